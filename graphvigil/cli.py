@@ -1,0 +1,55 @@
+"""The command line. Results go to standard output, and all else to standard error."""
+
+import importlib
+import logging
+import sys
+from typing import Any
+
+import click
+
+from stream.errors import InputError
+
+COMMANDS = {
+    "demo": "Run the whole service on a simulated network, with no broker.",
+    "run": "Run the service.",
+    "replay": "Run the detectors over event files or tables.",
+    "send": "Publish event files or tables to Kafka.",
+    "check": "Validate a configuration.",
+    "score": "Rank the matches of a template once.",
+    "scan": "Find the connected regions with too many events, once.",
+}
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"graphvigil.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            logging.getLogger(__name__).error("%s", error)
+            sys.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="graphvigil")
+@click.option("-v", "--verbose", is_flag=True, help="Also show the Kafka client's own log.")
+@click.pass_context
+def main(ctx: click.Context, verbose: bool) -> None:
+    """Watch a changing graph, and learn which part of it has turned strange, and why."""
+    from graphvigil.terminal import start_logging
+
+    ctx.with_resource(start_logging(verbose, timestamps=ctx.invoked_subcommand == "run"))

@@ -1,0 +1,21 @@
+"""`graphvigil check`."""
+
+from pathlib import Path
+
+import click
+
+from graphvigil.commands import options
+from graphvigil.files.config import load_settings
+from graphvigil.files.records import starting_graph
+from graphvigil.terminal import printable
+from stream.core import Core
+
+
+@click.command()
+@options.config
+def command(config: Path) -> None:
+    """Validate a configuration, its templates and its starting graph. Contacts no broker."""
+    settings = load_settings(config)
+    Core(settings).start_from(starting_graph(settings.graph))
+    names = ", ".join(detector.name for detector in settings.detectors)
+    click.echo(printable(f"{config} is valid. Detectors: {names}."))

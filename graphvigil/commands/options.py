@@ -1,0 +1,34 @@
+"""Arguments that several commands take."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from graphvigil.files.config import SettingError, checked
+from stream.errors import InputError
+from stream.settings import Section
+
+_S = TypeVar("_S", bound=Section)
+
+FILE = click.Path(path_type=Path, readable=False)
+config = click.argument("config", type=FILE)
+files = click.argument("files", type=FILE, nargs=-1, required=True)
+totals = click.option(
+    "--totals", is_flag=True, help="A table's count replaces the node's count for that period."
+)
+exit_when_idle = click.option(
+    "--exit-when-idle", is_flag=True, help="Stop once all input is read and all alerts delivered."
+)
+output_format = click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
+)
+
+
+def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:
+    """Holds options to the same rules as the configuration's keys of the same names."""
+    try:
+        return checked(section, {key: value for key, value in given.items() if value is not None})
+    except SettingError as error:
+        raise InputError(f"--{str(error.keys[0]).replace('_', '-')}: {error.cause}") from None

@@ -1,0 +1,30 @@
+"""`graphvigil send`."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from graphvigil.commands import options
+from graphvigil.files.config import load_settings
+from graphvigil.files.inputs import Inputs
+from graphvigil.terminal import bar
+from stream.errors import InputError
+from stream.publish import publish
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@options.config
+@options.files
+@options.totals
+def command(config: Path, files: tuple[Path, ...], totals: bool) -> None:
+    """Publish event files or tables, merged by time, to the first Kafka topic of the sources."""
+    settings = load_settings(config)
+    broker = next((source.kafka for source in settings.sources if source.kafka), None)
+    if broker is None:
+        raise InputError(f"{config}: `sources` has no Kafka topic to send to")
+    inputs = Inputs(files, settings.streams, totals=totals)
+    events = (item.event for item in bar("Sending", "events", inputs, inputs.total))
+    log.info("Sent %d events to %s.", publish(broker, broker.topics[0], events), broker.topics[0])

@@ -1,0 +1,1 @@
+"""Reads what users hand in: configurations, tables and event files."""

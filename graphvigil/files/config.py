@@ -1,0 +1,90 @@
+"""Reads the YAML configuration, and says where in it a mistake is."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from graphvigil.files.text import open_text
+from stream.errors import InputError
+from stream.settings import Section, Settings, UnknownKeyError
+
+Keys = Sequence[str | int]
+_S = TypeVar("_S", bound=Section)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class SettingError(InputError):
+    def __init__(self, keys: Keys, cause: str) -> None:
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
+        super().__init__(f"{name.lstrip('.')}: {cause}" if keys else cause)
+        self.keys, self.cause = keys, cause
+
+
+def load_settings(path: Path) -> Settings:
+    with open_text(path) as file:
+        text = file.read()
+    try:
+        document = YAML().load(text)
+    except MarkedYAMLError as error:
+        # The library's own message quotes the line, which may hold a secret.
+        cause = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
+        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {cause}") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: cannot read it as YAML: {error}") from None
+    if not isinstance(document, Mapping):
+        raise InputError(f"{path}: a configuration is a YAML mapping with a `detectors` list")
+    try:
+        return checked(Settings, _expanded(document, ()), path.parent)
+    except SettingError as error:
+        line = _line_of(document, error.keys)
+        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+
+
+def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) -> _S:
+    """Build `section`, or raise `SettingError` for the first mistake."""
+    try:
+        return section.model_validate(given, context={"folder": folder})
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+    keys, raised = first["loc"], first.get("ctx", {}).get("error")
+    if isinstance(raised, UnknownKeyError):
+        keys = (*keys, raised.key)
+    plain = {"missing": "this key is required", "model_type": "this needs keys and values under it"}
+    raise SettingError(keys, str(raised or plain.get(first["type"], first["msg"])))
+
+
+def _expanded(value: Any, keys: Keys) -> Any:
+    """Plain data with `${NAME}` filled in. A key that is left empty counts as absent."""
+    if len(keys) > 10:
+        raise SettingError(keys[:2], "this is nested too deeply")
+    if isinstance(value, Mapping):
+        return {
+            key: _expanded(item, (*keys, key))
+            for key, item in value.items()
+            if item is not None or key == "http" or keys[-1:] == ("attributes",)
+        }
+    if isinstance(value, list):
+        return [_expanded(item, (*keys, i)) for i, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    try:
+        return _VARIABLE.sub(lambda found: os.environ[found[1]], str(value))
+    except KeyError as error:
+        raise SettingError(keys, f"the environment variable {error.args[0]} is not set") from None
+
+
+def _line_of(node: Any, keys: Keys) -> int | None:
+    line = None
+    for key in keys:
+        places = getattr(getattr(node, "lc", None), "data", None) or {}
+        if key not in places:
+            break
+        line, node = places[key][0] + 1, node[key]
+    return line

@@ -1,0 +1,137 @@
+"""The event files and tables of `replay` and `send`, merged by time."""
+
+import codecs
+import hashlib
+import heapq
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from graphvigil.files.records import COUNTS, EDGES, NODES, count_events, edge_events, node_events
+from graphvigil.files.table import Table
+from graphvigil.files.text import open_bytes
+from stream.errors import EventError, InputError
+from stream.events import Count, Event, decode
+
+log = logging.getLogger(__name__)
+
+_LOGGED = 20
+_AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
+
+
+class Item(NamedTuple):
+    front: float
+    """The latest time in its file so far, by which files are merged."""
+    event: Event
+    path: Path
+    line: int
+
+
+Lines = Iterator[tuple[int, Event | EventError]]
+
+
+class Inputs:
+    """Tables are checked whole, and sorted by time. An event file keeps its order.
+
+    An event without a time takes the latest one before it in its file, or else the first in any
+    file, so that a node table can go with old history. If there is none, it stays untimed.
+    """
+
+    def __init__(self, paths: Sequence[Path], streams: Sequence[str], *, totals: bool) -> None:
+        self._streams, self._totals = streams, totals
+        self.total = self.set_aside = 0
+        self._files = [(path, self._open(path)) for path in paths]
+
+    def __iter__(self) -> Iterator[Item]:
+        firsts = [_first_time(lines()) for _, lines in self._files]
+        start = min(firsts)
+        untimed_first = sorted(range(len(firsts)), key=lambda i: firsts[i] < math.inf)
+        files = (self._items(*self._files[i], start) for i in untimed_first)
+        yield from heapq.merge(*files, key=itemgetter(0))
+        if self.set_aside:
+            log.warning("Set aside %d of %d events.", self.set_aside, self.total)
+
+    def reject(self, path: Path, line: int, error: EventError) -> None:
+        self.set_aside += 1
+        if self.set_aside <= _LOGGED:
+            log.warning("Set aside %s, line %d: %s.", path, line, error)
+
+    def _items(self, path: Path, lines: Callable[[], Lines], start: float) -> Iterator[Item]:
+        with open_bytes(path) as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+        front = -math.inf
+        for line, event in lines():
+            if isinstance(event, EventError):
+                self.reject(path, line, event)
+                continue
+            if math.isnan(event.time) and start < math.inf:
+                event.time = front if front > -math.inf else start
+            if event.time > front:
+                front = event.time
+            if isinstance(event, Count):
+                event.event_id = event.event_id or f"{digest}:{line}"
+                if event.stream is None and len(self._streams) == 1:
+                    event.stream = self._streams[0]
+            yield Item(front, event, path, line)
+
+    def _open(self, path: Path) -> Callable[[], Lines]:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path}: it is read more than once, so it must be a regular file")
+        first = next(_filled_lines(path), (0, b"{"))[1]
+        if not (first.startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes)):
+            return self._table(path).__iter__
+        self.total += sum(1 for _ in _filled_lines(path))
+        if not any(not isinstance(event, EventError) for _, event in _events(path)):
+            for line, error in _events(path):
+                raise InputError(f"{path}, line {line}: {error}; no line holds a whole JSON event")
+        return lambda: _events(path)
+
+    def _table(self, path: Path) -> list[tuple[int, Event | EventError]]:
+        table = Table(path, EDGES, NODES)
+        events: Iterator[Event]
+        if all(map(table.has, EDGES)):
+            events = edge_events(table)
+        elif _holds_counts(table):
+            if not table.has("stream") and len(self._streams) != 1:
+                raise table.error(
+                    "it needs a `stream` column, unless the configuration scans exactly one stream"
+                )
+            events = count_events(table, totals=self._totals)
+        elif "id" in map(str.lower, table.header):
+            events = node_events(table)
+        else:
+            raise table.error("a counts table needs a `count` column, and a node table an `id`")
+        rows = [(table.line, event) for event in events]
+        self.total += len(rows)
+        return [*sorted(rows, key=lambda row: row[1].time if row[1].time == row[1].time else 0)]
+
+
+def _holds_counts(table: Table) -> bool:
+    """A node table may well have an attribute named `count`, but has an `id` and no time."""
+    keyed_as_counts = "node" in map(str.lower, table.header) or table.has("time")
+    return keyed_as_counts and any(all(map(table.has, layout)) for layout in _AMOUNTS)
+
+
+def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    with open_bytes(path) as file:
+        for number, line in enumerate(file, 1):
+            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield number, line
+
+
+def _events(path: Path) -> Lines:
+    now = time.time()
+    for number, line in _filled_lines(path):
+        try:
+            yield number, decode(line, now)
+        except EventError as error:
+            yield number, error
+
+
+def _first_time(lines: Lines) -> float:
+    times = (event.time for _, event in lines if not isinstance(event, EventError))
+    return next((time for time in times if not math.isnan(time)), math.inf)

@@ -1,0 +1,146 @@
+"""Turns the rows of node, edge and count tables into events."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import time as wall_clock
+
+from graphvigil.files.table import MISSING, Row, Table
+from stream.errors import InputError
+from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
+from stream.settings import GraphSettings
+
+log = logging.getLogger(__name__)
+
+NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
+_FLAGS = {"true": 1.0, "false": 0.0}
+_DRESSED_NUMBER = re.compile(r"(?=.*[,%$€£\s−])[-+−($€£\s]*\d[\d.,\s]*[%$€£)\s]*")  # noqa: RUF001
+_CODE = re.compile(r"0\d+|\d{16,}")
+
+
+def node_events(table: Table) -> Iterator[Node]:
+    """Every column but id, label, name and time is an attribute.
+
+    A column that is nearly all numbers must be all numbers, or a typo would make it a category.
+    """
+    node_id, label = table.cell("id"), table.cell("label")
+    own = [table.column(role) for role in ("id", "label", "name")]
+    timed = "time" in (name.lower() for name in table.header)
+    own += [table.column("time")] * timed
+    times = table.times() if timed else _untimed
+    columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
+    numbers, texts, strays = Counter[str](), Counter[str](), dict[str, InputError]()
+    seen: dict[str, int] = {}
+    for row in table.rows():
+        attrs: dict[str, float | str | bool | None] = {}
+        for i, name in columns:
+            text = row[i]
+            if _CODE.fullmatch(text):
+                attrs[name] = text
+            elif (number := table.as_number(text)) is not None:
+                attrs[name] = number
+                numbers[name] += 1
+            elif _DRESSED_NUMBER.fullmatch(text):
+                raise table.not_a_number(text, name)
+            elif text.lower() not in MISSING:
+                attrs[name] = _FLAGS.get(text.lower(), text)
+                texts[name] += 1
+                if name not in strays:
+                    strays[name] = table.not_a_number(text, name)
+        if not timed and seen.setdefault(node_id(row), hash(tuple(row))) != hash(tuple(row)):
+            raise table.error(f"the id {node_id(row)!r} has another row, with other values")
+        with _located(table):
+            event = Node(node_id(row), label(row) or None, attrs, time=times(row))
+            check_time(event.time, wall_clock())
+        yield event
+    for name, stray in strays.items():
+        if numbers[name] >= 4 * texts[name]:
+            raise stray
+
+
+def edge_events(table: Table) -> Iterator[Edge | RemoveEdge]:
+    source, target, op = table.cell("source"), table.cell("target"), table.cell("op")
+    times, now = table.times() if table.has("time") else _untimed, wall_clock()
+    kinds: dict[str, type[Edge | RemoveEdge]] = {"": Edge, "edge": Edge, "remove_edge": RemoveEdge}
+    with _located(table):
+        for row in table.rows():
+            if op(row) not in kinds:
+                raise ValueError(f"`op` is {op(row)[:40]!r}, not `edge` or `remove_edge`")
+            check_time(times(row), now)
+            yield kinds[op(row)](source(row), target(row), time=times(row))
+
+
+def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
+    """A `total` column, or with `totals` the `count` column, replaces what the node had."""
+    amount = next(role for role in ("count", "value", "total") if table.has(role))
+    node, stream, count, baseline = map(table.cell, ("node", "stream", amount, "baseline"))
+    times, now = table.times() if table.has("time") else _untimed, wall_clock()
+    replaces = totals or amount == "total"
+    with _located(table):
+        for row in table.rows():
+            number = table.number(count(row), amount)
+            check_time(times(row), now)
+            yield Count(
+                node(row),
+                stream(row) or None,
+                value=None if replaces else number,
+                total=number if replaces else None,
+                baseline=table.number(baseline(row), "baseline") if baseline(row) else None,
+                time=times(row),
+            )
+
+
+def graph_events(nodes: Path | None, edges: Path | None) -> Iterator[Event]:
+    """The graph of a node table and an edge table."""
+    declared: set[str] = set()
+    others: set[str] = set()
+    if nodes:
+        for node in node_events(Table(nodes, NODES)):
+            declared.add(node.id)
+            yield node
+    if edges:
+        for edge in edge_events(Table(edges, EDGES)):
+            others.update(end for end in (edge.source, edge.target) if end not in declared)
+            yield edge
+    if nodes and edges:
+        warn_of_strangers(others, edges, declared, nodes)
+
+
+def starting_graph(settings: GraphSettings) -> Iterator[Event]:
+    return graph_events(settings.nodes, settings.edges)
+
+
+def warn_of_strangers(
+    ids: Collection[str], file: Path, known: Collection[str], other: Path
+) -> None:
+    """Point out ids that one file has and another lacks, and a spreadsheet's likely part in it."""
+    if not (strangers := sorted(node for node in ids if node not in known)):
+        return
+    bare = {_bare(node): node for node in known}
+    alike = next((node for node in strangers if _bare(node) in bare), None)
+    hint = f"; is it {bare[_bare(alike)]!r}, written differently?" if alike else "."
+    log.warning(
+        "%s has %d ids that are not in %s, such as %r%s",
+        *(file, len(strangers), other, alike or strangers[0], hint),
+    )
+
+
+def _bare(node: str) -> str:
+    return node.lstrip("0").removesuffix(".0").lower()
+
+
+def _untimed(row: Row) -> float:
+    return UNTIMED
+
+
+@contextmanager
+def _located(table: Table) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if type(error) is InputError:
+            raise
+        raise table.error(error) from None

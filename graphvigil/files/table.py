@@ -1,0 +1,139 @@
+"""A delimited table, read row by row, whose errors name the line."""
+
+import csv
+import re
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
+from itertools import islice, product
+from pathlib import Path
+
+from graphvigil.files.text import open_text
+from stream.errors import InputError
+from stream.times import parse_time, seconds_of
+
+ALIASES = {
+    "source": ("source", "from", "src"),
+    "target": ("target", "to", "dst"),
+    "id": ("id", "node"),
+    "node": ("node", "id"),
+    "time": ("time", "date", "timestamp", "datetime"),
+    "count": ("count", "cases", "counts"),
+    "baseline": ("baseline", "expected"),
+}
+MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
+_HEADER_WITHIN = 20
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_DATES = (
+    *("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+)
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+Row = list[str]
+
+
+class Table:
+    """The header is the first line that has all the columns of one of `layouts`."""
+
+    def __init__(self, path: Path, *layouts: Collection[str]) -> None:
+        self.path, self.line = path, 0
+        with open_text(path) as file:
+            top = list(islice(file, _HEADER_WITHIN))
+        for self._skipped, text in enumerate(top, 1):  # noqa: B020
+            splits = {d: next(csv.reader([text[:100_000]], delimiter=d), []) for d in ",;\t|"}
+            self._delimiter = max(splits, key=lambda d: len(splits[d]))
+            self.header = [" ".join(name.split()) for name in splits[self._delimiter]]
+            if any(all(self.has(column) for column in layout) for layout in layouts):
+                break
+        else:
+            wanted = ", or ".join(" and ".join(f"`{c}`" for c in layout) for layout in layouts)
+            found = next((f"it starts {t.strip()[:80]!r}" for t in top if t.strip()), "it is empty")
+            raise InputError(f"{path}, line 1: found no header with {wanted}; {found}")
+        self.line = self._skipped
+        names = [name for name in self.header if name]
+        if len(set(names)) < len(names):
+            raise self.error(f"two columns are named `{max(names, key=names.count)}`")
+
+    def column(self, role: str) -> int | None:
+        lowered = [name.lower() for name in self.header]
+        return next((lowered.index(n) for n in ALIASES.get(role, (role,)) if n in lowered), None)
+
+    def has(self, role: str) -> bool:
+        return self.column(role) is not None
+
+    def cell(self, role: str) -> Callable[[Row], str]:
+        """Reads that column of a row; as empty if there is no such column."""
+        at = self.column(role)
+        return (lambda row: "") if at is None else (lambda row: row[at])
+
+    def rows(self) -> Iterator[Row]:
+        """Stripped cells, as many as the header has. Blank rows are passed over."""
+        width = len(self.header)
+        needed = max(i for i, name in enumerate(self.header, 1) if name)
+        with open_text(self.path) as file:
+            lines = islice(file, self._skipped, None)
+            reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+            try:
+                for cells in reader:
+                    self.line, row = self._skipped + reader.line_num, [c.strip() for c in cells]
+                    if not any(row) or row == self.header:
+                        continue
+                    if len(row) < needed or any(row[needed:]):
+                        raise self.error(f"it has {len(row)} cells, but the header has {needed}")
+                    if any("\n" in c and c.count(self._delimiter) >= needed - 1 > 0 for c in row):
+                        raise self.error("a quote that opens on or before it swallows whole rows")
+                    yield row if len(row) == width else (row + [""] * width)[:width]
+            except csv.Error as error:
+                self.line = self._skipped + reader.line_num
+                raise self.error(str(error)) from None
+
+    def error(self, cause: object) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {cause}")
+
+    def as_number(self, text: str) -> float | None:
+        """Beside semicolons a comma is a decimal mark. Elsewhere 1,234 could be either."""
+        if self._delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
+            text = text.replace(",", ".")
+        return float(text) if _NUMBER.fullmatch(text) else None
+
+    def number(self, text: str, column: str) -> float:
+        if (number := self.as_number(text)) is None:
+            raise self.not_a_number(text, column)
+        return number
+
+    def not_a_number(self, text: str, column: str) -> InputError:
+        return self.error(f"`{column}` is {text[:40]!r}, which is not a plain number like 1234.5")
+
+    def times(self) -> Callable[[Row], float]:
+        """Reads the time column. One spelling must fit all of it, and mean only one thing."""
+        cell, lines = self.cell("time"), dict[str, int]()
+        for row in self.rows():
+            lines.setdefault(cell(row), self.line)
+        readings, failures = [], []
+        compact = all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text) for text in lines)
+        spellings = ["%Y%m%d"] * compact + ["", *map("".join, product(_DATES, _CLOCKS))]
+        for spelling in spellings:
+            reading: dict[str, float] = {}
+            try:
+                for text in lines:
+                    reading[text] = _read_time(text, spelling)
+            except ValueError:
+                failures.append((len(reading), text))
+                continue
+            readings.append(reading)
+            if spelling in ("", "%Y%m%d"):
+                break
+        advice = "write dates like 2020-03-02 or 2020-03-02T14:30:00Z"
+        if not readings:
+            text = max(failures, key=lambda failure: failure[0])[1]
+            self.line = lines[text]
+            raise self.error(f"cannot read the time {text[:40]!r}; {advice}")
+        for text, self.line in lines.items():  # noqa: B020
+            if readings[0][text] != readings[-1][text]:
+                raise self.error(f"{text!r} could be day first or month first; {advice}")
+        return lambda row: readings[0][cell(row)]
+
+
+def _read_time(text: str, spelling: str) -> float:
+    return seconds_of(datetime.strptime(text, spelling)) if spelling else parse_time(text)

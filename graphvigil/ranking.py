@@ -1,0 +1,54 @@
+"""Scores a graph once."""
+
+import importlib.util
+import math
+from collections.abc import Iterable
+
+from scoring.baselines import METHODS, score_with
+from scoring.matching import TooManyMatches
+from scoring.solving import Progress, Solver, quietly
+from stream.errors import InputError
+from stream.events import Event
+from stream.live.edges import STARTING
+from stream.live.graph import LiveGraph
+from stream.live.query import StandingQuery
+from stream.live.values import ScaledValues
+from stream.settings import GraphSettings, ScoreSettings
+
+
+def scored_query(
+    events: Iterable[Event],
+    settings: ScoreSettings,
+    graph: GraphSettings,
+    method: str = "local",
+    progress: Progress = quietly,
+    workers: int | None = None,
+) -> StandingQuery:
+    """The scored matches of the graph that `events` build."""
+    if method not in METHODS:
+        raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
+    if method == "partition" and not importlib.util.find_spec("pymetis"):
+        raise InputError("the partition method needs METIS: pip install pymetis")
+    live = LiveGraph()
+    values = ScaledValues(live, graph.attributes, settings.template.attributes)
+    query = StandingQuery(live, values, settings, Solver(workers))
+    for event in events:
+        if math.isnan(event.time):
+            event.time = STARTING
+        live.apply(event)
+    live.flush()
+    if absent := sorted(settings.template.attributes - set(live.columns)):
+        raise InputError(f"the template tests the attribute `{absent[0]}`, which no node has")
+    values.fit(final=True)
+    try:
+        query.match()
+    except TooManyMatches as error:
+        raise InputError(
+            f"the template {settings.template.text} has {error}; narrow it, or raise that limit"
+        ) from None
+    if method == "local":
+        query.score(progress)
+    else:
+        score_with(method, values.graph, query.scorer)
+    query.warn_if_blind()
+    return query

@@ -1,0 +1,68 @@
+"""The demo's simulated network: hosts that talk to hosts like them, and fail to log in at times."""
+
+from collections.abc import Iterator
+
+import networkx as nx
+import numpy as np
+
+from stream.events import Count, Edge, Event, Heartbeat, Node, RemoveEdge
+
+PERIOD = 2.0
+CALM = 40
+"""Periods before anything is planted."""
+CYCLE = 20
+"""Periods in which one incident of each kind comes and goes."""
+STREAM = "failed-logins"
+_HOSTS = 200
+_ATTRIBUTES = ("load", "traffic")
+_REACH = 0.13
+
+DETECTORS = [
+    {"name": "odd-triangles", "subgraph": {"template": "triangle", "every": PERIOD}},
+    {"name": "login-burst", "scan": {"stream": STREAM, "period": PERIOD, "recurrence": "1d"}},
+]
+
+
+class Simulation:
+    def __init__(self, seed: int, start: float) -> None:
+        self._random, self._start = np.random.default_rng(seed), start
+        self._names = [f"sim-host-{number:03}" for number in range(_HOSTS)]
+        self._values = self._random.random((_HOSTS, len(_ATTRIBUTES))).round(3)
+        self._rates = self._random.uniform(0.5, 3, _HOSTS)
+        self._distance = np.abs(self._values[:, None] - self._values).sum(axis=2)
+        self._graph = nx.from_numpy_array((self._distance < _REACH) & ~np.eye(_HOSTS, dtype=bool))
+        self._busy = [host for host, count in nx.triangles(self._graph).items() if count > 3]  # type: ignore[union-attr]
+        self._intrusion: list[tuple[str, str]] = []
+        self._attacked: list[int] = []
+
+    def period(self, number: int) -> tuple[list[Event], str | None]:
+        """The events of one period, and what was planted or lifted in it."""
+        time = self._start + number * PERIOD
+        events = list(self._network(time)) if number == 0 else []
+        step, news = (number - CALM) % CYCLE if number >= CALM else -1, None
+        if step == 0:
+            host = self._random.choice(self._busy)
+            far = np.argsort(self._distance[host])[-2:]
+            self._intrusion = [(self._names[host], self._names[other]) for other in far]
+            events += [Edge(*pair, time=time) for pair in self._intrusion]
+            news = f"{self._names[host]} starts talking to two hosts quite unlike it"
+        elif step == 3:
+            host = self._random.choice(self._busy)
+            self._attacked = [host, *self._graph[host]][:5]
+            news = f"failed logins surge at {', '.join(self._names[h] for h in self._attacked)}"
+        elif step == 7:
+            events += [RemoveEdge(*pair, time=time) for pair in self._intrusion]
+            news = f"{self._intrusion[0][0]} drops its odd links"
+        elif step == 9:
+            self._attacked, news = [], "the surge ends"
+        rates = self._rates.copy()
+        rates[self._attacked] += 12
+        for name, count in zip(self._names, self._random.poisson(rates).tolist(), strict=True):
+            events += [Count(name, STREAM, count, time=time)] * (count > 0)
+        return [*events, Heartbeat(STREAM, time=time + PERIOD)], news
+
+    def _network(self, time: float) -> Iterator[Event]:
+        for name, values in zip(self._names, self._values.tolist(), strict=True):
+            yield Node(name, "host", dict(zip(_ATTRIBUTES, values, strict=True)), time=time)
+        for a, b in self._graph.edges:
+            yield Edge(self._names[a], self._names[b], time=time)

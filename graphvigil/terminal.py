@@ -1,0 +1,109 @@
+"""Logs, progress bars and results, none of which lets a user's text act on the terminal."""
+
+import csv
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import msgspec
+from numba.core import event
+from tqdm import tqdm
+
+from scoring.solving import Progress
+from stream.alerts import Alert
+
+log = logging.getLogger(__name__)
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        record.line = level + printable(record.getMessage())
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            self.said = True
+            log.info("Compiling for this machine. It takes up to a minute, and only this once.")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@contextmanager
+def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
+    handler, root = _Log(), logging.getLogger()
+    handler.setFormatter(logging.Formatter("%(asctime)s " * timestamps + "%(line)s"))
+    root.addHandler(handler)
+    for name in ("graphvigil", "stream", *["kafka"] * verbose):
+        logging.getLogger(name).setLevel(logging.INFO)
+    # The client complains of every retry; what matters is reported once, in our own words.
+    logging.getLogger("kafka").propagate = verbose
+    try:
+        with event.install_listener("numba:compile", _Compiling()):
+            yield
+    finally:
+        root.removeHandler(handler)
+
+
+def bar(what: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
+    """Shown only on a terminal, and only once the work has proved long."""
+    options: dict[str, Any] = {"disable": None, "delay": 1, "leave": False, "unit_scale": True}
+    return tqdm(items, printable(what), total, unit=f" {unit}", **options)  # type: ignore[arg-type]
+
+
+@contextmanager
+def progress_bar(what: str, unit: str) -> Iterator[Progress]:
+    shown = None
+
+    def progress(done: int, total: int) -> None:
+        nonlocal shown
+        if shown is None:
+            shown = bar(what, unit, total=total)
+        shown.update(done - shown.n)
+
+    try:
+        yield progress
+    finally:
+        if shown is not None:
+            shown.close()
+
+
+def print_alert(alert: Alert) -> None:
+    with tqdm.external_write_mode():
+        click.echo(alert.json())
+
+
+def json_of(result: object) -> bytes:
+    return msgspec.json.encode(result) + b"\n"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [header, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    writer = csv.writer(sys.stdout)
+    for row in (header, *rows):
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
+            for cell in row
+        )

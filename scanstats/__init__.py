@@ -1,0 +1,1 @@
+"""Scan statistics on arrays: scores, search, significance and expected counts. No I/O."""

@@ -1,0 +1,55 @@
+"""Expected counts, learnt per node from earlier periods."""
+
+import math
+
+import numpy as np
+
+from scanstats.arrays import Array
+
+WARM_UP = 4
+"""Periods to see before anything is expected."""
+MEMORY = 64
+"""Periods after which a count's weight is negligible."""
+_DECAY = 7 / 8
+_PRIOR = 0.5
+"""Cases credited to every node, so that one without history never expects 0."""
+
+
+class Baselines:
+    """A mean of past periods, each weighing 7/8 of the next.
+
+    Nodes are named by the caller. One that it has not named before is taken to have counted 0,
+    and one whose counts have faded is forgotten.
+    """
+
+    def __init__(self) -> None:
+        self.periods = 0
+        self.sums: dict[str, float] = {}
+        self._weight = 0.0
+
+    @property
+    def warm(self) -> bool:
+        return self.periods >= WARM_UP
+
+    @property
+    def usual_total(self) -> float:
+        return math.fsum(self.sums.values()) / self._weight if self.warm else 0.0
+
+    def expected(self, nodes: list[str]) -> Array:
+        sums = np.maximum([self.sums.get(node, 0.0) for node in nodes], 0.0)
+        # Where most nodes never count, the credit must not outweigh the real cases.
+        credit = min(_PRIOR, (sums.sum() + 1) / len(nodes))
+        return np.asarray((sums + credit) / self._weight)
+
+    def learn(self, counts: dict[str, float]) -> None:
+        """Take in the period that just closed."""
+        self.sums = {node: s * _DECAY for node, s in self.sums.items() if abs(s) > 1e-3}
+        for node, count in counts.items():
+            self.revise(node, count, 0)
+        self._weight = self._weight * _DECAY + 1
+        self.periods += 1
+
+    def revise(self, node: str, change: float, age: int) -> None:
+        """Correct a node's count in the period `age` before the last one learnt."""
+        if change:
+            self.sums[node] = self.sums.get(node, 0.0) + change * _DECAY**age

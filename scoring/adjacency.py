@@ -1,0 +1,158 @@
+"""An undirected simple graph as sorted neighbour lists inside one integer pool.
+
+Node v's neighbours are `pool[rows[v, START] :][: rows[v, SIZE]]`. A full list moves to the
+pool's end with more room, and a full pool is repacked, which reclaims what moves left behind.
+`pool[0]` holds the first unused position. Kernels never reallocate: they stop when `link`
+refuses, and their caller repacks and resumes.
+"""
+
+import numpy as np
+
+from scoring.arrays import Array, extended, inlined, kernel
+
+START, SIZE, ROOM = 0, 1, 2
+
+
+class Adjacency:
+    """Owns the two arrays that kernels take as `rows, pool`."""
+
+    def __init__(self, nodes: int = 0) -> None:
+        self.rows: Array = np.zeros((nodes, 3), np.int32)
+        self.pool: Array = np.ones(1, np.int32)
+
+    @property
+    def degrees(self) -> Array:
+        return self.rows[:, SIZE]
+
+    def neighbours(self, node: int) -> Array:
+        start, size, _ = self.rows[node]
+        return self.pool[start : start + size]
+
+    def reserve(self, nodes: int) -> None:
+        self.rows = extended(self.rows, nodes)
+
+    def repack(self) -> None:
+        """Make room for at least one more edge, whichever it is."""
+        self.pool = _repacked(self.rows, self.pool)
+
+    def apply(self, changes: Array) -> None:
+        """Apply rows of (u, v, 1 to link or 0 to unlink). Each must be a real change."""
+        done = 0
+        while (done := _apply(self.rows, self.pool, changes, done)) < len(changes):
+            self.repack()
+
+    def edges(self) -> Array:
+        """Every edge once, as rows of (u, v) with u < v."""
+        return _edges(self.rows, self.pool)
+
+
+@inlined
+def position(pool: Array, low: int, high: int, value: int) -> int:
+    """The first position in the sorted `pool[low:high]` that holds at least `value`."""
+    while low < high:
+        middle = (low + high) >> 1
+        if pool[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inlined
+def has_edge(rows: Array, pool: Array, u: int, v: int) -> bool:
+    start = np.int64(rows[u, START])
+    end = start + rows[u, SIZE]
+    at = position(pool, int(start), end, v)
+    return bool(at < end and pool[at] == v)
+
+
+@inlined
+def _next_room(size: int) -> int:
+    return size + size // 2 + 4
+
+
+@inlined
+def _insert(rows: Array, pool: Array, u: int, v: int) -> None:
+    start, size = rows[u, START], rows[u, SIZE]
+    if size == rows[u, ROOM]:
+        for i in range(size):
+            pool[pool[0] + i] = pool[start + i]
+        start = rows[u, START] = pool[0]
+        rows[u, ROOM] = _next_room(size)
+        pool[0] += rows[u, ROOM]
+    at = start + size
+    while at > start and pool[at - 1] > v:
+        pool[at] = pool[at - 1]
+        at -= 1
+    pool[at] = v
+    rows[u, SIZE] += 1
+
+
+@inlined
+def _delete(rows: Array, pool: Array, u: int, v: int) -> None:
+    end = rows[u, START] + rows[u, SIZE]
+    for at in range(position(pool, rows[u, START] + 0, end, v), end - 1):
+        pool[at] = pool[at + 1]
+    rows[u, SIZE] -= 1
+
+
+@inlined
+def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
+    return bool(pool[0] + _next_room(rows[u, SIZE]) + _next_room(rows[v, SIZE]) <= len(pool))
+
+
+@kernel
+def link(rows: Array, pool: Array, u: int, v: int) -> None:
+    """Add an absent edge, for which `can_link` holds."""
+    _insert(rows, pool, u, v)
+    _insert(rows, pool, v, u)
+
+
+@kernel
+def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
+    """Remove a present edge."""
+    _delete(rows, pool, u, v)
+    _delete(rows, pool, v, u)
+
+
+@kernel
+def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
+    for i in range(first, len(changes)):
+        u, v = changes[i, 0], changes[i, 1]
+        if not changes[i, 2]:
+            unlink(rows, pool, u, v)
+        elif can_link(rows, pool, u, v):
+            link(rows, pool, u, v)
+        else:
+            return i
+    return len(changes)
+
+
+@kernel
+def _repacked(rows: Array, pool: Array) -> Array:
+    total, largest = 0, 0
+    for v in range(len(rows)):
+        total += rows[v, SIZE]
+        largest = max(largest, rows[v, SIZE])
+    packed = np.empty(2 * total + 2 * _next_room(largest) + 4 * len(rows) + 1024, np.int32)
+    used = 1
+    for v in range(len(rows)):
+        size = rows[v, SIZE]
+        for i in range(size):
+            packed[used + i] = pool[rows[v, START] + i]
+        rows[v, START], rows[v, ROOM] = used, size + size // 4
+        used += rows[v, ROOM]
+    packed[0] = used
+    return packed
+
+
+@kernel
+def _edges(rows: Array, pool: Array) -> Array:
+    edges = np.empty((rows[:, SIZE].sum() // 2, 2), np.int32)
+    count = 0
+    for u in range(len(rows)):
+        for at in range(rows[u, START], rows[u, START] + rows[u, SIZE]):
+            if u < pool[at]:
+                edges[count, 0], edges[count, 1] = u, pool[at]
+                count += 1
+    return edges

@@ -1,0 +1,199 @@
+"""Turns raw attribute columns into the values whose differences the LP weighs.
+
+A raw column is an array by node: NaN where there is no value, a number as it is, and text as a
+code too large to be a number. Scaled numbers lie in [0, 1] and scaled categories are whole
+numbers, so min(|a - b|, 1) is the difference for both.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from scoring.arrays import Array
+
+Columns = Mapping[str, Array]
+
+TEXT = 2.0**1000
+"""Codes of text start here."""
+COMMONEST_SHARE = 0.9
+"""An attribute with one value on more nodes than this hardly varies."""
+_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+
+
+def digest(text: str) -> int:
+    """64 bits that depend on the text alone."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+@lru_cache(maxsize=65536)
+def text_code(text: str) -> float:
+    return TEXT * (1 + (digest(text) >> 12) / 2**52)
+
+
+def raw_value(value: float | str | None) -> float:
+    """Text that spells a number is that number, unless a leading zero marks it as a code."""
+    if not isinstance(value, str):
+        return np.nan if value is None else value + 0.0
+    if len(value) < 100 and _NUMBER.fullmatch(value):
+        return float(value) + 0.0
+    return text_code(value) if value else np.nan
+
+
+@dataclass(frozen=True)
+class Number:
+    """Scaled along straight lines between `knots`, which land on `heights`."""
+
+    name: str
+    knots: tuple[float, ...]
+    heights: tuple[float, ...] = (0.0, 1.0)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def scaled(self, raw: Array) -> Array:
+        return np.where(raw[0] < TEXT, np.interp(raw[0], self.knots, self.heights), np.nan)
+
+    def clipped(self, raw: Array) -> int:
+        return int(((raw < self.knots[0]) | ((raw > self.knots[-1]) & (raw < TEXT))).sum())
+
+    def __str__(self) -> str:
+        how = "quantiles" if len(self.knots) > 2 else "range"
+        return f"{how} {self.knots[0]:g} to {self.knots[-1]:g}"
+
+
+@dataclass(frozen=True)
+class Category:
+    """Equal or not. It has several `columns` when it came one-hot."""
+
+    name: str
+    columns: tuple[str, ...]
+
+    def scaled(self, raw: Array) -> Array:
+        if len(raw) > 1:
+            codes = (raw == 1).argmax(axis=0) + (raw == 1).any(axis=0)
+        else:
+            bits = np.ascontiguousarray(raw[0]).view(np.uint64)
+            codes = ((bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)) >> 12
+        return np.where(np.isnan(raw).all(axis=0), np.nan, codes)
+
+    def clipped(self, raw: Array) -> int:
+        return 0
+
+    def __str__(self) -> str:
+        return "category" + (f" of {len(self.columns)} one-hot columns" * (len(self.columns) > 1))
+
+
+Attribute = Number | Category
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The attributes in use, and why each other one is not."""
+
+    attributes: Sequence[Attribute] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [attribute.name for attribute in self.attributes]
+
+    def apply(self, columns: Columns, nodes: Array) -> tuple[Array, int]:
+        """The values of `nodes`, a row each, and how many of them were clipped."""
+        values, clipped = np.empty((len(nodes), len(self.attributes))), 0
+        for d, attribute in enumerate(self.attributes):
+            raw = np.array([raw_column(columns, name, nodes) for name in attribute.columns])
+            values[:, d] = attribute.scaled(raw)
+            clipped += attribute.clipped(raw)
+        return values, clipped
+
+    def report(self) -> dict[str, dict[str, str]]:
+        return {"used": {a.name: str(a) for a in self.attributes}, "left_out": dict(self.left_out)}
+
+    def __str__(self) -> str:
+        used = [f"{attribute.name} ({attribute})" for attribute in self.attributes]
+        shown = ", ".join(used[:12]) + (f" and {len(used) - 12} more" if len(used) > 12 else "")
+        return "; ".join(
+            [shown or "none", *(f"left out {name}: {why}" for name, why in self.left_out.items())]
+        )
+
+
+def raw_column(columns: Columns, name: str, nodes: Array) -> Array:
+    return columns[name][nodes] if name in columns else np.full(len(nodes), np.nan)
+
+
+def hardly_varies(values: Array) -> bool:
+    """The LP would put all weight on such an attribute, and then no score is positive."""
+    return bool(np.unique(values, return_counts=True)[1].max() > COMMONEST_SHARE * len(values))
+
+
+def fit(columns: Columns, nodes: Array) -> Scaling:
+    """Choose attributes and their scales from the values that `nodes` have now."""
+    raw = {name: column[nodes] for name, column in columns.items()}
+    raw = {name: column for name, column in raw.items() if not np.isnan(column).all()}
+    groups = {name: group for group in _one_hot_groups(raw) for name in group.columns}
+    attributes: list[Attribute] = []
+    left_out = {}
+    for attribute in dict.fromkeys(groups.get(name) or _scale(name, raw[name]) for name in raw):
+        values = attribute.scaled(np.array([raw[name] for name in attribute.columns]))
+        values = values[~np.isnan(values)]
+        if 2 * len(values) < len(nodes):
+            left_out[attribute.name] = "most nodes have no value"
+        elif hardly_varies(values):
+            left_out[attribute.name] = "one value covers over 90% of the nodes"
+        elif isinstance(attribute, Category) and (
+            len(np.unique(values)) > COMMONEST_SHARE * len(values)
+        ):
+            # Every pair differs by 1, which attracts the weights just as a constant does.
+            left_out[attribute.name] = "nearly every node has its own value"
+        else:
+            attributes.append(attribute)
+    return Scaling(attributes, left_out)
+
+
+def _scale(name: str, column: Array) -> Attribute:
+    numbers = column[column < TEXT]
+    if (column >= TEXT).sum() > 0.05 * len(numbers):
+        return Category(name, (name,))
+    knots = np.quantile(numbers, np.linspace(0, 1, 101))
+    low, high = float(knots[0]), float(knots[-1])
+    if low >= 0 and high <= 1:
+        return Number(name, (0.0, 1.0))
+    fence = 5 * (knots[75] - knots[25])
+    if high <= knots[75] + fence and low >= knots[25] - fence:
+        return Number(name, (low, max(high, float(np.nextafter(low, np.inf)))))
+    distinct, first, repeats = np.unique(knots, return_index=True, return_counts=True)
+    ranks = first + repeats / 2
+    heights = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+    return Number(name, tuple(distinct.tolist()), tuple(heights.tolist()))
+
+
+def _one_hot_groups(raw: Columns) -> Iterator[Category]:
+    """0/1 columns that exclude each other, and share a prefix or adjoin and cover every node."""
+    flags = [name for name, c in raw.items() if ((c == 0) | (c == 1) | np.isnan(c)).all()]
+    by_prefix = defaultdict(list)
+    for name in flags:
+        for prefix in re.finditer(r"[_=.: ]", name):
+            by_prefix[name[: prefix.start()]].append(name)
+    for stem, names in sorted(by_prefix.items(), key=lambda item: len(item[0])):
+        free = all(name in flags for name in names)
+        if free and len(names) > 1 and np.nansum([raw[n] for n in names], axis=0).max() <= 1:
+            flags = [name for name in flags if name not in names]
+            yield Category(f"{stem}_*", tuple(sorted(names)))
+    while flags:
+        total = np.zeros_like(raw[flags[0]])
+        taken = 1
+        for end, name in enumerate(flags, 1):
+            total += raw[name]
+            if (total > 1).any() or np.isnan(total).all():
+                break
+            if end > 1 and not (total == 0).any():
+                taken = end
+                yield Category("|".join(flags[:end]), tuple(flags[:end]))
+                break
+        flags = flags[taken:]

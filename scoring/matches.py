@@ -1,0 +1,148 @@
+"""The set of current matches, found by their nodes or by any one node.
+
+A match has a slot, whose row in `table` holds its k sorted nodes, for each of them the next and
+the previous slot that has the same node, and the next slot in its hash chain or the free list.
+"""
+
+import numpy as np
+
+from scoring.arrays import Array, extended, inlined, kernel, mix
+
+FREE, NEW, DIRTY, SCORED = range(4)
+"""A slot's `status`."""
+COUNT, FIRST_FREE = 0, 1
+"""Entries of `tally`."""
+
+Store = tuple[Array, Array, Array, Array, Array]
+"""`table`, `status`, `heads` (a slot for each node, or -1), `buckets` and `tally`."""
+
+
+class Matches:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.table: Array = np.empty((0, 3 * size + 1), np.int32)
+        self.status: Array = np.empty(0, np.int8)
+        self.heads: Array = np.empty(0, np.int32)
+        self._tally = np.array([0, -1], np.int64)
+        self.grow()
+
+    def __len__(self) -> int:
+        return int(self._tally[COUNT])
+
+    @property
+    def nodes(self) -> Array:
+        """The nodes of each slot, meaningful where it is not free."""
+        return self.table[:, : self.size]
+
+    @property
+    def slots(self) -> Array:
+        return np.flatnonzero(self.status)
+
+    @property
+    def store(self) -> Store:
+        return self.table, self.status, self.heads, self._buckets, self._tally
+
+    def reserve(self, nodes: int) -> None:
+        self.heads = extended(self.heads, nodes, -1)
+
+    def grow(self) -> None:
+        slots = max(64, 2 * len(self.status))
+        self.table = extended(self.table, slots)
+        self.status = extended(self.status, slots, FREE)
+        self._buckets = np.full(2 * slots, -1, np.int32)
+        _rechain(self.table, self.status, self._buckets, self._tally)
+
+
+@inlined
+def _bucket(buckets: Array, nodes: Array, size: int) -> int:
+    digest = 0
+    for i in range(size):
+        digest = digest * 0x9E3779B1 + nodes[i]
+    return int(np.int64(mix(digest) >> np.uint64(1)) & (len(buckets) - 1))
+
+
+@kernel
+def _rechain(table: Array, status: Array, buckets: Array, tally: Array) -> None:
+    size = table.shape[1] // 3
+    tally[FIRST_FREE] = -1
+    for slot in range(len(status) - 1, -1, -1):
+        if status[slot] == FREE:
+            table[slot, 3 * size], tally[FIRST_FREE] = tally[FIRST_FREE], slot
+        else:
+            bucket = _bucket(buckets, table[slot], size)
+            table[slot, 3 * size], buckets[bucket] = buckets[bucket], slot
+
+
+@inlined
+def column_of(table: Array, slot: int, node: int) -> int:
+    """Where the match holds `node`, or its size if it does not."""
+    column = 0
+    while 3 * column + 1 < table.shape[1] and table[slot, column] != node:
+        column += 1
+    return column
+
+
+@inlined
+def following(table: Array, slot: int, node: int) -> int:
+    """The next slot that holds `node`, or -1."""
+    return int(table[slot, table.shape[1] // 3 + column_of(table, slot, node)])
+
+
+@inlined
+def find(table: Array, buckets: Array, nodes: Array) -> int:
+    """The slot of a sorted node set, or -1."""
+    size = len(nodes)
+    slot = np.int64(buckets[_bucket(buckets, nodes, size)])
+    while slot >= 0:
+        same = 0
+        while same < size and table[slot, same] == nodes[same]:
+            same += 1
+        if same == size:
+            break
+        slot = table[slot, 3 * size]
+    return int(slot)
+
+
+@inlined
+def add(
+    table: Array, status: Array, heads: Array, buckets: Array, tally: Array, nodes: Array
+) -> None:
+    """Put an absent, sorted node set into a free slot, of which there must be one."""
+    size, slot = len(nodes), tally[FIRST_FREE]
+    tally[FIRST_FREE] = table[slot, 3 * size]
+    tally[COUNT] += 1
+    status[slot] = NEW
+    bucket = _bucket(buckets, nodes, size)
+    table[slot, 3 * size], buckets[bucket] = buckets[bucket], slot
+    for i in range(size):
+        node, after = nodes[i], heads[nodes[i]]
+        table[slot, i], table[slot, size + i], table[slot, 2 * size + i] = node, after, -1
+        heads[node] = slot
+        if after >= 0:
+            table[after, 2 * size + column_of(table, after, node)] = slot
+
+
+@inlined
+def drop(
+    table: Array, status: Array, heads: Array, buckets: Array, tally: Array, slot: int
+) -> None:
+    size = table.shape[1] // 3
+    for i in range(size):
+        node, after, before = table[slot, i], table[slot, size + i], table[slot, 2 * size + i]
+        if after >= 0:
+            table[after, 2 * size + column_of(table, after, node)] = before
+        if before >= 0:
+            table[before, size + column_of(table, before, node)] = after
+        else:
+            heads[node] = after
+    bucket = _bucket(buckets, table[slot], size)
+    if buckets[bucket] == slot:
+        buckets[bucket] = table[slot, 3 * size]
+    else:
+        before = buckets[bucket]
+        while table[before, 3 * size] != slot:
+            before = table[before, 3 * size]
+        table[before, 3 * size] = table[slot, 3 * size]
+    table[slot, 3 * size], tally[FIRST_FREE] = tally[FIRST_FREE], slot
+    tally[COUNT] -= 1
+    status[slot] = FREE

@@ -1,0 +1,118 @@
+"""The nodes whose pairs make up a match's LP.
+
+They are the match and its neighbours, as far as they have every attribute. Past a size limit,
+the neighbours with the lowest ranks are kept. A rank is a hash of the node's id, so the sample
+depends on the graph alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scoring.adjacency import SIZE, START, Adjacency
+from scoring.arrays import Array, kernel, mix
+
+MAX_NEIGHBOURHOOD = 500
+UNSAMPLED = np.iinfo(np.int64).max
+"""The cutoff of a whole neighbourhood. A sample's is the rank of the first node left out."""
+
+
+@dataclass
+class Graph:
+    """What scoring reads. The arrays are by node."""
+
+    adjacency: Adjacency
+    values: Array
+    """Scaled attributes, a row a node."""
+    complete: Array
+    """Whether the node has every attribute."""
+    ranks: Array
+
+
+Lists = tuple[Array, Array, Array, Array, Array, Array, int]
+"""Rows of positions in `nodes`; `nodes`; each one's span in the list of eligible neighbours;
+that list; `complete`; `ranks`; the size limit."""
+
+
+def gather(graph: Graph, matches: Array, limit: int) -> Lists:
+    """Prepare for `members` of each row of `matches`, reading a hub's list only once."""
+    nodes, positions = np.unique(matches, return_inverse=True)
+    adjacency = graph.adjacency
+    spans, near = _eligible(
+        adjacency.rows, adjacency.pool, graph.complete, graph.ranks, nodes, limit
+    )
+    return positions.reshape(matches.shape), nodes, spans, near, graph.complete, graph.ranks, limit
+
+
+@kernel
+def _keep_lowest(nodes: Array, ranks: Array, count: int) -> None:
+    """Move the `count` lowest-ranked of `nodes` to its front, by quickselect."""
+    low, high = 0, len(nodes) - 1
+    while low < high:
+        pivot, i, j = ranks[nodes[(low + high) // 2]], low, high
+        while i <= j:
+            while ranks[nodes[i]] < pivot:
+                i += 1
+            while ranks[nodes[j]] > pivot:
+                j -= 1
+            if i <= j:
+                nodes[i], nodes[j] = nodes[j], nodes[i]
+                i, j = i + 1, j - 1
+        low, high = (i if j < count else low), (j if count < i else high)
+
+
+@kernel
+def _eligible(
+    rows: Array, pool: Array, complete: Array, ranks: Array, nodes: Array, limit: int
+) -> tuple[Array, Array]:
+    spans, total = np.zeros(len(nodes) + 1, np.int64), 0
+    for node in nodes:
+        total += rows[node, SIZE]
+    near = np.empty(total, np.int32)
+    for i in range(len(nodes)):
+        end = spans[i]
+        for at in range(rows[nodes[i], START], rows[nodes[i], START] + rows[nodes[i], SIZE]):
+            near[end] = pool[at]
+            end += complete[pool[at]]
+        if end - spans[i] > limit + 1:
+            _keep_lowest(near[spans[i] : end], ranks, limit + 1)
+            end = spans[i] + limit + 1
+        spans[i + 1] = end
+    return spans, near
+
+
+@kernel
+def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
+    """One match's members, and its cutoff. `place` is scratch space, all -1, by node."""
+    positions, nodes, spans, near, complete, ranks, limit = lists
+    most = 0
+    for i in positions[row]:
+        most += spans[i + 1] - spans[i] + 1
+    found, own = np.empty(most, np.int32), 0
+    for i in positions[row]:
+        if complete[nodes[i]]:
+            found[own], place[nodes[i]] = nodes[i], 0
+            own += 1
+    count = own
+    for i in positions[row]:
+        for at in range(spans[i], spans[i + 1]):
+            if place[near[at]] < 0:
+                found[count], place[near[at]] = near[at], 0
+                count += 1
+    for i in range(count):
+        place[found[i]] = -1
+    if count <= limit:
+        return found[:count], UNSAMPLED
+    _keep_lowest(found[own:count], ranks, limit - own)
+    return found[:limit], ranks[found[limit]]
+
+
+@kernel
+def identify(lists: Lists, place: Array) -> tuple[Array, Array]:
+    """For each match, a 64-bit key that is equal where the members are, and its cutoff."""
+    keys, cutoffs = np.zeros(len(lists[0]), np.uint64), np.empty(len(lists[0]), np.int64)
+    for row in range(len(keys)):
+        found, cutoffs[row] = members(lists, row + 0, place)
+        for node in found:
+            keys[row] += mix(node)
+    return keys, cutoffs

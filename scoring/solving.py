@@ -1,0 +1,112 @@
+"""Works through a batch of LPs on every core, proving what it can and solving the rest."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from scoring.arrays import Array, extended, kernel
+from scoring.certificate import is_optimal
+from scoring.margin import Glop
+from scoring.neighbourhoods import Graph, Lists, members
+from scoring.pairs import budget, merged_pairs
+
+Progress = Callable[[int, int], None]
+"""Told the work done and the work in all. It may raise to abandon the work."""
+
+Solutions = tuple[Array, Array, Array]
+"""By LP: weights, H and -L, and |S_L| and |S_NL|."""
+
+
+def quietly(done: int, total: int) -> None:
+    """The `Progress` that tells nobody."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Solver:
+    """Threads suffice, since the kernels and GLOP both release the GIL."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self._pool = ThreadPoolExecutor(workers or cores(), "solver")
+        self._local = threading.local()
+
+    def scratch(self, graph: Graph) -> Array:
+        """This thread's array of -1 by node."""
+        place = getattr(self._local, "place", np.empty(0, np.int32))
+        self._local.place = place = extended(place, len(graph.ranks), -1)
+        return place
+
+    def solve(
+        self, graph: Graph, lists: Lists, guesses: Array, c: float, progress: Progress = quietly
+    ) -> tuple[Solutions, int]:
+        """Solve the LP of each match in `lists`. Also returns how many needed GLOP.
+
+        `guesses` has a row of weights for each. A row of zeros stands for the weights of the LP
+        before, so similar matches should adjoin.
+        """
+        total = len(guesses)
+        solutions = guesses.copy(), np.zeros((total, 2)), np.zeros((total, 2), np.int64)
+        chunk = min(256, max(8, total // 32))
+        starts = range(0, total, chunk)
+
+        def work(start: int) -> int:
+            return self._work(graph, lists, solutions, c, start, min(total, start + chunk))
+
+        if total <= chunk:
+            return solutions, work(0)
+        futures = [self._pool.submit(work, start) for start in starts]
+        try:
+            for start, future in zip(starts, futures, strict=True):
+                future.result()
+                progress(min(total, start + chunk), total)
+        finally:
+            for future in futures:
+                future.cancel()
+        return solutions, sum(future.result() for future in futures)
+
+    def _work(
+        self, graph: Graph, lists: Lists, solutions: Solutions, c: float, start: int, stop: int
+    ) -> int:
+        if not hasattr(self._local, "glop"):
+            self._local.glop = Glop()
+        arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, self.scratch(graph)
+        weights, levels, _ = solutions
+        row, solved = start, 0
+        while True:
+            row, pairs, split, k = _next_unproven(*arrays, lists, solutions, c, start, row, stop)
+            if row == stop:
+                return solved
+            self._local.glop.solve(graph.values, pairs, split, k, weights[row], levels[row])
+            row, solved = row + 1, solved + 1
+
+
+@kernel
+def _next_unproven(
+    rows: Array,
+    pool: Array,
+    values: Array,
+    place: Array,
+    lists: Lists,
+    solutions: Solutions,
+    c: float,
+    start: int,
+    first: int,
+    stop: int,
+) -> tuple[int, Array, int, float]:
+    """Settle LPs from `first` on, up to one that needs GLOP: its row, pairs, split and k."""
+    weights, levels, sizes = solutions
+    for row in range(first, stop):
+        if weights[row].sum() == 0:
+            for d in range(values.shape[1]):
+                weights[row, d] = weights[row - 1, d] if row > start else 1 / values.shape[1]
+        found, _ = members(lists, row, place)
+        pairs, split, sizes[row, 0], sizes[row, 1] = merged_pairs(rows, pool, values, found, place)
+        k = budget(sizes[row, 0], sizes[row, 1], c)
+        if k > 0 and not is_optimal(values, pairs, split, k, weights[row], levels[row]):
+            return row, pairs, split, k
+    return stop, np.empty((0, 3), np.int32), 0, 0.0

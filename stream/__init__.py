@@ -1,0 +1,1 @@
+"""The service: events in, a live graph, detectors, alerts out."""

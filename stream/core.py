@@ -1,0 +1,239 @@
+"""Events in, alerts out. No I/O and no clock, so `run`, `replay` and `demo` behave alike."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+
+from scoring.solving import Progress, Solver, quietly
+from stream.alerts import Alert
+from stream.detectors.scan import ScanDetector
+from stream.detectors.subgraph import SubgraphDetector
+from stream.errors import EventError, InputError
+from stream.events import Clock, Count, Event, Heartbeat
+from stream.live.edges import STARTING
+from stream.live.graph import LiveGraph
+from stream.live.query import StandingQuery
+from stream.live.values import ScaledValues
+from stream.settings import Settings
+from stream.times import DAY, format_duration, format_time, parse_time
+
+log = logging.getLogger(__name__)
+
+Detector = SubgraphDetector | ScanDetector
+Watch = Callable[[Detector], AbstractContextManager[Progress]]
+"""Wraps each tick and each scan, so that a caller can time it, show it or abandon it."""
+
+OUTCOMES = ("applied", "duplicate", "late", "ignored", "rejected")
+_NEVER = -math.inf
+
+
+def unwatched(detector: Detector) -> AbstractContextManager[Progress]:
+    return nullcontext(quietly)
+
+
+class Core:
+    """Call `advance` with an event's time, then `apply` with the event."""
+
+    def __init__(self, settings: Settings, watch: Watch = unwatched) -> None:
+        self.settings, self._watch = settings, watch
+        self.graph = LiveGraph(settings.graph.edge_ttl)
+        self.values: ScaledValues | None = None
+        self.subgraphs: list[SubgraphDetector] = []
+        self.scans: list[ScanDetector] = []
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        """Events by operation and outcome."""
+        self.clock = Clock(_NEVER, _NEVER, _NEVER)
+        self._readers: dict[str | None, list[ScanDetector]] = {}
+        self._add_detectors()
+        # Whatever a repeat or an open period could still need is kept.
+        self._memory = settings.horizon + max(
+            [0.0]
+            + [2 * scan.settings.period + scan.grace for scan in self.scans]
+            + [subgraph.settings.every for subgraph in self.subgraphs]
+        )
+        self._event_ids: set[str] = set()
+        self._event_ids_by_age: defaultdict[float, list[str]] = defaultdict(list)
+        self._changed_at = self._tidy_at = _NEVER
+        self._unread: set[str] = set()
+
+    @property
+    def detectors(self) -> list[Detector]:
+        return [*self.subgraphs, *self.scans]
+
+    @property
+    def watermark(self) -> float:
+        return self.clock.complete - self.settings.grace
+
+    @property
+    def pending(self) -> bool:
+        """Whether a graph change waits for a tick."""
+        self.graph.flush()
+        return any(d.query and d.query.pending for d in self.subgraphs)
+
+    def query_of(self, name: str | None) -> StandingQuery:
+        """Of the subgraph detector with that name, or of the first."""
+        for detector in self.subgraphs:
+            if name in (None, detector.name):
+                if detector.query is None:
+                    raise InputError(f"`{detector.name}` has no scores: it had too many matches")
+                return detector.query
+        raise InputError(f"there is no subgraph detector{f' named `{name}`' if name else ''}")
+
+    def start_from(self, events: Iterable[Event]) -> None:
+        """Load the starting graph, in which untimed facts yield to any event and never expire."""
+        for event in events:
+            if math.isnan(event.time):
+                event.time = STARTING
+            self._change_graph(event)
+        if self.values:
+            self.values.fit(final=True)
+
+    def apply(self, event: Event) -> None:
+        """Raises `EventError`, having changed nothing, if the event must be set aside."""
+        event_id = event.event_id
+        if event_id is not None and event_id in self._event_ids:
+            self.outcomes[event.op, "duplicate"] += 1
+            return
+        try:
+            if type(event) is Count:
+                outcome = self._count(event)
+            elif type(event) is Heartbeat:
+                outcome = self._heartbeat(event)
+            else:
+                self._check_age(event, self.settings.horizon)
+                outcome = self._change_graph(event)
+        except EventError:
+            self.outcomes[event.op, "rejected"] += 1
+            raise
+        self.outcomes[event.op, outcome] += 1
+        if event_id is not None:
+            self._event_ids.add(event_id)
+            self._event_ids_by_age[event.time // (self._memory / 8)].append(event_id)
+
+    def advance(self, clock: Clock) -> list[Alert]:
+        """Run the ticks and close the periods that `clock` has passed."""
+        last = self.clock
+        last.reached, last.now = max(last.reached, clock.reached), clock.now
+        last.complete = max(last.complete, clock.complete)
+        alerts: list[Alert] = []
+        watermark = last.reached - self.settings.grace
+        for subgraph in self.subgraphs:
+            if subgraph.due <= watermark > _NEVER:
+                # After a gap in time, what was gathered is scored before it expires.
+                alerts += self._tick(subgraph, subgraph.due)
+        for subgraph in self.subgraphs:
+            if subgraph.due <= watermark > _NEVER:
+                tick = subgraph.ticks.holding(watermark)
+                if subgraph.due < subgraph.ticks.start(tick):
+                    alerts += self._tick(subgraph, subgraph.ticks.start(tick))
+                subgraph.due = subgraph.ticks.start(tick + 1)
+        for scan in self.scans:
+            if scan.due <= last.complete:
+                alerts += self._close(scan, scan.closable(last.complete))
+        if self._tidy_at <= last.complete > _NEVER:
+            self._tidy()
+        return alerts
+
+    def tick(self, *, waive_grace: bool = False) -> list[Alert]:
+        """Score what is pending now. No grace is needed for `edge_ttl` once the input has ended."""
+        watermark = self.clock.reached - (0 if waive_grace else self.settings.grace)
+        alerts = [a for subgraph in self.subgraphs for a in self._tick(subgraph, watermark)]
+        self.graph.flush(watermark)
+        return alerts
+
+    def finish(self) -> list[Alert]:
+        """The input has ended for good: score what is pending and close the last period."""
+        alerts = self.tick(waive_grace=True)
+        for scan in self.scans:
+            alerts += self._close(scan, max(self.clock.complete, scan.last_counted))
+        return alerts
+
+    def _add_detectors(self) -> None:
+        settings, solver = self.settings, Solver()
+        templates = [d.subgraph.template for d in settings.detectors if d.subgraph]
+        if templates:
+            tested = {name for template in templates for name in template.attributes}
+            self.values = ScaledValues(self.graph, settings.graph.attributes, tested)
+        else:
+            self.graph.keep_only(())
+        for detector in settings.detectors:
+            if detector.subgraph and self.values:
+                query = StandingQuery(self.graph, self.values, detector.subgraph, solver)
+                self.subgraphs.append(SubgraphDetector(detector.name, detector.subgraph, query))
+            elif detector.scan:
+                scan = ScanDetector(detector.name, detector.scan, self.graph, settings.grace)
+                self.scans.append(scan)
+                self._readers.setdefault(detector.scan.stream, []).append(scan)
+        if len(self._readers) == 1:
+            self._readers[None] = self.scans
+
+    def _change_graph(self, event: Event) -> str:
+        self.graph.apply(event)
+        self._changed_at = max(self._changed_at, event.time)
+        return "applied"
+
+    def _count(self, event: Count) -> str:
+        scans = self._readers.get(event.stream)
+        if scans is None and event.stream is None and self.scans:
+            raise EventError(f"the count needs a `stream`: {', '.join(self.settings.streams)}")
+        self._check_age(event, self._memory)
+        self.graph.note_count(event.node, event.time)
+        if scans is None:
+            if event.stream and event.stream not in self._unread and len(self._unread) < 100:
+                self._unread.add(event.stream)
+                log.warning("No detector scans the stream %.80r.", event.stream)
+            return "ignored"
+        outcome = "applied"
+        for scan in scans:
+            if not scan.add(event):
+                outcome = "late"
+        return outcome
+
+    def _heartbeat(self, event: Heartbeat) -> str:
+        for scan in self.scans:
+            if event.stream in (None, scan.settings.stream):
+                scan.heartbeat = max(scan.heartbeat, event.time)
+        return "applied"
+
+    def _check_age(self, event: Event, horizon: float) -> None:
+        if event.time <= self.watermark - horizon:
+            raise EventError(
+                f"its time, {format_time(event.time)}, is past the horizon: more than "
+                f"{format_duration(horizon)} behind the watermark, {format_time(self.watermark)}"
+            )
+
+    def _tick(self, detector: SubgraphDetector, watermark: float) -> list[Alert]:
+        self.graph.flush(watermark)
+        if not (detector.query and detector.query.pending):
+            return []
+        time = max(self._changed_at, watermark)
+        if time == _NEVER:  # only the starting graph has been seen
+            time = self.clock.reached if self.clock.reached > _NEVER else self.clock.now
+        with self._watch(detector) as progress:
+            return self._dated(detector.tick(time, progress), detector.settings.every)
+
+    def _close(self, scan: ScanDetector, until: float) -> list[Alert]:
+        alerts = []
+        while scan.due <= until:
+            scan.skip_silence(until)
+            with self._watch(scan) as progress:
+                alerts += scan.close(progress)
+        return self._dated(alerts, 2 * scan.settings.period + scan.grace)
+
+    def _dated(self, alerts: list[Alert], usual_delay: float) -> list[Alert]:
+        for alert in alerts:
+            alert.backfill = parse_time(alert.time) < self.clock.now - max(DAY, usual_delay)
+        return alerts
+
+    def _tidy(self) -> None:
+        step, before = self._memory / 8, self.watermark - self._memory
+        self._tidy_at = self.clock.complete + step
+        if not self.subgraphs:
+            self.graph.flush(self.watermark)
+        self.graph.forget(before)
+        if self.values and not any(subgraph.query for subgraph in self.subgraphs):
+            self.values.refresh()  # no detector is left to drain its backlog
+        for age in [age for age in self._event_ids_by_age if (age + 1) * step <= before]:
+            self._event_ids.difference_update(self._event_ids_by_age.pop(age))

@@ -1,0 +1,1 @@
+"""Detectors: each watches the live graph and reports incidents."""

@@ -1,0 +1,191 @@
+"""Gathers one stream's counts into periods, and scans each period as it closes."""
+
+import math
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from scanstats.arrays import Map, map_from
+from scanstats.baselines import MEMORY, Baselines
+from scanstats.clusters import Cluster, Scan
+from scanstats.significance import ScoreHistory, p_value
+from scoring.solving import Progress
+from stream.alerts import MAX_NODES, Alert
+from stream.detectors.tally import Tally
+from stream.events import Count
+from stream.incidents import Finding, Health, Incidents
+from stream.live.graph import LiveGraph
+from stream.live.windows import EdgeHistory
+from stream.settings import ScanSettings
+from stream.times import format_time
+
+QUIET_PERIODS = 2
+"""An incident resolves after this many periods without a cluster."""
+_GOING_ON = 0.05
+"""The p-value that keeps an open incident going."""
+_MAX_CLUSTERS = 10
+_REPLICATES = 199
+_IMPLAUSIBLE = 15.0
+"""An empty period is missing data where this many cases are usual: by chance, 3 in 10 million."""
+
+
+class ScanDetector:
+    def __init__(self, name: str, settings: ScanSettings, graph: LiveGraph, grace: float) -> None:
+        self.name, self.settings, self.periods = name, settings, settings.periods
+        self.grace = grace if settings.grace is None else settings.grace
+        self.incidents, self.health = Incidents(name, "cluster", QUIET_PERIODS), Health(name)
+        self.heartbeat = -math.inf
+        self.ready = False
+        """Whether the last period could have raised an alert."""
+        self.open: int | None = None
+        """The first period that has not closed, from the first count on."""
+        self._graph, self._edges = graph, EdgeHistory(graph, self.periods)
+        self._tallies: dict[int, Tally] = {}
+        self._baselines, self._history = Baselines(), ScoreHistory()
+        self._first: int | None = None
+        self._late = 0
+        self._current = math.inf, math.inf, Tally()
+
+    def add(self, event: Count) -> bool:
+        """Returns False if the count's period has closed. It then only corrects the baseline."""
+        start, end, tally = self._current
+        if start <= event.time < end:
+            tally.add(event)
+            return True
+        period = int(self.periods.holding(event.time))
+        if self.open is None or (self._first is None and period < self.open):
+            self.open = period
+        if period >= self.open:
+            tally = self._tallies.setdefault(period, Tally())
+            self._current = self.periods.start(period), self.periods.start(period + 1), tally
+            tally.add(event)
+            return True
+        self._late += 1
+        if self._first is not None and period >= max(self._first, self.open - MEMORY):
+            change = self._tallies.setdefault(period, Tally()).add(event)
+            self._baselines.revise(event.node, change, self.open - 1 - period)
+        return False
+
+    def closable(self, complete: float) -> float:
+        """The time up to which periods may close. A heartbeat waives the grace time."""
+        return max(complete - self.grace, min(complete, self.heartbeat))
+
+    @property
+    def due(self) -> float:
+        return math.inf if self.open is None else self.periods.start(self.open + 1)
+
+    @property
+    def last_counted(self) -> float:
+        """The end of the last period that holds a count."""
+        return self.periods.start(max(self._tallies) + 1) if self._tallies else -math.inf
+
+    def skip_silence(self, until: float) -> None:
+        """Once all counts have faded, further empty periods change nothing."""
+        if self.open is not None and min(self._tallies, default=self.open) >= self.open:
+            last = int(self.periods.holding(until)) - 1
+            self.open = max(self.open, min([last, *self._tallies]))
+
+    def close(self, progress: Progress) -> list[Alert]:
+        """Close the first open period."""
+        assert self.open is not None
+        period, self.open = self.open, self.open + 1
+        self._first = period if self._first is None else self._first
+        start, end = self.periods.start(period), self.periods.start(period + 1)
+        self._current, self._edges.start = (math.inf, math.inf, Tally()), start
+        tally = self._tallies.get(period, Tally())
+        self._tallies.pop(period - MEMORY, None)
+        late, self._late = self._late, 0
+        problems = {
+            "late_counts": f"{late} counts came after their period had closed, so they were not "
+            "scanned. Set `grace` to how late this stream runs."
+            if late > len(tally.counts) / 10
+            else None
+        }
+        findings: list[Finding] = []
+        usual = 0.0 if tally.counts or self.heartbeat >= end else self._baselines.usual_total
+        if usual >= _IMPLAUSIBLE:
+            problems["no_counts"] = (
+                f"The stream {self.settings.stream} had no counts in the period from "
+                f"{format_time(start)}, where about {usual:.0f} are usual. Is its feed running?"
+            )
+        else:
+            findings = self._scan(tally, period, progress)
+        return self.incidents.step(findings, end) + self.health.report(end, **problems)
+
+    def _scan(self, tally: Tally, period: int, progress: Progress) -> list[Finding]:
+        baselines, history = self._baselines, self._history
+        given = bool(tally.baselines)
+        self.ready = given or (baselines.warm and len(history) >= history.NEEDED)
+        findings, best, lessons = [], 0.0, dict(tally.counts)
+        if (given or baselines.warm) and max(tally.counts.values(), default=0) > 0:
+            ids, scan = self._problem(tally, period)
+            null = None
+            for cluster in islice(scan.clusters(), _MAX_CLUSTERS):
+                best, p = max(best, cluster.score), history.p_value(cluster.score)
+                nodes = frozenset(ids[node] for node in cluster.nodes)
+                alpha = max(self.settings.alpha, _GOING_ON * self.incidents.touches(nodes))
+                if not self.ready or p > alpha:
+                    break
+                if null is None:
+                    null = scan.null_scores(cluster.score, _REPLICATES, period % 2**32, progress)
+                if (p := max(p, p_value(cluster.score, null))) > alpha:
+                    break
+                describe = partial(self._describe, ids, scan, cluster, p, period)
+                findings.append(Finding(nodes, round(cluster.score, 9), describe))
+                # An outbreak may only nudge the baseline; a lasting change gets there in the end.
+                for node in cluster.nodes:
+                    lessons[ids[node]] = min(scan.counts[node], 1.5 * scan.expected[node] + 0.25)
+        if given or baselines.warm:
+            history.learn(best)
+        baselines.learn(lessons)
+        return findings
+
+    def _problem(self, tally: Tally, period: int) -> tuple[list[str], Scan]:
+        ids, graph = self._map(period, {*tally.counts, *self._baselines.sums})
+        counts = np.array([tally.counts.get(node, 0.0) for node in ids])
+        expected = np.array([tally.baselines.get(node, np.nan) for node in ids])
+        unknown = np.isnan(expected)
+        if self._baselines.warm:
+            expected[unknown] = self._baselines.expected(ids)[unknown]
+        else:  # Nothing is known of such a node, so it counts neither for nor against a cluster.
+            expected[unknown] = counts[unknown] = 0
+        return ids, Scan(graph, counts, expected, self.settings.statistic, self.settings.max_size)
+
+    def _map(self, period: int, counted: set[str]) -> tuple[list[str], Map]:
+        """Nodes go in the order of their ids, so that the order of events does not show."""
+        edges = self._edges.alive(self.periods.start(period), self.periods.start(period + 1))
+        numbers = np.unique(edges)
+        linked = [self._graph.ids[number] for number in numbers.tolist()]
+        ids = sorted(counted.union(linked))
+        place = {node: i for i, node in enumerate(ids)}
+        renumbered = np.empty(self._graph.capacity, np.int64)
+        renumbered[numbers] = [place[node] for node in linked]
+        return ids, map_from(renumbered[edges], len(ids))
+
+    def _describe(
+        self, ids: list[str], scan: Scan, cluster: Cluster, p: float, period: int
+    ) -> tuple[str, dict[str, Any]]:
+        nodes = sorted(cluster.nodes, key=lambda node: scan.expected[node] - scan.counts[node])
+        named = ", ".join(ids[node] for node in nodes[:3])
+        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+        summary = (
+            f"{self.settings.stream}: {cluster.observed:.10g} counted at {named}{more}, "
+            f"where {cluster.expected:.1f} were expected."
+        )
+        return summary, {
+            "period_start": format_time(self.periods.start(period)),
+            "statistic": self.settings.statistic,
+            "observed": cluster.observed,
+            "expected": round(cluster.expected, 9),
+            "p_value": float(f"{p:.6g}"),
+            "at_size_limit": len(nodes) == self.settings.max_size,
+            "by_node": {
+                ids[node]: {
+                    "observed": float(scan.counts[node]),
+                    "expected": round(float(scan.expected[node]), 6),
+                }
+                for node in nodes[:MAX_NODES]
+            },
+        }

@@ -1,0 +1,107 @@
+"""What every Kafka client here shares: its settings, and naming why it cannot connect."""
+
+import logging
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+
+from stream.errors import InputError
+from stream.settings import Broker
+
+ORDER_HEADER = "graphvigil-order"
+"""Set by `send`: a record's place among all that it published, as `ORDER_FORMAT` packs it."""
+ORDER_FORMAT = "!dq"
+TIMEOUT_MS = 10_000
+
+
+def where(broker: Broker) -> str:
+    return f"the Kafka broker at {', '.join(broker.bootstrap_servers)}"
+
+
+def consumer(broker: Broker, **options: Any) -> KafkaConsumer:
+    """A consumer that never skips, commits, or reads an uncommitted record by itself."""
+    with _connecting(broker):
+        return KafkaConsumer(
+            **_options(broker),
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            **options,
+        )
+
+
+def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
+    """A producer for an existing topic, which keeps order and waits for all replicas."""
+    probe = consumer(broker)
+    try:
+        partitions_of(probe, broker, topic)
+    finally:
+        probe.close()
+    with _connecting(broker):
+        return KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
+
+
+def partitions_of(client: KafkaConsumer, broker: Broker, topic: str) -> list[int]:
+    with _connecting(broker):
+        partitions = sorted(client.partitions_for_topic(topic))
+    if not partitions:
+        raise InputError(
+            f"the topic `{topic}` does not exist on {where(broker)}, or this user may not see it"
+        )
+    return partitions
+
+
+def _options(broker: Broker) -> dict[str, Any]:
+    password = broker.sasl_plain_password
+    return {
+        "bootstrap_servers": broker.bootstrap_servers,
+        "client_id": "graphvigil",
+        "allow_auto_create_topics": False,
+        "bootstrap_timeout_ms": TIMEOUT_MS,
+        "reconnect_backoff_max_ms": 2000,
+        "metrics_enabled": False,
+        "security_protocol": broker.security_protocol,
+        "ssl_context": _tls(broker) if "SSL" in broker.security_protocol else None,
+        "sasl_mechanism": broker.sasl_mechanism,
+        "sasl_plain_username": broker.sasl_plain_username,
+        "sasl_plain_password": password and password.get_secret_value(),
+    }
+
+
+def _tls(broker: Broker) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=broker.ssl_cafile)
+        if broker.ssl_certfile:
+            password = broker.ssl_password.get_secret_value() if broker.ssl_password else ""
+            context.load_cert_chain(broker.ssl_certfile, broker.ssl_keyfile, password)
+    except OSError as error:
+        files = filter(None, (broker.ssl_cafile, broker.ssl_certfile, broker.ssl_keyfile))
+        raise InputError(
+            f"cannot load the TLS files {', '.join(map(str, files))}: {error}"
+        ) from None
+    return context
+
+
+class _LastComplaint(logging.Handler):
+    """kafka-python retries until a timeout, and gives the real cause only to its log."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.text = record.getMessage()
+
+
+@contextmanager
+def _connecting(broker: Broker) -> Iterator[None]:
+    complaint, library = _LastComplaint(logging.WARNING), logging.getLogger("kafka")
+    library.addHandler(complaint)
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        raise InputError(f"cannot reach {where(broker)}: {complaint.text or error}") from None
+    finally:
+        library.removeHandler(complaint)

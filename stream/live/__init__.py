@@ -1,0 +1,1 @@
+"""The live graph: what is in it now, and what it held during a period."""

@@ -1,0 +1,169 @@
+"""A standing template: gathers the graph's changes, and on request brings its scores up to date."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from scoring.arrays import Array
+from scoring.explanation import explain
+from scoring.scorer import Changes, Scorer, Work, outlier_threshold
+from scoring.solving import Progress, Solver, quietly
+from stream.live.edges import EdgeJournal
+from stream.live.graph import LiveGraph
+from stream.live.values import ScaledValues
+from stream.settings import ScoreSettings
+
+log = logging.getLogger(__name__)
+
+_NO_NODES = np.empty(0, np.int64)
+_LISTED = 10
+
+
+class StandingQuery:
+    """Must be made before the graph has edges."""
+
+    def __init__(
+        self, live: LiveGraph, values: ScaledValues, settings: ScoreSettings, solver: Solver
+    ) -> None:
+        self.live, self.values, self.settings = live, values, settings
+        self.scorer = Scorer(
+            settings.template, settings.c, settings.max_neighbourhood, settings.max_matches, solver
+        )
+        self.changes = Changes(np.empty((0, 3), np.int32), _NO_NODES, _NO_NODES, _NO_NODES)
+        """What the last call of `match` followed."""
+        self._flips: list[Array] = []
+        self._touched: list[Array] = []
+        self._revalued: list[Array] = []
+        live.edge_listeners.append(self._note_edges)
+        live.node_listeners.append(self._touched.append)
+        values.listeners.append(self._revalued.append)
+
+    def close(self) -> None:
+        self.live.edge_listeners.remove(self._note_edges)
+        self.live.node_listeners.remove(self._touched.append)
+        self.values.listeners.remove(self._revalued.append)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._flips or self._touched or any(map(len, self._revalued)))
+
+    def match(self) -> Array:
+        """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
+        self.values.refresh()
+        template, touched = self.settings.template, _drain(self._touched)
+        if not template.selective:
+            touched = _NO_NODES
+        roles = template.playable(self.live.labels.values, self.live.columns, touched)
+        self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
+        return self.scorer.match(self.values.graph, self.changes)
+
+    def score(self, progress: Progress = quietly) -> Work:
+        return self.scorer.score(self.values.graph, progress)
+
+    def warn_if_blind(self) -> None:
+        if len(self.scorer.matches) and (why := self.values.blindness()):
+            log.warning("No match can stand out, because %s.", why)
+
+    def ids(self, nodes: Array) -> list[str]:
+        return sorted(self.live.ids[node] for node in nodes.tolist())
+
+    def ranked(self, slots: Array, top: int | None = None) -> list[int]:
+        """Highest score first. Ties go by node ids, so that the order of events does not show."""
+        scores, nodes = self.scorer.scores, self.scorer.matches.nodes
+        if top and top < len(slots):
+            slots = slots[scores[slots] >= np.partition(scores[slots], -top)[-top]]
+        return sorted(slots.tolist(), key=lambda slot: (-scores[slot], self.ids(nodes[slot])))[:top]
+
+    def ranking(self, top: int | None = None) -> dict[str, Any]:
+        """The result of `score`: the `top` matches, or all of them."""
+        slots = self.scorer.matches.slots
+        scores = self.scorer.scores[slots]
+        threshold = outlier_threshold(scores, self.settings.deviations)
+        return {
+            "match_count": len(slots),
+            "mean": round(float(scores.mean()), 12) if len(slots) else 0.0,
+            "deviation": round(float(scores.std()), 12) if len(slots) else 0.0,
+            "threshold": threshold,
+            "outlier_count": int((scores > threshold).sum()),
+            "attributes": self.values.scaling.report(),
+            "matches": list(self._entries(self.ranked(slots, top), threshold)),
+        }
+
+    def describe(self, slot: int) -> dict[str, Any]:
+        scorer = self.scorer
+        weights = scorer.weights[slot].round(9).tolist() if scorer.has_pairs(slot) else []
+        return {
+            "nodes": self.ids(scorer.matches.nodes[slot]),
+            "score": float(scorer.scores[slot]),
+            "weights": dict(zip(self.values.scaling.names, weights, strict=False)),
+            "sampled": scorer.sampled(slot),
+        }
+
+    def explain(self, slot: int) -> dict[str, Any]:
+        """Why a match scores as it does. Lists hold the clearest few, the clearest first."""
+        found, ids = explain(self.values.graph, self.scorer, slot), self.live.ids
+        weights = self.describe(slot)["weights"]
+        named = sorted((n for n in weights if weights[n] >= 0.1), key=weights.get, reverse=True)
+        summary = f"Edges around {', '.join(self.ids(self.scorer.matches.nodes[slot]))} "
+        if found.blamed is None:
+            summary += "agree with the attributes."
+        else:
+            summary += (
+                f"defy the attributes{' (chiefly ' + ' and '.join(named[:2]) + ')' if named else ''}: "
+                f"{len(found.unexpected)} unexpected and {len(found.missing)} missing, "
+                f"with {ids[found.blamed]} most to blame."
+            )
+        return {
+            "summary": summary,
+            "blamed": None if found.blamed is None else ids[found.blamed],
+            "unexpected_edges": [self.ids(pair) for pair in found.unexpected[:_LISTED]],
+            "missing_edges": [self.ids(pair) for pair in found.missing[:_LISTED]],
+            "neighbourhood_size": len(found.members),
+        }
+
+    def recent_updates(self, slot: int) -> list[dict[str, Any]]:
+        """The changes of the last tick that lie in a match's neighbourhood, as events."""
+        adjacency, nodes = self.values.graph.adjacency, self.scorer.matches.nodes[slot]
+        near = np.concatenate([adjacency.neighbours(node) for node in nodes])
+        edges, changes = self.changes.edges, self.changes
+        inside, own = np.isin(edges[:, :2], near), np.isin(edges[:, :2], nodes).any(axis=1)
+        edges = np.concatenate([edges[own], edges[inside.all(axis=1) & ~own]])
+        revalued = np.intersect1d(np.union1d(changes.revalued, changes.recast), near)
+        ordered = revalued[np.argsort(~np.isin(revalued, nodes), kind="stable")]
+        updates: list[dict[str, Any]] = [
+            {"op": "node", "id": self.live.ids[node]} for node in ordered[:_LISTED]
+        ]
+        for edge in edges[:_LISTED]:
+            source, target = self.ids(edge[:2])
+            op = "edge" if edge[2] else "remove_edge"
+            updates.append({"op": op, "source": source, "target": target})
+        return updates
+
+    def _entries(self, slots: list[int], threshold: float) -> Iterator[dict[str, Any]]:
+        for slot in slots:
+            entry = self.describe(slot)
+            entry["outlier"] = entry["score"] > threshold
+            yield entry | self.explain(slot) if entry["outlier"] else entry
+
+    def _note_edges(self, journal: EdgeJournal) -> None:
+        if len(journal.flips):
+            self._flips.append(journal.flips[:, :3].astype(np.int32))
+
+    def _net_flips(self) -> Array:
+        """A pair's flips alternate, so it has changed if their number is odd, as its first did."""
+        flips = np.concatenate([np.empty((0, 3), np.int32), *self._flips])
+        self._flips.clear()
+        keys = flips[:, 0].astype(np.int64) << 32 | flips[:, 1]
+        order = np.argsort(keys, kind="stable")
+        keys.sort()
+        bounds = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True][: len(keys) + 1])
+        del keys  # a first tick can hold millions
+        return np.asarray(flips[order[bounds[:-1][np.diff(bounds) & 1 == 1]]])
+
+
+def _drain(batches: list[Array]) -> Array:
+    nodes = np.unique(np.concatenate([_NO_NODES, *batches]))
+    batches.clear()
+    return nodes

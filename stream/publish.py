@@ -1,0 +1,58 @@
+"""Publishes events so that any number of partitions gives the same result."""
+
+import math
+import struct
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from kafka.errors import KafkaError
+
+from stream import kafka
+from stream.errors import InputError
+from stream.events import Count, Event, Heartbeat, Node, RemoveNode, encode
+from stream.settings import Broker
+
+_IN_FLIGHT = 2000
+
+
+def key_of(event: Event) -> bytes:
+    """Events about one node or one pair share a partition, which keeps them in order."""
+    if isinstance(event, Node | RemoveNode):
+        return event.id.encode()
+    if isinstance(event, Count):
+        return event.node.encode()
+    if isinstance(event, Heartbeat):
+        return (event.stream or "").encode()
+    return encode(sorted((event.source, event.target)))
+
+
+def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
+    """Returns the number of events sent, once the broker has acknowledged them all.
+
+    Each carries its place in the whole sequence. Merging by time alone could not tell whether an
+    edge came before or after the removal of its node at the same time in another partition.
+    """
+    producer = kafka.producer(
+        broker, topic, linger_ms=100, batch_size=1 << 18, delivery_timeout_ms=60_000
+    )
+    sent, front, numbered = 0, -math.inf, enumerate(events, time.time_ns())
+    try:
+        while batch := list(islice(numbered, _IN_FLIGHT)):
+            futures = []
+            for number, event in batch:
+                front = event.time if event.time > front else front
+                order = [(kafka.ORDER_HEADER, struct.pack(kafka.ORDER_FORMAT, front, number))]
+                futures.append(producer.send(topic, encode(event), key_of(event), order))
+            producer.flush()
+            for future in futures:  # `flush` also returns after a failure
+                future.get()
+                sent += 1
+    except KafkaError as error:
+        raise InputError(
+            f"cannot write to `{topic}` on {kafka.where(broker)} after {sent} events: {error}. "
+            "It is safe to send the same files again"
+        ) from None
+    finally:
+        producer.close(timeout=1)
+    return sent

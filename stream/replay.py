@@ -1,0 +1,32 @@
+"""Drives the core from one ordered sequence of events, whose own times are the clock."""
+
+import math
+
+from stream.alerts import Alert
+from stream.core import Core
+from stream.events import Clock, Event, stamp
+
+
+class Replay:
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._alerts: list[Alert] = []
+
+    def feed(self, event: Event, now: float) -> None:
+        """May raise `EventError`. The alerts that time's passing raised are kept even so."""
+        reached = stamp(event, now)
+        if reached > self.core.clock.reached:
+            self._alerts += self.core.advance(Clock(reached, reached, now))
+        self.core.apply(event)
+        if event.op == "heartbeat":
+            self._alerts += self.core.advance(Clock(reached, reached, now))
+
+    def tick(self, now: float) -> None:
+        self._alerts += self.core.advance(Clock(-math.inf, -math.inf, now)) + self.core.tick()
+
+    def finish(self, now: float) -> None:
+        self._alerts += self.core.advance(Clock(-math.inf, -math.inf, now)) + self.core.finish()
+
+    def take_alerts(self) -> list[Alert]:
+        alerts, self._alerts = self._alerts, []
+        return alerts

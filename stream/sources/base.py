@@ -1,0 +1,23 @@
+"""What the service asks of a source."""
+
+from typing import Protocol
+
+from stream.sources.merge import Lane
+
+
+class Source(Protocol):
+    lanes: list[Lane]
+
+    def read(self, *, only_empty: bool) -> bool:
+        """Push what is there onto the lanes, without waiting. Returns whether there was any."""
+
+    def lag(self) -> dict[Lane, int]:
+        """Records, or bytes of a file, not yet read. Called from other threads."""
+
+    def trouble(self) -> str | None:
+        """Why the source cannot be read just now. Called from other threads."""
+
+    def end(self) -> None:
+        """The service is about to exit as idle: push whatever was waiting for more."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,178 @@
+"""Reads every partition of some Kafka topics from its beginning.
+
+Partitions are assigned, not subscribed to: one service holds the whole graph, and a group join
+can be lost between slow polls. A second consumer, on its own thread, watches the partitions'
+ends, so the lag stays current while the service is busy scoring.
+"""
+
+import logging
+import struct
+import threading
+import time
+from dataclasses import dataclass
+
+from kafka import OffsetAndMetadata, TopicPartition
+from kafka.errors import KafkaError, OffsetOutOfRangeError, RetriableError
+
+from stream import kafka
+from stream.errors import InputError
+from stream.settings import KafkaInput
+from stream.sources.merge import Lane, Place
+
+log = logging.getLogger(__name__)
+
+_WATCH_EVERY = 0.1
+_COMMIT_EVERY = 5.0
+_ORDER = struct.Struct(kafka.ORDER_FORMAT)
+
+
+@dataclass(frozen=True)
+class _Ends:
+    asked_at: float
+    offsets: dict[TopicPartition, int]
+
+
+class KafkaSource:
+    def __init__(self, settings: KafkaInput) -> None:
+        self._settings = settings
+        self.lanes: list[Lane] = []
+        self._lanes: dict[TopicPartition, Lane] = {}
+        self._starts: dict[TopicPartition, int] = {}
+        self._positions: dict[TopicPartition, int] = {}
+        self._paused: set[TopicPartition] = set()
+        self._trouble: str | None = None
+        self._watcher = kafka.consumer(
+            settings, group_id=settings.group_id, metadata_max_age_ms=2000
+        )
+        try:
+            for topic in settings.topics:
+                kafka.partitions_of(self._watcher, settings, topic)
+            self._ends = self._look()
+            self._consumer = kafka.consumer(settings, fetch_max_wait_ms=100, max_poll_records=5000)
+        except KafkaError as error:
+            self._watcher.close()
+            raise InputError(f"cannot read from {kafka.where(settings)}: {error}") from None
+        except BaseException:
+            self._watcher.close()
+            raise
+        self._assign(self._ends)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="kafka-ends", daemon=True)
+        self._thread.start()
+
+    def read(self, *, only_empty: bool) -> bool:
+        ends, consumer = self._ends, self._consumer
+        self._assign(ends)
+        full = {tp for tp, lane in self._lanes.items() if only_empty and lane.waiting}
+        consumer.pause(*full - self._paused)
+        consumer.resume(*self._paused - full)
+        self._paused = full
+        try:
+            batches = consumer.poll(timeout_ms=0)
+        except OffsetOutOfRangeError as error:
+            partition, offset = next(iter(error.args[0].items()))
+            raise InputError(
+                f"offset {offset} of `{partition.topic}` partition {partition.partition} is gone: "
+                "retention removed unread events, or the topic was recreated. Restart to read "
+                "what it now holds"
+            ) from None
+        except RetriableError:
+            return False
+        except KafkaError as error:
+            raise InputError(f"cannot read from {kafka.where(self._settings)}: {error}") from None
+        now = time.time()
+        for partition, records in batches.items():
+            push = self._lanes[partition].push
+            for record in records:
+                arrival = min(record.timestamp / 1000, now) if record.timestamp >= 0 else now
+                sent = _sent_place(record.headers) if record.headers else None
+                push(record.value, record.offset, arrival, now, sent)
+            self._positions[partition] = records[-1].offset + 1
+        for partition, lane in self._lanes.items():
+            end, lane.reachable = ends.offsets[partition], self._trouble is None
+            if not batches and self._positions[partition] < end and lane.reachable:
+                # Transaction markers and compaction leave offsets that no record has.
+                position = consumer.position(partition, timeout_ms=0)
+                self._positions[partition] = position or self._positions[partition]
+            if self._positions[partition] >= end:
+                lane.drained_at = ends.asked_at
+        return bool(batches)
+
+    def lag(self) -> dict[Lane, int]:
+        ends = self._ends.offsets
+        return {
+            lane: max(0, ends[partition] - self._positions[partition])
+            for partition, lane in list(self._lanes.items())
+        }
+
+    def trouble(self) -> str | None:
+        return self._trouble
+
+    def end(self) -> None:
+        """A record is whole or absent."""
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(3)
+        self._consumer.close(timeout_ms=1000)
+
+    def _assign(self, ends: _Ends) -> None:
+        if len(ends.offsets) == len(self._lanes):
+            return
+        self._consumer.assign(list(ends.offsets))
+        for partition in ends.offsets:
+            position = self._positions.setdefault(partition, self._starts[partition])
+            self._consumer.seek(partition, position)
+            if partition not in self._lanes:
+                self._lanes[partition] = Lane(partition.topic, partition.partition)
+        self.lanes = list(self._lanes.values())
+
+    def _look(self) -> _Ends:
+        watcher, asked_at = self._watcher, time.time()
+        if self._trouble is None:  # without a broker, asking for partitions can wait for ever
+            new = [
+                partition
+                for topic in self._settings.topics
+                for number in sorted(watcher.partitions_for_topic(topic))
+                if (partition := TopicPartition(topic, number)) not in self._starts
+            ]
+            if new:
+                watcher.assign([*self._starts, *new])
+                self._starts |= watcher.beginning_offsets(new, timeout_ms=kafka.TIMEOUT_MS)
+        return _Ends(asked_at, watcher.end_offsets(list(self._starts), timeout_ms=5000))
+
+    def _watch(self) -> None:
+        committed_at = time.time()
+        while not self._closing.wait(_WATCH_EVERY):
+            try:
+                self._ends = self._look()
+                if self._trouble:
+                    log.info("Reading from %s again.", kafka.where(self._settings))
+                self._trouble = None
+                if time.time() > committed_at + _COMMIT_EVERY:
+                    committed_at = time.time()
+                    self._watcher.commit_async(self._offsets())
+            except (KafkaError, OSError) as error:
+                trouble = (
+                    f"cannot reach {kafka.where(self._settings)}, or one of the topics "
+                    f"{', '.join(self._settings.topics)} is gone"
+                )
+                if not self._trouble:
+                    log.warning("Still trying, but %s (%s).", trouble, type(error).__name__)
+                self._trouble = trouble
+        try:
+            self._watcher.commit(self._offsets(), timeout_ms=1500)
+        except KafkaError as error:
+            log.debug("Offsets were not committed: %s", error)
+        self._watcher.close(timeout_ms=500)
+
+    def _offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
+        """Committed only so that lag tools see them; reading never resumes from them."""
+        return {tp: OffsetAndMetadata(at, "", -1) for tp, at in list(self._positions.items())}
+
+
+def _sent_place(headers: list[tuple[str, bytes | None]]) -> Place | None:
+    for name, value in headers:
+        if name == kafka.ORDER_HEADER and value and len(value) == _ORDER.size:
+            return _ORDER.unpack(value)
+    return None

@@ -1,0 +1,35 @@
+"""Runs every compiled kernel once, so that no real event waits for the compiler."""
+
+import random
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from scanstats.arrays import map_from
+from scanstats.clusters import Scan
+from stream.core import Core
+from stream.events import Clock, Edge, Node
+from stream.settings import Settings
+
+_SETTINGS = {
+    "graph": {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 10},
+    "detectors": [{"name": "warm-up", "subgraph": {"template": "a:n-b-c", "threshold": 0}}],
+}
+
+
+def warm_up(scoring: bool, scanning: bool, between: Callable[[], None]) -> None:
+    core, draw = Core(Settings.model_validate(_SETTINGS)), random.Random(0).random
+    for node in range(8):
+        core.apply(Node(str(node), "n", {"x": draw(), "y": draw()}, time=0.0))
+    for pair in list(combinations(map(str, range(8)), 2))[::2]:
+        core.apply(Edge(*pair, time=0.0))
+    core.graph.flush(0.0)
+    core.graph.forget(-1.0)
+    between()
+    if scoring:
+        core.advance(Clock(0.0, 0.0, 0.0))
+        between()
+    if scanning:
+        edges = core.graph.edges.additions()[:, :2].astype(np.int64)
+        next(Scan(map_from(edges, 8), np.arange(8.0), np.ones(8)).clusters())
