@@ -50,7 +50,8 @@ class ScoreHistory:
     """Judges a period's best score by those of earlier periods.
 
     Real counts vary more than Poisson counts do, so simulation alone alerts far too often. Here
-    log(1 + score) is taken to be normal, and the p-value comes from its prediction interval.
+    scores are taken to be gamma-distributed, which makes their cube roots close to normal
+    (Wilson and Hilferty, 1931), and the p-value comes from that normal's prediction interval.
     """
 
     NEEDED = 5
@@ -67,12 +68,12 @@ class ScoreHistory:
         if len(self) < self.NEEDED:
             return 0.0
         mean, spread = self._fit()
-        return float(special.stdtr(len(self) - 1, (mean - math.log1p(score)) / spread))
+        return float(special.stdtr(len(self) - 1, (mean - math.cbrt(score)) / spread))
 
     def learn(self, score: float) -> None:
         """An outbreak must not raise the bar. So an extreme score counts as just extreme, and a
         run of them counts once, until it has lasted long enough to be the new normal."""
-        value = math.log1p(score)
+        value = math.cbrt(score)
         if len(self) >= self.NEEDED:
             mean, spread = self._fit()
             extreme = mean + _EXTREME * spread

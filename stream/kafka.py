@@ -92,7 +92,13 @@ class _LastComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.text = record.getMessage()
+        cause = record.getMessage().partition("Connection lost: ")[2]
+        if "ECONNREFUSED" in cause:
+            self.text = "the connection was refused"
+        elif "socket disconnected" in cause or "Invalid frame" in cause:
+            self.text = "it hung up; check `security_protocol` and the credentials"
+        elif cause:
+            self.text = cause.removeprefix("KafkaConnectionError: ")
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class Service:
         self._merger = Merger(settings.grace)
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._metrics = Metrics(self.core, self._sources, self._couriers)
-        self._started = self._stopping = False
+        self._started = self.stopping = False
         self._read_at = time.time()
         """When the record now being applied was read."""
         self._unscored_since: dict[str, float] = {}
@@ -62,7 +62,7 @@ class Service:
 
     def stop(self) -> None:
         """Safe in a signal handler and from any thread."""
-        self._stopping = True
+        self.stopping = True
 
     def run(self, starting_graph: Iterable[Event] = (), *, exit_when_idle: bool = False) -> int:
         """Returns the number of alerts that could not be delivered before it was stopped."""
@@ -211,5 +211,5 @@ class Service:
         time.sleep(_NAP)
 
     def _check_stop(self) -> None:
-        if self._stopping:
+        if self.stopping:
             raise _StoppedError

@@ -10,7 +10,7 @@ from typing import IO
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.run import serve
+from graphvigil.commands.detecting import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, DETECTORS, PERIOD, Simulation
 from stream.events import encode
 from stream.settings import Settings
@@ -52,7 +52,7 @@ def command(exit_when_idle: bool, seed: int, http: str) -> None:
             log.info("Press Ctrl-C to stop.")
             feeder.start()
         try:
-            serve(settings, exit_when_idle=exit_when_idle)
+            serve(service_for(settings), exit_when_idle=exit_when_idle)
         finally:
             done.set()
             if feeder.is_alive():

@@ -21,6 +21,9 @@ totals = click.option(
 exit_when_idle = click.option(
     "--exit-when-idle", is_flag=True, help="Stop once all input is read and all alerts delivered."
 )
+scores = click.option(
+    "--scores", type=FILE, help="At the end, write the first subgraph detector's scores here."
+)
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
 )

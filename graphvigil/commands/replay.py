@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.run import detector_bar
+from graphvigil.commands.detecting import detector_bar, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import starting_graph
-from graphvigil.terminal import bar, json_of, print_alert
+from graphvigil.terminal import bar, print_alert
 from stream.core import Core
-from stream.errors import EventError, InputError
+from stream.errors import EventError
 from stream.replay import Replay
 
 
@@ -20,9 +20,7 @@ from stream.replay import Replay
 @options.config
 @options.files
 @options.totals
-@click.option(
-    "--scores", type=options.FILE, help="Write the first subgraph detector's scores here."
-)
+@options.scores
 def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | None) -> None:
     """Run the detectors over event files or tables, merged by time, and print the alerts.
 
@@ -30,13 +28,7 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | 
     """
     settings = load_settings(config)
     replay = Replay(Core(settings, detector_bar))
-    if scores:
-        replay.core.query_of(None)
-        used = (config, *files, settings.graph.nodes, settings.graph.edges)
-        if scores.resolve() in (path.resolve() for path in used if path):
-            raise InputError(f"{scores}: --scores would overwrite an input")
-        if not scores.parent.is_dir():
-            raise InputError(f"{scores}: its folder does not exist")
+    write_scores = scores_writer(scores, replay.core, config, *files)
     inputs, now = Inputs(files, settings.streams, totals=totals), time.time()
     replay.core.start_from(starting_graph(settings.graph))
     for item in bar("Replaying", "events", inputs, inputs.total):
@@ -49,8 +41,4 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | 
     replay.finish(now)
     for alert in replay.take_alerts():
         print_alert(alert)
-    if scores:
-        try:
-            scores.write_bytes(json_of(replay.core.query_of(None).ranking()))
-        except OSError as error:
-            raise InputError(f"{scores}: {error.strerror}") from None
+    write_scores()

@@ -1,0 +1,30 @@
+"""`python -m benchmarks [NAME ...]` runs each named benchmark, or all, in a process of its own."""
+
+import importlib
+import subprocess
+import sys
+
+BENCHMARKS = {
+    "matching": "speed.matching",
+    "scoring": "speed.scoring",
+    "updates": "speed.updates",
+    "yeast": "speed.yeast",
+    "synthetic": "quality.synthetic",
+    "tampering": "quality.tampering",
+    "robustness": "quality.robustness",
+    "disney": "quality.disney",
+    "scan": "scans.leukemia",
+    "alarms": "scans.alarms",
+    "ingest": "service.ingest",
+    "latency": "service.latency",
+    "memory": "service.memory",
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
+if len(names) > 1:
+    sys.exit(max(subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in names))
+module, function = BENCHMARKS[names[0]].split(".")
+print(f"\n== {names[0]}", flush=True)
+getattr(importlib.import_module(f"benchmarks.{module}"), function)()

@@ -1,0 +1,38 @@
+"""Timing, and the data sets as the product reads them."""
+
+import resource
+import sys
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from graphvigil.files.records import graph_events
+from graphvigil.ranking import scored_query
+from stream.settings import GraphSettings, ScoreSettings
+from tests.support.outside import DATA
+
+
+@contextmanager
+def timed():
+    spent = SimpleNamespace()
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield spent
+    spent.wall, spent.cpu = time.perf_counter() - wall, time.process_time() - cpu
+
+
+def peak_megabytes(who=resource.RUSAGE_SELF):
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def events_of(name):
+    return list(graph_events(DATA / name / "nodes.csv", DATA / name / "edges.csv"))
+
+
+def scored(events, template="triangle", **options):
+    return scored_query(events, ScoreSettings(template=template), GraphSettings(), **options)
+
+
+def scores_by_nodes(query):
+    scorer = query.scorer
+    nodes = scorer.matches.nodes
+    return {tuple(query.ids(nodes[slot])): scorer.scores[slot] for slot in scorer.matches.slots}

@@ -1,0 +1,129 @@
+"""The service's throughput, delay and memory."""
+
+import json
+import queue
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+from benchmarks.common import peak_megabytes, timed
+from stream.core import Core
+from stream.events import Count, Edge, Node, encode
+from stream.publish import publish
+from stream.service import Service
+from stream.settings import Broker as BrokerSettings
+from stream.settings import Settings
+from stream.warmup import warm_up
+from tests.support.broker import Broker
+
+_EVENTS = 1_000_000
+
+
+@contextmanager
+def _broker():
+    with tempfile.TemporaryDirectory() as folder:
+        broker = Broker(folder).start()
+        try:
+            yield broker
+        finally:
+            broker.stop()
+
+
+@contextmanager
+def _service(broker, topic, detector, show=lambda alert: None):
+    kafka = {"bootstrap_servers": broker.address, "topics": [topic]}
+    settings = {"state": broker.folder / "state", "http": None, "sources": [{"kafka": kafka}]}
+    service = Service(Settings(**settings, detectors=[{"name": "d", **detector}]), show)
+    thread = threading.Thread(target=service.run)
+    thread.start()
+    try:
+        yield service
+    finally:
+        service.stop()
+        thread.join()
+
+
+def _bare_loop(broker, topic):
+    with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest", max_poll_records=5000) as consumer:
+        consumer.assign([TopicPartition(topic, number) for number in range(3)])
+        count = 0
+        while count < _EVENTS:
+            for records in consumer.poll(1000).values():
+                for record in records:
+                    json.loads(record.value)
+                count += len(records)
+
+
+def ingest():
+    """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
+    timed by the wall clock, from connecting to the last event."""
+    warm_up(False, True, lambda: None)
+    nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
+    with _broker() as broker:
+        plain, sent = broker.topic(3), broker.topic(3)
+        events = [Count(f"host-{n}", "s", 1.0, time=1.6e9 + i / 2, event_id=f"e{i}") for i, n in enumerate(nodes)]
+        publish(BrokerSettings(bootstrap_servers=broker.address), sent, events)
+        with KafkaProducer(bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18) as producer:
+            for event in events:
+                producer.send(plain, encode(event), event.node.encode())
+        del events
+        for name, topic in (("a plain producer", plain), ("`send`", sent)):
+            bare, ours = [], []
+            for _ in range(3):
+                with timed() as spent:
+                    _bare_loop(broker, topic)
+                bare.append(_EVENTS / spent.wall)
+                with _service(broker, topic, {"scan": {"stream": "s"}}) as service, timed() as spent:
+                    while service.core.outcomes["count", "applied"] < _EVENTS:
+                        time.sleep(0.02)
+                ours.append(_EVENTS / spent.wall)
+            print(
+                f"From {name}: {np.median(ours):,.0f} events/s applied, bare loop "
+                f"{np.median(bare):,.0f}, ratio {np.median(ours) / np.median(bare):.2f}"
+            )
+
+
+def latency():
+    """From producing the edge that closes a triangle to its alert, with `every` at an hour."""
+    alerts, delays, random = queue.Queue(), [], np.random.default_rng(0)
+    detector = {"subgraph": {"template": "triangle", "alert": "any-match", "every": "1h"}}
+    with _broker() as broker:
+        topic = broker.topic(3)
+        with (
+            _service(broker, topic, detector, alerts.put),
+            KafkaProducer(bootstrap_servers=broker.address) as producer,
+        ):
+            for number in range(41):
+                time.sleep(random.uniform(0, 0.4))
+                with timed() as spent:
+                    for a, b in ("ab", "bc", "ca"):
+                        producer.send(topic, encode(Edge(f"{a}{number}", f"{b}{number}")))
+                    alerts.get(timeout=120)
+                delays.append(spent.wall)
+    print(f"Median {np.median(delays[1:]):.2f} s, longest of 40 {max(delays[1:]):.2f} s")
+
+
+def memory():
+    """A random graph, applied event by event, with a standing triangle query and an edge TTL."""
+    warm_up(True, False, lambda: None)
+    nodes, edges, random = 1_000_000, 5_000_000, np.random.default_rng(0)
+    detector = {"name": "d", "subgraph": {"template": "triangle"}}
+    core = Core(Settings(graph={"edge_ttl": "7d"}, detectors=[detector]))
+    print(f"Before the first event: {peak_megabytes():.0f} MB")
+    with timed() as spent:
+        for node in range(nodes):
+            attrs = dict(zip("abcd", random.random(4).tolist(), strict=True))
+            core.apply(Node(f"node-{node}", attrs=attrs, time=0.0))
+        for _ in range(edges // 10_000):
+            for u, v in random.integers(nodes, size=(10_000, 2)).tolist():
+                core.apply(Edge(f"node-{u}", f"node-{v}", time=0.0))
+        core.tick()
+    print(
+        f"{core.graph.present().sum():,} nodes, {core.graph.edges.adjacency.degrees.sum() // 2:,} "
+        f"edges, 4 attributes, {core.subgraphs[0].matches} triangles: "
+        f"{peak_megabytes():.0f} MB at the peak, {spent.wall:.0f} s"
+    )

@@ -1,0 +1,111 @@
+"""Runs the command line as a user does."""
+
+import json
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
+
+from graphvigil.cli import main
+from tests.support.broker import free_port
+
+COMMAND = [sys.executable, "-m", "graphvigil"]
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def cli(*arguments, code=0):
+    """In this process, so not for `run` or `demo`, which handle signals."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result
+
+
+def spawn(*arguments, code=0):
+    result = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=300)
+    assert result.returncode == code, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def write_lines(path, events):
+    with path.open("a") as file:
+        file.writelines(json.dumps(event) + "\n" for event in events)
+    return path
+
+
+def write_config(folder, **settings):
+    path = folder / "graphvigil.yaml"
+    path.write_text(json.dumps({"http": "none", **settings}, default=str))
+    return path
+
+
+def get(url):
+    """The status and the body, or None where nothing listens."""
+    try:
+        with _direct.open(url, timeout=10) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return None, ""
+
+
+def eventually(check, seconds=120):
+    deadline = time.time() + seconds
+    while not (result := check()):
+        assert time.time() < deadline, "it did not happen"
+        time.sleep(0.05)
+    return result
+
+
+class Running:
+    def __init__(self, folder, settings):
+        self.address = f"127.0.0.1:{free_port()}"
+        self.config = write_config(folder, http=self.address, **settings)
+        self._out, self._err = folder / "stdout", folder / "stderr"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen([*COMMAND, "run", self.config], stdout=out, stderr=err)
+
+    @property
+    def alerts(self):
+        return lines(self._out.read_text().rpartition("\n")[0])
+
+    @property
+    def log(self):
+        return self._err.read_text()
+
+    def get(self, page):
+        assert self.process.poll() is None, self.log
+        return get(f"http://{self.address}/{page}")
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("metrics")[1])
+            for sample in family.samples
+            if sample.name == f"graphvigil_{name}" and labels.items() <= sample.labels.items()
+        )
+
+
+@contextmanager
+def service(folder, **settings):
+    """A ready service, which must stop cleanly on SIGTERM."""
+    running = Running(folder, settings)
+    try:
+        eventually(lambda: running.get("readyz")[0] == 200)
+        yield running
+        running.process.terminate()
+        assert running.process.wait(60) == 0, running.log
+        assert "Traceback" not in running.log
+    finally:
+        running.process.kill()
+        running.process.wait()
