@@ -16,7 +16,7 @@ from stream.settings import Settings
 
 
 def synthetic():
-    """Precision is over the top Ψ% of the triangles, as many as were tampered with."""
+    """Precision is over as many top triangles as there are true outliers."""
     results = defaultdict(list)
     print("    N   D  Ψ  base rate", *(f"{name:>9}" for name in (*METHODS, "blame")))
     for size, attributes, share in product((1000, 2000, 5000), (4, 6, 10), (1, 2, 5)):
@@ -31,7 +31,7 @@ def synthetic():
                 query = scored(events_for(graph, values), method=method)
                 slots = query.ranked(query.scorer.matches.slots)
                 true = [not near.isdisjoint(query.describe(slot)["nodes"]) for slot in slots]
-                results[method].append(np.mean(true[:count]))
+                results[method].append(np.mean(true[: sum(true)]))
                 if method == "local":
                     blamed = [query.explain(slot)["blamed"] for slot in np.array(slots)[true]]
                     results["blame"].append(np.mean([int(b or -1) in tampered for b in blamed]))

@@ -8,7 +8,7 @@ refuses, and their caller repacks and resumes.
 
 import numpy as np
 
-from scoring.arrays import Array, extended, inlined, kernel
+from scoring.arrays import Array, extended, inlined, kernel, tight
 
 START, SIZE, ROOM = 0, 1, 2
 
@@ -35,10 +35,10 @@ class Adjacency:
         """Make room for at least one more edge, whichever it is."""
         self.pool = _repacked(self.rows, self.pool)
 
-    def apply(self, changes: Array) -> None:
-        """Apply rows of (u, v, 1 to link or 0 to unlink). Each must be a real change."""
+    def apply(self, changes: Array, *, undo: bool = False) -> None:
+        """Apply or undo rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
         done = 0
-        while (done := _apply(self.rows, self.pool, changes, done)) < len(changes):
+        while (done := _apply(self.rows, self.pool, changes, undo, done)) < len(changes):
             self.repack()
 
     def edges(self) -> Array:
@@ -98,28 +98,32 @@ def _delete(rows: Array, pool: Array, u: int, v: int) -> None:
 
 @inlined
 def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
-    return bool(pool[0] + _next_room(rows[u, SIZE]) + _next_room(rows[v, SIZE]) <= len(pool))
+    needed = pool[0] + 0
+    for node in (u, v):
+        needed += _next_room(rows[node, SIZE]) * (rows[node, SIZE] == rows[node, ROOM])
+    return bool(needed <= len(pool))
 
 
-@kernel
+@tight
 def link(rows: Array, pool: Array, u: int, v: int) -> None:
     """Add an absent edge, for which `can_link` holds."""
     _insert(rows, pool, u, v)
     _insert(rows, pool, v, u)
 
 
-@kernel
+@tight
 def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
     """Remove a present edge."""
     _delete(rows, pool, u, v)
     _delete(rows, pool, v, u)
 
 
-@kernel
-def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
+@tight
+def _apply(rows: Array, pool: Array, changes: Array, undo: bool, first: int) -> int:
     for i in range(first, len(changes)):
-        u, v = changes[i, 0], changes[i, 1]
-        if not changes[i, 2]:
+        row = len(changes) - 1 - i if undo else i
+        u, v = changes[row, 0] + 0, changes[row, 1] + 0
+        if (changes[row, 2] != 0) == undo:
             unlink(rows, pool, u, v)
         elif can_link(rows, pool, u, v):
             link(rows, pool, u, v)
@@ -134,7 +138,7 @@ def _repacked(rows: Array, pool: Array) -> Array:
     for v in range(len(rows)):
         total += rows[v, SIZE]
         largest = max(largest, rows[v, SIZE])
-    packed = np.empty(2 * total + 2 * _next_room(largest) + 4 * len(rows) + 1024, np.int32)
+    packed = np.empty(total * 7 // 4 + 2 * _next_room(largest) + len(rows) + 1024, np.int32)
     used = 1
     for v in range(len(rows)):
         size = rows[v, SIZE]

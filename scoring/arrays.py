@@ -1,5 +1,6 @@
 """Array types and helpers shared by the compiled kernels."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,18 +17,37 @@ def kernel(function: _F) -> _F:
     return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def tight(function: _F) -> _F:
+    """A kernel that allocates nothing, and so can do without counting references to arrays.
+
+    Where a call does little work on many arrays, that counting costs more than the work.
+    """
+    return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
 def inlined(function: _F) -> _F:
     """A few lines that are compiled into each kernel that calls them."""
     return cast(_F, numba.njit(inline="always", error_model="numpy")(function))
 
 
 def extended(array: Array, rows: int, fill: float = 0) -> Array:
-    """`array` with at least `rows` rows, growing by half so that appends are amortised."""
+    """`array` with at least `rows` rows, growing by an eighth so that appends are amortised."""
     if rows <= len(array):
         return array
-    grown = np.full((max(rows, len(array) * 3 // 2), *array.shape[1:]), fill, array.dtype)
-    grown[: len(array)] = array
+    shape = (max(rows, len(array) * 9 // 8), *array.shape[1:])
+    grown = np.empty(shape, array.dtype)
+    if grown.nbytes > 1 << 20:
+        # Mapped memory goes back to the system when it is outgrown; malloc would keep the hole.
+        grown = np.ndarray(shape, array.dtype, mmap.mmap(-1, grown.nbytes))
+    grown[: len(array)], grown[len(array) :] = array, fill
     return grown
+
+
+def distinct(*arrays: Any) -> Array:
+    """The sorted, distinct values. NumPy's `unique` hashes, in far more time and memory."""
+    values = np.concatenate(arrays, axis=None)
+    values.sort()
+    return np.asarray(values[np.r_[True, values[1:] != values[:-1]][: len(values)]])
 
 
 @inlined

@@ -4,7 +4,7 @@ import numpy as np
 
 from scoring import plans
 from scoring.adjacency import SIZE, START, Adjacency, can_link, has_edge, link, position, unlink
-from scoring.arrays import Array, extended, inlined, kernel
+from scoring.arrays import Array, extended, inlined, tight
 from scoring.matches import FIRST_FREE, Matches, Store, add, drop, find, following
 from scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
 from scoring.templates import Template
@@ -106,7 +106,7 @@ def _count_support(roles: Array, support: Array, node: int, neighbour: int, step
         support[node, role] += step * ((roles[neighbour] >> role) & 1)
 
 
-@kernel
+@tight
 def _is_match(
     rows: Array, pool: Array, shapes: Array, roles: Array, nodes: Array, u: int, v: int
 ) -> bool:
@@ -168,7 +168,7 @@ def _list_candidates(
     return count
 
 
-@kernel
+@tight
 def _search(
     rows: Array,
     pool: Array,
@@ -237,7 +237,7 @@ def _search(
     return True
 
 
-@kernel
+@tight
 def _follow(
     rows: Array,
     pool: Array,
@@ -273,7 +273,7 @@ def _follow(
     return len(changes)
 
 
-@kernel
+@tight
 def _set_roles(
     rows: Array, pool: Array, pattern: Pattern, store: Store, nodes: Array, new_roles: Array
 ) -> None:
@@ -294,7 +294,7 @@ def _set_roles(
             slot = after
 
 
-@kernel
+@tight
 def _search_nodes(
     rows: Array,
     pool: Array,

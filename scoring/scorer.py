@@ -21,7 +21,7 @@ class Changes:
     """How the graph differs from the last time it was scored."""
 
     edges: Array
-    """Rows of (u, v, 1 if added or 0 if removed), each pair at most once."""
+    """Rows of (u, v, 1 if added or 0 if removed), each pair at most once, removals first."""
     revalued: Array
     """Nodes whose scaled values changed."""
     recast: Array
@@ -76,8 +76,8 @@ class Scorer:
         graph that it met. `graph` ends as it began.
         """
         adjacency, matches = graph.adjacency, self.matches
-        edges = changes.edges[np.argsort(changes.edges[:, 2], kind="stable")]
-        adjacency.apply(edges[::-1] ^ np.array([0, 0, 1], np.int32))
+        edges = changes.edges
+        adjacency.apply(edges, undo=True)
         matches.reserve(len(adjacency.rows))
         if self.weights.shape[1] != graph.values.shape[1]:
             self.weights = np.zeros((len(self.scores), graph.values.shape[1]))

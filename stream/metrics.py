@@ -73,7 +73,7 @@ class Metrics(Collector):
         yield _counter("clipped_values", "Attribute values past their range.", [((), clipped)])
         for make, name, text, read in (
             (_gauge, "matches", "Current matches.", lambda d: d.matches),
-            (_gauge, "outlier_threshold", "The score to exceed.", lambda d: d.threshold),
+            (_gauge, "outlier_threshold", "The score to exceed.", lambda d: d.rule.threshold),
             (_counter, "lps_dirtied", "LPs whose neighbourhood changed.", lambda d: d.dirtied),
             (_counter, "lps_skipped", "Dirtied, but not solved.", lambda d: d.dirtied - d.solved),
             (_counter, "lps_solved", "Dirtied LPs that GLOP solved.", lambda d: d.solved),

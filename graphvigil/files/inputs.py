@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -43,11 +44,12 @@ class Inputs:
 
     def __init__(self, paths: Sequence[Path], streams: Sequence[str], *, totals: bool) -> None:
         self._streams, self._totals = streams, totals
+        self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
         self._files = [(path, self._open(path)) for path in paths]
 
     def __iter__(self) -> Iterator[Item]:
-        firsts = [_first_time(lines()) for _, lines in self._files]
+        firsts = [math.inf if p in self._untimed else _first_time(ls()) for p, ls in self._files]
         start = min(firsts)
         untimed_first = sorted(range(len(firsts)), key=lambda i: firsts[i] < math.inf)
         files = (self._items(*self._files[i], start) for i in untimed_first)
@@ -83,31 +85,41 @@ class Inputs:
             raise InputError(f"{path}: it is read more than once, so it must be a regular file")
         first = next(_filled_lines(path), (0, b"{"))[1]
         if not (first.startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes)):
-            return self._table(path).__iter__
+            return self._table(path)
         self.total += sum(1 for _ in _filled_lines(path))
         if not any(not isinstance(event, EventError) for _, event in _events(path)):
             for line, error in _events(path):
                 raise InputError(f"{path}, line {line}: {error}; no line holds a whole JSON event")
         return lambda: _events(path)
 
-    def _table(self, path: Path) -> list[tuple[int, Event | EventError]]:
+    def _table(self, path: Path) -> Callable[[], Lines]:
+        """Reads it through once, for errors. Only a table that needs sorting is held in memory."""
         table = Table(path, EDGES, NODES)
-        events: Iterator[Event]
+        read = self._reader(table)
+
+        def lines() -> Iterator[tuple[int, Event]]:
+            return ((table.line, event) for event in read(table))
+
+        last, ordered = -math.inf, True
+        for _, event in lines():
+            self.total += 1
+            last, ordered = event.time, ordered and not event.time < last
+        if math.isnan(last):
+            self._untimed.add(path)
+        return lines if ordered else sorted(lines(), key=lambda row: row[1].time).__iter__
+
+    def _reader(self, table: Table) -> Callable[[Table], Iterator[Event]]:
         if all(map(table.has, EDGES)):
-            events = edge_events(table)
-        elif _holds_counts(table):
+            return edge_events
+        if _holds_counts(table):
             if not table.has("stream") and len(self._streams) != 1:
                 raise table.error(
                     "it needs a `stream` column, unless the configuration scans exactly one stream"
                 )
-            events = count_events(table, totals=self._totals)
-        elif "id" in map(str.lower, table.header):
-            events = node_events(table)
-        else:
-            raise table.error("a counts table needs a `count` column, and a node table an `id`")
-        rows = [(table.line, event) for event in events]
-        self.total += len(rows)
-        return [*sorted(rows, key=lambda row: row[1].time if row[1].time == row[1].time else 0)]
+            return partial(count_events, totals=self._totals)
+        if "id" in map(str.lower, table.header):
+            return node_events
+        raise table.error("a counts table needs a `count` column, and a node table an `id`")
 
 
 def _holds_counts(table: Table) -> bool:

@@ -30,7 +30,7 @@ def node_events(table: Table) -> Iterator[Node]:
     own = [table.column(role) for role in ("id", "label", "name")]
     timed = "time" in (name.lower() for name in table.header)
     own += [table.column("time")] * timed
-    times = table.times() if timed else _untimed
+    times = table.times if timed else _untimed
     columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
     numbers, texts, strays = Counter[str](), Counter[str](), dict[str, InputError]()
     seen: dict[str, int] = {}
@@ -63,7 +63,7 @@ def node_events(table: Table) -> Iterator[Node]:
 
 def edge_events(table: Table) -> Iterator[Edge | RemoveEdge]:
     source, target, op = table.cell("source"), table.cell("target"), table.cell("op")
-    times, now = table.times() if table.has("time") else _untimed, wall_clock()
+    times, now = table.times if table.has("time") else _untimed, wall_clock()
     kinds: dict[str, type[Edge | RemoveEdge]] = {"": Edge, "edge": Edge, "remove_edge": RemoveEdge}
     with _located(table):
         for row in table.rows():
@@ -77,7 +77,7 @@ def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
     """A `total` column, or with `totals` the `count` column, replaces what the node had."""
     amount = next(role for role in ("count", "value", "total") if table.has(role))
     node, stream, count, baseline = map(table.cell, ("node", "stream", amount, "baseline"))
-    times, now = table.times() if table.has("time") else _untimed, wall_clock()
+    times, now = table.times if table.has("time") else _untimed, wall_clock()
     replaces = totals or amount == "total"
     with _located(table):
         for row in table.rows():

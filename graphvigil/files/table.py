@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
 
@@ -24,6 +25,7 @@ MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
 _HEADER_WITHIN = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATES = (
     *("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -105,13 +107,16 @@ class Table:
     def not_a_number(self, text: str, column: str) -> InputError:
         return self.error(f"`{column}` is {text[:40]!r}, which is not a plain number like 1234.5")
 
+    @cached_property
     def times(self) -> Callable[[Row], float]:
         """Reads the time column. One spelling must fit all of it, and mean only one thing."""
         cell, lines = self.cell("time"), dict[str, int]()
+        if all(_is_plain_time(cell(row)) for row in self.rows()):
+            return lambda row: parse_time(cell(row))
         for row in self.rows():
             lines.setdefault(cell(row), self.line)
         readings, failures = [], []
-        compact = all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text) for text in lines)
+        compact = all(_COMPACT_DATE.fullmatch(text) for text in lines)
         spellings = ["%Y%m%d"] * compact + ["", *map("".join, product(_DATES, _CLOCKS))]
         for spelling in spellings:
             reading: dict[str, float] = {}
@@ -133,6 +138,14 @@ class Table:
             if readings[0][text] != readings[-1][text]:
                 raise self.error(f"{text!r} could be day first or month first; {advice}")
         return lambda row: readings[0][cell(row)]
+
+
+def _is_plain_time(text: str) -> bool:
+    try:
+        parse_time(text)
+    except ValueError:
+        return False
+    return not _COMPACT_DATE.fullmatch(text)
 
 
 def _read_time(text: str, spelling: str) -> float:

@@ -11,6 +11,7 @@ from scanstats.arrays import Map, map_from
 from scanstats.baselines import MEMORY, Baselines
 from scanstats.clusters import Cluster, Scan
 from scanstats.significance import ScoreHistory, p_value
+from scoring.arrays import distinct
 from scoring.solving import Progress
 from stream.alerts import MAX_NODES, Alert
 from stream.detectors.tally import Tally
@@ -156,7 +157,7 @@ class ScanDetector:
     def _map(self, period: int, counted: set[str]) -> tuple[list[str], Map]:
         """Nodes go in the order of their ids, so that the order of events does not show."""
         edges = self._edges.alive(self.periods.start(period), self.periods.start(period + 1))
-        numbers = np.unique(edges)
+        numbers = distinct(edges)
         linked = [self._graph.ids[number] for number in numbers.tolist()]
         ids = sorted(counted.union(linked))
         place = {node: i for i, node in enumerate(ids)}

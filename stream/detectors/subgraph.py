@@ -8,18 +8,17 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from scoring.arrays import Array, extended
+from scoring.arrays import Array
+from scoring.matches import FREE
 from scoring.matching import TooManyMatches
-from scoring.scorer import outlier_threshold
 from scoring.solving import Progress
 from stream.alerts import Alert
+from stream.detectors.outliers import OutlierRule
 from stream.incidents import Finding, Health, Incidents
 from stream.live.query import StandingQuery
 from stream.settings import SubgraphSettings
 from stream.times import Periods
 
-_FEWEST = 10
-"""With fewer scores, none can lie 3 deviations above their mean."""
 _SHOWN = 5
 
 
@@ -32,30 +31,23 @@ class SubgraphDetector:
         self.due = -math.inf
         self.incidents, self.health = Incidents(name, "subgraph"), Health(name)
         self.matches = self.dirtied = self.solved = 0
-        self.threshold = 0.0
-        self._peaks: Array = np.empty(0)
-        """By slot: a flagged match's last score above the threshold, else NaN."""
+        self.rule = OutlierRule(settings.deviations, settings.threshold)
 
     def tick(self, time: float, progress: Progress) -> list[Alert]:
         query = self.query
         assert query
         scorer = query.scorer
-        self._peaks = extended(self._peaks, len(scorer.scores), np.nan)
-        normal = scorer.scores[(scorer.matches.status != 0) & np.isnan(self._peaks)]
         try:
             new = query.match()
         except TooManyMatches as error:
             return self._stop(query, error, time)
         work = query.score(progress)
-        slots = scorer.matches.slots
-        self.matches = len(slots)
+        self.matches = len(scorer.matches)
         self.dirtied, self.solved = self.dirtied + work.dirtied, self.solved + work.solved
-
-        peaks = extended(self._peaks, len(scorer.scores), np.nan)
-        peaks[new] = np.nan
-        self._peaks = np.full(len(peaks), np.nan)
-        self._peaks[slots] = self._flag(scorer.scores[slots], peaks[slots], normal)
-        flagged = np.flatnonzero(~np.isnan(self._peaks))
+        if self.settings.alert == "any-match":
+            flagged = scorer.matches.slots
+        else:
+            flagged = self.rule.flag(scorer.scores, scorer.matches.status != FREE, new)
         findings = [
             Finding(
                 frozenset(query.ids(np.unique(scorer.matches.nodes[group]))),
@@ -69,24 +61,6 @@ class SubgraphDetector:
         blind = why and f"No match can stand out, because {why}."
         return self.incidents.step(findings, time) + self.health.report(time, blind=blind)
 
-    def _flag(self, scores: Array, peaks: Array, normal: Array) -> Array:
-        """Returns the new peaks. `normal` holds the scores before the tick, outside incidents."""
-        if self.settings.alert == "any-match":
-            return scores
-        if self.settings.threshold is not None:
-            self.threshold = self.settings.threshold
-        else:
-            # While a graph loads, its earlier matches are too few to say what is normal.
-            telling = len(normal) >= max(_FEWEST, len(scores) / 2)
-            self.threshold = outlier_threshold(
-                normal if telling else scores, self.settings.deviations
-            )
-        # A match that has only slipped under the threshold hovers, and stays flagged. One that
-        # has fallen clearly, or to 0, which is no evidence at all, does not.
-        band = max(0.2 * abs(self.threshold), 0.02)
-        hovers = (scores > self.threshold - band) & (scores > peaks - 2 * band) & (scores != 0)
-        return np.where(scores > self.threshold, scores, np.where(hovers, peaks, np.nan))
-
     def _describe(self, query: StandingQuery, slots: Array) -> tuple[str, dict[str, Any]]:
         top = query.ranked(slots, _SHOWN)
         evidence = query.explain(top[0])
@@ -95,7 +69,7 @@ class SubgraphDetector:
         if self.settings.alert == "any-match":
             summary = f"The template occurs at {', '.join(matches[0]['nodes'])}."
         else:
-            evidence["threshold"] = self.threshold
+            evidence["threshold"] = self.rule.threshold
         if len(slots) > 1:
             summary += f" It is one of {len(slots)} overlapping matches."
         return summary, evidence | {

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from scoring.arrays import Array, extended
+from scoring.arrays import Array, distinct, extended
 from scoring.attributes import TEXT, raw_value, text_code
 from stream.errors import EventError
 from stream.events import Edge, Event, Node, RemoveEdge, RemoveNode
@@ -123,7 +123,7 @@ class LiveGraph:
     def flush(self, watermark: float = _NEVER) -> None:
         """Apply the waiting edge events, expire edges up to `watermark`, and tell the listeners."""
         if self._touched:
-            touched, self._touched = np.unique(self._touched).astype(np.int64), array("i")
+            touched, self._touched = distinct(self._touched), array("i")
             for node_listener in self.node_listeners:
                 node_listener(touched)
         if self._pending:
@@ -187,7 +187,7 @@ class LiveGraph:
                 node = len(self.ids)
                 self.ids.append(node_id)
                 if node == self.capacity:
-                    self._grow(max(256, node * 3 // 2))
+                    self._grow(max(256, node * 9 // 8))
             self.numbers[node_id] = node
             self._touched.append(node)
         return node

@@ -1,12 +1,13 @@
 """A standing template: gathers the graph's changes, and on request brings its scores up to date."""
 
 import logging
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from scoring.arrays import Array
+from scoring.arrays import Array, distinct, kernel
 from scoring.explanation import explain
 from scoring.scorer import Changes, Scorer, Work, outlier_threshold
 from scoring.solving import Progress, Solver, quietly
@@ -17,8 +18,10 @@ from stream.settings import ScoreSettings
 
 log = logging.getLogger(__name__)
 
-_NO_NODES = np.empty(0, np.int64)
+_NO_NODES = np.empty(0, np.int32)
 _LISTED = 10
+_BULK = 100_000
+"""A tick with more changes is a load, in which no single update tipped anything."""
 
 
 class StandingQuery:
@@ -33,16 +36,17 @@ class StandingQuery:
         )
         self.changes = Changes(np.empty((0, 3), np.int32), _NO_NODES, _NO_NODES, _NO_NODES)
         """What the last call of `match` followed."""
-        self._flips: list[Array] = []
+        self._flips = array("q")
+        """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
         self._touched: list[Array] = []
         self._revalued: list[Array] = []
         live.edge_listeners.append(self._note_edges)
-        live.node_listeners.append(self._touched.append)
+        live.node_listeners.append(self._note_nodes)
         values.listeners.append(self._revalued.append)
 
     def close(self) -> None:
         self.live.edge_listeners.remove(self._note_edges)
-        self.live.node_listeners.remove(self._touched.append)
+        self.live.node_listeners.remove(self._note_nodes)
         self.values.listeners.remove(self._revalued.append)
 
     @property
@@ -53,8 +57,6 @@ class StandingQuery:
         """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
         self.values.refresh()
         template, touched = self.settings.template, _drain(self._touched)
-        if not template.selective:
-            touched = _NO_NODES
         roles = template.playable(self.live.labels.values, self.live.columns, touched)
         self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
         return self.scorer.match(self.values.graph, self.changes)
@@ -127,7 +129,10 @@ class StandingQuery:
         """The changes of the last tick that lie in a match's neighbourhood, as events."""
         adjacency, nodes = self.values.graph.adjacency, self.scorer.matches.nodes[slot]
         near = np.concatenate([adjacency.neighbours(node) for node in nodes])
-        edges, changes = self.changes.edges, self.changes
+        changes = self.changes
+        if len(changes.edges) + len(changes.revalued) > _BULK:
+            return []
+        edges = changes.edges
         inside, own = np.isin(edges[:, :2], near), np.isin(edges[:, :2], nodes).any(axis=1)
         edges = np.concatenate([edges[own], edges[inside.all(axis=1) & ~own]])
         revalued = np.intersect1d(np.union1d(changes.revalued, changes.recast), near)
@@ -147,23 +152,39 @@ class StandingQuery:
             entry["outlier"] = entry["score"] > threshold
             yield entry | self.explain(slot) if entry["outlier"] else entry
 
+    def _note_nodes(self, nodes: Array) -> None:
+        self._touched.append(nodes if self.settings.template.selective else _NO_NODES)
+
     def _note_edges(self, journal: EdgeJournal) -> None:
         if len(journal.flips):
-            self._flips.append(journal.flips[:, :3].astype(np.int32))
+            u, v, added = journal.flips[:, :3].astype(np.int64).T
+            self._flips.frombytes((u << 32 | v << 1 | added).tobytes())
 
     def _net_flips(self) -> Array:
-        """A pair's flips alternate, so it has changed if their number is odd, as its first did."""
-        flips = np.concatenate([np.empty((0, 3), np.int32), *self._flips])
-        self._flips.clear()
-        keys = flips[:, 0].astype(np.int64) << 32 | flips[:, 1]
-        order = np.argsort(keys, kind="stable")
-        keys.sort()
-        bounds = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1], True][: len(keys) + 1])
-        del keys  # a first tick can hold millions
-        return np.asarray(flips[order[bounds[:-1][np.diff(bounds) & 1 == 1]]])
+        flips, self._flips = np.frombuffer(self._flips, np.int64), array("q")
+        flips.sort()
+        return _net(flips)
+
+
+@kernel
+def _net(flips: Array) -> Array:
+    """From sorted flips, the pairs that have changed, as `Changes.edges`. Overwrites `flips`."""
+    count, removals, balance = 0, 0, 0
+    for i in range(len(flips)):
+        pair = flips[i] >> 1
+        balance += 2 * (flips[i] & 1) - 1
+        if balance and (i + 1 == len(flips) or flips[i + 1] >> 1 != pair):
+            flips[count] = pair << 1 | (balance > 0)
+            count, removals, balance = count + 1, removals + (balance < 0), 0
+    edges, rows = np.empty((count, 3), np.int32), np.array([0, removals])
+    for flip in flips[:count]:
+        row = rows[flip & 1]
+        edges[row, 0], edges[row, 1], edges[row, 2] = flip >> 32, (flip >> 1) & 0x7FFFFFFF, flip & 1
+        rows[flip & 1] += 1
+    return edges
 
 
 def _drain(batches: list[Array]) -> Array:
-    nodes = np.unique(np.concatenate([_NO_NODES, *batches]))
+    nodes = distinct(_NO_NODES, *batches)
     batches.clear()
     return nodes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from scoring.arrays import Array, extended
+from scoring.arrays import Array, distinct, extended
 from scoring.attributes import Attribute, Number, Scaling, digest, fit, hardly_varies
 from scoring.neighbourhoods import Graph
 from stream.live.graph import LiveGraph
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 SETTLED_AT = 100
 """A fit to fewer streamed nodes than this is made again when their number has doubled."""
+_CELLS = 200_000
+"""Values scaled at a time, which bounds the temporary arrays."""
 
 
 class ScaledValues:
@@ -66,8 +68,14 @@ class ScaledValues:
         graph.ranks = extended(graph.ranks, live.capacity)
         if not self._touched:
             return
-        nodes = np.unique(np.concatenate(self._touched))
+        nodes = distinct(*self._touched)
         self._touched.clear()
+        step = _CELLS // max(1, len(self.scaling.attributes))
+        for start in range(0, len(nodes), step):
+            self._rescale(nodes[start : start + step])
+
+    def _rescale(self, nodes: Array) -> None:
+        live, graph = self._live, self.graph
         graph.ranks[nodes] = np.fromiter((digest(live.ids[n]) >> 2 for n in nodes), np.int64)
         values, clipped = self.scaling.apply(live.columns, nodes)
         complete = ~np.isnan(values).any(axis=1) & bool(values.shape[1])
@@ -104,5 +112,5 @@ class ScaledValues:
             self._live.keep_only(read | set(self._also_read))
         if scaling.attributes != self.scaling.attributes:
             self.graph.values = np.full((len(self.graph.values), len(scaling.names)), np.nan)
-            self._touched.append(np.arange(len(self._live.ids)))
+            self._touched.append(np.arange(len(self._live.ids), dtype=np.int32))
         self.scaling = scaling
