@@ -1,5 +1,6 @@
 """The service's throughput, delay and memory."""
 
+import gc
 import json
 import queue
 import tempfile
@@ -20,7 +21,7 @@ from stream.settings import Settings
 from stream.warmup import warm_up
 from tests.support.broker import Broker
 
-_EVENTS = 1_000_000
+_EVENTS = 400_000
 
 
 @contextmanager
@@ -62,6 +63,8 @@ def ingest():
     """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
     timed by the wall clock, from connecting to the last event."""
     warm_up(False, True, lambda: None)
+    gc.freeze()  # as the service does, so that the bare loop has the same advantage
+    gc.set_threshold(50_000)
     nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
     with _broker() as broker:
         plain, sent = broker.topic(3), broker.topic(3)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from scoring.arrays import Array, extended, kernel
-from scoring.certificate import is_optimal
+from scoring.certificate import MAX_ATTRIBUTES, is_optimal
 from scoring.margin import Glop
 from scoring.neighbourhoods import Graph, Lists, members
 from scoring.pairs import budget, merged_pairs
@@ -18,6 +18,7 @@ Progress = Callable[[int, int], None]
 
 Solutions = tuple[Array, Array, Array]
 """By LP: weights, H and -L, and |S_L| and |S_NL|."""
+_SMALL = 1000
 
 
 def quietly(done: int, total: int) -> None:
@@ -86,6 +87,22 @@ class Solver:
 
 
 @kernel
+def _prove(values: Array, pairs: Array, split: int, k: float, weights: Array, levels: Array) -> bool:
+    """Try the guess; then, where that is cheap, all weight on each single attribute."""
+    if is_optimal(values, pairs, split, k, weights, levels):
+        return True
+    if len(pairs) * len(weights) <= _SMALL and len(weights) <= MAX_ATTRIBUTES:
+        for attribute in range(len(weights)):
+            single = np.zeros(len(weights))
+            single[attribute] = 1.0
+            if is_optimal(values, pairs, split, k, single, levels):
+                for d in range(len(weights)):
+                    weights[d] = single[d]
+                return True
+    return False
+
+
+@kernel
 def _next_unproven(
     rows: Array,
     pool: Array,
@@ -107,6 +124,6 @@ def _next_unproven(
         found, _ = members(lists, row, place)
         pairs, split, sizes[row, 0], sizes[row, 1] = merged_pairs(rows, pool, values, found, place)
         k = budget(sizes[row, 0], sizes[row, 1], c)
-        if k > 0 and not is_optimal(values, pairs, split, k, weights[row], levels[row]):
+        if k > 0 and not _prove(values, pairs, split, k, weights[row], levels[row]):
             return row, pairs, split, k
     return stop, np.empty((0, 3), np.int32), 0, 0.0

@@ -55,7 +55,7 @@ class Core:
         )
         self._event_ids: set[str] = set()
         self._event_ids_by_age: defaultdict[float, list[str]] = defaultdict(list)
-        self._changed_at = self._tidy_at = _NEVER
+        self._changed_at = self._tick_at = self._tidy_at = _NEVER
         self._unread: set[str] = set()
 
     @property
@@ -115,20 +115,14 @@ class Core:
     def advance(self, clock: Clock) -> list[Alert]:
         """Run the ticks and close the periods that `clock` has passed."""
         last = self.clock
-        last.reached, last.now = max(last.reached, clock.reached), clock.now
-        last.complete = max(last.complete, clock.complete)
+        last.now = clock.now
+        if clock.reached > last.reached:
+            last.reached = clock.reached
+        if clock.complete > last.complete:
+            last.complete = clock.complete
         alerts: list[Alert] = []
-        watermark = last.reached - self.settings.grace
-        for subgraph in self.subgraphs:
-            if subgraph.due <= watermark > _NEVER:
-                # After a gap in time, what was gathered is scored before it expires.
-                alerts += self._tick(subgraph, subgraph.due)
-        for subgraph in self.subgraphs:
-            if subgraph.due <= watermark > _NEVER:
-                tick = subgraph.ticks.holding(watermark)
-                if subgraph.due < subgraph.ticks.start(tick):
-                    alerts += self._tick(subgraph, subgraph.ticks.start(tick))
-                subgraph.due = subgraph.ticks.start(tick + 1)
+        if self._tick_at <= last.reached - self.settings.grace > _NEVER:
+            alerts += self._run_ticks(last.reached - self.settings.grace)
         for scan in self.scans:
             if scan.due <= last.complete:
                 alerts += self._close(scan, scan.closable(last.complete))
@@ -203,6 +197,18 @@ class Core:
                 f"its time, {format_time(event.time)}, is past the horizon: more than "
                 f"{format_duration(horizon)} behind the watermark, {format_time(self.watermark)}"
             )
+
+    def _run_ticks(self, watermark: float) -> list[Alert]:
+        due = sorted((d for d in self.subgraphs if d.due <= watermark), key=lambda d: d.due)
+        # After a gap in time, what was gathered is scored before it expires.
+        alerts = [alert for detector in due for alert in self._tick(detector, detector.due)]
+        for detector in due:
+            tick = detector.ticks.holding(watermark)
+            if detector.due < detector.ticks.start(tick):
+                alerts += self._tick(detector, detector.ticks.start(tick))
+            detector.due = detector.ticks.start(tick + 1)
+        self._tick_at = min((detector.due for detector in self.subgraphs), default=math.inf)
+        return alerts
 
     def _tick(self, detector: SubgraphDetector, watermark: float) -> list[Alert]:
         self.graph.flush(watermark)

@@ -1,5 +1,6 @@
 """The running service: reads sources, feeds the core its events and clock, and sends alerts on."""
 
+import gc
 import logging
 import math
 import time
@@ -99,6 +100,9 @@ class Service:
             self._couriers.append(stack.enter_context(closing(courier)))
         warm_up(bool(self.core.subgraphs), bool(self.core.scans), self._check_stop)
         self.core.start_from(self._until_stopped(starting_graph))
+        # Events make no cycles, yet by default the collector would walk every library for them.
+        gc.freeze()
+        gc.set_threshold(50_000)
         self._started, self._measure_at = True, 0.0
         log.info("Running %s.", ", ".join(detector.name for detector in self.core.detectors))
 

@@ -42,6 +42,8 @@ class ScanDetector:
         """Whether the last period could have raised an alert."""
         self.open: int | None = None
         """The first period that has not closed, from the first count on."""
+        self.due = math.inf
+        """When that period ends."""
         self._graph, self._edges = graph, EdgeHistory(graph, self.periods)
         self._tallies: dict[int, Tally] = {}
         self._baselines, self._history = Baselines(), ScoreHistory()
@@ -57,7 +59,8 @@ class ScanDetector:
             return True
         period = int(self.periods.holding(event.time))
         if self.open is None or (self._first is None and period < self.open):
-            self.open = period
+            self._open_from(period)
+        assert self.open is not None
         if period >= self.open:
             tally = self._tallies.setdefault(period, Tally())
             self._current = self.periods.start(period), self.periods.start(period + 1), tally
@@ -74,10 +77,6 @@ class ScanDetector:
         return max(complete - self.grace, min(complete, self.heartbeat))
 
     @property
-    def due(self) -> float:
-        return math.inf if self.open is None else self.periods.start(self.open + 1)
-
-    @property
     def last_counted(self) -> float:
         """The end of the last period that holds a count."""
         return self.periods.start(max(self._tallies) + 1) if self._tallies else -math.inf
@@ -86,12 +85,13 @@ class ScanDetector:
         """Once all counts have faded, further empty periods change nothing."""
         if self.open is not None and min(self._tallies, default=self.open) >= self.open:
             last = int(self.periods.holding(until)) - 1
-            self.open = max(self.open, min([last, *self._tallies]))
+            self._open_from(max(self.open, min([last, *self._tallies])))
 
     def close(self, progress: Progress) -> list[Alert]:
         """Close the first open period."""
         assert self.open is not None
-        period, self.open = self.open, self.open + 1
+        period = self.open
+        self._open_from(period + 1)
         self._first = period if self._first is None else self._first
         start, end = self.periods.start(period), self.periods.start(period + 1)
         self._current, self._edges.start = (math.inf, math.inf, Tally()), start
@@ -114,6 +114,9 @@ class ScanDetector:
         else:
             findings = self._scan(tally, period, progress)
         return self.incidents.step(findings, end) + self.health.report(end, **problems)
+
+    def _open_from(self, period: int) -> None:
+        self.open, self.due = period, self.periods.start(period + 1)
 
     def _scan(self, tally: Tally, period: int, progress: Progress) -> list[Finding]:
         baselines, history = self._baselines, self._history
