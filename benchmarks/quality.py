@@ -36,9 +36,13 @@ def synthetic():
                     blamed = [query.explain(slot)["blamed"] for slot in np.array(slots)[true]]
                     results["blame"].append(np.mean([int(b or -1) in tampered for b in blamed]))
             results["base rate"].append(np.mean(true))
-        columns = (f"{np.mean(results[name][-3:]):9.1%}" for name in ("base rate", *METHODS, "blame"))
+        columns = (
+            f"{np.mean(results[name][-3:]):9.1%}" for name in ("base rate", *METHODS, "blame")
+        )
         print(f"{size:5} {attributes:3} {share:2} ", *columns, flush=True)
-    print("        mean ", *(f"{np.mean(results[n]):9.1%}" for n in ("base rate", *METHODS, "blame")))
+    print(
+        "        mean ", *(f"{np.mean(results[n]):9.1%}" for n in ("base rate", *METHODS, "blame"))
+    )
 
 
 def tampering():
@@ -62,7 +66,7 @@ def tampering():
         found = [any(set(map(str, t)) <= nodes for nodes in firing.values()) for t in chosen]
         caught.append([np.mean(found), *map(np.mean, np.array_split(found, 4)), calm])
     overall, first, _, _, last, calm = np.mean(caught, axis=0)
-    print(f"In a firing incident at the end: {overall:.1%}; first quarter {first:.1%}, last {last:.1%}")
+    print(f"In a firing incident: {overall:.1%}; first quarter {first:.1%}, last {last:.1%}")
     print(f"Incidents on the clean graph: {calm:.1f} on average")
 
 

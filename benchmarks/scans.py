@@ -40,7 +40,10 @@ def _alarm_rate(edges, counts, statistic):
 def alarms():
     """The share of periods in which an incident opens, where 1% is asked for."""
     random, periods = np.random.default_rng(2), 2000
-    grid = [Edge(str(a), str(b)) for a, b in nx.convert_node_labels_to_integers(nx.grid_2d_graph(6, 6)).edges]
+    grid = [
+        Edge(str(a), str(b))
+        for a, b in nx.convert_node_labels_to_integers(nx.grid_2d_graph(6, 6)).edges
+    ]
     level = random.uniform(2, 30, 36) * np.ones((periods, 1))
     rates = {
         "Poisson": level,
@@ -53,6 +56,9 @@ def alarms():
     streams = {"chickenpox": (list(graph_events(None, folder / "edges.csv")), pox)}
     for name, rate in rates.items():
         cells = np.ndenumerate(random.poisson(rate))
-        streams[name] = grid, [Count(str(n), value=float(c), time=t * WEEK) for (t, n), c in cells if c]
+        streams[name] = (
+            grid,
+            [Count(str(n), value=float(c), time=t * WEEK) for (t, n), c in cells if c],
+        )
     for name, stream in streams.items():
         print(f"{name}:", ", ".join(f"{s} {_alarm_rate(*stream, s):.1%}" for s in STATISTICS))

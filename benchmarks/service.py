@@ -49,7 +49,9 @@ def _service(broker, topic, detector, show=lambda alert: None):
 
 
 def _bare_loop(broker, topic):
-    with KafkaConsumer(bootstrap_servers=broker.address, auto_offset_reset="earliest", max_poll_records=5000) as consumer:
+    with KafkaConsumer(
+        bootstrap_servers=broker.address, auto_offset_reset="earliest", max_poll_records=5000
+    ) as consumer:
         consumer.assign([TopicPartition(topic, number) for number in range(3)])
         count = 0
         while count < _EVENTS:
@@ -68,9 +70,14 @@ def ingest():
     nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
     with _broker() as broker:
         plain, sent = broker.topic(3), broker.topic(3)
-        events = [Count(f"host-{n}", "s", 1.0, time=1.6e9 + i / 2, event_id=f"e{i}") for i, n in enumerate(nodes)]
+        events = [
+            Count(f"host-{n}", "s", 1.0, time=1.6e9 + i / 2, event_id=f"e{i}")
+            for i, n in enumerate(nodes)
+        ]
         publish(BrokerSettings(bootstrap_servers=broker.address), sent, events)
-        with KafkaProducer(bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18) as producer:
+        with KafkaProducer(
+            bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18
+        ) as producer:
             for event in events:
                 producer.send(plain, encode(event), event.node.encode())
         del events
@@ -80,7 +87,10 @@ def ingest():
                 with timed() as spent:
                     _bare_loop(broker, topic)
                 bare.append(_EVENTS / spent.wall)
-                with _service(broker, topic, {"scan": {"stream": "s"}}) as service, timed() as spent:
+                with (
+                    _service(broker, topic, {"scan": {"stream": "s"}}) as service,
+                    timed() as spent,
+                ):
                     while service.core.outcomes["count", "applied"] < _EVENTS:
                         time.sleep(0.02)
                 ours.append(_EVENTS / spent.wall)

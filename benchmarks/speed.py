@@ -12,6 +12,7 @@ from ortools.linear_solver.python import model_builder_helper as glop
 from scipy import sparse
 
 from benchmarks.common import DATA, events_of, peak_megabytes, scored, timed
+from graphvigil import Monitor
 from scoring.adjacency import Adjacency
 from scoring.matches import DIRTY, NEW, SCORED
 from scoring.matching import Matcher
@@ -61,7 +62,9 @@ def _networkx_cliques(edges, removals, size):
             yield frozenset(chosen)
             return
         for node in candidates:
-            rest = len(chosen) + 1 < size and {n for n in candidates if n > node and n in graph[node]}
+            rest = len(chosen) + 1 < size and {
+                n for n in candidates if n > node and n in graph[node]
+            }
             yield from around((*chosen, node), rest)
 
     for u, v in edges:
@@ -117,7 +120,9 @@ def scoring():
     scores, times = np.array([printed_lp(graph, matches.nodes[slot]) for slot in sample]).T
     printed = times.mean() * len(matches)
     print(f"LP as printed: {times.mean() * 1000:.1f} ms a triangle, so {printed:.0f} s in all")
-    print(f"  largest difference in score: {np.abs(scores - query.scorer.scores[sample]).max():.1e}")
+    print(
+        f"  largest difference in score: {np.abs(scores - query.scorer.scores[sample]).max():.1e}"
+    )
     print(f"`score`, start to exit: {cpu:.1f} s of CPU, ratio {printed / cpu:.0f}")
     print(f"  {peak_megabytes(resource.RUSAGE_CHILDREN):.0f} MB")
 
@@ -146,8 +151,6 @@ def _copies(events, count):
 
 def updates():
     """500 random edges are each deleted and put back, as events, with a tick after each."""
-    from graphvigil import Monitor
-
     warm_up(True, False, lambda: None)
     events = events_of("four_area")
     edges = random.Random(0).sample([e for e in events if isinstance(e, Edge)], 500)
@@ -170,9 +173,10 @@ def updates():
         means.append(np.mean(times))
         median, high = np.percentile(times, [50, 99]) * 1000
         print(
-            f"{copies} x four_area: full scoring {full.cpu:.1f} s of CPU; an update {means[-1] * 1000:.1f} "
-            f"ms (1/{full.cpu / means[-1]:.0f}), median {median:.1f} ms, 99th percentile {high:.0f} ms; "
-            f"{dirtied / len(times):.0f} LPs dirtied, {1 - solved / dirtied:.0%} settled without a solve"
+            f"{copies} x four_area: full scoring {full.cpu:.1f} s of CPU; "
+            f"an update {means[-1] * 1000:.1f} ms (1/{full.cpu / means[-1]:.0f}), "
+            f"median {median:.1f} ms, 99th percentile {high:.0f} ms; "
+            f"{dirtied / len(times):.0f} LPs dirtied, {1 - solved / dirtied:.0%} settled unsolved"
         )
     print(f"Ten copies cost {means[1] / means[0]:.2f} times as much an update")
 

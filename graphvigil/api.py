@@ -68,7 +68,7 @@ class Monitor:
 
     >>> never = {"template": "triangle", "alert": "any-match"}
     >>> monitor = Monitor({"detectors": [{"name": "loops", "subgraph": never}]})
-    >>> monitor.feed({"op": "edge", "time": 0, "source": a, "target": b} for a, b in ["ab", "bc", "ca"])
+    >>> monitor.feed({"op": "edge", "source": a, "target": b} for a, b in ["ab", "bc", "ca"])
     []
     >>> [(alert["status"], alert["nodes"]) for alert in monitor.tick()]
     [('firing', ['a', 'b', 'c'])]
@@ -127,9 +127,9 @@ def _json(event: Mapping[str, Any]) -> bytes:
         return _plain(value)
 
     for key in ("value", "total", "time"):  # JSON would turn these into null, which means absent
-        if isinstance(event, Mapping) and isinstance(event.get(key), float | np.floating):
-            if not math.isfinite(event[key]):
-                raise EventError(f"`{key}` is {event[key]}")
+        value = event.get(key) if isinstance(event, Mapping) else None
+        if isinstance(value, float | np.floating) and not math.isfinite(value):
+            raise EventError(f"`{key}` is {value}")
     try:
         return msgspec.json.encode(event, enc_hook=convert)
     except (TypeError, ValueError) as error:

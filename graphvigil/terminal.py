@@ -63,7 +63,7 @@ def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
 def bar(what: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
     """Shown only on a terminal, and only once the work has proved long."""
     options: dict[str, Any] = {"disable": None, "delay": 1, "leave": False, "unit_scale": True}
-    return tqdm(items, printable(what), total, unit=f" {unit}", **options)  # type: ignore[arg-type]
+    return tqdm(items, printable(what), total, unit=f" {unit}", **options)
 
 
 @contextmanager

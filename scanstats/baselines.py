@@ -1,6 +1,7 @@
 """Expected counts, learnt per node from earlier periods."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -41,8 +42,12 @@ class Baselines:
         credit = min(_PRIOR, (sums.sum() + 1) / len(nodes))
         return np.asarray((sums + credit) / self._weight)
 
-    def learn(self, counts: dict[str, float]) -> None:
-        """Take in the period that just closed."""
+    def learn(self, counts: dict[str, float], outbreak: Iterable[str] = ()) -> None:
+        """Take in the period that just closed. The nodes of an `outbreak` only nudge their
+        baselines, so that it does not become normal unless it lasts."""
+        if self.periods:
+            usual = {node: max(0.0, self.sums.get(node, 0.0)) / self._weight for node in outbreak}
+            counts = counts | {n: min(counts.get(n, 0.0), 1.3 * u + 0.25) for n, u in usual.items()}
         self.sums = {node: s * _DECAY for node, s in self.sums.items() if abs(s) > 1e-3}
         for node, count in counts.items():
             self.revise(node, count, 0)

@@ -72,7 +72,7 @@ def _parts(graph: Graph) -> Array:
     nodes = nodes[np.argsort(graph.ranks[nodes])]
     place = np.zeros(len(graph.ranks), np.int64)
     place[nodes] = np.arange(len(nodes))
-    lists = [np.sort(place[graph.adjacency.neighbours(node)]).tolist() for node in nodes]
+    lists = [np.sort(place[graph.adjacency.neighbours(n)]).tolist() for n in nodes.tolist()]
     _, membership = pymetis.part_graph(min(_PARTS, max(1, len(nodes) // 20)), lists)
     return np.asarray(np.array(membership)[place])
 

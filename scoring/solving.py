@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,6 +28,15 @@ def quietly(done: int, total: int) -> None:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass
+class _Batch:
+    graph: Graph
+    lists: Lists
+    solutions: Solutions
+    c: float
+    abandoned: bool = False
 
 
 class Solver:
@@ -53,41 +63,38 @@ class Solver:
         total = len(guesses)
         solutions = guesses.copy(), np.zeros((total, 2)), np.zeros((total, 2), np.int64)
         chunk = min(256, max(8, total // 32))
-        starts = range(0, total, chunk)
-
-        def work(start: int) -> int:
-            return self._work(graph, lists, solutions, c, start, min(total, start + chunk))
-
-        if total <= chunk:
-            return solutions, work(0)
-        futures = [self._pool.submit(work, start) for start in starts]
+        batch = _Batch(graph, lists, solutions, c)
+        futures = [
+            self._pool.submit(self._work, batch, start, min(total, start + chunk))
+            for start in range(0, total, chunk)
+        ]
         try:
-            for start, future in zip(starts, futures, strict=True):
-                future.result()
-                progress(min(total, start + chunk), total)
+            while waiting := wait(futures, timeout=0.2).not_done:
+                progress(min(total, (len(futures) - len(waiting)) * chunk), total)
         finally:
-            for future in futures:
-                future.cancel()
+            batch.abandoned = True
         return solutions, sum(future.result() for future in futures)
 
-    def _work(
-        self, graph: Graph, lists: Lists, solutions: Solutions, c: float, start: int, stop: int
-    ) -> int:
+    def _work(self, batch: _Batch, start: int, stop: int) -> int:
         if not hasattr(self._local, "glop"):
             self._local.glop = Glop()
+        graph, (weights, levels, _) = batch.graph, batch.solutions
         arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, self.scratch(graph)
-        weights, levels, _ = solutions
+        problems = *arrays, batch.lists, batch.solutions, batch.c
         row, solved = start, 0
-        while True:
-            row, pairs, split, k = _next_unproven(*arrays, lists, solutions, c, start, row, stop)
+        while not batch.abandoned:
+            row, pairs, split, k = _next_unproven(*problems, start, row, stop)
             if row == stop:
-                return solved
+                break
             self._local.glop.solve(graph.values, pairs, split, k, weights[row], levels[row])
             row, solved = row + 1, solved + 1
+        return solved
 
 
 @kernel
-def _prove(values: Array, pairs: Array, split: int, k: float, weights: Array, levels: Array) -> bool:
+def _prove(
+    values: Array, pairs: Array, split: int, k: float, weights: Array, levels: Array
+) -> bool:
     """Try the guess; then, where that is cheap, all weight on each single attribute."""
     if is_optimal(values, pairs, split, k, weights, levels):
         return True

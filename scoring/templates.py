@@ -167,7 +167,7 @@ def _parser() -> lark.Lark:
 
 def _read(text: str) -> "nx.Graph[Any]":
     if text.lower() == "triangle":
-        return nx.complete_graph(3)
+        return nx.Graph([(0, 1), (0, 2), (1, 2)])
     if named := re.fullmatch(r"(\w+)\s*(?::\s*(\w*))?", text.lower()):
         shape, size = named[1], named[2] or ""
         if shape not in _SHAPES:
@@ -180,7 +180,7 @@ def _read(text: str) -> "nx.Graph[Any]":
             raise TemplateError(f"{shape}:N needs an N from {least} to {MAX_NODES}")
         return nx.Graph(_SHAPES[shape](int(size)))
     try:
-        tree = _parser().parse(text)
+        tree: Any = _parser().parse(text)
     except lark.UnexpectedInput as error:
         ended = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
         place = "its end" if ended else f"column {error.column}"

@@ -17,7 +17,8 @@ UNTIMED = math.nan
 _YEAR_1000 = -30_610_224_000.0
 
 if TYPE_CHECKING:
-    Id, Time = str, float
+    Id = str
+    Time = float
 else:  # What the decoder accepts; `__post_init__` narrows it to the types above.
     Id, Time = str | int, float | str | None
 
@@ -51,7 +52,7 @@ class Node(_Event, tag="node"):
     op = "node"
     id: Id
     label: Id | None = None
-    attrs: dict[str, float | str | bool | None] = {}  # noqa: RUF012 (msgspec copies it)
+    attrs: dict[str, float | str | bool | None] = {}
 
     def __post_init__(self) -> None:
         _Event.__post_init__(self)

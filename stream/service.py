@@ -136,7 +136,7 @@ class Service:
             for detector in core.subgraphs:
                 self._unscored_since.setdefault(detector.name, oldest)
         reached = -math.inf
-        for (place, _), event, lane, position, raw, self._read_at in release.records:  # noqa: B020
+        for (place, _), event, lane, position, raw, self._read_at in release.records:
             if place > reached:
                 reached = place
                 if alerts := core.advance(Clock(place, min(place, complete), now)):

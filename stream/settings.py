@@ -65,10 +65,13 @@ class Section(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: object) -> object:
-        for key in given if isinstance(given, dict) else ():
+        """A key that is left empty counts as absent, unless it is one that can be turned off."""
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 raise UnknownKeyError(str(key), list(cls.model_fields))
-        return given
+        return {k: v for k, v in given.items() if v is not None or k in ("http", "max_size")}
 
     def _one_of(self, *keys: str) -> Self:
         if sum(getattr(self, key) is not None for key in keys) != 1:

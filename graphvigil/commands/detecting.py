@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 def detector_bar(detector: Detector) -> AbstractContextManager[Progress]:
-    return progress_bar(detector.name, "replicates" if isinstance(detector, ScanDetector) else "LPs")
+    return progress_bar(
+        detector.name, "replicates" if isinstance(detector, ScanDetector) else "LPs"
+    )
 
 
 def service_for(settings: Settings) -> Service:
@@ -42,7 +44,12 @@ def scores_writer(path: Path | None, core: Core, *inputs: Path) -> Callable[[], 
         return lambda: None
     core.query_of(None)
     settings = core.settings
-    used = (*inputs, settings.graph.nodes, settings.graph.edges, *(s.file for s in settings.sources))
+    used = (
+        *inputs,
+        settings.graph.nodes,
+        settings.graph.edges,
+        *(s.file for s in settings.sources),
+    )
     if path.resolve() in (file.resolve() for file in used if file):
         raise InputError(f"{path}: --scores would overwrite an input")
     if not path.parent.is_dir():

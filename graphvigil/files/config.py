@@ -61,15 +61,11 @@ def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) 
 
 
 def _expanded(value: Any, keys: Keys) -> Any:
-    """Plain data with `${NAME}` filled in. A key that is left empty counts as absent."""
+    """Plain data with `${NAME}` filled in."""
     if len(keys) > 10:
         raise SettingError(keys[:2], "this is nested too deeply")
     if isinstance(value, Mapping):
-        return {
-            key: _expanded(item, (*keys, key))
-            for key, item in value.items()
-            if item is not None or key == "http" or keys[-1:] == ("attributes",)
-        }
+        return {key: _expanded(item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_expanded(item, (*keys, i)) for i, item in enumerate(value)]
     if not isinstance(value, str):

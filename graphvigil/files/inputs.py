@@ -64,7 +64,7 @@ class Inputs:
 
     def _items(self, path: Path, lines: Callable[[], Lines], start: float) -> Iterator[Item]:
         with open_bytes(path) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         front = -math.inf
         for line, event in lines():
             if isinstance(event, EventError):

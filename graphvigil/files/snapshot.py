@@ -59,7 +59,7 @@ def read_snapshot(
     pairs = [(place[a], place[b]) for (a, b), present in links.items() if present]
     observed, given = np.zeros(len(ids)), np.full(len(ids), np.nan)
     by_row = baseline is None and table.has("baseline")
-    for table.line, row in rows:  # noqa: B020
+    for table.line, row in rows:
         observed[place[row.node]] += row.value or 0
         if by_row and row.baseline is None:
             raise table.error("`baseline` is empty")
@@ -104,7 +104,7 @@ def _chosen_rows(table: Table, time: float | None, stream: str | None) -> list[t
 
 def _population(table: Table) -> dict[str, float]:
     node, people = table.cell("id"), table.cell("population")
-    population = {}
+    population: dict[str, float] = {}
     for row in table.rows():
         size = table.number(people(row), "population") if table.has("population") else 0.0
         if not 0 <= size < 1e100:

@@ -42,7 +42,7 @@ class Table:
         self.path, self.line = path, 0
         with open_text(path) as file:
             top = list(islice(file, _HEADER_WITHIN))
-        for self._skipped, text in enumerate(top, 1):  # noqa: B020
+        for self._skipped, text in enumerate(top, 1):
             splits = {d: next(csv.reader([text[:100_000]], delimiter=d), []) for d in ",;\t|"}
             self._delimiter = max(splits, key=lambda d: len(splits[d]))
             self.header = [" ".join(name.split()) for name in splits[self._delimiter]]
@@ -134,7 +134,7 @@ class Table:
             text = max(failures, key=lambda failure: failure[0])[1]
             self.line = lines[text]
             raise self.error(f"cannot read the time {text[:40]!r}; {advice}")
-        for text, self.line in lines.items():  # noqa: B020
+        for text, self.line in lines.items():
             if readings[0][text] != readings[-1][text]:
                 raise self.error(f"{text!r} could be day first or month first; {advice}")
         return lambda row: readings[0][cell(row)]

@@ -12,10 +12,10 @@ from stream.errors import InputError
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield cast(IO[bytes], file)
+            yield cast(io.BufferedReader, file)
     except UnicodeDecodeError:
         raise InputError(
             f"{path}: it is not UTF-8 text; save it as UTF-8 (a table as CSV)"

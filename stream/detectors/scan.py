@@ -122,7 +122,7 @@ class ScanDetector:
         baselines, history = self._baselines, self._history
         given = bool(tally.baselines)
         self.ready = given or (baselines.warm and len(history) >= history.NEEDED)
-        findings, best, lessons = [], 0.0, dict(tally.counts)
+        findings, best = [], 0.0
         if (given or baselines.warm) and max(tally.counts.values(), default=0) > 0:
             ids, scan = self._problem(tally, period)
             null = None
@@ -138,12 +138,9 @@ class ScanDetector:
                     break
                 describe = partial(self._describe, ids, scan, cluster, p, period)
                 findings.append(Finding(nodes, round(cluster.score, 9), describe))
-                # An outbreak may only nudge the baseline; a lasting change gets there in the end.
-                for node in cluster.nodes:
-                    lessons[ids[node]] = min(scan.counts[node], 1.5 * scan.expected[node] + 0.25)
         if given or baselines.warm:
             history.learn(best)
-        baselines.learn(lessons)
+        baselines.learn(tally.counts, [node for finding in findings for node in finding.nodes])
         return findings
 
     def _problem(self, tally: Tally, period: int) -> tuple[list[str], Scan]:

@@ -85,8 +85,9 @@ class SubgraphDetector:
         self.query, self.matches = None, 0
         return self.health.report(
             time,
-            too_many_matches=f"The detector has stopped: the template {self.settings.template.text} "
-            f"has {error}. Narrow the template or raise max_matches, then restart.",
+            too_many_matches=f"The detector has stopped: the template "
+            f"{self.settings.template.text} has {error}. Narrow it or raise max_matches, then "
+            "restart.",
         )
 
 

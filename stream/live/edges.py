@@ -114,7 +114,13 @@ def _cut(
 
 @kernel
 def _apply(
-    rows: Array, pool: Array, removed_at: Array, tables: Any, heaped: float, events: Array, first: int
+    rows: Array,
+    pool: Array,
+    removed_at: Array,
+    tables: Any,
+    heaped: float,
+    events: Array,
+    first: int,
 ) -> tuple[int, Array, Array]:
     """Stops early, at the returned event, if the pool is full."""
     added, removed, soon = tables
@@ -183,5 +189,10 @@ def _forget(tables: Any, before: float) -> None:
 def _additions(tables: Any) -> Array:
     events = np.empty((len(tables[0]), 4))
     for i, (key, time) in enumerate(tables[0].items()):
-        events[i, 0], events[i, 1], events[i, 2], events[i, 3] = key >> 32, key & 0xFFFFFFFF, ADD, time
+        events[i, 0], events[i, 1], events[i, 2], events[i, 3] = (
+            key >> 32,
+            key & 0xFFFFFFFF,
+            ADD,
+            time,
+        )
     return events

@@ -40,6 +40,7 @@ class StandingQuery:
         """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
         self._touched: list[Array] = []
         self._revalued: list[Array] = []
+        self._unscored = False
         live.edge_listeners.append(self._note_edges)
         live.node_listeners.append(self._note_nodes)
         values.listeners.append(self._revalued.append)
@@ -51,7 +52,7 @@ class StandingQuery:
 
     @property
     def pending(self) -> bool:
-        return bool(self._flips or self._touched or any(map(len, self._revalued)))
+        return bool(self._unscored or self._flips or self._touched or any(map(len, self._revalued)))
 
     def match(self) -> Array:
         """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
@@ -62,7 +63,10 @@ class StandingQuery:
         return self.scorer.match(self.values.graph, self.changes)
 
     def score(self, progress: Progress = quietly) -> Work:
-        return self.scorer.score(self.values.graph, progress)
+        self._unscored = True  # and so it stays if the work is interrupted
+        work = self.scorer.score(self.values.graph, progress)
+        self._unscored = False
+        return work
 
     def warn_if_blind(self) -> None:
         if len(self.scorer.matches) and (why := self.values.blindness()):
@@ -112,8 +116,9 @@ class StandingQuery:
         if found.blamed is None:
             summary += "agree with the attributes."
         else:
+            chiefly = f" (chiefly {' and '.join(named[:2])})" if named else ""
             summary += (
-                f"defy the attributes{' (chiefly ' + ' and '.join(named[:2]) + ')' if named else ''}: "
+                f"defy the attributes{chiefly}: "
                 f"{len(found.unexpected)} unexpected and {len(found.missing)} missing, "
                 f"with {ids[found.blamed]} most to blame."
             )

@@ -12,21 +12,42 @@ import pytest
 from tests.stream.test_kafka import source
 from tests.support.broker import free_port
 from tests.support.outside import data, program
-from tests.support.running import cli, eventually, get, lines, service, spawn, write_config, write_lines
+from tests.support.running import (
+    cli,
+    eventually,
+    get,
+    lines,
+    service,
+    spawn,
+    write_config,
+    write_lines,
+)
 
 
 @contextmanager
 def prometheus(folder, target):
     """Yields a function that gives a query's values."""
     address, settings = f"127.0.0.1:{free_port()}", folder / "prometheus.yaml"
-    job = {"job_name": "graphvigil", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+    job = {
+        "job_name": "graphvigil",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [target]}],
+    }
     settings.write_text(json.dumps({"scrape_configs": [job]}))
-    options = {"config.file": settings, "storage.tsdb.path": folder / "tsdb", "web.listen-address": address}
+    options = {
+        "config.file": settings,
+        "storage.tsdb.path": folder / "tsdb",
+        "web.listen-address": address,
+    }
     command = [program("prometheus"), *(f"--{name}={value}" for name, value in options.items())]
 
     def query(text):
         status, body = get(f"http://{address}/api/v1/query?query={quote(text)}")
-        return [float(r["value"][1]) for r in json.loads(body)["data"]["result"]] if status == 200 else []
+        return (
+            [float(r["value"][1]) for r in json.loads(body)["data"]["result"]]
+            if status == 200
+            else []
+        )
 
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
@@ -36,11 +57,13 @@ def prometheus(folder, target):
 
 
 def final_scores(path):
-    return {tuple(match["nodes"]): match["score"] for match in json.loads(path.read_text())["matches"]}
+    return {
+        tuple(match["nodes"]): match["score"] for match in json.loads(path.read_text())["matches"]
+    }
 
 
 def through_kafka(broker, folder, files, kind, **settings):
-    """Send to a running service. Returns the alerts that reached its topic, and its configuration."""
+    """Send to a running service. Returns the alerts on its topic, and its configuration."""
     topic, alerts = broker.topic(3), broker.topic(3)
     bus = {"name": "bus", "kafka": {"bootstrap_servers": broker.address, "topic": alerts}}
     settings |= {"sources": source(broker, topic), "subscriptions": [bus]}
@@ -91,7 +114,9 @@ def test_four_area_with_edges_added_and_removed(broker, tmp_path):
         return [{"op": op, "time": time, "source": a, "target": b} for a, b in pairs]
 
     events += change("edge", 0, nx.restricted_view(part, [], late).edges)
-    events += change("edge", 100, late) + change("remove_edge", 200, late) + change("edge", 300, late)
+    events += (
+        change("edge", 100, late) + change("remove_edge", 200, late) + change("edge", 300, late)
+    )
     files = [write_lines(tmp_path / "events.jsonl", events)]
     detectors = [{"name": "odd", "subgraph": {"template": "triangle", "threshold": 0.412}}]
     alerts, config = through_kafka(broker, tmp_path, files, "subgraph", detectors=detectors)

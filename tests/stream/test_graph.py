@@ -36,7 +36,9 @@ def alive_during(events, start, end, ttl):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([None, 3, 11]), st.sampled_from([1, 4]))
-def test_a_period_sees_every_edge_alive_in_it_however_far_the_graph_has_run_ahead(seed, ttl, length):
+def test_a_period_sees_every_edge_alive_in_it_however_far_the_graph_has_run_ahead(
+    seed, ttl, length
+):
     draw, graph = random.Random(seed), LiveGraph(ttl)
     history, seen, closed = EdgeHistory(graph, Periods(length)), [], 0
     for step, event in enumerate(random_events(draw, list("abcde"), 200, 2)):

@@ -43,7 +43,9 @@ def random_events(draw, names, count, grid):
     def attrs():
         values = {name: draw.randint(0, grid) / grid for name in "xy"}
         values["team"] = draw.choice(["red", "blue", "green"])
-        return {k: v if draw.random() < 0.97 else None for k, v in values.items() if draw.random() < 0.9}
+        return {
+            k: v if draw.random() < 0.97 else None for k, v in values.items() if draw.random() < 0.9
+        }
 
     yield from ({"op": "node", "time": 0, "id": name, "attrs": attrs()} for name in names)
     ops = ["edge"] * 14 + ["remove_edge"] * 4 + ["node"] * 5 + ["count", "remove_node"]
@@ -118,14 +120,21 @@ def test_single_updates_among_neighbours_keep_scores_exact(seed, c, limit, grid)
         monitor.tick()
         graph = reference.graph_after(seen)
         keys = dict.fromkeys("ab", lambda node: node.get("label") == "key")
-        expected = reference.scores(graph, reference.matches(graph, ["ab"], [], keys), ATTRIBUTES, c, limit)
+        expected = reference.scores(
+            graph, reference.matches(graph, ["ab"], [], keys), ATTRIBUTES, c, limit
+        )
         assert live_scores(monitor) == pytest.approx(expected, abs=1e-6)
         for _ in range(draw.choice([1, 1, 3])):
             a, b = draw.sample(names, 2)
             op = "remove_edge" if graph.has_edge(a, b) else "edge"
             seen.append({"op": op, "time": 0, "source": a, "target": b})
             if draw.random() < 0.15:
-                seen[-1] = {"op": "node", "time": 0, "id": a, "attrs": {"x": draw.choice([0.5, None])}}
+                seen[-1] = {
+                    "op": "node",
+                    "time": 0,
+                    "id": a,
+                    "attrs": {"x": draw.choice([0.5, None])},
+                }
             monitor.feed(seen[-1])
 
 

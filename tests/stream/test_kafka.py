@@ -97,7 +97,9 @@ def test_an_unreachable_broker_is_named(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     sources = [{"kafka": {"bootstrap_servers": address, "topics": ["events"]}}]
     result = spawn("run", write_config(tmp_path, sources=sources, detectors=LOOPS), code=2)
-    assert f"cannot reach the Kafka broker at {address}: the connection was refused" in result.stderr
+    assert (
+        f"cannot reach the Kafka broker at {address}: the connection was refused" in result.stderr
+    )
 
 
 def test_a_missing_topic_is_named_and_not_created(broker, tmp_path):
@@ -114,7 +116,10 @@ def test_bad_records_are_set_aside_and_aborted_ones_never_seen(broker, tmp_path)
     produce(broker, topic, [b"\xff{", None, {"op": "egde"}, *triangle("good")])
     with KafkaProducer(bootstrap_servers=broker.address, transactional_id=topic) as producer:
         producer.init_transactions()
-        for name, end in (("kept", producer.commit_transaction), ("no", producer.abort_transaction)):
+        for name, end in (
+            ("kept", producer.commit_transaction),
+            ("no", producer.abort_transaction),
+        ):
             producer.begin_transaction()
             for event in triangle(name):
                 producer.send(topic, json.dumps(event).encode())
@@ -123,12 +128,16 @@ def test_bad_records_are_set_aside_and_aborted_ones_never_seen(broker, tmp_path)
     result = run_until_idle(tmp_path, sources=source(broker, topic), detectors=LOOPS)
     assert fired(lines(result.stdout)) == ["good", "kept"]
     rejected = lines((tmp_path / "state/rejected.jsonl").read_text())
-    assert [(entry["topic"], entry["offset"]) for entry in rejected] == [(topic, n) for n in range(3)]
+    assert [(entry["topic"], entry["offset"]) for entry in rejected] == [
+        (topic, n) for n in range(3)
+    ]
     assert rejected[0]["base64"] == "/3s="
     assert "`op` is one of" in rejected[2]["reason"]
 
 
-def test_a_partition_that_lags_in_catch_up_is_not_late_and_an_empty_one_stalls_nothing(broker, tmp_path):
+def test_a_partition_that_lags_in_catch_up_is_not_late_and_an_empty_one_stalls_nothing(
+    broker, tmp_path
+):
     topic, days = broker.topic(3), 40
 
     def counts(node, each_day):
@@ -156,7 +165,10 @@ def test_any_number_of_partitions_gives_the_graph_that_replay_does(broker, tmp_p
     events = random_events(random.Random(3), [f"n{i}" for i in range(14)], 1500, 100)
     file = write_lines(tmp_path / "events.jsonl", events)
     detector = {"template": "triangle", "every": 2, "threshold": 0.3}
-    settings = {"graph": {"attributes": ATTRIBUTES}, "detectors": [{"name": "d", "subgraph": detector}]}
+    settings = {
+        "graph": {"attributes": ATTRIBUTES},
+        "detectors": [{"name": "d", "subgraph": detector}],
+    }
 
     def story(output):
         return [(a["status"], a["nodes"], round(a["score"], 7)) for a in lines(output)]
@@ -164,7 +176,9 @@ def test_any_number_of_partitions_gives_the_graph_that_replay_does(broker, tmp_p
     expected = story(cli("replay", write_config(tmp_path, **settings), file).stdout)
     assert len(expected) > 10
     for partitions in (1, 6):
-        config = write_config(tmp_path, sources=source(broker, broker.topic(partitions)), **settings)
+        config = write_config(
+            tmp_path, sources=source(broker, broker.topic(partitions)), **settings
+        )
         cli("send", config, file)
         assert story(spawn("run", config, "--exit-when-idle").stdout) == expected
 
@@ -179,7 +193,9 @@ def test_follows_an_added_partition_and_outlives_its_broker(broker, tmp_path):
             tmp_path,
             sources=[*source(own, topic), {"file": file}],
             detectors=LOOPS,
-            subscriptions=[{"name": "bus", "kafka": {"bootstrap_servers": own.address, "topic": alerts}}],
+            subscriptions=[
+                {"name": "bus", "kafka": {"bootstrap_servers": own.address, "topic": alerts}}
+            ],
         ) as running:
             with own.admin() as admin:
                 admin.create_partitions({topic: 2})

@@ -25,7 +25,9 @@ def graph_after(events, ttl=math.inf, watermark=-math.inf):
             graph.add_edge(*pair, time=event["time"])
         elif op == "remove_edge":
             graph.remove_edges_from([pair])
-    graph.remove_edges_from([(u, v) for u, v, t in graph.edges(data="time") if t + ttl <= watermark])
+    graph.remove_edges_from(
+        [(u, v) for u, v, t in graph.edges(data="time") if t + ttl <= watermark]
+    )
     return graph
 
 

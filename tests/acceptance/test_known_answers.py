@@ -1,0 +1,59 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from graphvigil.files.records import graph_events
+from scoring.adjacency import Adjacency
+from scoring.matching import Matcher
+from scoring.templates import template_from
+from tests.support.broker import ROOT
+from tests.support.outside import data
+from tests.support.running import cli
+
+
+def test_four_area_triangles():
+    files = [f"--{name}={data('four_area') / name}.csv" for name in ("nodes", "edges")]
+    result = json.loads(
+        cli("score", *files, "--template=triangle", "--all", "--format=json").stdout
+    )
+    assert result["match_count"] == 86_390
+    assert (result["mean"], result["deviation"]) == pytest.approx((0.063551, 0.116175), abs=1e-6)
+    assert sum(match["outlier"] for match in result["matches"]) == 184
+    scores = {frozenset(match["nodes"]): match["score"] for match in result["matches"]}
+    with (data("four_area") / "triangle_scores.csv").open() as file:
+        known = {
+            frozenset(map(row.get, "abc")): float(row["score"]) for row in csv.DictReader(file)
+        }
+    assert len(known) == 300
+    assert {match: scores[match] for match in known} == pytest.approx(known, abs=1e-6)
+
+
+@pytest.mark.parametrize(("size", "count"), [(3, 86_390), (4, 130_389), (5, 272_900)])
+def test_four_area_cliques_edge_by_edge(size, count):
+    ends = [(e.source, e.target) for e in graph_events(None, data("four_area") / "edges.csv")]
+    ids, pairs = np.unique(ends, return_inverse=True)
+    graph, matcher = Adjacency(len(ids)), Matcher(template_from(f"clique:{size}"))
+    for present, expected in ((1, count), (0, 0)):
+        changes = np.c_[pairs, np.full(len(pairs), present)].astype(np.int32)
+        matcher.follow(graph, np.random.default_rng(present).permutation(changes))
+        assert len(matcher.matches) == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "poisson", "kulldorff", "tracts"),
+    [
+        (5, 9.825831, 10.122775, "86 88 89 90 92"),
+        (10, 16.356820, 17.263561, "1 13 15 37 38 43 46 47 49 51"),
+        (12, 17.875079, 19.080311, "1 13 15 27 35 37 38 43 46 47 49 51"),
+    ],
+)
+def test_ny_leukemia_proven_optima(size, poisson, kulldorff, tracts):
+    files = [f"--{name}={ROOT / 'configs/ny_leukemia' / name}.csv" for name in ("edges", "counts")]
+    for statistic, optimum in (("poisson", poisson), ("kulldorff", kulldorff)):
+        options = f"--statistic={statistic}", f"--max-size={size}", "--replicates=99"
+        best = json.loads(cli("scan", *files, *options, "--format=json").stdout)["clusters"][0]
+        assert best["score"] == pytest.approx(optimum, abs=1e-6)
+        assert best["nodes"] == sorted(tracts.split())
+        assert best["at_size_limit"]

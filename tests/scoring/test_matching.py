@@ -1,0 +1,117 @@
+import random
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scoring import plans
+from scoring.adjacency import Adjacency
+from scoring.attributes import text_code
+from scoring.matching import Matcher, TooManyMatches
+from scoring.templates import TemplateError, template_from
+from tests.support import reference
+
+
+def found_by(matcher):
+    rows = matcher.matches.nodes[matcher.matches.slots].tolist()
+    assert len(rows) == len(matcher.matches) == len(set(map(tuple, rows)))
+    return set(map(frozenset, rows))
+
+
+def linking(pairs, present=1):
+    return np.array([(u, v, present) for u, v in pairs], np.int32).reshape(-1, 3)
+
+
+@given(seed=st.integers(0, 10**6), size=st.integers(2, 6))
+def test_any_template_matches_as_networkx_does_while_edges_and_labels_change(seed, size):
+    draw = random.Random(seed)
+    shape = nx.Graph((node, draw.randrange(node)) for node in range(1, size))
+    density = draw.random()
+    shape.add_edges_from(p for p in combinations(range(size), 2) if draw.random() < density)
+    edges = list(shape.edges)
+    forbidden = [pair for pair in nx.non_edges(shape) if draw.random() < 0.3]
+    wanted = {node: draw.choice("xy") for node in shape if seed % 2 and draw.random() < 0.5}
+    shape.add_edges_from(forbidden, forbidden=True)
+    nx.set_node_attributes(shape, wanted, "label")
+    tests = {node: (lambda data, x=x: data.get("label") == x) for node, x in wanted.items()}
+
+    template, graph = template_from(shape), nx.empty_graph(8)
+    matcher, adjacency, labels = Matcher(template), Adjacency(8), np.full(8, np.nan)
+    for round_ in range(5):
+        nodes = np.array(draw.sample(range(8), 3))
+        for node in nodes:
+            graph.nodes[node]["label"] = draw.choice("xy")
+            labels[node] = text_code(graph.nodes[node]["label"])
+        matcher.recast(adjacency, nodes, template.playable(labels, {}, nodes))
+        pairs = draw.sample(list(combinations(graph, 2)), 5 if round_ else 17)
+        matcher.follow(adjacency, np.array([(*p, not graph.has_edge(*p)) for p in pairs], np.int32))
+        for pair in pairs:
+            (graph.remove_edge if graph.has_edge(*pair) else graph.add_edge)(*pair)
+        assert found_by(matcher) == reference.matches(graph, edges, forbidden, tests)
+
+
+def test_a_clique_is_searched_for_in_one_order_only():
+    template = template_from("clique:5")
+    (steps,) = plans.edge_plans(template, template.edges)
+    assert steps[:, plans.ABOVE].tolist() == [0, 0, 0, 0b100, 0b1100]
+
+
+def test_too_many_matches_stop_the_search_but_not_the_graph():
+    edges, graph = [(0, leaf) for leaf in range(1, 3000)], Adjacency(3000)
+    with pytest.raises(TooManyMatches, match="more than 1,000 matches"):
+        Matcher(template_from("star:6"), 1000).follow(graph, linking(edges))
+    assert list(map(tuple, graph.edges().tolist())) == edges
+
+
+def test_exactly_the_limit_is_allowed():
+    matcher = Matcher(template_from("a-b"), 64)
+    matcher.follow(Adjacency(65), linking((0, leaf) for leaf in range(1, 65)))
+    assert len(found_by(matcher)) == 64
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("Triangle", "a-b, b-c, c-a"),
+        ("star:4", "hub-1, hub-2, hub-3"),
+        ("cycle:4", "(a)--(b)--(c)--(d)--(a)"),
+        ("a:host-b", "(a)-(b), (a:'host')"),
+        ('(a {team: "red", up: true})-b', "a-b WHERE a.team = red AND a.up = 1"),
+    ],
+)
+def test_spellings_of_one_template(text, same):
+    assert template_from(text) == template_from(same)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("triangel", "unknown template"),
+        ("clique:7", "from 2 to 6"),
+        ("cycle:2", "from 3 to 6"),
+        ("a-b, c-d", "must connect"),
+        ("a-b, b!-c", "must connect"),
+        ("a-b, a!-b", "both required and forbidden"),
+        ("a-a, a-b", "linked to itself"),
+        ("a-b-", "at its end"),
+        ("a->b", "column 3"),
+        ("a:x-b-a:y", "two labels"),
+        ("a-b where c.load > 1", "names c"),
+        ("a-b where a.load > high", "needs a number"),
+        ("a-b-c-d-e-f-g", "2 to 6 nodes"),
+    ],
+)
+def test_a_bad_template_says_why(text, message):
+    with pytest.raises(TemplateError, match=message):
+        template_from(text)
+
+
+@given(st.text('ab-!,():{}.<>=1 "where', max_size=20))
+def test_any_text_gives_a_template_or_a_template_error(text):
+    try:
+        assert 2 <= template_from(text).size <= 6
+    except TemplateError as error:
+        assert str(error)  # noqa: PT017
