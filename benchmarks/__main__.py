@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 BENCHMARKS = {
-    "matching": "speed.matching",
+    "matching": "matching.matching",
     "scoring": "speed.scoring",
     "updates": "speed.updates",
     "yeast": "speed.yeast",

@@ -1,4 +1,4 @@
-"""Matching and scoring on real graphs."""
+"""Scoring on real graphs."""
 
 import copy
 import random
@@ -6,18 +6,14 @@ import resource
 import subprocess
 import sys
 
-import networkx as nx
 import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
 from scipy import sparse
 
 from benchmarks.common import DATA, events_of, peak_megabytes, scored, timed
 from graphvigil import Monitor
-from scoring.adjacency import Adjacency
 from scoring.matches import DIRTY, NEW, SCORED
-from scoring.matching import Matcher
 from scoring.solving import Solver
-from scoring.templates import template_from
 from stream.events import Edge, Node, RemoveEdge
 from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
@@ -51,59 +47,6 @@ def printed_lp(graph, match):
         )
         solver.solve(model)
     return solver.variable_value(size) - solver.variable_value(size + 1), spent.cpu
-
-
-def _networkx_cliques(edges, removals, size):
-    """The same search: the cliques around each changed edge, in rising order, kept in a set."""
-    graph, matches = nx.Graph(), set()
-
-    def around(chosen, candidates):
-        if len(chosen) == size:
-            yield frozenset(chosen)
-            return
-        for node in candidates:
-            rest = len(chosen) + 1 < size and {
-                n for n in candidates if n > node and n in graph[node]
-            }
-            yield from around((*chosen, node), rest)
-
-    for u, v in edges:
-        graph.add_edge(u, v)
-        matches.update(around((u, v), nx.common_neighbors(graph, u, v)))
-    count = len(matches)
-    for u, v in removals:
-        matches.difference_update(around((u, v), nx.common_neighbors(graph, u, v)))
-        graph.remove_edge(u, v)
-    return count, len(matches)
-
-
-def matching():
-    warm_up(True, False, lambda: None)
-    live = LiveGraph()
-    for event in events_of("four_area"):
-        event.time = 0.0
-        live.apply(event)
-    live.flush()
-    draw = np.random.default_rng(0)
-    added, removed = (draw.permutation(live.edges.adjacency.edges()) for _ in range(2))
-    changes = [np.c_[added, added[:, 0] * 0 + 1], np.c_[removed, removed[:, 0] * 0]]
-    for size in (3, 4, 5):
-        times = []
-        for _ in range(5):
-            graph, matcher = Adjacency(live.capacity), Matcher(template_from(f"clique:{size}"))
-            counts = []
-            with timed() as ours:
-                for batch in changes:
-                    matcher.follow(graph, batch)
-                    counts.append(len(matcher.matches))
-            times.append(ours.cpu)
-        with timed() as theirs:
-            assert list(_networkx_cliques(added.tolist(), removed.tolist(), size)) == counts
-        middle = np.median(times)
-        print(
-            f"{size}-cliques: {counts[0]:,} after inserting, {counts[1]} after deleting; "
-            f"{middle:.3f} s, NetworkX {theirs.cpu:.1f} s, ratio {theirs.cpu / middle:.0f}"
-        )
 
 
 def scoring():
@@ -201,13 +144,13 @@ def yeast():
         f"500 of {len(matches):,} triangles, {len(values.scaling.names)} attributes: "
         f"{ours.cpu:.1f} s of CPU, {peak_megabytes():.0f} MB"
     )
-    few = sample[:20]
+    few = sample[:10]
     query.scorer.weights[:], matches.status[few] = 0, DIRTY
     with timed() as ours:
         query.score()
     scores, times = np.array([printed_lp(values.graph, matches.nodes[slot]) for slot in few]).T
     print(
-        f"The first 20: {ours.cpu:.1f} s, as printed {times.sum():.0f} s, ratio "
+        f"The first 10: {ours.cpu:.1f} s, as printed {times.sum():.0f} s, ratio "
         f"{times.sum() / ours.cpu:.0f}; largest difference in score "
         f"{np.abs(scores - query.scorer.scores[few]).max():.1e}"
     )

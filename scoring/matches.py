@@ -1,7 +1,8 @@
 """The set of current matches, found by their nodes or by any one node.
 
 A match has a slot, whose row in `table` holds its k sorted nodes, for each of them the next and
-the previous slot that has the same node, and the next slot in its hash chain or the free list.
+the previous *entry* with the same node, and the next slot in its hash chain or the free list.
+An entry is slot << 3 | column, so a link can be rewritten without first reading its row.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ COUNT, FIRST_FREE = 0, 1
 """Entries of `tally`."""
 
 Store = tuple[Array, Array, Array, Array, Array]
-"""`table`, `status`, `heads` (a slot for each node, or -1), `buckets` and `tally`."""
+"""`table`, `status`, `heads` (an entry for each node, or -1), `buckets` and `tally`."""
 
 
 class Matches:
@@ -74,18 +75,17 @@ def _rechain(table: Array, status: Array, buckets: Array, tally: Array) -> None:
 
 
 @inlined
-def column_of(table: Array, slot: int, node: int) -> int:
-    """Where the match holds `node`, or its size if it does not."""
-    column = 0
-    while 3 * column + 1 < table.shape[1] and table[slot, column] != node:
-        column += 1
-    return column
+def holds(table: Array, slot: int, node: int) -> bool:
+    found = False
+    for column in range(table.shape[1] // 3):
+        found |= table[slot, column] == node
+    return found
 
 
 @inlined
-def following(table: Array, slot: int, node: int) -> int:
-    """The next slot that holds `node`, or -1."""
-    return int(table[slot, table.shape[1] // 3 + column_of(table, slot, node)])
+def following(table: Array, entry: int) -> int:
+    """The next entry with the same node, or -1."""
+    return int(table[entry >> 3, table.shape[1] // 3 + (entry & 7)])
 
 
 @inlined
@@ -117,9 +117,9 @@ def add(
     for i in range(size):
         node, after = nodes[i], heads[nodes[i]]
         table[slot, i], table[slot, size + i], table[slot, 2 * size + i] = node, after, -1
-        heads[node] = slot
+        heads[node] = slot << 3 | i
         if after >= 0:
-            table[after, 2 * size + column_of(table, after, node)] = slot
+            table[after >> 3, 2 * size + (after & 7)] = slot << 3 | i
 
 
 @inlined
@@ -130,9 +130,9 @@ def drop(
     for i in range(size):
         node, after, before = table[slot, i], table[slot, size + i], table[slot, 2 * size + i]
         if after >= 0:
-            table[after, 2 * size + column_of(table, after, node)] = before
+            table[after >> 3, 2 * size + (after & 7)] = before
         if before >= 0:
-            table[before, size + column_of(table, before, node)] = after
+            table[before >> 3, size + (before & 7)] = after
         else:
             heads[node] = after
     bucket = _bucket(buckets, table[slot], size)

@@ -200,10 +200,9 @@ def _search(
         while depth >= anchors:
             if depth == size:
                 for i in range(size):
-                    at = i
-                    while at and nodes[at - 1] > path[0, i]:
-                        nodes[at] = nodes[at - 1]
-                        at -= 1
+                    at = 0
+                    for j in range(size):
+                        at += path[0, j] < path[0, i]
                     nodes[at] = path[0, i]
                 slot = find(table, buckets, nodes)
                 if adding and slot < 0:
@@ -286,12 +285,11 @@ def _set_roles(
                 _count_support(roles, support, pool[at], nodes[i], step)
             roles[nodes[i]] = new_roles[i]
     for node in nodes:
-        slot = heads[node] + 0
-        while slot >= 0:
-            after = following(table, slot, node)
+        entry = heads[node] + 0
+        while entry >= 0:
+            slot, entry = entry >> 3, following(table, entry)
             if not _is_match(rows, pool, shapes, roles, table[slot, : len(needs)], node, node):
                 drop(table, status, heads, buckets, tally, slot)
-            slot = after
 
 
 @tight

@@ -9,7 +9,7 @@ import numpy as np
 
 from scoring.adjacency import SIZE, START, has_edge
 from scoring.arrays import Array, inlined, kernel
-from scoring.matches import DIRTY, SCORED, column_of, following
+from scoring.matches import DIRTY, SCORED, following, holds
 from scoring.pairs import TOLERANCE, budget, difference
 
 Nodes = tuple[Array, Array, Array]
@@ -20,9 +20,7 @@ Optima = tuple[Array, Array, Array, Array]
 
 @inlined
 def _matters(table: Array, cutoffs: Array, ranks: Array, slot: int, node: int) -> bool:
-    return bool(
-        ranks[node] <= cutoffs[slot] or 3 * column_of(table, slot, node) + 1 < table.shape[1]
-    )
+    return bool(ranks[node] <= cutoffs[slot] or holds(table, slot, node))
 
 
 @kernel
@@ -34,11 +32,11 @@ def mark_revalued(
     for node in nodes:
         # A match's own nodes are neighbours of each other, so this reaches those matches too.
         for at in range(rows[node, START], rows[node, START] + rows[node, SIZE]):
-            slot = heads[pool[at]] + 0
-            while slot >= 0:
+            entry = heads[pool[at]] + 0
+            while entry >= 0:
+                slot, entry = entry >> 3, following(table, entry)
                 if status[slot] == SCORED and _matters(table, cutoffs, ranks, slot, node):
                     status[slot] = DIRTY
-                slot = following(table, slot, pool[at])
 
 
 @kernel
@@ -84,16 +82,17 @@ def mark_relinked(
         if rows[u, SIZE] > rows[v, SIZE]:
             u, v = v, u
         for inside, other in ((u, v), (v, u)):
-            slot = heads[inside] + 0 if complete[other] else -1
-            while slot >= 0:
+            entry = heads[inside] + 0 if complete[other] else -1
+            while entry >= 0:
+                slot, entry = entry >> 3, following(table, entry)
                 if status[slot] == SCORED and _matters(table, cutoffs, ranks, slot, other):
                     status[slot] = DIRTY
-                slot = following(table, slot, inside)
         if not (complete[u] and complete[v]):
             continue
         for at in range(rows[u, START], rows[u, START] + rows[u, SIZE]):
-            slot = heads[pool[at]] + 0 if pool[at] != v else -1
-            while slot >= 0:
+            entry = heads[pool[at]] + 0 if pool[at] != v else -1
+            while entry >= 0:
+                slot, entry = entry >> 3, following(table, entry)
                 fresh = status[slot] == SCORED and seen[slot] != i
                 if fresh and max(ranks[u], ranks[v]) < cutoffs[slot]:
                     column = 0
@@ -105,7 +104,6 @@ def mark_relinked(
                         seen[slot] = i
                         if not _survives(values, optima, c, slot, u, v, 2 * changes[i, 2] - 1):
                             status[slot] = DIRTY
-                slot = following(table, slot, pool[at])
     for i in range(count):
         seen[standing[i]] = -1
     return standing[:count].copy()

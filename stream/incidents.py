@@ -99,7 +99,7 @@ class Incidents:
         strongest = max(findings, key=lambda finding: finding.score)
         incident.nodes = frozenset().union(*(finding.nodes for finding in findings))
         incident.score = strongest.score
-        stronger = incident.score > max(STRONGER * incident.told_score, incident.told_score + 0.05)
+        stronger = incident.score > STRONGER * incident.told_score
         if incident.nodes <= incident.told_nodes and not stronger:
             return []
         status: Status = "updated" if incident.notices else "firing"

@@ -166,7 +166,7 @@ class ScoreSettings(Section):
     c: float = Field(100.0, gt=0)
     deviations: float = Field(3.0, ge=0)
     max_neighbourhood: int = Field(MAX_NEIGHBOURHOOD, ge=10, le=5000)
-    max_matches: int = Field(MAX_MATCHES, ge=1, le=500_000_000)
+    max_matches: int = Field(MAX_MATCHES, ge=1, le=100_000_000)
 
 
 class SubgraphSettings(ScoreSettings):

@@ -41,7 +41,7 @@ class OutlierRule:
 
         # A match that has only slipped under the threshold hovers, and stays flagged. One that
         # has fallen clearly, or to 0, which is no evidence at all, does not.
-        band = max(0.2 * abs(self.threshold), 0.02)
+        band = 0.2 * abs(self.threshold) or 0.02
         above = np.flatnonzero((scores > self.threshold) & alive)
         self._peaks[above], self._flagged[above] = scores[above], True
         suspects = np.flatnonzero(~np.isnan(self._peaks))

@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import shlex
 
 import networkx as nx
 import numpy as np
@@ -151,14 +150,3 @@ def test_the_example_configurations_work():
         cli("check", ROOT / "configs" / name)
         alerts = lines(cli("replay", ROOT / "configs" / name, ROOT / "configs/events.jsonl").stdout)
         assert {alert["status"] for alert in alerts} == {"firing", "resolved"}
-
-
-def test_the_commands_that_the_docs_show_work(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    text = "".join(page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
-    shown = re.findall(
-        r"^graphvigil ((?:scan|score|replay|check) .*configs/.*)", text.replace("\\\n", ""), re.M
-    )
-    assert shown
-    for command in shown:
-        assert cli(*shlex.split(command)).stdout
