@@ -49,12 +49,11 @@ class Adjacency:
 @inlined
 def position(pool: Array, low: int, high: int, value: int) -> int:
     """The first position in the sorted `pool[low:high]` that holds at least `value`."""
-    while low < high:
-        middle = (low + high) >> 1
-        if pool[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
+    size = high - low
+    while size > 0:  # without a branch to mispredict, so that several searches can overlap
+        half = size >> 1
+        low += (size - half) & -np.int64(pool[np.uint64(low + half)] < value)  # type: ignore[assignment]
+        size = half
     return low
 
 

@@ -38,7 +38,7 @@ def extended(array: Array, rows: int, fill: float = 0) -> Array:
     grown = np.empty(shape, array.dtype)
     if grown.nbytes > 1 << 20:
         # Mapped memory goes back to the system when it is outgrown; malloc would keep the hole.
-        grown = np.ndarray(shape, array.dtype, mmap.mmap(-1, grown.nbytes))
+        grown = np.ndarray(shape, array.dtype, mmap.mmap(-1, grown.nbytes, access=mmap.ACCESS_COPY))
     grown[: len(array)], grown[len(array) :] = array, fill
     return grown
 

@@ -94,10 +94,10 @@ def find(table: Array, buckets: Array, nodes: Array) -> int:
     size = len(nodes)
     slot = np.int64(buckets[_bucket(buckets, nodes, size)])
     while slot >= 0:
-        same = 0
-        while same < size and table[slot, same] == nodes[same]:
-            same += 1
-        if same == size:
+        differences = 0
+        for i in range(size):
+            differences |= table[slot, i] ^ nodes[i]
+        if not differences:
             break
         slot = table[slot, 3 * size]
     return int(slot)

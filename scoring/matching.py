@@ -153,17 +153,11 @@ def _list_candidates(
             count += 1
     for i in range(depth):
         if (linked >> i) & 1:
-            at = rows[path[0, i], START] + 0
-            end = at + rows[path[0, i], SIZE]
-            gallop, kept = end - at > 8 * count, 0
+            start = rows[path[0, i], START] + 0
+            last, kept = start + rows[path[0, i], SIZE] - 1, 0
             for j in range(count):
-                node = found[depth, j]
-                if gallop:
-                    at = position(pool, at, end, node)
-                while at < end and pool[at] < node:
-                    at += 1
-                found[depth, kept] = node
-                kept += at < end and pool[at] == node
+                node = found[depth, kept] = found[depth, j]
+                kept += pool[position(pool, start, last, node)] == node
             count = kept
     return count
 
