@@ -7,6 +7,7 @@ numbers, so min(|a - b|, 1) is the difference for both.
 
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ def digest(text: str) -> int:
 
 @lru_cache(maxsize=65536)
 def text_code(text: str) -> float:
-    return TEXT * (1 + (digest(text) >> 12) / 2**52)
+    return TEXT * (1 + (digest(unicodedata.normalize("NFC", text)) >> 12) / 2**52)
 
 
 def raw_value(value: float | str | None) -> float:

@@ -83,7 +83,7 @@ class Inputs:
     def _open(self, path: Path) -> Callable[[], Lines]:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path}: it is read more than once, so it must be a regular file")
-        first = next(_filled_lines(path), (0, b"{"))[1]
+        first = next(_filled_lines(path), (0, b""))[1]
         if not (first.startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes)):
             return self._table(path)
         self.total += sum(1 for _ in _filled_lines(path))

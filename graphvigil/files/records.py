@@ -2,11 +2,12 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import time as wall_clock
+from unicodedata import normalize
 
 from graphvigil.files.table import MISSING, Row, Table
 from stream.errors import InputError
@@ -16,6 +17,8 @@ from stream.settings import GraphSettings
 log = logging.getLogger(__name__)
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
+_CATEGORIES = 1000
+"""No more of a column's values are compared for spelling."""
 _FLAGS = {"true": 1.0, "false": 0.0}
 _DRESSED_NUMBER = re.compile(r"(?=.*[,%$€£\s−])[-+−($€£\s]*\d[\d.,\s]*[%$€£)\s]*")  # noqa: RUF001
 _CODE = re.compile(r"0\d+|\d{16,}")
@@ -34,6 +37,7 @@ def node_events(table: Table) -> Iterator[Node]:
     columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
     numbers, texts, strays = Counter[str](), Counter[str](), dict[str, InputError]()
     seen: dict[str, int] = {}
+    words: defaultdict[str, set[str]] = defaultdict(set)
     for row in table.rows():
         attrs: dict[str, float | str | bool | None] = {}
         for i, name in columns:
@@ -48,6 +52,8 @@ def node_events(table: Table) -> Iterator[Node]:
             elif text.lower() not in MISSING:
                 attrs[name] = _FLAGS.get(text.lower(), text)
                 texts[name] += 1
+                if len(words[name]) < _CATEGORIES and text.lower() not in _FLAGS:
+                    words[name].add(text)
                 if name not in strays:
                     strays[name] = table.not_a_number(text, name)
         if not timed and seen.setdefault(node_id(row), hash(tuple(row))) != hash(tuple(row)):
@@ -59,6 +65,18 @@ def node_events(table: Table) -> Iterator[Node]:
     for name, stray in strays.items():
         if numbers[name] >= 4 * texts[name]:
             raise stray
+        _warn_of_near_twins(table, name, words[name])
+
+
+def _warn_of_near_twins(table: Table, column: str, words: Collection[str]) -> None:
+    spellings: dict[str, str] = {}
+    for word in sorted({normalize("NFC", word) for word in words}):
+        twin = spellings.setdefault(normalize("NFKC", word).casefold().rstrip("."), word)
+        if twin != word:
+            log.warning(
+                "%s: in `%s`, %r and %r are two categories.", table.path, column, twin, word
+            )
+            return
 
 
 def edge_events(table: Table) -> Iterator[Edge | RemoveEdge]:

@@ -1,8 +1,10 @@
 """A delimited table, read row by row, whose errors name the line."""
 
 import csv
+import logging
 import re
 from collections.abc import Callable, Collection, Iterator
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from itertools import islice, product
@@ -11,6 +13,8 @@ from pathlib import Path
 from graphvigil.files.text import open_text
 from stream.errors import InputError
 from stream.times import parse_time, seconds_of
+
+log = logging.getLogger(__name__)
 
 ALIASES = {
     "source": ("source", "from", "src"),
@@ -25,6 +29,7 @@ MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
 _HEADER_WITHIN = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_THOUSANDS_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATES = (
     *("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
@@ -71,7 +76,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """Stripped cells, as many as the header has. Blank rows are passed over."""
-        width = len(self.header)
+        width, last = len(self.header), ""
         needed = max(i for i, name in enumerate(self.header, 1) if name)
         with open_text(self.path) as file:
             lines = islice(file, self._skipped, None)
@@ -85,19 +90,31 @@ class Table:
                         raise self.error(f"it has {len(row)} cells, but the header has {needed}")
                     if any("\n" in c and c.count(self._delimiter) >= needed - 1 > 0 for c in row):
                         raise self.error("a quote that opens on or before it swallows whole rows")
+                    last = row[0]
                     yield row if len(row) == width else (row + [""] * width)[:width]
             except csv.Error as error:
                 self.line = self._skipped + reader.line_num
                 raise self.error(str(error)) from None
+        if last.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+            raise self.error(
+                "the last row looks like a sum of the others; delete it, or move it up"
+            )
 
     def error(self, cause: object) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {cause}")
 
     def as_number(self, text: str) -> float | None:
         """Beside semicolons a comma is a decimal mark. Elsewhere 1,234 could be either."""
-        if self._delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
-            text = text.replace(",", ".")
+        if self._delimiter == ";":
+            if _THOUSANDS_POINT.fullmatch(text) and not self._has_decimal_points:
+                raise self.error(f"in {text!r} the point could mark decimals or thousands")
+            text = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
         return float(text) if _NUMBER.fullmatch(text) else None
+
+    @cached_property
+    def _has_decimal_points(self) -> bool:
+        cells = (cell for row in copy(self).rows() for cell in row if "." in cell)
+        return any(_NUMBER.fullmatch(c) and not _THOUSANDS_POINT.fullmatch(c) for c in cells)
 
     def number(self, text: str, column: str) -> float:
         if (number := self.as_number(text)) is None:
@@ -107,11 +124,25 @@ class Table:
     def not_a_number(self, text: str, column: str) -> InputError:
         return self.error(f"`{column}` is {text[:40]!r}, which is not a plain number like 1234.5")
 
+    def _question_seconds(self) -> None:
+        cell = self.cell("time")
+        for what, spelling in (
+            ("years", r"(19|20)\d\d"),
+            ("a spreadsheet's days", r"[345]\d{4}(\.\d+)?"),
+        ):
+            if any(self.rows()) and all(re.fullmatch(spelling, cell(row)) for row in self.rows()):
+                log.warning(
+                    "%s: its times look like %s, but numbers are read as Unix seconds. "
+                    "Write dates like 2020-03-02.",
+                    *(self.path, what),
+                )
+
     @cached_property
     def times(self) -> Callable[[Row], float]:
         """Reads the time column. One spelling must fit all of it, and mean only one thing."""
         cell, lines = self.cell("time"), dict[str, int]()
         if all(_is_plain_time(cell(row)) for row in self.rows()):
+            self._question_seconds()
             return lambda row: parse_time(cell(row))
         for row in self.rows():
             lines.setdefault(cell(row), self.line)

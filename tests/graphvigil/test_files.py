@@ -32,6 +32,19 @@ def test_a_table_as_people_save_it(tmp_path, text):
     assert event == Count("01001", "cases", 1.5, time=MARCH_13, event_id=event.event_id)
 
 
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        ("time,node,count\n43903,a,1\n", "look like a spreadsheet's days"),
+        ("source,target,time\na,b,1969\n", "look like years"),
+        ("id,team\na,red\nb,Red\n", "'Red' and 'red' are two categories"),
+    ],
+)
+def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
+    read(tmp_path, text)
+    assert doubt in caplog.text
+
+
 def test_a_gzipped_file(tmp_path):
     text = gzip.compress(b'{"op": "edge", "source": "NA", "target": 7, "time": 1}')
     assert read(tmp_path, text, suffix=".jsonl.gz") == [Edge("NA", "7", time=1.0)]
@@ -40,7 +53,9 @@ def test_a_gzipped_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", None),
+        ("", "it is empty"),
+        ("node;count\na;1.200\n", "line 2: .* decimals or thousands"),
+        ("id,x\na,1\nTotal,1\n\n", "the last row looks like a sum"),
         ("a,b\nb,c\n", "line 1: found no header with `source` and `target`"),
         ("source,target\na,b\nc\n", "line 3: it has 1 cells"),
         ("source,target\na,\n", "line 2: `target` must have"),
@@ -63,9 +78,6 @@ def test_a_gzipped_file(tmp_path):
     ],
 )
 def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, text, message):
-    if message is None:
-        assert read(tmp_path, text) == []
-        return
     with pytest.raises(InputError, match=f"0.csv.*{message}"):
         read(tmp_path, text)
 
