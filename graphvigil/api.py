@@ -46,14 +46,12 @@ def score(
     """
     if isinstance(graph, nx.Graph) and nodes is None and edges is None:
         events = _graph_events(graph.nodes(data=True), graph.edges())
-    elif graph is None and nodes is not None and edges is not None:
-        rows = (
-            _rows(nodes, "nodes", "id")
-            if "id" in nodes
-            else _rows(nodes.assign(id=nodes.index), "nodes", "id")
-        )
+    elif graph is None and all(hasattr(frame, "columns") for frame in (nodes, edges)):
+        rows = _rows(nodes if "id" in nodes else nodes.assign(id=nodes.index), "nodes", "id")
         ends = ((row["source"], row["target"]) for row in _rows(edges, "edges", "source", "target"))
         events = _graph_events(((row.pop("id"), row) for row in rows), ends)
+        if "op" in edges or "time" in nodes:
+            raise InputError("a frame with `op` or a node's `time` is a history: feed a Monitor")
     else:
         raise InputError("give either a NetworkX graph, or both `nodes` and `edges` as data frames")
     if top is not None and top < 1:
@@ -106,7 +104,11 @@ class Monitor:
         return self._alerts()
 
     def scores(self, detector: str | None = None, top: int | None = None) -> dict[str, Any]:
-        """A subgraph detector's matches as of its last tick, as `score` returns them."""
+        """A subgraph detector's matches, as `score` returns them.
+
+        Pending changes are scored first, and the next call returns any alerts that this raises.
+        """
+        self._replay.tick(time.time())
         return self._replay.core.query_of(detector).ranking(top)
 
     def _alerts(self) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Scores a graph once."""
 
 import importlib.util
+import logging
 import math
 from collections.abc import Iterable
 
@@ -14,6 +15,8 @@ from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
 from stream.settings import GraphSettings, ScoreSettings
+
+log = logging.getLogger(__name__)
 
 
 def scored_query(
@@ -41,7 +44,7 @@ def scored_query(
         raise InputError(f"the template tests the attribute `{absent[0]}`, which no node has")
     values.fit(final=True)
     try:
-        query.match()
+        query.match(progress)
     except TooManyMatches as error:
         raise InputError(
             f"the template {settings.template.text} has {error}; narrow it, or raise that limit"
@@ -50,5 +53,6 @@ def scored_query(
         query.score(progress)
     else:
         score_with(method, values.graph, query.scorer)
-    query.warn_if_blind()
+    if blind := query.blindness():
+        log.warning("%s", blind)
     return query

@@ -72,6 +72,8 @@ def progress_bar(what: str, unit: str) -> Iterator[Progress]:
 
     def progress(done: int, total: int) -> None:
         nonlocal shown
+        if not total:
+            return
         if shown is None:
             shown = bar(what, unit, total=total)
         shown.update(done - shown.n)

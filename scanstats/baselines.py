@@ -27,6 +27,8 @@ class Baselines:
         self.periods = 0
         self.sums: dict[str, float] = {}
         self._weight = 0.0
+        self._learnt: dict[int, int] = {}
+        """For each recent period, how many had been learnt once it was."""
 
     @property
     def warm(self) -> bool:
@@ -42,19 +44,22 @@ class Baselines:
         credit = min(_PRIOR, (sums.sum() + 1) / len(nodes))
         return np.asarray((sums + credit) / self._weight)
 
-    def learn(self, counts: dict[str, float], outbreak: Iterable[str] = ()) -> None:
+    def learn(self, period: int, counts: dict[str, float], outbreak: Iterable[str] = ()) -> None:
         """Take in the period that just closed. The nodes of an `outbreak` only nudge their
         baselines, so that it does not become normal unless it lasts."""
         if self.periods:
             usual = {node: max(0.0, self.sums.get(node, 0.0)) / self._weight for node in outbreak}
             counts = counts | {n: min(counts.get(n, 0.0), 1.3 * u + 0.25) for n, u in usual.items()}
         self.sums = {node: s * _DECAY for node, s in self.sums.items() if abs(s) > 1e-3}
-        for node, count in counts.items():
-            self.revise(node, count, 0)
         self._weight = self._weight * _DECAY + 1
         self.periods += 1
+        self._learnt = {p: nth for p, nth in self._learnt.items() if p > period - MEMORY}
+        self._learnt[period] = self.periods
+        for node, count in counts.items():
+            self.revise(period, node, count)
 
-    def revise(self, node: str, change: float, age: int) -> None:
-        """Correct a node's count in the period `age` before the last one learnt."""
-        if change:
+    def revise(self, period: int, node: str, change: float) -> None:
+        """Correct a node's count in a past period, unless that one was never learnt."""
+        if change and period in self._learnt:
+            age = self.periods - self._learnt[period]
             self.sums[node] = self.sums.get(node, 0.0) + change * _DECAY**age

@@ -20,7 +20,7 @@ from scoring.arrays import Array
 Columns = Mapping[str, Array]
 
 TEXT = 2.0**1000
-"""Codes of text start here."""
+"""Codes of text start here, and those of digits with a leading zero at twice this."""
 COMMONEST_SHARE = 0.9
 """An attribute with one value on more nodes than this hardly varies."""
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
@@ -42,7 +42,7 @@ def raw_value(value: float | str | None) -> float:
         return np.nan if value is None else value + 0.0
     if len(value) < 100 and _NUMBER.fullmatch(value):
         return float(value) + 0.0
-    return text_code(value) if value else np.nan
+    return text_code(value) * (2 if value.isdecimal() else 1) if value else np.nan
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def fit(columns: Columns, nodes: Array) -> Scaling:
 
 def _scale(name: str, column: Array) -> Attribute:
     numbers = column[column < TEXT]
-    if (column >= TEXT).sum() > 0.05 * len(numbers):
+    if (column >= TEXT).sum() > 0.05 * len(numbers) or (column >= 2 * TEXT).any():
         return Category(name, (name,))
     knots = np.quantile(numbers, np.linspace(0, 1, 101))
     low, high = float(knots[0]), float(knots[-1])

@@ -1,5 +1,7 @@
 """Incremental matching: each change is searched outward for the matches it makes or breaks."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from scoring import plans
@@ -10,7 +12,10 @@ from scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
 from scoring.templates import Template
 
 MAX_MATCHES = 2_000_000
+_SLICE = 512
 
+Pause = Callable[[], None]
+"""Called between slices of the work. It may raise, after which the matcher is of no more use."""
 Pattern = tuple[Array, Array, Array, Array]
 """`shapes` and `signatures` of the template; by node, the `roles` that it can play as bits,
 and its `support`: how many of its neighbours can play each role (empty if all can)."""
@@ -36,7 +41,9 @@ class Matcher:
         self._support: Array = np.empty((0, template.size * template.selective), np.int32)
         self._candidates: Array = np.empty((template.size, 0), np.int32)
 
-    def recast(self, graph: Adjacency, nodes: Array, roles: Array) -> None:
+    def recast(
+        self, graph: Adjacency, nodes: Array, roles: Array, pause: Pause = lambda: None
+    ) -> None:
         """Give `nodes` new roles, as `Template.playable` computes them."""
         pattern, scratch = self._prepare(graph)
         changed = self._roles[nodes] != roles
@@ -45,10 +52,11 @@ class Matcher:
         done = 0
         while done < len(nodes):
             state = graph.rows, graph.pool, pattern, self.matches.store, scratch
-            done = _search_nodes(*state, self._node_plans, nodes, done)
+            done = _search_nodes(*state, self._node_plans, nodes[: done + _SLICE], done)
             self._make_room()
+            pause()
 
-    def follow(self, graph: Adjacency, changes: Array) -> None:
+    def follow(self, graph: Adjacency, changes: Array, pause: Pause = lambda: None) -> None:
         """Apply `changes` to the graph one by one, as `Adjacency.apply` does, matching each.
 
         The graph gets all of them even if `TooManyMatches` is raised.
@@ -58,9 +66,11 @@ class Matcher:
         try:
             while done < len(changes):
                 state = graph.rows, graph.pool, pattern, self.matches.store, scratch
-                done = _follow(*state, self._edge_plans, self._gap_plans, changes, done)
-                if not self._make_room() and done < len(changes):
+                some = changes[: done + _SLICE]
+                done = _follow(*state, self._edge_plans, self._gap_plans, some, done)
+                if not self._make_room() and done < len(some):
                     graph.repack()
+                pause()
         except TooManyMatches:
             if done < len(changes):
                 u, v, present = changes[done]

@@ -1,12 +1,13 @@
 """Keeps every match of one template scored while the graph changes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from scoring.arrays import Array, extended
 from scoring.matches import DIRTY, NEW, SCORED
-from scoring.matching import MAX_MATCHES, Matcher
+from scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
 from scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, Lists, gather, identify
 from scoring.solving import Progress, Solutions, Solver, quietly
 from scoring.staleness import mark_relinked, mark_revalued
@@ -69,7 +70,7 @@ class Scorer:
         """Without a linked and an unlinked pair there is no LP, and the weights mean nothing."""
         return bool(self._sizes[slot].all())
 
-    def match(self, graph: Graph, changes: Changes) -> Array:
+    def match(self, graph: Graph, changes: Changes, progress: Progress = quietly) -> Array:
         """Follow changes that `graph` already holds, and return the slots of the new matches.
 
         The changes are taken back and made again one by one, so that each is searched in the
@@ -87,12 +88,13 @@ class Scorer:
         nodes = graph.values, graph.complete, graph.ranks
         optima = self.weights, self.levels, self._sizes, self._cutoffs
         self._standing = mark_relinked(*before, nodes, optima, self.c, edges, self._seen)
+        pause = partial(progress, 0, 0)
         try:
-            self._matcher.recast(adjacency, changes.recast, changes.roles)
-        except BaseException:
+            self._matcher.recast(adjacency, changes.recast, changes.roles, pause)
+        except TooManyMatches:
             adjacency.apply(edges)
             raise
-        self._matcher.follow(adjacency, edges)
+        self._matcher.follow(adjacency, edges, pause)
         self._reserve()
         new = np.flatnonzero(matches.status == NEW)
         self.weights[new] = 0

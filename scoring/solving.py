@@ -15,7 +15,7 @@ from scoring.neighbourhoods import Graph, Lists, members
 from scoring.pairs import budget, merged_pairs
 
 Progress = Callable[[int, int], None]
-"""Told the work done and the work in all. It may raise to abandon the work."""
+"""Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""
 
 Solutions = tuple[Array, Array, Array]
 """By LP: weights, H and -L, and |S_L| and |S_NL|."""

@@ -34,7 +34,7 @@ def unwatched(detector: Detector) -> AbstractContextManager[Progress]:
 
 
 class Core:
-    """Call `advance` with an event's time, then `apply` with the event."""
+    """Call `advance` with an event and its time, then `apply`."""
 
     def __init__(self, settings: Settings, watch: Watch = unwatched) -> None:
         self.settings, self._watch = settings, watch
@@ -44,13 +44,13 @@ class Core:
         self.scans: list[ScanDetector] = []
         self.outcomes: Counter[tuple[str, str]] = Counter()
         """Events by operation and outcome."""
-        self.clock = Clock(_NEVER, _NEVER, _NEVER)
+        self.clock = Clock(_NEVER, _NEVER, 0.0)
         self._readers: dict[str | None, list[ScanDetector]] = {}
         self._add_detectors()
         # Whatever a repeat or an open period could still need is kept.
         self._memory = settings.horizon + max(
             [0.0]
-            + [2 * scan.settings.period + scan.grace for scan in self.scans]
+            + [2 * scan.settings.period + scan.ledger.grace for scan in self.scans]
             + [subgraph.settings.every for subgraph in self.subgraphs]
         )
         self._event_ids: set[str] = set()
@@ -90,19 +90,22 @@ class Core:
         if self.values:
             self.values.fit(final=True)
 
-    def apply(self, event: Event) -> None:
-        """Raises `EventError`, having changed nothing, if the event must be set aside."""
+    def apply(self, event: Event, front: float = _NEVER) -> None:
+        """Raises `EventError`, having changed nothing, if the event must be set aside.
+
+        `front` is the latest time that preceded the event in its own input.
+        """
         event_id = event.event_id
         if event_id is not None and event_id in self._event_ids:
             self.outcomes[event.op, "duplicate"] += 1
             return
         try:
             if type(event) is Count:
-                outcome = self._count(event)
+                outcome = self._count(event, front)
             elif type(event) is Heartbeat:
-                outcome = self._heartbeat(event)
+                outcome = "applied"  # by `advance`
             else:
-                self._check_age(event, self.settings.horizon)
+                self._check_age(event, front, self.settings.horizon)
                 outcome = self._change_graph(event)
         except EventError:
             self.outcomes[event.op, "rejected"] += 1
@@ -112,8 +115,13 @@ class Core:
             self._event_ids.add(event_id)
             self._event_ids_by_age[event.time // (self._memory / 8)].append(event_id)
 
-    def advance(self, clock: Clock) -> list[Alert]:
-        """Run the ticks and close the periods that `clock` has passed."""
+    def advance(self, clock: Clock, coming: object = None) -> list[Alert]:
+        """Run the ticks and close the periods that `clock` has passed.
+
+        If the event that is `coming` is a heartbeat, it vouches for the periods that it closes.
+        """
+        if type(coming) is Heartbeat:
+            self._heartbeat(coming)
         last = self.clock
         last.now = clock.now
         if clock.reached > last.reached:
@@ -124,8 +132,8 @@ class Core:
         if self._tick_at <= last.reached - self.settings.grace > _NEVER:
             alerts += self._run_ticks(last.reached - self.settings.grace)
         for scan in self.scans:
-            if scan.due <= last.complete:
-                alerts += self._close(scan, scan.closable(last.complete))
+            if scan.ledger.due <= last.complete:
+                alerts += self._close(scan, scan.ledger.closable(last.complete))
         if self._tidy_at <= last.complete > _NEVER:
             self._tidy()
         return alerts
@@ -141,7 +149,7 @@ class Core:
         """The input has ended for good: score what is pending and close the last period."""
         alerts = self.tick(waive_grace=True)
         for scan in self.scans:
-            alerts += self._close(scan, max(self.clock.complete, scan.last_counted))
+            alerts += self._close(scan, max(self.clock.complete, scan.ledger.last_counted))
         return alerts
 
     def _add_detectors(self) -> None:
@@ -168,11 +176,11 @@ class Core:
         self._changed_at = max(self._changed_at, event.time)
         return "applied"
 
-    def _count(self, event: Count) -> str:
+    def _count(self, event: Count, front: float) -> str:
         scans = self._readers.get(event.stream)
         if scans is None and event.stream is None and self.scans:
             raise EventError(f"the count needs a `stream`: {', '.join(self.settings.streams)}")
-        self._check_age(event, self._memory)
+        self._check_age(event, front, self._memory)
         self.graph.note_count(event.node, event.time)
         if scans is None:
             if event.stream and event.stream not in self._unread and len(self._unread) < 100:
@@ -181,21 +189,22 @@ class Core:
             return "ignored"
         outcome = "applied"
         for scan in scans:
-            if not scan.add(event):
+            if not scan.ledger.add(event, front):
                 outcome = "late"
         return outcome
 
-    def _heartbeat(self, event: Heartbeat) -> str:
+    def _heartbeat(self, event: Heartbeat) -> None:
         for scan in self.scans:
             if event.stream in (None, scan.settings.stream):
-                scan.heartbeat = max(scan.heartbeat, event.time)
-        return "applied"
+                scan.ledger.heartbeat = max(scan.ledger.heartbeat, event.time)
 
-    def _check_age(self, event: Event, horizon: float) -> None:
-        if event.time <= self.watermark - horizon:
+    def _check_age(self, event: Event, front: float, horizon: float) -> None:
+        complete = self.clock.complete
+        watermark = (front if front > complete else complete) - self.settings.grace
+        if event.time <= watermark - horizon:
             raise EventError(
                 f"its time, {format_time(event.time)}, is past the horizon: more than "
-                f"{format_duration(horizon)} behind the watermark, {format_time(self.watermark)}"
+                f"{format_duration(horizon)} behind the watermark, {format_time(watermark)}"
             )
 
     def _run_ticks(self, watermark: float) -> list[Alert]:
@@ -215,18 +224,19 @@ class Core:
         if not (detector.query and detector.query.pending):
             return []
         time = max(self._changed_at, watermark)
-        if time == _NEVER:  # only the starting graph has been seen
-            time = self.clock.reached if self.clock.reached > _NEVER else self.clock.now
+        if self.clock.reached > _NEVER:  # an untimed node or a time ahead must not date the alert
+            time = min(time, self.clock.reached) if time > _NEVER else self.clock.reached
+        elif time == _NEVER:  # only the starting graph has been seen
+            time = self.clock.now
         with self._watch(detector) as progress:
             return self._dated(detector.tick(time, progress), detector.settings.every)
 
     def _close(self, scan: ScanDetector, until: float) -> list[Alert]:
         alerts = []
-        while scan.due <= until:
-            scan.skip_silence(until)
+        while scan.ledger.due <= until:
             with self._watch(scan) as progress:
-                alerts += scan.close(progress)
-        return self._dated(alerts, 2 * scan.settings.period + scan.grace)
+                alerts += scan.close(until, progress)
+        return self._dated(alerts, 2 * scan.settings.period + scan.ledger.grace)
 
     def _dated(self, alerts: list[Alert], usual_delay: float) -> list[Alert]:
         for alert in alerts:
@@ -239,6 +249,8 @@ class Core:
         if not self.subgraphs:
             self.graph.flush(self.watermark)
         self.graph.forget(before)
+        for scan in self.scans:
+            scan.forget(before)
         if self.values and not any(subgraph.query for subgraph in self.subgraphs):
             self.values.refresh()  # no detector is left to drain its backlog
         for age in [age for age in self._event_ids_by_age if (age + 1) * step <= before]:

@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,9 +14,12 @@ from stream.errors import InputError
 from stream.settings import Broker
 
 ORDER_HEADER = "graphvigil-order"
-"""Set by `send`: a record's place among all that it published, as `ORDER_FORMAT` packs it."""
-ORDER_FORMAT = "!dq"
+"""Set by `send`: a record's place among all that it published: the latest time so far and a
+rising number, as `ORDER` packs them."""
+ORDER = struct.Struct("!dq")
 TIMEOUT_MS = 10_000
+_NO_CREATION = {"allow_auto_create_topics": False}
+"""kafka-python 3.0.13 accepts this option, but never hands it to the metadata that it governs."""
 
 
 def where(broker: Broker) -> str:
@@ -25,13 +29,15 @@ def where(broker: Broker) -> str:
 def consumer(broker: Broker, **options: Any) -> KafkaConsumer:
     """A consumer that never skips, commits, or reads an uncommitted record by itself."""
     with _connecting(broker):
-        return KafkaConsumer(
+        client = KafkaConsumer(
             **_options(broker),
             auto_offset_reset="none",
             enable_auto_commit=False,
             isolation_level="read_committed",
             **options,
         )
+    client._cluster.config.update(_NO_CREATION)
+    return client
 
 
 def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
@@ -42,7 +48,9 @@ def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
     finally:
         probe.close()
     with _connecting(broker):
-        return KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
+        client = KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
+    client._metadata.config.update(_NO_CREATION)
+    return client
 
 
 def partitions_of(client: KafkaConsumer, broker: Broker, topic: str) -> list[int]:
@@ -55,12 +63,18 @@ def partitions_of(client: KafkaConsumer, broker: Broker, topic: str) -> list[int
     return partitions
 
 
+def sent_place(headers: list[tuple[str, bytes | None]]) -> tuple[float, int] | None:
+    for name, value in headers:
+        if name == ORDER_HEADER and value and len(value) == ORDER.size:
+            return ORDER.unpack(value)
+    return None
+
+
 def _options(broker: Broker) -> dict[str, Any]:
     password = broker.sasl_plain_password
     return {
         "bootstrap_servers": broker.bootstrap_servers,
         "client_id": "graphvigil",
-        "allow_auto_create_topics": False,
         "bootstrap_timeout_ms": TIMEOUT_MS,
         "reconnect_backoff_max_ms": 2000,
         "metrics_enabled": False,

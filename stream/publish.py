@@ -1,12 +1,12 @@
 """Publishes events so that any number of partitions gives the same result."""
 
 import math
-import struct
 import time
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
-from kafka.errors import KafkaError
+from kafka import TopicPartition
+from kafka.errors import AuthorizationError, KafkaError
 
 from stream import kafka
 from stream.errors import InputError
@@ -27,6 +27,26 @@ def key_of(event: Event) -> bytes:
     return encode(sorted((event.source, event.target)))
 
 
+def _front_of(broker: Broker, topic: str) -> float:
+    """The latest time that earlier calls have sent, as the partitions' last records show it."""
+    front, deadline = -math.inf, time.time() + kafka.TIMEOUT_MS / 1000
+    reader = kafka.consumer(broker, fetch_max_wait_ms=20)
+    try:
+        partitions = [TopicPartition(topic, n) for n in kafka.partitions_of(reader, broker, topic)]
+        starts, ends = reader.beginning_offsets(partitions), reader.end_offsets(partitions)
+        reader.assign(partitions)
+        for partition in partitions:
+            reader.seek(partition, max(starts[partition], ends[partition] - 1))
+        while time.time() < deadline and any(reader.position(p) < ends[p] for p in partitions):
+            for record in chain.from_iterable(reader.poll(100).values()):
+                front = max(front, (kafka.sent_place(record.headers) or [front])[0])
+    except AuthorizationError:
+        pass  # a user who may only write
+    finally:
+        reader.close()
+    return front
+
+
 def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
     """Returns the number of events sent, once the broker has acknowledged them all.
 
@@ -36,13 +56,14 @@ def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
     producer = kafka.producer(
         broker, topic, linger_ms=100, batch_size=1 << 18, delivery_timeout_ms=60_000
     )
-    sent, front, numbered = 0, -math.inf, enumerate(events, time.time_ns())
+    sent, numbered = 0, enumerate(events, time.time_ns())
     try:
+        front = _front_of(broker, topic)
         while batch := list(islice(numbered, _IN_FLIGHT)):
             futures = []
             for number, event in batch:
                 front = event.time if event.time > front else front
-                order = [(kafka.ORDER_HEADER, struct.pack(kafka.ORDER_FORMAT, front, number))]
+                order = [(kafka.ORDER_HEADER, kafka.ORDER.pack(front, number))]
                 futures.append(producer.send(topic, encode(event), key_of(event), order))
             producer.flush()
             for future in futures:  # `flush` also returns after a failure

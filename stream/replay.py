@@ -4,7 +4,7 @@ import math
 
 from stream.alerts import Alert
 from stream.core import Core
-from stream.events import Clock, Event, stamp
+from stream.events import Clock, Event, Heartbeat, stamp
 
 
 class Replay:
@@ -14,12 +14,10 @@ class Replay:
 
     def feed(self, event: Event, now: float) -> None:
         """May raise `EventError`. The alerts that time's passing raised are kept even so."""
-        reached = stamp(event, now)
-        if reached > self.core.clock.reached:
-            self._alerts += self.core.advance(Clock(reached, reached, now))
+        reached = min(stamp(event, now), now)
+        if reached > self.core.clock.reached or type(event) is Heartbeat:
+            self._alerts += self.core.advance(Clock(reached, reached, now), event)
         self.core.apply(event)
-        if event.op == "heartbeat":
-            self._alerts += self.core.advance(Clock(reached, reached, now))
 
     def tick(self, now: float) -> None:
         self._alerts += self.core.advance(Clock(-math.inf, -math.inf, now)) + self.core.tick()

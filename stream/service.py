@@ -15,7 +15,7 @@ from stream.core import Core, Detector, Watch, unwatched
 from stream.delivery.courier import Courier
 from stream.delivery.kafka import KafkaReceiver
 from stream.errors import EventError
-from stream.events import Clock, Event
+from stream.events import Clock, Event, Heartbeat
 from stream.http import HttpServer
 from stream.metrics import Metrics
 from stream.rejects import Rejects
@@ -137,16 +137,16 @@ class Service:
                 self._unscored_since.setdefault(detector.name, oldest)
         reached = -math.inf
         for (place, _), event, lane, position, raw, self._read_at in release.records:
-            if place > reached:
+            if place > reached or type(event) is Heartbeat:
                 reached = place
-                if alerts := core.advance(Clock(place, min(place, complete), now)):
+                if alerts := core.advance(Clock(place, min(place, complete), now), event):
                     self._raise(alerts)
             if isinstance(event, EventError):
                 self._metrics.undecodable += 1
                 self._rejects.add(lane, position, raw, str(event))
                 continue
             try:
-                core.apply(event)
+                core.apply(event, place)
             except EventError as error:
                 self._rejects.add(lane, position, raw, str(error))
         if not release.records:

@@ -60,4 +60,4 @@ def parse_duration(value: object) -> float:
 
 def format_duration(seconds: float) -> str:
     unit = next((u for u in "dhm" if seconds and seconds % _UNITS[u] == 0), "s")
-    return f"{seconds / _UNITS[unit]:g}{unit}"
+    return f"{seconds / _UNITS[unit]:.12g}{unit}"

@@ -26,5 +26,10 @@ def command(config: Path, files: tuple[Path, ...], totals: bool) -> None:
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")
     inputs = Inputs(files, settings.streams, totals=totals)
+    if inputs.untimed_edges and settings.streams:
+        log.warning(
+            "The edges have no times, so they happen now, and counts from the past that follow "
+            "them will be late. Send them together with those counts, or name them in graph.edges."
+        )
     events = (item.event for item in bar("Sending", "events", inputs, inputs.total))
     log.info("Sent %d events to %s.", publish(broker, broker.topics[0], events), broker.topics[0])

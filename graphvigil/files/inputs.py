@@ -16,7 +16,7 @@ from graphvigil.files.records import COUNTS, EDGES, NODES, count_events, edge_ev
 from graphvigil.files.table import Table
 from graphvigil.files.text import open_bytes
 from stream.errors import EventError, InputError
-from stream.events import Count, Event, decode
+from stream.events import Count, Edge, Event, decode
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,7 @@ Lines = Iterator[tuple[int, Event | EventError]]
 class Inputs:
     """Tables are checked whole, and sorted by time. An event file keeps its order.
 
-    An event without a time takes the latest one before it in its file, or else the first in any
-    file, so that a node table can go with old history. If there is none, it stays untimed.
+    A table without times takes the first time in any file, so that it can go with old history.
     """
 
     def __init__(self, paths: Sequence[Path], streams: Sequence[str], *, totals: bool) -> None:
@@ -47,6 +46,13 @@ class Inputs:
         self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
         self._files = [(path, self._open(path)) for path in paths]
+
+    @property
+    def untimed_edges(self) -> bool:
+        """Whether there is an edge table, and no time in any file to give it."""
+        return all(path in self._untimed for path, _ in self._files) and any(
+            isinstance(next(lines())[1], Edge) for _, lines in self._files
+        )
 
     def __iter__(self) -> Iterator[Item]:
         firsts = [math.inf if p in self._untimed else _first_time(ls()) for p, ls in self._files]
@@ -65,13 +71,13 @@ class Inputs:
     def _items(self, path: Path, lines: Callable[[], Lines], start: float) -> Iterator[Item]:
         with open_bytes(path) as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        front = -math.inf
+        front, untimed = -math.inf, path in self._untimed
         for line, event in lines():
             if isinstance(event, EventError):
                 self.reject(path, line, event)
                 continue
-            if math.isnan(event.time) and start < math.inf:
-                event.time = front if front > -math.inf else start
+            if untimed and start < math.inf:
+                event.time = start
             if event.time > front:
                 front = event.time
             if isinstance(event, Count):

@@ -21,7 +21,7 @@ _CATEGORIES = 1000
 """No more of a column's values are compared for spelling."""
 _FLAGS = {"true": 1.0, "false": 0.0}
 _DRESSED_NUMBER = re.compile(r"(?=.*[,%$€£\s−])[-+−($€£\s]*\d[\d.,\s]*[%$€£)\s]*")  # noqa: RUF001
-_CODE = re.compile(r"0\d+|\d{16,}")
+_CODE = re.compile(r"0\d+")
 
 
 def node_events(table: Table) -> Iterator[Node]:

@@ -1,6 +1,5 @@
-"""Gathers one stream's counts into periods, and scans each period as it closes."""
+"""Scans each period of one stream as it closes."""
 
-import math
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -8,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from scanstats.arrays import Map, map_from
-from scanstats.baselines import MEMORY, Baselines
+from scanstats.baselines import Baselines
 from scanstats.clusters import Cluster, Scan
 from scanstats.significance import ScoreHistory, p_value
 from scoring.arrays import distinct
 from scoring.solving import Progress
 from stream.alerts import MAX_NODES, Alert
-from stream.detectors.tally import Tally
-from stream.events import Count
+from stream.detectors.ledger import Ledger, Tally
 from stream.incidents import Finding, Health, Incidents
 from stream.live.graph import LiveGraph
 from stream.live.windows import EdgeHistory
@@ -35,88 +33,39 @@ _IMPLAUSIBLE = 15.0
 class ScanDetector:
     def __init__(self, name: str, settings: ScanSettings, graph: LiveGraph, grace: float) -> None:
         self.name, self.settings, self.periods = name, settings, settings.periods
-        self.grace = grace if settings.grace is None else settings.grace
         self.incidents, self.health = Incidents(name, "cluster", QUIET_PERIODS), Health(name)
-        self.heartbeat = -math.inf
         self.ready = False
         """Whether the last period could have raised an alert."""
-        self.open: int | None = None
-        """The first period that has not closed, from the first count on."""
-        self.due = math.inf
-        """When that period ends."""
         self._graph, self._edges = graph, EdgeHistory(graph, self.periods)
-        self._tallies: dict[int, Tally] = {}
         self._baselines, self._history = Baselines(), ScoreHistory()
-        self._first: int | None = None
-        self._late = 0
-        self._current = math.inf, math.inf, Tally()
+        grace = grace if settings.grace is None else settings.grace
+        self.ledger = Ledger(self.periods, grace, self._baselines.revise)
 
-    def add(self, event: Count) -> bool:
-        """Returns False if the count's period has closed. It then only corrects the baseline."""
-        start, end, tally = self._current
-        if start <= event.time < end:
-            tally.add(event)
-            return True
-        period = int(self.periods.holding(event.time))
-        if self.open is None or (self._first is None and period < self.open):
-            self._open_from(period)
-        assert self.open is not None
-        if period >= self.open:
-            tally = self._tallies.setdefault(period, Tally())
-            self._current = self.periods.start(period), self.periods.start(period + 1), tally
-            tally.add(event)
-            return True
-        self._late += 1
-        if self._first is not None and period >= max(self._first, self.open - MEMORY):
-            change = self._tallies.setdefault(period, Tally()).add(event)
-            self._baselines.revise(event.node, change, self.open - 1 - period)
-        return False
+    def forget(self, before: float) -> None:
+        """No count older than `before` will be taken, even if none has come yet."""
+        self._edges.forget(min(before, self.ledger.due) - self.settings.period)
 
-    def closable(self, complete: float) -> float:
-        """The time up to which periods may close. A heartbeat waives the grace time."""
-        return max(complete - self.grace, min(complete, self.heartbeat))
-
-    @property
-    def last_counted(self) -> float:
-        """The end of the last period that holds a count."""
-        return self.periods.start(max(self._tallies) + 1) if self._tallies else -math.inf
-
-    def skip_silence(self, until: float) -> None:
-        """Once all counts have faded, further empty periods change nothing."""
-        if self.open is not None and min(self._tallies, default=self.open) >= self.open:
-            last = int(self.periods.holding(until)) - 1
-            self._open_from(max(self.open, min([last, *self._tallies])))
-
-    def close(self, progress: Progress) -> list[Alert]:
-        """Close the first open period."""
-        assert self.open is not None
-        period = self.open
-        self._open_from(period + 1)
-        self._first = period if self._first is None else self._first
+    def close(self, until: float, progress: Progress) -> list[Alert]:
+        """Close the next period, which must end by `until`."""
+        period, tally, late = self.ledger.close(until)
         start, end = self.periods.start(period), self.periods.start(period + 1)
-        self._current, self._edges.start = (math.inf, math.inf, Tally()), start
-        tally = self._tallies.get(period, Tally())
-        self._tallies.pop(period - MEMORY, None)
-        late, self._late = self._late, 0
-        problems = {
-            "late_counts": f"{late} counts came after their period had closed, so they were not "
-            "scanned. Set `grace` to how late this stream runs."
-            if late > len(tally.counts) / 10
-            else None
-        }
-        findings: list[Finding] = []
-        usual = 0.0 if tally.counts or self.heartbeat >= end else self._baselines.usual_total
-        if usual >= _IMPLAUSIBLE:
+        self._edges.forget(start)
+        alerts, problems = [], {}
+        if late > len(tally.counts) / 10:
+            problems["late_counts"] = (
+                f"{late} counts came after their period had closed, so they were not scanned. "
+                "Set `grace` to how late this stream runs."
+            )
+        vouched = tally.counts or self.ledger.heartbeat >= end
+        if not vouched and (usual := self._baselines.usual_total) >= _IMPLAUSIBLE:
+            # Missing data teaches nothing, and does not say that an outbreak is over.
             problems["no_counts"] = (
                 f"The stream {self.settings.stream} had no counts in the period from "
                 f"{format_time(start)}, where about {usual:.0f} are usual. Is its feed running?"
             )
         else:
-            findings = self._scan(tally, period, progress)
-        return self.incidents.step(findings, end) + self.health.report(end, **problems)
-
-    def _open_from(self, period: int) -> None:
-        self.open, self.due = period, self.periods.start(period + 1)
+            alerts = self.incidents.step(self._scan(tally, period, progress), end)
+        return alerts + self.health.report(end, **problems)
 
     def _scan(self, tally: Tally, period: int, progress: Progress) -> list[Finding]:
         baselines, history = self._baselines, self._history
@@ -140,7 +89,9 @@ class ScanDetector:
                 findings.append(Finding(nodes, round(cluster.score, 9), describe))
         if given or baselines.warm:
             history.learn(best)
-        baselines.learn(tally.counts, [node for finding in findings for node in finding.nodes])
+        baselines.learn(
+            period, tally.counts, [node for finding in findings for node in finding.nodes]
+        )
         return findings
 
     def _problem(self, tally: Tally, period: int) -> tuple[list[str], Scan]:

@@ -38,7 +38,7 @@ class SubgraphDetector:
         assert query
         scorer = query.scorer
         try:
-            new = query.match()
+            new = query.match(progress)
         except TooManyMatches as error:
             return self._stop(query, error, time)
         work = query.score(progress)
@@ -56,9 +56,7 @@ class SubgraphDetector:
             )
             for group in _overlapping(scorer.matches.nodes, flagged)
         ]
-        scoring = self.matches and self.settings.alert == "outliers"
-        why = query.values.blindness() if scoring else None
-        blind = why and f"No match can stand out, because {why}."
+        blind = query.blindness() if self.settings.alert == "outliers" else None
         return self.incidents.step(findings, time) + self.health.report(time, blind=blind)
 
     def _describe(self, query: StandingQuery, slots: Array) -> tuple[str, dict[str, Any]]:

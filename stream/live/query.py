@@ -1,6 +1,5 @@
 """A standing template: gathers the graph's changes, and on request brings its scores up to date."""
 
-import logging
 from array import array
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +8,13 @@ import numpy as np
 
 from scoring.arrays import Array, distinct, kernel
 from scoring.explanation import explain
+from scoring.matches import FREE
 from scoring.scorer import Changes, Scorer, Work, outlier_threshold
 from scoring.solving import Progress, Solver, quietly
 from stream.live.edges import EdgeJournal
 from stream.live.graph import LiveGraph
 from stream.live.values import ScaledValues
 from stream.settings import ScoreSettings
-
-log = logging.getLogger(__name__)
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10
@@ -54,13 +52,13 @@ class StandingQuery:
     def pending(self) -> bool:
         return bool(self._unscored or self._flips or self._touched or any(map(len, self._revalued)))
 
-    def match(self) -> Array:
+    def match(self, progress: Progress = quietly) -> Array:
         """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
         self.values.refresh()
         template, touched = self.settings.template, _drain(self._touched)
         roles = template.playable(self.live.labels.values, self.live.columns, touched)
         self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
-        return self.scorer.match(self.values.graph, self.changes)
+        return self.scorer.match(self.values.graph, self.changes, progress)
 
     def score(self, progress: Progress = quietly) -> Work:
         self._unscored = True  # and so it stays if the work is interrupted
@@ -68,9 +66,16 @@ class StandingQuery:
         self._unscored = False
         return work
 
-    def warn_if_blind(self) -> None:
-        if len(self.scorer.matches) and (why := self.values.blindness()):
-            log.warning("No match can stand out, because %s.", why)
+    def blindness(self) -> str | None:
+        """A sentence on why no match can score above 0, if there are matches and that is so."""
+        if not len(self.scorer.matches):
+            return None
+        why, graph = self.values.blindness(), self.values.graph
+        if not why and not self.scorer.scores.any(where=self.scorer.matches.status != FREE):
+            complete = graph.complete[: len(graph.adjacency.rows)][graph.adjacency.degrees > 0]
+            if complete.mean() < 0.5:
+                why = f"most nodes lack a value for one of {', '.join(self.values.scaling.names)}"
+        return why and f"No match can stand out, because {why}."
 
     def ids(self, nodes: Array) -> list[str]:
         return sorted(self.live.ids[node] for node in nodes.tolist())

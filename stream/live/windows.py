@@ -18,24 +18,27 @@ class EdgeHistory:
         self._graph, self._periods = graph, periods
         self._retired: list[Array] = [np.empty((0, 4))]
         self._size, self._allowed = 0, 100_000
-        self.start = STARTING
-        """No period before this time will be asked for."""
+        self._start = STARTING
         graph.edge_listeners.append(self._note)
 
     def alive(self, start: float, end: float) -> Array:
         """Rows of (u, v), perhaps repeated, for the times from `start` up to but not `end`."""
-        self._graph.flush()
-        self.start = start
+        self._graph.flush(start)
+        self.forget(start)
         self._compact()
         events = np.concatenate([self._retired[0], self._graph.edges.additions()])
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
         return events[chosen, :2].astype(np.int64)
 
+    def forget(self, before: float) -> None:
+        """No period that starts earlier will be asked for."""
+        self._start = max(self._start, before)
+
     def _note(self, journal: EdgeJournal) -> None:
         if len(journal.retired):
             rows = journal.retired
             # The removal that outdid an addition this old may have been dropped already.
-            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self.start)]
+            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self._start)]
             rows[rows[:, 2] == STALE_ADD, 2] = ADD
             self._retired.append(rows)
             self._size += len(journal.retired) + 10
@@ -44,7 +47,7 @@ class EdgeHistory:
 
     def _unexpired(self, events: Array) -> Array:
         times = events[:, 3]
-        return np.asarray((times == STARTING) | (times > self.start - self._graph.edges.ttl))
+        return np.asarray((times == STARTING) | (times > self._start - self._graph.edges.ttl))
 
     def _compact(self) -> None:
         """Keep only what can matter from `start` on: little more than a row an edge and period."""
@@ -52,7 +55,7 @@ class EdgeHistory:
         u, v = events[:, :2].astype(np.int64).T
         kinds, times, keys = events[:, 2], events[:, 3], u << 32 | v
         rank = np.argsort(np.argsort(times, kind="stable"))
-        past = times <= self.start
+        past = times <= self._start
 
         # Of a pair's events up to `start` only the last counts, unless the removal of an end
         # came later still. After `start`, so does the last of each kind in each period.

@@ -25,6 +25,8 @@ class FileSource:
         self._open()
 
     def _open(self) -> None:
+        if self._path.exists() and not self._path.is_file():
+            raise InputError(f"{self._path}: only a regular file can be followed")
         try:
             self._file = self._path.open("rb", buffering=0)
         except OSError as error:

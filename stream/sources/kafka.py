@@ -6,24 +6,22 @@ ends, so the lag stays current while the service is busy scoring.
 """
 
 import logging
-import struct
 import threading
 import time
 from dataclasses import dataclass
 
 from kafka import OffsetAndMetadata, TopicPartition
-from kafka.errors import KafkaError, OffsetOutOfRangeError, RetriableError
+from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
 
 from stream import kafka
 from stream.errors import InputError
 from stream.settings import KafkaInput
-from stream.sources.merge import Lane, Place
+from stream.sources.merge import Lane
 
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY = 0.1
 _COMMIT_EVERY = 5.0
-_ORDER = struct.Struct(kafka.ORDER_FORMAT)
 
 
 @dataclass(frozen=True)
@@ -69,12 +67,10 @@ class KafkaSource:
         self._paused = full
         try:
             batches = consumer.poll(timeout_ms=0)
-        except OffsetOutOfRangeError as error:
-            partition, offset = next(iter(error.args[0].items()))
+        except (OffsetOutOfRangeError, LogTruncationError) as error:
             raise InputError(
-                f"offset {offset} of `{partition.topic}` partition {partition.partition} is gone: "
-                "retention removed unread events, or the topic was recreated. Restart to read "
-                "what it now holds"
+                f"records of {', '.join(self._settings.topics)} are gone: retention removed them "
+                f"unread, or a topic was recreated ({error}). Restart to read what is there now"
             ) from None
         except RetriableError:
             return False
@@ -85,7 +81,7 @@ class KafkaSource:
             push = self._lanes[partition].push
             for record in records:
                 arrival = min(record.timestamp / 1000, now) if record.timestamp >= 0 else now
-                sent = _sent_place(record.headers) if record.headers else None
+                sent = kafka.sent_place(record.headers) if record.headers else None
                 push(record.value, record.offset, arrival, now, sent)
             self._positions[partition] = records[-1].offset + 1
         for partition, lane in self._lanes.items():
@@ -152,7 +148,7 @@ class KafkaSource:
                 if time.time() > committed_at + _COMMIT_EVERY:
                     committed_at = time.time()
                     self._watcher.commit_async(self._offsets())
-            except (KafkaError, OSError) as error:
+            except (KafkaError, OSError, KeyError) as error:  # the last, for a lost partition
                 trouble = (
                     f"cannot reach {kafka.where(self._settings)}, or one of the topics "
                     f"{', '.join(self._settings.topics)} is gone"
@@ -169,10 +165,3 @@ class KafkaSource:
     def _offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         """Committed only so that lag tools see them; reading never resumes from them."""
         return {tp: OffsetAndMetadata(at, "", -1) for tp, at in list(self._positions.items())}
-
-
-def _sent_place(headers: list[tuple[str, bytes | None]]) -> Place | None:
-    for name, value in headers:
-        if name == kafka.ORDER_HEADER and value and len(value) == _ORDER.size:
-            return _ORDER.unpack(value)
-    return None

@@ -150,3 +150,11 @@ def test_the_example_configurations_work():
         cli("check", ROOT / "configs" / name)
         alerts = lines(cli("replay", ROOT / "configs" / name, ROOT / "configs/events.jsonl").stdout)
         assert {alert["status"] for alert in alerts} == {"firing", "resolved"}
+
+
+def test_score_refuses_what_is_not_a_plain_frame(tables):
+    _, nodes, edges, _ = tables
+    with pytest.raises(graphvigil.InputError, match="is a history"):
+        graphvigil.score(nodes=nodes, edges=edges.assign(op="remove_edge"))
+    with pytest.raises(graphvigil.InputError, match="as data frames"):
+        graphvigil.score(nodes=[], edges=[])

@@ -77,8 +77,9 @@ def test_a_p_value_is_never_zero():
 def test_a_late_count_leaves_the_baseline_as_a_timely_one_would():
     timely, late = Baselines(), Baselines()
     for period in range(6):
-        timely.learn({"a": 10 + 7 * (period == 2)})
-        late.learn({"a": 10})
-    late.revise("a", 7, age=3)
+        timely.learn(period, {"a": 10 + 7 * (period == 2)})
+        late.learn(period, {"a": 10})
+    late.revise(2, "a", 7)
+    late.revise(-1, "a", 99)
     assert late.expected(["a", "new"]) == pytest.approx(timely.expected(["a", "new"]))
     assert late.expected(["a", "new"])[1] > 0

@@ -68,3 +68,8 @@ def test_a_value_past_the_range_is_clipped_and_counted():
     np.testing.assert_array_equal(values[:, 0], [0, 0.5, 1, np.nan])
     assert np.isnan(values[:, 1]).all()
     assert clipped == 2
+
+
+def test_a_few_leading_zeros_make_a_column_a_category():
+    scaling, _ = fitted(zip=RANDOM.choice(["02134", "10001", "94105"], 500, p=[0.02, 0.49, 0.49]))
+    assert scaling.report()["used"] == {"zip": "category"}

@@ -115,3 +115,13 @@ def test_any_text_gives_a_template_or_a_template_error(text):
         assert 2 <= template_from(text).size <= 6
     except TemplateError as error:
         assert str(error)  # noqa: PT017
+
+
+def test_a_long_search_without_matches_can_be_abandoned():
+    def pause():
+        raise InterruptedError
+
+    edges, graph = nx.complete_bipartite_graph(120, 120).edges, Adjacency(240)
+    with pytest.raises(InterruptedError):
+        Matcher(template_from("cycle:5")).follow(graph, linking(edges), pause)
+    assert len(graph.edges()) < 1000

@@ -211,8 +211,32 @@ def test_follows_an_added_partition_and_outlives_its_broker(broker, tmp_path):
             own.start()
             produce(own, topic, triangle("after"), partition=0)
             eventually(lambda: running.metric("deliveries_total", outcome="delivered") == 3)
-            assert running.get("readyz")[0] == 200
+            eventually(lambda: running.get("readyz")[0] == 200)
         delivered = {record.value: json.loads(record.value) for record in own.read(alerts)}
         assert fired(delivered.values()) == ["added", "after", "meanwhile"]
     finally:
         own.stop()
+
+
+def test_a_deleted_topic_is_named_and_not_created_again(broker, tmp_path):
+    topic = broker.topic(3)
+    with (
+        service(tmp_path, sources=source(broker, topic), detectors=LOOPS) as running,
+        broker.admin() as admin,
+    ):
+        admin.delete_topics([topic])
+        eventually(lambda: f"{topic} is gone" in running.get("readyz")[1])
+        assert topic not in admin.list_topics()
+
+
+def test_a_second_send_of_old_counts_is_late_in_every_partition(broker, tmp_path):
+    count = {"op": "count", "baseline": 1}
+    first = [count | {"node": "a", "time": day * 86400} for day in range(10)]
+    second = [count | {"node": node, "time": 3 * 86400, "value": 100} for node in "bcdefg"]
+    detectors = [{"name": "d", "scan": {"stream": "s"}}]
+    config = write_config(tmp_path, sources=source(broker, broker.topic(3)), detectors=detectors)
+    for name, events in (("first", first), ("second", second)):
+        cli("send", config, write_lines(tmp_path / f"{name}.jsonl", events))
+    result = spawn("run", config, "--exit-when-idle")
+    assert "16 events" in result.stderr
+    assert not result.stdout

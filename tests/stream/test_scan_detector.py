@@ -1,3 +1,5 @@
+import json
+import math
 import random
 import time
 from itertools import pairwise
@@ -6,6 +8,7 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
+from stream.events import Clock, decode
 from stream.times import DAY, format_time
 from tests.stream.test_subgraph_detector import edges, statuses
 
@@ -154,3 +157,52 @@ def test_history_that_is_sent_again_is_not_counted_again():
         == 800
     )
     assert len(monitor._replay.core._event_ids) < 8 * 45
+
+
+def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_filled_in():
+    monitor = monitor_for(recurrence="1000d")
+    alerts = monitor.feed(PATH + noisy(range(31), [30]) + edges("ab", time=45 * DAY + 60))
+    assert [(a["kind"], a["status"]) for a in alerts] == [
+        ("cluster", "firing"),
+        ("health", "firing"),
+    ]
+    baselines = monitor._replay.core.scans[0]._baselines
+    before = baselines.usual_total
+    monitor.feed(noisy(range(31, 45)))
+    assert baselines.usual_total == before
+
+
+def test_a_heartbeat_vouches_for_the_empty_period_that_it_closes():
+    heartbeat = {"op": "heartbeat", "time": 11 * DAY + 60}
+    assert not monitor_for().feed([*noisy(range(10)), heartbeat])
+
+
+def test_a_starting_edge_that_was_renewed_expires_for_a_scan(tmp_path):
+    (tmp_path / "edges.csv").write_text("source,target\na,b\n")
+    monitor = monitor_for({"edges": tmp_path / "edges.csv", "edge_ttl": "1h"})
+    alerts = replayed(monitor, edges("ab") + one_day(1, "ab"))
+    assert [alert["nodes"] for alert in alerts] == [["a"], ["b"]]
+
+
+def test_old_edges_are_forgotten_while_no_count_comes():
+    monitor = monitor_for({"edge_ttl": "1h"})
+    for day in range(400):
+        monitor.feed(edges(("a", f"n{day}"), time=day * DAY))
+    history = monitor._replay.core.scans[0]._edges
+    history._compact()
+    assert sum(map(len, history._retired)) < 50
+
+
+def test_a_count_is_as_late_while_an_idle_partition_is_waited_for():
+    events = [*noisy(range(40)), count("a", 20 * DAY, value=500), *noisy(range(40, 50), [41])]
+    events = [decode(json.dumps(event, default=int).encode(), 1e9) for event in events]
+    stories = []
+    for held_at in (math.inf, 15 * DAY):
+        core, alerts, front = monitor_for()._replay.core, [], 0.0
+        for event in events:
+            front = max(front, event.time)
+            alerts += core.advance(Clock(front, min(front, held_at), 0.0), event)
+            core.apply(event, front)
+        stories.append(alerts + core.advance(Clock(front, front, 0.0)))
+    assert {alert.kind for alert in stories[0]} == {"health", "cluster"}
+    assert stories[0] == stories[1]

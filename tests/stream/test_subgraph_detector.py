@@ -1,3 +1,4 @@
+import time
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +9,7 @@ from graphvigil import InputError, Monitor
 from stream.core import Core
 from stream.detectors.outliers import OutlierRule
 from stream.settings import Settings
+from stream.times import parse_time
 
 
 def node(name, time=0, **attrs):
@@ -158,3 +160,29 @@ def test_a_graph_event_past_the_horizon_is_set_aside():
     assert not monitor.rejected
     monitor.feed(edges("ca", time="2020-01-01"))
     assert "more than 30d behind the watermark" in monitor.rejected[0][1]
+
+
+def test_a_detector_is_blind_if_hardly_any_node_is_complete():
+    monitor = monitor_for({"attributes": {"x": [0, 1], "y": [0, 1]}})
+    nodes = [node("a", x=0.1, y=0.2), node("b", x=0.5), node("c", x=0.9), node("d", x=0.3)]
+    (alert,) = after(monitor, *nodes, *edges("ab", "bc", "ca", "cd"))
+    assert "most nodes lack a value for one of x, y" in alert["summary"]
+
+
+def test_an_event_ahead_of_the_wall_clock_neither_expires_edges_nor_dates_alerts():
+    monitor, now = monitor_for({"edge_ttl": "1h"}, alert="any-match"), time.time()
+    (alert,) = after(monitor, node("far", now + 80_000), *edges("ab", "bc", "ca", time=now))
+    assert parse_time(alert["time"]) <= time.time()
+
+
+def test_an_untimed_node_does_not_date_an_alert_about_the_past():
+    events = {"op": "node", "id": "a"}, *edges("ab", "bc", "ca", time=60)
+    (alert,) = after(monitor_for(alert="any-match"), *events)
+    assert (alert["time"], alert["backfill"]) == ("1970-01-01T00:01:00Z", True)
+
+
+def test_scores_between_ticks_are_current_and_lose_no_alert():
+    monitor = clique_with_a_leaf(threshold=0.3, every="1d")
+    assert not monitor.feed([node("z", x=0.9), *edges(*(("z", str(n)) for n in range(300)))])
+    assert monitor.scores()["matches"][0]["score"] == 0.87
+    assert statuses(monitor.tick()) == ["firing"]
