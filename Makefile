@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(wildcard scoring/*.py scanstats/*.py stream/live/*.py)
+KERNELS := $(wildcard scoring/*.py scanstats/*.py stream/live/*.py stream/detectors/outliers.py)
 
 .PHONY: demo install test lint broker bench pins
 

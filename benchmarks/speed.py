@@ -57,7 +57,9 @@ def scoring():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = usage.ru_utime + usage.ru_stime
 
-    query = scored(events_of("four_area"))
+    events = events_of("four_area")
+    with timed() as loaded:
+        query = scored(events)
     graph, matches = query.values.graph, query.scorer.matches
     sample = np.random.default_rng(0).choice(matches.slots, 1000, replace=False)
     scores, times = np.array([printed_lp(graph, matches.nodes[slot]) for slot in sample]).T
@@ -65,6 +67,9 @@ def scoring():
     print(f"LP as printed: {times.mean() * 1000:.1f} ms a triangle, so {printed:.0f} s in all")
     print(
         f"  largest difference in score: {np.abs(scores - query.scorer.scores[sample]).max():.1e}"
+    )
+    print(
+        f"Building, matching, scoring: {loaded.cpu:.1f} s of CPU, ratio {printed / loaded.cpu:.0f}"
     )
     print(f"`score`, start to exit: {cpu:.1f} s of CPU, ratio {printed / cpu:.0f}")
     print(f"  {peak_megabytes(resource.RUSAGE_CHILDREN):.0f} MB")

@@ -147,7 +147,9 @@ class Scorer:
 
 
 def outlier_threshold(scores: Array, deviations: float) -> float:
+    return threshold_from(scores.mean(), scores.std(), deviations) if len(scores) else 0.0
+
+
+def threshold_from(mean: float, deviation: float, deviations: float) -> float:
     """A score is an outlier above this: μ + δσ, and never below 0."""
-    if not len(scores):
-        return 0.0
-    return max(0.0, round(float(scores.mean() + deviations * scores.std()), DECIMALS))
+    return max(0.0, round(float(mean + deviations * deviation), DECIMALS))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scoring.arrays import Array, extended
-from scoring.scorer import outlier_threshold
+from scoring.arrays import Array, extended, kernel
+from scoring.scorer import outlier_threshold, threshold_from
 
 _FEWEST = 10
 """With fewer scores, none can lie 3 deviations above their mean."""
@@ -25,7 +25,8 @@ class OutlierRule:
     def __init__(self, deviations: float, fixed: float | None) -> None:
         self._deviations, self._fixed = deviations, fixed
         self.threshold = fixed or 0.0
-        self._normal: Array = np.empty(0)
+        self._normal = 0, 0.0, 0.0
+        """The number, mean and deviation of the scores above suspicion."""
         self._set_from = 0
         """How many matches there were when all of them last set the threshold."""
         self._peaks: Array = np.empty(0)
@@ -38,27 +39,49 @@ class OutlierRule:
         self._flagged = extended(self._flagged, len(scores))
         self._peaks[new], self._flagged[new] = np.nan, False
         anew = self._fixed is None and self._move_threshold(scores, alive)
-
-        # A match that has only slipped under the threshold hovers, and stays flagged. One that
-        # has fallen clearly, or to 0, which is no evidence at all, does not.
-        band = 0.2 * abs(self.threshold) or 0.02
-        above = np.flatnonzero((scores > self.threshold) & alive)
-        self._peaks[above], self._flagged[above] = scores[above], True
-        suspects = np.flatnonzero(~np.isnan(self._peaks))
-        now, peaks = scores[suspects], self._peaks[suspects]
-        fallen = ~alive[suspects] | (now <= peaks - 2 * band) | ((now == 0) & (peaks > 0))
-        self._flagged[suspects] &= ~fallen & (now > self.threshold - band)
-        self._peaks[suspects[fallen | (anew & ~self._flagged[suspects])]] = np.nan
-
-        self._normal = scores[alive & np.isnan(self._peaks)]
-        return np.asarray(suspects[self._flagged[suspects]])
+        self._normal = _judge(scores, alive, self._peaks, self._flagged, self.threshold, anew)
+        return np.flatnonzero(self._flagged)
 
     def _move_threshold(self, scores: Array, alive: Array) -> bool:
         """Returns whether it was set anew."""
-        self.threshold = outlier_threshold(self._normal, self._deviations)
-        ordinary = np.count_nonzero((scores <= self.threshold) & alive)
-        anew = len(self._normal) < _FEWEST or ordinary > _GROWTH * self._set_from
+        count, mean, deviation = self._normal
+        self.threshold = threshold_from(mean, deviation, self._deviations)
+        enough = _GROWTH * self._set_from
+        anew = count < _FEWEST or (
+            np.count_nonzero(alive) > enough
+            and np.count_nonzero((scores <= self.threshold) & alive) > enough
+        )
         if anew:
             self._set_from = int(np.count_nonzero(alive))
             self.threshold = outlier_threshold(scores[alive], self._deviations)
         return bool(anew)
+
+
+@kernel
+def _judge(
+    scores: Array, alive: Array, peaks: Array, flagged: Array, threshold: float, anew: bool
+) -> tuple[int, float, float]:
+    """Update `peaks` and `flagged` in one pass, and return the moments of the normal scores.
+
+    A match that has only slipped under the threshold hovers, and stays flagged. One that has
+    fallen clearly, or to 0, which is no evidence at all, does not.
+    """
+    band = 0.2 * abs(threshold) if threshold else 0.02
+    count, origin, total, squares = 0, 0.0, 0.0, 0.0
+    for slot in range(len(scores)):
+        score, peak = scores[slot], peaks[slot]
+        if alive[slot] and score > threshold:
+            peaks[slot], flagged[slot] = score, True
+            continue
+        if not np.isnan(peak):
+            fallen = not alive[slot] or score <= peak - 2 * band or score == 0 < peak
+            flagged[slot] &= not fallen and score > threshold - band
+            if not (fallen or (anew and not flagged[slot])):
+                continue
+            peaks[slot] = np.nan
+        if alive[slot]:
+            origin = origin if count else score  # so that equal scores sum to exactly 0
+            count, total = count + 1, total + (score - origin)
+            squares += (score - origin) ** 2
+    mean = total / max(count, 1)
+    return count, origin + mean, np.sqrt(max(0.0, squares / max(count, 1) - mean**2))

@@ -32,6 +32,7 @@ class SubgraphDetector:
         self.incidents, self.health = Incidents(name, "subgraph"), Health(name)
         self.matches = self.dirtied = self.solved = 0
         self.rule = OutlierRule(settings.deviations, settings.threshold)
+        self._reported: tuple[Array, Array] = np.empty(0), np.empty(0)
 
     def tick(self, time: float, progress: Progress) -> list[Alert]:
         query = self.query
@@ -48,16 +49,23 @@ class SubgraphDetector:
             flagged = scorer.matches.slots
         else:
             flagged = self.rule.flag(scorer.scores, scorer.matches.status != FREE, new)
+        blind = query.blindness() if self.settings.alert == "outliers" else None
+        return self._report(query, flagged, time) + self.health.report(time, blind=blind)
+
+    def _report(self, query: StandingQuery, flagged: Array, time: float) -> list[Alert]:
+        nodes, scores, ids = query.scorer.matches.nodes, query.scorer.scores, query.live.ids
+        last, self._reported = self._reported, (nodes[flagged], scores[flagged])
+        if all(map(np.array_equal, last, self._reported)):
+            return []  # most ticks, which should not cost more for incidents elsewhere
         findings = [
             Finding(
-                frozenset(query.ids(np.unique(scorer.matches.nodes[group]))),
-                float(scorer.scores[group].max()),
+                frozenset(map(ids.__getitem__, nodes[group].ravel().tolist())),
+                float(scores[group].max()),
                 partial(self._describe, query, group),
             )
-            for group in _overlapping(scorer.matches.nodes, flagged)
+            for group in _overlapping(nodes, flagged)
         ]
-        blind = query.blindness() if self.settings.alert == "outliers" else None
-        return self.incidents.step(findings, time) + self.health.report(time, blind=blind)
+        return self.incidents.step(findings, time)
 
     def _describe(self, query: StandingQuery, slots: Array) -> tuple[str, dict[str, Any]]:
         top = query.ranked(slots, _SHOWN)

@@ -38,7 +38,7 @@ class StandingQuery:
         """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
         self._touched: list[Array] = []
         self._revalued: list[Array] = []
-        self._unscored = False
+        self._unscored, self._witness = False, 0
         live.edge_listeners.append(self._note_edges)
         live.node_listeners.append(self._note_nodes)
         values.listeners.append(self._revalued.append)
@@ -71,11 +71,18 @@ class StandingQuery:
         if not len(self.scorer.matches):
             return None
         why, graph = self.values.blindness(), self.values.graph
-        if not why and not self.scorer.scores.any(where=self.scorer.matches.status != FREE):
+        if not (why or self._sighted()):
             complete = graph.complete[: len(graph.adjacency.rows)][graph.adjacency.degrees > 0]
             if complete.mean() < 0.5:
                 why = f"most nodes lack a value for one of {', '.join(self.values.scaling.names)}"
         return why and f"No match can stand out, because {why}."
+
+    def _sighted(self) -> bool:
+        """Whether some score is not 0. The last such match usually still is one."""
+        scores, status = self.scorer.scores, self.scorer.matches.status
+        if not (scores[self._witness] and status[self._witness] != FREE):
+            self._witness = int(np.argmax((scores != 0) & (status != FREE)))
+        return bool(scores[self._witness] and status[self._witness] != FREE)
 
     def ids(self, nodes: Array) -> list[str]:
         return sorted(self.live.ids[node] for node in nodes.tolist())

@@ -92,7 +92,7 @@ class ScaledValues:
         complete = self.graph.complete
         if not self.scaling.attributes:
             return f"no attribute can be used ({self.scaling})"
-        if 100 * self._unchecked >= (count := int(complete.sum())):
+        if 100 * self._unchecked >= (count := np.count_nonzero(complete)):
             self._unchecked, self._blindness = 0, None
             if not count:
                 self._blindness = f"no node has a value for each of {', '.join(self.scaling.names)}"
