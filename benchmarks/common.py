@@ -20,8 +20,9 @@ def timed():
     spent.wall, spent.cpu = time.perf_counter() - wall, time.process_time() - cpu
 
 
-def peak_megabytes(who=resource.RUSAGE_SELF):
-    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def peak_megabytes(usage=None):
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def events_of(name):

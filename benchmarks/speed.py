@@ -1,8 +1,8 @@
 """Scoring on real graphs."""
 
 import copy
+import os
 import random
-import resource
 import subprocess
 import sys
 
@@ -53,8 +53,9 @@ def scoring():
     warm_up(True, False, lambda: None)
     files = [f"--{name}={DATA / 'four_area' / name}.csv" for name in ("nodes", "edges")]
     command = [sys.executable, "-m", "graphvigil", "score", *files, "--template=triangle"]
-    subprocess.run(command, check=True, capture_output=True)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert not status
     cpu = usage.ru_utime + usage.ru_stime
 
     events = events_of("four_area")
@@ -72,7 +73,7 @@ def scoring():
         f"Building, matching, scoring: {loaded.cpu:.1f} s of CPU, ratio {printed / loaded.cpu:.0f}"
     )
     print(f"`score`, start to exit: {cpu:.1f} s of CPU, ratio {printed / cpu:.0f}")
-    print(f"  {peak_megabytes(resource.RUSAGE_CHILDREN):.0f} MB")
+    print(f"  {peak_megabytes(usage):.0f} MB")
 
     walls = {1: [], 2: []}
     for workers in (1, 2) * 3:

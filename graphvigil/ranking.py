@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterable
 
+from scoring.attributes import LABEL
 from scoring.baselines import METHODS, score_with
 from scoring.matching import TooManyMatches
 from scoring.solving import Progress, Solver, quietly
@@ -40,7 +41,7 @@ def scored_query(
             event.time = STARTING
         live.apply(event)
     live.flush()
-    if absent := sorted(settings.template.attributes - set(live.columns)):
+    if absent := sorted(settings.template.attributes - {LABEL, *live.columns}):
         raise InputError(f"the template tests the attribute `{absent[0]}`, which no node has")
     values.fit(final=True)
     try:

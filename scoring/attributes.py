@@ -19,6 +19,8 @@ from scoring.arrays import Array
 
 Columns = Mapping[str, Array]
 
+LABEL = ""
+"""The column of labels. No attribute can have this name."""
 TEXT = 2.0**1000
 """Codes of text start here, and those of digits with a leading zero at twice this."""
 COMMONEST_SHARE = 0.9

@@ -88,7 +88,7 @@ class Matcher:
     def _prepare(self, graph: Adjacency) -> tuple[Pattern, Scratch]:
         nodes, size = len(graph.rows), self._template.size
         if len(self._roles) < nodes:
-            blank = self._template.playable(np.full(1, np.nan), {}, np.zeros(1, int))[0]
+            blank = self._template.playable({}, np.zeros(1, int))[0]
             self._roles = extended(self._roles, nodes, blank)
             self._support = extended(self._support, nodes)
             self._candidates = np.empty((size, len(self._roles)), np.int32)

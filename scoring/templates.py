@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 
 from scoring.arrays import Array
-from scoring.attributes import TEXT, Columns, raw_column, raw_value, text_code
+from scoring.attributes import LABEL, TEXT, Columns, raw_column, raw_value, text_code
 
 MAX_NODES = 6
 _SHAPES: dict[str, Callable[[int], Any]] = {
@@ -69,12 +69,8 @@ class Predicate:
         return np.asarray(comparable & _COMPARISONS[self.comparison](raw, self.value))
 
 
-@dataclass(frozen=True)
-class Role:
-    """What a graph node must be to stand for one template node."""
-
-    label: str | None = None
-    predicates: frozenset[Predicate] = frozenset()
+Role = frozenset[Predicate]
+"""What a graph node must satisfy to stand for one template node."""
 
 
 @dataclass(frozen=True)
@@ -93,21 +89,19 @@ class Template:
 
     @property
     def attributes(self) -> set[str]:
-        """The attributes that its predicates read."""
-        return {p.attribute for role in self.roles for p in role.predicates}
+        """The columns that its predicates read, which may include `LABEL`."""
+        return {p.attribute for role in self.roles for p in role}
 
     @property
     def selective(self) -> bool:
-        return any(role != Role() for role in self.roles)
+        return any(self.roles)
 
-    def playable(self, labels: Array, columns: Columns, nodes: Array) -> Array:
+    def playable(self, columns: Columns, nodes: Array) -> Array:
         """A byte for each of `nodes`, with bit i set if it can stand for template node i."""
         bits = np.zeros(len(nodes), np.uint8)
         for i, role in enumerate(self.roles):
             fits = np.ones(len(nodes), bool)
-            if role.label is not None:
-                fits &= labels[nodes] == text_code(role.label)
-            for predicate in role.predicates:
+            for predicate in role:
                 fits &= predicate.holds(columns, nodes)
             bits[fits] |= 1 << i
         return bits
@@ -157,7 +151,9 @@ def _role(label: object = None, where: Iterable[tuple[str, str, Any]] = ()) -> R
         if comparison not in ("=", "!=", "<>") and not raw_value(value) < TEXT:
             raise TemplateError(f"{attribute} {comparison} needs a number, not {value!r}")
         predicates.add(Predicate(attribute, comparison, raw_value(value)))
-    return Role(None if label is None else str(label), frozenset(predicates))
+    if label is not None:
+        predicates.add(Predicate(LABEL, "=", text_code(str(label))))
+    return frozenset(predicates)
 
 
 @cache

@@ -2,14 +2,19 @@
 
 import logging
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import compress, islice
 from pathlib import Path
 from time import time as wall_clock
 from unicodedata import normalize
 
+import numpy as np
+
 from graphvigil.files.table import MISSING, Row, Table
+from scoring.arrays import Array
 from stream.errors import InputError
 from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
 from stream.settings import GraphSettings
@@ -36,7 +41,7 @@ def node_events(table: Table) -> Iterator[Node]:
     times = table.times if timed else _untimed
     columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
     numbers, texts, strays = Counter[str](), Counter[str](), dict[str, InputError]()
-    seen: dict[str, int] = {}
+    seen = array("q")
     words: defaultdict[str, set[str]] = defaultdict(set)
     for row in table.rows():
         attrs: dict[str, float | str | bool | None] = {}
@@ -56,16 +61,25 @@ def node_events(table: Table) -> Iterator[Node]:
                     words[name].add(text)
                 if name not in strays:
                     strays[name] = table.not_a_number(text, name)
-        if not timed and seen.setdefault(node_id(row), hash(tuple(row))) != hash(tuple(row)):
-            raise table.error(f"the id {node_id(row)!r} has another row, with other values")
+        if not timed:
+            seen.extend((hash(node_id(row)), hash(tuple(row)), table.line))
         with _located(table):
             event = Node(node_id(row), label(row) or None, attrs, time=times(row))
             check_time(event.time, wall_clock())
         yield event
+    _refuse_two_rows_for_one_id(table, np.array(seen, np.int64).reshape(-1, 3))
     for name, stray in strays.items():
         if numbers[name] >= 4 * texts[name]:
             raise stray
         _warn_of_near_twins(table, name, words[name])
+
+
+def _refuse_two_rows_for_one_id(table: Table, seen: Array) -> None:
+    """`seen` has each row's hash of its id, hash of its cells, and line."""
+    ids, cells, lines = seen[np.argsort(seen[:, 0], kind="stable")].T
+    for i in np.flatnonzero((ids[1:] == ids[:-1]) & (cells[1:] != cells[:-1]))[:1]:
+        node = next(table.cell("id")(row) for row in table.rows() if table.line == lines[i + 1])
+        raise table.error(f"the id {node!r} has another row, with other values, on line {lines[i]}")
 
 
 def _warn_of_near_twins(table: Table, column: str, words: Collection[str]) -> None:
@@ -113,18 +127,24 @@ def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
 
 def graph_events(nodes: Path | None, edges: Path | None) -> Iterator[Event]:
     """The graph of a node table and an edge table."""
-    declared: set[str] = set()
-    others: set[str] = set()
+    declared, others = array("q", [2**63 - 1]), set[str]()  # the first entry ends every search
     if nodes:
         for node in node_events(Table(nodes, NODES)):
-            declared.add(node.id)
+            declared.append(
+                hash(node.id)
+            )  # a set of a million ids would take four times the memory
             yield node
-    if edges:
-        for edge in edge_events(Table(edges, EDGES)):
-            others.update(end for end in (edge.source, edge.target) if end not in declared)
-            yield edge
-    if nodes and edges:
-        warn_of_strangers(others, edges, declared, nodes)
+    known = np.frombuffer(declared, np.int64)
+    known.sort()
+    events = edge_events(Table(edges, EDGES)) if edges else iter(())
+    while batch := list(islice(events, 10_000)):
+        ends = [end for edge in batch for end in (edge.source, edge.target)] if nodes else []
+        hashes = np.fromiter(map(hash, ends), np.int64)
+        others.update(compress(ends, known[np.searchsorted(known, hashes)] != hashes))
+        yield from batch
+    if nodes and edges and others:
+        table = Table(nodes, NODES)
+        warn_of_strangers(others, edges, set(map(table.cell("id"), table.rows())), nodes)
 
 
 def starting_graph(settings: GraphSettings) -> Iterator[Event]:

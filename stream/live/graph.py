@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from scoring.arrays import Array, distinct, extended
-from scoring.attributes import TEXT, raw_value, text_code
+from scoring.attributes import LABEL, TEXT, raw_value, text_code
 from stream.errors import EventError
 from stream.events import Edge, Event, Node, RemoveEdge, RemoveNode
 from stream.live.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable
@@ -40,7 +40,6 @@ class LiveGraph:
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
-        self.labels = Column(0)
         self.edge_listeners: list[Callable[[EdgeJournal], None]] = []
         self.node_listeners: list[Callable[[Array], None]] = []
         """Told which nodes are new, or may have a new label or attribute."""
@@ -89,13 +88,13 @@ class LiveGraph:
     def _set_node(self, event: Node) -> None:
         kept = self._kept
         values = {n: raw_value(v) for n, v in event.attrs.items() if kept is None or n in kept}
+        if event.label is not None and (kept is None or LABEL in kept):
+            values[LABEL] = text_code(event.label)
         self._admit(values)
         time, node = event.time, self._number(event.id)
         if time < self._removed_at[node]:
             return
         self._declared.set(node, 1, time)
-        if event.label is not None:
-            self.labels.set(node, text_code(event.label), time)
         for name, value in values.items():
             self._attributes[name].set(node, value, time)
         self._touch(node)
@@ -105,7 +104,7 @@ class LiveGraph:
         self._removed_at[node] = max(self._removed_at[node], time)
         if self._counted_at[node] <= time:
             self._counted_at[node] = _NEVER
-        for column in (self._declared, self.labels, *self._attributes.values()):
+        for column in (self._declared, *self._attributes.values()):
             column.set(node, np.nan, time)
         self._touch(node)
         self._queue(node, node, REMOVE_NODE, time)
@@ -193,7 +192,7 @@ class LiveGraph:
         return node
 
     def _grow(self, nodes: int) -> None:
-        for column in (self._declared, self.labels, *self._attributes.values()):
+        for column in (self._declared, *self._attributes.values()):
             column.reserve(nodes)
         self._counted_at = extended(self._counted_at, nodes, _NEVER)
         self._removed_at = extended(self._removed_at, nodes, _NEVER)

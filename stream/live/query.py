@@ -56,7 +56,7 @@ class StandingQuery:
         """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
         self.values.refresh()
         template, touched = self.settings.template, _drain(self._touched)
-        roles = template.playable(self.live.labels.values, self.live.columns, touched)
+        roles = template.playable(self.live.columns, touched)
         self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
         return self.scorer.match(self.values.graph, self.changes, progress)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from scoring.arrays import Array, distinct, extended
-from scoring.attributes import Attribute, Number, Scaling, digest, fit, hardly_varies
+from scoring.attributes import LABEL, Attribute, Number, Scaling, digest, fit, hardly_varies
 from scoring.neighbourhoods import Graph
 from stream.live.graph import LiveGraph
 
@@ -45,7 +45,7 @@ class ScaledValues:
         """Fit the attributes to the nodes as they are, unless they are settled."""
         if self._settled:
             return
-        columns = self._live.columns
+        columns = {name: c for name, c in self._live.columns.items() if name != LABEL}
         known = np.zeros(self._live.capacity, bool)
         for column in columns.values():
             known |= ~np.isnan(column)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from scoring import plans
 from scoring.adjacency import Adjacency
-from scoring.attributes import text_code
+from scoring.attributes import LABEL, text_code
 from scoring.matching import Matcher, TooManyMatches
 from scoring.templates import TemplateError, template_from
 from tests.support import reference
@@ -45,7 +45,7 @@ def test_any_template_matches_as_networkx_does_while_edges_and_labels_change(see
         for node in nodes:
             graph.nodes[node]["label"] = draw.choice("xy")
             labels[node] = text_code(graph.nodes[node]["label"])
-        matcher.recast(adjacency, nodes, template.playable(labels, {}, nodes))
+        matcher.recast(adjacency, nodes, template.playable({LABEL: labels}, nodes))
         pairs = draw.sample(list(combinations(graph, 2)), 5 if round_ else 17)
         matcher.follow(adjacency, np.array([(*p, not graph.has_edge(*p)) for p in pairs], np.int32))
         for pair in pairs:
