@@ -1,15 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(wildcard scoring/*.py scanstats/*.py stream/live/*.py stream/detectors/outliers.py)
 
 .PHONY: demo install test lint broker bench pins
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
 
-install: .venv/.installed .venv/.compiled
+install: .venv/.installed
 
-test: .venv/.developer .venv/.compiled
+test: .venv/.developer
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.developer
@@ -20,7 +19,7 @@ lint: .venv/.developer
 broker: install
 	$(BIN)/python tests/support/broker.py
 
-bench: .venv/.developer .venv/.compiled
+bench: .venv/.developer
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: .venv/.developer
@@ -38,8 +37,3 @@ $(BIN)/python:
 .venv/.developer: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.installed
-
-# Numba notices a change to a kernel's own file, but not to a file that the kernel calls into.
-.venv/.compiled: $(KERNELS) | $(BIN)/python
-	find scoring scanstats stream -name '*.nb[ic]' -delete
-	touch $@

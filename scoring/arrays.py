@@ -2,7 +2,9 @@
 
 import mmap
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import numba
 import numpy as np
@@ -10,11 +12,19 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
+_EDITION = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+def _cached(function: Callable[..., Any], **options: bool) -> Any:
+    # Numba's cache outlives an upgrade, and misses a change in a file that a kernel calls into.
+    # It goes by name, so the name is made to depend on all of this package.
+    function.__qualname__ += f"_{_EDITION:x}"
+    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
 
 
 def kernel(function: _F) -> _F:
     """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
-    return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(_F, _cached(function))
 
 
 def tight(function: _F) -> _F:
@@ -22,7 +32,7 @@ def tight(function: _F) -> _F:
 
     Where a call does little work on many arrays, that counting costs more than the work.
     """
-    return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return cast(_F, _cached(function, _nrt=False))
 
 
 def inlined(function: _F) -> _F:

@@ -21,12 +21,20 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir=dist", ROOT)
     pip = sys.executable, "-m", "pip", "--python=env", "install", "--no-compile"
     (wheel,) = (tmp_path / "dist").iterdir()
-    for source in (
-        ["--constraint", ROOT / "constraints.txt", wheel],
-        ["--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}"],
-    ):
-        run(*pip, *source)
-        first, second = (run("env/bin/graphvigil", "demo", "--exit-when-idle") for _ in range(2))
-        assert {alert["kind"] for alert in lines(first.stdout)} == {"subgraph", "cluster"}
-        assert "Compiling" in first.stderr
-        assert "Compiling" not in second.stderr
+
+    def demo_compiles():
+        result = run("env/bin/graphvigil", "demo", "--exit-when-idle")
+        assert {alert["kind"] for alert in lines(result.stdout)} == {"subgraph", "cluster"}
+        return "Compiling" in result.stderr
+
+    run(*pip, "--constraint", ROOT / "constraints.txt", wheel)
+    assert demo_compiles()
+    assert not demo_compiles()
+
+    run(*pip, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
+    demo_compiles()  # or not, if the commit is what the wheel was built from
+
+    # An upgrade that changes only a file that kernels call into must not leave them stale.
+    (callee,) = tmp_path.glob("env/lib/*/site-packages/scanstats/statistics.py")
+    callee.write_text(callee.read_text().replace("inside + baseline - count", "0.0"))
+    assert '"cluster"' not in run("env/bin/graphvigil", "demo", "--exit-when-idle").stdout
