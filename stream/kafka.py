@@ -109,8 +109,8 @@ class _LastComplaint(logging.Handler):
         cause = record.getMessage().partition("Connection lost: ")[2]
         if "ECONNREFUSED" in cause:
             self.text = "the connection was refused"
-        elif "socket disconnected" in cause or "Invalid frame" in cause:
-            self.text = "it hung up; check `security_protocol` and the credentials"
+        elif any(sign in cause for sign in ("disconnected", "Invalid frame", "RequestTimedOut")):
+            self.text = "it gave no proper answer; check `security_protocol` and the credentials"
         elif cause:
             self.text = cause.removeprefix("KafkaConnectionError: ")
 

@@ -36,5 +36,6 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
 
     # An upgrade that changes only a file that kernels call into must not leave them stale.
     (callee,) = tmp_path.glob("env/lib/*/site-packages/scanstats/statistics.py")
-    callee.write_text(callee.read_text().replace("inside + baseline - count", "0.0"))
-    assert '"cluster"' not in run("env/bin/graphvigil", "demo", "--exit-when-idle").stdout
+    callee.write_text(callee.read_text().replace("inside + baseline - count", "inside + 1000"))
+    alerts = lines(run("env/bin/graphvigil", "demo", "--exit-when-idle").stdout)
+    assert min(alert["score"] for alert in alerts if alert["kind"] == "cluster") > 1000
