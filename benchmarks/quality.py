@@ -12,7 +12,7 @@ from benchmarks.generator import clean_graph, events_for, node_event
 from scoring.baselines import METHODS
 from stream.core import Core
 from stream.events import Node
-from stream.settings import Settings
+from stream.settings.service import Settings
 
 
 def synthetic():

@@ -16,8 +16,8 @@ from stream.core import Core
 from stream.events import Count, Edge, Node, encode
 from stream.publish import publish
 from stream.service import Service
-from stream.settings import Broker as BrokerSettings
-from stream.settings import Settings
+from stream.settings.connections import Broker as BrokerSettings
+from stream.settings.service import Settings
 from stream.warmup import warm_up
 from tests.support.broker import Broker
 

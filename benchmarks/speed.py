@@ -18,7 +18,7 @@ from stream.events import Edge, Node, RemoveEdge
 from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
-from stream.settings import ScoreSettings
+from stream.settings.subgraphs import ScoreSettings
 from stream.warmup import warm_up
 
 

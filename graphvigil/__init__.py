@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from stream.errors import InputError
 
 if TYPE_CHECKING:
-    from graphvigil.api import Monitor, score
+    from graphvigil.api import Monitor, scan, score
 
-__all__ = ["InputError", "Monitor", "score"]
+__all__ = ["InputError", "Monitor", "scan", "score"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,9 @@
-"""The Python interface: score a graph once, or follow events with no service around them."""
+"""The Python interface: score or scan a graph once, or follow events without a service."""
 
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import date
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,17 @@ import numpy as np
 
 from graphvigil.files.config import checked, load_settings
 from graphvigil.files.records import starting_graph
+from graphvigil.frames import graph_events, nodes_in, plain, rows_of
 from graphvigil.ranking import scored_query
+from graphvigil.scanning import as_input_errors, scanned
+from scanstats.apdl.model import compile_model
 from stream.core import Core
 from stream.errors import EventError, InputError
-from stream.events import Edge, Event, Node, decode
+from stream.events import decode
 from stream.replay import Replay
-from stream.settings import GraphSettings, ScoreSettings, Settings
+from stream.settings.scans import OneScan, model_in
+from stream.settings.service import Settings
+from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 
 def score(
@@ -45,11 +49,13 @@ def score(
     (['0', '1'], 0.8)
     """
     if isinstance(graph, nx.Graph) and nodes is None and edges is None:
-        events = _graph_events(graph.nodes(data=True), graph.edges())
+        events = graph_events(graph.nodes(data=True), graph.edges())
     elif graph is None and all(hasattr(frame, "columns") for frame in (nodes, edges)):
-        rows = _rows(nodes if "id" in nodes else nodes.assign(id=nodes.index), "nodes", "id")
-        ends = ((row["source"], row["target"]) for row in _rows(edges, "edges", "source", "target"))
-        events = _graph_events(((row.pop("id"), row) for row in rows), ends)
+        rows = rows_of(nodes if "id" in nodes else nodes.assign(id=nodes.index), "nodes", "id")
+        ends = (
+            (row["source"], row["target"]) for row in rows_of(edges, "edges", "source", "target")
+        )
+        events = graph_events(((row.pop("id"), row) for row in rows), ends)
         if "op" in edges or "time" in nodes:
             raise InputError("a frame with `op` or a node's `time` is a history: feed a Monitor")
     else:
@@ -59,6 +65,38 @@ def score(
     options = checked(ScoreSettings, {"template": template, **settings})
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
     return scored_query(events, options, declared, method).ranking(top)
+
+
+def scan(
+    graph: Any = None,
+    model: str | os.PathLike[str] | None = None,
+    *,
+    nodes: Any = None,
+    edges: Any = None,
+    counts: Any = None,
+    explain: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Find clusters in a NetworkX graph, or in `nodes`, `edges` and `counts` data frames.
+
+    `model` is an APDL program, or its path. Returns what `graphvigil scan --format json` prints.
+    `settings` are `statistic`, `max_size`, `baseline`, `exact`, `time_limit`, `replicates`, `seed`
+    and `top`.
+
+    >>> counts = {0: 1, 1: 9, 2: 0, 3: 8, 4: 1}
+    >>> best = scan(nx.path_graph(5), counts=counts, baseline=1)["clusters"][0]
+    >>> best["nodes"], best["observed"], best["expected"]
+    (['1', '2', '3'], 17.0, 3.0)
+    """
+    if isinstance(model, str) and "\n" in model:
+        with as_input_errors():
+            settings["model"] = compile_model(model)
+    elif model is not None:
+        settings["model"] = model_in(Path(model))
+    options = checked(OneScan, settings)
+    return scanned(
+        nodes_in(graph, nodes, edges, counts, options.baseline), options, explain=explain
+    )
 
 
 class Monitor:
@@ -115,18 +153,11 @@ class Monitor:
         return [msgspec.json.decode(alert.json()) for alert in self._replay.take_alerts()]
 
 
-def _plain(value: Any) -> Any:
-    """The Python value for a NumPy or pandas one."""
-    if isinstance(value, np.generic):
-        return value.item()
-    return value.isoformat() if isinstance(value, date) else value
-
-
 def _json(event: Mapping[str, Any]) -> bytes:
     def convert(value: Any) -> Any:
-        if _plain(value) is value:
+        if plain(value) is value:
             raise TypeError(f"a {type(value).__name__} has no JSON form")
-        return _plain(value)
+        return plain(value)
 
     for key in ("value", "total", "time"):  # JSON would turn these into null, which means absent
         value = event.get(key) if isinstance(event, Mapping) else None
@@ -136,47 +167,3 @@ def _json(event: Mapping[str, Any]) -> bytes:
         return msgspec.json.encode(event, enc_hook=convert)
     except (TypeError, ValueError) as error:
         raise EventError(str(error)) from None
-
-
-def _rows(frame: Any, what: str, *required: str) -> list[dict[Any, Any]]:
-    for column in required:
-        if column not in frame:
-            raise InputError(f"`{what}` needs a column `{column}`")
-        if frame[column].isna().any():
-            raise InputError(f"the column `{column}` of `{what}` has a gap")
-    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
-
-
-def _id(node: Any) -> str:
-    """Ids are text. pandas turns a column of whole numbers into floats all too readily."""
-    return str(int(node) if isinstance(node, float) and node.is_integer() else node)
-
-
-def _graph_events(
-    nodes: Iterable[tuple[Any, Mapping[Any, Any]]], edges: Iterable[tuple[Any, Any]]
-) -> Iterator[Event]:
-    seen = set()
-    for node, facts in nodes:
-        if _id(node) in seen:
-            raise InputError(f"two nodes have the id {_id(node)!r}")
-        seen.add(_id(node))
-        attrs: dict[str, Any] = {}
-        for name, value in facts.items():
-            if isinstance(value, list | tuple | np.ndarray):
-                attrs |= {f"{name}[{i}]": _plain(item) for i, item in enumerate(value)}
-            elif name not in ("label", "name"):
-                attrs[str(name)] = _plain(value)
-        try:
-            event = msgspec.convert(
-                {
-                    "id": _id(node),
-                    "label": None if facts.get("label") is None else _id(facts["label"]),
-                    "attrs": {name: value for name, value in attrs.items() if value == value},
-                },
-                Node,
-            )
-        except msgspec.ValidationError as error:
-            raise InputError(f"node {_id(node)!r}: {error}") from None
-        yield event
-    for source, target in edges:
-        yield Edge(_id(source), _id(target))

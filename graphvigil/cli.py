@@ -40,7 +40,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            logging.getLogger(__name__).error("%s", error)
+            message, *pointer = str(error).split("\n")
+            logging.getLogger(__name__).error("%s", message)
+            for line in pointer:
+                logging.getLogger(__name__).info("%s", line)
             sys.exit(2)
 
 

@@ -15,7 +15,7 @@ from stream.live.edges import STARTING
 from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
-from stream.settings import GraphSettings, ScoreSettings
+from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,34 @@ from zlib import crc32
 
 import numba
 import numpy as np
+from numba.core.types import unliteral
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
 Array = NDArray[Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
-_EDITION = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_SOURCES = map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))
+_EDITION = crc32(b"".join(s for s in _SOURCES if b"@kernel" in s or b"@tight" in s))
+
+
+def _cached(function: Callable[..., Any], **options: bool) -> Any:
+    # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
+    function.__qualname__ += f"_{_EDITION:x}"
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    # It would also compile a kernel anew for each constant that another one passes to it.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: typed(tuple(map(unliteral, args)), kws)
+    return compiled
 
 
 def kernel(function: _F) -> _F:
     """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
-    # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
-    function.__qualname__ += f"_{_EDITION:x}"
-    return cast(_F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(_F, _cached(function))
+
+
+def tight(function: _F) -> _F:
+    """A kernel that allocates nothing, and so need not count references to arrays."""
+    return cast(_F, _cached(function, _nrt=False, no_cfunc_wrapper=True))
 
 
 class Map(NamedTuple):
@@ -27,6 +42,11 @@ class Map(NamedTuple):
 
     starts: Array
     neighbours: Array
+
+    @property
+    def matrix(self) -> "csr_array[np.bool_]":
+        links, shape = np.ones(len(self.neighbours), bool), (len(self.starts) - 1,) * 2
+        return csr_array((links, self.neighbours, self.starts), shape=shape)
 
 
 def map_from(edges: Array, nodes: int) -> Map:

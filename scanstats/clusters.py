@@ -1,16 +1,23 @@
-"""One scan: the best connected clusters, which do not overlap, and their p-values."""
+"""One scan: the best clusters, which do not overlap, and their p-values."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.search import BANNED, best_connected
-from scanstats.significance import simulate
-from scanstats.statistics import STATISTICS, draw_null, expected_counts
+from scanstats.arrays import Array
+from scanstats.errors import InfeasibleError
+from scanstats.exact import prove
+from scanstats.search import Search
+from scanstats.significance import p_value, simulate
+from scanstats.space import BANNED, no_terms
+from scanstats.statistics.base import Statistic
+from scanstats.statistics.values import Readings, Sum
 
 MAX_SIZE = 15
+_FEASIBILITY_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -19,49 +26,123 @@ class Cluster:
     score: float
     observed: float
     expected: float
+    tested: float
+    """The score that its p-value goes by: no more than the default search found."""
+    bound: float | None = None
+    """No set that it competed with scores higher, if that is known."""
 
 
 class Scan:
-    """Counts and baselines on a map. A negative count is scanned as 0."""
+    """A score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
 
     def __init__(
         self,
-        graph: Map,
-        counts: Array,
-        baselines: Array,
-        statistic: str = "poisson",
-        max_size: int | None = MAX_SIZE,
+        statistic: Statistic,
+        search: Search,
+        marks: Array | None = None,
+        weight: float = 1.0,
+        offset: float = 0.0,
     ) -> None:
-        self._graph, self._statistic = graph, STATISTICS[statistic]
-        self._limit = min(max_size or len(counts), len(counts))
-        self.counts = np.maximum(counts, 0.0)
-        self.expected = expected_counts(self._statistic, self.counts, baselines)
+        self.statistic, self.search = statistic, search
+        self.marks = np.zeros(len(statistic.observed), np.int8) if marks is None else marks
+        self._weight, self._offset = weight, offset
+        if search.demanding:
+            self.search = replace(search, known=self._feasible_set())
 
-    def clusters(self) -> Iterator[Cluster]:
-        """Each is the best set found among the nodes that the ones before it left."""
-        marks = np.zeros(len(self.counts), np.int8)
-        while True:
-            score, nodes = self._best(self.counts, marks)
+    def clusters(self, exact_seconds: float | None = None) -> Iterator[Cluster]:
+        """Each is the best set among the nodes that the ones before it left.
+
+        A set must score above 0, except the first if the constraints ask for more than a node.
+        All proofs together take at most `exact_seconds`.
+        """
+        statistic, marks, first = self.statistic, self.marks.copy(), math.inf
+        deadline = time.monotonic() + (exact_seconds or 0)
+        while len(marks):
+            floor = -math.inf if self.search.demanding and first == math.inf else 0.0
+            value, nodes = self.search.best(statistic, marks)
+            if value <= floor + 1e-12:
+                value, nodes = floor, nodes[:0]
+            tested, bound = min(first, value), None
+            first = tested if first == math.inf else first
+            if self.search.shapes:
+                bound = value
+            elif exact_seconds is not None:
+                proof = prove(self.search, statistic, marks, value, nodes, deadline)
+                value, nodes, bound = proof.value, proof.nodes, proof.bound
             if not len(nodes):
                 return
             marks[nodes] = BANNED
-            observed, expected = self.counts[nodes].sum(), self.expected[nodes].sum()
-            yield Cluster(np.sort(nodes), score, float(observed), float(expected))
+            yield Cluster(
+                np.sort(nodes),
+                self._reported(statistic, value),
+                float(statistic.observed[nodes].sum()),
+                float(statistic.expected[nodes].sum()),
+                self._reported(statistic, tested),
+                None if bound is None else self._reported(statistic, bound),
+            )
+
+    def replicate(self, random: np.random.Generator) -> float:
+        """The best score of simulated data, found by the same search, as a valid test requires."""
+        statistic = self.statistic.drawn(random)
+        value = self.search.best(statistic, self.marks)[0]
+        return self._reported(statistic, value if self.search.demanding else max(0.0, value))
 
     def null_scores(
         self, observed: float, replicates: int, seed: int, progress: Callable[[int, int], None]
     ) -> Array:
-        """Best scores of simulated data, found by the same search, as a valid test requires."""
+        return simulate(self.replicate, observed, replicates, seed, progress)
 
-        def replicate(random: np.random.Generator) -> float:
-            counts = draw_null(self._statistic, self.expected, random)
-            return self._best(counts, np.zeros(len(counts), np.int8))[0]
+    def at_size_limit(self, cluster: Cluster) -> bool:
+        return len(cluster.nodes) == self.search.space.most < len(self.marks)
 
-        return simulate(replicate, observed, replicates, seed, progress)
+    def p_value(self, cluster: Cluster, null: Array) -> float:
+        scale = self.statistic.on_gumbel_scale
+        return p_value(float(scale(np.array(cluster.tested))), scale(null))
 
-    def _best(self, counts: Array, marks: Array) -> tuple[float, Array]:
-        starts, neighbours = self._graph
-        total = float(counts.sum())
-        expected = expected_counts(self._statistic, counts, self.expected)
-        problem = starts, neighbours, counts, expected, self._statistic, total, self._limit
-        return best_connected(problem, marks)
+    def _reported(self, statistic: Statistic, value: float) -> float:
+        return self._weight * statistic.reported(value) + self._offset
+
+    def _feasible_set(self) -> Array:
+        """Found without a look at the data, so that replicates may start from it too."""
+        search, zeros = self.search, np.zeros(len(self.marks))
+        plain = replace(search, terms=no_terms(len(zeros)))
+        statistic = Sum(Readings(zeros, zeros, zeros, lambda _: zeros))
+        if len(nodes := plain.best(statistic, self.marks)[1]):
+            return nodes
+        if not search.shapes:
+            proof = prove(
+                plain,
+                statistic,
+                self.marks,
+                -math.inf,
+                nodes,
+                time.monotonic() + _FEASIBILITY_SECONDS,
+            )
+            if len(proof.nodes):
+                return _in_growing_order(search, proof.nodes)
+            if proof.bound > -math.inf:
+                raise InfeasibleError(
+                    f"found no set that meets the constraints in {_FEASIBILITY_SECONDS:g} seconds, "
+                    "nor a proof that there is none"
+                )
+        raise InfeasibleError("the constraints cannot be met: no set of nodes obeys them all")
+
+
+def _in_growing_order(search: Search, nodes: Array) -> Array:
+    """The centre of its window first, and each later node beside an earlier one."""
+    space, left = search.space, set(nodes.tolist())
+
+    def window(node: int) -> set[int]:
+        return set(
+            space.windows[space.window_starts[node] : space.window_starts[node + 1]].tolist()
+        )
+
+    order = [next(v for v in nodes.tolist() if not len(space.windows) or left <= window(v))]
+    left.remove(order[0])
+    for node in order:
+        near = left.intersection(
+            space.neighbours[space.starts[node] : space.starts[node + 1]].tolist()
+        )
+        order += sorted(near)
+        left -= near
+    return np.array(order + sorted(left), np.int32)

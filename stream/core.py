@@ -16,7 +16,7 @@ from stream.live.edges import STARTING
 from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
-from stream.settings import Settings
+from stream.settings.service import Settings
 from stream.times import DAY, format_duration, format_time, parse_time
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from kafka import KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
 
 from stream.errors import InputError
-from stream.settings import Broker
+from stream.settings.connections import Broker
 
 ORDER_HEADER = "graphvigil-order"
 """Set by `send`: a record's place among all that it published: the latest time so far and a

@@ -11,7 +11,7 @@ from kafka.errors import AuthorizationError, KafkaError
 from stream import kafka
 from stream.errors import InputError
 from stream.events import Count, Event, Heartbeat, Node, RemoveNode, encode
-from stream.settings import Broker
+from stream.settings.connections import Broker
 
 _IN_FLIGHT = 2000
 

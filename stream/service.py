@@ -19,7 +19,7 @@ from stream.events import Clock, Event, Heartbeat
 from stream.http import HttpServer
 from stream.metrics import Metrics
 from stream.rejects import Rejects
-from stream.settings import Settings
+from stream.settings.service import Settings
 from stream.sources.base import Source
 from stream.sources.file import FileSource
 from stream.sources.kafka import KafkaSource

@@ -6,11 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
+from scanstats.apdl.model import Model
 from scanstats.arrays import map_from
-from scanstats.clusters import Scan
+from scanstats.nodes import Nodes
 from stream.core import Core
 from stream.events import Clock, Edge, Node
-from stream.settings import Settings
+from stream.settings.service import Settings
 
 _SETTINGS = {
     "graph": {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 10},
@@ -32,4 +33,5 @@ def warm_up(scoring: bool, scanning: bool, between: Callable[[], None]) -> None:
         between()
     if scanning:
         edges = core.graph.edges.additions()[:, :2].astype(np.int64)
-        next(Scan(map_from(edges, 8), np.arange(8.0), np.ones(8)).clusters())
+        nodes = Nodes(list(map(str, range(30))), map_from(edges, 30), np.arange(30.0), np.ones(30))
+        next(Model.named("poisson").scan(nodes).clusters())

@@ -13,7 +13,7 @@ from graphvigil.commands import options
 from graphvigil.commands.detecting import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, DETECTORS, PERIOD, Simulation
 from stream.events import encode
-from stream.settings import Settings
+from stream.settings.service import Settings
 from stream.warmup import warm_up
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from stream.core import Core, Detector
 from stream.detectors.scan import ScanDetector
 from stream.errors import InputError
 from stream.service import Service
-from stream.settings import Settings
+from stream.settings.service import Settings
 
 log = logging.getLogger(__name__)
 

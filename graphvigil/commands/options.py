@@ -8,7 +8,7 @@ import click
 
 from graphvigil.files.config import SettingError, checked
 from stream.errors import InputError
-from stream.settings import Section
+from stream.settings.base import Section
 
 _S = TypeVar("_S", bound=Section)
 
@@ -34,4 +34,5 @@ def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:
     try:
         return checked(section, {key: value for key, value in given.items() if value is not None})
     except SettingError as error:
-        raise InputError(f"--{str(error.keys[0]).replace('_', '-')}: {error.cause}") from None
+        option = "".join(f"--{str(key).replace('_', '-')}: " for key in error.keys[:1])
+        raise InputError(option + error.cause) from None

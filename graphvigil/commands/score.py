@@ -10,7 +10,7 @@ from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
 from graphvigil.terminal import bar, json_of, print_csv, print_table, printable, progress_bar
 from scoring.baselines import METHODS
-from stream.settings import GraphSettings, ScoreSettings
+from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 _TOP = 20
 

@@ -13,7 +13,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from graphvigil.files.text import open_text
 from stream.errors import InputError
-from stream.settings import Section, Settings, UnknownKeyError
+from stream.settings.base import Section, UnknownKeyError
+from stream.settings.service import Settings
 
 Keys = Sequence[str | int]
 _S = TypeVar("_S", bound=Section)

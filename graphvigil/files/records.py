@@ -17,7 +17,7 @@ from graphvigil.files.table import MISSING, Row, Table
 from scoring.arrays import Array
 from stream.errors import InputError
 from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
-from stream.settings import GraphSettings
+from stream.settings.subgraphs import GraphSettings
 
 log = logging.getLogger(__name__)
 

@@ -1,36 +1,24 @@
-"""The map, counts and baselines of one scan, read from tables."""
+"""The map and the numbers of one scan, read from tables."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from graphvigil.files.records import (
-    COUNTS,
-    EDGES,
-    NODES,
-    count_events,
-    edge_events,
-    warn_of_strangers,
-)
-from graphvigil.files.table import Table
-from scanstats.arrays import Array, Map, map_from
+from graphvigil.files.records import EDGES, NODES, edge_events, warn_of_strangers
+from graphvigil.files.table import MISSING, Row, Table
+from graphvigil.scanning import nodes_from
+from scanstats.arrays import Array
+from scanstats.nodes import Nodes
+from scoring.attributes import raw_value
 from stream.errors import InputError
-from stream.events import Count, Edge
+from stream.events import Edge
 from stream.times import format_time
 
-
-@dataclass(frozen=True)
-class Snapshot:
-    """Arrays go by the place of a node in `ids`, which is sorted."""
-
-    ids: list[str]
-    graph: Map
-    counts: Array
-    baselines: Array
-    basis: str
-    """Where the baselines come from."""
+_AMOUNTS = ("count", "value", "p")
+Rows = list[tuple[int, Row]]
 
 
 def read_snapshot(
@@ -41,57 +29,104 @@ def read_snapshot(
     time: float | None = None,
     stream: str | None = None,
     baseline: float | None = None,
-) -> Snapshot:
+) -> Nodes:
     """A node without a row counts 0. A constant `baseline` overrides the tables."""
     links: dict[tuple[str, str], bool] = {}
     for event in sorted(edge_events(Table(edges, EDGES)), key=lambda e: np.nan_to_num(e.time)):
         links[min(event.source, event.target), max(event.source, event.target)] = (
             type(event) is Edge
         )
-    table = Table(counts, COUNTS)
+    table = Table(counts, *(("node", amount) for amount in _AMOUNTS))
     rows = _chosen_rows(table, time, stream)
-    population = _population(Table(nodes, NODES)) if nodes else {}
-    mapped = {node for link in links for node in link}.union(population)
-    warn_of_strangers({row.node for _, row in rows}, counts, mapped, edges)
-
-    ids = sorted(mapped.union(row.node for _, row in rows))
+    tables = [(table, rows)]
+    if nodes:
+        facts = Table(nodes, NODES)
+        tables.append((facts, [(facts.line, row) for row in facts.rows()]))
+    counted, *declared = (set(_ids(*pair)) for pair in tables)
+    mapped = {node for link in links for node in link}.union(*declared)
+    warn_of_strangers(counted, counts, mapped, edges)
+    ids = sorted(mapped | counted)
     place = {node: i for i, node in enumerate(ids)}
+    given = {
+        role: _amounts(table, rows, role, place)
+        for role in (*_AMOUNTS, *["baseline"] * (baseline is None))
+        if table.has(role)
+    }
     pairs = [(place[a], place[b]) for (a, b), present in links.items() if present]
-    observed, given = np.zeros(len(ids)), np.full(len(ids), np.nan)
-    by_row = baseline is None and table.has("baseline")
+    return nodes_from(ids, pairs, given, _Columns(tables, place), baseline)
+
+
+def _ids(table: Table, rows: Rows) -> Iterator[str]:
+    cell = table.cell("node" if any(map(table.has, _AMOUNTS)) else "id")
     for table.line, row in rows:
-        observed[place[row.node]] += row.value or 0
-        if by_row and row.baseline is None:
-            raise table.error("`baseline` is empty")
-        if by_row and not np.isnan(given[place[row.node]]):
-            raise table.error(f"the node {row.node!r} has a second row with a baseline")
-        given[place[row.node]] = row.baseline
-
-    total = np.maximum(observed, 0).sum()
-    if baseline is not None:
-        expected, basis = np.full(len(ids), baseline), f"{baseline:g} at every node"
-    elif by_row:
-        expected, basis = np.nan_to_num(given), "the baseline column"
-        if absent := int(np.isnan(given).sum()):
-            basis += f", and 0 at the {absent} nodes without a row"
-    elif any(population.values()):
-        people = np.array([population.get(node, 0.0) for node in ids])
-        expected, basis = total * people / people.sum(), "the total count, shared by population"
-    else:
-        expected = np.full(len(ids), total / max(1, len(ids)))
-        basis = "the total count, shared equally, as there is no baseline or population"
-    graph = map_from(np.array(pairs, np.int64).reshape(-1, 2), len(ids))
-    return Snapshot(ids, graph, observed, expected, basis)
+        if not cell(row):
+            raise table.error("the node's id is empty")
+        yield cell(row)
 
 
-def _chosen_rows(table: Table, time: float | None, stream: str | None) -> list[tuple[int, Count]]:
-    rows = [(table.line, event) for event in count_events(table)]
-    streams = sorted({row.stream for _, row in rows if row.stream})
+def _amounts(table: Table, rows: Rows, role: str, place: Mapping[str, int]) -> Array:
+    """NaN for a node without a row. Counts and values add up; any other is given once."""
+    amounts, cell = np.full(len(place), np.nan), table.cell(role)
+    for node, (_, row) in zip(_ids(table, rows), rows, strict=True):
+        amount, before = table.number(cell(row), role), amounts[place[node]]
+        low, high = {"p": (0, 1), "baseline": (0, 1e12)}.get(role, (-1e12, 1e12))
+        if not low <= amount <= high:
+            raise table.error(f"`{role}` must be from {low:g} to {high:g}")
+        if not math.isnan(before) and (role in ("p", "baseline") or table.has("baseline")):
+            raise table.error(
+                f"the node {node!r} has a second row with a {'p' if role == 'p' else 'baseline'}"
+            )
+        amounts[place[node]] = amount if math.isnan(before) else before + amount
+    return amounts
+
+
+class _Columns(Mapping[str, Array]):
+    """The tables' columns, each read only if it is asked for. The counts table's come first."""
+
+    def __init__(self, tables: list[tuple[Table, Rows]], place: Mapping[str, int]) -> None:
+        self._place = place
+        self._where = {
+            name.lower(): (table, rows, at)
+            for table, rows in reversed(tables)
+            for at, name in enumerate(table.header)
+        }
+        self._read: Callable[[str], Array] = cache(self._column)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name.lower())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._where)
+
+    def __len__(self) -> int:
+        return len(self._where)
+
+    def _column(self, name: str) -> Array:
+        table, rows, at = self._where[name]
+        column = np.full(len(self._place), np.nan)
+        for node, (_, row) in zip(_ids(table, rows), rows, strict=True):
+            if name == "population" and not 0 <= table.number(row[at], name) < 1e100:
+                raise table.error("`population` cannot be negative or endless")
+            number = None if row[at].isdecimal() else table.as_number(row[at])
+            value = raw_value(row[at] if number is None else number)
+            if row[at].lower() in MISSING and name != "label":
+                value = np.nan
+            if not math.isnan(before := column[self._place[node]]) and before != value:
+                raise table.error(f"the id {node!r} has another row, with another {name}")
+            column[self._place[node]] = value
+        return column
+
+
+def _chosen_rows(table: Table, time: float | None, stream: str | None) -> Rows:
+    stream_of = table.cell("stream")
+    time_of = table.times if table.has("time") else None
+    rows = [(table.line, row) for row in table.rows()]
+    streams = sorted({stream_of(row) for _, row in rows} - {""})
     if stream not in streams and (stream or len(streams) > 1):
         listed = ", ".join(streams[:10]) or "none"
         raise InputError(f"{table.path}: choose one of its streams with --stream: {listed}")
-    rows = [(line, row) for line, row in rows if stream in (None, row.stream)]
-    times = sorted({row.time for _, row in rows if not math.isnan(row.time)})
+    rows = [(line, row) for line, row in rows if stream in (None, stream_of(row))]
+    times = sorted({time_of(row) for _, row in rows}) if time_of else []
     if time not in times and (time is not None or len(times) > 1):
         if not times:
             raise InputError(f"{table.path}: it has no times for --time to choose from")
@@ -99,16 +134,4 @@ def _chosen_rows(table: Table, time: float | None, stream: str | None) -> list[t
         raise InputError(
             f"{table.path}: choose one of its {len(times)} times, {first} to {last}, with --time"
         )
-    return [(line, row) for line, row in rows if time in (None, row.time)]
-
-
-def _population(table: Table) -> dict[str, float]:
-    node, people = table.cell("id"), table.cell("population")
-    population: dict[str, float] = {}
-    for row in table.rows():
-        size = table.number(people(row), "population") if table.has("population") else 0.0
-        if not 0 <= size < 1e100:
-            raise table.error("`population` cannot be negative or endless")
-        if population.setdefault(node(row), size) != size:
-            raise table.error(f"the id {node(row)!r} has another row, with another population")
-    return population
+    return [(line, row) for line, row in rows if not time_of or time in (None, time_of(row))]

@@ -5,7 +5,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError
 from stream import kafka
 from stream.alerts import Alert
 from stream.delivery.courier import RefusedError, UndeliveredError
-from stream.settings import KafkaOutput
+from stream.settings.connections import KafkaOutput
 
 
 class KafkaReceiver:

@@ -9,6 +9,7 @@ import numpy as np
 from scanstats.arrays import Map, map_from
 from scanstats.baselines import Baselines
 from scanstats.clusters import Cluster, Scan
+from scanstats.nodes import Nodes
 from scanstats.significance import ScoreHistory, p_value
 from scoring.arrays import distinct
 from scoring.solving import Progress
@@ -17,7 +18,7 @@ from stream.detectors.ledger import Ledger, Tally
 from stream.incidents import Finding, Health, Incidents
 from stream.live.graph import LiveGraph
 from stream.live.windows import EdgeHistory
-from stream.settings import ScanSettings
+from stream.settings.scans import ScanSettings
 from stream.times import format_time
 
 QUIET_PERIODS = 2
@@ -103,7 +104,9 @@ class ScanDetector:
             expected[unknown] = self._baselines.expected(ids)[unknown]
         else:  # Nothing is known of such a node, so it counts neither for nor against a cluster.
             expected[unknown] = counts[unknown] = 0
-        return ids, Scan(graph, counts, expected, self.settings.statistic, self.settings.max_size)
+        return ids, self.settings.compiled.scan(
+            Nodes(ids, graph, counts, expected), self.settings.limit
+        )
 
     def _map(self, period: int, counted: set[str]) -> tuple[list[str], Map]:
         """Nodes go in the order of their ids, so that the order of events does not show."""
@@ -119,7 +122,10 @@ class ScanDetector:
     def _describe(
         self, ids: list[str], scan: Scan, cluster: Cluster, p: float, period: int
     ) -> tuple[str, dict[str, Any]]:
-        nodes = sorted(cluster.nodes, key=lambda node: scan.expected[node] - scan.counts[node])
+        nodes = sorted(
+            cluster.nodes,
+            key=lambda node: scan.statistic.expected[node] - scan.statistic.observed[node],
+        )
         named = ", ".join(ids[node] for node in nodes[:3])
         more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
         summary = (
@@ -128,15 +134,15 @@ class ScanDetector:
         )
         return summary, {
             "period_start": format_time(self.periods.start(period)),
-            "statistic": self.settings.statistic,
+            "statistic": self.settings.compiled.statistic,
             "observed": cluster.observed,
             "expected": round(cluster.expected, 9),
             "p_value": float(f"{p:.6g}"),
             "at_size_limit": len(nodes) == self.settings.max_size,
             "by_node": {
                 ids[node]: {
-                    "observed": float(scan.counts[node]),
-                    "expected": round(float(scan.expected[node]), 6),
+                    "observed": float(scan.statistic.observed[node]),
+                    "expected": round(float(scan.statistic.expected[node]), 6),
                 }
                 for node in nodes[:MAX_NODES]
             },

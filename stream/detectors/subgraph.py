@@ -16,7 +16,7 @@ from stream.alerts import Alert
 from stream.detectors.outliers import OutlierRule
 from stream.incidents import Finding, Health, Incidents
 from stream.live.query import StandingQuery
-from stream.settings import SubgraphSettings
+from stream.settings.subgraphs import SubgraphSettings
 from stream.times import Periods
 
 _SHOWN = 5

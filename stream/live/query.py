@@ -14,7 +14,7 @@ from scoring.solving import Progress, Solver, quietly
 from stream.live.edges import EdgeJournal
 from stream.live.graph import LiveGraph
 from stream.live.values import ScaledValues
-from stream.settings import ScoreSettings
+from stream.settings.subgraphs import ScoreSettings
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10

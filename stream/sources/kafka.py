@@ -15,7 +15,7 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, 
 
 from stream import kafka
 from stream.errors import InputError
-from stream.settings import KafkaInput
+from stream.settings.connections import KafkaInput
 from stream.sources.merge import Lane
 
 log = logging.getLogger(__name__)

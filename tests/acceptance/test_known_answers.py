@@ -8,7 +8,6 @@ from graphvigil.files.records import graph_events
 from scoring.adjacency import Adjacency
 from scoring.matching import Matcher
 from scoring.templates import template_from
-from tests.support.broker import ROOT
 from tests.support.outside import data
 from tests.support.running import cli
 
@@ -39,21 +38,3 @@ def test_four_area_cliques_edge_by_edge(size, count):
         changes = np.c_[pairs, np.full(len(pairs), present)].astype(np.int32)
         matcher.follow(graph, np.random.default_rng(present).permutation(changes))
         assert len(matcher.matches) == expected
-
-
-@pytest.mark.parametrize(
-    ("size", "poisson", "kulldorff", "tracts"),
-    [
-        (5, 9.825831, 10.122775, "86 88 89 90 92"),
-        (10, 16.356820, 17.263561, "1 13 15 37 38 43 46 47 49 51"),
-        (12, 17.875079, 19.080311, "1 13 15 27 35 37 38 43 46 47 49 51"),
-    ],
-)
-def test_ny_leukemia_proven_optima(size, poisson, kulldorff, tracts):
-    files = [f"--{name}={ROOT / 'configs/ny_leukemia' / name}.csv" for name in ("edges", "counts")]
-    for statistic, optimum in (("poisson", poisson), ("kulldorff", kulldorff)):
-        options = f"--statistic={statistic}", f"--max-size={size}", "--replicates=99"
-        best = json.loads(cli("scan", *files, *options, "--format=json").stdout)["clusters"][0]
-        assert best["score"] == pytest.approx(optimum, abs=1e-6)
-        assert best["nodes"] == sorted(tracts.split())
-        assert best["at_size_limit"]

@@ -158,3 +158,27 @@ def test_score_refuses_what_is_not_a_plain_frame(tables):
         graphvigil.score(nodes=nodes, edges=edges.assign(op="remove_edge"))
     with pytest.raises(graphvigil.InputError, match="as data frames"):
         graphvigil.score(nodes=[], edges=[])
+
+
+def test_scan_reads_values_and_p_values(tmp_path):
+    values = scan(tmp_path, "node,value\n01,2\n02,-1\n03,3\n", "--statistic=sum")
+    assert json.loads(values.stdout)["clusters"][0]["score"] == 4
+    ranks = scan(tmp_path, "node,p\n01,0.01\n02,0.01\n", "--statistic=higher-criticism")
+    assert json.loads(ranks.stdout)["clusters"][0]["score"] == pytest.approx(198**0.5)
+    assert "line 2: `p` must be" in scan(tmp_path, "node,p\n01,5\n", code=2).stderr
+    assert "needs a column `count`" in scan(tmp_path, "node,p\n01,0.5\n", code=2).stderr
+
+
+def test_scan_explains_a_model_and_points_at_its_mistakes(tmp_path):
+    model = tmp_path / "m.apdl"
+    model.write_text("set S\nmaximize poisson(S) - 2 * lasso(S)\nInfer S\n")
+    assert "F(S) - 2 lasso(S)" in cli("scan", model, "--explain").stdout
+    explained = json.loads(scan(tmp_path, "node,count\n01,9\n", model, "--explain").stdout)
+    assert explained["explanation"]["sets"] == "connected or not, 1 to 3 nodes"
+    model.write_text("set S\nmaximize poison(S)\n")
+    assert cli("scan", model, "--explain", code=2).stderr.splitlines() == [
+        f"error: {model}, line 2, column 10: `poison` is not defined here",
+        "    maximize poison(S)",
+        "             ^",
+        "hint: did you mean `poisson`?",
+    ]

@@ -1,17 +1,24 @@
 """What the manual shows must work."""
 
+import json
 import re
 import shlex
 
 import pytest
 
+from scanstats.apdl.model import compile_model
+from scanstats.apdl.rules import Limits
 from scoring.templates import template_from
-from stream import settings
 from stream.core import Core
 from stream.events import decode
 from stream.metrics import Metrics
+from stream.settings.base import Section
+from stream.settings.scans import OneScan
+from stream.settings.service import Settings
 from tests.support.broker import ROOT
+from tests.support.outside import data
 from tests.support.running import cli
+from tests.support.scans import program
 
 PAGES = {page.stem: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 TEXT = "".join(PAGES.values()).replace("\\\n", "")
@@ -33,6 +40,21 @@ def test_python(code):
     exec(code, {})
 
 
+@pytest.mark.parametrize("text", blocks("apdl"), ids=lambda _: "")
+def test_programs(text, tmp_path):
+    (tmp_path / "m.apdl").write_text(text)
+    files = [f"--{n}={data('ny_leukemia') / n}.csv" for n in ("nodes", "edges", "counts")]
+    result = cli("scan", tmp_path / "m.apdl", *files, "--replicates=9", "--format=json")
+    assert json.loads(result.stdout)["clusters"][0]["score"] > 5
+
+
+def test_every_constraint_in_the_reference_compiles():
+    table = PAGES["apdl"].split("| To ask for |")[1].split("\n\n")[0].replace("\\|", "|")
+    for rule in re.findall("`(.*?)`", table):
+        line = rule if ":" in rule else f"constrain({rule})"
+        assert compile_model(program("A = {1}", "maximize sum(S)", line)).limits != Limits()
+
+
 def test_events_and_templates():
     events = [decode(line.encode(), 2e9) for line in "".join(blocks("json")).splitlines()]
     assert len({event.op for event in events}) == 6
@@ -42,11 +64,12 @@ def test_events_and_templates():
 
 
 def test_every_key_and_metric_is_described():
-    sections = [c for c in vars(settings).values() if isinstance(c, type)]
-    for section in filter(lambda c: issubclass(c, settings.Section), sections):
+    sections = [Section]
+    for section in sections:
+        sections += [c for c in section.__subclasses__() if c is not OneScan]
         for key in section.model_fields:
             assert re.search(f"`{key}[`:]", PAGES["configuration"]), key
-    core = Core(settings.Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
+    core = Core(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
     for family in Metrics(core, [], []).registry.collect():
         if family.name.startswith("graphvigil_"):
             assert f"`{family.name.removeprefix('graphvigil_')}" in PAGES["operations"]

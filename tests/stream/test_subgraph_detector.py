@@ -8,7 +8,7 @@ from benchmarks.generator import clean_graph, events_for, node_event
 from graphvigil import InputError, Monitor
 from stream.core import Core
 from stream.detectors.outliers import OutlierRule
-from stream.settings import Settings
+from stream.settings.service import Settings
 from stream.times import parse_time
 
 

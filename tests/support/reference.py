@@ -104,21 +104,6 @@ def scores(graph, found, attributes, c=100.0, limit=math.inf):
     return result
 
 
-def scan_score(statistic, counts, baselines, nodes):
-    """The paper's two formulas."""
-
-    def term(c, b):
-        return c * math.log(c / b) if c > 0 else 0.0
-
-    c, b = (sum(values[node] for node in nodes) for values in (counts, baselines))
-    if statistic == "poisson":
-        return term(c, b) + b - c if c > b else 0.0
-    c_all, b_all = sum(counts), sum(baselines)
-    if len(nodes) == len(counts) or c / b <= (c_all - c) / (b_all - b):
-        return 0.0
-    return term(c, b) + term(c_all - c, b_all - b) - term(c_all, b_all)
-
-
 def connected_sets(graph, limit):
     level = {frozenset([node]) for node in graph}
     for size in range(1, limit + 1):

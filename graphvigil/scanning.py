@@ -1,0 +1,99 @@
+"""One scan, from numbers by node to the result that `scan` prints."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from scanstats.arrays import Array, map_from
+from scanstats.clusters import Cluster, Scan
+from scanstats.errors import ScanError
+from scanstats.exact import method_for
+from scanstats.nodes import Nodes
+from scoring.attributes import raw_value
+from scoring.solving import Progress, quietly
+from stream.errors import InputError
+from stream.settings.scans import OneScan
+
+log = logging.getLogger(__name__)
+
+
+def nodes_from(
+    ids: list[str],
+    pairs: list[tuple[int, int]],
+    given: Mapping[str, Array],
+    columns: Mapping[str, Array],
+    baseline: float | None,
+) -> Nodes:
+    """`given` has any of `count`, `baseline`, `value` and `p`, with NaN where a node has no row."""
+    filled = {name: np.nan_to_num(column, nan=name == "p") for name, column in given.items()}
+    expected, total = None, np.maximum(filled.get("count", 0), 0).sum()
+    if baseline is not None:
+        expected, basis = np.full(len(ids), baseline), f"{baseline:g} at every node"
+    elif "baseline" in given:
+        expected, basis = filled["baseline"], "the baseline column"
+        if absent := int(np.isnan(given["baseline"]).sum()):
+            basis += f", and 0 at the {absent} nodes without one"
+    elif (
+        "count" in given and (people := np.nan_to_num(columns.get("population", np.zeros(1)))).any()
+    ):
+        expected, basis = total * people / people.sum(), "the total count, shared by population"
+    elif "count" in given:
+        expected = np.full(len(ids), total / max(1, len(ids)))
+        basis = "the total count, shared equally, as there is no baseline or population"
+    if expected is not None:
+        log.info("Expected counts: %s.", basis)
+    graph = map_from(np.array(pairs, np.int64).reshape(-1, 2), len(ids))
+    counts, values, p = map(filled.get, ("count", "value", "p"))
+    return Nodes(ids, graph, counts, expected, values, p, columns, raw_value)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except ScanError as error:
+        raise InputError(str(error)) from None
+
+
+def scanned(
+    nodes: Nodes, settings: OneScan, progress: Progress = quietly, *, explain: bool = False
+) -> dict[str, Any]:
+    model = settings.compiled
+    result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
+    if not nodes.ids:
+        return result
+    with as_input_errors():
+        scan = model.scan(nodes, settings.limit)
+        found = list(
+            islice(scan.clusters(settings.time_limit if settings.exact else None), settings.top)
+        )
+    if explain:
+        result["explanation"] = model.explain(scan)
+        if settings.exact and not scan.search.shapes:
+            result["explanation"]["proof"] = method_for(scan.search)
+    if found:
+        null = scan.null_scores(found[0].tested, settings.replicates, settings.seed, progress)
+        found.sort(key=lambda cluster: -cluster.score)
+        result["clusters"] = [_described(cluster, scan, nodes, null) for cluster in found]
+    return result
+
+
+def _described(cluster: Cluster, scan: Scan, nodes: Nodes, null: Array) -> dict[str, Any]:
+    rated = scan.statistic.rates and cluster.expected > 0
+    return {
+        "nodes": [nodes.ids[node] for node in cluster.nodes],
+        "score": cluster.score,
+        "p_value": scan.p_value(cluster, null) if len(null) else None,
+        "observed": cluster.observed,
+        "expected": cluster.expected,
+        "relative_risk": cluster.observed / cluster.expected if rated else None,
+        "optimal": cluster.bound == cluster.score,
+        "gap": None
+        if cluster.bound is None or cluster.bound == np.inf
+        else cluster.bound - cluster.score,
+        "at_size_limit": scan.at_size_limit(cluster),
+    }

@@ -1,0 +1,241 @@
+"""Proves that a set is the best, or finds a better one.
+
+A statistic covers its parameters with boxes, in each of which a few planes lie above the score. A
+box is dropped if even its heaviest nodes, connected or not, cannot beat the best set. It is split
+while its planes overshoot by much. What remains is linear: small sets are searched by branch and
+bound, and large ones by an integer programme.
+"""
+
+import heapq
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from scanstats.arrays import Array, Map
+from scanstats.exact.branching import explore
+from scanstats.scores import value_of
+from scanstats.search import Search
+from scanstats.search.ascent import ascend, within
+from scanstats.search.growth import Task, work_for
+from scanstats.space import BANNED, OUTSIDE
+from scanstats.statistics.base import Box, Plane, Statistic
+
+BRANCHING = 20
+"""Sets of up to this many nodes are searched by branch and bound."""
+_OVERSHOOT = 0.02
+_ASCENT = 50_000_000
+
+
+@dataclass(frozen=True)
+class Proof:
+    value: float
+    nodes: Array
+    bound: float
+    """No set scores higher. It equals `value` once that is proven."""
+
+
+def _branches(search: Search) -> bool:
+    """The integer programme has no terms over all pairs, nor a ratio. Branching's bound is
+    blind to a shortfall where every node is in reach."""
+    space, terms = search.space, search.terms
+    if terms.laplacian or len(terms.pairs) or len(terms.hops):
+        return True
+    return space.most <= BRANCHING and (space.connected or not (space.lows > 0).any())
+
+
+def method_for(search: Search) -> str:
+    if _branches(search):
+        return "linear bounds on the score, then branch and bound"
+    return "linear bounds on the score, dual ascent, then an integer programme in OR-Tools"
+
+
+def prove(
+    search: Search, statistic: Statistic, marks: Array, value: float, nodes: Array, deadline: float
+) -> Proof:
+    """Look for a set that beats `nodes`, which scores `value`, among those not banned."""
+    prover = _Prover(search, statistic, marks, value, nodes, deadline)
+    with ThreadPoolExecutor(1) as pool:  # a kernel hears neither a clock nor Ctrl-C
+        future = pool.submit(prover.run)
+        try:
+            future.exception(deadline - time.monotonic())
+        except TimeoutError:
+            pass
+        finally:
+            prover.stop[0] = True
+    return future.result()
+
+
+class _Prover:
+    def __init__(
+        self,
+        search: Search,
+        statistic: Statistic,
+        marks: Array,
+        value: float,
+        nodes: Array,
+        deadline: float,
+    ) -> None:
+        self._search, self._statistic, self._marks = search, statistic, marks
+        self._value, self._nodes, self._deadline = value, nodes, deadline
+        self._open = np.flatnonzero(marks == OUTSIDE)
+        self._most = min(search.space.most, len(self._open))
+        self._queue: list[tuple[float, int, Box, float, Array]] = []
+        self._numbers, self._branching = count(), _branches(search)
+        self._guide, self._work = statistic.guides()[0], work_for(search.space, marks)
+        self.stop = np.zeros(1, bool)
+
+    @property
+    def _floor(self) -> float:
+        """What a set must beat. An integer programme's own tolerance is the wider."""
+        tolerance = 1e-9 if self._branching else 1e-6
+        return (
+            self._value + tolerance * (1 + abs(self._value))
+            if self._value > -math.inf
+            else self._value
+        )
+
+    def run(self) -> Proof:
+        for box in self._statistic.boxes(self._most, self._nodes) if self._most else ():
+            if self.stop[0] and next(self._numbers) > 1000:
+                return Proof(self._value, self._nodes, math.inf)
+            self._push(box, math.inf)
+        left = -math.inf
+        while self._queue and -self._queue[0][0] > self._floor and not self.stop[0]:
+            negated, _, box, overshoot, nodes = heapq.heappop(self._queue)
+            rough = overshoot > _OVERSHOOT * max(abs(negated), 0.1)
+            if not (parts := box.split(nodes) if rough else []):
+                bound, parts = self._solve(box)
+                negated = max(negated, -bound)
+                left = left if parts else max(left, -negated)
+            for part in parts:
+                self._push(part, -negated)
+        left = max([left, *(-entry[0] for entry in self._queue)])
+        return Proof(self._value, self._nodes, left if left > self._floor else self._value)
+
+    def _push(self, box: Box, ceiling: float) -> None:
+        relaxed = [(*self._relaxed(plane), plane) for plane in box.planes()]
+        bound, nodes, plane = max(relaxed, key=lambda entry: entry[0])
+        if bound > self._floor:
+            overshoot = self._overshoot(plane, nodes)
+            entry = -min(bound, ceiling), next(self._numbers), box, overshoot, nodes
+            heapq.heappush(self._queue, entry)
+
+    def _linear(self, plane: Plane) -> tuple[Array, float, tuple[int, int]]:
+        """The plane with the prior, and with a Steiner cost of at least |S| - 1."""
+        space, terms = self._search.space, self._search.terms
+        sizes = max(plane.least, space.least), min(plane.most, self._most)
+        return plane.weights + terms.prior - terms.steiner, plane.constant + terms.steiner, sizes
+
+    def _relaxed(self, plane: Plane, marks: Array | None = None) -> tuple[float, Array]:
+        """The heaviest set of the right size, with no other constraint."""
+        weights, constant, (least, most) = self._linear(plane)
+        nodes = self._open if marks is None else np.flatnonzero(marks == OUTSIDE)
+        if least > min(most, len(nodes)):
+            return -math.inf, nodes[:0]
+        size = min(most, max(least, int((weights[nodes] > 0).sum())))
+        nodes = nodes[np.argpartition(-weights[nodes], size - 1)[:size]]
+        return constant + weights[nodes].sum(), nodes
+
+    def _solve(self, box: Box) -> tuple[float, list[Box]]:
+        """A bound on the sets in the box that may yet be better, and its parts if it must split."""
+        left, hard = -math.inf, []
+        for plane in box.planes():
+            for root, marks, later in self._roots(plane):
+                if self.stop[0]:
+                    left = max(left, later)
+                    break
+                if self._branching:
+                    left = max(left, self._branch(plane, root, marks))
+                elif (reduced := self._reduced(plane, root, marks))[0] > self._floor:
+                    hard.append((*reduced, plane, root))
+        for bound, among, plane, root in sorted(hard, key=lambda part: -part[0]):
+            if bound > self._floor and not self.stop[0]:
+                reached, parts = self._programme(box, plane, root, among)
+                if parts:
+                    return max(left, bound), parts
+                bound = min(bound, reached)
+            left = max(left, bound)
+        return left, []
+
+    def _roots(self, plane: Plane) -> Iterator[tuple[int | None, Array, float]]:
+        """Parts the sets by their heaviest node, or by a required one, or by their window's centre.
+
+        Gives that root, the marks for its part, and a bound on this part and all later ones.
+        """
+        space, marks, bound = self._search.space, self._marks.copy(), self._relaxed(plane)[0]
+        weights, constant, (least, most) = self._linear(plane)
+        if bound <= self._floor:
+            return
+        roots = self._open[np.argsort(-weights[self._open], kind="stable")]
+        if len(space.windows):
+            for root in roots.tolist():
+                window = space.windows[space.window_starts[root] : space.window_starts[root + 1]]
+                marks[:], marks[window] = BANNED, self._marks[window]
+                yield root, marks, bound
+        elif space.needed:
+            for root in roots[space.required[roots] > 0][:1].tolist():
+                yield root, marks, bound
+        elif not (space.connected or self._branching):
+            yield None, marks, bound
+        else:
+            sums, positive = np.append(0, weights[roots].cumsum()), int((weights[roots] > 0).sum())
+            for i, root in enumerate(roots[: len(roots) - least + 1].tolist()):
+                bound = constant + sums[i + min(most, max(least, positive - i))] - sums[i]
+                if bound <= self._floor:
+                    return
+                yield root, marks, bound
+                marks[root] = BANNED
+
+    def _offer(self, nodes: Array) -> None:
+        space = self._search.space
+        used = space.uses[nodes].sum(axis=0)
+        if (used < space.lows).any() or (used > space.highs).any():  # within the solver's tolerance
+            return
+        if len(nodes) and (value := self._search.value(self._statistic, nodes)) > self._value:
+            self._value, self._nodes = value, nodes
+
+    def _branch(self, plane: Plane, root: int | None, marks: Array) -> float:
+        task = Task(self._statistic.score, self._guide, self._search.space, self._search.terms)
+        work = self._work._replace(marks=marks.copy())
+        self._offer(explore(task, work, *self._linear(plane), root or 0, self._floor, self.stop)[1])
+        return self._relaxed(plane, marks)[0] if self.stop[0] else -math.inf
+
+    def _reduced(self, plane: Plane, root: int | None, marks: Array) -> tuple[float, Array]:
+        """A bound, and the nodes that a better set could hold."""
+        space, (weights, constant, _) = self._search.space, self._linear(plane)
+        among, bound = marks == OUTSIDE, self._relaxed(plane, marks)[0]
+        if space.connected and root is not None and bound > self._floor:
+            graph = Map(space.starts, space.neighbours)
+            reached, unpaid = ascend(graph, np.where(among, weights, -np.inf), root, _ASCENT)
+            bound = min(bound, reached + constant)
+            among = within(graph, unpaid, root, reached + constant - self._floor)
+        return bound, np.flatnonzero(among)
+
+    def _programme(
+        self, box: Box, plane: Plane, root: int | None, among: Array
+    ) -> tuple[float, list[Box]]:
+        from scanstats.exact.programme import Programme  # OR-Tools is slow to load
+
+        (weights, constant, sizes), bound = self._linear(plane), math.inf
+        programme = Programme(
+            self._search.space, among, root, weights, self._search.terms.lasso, sizes
+        )
+        while True:
+            reached, nodes = programme.heaviest(self._floor - constant, self._deadline)
+            bound = min(bound, reached + constant)
+            if nodes is None:
+                return bound, []
+            self._offer(nodes)
+            if bound <= self._floor:
+                return bound, []
+            if self._overshoot(plane, nodes) > 1e-5 * abs(bound) and (parts := box.split(nodes)):
+                return bound, parts
+
+    def _overshoot(self, plane: Plane, nodes: Array) -> float:
+        score = value_of(self._statistic.score, nodes)
+        return float(plane.constant + plane.weights[nodes].sum() - score)

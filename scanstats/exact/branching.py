@@ -1,0 +1,156 @@
+"""Visits every small set whose plane could beat the best score: branch and bound.
+
+A set is reached once, from its heaviest node, by adding its neighbours in a fixed order and leaving
+out those that were passed over. What m more nodes can add is bounded by layers of distance: to use
+layer d, a set takes at least one node of each layer up to d.
+"""
+
+import math
+
+import numpy as np
+
+from scanstats.arrays import Array, kernel, tight
+from scanstats.search.growth import Task, Work
+from scanstats.space import (
+    FRONTIER,
+    INSIDE,
+    OUTSIDE,
+    Space,
+    falls_short,
+    fits,
+    joining,
+    objective,
+    spend,
+)
+
+
+@tight
+def _rank(top: Array, count: int, most: int, weight: float) -> int:
+    """Keep the `most` highest weights in falling order. Returns how many there are now."""
+    if count == most and (not most or weight <= top[count - 1]):
+        return count
+    at = min(count, most - 1)
+    while at and top[at - 1] < weight:
+        top[at], at = top[at - 1], at - 1
+    top[at] = weight
+    return min(count + 1, most)
+
+
+@tight
+def _headroom(
+    space: Space,
+    work: Work,
+    weights: Array,
+    waiting: Array,
+    top: Array,
+    lacking: Array,
+    fewest: int,
+    most: int,
+    held: int,
+) -> float:
+    """A bound on what `fewest` to `most` more nodes add, starting from those that are `waiting`.
+
+    Minus infinity if the nodes in reach cannot make up for what the set lacks.
+    """
+    marks, queue = work.marks, work.queue
+    for j in range(len(lacking)):
+        lacking[j] = space.lows[j] - work.used[j]
+    for i in range(len(waiting)):
+        queue[i] = waiting[i]
+    bound, forced, ranked, done, found = -math.inf, 0.0, 0, 0, len(waiting)
+    for depth in range(1, most + 1):
+        if done == found:
+            break
+        best, layer, done = -math.inf, done, found
+        for i in range(layer, done):
+            node = queue[i]
+            held += space.required[node]
+            spend(space, lacking, node, -1.0)
+            if best > -math.inf:
+                ranked = _rank(top, ranked, most - 1, min(best, weights[node]))
+            best = max(best, weights[node])
+            for at in range(space.starts[node], space.starts[node + 1] if depth < most else 0):
+                if marks[space.neighbours[at]] == OUTSIDE:
+                    marks[space.neighbours[at]], queue[found] = FRONTIER, space.neighbours[at]
+                    found += 1
+        forced += best
+        enough, total = held == space.needed and depth + ranked >= fewest, forced
+        for j in range(len(lacking)):
+            enough &= lacking[j] <= 0
+        for i in range(min(ranked, most - depth)):
+            total += top[i] if top[i] > 0 or depth + i < fewest else 0.0
+        bound = max(bound, total) if enough else bound
+    for i in range(len(waiting), found):
+        marks[queue[i]] = OUTSIDE
+    return bound
+
+
+@kernel
+def explore(
+    task: Task,
+    work: Work,
+    weights: Array,
+    constant: float,
+    sizes: tuple[int, int],
+    root: int,
+    floor: float,
+    stop: Array,
+) -> tuple[float, Array]:
+    """The best set with `root` that scores above `floor`, which is returned if there is none.
+
+    `weights` include the prior. The nodes that may come next wait in `pool[firsts[d]:lasts[d]]`,
+    where d is the set's size. The work is abandoned once `stop[0]` is set.
+    """
+    score, _, space, terms = task
+    marks, chosen, pool, used = work.marks, work.chosen, work.frontier, work.used
+    least, most = sizes
+    firsts, lasts = np.zeros(most + 1, np.int64), np.zeros(most + 1, np.int64)
+    sums, helds = np.full(most + 1, constant), np.zeros(most + 1, np.int64)
+    top, lacking, clear = np.empty(most + 1), used.copy(), np.zeros(len(marks), np.int8)
+    best, size = chosen[:0].copy(), 0
+    pool[0], lasts[0], marks[root] = root, 1, FRONTIER
+    while size or firsts[0] < 1:
+        spent = firsts[size] == lasts[size] or size == most or stop[0]
+        if size and not spent:
+            waiting, room = pool[firsts[size] : lasts[size]], most - size
+            fewest = max(least - size, space.needed - helds[size])
+            more = _headroom(space, work, weights, waiting, top, lacking, fewest, room, helds[size])
+            spent = fewest > room or sums[size] + more <= floor
+        if spent and not size:
+            break
+        if spent:
+            for i in range(lasts[size - 1], lasts[size]):
+                marks[pool[i]] = OUTSIDE
+            size -= 1
+            marks[chosen[size]] = FRONTIER
+            spend(space, used, chosen[size], -1.0)
+            continue
+        node = pool[firsts[size]]
+        firsts[size] += 1
+        if not fits(space, used, node):
+            continue
+        chosen[size] = node
+        paid = joining(space, terms, marks, chosen, size)[0] - terms.prior[node]
+        sums[size + 1], helds[size + 1] = (
+            sums[size] + weights[node] + paid,
+            helds[size] + space.required[node],
+        )
+        firsts[size + 1], last, marks[node] = firsts[size], lasts[size], INSIDE
+        spend(space, used, node, 1.0)
+        size += 1
+        begin, end = space.starts[node], space.starts[node + 1]
+        if not space.connected:
+            begin, end = 0, len(marks) * (size == 1)
+        for at in range(begin, end if size < most else 0):
+            other = space.neighbours[at] if space.connected else at
+            if marks[other] == OUTSIDE:
+                marks[other], place, last = FRONTIER, last, last + 1
+                while place > lasts[size - 1] and weights[pool[place - 1]] < weights[other]:
+                    pool[place], place = pool[place - 1], place - 1
+                pool[place] = other
+        lasts[size] = last
+        if size >= least and sums[size] > floor and not falls_short(space, used, helds[size]):
+            value = objective(score, space, terms, chosen, size, clear, work.spare)
+            if value > floor:
+                floor, best = value + 1e-9 * (1 + abs(value)), chosen[:size].copy()
+    return floor, best

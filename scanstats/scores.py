@@ -1,0 +1,163 @@
+"""The score of a set, in the two forms that kernels use: exact, and as a guide of two sums."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from scanstats.arrays import Array, tight
+from scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
+
+SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL + 7)
+"""With the three laws, the kinds of score."""
+
+
+class Curve(NamedTuple):
+    """A function of two sums: a law's likelihood ratio, `SUM` or `MEAN`."""
+
+    kind: int
+    sign: float = 1.0
+    """-1 for a deficit."""
+    bend: float = 0.0
+    """The curved law's r / m."""
+    total: float = 0.0
+    """The second sum over all nodes, where inside is set against outside. Otherwise 0."""
+
+
+class Guide(NamedTuple):
+    """What a search steers by, at constant cost for a step."""
+
+    curve: Curve
+    a: Array
+    b: Array
+    exact: bool
+    """Whether it is the score itself, wherever that is positive."""
+
+
+class Score(NamedTuple):
+    """A law's y, m and r, and the range of its η. Other kinds have values or p-values in y."""
+
+    kind: int
+    y: Array
+    m: Array
+    r: Array
+    low: float = 0.0
+    high: float = math.inf
+    total: float = 0.0
+    """As in `Curve`. The means are then fitted to all nodes."""
+    pooled: bool = True
+    """Whether nodes add up to one observation."""
+    level: float = 0.0
+    """The largest p-value that counts, or for `TRUNCATED` how many do."""
+
+
+@tight
+def height(curve: Curve, a: float, b: float) -> float:
+    """Negative where a likelihood ratio is 0 for lying on the wrong side, to lead back."""
+    kind, sign, bend, total = curve
+    if kind == SUM:
+        return a
+    if kind == MEAN:
+        return a / math.sqrt(b) if b > 0 else 0.0
+    value = best_ratio(kind, a, b, bend * b)
+    if total > 0:
+        if b >= total * (1 - 1e-12):
+            return 0.0
+        rest = -a if kind == NORMAL else total - a
+        value += best_ratio(kind, rest, total - b, bend * (total - b))
+    return value if sign * (a if kind == NORMAL else a - b) > 1e-12 * b else -value
+
+
+@tight
+def exact(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> float:
+    """The score of `nodes[:size]`. `spare` is room for a number a node.
+
+    Refitting all other nodes takes a pass over the map, which `rough` replaces by a parabola.
+    """
+    if score.kind <= NORMAL:
+        return _likelihood(score, nodes, size, spare, rough)
+    if score.kind > MEAN:
+        return _ranks(score, nodes, size, spare)
+    total = 0.0
+    for i in range(size):
+        total += score.y[nodes[i]]
+    return total if score.kind == SUM else total / math.sqrt(size)
+
+
+@tight
+def _likelihood(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> float:
+    law, y, m, r, low, high, total, pooled, _ = score
+    if pooled:
+        a, b, c = 0.0, 0.0, 0.0
+        for i in range(size):
+            a, b, c = a + y[nodes[i]], b + m[nodes[i]], c + r[nodes[i]]
+        eta = peak(law, a, b)
+        if not low < eta < high or abs(eta) < 1e-12:
+            return (
+                max(0.0, ratio(law, a, b, c, min(max(eta, low), high))) if abs(eta) > 1e-12 else 0.0
+            )
+        return abs(height(Curve(law, 1.0, c / b, total), a, b))
+    eta, value = fit(y, m, r, nodes, size, low, high)
+    if total == 0 or value <= 0:
+        return max(0.0, value)
+    if rough:
+        pull, left = 0.0, total
+        for i in range(size):
+            v = nodes[i]
+            if m[v] > 0:
+                pull, left = (
+                    pull + (y[v] - m[v]) / (1 + m[v] / r[v]),
+                    left - m[v] / (1 + m[v] / r[v]),
+                )
+        return value + pull * pull / (2 * left) if left > 1e-9 * total else 0.0
+    for v in range(len(y)):
+        spare[v] = v
+    for i in range(size):
+        spare[nodes[i]] = -1
+    others = 0
+    for v in range(len(y)):
+        if spare[v] >= 0:
+            spare[others] = v
+            others += 1
+    return value + fit(y, m, r, spare, others, -math.inf, math.inf)[1] if others else 0.0
+
+
+@tight
+def _ranks(score: Score, nodes: Array, size: int, spare: Array) -> float:
+    """Scores of p-values. `spare` takes the nodes that count, in rising order of p."""
+    p, kind = score.y, score.kind
+    most = 1 if kind == TIPPETT else int(score.level) if kind == TRUNCATED else size
+    kept = 0
+    for i in range(size):
+        v = nodes[i]
+        if (kind >= TIPPETT or p[v] <= score.level) and (kept < most or p[v] < p[spare[kept - 1]]):
+            at = min(kept, most - 1)
+            kept = at + 1
+            while at and p[spare[at - 1]] > p[v]:
+                spare[at] = spare[at - 1]
+                at -= 1
+            spare[at] = v
+    value = 0.0
+    for i in range(kept):
+        level = p[spare[i]]
+        if kind == TRUNCATED:
+            value -= math.log(level)
+        elif kind == TIPPETT:
+            value = tippett(level, size)
+        elif i + 1 > size * level and (i + 1 == kept or p[spare[i + 1]] > level):
+            if kind == BERK_JONES:
+                value = max(value, best_ratio(CURVED, i + 1.0, size * level, -1.0 * size))
+            else:
+                value = max(value, (i + 1 - size * level) / math.sqrt(size * level * (1 - level)))
+    return value
+
+
+@tight
+def tippett(least: float, size: int) -> float:
+    """Minus the log of the chance that the smallest of `size` p-values is this small."""
+    return -math.log(-math.expm1(size * math.log1p(-least))) if least < 1 else 0.0
+
+
+def value_of(score: Score, nodes: Array) -> float:
+    spare = np.empty(len(score.y), np.int32)
+    return exact(score, np.ascontiguousarray(nodes, np.int32), len(nodes), spare, False)

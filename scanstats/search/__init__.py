@@ -1,0 +1,98 @@
+"""The default search, which is the same for the data and for every replicate."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from scanstats.arrays import Array
+from scanstats.search.growth import Task, better, work_for
+from scanstats.search.seeded import TOLLS, promise, search
+from scanstats.search.shapes import Circles, Rectangles
+from scanstats.search.wide import wide_sets
+from scanstats.space import Space, Terms, has_compactness, objective
+from scanstats.statistics.base import Statistic
+
+NARROW = 20
+"""With a higher size limit, large sets are sought by spanning trees too."""
+_SEEDS = 200
+_SEED_CAP = 12
+
+
+@dataclass(frozen=True)
+class Search:
+    space: Space
+    terms: Terms
+    shapes: Circles | Rectangles | None = None
+    known: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    """A set that meets the constraints, to start from if they are hard to meet."""
+
+    @property
+    def demanding(self) -> bool:
+        """Whether a single node may be too little."""
+        space = self.space
+        return space.needed > 0 or space.least > 1 or bool((space.lows > 0).any())
+
+    def __str__(self) -> str:
+        if self.shapes:
+            return f"every {self.shapes.name} is tried"
+        grown = "growth from the most promising nodes, with the best sets regrown"
+        if self.space.most <= NARROW or len(self.space.windows):
+            return grown
+        wide = "heaviest subtrees" if self.space.connected else "sorted weights"
+        return f"{grown}; for large sets, {wide} at a series of relative risks"
+
+    def value(self, statistic: Statistic, nodes: Array) -> float:
+        marks, spare = (
+            np.zeros(len(self.terms.prior), np.int8),
+            np.empty(len(self.terms.prior), np.int32),
+        )
+        members = np.ascontiguousarray(nodes, np.int32)
+        return objective(statistic.score, self.space, self.terms, members, len(nodes), marks, spare)
+
+    def best(self, statistic: Statistic, marks: Array) -> tuple[float, Array]:
+        """The best set found among the nodes that `marks` does not ban; empty if there is none."""
+        best, best_nodes = -math.inf, np.empty(0, np.int32)
+        for guide in statistic.guides():
+            task = Task(statistic.score, guide, self.space, self.terms)
+            value, nodes = self._guided(task, marks)
+            if len(nodes) and not guide.exact:
+                value = self.value(statistic, nodes)
+            if better(value, len(nodes), best, len(best_nodes)):
+                best, best_nodes = value, nodes
+        return best, best_nodes
+
+    def _guided(self, task: Task, marks: Array) -> tuple[float, Array]:
+        space, work = self.space, work_for(self.space, marks)
+        if self.shapes:
+            return self.shapes.best(task, work)
+        seeds = self._seeds(task, marks)
+        starts, ends = seeds, np.arange(1, len(seeds) + 1)
+        if len(self.known) and not marks[self.known].any():
+            starts, ends = (
+                np.append(seeds, self.known),
+                np.append(ends, len(seeds) + len(self.known)),
+            )
+        tolls = np.array(TOLLS[: 3 if (space.lows > 0).any() else 2 if space.needed else 1])
+        wide = space.most > NARROW and not len(space.windows)
+        value, nodes = search(task, work, starts, ends, _SEED_CAP if wide else space.most, tolls)
+        if wide and (sets := wide_sets(task, marks, nodes)):
+            ends = np.cumsum([len(found) for found in sets])
+            large, larger = search(task, work, np.concatenate(sets), ends, 0, tolls)
+            if better(large, len(larger), value, len(nodes)):
+                return large, larger
+        return value, nodes
+
+    def _seeds(self, task: Task, marks: Array) -> Array:
+        """A larger map gets more seeds, as long as each takes a bounded time."""
+        space, worth = self.space, promise(task, marks)
+        local = space.connected and not self.demanding
+        count = max(_SEEDS, len(marks) // 50) if local else _SEEDS
+        if not (space.connected or len(space.windows) or has_compactness(self.terms)):
+            count = 10
+        plain = task.guide.exact and not self.demanding
+        seeds = np.flatnonzero(worth > (0 if plain else -np.inf))
+        count = count if self.demanding else min(count, max(10, int((worth > 0).sum())))
+        seeds = seeds[np.argsort(-worth[seeds], kind="stable")[:count]]
+        required = np.flatnonzero((space.required > 0) & (marks == 0))[:10]
+        return np.append(required, seeds).astype(np.int32)

@@ -1,0 +1,150 @@
+"""Grows sets from many seeds, then regrows the best few without each of their nodes in turn."""
+
+import math
+
+import numpy as np
+
+from scanstats.arrays import Array, kernel, tight
+from scanstats.scores import height
+from scanstats.search.growth import Task, Work, better, grow
+from scanstats.space import BANNED, INSIDE, OUTSIDE, Space
+
+SMALL = 40
+"""Larger sets are not regrown."""
+TOLLS = 5.0, 0.05, 0.0
+"""Paths to what a set lacks are tried short, cheap, and put off."""
+_POLISHED = 3
+
+
+@kernel
+def promise(task: Task, marks: Array) -> Array:
+    """By node, how good a seed it is: its own score, and some of that with its good neighbours.
+
+    For a window's centre, the neighbours are the window. Minus infinity for a banned node.
+    """
+    curve, own_a, own_b, _ = task.guide
+    space, prior = task.space, task.terms.prior
+    starts, near = space.starts, space.neighbours
+    if len(space.windows):
+        starts, near = space.window_starts, space.windows
+    alone, promise = np.full(len(marks), -math.inf), np.full(len(marks), -math.inf)
+    for node in range(len(marks)):
+        if marks[node] == OUTSIDE:
+            alone[node] = height(curve, own_a[node], own_b[node]) + prior[node]
+    for node in range(len(marks)):
+        if marks[node] != OUTSIDE or (alone[node] <= 0 and not len(space.windows)):
+            promise[node] = alone[node]
+            continue
+        a, b, gained = own_a[node], own_b[node], prior[node]
+        for at in range(starts[node], starts[node + 1]):
+            other = near[at]
+            if alone[other] > 0 and other != node:
+                a, b, gained = a + own_a[other], b + own_b[other], gained + prior[other]
+        around = height(curve, a, b) + gained
+        promise[node] = around if len(space.windows) else alone[node] + min(alone[node], around / 2)
+    return promise
+
+
+@tight
+def _set_window(space: Space, marks: Array, given: Array, centre: int, opened: bool) -> None:
+    if len(space.windows):
+        for at in range(space.window_starts[centre], space.window_starts[centre + 1]):
+            marks[space.windows[at]] = given[space.windows[at]] if opened else BANNED
+
+
+@tight
+def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
+    """Move one connected part of `left`, whose spent places hold -1, into `chosen`."""
+    size = 0
+    for i in range(len(left)):
+        if left[i] >= 0 and size and space.connected:
+            marks[left[i]] = INSIDE
+        elif left[i] >= 0:
+            chosen[size], size = left[i], size + 1
+    done = 0
+    while done < size:
+        for at in range(space.starts[chosen[done]], space.starts[chosen[done] + 1]):
+            if marks[space.neighbours[at]] == INSIDE:
+                marks[space.neighbours[at]], chosen[size] = OUTSIDE, space.neighbours[at]
+                size += 1
+        done += 1
+    for i in range(len(left)):
+        if left[i] >= 0 and marks[left[i]] == INSIDE:
+            marks[left[i]] = OUTSIDE
+        else:
+            left[i] = -1
+    return size
+
+
+@kernel
+def _polish(task: Task, work: Work, nodes: Array, best: float, tolls: Array) -> tuple[float, Array]:
+    """A node is left out, with or without a ban on its return. A window's centre stays first."""
+    space, marks, chosen = task.space, work.marks, work.chosen
+    careful, windowed = not task.guide.exact, len(space.windows) > 0
+    i, unhelpful = 0, 0
+    while unhelpful < len(nodes) <= SMALL:
+        i, unhelpful = (i + 1) % len(nodes), unhelpful + 1
+        if windowed and i == 0:
+            continue
+        whole, banned = nodes, nodes[i]
+        marks[banned] = OUTSIDE if space.required[banned] else BANNED
+        for toll in tolls:
+            left = whole.copy()
+            left[i] = -1
+            size = _take_part(space, marks, left, chosen)
+            while size:
+                found, size = grow(task, work, size, 2 * SMALL, toll, careful, False)
+                if better(found, size, best, len(nodes)):
+                    best, nodes, unhelpful = found, chosen[:size].copy(), 0
+                size = 0 if windowed else _take_part(space, marks, left, chosen)
+        marks[banned] = OUTSIDE
+    return best, nodes
+
+
+@kernel
+def search(
+    task: Task, work: Work, starts: Array, ends: Array, cap: int, tolls: Array
+) -> tuple[float, Array]:
+    """Grow each `starts[ends[i - 1] : ends[i]]` up to `cap` nodes, and the best further still."""
+    space, marks, chosen = task.space, work.marks, work.chosen
+    given = marks.copy()
+    for node in range(len(marks) if len(space.windows) else 0):
+        marks[node] = BANNED
+    kept = _POLISHED * len(tolls)
+    values, sets = np.full(kept, -math.inf), [starts[:0].copy() for _ in range(kept)]
+    for i in range(len(ends)):
+        first = ends[i - 1] if i else 0
+        _set_window(space, marks, given, starts[first], True)
+        for toll in tolls:
+            for at in range(first, ends[i]):
+                chosen[at - first] = starts[at]
+            found, size = grow(
+                task, work, ends[i] - first, cap, toll, False, not len(space.windows)
+            )
+            worst, repeated = 0, False
+            for j in range(kept):
+                worst = j if values[j] < values[worst] else worst
+                repeated |= abs(values[j] - found) <= 1e-9 * abs(found) and len(sets[j]) <= size
+            if found > values[worst] and not repeated:
+                values[worst], sets[worst] = found, chosen[:size].copy()
+        _set_window(space, marks, given, starts[first], False)
+    best, best_nodes = -math.inf, starts[:0].copy()
+    for j in range(kept):
+        value, nodes = values[j], sets[j]
+        if not len(nodes):
+            continue
+        _set_window(space, marks, given, nodes[0], True)
+        if cap < space.most or not task.guide.exact:
+            for at in range(len(nodes)):
+                chosen[at] = nodes[at]
+            careful = not task.guide.exact and len(nodes) <= SMALL
+            more = 2 * SMALL if careful else len(nodes) + 10 * SMALL
+            value, size = grow(task, work, len(nodes), more, tolls[0], careful, False)
+            nodes = chosen[:size].copy()
+        value, nodes = _polish(task, work, nodes, value, tolls)
+        _set_window(space, marks, given, nodes[0], False)
+        if better(value, len(nodes), best, len(best_nodes)):
+            best, best_nodes = value, nodes
+    for node in range(len(marks)):
+        marks[node] = given[node]
+    return best, best_nodes

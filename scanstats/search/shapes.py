@@ -1,0 +1,176 @@
+"""Circles and rectangles. They are few enough to try them all, so the best one is proven.
+
+Both come as chains: lists of nodes, some of whose beginnings are shapes.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from scanstats.arrays import Array, kernel, tight
+from scanstats.errors import ScanError
+from scanstats.nodes import Places
+from scanstats.scores import MEAN, SUM, height
+from scanstats.search.growth import Task, Work, better
+from scanstats.space import (
+    BANNED,
+    INSIDE,
+    OUTSIDE,
+    Space,
+    falls_short,
+    fits,
+    has_compactness,
+    objective,
+    spend,
+)
+
+MAX_SHAPES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Circles:
+    """All nodes up to some distance from one node (Kulldorff, 1997)."""
+
+    chains: Array
+    ends: Array
+    name = "circle"
+
+    @classmethod
+    def on(cls, places: Places, most: int) -> "Circles":
+        _check(len(places.points) * most * 4, cls.name)
+        points = places.straight
+        distances, nearest = KDTree(points).query(points, list(range(1, most + 2)))
+        ends = distances[:, 1:] > distances[:, :-1] * (1 + 1e-12)  # type: ignore[index]
+        return cls(np.ascontiguousarray(nearest[:, :most], np.int32), ends)  # type: ignore[index]
+
+    def best(self, task: Task, work: Work) -> tuple[float, Array]:
+        return _best_circle(task, work, self.chains, self.ends)
+
+
+@dataclass(frozen=True)
+class Rectangles:
+    """All nodes in some rectangle whose sides run along the axes."""
+
+    x: Array
+    y: Array
+    order: Array
+    name = "rectangle"
+
+    @classmethod
+    def on(cls, places: Places, most: int) -> "Rectangles":
+        nodes = len(places.points)
+        _check(nodes * (nodes / 20 + most**3 * (1 + math.log(nodes / most)) / 2), cls.name)
+        x, y = map(np.ascontiguousarray, places.points.T)
+        return cls(x, y, np.argsort(x, kind="stable").astype(np.int32))
+
+    def best(self, task: Task, work: Work) -> tuple[float, Array]:
+        return _best_rectangle(task, work, self.x, self.y, self.order)
+
+
+def _check(shapes: float, name: str) -> None:
+    if shapes > MAX_SHAPES:
+        raise ScanError(f"there are too many {name}s to try them all; limit |S| further")
+
+
+@tight
+def _is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Array) -> bool:
+    for i in range(1, size):
+        marks[nodes[i]] = INSIDE
+    queue[0], done, found = nodes[0], 0, 1
+    while done < found:
+        for at in range(space.starts[queue[done]], space.starts[queue[done] + 1]):
+            if marks[space.neighbours[at]] == INSIDE:
+                marks[space.neighbours[at]], queue[found] = OUTSIDE, space.neighbours[at]
+                found += 1
+        done += 1
+    for i in range(size):
+        marks[nodes[i]] = OUTSIDE
+    return found == size
+
+
+@tight
+def _offer(
+    task: Task, work: Work, chain: Array, ends: Array, best: float, kept: int
+) -> tuple[float, int]:
+    """Try `chain[: i + 1]` wherever `ends[i]`. The best set so far is `chosen[:kept]`."""
+    score, guide, space, terms = task
+    plain = guide.exact and not has_compactness(terms)
+    floor = -math.inf if score.kind == SUM or score.kind == MEAN else 0.0
+    a, b, gained, held = 0.0, 0.0, 0.0, 0
+    for j in range(len(work.used)):
+        work.used[j] = 0.0
+    for size in range(1, min(len(chain), space.most) + 1):
+        node = chain[size - 1]
+        if work.marks[node] == BANNED or not fits(space, work.used, node):
+            break
+        spend(space, work.used, node, 1.0)
+        a, b, gained = a + guide.a[node], b + guide.b[node], gained + terms.prior[node]
+        held += space.required[node]
+        if not ends[size - 1] or size < space.least or falls_short(space, work.used, held):
+            continue
+        if plain:
+            value = max(floor, height(guide.curve, a, b)) + gained
+        else:
+            value = objective(score, space, terms, chain, size, work.marks, work.spare)
+        if better(value, size, best, kept) and (
+            not space.connected or _is_connected(space, work.marks, chain, size, work.queue)
+        ):
+            best, kept = value, size
+            for i in range(size):
+                work.chosen[i] = chain[i]
+    return best, kept
+
+
+@kernel
+def _best_circle(task: Task, work: Work, chains: Array, ends: Array) -> tuple[float, Array]:
+    best, kept = -math.inf, 0
+    for centre in range(len(chains)):
+        best, kept = _offer(task, work, chains[centre], ends[centre], best, kept)
+    return best, work.chosen[:kept].copy()
+
+
+@kernel
+def _best_rectangle(
+    task: Task, work: Work, x: Array, y: Array, order: Array
+) -> tuple[float, Array]:
+    """Each node in turn is an `anchor` on the left side, and the right side sweeps away from it.
+
+    `strip` holds the nodes between the sides by y, as far from the anchor as a set can reach. A
+    rectangle is new if it holds one that the right side has just passed.
+    """
+    count, reach = len(order), task.space.most
+    strip, ends = np.empty(2 * reach + 2, np.int32), np.empty(2 * reach + 2, np.bool_)
+    best, kept, left = -math.inf, 0, 0
+    for i in range(count):
+        anchor = order[i]
+        left = left if x[order[left]] == x[anchor] else i
+        strip[0], size, at, changed = anchor, 1, 0, True
+        for j in range(left, count):
+            node = order[j]
+            below = y[node] < y[anchor]
+            full = (at if below else size - 1 - at) == reach
+            if j != i and not (
+                full and (y[node] <= y[strip[0]] if below else y[node] >= y[strip[size - 1]])
+            ):
+                place = size
+                while place and y[strip[place - 1]] > y[node]:
+                    strip[place], place = strip[place - 1], place - 1
+                strip[place], changed = node, True
+                for k in range(size if full and below else 0):
+                    strip[k] = strip[k + 1]
+                size, at = size + (not full), at + (below and not full)
+            if not changed or (j + 1 < count and x[order[j + 1]] == x[node]):
+                continue
+            changed = False
+            for first in range(max(0, at - reach + 1), at + 1):
+                if first and y[strip[first - 1]] == y[strip[first]]:
+                    continue
+                new = False
+                for k in range(first, min(size, first + reach)):
+                    new |= x[strip[k]] == x[node]
+                    ends[k] = new and k >= at and (k + 1 == size or y[strip[k + 1]] > y[strip[k]])
+                if new:
+                    best, kept = _offer(task, work, strip[first:size], ends[first:size], best, kept)
+    return best, work.chosen[:kept].copy()

@@ -1,0 +1,99 @@
+"""Large sets. At a fixed relative risk a score is a sum of node weights, so this alternates: the
+heaviest set for some weights, then the weights at that set's own relative risk."""
+
+import numpy as np
+
+from scanstats.arrays import Array, Map
+from scanstats.laws import NORMAL
+from scanstats.scores import SUM, height
+from scanstats.search.growth import Task, tangent
+from scanstats.search.spanning import heaviest
+from scanstats.space import BANNED
+
+_WORK = 5_000_000
+"""Nodes and edges that the rounds of the last improvement may visit, beyond two rounds."""
+_ALTERNATIONS = 3
+_PRICINGS = 10
+
+
+def wide_sets(task: Task, marks: Array, small: Array) -> list[Array]:
+    """Promising sets, given the best `small` one. They may break a quota."""
+    curve, a, b, _ = task.guide
+    alone = tangent(curve, float(a[small].sum()), float(b[small].sum()))
+    null = 0.0 if curve.kind >= NORMAL else 1.0  # a / b where nothing is unusual
+    raised = (curve.sign * (a - null * b) > 0) & (marks != BANNED)
+    sum_a, sum_b = float(a[raised].sum()), float(b[raised].sum())
+    slopes = [alone] * bool(len(small))
+    if curve.kind == SUM:
+        slopes = [(1.0, 0.0)]
+    elif raised.any():
+        excess = sum_a - null * sum_b
+        slopes += [tangent(curve, null * sum_b + share * excess, sum_b) for share in (1.0, 0.5)]
+    found = []
+    for slope in slopes:
+        last = -np.inf
+        for _ in range(_ALTERNATIONS):
+            value, nodes = _valued(task, _within_quotas(task, marks, slope))
+            if value <= last:
+                break
+            found.append((value, nodes))
+            last, slope = value, tangent(curve, float(a[nodes].sum()), float(b[nodes].sum()))
+    if not found:
+        return []
+    found.sort(key=lambda pair: -pair[0])
+    best = found[0][1]
+    weights = _weights(task, marks, tangent(curve, float(a[best].sum()), float(b[best].sum())))
+    rounds = min(100, 2 + _WORK // (len(marks) + len(task.space.neighbours)))
+    improved = _heaviest(task, weights, rounds, best)
+    return [nodes for nodes in (improved, *(nodes for _, nodes in found[:3])) if len(nodes)]
+
+
+def _valued(task: Task, nodes: Array) -> tuple[float, Array]:
+    curve, a, b, _ = task.guide
+    if not len(nodes):
+        return -np.inf, nodes
+    value = height(curve, float(a[nodes].sum()), float(b[nodes].sum()))
+    return value + task.terms.prior[nodes].sum(), nodes
+
+
+def _weights(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
+    """A required node outweighs any path to it. Every member adds an edge to a Steiner tree."""
+    weights = slope[0] * task.guide.a + slope[1] * task.guide.b + task.terms.prior
+    weights -= task.terms.steiner
+    if task.space.needed:
+        weights[task.space.required > 0] = abs(weights).sum() + 1
+    return np.where(marks == BANNED, -np.inf, weights)
+
+
+def _heaviest(task: Task, weights: Array, rounds: int, best: Array | None = None) -> Array:
+    space = task.space
+    if space.connected:
+        return heaviest(Map(space.starts, space.neighbours), weights, rounds, best)
+    order = np.argsort(-weights, kind="stable")[: space.most].astype(np.int32)
+    return order[: max(space.least, int((weights > 0).sum()))][: int((weights > -np.inf).sum())]
+
+
+def _within_quotas(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
+    """Bisects on a price for the quota, or the size limit, that the heaviest set breaks most."""
+    space, weights = task.space, _weights(task, marks, slope)
+    nodes = _heaviest(task, weights, 1)
+    used = np.append(space.uses[nodes].sum(axis=0), len(nodes))
+    lows, highs = np.append(space.lows, space.least), np.append(space.highs, space.most)
+    over, under = used - highs, lows - used
+    worst = int((np.maximum(over, under) / np.maximum(np.maximum(used, lows), 1e-30)).argmax())
+    if not len(nodes) or (over[worst] <= 0 and (under[worst] <= 0 or lows[worst] <= 1)):
+        return nodes
+    uses = space.uses[:, worst] if worst < len(space.lows) else np.ones(len(marks))
+    sign, priced = (
+        (-1 if over[worst] > 0 else 1),
+        (uses > 0) & (marks != BANNED) & (space.required == 0),
+    )
+    low, high = 0.0, 2 * float((abs(weights[priced]) / uses[priced]).max(initial=0))
+    for _ in range(_PRICINGS):
+        price = (low + high) / 2 if low else high / 4
+        trial = _heaviest(task, weights + sign * price * uses, 1)
+        if uses[trial].sum() > highs[worst] if sign < 0 else uses[trial].sum() < lows[worst]:
+            low = price
+        else:
+            high, nodes = price, trial if len(trial) else nodes
+    return nodes

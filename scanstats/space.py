@@ -1,0 +1,138 @@
+"""Which sets may be answers, and what a set gains or pays beside its score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scanstats.arrays import Array, Map, tight
+from scanstats.scores import Score, exact
+
+OUTSIDE, FRONTIER, INSIDE, BANNED = range(4)
+"""The marks that a search keeps, a byte for each node."""
+SLACK = 1e-12
+
+
+class Space(NamedTuple):
+    starts: Array
+    neighbours: Array
+    connected: bool
+    least: int
+    most: int
+    required: Array
+    """By node, 1 if every answer holds it."""
+    needed: int
+    """How many are required."""
+    uses: Array
+    """By node, what it uses of each quota; never negative."""
+    lows: Array
+    highs: Array
+    window_starts: Array
+    windows: Array
+    """A `Map` from each node to its window, or empty. An answer lies in a member's window."""
+
+
+class Terms(NamedTuple):
+    """λΦ(S). The weights are what a unit costs."""
+
+    prior: Array
+    """By node, what it adds."""
+    lasso: float
+    laplacian: float
+    steiner: float
+    pairs: Array
+    """What each pair of members costs, or empty."""
+    hops: Array
+    """Between each pair, if `steiner` needs them."""
+
+
+def open_space(graph: Map, most: int | None) -> Space:
+    """Any connected set of at most that size."""
+    nodes = len(graph.starts) - 1
+    quotas = np.empty((nodes, 0)), np.empty(0), np.empty(0)
+    windows = np.empty(0, np.int64), np.empty(0, np.int32)
+    limit = min(most or nodes, nodes)
+    return Space(*graph, True, 1, limit, np.zeros(nodes, np.int8), 0, *quotas, *windows)
+
+
+def no_terms(nodes: int) -> Terms:
+    return Terms(np.zeros(nodes), 0.0, 0.0, 0.0, np.empty((0, 0)), np.empty((0, 0)))
+
+
+@tight
+def has_compactness(terms: Terms) -> bool:
+    return terms.lasso > 0 or terms.laplacian > 0 or terms.steiner > 0 or len(terms.pairs) > 0
+
+
+@tight
+def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -> tuple[float, int]:
+    """What `nodes[size]` adds in prior and pair costs, and to the cut, beside `nodes[:size]`."""
+    node = nodes[size]
+    gain, cut = terms.prior[node], 0
+    for i in range(size if len(terms.pairs) else 0):
+        gain -= terms.pairs[node, nodes[i]]
+    if terms.lasso > 0 or terms.laplacian > 0:
+        for at in range(space.starts[node], space.starts[node + 1]):
+            cut += -1 if marks[space.neighbours[at]] == INSIDE else 1
+    return gain, cut
+
+
+@tight
+def shape_cost(
+    space: Space, terms: Terms, nodes: Array, size: int, cut: int, spare: Array
+) -> float:
+    """The terms that do not add up node by node. `spare` is room for a number a node."""
+    cost, count = terms.lasso * cut, len(terms.prior)
+    if terms.laplacian > 0 and size < count:
+        cost += terms.laplacian * cut * count / (size * (count - size))
+    if terms.steiner > 0 and space.connected:
+        cost += terms.steiner * (size - 1)
+    elif terms.steiner > 0:  # Prim's algorithm; -1 marks a member that is joined
+        for i in range(size):
+            spare[i] = count + 1
+        last = 0
+        for _ in range(size - 1):
+            spare[last], nearest = -1, -1
+            for i in range(size):
+                if spare[i] >= 0:
+                    spare[i] = min(spare[i], int(terms.hops[nodes[last], nodes[i]]))
+                    nearest = i if nearest < 0 or spare[i] < spare[nearest] else nearest
+            cost, last = cost + terms.steiner * spare[nearest], nearest
+    return cost
+
+
+@tight
+def objective(
+    score: Score, space: Space, terms: Terms, nodes: Array, size: int, marks: Array, spare: Array
+) -> float:
+    """F(S) + λΦ(S), for nodes whose marks are `OUTSIDE`."""
+    value, cut = exact(score, nodes, size, spare, False), 0
+    for i in range(size):
+        gain, more = joining(space, terms, marks, nodes, i)
+        value, cut, marks[nodes[i]] = value + gain, cut + more, INSIDE
+    for i in range(size):
+        marks[nodes[i]] = OUTSIDE
+    return value - shape_cost(space, terms, nodes, size, cut, spare)
+
+
+@tight
+def fits(space: Space, used: Array, node: int) -> bool:
+    """Whether the quotas have room for the node."""
+    room = True
+    for j in range(len(used)):
+        room &= used[j] + space.uses[node, j] <= space.highs[j]
+    return room
+
+
+@tight
+def spend(space: Space, used: Array, node: int, sign: float) -> None:
+    for j in range(len(used)):
+        used[j] += sign * space.uses[node, j]
+
+
+@tight
+def falls_short(space: Space, used: Array, held: int) -> bool:
+    """Whether a set with `held` of the required nodes still lacks one, or some of a quota."""
+    short = held < space.needed
+    for j in range(len(used)):
+        short |= used[j] < space.lows[j]
+    return short

@@ -1,0 +1,71 @@
+"""The named statistics. docs/scans.md defines them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from scanstats.errors import ScanError
+from scanstats.nodes import Nodes
+from scanstats.statistics.base import Statistic
+from scanstats.statistics.likelihood import CountRatio, Test
+from scanstats.statistics.ranks import (
+    MAX_LEVEL,
+    BerkJones,
+    HigherCriticism,
+    RankTruncated,
+    Tippett,
+    p_values_of,
+)
+from scanstats.statistics.values import ElevatedMean, Sum, values_of
+
+
+@dataclass(frozen=True)
+class Named:
+    """`make` takes the nodes and the statistic's one setting, whose default is `level`."""
+
+    make: Callable[[Nodes, float], Statistic]
+    formula: str
+    level: float = 0.0
+    reads: str = "count"
+
+
+def _poisson(test: Test, nodes: Nodes, _: float) -> Statistic:
+    if nodes.counts is None or nodes.baselines is None:
+        raise ScanError(
+            "this statistic needs a column `count`; for values or p-values, name another"
+        )
+    return CountRatio(test, nodes.counts, nodes.baselines)
+
+
+STATISTICS = {
+    "poisson": Named(partial(_poisson, Test()), "C log(C/B) + B - C, where C > B"),
+    "kulldorff": Named(
+        partial(_poisson, Test(against_outside=True)),
+        "C log(C/B) + (T - C) log((T - C)/(T - B)), where C > B and all B sum to the total count T",
+    ),
+    "sum": Named(lambda nodes, _: Sum(values_of(nodes)), "Σ value", reads="value"),
+    "elevated-mean": Named(
+        lambda nodes, _: ElevatedMean(values_of(nodes)), "Σ value / √|S|", reads="value"
+    ),
+    "berk-jones": Named(
+        lambda nodes, level: BerkJones(p_values_of(nodes), level),
+        "the most, over α ≤ {:g}, of |S| KL(share of p ≤ α, α)",
+        MAX_LEVEL,
+        "p",
+    ),
+    "higher-criticism": Named(
+        lambda nodes, level: HigherCriticism(p_values_of(nodes), level),
+        "the most, over α ≤ {:g}, of (count of p ≤ α - α|S|) / √(α (1 - α) |S|)",
+        MAX_LEVEL,
+        "p",
+    ),
+    "tippett": Named(
+        lambda nodes, _: Tippett(p_values_of(nodes)), "-log(1 - (1 - least p)^|S|)", reads="p"
+    ),
+    "rank-truncated": Named(
+        lambda nodes, count: RankTruncated(p_values_of(nodes), count),
+        "-Σ log p, over the {:g} smallest p",
+        5,
+        "p",
+    ),
+}

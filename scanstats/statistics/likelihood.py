@@ -1,0 +1,215 @@
+"""Likelihood ratios: Poisson, negative binomial, binomial and Normal (Chen, 2015)."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Literal, Self
+
+import numpy as np
+
+from scanstats.arrays import Array, kernel
+from scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
+from scanstats.scores import Curve, Guide, Score
+from scanstats.statistics.base import Box, Flat, Plane, Statistic
+
+Family = Literal["Poisson", "NegativeBinomial", "Binomial", "Normal"]
+Range = tuple[float, float]
+_NARROW = 1e-7
+
+
+@dataclass(frozen=True)
+class Test:
+    """Inside the set, the mean is the null's times exp(η); for the Normal, it moves by η."""
+
+    family: Family = "Poisson"
+    against_outside: bool = False
+    """Whether the level is unknown, and fitted: once for all nodes, then once for each side."""
+    low: float = 0.0
+    high: float = math.inf
+    """The range of η."""
+    unknown_spread: bool = False
+    """Whether the Normal's deviations have a common factor, which is fitted."""
+
+    @property
+    def signs(self) -> list[float]:
+        return [1.0] * (self.high > 0) + [-1.0] * (self.low < 0)
+
+
+def positive_means(counts: Array, means: Array) -> Array:
+    """A case on a zero baseline would score infinitely, so that node takes the smallest positive
+    baseline of any node, or 1 if there is none."""
+    floor = means[means > 0].min(initial=np.inf)
+    return np.where((means <= 0) & (counts > 0), floor if floor < np.inf else 1.0, means)
+
+
+class CountRatio(Statistic):
+    """`sizes` are the negative binomial's r, or the binomial's trials. Negative counts are 0."""
+
+    rates = True
+
+    def __init__(self, test: Test, counts: Array, means: Array, sizes: Array | None = None) -> None:
+        self.test, self._sizes, self.observed = test, sizes, np.maximum(counts, 0.0)
+        y, m = self.observed, positive_means(self.observed, means)
+        r = np.zeros(len(y)) if sizes is None else -sizes if test.family == "Binomial" else sizes
+        law, total = POISSON if sizes is None else CURVED, 0.0
+        bends = r[m > 0] / m[m > 0] if law == CURVED else r[:0]
+        pooled = not len(bends) or bool(np.ptp(bends) <= 1e-12 * abs(bends).max())
+        if test.against_outside and pooled and m.any():
+            m = m * (y.sum() / m.sum())
+        elif test.against_outside and m.any():
+            everyone = np.arange(len(y), dtype=np.int32)
+            m = m * math.exp(fit(y, m, r, everyone, len(y), -math.inf, math.inf)[0])
+        self.expected = np.minimum(m, -r) if test.family == "Binomial" else m
+        if test.family == "Binomial":  # where the fit makes every trial succeed, nothing can differ
+            m = np.where(m < -r * (1 - 1e-12), m, 0.0)
+            y = np.where(m > 0, y, 0.0)
+        r = np.where(m > 0, r, 0.0)
+        if test.against_outside:
+            total = float(m.sum() if pooled else (m[m > 0] / (1 + m[m > 0] / r[m > 0])).sum())
+        self.score = Score(law, y, m, r, test.low, test.high, total, pooled)
+
+    def guides(self) -> list[Guide]:
+        law, y, m, r, low, high, total, pooled, _ = self.score
+        bend = float(r.sum() / m.sum()) if m.any() else 0.0
+        if not pooled and self.test.family == "NegativeBinomial":
+            # A count is worth as much as a Poisson count that is as precise.
+            worth = np.divide(r, r + m, out=np.zeros(len(m)), where=m > 0)
+            y, m = y * worth, m * worth
+            bend = float(r.sum() / m.sum())
+        elif not pooled:
+            law, total = POISSON, float(total and m.sum())
+        exact = pooled and (low, high) in ((0, math.inf), (-math.inf, 0))
+        return [Guide(Curve(law, sign, bend, total), y, m, exact) for sign in self.test.signs]
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return [Flat(Plane(np.zeros(len(self.observed)))), *ratio_boxes(self.score)]
+
+    def drawn(self, random: np.random.Generator) -> Self:
+        test, means, sizes = self.test, self.expected, self._sizes
+        total = round(self.observed.sum())
+        if sizes is None and test.against_outside and means.any():
+            counts = random.multinomial(max(1, total), means / means.sum())
+        elif sizes is None:
+            counts = random.poisson(means)
+        elif test.family == "NegativeBinomial":
+            counts = random.poisson(random.gamma(sizes, means / sizes))
+        elif test.against_outside and self.score.pooled and sizes.sum() < 1e9:
+            counts = random.multivariate_hypergeometric(
+                np.where(means > 0, sizes, 0).astype(int), total
+            )
+        else:
+            counts = random.binomial(sizes.astype(int), means / np.maximum(sizes, 1))
+        return type(self)(test, counts.astype(np.float64), means, sizes)
+
+
+class NormalRatio(Statistic):
+    """Inside the set, each mean moves by η times its node's `steps`."""
+
+    def __init__(
+        self, test: Test, values: Array, means: Array, deviations: Array, steps: Array
+    ) -> None:
+        self.test, self._deviations, self._steps = test, deviations, steps
+        information = (steps / deviations) ** 2
+        total = float(information.sum()) * test.against_outside
+        if total:
+            means = means + steps * ((values - means) * steps / deviations**2).sum() / total
+        self.observed, self.expected = values, means
+        residuals = (values - means) / deviations
+        self._squares = float(residuals @ residuals)
+        y = residuals * steps / deviations
+        self.score = Score(NORMAL, y, information, np.zeros(len(y)), test.low, test.high, total)
+
+    def guides(self) -> list[Guide]:
+        _, y, m, _, low, high, total, _, _ = self.score
+        exact = (low, high) in ((0, math.inf), (-math.inf, 0))
+        return [Guide(Curve(NORMAL, sign, 0.0, total), y, m, exact) for sign in self.test.signs]
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return [Flat(Plane(np.zeros(len(self.observed)))), *ratio_boxes(self.score)]
+
+    def drawn(self, random: np.random.Generator) -> Self:
+        spread = math.sqrt(self._squares / len(self.observed)) if self.test.unknown_spread else 1
+        values = random.normal(self.expected, spread * self._deviations)
+        return type(self)(self.test, values, self.expected, self._deviations, self._steps)
+
+    def reported(self, value: float) -> float:
+        """A set explains twice its ratio of the sum of squares; a perfect fit stays finite."""
+        if not (self.test.unknown_spread and self._squares):
+            return value
+        return -len(self.observed) / 2 * math.log(max(1e-12, 1 - 2 * value / self._squares))
+
+
+def ratio_boxes(score: Score) -> list["RatioBox"]:
+    """A set's η lies among those of single nodes, and the other side's has the other sign."""
+    peaks = _peaks(score)
+    least, most = min(peaks.min(initial=0), 0), max(peaks.max(initial=0), 0)
+    boxes = []
+    if score.high > 0:
+        inside = max(0.0, score.low), max(0.0, score.low, min(score.high, most))
+        boxes.append(RatioBox(score, inside, (least, 0.0) if score.total else None))
+    if score.low < 0:
+        high = max(-FAR, score.high) if score.kind != NORMAL else score.high
+        inside = min(0.0, high, max(score.low, least)), min(0.0, high)
+        boxes.append(RatioBox(score, inside, (0.0, most) if score.total else None))
+    return boxes
+
+
+@dataclass(frozen=True)
+class RatioBox(Box):
+    """At a fixed η the ratio is a sum over nodes. Each term is concave, so it lies below its
+    tangent at the box's middle, and a sum of tangents is highest at a corner."""
+
+    score: Score
+    inside: Range
+    outside: Range | None
+
+    def planes(self) -> Iterable[Plane]:
+        inside = _tangents(self.score, *map(float, self.inside))
+        if self.outside is None:
+            return [Plane(weights) for weights in inside]
+        outside = _tangents(self.score, *map(float, self.outside))
+        return [Plane(own - other, float(other.sum())) for own, other in product(inside, outside)]
+
+    def split(self, nodes: Array) -> list[Box]:
+        within = float(self.score.m[nodes].sum())
+        sides = [(self._error(self.inside, within), "inside", self.inside)]
+        if self.outside:
+            rest = float(self.score.m.sum()) - within
+            sides.append((self._error(self.outside, rest), "outside", self.outside))
+        error, side, (low, high) = max(sides)
+        halves = [(low, (low + high) / 2), ((low + high) / 2, high)] * int(error > 0)
+        if side == "inside":
+            return [replace(self, inside=half) for half in halves]
+        return [replace(self, outside=half) for half in halves]
+
+    def _error(self, span: Range, mass: float) -> float:
+        """About how far tangents overshoot, for nodes with that much m."""
+        low, high = span
+        if high - low <= _NARROW * max(abs(low), abs(high), 1e-3):
+            return 0.0
+        mass = max(mass, 1e-3 * float(self.score.m.mean()))
+        return (high - low) ** 2 * mass * (1 if self.score.kind == NORMAL else math.exp(high))
+
+
+@kernel
+def _peaks(score: Score) -> Array:
+    peaks = np.empty(len(score.y))
+    for v in range(len(peaks)):
+        peaks[v] = peak(score.kind, score.y[v], score.m[v])
+    return peaks
+
+
+@kernel
+def _tangents(score: Score, low: float, high: float) -> Array:
+    """Two rows: each node's tangent at `low` and at `high`. Where a binomial's probability would
+    pass 1 in between, the node's highest ratio serves for both."""
+    law, middle = score.kind, (low + high) / 2
+    ends = np.empty((2, len(score.y)))
+    for v in range(len(score.y)):
+        y, m, r = score.y[v], score.m[v], score.r[v]
+        value, rise = ratio(law, y, m, r, middle), slope(law, y, m, r, middle) * (high - low) / 2
+        if law == CURVED and -r > y and m * math.exp(high) >= -r:
+            value, rise = max(-1e6, ratio(law, y, m, r, min(max(peak(law, y, m), low), high))), 0.0
+        ends[0, v], ends[1, v] = value - rise, value + rise
+    return ends

@@ -1,0 +1,107 @@
+"""`sum` and `elevated-mean`, of one value for each node."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from scanstats.arrays import Array
+from scanstats.errors import ScanError
+from scanstats.nodes import Nodes
+from scanstats.scores import MEAN, SUM, Curve, Guide, Score
+from scanstats.statistics.base import Box, Flat, Plane, Statistic
+from scanstats.statistics.likelihood import positive_means
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A number for each node, what a cluster reports of it, and how to draw it under the null."""
+
+    numbers: Array
+    observed: Array
+    expected: Array
+    draw: Callable[[np.random.Generator], Array]
+    rates: bool = False
+
+    def drawn(self, random: np.random.Generator) -> "Readings":
+        return replace(self, numbers=self.draw(random))
+
+
+def from_counts(nodes: Nodes, convert: Callable[[Array, Array], Array], other: str) -> Readings:
+    """What `convert` makes of counts and their Poisson means."""
+    if nodes.counts is None or nodes.baselines is None:
+        raise ScanError(f"this statistic needs a column `{other}` or `count`")
+    counts = np.maximum(nodes.counts, 0.0)
+    means = positive_means(counts, nodes.baselines)
+    numbers = convert(counts, means)
+    return Readings(numbers, counts, means, lambda r: convert(r.poisson(means), means), True)
+
+
+def values_of(nodes: Nodes) -> Readings:
+    """Given values are standard Normal under the null. If their bulk plainly is not, they have no
+    known law, and are shuffled among the nodes."""
+    if (values := nodes.values) is None:
+        return from_counts(nodes, lambda c, b: (c - b) / np.sqrt(np.where(b > 0, b, 1)), "value")
+    count, (low, middle, high) = len(values), np.percentile(values, [25, 50, 75])
+    if max(abs(middle), abs((high - low) / 1.349 - 1)) < 5 / math.sqrt(count):  # 4 standard errors
+        return Readings(values, values, np.zeros(count), lambda random: random.normal(size=count))
+    return Readings(
+        values, values, np.full(count, values.mean()), lambda random: random.permutation(values)
+    )
+
+
+class OfReadings(Statistic):
+    kind: int
+
+    def __init__(self, readings: Readings, level: float = 0.0) -> None:
+        self._readings, self.rates = readings, readings.rates
+        self.observed, self.expected = readings.observed, readings.expected
+        ones = np.ones(len(readings.numbers))
+        self.score = Score(self.kind, readings.numbers, ones, ones, level=float(level))
+
+    def drawn(self, random: np.random.Generator) -> Self:
+        return type(self)(self._readings.drawn(random), self.score.level)
+
+
+class Sum(OfReadings):
+    """Σ value."""
+
+    kind = SUM
+
+    def guides(self) -> list[Guide]:
+        return [Guide(Curve(SUM), self.score.y, self.score.m, True)]
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return [Flat(Plane(self.score.y))]
+
+
+class ElevatedMean(OfReadings):
+    """Σ value / √|S|."""
+
+    kind = MEAN
+
+    def guides(self) -> list[Guide]:
+        return [Guide(Curve(MEAN), self.score.y, self.score.m, True)]
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return [MeanBox(lambda: self.score.y, 1, most)]
+
+
+@dataclass(frozen=True)
+class MeanBox(Box):
+    """For one size the mean is linear. Over several, a positive sum scores best at the least and a
+    negative one at the most."""
+
+    values: Callable[[], Array]
+    least: int
+    most: int
+
+    def planes(self) -> Iterable[Plane]:
+        values, sizes = self.values(), sorted({self.least, self.most})
+        return [Plane(values / math.sqrt(size), 0.0, self.least, self.most) for size in sizes]
+
+    def split(self, nodes: Array) -> list[Box]:
+        middle = math.isqrt(self.least * self.most)
+        return [replace(self, most=middle), replace(self, least=middle + 1)] * (middle < self.most)

@@ -1,0 +1,1 @@
+"""The configuration, as checked values. docs/configuration.md describes each key."""

@@ -1,0 +1,63 @@
+"""What every part of the configuration is made of."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from stream.times import DAY, parse_duration
+
+
+def beside_file(path: Path, info: pydantic.ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+
+
+def listed(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _unless_none(value: object) -> object:
+    return None if value is False or str(value).lower() in ("none", "off") else value
+
+
+Optional = BeforeValidator(_unless_none)
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * DAY)]
+Span = Annotated[Duration, Field(gt=0)]
+File = Annotated[Path, AfterValidator(beside_file)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Names = Annotated[list[Name], BeforeValidator(listed), Field(min_length=1)]
+
+
+class Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        """A key that is left empty counts as absent, unless it is one that can be turned off."""
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise UnknownKeyError(str(key), list(cls.model_fields))
+        return {k: v for k, v in given.items() if v is not None or k in ("http", "max_size")}
+
+    def _one_of(self, *keys: str) -> Self:
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise ValueError(f"give exactly one of {' and '.join(f'`{key}`' for key in keys)}")
+        return self
+
+
+class UnknownKeyError(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+        super().__init__(f"unknown key `{key}`; the nearest known one is `{nearest}`")
+        self.key = key

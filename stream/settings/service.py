@@ -1,0 +1,76 @@
+"""The whole configuration."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import Field, PlainValidator
+
+from stream.settings.base import Duration, File, Name, Optional, Section, Span
+from stream.settings.connections import Source, Subscription
+from stream.settings.scans import ScanSettings
+from stream.settings.subgraphs import GraphSettings, SubgraphSettings
+from stream.times import DAY
+
+
+def _address(text: object) -> tuple[str, int]:
+    host, _, port = str(text).rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+class DetectorSettings(Section):
+    name: Name
+    subgraph: SubgraphSettings | None = None
+    scan: ScanSettings | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        return self._one_of("subgraph", "scan")
+
+
+class Settings(Section):
+    detectors: list[DetectorSettings] = Field(min_length=1)
+    state: File = Field(Path("state"), validate_default=True)
+    http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
+        "127.0.0.1",
+        9464,
+    )
+    grace: Duration = 10.0
+    horizon: Span = 30 * DAY
+    sources: list[Source] = Field([])
+    graph: GraphSettings = GraphSettings()
+    subscriptions: list[Subscription] = Field([])
+
+    @property
+    def streams(self) -> list[str]:
+        return list(dict.fromkeys(d.scan.stream for d in self.detectors if d.scan))
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        detectors = [detector.name for detector in self.detectors]
+        inputs = [
+            (frozenset(s.kafka.bootstrap_servers), topic)
+            for s in self.sources
+            if s.kafka
+            for topic in s.kafka.topics
+        ]
+        _no_repeats("two detectors are named", detectors)
+        _no_repeats("two subscriptions are named", [s.name for s in self.subscriptions])
+        _no_repeats("two sources read", [s.file.resolve() for s in self.sources if s.file])
+        for servers in {servers for servers, _ in inputs}:
+            _no_repeats("two sources read", [topic for s, topic in inputs if s == servers])
+        for subscription in self.subscriptions:
+            name, kafka = subscription.name, subscription.kafka
+            if unknown := set(subscription.detectors or ()) - set(detectors):
+                raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
+            if (frozenset(kafka.bootstrap_servers), kafka.topic) in inputs:
+                raise ValueError(f"subscription `{name}` writes to `{kafka.topic}`, a source topic")
+        return self
+
+
+def _no_repeats(complaint: str, items: list[Any]) -> None:
+    for i, item in enumerate(items):
+        if item in items[:i]:
+            raise ValueError(f"{complaint} `{item}`")

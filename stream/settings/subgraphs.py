@@ -1,0 +1,54 @@
+"""The graph, and its subgraph detectors."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator
+
+from scoring.attributes import Attribute, Category, Number
+from scoring.matching import MAX_MATCHES
+from scoring.neighbourhoods import MAX_NEIGHBOURHOOD
+from scoring.templates import Template, template_from
+from stream.settings.base import File, Optional, Section, Span
+
+
+def _template(value: Any) -> Template:
+    return template_from(value if hasattr(value, "edges") else str(value))
+
+
+def _declared(given: object) -> tuple[Attribute, ...]:
+    if not isinstance(given, dict) or not given:
+        raise ValueError("write attributes like {load: [0, 1], team: category}")
+    return tuple(_attribute(str(name), scale) for name, scale in given.items())
+
+
+def _attribute(name: str, scale: Any) -> Attribute:
+    if scale == "category":
+        return Category(name, (name,))
+    try:
+        low, high = (float(bound) for bound in ([] if isinstance(scale, str) else scale))
+    except (TypeError, ValueError):
+        raise ValueError(f"`{name}` must be `category` or a range such as [0, 1]") from None
+    if not -1e100 <= low < high <= 1e100:
+        raise ValueError(f"the range of `{name}` must run from a lower to a higher number")
+    return Number(name, (low, high))
+
+
+class GraphSettings(Section):
+    nodes: File | None = None
+    edges: File | None = None
+    attributes: Annotated[tuple[Attribute, ...], PlainValidator(_declared)] | None = None
+    edge_ttl: Annotated[Span | None, Optional] = None
+
+
+class ScoreSettings(Section):
+    template: Annotated[Template, PlainValidator(_template)]
+    c: float = Field(100.0, gt=0)
+    deviations: float = Field(3.0, ge=0)
+    max_neighbourhood: int = Field(MAX_NEIGHBOURHOOD, ge=10, le=5000)
+    max_matches: int = Field(MAX_MATCHES, ge=1, le=100_000_000)
+
+
+class SubgraphSettings(ScoreSettings):
+    every: Span = 10.0
+    threshold: float | None = None
+    alert: Literal["outliers", "any-match"] = "outliers"

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import graphvigil
+from scanstats.search import Search
+from scanstats.significance import p_value
+from tests.support.scans import NULLS, Case, null_p_values
+
+
+@pytest.mark.parametrize("statistic", NULLS)
+def test_p_values_are_uniform_without_a_cluster(statistic):
+    values = null_p_values(statistic, 60, 19)
+    assert stats.kstest(values - 0.025, "uniform").pvalue > 0.005
+
+
+def test_a_p_value_is_never_zero():
+    assert 0 < p_value(1e6, np.random.default_rng(0).gumbel(8, 1, 99)) < 1e-9
+
+
+def test_a_proven_answer_borrows_no_p_value_from_a_weaker_search(monkeypatch):
+    def only_the_first_node(self, statistic, marks):
+        return self.value(statistic, np.array([0])), np.array([0], np.int32)
+
+    monkeypatch.setattr(Search, "best", only_the_first_node)
+    graph = Case(1, 30).as_graph()
+    graph.nodes[0].update(count=5, baseline=3)
+    weak, proven = (graphvigil.scan(graph, exact=e, top=1)["clusters"][0] for e in (False, True))
+    assert proven["score"] > 5 * weak["score"]
+    assert proven["p_value"] == weak["p_value"]
+
+
+def test_values_on_another_scale_are_not_taken_for_a_cluster():
+    graph = Case(1, 200).as_graph()
+    for node in graph:
+        graph.nodes[node]["value"] *= 50
+    (best,) = graphvigil.scan(graph, statistic="elevated-mean", top=1)["clusters"]
+    assert best["p_value"] > 0.05
