@@ -1,54 +1,144 @@
-"""What the scan finds, and how often it cries wolf."""
+"""How often a scan cries wolf, what it finds, and what it costs."""
 
-import networkx as nx
+import time
+import tracemalloc
+
 import numpy as np
 
-from benchmarks.common import DATA
-from graphvigil.files.records import COUNTS, count_events, graph_events
-from graphvigil.files.table import Table
+from benchmarks.common import DATA, timed
+from graphvigil import Monitor, loading
+from graphvigil.backtesting import Readings, backtested
+from graphvigil.files.inputs import Inputs
+from scanstats.nodes import Nodes
+from scoring.solving import quietly
 from stream.core import Core
-from stream.events import Count, Edge
 from stream.replay import Replay
+from stream.scans.analyst import WARM_UP, Analyst
+from stream.scans.trials import Plan
 from stream.settings.service import Settings
-from stream.times import WEEK
+from stream.times import DAY
+from tests.support import streams
 
 
-def _alarm_rate(edges, counts, statistic):
-    scan = {"stream": "s", "period": WEEK, "statistic": statistic}
-    replay = Replay(Core(Settings(detectors=[{"name": "d", "scan": scan}])))
-    replay.core.start_from(edges)
-    for count in counts:
-        replay.feed(count, 0.0)
-    replay.finish(0.0)
-    alarms = sum(a.status == "firing" and a.kind == "cluster" for a in replay.take_alerts())
-    return alarms / ((counts[-1].time - counts[0].time) / WEEK + 1)
+def _settings(name, **scan):
+    detectors = [{"name": "d", "scan": {"stream": "s", **scan}}]
+    return Settings(graph={"edges": DATA / name / "edges.csv"}, detectors=detectors)
 
 
 def alarms():
     """The share of periods in which an incident opens, where 1% is asked for."""
-    random, periods = np.random.default_rng(2), 2000
-    grid = [
-        Edge(str(a), str(b))
-        for a, b in nx.convert_node_labels_to_integers(nx.grid_2d_graph(6, 6)).edges
-    ]
-    level = random.uniform(2, 30, 36) * np.ones((periods, 1))
-    rates = {
-        "Poisson": level,
-        "negative binomial": level * random.gamma(3, 1 / 3, level.shape),
-        "yearly season": level * (1 + 0.6 * np.sin(np.arange(periods) * 2 * np.pi / 52))[:, None],
-        "mostly zeros": np.full(level.shape, 0.1),
-    }
-    folder = DATA / "chickenpox"
-    pox = list(count_events(Table(folder / "counts.csv", COUNTS)))
-    streams = {"chickenpox": (list(graph_events(None, folder / "edges.csv")), pox)}
-    for name, rate in rates.items():
-        cells = np.ndenumerate(random.poisson(rate))
-        streams[name] = (
-            grid,
-            [Count(str(n), value=float(c), time=t * WEEK) for (t, n), c in cells if c],
-        )
-    for name, stream in streams.items():
+    for kind in streams.KINDS:
+        shares = []
+        for statistic in ("poisson", "kulldorff"):
+            runs = [
+                streams.watch(streams.calm(kind, 1000, s), statistic=statistic) for s in range(4)
+            ]
+            opened = sum(alert.status == "firing" for alerts, _, _ in runs for alert in alerts)
+            shares.append(f"{statistic} {opened / 4 / (1000 - WARM_UP):.2%}")
+        print(f"{kind}: {', '.join(shares)}", flush=True)
+
+
+def chickenpox():
+    for scan in (
+        {},
+        {"statistic": "kulldorff"},
+        {"statistic": "berk-jones"},
+        {"baseline": "permutation"},
+        {"calibration": "monte-carlo", "replicates": 199},
+    ):
+        settings = _settings("chickenpox", period="7d", **scan)
+        plan = Plan(trials=0 if "calibration" in scan else 200)
+        inputs = Inputs([DATA / "chickenpox/counts.csv"], settings)
+        (result,) = backtested(settings, inputs, plan, [700 * DAY])["results"]
+        found = (f"{p['size']}×{p['lasting']}: {p['found'] or 0:.0%}" for p in result["planted"])
         print(
-            f"{name}:",
-            ", ".join(f"{s} {_alarm_rate(*stream, s):.1%}" for s in ("poisson", "kulldorff")),
+            f"{scan or 'default'}: opens {result['incidents'] / result['periods']:.1%}, "
+            f"firing {result['share_firing']:.1%}; size × weeks {', '.join(found)}",
+            flush=True,
         )
+
+
+def outbreaks():
+    lasting, rare, lateral, patch = [], [], [], [14, 15, 20]
+    for seed in range(50):
+        random, counts = np.random.default_rng(seed), streams.calm("weekly", 80, seed)
+        counts[60:70, patch] += random.poisson(2 * counts[:60, patch].mean(axis=0) + 3, (10, 3))
+        own = [
+            a
+            for a in streams.watch(counts)[0]
+            if a.time >= "1970-03-03" and set(a.nodes) & {"14", "15", "20"}
+        ]
+        ended = own and own[-1].status == "resolved" and own[-1].time <= "1970-03-17T00:00:00Z"
+        lasting.append(bool(ended) and len({alert.incident for alert in own}) == 1)
+
+        counts = streams.calm("0.1 cases a day", 207, seed)
+        np.add.at(counts, (random.integers(200, 207, 5), [*patch, *random.choice(patch, 2)]), 1)
+        alerts, problems, _ = streams.watch(counts)
+        hit = any(a.time > "1970-07-20T1" and set(a.nodes) & {"14", "15", "20"} for a in alerts)
+        rare.append((hit, len(problems)))
+    print(f"10 periods: one incident, resolved within 5 of the end, in {np.mean(lasting):.0%}")
+    print("rare disease: found in {:.0%}, {:g} health alerts a run".format(*np.mean(rare, axis=0)))
+    for count in ("edges", "peers", "new-peers"):
+        lateral = []
+        for seed in range(10):
+            events, chain = streams.flows(seed)
+            monitor = Monitor(
+                {"detectors": [{"name": "d", "scan": {"count": count, "period": "1h"}}]}
+            )
+            found = {
+                n
+                for a in monitor.feed(events) + monitor.finish()
+                if chain & set(a["nodes"])
+                for n in a["nodes"]
+            }
+            lateral.append((len(found & chain), len(found - chain)))
+        print(
+            f"lateral movement, {count}:",
+            "{:.1f} of 6 hosts, {:.1f} others".format(*np.mean(lateral, 0)),
+        )
+
+
+def covid():
+    settings, readings = _settings("us_covid"), Readings()
+    replay = Replay(Core(settings))
+    replay.core.scans[0].divert = readings.keep
+    loading.start(replay)
+    files = [DATA / "us_covid" / name for name in ("counts.csv", "corrections.csv")]
+    loading.feed(replay, Inputs(files, settings), lambda: None)
+    replay.finish(time.time())
+    scan = settings.scans[0]
+    analyst, alerts, spent, textbook = Analyst.new("d", scan), [], 0.0, []
+    for i, reading in enumerate(readings):
+        with timed() as step:
+            alerts += analyst.step(scan, reading, quietly)[0]
+        spent += step.cpu
+        if i % 12 == 11:
+            textbook.append(_textbook(analyst, scan))
+    slow = np.mean(textbook)
+    first = next(alert.time for alert in alerts if "36061" in alert.nodes)
+    opened, each = sum(alert.status == "firing" for alert in alerts), spent / len(readings)
+    print(f"New York City from {first}; {opened} incidents and {len(alerts)} alerts in all")
+    print(f"{each:.3f} s a period; textbook {slow:.2f} s; 1/{slow / each:.0f}")
+
+
+def _textbook(analyst, settings):
+    """One period's counts and 999 Poisson replicates, through the same search."""
+    recent, row = analyst.recent, analyst.recent.rows[-1]
+    nodes = Nodes(recent.ids, recent.map_of([row], None), row.counts, row.means)
+    with timed() as spent:
+        settings.compiled.scan(nodes, settings.limit).null_scores(np.inf, 999, 0, quietly)
+    return spent.cpu
+
+
+def lasting():
+    """What Python and NumPy hold, on flows among hosts that come and go."""
+    scan = {"count": "new-peers", "period": "1d"}
+    monitor = Monitor({"graph": {"edge_ttl": "7d"}, "detectors": [{"name": "d", "scan": scan}]})
+    random = np.random.default_rng(0)
+    for day in range(4001):
+        pairs = (day + random.integers(60, size=(100, 2))).tolist()
+        monitor.feed({"op": "edge", "time": day * DAY, "source": a, "target": b} for a, b in pairs)
+        if day == 30:
+            tracemalloc.start()
+        if day in (400, 1000, 4000):
+            print(f"after {day} periods: {tracemalloc.get_traced_memory()[0] / 1e6:.2f} MB")

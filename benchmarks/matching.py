@@ -90,7 +90,7 @@ def _clique_search(edges, removals, size):
 
 
 def matching():
-    warm_up(True, False, lambda: None)
+    warm_up(True, [], lambda: None)
     live = LiveGraph()
     for event in events_of("four_area"):
         event.time = 0.0

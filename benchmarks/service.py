@@ -17,6 +17,7 @@ from stream.events import Count, Edge, Node, encode
 from stream.publish import publish
 from stream.service import Service
 from stream.settings.connections import Broker as BrokerSettings
+from stream.settings.scans import ScanSettings
 from stream.settings.service import Settings
 from stream.warmup import warm_up
 from tests.support.broker import Broker
@@ -64,7 +65,7 @@ def _bare_loop(broker, topic):
 def ingest():
     """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
     timed by the wall clock, from connecting to the last event."""
-    warm_up(False, True, lambda: None)
+    warm_up(False, [ScanSettings(stream="s")], lambda: None)
     gc.freeze()  # as the service does, so that the bare loop has the same advantage
     gc.set_threshold(50_000)
     nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
@@ -122,7 +123,7 @@ def latency():
 
 def memory():
     """A random graph, applied event by event, with a standing triangle query and an edge TTL."""
-    warm_up(True, False, lambda: None)
+    warm_up(True, [], lambda: None)
     nodes, edges, random = 1_000_000, 5_000_000, np.random.default_rng(0)
     detector = {"name": "d", "subgraph": {"template": "triangle"}}
     core = Core(Settings(graph={"edge_ttl": "7d"}, detectors=[detector]))

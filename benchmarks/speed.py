@@ -50,7 +50,7 @@ def printed_lp(graph, match):
 
 
 def scoring():
-    warm_up(True, False, lambda: None)
+    warm_up(True, [], lambda: None)
     files = [f"--{name}={DATA / 'four_area' / name}.csv" for name in ("nodes", "edges")]
     command = [sys.executable, "-m", "graphvigil", "score", *files, "--template=triangle"]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -100,7 +100,7 @@ def _copies(events, count):
 
 def updates():
     """500 random edges are each deleted and put back, as events, with a tick after each."""
-    warm_up(True, False, lambda: None)
+    warm_up(True, [], lambda: None)
     events = events_of("four_area")
     edges = random.Random(0).sample([e for e in events if isinstance(e, Edge)], 500)
     means = []
@@ -131,7 +131,7 @@ def updates():
 
 
 def yeast():
-    warm_up(True, False, lambda: None)
+    warm_up(True, [], lambda: None)
     live = LiveGraph()
     values = ScaledValues(live, None, ())
     query = StandingQuery(live, values, ScoreSettings(template="triangle"), Solver())

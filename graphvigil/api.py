@@ -11,8 +11,8 @@ import msgspec
 import networkx as nx
 import numpy as np
 
+from graphvigil import loading
 from graphvigil.files.config import checked, load_settings
-from graphvigil.files.records import starting_graph
 from graphvigil.frames import graph_events, nodes_in, plain, rows_of
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import as_input_errors, scanned
@@ -116,7 +116,7 @@ class Monitor:
         else:
             settings = load_settings(Path(config))
         self._replay = Replay(Core(settings))
-        self._replay.core.start_from(starting_graph(settings.graph))
+        loading.start(self._replay)
         self.rejected: list[tuple[Any, str]] = []
         """The events that the last `feed` set aside, each with its reason."""
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "Run the whole service on a simulated network, with no broker.",
     "run": "Run the service.",
     "replay": "Run the detectors over event files or tables.",
+    "backtest": "Measure how often the detectors alert, and what they would find.",
     "send": "Publish event files or tables to Kafka.",
     "check": "Validate a configuration.",
     "score": "Rank the matches of a template once.",

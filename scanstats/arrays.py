@@ -55,3 +55,10 @@ def map_from(edges: Array, nodes: int) -> Map:
     both = np.concatenate([u, v]), np.concatenate([v, u])
     matrix = coo_array((np.ones(2 * len(u), bool), both), shape=(nodes, nodes)).tocsr()
     return Map(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
+
+
+def taken(array: Array, sources: Array, fill: float = 0) -> Array:
+    """`array` with its last axis in the order of `sources`, in which -1 stands for `fill`."""
+    return np.concatenate([array, np.full((*array.shape[:-1], 1), fill, array.dtype)], -1)[
+        ..., sources
+    ]

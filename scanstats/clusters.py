@@ -74,18 +74,18 @@ class Scan:
             marks[nodes] = BANNED
             yield Cluster(
                 np.sort(nodes),
-                self._reported(statistic, value),
+                self.reported(statistic, value),
                 float(statistic.observed[nodes].sum()),
                 float(statistic.expected[nodes].sum()),
-                self._reported(statistic, tested),
-                None if bound is None else self._reported(statistic, bound),
+                self.reported(statistic, tested),
+                None if bound is None else self.reported(statistic, bound),
             )
 
     def replicate(self, random: np.random.Generator) -> float:
         """The best score of simulated data, found by the same search, as a valid test requires."""
         statistic = self.statistic.drawn(random)
         value = self.search.best(statistic, self.marks)[0]
-        return self._reported(statistic, value if self.search.demanding else max(0.0, value))
+        return self.reported(statistic, value if self.search.demanding else max(0.0, value))
 
     def null_scores(
         self, observed: float, replicates: int, seed: int, progress: Callable[[int, int], None]
@@ -99,7 +99,7 @@ class Scan:
         scale = self.statistic.on_gumbel_scale
         return p_value(float(scale(np.array(cluster.tested))), scale(null))
 
-    def _reported(self, statistic: Statistic, value: float) -> float:
+    def reported(self, statistic: Statistic, value: float) -> float:
         return self._weight * statistic.reported(value) + self._offset
 
     def _feasible_set(self) -> Array:

@@ -12,6 +12,7 @@ from scanstats.errors import ScanError
 EARTH_KM = 6371.0
 _PLANE = ("x", "y")
 _GLOBE = (("lon", "lat"), ("longitude", "latitude"), ("lng", "lat"), ("long", "lat"))
+COORDINATES = frozenset(name for pair in (_PLANE, *_GLOBE) for name in pair)
 
 
 @dataclass(frozen=True)

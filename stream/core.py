@@ -6,18 +6,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 
+from scoring.attributes import LABEL
 from scoring.solving import Progress, Solver, quietly
 from stream.alerts import Alert
 from stream.detectors.scan import ScanDetector
 from stream.detectors.subgraph import SubgraphDetector
 from stream.errors import EventError, InputError
-from stream.events import Clock, Count, Event, Heartbeat
+from stream.events import Clock, Count, Edge, Event, Heartbeat
+from stream.live.derived import Derived
 from stream.live.edges import STARTING
 from stream.live.graph import LiveGraph
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
 from stream.settings.service import Settings
-from stream.times import DAY, format_duration, format_time, parse_time
+from stream.times import DAY, format_duration, format_time, in_zone, parse_time
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,8 @@ class Core:
         """Events by operation and outcome."""
         self.clock = Clock(_NEVER, _NEVER, 0.0)
         self._readers: dict[str | None, list[ScanDetector]] = {}
+        self._edge_counters: list[ScanDetector] = []
+        self.derived = settings.graph.derived and Derived(self.graph, settings.graph.derived)
         self._add_detectors()
         # Whatever a repeat or an open period could still need is kept.
         self._memory = settings.horizon + max(
@@ -70,6 +74,8 @@ class Core:
     def pending(self) -> bool:
         """Whether a graph change waits for a tick."""
         self.graph.flush()
+        if self.derived and not self.derived.refreshed:  # before which nothing can be scored
+            return False
         return any(d.query and d.query.pending for d in self.subgraphs)
 
     def query_of(self, name: str | None) -> StandingQuery:
@@ -86,7 +92,13 @@ class Core:
         for event in events:
             if math.isnan(event.time):
                 event.time = STARTING
+            event.time = in_zone(event.time, self.settings.timezone)
             self._change_graph(event)
+            for scan in self._edge_counters if type(event) is Edge else ():
+                if scan.settings.count == "new-peers":
+                    scan.peers.know(event)  # type: ignore[arg-type]
+        if self.derived and self.derived.sent:
+            self.derived.refresh(_NEVER)
         if self.values:
             self.values.fit(final=True)
 
@@ -106,6 +118,8 @@ class Core:
                 outcome = "applied"  # by `advance`
             else:
                 self._check_age(event, front, self.settings.horizon)
+                if self._edge_counters and type(event) is Edge:
+                    self._count_edge(event, front)
                 outcome = self._change_graph(event)
         except EventError:
             self.outcomes[event.op, "rejected"] += 1
@@ -129,6 +143,8 @@ class Core:
         if clock.complete > last.complete:
             last.complete = clock.complete
         alerts: list[Alert] = []
+        if self.derived and self.derived.due <= last.reached - self.settings.grace:
+            self.derived.refresh(self.derived.due)
         if self._tick_at <= last.reached - self.settings.grace > _NEVER:
             alerts += self._run_ticks(last.reached - self.settings.grace)
         for scan in self.scans:
@@ -141,6 +157,8 @@ class Core:
     def tick(self, *, waive_grace: bool = False) -> list[Alert]:
         """Score what is pending now. No grace is needed for `edge_ttl` once the input has ended."""
         watermark = self.clock.reached - (0 if waive_grace else self.settings.grace)
+        if waive_grace and self.derived and not self.derived.refreshed:
+            self.derived.refresh(watermark)
         alerts = [a for subgraph in self.subgraphs for a in self._tick(subgraph, watermark)]
         self.graph.flush(watermark)
         return alerts
@@ -155,30 +173,50 @@ class Core:
     def _add_detectors(self) -> None:
         settings, solver = self.settings, Solver()
         templates = [d.subgraph.template for d in settings.detectors if d.subgraph]
+        read = {LABEL if name == "label" else name for s in settings.scans for name in s.columns}
         if templates:
-            tested = {name for template in templates for name in template.attributes}
-            self.values = ScaledValues(self.graph, settings.graph.attributes, tested)
+            read |= {name for template in templates for name in template.attributes}
+            declared = settings.graph.attributes
+            if self.derived:
+                own = self.derived.attributes
+                declared = (
+                    *(a for a in declared or () if a.name not in {d.name for d in own}),
+                    *own,
+                )
+            self.values = ScaledValues(self.graph, declared, read)
         else:
-            self.graph.keep_only(())
+            self.graph.keep_only(read)
         for detector in settings.detectors:
             if detector.subgraph and self.values:
                 query = StandingQuery(self.graph, self.values, detector.subgraph, solver)
                 self.subgraphs.append(SubgraphDetector(detector.name, detector.subgraph, query))
             elif detector.scan:
-                scan = ScanDetector(detector.name, detector.scan, self.graph, settings.grace)
+                scan = ScanDetector(
+                    detector.name, detector.scan, self.graph, settings.grace, settings.horizon
+                )
                 self.scans.append(scan)
-                self._readers.setdefault(detector.scan.stream, []).append(scan)
+                stream = detector.scan.stream
+                (self._readers.setdefault(stream, []) if stream else self._edge_counters).append(
+                    scan
+                )
         if len(self._readers) == 1:
-            self._readers[None] = self.scans
+            self._readers[None] = next(iter(self._readers.values()))
 
     def _change_graph(self, event: Event) -> str:
         self.graph.apply(event)
         self._changed_at = max(self._changed_at, event.time)
+        if self.derived and type(event) is Edge:
+            self.derived.note(event)
         return "applied"
+
+    def _count_edge(self, edge: Edge, front: float) -> None:
+        for scan, counts in [(scan, scan.counts_of(edge)) for scan in self._edge_counters]:
+            for count in counts:
+                scan.ledger.add(count, front)
 
     def _count(self, event: Count, front: float) -> str:
         scans = self._readers.get(event.stream)
-        if scans is None and event.stream is None and self.scans:
+        if scans is None and event.stream is None and self._readers:
             raise EventError(f"the count needs a `stream`: {', '.join(self.settings.streams)}")
         self._check_age(event, front, self._memory)
         self.graph.note_count(event.node, event.time)
@@ -221,7 +259,9 @@ class Core:
 
     def _tick(self, detector: SubgraphDetector, watermark: float) -> list[Alert]:
         self.graph.flush(watermark)
-        if not (detector.query and detector.query.pending):
+        if not (detector.query and detector.query.pending) or (
+            self.derived and not self.derived.refreshed
+        ):
             return []
         time = max(self._changed_at, watermark)
         if self.clock.reached > _NEVER:  # an untimed node or a time ahead must not date the alert

@@ -2,11 +2,12 @@
 
 import math
 from typing import TYPE_CHECKING, Any, ClassVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from stream.errors import EventError
-from stream.times import DAY, format_time, parse_time
+from stream.times import DAY, WallTime, format_time, in_zone, parse_time
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_LENGTH = 256
@@ -43,7 +44,13 @@ class _Event(msgspec.Struct, tag_field="op", kw_only=True, omit_defaults=True, g
     def __post_init__(self) -> None:
         time: object = self.time
         if type(time) is not float:
-            self.time = UNTIMED if time is None else parse_time(str(time))
+            self.time = (
+                UNTIMED
+                if time is None
+                else time
+                if type(time) is WallTime
+                else parse_time(str(time))
+            )
         if self.event_id is not None:
             self.event_id = _id(self.event_id, "event_id")
 
@@ -83,6 +90,8 @@ class _Pair(_Event):
 
 class Edge(_Pair, tag="edge"):
     op = "edge"
+    attrs: dict[str, Any] | None = None
+    """Read only by a scan that counts one of them."""
 
 
 class RemoveEdge(_Pair, tag="remove_edge"):
@@ -115,6 +124,12 @@ class Count(_Event, tag="count"):
             if self.baseline < 0:
                 raise ValueError("`baseline` cannot be negative")
 
+    @classmethod
+    def unchecked(cls, node: str, value: float, time: float) -> "Count":
+        count = cls("-")
+        count.node, count.value, count.time = node, value, time
+        return count
+
 
 def _check_amount(value: float, field: str) -> None:
     if not abs(value) <= 1e12:
@@ -143,7 +158,7 @@ class Clock(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(Event).decode
-encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder(enc_hook=float).encode
 
 
 def decode(raw: bytes | None, now: float) -> Event:
@@ -174,12 +189,14 @@ def check_time(time: float, now: float) -> None:
         raise EventError(f"the time {time:.0f} is before the year 1000")
 
 
-def stamp(event: Event, arrival: float) -> float:
-    """Give an untimed event its arrival time. Returns how far the event moves the watermark.
+def stamp(event: Event, arrival: float, zone: ZoneInfo | None) -> float:
+    """Give an untimed event its arrival time, and a time without an offset its zone.
 
-    An untimed node does not move it: a node table has no times, and sending one must not turn
-    the history that follows it late.
+    Returns how far the event moves the watermark. An untimed node does not: a node table has no
+    times, and sending one must not turn the history that follows it late.
     """
+    if type(event.time) is WallTime:
+        event.time = in_zone(event.time, zone)
     if event.time == event.time:
         return event.time
     event.time = arrival

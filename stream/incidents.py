@@ -15,14 +15,23 @@ STRONGER = 1.5
 class Finding:
     nodes: frozenset[str]
     score: float
-    describe: Callable[[], tuple[str, dict[str, Any]]]
-    """Gives the summary and the evidence. Called only if an alert goes out."""
+    describe: Callable[[float], tuple[str, dict[str, Any]]]
+    """Given when the incident began, gives the summary and the evidence, if an alert goes out."""
+    began: float | None = None
+    """If that was before this round."""
+    beside: frozenset[str] = frozenset()
+    """An incident with one of these nodes is the same one, too."""
+    clear: frozenset[str] | None = None
+    """If some of the nodes may be there by chance, the others. Only they make an incident grow."""
+    tested: bool = True
+    """False for what only keeps an incident open."""
 
 
 @dataclass(eq=False)
-class _Incident:
+class Incident:
     name: str
     opened: float
+    began: float
     nodes: frozenset[str] = frozenset()
     score: float = 0.0
     told_nodes: set[str] = field(default_factory=set)
@@ -31,6 +40,7 @@ class _Incident:
     quiet: int = 0
 
 
+@dataclass
 class Incidents:
     """Findings that share a node with an open incident continue it.
 
@@ -38,78 +48,88 @@ class Incidents:
     fall apart stays one incident. It resolves after `patience` rounds without a finding.
     """
 
-    def __init__(self, detector: str, kind: Kind, patience: int = 1) -> None:
-        self._detector, self.kind, self._patience = detector, kind, patience
-        self._open: list[_Incident] = []
-        self._last_opened: tuple[float, int] | None = None
+    detector: str
+    kind: Kind
+    patience: int = 1
+    open: list[Incident] = field(default_factory=list)
+    last_opened: tuple[float, int] | None = None
 
     def __len__(self) -> int:
-        return len(self._open)
-
-    def touches(self, nodes: frozenset[str]) -> bool:
-        return any(incident.nodes & nodes for incident in self._open)
+        return len(self.open)
 
     def step(self, findings: Iterable[Finding], time: float) -> list[Alert]:
         """Take one round's findings, which share no node with each other."""
-        owners = {node: incident for incident in self._open for node in incident.nodes}
-        found: dict[_Incident, list[Finding]] = {}
-        heirs: dict[_Incident, _Incident] = {}
-        age = {incident: i for i, incident in enumerate(self._open)}
-
-        def heir_of(incident: _Incident) -> _Incident:
-            while incident in heirs:
-                incident = heirs[incident]
-            return incident
-
-        for finding in sorted(findings, key=lambda f: (-f.score, min(f.nodes))):
-            met = {heir_of(owners[node]) for node in finding.nodes if node in owners}
-            oldest = min(met, key=age.__getitem__) if met else self._new(finding.nodes, time)
-            found.setdefault(oldest, []).append(finding)
-            for other in met - {oldest}:
-                heirs[other] = oldest
-                found[oldest] += found.pop(other, [])
-
+        found, heirs = self._assign(findings, time)
         alerts, still_open = [], []
-        for incident in self._open:
+        for incident in self.open:
             incident.quiet = 0 if incident in found else incident.quiet + 1
-            if incident in heirs:
-                heir = heir_of(incident).name
+            if incident in heirs and incident.notices:
+                heir = _heir_of(incident, heirs).name
                 summary, evidence = f"Merged into incident {heir}.", {"merged_into": heir}
                 alerts.append(self._alert(incident, "resolved", time, summary, evidence))
-            elif incident.quiet >= self._patience:
+            elif incident not in heirs and incident.quiet >= self.patience:
                 alerts.append(self._alert(incident, "resolved", time, "Back to normal.", {}))
-            else:
+            elif incident not in heirs:
                 still_open.append(incident)
                 alerts += self._continue(incident, found.get(incident, []), time)
-        self._open = still_open
+        self.open = still_open
         return alerts
 
-    def _new(self, nodes: frozenset[str], time: float) -> _Incident:
-        last = self._last_opened
-        self._last_opened = time, last[1] + 1 if last and last[0] == time else 0
-        incident = _Incident(
-            name_for(self._detector, self.kind, self._last_opened, sorted(nodes)), time
-        )
-        self._open.append(incident)
-        return incident
+    def report(self, time: float, **problems: str | None) -> list[Alert]:
+        """For a detector's own troubles: each named problem is one incident for as long as it
+        lasts. Name every present one with its message; the others resolve."""
 
-    def _continue(self, incident: _Incident, findings: list[Finding], time: float) -> list[Alert]:
+        def finding(problem: str, message: str) -> Finding:
+            return Finding(frozenset([problem]), 0.0, lambda _: (message, {"problem": problem}))
+
+        return self.step([finding(name, text) for name, text in problems.items() if text], time)
+
+    def _assign(
+        self, findings: Iterable[Finding], time: float
+    ) -> tuple[dict[Incident, list[Finding]], dict[Incident, Incident]]:
+        """Each incident's findings, and for each that is merged, into which."""
+        owners = {node: incident for incident in self.open for node in incident.nodes}
+        found: dict[Incident, list[Finding]] = {}
+        heirs: dict[Incident, Incident] = {}
+        age = {incident: i for i, incident in enumerate(self.open)}
+        for finding in sorted(findings, key=lambda f: (-f.score, min(f.nodes))):
+            met = {
+                _heir_of(owners[n], heirs) for n in finding.nodes | finding.beside if n in owners
+            }
+            oldest = min(met, key=age.__getitem__) if met else self._new(finding, time)
+            age.setdefault(oldest, len(age))
+            owners |= dict.fromkeys(finding.nodes, oldest)
+            found.setdefault(oldest, []).append(finding)
+            for other in sorted(met - {oldest}, key=age.__getitem__):
+                heirs[other], oldest.began = oldest, min(oldest.began, other.began)
+                found[oldest] += found.pop(other, [])
+        return found, heirs
+
+    def _new(self, finding: Finding, time: float) -> Incident:
+        last = self.last_opened
+        self.last_opened = time, last[1] + 1 if last and last[0] == time else 0
+        name = name_for(self.detector, self.kind, self.last_opened, sorted(finding.nodes))
+        self.open.append(Incident(name, time, time if finding.began is None else finding.began))
+        return self.open[-1]
+
+    def _continue(self, incident: Incident, findings: list[Finding], time: float) -> list[Alert]:
         if not findings:
             return []
-        strongest = max(findings, key=lambda finding: finding.score)
+        strongest = max(findings, key=lambda finding: (finding.tested, finding.score))
         incident.nodes = frozenset().union(*(finding.nodes for finding in findings))
         incident.score = strongest.score
-        stronger = incident.score > STRONGER * incident.told_score
-        if incident.nodes <= incident.told_nodes and not stronger:
+        clear = frozenset().union(*(f.nodes if f.clear is None else f.clear for f in findings))
+        stronger = strongest.tested and incident.score > STRONGER * incident.told_score
+        if incident.notices and clear <= incident.told_nodes and not stronger:
             return []
         status: Status = "updated" if incident.notices else "firing"
         incident.told_nodes |= incident.nodes
         incident.told_score = max(incident.told_score, incident.score)
-        return [self._alert(incident, status, time, *strongest.describe())]
+        return [self._alert(incident, status, time, *strongest.describe(incident.began))]
 
     def _alert(
         self,
-        incident: _Incident,
+        incident: Incident,
         status: Status,
         time: float,
         summary: str,
@@ -121,7 +141,7 @@ class Incidents:
             id=name_for(incident.name, incident.notices, status, time, nodes),
             incident=incident.name,
             status=status,
-            detector=self._detector,
+            detector=self.detector,
             kind=self.kind,
             time=format_time(time),
             nodes=nodes[:MAX_NODES],
@@ -131,16 +151,7 @@ class Incidents:
         )
 
 
-class Health(Incidents):
-    """A detector's own troubles: each named problem is one incident for as long as it lasts."""
-
-    def __init__(self, detector: str) -> None:
-        super().__init__(detector, "health")
-
-    def report(self, time: float, **problems: str | None) -> list[Alert]:
-        """Name every present problem with its message. The others resolve."""
-
-        def finding(problem: str, message: str) -> Finding:
-            return Finding(frozenset([problem]), 0.0, lambda: (message, {"problem": problem}))
-
-        return self.step([finding(name, text) for name, text in problems.items() if text], time)
+def _heir_of(incident: Incident, heirs: dict[Incident, Incident]) -> Incident:
+    while incident in heirs:
+        incident = heirs[incident]
+    return incident

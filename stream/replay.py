@@ -14,7 +14,7 @@ class Replay:
 
     def feed(self, event: Event, now: float) -> None:
         """May raise `EventError`. The alerts that time's passing raised are kept even so."""
-        reached = min(stamp(event, now), now)
+        reached = min(stamp(event, now, self.core.settings.timezone), now)
         if reached > self.core.clock.reached or type(event) is Heartbeat:
             self._alerts += self.core.advance(Clock(reached, reached, now), event)
         self.core.apply(event)

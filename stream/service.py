@@ -4,8 +4,9 @@ import gc
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from zoneinfo import ZoneInfo
 
 from prometheus_client import disable_created_metrics
 
@@ -15,10 +16,12 @@ from stream.core import Core, Detector, Watch, unwatched
 from stream.delivery.courier import Courier
 from stream.delivery.kafka import KafkaReceiver
 from stream.errors import EventError
-from stream.events import Clock, Event, Heartbeat
+from stream.events import Clock, Heartbeat
 from stream.http import HttpServer
 from stream.metrics import Metrics
 from stream.rejects import Rejects
+from stream.replay import Replay
+from stream.settings import connections
 from stream.settings.service import Settings
 from stream.sources.base import Source
 from stream.sources.file import FileSource
@@ -34,6 +37,8 @@ _CAUGHT_UP = 1.0
 """A lane that was read to its end this recently is caught up."""
 _LAST_DELIVERIES = 10.0
 """How long a stopping service waits for its subscriptions."""
+Load = Callable[[Replay, Callable[[], None]], None]
+"""Feeds in what a new service starts from, and calls its second argument often."""
 
 
 class _StoppedError(Exception):
@@ -65,11 +70,11 @@ class Service:
         """Safe in a signal handler and from any thread."""
         self.stopping = True
 
-    def run(self, starting_graph: Iterable[Event] = (), *, exit_when_idle: bool = False) -> int:
+    def run(self, load: Load = lambda replay, pause: None, *, exit_when_idle: bool = False) -> int:
         """Returns the number of alerts that could not be delivered before it was stopped."""
         with ExitStack() as stack:
             try:
-                self._start(stack, starting_graph)
+                self._start(stack, load)
                 self._follow(exit_when_idle)
                 while self._undelivered():
                     self._nap()
@@ -82,7 +87,7 @@ class Service:
                     time.sleep(_NAP)
             return self._undelivered()
 
-    def _start(self, stack: ExitStack, starting_graph: Iterable[Event]) -> None:
+    def _start(self, stack: ExitStack, load: Load) -> None:
         settings = self._settings
         if settings.http:
             server = HttpServer(settings.http, self._metrics.registry, self._unready)
@@ -91,15 +96,16 @@ class Service:
         self._rejects = stack.enter_context(closing(Rejects(settings.state)))
         for source in settings.sources:
             self._check_stop()
-            opened = KafkaSource(source.kafka) if source.kafka else FileSource(source.file)  # type: ignore[arg-type]
+            opened = _opened(source, settings.timezone)
             self._sources.append(stack.enter_context(closing(opened)))
         for subscription in settings.subscriptions:
             self._check_stop()
             receiver = KafkaReceiver(subscription.kafka)
             courier = Courier(subscription.name, receiver, subscription.detectors)
             self._couriers.append(stack.enter_context(closing(courier)))
-        warm_up(bool(self.core.subgraphs), bool(self.core.scans), self._check_stop)
-        self.core.start_from(self._until_stopped(starting_graph))
+        warm_up(bool(self.core.subgraphs), settings.scans, self._check_stop)
+        load(replay := Replay(self.core), self._check_stop)
+        self._raise(replay.take_alerts())
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -205,11 +211,6 @@ class Service:
     def _undelivered(self) -> int:
         return sum(len(courier.waiting) for courier in self._couriers)
 
-    def _until_stopped(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            self._check_stop()
-            yield event
-
     def _nap(self) -> None:
         self._check_stop()
         time.sleep(_NAP)
@@ -217,3 +218,10 @@ class Service:
     def _check_stop(self) -> None:
         if self.stopping:
             raise _StoppedError
+
+
+def _opened(source: connections.Source, zone: ZoneInfo | None) -> Source:
+    if source.kafka:
+        return KafkaSource(source.kafka, zone)
+    assert source.file
+    return FileSource(source.file, zone)

@@ -4,43 +4,89 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
 
 DAY = 86400.0
 WEEK = 7 * DAY
+YEAR = 365.2425 * DAY
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": DAY, "w": WEEK}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SECONDS = re.compile(r"[+-]?\d+(\.\d*)?([eE]\+?\d+)?")
 
 
+class WallTime(float):
+    """A time that was written without an offset. It is UTC until `in_zone` says otherwise."""
+
+
 @dataclass(frozen=True)
 class Periods:
-    """Equal spans of time, numbered from the one that starts at `origin`. Works on arrays too."""
+    """Spans of time, numbered from the one that starts at `origin`. Works on arrays too.
+
+    In a `zone`, the origin is on the wall clock, and periods of two hours or more keep to it.
+    """
 
     length: float
     origin: float = 0.0
+    zone: ZoneInfo | None = None
 
     def holding(self, time: Any) -> Any:
-        number = (time - self.origin) // self.length
-        return number + (self.start(number + 1) <= time)  # where rounding fell short
+        if self._on_wall and np.ndim(time):
+            near = np.unique((time - self.origin) // self.length)
+            reach = math.ceil(DAY / self.length)
+            numbers = np.unique(near[:, None] + np.arange(-reach, reach + 1))
+            return numbers[np.searchsorted(self.start(numbers), time, "right") - 1]
+        origin = self.origin if self._on_wall else self._first
+        number = ((self.on_the_wall(time) if self._on_wall else time) - origin) // self.length
+        # Where rounding fell short, or the clocks have just changed:
+        return number + (self.start(number + 1) <= time) - (self.start(number) > time)
 
     def start(self, number: Any) -> Any:
-        return self.origin + number * self.length
+        if not self._on_wall:
+            return self._first + number * self.length
+        if np.ndim(number):
+            distinct, places = np.unique(number, return_inverse=True)
+            return np.array([self.start(n) if abs(n) < math.inf else n for n in distinct])[places]
+        return in_zone(WallTime(self.origin + number * self.length), self.zone)
+
+    def on_the_wall(self, time: float) -> float:
+        """What a clock in the zone shows at that time."""
+        moment = (_EPOCH + timedelta(seconds=time)).astimezone(self.zone or UTC)
+        return moment.replace(tzinfo=UTC).timestamp()
+
+    @cached_property
+    def _on_wall(self) -> bool:
+        return self.zone is not None and self.length >= 7200
+
+    @cached_property
+    def _first(self) -> float:
+        """Some zones have moved by part of an hour since 1970, so a later offset serves."""
+        later = self.origin if abs(self.origin) > WEEK else 1.7e9
+        return self.origin + in_zone(WallTime(later), self.zone) - later
+
+
+def in_zone(time: float, zone: ZoneInfo | None) -> float:
+    if zone is None or type(time) is not WallTime:
+        return float(time)
+    return (_EPOCH + timedelta(seconds=time)).replace(tzinfo=zone).timestamp()
 
 
 def parse_time(text: str) -> float:
-    """Unix seconds, or ISO 8601, which is UTC unless it has an offset."""
+    """Unix seconds, or ISO 8601."""
     if _SECONDS.fullmatch(text):
         return float(text)
     try:
-        moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
     except ValueError:
         raise ValueError(f"the time {text[:40]!r} is neither RFC 3339 nor Unix seconds") from None
     return seconds_of(moment)
 
 
 def seconds_of(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return moment.timestamp() if moment.tzinfo else WallTime(moment.replace(tzinfo=UTC).timestamp())
 
 
 def format_time(seconds: float) -> str:

@@ -1,7 +1,7 @@
 """Runs every compiled kernel once, so that no real event waits for the compiler."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from scanstats.apdl.model import Model
 from scanstats.arrays import map_from
 from scanstats.nodes import Nodes
+from scanstats.scores import value_of
 from stream.core import Core
 from stream.events import Clock, Edge, Node
+from stream.settings.scans import ScanSettings
 from stream.settings.service import Settings
 
 _SETTINGS = {
@@ -19,7 +21,7 @@ _SETTINGS = {
 }
 
 
-def warm_up(scoring: bool, scanning: bool, between: Callable[[], None]) -> None:
+def warm_up(scoring: bool, scans: Sequence[ScanSettings], between: Callable[[], None]) -> None:
     core, draw = Core(Settings.model_validate(_SETTINGS)), random.Random(0).random
     for node in range(8):
         core.apply(Node(str(node), "n", {"x": draw(), "y": draw()}, time=0.0))
@@ -31,7 +33,10 @@ def warm_up(scoring: bool, scanning: bool, between: Callable[[], None]) -> None:
     if scoring:
         core.advance(Clock(0.0, 0.0, 0.0))
         between()
-    if scanning:
-        edges = core.graph.edges.additions()[:, :2].astype(np.int64)
-        nodes = Nodes(list(map(str, range(30))), map_from(edges, 30), np.arange(30.0), np.ones(30))
-        next(Model.named("poisson").scan(nodes).clusters())
+    edges = core.graph.edges.additions()[:, :2].astype(np.int64)
+    for scan in scans:
+        nodes = Nodes([""] * 30, map_from(edges, 30), np.arange(30.0), np.ones(30))
+        found = Model.named("poisson").scan(nodes, scan.limit)
+        value_of(found.statistic.score, next(found.clusters()).nodes)
+        found.search.value(found.statistic, np.zeros(1))
+        between()

@@ -6,7 +6,8 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.files.records import starting_graph
+from graphvigil.files.inputs import Inputs
+from graphvigil.files.records import graph_events
 from graphvigil.terminal import printable
 from stream.core import Core
 
@@ -14,8 +15,9 @@ from stream.core import Core
 @click.command()
 @options.config
 def command(config: Path) -> None:
-    """Validate a configuration, its templates and its starting graph. Contacts no broker."""
+    """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Core(settings).start_from(starting_graph(settings.graph))
+    Core(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges))
+    Inputs(settings.history, settings)
     names = ", ".join(detector.name for detector in settings.detectors)
     click.echo(printable(f"{config} is valid. Detectors: {names}."))

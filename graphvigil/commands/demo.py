@@ -41,7 +41,7 @@ def command(exit_when_idle: bool, seed: int, http: str) -> None:
     ):
         given = {"state": folder, "http": http, "sources": [{"file": file.name}]}
         settings = options.checked_options(Settings, {**given, "detectors": DETECTORS})
-        warm_up(True, True, lambda: None)
+        warm_up(True, settings.scans, lambda: None)
         past = CALM + 2 * CYCLE * exit_when_idle
         simulation = Simulation(seed, (time.time() // PERIOD - past) * PERIOD)
         for number in range(past):

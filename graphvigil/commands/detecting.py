@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from graphvigil.files.records import starting_graph
+from graphvigil import loading
 from graphvigil.terminal import json_of, print_alert, progress_bar
 from scoring.solving import Progress
 from stream.core import Core, Detector
@@ -32,8 +32,7 @@ def service_for(settings: Settings) -> Service:
 def serve(service: Service, *, exit_when_idle: bool) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stop())
-    graph = starting_graph(service.core.settings.graph)
-    if undelivered := service.run(graph, exit_when_idle=exit_when_idle):
+    if undelivered := service.run(loading.start, exit_when_idle=exit_when_idle):
         log.error("%d alerts were printed, but not delivered to their subscriptions.", undelivered)
         sys.exit(1)
 
@@ -48,6 +47,7 @@ def scores_writer(path: Path | None, core: Core, *inputs: Path) -> Callable[[], 
         *inputs,
         settings.graph.nodes,
         settings.graph.edges,
+        *settings.history,
         *(s.file for s in settings.sources),
     )
     if path.resolve() in (file.resolve() for file in used if file):

@@ -1,19 +1,21 @@
 """`graphvigil replay`."""
 
+import logging
 import time
 from pathlib import Path
 
 import click
 
+from graphvigil import loading
 from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import starting_graph
-from graphvigil.terminal import bar, print_alert
+from graphvigil.terminal import print_alert
 from stream.core import Core
-from stream.errors import EventError
 from stream.replay import Replay
+
+log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -29,16 +31,19 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | 
     settings = load_settings(config)
     replay = Replay(Core(settings, detector_bar))
     write_scores = scores_writer(scores, replay.core, config, *files)
-    inputs, now = Inputs(files, settings.streams, totals=totals), time.time()
-    replay.core.start_from(starting_graph(settings.graph))
-    for item in bar("Replaying", "events", inputs, inputs.total):
-        try:
-            replay.feed(item.event, now)
-        except EventError as error:
-            inputs.reject(item.path, item.line, error)
+    inputs = Inputs(files, settings, totals=totals)
+
+    def show() -> None:
         for alert in replay.take_alerts():
             print_alert(alert)
-    replay.finish(now)
-    for alert in replay.take_alerts():
-        print_alert(alert)
+
+    loading.start(replay, show)
+    loading.feed(replay, inputs, show)
+    replay.finish(time.time())
+    show()
+    for scan in replay.core.scans:
+        if not scan.ready:
+            log.warning(
+                "%s was still warming up at the end, and so could raise no alert.", scan.name
+            )
     write_scores()

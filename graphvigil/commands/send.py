@@ -25,8 +25,8 @@ def command(config: Path, files: tuple[Path, ...], totals: bool) -> None:
     broker = next((source.kafka for source in settings.sources if source.kafka), None)
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")
-    inputs = Inputs(files, settings.streams, totals=totals)
-    if inputs.untimed_edges and settings.streams:
+    inputs = Inputs(files, settings, totals=totals)
+    if inputs.untimed_edges and settings:
         log.warning(
             "The edges have no times, so they happen now, and counts from the past that follow "
             "them will be late. Send them together with those counts, or name them in graph.edges."

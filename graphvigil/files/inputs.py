@@ -17,6 +17,8 @@ from graphvigil.files.table import Table
 from graphvigil.files.text import open_bytes
 from stream.errors import EventError, InputError
 from stream.events import Count, Edge, Event, decode
+from stream.settings.service import Settings
+from stream.times import in_zone
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +43,10 @@ class Inputs:
     A table without times takes the first time in any file, so that it can go with old history.
     """
 
-    def __init__(self, paths: Sequence[Path], streams: Sequence[str], *, totals: bool) -> None:
-        self._streams, self._totals = streams, totals
+    def __init__(self, paths: Sequence[Path], settings: Settings, *, totals: bool = False) -> None:
+        self._streams, self._totals, self._zone = settings.streams, totals, settings.timezone
+        self._fields = {scan.field for scan in settings.scans if scan.field}
+        self._counted = (Count, Edge) if any(scan.count for scan in settings.scans) else Count
         self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
         self._files = [(path, self._open(path)) for path in paths]
@@ -56,7 +60,7 @@ class Inputs:
 
     def __iter__(self) -> Iterator[Item]:
         firsts = [math.inf if p in self._untimed else _first_time(ls()) for p, ls in self._files]
-        start = min(firsts)
+        start = min(firsts, default=math.inf)
         untimed_first = sorted(range(len(firsts)), key=lambda i: firsts[i] < math.inf)
         files = (self._items(*self._files[i], start) for i in untimed_first)
         yield from heapq.merge(*files, key=itemgetter(0))
@@ -78,12 +82,13 @@ class Inputs:
                 continue
             if untimed and start < math.inf:
                 event.time = start
+            event.time = in_zone(event.time, self._zone)
             if event.time > front:
                 front = event.time
-            if isinstance(event, Count):
+            if isinstance(event, self._counted):
                 event.event_id = event.event_id or f"{digest}:{line}"
-                if event.stream is None and len(self._streams) == 1:
-                    event.stream = self._streams[0]
+            if isinstance(event, Count) and event.stream is None and len(self._streams) == 1:
+                event.stream = self._streams[0]
             yield Item(front, event, path, line)
 
     def _open(self, path: Path) -> Callable[[], Lines]:
@@ -116,7 +121,7 @@ class Inputs:
 
     def _reader(self, table: Table) -> Callable[[Table], Iterator[Event]]:
         if all(map(table.has, EDGES)):
-            return edge_events
+            return partial(edge_events, fields=self._fields)
         if _holds_counts(table):
             if not table.has("stream") and len(self._streams) != 1:
                 raise table.error(

@@ -17,7 +17,6 @@ from graphvigil.files.table import MISSING, Row, Table
 from scoring.arrays import Array
 from stream.errors import InputError
 from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
-from stream.settings.subgraphs import GraphSettings
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +92,9 @@ def _warn_of_near_twins(table: Table, column: str, words: Collection[str]) -> No
             return
 
 
-def edge_events(table: Table) -> Iterator[Edge | RemoveEdge]:
+def edge_events(table: Table, fields: Collection[str] = ()) -> Iterator[Edge | RemoveEdge]:
+    """The columns in `fields` become `attrs`."""
+    cells = {name: table.cell(name.lower()) for name in fields if table.has(name.lower())}
     source, target, op = table.cell("source"), table.cell("target"), table.cell("op")
     times, now = table.times if table.has("time") else _untimed, wall_clock()
     kinds: dict[str, type[Edge | RemoveEdge]] = {"": Edge, "edge": Edge, "remove_edge": RemoveEdge}
@@ -102,7 +103,13 @@ def edge_events(table: Table) -> Iterator[Edge | RemoveEdge]:
             if op(row) not in kinds:
                 raise ValueError(f"`op` is {op(row)[:40]!r}, not `edge` or `remove_edge`")
             check_time(times(row), now)
-            yield kinds[op(row)](source(row), target(row), time=times(row))
+            event = kinds[op(row)](source(row), target(row), time=times(row))
+            if cells and type(event) is Edge:
+                texts = {name: cell(row) for name, cell in cells.items()}
+                event.attrs = {
+                    n: table.number(t, n) for n, t in texts.items() if t.lower() not in MISSING
+                }
+            yield event
 
 
 def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
@@ -145,10 +152,6 @@ def graph_events(nodes: Path | None, edges: Path | None) -> Iterator[Event]:
     if nodes and edges and others:
         table = Table(nodes, NODES)
         warn_of_strangers(others, edges, set(map(table.cell("id"), table.rows())), nodes)
-
-
-def starting_graph(settings: GraphSettings) -> Iterator[Event]:
-    return graph_events(settings.nodes, settings.edges)
 
 
 def warn_of_strangers(

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from scanstats.apdl import statements
-from scanstats.apdl.algebra import Field, Measure, Parameter, TooComplexError, leaves
-from scanstats.apdl.fields import COUNTS, Evaluator
+from scanstats.apdl.algebra import Field, Measure, Number, Parameter, TooComplexError, leaves
+from scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
 from scanstats.apdl.functions import LLR
 from scanstats.apdl.objective import Objective, described, ratio_on
 from scanstats.apdl.rules import Limits, located
@@ -16,9 +16,10 @@ from scanstats.apdl.structure import Likelihood, derive
 from scanstats.apdl.syntax import ApdlError, Place, normalised, parse
 from scanstats.apdl.values import Bound, Everywhere
 from scanstats.clusters import Scan
-from scanstats.nodes import Nodes
+from scanstats.nodes import COORDINATES, Nodes
 from scanstats.search import Search
 from scanstats.statistics import STATISTICS
+from scanstats.statistics.base import Statistic
 
 _OBSERVED = {COUNTS, Field("column", ("value",)), Field("column", ("p",))}
 
@@ -31,7 +32,7 @@ class Model:
     ids: dict[str, Place] = field(default_factory=dict)
     """The nodes that it names."""
     columns: frozenset[str] = frozenset()
-    """Those that it reads by name."""
+    """Those that it may read."""
     name: str = ""
     source: str = ""
 
@@ -57,6 +58,30 @@ class Model:
         """Whether it is a statistic of `count`, `value` or `p`."""
         return "count" if self.likelihood else STATISTICS[self.objective.statistic.kind].reads
 
+    @property
+    def of_rates(self) -> bool:
+        """Whether it only sets the counts against the baselines, so that periods can be summed."""
+        if (likelihood := self.likelihood) is None:
+            return True
+        plain = likelihood.test.family == "Poisson" and likelihood.observed == Number.of(COUNTS)
+        return plain and likelihood.mean.multiple_of(Number.of(BASELINES)) is not None
+
+    @property
+    def relative(self) -> bool:
+        """Whether a rise that is everywhere is nothing to it."""
+        return (
+            self.likelihood.test.against_outside
+            if self.likelihood
+            else self.statistic == "kulldorff"
+        )
+
+    def statistic_on(self, nodes: Nodes) -> Statistic:
+        if self.likelihood is None:
+            measure = self.objective.statistic
+            return STATISTICS[measure.kind].make(nodes, measure.argument)
+        with _pointing_into(self.source, self.name), located(self.likelihood.place):
+            return ratio_on(self.likelihood, Evaluator(nodes))
+
     def scan(self, nodes: Nodes, max_size: int | None = None) -> Scan:
         """Raises `ScanError` if the data does not fit, or no set meets the constraints."""
         data, objective = Evaluator(nodes), self.objective
@@ -65,13 +90,7 @@ class Model:
                 cause = f"there is no node {stranger!r}"
                 raise ApdlError(self.ids[stranger], cause, "ids are text, so 7 and 07 differ")
             space, marks = self.limits.bind(data, max_size)
-            if self.likelihood:
-                with located(self.likelihood.place):
-                    statistic = ratio_on(self.likelihood, data)
-            else:
-                statistic = STATISTICS[objective.statistic.kind].make(
-                    nodes, objective.statistic.argument
-                )
+            statistic = self.statistic_on(nodes)
             with located(objective.place):
                 terms = objective.terms(data, space.connected)
                 offset = float(data.numbers(objective.offset, "the constant")[0])
@@ -139,6 +158,9 @@ def compile_model(text: str, name: str = "the model") -> Model:
         objective = _objective(facts, likelihood, unknowns)
         read = _fields_read(objective, limits, likelihood)
     columns = frozenset(f.arguments[0] for f in read if f.operation in ("column", "is"))
+    shapes = {f.operation for f in read} & {"circle", "rectangle"} or limits.shape
+    if shapes or "nearest" in limits.windows or "distance" in objective.costs:
+        columns |= COORDINATES
     return Model(objective, limits, likelihood, facts.ids, columns, name, source)
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from scanstats.arrays import Array
+from scanstats.history.ranking import poisson_tail
 from scanstats.laws import CURVED
 from scanstats.nodes import Nodes
 from scanstats.scores import (
@@ -36,16 +36,11 @@ _GUIDES = 5
 def p_values_of(nodes: Nodes) -> Readings:
     """The given ones, or the chance of a Poisson count at least as high."""
     if nodes.p is None:
-        return from_counts(nodes, _poisson_tail, "p")
+        return from_counts(nodes, poisson_tail, "p")
     p = np.maximum(nodes.p, TINY)
     # A node with no p-value has 1, and keeps it under the null.
     draw = lambda random: np.where(p < 1, 1 - random.random(len(p)), 1.0)  # noqa: E731
     return Readings(p, 1.0 * (p <= MAX_LEVEL), np.full(len(p), MAX_LEVEL), draw)
-
-
-def _poisson_tail(counts: Array, means: Array) -> Array:
-    tail = special.gammainc(np.where(counts > 0, counts, 1), means)
-    return np.where(counts > 0, np.maximum(tail, TINY), 1.0)
 
 
 class _AtLevels(OfReadings):

@@ -14,7 +14,7 @@ from scoring.matching import TooManyMatches
 from scoring.solving import Progress
 from stream.alerts import Alert
 from stream.detectors.outliers import OutlierRule
-from stream.incidents import Finding, Health, Incidents
+from stream.incidents import Finding, Incidents
 from stream.live.query import StandingQuery
 from stream.settings.subgraphs import SubgraphSettings
 from stream.times import Periods
@@ -29,7 +29,7 @@ class SubgraphDetector:
         """None once the detector has stopped."""
         self.ticks = Periods(settings.every)
         self.due = -math.inf
-        self.incidents, self.health = Incidents(name, "subgraph"), Health(name)
+        self.incidents, self.health = Incidents(name, "subgraph"), Incidents(name, "health")
         self.matches = self.dirtied = self.solved = 0
         self.rule = OutlierRule(settings.deviations, settings.threshold)
         self._reported: tuple[Array, Array] = np.empty(0), np.empty(0)
@@ -67,7 +67,7 @@ class SubgraphDetector:
         ]
         return self.incidents.step(findings, time)
 
-    def _describe(self, query: StandingQuery, slots: Array) -> tuple[str, dict[str, Any]]:
+    def _describe(self, query: StandingQuery, slots: Array, _: float) -> tuple[str, dict[str, Any]]:
         top = query.ranked(slots, _SHOWN)
         evidence = query.explain(top[0])
         summary = evidence.pop("summary")

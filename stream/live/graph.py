@@ -114,6 +114,13 @@ class LiveGraph:
             u, v = self._number(event.source), self._number(event.target)
             self._queue(min(u, v), max(u, v), ADD if type(event) is Edge else REMOVE, event.time)
 
+    def derive(self, name: str, values: Array) -> None:
+        """Set an attribute of every node, over anything that an event could say."""
+        column = self._attributes.setdefault(name, Column(self.capacity))
+        changed = (column.values != values) & ~(np.isnan(values) & np.isnan(column.values))
+        column.values[:], column.times[:] = values, math.inf
+        self._touched.extend(np.flatnonzero(changed).tolist())
+
     def note_count(self, node_id: str, time: float) -> None:
         node = self._number(node_id)
         if time > self._counted_at[node]:

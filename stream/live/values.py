@@ -22,7 +22,10 @@ class ScaledValues:
     """Call `refresh` before reading `graph`."""
 
     def __init__(
-        self, live: LiveGraph, declared: Sequence[Attribute] | None, also_read: Collection[str]
+        self,
+        live: LiveGraph,
+        declared: Sequence[Attribute] | None,
+        also_read: Collection[str],
     ) -> None:
         self.scaling = Scaling()
         self.graph = Graph(

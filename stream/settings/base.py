@@ -3,9 +3,10 @@
 import difflib
 from pathlib import Path
 from typing import Annotated, Self
+from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from stream.times import DAY, parse_duration
 
@@ -22,6 +23,14 @@ def _unless_none(value: object) -> object:
     return None if value is False or str(value).lower() in ("none", "off") else value
 
 
+def _zone(name: object) -> ZoneInfo:
+    try:
+        return name if isinstance(name, ZoneInfo) else ZoneInfo(str(name))
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone's name, such as Europe/Paris") from None
+
+
+Zone = Annotated[ZoneInfo, PlainValidator(_zone)]
 Optional = BeforeValidator(_unless_none)
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * DAY)]
 Span = Annotated[Duration, Field(gt=0)]
@@ -48,7 +57,9 @@ class Section(pydantic.BaseModel):
         for key in given:
             if key not in cls.model_fields:
                 raise UnknownKeyError(str(key), list(cls.model_fields))
-        return {k: v for k, v in given.items() if v is not None or k in ("http", "max_size")}
+        return {
+            k: v for k, v in given.items() if v is not None or k in ("http", "max_size", "hubs")
+        }
 
     def _one_of(self, *keys: str) -> Self:
         if sum(getattr(self, key) is not None for key in keys) != 1:

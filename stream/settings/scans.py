@@ -1,18 +1,19 @@
 """Scans."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainValidator
 
 from scanstats.apdl.model import Model, compile_model
 from scanstats.clusters import MAX_SIZE
 from scanstats.errors import ScanError
 from scanstats.statistics import STATISTICS
 from stream.errors import InputError
-from stream.settings.base import Duration, Name, Optional, Section, Span, beside_file
-from stream.times import DAY, WEEK, Periods, parse_time
+from stream.settings.base import Duration, Name, Optional, Section, Span, Zone, beside_file
+from stream.times import DAY, WEEK, Periods, WallTime, parse_time
 
 
 def model_in(path: Path) -> Model:
@@ -43,7 +44,7 @@ class SearchSettings(Section):
     model: Annotated[Model, PlainValidator(_model)] | None = None
     max_size: Annotated[Annotated[int, Field(ge=1)] | None, Optional] = MAX_SIZE
 
-    @property
+    @cached_property
     def compiled(self) -> Model:
         return self.model or Model.named(self.statistic or "poisson")
 
@@ -70,12 +71,25 @@ class OneScan(SearchSettings):
     top: int = Field(5, ge=1)
 
 
+def _origin(value: object) -> float:
+    return parse_time(str(value))
+
+
 class ScanSettings(SearchSettings):
-    stream: Name
-    period: Annotated[Span, Field(ge=0.1)] = DAY
-    origin: Annotated[float, BeforeValidator(lambda value: parse_time(str(value)))] | None = None
+    stream: Name | None = None
+    count: Literal["edges", "peers", "new-peers"] | None = None
+    field: Name | None = None
+    at: Literal["source", "target", "both"] = "both"
+    period: Annotated[Span, Field(ge=0.1, le=366 * DAY)] = DAY
+    origin: Annotated[float, PlainValidator(_origin)] | None = None
+    timezone: Zone | None = None
     grace: Duration | None = None
+    window: int = Field(7, ge=1, le=60)
+    baseline: Literal["learnt", "population", "permutation"] = "learnt"
     recurrence: Span | None = None
+    calibration: Literal["history", "monte-carlo"] = "history"
+    replicates: int = Field(999, ge=19, le=10**5)
+    hubs: Annotated[Annotated[int, Field(ge=1)] | Literal["auto"] | None, Optional] = "auto"
 
     @property
     def alpha(self) -> float:
@@ -83,12 +97,40 @@ class ScanSettings(SearchSettings):
         return self.period / self.recurrence if self.recurrence else 0.01
 
     @property
+    def adjusted(self) -> bool:
+        """Whether counts are scaled for their dispersion. A model with its own law needs none."""
+        return self.calibration == "history" and self.compiled.of_rates
+
+    @property
+    def subject(self) -> str:
+        return self.stream or self.field or str(self.count).replace("-", " ")
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return self.compiled.columns | ({"population"} if self.baseline == "population" else set())
+
+    @property
+    def window_lengths(self) -> list[int]:
+        """Each is twice the last, as windows of nearly the same length find the same."""
+        longest = self.window if self.compiled.of_rates else 1
+        return [*(2**k for k in range(6) if 2**k < longest), longest]
+
+    @property
     def periods(self) -> Periods:
-        monday = 4 * DAY if self.period % WEEK == 0 else 0.0
-        return Periods(self.period, monday if self.origin is None else self.origin)
+        origin = 4 * DAY * (self.period % WEEK == 0) if self.origin is None else self.origin
+        if self.timezone and self.origin is not None and type(origin) is not WallTime:
+            origin = Periods(DAY, zone=self.timezone).on_the_wall(origin)
+        return Periods(self.period, float(origin), self.timezone)
 
     @pydantic.model_validator(mode="after")
-    def _rarer_than_always(self) -> Self:
+    def _consistent(self) -> Self:
+        given = self.model_fields_set
         if self.alpha >= 1:
             raise ValueError("`recurrence` is a duration, and must be longer than `period`")
-        return self
+        if (self.field and self.count != "edges") or ("at" in given and not self.count):
+            raise ValueError("`field` goes with `count: edges`, and `at` with any `count`")
+        if "replicates" in given and self.calibration == "history":
+            raise ValueError("`replicates` goes with `calibration: monte-carlo`")
+        if "window" in given and self.window > self.window_lengths[-1]:
+            raise ValueError("only counts against their baselines add up over a `window`")
+        return self._one_of("stream", "count")

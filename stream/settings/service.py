@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
-from stream.settings.base import Duration, File, Name, Optional, Section, Span
+from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
 from stream.settings.connections import Source, Subscription
 from stream.settings.scans import ScanSettings
 from stream.settings.subgraphs import GraphSettings, SubgraphSettings
@@ -31,6 +31,7 @@ class DetectorSettings(Section):
 
 
 class Settings(Section):
+    timezone: Zone | None = None
     detectors: list[DetectorSettings] = Field(min_length=1)
     state: File = Field(Path("state"), validate_default=True)
     http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
@@ -39,13 +40,33 @@ class Settings(Section):
     )
     grace: Duration = 10.0
     horizon: Span = 30 * DAY
+    history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field([])
+    )
     sources: list[Source] = Field([])
     graph: GraphSettings = GraphSettings()
     subscriptions: list[Subscription] = Field([])
 
     @property
+    def scans(self) -> list[ScanSettings]:
+        return [detector.scan for detector in self.detectors if detector.scan]
+
+    @property
     def streams(self) -> list[str]:
-        return list(dict.fromkeys(d.scan.stream for d in self.detectors if d.scan))
+        return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
+
+    @pydantic.field_validator("detectors")
+    @classmethod
+    def _zoned(
+        cls, detectors: list[DetectorSettings], info: pydantic.ValidationInfo
+    ) -> list[DetectorSettings]:
+        zone = info.data.get("timezone")
+        return [
+            d.model_copy(update={"scan": d.scan.model_copy(update={"timezone": zone})})
+            if d.scan and not d.scan.timezone
+            else d
+            for d in detectors
+        ]
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:

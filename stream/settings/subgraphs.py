@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from scoring.attributes import Attribute, Category, Number
 from scoring.matching import MAX_MATCHES
 from scoring.neighbourhoods import MAX_NEIGHBOURHOOD
 from scoring.templates import Template, template_from
-from stream.settings.base import File, Optional, Section, Span
+from stream.settings.base import File, Optional, Section, Span, listed
 
 
 def _template(value: Any) -> Template:
@@ -33,10 +33,20 @@ def _attribute(name: str, scale: Any) -> Attribute:
     return Number(name, (low, high))
 
 
+class DerivedSettings(Section):
+    attributes: Annotated[
+        list[Literal["degree", "volume", "outgoing"]],
+        BeforeValidator(listed),
+        AfterValidator(lambda names: list(dict.fromkeys(names))),
+    ] = Field(["degree", "volume"], min_length=1)
+    every: Span = 3600.0
+
+
 class GraphSettings(Section):
     nodes: File | None = None
     edges: File | None = None
     attributes: Annotated[tuple[Attribute, ...], PlainValidator(_declared)] | None = None
+    derived: DerivedSettings | None = None
     edge_ttl: Annotated[Span | None, Optional] = None
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -18,9 +19,9 @@ _CHUNK = 1 << 18
 
 
 class FileSource:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, zone: ZoneInfo | None = None) -> None:
         self._path = path
-        self.lanes = [Lane(str(path))]
+        self.lanes = [Lane(str(path), zone=zone)]
         self._arrival = 0.0
         self._open()
 

@@ -9,6 +9,7 @@ import logging
 import threading
 import time
 from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
@@ -31,8 +32,8 @@ class _Ends:
 
 
 class KafkaSource:
-    def __init__(self, settings: KafkaInput) -> None:
-        self._settings = settings
+    def __init__(self, settings: KafkaInput, zone: ZoneInfo | None = None) -> None:
+        self._settings, self._zone = settings, zone
         self.lanes: list[Lane] = []
         self._lanes: dict[TopicPartition, Lane] = {}
         self._starts: dict[TopicPartition, int] = {}
@@ -120,7 +121,7 @@ class KafkaSource:
             position = self._positions.setdefault(partition, self._starts[partition])
             self._consumer.seek(partition, position)
             if partition not in self._lanes:
-                self._lanes[partition] = Lane(partition.topic, partition.partition)
+                self._lanes[partition] = Lane(partition.topic, partition.partition, self._zone)
         self.lanes = list(self._lanes.values())
 
     def _look(self) -> _Ends:

@@ -10,6 +10,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from operator import itemgetter
+from zoneinfo import ZoneInfo
 
 from stream.errors import EventError
 from stream.events import Event, decode, stamp
@@ -35,6 +36,7 @@ class Lane:
 
     source: str
     partition: int | None = None
+    zone: ZoneInfo | None = None
     waiting: list[Record] = field(default_factory=list)
     front: Place = _NOWHERE
     drained_at: float = -math.inf
@@ -55,7 +57,7 @@ class Lane:
         except EventError as error:
             event = error.with_traceback(None)
         else:
-            time = stamp(event, arrival)
+            time = stamp(event, arrival, self.zone)
             place = (time, int(arrival * 1e9)) if sent is None else (max(time, sent[0]), sent[1])
             if place[0] > now:
                 place = now, place[1]

@@ -5,15 +5,18 @@ import pytest
 from graphvigil import InputError
 from graphvigil.files.inputs import Inputs
 from stream.events import Count, Edge, Node
+from stream.settings.service import Settings
 
 MARCH_13 = 1584057600.0
+
+SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "cases"}}])
 
 
 def read(folder, *texts, totals=False, suffix=".csv"):
     paths = [folder / f"{i}{suffix}" for i in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [item.event for item in Inputs(paths, ["cases"], totals=totals)]
+    return [item.event for item in Inputs(paths, SETTINGS, totals=totals)]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ def rounds(*rounds_of_findings, patience=1):
     incidents = Incidents("d", "cluster", patience)
     return [
         incidents.step(
-            [Finding(frozenset(n), s, lambda: ("why", {})) for n, s in found.items()], 0.0
+            [Finding(frozenset(n), s, lambda _: ("why", {})) for n, s in found.items()], 0.0
         )
         for found in rounds_of_findings
     ]

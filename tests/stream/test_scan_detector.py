@@ -54,7 +54,12 @@ def test_given_baselines_alert_from_the_first_period():
         format_time(DAY),
     )
     assert alert["score"] == pytest.approx(60 * np.log(15) - 56)
-    assert alert["evidence"]["by_node"]["c"] == {"observed": 30, "expected": 2}
+    assert alert["evidence"]["by_node"]["c"] == {
+        "observed": 30,
+        "expected": 2,
+        "observed_by_period": [30],
+        "expected_by_period": [2],
+    }
     assert alert["backfill"]
 
 
@@ -69,7 +74,7 @@ def test_a_lasting_outbreak_on_learnt_baselines_is_one_incident(statistic):
     alerts = replayed(monitor, PATH + noisy(range(60), range(30, 40)))
     assert len({alert["incident"] for alert in alerts}) == 1
     assert {"c", "d"} <= set(alerts[0]["nodes"])
-    assert (alerts[0]["time"], alerts[-1]["time"]) == (format_time(31 * DAY), format_time(42 * DAY))
+    assert (alerts[0]["time"], alerts[-1]["time"]) == (format_time(31 * DAY), format_time(43 * DAY))
     assert alerts[-1]["status"] == "resolved"
 
 
@@ -166,10 +171,11 @@ def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_fi
         ("cluster", "firing"),
         ("health", "firing"),
     ]
-    baselines = monitor._replay.core.scans[0]._baselines
-    before = baselines.usual_total
-    monitor.feed(noisy(range(31, 45)))
-    assert baselines.usual_total == before
+    alerts = replayed(monitor, noisy(range(31, 55)))
+    assert {a["status"] for a in alerts if a["kind"] == "cluster"} == {"resolved"}
+    assert monitor._replay.core.scans[0].analyst.recent.rows[-1].means.sum() == pytest.approx(
+        80, 0.1
+    )
 
 
 def test_a_heartbeat_vouches_for_the_empty_period_that_it_closes():
@@ -194,7 +200,11 @@ def test_old_edges_are_forgotten_while_no_count_comes():
 
 
 def test_a_count_is_as_late_while_an_idle_partition_is_waited_for():
-    events = [*noisy(range(40)), count("a", 20 * DAY, value=500), *noisy(range(40, 50), [41])]
+    events = [
+        *noisy(range(40)),
+        *[count("a", 20 * DAY, value=50)] * 10,
+        *noisy(range(40, 50), [41]),
+    ]
     events = [decode(json.dumps(event, default=int).encode(), 1e9) for event in events]
     stories = []
     for held_at in (math.inf, 15 * DAY):
@@ -206,3 +216,55 @@ def test_a_count_is_as_late_while_an_idle_partition_is_waited_for():
         stories.append(alerts + core.advance(Clock(front, front, 0.0)))
     assert {alert.kind for alert in stories[0]} == {"health", "cluster"}
     assert stories[0] == stories[1]
+
+
+def test_a_late_count_is_scanned_in_its_own_period_by_a_later_window():
+    late = [count(node, 39 * DAY + 5, value=60) for node in "cd"]
+    events = PATH + noisy(range(41))
+    (alert,) = replayed(monitor_for(recurrence="1000d"), events + late)
+    assert (alert["time"], alert["evidence"]["began"]) == (
+        format_time(41 * DAY),
+        format_time(39 * DAY),
+    )
+
+
+def test_a_late_count_leaves_the_levels_as_a_timely_one_would():
+    levels = []
+    for at in (3 * 8, 5 * 8):
+        events = noisy(range(6))
+        events.insert(at, count("a", 2 * DAY + 9000, value=7))
+        monitor = monitor_for()
+        replayed(monitor, events)
+        levels.append(monitor._replay.core.scans[0].analyst.expectation.baselines.nodes.counts)
+    assert levels[0] == pytest.approx(levels[1])
+
+
+def test_a_model_reads_the_live_graph_and_says_when_it_cannot_be_met(tmp_path):
+    text = 'set S\nconstrain(S is connected and "c" in S and S ⊆ labelled("ward"))\n'
+    (tmp_path / "m.apdl").write_text(text + "maximize poisson(S)\nInfer S")
+    labels = [{"op": "node", "time": DAY, "id": node, "label": "ward"} for node in "bc"]
+    monitor = monitor_for(model=tmp_path / "m.apdl")
+    alerts = monitor.feed([*PATH, *one_day(0), {"op": "heartbeat", "time": DAY}])
+    alerts += replayed(monitor, labels + one_day(1, "bcd"))
+    assert [(a["kind"], a["status"], a["nodes"]) for a in alerts] == [
+        ("health", "firing", []),
+        ("cluster", "firing", ["b", "c"]),
+        ("health", "resolved", []),
+    ]
+
+
+def test_expected_counts_can_come_from_population():
+    people = [
+        {"op": "node", "id": n, "attrs": {"population": 900 if n == "a" else 100}} for n in "ab"
+    ]
+    events = [*people, count("a", 0, value=50), count("b", 0, value=50)]
+    (alert,) = replayed(monitor_for(baseline="population"), events)
+    assert (alert["nodes"], alert["evidence"]["expected"]) == (["b"], 10)
+
+
+def test_history_is_loaded_first_so_that_a_scan_starts_warm(tmp_path):
+    rows = "".join(f"{e['time']},{e['node']},{e['value']}\n" for e in noisy(range(30)))
+    (tmp_path / "past.csv").write_text("time,node,count\n" + rows)
+    detectors = [{"name": "d", "scan": {"stream": "cases"}}]
+    monitor = Monitor({"history": str(tmp_path / "past.csv"), "detectors": detectors})
+    assert replayed(monitor, PATH + noisy([30], [30]))[-1]["nodes"] == ["c", "d"]

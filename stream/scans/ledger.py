@@ -1,48 +1,56 @@
-"""Gathers one stream's counts into periods, and says when each is due to close."""
+"""Gathers one scan's counts into periods, and says when each is due to close."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from scanstats.baselines import MEMORY
 from stream.events import Count
+from stream.scans.expectation import REVISED
+from stream.scans.reading import Amendment
 from stream.times import Periods
 
 
+@dataclass
 class Tally:
     """The counts of one period."""
 
-    def __init__(self) -> None:
-        self.counts: dict[str, float] = {}
-        self.baselines: dict[str, float] = {}
-        self._total_times: dict[str, float] = {}
-        self._baseline_times: dict[str, float] = {}
+    counts: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, float] = field(default_factory=dict)
+    total_times: dict[str, float] = field(default_factory=dict)
+    baseline_times: dict[str, float] = field(default_factory=dict)
 
-    def add(self, event: Count) -> float:
-        """Returns the change in the node's count. Of two totals or baselines, the later wins."""
+    def add(self, event: Count) -> None:
+        """Of two totals or baselines, the later wins."""
         node, time = event.node, event.time
-        if event.baseline is not None and time >= self._baseline_times.get(node, -math.inf):
-            self.baselines[node], self._baseline_times[node] = event.baseline, time
-        before = self.counts.get(node, 0.0)
+        if event.baseline is not None and time >= self.baseline_times.get(node, -math.inf):
+            self.baselines[node], self.baseline_times[node] = event.baseline, time
         if event.total is None:
-            self.counts[node] = before + (1.0 if event.value is None else event.value)
-        elif time >= self._total_times.get(node, -math.inf):
-            self.counts[node], self._total_times[node] = event.total, time
-        return self.counts[node] - before
+            added = 1.0 if event.value is None else event.value
+            self.counts[node] = self.counts.get(node, 0.0) + added
+        elif time >= self.total_times.get(node, -math.inf):
+            self.counts[node], self.total_times[node] = event.total, time
+
+
+@dataclass(frozen=True)
+class Closed:
+    period: int
+    tally: Tally
+    amendments: list[Amendment]
+    """What late counts have changed since the period before."""
+    late: int
+    """How many there were."""
 
 
 class Ledger:
-    """`revise` is told the period, the node and the change of each late count."""
-
-    def __init__(
-        self, periods: Periods, grace: float, revise: Callable[[int, str, float], None]
-    ) -> None:
-        self.periods, self.grace, self._revise = periods, grace, revise
+    def __init__(self, periods: Periods, grace: float) -> None:
+        self.periods, self.grace = periods, grace
         self.heartbeat = -math.inf
         self.due = math.inf
         """The end of the first open period; there is none before the first count."""
         self._open, self._closed_any, self._late = 0, False, 0
         self._tallies: dict[int, Tally] = {}
         self._early_late: dict[int, list[Count]] = {}
+        self._amended: dict[tuple[int, str], float] = {}
+        """By period and node, the count before the late ones."""
         self._current = math.inf, math.inf, Tally()
 
     def add(self, event: Count, front: float) -> bool:
@@ -81,8 +89,8 @@ class Ledger:
         """The end of the last period that holds a count."""
         return self.periods.start(max(self._tallies) + 1) if self._tallies else -math.inf
 
-    def close(self, until: float) -> tuple[int, Tally, int]:
-        """Close a period that ends by `until`. Also returns the late counts since the last one."""
+    def close(self, until: float) -> Closed:
+        """Close a period that ends by `until`."""
         if min(self._tallies, default=self._open) >= self._open:
             # All earlier counts have faded, so further empty periods would change nothing.
             last = int(self.periods.holding(until)) - 1
@@ -93,9 +101,13 @@ class Ledger:
                 self._add_late(event)
         self._open_from(period + 1)
         self._closed_any, self._current = True, (math.inf, math.inf, Tally())
-        self._tallies.pop(period - MEMORY, None)
-        late, self._late = self._late, 0
-        return period, self._tallies.get(period, Tally()), late
+        amendments = [
+            (when, node, before, self._tallies[when].counts[node])
+            for (when, node), before in self._amended.items()
+        ]
+        self._tallies.pop(period - REVISED, None)
+        late, self._late, self._amended = self._late, 0, {}
+        return Closed(period, self._tallies.get(period, Tally()), amendments, late)
 
     def _open_from(self, period: int) -> None:
         self._open, self.due = period, self.periods.start(period + 1)
@@ -103,5 +115,7 @@ class Ledger:
     def _add_late(self, event: Count) -> None:
         self._late += 1
         period = int(self.periods.holding(event.time))
-        if period >= self._open - MEMORY:
-            self._revise(period, event.node, self._tallies.setdefault(period, Tally()).add(event))
+        if period >= self._open - REVISED:
+            tally = self._tallies.setdefault(period, Tally())
+            self._amended.setdefault((period, event.node), tally.counts.get(event.node, 0.0))
+            tally.add(event)

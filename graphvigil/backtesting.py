@@ -1,0 +1,100 @@
+"""What a configuration would have made of history: its alerts, and the outbreaks it would find."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphvigil import loading
+from graphvigil.files.inputs import Inputs
+from graphvigil.terminal import progress_bar
+from stream.core import Core
+from stream.errors import InputError
+from stream.replay import Replay
+from stream.scans.reading import Reading
+from stream.scans.trials import Outcome, Plan, backtest
+from stream.settings.scans import ScanSettings
+from stream.settings.service import Settings
+from stream.times import YEAR, format_duration
+
+
+class Readings(list[Reading]):
+    def keep(self, reading: Reading) -> None:
+        """A map that does not change is held once."""
+        if (
+            self
+            and self[-1].linked == reading.linked
+            and np.array_equal(self[-1].edges, reading.edges)
+        ):
+            reading = replace(reading, linked=self[-1].linked, edges=self[-1].edges)
+        self.append(reading)
+
+
+def backtested(
+    settings: Settings, inputs: Inputs, plan: Plan, recurrences: Sequence[float]
+) -> dict[str, Any]:
+    """Without `recurrences`, a scan is tried at its own, at a quarter of that and at four times."""
+    replay = Replay(Core(settings))
+    core, opened, first = replay.core, Counter[str](), np.inf
+    readings = {scan.name: Readings() for scan in core.scans}
+    for scan in core.scans:
+        scan.divert = readings[scan.name].keep
+        if min(recurrences, default=np.inf) <= scan.settings.period:
+            raise InputError(f"--recurrence: it must be longer than the period of {scan.name}")
+
+    def note() -> None:
+        nonlocal first
+        first = core.clock.reached if -np.inf < core.clock.reached < first else first
+        alerts = replay.take_alerts()
+        opened.update(a.detector for a in alerts if (a.kind, a.status) == ("subgraph", "firing"))
+
+    loading.start(replay, note)
+    loading.feed(replay, inputs, note)
+    replay.finish(time.time())
+    note()
+    years = (core.clock.reached - first) / YEAR
+    results: list[dict[str, Any]] = [
+        {
+            "detector": d.name,
+            "incidents": opened[d.name],
+            "incidents_per_year": opened[d.name] / years if years > 0 else None,
+        }
+        for d in core.subgraphs
+    ]
+    for scan in core.scans:
+        period, own = scan.settings.period, scan.settings.period / scan.settings.alpha
+        for recurrence in sorted(set(recurrences)) or [
+            r for r in (own / 4, own, own * 4) if r > period
+        ]:
+            tried = scan.settings.model_copy(update={"recurrence": recurrence})
+            with progress_bar(f"{scan.name}, {format_duration(recurrence)}", "periods") as progress:
+                outcome = backtest(tried, readings[scan.name], plan, progress)
+            if not outcome.periods:
+                count = len(readings[scan.name])
+                raise InputError(
+                    f"{scan.name} was still warming up after the {count} periods given"
+                )
+            results.append({"detector": scan.name, **_summary(tried, plan, outcome)})
+    return {"results": results}
+
+
+def _summary(settings: ScanSettings, plan: Plan, outcome: Outcome) -> dict[str, Any]:
+    planted = []
+    for lasting in plan.lasting:
+        for size, trials in outcome.found.items():
+            hits = [hit for hit in trials if hit and hit[0] < lasting]
+            delay, overlap = np.mean(hits, axis=0).tolist() if hits else (None, None)
+            found = len(hits) / len(trials) if trials else None
+            facts = {"size": size, "lasting": lasting, "trials": len(trials), "found": found}
+            planted.append(facts | {"delay": delay, "overlap": overlap})
+    return {
+        "recurrence": format_duration(round(settings.period / settings.alpha, 3)),
+        "periods": outcome.periods,
+        "incidents": outcome.opened,
+        "incidents_per_year": outcome.opened / outcome.periods * YEAR / settings.period,
+        "share_firing": outcome.firing / outcome.periods,
+        "planted": planted,
+    }

@@ -1,0 +1,1 @@
+"""What a detector learns from earlier periods: expected counts, their spread, and usual scores."""

@@ -1,0 +1,1 @@
+"""The parts of a scan detector, from a period's events to its incidents."""

@@ -1,0 +1,147 @@
+"""Takes a scan's periods in turn, and raises its incidents. Holds all that the scan has learnt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from scanstats.arrays import Array
+from scanstats.errors import ScanError
+from scanstats.history.calibration import Calibration
+from scoring.solving import Progress
+from stream.alerts import Alert
+from stream.incidents import Finding, Incident, Incidents
+from stream.scans.evidence import describe
+from stream.scans.expectation import PERMUTED, REVISED, Expectation
+from stream.scans.reading import Reading
+from stream.scans.recent import Recent
+from stream.scans.testing import Found, Judge
+from stream.scans.windows import Windows
+from stream.settings.scans import ScanSettings
+from stream.times import WEEK, format_time
+
+WARM_UP = 21
+QUIET_PERIODS = 3
+"""An incident resolves after this many periods in which its nodes do not stand out."""
+HELD_PERIODS = 21
+"""An incident's nodes are kept from teaching their baselines for this long."""
+_GOING_ON = 2.7
+"""The likelihood ratio, of nodes that were chosen beforehand, that chance passes once in 100."""
+_JOINING = 4.0
+"""The same for a node that is new to an incident, to count as growth."""
+
+
+@dataclass
+class Analyst:
+    recent: Recent
+    expectation: Expectation
+    calibration: Calibration
+    incidents: Incidents
+    ready: bool = False
+    """Whether the last period could have raised an alert."""
+
+    @classmethod
+    def new(cls, name: str, settings: ScanSettings) -> Self:
+        expectation = Expectation.new(settings.period)
+        calibration = Calibration.new(len(settings.window_lengths))
+        return cls(Recent(), expectation, calibration, Incidents(name, "cluster", QUIET_PERIODS))
+
+    def step(
+        self, settings: ScanSettings, reading: Reading, progress: Progress
+    ) -> tuple[list[Alert], dict[str, str]]:
+        """Returns the alerts, and the problems of this period by name."""
+        recent, expectation, periods = self.recent, self.expectation, settings.periods
+        pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
+        memory = max(REVISED, settings.window_lengths[-1], 2 * WEEK / settings.period)
+        if (sources := recent.admit(reading, pinned, memory)) is not None:
+            expectation.reindex(sources)
+        if not recent.ids:
+            return [], {}
+        expectation.amend(recent, reading)
+        start, end = periods.start(reading.period), periods.start(reading.period + 1)
+        try:
+            row = expectation.row(settings, recent, reading)
+        except ScanError as error:
+            return [], {"model": f"Nothing is scanned: {error}."}
+        kept = max(settings.window_lengths[-1], PERMUTED * (settings.baseline == "permutation"))
+        recent.rows = [*recent.rows, row][-kept:]
+        alerts, problems = [], {}
+        stated = bool(reading.baselines) or settings.baseline == "population"
+        if row.missing:  # which teaches nothing, and does not say that an outbreak is over
+            problems["no_counts"] = (
+                f"There were no {settings.subject} in the period from {format_time(start)}, where "
+                f"about {row.means.sum():.0f} are usual. Is their feed running?"
+            )
+        elif stated or expectation.settled:
+            self.ready = stated or expectation.baselines.periods >= WARM_UP
+            try:
+                findings = self._findings(settings, Windows(settings, recent, reading), progress)
+                alerts = self.incidents.step(findings, end)
+            except ScanError as error:
+                problems["model"] = f"Nothing is scanned: {error}"
+        else:
+            recent.rows.pop()  # its means are too poor for later windows
+        lasting = [
+            i for i in self.incidents.open if end - i.opened >= HELD_PERIODS * settings.period
+        ]
+        expectation.learn(row, self.members(self.incidents.open), self.members(lasting))
+        return alerts, problems
+
+    def members(self, incidents: list[Incident]) -> Array:
+        members = np.zeros(len(self.recent.ids), bool)
+        members[self.recent.places_of(node for i in incidents for node in i.nodes)] = True
+        return members
+
+    def _findings(
+        self, settings: ScanSettings, windows: Windows, progress: Progress
+    ) -> list[Finding]:
+        judge = Judge(settings, windows, self.calibration, progress)
+        watched = self.members(self.incidents.open)
+        taken, found = np.zeros(len(watched), bool), list[Found]()
+        for incident in self.incidents.open:
+            found += self._followed(incident, windows, judge, taken)
+        learn = settings.calibration == "history" and 3 * watched.sum() < len(watched)
+        found += judge.search(watched | taken, learn, self.ready)
+        findings = [self._finding(settings, windows, cluster) for cluster in found]
+        for cluster in found:
+            self.expectation.hold(cluster.nodes, rows := self.recent.within(cluster.length))
+            for row in rows:
+                row.reported[cluster.nodes] = True
+        return findings
+
+    def _followed(
+        self, incident: Incident, windows: Windows, judge: Judge, taken: Array
+    ) -> Iterator[Found]:
+        """What has become of an incident since it was last found. Marks its nodes as `taken`."""
+        own, length = self.members([incident]), incident.quiet + 1
+        links = windows.graph(length).matrix
+        near = own | links @ own
+        if cluster := judge.around((near | links @ near) & ~taken, length):
+            taken[cluster.nodes] = True
+            yield cluster
+        rest = np.flatnonzero(own & ~taken).astype(np.int32)
+        if len(rest) and max(windows.strength(rest, n) for n in {1, length}) > _GOING_ON:
+            taken[rest] = True
+            yield Found(rest, length, None)
+
+    def _finding(self, settings: ScanSettings, windows: Windows, found: Found) -> Finding:
+        ids, last = self.recent.ids, windows.rows[-1].period
+        found = replace(found, length=windows.onset(found.nodes)) if found.p_value else found
+        graph, nodes = windows.graph(found.length), found.nodes.tolist()
+        beside = (graph.neighbours[graph.starts[node] : graph.starts[node + 1]] for node in nodes)
+        clear = (
+            ids[node]
+            for node in (nodes if found.p_value else [])
+            if windows.strength(np.array([node]), found.length) > _JOINING
+        )
+        return Finding(
+            frozenset(ids[node] for node in nodes),
+            round(windows.score(found.nodes, found.length), 9),
+            partial(describe, settings, ids, windows, found),
+            began=settings.periods.start(last - found.length + 1),
+            beside=frozenset(ids[node] for node in np.concatenate(list(beside)).tolist()),
+            clear=frozenset(clear),
+            tested=found.p_value is not None,
+        )

@@ -1,0 +1,58 @@
+"""Puts a cluster into words and numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from stream.alerts import MAX_NODES
+from stream.scans.testing import Found
+from stream.scans.windows import Windows
+from stream.settings.scans import ScanSettings
+from stream.times import format_time
+
+_CELLS = 5000
+"""The most counts by node and period in one alert."""
+
+
+def describe(
+    settings: ScanSettings, ids: list[str], windows: Windows, found: Found, began: float
+) -> tuple[str, dict[str, Any]]:
+    periods, last = settings.periods, windows.rows[-1].period
+    inside = np.array([row.period > last - found.length for row in windows.rows])
+    counts, means = windows.counts, windows.means(found.length)
+    if not settings.compiled.of_rates:
+        means = windows.statistic(1).expected[None]
+    elif settings.compiled.relative:
+        means = means * counts[inside].sum() / means[inside].sum()
+    own_counts, own_means = counts[inside].sum(axis=0), means[inside].sum(axis=0)
+    nodes = sorted(found.nodes.tolist(), key=lambda node: -abs(own_counts[node] - own_means[node]))
+    observed, expected = float(own_counts[nodes].sum()), float(own_means[nodes].sum())
+    named = ", ".join(ids[node] for node in nodes[:3])
+    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    span = f" in {found.length} periods" * (found.length > 1)
+    summary = (
+        f"{settings.subject}: {observed:.10g} counted at {named}{more}{span}, "
+        f"where {expected:.{1 if expected > 0.1 else 3}f} were expected."
+    )
+    p = found.p_value and float(f"{found.p_value:.6g}")
+    return summary, {
+        "began": format_time(began),
+        "period_start": format_time(periods.start(last - found.length + 1)),
+        "window": found.length,
+        "statistic": settings.compiled.statistic,
+        "observed": observed,
+        "expected": round(expected, 9),
+        "p_value": p,
+        "recurrence_periods": p and float(f"{1 / p:.3g}"),
+        "at_size_limit": len(nodes) == settings.limit,
+        "periods": [format_time(periods.start(row.period)) for row in windows.rows],
+        "by_node": {
+            ids[node]: {
+                "observed": float(own_counts[node]),
+                "expected": round(float(own_means[node]), 6),
+                "observed_by_period": counts[:, node].tolist(),
+                "expected_by_period": means[:, node].round(6).tolist(),
+            }
+            for node in nodes[: min(MAX_NODES, _CELLS // len(counts))]
+        },
+    }

@@ -1,0 +1,89 @@
+"""Finds a period's significant clusters, by one of two tests."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from scanstats.arrays import Array
+from scanstats.history.calibration import Calibration
+from scanstats.significance import p_value, replicated, simulate
+from scoring.solving import Progress
+from stream.scans.windows import Windows
+from stream.settings.scans import ScanSettings
+
+MAX_CLUSTERS = 20
+"""The most new clusters in one period. Any others are found in the next."""
+
+
+@dataclass(frozen=True)
+class Found:
+    nodes: Array
+    length: int
+    p_value: float | None
+    """None for the nodes of an open incident, which were not searched for."""
+
+
+class Judge:
+    """Gives p-values that cover all windows together."""
+
+    def __init__(
+        self, settings: ScanSettings, windows: Windows, calibration: Calibration, progress: Progress
+    ) -> None:
+        self._settings, self._windows, self._calibration = settings, windows, calibration
+        self._progress, self._seed = progress, windows.rows[-1].period % 2**32
+        self._null: Array | None = None
+        if settings.calibration == "history":
+            count = calibration.replicates_wanted(windows.extent, self._seed)
+            scores = replicated(windows.replicate, range(count), self._seed)
+            calibration.add_replicates(self._scaled(np.reshape(scores, (-1, len(windows.lengths)))))
+
+    def search(self, banned: Array, learn: bool, alert: bool) -> Iterator[Found]:
+        """New clusters outside `banned`, the most significant first."""
+        outbreak = bool(banned.any())
+        windows, banned, alpha = self._windows, banned.copy(), self._settings.alpha
+        bests = [windows.best(length, banned) for length in windows.lengths]
+        surprises = (
+            [self._surprise(i, value) for i, (value, _) in enumerate(bests)] if learn else []
+        )
+        for _ in range(MAX_CLUSTERS * alert):
+            top = max(value for value, _ in bests)
+            p_values = [self._p_value(i, value, top) for i, (value, _) in enumerate(bests)]
+            if min(p_values) > alpha:
+                break
+            significant = (i for i, p in enumerate(p_values) if p <= alpha)
+            chosen = max(significant, key=lambda i: round(bests[i][0], 9))
+            yield Found(bests[chosen][1], windows.lengths[chosen], min(p_values))
+            banned[bests[chosen][1]] = True
+            bests = [
+                windows.best(length, banned) if banned[best[1]].any() else best
+                for length, best in zip(windows.lengths, bests, strict=True)
+            ]
+        if learn:
+            self._calibration.learn(np.array(surprises), alpha, outbreak)
+
+    def around(self, near: Array, length: int) -> Found | None:
+        """The best cluster among the nodes `near` an incident, if it is significant."""
+        lengths = self._windows.lengths
+        window = min(int(np.searchsorted(lengths, length)), len(lengths) - 1)
+        value, nodes = self._windows.best(lengths[window], ~near)
+        p = self._p_value(window, value, value)
+        return Found(nodes, lengths[window], p) if p <= self._settings.alpha else None
+
+    def _scaled(self, values: Array) -> Array:
+        return self._windows.statistic(1).on_gumbel_scale(values)
+
+    def _surprise(self, window: int, value: float) -> float:
+        return self._calibration.surprise(window, float(self._scaled(np.array(value))))
+
+    def _p_value(self, window: int, value: float, top: float) -> float:
+        if value <= 0:
+            return 1.0
+        if self._settings.calibration == "history":
+            return self._calibration.p_value(window, self._surprise(window, value))
+        if self._null is None:
+            replicate, count = self._windows.replicate, self._settings.replicates
+            self._null = simulate(
+                lambda r: max(replicate(r)), top, count, self._seed, self._progress
+            )
+        return p_value(float(self._scaled(np.array(value))), self._scaled(self._null))

@@ -1,0 +1,77 @@
+"""Simulated streams, and a quick way to run a scan over them."""
+
+from itertools import pairwise
+
+import networkx as nx
+import numpy as np
+
+from scoring.solving import quietly
+from stream.scans.analyst import Analyst
+from stream.scans.reading import Reading
+from stream.settings.scans import ScanSettings
+from stream.times import DAY
+
+SIDE = 6
+GRID = np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(SIDE, SIDE)).edges)
+IDS = [f"{node:02}" for node in range(SIDE**2)]
+WEEKDAYS = np.array([1.4, 1.2, 1.1, 1.1, 1.0, 0.5, 0.3])
+
+
+def calm(kind, periods, seed=0):
+    """Counts by day and node, with no outbreak."""
+    random, days = np.random.default_rng(seed), np.arange(periods)[:, None]
+    level = random.lognormal(2, 1, len(IDS)) * np.ones((periods, 1))
+    weekly, yearly = WEEKDAYS[days % 7], 1 + 0.7 * np.sin(days * 2 * np.pi / 365)
+    rates = {
+        "Poisson": level,
+        "negative binomial, size 3": level * random.gamma(3, 1 / 3, level.shape),
+        "negative binomial, size 0.7": level * random.gamma(0.7, 1 / 0.7, level.shape),
+        "weekly": level * weekly,
+        "yearly": level * yearly,
+        "weekly, yearly and size 8": level * weekly * yearly * random.gamma(8, 1 / 8, level.shape),
+        "mostly zeros": np.full(level.shape, 0.05),
+        "0.1 cases a day": np.full(level.shape, 0.1 / len(IDS)),
+    }
+    return rates.keys() if kind is None else random.poisson(rates[kind]).astype(float)
+
+
+KINDS = list(calm(None, 1))
+
+
+def readings(counts):
+    for day, row in enumerate(counts):
+        yield Reading(day, {IDS[v]: float(row[v]) for v in np.flatnonzero(row)}, {}, IDS, GRID)
+
+
+def watch(counts, **options):
+    """The alerts, the problems of all periods, and the analyst."""
+    settings = ScanSettings(stream="cases", **options)
+    analyst, alerts, problems = Analyst.new("d", settings), [], []
+    for reading in readings(counts):
+        raised, troubles = analyst.step(settings, reading, quietly)
+        alerts, problems = alerts + raised, problems + list(troubles)
+    return alerts, problems, analyst
+
+
+def flows(seed, hours=40, attack=36):
+    """Clients call servers. In one hour, six of them also call each other along a chain."""
+    random, clients = np.random.default_rng(seed), [f"pc-{i:03}" for i in range(150)]
+    servers = {pc: ["dns", *(f"srv-{s}" for s in random.choice(6, 2, False))] for pc in clients}
+    busy, chain = random.lognormal(1, 0.5, len(clients)), random.choice(clients, 6, False).tolist()
+    events = []
+    for hour in range(hours):
+        pairs = [
+            (client, random.choice(servers[client]))
+            for client, calls in zip(
+                clients, random.poisson(busy * random.gamma(8, 1 / 8, 150)), strict=True
+            )
+            for _ in range(calls)
+        ]
+        pairs += [tuple(random.choice(clients, 2, False)) for _ in range(random.poisson(0.3))]
+        pairs += list(pairwise(chain)) * 10 * (hour == attack)
+        times = np.sort(1000 * DAY + 3600 * (hour + random.random(len(pairs))))
+        events += [
+            {"op": "edge", "time": time, "source": a, "target": b, "attrs": {"bytes": 900}}
+            for time, (a, b) in zip(times, random.permutation(pairs).tolist(), strict=True)
+        ]
+    return events, set(chain)
