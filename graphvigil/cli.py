@@ -16,6 +16,10 @@ COMMANDS = {
     "backtest": "Measure how often the detectors alert, and what they would find.",
     "send": "Publish event files or tables to Kafka.",
     "check": "Validate a configuration.",
+    "notify-test": "Send a test alert to subscriptions.",
+    "rejected": "List the records that were set aside, or feed them in again.",
+    "parked": "List the alerts that a receiver refused, or send them again.",
+    "backup": "Copy the state of a service, which may be running.",
     "score": "Rank the matches of a template once.",
     "scan": "Find the connected regions with too many events, once.",
 }
@@ -30,7 +34,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"graphvigil.commands.{cmd_name}").command
+        module = importlib.import_module(f"graphvigil.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import math
 from collections.abc import Iterable
+from concurrent.futures import Executor
 
 from scoring.attributes import LABEL
 from scoring.baselines import METHODS, score_with
@@ -27,6 +28,7 @@ def scored_query(
     method: str = "local",
     progress: Progress = quietly,
     workers: int | None = None,
+    cluster: Executor | None = None,
 ) -> StandingQuery:
     """The scored matches of the graph that `events` build."""
     if method not in METHODS:
@@ -35,7 +37,7 @@ def scored_query(
         raise InputError("the partition method needs METIS: pip install pymetis")
     live = LiveGraph()
     values = ScaledValues(live, graph.attributes, settings.template.attributes)
-    query = StandingQuery(live, values, settings, Solver(workers))
+    query = StandingQuery(live, values, settings, Solver(workers, cluster))
     for event in events:
         if math.isnan(event.time):
             event.time = STARTING

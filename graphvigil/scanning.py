@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -60,7 +61,12 @@ def as_input_errors() -> Iterator[None]:
 
 
 def scanned(
-    nodes: Nodes, settings: OneScan, progress: Progress = quietly, *, explain: bool = False
+    nodes: Nodes,
+    settings: OneScan,
+    progress: Progress = quietly,
+    cluster: Executor | None = None,
+    *,
+    explain: bool = False,
 ) -> dict[str, Any]:
     model = settings.compiled
     result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
@@ -76,9 +82,11 @@ def scanned(
         if settings.exact and not scan.search.shapes:
             result["explanation"]["proof"] = method_for(scan.search)
     if found:
-        null = scan.null_scores(found[0].tested, settings.replicates, settings.seed, progress)
-        found.sort(key=lambda cluster: -cluster.score)
-        result["clusters"] = [_described(cluster, scan, nodes, null) for cluster in found]
+        null = scan.null_scores(
+            found[0].tested, settings.replicates, settings.seed, progress, cluster
+        )
+        found.sort(key=lambda each: -each.score)
+        result["clusters"] = [_described(each, scan, nodes, null) for each in found]
     return result
 
 

@@ -59,6 +59,6 @@ def map_from(edges: Array, nodes: int) -> Map:
 
 def taken(array: Array, sources: Array, fill: float = 0) -> Array:
     """`array` with its last axis in the order of `sources`, in which -1 stands for `fill`."""
-    return np.concatenate([array, np.full((*array.shape[:-1], 1), fill, array.dtype)], -1)[
-        ..., sources
-    ]
+    padded = np.concatenate([array, np.full((*array.shape[:-1], 1), fill, array.dtype)], -1)
+    # In the layout that it has after a restart, or sums would differ in their last bits.
+    return np.ascontiguousarray(padded[..., sources])

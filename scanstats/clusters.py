@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -88,9 +89,14 @@ class Scan:
         return self.reported(statistic, value if self.search.demanding else max(0.0, value))
 
     def null_scores(
-        self, observed: float, replicates: int, seed: int, progress: Callable[[int, int], None]
+        self,
+        observed: float,
+        replicates: int,
+        seed: int,
+        progress: Callable[[int, int], None],
+        pool: Executor | None = None,
     ) -> Array:
-        return simulate(self.replicate, observed, replicates, seed, progress)
+        return simulate(self.replicate, observed, replicates, seed, progress, pool)
 
     def at_size_limit(self, cluster: Cluster) -> bool:
         return len(cluster.nodes) == self.search.space.most < len(self.marks)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -17,14 +17,24 @@ _T = TypeVar("_T")
 
 
 def replicated(
-    replicate: Callable[[np.random.Generator], _T], numbers: range, seed: int
+    replicate: Callable[[np.random.Generator], _T],
+    numbers: range,
+    seed: int,
+    pool: Executor | None = None,
 ) -> list[_T]:
-    """Each replicate has its own seed, so the number of cores does not matter."""
-    seeded = (np.random.default_rng([seed, number]) for number in numbers)
+    """Each replicate has its own seed, so it does not matter where it runs. A few run right here,
+    and more on `pool`, or else on this machine's cores."""
     if len(numbers) < _ROUND:
-        return list(map(replicate, seeded))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(replicate, seeded))
+        return _some(replicate, numbers, seed)
+    step = max(_ROUND // 2, len(numbers) // 32)
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        parts = (numbers[at : at + step] for at in range(0, len(numbers), step))
+        futures = [(pool or cores).submit(_some, replicate, part, seed) for part in parts]
+        return [score for future in futures for score in future.result()]
+
+
+def _some(replicate: Callable[[np.random.Generator], _T], numbers: range, seed: int) -> list[_T]:
+    return [replicate(np.random.default_rng([seed, number])) for number in numbers]
 
 
 def simulate(
@@ -33,13 +43,18 @@ def simulate(
     replicates: int,
     seed: int,
     progress: Callable[[int, int], None],
+    pool: Executor | None = None,
 ) -> Array:
-    """Best scores under the null."""
+    """Best scores under the null. A `pool` gets larger rounds, which stop at the same replicate."""
     scores: list[float] = []
-    while len(scores) < replicates and sum(s >= observed for s in scores) < _ENOUGH:
-        numbers = range(len(scores), min(replicates, len(scores) + _ROUND))
-        scores += replicated(replicate, numbers, seed)
+    while len(scores) < replicates:
+        more = max(3 * _ROUND, 4 * len(scores)) if pool else _ROUND
+        scores += replicated(
+            replicate, range(len(scores), min(replicates, len(scores) + more)), seed, pool
+        )
         progress(len(scores), replicates)
+        if len(reaching := np.flatnonzero(np.array(scores) >= observed)) >= _ENOUGH:
+            return np.array(scores[: reaching[_ENOUGH - 1] + 1])
     return np.array(scores)
 
 

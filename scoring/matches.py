@@ -43,6 +43,10 @@ class Matches:
     def store(self) -> Store:
         return self.table, self.status, self.heads, self._buckets, self._tally
 
+    def slots_of(self, nodes: Array) -> Array:
+        """For each row of sorted nodes, its slot or -1."""
+        return _slots_of(self.table, self._buckets, np.ascontiguousarray(nodes, np.int32))
+
     def reserve(self, nodes: int) -> None:
         self.heads = extended(self.heads, nodes, -1)
 
@@ -101,6 +105,14 @@ def find(table: Array, buckets: Array, nodes: Array) -> int:
             break
         slot = table[slot, 3 * size]
     return int(slot)
+
+
+@kernel
+def _slots_of(table: Array, buckets: Array, nodes: Array) -> Array:
+    slots = np.empty(len(nodes), np.int64)
+    for i in range(len(nodes)):
+        slots[i] = find(table, buckets, nodes[i])
+    return slots
 
 
 @inlined

@@ -132,6 +132,16 @@ class Scorer:
         self.scores[slots] = self.levels[slots].sum(axis=1).round(DECIMALS) + 0.0
         self.matches.status[slots] = SCORED
 
+    def results(self, slots: Array) -> list[Array]:
+        """All that `adopt` needs to spare those LPs."""
+        return [
+            a[slots] for a in (self.weights, self.levels, self._sizes, self._keys, self._cutoffs)
+        ]
+
+    def adopt(self, slots: Array, results: list[Array]) -> None:
+        weights, levels, sizes, self._keys[slots], self._cutoffs[slots] = results
+        self.record(slots, (weights, levels, sizes))
+
     def _similar_adjoining(self, graph: Graph, slots: Array) -> Array:
         """Sort matches by their best-connected nodes, which bring most of a neighbourhood."""
         nodes = self.matches.nodes[slots]

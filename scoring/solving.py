@@ -1,10 +1,12 @@
 """Works through a batch of LPs on every core, proving what it can and solving the rest."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from scoring.certificate import MAX_ATTRIBUTES, is_optimal
 from scoring.margin import Glop
 from scoring.neighbourhoods import Graph, Lists, members
 from scoring.pairs import budget, merged_pairs
+from scoring.parcels import cut_out
 
 Progress = Callable[[int, int], None]
 """Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""
@@ -20,6 +23,9 @@ Progress = Callable[[int, int], None]
 Solutions = tuple[Array, Array, Array]
 """By LP: weights, H and -L, and |S_L| and |S_NL|."""
 _SMALL = 1000
+_WORTH_SENDING = 200
+_PARCELS = 64
+"""The most that are under way at once."""
 
 
 def quietly(done: int, total: int) -> None:
@@ -40,10 +46,13 @@ class _Batch:
 
 
 class Solver:
-    """Threads suffice, since the kernels and GLOP both release the GIL."""
+    """Threads suffice, since the kernels and GLOP both release the GIL. A large batch goes to the
+    `cluster` if there is one, in the same chunks, and so with the same results."""
 
-    def __init__(self, workers: int | None = None) -> None:
+    def __init__(self, workers: int | None = None, cluster: Executor | None = None) -> None:
+        self._cluster = cluster
         self._pool = ThreadPoolExecutor(workers or cores(), "solver")
+        self._senders = ThreadPoolExecutor(_PARCELS, "sender")
         self._local = threading.local()
 
     def scratch(self, graph: Graph) -> Array:
@@ -64,9 +73,11 @@ class Solver:
         solutions = guesses.copy(), np.zeros((total, 2)), np.zeros((total, 2), np.int64)
         chunk = min(256, max(8, total // 32))
         batch = _Batch(graph, lists, solutions, c)
+        pool, work = self._pool, self._work
+        if self._cluster and total >= _WORTH_SENDING:
+            pool, work = self._senders, self._send
         futures = [
-            self._pool.submit(self._work, batch, start, min(total, start + chunk))
-            for start in range(0, total, chunk)
+            pool.submit(work, batch, at, min(total, at + chunk)) for at in range(0, total, chunk)
         ]
         try:
             while waiting := wait(futures, timeout=0.2).not_done:
@@ -74,6 +85,17 @@ class Solver:
         finally:
             batch.abandoned = True
         return solutions, sum(future.result() for future in futures)
+
+    def _send(self, batch: _Batch, start: int, stop: int) -> int:
+        if batch.abandoned or not self._cluster:
+            return 0
+        graph, lists = cut_out(batch.graph, batch.lists, start, stop)
+        weights, levels, sizes = (part[start:stop] for part in batch.solutions)
+        parcel = _Batch(graph, lists, (weights.copy(), levels.copy(), sizes.copy()), batch.c)
+        (weights[:], levels[:], sizes[:]), solved = self._cluster.submit(
+            _solve_parcel, parcel
+        ).result()
+        return int(solved)
 
     def _work(self, batch: _Batch, start: int, stop: int) -> int:
         if not hasattr(self._local, "glop"):
@@ -89,6 +111,18 @@ class Solver:
             self._local.glop.solve(graph.values, pairs, split, k, weights[row], levels[row])
             row, solved = row + 1, solved + 1
         return solved
+
+
+@cache
+def _own_solver() -> Solver:
+    return Solver(1)
+
+
+def _solve_parcel(parcel: _Batch) -> tuple[Solutions, int]:
+    """Arrays can come off the wire read-only, for which every kernel would be compiled again."""
+    parcel = copy.deepcopy(parcel)
+    solved = _own_solver()._work(parcel, 0, len(parcel.solutions[0]))
+    return parcel.solutions, solved
 
 
 @kernel

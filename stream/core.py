@@ -2,9 +2,11 @@
 
 import logging
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
 from scoring.attributes import LABEL
 from scoring.solving import Progress, Solver, quietly
@@ -16,6 +18,7 @@ from stream.events import Clock, Count, Edge, Event, Heartbeat
 from stream.live.derived import Derived
 from stream.live.edges import STARTING
 from stream.live.graph import LiveGraph
+from stream.live.limits import Limits
 from stream.live.query import StandingQuery
 from stream.live.values import ScaledValues
 from stream.settings.service import Settings
@@ -35,32 +38,65 @@ def unwatched(detector: Detector) -> AbstractContextManager[Progress]:
     return nullcontext(quietly)
 
 
-class Core:
-    """Call `advance` with an event and its time, then `apply`."""
+@dataclass
+class Memory:
+    """What the core holds beside the graph and the detectors."""
 
-    def __init__(self, settings: Settings, watch: Watch = unwatched) -> None:
-        self.settings, self._watch = settings, watch
-        self.graph = LiveGraph(settings.graph.edge_ttl)
+    clock: Clock = field(default_factory=lambda: Clock(_NEVER, _NEVER, 0.0))
+    changed_at: float = _NEVER
+    tidy_at: float = _NEVER
+    event_ids: dict[float, list[str]] = field(default_factory=dict)
+    """By a time that their events are no later than."""
+
+
+class Core:
+    """Call `advance` with an event and its time, then `apply`.
+
+    A `lasting` core keeps every attribute, since its detectors may change.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        watch: Watch = unwatched,
+        cluster: Executor | None = None,
+        *,
+        lasting: bool = False,
+    ) -> None:
+        self.settings, self._watch, self._cluster = settings, watch, cluster
+        self.graph = LiveGraph(settings.graph.edge_ttl, keeps_all=lasting)
+        self._limits = Limits(self.graph, settings.graph)
         self.values: ScaledValues | None = None
         self.subgraphs: list[SubgraphDetector] = []
         self.scans: list[ScanDetector] = []
         self.outcomes: Counter[tuple[str, str]] = Counter()
         """Events by operation and outcome."""
-        self.clock = Clock(_NEVER, _NEVER, 0.0)
+        self.rounds = 0
+        """Ticks and scans so far."""
+        self.memory = Memory()
         self._readers: dict[str | None, list[ScanDetector]] = {}
         self._edge_counters: list[ScanDetector] = []
-        self.derived = settings.graph.derived and Derived(self.graph, settings.graph.derived)
+        self.derived = (
+            Derived(self.graph, settings.graph.derived) if settings.graph.derived else None
+        )
         self._add_detectors()
         # Whatever a repeat or an open period could still need is kept.
-        self._memory = settings.horizon + max(
+        self._span = settings.horizon + max(
             [0.0]
             + [2 * scan.settings.period + scan.ledger.grace for scan in self.scans]
             + [subgraph.settings.every for subgraph in self.subgraphs]
         )
-        self._event_ids: set[str] = set()
-        self._event_ids_by_age: defaultdict[float, list[str]] = defaultdict(list)
-        self._changed_at = self._tick_at = self._tidy_at = _NEVER
+        self._tick_at = _NEVER
         self._unread: set[str] = set()
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory
+
+    @memory.setter
+    def memory(self, memory: Memory) -> None:
+        self._memory, self.clock = memory, memory.clock
+        self._event_ids = set[str]().union(*memory.event_ids.values())
 
     @property
     def detectors(self) -> list[Detector]:
@@ -74,7 +110,9 @@ class Core:
     def pending(self) -> bool:
         """Whether a graph change waits for a tick."""
         self.graph.flush()
-        if self.derived and not self.derived.refreshed:  # before which nothing can be scored
+        if (
+            self.derived and not self.derived.traffic.refreshed
+        ):  # before which nothing can be scored
             return False
         return any(d.query and d.query.pending for d in self.subgraphs)
 
@@ -97,7 +135,8 @@ class Core:
             for scan in self._edge_counters if type(event) is Edge else ():
                 if scan.settings.count == "new-peers":
                     scan.peers.know(event)  # type: ignore[arg-type]
-        if self.derived and self.derived.sent:
+        self._limits.room = 0
+        if self.derived and self.derived.traffic.sent:
             self.derived.refresh(_NEVER)
         if self.values:
             self.values.fit(final=True)
@@ -112,6 +151,9 @@ class Core:
             self.outcomes[event.op, "duplicate"] += 1
             return
         try:
+            self._limits.room -= 1
+            if self._limits.room < 0:
+                self._limits.check(event)
             if type(event) is Count:
                 outcome = self._count(event, front)
             elif type(event) is Heartbeat:
@@ -127,7 +169,8 @@ class Core:
         self.outcomes[event.op, outcome] += 1
         if event_id is not None:
             self._event_ids.add(event_id)
-            self._event_ids_by_age[event.time // (self._memory / 8)].append(event_id)
+            step = self._span / 8
+            self._memory.event_ids.setdefault((event.time // step + 1) * step, []).append(event_id)
 
     def advance(self, clock: Clock, coming: object = None) -> list[Alert]:
         """Run the ticks and close the periods that `clock` has passed.
@@ -143,21 +186,21 @@ class Core:
         if clock.complete > last.complete:
             last.complete = clock.complete
         alerts: list[Alert] = []
-        if self.derived and self.derived.due <= last.reached - self.settings.grace:
-            self.derived.refresh(self.derived.due)
+        if self.derived and self.derived.traffic.due <= last.reached - self.settings.grace:
+            self.derived.refresh(self.derived.traffic.due)
         if self._tick_at <= last.reached - self.settings.grace > _NEVER:
             alerts += self._run_ticks(last.reached - self.settings.grace)
         for scan in self.scans:
-            if scan.ledger.due <= last.complete:
+            if scan.ledger.book.due <= last.complete:
                 alerts += self._close(scan, scan.ledger.closable(last.complete))
-        if self._tidy_at <= last.complete > _NEVER:
+        if self._memory.tidy_at <= last.complete > _NEVER:
             self._tidy()
         return alerts
 
     def tick(self, *, waive_grace: bool = False) -> list[Alert]:
         """Score what is pending now. No grace is needed for `edge_ttl` once the input has ended."""
         watermark = self.clock.reached - (0 if waive_grace else self.settings.grace)
-        if waive_grace and self.derived and not self.derived.refreshed:
+        if waive_grace and self.derived and not self.derived.traffic.refreshed:
             self.derived.refresh(watermark)
         alerts = [a for subgraph in self.subgraphs for a in self._tick(subgraph, watermark)]
         self.graph.flush(watermark)
@@ -171,7 +214,7 @@ class Core:
         return alerts
 
     def _add_detectors(self) -> None:
-        settings, solver = self.settings, Solver()
+        settings, solver = self.settings, Solver(cluster=self._cluster)
         templates = [d.subgraph.template for d in settings.detectors if d.subgraph]
         read = {LABEL if name == "label" else name for s in settings.scans for name in s.columns}
         if templates:
@@ -204,7 +247,7 @@ class Core:
 
     def _change_graph(self, event: Event) -> str:
         self.graph.apply(event)
-        self._changed_at = max(self._changed_at, event.time)
+        self._memory.changed_at = max(self._memory.changed_at, event.time)
         if self.derived and type(event) is Edge:
             self.derived.note(event)
         return "applied"
@@ -218,7 +261,7 @@ class Core:
         scans = self._readers.get(event.stream)
         if scans is None and event.stream is None and self._readers:
             raise EventError(f"the count needs a `stream`: {', '.join(self.settings.streams)}")
-        self._check_age(event, front, self._memory)
+        self._check_age(event, front, self._span)
         self.graph.note_count(event.node, event.time)
         if scans is None:
             if event.stream and event.stream not in self._unread and len(self._unread) < 100:
@@ -234,7 +277,7 @@ class Core:
     def _heartbeat(self, event: Heartbeat) -> None:
         for scan in self.scans:
             if event.stream in (None, scan.settings.stream):
-                scan.ledger.heartbeat = max(scan.ledger.heartbeat, event.time)
+                scan.ledger.book.heartbeat = max(scan.ledger.book.heartbeat, event.time)
 
     def _check_age(self, event: Event, front: float, horizon: float) -> None:
         complete = self.clock.complete
@@ -260,22 +303,24 @@ class Core:
     def _tick(self, detector: SubgraphDetector, watermark: float) -> list[Alert]:
         self.graph.flush(watermark)
         if not (detector.query and detector.query.pending) or (
-            self.derived and not self.derived.refreshed
+            self.derived and not self.derived.traffic.refreshed
         ):
             return []
-        time = max(self._changed_at, watermark)
+        time = max(self._memory.changed_at, watermark)
         if self.clock.reached > _NEVER:  # an untimed node or a time ahead must not date the alert
             time = min(time, self.clock.reached) if time > _NEVER else self.clock.reached
         elif time == _NEVER:  # only the starting graph has been seen
             time = self.clock.now
+        self.rounds += 1
         with self._watch(detector) as progress:
             return self._dated(detector.tick(time, progress), detector.settings.every)
 
     def _close(self, scan: ScanDetector, until: float) -> list[Alert]:
         alerts = []
-        while scan.ledger.due <= until:
+        while scan.ledger.book.due <= until:
+            self.rounds += 1
             with self._watch(scan) as progress:
-                alerts += scan.close(until, progress)
+                alerts += scan.close(until, progress, self._cluster)
         return self._dated(alerts, 2 * scan.settings.period + scan.ledger.grace)
 
     def _dated(self, alerts: list[Alert], usual_delay: float) -> list[Alert]:
@@ -284,8 +329,8 @@ class Core:
         return alerts
 
     def _tidy(self) -> None:
-        step, before = self._memory / 8, self.watermark - self._memory
-        self._tidy_at = self.clock.complete + step
+        step, before = self._span / 8, self.watermark - self._span
+        self._memory.tidy_at = self.clock.complete + step
         if not self.subgraphs:
             self.graph.flush(self.watermark)
         self.graph.forget(before)
@@ -293,5 +338,5 @@ class Core:
             scan.forget(before)
         if self.values and not any(subgraph.query for subgraph in self.subgraphs):
             self.values.refresh()  # no detector is left to drain its backlog
-        for age in [age for age in self._event_ids_by_age if (age + 1) * step <= before]:
-            self._event_ids.difference_update(self._event_ids_by_age.pop(age))
+        for time in [time for time in self._memory.event_ids if time <= before]:
+            self._event_ids.difference_update(self._memory.event_ids.pop(time))

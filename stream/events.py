@@ -1,6 +1,9 @@
 """The events that change the graph, and their JSON form."""
 
 import math
+import re
+from collections.abc import Callable
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar
 from zoneinfo import ZoneInfo
 
@@ -11,10 +14,13 @@ from stream.times import DAY, WallTime, format_time, in_zone, parse_time
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_LENGTH = 256
+MAX_NESTING = 100
+MAX_ATTRS = 2000
 MAX_NUMBER = 1e100
 MAX_AHEAD = DAY
 """How far past the wall clock an event's time may lie."""
 UNTIMED = math.nan
+_NO_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 _YEAR_1000 = -30_610_224_000.0
 
 if TYPE_CHECKING:
@@ -66,6 +72,8 @@ class Node(_Event, tag="node"):
         self.id = _id(self.id, "id")
         if self.label is not None:
             self.label = str(self.label)
+        if len(self.attrs) > MAX_ATTRS:
+            raise ValueError(f"an event may have at most {MAX_ATTRS} attributes")
         for name, value in self.attrs.items():
             _check_number(value, _id(name, "attrs"))
 
@@ -91,7 +99,13 @@ class _Pair(_Event):
 class Edge(_Pair, tag="edge"):
     op = "edge"
     attrs: dict[str, Any] | None = None
-    """Read only by a scan that counts one of them."""
+    """Read only by a scan that counts one of them, so all but numbers become text."""
+
+    def __post_init__(self) -> None:
+        _Pair.__post_init__(self)
+        for name, value in (self.attrs or {}).items():
+            plain = isinstance(value, float | int) and abs(value) <= MAX_NUMBER
+            self.attrs[name] = float(value) if plain else value and str(value)[:40]  # type: ignore[index]
 
 
 class RemoveEdge(_Pair, tag="remove_edge"):
@@ -119,16 +133,11 @@ class Count(_Event, tag="count"):
             _check_amount(self.value, "value")
         elif self.count is not None:
             raise ValueError("a count's number goes in `value` or `total`, not in `count`")
+        self.count = None
         if self.baseline is not None:
             _check_amount(self.baseline, "baseline")
             if self.baseline < 0:
                 raise ValueError("`baseline` cannot be negative")
-
-    @classmethod
-    def unchecked(cls, node: str, value: float, time: float) -> "Count":
-        count = cls("-")
-        count.node, count.value, count.time = node, value, time
-        return count
 
 
 def _check_amount(value: float, field: str) -> None:
@@ -163,30 +172,37 @@ encode = msgspec.json.Encoder(enc_hook=float).encode
 
 def decode(raw: bytes | None, now: float) -> Event:
     """Read one JSON event, or raise `EventError` with the reason."""
+    event: Event = parsed(raw, _decode)
+    check_time(event.time, now)
+    return event
+
+
+def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
+    """What `read` makes of a record that is within the limits."""
     if not raw:
         raise EventError("the record is empty")
     if len(raw) > MAX_EVENT_BYTES:
         raise EventError(f"the event is larger than {MAX_EVENT_BYTES:,} bytes")
+    if len(raw) > MAX_NESTING and raw.count(b"{") + raw.count(b"[") > MAX_NESTING:
+        brackets = (1 if b in b"[{" else -1 for b in _NO_BRACKET.sub(b"", raw))
+        if any(depth > MAX_NESTING for depth in accumulate(brackets)):
+            raise EventError(f"the event is nested too deeply, past {MAX_NESTING} levels")
     try:
-        event: Event = _decode(raw)
+        return read(raw)
     except UnicodeDecodeError:
         raise EventError("the event is not UTF-8 text") from None
-    except RecursionError:
-        raise EventError("the event is nested too deeply") from None
     except msgspec.DecodeError as error:
         hint = f"; `op` is one of {', '.join(OPS)}" if "$.op" in str(error) else ""
         raise EventError(f"{str(error)[:300]}{hint}") from None
-    check_time(event.time, now)
-    return event
 
 
 def check_time(time: float, now: float) -> None:
     """A time far ahead would close periods early and outrank every later update."""
     if time > now + MAX_AHEAD:
         hint = "; is it in milliseconds?" if time > 50 * now else f" ({format_time(time)})"
-        raise EventError(f"the time {time:.0f} is more than a day in the future{hint}")
+        raise EventError(f"the time {time:.15g} is more than a day in the future{hint}")
     if time < _YEAR_1000:
-        raise EventError(f"the time {time:.0f} is before the year 1000")
+        raise EventError(f"the time {time:.15g} is before the year 1000")
 
 
 def stamp(event: Event, arrival: float, zone: ZoneInfo | None) -> float:

@@ -19,12 +19,12 @@ class HttpServer:
     def __init__(
         self,
         address: tuple[str, int],
-        registry: CollectorRegistry,
+        registry: Callable[[], CollectorRegistry],
         unready: Callable[[], str | None],
     ) -> None:
         async def metrics(request: Request) -> Response:
             encode, content_type = choose_encoder(request.headers.get("accept", ""))
-            return Response(encode(registry), media_type=content_type)
+            return Response(encode(registry()), media_type=content_type)
 
         async def healthz(request: Request) -> Response:
             return PlainTextResponse("ok\n")

@@ -75,12 +75,19 @@ class Incidents:
         self.open = still_open
         return alerts
 
+    def end_all(self, time: float, why: str) -> list[Alert]:
+        ended, self.open = self.open, []
+        return [self._alert(incident, "resolved", time, why, {}) for incident in ended]
+
     def report(self, time: float, **problems: str | None) -> list[Alert]:
         """For a detector's own troubles: each named problem is one incident for as long as it
-        lasts. Name every present one with its message; the others resolve."""
+        lasts. Name every present one with its message; the others resolve. Words after the
+        first of a name tell apart problems of one kind."""
 
         def finding(problem: str, message: str) -> Finding:
-            return Finding(frozenset([problem]), 0.0, lambda _: (message, {"problem": problem}))
+            return Finding(
+                frozenset([problem]), 0.0, lambda _: (message, {"problem": problem.split()[0]})
+            )
 
         return self.step([finding(name, text) for name, text in problems.items() if text], time)
 

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stream.compute import Cluster
 from stream.core import OUTCOMES, Core
 from stream.delivery.courier import Courier
 from stream.events import OPS
@@ -18,15 +19,31 @@ Samples = Iterable[tuple[Sequence[str], float]]
 
 
 class Metrics(Collector):
-    def __init__(self, core: Core, sources: list[Source], couriers: list[Courier]) -> None:
+    def __init__(
+        self,
+        core: Core,
+        sources: list[Source],
+        couriers: list[Courier],
+        cluster: Cluster | None = None,
+    ) -> None:
+        self._cluster = cluster
         self._core, self._sources, self._couriers = core, sources, couriers
-        self.undecodable = self._nodes = self._edges = 0
+        self.unmapped = self.undecodable = self._nodes = self._edges = 0
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
         self.scoring = self._histogram("scoring", "Time to match and score one tick.")
         self.scanning = self._histogram("scan", "Time to scan one period.")
         self.delay = self._histogram("alert_delay", "From reading an event to raising its alert.")
+        self.commits = Histogram(
+            "graphvigil_commit_seconds",
+            "Time to commit the state.",
+            registry=self.registry,
+            buckets=_SECONDS,
+        )
+        self.reloads = Counter(
+            "graphvigil_reloads_failed", "Configurations that were refused.", registry=self.registry
+        )
         self.alerts = Counter(
             "graphvigil_alerts", "Alerts raised.", ["detector", "status"], registry=self.registry
         )
@@ -45,7 +62,10 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         core, subgraphs = self._core, self._core.subgraphs
         events = [((op, outcome), core.outcomes[op, outcome]) for op in OPS for outcome in OUTCOMES]
-        events.append((("unknown", "rejected"), self.undecodable))
+        events += [
+            (("unknown", "rejected"), self.undecodable),
+            (("unknown", "ignored"), self.unmapped),
+        ]
         yield _counter("events", "Events read.", events, "kind", "outcome")
         lags = [item for source in list(self._sources) for item in source.lag().items()]
         yield _gauge(
@@ -89,8 +109,18 @@ class Metrics(Collector):
             ((c.name, outcome), n) for c in self._couriers for outcome, n in c.outcomes.items()
         ]
         yield _counter("deliveries", "Tries to deliver an alert.", tries, "subscription", "outcome")
-        waiting = [((courier.name,), len(courier.waiting)) for courier in self._couriers]
-        yield _gauge("alerts_waiting", "Alerts not yet delivered.", waiting, "subscription")
+        for name, text, state in (
+            ("alerts_waiting", "Alerts not yet delivered or passed over.", "waiting"),
+            ("alerts_parked", "Alerts that the receiver refused for good.", "parked"),
+            ("subscription_failing", "1 while its receiver does not take alerts.", "failing"),
+        ):
+            yield _gauge(
+                name, text, [((c.name,), getattr(c, state)) for c in self._couriers], "subscription"
+            )
+        tasks = self._cluster.tasks if self._cluster else {}
+        yield _counter(
+            "dask_tasks", "Tasks meant for Dask.", [((k,), n) for k, n in tasks.items()], "ran_on"
+        )
 
     def _histogram(self, name: str, text: str) -> Histogram:
         return Histogram(

@@ -1,48 +1,46 @@
-"""The running service: reads sources, feeds the core its events and clock, and sends alerts on."""
+"""The life of the service: it starts from its state, follows its sources, reloads, and stops."""
 
 import gc
 import logging
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from zoneinfo import ZoneInfo
 
-from prometheus_client import disable_created_metrics
+from prometheus_client import CollectorRegistry, disable_created_metrics
 
 from scoring.solving import Progress
 from stream.alerts import Alert
+from stream.compute import Cluster
 from stream.core import Core, Detector, Watch, unwatched
+from stream.delivery import receiver_for
+from stream.delivery.base import Receiver
 from stream.delivery.courier import Courier
-from stream.delivery.kafka import KafkaReceiver
-from stream.errors import EventError
-from stream.events import Clock, Heartbeat
+from stream.delivery.dead_letters import DeadLetters
+from stream.delivery.lines import Display
+from stream.delivery.subscriber import Subscriber
+from stream.errors import InputError
+from stream.following import NAP, Follower
 from stream.http import HttpServer
-from stream.metrics import Metrics
-from stream.rejects import Rejects
 from stream.replay import Replay
-from stream.settings import connections
 from stream.settings.service import Settings
+from stream.settings.subscriptions import Filters
 from stream.sources.base import Source
-from stream.sources.file import FileSource
-from stream.sources.kafka import KafkaSource
-from stream.sources.merge import BUFFERED, SETTLE, Merger, Release
+from stream.sources.opening import open_sources
+from stream.state import outbox
+from stream.state.keeper import Keeper
+from stream.state.store import StateError, Store
 from stream.warmup import warm_up
 
 log = logging.getLogger(__name__)
 
-_NAP = 0.01
-_FORCED_TICK_EVERY = 0.3
-_CAUGHT_UP = 1.0
-"""A lane that was read to its end this recently is caught up."""
-_LAST_DELIVERIES = 10.0
-"""How long a stopping service waits for its subscriptions."""
+_LAST_DELIVERIES = 5.0
+"""How long a stopping service waits for its subscriptions. What is left is sent after a restart."""
 Load = Callable[[Replay, Callable[[], None]], None]
-"""Feeds in what a new service starts from, and calls its second argument often."""
+"""Feeds in what a new state starts from, and calls its second argument often."""
 
 
 class _StoppedError(Exception):
-    """Abandons whatever work is under way."""
+    """Abandons whatever work is under way. What it had not committed is read again next time."""
 
 
 class Service:
@@ -52,150 +50,169 @@ class Service:
         self, settings: Settings, show: Callable[[Alert], None], display: Watch = unwatched
     ) -> None:
         self._settings, self._show, self._display = settings, show, display
-        self.core = Core(settings, self._watch)
-        self._sources: list[Source] = []
+        self._follower: Follower | None = None
+        self._cluster: Cluster | None = None
         self._couriers: list[Courier] = []
-        self._merger = Merger(settings.grace)
+        self._reload: Callable[[], Settings] | None = None
+        self.stopping = self.ready = False
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._metrics = Metrics(self.core, self._sources, self._couriers)
-        self._started = self.stopping = False
-        self._read_at = time.time()
-        """When the record now being applied was read."""
-        self._unscored_since: dict[str, float] = {}
-        self._causes: dict[str, float] = {}
-        """By detector, when the first event behind its last round was read."""
-        self._tick_at = self._measure_at = math.inf
+
+    @property
+    def core(self) -> Core:
+        return self._keeper.core
 
     def stop(self) -> None:
-        """Safe in a signal handler and from any thread."""
+        """Like `reload`, safe in a signal handler and from any thread."""
         self.stopping = True
 
-    def run(self, load: Load = lambda replay, pause: None, *, exit_when_idle: bool = False) -> int:
-        """Returns the number of alerts that could not be delivered before it was stopped."""
-        with ExitStack() as stack:
+    def reload(self, read: Callable[[], Settings]) -> None:
+        self._reload = read
+
+    def run(
+        self,
+        load: Load = lambda *_: None,
+        *,
+        exit_when_idle: bool = False,
+        accept_gaps: bool = False,
+    ) -> None:
+        settings = self._settings
+        with ExitStack() as whole, ExitStack() as connections:
+            self._store = whole.enter_context(closing(Store(settings.state, owner=True)))
+            if settings.http:
+                server = HttpServer(settings.http, self._registry, self._unready)
+                log.info("Metrics are at %s/metrics", whole.enter_context(closing(server)).url)
+            whole.callback(self._dismiss_couriers, _LAST_DELIVERIES)
             try:
-                self._start(stack, load)
-                self._follow(exit_when_idle)
-                while self._undelivered():
-                    self._nap()
+                self._keeper = Keeper(self._store, self._new_core)
+                self._start(settings, *self._connect(connections, settings, accept_gaps), load)
+                self._follow(connections, exit_when_idle)
             except _StoppedError:
                 log.info("Stopping.")
             finally:
-                self._started = False
-                deadline = time.time() + _LAST_DELIVERIES
-                while self._undelivered() and time.time() < deadline:
-                    time.sleep(_NAP)
-            return self._undelivered()
+                self.ready = False
 
-    def _start(self, stack: ExitStack, load: Load) -> None:
-        settings = self._settings
-        if settings.http:
-            server = HttpServer(settings.http, self._metrics.registry, self._unready)
-            stack.enter_context(closing(server))
-            log.info("Metrics are at %s/metrics", server.url)
-        self._rejects = stack.enter_context(closing(Rejects(settings.state)))
-        for source in settings.sources:
+    def _connect(
+        self, stack: ExitStack, settings: Settings, accept_gaps: bool
+    ) -> tuple[list[Source], list[Receiver], Cluster | None]:
+        """All that can fail for a sound configuration. It changes nothing."""
+        receivers = [receiver_for(subscription) for subscription in settings.subscriptions]
+        sources = []
+        for source in open_sources(settings, self._keeper.marks(), accept_gaps):
+            sources.append(stack.enter_context(closing(source)))
             self._check_stop()
-            opened = _opened(source, settings.timezone)
-            self._sources.append(stack.enter_context(closing(opened)))
-        for subscription in settings.subscriptions:
-            self._check_stop()
-            receiver = KafkaReceiver(subscription.kafka)
-            courier = Courier(subscription.name, receiver, subscription.detectors)
-            self._couriers.append(stack.enter_context(closing(courier)))
-        warm_up(bool(self.core.subgraphs), settings.scans, self._check_stop)
-        load(replay := Replay(self.core), self._check_stop)
-        self._raise(replay.take_alerts())
+        cluster = (
+            stack.enter_context(Cluster(settings.compute.dask)) if settings.compute.dask else None
+        )
+        return sources, receivers, cluster
+
+    def _start(
+        self,
+        settings: Settings,
+        sources: list[Source],
+        receivers: list[Receiver],
+        cluster: Cluster | None,
+        load: Load,
+    ) -> None:
+        store, keeper, self._follower, self._cluster = self._store, self._keeper, None, cluster
+        scoring = any(detector.subgraph for detector in settings.detectors)
+        warm_up(scoring, settings.scans, self._check_stop)
+        if not keeper.open(settings):
+            load(replay := Replay(keeper.core), self._check_stop)
+            keeper.pending.alerts += replay.take_alerts()
+        names = [outbox.STANDARD_OUTPUT, *(s.name for s in settings.subscriptions)]
+        for name, left in outbox.keep_readers(store, names, bool(settings.dead_letters)).items():
+            log.warning(
+                "The subscription %s is removed, with %d alerts that it had not read.", name, left
+            )
+        couriers: list[Courier] = [
+            Subscriber(store, subscription.name, subscription, receiver, lambda: follower.caught_up)
+            for subscription, receiver in zip(settings.subscriptions, receivers, strict=True)
+        ]
+        couriers += (
+            [DeadLetters(store, settings.dead_letters.kafka)] if settings.dead_letters else []
+        )
+        shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
+        self._settings, self._couriers = settings, [*couriers, shown]
+        self._follower = follower = Follower(
+            store, keeper, sources, self._couriers, cluster, self._check_stop
+        )
+        follower.commit()
+        for courier in self._couriers:
+            courier.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
         gc.set_threshold(50_000)
-        self._started, self._measure_at = True, 0.0
-        log.info("Running %s.", ", ".join(detector.name for detector in self.core.detectors))
+        self.ready = True
+        log.info("Running %s.", ", ".join(detector.name for detector in settings.detectors))
 
-    def _follow(self, exit_when_idle: bool) -> None:
-        merger, last_read = self._merger, time.time()
-        while True:
-            self._check_stop()
-            crowded = merger.waiting >= BUFFERED
-            read = [source.read(only_empty=crowded) for source in self._sources]
-            merger.lanes = [lane for source in self._sources for lane in source.lanes]
-            now = time.time()
-            last_read = now if any(read) else last_read
-            if exit_when_idle and merger.drained_since(last_read + SETTLE):
-                break
-            release = merger.release(now)
-            self._feed(release)
-            self._tick_if_caught_up()
-            if not (any(read) or release.records):
-                self._nap()
-        for source in self._sources:
-            source.end()
-        self._feed(merger.release(time.time(), ended=True))
-        self._raise(self.core.tick(waive_grace=True))
-        applied = sum(n for (_, outcome), n in self.core.outcomes.items() if outcome != "rejected")
-        log.info("Idle after %d events, and %d set aside.", applied, self._rejects.count)
+    def _follow(self, connections: ExitStack, exit_when_idle: bool) -> None:
+        while self._follower and not self.stopping:
+            if read := self._reload:
+                self._reload = None
+                self._reconfigure(connections, read)
+            self._follower.turn()
+            if exit_when_idle and self._follower.idle:
+                self._follower.finish()
+                return self._await_couriers()
+        if self._follower:
+            self._follower.commit(whole=True)
+        self._check_stop()
 
-    def _feed(self, release: Release) -> None:
-        core, complete, now = self.core, release.complete, time.time()
-        if release.records:
-            oldest = min(record[5] for record in release.records)
-            for detector in core.subgraphs:
-                self._unscored_since.setdefault(detector.name, oldest)
-        reached = -math.inf
-        for (place, _), event, lane, position, raw, self._read_at in release.records:
-            if place > reached or type(event) is Heartbeat:
-                reached = place
-                if alerts := core.advance(Clock(place, min(place, complete), now), event):
-                    self._raise(alerts)
-            if isinstance(event, EventError):
-                self._metrics.undecodable += 1
-                self._rejects.add(lane, position, raw, str(event))
-                continue
+    def _reconfigure(self, connections: ExitStack, read: Callable[[], Settings]) -> None:
+        """The old configuration runs on until the new one has been read and has connected."""
+        assert self._follower
+        self._follower.commit(whole=True)
+        with ExitStack() as opened:
             try:
-                core.apply(event, place)
-            except EventError as error:
-                self._rejects.add(lane, position, raw, str(error))
-        if not release.records:
-            self._read_at = now
-        self._raise(
-            core.advance(Clock(release.quiet_until, min(release.quiet_until, complete), now))
-        )
+                settings = read()
+                if (settings.state, settings.http) != (self._settings.state, self._settings.http):
+                    raise InputError("`state` and `http` change only with a restart")
+                connected = self._connect(opened, settings, False)
+            except StateError:
+                raise
+            except InputError as error:
+                log.error("The configuration is not reloaded: %s", error)
+                return self._follower.metrics.reloads.inc()
+            self.ready = False
+            self._dismiss_couriers(0)
+            connections.close()
+            connections.enter_context(opened.pop_all())
+        self._start(settings, *connected, lambda *_: None)
+        gc.unfreeze()  # for the old core to go
+        gc.collect()
+        gc.freeze()
 
-    def _tick_if_caught_up(self) -> None:
-        core, now = self.core, time.time()
-        if not core.pending:
-            self._unscored_since.clear()
-        if not self._merger.drained_since(now - _CAUGHT_UP, but_unreachable=True):
-            self._tick_at = math.inf
-        elif self._tick_at == math.inf:  # just caught up: let the last of the backlog through
-            self._tick_at = now + 2 * SETTLE
-        elif now >= self._tick_at:
-            busy = core.pending
-            self._raise(core.tick())
-            self._tick_at = time.time() + (_FORCED_TICK_EVERY if busy else 0.05)
-        self._measure()
+    def _await_couriers(self) -> None:
+        for courier in self._couriers:
+            courier.wake()
+        while any(courier.busy for courier in self._couriers):
+            self._check_stop()
+            time.sleep(NAP)
+        for courier in self._couriers:
+            if courier.failure:
+                raise courier.failure
 
-    def _measure(self) -> None:
-        if (now := time.time()) >= self._measure_at:
-            self._metrics.measure_graph()
-            self._measure_at = now + 0.25
+    def _dismiss_couriers(self, patience: float) -> None:
+        deadline = time.time() + patience
+        while time.time() < deadline and any(c.busy and not c.failing for c in self._couriers):
+            time.sleep(NAP)
+        for courier in self._couriers:
+            courier.stop()
+        for courier in self._couriers:
+            courier.join(2.0 if patience else 60.0)  # a successor must not overtake it
 
-    def _raise(self, alerts: list[Alert]) -> None:
-        for alert in alerts:
-            for courier in self._couriers:
-                courier.offer(alert)
-            self._show(alert)
-            self._metrics.alerts.labels(alert.detector, alert.status).inc()
-            cause = self._causes.get(alert.detector, self._read_at)
-            self._metrics.delay.labels(alert.detector).observe(time.time() - cause)
+    def _new_core(self, settings: Settings) -> Core:
+        return Core(settings, self._watch, self._cluster, lasting=True)
 
     @contextmanager
     def _watch(self, detector: Detector) -> Iterator[Progress]:
         self._check_stop()
-        self._causes[detector.name] = self._unscored_since.pop(detector.name, self._read_at)
-        self._measure()
-        histogram = self._metrics.scanning if detector in self.core.scans else self._metrics.scoring
-        with histogram.labels(detector.name).time(), self._display(detector) as display:
+        follower = self._follower
+        with (
+            follower.watch(detector, self._display)
+            if follower
+            else self._display(detector) as display
+        ):
 
             def progress(done: int, total: int) -> None:
                 self._check_stop()
@@ -203,25 +220,16 @@ class Service:
 
             yield progress
 
+    def _registry(self) -> CollectorRegistry:
+        follower = self._follower
+        return follower.metrics.registry if follower else CollectorRegistry()
+
     def _unready(self) -> str | None:
-        if not self._started:
+        follower = self._follower
+        if not (self.ready and follower):
             return "starting or stopping"
-        return next(filter(None, (source.trouble() for source in self._sources)), None)
-
-    def _undelivered(self) -> int:
-        return sum(len(courier.waiting) for courier in self._couriers)
-
-    def _nap(self) -> None:
-        self._check_stop()
-        time.sleep(_NAP)
+        return next(filter(None, (source.trouble() for source in follower.sources)), None)
 
     def _check_stop(self) -> None:
         if self.stopping:
             raise _StoppedError
-
-
-def _opened(source: connections.Source, zone: ZoneInfo | None) -> Source:
-    if source.kafka:
-        return KafkaSource(source.kafka, zone)
-    assert source.file
-    return FileSource(source.file, zone)

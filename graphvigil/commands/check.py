@@ -10,6 +10,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
 from graphvigil.terminal import printable
 from stream.core import Core
+from stream.delivery import receiver_for
 
 
 @click.command()
@@ -19,5 +20,7 @@ def command(config: Path) -> None:
     settings = load_settings(config)
     Core(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges))
     Inputs(settings.history, settings)
+    for subscription in settings.subscriptions:
+        receiver_for(subscription).close()
     names = ", ".join(detector.name for detector in settings.detectors)
     click.echo(printable(f"{config} is valid. Detectors: {names}."))

@@ -1,8 +1,6 @@
 """What the commands that run detectors share."""
 
-import logging
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -16,8 +14,6 @@ from stream.errors import InputError
 from stream.service import Service
 from stream.settings.service import Settings
 
-log = logging.getLogger(__name__)
-
 
 def detector_bar(detector: Detector) -> AbstractContextManager[Progress]:
     return progress_bar(
@@ -29,20 +25,18 @@ def service_for(settings: Settings) -> Service:
     return Service(settings, print_alert, detector_bar)
 
 
-def serve(service: Service, *, exit_when_idle: bool) -> None:
+def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stop())
-    if undelivered := service.run(loading.start, exit_when_idle=exit_when_idle):
-        log.error("%d alerts were printed, but not delivered to their subscriptions.", undelivered)
-        sys.exit(1)
+    service.run(loading.start, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
 
 
-def scores_writer(path: Path | None, core: Core, *inputs: Path) -> Callable[[], None]:
+def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Core], None]:
     """Checks `--scores` before the long work, and returns what writes it afterwards."""
     if path is None:
-        return lambda: None
-    core.query_of(None)
-    settings = core.settings
+        return lambda _: None
+    if not any(detector.subgraph for detector in settings.detectors):
+        raise InputError("there is no subgraph detector, whose scores --scores would write")
     used = (
         *inputs,
         settings.graph.nodes,
@@ -55,7 +49,7 @@ def scores_writer(path: Path | None, core: Core, *inputs: Path) -> Callable[[], 
     if not path.parent.is_dir():
         raise InputError(f"{path}: its folder does not exist")
 
-    def write() -> None:
+    def write(core: Core) -> None:
         try:
             path.write_bytes(json_of(core.query_of(None).ranking()))
         except OSError as error:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from graphvigil.files.config import SettingError, checked
+from stream.compute import Cluster
 from stream.errors import InputError
 from stream.settings.base import Section
 
@@ -24,9 +25,17 @@ exit_when_idle = click.option(
 scores = click.option(
     "--scores", type=FILE, help="At the end, write the first subgraph detector's scores here."
 )
+dask = click.option(
+    "--dask", metavar="ADDRESS", help="Compute on the cluster of this Dask scheduler."
+)
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
 )
+
+
+def cluster_at(address: str | None) -> Cluster | None:
+    """It is closed when the command ends."""
+    return click.get_current_context().with_resource(Cluster(address)) if address else None
 
 
 def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:

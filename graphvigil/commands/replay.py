@@ -23,14 +23,17 @@ log = logging.getLogger(__name__)
 @options.files
 @options.totals
 @options.scores
-def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | None) -> None:
+@options.dask
+def command(
+    config: Path, files: tuple[Path, ...], totals: bool, scores: Path | None, dask: str | None
+) -> None:
     """Run the detectors over event files or tables, merged by time, and print the alerts.
 
     Notifies nobody and touches no state.
     """
     settings = load_settings(config)
-    replay = Replay(Core(settings, detector_bar))
-    write_scores = scores_writer(scores, replay.core, config, *files)
+    replay = Replay(Core(settings, detector_bar, options.cluster_at(dask or settings.compute.dask)))
+    write_scores = scores_writer(scores, settings, config, *files)
     inputs = Inputs(files, settings, totals=totals)
 
     def show() -> None:
@@ -46,4 +49,4 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, scores: Path | 
             log.warning(
                 "%s was still warming up at the end, and so could raise no alert.", scan.name
             )
-    write_scores()
+    write_scores(replay.core)

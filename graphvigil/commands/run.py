@@ -1,5 +1,6 @@
 """`graphvigil run`."""
 
+import signal
 from pathlib import Path
 
 import click
@@ -8,21 +9,35 @@ from graphvigil.commands import options
 from graphvigil.commands.detecting import scores_writer, serve, service_for
 from graphvigil.files.config import load_settings
 from stream.errors import InputError
+from stream.settings.connections import Compute
+from stream.settings.service import Settings
 
 
 @click.command()
 @options.config
 @options.exit_when_idle
 @options.scores
-def command(config: Path, exit_when_idle: bool, scores: Path | None) -> None:
-    """Run the service: read the sources, watch the graph, and print and deliver alerts."""
+@options.dask
+@click.option("--accept-gaps", is_flag=True, help="Go on although unread Kafka records are gone.")
+def command(
+    config: Path, exit_when_idle: bool, scores: Path | None, dask: str | None, accept_gaps: bool
+) -> None:
+    """Run the service: read the sources, watch the graph, and print and deliver alerts.
+
+    SIGHUP reloads the configuration.
+    """
     if scores and not exit_when_idle:
         raise click.UsageError("--scores needs --exit-when-idle")
-    settings = load_settings(config)
-    if not (settings.sources or exit_when_idle):
-        raise InputError(f"{config}: there is nothing to follow without `sources`")
-    service = service_for(settings)
-    write_scores = scores_writer(scores, service.core, config)
-    serve(service, exit_when_idle=exit_when_idle)
+
+    def read() -> Settings:
+        settings = load_settings(config)
+        if not (settings.sources or exit_when_idle):
+            raise InputError(f"{config}: there is nothing to follow without `sources`")
+        return settings.model_copy(update={"compute": Compute(dask=dask)}) if dask else settings
+
+    settings = read()
+    service, write_scores = service_for(settings), scores_writer(scores, settings, config)
+    signal.signal(signal.SIGHUP, lambda *_: service.reload(read))
+    serve(service, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
     if not service.stopping:
-        write_scores()
+        write_scores(service.core)

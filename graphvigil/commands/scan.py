@@ -41,6 +41,7 @@ _COLUMNS = [
 @click.option("--seed", type=int, help="For the replicates. 0 by default.")
 @click.option("--top", type=int, help="The most clusters to print. 5 by default.")
 @click.option("--explain", is_flag=True, help="Also print the statistic and the search.")
+@options.dask
 @options.output_format
 def command(
     model: Path | None,
@@ -50,6 +51,7 @@ def command(
     time: float | None,
     stream: str | None,
     explain: bool,
+    dask: str | None,
     form: str,
     **given: Any,
 ) -> None:
@@ -61,7 +63,9 @@ def command(
         choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": settings.baseline}
         snapshot = read_snapshot(edges, counts, nodes, **choice)
         with progress_bar("Simulating", "replicates") as progress:
-            result = scanned(snapshot, settings, progress, explain=explain)
+            result = scanned(
+                snapshot, settings, progress, options.cluster_at(dask), explain=explain
+            )
     else:
         raise click.UsageError(f"Missing option '{'--counts' if edges else '--edges'}'.")
     if form == "json":

@@ -28,6 +28,7 @@ _TOP = 20
 @click.option("--method", type=click.Choice(METHODS), default="local", show_default=True)
 @click.option("--max-neighbourhood", type=int, help="Sample neighbourhoods larger than this.")
 @click.option("--max-matches", type=int, help="Refuse a template with more matches than this.")
+@options.dask
 @options.output_format
 def command(
     nodes: Path,
@@ -35,6 +36,7 @@ def command(
     top: int | None,
     everything: bool,
     method: str,
+    dask: str | None,
     form: str,
     **given: Any,
 ) -> None:
@@ -44,7 +46,9 @@ def command(
     settings = options.checked_options(ScoreSettings, given)
     events = bar("Reading", "rows", graph_events(nodes, edges))
     with progress_bar("Scoring", "LPs") as progress:
-        query = scored_query(events, settings, GraphSettings(), method, progress)
+        query = scored_query(
+            events, settings, GraphSettings(), method, progress, cluster=options.cluster_at(dask)
+        )
     result = query.ranking(None if everything else top or _TOP)
     if form == "json":
         click.echo(json_of(result), nl=False)

@@ -1,69 +1,109 @@
-"""Carries one subscription's alerts in order, on its own thread, until each has arrived."""
+"""Carries committed messages to one receiver, in order, on its own thread."""
 
 import logging
+import random
 import threading
-from collections import deque
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Callable
 
-from stream.alerts import Alert
+from stream.delivery.base import EndedError, RefusedError, UndeliveredError
+from stream.state.store import StateError
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PAUSE = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.25, 30.0, 3600.0
 
 
-class UndeliveredError(Exception):
-    """The receiver may take the alert later."""
-
-
-class RefusedError(Exception):
-    """The receiver will never take this alert."""
-
-
-class Receiver(Protocol):
-    def deliver(self, alert: Alert) -> None: ...
-
-    def close(self) -> None: ...
+class _ClosedError(Exception):
+    pass
 
 
 class Courier:
-    def __init__(self, name: str, receiver: Receiver, detectors: Collection[str] | None) -> None:
-        self.name, self._receiver, self._detectors = name, receiver, detectors
-        self.waiting: deque[Alert] = deque()
+    """A subclass says what one `_round` sends."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.outcomes = {"delivered": 0, "failed": 0, "refused": 0}
-        self._offered, self._closing = threading.Semaphore(0), threading.Event()
-        threading.Thread(target=self._work, name=f"courier-{name}", daemon=True).start()
+        self.waiting = self.parked = 0
+        self.failing = self.ended = False
+        self.failure: StateError | None = None
+        self._woken, self._closing = threading.Event(), threading.Event()
+        self._wakes, self._served = 1, 0
+        self._thread = threading.Thread(target=self._work, name=f"courier-{name}", daemon=True)
 
-    def offer(self, alert: Alert) -> None:
-        if self._detectors is None or alert.detector in self._detectors:
-            self.waiting.append(alert)
-            self._offered.release()
+    @property
+    def busy(self) -> bool:
+        """Whether something that was committed before the last `wake` is still to be sent."""
+        return self._served < self._wakes and self._thread.is_alive()
 
-    def close(self) -> None:
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._wakes += 1
+        self._woken.set()
+
+    def stop(self) -> None:
         self._closing.set()
-        self._offered.release()
-        self._receiver.close()
+        self._woken.set()
+
+    def join(self, seconds: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(seconds)
+
+    def _round(self) -> None:
+        raise NotImplementedError
+
+    def _measure(self) -> None:
+        raise NotImplementedError
+
+    def _finish(self) -> None:
+        raise NotImplementedError
 
     def _work(self) -> None:
-        while self._offered.acquire() and not self._closing.is_set():
-            pause = 0.25
-            while not self._try(self.waiting[0]):
-                if self._closing.wait(pause):
-                    return
-                pause = min(2 * pause, _LONGEST_PAUSE)
-            self.waiting.popleft()
-
-    def _try(self, alert: Alert) -> bool:
         try:
-            self._receiver.deliver(alert)
-        except RefusedError as error:
-            log.error("Subscription %s refused the alert %s: %s.", self.name, alert.id, error)
-            self.outcomes["refused"] += 1
-        except UndeliveredError as error:
-            log.warning("Subscription %s will try again: %s.", self.name, error)
-            self.outcomes["failed"] += 1
-            return False
-        else:
-            self.outcomes["delivered"] += 1
-        return True
+            while not self._closing.is_set():
+                self._woken.clear()
+                wakes = self._wakes
+                self._round()
+                self._measure()
+                self._served = wakes
+                self._woken.wait(1.0)
+        except EndedError as error:
+            log.error(
+                "%s has ended: %s. Its alerts wait for a reload or a restart.", self.name, error
+            )
+            self.ended = self.failing = True
+        except StateError as error:
+            self.failure = error
+        except _ClosedError:
+            pass
+        finally:
+            self._finish()
+
+    def _persist(self, send: Callable[[], None]) -> str | None:
+        """Try until it has arrived. Returns the reason if it never will."""
+        pause = _FIRST_PAUSE
+        while not self._closing.is_set():
+            try:
+                send()
+            except RefusedError as error:
+                self.outcomes["refused"] += 1
+                self.failing = False
+                return str(error)
+            except UndeliveredError as error:
+                if not self.failing:
+                    log.warning("%s will keep trying: %s.", self.name, error)
+                self.outcomes["failed"] += 1
+                self.failing = True
+                self._measure()
+                self._closing.wait(
+                    max(pause * random.uniform(0.8, 1), min(error.wait, _LONGEST_ASKED))
+                )
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            else:
+                if self.failing:
+                    log.info("%s is delivering again.", self.name)
+                self.outcomes["delivered"] += 1
+                self.failing = False
+                return None
+        raise _ClosedError

@@ -1,30 +1,40 @@
 """Publishes alerts to a Kafka topic, keyed by incident so that each incident stays in order."""
 
+from typing import Any
+
 from kafka.errors import KafkaError, MessageSizeTooLargeError
 
 from stream import kafka
 from stream.alerts import Alert
-from stream.delivery.courier import RefusedError, UndeliveredError
+from stream.delivery.base import Receiver, RefusedError, UndeliveredError
+from stream.errors import InputError
 from stream.settings.connections import KafkaOutput
 
 
-class KafkaReceiver:
+class KafkaReceiver(Receiver):
     def __init__(self, settings: KafkaOutput) -> None:
         self._settings = settings
-        self._producer = kafka.producer(
-            settings, settings.topic, request_timeout_ms=5000, delivery_timeout_ms=kafka.TIMEOUT_MS
-        )
+        self._producer: Any = None
 
     def deliver(self, alert: Alert) -> None:
-        topic = self._settings.topic
+        self.send(alert.json(), alert.incident.encode(), [])
+
+    def send(self, value: bytes, key: bytes | None, headers: list[tuple[str, bytes]]) -> None:
+        settings, topic = self._settings, self._settings.topic
         try:
-            sent = self._producer.send(topic, alert.json(), alert.incident.encode())
-            sent.get(timeout=2 * kafka.TIMEOUT_MS / 1000)
+            self._producer = self._producer or kafka.producer(
+                settings, topic, request_timeout_ms=5000, delivery_timeout_ms=kafka.TIMEOUT_MS
+            )
+            self._producer.send(topic, value, key, headers).get(timeout=2 * kafka.TIMEOUT_MS / 1000)
         except MessageSizeTooLargeError:
             raise RefusedError(f"it is too large for the topic `{topic}`") from None
+        except InputError as error:
+            raise UndeliveredError(str(error)) from None
         except KafkaError as error:
-            place = f"`{topic}` on {kafka.where(self._settings)}"
-            raise UndeliveredError(f"cannot write to {place}: {error}") from None
+            raise UndeliveredError(
+                f"cannot write to `{topic}` on {kafka.where(settings)}: {error}"
+            ) from None
 
     def close(self) -> None:
-        self._producer.close(timeout=1)
+        if self._producer:
+            self._producer.close(timeout=1)

@@ -1,5 +1,7 @@
 """Decides, tick after tick, which matches are outliers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from scoring.arrays import Array, extended, kernel
@@ -8,6 +10,15 @@ from scoring.scorer import outlier_threshold, threshold_from
 _FEWEST = 10
 """With fewer scores, none can lie 3 deviations above their mean."""
 _GROWTH = 1.1
+
+
+@dataclass
+class SavedRule:
+    threshold: float
+    normal: tuple[int, float, float]
+    set_from: int
+    peaks: Array
+    flagged: Array
 
 
 class OutlierRule:
@@ -32,6 +43,20 @@ class OutlierRule:
         self._peaks: Array = np.empty(0)
         """By slot: the last score above the threshold, or NaN once it has fallen clearly."""
         self._flagged: Array = np.empty(0, bool)
+
+    def save(self, slots: Array) -> SavedRule:
+        room = int(slots.max(initial=-1)) + 1
+        peaks, flagged = extended(self._peaks, room, np.nan), extended(self._flagged, room)
+        return SavedRule(self.threshold, self._normal, self._set_from, peaks[slots], flagged[slots])
+
+    def restore(self, saved: SavedRule, slots: Array, room: int) -> None:
+        """`slots` has each saved match's new slot, or -1."""
+        self.threshold, self._normal, self._set_from = saved.threshold, saved.normal, saved.set_from
+        self._peaks, self._flagged, kept = np.full(room, np.nan), np.zeros(room, bool), slots >= 0
+        self._peaks[slots[kept]], self._flagged[slots[kept]] = (
+            saved.peaks[kept],
+            saved.flagged[kept],
+        )
 
     def flag(self, scores: Array, alive: Array, new: Array) -> Array:
         """Takes arrays by slot, and the slots of the new matches. Returns the outliers' slots."""

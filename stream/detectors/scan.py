@@ -3,19 +3,22 @@
 import logging
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from scoring.arrays import distinct
+from scoring.arrays import Array, distinct
 from scoring.attributes import LABEL
 from scoring.solving import Progress
 from stream.alerts import Alert
-from stream.events import Count, Edge
+from stream.events import Edge
 from stream.incidents import Incidents
 from stream.live.graph import LiveGraph
 from stream.live.windows import EdgeHistory
 from stream.scans.analyst import WARM_UP, Analyst
-from stream.scans.ledger import Closed, Ledger
+from stream.scans.ledger import Amount, Book, Closed, Ledger
 from stream.scans.reading import Reading
 from stream.scans.traffic import Peers, counts_of
 from stream.settings.scans import ScanSettings
@@ -24,6 +27,19 @@ log = logging.getLogger(__name__)
 
 _FEW = 5
 """So few late counts in a period are no sign of trouble."""
+
+
+@dataclass
+class SavedScan:
+    analyst: Analyst
+    health: Incidents
+    book: Book
+    peers: Peers
+    edges: tuple[Array, float]
+
+    @property
+    def incidents(self) -> Incidents:
+        return self.analyst.incidents
 
 
 class ScanDetector:
@@ -47,21 +63,42 @@ class ScanDetector:
     def ready(self) -> bool:
         return self.analyst.ready
 
-    def counts_of(self, edge: Edge) -> list[Count]:
+    def save(self) -> SavedScan:
+        return SavedScan(
+            self.analyst, self.health, self.ledger.book, self.peers, self._edges.save()
+        )
+
+    def restore(self, saved: SavedScan, before: ScanSettings) -> bool:
+        """Nothing is kept, and this is False, if it now counts other things or other periods."""
+        same, unjudged = partial(self.settings.agrees_with, before), self.analyst.calibration
+        if not same("stream", "count", "field", "at", "period", "origin", "timezone"):
+            return False
+        self.analyst, self.health = saved.analyst, saved.health
+        self.ledger.book, self.peers = saved.book, saved.peers
+        self._edges.restore(saved.edges)
+        if not same("statistic", "model", "baseline", "calibration"):
+            self.analyst.recent.rows.clear()
+        if not same("statistic", "model", "baseline", "calibration", "max_size", "window", "hubs"):
+            self.analyst.calibration = unjudged
+        return True
+
+    def counts_of(self, edge: Edge) -> list[Amount]:
         return counts_of(edge, self.settings) if edge.source != edge.target else []
 
     def forget(self, before: float) -> None:
         """No count older than `before` will be taken, even if none has come yet."""
-        self._edges.forget(min(before, self.ledger.due) - self.settings.period)
+        self._edges.forget(min(before, self.ledger.book.due) - self.settings.period)
 
-    def close(self, until: float, progress: Progress) -> list[Alert]:
+    def close(
+        self, until: float, progress: Progress, cluster: Executor | None = None
+    ) -> list[Alert]:
         """Close the next period, which must end by `until`."""
         closed = self.ledger.close(until)
         reading = self._reading(closed)
         if self.divert:
             self.divert(reading)
             return []
-        alerts, problems = self.analyst.step(self.settings, reading, progress)
+        alerts, problems = self.analyst.step(self.settings, reading, progress, cluster)
         if closed.late > max(len(closed.tally.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({closed.late}) came after their period had closed, so only longer "
@@ -98,7 +135,7 @@ class ScanDetector:
             for name in self.settings.columns
             if (column := graph.columns.get(LABEL if name == "label" else name)) is not None
         }
-        vouched, pairs = self.ledger.heartbeat >= end, np.searchsorted(numbers, edges)
+        vouched, pairs = self.ledger.book.heartbeat >= end, np.searchsorted(numbers, edges)
         return Reading(
             period,
             counts,

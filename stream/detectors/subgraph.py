@@ -1,6 +1,7 @@
 """Alerts on the outlying matches of a standing template."""
 
 import math
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,13 +14,27 @@ from scoring.matches import FREE
 from scoring.matching import TooManyMatches
 from scoring.solving import Progress
 from stream.alerts import Alert
-from stream.detectors.outliers import OutlierRule
+from stream.detectors.outliers import OutlierRule, SavedRule
 from stream.incidents import Finding, Incidents
 from stream.live.query import StandingQuery
 from stream.settings.subgraphs import SubgraphSettings
 from stream.times import Periods
 
 _SHOWN = 5
+
+
+@dataclass
+class SavedSubgraph:
+    incidents: Incidents
+    health: Incidents
+    due: float
+    pending: bool = True
+    matches: Array | None = None
+    """None if the detector has stopped."""
+    rule: SavedRule | None = None
+    scored: Array | None = None
+    """The matches that `results` has a row for."""
+    results: list[Array] = field(default_factory=list)
 
 
 class SubgraphDetector:
@@ -33,6 +48,51 @@ class SubgraphDetector:
         self.matches = self.dirtied = self.solved = 0
         self.rule = OutlierRule(settings.deviations, settings.threshold)
         self._reported: tuple[Array, Array] = np.empty(0), np.empty(0)
+
+    def save(self) -> SavedSubgraph:
+        saved, query = SavedSubgraph(self.incidents, self.health, self.due), self.query
+        if query:
+            matches, scored = query.scorer.matches, query.unaffected()
+            saved.pending, saved.results = query.pending, query.scorer.results(scored)
+            saved.matches, saved.scored = matches.nodes[matches.slots], matches.nodes[scored]
+            saved.rule = self.rule.save(matches.slots)
+        return saved
+
+    def restore(
+        self, saved: SavedSubgraph, before: SubgraphSettings, scaled_alike: bool, time: float
+    ) -> list[Alert]:
+        """After the graph is restored. Under new settings, a tick sorts out the incidents."""
+        self.incidents, self.health, query = saved.incidents, saved.health, self.query
+        assert query
+        same = partial(self.settings.agrees_with, before)
+        self.due = saved.due if same("every") else -math.inf
+        if not same("template", "max_matches"):
+            return []
+        if saved.matches is None or saved.scored is None or saved.rule is None:
+            query.close()
+            self.query = None
+            return []
+        alike = scaled_alike and same("c", "max_neighbourhood")
+        judged_alike = alike and same("deviations", "threshold", "alert")
+        try:
+            query.adopt(
+                saved.scored[: None if alike else 0],
+                saved.results,
+                saved.pending or not judged_alike,
+            )
+        except TooManyMatches as error:
+            return self._stop(query, error, time)
+        matches = query.scorer.matches
+        self.matches = len(matches)
+        if judged_alike:
+            self.rule.restore(saved.rule, matches.slots_of(saved.matches), len(matches.status))
+        return []
+
+    def review(self) -> None:
+        """Have the next tick hold the incidents to the outliers, even if no score changes."""
+        self._reported = np.empty(0), np.empty(0)
+        if self.query:
+            self.query.unscored = True
 
     def tick(self, time: float, progress: Progress) -> list[Alert]:
         query = self.query
@@ -93,7 +153,7 @@ class SubgraphDetector:
             time,
             too_many_matches=f"The detector has stopped: the template "
             f"{self.settings.template.text} has {error}. Narrow it or raise max_matches, then "
-            "restart.",
+            "reload.",
         )
 
 

@@ -1,7 +1,7 @@
 """Attributes that are worked out from the edges, for a graph whose nodes have none."""
 
 import math
-from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,16 @@ _STEPS = 100
 _TOPS = {"degree": 1e4, "volume": 1e6}
 
 
+@dataclass
+class Traffic:
+    """Edge events by node since the last refresh."""
+
+    sent: dict[str, int] = field(default_factory=dict)
+    received: dict[str, int] = field(default_factory=dict)
+    due: float = math.inf
+    refreshed: bool = False
+
+
 class Derived:
     """They change only at a refresh, since each change dirties every match near its node."""
 
@@ -25,26 +35,24 @@ class Derived:
             settings.attributes,
             Periods(settings.every),
         )
-        self.due = math.inf
-        self.refreshed = False
-        self.sent, self.received = Counter[str](), Counter[str]()
-        """Edge events since the last refresh."""
+        self.traffic = Traffic()
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         return tuple(Number(name, (0.0, 1.0)) for name in self._names)
 
     def note(self, edge: Edge) -> None:
-        self.sent[edge.source] += 1
-        self.received[edge.target] += 1
-        if self.due == math.inf and math.isfinite(edge.time):
-            self.due = self._periods.start(self._periods.holding(edge.time) + 1)
+        sent, received = self.traffic.sent, self.traffic.received
+        sent[edge.source] = sent.get(edge.source, 0) + 1
+        received[edge.target] = received.get(edge.target, 0) + 1
+        if self.traffic.due == math.inf and math.isfinite(edge.time):
+            self.traffic.due = self._periods.start(self._periods.holding(edge.time) + 1)
 
     def refresh(self, watermark: float) -> None:
         graph = self._graph
         graph.flush(watermark)
         sent, received = np.zeros((2, graph.capacity))
-        for column, events in ((sent, self.sent), (received, self.received)):
+        for column, events in ((sent, self.traffic.sent), (received, self.traffic.received)):
             known = {graph.numbers[n]: count for n, count in events.items() if n in graph.numbers}
             column[list(known)] = list(known.values())
         raw = {"degree": graph.edges.adjacency.degrees[: graph.capacity], "volume": sent + received}
@@ -55,6 +63,6 @@ class Derived:
         for name in self._names:
             rounded = (values[name] * _STEPS).round() / _STEPS
             graph.derive(name, np.where(raw["degree"] > 0, rounded, np.nan))
-        self.sent, self.received, self.refreshed = Counter(), Counter(), True
+        self.traffic = Traffic(refreshed=True)
         if math.isfinite(watermark):
-            self.due = self._periods.start(self._periods.holding(watermark) + 1)
+            self.traffic.due = self._periods.start(self._periods.holding(watermark) + 1)

@@ -7,6 +7,7 @@ times in a TTL; a heap of all edges would take half as much memory again as the 
 
 import heapq
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,15 @@ class EdgeJournal:
     """Edges that appeared or vanished, in order."""
     retired: Array
     """Events that the live edges no longer show: removals, and additions that were outdone."""
+
+
+@dataclass
+class SavedEdges:
+    """Each pair as u << 32 | v, and the time of its last event."""
+
+    added: tuple[Array, Array]
+    removed: tuple[Array, Array]
+    removed_at: Array
 
 
 class EdgeTable:
@@ -68,9 +78,29 @@ class EdgeTable:
     def forget_removals(self, before: float) -> None:
         _forget(self._tables, before)
 
+    def __len__(self) -> int:
+        return int(_count(self._tables))
+
+    def save(self) -> SavedEdges:
+        return SavedEdges(
+            _entries(self._tables, True), _entries(self._tables, False), self.removed_at
+        )
+
+    def restore(self, saved: SavedEdges) -> Iterator[EdgeJournal]:
+        """Into an empty table, whose adjacency has room for every node."""
+        self.removed_at = np.full(len(saved.removed_at), STARTING)
+        for operation, (keys, times) in ((ADD, saved.added), (REMOVE, saved.removed)):
+            for at in range(0, len(keys), 50_000):
+                some, when = keys[at : at + 50_000], times[at : at + 50_000]
+                yield self.apply(
+                    np.c_[some >> 32, some & 0xFFFFFFFF, np.full(len(some), operation), when]
+                )
+        self.removed_at = saved.removed_at
+
     def additions(self) -> Array:
         """The event that added each live edge, as rows like those of a journal."""
-        return _additions(self._tables)
+        keys, times = _entries(self._tables, True)
+        return np.column_stack([keys >> 32, keys & 0xFFFFFFFF, np.full(len(keys), ADD), times])
 
 
 @kernel
@@ -186,13 +216,14 @@ def _forget(tables: Any, before: float) -> None:
 
 
 @kernel
-def _additions(tables: Any) -> Array:
-    events = np.empty((len(tables[0]), 4))
-    for i, (key, time) in enumerate(tables[0].items()):
-        events[i, 0], events[i, 1], events[i, 2], events[i, 3] = (
-            key >> 32,
-            key & 0xFFFFFFFF,
-            ADD,
-            time,
-        )
-    return events
+def _count(tables: Any) -> int:
+    return len(tables[0])
+
+
+@kernel
+def _entries(tables: Any, added: bool) -> tuple[Array, Array]:
+    table = tables[0] if added else tables[1]
+    keys, times = np.empty(len(table), np.int64), np.empty(len(table))
+    for i, (key, time) in enumerate(table.items()):
+        keys[i], times[i] = key, time
+    return keys, times

@@ -3,16 +3,16 @@
 import math
 from array import array
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import numpy as np
 
 from scoring.arrays import Array, distinct, extended
 from scoring.attributes import LABEL, TEXT, raw_value, text_code
 from stream.errors import EventError
-from stream.events import Edge, Event, Node, RemoveEdge, RemoveNode
-from stream.live.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable
+from stream.events import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode
+from stream.live.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable, SavedEdges
 
-MAX_ATTRIBUTES = 2000
 _BATCH = 4 * 50_000
 _NEVER = -math.inf
 
@@ -33,10 +33,24 @@ class Column:
             self.values[node], self.times[node] = value, time
 
 
+@dataclass
+class SavedGraph:
+    ids: list[str]
+    spare: list[int]
+    attributes: dict[str, tuple[Array, Array]]
+    declared: tuple[Array, Array]
+    counted_at: Array
+    removed_at: Array
+    named_at: Array
+    counts_since: float
+    edges: SavedEdges
+
+
 class LiveGraph:
     """Edge events are applied in batches, so call `flush` before reading the edges."""
 
-    def __init__(self, edge_ttl: float | None = None) -> None:
+    def __init__(self, edge_ttl: float | None = None, *, keeps_all: bool = False) -> None:
+        self._keeps_all = keeps_all
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
@@ -65,9 +79,34 @@ class LiveGraph:
         return {name: column.values for name, column in self._attributes.items()}
 
     def keep_only(self, attributes: Collection[str]) -> None:
-        """Stop storing the attributes that nothing reads."""
+        """Stop storing the attributes that nothing reads, unless a later detector might."""
+        if self._keeps_all:
+            return
         self._kept = attributes
         self._attributes = {n: c for n, c in self._attributes.items() if n in attributes}
+
+    def save(self) -> SavedGraph:
+        self.flush()
+        attributes = {name: (c.values, c.times) for name, c in self._attributes.items()}
+        declared = self._declared.values, self._declared.times
+        times = self._counted_at, self._removed_at, self._named_at, self._counts_since
+        return SavedGraph(self.ids, self._spare, attributes, declared, *times, self.edges.save())
+
+    def restore(self, saved: SavedGraph) -> None:
+        """Into an empty graph. Nodes keep their numbers, and listeners hear of everything."""
+        self.ids, self._spare = saved.ids, saved.spare
+        self.numbers = {node: number for number, node in enumerate(saved.ids) if node}
+        self._attributes = {name: Column(0) for name in saved.attributes}
+        for name, column in self._attributes.items():
+            column.values, column.times = saved.attributes[name]
+        self._declared.values, self._declared.times = saved.declared
+        self._counted_at, self._removed_at = saved.counted_at, saved.removed_at
+        self._named_at, self._counts_since = saved.named_at, saved.counts_since
+        self.edges.adjacency.reserve(self.capacity)
+        for journal in self.edges.restore(saved.edges):
+            self._tell(journal)
+        self._touched.extend(range(len(self.ids)))
+        self.flush()
 
     def present(self) -> Array:
         """By number: whether a node was declared, or has an edge or a remembered count."""
@@ -174,8 +213,8 @@ class LiveGraph:
     def _admit(self, values: dict[str, float]) -> None:
         """Refuse the values as a whole, or make sure that each has its column."""
         new = [name for name in values if name not in self._attributes]
-        if len(new) + len(self._attributes) > MAX_ATTRIBUTES:
-            raise EventError(f"the graph would have more than {MAX_ATTRIBUTES} attributes")
+        if len(new) + len(self._attributes) > MAX_ATTRS:
+            raise EventError(f"the graph would have more than {MAX_ATTRS} attributes")
         for name, value in values.items():
             if value >= TEXT and name in self.numeric:
                 raise EventError(f"the attribute `{name}` is declared as a number, but is text")

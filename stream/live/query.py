@@ -8,7 +8,7 @@ import numpy as np
 
 from scoring.arrays import Array, distinct, kernel
 from scoring.explanation import explain
-from scoring.matches import FREE
+from scoring.matches import FREE, SCORED
 from scoring.scorer import Changes, Scorer, Work, outlier_threshold
 from scoring.solving import Progress, Solver, quietly
 from stream.live.edges import EdgeJournal
@@ -38,7 +38,7 @@ class StandingQuery:
         """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
         self._touched: list[Array] = []
         self._revalued: list[Array] = []
-        self._unscored, self._witness = False, 0
+        self.unscored, self._witness = False, 0
         live.edge_listeners.append(self._note_edges)
         live.node_listeners.append(self._note_nodes)
         values.listeners.append(self._revalued.append)
@@ -50,7 +50,7 @@ class StandingQuery:
 
     @property
     def pending(self) -> bool:
-        return bool(self._unscored or self._flips or self._touched or any(map(len, self._revalued)))
+        return bool(self.unscored or self._flips or self._touched or any(map(len, self._revalued)))
 
     def match(self, progress: Progress = quietly) -> Array:
         """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
@@ -61,10 +61,29 @@ class StandingQuery:
         return self.scorer.match(self.values.graph, self.changes, progress)
 
     def score(self, progress: Progress = quietly) -> Work:
-        self._unscored = True  # and so it stays if the work is interrupted
+        self.unscored = True  # and so it stays if the work is interrupted
         work = self.scorer.score(self.values.graph, progress)
-        self._unscored = False
+        self.unscored = False
         return work
+
+    def unaffected(self) -> Array:
+        """The slots whose scores no pending change can have touched."""
+        matches, adjacency = self.scorer.matches, self.values.graph.adjacency
+        flips, changed = np.frombuffer(self._flips, np.int64), np.zeros(len(adjacency.rows), bool)
+        for nodes in (flips >> 32, flips >> 1 & 0x7FFFFFFF, *self._revalued, *self.values.touched):
+            changed[nodes] = True
+        if changed.any():
+            edges = adjacency.edges()
+            changed[edges[changed[edges].any(axis=1)]] = True
+        slots = np.flatnonzero(matches.status == SCORED)
+        return slots[~changed[matches.nodes[slots]].any(axis=1)]
+
+    def adopt(self, nodes: Array, results: list[Array], pending: bool) -> None:
+        """Match a restored graph, and take those matches' results as they were."""
+        self.match()
+        self.unscored, slots = pending, self.scorer.matches.slots_of(nodes)
+        if len(slots):
+            self.scorer.adopt(slots[slots >= 0], [column[slots >= 0] for column in results])
 
     def blindness(self) -> str | None:
         """A sentence on why no match can score above 0, if there are matches and that is so."""

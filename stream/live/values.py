@@ -2,11 +2,21 @@
 
 import logging
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from scoring.arrays import Array, distinct, extended
-from scoring.attributes import LABEL, Attribute, Number, Scaling, digest, fit, hardly_varies
+from scoring.attributes import (
+    LABEL,
+    Attribute,
+    Category,
+    Number,
+    Scaling,
+    digest,
+    fit,
+    hardly_varies,
+)
 from scoring.neighbourhoods import Graph
 from stream.live.graph import LiveGraph
 
@@ -16,6 +26,17 @@ SETTLED_AT = 100
 """A fit to fewer streamed nodes than this is made again when their number has doubled."""
 _CELLS = 200_000
 """Values scaled at a time, which bounds the temporary arrays."""
+
+
+@dataclass
+class SavedFit:
+    numbers: list[Number]
+    categories: list[Category]
+    order: list[str]
+    left_out: dict[str, str]
+    settled: bool
+    fitted_to: int
+    unfitted: int
 
 
 class ScaledValues:
@@ -43,6 +64,40 @@ class ScaledValues:
         if declared is not None:
             live.numeric = {a.name for a in declared if isinstance(a, Number)}
             self._adopt(Scaling(declared), settled=True)
+
+    def save(self) -> SavedFit:
+        attributes = self.scaling.attributes
+        return SavedFit(
+            [attribute for attribute in attributes if isinstance(attribute, Number)],
+            [attribute for attribute in attributes if isinstance(attribute, Category)],
+            self.scaling.names,
+            dict(self.scaling.left_out),
+            self._settled,
+            self._fitted_to,
+            self._unfitted + sum(map(len, self._touched)),
+        )
+
+    def restore(self, saved: SavedFit | None) -> bool:
+        """After the graph is restored. Returns whether the values are scaled as they were."""
+        if saved is None:
+            self.refresh()
+            return False
+        attributes: list[Attribute] = [*saved.numbers, *saved.categories]
+        by_name = {attribute.name: attribute for attribute in attributes}
+        self._adopt(Scaling([by_name[name] for name in saved.order], saved.left_out), True)
+        self.refresh()
+        self._settled, self._fitted_to, self._unfitted = (
+            saved.settled,
+            saved.fitted_to,
+            saved.unfitted,
+        )
+        self.clipped = 0
+        return True
+
+    @property
+    def touched(self) -> list[Array]:
+        """The nodes that the next `refresh` will look at."""
+        return self._touched
 
     def fit(self, *, final: bool) -> None:
         """Fit the attributes to the nodes as they are, unless they are settled."""
@@ -113,7 +168,7 @@ class ScaledValues:
         if settled:
             read = {column for attribute in scaling.attributes for column in attribute.columns}
             self._live.keep_only(read | set(self._also_read))
-        if scaling.attributes != self.scaling.attributes:
+        if list(scaling.attributes) != list(self.scaling.attributes):
             self.graph.values = np.full((len(self.graph.values), len(scaling.names)), np.nan)
             self._touched.append(np.arange(len(self._live.ids), dtype=np.int32))
         self.scaling = scaling

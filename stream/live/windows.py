@@ -30,6 +30,12 @@ class EdgeHistory:
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
         return events[chosen, :2].astype(np.int64)
 
+    def save(self) -> tuple[Array, float]:
+        return np.concatenate(self._retired), self._start
+
+    def restore(self, saved: tuple[Array, float]) -> None:
+        self._retired, self._size, self._start = [saved[0]], len(saved[0]), saved[1]
+
     def forget(self, before: float) -> None:
         """No period that starts earlier will be asked for."""
         self._start = max(self._start, before)

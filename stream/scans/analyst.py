@@ -1,6 +1,7 @@
 """Takes a scan's periods in turn, and raises its incidents. Holds all that the scan has learnt."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -49,7 +50,11 @@ class Analyst:
         return cls(Recent(), expectation, calibration, Incidents(name, "cluster", QUIET_PERIODS))
 
     def step(
-        self, settings: ScanSettings, reading: Reading, progress: Progress
+        self,
+        settings: ScanSettings,
+        reading: Reading,
+        progress: Progress,
+        cluster: Executor | None = None,
     ) -> tuple[list[Alert], dict[str, str]]:
         """Returns the alerts, and the problems of this period by name."""
         recent, expectation, periods = self.recent, self.expectation, settings.periods
@@ -77,7 +82,9 @@ class Analyst:
         elif stated or expectation.settled:
             self.ready = stated or expectation.baselines.periods >= WARM_UP
             try:
-                findings = self._findings(settings, Windows(settings, recent, reading), progress)
+                windows = Windows(settings, recent, reading)
+                judge = Judge(settings, windows, self.calibration, progress, cluster)
+                findings = self._findings(settings, windows, judge)
                 alerts = self.incidents.step(findings, end)
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
@@ -94,10 +101,7 @@ class Analyst:
         members[self.recent.places_of(node for i in incidents for node in i.nodes)] = True
         return members
 
-    def _findings(
-        self, settings: ScanSettings, windows: Windows, progress: Progress
-    ) -> list[Finding]:
-        judge = Judge(settings, windows, self.calibration, progress)
+    def _findings(self, settings: ScanSettings, windows: Windows, judge: Judge) -> list[Finding]:
         watched = self.members(self.incidents.open)
         taken, found = np.zeros(len(watched), bool), list[Found]()
         for incident in self.incidents.open:

@@ -2,11 +2,22 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stream.events import Count
 from stream.scans.expectation import REVISED
 from stream.scans.reading import Amendment
 from stream.times import Periods
+
+
+class Amount(NamedTuple):
+    """The numbers of a count, whose node may stand for a pair of peers."""
+
+    node: str
+    time: float
+    value: float | None = None
+    total: float | None = None
+    baseline: float | None = None
 
 
 @dataclass
@@ -18,7 +29,7 @@ class Tally:
     total_times: dict[str, float] = field(default_factory=dict)
     baseline_times: dict[str, float] = field(default_factory=dict)
 
-    def add(self, event: Count) -> None:
+    def add(self, event: Count | Amount) -> None:
         """Of two totals or baselines, the later wins."""
         node, time = event.node, event.time
         if event.baseline is not None and time >= self.baseline_times.get(node, -math.inf):
@@ -40,20 +51,30 @@ class Closed:
     """How many there were."""
 
 
+@dataclass
+class Book:
+    """All that a ledger holds."""
+
+    heartbeat: float = -math.inf
+    due: float = math.inf
+    """The end of the first open period; there is none before the first count."""
+    open: int = 0
+    closed_any: bool = False
+    late: int = 0
+    tallies: dict[int, Tally] = field(default_factory=dict)
+    early_late: dict[int, list[Amount]] = field(default_factory=dict)
+    """By the period that was to be open when they came."""
+    amended: dict[tuple[int, str], float] = field(default_factory=dict)
+    """By period and node, the count before the late ones."""
+
+
 class Ledger:
     def __init__(self, periods: Periods, grace: float) -> None:
         self.periods, self.grace = periods, grace
-        self.heartbeat = -math.inf
-        self.due = math.inf
-        """The end of the first open period; there is none before the first count."""
-        self._open, self._closed_any, self._late = 0, False, 0
-        self._tallies: dict[int, Tally] = {}
-        self._early_late: dict[int, list[Count]] = {}
-        self._amended: dict[tuple[int, str], float] = {}
-        """By period and node, the count before the late ones."""
+        self.book = Book()
         self._current = math.inf, math.inf, Tally()
 
-    def add(self, event: Count, front: float) -> bool:
+    def add(self, event: Count | Amount, front: float) -> bool:
         """Returns False if the count is late. `front` is the latest time that preceded it.
 
         A period may still be open only because an idle partition is being waited for. A count
@@ -65,57 +86,58 @@ class Ledger:
             return True
         period = int(self.periods.holding(event.time))
         start, end = self.periods.start(period), self.periods.start(period + 1)
-        first = self.due == math.inf
+        first = self.book.due == math.inf
         if not first and end <= (closable := self.closable(front)):
             then_open = int(self.periods.holding(closable))
-            if then_open > self._open:
-                self._early_late.setdefault(then_open, []).append(event)
+            if then_open > self.book.open:
+                amount = Amount(event.node, event.time, event.value, event.total, event.baseline)
+                self.book.early_late.setdefault(then_open, []).append(amount)
                 return False
-        if first or (not self._closed_any and period < self._open):
+        if first or (not self.book.closed_any and period < self.book.open):
             self._open_from(period)
-        if period < self._open:
+        if period < self.book.open:
             self._add_late(event)
             return False
-        self._current = start, end, self._tallies.setdefault(period, Tally())
+        self._current = start, end, self.book.tallies.setdefault(period, Tally())
         self._current[2].add(event)
         return True
 
     def closable(self, complete: float) -> float:
         """The time up to which periods may close. A heartbeat waives the grace time."""
-        return max(complete - self.grace, min(complete, self.heartbeat))
+        return max(complete - self.grace, min(complete, self.book.heartbeat))
 
     @property
     def last_counted(self) -> float:
         """The end of the last period that holds a count."""
-        return self.periods.start(max(self._tallies) + 1) if self._tallies else -math.inf
+        return self.periods.start(max(self.book.tallies) + 1) if self.book.tallies else -math.inf
 
     def close(self, until: float) -> Closed:
         """Close a period that ends by `until`."""
-        if min(self._tallies, default=self._open) >= self._open:
+        if min(self.book.tallies, default=self.book.open) >= self.book.open:
             # All earlier counts have faded, so further empty periods would change nothing.
             last = int(self.periods.holding(until)) - 1
-            self._open = max(self._open, min([last, *self._tallies]))
-        period = self._open
-        for then_open in sorted(number for number in self._early_late if number <= period):
-            for event in self._early_late.pop(then_open):
+            self.book.open = max(self.book.open, min([last, *self.book.tallies]))
+        period = self.book.open
+        for then_open in sorted(number for number in self.book.early_late if number <= period):
+            for event in self.book.early_late.pop(then_open):
                 self._add_late(event)
         self._open_from(period + 1)
-        self._closed_any, self._current = True, (math.inf, math.inf, Tally())
+        self.book.closed_any, self._current = True, (math.inf, math.inf, Tally())
         amendments = [
-            (when, node, before, self._tallies[when].counts[node])
-            for (when, node), before in self._amended.items()
+            (when, node, before, self.book.tallies[when].counts[node])
+            for (when, node), before in self.book.amended.items()
         ]
-        self._tallies.pop(period - REVISED, None)
-        late, self._late, self._amended = self._late, 0, {}
-        return Closed(period, self._tallies.get(period, Tally()), amendments, late)
+        self.book.tallies.pop(period - REVISED, None)
+        late, self.book.late, self.book.amended = self.book.late, 0, {}
+        return Closed(period, self.book.tallies.get(period, Tally()), amendments, late)
 
     def _open_from(self, period: int) -> None:
-        self._open, self.due = period, self.periods.start(period + 1)
+        self.book.open, self.book.due = period, self.periods.start(period + 1)
 
-    def _add_late(self, event: Count) -> None:
-        self._late += 1
+    def _add_late(self, event: Count | Amount) -> None:
+        self.book.late += 1
         period = int(self.periods.holding(event.time))
-        if period >= self._open - REVISED:
-            tally = self._tallies.setdefault(period, Tally())
-            self._amended.setdefault((period, event.node), tally.counts.get(event.node, 0.0))
+        if period >= self.book.open - REVISED:
+            tally = self.book.tallies.setdefault(period, Tally())
+            self.book.amended.setdefault((period, event.node), tally.counts.get(event.node, 0.0))
             tally.add(event)

@@ -1,7 +1,9 @@
 """Finds a period's significant clusters, by one of two tests."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -28,14 +30,20 @@ class Judge:
     """Gives p-values that cover all windows together."""
 
     def __init__(
-        self, settings: ScanSettings, windows: Windows, calibration: Calibration, progress: Progress
+        self,
+        settings: ScanSettings,
+        windows: Windows,
+        calibration: Calibration,
+        progress: Progress,
+        cluster: Executor | None,
     ) -> None:
         self._settings, self._windows, self._calibration = settings, windows, calibration
         self._progress, self._seed = progress, windows.rows[-1].period % 2**32
+        self._cluster = cluster
         self._null: Array | None = None
         if settings.calibration == "history":
             count = calibration.replicates_wanted(windows.extent, self._seed)
-            scores = replicated(windows.replicate, range(count), self._seed)
+            scores = replicated(windows.replicate, range(count), self._seed, cluster)
             calibration.add_replicates(self._scaled(np.reshape(scores, (-1, len(windows.lengths)))))
 
     def search(self, banned: Array, learn: bool, alert: bool) -> Iterator[Found]:
@@ -83,7 +91,12 @@ class Judge:
             return self._calibration.p_value(window, self._surprise(window, value))
         if self._null is None:
             replicate, count = self._windows.replicate, self._settings.replicates
-            self._null = simulate(
-                lambda r: max(replicate(r)), top, count, self._seed, self._progress
-            )
+            best = partial(_best_of, replicate)
+            self._null = simulate(best, top, count, self._seed, self._progress, self._cluster)
         return p_value(float(self._scaled(np.array(value))), self._scaled(self._null))
+
+
+def _best_of(
+    replicate: Callable[[np.random.Generator], list[float]], random: np.random.Generator
+) -> float:
+    return max(replicate(random))

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, field
 
+from scoring.attributes import raw_value
 from stream.errors import EventError
-from stream.events import Count, Edge
+from stream.events import Edge
+from stream.scans.ledger import Amount
 from stream.settings.scans import ScanSettings
 
 _APART = "\x00"
@@ -12,16 +14,17 @@ _KNOWN_FOR = 30
 """Periods for which a peer stays known, if the horizon is shorter."""
 
 
-def counts_of(edge: Edge, settings: ScanSettings) -> list[Count]:
+def counts_of(edge: Edge, settings: ScanSettings) -> list[Amount]:
     """Raises `EventError` if the field is not a number. Peers are counted under a pair's name."""
     ends = [(edge.source, edge.target)] * (settings.at != "target")
     ends += [(edge.target, edge.source)] * (settings.at != "source")
     if settings.count != "edges":
-        return [Count.unchecked(_pair(*pair), 1.0, edge.time) for pair in ends]
-    value = (edge.attrs or {}).get(settings.field, 0.0) if settings.field else 1.0
-    if not isinstance(value, float | int) or not abs(value) <= 1e12:
+        return [Amount(_pair(*pair), edge.time) for pair in ends]
+    value = ((edge.attrs or {}).get(settings.field) or 0.0) if settings.field else 1.0
+    value = raw_value(value) if isinstance(value, str) else value
+    if not abs(value) <= 1e12:
         raise EventError(f"`{settings.field}` must be a number no larger than 1e12")
-    return [Count.unchecked(node, value, edge.time) for node, _ in ends]
+    return [Amount(node, edge.time, value) for node, _ in ends]
 
 
 def _pair(node: str, peer: str) -> str:

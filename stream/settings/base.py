@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from stream.times import DAY, parse_duration
 
@@ -30,7 +30,7 @@ def _zone(name: object) -> ZoneInfo:
         raise ValueError(f"{name!r} is not a time zone's name, such as Europe/Paris") from None
 
 
-Zone = Annotated[ZoneInfo, PlainValidator(_zone)]
+Zone = Annotated[ZoneInfo, PlainValidator(_zone), PlainSerializer(str)]
 Optional = BeforeValidator(_unless_none)
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * DAY)]
 Span = Annotated[Duration, Field(gt=0)]
@@ -60,6 +60,12 @@ class Section(pydantic.BaseModel):
         return {
             k: v for k, v in given.items() if v is not None or k in ("http", "max_size", "hubs")
         }
+
+    def agrees_with(self, other: Self, *keys: str) -> bool:
+        wanted = set(keys)
+        return self.model_dump(mode="json", include=wanted) == other.model_dump(
+            mode="json", include=wanted
+        )
 
     def _one_of(self, *keys: str) -> Self:
         if sum(getattr(self, key) is not None for key in keys) != 1:

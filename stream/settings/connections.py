@@ -1,11 +1,13 @@
-"""Where events come from, and where alerts go."""
+"""Where events come from, and the brokers and clusters to connect to."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
+import msgspec
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from stream.settings.base import File, Name, Names, Section, listed
+from stream.events import Event
+from stream.settings.base import File, Name, Section, UnknownKeyError, listed
 
 
 def _server(text: str) -> str:
@@ -52,16 +54,58 @@ class KafkaOutput(Broker):
     topic: Topic
 
 
+def _texts(given: object) -> object:
+    values = given if isinstance(given, list) else [given]
+    return [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+
+
+class Rule(Section):
+    """Makes one event of each record that it applies to."""
+
+    op: Literal["node", "edge", "count", "remove_node", "remove_edge", "heartbeat"]
+    fields: dict[str, Name] = Field({})
+    set: dict[str, float | str] = Field({})
+    attrs: dict[Name, Name] = Field({})
+    when: dict[Name, Annotated[list[str], BeforeValidator(_texts)]] = Field({})
+    table: Name | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "d"] = "s"
+
+    @pydantic.model_validator(mode="after")
+    def _fits_op(self) -> Self:
+        kind = next(kind for kind in get_args(Event) if kind.op == self.op)
+        known = {field.name: field.required for field in msgspec.structs.fields(kind)}
+        named = {*self.fields, *self.set}
+        for name in named - (known.keys() - {"attrs", "count"}):
+            raise UnknownKeyError(name, [key for key in known if key not in ("attrs", "count")])
+        for name in sorted(
+            name for name, required in known.items() if required and name not in named
+        ):
+            raise ValueError(f"`{self.op}` needs `{name}` among its `fields`")
+        if self.attrs and "attrs" not in known:
+            raise ValueError("only `node` and `edge` have `attrs`")
+        return self
+
+
 class Source(Section):
     kafka: KafkaInput | None = None
     file: File | None = None
+    map: Annotated[list[Rule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = (
+        Field([])
+    )
+    debezium: bool = False
 
     @pydantic.model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.debezium and not self.map:
+            raise ValueError("`debezium` needs a `map` from its tables' rows to events")
+        if not self.debezium and any(rule.table for rule in self.map):
+            raise ValueError("`table` goes with `debezium: true`")
         return self._one_of("kafka", "file")
 
 
-class Subscription(Section):
-    name: Name
-    detectors: Names | None = None
+class DeadLetterSettings(Section):
     kafka: KafkaOutput
+
+
+class Compute(Section):
+    dask: Name | None = None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, Field, PlainValidator
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
 from scanstats.apdl.model import Model, compile_model
 from scanstats.clusters import MAX_SIZE
@@ -13,7 +13,7 @@ from scanstats.errors import ScanError
 from scanstats.statistics import STATISTICS
 from stream.errors import InputError
 from stream.settings.base import Duration, Name, Optional, Section, Span, Zone, beside_file
-from stream.times import DAY, WEEK, Periods, WallTime, parse_time
+from stream.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
 
 
 def model_in(path: Path) -> Model:
@@ -28,6 +28,8 @@ def model_in(path: Path) -> Model:
 
 
 def _model(given: object, info: pydantic.ValidationInfo) -> Model:
+    if isinstance(given, dict) and given.keys() == {"text"}:
+        return compile_model(str(given["text"]))
     return given if isinstance(given, Model) else model_in(beside_file(Path(str(given)), info))
 
 
@@ -41,7 +43,12 @@ class SearchSettings(Section):
     """What to look for."""
 
     statistic: Annotated[str, AfterValidator(_statistic)] | None = None
-    model: Annotated[Model, PlainValidator(_model)] | None = None
+    model: (
+        Annotated[
+            Model, PlainValidator(_model), PlainSerializer(lambda model: {"text": model.source})
+        ]
+        | None
+    ) = None
     max_size: Annotated[Annotated[int, Field(ge=1)] | None, Optional] = MAX_SIZE
 
     @cached_property
@@ -75,13 +82,17 @@ def _origin(value: object) -> float:
     return parse_time(str(value))
 
 
+def _origin_text(origin: float) -> str:
+    return format_time(origin).removesuffix("Z" * (type(origin) is WallTime))
+
+
 class ScanSettings(SearchSettings):
     stream: Name | None = None
     count: Literal["edges", "peers", "new-peers"] | None = None
     field: Name | None = None
     at: Literal["source", "target", "both"] = "both"
     period: Annotated[Span, Field(ge=0.1, le=366 * DAY)] = DAY
-    origin: Annotated[float, PlainValidator(_origin)] | None = None
+    origin: Annotated[float, PlainValidator(_origin), PlainSerializer(_origin_text)] | None = None
     timezone: Zone | None = None
     grace: Duration | None = None
     window: int = Field(7, ge=1, le=60)

@@ -7,9 +7,10 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
-from stream.settings.connections import Source, Subscription
+from stream.settings.connections import Compute, DeadLetterSettings, Source
 from stream.settings.scans import ScanSettings
 from stream.settings.subgraphs import GraphSettings, SubgraphSettings
+from stream.settings.subscriptions import Subscription
 from stream.times import DAY
 
 
@@ -46,6 +47,9 @@ class Settings(Section):
     sources: list[Source] = Field([])
     graph: GraphSettings = GraphSettings()
     subscriptions: list[Subscription] = Field([])
+    dead_letters: DeadLetterSettings | None = None
+    retention: Span = 90 * DAY
+    compute: Compute = Compute()
 
     @property
     def scans(self) -> list[ScanSettings]:
@@ -79,15 +83,22 @@ class Settings(Section):
         ]
         _no_repeats("two detectors are named", detectors)
         _no_repeats("two subscriptions are named", [s.name for s in self.subscriptions])
-        _no_repeats("two sources read", [s.file.resolve() for s in self.sources if s.file])
+        files = [source.file.resolve() for source in self.sources if source.file]
+        _no_repeats("two sources read", files)
         for servers in {servers for servers, _ in inputs}:
             _no_repeats("two sources read", [topic for s, topic in inputs if s == servers])
         for subscription in self.subscriptions:
-            name, kafka = subscription.name, subscription.kafka
-            if unknown := set(subscription.detectors or ()) - set(detectors):
+            name = subscription.name
+            if unknown := set(subscription.detectors or ()) - {*detectors, "graphvigil"}:
                 raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
-            if (frozenset(kafka.bootstrap_servers), kafka.topic) in inputs:
-                raise ValueError(f"subscription `{name}` writes to `{kafka.topic}`, a source topic")
+            if subscription.file and subscription.file.resolve() in files:
+                raise ValueError(f"subscription `{name}` writes to {subscription.file}, a source")
+        for writer in filter(None, [*self.subscriptions, self.dead_letters]):
+            kafka = writer.kafka
+            if kafka and (frozenset(kafka.bootstrap_servers), kafka.topic) in inputs:
+                raise ValueError(f"the topic `{kafka.topic}` is both read and written to")
+        if "graphvigil" in detectors:
+            raise ValueError("the detector name `graphvigil` is kept for the service's own alerts")
         return self
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from scoring.attributes import Attribute, Category, Number
 from scoring.matching import MAX_MATCHES
@@ -19,6 +19,10 @@ def _declared(given: object) -> tuple[Attribute, ...]:
     if not isinstance(given, dict) or not given:
         raise ValueError("write attributes like {load: [0, 1], team: category}")
     return tuple(_attribute(str(name), scale) for name, scale in given.items())
+
+
+def _as_written(attributes: tuple[Attribute, ...]) -> dict[str, Any]:
+    return {a.name: list(a.knots) if isinstance(a, Number) else "category" for a in attributes}
 
 
 def _attribute(name: str, scale: Any) -> Attribute:
@@ -45,13 +49,20 @@ class DerivedSettings(Section):
 class GraphSettings(Section):
     nodes: File | None = None
     edges: File | None = None
-    attributes: Annotated[tuple[Attribute, ...], PlainValidator(_declared)] | None = None
+    attributes: (
+        Annotated[tuple[Attribute, ...], PlainValidator(_declared), PlainSerializer(_as_written)]
+        | None
+    ) = None
     derived: DerivedSettings | None = None
+    max_nodes: int = Field(default=20_000_000, ge=1, le=2**30)
+    max_edges: int = Field(default=100_000_000, ge=1, le=250_000_000)
     edge_ttl: Annotated[Span | None, Optional] = None
 
 
 class ScoreSettings(Section):
-    template: Annotated[Template, PlainValidator(_template)]
+    template: Annotated[
+        Template, PlainValidator(_template), PlainSerializer(lambda template: template.text)
+    ]
     c: float = Field(100.0, gt=0)
     deviations: float = Field(3.0, ge=0)
     max_neighbourhood: int = Field(MAX_NEIGHBOURHOOD, ge=10, le=5000)

@@ -2,11 +2,24 @@
 
 from typing import Protocol
 
-from stream.sources.merge import Lane
+import msgspec
+
+from stream.sources.merge import Lane, Place, Position
+
+
+class Mark(msgspec.Struct):
+    """How far a lane has been applied."""
+
+    position: Position
+    front: Place
 
 
 class Source(Protocol):
+    """It is made with the marks of the last commit, by lane key, and goes on from them."""
+
     lanes: list[Lane]
+    gaps: list[str]
+    """What it has had to skip, in words. The service takes these, and raises them."""
 
     def read(self, *, only_empty: bool) -> bool:
         """Push what is there onto the lanes, without waiting. Returns whether there was any."""

@@ -1,4 +1,4 @@
-"""Reads every partition of some Kafka topics from its beginning.
+"""Reads every partition of some Kafka topics from where the last commit left it.
 
 Partitions are assigned, not subscribed to: one service holds the whole graph, and a group join
 can be lost between slow polls. A second consumer, on its own thread, watches the partitions'
@@ -8,8 +8,9 @@ ends, so the lag stays current while the service is busy scoring.
 import logging
 import threading
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
+from typing import Any
 
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
@@ -17,23 +18,43 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, 
 from stream import kafka
 from stream.errors import InputError
 from stream.settings.connections import KafkaInput
+from stream.sources.base import Mark
 from stream.sources.merge import Lane
 
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY = 0.1
 _COMMIT_EVERY = 5.0
+_ADVICE = "To go on from the earliest record that is there, start once with --accept-gaps"
 
 
 @dataclass(frozen=True)
 class _Ends:
     asked_at: float
     offsets: dict[TopicPartition, int]
+    identities: dict[str, str]
+    """By topic. A topic that is made anew has another."""
 
 
 class KafkaSource:
-    def __init__(self, settings: KafkaInput, zone: ZoneInfo | None = None) -> None:
-        self._settings, self._zone = settings, zone
+    """`lane` makes the lane of a topic and a partition. Unless it may `accept_gaps`, it stops at
+    records that are gone."""
+
+    def __init__(
+        self,
+        settings: KafkaInput,
+        lane: Callable[[str, int], Lane],
+        marks: Mapping[str, Mark],
+        accept_gaps: bool,
+    ) -> None:
+        self._settings, self._lane, self._marks, self._accept_gaps = (
+            settings,
+            lane,
+            marks,
+            accept_gaps,
+        )
+        self.gaps: list[str] = []
+        self._identities: dict[TopicPartition, str] = {}
         self.lanes: list[Lane] = []
         self._lanes: dict[TopicPartition, Lane] = {}
         self._starts: dict[TopicPartition, int] = {}
@@ -54,7 +75,13 @@ class KafkaSource:
         except BaseException:
             self._watcher.close()
             raise
-        self._assign(self._ends)
+        try:
+            self._assign(self._ends)
+        except InputError:
+            self._watcher.close()
+            self._consumer.close(timeout_ms=1000)
+            raise
+        self._accept_gaps = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="kafka-ends", daemon=True)
         self._thread.start()
@@ -68,10 +95,10 @@ class KafkaSource:
         self._paused = full
         try:
             batches = consumer.poll(timeout_ms=0)
-        except (OffsetOutOfRangeError, LogTruncationError) as error:
+        except (OffsetOutOfRangeError, LogTruncationError):
+            topics = ", ".join(self._settings.topics)
             raise InputError(
-                f"records of {', '.join(self._settings.topics)} are gone: retention removed them "
-                f"unread, or a topic was recreated ({error}). Restart to read what is there now"
+                f"retention has removed unread records of {topics}, or it was recreated. {_ADVICE}"
             ) from None
         except RetriableError:
             return False
@@ -79,11 +106,19 @@ class KafkaSource:
             raise InputError(f"cannot read from {kafka.where(self._settings)}: {error}") from None
         now = time.time()
         for partition, records in batches.items():
-            push = self._lanes[partition].push
+            push, identity = self._lanes[partition].push, self._identities[partition]
+            if self._identity(consumer, partition.topic) not in (identity, ""):
+                raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
             for record in records:
                 arrival = min(record.timestamp / 1000, now) if record.timestamp >= 0 else now
                 sent = kafka.sent_place(record.headers) if record.headers else None
-                push(record.value, record.offset, arrival, now, sent)
+                push(
+                    record.value,
+                    (record.offset + 1, record.offset, identity, b""),
+                    arrival,
+                    now,
+                    sent,
+                )
             self._positions[partition] = records[-1].offset + 1
         for partition, lane in self._lanes.items():
             end, lane.reachable = ends.offsets[partition], self._trouble is None
@@ -114,15 +149,43 @@ class KafkaSource:
         self._consumer.close(timeout_ms=1000)
 
     def _assign(self, ends: _Ends) -> None:
+        for partition, identity in self._identities.items():
+            if ends.identities[partition.topic] not in (identity, ""):
+                raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
         if len(ends.offsets) == len(self._lanes):
             return
         self._consumer.assign(list(ends.offsets))
         for partition in ends.offsets:
-            position = self._positions.setdefault(partition, self._starts[partition])
-            self._consumer.seek(partition, position)
             if partition not in self._lanes:
-                self._lanes[partition] = Lane(partition.topic, partition.partition, self._zone)
+                self._add_lane(partition, ends)
+            self._consumer.seek(partition, self._positions[partition])
         self.lanes = list(self._lanes.values())
+
+    def _add_lane(self, partition: TopicPartition, ends: _Ends) -> None:
+        lane, identity = self._lane(*partition), ends.identities[partition.topic]
+        position, gap = self._starts[partition], None
+        if mark := self._marks.get(lane.key):
+            lane.front, (offset, _, before, _) = mark.front, mark.position
+            if before != identity or offset > ends.offsets[partition]:
+                gap = f"the topic `{partition.topic}` was recreated, or has lost its last records"
+            elif offset < position:
+                where = f"`{partition.topic}`, partition {partition.partition}"
+                gap = f"retention has removed {position - offset} unread records of {where}"
+            position = position if gap else offset
+        if gap and not self._accept_gaps:
+            raise InputError(f"{gap}. {_ADVICE}")
+        if gap:
+            self.gaps.append(
+                f"Reading went on from the earliest record after {gap}. Send again what is missing."
+            )
+        if gap or not mark:
+            lane.skip_to((position, position, identity, b""))
+        self._positions[partition], self._identities[partition] = position, identity
+        self._lanes[partition] = lane
+
+    @staticmethod
+    def _identity(client: Any, topic: str) -> str:
+        return str(client._cluster.topic_id(topic) or "")
 
     def _look(self) -> _Ends:
         watcher, asked_at = self._watcher, time.time()
@@ -136,7 +199,8 @@ class KafkaSource:
             if new:
                 watcher.assign([*self._starts, *new])
                 self._starts |= watcher.beginning_offsets(new, timeout_ms=kafka.TIMEOUT_MS)
-        return _Ends(asked_at, watcher.end_offsets(list(self._starts), timeout_ms=5000))
+        ends = watcher.end_offsets(list(self._starts), timeout_ms=5000)
+        return _Ends(asked_at, ends, {t: self._identity(watcher, t) for t in self._settings.topics})
 
     def _watch(self) -> None:
         committed_at = time.time()

@@ -8,6 +8,7 @@ while an idle one costs only that little: `SETTLE` before events are applied, an
 
 import math
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from zoneinfo import ZoneInfo
@@ -24,7 +25,10 @@ BUFFERED = 100_000
 
 Place = tuple[float, int]
 """An event time, and a number that orders equal times."""
-Record = tuple[Place, Event | EventError, "Lane", int, bytes | None, float]
+Position = tuple[int, int, str, bytes]
+"""Where reading goes on, the offset or line to show, the topic's or file's identity, and for a file
+the bytes just before."""
+Record = tuple[Place, Event | EventError | None, "Lane", Position, bytes | None, float]
 """Place, event or the reason that there is none, lane, position, bytes, and when it was read."""
 _NOWHERE: Place = (-math.inf, 0)
 _first = itemgetter(0)
@@ -36,6 +40,9 @@ class Lane:
 
     source: str
     partition: int | None = None
+    key: str = ""
+    """Its name in the state."""
+    decoder: Callable[[bytes | None, float], list[Event]] = lambda raw, now: [decode(raw, now)]
     zone: ZoneInfo | None = None
     waiting: list[Record] = field(default_factory=list)
     front: Place = _NOWHERE
@@ -46,24 +53,35 @@ class Lane:
     def push(
         self,
         raw: bytes | None,
-        position: int,
+        position: Position,
         arrival: float,
         now: float,
         sent: Place | None = None,
     ) -> None:
-        event: Event | EventError
+        """The events of one record get one place, and so are applied and committed together."""
         try:
-            event = decode(raw, now)
+            events = self.decoder(raw, now)
         except EventError as error:
-            event = error.with_traceback(None)
-        else:
+            self.waiting.append((self.front, error.with_traceback(None), self, position, raw, now))
+            return
+        for event in events:
             time = stamp(event, arrival, self.zone)
             place = (time, int(arrival * 1e9)) if sent is None else (max(time, sent[0]), sent[1])
             if place[0] > now:
                 place = now, place[1]
             if place > self.front:
                 self.front = place
-        self.waiting.append((self.front, event, self, position, raw, now))
+        for made in events or (None,):
+            self.waiting.append((self.front, made, self, position, raw, now))
+
+    def skip_to(self, position: Position) -> None:
+        """Have a position committed that no record has."""
+        self.waiting.append((self.front, None, self, position, None, math.inf))
+
+    def where(self, position: Position) -> dict[str, str | int]:
+        if self.partition is None:
+            return {"file": self.source, "line": position[1]}
+        return {"topic": self.source, "partition": self.partition, "offset": position[1]}
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def test_bad_records_are_set_aside_and_aborted_ones_never_seen(broker, tmp_path)
             end()
     result = run_until_idle(tmp_path, sources=source(broker, topic), detectors=LOOPS)
     assert fired(lines(result.stdout)) == ["good", "kept"]
-    rejected = lines((tmp_path / "state/rejected.jsonl").read_text())
+    rejected = lines(cli("rejected", tmp_path / "graphvigil.yaml").stdout)
     assert [(entry["topic"], entry["offset"]) for entry in rejected] == [
         (topic, n) for n in range(3)
     ]
@@ -177,7 +177,10 @@ def test_any_number_of_partitions_gives_the_graph_that_replay_does(broker, tmp_p
     assert len(expected) > 10
     for partitions in (1, 6):
         config = write_config(
-            tmp_path, sources=source(broker, broker.topic(partitions)), **settings
+            tmp_path,
+            state=f"{partitions}",
+            sources=source(broker, broker.topic(partitions)),
+            **settings,
         )
         cli("send", config, file)
         assert story(spawn("run", config, "--exit-when-idle").stdout) == expected

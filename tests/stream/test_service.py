@@ -6,7 +6,7 @@ import time
 
 from tests.stream.test_kafka import LOOPS, fired, run_until_idle, triangle
 from tests.support.outside import data
-from tests.support.running import eventually, lines, service, spawn, write_config, write_lines
+from tests.support.running import cli, eventually, lines, service, spawn, write_config, write_lines
 
 
 def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
@@ -29,7 +29,7 @@ def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
         assert running.metric("matches") == running.metric("incidents_firing") == 2
         assert running.metric("events_total", outcome="rejected") == 1
         assert running.metric("lps_dirtied_total") == running.metric("lps_skipped_total") > 0
-    (rejected,) = lines((tmp_path / "state/rejected.jsonl").read_text())
+    (rejected,) = lines(cli("rejected", running.config).stdout)
     assert (rejected["line"], rejected["event"]) == (4, "not json")
 
 

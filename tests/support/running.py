@@ -1,8 +1,10 @@
 """Runs the command line as a user does."""
 
 import json
+import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -11,7 +13,10 @@ from contextlib import contextmanager
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+from graphvigil import loading
 from graphvigil.cli import main
+from graphvigil.files.config import load_settings
+from stream.service import Service
 from tests.support.broker import free_port
 
 COMMAND = [sys.executable, "-m", "graphvigil"]
@@ -69,11 +74,15 @@ def eventually(check, seconds=120):
 
 class Running:
     def __init__(self, folder, settings):
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address, self._folder = f"127.0.0.1:{free_port()}", folder
         self.config = write_config(folder, http=self.address, **settings)
         self._out, self._err = folder / "stdout", folder / "stderr"
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen([*COMMAND, "run", self.config], stdout=out, stderr=err)
+
+    def reload(self, **settings):
+        write_config(self._folder, http=self.address, **settings)
+        self.process.send_signal(signal.SIGHUP)
 
     @property
     def alerts(self):
@@ -109,3 +118,35 @@ def service(folder, **settings):
     finally:
         running.process.kill()
         running.process.wait()
+
+
+@contextmanager
+def in_process(folder, **settings):
+    """A service on a thread, which starts far sooner than a process. Yields it and its alerts."""
+    alerts, failures = [], []
+    running = Service(load_settings(write_config(folder, **settings)), alerts.append)
+
+    def run():
+        try:
+            running.run(loading.start)
+        except Exception as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        eventually(lambda: running.ready or failures)
+        yield running, alerts
+    finally:
+        running.stop()
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+def until_idle(folder, accept_gaps=False, **settings):
+    """Runs a service in this process. Returns it and its alerts, as JSON has them."""
+    alerts = []
+    running = Service(load_settings(write_config(folder, **settings)), alerts.append)
+    running.run(loading.start, exit_when_idle=True, accept_gaps=accept_gaps)
+    return running, [json.loads(alert.json()) for alert in alerts]

@@ -1,0 +1,43 @@
+"""`graphvigil notify-test`."""
+
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from graphvigil.commands import options
+from graphvigil.files.config import load_settings
+from graphvigil.terminal import printable
+from stream.delivery import receiver_for
+from stream.delivery.base import EndedError, RefusedError, UndeliveredError
+from stream.errors import InputError
+from stream.incidents import Incidents
+
+
+@click.command()
+@options.config
+@click.argument("names", nargs=-1)
+def command(config: Path, names: tuple[str, ...]) -> None:
+    """Send a test incident, firing and then resolved, to the subscriptions in NAMES, or to all.
+
+    It passes every filter, is tried once, and touches no state.
+    """
+    known = {
+        subscription.name: subscription for subscription in load_settings(config).subscriptions
+    }
+    if not known or set(names) - known.keys():
+        raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
+    health, now, failed = Incidents("graphvigil", "health"), time.time(), False
+    alerts = health.report(now, test="This is a test of the subscription.") + health.report(now)
+    for name in names or known:
+        outcome = "delivered"
+        with closing(receiver_for(known[name])) as receiver:
+            try:
+                for alert in alerts:
+                    receiver.deliver(alert)
+            except (UndeliveredError, RefusedError, EndedError) as error:
+                outcome, failed = f"failed: {error}", True
+        click.echo(printable(f"{name}: {outcome}"))
+    sys.exit(failed)

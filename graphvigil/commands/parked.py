@@ -1,0 +1,40 @@
+"""`graphvigil parked`."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+import click
+import msgspec
+
+from graphvigil.commands import options
+from graphvigil.files.config import load_settings
+from graphvigil.terminal import json_of
+from stream.state.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@options.config
+@click.option("--retry", "action", flag_value="retry", help="Have the service send them again.")
+@click.option("--drop", "action", flag_value="drop", help="Give them up.")
+def command(config: Path, action: str | None) -> None:
+    """List the alerts that a receiver refused for good, as JSON lines."""
+    with closing(Store(load_settings(config).state, owner=False)) as store:
+        if action:
+            with store.transaction() as db:
+                done = db.execute(
+                    "UPDATE parked SET retry = 1" if action == "retry" else "DELETE FROM parked"
+                )
+            return log.info(
+                "%d alerts %s.",
+                done.rowcount,
+                "will be sent again" if action == "retry" else "are given up",
+            )
+        query = (
+            "SELECT name, reason, data FROM parked JOIN alerts ON alert = number ORDER BY number"
+        )
+        for name, reason, alert in store.rows(query):
+            entry = {"subscription": name, "reason": reason, "alert": msgspec.Raw(alert)}
+            click.echo(json_of(entry), nl=False)

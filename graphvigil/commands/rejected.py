@@ -1,0 +1,44 @@
+"""`graphvigil rejected`."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from graphvigil.commands import options
+from graphvigil.files.config import load_settings
+from graphvigil.terminal import json_of
+from stream.state import rejects
+from stream.state.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@options.config
+@click.option(
+    "--after", type=click.IntRange(0, 2**62), default=0, help="Only those with a higher number."
+)
+@click.option(
+    "--raw", is_flag=True, help="Print only their bytes, to mend them and send them again."
+)
+@click.option(
+    "--retry", is_flag=True, help="Have the service feed them in again, now or when it starts."
+)
+def command(config: Path, after: int, raw: bool, retry: bool) -> None:
+    """List the records that the service has set aside, as JSON lines."""
+    with closing(Store(load_settings(config).state, owner=False)) as store:
+        if retry:
+            with store.transaction() as db:
+                marked = db.execute("UPDATE rejected SET retry = 1 WHERE number > ?", (after,))
+            return log.info("%d records will be fed in again.", marked.rowcount)
+        while page := rejects.page(store, after):
+            for rejected in page:
+                line = (
+                    rejected.event.replace(b"\n", b" ") + b"\n"
+                    if raw
+                    else json_of(rejected.entry())
+                )
+                click.echo(line, nl=False)
+            after = page[-1].number

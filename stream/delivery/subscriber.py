@@ -1,0 +1,124 @@
+"""A subscription: which alerts it wants, and their delivery."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from scoring.attributes import text_code
+from stream.alerts import Alert
+from stream.delivery.base import Receiver, RefusedError, UndeliveredError
+from stream.delivery.courier import Courier
+from stream.settings.subscriptions import Filters
+from stream.state.outbox import Cursor, Stored
+from stream.state.store import StateError, Store
+
+log = logging.getLogger(__name__)
+
+
+def wanted(filters: Filters, stored: Stored) -> bool:
+    """But for its status. A health alert has no score and no nodes, so those filters pass it."""
+    alert, about = stored.alert, stored.about
+    if alert.detector not in (filters.detectors or [alert.detector]):
+        return False
+    if alert.kind not in (filters.kinds or [alert.kind]):
+        return False
+    watched = not (filters.nodes or filters.labels)
+    watched |= not {*alert.nodes, *about.more_nodes}.isdisjoint(filters.nodes or ())
+    watched |= not about.labels.isdisjoint(map(text_code, filters.labels or ()))
+    strong = filters.min_score is None or alert.score >= filters.min_score
+    return alert.kind == "health" or (watched and strong)
+
+
+class Subscriber(Courier):
+    """Once told of an incident, it follows that to its end, whatever the filters say."""
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        filters: Filters,
+        receiver: Receiver,
+        caught_up: Callable[[], bool],
+    ) -> None:
+        super().__init__(name or "standard output")
+        self._cursor, self._filters, self._receiver = Cursor(store, name), filters, receiver
+        self._caught_up, self._reviewed, self._reminded_at = caught_up, False, -1e9
+
+    def _round(self) -> None:
+        cursor, receiver = self._cursor, self._receiver
+        for stored in cursor.to_retry():
+            self._send(stored, again=True)
+        while page := cursor.following():
+            for stored in page:
+                self._consider(stored)
+                cursor.position = stored.number
+                self._remind()
+            cursor.save()
+        if receiver.pages and not self._reviewed and self._caught_up():
+            for stored in cursor.open():
+                if stored.alert.incident not in cursor.told and wanted(self._filters, stored):
+                    self._tell(stored)
+            self._reviewed = True
+        self._remind()
+        cursor.save()
+
+    def _consider(self, stored: Stored) -> None:
+        alert, known = stored.alert, stored.alert.incident in self._cursor.told
+        if self._receiver.pages and not known and (alert.backfill or alert.status == "resolved"):
+            self._reviewed = False
+        elif known or wanted(self._filters, stored):
+            self._tell(stored)
+
+    def _tell(self, stored: Stored) -> None:
+        alert = stored.alert
+        if (
+            self._receiver.pages
+            and alert.status == "updated"
+            and alert.incident not in self._cursor.told
+        ):
+            stored = Stored(
+                stored.number, msgspec.structs.replace(alert, status="firing"), stored.about
+            )
+        if stored.alert.status in (self._filters.statuses or [stored.alert.status]):
+            self._send(stored)
+        self._cursor.note(alert)
+
+    def _send(self, stored: Stored, again: bool = False) -> None:
+        if not self._receiver.quick:
+            self._cursor.save()
+        reason = self._persist(partial(self._receiver.deliver, stored.alert))
+        if reason:
+            log.error(
+                "%s refused the alert %s, which is parked: %s.", self.name, stored.alert.id, reason
+            )
+        if reason or again:
+            self._cursor.park(stored.number, reason)
+
+    def _remind(self) -> None:
+        """A reminder that fails is left to the next, which comes sooner then."""
+        receiver, now = self._receiver, time.monotonic()
+        if now < self._reminded_at + receiver.reminder:
+            return
+        self._reminded_at = now
+        firing: list[Alert] = [
+            s.alert for s in self._cursor.open() if s.alert.incident in self._cursor.told
+        ]
+        if firing:
+            try:
+                receiver.remind(firing)
+                self.failing = False
+            except (UndeliveredError, RefusedError):
+                self.outcomes["failed"] += 1
+                self.failing, self._reminded_at = True, now - 0.9 * receiver.reminder
+
+    def _measure(self) -> None:
+        self.waiting, self.parked = self._cursor.counts()
+
+    def _finish(self) -> None:
+        with suppress(StateError):  # at worst, the last alerts are sent again
+            self._cursor.save()
+        self._receiver.close()

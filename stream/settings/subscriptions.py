@@ -1,0 +1,80 @@
+"""Who hears of which alerts."""
+
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from standardwebhooks import Webhook
+
+from stream.alerts import Kind, Status
+from stream.settings.base import File, Name, Names, Section, Span, listed
+from stream.settings.connections import KafkaOutput
+
+
+def _url(secret: SecretStr) -> SecretStr:
+    try:
+        parts = urlsplit(secret.get_secret_value())
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound:
+        raise ValueError("this is not an address such as https://example.org/hook")
+    return secret
+
+
+def _signing_key(secret: SecretStr) -> SecretStr:
+    try:
+        Webhook(secret.get_secret_value())
+    except Exception:  # the library has no common kind for these
+        raise ValueError(
+            "a secret is base64, perhaps after `whsec_`; `openssl rand -base64 32` makes one"
+        ) from None
+    return secret
+
+
+def _under_url(given: object) -> object:
+    return {"url": given} if isinstance(given, str | list) else given
+
+
+Url = Annotated[SecretStr, AfterValidator(_url)]
+JustUrl = BeforeValidator(_under_url)
+
+
+class WebhookSettings(Section):
+    url: Url
+    secret: Annotated[SecretStr, AfterValidator(_signing_key)] | None = None
+
+
+class AlertmanagerSettings(Section):
+    url: Annotated[list[Url], BeforeValidator(listed), Field(min_length=1)]
+    labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field({})
+    resend: Annotated[Span, Field(ge=1)] = 60.0
+
+
+class AppriseSettings(Section):
+    url: SecretStr
+
+
+class Filters(Section):
+    detectors: Names | None = None
+    kinds: Annotated[list[Kind], BeforeValidator(listed), Field(min_length=1)] | None = None
+    statuses: Annotated[list[Status], BeforeValidator(listed), Field(min_length=1)] | None = None
+    min_score: float | None = None
+    nodes: Names | None = None
+    labels: Names | None = None
+
+
+class Subscription(Filters):
+    name: Annotated[Name, Field(pattern=r"\S")]
+    kafka: KafkaOutput | None = None
+    webhook: Annotated[WebhookSettings, JustUrl] | None = None
+    alertmanager: Annotated[AlertmanagerSettings, JustUrl] | None = None
+    apprise: Annotated[AppriseSettings, JustUrl] | None = None
+    file: File | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_receiver(self) -> Self:
+        if self.alertmanager and self.statuses:
+            raise ValueError("Alertmanager needs every status, so leave out `statuses`")
+        return self._one_of("kafka", "webhook", "alertmanager", "apprise", "file")

@@ -1,0 +1,151 @@
+"""Turns a source's own JSON records, and Debezium's change events, into events."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from stream.errors import EventError
+from stream.events import Event, check_time, decode, parsed
+from stream.settings.connections import Rule, Source
+
+Decoder = Callable[[bytes | None, float], list[Event]]
+"""Takes a record and the wall clock. Raises `EventError` if the record must be set aside."""
+Row = dict[str, Any]
+_SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
+_UNDONE = {"edge": "remove_edge", "node": "remove_node"}
+_IDENTITY = {"edge": ("source", "target"), "node": ("id",)}
+_json = msgspec.json.Decoder().decode
+
+
+def decoder_for(source: Source) -> Decoder:
+    def plain(raw: bytes | None, now: float) -> list[Event]:
+        return [decode(raw, now)]
+
+    def mapped(raw: bytes | None, now: float) -> list[Event]:
+        if source.debezium and (not raw or raw == b"null"):  # the tombstone after a deletion
+            return []
+        if not isinstance(record := parsed(raw, _json), dict):
+            raise EventError("the record is not a JSON object")
+        drafts = (
+            _changes(source.map, record)
+            if source.debezium
+            else (_draft(rule, record) for rule in source.map if _applies(rule, record))
+        )
+        return [_event(draft, now) for draft in drafts]
+
+    return mapped if source.map else plain
+
+
+def _field(record: Any, path: str) -> Any:
+    """A key that has dots in it goes before a path through nested objects."""
+    if not isinstance(record, dict):
+        return None
+    head, dot, rest = path.partition(".")
+    return record[path] if path in record else _field(record.get(head), rest) if dot else None
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _applies(rule: Rule, record: Row) -> bool:
+    return all(_text(_field(record, path)) in values for path, values in rule.when.items())
+
+
+def _draft(rule: Rule, record: Row) -> Row:
+    """The event as JSON would have it. A field that the rule names must be there."""
+    draft: Row = {"op": rule.op, **rule.set}
+    for name, path in rule.fields.items():
+        draft[name] = _field(record, path)
+        if draft[name] is None and name not in ("label", "baseline", "event_id"):
+            raise EventError(f"the record has no `{path}`, from which `{name}` comes")
+    if rule.attrs:
+        attrs = {name: _field(record, path) for name, path in rule.attrs.items()}
+        draft["attrs"] = {
+            n: v for n, v in attrs.items() if v is not None or rule.attrs[n] in record
+        }
+    for name in ("value", "total", "baseline"):  # logs and databases often quote their numbers
+        if isinstance(draft.get(name), str):
+            draft[name] = _number(draft[name], name)
+    if "time" in rule.fields and rule.time_unit != "s":
+        time = draft["time"]
+        draft["time"] = (
+            _number(time, "time") if isinstance(time, str) else _real(time)
+        ) / _SECONDS[rule.time_unit]
+    return draft
+
+
+def _real(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, float | int) or abs(value) > 1e100:
+        raise EventError(f"{str(value)[:40]!r} is not a number that can be used here")
+    return float(value)
+
+
+def _number(text: str, name: str) -> float:
+    try:
+        return _real(msgspec.json.decode(text, type=float))
+    except msgspec.DecodeError:
+        raise EventError(f"`{name}` is {text[:40]!r}, which is not a number") from None
+
+
+def _event(draft: Row, now: float) -> Event:
+    try:
+        event: Event = msgspec.convert(draft, Event)
+    except msgspec.ValidationError as error:
+        raise EventError(f"as a mapped `{draft['op']}`: {str(error)[:300]}") from None
+    check_time(event.time, now)
+    return event
+
+
+def _changes(rules: list[Rule], record: Row) -> Iterator[Row]:
+    """A row that is deleted or changed takes back the event that it stood for."""
+    change = record["payload"] if "payload" in record and "op" not in record else record
+    operation, before, after = (_field(change, key) for key in ("op", "before", "after"))
+    if change is None or operation == "m" or (operation is None and _field(change, "ts_ms")):
+        return  # a tombstone, a message or a heartbeat
+    if operation not in ("c", "r", "u", "d"):
+        what = "a table was truncated" if operation == "t" else "it is not a Debezium change event"
+        raise EventError(f"{what}, which cannot be applied")
+    if not isinstance(row := before if operation == "d" else after, dict):
+        raise EventError("the change has no row")
+    table, time = _field(change, "source.table"), _real(_field(change, "source.ts_ms")) / 1000
+    for rule in (rule for rule in rules if rule.table in (None, table)):
+        new = None
+        if operation != "d" and _applies(rule, row):
+            new = {"time": time} | _draft(rule, row)
+        if (
+            operation == "u"
+            and not isinstance(before, dict)
+            and rule.op == "count"
+            and "total" not in rule.fields
+        ):
+            raise EventError(
+                "a changed count needs the row's `before`; have the database log whole rows"
+            )
+        if (
+            operation in "ud"
+            and isinstance(before, dict)
+            and (rule.op != "count" or _applies(rule, before))
+        ):
+            yield from _taken_back(rule, {"time": time} | _draft(_bare(rule), before), new, time)
+        if new:
+            yield new
+
+
+def _bare(rule: Rule) -> Rule:
+    """A deleted row may have only its key."""
+    if rule.op not in _IDENTITY:
+        return rule
+    fields = {name: path for name, path in rule.fields.items() if name in _IDENTITY[rule.op]}
+    return rule.model_copy(update={"fields": fields, "attrs": {}})
+
+
+def _taken_back(rule: Rule, old: Row, new: Row | None, time: float) -> Iterator[Row]:
+    if rule.op == "count":
+        undone = {"total": 0} if "total" in old else {"value": -_real(old.get("value", 1))}
+        yield old | undone | {"event_id": None}
+    elif rule.op in _IDENTITY:
+        names = {name: old.get(name) for name in _IDENTITY[rule.op]}
+        if new is None or any(new.get(name) != value for name, value in names.items()):
+            yield {"op": _UNDONE[rule.op], "time": time, **names}

@@ -1,0 +1,49 @@
+"""Records that were set aside, each with its bytes, its place and the reason."""
+
+import base64
+import sqlite3
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from stream.state.store import Store
+from stream.times import format_time
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Rejected:
+    source: str
+    """The key of its lane."""
+    place: dict[str, str | int]
+    reason: str
+    event: bytes
+    number: int = 0
+    at: float = 0.0
+
+    def entry(self) -> dict[str, Any]:
+        """As it is listed."""
+        text = self.event.decode(errors="replace")
+        entry = {"number": self.number, "at": format_time(self.at), **self.place}
+        exact = (
+            {} if text.encode() == self.event else {"base64": base64.b64encode(self.event).decode()}
+        )
+        return entry | {"reason": self.reason, "event": text} | exact
+
+
+def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) -> None:
+    rows = [
+        (time.time(), r.source, msgspec.json.encode(r.place), r.reason, r.event) for r in rejected
+    ]
+    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, 0)", rows)
+    db.executemany("DELETE FROM rejected WHERE number = ?", [(number,) for number in retried])
+
+
+def page(store: Store, after: int, *, to_retry: bool = False) -> list[Rejected]:
+    query = f"""SELECT source, place, reason, event, number, at FROM rejected
+        WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {_PAGE}"""
+    rows = store.rows(query, after)
+    return [Rejected(source, msgspec.json.decode(place), *rest) for source, place, *rest in rows]

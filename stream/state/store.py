@@ -1,0 +1,155 @@
+"""The SQLite database in the state folder: its tables, its one owner, and its failures."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from stream.errors import InputError
+
+FORMAT = 1
+FILE = "state.db"
+_APPLICATION = 0x67766967
+_TABLES = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE checkpoint (part INTEGER, piece INTEGER, checksum INTEGER, data BLOB,
+    PRIMARY KEY (part, piece));
+CREATE TABLE journal (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
+CREATE TABLE incidents (detector TEXT, kind TEXT, data BLOB, PRIMARY KEY (detector, kind));
+CREATE TABLE positions (lane TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, data BLOB, about BLOB);
+CREATE TABLE open_incidents (incident TEXT PRIMARY KEY, alert INTEGER);
+CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
+    reason TEXT, event BLOB, retry INTEGER DEFAULT 0);
+CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry;
+CREATE TABLE readers (name TEXT PRIMARY KEY, position INTEGER);
+CREATE TABLE told (name TEXT, incident TEXT, PRIMARY KEY (name, incident));
+CREATE TABLE parked (name TEXT, alert INTEGER, reason TEXT, retry INTEGER DEFAULT 0,
+    PRIMARY KEY (name, alert));
+COMMIT;
+"""
+
+
+class StateError(InputError):
+    """The state cannot be read or written, so the service must stop."""
+
+
+class Store:
+    """Safe from any thread. Only the service is the `owner`; commands may look in beside it."""
+
+    def __init__(self, folder: Path, *, owner: bool) -> None:
+        self.folder, self._lock = folder, threading.RLock()
+        self._claim = self._claimed() if owner else None
+        path = folder / FILE
+        if not owner and not path.is_file():
+            raise StateError(f"{folder} holds no state yet; `graphvigil run` makes it")
+        with self._explained():
+            self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(owner)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All or nothing, and on the disk once it has ended."""
+        with self._lock, self._explained():
+            self._db.execute("BEGIN IMMEDIATE")
+            try:
+                yield self._db
+                self._db.execute("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK")
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self._lock, self._explained():
+            return self._db.execute(query, values).fetchall()
+
+    def damaged(self, cause: object) -> StateError:
+        return StateError(
+            f"the state in {self.folder} is damaged ({cause}). Put a backup in its place, or move "
+            "the folder away to start again from the beginning of the sources"
+        )
+
+    def back_up(self, target: Path) -> None:
+        """The file appears under its name only once it is whole."""
+        partial = target / f"{FILE}.partial"
+        if (target / FILE).exists():
+            raise InputError(f"{target} holds a state already; name a new folder")
+        try:
+            target.mkdir(0o700, parents=True, exist_ok=True)
+            partial.unlink(missing_ok=True)
+            with closing(sqlite3.connect(partial)) as copy:
+                self._db.backup(copy)
+                if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                    raise self.damaged(verdict.splitlines()[-1])
+            partial.rename(target / FILE)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"{target}: {getattr(error, 'strerror', None) or error}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+        if self._claim is not None:
+            os.close(self._claim)
+
+    def _claimed(self) -> int:
+        """The system lifts the lock however the process ends."""
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            claim = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise StateError(f"{self.folder}: cannot use it for state: {error.strerror}") from None
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(claim)
+            raise StateError(
+                f"another graphvigil is using {self.folder}; stop it, or use another `state`"
+            ) from None
+        return claim
+
+    def _prepare(self, owner: bool) -> None:
+        application, version = self.rows(
+            "SELECT * FROM pragma_application_id, pragma_user_version"
+        )[0]
+        blank = not self.rows("SELECT 1 FROM sqlite_master")
+        used = self._claim is not None and os.fstat(self._claim).st_size
+        if (blank and (used or not owner)) or (not blank and application != _APPLICATION):
+            raise self.damaged(f"{FILE} is empty or gone" if blank else "it is another program's")
+        if version > FORMAT:
+            raise StateError(
+                f"the state in {self.folder} has format {version}, from a newer graphvigil. "
+                f"This one reads up to format {FORMAT}; upgrade it"
+            )
+        self.rows("PRAGMA synchronous = FULL")
+        if self._claim is None:
+            return
+        self.rows("PRAGMA journal_mode = WAL")
+        self.rows("PRAGMA journal_size_limit = 67108864")
+        with self._explained():
+            if blank:
+                self._db.executescript(_TABLES)
+            os.pwrite(self._claim, b"This folder holds a graphvigil state.\n", 0)
+        if (verdict := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise self.damaged(verdict.splitlines()[-1])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            if type(error) is sqlite3.DatabaseError or "no such" in str(error):
+                raise self.damaged(error) from None
+            raise StateError(
+                f"cannot write the state in {self.folder} ({error}). If the disk is full, make "
+                "room and start again: nothing is lost, as reading goes on from the last commit"
+            ) from None

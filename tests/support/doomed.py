@@ -1,0 +1,47 @@
+"""`python -m tests.support.doomed STEP NTH ARGUMENT...` runs the command line, and has the system
+kill it just after that step of a commit or a delivery has been taken for the NTH time."""
+
+import itertools
+import os
+import signal
+import sys
+
+from graphvigil.cli import main
+from stream import following
+from stream.delivery.subscriber import Subscriber
+from stream.sources import kafka
+from stream.state import checkpoint, keeper, outbox, rejects
+
+STEPS = {
+    "core": (keeper.Keeper, "_store_core"),
+    "checkpoint": (checkpoint, "write"),
+    "incidents": (keeper.Keeper, "_store_incidents"),
+    "alerts": (outbox, "add"),
+    "rejected": (rejects, "add"),
+    "positions": (keeper.Keeper, "_store_marks"),
+    "committed": (following.Follower, "commit"),
+    "delivered": (Subscriber, "_send"),
+}
+
+
+def _doom(step, nth):
+    owner, name = STEPS[step]
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def doomed(*arguments, **options):
+        result = original(*arguments, **options)
+        if next(calls) == nth:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, name, doomed)
+
+
+if __name__ == "__main__":
+    # Many small commits and checkpoints, so that a short stream has all kinds.
+    following._COMMIT_EVERY, keeper._LEAST_DEBT, keeper._DEBT_TIMES = 0.02, 0.1, 3
+    plain = kafka.kafka.consumer
+    kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 100})
+    if sys.argv[1] in STEPS:
+        _doom(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[3:])

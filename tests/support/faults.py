@@ -1,0 +1,120 @@
+"""Kills a service again and again while events come, and holds it to an undisturbed run."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import ExitStack, closing
+
+import numpy as np
+
+from graphvigil.files.config import load_settings
+from graphvigil.simulation import CALM, CYCLE, DETECTORS, Simulation
+from stream.core import Core
+from stream.events import Edge
+from stream.publish import publish
+from stream.settings.connections import Broker
+from stream.state.keeper import Keeper
+from stream.state.store import Store
+from tests.support.broker import ROOT
+from tests.support.doomed import STEPS
+from tests.support.hook import Hook
+from tests.support.running import cli, eventually, lines, until_idle
+
+
+def stored(config):
+    """The graph, the counts and the scores of a state."""
+    settings = load_settings(config)
+    with closing(Store(settings.state, owner=True)) as store:
+        keeper = Keeper(store, lambda given: Core(given, lasting=True))
+        keeper.open(settings)
+    core, graph = keeper.core, keeper.core.graph
+    edges = {
+        (*sorted((graph.ids[int(u)], graph.ids[int(v)])), t)
+        for u, v, _, t in graph.edges.additions()
+    }
+    attributes = {
+        n: [c[number] for c in graph.columns.values()] for n, number in graph.numbers.items()
+    }
+    counts = {period: tally.counts for period, tally in core.scans[0].ledger.book.tallies.items()}
+    scores = {
+        tuple(m["nodes"]): round(m["score"], 7) for m in core.query_of(None).ranking()["matches"]
+    }
+    return edges, attributes, counts, scores
+
+
+def soak(broker, folder, kills, seed=0, restart_broker=None):
+    """Returns how many kills came at each step."""
+    draw, topic, simulation = random.Random(seed), broker.topic(3), Simulation(seed, 1.6e9)
+    periods = np.array_split(np.arange(CALM + CYCLE * max(2, kills // 5)), kills)
+    kafka = {"bootstrap_servers": broker.address}
+    settings = {"sources": [{"kafka": kafka | {"topics": [topic]}}], "detectors": DETECTORS}
+    config, hook, steps = folder / "graphvigil.yaml", Hook(), Counter()
+    hooked = {"subscriptions": [{"name": "hook", "webhook": hook.url}], **settings}
+    config.write_text(json.dumps({"http": "none", **hooked}))
+    with ExitStack() as receiver:
+        for kill, numbers in enumerate(periods):
+            events = [event for number in numbers for event in simulation.period(int(number))[0]]
+            stale = Edge("too", "old", time=0.0)
+            publish(Broker(**kafka), topic, [*events[:-1], stale, events[-1]])
+            if kill % 4 == 3:
+                receiver.close()
+            elif kill % 4 == 0:
+                receiver.enter_context(hook)
+            step = [*STEPS, "any time", "any time"][kill % (len(STEPS) + 2)]
+            nth = draw.randint(1, 1 if step in ("checkpoint", "delivered") else 3)
+            restart = restart_broker if kill % 50 == 8 else None
+            steps[_run_until_killed(config, step, nth, draw.random(), restart)] += 1
+        receiver.close()
+        with hook:
+            until_idle(folder, **hooked)
+    (folder / "calm").mkdir()
+    expected = until_idle(folder / "calm", **settings)[1]
+    assert stored(config) == stored(folder / "calm/graphvigil.yaml")
+    offsets = [(e["partition"], e["offset"]) for e in lines(cli("rejected", config).stdout)]
+    assert len(offsets) == len(set(offsets)) == kills
+    _check_alerts(hook.taken, expected)
+    return steps
+
+
+def _run_until_killed(config, step, nth, share, meanwhile):
+    """A step that does not come in time is replaced by a kill from outside."""
+    command = [sys.executable, "-m", "tests.support.doomed", step, str(nth), "run", config]
+    log = config.with_name("log")
+    with log.open("w") as errors:
+        process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=errors)
+    try:
+        eventually(lambda: "Running" in log.read_text() or process.poll())
+        if meanwhile:
+            meanwhile()
+        deadline = time.time() + (4 if step in STEPS else 0.8 * share)
+        eventually(lambda: process.poll() or time.time() > deadline)
+        reached = process.poll()
+    finally:
+        process.kill()
+    assert process.wait() == -9, log.read_text()
+    assert "Traceback" not in log.read_text()
+    return step if reached else "any time"
+
+
+def _check_alerts(delivered, expected):
+    once = {}
+    for alert in delivered:
+        assert once.setdefault(alert["id"], alert) == alert
+    clusters = [
+        [a for a in alerts if a["kind"] != "subgraph"] for alerts in (once.values(), expected)
+    ]
+    assert clusters[0] == clusters[1] != []
+    stories = defaultdict(list)
+    for alert in once.values():
+        if alert["kind"] == "subgraph":
+            stories[alert["incident"]].append(alert["status"])
+    assert stories
+    for story in stories.values():
+        assert (story[0], set(story[1:-1]) <= {"updated"}, story[-1]) == (
+            "firing",
+            True,
+            "resolved",
+        )
