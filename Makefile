@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint broker bench pins
+.PHONY: demo install test lint broker bench soak pins
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
@@ -21,6 +21,9 @@ broker: install
 
 bench: .venv/.developer
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/.developer
+	KILLS=200 $(BIN)/pytest -s tests/acceptance/test_faults.py
 
 pins: .venv/.developer
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \

@@ -26,6 +26,8 @@ BENCHMARKS = {
     "lasting": "alarms.lasting",
     "ingest": "service.ingest",
     "latency": "service.latency",
+    "restart": "state.restart",
+    "dask": "state.dask",
     "memory": "service.memory",
 }
 

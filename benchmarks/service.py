@@ -7,6 +7,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -19,8 +20,10 @@ from stream.service import Service
 from stream.settings.connections import Broker as BrokerSettings
 from stream.settings.scans import ScanSettings
 from stream.settings.service import Settings
+from stream.state.keeper import Keeper, Pending
 from stream.warmup import warm_up
 from tests.support.broker import Broker
+from tests.support.running import eventually
 
 _EVENTS = 400_000
 
@@ -38,11 +41,16 @@ def _broker():
 @contextmanager
 def _service(broker, topic, detector, show=lambda alert: None):
     kafka = {"bootstrap_servers": broker.address, "topics": [topic]}
-    settings = {"state": broker.folder / "state", "http": None, "sources": [{"kafka": kafka}]}
+    settings = {
+        "state": tempfile.mkdtemp(dir=broker.folder),
+        "http": None,
+        "sources": [{"kafka": kafka}],
+    }
     service = Service(Settings(**settings, detectors=[{"name": "d", **detector}]), show)
     thread = threading.Thread(target=service.run)
     thread.start()
     try:
+        eventually(lambda: service.ready)
         yield service
     finally:
         service.stop()
@@ -64,7 +72,7 @@ def _bare_loop(broker, topic):
 
 def ingest():
     """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
-    timed by the wall clock, from connecting to the last event."""
+    timed by the wall clock, to the last event."""
     warm_up(False, [ScanSettings(stream="s")], lambda: None)
     gc.freeze()  # as the service does, so that the bare loop has the same advantage
     gc.set_threshold(50_000)
@@ -83,22 +91,29 @@ def ingest():
                 producer.send(plain, encode(event), event.node.encode())
         del events
         for name, topic in (("a plain producer", plain), ("`send`", sent)):
-            bare, ours = [], []
+            rates = []
             for _ in range(3):
                 with timed() as spent:
                     _bare_loop(broker, topic)
-                bare.append(_EVENTS / spent.wall)
-                with (
-                    _service(broker, topic, {"scan": {"stream": "s"}}) as service,
-                    timed() as spent,
-                ):
-                    while service.core.outcomes["count", "applied"] < _EVENTS:
-                        time.sleep(0.02)
-                ours.append(_EVENTS / spent.wall)
+                with mock.patch.object(Keeper, "commit", _forget):
+                    fleeting = _rate(broker, topic)
+                rates.append((_EVENTS / spent.wall, fleeting, _rate(broker, topic)))
+            bare, fleeting, ours = np.median(rates, axis=0)
             print(
-                f"From {name}: {np.median(ours):,.0f} events/s applied, bare loop "
-                f"{np.median(bare):,.0f}, ratio {np.median(ours) / np.median(bare):.2f}"
+                f"From {name}: {ours:,.0f} events/s; bare loop {bare:,.0f}, "
+                f"ratio {ours / bare:.2f}; with no commits {fleeting:,.0f}, ratio {ours / fleeting:.2f}"
             )
+
+
+def _forget(keeper, whole=False):
+    done, keeper.pending = keeper.pending, Pending()
+    return done
+
+
+def _rate(broker, topic):
+    with _service(broker, topic, {"scan": {"stream": "s"}}) as service, timed() as spent:
+        eventually(lambda: service.core.outcomes["count", "applied"] == _EVENTS)
+    return _EVENTS / spent.wall
 
 
 def latency():

@@ -1,5 +1,6 @@
 """What a configuration would have made of history: its alerts, and the outbreaks it would find."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from stream.scans.trials import Outcome, Plan, backtest
 from stream.settings.scans import ScanSettings
 from stream.settings.service import Settings
 from stream.times import YEAR, format_duration
+
+log = logging.getLogger(__name__)
 
 
 class Readings(list[Reading]):
@@ -69,6 +72,9 @@ def backtested(
         for recurrence in sorted(set(recurrences)) or [
             r for r in (own / 4, own, own * 4) if r > period
         ]:
+            likelihood = scan.settings.compiled.likelihood
+            if likelihood and likelihood.test.high <= 0:
+                log.warning("%s looks for deficits, but only excesses are planted.", scan.name)
             tried = scan.settings.model_copy(update={"recurrence": recurrence})
             with progress_bar(f"{scan.name}, {format_duration(recurrence)}", "periods") as progress:
                 outcome = backtest(tried, readings[scan.name], plan, progress)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -90,6 +92,8 @@ def nodes_in(graph: Any, nodes: Any, edges: Any, counts: Any, baseline: float | 
         raise InputError("give either a NetworkX graph, or `edges` as a data frame")
     if hasattr(counts, "columns"):
         counted = [(row.pop("node"), row) for row in rows_of(counts, "counts", "node")]
+    elif not (counts is None or hasattr(counts, "keys")):
+        raise InputError("`counts` is a frame, or maps each node to its count")
     else:
         counted = [(n, {"count": c}) for n, c in ({} if counts is None else dict(counts)).items()]
     ends = [(_id(a), _id(b)) for a, b in links]
@@ -100,7 +104,10 @@ def nodes_in(graph: Any, nodes: Any, edges: Any, counts: Any, baseline: float | 
             raise InputError("a node has two rows; scan one time and one stream at once")
         for node, facts in part:
             for name, value in facts.items():
-                if isinstance(value := plain(value), str | float | int):
+                value = float(value) if isinstance(value, Decimal | Fraction) else plain(value)
+                if name in _RANGES and not isinstance(value, str | float | int | None):
+                    raise InputError(f"node {_id(node)!r}: `{name}` is a {type(value).__name__}")
+                if isinstance(value, str | float | int):
                     if str(name) not in columns:
                         columns[str(name)] = np.full(len(ids), np.nan)
                     columns[str(name)][place[_id(node)]] = raw_value(value)

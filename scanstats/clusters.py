@@ -103,7 +103,11 @@ class Scan:
 
     def p_value(self, cluster: Cluster, null: Array) -> float:
         scale = self.statistic.on_gumbel_scale
-        return p_value(float(scale(np.array(cluster.tested))), scale(null))
+        return p_value(
+            float(scale(np.array(cluster.tested))),
+            scale(null),
+            self.statistic.tail_scale * self._weight,
+        )
 
     def reported(self, statistic: Statistic, value: float) -> float:
         return self._weight * statistic.reported(value) + self._offset
@@ -112,7 +116,7 @@ class Scan:
         """Found without a look at the data, so that replicates may start from it too."""
         search, zeros = self.search, np.zeros(len(self.marks))
         plain = replace(search, terms=no_terms(len(zeros)))
-        statistic = Sum(Readings(zeros, zeros, zeros, lambda _: zeros))
+        statistic = Sum(Readings(zeros, zeros, zeros, lambda _: zeros, ""))
         if len(nodes := plain.best(statistic, self.marks)[1]):
             return nodes
         if not search.shapes:

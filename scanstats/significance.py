@@ -53,17 +53,26 @@ def simulate(
             replicate, range(len(scores), min(replicates, len(scores) + more)), seed, pool
         )
         progress(len(scores), replicates)
-        if len(reaching := np.flatnonzero(np.array(scores) >= observed)) >= _ENOUGH:
+        if len(reaching := np.flatnonzero(np.array(scores) >= _tied(observed))) >= _ENOUGH:
             return np.array(scores[: reaching[_ENOUGH - 1] + 1])
     return np.array(scores)
 
 
-def p_value(observed: float, null: Array) -> float:
-    """The rank among `null`; past all of them, the tail of a Gumbel fit, which is never 0."""
-    reached = int((null >= observed * (1 - 1e-9)).sum())
+def p_value(observed: float, null: Array, least_scale: float = 0.0) -> float:
+    """The rank among `null`; past all of them, the tail of a Gumbel fit, which is never 0.
+
+    Where most replicates score 0, a fit to all of them is far too steep. So the tail is no lower
+    than the one that starts at the highest replicate, and falls with at least `least_scale`.
+    """
+    reached = int((null >= _tied(observed)).sum())
     rank = (reached + 1) / (len(null) + 1)
     if reached or len(null) < _ROUND or not null.std():
         return rank
     scale = null.std(ddof=1) * math.sqrt(6) / math.pi
     tail = -math.expm1(-math.exp((null.mean() - observed) / scale - np.euler_gamma))
+    tail = max(tail, rank * math.exp((null.max() - observed) / max(scale, least_scale)) / 2)
     return max(1e-300, min(rank, tail))
+
+
+def _tied(score: float) -> float:
+    return score - 1e-9 * abs(score)

@@ -36,7 +36,10 @@ _LOGGED_A_MINUTE = 20
 
 
 class Follower:
-    """Lives as long as one configuration does. `pause` is called often, and may raise to stop."""
+    """Lives as long as one configuration does. `pause` is called often, and may raise to stop.
+
+    The last courier is that of standard output, which is no subscription.
+    """
 
     def __init__(
         self,
@@ -49,8 +52,8 @@ class Follower:
     ) -> None:
         self._store, self._keeper, self._core = store, keeper, keeper.core
         self.sources, self._couriers, self._cluster, self._pause = sources, couriers, cluster, pause
-        self.metrics = Metrics(self._core, sources, couriers, cluster)
-        self._merger = Merger(self._core.settings.grace)
+        self.metrics = Metrics(self._core, sources, couriers[:-1], cluster)
+        self._merger = Merger(self._core.settings.grace, self._core.clock.reached)
         self.caught_up = False
         """Whether what is open now is open in the present."""
         self.rejected = 0

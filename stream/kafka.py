@@ -111,6 +111,8 @@ class _LastComplaint(logging.Handler):
             self.text = "the connection was refused"
         elif any(sign in cause for sign in ("disconnected", "Invalid frame", "RequestTimedOut")):
             self.text = "it gave no proper answer; check `security_protocol` and the credentials"
+        elif "AuthenticationFailed" in cause:
+            self.text = "it refused the login; check `security_protocol` and the credentials"
         elif cause:
             self.text = cause.removeprefix("KafkaConnectionError: ")
 

@@ -84,6 +84,8 @@ def command(
         raise InputError(
             f"{plot}: --plot needs a scan, and a .png, .svg or .pdf in a folder that exists"
         )
+    if not all(size >= 0 for size in plan["sizes"]):
+        raise InputError("--size: it must be a number")
     plan |= {key: sorted(set(plan[key])) for key in ("sizes", "lasting")}
     result = backtested(settings, Inputs(files, settings, totals=totals), Plan(**plan), recurrence)
     rows = [

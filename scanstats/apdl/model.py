@@ -122,7 +122,11 @@ class Model:
             *[f"limited sums: {len(space.lows)}"] * bool(len(space.lows)),
             *(f"{kind}(S) ≤ {most}" for kind, (most, _) in sorted(self.limits.windows.items())),
         ]
-        return facts | {"sets": ", ".join(filter(None, sets)), "search": str(scan.search)}
+        return facts | {
+            "sets": ", ".join(filter(None, sets)),
+            "search": str(scan.search),
+            "null": scan.statistic.null,
+        }
 
 
 @contextmanager

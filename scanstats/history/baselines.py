@@ -4,7 +4,6 @@ The whole graph's total is forecast first. A node's forecast then follows that t
 cycles, whichever has served it better, and has a level, a trend and cycles of its own on top.
 """
 
-import math
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -45,11 +44,11 @@ class Baselines:
     @classmethod
     def new(cls, cycles: list[tuple[int, float]], year: float) -> Self:
         """`cycles` gives the slots and the periods of each one below a year, `year` its periods."""
-        seasons = [max(1, min(slots, int(year))) for slots in (52, 13)]
-        total, nodes = (
-            [*(Cycle.new(*cycle, False) for cycle in cycles), Cycle.new(slots, year, slots > 13)]
-            for slots in seasons
-        )
+        total, nodes = ([Cycle.new(*cycle, i) for i, cycle in enumerate(cycles)] for _ in range(2))
+        if len(cycles) > 1:  # A weekend's hours differ from a working day's.
+            total.append(Cycle.new(cycles[0][0] * cycles[1][0], cycles[1][1], 1))
+        total.append(Cycle.new(max(1, min(52, int(year))), year, len(cycles), year > 13))
+        nodes.append(Cycle.new(max(1, min(13, int(year))), year, len(cycles)))
         baselines = cls(
             Forecast.new([2, 6, 25, 150], 1, total), Forecast.new([5, 20, 150], 2, nodes)
         )
@@ -82,31 +81,24 @@ class Baselines:
         """What the calendar makes of each node in the period that was last expected."""
         return np.asarray(self.length * self.total.seasonal * self.nodes.seasonal + 1e-300)
 
-    def surprise_at_none(self) -> float:
-        """Minus the log of the chance that the period that was last expected has no case."""
-        mean, dispersion = self.total_mean[0], self.total_spread.of(self.total_mean)[0]
-        # Its level may be far off, but a feed that usually has many cases does not have none.
-        dispersion = min(dispersion, 1 + mean / 4)
-        return float(mean * math.log(dispersion) / (dispersion - 1) if dispersion > 1 else mean)
-
     def learn(self, counts: Array) -> None:
         total, judged = counts.sum(keepdims=True), self.periods >= 2
+        pace = min(1.0, 2 * float(self.total.seasonal[0]))
         sizes = sizes_of(self.total_mean, self.total_spread.of(self.total_mean))
-        self.total.learn(total, self.length * _ONE, sizes if judged else None)
+        self.total.learn(total, self.length * _ONE, sizes if judged else None, pace)
         turned_out = 0.9 * total + 0.1 * self.total_mean if self.periods else total + 0.05
         drivers = np.append(turned_out, self.length * self.total.seasonal)
         sizes = sizes_of(self.means, self.spread.of(self.means))
-        self.nodes.learn(counts, drivers, sizes if judged else None)
+        self.nodes.learn(counts, drivers, sizes if judged else None, pace)
         if judged:
             self.total_spread.learn(total, self.total_mean, np.ones(1, bool))
         self.periods += 1
 
-    def revise(self, node: int, change: float, age: int) -> None:
-        """Correct the count that was learnt `age` periods before the last."""
-        self.total.revise(0, change, age)
-        self.nodes.revise(node, change, age)
+    def revise(self, nodes: Array, changes: Array, age: int) -> None:
+        """Correct the counts that were learnt `age` periods before the last."""
+        self.total.revise(np.zeros(1, int), changes.sum(keepdims=True), age)
+        self.nodes.revise(nodes, changes, age)
 
 
 def _slots(forecast: Forecast, calendar: Calendar) -> list[int]:
-    pairs = zip(forecast.cycles, calendar.phases, strict=True)
-    return [int(phase * len(cycle.factors)) for cycle, phase in pairs]
+    return [int(calendar.phases[cycle.phase] * len(cycle.factors)) for cycle in forecast.cycles]

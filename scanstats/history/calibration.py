@@ -80,7 +80,7 @@ class Calibration:
         edge, rate, scale, count = self._tail(window)
         tail = rate * (1 + max(0.0, surprise - edge) / scale / count) ** -count
         own = max(tail, math.exp(-surprise) / _MILDEST) if surprise > edge else 1.0
-        steer = min(max(((self.alarms + _CREDIT) / (self.due + _CREDIT)) ** 2, 0.5), 3.0)
+        steer = min(max(((self.alarms + _CREDIT) / (self.due + _CREDIT)) ** 2, 0.5), 8.0)
         return min(1.0, max(1e-300, own * self.independent * steer))
 
     def learn(self, surprises: Array, alpha: float, incident: bool) -> None:
@@ -92,7 +92,9 @@ class Calibration:
         if not incident:
             kept = 1 - alpha / _RECURRENCES
             self.alarms, self.due = kept * self.alarms + (p <= alpha), kept * self.due + alpha
-        if (incident or p < _GROSS) and self.excuses >= 1:
+        # Where alarms are already too many, such periods are more likely the tail itself.
+        gross = p < _GROSS and (self.alarms < self.due + 3 or alpha < _GROSS)
+        if (incident or gross) and self.excuses >= 1:
             self.excuses -= 1
             return
         caps = []

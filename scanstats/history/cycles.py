@@ -21,6 +21,8 @@ class Cycle:
 
     rate: float
     """The share of the level that a period renews."""
+    phase: int
+    """Which of a calendar's phases it follows."""
     smooth: bool
     """Whether a slot borrows from those beside it."""
     sums: Array
@@ -33,20 +35,25 @@ class Cycle:
     slot: int = -1
 
     @classmethod
-    def new(cls, slots: int, periods: float, smooth: bool) -> Self:
+    def new(cls, slots: int, periods: float, phase: int, smooth: bool = False) -> Self:
         sums, level, pending = np.zeros((2, slots, 0)), np.zeros((2, 0)), np.zeros((2, 0))
-        return cls(1 / (1 + 1.5 * periods), smooth, sums, level, pending, np.ones((slots, 0)))
+        return cls(
+            1 / (1 + 1.5 * periods), phase, smooth, sums, level, pending, np.ones((slots, 0))
+        )
 
     def reindex(self, sources: Array) -> None:
         self.sums, self.level = taken(self.sums, sources), taken(self.level, sources)
         self.pending, self.factors = taken(self.pending, sources), taken(self.factors, sources, 1)
 
-    def enter(self, slot: int, dispersion: Array) -> Array:
-        """Move on to a slot, and return its factors."""
+    def enter(self, slot: int, dispersion: Array, batch: float) -> Array:
+        """Move on to a slot, and return its factors.
+
+        A cycle that is not yet learnt looks like a huge dispersion, which must not hide it.
+        """
         if slot != self.slot:
             self.sums[:, self.slot] = _DECAY * self.sums[:, self.slot] + self.pending
             self.slot, self.pending = slot, np.zeros_like(self.pending)
-            self._refit(dispersion)
+            self._refit(np.minimum(dispersion, batch + self.level[0] * self.rate / 4))
         return np.asarray(self.factors[slot])
 
     def learn(self, counts: Array, exposure: Array) -> None:

@@ -48,8 +48,16 @@ class Dispersion:
         self.periods += 1
         kept = 1 - max(1 / _MEMORY, 3 / (self.periods + 4))
         excess = np.where(usable, ((counts - means) ** 2 - counts) / (means + 1e-300), 0)
-        rows = np.array([np.ones(len(means)), np.sqrt(means), means, excess])
+        excess = np.minimum(excess, _JOLT * (counts + means) / np.clip(means, 1e-100, 1))
         information = usable * means / (1 + means)
+        # No one node may tell all the others that they vary far more than most of them do.
+        unit = self.of(means) / (information + 1e-100)
+        most = _JOLT * max(
+            4.0, float(np.sort((excess / unit)[usable])[int(0.75 * (usable.sum() - 1))])
+        )
+        rows = np.array(
+            [np.ones(len(means)), np.sqrt(means), means, np.minimum(excess, most * unit)]
+        )
         for _ in range(3 if self.periods < 4 else 1):
             weighted = rows * information / self.of(means) ** 2
             moments = kept * self.moments + weighted @ rows.T

@@ -52,7 +52,7 @@ class Forecast:
     ) -> tuple[Array, Array]:
         """The means, and the number of batches of cases that each rests on."""
         pairs = zip(self.cycles, slots, strict=True)
-        self.factors = np.array([cycle.enter(slot, dispersion) for cycle, slot in pairs])
+        self.factors = np.array([cycle.enter(slot, dispersion, batch) for cycle, slot in pairs])
         counts, exposures = np.maximum(self.counts, 0), self.exposures
         common = (counts.sum(axis=-1) + 0.5)[:, None] / (exposures.sum(axis=-1)[..., None] + 1e-9)
         credit = self._credit(counts[-1], exposures[0, -1] * common[0, -1], dispersion) * batch
@@ -64,13 +64,13 @@ class Forecast:
         means = (weights * self.guesses).sum(axis=(0, 1)) / weights.sum(axis=(0, 1))
         return means, (counts[-1] + credit) / batch
 
-    def learn(self, counts: Array, drivers: Array, sizes: Array | None) -> None:
+    def learn(self, counts: Array, drivers: Array, sizes: Array | None, pace: float) -> None:
         """`drivers` are as they turned out. With `sizes`, the negative binomial's, the forecasts
-        are judged."""
+        are judged. A quiet hour says little of the level, so it renews it at a lower `pace`."""
         if sizes is not None:
             losses = np.minimum(deviance(counts, self.guesses, sizes), 20)
             self.losses = _LOSS_DECAY * self.losses + losses
-        kept = 1 - self.rates[:, None]
+        kept = 1 - pace * self.rates[:, None]
         self.counts = kept * self.counts + counts
         self.exposures = kept * self.exposures + self._exposure(drivers)[:, None]
         for i, cycle in enumerate(self.cycles):
@@ -81,9 +81,9 @@ class Forecast:
             )
             cycle.learn(counts, drivers[0] * others.prod(axis=0))
 
-    def revise(self, series: int, change: float, age: int) -> None:
-        """Correct the count that was learnt `age` periods before the last."""
-        self.counts[:, series] += change * (1 - self.rates) ** age
+    def revise(self, series: Array, changes: Array, age: int) -> None:
+        """Correct the counts that were learnt `age` periods before the last."""
+        self.counts[:, series] += changes * (1 - self.rates[:, None]) ** age
 
     @property
     def seasonal(self) -> Array:

@@ -18,6 +18,9 @@ def common_ratio(counts: Array, means: Array, dispersion: Array) -> tuple[float,
     information, ordinary, ratio = float(weights @ means), weights, 1.0
     if not information:
         return 1.0, math.inf
+    if 2 * (silent := (counts == 0) & (means > 8 * dispersion)).sum() < (means > 0).sum():
+        ordinary = weights = weights * ~silent
+        information = float(weights @ means)
     for _ in range(4):  # first without the far outliers, then with every error capped
         ratio = float(ordinary @ counts) / float(ordinary @ means)
         deviations = np.sqrt(dispersion * means * ratio)

@@ -43,9 +43,9 @@ STATISTICS = {
         partial(_poisson, Test(against_outside=True)),
         "C log(C/B) + (T - C) log((T - C)/(T - B)), where C > B and all B sum to the total count T",
     ),
-    "sum": Named(lambda nodes, _: Sum(values_of(nodes)), "Σ value", reads="value"),
+    "sum": Named(lambda nodes, _: Sum(values_of(nodes, False)), "Σ value", reads="value"),
     "elevated-mean": Named(
-        lambda nodes, _: ElevatedMean(values_of(nodes)), "Σ value / √|S|", reads="value"
+        lambda nodes, _: ElevatedMean(values_of(nodes, True)), "Σ value / √|S|", reads="value"
     ),
     "berk-jones": Named(
         lambda nodes, level: BerkJones(p_values_of(nodes), level),

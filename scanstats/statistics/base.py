@@ -51,6 +51,10 @@ class Statistic(ABC):
     """Both by node, as a cluster reports them."""
     rates = False
     """Whether their ratio is a relative risk."""
+    tail_scale = 1.0
+    """The least scale of its null's tail: 1 for a log-likelihood ratio, and the like."""
+    null = "drawn from the null's distribution"
+    """How replicates are made."""
 
     @abstractmethod
     def guides(self) -> list[Guide]:

@@ -40,7 +40,7 @@ def p_values_of(nodes: Nodes) -> Readings:
     p = np.maximum(nodes.p, TINY)
     # A node with no p-value has 1, and keeps it under the null.
     draw = lambda random: np.where(p < 1, 1 - random.random(len(p)), 1.0)  # noqa: E731
-    return Readings(p, 1.0 * (p <= MAX_LEVEL), np.full(len(p), MAX_LEVEL), draw)
+    return Readings(p, 1.0 * (p <= MAX_LEVEL), np.full(len(p), MAX_LEVEL), draw, "uniform p-values")
 
 
 class _AtLevels(OfReadings):
@@ -80,7 +80,7 @@ class BerkJones(_AtLevels):
 class HigherCriticism(_AtLevels):
     """That share's excess, in standard deviations."""
 
-    kind = CRITICISM
+    kind, tail_scale = CRITICISM, 0.5
 
     def _values(self, level: float) -> Array:
         return np.asarray(((self.score.y <= level) - level) / math.sqrt(level * (1 - level)))

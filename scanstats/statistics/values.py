@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from scanstats.arrays import Array
 from scanstats.errors import ScanError
@@ -23,6 +24,7 @@ class Readings:
     observed: Array
     expected: Array
     draw: Callable[[np.random.Generator], Array]
+    null: str
     rates: bool = False
 
     def drawn(self, random: np.random.Generator) -> "Readings":
@@ -36,20 +38,30 @@ def from_counts(nodes: Nodes, convert: Callable[[Array, Array], Array], other: s
     counts = np.maximum(nodes.counts, 0.0)
     means = positive_means(counts, nodes.baselines)
     numbers = convert(counts, means)
-    return Readings(numbers, counts, means, lambda r: convert(r.poisson(means), means), True)
+    return Readings(
+        numbers, counts, means, lambda r: convert(r.poisson(means), means), "Poisson counts", True
+    )
 
 
-def values_of(nodes: Nodes) -> Readings:
-    """Given values are standard Normal under the null. If their bulk plainly is not, they have no
-    known law, and are shuffled among the nodes."""
+def values_of(nodes: Nodes, standardised: bool) -> Readings:
+    """Given values have no known law, so under the null they are shuffled among the nodes. Those
+    that are meant to be `standardised`, and look it, are drawn as standard Normal instead."""
     if (values := nodes.values) is None:
         return from_counts(nodes, lambda c, b: (c - b) / np.sqrt(np.where(b > 0, b, 1)), "value")
-    count, (low, middle, high) = len(values), np.percentile(values, [25, 50, 75])
-    if max(abs(middle), abs((high - low) / 1.349 - 1)) < 5 / math.sqrt(count):  # 4 standard errors
-        return Readings(values, values, np.zeros(count), lambda random: random.normal(size=count))
-    return Readings(
-        values, values, np.full(count, values.mean()), lambda random: random.permutation(values)
-    )
+    count = len(values)
+    if standardised and _look_standard(values):
+        normal = "standard Normal values"
+        return Readings(values, values, np.zeros(count), lambda r: r.normal(size=count), normal)
+    mean, shuffled = np.full(count, values.mean()), "the values, shuffled among the nodes"
+    return Readings(values, values, mean, lambda random: random.permutation(values), shuffled)
+
+
+def _look_standard(values: Array) -> bool:
+    """By a Kolmogorov-Smirnov test at 5%, and by the lower half, which no cluster touches."""
+    count, ordered = len(values), np.sort(values)
+    distance = abs(special.ndtr(ordered) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+    lower = float(np.mean(ordered[: max(1, count // 2)] ** 2))
+    return count >= 20 and distance < 1.36 / count**0.5 and abs(lower - 1) < 4 / count**0.5
 
 
 class OfReadings(Statistic):
@@ -58,6 +70,7 @@ class OfReadings(Statistic):
     def __init__(self, readings: Readings, level: float = 0.0) -> None:
         self._readings, self.rates = readings, readings.rates
         self.observed, self.expected = readings.observed, readings.expected
+        self.null = readings.null
         ones = np.ones(len(readings.numbers))
         self.score = Score(self.kind, readings.numbers, ones, ones, level=float(level))
 
@@ -68,7 +81,7 @@ class OfReadings(Statistic):
 class Sum(OfReadings):
     """Σ value."""
 
-    kind = SUM
+    kind, tail_scale = SUM, 0.0
 
     def guides(self) -> list[Guide]:
         return [Guide(Curve(SUM), self.score.y, self.score.m, True)]
@@ -80,7 +93,7 @@ class Sum(OfReadings):
 class ElevatedMean(OfReadings):
     """Σ value / √|S|."""
 
-    kind = MEAN
+    kind, tail_scale = MEAN, 0.0
 
     def guides(self) -> list[Guide]:
         return [Guide(Curve(MEAN), self.score.y, self.score.m, True)]

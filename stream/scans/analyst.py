@@ -11,11 +11,12 @@ import numpy as np
 from scanstats.arrays import Array
 from scanstats.errors import ScanError
 from scanstats.history.calibration import Calibration
+from scanstats.history.lateness import LAGS
 from scoring.solving import Progress
 from stream.alerts import Alert
 from stream.incidents import Finding, Incident, Incidents
 from stream.scans.evidence import describe
-from stream.scans.expectation import PERMUTED, REVISED, Expectation
+from stream.scans.expectation import HELD_PERIODS, PERMUTED, REVISED, Expectation
 from stream.scans.reading import Reading
 from stream.scans.recent import Recent
 from stream.scans.testing import Found, Judge
@@ -26,8 +27,6 @@ from stream.times import WEEK, format_time
 WARM_UP = 21
 QUIET_PERIODS = 3
 """An incident resolves after this many periods in which its nodes do not stand out."""
-HELD_PERIODS = 21
-"""An incident's nodes are kept from teaching their baselines for this long."""
 _GOING_ON = 2.7
 """The likelihood ratio, of nodes that were chosen beforehand, that chance passes once in 100."""
 _JOINING = 4.0
@@ -70,14 +69,17 @@ class Analyst:
             row = expectation.row(settings, recent, reading)
         except ScanError as error:
             return [], {"model": f"Nothing is scanned: {error}."}
-        kept = max(settings.window_lengths[-1], PERMUTED * (settings.baseline == "permutation"))
+        kept = max(
+            settings.window_lengths[-1], LAGS, PERMUTED * (settings.baseline == "permutation")
+        )
         recent.rows = [*recent.rows, row][-kept:]
         alerts, problems = [], {}
         stated = bool(reading.baselines) or settings.baseline == "population"
         if row.missing:  # which teaches nothing, and does not say that an outbreak is over
             problems["no_counts"] = (
-                f"There were no {settings.subject} in the period from {format_time(start)}, where "
-                f"about {row.means.sum():.0f} are usual. Is their feed running?"
+                f"{settings.subject}: {row.counts.sum():.10g} counted in the period from "
+                f"{format_time(start)}, where about {row.means.sum():.0f} are usual. "
+                "Is the feed running?"
             )
         elif stated or expectation.settled:
             self.ready = stated or expectation.baselines.periods >= WARM_UP

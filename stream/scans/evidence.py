@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from scanstats.apdl.algebra import Number
+from scanstats.apdl.fields import BASELINES
 from stream.alerts import MAX_NODES
 from stream.scans.testing import Found
 from stream.scans.windows import Windows
@@ -24,6 +26,8 @@ def describe(
         means = windows.statistic(1).expected[None]
     elif settings.compiled.relative:
         means = means * counts[inside].sum() / means[inside].sum()
+    elif likelihood := settings.compiled.likelihood:
+        means = means * (likelihood.mean.multiple_of(Number.of(BASELINES)) or 1.0)
     own_counts, own_means = counts[inside].sum(axis=0), means[inside].sum(axis=0)
     nodes = sorted(found.nodes.tolist(), key=lambda node: -abs(own_counts[node] - own_means[node]))
     observed, expected = float(own_counts[nodes].sum()), float(own_means[nodes].sum())

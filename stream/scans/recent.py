@@ -18,6 +18,8 @@ class Row:
     period: int
     counts: Array
     means: Array
+    arrived: Array
+    """The share of the means that should have come by now."""
     dispersion: Array
     edges: Array
     reported: Array
@@ -38,6 +40,7 @@ class Row:
             taken(self.reported, sources),
         )
         self.levels, self.cycles = taken(self.levels, sources, np.nan), taken(self.cycles, sources)
+        self.arrived = taken(self.arrived, sources, 1)
         self.ranks = taken(self.ranks, sources, 1) if len(self.ranks) else self.ranks
         self.edges = targets[self.edges >> 32] << 32 | targets[self.edges & 0xFFFFFFFF]
 

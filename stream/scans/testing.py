@@ -93,7 +93,11 @@ class Judge:
             replicate, count = self._windows.replicate, self._settings.replicates
             best = partial(_best_of, replicate)
             self._null = simulate(best, top, count, self._seed, self._progress, self._cluster)
-        return p_value(float(self._scaled(np.array(value))), self._scaled(self._null))
+        return p_value(
+            float(self._scaled(np.array(value))),
+            self._scaled(self._null),
+            self._windows.statistic(1).tail_scale,
+        )
 
 
 def _best_of(

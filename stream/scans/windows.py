@@ -28,7 +28,7 @@ class Windows:
         self.lengths = settings.window_lengths
         self.rows = rows = recent.within(self.lengths[-1])
         self._ages = np.array([reading.period - row.period for row in rows])
-        self.counts = np.array([row.counts for row in rows])
+        self.counts = np.array([row.counts * (not row.missing) for row in rows])
         self._reported = np.array([row.reported for row in rows])
         self._dispersion = np.array([row.dispersion for row in rows])
         self._levels = self.means(1) / self._dispersion
@@ -55,7 +55,7 @@ class Windows:
             learnt = ~np.isnan(before + row.levels)
             if usual := before[learnt].sum():
                 means[i, learnt] = before[learnt] * min(row.reach, row.means[learnt].sum() / usual)
-        return means
+        return np.asarray(means * [row.arrived for row in self.rows])
 
     def scan(self, length: int) -> Scan:
         """Constraints are bound to the last period's baselines, and to the window's edges."""

@@ -94,13 +94,14 @@ class Release:
 
 
 class Merger:
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, reached: float = -math.inf) -> None:
+        """`reached` is how far events had been released before a restart."""
         self.lanes: list[Lane] = []
         self._near = NEAR_PRESENT + grace
         self._shown: list[tuple[float, Place]] = [(-math.inf, _NOWHERE)]
         """When the latest place over all lanes moved, and to where."""
         self._moved_at = -math.inf
-        self._reached = -math.inf
+        self._reached = reached
 
     @property
     def waiting(self) -> int:

@@ -1,11 +1,14 @@
 import os
 
-from tests.support.broker import Broker
+from tests.support.broker import Broker, missing_program
 from tests.support.faults import soak
+from tests.support.outside import unavailable
 
 
-def test_nothing_is_lost_or_doubled_by_kills_and_outages(broker, tmp_path):
+def test_nothing_is_lost_or_doubled_by_kills_and_outages(tmp_path):
     """`make soak` runs this with KILLS=200."""
+    if missing := missing_program():
+        unavailable(f"{missing} is not installed")
     (tmp_path / "kafka").mkdir()
     own, kills = Broker(tmp_path / "kafka").start(), int(os.environ.get("KILLS", "10"))
     try:

@@ -55,6 +55,13 @@ def test_every_constraint_in_the_reference_compiles():
         assert compile_model(program("A = {1}", "maximize sum(S)", line)).limits != Limits()
 
 
+@pytest.mark.parametrize("text", blocks("yaml"), ids=lambda _: "")
+def test_configurations(text, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOOK_SECRET", "whsec_c2VjcmV0")
+    (tmp_path / "graphvigil.yaml").write_text(text)
+    assert "is valid" in cli("check", tmp_path / "graphvigil.yaml").stdout
+
+
 def test_events_and_templates():
     events = [decode(line.encode(), 2e9) for line in "".join(blocks("json")).splitlines()]
     assert len({event.op for event in events}) == 6

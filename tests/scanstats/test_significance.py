@@ -1,3 +1,6 @@
+from decimal import Decimal
+
+import networkx as nx
 import numpy as np
 import pytest
 from scipy import stats
@@ -36,3 +39,34 @@ def test_values_on_another_scale_are_not_taken_for_a_cluster():
         graph.nodes[node]["value"] *= 50
     (best,) = graphvigil.scan(graph, statistic="elevated-mean", top=1)["clusters"]
     assert best["p_value"] > 0.05
+
+
+def p_of(counts, baseline, model=None):
+    graph = nx.empty_graph(len(counts))
+    result = graphvigil.scan(graph, model, counts=dict(enumerate(counts)), baseline=baseline)
+    return result["clusters"][0]["p_value"]
+
+
+def test_a_negative_score_that_every_replicate_ties_is_not_significant():
+    assert p_of([0] * 8, 1e-4, "set S\nconstrain(|S| >= 3)\nmaximize sum(S)\nInfer S") == 1
+
+
+@pytest.mark.parametrize(("nodes", "baseline", "count"), [(1, 1, 7), (10, 0.001, 2), (20, 0.1, 6)])
+def test_the_tail_is_near_the_exact_one_for_sparse_counts(nodes, baseline, count):
+    exact = nodes * stats.poisson.sf(count - 1, baseline)
+    assert exact / 20 < p_of([count] + [0] * (nodes - 1), baseline) < 20 * exact
+
+
+@pytest.mark.parametrize("statistic", ["sum", "elevated-mean"])
+def test_a_few_values_of_another_law_are_not_taken_for_a_cluster(statistic):
+    graph, p_values = nx.path_graph(20), []
+    for seed in range(20):
+        nx.set_node_attributes(
+            graph, dict(enumerate(np.random.default_rng(seed).exponential(size=20))), "value"
+        )
+        p_values += [graphvigil.scan(graph, statistic=statistic, top=1)["clusters"][0]["p_value"]]
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.2
+
+
+def test_counts_from_a_database_are_numbers_too():
+    assert p_of([1, Decimal(50), 2], 1) < 1e-6

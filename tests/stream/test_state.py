@@ -44,7 +44,12 @@ EVERYTHING = {
         {"name": "odd", "subgraph": {"template": "triangle", "every": 2, "deviations": 1}},
         {
             "name": "cases",
-            "scan": {"stream": "cases", "period": 2, "origin": "2020-01-01T00:00:01", "recurrence": 10},
+            "scan": {
+                "stream": "cases",
+                "period": 2,
+                "origin": "2020-01-01T00:00:01",
+                "recurrence": 10,
+            },
         },
         {"name": "peers", "scan": {"count": "new-peers", "period": 3, "model": {"text": MODEL}}},
     ],
@@ -226,3 +231,15 @@ def test_old_history_is_pruned_but_no_open_incident(tmp_path):
             "open"
         ]
         assert not store.rows("SELECT * FROM rejected")
+
+
+def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path):
+    hot = {"op": "count", "node": "a", "value": 50, "baseline": 1, "time": 0}
+    files = (
+        write_lines(tmp_path / "a", [hot, hot | {"time": 2 * DAY}]),
+        write_lines(tmp_path / "b", []),
+    )
+    settings = watching(files[0], sources=[{"file": file} for file in files])
+    with in_process(tmp_path, **settings) as (running, alerts):
+        eventually(lambda: running.core.outcomes["count", "applied"] == 2)
+    assert len(alerts + until_idle(tmp_path, **settings)[1]) == 1

@@ -3,7 +3,7 @@ import pytest
 
 from scanstats.history.dispersion import as_poisson, deviance, sizes_of
 from stream.scans.analyst import WARM_UP
-from stream.times import DAY, format_time
+from stream.times import DAY, format_time, parse_time
 from tests.support.streams import IDS, WEEKDAYS, calm, watch
 
 PATCH = [14, 15, 20]
@@ -104,8 +104,7 @@ def test_a_backlog_after_an_outage_is_no_outbreak():
 
 def test_a_feed_that_rests_at_weekends_is_learnt():
     counts = calm("Poisson", 70) * (np.arange(70) % 7 < 5)[:, None]
-    alerts, problems, _ = watch(counts, recurrence="1000d")
-    assert (alerts, problems) == ([], ["no_counts"] * 2)
+    assert watch(counts, recurrence="1000d")[:2] == ([], [])
 
 
 def test_the_permutation_model_ignores_a_rise_that_is_everywhere():
@@ -123,3 +122,67 @@ def test_adjusted_counts_are_as_surprising_as_the_real_ones():
     scaled, level = as_poisson(counts, means, dispersion)
     wanted = deviance(counts, means, sizes_of(means, dispersion))
     assert scaled * np.log(scaled / level) + level - scaled == pytest.approx(wanted, rel=1e-3)
+
+
+def opened(counts, **options):
+    """The periods in which incidents opened."""
+    alerts = watch(counts, **options)[0]
+    length = 3600 if options.get("period") == "1h" else DAY
+    return [round(parse_time(a.time) / length) - 1 for a in alerts if a.status == "firing"]
+
+
+def steady(periods, mean=20):
+    return np.random.default_rng(0).poisson(mean, (periods, len(IDS))).astype(float)
+
+
+def test_a_nightly_job_soon_stops_alerting_but_one_at_another_hour_does_not():
+    counts = steady(24 * 8)
+    counts[2::24, 3] = counts[-10, 3] = 400
+    assert [t for t in opened(counts, period="1h", recurrence="100d") if t > 24 * 4] == [
+        24 * 8 - 10
+    ]
+
+
+@pytest.mark.parametrize("floor", [0, 1])
+def test_office_hours_are_learnt(floor):
+    hours = np.arange(24 * 14)
+    working = ((hours % 24 >= 9) & (hours % 24 < 17) & (hours // 24 % 7 < 5))[:, None]
+    counts = np.where(working, steady(len(hours)), steady(len(hours), floor))
+    counts[24 * 10 + 11, PATCH] += 60
+    later = [t for t in opened(counts, period="1h", recurrence="50d") if t > 24 * 9]
+    assert 24 * 10 + 11 in later
+    assert len(later) <= 2  # a second weekend is still new
+
+
+def test_a_spike_in_the_first_periods_blinds_nothing():
+    counts = steady(41)
+    counts[3, 3] = 10_000
+    counts[40, PATCH] += 60
+    assert opened(counts, recurrence="1000d") == [40]
+
+
+def test_counts_that_are_always_late_are_no_outbreak_and_hide_none():
+    counts, late = steady(70, 12), steady(70, 8)[::-1]
+    late[:, PATCH], counts[:, PATCH] = late[:, PATCH] + counts[:, PATCH], 0
+    late[60, PATCH] += 80
+    assert opened(counts, late=late, recurrence="1000d") == [62]
+
+
+@pytest.mark.parametrize(("silent", "problems"), [(35, 10), (14, 0)])
+def test_nodes_that_fall_silent_come_back_without_an_alarm(silent, problems):
+    counts = steady(65)
+    counts[40:50, :silent] = 0
+    alerts, troubles, _ = watch(counts, recurrence="1000d")
+    assert (alerts, troubles) == ([], ["no_counts"] * problems)
+
+
+def test_an_empty_hour_of_a_few_large_flows_is_no_outage():
+    random = np.random.default_rng(0)
+    flows = random.random((150, len(IDS))) < 3 / len(IDS)
+    assert not watch((flows * random.lognormal(8, 1.5, flows.shape)).round(), period="1h")[1]
+
+
+def test_an_outbreak_does_not_haunt_the_permutation_model():
+    counts = steady(75)
+    counts[40:50, PATCH] += 60
+    assert opened(counts, baseline="permutation", recurrence="1000d") == [40]

@@ -43,11 +43,18 @@ def readings(counts):
         yield Reading(day, {IDS[v]: float(row[v]) for v in np.flatnonzero(row)}, {}, IDS, GRID)
 
 
-def watch(counts, **options):
-    """The alerts, the problems of all periods, and the analyst."""
+def watch(counts, late=None, **options):
+    """The alerts, the problems of all periods, and the analyst. `late` counts come two periods
+    after their own."""
     settings = ScanSettings(stream="cases", **options)
     analyst, alerts, problems = Analyst.new("d", settings), [], []
     for reading in readings(counts):
+        if late is not None and (day := reading.period - 2) >= 0:
+            amended = [
+                (day, IDS[v], counts[day, v], counts[day, v] + late[day, v])
+                for v in np.flatnonzero(late[day])
+            ]
+            reading.amendments.extend(amended)
         raised, troubles = analyst.step(settings, reading, quietly)
         alerts, problems = alerts + raised, problems + list(troubles)
     return alerts, problems, analyst

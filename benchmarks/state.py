@@ -1,0 +1,113 @@
+"""What a restart costs, and what sending work to Dask costs."""
+
+import subprocess
+import tempfile
+import time
+from concurrent.futures import Executor, Future
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+
+from benchmarks.common import DATA, events_of, scored, timed
+from graphvigil.files.snapshot import read_snapshot
+from scanstats.apdl.model import Model
+from scoring.solving import quietly
+from stream.compute import Cluster
+from stream.warmup import warm_up
+from tests.support.dask import dask_cluster
+from tests.support.running import COMMAND, in_process, until_idle
+
+
+def restart():
+    warm_up(True, [], lambda: None)
+    graph = {name: DATA / "four_area" / f"{name}.csv" for name in ("nodes", "edges")}
+    detectors = [{"name": "d", "subgraph": {"template": "triangle"}}]
+    events, rows = events_of("four_area"), []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "events.jsonl").touch()
+            settings = {
+                "graph": graph,
+                "detectors": detectors,
+                "sources": [{"file": "events.jsonl"}],
+            }
+            with timed() as scoring:
+                scored(events)
+            until_idle(folder, **settings)
+            started = time.perf_counter()
+            with in_process(folder, **settings):
+                opening = time.perf_counter() - started
+            size = (folder / "state/state.db").stat().st_size / 1e6
+            rows.append((scoring.wall, opening, _until_running(folder / "graphvigil.yaml"), size))
+    scoring, opening, process, size = np.median(rows, axis=0)
+    print(
+        f"Scoring {scoring:.2f} s. Opening {size:.0f} MB of state {opening:.2f} s, "
+        f"1/{scoring / opening:.1f}; as a new process {process:.2f} s, 1/{scoring / process:.1f}"
+    )
+
+
+def _until_running(config):
+    started = time.perf_counter()
+    with subprocess.Popen([*COMMAND, "run", config], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "Running" in line)
+        spent = time.perf_counter() - started
+        process.terminate()
+        process.communicate()
+    return spent
+
+
+class _Weighing(Executor):
+    """Runs tasks right here, and notes their sizes and times."""
+
+    def __init__(self):
+        self.tasks = []
+
+    def submit(self, function, *arguments):
+        sent, started, future = (
+            len(cloudpickle.dumps((function, arguments))),
+            time.thread_time(),
+            Future(),
+        )
+        future.set_result(function(*arguments))
+        self.tasks.append(
+            (sent, len(cloudpickle.dumps(future.result())), time.thread_time() - started)
+        )
+        return future
+
+
+def dask():
+    """The service's own CPU time for a task bounds the workers that it can keep busy."""
+    events, folder = events_of("four_area"), DATA / "ny_leukemia"
+    scan = Model.named("kulldorff").scan(
+        read_snapshot(folder / "edges.csv", folder / "counts.csv"), 15
+    )
+    with timed() as alone:
+        scored(events, cluster=(weighed := _Weighing()))
+    serial = alone.cpu - sum(seconds for _, _, seconds in weighed.tasks)
+    works = {
+        "four_area triangles": lambda pool: scored(events, cluster=pool),
+        "9,999 replicates": lambda pool: scan.null_scores(np.inf, 9999, 0, quietly, pool),
+    }
+    print(f"Building the graph, matching and cutting out parcels: {serial:.1f} s of CPU")
+    with (
+        tempfile.TemporaryDirectory() as name,
+        dask_cluster(name) as workers,
+        Cluster(workers.address) as cluster,
+    ):
+        for what, work in works.items():
+            work(weighed := _Weighing())
+            sent, back, seconds = np.mean(weighed.tasks, axis=0)
+            work(cluster)  # so that the workers have loaded their kernels
+            with timed() as remote:
+                work(cluster)
+            with timed() as local:
+                work(None)
+            own = remote.cpu / len(weighed.tasks)
+            print(
+                f"{what}: {len(weighed.tasks)} tasks of {seconds * 1e3:.0f} ms, "
+                f"{sent / 1e3:.0f} kB out and {back / 1e3:.1f} kB back; "
+                f"the service spends {own * 1e3:.1f} ms on each, "
+                f"1/{seconds / own:.0f}; {remote.wall:.1f} s against {local.wall:.1f} s locally"
+            )
