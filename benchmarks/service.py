@@ -101,7 +101,8 @@ def ingest():
             bare, fleeting, ours = np.median(rates, axis=0)
             print(
                 f"From {name}: {ours:,.0f} events/s; bare loop {bare:,.0f}, "
-                f"ratio {ours / bare:.2f}; with no commits {fleeting:,.0f}, ratio {ours / fleeting:.2f}"
+                f"ratio {ours / bare:.2f}; "
+                f"with no commits {fleeting:,.0f}, ratio {ours / fleeting:.2f}"
             )
 
 

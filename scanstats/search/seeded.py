@@ -14,6 +14,8 @@ SMALL = 40
 TOLLS = 5.0, 0.05, 0.0
 """Paths to what a set lacks are tried short, cheap, and put off."""
 _POLISHED = 3
+_VISITS = 400_000
+"""Each step looks at the whole frontier, so a large set gets this many over its size."""
 
 
 @kernel
@@ -138,7 +140,7 @@ def search(
             for at in range(len(nodes)):
                 chosen[at] = nodes[at]
             careful = not task.guide.exact and len(nodes) <= SMALL
-            more = 2 * SMALL if careful else len(nodes) + 10 * SMALL
+            more = 2 * SMALL if careful else len(nodes) + min(10 * SMALL, _VISITS // len(nodes))
             value, size = grow(task, work, len(nodes), more, tolls[0], careful, False)
             nodes = chosen[:size].copy()
         value, nodes = _polish(task, work, nodes, value, tolls)

@@ -18,6 +18,7 @@ from scanstats.search.ascent import ascend
 _PATIENCE = 30
 _TURNS = 4
 _ASCENT = 100
+"""The passes over a small map's edges that dual ascent may take."""
 _THINNING = 200_000
 """The most visits to nodes in thinning one set."""
 
@@ -165,6 +166,7 @@ def heaviest(graph: Map, weights: Array, rounds: int, best: Array | None = None)
     random = np.random.default_rng(0)
     noise = random.random(min(len(weights), 100_000) + 100)
     costs = np.maximum(-weights, 0.0)
+    budget = min(_ASCENT * len(graph.neighbours), 5_000_000 + 5 * len(graph.neighbours))
     if best is None or not (weights[best] > 0).any():
         best, rounds = _round(graph, weights, costs, nothing, noise, 0)[1], rounds - 1
     current, stalled = best, 0
@@ -172,7 +174,7 @@ def heaviest(graph: Map, weights: Array, rounds: int, best: Array | None = None)
         if turn % _TURNS == 0:
             positive = best[weights[best] > 0]
             root = positive[shift % len(positive)] if turn else best[weights[best].argmax()]
-            unpaid = ascend(graph, weights, int(root), _ASCENT * len(graph.neighbours))[1]
+            unpaid = ascend(graph, weights, int(root), budget)[1]
         prices = costs if turn % 2 else 0.01 * costs + 100 * unpaid
         found = _round(graph, weights, prices, current, noise, shift)[1]
         both = np.append(current, found[~np.isin(found, current, kind="table")])

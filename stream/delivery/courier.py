@@ -86,11 +86,18 @@ class Courier:
         while not self._closing.is_set():
             try:
                 send()
-            except RefusedError as error:
+            except RefusedError as refusal:
                 self.outcomes["refused"] += 1
                 self.failing = False
-                return str(error)
-            except UndeliveredError as error:
+                return str(refusal)
+            except EndedError:
+                raise
+            except Exception as fault:  # a library's own error may quote a secret
+                error = (
+                    fault
+                    if isinstance(fault, UndeliveredError)
+                    else UndeliveredError(type(fault).__name__)
+                )
                 if not self.failing:
                     log.warning("%s will keep trying: %s.", self.name, error)
                 self.outcomes["failed"] += 1
