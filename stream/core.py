@@ -47,12 +47,14 @@ class Memory:
     tidy_at: float = _NEVER
     event_ids: dict[float, list[str]] = field(default_factory=dict)
     """By a time that their events are no later than."""
+    retired: dict[tuple[str, str], tuple[float, int] | None] = field(default_factory=dict)
+    """The `last_opened` of detectors that are gone, so that no id recurs if one returns."""
 
 
 class Core:
     """Call `advance` with an event and its time, then `apply`.
 
-    A `lasting` core keeps every attribute, since its detectors may change.
+    A `lasting` core keeps some attributes that nothing reads, since its detectors may change.
     """
 
     def __init__(
@@ -64,7 +66,7 @@ class Core:
         lasting: bool = False,
     ) -> None:
         self.settings, self._watch, self._cluster = settings, watch, cluster
-        self.graph = LiveGraph(settings.graph.edge_ttl, keeps_all=lasting)
+        self.graph = LiveGraph(settings.graph.edge_ttl, lasting=lasting)
         self._limits = Limits(self.graph, settings.graph)
         self.values: ScaledValues | None = None
         self.subgraphs: list[SubgraphDetector] = []

@@ -5,19 +5,17 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from scoring.solving import Progress
 from stream.compute import Cluster
 from stream.core import Detector, Watch
 from stream.delivery.courier import Courier
-from stream.errors import EventError
-from stream.events import stamp
+from stream.intake import Intake
 from stream.metrics import Metrics
-from stream.sources.base import Mark, Source
-from stream.sources.merge import BUFFERED, SETTLE, Merger, Record, Release
+from stream.sources.base import Source
+from stream.sources.merge import BUFFERED, SETTLE, Merger, Release
 from stream.state import outbox, rejects
-from stream.state.journal import Batch, Tick
+from stream.state.journal import Tick
 from stream.state.keeper import Keeper
 from stream.state.store import Store
 from stream.times import DAY
@@ -32,7 +30,6 @@ _CAUGHT_UP = 1.0
 _LOAD_ENDED = 5.0
 """A load of history is over once nothing has come for this long."""
 _GAP_SHOWN = 3600.0
-_LOGGED_A_MINUTE = 20
 
 
 class Follower:
@@ -56,15 +53,19 @@ class Follower:
         self._merger = Merger(self._core.settings.grace, self._core.clock.reached)
         self.caught_up = False
         """Whether what is open now is open in the present."""
-        self.rejected = 0
+        self._intake = Intake(keeper, self.metrics)
         self._read_at = self._last_read = self._committed_at = time.time()
         self._unscored_since: dict[str, float] = {}
         self._causes: dict[str, float] = {}
         """By detector, when the first event behind its last round was read."""
         self._tick_at = math.inf
-        self._measure_at = self._chores_at = self._prune_at = self._minute = 0.0
-        self._logged = 0
-        self._gaps: dict[str, float] = {}
+        self._measure_at = self._chores_at = self._prune_at = 0.0
+        self._gaps = {
+            name.removeprefix("gap "): incident.opened + _GAP_SHOWN
+            for incident in keeper.health.open
+            for name in incident.nodes
+            if name.startswith("gap ")
+        }
 
     def turn(self) -> None:
         merger = self._merger
@@ -96,7 +97,7 @@ class Follower:
         self.commit(whole=True)
         self.caught_up = True
         applied = sum(n for (_, outcome), n in self._core.outcomes.items() if outcome != "rejected")
-        log.info("Idle after %d events, and %d set aside.", applied, self.rejected)
+        log.info("Idle after %d events, and %d set aside.", applied, self._intake.rejected)
 
     def commit(self, *, whole: bool = False) -> None:
         started = time.time()
@@ -127,34 +128,7 @@ class Follower:
         self._read_at = min(now, min((record[5] for record in records), default=now))
         for detector in self._core.subgraphs if records else ():
             self._unscored_since.setdefault(detector.name, self._read_at)
-        events = [None if isinstance(record[1], EventError) else record[1] for record in records]
-        for record in [r for r, event in zip(records, events, strict=True) if event is None]:
-            if isinstance(record[1], EventError):
-                self.metrics.undecodable += 1
-                self._reject(record, record[1])
-            else:
-                self.metrics.unmapped += math.isfinite(record[5])
-        places = [record[0][0] for record in records]
-        batch = Batch(events, places, release.complete, release.quiet_until, now)
-        self._keeper.take(batch, lambda number, error: self._reject(records[number], error))
-        for lane, record in {record[2]: record for record in records}.items():
-            self._keeper.pending.marks[lane.key] = Mark(record[3], record[0])
-
-    def _reject(self, record: Record, error: EventError) -> None:
-        """The log gets only the first of a flood."""
-        _, _, lane, position, raw, _ = record
-        place, now = lane.where(position), time.time()
-        self._keeper.pending.rejected.append(
-            rejects.Rejected(lane.key, place, str(error), raw or b"")
-        )
-        self.rejected += 1
-        if now > self._minute + 60:
-            self._minute, self._logged = now, 0
-        self._logged += 1
-        if self._logged <= _LOGGED_A_MINUTE:
-            log.warning("Set aside %s: %s.", " ".join(f"{k} {v}" for k, v in place.items()), error)
-        if self._logged == _LOGGED_A_MINUTE:
-            log.warning("No more are logged this minute; `graphvigil rejected` lists them all.")
+        self._intake.feed(release, now)
 
     def _tick_if_caught_up(self) -> None:
         core, now = self._core, time.time()
@@ -195,26 +169,10 @@ class Follower:
             self._prune_at = now + min(3600, self._core.settings.retention)
 
     def _retry_rejected(self, now: float) -> None:
-        """Feed in what `graphvigil rejected --retry` has marked, through its source's decoder."""
-        lanes, keeper = {lane.key: lane for lane in self._merger.lanes}, self._keeper
+        """Feed in what `graphvigil rejected --retry` has marked."""
+        lanes = {lane.key: lane for lane in self._merger.lanes}
         while page := rejects.page(self._store, 0, to_retry=True):
             for old in page:
-
-                def again(_: int, error: EventError, old: rejects.Rejected = old) -> None:
-                    keeper.pending.rejected.append(replace(old, reason=str(error)))
-
-                try:
-                    if old.source not in lanes:
-                        raise EventError("its source is no longer configured")
-                    events = lanes[old.source].decoder(old.event, now)
-                    for event in events:
-                        stamp(event, old.at, lanes[old.source].zone)
-                    keeper.take(
-                        Batch([*events], [-math.inf] * len(events), -math.inf, -math.inf, now),
-                        again,
-                    )
-                except EventError as error:
-                    again(0, error)
-                keeper.pending.retried.append(old.number)
+                self._intake.retry(old, lanes.get(old.source), now)
             self.commit()
             self._pause()

@@ -26,7 +26,7 @@ from stream.settings.service import Settings
 from stream.settings.subscriptions import Filters
 from stream.sources.base import Source
 from stream.sources.opening import open_sources
-from stream.state import outbox
+from stream.state import outbox, saving
 from stream.state.keeper import Keeper
 from stream.state.store import StateError, Store
 from stream.warmup import warm_up
@@ -81,7 +81,7 @@ class Service:
             if settings.http:
                 server = HttpServer(settings.http, self._registry, self._unready)
                 log.info("Metrics are at %s/metrics", whole.enter_context(closing(server)).url)
-            whole.callback(self._dismiss_couriers, _LAST_DELIVERIES)
+            whole.callback(self._dismiss_couriers)
             try:
                 self._keeper = Keeper(self._store, self._new_core)
                 self._start(settings, *self._connect(connections, settings, accept_gaps), load)
@@ -95,6 +95,7 @@ class Service:
         self, stack: ExitStack, settings: Settings, accept_gaps: bool
     ) -> tuple[list[Source], list[Receiver], Cluster | None]:
         """All that can fail for a sound configuration. It changes nothing."""
+        Settings.model_validate(saving.recorded(settings))  # as the next start will read it
         receivers = [receiver_for(subscription) for subscription in settings.subscriptions]
         sources = []
         for source in open_sources(settings, self._keeper.marks(), accept_gaps):
@@ -132,13 +133,14 @@ class Service:
             [DeadLetters(store, settings.dead_letters.kafka)] if settings.dead_letters else []
         )
         shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
+        former = {(type(courier), courier.name): courier for courier in self._couriers}
         self._settings, self._couriers = settings, [*couriers, shown]
         self._follower = follower = Follower(
             store, keeper, sources, self._couriers, cluster, self._check_stop
         )
         follower.commit()
         for courier in self._couriers:
-            courier.start()
+            courier.start(former.get((type(courier), courier.name)))
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -170,11 +172,13 @@ class Service:
                 connected = self._connect(opened, settings, False)
             except StateError:
                 raise
-            except InputError as error:
-                log.error("The configuration is not reloaded: %s", error)
+            except Exception as error:
+                cause = error if isinstance(error, InputError) else type(error).__name__
+                log.error("The configuration is not reloaded: %s", cause)
                 return self._follower.metrics.reloads.inc()
             self.ready = False
-            self._dismiss_couriers(0)
+            for courier in self._couriers:
+                courier.stop()
             connections.close()
             connections.enter_context(opened.pop_all())
         self._start(settings, *connected, lambda *_: None)
@@ -192,14 +196,14 @@ class Service:
             if courier.failure:
                 raise courier.failure
 
-    def _dismiss_couriers(self, patience: float) -> None:
-        deadline = time.time() + patience
+    def _dismiss_couriers(self) -> None:
+        deadline = time.time() + _LAST_DELIVERIES
         while time.time() < deadline and any(c.busy and not c.failing for c in self._couriers):
             time.sleep(NAP)
         for courier in self._couriers:
             courier.stop()
         for courier in self._couriers:
-            courier.join(2.0 if patience else 60.0)  # a successor must not overtake it
+            courier.join(2.0)
 
     def _new_core(self, settings: Settings) -> Core:
         return Core(settings, self._watch, self._cluster, lasting=True)

@@ -95,6 +95,8 @@ def format_time(seconds: float) -> str:
 
 def parse_duration(value: object) -> float:
     """Seconds, or text such as `10s` or `1h30m`."""
+    if isinstance(value, float) and value >= 0:
+        return value
     text = str(value).replace(" ", "")
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)

@@ -12,6 +12,12 @@ from stream.errors import InputError
 from stream.settings.subscriptions import AppriseSettings
 
 _STATUS = re.compile(r"error=(\d{3})\b")
+_LIKE = str.maketrans("*~|[]_", "\u2217\u223c\u2223\uff3b\uff3d\uff3f")
+
+
+def _unmarked(text: str) -> str:
+    """Markdown's signs become their look-alikes. An underscore within a word is none."""
+    return re.sub(r"[*~|\[\]]|(?<![^\W_])_", lambda sign: sign[0].translate(_LIKE), text)
 
 
 class AppriseReceiver(Receiver):
@@ -24,14 +30,14 @@ class AppriseReceiver(Receiver):
             raise InputError("Apprise does not understand the `url` of an `apprise` subscription")
 
     def deliver(self, alert: Alert) -> None:
-        """Apprise escapes plain text for each service's markup."""
+        """Apprise escapes plain text for the markup of most services, but not of all."""
         lines = [inert(alert.summary), *[f"Nodes: {listed(alert)}"] * bool(alert.nodes)]
         lines += [
             f"Score {alert.score:.4g}, at {alert.time}.",
             f"Incident {alert.incident}, alert {alert.id}.",
         ]
         result = self._apprise.notify(
-            "\n".join(lines),
+            _unmarked("\n".join(lines)),
             inert(f"{alert.status.capitalize()}: {alert.detector} ({alert.kind})"),
             apprise.NotifyType.SUCCESS
             if alert.status == "resolved"

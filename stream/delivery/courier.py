@@ -24,7 +24,8 @@ class Courier:
         self.name = name
         self.outcomes = {"delivered": 0, "failed": 0, "refused": 0}
         self.waiting = self.parked = 0
-        self.failing = self.ended = False
+        self.failing = self._ended = False
+        self._former: Courier | None = None
         self.failure: StateError | None = None
         self._woken, self._closing = threading.Event(), threading.Event()
         self._wakes, self._served = 1, 0
@@ -35,7 +36,9 @@ class Courier:
         """Whether something that was committed before the last `wake` is still to be sent."""
         return self._served < self._wakes and self._thread.is_alive()
 
-    def start(self) -> None:
+    def start(self, former: "Courier | None") -> None:
+        """It waits for its `former` self, which may be in the middle of a message."""
+        self._former = former
         self._thread.start()
 
     def wake(self) -> None:
@@ -46,9 +49,13 @@ class Courier:
         self._closing.set()
         self._woken.set()
 
-    def join(self, seconds: float) -> None:
+    def join(self, seconds: float | None) -> None:
         if self._thread.is_alive():
             self._thread.join(seconds)
+
+    def _begin(self) -> None:
+        """Read its place from the state."""
+        raise NotImplementedError
 
     def _round(self) -> None:
         raise NotImplementedError
@@ -60,25 +67,32 @@ class Courier:
         raise NotImplementedError
 
     def _work(self) -> None:
+        if self._former:
+            self._former.join(None)
+            self._former = None
         try:
+            self._begin()
             while not self._closing.is_set():
                 self._woken.clear()
                 wakes = self._wakes
-                self._round()
+                self._serve()
                 self._measure()
                 self._served = wakes
                 self._woken.wait(1.0)
-        except EndedError as error:
-            log.error(
-                "%s has ended: %s. Its alerts wait for a reload or a restart.", self.name, error
-            )
-            self.ended = self.failing = True
         except StateError as error:
             self.failure = error
         except _ClosedError:
             pass
         finally:
             self._finish()
+
+    def _serve(self) -> None:
+        try:
+            if not self._ended:
+                self._round()
+        except EndedError as error:
+            log.error("%s has ended: %s. Its alerts wait for a reload.", self.name, error)
+            self._ended = self.failing = True
 
     def _persist(self, send: Callable[[], None]) -> str | None:
         """Try until it has arrived. Returns the reason if it never will."""

@@ -17,6 +17,9 @@ class DeadLetters(Courier):
     def __init__(self, store: Store, settings: KafkaOutput) -> None:
         super().__init__("dead letters")
         self._store, self._topic = store, KafkaReceiver(settings)
+
+    def _begin(self) -> None:
+        store = self._store
         with store.transaction() as db:
             db.execute("INSERT OR IGNORE INTO readers VALUES (?, 0)", (DEAD_LETTERS,))
         self._position = store.rows("SELECT position FROM readers WHERE name = ?", DEAD_LETTERS)[0][

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kafka.errors import KafkaError, MessageSizeTooLargeError
+from kafka.errors import KafkaError, KafkaTimeoutError, MessageSizeTooLargeError
 
 from stream import kafka
 from stream.alerts import Alert
@@ -31,6 +31,8 @@ class KafkaReceiver(Receiver):
         except InputError as error:
             raise UndeliveredError(str(error)) from None
         except KafkaError as error:
+            if not error.retriable and not isinstance(error, KafkaTimeoutError):
+                self.close()  # a producer does not recover from every error
             raise UndeliveredError(
                 f"cannot write to `{topic}` on {kafka.where(settings)}: {error}"
             ) from None
@@ -38,3 +40,4 @@ class KafkaReceiver(Receiver):
     def close(self) -> None:
         if self._producer:
             self._producer.close(timeout=1)
+        self._producer = None

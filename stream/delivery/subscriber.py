@@ -48,10 +48,15 @@ class Subscriber(Courier):
         self._cursor, self._filters, self._receiver = Cursor(store, name), filters, receiver
         self._caught_up, self._reviewed, self._reminded_at = caught_up, False, -1e9
 
+    def _begin(self) -> None:
+        self._cursor.load()
+
     def _round(self) -> None:
         cursor, receiver = self._cursor, self._receiver
         for stored in cursor.to_retry():
             self._send(stored, again=True)
+            for latest in cursor.superseding(stored):  # or the receiver would be left with old news
+                self._send(latest, again=True)
         while page := cursor.following():
             for stored in page:
                 self._consider(stored)
@@ -74,17 +79,13 @@ class Subscriber(Courier):
             self._tell(stored)
 
     def _tell(self, stored: Stored) -> None:
-        alert = stored.alert
-        if (
-            self._receiver.pages
-            and alert.status == "updated"
-            and alert.incident not in self._cursor.told
-        ):
-            stored = Stored(
-                stored.number, msgspec.structs.replace(alert, status="firing"), stored.about
-            )
-        if stored.alert.status in (self._filters.statuses or [stored.alert.status]):
-            self._send(stored)
+        """An incident that has only now come to pass the filters is firing, for this reader."""
+        alert, statuses = stored.alert, self._filters.statuses
+        first = alert.status == "updated" and alert.incident not in self._cursor.told
+        if first and (self._receiver.pages or "updated" not in (statuses or ["updated"])):
+            alert = msgspec.structs.replace(alert, status="firing")
+        if alert.status in (statuses or [alert.status]):
+            self._send(Stored(stored.number, alert, stored.about))
         self._cursor.note(alert)
 
     def _send(self, stored: Stored, again: bool = False) -> None:

@@ -13,6 +13,8 @@ from stream.errors import EventError
 from stream.events import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode
 from stream.live.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable, SavedEdges
 
+UNREAD = 32
+"""The attributes that a lasting graph keeps although no detector reads them."""
 _BATCH = 4 * 50_000
 _NEVER = -math.inf
 
@@ -49,8 +51,8 @@ class SavedGraph:
 class LiveGraph:
     """Edge events are applied in batches, so call `flush` before reading the edges."""
 
-    def __init__(self, edge_ttl: float | None = None, *, keeps_all: bool = False) -> None:
-        self._keeps_all = keeps_all
+    def __init__(self, edge_ttl: float | None = None, *, lasting: bool = False) -> None:
+        self._spare_columns = UNREAD if lasting else 0
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
@@ -79,11 +81,18 @@ class LiveGraph:
         return {name: column.values for name, column in self._attributes.items()}
 
     def keep_only(self, attributes: Collection[str]) -> None:
-        """Stop storing the attributes that nothing reads, unless a later detector might."""
-        if self._keeps_all:
-            return
+        """Stop storing the attributes that nothing reads, but for a few that may be later."""
         self._kept = attributes
-        self._attributes = {n: c for n, c in self._attributes.items() if n in attributes}
+        self.drop(
+            [name for name in self._attributes if name not in attributes and name != LABEL][
+                self._spare_columns :
+            ]
+        )
+        if not self._spare_columns and LABEL not in attributes:
+            self.drop([LABEL])
+
+    def drop(self, attributes: Collection[str]) -> None:
+        self._attributes = {n: c for n, c in self._attributes.items() if n not in attributes}
 
     def save(self) -> SavedGraph:
         self.flush()
@@ -125,10 +134,11 @@ class LiveGraph:
             self._remove_node(event)
 
     def _set_node(self, event: Node) -> None:
-        kept = self._kept
-        values = {n: raw_value(v) for n, v in event.attrs.items() if kept is None or n in kept}
-        if event.label is not None and (kept is None or LABEL in kept):
+        values = {name: raw_value(value) for name, value in event.attrs.items()}
+        if event.label is not None:
             values[LABEL] = text_code(event.label)
+        if self._kept is not None and not values.keys() <= self._attributes.keys():
+            values = self._worth_keeping(values, self._kept)
         self._admit(values)
         time, node = event.time, self._number(event.id)
         if time < self._removed_at[node]:
@@ -137,6 +147,16 @@ class LiveGraph:
         for name, value in values.items():
             self._attributes[name].set(node, value, time)
         self._touch(node)
+
+    def _worth_keeping(self, values: dict[str, float], read: Collection[str]) -> dict[str, float]:
+        """Each attribute costs 16 bytes for every node, so only so many unread ones are kept."""
+        held = self._attributes
+        room = self._spare_columns - sum(name not in read and name != LABEL for name in held)
+        new = [name for name in values if name not in held and name not in read]
+        dropped = set(
+            [name for name in new if name != LABEL][max(0, room) :] if self._spare_columns else new
+        )
+        return {name: value for name, value in values.items() if name not in dropped}
 
     def _remove_node(self, event: RemoveNode) -> None:
         time, node = event.time, self._number(event.id)
@@ -183,6 +203,12 @@ class LiveGraph:
         self.flush()
         self.edges.forget_removals(before)
         self._counts_since = before
+        unread = (
+            item
+            for item in self._attributes.items()
+            if item[0] not in (self._kept or self._attributes)
+        )
+        self.drop([n for n, c in unread if c.times.max() <= before and np.isnan(c.values).all()])
         gone = (~self.present() & (self._named_at <= before))[: len(self.ids)]
         gone[self._spare] = False
         for node in np.flatnonzero(gone).tolist():

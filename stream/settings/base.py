@@ -1,6 +1,8 @@
 """What every part of the configuration is made of."""
 
 import difflib
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
@@ -12,7 +14,7 @@ from stream.times import DAY, parse_duration
 
 
 def beside_file(path: Path, info: pydantic.ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "")) / path.expanduser()
+    return Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)  # noqa: PTH111
 
 
 def listed(value: object) -> object:
@@ -75,6 +77,8 @@ class Section(pydantic.BaseModel):
 
 class UnknownKeyError(ValueError):
     def __init__(self, key: str, known: list[str]) -> None:
+        # A slip such as `secret:VALUE` makes a key of a secret.
+        key = re.sub(r"(?s)(?<=\w)[^\w -].*", "…", key)
         nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
         super().__init__(f"unknown key `{key}`; the nearest known one is `{nearest}`")
         self.key = key

@@ -11,8 +11,13 @@ from stream.settings.base import File, Name, Section, UnknownKeyError, listed
 
 
 def _server(text: str) -> str:
-    if "/" in text or not text or (":" in text and not text.rpartition(":")[2].isdecimal()):
-        raise ValueError(f"{text!r} is not a broker's address such as 127.0.0.1:9092")
+    if (
+        {"/", "@"} & set(text)
+        or not text
+        or (":" in text and not text.rpartition(":")[2].isdecimal())
+    ):
+        shown = text.rpartition("@")[2]  # without any password
+        raise ValueError(f"{shown!r} is not a broker's address such as 127.0.0.1:9092")
     return text
 
 
@@ -64,7 +69,7 @@ class Rule(Section):
 
     op: Literal["node", "edge", "count", "remove_node", "remove_edge", "heartbeat"]
     fields: dict[str, Name] = Field({})
-    set: dict[str, float | str] = Field({})
+    set: dict[str, int | float | str] = Field({})
     attrs: dict[Name, Name] = Field({})
     when: dict[Name, Annotated[list[str], BeforeValidator(_texts)]] = Field({})
     table: Name | None = None
@@ -98,6 +103,11 @@ class Source(Section):
     def _consistent(self) -> Self:
         if self.debezium and not self.map:
             raise ValueError("`debezium` needs a `map` from its tables' rows to events")
+        for rule in self.map if self.debezium else ():
+            if "event_id" in rule.fields or (rule.op == "count" and "time" not in rule.fields):
+                raise ValueError(
+                    "with `debezium`, a count needs its `time`, and no rule an `event_id`"
+                )
         if not self.debezium and any(rule.table for rule in self.map):
             raise ValueError("`table` goes with `debezium: true`")
         return self._one_of("kafka", "file")

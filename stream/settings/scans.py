@@ -49,7 +49,7 @@ class SearchSettings(Section):
         ]
         | None
     ) = None
-    max_size: Annotated[Annotated[int, Field(ge=1)] | None, Optional] = MAX_SIZE
+    max_size: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, Optional] = MAX_SIZE
 
     @cached_property
     def compiled(self) -> Model:
@@ -79,7 +79,9 @@ class OneScan(SearchSettings):
 
 
 def _origin(value: object) -> float:
-    return parse_time(str(value))
+    if not abs(origin := parse_time(str(value))) < 3e10:
+        raise ValueError("this is too far off; is it in milliseconds?")
+    return origin
 
 
 def _origin_text(origin: float) -> str:
@@ -100,7 +102,9 @@ class ScanSettings(SearchSettings):
     recurrence: Span | None = None
     calibration: Literal["history", "monte-carlo"] = "history"
     replicates: int = Field(999, ge=19, le=10**5)
-    hubs: Annotated[Annotated[int, Field(ge=1)] | Literal["auto"] | None, Optional] = "auto"
+    hubs: Annotated[Annotated[int, Field(ge=1, le=10**9)] | Literal["auto"] | None, Optional] = (
+        "auto"
+    )
 
     @property
     def alpha(self) -> float:

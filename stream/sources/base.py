@@ -12,6 +12,8 @@ class Mark(msgspec.Struct):
 
     position: Position
     front: Place
+    at: float
+    """By the wall clock."""
 
 
 class Source(Protocol):
@@ -31,6 +33,6 @@ class Source(Protocol):
         """Why the source cannot be read just now. Called from other threads."""
 
     def end(self) -> None:
-        """The service is about to exit as idle: push whatever was waiting for more."""
+        """The service is about to exit as idle: say what is left unread."""
 
     def close(self) -> None: ...

@@ -1,15 +1,13 @@
 """A JSON-lines file, followed as it grows and through its rotation.
 
-A position is the end of a line, the line's number, the file's inode and the line's last bytes. So
-after a restart the place is found again in a file that was moved or copied, and not in another.
+A position is the end of a line, the line's number, the file's identity and the line's last bytes.
 """
 
 import codecs
 import logging
 import os
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -18,26 +16,31 @@ from stream.errors import InputError
 from stream.events import MAX_EVENT_BYTES
 from stream.sources.base import Mark
 from stream.sources.merge import Lane, Position
+from stream.sources.rotation import Family, ends_with, identity_of
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 18
-_TAIL = 64
+_TAIL = 1024
 
 
 class FileSource:
-    def __init__(self, path: Path, lane: Lane, marks: Mapping[str, Mark]) -> None:
-        self._path, self.lanes, self.gaps = path, [lane], list[str]()
+    """`strays` are the marks of files that no source names. One may be this file's, if the state
+    or the file has moved."""
+
+    def __init__(
+        self, path: Path, lane: Lane, family: Family, mark: Mark | None, strays: Collection[Mark]
+    ) -> None:
+        self._path, self._family, self.lanes, self.gaps = path, family, [lane], list[str]()
         self._arrival = 0.0
         self._offset, self._line, self._partial, self._tail = 0, 1, b"", b""
-        self._rotated: list[Path] = []
-        """Files that were rotated away while the service was down, and are still to be read."""
         self._open(path)
-        if mark := marks.get(lane.key):
+        fitting = [m for m in strays if m.position[0] and family.holder(m.position)]
+        if mark := max(filter(None, [mark, *fitting]), key=lambda m: m.at, default=None):
             lane.front = mark.front
-            self._resume(mark.position)
+            self._resume(mark.position, mark.at)
         else:
-            lane.skip_to((0, 1, self._inode, b""))
+            self._mark_start()
 
     def read(self, *, only_empty: bool) -> bool:
         lane = self.lanes[0]
@@ -45,7 +48,7 @@ class FileSource:
             return False
         now = time.time()
         self._arrival = max(self._arrival, now)
-        if not _ends_with(self._file.fileno(), self._offset, self._tail):
+        if not ends_with(self._file.fileno(), self._offset, self._tail):
             return self._start_again()
         replaced, chunk = self._replaced(), self._file.read(_CHUNK)
         *lines, partial = chunk.split(b"\n")
@@ -60,18 +63,20 @@ class FileSource:
         self._offset, self._tail = self._offset + len(chunk), (self._tail + chunk[-_TAIL:])[-_TAIL:]
         if len(chunk) == _CHUNK:
             return True
+        if replaced or (chunk and _is_whole(self._partial)):
+            self._push(self._partial, self._offset, now)
+            self._partial = b""
         if replaced:
             log.info("%s was rotated; following the next file.", self._path)
-            self._go_on_with(self._rotated.pop(0) if self._rotated else self._path)
+            self._go_on_with(self._family.after(os.fstat(self._file.fileno()).st_mtime_ns))
+            self._mark_start()
             return True
-        if chunk and _is_whole(self._partial):
-            self.end()
         lane.drained_at = now
         return bool(chunk)
 
     def end(self) -> None:
-        self._push(self._partial, self._offset, time.time())
-        self._partial = b""
+        if self._partial.strip():
+            log.warning("%s, line %d is unfinished, and is left for later.", self._path, self._line)
 
     def lag(self) -> dict[Lane, int]:
         try:
@@ -92,56 +97,53 @@ class FileSource:
             self._file = path.open("rb", buffering=0)
         except OSError as error:
             raise InputError(f"{path}: cannot follow it: {error.strerror}") from None
-        self._inode = str(os.fstat(self._file.fileno()).st_ino)
         self._offset, self._line, self._partial, self._tail = 0, 1, b"", b""
+        self._identity = identity_of(self._file.fileno(), 0)
 
     def _go_on_with(self, path: Path) -> None:
-        self.end()
         self.close()
         self._open(path)
-        self.lanes[0].skip_to((0, 1, self._inode, b""))
+
+    def _mark_start(self) -> None:
+        self.lanes[0].skip_to((0, 1, self._identity, b""))
 
     def _start_again(self) -> bool:
         """The file no longer holds what was read. A copy beside it may hold the rest."""
-        position = self._offset, self._line, self._inode, self._tail
-        partial, self._partial = self._partial, b""
-        self.close()
-        self._open(self._path)
-        if self._resume(position):
-            self._partial = partial
-        elif partial:
+        partial = self._partial
+        position = (
+            self._offset - len(partial),
+            self._line,
+            self._identity,
+            self._tail[: -len(partial) or None],
+        )
+        self._go_on_with(self._path)
+        if not self._resume(position, time.time()) and partial:
             self._push(partial, 0, time.time())
         return True
 
-    def _resume(self, position: Position) -> bool:
-        offset, line, inode, tail = position
-        siblings = [self._path]
-        with suppress(OSError):
-            siblings += [p for p in self._path.parent.iterdir() if p != self._path and p.is_file()]
-        # A file of another name counts only as the very same one, or if its name says so.
-        family = [p for p in siblings if p.name.startswith(self._path.stem)]
-        same = [p for p in siblings if _stat(p)[0] == inode]
-        found = next((p for p in [*same, self._path, *family] if _holds(p, offset, tail)), None)
+    def _resume(self, position: Position, at: float) -> bool:
+        offset, line, _, tail = position
+        found = self._family.holder(position)
         if found is None:
             self.gaps.append(
-                f"{self._path} was truncated or replaced, and no file beside it holds what "
-                f"came after line {line}. It is read from its start. "
-                "Send again any events that it has lost."
+                f"{self._path} was truncated or replaced, and no file beside it holds what came "
+                f"after line {line}. It is read from its start. Send again what it has lost."
             )
-            self.lanes[0].skip_to((0, 1, self._inode, b""))
+            self._mark_start()
             return False
-        if found != self._path:
-            series = [p for p in family if p != self._path and _series(p) == _series(found)]
-            later = [p for p in series if _stat(p)[1] > _stat(found)[1]]
-            self._rotated = sorted(later, key=lambda path: _stat(path)[1])
-            self.close()
-            self._open(found)
+        # Any file holds nothing, so only the time says whether one was filled and copied since.
+        self._go_on_with(
+            self._family.after(int(at * 1e9)) if not offset and found == self._path else found
+        )
         self._offset, self._line, self._tail = self._file.seek(offset), line, tail
+        self._identity = identity_of(self._file.fileno(), offset)
         return True
 
     def _push(self, line: bytes, end: int, now: float) -> None:
+        if self._line == 1:
+            self._identity = identity_of(self._file.fileno(), end)
         if event := line.removeprefix(codecs.BOM_UTF8).strip():
-            position = end, self._line, self._inode, line[-_TAIL:] if end else b""
+            position = end, self._line, self._identity, line[-_TAIL:] if end else b""
             self.lanes[0].push(event, position, self._arrival, now)
 
     def _replaced(self) -> bool:
@@ -149,32 +151,11 @@ class FileSource:
             named = self._path.stat()
         except OSError:  # between the two steps of a rotation
             return False
-        # Until the new file has something, the writer may still be using the old one.
-        return not os.path.samestat(named, os.fstat(self._file.fileno())) and named.st_size > 0
-
-
-def _series(path: Path) -> str:
-    """Rotated files differ in their numbers alone."""
-    return "".join(c for c in path.name if not c.isdecimal())
-
-
-def _stat(path: Path) -> tuple[str, int]:
-    try:
-        return str(path.stat().st_ino), path.stat().st_mtime_ns
-    except OSError:
-        return "", 0
-
-
-def _ends_with(descriptor: int, offset: int, tail: bytes) -> bool:
-    return os.pread(descriptor, len(tail), offset - len(tail)) == tail
-
-
-def _holds(path: Path, offset: int, tail: bytes) -> bool:
-    try:
-        with path.open("rb") as file:
-            return _ends_with(file.fileno(), offset, tail)
-    except OSError:
-        return False
+        if os.path.samestat(named, os.fstat(self._file.fileno())):
+            return False
+        # Until a newer file has something, the writer may still be using this one.
+        written = os.fstat(self._file.fileno()).st_mtime_ns
+        return named.st_size > 0 or self._family.after(written) != self._path
 
 
 def _is_whole(line: bytes) -> bool:

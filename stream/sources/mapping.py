@@ -1,6 +1,7 @@
 """Turns a source's own JSON records, and Debezium's change events, into events."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ Decoder = Callable[[bytes | None, float], list[Event]]
 """Takes a record and the wall clock. Raises `EventError` if the record must be set aside."""
 Row = dict[str, Any]
 _SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
-_UNDONE = {"edge": "remove_edge", "node": "remove_node"}
+_LOG_PLACES = ("lsn", "pos", "scn", "change_lsn")
 _IDENTITY = {"edge": ("source", "target"), "node": ("id",)}
 _json = msgspec.json.Decoder().decode
 
@@ -98,54 +99,54 @@ def _event(draft: Row, now: float) -> Event:
     return event
 
 
-def _changes(rules: list[Rule], record: Row) -> Iterator[Row]:
-    """A row that is deleted or changed takes back the event that it stood for."""
+def _changes(rules: list[Rule], record: Row) -> list[Row]:
+    """A row that is deleted or changed takes back the events that it stood for."""
     change = record["payload"] if "payload" in record and "op" not in record else record
     operation, before, after = (_field(change, key) for key in ("op", "before", "after"))
     if change is None or operation == "m" or (operation is None and _field(change, "ts_ms")):
-        return  # a tombstone, a message or a heartbeat
+        return []  # a tombstone, a message or a heartbeat
     if operation not in ("c", "r", "u", "d"):
         what = "a table was truncated" if operation == "t" else "it is not a Debezium change event"
         raise EventError(f"{what}, which cannot be applied")
-    if not isinstance(row := before if operation == "d" else after, dict):
+    if not isinstance(before if operation == "d" else after, dict):
         raise EventError("the change has no row")
     table, time = _field(change, "source.table"), _real(_field(change, "source.ts_ms")) / 1000
-    for rule in (rule for rule in rules if rule.table in (None, table)):
-        new = None
-        if operation != "d" and _applies(rule, row):
-            new = {"time": time} | _draft(rule, row)
-        if (
-            operation == "u"
-            and not isinstance(before, dict)
-            and rule.op == "count"
-            and "total" not in rule.fields
-        ):
-            raise EventError(
-                "a changed count needs the row's `before`; have the database log whole rows"
-            )
-        if (
-            operation in "ud"
-            and isinstance(before, dict)
-            and (rule.op != "count" or _applies(rule, before))
-        ):
-            yield from _taken_back(rule, {"time": time} | _draft(_bare(rule), before), new, time)
-        if new:
-            yield new
+    rules = [rule for rule in rules if rule.table in (None, table)]
+    new = [
+        {"time": time} | _draft(r, after) for r in rules if operation != "d" and _applies(r, after)
+    ]
+    for draft in new if operation == "u" else ():
+        if draft["op"] != "count":  # it must outdo any removal since the row was made
+            draft["time"] = time
+    old = [_undoing(rule, before, time) for rule in rules if operation in "ud"]
+    # What a new event names again is not removed first, which would take a node's edges.
+    drafts = [d for d in old if d and not any(_same_thing(d, other) for other in new)] + new
+    if operation != "r" and any(_field(change, f"source.{key}") for key in _LOG_PLACES):
+        name = blake2b(repr((change["source"], before, after)).encode(), digest_size=12).hexdigest()
+        for i, draft in enumerate(drafts):  # a connector that restarts sends some changes again
+            draft |= {"event_id": f"{name}-{i}"} if draft["op"] == "count" else {}
+    return drafts
 
 
-def _bare(rule: Rule) -> Rule:
-    """A deleted row may have only its key."""
-    if rule.op not in _IDENTITY:
-        return rule
-    fields = {name: path for name, path in rule.fields.items() if name in _IDENTITY[rule.op]}
-    return rule.model_copy(update={"fields": fields, "attrs": {}})
-
-
-def _taken_back(rule: Rule, old: Row, new: Row | None, time: float) -> Iterator[Row]:
+def _undoing(rule: Rule, before: object, time: float) -> Row | None:
+    """The event that takes back what the rule made of a row. That may have only its key."""
+    if not isinstance(before, dict):
+        if rule.op == "count" and "total" not in rule.fields:
+            raise EventError("a changed count needs the old row; have the database log whole rows")
+        return None
+    known = all(_field(before, path) is not None for path in rule.when)
+    if not _applies(rule, before) and (known or rule.op == "count"):
+        return None
     if rule.op == "count":
-        undone = {"total": 0} if "total" in old else {"value": -_real(old.get("value", 1))}
-        yield old | undone | {"event_id": None}
-    elif rule.op in _IDENTITY:
-        names = {name: old.get(name) for name in _IDENTITY[rule.op]}
-        if new is None or any(new.get(name) != value for name, value in names.items()):
-            yield {"op": _UNDONE[rule.op], "time": time, **names}
+        old = _draft(rule, before)
+        return old | ({"total": 0} if "total" in old else {"value": -_real(old.get("value", 1))})
+    if rule.op not in _IDENTITY:
+        return None
+    fields = {name: path for name, path in rule.fields.items() if name in _IDENTITY[rule.op]}
+    old = _draft(rule.model_copy(update={"fields": fields, "attrs": {}}), before)
+    return {"op": f"remove_{rule.op}", "time": time, **{n: old[n] for n in _IDENTITY[rule.op]}}
+
+
+def _same_thing(removal: Row, draft: Row) -> bool:
+    names = _IDENTITY.get(draft["op"], ())
+    return removal["op"] == f"remove_{draft['op']}" and all(removal[n] == draft[n] for n in names)

@@ -12,6 +12,7 @@ from stream.sources.file import FileSource
 from stream.sources.kafka import KafkaSource
 from stream.sources.mapping import Decoder, decoder_for
 from stream.sources.merge import Lane
+from stream.sources.rotation import Family
 
 
 def open_sources(
@@ -19,17 +20,23 @@ def open_sources(
 ) -> Iterator[Source]:
     """A lane's key outlives a change of a broker's address, and a move of the whole folder."""
     namesakes = Counter[str]()
+    keys = {
+        s.file: f"file {os.path.relpath(s.file, settings.state)}"
+        for s in settings.sources
+        if s.file
+    }
+    strays = [m for key, m in marks.items() if key.startswith("file ") and key not in keys.values()]
     for source in settings.sources:
         decoder = decoder_for(source)
         if source.file:
-            key = f"file {os.path.relpath(source.file, settings.state)}"
+            lane = Lane(str(source.file), None, keys[source.file], decoder, settings.timezone)
             yield FileSource(
-                source.file, Lane(str(source.file), None, key, decoder, settings.timezone), marks
+                source.file, lane, Family(source.file, keys), marks.get(lane.key), strays
             )
         elif source.kafka:
             namesakes.update(source.kafka.topics)
-            lane = partial(_partition, namesakes.copy(), decoder, settings.timezone)
-            yield KafkaSource(source.kafka, lane, marks, accept_gaps)
+            make = partial(_partition, namesakes.copy(), decoder, settings.timezone)
+            yield KafkaSource(source.kafka, make, marks, accept_gaps)
 
 
 def _partition(

@@ -44,7 +44,8 @@ def add(db: sqlite3.Connection, alerts: list[Alert], core: Core) -> None:
         )
         about = msgspec.json.encode(About({c for c in codes if c == c}, nodes[MAX_NODES:]))
         row = db.execute(
-            "INSERT INTO alerts VALUES (NULL, ?, ?, ?)", (time.time(), alert.json(), about)
+            "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?)",
+            (time.time(), alert.incident, alert.json(), about),
         )
         if alert.status == "resolved":
             db.execute("DELETE FROM open_incidents WHERE incident = ?", (alert.incident,))
@@ -88,10 +89,14 @@ class Cursor:
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
-        self.position: int = store.rows("SELECT position FROM readers WHERE name = ?", name)[0][0]
+        self.position = self._saved = 0
+        self.told, self._changed = set[str](), set[str]()
+
+    def load(self) -> None:
+        store, name = self._store, self._name
+        for (position,) in store.rows("SELECT position FROM readers WHERE name = ?", name):
+            self.position = self._saved = position
         self.told = {row[0] for row in store.rows("SELECT incident FROM told WHERE name = ?", name)}
-        self._changed: set[str] = set()
-        self._saved = self.position
 
     def following(self) -> list[Stored]:
         return self._read(f"WHERE number > ? ORDER BY number LIMIT {_PAGE}", self.position)
@@ -106,6 +111,11 @@ class Cursor:
             "WHERE number IN (SELECT alert FROM parked WHERE name = ? AND retry) ORDER BY number"
         )
         return self._read(query, self._name)
+
+    def superseding(self, stored: Stored) -> list[Stored]:
+        """The last later alert of the same incident that this reader has passed, if any."""
+        query = "WHERE incident = ? AND number > ? AND number <= ? ORDER BY number DESC LIMIT 1"
+        return self._read(query, stored.alert.incident, stored.number, self.position)
 
     def counts(self) -> tuple[int, int]:
         """The alerts that it has yet to look at, and the parked ones."""

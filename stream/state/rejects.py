@@ -3,7 +3,7 @@
 import base64
 import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,6 +21,8 @@ class Rejected:
     place: dict[str, str | int]
     reason: str
     event: bytes
+    parts: list[int] = field(default_factory=list)
+    """Which of its events were refused, if it was mapped to several and others were applied."""
     number: int = 0
     at: float = 0.0
 
@@ -35,15 +37,17 @@ class Rejected:
 
 
 def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) -> None:
-    rows = [
-        (time.time(), r.source, msgspec.json.encode(r.place), r.reason, r.event) for r in rejected
-    ]
-    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, 0)", rows)
+    encode, now = msgspec.json.encode, time.time()
+    rows = [(now, r.source, encode(r.place), r.reason, r.event, encode(r.parts)) for r in rejected]
+    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
     db.executemany("DELETE FROM rejected WHERE number = ?", [(number,) for number in retried])
 
 
 def page(store: Store, after: int, *, to_retry: bool = False) -> list[Rejected]:
-    query = f"""SELECT source, place, reason, event, number, at FROM rejected
+    query = f"""SELECT source, place, reason, event, parts, number, at FROM rejected
         WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {_PAGE}"""
-    rows = store.rows(query, after)
-    return [Rejected(source, msgspec.json.decode(place), *rest) for source, place, *rest in rows]
+    decode = msgspec.json.decode
+    return [
+        Rejected(source, decode(place), reason, event, decode(parts), *rest)
+        for source, place, reason, event, parts, *rest in store.rows(query, after)
+    ]

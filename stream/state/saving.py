@@ -58,6 +58,8 @@ def restore(core: Core, saved: Saved) -> list[Alert]:
     before = {detector.name: detector for detector in old.detectors}
     core.memory = saved.memory
     core.graph.restore(saved.graph)
+    derived = [set(s.graph.derived.attributes if s.graph.derived else ()) for s in (old, new)]
+    core.graph.drop(derived[0] - derived[1])
     if core.derived and saved.traffic and old.graph.derived == new.graph.derived:
         core.derived.traffic = saved.traffic
     elif core.derived:
@@ -82,9 +84,12 @@ def restore(core: Core, saved: Saved) -> list[Alert]:
             del gone[scan.name]
     for state in gone.values():
         for incidents in (state.incidents, state.health):
+            core.memory.retired[incidents.detector, incidents.kind] = incidents.last_opened
             alerts += incidents.end_all(
                 time, "Its detector was removed, or now watches something else."
             )
+    for key, incidents in incidents_of(core).items():
+        incidents.last_opened = core.memory.retired.pop(key, incidents.last_opened)
     return alerts
 
 

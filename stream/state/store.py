@@ -23,10 +23,12 @@ CREATE TABLE checkpoint (part INTEGER, piece INTEGER, checksum INTEGER, data BLO
 CREATE TABLE journal (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
 CREATE TABLE incidents (detector TEXT, kind TEXT, data BLOB, PRIMARY KEY (detector, kind));
 CREATE TABLE positions (lane TEXT PRIMARY KEY, data BLOB);
-CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, data BLOB, about BLOB);
+CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, incident TEXT, data BLOB,
+    about BLOB);
+CREATE INDEX alerts_by_incident ON alerts (incident);
 CREATE TABLE open_incidents (incident TEXT PRIMARY KEY, alert INTEGER);
 CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
-    reason TEXT, event BLOB, retry INTEGER DEFAULT 0);
+    reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0);
 CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry;
 CREATE TABLE readers (name TEXT PRIMARY KEY, position INTEGER);
 CREATE TABLE told (name TEXT, incident TEXT, PRIMARY KEY (name, incident));

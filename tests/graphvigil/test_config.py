@@ -58,7 +58,7 @@ def test_paths_go_by_the_file_and_variables_by_the_environment(tmp_path, monkeyp
             + KAFKA
             + "}\nsubscriptions:\n"
             + "  - {name: s, kafka: {bootstrap_servers: 'localhost:1', topic: t}}",
-            "a source topic",
+            "both read and written to",
         ),
     ],
 )

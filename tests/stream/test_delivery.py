@@ -106,15 +106,15 @@ def test_filters(filters, wanted, tmp_path):
 
 
 def test_chat_hears_of_the_past_only_what_is_still_open_and_as_mere_text(tmp_path):
-    name = "<!channel> @all **[x](http://y)** <img src=x>"
+    name = "<!channel> @all **[x](http://y)** _y_ <img src=x>"
     events = [*in_turn("over", name), *triangle("over", "remove_edge", time=DAY)]
     with Hook() as hook:
-        url = f"json://127.0.0.1:{hook.port}/?format=markdown"
+        url = f"json://127.0.0.1:{hook.port}/"
         until_idle(tmp_path, **watching(tmp_path, events, chat={"apprise": url}))
     (message,) = hook.taken
     assert "Firing" in message["title"]
     assert "channel" in message["message"]
-    for alive in ("<!", "@all", "**", "](", "://", "<img"):
+    for alive in ("<!", "@all", "**", "](", "://", "<img", "_y"):
         assert alive not in message["message"]
 
 
@@ -162,3 +162,41 @@ def test_notify_test(tmp_path):
         assert "down: failed: cannot reach 127.0.0.1" in cli("notify-test", config, code=1).stdout
     assert [alert["status"] for alert in hook.taken] == ["firing", "resolved"] * 2
     assert not (tmp_path / "state").exists()
+
+
+def test_a_parked_alert_that_is_sent_again_is_followed_by_the_last_word(tmp_path):
+    events = [*in_turn("a"), *triangle("a", "remove_edge", time=100)]
+    with Hook(lambda alert: 400 if alert["status"] == "firing" else 200) as hook:
+        settings = watching(tmp_path, events, hook={"webhook": hook.url})
+        until_idle(tmp_path, **settings)
+        hook.answer = lambda _: 200
+        cli("parked", tmp_path / "graphvigil.yaml", "--retry")
+        until_idle(tmp_path, **settings)
+    assert [alert["status"] for alert in hook.taken] == ["resolved", "firing", "resolved"]
+
+
+def test_an_incident_that_grows_onto_a_watched_node_fires_for_its_watcher(tmp_path):
+    events = [
+        *in_turn("a"),
+        *({"op": "edge", "source": "vip", "target": f"a{i}", "time": 100} for i in (0, 1)),
+    ]
+    watcher = {"file": "alerts.jsonl", "nodes": ["vip"], "statuses": ["firing", "resolved"]}
+    until_idle(tmp_path, **watching(tmp_path, events, log=watcher))
+    assert [alert["status"] for alert in lines((tmp_path / "alerts.jsonl").read_text())] == [
+        "firing"
+    ]
+
+
+@pytest.mark.parametrize(
+    "receiver",
+    [
+        "webhook: {url: 'http://127.0.0.1/', secret:hush}",
+        "webhook: {http://127.0.0.1/hush}",
+        "kafka: {topic: t, bootstrap_servers: 'SASL_SSL://me:hush@127.0.0.1:9092'}",
+    ],
+)
+def test_a_slip_in_the_configuration_shows_no_secret(receiver, tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        f"detectors: {LOOPS}\nsubscriptions:\n  - name: s\n    {receiver}"
+    )
+    assert "hush" not in cli("check", tmp_path / "c.yaml", code=2).stderr

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream.errors import EventError
-from stream.events import Count, Edge, Node, RemoveEdge, RemoveNode, decode, encode
+from stream.events import MAX_ATTRS, Count, Edge, Node, RemoveEdge, RemoveNode, decode, encode
 from stream.live.edges import STARTING
-from stream.live.graph import MAX_ATTRIBUTES, LiveGraph
+from stream.live.graph import LiveGraph
 from stream.live.windows import EdgeHistory
 from stream.times import Periods
 from tests.stream.test_incremental import random_events
@@ -115,7 +115,9 @@ def test_a_refused_node_event_changes_nothing():
     graph.numeric = {"load"}
     with pytest.raises(EventError, match="`load` is declared as a number"):
         graph.apply(Node("a", None, {"team": "red", "load": "high"}, time=0.0))
-    with pytest.raises(EventError, match="more than 2000 attributes"):
-        graph.apply(Node("a", None, {str(i): 1.0 for i in range(MAX_ATTRIBUTES + 1)}, time=0.0))
     graph.apply(Count("a"))
     assert (graph.ids, graph.columns) == ([], {})
+    graph.apply(Node("a", None, {"first": 1.0}, time=0.0))
+    with pytest.raises(EventError, match="more than 2000 attributes"):
+        graph.apply(Node("b", None, {str(i): 1.0 for i in range(MAX_ATTRS)}, time=0.0))
+    assert (graph.ids, list(graph.columns)) == (["a"], ["first"])

@@ -199,3 +199,51 @@ def test_a_graph_at_its_limit_refuses_only_what_would_add_to_it(limit, refused):
     monitor = Monitor({"graph": limit, "detectors": LOOPS})
     monitor.feed([*triangle("t"), {"op": "edge", "source": "t0", "target": "x"}, triangle("t")[0]])
     assert [f"graph.{next(iter(limit))}" in why for _, why in monitor.rejected] == [True] * refused
+
+
+def change_of(before, after, **source):
+    return {"op": "u", "before": before, "after": after, "source": {"ts_ms": 9000, **source}}
+
+
+def test_a_changed_row_removes_nothing_that_it_still_stands_for():
+    rules = [
+        {"op": "node", "fields": {"id": "id"}, "when": {"kind": k}, "set": {"label": k}}
+        for k in (1, 2)
+    ]
+    for kind in (1, 2):
+        change = change_of({"id": "a", "kind": 1}, {"id": "a", "kind": kind})
+        (event,) = events_of(change, map=rules, debezium=True)
+        assert (event["op"], event["label"]) == ("node", str(kind))
+
+
+def test_a_changed_edge_is_as_new_as_the_change():
+    rule = {"op": "edge", "fields": {"source": "a", "target": "b", "time": "made"}}
+    row = {"a": 1, "b": 2, "made": 5}
+    assert events_of(change_of(row, row), map=rule, debezium=True)[0]["time"] == 9
+
+
+def test_a_changed_count_that_is_sent_again_counts_once():
+    change = change_of(*({"ward": "a", "n": n, "day": 0} for n in (5, 6)), table="cases", lsn=7)
+    events = [event for _ in range(2) for event in events_of(change, map=TABLES, debezium=True)]
+    assert sum({event["event_id"]: event["value"] for event in events}.values()) == 1
+
+
+@pytest.mark.parametrize("limit", [{"max_edges": 1}, {"max_nodes": 2}])
+def test_only_the_refused_events_of_a_record_are_fed_in_again(limit, tmp_path):
+    rules = [
+        {"op": "edge", "fields": {"source": "a", "target": "b"}},
+        {"op": "count", "fields": {"node": "a"}},
+    ]
+    file = write_lines(tmp_path / "flows.jsonl", [{"a": 1, "b": 2}, {"a": 3, "b": 4}])
+    settings = {
+        "sources": [{"file": file, "map": rules}],
+        "detectors": [{"name": "d", "scan": {"stream": "s"}}],
+    }
+    until_idle(tmp_path, graph=limit, **settings)
+    assert len(lines(cli("rejected", tmp_path / "graphvigil.yaml").stdout)) == 1
+    cli("rejected", tmp_path / "graphvigil.yaml", "--retry")
+    core = until_idle(tmp_path, **settings)[0].core
+    assert [tally.counts for tally in core.scans[0].ledger.book.tallies.values()] == [
+        {"1": 1, "3": 1}
+    ]
+    assert len(core.graph.edges) == 2

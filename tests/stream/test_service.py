@@ -43,7 +43,7 @@ def test_the_wall_clock_closes_the_period_of_a_live_stream_that_goes_quiet(tmp_p
         eventually(lambda: [alert["status"] for alert in running.alerts] == ["firing", "resolved"])
 
 
-def test_exit_when_idle_closes_no_unfinished_period_and_accounts_for_a_torn_line(tmp_path):
+def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_path):
     events = [
         {"op": "count", "node": n, "value": 50, "baseline": 1, "time": t}
         for n, t in (("a", 0), ("b", 90_000))
@@ -53,7 +53,12 @@ def test_exit_when_idle_closes_no_unfinished_period_and_accounts_for_a_torn_line
     detectors = [{"name": "d", "scan": {"stream": "s"}}]
     result = run_until_idle(tmp_path, sources=[{"file": file}], detectors=detectors)
     assert [alert["nodes"] for alert in lines(result.stdout)] == [["a"]]
-    assert "2 events, and 1 set aside" in result.stderr
+    assert "line 3 is unfinished" in result.stderr
+    file.write_text(file.read_text() + 'nt", "node": "b", "time": 90000}')
+    assert (
+        "1 events, and 0 set"
+        in run_until_idle(tmp_path, sources=[{"file": file}], detectors=detectors).stderr
+    )
 
 
 def test_answers_and_stops_while_scoring_is_busy(tmp_path):

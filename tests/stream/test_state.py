@@ -243,3 +243,25 @@ def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path
     with in_process(tmp_path, **settings) as (running, alerts):
         eventually(lambda: running.core.outcomes["count", "applied"] == 2)
     assert len(alerts + until_idle(tmp_path, **settings)[1]) == 1
+
+
+def test_attributes_that_nothing_reads_take_little_room_and_shut_out_no_event(tmp_path):
+    wide = {"op": "node", "id": "a", "time": 0, "attrs": dict.fromkeys(range(1999), 1)}
+    file = write_lines(
+        tmp_path / "events.jsonl", [wide, wide | {"attrs": {"x": 1, "y": 1, "load": 1}}]
+    )
+    core = until_idle(tmp_path, **watching(file, graph={"attributes": {"load": [0, 1]}}))[0].core
+    assert (len(core.graph.columns), core.outcomes["node", "applied"]) == (33, 2)
+
+
+def test_a_detector_that_returns_gives_new_ids_and_old_derived_values_go(tmp_path):
+    settings = watching(
+        write_lines(tmp_path / "events.jsonl", triangle("t", time=0)), grace="0.05ms"
+    )
+    alerts = until_idle(tmp_path, graph={"derived": {}}, **settings)[1]
+    alerts += until_idle(tmp_path, **settings | {"detectors": settings["detectors"][1:]})[1]
+    running, last = until_idle(tmp_path, **settings)
+    told = [alert for alert in alerts + last if alert["kind"] == "subgraph"]
+    assert [alert["status"] for alert in told] == ["firing", "resolved", "firing"]
+    assert told[0]["incident"] != told[2]["incident"]
+    assert not running.core.graph.columns
