@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stream.alerts import Alert
-from stream.delivery.base import Receiver, UndeliveredError
+from stream.delivery.base import EndedError, Receiver, UndeliveredError
 
 
 class FileReceiver(Receiver):
@@ -33,5 +33,7 @@ class Display(Receiver):
     def deliver(self, alert: Alert) -> None:
         try:
             self._show(alert)
+        except BrokenPipeError:
+            raise EndedError("nobody reads it any more") from None
         except OSError as error:
             raise UndeliveredError(str(error.strerror)) from None

@@ -8,6 +8,7 @@ import time
 import pytest
 from kafka import KafkaProducer
 
+from stream.times import DAY
 from tests.stream.test_incremental import ATTRIBUTES, random_events
 from tests.support.broker import PASSWORD, USER, Broker, free_port
 from tests.support.outside import program
@@ -17,9 +18,11 @@ from tests.support.running import (
     lines,
     service,
     spawn,
+    until_idle,
     write_config,
     write_lines,
 )
+from tests.support.streams import flows
 
 LOOPS = [{"name": "loops", "subgraph": {"template": "triangle", "alert": "any-match"}}]
 
@@ -243,3 +246,25 @@ def test_a_second_send_of_old_counts_is_late_in_every_partition(broker, tmp_path
     result = spawn("run", config, "--exit-when-idle")
     assert "16 events" in result.stderr
     assert not result.stdout
+
+
+def test_one_partition_or_six_give_the_cluster_alerts_that_replay_does(broker, tmp_path):
+    events = flows(1, hours=28, attack=26)[0]
+    events.sort(key=lambda event: event["time"] + 9 * random.Random(event["time"]).random())
+    file = write_lines(
+        tmp_path / "events.jsonl", [*events, {"op": "heartbeat", "time": 1002 * DAY}]
+    )
+    detectors = [{"name": c, "scan": {"count": c, "period": "1h"}} for c in ("edges", "new-peers")]
+
+    def clusters(alerts):
+        return sorted((a for a in alerts if a["kind"] == "cluster"), key=lambda a: a["id"])
+
+    expected = clusters(
+        lines(cli("replay", write_config(tmp_path, detectors=detectors), file).stdout)
+    )
+    assert len(expected) >= 2
+    for partitions in (1, 6):
+        sources = source(broker, broker.topic(partitions))
+        settings = {"state": str(partitions), "sources": sources, "detectors": detectors}
+        cli("send", write_config(tmp_path, **settings), file)
+        assert clusters(until_idle(tmp_path, **settings)[1]) == expected
