@@ -1,0 +1,130 @@
+rule_files: [rules.yml]
+tests:
+  - name: Down fires
+    interval: 1m
+    input_series:
+      - {series: 'up{job="graphvigil"}', values: 1 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilDown
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: graphvigil, severity: critical}
+            exp_annotations:
+              summary: graphvigil does not answer, so nothing is being watched.
+  - name: Down is quiet
+    interval: 1m
+    input_series:
+      - {series: 'up{job="graphvigil"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilDown
+        eval_time: 30m
+  - name: FallingBehind fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_consumer_lag_records{topic="t",partition="0"}', values: 200000x40}
+    alert_rule_test:
+      - alertname: GraphvigilFallingBehind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {topic: t, severity: warning}
+            exp_annotations:
+              summary: graphvigil is far behind a topic, so its alerts are late.
+  - name: FallingBehind is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_consumer_lag_records{topic="t",partition="0"}', values: 50x40}
+    alert_rule_test:
+      - alertname: GraphvigilFallingBehind
+        eval_time: 30m
+  - name: RejectingEvents fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_events_total{outcome="rejected"}', values: 0+10x40}
+      - {series: 'graphvigil_events_total{outcome="applied"}', values: 0+100x40}
+    alert_rule_test:
+      - alertname: GraphvigilRejectingEvents
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Over 1% of events are set aside; `graphvigil rejected` says why.
+  - name: RejectingEvents is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_events_total{outcome="rejected"}', values: 0x40}
+      - {series: 'graphvigil_events_total{outcome="applied"}', values: 0+100x40}
+    alert_rule_test:
+      - alertname: GraphvigilRejectingEvents
+        eval_time: 30m
+  - name: SubscriptionFailing fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_subscription_failing{subscription="s"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilSubscriptionFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {subscription: s, severity: critical}
+            exp_annotations:
+              summary: A receiver does not take alerts. They wait in the state.
+  - name: SubscriptionFailing is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_subscription_failing{subscription="s"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilSubscriptionFailing
+        eval_time: 30m
+  - name: AlertsParked fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_alerts_parked{subscription="s"}', values: 2x40}
+    alert_rule_test:
+      - alertname: GraphvigilAlertsParked
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {subscription: s, severity: warning}
+            exp_annotations:
+              summary: A receiver has refused alerts; `graphvigil parked` lists them.
+  - name: AlertsParked is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_alerts_parked{subscription="s"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilAlertsParked
+        eval_time: 30m
+  - name: DetectorUnhealthy fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_incidents_firing{detector="d",kind="health"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilDetectorUnhealthy
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {detector: d, kind: health, severity: warning}
+            exp_annotations:
+              summary: A detector cannot do its work; its health alert says why.
+  - name: DetectorUnhealthy is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_incidents_firing{detector="d",kind="health"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilDetectorUnhealthy
+        eval_time: 30m
+  - name: ReloadFailed fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_reloads_failed_total', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilReloadFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A new configuration was refused, and the old one is running.
+  - name: ReloadFailed is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_reloads_failed_total', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilReloadFailed
+        eval_time: 30m

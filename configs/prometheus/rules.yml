@@ -1,0 +1,48 @@
+# Alerts on the service's own health. `promtool test rules rules.test.yml` checks them.
+groups:
+  - name: graphvigil
+    rules:
+      - alert: GraphvigilDown
+        expr: up{job="graphvigil"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: graphvigil does not answer, so nothing is being watched.
+      - alert: GraphvigilFallingBehind
+        expr: sum without (partition) (graphvigil_consumer_lag_records) > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: graphvigil is far behind a topic, so its alerts are late.
+      - alert: GraphvigilRejectingEvents
+        expr: >-
+          sum without (kind, outcome) (rate(graphvigil_events_total{outcome="rejected"}[10m]))
+          > 0.01 * sum without (kind, outcome) (rate(graphvigil_events_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of events are set aside; `graphvigil rejected` says why.
+      - alert: GraphvigilSubscriptionFailing
+        expr: graphvigil_subscription_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A receiver does not take alerts. They wait in the state.
+      - alert: GraphvigilAlertsParked
+        expr: graphvigil_alerts_parked > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver has refused alerts; `graphvigil parked` lists them.
+      - alert: GraphvigilDetectorUnhealthy
+        expr: graphvigil_incidents_firing{kind="health"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A detector cannot do its work; its health alert says why.
+      - alert: GraphvigilReloadFailed
+        expr: graphvigil_reloads_failed_total > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A new configuration was refused, and the old one is running.
