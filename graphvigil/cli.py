@@ -11,6 +11,7 @@ from stream.errors import InputError
 
 COMMANDS = {
     "demo": "Run the whole service on a simulated network, with no broker.",
+    "init": "Look at your files, and write a configuration for them.",
     "run": "Run the service.",
     "replay": "Run the detectors over event files or tables.",
     "backtest": "Measure how often the detectors alert, and what they would find.",

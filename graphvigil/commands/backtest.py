@@ -7,7 +7,6 @@ import click
 
 from graphvigil.backtesting import backtested
 from graphvigil.commands import options
-from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import json_of, print_csv, print_table
 from stream.errors import InputError
@@ -31,6 +30,7 @@ _COLUMNS = {
 @options.config
 @click.argument("files", type=options.FILE, nargs=-1)
 @options.totals
+@options.columns
 @click.option(
     "--recurrence", type=parse_duration, multiple=True, metavar="DURATION", help="Try this one."
 )
@@ -64,6 +64,7 @@ def command(
     config: Path,
     files: tuple[Path, ...],
     totals: bool,
+    columns: dict[str, str],
     recurrence: tuple[float, ...],
     plot: Path | None,
     form: str,
@@ -73,7 +74,7 @@ def command(
 
     --recurrence, --size and --lasting may be repeated.
     """
-    settings = load_settings(config)
+    settings = options.settings_with(config, columns)
     if not (files or settings.history):
         raise click.UsageError(
             "Give the files of the history, or a `history` in the configuration."

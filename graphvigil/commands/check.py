@@ -18,7 +18,9 @@ from stream.delivery import receiver_for
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Core(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges))
+    Core(settings).start_from(
+        graph_events(settings.graph.nodes, settings.graph.edges, settings.columns)
+    )
     Inputs(settings.history, settings)
     for subscription in settings.subscriptions:
         receiver_for(subscription).close()

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
-from graphvigil.files.config import SettingError, checked
+from graphvigil.files.config import SettingError, checked, load_settings
 from stream.compute import Cluster
 from stream.errors import InputError
 from stream.settings.base import Section
+from stream.settings.service import Role, Settings
 
 _S = TypeVar("_S", bound=Section)
 
@@ -28,9 +29,31 @@ scores = click.option(
 dask = click.option(
     "--dask", metavar="ADDRESS", help="Compute on the cluster of this Dask scheduler."
 )
+
+
+def _own_names(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str]:
+    columns = {role: name for role, _, name in (pair.partition("=") for pair in pairs)}
+    if not (all(columns.values()) and columns.keys() <= set(get_args(Role))):
+        raise click.BadParameter(f"write ROLE=NAME, with a role of {', '.join(get_args(Role))}")
+    return columns
+
+
+columns = click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=NAME",
+    callback=_own_names,
+    help="A table's own name for a column.",
+)
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
 )
+
+
+def settings_with(config: Path, columns: Mapping[str, str]) -> Settings:
+    settings = load_settings(config)
+    return settings.model_copy(update={"columns": {**settings.columns, **columns}})
 
 
 def cluster_at(address: str | None) -> Cluster | None:

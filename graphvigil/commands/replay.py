@@ -9,7 +9,6 @@ import click
 from graphvigil import loading
 from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
-from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import print_alert
 from stream.core import Core
@@ -22,16 +21,22 @@ log = logging.getLogger(__name__)
 @options.config
 @options.files
 @options.totals
+@options.columns
 @options.scores
 @options.dask
 def command(
-    config: Path, files: tuple[Path, ...], totals: bool, scores: Path | None, dask: str | None
+    config: Path,
+    files: tuple[Path, ...],
+    totals: bool,
+    columns: dict[str, str],
+    scores: Path | None,
+    dask: str | None,
 ) -> None:
     """Run the detectors over event files or tables, merged by time, and print the alerts.
 
     Notifies nobody and touches no state.
     """
-    settings = load_settings(config)
+    settings = options.settings_with(config, columns)
     replay = Replay(Core(settings, detector_bar, options.cluster_at(dask or settings.compute.dask)))
     write_scores = scores_writer(scores, settings, config, *files)
     inputs = Inputs(files, settings, totals=totals)

@@ -41,6 +41,7 @@ _COLUMNS = [
 @click.option("--seed", type=int, help="For the replicates. 0 by default.")
 @click.option("--top", type=int, help="The most clusters to print. 5 by default.")
 @click.option("--explain", is_flag=True, help="Also print the statistic and the search.")
+@options.columns
 @options.dask
 @options.output_format
 def command(
@@ -51,6 +52,7 @@ def command(
     time: float | None,
     stream: str | None,
     explain: bool,
+    columns: dict[str, str],
     dask: str | None,
     form: str,
     **given: Any,
@@ -61,7 +63,7 @@ def command(
         result: dict[str, Any] = {"explanation": settings.compiled.explain()}
     elif edges and counts:
         choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": settings.baseline}
-        snapshot = read_snapshot(edges, counts, nodes, **choice)
+        snapshot = read_snapshot(edges, counts, nodes, columns=columns, **choice)
         with progress_bar("Simulating", "replicates") as progress:
             result = scanned(
                 snapshot, settings, progress, options.cluster_at(dask), explain=explain

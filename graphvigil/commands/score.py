@@ -28,6 +28,7 @@ _TOP = 20
 @click.option("--method", type=click.Choice(METHODS), default="local", show_default=True)
 @click.option("--max-neighbourhood", type=int, help="Sample neighbourhoods larger than this.")
 @click.option("--max-matches", type=int, help="Refuse a template with more matches than this.")
+@options.columns
 @options.dask
 @options.output_format
 def command(
@@ -36,6 +37,7 @@ def command(
     top: int | None,
     everything: bool,
     method: str,
+    columns: dict[str, str],
     dask: str | None,
     form: str,
     **given: Any,
@@ -44,7 +46,7 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     settings = options.checked_options(ScoreSettings, given)
-    events = bar("Reading", "rows", graph_events(nodes, edges))
+    events = bar("Reading", "rows", graph_events(nodes, edges, columns))
     with progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
             events, settings, GraphSettings(), method, progress, cluster=options.cluster_at(dask)

@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import bar
 from stream.errors import InputError
@@ -19,9 +18,10 @@ log = logging.getLogger(__name__)
 @options.config
 @options.files
 @options.totals
-def command(config: Path, files: tuple[Path, ...], totals: bool) -> None:
+@options.columns
+def command(config: Path, files: tuple[Path, ...], totals: bool, columns: dict[str, str]) -> None:
     """Publish event files or tables, merged by time, to the first Kafka topic of the sources."""
-    settings = load_settings(config)
+    settings = options.settings_with(config, columns)
     broker = next((source.kafka for source in settings.sources if source.kafka), None)
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")

@@ -7,14 +7,18 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from graphvigil.files.records import COUNTS, EDGES, NODES, count_events, edge_events, node_events
-from graphvigil.files.table import Table
-from graphvigil.files.text import open_bytes
+from graphvigil.files.sheets import has_sheets
+from graphvigil.files.table import Columns, Table
+from graphvigil.files.text import open_bytes, sheet_of
+from graphvigil.files.wide import WideTable, lengthened
+from scoring.attributes import digest as digest_of
 from stream.errors import EventError, InputError
 from stream.events import Count, Edge, Event, decode
 from stream.settings.service import Settings
@@ -45,8 +49,10 @@ class Inputs:
 
     def __init__(self, paths: Sequence[Path], settings: Settings, *, totals: bool = False) -> None:
         self._streams, self._totals, self._zone = settings.streams, totals, settings.timezone
+        self._columns = settings.columns
         self._fields = {scan.field for scan in settings.scans if scan.field}
         self._counted = (Count, Edge) if any(scan.count for scan in settings.scans) else Count
+        self._wide: set[Path] = set()
         self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
         self._files = [(path, self._open(path)) for path in paths]
@@ -74,7 +80,7 @@ class Inputs:
 
     def _items(self, path: Path, lines: Callable[[], Lines], start: float) -> Iterator[Item]:
         with open_bytes(path) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16] + sheet_of(path)[1]
         front, untimed = -math.inf, path in self._untimed
         for line, event in lines():
             if isinstance(event, EventError):
@@ -86,7 +92,10 @@ class Inputs:
             if event.time > front:
                 front = event.time
             if isinstance(event, self._counted):
-                event.event_id = event.event_id or f"{digest}:{line}"
+                name = f"{digest}:{line}"
+                if path in self._wide and isinstance(event, Count):  # a line has many counts
+                    name += f":{event.time:.15g}:{digest_of(event.node):x}"
+                event.event_id = event.event_id or name
             if isinstance(event, Count) and event.stream is None and len(self._streams) == 1:
                 event.stream = self._streams[0]
             yield Item(front, event, path, line)
@@ -94,8 +103,7 @@ class Inputs:
     def _open(self, path: Path) -> Callable[[], Lines]:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path}: it is read more than once, so it must be a regular file")
-        first = next(_filled_lines(path), (0, b""))[1]
-        if not (first.startswith(b"{") or {".jsonl", ".ndjson", ".json"} & set(path.suffixes)):
+        if not holds_events(path):
             return self._table(path)
         self.total += sum(1 for _ in _filled_lines(path))
         if not any(not isinstance(event, EventError) for _, event in _events(path)):
@@ -105,8 +113,9 @@ class Inputs:
 
     def _table(self, path: Path) -> Callable[[], Lines]:
         """Reads it through once, for errors. Only a table that needs sorting is held in memory."""
-        table = Table(path, EDGES, NODES)
+        table = any_table(path, self._columns)
         read = self._reader(table)
+        self._wide.update([path] * isinstance(table, WideTable))
 
         def lines() -> Iterator[tuple[int, Event]]:
             return ((table.line, event) for event in read(table))
@@ -122,20 +131,38 @@ class Inputs:
     def _reader(self, table: Table) -> Callable[[Table], Iterator[Event]]:
         if all(map(table.has, EDGES)):
             return partial(edge_events, fields=self._fields)
-        if _holds_counts(table):
+        if holds_counts(table):
             if not table.has("stream") and len(self._streams) != 1:
                 raise table.error(
                     "it needs a `stream` column, unless the configuration scans exactly one stream"
                 )
             return partial(count_events, totals=self._totals)
-        if "id" in map(str.lower, table.header):
+        if table.columns.get("id", "id").lower() in map(str.lower, table.header):
             return node_events
         raise table.error("a counts table needs a `count` column, and a node table an `id`")
 
 
-def _holds_counts(table: Table) -> bool:
+def holds_events(path: Path) -> bool:
+    first = b"" if has_sheets(path) else next(_filled_lines(path), (0, b""))[1]
+    return first.startswith(b"{") or bool({".jsonl", ".ndjson", ".json"} & set(path.suffixes))
+
+
+def any_table(path: Path, columns: Columns) -> Table:
+    """Of edges, nodes or counts, long or wide."""
+    try:
+        return lengthened(Table(path, EDGES, NODES, columns=columns))
+    except InputError:
+        with suppress(InputError):
+            if isinstance(table := lengthened(Table(path, ("time",), columns=columns)), WideTable):
+                return table
+        raise
+
+
+def holds_counts(table: Table) -> bool:
     """A node table may well have an attribute named `count`, but has an `id` and no time."""
-    keyed_as_counts = "node" in map(str.lower, table.header) or table.has("time")
+    keyed_as_counts = table.columns.get("node", "node").lower() in map(
+        str.lower, table.header
+    ) or table.has("time")
     return keyed_as_counts and any(all(map(table.has, layout)) for layout in _AMOUNTS)
 
 

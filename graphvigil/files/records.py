@@ -13,7 +13,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphvigil.files.table import MISSING, Row, Table
+from graphvigil.files.table import MISSING, Columns, Row, Table
 from scoring.arrays import Array
 from stream.errors import InputError
 from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
@@ -35,7 +35,7 @@ def node_events(table: Table) -> Iterator[Node]:
     """
     node_id, label = table.cell("id"), table.cell("label")
     own = [table.column(role) for role in ("id", "label", "name")]
-    timed = "time" in (name.lower() for name in table.header)
+    timed = table.columns.get("time", "time").lower() in map(str.lower, table.header)
     own += [table.column("time")] * timed
     times = table.times if timed else _untimed
     columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
@@ -132,25 +132,27 @@ def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
             )
 
 
-def graph_events(nodes: Path | None, edges: Path | None) -> Iterator[Event]:
+def graph_events(
+    nodes: Path | None, edges: Path | None, columns: Columns | None = None
+) -> Iterator[Event]:
     """The graph of a node table and an edge table."""
     declared, others = array("q", [2**63 - 1]), set[str]()  # the first entry ends every search
     if nodes:
-        for node in node_events(Table(nodes, NODES)):
+        for node in node_events(Table(nodes, NODES, columns=columns)):
             declared.append(
                 hash(node.id)
             )  # a set of a million ids would take four times the memory
             yield node
     known = np.frombuffer(declared, np.int64)
     known.sort()
-    events = edge_events(Table(edges, EDGES)) if edges else iter(())
+    events = edge_events(Table(edges, EDGES, columns=columns)) if edges else iter(())
     while batch := list(islice(events, 10_000)):
         ends = [end for edge in batch for end in (edge.source, edge.target)] if nodes else []
         hashes = np.fromiter(map(hash, ends), np.int64)
         others.update(compress(ends, known[np.searchsorted(known, hashes)] != hashes))
         yield from batch
     if nodes and edges and others:
-        table = Table(nodes, NODES)
+        table = Table(nodes, NODES, columns=columns)
         warn_of_strangers(others, edges, set(map(table.cell("id"), table.rows())), nodes)
 
 

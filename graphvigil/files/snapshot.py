@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from graphvigil.files.records import EDGES, NODES, edge_events, warn_of_strangers
-from graphvigil.files.table import MISSING, Row, Table
+from graphvigil.files.table import MISSING, Columns, Row, Table
+from graphvigil.files.wide import WideTable, lengthened
 from graphvigil.scanning import nodes_from
 from scanstats.arrays import Array
 from scanstats.nodes import Nodes
@@ -29,18 +31,21 @@ def read_snapshot(
     time: float | None = None,
     stream: str | None = None,
     baseline: float | None = None,
+    columns: Columns | None = None,
 ) -> Nodes:
     """A node without a row counts 0. A constant `baseline` overrides the tables."""
     links: dict[tuple[str, str], bool] = {}
-    for event in sorted(edge_events(Table(edges, EDGES)), key=lambda e: np.nan_to_num(e.time)):
+    for event in sorted(
+        edge_events(Table(edges, EDGES, columns=columns)), key=lambda e: np.nan_to_num(e.time)
+    ):
         links[min(event.source, event.target), max(event.source, event.target)] = (
             type(event) is Edge
         )
-    table = Table(counts, *(("node", amount) for amount in _AMOUNTS))
+    table = _counts_table(counts, columns)
     rows = _chosen_rows(table, time, stream)
     tables = [(table, rows)]
     if nodes:
-        facts = Table(nodes, NODES)
+        facts = Table(nodes, NODES, columns=columns)
         tables.append((facts, [(facts.line, row) for row in facts.rows()]))
     counted, *declared = (set(_ids(*pair)) for pair in tables)
     mapped = {node for link in links for node in link}.union(*declared)
@@ -54,6 +59,18 @@ def read_snapshot(
     }
     pairs = [(place[a], place[b]) for (a, b), present in links.items() if present]
     return nodes_from(ids, pairs, given, _Columns(tables, place), baseline)
+
+
+def _counts_table(path: Path, columns: Columns | None) -> Table:
+    try:
+        return Table(path, *(("node", amount) for amount in _AMOUNTS), columns=columns)
+    except InputError:
+        with suppress(InputError):
+            if isinstance(
+                table := lengthened(Table(path, ("node",), ("time",), columns=columns)), WideTable
+            ):
+                return table
+        raise
 
 
 def _ids(table: Table, rows: Rows) -> Iterator[str]:

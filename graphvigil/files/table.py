@@ -1,15 +1,19 @@
 """A delimited table, read row by row, whose errors name the line."""
 
 import csv
+import io
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from datetime import datetime
 from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
+from typing import IO, Any
 
+from graphvigil.files.sheets import has_sheets, sheets_in
 from graphvigil.files.text import open_text
 from stream.errors import InputError
 from stream.times import parse_time, seconds_of
@@ -26,6 +30,8 @@ ALIASES = {
     "baseline": ("baseline", "expected"),
 }
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
+TOTALS = frozenset(["total", "totals", "grand total", "sum"])
+_RENAME = "For a column of another name, give --column, as in --column source=src_ip"
 _HEADER_WITHIN = 20
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
@@ -33,38 +39,67 @@ _THOUSANDS_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 _DATES = (
     *("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"),
     *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 Row = list[str]
+Columns = Mapping[Any, str]
 
 
 class Table:
-    """The header is the first line that has all the columns of one of `layouts`."""
+    """The header is the first line that has all the columns of one of `layouts`.
 
-    def __init__(self, path: Path, *layouts: Collection[str]) -> None:
-        self.path, self.line = path, 0
-        with open_text(path) as file:
-            top = list(islice(file, _HEADER_WITHIN))
-        for self._skipped, text in enumerate(top, 1):
-            splits = {d: next(csv.reader([text[:100_000]], delimiter=d), []) for d in ",;\t|"}
-            self._delimiter = max(splits, key=lambda d: len(splits[d]))
-            self.header = [" ".join(name.split()) for name in splits[self._delimiter]]
-            if any(all(self.has(column) for column in layout) for layout in layouts):
-                break
-        else:
+    `columns` names the user's own column for a role. Of several sheets, exactly one must fit.
+    """
+
+    def __init__(
+        self, path: Path, *layouts: Collection[str], columns: Columns | None = None
+    ) -> None:
+        self.path, self.line, self.columns = path, 0, columns or {}
+        sheets: Mapping[str, str | None] = sheets_in(path) if has_sheets(path) else {"": None}
+        fitting = [name for name, text in sheets.items() if self._find_header(text, layouts)]
+        if len(fitting) > 1:
+            example = f"{path.name}#{fitting[0]}"
+            raise InputError(
+                f"{path}: name one of the sheets {', '.join(fitting)}, as in {example}"
+            )
+        if not self._find_header(sheets[(fitting or list(sheets))[0]], layouts):
             wanted = ", or ".join(" and ".join(f"`{c}`" for c in layout) for layout in layouts)
-            found = next((f"it starts {t.strip()[:80]!r}" for t in top if t.strip()), "it is empty")
-            raise InputError(f"{path}, line 1: found no header with {wanted}; {found}")
+            found = next(
+                (f"it starts {t.strip()[:80]!r}" for t in self._top() if t.strip()), "it is empty"
+            )
+            raise InputError(f"{path}, line 1: found no header with {wanted}; {found}. {_RENAME}")
         self.line = self._skipped
         names = [name for name in self.header if name]
         if len(set(names)) < len(names):
             raise self.error(f"two columns are named `{max(names, key=names.count)}`")
 
+    def _open(self) -> AbstractContextManager[IO[str]]:
+        return open_text(self.path) if self._text is None else io.StringIO(self._text, newline="")
+
+    def _top(self) -> list[str]:
+        with self._open() as file:
+            return list(islice(file, _HEADER_WITHIN))
+
+    def _find_header(self, text: str | None, layouts: Collection[Collection[str]]) -> bool:
+        self._text = text
+        for number, line in enumerate(self._top(), 1):
+            self._skipped = number
+            delimiters = ",;\t|" if text is None else ","
+            splits = {d: next(csv.reader([line[:100_000]], delimiter=d), []) for d in delimiters}
+            self._delimiter = max(splits, key=lambda d: len(splits[d]))
+            self.header = [" ".join(name.split()) for name in splits[self._delimiter]]
+            if any(all(self.has(column) for column in layout) for layout in layouts):
+                return True
+        return False
+
     def column(self, role: str) -> int | None:
         lowered = [name.lower() for name in self.header]
-        return next((lowered.index(n) for n in ALIASES.get(role, (role,)) if n in lowered), None)
+        usual = ALIASES.get(role, (role,))
+        own = [self.columns[name].lower() for name in usual if name in self.columns]
+        return next((lowered.index(name) for name in (*own, *usual) if name in lowered), None)
 
     def has(self, role: str) -> bool:
         return self.column(role) is not None
@@ -78,7 +113,7 @@ class Table:
         """Stripped cells, as many as the header has. Blank rows are passed over."""
         width, last = len(self.header), ""
         needed = max(i for i, name in enumerate(self.header, 1) if name)
-        with open_text(self.path) as file:
+        with self._open() as file:
             lines = islice(file, self._skipped, None)
             reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
             try:
@@ -95,7 +130,7 @@ class Table:
             except csv.Error as error:
                 self.line = self._skipped + reader.line_num
                 raise self.error(str(error)) from None
-        if last.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        if last.lower().rstrip(":") in TOTALS:
             raise self.error(
                 "the last row looks like a sum of the others; delete it, or move it up"
             )
@@ -169,6 +204,13 @@ class Table:
             if readings[0][text] != readings[-1][text]:
                 raise self.error(f"{text!r} could be day first or month first; {advice}")
         return lambda row: readings[0][cell(row)]
+
+
+def is_date(text: str) -> bool:
+    for spelling in _DATES:
+        with suppress(ValueError):
+            return bool(datetime.strptime(text.removesuffix("T00:00:00"), spelling))
+    return False
 
 
 def _is_plain_time(text: str) -> bool:

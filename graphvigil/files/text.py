@@ -11,8 +11,15 @@ from typing import IO, cast
 from stream.errors import InputError
 
 
+def sheet_of(path: Path) -> tuple[Path, str]:
+    """The file and the sheet, for a path such as `cases.xlsx#2020`."""
+    name, mark, sheet = path.name.partition("#")
+    return (path.with_name(name), sheet) if mark and name and not path.exists() else (path, "")
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    path = sheet_of(path)[0]
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield cast(io.BufferedReader, file)

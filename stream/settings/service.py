@@ -1,7 +1,7 @@
 """The whole configuration."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
@@ -12,6 +12,11 @@ from stream.settings.scans import ScanSettings
 from stream.settings.subgraphs import GraphSettings, SubgraphSettings
 from stream.settings.subscriptions import Subscription
 from stream.times import DAY
+
+Role = Literal[
+    "id", "label", "source", "target", "node", "time", "count", "value", "p", "baseline", "stream"
+]
+"""What a table's column can stand for."""
 
 
 def _address(text: object) -> tuple[str, int]:
@@ -44,6 +49,7 @@ class Settings(Section):
     history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field([])
     )
+    columns: dict[Role, Name] = Field({})
     sources: list[Source] = Field([])
     graph: GraphSettings = GraphSettings()
     subscriptions: list[Subscription] = Field([])

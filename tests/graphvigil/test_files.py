@@ -1,11 +1,16 @@
 import gzip
+import json
 
+import networkx as nx
+import pandas as pd
 import pytest
 
+import graphvigil
 from graphvigil import InputError
 from graphvigil.files.inputs import Inputs
 from stream.events import Count, Edge, Node
 from stream.settings.service import Settings
+from tests.support.running import cli
 
 MARCH_13 = 1584057600.0
 
@@ -100,3 +105,63 @@ def test_a_count_is_named_by_its_file_and_row(tmp_path):
     assert first == again
     assert len({event.event_id for event in first + other}) == 5
     assert (first[0].total, first[0].value) == (2, None)
+
+
+COUNTS = pd.DataFrame(
+    {"time": ["2020-03-13", "2020-03-14"], "node": ["01001", "NA"], "count": [1.5, 2]}
+)
+
+
+def facts(*paths, **settings):
+    events = [item.event for item in Inputs(paths, SETTINGS.model_copy(update=settings))]
+    assert len({event.event_id for event in events}) == len(events)
+    return sorted((event.time, event.node, event.value) for event in events)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("c.xlsx", lambda frame, path: frame.to_excel(path, index=False, startrow=2, startcol=1)),
+        ("c.parquet", lambda frame, path: frame[::-1].set_axis([5, 3]).to_parquet(path)),
+        (
+            "c.csv",
+            lambda f, path: f.pivot(index="time", columns="node", values="count").to_csv(path),
+        ),
+        (
+            "c.xlsx",
+            lambda f, path: f.pivot(index="node", columns="time", values="count").to_excel(path),
+        ),
+    ],
+)
+def test_counts_in_other_formats_and_shapes(name, save, tmp_path):
+    save(COUNTS.assign(time=pd.to_datetime(COUNTS.time)), tmp_path / name)
+    assert facts(tmp_path / name) == [(MARCH_13, "01001", 1.5), (MARCH_13 + 86400, "NA", 2)]
+
+
+def test_columns_under_the_users_own_names(tmp_path):
+    COUNTS.set_axis(["Day", "Ward", "Ill"], axis=1).to_csv(path := tmp_path / "c.csv", index=False)
+    assert facts(path, columns={"time": "day", "node": "ward", "count": "ill"})[0][1:] == (
+        "01001",
+        1.5,
+    )
+    with pytest.raises(InputError, match="--column"):
+        facts(path)
+
+
+def test_one_of_several_sheets_must_be_named(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "c.xlsx") as book:
+        for name in ("2019", "2020"):
+            COUNTS.to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(InputError, match=r"as in c\.xlsx#2019"):
+        facts(path)
+    assert len(facts(tmp_path / "c.xlsx#2019", tmp_path / "c.xlsx#2020")) == 4
+    path.write_bytes(path.read_bytes()[:300])
+    with pytest.raises(InputError, match="cannot read it as a workbook"):
+        facts(path)
+
+
+def test_graphml_is_scored_as_its_graph_is(tmp_path):
+    graph = nx.karate_club_graph()
+    nx.write_graphml(graph, path := tmp_path / "g.graphml.gz")
+    options = f"--nodes={path}", f"--edges={path}", "--template=triangle", "--all", "--format=json"
+    assert json.loads(cli("score", *options).stdout) == graphvigil.score(graph)
