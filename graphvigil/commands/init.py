@@ -10,12 +10,14 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.survey import Survey, period_for, survey
+from graphvigil.survey import MONTH, Survey, period_for, survey
 from stream.errors import InputError
-from stream.times import format_duration
+from stream.scans.analyst import WARM_UP
+from stream.times import DAY, format_duration, format_time
 
 log = logging.getLogger(__name__)
 
+_LONGEST = 36500 * DAY
 _SERVICE = """
 # `graphvigil run` also needs somewhere to read from, and someone to tell:
 # sources:
@@ -36,17 +38,55 @@ def command(files: tuple[Path, ...], columns: dict[str, str], output: Path) -> N
     found = survey(list(dict.fromkeys(files)), columns)
     if not (found.count_times or found.has_edges):
         raise InputError("these files have no counts and no edges, so there is nothing to watch")
-    replay = (
-        ["replay", output, *found.timed] if found.timed else ["run", output, "--exit-when-idle"]
-    )
+    if not found.has_edges:
+        log.warning("These files have no edges, so each cluster will be a single node.")
     lines = [f"columns: {_quoted(columns)}"] * bool(columns)
     lines += [*_graph(found, output.parent), "detectors:", *_detectors(found), _SERVICE]
     try:
         output.write_text("\n".join(lines) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"{output}: {error.strerror}") from None
-    log.info("Wrote %s. To try it:", output)
-    click.echo(shlex.join(["graphvigil", *map(str, replay)]))
+    if arguments := _one_scan(found, columns):
+        log.info(
+            "Wrote %s. Its scan learns from %d periods, and these counts have fewer. "
+            "To scan the last by itself:",
+            *(output, WARM_UP),
+        )
+    else:
+        log.info("Wrote %s. To try it:", output)
+        idle = ["run", str(output), "--exit-when-idle"]
+        arguments = ["replay", *map(str, (output, *found.timed))] if found.timed else idle
+    click.echo(shlex.join(["graphvigil", *arguments]))
+
+
+def _one_scan(found: Survey, columns: dict[str, str]) -> list[str]:
+    """The `scan` command for counts that a replay would only warm up on, or could not place."""
+    if not (found.edges and found.counts and len(found.counts) == len(found.timed)):
+        return []
+    table, longest = found.counts[0], max(map(_periods_in, found.count_times.values()), default=0)
+    if longest > (1 if table.has("baseline") else WARM_UP) or not (rows := list(table.rows())):
+        return []
+    if not (table.has("count") or table.has("value")):
+        return []
+    last = max(rows, key=table.times) if table.has("time") else rows[0]
+    given = {
+        "edges": found.edges,
+        "counts": table.path,
+        "nodes": found.nodes,
+        "stream": table.cell("stream")(last),
+        "time": table.has("time") and _spelled(table.times(last)),
+        "statistic": not table.has("count") and "elevated-mean",
+    }
+    options = [f"--{option}={value}" for option, value in given.items() if value]
+    return ["scan", *options, *(f"--column={role}={name}" for role, name in columns.items())]
+
+
+def _periods_in(times: set[float]) -> float:
+    return (max(times, default=0) - min(times, default=0)) // period_for(times) + 1
+
+
+def _spelled(time: float) -> str:
+    return format_time(time).removesuffix("T00:00:00Z") if time > 1e6 else f"{time:.15g}"
 
 
 def _quoted(value: object) -> str:
@@ -56,12 +96,17 @@ def _quoted(value: object) -> str:
     return text
 
 
+def _seen_from(folder: Path, path: Path) -> str:
+    relative = os.path.relpath(path.resolve(), folder.resolve())
+    return str(path) if path.is_absolute() and relative.startswith("..") else relative
+
+
 def _graph(found: Survey, folder: Path) -> Iterator[str]:
     yield "graph:"
     for key, path in (("nodes", found.nodes), ("edges", found.edges)):
         if path:
-            yield f"  {key}: {_quoted(os.path.relpath(path.resolve(), folder.resolve()))}"
-    if found.edge_times:
+            yield f"  {key}: {_quoted(_seen_from(folder, path))}"
+    if found.edges_recur:
         yield "  # An edge is forgotten this long after it was last seen."
         yield f"  edge_ttl: {format_duration(24 * period_for(found.edge_times))}"
     if not (found.count_times or found.attributes):
@@ -72,10 +117,10 @@ def _graph(found: Survey, folder: Path) -> Iterator[str]:
 def _detectors(found: Survey) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
-        yield from _scan(stream, f"stream: {_quoted(stream)}", period_for(times))
+        yield from _scan(stream, f"stream: {_quoted(stream)}", times)
     if found.edge_times and not found.count_times:
         yield "  # Connected nodes that meet more new peers than usual, as in lateral movement."
-        yield from _scan("new-peers", "count: new-peers", period_for(found.edge_times))
+        yield from _scan("new-peers", "count: new-peers", found.edge_times)
     if found.has_edges:
         wanted = not found.count_times
         every = format_duration(period_for(found.edge_times))
@@ -87,10 +132,14 @@ def _detectors(found: Survey) -> Iterator[str]:
             yield f"  {line}" if wanted else f"  # {line}"
 
 
-def _scan(name: str, counted: str, period: float) -> Iterator[str]:
+def _scan(name: str, counted: str, times: set[float]) -> Iterator[str]:
+    period = period_for(times)
     yield f"  - name: {_quoted(f'{name}-clusters')}"
     yield "    scan:"
     yield f"      {counted}"
     yield f"      period: {format_duration(period)}"
+    if period % MONTH == 0:
+        yield "      # Months differ in length, so periods of the mean length start between dates."
+        yield f"      origin: {format_time(min(times) - period / 2)[:10]}"
     yield "      # The time between false alarms. `graphvigil backtest` helps to choose it."
-    yield f"      recurrence: {format_duration(100 * period)}"
+    yield f"      recurrence: {format_duration(min(100 * period, _LONGEST))}"

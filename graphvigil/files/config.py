@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 import pydantic
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import ScalarNode
 
 from graphvigil.files.text import open_text
 from stream.errors import InputError
@@ -18,6 +19,7 @@ from stream.settings.service import Settings
 
 Keys = Sequence[str | int]
 _S = TypeVar("_S", bound=Section)
+_FALSE_SPACE = re.compile(r"(?m)^ *[\t\xa0]+ *[^#\s]|^[ -]*\w+:\xa0")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -28,15 +30,30 @@ class SettingError(InputError):
         self.keys, self.cause = keys, cause
 
 
+class _Constructor(RoundTripConstructor):
+    def whole_number(self, node: ScalarNode) -> Any:
+        """An id such as 01001 keeps its zeros."""
+        return node.value if re.fullmatch(r"0\d+", node.value) else self.construct_yaml_int(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+
+
 def load_settings(path: Path) -> Settings:
     with open_text(path) as file:
         text = file.read()
+    yaml = YAML()
+    yaml.Constructor = _Constructor
     try:
-        document = YAML().load(text)
+        document = yaml.load(text)
     except MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         cause = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
-        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {cause}") from None
+        line: int | None = error.problem_mark.line + 1
+        if found := _FALSE_SPACE.search("".join(text.splitlines(keepends=True)[:line])):
+            line = text.count("\n", 0, found.start()) + 1
+            cause = "it has a tab or a no-break space where YAML needs plain spaces"
+        raise InputError(f"{path}, line {line}: {cause}") from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot read it as YAML: {error}") from None
     if not isinstance(document, Mapping):

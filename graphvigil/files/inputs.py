@@ -9,24 +9,37 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from graphvigil.files.records import COUNTS, EDGES, NODES, count_events, edge_events, node_events
+from graphvigil.files.doubts import Growth, bare, warn_of_strangers, warn_of_twins
+from graphvigil.files.header import Columns
+from graphvigil.files.records import (
+    COUNTS,
+    EDGES,
+    NODES,
+    count_events,
+    edge_events,
+    ids_in,
+    node_events,
+)
 from graphvigil.files.sheets import has_sheets
-from graphvigil.files.table import Columns, Table
+from graphvigil.files.table import RENAME, LayoutError, Table
 from graphvigil.files.text import open_bytes, sheet_of
-from graphvigil.files.wide import WideTable, lengthened
+from graphvigil.files.wide import WideTable, long_or_wide
 from scoring.attributes import digest as digest_of
 from stream.errors import EventError, InputError
-from stream.events import Count, Edge, Event, decode
+from stream.events import Count, Edge, Event, Node, decode
 from stream.settings.service import Settings
 from stream.times import in_zone
 
 log = logging.getLogger(__name__)
 
 _LOGGED = 20
+_SAMPLED = 10_000
+"""The ids of so many of an event file's lines are compared with those of other files."""
 _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
 
 
@@ -55,7 +68,11 @@ class Inputs:
         self._wide: set[Path] = set()
         self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
+        self._ids: dict[Path, set[str]] = {}
+        self._counts: set[Path] = set()
         self._files = [(path, self._open(path)) for path in paths]
+        self._compare_ids(settings)
+        self._ids.clear()
 
     @property
     def untimed_edges(self) -> bool:
@@ -72,6 +89,15 @@ class Inputs:
         yield from heapq.merge(*files, key=itemgetter(0))
         if self.set_aside:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
+
+    def as_written(self) -> Iterator[Event]:
+        """File by file, with no time or stream filled in."""
+        for path, lines in self._files:
+            for line, event in lines():
+                if isinstance(event, EventError):
+                    self.reject(path, line, event)
+                else:
+                    yield event
 
     def reject(self, path: Path, line: int, error: EventError) -> None:
         self.set_aside += 1
@@ -100,6 +126,25 @@ class Inputs:
                 event.stream = self._streams[0]
             yield Item(front, event, path, line)
 
+    def _compare_ids(self, settings: Settings) -> None:
+        """Edges and events may bring new nodes, but a count off the graph is in no cluster."""
+        warn_of_twins(self._ids)
+        graph = settings.graph
+        start = graph.nodes or graph.edges
+        if not (start and self._ids):
+            return
+        whole = self._counts == self._ids.keys() and not (settings.history or settings.sources)
+        with suppress(InputError):  # `send` can do without these files
+            tables = (
+                Table(path, layout, columns=self._columns)
+                for path, layout in ((graph.nodes, NODES), (graph.edges, EDGES))
+                if path
+            )
+            wanted = {bare(node) for ids in self._ids.values() for node in ids}
+            known = {node for table in tables for node in ids_in(table) if bare(node) in wanted}
+            for path, ids in self._ids.items():
+                warn_of_strangers(ids, path, known, start, all_of_them=whole)
+
     def _open(self, path: Path) -> Callable[[], Lines]:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path}: it is read more than once, so it must be a regular file")
@@ -109,6 +154,7 @@ class Inputs:
         if not any(not isinstance(event, EventError) for _, event in _events(path)):
             for line, error in _events(path):
                 raise InputError(f"{path}, line {line}: {error}; no line holds a whole JSON event")
+        self._ids[path] = {n for _, event in islice(_events(path), _SAMPLED) for n in _ids(event)}
         return lambda: _events(path)
 
     def _table(self, path: Path) -> Callable[[], Lines]:
@@ -120,10 +166,19 @@ class Inputs:
         def lines() -> Iterator[tuple[int, Event]]:
             return ((table.line, event) for event in read(table))
 
-        last, ordered = -math.inf, True
+        last, ordered, growth = -math.inf, True, Growth()
+        self._ids[path] = ids = set[str]()
         for _, event in lines():
             self.total += 1
             last, ordered = event.time, ordered and not event.time < last
+            ids.update(_ids(event))
+            if isinstance(event, Count):
+                self._counts.add(path)
+                growth.note(event)
+        if growth.is_cumulative:
+            table.warn(
+                "its counts hardly ever fall, like running totals, but are read as new ones."
+            )
         if math.isnan(last):
             self._untimed.add(path)
         return lines if ordered else sorted(lines(), key=lambda row: row[1].time).__iter__
@@ -137,9 +192,13 @@ class Inputs:
                     "it needs a `stream` column, unless the configuration scans exactly one stream"
                 )
             return partial(count_events, totals=self._totals)
-        if table.columns.get("id", "id").lower() in map(str.lower, table.header):
+        if table.names_outright("id"):
             return node_events
-        raise table.error("a counts table needs a `count` column, and a node table an `id`")
+        raise LayoutError(
+            table.error(
+                f"a counts table needs a `count` column, and a node table an `id`. {RENAME}"
+            )
+        )
 
 
 def holds_events(path: Path) -> bool:
@@ -149,21 +208,14 @@ def holds_events(path: Path) -> bool:
 
 def any_table(path: Path, columns: Columns) -> Table:
     """Of edges, nodes or counts, long or wide."""
-    try:
-        return lengthened(Table(path, EDGES, NODES, columns=columns))
-    except InputError:
-        with suppress(InputError):
-            if isinstance(table := lengthened(Table(path, ("time",), columns=columns)), WideTable):
-                return table
-        raise
+    return long_or_wide(path, EDGES, COUNTS, NODES, columns=columns)
 
 
 def holds_counts(table: Table) -> bool:
     """A node table may well have an attribute named `count`, but has an `id` and no time."""
-    keyed_as_counts = table.columns.get("node", "node").lower() in map(
-        str.lower, table.header
-    ) or table.has("time")
-    return keyed_as_counts and any(all(map(table.has, layout)) for layout in _AMOUNTS)
+    keyed_as_nodes = table.names_outright("id") and not table.names_outright("node")
+    has_amounts = any(all(map(table.has, layout)) for layout in _AMOUNTS)
+    return has_amounts and (table.has("time") or not keyed_as_nodes)
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -185,3 +237,15 @@ def _events(path: Path) -> Lines:
 def _first_time(lines: Lines) -> float:
     times = (event.time for _, event in lines if not isinstance(event, EventError))
     return next((time for time in times if not math.isnan(time)), math.inf)
+
+
+def _ids(event: Event | EventError) -> tuple[str, ...]:
+    if isinstance(event, Edge):
+        return event.source, event.target
+    return (
+        (event.node,)
+        if isinstance(event, Count)
+        else (event.id,)
+        if isinstance(event, Node)
+        else ()
+    )

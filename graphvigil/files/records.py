@@ -1,10 +1,9 @@
 """Turns the rows of node, edge and count tables into events."""
 
-import logging
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import compress, islice
 from pathlib import Path
@@ -13,18 +12,19 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphvigil.files.table import MISSING, Columns, Row, Table
+from graphvigil.files.doubts import warn_of_strangers
+from graphvigil.files.header import Columns
+from graphvigil.files.table import MISSING, Row, Table
 from scoring.arrays import Array
 from stream.errors import InputError
 from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
-
-log = logging.getLogger(__name__)
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
 _CATEGORIES = 1000
 """No more of a column's values are compared for spelling."""
 _FLAGS = {"true": 1.0, "false": 0.0}
 _DRESSED_NUMBER = re.compile(r"(?=.*[,%$€£\s−])[-+−($€£\s]*\d[\d.,\s]*[%$€£)\s]*")  # noqa: RUF001
+_FORMULA_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]")
 _CODE = re.compile(r"0\d+")
 
 
@@ -33,9 +33,9 @@ def node_events(table: Table) -> Iterator[Node]:
 
     A column that is nearly all numbers must be all numbers, or a typo would make it a category.
     """
-    node_id, label = table.cell("id"), table.cell("label")
+    node_id, label = table.ids("id"), table.cell("label")
     own = [table.column(role) for role in ("id", "label", "name")]
-    timed = table.columns.get("time", "time").lower() in map(str.lower, table.header)
+    timed = table.names_outright("time")
     own += [table.column("time")] * timed
     times = table.times if timed else _untimed
     columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
@@ -48,10 +48,10 @@ def node_events(table: Table) -> Iterator[Node]:
             text = row[i]
             if _CODE.fullmatch(text):
                 attrs[name] = text
-            elif (number := table.as_number(text)) is not None:
+            elif (number := table.as_number(text, name)) is not None:
                 attrs[name] = number
                 numbers[name] += 1
-            elif _DRESSED_NUMBER.fullmatch(text):
+            elif _DRESSED_NUMBER.fullmatch(text) or _FORMULA_ERROR.fullmatch(text):
                 raise table.not_a_number(text, name)
             elif text.lower() not in MISSING:
                 attrs[name] = _FLAGS.get(text.lower(), text)
@@ -86,24 +86,22 @@ def _warn_of_near_twins(table: Table, column: str, words: Collection[str]) -> No
     for word in sorted({normalize("NFC", word) for word in words}):
         twin = spellings.setdefault(normalize("NFKC", word).casefold().rstrip("."), word)
         if twin != word:
-            log.warning(
-                "%s: in `%s`, %r and %r are two categories.", table.path, column, twin, word
-            )
+            table.warn(f"in `{column}`, {twin!r} and {word!r} are two categories.")
             return
 
 
 def edge_events(table: Table, fields: Collection[str] = ()) -> Iterator[Edge | RemoveEdge]:
     """The columns in `fields` become `attrs`."""
     cells = {name: table.cell(name.lower()) for name in fields if table.has(name.lower())}
-    source, target, op = table.cell("source"), table.cell("target"), table.cell("op")
-    times, now = table.times if table.has("time") else _untimed, wall_clock()
+    source, target, op = table.ids("source"), table.ids("target"), table.cell("op")
+    times, now = _times(table), wall_clock()
     kinds: dict[str, type[Edge | RemoveEdge]] = {"": Edge, "edge": Edge, "remove_edge": RemoveEdge}
     with _located(table):
         for row in table.rows():
             if op(row) not in kinds:
                 raise ValueError(f"`op` is {op(row)[:40]!r}, not `edge` or `remove_edge`")
-            check_time(times(row), now)
             event = kinds[op(row)](source(row), target(row), time=times(row))
+            check_time(event.time, now)
             if cells and type(event) is Edge:
                 texts = {name: cell(row) for name, cell in cells.items()}
                 event.attrs = {
@@ -115,19 +113,20 @@ def edge_events(table: Table, fields: Collection[str] = ()) -> Iterator[Edge | R
 def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
     """A `total` column, or with `totals` the `count` column, replaces what the node had."""
     amount = next(role for role in ("count", "value", "total") if table.has(role))
-    node, stream, count, baseline = map(table.cell, ("node", "stream", amount, "baseline"))
-    times, now = table.times if table.has("time") else _untimed, wall_clock()
+    node = table.ids("node")
+    stream, count, baseline = map(table.cell, ("stream", amount, "baseline"))
+    times, now = _times(table), wall_clock()
     replaces = totals or amount == "total"
     with _located(table):
         for row in table.rows():
-            number = table.number(count(row), amount)
+            number, stated = table.number(count(row), amount), baseline(row).lower() not in MISSING
             check_time(times(row), now)
             yield Count(
                 node(row),
                 stream(row) or None,
                 value=None if replaces else number,
                 total=number if replaces else None,
-                baseline=table.number(baseline(row), "baseline") if baseline(row) else None,
+                baseline=table.number(baseline(row), "baseline") if stated else None,
                 time=times(row),
             )
 
@@ -153,26 +152,21 @@ def graph_events(
         yield from batch
     if nodes and edges and others:
         table = Table(nodes, NODES, columns=columns)
-        warn_of_strangers(others, edges, set(map(table.cell("id"), table.rows())), nodes)
+        warn_of_strangers(others, edges, ids_in(table), nodes)
 
 
-def warn_of_strangers(
-    ids: Collection[str], file: Path, known: Collection[str], other: Path
-) -> None:
-    """Point out ids that one file has and another lacks, and a spreadsheet's likely part in it."""
-    if not (strangers := sorted(node for node in ids if node not in known)):
-        return
-    bare = {_bare(node): node for node in known}
-    alike = next((node for node in strangers if _bare(node) in bare), None)
-    hint = f"; is it {bare[_bare(alike)]!r}, written differently?" if alike else "."
-    log.warning(
-        "%s has %d ids that are not in %s, such as %r%s",
-        *(file, len(strangers), other, alike or strangers[0], hint),
-    )
+def ids_in(table: Table) -> Iterator[str]:
+    """Of an edge table or a node table."""
+    cells = list(map(table.cell, EDGES if all(map(table.has, EDGES)) else NODES))
+    return (cell(row) for row in table.rows() for cell in cells)
 
 
-def _bare(node: str) -> str:
-    return node.lstrip("0").removesuffix(".0").lower()
+def _times(table: Table) -> Callable[[Row], float]:
+    if table.has("time"):
+        return table.times
+    if "time" in table.columns and sum(map(bool, table.header)) > 2:
+        table.warn(f"it has no column `{table.columns['time']}`, so its rows have no time.")
+    return _untimed
 
 
 def _untimed(row: Row) -> float:

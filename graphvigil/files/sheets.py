@@ -2,55 +2,55 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
+from graphvigil.files.graphml import graphml_sheets
 from graphvigil.files.text import open_bytes, sheet_of
 from stream.errors import InputError
 
 Sheets = dict[str, Iterable[Iterable[Any]]]
 
 
-def _workbook(data: io.BytesIO) -> Sheets:
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(data)
-    return {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+def _workbook(data: io.BytesIO, *, merges: bool = True) -> Sheets:
+    """Those in view. A cell that is merged over several rows holds for each of them."""
+    book, sheets = CalamineWorkbook.from_filelike(data), Sheets()
+    for about in book.sheets_metadata:
+        if about.visible == SheetVisibleEnum.Visible:
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
+            rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left : left + 1] = rows[top][left : left + 1]
+            sheets[about.name] = rows
+    return sheets
 
 
 def _parquet(data: io.BytesIO) -> Sheets:
     from pyarrow import parquet
 
     table = parquet.ParquetFile(data).read()
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    return {"": [names, *zip(*(table[name].to_pylist() for name in names), strict=True)]}
-
-
-def _graphml(data: io.BytesIO) -> Sheets:
-    graph = nx.read_graphml(data, force_multigraph=True)
-    nodes = [graph.graph["node_default"] | facts | {"id": n} for n, facts in graph.nodes(data=True)]
-    edges = [
-        graph.graph["edge_default"] | facts | {"source": a, "target": b}
-        for a, b, facts in graph.edges(data=True)
-    ]
-    return {"nodes": _tabulated(nodes, "id"), "edges": _tabulated(edges, "source", "target")}
-
-
-def _tabulated(records: list[dict[str, Any]], *first: str) -> Iterator[Iterable[Any]]:
-    names = list(dict.fromkeys([*first, *(name for record in records for name in record)]))
-    yield names
-    for record in records:
-        yield map(record.get, names)
+    columns: dict[str, Iterable[Any]] = {}
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas keeps a run of numbers only here
+            columns[index["name"]] = range(index["start"], index["stop"], index["step"])
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        short = column.type == "float32"  # as a double, 0.1 would gain nine digits
+        columns[name] = (column.cast("string").cast("float64") if short else column).to_pylist()
+    return {"": [list(columns), *zip(*columns.values(), strict=True)]}
 
 
 _READERS: dict[str, tuple[str, Callable[[io.BytesIO], Sheets]]] = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", _workbook)),
-    ".parquet": ("Parquet", _parquet),
-    ".graphml": ("GraphML", _graphml),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), ("a workbook", _workbook)),
+    ".ods": ("a workbook", partial(_workbook, merges=False)),
+    **dict.fromkeys((".parquet", ".pq"), ("Parquet", _parquet)),
+    **dict.fromkeys((".graphml", ".graphmlz"), ("GraphML", graphml_sheets)),
 }
 
 
@@ -69,7 +69,7 @@ def sheets_in(path: Path) -> dict[str, str]:
         raise InputError(f"{path}: cannot read it as {kind}: {str(error)[:200]}") from None
     if (wanted := sheet_of(path)[1]) and wanted not in sheets:
         raise InputError(f"{path}: its sheets are {', '.join(sheets)}")
-    return {wanted: sheets[wanted]} if wanted else sheets
+    return {wanted: sheets[wanted]} if wanted else sheets or {"": ""}
 
 
 def _suffix(path: Path) -> str:
@@ -83,7 +83,18 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _as_text(cell: Any) -> str:
-    """A workbook has no whole numbers, and an id of 7 must not become 7.0."""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
-        return str(int(cell))
-    return "" if cell is None else cell.isoformat() if isinstance(cell, date) else str(cell)
+    """On one line, so that a line is a row."""
+    match cell:
+        case str():
+            return " ".join(cell.splitlines())
+        case float() if cell.is_integer() and abs(cell) < 2**53:
+            return str(int(cell))  # a workbook has no whole numbers, and the id 7 is not 7.0
+        case float() if math.isnan(cell):
+            return ""
+        case date():
+            return cell.isoformat().removesuffix("T00:00:00")
+        case bytes():
+            return cell.decode(errors="backslashreplace")
+        case CellError():
+            return cell.value
+    return "" if cell is None else str(cell)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from graphvigil.files.records import EDGES, NODES, edge_events, warn_of_strangers
-from graphvigil.files.table import MISSING, Columns, Row, Table
-from graphvigil.files.wide import WideTable, lengthened
+from graphvigil.files.doubts import warn_of_strangers
+from graphvigil.files.header import Columns
+from graphvigil.files.records import EDGES, NODES, edge_events
+from graphvigil.files.table import MISSING, Row, Table
+from graphvigil.files.wide import long_or_wide
 from graphvigil.scanning import nodes_from
 from scanstats.arrays import Array
 from scanstats.nodes import Nodes
@@ -41,14 +42,17 @@ def read_snapshot(
         links[min(event.source, event.target), max(event.source, event.target)] = (
             type(event) is Edge
         )
-    table = _counts_table(counts, columns)
+    table = long_or_wide(counts, *(("node", amount) for amount in _AMOUNTS), columns=columns)
     rows = _chosen_rows(table, time, stream)
     tables = [(table, rows)]
     if nodes:
         facts = Table(nodes, NODES, columns=columns)
         tables.append((facts, [(facts.line, row) for row in facts.rows()]))
     counted, *declared = (set(_ids(*pair)) for pair in tables)
-    mapped = {node for link in links for node in link}.union(*declared)
+    linked = {node for link in links for node in link}
+    if nodes:
+        warn_of_strangers(linked, edges, declared[0], nodes)
+    mapped = linked.union(*declared)
     warn_of_strangers(counted, counts, mapped, edges)
     ids = sorted(mapped | counted)
     place = {node: i for i, node in enumerate(ids)}
@@ -61,23 +65,9 @@ def read_snapshot(
     return nodes_from(ids, pairs, given, _Columns(tables, place), baseline)
 
 
-def _counts_table(path: Path, columns: Columns | None) -> Table:
-    try:
-        return Table(path, *(("node", amount) for amount in _AMOUNTS), columns=columns)
-    except InputError:
-        with suppress(InputError):
-            if isinstance(
-                table := lengthened(Table(path, ("node",), ("time",), columns=columns)), WideTable
-            ):
-                return table
-        raise
-
-
 def _ids(table: Table, rows: Rows) -> Iterator[str]:
-    cell = table.cell("node" if any(map(table.has, _AMOUNTS)) else "id")
+    cell = table.ids("node" if any(map(table.has, _AMOUNTS)) else "id")
     for table.line, row in rows:
-        if not cell(row):
-            raise table.error("the node's id is empty")
         yield cell(row)
 
 
@@ -124,7 +114,7 @@ class _Columns(Mapping[str, Array]):
         for node, (_, row) in zip(_ids(table, rows), rows, strict=True):
             if name == "population" and not 0 <= table.number(row[at], name) < 1e100:
                 raise table.error("`population` cannot be negative or endless")
-            number = None if row[at].isdecimal() else table.as_number(row[at])
+            number = None if row[at].isdecimal() else table.as_number(row[at], name)
             value = raw_value(row[at] if number is None else number)
             if row[at].lower() in MISSING and name != "label":
                 value = np.nan

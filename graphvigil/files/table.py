@@ -5,51 +5,38 @@ import io
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from copy import copy
-from datetime import datetime
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+from graphvigil.files.dates import DateError, is_plain, plain_time, read_times
+from graphvigil.files.header import Columns, Header, Layouts, find_header
+from graphvigil.files.numerals import TWO_WAYS, number_in, shows_decimal
 from graphvigil.files.sheets import has_sheets, sheets_in
 from graphvigil.files.text import open_text
 from stream.errors import InputError
-from stream.times import parse_time, seconds_of
 
 log = logging.getLogger(__name__)
 
-ALIASES = {
-    "source": ("source", "from", "src"),
-    "target": ("target", "to", "dst"),
-    "id": ("id", "node"),
-    "node": ("node", "id"),
-    "time": ("time", "date", "timestamp", "datetime"),
-    "count": ("count", "cases", "counts"),
-    "baseline": ("baseline", "expected"),
-}
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
 TOTALS = frozenset(["total", "totals", "grand total", "sum"])
-_RENAME = "For a column of another name, give --column, as in --column source=src_ip"
+RENAME = "For a column of another name, give --column, as in --column source=src_ip"
 _HEADER_WITHIN = 20
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
-_THOUSANDS_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
-_COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
-_DATES = (
-    *("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"),
-    *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
-)
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_SAMPLED = 10_000
+_ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
 
 Row = list[str]
-Columns = Mapping[Any, str]
+
+
+class LayoutError(InputError):
+    """The file is not the kind of table that was looked for."""
 
 
 class Table:
-    """The header is the first line that has all the columns of one of `layouts`.
+    """The header is a line that has all the columns of one of `layouts`.
 
     `columns` names the user's own column for a role. Of several sheets, exactly one must fit.
     """
@@ -57,21 +44,23 @@ class Table:
     def __init__(
         self, path: Path, *layouts: Collection[str], columns: Columns | None = None
     ) -> None:
-        self.path, self.line, self.columns = path, 0, columns or {}
+        self.path, self.columns = path, columns or {}
         sheets: Mapping[str, str | None] = sheets_in(path) if has_sheets(path) else {"": None}
-        fitting = [name for name, text in sheets.items() if self._find_header(text, layouts)]
+        fitting: dict[str, Header] = {}
+        for name, self._text in sheets.items():
+            delimiters = ",;\t|" if self._text is None else ","
+            if header := find_header(self._top(), delimiters, layouts, self.columns):
+                fitting[name] = header
+        name = next(iter(fitting or sheets))
         if len(fitting) > 1:
-            example = f"{path.name}#{fitting[0]}"
             raise InputError(
-                f"{path}: name one of the sheets {', '.join(fitting)}, as in {example}"
+                f"{path}: name one of the sheets {', '.join(fitting)}, as in {path.name}#{name}"
             )
-        if not self._find_header(sheets[(fitting or list(sheets))[0]], layouts):
-            wanted = ", or ".join(" and ".join(f"`{c}`" for c in layout) for layout in layouts)
-            found = next(
-                (f"it starts {t.strip()[:80]!r}" for t in self._top() if t.strip()), "it is empty"
-            )
-            raise InputError(f"{path}, line 1: found no header with {wanted}; {found}. {_RENAME}")
-        self.line = self._skipped
+        self._text = sheets[name]
+        if not fitting:
+            raise self._no_header(layouts)
+        self._header, self._warned = fitting[name], set[str]()
+        self.line = self._header.line
         names = [name for name in self.header if name]
         if len(set(names)) < len(names):
             raise self.error(f"two columns are named `{max(names, key=names.count)}`")
@@ -83,143 +72,173 @@ class Table:
         with self._open() as file:
             return list(islice(file, _HEADER_WITHIN))
 
-    def _find_header(self, text: str | None, layouts: Collection[Collection[str]]) -> bool:
-        self._text = text
-        for number, line in enumerate(self._top(), 1):
-            self._skipped = number
-            delimiters = ",;\t|" if text is None else ","
-            splits = {d: next(csv.reader([line[:100_000]], delimiter=d), []) for d in delimiters}
-            self._delimiter = max(splits, key=lambda d: len(splits[d]))
-            self.header = [" ".join(name.split()) for name in splits[self._delimiter]]
-            if any(all(self.has(column) for column in layout) for layout in layouts):
-                return True
-        return False
+    def _no_header(self, layouts: Layouts) -> LayoutError:
+        wanted = ", or ".join(" and ".join(f"`{role}`" for role in layout) for layout in layouts)
+        first = next((line.rstrip() for line in self._top() if line.strip()), "")
+        found = f"it starts {first[:80]!r}. {RENAME}" if first else "it is empty"
+        if re.match(r'(""|__index_level_0__)?[,;\t]|.*__index_level_0__$', first):
+            found += ". If an index without a name holds the ids or times, name it"
+        return LayoutError(f"{self.path}, line 1: found no header with {wanted}; {found}")
+
+    @property
+    def header(self) -> list[str]:
+        return self._header.names
 
     def column(self, role: str) -> int | None:
-        lowered = [name.lower() for name in self.header]
-        usual = ALIASES.get(role, (role,))
-        own = [self.columns[name].lower() for name in usual if name in self.columns]
-        return next((lowered.index(name) for name in (*own, *usual) if name in lowered), None)
+        return self._header.column(role)
 
     def has(self, role: str) -> bool:
         return self.column(role) is not None
+
+    def names_outright(self, role: str) -> bool:
+        return self._header.names_outright(role)
 
     def cell(self, role: str) -> Callable[[Row], str]:
         """Reads that column of a row; as empty if there is no such column."""
         at = self.column(role)
         return (lambda row: "") if at is None else (lambda row: row[at])
 
+    def ids(self, role: str) -> Callable[[Row], str]:
+        """As `cell`, for a column of ids."""
+        at = self.column(role) or 0
+
+        def node(row: Row) -> str:
+            if not (text := row[at]):
+                raise self.error(f"`{self.header[at]}` is empty, but must name a node")
+            if "+" in text and _ROUNDED_ID.fullmatch(text):
+                raise self.error(f"the id {text!r} was rounded as a number; save ids as text")
+            return text
+
+        return node
+
     def rows(self) -> Iterator[Row]:
-        """Stripped cells, as many as the header has. Blank rows are passed over."""
-        width, last = len(self.header), ""
-        needed = max(i for i, name in enumerate(self.header, 1) if name)
+        """Stripped cells, as many as the header has. Blank rows and notes are passed over."""
+        header, delimiter, skipped = self.header, self._header.delimiter, self._header.line
+        width, last, apart = len(header), [""], False
+        needed = max(i for i, name in enumerate(header, 1) if name)
+        # No slip can shift a sheet's cells, so any beside its table are only remarks.
+        typed, kept = (True, None) if self._text is None else (False, needed)
         with self._open() as file:
-            lines = islice(file, self._skipped, None)
-            reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+            lines = islice(file, skipped, None)
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             try:
                 for cells in reader:
-                    self.line, row = self._skipped + reader.line_num, [c.strip() for c in cells]
-                    if not any(row) or row == self.header:
+                    self.line, row = skipped + reader.line_num, [c.strip() for c in cells[:kept]]
+                    if not any(row) or row == header[:kept] or (apart and self._is_note(row)):
+                        apart = True
                         continue
                     if len(row) < needed or any(row[needed:]):
                         raise self.error(f"it has {len(row)} cells, but the header has {needed}")
-                    if any("\n" in c and c.count(self._delimiter) >= needed - 1 > 0 for c in row):
+                    if typed and any(
+                        "\n" in c and c.count(delimiter) >= needed - 1 > 0 for c in row
+                    ):
                         raise self.error("a quote that opens on or before it swallows whole rows")
-                    last = row[0]
-                    yield row if len(row) == width else (row + [""] * width)[:width]
+                    last, apart = row if len(row) == width else (row + [""] * width)[:width], False
+                    yield last
             except csv.Error as error:
-                self.line = self._skipped + reader.line_num
+                self.line = skipped + reader.line_num
                 raise self.error(str(error)) from None
-        if last.lower().rstrip(":") in TOTALS:
+        keys = (next(filter(None, last)), self.cell("node")(last)) if any(last) else ()
+        if any(key.lower().rstrip(":") in TOTALS for key in keys):
             raise self.error(
                 "the last row looks like a sum of the others; delete it, or move it up"
             )
 
+    def _is_note(self, row: Row) -> bool:
+        """Words alone on a line, such as a credit below the table."""
+        words, *others = filter(None, row)
+        if others or " " not in words or sum(map(bool, self.header)) < 2:
+            return False
+        self.warn(f"passed over the note {words[:40]!r} on line {self.line}.")
+        return True
+
     def error(self, cause: object) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {cause}")
 
-    def as_number(self, text: str) -> float | None:
-        """Beside semicolons a comma is a decimal mark. Elsewhere 1,234 could be either."""
-        if self._delimiter == ";":
-            if _THOUSANDS_POINT.fullmatch(text) and not self._has_decimal_points:
-                raise self.error(f"in {text!r} the point could mark decimals or thousands")
-            text = text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text
-        return float(text) if _NUMBER.fullmatch(text) else None
+    def warn(self, doubt: str) -> None:
+        """Once, however often the table is read."""
+        if doubt not in self._warned:
+            self._warned.add(doubt)
+            log.warning("%s: %s", self.path, doubt)
+
+    def as_number(self, text: str, column: str) -> float | None:
+        """1,234 and 1.234 are read only where their mark is known to be decimal."""
+        mark = text[-4:-3]
+        if mark in (".", ",") and TWO_WAYS.fullmatch(text) and not self._is_decimal(mark, column):
+            raise self.error(
+                f"`{column}` is {text!r}, where {mark!r} could mark decimals or thousands; "
+                "save it without thousands separators"
+            )
+        return number_in(text)
+
+    def _is_decimal(self, mark: str, column: str) -> bool:
+        semicolons, shown = self._header.delimiter == ";", self._decimal_columns
+        if column in shown[mark]:
+            return True
+        if mark == ",":
+            return semicolons
+        return not shown[","] and (bool(shown["."]) or not semicolons)
 
     @cached_property
-    def _has_decimal_points(self) -> bool:
-        cells = (cell for row in copy(self).rows() for cell in row if "." in cell)
-        return any(_NUMBER.fullmatch(c) and not _THOUSANDS_POINT.fullmatch(c) for c in cells)
+    def _decimal_columns(self) -> dict[str, set[str]]:
+        """For each mark, the columns in which it can only be decimal, by name and by role."""
+        shown: dict[str, set[int]] = {".": set(), ",": set()}
+        for row in islice(copy(self).rows(), _SAMPLED):
+            for mark, places in shown.items():
+                places.update(
+                    at for at, t in enumerate(row) if at not in places and shows_decimal(mark, t)
+                )
+        names = (*self.header, *map(str.lower, self.header), "count", "value", "p", "baseline")
+        place = {name: self.column(name) for name in names}
+        return {mark: {name for name in names if place[name] in shown[mark]} for mark in shown}
 
     def number(self, text: str, column: str) -> float:
-        if (number := self.as_number(text)) is None:
+        if (number := self.as_number(text, column)) is None:
             raise self.not_a_number(text, column)
         return number
 
     def not_a_number(self, text: str, column: str) -> InputError:
         return self.error(f"`{column}` is {text[:40]!r}, which is not a plain number like 1234.5")
 
-    def _question_seconds(self) -> None:
-        cell = self.cell("time")
+    @cached_property
+    def times(self) -> Callable[[Row], float]:
+        """Reads the time column."""
+        cell, lines = self.time_cell(), dict[str, int]()
+        if all(is_plain(cell(row)) for row in self.rows()):
+            self._question_seconds(cell)
+            return lambda row: plain_time(cell(row))
+        for row in self.rows():
+            lines.setdefault(cell(row), self.line)
+        try:
+            reading = read_times(lines)
+        except DateError as error:
+            self.line = lines[error.text]
+            raise self.error(error) from None
+        return lambda row: reading[cell(row)]
+
+    def time_cell(self) -> Callable[[Row], str]:
+        """A `time` beside a `date` may be only the time of day."""
+        time, date = self.cell("time"), self.cell("date")
+        if self.column("date") in (None, self.column("time")):
+            return time
+        first = next(map(time, self.rows()), "")
+        if re.match(r"\d\d?:\d\d", first):
+            return lambda row: f"{date(row)} {time(row)}".strip()
+        if re.fullmatch(r"\d{1,6}", first) and "time" not in self.columns:
+            raise self.error(
+                f"beside a date, the time {first!r} could be an hour or Unix seconds; "
+                "write it like 14:30, or choose as in --column time=date"
+            )
+        return time
+
+    def _question_seconds(self, cell: Callable[[Row], str]) -> None:
         for what, spelling in (
             ("years", r"(19|20)\d\d"),
+            ("years and weeks or months", r"(19|20)\d\d[0-5]\d"),
             ("a spreadsheet's days", r"[345]\d{4}(\.\d+)?"),
         ):
             if any(self.rows()) and all(re.fullmatch(spelling, cell(row)) for row in self.rows()):
-                log.warning(
-                    "%s: its times look like %s, but numbers are read as Unix seconds. "
-                    "Write dates like 2020-03-02.",
-                    *(self.path, what),
+                self.warn(
+                    f"its times look like {what}, but numbers are read as Unix seconds. "
+                    "Write dates like 2020-03-02."
                 )
-
-    @cached_property
-    def times(self) -> Callable[[Row], float]:
-        """Reads the time column. One spelling must fit all of it, and mean only one thing."""
-        cell, lines = self.cell("time"), dict[str, int]()
-        if all(_is_plain_time(cell(row)) for row in self.rows()):
-            self._question_seconds()
-            return lambda row: parse_time(cell(row))
-        for row in self.rows():
-            lines.setdefault(cell(row), self.line)
-        readings, failures = [], []
-        compact = all(_COMPACT_DATE.fullmatch(text) for text in lines)
-        spellings = ["%Y%m%d"] * compact + ["", *map("".join, product(_DATES, _CLOCKS))]
-        for spelling in spellings:
-            reading: dict[str, float] = {}
-            try:
-                for text in lines:
-                    reading[text] = _read_time(text, spelling)
-            except ValueError:
-                failures.append((len(reading), text))
-                continue
-            readings.append(reading)
-            if spelling in ("", "%Y%m%d"):
-                break
-        advice = "write dates like 2020-03-02 or 2020-03-02T14:30:00Z"
-        if not readings:
-            text = max(failures, key=lambda failure: failure[0])[1]
-            self.line = lines[text]
-            raise self.error(f"cannot read the time {text[:40]!r}; {advice}")
-        for text, self.line in lines.items():
-            if readings[0][text] != readings[-1][text]:
-                raise self.error(f"{text!r} could be day first or month first; {advice}")
-        return lambda row: readings[0][cell(row)]
-
-
-def is_date(text: str) -> bool:
-    for spelling in _DATES:
-        with suppress(ValueError):
-            return bool(datetime.strptime(text.removesuffix("T00:00:00"), spelling))
-    return False
-
-
-def _is_plain_time(text: str) -> bool:
-    try:
-        parse_time(text)
-    except ValueError:
-        return False
-    return not _COMPACT_DATE.fullmatch(text)
-
-
-def _read_time(text: str, spelling: str) -> float:
-    return seconds_of(datetime.strptime(text, spelling)) if spelling else parse_time(text)

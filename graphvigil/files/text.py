@@ -20,8 +20,11 @@ def sheet_of(path: Path) -> tuple[Path, str]:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     path = sheet_of(path)[0]
+    if path.is_dir():
+        raise InputError(f"{path}: it is a folder; name the files in it")
+    zipped = path.suffix.lower() in (".gz", ".graphmlz")
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if zipped else path.open("rb") as file:
             yield cast(io.BufferedReader, file)
     except UnicodeDecodeError:
         raise InputError(

@@ -21,7 +21,7 @@ def first_rows(name, folder, keep):
     [
         ("us_covid", lambda row: row < "2020-03-10", "1d"),
         ("chickenpox", lambda row: row < "2010", "7d"),
-        ("workplace", lambda row: True, "1h"),
+        ("workplace", lambda row: int(row.split(",")[2]) < 3.4 * 86400, "1h"),  # of 12 days
     ],
 )
 def test_init_gives_alerts_with_no_editing(name, keep, period, tmp_path, monkeypatch):

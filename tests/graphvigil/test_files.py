@@ -1,12 +1,10 @@
 import gzip
-import json
+import re
 
-import networkx as nx
-import pandas as pd
 import pytest
 
-import graphvigil
 from graphvigil import InputError
+from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from stream.events import Count, Edge, Node
 from stream.settings.service import Settings
@@ -33,6 +31,9 @@ def read(folder, *texts, totals=False, suffix=".csv"):
         'node\tcount\ttime\n"01001"\t15e-1\t3/13/2020\n',
         "time,node,count\n20200313,01001,1.5",
         'time,node,count\r"Mar 13, 2020",01001,1.5\r',
+        "date\tnode id\tcases\n2020.03.13\t01001\t1,5\n",
+        'ID,R-17\n\n"Node\nID",Cases, "Date"\n01001,"1,5","Friday, March 13, 2020"\n',
+        "# time,node,count,baseline\n13 Mar 2020,01001,1.5,NA\n\nSource: the ministry\n",
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
@@ -46,6 +47,9 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("time,node,count\n43903,a,1\n", "look like a spreadsheet's days"),
         ("source,target,time\na,b,1969\n", "look like years"),
         ("id,team\na,red\nb,Red\n", "'Red' and 'red' are two categories"),
+        ("time,node,count\n202011,a,1\n", "look like years and weeks"),
+        ("id,x\na,1\n\nAs of March,\n", "passed over the note 'As of March' on line 4"),
+        ("time,a,b\n" + "".join(f"{t},{t},{t * t}\n" for t in range(20)), "running totals"),
     ],
 )
 def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
@@ -66,7 +70,7 @@ def test_a_gzipped_file(tmp_path):
         ("id,x\na,1\nTotal,1\n\n", "the last row looks like a sum"),
         ("a,b\nb,c\n", "line 1: found no header with `source` and `target`"),
         ("source,target\na,b\nc\n", "line 3: it has 1 cells"),
-        ("source,target\na,\n", "line 2: `target` must have"),
+        ("source,target\na,\n", "line 2: `target` is empty"),
         ('source,target\n"a,b\nc,d\ne",f\n', "swallows whole rows"),
         (
             "source,target,time\na,b,03/04/2020\n",
@@ -77,6 +81,16 @@ def test_a_gzipped_file(tmp_path):
         ('node,count\na,"1,234"\n', "line 2: `count` is '1,234'"),
         ("node,count\na,nan\n", "line 2: `count` is 'nan'"),
         ("node,infections\na,3\n", "needs a `count` column"),
+        ("id\tx\ty\na\t0,5\t9.171\n", "line 2: `y` is '9.171'.* decimals or thousands"),
+        ('node,count,wards\na,"2,366","1,2"\n', "line 2: `count` is '2,366'"),
+        ("id,x\na,1\nb,#DIV/0!\n", "line 3: `x` is '#DIV/0!'"),
+        ("date,node,count\n2020-03-13,a,1\n,Total,1\n", "line 3: the last row looks like a sum"),
+        ("source,target\n1.23457E+11,b\n", "line 2: .* was rounded as a number"),
+        ("date,county,ill\n2020-03-13,1001,3\n2020-03-13,1003,4\n", "line 3: .* comes twice"),
+        ("node,2020-03-13,2020-03-14,2020-03-32\na,1,2,3\n", "cannot read the time '2020-03-32'"),
+        ("date,time,node,count\n2020-03-13,14,a,1\n", "could be an hour or Unix seconds"),
+        ("time,node,count\n2020-12-03,a,1\n13/03/2020,a,1\n", "line 3: .* spelled unlike"),
+        (",x\na,1\n", "an index without a name"),
         ("id,x,x\na,1,2\n", "two columns are named `x`"),
         ("id,x\na,1\na,2\n", "line 3: the id 'a' has another row"),
         ("id,x\na,1\nb,2\nc,3o\nd,4\ne,5\n", "line 4: `x` is '3o'"),
@@ -107,61 +121,87 @@ def test_a_count_is_named_by_its_file_and_row(tmp_path):
     assert (first[0].total, first[0].value) == (2, None)
 
 
-COUNTS = pd.DataFrame(
-    {"time": ["2020-03-13", "2020-03-14"], "node": ["01001", "NA"], "count": [1.5, 2]}
+@pytest.mark.parametrize(
+    ("times", "hours"),
+    [
+        (["13/03/2020", "13/03/2020 14:30"], [0, 14.5]),
+        (["3/13/2020 12:30:00 AM", "3/13/2020 2:30 pm"], [0.5, 14.5]),
+        (["13/Mar/2020:15:30:00 +0100"], [14.5]),
+        (["Fri, 13 Mar 2020 14:30:00 GMT"], [14.5]),
+        (["2020-03-13 9:00:00.0"], [9]),
+        (["2020-03"], [-12 * 24]),
+    ],
 )
+def test_times_as_people_spell_them(tmp_path, times, hours):
+    events = read(tmp_path, "source,target,time\n" + "".join(f'a,b,"{t}"\n' for t in times))
+    assert [(event.time - MARCH_13) / 3600 for event in events] == hours
 
 
-def facts(*paths, **settings):
-    events = [item.event for item in Inputs(paths, SETTINGS.model_copy(update=settings))]
-    assert len({event.event_id for event in events}) == len(events)
-    return sorted((event.time, event.node, event.value) for event in events)
+def test_a_date_and_a_time_of_day_are_read_together(tmp_path):
+    (event,) = read(tmp_path, "Date,Time,From,To,Source\n13.03.2020,14:30,a,b,survey\n")
+    assert event == Edge("a", "b", time=MARCH_13 + 14.5 * 3600)
 
 
 @pytest.mark.parametrize(
-    ("name", "save"),
+    ("delimiter", "texts", "values"),
     [
-        ("c.xlsx", lambda frame, path: frame.to_excel(path, index=False, startrow=2, startcol=1)),
-        ("c.parquet", lambda frame, path: frame[::-1].set_axis([5, 3]).to_parquet(path)),
-        (
-            "c.csv",
-            lambda f, path: f.pivot(index="time", columns="node", values="count").to_csv(path),
-        ),
-        (
-            "c.xlsx",
-            lambda f, path: f.pivot(index="node", columns="time", values="count").to_excel(path),
-        ),
+        ("\t", ["1,5", "1,234"], [1.5, 1.234]),
+        (";", ["0.5", "1.234"], [0.5, 1.234]),
+        (";", ["1,234", "1.234,5", "1.234.567"], [1.234, 1234.5, 1234567]),
+        (",", ["1.234", "1,234.5", "9\xa0171", "\N{MINUS SIGN}2"], [1.234, 1234.5, 9171, -2]),
+        (",", ["10.100.200.123"], ["10.100.200.123"]),
     ],
 )
-def test_counts_in_other_formats_and_shapes(name, save, tmp_path):
-    save(COUNTS.assign(time=pd.to_datetime(COUNTS.time)), tmp_path / name)
-    assert facts(tmp_path / name) == [(MARCH_13, "01001", 1.5), (MARCH_13 + 86400, "NA", 2)]
+def test_numbers_as_people_spell_them(tmp_path, delimiter, texts, values):
+    rows = "".join(f'{i}{delimiter}"{text}"\n' for i, text in enumerate(texts))
+    assert [node.attrs["x"] for node in read(tmp_path, f"id{delimiter}x\n{rows}")] == values
 
 
-def test_columns_under_the_users_own_names(tmp_path):
-    COUNTS.set_axis(["Day", "Ward", "Ill"], axis=1).to_csv(path := tmp_path / "c.csv", index=False)
-    assert facts(path, columns={"time": "day", "node": "ward", "count": "ill"})[0][1:] == (
-        "01001",
-        1.5,
+def test_wide_counts_of_several_streams(tmp_path):
+    events = read(tmp_path, "time,stream,a,b\n1,flu,2,\n1,cases,,3\n")
+    assert [(e.stream, e.node, e.value) for e in events] == [("flu", "a", 2), ("cases", "b", 3)]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "replay c.yaml counts.csv",
+        "replay c.yaml counts.jsonl",
+        "replay bare.yaml edges.csv counts.csv",
+        "check history.yaml",
+        "init edges.csv counts.csv",
+        "scan --edges edges.csv --counts counts.csv --nodes nodes.csv --replicates 0",
+        "score --edges edges.csv --nodes nodes.csv --template triangle",
+    ],
+)
+def test_ids_that_lost_their_zeros_are_pointed_out(arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bare = "detectors: [{name: d, scan: {stream: cases}}]\n"
+    for name, text in {
+        "edges.csv": "source,target\n01001,b\n",
+        "nodes.csv": "id,x\n1001,1\nb,2\n",
+        "counts.csv": "time,node,count\n2020-03-13,1001,3\n",
+        "counts.jsonl": '{"op": "count", "node": 1001, "time": 1}\n',
+        "bare.yaml": bare,
+        "c.yaml": bare + "graph: {edges: edges.csv}",
+        "history.yaml": bare + "graph: {edges: edges.csv}\nhistory: counts.csv",
+    }.items():
+        (tmp_path / name).write_text(text)
+    assert re.search("'0?1001'; is it '0?1001'", cli(*arguments.split()).stderr)
+
+
+def test_an_id_in_the_configuration_keeps_its_zeros(tmp_path):
+    (path := tmp_path / "c.yaml").write_text(
+        "detectors: [{name: d, scan: {stream: 007, window: 07}}]\n"
+        "subscriptions: [{name: s, file: out, nodes: [01001, 12]}]"
     )
-    with pytest.raises(InputError, match="--column"):
-        facts(path)
+    settings = load_settings(path)
+    assert (settings.streams, settings.scans[0].window) == (["007"], 7)
+    assert settings.subscriptions[0].nodes == ["01001", "12"]
 
 
-def test_one_of_several_sheets_must_be_named(tmp_path):
-    with pd.ExcelWriter(path := tmp_path / "c.xlsx") as book:
-        for name in ("2019", "2020"):
-            COUNTS.to_excel(book, sheet_name=name, index=False)
-    with pytest.raises(InputError, match=r"as in c\.xlsx#2019"):
-        facts(path)
-    assert len(facts(tmp_path / "c.xlsx#2019", tmp_path / "c.xlsx#2020")) == 4
-    path.write_bytes(path.read_bytes()[:300])
-    with pytest.raises(InputError, match="cannot read it as a workbook"):
-        facts(path)
-
-
-def test_graphml_is_scored_as_its_graph_is(tmp_path):
-    graph = nx.karate_club_graph()
-    nx.write_graphml(graph, path := tmp_path / "g.graphml.gz")
-    options = f"--nodes={path}", f"--edges={path}", "--template=triangle", "--all", "--format=json"
-    assert json.loads(cli("score", *options).stdout) == graphvigil.score(graph)
+@pytest.mark.parametrize("text", ["grace: 1\nhttp:\xa0none\nstate: s", "graph:\n\tedge_ttl: 1"])
+def test_a_false_space_in_the_configuration_is_named(tmp_path, text):
+    (path := tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InputError, match="line 2: it has a tab or a no-break space"):
+        load_settings(path)

@@ -1,0 +1,67 @@
+import json
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from graphvigil.files.config import load_settings
+from stream.times import parse_time
+from tests.support.running import cli, write_lines
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("edges.csv").write_text("source,target,weight\na,b,1\nb,c,1\nc,d,1\n")
+
+
+def settings():
+    return load_settings(Path("graphvigil.yaml"))
+
+
+def test_it_says_what_it_takes_each_file_and_sheet_for():
+    Path("flagged.csv").write_text("id\na\n")
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"About": ["Our wards"]}).to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"node": [*"abcd"], "beds": range(4)}).to_excel(book, sheet_name="Wards")
+    said = cli("init", "flagged.csv", "book.xlsx", "edges.csv").stderr
+    assert settings().graph.nodes == Path("book.xlsx#Wards")
+    assert "edges.csv: edges; no use is made of weight." in said
+    assert "Passed over book.xlsx#Notes" in said
+    assert "Passed over flagged.csv" in said
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        "ward,count\na,30\nb,1\nc,1\nd,1\n",
+        "ward,value\na,3\nb,-1\nc,-1\nd,-1\n",
+        "date,a,b\n2020-03-13,1,30\n2020-03-14,30,1\n",
+    ],
+)
+def test_counts_too_short_to_learn_from_are_scanned_once(counts):
+    Path("counts.csv").write_text(counts)
+    suggested = shlex.split(cli("init", "edges.csv", "counts.csv", "--column=node=ward").stdout)
+    result = json.loads(cli(*suggested[1:], "--format=json", "--replicates=0").stdout)
+    assert result["clusters"][0]["nodes"] == ["a"]
+
+
+@pytest.mark.parametrize("step", ["MS", "ME", "QS", "YS"])
+def test_calendar_months_get_a_period_each(step):
+    dates = pd.date_range("1960", "2020", freq=step).strftime("%Y-%m-%d")
+    Path("counts.csv").write_text("date,node,count\n" + "".join(f"{d},a,1\n" for d in dates))
+    cli("init", "edges.csv", "counts.csv")
+    periods = settings().scans[0].periods
+    assert [periods.holding(parse_time(date)) for date in dates] == list(range(len(dates)))
+
+
+def test_a_map_that_is_stated_once_does_not_expire():
+    edges = [{"op": "edge", "source": "a", "target": n, "time": 60 * i} for i, n in enumerate("bc")]
+    counts = [{"op": "count", "node": "a", "time": 86400 * day} for day in range(90)]
+    cli("init", write_lines(Path("events.jsonl"), edges + counts))
+    assert settings().graph.edge_ttl is None
+
+
+def test_a_mistyped_column_is_pointed_out():
+    assert "no column `when`" in cli("init", "edges.csv", "--column=time=when").stderr
