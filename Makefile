@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test lint broker bench soak pins
+.PHONY: demo install test lint broker bench soak pins vendor
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
@@ -28,6 +28,13 @@ soak: .venv/.developer
 pins: .venv/.developer
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
+
+vendor:
+	cd stream/console && npm install --no-package-lock --ignore-scripts && cd node_modules && \
+	cp chart.js/dist/chart.umd.min.js cytoscape/dist/cytoscape.min.js ../vendor && \
+	cp chart.js/LICENSE.md ../vendor/chart.js.LICENSE && \
+	cp @kurkle/color/LICENSE ../vendor/kurkle-color.LICENSE && \
+	cp cytoscape/LICENSE ../vendor/cytoscape.LICENSE && cd .. && rm -r node_modules
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'

@@ -1,6 +1,7 @@
 """The demo's simulated network: hosts that talk to hosts like them, and fail to log in at times."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -17,10 +18,14 @@ _HOSTS = 200
 _ATTRIBUTES = ("load", "traffic")
 _REACH = 0.13
 
-DETECTORS = [
+_DETECTORS = [
     {"name": "odd-triangles", "subgraph": {"template": "triangle", "every": PERIOD}},
     {"name": "login-burst", "scan": {"stream": STREAM, "period": PERIOD, "recurrence": "1d"}},
 ]
+SETTINGS: dict[str, Any] = {
+    "graph": {"attributes": {name: [0, 1] for name in _ATTRIBUTES}},
+    "detectors": _DETECTORS,
+}
 
 
 class Simulation:
@@ -63,6 +68,8 @@ class Simulation:
 
     def _network(self, time: float) -> Iterator[Event]:
         for name, values in zip(self._names, self._values.tolist(), strict=True):
-            yield Node(name, "host", dict(zip(_ATTRIBUTES, values, strict=True)), time=time)
+            place = [round(100 * value, 1) for value in values]  # hosts alike stand together
+            facts = dict(zip((*_ATTRIBUTES, "x", "y"), values + place, strict=True))
+            yield Node(name, "host", facts, time=time)
         for a, b in self._graph.edges:
             yield Edge(self._names[a], self._names[b], time=time)

@@ -1,7 +1,7 @@
 """What a scan is given: a map, and what is known of each node."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,13 @@ EARTH_KM = 6371.0
 _PLANE = ("x", "y")
 _GLOBE = (("lon", "lat"), ("longitude", "latitude"), ("lng", "lat"), ("long", "lat"))
 COORDINATES = frozenset(name for pair in (_PLANE, *_GLOBE) for name in pair)
+
+
+def coordinates_among(columns: Iterable[str]) -> tuple[list[str], bool]:
+    """The two columns that place a node, or none, and whether they are degrees."""
+    names = {name.lower(): name for name in columns}
+    pair = next((pair for pair in (_PLANE, *_GLOBE) if names.keys() >= set(pair)), ())
+    return [names[name] for name in pair], pair != _PLANE
 
 
 @dataclass(frozen=True)
@@ -69,11 +76,12 @@ class Nodes:
 
     @property
     def places(self) -> Places:
-        names = {name.lower(): name for name in self.columns}
-        for pair in (_PLANE, *_GLOBE):
-            if names.keys() >= set(pair):
-                points = np.column_stack([self.numbers(names[name]) for name in pair])
-                self.refuse(np.isnan(points).any(axis=1), "a coordinate is missing")
-                self.refuse((pair != _PLANE) & (abs(points[:, 1]) > 90), "the latitude is past 90")
-                return Places(points, pair != _PLANE)
-        raise ScanError("the nodes have no coordinates: columns `x` and `y`, or `lat` and `lon`")
+        names, globe = coordinates_among(self.columns)
+        if not names:
+            raise ScanError(
+                "the nodes have no coordinates: columns `x` and `y`, or `lat` and `lon`"
+            )
+        points = np.column_stack([self.numbers(name) for name in names])
+        self.refuse(np.isnan(points).any(axis=1), "a coordinate is missing")
+        self.refuse(globe & (abs(points[:, 1]) > 90), "the latitude is past 90")
+        return Places(points, globe)

@@ -24,9 +24,11 @@ class Alert(msgspec.Struct, omit_defaults=True):
     summary: str
     evidence: dict[str, Any]
     backfill: bool = False
+    picture: dict[str, Any] | None = None
+    """For the console. It is no part of the message."""
 
     def json(self) -> bytes:
-        return msgspec.json.encode(self)
+        return msgspec.json.encode(msgspec.structs.replace(self, picture=None))
 
 
 def name_for(*facts: object) -> str:

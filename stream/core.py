@@ -54,7 +54,8 @@ class Memory:
 class Core:
     """Call `advance` with an event and its time, then `apply`.
 
-    A `lasting` core keeps some attributes that nothing reads, since its detectors may change.
+    A `lasting` core keeps some attributes that nothing reads, since its detectors may change. It
+    also makes what the console draws.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class Core:
         self.derived = (
             Derived(self.graph, settings.graph.derived) if settings.graph.derived else None
         )
-        self._add_detectors()
+        self._add_detectors(shown=lasting)
         # Whatever a repeat or an open period could still need is kept.
         self._span = settings.horizon + max(
             [0.0]
@@ -215,7 +216,7 @@ class Core:
             alerts += self._close(scan, max(self.clock.complete, scan.ledger.last_counted))
         return alerts
 
-    def _add_detectors(self) -> None:
+    def _add_detectors(self, shown: bool) -> None:
         settings, solver = self.settings, Solver(cluster=self._cluster)
         templates = [d.subgraph.template for d in settings.detectors if d.subgraph]
         read = {LABEL if name == "label" else name for s in settings.scans for name in s.columns}
@@ -234,10 +235,17 @@ class Core:
         for detector in settings.detectors:
             if detector.subgraph and self.values:
                 query = StandingQuery(self.graph, self.values, detector.subgraph, solver)
-                self.subgraphs.append(SubgraphDetector(detector.name, detector.subgraph, query))
+                self.subgraphs.append(
+                    SubgraphDetector(detector.name, detector.subgraph, query, shown=shown)
+                )
             elif detector.scan:
                 scan = ScanDetector(
-                    detector.name, detector.scan, self.graph, settings.grace, settings.horizon
+                    detector.name,
+                    detector.scan,
+                    self.graph,
+                    settings.grace,
+                    settings.horizon,
+                    shown=shown,
                 )
                 self.scans.append(scan)
                 stream = detector.scan.stream

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from scoring.solving import Progress
 from stream.compute import Cluster
 from stream.core import Detector, Watch
-from stream.delivery.courier import Courier
+from stream.delivery.dispatch import Dispatch
 from stream.intake import Intake
 from stream.metrics import Metrics
 from stream.sources.base import Source
 from stream.sources.merge import BUFFERED, SETTLE, Merger, Release
-from stream.state import outbox, rejects
+from stream.state import inbox, outbox, rejects
 from stream.state.journal import Tick
 from stream.state.keeper import Keeper
 from stream.state.store import Store
@@ -22,7 +22,7 @@ from stream.times import DAY
 
 log = logging.getLogger(__name__)
 
-NAP = 0.01
+_NAP = 0.01
 _COMMIT_EVERY = 0.25
 _FORCED_TICK_EVERY = 0.3
 _CAUGHT_UP = 1.0
@@ -33,24 +33,21 @@ _GAP_SHOWN = 3600.0
 
 
 class Follower:
-    """Lives as long as one configuration does. `pause` is called often, and may raise to stop.
-
-    The last courier is that of standard output, which is no subscription.
-    """
+    """Lives as long as one configuration does. `pause` is called often, and may raise to stop."""
 
     def __init__(
         self,
         store: Store,
         keeper: Keeper,
         sources: list[Source],
-        couriers: list[Courier],
+        dispatch: Dispatch,
         cluster: Cluster | None,
         pause: Callable[[], None],
     ) -> None:
-        self._store, self._keeper, self._core = store, keeper, keeper.core
-        self.sources, self._couriers, self._cluster, self._pause = sources, couriers, cluster, pause
-        self.metrics = Metrics(self._core, sources, couriers[:-1], cluster)
-        self._merger = Merger(self._core.settings.grace, self._core.clock.reached)
+        self._store, self._keeper, self.core = store, keeper, keeper.core
+        self.sources, self._dispatch, self._cluster, self._pause = sources, dispatch, cluster, pause
+        self.metrics = Metrics(self.core, sources, dispatch.couriers, cluster)
+        self._merger = Merger(self.core.settings.grace, self.core.clock.reached)
         self.caught_up = False
         """Whether what is open now is open in the present."""
         self._intake = Intake(keeper, self.metrics)
@@ -79,10 +76,11 @@ class Follower:
         release = merger.release(now)
         self._feed(release)
         self._tick_if_caught_up()
-        if self._keeper.pending.alerts or time.time() > self._committed_at + _COMMIT_EVERY:
+        awaited = self._keeper.pending.alerts or inbox.LANE in self._keeper.pending.marks
+        if awaited or time.time() > self._committed_at + _COMMIT_EVERY:
             self.commit()
         if not (any(read) or release.records):
-            time.sleep(NAP)
+            time.sleep(_NAP)
 
     @property
     def idle(self) -> bool:
@@ -96,7 +94,7 @@ class Follower:
         self._keeper.take(Tick(waive_grace=True))
         self.commit(whole=True)
         self.caught_up = True
-        applied = sum(n for (_, outcome), n in self._core.outcomes.items() if outcome != "rejected")
+        applied = sum(n for (_, outcome), n in self.core.outcomes.items() if outcome != "rejected")
         log.info("Idle after %d events, and %d set aside.", applied, self._intake.rejected)
 
     def commit(self, *, whole: bool = False) -> None:
@@ -109,29 +107,25 @@ class Follower:
             self.metrics.alerts.labels(alert.detector, alert.status).inc()
             cause = self._causes.get(alert.detector, self._read_at)
             self.metrics.delay.labels(alert.detector).observe(self._committed_at - cause)
-        for courier in self._couriers:
-            if courier.failure:
-                raise courier.failure
-            if done.alerts or done.rejected:
-                courier.wake()
+        self._dispatch.check(wake=bool(done.alerts or done.rejected))
 
     @contextmanager
     def watch(self, detector: Detector, display: Watch) -> Iterator[Progress]:
         self._causes[detector.name] = self._unscored_since.pop(detector.name, self._read_at)
         self._measure()
-        histogram = self.metrics.scanning if detector in self._core.scans else self.metrics.scoring
+        histogram = self.metrics.scanning if detector in self.core.scans else self.metrics.scoring
         with histogram.labels(detector.name).time(), display(detector) as progress:
             yield progress
 
     def _feed(self, release: Release) -> None:
         records, now = release.records, time.time()
         self._read_at = min(now, min((record[5] for record in records), default=now))
-        for detector in self._core.subgraphs if records else ():
+        for detector in self.core.subgraphs if records else ():
             self._unscored_since.setdefault(detector.name, self._read_at)
         self._intake.feed(release, now)
 
     def _tick_if_caught_up(self) -> None:
-        core, now = self._core, time.time()
+        core, now = self.core, time.time()
         if not core.pending:
             self._unscored_since.clear()
         drained = self._merger.drained_since(now - _CAUGHT_UP, but_unreachable=True)
@@ -165,8 +159,8 @@ class Follower:
         self._keeper.pending.alerts += self._keeper.health.report(now, **problems)
         self._retry_rejected(now)
         if now >= self._prune_at:
-            outbox.prune(self._store, now - self._core.settings.retention)
-            self._prune_at = now + min(3600, self._core.settings.retention)
+            outbox.prune(self._store, now - self.core.settings.retention)
+            self._prune_at = now + min(3600, self.core.settings.retention)
 
     def _retry_rejected(self, now: float) -> None:
         """Feed in what `graphvigil rejected --retry` has marked."""

@@ -1,6 +1,6 @@
 """Turns what a detector finds, round after round, into incidents that fire, update and resolve."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,8 @@ class Finding:
     """If some of the nodes may be there by chance, the others. Only they make an incident grow."""
     tested: bool = True
     """False for what only keeps an incident open."""
+    draw: Callable[[Collection[str], dict[str, Any]], dict[str, Any]] | None = None
+    """Given the incident's nodes and the evidence, gives the picture."""
 
 
 @dataclass(eq=False)
@@ -132,7 +134,9 @@ class Incidents:
         status: Status = "updated" if incident.notices else "firing"
         incident.told_nodes |= incident.nodes
         incident.told_score = max(incident.told_score, incident.score)
-        return [self._alert(incident, status, time, *strongest.describe(incident.began))]
+        alert = self._alert(incident, status, time, *strongest.describe(incident.began))
+        alert.picture = strongest.draw(incident.nodes, alert.evidence) if strongest.draw else None
+        return [alert]
 
     def _alert(
         self,

@@ -2,39 +2,31 @@
 
 import gc
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from prometheus_client import CollectorRegistry, disable_created_metrics
+from prometheus_client import disable_created_metrics
 
 from scoring.solving import Progress
 from stream.alerts import Alert
 from stream.compute import Cluster
 from stream.core import Core, Detector, Watch, unwatched
-from stream.delivery import receiver_for
-from stream.delivery.base import Receiver
-from stream.delivery.courier import Courier
-from stream.delivery.dead_letters import DeadLetters
-from stream.delivery.lines import Display
-from stream.delivery.subscriber import Subscriber
+from stream.delivery.dispatch import Dispatch, Routes
+from stream.desk import Desk
 from stream.errors import InputError
-from stream.following import NAP, Follower
-from stream.http import HttpServer
+from stream.following import Follower
 from stream.replay import Replay
 from stream.settings.service import Settings
-from stream.settings.subscriptions import Filters
 from stream.sources.base import Source
 from stream.sources.opening import open_sources
-from stream.state import outbox, saving
+from stream.sources.posted import PostedSource
+from stream.state import inbox, saving
 from stream.state.keeper import Keeper
 from stream.state.store import StateError, Store
 from stream.warmup import warm_up
 
 log = logging.getLogger(__name__)
 
-_LAST_DELIVERIES = 5.0
-"""How long a stopping service waits for its subscriptions. What is left is sent after a restart."""
 Load = Callable[[Replay, Callable[[], None]], None]
 """Feeds in what a new state starts from, and calls its second argument often."""
 
@@ -52,7 +44,7 @@ class Service:
         self._settings, self._show, self._display = settings, show, display
         self._follower: Follower | None = None
         self._cluster: Cluster | None = None
-        self._couriers: list[Courier] = []
+        self._desk, self.url = Desk(), ""
         self._reload: Callable[[], Settings] | None = None
         self.stopping = self.ready = False
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -78,10 +70,10 @@ class Service:
         settings = self._settings
         with ExitStack() as whole, ExitStack() as connections:
             self._store = whole.enter_context(closing(Store(settings.state, owner=True)))
+            self._dispatch = Dispatch(self._store, self._show, self._caught_up)
             if settings.http:
-                server = HttpServer(settings.http, self._registry, self._unready)
-                log.info("Metrics are at %s/metrics", whole.enter_context(closing(server)).url)
-            whole.callback(self._dismiss_couriers)
+                self._listen(settings.http, whole)
+            whole.callback(self._dispatch.close)
             try:
                 self._keeper = Keeper(self._store, self._new_core)
                 self._start(settings, *self._connect(connections, settings, accept_gaps), load)
@@ -93,24 +85,26 @@ class Service:
 
     def _connect(
         self, stack: ExitStack, settings: Settings, accept_gaps: bool
-    ) -> tuple[list[Source], list[Receiver], Cluster | None]:
+    ) -> tuple[list[Source], Routes, Cluster | None]:
         """All that can fail for a sound configuration. It changes nothing."""
         Settings.model_validate(saving.recorded(settings))  # as the next start will read it
-        receivers = [receiver_for(subscription) for subscription in settings.subscriptions]
-        sources = []
-        for source in open_sources(settings, self._keeper.marks(), accept_gaps):
+        routes, marks = self._dispatch.routes(settings), self._keeper.marks()
+        sources: list[Source] = [
+            PostedSource(self._store, marks.get(inbox.LANE), settings.timezone)
+        ]
+        for source in open_sources(settings, marks, accept_gaps):
             sources.append(stack.enter_context(closing(source)))
             self._check_stop()
         cluster = (
             stack.enter_context(Cluster(settings.compute.dask)) if settings.compute.dask else None
         )
-        return sources, receivers, cluster
+        return sources, routes, cluster
 
     def _start(
         self,
         settings: Settings,
         sources: list[Source],
-        receivers: list[Receiver],
+        routes: Routes,
         cluster: Cluster | None,
         load: Load,
     ) -> None:
@@ -120,27 +114,11 @@ class Service:
         if not keeper.open(settings):
             load(replay := Replay(keeper.core), self._check_stop)
             keeper.pending.alerts += replay.take_alerts()
-        names = [outbox.STANDARD_OUTPUT, *(s.name for s in settings.subscriptions)]
-        for name, left in outbox.keep_readers(store, names, bool(settings.dead_letters)).items():
-            log.warning(
-                "The subscription %s is removed, with %d alerts that it had not read.", name, left
-            )
-        couriers: list[Courier] = [
-            Subscriber(store, subscription.name, subscription, receiver, lambda: follower.caught_up)
-            for subscription, receiver in zip(settings.subscriptions, receivers, strict=True)
-        ]
-        couriers += (
-            [DeadLetters(store, settings.dead_letters.kafka)] if settings.dead_letters else []
-        )
-        shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
-        former = {(type(courier), courier.name): courier for courier in self._couriers}
-        self._settings, self._couriers = settings, [*couriers, shown]
-        self._follower = follower = Follower(
-            store, keeper, sources, self._couriers, cluster, self._check_stop
-        )
-        follower.commit()
-        for courier in self._couriers:
-            courier.start(former.get((type(courier), courier.name)))
+        self._dispatch.arrange(settings, routes)
+        self._settings = settings
+        self._follower = Follower(store, keeper, sources, self._dispatch, cluster, self._check_stop)
+        self._follower.commit()
+        self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -153,9 +131,10 @@ class Service:
                 self._reload = None
                 self._reconfigure(connections, read)
             self._follower.turn()
+            self._desk.serve()
             if exit_when_idle and self._follower.idle:
                 self._follower.finish()
-                return self._await_couriers()
+                return self._dispatch.drain(self._check_stop)
         if self._follower:
             self._follower.commit(whole=True)
         self._check_stop()
@@ -177,8 +156,7 @@ class Service:
                 log.error("The configuration is not reloaded: %s", cause)
                 return self._follower.metrics.reloads.inc()
             self.ready = False
-            for courier in self._couriers:
-                courier.stop()
+            self._dispatch.stop()
             connections.close()
             connections.enter_context(opened.pop_all())
         self._start(settings, *connected, lambda *_: None)
@@ -186,24 +164,23 @@ class Service:
         gc.collect()
         gc.freeze()
 
-    def _await_couriers(self) -> None:
-        for courier in self._couriers:
-            courier.wake()
-        while any(courier.busy for courier in self._couriers):
-            self._check_stop()
-            time.sleep(NAP)
-        for courier in self._couriers:
-            if courier.failure:
-                raise courier.failure
+    def _listen(self, address: tuple[str, int], stack: ExitStack) -> None:
+        from stream.web.backstage import Backstage  # FastAPI is slow to load
+        from stream.web.server import HttpServer
 
-    def _dismiss_couriers(self) -> None:
-        deadline = time.time() + _LAST_DELIVERIES
-        while time.time() < deadline and any(c.busy and not c.failing for c in self._couriers):
-            time.sleep(NAP)
-        for courier in self._couriers:
-            courier.stop()
-        for courier in self._couriers:
-            courier.join(2.0)
+        store = stack.enter_context(closing(Store(self._settings.state, owner=False)))
+        backstage = Backstage(
+            store, self._desk, self._dispatch, lambda: self._settings, self._running
+        )
+        self.url = stack.enter_context(closing(HttpServer(address, backstage))).url
+        log.info("The console is at %s", self.url)
+
+    def _running(self) -> Follower | None:
+        return self._follower if self.ready else None
+
+    def _caught_up(self) -> bool:
+        follower = self._follower
+        return bool(follower and follower.caught_up)
 
     def _new_core(self, settings: Settings) -> Core:
         return Core(settings, self._watch, self._cluster, lasting=True)
@@ -223,16 +200,6 @@ class Service:
                 display(done, total)
 
             yield progress
-
-    def _registry(self) -> CollectorRegistry:
-        follower = self._follower
-        return follower.metrics.registry if follower else CollectorRegistry()
-
-    def _unready(self) -> str | None:
-        follower = self._follower
-        if not (self.ready and follower):
-            return "starting or stopping"
-        return next(filter(None, (source.trouble() for source in follower.sources)), None)
 
     def _check_stop(self) -> None:
         if self.stopping:

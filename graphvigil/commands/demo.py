@@ -1,75 +1,108 @@
 """`graphvigil demo`."""
 
 import logging
+import os
+import signal
 import tempfile
 import threading
 import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import IO
 
 import click
 
 from graphvigil.commands import options
 from graphvigil.commands.detecting import serve, service_for
-from graphvigil.simulation import CALM, CYCLE, DETECTORS, PERIOD, Simulation
-from stream.events import encode
+from graphvigil.simulation import CALM, CYCLE, PERIOD, SETTINGS, Simulation
+from stream.events import Event, encode
+from stream.publish import publish
+from stream.service import Service
+from stream.settings.connections import Broker
 from stream.settings.service import Settings
-from stream.warmup import warm_up
 
 log = logging.getLogger(__name__)
 
+TOPIC = "graph-events"
+_PAST = CALM + CYCLE + 5
+"""The periods that have already happened at the start. They end with both kinds firing."""
 _LIVE_PERIODS = 1800
 
 
 @click.command()
 @options.exit_when_idle
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option(
-    "--http", default="127.0.0.1:0", help="Where to serve metrics.  [default: a free port]"
-)
-def command(exit_when_idle: bool, seed: int, http: str) -> None:
+@click.option("--http", default="127.0.0.1:0", help="Where to serve.  [default: a free port]")
+@click.option("--kafka", metavar="HOST:PORT", help=f"Only publish the events, to `{TOPIC}`.")
+def command(exit_when_idle: bool, seed: int, http: str, kafka: str | None) -> None:
     """Run the whole service on a simulated network with planted incidents, with no broker.
 
-    The simulation runs live for an hour. With --exit-when-idle, a short one is read at once.
+    The simulation runs live for an hour, or with --kafka until it is stopped. With
+    --exit-when-idle, a short one is read at once. GRAPHVIGIL_TOKEN sets the API's token.
     """
     log.info(
         "This is a SIMULATED network. The detectors are real, and are not told what is planted."
     )
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        (Path(folder) / "events.jsonl").open("wb") as file,
-    ):
-        given = {"state": folder, "http": http, "sources": [{"file": file.name}]}
-        settings = options.checked_options(Settings, {**given, "detectors": DETECTORS})
-        warm_up(True, settings.scans, lambda: None)
-        past = CALM + 2 * CYCLE * exit_when_idle
-        simulation = Simulation(seed, (time.time() // PERIOD - past) * PERIOD)
-        for number in range(past):
-            _write(simulation, number, file)
-        done = threading.Event()
-        feeder = threading.Thread(target=_feed, args=(simulation, file, done))
-        if not exit_when_idle:
-            log.info("Press Ctrl-C to stop.")
-            feeder.start()
+    done = threading.Event()
+    if kafka:
+        broker = options.checked_options(Broker, {"bootstrap_servers": kafka})
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: done.set())
+        for events in _past(seed) if exit_when_idle else _live(seed, done):
+            publish(broker, TOPIC, events)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "events.jsonl")).touch()
+        token = os.environ.get("GRAPHVIGIL_TOKEN")
+        given: dict[str, object] = {"state": folder, "http": http, "token": token}
+        given |= {"sources": [{"file": file}]}
+        given |= {"subscriptions": [{"name": "archive", "file": Path(folder, "alerts.jsonl")}]}
+        service = service_for(options.checked_options(Settings, given | SETTINGS))
+        if exit_when_idle:
+            _append(file, _past(seed))
+            return serve(service, exit_when_idle=True)
+        log.info("Press Ctrl-C to stop.")
+        feeder = threading.Thread(target=_feed, args=(service, file, seed, done))
+        feeder.start()
         try:
-            serve(service_for(settings), exit_when_idle=exit_when_idle)
+            serve(service, exit_when_idle=False)
         finally:
             done.set()
-            if feeder.is_alive():
-                feeder.join()
+            feeder.join()
 
 
-def _write(simulation: Simulation, number: int, file: IO[bytes]) -> None:
+def _feed(service: Service, file: Path, seed: int, done: threading.Event) -> None:
+    while not service.ready:
+        if done.wait(0.05):
+            return
+    _append(file, islice(_live(seed, done), _LIVE_PERIODS))
+    log.info("The simulation has ended.")
+
+
+def _append(path: Path, batches: Iterable[list[Event]]) -> None:
+    for events in batches:
+        with path.open("ab") as file:
+            file.writelines(encode(event) + b"\n" for event in events)
+
+
+def _past(seed: int) -> Iterator[list[Event]]:
+    periods = CALM + 2 * CYCLE
+    simulation = Simulation(seed, (time.time() // PERIOD - periods) * PERIOD)
+    yield [event for number in range(periods) for event in _period(simulation, number)]
+
+
+def _live(seed: int, done: threading.Event) -> Iterator[list[Event]]:
+    """Each period comes once it has ended, so the first batch is the past."""
+    start = (time.time() // PERIOD - _PAST) * PERIOD
+    simulation, told = Simulation(seed, start), 0
+    while not done.wait(start + (told + 1) * PERIOD - time.time()):
+        ended = max(told + 1, int((time.time() - start) // PERIOD))
+        yield [event for number in range(told, ended) for event in _period(simulation, number)]
+        told = ended
+
+
+def _period(simulation: Simulation, number: int) -> list[Event]:
     events, news = simulation.period(number)
     if news:
         log.info("Simulated: %s.", news)
-    file.writelines(encode(event) + b"\n" for event in events)
-    file.flush()
-
-
-def _feed(simulation: Simulation, file: IO[bytes], done: threading.Event) -> None:
-    for number in range(CALM, CALM + _LIVE_PERIODS):
-        if done.wait(PERIOD - time.time() % PERIOD):
-            return
-        _write(simulation, number, file)
-    log.info("The simulation has ended.")
+    return events

@@ -14,6 +14,7 @@ from stream.delivery import receiver_for
 from stream.delivery.base import EndedError, RefusedError, UndeliveredError
 from stream.errors import InputError
 from stream.incidents import Incidents
+from stream.state import added
 
 
 @click.command()
@@ -24,9 +25,8 @@ def command(config: Path, names: tuple[str, ...]) -> None:
 
     It passes every filter, is tried once, and touches no state.
     """
-    known = {
-        subscription.name: subscription for subscription in load_settings(config).subscriptions
-    }
+    settings = load_settings(config)
+    known = {s.name: s for s in (*added.read(settings.state), *settings.subscriptions)}
     if not known or set(names) - known.keys():
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
     health, now, failed = Incidents("graphvigil", "health"), time.time(), False

@@ -31,8 +31,8 @@ def command(
 
     def read() -> Settings:
         settings = load_settings(config)
-        if not (settings.sources or exit_when_idle):
-            raise InputError(f"{config}: there is nothing to follow without `sources`")
+        if not (settings.sources or settings.http or exit_when_idle):
+            raise InputError(f"{config}: there is nothing to follow without `sources` or `http`")
         return settings.model_copy(update={"compute": Compute(dask=dask)}) if dask else settings
 
     settings = read()

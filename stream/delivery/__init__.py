@@ -15,8 +15,12 @@ _RECEIVERS = {
 """By a subscription's key. Each is loaded only if it is used."""
 
 
+def kind_of(subscription: Subscription) -> str:
+    return next(key for key in _RECEIVERS if getattr(subscription, key))
+
+
 def receiver_for(subscription: Subscription) -> Receiver:
-    key = next(key for key in _RECEIVERS if getattr(subscription, key))
+    key = kind_of(subscription)
     module, name = _RECEIVERS[key].split(".")
     receiver: Receiver = getattr(import_module(f"{__name__}.{module}"), name)(
         getattr(subscription, key)

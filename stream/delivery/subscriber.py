@@ -48,6 +48,11 @@ class Subscriber(Courier):
         self._cursor, self._filters, self._receiver = Cursor(store, name), filters, receiver
         self._caught_up, self._reviewed, self._reminded_at = caught_up, False, -1e9
 
+    def retire(self) -> None:
+        """Stop for good."""
+        self._cursor.retired = True
+        self.stop()
+
     def _begin(self) -> None:
         self._cursor.load()
 

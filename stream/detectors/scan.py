@@ -43,8 +43,17 @@ class SavedScan:
 
 
 class ScanDetector:
+    """If it is `shown` in a console, its alerts have pictures."""
+
     def __init__(
-        self, name: str, settings: ScanSettings, graph: LiveGraph, grace: float, horizon: float
+        self,
+        name: str,
+        settings: ScanSettings,
+        graph: LiveGraph,
+        grace: float,
+        horizon: float,
+        *,
+        shown: bool = False,
     ) -> None:
         self.name, self.settings, self.periods = name, settings, settings.periods
         self.analyst, self.health = Analyst.new(name, settings), Incidents(name, "health")
@@ -53,7 +62,7 @@ class ScanDetector:
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the analyst."""
         self._graph, self._edges, self._horizon = graph, EdgeHistory(graph, self.periods), horizon
-        self._warming = False
+        self._warming, self._shown = False, graph if shown else None
 
     @property
     def incidents(self) -> Incidents:
@@ -79,7 +88,7 @@ class ScanDetector:
         if not same("statistic", "model", "baseline", "calibration"):
             self.analyst.recent.rows.clear()
         if not same("statistic", "model", "baseline", "calibration", "max_size", "window", "hubs"):
-            self.analyst.calibration = unjudged
+            self.analyst.calibration, self.analyst.trace = unjudged, []
         return True
 
     def counts_of(self, edge: Edge) -> list[Amount]:
@@ -98,7 +107,7 @@ class ScanDetector:
         if self.divert:
             self.divert(reading)
             return []
-        alerts, problems = self.analyst.step(self.settings, reading, progress, cluster)
+        alerts, problems = self.analyst.step(self.settings, reading, progress, cluster, self._shown)
         if closed.late > max(len(closed.tally.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({closed.late}) came after their period had closed, so only longer "

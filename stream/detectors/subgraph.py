@@ -1,6 +1,7 @@
 """Alerts on the outlying matches of a standing template."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from stream.alerts import Alert
 from stream.detectors.outliers import OutlierRule, SavedRule
 from stream.incidents import Finding, Incidents
 from stream.live.query import StandingQuery
+from stream.pictures import Picture, of_match
 from stream.settings.subgraphs import SubgraphSettings
 from stream.times import Periods
 
@@ -38,8 +40,12 @@ class SavedSubgraph:
 
 
 class SubgraphDetector:
-    def __init__(self, name: str, settings: SubgraphSettings, query: StandingQuery) -> None:
-        self.name, self.settings = name, settings
+    """If it is `shown` in a console, its alerts have pictures."""
+
+    def __init__(
+        self, name: str, settings: SubgraphSettings, query: StandingQuery, *, shown: bool = False
+    ) -> None:
+        self.name, self.settings, self._shown = name, settings, shown
         self.query: StandingQuery | None = query
         """None once the detector has stopped."""
         self.ticks = Periods(settings.every)
@@ -122,6 +128,7 @@ class SubgraphDetector:
                 frozenset(map(ids.__getitem__, nodes[group].ravel().tolist())),
                 float(scores[group].max()),
                 partial(self._describe, query, group),
+                draw=partial(_draw, query) if self._shown else None,
             )
             for group in _overlapping(nodes, flagged)
         ]
@@ -155,6 +162,10 @@ class SubgraphDetector:
             f"{self.settings.template.text} has {error}. Narrow it or raise max_matches, then "
             "reload.",
         )
+
+
+def _draw(query: StandingQuery, _: Collection[str], evidence: dict[str, Any]) -> Picture:
+    return of_match(query.live, query.values, evidence["matches"][0] | evidence)
 
 
 def _overlapping(nodes: Array, slots: Array) -> list[Array]:

@@ -15,6 +15,7 @@ from stream.live.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable, 
 
 UNREAD = 32
 """The attributes that a lasting graph keeps although no detector reads them."""
+_TEXTS, _TEXT_LENGTH = 1000, 100
 _BATCH = 4 * 50_000
 _NEVER = -math.inf
 
@@ -25,6 +26,8 @@ class Column:
     def __init__(self, nodes: int) -> None:
         self.values: Array = np.full(nodes, np.nan)
         self.times: Array = np.full(nodes, _NEVER)
+        self.texts: dict[float, str] = {}
+        """What the codes stand for, as far as there is room. Only pictures need it."""
 
     def reserve(self, nodes: int) -> None:
         self.values = extended(self.values, nodes, np.nan)
@@ -39,7 +42,7 @@ class Column:
 class SavedGraph:
     ids: list[str]
     spare: list[int]
-    attributes: dict[str, tuple[Array, Array]]
+    attributes: dict[str, tuple[Array, Array, dict[float, str]]]
     declared: tuple[Array, Array]
     counted_at: Array
     removed_at: Array
@@ -80,6 +83,13 @@ class LiveGraph:
     def columns(self) -> dict[str, Array]:
         return {name: column.values for name, column in self._attributes.items()}
 
+    def given(self, attribute: str, node: int) -> float | str | None:
+        """A value as its event had it. Text that is not remembered is `…`."""
+        column = self._attributes.get(attribute)
+        if column is None or math.isnan(value := float(column.values[node])):
+            return None
+        return value if value < TEXT else column.texts.get(value, "…")
+
     def keep_only(self, attributes: Collection[str]) -> None:
         """Stop storing the attributes that nothing reads, but for a few that may be later."""
         self._kept = attributes
@@ -96,7 +106,7 @@ class LiveGraph:
 
     def save(self) -> SavedGraph:
         self.flush()
-        attributes = {name: (c.values, c.times) for name, c in self._attributes.items()}
+        attributes = {name: (c.values, c.times, c.texts) for name, c in self._attributes.items()}
         declared = self._declared.values, self._declared.times
         times = self._counted_at, self._removed_at, self._named_at, self._counts_since
         return SavedGraph(self.ids, self._spare, attributes, declared, *times, self.edges.save())
@@ -107,7 +117,7 @@ class LiveGraph:
         self.numbers = {node: number for number, node in enumerate(saved.ids) if node}
         self._attributes = {name: Column(0) for name in saved.attributes}
         for name, column in self._attributes.items():
-            column.values, column.times = saved.attributes[name]
+            column.values, column.times, column.texts = saved.attributes[name]
         self._declared.values, self._declared.times = saved.declared
         self._counted_at, self._removed_at = saved.counted_at, saved.removed_at
         self._named_at, self._counts_since = saved.named_at, saved.counts_since
@@ -145,7 +155,11 @@ class LiveGraph:
             return
         self._declared.set(node, 1, time)
         for name, value in values.items():
-            self._attributes[name].set(node, value, time)
+            column = self._attributes[name]
+            column.set(node, value, time)
+            if value >= TEXT and value not in column.texts and len(column.texts) < _TEXTS:
+                text = event.label if name == LABEL else event.attrs[name]
+                column.texts[value] = str(text)[:_TEXT_LENGTH]
         self._touch(node)
 
     def _worth_keeping(self, values: dict[str, float], read: Collection[str]) -> dict[str, float]:
@@ -209,6 +223,11 @@ class LiveGraph:
             if item[0] not in (self._kept or self._attributes)
         )
         self.drop([n for n, c in unread if c.times.max() <= before and np.isnan(c.values).all()])
+        for column in self._attributes.values():
+            if len(column.texts) == _TEXTS:
+                codes = np.array(list(column.texts))
+                used = codes[np.isin(codes, column.values)].tolist()
+                column.texts = {code: column.texts[code] for code in used}
         gone = (~self.present() & (self._named_at <= before))[: len(self.ids)]
         gone[self._spare] = False
         for node in np.flatnonzero(gone).tolist():

@@ -1,10 +1,10 @@
 """Takes a scan's periods in turn, and raises its incidents. Holds all that the scan has learnt."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from scanstats.history.lateness import LAGS
 from scoring.solving import Progress
 from stream.alerts import Alert
 from stream.incidents import Finding, Incident, Incidents
-from stream.scans.evidence import describe
+from stream.live.graph import LiveGraph
+from stream.pictures import Picture, of_window
+from stream.scans.evidence import describe, expected_by
 from stream.scans.expectation import HELD_PERIODS, PERMUTED, REVISED, Expectation
 from stream.scans.reading import Reading
 from stream.scans.recent import Recent
-from stream.scans.testing import Found, Judge
+from stream.scans.testing import Found, Judge, Trace
 from stream.scans.windows import Windows
 from stream.settings.scans import ScanSettings
 from stream.times import WEEK, format_time
@@ -27,6 +29,7 @@ from stream.times import WEEK, format_time
 WARM_UP = 21
 QUIET_PERIODS = 3
 """An incident resolves after this many periods in which its nodes do not stand out."""
+_TRACED = 200
 _GOING_ON = 2.7
 """The likelihood ratio, of nodes that were chosen beforehand, that chance passes once in 100."""
 _JOINING = 4.0
@@ -41,6 +44,8 @@ class Analyst:
     incidents: Incidents
     ready: bool = False
     """Whether the last period could have raised an alert."""
+    trace: list[tuple[int, Trace]] = field(default_factory=list)
+    """Of the last periods."""
 
     @classmethod
     def new(cls, name: str, settings: ScanSettings) -> Self:
@@ -54,8 +59,12 @@ class Analyst:
         reading: Reading,
         progress: Progress,
         cluster: Executor | None = None,
+        shown: LiveGraph | None = None,
     ) -> tuple[list[Alert], dict[str, str]]:
-        """Returns the alerts, and the problems of this period by name."""
+        """Returns the alerts, and the problems of this period by name.
+
+        Where a console shows the graph, alerts get pictures and a trace is kept.
+        """
         recent, expectation, periods = self.recent, self.expectation, settings.periods
         pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
         memory = max(REVISED, settings.window_lengths[-1], 2 * WEEK / settings.period)
@@ -86,7 +95,13 @@ class Analyst:
             try:
                 windows = Windows(settings, recent, reading)
                 judge = Judge(settings, windows, self.calibration, progress, cluster)
+                if shown:
+                    judge.trace = {}
+                    self.trace = [*self.trace[1 - _TRACED :], (reading.period, judge.trace)]
                 findings = self._findings(settings, windows, judge)
+                if shown:
+                    draw = partial(self._picture, settings, windows, shown)
+                    findings = [replace(finding, draw=draw) for finding in findings]
                 alerts = self.incidents.step(findings, end)
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
@@ -116,6 +131,18 @@ class Analyst:
             for row in rows:
                 row.reported[cluster.nodes] = True
         return findings
+
+    def _picture(
+        self,
+        settings: ScanSettings,
+        windows: Windows,
+        live: LiveGraph,
+        nodes: Collection[str],
+        evidence: dict[str, Any],
+    ) -> Picture:
+        length = evidence["window"]
+        means = expected_by(settings, windows, length)
+        return of_window(live, self.recent, settings.periods, nodes, windows.counts, means, length)
 
     def _followed(
         self, incident: Incident, windows: Windows, judge: Judge, taken: Array

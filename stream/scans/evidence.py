@@ -6,6 +6,7 @@ import numpy as np
 
 from scanstats.apdl.algebra import Number
 from scanstats.apdl.fields import BASELINES
+from scanstats.arrays import Array
 from stream.alerts import MAX_NODES
 from stream.scans.testing import Found
 from stream.scans.windows import Windows
@@ -16,18 +17,25 @@ _CELLS = 5000
 """The most counts by node and period in one alert."""
 
 
+def expected_by(settings: ScanSettings, windows: Windows, length: int) -> Array:
+    """What the model's null expects, by period and node."""
+    means, model = windows.means(length), settings.compiled
+    if not model.of_rates:
+        return np.asarray(windows.statistic(1).expected[None])
+    if model.relative:
+        inside = windows.ages < length
+        return np.asarray(means * windows.counts[inside].sum() / means[inside].sum())
+    if model.likelihood:
+        return means * (model.likelihood.mean.multiple_of(Number.of(BASELINES)) or 1.0)
+    return means
+
+
 def describe(
     settings: ScanSettings, ids: list[str], windows: Windows, found: Found, began: float
 ) -> tuple[str, dict[str, Any]]:
     periods, last = settings.periods, windows.rows[-1].period
-    inside = np.array([row.period > last - found.length for row in windows.rows])
-    counts, means = windows.counts, windows.means(found.length)
-    if not settings.compiled.of_rates:
-        means = windows.statistic(1).expected[None]
-    elif settings.compiled.relative:
-        means = means * counts[inside].sum() / means[inside].sum()
-    elif likelihood := settings.compiled.likelihood:
-        means = means * (likelihood.mean.multiple_of(Number.of(BASELINES)) or 1.0)
+    inside = windows.ages < found.length
+    counts, means = windows.counts, expected_by(settings, windows, found.length)
     own_counts, own_means = counts[inside].sum(axis=0), means[inside].sum(axis=0)
     nodes = sorted(found.nodes.tolist(), key=lambda node: -abs(own_counts[node] - own_means[node]))
     observed, expected = float(own_counts[nodes].sum()), float(own_means[nodes].sum())

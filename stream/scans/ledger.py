@@ -111,6 +111,11 @@ class Ledger:
         """The end of the last period that holds a count."""
         return self.periods.start(max(self.book.tallies) + 1) if self.book.tallies else -math.inf
 
+    def unclosed(self, node: str) -> dict[int, float]:
+        """The node's counts so far, by open period."""
+        tallies = sorted(item for item in self.book.tallies.items() if item[0] >= self.book.open)
+        return {period: tally.counts[node] for period, tally in tallies if node in tally.counts}
+
     def close(self, until: float) -> Closed:
         """Close a period that ends by `until`."""
         if min(self.book.tallies, default=self.book.open) >= self.book.open:

@@ -16,6 +16,8 @@ from stream.settings.scans import ScanSettings
 
 MAX_CLUSTERS = 20
 """The most new clusters in one period. Any others are found in the next."""
+Trace = dict[int, tuple[float, float | None]]
+"""By a window's length: the best value outside the open incidents, and what would have alerted."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Judge:
         self._progress, self._seed = progress, windows.rows[-1].period % 2**32
         self._cluster = cluster
         self._null: Array | None = None
+        self.trace: Trace | None = None
+        """If a caller sets it, `search` fills it in."""
         if settings.calibration == "history":
             count = calibration.replicates_wanted(windows.extent, self._seed)
             scores = replicated(windows.replicate, range(count), self._seed, cluster)
@@ -51,6 +55,7 @@ class Judge:
         outbreak = bool(banned.any())
         windows, banned, alpha = self._windows, banned.copy(), self._settings.alpha
         bests = [windows.best(length, banned) for length in windows.lengths]
+        values = [value for value, _ in bests]
         surprises = (
             [self._surprise(i, value) for i, (value, _) in enumerate(bests)] if learn else []
         )
@@ -67,6 +72,9 @@ class Judge:
                 windows.best(length, banned) if banned[best[1]].any() else best
                 for length, best in zip(windows.lengths, bests, strict=True)
             ]
+        if self.trace is not None:
+            for i, (length, value) in enumerate(zip(windows.lengths, values, strict=True)):
+                self.trace[length] = round(float(value), 6), self._threshold(i) if alert else None
         if learn:
             self._calibration.learn(np.array(surprises), alpha, outbreak)
 
@@ -77,6 +85,21 @@ class Judge:
         value, nodes = self._windows.best(lengths[window], ~near)
         p = self._p_value(window, value, value)
         return Found(nodes, lengths[window], p) if p <= self._settings.alpha else None
+
+    def _threshold(self, window: int) -> float | None:
+        """The value that is just significant, to about three digits."""
+        if self._settings.calibration != "history" and self._null is None:
+            return None
+        low, high = 0.0, 8.0
+        while self._p_value(window, high, high) > self._settings.alpha:
+            low, high = high, 2 * high
+            if high > 1e15:
+                return None
+        for _ in range(10):
+            middle = (low + high) / 2
+            enough = self._p_value(window, middle, middle) <= self._settings.alpha
+            low, high = (low, middle) if enough else (middle, high)
+        return high
 
     def _scaled(self, values: Array) -> Array:
         return self._windows.statistic(1).on_gumbel_scale(values)

@@ -27,7 +27,7 @@ class Windows:
         self._settings, self._recent, self._model = settings, recent, settings.compiled
         self.lengths = settings.window_lengths
         self.rows = rows = recent.within(self.lengths[-1])
-        self._ages = np.array([reading.period - row.period for row in rows])
+        self.ages = np.array([reading.period - row.period for row in rows])
         self.counts = np.array([row.counts * (not row.missing) for row in rows])
         self._reported = np.array([row.reported for row in rows])
         self._dispersion = np.array([row.dispersion for row in rows])
@@ -46,9 +46,7 @@ class Windows:
         """By period and node. Within the window, levels stay as they were before it began, or a
         slow rise would be expected as it came. Only an ordinary common change is followed."""
         means = np.array([row.means * (not row.missing) for row in self.rows])
-        inside = [
-            i for i, row in enumerate(self.rows) if self._ages[i] < length and not row.missing
-        ]
+        inside = [i for i, row in enumerate(self.rows) if self.ages[i] < length and not row.missing]
         for i in inside[1:]:
             row = self.rows[i]
             before = self.rows[inside[0]].levels * row.cycles
@@ -114,7 +112,7 @@ class Windows:
     def onset(self, nodes: Array) -> int:
         """The length of the window in which these nodes stand out most."""
         return max(
-            (int(age) + 1 for age in self._ages[::-1]),
+            (int(age) + 1 for age in self.ages[::-1]),
             key=lambda n: round(self.strength(nodes, n), 9),
         )
 
@@ -143,17 +141,17 @@ class Windows:
         )
 
     def _summed(self, length: int, first: Array, second: Array) -> tuple[Array, Array]:
-        return first[self._ages < length].sum(axis=0), second[self._ages < length].sum(axis=0)
+        return first[self.ages < length].sum(axis=0), second[self.ages < length].sum(axis=0)
 
     def _adjusted(self, length: int) -> tuple[Array, Array]:
         """The counts that no incident accounts for, and their means, as if they were Poisson."""
         cells = self.means(length)
         news = np.where(self._reported & self._model.of_rates, cells, self.counts)
         counts, means = self._summed(length, news, cells)
-        variances = (cells * self._dispersion)[self._ages < length].sum(axis=0)
+        variances = (cells * self._dispersion)[self.ages < length].sum(axis=0)
         return as_poisson(counts, means, np.maximum(1, variances / (means + 1e-300)))
 
     def _of(self, length: int, counts: Array, means: Array, ranks: Array | None) -> Statistic:
-        p = None if ranks is None else combined(ranks[self._ages < length])
+        p = None if ranks is None else combined(ranks[self.ages < length])
         nodes = replace(self._nodes, graph=self.graph(length), counts=counts, baselines=means, p=p)
         return self._model.statistic_on(nodes)

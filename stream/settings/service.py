@@ -1,10 +1,12 @@
 """The whole configuration."""
 
+import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
 from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
 from stream.settings.connections import Compute, DeadLetterSettings, Source
@@ -17,6 +19,7 @@ Role = Literal[
     "id", "label", "source", "target", "node", "time", "count", "value", "p", "baseline", "stream"
 ]
 """What a table's column can stand for."""
+_MAKE_ONE = "`openssl rand -hex 16` makes one"
 
 
 def _address(text: object) -> tuple[str, int]:
@@ -24,6 +27,19 @@ def _address(text: object) -> tuple[str, int]:
     if not (port.isdecimal() and int(port) < 65536):
         raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _token(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]{16,1000}", token.get_secret_value()):
+        raise ValueError(f"a token is 16 or more ASCII characters without spaces; {_MAKE_ONE}")
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class DetectorSettings(Section):
@@ -44,6 +60,7 @@ class Settings(Section):
         "127.0.0.1",
         9464,
     )
+    token: Annotated[SecretStr, AfterValidator(_token)] | None = None
     grace: Duration = 10.0
     horizon: Span = 30 * DAY
     history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
@@ -80,6 +97,8 @@ class Settings(Section):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.http and not (self.token or is_loopback(self.http[0])):
+            raise ValueError(f"`http` on {self.http[0]} needs a `token`; {_MAKE_ONE}")
         detectors = [detector.name for detector in self.detectors]
         inputs = [
             (frozenset(s.kafka.bootstrap_servers), topic)

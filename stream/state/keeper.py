@@ -21,7 +21,7 @@ from stream.errors import EventError
 from stream.incidents import Incidents
 from stream.settings.service import Settings
 from stream.sources.base import Mark
-from stream.state import checkpoint, journal, outbox, rejects, saving
+from stream.state import checkpoint, inbox, journal, outbox, rejects, saving
 from stream.state.journal import Entry, Step
 from stream.state.store import Store
 
@@ -134,6 +134,8 @@ class Keeper:
     def _store_marks(self, db: sqlite3.Connection) -> None:
         marks = [(lane, _encode(mark)) for lane, mark in self.pending.marks.items()]
         db.executemany("REPLACE INTO positions VALUES (?, ?)", marks)
+        if posted := self.pending.marks.get(inbox.LANE):
+            inbox.clear(db, posted.position[0])
 
     def _catch_up(self) -> None:
         """Take the journal's steps again. Should they raise other alerts this time, as after an

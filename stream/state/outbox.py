@@ -10,10 +10,12 @@ import msgspec
 from scoring.attributes import LABEL
 from stream.alerts import MAX_NODES, Alert
 from stream.core import Core
+from stream.state import register
 from stream.state.store import Store
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of two readers that are no subscriptions."""
+_OF_A_READER = ("readers", "told", "parked")
 _PAGE = 200
 
 
@@ -47,10 +49,25 @@ def add(db: sqlite3.Connection, alerts: list[Alert], core: Core) -> None:
             "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?)",
             (time.time(), alert.incident, alert.json(), about),
         )
-        if alert.status == "resolved":
-            db.execute("DELETE FROM open_incidents WHERE incident = ?", (alert.incident,))
-        else:
-            db.execute("REPLACE INTO open_incidents VALUES (?, ?)", (alert.incident, row.lastrowid))
+        register.note(db, row.lastrowid, alert, nodes)
+
+
+def last_number(store: Store) -> int:
+    return sum(n for (n,) in store.rows("SELECT seq FROM sqlite_sequence WHERE name = 'alerts'"))
+
+
+def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
+    query = "SELECT number, data FROM alerts WHERE number > ? ORDER BY number LIMIT ?"
+    return store.rows(query, after, limit)
+
+
+def reset_reader(store: Store, name: str, *, wanted: bool) -> None:
+    """Forget all about it. If it is `wanted`, it starts at the end."""
+    with store.transaction() as db:
+        for table in _OF_A_READER:
+            db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+        if wanted:
+            db.execute("INSERT INTO readers VALUES (?, ?)", (name, last_number(store)))
 
 
 def keep_readers(store: Store, names: Collection[str], dead_letters: bool) -> dict[str, int]:
@@ -61,7 +78,7 @@ def keep_readers(store: Store, names: Collection[str], dead_letters: bool) -> di
             db.execute("DELETE FROM readers WHERE name = ?", (DEAD_LETTERS,))
         known = db.execute("SELECT * FROM readers WHERE name != ?", (DEAD_LETTERS,)).fetchall()
         gone = {name: end - position for name, position in known if name not in names}
-        for table in ("readers", "told", "parked"):
+        for table in _OF_A_READER:
             db.executemany(f"DELETE FROM {table} WHERE name = ?", [(name,) for name in gone])
         db.executemany("INSERT OR IGNORE INTO readers VALUES (?, ?)", [(n, end) for n in names])
     return gone
@@ -77,6 +94,7 @@ def prune(store: Store, before: float) -> None:
             AND number NOT IN (SELECT alert FROM open_incidents UNION SELECT alert FROM parked)""",
             (before, DEAD_LETTERS),
         )
+        db.execute("DELETE FROM register WHERE at < ? AND status = 'resolved'", (before,))
         db.execute(
             """DELETE FROM rejected WHERE at < ?1 AND NOT retry
             AND number <= coalesce((SELECT position FROM readers WHERE name = ?2), number)""",
@@ -91,6 +109,8 @@ class Cursor:
         self._store, self._name = store, name
         self.position = self._saved = 0
         self.told, self._changed = set[str](), set[str]()
+        self.retired = False
+        """Once it is, it stores nothing, since its name may go to another."""
 
     def load(self) -> None:
         store, name = self._store, self._name
@@ -131,6 +151,8 @@ class Cursor:
     def park(self, number: int, reason: str | None) -> None:
         """With no reason, it is no longer parked."""
         with self._store.transaction() as db:
+            if self.retired:
+                return
             db.execute("DELETE FROM parked WHERE name = ? AND alert = ?", (self._name, number))
             if reason:
                 db.execute("INSERT INTO parked VALUES (?, ?, ?, 0)", (self._name, number, reason))
@@ -139,6 +161,8 @@ class Cursor:
         if self._saved == self.position and not self._changed:
             return
         with self._store.transaction() as db:
+            if self.retired:
+                return
             db.execute(
                 "UPDATE readers SET position = ? WHERE name = ?", (self.position, self._name)
             )

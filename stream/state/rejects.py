@@ -43,9 +43,18 @@ def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) ->
     db.executemany("DELETE FROM rejected WHERE number = ?", [(number,) for number in retried])
 
 
-def page(store: Store, after: int, *, to_retry: bool = False) -> list[Rejected]:
+def last_number(store: Store) -> int:
+    return store.rows("SELECT max(number) FROM rejected")[0][0] or 0
+
+
+def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:
+    query = "SELECT place, reason FROM rejected WHERE number > ? AND source = ?"
+    return [(msgspec.json.decode(place), why) for place, why in store.rows(query, after, source)]
+
+
+def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE) -> list[Rejected]:
     query = f"""SELECT source, place, reason, event, parts, number, at FROM rejected
-        WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {_PAGE}"""
+        WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {size}"""
     decode = msgspec.json.decode
     return [
         Rejected(source, decode(place), reason, event, decode(parts), *rest)

@@ -26,7 +26,12 @@ CREATE TABLE positions (lane TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, incident TEXT, data BLOB,
     about BLOB);
 CREATE INDEX alerts_by_incident ON alerts (incident);
-CREATE TABLE open_incidents (incident TEXT PRIMARY KEY, alert INTEGER);
+CREATE TABLE register (number INTEGER PRIMARY KEY, incident TEXT UNIQUE, alert INTEGER, at REAL,
+    detector TEXT, kind TEXT, status TEXT, opened TEXT, time TEXT, score REAL, summary TEXT,
+    acknowledged TEXT, note TEXT, node_count INTEGER, nodes TEXT, evidence BLOB, picture BLOB);
+CREATE INDEX register_open ON register (alert) WHERE status != 'resolved';
+CREATE VIEW open_incidents AS SELECT alert FROM register WHERE status != 'resolved';
+CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, event BLOB);
 CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
     reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0);
 CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry;

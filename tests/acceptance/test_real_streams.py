@@ -3,57 +3,22 @@
 import csv
 import json
 import subprocess
-from contextlib import contextmanager
-from urllib.parse import quote
 
 import networkx as nx
 import pytest
 
 from tests.stream.test_kafka import source
-from tests.support.broker import free_port
+from tests.support.monitoring import prometheus
 from tests.support.outside import data, program
 from tests.support.running import (
     cli,
     eventually,
-    get,
     lines,
     service,
     spawn,
     write_config,
     write_lines,
 )
-
-
-@contextmanager
-def prometheus(folder, target):
-    """Yields a function that gives a query's values."""
-    address, settings = f"127.0.0.1:{free_port()}", folder / "prometheus.yaml"
-    job = {
-        "job_name": "graphvigil",
-        "scrape_interval": "1s",
-        "static_configs": [{"targets": [target]}],
-    }
-    settings.write_text(json.dumps({"scrape_configs": [job]}))
-    options = {
-        "config.file": settings,
-        "storage.tsdb.path": folder / "tsdb",
-        "web.listen-address": address,
-    }
-    command = [program("prometheus"), *(f"--{name}={value}" for name, value in options.items())]
-
-    def query(text):
-        status, body = get(f"http://{address}/api/v1/query?query={quote(text)}")
-        return (
-            [float(r["value"][1]) for r in json.loads(body)["data"]["result"]]
-            if status == 200
-            else []
-        )
-
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield query
-        finally:
-            process.terminate()
 
 
 def final_scores(path):

@@ -1,8 +1,6 @@
 import base64
 import json
-import subprocess
 import time
-from contextlib import contextmanager
 
 import pytest
 from standardwebhooks import Webhook
@@ -11,7 +9,7 @@ from stream.times import DAY
 from tests.stream.test_kafka import LOOPS, fired, triangle
 from tests.support.broker import free_port
 from tests.support.hook import Hook
-from tests.support.outside import program
+from tests.support.monitoring import alertmanager
 from tests.support.running import (
     cli,
     eventually,
@@ -116,22 +114,6 @@ def test_chat_hears_of_the_past_only_what_is_still_open_and_as_mere_text(tmp_pat
     assert "channel" in message["message"]
     for alive in ("<!", "@all", "**", "](", "://", "<img", "_y"):
         assert alive not in message["message"]
-
-
-@contextmanager
-def alertmanager(folder):
-    address = f"127.0.0.1:{free_port()}"
-    (folder / "am.yaml").write_text("{route: {receiver: nobody}, receivers: [{name: nobody}]}")
-    options = [f"--config.file={folder}/am.yaml", f"--storage.path={folder}/am"]
-    options += [f"--web.listen-address={address}", "--cluster.listen-address="]
-    with subprocess.Popen(
-        [program("prometheus-alertmanager"), *options], stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            eventually(lambda: get(f"http://{address}/-/ready")[0] == 200)
-            yield f"http://{address}"
-        finally:
-            process.terminate()
 
 
 def test_alertmanager_shows_an_incident_for_as_long_as_it_fires(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.simulation import CALM, CYCLE, DETECTORS, Simulation
+from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
 from stream.errors import EventError
 from stream.events import encode
 from stream.settings.connections import Source
@@ -164,7 +164,7 @@ def test_hostile_records_change_nothing_and_are_all_accounted_for(broker, tmp_pa
         produce(broker, topic := broker.topic(1), records)
         letters = {"kafka": {"bootstrap_servers": broker.address, "topic": dead}}
         alerts = until_idle(
-            folder, sources=source(broker, topic), detectors=DETECTORS, dead_letters=letters
+            folder, sources=source(broker, topic), **SETTINGS, dead_letters=letters
         )[1]
         results.append(
             ([(a["id"], a["score"]) for a in alerts], stored(folder / "graphvigil.yaml"))

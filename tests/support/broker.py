@@ -38,9 +38,12 @@ def fetch_jars():
 
 
 class Broker:
-    """With `secure`, it also listens with TLS, which needs a client certificate, and with SASL."""
+    """With `secure`, it also listens with TLS, which needs a client certificate, and with SASL.
 
-    def __init__(self, folder, port=None, secure=False):
+    `properties` take the place of all its own.
+    """
+
+    def __init__(self, folder, port=None, secure=False, properties=None):
         fetch_jars()
         self.folder, self.port = Path(folder), port or free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -49,7 +52,7 @@ class Broker:
         self.addresses |= {name: f"127.0.0.1:{free_port()}" for name in protocols}
         listeners = ",".join(f"{name}://{address}" for name, address in self.addresses.items())
         controller = f"127.0.0.1:{free_port()}"
-        properties = {
+        own = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.bootstrap.servers": controller,
@@ -67,11 +70,12 @@ class Broker:
             "transaction.state.log.num.partitions": 1,
             "log.cleaner.dedupe.buffer.size": 8_000_000,
         }
-        properties |= self._security() if secure else {}
+        properties = properties or own | (self._security() if secure else {})
         self._settings = self.folder / "server.properties"
         self._settings.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = ["--standalone", f"--cluster-id={cluster}", "-c", self._settings]
+        options = [f"--cluster-id={cluster}", "-c", self._settings]
+        options += ["--standalone"] * ("controller.quorum.voters" not in properties)
         options += ["--add-scram", f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"]
         if self._java("kafka.tools.StorageTool", "format", *options).wait():
             raise RuntimeError(f"Kafka did not format its storage:\n{self._log()[-3000:]}")

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 
 from graphvigil.files.config import load_settings
-from graphvigil.simulation import CALM, CYCLE, DETECTORS, Simulation
+from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
 from stream.core import Core
 from stream.events import Edge
 from stream.publish import publish
@@ -50,7 +50,7 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
     draw, topic, simulation = random.Random(seed), broker.topic(3), Simulation(seed, 1.6e9)
     periods = np.array_split(np.arange(CALM + CYCLE * max(2, kills // 5)), kills)
     kafka = {"bootstrap_servers": broker.address}
-    settings = {"sources": [{"kafka": kafka | {"topics": [topic]}}], "detectors": DETECTORS}
+    settings = {"sources": [{"kafka": kafka | {"topics": [topic]}}], **SETTINGS}
     config, hook, steps = folder / "graphvigil.yaml", Hook(), Counter()
     hooked = {"subscriptions": [{"name": "hook", "webhook": hook.url}], **settings}
     config.write_text(json.dumps({"http": "none", **hooked}))

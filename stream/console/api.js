@@ -1,0 +1,69 @@
+// Talks to the service. The token stays in this tab, and is never a cookie or part of a URL.
+
+export class ApiError extends Error {
+  /** `status` is 0 if the service could not be reached. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem("token"),
+  set: (value) => sessionStorage.setItem("token", value),
+};
+
+async function request(path, options) {
+  const headers = { ...options.headers, ...(token.get() && { authorization: `Bearer ${token.get()}` }) };
+  const response = await fetch(`api/v1/${path}`, { ...options, headers }).catch(() => {
+    throw new ApiError(0, "The service does not answer.");
+  });
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({ detail: `it answered ${response.status}` }));
+  throw new ApiError(response.status, `${detail[0].toUpperCase()}${detail.slice(1)}.`);
+}
+
+export async function get(path, query = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  return (await request(`${path}?${given}`, { signal: AbortSignal.timeout(20_000) })).json();
+}
+
+export const send = (method, path, body) =>
+  request(path, { method, body: JSON.stringify(body), headers: { "content-type": "application/json" } });
+
+/** Calls `arrived` with each new alert, for ever. An EventSource could not send the token. */
+export async function follow(arrived, connected) {
+  let last = null;
+  for (;;) {
+    try {
+      await visible();
+      const hiding = new AbortController();
+      // A browser has only six connections to a host, so a hidden tab gives its one back.
+      document.addEventListener("visibilitychange", () => hiding.abort(), { once: true, signal: hiding.signal });
+      const headers = last ? { "last-event-id": last } : {};
+      const response = await request("alerts/stream", { headers, signal: hiding.signal });
+      connected(true);
+      for await (const line of linesOf(response)) {
+        if (line.startsWith("id: ")) last = line.slice(4);
+        if (line.startsWith("data: ")) arrived(JSON.parse(line.slice(6)));
+      }
+    } catch {
+      // Whatever broke the stream, the remedy is to connect again.
+    }
+    connected(false);
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+  }
+}
+
+const visible = () =>
+  document.hidden && new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+
+async function* linesOf(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    yield* lines;
+  }
+}

@@ -1,0 +1,33 @@
+// An element that a library draws into: once it is on the page, and again when the colours change.
+
+const NAMES = ["text", "muted", "line", "edge", "card", "accent", "alarm", "warning", "good"];
+
+class Drawing extends HTMLElement {
+  connectedCallback() {
+    const colours = {};
+    for (const name of NAMES) {
+      this.style.color = `var(--${name})`;
+      colours[name] = getComputedStyle(this).color;
+    }
+    this.dispose = this.draw(this, colours);
+  }
+
+  disconnectedCallback() {
+    this.dispose();
+    this.replaceChildren();
+  }
+}
+customElements.define("gv-drawing", Drawing);
+
+/** `draw(element, colours)` returns the function that undoes it. `label` says what it shows. */
+export function drawing(kind, label, draw) {
+  return Object.assign(new Drawing(), { className: kind, role: "img", ariaLabel: label, draw });
+}
+
+export function redraw() {
+  for (const element of document.querySelectorAll("gv-drawing")) {
+    element.disconnectedCallback();
+    element.connectedCallback();
+  }
+}
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);

@@ -1,0 +1,160 @@
+// Draws a picture of the graph, by Cytoscape.js. Zooming moves the nodes apart, and keeps their size.
+
+import { address, exact, h, linking, number } from "./dom.js";
+import { drawing } from "./drawing.js";
+
+const LABELLED = 24;
+const KM_A_DEGREE = 111.2;
+
+/** Whether there are coordinates for all of what the picture is of. */
+export const isMapped = (picture) => picture.nodes.every((node) => node.at || !node.inside);
+
+/** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster` or `map`. */
+export function network(picture, marks, label, legend) {
+  const caption = h("p", { class: "hover muted" });
+  let zoom = () => {};
+  const canvas = drawing("network", label, (element, colours) => {
+    const graph = cytoscape({
+      container: element,
+      elements: elementsOf(picture, marks),
+      style: styleOf(colours),
+      layout: { name: marks.map ? "preset" : "circle", fit: false, boundingBox: { x1: 0, y1: 0, w: 600, h: 600 } },
+      userZoomingEnabled: false,
+      boxSelectionEnabled: false,
+      autounselectify: true,
+    });
+    if (!marks.map) graph.layout({ name: "cose", animate: false, fit: false, nodeRepulsion: 40000, idealEdgeLength: 60 }).run();
+    zoom = zoomer(graph, marks.map);
+    const resizing = new ResizeObserver(() => zoom());
+    resizing.observe(element);
+    graph.on("mouseover tapstart", "node", ({ target }) => (caption.textContent = described(target.data("node"))));
+    graph.on("mouseout", "node", () => (caption.textContent = ""));
+    if (linking) graph.on("dbltap", "node", ({ target }) => (location.hash = address("node", { id: target.data("node").id })));
+    return () => (resizing.disconnect(), graph.destroy());
+  });
+  const button = (text, name, factor) => h("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, text);
+  return h(
+    "figure",
+    {},
+    h("div", { class: "zoom" }, button("+", "Zoom in", 1.5), button("−", "Zoom out", 1 / 1.5), button("Fit", "Fit the picture", 0)),
+    canvas,
+    caption,
+    h("figcaption", {}, Object.entries(legend).map(([kind, text]) => h("span", {}, h("i", { class: `key ${kind}` }), text))),
+  );
+}
+
+function described({ id, label, attrs = {}, observed, expected, degree }) {
+  const counts = observed == null ? [] : [`${number(observed)} against ${number(expected)} expected`];
+  const values = Object.entries(attrs).map(([name, value]) => `${name} ${exact(value)}`);
+  return `${id}${label ? ` (${label})` : ""}: ${[...counts, ...values, `degree ${degree}`].join(", ")}`;
+}
+
+/** Users' ids never become the library's, whose selectors would read them. */
+function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, map }) {
+  const nodes = picture.nodes.filter((node) => node.at || !map);
+  const keys = new Map(nodes.map((node, i) => [node.id, `n${i}`]));
+  const inside = new Set(nodes.filter((node) => node.inside).map((node) => node.id));
+  const named = new Set([...(inside.size > LABELLED ? [] : inside), ...unexpected.flat(), ...missing.flat()]);
+  const most = Math.max(...nodes.map((node) => node.observed ?? 0), 1e-9);
+  const centre = nodes.find((node) => node.inside);
+  const edges = new Map();
+  const plain = picture.edges.map((pair) => [pair, pair.every((id) => inside.has(id)) ? "within" : ""]);
+  for (const [pair, classes] of [...plain, ...unexpected.map((p) => [p, "unexpected"]), ...missing.map((p) => [p, "missing"])]) {
+    const [source, target] = pair.map((id) => keys.get(id)).sort();
+    if (source && target) edges.set(`${source} ${target}`, { data: { source, target }, classes: [classes, cluster ? "cluster" : ""] });
+  }
+  const drawn = nodes.map((node) => ({
+    data: {
+      id: keys.get(node.id),
+      node,
+      text: named.has(node.id) || nodes.length <= LABELLED ? node.id : "",
+      size: cluster ? 6 + 16 * Math.sqrt(Math.max(0, node.observed) / most) : node.inside ? 20 : named.has(node.id) ? 14 : 10,
+    },
+    position: map ? projected(node, centre) : undefined,
+    classes: [node.inside && "inside", node.id === blamed && "blamed", cluster && "cluster"].filter(Boolean),
+  }));
+  return [...drawn, ...edges.values()];
+}
+
+/** North is up. Degrees are flattened around `centre`, and across the date line. */
+function projected({ at: [x, y], degrees }, { at: [x0, y0] }) {
+  if (!degrees) return { x, y: -y };
+  const east = ((x - x0 + 540) % 360) - 180;
+  return { x: KM_A_DEGREE * east * Math.cos((y0 * Math.PI) / 180), y: -KM_A_DEGREE * y };
+}
+
+function styleOf(colours) {
+  const rules = {
+    node: {
+      width: "data(size)",
+      height: "data(size)",
+      label: "data(text)",
+      "background-color": colours.edge,
+      color: colours.text,
+      "font-size": 11,
+      "text-valign": "bottom",
+      "text-margin-y": 3,
+      "text-max-width": 120,
+      "text-wrap": "ellipsis",
+      "text-outline-color": colours.card,
+      "text-outline-width": 2,
+    },
+    "node[text != '']": { "z-index": 1 },
+    "node.inside": { "background-color": colours.accent, "font-weight": "bold", "z-index": 2 },
+    "node.inside.cluster": { "background-color": colours.alarm, "border-width": 1, "border-color": colours.card },
+    "node.blamed": { "border-width": 4, "border-color": colours.alarm, "z-index": 3 },
+    "node.crowded": { label: "" },
+    edge: { width: 1, "line-color": colours.edge, opacity: 0.45, "curve-style": "straight" },
+    "edge.within": { width: 2, "line-color": colours.accent, opacity: 1, "z-index": 1 },
+    "edge.within.cluster": { "line-color": colours.alarm, opacity: 0.7 },
+    "edge.missing": { width: 1.5, "line-color": colours.warning, "line-style": "dashed", opacity: 1, "z-index": 2 },
+    "edge.unexpected": { width: 3.5, "line-color": colours.alarm, opacity: 1, "z-index": 3 },
+  };
+  return Object.entries(rules).map(([selector, style]) => ({ selector, style }));
+}
+
+/** Returns `zoom(factor)`, where 0 goes back to the start. A map starts close to its cluster. */
+function zoomer(graph, map) {
+  const places = new Map(graph.nodes().map((node) => [node.id(), { ...node.position() }]));
+  const box = (nodes) =>
+    ["x", "y"].map((axis) => {
+      const values = nodes.map((node) => places.get(node.id())[axis]);
+      const [low, high] = [Math.min(...values), Math.max(...values)];
+      return { middle: (low + high) / 2, span: high - low };
+    });
+  const whole = box(graph.nodes());
+  const lengths = graph.edges().map((edge) => Math.hypot(...box(edge.connectedNodes()).map(({ span }) => span)));
+  const usual = lengths.sort((a, b) => a - b)[lengths.length >> 1] ?? 0;
+  const near = box(graph.nodes(".inside")).map(({ middle, span }) => ({ middle, span: span + 2 * usual }));
+  let factor = 1;
+  return (by = 1) => {
+    factor = by ? factor * by : 1;
+    graph.resize();
+    const room = [graph.width() - 100, graph.height() - 60];
+    const fitting = (axes) => axes.map(({ span }, i) => room[i] / (span || Infinity) || Infinity);
+    const close = Math.min(...fitting(near)) / 1.1;
+    const zoomed = map && close > Math.min(...fitting(whole)) && close < Infinity;
+    const [x, y] = zoomed ? near : whole;
+    const even = zoomed ? close : Math.min(...fitting(whole));
+    const scales = (map ? [even, even] : fitting(whole)).map((scale) => factor * (scale < Infinity ? scale : 1));
+    graph.nodes().positions((node) => ({
+      x: (places.get(node.id()).x - x.middle) * scales[0] + graph.width() / 2,
+      y: (places.get(node.id()).y - y.middle) * scales[1] + graph.height() / 2 - 6,
+    }));
+    graph.pan(by ? { x: graph.pan("x") * by, y: graph.pan("y") * by } : { x: 0, y: 0 });
+    graph.userPanningEnabled(factor > 1 || matchMedia("(pointer: fine)").matches);
+    thinLabels(graph);
+  };
+}
+
+/** A label gives way to a more important one that it would overlap. */
+function thinLabels(graph) {
+  const weight = (node) => 100 * node.hasClass("blamed") + 50 * node.hasClass("inside") + node.data("size");
+  const taken = [];
+  for (const node of graph.nodes("[text != '']").sort((a, b) => weight(b) - weight(a))) {
+    const own = { ...node.position(), half: Math.min(60, 3.4 * node.data("text").length) };
+    const crowded = taken.some(({ x, y, half }) => Math.abs(x - own.x) < half + own.half && Math.abs(y - own.y) < 17);
+    node.toggleClass("crowded", crowded);
+    if (!crowded) taken.push(own);
+  }
+}

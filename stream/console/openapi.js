@@ -1,0 +1,7 @@
+// Without `validatorUrl: null`, Swagger UI would show the document to a validator on the internet.
+SwaggerUIBundle({
+  url: "openapi.json",
+  domNode: document.body.appendChild(document.createElement("main")),
+  validatorUrl: null,
+  defaultModelsExpandDepth: 0,
+});

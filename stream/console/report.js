@@ -1,0 +1,83 @@
+// Shows the result that a report carries within it.
+
+import { histogramChart, powerChart } from "./charts.js";
+import { aside, card, empty, facts, h, nodeNames, number, percent, plural, present, table } from "./dom.js";
+import { attributeTable, clusterFinding, matchFinding, matchTable } from "./findings.js";
+
+function score({ result, histogram, drawn }) {
+  const { match_count, outlier_count, threshold, matches } = result;
+  return [
+    facts({ Matches: match_count.toLocaleString("en"), Outliers: outlier_count.toLocaleString("en"), Threshold: number(threshold) }),
+    match_count === 0 && empty("The template does not occur in this graph"),
+    drawn.map(({ match, picture }, i) => [
+      h("h2", { class: "sentence" }, `${i + 1}. ${match.summary}`),
+      aside(`It scores ${number(match.score)}, which is ${match.outlier ? "above" : "not above"} the threshold.`),
+      matchFinding(picture, match),
+    ]),
+    match_count > 0 && card("The scores of all matches", histogramChart(histogram, threshold, "Matches")),
+    h(
+      "div",
+      { class: "halves" },
+      match_count > 0 && card(`The top ${matches.length}`, matchTable(matches)),
+      card("Attributes", attributeTable(result.attributes)),
+    ),
+  ];
+}
+
+function scan({ result: { clusters, statistic }, drawn }) {
+  if (!clusters.length) return empty("No set scores above 0");
+  const figure = (title, key) => [title, (cluster) => number(cluster[key]), "figure"];
+  const columns = [
+    ["Rank", (_, i) => `${i + 1}`],
+    figure("Score", "score"),
+    figure("p-value", "p_value"),
+    figure("Observed", "observed"),
+    figure("Expected", "expected"),
+    figure("Risk", "relative_risk"),
+    ["Nodes", ({ nodes }) => nodeNames(nodes), "spare"],
+  ];
+  const remarks = ({ p_value, at_size_limit, optimal }) => [
+    p_value == null ? "It was not tested." : `Its p-value is ${number(p_value)}${p_value > 0.05 ? ", so it may well be chance" : ""}.`,
+    at_size_limit && " It is at the size limit.",
+    optimal && " It is proven the best.",
+  ];
+  return [
+    card(`Clusters by ${statistic}`, table(columns, clusters)),
+    drawn.map((picture, i) => {
+      const { nodes, observed, expected } = clusters[i];
+      return [
+        h("h2", { class: "sentence" }, `${i + 1}. ${number(observed)} at ${plural(nodes.length, "node")}, where ${number(expected)} were expected`),
+        aside(remarks(clusters[i])),
+        clusterFinding(picture),
+      ];
+    }),
+  ];
+}
+
+function backtest({ result: { results } }) {
+  const columns = [
+    ["Recurrence", (row) => row.recurrence],
+    ["Incidents a year", (row) => number(row.incidents_per_year), "figure"],
+    ["Firing", (row) => percent(row.share_firing), "figure"],
+    ["Size", (row) => number(row.size), "figure"],
+    ["Lasting", (row) => number(row.lasting), "figure"],
+    ["Found", (row) => percent(row.found), "figure"],
+    ["Delay", (row) => number(row.delay), "figure"],
+    ["Overlap", (row) => percent(row.overlap), "figure"],
+  ];
+  return [...Map.groupBy(results, ({ detector }) => detector)].map(([name, own]) => {
+    if (!own[0].planted) return card(name, facts({ Incidents: number(own[0].incidents), "A year": number(own[0].incidents_per_year) }));
+    const rows = own.flatMap((result) => result.planted.map((planted) => ({ ...result, ...planted })));
+    return card(
+      name,
+      powerChart(own),
+      aside("Size is the planted excess, in multiples of the usual count. Lasting and delay are in periods."),
+      table(columns, rows),
+    );
+  });
+}
+
+const report = JSON.parse(document.querySelector("#report").textContent);
+document.querySelector("main").append(
+  ...present(h("h1", {}, report.title), aside(report.about), { score, scan, backtest }[report.kind](report)),
+);

@@ -1,0 +1,143 @@
+"""All the couriers of a service, through reloads and changes by the API."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from stream.alerts import Alert
+from stream.delivery import receiver_for
+from stream.delivery.base import Receiver
+from stream.delivery.courier import Courier
+from stream.delivery.dead_letters import DeadLetters
+from stream.delivery.lines import Display
+from stream.delivery.subscriber import Subscriber
+from stream.errors import InputError
+from stream.settings.service import Settings
+from stream.settings.subscriptions import Filters, Subscription
+from stream.state import added, outbox
+from stream.state.store import Store
+
+log = logging.getLogger(__name__)
+
+_LAST_DELIVERIES = 5.0
+"""How long a stopping service waits for its subscriptions. What is left is sent after a restart."""
+_MOST_ADDED = 100
+_NAP = 0.01
+Routes = list[tuple[Subscription, Receiver]]
+
+
+class ConflictError(InputError):
+    """The subscriptions that there are forbid this change."""
+
+
+class Dispatch:
+    """Only the service's own thread may change it. `show` gets every alert."""
+
+    def __init__(
+        self, store: Store, show: Callable[[Alert], None], caught_up: Callable[[], bool]
+    ) -> None:
+        self._store, self._show, self._caught_up = store, show, caught_up
+        self.added = {subscription.name: subscription for subscription in added.read(store.folder)}
+        self.subscribers: dict[str, tuple[Subscription, Subscriber]] = {}
+        self.couriers: list[Courier] = []
+        """All but that of standard output."""
+        self._shown: list[Courier] = []
+        self._former: dict[tuple[type, str, bool], Courier] = {}
+
+    @property
+    def _all(self) -> list[Courier]:
+        return [*self.couriers, *self._shown]
+
+    def routes(self, settings: Settings) -> Routes:
+        """It can fail, and changes nothing."""
+        wanted = self.added | {s.name: s for s in settings.subscriptions}
+        return [(subscription, receiver_for(subscription)) for subscription in wanted.values()]
+
+    def arrange(self, settings: Settings, routes: Routes) -> None:
+        """The configuration takes over an added subscription of the same name."""
+        store, configured = self._store, {s.name for s in settings.subscriptions}
+        if configured & self.added.keys():
+            self._keep({name: s for name, s in self.added.items() if name not in configured})
+        names = [outbox.STANDARD_OUTPUT, *(subscription.name for subscription, _ in routes)]
+        for name, left in outbox.keep_readers(store, names, bool(settings.dead_letters)).items():
+            log.warning(
+                "The subscription %s is removed, with %d alerts that it had not read.", name, left
+            )
+        self._former = {self._key(courier): courier for courier in self._all}
+        self.subscribers = {s.name: (s, self._subscriber(s, receiver)) for s, receiver in routes}
+        self.couriers[:] = [courier for _, courier in self.subscribers.values()]
+        if settings.dead_letters:
+            self.couriers.append(DeadLetters(store, settings.dead_letters.kafka))
+        shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
+        self._shown = [shown]
+
+    def start(self) -> None:
+        for courier in self._all:
+            courier.start(self._former.pop(self._key(courier), None))
+
+    def add(self, subscription: Subscription) -> Subscriber:
+        name = subscription.name
+        if name in self.subscribers:
+            raise ConflictError(f"there is a subscription named `{name}` already")
+        if len(self.added) >= _MOST_ADDED:
+            raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
+        courier = self._subscriber(subscription, receiver_for(subscription))
+        outbox.reset_reader(self._store, name, wanted=True)
+        self._keep(self.added | {name: subscription})
+        self.subscribers = self.subscribers | {name: (subscription, courier)}
+        self.couriers.append(courier)
+        courier.start(None)
+        log.info("The subscription %s is added.", name)
+        return courier
+
+    def remove(self, name: str) -> bool:
+        """False if there is none of that name."""
+        if name not in self.subscribers:
+            return False
+        courier = self.subscribers[name][1]
+        if name not in self.added:
+            raise ConflictError(f"`{name}` is in the configuration; remove it there")
+        self._keep({other: s for other, s in self.added.items() if other != name})
+        self.subscribers = {other: s for other, s in self.subscribers.items() if other != name}
+        self.couriers.remove(courier)
+        courier.retire()
+        outbox.reset_reader(self._store, name, wanted=False)
+        log.info("The subscription %s is removed.", name)
+        return True
+
+    def check(self, wake: bool = False) -> None:
+        """Raises the error of a courier that could not use the state."""
+        for courier in self._all:
+            if courier.failure:
+                raise courier.failure
+            if wake:
+                courier.wake()
+
+    def stop(self) -> None:
+        for courier in self._all:
+            courier.stop()
+
+    def drain(self, pause: Callable[[], None]) -> None:
+        self.check(wake=True)
+        while any(courier.busy for courier in self._all):
+            pause()
+            time.sleep(_NAP)
+        self.check()
+
+    def close(self) -> None:
+        deadline = time.time() + _LAST_DELIVERIES
+        while time.time() < deadline and any(c.busy and not c.failing for c in self._all):
+            time.sleep(_NAP)
+        self.stop()
+        for courier in self._all:
+            courier.join(2.0)
+
+    def _key(self, courier: Courier) -> tuple[type, str, bool]:
+        return type(courier), courier.name, courier in self._shown
+
+    def _subscriber(self, subscription: Subscription, receiver: Receiver) -> Subscriber:
+        return Subscriber(self._store, subscription.name, subscription, receiver, self._caught_up)
+
+    def _keep(self, subscriptions: dict[str, Subscription]) -> None:
+        added.write(self._store.folder, subscriptions.values())
+        self.added = subscriptions

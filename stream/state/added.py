@@ -1,0 +1,47 @@
+"""The subscriptions made through the API. They hold secrets, so they stay out of the database."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import pydantic
+
+from stream.settings.subscriptions import Subscription
+from stream.state.store import StateError
+
+FILE = "subscriptions.json"
+
+
+def read(folder: Path) -> list[Subscription]:
+    try:
+        return pydantic.TypeAdapter(list[Subscription]).validate_json((folder / FILE).read_bytes())
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", "it is damaged")
+        raise StateError(f"{folder / FILE}: {cause}; restore it from a backup") from None
+
+
+def write(folder: Path, subscriptions: Iterable[Subscription]) -> None:
+    """Whole or not at all, and for its owner's eyes only."""
+    plain = [subscription.model_dump(exclude_none=True) for subscription in subscriptions]
+    try:
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            path = Path(draft, FILE)
+            path.touch(0o600)
+            path.write_text(json.dumps(plain, default=pydantic.SecretStr.get_secret_value))
+            _sync(path)
+            path.replace(folder / FILE)
+        _sync(folder)
+    except OSError as error:
+        raise StateError(f"cannot write {folder / FILE}: {error.strerror}") from None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

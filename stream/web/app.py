@@ -1,0 +1,68 @@
+"""Puts the routes together, and turns errors into answers."""
+
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse, Response
+
+from stream.delivery.dispatch import ConflictError
+from stream.desk import BusyError
+from stream.errors import InputError
+from stream.state.store import StateError
+from stream.views import UnknownError
+from stream.web import alerts, events, graph, incidents, pages, subscriptions
+from stream.web.backstage import Backstage
+from stream.web.guard import API, MAX_BODY
+from stream.web.schemas import problems
+
+_STATUSES = {
+    InputError: 422,
+    ClientDisconnect: 400,
+    UnknownError: 404,
+    ConflictError: 409,
+    StateError: 503,
+    BusyError: 503,
+    RequestValidationError: 422,
+}
+
+
+def application(backstage: Backstage) -> FastAPI:
+    app = FastAPI(
+        title="graphvigil",
+        summary="Post events, follow alerts, and look into the live graph.",
+        version=version("graphvigil"),
+        openapi_url=f"{API}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_BODY,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"logs": False},  # a failed validation would be recorded, secrets and all
+    )
+    app.state.backstage = backstage
+    for kind, status in _STATUSES.items():
+        app.add_exception_handler(kind, partial(_explained, status))
+    # `Guard` checks the token. This only says so in the OpenAPI document.
+    bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
+    for module in (events, incidents, alerts, graph, subscriptions):
+        app.include_router(
+            module.router, prefix=API, dependencies=[bearer], responses=problems(401, 403, 422, 503)
+        )
+    pages.add_to(app)
+    return app
+
+
+def _explained(status: int, _: Request, error: Exception) -> Response:
+    """Never with the input, which may be a secret."""
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][1:])) or "the body"
+        detail = f"{place}: {first['msg'].removeprefix('Value error, ')}"
+    else:
+        detail = str(error)
+    retry = {"retry-after": "2"} if status == 503 else {}
+    return JSONResponse({"detail": detail[:500].encode(errors="replace").decode()}, status, retry)

@@ -1,0 +1,71 @@
+"""Who may ask. It answers before any body is read.
+
+With a token, that is the only proof, and no cookie lets another page borrow it. Without one the
+service is on loopback, where the danger is a page in the operator's browser: one of another origin,
+or one whose own name has been made to resolve to this machine.
+"""
+
+from hmac import compare_digest
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stream.settings.service import is_loopback
+from stream.web.backstage import Backstage
+
+API = "/api/v1"
+MAX_BODY, MAX_POSTED = 100_000, 10_000_000
+"""Bytes. The routes hold a body of no stated length to the same."""
+_PUBLIC = frozenset(["/", "/healthz", "/readyz", f"{API}/docs", f"{API}/openapi.json"])
+_STATIC = ("/console/", "/swagger/")
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, backstage: Backstage) -> None:
+        self._app, self._backstage = app, backstage
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        public = scope["path"] in _PUBLIC or scope["path"].startswith(_STATIC)
+
+        async def sealed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                cache = {"cache-control": "no-cache" if public else "no-store"}
+                MutableHeaders(scope=message).update(_HEADERS | cache)
+            await send(message)
+
+        headers = Headers(scope=scope)
+        refused = None if public else refusal(self._backstage, headers)
+        most = MAX_POSTED if scope["path"] == f"{API}/events" else MAX_BODY
+        if not refused and int(headers.get("content-length", 0)) > most:
+            refused = JSONResponse({"detail": f"the body is larger than {most:,} bytes"}, 413)
+        await (refused or self._app)(scope, receive, sealed)
+
+
+def refusal(backstage: Backstage, headers: Headers) -> Response | None:
+    if token := backstage.settings().token:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and compare_digest(
+            given.strip().encode(), token.get_secret_value().encode()
+        ):
+            return None
+        detail = "send the service's token, as `Authorization: Bearer TOKEN`"
+        return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
+    host = headers.get("host", "")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    if not is_loopback(name):
+        detail = "without a `token`, the service answers only as localhost or 127.0.0.1"
+    elif headers.get("origin", f"http://{host}") != f"http://{host}" or headers.get(
+        "sec-fetch-site"
+    ) in ("cross-site", "same-site"):
+        detail = "pages of other origins may not use this service"
+    else:
+        return None
+    return JSONResponse({"detail": detail}, 403)

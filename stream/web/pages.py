@@ -1,0 +1,50 @@
+"""What is served beside the API: the console, the API's own page, metrics and health."""
+
+from fastapi import APIRouter, FastAPI, Request
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.staticfiles import StaticFiles
+
+from stream.console import FOLDER
+from stream.web.backstage import Stage
+from stream.web.guard import API, refusal
+
+_router = APIRouter(include_in_schema=False)
+
+
+def add_to(app: FastAPI) -> None:
+    app.include_router(_router)
+    app.mount("/console", StaticFiles(directory=FOLDER))
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
+
+
+@_router.api_route("/", methods=["GET", "HEAD"])
+async def console() -> Response:
+    return FileResponse(FOLDER / "index.html")
+
+
+@_router.api_route(f"{API}/docs", methods=["GET", "HEAD"])
+async def docs() -> Response:
+    return FileResponse(FOLDER / "openapi.html")
+
+
+@_router.api_route("/metrics", methods=["GET", "HEAD"])
+async def metrics(request: Request, stage: Stage) -> Response:
+    encode, content_type = choose_encoder(request.headers.get("accept", ""))
+    follower = stage.follower()
+    registry = follower.metrics.registry if follower else CollectorRegistry()
+    return Response(encode(registry), media_type=content_type)
+
+
+@_router.api_route("/healthz", methods=["GET", "HEAD"])
+async def healthz() -> Response:
+    return PlainTextResponse("ok\n")
+
+
+@_router.api_route("/readyz", methods=["GET", "HEAD"])
+async def readyz(request: Request, stage: Stage) -> Response:
+    """The reason can name a broker, so only those hear it who may use the API."""
+    if not (reason := stage.unready()):
+        return PlainTextResponse("ready\n")
+    return PlainTextResponse(f"{'not ready' if refusal(stage, request.headers) else reason}\n", 503)

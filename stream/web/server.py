@@ -1,0 +1,40 @@
+"""Serves HTTP from its own thread, whatever the service is doing."""
+
+import socket
+import threading
+
+import uvicorn
+
+from stream.errors import InputError
+from stream.web.app import application
+from stream.web.backstage import Backstage
+from stream.web.guard import Guard
+
+
+class HttpServer:
+    def __init__(self, address: tuple[str, int], backstage: Backstage) -> None:
+        host, port = address
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            listener = socket.create_server(address, family=family)
+        except OSError as error:
+            raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        config = uvicorn.Config(
+            Guard(application(backstage), backstage),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            timeout_graceful_shutdown=2,
+        )
+        self._backstage, self._server = backstage, uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._backstage.closing.set()
+        self._backstage.desk.close()
+        self._server.should_exit = True
+        self._thread.join(3)

@@ -1,0 +1,93 @@
+"""Subscriptions. No answer holds a receiver's address, which can be a secret."""
+
+import re
+from typing import Any, Literal, Self
+
+import pydantic
+from fastapi import APIRouter, Depends, HTTPException
+from pydantic.json_schema import SkipJsonSchema
+
+from stream.delivery import kind_of
+from stream.delivery.subscriber import Subscriber
+from stream.settings.subscriptions import Filters, Subscription
+from stream.views import UnknownError
+from stream.web.backstage import Backstage, Stage
+from stream.web.schemas import Shape, problems
+
+router = APIRouter(prefix="/subscriptions", tags=["subscriptions"])
+
+_APPRISE_OPTIONS = ("to", "cc", "bcc", "from", "name", "user", "pass", "smtp", "mode", "format")
+
+
+class NewSubscription(Subscription):
+    """As in the configuration, but it cannot name a file of the service's machine."""
+
+    name: str = pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 ._-]*$", max_length=200)
+    file: SkipJsonSchema[Any] = None
+
+    @pydantic.model_validator(mode="after")
+    def _names_no_file(self) -> Self:
+        kafka = self.kafka
+        if self.file is not None or (
+            kafka and (kafka.ssl_cafile or kafka.ssl_certfile or kafka.ssl_keyfile)
+        ):
+            raise ValueError("only a subscription in the configuration may name a file")
+        url = self.apprise.url.get_secret_value() if self.apprise else ""
+        options = re.findall(r"[?&;]([^=?&;]*)=", url)
+        if not set(options) <= set(_APPRISE_OPTIONS):  # some others read a file
+            raise ValueError(f"here an Apprise URL's options are {', '.join(_APPRISE_OPTIONS)}")
+        return self
+
+
+class SubscriptionState(Shape):
+    name: str
+    receiver: str
+    origin: Literal["configuration", "api"]
+    filters: dict[str, list[str] | float]
+    waiting: int
+    parked: int
+    failing: bool
+
+
+class Subscriptions(Shape):
+    subscriptions: list[SubscriptionState]
+
+
+async def _needs_token(stage: Stage) -> None:
+    if not stage.settings().token:
+        raise HTTPException(403, "to change subscriptions, give the service a `token`")
+
+
+@router.get("")
+def list_subscriptions(stage: Stage) -> Subscriptions:
+    known = stage.dispatch.subscribers.values()
+    return Subscriptions(subscriptions=[_state(stage, *pair) for pair in known])
+
+
+@router.post(
+    "", status_code=201, dependencies=[Depends(_needs_token)], responses=problems(400, 409, 413)
+)
+def create_subscription(stage: Stage, subscription: NewSubscription) -> SubscriptionState:
+    """It starts with the next alert, and outlives a restart."""
+    return _state(stage, subscription, stage.ask(lambda _: stage.dispatch.add(subscription)))
+
+
+@router.delete(
+    "/{name}", status_code=204, dependencies=[Depends(_needs_token)], responses=problems(404, 409)
+)
+def delete_subscription(stage: Stage, name: str) -> None:
+    """Its waiting alerts are dropped."""
+    if not stage.ask(lambda _: stage.dispatch.remove(name)):
+        raise UnknownError(f"there is no subscription named `{name}`")
+
+
+def _state(stage: Backstage, subscription: Subscription, courier: Subscriber) -> SubscriptionState:
+    return SubscriptionState(
+        name=subscription.name,
+        receiver=kind_of(subscription),
+        origin="api" if subscription.name in stage.dispatch.added else "configuration",
+        filters=subscription.model_dump(include=set(Filters.model_fields), exclude_none=True),
+        waiting=courier.waiting,
+        parked=courier.parked,
+        failing=courier.failing,
+    )
