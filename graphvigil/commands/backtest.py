@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from graphvigil import reports
 from graphvigil.backtesting import backtested
 from graphvigil.commands import options
 from graphvigil.files.inputs import Inputs
@@ -59,6 +60,7 @@ _COLUMNS = {
 @click.option(
     "--plot", type=options.FILE, help="Draw the result into this .png, .svg or .pdf file."
 )
+@options.report
 @options.output_format
 def command(
     config: Path,
@@ -67,6 +69,7 @@ def command(
     columns: dict[str, str],
     recurrence: tuple[float, ...],
     plot: Path | None,
+    report: Path | None,
     form: str,
     **plan: Any,
 ) -> None:
@@ -102,6 +105,8 @@ def command(
         cells = (zip(_COLUMNS.values(), row, strict=True) for row in rows)
         shown = (["-" if v is None else style.format(v) for style, v in row] for row in cells)
         print_table([column.replace("_", " ") for column in _COLUMNS], shown)
+    if report:
+        reports.write_backtest(report, (config, *settings.history, *files), result)
     if plot:
         from graphvigil.plots import draw_backtest  # Matplotlib is slow to load
 

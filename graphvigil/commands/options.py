@@ -46,6 +46,22 @@ columns = click.option(
     callback=_own_names,
     help="A table's own name for a column.",
 )
+
+
+def _report_path(_: object, __: object, path: Path | None) -> Path | None:
+    """Checked before the long work. The suffix also keeps it from overwriting an input."""
+    if path and not (path.suffix.lower() in (".html", ".htm") and path.parent.is_dir()):
+        raise click.BadParameter(f"{path} must be an .html file in a folder that exists")
+    return path
+
+
+report = click.option(
+    "--report",
+    type=FILE,
+    metavar="FILE.html",
+    callback=_report_path,
+    help="Also write the result as one page, with pictures.",
+)
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
 )

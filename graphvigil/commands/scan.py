@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from graphvigil import reports
 from graphvigil.commands import options
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanning import scanned
@@ -43,6 +44,7 @@ _COLUMNS = [
 @click.option("--explain", is_flag=True, help="Also print the statistic and the search.")
 @options.columns
 @options.dask
+@options.report
 @options.output_format
 def command(
     model: Path | None,
@@ -54,12 +56,13 @@ def command(
     explain: bool,
     columns: dict[str, str],
     dask: str | None,
+    report: Path | None,
     form: str,
     **given: Any,
 ) -> None:
     """Find the sets of nodes whose counts are most unusual, by a statistic or an APDL MODEL."""
     settings = options.checked_options(OneScan, given | {"model": model and model_in(model)})
-    if explain and not (edges or counts):
+    if explain and not (edges or counts or report):
         result: dict[str, Any] = {"explanation": settings.compiled.explain()}
     elif edges and counts:
         choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": settings.baseline}
@@ -68,6 +71,8 @@ def command(
             result = scanned(
                 snapshot, settings, progress, options.cluster_at(dask), explain=explain
             )
+        if report:
+            reports.write_scan(report, (model, counts, edges, nodes), snapshot, settings, result)
     else:
         raise click.UsageError(f"Missing option '{'--counts' if edges else '--edges'}'.")
     if form == "json":

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from graphvigil import reports
 from graphvigil.commands import options
 from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
@@ -30,6 +31,7 @@ _TOP = 20
 @click.option("--max-matches", type=int, help="Refuse a template with more matches than this.")
 @options.columns
 @options.dask
+@options.report
 @options.output_format
 def command(
     nodes: Path,
@@ -39,6 +41,7 @@ def command(
     method: str,
     columns: dict[str, str],
     dask: str | None,
+    report: Path | None,
     form: str,
     **given: Any,
 ) -> None:
@@ -58,6 +61,8 @@ def command(
         _print_csv(result, settings.template.size)
     else:
         _print_table(result)
+    if report:
+        reports.write_score(report, (nodes, edges), query, len(result["matches"]) or 1)
 
 
 def _print_csv(result: dict[str, Any], size: int) -> None:

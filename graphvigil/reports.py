@@ -1,0 +1,117 @@
+"""Writes a result as one page that needs nothing else, drawn by the console's own scripts."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from scanstats.nodes import Nodes
+from stream import pictures, views
+from stream.console import FOLDER
+from stream.errors import InputError
+from stream.live.query import StandingQuery
+from stream.settings.scans import OneScan
+
+_DRAWN = 5
+_LISTED = 200
+_IMPORT = re.compile(r'(?<= from ")\./(\w+\.js)')
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="content-security-policy"
+  content="default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<!-- This page holds Chart.js, @kurkle/color and Cytoscape.js, under these licences:
+
+{licences}
+-->
+<style>{style}</style>
+</head>
+<body class="report">
+<main><noscript>This report needs JavaScript.</noscript></main>
+<script type="application/json" id="report">{data}</script>
+{libraries}
+<script type="importmap">{modules}</script>
+<script type="module">import "report.js";</script>
+</body>
+</html>
+"""
+
+
+def write_score(path: Path, files: Iterable[Path | None], query: StandingQuery, top: int) -> None:
+    """The matches drawn share no node, or they would all show the same fault."""
+    result, slots = query.ranking(min(top, _LISTED)), query.scorer.matches.slots
+    drawn, taken = list[dict[str, Any]](), set[str]()
+    for slot, entry in zip(query.ranked(slots, _LISTED), result["matches"], strict=False):
+        if len(drawn) < _DRAWN and taken.isdisjoint(entry["nodes"]) and entry["score"] > 0:
+            taken.update(entry["nodes"])
+            match = entry | query.explain(slot)
+            picture = pictures.of_match(query.live, query.values, match)
+            drawn.append({"match": match, "picture": picture})
+    title = f"Outlying matches of {query.settings.template.text}"
+    histogram = views.histogram(query.scorer.scores[slots])
+    _write(path, "score", title, files, result=result, drawn=drawn, histogram=histogram)
+
+
+def write_scan(
+    path: Path,
+    files: Iterable[Path | None],
+    nodes: Nodes,
+    settings: OneScan,
+    result: dict[str, Any],
+) -> None:
+    places = {node: place for place, node in enumerate(nodes.ids)}
+    drawn, placed = [], partial(pictures.place_of, nodes.columns)
+    for cluster in result["clusters"][:_DRAWN]:
+        inside, data = [places[n] for n in cluster["nodes"]], settings.compiled.statistic_on(nodes)
+        drawn.append(
+            pictures.of_cluster(
+                nodes.graph, nodes.ids, inside, data.observed, data.expected, placed
+            )
+        )
+    _write(path, "scan", "Clusters", files, result=result, drawn=drawn)
+
+
+def write_backtest(path: Path, files: Iterable[Path | None], result: dict[str, Any]) -> None:
+    _write(path, "backtest", "Backtest", files, result=result)
+
+
+def _write(path: Path, kind: str, title: str, files: Iterable[Path | None], **data: Any) -> None:
+    """A report is passed around, so it names its files but not their folders."""
+    about = f"By graphvigil {kind}, from {', '.join(file.name for file in files if file)}."
+    carried = msgspec.json.encode({"kind": kind, "title": title, "about": about, **data})
+    vendor = FOLDER / "vendor"
+    page = _PAGE.format(
+        title=escape(title),
+        licences="\n".join(map(_text, sorted(vendor.glob("*.LICENSE")))),
+        style=_text(FOLDER / "console.css"),
+        data=carried.decode().replace("<", "\\u003c"),
+        libraries="\n".join(f"<script>{_text(js)}</script>" for js in sorted(vendor.glob("*.js"))),
+        modules=json.dumps({"imports": _modules("report.js")}),
+    )
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _modules(name: str) -> dict[str, str]:
+    """A script and all that it imports, as data URLs. Those can import only by a bare name."""
+    source = _text(FOLDER / name)
+    encoded = base64.b64encode(_IMPORT.sub(r"\1", source).encode()).decode()
+    modules = {name: f"data:text/javascript;charset=utf-8;base64,{encoded}"}
+    for imported in _IMPORT.findall(source):
+        modules |= _modules(imported)
+    return modules
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,78 @@
+"""Reports, opened from a file in a real Chromium that may fetch nothing else."""
+
+import csv
+import json
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.stream.test_scan_detector import PATH, noisy
+from tests.support.broker import ROOT
+from tests.support.running import cli, write_config, write_lines
+from tests.support.web import MARKUP, browsing, charted, drawn, fits
+
+NAME = f"</script><!--{MARKUP}"
+
+
+@contextmanager
+def reported(folder, *arguments):
+    """The page, and the result that the same run printed."""
+    path = folder / "report.html"
+    result = json.loads(cli(*arguments, "--format=json", "--report", path).stdout)
+    assert str(folder) not in path.read_text()
+    with browsing(path.as_uri(), viewport={"width": 360, "height": 740}) as page:
+        page.goto(path.as_uri())
+        expect(page.locator("h1")).to_be_visible()
+        yield page, result
+        assert fits(page)
+        assert page.locator("img").count() == 0
+
+
+def table(path, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize("method", ["local", "uniform", "global"])
+def test_score(tmp_path, method):
+    ids = ["a", "b", "c", "d", NAME]
+    nodes = table(
+        tmp_path / "n.csv", [("id", "load"), *zip(ids, [0, 0.1, 0.2, 0.3, 1], strict=True)]
+    )
+    edges = table(tmp_path / "e.csv", [("from", "to"), *zip(ids, [*ids[1:], "a"], strict=True)])
+    arguments = "--nodes", nodes, "--edges", edges, "--template=a-b", f"--method={method}"
+    with reported(tmp_path, "score", *arguments) as (page, result):
+        picture = drawn(page)
+        assert [key for key in sorted(ids) if "inside" in picture.get(key, ())] == result[
+            "matches"
+        ][0]["nodes"]
+        assert "unexpected" in picture[NAME, "a"]
+        expect(page.locator("h2.sentence").first).to_contain_text(f"{NAME} most to blame")
+        assert sum(bar["y"] or 0 for bar in charted(page)[""]) == 5
+
+
+@pytest.mark.parametrize("files", [("edges", "counts"), ("edges", "counts", "nodes")])
+def test_scan(tmp_path, files):
+    given = [f"--{name}={ROOT}/configs/ny_leukemia/{name}.csv" for name in files]
+    with reported(tmp_path, "scan", *given, "--replicates=19", "--top=2") as (page, result):
+        inside = [key for key, classes in drawn(page).items() if "inside" in classes]
+        assert sorted(inside) == sorted(result["clusters"][0]["nodes"])
+        expect(page.get_by_text("The cluster on the map")).to_have_count(2 * ("nodes" in files))
+
+
+def test_backtest(tmp_path):
+    events = write_lines(
+        tmp_path / "e.jsonl", json.loads(json.dumps(PATH + noisy(range(60)), default=int))
+    )
+    config = write_config(tmp_path, detectors=[{"name": NAME, "scan": {"stream": "cases"}}])
+    with reported(tmp_path, "backtest", config, events, "--trials=5") as (page, result):
+        found = [100 * row["planted"][2]["found"] for row in result["results"]]
+        assert charted(page)["Size 5, 1 long"] == found
+        expect(page.locator("h2")).to_have_text(NAME)
+
+
+def test_a_report_cannot_overwrite_a_table(tmp_path):
+    refusal = cli("scan", "--report", tmp_path / "counts.csv", code=2)
+    assert "must be an .html file" in refusal.stderr
