@@ -2,4 +2,4 @@ apiVersion: 1
 providers:
   - name: graphvigil
     type: file
-    options: {path: /var/lib/grafana/dashboards}
+    options: {path: /etc/grafana/dashboards}

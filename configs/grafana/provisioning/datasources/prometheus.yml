@@ -4,4 +4,4 @@ datasources:
     uid: prometheus
     type: prometheus
     access: proxy
-    url: http://127.0.0.1:9090
+    url: ${PROMETHEUS_URL}
