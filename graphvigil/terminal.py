@@ -38,7 +38,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.said:
             self.said = True
-            log.info("Compiling for this machine. It takes up to a minute, and only this once.")
+            log.info("Compiling for this machine. It takes about a minute, and only this once.")
 
     def on_end(self, _: object) -> None:
         pass

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,15 @@ def test_events_and_templates():
     table = PAGES["subgraphs"].split("| Template |")[1].split("\n\n")[0]
     shown = re.findall(r"`(.*?)`", "".join(row.split("|")[1] for row in table.splitlines()[2:]))
     assert len({template_from(text) for text in shown}) > 8
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        folder = ROOT if name == "README" else ROOT / "docs"
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            assert (folder / path).exists(), (name, path)
+            titles = re.findall("^#+ (.*)", PAGES.get(Path(path).stem or name, ""), re.M)
+            assert anchor in ["", *(title.lower().replace(" ", "-") for title in titles)], name
 
 
 def test_every_key_and_metric_is_described():
