@@ -29,13 +29,15 @@ def scored_query(
     progress: Progress = quietly,
     workers: int | None = None,
     cluster: Executor | None = None,
+    *,
+    named: bool = False,
 ) -> StandingQuery:
     """The scored matches of the graph that `events` build."""
     if method not in METHODS:
         raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
     if method == "partition" and not importlib.util.find_spec("pymetis"):
         raise InputError("the partition method needs METIS: pip install pymetis")
-    live = LiveGraph()
+    live = LiveGraph(named=named)
     values = ScaledValues(live, graph.attributes, settings.template.attributes)
     query = StandingQuery(live, values, settings, Solver(workers, cluster))
     for event in events:

@@ -4,7 +4,6 @@ import base64
 import json
 import re
 from collections.abc import Iterable
-from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -56,7 +55,7 @@ def write_score(path: Path, files: Iterable[Path | None], query: StandingQuery, 
             match = entry | query.explain(slot)
             picture = pictures.of_match(query.live, query.values, match)
             drawn.append({"match": match, "picture": picture})
-    title = f"Outlying matches of {query.settings.template.text}"
+    title = f"Top matches of {query.settings.template.text}"
     histogram = views.histogram(query.scorer.scores[slots])
     _write(path, "score", title, files, result=result, drawn=drawn, histogram=histogram)
 
@@ -69,13 +68,15 @@ def write_scan(
     result: dict[str, Any],
 ) -> None:
     places = {node: place for place, node in enumerate(nodes.ids)}
-    drawn, placed = [], partial(pictures.place_of, nodes.columns)
+
+    def facts(node: int) -> dict[str, Any]:
+        return {"name": nodes.names.get(nodes.ids[node]), **pictures.place_of(nodes.columns, node)}
+
+    drawn = []
     for cluster in result["clusters"][:_DRAWN]:
         inside, data = [places[n] for n in cluster["nodes"]], settings.compiled.statistic_on(nodes)
         drawn.append(
-            pictures.of_cluster(
-                nodes.graph, nodes.ids, inside, data.observed, data.expected, placed
-            )
+            pictures.of_cluster(nodes.graph, nodes.ids, inside, data.observed, data.expected, facts)
         )
     _write(path, "scan", "Clusters", files, result=result, drawn=drawn)
 

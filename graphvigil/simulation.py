@@ -47,8 +47,7 @@ class Simulation:
         step, news = (number - CALM) % CYCLE if number >= CALM else -1, None
         if step == 0:
             host = self._random.choice(self._busy)
-            far = np.argsort(self._distance[host])[-2:]
-            self._intrusion = [(self._names[host], self._names[other]) for other in far]
+            self._intrusion = self._odd_links(host)
             events += [Edge(*pair, time=time) for pair in self._intrusion]
             news = f"{self._names[host]} starts talking to two hosts quite unlike it"
         elif step == 3:
@@ -65,6 +64,15 @@ class Simulation:
         for name, count in zip(self._names, self._random.poisson(rates).tolist(), strict=True):
             events += [Count(name, STREAM, count, time=time)] * (count > 0)
         return [*events, Heartbeat(STREAM, time=time + PERIOD)], news
+
+    def repairs(self) -> list[Event]:
+        """Undo whatever an earlier run with the same seed may have left planted."""
+        pairs = (pair for host in self._busy for pair in self._odd_links(host))
+        return [RemoveEdge(*pair, time=self._start) for pair in pairs]
+
+    def _odd_links(self, host: int) -> list[tuple[str, str]]:
+        far = np.argsort(self._distance[host])[-2:]
+        return [(self._names[host], self._names[other]) for other in far]
 
     def _network(self, time: float) -> Iterator[Event]:
         for name, values in zip(self._names, self._values.tolist(), strict=True):

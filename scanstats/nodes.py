@@ -57,6 +57,8 @@ class Nodes:
     columns: Mapping[str, Array] = field(default_factory=dict)
     """Other facts by name: NaN where missing, and text as the number that `code` gives it."""
     code: Callable[[str], float] = float
+    names: Mapping[str, str] = field(default_factory=dict)
+    """By id, for those who read a report."""
 
     def raw(self, name: str) -> Array:
         if name not in self.columns:

@@ -14,6 +14,7 @@ from stream.times import DAY, WallTime, format_time, in_zone, parse_time
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_LENGTH = 256
+MAX_NAME = 100
 MAX_NESTING = 100
 MAX_ATTRS = 2000
 MAX_NUMBER = 1e100
@@ -66,12 +67,16 @@ class Node(_Event, tag="node"):
     id: Id
     label: Id | None = None
     attrs: dict[str, float | str | bool | None] = {}
+    name: Any = None
+    """Only to be shown beside the id."""
 
     def __post_init__(self) -> None:
         _Event.__post_init__(self)
         self.id = _id(self.id, "id")
         if self.label is not None:
             self.label = str(self.label)
+        if self.name is not None:
+            self.name = str(self.name)[:MAX_NAME] if isinstance(self.name, str | int) else None
         if len(self.attrs) > MAX_ATTRS:
             raise ValueError(f"an event may have at most {MAX_ATTRS} attributes")
         for name, value in self.attrs.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from scanstats.arrays import Array, Map
 from scanstats.nodes import coordinates_among
-from scoring.attributes import LABEL, TEXT
+from scoring.attributes import LABEL, TEXT, Attribute
 from stream.live.graph import LiveGraph
 from stream.live.values import ScaledValues
 from stream.scans.recent import Recent
@@ -30,10 +30,20 @@ def of_match(live: LiveGraph, values: ScaledValues, match: Mapping[str, Any]) ->
     named = [live.numbers[node] for pair in pairs for node in pair]
     nodes = _reached([*inside, *named], inside, neighbours, 1, _AROUND)
     weighed = sorted(values.scaling.attributes, key=lambda a: -match["weights"].get(a.name, 0))
-    shown = [column for attribute in weighed for column in attribute.columns][:_ATTRIBUTES]
-    return _drawn(
-        nodes, inside, neighbours, lambda n: {"id": live.ids[n], **facts_of(live, n, shown)}
-    )
+
+    def described(node: int) -> dict[str, Any]:
+        given = {a.name: _value(live, a, node) for a in weighed[:_ATTRIBUTES]}
+        attrs = {name: value for name, value in given.items() if value is not None}
+        return {"id": live.ids[node], **facts_of(live, node, ()), "attrs": attrs}
+
+    return _drawn(nodes, inside, neighbours, described)
+
+
+def _value(live: LiveGraph, attribute: Attribute, node: int) -> float | str | None:
+    """That of one-hot columns is the name of the hot one."""
+    if len(attribute.columns) == 1:
+        return live.given(attribute.columns[0], node)
+    return next((name for name in attribute.columns if live.given(name, node) == 1), None)
 
 
 def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
@@ -97,6 +107,7 @@ def of_cluster(
 def facts_of(live: LiveGraph, node: int, attributes: Iterable[str]) -> dict[str, Any]:
     known = {name: live.given(name, node) for name in attributes if name != LABEL}
     facts = {
+        "name": live.names.get(node),
         "label": live.given(LABEL, node),
         "attrs": {name: value for name, value in known.items() if value is not None},
     }

@@ -27,7 +27,7 @@ def key_of(event: Event) -> bytes:
     return encode(sorted((event.source, event.target)))
 
 
-def _front_of(broker: Broker, topic: str) -> float:
+def front_of(broker: Broker, topic: str) -> float:
     """The latest time that earlier calls have sent, as the partitions' last records show it."""
     front, deadline = -math.inf, time.time() + kafka.TIMEOUT_MS / 1000
     reader = kafka.consumer(broker, fetch_max_wait_ms=20)
@@ -58,7 +58,7 @@ def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
     )
     sent, numbered = 0, enumerate(events, time.time_ns())
     try:
-        front = _front_of(broker, topic)
+        front = front_of(broker, topic)
         while batch := list(islice(numbered, _IN_FLIGHT)):
             futures = []
             for number, event in batch:

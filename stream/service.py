@@ -89,16 +89,21 @@ class Service:
         """All that can fail for a sound configuration. It changes nothing."""
         Settings.model_validate(saving.recorded(settings))  # as the next start will read it
         routes, marks = self._dispatch.routes(settings), self._keeper.marks()
-        sources: list[Source] = [
-            PostedSource(self._store, marks.get(inbox.LANE), settings.timezone)
-        ]
+        sources: list[Source] = []
         for source in open_sources(settings, marks, accept_gaps):
             sources.append(stack.enter_context(closing(source)))
             self._check_stop()
+        posted = PostedSource(
+            self._store,
+            marks.get(inbox.LANE),
+            settings.timezone,
+            sources,
+            lambda: self.core.clock.reached,
+        )
         cluster = (
             stack.enter_context(Cluster(settings.compute.dask)) if settings.compute.dask else None
         )
-        return sources, routes, cluster
+        return [*sources, posted], routes, cluster
 
     def _start(
         self,

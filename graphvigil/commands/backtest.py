@@ -92,6 +92,12 @@ def command(
         raise InputError("--size: it must be a number")
     plan |= {key: sorted(set(plan[key])) for key in ("sizes", "lasting")}
     result = backtested(settings, Inputs(files, settings, totals=totals), Plan(**plan), recurrence)
+    if report:
+        reports.write_backtest(report, (config, *settings.history, *files), result)
+    if plot:
+        from graphvigil.plots import draw_backtest  # Matplotlib is slow to load
+
+        draw_backtest(result["results"], plot)
     rows = [
         [(entry | planted).get(column) for column in _COLUMNS]
         for entry in result["results"]
@@ -105,9 +111,3 @@ def command(
         cells = (zip(_COLUMNS.values(), row, strict=True) for row in rows)
         shown = (["-" if v is None else style.format(v) for style, v in row] for row in cells)
         print_table([column.replace("_", " ") for column in _COLUMNS], shown)
-    if report:
-        reports.write_backtest(report, (config, *settings.history, *files), result)
-    if plot:
-        from graphvigil.plots import draw_backtest  # Matplotlib is slow to load
-
-        draw_backtest(result["results"], plot)

@@ -1,6 +1,7 @@
 """`graphvigil demo`."""
 
 import logging
+import math
 import os
 import signal
 import tempfile
@@ -16,7 +17,7 @@ from graphvigil.commands import options
 from graphvigil.commands.detecting import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, PERIOD, SETTINGS, Simulation
 from stream.events import Event, encode
-from stream.publish import publish
+from stream.publish import front_of, publish
 from stream.service import Service
 from stream.settings.connections import Broker
 from stream.settings.service import Settings
@@ -48,7 +49,8 @@ def command(exit_when_idle: bool, seed: int, http: str, kafka: str | None) -> No
         broker = options.checked_options(Broker, {"bootstrap_servers": kafka})
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: done.set())
-        for events in _past(seed) if exit_when_idle else _live(seed, done):
+        batches = _live(seed, done, front_of(broker, TOPIC))
+        for events in islice(batches, 1 if exit_when_idle else None):
             publish(broker, TOPIC, events)
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -91,14 +93,16 @@ def _past(seed: int) -> Iterator[list[Event]]:
     yield [event for number in range(periods) for event in _period(simulation, number)]
 
 
-def _live(seed: int, done: threading.Event) -> Iterator[list[Event]]:
-    """Each period comes once it has ended, so the first batch is the past."""
-    start = (time.time() // PERIOD - _PAST) * PERIOD
+def _live(seed: int, done: threading.Event, sent: float = -math.inf) -> Iterator[list[Event]]:
+    """Each period comes once it has ended. The first batch is the past, since `sent`."""
+    start = max((time.time() // PERIOD - _PAST) * PERIOD, sent)
+    start = math.ceil(start / PERIOD) * PERIOD
     simulation, told = Simulation(seed, start), 0
+    first = simulation.repairs() if sent > -math.inf else []
     while not done.wait(start + (told + 1) * PERIOD - time.time()):
         ended = max(told + 1, int((time.time() - start) // PERIOD))
-        yield [event for number in range(told, ended) for event in _period(simulation, number)]
-        told = ended
+        yield first + [event for n in range(told, ended) for event in _period(simulation, n)]
+        first, told = [], ended
 
 
 def _period(simulation: Simulation, number: int) -> list[Event]:

@@ -52,17 +52,23 @@ def command(
     events = bar("Reading", "rows", graph_events(nodes, edges, columns))
     with progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
-            events, settings, GraphSettings(), method, progress, cluster=options.cluster_at(dask)
+            events,
+            settings,
+            GraphSettings(),
+            method,
+            progress,
+            cluster=options.cluster_at(dask),
+            named=bool(report),
         )
     result = query.ranking(None if everything else top or _TOP)
+    if report:
+        reports.write_score(report, (nodes, edges), query, len(result["matches"]) or 1)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":
         _print_csv(result, settings.template.size)
     else:
         _print_table(result)
-    if report:
-        reports.write_score(report, (nodes, edges), query, len(result["matches"]) or 1)
 
 
 def _print_csv(result: dict[str, Any], size: int) -> None:

@@ -33,7 +33,7 @@ def node_events(table: Table) -> Iterator[Node]:
 
     A column that is nearly all numbers must be all numbers, or a typo would make it a category.
     """
-    node_id, label = table.ids("id"), table.cell("label")
+    node_id, label, title = table.ids("id"), table.cell("label"), table.cell("name")
     own = [table.column(role) for role in ("id", "label", "name")]
     timed = table.names_outright("time")
     own += [table.column("time")] * timed
@@ -63,7 +63,9 @@ def node_events(table: Table) -> Iterator[Node]:
         if not timed:
             seen.extend((hash(node_id(row)), hash(tuple(row)), table.line))
         with _located(table):
-            event = Node(node_id(row), label(row) or None, attrs, time=times(row))
+            event = Node(
+                node_id(row), label(row) or None, attrs, title(row) or None, time=times(row)
+            )
             check_time(event.time, wall_clock())
         yield event
     _refuse_two_rows_for_one_id(table, np.array(seen, np.int64).reshape(-1, 3))

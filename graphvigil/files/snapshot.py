@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -62,7 +63,13 @@ def read_snapshot(
         if table.has(role)
     }
     pairs = [(place[a], place[b]) for (a, b), present in links.items() if present]
-    return nodes_from(ids, pairs, given, _Columns(tables, place), baseline)
+    names = {
+        node: row[at]
+        for source, own in tables
+        if (at := source.column("name")) is not None
+        for node, (_, row) in zip(_ids(source, own), own, strict=True)
+    }
+    return replace(nodes_from(ids, pairs, given, _Columns(tables, place), baseline), names=names)
 
 
 def _ids(table: Table, rows: Rows) -> Iterator[str]:

@@ -14,7 +14,7 @@ _ORDINARY = 2.5
 
 def common_ratio(counts: Array, means: Array, dispersion: Array) -> tuple[float, float]:
     """Counts over means, in a way that a few hot nodes hardly move, and its variance."""
-    weights = (means > 0) / dispersion
+    counts, weights = np.maximum(counts, 0), (means > 0) / dispersion
     information, ordinary, ratio = float(weights @ means), weights, 1.0
     if not information:
         return 1.0, math.inf

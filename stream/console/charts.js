@@ -120,11 +120,9 @@ export function powerChart(results) {
       const shares = results.map(({ planted }) => planted[i].found && 100 * planted[i].found);
       const solid = lasting === spans[0];
       return line(`Size ${size}, ${lasting} long`, shares, colour, {
-        pointRadius: 4,
-        pointStyle: solid ? "circle" : "rectRot",
+        pointRadius: 8,
         clip: false,
         borderDash: solid ? [] : [2 + 2 * spans.indexOf(lasting), 4],
-        backgroundColor: solid ? colour : colours.card,
       });
     }),
   }));

@@ -66,4 +66,10 @@ export const linking = !document.body.classList.contains("report");
 export const nodeName = (id) =>
   linking ? h("a", { href: address("node", { id }) }, h("bdi", {}, id)) : h("bdi", {}, id);
 
+/** Shows the nodes of a picture by their ids, with their names where they have any. */
+export function namer({ nodes }) {
+  const names = new Map(nodes.map(({ id, name }) => [id, name]));
+  return (id) => [nodeName(id), names.get(id) ? [" ", h("bdi", { class: "muted" }, names.get(id))] : null];
+}
+
 export const nodeNames = (ids) => ids.map((id, i) => [i ? ", " : "", nodeName(id)]);

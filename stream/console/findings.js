@@ -1,7 +1,7 @@
 // Shows why a match or a cluster is odd. The console and the reports share it.
 
 import { countsChart } from "./charts.js";
-import { aside, badge, card, exact, h, nodeName, nodeNames, number, percent, plural, table } from "./dom.js";
+import { aside, badge, card, exact, h, namer, nodeNames, number, percent, plural, table } from "./dom.js";
 import { isMapped, network } from "./network.js";
 
 const split = (left, ...right) => h("div", { class: "split" }, left, h("div", {}, right));
@@ -18,6 +18,7 @@ export function matchFinding(picture, match) {
     ...(missing.length && { missing: "Alike, yet not linked" }),
   };
   const label = `The match among its neighbours, with ${plural(unexpected.length, "unexpected edge")} and ${missing.length} missing`;
+  const [listed, all] = [unexpected.length + missing.length, match.unexpected_count + match.missing_count];
   const cut = match.neighbourhood_size > picture.nodes.length;
   return split(
     card(
@@ -26,7 +27,7 @@ export function matchFinding(picture, match) {
       cut && aside(`${picture.nodes.length} of its ${plural(match.neighbourhood_size, "node")} are drawn.`),
     ),
     card("Attribute weights", weightBars(match.weights)),
-    unexpected.length + missing.length > 0 && card("The pairs that do not fit", oddPairs(picture, match)),
+    listed > 0 && card("The pairs that do not fit", oddPairs(picture, match), all > listed && aside(`These are the clearest ${listed} of ${all}.`)),
   );
 }
 
@@ -48,7 +49,7 @@ function oddPairs(picture, { unexpected_edges, missing_edges, weights }) {
   return table(
     [
       ["Edge", ([kind]) => badge(kind)],
-      ["Nodes", ([, pair]) => both(pair, nodeName), "whole"],
+      ["Nodes", ([, pair]) => both(pair, namer(picture)), "whole"],
       ...names.slice(0, 3).map((name) => [name, ([, pair]) => both(pair, (id) => exact(values.get(id)?.get(name))), "figure"]),
     ],
     [...unexpected_edges.map((pair) => ["unexpected", pair]), ...missing_edges.map((pair) => ["missing", pair])],
@@ -67,14 +68,18 @@ export function matchTable(matches) {
   );
 }
 
-/** `window` is how many of the last periods its counts span. */
-export function clusterFinding(picture, { window = 1, began } = {}) {
+/** The counts span the last `window` periods. `by_node` has an incident's strongest cluster. */
+export function clusterFinding(picture, { window = 1, began, by_node } = {}) {
   const map = isMapped(picture);
   const excess = ({ observed, expected }) => Math.abs(observed - expected);
   const inside = picture.nodes.filter((node) => node.inside).sort((a, b) => excess(b) - excess(a));
-  const legend = { cluster: "The cluster", nearby: "Nearby", size: "A node's area follows its count" };
+  const strongest = by_node && new Set(Object.keys(by_node));
+  const wider = strongest?.size < inside.length;
+  const parts = wider ? { cluster: "The strongest cluster", lesser: "The rest of the incident" } : { cluster: "The cluster" };
+  const legend = { ...parts, nearby: "Nearby", size: "A node's area follows its count" };
+  const [named, scope] = [namer(picture), wider ? `, at ${inside.length} nodes` : ""];
   const columns = [
-    ["Node", ({ id }) => nodeName(id)],
+    ["Node", ({ id }) => named(id)],
     ["Observed", ({ observed }) => number(observed), "figure"],
     ["Expected", ({ expected }) => number(expected), "figure"],
     ["Ratio", ({ observed, expected }) => number(expected > 0 ? observed / expected : null), "figure"],
@@ -82,9 +87,9 @@ export function clusterFinding(picture, { window = 1, began } = {}) {
   return split(
     card(
       map ? "The cluster on the map" : "The cluster among its neighbours",
-      network(picture, { cluster: true, map }, `A cluster of ${plural(inside.length, "node")}`, legend),
+      network(picture, { cluster: true, map, strongest }, `A cluster of ${plural(inside.length, "node")}`, legend),
     ),
-    picture.series != null && card("Observed against expected", countsChart(picture.series, began)),
+    picture.series != null && card(`Observed against expected${scope}`, countsChart(picture.series, began)),
     card(window > 1 ? `By node, over the last ${window} periods` : "By node", table(columns, inside)),
   );
 }

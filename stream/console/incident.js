@@ -1,7 +1,7 @@
 // One incident: why it fired, and what has happened since.
 
 import { get, send } from "./api.js";
-import { address, aside, badge, card, facts, h, nodeName, nodeNames, number, table, time } from "./dom.js";
+import { address, aside, badge, card, facts, h, namer, nodeNames, number, table, time } from "./dom.js";
 import { clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { statusBadge } from "./incidents.js";
 
@@ -64,10 +64,10 @@ function subgraph(incident) {
     facts({
       Score: number(score),
       Threshold: evidence.threshold != null && number(evidence.threshold),
-      "Most to blame": evidence.blamed != null && nodeName(evidence.blamed),
+      "Most to blame": evidence.blamed != null && namer(picture)(evidence.blamed),
       ...times(incident),
     }),
-    picture && matchFinding(picture, evidence),
+    matchFinding(picture, evidence),
     h(
       "div",
       { class: "halves" },
@@ -78,8 +78,10 @@ function subgraph(incident) {
 }
 
 function cluster(incident) {
-  const { evidence, picture, score } = incident;
+  const { evidence, picture, score, node_count } = incident;
+  const own = Object.keys(evidence.by_node).length;
   return [
+    own < node_count && aside(`These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`),
     facts({
       Observed: number(evidence.observed),
       Expected: number(evidence.expected),
@@ -89,7 +91,7 @@ function cluster(incident) {
       ...times(incident),
     }),
     evidence.at_size_limit === true && aside("The cluster is at its size limit, so the outbreak may be wider."),
-    picture && clusterFinding(picture, evidence),
+    clusterFinding(picture, evidence),
   ];
 }
 

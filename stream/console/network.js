@@ -9,7 +9,8 @@ const KM_A_DEGREE = 111.2;
 /** Whether there are coordinates for all of what the picture is of. */
 export const isMapped = (picture) => picture.nodes.every((node) => node.at || !node.inside);
 
-/** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster` or `map`. */
+/** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster`, `map` and the
+ * set of a cluster's `strongest` nodes. */
 export function network(picture, marks, label, legend) {
   const caption = h("p", { class: "hover muted" });
   let zoom = () => {};
@@ -43,18 +44,18 @@ export function network(picture, marks, label, legend) {
   );
 }
 
-function described({ id, label, attrs = {}, observed, expected, degree }) {
+function described({ id, name, label, attrs = {}, observed, expected, degree }) {
   const counts = observed == null ? [] : [`${number(observed)} against ${number(expected)} expected`];
   const values = Object.entries(attrs).map(([name, value]) => `${name} ${exact(value)}`);
-  return `${id}${label ? ` (${label})` : ""}: ${[...counts, ...values, `degree ${degree}`].join(", ")}`;
+  return `${[id, name, label].filter(Boolean).join(" · ")}: ${[...counts, ...values, `degree ${degree}`].join(", ")}`;
 }
 
 /** Users' ids never become the library's, whose selectors would read them. */
-function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, map }) {
+function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, strongest, map }) {
   const nodes = picture.nodes.filter((node) => node.at || !map);
   const keys = new Map(nodes.map((node, i) => [node.id, `n${i}`]));
   const inside = new Set(nodes.filter((node) => node.inside).map((node) => node.id));
-  const named = new Set([...(inside.size > LABELLED ? [] : inside), ...unexpected.flat(), ...missing.flat()]);
+  const named = new Set([...(strongest ?? inside), ...unexpected.flat(), ...missing.flat()]);
   const most = Math.max(...nodes.map((node) => node.observed ?? 0), 1e-9);
   const centre = nodes.find((node) => node.inside);
   const edges = new Map();
@@ -67,11 +68,11 @@ function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, m
     data: {
       id: keys.get(node.id),
       node,
-      text: named.has(node.id) || nodes.length <= LABELLED ? node.id : "",
+      text: named.has(node.id) || nodes.length <= LABELLED ? node.name || node.id : "",
       size: cluster ? 6 + 16 * Math.sqrt(Math.max(0, node.observed) / most) : node.inside ? 20 : named.has(node.id) ? 14 : 10,
     },
     position: map ? projected(node, centre) : undefined,
-    classes: [node.inside && "inside", node.id === blamed && "blamed", cluster && "cluster"].filter(Boolean),
+    classes: [node.inside && "inside", node.id === blamed && "blamed", cluster && "cluster", strongest?.has(node.id) === false && node.inside && "lesser"].filter(Boolean),
   }));
   return [...drawn, ...edges.values()];
 }
@@ -102,11 +103,12 @@ function styleOf(colours) {
     "node[text != '']": { "z-index": 1 },
     "node.inside": { "background-color": colours.accent, "font-weight": "bold", "z-index": 2 },
     "node.inside.cluster": { "background-color": colours.alarm, "border-width": 1, "border-color": colours.card },
+    "node.inside.cluster.lesser": { "background-color": colours.warning, "z-index": 1 },
     "node.blamed": { "border-width": 4, "border-color": colours.alarm, "z-index": 3 },
     "node.crowded": { label: "" },
     edge: { width: 1, "line-color": colours.edge, opacity: 0.45, "curve-style": "straight" },
     "edge.within": { width: 2, "line-color": colours.accent, opacity: 1, "z-index": 1 },
-    "edge.within.cluster": { "line-color": colours.alarm, opacity: 0.7 },
+    "edge.within.cluster": { "line-color": colours.alarm, width: 1.5, opacity: 0.45 },
     "edge.missing": { width: 1.5, "line-color": colours.warning, "line-style": "dashed", opacity: 1, "z-index": 2 },
     "edge.unexpected": { width: 3.5, "line-color": colours.alarm, opacity: 1, "z-index": 3 },
   };
@@ -153,7 +155,7 @@ function thinLabels(graph) {
   const taken = [];
   for (const node of graph.nodes("[text != '']").sort((a, b) => weight(b) - weight(a))) {
     const own = { ...node.position(), half: Math.min(60, 3.4 * node.data("text").length) };
-    const crowded = taken.some(({ x, y, half }) => Math.abs(x - own.x) < half + own.half && Math.abs(y - own.y) < 17);
+    const crowded = taken.length >= LABELLED || taken.some(({ x, y, half }) => Math.abs(x - own.x) < half + own.half && Math.abs(y - own.y) < 17);
     node.toggleClass("crowded", crowded);
     if (!crowded) taken.push(own);
   }

@@ -25,7 +25,7 @@ export function nodePage(parameters) {
       const others = node.neighbourhood.nodes.filter(({ inside }) => !inside).map((other) => other.id);
       const attributes = Object.entries(node.attrs);
       return [
-        facts({ Label: node.label, Degree: `${node.degree}`, Incidents: h("a", { href: address("", { node: id }) }, "List them") }),
+        facts({ Name: node.name, Label: node.label, Degree: `${node.degree}`, Incidents: h("a", { href: address("", { node: id }) }, "List them") }),
         h(
           "div",
           { class: "split" },

@@ -10,7 +10,7 @@ function score({ result, histogram, drawn }) {
     facts({ Matches: match_count.toLocaleString("en"), Outliers: outlier_count.toLocaleString("en"), Threshold: number(threshold) }),
     match_count === 0 && empty("The template does not occur in this graph"),
     drawn.map(({ match, picture }, i) => [
-      h("h2", { class: "sentence" }, `${i + 1}. ${match.summary}`),
+      h("h2", { class: "sentence" }, `Match ${i + 1}: ${match.summary}`),
       aside(`It scores ${number(match.score)}, which is ${match.outlier ? "above" : "not above"} the threshold.`),
       matchFinding(picture, match),
     ]),
@@ -44,9 +44,10 @@ function scan({ result: { clusters, statistic }, drawn }) {
   return [
     card(`Clusters by ${statistic}`, table(columns, clusters)),
     drawn.map((picture, i) => {
-      const { nodes, observed, expected } = clusters[i];
+      const { nodes, observed, expected, relative_risk, score } = clusters[i];
+      const how = relative_risk == null ? `a score of ${number(score)}` : `a count of ${number(observed)}, where ${number(expected)} were expected`;
       return [
-        h("h2", { class: "sentence" }, `${i + 1}. ${number(observed)} at ${plural(nodes.length, "node")}, where ${number(expected)} were expected`),
+        h("h2", { class: "sentence" }, `Cluster ${i + 1}: ${plural(nodes.length, "node")} with ${how}`),
         aside(remarks(clusters[i])),
         clusterFinding(picture),
       ];

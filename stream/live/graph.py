@@ -42,6 +42,7 @@ class Column:
 class SavedGraph:
     ids: list[str]
     spare: list[int]
+    names: dict[int, str]
     attributes: dict[str, tuple[Array, Array, dict[float, str]]]
     declared: tuple[Array, Array]
     counted_at: Array
@@ -54,11 +55,16 @@ class SavedGraph:
 class LiveGraph:
     """Edge events are applied in batches, so call `flush` before reading the edges."""
 
-    def __init__(self, edge_ttl: float | None = None, *, lasting: bool = False) -> None:
+    def __init__(
+        self, edge_ttl: float | None = None, *, lasting: bool = False, named: bool = False
+    ) -> None:
         self._spare_columns = UNREAD if lasting else 0
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
+        self.names: dict[int, str] = {}
+        """Kept only where the graph may be drawn. The last to arrive wins."""
+        self._named = named or lasting
         self.edge_listeners: list[Callable[[EdgeJournal], None]] = []
         self.node_listeners: list[Callable[[Array], None]] = []
         """Told which nodes are new, or may have a new label or attribute."""
@@ -109,11 +115,13 @@ class LiveGraph:
         attributes = {name: (c.values, c.times, c.texts) for name, c in self._attributes.items()}
         declared = self._declared.values, self._declared.times
         times = self._counted_at, self._removed_at, self._named_at, self._counts_since
-        return SavedGraph(self.ids, self._spare, attributes, declared, *times, self.edges.save())
+        return SavedGraph(
+            self.ids, self._spare, self.names, attributes, declared, *times, self.edges.save()
+        )
 
     def restore(self, saved: SavedGraph) -> None:
         """Into an empty graph. Nodes keep their numbers, and listeners hear of everything."""
-        self.ids, self._spare = saved.ids, saved.spare
+        self.ids, self._spare, self.names = saved.ids, saved.spare, saved.names
         self.numbers = {node: number for number, node in enumerate(saved.ids) if node}
         self._attributes = {name: Column(0) for name in saved.attributes}
         for name, column in self._attributes.items():
@@ -154,6 +162,8 @@ class LiveGraph:
         if time < self._removed_at[node]:
             return
         self._declared.set(node, 1, time)
+        if self._named and event.name is not None:
+            self.names[node] = event.name
         for name, value in values.items():
             column = self._attributes[name]
             column.set(node, value, time)
@@ -179,6 +189,8 @@ class LiveGraph:
             self._counted_at[node] = _NEVER
         for column in (self._declared, *self._attributes.values()):
             column.set(node, np.nan, time)
+        if self._declared.values[node] != 1:
+            self.names.pop(node, None)
         self._touch(node)
         self._queue(node, node, REMOVE_NODE, time)
 

@@ -18,8 +18,9 @@ from stream.settings.subgraphs import ScoreSettings
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10
-_BULK = 100_000
-"""A tick with more changes is a load, in which no single update tipped anything."""
+_BULK, _MANY = 100_000, 1000
+"""A tick with more changes is a load, in which no single update tipped anything. For the second
+number, they must also come to half of the graph."""
 
 
 class StandingQuery:
@@ -153,11 +154,16 @@ class StandingQuery:
                 f"{len(found.unexpected)} unexpected and {len(found.missing)} missing, "
                 f"with {ids[found.blamed]} most to blame."
             )
+        listed = list(found.unexpected[:_LISTED])
+        if found.blamed is not None and not np.isin(found.blamed, listed):
+            listed[-1] = next(pair for pair in found.unexpected if found.blamed in pair)
         return {
             "summary": summary,
             "blamed": None if found.blamed is None else ids[found.blamed],
-            "unexpected_edges": [self.ids(pair) for pair in found.unexpected[:_LISTED]],
+            "unexpected_edges": [self.ids(pair) for pair in listed],
             "missing_edges": [self.ids(pair) for pair in found.missing[:_LISTED]],
+            "unexpected_count": len(found.unexpected),
+            "missing_count": len(found.missing),
             "neighbourhood_size": len(found.members),
         }
 
@@ -166,7 +172,8 @@ class StandingQuery:
         adjacency, nodes = self.values.graph.adjacency, self.scorer.matches.nodes[slot]
         near = np.concatenate([adjacency.neighbours(node) for node in nodes])
         changes = self.changes
-        if len(changes.edges) + len(changes.revalued) > _BULK:
+        changed = len(changes.edges) + len(changes.revalued)
+        if changed > _BULK or (changed > _MANY and 4 * changed > adjacency.degrees.sum()):
             return []
         edges = changes.edges
         inside, own = np.isin(edges[:, :2], near), np.isin(edges[:, :2], nodes).any(axis=1)

@@ -9,7 +9,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
 from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
-from stream.settings.connections import Compute, DeadLetterSettings, Source
+from stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
 from stream.settings.scans import ScanSettings
 from stream.settings.subgraphs import GraphSettings, SubgraphSettings
 from stream.settings.subscriptions import Subscription
@@ -100,31 +100,39 @@ class Settings(Section):
         if self.http and not (self.token or is_loopback(self.http[0])):
             raise ValueError(f"`http` on {self.http[0]} needs a `token`; {_MAKE_ONE}")
         detectors = [detector.name for detector in self.detectors]
-        inputs = [
-            (frozenset(s.kafka.bootstrap_servers), topic)
-            for s in self.sources
-            if s.kafka
-            for topic in s.kafka.topics
-        ]
+        inputs, files = self._topics, self._files
         _no_repeats("two detectors are named", detectors)
         _no_repeats("two subscriptions are named", [s.name for s in self.subscriptions])
-        files = [source.file.resolve() for source in self.sources if source.file]
         _no_repeats("two sources read", files)
         for servers in {servers for servers, _ in inputs}:
             _no_repeats("two sources read", [topic for s, topic in inputs if s == servers])
         for subscription in self.subscriptions:
-            name = subscription.name
-            if unknown := set(subscription.detectors or ()) - {*detectors, "graphvigil"}:
-                raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
-            if subscription.file and subscription.file.resolve() in files:
-                raise ValueError(f"subscription `{name}` writes to {subscription.file}, a source")
-        for writer in filter(None, [*self.subscriptions, self.dead_letters]):
-            kafka = writer.kafka
-            if kafka and (frozenset(kafka.bootstrap_servers), kafka.topic) in inputs:
-                raise ValueError(f"the topic `{kafka.topic}` is both read and written to")
+            self.check_subscription(subscription)
+        self._check_output(self.dead_letters.kafka if self.dead_letters else None)
         if "graphvigil" in detectors:
             raise ValueError("the detector name `graphvigil` is kept for the service's own alerts")
         return self
+
+    def check_subscription(self, subscription: Subscription) -> None:
+        name, known = subscription.name, {"graphvigil", *(d.name for d in self.detectors)}
+        if unknown := set(subscription.detectors or ()) - known:
+            raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
+        if subscription.file and subscription.file.resolve() in self._files:
+            raise ValueError(f"subscription `{name}` writes to {subscription.file}, a source")
+        self._check_output(subscription.kafka)
+
+    def _check_output(self, kafka: KafkaOutput | None) -> None:
+        if kafka and (frozenset(kafka.bootstrap_servers), kafka.topic) in self._topics:
+            raise ValueError(f"the topic `{kafka.topic}` is both read and written to")
+
+    @property
+    def _topics(self) -> list[tuple[frozenset[str], str]]:
+        read = (source.kafka for source in self.sources if source.kafka)
+        return [(frozenset(kafka.bootstrap_servers), t) for kafka in read for t in kafka.topics]
+
+    @property
+    def _files(self) -> list[Path]:
+        return [source.file.resolve() for source in self.sources if source.file]
 
 
 def _no_repeats(complaint: str, items: list[Any]) -> None:

@@ -59,7 +59,7 @@ def _draft(rule: Rule, record: Row) -> Row:
     draft: Row = {"op": rule.op, **rule.set}
     for name, path in rule.fields.items():
         draft[name] = _field(record, path)
-        if draft[name] is None and name not in ("label", "baseline", "event_id"):
+        if draft[name] is None and name not in ("label", "name", "baseline", "event_id"):
             raise EventError(f"the record has no `{path}`, from which `{name}` comes")
     if rule.attrs:
         attrs = {name: _field(record, path) for name, path in rule.attrs.items()}

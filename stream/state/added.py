@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pydantic
 
+from stream.errors import InputError
 from stream.settings.subscriptions import Subscription
 from stream.state.store import StateError
 
@@ -24,14 +25,22 @@ def read(folder: Path) -> list[Subscription]:
         raise StateError(f"{folder / FILE}: {cause}; restore it from a backup") from None
 
 
+def encoded(subscriptions: Iterable[Subscription]) -> bytes:
+    plain = [subscription.model_dump(exclude_none=True) for subscription in subscriptions]
+    try:
+        reveal = pydantic.SecretStr.get_secret_value
+        return json.dumps(plain, default=reveal, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InputError("some text holds half of a surrogate pair") from None
+
+
 def write(folder: Path, subscriptions: Iterable[Subscription]) -> None:
     """Whole or not at all, and for its owner's eyes only."""
-    plain = [subscription.model_dump(exclude_none=True) for subscription in subscriptions]
     try:
         with tempfile.TemporaryDirectory(dir=folder) as draft:
             path = Path(draft, FILE)
             path.touch(0o600)
-            path.write_text(json.dumps(plain, default=pydantic.SecretStr.get_secret_value))
+            path.write_bytes(encoded(subscriptions))
             _sync(path)
             path.replace(folder / FILE)
         _sync(folder)

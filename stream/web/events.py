@@ -118,7 +118,7 @@ def _stored(store: Store, body: bytes) -> tuple[int, range]:
         try:
             decode(raw, now)
         except EventError as error:
-            raise InputError(f"event {number}: {error}. None was taken") from None
+            raise InputError(f"none was taken because of event {number}: {error}") from None
     earlier, numbers = rejects.last_number(store), inbox.add(store, records)
     if numbers is None:
         raise HTTPException(429, "too many posted events are waiting", {"retry-after": "5"})

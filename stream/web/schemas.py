@@ -43,6 +43,7 @@ class Series(Shape):
 
 class Facts(Shape):
     id: str
+    name: str | None = None
     label: str | None = None
     attrs: dict[str, float | str] = {}
     at: list[float] | None = None

@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from stream.delivery import kind_of
 from stream.delivery.subscriber import Subscriber
+from stream.errors import InputError
 from stream.settings.subscriptions import Filters, Subscription
 from stream.views import UnknownError
 from stream.web.backstage import Backstage, Stage
@@ -69,6 +70,11 @@ def list_subscriptions(stage: Stage) -> Subscriptions:
 )
 def create_subscription(stage: Stage, subscription: NewSubscription) -> SubscriptionState:
     """It starts with the next alert, and outlives a restart."""
+    settings = stage.settings()
+    try:
+        settings.check_subscription(subscription)
+    except ValueError as error:
+        raise InputError(str(error)) from None
     return _state(stage, subscription, stage.ask(lambda _: stage.dispatch.add(subscription)))
 
 

@@ -4,15 +4,18 @@ import json
 import os
 import subprocess
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
+from graphvigil.commands import demo
+from graphvigil.simulation import PERIOD
 from tests.support.broker import ROOT, Broker, free_port
 from tests.support.monitoring import alertmanager, await_dashboard, prometheus
 from tests.support.outside import program
-from tests.support.running import COMMAND, eventually, get
+from tests.support.running import COMMAND, cli, eventually, get
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +80,13 @@ def test_its_commands_and_configurations_work_together_on_loopback(services, tmp
         eventually(lambda: "login-burst" in get(f"{manager}/api/v2/alerts")[1])
         kinds = {json.loads(record.value)["kind"] for record in broker.read("graph-alerts")}
         assert kinds == {"subgraph", "cluster"}
+
+
+def test_a_feeder_that_starts_again_repeats_no_period(broker, monkeypatch):
+    monkeypatch.setattr(demo, "TOPIC", topic := broker.topic(3))
+    monkeypatch.setattr(demo.signal, "signal", lambda *_: None)
+    for _ in range(2):
+        cli("demo", "--kafka", broker.address, "--exit-when-idle")
+    events = [json.loads(record.value) for record in broker.read(topic)]
+    ends = sorted(event["time"] for event in events if event["op"] == "heartbeat")
+    assert {b - a for a, b in pairwise(ends)} == {PERIOD}

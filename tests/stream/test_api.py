@@ -1,11 +1,13 @@
 import json
 import sqlite3
+import time
 from contextlib import closing
 from itertools import islice
 
 import pytest
 
 from stream import desk
+from stream.sources.merge import PATIENCE
 from stream.state import inbox
 from stream.state.store import Store
 from stream.times import DAY
@@ -39,9 +41,18 @@ def test_what_was_posted_can_be_read_at_once(tmp_path, body):
     with serving(tmp_path, detectors=LOOPS) as api:
         receipt = api("POST", "events", data=body.encode())
         assert receipt == {"stored": 2, "applied": True, "rejected": []}
-        api.post({"op": "node", "id": "a", "label": "host", "attrs": {"team": "red", "load": 2}})
+        api.post(
+            {
+                "op": "node",
+                "id": "a",
+                "name": "Ada",
+                "label": "host",
+                "attrs": {"team": "red", "load": 2},
+            }
+        )
         node = api.get("node", id="a")
         assert (node["label"], node["attrs"]) == ("host", {"team": "red", "load": 2})
+        assert node["name"] == "Ada"
         assert sorted(node["neighbourhood"]["edges"]) == [["a", "7"], ["a", "é/"]]
         assert len(api.get("node", id="é/", hops=2)["neighbourhood"]["nodes"]) == 3
         api.post({"op": "remove_node", "id": "a"})
@@ -110,6 +121,30 @@ def test_posted_events_merge_with_a_source(tmp_path):
         assert {i["nodes"][0] for i in opened(api, 2)} == {"t0", "u0"}
 
 
+def test_an_untimed_post_does_not_make_a_feed_from_the_past_late(tmp_path):
+    first, rest = (
+        json.loads(json.dumps(noisy(d, [29]), default=int)) for d in (range(10), range(10, 32))
+    )
+    file = write_lines(tmp_path / "events.jsonl", PATH + first)
+    with serving(tmp_path, detectors=OUTBREAK, sources=[{"file": file}]) as api:
+        eventually(lambda: api.get("detectors")["detectors"][0]["warm_up"]["done"])
+        assert api.post([PAIR[0], {"op": "count", "node": "a"}])["applied"]
+        time.sleep(PATIENCE + 0.5)
+        assert api.get("node", id="7")["degree"] == 1
+        write_lines(file, rest)
+        assert opened(api, 1)[0]["nodes"] == ["c", "d"]
+        assert not api.get("rejected")["rejected"]
+
+
+def test_untimed_posts_alone_close_periods(tmp_path):
+    file = write_lines(tmp_path / "events.jsonl", [PAIR[0]])
+    quick = [{"name": "d", "scan": {"stream": "cases", "period": "1s", "grace": 0}}]
+    for _ in range(2):  # also after a restart
+        with serving(tmp_path, detectors=quick, sources=[{"file": file}]) as api:
+            api.post({"op": "count", "node": "a"})
+            eventually(lambda api=api: not api.get("node", id="a")["counts"][0]["unclosed"])
+
+
 def test_a_full_inbox_refuses_more(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "MOST", 3)
     with closing(Store(tmp_path, owner=True)) as store:
@@ -158,6 +193,14 @@ def test_incidents_are_filtered_paged_and_acknowledged(tmp_path):
         whole = api.get(f"incidents/{gone['incident']}")
         assert [notice["status"] for notice in whole["history"]] == ["resolved", "firing"]
         assert len(whole["picture"]["edges"]) == 3  # as it was
+
+
+def test_only_resolved_incidents_are_pruned(tmp_path):
+    with serving(tmp_path, detectors=LOOPS, retention="1s") as api:
+        api.post(triangle("a") + triangle("b"))
+        opened(api, 2)
+        api.post(triangle("a", "remove_edge"))
+        assert opened(api, 1)[0]["nodes"][0] == "b0"
 
 
 def test_the_stream_resumes_after_its_last_id(tmp_path):

@@ -129,6 +129,8 @@ def test_the_life_of_a_subscription(tmp_path, caplog):
         ({"apprise": "json://127.0.0.1/?template=hunter2"}, "options are"),
         ({"apprise": "hunter2"}, "does not understand"),
         ({"webhook": "hunter2"}, "not an address"),
+        ({"webhook": "http://127.0.0.1:1/hunter2", "detectors": "lops"}, "no known detector"),
+        ({"alertmanager": {"url": "http://127.0.0.1:1", "labels": {"a": "\ud83d"}}}, "surrogate"),
         ({"webhook": {"url": "http://127.0.0.1/hunter2", "secert": "hunter2"}}, "`secret`"),
         (
             {

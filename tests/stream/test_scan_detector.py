@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
+from scanstats.history.tide import common_ratio
 from stream.events import Clock, decode
 from stream.times import DAY, format_time
 from tests.stream.test_subgraph_detector import edges, statuses
@@ -268,3 +269,11 @@ def test_history_is_loaded_first_so_that_a_scan_starts_warm(tmp_path):
     detectors = [{"name": "d", "scan": {"stream": "cases"}}]
     monitor = Monitor({"history": str(tmp_path / "past.csv"), "detectors": detectors})
     assert replayed(monitor, PATH + noisy([30], [30]))[-1]["nodes"] == ["c", "d"]
+
+
+def test_a_day_that_sums_below_zero_does_not_stop_a_model_of_values():
+    monitor = monitor_for(model={"text": "set S\nconstrain(|S| < 4)\nmaximize sum(S)\nInfer S"})
+    quiet = [count(node, day * DAY) for day in range(30) for node in NODES[day % 5 :: 5]]
+    monitor.feed([*PATH, *quiet, count("a", 30 * DAY, value=-3), count("b", 30 * DAY)])
+    assert not [alert for alert in monitor.finish() if "a" in alert["nodes"]]
+    assert common_ratio(np.array([-3.0, 1.0]), np.ones(2), np.ones(2)) == (0.5, 0.5)
