@@ -45,7 +45,7 @@ export function number(value) {
 }
 
 /** An attribute's value, which rounding could make look equal to another. */
-export const exact = (value) => (typeof value === "number" ? `${+value.toPrecision(7)}` : (value ?? "–"));
+export const exact = (value) => (typeof value === "number" ? `${+value.toPrecision(Math.abs(value) < 1 ? 3 : 7)}` : (value ?? "–"));
 
 export const percent = (share) =>
   share == null ? "–" : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
