@@ -14,12 +14,17 @@ export const token = {
 };
 
 async function request(path, options) {
-  const headers = { ...options.headers, ...(token.get() && { authorization: `Bearer ${token.get()}` }) };
+  const headers = {
+    ...options.headers,
+    ...(token.get() && { authorization: `Bearer ${token.get()}` }),
+  };
   const response = await fetch(`api/v1/${path}`, { ...options, headers }).catch(() => {
     throw new ApiError(0, "The service does not answer.");
   });
   if (response.ok) return response;
-  const { detail } = await response.json().catch(() => ({ detail: `it answered ${response.status}` }));
+  const { detail } = await response
+    .json()
+    .catch(() => ({ detail: `it answered ${response.status}` }));
   throw new ApiError(response.status, `${detail[0].toUpperCase()}${detail.slice(1)}.`);
 }
 
@@ -29,7 +34,11 @@ export async function get(path, query = {}) {
 }
 
 export const send = (method, path, body) =>
-  request(path, { method, body: JSON.stringify(body), headers: { "content-type": "application/json" } });
+  request(path, {
+    method,
+    body: JSON.stringify(body),
+    headers: { "content-type": "application/json" },
+  });
 
 /** Calls `arrived` with each new alert, for ever. An EventSource could not send the token. */
 export async function follow(arrived, connected) {
@@ -39,7 +48,10 @@ export async function follow(arrived, connected) {
       await visible();
       const hiding = new AbortController();
       // A browser has only six connections to a host, so a hidden tab gives its one back.
-      document.addEventListener("visibilitychange", () => hiding.abort(), { once: true, signal: hiding.signal });
+      document.addEventListener("visibilitychange", () => hiding.abort(), {
+        once: true,
+        signal: hiding.signal,
+      });
       const headers = last ? { "last-event-id": last } : {};
       const response = await request("alerts/stream", { headers, signal: hiding.signal });
       connected(true);
@@ -56,7 +68,8 @@ export async function follow(arrived, connected) {
 }
 
 const visible = () =>
-  document.hidden && new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  document.hidden &&
+  new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 
 async function* linesOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -24,7 +24,10 @@ let refresh;
 
 function open() {
   const [name, query] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/s);
-  const [notice, body] = [h("p", { class: "notice", role: "alert" }), h("div", {}, aside("Loading…"))];
+  const [notice, body] = [
+    h("p", { class: "notice", role: "alert" }),
+    h("div", {}, aside("Loading…")),
+  ];
   const page = (PAGES.get(name) ?? incidentsPage)(new URLSearchParams(query), () => update());
   let [shown, loading, again] = [null, false, false];
 
@@ -34,12 +37,14 @@ function open() {
     try {
       const data = await page.load();
       notice.textContent = "";
-      if (shown !== (shown = JSON.stringify(data))) keepingFocus(() => body.replaceChildren(...present(page.render(data))));
+      if (shown !== (shown = JSON.stringify(data)))
+        keepingFocus(() => body.replaceChildren(...present(page.render(data))));
     } catch (error) {
       if (refresh !== update) return;
       if (error.status === 401) return askForToken();
-      if (shown && error.status !== 404) notice.textContent = `${error.message} What is shown may be out of date.`;
-      else (shown = null), body.replaceChildren(failure(error));
+      if (shown && error.status !== 404)
+        notice.textContent = `${error.message} What is shown may be out of date.`;
+      else ((shown = null), body.replaceChildren(failure(error)));
     }
     loading = false;
     if (again) setTimeout(update, 300);
@@ -48,7 +53,8 @@ function open() {
   refresh = update;
   document.title = `${page.title} · graphvigil`;
   const section = name.startsWith("detector") ? "#/detectors" : "#/";
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   main.replaceChildren(...present(page.head, notice, body));
   update();
 }
@@ -59,22 +65,47 @@ function keepingFocus(change) {
   change();
   scrollTo(scrollX, scrolled);
   if (document.activeElement === was) return;
-  const same = document.getElementById(id) ?? [...main.querySelectorAll("a")].find((link) => link.href === href);
+  const same =
+    document.getElementById(id) ??
+    [...main.querySelectorAll("a")].find((link) => link.href === href);
   same?.focus({ preventScroll: true });
 }
 
 function failure({ status, message }) {
-  if (status === 404) return empty("Not found", message, " ", h("a", { href: "#/" }, "See the incidents"));
-  if (status === 503) return empty("One moment", "The service is starting or busy. Its first start compiles for about a minute.");
+  if (status === 404)
+    return empty("Not found", message, " ", h("a", { href: "#/" }, "See the incidents"));
+  if (status === 503)
+    return empty(
+      "One moment",
+      "The service is starting or busy. Its first start compiles for about a minute.",
+    );
   return empty("This cannot be shown", message, " The console keeps trying.");
 }
 
 function askForToken() {
-  const input = h("input", { type: "password", id: "token", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "current-password" });
+  const input = h("input", {
+    type: "password",
+    id: "token",
+    required: true,
+    pattern: "\\s*[!-~]+\\s*",
+    autocomplete: "current-password",
+  });
   const submit = (event) => (event.preventDefault(), token.set(input.value.trim()), open());
-  const form = h("form", { class: "row", onsubmit: submit }, h("label", {}, "Token", input), h("button", { class: "primary" }, "Sign in"));
-  const wrong = token.get() != null && h("p", { class: "notice", role: "alert" }, "That is not its token.");
-  main.replaceChildren(h("div", { class: "narrow" }, card("This service needs its token", wrong, form, aside("It is kept until this tab closes."))));
+  const form = h(
+    "form",
+    { class: "row", onsubmit: submit },
+    h("label", {}, "Token", input),
+    h("button", { class: "primary" }, "Sign in"),
+  );
+  const wrong =
+    token.get() != null && h("p", { class: "notice", role: "alert" }, "That is not its token.");
+  main.replaceChildren(
+    h(
+      "div",
+      { class: "narrow" },
+      card("This service needs its token", wrong, form, aside("It is kept until this tab closes.")),
+    ),
+  );
   input.focus();
 }
 
@@ -95,8 +126,13 @@ setTheme(localStorage.theme);
 open();
 follow(
   (alert) => {
-    document.querySelector("#news").textContent = `${alert.detector} ${alert.status}: ${alert.summary}`;
+    document.querySelector("#news").textContent =
+      `${alert.detector} ${alert.status}: ${alert.summary}`;
     refresh();
   },
-  (live) => Object.assign(document.querySelector("#connection"), { textContent: live ? "Live" : "Offline", className: live ? "live" : "" }),
+  (live) =>
+    Object.assign(document.querySelector("#connection"), {
+      textContent: live ? "Live" : "Offline",
+      className: live ? "live" : "",
+    }),
 );

@@ -17,11 +17,18 @@ function chart(label, configure) {
         maintainAspectRatio: false,
         interaction: { mode: labels ? "index" : "nearest", axis: "x", intersect: false },
         scales: {
-          x: axis({ grid: { display: false }, ticks: { maxRotation: 0, autoSkipPadding: 16 }, ...x }),
+          x: axis({
+            grid: { display: false },
+            ticks: { maxRotation: 0, autoSkipPadding: 16 },
+            ...x,
+          }),
           y: axis({ beginAtZero: true, ...y }),
         },
         plugins: {
-          legend: { position: "bottom", labels: { usePointStyle: true, pointStyleWidth: 24, filter: (item) => item.text } },
+          legend: {
+            position: "bottom",
+            labels: { usePointStyle: true, pointStyleWidth: 24, filter: (item) => item.text },
+          },
           tooltip: { callbacks: tooltip },
         },
       },
@@ -31,12 +38,21 @@ function chart(label, configure) {
 }
 
 const line = (label, data, colour, more = {}) => ({
-  type: "line", label, data, borderColor: colour, backgroundColor: colour, borderWidth: 2, pointRadius: 0, pointStyle: "line", ...more,
+  type: "line",
+  label,
+  data,
+  borderColor: colour,
+  backgroundColor: colour,
+  borderWidth: 2,
+  pointRadius: 0,
+  pointStyle: "line",
+  ...more,
 });
 
 /** Times as short as they can be and still differ. */
 function timeAxis(periods) {
-  const daily = periods.length < 2 || Date.parse(periods[1]) - Date.parse(periods[0]) >= 23 * 3600e3;
+  const daily =
+    periods.length < 2 || Date.parse(periods[1]) - Date.parse(periods[0]) >= 23 * 3600e3;
   const [first, last] = [periods[0], periods.at(-1)].map((iso) => iso?.slice(0, 10));
   const end = periods.every((iso) => iso.slice(17, 19) === "00") ? 16 : 19;
   if (daily && periods.every((iso) => iso.endsWith("T00:00:00Z"))) {
@@ -60,7 +76,9 @@ export function countsChart({ periods, observed, expected }, began) {
         data: observed,
         maxBarThickness: 48,
         pointStyle: "rect",
-        backgroundColor: periods.map((start) => (Date.parse(start) >= Date.parse(began) ? colours.alarm : colours.accent)),
+        backgroundColor: periods.map((start) =>
+          Date.parse(start) >= Date.parse(began) ? colours.alarm : colours.accent,
+        ),
       },
     ],
   }));
@@ -86,11 +104,30 @@ export function histogramChart({ edges, counts }, threshold, unit) {
   const ticks = { callback: (value) => (Math.log10(value) % 1 ? null : number(value)) };
   const ends = [log ? 0.5 : 0, log ? 2 * top : top + 1].map((y) => ({ x: threshold, y }));
   return chart(label, (colours) => ({
-    x: { name: "Score", type: "linear", offset: false, grace: "2%", suggestedMin: edges[0], suggestedMax: edges.at(-1) },
-    y: log ? { name: `${unit}, log scale`, type: "logarithmic", min: 0.5, ticks } : { name: unit, ticks: { precision: 0 } },
-    tooltip: { title: ([item]) => item.raw.range ?? number(threshold), label: (item) => item.raw.range && `${item.raw.y}` },
+    x: {
+      name: "Score",
+      type: "linear",
+      offset: false,
+      grace: "2%",
+      suggestedMin: edges[0],
+      suggestedMax: edges.at(-1),
+    },
+    y: log
+      ? { name: `${unit}, log scale`, type: "logarithmic", min: 0.5, ticks }
+      : { name: unit, ticks: { precision: 0 } },
+    tooltip: {
+      title: ([item]) => item.raw.range ?? number(threshold),
+      label: (item) => item.raw.range && `${item.raw.y}`,
+    },
     datasets: [
-      ...(threshold == null ? [] : [line(`Threshold, ${number(threshold)}`, ends, colours.alarm, { borderDash: [6, 4], order: -1 })]),
+      ...(threshold == null
+        ? []
+        : [
+            line(`Threshold, ${number(threshold)}`, ends, colours.alarm, {
+              borderDash: [6, 4],
+              order: -1,
+            }),
+          ]),
       {
         type: "bar",
         label: "",
@@ -110,13 +147,19 @@ export function histogramChart({ edges, counts }, threshold, unit) {
 /** `results` are a backtest's, for one detector. */
 export function powerChart(results) {
   const kinds = results[0].planted;
-  const [sizes, spans] = ["size", "lasting"].map((key) => [...new Set(kinds.map((kind) => kind[key]))]);
+  const [sizes, spans] = ["size", "lasting"].map((key) => [
+    ...new Set(kinds.map((kind) => kind[key])),
+  ]);
   return chart("The share of planted outbreaks found, by recurrence", (colours) => ({
-    labels: results.map((result) => [result.recurrence, `${number(result.incidents_per_year)} a year`]),
+    labels: results.map((result) => [
+      result.recurrence,
+      `${number(result.incidents_per_year)} a year`,
+    ]),
     x: { name: "Recurrence, and incidents", offset: true },
     y: { name: "Outbreaks found, %", max: 100 },
     datasets: kinds.map(({ size, lasting }, i) => {
-      const colour = colours[["accent", "warning", "good", "alarm", "text"][sizes.indexOf(size) % 5]];
+      const colour =
+        colours[["accent", "warning", "good", "alarm", "text"][sizes.indexOf(size) % 5]];
       const shares = results.map(({ planted }) => planted[i].found && 100 * planted[i].found);
       const solid = lasting === spans[0];
       return line(`Size ${size}, ${lasting} long`, shares, colour, {

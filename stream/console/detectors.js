@@ -23,13 +23,16 @@ export function detectorPage(parameters, refresh) {
     title: name,
     async load() {
       const detector = await get(`detectors/${encodeURIComponent(name)}`);
-      const top = detector.kind === "subgraph" && (await get("matches", { detector: name, top: 10 })).matches;
+      const top =
+        detector.kind === "subgraph" && (await get("matches", { detector: name, top: 10 })).matches;
       return { detector, top, chosen };
     },
     render: ({ detector, top }) => [
       h("h1", {}, name, " ", state(detector)),
       overview(detector),
-      top ? subgraph(detector, top) : scan(detector.windows, chosen, (i) => ((chosen = i), refresh())),
+      top
+        ? subgraph(detector, top)
+        : scan(detector.windows, chosen, (i) => ((chosen = i), refresh())),
     ],
   };
 }
@@ -38,47 +41,84 @@ const state = (detector) => badge(detector.state.replace("-", " "), detector.sta
 
 function overview(detector) {
   const { name, open, problems, warm_up } = detector;
-  const incidents = (query, text) => h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
+  const incidents = (query, text) =>
+    h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
   return facts({
     Template: detector.template,
     Matches: detector.matches?.toLocaleString("en"),
-    Threshold: detector.kind === "subgraph" && (detector.threshold == null ? "Any match" : number(detector.threshold)),
+    Threshold:
+      detector.kind === "subgraph" &&
+      (detector.threshold == null ? "Any match" : number(detector.threshold)),
     Counts: detector.subject,
     Statistic: detector.statistic,
     Period: detector.period,
     "A false alarm every": detector.recurrence,
-    "Warm-up": warm_up && (detector.state === "watching" ? "Done" : [
-      h("progress", { value: warm_up.done, max: warm_up.of, "aria-label": "Warm-up" }),
-      ` ${warm_up.done} of ${warm_up.of} periods`,
-    ]),
+    "Warm-up":
+      warm_up &&
+      (detector.state === "watching"
+        ? "Done"
+        : [
+            h("progress", { value: warm_up.done, max: warm_up.of, "aria-label": "Warm-up" }),
+            ` ${warm_up.done} of ${warm_up.of} periods`,
+          ]),
     "Open incidents": incidents({}, `${open}`),
-    Problems: problems.length > 0 && incidents({ kind: "health" }, problems.join(", ").replaceAll("_", " ")),
+    Problems:
+      problems.length > 0 &&
+      incidents({ kind: "health" }, problems.join(", ").replaceAll("_", " ")),
   });
 }
 
 function subgraph({ histogram, threshold, attributes, state }, top) {
-  if (state === "stopped") return empty("It has stopped", "Its template has too many matches. Narrow it, and reload the configuration.");
-  if (!top.length) return empty("No match yet", "Scores appear once the template occurs in the graph.");
+  if (state === "stopped")
+    return empty(
+      "It has stopped",
+      "Its template has too many matches. Narrow it, and reload the configuration.",
+    );
+  if (!top.length)
+    return empty("No match yet", "Scores appear once the template occurs in the graph.");
   return [
     card("The scores of all matches", histogramChart(histogram, threshold, "Matches")),
-    h("div", { class: "halves" }, card("Top matches", matchTable(top)), card("Attributes", attributeTable(attributes))),
+    h(
+      "div",
+      { class: "halves" },
+      card("Top matches", matchTable(top)),
+      card("Attributes", attributeTable(attributes)),
+    ),
   ];
 }
 
 function scan(windows, chosen, choose) {
   const window = windows[chosen] ?? windows[0];
-  if (!window.periods.length) return empty("No period has been scanned yet", "Scores appear after the first few periods have closed.");
+  if (!window.periods.length)
+    return empty(
+      "No period has been scanned yet",
+      "Scores appear after the first few periods have closed.",
+    );
   const buttons = windows.map(({ length }, i) =>
-    h("button", { id: `window-${i}`, "aria-pressed": `${i === chosen}`, onclick: () => choose(i) }, plural(length, "period")),
+    h(
+      "button",
+      { id: `window-${i}`, "aria-pressed": `${i === chosen}`, onclick: () => choose(i) },
+      plural(length, "period"),
+    ),
   );
   return [
-    h("p", { class: "row", role: "group", "aria-label": "Window" }, h("span", { class: "muted" }, "Window"), buttons),
+    h(
+      "p",
+      { class: "row", role: "group", "aria-label": "Window" },
+      h("span", { class: "muted" }, "Window"),
+      buttons,
+    ),
     h(
       "div",
       { class: "halves" },
       card("The best score of each period", traceChart(window)),
-      card("Their distribution", histogramChart(window.histogram, window.thresholds.at(-1), "Periods")),
+      card(
+        "Their distribution",
+        histogramChart(window.histogram, window.thresholds.at(-1), "Periods"),
+      ),
     ),
-    aside("These scores allow for overdispersion and leave out the open incidents, so an alert's own score can differ."),
+    aside(
+      "These scores allow for overdispersion and leave out the open incidents, so an alert's own score can differ.",
+    ),
   ];
 }

@@ -4,7 +4,8 @@ export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...present(children));
   return element;
@@ -20,7 +21,8 @@ export const aside = (...children) => h("p", { class: "muted" }, children);
 
 export const badge = (text, tone = text) => h("span", { class: `badge ${tone}` }, text);
 
-export const empty = (title, ...advice) => h("div", { class: "empty" }, h("h2", {}, title), aside(advice));
+export const empty = (title, ...advice) =>
+  h("div", { class: "empty" }, h("h2", {}, title), aside(advice));
 
 /** `values` by their names. Absent ones are left out. */
 export function facts(values) {
@@ -33,7 +35,11 @@ export function facts(values) {
 export function table(columns, rows) {
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   const cells = (row, i) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row, i)));
-  const body = h("tbody", {}, rows.map((row, i) => h("tr", {}, cells(row, i))));
+  const body = h(
+    "tbody",
+    {},
+    rows.map((row, i) => h("tr", {}, cells(row, i))),
+  );
   return h("div", { class: "scrolls" }, h("table", {}, h("thead", {}, h("tr", {}, titles)), body));
 }
 
@@ -41,16 +47,21 @@ export function number(value) {
   if (value == null) return "–";
   const size = Math.abs(value);
   if (size && size < 1e-3) return value.toExponential(1);
-  return value.toLocaleString("en", size < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+  return value.toLocaleString(
+    "en",
+    size < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 },
+  );
 }
 
 /** An attribute's value, which rounding could make look equal to another. */
-export const exact = (value) => (typeof value === "number" ? `${+value.toPrecision(Math.abs(value) < 1 ? 3 : 7)}` : (value ?? "–"));
+export const exact = (value) =>
+  typeof value === "number" ? `${+value.toPrecision(Math.abs(value) < 1 ? 3 : 7)}` : (value ?? "–");
 
 export const percent = (share) =>
   share == null ? "–" : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
 
-export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** In UTC, as in the alerts. The reader's own time is in the tooltip. */
 export function time(iso) {
@@ -69,7 +80,10 @@ export const nodeName = (id) =>
 /** Shows the nodes of a picture by their ids, with their names where they have any. */
 export function namer({ nodes }) {
   const names = new Map(nodes.map(({ id, name }) => [id, name]));
-  return (id) => [nodeName(id), names.get(id) ? [" ", h("bdi", { class: "muted" }, names.get(id))] : null];
+  return (id) => [
+    nodeName(id),
+    names.get(id) ? [" ", h("bdi", { class: "muted" }, names.get(id))] : null,
+  ];
 }
 
 export const nodeNames = (ids) => ids.map((id, i) => [i ? ", " : "", nodeName(id)]);

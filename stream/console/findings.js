@@ -1,12 +1,27 @@
 // Shows why a match or a cluster is odd. The console and the reports share it.
 
 import { countsChart } from "./charts.js";
-import { aside, badge, card, exact, h, namer, nodeNames, number, percent, plural, table } from "./dom.js";
+import {
+  aside,
+  badge,
+  card,
+  exact,
+  h,
+  namer,
+  nodeNames,
+  number,
+  percent,
+  plural,
+  table,
+} from "./dom.js";
 import { isMapped, network } from "./network.js";
 
 const split = (left, ...right) => h("div", { class: "split" }, left, h("div", {}, right));
 
-const byWeight = (weights) => Object.entries(weights).filter(([, w]) => w >= 0.005).sort((a, b) => b[1] - a[1]);
+const byWeight = (weights) =>
+  Object.entries(weights)
+    .filter(([, w]) => w >= 0.005)
+    .sort((a, b) => b[1] - a[1]);
 
 /** `match` has a match's weights and its explanation. */
 export function matchFinding(picture, match) {
@@ -18,50 +33,87 @@ export function matchFinding(picture, match) {
     ...(missing.length && { missing: "Alike, yet not linked" }),
   };
   const label = `The match among its neighbours, with ${plural(unexpected.length, "unexpected edge")} and ${missing.length} missing`;
-  const [listed, all] = [unexpected.length + missing.length, match.unexpected_count + match.missing_count];
+  const [listed, all] = [
+    unexpected.length + missing.length,
+    match.unexpected_count + match.missing_count,
+  ];
   const cut = match.neighbourhood_size > picture.nodes.length;
   return split(
     card(
       "The match in its neighbourhood",
       network(picture, { unexpected, missing, blamed }, label, legend),
-      cut && aside(`${picture.nodes.length} of its ${plural(match.neighbourhood_size, "node")} are drawn.`),
+      cut &&
+        aside(
+          `${picture.nodes.length} of its ${plural(match.neighbourhood_size, "node")} are drawn.`,
+        ),
     ),
     card("Attribute weights", weightBars(match.weights)),
-    listed > 0 && card("The pairs that do not fit", oddPairs(picture, match), all > listed && aside(`These are the clearest ${listed} of ${all}.`)),
+    listed > 0 &&
+      card(
+        "The pairs that do not fit",
+        oddPairs(picture, match),
+        all > listed && aside(`These are the clearest ${listed} of ${all}.`),
+      ),
   );
 }
 
 function weightBars(weights) {
   const heavy = byWeight(weights);
-  if (!heavy.length) return aside("There are none: the neighbourhood lacks either a linked or an unlinked pair.");
-  const bars = heavy.slice(0, 8).map(([name, weight]) => [
-    h("dt", {}, name),
-    h("dd", {}, h("meter", { value: weight, "aria-label": name }), percent(weight)),
-  ]);
+  if (!heavy.length)
+    return aside("There are none: the neighbourhood lacks either a linked or an unlinked pair.");
+  const bars = heavy
+    .slice(0, 8)
+    .map(([name, weight]) => [
+      h("dt", {}, name),
+      h("dd", {}, h("meter", { value: weight, "aria-label": name }), percent(weight)),
+    ]);
   const more = heavy.length > 8 ? ` ${heavy.length - 8} more weigh less.` : "";
-  return [h("dl", { class: "weights" }, bars), aside(`The mix that best explains which nodes are linked here.${more}`)];
+  return [
+    h("dl", { class: "weights" }, bars),
+    aside(`The mix that best explains which nodes are linked here.${more}`),
+  ];
 }
 
 function oddPairs(picture, { unexpected_edges, missing_edges, weights }) {
-  const values = new Map(picture.nodes.map(({ id, attrs }) => [id, new Map(Object.entries(attrs ?? {}))]));
-  const names = byWeight(weights).map(([name]) => name).filter((name) => [...values.values()].some((own) => own.has(name)));
+  const values = new Map(
+    picture.nodes.map(({ id, attrs }) => [id, new Map(Object.entries(attrs ?? {}))]),
+  );
+  const names = byWeight(weights)
+    .map(([name]) => name)
+    .filter((name) => [...values.values()].some((own) => own.has(name)));
   const both = (pair, cell) => pair.map((id) => h("div", {}, cell(id)));
   return table(
     [
       ["Edge", ([kind]) => badge(kind)],
       ["Nodes", ([, pair]) => both(pair, namer(picture)), "whole"],
-      ...names.slice(0, 3).map((name) => [name, ([, pair]) => both(pair, (id) => exact(values.get(id)?.get(name))), "figure"]),
+      ...names
+        .slice(0, 3)
+        .map((name) => [
+          name,
+          ([, pair]) => both(pair, (id) => exact(values.get(id)?.get(name))),
+          "figure",
+        ]),
     ],
-    [...unexpected_edges.map((pair) => ["unexpected", pair]), ...missing_edges.map((pair) => ["missing", pair])],
+    [
+      ...unexpected_edges.map((pair) => ["unexpected", pair]),
+      ...missing_edges.map((pair) => ["missing", pair]),
+    ],
   );
 }
 
 export function matchTable(matches) {
-  const chief = ({ weights }) => byWeight(weights).slice(0, 3).map(([name, w]) => `${name} ${percent(w)}`).join(", ");
+  const chief = ({ weights }) =>
+    byWeight(weights)
+      .slice(0, 3)
+      .map(([name, w]) => `${name} ${percent(w)}`)
+      .join(", ");
   return table(
     [
       ["Score", ({ score }) => number(score), "figure"],
-      ["Nodes", ({ nodes, outlier }) => [nodeNames(nodes), " ", outlier === true && badge("outlier")]],
+      [
+        "Nodes",
+        ({ nodes, outlier }) => [nodeNames(nodes), " ", outlier === true && badge("outlier")],
+      ],
       ["Weights", chief, "spare"],
     ],
     matches,
@@ -75,27 +127,51 @@ export function clusterFinding(picture, { window = 1, began, by_node } = {}) {
   const inside = picture.nodes.filter((node) => node.inside).sort((a, b) => excess(b) - excess(a));
   const strongest = by_node && new Set(Object.keys(by_node));
   const wider = strongest?.size < inside.length;
-  const parts = wider ? { cluster: "The strongest cluster", lesser: "The rest of the incident" } : { cluster: "The cluster" };
+  const parts = wider
+    ? { cluster: "The strongest cluster", lesser: "The rest of the incident" }
+    : { cluster: "The cluster" };
   const legend = { ...parts, nearby: "Nearby", size: "A node's area follows its count" };
   const [named, scope] = [namer(picture), wider ? `, at ${inside.length} nodes` : ""];
   const columns = [
     ["Node", ({ id }) => named(id)],
     ["Observed", ({ observed }) => number(observed), "figure"],
     ["Expected", ({ expected }) => number(expected), "figure"],
-    ["Ratio", ({ observed, expected }) => number(expected > 0 ? observed / expected : null), "figure"],
+    [
+      "Ratio",
+      ({ observed, expected }) => number(expected > 0 ? observed / expected : null),
+      "figure",
+    ],
   ];
   return split(
     card(
       map ? "The cluster on the map" : "The cluster among its neighbours",
-      network(picture, { cluster: true, map, strongest }, `A cluster of ${plural(inside.length, "node")}`, legend),
+      network(
+        picture,
+        { cluster: true, map, strongest },
+        `A cluster of ${plural(inside.length, "node")}`,
+        legend,
+      ),
     ),
-    picture.series != null && card(`Observed against expected${scope}`, countsChart(picture.series, began)),
-    card(window > 1 ? `By node, over the last ${window} periods` : "By node", table(columns, inside)),
+    picture.series != null &&
+      card(`Observed against expected${scope}`, countsChart(picture.series, began)),
+    card(
+      window > 1 ? `By node, over the last ${window} periods` : "By node",
+      table(columns, inside),
+    ),
   );
 }
 
 export function attributeTable({ used, left_out }) {
-  const rows = [...Object.entries(used), ...Object.entries(left_out).map(([name, why]) => [name, `left out: ${why}`])];
+  const rows = [
+    ...Object.entries(used),
+    ...Object.entries(left_out).map(([name, why]) => [name, `left out: ${why}`]),
+  ];
   if (!rows.length) return aside("No node has had an attribute yet.");
-  return table([["Attribute", ([name]) => name], ["Scaling", ([, how]) => how]], rows);
+  return table(
+    [
+      ["Attribute", ([name]) => name],
+      ["Scaling", ([, how]) => how],
+    ],
+    rows,
+  );
 }

@@ -1,7 +1,19 @@
 // One incident: why it fired, and what has happened since.
 
 import { get, send } from "./api.js";
-import { address, aside, badge, card, facts, h, namer, nodeNames, number, table, time } from "./dom.js";
+import {
+  address,
+  aside,
+  badge,
+  card,
+  facts,
+  h,
+  namer,
+  nodeNames,
+  number,
+  table,
+  time,
+} from "./dom.js";
 import { clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { statusBadge } from "./incidents.js";
 
@@ -9,22 +21,46 @@ const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node c
 
 export function incidentPage(parameters, refresh) {
   const path = `incidents/${encodeURIComponent(parameters.get("id") || "-")}`;
-  const note = h("input", { id: "note", maxlength: 2000, placeholder: "A note, if you like", "aria-label": "Note" });
+  const note = h("input", {
+    id: "note",
+    maxlength: 2000,
+    placeholder: "A note, if you like",
+    "aria-label": "Note",
+  });
   const problem = h("span", { class: "notice", role: "alert" });
 
   function acknowledgement(incident) {
     const seen = incident.acknowledged != null;
     async function submit(event) {
       event.preventDefault();
-      const request = send(seen ? "DELETE" : "PUT", `${path}/acknowledgement`, seen ? undefined : { note: note.value });
-      problem.textContent = await request.then(() => "", (error) => error.message);
+      const request = send(
+        seen ? "DELETE" : "PUT",
+        `${path}/acknowledgement`,
+        seen ? undefined : { note: note.value },
+      );
+      problem.textContent = await request.then(
+        () => "",
+        (error) => error.message,
+      );
       refresh();
     }
     return h(
       "form",
       { class: "row", onsubmit: submit },
-      seen ? h("span", {}, "✓ Acknowledged ", time(incident.acknowledged), incident.note && `: ${incident.note}`) : note,
-      h("button", { id: "acknowledge", class: seen ? null : "primary" }, seen ? "Undo" : "Acknowledge"),
+      seen
+        ? h(
+            "span",
+            {},
+            "✓ Acknowledged ",
+            time(incident.acknowledged),
+            incident.note && `: ${incident.note}`,
+          )
+        : note,
+      h(
+        "button",
+        { id: "acknowledge", class: seen ? null : "primary" },
+        seen ? "Undo" : "Acknowledge",
+      ),
       problem,
     );
   }
@@ -43,13 +79,26 @@ export function incidentPage(parameters, refresh) {
 
 function origin(incident) {
   const { detector, kind } = incident;
-  const link = detector === "graphvigil" ? detector : h("a", { href: address("detector", { name: detector }) }, detector);
-  return h("p", { class: "meta" }, statusBadge(incident), h("strong", {}, link), h("span", {}, kind));
+  const link =
+    detector === "graphvigil"
+      ? detector
+      : h("a", { href: address("detector", { name: detector }) }, detector);
+  return h(
+    "p",
+    { class: "meta" },
+    statusBadge(incident),
+    h("strong", {}, link),
+    h("span", {}, kind),
+  );
 }
 
 function times({ opened, status, time: last, history }) {
   const updated = history.find((alert) => alert.status === "updated");
-  return { Opened: time(opened), "Shown as of": updated && time(updated.time), Resolved: status === "resolved" && time(last) };
+  return {
+    Opened: time(opened),
+    "Shown as of": updated && time(updated.time),
+    Resolved: status === "resolved" && time(last),
+  };
 }
 
 const health = (incident) => facts({ Problem: incident.evidence.problem, ...times(incident) });
@@ -71,8 +120,13 @@ function subgraph(incident) {
     h(
       "div",
       { class: "halves" },
-      evidence.match_count > 1 && card(`The strongest of ${evidence.match_count} overlapping matches`, matchTable(evidence.matches)),
-      evidence.updates?.length > 0 && card("What had just changed", table(changes, evidence.updates)),
+      evidence.match_count > 1 &&
+        card(
+          `The strongest of ${evidence.match_count} overlapping matches`,
+          matchTable(evidence.matches),
+        ),
+      evidence.updates?.length > 0 &&
+        card("What had just changed", table(changes, evidence.updates)),
     ),
   ];
 }
@@ -81,7 +135,10 @@ function cluster(incident) {
   const { evidence, picture, score, node_count } = incident;
   const own = Object.keys(evidence.by_node).length;
   return [
-    own < node_count && aside(`These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`),
+    own < node_count &&
+      aside(
+        `These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`,
+      ),
     facts({
       Observed: number(evidence.observed),
       Expected: number(evidence.expected),
@@ -90,13 +147,15 @@ function cluster(incident) {
       Began: evidence.began && time(evidence.began),
       ...times(incident),
     }),
-    evidence.at_size_limit === true && aside("The cluster is at its size limit, so the outbreak may be wider."),
+    evidence.at_size_limit === true &&
+      aside("The cluster is at its size limit, so the outbreak may be wider."),
     clusterFinding(picture, evidence),
   ];
 }
 
 function history(alerts) {
-  const what = ({ summary, merged_into }) => (merged_into ? h("a", { href: address("incident", { id: merged_into }) }, summary) : summary);
+  const what = ({ summary, merged_into }) =>
+    merged_into ? h("a", { href: address("incident", { id: merged_into }) }, summary) : summary;
   return table(
     [
       ["Status", ({ status }) => badge(status)],

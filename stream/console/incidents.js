@@ -24,9 +24,20 @@ export function incidentsPage(parameters, refresh) {
     head: [h("h1", {}, "Incidents"), form],
     async load() {
       const asked = query;
-      const [page, { detectors }] = await Promise.all([get("incidents", asked), get("detectors").catch(() => ({}))]);
-      const open = detectors?.reduce((sum, detector) => sum + detector.open + detector.problems.length, 0);
-      return { ...page, asked, open, detectors: detectors?.map(({ name, state }) => ({ name, state })) };
+      const [page, { detectors }] = await Promise.all([
+        get("incidents", asked),
+        get("detectors").catch(() => ({})),
+      ]);
+      const open = detectors?.reduce(
+        (sum, detector) => sum + detector.open + detector.problems.length,
+        0,
+      );
+      return {
+        ...page,
+        asked,
+        open,
+        detectors: detectors?.map(({ name, state }) => ({ name, state })),
+      };
     },
     render({ incidents, next, asked, open, detectors }) {
       offer(form.elements.detector, detectors?.map(({ name }) => name) ?? []);
@@ -34,8 +45,18 @@ export function incidentsPage(parameters, refresh) {
       if (!incidents.length) return nothing(Object.keys(asked).length, detectors);
       const hidden = open - incidents.filter(({ status }) => status !== "resolved").length;
       return [
-        hidden > 0 && next != null && !Object.keys(asked).length &&
-          h("p", {}, h("a", { href: address("", { open: true }) }, `${plural(hidden, "older incident")} still open`)),
+        hidden > 0 &&
+          next != null &&
+          !Object.keys(asked).length &&
+          h(
+            "p",
+            {},
+            h(
+              "a",
+              { href: address("", { open: true }) },
+              `${plural(hidden, "older incident")} still open`,
+            ),
+          ),
         h("ol", { class: "incidents" }, incidents.map(row)),
         h(
           "p",
@@ -50,26 +71,60 @@ export function incidentsPage(parameters, refresh) {
 
 function filters(query, changed) {
   const selects = Object.entries(CHOICES).map(([name, [title, options]]) => {
-    const select = h("select", { name }, Object.entries({ "": "Any", ...options }).map(([value, text]) => h("option", { value }, text)));
+    const select = h(
+      "select",
+      { name },
+      Object.entries({ "": "Any", ...options }).map(([value, text]) =>
+        h("option", { value }, text),
+      ),
+    );
     offer(select, [query[name] ?? ""]);
     select.value = query[name] ?? "";
     return h("label", {}, title, select);
   });
-  const node = h("label", {}, "Node", h("input", { name: "node", type: "search", value: query.node, placeholder: "Its id" }));
-  return h("form", { class: "row filters", role: "search", oninput: changed, onsubmit: (event) => event.preventDefault() }, selects, node);
+  const node = h(
+    "label",
+    {},
+    "Node",
+    h("input", { name: "node", type: "search", value: query.node, placeholder: "Its id" }),
+  );
+  return h(
+    "form",
+    {
+      class: "row filters",
+      role: "search",
+      oninput: changed,
+      onsubmit: (event) => event.preventDefault(),
+    },
+    selects,
+    node,
+  );
 }
 
 function offer(select, values) {
   const known = [...select.options].map((option) => option.value);
-  select.append(...values.filter((value) => !known.includes(value)).map((value) => h("option", { value }, value)));
+  select.append(
+    ...values
+      .filter((value) => !known.includes(value))
+      .map((value) => h("option", { value }, value)),
+  );
 }
 
 function nothing(filtered, detectors) {
   if (filtered) return empty("No incident fits these filters", h("a", { href: "#/" }, "Show all"));
-  if (!detectors) return empty("The service is starting", "Its first start compiles for about a minute. This page will fill by itself.");
+  if (!detectors)
+    return empty(
+      "The service is starting",
+      "Its first start compiles for about a minute. This page will fill by itself.",
+    );
   const warming = detectors.filter(({ state }) => state === "warming-up").length;
   const state = warming ? `${plural(warming, "scan")} cannot alert until warmed up. ` : "";
-  return empty("No incidents so far", "They appear here as they open. ", state, h("a", { href: "#/detectors" }, "See the detectors"));
+  return empty(
+    "No incidents so far",
+    "They appear here as they open. ",
+    state,
+    h("a", { href: "#/detectors" }, "See the detectors"),
+  );
 }
 
 function row(incident) {

@@ -19,33 +19,69 @@ export function network(picture, marks, label, legend) {
       container: element,
       elements: elementsOf(picture, marks),
       style: styleOf(colours),
-      layout: { name: marks.map ? "preset" : "circle", fit: false, boundingBox: { x1: 0, y1: 0, w: 600, h: 600 } },
+      layout: {
+        name: marks.map ? "preset" : "circle",
+        fit: false,
+        boundingBox: { x1: 0, y1: 0, w: 600, h: 600 },
+      },
       userZoomingEnabled: false,
       boxSelectionEnabled: false,
       autounselectify: true,
     });
-    if (!marks.map) graph.layout({ name: "cose", animate: false, fit: false, nodeRepulsion: 40000, idealEdgeLength: 60 }).run();
+    if (!marks.map)
+      graph
+        .layout({
+          name: "cose",
+          animate: false,
+          fit: false,
+          nodeRepulsion: 40000,
+          idealEdgeLength: 60,
+        })
+        .run();
     zoom = zoomer(graph, marks.map);
     const resizing = new ResizeObserver(() => zoom());
     resizing.observe(element);
-    graph.on("mouseover tapstart", "node", ({ target }) => (caption.textContent = described(target.data("node"))));
+    graph.on(
+      "mouseover tapstart",
+      "node",
+      ({ target }) => (caption.textContent = described(target.data("node"))),
+    );
     graph.on("mouseout", "node", () => (caption.textContent = ""));
-    if (linking) graph.on("dbltap", "node", ({ target }) => (location.hash = address("node", { id: target.data("node").id })));
+    if (linking)
+      graph.on(
+        "dbltap",
+        "node",
+        ({ target }) => (location.hash = address("node", { id: target.data("node").id })),
+      );
     return () => (resizing.disconnect(), graph.destroy());
   });
-  const button = (text, name, factor) => h("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, text);
+  const button = (text, name, factor) =>
+    h("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, text);
   return h(
     "figure",
     {},
-    h("div", { class: "zoom" }, button("+", "Zoom in", 1.5), button("−", "Zoom out", 1 / 1.5), button("Fit", "Fit the picture", 0)),
+    h(
+      "div",
+      { class: "zoom" },
+      button("+", "Zoom in", 1.5),
+      button("−", "Zoom out", 1 / 1.5),
+      button("Fit", "Fit the picture", 0),
+    ),
     canvas,
     caption,
-    h("figcaption", {}, Object.entries(legend).map(([kind, text]) => h("span", {}, h("i", { class: `key ${kind}` }), text))),
+    h(
+      "figcaption",
+      {},
+      Object.entries(legend).map(([kind, text]) =>
+        h("span", {}, h("i", { class: `key ${kind}` }), text),
+      ),
+    ),
   );
 }
 
 function described({ id, name, label, attrs = {}, observed, expected, degree }) {
-  const counts = observed == null ? [] : [`${number(observed)} against ${number(expected)} expected`];
+  const counts =
+    observed == null ? [] : [`${number(observed)} against ${number(expected)} expected`];
   const values = Object.entries(attrs).map(([name, value]) => `${name} ${exact(value)}`);
   return `${[id, name, label].filter(Boolean).join(" · ")}: ${[...counts, ...values, `degree ${degree}`].join(", ")}`;
 }
@@ -59,20 +95,42 @@ function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, s
   const most = Math.max(...nodes.map((node) => node.observed ?? 0), 1e-9);
   const centre = nodes.find((node) => node.inside);
   const edges = new Map();
-  const plain = picture.edges.map((pair) => [pair, pair.every((id) => inside.has(id)) ? "within" : ""]);
-  for (const [pair, classes] of [...plain, ...unexpected.map((p) => [p, "unexpected"]), ...missing.map((p) => [p, "missing"])]) {
+  const plain = picture.edges.map((pair) => [
+    pair,
+    pair.every((id) => inside.has(id)) ? "within" : "",
+  ]);
+  for (const [pair, classes] of [
+    ...plain,
+    ...unexpected.map((p) => [p, "unexpected"]),
+    ...missing.map((p) => [p, "missing"]),
+  ]) {
     const [source, target] = pair.map((id) => keys.get(id)).sort();
-    if (source && target) edges.set(`${source} ${target}`, { data: { source, target }, classes: [classes, cluster ? "cluster" : ""] });
+    if (source && target)
+      edges.set(`${source} ${target}`, {
+        data: { source, target },
+        classes: [classes, cluster ? "cluster" : ""],
+      });
   }
   const drawn = nodes.map((node) => ({
     data: {
       id: keys.get(node.id),
       node,
       text: named.has(node.id) || nodes.length <= LABELLED ? node.name || node.id : "",
-      size: cluster ? 6 + 16 * Math.sqrt(Math.max(0, node.observed) / most) : node.inside ? 20 : named.has(node.id) ? 14 : 10,
+      size: cluster
+        ? 6 + 16 * Math.sqrt(Math.max(0, node.observed) / most)
+        : node.inside
+          ? 20
+          : named.has(node.id)
+            ? 14
+            : 10,
     },
     position: map ? projected(node, centre) : undefined,
-    classes: [node.inside && "inside", node.id === blamed && "blamed", cluster && "cluster", strongest?.has(node.id) === false && node.inside && "lesser"].filter(Boolean),
+    classes: [
+      node.inside && "inside",
+      node.id === blamed && "blamed",
+      cluster && "cluster",
+      strongest?.has(node.id) === false && node.inside && "lesser",
+    ].filter(Boolean),
   }));
   return [...drawn, ...edges.values()];
 }
@@ -102,14 +160,24 @@ function styleOf(colours) {
     },
     "node[text != '']": { "z-index": 1 },
     "node.inside": { "background-color": colours.accent, "font-weight": "bold", "z-index": 2 },
-    "node.inside.cluster": { "background-color": colours.alarm, "border-width": 1, "border-color": colours.card },
+    "node.inside.cluster": {
+      "background-color": colours.alarm,
+      "border-width": 1,
+      "border-color": colours.card,
+    },
     "node.inside.cluster.lesser": { "background-color": colours.warning, "z-index": 1 },
     "node.blamed": { "border-width": 4, "border-color": colours.alarm, "z-index": 3 },
     "node.crowded": { label: "" },
     edge: { width: 1, "line-color": colours.edge, opacity: 0.45, "curve-style": "straight" },
     "edge.within": { width: 2, "line-color": colours.accent, opacity: 1, "z-index": 1 },
     "edge.within.cluster": { "line-color": colours.alarm, width: 1.5, opacity: 0.45 },
-    "edge.missing": { width: 1.5, "line-color": colours.warning, "line-style": "dashed", opacity: 1, "z-index": 2 },
+    "edge.missing": {
+      width: 1.5,
+      "line-color": colours.warning,
+      "line-style": "dashed",
+      opacity: 1,
+      "z-index": 2,
+    },
     "edge.unexpected": { width: 3.5, "line-color": colours.alarm, opacity: 1, "z-index": 3 },
   };
   return Object.entries(rules).map(([selector, style]) => ({ selector, style }));
@@ -125,9 +193,14 @@ function zoomer(graph, map) {
       return { middle: (low + high) / 2, span: high - low };
     });
   const whole = box(graph.nodes());
-  const lengths = graph.edges().map((edge) => Math.hypot(...box(edge.connectedNodes()).map(({ span }) => span)));
+  const lengths = graph
+    .edges()
+    .map((edge) => Math.hypot(...box(edge.connectedNodes()).map(({ span }) => span)));
   const usual = lengths.sort((a, b) => a - b)[lengths.length >> 1] ?? 0;
-  const near = box(graph.nodes(".inside")).map(({ middle, span }) => ({ middle, span: span + 2 * usual }));
+  const near = box(graph.nodes(".inside")).map(({ middle, span }) => ({
+    middle,
+    span: span + 2 * usual,
+  }));
   let factor = 1;
   return (by = 1) => {
     factor = by ? factor * by : 1;
@@ -138,7 +211,9 @@ function zoomer(graph, map) {
     const zoomed = map && close > Math.min(...fitting(whole)) && close < Infinity;
     const [x, y] = zoomed ? near : whole;
     const even = zoomed ? close : Math.min(...fitting(whole));
-    const scales = (map ? [even, even] : fitting(whole)).map((scale) => factor * (scale < Infinity ? scale : 1));
+    const scales = (map ? [even, even] : fitting(whole)).map(
+      (scale) => factor * (scale < Infinity ? scale : 1),
+    );
     graph.nodes().positions((node) => ({
       x: (places.get(node.id()).x - x.middle) * scales[0] + graph.width() / 2,
       y: (places.get(node.id()).y - y.middle) * scales[1] + graph.height() / 2 - 6,
@@ -151,11 +226,16 @@ function zoomer(graph, map) {
 
 /** A label gives way to a more important one that it would overlap. */
 function thinLabels(graph) {
-  const weight = (node) => 100 * node.hasClass("blamed") + 50 * node.hasClass("inside") + node.data("size");
+  const weight = (node) =>
+    100 * node.hasClass("blamed") + 50 * node.hasClass("inside") + node.data("size");
   const taken = [];
   for (const node of graph.nodes("[text != '']").sort((a, b) => weight(b) - weight(a))) {
     const own = { ...node.position(), half: Math.min(60, 3.4 * node.data("text").length) };
-    const crowded = taken.length >= LABELLED || taken.some(({ x, y, half }) => Math.abs(x - own.x) < half + own.half && Math.abs(y - own.y) < 17);
+    const crowded =
+      taken.length >= LABELLED ||
+      taken.some(
+        ({ x, y, half }) => Math.abs(x - own.x) < half + own.half && Math.abs(y - own.y) < 17,
+      );
     node.toggleClass("crowded", crowded);
     if (!crowded) taken.push(own);
   }

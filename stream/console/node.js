@@ -13,7 +13,8 @@ export function nodePage(parameters) {
   function neighbourhood(picture) {
     const key = JSON.stringify(picture);
     const legend = { inside: "This node", nearby: "Its neighbours" };
-    if (drawn.key !== key) drawn = { key, figure: network(picture, {}, "The node and its neighbours", legend) };
+    if (drawn.key !== key)
+      drawn = { key, figure: network(picture, {}, "The node and its neighbours", legend) };
     return drawn.figure;
   }
 
@@ -22,10 +23,17 @@ export function nodePage(parameters) {
     head: h("h1", {}, h("bdi", {}, id)),
     load: () => get("node", { id, limit: 60 }),
     render(node) {
-      const others = node.neighbourhood.nodes.filter(({ inside }) => !inside).map((other) => other.id);
+      const others = node.neighbourhood.nodes
+        .filter(({ inside }) => !inside)
+        .map((other) => other.id);
       const attributes = Object.entries(node.attrs);
       return [
-        facts({ Name: node.name, Label: node.label, Degree: `${node.degree}`, Incidents: h("a", { href: address("", { node: id }) }, "List them") }),
+        facts({
+          Name: node.name,
+          Label: node.label,
+          Degree: `${node.degree}`,
+          Incidents: h("a", { href: address("", { node: id }) }, "List them"),
+        }),
         h(
           "div",
           { class: "split" },
@@ -33,13 +41,26 @@ export function nodePage(parameters) {
             "Neighbourhood",
             neighbourhood(node.neighbourhood),
             h("p", {}, nodeNames(others.sort())),
-            node.degree > others.length && aside(`These are ${others.length} of ${plural(node.degree, "neighbour")}.`),
+            node.degree > others.length &&
+              aside(`These are ${others.length} of ${plural(node.degree, "neighbour")}.`),
           ),
           h(
             "div",
             {},
-            attributes.length > 0 && card("Attributes", table([["Name", ([name]) => name], ["Value", ([, value]) => exact(value)]], attributes)),
-            node.counts.filter(({ periods }) => periods.length).map((counts) => card(`Counts of ${counts.detector}`, countsChart(counts))),
+            attributes.length > 0 &&
+              card(
+                "Attributes",
+                table(
+                  [
+                    ["Name", ([name]) => name],
+                    ["Value", ([, value]) => exact(value)],
+                  ],
+                  attributes,
+                ),
+              ),
+            node.counts
+              .filter(({ periods }) => periods.length)
+              .map((counts) => card(`Counts of ${counts.detector}`, countsChart(counts))),
           ),
         ),
       ];

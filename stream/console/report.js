@@ -1,20 +1,39 @@
 // Shows the result that a report carries within it.
 
 import { histogramChart, powerChart } from "./charts.js";
-import { aside, card, empty, facts, h, nodeNames, number, percent, plural, present, table } from "./dom.js";
+import {
+  aside,
+  card,
+  empty,
+  facts,
+  h,
+  nodeNames,
+  number,
+  percent,
+  plural,
+  present,
+  table,
+} from "./dom.js";
 import { attributeTable, clusterFinding, matchFinding, matchTable } from "./findings.js";
 
 function score({ result, histogram, drawn }) {
   const { match_count, outlier_count, threshold, matches } = result;
   return [
-    facts({ Matches: match_count.toLocaleString("en"), Outliers: outlier_count.toLocaleString("en"), Threshold: number(threshold) }),
+    facts({
+      Matches: match_count.toLocaleString("en"),
+      Outliers: outlier_count.toLocaleString("en"),
+      Threshold: number(threshold),
+    }),
     match_count === 0 && empty("The template does not occur in this graph"),
     drawn.map(({ match, picture }, i) => [
       h("h2", { class: "sentence" }, `Match ${i + 1}: ${match.summary}`),
-      aside(`It scores ${number(match.score)}, which is ${match.outlier ? "above" : "not above"} the threshold.`),
+      aside(
+        `It scores ${number(match.score)}, which is ${match.outlier ? "above" : "not above"} the threshold.`,
+      ),
       matchFinding(picture, match),
     ]),
-    match_count > 0 && card("The scores of all matches", histogramChart(histogram, threshold, "Matches")),
+    match_count > 0 &&
+      card("The scores of all matches", histogramChart(histogram, threshold, "Matches")),
     h(
       "div",
       { class: "halves" },
@@ -37,7 +56,9 @@ function scan({ result: { clusters, statistic }, drawn }) {
     ["Nodes", ({ nodes }) => nodeNames(nodes), "spare"],
   ];
   const remarks = ({ p_value, at_size_limit, optimal }) => [
-    p_value == null ? "It was not tested." : `Its p-value is ${number(p_value)}${p_value > 0.05 ? ", so it may well be chance" : ""}.`,
+    p_value == null
+      ? "It was not tested."
+      : `Its p-value is ${number(p_value)}${p_value > 0.05 ? ", so it may well be chance" : ""}.`,
     at_size_limit && " It is at the size limit.",
     optimal && " It is proven the best.",
   ];
@@ -45,9 +66,16 @@ function scan({ result: { clusters, statistic }, drawn }) {
     card(`Clusters by ${statistic}`, table(columns, clusters)),
     drawn.map((picture, i) => {
       const { nodes, observed, expected, relative_risk, score } = clusters[i];
-      const how = relative_risk == null ? `a score of ${number(score)}` : `a count of ${number(observed)}, where ${number(expected)} were expected`;
+      const how =
+        relative_risk == null
+          ? `a score of ${number(score)}`
+          : `a count of ${number(observed)}, where ${number(expected)} were expected`;
       return [
-        h("h2", { class: "sentence" }, `Cluster ${i + 1}: ${plural(nodes.length, "node")} with ${how}`),
+        h(
+          "h2",
+          { class: "sentence" },
+          `Cluster ${i + 1}: ${plural(nodes.length, "node")} with ${how}`,
+        ),
         aside(remarks(clusters[i])),
         clusterFinding(picture),
       ];
@@ -67,18 +95,32 @@ function backtest({ result: { results } }) {
     ["Overlap", (row) => percent(row.overlap), "figure"],
   ];
   return [...Map.groupBy(results, ({ detector }) => detector)].map(([name, own]) => {
-    if (!own[0].planted) return card(name, facts({ Incidents: number(own[0].incidents), "A year": number(own[0].incidents_per_year) }));
-    const rows = own.flatMap((result) => result.planted.map((planted) => ({ ...result, ...planted })));
+    if (!own[0].planted)
+      return card(
+        name,
+        facts({ Incidents: number(own[0].incidents), "A year": number(own[0].incidents_per_year) }),
+      );
+    const rows = own.flatMap((result) =>
+      result.planted.map((planted) => ({ ...result, ...planted })),
+    );
     return card(
       name,
       powerChart(own),
-      aside("Size is the planted excess, in multiples of the usual count. Lasting and delay are in periods."),
+      aside(
+        "Size is the planted excess, in multiples of the usual count. Lasting and delay are in periods.",
+      ),
       table(columns, rows),
     );
   });
 }
 
 const report = JSON.parse(document.querySelector("#report").textContent);
-document.querySelector("main").append(
-  ...present(h("h1", {}, report.title), aside(report.about), { score, scan, backtest }[report.kind](report)),
-);
+document
+  .querySelector("main")
+  .append(
+    ...present(
+      h("h1", {}, report.title),
+      aside(report.about),
+      { score, scan, backtest }[report.kind](report),
+    ),
+  );
