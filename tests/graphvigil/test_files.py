@@ -107,7 +107,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, text, message):
 def test_tables_are_sorted_and_merged_and_untimed_rows_come_first(tmp_path):
     events = read(tmp_path, "source,target,time\na,b,9\nb,c,5\n", "id,name,x,team\na,Ann,NA,red\n")
     assert events == [
-        Node("a", None, {"team": "red"}, time=5.0),
+        Node("a", None, {"team": "red"}, name="Ann", time=5.0),
         Edge("b", "c", time=5.0),
         Edge("a", "b", time=9.0),
     ]
