@@ -65,6 +65,7 @@ class Inputs:
         self._columns = settings.columns
         self._fields = {scan.field for scan in settings.scans if scan.field}
         self._counted = (Count, Edge) if any(scan.count for scan in settings.scans) else Count
+        self._period = max((scan.period for scan in settings.scans), default=0.0)
         self._wide: set[Path] = set()
         self._untimed: set[Path] = set()
         self.total = self.set_aside = 0
@@ -175,6 +176,8 @@ class Inputs:
             if isinstance(event, Count):
                 self._counts.add(path)
                 growth.note(event)
+        if path in self._counts and table.has("time"):
+            self._refuse_lost_dates(table)
         if growth.is_cumulative:
             table.warn(
                 "its counts hardly ever fall, like running totals, but are read as new ones."
@@ -182,6 +185,16 @@ class Inputs:
         if math.isnan(last):
             self._untimed.add(path)
         return lines if ordered else sorted(lines(), key=lambda row: row[1].time).__iter__
+
+    def _refuse_lost_dates(self, table: Table) -> None:
+        """Days or years, read as seconds, would all be added up into one count."""
+        if what := table.times_resemble:
+            times = set(map(table.times, table.rows()))
+            if 0 < max(times) - min(times) < self._period:
+                raise InputError(
+                    f"{table.path}: as Unix seconds its times span less than one period, and they "
+                    f"look like {what}; write dates like 2020-03-02"
+                )
 
     def _reader(self, table: Table) -> Callable[[Table], Iterator[Event]]:
         if all(map(table.has, EDGES)):

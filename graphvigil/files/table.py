@@ -27,6 +27,11 @@ RENAME = "For a column of another name, give --column, as in --column source=src
 _HEADER_WITHIN = 20
 _SAMPLED = 10_000
 _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
+_NOT_SECONDS = {
+    "years": r"(19|20)\d\d",
+    "years and weeks or months": r"(19|20)\d\d[0-5]\d",
+    "a spreadsheet's days": r"[345]\d{4}(\.\d+)?",
+}
 
 Row = list[str]
 
@@ -205,7 +210,11 @@ class Table:
         """Reads the time column."""
         cell, lines = self.time_cell(), dict[str, int]()
         if all(is_plain(cell(row)) for row in self.rows()):
-            self._question_seconds(cell)
+            if what := self.times_resemble:
+                self.warn(
+                    f"its times look like {what}, but numbers are read as Unix seconds. "
+                    "Write dates like 2020-03-02."
+                )
             return lambda row: plain_time(cell(row))
         for row in self.rows():
             lines.setdefault(cell(row), self.line)
@@ -231,14 +240,11 @@ class Table:
             )
         return time
 
-    def _question_seconds(self, cell: Callable[[Row], str]) -> None:
-        for what, spelling in (
-            ("years", r"(19|20)\d\d"),
-            ("years and weeks or months", r"(19|20)\d\d[0-5]\d"),
-            ("a spreadsheet's days", r"[345]\d{4}(\.\d+)?"),
-        ):
+    @cached_property
+    def times_resemble(self) -> str | None:
+        """What else than Unix seconds all its times could be."""
+        cell = self.time_cell()
+        for what, spelling in _NOT_SECONDS.items():
             if any(self.rows()) and all(re.fullmatch(spelling, cell(row)) for row in self.rows()):
-                self.warn(
-                    f"its times look like {what}, but numbers are read as Unix seconds. "
-                    "Write dates like 2020-03-02."
-                )
+                return what
+        return None

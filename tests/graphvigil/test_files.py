@@ -57,6 +57,12 @@ def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
     assert doubt in caplog.text
 
 
+def test_seconds_that_only_resemble_days_are_read_where_they_span_periods(tmp_path):
+    (path := tmp_path / "c.csv").write_text("time,node,count\n36000,a,1\n36060,a,2\n")
+    settings = Settings(detectors=[{"name": "d", "scan": {"stream": "cases", "period": "1m"}}])
+    assert [item.event.time for item in Inputs([path], settings)] == [36000, 36060]
+
+
 def test_a_gzipped_file(tmp_path):
     text = gzip.compress(b'{"op": "edge", "source": "NA", "target": 7, "time": 1}')
     assert read(tmp_path, text, suffix=".jsonl.gz") == [Edge("NA", "7", time=1.0)]
@@ -90,6 +96,9 @@ def test_a_gzipped_file(tmp_path):
         ("node,2020-03-13,2020-03-14,2020-03-32\na,1,2,3\n", "cannot read the time '2020-03-32'"),
         ("date,time,node,count\n2020-03-13,14,a,1\n", "could be an hour or Unix seconds"),
         ("time,node,count\n2020-12-03,a,1\n13/03/2020,a,1\n", "line 3: .* spelled unlike"),
+        ("date,node,count\n43903,a,1\n43904,a,2\n", "one period.* a spreadsheet's days"),
+        ("time,a,b\n2019,1,2\n2020,3,4\n", "one period.* look like years;"),
+        ("time,node,count\n202052,a,1\n202101,a,2\n", "one period.* years and weeks"),
         (",x\na,1\n", "an index without a name"),
         ("id,x,x\na,1,2\n", "two columns are named `x`"),
         ("id,x\na,1\na,2\n", "line 3: the id 'a' has another row"),
