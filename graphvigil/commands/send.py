@@ -26,7 +26,7 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, columns: dict[s
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")
     inputs = Inputs(files, settings, totals=totals)
-    if inputs.untimed_edges and settings:
+    if inputs.untimed_edges and settings.streams:
         log.warning(
             "The edges have no times, so they happen now, and counts from the past that follow "
             "them will be late. Send them together with those counts, or name them in graph.edges."

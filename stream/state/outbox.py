@@ -73,7 +73,7 @@ def reset_reader(store: Store, name: str, *, wanted: bool) -> None:
 def keep_readers(store: Store, names: Collection[str], dead_letters: bool) -> dict[str, int]:
     """A new one starts at the end. Returns how many alerts each that is gone had not looked at."""
     with store.transaction() as db:
-        end = db.execute("SELECT coalesce(max(number), 0) FROM alerts").fetchone()[0]
+        end = last_number(store)
         if not dead_letters:
             db.execute("DELETE FROM readers WHERE name = ?", (DEAD_LETTERS,))
         known = db.execute("SELECT * FROM readers WHERE name != ?", (DEAD_LETTERS,)).fetchall()

@@ -248,6 +248,15 @@ def test_a_second_send_of_old_counts_is_late_in_every_partition(broker, tmp_path
     assert not result.stdout
 
 
+@pytest.mark.parametrize("scans", [[], [{"name": "d", "scan": {"stream": "cases"}}]])
+def test_untimed_edges_are_warned_of_only_where_counts_could_be_late(scans, broker, tmp_path):
+    (table := tmp_path / "edges.csv").write_text("source,target\na,b\n")
+    config = write_config(
+        tmp_path, sources=source(broker, broker.topic(1)), detectors=LOOPS + scans
+    )
+    assert ("will be late" in cli("send", config, table).stderr) == bool(scans)
+
+
 def test_one_partition_or_six_give_the_cluster_alerts_that_replay_does(broker, tmp_path):
     events = flows(1, hours=28, attack=26)[0]
     events.sort(key=lambda event: event["time"] + 9 * random.Random(event["time"]).random())

@@ -233,6 +233,14 @@ def test_old_history_is_pruned_but_no_open_incident(tmp_path):
         assert not store.rows("SELECT * FROM rejected")
 
 
+def test_a_removed_subscription_is_owed_nothing_that_was_pruned(tmp_path, caplog):
+    events = triangle("t", time=0) + triangle("t", "remove_edge", time=99)
+    settings = watching(write_lines(tmp_path / "events.jsonl", events), retention="1ms")
+    for subscriptions in ([{"name": "s", "file": "a"}],) * 2 + ([],):
+        until_idle(tmp_path, **settings, subscriptions=subscriptions)
+    assert "s is removed, with 0 alerts" in caplog.text
+
+
 def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path):
     hot = {"op": "count", "node": "a", "value": 50, "baseline": 1, "time": 0}
     files = (
