@@ -59,7 +59,7 @@ def chickenpox():
 
 
 def outbreaks():
-    lasting, rare, lateral, patch = [], [], [], [14, 15, 20]
+    lasting, rare, patch = [], [], [14, 15, 20]
     for seed in range(50):
         random, counts = np.random.default_rng(seed), streams.calm("weekly", 80, seed)
         counts[60:70, patch] += random.poisson(2 * counts[:60, patch].mean(axis=0) + 3, (10, 3))

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,11 @@ _PAGE = """<!doctype html>
 """
 
 
-def write_score(path: Path, files: Iterable[Path | None], query: StandingQuery, top: int) -> None:
+def write_score(
+    path: Path, files: Iterable[Path | None], query: StandingQuery, result: dict[str, Any]
+) -> None:
     """The matches drawn share no node, or they would all show the same fault."""
-    result, slots = query.ranking(min(top, _LISTED)), query.scorer.matches.slots
+    result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots
     drawn, taken = list[dict[str, Any]](), set[str]()
     for slot, entry in zip(query.ranked(slots, _LISTED), result["matches"], strict=False):
         if len(drawn) < _DRAWN and taken.isdisjoint(entry["nodes"]) and entry["score"] > 0:
@@ -73,11 +76,13 @@ def write_scan(
         return {"name": nodes.names.get(nodes.ids[node]), **pictures.place_of(nodes.columns, node)}
 
     drawn = []
-    for cluster in result["clusters"][:_DRAWN]:
-        inside, data = [places[n] for n in cluster["nodes"]], settings.compiled.statistic_on(nodes)
-        drawn.append(
-            pictures.of_cluster(nodes.graph, nodes.ids, inside, data.observed, data.expected, facts)
-        )
+    if clusters := result["clusters"][:_DRAWN]:
+        data = settings.compiled.statistic_on(nodes)
+        draw = partial(pictures.of_cluster, nodes.graph, nodes.ids)
+        drawn = [
+            draw([places[node] for node in cluster["nodes"]], data.observed, data.expected, facts)
+            for cluster in clusters
+        ]
     _write(path, "scan", "Clusters", files, result=result, drawn=drawn)
 
 

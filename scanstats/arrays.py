@@ -43,6 +43,9 @@ class Map(NamedTuple):
     starts: Array
     neighbours: Array
 
+    def beside(self, node: int) -> Array:
+        return self.neighbours[self.starts[node] : self.starts[node + 1]]
+
     @property
     def matrix(self) -> "csr_array[np.bool_]":
         links, shape = np.ones(len(self.neighbours), bool), (len(self.starts) - 1,) * 2

@@ -113,11 +113,7 @@ class Core:
     def pending(self) -> bool:
         """Whether a graph change waits for a tick."""
         self.graph.flush()
-        if (
-            self.derived and not self.derived.traffic.refreshed
-        ):  # before which nothing can be scored
-            return False
-        return any(d.query and d.query.pending for d in self.subgraphs)
+        return any(map(self._scorable, self.subgraphs))
 
     def query_of(self, name: str | None) -> StandingQuery:
         """Of the subgraph detector with that name, or of the first."""
@@ -310,11 +306,14 @@ class Core:
         self._tick_at = min((detector.due for detector in self.subgraphs), default=math.inf)
         return alerts
 
+    def _scorable(self, detector: SubgraphDetector) -> bool:
+        """Nothing can be scored before the derived attributes' first refresh."""
+        valued = not self.derived or self.derived.traffic.refreshed
+        return bool(valued and detector.query and detector.query.pending)
+
     def _tick(self, detector: SubgraphDetector, watermark: float) -> list[Alert]:
         self.graph.flush(watermark)
-        if not (detector.query and detector.query.pending) or (
-            self.derived and not self.derived.traffic.refreshed
-        ):
+        if not self._scorable(detector):
             return []
         time = max(self._memory.changed_at, watermark)
         if self.clock.reached > _NEVER:  # an untimed node or a time ahead must not date the alert

@@ -92,16 +92,13 @@ def of_cluster(
 ) -> Picture:
     """On a map there is room for more of its surroundings."""
 
-    def neighbours(node: int) -> Array:
-        return np.asarray(graph.neighbours[graph.starts[node] : graph.starts[node + 1]])
-
     def described(node: int) -> dict[str, Any]:
         amounts = {"observed": float(observed[node]), "expected": round(float(expected[node]), 6)}
         return {"id": ids[node], **facts(node), **amounts}
 
     reach = (_ON_A_MAP, _ON_A_MAP) if "at" in facts(inside[0]) else (2, _AROUND)
-    nodes = _reached(inside[:_ON_A_MAP], inside, neighbours, *reach)
-    return _drawn(nodes, inside, neighbours, described)
+    nodes = _reached(inside[:_ON_A_MAP], inside, graph.beside, *reach)
+    return _drawn(nodes, inside, graph.beside, described)
 
 
 def facts_of(live: LiveGraph, node: int, attributes: Iterable[str]) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def command(
         )
     result = query.ranking(None if everything else top or _TOP)
     if report:
-        reports.write_score(report, (nodes, edges), query, len(result["matches"]) or 1)
+        reports.write_score(report, (nodes, edges), query, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":

@@ -255,10 +255,6 @@ def _first_time(lines: Lines) -> float:
 def _ids(event: Event | EventError) -> tuple[str, ...]:
     if isinstance(event, Edge):
         return event.source, event.target
-    return (
-        (event.node,)
-        if isinstance(event, Count)
-        else (event.id,)
-        if isinstance(event, Node)
-        else ()
-    )
+    if isinstance(event, Count):
+        return (event.node,)
+    return (event.id,) if isinstance(event, Node) else ()

@@ -163,7 +163,7 @@ class Analyst:
         ids, last = self.recent.ids, windows.rows[-1].period
         found = replace(found, length=windows.onset(found.nodes)) if found.p_value else found
         graph, nodes = windows.graph(found.length), found.nodes.tolist()
-        beside = (graph.neighbours[graph.starts[node] : graph.starts[node + 1]] for node in nodes)
+        beside = np.concatenate([graph.beside(node) for node in nodes])
         clear = (
             ids[node]
             for node in (nodes if found.p_value else [])
@@ -174,7 +174,7 @@ class Analyst:
             round(windows.score(found.nodes, found.length), 9),
             partial(describe, settings, ids, windows, found),
             began=settings.periods.start(last - found.length + 1),
-            beside=frozenset(ids[node] for node in np.concatenate(list(beside)).tolist()),
+            beside=frozenset(ids[node] for node in beside.tolist()),
             clear=frozenset(clear),
             tested=found.p_value is not None,
         )

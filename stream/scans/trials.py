@@ -71,13 +71,13 @@ def _patch(
 ) -> list[str]:
     """Random adjacent nodes that are in no open incident; fewer where no more adjoin."""
     recent = analyst.recent
-    starts, neighbours = recent.map_of(recent.rows, settings.hubs)
+    graph = recent.map_of(recent.rows, settings.hubs)
     free = ~analyst.members(analyst.incidents.open)
     patch, choices = list[int](), np.flatnonzero(free)
     while len(choices) and len(patch) < size:
         patch.append(int(random.choice(choices)))
         free[patch[-1]] = False
-        beside = np.unique(np.concatenate([neighbours[starts[v] : starts[v + 1]] for v in patch]))
+        beside = np.unique(np.concatenate([graph.beside(v) for v in patch]))
         choices = beside[free[beside]]
     return [recent.ids[node] for node in patch]
 

@@ -59,9 +59,13 @@ class KafkaOutput(Broker):
     topic: Topic
 
 
+def as_compared(value: object) -> str:
+    """A value of a rule's `when`, or of the record that it is held against."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _texts(given: object) -> object:
-    values = given if isinstance(given, list) else [given]
-    return [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    return list(map(as_compared, given if isinstance(given, list) else [given]))
 
 
 class Rule(Section):

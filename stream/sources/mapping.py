@@ -8,7 +8,7 @@ import msgspec
 
 from stream.errors import EventError
 from stream.events import Event, check_time, decode, parsed
-from stream.settings.connections import Rule, Source
+from stream.settings.connections import Rule, Source, as_compared
 
 Decoder = Callable[[bytes | None, float], list[Event]]
 """Takes a record and the wall clock. Raises `EventError` if the record must be set aside."""
@@ -19,10 +19,11 @@ _IDENTITY = {"edge": ("source", "target"), "node": ("id",)}
 _json = msgspec.json.Decoder().decode
 
 
-def decoder_for(source: Source) -> Decoder:
-    def plain(raw: bytes | None, now: float) -> list[Event]:
-        return [decode(raw, now)]
+def unmapped(raw: bytes | None, now: float) -> list[Event]:
+    return [decode(raw, now)]
 
+
+def decoder_for(source: Source) -> Decoder:
     def mapped(raw: bytes | None, now: float) -> list[Event]:
         if source.debezium and (not raw or raw == b"null"):  # the tombstone after a deletion
             return []
@@ -35,7 +36,7 @@ def decoder_for(source: Source) -> Decoder:
         )
         return [_event(draft, now) for draft in drafts]
 
-    return mapped if source.map else plain
+    return mapped if source.map else unmapped
 
 
 def _field(record: Any, path: str) -> Any:
@@ -46,12 +47,8 @@ def _field(record: Any, path: str) -> Any:
     return record[path] if path in record else _field(record.get(head), rest) if dot else None
 
 
-def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _applies(rule: Rule, record: Row) -> bool:
-    return all(_text(_field(record, path)) in values for path, values in rule.when.items())
+    return all(as_compared(_field(record, path)) in values for path, values in rule.when.items())
 
 
 def _draft(rule: Rule, record: Row) -> Row:

@@ -8,13 +8,13 @@ while an idle one costs only that little: `SETTLE` before events are applied, an
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 from stream.errors import EventError
-from stream.events import Event, decode, stamp
+from stream.events import Event, stamp
+from stream.sources.mapping import Decoder, unmapped
 
 SETTLE = 0.25
 PATIENCE = 3.0
@@ -42,7 +42,7 @@ class Lane:
     partition: int | None = None
     key: str = ""
     """Its name in the state."""
-    decoder: Callable[[bytes | None, float], list[Event]] = lambda raw, now: [decode(raw, now)]
+    decoder: Decoder = unmapped
     zone: ZoneInfo | None = None
     waiting: list[Record] = field(default_factory=list)
     front: Place = _NOWHERE

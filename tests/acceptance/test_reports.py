@@ -63,9 +63,7 @@ def test_scan(tmp_path, files):
 
 
 def test_backtest(tmp_path):
-    events = write_lines(
-        tmp_path / "e.jsonl", json.loads(json.dumps(PATH + noisy(range(60)), default=int))
-    )
+    events = write_lines(tmp_path / "e.jsonl", PATH + noisy(range(60)))
     config = write_config(tmp_path, detectors=[{"name": NAME, "scan": {"stream": "cases"}}])
     with reported(tmp_path, "backtest", config, events, "--trials=5") as (page, result):
         found = [100 * row["planted"][2]["found"] for row in result["results"]]

@@ -122,9 +122,7 @@ def test_posted_events_merge_with_a_source(tmp_path):
 
 
 def test_an_untimed_post_does_not_make_a_feed_from_the_past_late(tmp_path):
-    first, rest = (
-        json.loads(json.dumps(noisy(d, [29]), default=int)) for d in (range(10), range(10, 32))
-    )
+    first, rest = (noisy(d, [29]) for d in (range(10), range(10, 32)))
     file = write_lines(tmp_path / "events.jsonl", PATH + first)
     with serving(tmp_path, detectors=OUTBREAK, sources=[{"file": file}]) as api:
         eventually(lambda: api.get("detectors")["detectors"][0]["warm_up"]["done"])

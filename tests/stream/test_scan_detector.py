@@ -206,7 +206,7 @@ def test_a_count_is_as_late_while_an_idle_partition_is_waited_for():
         *[count("a", 20 * DAY, value=50)] * 10,
         *noisy(range(40, 50), [41]),
     ]
-    events = [decode(json.dumps(event, default=int).encode(), 1e9) for event in events]
+    events = [decode(json.dumps(event).encode(), 1e9) for event in events]
     stories = []
     for held_at in (math.inf, 15 * DAY):
         core, alerts, front = monitor_for()._replay.core, [], 0.0

@@ -113,7 +113,7 @@ def test_the_stored_sample_of_format_1_opens_whole(tmp_path):
     """Its service read `events.jsonl`, and was killed with a journal and an undelivered alert."""
     shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
     later = [*noisy(range(32, 37)), *triangle("t", "remove_edge", time=36 * DAY)]
-    file = write_lines(tmp_path / "events.jsonl", json.loads(json.dumps(later, default=int)))
+    file = write_lines(tmp_path / "events.jsonl", later)
     subscriptions = [{"name": "log", "file": "alerts.jsonl"}]
     until_idle(tmp_path, **watching(file, subscriptions=subscriptions))
     alerts = lines((tmp_path / "alerts.jsonl").read_text())
@@ -210,12 +210,9 @@ def test_a_reload_changes_detectors_and_subscriptions_and_keeps_the_graph(tmp_pa
 
 
 def test_a_scan_keeps_what_it_has_learnt_under_another_statistic(tmp_path):
-    def plain(events):
-        return json.loads(json.dumps(events, default=int))
-
-    file = write_lines(tmp_path / "events.jsonl", plain(PATH + noisy(range(30))))
+    file = write_lines(tmp_path / "events.jsonl", PATH + noisy(range(30)))
     until_idle(tmp_path, **watching(file))
-    write_lines(file, plain(noisy(range(30, 33), [30])))
+    write_lines(file, noisy(range(30, 33), [30]))
     changed = [{"name": "outbreak", "scan": {"stream": "cases", "statistic": "kulldorff"}}]
     alerts = until_idle(tmp_path, **watching(file, detectors=changed))[1]
     assert alerts[-1]["nodes"] == ["c", "d"]

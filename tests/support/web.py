@@ -30,7 +30,7 @@ class Api:
         return self("GET", path, status, params=params)
 
     def post(self, events, status=200, **params):
-        return self("POST", "events", status, data=json.dumps(events, default=int), params=params)
+        return self("POST", "events", status, data=json.dumps(events), params=params)
 
 
 @contextmanager
