@@ -30,7 +30,7 @@ pins: .venv/.developer
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 vendor:
-	cd stream/console && npm install --no-package-lock --ignore-scripts && cd node_modules && \
+	cd stream/web/console && npm install --no-package-lock --ignore-scripts && cd node_modules && \
 	cp chart.js/dist/chart.umd.min.js cytoscape/dist/cytoscape.min.js ../vendor && \
 	cp chart.js/LICENSE.md ../vendor/chart.js.LICENSE && \
 	cp @kurkle/color/LICENSE ../vendor/kurkle-color.LICENSE && \

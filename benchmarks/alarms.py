@@ -11,12 +11,12 @@ from graphvigil.backtesting import Readings, backtested
 from graphvigil.files.inputs import Inputs
 from scanstats.nodes import Nodes
 from scoring.solving import quietly
-from stream.core import Core
-from stream.replay import Replay
-from stream.scans.analyst import WARM_UP, Analyst
-from stream.scans.trials import Plan
-from stream.settings.service import Settings
-from stream.times import DAY
+from stream.config import Settings
+from stream.detectors.scan.analyst import WARM_UP, Analyst
+from stream.detectors.scan.trials import Plan
+from stream.engine.driver import Replay
+from stream.engine.engine import Engine
+from stream.events.times import DAY
 from tests.support import streams
 
 
@@ -100,7 +100,7 @@ def outbreaks():
 
 def covid():
     settings, readings = _settings("us_covid"), Readings()
-    replay = Replay(Core(settings))
+    replay = Replay(Engine(settings))
     replay.core.scans[0].divert = readings.keep
     loading.start(replay)
     files = [DATA / "us_covid" / name for name in ("counts.csv", "corrections.csv")]

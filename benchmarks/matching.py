@@ -10,8 +10,8 @@ from scoring import plans
 from scoring.adjacency import Adjacency
 from scoring.matching import Matcher
 from scoring.templates import template_from
-from stream.live.graph import LiveGraph
-from stream.warmup import warm_up
+from stream.graph.live import LiveGraph
+from stream.service.warmup import warm_up
 
 
 def _same_search(edges, removals, size):

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.common import DATA, events_of, scored, scores_by_nodes
 from benchmarks.generator import clean_graph, events_for, node_event
 from scoring.baselines import METHODS
-from stream.core import Core
-from stream.events import Node
-from stream.settings.service import Settings
+from stream.config import Settings
+from stream.engine.engine import Engine
+from stream.events.schema import Node
 
 
 def synthetic():
@@ -51,7 +51,7 @@ def tampering():
     for seed, attributes in product(range(3), (4, 6, 10)):
         random = np.random.default_rng([seed, attributes])
         graph, values, triangles = clean_graph(2000, attributes, random)
-        core = Core(Settings(detectors=[{"name": "d", "subgraph": {"template": "triangle"}}]))
+        core = Engine(Settings(detectors=[{"name": "d", "subgraph": {"template": "triangle"}}]))
         core.start_from(events_for(graph, values))
         chosen, firing = triangles[: round(0.05 * len(triangles))], {}
         alerts = core.tick()

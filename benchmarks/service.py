@@ -13,15 +13,15 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.common import peak_megabytes, timed
-from stream.core import Core
-from stream.events import Count, Edge, Node, encode
-from stream.publish import publish
-from stream.service import Service
+from stream.config import Settings
+from stream.detectors.scan.settings import ScanSettings
+from stream.engine.engine import Engine
+from stream.events.schema import Count, Edge, Node, encode
+from stream.service.lifecycle import Service
+from stream.service.warmup import warm_up
 from stream.settings.connections import Broker as BrokerSettings
-from stream.settings.scans import ScanSettings
-from stream.settings.service import Settings
-from stream.state.keeper import Keeper, Pending
-from stream.warmup import warm_up
+from stream.sources.publish import publish
+from stream.state.commit import Keeper, Pending
 from tests.support.broker import Broker
 from tests.support.running import eventually
 
@@ -142,7 +142,7 @@ def memory():
     warm_up(True, [], lambda: None)
     nodes, edges, random = 1_000_000, 5_000_000, np.random.default_rng(0)
     detector = {"name": "d", "subgraph": {"template": "triangle"}}
-    core = Core(Settings(graph={"edge_ttl": "7d"}, detectors=[detector]))
+    core = Engine(Settings(graph={"edge_ttl": "7d"}, detectors=[detector]))
     print(f"Before the first event: {peak_megabytes():.0f} MB")
     with timed() as spent:
         for node in range(nodes):

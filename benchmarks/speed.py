@@ -14,12 +14,12 @@ from benchmarks.common import DATA, events_of, peak_megabytes, scored, timed
 from graphvigil import Monitor
 from scoring.matches import DIRTY, NEW, SCORED
 from scoring.solving import Solver
-from stream.events import Edge, Node, RemoveEdge
-from stream.live.graph import LiveGraph
-from stream.live.query import StandingQuery
-from stream.live.values import ScaledValues
+from stream.detectors.subgraph.query import StandingQuery
+from stream.detectors.subgraph.values import ScaledValues
+from stream.events.schema import Edge, Node, RemoveEdge
+from stream.graph.live import LiveGraph
+from stream.service.warmup import warm_up
 from stream.settings.subgraphs import ScoreSettings
-from stream.warmup import warm_up
 
 
 def printed_lp(graph, match):

@@ -13,8 +13,8 @@ from benchmarks.common import DATA, events_of, scored, timed
 from graphvigil.files.snapshot import read_snapshot
 from scanstats.apdl.model import Model
 from scoring.solving import quietly
-from stream.compute import Cluster
-from stream.warmup import warm_up
+from stream.service.dask import Cluster
+from stream.service.warmup import warm_up
 from tests.support.dask import dask_cluster
 from tests.support.running import COMMAND, in_process, until_idle
 

@@ -17,12 +17,12 @@ from graphvigil.frames import graph_events, nodes_in, plain, rows_of
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import as_input_errors, scanned
 from scanstats.apdl.model import compile_model
-from stream.core import Core
+from stream.config import Settings
+from stream.detectors.scan.settings import OneScan, model_in
+from stream.engine.driver import Replay
+from stream.engine.engine import Engine
 from stream.errors import EventError, InputError
-from stream.events import decode
-from stream.replay import Replay
-from stream.settings.scans import OneScan, model_in
-from stream.settings.service import Settings
+from stream.events.schema import decode
 from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 
@@ -115,7 +115,7 @@ class Monitor:
             settings = checked(Settings, dict(config))
         else:
             settings = load_settings(Path(config))
-        self._replay = Replay(Core(settings))
+        self._replay = Replay(Engine(settings))
         loading.start(self._replay)
         self.rejected: list[tuple[Any, str]] = []
         """The events that the last `feed` set aside, each with its reason."""

@@ -12,14 +12,14 @@ import numpy as np
 from graphvigil import loading
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import progress_bar
-from stream.core import Core
+from stream.config import Settings
+from stream.detectors.scan.reading import Reading
+from stream.detectors.scan.settings import ScanSettings
+from stream.detectors.scan.trials import Outcome, Plan, backtest
+from stream.engine.driver import Replay
+from stream.engine.engine import Engine
 from stream.errors import InputError
-from stream.replay import Replay
-from stream.scans.reading import Reading
-from stream.scans.trials import Outcome, Plan, backtest
-from stream.settings.scans import ScanSettings
-from stream.settings.service import Settings
-from stream.times import YEAR, format_duration
+from stream.events.times import YEAR, format_duration
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def backtested(
     settings: Settings, inputs: Inputs, plan: Plan, recurrences: Sequence[float]
 ) -> dict[str, Any]:
     """Without `recurrences`, a scan is tried at its own, at a quarter of that and at four times."""
-    replay = Replay(Core(settings))
+    replay = Replay(Engine(settings))
     core, opened, first = replay.core, Counter[str](), np.inf
     readings = {scan.name: Readings() for scan in core.scans}
     for scan in core.scans:

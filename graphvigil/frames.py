@@ -14,7 +14,7 @@ from graphvigil.scanning import nodes_from
 from scanstats.nodes import Nodes
 from scoring.attributes import raw_value
 from stream.errors import InputError
-from stream.events import Edge, Event, Node
+from stream.events.schema import Edge, Event, Node
 
 _RANGES = {
     "count": (-1e12, 1e12),

@@ -10,12 +10,12 @@ from scoring.attributes import LABEL
 from scoring.baselines import METHODS, score_with
 from scoring.matching import TooManyMatches
 from scoring.solving import Progress, Solver, quietly
+from stream.detectors.subgraph.query import StandingQuery
+from stream.detectors.subgraph.values import ScaledValues
 from stream.errors import InputError
-from stream.events import Event
-from stream.live.edges import STARTING
-from stream.live.graph import LiveGraph
-from stream.live.query import StandingQuery
-from stream.live.values import ScaledValues
+from stream.events.schema import Event
+from stream.graph.edges import STARTING
+from stream.graph.live import LiveGraph
 from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 log = logging.getLogger(__name__)

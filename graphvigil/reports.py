@@ -12,11 +12,12 @@ from typing import Any
 import msgspec
 
 from scanstats.nodes import Nodes
-from stream import pictures, views
-from stream.console import FOLDER
+from stream.detectors.scan.settings import OneScan
+from stream.detectors.subgraph.query import StandingQuery
 from stream.errors import InputError
-from stream.live.query import StandingQuery
-from stream.settings.scans import OneScan
+from stream.graph import pictures
+from stream.web import views
+from stream.web.console import FOLDER
 
 _DRAWN = 5
 _LISTED = 200

@@ -16,8 +16,8 @@ from scanstats.exact import method_for
 from scanstats.nodes import Nodes
 from scoring.attributes import raw_value
 from scoring.solving import Progress, quietly
+from stream.detectors.scan.settings import OneScan
 from stream.errors import InputError
-from stream.settings.scans import OneScan
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from graphvigil.files.records import EDGES, graph_events
 from graphvigil.files.sheets import has_sheets, sheets_in
 from graphvigil.files.table import RENAME, LayoutError, Table
 from scanstats.nodes import COORDINATES
-from stream.events import Count, Edge, Event, Node
-from stream.settings.service import Settings
-from stream.times import DAY, WEEK, YEAR
+from stream.config import Settings
+from stream.events.schema import Count, Edge, Event, Node
+from stream.events.times import DAY, WEEK, YEAR
 
 log = logging.getLogger(__name__)
 

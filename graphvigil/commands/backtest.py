@@ -10,9 +10,9 @@ from graphvigil.backtesting import backtested
 from graphvigil.commands import options
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import json_of, print_csv, print_table
+from stream.detectors.scan.trials import Plan
 from stream.errors import InputError
-from stream.scans.trials import Plan
-from stream.times import parse_duration
+from stream.events.times import parse_duration
 
 _COLUMNS = {
     "detector": "{}",

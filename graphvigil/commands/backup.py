@@ -8,7 +8,7 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from stream.state import added
+from stream.state import subscriptions
 from stream.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,6 @@ def command(config: Path, folder: Path) -> None:
     """Copy the state, as of its last commit, into a new FOLDER. The service may be running."""
     with closing(Store(load_settings(config).state, owner=False)) as store:
         store.back_up(folder)
-        if subscriptions := added.read(store.folder):
-            added.write(folder, subscriptions)
+        if added := subscriptions.read(store.folder):
+            subscriptions.write(folder, added)
     log.info("To restore it, stop the service and put %s in place of the state folder.", folder)

@@ -9,8 +9,8 @@ from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
 from graphvigil.terminal import printable
-from stream.core import Core
-from stream.delivery import receiver_for
+from stream.delivery.receivers import receiver_for
+from stream.engine.engine import Engine
 
 
 @click.command()
@@ -18,7 +18,7 @@ from stream.delivery import receiver_for
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Core(settings).start_from(
+    Engine(settings).start_from(
         graph_events(settings.graph.nodes, settings.graph.edges, settings.columns)
     )
     Inputs(settings.history, settings)

@@ -16,11 +16,11 @@ import click
 from graphvigil.commands import options
 from graphvigil.commands.detecting import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, PERIOD, SETTINGS, Simulation
-from stream.events import Event, encode
-from stream.publish import front_of, publish
-from stream.service import Service
+from stream.config import Settings
+from stream.events.schema import Event, encode
+from stream.service.lifecycle import Service
 from stream.settings.connections import Broker
-from stream.settings.service import Settings
+from stream.sources.publish import front_of, publish
 
 log = logging.getLogger(__name__)
 

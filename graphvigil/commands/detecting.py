@@ -8,11 +8,11 @@ from pathlib import Path
 from graphvigil import loading
 from graphvigil.terminal import json_of, print_alert, progress_bar
 from scoring.solving import Progress
-from stream.core import Core, Detector
-from stream.detectors.scan import ScanDetector
+from stream.config import Settings
+from stream.detectors.scan.detector import ScanDetector
+from stream.engine.engine import Detector, Engine
 from stream.errors import InputError
-from stream.service import Service
-from stream.settings.service import Settings
+from stream.service.lifecycle import Service
 
 
 def detector_bar(detector: Detector) -> AbstractContextManager[Progress]:
@@ -31,7 +31,7 @@ def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) 
     service.run(loading.start, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
 
 
-def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Core], None]:
+def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Engine], None]:
     """Checks `--scores` before the long work, and returns what writes it afterwards."""
     if path is None:
         return lambda _: None
@@ -49,7 +49,7 @@ def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Calla
     if not path.parent.is_dir():
         raise InputError(f"{path}: its folder does not exist")
 
-    def write(core: Core) -> None:
+    def write(core: Engine) -> None:
         try:
             path.write_bytes(json_of(core.query_of(None).ranking()))
         except OSError as error:

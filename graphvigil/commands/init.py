@@ -11,9 +11,9 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.survey import MONTH, Survey, period_for, survey
+from stream.detectors.scan.analyst import WARM_UP
 from stream.errors import InputError
-from stream.scans.analyst import WARM_UP
-from stream.times import DAY, format_duration, format_time
+from stream.events.times import DAY, format_duration, format_time
 
 log = logging.getLogger(__name__)
 

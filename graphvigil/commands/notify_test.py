@@ -10,11 +10,11 @@ import click
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.terminal import printable
-from stream.delivery import receiver_for
-from stream.delivery.base import EndedError, RefusedError, UndeliveredError
+from stream.delivery.receivers import receiver_for
+from stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from stream.detectors.incidents import Incidents
 from stream.errors import InputError
-from stream.incidents import Incidents
-from stream.state import added
+from stream.state.subscriptions import read as read_added
 
 
 @click.command()
@@ -26,7 +26,7 @@ def command(config: Path, names: tuple[str, ...]) -> None:
     It passes every filter, is tried once, and touches no state.
     """
     settings = load_settings(config)
-    known = {s.name: s for s in (*added.read(settings.state), *settings.subscriptions)}
+    known = {s.name: s for s in (*read_added(settings.state), *settings.subscriptions)}
     if not known or set(names) - known.keys():
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
     health, now, failed = Incidents("graphvigil", "health"), time.time(), False

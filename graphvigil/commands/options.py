@@ -7,10 +7,10 @@ from typing import Any, TypeVar, get_args
 import click
 
 from graphvigil.files.config import SettingError, checked, load_settings
-from stream.compute import Cluster
+from stream.config import Role, Settings
 from stream.errors import InputError
+from stream.service.dask import Cluster
 from stream.settings.base import Section
-from stream.settings.service import Role, Settings
 
 _S = TypeVar("_S", bound=Section)
 

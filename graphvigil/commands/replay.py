@@ -11,8 +11,8 @@ from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import print_alert
-from stream.core import Core
-from stream.replay import Replay
+from stream.engine.driver import Replay
+from stream.engine.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,9 @@ def command(
     Notifies nobody and touches no state.
     """
     settings = options.settings_with(config, columns)
-    replay = Replay(Core(settings, detector_bar, options.cluster_at(dask or settings.compute.dask)))
+    replay = Replay(
+        Engine(settings, detector_bar, options.cluster_at(dask or settings.compute.dask))
+    )
     write_scores = scores_writer(scores, settings, config, *files)
     inputs = Inputs(files, settings, totals=totals)
 

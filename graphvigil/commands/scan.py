@@ -11,8 +11,8 @@ from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanning import scanned
 from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
 from scanstats.statistics import STATISTICS
-from stream.settings.scans import OneScan, model_in
-from stream.times import parse_time
+from stream.detectors.scan.settings import OneScan, model_in
+from stream.events.times import parse_time
 
 _COLUMNS = [
     "score",

@@ -9,7 +9,7 @@ from graphvigil.commands import options
 from graphvigil.files.inputs import Inputs
 from graphvigil.terminal import bar
 from stream.errors import InputError
-from stream.publish import publish
+from stream.sources.publish import publish
 
 log = logging.getLogger(__name__)
 

@@ -30,10 +30,10 @@ from graphvigil.files.table import RENAME, LayoutError, Table
 from graphvigil.files.text import open_bytes, sheet_of
 from graphvigil.files.wide import WideTable, long_or_wide
 from scoring.attributes import digest as digest_of
+from stream.config import Settings
 from stream.errors import EventError, InputError
-from stream.events import Count, Edge, Event, Node, decode
-from stream.settings.service import Settings
-from stream.times import in_zone
+from stream.events.schema import Count, Edge, Event, Node, decode
+from stream.events.times import in_zone
 
 log = logging.getLogger(__name__)
 

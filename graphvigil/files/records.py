@@ -17,7 +17,7 @@ from graphvigil.files.header import Columns
 from graphvigil.files.table import MISSING, Row, Table
 from scoring.arrays import Array
 from stream.errors import InputError
-from stream.events import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
+from stream.events.schema import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
 _CATEGORIES = 1000

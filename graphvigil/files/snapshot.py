@@ -18,8 +18,8 @@ from scanstats.arrays import Array
 from scanstats.nodes import Nodes
 from scoring.attributes import raw_value
 from stream.errors import InputError
-from stream.events import Edge
-from stream.times import format_time
+from stream.events.schema import Edge
+from stream.events.times import format_time
 
 _AMOUNTS = ("count", "value", "p")
 Rows = list[tuple[int, Row]]

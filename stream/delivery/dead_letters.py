@@ -3,8 +3,8 @@
 import logging
 from functools import partial
 
-from stream.delivery.courier import Courier
-from stream.delivery.kafka import KafkaReceiver
+from stream.delivery.receivers.kafka import KafkaReceiver
+from stream.delivery.worker import Worker
 from stream.settings.connections import KafkaOutput
 from stream.state import rejects
 from stream.state.outbox import DEAD_LETTERS
@@ -13,7 +13,7 @@ from stream.state.store import Store
 log = logging.getLogger(__name__)
 
 
-class DeadLetters(Courier):
+class DeadLetters(Worker):
     def __init__(self, store: Store, settings: KafkaOutput) -> None:
         super().__init__("dead letters")
         self._store, self._topic = store, KafkaReceiver(settings)

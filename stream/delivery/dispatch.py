@@ -1,20 +1,20 @@
-"""All the couriers of a service, through reloads and changes by the API."""
+"""All the workers of a service, through reloads and changes by the API."""
 
 import logging
 import time
 from collections.abc import Callable
 
 from stream.alerts import Alert
-from stream.delivery import receiver_for
-from stream.delivery.base import Receiver
-from stream.delivery.courier import Courier
+from stream.config import Settings
 from stream.delivery.dead_letters import DeadLetters
-from stream.delivery.lines import Display
+from stream.delivery.receivers import receiver_for
+from stream.delivery.receivers.base import Receiver
+from stream.delivery.receivers.lines import Display
 from stream.delivery.subscriber import Subscriber
+from stream.delivery.worker import Worker
 from stream.errors import InputError
-from stream.settings.service import Settings
 from stream.settings.subscriptions import Filters, Subscription
-from stream.state import added, outbox
+from stream.state import outbox, subscriptions
 from stream.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -37,16 +37,18 @@ class Dispatch:
         self, store: Store, show: Callable[[Alert], None], caught_up: Callable[[], bool]
     ) -> None:
         self._store, self._show, self._caught_up = store, show, caught_up
-        self.added = {subscription.name: subscription for subscription in added.read(store.folder)}
+        self.added = {
+            subscription.name: subscription for subscription in subscriptions.read(store.folder)
+        }
         self.subscribers: dict[str, tuple[Subscription, Subscriber]] = {}
-        self.couriers: list[Courier] = []
+        self.workers: list[Worker] = []
         """All but that of standard output."""
-        self._shown: list[Courier] = []
-        self._former: dict[tuple[type, str, bool], Courier] = {}
+        self._shown: list[Worker] = []
+        self._former: dict[tuple[type, str, bool], Worker] = {}
 
     @property
-    def _all(self) -> list[Courier]:
-        return [*self.couriers, *self._shown]
+    def _all(self) -> list[Worker]:
+        return [*self.workers, *self._shown]
 
     def routes(self, settings: Settings) -> Routes:
         """It can fail, and changes nothing."""
@@ -63,17 +65,17 @@ class Dispatch:
             log.warning(
                 "The subscription %s is removed, with %d alerts that it had not read.", name, left
             )
-        self._former = {self._key(courier): courier for courier in self._all}
+        self._former = {self._key(worker): worker for worker in self._all}
         self.subscribers = {s.name: (s, self._subscriber(s, receiver)) for s, receiver in routes}
-        self.couriers[:] = [courier for _, courier in self.subscribers.values()]
+        self.workers[:] = [worker for _, worker in self.subscribers.values()]
         if settings.dead_letters:
-            self.couriers.append(DeadLetters(store, settings.dead_letters.kafka))
+            self.workers.append(DeadLetters(store, settings.dead_letters.kafka))
         shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
         self._shown = [shown]
 
     def start(self) -> None:
-        for courier in self._all:
-            courier.start(self._former.pop(self._key(courier), None))
+        for worker in self._all:
+            worker.start(self._former.pop(self._key(worker), None))
 
     def add(self, subscription: Subscription) -> Subscriber:
         name = subscription.name
@@ -81,45 +83,45 @@ class Dispatch:
             raise ConflictError(f"there is a subscription named `{name}` already")
         if len(self.added) >= _MOST_ADDED:
             raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
-        courier = self._subscriber(subscription, receiver_for(subscription))
+        worker = self._subscriber(subscription, receiver_for(subscription))
         outbox.reset_reader(self._store, name, wanted=True)
         self._keep(self.added | {name: subscription})
-        self.subscribers = self.subscribers | {name: (subscription, courier)}
-        self.couriers.append(courier)
-        courier.start(None)
+        self.subscribers = self.subscribers | {name: (subscription, worker)}
+        self.workers.append(worker)
+        worker.start(None)
         log.info("The subscription %s is added.", name)
-        return courier
+        return worker
 
     def remove(self, name: str) -> bool:
         """False if there is none of that name."""
         if name not in self.subscribers:
             return False
-        courier = self.subscribers[name][1]
+        worker = self.subscribers[name][1]
         if name not in self.added:
             raise ConflictError(f"`{name}` is in the configuration; remove it there")
         self._keep({other: s for other, s in self.added.items() if other != name})
         self.subscribers = {other: s for other, s in self.subscribers.items() if other != name}
-        self.couriers.remove(courier)
-        courier.retire()
+        self.workers.remove(worker)
+        worker.retire()
         outbox.reset_reader(self._store, name, wanted=False)
         log.info("The subscription %s is removed.", name)
         return True
 
     def check(self, wake: bool = False) -> None:
-        """Raises the error of a courier that could not use the state."""
-        for courier in self._all:
-            if courier.failure:
-                raise courier.failure
+        """Raises the error of a worker that could not use the state."""
+        for worker in self._all:
+            if worker.failure:
+                raise worker.failure
             if wake:
-                courier.wake()
+                worker.wake()
 
     def stop(self) -> None:
-        for courier in self._all:
-            courier.stop()
+        for worker in self._all:
+            worker.stop()
 
     def drain(self, pause: Callable[[], None]) -> None:
         self.check(wake=True)
-        while any(courier.busy for courier in self._all):
+        while any(worker.busy for worker in self._all):
             pause()
             time.sleep(_NAP)
         self.check()
@@ -129,15 +131,15 @@ class Dispatch:
         while time.time() < deadline and any(c.busy and not c.failing for c in self._all):
             time.sleep(_NAP)
         self.stop()
-        for courier in self._all:
-            courier.join(2.0)
+        for worker in self._all:
+            worker.join(2.0)
 
-    def _key(self, courier: Courier) -> tuple[type, str, bool]:
-        return type(courier), courier.name, courier in self._shown
+    def _key(self, worker: Worker) -> tuple[type, str, bool]:
+        return type(worker), worker.name, worker in self._shown
 
     def _subscriber(self, subscription: Subscription, receiver: Receiver) -> Subscriber:
         return Subscriber(self._store, subscription.name, subscription, receiver, self._caught_up)
 
-    def _keep(self, subscriptions: dict[str, Subscription]) -> None:
-        added.write(self._store.folder, subscriptions.values())
-        self.added = subscriptions
+    def _keep(self, added: dict[str, Subscription]) -> None:
+        subscriptions.write(self._store.folder, added.values())
+        self.added = added

@@ -10,8 +10,8 @@ import msgspec
 
 from scoring.attributes import text_code
 from stream.alerts import Alert
-from stream.delivery.base import Receiver, RefusedError, UndeliveredError
-from stream.delivery.courier import Courier
+from stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
+from stream.delivery.worker import Worker
 from stream.settings.subscriptions import Filters
 from stream.state.outbox import Cursor, Stored
 from stream.state.store import StateError, Store
@@ -33,7 +33,7 @@ def wanted(filters: Filters, stored: Stored) -> bool:
     return alert.kind == "health" or (watched and strong)
 
 
-class Subscriber(Courier):
+class Subscriber(Worker):
     """Once told of an incident, it follows that to its end, whatever the filters say."""
 
     def __init__(

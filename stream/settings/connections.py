@@ -6,7 +6,7 @@ import msgspec
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from stream.events import Event
+from stream.events.schema import Event
 from stream.settings.base import File, Name, Section, UnknownKeyError, listed
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from stream.errors import InputError
-from stream.events import MAX_EVENT_BYTES
+from stream.events.schema import MAX_EVENT_BYTES
 from stream.sources.base import Mark
 from stream.sources.merge import Lane, Position
 from stream.sources.rotation import Family, ends_with, identity_of

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from stream.errors import EventError
-from stream.events import Event, check_time, decode, parsed
+from stream.events.schema import Event, check_time, decode, parsed
 from stream.settings.connections import Rule, Source, as_compared
 
 Decoder = Callable[[bytes | None, float], list[Event]]

@@ -13,7 +13,7 @@ from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 from stream.errors import EventError
-from stream.events import Event, stamp
+from stream.events.schema import Event, stamp
 from stream.sources.mapping import Decoder, unmapped
 
 SETTLE = 0.25

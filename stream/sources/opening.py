@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from stream.settings.service import Settings
+from stream.config import Settings
 from stream.sources.base import Mark, Source
 from stream.sources.file import FileSource
 from stream.sources.kafka import KafkaSource

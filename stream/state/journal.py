@@ -6,9 +6,9 @@ from collections.abc import Callable
 import msgspec
 
 from stream.alerts import Alert
-from stream.core import Core
+from stream.engine.engine import Engine
 from stream.errors import EventError
-from stream.events import Clock, Event, Heartbeat
+from stream.events.schema import Clock, Event, Heartbeat
 
 
 class Batch(msgspec.Struct, tag="batch"):
@@ -37,7 +37,7 @@ class Entry(msgspec.Struct):
 
 
 def take(
-    core: Core, step: Step, reject: Callable[[int, EventError], None] = lambda *_: None
+    core: Engine, step: Step, reject: Callable[[int, EventError], None] = lambda *_: None
 ) -> list[Alert]:
     """`reject` is told of each event that the core sets aside, by its number in the batch."""
     if isinstance(step, Tick):

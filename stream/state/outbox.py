@@ -9,8 +9,8 @@ import msgspec
 
 from scoring.attributes import LABEL
 from stream.alerts import MAX_NODES, Alert
-from stream.core import Core
-from stream.state import register
+from stream.engine.engine import Engine
+from stream.state import incidents
 from stream.state.store import Store
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
@@ -34,13 +34,13 @@ class Stored:
     about: About
 
 
-def add(db: sqlite3.Connection, alerts: list[Alert], core: Core) -> None:
+def add(db: sqlite3.Connection, alerts: list[Alert], core: Engine) -> None:
     labels, numbers = core.graph.columns.get(LABEL), core.graph.numbers
     for alert in alerts:
         nodes = alert.nodes
         if len(nodes) == MAX_NODES:
-            incidents = (i for detector in core.detectors for i in detector.incidents.open)
-            nodes = next((sorted(i.nodes) for i in incidents if i.name == alert.incident), nodes)
+            opened = (i for detector in core.detectors for i in detector.incidents.open)
+            nodes = next((sorted(i.nodes) for i in opened if i.name == alert.incident), nodes)
         codes = (
             [] if labels is None else labels[[numbers[n] for n in nodes if n in numbers]].tolist()
         )
@@ -49,7 +49,7 @@ def add(db: sqlite3.Connection, alerts: list[Alert], core: Core) -> None:
             "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?)",
             (time.time(), alert.incident, alert.json(), about),
         )
-        register.note(db, row.lastrowid, alert, nodes)
+        incidents.note(db, row.lastrowid, alert, nodes)
 
 
 def last_number(store: Store) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from stream.events.times import format_time
 from stream.state.store import Store
-from stream.times import format_time
 
 _PAGE = 200
 

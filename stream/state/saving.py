@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from stream.alerts import Alert
-from stream.core import Core, Memory
-from stream.detectors.scan import SavedScan
-from stream.detectors.subgraph import SavedSubgraph
-from stream.incidents import Incidents
-from stream.live.derived import Traffic
-from stream.live.graph import SavedGraph
-from stream.live.values import SavedFit
-from stream.settings.service import Settings
+from stream.config import Settings
+from stream.detectors.incidents import Incidents
+from stream.detectors.scan.detector import SavedScan
+from stream.detectors.subgraph.detector import SavedSubgraph
+from stream.detectors.subgraph.values import SavedFit
+from stream.engine.engine import Engine, Memory
+from stream.graph.derived import Traffic
+from stream.graph.live import SavedGraph
 
 _OF_THE_CORE = {"detectors", "graph", "grace", "horizon", "timezone"}
 
@@ -39,7 +39,7 @@ def recorded(settings: Settings) -> dict[str, Any]:
     )
 
 
-def save(core: Core) -> Saved:
+def save(core: Engine) -> Saved:
     return Saved(
         recorded(core.settings),
         core.memory,
@@ -51,7 +51,7 @@ def save(core: Core) -> Saved:
     )
 
 
-def restore(core: Core, saved: Saved) -> list[Alert]:
+def restore(core: Engine, saved: Saved) -> list[Alert]:
     """`core` must be new. A detector keeps whatever its new settings leave true, and the incidents
     of one that is gone resolve."""
     old, new = Settings.model_validate(saved.settings), core.settings
@@ -93,5 +93,5 @@ def restore(core: Core, saved: Saved) -> list[Alert]:
     return alerts
 
 
-def incidents_of(core: Core) -> dict[tuple[str, str], Incidents]:
+def incidents_of(core: Engine) -> dict[tuple[str, str], Incidents]:
     return {(i.detector, i.kind): i for d in core.detectors for i in (d.incidents, d.health)}

@@ -13,7 +13,7 @@ from starlette.responses import StreamingResponse
 
 from stream.state import outbox
 from stream.state.store import StateError
-from stream.web.backstage import Backstage, Stage
+from stream.web.context import Context, Served
 from stream.web.schemas import MAX_NUMBER, Alert, Limit, Shape
 
 router = APIRouter(prefix="/alerts", tags=["alerts"])
@@ -30,11 +30,11 @@ class Alerts(Shape):
 
 @router.get("", response_model=Alerts)
 def list_alerts(
-    stage: Stage, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
+    context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:
     """The oldest first."""
-    rows = outbox.following(stage.store, after, limit)
-    last = rows[-1][0] if rows else min(after, outbox.last_number(stage.store))
+    rows = outbox.following(context.store, after, limit)
+    last = rows[-1][0] if rows else min(after, outbox.last_number(context.store))
     return {"alerts": [msgspec.json.decode(data) for _, data in rows], "last": last}
 
 
@@ -42,7 +42,7 @@ def list_alerts(
     "/stream", response_class=StreamingResponse, responses={200: {"content": {_EVENTS: {}}}}
 )
 def follow_alerts(
-    stage: Stage,
+    context: Served,
     after: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     last_event_id: Annotated[int | None, Header(ge=0, le=MAX_NUMBER)] = None,
 ) -> Any:
@@ -50,20 +50,20 @@ def follow_alerts(
 
     It starts after `Last-Event-ID`, or else after `after`, or else with the next alert.
     """
-    end = outbox.last_number(stage.store)
+    end = outbox.last_number(context.store)
     start = next(number for number in (last_event_id, after, end) if number is not None)
     return StreamingResponse(
-        _events(stage, min(start, end)), 200, {"x-accel-buffering": "no"}, _EVENTS
+        _events(context, min(start, end)), 200, {"x-accel-buffering": "no"}, _EVENTS
     )
 
 
-async def _events(stage: Backstage, position: int) -> AsyncIterator[bytes]:
+async def _events(context: Context, position: int) -> AsyncIterator[bytes]:
     """The first id comes alone, so that a client that has had no alert yet can resume too."""
     yield b"retry: 1000\nid: %d\n\n" % position
-    token, sent_at = stage.settings().token, time.monotonic()
+    token, sent_at = context.settings().token, time.monotonic()
     with suppress(StateError):
-        while not stage.closing.is_set() and stage.settings().token == token:
-            if rows := await run_in_threadpool(outbox.following, stage.store, position, _PAGE):
+        while not context.closing.is_set() and context.settings().token == token:
+            if rows := await run_in_threadpool(outbox.following, context.store, position, _PAGE):
                 yield b"".join(b"id: %d\ndata: %s\n\n" % row for row in rows)
                 position, sent_at = rows[-1][0], time.monotonic()
             elif time.monotonic() > sent_at + _KEEP_ALIVE:

@@ -10,14 +10,14 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from stream.delivery.dispatch import ConflictError
-from stream.desk import BusyError
 from stream.errors import InputError
 from stream.state.store import StateError
-from stream.views import UnknownError
 from stream.web import alerts, events, graph, incidents, pages, subscriptions
-from stream.web.backstage import Backstage
+from stream.web.context import Context
 from stream.web.guard import API, MAX_BODY
+from stream.web.requests import BusyError
 from stream.web.schemas import problems
+from stream.web.views import UnknownError
 
 _STATUSES = {
     InputError: 422,
@@ -30,7 +30,7 @@ _STATUSES = {
 }
 
 
-def application(backstage: Backstage) -> FastAPI:
+def application(context: Context) -> FastAPI:
     app = FastAPI(
         title="graphvigil",
         summary="Post events, follow alerts, and look into the live graph.",
@@ -43,7 +43,7 @@ def application(backstage: Backstage) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"logs": False},  # a failed validation would be recorded, secrets and all
     )
-    app.state.backstage = backstage
+    app.state.context = context
     for kind, status in _STATUSES.items():
         app.add_exception_handler(kind, partial(_explained, status))
     # `Guard` checks the token. This only says so in the OpenAPI document.

@@ -11,10 +11,10 @@ from pydantic import ConfigDict
 from starlette.concurrency import run_in_threadpool
 
 from stream.errors import EventError, InputError
-from stream.events import OPS, decode
+from stream.events.schema import OPS, decode
 from stream.state import inbox, rejects
 from stream.state.store import Store
-from stream.web.backstage import Stage
+from stream.web.context import Served
 from stream.web.guard import MAX_POSTED
 from stream.web.schemas import MAX_NUMBER, Limit, Shape, problems
 
@@ -77,16 +77,16 @@ class RejectedPage(Shape):
     | problems(413, 429),
 )
 async def post_events(
-    stage: Stage,
+    context: Served,
     request: Request,
     response: Response,
     wait: Annotated[bool, Query(description="Up to 5 seconds, until they are applied.")] = True,
 ) -> Receipt:
     """Takes one event, an array of them, or one a line. If any is malformed, none is taken."""
-    store, deadline = stage.store, time.monotonic() + _PATIENCE * wait
+    store, deadline = context.store, time.monotonic() + _PATIENCE * wait
     earlier, numbers = await run_in_threadpool(_stored, store, await request.body())
     while await run_in_threadpool(inbox.holds, store, numbers[-1]):
-        if time.monotonic() > deadline or stage.closing.is_set():
+        if time.monotonic() > deadline or context.closing.is_set():
             response.status_code = 202
             return Receipt(stored=len(numbers), applied=False, rejected=[])
         await asyncio.sleep(0.01)
@@ -100,10 +100,10 @@ async def post_events(
 
 @router.get("/rejected", response_model=RejectedPage)
 def list_rejected(
-    stage: Stage, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
+    context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:
     """The records that were set aside, the oldest first."""
-    page = rejects.page(stage.store, after, size=limit)
+    page = rejects.page(context.store, after, size=limit)
     return {"rejected": [r.entry() for r in page], "last": page[-1].number if page else after}
 
 

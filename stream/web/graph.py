@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from stream import views
-from stream.web.backstage import Stage
+from stream.web import views
+from stream.web.context import Served
 from stream.web.schemas import Detector, Limit, Matches, Node, Shape, WholeDetector, problems
 
 router = APIRouter(tags=["graph"])
@@ -16,8 +16,8 @@ class Detectors(Shape):
 
 
 @router.get("/detectors", response_model=Detectors, response_model_exclude_unset=True)
-def list_detectors(stage: Stage) -> Any:
-    return {"detectors": [views.status_of(detector) for detector in stage.core.detectors]}
+def list_detectors(context: Served) -> Any:
+    return {"detectors": [views.status_of(detector) for detector in context.core.detectors]}
 
 
 @router.get(
@@ -26,23 +26,23 @@ def list_detectors(stage: Stage) -> Any:
     response_model_exclude_unset=True,
     responses=problems(404),
 )
-def get_detector(stage: Stage, name: str) -> Any:
+def get_detector(context: Served, name: str) -> Any:
     """With the distribution of its scores."""
-    return stage.ask(lambda core: views.detector(core, name))
+    return context.ask(lambda core: views.detector(core, name))
 
 
 @router.get("/matches", response_model=Matches, responses=problems(404))
-def top_matches(stage: Stage, detector: str | None = None, top: Limit = 20) -> Any:
+def top_matches(context: Served, detector: str | None = None, top: Limit = 20) -> Any:
     """Of a subgraph detector, by default the first, as of its last tick."""
-    return stage.ask(lambda core: views.matches(core, detector, top))
+    return context.ask(lambda core: views.matches(core, detector, top))
 
 
 @router.get("/node", response_model=Node, responses=problems(404))
 def get_node(
-    stage: Stage,
+    context: Served,
     node: Annotated[str, Query(alias="id")],
     hops: Annotated[int, Query(ge=1, le=3)] = 1,
     limit: Limit = 100,
 ) -> Any:
     """Its attributes, its neighbourhood of up to `limit` nodes, and its recent counts."""
-    return stage.ask(lambda core: views.node(core, node, hops, limit))
+    return context.ask(lambda core: views.node(core, node, hops, limit))

@@ -11,8 +11,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stream.settings.service import is_loopback
-from stream.web.backstage import Backstage
+from stream.config import is_loopback
+from stream.web.context import Context
 
 API = "/api/v1"
 MAX_BODY, MAX_POSTED = 100_000, 10_000_000
@@ -29,8 +29,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, backstage: Backstage) -> None:
-        self._app, self._backstage = app, backstage
+    def __init__(self, app: ASGIApp, context: Context) -> None:
+        self._app, self._context = app, context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         public = scope["path"] in _PUBLIC or scope["path"].startswith(_STATIC)
@@ -42,15 +42,15 @@ class Guard:
             await send(message)
 
         headers = Headers(scope=scope)
-        refused = None if public else refusal(self._backstage, headers)
+        refused = None if public else refusal(self._context, headers)
         most = MAX_POSTED if scope["path"] == f"{API}/events" else MAX_BODY
         if not refused and int(headers.get("content-length", 0)) > most:
             refused = JSONResponse({"detail": f"the body is larger than {most:,} bytes"}, 413)
         await (refused or self._app)(scope, receive, sealed)
 
 
-def refusal(backstage: Backstage, headers: Headers) -> Response | None:
-    if token := backstage.settings().token:
+def refusal(context: Context, headers: Headers) -> Response | None:
+    if token := context.settings().token:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and compare_digest(
             given.strip().encode(), token.get_secret_value().encode()

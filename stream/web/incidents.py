@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 from pydantic import ConfigDict, Field
 
 from stream.alerts import MAX_NODES, Kind
-from stream.state import register
-from stream.views import UnknownError
-from stream.web.backstage import Stage
+from stream.state import incidents
+from stream.web.context import Served
 from stream.web.schemas import MAX_NUMBER, Incident, Limit, Shape, WholeIncident, problems
+from stream.web.views import UnknownError
 
 router = APIRouter(prefix="/incidents", tags=["incidents"])
 
@@ -27,7 +27,7 @@ class Acknowledgement(Shape):
 
 @router.get("", response_model=Incidents)
 def list_incidents(
-    stage: Stage,
+    context: Served,
     is_open: Annotated[bool | None, Query(alias="open")] = None,
     kind: Kind | None = None,
     detector: str | None = None,
@@ -38,8 +38,8 @@ def list_incidents(
 ) -> Any:
     """The last to open comes first."""
     wanted = {"open": is_open, "kind": kind, "detector": detector, "node": node}
-    found = register.page(
-        stage.store, limit + 1, acknowledged=acknowledged, before=before, **wanted
+    found = incidents.page(
+        context.store, limit + 1, acknowledged=acknowledged, before=before, **wanted
     )
     return {
         "incidents": [entry | {"nodes": entry["nodes"][:MAX_NODES]} for entry in found[:limit]],
@@ -48,8 +48,8 @@ def list_incidents(
 
 
 @router.get("/{incident}", response_model=WholeIncident, responses=problems(404))
-def get_incident(stage: Stage, incident: str) -> Any:
-    if not (found := register.whole(stage.store, incident)):
+def get_incident(context: Served, incident: str) -> Any:
+    if not (found := incidents.whole(context.store, incident)):
         raise UnknownError(f"there is no incident `{incident}`")
     return found
 
@@ -57,13 +57,13 @@ def get_incident(stage: Stage, incident: str) -> Any:
 @router.put(
     "/{incident}/acknowledgement", response_model=WholeIncident, responses=problems(400, 404, 413)
 )
-def acknowledge(stage: Stage, incident: str, body: Acknowledgement | None = None) -> Any:
+def acknowledge(context: Served, incident: str, body: Acknowledgement | None = None) -> Any:
     """Marks it as seen. That silences no subscription."""
-    register.acknowledge(stage.store, incident, body.note if body else "")
-    return get_incident(stage, incident)
+    incidents.acknowledge(context.store, incident, body.note if body else "")
+    return get_incident(context, incident)
 
 
 @router.delete("/{incident}/acknowledgement", response_model=WholeIncident, responses=problems(404))
-def withdraw_acknowledgement(stage: Stage, incident: str) -> Any:
-    register.acknowledge(stage.store, incident, None)
-    return get_incident(stage, incident)
+def withdraw_acknowledgement(context: Served, incident: str) -> Any:
+    incidents.acknowledge(context.store, incident, None)
+    return get_incident(context, incident)

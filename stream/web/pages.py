@@ -6,8 +6,8 @@ from prometheus_client.exposition import choose_encoder
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from stream.console import FOLDER
-from stream.web.backstage import Stage
+from stream.web.console import FOLDER
+from stream.web.context import Served
 from stream.web.guard import API, refusal
 
 _router = APIRouter(include_in_schema=False)
@@ -30,9 +30,9 @@ async def docs() -> Response:
 
 
 @_router.api_route("/metrics", methods=["GET", "HEAD"])
-async def metrics(request: Request, stage: Stage) -> Response:
+async def metrics(request: Request, context: Served) -> Response:
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    follower = stage.follower()
+    follower = context.follower()
     registry = follower.metrics.registry if follower else CollectorRegistry()
     return Response(encode(registry), media_type=content_type)
 
@@ -43,8 +43,10 @@ async def healthz() -> Response:
 
 
 @_router.api_route("/readyz", methods=["GET", "HEAD"])
-async def readyz(request: Request, stage: Stage) -> Response:
+async def readyz(request: Request, context: Served) -> Response:
     """The reason can name a broker, so only those hear it who may use the API."""
-    if not (reason := stage.unready()):
+    if not (reason := context.unready()):
         return PlainTextResponse("ready\n")
-    return PlainTextResponse(f"{'not ready' if refusal(stage, request.headers) else reason}\n", 503)
+    return PlainTextResponse(
+        f"{'not ready' if refusal(context, request.headers) else reason}\n", 503
+    )

@@ -7,12 +7,12 @@ import uvicorn
 
 from stream.errors import InputError
 from stream.web.app import application
-from stream.web.backstage import Backstage
+from stream.web.context import Context
 from stream.web.guard import Guard
 
 
 class HttpServer:
-    def __init__(self, address: tuple[str, int], backstage: Backstage) -> None:
+    def __init__(self, address: tuple[str, int], context: Context) -> None:
         host, port = address
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -22,19 +22,19 @@ class HttpServer:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         config = uvicorn.Config(
-            Guard(application(backstage), backstage),
+            Guard(application(context), context),
             lifespan="off",
             ws="none",
             log_config=None,
             log_level="error",
             timeout_graceful_shutdown=2,
         )
-        self._backstage, self._server = backstage, uvicorn.Server(config)
+        self._context, self._server = context, uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        self._backstage.closing.set()
-        self._backstage.desk.close()
+        self._context.closing.set()
+        self._context.requests.close()
         self._server.should_exit = True
         self._thread.join(3)

@@ -7,13 +7,13 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException
 from pydantic.json_schema import SkipJsonSchema
 
-from stream.delivery import kind_of
+from stream.delivery.receivers import kind_of
 from stream.delivery.subscriber import Subscriber
 from stream.errors import InputError
 from stream.settings.subscriptions import Filters, Subscription
-from stream.views import UnknownError
-from stream.web.backstage import Backstage, Stage
+from stream.web.context import Context, Served
 from stream.web.schemas import Shape, problems
+from stream.web.views import UnknownError
 
 router = APIRouter(prefix="/subscriptions", tags=["subscriptions"])
 
@@ -54,46 +54,46 @@ class Subscriptions(Shape):
     subscriptions: list[SubscriptionState]
 
 
-async def _needs_token(stage: Stage) -> None:
-    if not stage.settings().token:
+async def _needs_token(context: Served) -> None:
+    if not context.settings().token:
         raise HTTPException(403, "to change subscriptions, give the service a `token`")
 
 
 @router.get("")
-def list_subscriptions(stage: Stage) -> Subscriptions:
-    known = stage.dispatch.subscribers.values()
-    return Subscriptions(subscriptions=[_state(stage, *pair) for pair in known])
+def list_subscriptions(context: Served) -> Subscriptions:
+    known = context.dispatch.subscribers.values()
+    return Subscriptions(subscriptions=[_state(context, *pair) for pair in known])
 
 
 @router.post(
     "", status_code=201, dependencies=[Depends(_needs_token)], responses=problems(400, 409, 413)
 )
-def create_subscription(stage: Stage, subscription: NewSubscription) -> SubscriptionState:
+def create_subscription(context: Served, subscription: NewSubscription) -> SubscriptionState:
     """It starts with the next alert, and outlives a restart."""
-    settings = stage.settings()
+    settings = context.settings()
     try:
         settings.check_subscription(subscription)
     except ValueError as error:
         raise InputError(str(error)) from None
-    return _state(stage, subscription, stage.ask(lambda _: stage.dispatch.add(subscription)))
+    return _state(context, subscription, context.ask(lambda _: context.dispatch.add(subscription)))
 
 
 @router.delete(
     "/{name}", status_code=204, dependencies=[Depends(_needs_token)], responses=problems(404, 409)
 )
-def delete_subscription(stage: Stage, name: str) -> None:
+def delete_subscription(context: Served, name: str) -> None:
     """Its waiting alerts are dropped."""
-    if not stage.ask(lambda _: stage.dispatch.remove(name)):
+    if not context.ask(lambda _: context.dispatch.remove(name)):
         raise UnknownError(f"there is no subscription named `{name}`")
 
 
-def _state(stage: Backstage, subscription: Subscription, courier: Subscriber) -> SubscriptionState:
+def _state(context: Context, subscription: Subscription, worker: Subscriber) -> SubscriptionState:
     return SubscriptionState(
         name=subscription.name,
         receiver=kind_of(subscription),
-        origin="api" if subscription.name in stage.dispatch.added else "configuration",
+        origin="api" if subscription.name in context.dispatch.added else "configuration",
         filters=subscription.model_dump(include=set(Filters.model_fields), exclude_none=True),
-        waiting=courier.waiting,
-        parked=courier.parked,
-        failing=courier.failing,
+        waiting=worker.waiting,
+        parked=worker.parked,
+        failing=worker.failing,
     )

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.stream.test_api import LOOPS, OUTBREAK
-from tests.stream.test_kafka import triangle
+from tests.stream.sources.test_kafka import triangle
+from tests.stream.web.test_api import LOOPS, OUTBREAK
 from tests.support.hook import Hook
 from tests.support.web import MARKUP, TOKEN, Api, browsing, charted, demo, drawn, fits, serving
 

@@ -2,9 +2,9 @@ import threading
 
 from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
-from stream.compute import Cluster
+from stream.service.dask import Cluster
 from stream.settings.subgraphs import GraphSettings, ScoreSettings
-from tests.stream.test_kafka import LOOPS, triangle
+from tests.stream.sources.test_kafka import LOOPS, triangle
 from tests.support.broker import ROOT
 from tests.support.dask import dask_cluster
 from tests.support.outside import data

@@ -7,7 +7,7 @@ import subprocess
 import networkx as nx
 import pytest
 
-from tests.stream.test_kafka import source
+from tests.stream.sources.test_kafka import source
 from tests.support.monitoring import prometheus
 from tests.support.outside import data, program
 from tests.support.running import (

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from tests.stream.test_scan_detector import PATH, noisy
+from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.support.broker import ROOT
 from tests.support.running import cli, write_config, write_lines
 from tests.support.web import MARKUP, browsing, charted, drawn, fits

@@ -1,6 +1,6 @@
 import json
 
-from stream.times import parse_time
+from stream.events.times import parse_time
 from tests.support.outside import data
 from tests.support.running import cli, lines, write_config
 

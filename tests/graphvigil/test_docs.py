@@ -10,12 +10,12 @@ import pytest
 from scanstats.apdl.model import compile_model
 from scanstats.apdl.rules import Limits
 from scoring.templates import template_from
-from stream.core import Core
-from stream.events import decode
-from stream.metrics import Metrics
+from stream.config import Settings
+from stream.detectors.scan.settings import OneScan
+from stream.engine.engine import Engine
+from stream.events.schema import decode
+from stream.service.metrics import Metrics
 from stream.settings.base import Section
-from stream.settings.scans import OneScan
-from stream.settings.service import Settings
 from tests.support.broker import ROOT
 from tests.support.outside import data
 from tests.support.running import cli
@@ -86,7 +86,7 @@ def test_every_key_and_metric_is_described():
         sections += [c for c in section.__subclasses__() if c is not OneScan]
         for key in section.model_fields:
             assert re.search(f"`{key}[`:]", PAGES["configuration"]), key
-    core = Core(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
+    core = Engine(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
     for family in Metrics(core, [], []).registry.collect():
         if family.name.startswith("graphvigil_"):
             assert f"`{family.name.removeprefix('graphvigil_')}" in PAGES["operations"]

@@ -7,19 +7,19 @@ import signal
 import sys
 
 from graphvigil.cli import main
-from stream import following
 from stream.delivery.subscriber import Subscriber
+from stream.service import loop
 from stream.sources import kafka
-from stream.state import checkpoint, keeper, outbox, rejects
+from stream.state import checkpoint, commit, outbox, rejects
 
 STEPS = {
-    "core": (keeper.Keeper, "_store_core"),
+    "core": (commit.Keeper, "_store_core"),
     "checkpoint": (checkpoint, "write"),
-    "incidents": (keeper.Keeper, "_store_incidents"),
+    "incidents": (commit.Keeper, "_store_incidents"),
     "alerts": (outbox, "add"),
     "rejected": (rejects, "add"),
-    "positions": (keeper.Keeper, "_store_marks"),
-    "committed": (following.Follower, "commit"),
+    "positions": (commit.Keeper, "_store_marks"),
+    "committed": (loop.Follower, "commit"),
     "delivered": (Subscriber, "_send"),
 }
 
@@ -39,7 +39,7 @@ def _doom(step, nth):
 
 if __name__ == "__main__":
     # Many small commits and checkpoints, so that a short stream has all kinds.
-    following._COMMIT_EVERY, keeper._LEAST_DEBT, keeper._DEBT_TIMES = 0.02, 0.1, 3
+    loop._COMMIT_EVERY, commit._LEAST_DEBT, commit._DEBT_TIMES = 0.02, 0.1, 3
     plain = kafka.kafka.consumer
     kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 100})
     if sys.argv[1] in STEPS:

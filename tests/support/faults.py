@@ -12,11 +12,11 @@ import numpy as np
 
 from graphvigil.files.config import load_settings
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
-from stream.core import Core
-from stream.events import Edge
-from stream.publish import publish
+from stream.engine.engine import Engine
+from stream.events.schema import Edge
 from stream.settings.connections import Broker
-from stream.state.keeper import Keeper
+from stream.sources.publish import publish
+from stream.state.commit import Keeper
 from stream.state.store import Store
 from tests.support.broker import ROOT
 from tests.support.doomed import STEPS
@@ -28,7 +28,7 @@ def stored(config):
     """The graph, the counts and the scores of a state."""
     settings = load_settings(config)
     with closing(Store(settings.state, owner=True)) as store:
-        keeper = Keeper(store, lambda given: Core(given, lasting=True))
+        keeper = Keeper(store, lambda given: Engine(given, lasting=True))
         keeper.open(settings)
     core, graph = keeper.core, keeper.core.graph
     edges = {

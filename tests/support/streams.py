@@ -6,10 +6,10 @@ import networkx as nx
 import numpy as np
 
 from scoring.solving import quietly
-from stream.scans.analyst import Analyst
-from stream.scans.reading import Reading
-from stream.settings.scans import ScanSettings
-from stream.times import DAY
+from stream.detectors.scan.analyst import Analyst
+from stream.detectors.scan.reading import Reading
+from stream.detectors.scan.settings import ScanSettings
+from stream.events.times import DAY
 
 SIDE = 6
 GRID = np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(SIDE, SIDE)).edges)

@@ -1,0 +1,141 @@
+"""The whole configuration."""
+
+import re
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
+
+from stream.detectors.scan.settings import ScanSettings
+from stream.events.times import DAY
+from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
+from stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
+from stream.settings.subgraphs import GraphSettings, SubgraphSettings
+from stream.settings.subscriptions import Subscription
+
+Role = Literal[
+    "id", "label", "source", "target", "node", "time", "count", "value", "p", "baseline", "stream"
+]
+"""What a table's column can stand for."""
+_MAKE_ONE = "`openssl rand -hex 16` makes one"
+
+
+def _address(text: object) -> tuple[str, int]:
+    host, _, port = str(text).rpartition(":")
+    if not (port.isdecimal() and int(port) < 65536):
+        raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _token(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]{16,1000}", token.get_secret_value()):
+        raise ValueError(f"a token is 16 or more ASCII characters without spaces; {_MAKE_ONE}")
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class DetectorSettings(Section):
+    name: Name
+    subgraph: SubgraphSettings | None = None
+    scan: ScanSettings | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        return self._one_of("subgraph", "scan")
+
+
+class Settings(Section):
+    timezone: Zone | None = None
+    detectors: list[DetectorSettings] = Field(min_length=1)
+    state: File = Field(Path("state"), validate_default=True)
+    http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
+        "127.0.0.1",
+        9464,
+    )
+    token: Annotated[SecretStr, AfterValidator(_token)] | None = None
+    grace: Duration = 10.0
+    horizon: Span = 30 * DAY
+    history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field([])
+    )
+    columns: dict[Role, Name] = Field({})
+    sources: list[Source] = Field([])
+    graph: GraphSettings = GraphSettings()
+    subscriptions: list[Subscription] = Field([])
+    dead_letters: DeadLetterSettings | None = None
+    retention: Span = 90 * DAY
+    compute: Compute = Compute()
+
+    @property
+    def scans(self) -> list[ScanSettings]:
+        return [detector.scan for detector in self.detectors if detector.scan]
+
+    @property
+    def streams(self) -> list[str]:
+        return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
+
+    @pydantic.field_validator("detectors")
+    @classmethod
+    def _zoned(
+        cls, detectors: list[DetectorSettings], info: pydantic.ValidationInfo
+    ) -> list[DetectorSettings]:
+        zone = info.data.get("timezone")
+        return [
+            d.model_copy(update={"scan": d.scan.model_copy(update={"timezone": zone})})
+            if d.scan and not d.scan.timezone
+            else d
+            for d in detectors
+        ]
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.http and not (self.token or is_loopback(self.http[0])):
+            raise ValueError(f"`http` on {self.http[0]} needs a `token`; {_MAKE_ONE}")
+        detectors = [detector.name for detector in self.detectors]
+        inputs, files = self._topics, self._files
+        _no_repeats("two detectors are named", detectors)
+        _no_repeats("two subscriptions are named", [s.name for s in self.subscriptions])
+        _no_repeats("two sources read", files)
+        for servers in {servers for servers, _ in inputs}:
+            _no_repeats("two sources read", [topic for s, topic in inputs if s == servers])
+        for subscription in self.subscriptions:
+            self.check_subscription(subscription)
+        self._check_output(self.dead_letters.kafka if self.dead_letters else None)
+        if "graphvigil" in detectors:
+            raise ValueError("the detector name `graphvigil` is kept for the service's own alerts")
+        return self
+
+    def check_subscription(self, subscription: Subscription) -> None:
+        name, known = subscription.name, {"graphvigil", *(d.name for d in self.detectors)}
+        if unknown := set(subscription.detectors or ()) - known:
+            raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
+        if subscription.file and subscription.file.resolve() in self._files:
+            raise ValueError(f"subscription `{name}` writes to {subscription.file}, a source")
+        self._check_output(subscription.kafka)
+
+    def _check_output(self, kafka: KafkaOutput | None) -> None:
+        if kafka and (frozenset(kafka.bootstrap_servers), kafka.topic) in self._topics:
+            raise ValueError(f"the topic `{kafka.topic}` is both read and written to")
+
+    @property
+    def _topics(self) -> list[tuple[frozenset[str], str]]:
+        read = (source.kafka for source in self.sources if source.kafka)
+        return [(frozenset(kafka.bootstrap_servers), t) for kafka in read for t in kafka.topics]
+
+    @property
+    def _files(self) -> list[Path]:
+        return [source.file.resolve() for source in self.sources if source.file]
+
+
+def _no_repeats(complaint: str, items: list[Any]) -> None:
+    for i, item in enumerate(items):
+        if item in items[:i]:
+            raise ValueError(f"{complaint} `{item}`")

@@ -1,0 +1,53 @@
+"""What a worker asks of a receiver. No error's text may hold a secret."""
+
+import math
+import re
+
+from stream.alerts import Alert
+
+
+class UndeliveredError(Exception):
+    """The receiver may take the message later, and asks for a `wait` of so many seconds."""
+
+    def __init__(self, reason: str, wait: float = 0.0) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+class RefusedError(Exception):
+    """The receiver will never take this message."""
+
+
+class EndedError(Exception):
+    """The receiver wants no more messages."""
+
+
+class Receiver:
+    """Making one contacts nobody, so a dead one cannot keep the service from starting."""
+
+    pages = False
+    """Whether it wakes people, who should hear of the past only what is still open."""
+    quick = False
+    """Whether it is so quick that its place is better stored after many alerts than after each."""
+    reminder = math.inf
+    """The seconds after which it must be told again what is firing."""
+
+    def deliver(self, alert: Alert) -> None:
+        raise NotImplementedError
+
+    def remind(self, alerts: list[Alert]) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+def inert(text: str) -> str:
+    """A zero-width space breaks up whatever a chat would turn into a mention, a tag or a link."""
+    one_line = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", text)
+    return re.sub(r"[@<#`]|\](?=\()|:(?=//)|(?i:www)(?=\.)", lambda m: m[0] + "\u200b", one_line)
+
+
+def listed(alert: Alert, most: int = 20) -> str:
+    more: int = alert.evidence.get("node_count", 0) - most
+    return inert(", ".join(alert.nodes[:most])) + f" and {more} more" * (more > 0)

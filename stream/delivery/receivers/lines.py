@@ -1,0 +1,39 @@
+"""Writes alerts as JSON lines: to a file, or to whoever shows them."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from stream.alerts import Alert
+from stream.delivery.receivers.base import EndedError, Receiver, UndeliveredError
+
+
+class FileReceiver(Receiver):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def deliver(self, alert: Alert) -> None:
+        """The file is opened each time, so it can be rotated. A line that a crash tore is ended."""
+        try:
+            with self._path.open("a+b") as file:
+                torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+                file.write(b"\n" * bool(torn) + alert.json() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise UndeliveredError(f"cannot write to {self._path}: {error.strerror}") from None
+
+
+class Display(Receiver):
+    quick = True
+
+    def __init__(self, show: Callable[[Alert], None]) -> None:
+        self._show = show
+
+    def deliver(self, alert: Alert) -> None:
+        try:
+            self._show(alert)
+        except BrokenPipeError:
+            raise EndedError("nobody reads it any more") from None
+        except OSError as error:
+            raise UndeliveredError(str(error.strerror)) from None

@@ -1,0 +1,26 @@
+"""Posts each alert as JSON, signed as Standard Webhooks asks."""
+
+from datetime import UTC, datetime
+
+from standardwebhooks import Webhook
+
+from stream.alerts import Alert
+from stream.delivery.receivers.base import Receiver
+from stream.delivery.receivers.posting import Poster
+from stream.settings.subscriptions import WebhookSettings
+
+
+class WebhookReceiver(Receiver):
+    def __init__(self, settings: WebhookSettings) -> None:
+        self._poster = Poster(settings.url.get_secret_value())
+        self._signer = settings.secret and Webhook(settings.secret.get_secret_value())
+
+    def deliver(self, alert: Alert) -> None:
+        body, now = alert.json(), datetime.now(UTC)
+        headers = {"webhook-id": alert.id, "webhook-timestamp": str(int(now.timestamp()))}
+        if self._signer:
+            headers["webhook-signature"] = self._signer.sign(alert.id, now, body.decode())
+        self._poster.post(body, headers)
+
+    def close(self) -> None:
+        self._poster.close()

@@ -1,0 +1,168 @@
+"""Turns what a detector finds, round after round, into incidents that fire, update and resolve."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from stream.alerts import MAX_NODES, Alert, Kind, Status, name_for
+from stream.events.times import format_time
+
+STRONGER = 1.5
+"""An incident is updated when it gains a node, or scores this many times its best notice."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    nodes: frozenset[str]
+    score: float
+    describe: Callable[[float], tuple[str, dict[str, Any]]]
+    """Given when the incident began, gives the summary and the evidence, if an alert goes out."""
+    began: float | None = None
+    """If that was before this round."""
+    beside: frozenset[str] = frozenset()
+    """An incident with one of these nodes is the same one, too."""
+    clear: frozenset[str] | None = None
+    """If some of the nodes may be there by chance, the others. Only they make an incident grow."""
+    tested: bool = True
+    """False for what only keeps an incident open."""
+    draw: Callable[[Collection[str], dict[str, Any]], dict[str, Any]] | None = None
+    """Given the incident's nodes and the evidence, gives the picture."""
+
+
+@dataclass(eq=False)
+class Incident:
+    name: str
+    opened: float
+    began: float
+    nodes: frozenset[str] = frozenset()
+    score: float = 0.0
+    told_nodes: set[str] = field(default_factory=set)
+    told_score: float = 0.0
+    notices: int = 0
+    quiet: int = 0
+
+
+@dataclass
+class Incidents:
+    """Findings that share a node with an open incident continue it.
+
+    One that bridges two incidents merges the younger into the older. An incident whose nodes
+    fall apart stays one incident. It resolves after `patience` rounds without a finding.
+    """
+
+    detector: str
+    kind: Kind
+    patience: int = 1
+    open: list[Incident] = field(default_factory=list)
+    last_opened: tuple[float, int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.open)
+
+    def step(self, findings: Iterable[Finding], time: float) -> list[Alert]:
+        """Take one round's findings, which share no node with each other."""
+        found, heirs = self._assign(findings, time)
+        alerts, still_open = [], []
+        for incident in self.open:
+            incident.quiet = 0 if incident in found else incident.quiet + 1
+            if incident in heirs and incident.notices:
+                heir = _heir_of(incident, heirs).name
+                summary, evidence = f"Merged into incident {heir}.", {"merged_into": heir}
+                alerts.append(self._alert(incident, "resolved", time, summary, evidence))
+            elif incident not in heirs and incident.quiet >= self.patience:
+                alerts.append(self._alert(incident, "resolved", time, "Back to normal.", {}))
+            elif incident not in heirs:
+                still_open.append(incident)
+                alerts += self._continue(incident, found.get(incident, []), time)
+        self.open = still_open
+        return alerts
+
+    def end_all(self, time: float, why: str) -> list[Alert]:
+        ended, self.open = self.open, []
+        return [self._alert(incident, "resolved", time, why, {}) for incident in ended]
+
+    def report(self, time: float, **problems: str | None) -> list[Alert]:
+        """For a detector's own troubles: each named problem is one incident for as long as it
+        lasts. Name every present one with its message; the others resolve. Words after the
+        first of a name tell apart problems of one kind."""
+
+        def finding(problem: str, message: str) -> Finding:
+            return Finding(
+                frozenset([problem]), 0.0, lambda _: (message, {"problem": problem.split()[0]})
+            )
+
+        return self.step([finding(name, text) for name, text in problems.items() if text], time)
+
+    def _assign(
+        self, findings: Iterable[Finding], time: float
+    ) -> tuple[dict[Incident, list[Finding]], dict[Incident, Incident]]:
+        """Each incident's findings, and for each that is merged, into which."""
+        owners = {node: incident for incident in self.open for node in incident.nodes}
+        found: dict[Incident, list[Finding]] = {}
+        heirs: dict[Incident, Incident] = {}
+        age = {incident: i for i, incident in enumerate(self.open)}
+        for finding in sorted(findings, key=lambda f: (-f.score, min(f.nodes))):
+            met = {
+                _heir_of(owners[n], heirs) for n in finding.nodes | finding.beside if n in owners
+            }
+            oldest = min(met, key=age.__getitem__) if met else self._new(finding, time)
+            age.setdefault(oldest, len(age))
+            owners |= dict.fromkeys(finding.nodes, oldest)
+            found.setdefault(oldest, []).append(finding)
+            for other in sorted(met - {oldest}, key=age.__getitem__):
+                heirs[other], oldest.began = oldest, min(oldest.began, other.began)
+                found[oldest] += found.pop(other, [])
+        return found, heirs
+
+    def _new(self, finding: Finding, time: float) -> Incident:
+        last = self.last_opened
+        self.last_opened = time, last[1] + 1 if last and last[0] == time else 0
+        name = name_for(self.detector, self.kind, self.last_opened, sorted(finding.nodes))
+        self.open.append(Incident(name, time, time if finding.began is None else finding.began))
+        return self.open[-1]
+
+    def _continue(self, incident: Incident, findings: list[Finding], time: float) -> list[Alert]:
+        if not findings:
+            return []
+        strongest = max(findings, key=lambda finding: (finding.tested, finding.score))
+        incident.nodes = frozenset().union(*(finding.nodes for finding in findings))
+        incident.score = strongest.score
+        clear = frozenset().union(*(f.nodes if f.clear is None else f.clear for f in findings))
+        stronger = strongest.tested and incident.score > STRONGER * incident.told_score
+        if incident.notices and clear <= incident.told_nodes and not stronger:
+            return []
+        status: Status = "updated" if incident.notices else "firing"
+        incident.told_nodes |= incident.nodes
+        incident.told_score = max(incident.told_score, incident.score)
+        alert = self._alert(incident, status, time, *strongest.describe(incident.began))
+        alert.picture = strongest.draw(incident.nodes, alert.evidence) if strongest.draw else None
+        return [alert]
+
+    def _alert(
+        self,
+        incident: Incident,
+        status: Status,
+        time: float,
+        summary: str,
+        evidence: dict[str, Any],
+    ) -> Alert:
+        incident.notices += 1
+        nodes = [] if self.kind == "health" else sorted(incident.nodes)
+        return Alert(
+            id=name_for(incident.name, incident.notices, status, time, nodes),
+            incident=incident.name,
+            status=status,
+            detector=self.detector,
+            kind=self.kind,
+            time=format_time(time),
+            nodes=nodes[:MAX_NODES],
+            score=incident.score,
+            summary=summary,
+            evidence={"opened": format_time(incident.opened), "node_count": len(nodes), **evidence},
+        )
+
+
+def _heir_of(incident: Incident, heirs: dict[Incident, Incident]) -> Incident:
+    while incident in heirs:
+        incident = heirs[incident]
+    return incident

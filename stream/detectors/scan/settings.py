@@ -1,0 +1,151 @@
+"""Scans."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
+
+from scanstats.apdl.model import Model, compile_model
+from scanstats.clusters import MAX_SIZE
+from scanstats.errors import ScanError
+from scanstats.statistics import STATISTICS
+from stream.errors import InputError
+from stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
+from stream.settings.base import Duration, Name, Optional, Section, Span, Zone, beside_file
+
+
+def model_in(path: Path) -> Model:
+    try:
+        return compile_model(path.read_text(encoding="utf-8-sig"), str(path))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ScanError as error:
+        raise InputError(str(error)) from None
+
+
+def _model(given: object, info: pydantic.ValidationInfo) -> Model:
+    if isinstance(given, dict) and given.keys() == {"text"}:
+        return compile_model(str(given["text"]))
+    return given if isinstance(given, Model) else model_in(beside_file(Path(str(given)), info))
+
+
+def _statistic(name: str) -> str:
+    if name not in STATISTICS:
+        raise ValueError(f"choose one of {', '.join(STATISTICS)}")
+    return name
+
+
+class SearchSettings(Section):
+    """What to look for."""
+
+    statistic: Annotated[str, AfterValidator(_statistic)] | None = None
+    model: (
+        Annotated[
+            Model, PlainValidator(_model), PlainSerializer(lambda model: {"text": model.source})
+        ]
+        | None
+    ) = None
+    max_size: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, Optional] = MAX_SIZE
+
+    @cached_property
+    def compiled(self) -> Model:
+        return self.model or Model.named(self.statistic or "poisson")
+
+    @property
+    def limit(self) -> int | None:
+        """A program has no size limit unless one is stated."""
+        return None if self.model and "max_size" not in self.model_fields_set else self.max_size
+
+    @pydantic.model_validator(mode="after")
+    def _one_score(self) -> Self:
+        if self.model and self.statistic:
+            raise ValueError("a model has its own statistic, so give only one of the two")
+        return self
+
+
+class OneScan(SearchSettings):
+    """The options of `graphvigil scan` and `graphvigil.scan`."""
+
+    baseline: float | None = Field(None, gt=0, le=1e12)
+    exact: bool = False
+    time_limit: Span = 60.0
+    replicates: int = Field(999, ge=0, le=10**6)
+    seed: int = Field(0, ge=0)
+    top: int = Field(5, ge=1)
+
+
+def _origin(value: object) -> float:
+    if not abs(origin := parse_time(str(value))) < 3e10:
+        raise ValueError("this is too far off; is it in milliseconds?")
+    return origin
+
+
+def _origin_text(origin: float) -> str:
+    return format_time(origin).removesuffix("Z" * (type(origin) is WallTime))
+
+
+class ScanSettings(SearchSettings):
+    stream: Name | None = None
+    count: Literal["edges", "peers", "new-peers"] | None = None
+    field: Name | None = None
+    at: Literal["source", "target", "both"] = "both"
+    period: Annotated[Span, Field(ge=0.1, le=366 * DAY)] = DAY
+    origin: Annotated[float, PlainValidator(_origin), PlainSerializer(_origin_text)] | None = None
+    timezone: Zone | None = None
+    grace: Duration | None = None
+    window: int = Field(7, ge=1, le=60)
+    baseline: Literal["learnt", "population", "permutation"] = "learnt"
+    recurrence: Span | None = None
+    calibration: Literal["history", "monte-carlo"] = "history"
+    replicates: int = Field(999, ge=19, le=10**5)
+    hubs: Annotated[Annotated[int, Field(ge=1, le=10**9)] | Literal["auto"] | None, Optional] = (
+        "auto"
+    )
+
+    @property
+    def alpha(self) -> float:
+        """The chance of a false alarm in one period."""
+        return self.period / self.recurrence if self.recurrence else 0.01
+
+    @property
+    def adjusted(self) -> bool:
+        """Whether counts are scaled for their dispersion. A model with its own law needs none."""
+        return self.calibration == "history" and self.compiled.of_rates
+
+    @property
+    def subject(self) -> str:
+        return self.stream or self.field or str(self.count).replace("-", " ")
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return self.compiled.columns | ({"population"} if self.baseline == "population" else set())
+
+    @property
+    def window_lengths(self) -> list[int]:
+        """Each is twice the last, as windows of nearly the same length find the same."""
+        longest = self.window if self.compiled.of_rates else 1
+        return [*(2**k for k in range(6) if 2**k < longest), longest]
+
+    @property
+    def periods(self) -> Periods:
+        origin = 4 * DAY * (self.period % WEEK == 0) if self.origin is None else self.origin
+        if self.timezone and self.origin is not None and type(origin) is not WallTime:
+            origin = Periods(DAY, zone=self.timezone).on_the_wall(origin)
+        return Periods(self.period, float(origin), self.timezone)
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.model_fields_set
+        if self.alpha >= 1:
+            raise ValueError("`recurrence` is a duration, and must be longer than `period`")
+        if (self.field and self.count != "edges") or ("at" in given and not self.count):
+            raise ValueError("`field` goes with `count: edges`, and `at` with any `count`")
+        if "replicates" in given and self.calibration == "history":
+            raise ValueError("`replicates` goes with `calibration: monte-carlo`")
+        if "window" in given and self.window > self.window_lengths[-1]:
+            raise ValueError("only counts against their baselines add up over a `window`")
+        return self._one_of("stream", "count")

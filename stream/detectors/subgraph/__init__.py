@@ -1,0 +1,1 @@
+"""The subgraph detector, which alerts on the outlying matches of a template."""

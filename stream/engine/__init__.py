@@ -1,0 +1,1 @@
+"""Batches in, alerts out. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Events: their JSON form, their times, and batches of them in columns."""

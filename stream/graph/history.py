@@ -1,0 +1,87 @@
+"""The edges that were alive at some time in a period.
+
+The live graph has usually moved on by the time a period closes, and its events may have come in
+any order. So the answer is worked out from the events themselves: the additions that the graph
+still shows, and those that it has retired since the last period closed.
+"""
+
+import numpy as np
+
+from scoring.arrays import Array
+from stream.events.times import Periods
+from stream.graph.edges import ADD, REMOVE_NODE, STALE_ADD, STARTING, EdgeJournal
+from stream.graph.live import LiveGraph
+
+
+class EdgeHistory:
+    def __init__(self, graph: LiveGraph, periods: Periods) -> None:
+        self._graph, self._periods = graph, periods
+        self._retired: list[Array] = [np.empty((0, 4))]
+        self._size, self._allowed = 0, 100_000
+        self._start = STARTING
+        graph.edge_listeners.append(self._note)
+
+    def alive(self, start: float, end: float) -> Array:
+        """Rows of (u, v), perhaps repeated, for the times from `start` up to but not `end`."""
+        self._graph.flush(start)
+        self.forget(start)
+        self._compact()
+        events = np.concatenate([self._retired[0], self._graph.edges.additions()])
+        chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
+        return events[chosen, :2].astype(np.int64)
+
+    def save(self) -> tuple[Array, float]:
+        return np.concatenate(self._retired), self._start
+
+    def restore(self, saved: tuple[Array, float]) -> None:
+        self._retired, self._size, self._start = [saved[0]], len(saved[0]), saved[1]
+
+    def forget(self, before: float) -> None:
+        """No period that starts earlier will be asked for."""
+        self._start = max(self._start, before)
+
+    def _note(self, journal: EdgeJournal) -> None:
+        if len(journal.retired):
+            rows = journal.retired
+            # The removal that outdid an addition this old may have been dropped already.
+            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self._start)]
+            rows[rows[:, 2] == STALE_ADD, 2] = ADD
+            self._retired.append(rows)
+            self._size += len(journal.retired) + 10
+            if self._size > self._allowed:
+                self._compact()
+
+    def _unexpired(self, events: Array) -> Array:
+        times = events[:, 3]
+        return np.asarray((times == STARTING) | (times > self._start - self._graph.edges.ttl))
+
+    def _compact(self) -> None:
+        """Keep only what can matter from `start` on: little more than a row an edge and period."""
+        events = np.concatenate(self._retired)
+        u, v = events[:, :2].astype(np.int64).T
+        kinds, times, keys = events[:, 2], events[:, 3], u << 32 | v
+        rank = np.argsort(np.argsort(times, kind="stable"))
+        past = times <= self._start
+
+        # Of a pair's events up to `start` only the last counts, unless the removal of an end
+        # came later still. After `start`, so does the last of each kind in each period.
+        ended = np.full(self._graph.capacity, -1)
+        removals = past & (kinds == REMOVE_NODE)
+        np.maximum.at(ended, u[removals], rank[removals])
+        slots = np.where(past, -np.inf, self._periods.holding(np.where(past, 0, times)))
+        # On a period's first instant a removal differs from one inside it.
+        first_instant = times == self._periods.start(slots)
+        groups = np.where(past, -1, kinds + 3 * first_instant)
+        order = np.lexsort((rank, groups, slots, keys))
+        same = np.ones(max(0, len(order) - 1), bool)
+        for column in (keys, slots, groups):
+            same &= column[order][1:] == column[order][:-1]
+        keep = np.ones(len(order), bool)
+        keep[order[:-1][same]] = False
+        outlived = (
+            (kinds == ADD) & (rank > np.maximum(ended[u], ended[v])) & self._unexpired(events)
+        )
+        keep &= ~past | outlived
+        self._retired = [events[keep]]
+        self._size = int(keep.sum())
+        self._allowed = 100_000 + 2 * self._size

@@ -1,0 +1,1 @@
+"""The running service: its loop, reloading, metrics and Dask."""

@@ -1,0 +1,79 @@
+"""Publishes events so that any number of partitions gives the same result."""
+
+import math
+import time
+from collections.abc import Iterable
+from itertools import chain, islice
+
+from kafka import TopicPartition
+from kafka.errors import AuthorizationError, KafkaError
+
+from stream import kafka
+from stream.errors import InputError
+from stream.events.schema import Count, Event, Heartbeat, Node, RemoveNode, encode
+from stream.settings.connections import Broker
+
+_IN_FLIGHT = 2000
+
+
+def key_of(event: Event) -> bytes:
+    """Events about one node or one pair share a partition, which keeps them in order."""
+    if isinstance(event, Node | RemoveNode):
+        return event.id.encode()
+    if isinstance(event, Count):
+        return event.node.encode()
+    if isinstance(event, Heartbeat):
+        return (event.stream or "").encode()
+    return encode(sorted((event.source, event.target)))
+
+
+def front_of(broker: Broker, topic: str) -> float:
+    """The latest time that earlier calls have sent, as the partitions' last records show it."""
+    front, deadline = -math.inf, time.time() + kafka.TIMEOUT_MS / 1000
+    reader = kafka.consumer(broker, fetch_max_wait_ms=20)
+    try:
+        partitions = [TopicPartition(topic, n) for n in kafka.partitions_of(reader, broker, topic)]
+        starts, ends = reader.beginning_offsets(partitions), reader.end_offsets(partitions)
+        reader.assign(partitions)
+        for partition in partitions:
+            reader.seek(partition, max(starts[partition], ends[partition] - 1))
+        while time.time() < deadline and any(reader.position(p) < ends[p] for p in partitions):
+            for record in chain.from_iterable(reader.poll(100).values()):
+                front = max(front, (kafka.sent_place(record.headers) or [front])[0])
+    except AuthorizationError:
+        pass  # a user who may only write
+    finally:
+        reader.close()
+    return front
+
+
+def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
+    """Returns the number of events sent, once the broker has acknowledged them all.
+
+    Each carries its place in the whole sequence. Merging by time alone could not tell whether an
+    edge came before or after the removal of its node at the same time in another partition.
+    """
+    producer = kafka.producer(
+        broker, topic, linger_ms=100, batch_size=1 << 18, delivery_timeout_ms=60_000
+    )
+    sent, numbered = 0, enumerate(events, time.time_ns())
+    try:
+        front = front_of(broker, topic)
+        while batch := list(islice(numbered, _IN_FLIGHT)):
+            futures = []
+            for number, event in batch:
+                front = event.time if event.time > front else front
+                order = [(kafka.ORDER_HEADER, kafka.ORDER.pack(front, number))]
+                futures.append(producer.send(topic, encode(event), key_of(event), order))
+            producer.flush()
+            for future in futures:  # `flush` also returns after a failure
+                future.get()
+                sent += 1
+    except KafkaError as error:
+        raise InputError(
+            f"cannot write to `{topic}` on {kafka.where(broker)} after {sent} events: {error}. "
+            "It is safe to send the same files again"
+        ) from None
+    finally:
+        producer.close(timeout=1)
+    return sent

@@ -1,0 +1,66 @@
+"""A graph that has nothing but its edge events."""
+
+import pytest
+
+from graphvigil import Monitor
+from stream.events.times import DAY
+from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
+from tests.stream.detectors.subgraph.test_detector import edges
+from tests.support.streams import flows
+
+
+def counted(events, **scan):
+    monitor = Monitor({"detectors": [{"name": "d", "scan": scan}]})
+    readings = []
+    monitor._replay.core.scans[0].divert = readings.append
+    replayed(monitor, events)
+    return [{n: c for n, c in reading.counts.items() if c} for reading in readings]
+
+
+@pytest.mark.parametrize(
+    ("scan", "wanted"),
+    [
+        ({"count": "edges", "at": "source"}, [{"a": 3}, {"a": 1, "b": 1}]),
+        ({"count": "edges", "at": "target", "field": "n"}, [{"b": 10, "c": 5}, {"a": 5, "d": 5}]),
+        ({"count": "peers"}, [{"a": 2, "b": 1, "c": 1}, {"a": 2, "b": 1, "d": 1}]),
+        ({"count": "new-peers", "at": "source"}, [{"a": 2}, {"a": 1}]),
+    ],
+)
+def test_what_is_counted(scan, wanted):
+    events = edges("ab", "ab", "ac", "aa") + edges("ba", "ad", time=DAY)
+    assert counted([event | {"attrs": {"n": 5}} for event in events], **scan) == wanted
+
+
+@pytest.mark.parametrize("scan", [{"count": "new-peers"}, {"count": "edges", "field": "bytes"}])
+def test_lateral_movement_is_found_without_the_servers_other_clients(scan):
+    events, chain = flows(1, hours=28, attack=26)
+    monitor = Monitor({"detectors": [{"name": "d", "scan": {"period": "1h", **scan}}]})
+    (alert,) = [a for a in replayed(monitor, events) if chain & set(a["nodes"])]
+    assert set(alert["nodes"]) <= chain
+    assert len(alert["nodes"]) >= 5
+
+
+def test_a_hub_joins_no_hosts_unless_it_is_allowed_to():
+    hosts = [f"h{i}" for i in range(20)]
+    events = edges(*(("dns", host) for host in hosts))
+    events += [count(n, 0, value=40 if n in hosts[:2] else 2, baseline=2) for n in ["dns", *hosts]]
+    assert [a["nodes"] for a in replayed(monitor_for(), events)] == [["h0"], ["h1"]]
+    assert [a["nodes"] for a in replayed(monitor_for(hubs=None), events)] == [["dns", "h0", "h1"]]
+
+
+def test_derived_attributes_change_only_at_a_refresh():
+    detector = {"name": "d", "subgraph": {"template": "triangle", "every": 1}}
+    monitor = Monitor({"graph": {"derived": {"every": "1h"}}, "detectors": [detector]})
+
+    def degree_of_a():
+        graph = monitor._replay.core.graph
+        return graph.columns["degree"][graph.numbers["a"]]
+
+    assert not monitor.feed(edges("ab", "bc", "ca", "cd", "de") + edges("ef", time=100))
+    monitor.feed(edges("fg", time=3700))
+    first = degree_of_a()
+    monitor.feed(edges("ax", "ay", "az", time=3800) + edges("fg", time=4000))
+    assert degree_of_a() == first
+    monitor.feed(edges("fg", time=7300))
+    assert degree_of_a() > first
+    assert monitor.scores()["matches"][0]["weights"].keys() == {"degree", "volume"}

@@ -1,0 +1,188 @@
+import time
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from benchmarks.generator import clean_graph, events_for, node_event
+from graphvigil import InputError, Monitor
+from stream.config import Settings
+from stream.detectors.subgraph.outliers import OutlierRule
+from stream.engine.engine import Engine
+from stream.events.times import parse_time
+
+
+def node(name, time=0, **attrs):
+    return {"op": "node", "time": time, "id": name, "attrs": attrs}
+
+
+def edges(*pairs, op="edge", time=0):
+    return [{"op": op, "time": time, "source": a, "target": b} for a, b in pairs]
+
+
+def monitor_for(graph=None, **subgraph):
+    detector = {"name": "d", "subgraph": {"template": "triangle", **subgraph}}
+    return Monitor({"graph": graph or {}, "detectors": [detector]})
+
+
+def after(monitor, *events):
+    return monitor.feed(events) + monitor.tick()
+
+
+def statuses(alerts):
+    return [alert["status"] for alert in alerts]
+
+
+def clique_with_a_leaf(**subgraph):
+    """A triangle that holds d scores the leaf's x."""
+    monitor = monitor_for({"attributes": {"x": [0, 1]}}, **subgraph)
+    nodes = [
+        node(name, x=x) for name, x in zip("abcdez", [0, 0.01, 0.02, 0.03, 0, 0.04], strict=True)
+    ]
+    assert not after(monitor, *nodes, *edges(*combinations("abcd", 2), "de", "dz"))
+    return monitor
+
+
+def test_overlapping_outliers_make_one_explained_incident():
+    monitor = clique_with_a_leaf(threshold=0.3)
+    (alert,) = after(monitor, node("z", 60, x=0.9))
+    assert (alert["status"], alert["kind"], alert["nodes"]) == ("firing", "subgraph", list("abcd"))
+    assert (alert["score"], alert["time"]) == (0.87, "1970-01-01T00:01:00Z")
+    evidence = alert["evidence"]
+    assert (evidence["match_count"], evidence["blamed"], evidence["weights"]) == (3, "z", {"x": 1})
+    assert (evidence["unexpected_edges"], evidence["missing_edges"]) == ([["d", "z"]], [["a", "e"]])
+    assert evidence["updates"] == [{"op": "node", "id": "z"}]
+    (resolved,) = after(monitor, *edges("dz", op="remove_edge", time=61))
+    assert (resolved["status"], resolved["incident"]) == ("resolved", alert["incident"])
+
+
+def test_a_score_that_hovers_at_the_threshold_does_not_flap():
+    monitor = clique_with_a_leaf(threshold=0.3)
+    hovering = [a for x in [0.34, 0.32] * 10 for a in after(monitor, node("z", x=x))]
+    assert statuses(hovering) == ["firing"]
+    assert statuses(after(monitor, node("z", x=0.2))) == ["resolved"]
+
+
+def test_a_score_that_drops_from_far_above_resolves_even_just_under_the_threshold():
+    monitor = clique_with_a_leaf(threshold=0.3)
+    alerts = after(monitor, node("z", x=0.9)) + after(monitor, node("z", x=0.32))
+    assert statuses(alerts) == ["firing", "resolved"]
+
+
+def test_changes_are_scored_once_per_tick_and_before_they_expire():
+    monitor = monitor_for({"edge_ttl": "5m"}, alert="any-match", every="1m")
+    assert not monitor.feed(
+        edges("ab", "bc", "ca", time=20) + edges("ca", op="remove_edge", time=30)
+    )
+    assert not monitor.feed(edges("ca", time=100))
+    firing, resolved = monitor.feed({"op": "heartbeat", "time": 10_000})
+    assert statuses([firing, resolved]) == ["firing", "resolved"]
+    assert firing["time"] < resolved["time"]
+
+
+def test_a_wave_of_outliers_does_not_hide_itself():
+    random = np.random.default_rng(0)
+    graph, values, triangles = clean_graph(1000, 4, random)
+    core = Engine(Settings(detectors=[{"name": "d", "subgraph": {"template": "triangle"}}]))
+    core.start_from(events_for(graph, values))
+    assert not core.tick()
+    wave, firing = triangles[: len(triangles) // 20], {}
+    for triangle in wave:
+        values[triangle] = random.random((3, 4))
+        for member in triangle:
+            core.apply(node_event(member, values))
+        for alert in core.tick():
+            firing[alert.incident] = set(alert.nodes if alert.status != "resolved" else ())
+    flagged = set().union(*firing.values())
+    assert np.mean([set(map(str, triangle)) <= flagged for triangle in wave]) >= 0.9
+
+
+def test_a_growing_graph_does_not_keep_the_threshold_of_its_first_matches():
+    random = np.random.default_rng(0)
+    scores = np.r_[
+        np.zeros(50), np.where(random.random(5000) < 0.6, 0, random.uniform(0, 0.4, 5000))
+    ]
+    rule = OutlierRule(3, None)
+    for count in range(10, len(scores), 10):
+        flagged = rule.flag(scores, np.arange(len(scores)) < count, np.arange(count - 10, count))
+    assert len(flagged) < 10
+
+
+@pytest.mark.parametrize(
+    ("attributes", "why"),
+    [
+        (None, "no attribute can be used"),
+        ({"flag": [0, 1]}, "`flag` has one value on over 90%"),
+        ({"flga": [0, 1]}, "no node has a value for each of flga"),
+    ],
+)
+def test_a_blind_detector_says_so_until_it_can_see(attributes, why):
+    monitor = monitor_for({"attributes": attributes})
+    nodes = [node(str(n), flag=int(n == 0)) for n in range(30)]
+    (alert,) = after(monitor, *nodes, *edges("01", "12", "20"))
+    assert (alert["kind"], alert["status"]) == ("health", "firing")
+    assert why in alert["summary"]
+    varied = [node(str(n), flag=n % 2, flga=n % 2) for n in range(30)]
+    assert statuses(after(monitor, *varied)) == ["resolved"]
+
+
+def test_one_update_never_rescales_the_graph():
+    monitor = monitor_for()
+    nodes = [
+        node(name, size=size) for name, size in zip("abcdz", [10, 20, 30, 50, 40], strict=True)
+    ]
+    after(monitor, *nodes, *edges("ab", "bc", "ca", "ad"))
+    before = monitor.scores()
+    after(monitor, node("z", size=1e9), node("new", size=-5))
+    assert monitor.scores() == before
+    assert before["matches"][0]["score"] == 0.5
+    assert monitor._replay.core.values.clipped == 2
+
+
+def test_a_blow_up_stops_that_detector_alone():
+    stars = {"template": "star:4", "max_matches": 100}
+    loops = {"template": "triangle", "alert": "any-match"}
+    monitor = Monitor(
+        {"detectors": [{"name": "stars", "subgraph": stars}, {"name": "loops", "subgraph": loops}]}
+    )
+    (alert,) = after(monitor, *edges(*(("hub", str(leaf)) for leaf in range(200))))
+    assert (alert["detector"], alert["kind"]) == ("stars", "health")
+    assert "star:4 has more than 100 matches" in alert["summary"]
+    (alert,) = after(monitor, *edges(("198", "199")))
+    assert (alert["detector"], alert["nodes"]) == ("loops", ["198", "199", "hub"])
+    with pytest.raises(InputError, match="too many matches"):
+        monitor.scores("stars")
+
+
+def test_a_graph_event_past_the_horizon_is_set_aside():
+    monitor = monitor_for()
+    monitor.feed(edges("ab", time="2020-03-01") + edges("bc", time="2020-02-15"))
+    assert not monitor.rejected
+    monitor.feed(edges("ca", time="2020-01-01"))
+    assert "more than 30d behind the watermark" in monitor.rejected[0][1]
+
+
+def test_a_detector_is_blind_if_hardly_any_node_is_complete():
+    monitor = monitor_for({"attributes": {"x": [0, 1], "y": [0, 1]}})
+    nodes = [node("a", x=0.1, y=0.2), node("b", x=0.5), node("c", x=0.9), node("d", x=0.3)]
+    (alert,) = after(monitor, *nodes, *edges("ab", "bc", "ca", "cd"))
+    assert "most nodes lack a value for one of x, y" in alert["summary"]
+
+
+def test_an_event_ahead_of_the_wall_clock_neither_expires_edges_nor_dates_alerts():
+    monitor, now = monitor_for({"edge_ttl": "1h"}, alert="any-match"), time.time()
+    (alert,) = after(monitor, node("far", now + 80_000), *edges("ab", "bc", "ca", time=now))
+    assert parse_time(alert["time"]) <= time.time()
+
+
+def test_an_untimed_node_does_not_date_an_alert_about_the_past():
+    events = {"op": "node", "id": "a"}, *edges("ab", "bc", "ca", time=60)
+    (alert,) = after(monitor_for(alert="any-match"), *events)
+    assert (alert["time"], alert["backfill"]) == ("1970-01-01T00:01:00Z", True)
+
+
+def test_scores_between_ticks_are_current_and_lose_no_alert():
+    monitor = clique_with_a_leaf(threshold=0.3, every="1d")
+    assert not monitor.feed([node("z", x=0.9), *edges(*(("z", str(n)) for n in range(300)))])
+    assert monitor.scores()["matches"][0]["score"] == 0.87
+    assert statuses(monitor.tick()) == ["firing"]

@@ -1,0 +1,86 @@
+"""The service on a followed file."""
+
+import json
+import socket
+import time
+
+from tests.stream.sources.test_kafka import LOOPS, fired, run_until_idle, triangle
+from tests.support.outside import data
+from tests.support.running import cli, eventually, lines, service, spawn, write_config, write_lines
+
+
+def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
+    file = write_lines(tmp_path / "events.jsonl", triangle("first"))
+    slow = [{"name": "loops", "subgraph": LOOPS[0]["subgraph"] | {"every": "1d"}}]
+    with service(tmp_path, sources=[{"file": file}], detectors=slow) as running:
+        eventually(lambda: running.alerts)
+        text = "not json\r\n\r\n" + "\r\n".join(map(json.dumps, triangle("second")))
+        with file.open("a", newline="") as writer:
+            writer.write(text[:-9])
+            writer.flush()
+            eventually(lambda: running.metric("events_total", kind="edge") == 5)
+            writer.write(text[-9:])
+        eventually(lambda: len(running.alerts) == 2)
+        file.rename(tmp_path / "old.jsonl")
+        write_lines(file, triangle("third") + triangle("first", "remove_edge"))
+        eventually(lambda: len(running.alerts) == 4)
+        assert fired(running.alerts) == ["first", "second", "third"]
+        eventually(lambda: running.metric("graph_edges") == running.metric("graph_nodes") == 6)
+        assert running.metric("matches") == running.metric("incidents_firing") == 2
+        assert running.metric("events_total", outcome="rejected") == 1
+        assert running.metric("lps_dirtied_total") == running.metric("lps_skipped_total") > 0
+    (rejected,) = lines(cli("rejected", running.config).stdout)
+    assert (rejected["line"], rejected["event"]) == (4, "not json")
+
+
+def test_the_wall_clock_closes_the_period_of_a_live_stream_that_goes_quiet(tmp_path):
+    file = write_lines(tmp_path / "events.jsonl", [])
+    detectors = [{"name": "d", "scan": {"stream": "s", "period": "1s"}}]
+    with service(tmp_path, grace=1, sources=[{"file": file}], detectors=detectors) as running:
+        write_lines(
+            file, [{"op": "count", "node": "a", "value": 50, "baseline": 1, "time": time.time()}]
+        )
+        eventually(lambda: [alert["status"] for alert in running.alerts] == ["firing", "resolved"])
+
+
+def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_path):
+    events = [
+        {"op": "count", "node": n, "value": 50, "baseline": 1, "time": t}
+        for n, t in (("a", 0), ("b", 90_000))
+    ]
+    file = write_lines(tmp_path / "events.jsonl", events)
+    file.write_text(file.read_text() + '{"op": "cou')
+    detectors = [{"name": "d", "scan": {"stream": "s"}}]
+    result = run_until_idle(tmp_path, sources=[{"file": file}], detectors=detectors)
+    assert [alert["nodes"] for alert in lines(result.stdout)] == [["a"]]
+    assert "line 3 is unfinished" in result.stderr
+    file.write_text(file.read_text() + 'nt", "node": "b", "time": 90000}')
+    assert (
+        "1 events, and 0 set"
+        in run_until_idle(tmp_path, sources=[{"file": file}], detectors=detectors).stderr
+    )
+
+
+def test_answers_and_stops_while_scoring_is_busy(tmp_path):
+    graph = {name: data("yeast") / f"{name}.csv" for name in ("nodes", "edges")}
+    file = write_lines(tmp_path / "events.jsonl", [])
+    detectors = [{"name": "d", "subgraph": {"template": "triangle"}}]
+    with service(tmp_path, graph=graph, sources=[{"file": file}], detectors=detectors) as running:
+        eventually(lambda: running.metric("graph_edges"))
+        for _ in range(20):
+            time.sleep(0.1)
+            assert running.get("healthz")[0] == running.get("readyz")[0] == 200
+        assert running.metric("scoring_seconds_count") == 0  # the first tick is still under way
+    assert "Stopping" in running.log
+
+
+def test_a_busy_port_and_a_missing_file_are_named(tmp_path):
+    settings = {"sources": [{"file": "absent.jsonl"}], "detectors": LOOPS}
+    assert (
+        "absent.jsonl: cannot follow"
+        in spawn("run", write_config(tmp_path, **settings), code=2).stderr
+    )
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        config = write_config(tmp_path, http=address, **settings)
+        assert f"cannot listen on {address}" in spawn("run", config, code=2).stderr
