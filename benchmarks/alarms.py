@@ -9,14 +9,14 @@ from benchmarks.common import DATA, timed
 from graphvigil import Monitor, loading
 from graphvigil.backtesting import Readings, backtested
 from graphvigil.files.inputs import Inputs
-from scanstats.nodes import Nodes
-from scoring.solving import quietly
-from stream.config import Settings
-from stream.detectors.scan.analyst import WARM_UP, Analyst
-from stream.detectors.scan.trials import Plan
-from stream.engine.driver import Replay
-from stream.engine.engine import Engine
-from stream.events.times import DAY
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scoring.solving import quietly
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
+from graphvigil.stream.detectors.scan.trials import Plan
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.times import DAY
 from tests.support import streams
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 from tests.support.outside import DATA
 
 

@@ -7,7 +7,7 @@ Dirichlet(0.5) and links its closest pairs, up to a mean degree of 4.
 import networkx as nx
 import numpy as np
 
-from stream.events.schema import Edge, Node
+from graphvigil.stream.events.schema import Edge, Node
 
 GROUPS = 10
 

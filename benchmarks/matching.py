@@ -6,12 +6,12 @@ import networkx as nx
 import numpy as np
 
 from benchmarks.common import events_of, timed
-from scoring import plans
-from scoring.adjacency import Adjacency
-from scoring.matching import Matcher
-from scoring.templates import template_from
-from stream.graph.live import LiveGraph
-from stream.service.warmup import warm_up
+from graphvigil.scoring import plans
+from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.matching import Matcher
+from graphvigil.scoring.templates import template_from
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.service.warmup import warm_up
 
 
 def _same_search(edges, removals, size):

@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.common import DATA, events_of, scored, scores_by_nodes
 from benchmarks.generator import clean_graph, events_for, node_event
-from scoring.baselines import METHODS
-from stream.config import Settings
-from stream.engine.engine import Engine
-from stream.events.schema import Node
+from graphvigil.scoring.baselines import METHODS
+from graphvigil.stream.config import Settings
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import Node
 
 
 def synthetic():

@@ -10,10 +10,10 @@ from scipy import stats
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
 from graphvigil.files.snapshot import read_snapshot
-from scanstats.apdl.model import Model
-from scanstats.arrays import map_from
-from scanstats.nodes import Nodes
-from scoring.solving import quietly
+from graphvigil.scanstats.apdl.model import Model
+from graphvigil.scanstats.arrays import map_from
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scoring.solving import quietly
 from tests.support import scans
 
 _PROVEN = {5: (9.825831, 10.122775), 10: (16.356820, 17.263561), 12: (17.875079, 19.080311)}

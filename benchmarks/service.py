@@ -13,15 +13,15 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.common import peak_megabytes, timed
-from stream.config import Settings
-from stream.detectors.scan.settings import ScanSettings
-from stream.engine.engine import Engine
-from stream.events.schema import Count, Edge, Node, encode
-from stream.service.lifecycle import Service
-from stream.service.warmup import warm_up
-from stream.settings.connections import Broker as BrokerSettings
-from stream.sources.publish import publish
-from stream.state.commit import Keeper, Pending
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import Count, Edge, Node, encode
+from graphvigil.stream.service.lifecycle import Service
+from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.settings.connections import Broker as BrokerSettings
+from graphvigil.stream.sources.publish import publish
+from graphvigil.stream.state.commit import Keeper, Pending
 from tests.support.broker import Broker
 from tests.support.running import eventually
 

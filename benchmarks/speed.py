@@ -12,14 +12,14 @@ from scipy import sparse
 
 from benchmarks.common import DATA, events_of, peak_megabytes, scored, timed
 from graphvigil import Monitor
-from scoring.matches import DIRTY, NEW, SCORED
-from scoring.solving import Solver
-from stream.detectors.subgraph.query import StandingQuery
-from stream.detectors.subgraph.values import ScaledValues
-from stream.events.schema import Edge, Node, RemoveEdge
-from stream.graph.live import LiveGraph
-from stream.service.warmup import warm_up
-from stream.settings.subgraphs import ScoreSettings
+from graphvigil.scoring.matches import DIRTY, NEW, SCORED
+from graphvigil.scoring.solving import Solver
+from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.stream.events.schema import Edge, Node, RemoveEdge
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.settings.subgraphs import ScoreSettings
 
 
 def printed_lp(graph, match):

@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.common import DATA, events_of, scored, timed
 from graphvigil.files.snapshot import read_snapshot
-from scanstats.apdl.model import Model
-from scoring.solving import quietly
-from stream.service.dask import Cluster
-from stream.service.warmup import warm_up
+from graphvigil.scanstats.apdl.model import Model
+from graphvigil.scoring.solving import quietly
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.warmup import warm_up
 from tests.support.dask import dask_cluster
 from tests.support.running import COMMAND, in_process, until_idle
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 if TYPE_CHECKING:
     from graphvigil.api import Monitor, scan, score

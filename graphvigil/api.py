@@ -16,14 +16,14 @@ from graphvigil.files.config import checked, load_settings
 from graphvigil.frames import graph_events, nodes_in, plain, rows_of
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import as_input_errors, scanned
-from scanstats.apdl.model import compile_model
-from stream.config import Settings
-from stream.detectors.scan.settings import OneScan, model_in
-from stream.engine.driver import Replay
-from stream.engine.engine import Engine
-from stream.errors import EventError, InputError
-from stream.events.schema import decode
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.scanstats.apdl.model import compile_model
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.settings import OneScan, model_in
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.errors import EventError, InputError
+from graphvigil.stream.events.schema import decode
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 
 def score(

@@ -11,15 +11,15 @@ import numpy as np
 
 from graphvigil import loading
 from graphvigil.files.inputs import Inputs
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.trials import Outcome, Plan, backtest
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import YEAR, format_duration
 from graphvigil.terminal import progress_bar
-from stream.config import Settings
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.trials import Outcome, Plan, backtest
-from stream.engine.driver import Replay
-from stream.engine.engine import Engine
-from stream.errors import InputError
-from stream.events.times import YEAR, format_duration
 
 log = logging.getLogger(__name__)
 

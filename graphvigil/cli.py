@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 COMMANDS = {
     "demo": "Run the whole service on a simulated network, with no broker.",

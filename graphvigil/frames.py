@@ -11,10 +11,10 @@ import networkx as nx
 import numpy as np
 
 from graphvigil.scanning import nodes_from
-from scanstats.nodes import Nodes
-from scoring.attributes import raw_value
-from stream.errors import InputError
-from stream.events.schema import Edge, Event, Node
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import Edge, Event, Node
 
 _RANGES = {
     "count": (-1e12, 1e12),

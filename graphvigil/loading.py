@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Event
 from graphvigil.terminal import bar
-from stream.engine.driver import Replay
-from stream.errors import EventError
-from stream.events.schema import Event
 
 
 def feed(replay: Replay, inputs: Inputs, between: Callable[[], None]) -> None:

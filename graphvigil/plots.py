@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 _DASHES = ("-", "--", ":", "-.")
 

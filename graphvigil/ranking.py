@@ -6,17 +6,17 @@ import math
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
-from scoring.attributes import LABEL
-from scoring.baselines import METHODS, score_with
-from scoring.matching import TooManyMatches
-from scoring.solving import Progress, Solver, quietly
-from stream.detectors.subgraph.query import StandingQuery
-from stream.detectors.subgraph.values import ScaledValues
-from stream.errors import InputError
-from stream.events.schema import Event
-from stream.graph.edges import STARTING
-from stream.graph.live import LiveGraph
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.scoring.attributes import LABEL
+from graphvigil.scoring.baselines import METHODS, score_with
+from graphvigil.scoring.matching import TooManyMatches
+from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.graph.edges import STARTING
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 log = logging.getLogger(__name__)
 

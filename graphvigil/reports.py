@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from scanstats.nodes import Nodes
-from stream.detectors.scan.settings import OneScan
-from stream.detectors.subgraph.query import StandingQuery
-from stream.errors import InputError
-from stream.graph import pictures
-from stream.web import views
-from stream.web.console import FOLDER
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.stream.detectors.scan.settings import OneScan
+from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.graph import pictures
+from graphvigil.stream.web import views
+from graphvigil.stream.web.console import FOLDER
 
 _DRAWN = 5
 _LISTED = 200

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from scanstats.arrays import Array, map_from
-from scanstats.clusters import Cluster, Scan
-from scanstats.errors import ScanError
-from scanstats.exact import method_for
-from scanstats.nodes import Nodes
-from scoring.attributes import raw_value
-from scoring.solving import Progress, quietly
-from stream.detectors.scan.settings import OneScan
-from stream.errors import InputError
+from graphvigil.scanstats.arrays import Array, map_from
+from graphvigil.scanstats.clusters import Cluster, Scan
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.exact import method_for
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.detectors.scan.settings import OneScan
+from graphvigil.stream.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from stream.events.schema import Count, Edge, Event, Heartbeat, Node, RemoveEdge
+from graphvigil.stream.events.schema import Count, Edge, Event, Heartbeat, Node, RemoveEdge
 
 PERIOD = 2.0
 CALM = 40

@@ -14,10 +14,10 @@ from graphvigil.files.inputs import Inputs, any_table, holds_counts, holds_event
 from graphvigil.files.records import EDGES, graph_events
 from graphvigil.files.sheets import has_sheets, sheets_in
 from graphvigil.files.table import RENAME, LayoutError, Table
-from scanstats.nodes import COORDINATES
-from stream.config import Settings
-from stream.events.schema import Count, Edge, Event, Node
-from stream.events.times import DAY, WEEK, YEAR
+from graphvigil.scanstats.nodes import COORDINATES
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.schema import Count, Edge, Event, Node
+from graphvigil.stream.events.times import DAY, WEEK, YEAR
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ import msgspec
 from numba.core import event
 from tqdm import tqdm
 
-from scoring.solving import Progress
-from stream.alerts import Alert
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.alerts import Alert
 
 log = logging.getLogger(__name__)
 

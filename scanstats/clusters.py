@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.errors import InfeasibleError
-from scanstats.exact import prove
-from scanstats.search import Search
-from scanstats.significance import p_value, simulate
-from scanstats.space import BANNED, no_terms
-from scanstats.statistics.base import Statistic
-from scanstats.statistics.values import Readings, Sum
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.errors import InfeasibleError
+from graphvigil.scanstats.exact import prove
+from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.significance import p_value, simulate
+from graphvigil.scanstats.space import BANNED, no_terms
+from graphvigil.scanstats.statistics.base import Statistic
+from graphvigil.scanstats.statistics.values import Readings, Sum
 
 MAX_SIZE = 15
 _FEASIBILITY_SECONDS = 20.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.errors import ScanError
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.errors import ScanError
 
 EARTH_KM = 6371.0
 _PLANE = ("x", "y")

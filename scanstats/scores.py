@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanstats.arrays import Array, tight
-from scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
+from graphvigil.scanstats.arrays import Array, tight
+from graphvigil.scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
 
 SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL + 7)
 """With the three laws, the kinds of score."""

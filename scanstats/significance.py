@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from scanstats.arrays import Array
+from graphvigil.scanstats.arrays import Array
 
 _ROUND = 20
 _ENOUGH = 50

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanstats.arrays import Array, Map, tight
-from scanstats.scores import Score, exact
+from graphvigil.scanstats.arrays import Array, Map, tight
+from graphvigil.scanstats.scores import Score, exact
 
 OUTSIDE, FRONTIER, INSIDE, BANNED = range(4)
 """The marks that a search keeps, a byte for each node."""

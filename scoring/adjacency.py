@@ -8,7 +8,7 @@ refuses, and their caller repacks and resumes.
 
 import numpy as np
 
-from scoring.arrays import Array, extended, inlined, kernel, tight
+from graphvigil.scoring.arrays import Array, extended, inlined, kernel, tight
 
 START, SIZE, ROOM = 0, 1, 2
 

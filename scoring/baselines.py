@@ -5,11 +5,11 @@ Given weights, H is the largest distance of a linked pair and L the smallest of 
 
 import numpy as np
 
-from scoring.arrays import Array, kernel
-from scoring.margin import Glop
-from scoring.neighbourhoods import Graph, Lists, gather, members
-from scoring.pairs import budget, excesses, merged_pairs
-from scoring.scorer import Scorer
+from graphvigil.scoring.arrays import Array, kernel
+from graphvigil.scoring.margin import Glop
+from graphvigil.scoring.neighbourhoods import Graph, Lists, gather, members
+from graphvigil.scoring.pairs import budget, excesses, merged_pairs
+from graphvigil.scoring.scorer import Scorer
 
 METHODS = ("local", "uniform", "global", "partition")
 _SAMPLED_NODES = 200

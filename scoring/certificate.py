@@ -11,8 +11,17 @@ which a sort produces on demand. It never changes w, and a failure only costs a 
 
 import numpy as np
 
-from scoring.arrays import Array, kernel
-from scoring.pairs import FIRST, MASS, SECOND, TOLERANCE, difference, excesses, largest, level
+from graphvigil.scoring.arrays import Array, kernel
+from graphvigil.scoring.pairs import (
+    FIRST,
+    MASS,
+    SECOND,
+    TOLERANCE,
+    difference,
+    excesses,
+    largest,
+    level,
+)
 
 MAX_ATTRIBUTES = 32
 """With more, the proof costs about as much as the solve."""

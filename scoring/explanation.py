@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scoring.arrays import Array
-from scoring.neighbourhoods import Graph, gather, members
-from scoring.scorer import Scorer
+from graphvigil.scoring.arrays import Array
+from graphvigil.scoring.neighbourhoods import Graph, gather, members
+from graphvigil.scoring.scorer import Scorer
 
 _CLOSE = 1e-9
 

@@ -14,8 +14,17 @@ import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
 from scipy.sparse import csr_matrix
 
-from scoring.arrays import Array, kernel, mix
-from scoring.pairs import FIRST, MASS, SECOND, TOLERANCE, difference, excesses, largest, level
+from graphvigil.scoring.arrays import Array, kernel, mix
+from graphvigil.scoring.pairs import (
+    FIRST,
+    MASS,
+    SECOND,
+    TOLERANCE,
+    difference,
+    excesses,
+    largest,
+    level,
+)
 
 _RIGHT, _COLUMN, _WRONG = 0, 1, 2
 _EXACT = "primal_feasibility_tolerance: 1e-12 dual_feasibility_tolerance: 1e-12"

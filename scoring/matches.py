@@ -7,7 +7,7 @@ An entry is slot << 3 | column, so a link can be rewritten without first reading
 
 import numpy as np
 
-from scoring.arrays import Array, extended, inlined, kernel, mix
+from graphvigil.scoring.arrays import Array, extended, inlined, kernel, mix
 
 FREE, NEW, DIRTY, SCORED = range(4)
 """A slot's `status`."""

@@ -4,12 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from scoring import plans
-from scoring.adjacency import SIZE, START, Adjacency, can_link, has_edge, link, position, unlink
-from scoring.arrays import Array, extended, inlined, tight
-from scoring.matches import FIRST_FREE, Matches, Store, add, drop, find, following
-from scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
-from scoring.templates import Template
+from graphvigil.scoring import plans
+from graphvigil.scoring.adjacency import (
+    SIZE,
+    START,
+    Adjacency,
+    can_link,
+    has_edge,
+    link,
+    position,
+    unlink,
+)
+from graphvigil.scoring.arrays import Array, extended, inlined, tight
+from graphvigil.scoring.matches import FIRST_FREE, Matches, Store, add, drop, find, following
+from graphvigil.scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
+from graphvigil.scoring.templates import Template
 
 MAX_MATCHES = 2_000_000
 _SLICE = 512

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scoring.adjacency import SIZE, START, Adjacency
-from scoring.arrays import Array, kernel, mix
+from graphvigil.scoring.adjacency import SIZE, START, Adjacency
+from graphvigil.scoring.arrays import Array, kernel, mix
 
 MAX_NEIGHBOURHOOD = 500
 UNSAMPLED = np.iinfo(np.int64).max

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from scoring.adjacency import SIZE, START, Adjacency
-from scoring.arrays import Array, kernel
-from scoring.neighbourhoods import Graph, Lists
+from graphvigil.scoring.adjacency import SIZE, START, Adjacency
+from graphvigil.scoring.arrays import Array, kernel
+from graphvigil.scoring.neighbourhoods import Graph, Lists
 
 
 def cut_out(graph: Graph, lists: Lists, start: int, stop: int) -> tuple[Graph, Lists]:

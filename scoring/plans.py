@@ -10,8 +10,8 @@ from itertools import permutations
 
 import numpy as np
 
-from scoring.arrays import Array
-from scoring.templates import Template
+from graphvigil.scoring.arrays import Array
+from graphvigil.scoring.templates import Template
 
 ROLE, LINKED, UNLINKED, ABOVE, REFINES = range(5)
 """A step's columns. The three in the middle are bit masks over earlier steps. `REFINES` is an

@@ -5,13 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from scoring.arrays import Array, extended
-from scoring.matches import DIRTY, NEW, SCORED
-from scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
-from scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, Lists, gather, identify
-from scoring.solving import Progress, Solutions, Solver, quietly
-from scoring.staleness import mark_relinked, mark_revalued
-from scoring.templates import Template
+from graphvigil.scoring.arrays import Array, extended
+from graphvigil.scoring.matches import DIRTY, NEW, SCORED
+from graphvigil.scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
+from graphvigil.scoring.neighbourhoods import (
+    MAX_NEIGHBOURHOOD,
+    UNSAMPLED,
+    Graph,
+    Lists,
+    gather,
+    identify,
+)
+from graphvigil.scoring.solving import Progress, Solutions, Solver, quietly
+from graphvigil.scoring.staleness import mark_relinked, mark_revalued
+from graphvigil.scoring.templates import Template
 
 DECIMALS = 10
 """Scores are rounded to this, so that rounding error neither ranks matches nor lifts a 0."""

@@ -10,12 +10,12 @@ from functools import cache
 
 import numpy as np
 
-from scoring.arrays import Array, extended, kernel
-from scoring.certificate import MAX_ATTRIBUTES, is_optimal
-from scoring.margin import Glop
-from scoring.neighbourhoods import Graph, Lists, members
-from scoring.pairs import budget, merged_pairs
-from scoring.parcels import cut_out
+from graphvigil.scoring.arrays import Array, extended, kernel
+from graphvigil.scoring.certificate import MAX_ATTRIBUTES, is_optimal
+from graphvigil.scoring.margin import Glop
+from graphvigil.scoring.neighbourhoods import Graph, Lists, members
+from graphvigil.scoring.pairs import budget, merged_pairs
+from graphvigil.scoring.parcels import cut_out
 
 Progress = Callable[[int, int], None]
 """Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""

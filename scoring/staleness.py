@@ -7,10 +7,10 @@ needs none, and k stays the same.
 
 import numpy as np
 
-from scoring.adjacency import SIZE, START, has_edge
-from scoring.arrays import Array, inlined, kernel
-from scoring.matches import DIRTY, SCORED, following, holds
-from scoring.pairs import TOLERANCE, budget, difference
+from graphvigil.scoring.adjacency import SIZE, START, has_edge
+from graphvigil.scoring.arrays import Array, inlined, kernel
+from graphvigil.scoring.matches import DIRTY, SCORED, following, holds
+from graphvigil.scoring.pairs import TOLERANCE, budget, difference
 
 Nodes = tuple[Array, Array, Array]
 """`values`, `complete` and `ranks`, after the batch."""

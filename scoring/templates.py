@@ -11,8 +11,8 @@ import lark
 import networkx as nx
 import numpy as np
 
-from scoring.arrays import Array
-from scoring.attributes import LABEL, TEXT, Columns, raw_column, raw_value, text_code
+from graphvigil.scoring.arrays import Array
+from graphvigil.scoring.attributes import LABEL, TEXT, Columns, raw_column, raw_value, text_code
 
 MAX_NODES = 6
 _SHAPES: dict[str, Callable[[int], Any]] = {

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
-from stream.detectors.scan.settings import ScanSettings
-from stream.events.times import DAY
-from stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
-from stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
-from stream.settings.subgraphs import GraphSettings, SubgraphSettings
-from stream.settings.subscriptions import Subscription
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
+from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
+from graphvigil.stream.settings.subgraphs import GraphSettings, SubgraphSettings
+from graphvigil.stream.settings.subscriptions import Subscription
 
 Role = Literal[
     "id", "label", "source", "target", "node", "time", "count", "value", "p", "baseline", "stream"

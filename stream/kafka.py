@@ -10,8 +10,8 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
 
-from stream.errors import InputError
-from stream.settings.connections import Broker
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.connections import Broker
 
 ORDER_HEADER = "graphvigil-order"
 """Set by `send`: a record's place among all that it published: the latest time so far and a

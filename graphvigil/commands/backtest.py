@@ -9,10 +9,10 @@ from graphvigil import reports
 from graphvigil.backtesting import backtested
 from graphvigil.commands import options
 from graphvigil.files.inputs import Inputs
+from graphvigil.stream.detectors.scan.trials import Plan
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import parse_duration
 from graphvigil.terminal import json_of, print_csv, print_table
-from stream.detectors.scan.trials import Plan
-from stream.errors import InputError
-from stream.events.times import parse_duration
 
 _COLUMNS = {
     "detector": "{}",

@@ -8,8 +8,8 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from stream.state import subscriptions
-from stream.state.store import Store
+from graphvigil.stream.state import subscriptions
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
+from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.terminal import printable
-from stream.delivery.receivers import receiver_for
-from stream.engine.engine import Engine
 
 
 @click.command()

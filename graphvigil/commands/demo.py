@@ -16,11 +16,11 @@ import click
 from graphvigil.commands import options
 from graphvigil.commands.detecting import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, PERIOD, SETTINGS, Simulation
-from stream.config import Settings
-from stream.events.schema import Event, encode
-from stream.service.lifecycle import Service
-from stream.settings.connections import Broker
-from stream.sources.publish import front_of, publish
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.schema import Event, encode
+from graphvigil.stream.service.lifecycle import Service
+from graphvigil.stream.settings.connections import Broker
+from graphvigil.stream.sources.publish import front_of, publish
 
 log = logging.getLogger(__name__)
 

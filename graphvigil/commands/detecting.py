@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from graphvigil import loading
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.detector import ScanDetector
+from graphvigil.stream.engine.engine import Detector, Engine
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.service.lifecycle import Service
 from graphvigil.terminal import json_of, print_alert, progress_bar
-from scoring.solving import Progress
-from stream.config import Settings
-from stream.detectors.scan.detector import ScanDetector
-from stream.engine.engine import Detector, Engine
-from stream.errors import InputError
-from stream.service.lifecycle import Service
 
 
 def detector_bar(detector: Detector) -> AbstractContextManager[Progress]:

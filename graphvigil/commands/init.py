@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
+from graphvigil.stream.detectors.scan.analyst import WARM_UP
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import DAY, format_duration, format_time
 from graphvigil.survey import MONTH, Survey, period_for, survey
-from stream.detectors.scan.analyst import WARM_UP
-from stream.errors import InputError
-from stream.events.times import DAY, format_duration, format_time
 
 log = logging.getLogger(__name__)
 

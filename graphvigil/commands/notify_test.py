@@ -9,12 +9,12 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.state.subscriptions import read as read_added
 from graphvigil.terminal import printable
-from stream.delivery.receivers import receiver_for
-from stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
-from stream.detectors.incidents import Incidents
-from stream.errors import InputError
-from stream.state.subscriptions import read as read_added
 
 
 @click.command()

@@ -7,10 +7,10 @@ from typing import Any, TypeVar, get_args
 import click
 
 from graphvigil.files.config import SettingError, checked, load_settings
-from stream.config import Role, Settings
-from stream.errors import InputError
-from stream.service.dask import Cluster
-from stream.settings.base import Section
+from graphvigil.stream.config import Role, Settings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.settings.base import Section
 
 _S = TypeVar("_S", bound=Section)
 

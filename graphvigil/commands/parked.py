@@ -9,8 +9,8 @@ import msgspec
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of
-from stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

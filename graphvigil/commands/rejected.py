@@ -8,9 +8,9 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.state import rejects
+from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of
-from stream.state import rejects
-from stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from graphvigil import loading
 from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
 from graphvigil.files.inputs import Inputs
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.terminal import print_alert
-from stream.engine.driver import Replay
-from stream.engine.engine import Engine
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import click
 from graphvigil.commands import options
 from graphvigil.commands.detecting import scores_writer, serve, service_for
 from graphvigil.files.config import load_settings
-from stream.config import Settings
-from stream.errors import InputError
-from stream.settings.connections import Compute
+from graphvigil.stream.config import Settings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.connections import Compute
 
 
 @click.command()

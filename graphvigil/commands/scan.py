@@ -9,10 +9,10 @@ from graphvigil import reports
 from graphvigil.commands import options
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanning import scanned
+from graphvigil.scanstats.statistics import STATISTICS
+from graphvigil.stream.detectors.scan.settings import OneScan, model_in
+from graphvigil.stream.events.times import parse_time
 from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
-from scanstats.statistics import STATISTICS
-from stream.detectors.scan.settings import OneScan, model_in
-from stream.events.times import parse_time
 
 _COLUMNS = [
     "score",

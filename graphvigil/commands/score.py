@@ -9,9 +9,9 @@ from graphvigil import reports
 from graphvigil.commands import options
 from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
+from graphvigil.scoring.baselines import METHODS
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 from graphvigil.terminal import bar, json_of, print_csv, print_table, printable, progress_bar
-from scoring.baselines import METHODS
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 _TOP = 20
 

@@ -7,9 +7,9 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.inputs import Inputs
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.sources.publish import publish
 from graphvigil.terminal import bar
-from stream.errors import InputError
-from stream.sources.publish import publish
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
 
 from graphvigil.files.text import open_text
-from stream.config import Settings
-from stream.errors import InputError
-from stream.settings.base import Section, UnknownKeyError
+from graphvigil.stream.config import Settings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.base import Section, UnknownKeyError
 
 Keys = Sequence[str | int]
 _S = TypeVar("_S", bound=Section)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from stream.events.schema import Count
+from graphvigil.stream.events.schema import Count
 
 log = logging.getLogger(__name__)
 

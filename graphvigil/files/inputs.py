@@ -29,11 +29,11 @@ from graphvigil.files.sheets import has_sheets
 from graphvigil.files.table import RENAME, LayoutError, Table
 from graphvigil.files.text import open_bytes, sheet_of
 from graphvigil.files.wide import WideTable, long_or_wide
-from scoring.attributes import digest as digest_of
-from stream.config import Settings
-from stream.errors import EventError, InputError
-from stream.events.schema import Count, Edge, Event, Node, decode
-from stream.events.times import in_zone
+from graphvigil.scoring.attributes import digest as digest_of
+from graphvigil.stream.config import Settings
+from graphvigil.stream.errors import EventError, InputError
+from graphvigil.stream.events.schema import Count, Edge, Event, Node, decode
+from graphvigil.stream.events.times import in_zone
 
 log = logging.getLogger(__name__)
 

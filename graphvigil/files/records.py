@@ -15,9 +15,17 @@ import numpy as np
 from graphvigil.files.doubts import warn_of_strangers
 from graphvigil.files.header import Columns
 from graphvigil.files.table import MISSING, Row, Table
-from scoring.arrays import Array
-from stream.errors import InputError
-from stream.events.schema import UNTIMED, Count, Edge, Event, Node, RemoveEdge, check_time
+from graphvigil.scoring.arrays import Array
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import (
+    UNTIMED,
+    Count,
+    Edge,
+    Event,
+    Node,
+    RemoveEdge,
+    check_time,
+)
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
 _CATEGORIES = 1000

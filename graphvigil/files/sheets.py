@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 from graphvigil.files.graphml import graphml_sheets
 from graphvigil.files.text import open_bytes, sheet_of
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 Sheets = dict[str, Iterable[Iterable[Any]]]
 

@@ -14,12 +14,12 @@ from graphvigil.files.records import EDGES, NODES, edge_events
 from graphvigil.files.table import MISSING, Row, Table
 from graphvigil.files.wide import long_or_wide
 from graphvigil.scanning import nodes_from
-from scanstats.arrays import Array
-from scanstats.nodes import Nodes
-from scoring.attributes import raw_value
-from stream.errors import InputError
-from stream.events.schema import Edge
-from stream.events.times import format_time
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import Edge
+from graphvigil.stream.events.times import format_time
 
 _AMOUNTS = ("count", "value", "p")
 Rows = list[tuple[int, Row]]

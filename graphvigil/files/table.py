@@ -17,7 +17,7 @@ from graphvigil.files.header import Columns, Header, Layouts, find_header
 from graphvigil.files.numerals import TWO_WAYS, number_in, shows_decimal
 from graphvigil.files.sheets import has_sheets, sheets_in
 from graphvigil.files.text import open_text
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 log = logging.getLogger(__name__)
 

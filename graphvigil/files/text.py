@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 
 def sheet_of(path: Path) -> tuple[Path, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from graphvigil.files.dates import is_date
 from graphvigil.files.header import Columns
 from graphvigil.files.table import MISSING, RENAME, TOTALS, LayoutError, Row, Table
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 
 class WideTable(Table):

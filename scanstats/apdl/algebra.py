@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from scanstats.apdl.syntax import Place
+from graphvigil.scanstats.apdl.syntax import Place
 
 _MAX_WEIGHT = 300
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from lark import Token
 
-from scanstats.apdl import algebra, functions
-from scanstats.apdl.algebra import ONE, Field, Members, Number, S, Truth
-from scanstats.apdl.fields import COMPARISONS
-from scanstats.apdl.syntax import ApdlError, Node, Place, place_of
-from scanstats.apdl.values import (
+from graphvigil.scanstats.apdl import algebra, functions
+from graphvigil.scanstats.apdl.algebra import ONE, Field, Members, Number, S, Truth
+from graphvigil.scanstats.apdl.fields import COMPARISONS
+from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place, place_of
+from graphvigil.scanstats.apdl.values import (
     Bound,
     Column,
     Cursor,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
-from scanstats.apdl.algebra import Field, Number
-from scanstats.arrays import Array
-from scanstats.errors import ScanError
-from scanstats.nodes import Nodes, Places
+from graphvigil.scanstats.apdl.algebra import Field, Number
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.nodes import Nodes, Places
 
 COUNTS, BASELINES = Field("counts"), Field("baselines")
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {

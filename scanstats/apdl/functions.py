@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from scanstats.apdl.algebra import Field, Measure, Members, Number, S
-from scanstats.apdl.syntax import ApdlError, Node
-from scanstats.apdl.values import Column, Distribution, constant, need
-from scanstats.statistics import STATISTICS
+from graphvigil.scanstats.apdl.algebra import Field, Measure, Members, Number, S
+from graphvigil.scanstats.apdl.syntax import ApdlError, Node
+from graphvigil.scanstats.apdl.values import Column, Distribution, constant, need
+from graphvigil.scanstats.statistics import STATISTICS
 
 COMPACTNESS = ("lasso", "laplacian", "steiner", "hops", "distance")
 WINDOWS = ("radius", "nearest")

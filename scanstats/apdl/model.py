@@ -6,20 +6,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.apdl import statements
-from scanstats.apdl.algebra import Field, Measure, Number, Parameter, TooComplexError, leaves
-from scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
-from scanstats.apdl.functions import LLR
-from scanstats.apdl.objective import Objective, described, ratio_on
-from scanstats.apdl.rules import Limits, located
-from scanstats.apdl.structure import Likelihood, derive
-from scanstats.apdl.syntax import ApdlError, Place, normalised, parse
-from scanstats.apdl.values import Bound, Everywhere
-from scanstats.clusters import Scan
-from scanstats.nodes import COORDINATES, Nodes
-from scanstats.search import Search
-from scanstats.statistics import STATISTICS
-from scanstats.statistics.base import Statistic
+from graphvigil.scanstats.apdl import statements
+from graphvigil.scanstats.apdl.algebra import (
+    Field,
+    Measure,
+    Number,
+    Parameter,
+    TooComplexError,
+    leaves,
+)
+from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
+from graphvigil.scanstats.apdl.functions import LLR
+from graphvigil.scanstats.apdl.objective import Objective, described, ratio_on
+from graphvigil.scanstats.apdl.rules import Limits, located
+from graphvigil.scanstats.apdl.structure import Likelihood, derive
+from graphvigil.scanstats.apdl.syntax import ApdlError, Place, normalised, parse
+from graphvigil.scanstats.apdl.values import Bound, Everywhere
+from graphvigil.scanstats.clusters import Scan
+from graphvigil.scanstats.nodes import COORDINATES, Nodes
+from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.statistics import STATISTICS
+from graphvigil.scanstats.statistics.base import Statistic
 
 _OBSERVED = {COUNTS, Field("column", ("value",)), Field("column", ("p",))}
 

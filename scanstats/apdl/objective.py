@@ -7,16 +7,16 @@ import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from scanstats.apdl.algebra import ZERO, Measure, Number
-from scanstats.apdl.fields import Evaluator
-from scanstats.apdl.functions import COMPACTNESS, LLR
-from scanstats.apdl.structure import Likelihood
-from scanstats.apdl.syntax import ApdlError, Place
-from scanstats.errors import ScanError
-from scanstats.space import Terms, no_terms
-from scanstats.statistics import STATISTICS
-from scanstats.statistics.base import Statistic
-from scanstats.statistics.likelihood import CountRatio, NormalRatio
+from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.fields import Evaluator
+from graphvigil.scanstats.apdl.functions import COMPACTNESS, LLR
+from graphvigil.scanstats.apdl.structure import Likelihood
+from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.space import Terms, no_terms
+from graphvigil.scanstats.statistics import STATISTICS
+from graphvigil.scanstats.statistics.base import Statistic
+from graphvigil.scanstats.statistics.likelihood import CountRatio, NormalRatio
 
 MAX_PAIRED = 5000
 """The most nodes for which all pairwise distances are held."""

@@ -9,16 +9,16 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 
-from scanstats.apdl.algebra import ZERO, Measure, Number
-from scanstats.apdl.fields import Evaluator
-from scanstats.apdl.functions import WINDOWS
-from scanstats.apdl.syntax import ApdlError, Place
-from scanstats.apdl.values import Bound, Everywhere, Rule, Shape
-from scanstats.arrays import Array
-from scanstats.errors import InfeasibleError, ScanError
-from scanstats.nodes import Nodes
-from scanstats.search.shapes import Circles, Rectangles
-from scanstats.space import BANNED, SLACK, Space, open_space
+from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.fields import Evaluator
+from graphvigil.scanstats.apdl.functions import WINDOWS
+from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, Shape
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.errors import InfeasibleError, ScanError
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.search.shapes import Circles, Rectangles
+from graphvigil.scanstats.space import BANNED, SLACK, Space, open_space
 
 MAX_WINDOWS = 50_000_000
 """The most nodes in all windows together."""

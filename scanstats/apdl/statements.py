@@ -9,12 +9,20 @@ from typing import Any
 
 from lark import Token
 
-from scanstats.apdl import algebra
-from scanstats.apdl.algebra import EVERY_NODE, Field, Members, Number, Parameter, S, Truth
-from scanstats.apdl.expressions import Expressions
-from scanstats.apdl.fields import BASELINES, COUNTS
-from scanstats.apdl.syntax import ApdlError, Node, Place, place_of
-from scanstats.apdl.values import (
+from graphvigil.scanstats.apdl import algebra
+from graphvigil.scanstats.apdl.algebra import (
+    EVERY_NODE,
+    Field,
+    Members,
+    Number,
+    Parameter,
+    S,
+    Truth,
+)
+from graphvigil.scanstats.apdl.expressions import Expressions
+from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS
+from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place, place_of
+from graphvigil.scanstats.apdl.values import (
     Column,
     Cursor,
     Distribution,

@@ -9,11 +9,11 @@ import math
 from dataclasses import dataclass, field
 from typing import cast
 
-from scanstats.apdl.algebra import ONE, ZERO, Atom, Number, Parameter
-from scanstats.apdl.statements import Facts, Law
-from scanstats.apdl.syntax import ApdlError, Place
-from scanstats.apdl.values import Bound
-from scanstats.statistics.likelihood import Family, Test
+from graphvigil.scanstats.apdl.algebra import ONE, ZERO, Atom, Number, Parameter
+from graphvigil.scanstats.apdl.statements import Facts, Law
+from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.apdl.values import Bound
+from graphvigil.scanstats.statistics.likelihood import Family, Test
 
 Range = tuple[float, float]
 _ANY = -math.inf, math.inf

@@ -8,7 +8,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 from lark.indenter import Indenter
 
-from scanstats.errors import ScanError
+from graphvigil.scanstats.errors import ScanError
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 100

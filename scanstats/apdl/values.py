@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from scanstats.apdl.algebra import Field, Members, Number
-from scanstats.apdl.syntax import ApdlError, Node, Place
+from graphvigil.scanstats.apdl.algebra import Field, Members, Number
+from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place
 
 _T = TypeVar("_T")
 

@@ -16,14 +16,14 @@ from itertools import count
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.exact.branching import explore
-from scanstats.scores import value_of
-from scanstats.search import Search
-from scanstats.search.ascent import ascend, within
-from scanstats.search.growth import Task, work_for
-from scanstats.space import BANNED, OUTSIDE
-from scanstats.statistics.base import Box, Plane, Statistic
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.exact.branching import explore
+from graphvigil.scanstats.scores import value_of
+from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.search.ascent import ascend, within
+from graphvigil.scanstats.search.growth import Task, work_for
+from graphvigil.scanstats.space import BANNED, OUTSIDE
+from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
 BRANCHING = 20
 """Sets of up to this many nodes are searched by branch and bound."""
@@ -219,7 +219,7 @@ class _Prover:
     def _programme(
         self, box: Box, plane: Plane, root: int | None, among: Array
     ) -> tuple[float, list[Box]]:
-        from scanstats.exact.programme import Programme  # OR-Tools is slow to load
+        from graphvigil.scanstats.exact.programme import Programme  # OR-Tools is slow to load
 
         (weights, constant, sizes), bound = self._linear(plane), math.inf
         programme = Programme(

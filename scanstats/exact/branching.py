@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from scanstats.arrays import Array, kernel, tight
-from scanstats.search.growth import Task, Work
-from scanstats.space import (
+from graphvigil.scanstats.arrays import Array, kernel, tight
+from graphvigil.scanstats.search.growth import Task, Work
+from graphvigil.scanstats.space import (
     FRONTIER,
     INSIDE,
     OUTSIDE,

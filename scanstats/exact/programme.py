@@ -15,8 +15,8 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 from scipy.sparse import csgraph, csr_array
 
-from scanstats.arrays import Array, Map
-from scanstats.space import Space
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.space import Space
 
 _SCALE = 1_000_000
 _CUTS_A_ROUND = 200

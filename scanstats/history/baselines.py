@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
-from scanstats.history.cycles import Cycle
-from scanstats.history.dispersion import Dispersion, sizes_of
-from scanstats.history.forecast import Forecast
+from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.scanstats.history.cycles import Cycle
+from graphvigil.scanstats.history.dispersion import Dispersion, sizes_of
+from graphvigil.scanstats.history.forecast import Forecast
 
 SETTLED = 7
 """Periods after which forecasts are worth scanning against."""

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
+from graphvigil.scanstats.arrays import Array, taken
 
 _DECAY = 0.93
 """What a slot's sums keep from one turn of the cycle to the next."""

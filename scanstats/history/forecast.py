@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
-from scanstats.history.cycles import Cycle
-from scanstats.history.dispersion import deviance
+from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.scanstats.history.cycles import Cycle
+from graphvigil.scanstats.history.dispersion import deviance
 
 _LOSS_DECAY = 0.98
 _OWN, _COMMON = 0.5, 3.0

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
+from graphvigil.scanstats.arrays import Array, taken
 
 LAGS = 7
 _KEPT = 0.95

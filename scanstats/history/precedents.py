@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
+from graphvigil.scanstats.arrays import Array, taken
 
 _NEVER = np.inf
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from scanstats.arrays import Array, taken
+from graphvigil.scanstats.arrays import Array, taken
 
 _KEPT = 100
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.search.growth import Task, better, work_for
-from scanstats.search.seeded import TOLLS, promise, search
-from scanstats.search.shapes import Circles, Rectangles
-from scanstats.search.wide import wide_sets
-from scanstats.space import Space, Terms, has_compactness, objective
-from scanstats.statistics.base import Statistic
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.search.growth import Task, better, work_for
+from graphvigil.scanstats.search.seeded import TOLLS, promise, search
+from graphvigil.scanstats.search.shapes import Circles, Rectangles
+from graphvigil.scanstats.search.wide import wide_sets
+from graphvigil.scanstats.space import Space, Terms, has_compactness, objective
+from graphvigil.scanstats.statistics.base import Statistic
 
 NARROW = 20
 """With a higher size limit, large sets are sought by spanning trees too."""

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from scanstats.arrays import Array, Map, kernel
+from graphvigil.scanstats.arrays import Array, Map, kernel
 
 
 @kernel

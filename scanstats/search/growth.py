@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scanstats.arrays import Array, tight
-from scanstats.scores import MEAN, SUM, Curve, Guide, Score, exact, height
-from scanstats.space import (
+from graphvigil.scanstats.arrays import Array, tight
+from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score, exact, height
+from graphvigil.scanstats.space import (
     FRONTIER,
     INSIDE,
     OUTSIDE,

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from scanstats.arrays import Array, kernel, tight
-from scanstats.scores import height
-from scanstats.search.growth import Task, Work, better, grow
-from scanstats.space import BANNED, INSIDE, OUTSIDE, Space
+from graphvigil.scanstats.arrays import Array, kernel, tight
+from graphvigil.scanstats.scores import height
+from graphvigil.scanstats.search.growth import Task, Work, better, grow
+from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space
 
 SMALL = 40
 """Larger sets are not regrown."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from scanstats.arrays import Array, kernel, tight
-from scanstats.errors import ScanError
-from scanstats.nodes import Places
-from scanstats.scores import MEAN, SUM, height
-from scanstats.search.growth import Task, Work, better
-from scanstats.space import (
+from graphvigil.scanstats.arrays import Array, kernel, tight
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.nodes import Places
+from graphvigil.scanstats.scores import MEAN, SUM, height
+from graphvigil.scanstats.search.growth import Task, Work, better
+from graphvigil.scanstats.space import (
     BANNED,
     INSIDE,
     OUTSIDE,

@@ -12,8 +12,8 @@ import math
 
 import numpy as np
 
-from scanstats.arrays import Array, Map, kernel
-from scanstats.search.ascent import ascend
+from graphvigil.scanstats.arrays import Array, Map, kernel
+from graphvigil.scanstats.search.ascent import ascend
 
 _PATIENCE = 30
 _TURNS = 4

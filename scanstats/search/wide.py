@@ -3,12 +3,12 @@ heaviest set for some weights, then the weights at that set's own relative risk.
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.laws import NORMAL
-from scanstats.scores import SUM, height
-from scanstats.search.growth import Task, tangent
-from scanstats.search.spanning import heaviest
-from scanstats.space import BANNED
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.laws import NORMAL
+from graphvigil.scanstats.scores import SUM, height
+from graphvigil.scanstats.search.growth import Task, tangent
+from graphvigil.scanstats.search.spanning import heaviest
+from graphvigil.scanstats.space import BANNED
 
 _WORK = 5_000_000
 """Nodes and edges that the rounds of the last improvement may visit, beyond two rounds."""

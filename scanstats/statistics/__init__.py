@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from scanstats.errors import ScanError
-from scanstats.nodes import Nodes
-from scanstats.statistics.base import Statistic
-from scanstats.statistics.likelihood import CountRatio, Test
-from scanstats.statistics.ranks import (
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.statistics.base import Statistic
+from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
+from graphvigil.scanstats.statistics.ranks import (
     MAX_LEVEL,
     BerkJones,
     HigherCriticism,
@@ -16,7 +16,7 @@ from scanstats.statistics.ranks import (
     Tippett,
     p_values_of,
 )
-from scanstats.statistics.values import ElevatedMean, Sum, values_of
+from graphvigil.scanstats.statistics.values import ElevatedMean, Sum, values_of
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.scores import Guide, Score
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.scores import Guide, Score
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Literal, Self
 
 import numpy as np
 
-from scanstats.arrays import Array, kernel
-from scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
-from scanstats.scores import Curve, Guide, Score
-from scanstats.statistics.base import Box, Flat, Plane, Statistic
+from graphvigil.scanstats.arrays import Array, kernel
+from graphvigil.scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
+from graphvigil.scanstats.scores import Curve, Guide, Score
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic
 
 Family = Literal["Poisson", "NegativeBinomial", "Binomial", "Normal"]
 Range = tuple[float, float]

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.history.ranking import poisson_tail
-from scanstats.laws import CURVED
-from scanstats.nodes import Nodes
-from scanstats.scores import (
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.history.ranking import poisson_tail
+from graphvigil.scanstats.laws import CURVED
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.scores import (
     BERK_JONES,
     CRITICISM,
     MEAN,
@@ -23,9 +23,9 @@ from scanstats.scores import (
     Score,
     tippett,
 )
-from scanstats.statistics.base import Box, Flat, Plane
-from scanstats.statistics.likelihood import ratio_boxes
-from scanstats.statistics.values import MeanBox, OfReadings, Readings, from_counts
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane
+from graphvigil.scanstats.statistics.likelihood import ratio_boxes
+from graphvigil.scanstats.statistics.values import MeanBox, OfReadings, Readings, from_counts
 
 MAX_LEVEL = 0.15
 TINY = 1e-300

@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from scanstats.arrays import Array
-from scanstats.errors import ScanError
-from scanstats.nodes import Nodes
-from scanstats.scores import MEAN, SUM, Curve, Guide, Score
-from scanstats.statistics.base import Box, Flat, Plane, Statistic
-from scanstats.statistics.likelihood import positive_means
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic
+from graphvigil.scanstats.statistics.likelihood import positive_means
 
 
 @dataclass(frozen=True)

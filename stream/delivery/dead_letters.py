@@ -3,12 +3,12 @@
 import logging
 from functools import partial
 
-from stream.delivery.receivers.kafka import KafkaReceiver
-from stream.delivery.worker import Worker
-from stream.settings.connections import KafkaOutput
-from stream.state import rejects
-from stream.state.outbox import DEAD_LETTERS
-from stream.state.store import Store
+from graphvigil.stream.delivery.receivers.kafka import KafkaReceiver
+from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.settings.connections import KafkaOutput
+from graphvigil.stream.state import rejects
+from graphvigil.stream.state.outbox import DEAD_LETTERS
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -4,18 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 
-from stream.alerts import Alert
-from stream.config import Settings
-from stream.delivery.dead_letters import DeadLetters
-from stream.delivery.receivers import receiver_for
-from stream.delivery.receivers.base import Receiver
-from stream.delivery.receivers.lines import Display
-from stream.delivery.subscriber import Subscriber
-from stream.delivery.worker import Worker
-from stream.errors import InputError
-from stream.settings.subscriptions import Filters, Subscription
-from stream.state import outbox, subscriptions
-from stream.state.store import Store
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.delivery.dead_letters import DeadLetters
+from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers.base import Receiver
+from graphvigil.stream.delivery.receivers.lines import Display
+from graphvigil.stream.delivery.subscriber import Subscriber
+from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.subscriptions import Filters, Subscription
+from graphvigil.stream.state import outbox, subscriptions
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from functools import partial
 
 import msgspec
 
-from scoring.attributes import text_code
-from stream.alerts import Alert
-from stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
-from stream.delivery.worker import Worker
-from stream.settings.subscriptions import Filters
-from stream.state.outbox import Cursor, Stored
-from stream.state.store import StateError, Store
+from graphvigil.scoring.attributes import text_code
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
+from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.settings.subscriptions import Filters
+from graphvigil.stream.state.outbox import Cursor, Stored
+from graphvigil.stream.state.store import StateError, Store
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import random
 import threading
 from collections.abc import Callable
 
-from stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
-from stream.state.store import StateError
+from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from graphvigil.stream.state.store import StateError
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stream.alerts import MAX_NODES, Alert, Kind, Status, name_for
-from stream.events.times import format_time
+from graphvigil.stream.alerts import MAX_NODES, Alert, Kind, Status, name_for
+from graphvigil.stream.events.times import format_time
 
 STRONGER = 1.5
 """An incident is updated when it gains a node, or scores this many times its best notice."""

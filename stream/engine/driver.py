@@ -2,9 +2,9 @@
 
 import math
 
-from stream.alerts import Alert
-from stream.engine.engine import Engine
-from stream.events.schema import Clock, Event, Heartbeat, stamp
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import Clock, Event, Heartbeat, stamp
 
 
 class Replay:

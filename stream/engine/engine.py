@@ -8,21 +8,21 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from scoring.attributes import LABEL
-from scoring.solving import Progress, Solver, quietly
-from stream.alerts import Alert
-from stream.config import Settings
-from stream.detectors.scan.detector import ScanDetector
-from stream.detectors.subgraph.detector import SubgraphDetector
-from stream.detectors.subgraph.query import StandingQuery
-from stream.detectors.subgraph.values import ScaledValues
-from stream.errors import EventError, InputError
-from stream.events.schema import Clock, Count, Edge, Event, Heartbeat
-from stream.events.times import DAY, format_duration, format_time, in_zone, parse_time
-from stream.graph.derived import Derived
-from stream.graph.edges import STARTING
-from stream.graph.limits import Limits
-from stream.graph.live import LiveGraph
+from graphvigil.scoring.attributes import LABEL
+from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.detector import ScanDetector
+from graphvigil.stream.detectors.subgraph.detector import SubgraphDetector
+from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.stream.errors import EventError, InputError
+from graphvigil.stream.events.schema import Clock, Count, Edge, Event, Heartbeat
+from graphvigil.stream.events.times import DAY, format_duration, format_time, in_zone, parse_time
+from graphvigil.stream.graph.derived import Derived
+from graphvigil.stream.graph.edges import STARTING
+from graphvigil.stream.graph.limits import Limits
+from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from stream.errors import EventError
-from stream.events.times import DAY, WallTime, format_time, in_zone, parse_time
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.times import DAY, WallTime, format_time, in_zone, parse_time
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_LENGTH = 256

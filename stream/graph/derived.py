@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scoring.attributes import Attribute, Number
-from stream.events.schema import Edge
-from stream.events.times import Periods
-from stream.graph.live import LiveGraph
-from stream.settings.subgraphs import DerivedSettings
+from graphvigil.scoring.attributes import Attribute, Number
+from graphvigil.stream.events.schema import Edge
+from graphvigil.stream.events.times import Periods
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.subgraphs import DerivedSettings
 
 _STEPS = 100
 """Values are rounded to one of so many, so that a small change solves no LP again."""

@@ -1,9 +1,9 @@
 """Refuses what would make the graph larger than its settings allow."""
 
-from stream.errors import EventError
-from stream.events.schema import Count, Edge, Event, Heartbeat, RemoveEdge
-from stream.graph.live import LiveGraph
-from stream.settings.subgraphs import GraphSettings
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Count, Edge, Event, Heartbeat, RemoveEdge
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.subgraphs import GraphSettings
 
 
 class Limits:

@@ -7,11 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scoring.arrays import Array, distinct, extended
-from scoring.attributes import LABEL, TEXT, raw_value, text_code
-from stream.errors import EventError
-from stream.events.schema import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode
-from stream.graph.edges import ADD, REMOVE, REMOVE_NODE, EdgeJournal, EdgeTable, SavedEdges
+from graphvigil.scoring.arrays import Array, distinct, extended
+from graphvigil.scoring.attributes import LABEL, TEXT, raw_value, text_code
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode
+from graphvigil.stream.graph.edges import (
+    ADD,
+    REMOVE,
+    REMOVE_NODE,
+    EdgeJournal,
+    EdgeTable,
+    SavedEdges,
+)
 
 UNREAD = 32
 """The attributes that a lasting graph keeps although no detector reads them."""

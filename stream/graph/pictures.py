@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.nodes import coordinates_among
-from scoring.attributes import LABEL, TEXT, Attribute
-from stream.detectors.scan.recent import Recent
-from stream.detectors.subgraph.values import ScaledValues
-from stream.events.times import Periods, format_time
-from stream.graph.live import LiveGraph
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.nodes import coordinates_among
+from graphvigil.scoring.attributes import LABEL, TEXT, Attribute
+from graphvigil.stream.detectors.scan.recent import Recent
+from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.stream.events.times import Periods, format_time
+from graphvigil.stream.graph.live import LiveGraph
 
 Picture = dict[str, Any]
 Neighbours = Callable[[int], Array]

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from scoring.solving import cores
-from stream.errors import InputError
+from graphvigil.scoring.solving import cores
+from graphvigil.stream.errors import InputError
 
 log = logging.getLogger(__name__)
 

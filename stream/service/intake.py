@@ -6,14 +6,14 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from stream.errors import EventError
-from stream.events.schema import stamp
-from stream.service.metrics import Metrics
-from stream.sources.base import Mark
-from stream.sources.merge import Lane, Record, Release
-from stream.state.commit import Keeper
-from stream.state.journal import Batch
-from stream.state.rejects import Rejected
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import stamp
+from graphvigil.stream.service.metrics import Metrics
+from graphvigil.stream.sources.base import Mark
+from graphvigil.stream.sources.merge import Lane, Record, Release
+from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.journal import Batch
+from graphvigil.stream.state.rejects import Rejected
 
 log = logging.getLogger(__name__)
 

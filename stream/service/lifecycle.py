@@ -7,23 +7,23 @@ from contextlib import ExitStack, closing, contextmanager
 
 from prometheus_client import disable_created_metrics
 
-from scoring.solving import Progress
-from stream.alerts import Alert
-from stream.config import Settings
-from stream.delivery.dispatch import Dispatch, Routes
-from stream.engine.driver import Replay
-from stream.engine.engine import Detector, Engine, Watch, unwatched
-from stream.errors import InputError
-from stream.service.dask import Cluster
-from stream.service.loop import Follower
-from stream.service.warmup import warm_up
-from stream.sources.base import Source
-from stream.sources.opening import open_sources
-from stream.sources.posted import PostedSource
-from stream.state import inbox, saving
-from stream.state.commit import Keeper
-from stream.state.store import StateError, Store
-from stream.web.requests import Requests
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.delivery.dispatch import Dispatch, Routes
+from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.engine.engine import Detector, Engine, Watch, unwatched
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.loop import Follower
+from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.opening import open_sources
+from graphvigil.stream.sources.posted import PostedSource
+from graphvigil.stream.state import inbox, saving
+from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.store import StateError, Store
+from graphvigil.stream.web.requests import Requests
 
 log = logging.getLogger(__name__)
 
@@ -170,8 +170,8 @@ class Service:
         gc.freeze()
 
     def _listen(self, address: tuple[str, int], stack: ExitStack) -> None:
-        from stream.web.context import Context  # FastAPI is slow to load
-        from stream.web.server import HttpServer
+        from graphvigil.stream.web.context import Context  # FastAPI is slow to load
+        from graphvigil.stream.web.server import HttpServer
 
         store = stack.enter_context(closing(Store(self._settings.state, owner=False)))
         context = Context(

@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from scoring.solving import Progress
-from stream.delivery.dispatch import Dispatch
-from stream.engine.engine import Detector, Watch
-from stream.events.times import DAY
-from stream.service.dask import Cluster
-from stream.service.intake import Intake
-from stream.service.metrics import Metrics
-from stream.sources.base import Source
-from stream.sources.merge import BUFFERED, SETTLE, Merger, Release
-from stream.state import inbox, outbox, rejects
-from stream.state.commit import Keeper
-from stream.state.journal import Tick
-from stream.state.store import Store
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.delivery.dispatch import Dispatch
+from graphvigil.stream.engine.engine import Detector, Watch
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.intake import Intake
+from graphvigil.stream.service.metrics import Metrics
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.merge import BUFFERED, SETTLE, Merger, Release
+from graphvigil.stream.state import inbox, outbox, rejects
+from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.journal import Tick
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

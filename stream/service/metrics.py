@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream.delivery.worker import Worker
-from stream.engine.engine import OUTCOMES, Engine
-from stream.events.schema import OPS
-from stream.service.dask import Cluster
-from stream.sources.base import Source
+from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.engine.engine import OUTCOMES, Engine
+from graphvigil.stream.events.schema import OPS
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.sources.base import Source
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 600)
 

@@ -10,14 +10,14 @@ from itertools import combinations
 import numpy as np
 from numba.core import event
 
-from scanstats.apdl.model import Model
-from scanstats.arrays import map_from
-from scanstats.nodes import Nodes
-from scanstats.scores import value_of
-from stream.config import Settings
-from stream.detectors.scan.settings import ScanSettings
-from stream.engine.engine import Engine
-from stream.events.schema import Clock, Edge, Node
+from graphvigil.scanstats.apdl.model import Model
+from graphvigil.scanstats.arrays import map_from
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.scores import value_of
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import Clock, Edge, Node
 
 _SETTINGS = {
     "graph": {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 10},

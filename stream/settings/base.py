@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from stream.events.times import DAY, parse_duration
+from graphvigil.stream.events.times import DAY, parse_duration
 
 
 def beside_file(path: Path, info: pydantic.ValidationInfo) -> Path:

@@ -6,8 +6,8 @@ import msgspec
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from stream.events.schema import Event
-from stream.settings.base import File, Name, Section, UnknownKeyError, listed
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.settings.base import File, Name, Section, UnknownKeyError, listed
 
 
 def _server(text: str) -> str:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from scoring.attributes import Attribute, Category, Number
-from scoring.matching import MAX_MATCHES
-from scoring.neighbourhoods import MAX_NEIGHBOURHOOD
-from scoring.templates import Template, template_from
-from stream.settings.base import File, Optional, Section, Span, listed
+from graphvigil.scoring.attributes import Attribute, Category, Number
+from graphvigil.scoring.matching import MAX_MATCHES
+from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD
+from graphvigil.scoring.templates import Template, template_from
+from graphvigil.stream.settings.base import File, Optional, Section, Span, listed
 
 
 def _template(value: Any) -> Template:

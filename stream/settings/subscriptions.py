@@ -7,9 +7,9 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from standardwebhooks import Webhook
 
-from stream.alerts import Kind, Status
-from stream.settings.base import File, Name, Names, Section, Span, listed
-from stream.settings.connections import KafkaOutput
+from graphvigil.stream.alerts import Kind, Status
+from graphvigil.stream.settings.base import File, Name, Names, Section, Span, listed
+from graphvigil.stream.settings.connections import KafkaOutput
 
 
 def _url(secret: SecretStr) -> SecretStr:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import msgspec
 
-from stream.sources.merge import Lane, Place, Position
+from graphvigil.stream.sources.merge import Lane, Place, Position
 
 
 class Mark(msgspec.Struct):

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from stream.errors import InputError
-from stream.events.schema import MAX_EVENT_BYTES
-from stream.sources.base import Mark
-from stream.sources.merge import Lane, Position
-from stream.sources.rotation import Family, ends_with, identity_of
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import MAX_EVENT_BYTES
+from graphvigil.stream.sources.base import Mark
+from graphvigil.stream.sources.merge import Lane, Position
+from graphvigil.stream.sources.rotation import Family, ends_with, identity_of
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from typing import Any
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
 
-from stream import kafka
-from stream.errors import InputError
-from stream.settings.connections import KafkaInput
-from stream.sources.base import Mark
-from stream.sources.merge import Lane
+from graphvigil.stream import kafka
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.connections import KafkaInput
+from graphvigil.stream.sources.base import Mark
+from graphvigil.stream.sources.merge import Lane
 
 log = logging.getLogger(__name__)
 

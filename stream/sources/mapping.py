@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from stream.errors import EventError
-from stream.events.schema import Event, check_time, decode, parsed
-from stream.settings.connections import Rule, Source, as_compared
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Event, check_time, decode, parsed
+from graphvigil.stream.settings.connections import Rule, Source, as_compared
 
 Decoder = Callable[[bytes | None, float], list[Event]]
 """Takes a record and the wall clock. Raises `EventError` if the record must be set aside."""

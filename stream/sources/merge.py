@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from zoneinfo import ZoneInfo
 
-from stream.errors import EventError
-from stream.events.schema import Event, stamp
-from stream.sources.mapping import Decoder, unmapped
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Event, stamp
+from graphvigil.stream.sources.mapping import Decoder, unmapped
 
 SETTLE = 0.25
 PATIENCE = 3.0

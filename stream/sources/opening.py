@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from stream.config import Settings
-from stream.sources.base import Mark, Source
-from stream.sources.file import FileSource
-from stream.sources.kafka import KafkaSource
-from stream.sources.mapping import Decoder, decoder_for
-from stream.sources.merge import Lane
-from stream.sources.rotation import Family
+from graphvigil.stream.config import Settings
+from graphvigil.stream.sources.base import Mark, Source
+from graphvigil.stream.sources.file import FileSource
+from graphvigil.stream.sources.kafka import KafkaSource
+from graphvigil.stream.sources.mapping import Decoder, decoder_for
+from graphvigil.stream.sources.merge import Lane
+from graphvigil.stream.sources.rotation import Family
 
 
 def open_sources(

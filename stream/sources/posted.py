@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from zoneinfo import ZoneInfo
 
-from stream.sources.base import Mark, Source
-from stream.sources.merge import NEAR_PRESENT, Lane, Place, Position
-from stream.state import inbox
-from stream.state.store import Store
+from graphvigil.stream.sources.base import Mark, Source
+from graphvigil.stream.sources.merge import NEAR_PRESENT, Lane, Place, Position
+from graphvigil.stream.state import inbox
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 

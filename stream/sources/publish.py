@@ -8,10 +8,10 @@ from itertools import chain, islice
 from kafka import TopicPartition
 from kafka.errors import AuthorizationError, KafkaError
 
-from stream import kafka
-from stream.errors import InputError
-from stream.events.schema import Count, Event, Heartbeat, Node, RemoveNode, encode
-from stream.settings.connections import Broker
+from graphvigil.stream import kafka
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.schema import Count, Event, Heartbeat, Node, RemoveNode, encode
+from graphvigil.stream.settings.connections import Broker
 
 _IN_FLIGHT = 2000
 

@@ -7,9 +7,9 @@ from zlib import crc32
 import msgspec
 import numpy as np
 
-from scoring.arrays import Array
-from stream.state.saving import Saved
-from stream.state.store import Store
+from graphvigil.scoring.arrays import Array
+from graphvigil.stream.state.saving import Saved
+from graphvigil.stream.state.store import Store
 
 _PIECE = 1 << 24
 _TYPES = frozenset(["|b1", "|i1", "|u1", "<i4", "<i8", "<u8", "<f8"])

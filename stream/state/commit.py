@@ -15,15 +15,15 @@ from zlib import crc32
 
 import msgspec
 
-from stream.alerts import Alert
-from stream.config import Settings
-from stream.detectors.incidents import Incidents
-from stream.engine.engine import Engine
-from stream.errors import EventError
-from stream.sources.base import Mark
-from stream.state import checkpoint, inbox, journal, outbox, rejects, saving
-from stream.state.journal import Entry, Step
-from stream.state.store import Store
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.sources.base import Mark
+from graphvigil.stream.state import checkpoint, inbox, journal, outbox, rejects, saving
+from graphvigil.stream.state.journal import Entry, Step
+from graphvigil.stream.state.store import Store
 
 SERVICE = ""
 """Where the service's own incidents are filed; no detector can have this name."""

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 
-from stream.state.store import Store
+from graphvigil.stream.state.store import Store
 
 LANE = "api"
 MOST = 200_000

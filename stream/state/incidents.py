@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from stream.alerts import Alert
-from stream.events.times import format_time
-from stream.state.store import Store
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.events.times import format_time
+from graphvigil.stream.state.store import Store
 
 _LISTED = (
     *("number", "incident", "detector", "kind", "status", "opened", "time", "score", "summary"),

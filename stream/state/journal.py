@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from stream.alerts import Alert
-from stream.engine.engine import Engine
-from stream.errors import EventError
-from stream.events.schema import Clock, Event, Heartbeat
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Clock, Event, Heartbeat
 
 
 class Batch(msgspec.Struct, tag="batch"):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from scoring.attributes import LABEL
-from stream.alerts import MAX_NODES, Alert
-from stream.engine.engine import Engine
-from stream.state import incidents
-from stream.state.store import Store
+from graphvigil.scoring.attributes import LABEL
+from graphvigil.stream.alerts import MAX_NODES, Alert
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.state import incidents
+from graphvigil.stream.state.store import Store
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of two readers that are no subscriptions."""

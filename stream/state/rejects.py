@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from stream.events.times import format_time
-from stream.state.store import Store
+from graphvigil.stream.events.times import format_time
+from graphvigil.stream.state.store import Store
 
 _PAGE = 200
 

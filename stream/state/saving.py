@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from stream.alerts import Alert
-from stream.config import Settings
-from stream.detectors.incidents import Incidents
-from stream.detectors.scan.detector import SavedScan
-from stream.detectors.subgraph.detector import SavedSubgraph
-from stream.detectors.subgraph.values import SavedFit
-from stream.engine.engine import Engine, Memory
-from stream.graph.derived import Traffic
-from stream.graph.live import SavedGraph
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.detector import SavedScan
+from graphvigil.stream.detectors.subgraph.detector import SavedSubgraph
+from graphvigil.stream.detectors.subgraph.values import SavedFit
+from graphvigil.stream.engine.engine import Engine, Memory
+from graphvigil.stream.graph.derived import Traffic
+from graphvigil.stream.graph.live import SavedGraph
 
 _OF_THE_CORE = {"detectors", "graph", "grace", "horizon", "timezone"}
 

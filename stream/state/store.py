@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from stream.errors import InputError
+from graphvigil.stream.errors import InputError
 
 FORMAT = 1
 FILE = "state.db"

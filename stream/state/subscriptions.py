@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pydantic
 
-from stream.errors import InputError
-from stream.settings.subscriptions import Subscription
-from stream.state.store import StateError
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.subscriptions import Subscription
+from graphvigil.stream.state.store import StateError
 
 FILE = "subscriptions.json"
 

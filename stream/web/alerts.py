@@ -11,10 +11,10 @@ from fastapi import APIRouter, Header, Query
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
 
-from stream.state import outbox
-from stream.state.store import StateError
-from stream.web.context import Context, Served
-from stream.web.schemas import MAX_NUMBER, Alert, Limit, Shape
+from graphvigil.stream.state import outbox
+from graphvigil.stream.state.store import StateError
+from graphvigil.stream.web.context import Context, Served
+from graphvigil.stream.web.schemas import MAX_NUMBER, Alert, Limit, Shape
 
 router = APIRouter(prefix="/alerts", tags=["alerts"])
 

@@ -9,15 +9,15 @@ from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
-from stream.delivery.dispatch import ConflictError
-from stream.errors import InputError
-from stream.state.store import StateError
-from stream.web import alerts, events, graph, incidents, pages, subscriptions
-from stream.web.context import Context
-from stream.web.guard import API, MAX_BODY
-from stream.web.requests import BusyError
-from stream.web.schemas import problems
-from stream.web.views import UnknownError
+from graphvigil.stream.delivery.dispatch import ConflictError
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.state.store import StateError
+from graphvigil.stream.web import alerts, events, graph, incidents, pages, subscriptions
+from graphvigil.stream.web.context import Context
+from graphvigil.stream.web.guard import API, MAX_BODY
+from graphvigil.stream.web.requests import BusyError
+from graphvigil.stream.web.schemas import problems
+from graphvigil.stream.web.views import UnknownError
 
 _STATUSES = {
     InputError: 422,

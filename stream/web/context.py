@@ -7,12 +7,12 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
-from stream.config import Settings
-from stream.delivery.dispatch import Dispatch
-from stream.engine.engine import Engine
-from stream.service.loop import Follower
-from stream.state.store import Store
-from stream.web.requests import BusyError, Requests
+from graphvigil.stream.config import Settings
+from graphvigil.stream.delivery.dispatch import Dispatch
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.service.loop import Follower
+from graphvigil.stream.state.store import Store
+from graphvigil.stream.web.requests import BusyError, Requests
 
 _T = TypeVar("_T")
 

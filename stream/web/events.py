@@ -10,13 +10,13 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import ConfigDict
 from starlette.concurrency import run_in_threadpool
 
-from stream.errors import EventError, InputError
-from stream.events.schema import OPS, decode
-from stream.state import inbox, rejects
-from stream.state.store import Store
-from stream.web.context import Served
-from stream.web.guard import MAX_POSTED
-from stream.web.schemas import MAX_NUMBER, Limit, Shape, problems
+from graphvigil.stream.errors import EventError, InputError
+from graphvigil.stream.events.schema import OPS, decode
+from graphvigil.stream.state import inbox, rejects
+from graphvigil.stream.state.store import Store
+from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.guard import MAX_POSTED
+from graphvigil.stream.web.schemas import MAX_NUMBER, Limit, Shape, problems
 
 router = APIRouter(tags=["events"])
 

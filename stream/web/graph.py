@@ -4,9 +4,17 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from stream.web import views
-from stream.web.context import Served
-from stream.web.schemas import Detector, Limit, Matches, Node, Shape, WholeDetector, problems
+from graphvigil.stream.web import views
+from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.schemas import (
+    Detector,
+    Limit,
+    Matches,
+    Node,
+    Shape,
+    WholeDetector,
+    problems,
+)
 
 router = APIRouter(tags=["graph"])
 

@@ -11,8 +11,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stream.config import is_loopback
-from stream.web.context import Context
+from graphvigil.stream.config import is_loopback
+from graphvigil.stream.web.context import Context
 
 API = "/api/v1"
 MAX_BODY, MAX_POSTED = 100_000, 10_000_000

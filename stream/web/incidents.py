@@ -5,11 +5,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import ConfigDict, Field
 
-from stream.alerts import MAX_NODES, Kind
-from stream.state import incidents
-from stream.web.context import Served
-from stream.web.schemas import MAX_NUMBER, Incident, Limit, Shape, WholeIncident, problems
-from stream.web.views import UnknownError
+from graphvigil.stream.alerts import MAX_NODES, Kind
+from graphvigil.stream.state import incidents
+from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.schemas import (
+    MAX_NUMBER,
+    Incident,
+    Limit,
+    Shape,
+    WholeIncident,
+    problems,
+)
+from graphvigil.stream.web.views import UnknownError
 
 router = APIRouter(prefix="/incidents", tags=["incidents"])
 

@@ -6,9 +6,9 @@ from prometheus_client.exposition import choose_encoder
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from stream.web.console import FOLDER
-from stream.web.context import Served
-from stream.web.guard import API, refusal
+from graphvigil.stream.web.console import FOLDER
+from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.guard import API, refusal
 
 _router = APIRouter(include_in_schema=False)
 

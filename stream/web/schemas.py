@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict
 
-from stream.alerts import Kind, Status
+from graphvigil.stream.alerts import Kind, Status
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
 MAX_NUMBER = 2**53

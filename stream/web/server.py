@@ -5,10 +5,10 @@ import threading
 
 import uvicorn
 
-from stream.errors import InputError
-from stream.web.app import application
-from stream.web.context import Context
-from stream.web.guard import Guard
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.web.app import application
+from graphvigil.stream.web.context import Context
+from graphvigil.stream.web.guard import Guard
 
 
 class HttpServer:

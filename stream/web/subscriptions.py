@@ -7,13 +7,13 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException
 from pydantic.json_schema import SkipJsonSchema
 
-from stream.delivery.receivers import kind_of
-from stream.delivery.subscriber import Subscriber
-from stream.errors import InputError
-from stream.settings.subscriptions import Filters, Subscription
-from stream.web.context import Context, Served
-from stream.web.schemas import Shape, problems
-from stream.web.views import UnknownError
+from graphvigil.stream.delivery.receivers import kind_of
+from graphvigil.stream.delivery.subscriber import Subscriber
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.subscriptions import Filters, Subscription
+from graphvigil.stream.web.context import Context, Served
+from graphvigil.stream.web.schemas import Shape, problems
+from graphvigil.stream.web.views import UnknownError
 
 router = APIRouter(prefix="/subscriptions", tags=["subscriptions"])
 

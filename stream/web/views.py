@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from scoring.arrays import Array
-from stream.detectors.scan.analyst import WARM_UP
-from stream.detectors.scan.detector import ScanDetector
-from stream.detectors.subgraph.detector import SubgraphDetector
-from stream.engine.engine import Detector, Engine
-from stream.errors import InputError
-from stream.events.times import format_duration, format_time
-from stream.graph import pictures
+from graphvigil.scoring.arrays import Array
+from graphvigil.stream.detectors.scan.analyst import WARM_UP
+from graphvigil.stream.detectors.scan.detector import ScanDetector
+from graphvigil.stream.detectors.subgraph.detector import SubgraphDetector
+from graphvigil.stream.engine.engine import Detector, Engine
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_duration, format_time
+from graphvigil.stream.graph import pictures
 
 _BINS = 40
 

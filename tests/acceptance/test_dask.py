@@ -2,8 +2,8 @@ import threading
 
 from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
-from stream.service.dask import Cluster
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 from tests.stream.sources.test_kafka import LOOPS, triangle
 from tests.support.broker import ROOT
 from tests.support.dask import dask_cluster

@@ -35,7 +35,7 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     demo_compiles()  # or not, if the commit is what the wheel was built from
 
     # An upgrade that changes only a file that kernels call into must not leave them stale.
-    (callee,) = tmp_path.glob("env/lib/*/site-packages/scanstats/laws.py")
+    (callee,) = tmp_path.glob("env/lib/*/site-packages/graphvigil/scanstats/laws.py")
     callee.write_text(callee.read_text().replace("own + m - y", "own + m - y + 1000"))
     alerts = lines(run("env/bin/graphvigil", "demo", "--exit-when-idle").stdout)
     assert min(alert["score"] for alert in alerts if alert["kind"] == "cluster") > 1000

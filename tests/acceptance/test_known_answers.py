@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from graphvigil.files.records import graph_events
-from scoring.adjacency import Adjacency
-from scoring.matching import Matcher
-from scoring.templates import template_from
+from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.matching import Matcher
+from graphvigil.scoring.templates import template_from
 from tests.support.outside import data
 from tests.support.running import cli
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from scanstats.apdl.model import compile_model
-from scanstats.apdl.rules import Limits
-from scoring.templates import template_from
-from stream.config import Settings
-from stream.detectors.scan.settings import OneScan
-from stream.engine.engine import Engine
-from stream.events.schema import decode
-from stream.service.metrics import Metrics
-from stream.settings.base import Section
+from graphvigil.scanstats.apdl.model import compile_model
+from graphvigil.scanstats.apdl.rules import Limits
+from graphvigil.scoring.templates import template_from
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.settings import OneScan
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import decode
+from graphvigil.stream.service.metrics import Metrics
+from graphvigil.stream.settings.base import Section
 from tests.support.broker import ROOT
 from tests.support.outside import data
 from tests.support.running import cli

@@ -6,8 +6,8 @@ import pytest
 from graphvigil import InputError
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from stream.config import Settings
-from stream.events.schema import Count, Edge, Node
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.schema import Count, Edge, Node
 from tests.support.running import cli
 
 MARCH_13 = 1584057600.0

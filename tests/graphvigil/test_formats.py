@@ -12,7 +12,7 @@ import graphvigil
 from graphvigil import InputError
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
-from stream.events.schema import Edge
+from graphvigil.stream.events.schema import Edge
 from tests.graphvigil.test_files import MARCH_13, SETTINGS
 from tests.support.running import cli
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from graphvigil.files.config import load_settings
-from stream.events.times import parse_time
+from graphvigil.stream.events.times import parse_time
 from tests.support.running import cli, write_lines
 
 

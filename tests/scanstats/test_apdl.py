@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphvigil
-from scanstats.apdl.model import compile_model
-from scanstats.apdl.syntax import ApdlError
+from graphvigil.scanstats.apdl.model import compile_model
+from graphvigil.scanstats.apdl.syntax import ApdlError
 from tests.support.scans import (
     ABOVE,
     KNOWN,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphvigil
-from scanstats import exact
+from graphvigil.scanstats import exact
 from tests.support.scans import Case, Problem, problems, program
 
 COUNT = int(os.environ.get("EXAMPLES", "105"))

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import graphvigil
-from scanstats.search import Search
-from scanstats.significance import p_value
+from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.significance import p_value
 from tests.support.scans import NULLS, Case, null_p_values
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scoring.attributes import Category, Number, Scaling, fit, raw_value
+from graphvigil.scoring.attributes import Category, Number, Scaling, fit, raw_value
 
 RANDOM = np.random.default_rng(0)
 NODES = np.arange(500)

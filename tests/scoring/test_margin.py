@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoring.adjacency import Adjacency
-from scoring.certificate import is_optimal
-from scoring.margin import Glop
-from scoring.pairs import budget, merged_pairs
+from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.certificate import is_optimal
+from graphvigil.scoring.margin import Glop
+from graphvigil.scoring.pairs import budget, merged_pairs
 from tests.scoring.test_matching import linking
 from tests.support import reference
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoring import plans
-from scoring.adjacency import Adjacency
-from scoring.attributes import LABEL, text_code
-from scoring.matching import Matcher, TooManyMatches
-from scoring.templates import TemplateError, template_from
+from graphvigil.scoring import plans
+from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.attributes import LABEL, text_code
+from graphvigil.scoring.matching import Matcher, TooManyMatches
+from graphvigil.scoring.templates import TemplateError, template_from
 from tests.support import reference
 
 

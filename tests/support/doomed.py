@@ -7,10 +7,10 @@ import signal
 import sys
 
 from graphvigil.cli import main
-from stream.delivery.subscriber import Subscriber
-from stream.service import loop
-from stream.sources import kafka
-from stream.state import checkpoint, commit, outbox, rejects
+from graphvigil.stream.delivery.subscriber import Subscriber
+from graphvigil.stream.service import loop
+from graphvigil.stream.sources import kafka
+from graphvigil.stream.state import checkpoint, commit, outbox, rejects
 
 STEPS = {
     "core": (commit.Keeper, "_store_core"),

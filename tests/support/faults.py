@@ -12,12 +12,12 @@ import numpy as np
 
 from graphvigil.files.config import load_settings
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
-from stream.engine.engine import Engine
-from stream.events.schema import Edge
-from stream.settings.connections import Broker
-from stream.sources.publish import publish
-from stream.state.commit import Keeper
-from stream.state.store import Store
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import Edge
+from graphvigil.stream.settings.connections import Broker
+from graphvigil.stream.sources.publish import publish
+from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.store import Store
 from tests.support.broker import ROOT
 from tests.support.doomed import STEPS
 from tests.support.hook import Hook

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 from scipy.optimize import linprog
 
-from scoring.attributes import digest
+from graphvigil.scoring.attributes import digest
 
 
 def graph_after(events, ttl=math.inf, watermark=-math.inf):

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from graphvigil import loading
 from graphvigil.cli import main
 from graphvigil.files.config import load_settings
-from stream.service.lifecycle import Service
+from graphvigil.stream.service.lifecycle import Service
 from tests.support.broker import free_port
 
 COMMAND = [sys.executable, "-m", "graphvigil"]

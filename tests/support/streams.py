@@ -5,11 +5,11 @@ from itertools import pairwise
 import networkx as nx
 import numpy as np
 
-from scoring.solving import quietly
-from stream.detectors.scan.analyst import Analyst
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.settings import ScanSettings
-from stream.events.times import DAY
+from graphvigil.scoring.solving import quietly
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.times import DAY
 
 SIDE = 6
 GRID = np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(SIDE, SIDE)).edges)

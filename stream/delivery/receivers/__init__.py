@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from stream.delivery.receivers.base import Receiver
-from stream.settings.subscriptions import Subscription
+from graphvigil.stream.delivery.receivers.base import Receiver
+from graphvigil.stream.settings.subscriptions import Subscription
 
 _RECEIVERS = {
     "kafka": "kafka.KafkaReceiver",

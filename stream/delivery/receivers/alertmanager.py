@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from stream.alerts import Alert
-from stream.delivery.receivers.base import (
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import (
     EndedError,
     Receiver,
     RefusedError,
@@ -14,9 +14,9 @@ from stream.delivery.receivers.base import (
     inert,
     listed,
 )
-from stream.delivery.receivers.posting import Poster
-from stream.events.times import format_time, parse_time
-from stream.settings.subscriptions import AlertmanagerSettings
+from graphvigil.stream.delivery.receivers.posting import Poster
+from graphvigil.stream.events.times import format_time, parse_time
+from graphvigil.stream.settings.subscriptions import AlertmanagerSettings
 
 _LIFETIME = 4
 """An alert outlives this many reminders that do not come."""

@@ -3,7 +3,7 @@
 import math
 import re
 
-from stream.alerts import Alert
+from graphvigil.stream.alerts import Alert
 
 
 class UndeliveredError(Exception):

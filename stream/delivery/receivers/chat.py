@@ -5,11 +5,17 @@ import re
 
 import apprise
 
-from stream.alerts import Alert
-from stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError, inert, listed
-from stream.delivery.receivers.posting import REFUSALS
-from stream.errors import InputError
-from stream.settings.subscriptions import AppriseSettings
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import (
+    Receiver,
+    RefusedError,
+    UndeliveredError,
+    inert,
+    listed,
+)
+from graphvigil.stream.delivery.receivers.posting import REFUSALS
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.subscriptions import AppriseSettings
 
 _STATUS = re.compile(r"error=(\d{3})\b")
 _LIKE = str.maketrans("*~|[]_", "\u2217\u223c\u2223\uff3b\uff3d\uff3f")

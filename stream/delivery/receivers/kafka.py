@@ -4,11 +4,11 @@ from typing import Any
 
 from kafka.errors import KafkaError, KafkaTimeoutError, MessageSizeTooLargeError
 
-from stream import kafka
-from stream.alerts import Alert
-from stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
-from stream.errors import InputError
-from stream.settings.connections import KafkaOutput
+from graphvigil.stream import kafka
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.connections import KafkaOutput
 
 
 class KafkaReceiver(Receiver):

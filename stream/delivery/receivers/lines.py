@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from stream.alerts import Alert
-from stream.delivery.receivers.base import EndedError, Receiver, UndeliveredError
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import EndedError, Receiver, UndeliveredError
 
 
 class FileReceiver(Receiver):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
 
 REFUSALS = (400, 413, 415, 422)
 """These blame the message. Any other failure is the receiver's, and may be mended."""

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
 
-from stream.alerts import Alert
-from stream.delivery.receivers.base import Receiver
-from stream.delivery.receivers.posting import Poster
-from stream.settings.subscriptions import WebhookSettings
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.delivery.receivers.base import Receiver
+from graphvigil.stream.delivery.receivers.posting import Poster
+from graphvigil.stream.settings.subscriptions import WebhookSettings
 
 
 class WebhookReceiver(Receiver):

@@ -8,23 +8,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.errors import ScanError
-from scanstats.history.calibration import Calibration
-from scanstats.history.lateness import LAGS
-from scoring.solving import Progress
-from stream.alerts import Alert
-from stream.detectors.incidents import Finding, Incident, Incidents
-from stream.detectors.scan.evidence import describe, expected_by
-from stream.detectors.scan.expectation import HELD_PERIODS, PERMUTED, REVISED, Expectation
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.recent import Recent
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.testing import Found, Judge, Trace
-from stream.detectors.scan.windows import Windows
-from stream.events.times import WEEK, format_time
-from stream.graph.live import LiveGraph
-from stream.graph.pictures import Picture, of_window
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.history.calibration import Calibration
+from graphvigil.scanstats.history.lateness import LAGS
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
+from graphvigil.stream.detectors.scan.evidence import describe, expected_by
+from graphvigil.stream.detectors.scan.expectation import (
+    HELD_PERIODS,
+    PERMUTED,
+    REVISED,
+    Expectation,
+)
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.recent import Recent
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.testing import Found, Judge, Trace
+from graphvigil.stream.detectors.scan.windows import Windows
+from graphvigil.stream.events.times import WEEK, format_time
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.pictures import Picture, of_window
 
 WARM_UP = 21
 QUIET_PERIODS = 3

@@ -1,7 +1,7 @@
 """Where a scan's periods lie in the day, the week and the year."""
 
-from scanstats.history.baselines import Calendar
-from stream.events.times import DAY, WEEK, YEAR, Periods
+from graphvigil.scanstats.history.baselines import Calendar
+from graphvigil.stream.events.times import DAY, WEEK, YEAR, Periods
 
 
 def cycles_of(length: float) -> list[tuple[float, int]]:

@@ -9,19 +9,19 @@ from functools import partial
 
 import numpy as np
 
-from scoring.arrays import Array, distinct
-from scoring.attributes import LABEL
-from scoring.solving import Progress
-from stream.alerts import Alert
-from stream.detectors.incidents import Incidents
-from stream.detectors.scan.analyst import WARM_UP, Analyst
-from stream.detectors.scan.ledger import Amount, Book, Closed, Ledger
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.traffic import Peers, counts_of
-from stream.events.schema import Edge
-from stream.graph.history import EdgeHistory
-from stream.graph.live import LiveGraph
+from graphvigil.scoring.arrays import Array, distinct
+from graphvigil.scoring.attributes import LABEL
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
+from graphvigil.stream.detectors.scan.ledger import Amount, Book, Closed, Ledger
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.traffic import Peers, counts_of
+from graphvigil.stream.events.schema import Edge
+from graphvigil.stream.graph.history import EdgeHistory
+from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
 

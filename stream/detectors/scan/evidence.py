@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from scanstats.apdl.algebra import Number
-from scanstats.apdl.fields import BASELINES
-from scanstats.arrays import Array
-from stream.alerts import MAX_NODES
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.testing import Found
-from stream.detectors.scan.windows import Windows
-from stream.events.times import format_time
+from graphvigil.scanstats.apdl.algebra import Number
+from graphvigil.scanstats.apdl.fields import BASELINES
+from graphvigil.scanstats.arrays import Array
+from graphvigil.stream.alerts import MAX_NODES
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.testing import Found
+from graphvigil.stream.detectors.scan.windows import Windows
+from graphvigil.stream.events.times import format_time
 
 _CELLS = 5000
 """The most counts by node and period in one alert."""

@@ -6,21 +6,21 @@ from typing import Self
 
 import numpy as np
 
-from scanstats.arrays import Array, taken
-from scanstats.errors import ScanError
-from scanstats.history.baselines import SETTLED, Baselines
-from scanstats.history.dispersion import as_poisson, deviance, sizes_of
-from scanstats.history.lateness import LAGS, Lateness
-from scanstats.history.precedents import Precedents
-from scanstats.history.ranking import Ranking, poisson_tail
-from scanstats.history.tide import Tide, common_ratio
-from scanstats.statistics.likelihood import positive_means
-from stream.detectors.scan.calendar import calendar_of, cycles_of, lags_of
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.recent import Recent, Row
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.silence import Silence
-from stream.events.times import YEAR
+from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.history.baselines import SETTLED, Baselines
+from graphvigil.scanstats.history.dispersion import as_poisson, deviance, sizes_of
+from graphvigil.scanstats.history.lateness import LAGS, Lateness
+from graphvigil.scanstats.history.precedents import Precedents
+from graphvigil.scanstats.history.ranking import Ranking, poisson_tail
+from graphvigil.scanstats.history.tide import Tide, common_ratio
+from graphvigil.scanstats.statistics.likelihood import positive_means
+from graphvigil.stream.detectors.scan.calendar import calendar_of, cycles_of, lags_of
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.recent import Recent, Row
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.silence import Silence
+from graphvigil.stream.events.times import YEAR
 
 PERMUTED = 28
 """The periods over which the permutation model takes its totals."""

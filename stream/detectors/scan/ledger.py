@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stream.detectors.scan.expectation import REVISED
-from stream.detectors.scan.reading import Amendment
-from stream.events.schema import Count
-from stream.events.times import Periods
+from graphvigil.stream.detectors.scan.expectation import REVISED
+from graphvigil.stream.detectors.scan.reading import Amendment
+from graphvigil.stream.events.schema import Count
+from graphvigil.stream.events.times import Periods
 
 
 class Amount(NamedTuple):

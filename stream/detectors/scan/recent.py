@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array, Map, map_from, taken
-from stream.detectors.scan.reading import Reading
+from graphvigil.scanstats.arrays import Array, Map, map_from, taken
+from graphvigil.stream.detectors.scan.reading import Reading
 
 _HUB_FLOOR, _HUB_TIMES = 10, 4
 

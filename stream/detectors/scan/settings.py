@@ -7,13 +7,21 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
-from scanstats.apdl.model import Model, compile_model
-from scanstats.clusters import MAX_SIZE
-from scanstats.errors import ScanError
-from scanstats.statistics import STATISTICS
-from stream.errors import InputError
-from stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
-from stream.settings.base import Duration, Name, Optional, Section, Span, Zone, beside_file
+from graphvigil.scanstats.apdl.model import Model, compile_model
+from graphvigil.scanstats.clusters import MAX_SIZE
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.statistics import STATISTICS
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
+from graphvigil.stream.settings.base import (
+    Duration,
+    Name,
+    Optional,
+    Section,
+    Span,
+    Zone,
+    beside_file,
+)
 
 
 def model_in(path: Path) -> Model:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.history.baselines import SETTLED, Baselines
-from stream.detectors.scan.reading import Reading
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.history.baselines import SETTLED, Baselines
+from graphvigil.stream.detectors.scan.reading import Reading
 
 _IMPLAUSIBLE = 13.0
 """Empty periods are missing data once their chance is below e to minus this: 2 in a million."""

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from scanstats.arrays import Array
-from scanstats.history.calibration import Calibration
-from scanstats.significance import p_value, replicated, simulate
-from scoring.solving import Progress
-from stream.detectors.scan.settings import ScanSettings
-from stream.detectors.scan.windows import Windows
+from graphvigil.scanstats.arrays import Array
+from graphvigil.scanstats.history.calibration import Calibration
+from graphvigil.scanstats.significance import p_value, replicated, simulate
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.windows import Windows
 
 MAX_CLUSTERS = 20
 """The most new clusters in one period. Any others are found in the next."""

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-from scoring.attributes import raw_value
-from stream.detectors.scan.ledger import Amount
-from stream.detectors.scan.settings import ScanSettings
-from stream.errors import EventError
-from stream.events.schema import Edge
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.detectors.scan.ledger import Amount
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Edge
 
 _APART = "\x00"
 _KNOWN_FOR = 30

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from scoring.solving import Progress, quietly
-from stream.detectors.scan.analyst import Analyst
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.settings import ScanSettings
+from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
 
 _USUAL_OVER = 8
 _FLOOR = 3.0

@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from scanstats.arrays import Array, Map
-from scanstats.clusters import Scan
-from scanstats.history.dispersion import as_poisson
-from scanstats.history.ranking import combined, poisson_tail
-from scanstats.nodes import Nodes
-from scanstats.scores import value_of
-from scanstats.space import BANNED
-from scanstats.statistics.base import Statistic
-from scanstats.statistics.likelihood import CountRatio, Test
-from scoring.attributes import raw_value
-from stream.detectors.scan.reading import Reading
-from stream.detectors.scan.recent import Recent
-from stream.detectors.scan.settings import ScanSettings
+from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.scanstats.clusters import Scan
+from graphvigil.scanstats.history.dispersion import as_poisson
+from graphvigil.scanstats.history.ranking import combined, poisson_tail
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.scores import value_of
+from graphvigil.scanstats.space import BANNED
+from graphvigil.scanstats.statistics.base import Statistic
+from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.recent import Recent
+from graphvigil.stream.detectors.scan.settings import ScanSettings
 
 
 class Windows:

@@ -10,17 +10,17 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from scoring.arrays import Array
-from scoring.matches import FREE
-from scoring.matching import TooManyMatches
-from scoring.solving import Progress
-from stream.alerts import Alert
-from stream.detectors.incidents import Finding, Incidents
-from stream.detectors.subgraph.outliers import OutlierRule, SavedRule
-from stream.detectors.subgraph.query import StandingQuery
-from stream.events.times import Periods
-from stream.graph.pictures import Picture, of_match
-from stream.settings.subgraphs import SubgraphSettings
+from graphvigil.scoring.arrays import Array
+from graphvigil.scoring.matches import FREE
+from graphvigil.scoring.matching import TooManyMatches
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Finding, Incidents
+from graphvigil.stream.detectors.subgraph.outliers import OutlierRule, SavedRule
+from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.events.times import Periods
+from graphvigil.stream.graph.pictures import Picture, of_match
+from graphvigil.stream.settings.subgraphs import SubgraphSettings
 
 _SHOWN = 5
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scoring.arrays import Array, extended, kernel
-from scoring.scorer import outlier_threshold, threshold_from
+from graphvigil.scoring.arrays import Array, extended, kernel
+from graphvigil.scoring.scorer import outlier_threshold, threshold_from
 
 _FEWEST = 10
 """With fewer scores, none can lie 3 deviations above their mean."""

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from scoring.arrays import Array, distinct, kernel
-from scoring.explanation import explain
-from scoring.matches import FREE, SCORED
-from scoring.scorer import Changes, Scorer, Work, outlier_threshold
-from scoring.solving import Progress, Solver, quietly
-from stream.detectors.subgraph.values import ScaledValues
-from stream.graph.edges import EdgeJournal
-from stream.graph.live import LiveGraph
-from stream.settings.subgraphs import ScoreSettings
+from graphvigil.scoring.arrays import Array, distinct, kernel
+from graphvigil.scoring.explanation import explain
+from graphvigil.scoring.matches import FREE, SCORED
+from graphvigil.scoring.scorer import Changes, Scorer, Work, outlier_threshold
+from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.stream.graph.edges import EdgeJournal
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.subgraphs import ScoreSettings
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scoring.arrays import Array, distinct, extended
-from scoring.attributes import (
+from graphvigil.scoring.arrays import Array, distinct, extended
+from graphvigil.scoring.attributes import (
     LABEL,
     Attribute,
     Category,
@@ -17,8 +17,8 @@ from scoring.attributes import (
     fit,
     hardly_varies,
 )
-from scoring.neighbourhoods import Graph
-from stream.graph.live import LiveGraph
+from graphvigil.scoring.neighbourhoods import Graph
+from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
 

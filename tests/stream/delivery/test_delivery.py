@@ -5,7 +5,7 @@ import time
 import pytest
 from standardwebhooks import Webhook
 
-from stream.events.times import DAY
+from graphvigil.stream.events.times import DAY
 from tests.stream.sources.test_kafka import LOOPS, fired, triangle
 from tests.support.broker import free_port
 from tests.support.hook import Hook

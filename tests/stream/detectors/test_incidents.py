@@ -1,5 +1,5 @@
-from stream.alerts import MAX_NODES
-from stream.detectors.incidents import Finding, Incidents
+from graphvigil.stream.alerts import MAX_NODES
+from graphvigil.stream.detectors.incidents import Finding, Incidents
 
 
 def rounds(*rounds_of_findings, patience=1):

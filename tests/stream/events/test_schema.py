@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from stream.errors import EventError
-from stream.events.schema import OPS, Edge, decode
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import OPS, Edge, decode
 
 NOW = 1.7e9
 

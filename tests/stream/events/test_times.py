@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from stream.events.times import DAY, Periods
+from graphvigil.stream.events.times import DAY, Periods
 from tests.stream.detectors.scan.test_detector import count, replayed
 
 ZONES = ["America/New_York", "Asia/Kolkata", "Australia/Lord_Howe", "America/Sao_Paulo"]

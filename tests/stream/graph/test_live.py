@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream.errors import EventError
-from stream.events.schema import (
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import (
     MAX_ATTRS,
     Count,
     Edge,
@@ -17,10 +17,10 @@ from stream.events.schema import (
     decode,
     encode,
 )
-from stream.events.times import Periods
-from stream.graph.edges import STARTING
-from stream.graph.history import EdgeHistory
-from stream.graph.live import LiveGraph
+from graphvigil.stream.events.times import Periods
+from graphvigil.stream.graph.edges import STARTING
+from graphvigil.stream.graph.history import EdgeHistory
+from graphvigil.stream.graph.live import LiveGraph
 from tests.stream.detectors.subgraph.test_incremental import random_events
 from tests.support import reference
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil.ranking import scored_query
-from stream.events.schema import Edge, Node
-from stream.graph import pictures
-from stream.graph.live import LiveGraph
-from stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.events.schema import Edge, Node
+from graphvigil.stream.graph import pictures
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
 
 
 @given(st.integers(0, 999), st.integers(1, 3), st.integers(1, 40))

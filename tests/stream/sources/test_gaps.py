@@ -8,9 +8,9 @@ import pytest
 from kafka import TopicPartition
 
 from graphvigil import InputError
-from stream.sources.file import FileSource
-from stream.sources.merge import Lane
-from stream.sources.rotation import Family
+from graphvigil.stream.sources.file import FileSource
+from graphvigil.stream.sources.merge import Lane
+from graphvigil.stream.sources.rotation import Family
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.running import eventually, in_process, until_idle, write_lines
 

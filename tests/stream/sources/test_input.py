@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from graphvigil import Monitor
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
-from stream.errors import EventError
-from stream.events.schema import encode
-from stream.settings.connections import Source
-from stream.sources.mapping import decoder_for
-from stream.state.commit import _encode
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import encode
+from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.sources.mapping import decoder_for
+from graphvigil.stream.state.commit import _encode
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.faults import stored
 from tests.support.running import cli, lines, until_idle, write_lines

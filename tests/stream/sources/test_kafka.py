@@ -8,7 +8,7 @@ import time
 import pytest
 from kafka import KafkaProducer
 
-from stream.events.times import DAY
+from graphvigil.stream.events.times import DAY
 from tests.stream.detectors.subgraph.test_incremental import ATTRIBUTES, random_events
 from tests.support.broker import PASSWORD, USER, Broker, free_port
 from tests.support.outside import program

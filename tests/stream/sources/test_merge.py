@@ -1,7 +1,7 @@
 """The merger, on a made-up wall clock."""
 
-from stream.events.schema import Heartbeat, Node, encode
-from stream.sources.merge import PATIENCE, SETTLE, Lane, Merger
+from graphvigil.stream.events.schema import Heartbeat, Node, encode
+from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Lane, Merger
 
 NOW = 1e9
 

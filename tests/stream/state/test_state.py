@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from graphvigil import InputError
-from stream.config import Settings
-from stream.engine.engine import Engine
-from stream.events.schema import decode
-from stream.events.times import DAY
-from stream.state import commit as keeping
-from stream.state.commit import Keeper
-from stream.state.journal import Batch, Tick, take
-from stream.state.store import Store
+from graphvigil.stream.config import Settings
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.schema import decode
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.state import commit as keeping
+from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.journal import Batch, Tick, take
+from graphvigil.stream.state.store import Store
 from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.stream.detectors.subgraph.test_incremental import random_events
 from tests.stream.sources.test_kafka import LOOPS, fired, triangle
@@ -135,7 +135,9 @@ def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_pa
         for step in (Batch(events, [0.0] * 3, 0.0, 0.0, 0.0), Tick()):
             keeper.take(step)
         (told,) = keeper.commit().alerts
-        monkeypatch.setattr("stream.detectors.incidents.name_for", lambda *facts: "another")
+        monkeypatch.setattr(
+            "graphvigil.stream.detectors.incidents.name_for", lambda *facts: "another"
+        )
         keeper.open(settings)
     assert [incident.name for incident in keeper.core.subgraphs[0].incidents.open] == [
         told.incident

@@ -10,10 +10,10 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 from standardwebhooks import Webhook
 
-from stream.delivery import dispatch
-from stream.delivery.receivers import receiver_for
-from stream.delivery.receivers.lines import Display
-from stream.web import requests
+from graphvigil.stream.delivery import dispatch
+from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers.lines import Display
+from graphvigil.stream.web import requests
 from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.stream.sources.test_kafka import triangle
 from tests.stream.web.test_api import LOOPS, OUTBREAK, opened

@@ -6,11 +6,11 @@ from itertools import islice
 
 import pytest
 
-from stream.events.times import DAY
-from stream.sources.merge import PATIENCE
-from stream.state import inbox
-from stream.state.store import Store
-from stream.web import requests
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.sources.merge import PATIENCE
+from graphvigil.stream.state import inbox
+from graphvigil.stream.state.store import Store
+from graphvigil.stream.web import requests
 from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.stream.sources.test_kafka import LOOPS, triangle
 from tests.support.running import Running, eventually, write_lines

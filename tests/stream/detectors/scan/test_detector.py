@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
-from scanstats.history.tide import common_ratio
-from stream.events.schema import Clock, decode
-from stream.events.times import DAY, format_time
+from graphvigil.scanstats.history.tide import common_ratio
+from graphvigil.stream.events.schema import Clock, decode
+from graphvigil.stream.events.times import DAY, format_time
 from tests.stream.detectors.subgraph.test_detector import edges, statuses
 
 NODES = "abcdefgh"

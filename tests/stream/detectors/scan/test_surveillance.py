@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from scanstats.history.dispersion import as_poisson, deviance, sizes_of
-from stream.detectors.scan.analyst import WARM_UP
-from stream.events.times import DAY, format_time, parse_time
+from graphvigil.scanstats.history.dispersion import as_poisson, deviance, sizes_of
+from graphvigil.stream.detectors.scan.analyst import WARM_UP
+from graphvigil.stream.events.times import DAY, format_time, parse_time
 from tests.support.streams import IDS, WEEKDAYS, calm, watch
 
 PATCH = [14, 15, 20]

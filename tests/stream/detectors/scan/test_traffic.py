@@ -3,7 +3,7 @@
 import pytest
 
 from graphvigil import Monitor
-from stream.events.times import DAY
+from graphvigil.stream.events.times import DAY
 from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
 from tests.stream.detectors.subgraph.test_detector import edges
 from tests.support.streams import flows

@@ -6,10 +6,10 @@ import pytest
 
 from benchmarks.generator import clean_graph, events_for, node_event
 from graphvigil import InputError, Monitor
-from stream.config import Settings
-from stream.detectors.subgraph.outliers import OutlierRule
-from stream.engine.engine import Engine
-from stream.events.times import parse_time
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.subgraph.outliers import OutlierRule
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.times import parse_time
 
 
 def node(name, time=0, **attrs):
