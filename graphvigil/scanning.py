@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, map_from
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.exact import method_for

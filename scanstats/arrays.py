@@ -1,40 +1,11 @@
-"""The array type, the kernel decorator and the graph form that scans work on."""
+"""The graph form that scans work on."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
-from zlib import crc32
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba.core.types import unliteral
-from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
-Array = NDArray[Any]
-_F = TypeVar("_F", bound=Callable[..., Any])
-_SOURCES = map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))
-_EDITION = crc32(b"".join(s for s in _SOURCES if b"@kernel" in s or b"@tight" in s))
-
-
-def _cached(function: Callable[..., Any], **options: bool) -> Any:
-    # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
-    function.__qualname__ += f"_{_EDITION:x}"
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    # It would also compile a kernel anew for each constant that another one passes to it.
-    typed = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: typed(tuple(map(unliteral, args)), kws)
-    return compiled
-
-
-def kernel(function: _F) -> _F:
-    """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
-    return cast(_F, _cached(function))
-
-
-def tight(function: _F) -> _F:
-    """A kernel that allocates nothing, and so need not count references to arrays."""
-    return cast(_F, _cached(function, _nrt=False, no_cfunc_wrapper=True))
+from graphvigil.kernels import Array
 
 
 class Map(NamedTuple):

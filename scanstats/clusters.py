@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.search import Search

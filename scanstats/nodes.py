@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 
 EARTH_KM = 6371.0

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 
 _ROUND = 20
 _ENOUGH = 50

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map, tight
+from graphvigil.kernels import Array, tight
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.scores import Score, exact
 
 OUTSIDE, FRONTIER, INSIDE, BANNED = range(4)

@@ -1,43 +1,11 @@
-"""Array types and helpers shared by the compiled kernels."""
+"""Array helpers that the kernels share."""
 
 import mmap
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, cast
-from zlib import crc32
+from typing import Any
 
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-_F = TypeVar("_F", bound=Callable[..., Any])
-_EDITION = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-
-def _cached(function: Callable[..., Any], **options: bool) -> Any:
-    # Numba's cache outlives an upgrade, and misses a change in a file that a kernel calls into.
-    # It goes by name, so the name is made to depend on all of this package.
-    function.__qualname__ += f"_{_EDITION:x}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-
-
-def kernel(function: _F) -> _F:
-    """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
-    return cast(_F, _cached(function))
-
-
-def tight(function: _F) -> _F:
-    """A kernel that allocates nothing, and so can do without counting references to arrays.
-
-    Where a call does little work on many arrays, that counting costs more than the work.
-    """
-    return cast(_F, _cached(function, _nrt=False))
-
-
-def inlined(function: _F) -> _F:
-    """A few lines that are compiled into each kernel that calls them."""
-    return cast(_F, numba.njit(inline="always", error_model="numpy")(function))
+from graphvigil.kernels import Array, inlined
 
 
 def extended(array: Array, rows: int, fill: float = 0) -> Array:

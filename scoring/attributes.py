@@ -15,7 +15,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 
 Columns = Mapping[str, Array]
 

@@ -5,7 +5,7 @@ Given weights, H is the largest distance of a linked pair and L the smallest of 
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, kernel
+from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.margin import Glop
 from graphvigil.scoring.neighbourhoods import Graph, Lists, gather, members
 from graphvigil.scoring.pairs import budget, excesses, merged_pairs

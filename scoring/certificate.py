@@ -11,7 +11,7 @@ which a sort produces on demand. It never changes w, and a failure only costs a 
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, kernel
+from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.pairs import (
     FIRST,
     MASS,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scoring.neighbourhoods import Graph, gather, members
 from graphvigil.scoring.scorer import Scorer
 

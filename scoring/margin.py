@@ -14,7 +14,8 @@ import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
 from scipy.sparse import csr_matrix
 
-from graphvigil.scoring.arrays import Array, kernel, mix
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.arrays import mix
 from graphvigil.scoring.pairs import (
     FIRST,
     MASS,

@@ -7,7 +7,8 @@ An entry is slot << 3 | column, so a link can be rewritten without first reading
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, extended, inlined, kernel, mix
+from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.scoring.arrays import extended, mix
 
 FREE, NEW, DIRTY, SCORED = range(4)
 """A slot's `status`."""

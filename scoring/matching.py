@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphvigil.kernels import Array, inlined, tight
 from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import (
     SIZE,
@@ -15,7 +16,7 @@ from graphvigil.scoring.adjacency import (
     position,
     unlink,
 )
-from graphvigil.scoring.arrays import Array, extended, inlined, tight
+from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.matches import FIRST_FREE, Matches, Store, add, drop, find, following
 from graphvigil.scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
 from graphvigil.scoring.templates import Template

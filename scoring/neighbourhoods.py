@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency
-from graphvigil.scoring.arrays import Array, kernel, mix
+from graphvigil.scoring.arrays import mix
 
 MAX_NEIGHBOURHOOD = 500
 UNSAMPLED = np.iinfo(np.int64).max

@@ -11,8 +11,9 @@ violates the margin when its excess is above its side's *level*, H or -L.
 
 import numpy as np
 
+from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.adjacency import SIZE, START, has_edge
-from graphvigil.scoring.arrays import Array, inlined, kernel, mix
+from graphvigil.scoring.arrays import mix
 
 FIRST, SECOND, MASS = 0, 1, 2
 TIE_BREAK = 1 + 1e-6

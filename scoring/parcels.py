@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency
-from graphvigil.scoring.arrays import Array, kernel
 from graphvigil.scoring.neighbourhoods import Graph, Lists
 
 

@@ -10,7 +10,7 @@ from itertools import permutations
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scoring.templates import Template
 
 ROLE, LINKED, UNLINKED, ABOVE, REFINES = range(5)

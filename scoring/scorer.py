@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, extended
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.matches import DIRTY, NEW, SCORED
 from graphvigil.scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
 from graphvigil.scoring.neighbourhoods import (

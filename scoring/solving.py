@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, extended, kernel
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.certificate import MAX_ATTRIBUTES, is_optimal
 from graphvigil.scoring.margin import Glop
 from graphvigil.scoring.neighbourhoods import Graph, Lists, members

@@ -7,8 +7,8 @@ needs none, and k stays the same.
 
 import numpy as np
 
+from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.adjacency import SIZE, START, has_edge
-from graphvigil.scoring.arrays import Array, inlined, kernel
 from graphvigil.scoring.matches import DIRTY, SCORED, following, holds
 from graphvigil.scoring.pairs import TOLERANCE, budget, difference
 

@@ -11,7 +11,7 @@ import lark
 import networkx as nx
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import LABEL, TEXT, Columns, raw_column, raw_value, text_code
 
 MAX_NODES = 6

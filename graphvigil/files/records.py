@@ -15,7 +15,7 @@ import numpy as np
 from graphvigil.files.doubts import warn_of_strangers
 from graphvigil.files.header import Columns
 from graphvigil.files.table import MISSING, Row, Table
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.schema import (
     UNTIMED,

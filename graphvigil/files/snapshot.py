@@ -13,8 +13,8 @@ from graphvigil.files.header import Columns
 from graphvigil.files.records import EDGES, NODES, edge_events
 from graphvigil.files.table import MISSING, Row, Table
 from graphvigil.files.wide import long_or_wide
+from graphvigil.kernels import Array
 from graphvigil.scanning import nodes_from
-from graphvigil.scanstats.arrays import Array
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.errors import InputError

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
+from graphvigil.kernels import Array
 from graphvigil.scanstats.apdl.algebra import Field, Number
-from graphvigil.scanstats.arrays import Array
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes, Places
 

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 
+from graphvigil.kernels import Array
 from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
 from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS
 from graphvigil.scanstats.apdl.syntax import ApdlError, Place
 from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, Shape
-from graphvigil.scanstats.arrays import Array
 from graphvigil.scanstats.errors import InfeasibleError, ScanError
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.search.shapes import Circles, Rectangles

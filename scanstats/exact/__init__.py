@@ -16,7 +16,8 @@ from itertools import count
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.exact.branching import explore
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search import Search

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, kernel, tight
+from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.search.growth import Task, Work
 from graphvigil.scanstats.space import (
     FRONTIER,

@@ -15,7 +15,8 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 from scipy.sparse import csgraph, csr_array
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.space import Space
 
 _SCALE = 1_000_000

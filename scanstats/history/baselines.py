@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.history.cycles import Cycle
 from graphvigil.scanstats.history.dispersion import Dispersion, sizes_of
 from graphvigil.scanstats.history.forecast import Forecast

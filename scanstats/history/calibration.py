@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 
 _KEPT = 600
 _TAIL = 0.2

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 
 _DECAY = 0.93
 """What a slot's sums keep from one turn of the cycle to the next."""

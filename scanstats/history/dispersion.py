@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import optimize, special
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 
 _MEMORY = 100
 _CREDIT = 15.0

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 
 LAGS = 7
 _KEPT = 0.95

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 
 _NEVER = np.inf
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 
 _MEMORY = 100
 _ORDINARY = 2.5

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.search.growth import Task, better, work_for
 from graphvigil.scanstats.search.seeded import TOLLS, promise, search
 from graphvigil.scanstats.search.shapes import Circles, Rectangles

@@ -11,7 +11,8 @@ import math
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map, kernel
+from graphvigil.kernels import Array, kernel
+from graphvigil.scanstats.arrays import Map
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, kernel, tight
+from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.scores import height
 from graphvigil.scanstats.search.growth import Task, Work, better, grow
 from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space

@@ -3,7 +3,8 @@ heaviest set for some weights, then the weights at that set's own relative risk.
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import SUM, height
 from graphvigil.scanstats.search.growth import Task, tangent

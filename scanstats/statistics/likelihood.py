@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, kernel
+from graphvigil.kernels import Array, kernel
 from graphvigil.scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
 from graphvigil.scanstats.scores import Curve, Guide, Score
 from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.history.ranking import poisson_tail
 from graphvigil.scanstats.laws import CURVED
 from graphvigil.scanstats.nodes import Nodes

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score

@@ -15,8 +15,8 @@ import numba
 import numpy as np
 from numba.typed import Dict, List
 
+from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency, can_link, link, unlink
-from graphvigil.scoring.arrays import Array, inlined, kernel
 
 REMOVE, ADD, REMOVE_NODE, STALE_ADD = range(4)
 """Operations. The last occurs only in a journal: an addition that came after a later event."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, distinct, extended
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import LABEL, TEXT, raw_value, text_code
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.schema import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode

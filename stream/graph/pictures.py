@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.scoring.attributes import LABEL, TEXT, Attribute
 from graphvigil.stream.detectors.scan.recent import Recent

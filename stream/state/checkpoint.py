@@ -7,7 +7,7 @@ from zlib import crc32
 import msgspec
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.stream.state.saving import Saved
 from graphvigil.stream.state.store import Store
 

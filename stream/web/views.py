@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.subgraph.detector import SubgraphDetector

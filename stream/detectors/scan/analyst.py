@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.history.calibration import Calibration
 from graphvigil.scanstats.history.lateness import LAGS

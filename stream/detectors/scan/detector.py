@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, distinct
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.attributes import LABEL
 from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.kernels import Array
 from graphvigil.scanstats.apdl.algebra import Number
 from graphvigil.scanstats.apdl.fields import BASELINES
-from graphvigil.scanstats.arrays import Array
 from graphvigil.stream.alerts import MAX_NODES
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.testing import Found

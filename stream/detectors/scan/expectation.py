@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.history.baselines import SETTLED, Baselines
 from graphvigil.scanstats.history.dispersion import as_poisson, deviance, sizes_of

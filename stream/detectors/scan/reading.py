@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 
 Amendment = tuple[int, str, float, float]
 """A late count: its period and node, and the node's count there before and after. If the

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map, map_from, taken
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map, map_from, taken
 from graphvigil.stream.detectors.scan.reading import Reading
 
 _HUB_FLOOR, _HUB_TIMES = 10, 4

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.history.baselines import SETTLED, Baselines
 from graphvigil.stream.detectors.scan.reading import Reading
 

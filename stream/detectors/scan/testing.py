@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scanstats.history.calibration import Calibration
 from graphvigil.scanstats.significance import p_value, replicated, simulate
 from graphvigil.scoring.solving import Progress

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphvigil.scanstats.arrays import Array, Map
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.clusters import Scan
 from graphvigil.scanstats.history.dispersion import as_poisson
 from graphvigil.scanstats.history.ranking import combined, poisson_tail

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from graphvigil.scoring.arrays import Array
+from graphvigil.kernels import Array
 from graphvigil.scoring.matches import FREE
 from graphvigil.scoring.matching import TooManyMatches
 from graphvigil.scoring.solving import Progress

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, extended, kernel
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.scorer import outlier_threshold, threshold_from
 
 _FEWEST = 10

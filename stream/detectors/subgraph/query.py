@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, distinct, kernel
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.explanation import explain
 from graphvigil.scoring.matches import FREE, SCORED
 from graphvigil.scoring.scorer import Changes, Scorer, Work, outlier_threshold

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.scoring.arrays import Array, distinct, extended
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import (
     LABEL,
     Attribute,
