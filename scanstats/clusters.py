@@ -1,7 +1,6 @@
 """One scan: the best clusters, which do not overlap, and their p-values."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
+from graphvigil.scanstats.exact.budget import Budget, TimeLimit
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.significance import p_value, simulate
 from graphvigil.scanstats.space import BANNED, no_terms
@@ -18,7 +18,8 @@ from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.values import Readings, Sum
 
 MAX_SIZE = 15
-_FEASIBILITY_SECONDS = 20.0
+_FEASIBILITY_STEPS = 1e10
+"""The work spent on finding any set that meets the constraints: 15 to 30 seconds of one core."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Scan:
         All proofs together take at most `exact_seconds`.
         """
         statistic, marks, first = self.statistic, self.marks.copy(), math.inf
-        deadline = time.monotonic() + (exact_seconds or 0)
+        limit = None if exact_seconds is None else TimeLimit(exact_seconds)
         while len(marks):
             floor = -math.inf if self.search.demanding and first == math.inf else 0.0
             value, nodes = self.search.best(statistic, marks)
@@ -67,8 +68,8 @@ class Scan:
             first = tested if first == math.inf else first
             if self.search.shapes:
                 bound = value
-            elif exact_seconds is not None:
-                proof = prove(self.search, statistic, marks, value, nodes, deadline)
+            elif limit:
+                proof = prove(self.search, statistic, marks, value, nodes, limit)
                 value, nodes, bound = proof.value, proof.nodes, proof.bound
             if not len(nodes):
                 return
@@ -120,19 +121,13 @@ class Scan:
         if len(nodes := plain.best(statistic, self.marks)[1]):
             return nodes
         if not search.shapes:
-            proof = prove(
-                plain,
-                statistic,
-                self.marks,
-                -math.inf,
-                nodes,
-                time.monotonic() + _FEASIBILITY_SECONDS,
-            )
+            budget = Budget(_FEASIBILITY_STEPS)
+            proof = prove(plain, statistic, self.marks, -math.inf, nodes, budget)
             if len(proof.nodes):
                 return _in_growing_order(search, proof.nodes)
             if proof.bound > -math.inf:
                 raise InfeasibleError(
-                    f"found no set that meets the constraints in {_FEASIBILITY_SECONDS:g} seconds, "
+                    "a long search found no set that meets the constraints, "
                     "nor a proof that there is none"
                 )
         raise InfeasibleError("the constraints cannot be met: no set of nodes obeys them all")

@@ -8,9 +8,8 @@ bound, and large ones by an integer programme.
 
 import heapq
 import math
-import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import count
 
@@ -19,6 +18,7 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.exact.branching import explore
+from graphvigil.scanstats.exact.budget import Budget
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.ascent import ascend, within
@@ -30,6 +30,8 @@ BRANCHING = 20
 """Sets of up to this many nodes are searched by branch and bound."""
 _OVERSHOOT = 0.02
 _ASCENT = 50_000_000
+_CALL = 10_000
+"""The steps that a budget is charged for a few calls from Python."""
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,17 @@ def method_for(search: Search) -> str:
 
 
 def prove(
-    search: Search, statistic: Statistic, marks: Array, value: float, nodes: Array, deadline: float
+    search: Search, statistic: Statistic, marks: Array, value: float, nodes: Array, budget: Budget
 ) -> Proof:
     """Look for a set that beats `nodes`, which scores `value`, among those not banned."""
-    prover = _Prover(search, statistic, marks, value, nodes, deadline)
+    prover = _Prover(search, statistic, marks, value, nodes, budget)
     with ThreadPoolExecutor(1) as pool:  # a kernel hears neither a clock nor Ctrl-C
         future = pool.submit(prover.run)
         try:
-            future.exception(deadline - time.monotonic())
-        except TimeoutError:
-            pass
+            wait([future], budget.seconds)
         finally:
-            prover.stop[0] = True
+            if not future.done():
+                budget.stop()
     return future.result()
 
 
@@ -79,16 +80,15 @@ class _Prover:
         marks: Array,
         value: float,
         nodes: Array,
-        deadline: float,
+        budget: Budget,
     ) -> None:
         self._search, self._statistic, self._marks = search, statistic, marks
-        self._value, self._nodes, self._deadline = value, nodes, deadline
+        self._value, self._nodes, self._budget = value, nodes, budget
         self._open = np.flatnonzero(marks == OUTSIDE)
         self._most = min(search.space.most, len(self._open))
         self._queue: list[tuple[float, int, Box, float, Array]] = []
         self._numbers, self._branching = count(), _branches(search)
         self._guide, self._work = statistic.guides()[0], work_for(search.space, marks)
-        self.stop = np.zeros(1, bool)
 
     @property
     def _floor(self) -> float:
@@ -102,11 +102,11 @@ class _Prover:
 
     def run(self) -> Proof:
         for box in self._statistic.boxes(self._most, self._nodes) if self._most else ():
-            if self.stop[0] and next(self._numbers) > 1000:
+            if self._budget.spent and next(self._numbers) > 1000:
                 return Proof(self._value, self._nodes, math.inf)
             self._push(box, math.inf)
         left = -math.inf
-        while self._queue and -self._queue[0][0] > self._floor and not self.stop[0]:
+        while self._queue and -self._queue[0][0] > self._floor and not self._budget.spent:
             negated, _, box, overshoot, nodes = heapq.heappop(self._queue)
             rough = overshoot > _OVERSHOOT * max(abs(negated), 0.1)
             if not (parts := box.split(nodes) if rough else []):
@@ -128,6 +128,7 @@ class _Prover:
 
     def _linear(self, plane: Plane) -> tuple[Array, float, tuple[int, int]]:
         """The plane with the prior, and with a Steiner cost of at least |S| - 1."""
+        self._budget.spend(_CALL + len(self._marks))
         space, terms = self._search.space, self._search.terms
         sizes = max(plane.least, space.least), min(plane.most, self._most)
         return plane.weights + terms.prior - terms.steiner, plane.constant + terms.steiner, sizes
@@ -147,7 +148,7 @@ class _Prover:
         left, hard = -math.inf, []
         for plane in box.planes():
             for root, marks, later in self._roots(plane):
-                if self.stop[0]:
+                if self._budget.spent:
                     left = max(left, later)
                     break
                 if self._branching:
@@ -155,7 +156,7 @@ class _Prover:
                 elif (reduced := self._reduced(plane, root, marks))[0] > self._floor:
                     hard.append((*reduced, plane, root))
         for bound, among, plane, root in sorted(hard, key=lambda part: -part[0]):
-            if bound > self._floor and not self.stop[0]:
+            if bound > self._floor and not self._budget.spent:
                 reached, parts = self._programme(box, plane, root, among)
                 if parts:
                     return max(left, bound), parts
@@ -203,8 +204,9 @@ class _Prover:
     def _branch(self, plane: Plane, root: int | None, marks: Array) -> float:
         task = Task(self._statistic.score, self._guide, self._search.space, self._search.terms)
         work = self._work._replace(marks=marks.copy())
-        self._offer(explore(task, work, *self._linear(plane), root or 0, self._floor, self.stop)[1])
-        return self._relaxed(plane, marks)[0] if self.stop[0] else -math.inf
+        meter = self._budget.meter
+        self._offer(explore(task, work, *self._linear(plane), root or 0, self._floor, meter)[1])
+        return self._relaxed(plane, marks)[0] if self._budget.spent else -math.inf
 
     def _reduced(self, plane: Plane, root: int | None, marks: Array) -> tuple[float, Array]:
         """A bound, and the nodes that a better set could hold."""
@@ -212,6 +214,8 @@ class _Prover:
         among, bound = marks == OUTSIDE, self._relaxed(plane, marks)[0]
         if space.connected and root is not None and bound > self._floor:
             graph = Map(space.starts, space.neighbours)
+            passes = 5 + int((weights[among] > 0).sum())
+            self._budget.spend(min(_ASCENT, passes * len(graph.neighbours)))
             reached, unpaid = ascend(graph, np.where(among, weights, -np.inf), root, _ASCENT)
             bound = min(bound, reached + constant)
             among = within(graph, unpaid, root, reached + constant - self._floor)
@@ -227,7 +231,7 @@ class _Prover:
             self._search.space, among, root, weights, self._search.terms.lasso, sizes
         )
         while True:
-            reached, nodes = programme.heaviest(self._floor - constant, self._deadline)
+            reached, nodes = programme.heaviest(self._floor - constant, self._budget)
             bound = min(bound, reached + constant)
             if nodes is None:
                 return bound, []

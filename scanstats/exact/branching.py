@@ -47,6 +47,7 @@ def _headroom(
     fewest: int,
     most: int,
     held: int,
+    meter: Array,
 ) -> float:
     """A bound on what `fewest` to `most` more nodes add, starting from those that are `waiting`.
 
@@ -66,6 +67,7 @@ def _headroom(
             node = queue[i]
             held += space.required[node]
             spend(space, lacking, node, -1.0)
+            meter[0] -= 2 + (space.starts[node + 1] - space.starts[node]) * (depth < most)
             if best > -math.inf:
                 ranked = _rank(top, ranked, most - 1, min(best, weights[node]))
             best = max(best, weights[node])
@@ -94,12 +96,12 @@ def explore(
     sizes: tuple[int, int],
     root: int,
     floor: float,
-    stop: Array,
+    meter: Array,
 ) -> tuple[float, Array]:
     """The best set with `root` that scores above `floor`, which is returned if there is none.
 
     `weights` include the prior. The nodes that may come next wait in `pool[firsts[d]:lasts[d]]`,
-    where d is the set's size. The work is abandoned once `stop[0]` is set.
+    where d is the set's size. The work is abandoned once a budget's `meter` says so.
     """
     score, _, space, terms = task
     marks, chosen, pool, used = work.marks, work.chosen, work.frontier, work.used
@@ -110,11 +112,13 @@ def explore(
     best, size = chosen[:0].copy(), 0
     pool[0], lasts[0], marks[root] = root, 1, FRONTIER
     while size or firsts[0] < 1:
-        spent = firsts[size] == lasts[size] or size == most or stop[0]
+        spent = firsts[size] == lasts[size] or size == most or meter[0] <= 0 or meter[1] > 0
+        meter[0] -= 10
         if size and not spent:
             waiting, room = pool[firsts[size] : lasts[size]], most - size
             fewest = max(least - size, space.needed - helds[size])
-            more = _headroom(space, work, weights, waiting, top, lacking, fewest, room, helds[size])
+            held = helds[size]
+            more = _headroom(space, work, weights, waiting, top, lacking, fewest, room, held, meter)
             spent = fewest > room or sums[size] + more <= floor
         if spent and not size:
             break

@@ -7,7 +7,6 @@ stays fractional.
 """
 
 import math
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,10 +16,15 @@ from scipy.sparse import csgraph, csr_array
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.arrays import Map
+from graphvigil.scanstats.exact.budget import Budget
 from graphvigil.scanstats.space import Space
 
 _SCALE = 1_000_000
 _CUTS_A_ROUND = 200
+_COEFFICIENT, _PIVOT = 400, 10
+"""The steps charged for setting a coefficient, and for each row and column in a simplex pivot."""
+_START, _NODE = 50, 20
+"""The pivots that starting a solve, and a node of SCIP's tree, are worth."""
 Row = tuple[Array, Array, float, float]
 
 
@@ -60,18 +64,18 @@ class Programme:
             self._add([self._tails[arc], self._heads[arc], cut], [1, -1, -1], -math.inf, 0)
         self._solver = _Solver(self._gains, whole=False)
 
-    def heaviest(self, floor: float, deadline: float) -> tuple[float, Array | None]:
+    def heaviest(self, floor: float, budget: Budget) -> tuple[float, Array | None]:
         """A bound on the sets that no earlier call returned, and one that reaches it.
 
-        There is no set if the bound is at most `floor`, or if time ran out.
+        There is no set if the bound is at most `floor`, or if the budget ran out.
         """
         n, bound = len(self._among), math.inf
-        while time.monotonic() < deadline:
-            reached, values = self._solver.solve(self._rows, deadline)
+        while not budget.spent:
+            reached, values = self._solver.solve(self._rows, budget)
             bound = min(bound, reached)
             if values is None or bound <= floor:
                 break
-            if self._connected and self._separate(values, deadline):
+            if self._connected and self._separate(values, budget):
                 continue
             members = values[:n] > 0.5
             if self._solver.whole or abs(values[:n] - members).max() < 1e-6:
@@ -95,7 +99,7 @@ class Programme:
         for arc in range(len(heads)):
             self._add([tails[arc], n + arc, n + back[arc]], [-1, 1, 1], -math.inf, 0)
 
-    def _separate(self, values: Array, deadline: float) -> bool:
+    def _separate(self, values: Array, budget: Budget) -> bool:
         """Add cuts that `values` breaks. Returns whether there were any."""
         n, tails, heads = len(self._among), self._tails, self._heads
         flows = (values[n : n + len(heads)] * _SCALE).round().astype(np.int32)
@@ -105,8 +109,9 @@ class Programme:
         for node in np.argsort(-values[:n], kind="stable").tolist():
             if covered[node] or node == self._root:
                 continue
-            if added == _CUTS_A_ROUND or time.monotonic() > deadline:
+            if added == _CUTS_A_ROUND or budget.spent:
                 return True
+            budget.spend(_COEFFICIENT * (500 + len(heads) // 5))
             flow = csgraph.maximum_flow(network, self._root, node)
             if flow.flow_value < (values[node] - 1e-3) * _SCALE:
                 residual = ((network - flow.flow) > 0).T
@@ -128,23 +133,32 @@ class _Solver:
         model.Objective().SetMaximization()
         for variable, gain in zip(self._variables, gains.tolist(), strict=True):
             model.Objective().SetCoefficient(variable, gain / self._unit)
-        if not whole:  # so that a solve goes on from the last basis
-            model.SetSolverSpecificParametersAsString(
-                "use_preprocessing:false use_dual_simplex:true"
-            )
 
-    def solve(self, rows: list[Row], deadline: float) -> tuple[float, Array | None]:
+    def _limit(self, seconds: float | None, pivots: int) -> None:
+        """GLOP also gets the settings with which a solve goes on from the last basis."""
+        if seconds is not None:
+            self._model.SetTimeLimit(max(1, int(1000 * seconds)))
+        self._model.SetSolverSpecificParametersAsString(
+            f"limits/totalnodes = {1 + pivots // (2 * _NODE)}\nlp/iterlim = {pivots}"
+            if self.whole
+            else f"use_preprocessing:false use_dual_simplex:true max_number_of_iterations:{pivots}"
+        )
+
+    def solve(self, rows: list[Row], budget: Budget) -> tuple[float, Array | None]:
         """The bound, and the solution if it was finished."""
         model = self._model
         for columns, factors, low, high in rows[self._taken :]:
+            budget.spend(_COEFFICIENT * (5 + len(columns)))
             row = model.Constraint(float(low), float(high))
             for column, factor in zip(columns.tolist(), factors.tolist(), strict=True):
                 row.SetCoefficient(self._variables[column], float(factor))
         self._taken = len(rows)
-        model.SetTimeLimit(max(1, int(1000 * (deadline - time.monotonic()))))
+        pivot = _PIVOT * (len(rows) + len(self._variables))
+        self._limit(budget.seconds, int(min(1e9, budget.steps / pivot)) + 1)
         parameters = pywraplp.MPSolverParameters()
         parameters.SetDoubleParam(parameters.RELATIVE_MIP_GAP, 0.0)
         status = model.Solve(parameters)
+        budget.spend(pivot * (_START + model.iterations() + _NODE * (self.whole and model.nodes())))
         if status == model.INFEASIBLE:
             return -math.inf, None
         if status != model.OPTIMAL:

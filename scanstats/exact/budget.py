@@ -1,0 +1,56 @@
+"""How much a proof may cost: an amount of work, or the time that a user has granted."""
+
+import math
+import time
+
+import numpy as np
+
+from graphvigil.kernels import Array
+
+
+class Budget:
+    """A number of steps, each about as much work as following one edge. It reads no clock, so
+    what a proof finds within it does not depend on the machine's speed or load."""
+
+    def __init__(self, steps: float) -> None:
+        self.meter: Array = np.array([steps, 0.0])
+        """For kernels: the steps left, and 1 once another thread has called `stop`."""
+
+    @property
+    def steps(self) -> float:
+        """How many are left."""
+        return max(0.0, float(self.meter[0]))
+
+    @property
+    def seconds(self) -> float | None:
+        """How many are left, if time is limited."""
+        return None
+
+    @property
+    def spent(self) -> bool:
+        """Whether the proof must end."""
+        return bool(self.meter[0] <= 0 or self.meter[1])
+
+    def spend(self, steps: float) -> None:
+        """Count work that was done."""
+        self.meter[0] -= steps
+
+    def stop(self) -> None:
+        """End the proof, from any thread."""
+        self.meter[1] = 1
+
+
+class TimeLimit(Budget):
+    """Any amount of work, for some seconds from now. It is the only clock that a scan reads."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(math.inf)
+        self._deadline = time.monotonic() + seconds
+
+    @property
+    def seconds(self) -> float:
+        return max(0.0, self._deadline - time.monotonic())
+
+    @property
+    def spent(self) -> bool:
+        return super().spent or not self.seconds
