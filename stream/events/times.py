@@ -12,8 +12,10 @@ import numpy as np
 
 DAY = 86400.0
 WEEK = 7 * DAY
-YEAR = 365.2425 * DAY
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": DAY, "w": WEEK}
+YEAR = 31_556_952.0
+"""The mean year of the calendar, 365.2425 days."""
+MONTH = YEAR / 12
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK, "mo": MONTH, "y": YEAR}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SECONDS = re.compile(r"[+-]?\d+(\.\d*)?([eE]\+?\d+)?")
 
@@ -27,6 +29,7 @@ class Periods:
     """Spans of time, numbered from the one that starts at `origin`. Works on arrays too.
 
     In a `zone`, the origin is on the wall clock, and periods of two hours or more keep to it.
+    A length that is a multiple of `MONTH` stands for so many calendar months, or years.
     """
 
     length: float
@@ -41,7 +44,7 @@ class Periods:
             return numbers[np.searchsorted(self.start(numbers), time, "right") - 1]
         origin = self.origin if self._on_wall else self._first
         number = ((self.on_the_wall(time) if self._on_wall else time) - origin) // self.length
-        # Where rounding fell short, or the clocks have just changed:
+        # Where rounding fell short, the clocks have just changed, or months differ in length:
         return number + (self.start(number + 1) <= time) - (self.start(number) > time)
 
     def start(self, number: Any) -> Any:
@@ -50,7 +53,16 @@ class Periods:
         if np.ndim(number):
             distinct, places = np.unique(number, return_inverse=True)
             return np.array([self.start(n) if abs(n) < math.inf else n for n in distinct])[places]
-        return in_zone(WallTime(self.origin + number * self.length), self.zone)
+        wall = self._months_on(number) if self._months else self.origin + number * self.length
+        return in_zone(WallTime(wall), self.zone)
+
+    def _months_on(self, number: float) -> float:
+        """A period starts as long after the first of its month as the origin does."""
+        if not abs(number) < math.inf:
+            return number
+        month = np.datetime64(math.floor(self.origin), "s").astype("datetime64[M]")
+        later = month + int(number) * self._months
+        return self.origin + int((later - month.astype("datetime64[s]")).astype(np.int64))
 
     def on_the_wall(self, time: float) -> float:
         """What a clock in the zone shows at that time."""
@@ -59,7 +71,11 @@ class Periods:
 
     @cached_property
     def _on_wall(self) -> bool:
-        return self.zone is not None and self.length >= 7200
+        return self._months > 0 or (self.zone is not None and self.length >= 7200)
+
+    @cached_property
+    def _months(self) -> int:
+        return 0 if self.length % MONTH else int(self.length / MONTH)
 
     @cached_property
     def _first(self) -> float:
@@ -100,12 +116,12 @@ def parse_duration(value: object) -> float:
     text = str(value).replace(" ", "")
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
-    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|[smhdw])", text)
+    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|mo|[smhdwy])", text)
     if not parts or "".join(number + unit for number, unit in parts) != text:
-        raise ValueError(f"{value!r} is not a duration; write it like 10s, 5m, 2h, 7d or 1w")
+        raise ValueError(f"{value!r} is not a duration; write it like 10s, 5m, 2h, 7d, 1w or 1mo")
     return math.fsum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 def format_duration(seconds: float) -> str:
-    unit = next((u for u in "dhm" if seconds and seconds % _UNITS[u] == 0), "s")
+    unit = next((u for u in ("y", "mo", *"dhm") if seconds and seconds % _UNITS[u] == 0), "s")
     return f"{seconds / _UNITS[unit]:.12g}{unit}"
