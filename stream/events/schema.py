@@ -47,6 +47,11 @@ class _Event(msgspec.Struct, tag_field="op", kw_only=True, omit_defaults=True, g
     op: ClassVar[str]
     time: Time = UNTIMED
     event_id: Id | None = None
+    timestamp: Any = None
+    ts: Any = None
+    at_timestamp: Any = msgspec.field(name="@timestamp", default=None)
+    date: Any = None
+    """Other names of `time`."""
 
     def __post_init__(self) -> None:
         time: object = self.time
@@ -104,6 +109,8 @@ class _Pair(_Event):
 class Edge(_Pair, tag="edge"):
     op = "edge"
     attrs: dict[str, Any] | None = None
+    type: Id | None = None
+    key: Id | None = None
     """Read only by a scan that counts one of them, so all but numbers become text."""
 
     def __post_init__(self) -> None:
@@ -115,6 +122,7 @@ class Edge(_Pair, tag="edge"):
 
 class RemoveEdge(_Pair, tag="remove_edge"):
     op = "remove_edge"
+    key: Id | None = None
 
 
 class Count(_Event, tag="count"):
@@ -124,6 +132,10 @@ class Count(_Event, tag="count"):
     value: float | None = None
     total: float | None = None
     baseline: float | None = None
+    denominator: float | None = None
+    stratum: Id | None = None
+    key: Id | None = None
+    missing: bool = False
     count: Any = None
     """Only there to be refused: ignoring it would count 1 in silence."""
 

@@ -1,0 +1,197 @@
+"""Events in columns, which is the form in which all input travels from a source to a detector."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+
+NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING = range(7)
+"""The values of `op`. The last stands for a record that holds no event."""
+OPS = ("node", "edge", "count", "remove_node", "remove_edge", "heartbeat")
+ABSENT = -1
+"""The code of no text."""
+
+TEXT_COLUMNS = (
+    "node",  # a node's id, an edge's source, or the node of a count
+    "target",
+    "stream",
+    "type",
+    "key",
+    "stratum",
+    "label",
+    "name",
+    "event_id",
+    "fault",  # why the event is set aside
+)
+NUMBER_COLUMNS = ("time", "value", "total", "baseline", "denominator")
+"""NaN is absent. A count with neither a value nor a total is missing, which is not zero."""
+ROW = np.dtype(
+    [
+        *((name, "f8") for name in NUMBER_COLUMNS),
+        ("offset", "i8"),  # which record or line of its input it came from
+        ("place", "f8"),  # the time that its input had reached with it, by which inputs merge
+        ("order", "i8"),  # among equal places
+        *((name, "i4") for name in TEXT_COLUMNS),
+        ("partition", "i4"),  # which of the merged inputs it came from
+        ("node_number", "i4"),  # in the live graph; the engine fills these two in
+        ("target_number", "i4"),
+        ("op", "u1"),
+        ("late", "?"),  # set by a detector that had closed the event's period
+    ],
+    align=True,
+)
+ATTRIBUTE = np.dtype([("number", "f8"), ("row", "i4"), ("name", "i4"), ("text", "i4")])
+"""One attribute of one event: a number, or text, or with neither a `null`. Text may come with
+the number that it is to count as, such as the code of a category."""
+
+_BYTES = np.dtype((np.void, ROW.itemsize))
+"""NumPy copies whole rows many times faster than it does their fields."""
+_BLANK = np.zeros(1, ROW)
+_BLANK[[*NUMBER_COLUMNS, "place"]] = (*[np.nan] * len(NUMBER_COLUMNS), -np.inf)
+_BLANK[[*TEXT_COLUMNS, "node_number", "target_number"]] = ABSENT
+_NO_ATTRIBUTES = np.empty(0, ATTRIBUTE)
+
+
+@dataclass(slots=True)
+class Batch:
+    """Events in order. `batch["time"]` is a column, and `batch[a:b]` a view of some events.
+
+    A text column holds codes, which are places in `texts`. One text may have several codes.
+
+    >>> batch = Batch.blank(2, EDGE, ["a", "b", "c"])
+    >>> batch["node"][:], batch["target"][:] = [0, 1], [1, 2]
+    >>> batch[1:].spelt("target")
+    ['c']
+    """
+
+    rows: Array
+    texts: list[str]
+    attrs: Array = field(default_factory=lambda: _NO_ATTRIBUTES)
+    """Of the type `ATTRIBUTE`, in the order of their rows."""
+
+    @classmethod
+    def blank(cls, size: int, op: int = NOTHING, texts: list[str] | None = None) -> Self:
+        """So many events of one kind, with every field absent."""
+        rows = _BLANK.view(_BYTES).repeat(size).view(ROW)
+        rows["op"] = op
+        return cls(rows, [] if texts is None else texts)
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """The events of all, one batch after another."""
+        if len(batches := [batch for batch in batches if len(batch)]) < 2:
+            return batches[0] if batches else cls.blank(0)
+        rows = np.concatenate([batch.rows.view(_BYTES) for batch in batches]).view(ROW)
+        attrs = [batch.attrs for batch in batches if len(batch.attrs)]
+        whole = cls(rows, [], np.concatenate(attrs) if attrs else _NO_ATTRIBUTES)
+        shifts: dict[int, int] = {}
+        row = attribute = 0
+        for batch in batches:
+            if (shift := shifts.get(id(batch.texts))) is None:
+                shift = shifts[id(batch.texts)] = len(whole.texts)
+                whole.texts += batch.texts
+            own = whole.attrs[attribute : attribute + len(batch.attrs)]
+            own["row"] += row
+            for codes in cls(rows[row : row + len(batch)], [], own)._codes() if shift else ():
+                codes += shift * (codes != ABSENT)
+            row, attribute = row + len(batch), attribute + len(own)
+        return whole
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Any) -> Any:
+        """A column by its name; or a batch of the events in a slice, a mask or an index array."""
+        if isinstance(which, str):
+            return self.rows[which]
+        if isinstance(which, slice):
+            attrs = self.attrs
+            if len(attrs):
+                start, stop, _ = which.indices(len(self))
+                attrs = attrs[slice(*_bisect(attrs["row"], (start, stop)))].copy()
+                attrs["row"] -= start
+            return Batch(self.rows[which], self.texts, attrs)
+        rows = np.flatnonzero(which) if which.dtype == bool else which
+        taken = Batch(self.rows.view(_BYTES).take(rows).view(ROW), self.texts)
+        if len(self.attrs):
+            starts = np.searchsorted(self.attrs["row"], np.arange(len(self) + 1))
+            sizes = starts[rows + 1] - starts[rows]
+            skips = np.repeat(starts[rows] - (sizes.cumsum() - sizes), sizes)
+            taken.attrs = self.attrs.take(np.arange(len(skips)) + skips)
+            taken.attrs["row"] = np.repeat(np.arange(len(rows)), sizes)
+        return taken
+
+    def compact(self) -> "Batch":
+        """A copy that holds only the texts that it uses, each once."""
+        copy = Batch(self.rows.view(_BYTES).copy().view(ROW), [], self.attrs.copy())
+        columns = [codes for codes in copy._codes() if codes.max(initial=ABSENT) != ABSENT]
+        used, known = self.used(*columns), dict[str, int]()
+        renamed = np.full(len(self.texts) + 1, ABSENT, np.int32)
+        renamed[used] = [known.setdefault(text, len(known)) for text in self.texts_of(used)]
+        for codes in columns:
+            codes[:] = renamed[codes]
+        copy.texts = list(known)
+        return copy
+
+    def used(self, *columns: Array) -> Array:
+        """The distinct codes in some text columns, in order."""
+        seen = np.zeros(len(self.texts) + 1, bool)
+        for codes in columns:
+            seen[codes] = True
+        return np.flatnonzero(seen[:-1])
+
+    def texts_of(self, codes: Array) -> list[str]:
+        """What some codes stand for, none of which may be absent."""
+        return list(map(self.texts.__getitem__, codes.tolist()))
+
+    def spelt(self, column: str) -> list[str | None]:
+        """A text column as text."""
+        return [None if code == ABSENT else self.texts[code] for code in self[column].tolist()]
+
+    def mapped(self, codes: Array, function: Callable[[str], Any], absent: Any) -> Array:
+        """`function` of the text of each code, called once for each distinct one."""
+        used = self.used(codes)
+        results = np.full(len(self.texts) + 1, absent)
+        results[used] = list(map(function, self.texts_of(used)))
+        return np.asarray(results[codes])
+
+    def among(self, codes: Array, texts: Collection[str]) -> Array:
+        """Which of the codes stand for one of `texts`."""
+        return self.mapped(codes, texts.__contains__, False)
+
+    def attribute(self, name: str) -> tuple[Array, Array]:
+        """One attribute by row: its number or NaN, and the code of its text or `ABSENT`."""
+        own = self.attrs[self.among(self.attrs["name"], (name,))]
+        numbers, texts = np.full(len(self), np.nan), np.full(len(self), ABSENT, np.int32)
+        numbers[own["row"]], texts[own["row"]] = own["number"], own["text"]
+        return numbers, texts
+
+    def code(self, text: str) -> int:
+        """A new code for a text."""
+        self.texts.append(text)
+        return len(self.texts) - 1
+
+    def refuse(self, rows: Iterable[int], reason: str | Callable[[int], str]) -> None:
+        """Mark some events to be set aside. An event keeps its first reason."""
+        faults, codes = self["fault"], dict[str, int]()
+        for row in rows:
+            if faults[row] == ABSENT:
+                text = reason if isinstance(reason, str) else reason(row)
+                faults[row] = codes[text] = codes[text] if text in codes else self.code(text)
+
+    def faults(self) -> dict[int, str]:
+        """The reasons of the events that are marked to be set aside, by row."""
+        rows = np.flatnonzero(self["fault"] != ABSENT)
+        return dict(zip(rows.tolist(), self.texts_of(self["fault"][rows]), strict=True))
+
+    def _codes(self) -> list[Array]:
+        return [*(self[name] for name in TEXT_COLUMNS), self.attrs["name"], self.attrs["text"]]
+
+
+def _bisect(column: Array, values: Iterable[int]) -> list[int]:
+    """NumPy's own search would first copy a strided column."""
+    return [bisect_left(column, value) for value in values]
