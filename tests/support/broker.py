@@ -106,6 +106,10 @@ class Broker:
             probe.end_offsets([TopicPartition(name, number) for number in range(partitions)])
         return name
 
+    def topic_id(self, topic):
+        with self.admin() as admin:
+            return str(admin.describe_topics([topic])[0]["topic_id"])
+
     def read(self, topic):
         """Every record that the topic holds now."""
         with KafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest") as reader:

@@ -33,7 +33,7 @@ from tests.support.running import (
     write_lines,
 )
 
-SAMPLE = Path(__file__).parent / "format_1"
+SAMPLE = Path(__file__).parent / "format_1" / "first"
 MODEL = "set S\nconstrain(S is connected and |S| < 4)\nmaximize berk_jones(S)\nInfer S"
 EVERYTHING = {
     "timezone": "Europe/Paris",

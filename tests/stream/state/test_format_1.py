@@ -1,0 +1,188 @@
+"""States that the first release stored open whole, and go on as they would have under it.
+
+Each is seen only as a user sees it, so these tests hold whatever the present format is.
+"""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.hook import Hook
+from tests.support.samples import Sample, look
+
+pytestmark = pytest.mark.slow
+SAMPLES = Path(__file__).parent / "format_1"
+SERVICE = "graphvigil"
+"""Its own incidents end by the wall clock."""
+
+
+@dataclass
+class Run:
+    """What the first release showed of a sample, and what this one shows."""
+
+    stored: dict
+    was_opened: dict
+    was_continued: dict
+    opened: dict
+    continued: dict
+    parked: list
+    told: list
+    told_late: list
+    posted: list
+
+
+def observed(view):
+    """The counts of each detector and node, by period, whether that is open or closed."""
+    return {
+        (detector, node, period): count
+        for detector, nodes in view["counts"].items()
+        for node, series in nodes.items()
+        for period, count in [
+            *zip(series["periods"], series["observed"], strict=True),
+            *series["unclosed"].items(),
+        ]
+        if count
+    }
+
+
+def last_counts(view):
+    """Of those, the open periods and the last two closed ones, which any version shows."""
+    kept = {
+        (detector, node, period)
+        for detector, nodes in view["counts"].items()
+        for node, series in nodes.items()
+        for period in [*series["periods"][-2:], *series["unclosed"]]
+    }
+    return {key: count for key, count in observed(view).items() if key in kept}
+
+
+def missing_counts(view, wanted):
+    found = observed(view)
+    return {k: (found.get(k), n) for k, n in last_counts(wanted).items() if found.get(k) != n}
+
+
+def changes(view, since):
+    """The incidents that opened or resolved after the alerts of `since`."""
+    known = {incident["incident"] for incident in since["incidents"]}
+    return sorted(
+        (a["detector"], a["status"], a["incident"] if a["incident"] in known else str(a["nodes"]))
+        for a in view["alerts"][len(since["alerts"]) :]
+        if a["status"] != "updated" and a["detector"] != SERVICE
+    )
+
+
+def settled(api, ids, done, seconds=40):
+    """The view once it is `done`, or else the last one, for the tests to say what is wrong."""
+    deadline = time.time() + seconds
+    while not done(view := look(api, ids)) and time.time() < deadline:
+        time.sleep(0.3)
+    return view
+
+
+@pytest.fixture(scope="module", params=["subgraphs", "flows", "scans", "kafka"])
+def run(request, tmp_path_factory):
+    broker = request.getfixturevalue("broker") if request.param == "kafka" else None
+    with Hook() as hook:
+        sample = Sample(SAMPLES / request.param, tmp_path_factory.mktemp("sample"), hook, broker)
+        facts, continued = sample.json("facts.json"), sample.json("continued.json")
+        opened = facts["opened"]
+        if broker:
+            sample.restore_topics(facts["topics"])
+        (sample.folder / "behind").mkdir()
+
+        def like(wanted):
+            return lambda view: (
+                view["nodes"] == wanted["nodes"]
+                and not missing_counts(view, wanted)
+                and changes(view, opened) == changes(wanted, opened)
+            )
+
+        with sample.running() as api:
+            views = [settled(api, facts["ids"], like(opened))]
+            parked = sample.command("parked") if facts["stored"]["parked"] else []
+            sample.feed(sample.lines("later.jsonl"))
+            views.append(settled(api, facts["ids"], like(continued)))
+        sample.command("run", "--exit-when-idle")
+        told = sample.lines("told.jsonl"), sample.lines("behind/told.jsonl")
+        return Run(facts["stored"], opened, continued, *views, parked, *told, hook.posts)
+
+
+def test_the_graph_is_there(run):
+    assert run.opened["nodes"] == run.was_opened["nodes"]
+    for source, target, _ in run.stored["edges"]:
+        assert target in run.opened["nodes"][source]["peers"]
+
+
+def test_the_graph_goes_on_with_its_times_removals_and_event_ids(run):
+    assert run.continued["nodes"] == run.was_continued["nodes"]
+
+
+def test_the_counts_are_there_and_none_is_read_twice(run):
+    for view, wanted in (run.opened, run.was_opened), (run.continued, run.was_continued):
+        assert not missing_counts(view, wanted)
+
+
+def test_each_detector_is_as_warm_as_it_was(run):
+    for name, was in run.was_opened["detectors"].items():
+        now = run.opened["detectors"][name]
+        assert now["state"] == was["state"] or was["state"] == "warming-up", name
+        assert set(now["problems"]) >= set(was["problems"]), name
+
+
+def test_expected_counts_go_on_near_the_old_ones(run):
+    for name, nodes in run.was_continued["counts"].items():
+        if run.was_opened["detectors"][name]["state"] == "watching":
+            for node, was in nodes.items():
+                if was["periods"]:
+                    now = run.continued["counts"][name][node]
+                    near = pytest.approx(was["expected"][-1], rel=0.3, abs=1)
+                    assert now["expected"][now["periods"].index(was["periods"][-1])] == near
+
+
+def test_the_matches_have_their_scores(run):
+    assert run.opened["matches"].keys() == run.was_opened["matches"].keys()
+    for name, was in run.was_opened["matches"].items():
+        assert run.opened["matches"][name].keys() == was.keys()
+        if name == "odd":
+            assert run.opened["matches"][name] == pytest.approx(was, abs=1e-5)
+
+
+def test_incidents_alerts_and_acknowledgements_are_there(run):
+    def detected(view):
+        return [incident for incident in view["incidents"] if incident["detector"] != SERVICE]
+
+    assert detected(run.opened) == detected(run.was_opened)
+    assert run.opened["alerts"][: len(run.was_opened["alerts"])] == run.was_opened["alerts"]
+    notes = {incident["incident"]: incident["note"] for incident in run.opened["incidents"]}
+    assert notes.keys() >= run.stored["open_incidents"].keys()
+    assert notes.items() >= run.stored["acknowledged"].items()
+
+
+def test_nothing_fires_anew_and_open_incidents_resolve_under_their_ids(run):
+    assert changes(run.opened, run.was_opened) == []
+    assert changes(run.continued, run.was_opened) == changes(run.was_continued, run.was_opened)
+    fired = [alert["detector"] for alert in run.told if alert["status"] == "firing"]
+    wanted = changes(run.was_continued, run.was_opened)
+    assert sorted(fired) == [detector for detector, status, _ in wanted if status == "firing"]
+
+
+def test_undelivered_alerts_are_sent_and_delivered_ones_are_not(run):
+    old = {alert["id"] for alert in run.was_opened["alerts"]}
+    assert not old & {alert["id"] for alert in run.told}
+    waiting, new = run.stored["undelivered"]["behind"], [alert["id"] for alert in run.told]
+    assert [alert["id"] for alert in run.told_late] == waiting + new
+
+
+def test_parked_alerts_and_rejected_records_are_there(run):
+    parked = [[p["subscription"], p["alert"]["id"], p["reason"]] for p in run.parked]
+    assert parked == run.stored["parked"]
+    assert run.opened["rejected"] == run.continued["rejected"] == run.was_opened["rejected"]
+
+
+def test_subscriptions_are_there_with_their_secrets(run):
+    assert run.opened["subscriptions"] == run.was_opened["subscriptions"]
+    signed = [h["webhook-id"] for _, _, h, _ in run.posted if "webhook-signature" in h]
+    resolved = [alert["id"] for alert in run.told if alert["status"] == "resolved"]
+    assert signed == resolved * ("added" in run.opened["subscriptions"])
