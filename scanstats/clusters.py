@@ -1,7 +1,7 @@
 """One scan: the best clusters, which do not overlap, and their p-values."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -11,19 +11,24 @@ from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import Budget, TimeLimit
+from graphvigil.scanstats.intervals import ONLY, Interval, Intervals
 from graphvigil.scanstats.search import Search
-from graphvigil.scanstats.significance import p_value, simulate
+from graphvigil.scanstats.significance import Batched, p_value, simulate
 from graphvigil.scanstats.space import BANNED, no_terms
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.values import Readings, Sum
 
 MAX_SIZE = 15
+_BATCH, _BATCH_CELLS = 128, 2_000_000
+"""The most replicates that are swept together, and the most cells in all of them."""
 _FEASIBILITY_STEPS = 1e10
 """The work spent on finding any set that meets the constraints: 15 to 30 seconds of one core."""
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A set of nodes that a scan found, in an interval if the scan was over time."""
+
     nodes: Array
     score: float
     observed: float
@@ -32,10 +37,13 @@ class Cluster:
     """The score that its p-value goes by: no more than the default search found."""
     bound: float | None = None
     """No set that it competed with scores higher, if that is known."""
+    interval: Interval = ONLY
 
 
 class Scan:
     """A score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
+
+    intervals = Intervals()
 
     def __init__(
         self,
@@ -50,6 +58,17 @@ class Scan:
         self._weight, self._offset = weight, offset
         if search.demanding:
             self.search = replace(search, known=self._feasible_set())
+
+    @property
+    def method(self) -> str:
+        """How it searches, in words."""
+        return str(self.search)
+
+    def amounts(self, interval: Interval) -> tuple[Array, Array]:
+        """By node, what was observed and what was expected in a cluster's interval."""
+        shape, periods = (self.intervals.periods, -1), slice(*interval)
+        observed, expected = self.statistic.observed, self.statistic.expected
+        return observed.reshape(shape)[periods].sum(0), expected.reshape(shape)[periods].sum(0)
 
     def clusters(self, exact_seconds: float | None = None) -> Iterator[Cluster]:
         """Each is the best set among the nodes that the ones before it left.
@@ -86,7 +105,14 @@ class Scan:
     def replicate(self, random: np.random.Generator) -> float:
         """The best score of simulated data, found by the same search, as a valid test requires."""
         statistic = self.statistic.drawn(random)
-        value = self.search.best(statistic, self.marks)[0]
+        return self._floored(statistic, self.search.best(statistic, self.marks)[0])
+
+    def _swept(self, randoms: Iterable[np.random.Generator]) -> list[float]:
+        statistics = [self.statistic.drawn(random) for random in randoms]
+        found = self.search.swept(statistics, self.marks, self.intervals)
+        return [self._floored(s, best.value) for s, best in zip(statistics, found, strict=True)]
+
+    def _floored(self, statistic: Statistic, value: float) -> float:
         return self.reported(statistic, value if self.search.demanding else max(0.0, value))
 
     def null_scores(
@@ -97,7 +123,12 @@ class Scan:
         progress: Callable[[int, int], None],
         pool: Executor | None = None,
     ) -> Array:
-        return simulate(self.replicate, observed, replicates, seed, progress, pool)
+        """The best scores of simulated data, until it is clear how `observed` ranks among them."""
+        replicate: Callable[[np.random.Generator], float] = self.replicate
+        if self.search.sweeps(self.statistic):
+            fitting = _BATCH_CELLS // len(self.statistic.observed)
+            replicate = Batched(self._swept, max(1, min(_BATCH, fitting)))
+        return simulate(replicate, observed, replicates, seed, progress, pool)
 
     def at_size_limit(self, cluster: Cluster) -> bool:
         return len(cluster.nodes) == self.search.space.most < len(self.marks)

@@ -1,16 +1,19 @@
 """What a scan is given: a map, and what is known of each node."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 
 EARTH_KM = 6371.0
+NEIGHBOURS = 5
 _PLANE = ("x", "y")
 _GLOBE = (("lon", "lat"), ("longitude", "latitude"), ("lng", "lat"), ("long", "lat"))
 COORDINATES = frozenset(name for pair in (_PLANE, *_GLOBE) for name in pair)
@@ -39,6 +42,22 @@ class Places:
         ring = np.cos(lat)
         return np.asarray(EARTH_KM * np.c_[ring * np.cos(lon), ring * np.sin(lon), np.sin(lat)])
 
+    def chord(self, distance: float) -> float:
+        """The straight-line distance that takes in all within a true one."""
+        if self.globe:
+            distance = 2 * EARTH_KM * math.sin(min(math.pi, distance / EARTH_KM) / 2)
+        return distance * (1 + 1e-12)
+
+    def neighbours(self) -> Array:
+        """Rows of (u, v) that link each place to its `NEIGHBOURS` nearest, and to any as near."""
+        points = self.straight
+        if len(points) < 2:
+            return np.empty((0, 2), np.int64)
+        ranks = list(range(1, min(len(points), 2 * NEIGHBOURS + 1) + 1))
+        distances, nearest = map(np.asarray, KDTree(points).query(points, ranks))
+        near = distances <= distances[:, [min(NEIGHBOURS, len(points) - 1)]] * (1 + 1e-9)
+        return np.column_stack([np.nonzero(near)[0], nearest[near]])
+
     def true_distance(self, straight: Array) -> Array:
         if not self.globe:
             return straight
@@ -46,8 +65,20 @@ class Places:
 
 
 @dataclass(frozen=True)
+class Redraw:
+    """How to simulate counts with no cluster, where the baselines were fitted to the counts."""
+
+    draw: Callable[[np.random.Generator], Array]
+    description: str
+
+
+@dataclass(frozen=True)
 class Nodes:
-    """Arrays go by the place of a node in `ids`."""
+    """Arrays go by the place of a node in `ids`.
+
+    In a study of several `periods`, the counts, baselines, values and p-values go by period and
+    then by node, and so do the columns that change.
+    """
 
     ids: Sequence[str]
     graph: Map
@@ -60,6 +91,22 @@ class Nodes:
     code: Callable[[str], float] = float
     names: Mapping[str, str] = field(default_factory=dict)
     """By id, for those who read a report."""
+    periods: int | None = None
+    redraw: Redraw | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the counts."""
+        return (len(self.ids),) if self.periods is None else (self.periods, len(self.ids))
+
+    @property
+    def whole(self) -> "Nodes":
+        """What constraints see of a study: its baselines summed, and its columns averaged."""
+        if self.periods is None:
+            return self
+        baselines = None if self.baselines is None else self.baselines.sum(axis=0)
+        columns = _Averaged(self.columns)
+        return Nodes(self.ids, self.graph, None, baselines, None, None, columns, self.code)
 
     def raw(self, name: str) -> Array:
         if name not in self.columns:
@@ -75,7 +122,8 @@ class Nodes:
 
     def refuse(self, faulty: Array, complaint: str) -> None:
         if faulty.any():
-            raise ScanError(f"{complaint} at the node {self.ids[int(faulty.argmax())]!r}")
+            node = self.ids[int(faulty.argmax()) % len(self.ids)]
+            raise ScanError(f"{complaint} at the node {node!r}")
 
     @property
     def places(self) -> Places:
@@ -84,7 +132,28 @@ class Nodes:
             raise ScanError(
                 "the nodes have no coordinates: columns `x` and `y`, or `lat` and `lon`"
             )
-        points = np.column_stack([self.numbers(name) for name in names])
+        points = np.column_stack([self.whole.numbers(name) for name in names])
         self.refuse(np.isnan(points).any(axis=1), "a coordinate is missing")
         self.refuse(globe & (abs(points[:, 1]) > 90), "the latitude is past 90")
         return Places(points, globe)
+
+
+class _Averaged(Mapping[str, Array]):
+    """Columns by node alone, each worked out only if it is asked for."""
+
+    def __init__(self, columns: Mapping[str, Array]) -> None:
+        self._columns = columns
+
+    def __getitem__(self, name: str) -> Array:
+        if (column := self._columns[name]).ndim == 1:
+            return column
+        known, highest = ~np.isnan(column), np.fmax.reduce(column)
+        steady = (np.fmin.reduce(column) == highest) | ~(highest < 1e200)  # text has no mean
+        total = np.where(known & ~steady, column, 0).sum(axis=0)
+        return np.asarray(np.where(steady, highest, total / np.maximum(known.sum(axis=0), 1)))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)

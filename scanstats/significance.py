@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,17 @@ _ROUND = 20
 _ENOUGH = 50
 """Simulation stops once this many replicates reach the score (Besag and Clifford, 1991)."""
 _T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A replicate that is much cheaper when `size` of them are scored together."""
+
+    scores: Callable[[Iterable[np.random.Generator]], list[float]]
+    size: int
+
+    def __call__(self, random: np.random.Generator) -> float:
+        return self.scores([random])[0]
 
 
 def replicated(
@@ -27,6 +39,7 @@ def replicated(
     if len(numbers) < _ROUND:
         return _some(replicate, numbers, seed)
     step = max(_ROUND // 2, len(numbers) // 32)
+    step = replicate.size if isinstance(replicate, Batched) else step
     with ThreadPoolExecutor(os.cpu_count()) as cores:
         parts = (numbers[at : at + step] for at in range(0, len(numbers), step))
         futures = [(pool or cores).submit(_some, replicate, part, seed) for part in parts]
@@ -34,7 +47,10 @@ def replicated(
 
 
 def _some(replicate: Callable[[np.random.Generator], _T], numbers: range, seed: int) -> list[_T]:
-    return [replicate(np.random.default_rng([seed, number])) for number in numbers]
+    randoms = (np.random.default_rng([seed, number]) for number in numbers)
+    if isinstance(replicate, Batched):
+        return cast(list[_T], replicate.scores(randoms))
+    return list(map(replicate, randoms))
 
 
 def simulate(
@@ -47,8 +63,9 @@ def simulate(
 ) -> Array:
     """Best scores under the null. A `pool` gets larger rounds, which stop at the same replicate."""
     scores: list[float] = []
+    least = replicate.size * (os.cpu_count() or 1) if isinstance(replicate, Batched) else _ROUND
     while len(scores) < replicates:
-        more = max(3 * _ROUND, 4 * len(scores)) if pool else _ROUND
+        more = max(3 * _ROUND, least, 4 * len(scores)) if pool else max(_ROUND, least)
         scores += replicated(
             replicate, range(len(scores), min(replicates, len(scores) + more)), seed, pool
         )

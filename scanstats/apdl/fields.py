@@ -39,7 +39,7 @@ class Evaluator:
         self.nodes, self._count = nodes, len(nodes.ids)
 
     def numbers(self, symbol: Number, what: str) -> Array:
-        """By node, and all finite."""
+        """By node, or in a study by period and then by node, and all finite."""
         values = self._by_node(symbol).astype(np.float64)
         self.nodes.refuse(~(abs(values) < 1e100), f"{what} is missing or not a finite number")
         return values
@@ -49,7 +49,7 @@ class Evaluator:
 
     def _by_node(self, symbol: object) -> Array:
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._value(symbol), self._count)
+            return np.broadcast_to(self._value(symbol), self.nodes.shape).ravel()
 
     def _value(self, symbol: object) -> Any:
         if isinstance(symbol, Number):
@@ -84,7 +84,7 @@ class Evaluator:
         return np.asarray(self.nodes.raw(name) == self.nodes.code(text))
 
     def _total(self, values: Array) -> float:
-        values = np.broadcast_to(values, self._count)
+        values = np.broadcast_to(values, self.nodes.shape)
         self.nodes.refuse(np.isnan(values), "a number that is summed is missing")
         return float(values.sum())
 
@@ -98,7 +98,9 @@ class Evaluator:
         return members
 
     def _near(self, members: Array, hops: float) -> Array:
-        sources = np.flatnonzero(np.broadcast_to(members, self._count))
+        sources = np.flatnonzero(
+            np.broadcast_to(members, (self.nodes.periods or 1, self._count)).any(0)
+        )
         if not len(sources):
             return np.zeros(self._count, bool)
         graph = self.nodes.graph.matrix

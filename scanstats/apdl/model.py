@@ -23,10 +23,12 @@ from graphvigil.scanstats.apdl.structure import Likelihood, derive
 from graphvigil.scanstats.apdl.syntax import ApdlError, Place, normalised, parse
 from graphvigil.scanstats.apdl.values import Bound, Everywhere
 from graphvigil.scanstats.clusters import Scan
+from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import COORDINATES, Nodes
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.scanstats.statistics.base import Statistic
+from graphvigil.scanstats.study import Study
 
 _OBSERVED = {COUNTS, Field("column", ("value",)), Field("column", ("p",))}
 
@@ -89,19 +91,30 @@ class Model:
         with _pointing_into(self.source, self.name), located(self.likelihood.place):
             return ratio_on(self.likelihood, Evaluator(nodes))
 
-    def scan(self, nodes: Nodes, max_size: int | None = None) -> Scan:
-        """Raises `ScanError` if the data does not fit, or no set meets the constraints."""
-        data, objective = Evaluator(nodes), self.objective
+    def scan(
+        self,
+        nodes: Nodes,
+        max_size: int | None = None,
+        max_radius: float | None = None,
+        intervals: Intervals | None = None,
+    ) -> Scan:
+        """The scan of these nodes, or with `intervals` of their periods too.
+
+        Raises `ScanError` if the data does not fit, or no set meets the constraints.
+        """
+        data, objective = Evaluator(nodes.whole), self.objective
         with _pointing_into(self.source, self.name):
             for stranger in sorted(self.ids.keys() - set(nodes.ids) if self.ids else ()):
                 cause = f"there is no node {stranger!r}"
                 raise ApdlError(self.ids[stranger], cause, "ids are text, so 7 and 07 differ")
-            space, marks = self.limits.bind(data, max_size)
+            space, marks = self.limits.bind(data, max_size, max_radius)
             statistic = self.statistic_on(nodes)
             with located(objective.place):
                 terms = objective.terms(data, space.connected)
                 offset = float(data.numbers(objective.offset, "the constant")[0])
-            search = Search(space, terms, self.limits.shapes(nodes, space.most))
+            search = Search(space, terms, self.limits.shapes(nodes, space.most, max_radius))
+        if intervals:
+            return Study(statistic, search, marks, objective.weight, offset, intervals)
         return Scan(statistic, search, marks, objective.weight, offset)
 
     def explain(self, scan: Scan | None = None) -> dict[str, str]:
@@ -131,7 +144,7 @@ class Model:
         ]
         return facts | {
             "sets": ", ".join(filter(None, sets)),
-            "search": str(scan.search),
+            "search": scan.method,
             "null": scan.statistic.null,
         }
 

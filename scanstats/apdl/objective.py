@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
-from graphvigil.scanstats.apdl.fields import Evaluator
+from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
 from graphvigil.scanstats.apdl.functions import COMPACTNESS, LLR
 from graphvigil.scanstats.apdl.structure import Likelihood
 from graphvigil.scanstats.apdl.syntax import ApdlError, Place
@@ -93,7 +93,10 @@ def ratio_on(likelihood: Likelihood, data: Evaluator) -> Statistic:
     refuse(mean < 0, "the mean is negative")
     refuse(np.maximum(mean, observed) > 1e15, "the count or its mean is above 1e15")
     if test.family == "Poisson":
-        return CountRatio(test, observed, mean)
+        factor = likelihood.mean.multiple_of(Number.of(BASELINES))
+        fitted = factor == 1 or (factor is not None and test.against_outside)
+        same = fitted and likelihood.observed == Number.of(COUNTS)
+        return CountRatio(test, observed, mean, None, data.nodes.redraw if same else None)
     if test.family == "NegativeBinomial":
         refuse((spread <= 0) & ((mean > 0) | (observed > 0)), "the size is not above 0")
         return CountRatio(test, observed, mean, np.where(spread > 0, spread, 1.0))

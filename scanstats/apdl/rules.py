@@ -15,8 +15,9 @@ from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS
 from graphvigil.scanstats.apdl.syntax import ApdlError, Place
 from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, Shape
+from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.errors import InfeasibleError, ScanError
-from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.nodes import Nodes, Places
 from graphvigil.scanstats.search.shapes import Circles, Rectangles
 from graphvigil.scanstats.space import BANNED, SLACK, Space, open_space
 
@@ -96,7 +97,9 @@ class Limits:
             "bound a sum over S, as in |S ∩ A| ≥ 2 or B(S) ≤ 0.1 * B(V), or write radius(S) ≤ 2",
         )
 
-    def bind(self, data: Evaluator, max_size: int | None) -> tuple[Space, Array]:
+    def bind(
+        self, data: Evaluator, max_size: int | None, radius: float | None
+    ) -> tuple[Space, Array]:
         """The space of answers, and the marks that ban nodes."""
         nodes = data.nodes
         allowed, required = np.ones(len(nodes.ids), bool), np.zeros(len(nodes.ids), bool)
@@ -129,16 +132,21 @@ class Limits:
         if quotas:
             uses, lows, highs = map(np.array, zip(*quotas, strict=True))
             space = space._replace(uses=uses.T.copy(), lows=lows, highs=highs)
-        return self._windowed(space, nodes), np.where(allowed, 0, BANNED).astype(np.int8)
+        return self._windowed(space, nodes, radius), np.where(allowed, 0, BANNED).astype(np.int8)
 
-    def shapes(self, nodes: Nodes, most: int) -> Circles | Rectangles | None:
+    def shapes(self, nodes: Nodes, most: int, radius: float | None) -> Circles | Rectangles | None:
+        """All of the shape that S must have, if any. A circle's radius is from its centre."""
         if self.shape is None:
             return None
         with located(self.shape.place):
-            return (Circles if self.shape.name == "circle" else Rectangles).on(nodes.places, most)
+            if self.shape.name == "circle":
+                return Circles.on(nodes.places, most, radius)
+            if radius is not None:
+                raise ScanError("a rectangle together with a limit on the radius cannot be solved")
+            return Rectangles.on(nodes.places, most)
 
-    def _windowed(self, space: Space, nodes: Nodes) -> Space:
-        windows = None
+    def _windowed(self, space: Space, nodes: Nodes, radius: float | None) -> Space:
+        windows = None if radius is None or self.shape else _discs(nodes.places, radius)
         for kind, (most, place) in self.windows.items():
             with located(place):
                 own = _balls(nodes, most) if kind == "radius" else _nearest(nodes, most)
@@ -178,6 +186,14 @@ def _balls(nodes: Nodes, hops: int) -> "csr_array[np.bool_]":
             raise ScanError("this radius reaches too many nodes")
         balls, before, hops = balls @ step, balls.nnz, hops - 1
     return balls
+
+
+def _discs(places: Places, radius: float) -> "csr_array[np.bool_]":
+    tree, reach, count = KDTree(places.straight), places.chord(radius), len(places.points)
+    if tree.count_neighbors(tree, reach) > MAX_WINDOWS:
+        raise ScanError("this radius reaches too many nodes")
+    pairs = map_from(tree.query_pairs(reach, output_type="ndarray"), count).matrix
+    return eye_array(count, dtype=np.bool_, format="csr") + pairs
 
 
 def _nearest(nodes: Nodes, most: int) -> "csr_array[np.bool_]":

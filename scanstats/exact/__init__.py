@@ -22,7 +22,7 @@ from graphvigil.scanstats.exact.budget import Budget
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.ascent import ascend, within
-from graphvigil.scanstats.search.growth import Task, work_for
+from graphvigil.scanstats.search.growth import Task
 from graphvigil.scanstats.space import BANNED, OUTSIDE
 from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
@@ -88,7 +88,7 @@ class _Prover:
         self._most = min(search.space.most, len(self._open))
         self._queue: list[tuple[float, int, Box, float, Array]] = []
         self._numbers, self._branching = count(), _branches(search)
-        self._guide, self._work = statistic.guides()[0], work_for(search.space, marks)
+        self._guide, self._work = statistic.guides()[0], search.work(statistic.score, marks)
 
     @property
     def _floor(self) -> float:

@@ -1,14 +1,18 @@
 """The default search, which is the same for the data and for every replicate."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.search.growth import Task, better, work_for
+from graphvigil.scanstats.intervals import Intervals
+from graphvigil.scanstats.scores import Score
+from graphvigil.scanstats.search.growth import Task, Work, better, work_for
 from graphvigil.scanstats.search.seeded import TOLLS, promise, search
 from graphvigil.scanstats.search.shapes import Circles, Rectangles
+from graphvigil.scanstats.search.sweep import Found, best_circles
 from graphvigil.scanstats.search.wide import wide_sets
 from graphvigil.scanstats.space import Space, Terms, has_compactness, objective
 from graphvigil.scanstats.statistics.base import Statistic
@@ -43,15 +47,16 @@ class Search:
         return f"{grown}; for large sets, {wide} at a series of relative risks"
 
     def value(self, statistic: Statistic, nodes: Array) -> float:
-        marks, spare = (
-            np.zeros(len(self.terms.prior), np.int8),
-            np.empty(len(self.terms.prior), np.int32),
-        )
+        """What one set scores, with its terms."""
+        marks = np.zeros(len(self.terms.prior), np.int8)
+        spare = np.empty(len(statistic.score.y), np.int32)
         members = np.ascontiguousarray(nodes, np.int32)
         return objective(statistic.score, self.space, self.terms, members, len(nodes), marks, spare)
 
     def best(self, statistic: Statistic, marks: Array) -> tuple[float, Array]:
         """The best set found among the nodes that `marks` does not ban; empty if there is none."""
+        if self.sweeps(statistic):
+            return self.swept([statistic], marks, Intervals())[0][:2]
         best, best_nodes = -math.inf, np.empty(0, np.int32)
         for guide in statistic.guides():
             task = Task(statistic.score, guide, self.space, self.terms)
@@ -62,8 +67,35 @@ class Search:
                 best, best_nodes = value, nodes
         return best, best_nodes
 
+    def sweeps(self, statistic: Statistic) -> bool:
+        """Whether it is of circles whose value is a function of two sums, so `swept` applies."""
+        return (
+            isinstance(self.shapes, Circles)
+            and not (has_compactness(self.terms) or self.terms.prior.any())
+            and all(guide.exact for guide in statistic.summable())
+        )
+
+    def swept(
+        self,
+        statistics: Iterable[Statistic],
+        marks: Array,
+        intervals: Intervals,
+        taken: Array | None = None,
+    ) -> list[Found]:
+        """For each statistic, the best circle and interval, without the cells that are `taken`."""
+        assert isinstance(self.shapes, Circles)
+        data = [statistic.summable() for statistic in statistics]
+        return best_circles(self.shapes, self.space, marks, data, intervals, taken)
+
+    def work(self, score: Score, marks: Array) -> Work:
+        """Room for the kernels. A score may have more observations than there are nodes."""
+        work = work_for(self.space, marks)
+        if len(score.y) > len(work.spare):
+            return work._replace(spare=np.empty(len(score.y), np.int32))
+        return work
+
     def _guided(self, task: Task, marks: Array) -> tuple[float, Array]:
-        space, work = self.space, work_for(self.space, marks)
+        space, work = self.space, self.work(task.score, marks)
         if self.shapes:
             return self.shapes.best(task, work)
         seeds = self._seeds(task, marks)

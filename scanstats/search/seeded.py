@@ -48,7 +48,8 @@ def promise(task: Task, marks: Array) -> Array:
 
 
 @tight
-def _set_window(space: Space, marks: Array, given: Array, centre: int, opened: bool) -> None:
+def set_window(space: Space, marks: Array, given: Array, centre: int, opened: bool) -> None:
+    """Give the nodes in the window of `centre` their `given` marks, or ban them again."""
     if len(space.windows):
         for at in range(space.window_starts[centre], space.window_starts[centre + 1]):
             marks[space.windows[at]] = given[space.windows[at]] if opened else BANNED
@@ -116,7 +117,7 @@ def search(
     values, sets = np.full(kept, -math.inf), [starts[:0].copy() for _ in range(kept)]
     for i in range(len(ends)):
         first = ends[i - 1] if i else 0
-        _set_window(space, marks, given, starts[first], True)
+        set_window(space, marks, given, starts[first], True)
         for toll in tolls:
             for at in range(first, ends[i]):
                 chosen[at - first] = starts[at]
@@ -129,13 +130,13 @@ def search(
                 repeated |= abs(values[j] - found) <= 1e-9 * abs(found) and len(sets[j]) <= size
             if found > values[worst] and not repeated:
                 values[worst], sets[worst] = found, chosen[:size].copy()
-        _set_window(space, marks, given, starts[first], False)
+        set_window(space, marks, given, starts[first], False)
     best, best_nodes = -math.inf, starts[:0].copy()
     for j in range(kept):
         value, nodes = values[j], sets[j]
         if not len(nodes):
             continue
-        _set_window(space, marks, given, nodes[0], True)
+        set_window(space, marks, given, nodes[0], True)
         if cap < space.most or not task.guide.exact:
             for at in range(len(nodes)):
                 chosen[at] = nodes[at]
@@ -144,7 +145,7 @@ def search(
             value, size = grow(task, work, len(nodes), more, tolls[0], careful, False)
             nodes = chosen[:size].copy()
         value, nodes = _polish(task, work, nodes, value, tolls)
-        _set_window(space, marks, given, nodes[0], False)
+        set_window(space, marks, given, nodes[0], False)
         if better(value, len(nodes), best, len(best_nodes)):
             best, best_nodes = value, nodes
     for node in range(len(marks)):

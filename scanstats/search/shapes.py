@@ -34,16 +34,22 @@ class Circles:
     """All nodes up to some distance from one node (Kulldorff, 1997)."""
 
     chains: Array
+    """By centre, the nodes in order of distance, and then -1 if a radius cuts them short."""
     ends: Array
+    """Where the next node is farther, so that a circle can end."""
     name = "circle"
 
     @classmethod
-    def on(cls, places: Places, most: int) -> "Circles":
-        _check(len(places.points) * most * 4, cls.name)
-        points = places.straight
-        distances, nearest = KDTree(points).query(points, list(range(1, most + 2)))
-        ends = distances[:, 1:] > distances[:, :-1] * (1 + 1e-12)  # type: ignore[index]
-        return cls(np.ascontiguousarray(nearest[:, :most], np.int32), ends)  # type: ignore[index]
+    def on(cls, places: Places, most: int, radius: float | None = None) -> "Circles":
+        """Those of up to `most` nodes, and of up to that radius."""
+        points, reach = places.straight, math.inf if radius is None else places.chord(radius)
+        tree = KDTree(points)
+        if radius is not None:
+            most = min(most, int(tree.query_ball_point(points, reach, return_length=True).max()))
+        _check(len(points) * most * 4, cls.name)
+        distances, nearest = map(np.asarray, tree.query(points, list(range(1, most + 2))))
+        ends = distances[:, 1:] > distances[:, :-1] * (1 + 1e-12)
+        return cls(np.where(distances <= reach, nearest, -1)[:, :most].astype(np.int32), ends)
 
     def best(self, task: Task, work: Work) -> tuple[float, Array]:
         return _best_circle(task, work, self.chains, self.ends)
@@ -75,7 +81,8 @@ def _check(shapes: float, name: str) -> None:
 
 
 @tight
-def _is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Array) -> bool:
+def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Array) -> bool:
+    """Whether `nodes[:size]`, whose marks are `OUTSIDE`, hang together."""
     for i in range(1, size):
         marks[nodes[i]] = INSIDE
     queue[0], done, found = nodes[0], 0, 1
@@ -103,7 +110,7 @@ def _offer(
         work.used[j] = 0.0
     for size in range(1, min(len(chain), space.most) + 1):
         node = chain[size - 1]
-        if work.marks[node] == BANNED or not fits(space, work.used, node):
+        if node < 0 or work.marks[node] == BANNED or not fits(space, work.used, node):
             break
         spend(space, work.used, node, 1.0)
         a, b, gained = a + guide.a[node], b + guide.b[node], gained + terms.prior[node]
@@ -115,7 +122,7 @@ def _offer(
         else:
             value = objective(score, space, terms, chain, size, work.marks, work.spare)
         if better(value, size, best, kept) and (
-            not space.connected or _is_connected(space, work.marks, chain, size, work.queue)
+            not space.connected or is_connected(space, work.marks, chain, size, work.queue)
         ):
             best, kept = value, size
             for i in range(size):

@@ -34,7 +34,7 @@ def _poisson(test: Test, nodes: Nodes, _: float) -> Statistic:
         raise ScanError(
             "this statistic needs a column `count`; for values or p-values, name another"
         )
-    return CountRatio(test, nodes.counts, nodes.baselines)
+    return CountRatio(test, nodes.counts.ravel(), nodes.baselines.ravel(), None, nodes.redraw)
 
 
 STATISTICS = {

@@ -1,7 +1,7 @@
 """What every statistic offers to the searches and to the test."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.scores import Guide, Score
+
+Summing = Callable[[Array], Array]
+"""Adds up a number for each observation into one for each group of them."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,14 @@ class Statistic(ABC):
     @abstractmethod
     def drawn(self, random: np.random.Generator) -> Self:
         """The same statistic of data with no cluster."""
+
+    def summable(self) -> list[Guide]:
+        """Guides whose arrays add up over periods. If all are `exact`, the highest is the score."""
+        return self.guides()
+
+    def merged(self, summed: Summing) -> "Statistic":
+        """The same statistic, with each group of observations as one."""
+        raise NotImplementedError
 
     def reported(self, value: float) -> float:
         """The score that users see, which rises with the one that is searched."""

@@ -1,5 +1,6 @@
 """Likelihood ratios: Poisson, negative binomial, binomial and Normal (Chen, 2015)."""
 
+import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,8 +11,9 @@ import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
+from graphvigil.scanstats.nodes import Redraw
 from graphvigil.scanstats.scores import Curve, Guide, Score
-from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic, Summing
 
 Family = Literal["Poisson", "NegativeBinomial", "Binomial", "Normal"]
 Range = tuple[float, float]
@@ -35,10 +37,17 @@ class Test:
     def signs(self) -> list[float]:
         return [1.0] * (self.high > 0) + [-1.0] * (self.low < 0)
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether η may take any value of the signs that it may have."""
+        return self.low in (0, -math.inf) and self.high in (0, math.inf)
+
 
 def positive_means(counts: Array, means: Array) -> Array:
     """A case on a zero baseline would score infinitely, so that node takes the smallest positive
     baseline of any node, or 1 if there is none."""
+    if means.min(initial=1) > 0:
+        return means
     floor = means[means > 0].min(initial=np.inf)
     return np.where((means <= 0) & (counts > 0), floor if floor < np.inf else 1.0, means)
 
@@ -48,7 +57,15 @@ class CountRatio(Statistic):
 
     rates = True
 
-    def __init__(self, test: Test, counts: Array, means: Array, sizes: Array | None = None) -> None:
+    def __init__(
+        self,
+        test: Test,
+        counts: Array,
+        means: Array,
+        sizes: Array | None = None,
+        redraw: Redraw | None = None,
+    ) -> None:
+        self._redraw, self.null = redraw, redraw.description if redraw else self.null
         self.test, self._sizes, self.observed = test, sizes, np.maximum(counts, 0.0)
         y, m = self.observed, positive_means(self.observed, means)
         r = np.zeros(len(y)) if sizes is None else -sizes if test.family == "Binomial" else sizes
@@ -64,14 +81,15 @@ class CountRatio(Statistic):
         if test.family == "Binomial":  # where the fit makes every trial succeed, nothing can differ
             m = np.where(m < -r * (1 - 1e-12), m, 0.0)
             y = np.where(m > 0, y, 0.0)
-        r = np.where(m > 0, r, 0.0)
+        if law == CURVED:
+            r = np.where(m > 0, r, 0.0)
         if test.against_outside:
             total = float(m.sum() if pooled else (m[m > 0] / (1 + m[m > 0] / r[m > 0])).sum())
         self.score = Score(law, y, m, r, test.low, test.high, total, pooled)
 
     def guides(self) -> list[Guide]:
         law, y, m, r, low, high, total, pooled, _ = self.score
-        bend = float(r.sum() / m.sum()) if m.any() else 0.0
+        bend = float(r.sum() / m.sum()) if law == CURVED and m.any() else 0.0
         if not pooled and self.test.family == "NegativeBinomial":
             # A count is worth as much as a Poisson count that is as precise.
             worth = np.divide(r, r + m, out=np.zeros(len(m)), where=m > 0)
@@ -83,12 +101,14 @@ class CountRatio(Statistic):
         return [Guide(Curve(law, sign, bend, total), y, m, exact) for sign in self.test.signs]
 
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        return [Flat(Plane(np.zeros(len(self.observed)))), *ratio_boxes(self.score)]
+        return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
 
     def drawn(self, random: np.random.Generator) -> Self:
         test, means, sizes = self.test, self.expected, self._sizes
         total = round(self.observed.sum())
-        if sizes is None and test.against_outside and means.any():
+        if self._redraw:
+            counts = self._redraw.draw(random).ravel()
+        elif sizes is None and test.against_outside and means.any():
             counts = random.multinomial(max(1, total), means / means.sum())
         elif sizes is None:
             counts = random.poisson(means)
@@ -101,6 +121,13 @@ class CountRatio(Statistic):
         else:
             counts = random.binomial(sizes.astype(int), means / np.maximum(sizes, 1))
         return type(self)(test, counts.astype(np.float64), means, sizes)
+
+    def summable(self) -> list[Guide]:
+        return [g._replace(exact=self.score.pooled and self.test.unbounded) for g in self.guides()]
+
+    def merged(self, summed: Summing) -> Statistic:
+        sizes = None if self._sizes is None else summed(abs(self.score.r))
+        return CountRatio(self.test, summed(self.score.y), summed(self.score.m), sizes)
 
 
 class NormalRatio(Statistic):
@@ -126,12 +153,20 @@ class NormalRatio(Statistic):
         return [Guide(Curve(NORMAL, sign, 0.0, total), y, m, exact) for sign in self.test.signs]
 
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        return [Flat(Plane(np.zeros(len(self.observed)))), *ratio_boxes(self.score)]
+        return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
 
     def drawn(self, random: np.random.Generator) -> Self:
         spread = math.sqrt(self._squares / len(self.observed)) if self.test.unknown_spread else 1
         values = random.normal(self.expected, spread * self._deviations)
         return type(self)(self.test, values, self.expected, self._deviations, self._steps)
+
+    def summable(self) -> list[Guide]:
+        return [guide._replace(exact=self.test.unbounded) for guide in self.guides()]
+
+    def merged(self, summed: Summing) -> Statistic:
+        merged, y, m = copy.copy(self), summed(self.score.y), summed(self.score.m)
+        merged.score = self.score._replace(y=y, m=m, r=np.zeros(len(y)))
+        return merged
 
     def reported(self, value: float) -> float:
         """A set explains twice its ratio of the sum of squares; a perfect fit stays finite."""

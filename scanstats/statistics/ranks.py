@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.history.ranking import poisson_tail
@@ -23,7 +24,7 @@ from graphvigil.scanstats.scores import (
     Score,
     tippett,
 )
-from graphvigil.scanstats.statistics.base import Box, Flat, Plane
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Summing
 from graphvigil.scanstats.statistics.likelihood import ratio_boxes
 from graphvigil.scanstats.statistics.values import MeanBox, OfReadings, Readings, from_counts
 
@@ -37,10 +38,17 @@ def p_values_of(nodes: Nodes) -> Readings:
     """The given ones, or the chance of a Poisson count at least as high."""
     if nodes.p is None:
         return from_counts(nodes, poisson_tail, "p")
-    p = np.maximum(nodes.p, TINY)
+    p = np.maximum(nodes.p.ravel(), TINY)
     # A node with no p-value has 1, and keeps it under the null.
     draw = lambda random: np.where(p < 1, 1 - random.random(len(p)), 1.0)  # noqa: E731
-    return Readings(p, 1.0 * (p <= MAX_LEVEL), np.full(len(p), MAX_LEVEL), draw, "uniform p-values")
+    low, expected = 1.0 * (p <= MAX_LEVEL), np.full(len(p), MAX_LEVEL)
+    return Readings(p, low, expected, draw, "uniform p-values", _fishers)
+
+
+def _fishers(p: Array, summed: Summing) -> Array:
+    """Fisher's combination of the p-values that a node has."""
+    given = np.maximum(summed(1.0 * (p < 1)), 1)
+    return np.asarray(np.maximum(special.gammaincc(given, summed(-np.log(p))), TINY))
 
 
 class _AtLevels(OfReadings):

@@ -10,50 +10,72 @@ from scipy import special
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.errors import ScanError
-from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.laws import POISSON
+from graphvigil.scanstats.nodes import Nodes, Redraw
 from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score
-from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic
+from graphvigil.scanstats.statistics.base import Box, Flat, Plane, Statistic, Summing
 from graphvigil.scanstats.statistics.likelihood import positive_means
+
+
+def _added(data: Array, summed: Summing) -> Array:
+    return summed(data)
+
+
+def _standardised(data: Array, summed: Summing) -> Array:
+    return np.asarray(summed(data) / np.sqrt(summed(np.ones(len(data)))))
 
 
 @dataclass(frozen=True)
 class Readings:
-    """A number for each node, what a cluster reports of it, and how to draw it under the null."""
+    """Data by node, what a cluster reports of it, and how to draw it under the null."""
 
-    numbers: Array
+    data: Array
     observed: Array
     expected: Array
     draw: Callable[[np.random.Generator], Array]
     null: str
-    rates: bool = False
+    merge: Callable[[Array, Summing], Array] = _added
+    """Makes one datum of a node's several periods."""
+    convert: Callable[[Array, Array], Array] | None = None
+    """If the data are counts, gives the numbers to scan from them and from what was expected."""
+
+    @property
+    def numbers(self) -> Array:
+        """What is scanned."""
+        return self.convert(self.data, self.expected) if self.convert else self.data
 
     def drawn(self, random: np.random.Generator) -> "Readings":
-        return replace(self, numbers=self.draw(random))
+        """The same readings of data with no cluster."""
+        return replace(self, data=self.draw(random).ravel().astype(np.float64))
+
+    def merged(self, summed: Summing) -> "Readings":
+        """With each group of data as one."""
+        return replace(self, data=self.merge(self.data, summed), expected=summed(self.expected))
 
 
 def from_counts(nodes: Nodes, convert: Callable[[Array, Array], Array], other: str) -> Readings:
     """What `convert` makes of counts and their Poisson means."""
     if nodes.counts is None or nodes.baselines is None:
         raise ScanError(f"this statistic needs a column `{other}` or `count`")
-    counts = np.maximum(nodes.counts, 0.0)
-    means = positive_means(counts, nodes.baselines)
-    numbers = convert(counts, means)
-    return Readings(
-        numbers, counts, means, lambda r: convert(r.poisson(means), means), "Poisson counts", True
-    )
+    counts = np.maximum(nodes.counts.ravel(), 0.0)
+    means = positive_means(counts, nodes.baselines.ravel())
+    redraw = nodes.redraw or Redraw(lambda random: random.poisson(means), "Poisson counts")
+    return Readings(counts, counts, means, redraw.draw, redraw.description, convert=convert)
 
 
 def values_of(nodes: Nodes, standardised: bool) -> Readings:
     """Given values have no known law, so under the null they are shuffled among the nodes. Those
     that are meant to be `standardised`, and look it, are drawn as standard Normal instead."""
-    if (values := nodes.values) is None:
+    if nodes.values is None:
         return from_counts(nodes, lambda c, b: (c - b) / np.sqrt(np.where(b > 0, b, 1)), "value")
+    values, merge = nodes.values.ravel(), _standardised if standardised else _added
     count = len(values)
     if standardised and _look_standard(values):
-        normal = "standard Normal values"
-        return Readings(values, values, np.zeros(count), lambda r: r.normal(size=count), normal)
+        zeros, normal = np.zeros(count), "standard Normal values"
+        return Readings(values, values, zeros, lambda r: r.normal(size=count), normal, merge)
     mean, shuffled = np.full(count, values.mean()), "the values, shuffled among the nodes"
-    return Readings(values, values, mean, lambda random: random.permutation(values), shuffled)
+    shuffled += " and periods" * bool(nodes.periods)
+    return Readings(values, values, mean, lambda r: r.permutation(values), shuffled, merge)
 
 
 def _look_standard(values: Array) -> bool:
@@ -68,14 +90,25 @@ class OfReadings(Statistic):
     kind: int
 
     def __init__(self, readings: Readings, level: float = 0.0) -> None:
-        self._readings, self.rates = readings, readings.rates
+        self._readings, self.rates = readings, readings.convert is not None
         self.observed, self.expected = readings.observed, readings.expected
         self.null = readings.null
-        ones = np.ones(len(readings.numbers))
+        ones = np.ones(len(readings.data))
         self.score = Score(self.kind, readings.numbers, ones, ones, level=float(level))
 
     def drawn(self, random: np.random.Generator) -> Self:
         return type(self)(self._readings.drawn(random), self.score.level)
+
+    def summable(self) -> list[Guide]:
+        data, expected = self._readings.data, self._readings.expected
+        if self.rates:
+            return [Guide(Curve(POISSON), data, expected, False)]
+        if self.kind in (SUM, MEAN):
+            return self.guides()
+        return [Guide(Curve(MEAN), -np.log(data) - 1, self.score.m, False)]  # of p-values
+
+    def merged(self, summed: Summing) -> Statistic:
+        return type(self)(self._readings.merged(summed), self.score.level)
 
 
 class Sum(OfReadings):

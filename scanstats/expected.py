@@ -1,0 +1,98 @@
+"""Expected counts that are fitted to the cases themselves, and how to redraw those cases.
+
+A replicate keeps all that the fit used, so the test is exact, however few the cases of a stratum.
+"""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.errors import ScanError
+
+
+class Standardised:
+    """Indirect standardisation: each stratum's cases are shared out by its person-time.
+
+    `people` goes by stratum, census and node. A period's person-time is the sum of the censuses,
+    each times its entry in `weights`, by period and census. Without those, each is one period.
+    """
+
+    def __init__(self, cases: Array, people: Array, weights: Array | None = None) -> None:
+        exposure = people if weights is None else people * weights.sum(axis=0)[:, None]
+        totals = exposure.sum(axis=(1, 2))
+        counted = (cases > 0) & (totals > 0)
+        self._cases, self._shape = cases[counted], people.shape[1:]
+        self._shares = exposure[counted].reshape(-1, people[0].size) / totals[counted, None]
+        self._spans = None
+        if weights is not None:
+            self._spans = weights / np.maximum(weights.sum(axis=0), 1e-300)
+
+    @property
+    def baselines(self) -> Array:
+        """By period and node."""
+        by_census = (self._cases @ self._shares).reshape(self._shape)
+        return np.asarray(by_census if self._spans is None else self._spans @ by_census)
+
+    def draw(self, random: np.random.Generator) -> Array:
+        """Counts by period and node, with each stratum's total as it is."""
+        cases = np.rint(self._cases).astype(np.int64)
+        by_census = random.multinomial(cases, self._shares).sum(axis=0).reshape(self._shape)
+        if self._spans is None:
+            return np.asarray(by_census)
+        counts = np.zeros((len(self._spans), self._shape[1]))
+        for own, span in zip(by_census, self._spans.T, strict=True):
+            if len(periods := np.flatnonzero(span)):
+                counts[periods] += random.multinomial(own, span[periods]).T
+        return counts
+
+
+def interpolation(censuses: Array, times: Array) -> Array:
+    """By time and census, the weights that join the censuses by straight lines. Before the first
+    and after the last, the population stays as it is."""
+    return np.column_stack([np.interp(times, censuses, unit) for unit in np.eye(len(censuses))])
+
+
+class Permuted:
+    """The space-time permutation model (Kulldorff and others, 2005), which needs no population.
+
+    Within a stratum, a node expects its share of all cases in every period. The arguments go by
+    row of counts, and `shape` is the number of periods and of nodes.
+    """
+
+    def __init__(
+        self, strata: Array, periods: Array, nodes: Array, counts: Array, shape: tuple[int, int]
+    ) -> None:
+        if (counts % 1 != 0).any():
+            raise ScanError("the permutation model shuffles cases, so counts must be whole numbers")
+        self._shape, self._margins = shape, list[tuple[Array, Array]]()
+        order = np.flatnonzero(counts > 0)
+        order = order[np.argsort(strata[order], kind="stable")]
+        for rows in (
+            np.split(order, np.flatnonzero(np.diff(strata[order])) + 1) if len(order) else ()
+        ):
+            by_period = np.bincount(periods[rows], counts[rows], shape[0]).astype(np.int64)
+            by_node = np.bincount(nodes[rows], counts[rows], shape[1]).astype(np.int64)
+            self._margins.append((by_period, by_node))
+
+    @property
+    def baselines(self) -> Array:
+        """By period and node."""
+        expected = np.zeros(self._shape)
+        for by_period, by_node in self._margins:
+            expected += np.outer(by_period / by_period.sum(), by_node)
+        return expected
+
+    def draw(self, random: np.random.Generator) -> Array:
+        """Counts by period and node, with the cases' periods shuffled within each stratum."""
+        counts, cells = np.zeros(self._shape), [np.empty(0, np.int64)]
+        for by_period, by_node in self._margins:
+            if by_node.sum() > 4 * counts.size:  # the same law, at a cost by cell and not by case
+                from scipy.stats import random_table  # slow to load
+
+                counts += random_table.rvs(
+                    by_period, by_node, method="patefield", random_state=random
+                )
+                continue
+            periods, nodes = (np.repeat(np.arange(len(m)), m) for m in (by_period, by_node))
+            cells.append(random.permutation(periods) * self._shape[1] + nodes)
+        shuffled = np.bincount(np.concatenate(cells), minlength=counts.size)
+        return np.asarray(counts + shuffled.reshape(self._shape))

@@ -1,0 +1,67 @@
+"""Cheap looks at a study's intervals, which say where the default search is worth running."""
+
+import math
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel, tight
+from graphvigil.scanstats.scores import Curve, height
+from graphvigil.scanstats.search.growth import Task, Work, grow
+from graphvigil.scanstats.search.seeded import TOLLS, promise, set_window
+from graphvigil.scanstats.search.sweep import level, spread
+from graphvigil.scanstats.space import BANNED
+
+_SEEDS = 6
+_CAP = 30
+
+
+@kernel
+def screen(task: Task, work: Work, a: Array, b: Array, taken: Array, intervals: Array) -> Array:
+    """For each of `intervals`, the value of the best set that grows from a few seeds.
+
+    `a`, `b` and `taken` are `accumulated` by period and node; `taken` may have no rows. The
+    arrays of the task's guide are overwritten.
+    """
+    space, guide, marks = task.space, task.guide, work.marks
+    always, given = marks.copy(), marks.copy()
+    values, windowed = np.full(len(intervals), -math.inf), len(space.windows) > 0
+    for i in range(len(intervals)):
+        first, end = intervals[i, 0], intervals[i, 1]
+        for node in range(len(marks)):
+            guide.a[node], guide.b[node] = (
+                a[end, node] - a[first, node],
+                b[end, node] - b[first, node],
+            )
+            barred = len(taken) > 0 and taken[end, node] > taken[first, node]
+            given[node] = BANNED if barred else always[node]
+            marks[node] = BANNED if windowed else given[node]
+        work.trodden[:], work.leaders[:] = 0, 0.0
+        worth = promise(task, given)
+        for _ in range(_SEEDS):
+            seed = worth.argmax()
+            if worth[seed] == -math.inf:
+                break
+            worth[seed], work.chosen[0] = -math.inf, seed
+            set_window(space, marks, given, np.int32(seed), True)  # type: ignore[arg-type]
+            values[i] = max(values[i], grow(task, work, 1, _CAP, TOLLS[0], False, not windowed)[0])
+            set_window(space, marks, given, np.int32(seed), False)  # type: ignore[arg-type]
+    return values
+
+
+@tight
+def best_interval(
+    curve: Curve, a: Array, b: Array, taken: Array, longest: int, prospective: bool
+) -> tuple[float, int, int]:
+    """The highest value of one set, whose sums are `accumulated`, and its first period and end."""
+    best, needed, best_first, best_end = 0.0, 0.0, 0, 0
+    for length in range(1, longest + 1):
+        for first in range(len(a) - 1 - length if prospective else 0, len(a) - length):
+            end = first + length
+            mean, scale = spread(curve, b[end] - b[first])
+            if curve.sign * (a[end] - a[first] - mean) > needed * scale and (
+                taken[end] == taken[first]
+            ):
+                value = height(curve, a[end] - a[first], b[end] - b[first])
+                if value > best:
+                    best, needed, best_first, best_end = value, level(curve, value), first, end
+    return best, best_first, best_end

@@ -1,0 +1,170 @@
+"""Tries every circle in every interval, for many data sets at once.
+
+A sweep adds along each centre's chain. Replicates share their baselines, so what depends on those
+is worked out once for all of them, and a logarithm is taken only where a bound beats the best.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel, tight
+from graphvigil.scanstats.intervals import ONLY, Interval, Intervals, accumulated
+from graphvigil.scanstats.laws import NORMAL
+from graphvigil.scanstats.scores import MEAN, Curve, Guide, height
+from graphvigil.scanstats.search.growth import Work, better, work_for
+from graphvigil.scanstats.search.shapes import Circles, is_connected
+from graphvigil.scanstats.space import BANNED, Space, falls_short, fits, spend
+
+
+class Found(NamedTuple):
+    """A set in an interval, and its value. It is empty if no set is allowed."""
+
+    value: float = -math.inf
+    nodes: Array = np.empty(0, np.int32)
+    interval: Interval = ONLY
+
+    def beats(self, other: "Found") -> bool:
+        """Whether it scores higher, or the same with fewer nodes."""
+        return bool(better(self.value, len(self.nodes), other.value, len(other.nodes)))
+
+
+class Sums(NamedTuple):
+    """What a sweep adds up, by node and then as `accumulated` over the periods."""
+
+    a: Array
+    """With a last axis of data sets."""
+    b: Array
+    taken: Array
+    """The cells that no set may hold. It has no nodes if there are none."""
+
+
+def best_circles(
+    circles: Circles,
+    space: Space,
+    marks: Array,
+    data: Sequence[list[Guide]],
+    intervals: Intervals,
+    taken: Array | None = None,
+) -> list[Found]:
+    """For each data set, the best circle and interval by any of its guides.
+
+    A guide's arrays and `taken` go by period and then by node.
+    """
+    skipped = intervals.periods - intervals.longest if intervals.prospective else 0
+
+    def by_node(cells: Array) -> Array:
+        grid = cells.reshape(intervals.periods, len(marks), *cells.shape[1:])[skipped:]
+        return np.ascontiguousarray(accumulated(grid).swapaxes(0, 1))
+
+    barred = np.empty((0, 0)) if taken is None else by_node(taken.ravel())
+    results, work = [Found()] * len(data), work_for(space, marks)
+    for guides in zip(*data, strict=True):
+        first = guides[0]
+        alike = all(g.curve == first.curve and (g.b == first.b).all() for g in guides[1:])
+        for group in [range(len(data))] if alike else [[i] for i in range(len(data))]:
+            curve, _, b, _ = guides[group[0]]
+            sums = Sums(by_node(np.array([guides[i].a for i in group]).T), by_node(b), barred)
+            chains, ends, longest = circles.chains, circles.ends, intervals.longest
+            swept = _sweep(curve, sums, space, work, chains, ends, longest, intervals.prospective)
+            for i, value, (centre, size, start, end) in zip(
+                group, *(part.tolist() for part in swept), strict=True
+            ):
+                found = Found(
+                    value, chains[centre, :size], Interval(start + skipped, end + skipped)
+                )
+                results[i] = found if found.beats(results[i]) else results[i]
+    return results
+
+
+@tight
+def spread(curve: Curve, b: float) -> tuple[float, float]:
+    """A mean and a scale for which `height` passes a value only if `curve.sign` × (a - mean)
+    passes the scale times that value's `level`.
+
+    A likelihood ratio is the integral of |a - μ| / variance(μ) from b to a. With d = a - b, that is
+    at most d² / 2b for an excess of counts, d² / b for a deficit, and Pearson's χ² for a binomial.
+    """
+    kind, sign, bend, total = curve
+    if kind > NORMAL:
+        return 0.0, math.sqrt(b) + 1e-300 if kind == MEAN else 1.0
+    inner, outer = (2.0, 1.0) if sign > 0 else (1.0, 2.0)
+    if kind == NORMAL:
+        inner = outer = 2.0
+    elif bend < 0:
+        inner = outer = 1 + 1 / bend
+    variance = inner * b
+    if total > 0:
+        rest = outer * max(0.0, total - b)
+        variance = variance * rest / (variance + rest)
+    return 0.0 if kind == NORMAL else b, math.sqrt(variance) + 1e-300
+
+
+@tight
+def level(curve: Curve, value: float) -> float:
+    """See `spread`. It errs low, so that ties are looked at."""
+    root = value if curve.kind > NORMAL else math.sqrt(value)
+    return root - 1e-7 * abs(root)
+
+
+@kernel
+def _sweep(
+    curve: Curve,
+    sums: Sums,
+    space: Space,
+    work: Work,
+    chains: Array,
+    ends: Array,
+    longest: int,
+    prospective: bool,
+) -> tuple[Array, Array]:
+    """By data set, the best value, and its centre, size, first period and end."""
+    own_a, own_b, own_taken = sums
+    _, rows, count = own_a.shape
+    marks, used, sign = work.marks, work.used, curve.sign
+    best, levels = np.full(count, -math.inf), np.full(count, -math.inf)
+    places = np.zeros((count, 4), np.int64)
+    a, b, taken = np.zeros((rows, count)), np.zeros(rows), np.zeros(rows)
+    floor = -math.inf if curve.kind > NORMAL else 0.0
+    for centre in range(len(chains)):
+        chain, held = chains[centre], 0
+        a[:], b[:], taken[:], used[:] = 0.0, 0.0, 0.0, 0.0
+        for size in range(1, min(len(chain), space.most) + 1):
+            node = chain[size - 1]
+            if node < 0 or marks[node] == BANNED or not fits(space, used, node):
+                break
+            spend(space, used, node, 1.0)
+            held += space.required[node]
+            for t in range(1, rows):
+                b[t] += own_b[node, t]
+                taken[t] += own_taken[node, t] if len(own_taken) else 0.0
+                for r in range(count):
+                    a[t, r] += own_a[node, t, r]
+            if not ends[centre, size - 1] or size < space.least or falls_short(space, used, held):
+                continue
+            checked, joined = not space.connected, True
+            for length in range(1, longest + 1):
+                for first in range(rows - 1 - length if prospective else 0, rows - length):
+                    end = first + length
+                    if taken[end] > taken[first] or not joined:
+                        continue
+                    mass, hopeful = b[end] - b[first], 0
+                    mean, scale = spread(curve, mass)
+                    for r in range(count):
+                        hopeful += sign * (a[end, r] - a[first, r] - mean) > levels[r] * scale
+                    for r in range(count if hopeful else 0):
+                        if not sign * (a[end, r] - a[first, r] - mean) > levels[r] * scale:
+                            continue
+                        value = max(floor, height(curve, a[end, r] - a[first, r], mass))
+                        if not better(value, size, best[r], places[r, 1]):
+                            continue
+                        if not checked:
+                            checked = True
+                            joined = is_connected(space, marks, chain, size, work.queue)
+                        if joined:
+                            best[r], levels[r] = value, level(curve, value)
+                            places[r, 0], places[r, 1] = centre, size
+                            places[r, 2], places[r, 3] = first, end
+    return best, places

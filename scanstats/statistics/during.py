@@ -1,0 +1,60 @@
+"""A study's statistic, narrowed to one interval so that any search of nodes can work on it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.intervals import Interval
+from graphvigil.scanstats.scores import Guide
+from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
+
+
+class During(Statistic):
+    """Each node's periods in the interval add up to one observation.
+
+    `cells` goes by period and then by node. Where it sets the inside against the outside, the other
+    periods are outside too, and follow the nodes as observations that no set can hold.
+    """
+
+    def __init__(self, cells: Statistic, nodes: int, interval: Interval) -> None:
+        self._cells, self._nodes, self._interval = cells, nodes, interval
+        self._merged = cells.merged(self._summed)
+        self.score = self._merged.score
+
+    def inside(self, cells: Array) -> Array:
+        """By node, the sum of its periods in the interval."""
+        return np.asarray(cells.reshape(-1, self._nodes)[slice(*self._interval)].sum(axis=0))
+
+    def _summed(self, cells: Array) -> Array:
+        if not self._cells.score.total:
+            return self.inside(cells)
+        grid, (first, end) = cells.reshape(-1, self._nodes), self._interval
+        rest = grid[:first].sum(axis=0) + grid[end:].sum(axis=0)
+        return np.append(self.inside(cells), rest.sum() if self._cells.score.pooled else rest)
+
+    def guides(self) -> list[Guide]:
+        count = self._nodes
+        return [g._replace(a=g.a[:count], b=g.b[:count]) for g in self._merged.guides()]
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return (_OverNodes(box, self._nodes) for box in self._merged.boxes(most, best))
+
+    def drawn(self, random: np.random.Generator) -> Self:
+        return type(self)(self._cells.drawn(random), self._nodes, self._interval)
+
+
+@dataclass(frozen=True)
+class _OverNodes(Box):
+    """Leaves out the weights of the observations that follow the nodes."""
+
+    box: Box
+    nodes: int
+
+    def planes(self) -> Iterable[Plane]:
+        return [replace(plane, weights=plane.weights[: self.nodes]) for plane in self.box.planes()]
+
+    def split(self, nodes: Array) -> list[Box]:
+        return [_OverNodes(part, self.nodes) for part in self.box.split(nodes)]
