@@ -13,7 +13,7 @@ import numpy as np
 
 from graphvigil import loading
 from graphvigil.files.config import checked, load_settings
-from graphvigil.frames import graph_events, nodes_in, plain, rows_of
+from graphvigil.files.frames import graph_events, nodes_in, plain, rows_of
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import as_input_errors, scanned
 from graphvigil.scanstats.apdl.model import compile_model

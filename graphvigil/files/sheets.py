@@ -11,7 +11,7 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
-from graphvigil.files.graphml import graphml_sheets
+from graphvigil.files.graphs import graphml_sheets
 from graphvigil.files.text import open_bytes, sheet_of
 from graphvigil.stream.errors import InputError
 
