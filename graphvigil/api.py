@@ -13,7 +13,10 @@ import numpy as np
 
 from graphvigil import loading
 from graphvigil.files.config import checked, load_settings
-from graphvigil.files.frames import graph_events, nodes_in, plain, rows_of
+from graphvigil.files.frames import as_counts, as_events, plain
+from graphvigil.files.graphs import graph_sheets
+from graphvigil.files.records import graph_events
+from graphvigil.files.snapshot import read_snapshot
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import as_input_errors, scanned
 from graphvigil.scanstats.apdl.model import compile_model
@@ -24,6 +27,7 @@ from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import EventError, InputError
 from graphvigil.stream.events.schema import decode
 from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.settings.tables import TableSettings
 
 
 def score(
@@ -35,12 +39,12 @@ def score(
     attributes: Mapping[str, Any] | None = None,
     method: str = "local",
     top: int | None = None,
-    **settings: float,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Rank a template's matches in a NetworkX graph, or in `nodes` and `edges` data frames.
 
     Returns what `graphvigil score --format json` prints. `settings` are `c`, `deviations`,
-    `max_neighbourhood` and `max_matches`.
+    `max_neighbourhood` and `max_matches`, and those that say how tables are read.
 
     >>> ring = nx.cycle_graph(5)
     >>> nx.set_node_attributes(ring, dict(enumerate([0.0, 0.1, 0.2, 0.3, 1.0])), "load")
@@ -48,22 +52,13 @@ def score(
     >>> worst["nodes"], worst["score"]
     (['0', '1'], 0.8)
     """
-    if isinstance(graph, nx.Graph) and nodes is None and edges is None:
-        events = graph_events(graph.nodes(data=True), graph.edges())
-    elif graph is None and all(hasattr(frame, "columns") for frame in (nodes, edges)):
-        rows = rows_of(nodes if "id" in nodes else nodes.assign(id=nodes.index), "nodes", "id")
-        ends = (
-            (row["source"], row["target"]) for row in rows_of(edges, "edges", "source", "target")
-        )
-        events = graph_events(((row.pop("id"), row) for row in rows), ends)
-        if "op" in edges or "time" in nodes:
-            raise InputError("a frame with `op` or a node's `time` is a history: feed a Monitor")
-    else:
-        raise InputError("give either a NetworkX graph, or both `nodes` and `edges` as data frames")
+    reading = _table_settings(settings)
+    nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=True)
     if top is not None and top < 1:
         raise InputError("`top` must be at least 1, or None for all matches")
     options = checked(ScoreSettings, {"template": template, **settings})
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
+    events = graph_events(nodes, edges, reading)
     return scored_query(events, options, declared, method).ranking(top)
 
 
@@ -74,6 +69,8 @@ def scan(
     nodes: Any = None,
     edges: Any = None,
     counts: Any = None,
+    time: Any = None,
+    stream: str | None = None,
     explain: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -81,7 +78,7 @@ def scan(
 
     `model` is an APDL program, or its path. Returns what `graphvigil scan --format json` prints.
     `settings` are `statistic`, `max_size`, `baseline`, `exact`, `time_limit`, `replicates`, `seed`
-    and `top`.
+    and `top`, and those that say how tables are read.
 
     >>> counts = {0: 1, 1: 9, 2: 0, 3: 8, 4: 1}
     >>> best = scan(nx.path_graph(5), counts=counts, baseline=1)["clusters"][0]
@@ -93,10 +90,28 @@ def scan(
             settings["model"] = compile_model(model)
     elif model is not None:
         settings["model"] = model_in(Path(model))
-    options = checked(OneScan, settings)
-    return scanned(
-        nodes_in(graph, nodes, edges, counts, options.baseline), options, explain=explain
-    )
+    reading, options = _table_settings(settings), checked(OneScan, settings)
+    nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
+    choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": options.baseline}
+    snapshot = read_snapshot(edges, as_counts(counts), nodes, options=reading, **choice)
+    return scanned(snapshot, options, explain=explain)
+
+
+def _table_settings(settings: dict[str, Any]) -> TableSettings:
+    """Takes the arguments that say how tables are read out of `settings`."""
+    own = {key: settings.pop(key) for key in TableSettings.model_fields if key in settings}
+    return checked(TableSettings, own)
+
+
+def _graph_or_tables(graph: Any, nodes: Any, edges: Any, *, needs_nodes: bool) -> tuple[Any, Any]:
+    """The sources of the nodes and of the edges."""
+    if isinstance(graph, nx.Graph) and nodes is None and edges is None:
+        sheets = graph_sheets(graph)
+        return sheets["nodes"], sheets["edges"]
+    if graph is not None or edges is None or (needs_nodes and nodes is None):
+        wanted = "both `nodes` and `edges` as data frames" if needs_nodes else "`edges` as a frame"
+        raise InputError(f"give either a NetworkX graph, or {wanted}")
+    return nodes, edges
 
 
 class Monitor:
@@ -123,7 +138,7 @@ class Monitor:
     def feed(self, events: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Apply one event or many. Returns the alerts of the ticks and periods that they passed."""
         self.rejected = []
-        for event in [events] if isinstance(events, Mapping) else events:
+        for event in as_events(events):
             now = time.time()
             try:
                 self._replay.feed(decode(_json(event), now), now)

@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and all else to standard error."""
 
 import importlib
+import io
 import logging
 import sys
 from typing import Any
@@ -62,4 +63,7 @@ def main(ctx: click.Context, verbose: bool) -> None:
     """Watch a changing graph, and learn which part of it has turned strange, and why."""
     from graphvigil.terminal import start_logging
 
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Whatever the locale, as JSON is.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     ctx.with_resource(start_logging(verbose, timestamps=ctx.invoked_subcommand == "run"))

@@ -25,7 +25,7 @@ def start(replay: Replay, between: Callable[[], None] = lambda: None) -> None:
     """The starting graph, and then the history."""
     settings = replay.core.settings
     replay.core.start_from(
-        _paced(graph_events(settings.graph.nodes, settings.graph.edges, settings.columns), between)
+        _paced(graph_events(settings.graph.nodes, settings.graph.edges, settings), between)
     )
     if settings.history:
         feed(replay, Inputs(settings.history, settings), between)

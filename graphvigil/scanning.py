@@ -25,26 +25,32 @@ log = logging.getLogger(__name__)
 
 def nodes_from(
     ids: list[str],
-    pairs: list[tuple[int, int]],
+    pairs: Array,
     given: Mapping[str, Array],
     columns: Mapping[str, Array],
     baseline: float | None,
+    left_out: Array,
 ) -> Nodes:
-    """`given` has any of `count`, `baseline`, `value` and `p`, with NaN where a node has no row."""
+    """`given` has any of `count`, `baseline`, `value` and `p`, with NaN where a node has no row.
+
+    A node that is `left_out` counts nothing, and nothing is expected of it.
+    """
+    given = {name: np.where(left_out, np.nan, column) for name, column in given.items()}
     filled = {name: np.nan_to_num(column, nan=name == "p") for name, column in given.items()}
     expected, total = None, np.maximum(filled.get("count", 0), 0).sum()
     if baseline is not None:
-        expected, basis = np.full(len(ids), baseline), f"{baseline:g} at every node"
+        expected, basis = baseline * ~left_out, f"{baseline:g} at every node"
     elif "baseline" in given:
         expected, basis = filled["baseline"], "the baseline column"
         if absent := int(np.isnan(given["baseline"]).sum()):
             basis += f", and 0 at the {absent} nodes without one"
     elif (
-        "count" in given and (people := np.nan_to_num(columns.get("population", np.zeros(1)))).any()
+        "count" in given
+        and (people := np.nan_to_num(columns.get("population", 0)) * ~left_out).any()
     ):
         expected, basis = total * people / people.sum(), "the total count, shared by population"
     elif "count" in given:
-        expected = np.full(len(ids), total / max(1, len(ids)))
+        expected = ~left_out * total / max(1, np.count_nonzero(~left_out))
         basis = "the total count, shared equally, as there is no baseline or population"
     if expected is not None:
         log.info("Expected counts: %s.", basis)

@@ -1,49 +1,55 @@
 """What a user's files hold, as far as a first configuration depends on it."""
 
 import logging
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graphvigil.files.header import Columns
-from graphvigil.files.inputs import Inputs, any_table, holds_counts, holds_events
-from graphvigil.files.records import EDGES, graph_events
-from graphvigil.files.sheets import has_sheets, sheets_in
-from graphvigil.files.table import RENAME, LayoutError, Table
+from graphvigil.files.batches import Events
+from graphvigil.files.header import COUNTS
+from graphvigil.files.inputs import Inputs, any_table, kind_of
+from graphvigil.files.logs import holds_events, map_for
+from graphvigil.files.records import graph_tables
+from graphvigil.files.sheets import FormatError, has_sheets, sheets_in
+from graphvigil.files.table import LayoutError, Table, advice
+from graphvigil.files.times import refuse_a_time_passed_over, time_columns
 from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.schema import Count, Edge, Event, Node
-from graphvigil.stream.events.times import DAY, WEEK, YEAR
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NODE, Batch
+from graphvigil.stream.events.times import DAY, MONTH, WEEK
+from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
 
-MONTH = YEAR / 12
 _PERIODS = (60.0, 600.0, 3600.0, DAY, WEEK)
 _ENOUGH = 60
 """A period is the longest that gives this many, so that a scan warms up and has some left."""
-_ROLES = {
-    "edges": ("source", "target", "time", "date", "op"),
-    "counts": ("node", "count", "value", "total", "baseline", "time", "date", "stream"),
-}
 
 
 @dataclass
 class Survey:
+    """What was found in the files."""
+
     nodes: Path | None = None
     edges: Path | None = None
     timed: list[Path] = field(default_factory=list)
     """The files to replay."""
     counts: list[Table] = field(default_factory=list)
     """Those of them that are tables of counts."""
+    maps: dict[Path, list[dict[str, Any]]] = field(default_factory=dict)
+    """Those of them that are a system's own records, each with a source's `map` for it."""
     attributes: set[str] = field(default_factory=set)
     has_edges: bool = False
     count_times: dict[str, set[float]] = field(default_factory=dict)
     """By stream."""
     edge_times: set[float] = field(default_factory=set)
+    passed_over: list[InputError] = field(default_factory=list)
+    """Why some files are none of these."""
 
     @property
     def edges_recur(self) -> bool:
@@ -52,79 +58,102 @@ class Survey:
         first = min(self.edge_times, default=0)
         return len(self.edge_times) > 1 and max(self.edge_times) - first > (last - first) / 2
 
-    def note(self, event: Event) -> None:
-        timed = [event.time] * (not math.isnan(event.time))
-        if isinstance(event, Count):
-            self.count_times.setdefault(event.stream or "cases", set()).update(timed)
-        elif isinstance(event, Edge):
-            self.has_edges = True
-            self.edge_times.update(time // 60 * 60 for time in timed)
-        elif isinstance(event, Node):
-            self.attributes.update(
-                name for name in event.attrs if name.lower() not in (*COORDINATES, "population")
-            )
+    def note(self, batch: Batch) -> None:
+        """Take in what some events show."""
+        ops, times = np.where(batch["fault"] == ABSENT, batch["op"], -1), batch["time"]
+        timed = ~np.isnan(times)
+        for code in np.unique(batch["stream"][ops == COUNT]):
+            own = np.unique(times[(ops == COUNT) & (batch["stream"] == code) & timed])
+            self.count_times.setdefault(batch.texts[code], set()).update(own.tolist())
+        self.has_edges |= bool((ops == EDGE).any())
+        self.edge_times.update(np.unique(times[(ops == EDGE) & timed] // 60 * 60).tolist())
+        names = batch.texts_of(batch.used(batch.attrs["name"][ops[batch.attrs["row"]] == NODE]))
+        self.attributes.update(n for n in names if n.lower() not in (*COORDINATES, "population"))
 
 
-def survey(paths: list[Path], columns: Columns) -> Survey:
+def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
     """Says what it takes each file for. Of several node tables, the widest starts the graph."""
-    found, files = Survey(), list(_recognised(paths, columns))
-    node_tables = [table for _, kind, table in files if table and kind == "nodes"]
-    widest = max(node_tables, key=lambda table: len(table.header), default=None)
+    found, options = Survey(), TableSettings(**tables)
+    files = list(_recognised(paths, options, found))
+    node_tables = [table for _, kind, table in files if kind == "nodes" and table is not None]
+    widest = max(node_tables, key=lambda table: len(table.columns), default=None)
+    graph: dict[str, Table] = {}
+    sources: list[Path | Table] = []
     for path, kind, table in files:
-        if table and kind == "nodes" and table is not widest and len(table.header) == 1:
+        if table is None:
+            sources.append(path)
+        elif table is widest:
+            found.nodes, graph["nodes"] = path, table
+        elif kind == "nodes" and len(table.columns) == 1:
             log.warning("Passed over %s: it is only a list of ids.", path)
             continue
-        log.info("%s: %s%s.", path, kind, _unused(table, kind) if table else "")
-        if table and table is widest:
-            found.nodes = path
-        elif table and kind == "edges" and not (table.has("time") or found.edges):
-            found.edges = path
+        elif kind == "edges" and not (time_columns(table) or found.edges):
+            refuse_a_time_passed_over(table, table.others(table["source"], table["target"]))
+            found.edges, graph["edges"] = path, table
         else:
-            found.timed.append(path)
-            found.counts += [table] if table and kind == "counts" else []
+            sources.append(table)
+            found.counts += [table] * (kind == "counts")
+        found.timed += [path] * (len(found.timed) < len(sources))
+        log.info("%s: %s.", path, kind)
     settings = Settings.model_validate(
-        {
-            "columns": columns,
+        tables
+        | {
             "graph": {"nodes": found.nodes, "edges": found.edges},
+            "sources": [{"file": path, "map": rules} for path, rules in found.maps.items()],
             "detectors": [{"name": "any", "scan": {"stream": "cases"}}],
         }
     )
-    for event in graph_events(found.nodes, found.edges, columns):
-        found.note(event)
-    for event in Inputs(found.timed, settings).as_written():
-        found.note(event)
+    for events in graph_tables(graph.get("nodes"), graph.get("edges"), options):
+        for batch in events.batches():
+            found.note(batch)
+    inputs = Inputs(sources, settings, sure_of_times=True)
+    for one in inputs.each:
+        if isinstance(one.events, Events) and one.events.unread:
+            _say_what_is_unread(one.events)
+        for batch in one.batches(named=False):
+            for row, reason in batch.faults().items():
+                inputs.reject(one.name, batch["offset"][row], reason)
+            found.note(batch)
     return found
 
 
-def _recognised(paths: list[Path], columns: Columns) -> Iterator[tuple[Path, str, Table | None]]:
+def _recognised(
+    paths: list[Path], options: TableSettings, found: Survey
+) -> Iterator[tuple[Path, str, Table | None]]:
     """A file or sheet that is none of our tables is passed over, unless all are."""
-    sheets, errors = list(chain.from_iterable(map(_sheets, paths))), []
+    sheets, errors = list(chain.from_iterable(map(_sheets, paths))), list[InputError]()
     for path in sheets:
         try:
-            table = None if holds_events(path) else any_table(path, columns)
-            yield path, _kind(table) if table else "events", table
-        except LayoutError as error:
+            if not holds_events(path):
+                table = any_table(path, options)
+                yield path, _kind(table), table
+            elif rules := map_for(path, options):
+                found.maps[path] = rules
+                yield path, f"records, each of which gives one {rules[0]['op']}", None
+            else:
+                yield path, "events", None
+        except (LayoutError, FormatError) as error:
             errors.append(error)
     if len(errors) == len(sheets):
         raise errors[0]
     for passed in errors:
         log.warning("Passed over %s.", passed)
+    found.passed_over = errors
 
 
 def _kind(table: Table) -> str:
-    if all(map(table.has, EDGES)):
-        return "edges"
-    if holds_counts(table):
-        return "counts"
-    if table.has("time") and not table.names_outright("id"):
-        raise LayoutError(table.error(f"it has times and nodes, but no `count`. {RENAME}"))
-    return "nodes"
+    kind = kind_of(table)
+    is_timed = time_columns(table).keys() - {"year"}
+    if kind == "nodes" and is_timed and not table.header.names_outright("id"):
+        remedy = advice([COUNTS[1:]], table.header.names)
+        raise LayoutError(table.error(f"it has times and nodes, but no `count`. {remedy}"))
+    return kind
 
 
-def _unused(table: Table, kind: str) -> str:
-    used = set(map(table.column, _ROLES.get(kind, table.header)))
-    names = [name for at, name in enumerate(table.header) if name and at not in used]
-    return f"; no use is made of {', '.join(names[:10])}" if names and kind in _ROLES else ""
+def _say_what_is_unread(counts: Events) -> None:
+    hint = ". If one holds the visits or tests behind each count, give --column denominator=NAME"
+    hint *= "denominator" not in counts.numbers
+    log.info("%s: no use is made of %s%s.", counts.name, ", ".join(counts.unread[:20]), hint)
 
 
 def period_for(times: set[float]) -> float:

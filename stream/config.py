@@ -3,22 +3,19 @@
 import re
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import DAY
-from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span, Zone
+from graphvigil.stream.events.times import DAY, WEEK, WallTime
+from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
 from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
 from graphvigil.stream.settings.subgraphs import GraphSettings, SubgraphSettings
 from graphvigil.stream.settings.subscriptions import Subscription
+from graphvigil.stream.settings.tables import TableSettings
 
-Role = Literal[
-    "id", "label", "source", "target", "node", "time", "count", "value", "p", "baseline", "stream"
-]
-"""What a table's column can stand for."""
 _MAKE_ONE = "`openssl rand -hex 16` makes one"
 
 
@@ -52,8 +49,7 @@ class DetectorSettings(Section):
         return self._one_of("subgraph", "scan")
 
 
-class Settings(Section):
-    timezone: Zone | None = None
+class Settings(TableSettings):
     detectors: list[DetectorSettings] = Field(min_length=1)
     state: File = Field(Path("state"), validate_default=True)
     http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
@@ -66,7 +62,6 @@ class Settings(Section):
     history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field([])
     )
-    columns: dict[Role, Name] = Field({})
     sources: list[Source] = Field([])
     graph: GraphSettings = GraphSettings()
     subscriptions: list[Subscription] = Field([])
@@ -91,6 +86,20 @@ class Settings(Section):
         return [
             d.model_copy(update={"scan": d.scan.model_copy(update={"timezone": zone})})
             if d.scan and not d.scan.timezone
+            else d
+            for d in detectors
+        ]
+
+    @pydantic.field_validator("detectors")
+    @classmethod
+    def _weekly(
+        cls, detectors: list[DetectorSettings], info: pydantic.ValidationInfo
+    ) -> list[DetectorSettings]:
+        """Periods of US epidemiological weeks start on Sunday."""
+        sunday = {"origin": WallTime(3 * DAY)} if info.data.get("weeks") == "mmwr" else {}
+        return [
+            d.model_copy(update={"scan": d.scan.model_copy(update=sunday)})
+            if sunday and d.scan and d.scan.origin is None and d.scan.period % WEEK == 0
             else d
             for d in detectors
         ]

@@ -8,6 +8,7 @@ import click
 from graphvigil import reports
 from graphvigil.backtesting import backtested
 from graphvigil.commands import options
+from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.detectors.scan.trials import Plan
 from graphvigil.stream.errors import InputError
@@ -31,7 +32,7 @@ _COLUMNS = {
 @options.config
 @click.argument("files", type=options.FILE, nargs=-1)
 @options.totals
-@options.columns
+@options.tables
 @click.option(
     "--recurrence", type=parse_duration, multiple=True, metavar="DURATION", help="Try this one."
 )
@@ -66,7 +67,7 @@ def command(
     config: Path,
     files: tuple[Path, ...],
     totals: bool,
-    columns: dict[str, str],
+    tables: dict[str, Any],
     recurrence: tuple[float, ...],
     plot: Path | None,
     report: Path | None,
@@ -77,7 +78,7 @@ def command(
 
     --recurrence, --size and --lasting may be repeated.
     """
-    settings = options.settings_with(config, columns)
+    settings = load_settings(config, tables)
     if not (files or settings.history):
         raise click.UsageError(
             "Give the files of the history, or a `history` in the configuration."

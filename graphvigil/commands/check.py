@@ -18,9 +18,7 @@ from graphvigil.terminal import printable
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Engine(settings).start_from(
-        graph_events(settings.graph.nodes, settings.graph.edges, settings.columns)
-    )
+    Engine(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges, settings))
     Inputs(settings.history, settings)
     for subscription in settings.subscriptions:
         receiver_for(subscription).close()

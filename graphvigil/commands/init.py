@@ -6,47 +6,55 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
+import numpy as np
 
 from graphvigil.commands import options
+from graphvigil.files.counts import read_counts
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.times import DAY, format_duration, format_time
-from graphvigil.survey import MONTH, Survey, period_for, survey
+from graphvigil.stream.events.times import DAY, MONTH, format_duration, format_time
+from graphvigil.survey import Survey, period_for, survey
 
 log = logging.getLogger(__name__)
 
 _LONGEST = 36500 * DAY
-_SERVICE = """
-# `graphvigil run` also needs somewhere to read from, and someone to tell:
+_SOURCES = """
+# `graphvigil run` also needs somewhere to read from:
 # sources:
 #   - file: events.jsonl
-#   - kafka: {bootstrap_servers: "127.0.0.1:9092", topics: [graph-events]}
+#   - kafka: {bootstrap_servers: "127.0.0.1:9092", topics: [graph-events]}"""
+_SUBSCRIPTIONS = """
+# To tell someone of the alerts that `graphvigil run` raises:
 # subscriptions:
 #   - {name: archive, file: alerts.jsonl}"""
 
 
 @click.command()
 @options.files
-@options.columns
+@options.tables
 @click.option("--output", "-o", type=options.FILE, default="graphvigil.yaml", show_default=True)
-def command(files: tuple[Path, ...], columns: dict[str, str], output: Path) -> None:
+def command(files: tuple[Path, ...], tables: dict[str, Any], output: Path) -> None:
     """Look at tables or event files, and write a commented configuration that runs on them."""
     if output.exists():
         raise InputError(f"{output} exists; move it away, or give --output")
-    found = survey(list(dict.fromkeys(files)), columns)
+    found = survey(list(dict.fromkeys(files)), tables)
+    if found.passed_over and not (found.timed or found.nodes):
+        raise InputError("what is left is only a map; name the columns of the other files")
     if not (found.count_times or found.has_edges):
         raise InputError("these files have no counts and no edges, so there is nothing to watch")
     if not found.has_edges:
         log.warning("These files have no edges, so each cluster will be a single node.")
-    lines = [f"columns: {_quoted(columns)}"] * bool(columns)
-    lines += [*_graph(found, output.parent), "detectors:", *_detectors(found), _SERVICE]
+    lines = [f"{key}: {_quoted(value)}" for key, value in tables.items()]
+    lines += [*_graph(found, output.parent), "detectors:", *_detectors(found)]
+    lines += _service(found, output.parent)
     try:
         output.write_text("\n".join(lines) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"{output}: {error.strerror}") from None
-    if arguments := _one_scan(found, columns):
+    if arguments := _one_scan(found, tables):
         log.info(
             "Wrote %s. Its scan learns from %d periods, and these counts have fewer. "
             "To scan the last by itself:",
@@ -59,26 +67,39 @@ def command(files: tuple[Path, ...], columns: dict[str, str], output: Path) -> N
     click.echo(shlex.join(["graphvigil", *arguments]))
 
 
-def _one_scan(found: Survey, columns: dict[str, str]) -> list[str]:
+def _one_scan(found: Survey, tables: dict[str, Any]) -> list[str]:
     """The `scan` command for counts that a replay would only warm up on, or could not place."""
     if not (found.edges and found.counts and len(found.counts) == len(found.timed)):
         return []
     table, longest = found.counts[0], max(map(_periods_in, found.count_times.values()), default=0)
-    if longest > (1 if table.has("baseline") else WARM_UP) or not (rows := list(table.rows())):
+    if longest > (1 if table.has("baseline") else WARM_UP) or not len(table):
         return []
     if not (table.has("count") or table.has("value")):
         return []
-    last = max(rows, key=table.times) if table.has("time") else rows[0]
+    counts = read_counts(table)
+    last = int(np.nan_to_num(counts.times.seconds).argmax())
     given = {
         "edges": found.edges,
-        "counts": table.path,
+        "counts": table.name,
         "nodes": found.nodes,
-        "stream": table.cell("stream")(last),
-        "time": table.has("time") and _spelled(table.times(last)),
+        "stream": counts.streams and counts.streams.at(last),
+        "time": counts.times.columns and _spelled(counts.times.seconds[last]),
         "statistic": not table.has("count") and "elevated-mean",
     }
-    options = [f"--{option}={value}" for option, value in given.items() if value]
-    return ["scan", *options, *(f"--column={role}={name}" for role, name in columns.items())]
+    chosen = [f"--{option}={value}" for option, value in given.items() if value]
+    return ["scan", *chosen, *options.as_typed(tables)]
+
+
+def _service(found: Survey, folder: Path) -> Iterator[str]:
+    yield "\nsources:" if found.maps else _SOURCES
+    for path, rules in found.maps.items():
+        yield f"  - file: {_quoted(_seen_from(folder, path))}"
+        yield "    # How a record becomes an event. `replay` applies it to older logs too."
+        yield "    map:"
+        for rule in rules:
+            for i, (key, value) in enumerate(rule.items()):
+                yield f"      {' ' if i else '-'} {key}: {_quoted(value)}"
+    yield _SUBSCRIPTIONS
 
 
 def _periods_in(times: set[float]) -> float:

@@ -1,16 +1,17 @@
 """Arguments that several commands take."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 
-from graphvigil.files.config import SettingError, checked, load_settings
-from graphvigil.stream.config import Role, Settings
+from graphvigil.files.config import SettingError, checked
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.settings.base import Section
+from graphvigil.stream.settings.tables import Role, TableSettings, TimeUnit, Weeks
 
 _S = TypeVar("_S", bound=Section)
 
@@ -38,14 +39,56 @@ def _own_names(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str]:
     return columns
 
 
-columns = click.option(
-    "--column",
-    "columns",
-    multiple=True,
-    metavar="ROLE=NAME",
-    callback=_own_names,
-    help="A table's own name for a column.",
+_TABLES = (
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="ROLE=NAME",
+        callback=_own_names,
+        help="A table's own name for a column.",
+    ),
+    click.option(
+        "--where", multiple=True, metavar="COLUMN=VALUE", help="Read only these rows. Or with !=."
+    ),
+    click.option(
+        "--strata", multiple=True, metavar="COLUMN", help="A column that parts a node's counts."
+    ),
+    click.option(
+        "--cumulative/--no-cumulative", default=None, help="Whether counts are running totals."
+    ),
+    click.option("--weeks", type=click.Choice(get_args(Weeks)), help="How week numbers count."),
+    click.option(
+        "--time-unit", type=click.Choice(get_args(TimeUnit)), help="Of times that are numbers."
+    ),
 )
+
+
+def tables(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that say how tables are read. Those given come in one argument, `tables`."""
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        own = {key: given.pop(key) for key in TableSettings.model_fields if key in given}
+        own = {key: value for key, value in own.items() if value or value is False}
+        checked_options(TableSettings, own)
+        command(tables=own, **given)
+
+    for option in reversed(_TABLES):
+        option(gathered)
+    return gathered
+
+
+def as_typed(tables: Mapping[str, Any]) -> Iterator[str]:
+    """The options that would give the argument `tables`."""
+    for key, value in tables.items():
+        if key == "columns":
+            yield from (f"--column={role}={name}" for role, name in value.items())
+        elif key == "cumulative":
+            yield "--cumulative" if value else "--no-cumulative"
+        else:
+            option = key.replace("_", "-")
+            yield from (f"--{option}={v}" for v in ([value] if isinstance(value, str) else value))
 
 
 def _report_path(_: object, __: object, path: Path | None) -> Path | None:
@@ -65,11 +108,6 @@ report = click.option(
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
 )
-
-
-def settings_with(config: Path, columns: Mapping[str, str]) -> Settings:
-    settings = load_settings(config)
-    return settings.model_copy(update={"columns": {**settings.columns, **columns}})
 
 
 def cluster_at(address: str | None) -> Cluster | None:

@@ -3,12 +3,14 @@
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
 from graphvigil import loading
 from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
+from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.engine.driver import Replay
 from graphvigil.stream.engine.engine import Engine
@@ -21,14 +23,14 @@ log = logging.getLogger(__name__)
 @options.config
 @options.files
 @options.totals
-@options.columns
+@options.tables
 @options.scores
 @options.dask
 def command(
     config: Path,
     files: tuple[Path, ...],
     totals: bool,
-    columns: dict[str, str],
+    tables: dict[str, Any],
     scores: Path | None,
     dask: str | None,
 ) -> None:
@@ -36,7 +38,7 @@ def command(
 
     Notifies nobody and touches no state.
     """
-    settings = options.settings_with(config, columns)
+    settings = load_settings(config, tables)
     replay = Replay(
         Engine(settings, detector_bar, options.cluster_at(dask or settings.compute.dask))
     )

@@ -11,7 +11,7 @@ from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanning import scanned
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.stream.detectors.scan.settings import OneScan, model_in
-from graphvigil.stream.events.times import parse_time
+from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
 
 _COLUMNS = [
@@ -33,7 +33,7 @@ _COLUMNS = [
 @click.option("--nodes", type=options.FILE, help="Table: id, population, coordinates, and more.")
 @click.option("--statistic", type=click.Choice(list(STATISTICS)), help="poisson by default.")
 @click.option("--max-size", help="The most nodes in a cluster, or none. 15 without a MODEL.")
-@click.option("--time", type=parse_time, metavar="TIME", help="Scan the rows of this time.")
+@click.option("--time", metavar="TIME", help="Scan the rows of this time.")
 @click.option("--stream", help="Scan the rows of this stream.")
 @click.option("--baseline", type=float, help="Expect this count at every node.")
 @click.option("--exact", is_flag=True, help="Prove each cluster the best, or report the gap.")
@@ -42,7 +42,7 @@ _COLUMNS = [
 @click.option("--seed", type=int, help="For the replicates. 0 by default.")
 @click.option("--top", type=int, help="The most clusters to print. 5 by default.")
 @click.option("--explain", is_flag=True, help="Also print the statistic and the search.")
-@options.columns
+@options.tables
 @options.dask
 @options.report
 @options.output_format
@@ -51,10 +51,10 @@ def command(
     edges: Path | None,
     counts: Path | None,
     nodes: Path | None,
-    time: float | None,
+    time: str | None,
     stream: str | None,
     explain: bool,
-    columns: dict[str, str],
+    tables: dict[str, Any],
     dask: str | None,
     report: Path | None,
     form: str,
@@ -66,7 +66,7 @@ def command(
         result: dict[str, Any] = {"explanation": settings.compiled.explain()}
     elif edges and counts:
         choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": settings.baseline}
-        snapshot = read_snapshot(edges, counts, nodes, columns=columns, **choice)
+        snapshot = read_snapshot(edges, counts, nodes, options=TableSettings(**tables), **choice)
         with progress_bar("Simulating", "replicates") as progress:
             result = scanned(
                 snapshot, settings, progress, options.cluster_at(dask), explain=explain

@@ -11,6 +11,7 @@ from graphvigil.files.records import graph_events
 from graphvigil.ranking import scored_query
 from graphvigil.scoring.baselines import METHODS
 from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.terminal import bar, json_of, print_csv, print_table, printable, progress_bar
 
 _TOP = 20
@@ -29,7 +30,7 @@ _TOP = 20
 @click.option("--method", type=click.Choice(METHODS), default="local", show_default=True)
 @click.option("--max-neighbourhood", type=int, help="Sample neighbourhoods larger than this.")
 @click.option("--max-matches", type=int, help="Refuse a template with more matches than this.")
-@options.columns
+@options.tables
 @options.dask
 @options.report
 @options.output_format
@@ -39,7 +40,7 @@ def command(
     top: int | None,
     everything: bool,
     method: str,
-    columns: dict[str, str],
+    tables: dict[str, Any],
     dask: str | None,
     report: Path | None,
     form: str,
@@ -49,7 +50,7 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     settings = options.checked_options(ScoreSettings, given)
-    events = bar("Reading", "rows", graph_events(nodes, edges, columns))
+    events = bar("Reading", "rows", graph_events(nodes, edges, TableSettings(**tables)))
     with progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
             events,

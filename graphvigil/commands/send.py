@@ -2,10 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import click
 
 from graphvigil.commands import options
+from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.sources.publish import publish
@@ -18,10 +20,10 @@ log = logging.getLogger(__name__)
 @options.config
 @options.files
 @options.totals
-@options.columns
-def command(config: Path, files: tuple[Path, ...], totals: bool, columns: dict[str, str]) -> None:
+@options.tables
+def command(config: Path, files: tuple[Path, ...], totals: bool, tables: dict[str, Any]) -> None:
     """Publish event files or tables, merged by time, to the first Kafka topic of the sources."""
-    settings = options.settings_with(config, columns)
+    settings = load_settings(config, tables)
     broker = next((source.kafka for source in settings.sources if source.kafka), None)
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")

@@ -1,1 +1,1 @@
-"""Reads what users hand in: configurations, tables and event files."""
+"""Reads what users bring: tables in files, data frames and graphs, and the configuration."""

@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
 
-from graphvigil.files.text import open_text
+from graphvigil.files.text import read_text
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section, UnknownKeyError
@@ -39,9 +39,9 @@ class _Constructor(RoundTripConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
 
 
-def load_settings(path: Path) -> Settings:
-    with open_text(path) as file:
-        text = file.read()
+def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
+    """The configuration in a file. The options `tables` replace its keys, or add `columns`."""
+    text = read_text(path)
     yaml = YAML()
     yaml.Constructor = _Constructor
     try:
@@ -59,7 +59,11 @@ def load_settings(path: Path) -> Settings:
     if not isinstance(document, Mapping):
         raise InputError(f"{path}: a configuration is a YAML mapping with a `detectors` list")
     try:
-        return checked(Settings, _expanded(document, ()), path.parent)
+        given = _expanded(document, ())
+        for key, value in (tables or {}).items():
+            own = given.get(key)
+            given[key] = own | value if isinstance(own, dict) and key == "columns" else value
+        return checked(Settings, given, path.parent)
     except SettingError as error:
         line = _line_of(document, error.keys)
         raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None

@@ -1,28 +1,60 @@
-"""Reads NetworkX graphs and pandas frames."""
+"""Data frames and Python's own values as Arrow tables, and Arrow's types as those of `Column`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
-from decimal import Decimal
 from fractions import Fraction
+from numbers import Integral, Real
 from typing import Any
 
-import msgspec
-import networkx as nx
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from graphvigil.scanning import nodes_from
-from graphvigil.scanstats.nodes import Nodes
-from graphvigil.scoring.attributes import raw_value
-from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.schema import Edge, Event, Node
+from graphvigil.files.column import Column, to_arrow
+from graphvigil.files.header import tidy_name
 
-_RANGES = {
-    "count": (-1e12, 1e12),
-    "value": (-1e12, 1e12),
-    "p": (0, 1),
-    "baseline": (0, 1e12),
-    "population": (0, 1e100),
-}
+INDEX = "__index_level_0__"
+"""The name of a pandas index that has none."""
+_GEOMETRY = b"geoarrow."
+
+
+def is_frame(source: object) -> bool:
+    """Whether it is a frame of pandas or Polars, or any other table that Arrow can take."""
+    return hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
+
+
+def arrow_table(frame: Any) -> Any:
+    """The frame's columns. Those of pandas include its index, and may mix Python's types."""
+    if not hasattr(frame, "iloc"):
+        return pa.table(frame)
+    index = frame.index
+    parts = [
+        (INDEX if name is None else name, index.get_level_values(level).to_series())
+        for level, name in enumerate(index.names)
+        if name not in frame.columns
+    ]
+    parts += [(name, frame.iloc[:, at]) for at, name in enumerate(frame.columns)]
+    parts = [(name, series) for name, series in parts if series.dtype.name != "geometry"]
+    return pa.table([_series(series) for _, series in parts], [as_text(n) for n, _ in parts])
+
+
+def as_counts(counts: Any) -> Any:
+    """A mapping from nodes to counts as a table. Anything else is left as it is."""
+    if is_frame(counts) or not hasattr(counts, "keys"):
+        return counts
+    nodes = pa.array([as_text(node) for node, _ in counts.items()], pa.string())
+    return pa.table({"node": nodes, "count": arrow_array([count for _, count in counts.items()])})
+
+
+def as_events(events: Any) -> Iterable[Any]:
+    """One event or many, or a frame with one in each row, where NaN is an absent field."""
+    if not is_frame(events):
+        return [events] if isinstance(events, Mapping) else events
+    rows = events.to_dict("records") if hasattr(events, "iloc") else pa.table(events).to_pylist()
+    return ({key: value for key, value in row.items() if as_text(value)} for row in rows)
 
 
 def plain(value: Any) -> Any:
@@ -32,93 +64,110 @@ def plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def rows_of(frame: Any, what: str, *required: str) -> list[dict[Any, Any]]:
-    for column in required:
-        if column not in frame:
-            raise InputError(f"`{what}` needs a column `{column}`")
-        if frame[column].isna().any():
-            raise InputError(f"the column `{column}` of `{what}` has a gap")
-    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+def with_index_as(source: Any, name: str) -> Any:
+    """A pandas frame with its index under that name, or None for any other source."""
+    is_pandas = is_frame(source) and hasattr(source, "iloc")
+    return source.rename_axis(name) if is_pandas and source.index.nlevels == 1 else None
 
 
-def _id(node: Any) -> str:
-    """Ids are text. pandas turns a column of whole numbers into floats all too readily."""
-    return str(int(node) if isinstance(node, float) and node.is_integer() else node)
+def has_plain_index(frame: Any) -> bool:
+    """Whether a pandas frame's index may only number its rows."""
+    return frame.index.name is None and frame.index.dtype.kind == "i"
 
 
-def graph_events(
-    nodes: Iterable[tuple[Any, Mapping[Any, Any]]], edges: Iterable[tuple[Any, Any]]
-) -> Iterator[Event]:
-    seen = set()
-    for node, facts in nodes:
-        if _id(node) in seen:
-            raise InputError(f"two nodes have the id {_id(node)!r}")
-        seen.add(_id(node))
-        attrs: dict[str, Any] = {}
-        for name, value in facts.items():
-            if isinstance(value, list | tuple | np.ndarray):
-                attrs |= {f"{name}[{i}]": plain(item) for i, item in enumerate(value)}
-            elif name not in ("label", "name"):
-                attrs[str(name)] = plain(value)
-        try:
-            event = msgspec.convert(
-                {
-                    "id": _id(node),
-                    "label": None if facts.get("label") is None else _id(facts["label"]),
-                    "attrs": {name: value for name, value in attrs.items() if value == value},
-                },
-                Node,
-            )
-        except msgspec.ValidationError as error:
-            raise InputError(f"node {_id(node)!r}: {error}") from None
-        yield event
-    for source, target in edges:
-        yield Edge(_id(source), _id(target))
+def _series(series: Any) -> Any:
+    if series.dtype.name.startswith("period"):
+        series = series.dt.start_time
+    if series.dtype.name == "category":  # whose categories may be intervals, or of mixed types
+        codes, names = series.cat.codes.to_numpy(), map(as_text, series.cat.categories)
+        return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), mask=codes < 0)
+    return arrow_array(series)
 
 
-def nodes_in(graph: Any, nodes: Any, edges: Any, counts: Any, baseline: float | None) -> Nodes:
-    """`counts` is a frame, or maps nodes to their counts."""
-    if isinstance(graph, nx.Graph) and nodes is None and edges is None:
-        rows, links = list(graph.nodes(data=True)), list(graph.edges())
-    elif graph is None and hasattr(edges, "columns"):
-        links = [
-            (row["source"], row["target"]) for row in rows_of(edges, "edges", "source", "target")
-        ]
-        frame = nodes if nodes is None or "id" in nodes else nodes.assign(id=nodes.index)
-        rows = (
-            [] if frame is None else [(row.pop("id"), row) for row in rows_of(frame, "nodes", "id")]
-        )
-    else:
-        raise InputError("give either a NetworkX graph, or `edges` as a data frame")
-    if hasattr(counts, "columns"):
-        counted = [(row.pop("node"), row) for row in rows_of(counts, "counts", "node")]
-    elif not (counts is None or hasattr(counts, "keys")):
-        raise InputError("`counts` is a frame, or maps each node to its count")
-    else:
-        counted = [(n, {"count": c}) for n, c in ({} if counts is None else dict(counts)).items()]
-    ends = [(_id(a), _id(b)) for a, b in links]
-    ids = sorted({_id(node) for node, _ in rows + counted}.union(*ends))
-    place, columns = {node: i for i, node in enumerate(ids)}, dict[str, Any]()
-    for part in (rows, counted):
-        if len({_id(node) for node, _ in part}) < len(part):
-            raise InputError("a node has two rows; scan one time and one stream at once")
-        for node, facts in part:
-            for name, value in facts.items():
-                value = float(value) if isinstance(value, Decimal | Fraction) else plain(value)
-                if name in _RANGES and not isinstance(value, str | float | int | None):
-                    raise InputError(f"node {_id(node)!r}: `{name}` is a {type(value).__name__}")
-                if isinstance(value, str | float | int):
-                    if str(name) not in columns:
-                        columns[str(name)] = np.full(len(ids), np.nan)
-                    columns[str(name)][place[_id(node)]] = raw_value(value)
-    for name, (low, high) in _RANGES.items():
-        if name in columns and (faulty := (columns[name] < low) | (columns[name] > high)).any():
-            raise InputError(
-                f"node {ids[faulty.argmax()]!r}: `{name}` must be a number from {low:g} to {high:g}"
-            )
-    if not columns.keys() & {"count", "value", "p"}:
-        raise InputError("give `counts`, or give the nodes a `count`, a `value` or a `p`")
-    given: dict[str, Any] = {
-        name: columns[name] for name in ("count", "value", "p", "baseline") if name in columns
-    }
-    return nodes_from(ids, [(place[a], place[b]) for a, b in ends], given, columns, baseline)
+def arrow_array(values: Any) -> Any:
+    """Python's values as an array of their type, or as text if they have no one type."""
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        return pa.array(values, from_pandas=True)
+    return pa.array([as_text(value) for value in values], pa.string())
+
+
+def tabulated(records: Sequence[Mapping[Any, Any]], **first: Sequence[str]) -> Any:
+    """An Arrow table with the columns `first`, and then one for each key of the records."""
+    columns = {name: pa.array(texts, pa.string()) for name, texts in first.items()}
+    for key in dict.fromkeys(key for record in records for key in record):
+        name = as_text(key) + "_" * (as_text(key).lower() in first)
+        columns[name] = arrow_array([record.get(key) for record in records])
+    return pa.table(columns)
+
+
+def as_text(value: Any) -> str:
+    """One value as a table's text would have it."""
+    match value:
+        case str():
+            return value
+        case bool() | np.bool_():
+            return str(bool(value))
+        case Integral():
+            return str(value)
+        case Real() | Fraction():
+            number = float(value)
+            whole = number.is_integer() and abs(number) < 2**53  # the id 7 is not 7.0
+            return "" if math.isnan(number) else str(int(number) if whole else number)
+        case _ if value is None or type(value).__name__ in ("NAType", "NaTType"):
+            return ""
+        case date():
+            return value.isoformat().removesuffix("T00:00:00")
+        case bytes():
+            return value.decode(errors="backslashreplace")
+    return str(value)
+
+
+def columns_of(table: Any) -> Iterator[Column]:
+    """An Arrow table's columns, but for geometries. A list gives a column for each item."""
+    about = {key: json.loads(table.schema.metadata[key]) for key in _notes(table)}
+    pandas, shapes = about.get(b"pandas", {}), about.get(b"geo", {}).get("columns", ())
+    categories = {c["name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"}
+    for index in pandas.get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas keeps a run of numbers only here
+            run = np.arange(index["start"], index["stop"], index["step"])
+            if len(run) == len(table):
+                yield Column(tidy_name(index["name"]), pa.chunked_array([to_arrow(run)]))
+    for field, cells in zip(table.schema, table.columns, strict=True):
+        extension = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+        if field.name in shapes or extension.startswith(_GEOMETRY):
+            continue
+        name, kind = tidy_name(field.name), field.type
+        if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            lists = cells.to_pylist()
+            for i in range(max(len(items or ()) for items in [(), *lists])):
+                item = pa.array([(items or ())[i:][:1] or [None] for items in lists]).flatten()
+                yield Column(f"{name}[{i}]", _simple(pa.chunked_array([item])))
+        else:
+            yield Column(name, _simple(cells), pa.types.is_dictionary(kind) or name in categories)
+
+
+def _notes(table: Any) -> set[bytes]:
+    return {b"pandas", b"geo"}.intersection(table.schema.metadata or ())
+
+
+def _simple(cells: Any) -> Any:
+    """The cells in one of the few types that a `Column` has."""
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        chunks = [chunk.dictionary.cast(pa.string()).take(chunk.indices) for chunk in cells.chunks]
+        return _simple(pa.chunked_array(chunks, pa.string()))
+    if types.is_date(kind):
+        return cells.cast(pa.timestamp("ms"))
+    if types.is_floating(kind) or types.is_decimal(kind):
+        if kind != pa.float64():  # by way of text, or 0.1 would gain nine digits
+            cells = cells.cast(pa.string()).cast(pa.float64())
+        gaps = pc.is_nan(cells)
+        return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+    if any(f(kind) for f in (types.is_integer, types.is_boolean, types.is_timestamp)):
+        return cells
+    if types.is_duration(kind):
+        return cells
+    try:
+        return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    except pa.ArrowException:
+        return pa.chunked_array([pa.array(map(as_text, cells.to_pylist()), pa.string())])

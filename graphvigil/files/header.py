@@ -1,18 +1,26 @@
-"""Finds a table's header below any title, and what its columns stand for."""
+"""What a table's columns stand for, going by their names."""
 
-import csv
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
+"""The roles without which a table is not of that kind."""
+_ENDS = (
+    *(("source", "target"), ("from", "to"), ("src", "dst"), ("source_id", "target_id")),
+    *(("node1", "node2"), ("fromnodeid", "tonodeid"), ("id.orig_h", "id.resp_h")),
+    *(("src_ip", "dest_ip"), ("src_ip", "dst_ip"), ("source.ip", "destination.ip")),
+)
 ALIASES = {
-    "source": ("source", "from", "src", "source_id", "node1"),
-    "target": ("target", "to", "dst", "target_id", "node2", "dest", "destination"),
+    "source": tuple(source for source, _ in _ENDS),
+    "target": (*(target for _, target in _ENDS), "dest", "destination"),
     "id": ("id", "node", "node_id"),
     "node": ("node", "node_id", "id"),
-    "time": ("time", "date", "timestamp", "datetime"),
+    "time": ("time", "date", "timestamp", "datetime", "ts", "@timestamp"),
+    "year": ("year", "iso_year", "epi_year", "epiyear", "mmwr_year"),
+    "week": ("week", "iso_week", "epi_week", "epiweek", "mmwr_week"),
     "count": ("count", "cases", "counts"),
     "baseline": ("baseline", "expected"),
 }
@@ -24,53 +32,47 @@ Layouts = Collection[Collection[str]]
 
 @dataclass(frozen=True)
 class Header:
+    """The names of a table's columns, of which some may be empty."""
+
     names: list[str]
-    delimiter: str
-    line: int
-    """The last of its lines."""
     own: Columns
     """The user's names, by role."""
 
-    def column(self, role: str) -> int | None:
-        keys = list(map(_key, self.names))
-        usual = ALIASES.get(role, (_key(role),))
-        if role in ("source", "target"):  # Beside `from` and `to`, a `source` is something else.
-            pairs = zip(ALIASES["source"], ALIASES["target"], strict=False)
-            usual = (*(pair[role == "target"] for pair in pairs if {*pair} <= {*keys}), *usual)
-        own = [_key(self.own[name]) for name in (role, *usual) if name in self.own]
-        return next((keys.index(name) for name in (*own, *usual) if name in keys), None)
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {key_of(name): at for at, name in reversed(list(enumerate(self.names)))}
+
+    def place(self, role: str) -> int | None:
+        """Where the column is that has the role."""
+        places, usual = self._places, ALIASES.get(role, (role,))
+        if role in EDGES:  # Beside `from` and `to`, a `source` is something else.
+            usual = (*(p[role == "target"] for p in _ENDS if {*p} <= places.keys()), *usual)
+        own = [key_of(self.own[name]) for name in (role, *usual) if name in self.own]
+        return next((places[name] for name in (*own, *usual) if name in places), None)
+
+    def named(self, name: str) -> int | None:
+        """Where the column of that name is, in any case."""
+        return self.names.index(name) if name in self.names else self._places.get(key_of(name))
 
     def names_outright(self, role: str) -> bool:
-        """Under the role's own name or the user's, and not one that is only usual."""
-        return _key(self.own.get(role, role)) in map(_key, self.names)
+        """Whether a column has the role's own name or the user's, not one that is only usual."""
+        return any(key_of(name) in self._places for name in (role, self.own.get(role, role)))
+
+    def is_chosen(self, role: str) -> bool:
+        """Whether the user named a column for the role, and it is here."""
+        return role in self.own and key_of(self.own[role]) in self._places
+
+    def fits(self, layouts: Layouts) -> bool:
+        """Whether it has all the roles of some layout."""
+        return any(all(self.place(role) is not None for role in layout) for layout in layouts)
 
 
-def find_header(
-    lines: Sequence[str], delimiters: str, layouts: Layouts, own: Columns
-) -> Header | None:
-    """The fullest line with the columns of a layout, as one such as `ID,R-17` may come first."""
-    fitting = [
-        header
-        for header in _candidates(lines, delimiters, own)
-        if any(all(header.column(role) is not None for role in layout) for layout in layouts)
-    ]
-    return max(fitting, key=_fullness, default=None)
+def tidy_name(name: object) -> str:
+    """A column's name on one line, or nothing for what pandas calls a column without one."""
+    text = " ".join(str(name).split())
+    return "" if _PANDAS_INDEX.fullmatch(text) else text
 
 
-def _candidates(lines: Sequence[str], delimiters: str, own: Columns) -> Iterator[Header]:
-    for start, line in enumerate(lines):
-        for delimiter in [d for d in delimiters if d in line] or delimiters[0]:
-            text = [line.removeprefix("# "), *lines[start + 1 :]]
-            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-            with suppress(csv.Error):
-                names = [" ".join(name.split()) for name in next(reader, [])]
-                names = ["" if _PANDAS_INDEX.fullmatch(name) else name for name in names]
-                yield Header(names, delimiter, start + reader.line_num, own)
-
-
-def _fullness(header: Header) -> tuple[int, int]:
-    return sum(map(bool, header.names)), len({*map(header.column, ALIASES)} - {None})
-
-
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
+    """The form in which names are compared."""
     return name.lower().replace(" ", "_")

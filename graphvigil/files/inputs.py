@@ -1,260 +1,260 @@
-"""The event files and tables of `replay` and `send`, merged by time."""
+"""The event files and tables of `replay`, `backtest`, `send` and `history`."""
 
-import codecs
 import hashlib
 import heapq
 import logging
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from graphvigil.files.doubts import Growth, bare, warn_of_strangers, warn_of_twins
-from graphvigil.files.header import Columns
-from graphvigil.files.records import (
-    COUNTS,
-    EDGES,
-    NODES,
-    count_events,
-    edge_events,
-    ids_in,
-    node_events,
+import numpy as np
+
+from graphvigil.files.batches import Events
+from graphvigil.files.counts import read_counts
+from graphvigil.files.doubts import warn_of_strangers, warn_of_twins
+from graphvigil.files.header import COUNTS, EDGES, NODES
+from graphvigil.files.logs import EventFile, holds_events
+from graphvigil.files.records import count_events, edge_events, node_events
+from graphvigil.files.table import (
+    LayoutError,
+    Table,
+    advice,
+    read_table,
+    refuse_unknown_columns,
 )
-from graphvigil.files.sheets import has_sheets
-from graphvigil.files.table import RENAME, LayoutError, Table
 from graphvigil.files.text import open_bytes, sheet_of
-from graphvigil.files.wide import WideTable, long_or_wide
+from graphvigil.files.times import time_columns
+from graphvigil.files.wide import long_or_wide
 from graphvigil.scoring.attributes import digest as digest_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.schema import Count, Edge, Event, Node, decode
-from graphvigil.stream.events.times import in_zone
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NOTHING, Batch
+from graphvigil.stream.events.columns import events_of
+from graphvigil.stream.events.schema import Count, Event
+from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
 
 _LOGGED = 20
-_SAMPLED = 10_000
-"""The ids of so many of an event file's lines are compared with those of other files."""
 _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
 
 
 class Item(NamedTuple):
+    """An event, with where it came from."""
+
     front: float
     """The latest time in its file so far, by which files are merged."""
     event: Event
-    path: Path
+    path: str
     line: int
 
 
-Lines = Iterator[tuple[int, Event | EventError]]
+class Input:
+    """One file or frame, as batches in its own order. A table is sorted by time."""
+
+    def __init__(self, source: Any, settings: Settings, *, totals: bool = False) -> None:
+        self._path = path = Path(source) if isinstance(source, str | os.PathLike) else None
+        self._streams, self._is_wide = settings.streams, False
+        self._counted = [COUNT, *[EDGE] * any(scan.count for scan in settings.scans)]
+        self.selectable: list[str] = []
+        """The columns that `where` and `strata` may name."""
+        if path and path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path}: it is read more than once, so it must be a regular file")
+        self.events: Events | EventFile
+        if path and holds_events(path):
+            self.events = EventFile(path, settings)
+        else:
+            table = any_table(source, settings)
+            self.events, self._is_wide = table_events(table, settings, totals=totals), table.is_wide
+            if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
+                self.selectable = table.header.names
+        self.name = self.events.name
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def kind(self) -> str:
+        """`nodes`, `edges` or `counts` for a table, and otherwise `events`."""
+        return self.events.kind if isinstance(self.events, Events) else "events"
+
+    @property
+    def is_timed(self) -> bool:
+        """False only for a table without times."""
+        return not isinstance(self.events, Events) or self.events.is_timed
+
+    def batches(self, *, named: bool = True) -> Iterator[Batch]:
+        """The events. A count without a stream feeds the configuration's only one.
+
+        If `named`, what a scan counts gets an `event_id` from its file's content and its line, so
+        that a file that comes twice counts once.
+        """
+        digest = ""
+        for batch in self.events.batches():
+            if len(self._streams) == 1:
+                bare = (batch["op"] == COUNT) & (batch["stream"] == ABSENT)
+                batch["stream"][bare] = batch.code(self._streams[0])
+            if named and self._path:
+                rows = np.isin(batch["op"], self._counted) & (batch["event_id"] == ABSENT)
+                if rows.any():
+                    digest = digest or _digest(self._path)
+                    self._name(batch, np.flatnonzero(rows), digest)
+            yield batch
+
+    def _name(self, batch: Batch, rows: Any, digest: str) -> None:
+        lines = batch["offset"][rows]
+        names = [f"{digest}:{line}" for line in lines.tolist()]
+        if self._is_wide:  # A line has many counts.
+            nodes = batch.mapped(batch["node"][rows], digest_of, np.uint64(0)).tolist()
+            parts = zip(names, batch["time"][rows].tolist(), nodes, strict=True)
+            names = [f"{name}:{time:.15g}:{node:x}" for name, time, node in parts]
+        elif self.kind == "events":  # A map can make several events of a line.
+            for row in np.flatnonzero(lines[1:] == lines[:-1]).tolist():
+                names[row + 1] = f"{names[row]}+"
+        batch["event_id"][rows] = len(batch.texts) + np.arange(len(rows))
+        batch.texts += names
 
 
 class Inputs:
-    """Tables are checked whole, and sorted by time. An event file keeps its order.
+    """Several inputs, merged by time. Tables are checked whole before any event is given.
 
     A table without times takes the first time in any file, so that it can go with old history.
+    With `sure_of_times`, numbers that may be no Unix seconds are refused, whatever the detectors.
     """
 
-    def __init__(self, paths: Sequence[Path], settings: Settings, *, totals: bool = False) -> None:
-        self._streams, self._totals, self._zone = settings.streams, totals, settings.timezone
-        self._columns = settings.columns
-        self._fields = {scan.field for scan in settings.scans if scan.field}
-        self._counted = (Count, Edge) if any(scan.count for scan in settings.scans) else Count
-        self._period = max((scan.period for scan in settings.scans), default=0.0)
-        self._wide: set[Path] = set()
-        self._untimed: set[Path] = set()
-        self.total = self.set_aside = 0
-        self._ids: dict[Path, set[str]] = {}
-        self._counts: set[Path] = set()
-        self._files = [(path, self._open(path)) for path in paths]
+    def __init__(
+        self,
+        sources: Sequence[Any],
+        settings: Settings,
+        *,
+        totals: bool = False,
+        sure_of_times: bool = False,
+    ) -> None:
+        self.each = [Input(source, settings, totals=totals) for source in sources]
+        chosen = {one.name: one.selectable for one in self.each if one.selectable}
+        if chosen and (any(one.kind == "counts" for one in self.each) or not settings.streams):
+            refuse_unknown_columns(chosen, settings)
+        for one in self.each:
+            if isinstance(one.events, Events) and one.events.doubt:
+                _settle_doubt(one.events, settings, sure_of_times)
+        self.total, self.set_aside = sum(map(len, self.each)), 0
         self._compare_ids(settings)
-        self._ids.clear()
 
     @property
     def untimed_edges(self) -> bool:
         """Whether there is an edge table, and no time in any file to give it."""
-        return all(path in self._untimed for path, _ in self._files) and any(
-            isinstance(next(lines())[1], Edge) for _, lines in self._files
-        )
+        untimed = not any(one.is_timed for one in self.each)
+        return untimed and any(one.kind == "edges" and len(one) for one in self.each)
 
     def __iter__(self) -> Iterator[Item]:
-        firsts = [math.inf if p in self._untimed else _first_time(ls()) for p, ls in self._files]
+        firsts = [_first_time(one) for one in self.each]
         start = min(firsts, default=math.inf)
         untimed_first = sorted(range(len(firsts)), key=lambda i: firsts[i] < math.inf)
-        files = (self._items(*self._files[i], start) for i in untimed_first)
+        files = (self._items(self.each[i], start) for i in untimed_first)
         yield from heapq.merge(*files, key=itemgetter(0))
         if self.set_aside:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
-    def as_written(self) -> Iterator[Event]:
-        """File by file, with no time or stream filled in."""
-        for path, lines in self._files:
-            for line, event in lines():
-                if isinstance(event, EventError):
-                    self.reject(path, line, event)
-                else:
-                    yield event
-
-    def reject(self, path: Path, line: int, error: EventError) -> None:
+    def reject(self, name: str, line: int, error: EventError | str) -> None:
+        """Count an event that is set aside, and name the first few."""
         self.set_aside += 1
         if self.set_aside <= _LOGGED:
-            log.warning("Set aside %s, line %d: %s.", path, line, error)
+            log.warning("Set aside %s, line %d: %s.", name, line, error)
 
-    def _items(self, path: Path, lines: Callable[[], Lines], start: float) -> Iterator[Item]:
-        with open_bytes(path) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16] + sheet_of(path)[1]
-        front, untimed = -math.inf, path in self._untimed
-        for line, event in lines():
-            if isinstance(event, EventError):
-                self.reject(path, line, event)
-                continue
-            if untimed and start < math.inf:
-                event.time = start
-            event.time = in_zone(event.time, self._zone)
-            if event.time > front:
-                front = event.time
-            if isinstance(event, self._counted):
-                name = f"{digest}:{line}"
-                if path in self._wide and isinstance(event, Count):  # a line has many counts
-                    name += f":{event.time:.15g}:{digest_of(event.node):x}"
-                event.event_id = event.event_id or name
-            if isinstance(event, Count) and event.stream is None and len(self._streams) == 1:
-                event.stream = self._streams[0]
-            yield Item(front, event, path, line)
+    def _items(self, one: Input, start: float) -> Iterator[Item]:
+        front = -math.inf
+        for batch in one.batches():
+            if not one.is_timed and start < math.inf:
+                batch["time"][:] = start
+            for row, reason in batch.faults().items():
+                self.reject(one.name, batch["offset"][row], reason)
+            lines = batch["offset"][(batch["fault"] == ABSENT) & (batch["op"] != NOTHING)]
+            for line, event in zip(lines.tolist(), events_of(batch), strict=True):
+                if event.time > front:
+                    front = event.time
+                if not (isinstance(event, Count) and event.missing):
+                    yield Item(front, event, one.name, line)
 
     def _compare_ids(self, settings: Settings) -> None:
         """Edges and events may bring new nodes, but a count off the graph is in no cluster."""
-        warn_of_twins(self._ids)
+        ids = {one.name: one.events.ids for one in self.each}
+        warn_of_twins(ids)
         graph = settings.graph
-        start = graph.nodes or graph.edges
-        if not (start and self._ids):
+        if not ((start := graph.nodes or graph.edges) and ids):
             return
-        whole = self._counts == self._ids.keys() and not (settings.history or settings.sources)
+        only_counts = all(one.kind == "counts" for one in self.each)
+        whole = only_counts and not (settings.history or settings.sources)
         with suppress(InputError):  # `send` can do without these files
-            tables = (
-                Table(path, layout, columns=self._columns)
+            known = [
+                node
                 for path, layout in ((graph.nodes, NODES), (graph.edges, EDGES))
                 if path
+                for node in read_table(path, layout, options=settings).ids(*layout).names
+            ]
+            for name, own in ids.items():
+                warn_of_strangers(own, name, known, str(start), all_of_them=whole)
+
+
+def any_table(source: Any, options: TableSettings) -> Table:
+    """A table of edges, nodes or counts, long or wide."""
+    return long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
+
+
+def kind_of(table: Table) -> str:
+    """`edges`, `counts` or `nodes`.
+
+    A node table may well have attributes named `count` and `year`, but has an `id` and no time.
+    """
+    if table.has(*EDGES):
+        return "edges"
+    keyed_as_nodes = table.header.names_outright("id") and not table.header.names_outright("node")
+    is_timed = bool(time_columns(table).keys() - {"year"})
+    if table.header.fits(_AMOUNTS) and (is_timed or not keyed_as_nodes):
+        return "counts"
+    return "nodes"
+
+
+def table_events(table: Table, settings: Settings, *, totals: bool = False) -> Events:
+    """The events of a table of any kind, for a configuration's detectors."""
+    kind = kind_of(table)
+    if kind == "edges":
+        return edge_events(table, {scan.field for scan in settings.scans if scan.field})
+    if kind == "counts":
+        if not table.has("stream") and len(settings.streams) != 1:
+            raise table.error(
+                "it needs a `stream` column, unless the configuration scans exactly one stream"
             )
-            wanted = {bare(node) for ids in self._ids.values() for node in ids}
-            known = {node for table in tables for node in ids_in(table) if bare(node) in wanted}
-            for path, ids in self._ids.items():
-                warn_of_strangers(ids, path, known, start, all_of_them=whole)
+        return count_events(read_counts(table, replacing=totals), totals=totals)
+    if not table.header.names_outright("id"):
+        cause = "a counts table needs a `count` column, and a node table an `id`"
+        raise LayoutError(table.error(f"{cause}. {advice([['count'], NODES], table.header.names)}"))
+    return node_events(table)
 
-    def _open(self, path: Path) -> Callable[[], Lines]:
-        if path.exists() and not (path.is_file() or path.is_dir()):
-            raise InputError(f"{path}: it is read more than once, so it must be a regular file")
-        if not holds_events(path):
-            return self._table(path)
-        self.total += sum(1 for _ in _filled_lines(path))
-        if not any(not isinstance(event, EventError) for _, event in _events(path)):
-            for line, error in _events(path):
-                raise InputError(f"{path}, line {line}: {error}; no line holds a whole JSON event")
-        self._ids[path] = {n for _, event in islice(_events(path), _SAMPLED) for n in _ids(event)}
-        return lambda: _events(path)
 
-    def _table(self, path: Path) -> Callable[[], Lines]:
-        """Reads it through once, for errors. Only a table that needs sorting is held in memory."""
-        table = any_table(path, self._columns)
-        read = self._reader(table)
-        self._wide.update([path] * isinstance(table, WideTable))
-
-        def lines() -> Iterator[tuple[int, Event]]:
-            return ((table.line, event) for event in read(table))
-
-        last, ordered, growth = -math.inf, True, Growth()
-        self._ids[path] = ids = set[str]()
-        for _, event in lines():
-            self.total += 1
-            last, ordered = event.time, ordered and not event.time < last
-            ids.update(_ids(event))
-            if isinstance(event, Count):
-                self._counts.add(path)
-                growth.note(event)
-        if path in self._counts and table.has("time"):
-            self._refuse_lost_dates(table)
-        if growth.is_cumulative:
-            table.warn(
-                "its counts hardly ever fall, like running totals, but are read as new ones."
-            )
-        if math.isnan(last):
-            self._untimed.add(path)
-        return lines if ordered else sorted(lines(), key=lambda row: row[1].time).__iter__
-
-    def _refuse_lost_dates(self, table: Table) -> None:
-        """Days or years, read as seconds, would all be added up into one count."""
-        if what := table.times_resemble:
-            times = set(map(table.times, table.rows()))
-            if 0 < max(times) - min(times) < self._period:
-                raise InputError(
-                    f"{table.path}: as Unix seconds its times span less than one period, and they "
-                    f"look like {what}; write dates like 2020-03-02"
-                )
-
-    def _reader(self, table: Table) -> Callable[[Table], Iterator[Event]]:
-        if all(map(table.has, EDGES)):
-            return partial(edge_events, fields=self._fields)
-        if holds_counts(table):
-            if not table.has("stream") and len(self._streams) != 1:
-                raise table.error(
-                    "it needs a `stream` column, unless the configuration scans exactly one stream"
-                )
-            return partial(count_events, totals=self._totals)
-        if table.names_outright("id"):
-            return node_events
-        raise LayoutError(
-            table.error(
-                f"a counts table needs a `count` column, and a node table an `id`. {RENAME}"
-            )
+def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:
+    """Days, years or steps, read as seconds, would all be added up into one count."""
+    scans = [s for s in settings.scans if events.kind == ("edges" if s.count else "counts")]
+    if 0 < np.ptp(events.times) < max((scan.period for scan in scans), default=0):
+        raise InputError(
+            f"{events.name}: as Unix seconds its times span less than one period, and they look "
+            f"like {events.doubt}"
         )
+    if sure_of_times and np.ptp(events.times):
+        raise InputError(f"{events.name}: its times look like {events.doubt}")
+    events.warn_of_doubt()
 
 
-def holds_events(path: Path) -> bool:
-    first = b"" if has_sheets(path) else next(_filled_lines(path), (0, b""))[1]
-    return first.startswith(b"{") or bool({".jsonl", ".ndjson", ".json"} & set(path.suffixes))
-
-
-def any_table(path: Path, columns: Columns) -> Table:
-    """Of edges, nodes or counts, long or wide."""
-    return long_or_wide(path, EDGES, COUNTS, NODES, columns=columns)
-
-
-def holds_counts(table: Table) -> bool:
-    """A node table may well have an attribute named `count`, but has an `id` and no time."""
-    keyed_as_nodes = table.names_outright("id") and not table.names_outright("node")
-    has_amounts = any(all(map(table.has, layout)) for layout in _AMOUNTS)
-    return has_amounts and (table.has("time") or not keyed_as_nodes)
-
-
-def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def _digest(path: Path) -> str:
     with open_bytes(path) as file:
-        for number, line in enumerate(file, 1):
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield number, line
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16] + sheet_of(path)[1]
 
 
-def _events(path: Path) -> Lines:
-    now = time.time()
-    for number, line in _filled_lines(path):
-        try:
-            yield number, decode(line, now)
-        except EventError as error:
-            yield number, error
-
-
-def _first_time(lines: Lines) -> float:
-    times = (event.time for _, event in lines if not isinstance(event, EventError))
-    return next((time for time in times if not math.isnan(time)), math.inf)
-
-
-def _ids(event: Event | EventError) -> tuple[str, ...]:
-    if isinstance(event, Edge):
-        return event.source, event.target
-    if isinstance(event, Count):
-        return (event.node,)
-    return (event.id,) if isinstance(event, Node) else ()
+def _first_time(one: Input) -> float:
+    for batch in one.batches(named=False) if one.is_timed else ():
+        if len(times := batch["time"][~np.isnan(batch["time"]) & (batch["fault"] == ABSENT)]):
+            return float(times[0])
+    return math.inf

@@ -1,193 +1,180 @@
-"""Turns the rows of node, edge and count tables into events."""
+"""Turns tables of nodes, edges and counts into events."""
 
-import re
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from itertools import compress, islice
-from pathlib import Path
-from time import time as wall_clock
-from unicodedata import normalize
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from graphvigil.files.attributes import attributes_of
+from graphvigil.files.batches import Events, Texts
+from graphvigil.files.column import Column, first_rows
+from graphvigil.files.counts import Counts
 from graphvigil.files.doubts import warn_of_strangers
-from graphvigil.files.header import Columns
-from graphvigil.files.table import MISSING, Row, Table
-from graphvigil.kernels import Array
-from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.schema import (
-    UNTIMED,
-    Count,
-    Edge,
-    Event,
-    Node,
-    RemoveEdge,
-    check_time,
-)
+from graphvigil.files.frames import has_plain_index, with_index_as
+from graphvigil.files.header import EDGES, NODES
+from graphvigil.files.table import DEFAULTS, LayoutError, Table, option, read_table
+from graphvigil.files.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
+from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.events.columns import MAX_NAME, events_of
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.settings.tables import TableSettings
 
-NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
-_CATEGORIES = 1000
-"""No more of a column's values are compared for spelling."""
-_FLAGS = {"true": 1.0, "false": 0.0}
-_DRESSED_NUMBER = re.compile(r"(?=.*[,%$€£\s−])[-+−($€£\s]*\d[\d.,\s]*[%$€£)\s]*")  # noqa: RUF001
-_FORMULA_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]")
-_CODE = re.compile(r"0\d+")
+_EDGE_OPS = {"": EDGE, "edge": EDGE, "remove_edge": REMOVE_EDGE}
 
 
-def node_events(table: Table) -> Iterator[Node]:
-    """Every column but id, label, name and time is an attribute.
+def node_events(table: Table) -> Events:
+    """A table of nodes, in which every column but id, label, name and time is an attribute."""
+    table.refuse_a_last_row_of_sums()
+    ids, timed = table.ids("id"), table.header.names_outright("time") and not table.of_graph
+    times = read_times(table) if timed else _untimed(table)
+    if not timed:
+        refuse_two_rows_for_one_id(table)
+    texts = {("node",): Texts.of(ids), **_texts(table, "label")}
+    if (name := table.get("name")) is not None:
+        texts["name",] = _texts_in(name.replaced(f"(?s)^(.{{{MAX_NAME}}}).+", r"\1"))
+    columns = table.others(*map(table.get, ("id", "label", "name")), *times.columns)
+    ops = np.full(len(table), NODE, np.uint8)
+    events = Events(
+        table.name, "nodes", ops, table.lines, ids.names, {"time": times.seconds}, texts
+    )
+    return replace(events, attributes=attributes_of(table, columns, strict=True), doubt=times.doubt)
 
-    A column that is nearly all numbers must be all numbers, or a typo would make it a category.
+
+def refuse_two_rows_for_one_id(table: Table) -> None:
+    """A node may be listed twice only with the same values."""
+    codes, distinct = table["id"].encoded()
+    if len(distinct) == len(table):
+        return
+    first = first_rows(codes)
+    for column in table.columns:
+        values = column.encoded()[0]
+        table.refuse(
+            values != values[first],
+            lambda row, name=column.name: (  # type: ignore[misc]
+                f"the id {table['id'].at(row)!r} has another row, with another `{name}`, on "
+                f"{table.unit} {table.lines[first[row]]}"
+            ),
+        )
+
+
+def edge_events(
+    table: Table, fields: Collection[str] = (), *, as_map: bool = False, bare: bool = False
+) -> Events:
+    """A table of edges, in which every column without a role is one of their `attrs`.
+
+    The columns in `fields` are counted, and so must be numbers. Read `as_map`, the edges are
+    a graph that is simply there, and need no times. `bare` leaves out the `attrs`.
     """
-    node_id, label, title = table.ids("id"), table.cell("label"), table.cell("name")
-    own = [table.column(role) for role in ("id", "label", "name")]
-    timed = table.names_outright("time")
-    own += [table.column("time")] * timed
-    times = table.times if timed else _untimed
-    columns = [(i, name) for i, name in enumerate(table.header) if name and i not in own]
-    numbers, texts, strays = Counter[str](), Counter[str](), dict[str, InputError]()
-    seen = array("q")
-    words: defaultdict[str, set[str]] = defaultdict(set)
-    for row in table.rows():
-        attrs: dict[str, float | str | bool | None] = {}
-        for i, name in columns:
-            text = row[i]
-            if _CODE.fullmatch(text):
-                attrs[name] = text
-            elif (number := table.as_number(text, name)) is not None:
-                attrs[name] = number
-                numbers[name] += 1
-            elif _DRESSED_NUMBER.fullmatch(text) or _FORMULA_ERROR.fullmatch(text):
-                raise table.not_a_number(text, name)
-            elif text.lower() not in MISSING:
-                attrs[name] = _FLAGS.get(text.lower(), text)
-                texts[name] += 1
-                if len(words[name]) < _CATEGORIES and text.lower() not in _FLAGS:
-                    words[name].add(text)
-                if name not in strays:
-                    strays[name] = table.not_a_number(text, name)
-        if not timed:
-            seen.extend((hash(node_id(row)), hash(tuple(row)), table.line))
-        with _located(table):
-            event = Node(
-                node_id(row), label(row) or None, attrs, title(row) or None, time=times(row)
-            )
-            check_time(event.time, wall_clock())
-        yield event
-    _refuse_two_rows_for_one_id(table, np.array(seen, np.int64).reshape(-1, 3))
-    for name, stray in strays.items():
-        if numbers[name] >= 4 * texts[name]:
-            raise stray
-        _warn_of_near_twins(table, name, words[name])
+    table = table.selected() if time_columns(table) and not as_map else table
+    table.refuse_a_last_row_of_sums()
+    ids = table.ids(*EDGES)
+    times = _untimed(table) if as_map and not table.has("time") else read_times(table)
+    columns = table.others(*map(table.get, (*EDGES, "op", "type", "key")), *times.columns)
+    if not (times.columns or as_map):
+        refuse_a_time_passed_over(table, columns)
+    ops = np.full(len(table), EDGE, np.uint8)
+    if (op := table.get("op")) is not None and not table.of_graph:
+        codes, names = op.coded
+        table.refuse(
+            np.array([name not in _EDGE_OPS for name in names], bool)[codes],
+            lambda row: f"`op` is {op.at(row)[:40]!r}, not `edge` or `remove_edge`",
+        )
+        ops = np.array([_EDGE_OPS[name] for name in names], np.uint8)[codes]
+    counted = {column.name: name for name in fields if (column := table.named(name)) is not None}
+    for column in columns:
+        if column.name in counted:
+            table.numbers(column)
+    columns = [replace(column, name=counted.get(column.name, column.name)) for column in columns]
+    return Events(
+        *(table.name, "edges", ops, table.lines, ids.names, {"time": times.seconds}),
+        texts={("node", "target"): Texts.of(ids, 2), **_texts(table, "type", "key")},
+        attributes=[] if bare else attributes_of(table, columns, strict=False),
+        doubt=times.doubt,
+    )
 
 
-def _refuse_two_rows_for_one_id(table: Table, seen: Array) -> None:
-    """`seen` has each row's hash of its id, hash of its cells, and line."""
-    ids, cells, lines = seen[np.argsort(seen[:, 0], kind="stable")].T
-    for i in np.flatnonzero((ids[1:] == ids[:-1]) & (cells[1:] != cells[:-1]))[:1]:
-        node = next(table.cell("id")(row) for row in table.rows() if table.line == lines[i + 1])
-        raise table.error(f"the id {node!r} has another row, with other values, on line {lines[i]}")
-
-
-def _warn_of_near_twins(table: Table, column: str, words: Collection[str]) -> None:
-    spellings: dict[str, str] = {}
-    for word in sorted({normalize("NFC", word) for word in words}):
-        twin = spellings.setdefault(normalize("NFKC", word).casefold().rstrip("."), word)
-        if twin != word:
-            table.warn(f"in `{column}`, {twin!r} and {word!r} are two categories.")
-            return
-
-
-def edge_events(table: Table, fields: Collection[str] = ()) -> Iterator[Edge | RemoveEdge]:
-    """The columns in `fields` become `attrs`."""
-    cells = {name: table.cell(name.lower()) for name in fields if table.has(name.lower())}
-    source, target, op = table.ids("source"), table.ids("target"), table.cell("op")
-    times, now = _times(table), wall_clock()
-    kinds: dict[str, type[Edge | RemoveEdge]] = {"": Edge, "edge": Edge, "remove_edge": RemoveEdge}
-    with _located(table):
-        for row in table.rows():
-            if op(row) not in kinds:
-                raise ValueError(f"`op` is {op(row)[:40]!r}, not `edge` or `remove_edge`")
-            event = kinds[op(row)](source(row), target(row), time=times(row))
-            check_time(event.time, now)
-            if cells and type(event) is Edge:
-                texts = {name: cell(row) for name, cell in cells.items()}
-                event.attrs = {
-                    n: table.number(t, n) for n, t in texts.items() if t.lower() not in MISSING
-                }
-            yield event
-
-
-def count_events(table: Table, *, totals: bool = False) -> Iterator[Count]:
+def count_events(counts: Counts, *, totals: bool = False) -> Events:
     """A `total` column, or with `totals` the `count` column, replaces what the node had."""
-    amount = next(role for role in ("count", "value", "total") if table.has(role))
-    node = table.ids("node")
-    stream, count, baseline = map(table.cell, ("stream", amount, "baseline"))
-    times, now = _times(table), wall_clock()
-    replaces = totals or amount == "total"
-    with _located(table):
-        for row in table.rows():
-            number, stated = table.number(count(row), amount), baseline(row).lower() not in MISSING
-            check_time(times(row), now)
-            yield Count(
-                node(row),
-                stream(row) or None,
-                value=None if replaces else number,
-                total=number if replaces else None,
-                baseline=table.number(baseline(row), "baseline") if stated else None,
-                time=times(row),
-            )
+    table, field = counts.table, "total" if totals or counts.role == "total" else "value"
+    numbers = {
+        "time": counts.times.seconds,
+        field: counts.amounts,
+        "baseline": counts.baselines,
+        "denominator": counts.denominators,
+    }
+    texts = {"node": counts.nodes, "stream": counts.streams, "stratum": counts.strata}
+    return Events(
+        *(table.name, "counts", np.full(len(table), COUNT, np.uint8), table.lines),
+        ids=counts.nodes.names,
+        numbers={name: column for name, column in numbers.items() if column is not None},
+        texts={(name,): Texts.of(coded) for name, coded in texts.items() if coded},
+        doubt=counts.times.doubt,
+        unread=counts.unread,
+    )
 
 
-def graph_events(
-    nodes: Path | None, edges: Path | None, columns: Columns | None = None
-) -> Iterator[Event]:
-    """The graph of a node table and an edge table."""
-    declared, others = array("q", [2**63 - 1]), set[str]()  # the first entry ends every search
-    if nodes:
-        for node in node_events(Table(nodes, NODES, columns=columns)):
-            declared.append(
-                hash(node.id)
-            )  # a set of a million ids would take four times the memory
-            yield node
-    known = np.frombuffer(declared, np.int64)
-    known.sort()
-    events = edge_events(Table(edges, EDGES, columns=columns)) if edges else iter(())
-    while batch := list(islice(events, 10_000)):
-        ends = [end for edge in batch for end in (edge.source, edge.target)] if nodes else []
-        hashes = np.fromiter(map(hash, ends), np.int64)
-        others.update(compress(ends, known[np.searchsorted(known, hashes)] != hashes))
-        yield from batch
-    if nodes and edges and others:
-        table = Table(nodes, NODES, columns=columns)
-        warn_of_strangers(others, edges, ids_in(table), nodes)
+def graph_tables(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> list[Events]:
+    """The events of a node table and of an edge table, as far as each is given."""
+    links = None
+    if edges is not None:
+        links = edge_events(read_table(edges, EDGES, options=options, name="edges"), as_map=True)
+    if nodes is None:
+        return [] if links is None else [links]
+    declared = node_events(node_table(nodes, options, links.ids if links else ()))
+    if links:
+        warn_of_strangers(links.ids, links.name, declared.ids, declared.name)
+    return [declared] if links is None else [declared, links]
 
 
-def ids_in(table: Table) -> Iterator[str]:
-    """Of an edge table or a node table."""
-    cells = list(map(table.cell, EDGES if all(map(table.has, EDGES)) else NODES))
-    return (cell(row) for row in table.rows() for cell in cells)
+def graph_batches(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> Iterator[Batch]:
+    """The graph of a node table and an edge table, each a path, a frame or a NetworkX graph."""
+    for events in graph_tables(nodes, edges, options):
+        events.warn_of_doubt()
+        yield from events.batches()
 
 
-def _times(table: Table) -> Callable[[Row], float]:
-    if table.has("time"):
-        return table.times
-    if "time" in table.columns and sum(map(bool, table.header)) > 2:
-        table.warn(f"it has no column `{table.columns['time']}`, so its rows have no time.")
-    return _untimed
+def graph_events(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> Iterator[Event]:
+    """`graph_batches`, an event at a time."""
+    for batch in graph_batches(nodes, edges, options):
+        yield from events_of(batch)
 
 
-def _untimed(row: Row) -> float:
-    return UNTIMED
+def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()) -> Table:
+    """A table of nodes. A pandas frame without an `id` has its ids in its index.
 
-
-@contextmanager
-def _located(table: Table) -> Iterator[None]:
+    An index that only numbers the rows does not serve if a column holds the `linked` nodes.
+    """
     try:
-        yield
-    except ValueError as error:
-        if type(error) is InputError:
+        return read_table(source, NODES, options=options, name="nodes")
+    except LayoutError:
+        if (indexed := with_index_as(source, "id")) is None:
             raise
-        raise table.error(error) from None
+    table = read_table(indexed, NODES, options=options, name="nodes")
+    for column in table.others(table["id"]) if has_plain_index(source) and linked else ():
+        names = column.coded.names
+        if len(names) == len(table) and {*names} >= {*linked} and names != table["id"].coded.names:
+            raise table.error(
+                f"it has no `id`, and its index only numbers the rows, while `{column.name}` holds "
+                f"the edges' nodes. Give {option('column', f'id={column.name}')}, or name the "
+                "index `id`"
+            )
+    return table
+
+
+def _untimed(table: Table) -> Times:
+    return Times(np.full(len(table), np.nan), [])
+
+
+def _texts(table: Table, *roles: str) -> dict[tuple[str, ...], Texts]:
+    columns = {role: column for role in roles if (column := table.get(role)) is not None}
+    for column in columns.values():
+        long = column.lengths > MAX_ID_LENGTH
+        table.refuse(long, f"`{column.name}` has over {MAX_ID_LENGTH} characters")
+    return {(role,): _texts_in(column) for role, column in columns.items()}
+
+
+def _texts_in(column: Column) -> Texts:
+    codes, distinct = column.encoded()
+    return Texts.among(codes, distinct, ~distinct.empty)

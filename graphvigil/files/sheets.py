@@ -1,26 +1,43 @@
-"""Reads workbooks, Parquet and GraphML into sheets of CSV text, so that one reader serves all."""
+"""The formats. Each gives its sheets by name, as Arrow tables or as delimited text."""
 
 import csv
 import io
-import math
+import os
+import re
 from collections.abc import Callable, Iterable
-from datetime import date
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
-from graphvigil.files.graphs import graphml_sheets
-from graphvigil.files.text import open_bytes, sheet_of
+from graphvigil.files.delimited import Text
+from graphvigil.files.frames import arrow_table, as_text, is_frame
+from graphvigil.files.text import read_bytes, read_text, sheet_of
 from graphvigil.stream.errors import InputError
 
-Sheets = dict[str, Iterable[Iterable[Any]]]
+Sheets = dict[str, Any]
+"""By name, each a `pyarrow.Table` or a `Text`."""
+OF_GRAPH = b"graph"
+"""In a sheet's metadata, it marks a graph's nodes or edges."""
 
 
-def _workbook(data: io.BytesIO, *, merges: bool = True) -> Sheets:
+class FormatError(InputError):
+    """The file is in a format that is not read."""
+
+
+class Format(NamedTuple):
+    """A kind of file, and what reads it. Any exception of the reader blames the file."""
+
+    name: str
+    read: Callable[[Path], Sheets]
+
+
+def _workbook(path: Path, *, merges: bool = True) -> Sheets:
     """Those in view. A cell that is merged over several rows holds for each of them."""
-    book, sheets = CalamineWorkbook.from_filelike(data), Sheets()
+    book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path))), Sheets()
     for about in book.sheets_metadata:
         if about.visible == SheetVisibleEnum.Visible:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
@@ -28,73 +45,102 @@ def _workbook(data: io.BytesIO, *, merges: bool = True) -> Sheets:
             for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
                 for row in rows[top + 1 : bottom + 1]:
                     row[left : left + 1] = rows[top][left : left + 1]
-            sheets[about.name] = rows
+            sheets[about.name] = _as_csv(rows)
     return sheets
 
 
-def _parquet(data: io.BytesIO) -> Sheets:
+def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
+    """People lay out a workbook as they do text, with titles and notes. A line is a row."""
+    text = io.StringIO()
+    for row in rows:
+        cells = (cell.value if isinstance(cell, CellError) else as_text(cell) for cell in row)
+        csv.writer(text).writerow(" ".join(cell.splitlines()) for cell in cells)
+    return Text(text.getvalue().encode(), from_cells=True)
+
+
+def _parquet(path: Path) -> Sheets:
     from pyarrow import parquet
 
-    table = parquet.ParquetFile(data).read()
-    columns: dict[str, Iterable[Any]] = {}
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"]:  # pandas keeps a run of numbers only here
-            columns[index["name"]] = range(index["start"], index["stop"], index["step"])
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        short = column.type == "float32"  # as a double, 0.1 would gain nine digits
-        columns[name] = (column.cast("string").cast("float64") if short else column).to_pylist()
-    return {"": [list(columns), *zip(*columns.values(), strict=True)]}
+    return {"": parquet.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)}
 
 
-_READERS: dict[str, tuple[str, Callable[[io.BytesIO], Sheets]]] = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), ("a workbook", _workbook)),
-    ".ods": ("a workbook", partial(_workbook, merges=False)),
-    **dict.fromkeys((".parquet", ".pq"), ("Parquet", _parquet)),
-    **dict.fromkeys((".graphml", ".graphmlz"), ("GraphML", graphml_sheets)),
+def _graph(reader: str) -> Callable[[Path], Sheets]:
+    """NetworkX is slow to load, and so is loaded only for a graph."""
+    return lambda path: getattr(import_module("graphvigil.files.graphs"), reader)(path)
+
+
+FORMATS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
+    ".ods": Format("a workbook", partial(_workbook, merges=False)),
+    **dict.fromkeys((".parquet", ".pq"), Format("Parquet", _parquet)),
+    **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
+    ".gexf": Format("GEXF", _graph("gexf")),
+    ".mtx": Format("Matrix Market", _graph("matrix_market")),
 }
+"""By suffix. A file with any other is delimited text."""
+_NOT_READ = {
+    "a GAL file of neighbours": ".gal",
+    "a GWT file of weights": ".gwt",
+    "a GML graph": ".gml",
+    "a Pajek network": ".net .paj",
+    "a Graphviz drawing": ".dot .gv",
+    "an adjacency list": ".adjlist",
+    "an Arrow file": ".arrow .feather",
+    "a packet capture": ".pcap .pcapng",
+    "a file of R's": ".rds .rda .rdata",
+    "a statistics package's file": ".dta .sav .sas7bdat .xpt .mat",
+    "a file of Python's": ".pkl .pickle .npy .npz",
+    "a database": ".db .sqlite .mdb .accdb",
+    "an archive": ".zip .tar .tgz .7z .bz2 .xz .zst",
+    "a document": ".pdf .doc .docx .html .htm .xml .numbers",
+    "JSON, which is read only as events, one a line": ".json .jsonl .ndjson",
+}
+_INSTEAD = "Save the table as CSV, a workbook or Parquet, or the graph as an edge list or GraphML"
 
 
 def has_sheets(path: Path) -> bool:
-    return _suffix(path) in _READERS
+    """Whether the file is in one of `FORMATS`."""
+    return _suffix(path) in FORMATS
 
 
-def sheets_in(path: Path) -> dict[str, str]:
-    """By name; only the one that the path names after a `#`, if it does."""
-    kind, read = _READERS[_suffix(path)]
-    with open_bytes(path) as file:
-        data = io.BytesIO(file.read())
+def sheets_of(source: Any, name: str) -> Sheets:
+    """The sheets of a path, a data frame or a NetworkX graph, which messages call `name`."""
+    if isinstance(source, str | os.PathLike):
+        return sheets_in(Path(source))
+    if is_frame(source):
+        return {"": arrow_table(source)}
+    if hasattr(source, "is_multigraph"):
+        return Sheets(_graph("graph_sheets")(source))
+    raise InputError(f"{name}: give a data frame or a path, not a {type(source).__name__}")
+
+
+def sheets_in(path: Path) -> Sheets:
+    """A file's sheets; only the one that the path names after a `#`, if it does."""
+    if not has_sheets(path):
+        return {"": _text(path)}
+    kind, read = FORMATS[_suffix(path)]
     try:
-        sheets = {name: _as_csv(rows) for name, rows in read(data).items()}
+        sheets = read(path)
+    except InputError:
+        raise
     except Exception as error:  # each library has its own
         raise InputError(f"{path}: cannot read it as {kind}: {str(error)[:200]}") from None
     if (wanted := sheet_of(path)[1]) and wanted not in sheets:
         raise InputError(f"{path}: its sheets are {', '.join(sheets)}")
-    return {wanted: sheets[wanted]} if wanted else sheets or {"": ""}
+    return {wanted: sheets[wanted]} if wanted else sheets or {"": Text(b"")}
+
+
+def _text(path: Path) -> Text:
+    kind = next((k for k, suffixes in _NOT_READ.items() if _suffix(path) in suffixes.split()), "")
+    text = "" if kind else read_text(path)
+    if "\0" in text[:4096]:
+        kind = "binary data"
+    elif re.match(r"%\s*bip\b", text):
+        kind = "a bipartite network, in which one number names two nodes"
+    if kind:
+        raise FormatError(f"{path}: it is {kind}, and not a table that can be read. {_INSTEAD}")
+    return Text(text.encode())
 
 
 def _suffix(path: Path) -> str:
     return Path(sheet_of(path)[0].name.lower().removesuffix(".gz")).suffix
-
-
-def _as_csv(rows: Iterable[Iterable[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue()
-
-
-def _as_text(cell: Any) -> str:
-    """On one line, so that a line is a row."""
-    match cell:
-        case str():
-            return " ".join(cell.splitlines())
-        case float() if cell.is_integer() and abs(cell) < 2**53:
-            return str(int(cell))  # a workbook has no whole numbers, and the id 7 is not 7.0
-        case float() if math.isnan(cell):
-            return ""
-        case date():
-            return cell.isoformat().removesuffix("T00:00:00")
-        case bytes():
-            return cell.decode(errors="backslashreplace")
-        case CellError():
-            return cell.value
-    return "" if cell is None else str(cell)

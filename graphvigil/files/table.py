@@ -1,250 +1,339 @@
-"""A delimited table, read row by row, whose errors name the line."""
+"""The one table that files, data frames and graphs all become. Its errors name the row."""
 
-import csv
-import io
 import logging
+import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager
-from copy import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import Any
 
-from graphvigil.files.dates import DateError, is_plain, plain_time, read_times
-from graphvigil.files.header import Columns, Header, Layouts, find_header
-from graphvigil.files.numerals import TWO_WAYS, number_in, shows_decimal
-from graphvigil.files.sheets import has_sheets, sheets_in
-from graphvigil.files.text import open_text
+import numpy as np
+
+from graphvigil.files import numerals
+from graphvigil.files.column import MISSING, Coded, Column, joined
+from graphvigil.files.delimited import Rows, SplitError, Start, Text
+from graphvigil.files.frames import INDEX, columns_of
+from graphvigil.files.header import EDGES, Header, Layouts, key_of
+from graphvigil.files.sheets import OF_GRAPH, Sheets, sheets_of
+from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.settings.tables import Condition, TableSettings
 
 log = logging.getLogger(__name__)
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?"])
-TOTALS = frozenset(["total", "totals", "grand total", "sum"])
-RENAME = "For a column of another name, give --column, as in --column source=src_ip"
-_HEADER_WITHIN = 20
+TOTALS = r"(?i)(totals?|grand total|sum):?"
+"""What people call a row or a column that adds up the others."""
+DEFAULTS = TableSettings()
 _SAMPLED = 10_000
-_ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
-_NOT_SECONDS = {
-    "years": r"(19|20)\d\d",
-    "years and weeks or months": r"(19|20)\d\d[0-5]\d",
-    "a spreadsheet's days": r"[345]\d{4}(\.\d+)?",
-}
-
-Row = list[str]
+_ROUNDED_ID = r"\d[.,]\d+[eE]\+\d+"
 
 
 class LayoutError(InputError):
-    """The file is not the kind of table that was looked for."""
+    """The source is not the kind of table that was looked for."""
 
 
+@dataclass(frozen=True, eq=False)
 class Table:
-    """The header is a line that has all the columns of one of `layouts`.
+    """Named columns of equal length. A role, such as `source`, stands for its column."""
 
-    `columns` names the user's own column for a role. Of several sheets, exactly one must fit.
-    """
+    name: str
+    """The file or the argument, as messages call it."""
+    columns: list[Column]
+    lines: Array
+    """Each row's line in a file, or its place from 0 in a frame."""
+    options: TableSettings = DEFAULTS
+    unit: str = "line"
+    delimiter: str = ","
+    of_graph: bool = False
+    is_wide: bool = False
+    """Whether it was lengthened, so that one line gave many rows."""
+    _warned: set[str] = field(default_factory=set)
 
-    def __init__(
-        self, path: Path, *layouts: Collection[str], columns: Columns | None = None
-    ) -> None:
-        self.path, self.columns = path, columns or {}
-        sheets: Mapping[str, str | None] = sheets_in(path) if has_sheets(path) else {"": None}
-        fitting: dict[str, Header] = {}
-        for name, self._text in sheets.items():
-            delimiters = ",;\t|" if self._text is None else ","
-            if header := find_header(self._top(), delimiters, layouts, self.columns):
-                fitting[name] = header
-        name = next(iter(fitting or sheets))
-        if len(fitting) > 1:
-            raise InputError(
-                f"{path}: name one of the sheets {', '.join(fitting)}, as in {path.name}#{name}"
-            )
-        self._text = sheets[name]
-        if not fitting:
-            raise self._no_header(layouts)
-        self._header, self._warned = fitting[name], set[str]()
-        self.line = self._header.line
-        names = [name for name in self.header if name]
-        if len(set(names)) < len(names):
-            raise self.error(f"two columns are named `{max(names, key=names.count)}`")
+    def __len__(self) -> int:
+        return len(self.lines)
 
-    def _open(self) -> AbstractContextManager[IO[str]]:
-        return open_text(self.path) if self._text is None else io.StringIO(self._text, newline="")
+    @cached_property
+    def header(self) -> Header:
+        """The columns' names, and their roles."""
+        return Header([column.name for column in self.columns], self.options.columns)
 
-    def _top(self) -> list[str]:
-        with self._open() as file:
-            return list(islice(file, _HEADER_WITHIN))
+    def has(self, *roles: str) -> bool:
+        """Whether there is a column for each role."""
+        return self.header.fits([roles])
 
-    def _no_header(self, layouts: Layouts) -> LayoutError:
-        wanted = ", or ".join(" and ".join(f"`{role}`" for role in layout) for layout in layouts)
-        first = next((line.rstrip() for line in self._top() if line.strip()), "")
-        found = f"it starts {first[:80]!r}. {RENAME}" if first else "it is empty"
-        if re.match(r'(""|__index_level_0__)?[,;\t]|.*__index_level_0__$', first):
-            found += ". If an index without a name holds the ids or times, name it"
-        return LayoutError(f"{self.path}, line 1: found no header with {wanted}; {found}")
+    def get(self, role: str) -> Column | None:
+        """The column that has the role."""
+        return None if (at := self.header.place(role)) is None else self.columns[at]
 
-    @property
-    def header(self) -> list[str]:
-        return self._header.names
+    def __getitem__(self, role: str) -> Column:
+        if (column := self.get(role)) is None:
+            raise self.error(f"it has no `{role}`. {advice([[role]], self.header.names)}")
+        return column
 
-    def column(self, role: str) -> int | None:
-        return self._header.column(role)
+    def named(self, name: str) -> Column | None:
+        """The column of that name, in any case."""
+        return None if (at := self.header.named(name)) is None else self.columns[at]
 
-    def has(self, role: str) -> bool:
-        return self.column(role) is not None
+    def others(self, *read: Column | None) -> list[Column]:
+        """The columns but for those."""
+        names = {column.name for column in read if column is not None}
+        return [column for column in self.columns if column.name not in names]
 
-    def names_outright(self, role: str) -> bool:
-        return self._header.names_outright(role)
+    def take(self, rows: Array) -> "Table":
+        """The table of some rows, given by their places or by a mask."""
+        if rows.dtype == bool:
+            return self if rows.all() else self.take(np.flatnonzero(rows))
+        columns = [column.take(rows) for column in self.columns]
+        return replace(self, columns=columns, lines=self.lines[rows])
 
-    def cell(self, role: str) -> Callable[[Row], str]:
-        """Reads that column of a row; as empty if there is no such column."""
-        at = self.column(role)
-        return (lambda row: "") if at is None else (lambda row: row[at])
+    def selected(self) -> "Table":
+        """The rows that meet `where`, as far as it names their columns.
 
-    def ids(self, role: str) -> Callable[[Row], str]:
-        """As `cell`, for a column of ids."""
-        at = self.column(role) or 0
+        Several values for one column are alternatives.
+        """
+        kept = np.ones(len(self), bool)
+        for column in self.columns:
+            if tests := [test for test in self.options.where if self.named(test.column) is column]:
+                kept &= self._passing(column, tests)
+        if len(self) and not kept.any():
+            raise self.error(f"no row meets --where {', '.join(map(str, self.options.where))}")
+        return self.take(kept)
 
-        def node(row: Row) -> str:
-            if not (text := row[at]):
-                raise self.error(f"`{self.header[at]}` is empty, but must name a node")
-            if "+" in text and _ROUNDED_ID.fullmatch(text):
-                raise self.error(f"the id {text!r} was rounded as a number; save ids as text")
-            return text
-
-        return node
-
-    def rows(self) -> Iterator[Row]:
-        """Stripped cells, as many as the header has. Blank rows and notes are passed over."""
-        header, delimiter, skipped = self.header, self._header.delimiter, self._header.line
-        width, last, apart = len(header), [""], False
-        needed = max(i for i, name in enumerate(header, 1) if name)
-        # No slip can shift a sheet's cells, so any beside its table are only remarks.
-        typed, kept = (True, None) if self._text is None else (False, needed)
-        with self._open() as file:
-            lines = islice(file, skipped, None)
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            try:
-                for cells in reader:
-                    self.line, row = skipped + reader.line_num, [c.strip() for c in cells[:kept]]
-                    if not any(row) or row == header[:kept] or (apart and self._is_note(row)):
-                        apart = True
-                        continue
-                    if len(row) < needed or any(row[needed:]):
-                        raise self.error(f"it has {len(row)} cells, but the header has {needed}")
-                    if typed and any(
-                        "\n" in c and c.count(delimiter) >= needed - 1 > 0 for c in row
-                    ):
-                        raise self.error("a quote that opens on or before it swallows whole rows")
-                    last, apart = row if len(row) == width else (row + [""] * width)[:width], False
-                    yield last
-            except csv.Error as error:
-                self.line = skipped + reader.line_num
-                raise self.error(str(error)) from None
-        keys = (next(filter(None, last)), self.cell("node")(last)) if any(last) else ()
-        if any(key.lower().rstrip(":") in TOTALS for key in keys):
+    def _passing(self, column: Column, tests: Sequence[Condition]) -> Array:
+        codes, names = column.coded
+        wanted, barred = ({t.value for t in tests if t.equal == kind} for kind in (True, False))
+        if absent := wanted - set(names):
             raise self.error(
-                "the last row looks like a sum of the others; delete it, or move it up"
+                f"--where: `{column.name}` is never {min(absent)!r}; it is {listed(names)}"
             )
+        passing = [name not in barred and (name in wanted or not wanted) for name in names]
+        return np.asarray(np.array(passing, bool)[codes])
 
-    def _is_note(self, row: Row) -> bool:
-        """Words alone on a line, such as a credit below the table."""
-        words, *others = filter(None, row)
-        if others or " " not in words or sum(map(bool, self.header)) < 2:
-            return False
-        self.warn(f"passed over the note {words[:40]!r} on line {self.line}.")
-        return True
+    def error(self, cause: object, row: int | None = None) -> InputError:
+        """An error about the table, or about one of its rows."""
+        return InputError(f"{self.name if row is None else self.place(row)}: {cause}")
 
-    def error(self, cause: object) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {cause}")
+    def place(self, row: int) -> str:
+        """Where a row is, in words."""
+        if self.of_graph:
+            ids = (column.at(row) for column in self.columns[: 1 + self.has(*EDGES)])
+            return f"{self.name}, at {' to '.join(map(repr, ids))}"
+        return f"{self.name}, {self.unit} {self.lines[row]}"
+
+    def refuse(self, faulty: Array, cause: str | Callable[[int], str]) -> None:
+        """Raise an error for the first row where `faulty` is true."""
+        if faulty.any():
+            row = int(faulty.argmax())
+            raise self.error(cause if isinstance(cause, str) else cause(row), row)
 
     def warn(self, doubt: str) -> None:
-        """Once, however often the table is read."""
+        """Log a doubt about the table, once."""
         if doubt not in self._warned:
             self._warned.add(doubt)
-            log.warning("%s: %s", self.path, doubt)
+            log.warning("%s: %s", self.name, doubt)
 
-    def as_number(self, text: str, column: str) -> float | None:
-        """1,234 and 1.234 are read only where their mark is known to be decimal."""
-        mark = text[-4:-3]
-        if mark in (".", ",") and TWO_WAYS.fullmatch(text) and not self._is_decimal(mark, column):
-            raise self.error(
-                f"`{column}` is {text!r}, where {mark!r} could mark decimals or thousands; "
-                "save it without thousands separators"
-            )
-        return number_in(text)
+    def refuse_a_last_row_of_sums(self) -> None:
+        """A spreadsheet's `Total`, which would be one more node."""
+        last = [column.at(len(self) - 1) for column in self.columns] if len(self) else []
+        first = next((at for at, text in enumerate(last) if text), None)
+        for at in {first, self.header.place("node")} if last and not self.of_graph else ():
+            if at is not None and re.fullmatch(TOTALS, last[at]):
+                column = self.columns[at]
+                if column.matches(TOTALS).sum() == 1:
+                    cause = "the last row looks like a sum of the others; delete it, or move it up"
+                    raise self.error(cause, len(self) - 1)
 
-    def _is_decimal(self, mark: str, column: str) -> bool:
-        semicolons, shown = self._header.delimiter == ";", self._decimal_columns
-        if column in shown[mark]:
-            return True
-        if mark == ",":
-            return semicolons
-        return not shown[","] and (bool(shown["."]) or not semicolons)
+    def ids(self, *roles: str) -> Coded:
+        """The nodes in the columns of those roles, one column after the other."""
+        columns = [self[role] for role in roles]
+        codes, distinct = joined("", columns).encoded()
+        faults = {
+            "`{column}` is empty, but must name a node; {remedy}": distinct.empty,
+            "the id {id!r} was rounded as a number; save ids as text": distinct.matches(
+                _ROUNDED_ID
+            ),
+            f"`{{column}}` has over {MAX_ID_LENGTH} characters": distinct.lengths > MAX_ID_LENGTH,
+        }
+        for cause, faulty in faults.items():
+            if faulty.any():
+                which, row = divmod(int(faulty[codes].argmax()), len(self))
+                name = columns[which].name
+                remedy = f"{option('where', f'{name}!=')} reads the other rows"
+                remedy = "fill it in, or delete the row" if roles != ("node",) else remedy
+                said = cause.format(column=name, id=columns[which].at(row), remedy=remedy)
+                raise self.error(said, row)
+        return Coded(codes, distinct.texts.to_pylist())
+
+    def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
+        """A column that must be numbers, but for the spellings of `gaps`, which give NaN."""
+        numbers = column.numbers()
+        self.refuse(self.two_ways(column), lambda row: self.unclear(column, row))
+        faulty = np.isnan(numbers) | column.is_moment
+        if gaps is not None:
+            faulty &= ~column.among(faulty, gaps)
+        self.refuse(faulty, lambda row: self.not_a_number(column, row))
+        return numbers
+
+    def not_a_number(self, column: Column, row: int) -> str:
+        """What is wrong with a cell that should be a number."""
+        return (
+            f"`{column.name}` is {column.at(row)[:40]!r}, which is not a plain number like 1234.5"
+        )
+
+    def unclear(self, column: Column, row: int) -> str:
+        """What is wrong with a number that can be read in two ways."""
+        text = column.at(row)
+        return (
+            f"`{column.name}` is {text!r}, where {text[-4]!r} could mark decimals or thousands; "
+            "save it without thousands separators"
+        )
+
+    def two_ways(self, column: Column) -> Array:
+        """The cells such as 1,234 and 1.234, unless their mark is known to be decimal."""
+        shown, semicolons = self._decimal_columns, self.delimiter == ";"
+        decimal = {",": semicolons, ".": not shown[","] and (bool(shown["."]) or not semicolons)}
+        marks = "".join(m for m in decimal if not (decimal[m] or column.name in shown[m]))
+        if not (marks and column.is_text):
+            return np.zeros(len(column), bool)
+        return column.matches(numerals.TWO_WAYS.replace("[.,]", f"[{marks}]"))
 
     @cached_property
     def _decimal_columns(self) -> dict[str, set[str]]:
-        """For each mark, the columns in which it can only be decimal, by name and by role."""
-        shown: dict[str, set[int]] = {".": set(), ",": set()}
-        for row in islice(copy(self).rows(), _SAMPLED):
-            for mark, places in shown.items():
-                places.update(
-                    at for at, t in enumerate(row) if at not in places and shows_decimal(mark, t)
-                )
-        names = (*self.header, *map(str.lower, self.header), "count", "value", "p", "baseline")
-        place = {name: self.column(name) for name in names}
-        return {mark: {name for name in names if place[name] in shown[mark]} for mark in shown}
+        """For each mark, the columns in which it can only be decimal."""
+        shown: dict[str, set[str]] = {".": set(), ",": set()}
+        for column in (column for column in self.columns if column.is_text):
+            top = Column(column.name, column.cells.slice(0, _SAMPLED))
+            clear = ~top.matches(rf"{numerals.TWO_WAYS}|[^.,]*")
+            for mark, spelling in (".", numerals.PLAIN), (",", numerals.DECIMAL_COMMA):
+                shown[mark].update([column.name] * bool(top.among(clear, spelling).any()))
+        return shown
 
-    def number(self, text: str, column: str) -> float:
-        if (number := self.as_number(text, column)) is None:
-            raise self.not_a_number(text, column)
-        return number
 
-    def not_a_number(self, text: str, column: str) -> InputError:
-        return self.error(f"`{column}` is {text[:40]!r}, which is not a plain number like 1234.5")
+def read_table(
+    source: Any, *layouts: Collection[str], options: TableSettings = DEFAULTS, name: str = ""
+) -> Table:
+    """The table in a file, a data frame or a graph that has all the roles of one of `layouts`.
 
-    @cached_property
-    def times(self) -> Callable[[Row], float]:
-        """Reads the time column."""
-        cell, lines = self.time_cell(), dict[str, int]()
-        if all(is_plain(cell(row)) for row in self.rows()):
-            if what := self.times_resemble:
-                self.warn(
-                    f"its times look like {what}, but numbers are read as Unix seconds. "
-                    "Write dates like 2020-03-02."
-                )
-            return lambda row: plain_time(cell(row))
-        for row in self.rows():
-            lines.setdefault(cell(row), self.line)
+    `name` is what messages call a source that is no file.
+    """
+    if isinstance(source, Table):
+        return source
+    name = name_of(source, name)
+    return table_among(sheets_of(source, name), layouts, options, name)
+
+
+def name_of(source: Any, name: str) -> str:
+    """What messages call a source: its path, or else the argument `name`."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"`{name or 'table'}`"
+
+
+def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: str) -> Table:
+    """The one sheet that fits a layout."""
+    found = {title: _header(sheet, layouts, options) for title, sheet in sheets.items()}
+    fitting = {title: start for title, start in found.items() if start is not None}
+    if len(fitting) > 1:
+        example = f"{Path(name).name}#{next(iter(fitting))}"
+        raise InputError(f"{name}: name one of the sheets {', '.join(fitting)}, as in {example}")
+    if not fitting:
+        raise _no_header(next(iter(sheets.values())), layouts, name)
+    ((title, start),) = fitting.items()
+    sheet = sheets[title]
+    if isinstance(start, Start):
         try:
-            reading = read_times(lines)
-        except DateError as error:
-            self.line = lines[error.text]
-            raise self.error(error) from None
-        return lambda row: reading[cell(row)]
+            rows = sheet.split(start)
+        except SplitError as error:
+            raise InputError(f"{name}, line {error.line}: {error}") from None
+        table = Table(name, [], rows.lines, options, delimiter=start.delimiter)
+    else:
+        rows = Rows(start, np.arange(len(sheet)), {})
+        of_graph = OF_GRAPH in (sheet.schema.metadata or ())
+        table = Table(name, [], rows.lines, options, "row", of_graph=of_graph)
+    table = replace(table, columns=[column for column in rows.columns if column.name])
+    if len(set(names := table.header.names)) < len(names):
+        raise table.error(f"two columns are named `{max(names, key=names.count)}`")
+    return _without_asides(table, rows)
 
-    def time_cell(self) -> Callable[[Row], str]:
-        """A `time` beside a `date` may be only the time of day."""
-        time, date = self.cell("time"), self.cell("date")
-        if self.column("date") in (None, self.column("time")):
-            return time
-        first = next(map(time, self.rows()), "")
-        if re.match(r"\d\d?:\d\d", first):
-            return lambda row: f"{date(row)} {time(row)}".strip()
-        if re.fullmatch(r"\d{1,6}", first) and "time" not in self.columns:
-            raise self.error(
-                f"beside a date, the time {first!r} could be an hour or Unix seconds; "
-                "write it like 14:30, or choose as in --column time=date"
+
+def _header(sheet: Any, layouts: Layouts, options: TableSettings) -> Start | list[Column] | None:
+    """Where a text's table starts, or an Arrow table's columns, if they fit a layout."""
+    if isinstance(sheet, Text):
+        return sheet.start(layouts, options.columns)
+    columns = list(columns_of(sheet))
+    fits = Header([column.name for column in columns], options.columns).fits(layouts)
+    return columns if fits else None
+
+
+def _without_asides(table: Table, rows: Rows) -> Table:
+    """Blank rows, comments, the header said again, and words alone on a line after those."""
+    filled = sum((~column.empty for column in table.columns), np.zeros(len(table), np.int32))
+    aside, first = filled == 0, table.columns[0]
+    if first.is_text and not table.of_graph:
+        aside |= first.starts_with("# ")
+        again = first.starts_with(first.name)
+        for column in table.columns if len(table.columns) > 1 or table.unit == "line" else ():
+            again = column.among(again, re.escape(column.name))
+        aside |= again
+    after = (np.flatnonzero(aside) + 1).tolist() if len(table.columns) > 1 else ()
+    for row in after:
+        while row < len(table) and filled[row] == 1 and not aside[row]:
+            if " " not in (words := "".join(column.at(row) for column in table.columns)):
+                break
+            table.warn(f"passed over the note {words[:40]!r} on {table.unit} {table.lines[row]}.")
+            aside[row] = True
+            row += 1
+    table.refuse(
+        np.isin(table.lines, list(rows.widths)) & ~aside,
+        lambda row: (
+            f"it has {rows.widths[table.lines[row]]} cells, but the header has {len(rows.columns)}"
+        ),
+    )
+    return table.take(~aside)
+
+
+def _no_header(sheet: Any, layouts: Layouts, name: str) -> LayoutError:
+    wanted = ", or ".join(" and ".join(f"`{role}`" for role in layout) for layout in layouts)
+    if isinstance(sheet, Text):
+        first = next((line.rstrip() for line in sheet.top if line.strip()), "")
+        if not first:
+            return LayoutError(f"{name}: it is empty")
+        found = f"it starts {first[:200]!r}. {advice(layouts)}"
+        found += "" if sheet.from_cells else ". Without a header, NAME is the column's number"
+        name, has_index = f"{name}, line 1", bool(re.match(r'("")?[,;\t]', first))
+    else:
+        names = [column.name for column in columns_of(sheet)]
+        found, has_index = advice(layouts, names), INDEX in sheet.column_names
+    found += ". If an index without a name holds the ids or times, name it" * has_index
+    return LayoutError(f"{name}: found no header with {wanted}; {found}")
+
+
+def advice(layouts: Layouts, names: Sequence[str] = ()) -> str:
+    """How to say which of the columns `names` have the roles of a layout."""
+    ways = (" ".join(f"--column {role}=NAME" for role in layout) for layout in layouts)
+    has = f"Its columns are {listed([name for name in names if name], 20)}. " * any(names)
+    return f"{has}For columns of other names, give {', or '.join(ways)}"
+
+
+def option(name: str, value: str) -> str:
+    """An option as it can be typed into a shell."""
+    plain = re.fullmatch(r"[\w@%+=:,./-]*(!=[\w@%+=:,./-]*)?", value)
+    return f"--{name} {value if plain else repr(value)}"
+
+
+def listed(texts: Sequence[str], most: int = 6) -> str:
+    """The first few texts, for a message."""
+    more = f" and {len(texts) - most:,} more" * (len(texts) > most)
+    return ", ".join(repr(text[:40]) for text in texts[:most]) + more
+
+
+def refuse_unknown_columns(headers: Mapping[str, Sequence[str]], options: TableSettings) -> None:
+    """A column that `where` or `strata` names must be in one of the tables, which go by name."""
+    names = list(dict.fromkeys(name for header in headers.values() for name in header))
+    given = [("where", test.column) for test in options.where]
+    for key, name in [*given, *(("strata", name) for name in options.strata)]:
+        if key_of(name) not in map(key_of, names):
+            raise InputError(
+                f"{', '.join(headers)}: --{key}: no column `{name}` is among {listed(names, 20)}"
             )
-        return time
-
-    @cached_property
-    def times_resemble(self) -> str | None:
-        """What else than Unix seconds all its times could be."""
-        cell = self.time_cell()
-        for what, spelling in _NOT_SECONDS.items():
-            if any(self.rows()) and all(re.fullmatch(spelling, cell(row)) for row in self.rows()):
-                return what
-        return None

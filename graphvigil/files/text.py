@@ -6,9 +6,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import cast
+
+from charset_normalizer import from_bytes
 
 from graphvigil.stream.errors import InputError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def sheet_of(path: Path) -> tuple[Path, str]:
@@ -19,6 +23,7 @@ def sheet_of(path: Path) -> tuple[Path, str]:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """The file, unzipped if its name says that it is gzipped."""
     path = sheet_of(path)[0]
     if path.is_dir():
         raise InputError(f"{path}: it is a folder; name the files in it")
@@ -26,15 +31,19 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with gzip.open(path) if zipped else path.open("rb") as file:
             yield cast(io.BufferedReader, file)
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path}: it is not UTF-8 text; save it as UTF-8 (a table as CSV)"
-        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
+def read_bytes(path: Path) -> bytes:
+    """All of the file."""
     with open_bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+        return file.read()
+
+
+def read_text(path: Path) -> str:
+    """All of a text file. What is valid UTF-8 is UTF-8, however little it looks like prose."""
+    readings = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, threshold=float("inf"))
+    if not readings:
+        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(min(readings, key=lambda r: _ENCODINGS.index(r.encoding))).removeprefix("\ufeff")

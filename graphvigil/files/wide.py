@@ -1,99 +1,110 @@
 """Counts with a column for each node, or for each date, read as one count a row."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files.column import Column, grouped, joined, to_arrow
+from graphvigil.files.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.dates import is_date
-from graphvigil.files.header import Columns
-from graphvigil.files.table import MISSING, RENAME, TOTALS, LayoutError, Row, Table
-from graphvigil.stream.errors import InputError
+from graphvigil.files.header import COUNTS, EDGES
+from graphvigil.files.sheets import sheets_of
+from graphvigil.files.table import TOTALS, LayoutError, Table, advice, name_of, table_among
+from graphvigil.files.times import time_columns
+from graphvigil.stream.settings.tables import TableSettings
+
+_WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)
+_DATED = re.compile(r"\d+[-/.]\d+")
 
 
-class WideTable(Table):
-    """An empty cell is no count. Beside dates, the columns that are none are passed over."""
-
-    def __init__(self, table: Table) -> None:
-        vars(self).update(vars(table), columns={})
-        names = ["time", "node", "count", *["stream"] * table.has("stream")]
-        self._header = replace(table._header, names=names, own={})
-        self._wide, self._by_date = table, table.has("node")
-        if not self._by_date:
-            self._refuse_a_long_table()
-
-    def rows(self) -> Iterator[Row]:
-        wide = self._wide
-        key = wide.ids("node") if self._by_date else wide.time_cell()
-        stream, header = wide.cell("stream"), wide.header
-        for row in wide.rows():
-            self.line = wide.line
-            for at in self._counted:
-                if row[at].lower() not in MISSING:
-                    place = [header[at], key(row)] if self._by_date else [key(row), header[at]]
-                    yield [*place, row[at], stream(row)]
-
-    @cached_property
-    def _counted(self) -> list[int]:
-        wide, header = self._wide, self._wide.header
-        if self._by_date:  # A mistyped date is kept, to be refused as a time.
-            dated = re.compile(r"\d+[-/.]\d+").match
-            return [at for at, name in enumerate(header) if is_date(name) or dated(name)]
-        for name in TOTALS.intersection(map(str.lower, header)):
-            raise InputError(
-                f"{self.path}: the column `{name}` looks like a sum of the others; delete it"
-            )
-        keys = set(map(wide.column, ("time", "date", "stream")))
-        return [at for at, name in enumerate(header) if name and at not in keys]
-
-    def _refuse_a_long_table(self) -> None:
-        """One whose columns have unknown names, as `date,county,ill` has, repeats its times."""
-        wide, seen = self._wide, set[tuple[str, str]]()
-        time, stream = wide.time_cell(), wide.cell("stream")
-        for row in wide.rows():
-            if (key := (time(row), stream(row))) in seen and time(row):
-                raise LayoutError(
-                    f"{self.path}, line {wide.line}: it has no `node` and `count`, nor `source` "
-                    f"and `target`, and as the time {time(row)[:40]!r} comes twice, its columns "
-                    f"are not nodes either. {RENAME}"
-                )
-            seen.add(key)
-
-    def not_a_number(self, text: str, column: str) -> InputError:
-        each = "date" if self._by_date else "node"
-        return self.error(
-            f"it was read as counts with a column for each {each}, but {text[:40]!r} is not a "
-            f"plain number like 1234.5. {RENAME}"
-        )
-
-
-def long_or_wide(path: Path, *layouts: Collection[str], columns: Columns | None) -> Table:
-    """A table of one of `layouts`, or else wide counts."""
+def long_or_wide(
+    source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
+) -> Table:
+    """A table of one of `layouts`, or else wide counts, lengthened."""
+    if isinstance(source, Table):
+        return source
+    name = name_of(source, name)
+    sheets = sheets_of(source, name)
     try:
-        return _lengthened(Table(path, *layouts, columns=columns))
+        table = table_among(sheets, layouts, options, name)
     except LayoutError as error:
         try:
-            table = Table(path, ("node",), ("time",), columns=columns)
+            table = table_among(sheets, _WIDE, options, name)
         except LayoutError:
             raise error from None
-        if not isinstance(table := _lengthened(table), WideTable):
+        if (long := _lengthened(table)) is table:
             raise
-        return table
+        return long
+    return _lengthened(table)
 
 
 def _lengthened(table: Table) -> Table:
-    """The table with one count a row, if it is a wide one."""
-    if table.has("source") and table.has("target"):
+    """The table with one count a row, if it is a wide one. There an empty cell is no count."""
+    if table.has(*EDGES) or table.of_graph:
         return table
     if table.has("node"):
-        wide = (
-            not (table.has("time") or table.has("count")) and sum(map(is_date, table.header)) >= 2
+        dates = sum(map(is_date, table.header.names))
+        if table.has("time") or table.has("count") or dates < 2:
+            return table
+        table = table.selected()
+        # A mistyped date is kept, to be refused as a time.
+        counted = [c for c in table.columns if is_date(c.name) or _DATED.match(c.name)]
+        return _melted(table, counted, "time")
+    times = list(time_columns(table).values())
+    keys = [*times, *map(table.get, ("date", "stream")), *strata_columns(table)]
+    keys += [table.named(test.column) for test in table.options.where]
+    counted = table.others(*keys, *map(table.get, ("year", "month", "week", "day")))
+    if not times or len(counted) < 2 or any(map(table.has, {*AMOUNTS} - {"total"})):
+        return table
+    table = table.selected()
+    _refuse_a_long_table(table, [table.named(key.name) for key in keys if key is not None])
+    for column in counted:
+        if re.fullmatch(TOTALS, column.name):
+            raise table.error(
+                f"the column `{column.name}` looks like a sum of the others; delete it"
+            )
+    return _melted(table, [c for c in table.columns if c.name in {c.name for c in counted}], "node")
+
+
+def _melted(table: Table, counted: list[Column], role: str) -> Table:
+    """A row for each filled cell of `counted`, whose names go into a column for `role`."""
+    table.refuse_a_last_row_of_sums()
+    cells, height = joined("count", counted), len(table)
+    numbers = cells.numbers()
+    gaps = np.isnan(numbers)
+    if (faulty := gaps & ~cells.among(gaps, SUPPRESSED)).any():
+        at = int(faulty.argmax())
+        raise table.error(
+            f"it was read as counts with a column for each {role}, but {cells.at(at)[:40]!r} is "
+            f"not a plain number like 1234.5. {advice([COUNTS], table.header.names)}",
+            at % height,
         )
-    else:
-        wide = (
-            table.has("time")
-            and sum(map(bool, table.header)) > 2
-            and not any(map(table.has, ("count", "value", "p")))
+    kept = np.flatnonzero(~cells.empty.reshape(len(counted), height).T)
+    rows, which = np.divmod(kept, len(counted))
+    names = pa.chunked_array([pa.array([column.name for column in counted], pa.string())])
+    rest = [column.take(rows) for column in table.others(*counted)]
+    added = [Column(role, names.take(to_arrow(which))), cells.take(which * height + rows)]
+    own = {key: name for key, name in table.options.columns.items() if key not in (role, "count")}
+    options = table.options.model_copy(update={"columns": own | {role: role}})
+    lines = table.lines[rows]
+    return replace(table, columns=added + rest, lines=lines, options=options, is_wide=True)
+
+
+def _refuse_a_long_table(table: Table, keys: list[Column | None]) -> None:
+    """One whose columns have unknown names, as `date,county,ill` has, repeats its times."""
+    columns = [key for key in keys if key is not None]
+    groups = grouped(*(column.coded.codes for column in columns))
+    again = ~columns[0].empty
+    again[np.unique(groups, return_index=True)[1]] = False
+    if again.any():
+        row = int(again.argmax())
+        time = " ".join(column.at(row) for column in time_columns(table).values())
+        raise LayoutError(
+            f"{table.place(row)}: it has no `node` and `count`, nor `source` and `target`, and as "
+            f"the time {time[:40]!r} comes twice, its columns are not nodes either. "
+            f"{advice([COUNTS, EDGES], table.header.names)}"
         )
-    return WideTable(table) if wide else table

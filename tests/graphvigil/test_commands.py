@@ -152,11 +152,8 @@ def test_the_example_configurations_work():
         assert {alert["status"] for alert in alerts} == {"firing", "resolved"}
 
 
-def test_score_refuses_what_is_not_a_plain_frame(tables):
-    _, nodes, edges, _ = tables
-    with pytest.raises(graphvigil.InputError, match="is a history"):
-        graphvigil.score(nodes=nodes, edges=edges.assign(op="remove_edge"))
-    with pytest.raises(graphvigil.InputError, match="as data frames"):
+def test_score_refuses_what_is_not_a_frame():
+    with pytest.raises(graphvigil.InputError, match="give a data frame or a path, not a list"):
         graphvigil.score(nodes=[], edges=[])
 
 

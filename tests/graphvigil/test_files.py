@@ -49,7 +49,6 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("id,team\na,red\nb,Red\n", "'Red' and 'red' are two categories"),
         ("time,node,count\n202011,a,1\n", "look like years and weeks"),
         ("id,x\na,1\n\nAs of March,\n", "passed over the note 'As of March' on line 4"),
-        ("time,a,b\n" + "".join(f"{t},{t},{t * t}\n" for t in range(20)), "running totals"),
     ],
 )
 def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
@@ -74,7 +73,7 @@ def test_a_gzipped_file(tmp_path):
         ("", "it is empty"),
         ("node;count\na;1.200\n", "line 2: .* decimals or thousands"),
         ("id,x\na,1\nTotal,1\n\n", "the last row looks like a sum"),
-        ("a,b\nb,c\n", "line 1: found no header with `source` and `target`"),
+        ("payer,payee\nb,c\n", "line 1: found no header with `source` and `target`"),
         ("source,target\na,b\nc\n", "line 3: it has 1 cells"),
         ("source,target\na,\n", "line 2: `target` is empty"),
         ('source,target\n"a,b\nc,d\ne",f\n', "swallows whole rows"),
@@ -85,7 +84,7 @@ def test_a_gzipped_file(tmp_path):
         ("source,target,time\na,b,1\na,b,\n", "line 3: cannot read the time ''"),
         ("source,target,time\na,b,1584057600000\n", "line 2: .* milliseconds"),
         ('node,count\na,"1,234"\n', "line 2: `count` is '1,234'"),
-        ("node,count\na,nan\n", "line 2: `count` is 'nan'"),
+        ("node,count\na,few\n", "line 2: `count` is 'few'"),
         ("node,infections\na,3\n", "needs a `count` column"),
         ("id\tx\ty\na\t0,5\t9.171\n", "line 2: `y` is '9.171'.* decimals or thousands"),
         ('node,count,wards\na,"2,366","1,2"\n', "line 2: `count` is '2,366'"),
@@ -104,7 +103,7 @@ def test_a_gzipped_file(tmp_path):
         ("id,x\na,1\na,2\n", "line 3: the id 'a' has another row"),
         ("id,x\na,1\nb,2\nc,3o\nd,4\ne,5\n", "line 4: `x` is '3o'"),
         ("id,x\na,45%\n", "line 2: `x` is '45%'"),
-        ("id,x\nZ\xfcrich,1\n".encode("latin-1"), "not UTF-8"),
+        (b"id,x\nZ\x81rich,1\n", "not text in UTF-8, UTF-16 or Windows-1252"),
         ('{\n "op": "heartbeat"\n}', "line 1: .* no line holds a whole JSON event"),
     ],
 )
@@ -148,7 +147,7 @@ def test_times_as_people_spell_them(tmp_path, times, hours):
 
 def test_a_date_and_a_time_of_day_are_read_together(tmp_path):
     (event,) = read(tmp_path, "Date,Time,From,To,Source\n13.03.2020,14:30,a,b,survey\n")
-    assert event == Edge("a", "b", time=MARCH_13 + 14.5 * 3600)
+    assert event == Edge("a", "b", {"Source": "survey"}, time=MARCH_13 + 14.5 * 3600)
 
 
 @pytest.mark.parametrize(

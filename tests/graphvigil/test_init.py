@@ -27,7 +27,7 @@ def test_it_says_what_it_takes_each_file_and_sheet_for():
         pd.DataFrame({"node": [*"abcd"], "beds": range(4)}).to_excel(book, sheet_name="Wards")
     said = cli("init", "flagged.csv", "book.xlsx", "edges.csv").stderr
     assert settings().graph.nodes == Path("book.xlsx#Wards")
-    assert "edges.csv: edges; no use is made of weight." in said
+    assert "edges.csv: edges." in said
     assert "Passed over book.xlsx#Notes" in said
     assert "Passed over flagged.csv" in said
 

@@ -1,0 +1,90 @@
+"""Reads the columns that have no role as attributes: numbers, or categories."""
+
+from collections.abc import Collection
+from unicodedata import normalize
+
+import numpy as np
+
+from graphvigil.files.batches import Attribute, Texts
+from graphvigil.files.column import MISSING, Column
+from graphvigil.files.table import Table
+from graphvigil.kernels import Array
+from graphvigil.scoring.attributes import text_code
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.checks import MAX_ATTRS, MAX_ID_LENGTH, MAX_NUMBER
+
+_CATEGORIES = 1000
+"""No more of a column's values are compared for spelling."""
+_CODE = r"0\d+|\d{17,}"
+"""Digits that would not survive as a number."""
+_SPACE = r"\s\x{a0}\x{202f}"
+_DRESSED_NUMBER = rf"[-+\x{{2212}}($€£{_SPACE}]*\d[\d.,{_SPACE}]*[%$€£){_SPACE}]*"
+_UNDRESSED = r"[-+(]*[\d.]*\)*"
+_FORMULA_ERROR = r"#[A-Z][A-Z/0]+[!?]"
+
+
+def attributes_of(table: Table, columns: list[Column], *, strict: bool) -> list[Attribute]:
+    """The columns as attributes. A cell that spoils a column of numbers is an error if `strict`.
+
+    Otherwise it stays text and is pointed out, as the column may never be used.
+    """
+    if len(columns) > MAX_ATTRS:
+        raise table.error(f"it has {len(columns):,} attributes, and may have at most {MAX_ATTRS:,}")
+    return [_attribute(table, column, strict) for column in columns]
+
+
+def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
+    def fault(error: InputError) -> None:
+        if strict:
+            raise error
+        table.warn(f"{str(error).removeprefix(table.name).lstrip(', ')}. It is read as text.")
+
+    if len(column.name) > MAX_ID_LENGTH:
+        raise table.error(f"a column's name has over {MAX_ID_LENGTH} characters")
+    numbers = np.full(len(column), np.nan) if column.is_category else column.numbers()
+    if column.is_text:
+        numbers[column.among(column.starts_with("0") | (numbers >= 1e16), _CODE)] = np.nan
+        if (unclear := table.two_ways(column) & ~np.isnan(numbers)).any():
+            fault(table.error(table.unclear(column, row := int(unclear.argmax())), row))
+            numbers[unclear] = np.nan
+    table.refuse(abs(numbers) > MAX_NUMBER, f"`{column.name}` is larger than {MAX_NUMBER:g}")
+    if not (rest := np.isnan(numbers) & ~column.empty).any():
+        return Attribute(column.name, numbers, None)
+    codes, distinct = column.encoded()
+    words = np.zeros(len(distinct), bool)
+    words[codes[rest]] = True
+    words &= ~distinct.among(words, MISSING)
+    if column.is_category:  # With a code for its number, text such as `10` stays a category.
+        numbers = np.where(words, [text_code(word) for word in distinct.coded.names], np.nan)[codes]
+    else:
+        if (stray := _stray(distinct, words, codes, int((~np.isnan(numbers)).sum()))) is not None:
+            fault(table.error(table.not_a_number(column, stray), stray))
+        for number, word in enumerate(("(?i)false", "(?i)true")):
+            flags = distinct.among(words, word)
+            numbers[flags[codes]], words[flags] = number, False
+    if strict:
+        _warn_of_near_twins(table, distinct, np.flatnonzero(words)[:_CATEGORIES])
+    return Attribute(column.name, numbers, Texts.among(codes, distinct, words))
+
+
+def _stray(distinct: Column, words: Array, codes: Array, numbers: int) -> int | None:
+    """The first row that is a number in disguise, or a word among nearly all numbers.
+
+    One such typo would make a category of the whole column.
+    """
+    dressed = distinct.among(words, f"{_DRESSED_NUMBER}|{_FORMULA_ERROR}")
+    dressed &= ~distinct.among(dressed, _UNDRESSED)
+    if dressed.any():
+        return int(dressed[codes].argmax())
+    strays = (words & ~distinct.among(words, _CODE))[codes]
+    return int(strays.argmax()) if 0 < 4 * strays.sum() <= numbers else None
+
+
+def _warn_of_near_twins(table: Table, distinct: Column, rows: Array) -> None:
+    words: Collection[str] = distinct.take(rows).cells.to_pylist()
+    spellings: dict[str, str] = {}
+    for word in sorted({normalize("NFC", word) for word in words}):
+        twin = spellings.setdefault(normalize("NFKC", word).casefold().rstrip("."), word)
+        if twin != word:
+            table.warn(f"in `{distinct.name}`, {twin!r} and {word!r} are two categories.")
+            return

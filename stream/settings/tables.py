@@ -1,0 +1,54 @@
+"""How tables are read."""
+
+import re
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from graphvigil.stream.settings.base import Name, Section, Zone
+
+Role = Literal[
+    "id", "label", "name", "population",
+    "source", "target", "type", "key", "op",
+    "node", "count", "value", "total", "p", "baseline", "denominator", "stream",
+    "time", "year", "month", "week", "day",
+]  # fmt: skip
+"""What a table's column can stand for."""
+Weeks = Literal["iso", "mmwr"]
+TimeUnit = Literal["ns", "us", "ms", "s", "m", "h", "d", "w"]
+
+
+class Condition(NamedTuple):
+    """A test of one column's text, by which rows are chosen."""
+
+    column: str
+    value: str
+    equal: bool
+
+    def __str__(self) -> str:
+        return f"{self.column}{'=' if self.equal else '!='}{self.value}"
+
+
+def _condition(text: object) -> Condition:
+    if isinstance(text, Condition):
+        return text
+    if not (isinstance(text, str) and (found := re.fullmatch(r"(?s)(.+?)(!?=)(.*)", text))):
+        raise ValueError("write a condition as COLUMN=VALUE or COLUMN!=VALUE")
+    return Condition(found[1].strip(), found[3].strip(), found[2] == "=")
+
+
+_OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+
+
+class TableSettings(Section):
+    """What a table cannot say of itself. Options and Python arguments have the same names."""
+
+    timezone: Zone | None = None
+    columns: dict[Role, Name] = Field(default={})
+    where: Annotated[
+        list[Annotated[Condition, PlainValidator(_condition), PlainSerializer(str)]], _OneOrMore
+    ] = Field(default=[])
+    strata: Annotated[list[Name], _OneOrMore] = Field(default=[])
+    cumulative: bool | None = None
+    weeks: Weeks | None = None
+    time_unit: TimeUnit | None = None
