@@ -8,7 +8,7 @@ from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_events
-from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.terminal import printable
 
@@ -21,6 +21,6 @@ def command(config: Path) -> None:
     Engine(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges, settings))
     Inputs(settings.history, settings)
     for subscription in settings.subscriptions:
-        receiver_for(subscription).close()
+        receivers_for(subscription)
     names = ", ".join(detector.name for detector in settings.detectors)
     click.echo(printable(f"{config} is valid. Detectors: {names}."))

@@ -9,7 +9,7 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers import numbered, receivers_for
 from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.errors import InputError
@@ -31,9 +31,10 @@ def command(config: Path, names: tuple[str, ...]) -> None:
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
     health, now, failed = Incidents("graphvigil", "health"), time.time(), False
     alerts = health.report(now, test="This is a test of the subscription.") + health.report(now)
-    for name in names or known:
+    targets = [numbered(name, receivers_for(known[name])) for name in names or known]
+    for name, receiver in (target for some in targets for target in some.items()):
         outcome = "delivered"
-        with closing(receiver_for(known[name])) as receiver:
+        with closing(receiver):
             try:
                 for alert in alerts:
                     receiver.deliver(alert)

@@ -9,6 +9,7 @@ import msgspec
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.state import outbox
 from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of
 
@@ -23,18 +24,8 @@ def command(config: Path, action: str | None) -> None:
     """List the alerts that a receiver refused for good, as JSON lines."""
     with closing(Store(load_settings(config).state, owner=False)) as store:
         if action:
-            with store.transaction() as db:
-                done = db.execute(
-                    "UPDATE parked SET retry = 1" if action == "retry" else "DELETE FROM parked"
-                )
-            return log.info(
-                "%d alerts %s.",
-                done.rowcount,
-                "will be sent again" if action == "retry" else "are given up",
-            )
-        query = (
-            "SELECT name, reason, data FROM parked JOIN alerts ON alert = number ORDER BY number"
-        )
-        for name, reason, alert in store.rows(query):
+            fate = "will be sent again" if action == "retry" else "are given up"
+            return log.info("%d alerts %s.", outbox.unpark(store, retry=action == "retry"), fate)
+        for name, reason, alert in outbox.parked(store):
             entry = {"subscription": name, "reason": reason, "alert": msgspec.Raw(alert)}
             click.echo(json_of(entry), nl=False)

@@ -30,9 +30,7 @@ def command(config: Path, after: int, raw: bool, retry: bool) -> None:
     """List the records that the service has set aside, as JSON lines."""
     with closing(Store(load_settings(config).state, owner=False)) as store:
         if retry:
-            with store.transaction() as db:
-                marked = db.execute("UPDATE rejected SET retry = 1 WHERE number > ?", (after,))
-            return log.info("%d records will be fed in again.", marked.rowcount)
+            return log.info("%d records will be fed in again.", rejects.mark_to_retry(store, after))
         while page := rejects.page(store, after):
             for rejected in page:
                 line = (

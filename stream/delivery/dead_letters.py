@@ -3,50 +3,42 @@
 import logging
 from functools import partial
 
+import msgspec
+
 from graphvigil.stream.delivery.receivers.kafka import KafkaReceiver
-from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
 from graphvigil.stream.settings.connections import KafkaOutput
-from graphvigil.stream.state import rejects
-from graphvigil.stream.state.outbox import DEAD_LETTERS
+from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 
 
 class DeadLetters(Worker):
-    def __init__(self, store: Store, settings: KafkaOutput) -> None:
-        super().__init__("dead letters")
+    """The worker that sends rejected records to a Kafka topic."""
+
+    def __init__(self, store: Store, settings: KafkaOutput, clock: Clock = REAL_TIME) -> None:
+        super().__init__("dead letters", outbox.Cursor(store, outbox.DEAD_LETTERS), clock)
         self._store, self._topic = store, KafkaReceiver(settings)
 
-    def _begin(self) -> None:
-        store = self._store
-        with store.transaction() as db:
-            db.execute("INSERT OR IGNORE INTO readers VALUES (?, 0)", (DEAD_LETTERS,))
-        self._position = store.rows("SELECT position FROM readers WHERE name = ?", DEAD_LETTERS)[0][
-            0
-        ]
+    def _last_number(self) -> int:
+        return rejects.last_number(self._store)
 
     def _round(self) -> None:
-        while page := rejects.page(self._store, self._position):
+        while page := rejects.page(self._store, self.cursor.position):
             for rejected in page:
-                facts = {**rejected.place, "reason": rejected.reason}
-                headers = [(f"graphvigil-{key}", str(fact).encode()) for key, fact in facts.items()]
-                if reason := self._persist(
-                    partial(self._topic.send, rejected.event, None, headers)
-                ):
-                    log.error(
-                        "The rejected record %d stays in the state only: %s.",
-                        rejected.number,
-                        reason,
-                    )
-            self._position = page[-1].number
-            with self._store.transaction() as db:
-                db.execute("REPLACE INTO readers VALUES (?, ?)", (DEAD_LETTERS, self._position))
+                self.cursor.position = rejected.number - 1  # past any that were pruned
+                self._send(rejected)
+                self.cursor.position = rejected.number
+            self.cursor.save()
 
-    def _measure(self) -> None:
-        self.waiting = self._store.rows(
-            "SELECT count(*) FROM rejected WHERE number > ?", self._position
-        )[0][0]
+    def _send(self, rejected: rejects.Rejected) -> None:
+        """Each has a key of its own, as a compacted topic needs one and keeps the last of each."""
+        key = msgspec.json.encode({"number": rejected.number, **rejected.place})
+        facts = {**rejected.place, "reason": rejected.reason}
+        headers = [(f"graphvigil-{name}", str(fact).encode()) for name, fact in facts.items()]
+        if why := self._persist(partial(self._topic.send, rejected.event, key, headers)):
+            log.error("The rejected record %d stays in the state only: %s.", rejected.number, why)
 
-    def _finish(self) -> None:
+    def _close(self) -> None:
         self._topic.close()

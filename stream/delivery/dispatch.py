@@ -3,15 +3,16 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.dead_letters import DeadLetters
-from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers import numbered, receivers_for
 from graphvigil.stream.delivery.receivers.base import Receiver
 from graphvigil.stream.delivery.receivers.lines import Display
 from graphvigil.stream.delivery.subscriber import Subscriber
-from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.subscriptions import Filters, Subscription
 from graphvigil.stream.state import outbox, subscriptions
@@ -23,92 +24,130 @@ _LAST_DELIVERIES = 5.0
 """How long a stopping service waits for its subscriptions. What is left is sent after a restart."""
 _MOST_ADDED = 100
 _NAP = 0.01
-Routes = list[tuple[Subscription, Receiver]]
+Routes = list[tuple[Subscription, list[Receiver]]]
+"""Each subscription, with a receiver for each of its targets."""
 
 
 class ConflictError(InputError):
     """The subscriptions that there are forbid this change."""
 
 
+@dataclass(frozen=True)
+class Targets:
+    """The workers of one subscription, and how they fare together."""
+
+    workers: list[Subscriber]
+
+    @property
+    def waiting(self) -> int:
+        """The alerts that some target has yet to be sent."""
+        return max(worker.waiting for worker in self.workers)
+
+    @property
+    def parked(self) -> int:
+        """The alerts that its targets have refused."""
+        return sum(worker.parked for worker in self.workers)
+
+    @property
+    def failing(self) -> bool:
+        """Whether the last try of some target failed."""
+        return any(worker.failing for worker in self.workers)
+
+
 class Dispatch:
-    """Only the service's own thread may change it. `show` gets every alert."""
+    """Starts, wakes and stops the workers. Only the service's own thread may change it.
+
+    `show` gets every alert. `caught_up` says whether what is open now is open in the present.
+    """
 
     def __init__(
-        self, store: Store, show: Callable[[Alert], None], caught_up: Callable[[], bool]
+        self,
+        store: Store,
+        show: Callable[[Alert], None],
+        caught_up: Callable[[], bool],
+        clock: Clock = REAL_TIME,
     ) -> None:
-        self._store, self._show, self._caught_up = store, show, caught_up
+        self._store, self._show, self._caught_up, self._clock = store, show, caught_up, clock
         self.added = {
             subscription.name: subscription for subscription in subscriptions.read(store.folder)
         }
-        self.subscribers: dict[str, tuple[Subscription, Subscriber]] = {}
+        self.subscribers: dict[str, tuple[Subscription, Targets]] = {}
         self.workers: list[Worker] = []
         """All but that of standard output."""
         self._shown: list[Worker] = []
-        self._former: dict[tuple[type, str, bool], Worker] = {}
+        self._former: dict[str, Worker] = {}
 
     @property
     def _all(self) -> list[Worker]:
         return [*self.workers, *self._shown]
 
     def routes(self, settings: Settings) -> Routes:
-        """It can fail, and changes nothing."""
+        """Make the receivers of some settings, and of the API. It can fail, and changes nothing."""
         wanted = self.added | {s.name: s for s in settings.subscriptions}
-        return [(subscription, receiver_for(subscription)) for subscription in wanted.values()]
+        return [(subscription, receivers_for(subscription)) for subscription in wanted.values()]
 
     def arrange(self, settings: Settings, routes: Routes) -> None:
-        """The configuration takes over an added subscription of the same name."""
+        """Make the workers for new routes. The configuration takes over an added subscription of
+        the same name."""
         store, configured = self._store, {s.name for s in settings.subscriptions}
         if configured & self.added.keys():
             self._keep({name: s for name, s in self.added.items() if name not in configured})
-        names = [outbox.STANDARD_OUTPUT, *(subscription.name for subscription, _ in routes)]
-        for name, left in outbox.keep_readers(store, names, bool(settings.dead_letters)).items():
+        self._former = {worker.cursor.name: worker for worker in self._all}
+        self.subscribers = {s.name: (s, self._targets(s, receivers)) for s, receivers in routes}
+        self.workers[:] = [w for _, targets in self.subscribers.values() for w in targets.workers]
+        if settings.dead_letters:
+            self.workers.append(DeadLetters(store, settings.dead_letters.kafka, self._clock))
+        shown = outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool
+        self._shown = [Subscriber(store, "standard output", *shown, self._clock)]
+        readers = [worker.cursor.name for worker in self._all]
+        for reader in self._former.keys() - readers:
+            self._former[reader].retire()
+        for name, left in outbox.keep_readers(store, readers).items():
             log.warning(
                 "The subscription %s is removed, with %d alerts that it had not read.", name, left
             )
-        self._former = {self._key(worker): worker for worker in self._all}
-        self.subscribers = {s.name: (s, self._subscriber(s, receiver)) for s, receiver in routes}
-        self.workers[:] = [worker for _, worker in self.subscribers.values()]
-        if settings.dead_letters:
-            self.workers.append(DeadLetters(store, settings.dead_letters.kafka))
-        shown = Subscriber(store, outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool)
-        self._shown = [shown]
 
     def start(self) -> None:
+        """Start the workers that `arrange` made."""
         for worker in self._all:
-            worker.start(self._former.pop(self._key(worker), None))
+            worker.start(self._former.pop(worker.cursor.name, None))
 
-    def add(self, subscription: Subscription) -> Subscriber:
+    def add(self, subscription: Subscription) -> Targets:
+        """Store and start a subscription that the API was given."""
         name = subscription.name
         if name in self.subscribers:
             raise ConflictError(f"there is a subscription named `{name}` already")
         if len(self.added) >= _MOST_ADDED:
             raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
-        worker = self._subscriber(subscription, receiver_for(subscription))
-        outbox.reset_reader(self._store, name, wanted=True)
+        targets = self._targets(subscription, receivers_for(subscription))
+        for worker in targets.workers:
+            outbox.reset_reader(self._store, worker.cursor.name, wanted=True)
         self._keep(self.added | {name: subscription})
-        self.subscribers = self.subscribers | {name: (subscription, worker)}
-        self.workers.append(worker)
-        worker.start(None)
+        self.subscribers = self.subscribers | {name: (subscription, targets)}
+        for worker in targets.workers:
+            worker.start(None)
+            self.workers.append(worker)
         log.info("The subscription %s is added.", name)
-        return worker
+        return targets
 
     def remove(self, name: str) -> bool:
-        """False if there is none of that name."""
+        """Stop and forget a subscription of the API. False if there is none of that name."""
         if name not in self.subscribers:
             return False
-        worker = self.subscribers[name][1]
+        targets = self.subscribers[name][1]
         if name not in self.added:
             raise ConflictError(f"`{name}` is in the configuration; remove it there")
         self._keep({other: s for other, s in self.added.items() if other != name})
         self.subscribers = {other: s for other, s in self.subscribers.items() if other != name}
-        self.workers.remove(worker)
-        worker.retire()
-        outbox.reset_reader(self._store, name, wanted=False)
+        for worker in targets.workers:
+            self.workers.remove(worker)
+            worker.retire()
+            outbox.reset_reader(self._store, worker.cursor.name, wanted=False)
         log.info("The subscription %s is removed.", name)
         return True
 
     def check(self, wake: bool = False) -> None:
-        """Raises the error of a worker that could not use the state."""
+        """Raise the error of any worker that could not use the state, and perhaps `wake` all."""
         for worker in self._all:
             if worker.failure:
                 raise worker.failure
@@ -116,10 +155,12 @@ class Dispatch:
                 worker.wake()
 
     def stop(self) -> None:
+        """Have every worker end, without waiting for it."""
         for worker in self._all:
             worker.stop()
 
     def drain(self, pause: Callable[[], None]) -> None:
+        """Wait until all that is committed has been sent. `pause` may raise to give up."""
         self.check(wake=True)
         while any(worker.busy for worker in self._all):
             pause()
@@ -127,6 +168,7 @@ class Dispatch:
         self.check()
 
     def close(self) -> None:
+        """Stop the workers, once the sound ones have had a few seconds to finish."""
         deadline = time.time() + _LAST_DELIVERIES
         while time.time() < deadline and any(c.busy and not c.failing for c in self._all):
             time.sleep(_NAP)
@@ -134,11 +176,16 @@ class Dispatch:
         for worker in self._all:
             worker.join(2.0)
 
-    def _key(self, worker: Worker) -> tuple[type, str, bool]:
-        return type(worker), worker.name, worker in self._shown
-
-    def _subscriber(self, subscription: Subscription, receiver: Receiver) -> Subscriber:
-        return Subscriber(self._store, subscription.name, subscription, receiver, self._caught_up)
+    def _targets(self, subscription: Subscription, receivers: list[Receiver]) -> Targets:
+        workers = []
+        for name, receiver in numbered(subscription.name, receivers).items():
+            reader = outbox.reader_of(subscription.name, receiver.target)
+            workers.append(
+                Subscriber(
+                    self._store, name, reader, subscription, receiver, self._caught_up, self._clock
+                )
+            )
+        return Targets(workers)
 
     def _keep(self, added: dict[str, Subscription]) -> None:
         subscriptions.write(self._store.folder, added.values())

@@ -1,9 +1,7 @@
 """A subscription: which alerts it wants, and their delivery."""
 
 import logging
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -11,16 +9,18 @@ import msgspec
 from graphvigil.scoring.attributes import text_code
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
-from graphvigil.stream.delivery.worker import Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
 from graphvigil.stream.settings.subscriptions import Filters
+from graphvigil.stream.state import outbox
 from graphvigil.stream.state.outbox import Cursor, Stored
-from graphvigil.stream.state.store import StateError, Store
+from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def wanted(filters: Filters, stored: Stored) -> bool:
-    """But for its status. A health alert has no score and no nodes, so those filters pass it."""
+    """Whether an alert passes all the filters but `statuses`. A health alert has no score and no
+    nodes, so those filters pass it."""
     alert, about = stored.alert, stored.about
     if alert.detector not in (filters.detectors or [alert.detector]):
         return False
@@ -34,30 +34,31 @@ def wanted(filters: Filters, stored: Stored) -> bool:
 
 
 class Subscriber(Worker):
-    """Once told of an incident, it follows that to its end, whatever the filters say."""
+    """The worker that sends one receiver the alerts that pass some filters.
+
+    Once told of an incident, it follows that to its end, whatever the filters say. It keeps its
+    place in the state as `reader`, and messages call it `name`.
+    """
 
     def __init__(
         self,
         store: Store,
         name: str,
+        reader: str,
         filters: Filters,
         receiver: Receiver,
         caught_up: Callable[[], bool],
+        clock: Clock = REAL_TIME,
     ) -> None:
-        super().__init__(name or "standard output")
-        self._cursor, self._filters, self._receiver = Cursor(store, name), filters, receiver
+        super().__init__(name, Cursor(store, reader), clock)
+        self._store, self._filters, self._receiver = store, filters, receiver
         self._caught_up, self._reviewed, self._reminded_at = caught_up, False, -1e9
 
-    def retire(self) -> None:
-        """Stop for good."""
-        self._cursor.retired = True
-        self.stop()
-
-    def _begin(self) -> None:
-        self._cursor.load()
+    def _last_number(self) -> int:
+        return outbox.last_number(self._store)
 
     def _round(self) -> None:
-        cursor, receiver = self._cursor, self._receiver
+        cursor, receiver = self.cursor, self._receiver
         for stored in cursor.to_retry():
             self._send(stored, again=True)
             for latest in cursor.superseding(stored):  # or the receiver would be left with old news
@@ -77,7 +78,7 @@ class Subscriber(Worker):
         cursor.save()
 
     def _consider(self, stored: Stored) -> None:
-        alert, known = stored.alert, stored.alert.incident in self._cursor.told
+        alert, known = stored.alert, stored.alert.incident in self.cursor.told
         if self._receiver.pages and not known and (alert.backfill or alert.status == "resolved"):
             self._reviewed = False
         elif known or wanted(self._filters, stored):
@@ -86,32 +87,33 @@ class Subscriber(Worker):
     def _tell(self, stored: Stored) -> None:
         """An incident that has only now come to pass the filters is firing, for this reader."""
         alert, statuses = stored.alert, self._filters.statuses
-        first = alert.status == "updated" and alert.incident not in self._cursor.told
+        first = alert.status == "updated" and alert.incident not in self.cursor.told
         if first and (self._receiver.pages or "updated" not in (statuses or ["updated"])):
             alert = msgspec.structs.replace(alert, status="firing")
         if alert.status in (statuses or [alert.status]):
             self._send(Stored(stored.number, alert, stored.about))
-        self._cursor.note(alert)
+        self.cursor.note(alert)
 
     def _send(self, stored: Stored, again: bool = False) -> None:
         if not self._receiver.quick:
-            self._cursor.save()
+            self.cursor.save()
         reason = self._persist(partial(self._receiver.deliver, stored.alert))
         if reason:
             log.error(
                 "%s refused the alert %s, which is parked: %s.", self.name, stored.alert.id, reason
             )
         if reason or again:
-            self._cursor.park(stored.number, reason)
+            self.cursor.park(stored.number, reason)
+            self.parked = self.cursor.parked()
 
     def _remind(self) -> None:
         """A reminder that fails is left to the next, which comes sooner then."""
-        receiver, now = self._receiver, time.monotonic()
+        receiver, now = self._receiver, self._clock.now()
         if now < self._reminded_at + receiver.reminder:
             return
         self._reminded_at = now
         firing: list[Alert] = [
-            s.alert for s in self._cursor.open() if s.alert.incident in self._cursor.told
+            s.alert for s in self.cursor.open() if s.alert.incident in self.cursor.told
         ]
         if firing:
             try:
@@ -121,10 +123,5 @@ class Subscriber(Worker):
                 self.outcomes["failed"] += 1
                 self.failing, self._reminded_at = True, now - 0.9 * receiver.reminder
 
-    def _measure(self) -> None:
-        self.waiting, self.parked = self._cursor.counts()
-
-    def _finish(self) -> None:
-        with suppress(StateError):  # at worst, the last alerts are sent again
-            self._cursor.save()
+    def _close(self) -> None:
         self._receiver.close()

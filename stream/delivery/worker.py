@@ -3,9 +3,12 @@
 import logging
 import random
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from graphvigil.stream.state.outbox import Cursor
 from graphvigil.stream.state.store import StateError
 
 log = logging.getLogger(__name__)
@@ -17,13 +20,31 @@ class _ClosedError(Exception):
     pass
 
 
-class Worker:
-    """A subclass says what one `_round` sends."""
+class Clock:
+    """The time that workers go by. A test passes one that does not really wait."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def now(self) -> float:
+        """Seconds since some fixed moment."""
+        return time.monotonic()
+
+    def sleep(self, seconds: float, unless: threading.Event) -> None:
+        """Wait so long, or until the event is set."""
+        unless.wait(seconds)
+
+
+REAL_TIME = Clock()
+
+
+class Worker:
+    """A thread that sends numbered messages from the state, from where its `cursor` stands.
+
+    A subclass says what one `_round` sends.
+    """
+
+    def __init__(self, name: str, cursor: Cursor, clock: Clock) -> None:
+        self.name, self.cursor, self._clock = name, cursor, clock
         self.outcomes = {"delivered": 0, "failed": 0, "refused": 0}
-        self.waiting = self.parked = 0
+        self.parked = self._last = 0
         self.failing = self._ended = False
         self._former: Worker | None = None
         self.failure: StateError | None = None
@@ -32,38 +53,49 @@ class Worker:
         self._thread = threading.Thread(target=self._work, name=f"worker-{name}", daemon=True)
 
     @property
+    def waiting(self) -> int:
+        """How many committed messages it has yet to send or pass over, whatever it is doing."""
+        return max(0, self._last - self.cursor.position)
+
+    @property
     def busy(self) -> bool:
         """Whether something that was committed before the last `wake` is still to be sent."""
         return self._served < self._wakes and self._thread.is_alive()
 
     def start(self, former: "Worker | None") -> None:
-        """It waits for its `former` self, which may be in the middle of a message."""
-        self._former = former
+        """Start the thread. It waits for its `former` self, which may be amid a message."""
+        self._former, self._last = former, self._last_number()
+        self.cursor.load()
         self._thread.start()
 
     def wake(self) -> None:
+        """Tell it that more has been committed."""
+        self._last = self._last_number()
         self._wakes += 1
         self._woken.set()
 
     def stop(self) -> None:
+        """Have it end after the try that is under way."""
         self._closing.set()
         self._woken.set()
 
+    def retire(self) -> None:
+        """Stop it for good. It stores nothing more, since its name may go to another."""
+        self.cursor.retired = True
+        self.stop()
+
     def join(self, seconds: float | None) -> None:
+        """Wait for the thread to end, but no longer than that."""
         if self._thread.is_alive():
             self._thread.join(seconds)
 
-    def _begin(self) -> None:
-        """Read its place from the state."""
+    def _last_number(self) -> int:
         raise NotImplementedError
 
     def _round(self) -> None:
         raise NotImplementedError
 
-    def _measure(self) -> None:
-        raise NotImplementedError
-
-    def _finish(self) -> None:
+    def _close(self) -> None:
         raise NotImplementedError
 
     def _work(self) -> None:
@@ -71,12 +103,12 @@ class Worker:
             self._former.join(None)
             self._former = None
         try:
-            self._begin()
+            self.cursor.load()
             while not self._closing.is_set():
                 self._woken.clear()
                 wakes = self._wakes
+                self.parked = self.cursor.parked()
                 self._serve()
-                self._measure()
                 self._served = wakes
                 self._woken.wait(1.0)
         except StateError as error:
@@ -84,7 +116,9 @@ class Worker:
         except _ClosedError:
             pass
         finally:
-            self._finish()
+            with suppress(StateError):  # at worst, the last messages are sent again
+                self.cursor.save()
+            self._close()
 
     def _serve(self) -> None:
         try:
@@ -116,10 +150,8 @@ class Worker:
                     log.warning("%s will keep trying: %s.", self.name, error)
                 self.outcomes["failed"] += 1
                 self.failing = True
-                self._measure()
-                self._closing.wait(
-                    max(pause * random.uniform(0.8, 1), min(error.wait, _LONGEST_ASKED))
-                )
+                asked = min(error.wait, _LONGEST_ASKED)
+                self._clock.sleep(max(pause * random.uniform(0.8, 1), asked), self._closing)
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
                 if self.failing:

@@ -17,6 +17,7 @@ STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of two readers that are no subscriptions."""
 _OF_A_READER = ("readers", "told", "parked")
 _PAGE = 200
+_TARGET = "\x1f"
 
 
 class About(msgspec.Struct):
@@ -70,18 +71,50 @@ def reset_reader(store: Store, name: str, *, wanted: bool) -> None:
             db.execute("INSERT INTO readers VALUES (?, ?)", (name, last_number(store)))
 
 
-def keep_readers(store: Store, names: Collection[str], dead_letters: bool) -> dict[str, int]:
-    """A new one starts at the end. Returns how many alerts each that is gone had not looked at."""
+def reader_of(subscription: str, target: str) -> str:
+    """The name under which one target of a subscription keeps its place."""
+    return f"{subscription}{_TARGET}{target}" if target else subscription
+
+
+def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
+    """Keep the places of these readers only. Returns the subscriptions that are gone, each with
+    how many alerts it had not looked at.
+
+    A new reader starts at the end, unless its subscription has lost a target. Then it is that
+    target under a mended address, and takes over what was waiting. Dead letters start at 0.
+    """
     with store.transaction() as db:
         end = last_number(store)
-        if not dead_letters:
-            db.execute("DELETE FROM readers WHERE name = ?", (DEAD_LETTERS,))
-        known = db.execute("SELECT * FROM readers WHERE name != ?", (DEAD_LETTERS,)).fetchall()
-        gone = {name: end - position for name, position in known if name not in names}
+        known = dict(db.execute("SELECT name, position FROM readers ORDER BY position DESC"))
+        gone = {name: position for name, position in known.items() if name not in names}
+        hindmost = {_subscription_of(name): name for name in gone}
+        for name in set(names) - known.keys():
+            former = hindmost.get(_subscription_of(name))
+            position = gone[former] if former else 0 if name == DEAD_LETTERS else end
+            db.execute("INSERT INTO readers VALUES (?, ?)", (name, position))
+            for table, columns in (("told", "incident"), ("parked", "alert, reason, retry")):
+                copy = f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE name = ?"
+                db.execute(copy, (name, former))
         for table in _OF_A_READER:
             db.executemany(f"DELETE FROM {table} WHERE name = ?", [(name,) for name in gone])
-        db.executemany("INSERT OR IGNORE INTO readers VALUES (?, ?)", [(n, end) for n in names])
-    return gone
+    kept = {DEAD_LETTERS, *map(_subscription_of, names)}
+    return {name: end - gone[reader] for name, reader in hindmost.items() if name not in kept}
+
+
+def parked(store: Store) -> list[tuple[str, str, bytes]]:
+    """The subscription, the reason and the JSON of each parked alert, the oldest first."""
+    query = "SELECT name, reason, data FROM parked JOIN alerts ON alert = number ORDER BY number"
+    return [(_subscription_of(name), reason, data) for name, reason, data in store.rows(query)]
+
+
+def unpark(store: Store, *, retry: bool) -> int:
+    """Mark all parked alerts to be sent again, or give them up. Returns how many there were."""
+    with store.transaction() as db:
+        return db.execute("UPDATE parked SET retry = 1" if retry else "DELETE FROM parked").rowcount
+
+
+def _subscription_of(reader: str) -> str:
+    return reader.partition(_TARGET)[0]
 
 
 def prune(store: Store, before: float) -> None:
@@ -103,22 +136,24 @@ def prune(store: Store, before: float) -> None:
 
 
 class Cursor:
-    """One subscription's place, the open incidents that it was told of, and its parked alerts."""
+    """One reader's place, the open incidents that it was told of, and its parked alerts."""
 
     def __init__(self, store: Store, name: str) -> None:
-        self._store, self._name = store, name
+        self._store, self.name = store, name
         self.position = self._saved = 0
         self.told, self._changed = set[str](), set[str]()
         self.retired = False
         """Once it is, it stores nothing, since its name may go to another."""
 
     def load(self) -> None:
-        store, name = self._store, self._name
+        """Read what was last saved."""
+        store, name = self._store, self.name
         for (position,) in store.rows("SELECT position FROM readers WHERE name = ?", name):
             self.position = self._saved = position
         self.told = {row[0] for row in store.rows("SELECT incident FROM told WHERE name = ?", name)}
 
     def following(self) -> list[Stored]:
+        """The next page of alerts."""
         return self._read(f"WHERE number > ? ORDER BY number LIMIT {_PAGE}", self.position)
 
     def open(self) -> list[Stored]:
@@ -127,52 +162,50 @@ class Cursor:
         return self._read(query, self.position)
 
     def to_retry(self) -> list[Stored]:
+        """Its parked alerts that are to be sent again."""
         query = (
             "WHERE number IN (SELECT alert FROM parked WHERE name = ? AND retry) ORDER BY number"
         )
-        return self._read(query, self._name)
+        return self._read(query, self.name)
 
     def superseding(self, stored: Stored) -> list[Stored]:
         """The last later alert of the same incident that this reader has passed, if any."""
         query = "WHERE incident = ? AND number > ? AND number <= ? ORDER BY number DESC LIMIT 1"
         return self._read(query, stored.alert.incident, stored.number, self.position)
 
-    def counts(self) -> tuple[int, int]:
-        """The alerts that it has yet to look at, and the parked ones."""
-        query = """SELECT (SELECT coalesce(max(number), 0) FROM alerts), count(*)
-            FROM parked WHERE name = ?"""
-        last, parked = self._store.rows(query, self._name)[0]
-        return max(0, last - self.position), parked
+    def parked(self) -> int:
+        """How many of its alerts are parked."""
+        return int(self._store.rows("SELECT count(*) FROM parked WHERE name = ?", self.name)[0][0])
 
     def note(self, alert: Alert) -> None:
+        """Remember that it was told of an incident, or of its end."""
         (self.told.discard if alert.status == "resolved" else self.told.add)(alert.incident)
         self._changed.add(alert.incident)
 
     def park(self, number: int, reason: str | None) -> None:
-        """With no reason, it is no longer parked."""
+        """Park an alert, or with no reason take it out again."""
         with self._store.transaction() as db:
             if self.retired:
                 return
-            db.execute("DELETE FROM parked WHERE name = ? AND alert = ?", (self._name, number))
+            db.execute("DELETE FROM parked WHERE name = ? AND alert = ?", (self.name, number))
             if reason:
-                db.execute("INSERT INTO parked VALUES (?, ?, ?, 0)", (self._name, number, reason))
+                db.execute("INSERT INTO parked VALUES (?, ?, ?, 0)", (self.name, number, reason))
 
     def save(self) -> None:
+        """Store its place and what it was told, if they have changed."""
         if self._saved == self.position and not self._changed:
             return
         with self._store.transaction() as db:
             if self.retired:
                 return
-            db.execute(
-                "UPDATE readers SET position = ? WHERE name = ?", (self.position, self._name)
-            )
+            db.execute("UPDATE readers SET position = ? WHERE name = ?", (self.position, self.name))
             for incident in self._changed:
                 db.execute(
-                    "DELETE FROM told WHERE name = ? AND incident = ?", (self._name, incident)
+                    "DELETE FROM told WHERE name = ? AND incident = ?", (self.name, incident)
                 )
             db.executemany(
                 "INSERT INTO told VALUES (?, ?)",
-                [(self._name, i) for i in self._changed & self.told],
+                [(self.name, i) for i in self._changed & self.told],
             )
         self._saved, self._changed = self.position, set()
 

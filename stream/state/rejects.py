@@ -47,6 +47,12 @@ def last_number(store: Store) -> int:
     return store.rows("SELECT max(number) FROM rejected")[0][0] or 0
 
 
+def mark_to_retry(store: Store, after: int) -> int:
+    """Have the service feed in again those with a higher number. Returns how many there are."""
+    with store.transaction() as db:
+        return db.execute("UPDATE rejected SET retry = 1 WHERE number > ?", (after,)).rowcount
+
+
 def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:
     query = "SELECT place, reason FROM rejected WHERE number > ? AND source = ?"
     return [(msgspec.json.decode(place), why) for place, why in store.rows(query, after, source)]

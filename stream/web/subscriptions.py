@@ -7,8 +7,8 @@ import pydantic
 from fastapi import APIRouter, Depends, HTTPException
 from pydantic.json_schema import SkipJsonSchema
 
+from graphvigil.stream.delivery.dispatch import Targets
 from graphvigil.stream.delivery.receivers import kind_of
-from graphvigil.stream.delivery.subscriber import Subscriber
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.subscriptions import Filters, Subscription
 from graphvigil.stream.web.context import Context, Served
@@ -87,13 +87,13 @@ def delete_subscription(context: Served, name: str) -> None:
         raise UnknownError(f"there is no subscription named `{name}`")
 
 
-def _state(context: Context, subscription: Subscription, worker: Subscriber) -> SubscriptionState:
+def _state(context: Context, subscription: Subscription, targets: Targets) -> SubscriptionState:
     return SubscriptionState(
         name=subscription.name,
         receiver=kind_of(subscription),
         origin="api" if subscription.name in context.dispatch.added else "configuration",
         filters=subscription.model_dump(include=set(Filters.model_fields), exclude_none=True),
-        waiting=worker.waiting,
-        parked=worker.parked,
-        failing=worker.failing,
+        waiting=targets.waiting,
+        parked=targets.parked,
+        failing=targets.failing,
     )

@@ -97,11 +97,13 @@ class Broker:
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.address)
 
-    def topic(self, partitions=3, name=None):
-        """Create a topic, and wait until it can be written to."""
+    def topic(self, partitions=3, name=None, **configs):
+        """Create a topic, and wait until it can be written to. `configs` have `_` for dots."""
         name = name or f"topic-{uuid.uuid4().hex[:8]}"
         with self.admin() as admin:
-            admin.create_topics({name: {"num_partitions": partitions, "replication_factor": 1}})
+            configs = {key.replace("_", "."): str(value) for key, value in configs.items()}
+            layout = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
+            admin.create_topics({name: layout})
         with KafkaConsumer(bootstrap_servers=self.address, allow_auto_create_topics=False) as probe:
             probe.end_offsets([TopicPartition(name, number) for number in range(partitions)])
         return name

@@ -16,13 +16,18 @@ _RECEIVERS = {
 
 
 def kind_of(subscription: Subscription) -> str:
+    """The key that names a subscription's receiver, such as `webhook`."""
     return next(key for key in _RECEIVERS if getattr(subscription, key))
 
 
-def receiver_for(subscription: Subscription) -> Receiver:
+def receivers_for(subscription: Subscription) -> list[Receiver]:
+    """A receiver for each target of a subscription. Most have one."""
     key = kind_of(subscription)
     module, name = _RECEIVERS[key].split(".")
-    receiver: Receiver = getattr(import_module(f"{__name__}.{module}"), name)(
-        getattr(subscription, key)
-    )
-    return receiver
+    kind: type[Receiver] = getattr(import_module(f"{__name__}.{module}"), name)
+    return kind.targets(getattr(subscription, key))
+
+
+def numbered(name: str, receivers: list[Receiver]) -> dict[str, Receiver]:
+    """A subscription's targets by the names that messages use: `chat`, `chat#2` and so on."""
+    return {name + f"#{n + 1}" * (n > 0): receiver for n, receiver in enumerate(receivers)}

@@ -1,6 +1,7 @@
 """Keeps Alertmanager told of what is firing. It resolves an alert that it is not reminded of."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -14,56 +15,74 @@ from graphvigil.stream.delivery.receivers.base import (
     inert,
     listed,
 )
-from graphvigil.stream.delivery.receivers.posting import Poster
+from graphvigil.stream.delivery.receivers.posting import post
 from graphvigil.stream.events.times import format_time, parse_time
+from graphvigil.stream.http import Client
 from graphvigil.stream.settings.subscriptions import AlertmanagerSettings
 
 _LIFETIME = 4
 """An alert outlives this many reminders that do not come."""
 _AT_ONCE = 200
+_DOUBT = 2.0
+"""The seconds by which our idea of an instance's clock may be wrong."""
+
+
+class _Instance:
+    """One Alertmanager. It judges `endsAt` by its own clock, so times are given by that clock,
+    which the `Date` of its answers shows."""
+
+    def __init__(self, url: str) -> None:
+        api = "/api/v2/alerts"
+        self.client, self._ahead = Client(url.rstrip("/").removesuffix(api) + api), 0.0
+
+    def post(self, body_at: Callable[[float], bytes]) -> None:
+        date = post(self.client, body_at(time.time() + self._ahead), {})
+        if date is not None and abs((ahead := date + 0.5 - time.time()) - self._ahead) > _DOUBT / 2:
+            self._ahead = ahead
+            post(self.client, body_at(time.time() + ahead), {})
 
 
 class AlertmanagerReceiver(Receiver):
+    """A group of Alertmanagers. All are told, and one is enough: the others catch up at a later
+    reminder."""
+
     pages = True
 
     def __init__(self, settings: AlertmanagerSettings) -> None:
         self.reminder, self._labels = settings.resend, settings.labels
-        bases = (
-            url.get_secret_value().rstrip("/").removesuffix("/api/v2/alerts")
-            for url in settings.url
-        )
-        self._instances = [Poster(f"{base}/api/v2/alerts") for base in bases]
+        self._instances = [_Instance(url.get_secret_value()) for url in settings.url]
 
     def deliver(self, alert: Alert) -> None:
-        self.remind([alert])
+        self._tell([alert])
 
     def remind(self, alerts: list[Alert]) -> None:
-        """Every instance is told, and one is enough: the others catch up at a later reminder."""
         for start in range(0, len(alerts), _AT_ONCE):
-            body = msgspec.json.encode([self._form(a) for a in alerts[start : start + _AT_ONCE]])
-            failures: list[Exception] = []
-            for instance in self._instances:
-                try:
-                    instance.post(body, {})
-                except (UndeliveredError, RefusedError) as error:
-                    failures.append(error)
-                except EndedError as error:
-                    failures.append(UndeliveredError(str(error)))
-            if len(failures) == len(self._instances):
-                raise min(failures, key=lambda failure: isinstance(failure, RefusedError))
+            self._tell(alerts[start : start + _AT_ONCE])
 
     def close(self) -> None:
         for instance in self._instances:
-            instance.close()
+            instance.client.close()
 
-    def _form(self, alert: Alert) -> dict[str, Any]:
+    def _tell(self, alerts: list[Alert]) -> None:
+        failures: list[Exception] = []
+        for instance in self._instances:
+            try:
+                instance.post(lambda now: msgspec.json.encode([self._form(a, now) for a in alerts]))
+            except (UndeliveredError, RefusedError) as error:
+                failures.append(error)
+            except EndedError as error:
+                failures.append(UndeliveredError(str(error)))
+        if len(failures) == len(self._instances):
+            raise min(failures, key=lambda failure: isinstance(failure, RefusedError))
+
+    def _form(self, alert: Alert, now: float) -> dict[str, Any]:
         """Labels are the identity, so all that can change goes into annotations."""
-        now, opened = time.time(), parse_time(alert.evidence["opened"])
         own = {"detector": alert.detector, "kind": alert.kind, "incident": alert.incident}
         facts = {"summary": inert(alert.summary), "nodes": listed(alert, 100), "id": alert.id}
+        lasts = -_DOUBT if alert.status == "resolved" else _LIFETIME * self.reminder
         return {
             "labels": {"alertname": "graphvigil", **self._labels, **own},
             "annotations": facts | {"score": f"{alert.score:.6g}", "time": alert.time},
-            "startsAt": format_time(min(opened, now - 1)),
-            "endsAt": format_time(now + _LIFETIME * self.reminder * (alert.status != "resolved")),
+            "startsAt": format_time(min(parse_time(alert.evidence["opened"]), now - _DOUBT - 1)),
+            "endsAt": format_time(now + lasts),
         }

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 from graphvigil.stream.alerts import Alert
 
@@ -23,7 +24,8 @@ class EndedError(Exception):
 
 
 class Receiver:
-    """Making one contacts nobody, so a dead one cannot keep the service from starting."""
+    """A place to send alerts to. Making one contacts nobody, so a dead one cannot keep the service
+    from starting."""
 
     pages = False
     """Whether it wakes people, who should hear of the past only what is still open."""
@@ -32,22 +34,34 @@ class Receiver:
     reminder = math.inf
     """The seconds after which it must be told again what is firing."""
 
+    target = ""
+    """What tells it from the other targets of its subscription, if there are any. It is stored."""
+
+    @classmethod
+    def targets(cls, settings: Any) -> list["Receiver"]:
+        """The receivers that some settings name. Each gets its own thread and its own place."""
+        return [cls(settings)]  # type: ignore[call-arg]
+
     def deliver(self, alert: Alert) -> None:
+        """Send one alert, or raise one of the errors above."""
         raise NotImplementedError
 
     def remind(self, alerts: list[Alert]) -> None:
+        """Say again that these are firing. Only one that has a `reminder` is asked to."""
         raise NotImplementedError
 
     def close(self) -> None:
-        pass
+        """Drop any connection."""
 
 
 def inert(text: str) -> str:
-    """A zero-width space breaks up whatever a chat would turn into a mention, a tag or a link."""
+    """One line of text, with a zero-width space in whatever a chat would turn into a mention, a
+    tag or a link."""
     one_line = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", text)
     return re.sub(r"[@<#`]|\](?=\()|:(?=//)|(?i:www)(?=\.)", lambda m: m[0] + "\u200b", one_line)
 
 
 def listed(alert: Alert, most: int = 20) -> str:
+    """An alert's first nodes as inert text, and how many more there are."""
     more: int = alert.evidence.get("node_count", 0) - most
     return inert(", ".join(alert.nodes[:most])) + f" and {more} more" * (more > 0)

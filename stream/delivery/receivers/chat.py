@@ -2,6 +2,8 @@
 
 import logging
 import re
+from hashlib import blake2b
+from typing import Any
 
 import apprise
 
@@ -18,6 +20,7 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.subscriptions import AppriseSettings
 
 _STATUS = re.compile(r"error=(\d{3})\b")
+_TIMEOUT = 60
 _LIKE = str.maketrans("*~|[]_", "\u2217\u223c\u2223\uff3b\uff3d\uff3f")
 
 
@@ -27,21 +30,47 @@ def _unmarked(text: str) -> str:
 
 
 class AppriseReceiver(Receiver):
+    """One service of an Apprise URL, with all the recipients that it names.
+
+    An alert that only some of them took is refused for good, since every further try would reach
+    those again.
+    """
+
     pages = True
 
-    def __init__(self, settings: AppriseSettings) -> None:
+    def __init__(self, service: Any, target: str) -> None:
+        self._apprise, self.target, self._reached = apprise.Apprise(service), target, False
+        mark = service.mark_delivered
+
+        def note(key: object, per_message: bool = False) -> None:
+            self._reached |= not per_message
+            mark(key, per_message)
+
+        service.mark_delivered = note
+        if len(service) > 1:  # Apprise's own retries leave out those that were reached
+            service.retry = max(service.retry, 2)
+
+    @classmethod
+    def targets(cls, settings: AppriseSettings) -> list[Receiver]:
         logging.getLogger("apprise").propagate = False  # its lines can hold the URL
-        self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(interpret_emojis=False))
-        if not self._apprise.add(settings.url.get_secret_value()):
+        services = apprise.Apprise(asset=apprise.AppriseAsset(interpret_emojis=False))
+        if not services.add(settings.url.get_secret_value()):
             raise InputError("Apprise does not understand the `url` of an `apprise` subscription")
+        # Two bytes of the URL without its secrets tell the services apart, and give nothing away.
+        marks = [blake2b(url.encode(), digest_size=2).hexdigest() for url in services.urls(True)]
+        return [
+            cls(service, f"{marks[n]}-{marks[:n].count(marks[n])}")
+            for n, service in enumerate(services)
+        ]
 
     def deliver(self, alert: Alert) -> None:
-        """Apprise escapes plain text for the markup of most services, but not of all."""
+        # Apprise escapes plain text for the markup of most services, but not of all.
         lines = [inert(alert.summary), *[f"Nodes: {listed(alert)}"] * bool(alert.nodes)]
         lines += [
             f"Score {alert.score:.4g}, at {alert.time}.",
             f"Incident {alert.incident}, alert {alert.id}.",
         ]
+        self._reached = False
         result = self._apprise.notify(
             _unmarked("\n".join(lines)),
             inert(f"{alert.status.capitalize()}: {alert.detector} ({alert.kind})"),
@@ -50,10 +79,13 @@ class AppriseReceiver(Receiver):
             else apprise.NotifyType.WARNING,
             apprise.NotifyFormat.TEXT,
             log_level=logging.WARNING,
+            timeout=_TIMEOUT,
         )
         with result:
             if result:
                 return
             status = _STATUS.search(" ".join(entry.message for entry in result.logs()))
         reason = f"its service answered {status[1]}" if status else "Apprise could not send it"
+        if self._reached:
+            raise RefusedError(f"only some of its recipients got it; for the others, {reason}")
         raise (RefusedError if status and int(status[1]) in REFUSALS else UndeliveredError)(reason)

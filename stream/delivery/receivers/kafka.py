@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kafka.errors import KafkaError, KafkaTimeoutError, MessageSizeTooLargeError
+from kafka import errors
 
 from graphvigil.stream import kafka
 from graphvigil.stream.alerts import Alert
@@ -10,8 +10,17 @@ from graphvigil.stream.delivery.receivers.base import Receiver, RefusedError, Un
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.connections import KafkaOutput
 
+_REFUSALS = {
+    errors.MessageSizeTooLargeError: "it is too large for",
+    errors.RecordListTooLargeError: "it is too large for",
+    errors.InvalidRecordError: "it is not a valid record for",
+}
+"""These blame the message. Any other failure may be mended."""
+
 
 class KafkaReceiver(Receiver):
+    """A Kafka topic to publish to."""
+
     def __init__(self, settings: KafkaOutput) -> None:
         self._settings = settings
         self._producer: Any = None
@@ -20,19 +29,20 @@ class KafkaReceiver(Receiver):
         self.send(alert.json(), alert.incident.encode(), [])
 
     def send(self, value: bytes, key: bytes | None, headers: list[tuple[str, bytes]]) -> None:
+        """Publish one record and wait for the broker, or raise as `deliver` does."""
         settings, topic = self._settings, self._settings.topic
         try:
             self._producer = self._producer or kafka.producer(
                 settings, topic, request_timeout_ms=5000, delivery_timeout_ms=kafka.TIMEOUT_MS
             )
             self._producer.send(topic, value, key, headers).get(timeout=2 * kafka.TIMEOUT_MS / 1000)
-        except MessageSizeTooLargeError:
-            raise RefusedError(f"it is too large for the topic `{topic}`") from None
         except InputError as error:
             raise UndeliveredError(str(error)) from None
-        except KafkaError as error:
-            if not error.retriable and not isinstance(error, KafkaTimeoutError):
-                self.close()  # a producer does not recover from every error
+        except errors.KafkaError as error:
+            if not error.retriable and not isinstance(error, errors.KafkaTimeoutError):
+                self.close()  # an idempotent producer would fail every later message alike
+            if refusal := _REFUSALS.get(type(error)):
+                raise RefusedError(f"{refusal} the topic `{topic}`") from None
             raise UndeliveredError(
                 f"cannot write to `{topic}` on {kafka.where(settings)}: {error}"
             ) from None

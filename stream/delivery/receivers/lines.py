@@ -9,11 +9,13 @@ from graphvigil.stream.delivery.receivers.base import EndedError, Receiver, Unde
 
 
 class FileReceiver(Receiver):
+    """A file to append alerts to. It is opened each time, so it can be rotated, and a line that a
+    crash tore is ended."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
     def deliver(self, alert: Alert) -> None:
-        """The file is opened each time, so it can be rotated. A line that a crash tore is ended."""
         try:
             with self._path.open("a+b") as file:
                 torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
@@ -25,6 +27,8 @@ class FileReceiver(Receiver):
 
 
 class Display(Receiver):
+    """A function that shows each alert, as on standard output."""
+
     quick = True
 
     def __init__(self, show: Callable[[Alert], None]) -> None:

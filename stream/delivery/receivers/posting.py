@@ -2,53 +2,34 @@
 
 import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
-from importlib.metadata import version
-from urllib.parse import urlsplit
-
-import requests
 
 from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
+from graphvigil.stream.http import Client, parse_date
 
 REFUSALS = (400, 413, 415, 422)
 """These blame the message. Any other failure is the receiver's, and may be mended."""
-_TIMEOUT = 15
 
 
-class Poster:
-    """A URL can hold a secret, so only its host is ever named."""
-
-    def __init__(self, url: str) -> None:
-        self._url, self._host = url, urlsplit(url).netloc.rpartition("@")[2]
-        self._session = requests.Session()
-        self._session.headers["user-agent"] = f"graphvigil/{version('graphvigil')}"
-
-    def post(self, body: bytes, headers: Mapping[str, str]) -> None:
-        options = {"allow_redirects": False, "stream": True, "timeout": _TIMEOUT}
-        headers = {"content-type": "application/json", **headers}
-        try:
-            with self._session.post(self._url, body, headers=headers, **options) as answer:  # type: ignore[arg-type]
-                status, wait = answer.status_code, _seconds(answer.headers.get("retry-after", ""))
-        except (OSError, ValueError) as error:
-            raise UndeliveredError(f"cannot reach {self._host} ({type(error).__name__})") from None
-        reason = f"{self._host} answered {status}"
-        if status == 410:
-            raise EndedError(reason)
-        if status in REFUSALS:
-            raise RefusedError(reason)
-        if not 200 <= status < 300:
-            raise UndeliveredError(reason, wait)
-
-    def close(self) -> None:
-        self._session.close()
+def post(client: Client, body: bytes, headers: Mapping[str, str]) -> float | None:
+    """Post JSON, or raise the error that says what to do with it. Returns the time by the
+    receiver's clock, rounded down to a second, if it gave one."""
+    headers = {"content-type": "application/json", **headers}
+    try:
+        with client.request("POST", data=body, headers=headers) as answer:
+            status, given = answer.status_code, answer.headers
+    except ConnectionError as error:
+        raise UndeliveredError(str(error)) from None
+    reason = f"{client.host} answered {status}"
+    if status == 410:
+        raise EndedError(reason)
+    if status in REFUSALS:
+        raise RefusedError(reason)
+    if not 200 <= status < 300:
+        raise UndeliveredError(reason, _seconds(given.get("retry-after", "")))
+    return parse_date(given.get("date", ""))
 
 
 def _seconds(retry_after: str) -> float:
-    try:
-        return (
-            float(retry_after)
-            if retry_after.isdecimal()
-            else parsedate_to_datetime(retry_after).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return 0.0
+    if retry_after.isdecimal():
+        return float(retry_after)
+    return max(0.0, (parse_date(retry_after) or 0.0) - time.time())

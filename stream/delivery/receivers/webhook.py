@@ -6,13 +6,16 @@ from standardwebhooks import Webhook
 
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.delivery.receivers.base import Receiver
-from graphvigil.stream.delivery.receivers.posting import Poster
+from graphvigil.stream.delivery.receivers.posting import post
+from graphvigil.stream.http import Client
 from graphvigil.stream.settings.subscriptions import WebhookSettings
 
 
 class WebhookReceiver(Receiver):
+    """A URL to post alerts to."""
+
     def __init__(self, settings: WebhookSettings) -> None:
-        self._poster = Poster(settings.url.get_secret_value())
+        self._client = Client(settings.url.get_secret_value())
         self._signer = settings.secret and Webhook(settings.secret.get_secret_value())
 
     def deliver(self, alert: Alert) -> None:
@@ -20,7 +23,7 @@ class WebhookReceiver(Receiver):
         headers = {"webhook-id": alert.id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signer:
             headers["webhook-signature"] = self._signer.sign(alert.id, now, body.decode())
-        self._poster.post(body, headers)
+        post(self._client, body, headers)
 
     def close(self) -> None:
-        self._poster.close()
+        self._client.close()

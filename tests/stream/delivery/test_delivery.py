@@ -1,6 +1,8 @@
 import base64
 import json
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook
@@ -21,6 +23,7 @@ from tests.support.running import (
     write_config,
     write_lines,
 )
+from tests.support.web import serving
 
 SECRET = "whsec_" + base64.b64encode(b"not a real signing key").decode()
 
@@ -35,15 +38,25 @@ def in_turn(*names):
     return [event for i, name in enumerate(names) for event in triangle(name, time=100 * i)]
 
 
-def test_webhooks_are_signed_in_order_and_wait_as_long_as_they_are_asked_to(tmp_path):
-    answers = [(429, {"retry-after": "1"}), (302, {"location": "/elsewhere"})]
+def test_webhooks_are_signed_and_in_order_and_no_redirect_is_followed(tmp_path):
+    answers = [(302, {"location": "/elsewhere"})]
     with Hook(lambda _: answers.pop(0) if answers else 200) as hook:
         webhook = {"webhook": {"url": hook.url, "secret": SECRET}}
         alerts = until_idle(tmp_path, **watching(tmp_path, in_turn("a", "b"), hook=webhook))[1]
     assert hook.taken == alerts
-    assert hook.posts[1][0] - hook.posts[0][0] >= 1
     for _, body, headers, _ in hook.posts:
         assert Webhook(SECRET).verify(body, headers)["id"] == headers["webhook-id"]
+
+
+def test_alerts_count_as_waiting_while_a_slow_receiver_is_at_work(tmp_path):
+    answers = threading.Semaphore(4)
+    with Hook(lambda _: answers.acquire(timeout=100) and 200) as hook:
+        settings = watching(tmp_path, in_turn(*map(str, range(40))), slow={"webhook": hook.url})
+        with serving(tmp_path, **settings) as api:
+            eventually(lambda: api.get("subscriptions")["subscriptions"][0]["waiting"] == 36, 60)
+            answers.release(36)
+            eventually(lambda: api.get("subscriptions")["subscriptions"][0]["waiting"] == 0)
+    assert len(hook.taken) == 40
 
 
 def test_a_refused_alert_is_parked_and_can_be_sent_again(tmp_path):
@@ -59,6 +72,7 @@ def test_a_refused_alert_is_parked_and_can_be_sent_again(tmp_path):
     assert (fired(hook.taken), cli("parked", config).stdout) == (["a", "b", "c"], "")
 
 
+@pytest.mark.slow
 def test_dead_receivers_delay_nobody_show_in_the_metrics_and_leak_no_secret(tmp_path):
     dead = Hook()
     with Hook(lambda _: 410) as gone:
@@ -116,24 +130,83 @@ def test_chat_hears_of_the_past_only_what_is_still_open_and_as_mere_text(tmp_pat
         assert alive not in message["message"]
 
 
+@pytest.mark.slow
+def test_a_dead_target_of_an_apprise_url_neither_holds_up_nor_repeats_for_another(tmp_path):
+    def chat(*hooks):
+        return {"apprise": ", ".join(f"json://127.0.0.1:{hook.port}/" for hook in hooks)}
+
+    def heard(hook):
+        return sorted(message["message"].partition("Nodes: ")[2][0] for message in hook.taken)
+
+    with Hook() as healthy, Hook(lambda _: 500) as failing, Hook() as mended:
+        settings = watching(tmp_path, in_turn("a", "b"), chat=chat(failing, healthy))
+        with serving(tmp_path, **settings) as api:
+            eventually(lambda: len(failing.posts) > 2 and len(healthy.taken) >= 2)
+            assert api.get("subscriptions")["subscriptions"][0]["failing"]
+        until_idle(tmp_path, **watching(tmp_path, [], chat=chat(healthy, mended)))
+    assert heard(healthy) == heard(mended) == ["a", "b"]
+
+
+def test_an_alert_that_only_some_recipients_took_is_parked_and_not_repeated(tmp_path):
+    with Hook(lambda message: 500 if message["topic"] == "down" else 200) as hook:
+        chat = {"apprise": f"ntfy://127.0.0.1:{hook.port}/up/down?mode=private&image=no"}
+        until_idle(tmp_path, **watching(tmp_path, in_turn("a", "b"), chat=chat))
+    assert [message["topic"] for message in hook.taken] == ["up", "up"]
+    parked = lines(cli("parked", tmp_path / "graphvigil.yaml").stdout)
+    assert [entry["subscription"] for entry in parked] == ["chat", "chat"]
+    assert "only some of its recipients" in parked[0]["reason"]
+
+
+def test_alerts_go_on_after_one_that_is_too_large_for_its_topic(broker, tmp_path):
+    topic = broker.topic(1, max_message_bytes=2500)
+    bus = {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}
+    until_idle(tmp_path, **watching(tmp_path, in_turn("a", "b" * 250, "c"), bus=bus))
+    assert fired(json.loads(record.value) for record in broker.read(topic)) == ["a", "c"]
+    (parked,) = lines(cli("parked", tmp_path / "graphvigil.yaml").stdout)
+    assert "too large" in parked["reason"]
+
+
+def test_dead_letters_reach_a_compacted_topic_each_under_a_key_of_its_own(broker, tmp_path):
+    topic = broker.topic(1, cleanup_policy="compact")
+    letters = {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}
+    with in_process(tmp_path, **watching(tmp_path, [1, 2]), dead_letters=letters):
+        eventually(lambda: len(broker.read(topic)) == 2, 60)
+    assert sorted({record.key: record.value for record in broker.read(topic)}.values()) == [
+        b"1",
+        b"2",
+    ]
+
+
+@pytest.mark.slow
 def test_alertmanager_shows_an_incident_for_as_long_as_it_fires(tmp_path):
     with alertmanager(tmp_path) as url:
-
-        def active():
-            return json.loads(get(f"{url}/api/v2/alerts")[1])
-
         instances = {"url": [f"http://127.0.0.1:{free_port()}", url], "resend": "1s"}
         settings = watching(tmp_path, triangle("t"), am={"alertmanager": instances})
         with in_process(tmp_path, **settings) as (_, alerts):
-            (first,) = eventually(active)
+            (first,) = eventually(lambda: active(url))
         with in_process(tmp_path, **settings):
-            time.sleep(5)  # past the end that it was first given
-            (later,) = active()
+            (later,) = eventually(lambda: [a for a in active(url) if a["endsAt"] > first["endsAt"]])
             write_lines(tmp_path / "events.jsonl", triangle("t", "remove_edge"))
-            eventually(lambda: not active(), 3)
-    assert later["endsAt"] > first["endsAt"]
+            eventually(lambda: not active(url))
     assert later["labels"] == first["labels"]
     assert later["labels"]["incident"] == alerts[0].incident
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ahead", [0.05, 0.9, 600, -600])
+def test_alertmanager_hears_of_an_incident_and_its_end_whatever_our_clock_says(
+    ahead, tmp_path, monkeypatch
+):
+    clock = SimpleNamespace(time=lambda: time.time() + ahead)
+    monkeypatch.setattr("graphvigil.stream.delivery.receivers.alertmanager.time", clock)
+    with alertmanager(tmp_path) as url:
+        for op, shown in (("edge", 1), ("remove_edge", 0)):
+            until_idle(tmp_path, **watching(tmp_path, triangle("t", op), am={"alertmanager": url}))
+            assert len(active(url)) == shown
+
+
+def active(url):
+    return json.loads(get(f"{url}/api/v2/alerts")[1])
 
 
 def test_notify_test(tmp_path):

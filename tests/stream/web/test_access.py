@@ -11,7 +11,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance, statu
 from standardwebhooks import Webhook
 
 from graphvigil.stream.delivery import dispatch
-from graphvigil.stream.delivery.receivers import receiver_for
+from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.delivery.receivers.lines import Display
 from graphvigil.stream.web import requests
 from tests.stream.detectors.scan.test_detector import PATH, noisy
@@ -150,13 +150,14 @@ def test_a_bad_subscription_is_refused_without_an_echo(tmp_path, receiver, cause
         assert api.get("subscriptions") == {"subscriptions": []}
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch):
     def mute(subscription):
         """The addresses are random, so nothing may be sent to them."""
-        receiver_for(subscription).close()
-        return Display(lambda _: None)
+        receivers_for(subscription)
+        return [Display(lambda _: None)]
 
-    monkeypatch.setattr(dispatch, "receiver_for", mute)
+    monkeypatch.setattr(dispatch, "receivers_for", mute)
     monkeypatch.setattr(requests, "PATIENCE", 60)
     monkeypatch.chdir(tmp_path)
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
