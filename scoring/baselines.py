@@ -6,10 +6,12 @@ Given weights, H is the largest distance of a linked pair and L the smallest of 
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.levels import budget, excesses
 from graphvigil.scoring.margin import Glop
-from graphvigil.scoring.neighbourhoods import Graph, Lists, gather, members
-from graphvigil.scoring.pairs import budget, excesses, merged_pairs
-from graphvigil.scoring.scorer import Scorer
+from graphvigil.scoring.neighbourhoods import Graph, Lists, gather, identify, members
+from graphvigil.scoring.pairs import classes_of, completed, linked_pairs, shortlist
+from graphvigil.scoring.scorer import Scorer, exactly
+from graphvigil.scoring.solving import Solutions, unsolved
 
 METHODS = ("local", "uniform", "global", "partition")
 _SAMPLED_NODES = 200
@@ -32,19 +34,19 @@ def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
         _set_partition_weights(graph, scorer, matches, weights)
     lists = gather(graph, matches, scorer.max_neighbourhood)
     arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, scorer.solver.scratch(graph)
-    scorer.record(slots, (weights, *_extremes(*arrays, lists, weights)))
-    scorer.identify(graph, slots, lists)
+    _set_extremes(*arrays, lists, found := unsolved(weights))
+    scorer.record(slots, found)
+    _, scorer.known.members[slots], scorer.known.cutoffs[slots] = identify(lists, arrays[-1])
 
 
 def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> Array:
     """One LP over the nodes of some random matches."""
     nodes = np.array(list(dict.fromkeys(matches[graph.complete[matches]].tolist())), np.int32)
     arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values
-    pairs, split, linked, unlinked = merged_pairs(
-        *arrays, nodes[:_SAMPLED_NODES], scorer.solver.scratch(graph)
-    )
-    if k := budget(linked, unlinked, scorer.c):
-        Glop().solve(graph.values, pairs, split, k, weights, np.zeros(2))
+    classes = classes_of(*arrays, nodes[:_SAMPLED_NODES], scorer.solver.scratch(graph))
+    if k := budget(classes.linked, classes.unlinked, scorer.c):
+        short = shortlist(classes, linked_pairs(classes), weights, k)
+        Glop().solve(classes, short, k, weights, np.zeros(2))
     return weights
 
 
@@ -56,8 +58,8 @@ def _set_partition_weights(graph: Graph, scorer: Scorer, matches: Array, weights
     for part in np.unique(home):
         inside = matches[(parts == part).all(axis=1)][:_TRIES]
         lists = gather(graph, inside, scorer.max_neighbourhood)
-        (learnt, levels, sizes), _ = scorer.solver.solve(
-            graph, lists, weights[: len(inside)] * 0, scorer.c
+        (learnt, levels, sizes, *_), _ = scorer.solver.solve(
+            graph, lists, weights[: len(inside)] * 0, exactly(inside), scorer.c
         )
         if (posed := sizes.all(axis=1)).any():
             margins = -levels[posed].sum(axis=1)
@@ -78,14 +80,15 @@ def _parts(graph: Graph) -> Array:
 
 
 @kernel
-def _extremes(
-    rows: Array, pool: Array, values: Array, place: Array, lists: Lists, weights: Array
-) -> tuple[Array, Array]:
-    levels, sizes = np.zeros((len(weights), 2)), np.zeros((len(weights), 2), np.int64)
-    for row in range(len(weights)):
-        found, _ = members(lists, row, place)
-        pairs, split, sizes[row, 0], sizes[row, 1] = merged_pairs(rows, pool, values, found, place)
-        if sizes[row, 0] and sizes[row, 1]:
-            excess = excesses(values, pairs, split, weights[row])
-            levels[row, 0], levels[row, 1] = excess[:split].max(), excess[split:].max()
-    return levels, sizes
+def _set_extremes(
+    rows: Array, pool: Array, values: Array, place: Array, lists: Lists, found: Solutions
+) -> None:
+    for row, weights in enumerate(found.weights):
+        classes = classes_of(rows, pool, values, members(lists, row, place)[0], place)
+        found.sizes[row, 0], found.sizes[row, 1] = classes.linked, classes.unlinked
+        if classes.linked and classes.unlinked:
+            short = shortlist(classes, linked_pairs(classes), weights, 1.0)
+            pairs = completed(classes, short, weights, 1.0).pairs
+            excess = excesses(pairs.x, weights)
+            found.levels[row, 0] = excess[: pairs.split].max()
+            found.levels[row, 1] = excess[pairs.split :].max()

@@ -12,16 +12,7 @@ which a sort produces on demand. It never changes w, and a failure only costs a 
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
-from graphvigil.scoring.pairs import (
-    FIRST,
-    MASS,
-    SECOND,
-    TOLERANCE,
-    difference,
-    excesses,
-    largest,
-    level,
-)
+from graphvigil.scoring.levels import TOLERANCE, Pairs, excesses, largest, set_levels
 
 MAX_ATTRIBUTES = 32
 """With more, the proof costs about as much as the solve."""
@@ -31,32 +22,30 @@ _RESIDUAL = 2e-13
 
 @kernel
 def _free_pairs(
-    values: Array, pairs: Array, excess: Array, split: int, k: float, levels: Array
+    pairs: Pairs, excess: Array, k: float, levels: Array
 ) -> tuple[Array, Array, Array, int, Array]:
     """The fixed part of g; then each free pair's signed x and greatest share, how many of them
     are linked, and the share that is left for each side."""
-    size = values.shape[1]
-    free = np.empty(len(pairs), np.int64)
+    x, mass, split = pairs
+    size, free = len(x), np.empty(len(mass), np.int64)
     fixed, left = np.zeros(size), np.ones(2)
     count, linked = 0, 0
-    for i in range(len(pairs)):
+    for i in range(len(mass)):
         side = int(i >= split)
         if excess[i] > levels[side] + TOLERANCE:
-            share = pairs[i, MASS] / k
+            share = mass[i] / k
             left[side] -= share
             for d in range(size):
-                x = difference(values, pairs[i, FIRST], pairs[i, SECOND], d)
-                fixed[d] += share * (x if side else -x)
+                fixed[d] -= share * x[d, i]
         elif excess[i] >= levels[side] - TOLERANCE:
             free[count] = i
             count += 1
             linked += 1 - side
     signed, caps = np.empty((count, size)), np.empty(count)
     for j in range(count):
-        caps[j] = pairs[free[j], MASS] / k
+        caps[j] = mass[free[j]] / k
         for d in range(size):
-            x = difference(values, pairs[free[j], FIRST], pairs[free[j], SECOND], d)
-            signed[j, d] = -x if j < linked else x
+            signed[j, d] = -x[d, free[j]]
     return fixed, signed, caps, linked, left
 
 
@@ -140,17 +129,14 @@ def _refit(columns: Array, amounts: Array, count: int) -> int:
 
 
 @kernel
-def is_optimal(
-    values: Array, pairs: Array, split: int, k: float, weights: Array, levels: Array
-) -> bool:
+def is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
     """Whether `weights` is proven optimal. Writes its H and -L to `levels` either way."""
-    excess = excesses(values, pairs, split, weights)
-    levels[0] = level(excess, pairs, 0, split, k)
-    levels[1] = level(excess, pairs, split, len(pairs), k)
+    excess = excesses(pairs.x, weights)
+    set_levels(pairs, excess, k, levels)
     size = len(weights)
     if size == 1 or size > MAX_ATTRIBUTES:
         return size == 1
-    fixed, signed, caps, linked, left = _free_pairs(values, pairs, excess, split, k, levels)
+    fixed, signed, caps, linked, left = _free_pairs(pairs, excess, k, levels)
     corner = _corner(fixed, signed, caps, linked, left, k, np.full(size, -1.0))
     objective = 0.0
     for d in range(size):

@@ -10,8 +10,8 @@ import numpy as np
 from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.arrays import extended, mix
 
-FREE, NEW, DIRTY, SCORED = range(4)
-"""A slot's `status`."""
+FREE, NEW, DIRTY, SCORED, BOUNDED = range(5)
+"""A slot's `status`. Of a `BOUNDED` match, only an upper bound on the score is known."""
 COUNT, FIRST_FREE = 0, 1
 """Entries of `tally`."""
 

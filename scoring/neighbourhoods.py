@@ -11,7 +11,7 @@ import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency
-from graphvigil.scoring.arrays import mix
+from graphvigil.scoring.arrays import distinct, mix
 
 MAX_NEIGHBOURHOOD = 500
 UNSAMPLED = np.iinfo(np.int64).max
@@ -37,12 +37,11 @@ that list; `complete`; `ranks`; the size limit."""
 
 def gather(graph: Graph, matches: Array, limit: int) -> Lists:
     """Prepare for `members` of each row of `matches`, reading a hub's list only once."""
-    nodes, positions = np.unique(matches, return_inverse=True)
-    adjacency = graph.adjacency
+    nodes, adjacency = distinct(matches), graph.adjacency
     spans, near = _eligible(
         adjacency.rows, adjacency.pool, graph.complete, graph.ranks, nodes, limit
     )
-    return positions.reshape(matches.shape), nodes, spans, near, graph.complete, graph.ranks, limit
+    return np.searchsorted(nodes, matches), nodes, spans, near, graph.complete, graph.ranks, limit
 
 
 @kernel
@@ -109,11 +108,20 @@ def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
 
 
 @kernel
-def identify(lists: Lists, place: Array) -> tuple[Array, Array]:
-    """For each match, a 64-bit key that is equal where the members are, and its cutoff."""
-    keys, cutoffs = np.zeros(len(lists[0]), np.uint64), np.empty(len(lists[0]), np.int64)
-    for row in range(len(keys)):
+def identify(lists: Lists, place: Array) -> tuple[Array, Array, Array]:
+    """For each match: the first row with the same members, their number, and its cutoff."""
+    total, mask = len(lists[0]), 15
+    while mask < 2 * total:
+        mask = 2 * mask + 1
+    keys, table = np.zeros(total, np.uint64), np.full(mask + 1, -1)
+    leaders, counts, cutoffs = np.empty(total, np.intp), np.empty(total, np.intp), np.full(total, 0)
+    for row in range(total):
         found, cutoffs[row] = members(lists, row + 0, place)
         for node in found:
             keys[row] += mix(node)
-    return keys, cutoffs
+        at = np.int64(keys[row] >> np.uint64(1)) & mask
+        while table[at] >= 0 and keys[table[at]] != keys[row]:
+            at = (at + 1) & mask
+        table[at] = row if table[at] < 0 else table[at]
+        leaders[row], counts[row] = table[at], len(found)
+    return leaders, counts, cutoffs

@@ -1,37 +1,61 @@
-"""The pairs of one neighbourhood, and where the margin lies for given weights.
+"""Lists the pairs of one neighbourhood that can matter to its LP.
 
 Nodes with equal attributes form one class, so a pair of classes stands for many equal pairs of
-nodes. `pairs` has rows of (node, node, mass): the linked ones first, up to `split`, then the
-unlinked. Differences are computed when needed, never stored, so memory does not grow with the
-number of attributes.
-
-Both sides are handled alike through a pair's *excess*: w·x if it is linked, -w·x if not. A pair
-violates the margin when its excess is above its side's *level*, H or -L.
+nodes. Every linked pair is listed. The unlinked ones are far more, and only the closest count, so
+they go on a shortlist, which `widen` completes for any weights. Finding them is the only work that
+grows with the square of the neighbourhood, and it runs on vector instructions.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.kernels import Array, inlined, kernel, tight
 from graphvigil.scoring.adjacency import SIZE, START, has_edge
 from graphvigil.scoring.arrays import mix
+from graphvigil.scoring.levels import TOLERANCE, Pairs, excesses, level
 
 FIRST, SECOND, MASS = 0, 1, 2
-TIE_BREAK = 1 + 1e-6
-"""Enlarging k by this factor selects the smallest H - L among tied optima."""
-TOLERANCE = 1e-11
-"""Distances this close are equal."""
+_LANES = 32
+"""Rows of distances are padded to a multiple of this, which leaves no scalar remainder."""
+
+
+class Classes(NamedTuple):
+    """A neighbourhood, with its equal nodes merged."""
+
+    values: Array
+    """A row an attribute, a column a class."""
+    sizes: Array
+    links: Array
+    """Rows of (class, class no higher, mass), in order of the first."""
+    linked: int
+    unlinked: int
+    """|S_L| and |S_NL|."""
+
+
+class Shortlist(NamedTuple):
+    """Has every unlinked pair that is closer than `radius` under the weights `centre`."""
+
+    pairs: Pairs
+    centre: Array
+    radius: float
+    listed: Array
+    """A bit for each pair of classes."""
 
 
 @inlined
-def difference(values: Array, u: int, v: int, attribute: int) -> float:
+def difference(a: float, b: float) -> float:
     """Numbers lie in [0, 1] and categories are whole numbers, so one formula serves both."""
-    return float(min(abs(values[u, attribute] - values[v, attribute]), 1.0))
+    return min(abs(a - b), 1.0)
 
 
 @inlined
-def budget(linked: int, unlinked: int, c: float) -> float:
-    """The LP's k: how many pairs of each side may violate the margin."""
-    return min((linked + unlinked) / c, linked / 2, unlinked / 2) * TIE_BREAK
+def distance(values: Array, weights: Array, u: int, v: int) -> float:
+    """w·x for two nodes, where `values` has a row for each."""
+    total = 0.0
+    for d in range(len(weights)):
+        total += weights[d] * difference(values[u, d], values[v, d])
+    return total
 
 
 @inlined
@@ -43,139 +67,236 @@ def _same_values(values: Array, u: int, v: int) -> bool:
 
 
 @kernel
-def _classes(values: Array, members: Array) -> tuple[Array, Array, Array]:
-    """Each member's class, and each class's first node and size."""
+def _chain_equals(values: Array, members: Array, place: Array) -> tuple[Array, Array]:
+    """Write each member's class to `place`. Returns each class's last member, and for each
+    member the one before it in its class, or -1."""
     mask = 15
-    while mask < 2 * len(members):
+    while mask < 4 * len(members):
         mask = 2 * mask + 1
     table = np.full(mask + 1, -1, np.int32)
-    class_of = np.empty(len(members), np.int32)
-    nodes = np.empty(len(members), np.int32)
-    sizes = np.zeros(len(members), np.int32)
-    count = 0
+    last, before, count = np.empty(len(members), np.int32), np.empty(len(members), np.int32), 0
     for i in range(len(members)):
         digest = np.uint64(0)
         for attribute in range(values.shape[1]):
             digest = mix(digest + np.float64(values[members[i], attribute]).view(np.uint64))
         at = np.int64(digest >> np.uint64(1)) & mask
-        while table[at] >= 0 and not _same_values(values, nodes[table[at]], members[i]):
+        while table[at] >= 0 and not _same_values(values, members[last[table[at]]], members[i]):
             at = (at + 1) & mask
         if table[at] < 0:
-            table[at], nodes[count] = count, members[i]
+            table[at], last[count] = count, -1
             count += 1
-        class_of[i] = table[at]
-        sizes[table[at]] += 1
-    return class_of, nodes[:count], sizes[:count]
-
-
-@kernel
-def merged_pairs(
-    rows: Array, pool: Array, values: Array, members: Array, place: Array
-) -> tuple[Array, int, int, int]:
-    """Return `pairs`, `split`, |S_L| and |S_NL|. `place` is scratch space, all -1, by node."""
-    class_of, nodes, sizes = _classes(values, members)
-    count = len(nodes)
-    links = np.zeros((count, count), np.int32)
-    for i in range(len(members)):
-        place[members[i]] = class_of[i]
-    for i in range(len(members)):
-        u = members[i]
-        if rows[u, SIZE] > 16 * len(members):
-            for j in range(len(members)):
-                if members[j] < u and has_edge(rows, pool, members[j], u):
-                    links[class_of[i], class_of[j]] += 1
-            continue
-        for at in range(rows[u, START], rows[u, START] + rows[u, SIZE]):
-            if pool[at] > u:
-                break
-            if place[pool[at]] >= 0:
-                links[class_of[i], place[pool[at]]] += 1
-    for u in members:
-        place[u] = -1
-
-    split = 0
-    for a in range(count):
-        for b in range(a):
-            links[a, b] += links[b, a]
-            split += links[a, b] > 0
-        split += links[a, a] > 0
-    pairs = np.empty((split + count * (count + 1) // 2, 3), np.int32)
-    low, high, linked = 0, split, 0
-    for a in range(count):
-        for b in range(a + 1):
-            mass = sizes[a] * sizes[b] if a != b else sizes[a] * (sizes[a] - 1) // 2
-            if links[a, b]:
-                pairs[low, FIRST], pairs[low, SECOND] = nodes[a], nodes[b]
-                pairs[low, MASS] = links[a, b]
-                linked += links[a, b]
-                low += 1
-            if mass > links[a, b]:
-                pairs[high, FIRST], pairs[high, SECOND] = nodes[a], nodes[b]
-                pairs[high, MASS] = mass - links[a, b]
-                high += 1
-    return pairs[:high], split, linked, len(members) * (len(members) - 1) // 2 - linked
-
-
-@kernel
-def excesses(values: Array, pairs: Array, split: int, weights: Array) -> Array:
-    excess = np.zeros(len(pairs))
-    for attribute in range(len(weights)):
-        weight = weights[attribute]
-        if weight:
-            for i in range(len(pairs)):
-                u, v = np.uint32(pairs[i, FIRST]), np.uint32(pairs[i, SECOND])
-                excess[i] += weight * difference(values, u, v, attribute)  # type: ignore[arg-type]
-    for i in range(split, len(pairs)):
-        excess[i] = -excess[i]
-    return excess
+        place[members[i]], before[i] = table[at], last[table[at]]
+        last[table[at]] = i
+    return last[:count], before
 
 
 @inlined
-def _sift(heap: Array, size: int, keys: Array, item: int) -> None:
-    """Replace the top of a min-heap of positions in `keys` by `item`."""
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and keys[heap[child + 1]] < keys[heap[child]]:
-            child += 1
-        if keys[heap[child]] >= keys[item]:
-            break
-        heap[at] = heap[child]
-        at = child
-    heap[at] = item
+def _list_lower(
+    rows: Array, pool: Array, members: Array, place: Array, u: int, a: int, into: Array
+) -> int:
+    """List the classes, no higher than its own `a`, of the members that u is linked to."""
+    count = 0
+    if rows[u, SIZE] > 16 * len(members):
+        for v in members:
+            into[count] = place[v]
+            count += place[v] <= a and has_edge(rows, pool, v, u)
+    else:
+        start = np.uint64(rows[u, START])
+        for at in range(start, start + np.uint64(rows[u, SIZE])):
+            into[np.uint64(count)] = b = place[np.uint32(pool[at])]
+            count += np.uint32(b) <= np.uint32(a)  # type: ignore[assignment]
+    return count
 
 
 @kernel
-def largest(keys: Array, low: int, high: int, count: int, floor: float) -> Array:
-    """Positions of the `count` largest of `keys[low:high]` above `floor`, largest first."""
-    heap = np.empty(count, np.int64)
-    size = 0
-    for item in range(low, high):
-        if keys[item] <= floor:
-            continue
-        if size < count:
-            at = size
-            size += 1
-            while at and keys[heap[(at - 1) // 2]] > keys[item]:
-                heap[at] = heap[(at - 1) // 2]
-                at = (at - 1) // 2
-            heap[at] = item
-        else:
-            _sift(heap, size, keys, item)
-        if size == count:
-            floor = keys[heap[0]]
-    for end in range(size - 1, 0, -1):
-        item, heap[end] = heap[end], heap[0]
-        _sift(heap, end, keys, item)
-    return heap[:size]
+def classes_of(rows: Array, pool: Array, values: Array, members: Array, place: Array) -> Classes:
+    """The classes of `members`, and their links. `place` is scratch space, all -1, by node."""
+    last, before = _chain_equals(values, members, place)
+    count, most = len(last), 0
+    for u in members:
+        most += min(rows[u, SIZE], len(members))
+    own, sizes = np.empty((values.shape[1], count)), np.zeros(count, np.int64)
+    links, row_of = np.empty((most // 2 + 1, 3), np.uint32), np.full(count, -1, np.int32)
+    lower, filled, linked = np.empty(len(members) + 1, np.uint32), 0, 0
+    for a in range(count):
+        for d in range(values.shape[1]):
+            own[d, a] = values[members[last[a]], d]
+        i, first = last[a], filled
+        while i >= 0:
+            for j in range(_list_lower(rows, pool, members, place, members[i], a, lower)):
+                b = lower[j]
+                if row_of[b] < first:
+                    links[filled, FIRST], links[filled, SECOND], links[filled, MASS] = a, b, 0
+                    row_of[b], filled = filled, filled + 1
+                links[np.uint32(row_of[b]), MASS] += 1
+            i, sizes[a] = before[i], sizes[a] + 1
+        if row_of[a] >= first:
+            links[row_of[a], MASS] //= 2  # met from both ends
+    for u in members:
+        place[u] = -1
+    for i in range(filled):
+        linked += links[i, MASS]
+    return Classes(
+        own, sizes, links[:filled], linked, len(members) * (len(members) - 1) // 2 - linked
+    )
 
 
 @kernel
-def level(excess: Array, pairs: Array, low: int, high: int, k: float) -> float:
-    """The best level for one side under fixed weights: the excess of its k-th worst pair."""
-    mass = 0
-    for i in largest(excess, low, high, int(k) + 1, -np.inf):
-        mass += pairs[i, MASS]
-        if mass >= k:
-            break
-    return float(excess[i])
+def _joined(pairs: Pairs, values: Array, more: Array, sign: float) -> Pairs:
+    """`pairs`, and then `more`, which are rows of (class, class, mass): linked if `sign` is 1."""
+    old = len(pairs.mass)
+    x, mass = np.empty((len(values), old + len(more))), np.empty(old + len(more))
+    for d in range(len(values)):
+        for i in range(old):
+            x[d, i] = pairs.x[d, i]
+        for i in range(len(more)):
+            a, b = values[d, more[i, FIRST]], values[d, more[i, SECOND]]
+            x[d, np.uint64(old + i)] = sign * difference(a, b)
+    for i in range(old):
+        mass[i] = pairs.mass[i]
+    for i in range(len(more)):
+        mass[np.uint64(old + i)] = more[i, MASS]
+    return Pairs(x, mass, len(mass) if sign > 0 else pairs.split)
+
+
+@kernel
+def linked_pairs(classes: Classes) -> Pairs:
+    """The linked side alone."""
+    return _joined(Pairs(np.empty((0, 0)), np.empty(0), 0), classes.values, classes.links, 1.0)
+
+
+@tight
+def _list_near(
+    scaled: Array, caps: Array, a: int, radius: float, scratch: tuple[Array, Array, Array, Array]
+) -> int:
+    """List the classes up to `a` within `radius` of it. `scaled` has weighted values, in an even
+    number of rows, and `caps` the weights."""
+    sums, flags, words, near = scratch
+    end, reach = (a + _LANES) & -_LANES, np.float32(radius)
+    for b in range(end):
+        sums[b] = 0
+    for pair in range(len(caps) >> 1):
+        one, two = scaled[2 * pair], scaled[2 * pair + 1]
+        p, q, cap_p, cap_q = one[a], two[a], caps[2 * pair], caps[2 * pair + 1]
+        for b in range(end):
+            x, y = abs(one[b] - p), abs(two[b] - q)
+            sums[b] += (x if x < cap_p else cap_p) + (y if y < cap_q else cap_q)
+    for b in range(end):
+        flags[b] = sums[b] <= reach
+    for b in range(a + 1, (a | 7) + 1):
+        flags[b] = 0
+    busy, count = 0, 0
+    for word in range((a >> 3) + 1):
+        sums[np.uint64(busy)] = word
+        busy += words[word] != 0
+    for i in range(busy):
+        first = np.uint64(sums[i]) << np.uint64(3)
+        for b in range(8):
+            near[np.uint64(count)] = first + np.uint64(b)
+            count += flags[first + np.uint64(b)]
+    return count
+
+
+@kernel
+def _unlisted_within(classes: Classes, weights: Array, radius: float, listed: Array) -> Array:
+    """The unlinked pairs closer than `radius` that are not `listed`, which they then are.
+
+    Single precision sifts them, erring towards too many, and double precision decides.
+    """
+    values, sizes, links = classes.values, classes.sizes, classes.links
+    count, used = len(sizes), np.flatnonzero(weights)
+    padded = (count + _LANES) & -_LANES
+    caps = np.zeros(len(used) + (len(used) & 1), np.float32)
+    scaled = np.zeros((len(caps), padded), np.float32)
+    for i, d in enumerate(used):
+        caps[i] = weights[d]
+        for a in range(count):
+            scaled[i, a] = weights[d] * values[d, a]
+    flags, near = np.empty(padded, np.uint8), np.empty(padded + 1, np.uint32)
+    scratch = np.empty(padded, np.float32), flags, flags.view(np.uint64), near
+    found, taken = np.empty((16 * count, 3), np.uint32), np.zeros(count, np.int64)
+    filled = link = 0
+    for a in range(count):
+        if filled + count > len(found):
+            found = np.concatenate((found, found))
+        first = link
+        while link < len(links) and links[link, FIRST] == a:
+            taken[links[link, SECOND]], link = links[link, MASS], link + 1
+        for j in range(_list_near(scaled, caps, a, radius + 2e-7 * (len(caps) + 4), scratch)):
+            b = near[j]
+            if not (listed[a, b >> 3] >> (b & 7)) & 1:
+                mass = sizes[a] * sizes[b] if a != b else sizes[a] * (sizes[a] - 1) // 2
+                if mass > taken[b] and distance(values.T, weights, a, b) < radius:
+                    listed[a, b >> 3] |= 1 << (b & 7)
+                    found[filled, FIRST], found[filled, SECOND] = a, b
+                    found[filled, MASS], filled = mass - taken[b], filled + 1
+        for i in range(first, link):
+            taken[links[i, SECOND]] = 0
+    return found[:filled]
+
+
+@kernel
+def _radius_for(classes: Classes, weights: Array, mass: float) -> float:
+    """A distance within which that many pairs probably lie, judged from a sample of them."""
+    count, sizes = len(classes.sizes), classes.sizes
+    drawn = min(count * count // 16, 1024)
+    share = mass / classes.unlinked
+    share += (1.5 * np.sqrt(share * drawn) + 1) / max(drawn, 1)
+    if share > 0.5:
+        return np.inf
+    excess, masses = np.empty(drawn), np.empty(drawn)
+    for i in range(drawn):
+        bits = int(np.int64(mix(i)))
+        a, b = (bits & 0xFFFF) * count >> 16, (bits >> 16 & 0xFFFF) * count >> 16
+        b = b if a != b or sizes[a] > 1 else (a + 1) % count
+        excess[i], masses[i] = -distance(classes.values.T, weights, a, b), sizes[a] * sizes[b]
+    return -level(excess, masses, share * masses.sum()) + TOLERANCE
+
+
+@kernel
+def shortlist(classes: Classes, linked: Pairs, weights: Array, k: float) -> Shortlist:
+    """Add to `linked` the closest unlinked pairs under about these weights: well over k of them.
+
+    The weights are blurred, so that ties go to the pairs that are close on every attribute.
+    """
+    count, centre = len(classes.sizes), np.empty(len(weights))
+    for d in range(len(weights)):
+        centre[d] = weights[d] + 0.002 / len(weights)
+    listed, pairs = np.zeros((count, (count + 7) >> 3), np.uint8), linked
+    wanted = 1.5 * k + 4 * len(weights) + 16
+    while True:
+        radius = _radius_for(classes, centre, wanted)
+        more = _unlisted_within(classes, centre, radius, listed)
+        pairs, wanted = _joined(pairs, classes.values, more, -1.0), 4 * wanted
+        if pairs.mass[pairs.split :].sum() >= k:
+            return Shortlist(pairs, centre, radius, listed)
+
+
+@kernel
+def widen(classes: Classes, short: Shortlist, weights: Array, low: float) -> Shortlist:
+    """`short`, with every unlinked pair closer than `low` under these weights.
+
+    For any r, a pair that is not listed has w·x ≥ r·radius - Σ max(0, r·centre - w). Often that
+    spares the search.
+    """
+    sure = 0.0
+    for r in (1.0, 0.9, 0.8, 0.65):
+        least = r * short.radius
+        for d in range(len(weights)):
+            least -= max(0.0, r * short.centre[d] - weights[d])
+        sure = max(sure, least)
+    if low - TOLERANCE <= sure:
+        return short
+    more = _unlisted_within(classes, weights, low - TOLERANCE, short.listed)
+    pairs = _joined(short.pairs, classes.values, more, -1.0) if len(more) else short.pairs
+    return Shortlist(pairs, short.centre, short.radius, short.listed)
+
+
+@kernel
+def completed(classes: Classes, short: Shortlist, weights: Array, k: float) -> Shortlist:
+    """`short`, with the k closest unlinked pairs under these weights."""
+    pairs = short.pairs
+    if short.radius == np.inf:
+        return short
+    excess = excesses(pairs.x, weights)[pairs.split :]
+    return widen(classes, short, weights, -level(excess, pairs.mass[pairs.split :], k))

@@ -1,28 +1,30 @@
-"""Keeps every match of one template scored while the graph changes."""
+"""Keeps the matches of one template, and what is known of their scores, while the graph changes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.scoring.arrays import extended
-from graphvigil.scoring.matches import DIRTY, NEW, SCORED
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.adjacency import SIZE
+from graphvigil.scoring.arrays import extended, mix
+from graphvigil.scoring.bounds import TERMS
+from graphvigil.scoring.certificate import MAX_ATTRIBUTES
+from graphvigil.scoring.matches import BOUNDED, DIRTY, NEW, SCORED
 from graphvigil.scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
-from graphvigil.scoring.neighbourhoods import (
-    MAX_NEIGHBOURHOOD,
-    UNSAMPLED,
-    Graph,
-    Lists,
-    gather,
-    identify,
-)
-from graphvigil.scoring.solving import Progress, Solutions, Solver, quietly
-from graphvigil.scoring.staleness import mark_relinked, mark_revalued
+from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, gather, identify
+from graphvigil.scoring.solving import EXACTLY, Progress, Solutions, Solver, quietly
+from graphvigil.scoring.staleness import Known, Scene, Scratch, mark_relinked, mark_revalued
 from graphvigil.scoring.templates import Template
 
 DECIMALS = 10
 """Scores are rounded to this, so that rounding error neither ranks matches nor lifts a 0."""
+PIECE = 5e8
+"""The work that is done in one go, in nanoseconds of CPU as estimated from the graph alone."""
+
+Bars = Callable[[Array], Array]
+"""Given slots whose `members` are known: for each, the score up to which a bound will do."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,22 @@ class Changes:
 
 @dataclass(frozen=True)
 class Work:
-    """Distinct LPs that changed, and how many of them GLOP had to solve."""
+    """Distinct LPs that were looked at afresh, and how many of them GLOP had to solve."""
 
     dirtied: int = 0
     solved: int = 0
 
 
+def exactly(slots: Array) -> Array:
+    """The `Bars` under which every LP is solved."""
+    return np.full(len(slots), EXACTLY)
+
+
 class Scorer:
-    """Results are arrays by slot, valid at `matches.slots`."""
+    """The arrays of `known` are by slot, and valid where a match is `SCORED` or `BOUNDED`.
+
+    A `shared` node takes part in no pair, and a match that holds one has no LP.
+    """
 
     def __init__(
         self,
@@ -59,24 +69,70 @@ class Scorer:
     ) -> None:
         self.c, self.max_neighbourhood = float(c), max_neighbourhood
         self.solver = solver or Solver()
-        self._matcher = Matcher(template, max_matches)
-        self.matches = self._matcher.matches
-        self.scores: Array = np.empty(0)
-        self.weights: Array = np.empty((0, 0))
-        self.levels: Array = np.empty((0, 2))
-        self._sizes: Array = np.empty((0, 2), np.int64)
-        self._cutoffs: Array = np.empty(0, np.int64)
-        self._keys: Array = np.empty(0, np.uint64)
-        self._seen: Array = np.empty(0, np.int64)
-        self._standing: Array = np.empty(0, np.int64)
+        self.matcher = Matcher(template, max_matches)
+        self.matches = self.matcher.matches
+        self.known = unknown(0, 0)
+        self.shared: Array = np.empty(0, bool)
+        self._clique = 2 * len(template.edges) == template.size * (template.size - 1)
+        self._seen: Array = np.empty((0, 2), np.int64)
+        self._reach: Array = np.empty((0, 2), np.int64)
+        self._found, self._stamp = np.empty(max_neighbourhood + 8, np.int32), 1
         self._reserve()
 
+    @property
+    def scores(self) -> Array:
+        return self.known.scores
+
+    @property
+    def weights(self) -> Array:
+        return self.known.weights
+
+    @property
+    def levels(self) -> Array:
+        return self.known.levels
+
     def sampled(self, slot: int) -> bool:
-        return bool(self._cutoffs[slot] != UNSAMPLED)
+        return bool(0 <= self.known.cutoffs[slot] < UNSAMPLED)
 
     def has_pairs(self, slot: int) -> bool:
         """Without a linked and an unlinked pair there is no LP, and the weights mean nothing."""
-        return bool(self._sizes[slot].all())
+        return bool(self.known.sizes[slot].all())
+
+    def view(self, graph: Graph) -> Graph:
+        """`graph` as the LPs see it. Also makes room for its nodes and attributes."""
+        nodes, size = len(graph.adjacency.rows), graph.values.shape[1]
+        if len(self.shared) < nodes:
+            self.shared, self._reach = extended(self.shared, nodes), extended(self._reach, nodes)
+            self.matches.reserve(nodes)
+        if self.known.weights.shape[1] != size:
+            self.known = self.known._replace(weights=np.zeros((len(self.scores), size)))
+            np.minimum(self.matches.status, DIRTY, out=self.matches.status)
+        if not self.shared.any():
+            return graph
+        return replace(graph, complete=graph.complete[:nodes] & ~self.shared[:nodes])
+
+    def revalue(self, graph: Graph, nodes: Array, work: float = np.inf) -> int:
+        """Note that the values of `nodes` have changed, as far as `work` goes. Returns how many
+        are done. All must be, before anything else is done."""
+        scene = self._scene(graph)
+        return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
+
+    def relink(self, graph: Graph, edges: Array, work: float = np.inf) -> int:
+        """Prepare for the first of `edges`, as `Changes.edges`, as far as `work` goes with their
+        matching. Returns how many. `matcher` must then put those into the graph."""
+        while True:
+            scene, scratch = self._scene(graph), self._scratch(graph, len(edges))
+            done = mark_relinked(scene, self.known, scratch, edges, self._clique, work)
+            if done or not len(edges):
+                return done
+            graph.adjacency.repack()
+
+    def admit(self) -> Array:
+        """The slots of the matches that `matcher` has found since the last call, now dirty."""
+        self._reserve()
+        new = np.flatnonzero(self.matches.status == NEW)
+        self.weights[new], self.matches.status[new] = 0, DIRTY
+        return new
 
     def match(self, graph: Graph, changes: Changes, progress: Progress = quietly) -> Array:
         """Follow changes that `graph` already holds, and return the slots of the new matches.
@@ -84,84 +140,150 @@ class Scorer:
         The changes are taken back and made again one by one, so that each is searched in the
         graph that it met. `graph` ends as it began.
         """
-        adjacency, matches = graph.adjacency, self.matches
-        edges = changes.edges
+        adjacency, edges, pause = graph.adjacency, changes.edges, partial(progress, 0, 0)
         adjacency.apply(edges, undo=True)
-        matches.reserve(len(adjacency.rows))
-        if self.weights.shape[1] != graph.values.shape[1]:
-            self.weights = np.zeros((len(self.scores), graph.values.shape[1]))
-            matches.status[matches.status == SCORED] = DIRTY
-        before = adjacency.rows, adjacency.pool, (matches.table, matches.status, matches.heads)
-        mark_revalued(*before, self._cutoffs, graph.ranks, changes.revalued)
-        nodes = graph.values, graph.complete, graph.ranks
-        optima = self.weights, self.levels, self._sizes, self._cutoffs
-        self._standing = mark_relinked(*before, nodes, optima, self.c, edges, self._seen)
-        pause = partial(progress, 0, 0)
+        self.revalue(graph, changes.revalued)
         try:
-            self._matcher.recast(adjacency, changes.recast, changes.roles, pause)
+            self.matcher.recast(adjacency, changes.recast, changes.roles, pause)
+            while len(edges):
+                self._reserve()
+                some, edges = np.split(edges, [self.relink(graph, edges)])
+                self.matcher.follow(adjacency, some, pause)
         except TooManyMatches:
             adjacency.apply(edges)
             raise
-        self._matcher.follow(adjacency, edges, pause)
-        self._reserve()
-        new = np.flatnonzero(matches.status == NEW)
-        self.weights[new] = 0
-        matches.status[new] = DIRTY
-        return new
+        return self.admit()
 
     def score(self, graph: Graph, progress: Progress = quietly) -> Work:
-        """Score the matches that `match` left dirty, sharing an LP among equal neighbourhoods."""
+        """Solve the LP of every match whose exact score is not known."""
         status = self.matches.status
-        standing = self._keys[self._standing[status[self._standing] == SCORED]]
-        slots = self._similar_adjoining(graph, np.flatnonzero(status == DIRTY))
+        slots = np.flatnonzero((status == DIRTY) | (status == BOUNDED))
+        return self.settle(graph, self.in_order(graph, slots), exactly, progress)
+
+    def in_order(self, graph: Graph, slots: Array, urgency: Array | None = None) -> Array:
+        """`slots` by `urgency` (0 to 63, the lowest first), and then so that similar
+        neighbourhoods adjoin. The order does not depend on the slots' numbers."""
+        keys = _sort_keys(graph.adjacency.rows, self.matches.table, slots)
+        if urgency is not None:
+            keys |= urgency.astype(np.int64) << 57
+        return np.asarray(slots[np.argsort(keys)])
+
+    def piece(self, graph: Graph, slots: Array, work: float = PIECE) -> int:
+        """How many of `slots`, from the first, can be settled with about that much work."""
+        size, nodes = graph.values.shape[1], self.matches.nodes[slots[: int(work // 3e4) + 1]]
+        read = graph.adjacency.degrees[nodes].sum(axis=1)
+        members = np.minimum(read, self.max_neighbourhood).astype(float)
+        costs = 3e4 + 2 * read + members * (500 + members * (2 + size / 2))
+        if size > MAX_ATTRIBUTES:
+            costs += 3e3 * size * np.minimum(members, 100)
+        return min(len(slots), int(np.searchsorted(costs.cumsum(), work)) + 1)
+
+    def settle(self, graph: Graph, slots: Array, bars: Bars, progress: Progress = quietly) -> Work:
+        """Bound or solve the LPs of `slots`, sharing one among equal neighbourhoods."""
+        view, known = self.view(graph), self.known
+        if view is not graph:
+            idle = self.shared[self.matches.nodes[slots]].any(axis=1)
+            for column in known:
+                column[slots[idle]] = (
+                    -1 if column is known.members or column is known.cutoffs else 0
+                )
+            self.matches.status[slots[idle]], slots = SCORED, slots[~idle]
         if not len(slots):
-            return Work(len(np.unique(standing)))
-        lists = gather(graph, self.matches.nodes[slots], self.max_neighbourhood)
-        keys = self.identify(graph, slots, lists)
-        _, first, lp_of = np.unique(keys, return_index=True, return_inverse=True)
-        leaders, order = np.unique(first, return_inverse=True)
-        lp_of = order[lp_of]
-        guesses = np.zeros((len(leaders), graph.values.shape[1]))
-        known = self.weights[slots].any(axis=1)
-        guesses[lp_of[known]] = self.weights[slots[known]]
-        (weights, levels, sizes), solved = self.solver.solve(
-            graph, (lists[0][leaders], *lists[1:]), guesses, self.c, progress
+            return Work()
+        lists = gather(view, self.matches.nodes[slots], self.max_neighbourhood)
+        leaders, known.members[slots], known.cutoffs[slots] = identify(
+            lists, self.solver.scratch(view)
         )
-        self.record(slots, (weights[lp_of], levels[lp_of], sizes[lp_of]))
-        return Work(len(np.union1d(standing, keys)), solved)
+        first, lp_of, guesses, lowest = _by_lp(leaders, known.weights[slots], bars(slots))
+        solutions, solved = self.solver.solve(
+            view, (lists[0][first], *lists[1:]), guesses, lowest, self.c, progress
+        )
+        self.record(slots, Solutions(*(part[lp_of] for part in solutions)))
+        return Work(len(first), solved)
 
-    def identify(self, graph: Graph, slots: Array, lists: Lists) -> Array:
-        """Note which neighbourhood each of `slots` has, and return their keys."""
-        self._keys[slots], self._cutoffs[slots] = identify(lists, self.solver.scratch(graph))
-        return np.asarray(self._keys[slots])
-
-    def record(self, slots: Array, solutions: Solutions) -> None:
-        self.weights[slots], self.levels[slots], self._sizes[slots] = solutions
-        self.scores[slots] = self.levels[slots].sum(axis=1).round(DECIMALS) + 0.0
-        self.matches.status[slots] = SCORED
+    def record(self, slots: Array, found: Solutions) -> None:
+        """Take over what was `found` of those matches."""
+        known, solved = self.known, np.isnan(found.ceilings)
+        known.weights[slots], known.levels[slots] = found.weights, found.levels
+        known.sizes[slots], known.terms[slots] = found.sizes, found.terms
+        scores = found.levels.sum(axis=1).round(DECIMALS) + 0.0
+        known.scores[slots] = np.where(solved, scores, found.ceilings)
+        self.matches.status[slots] = np.where(solved, SCORED, BOUNDED)
 
     def results(self, slots: Array) -> list[Array]:
         """All that `adopt` needs to spare those LPs."""
-        return [
-            a[slots] for a in (self.weights, self.levels, self._sizes, self._keys, self._cutoffs)
-        ]
+        known = self.known
+        columns = known.weights, known.levels, known.sizes, known.members, known.cutoffs
+        return [column[slots] for column in columns]
 
     def adopt(self, slots: Array, results: list[Array]) -> None:
-        weights, levels, sizes, self._keys[slots], self._cutoffs[slots] = results
-        self.record(slots, (weights, levels, sizes))
+        weights, levels, sizes, _, self.known.cutoffs[slots] = results
+        terms, solved = np.zeros((len(slots), TERMS)), np.full(len(slots), np.nan)
+        self.record(slots, Solutions(weights, levels, sizes, terms, solved))
 
-    def _similar_adjoining(self, graph: Graph, slots: Array) -> Array:
-        """Sort matches by their best-connected nodes, which bring most of a neighbourhood."""
-        nodes = self.matches.nodes[slots]
-        keys = np.sort(graph.adjacency.degrees[nodes].astype(np.int64) << 32 | nodes, axis=1)
-        return slots[np.lexsort(keys.T)[::-1]]
+    def _scene(self, graph: Graph) -> Scene:
+        view, matches = self.view(graph), self.matches
+        return Scene(
+            *(view.adjacency.rows, view.adjacency.pool, view.values, view.complete, view.ranks),
+            *(self.shared, matches.table, matches.status, matches.heads),
+            *(self.c, self.max_neighbourhood),
+        )
+
+    def _scratch(self, graph: Graph, stamps: int) -> Scratch:
+        stamp, self._stamp = self._stamp, self._stamp + stamps + 1
+        return Scratch(self.solver.scratch(graph), self._found, self._seen, self._reach, stamp)
 
     def _reserve(self) -> None:
-        slots = len(self.matches.status)
-        self.scores, self.weights = extended(self.scores, slots), extended(self.weights, slots)
-        self.levels, self._sizes = extended(self.levels, slots), extended(self._sizes, slots)
-        self._cutoffs, self._keys = extended(self._cutoffs, slots), extended(self._keys, slots)
-        self._seen = extended(self._seen, slots, -1)
+        if len(self._seen) < (slots := len(self.matches.status)):
+            self.known = Known(*(extended(column, slots) for column in self.known))
+            self._seen = extended(self._seen, slots)
+
+
+def unknown(matches: int, attributes: int) -> Known:
+    """Room for what is known of that many matches."""
+    return Known(
+        np.zeros(matches),
+        np.zeros((matches, attributes)),
+        np.zeros((matches, 2)),
+        np.zeros((matches, 2), np.int64),
+        np.zeros((matches, TERMS)),
+        np.zeros(matches, np.int32),
+        np.zeros(matches, np.int64),
+    )
+
+
+@kernel
+def _sort_keys(rows: Array, table: Array, slots: Array) -> Array:
+    """57 bits for each match: hashes of its two best-connected nodes, which bring most of a
+    neighbourhood, and of all its nodes."""
+    keys = np.empty(len(slots), np.int64)
+    for i, slot in enumerate(slots):
+        first, second, every = 0, 0, np.uint64(0)
+        for node in table[slot, : table.shape[1] // 3]:
+            size = np.int64(rows[node, SIZE]) << 32 | node
+            first, second, every = (
+                max(first, size),
+                max(second, min(first, size)),
+                every + mix(node),
+            )
+        keys[i] = np.int64(mix(first) >> np.uint64(46)) << 39
+        keys[i] |= np.int64(mix(second) >> np.uint64(52)) << 27 | np.int64(every >> np.uint64(37))
+    return keys
+
+
+@kernel
+def _by_lp(leaders: Array, weights: Array, bars: Array) -> tuple[Array, Array, Array, Array]:
+    """Each LP's first row, and each row's LP; then each LP's guess and its lowest bar."""
+    first, lp_of, count = np.empty_like(leaders), np.empty_like(leaders), 0
+    guesses, lowest = np.zeros_like(weights), np.full(len(leaders), np.inf)
+    for row, leader in enumerate(leaders):
+        if leader == row:
+            first[count], lp_of[row], count = row, count, count + 1
+        lp = lp_of[row] = lp_of[leader]
+        lowest[lp] = min(lowest[lp], bars[row])
+        for d in range(weights.shape[1] if weights[row].sum() else 0):
+            guesses[lp, d] = weights[row, d]
+    return first[:count], lp_of, guesses[:count], lowest[:count]
 
 
 def outlier_threshold(scores: Array, deviations: float) -> float:

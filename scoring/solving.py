@@ -7,26 +7,58 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.arrays import extended
+from graphvigil.scoring.bounds import TERMS, bound, descend
 from graphvigil.scoring.certificate import MAX_ATTRIBUTES, is_optimal
+from graphvigil.scoring.levels import Pairs, budget
 from graphvigil.scoring.margin import Glop
 from graphvigil.scoring.neighbourhoods import Graph, Lists, members
-from graphvigil.scoring.pairs import budget, merged_pairs
+from graphvigil.scoring.pairs import (
+    Classes,
+    Shortlist,
+    classes_of,
+    completed,
+    linked_pairs,
+    shortlist,
+)
 from graphvigil.scoring.parcels import cut_out
 
 Progress = Callable[[int, int], None]
 """Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""
 
-Solutions = tuple[Array, Array, Array]
-"""By LP: weights, H and -L, and |S_L| and |S_NL|."""
+EXACTLY = -np.inf
+"""The bar that no bound clears."""
 _SMALL = 1000
+_STEPS = 12
 _WORTH_SENDING = 200
 _PARCELS = 64
 """The most that are under way at once."""
+
+
+class Solutions(NamedTuple):
+    """What is known of some LPs, a row each."""
+
+    weights: Array
+    levels: Array
+    """H and -L."""
+    sizes: Array
+    """|S_L| and |S_NL|."""
+    terms: Array
+    """Those of a bound."""
+    ceilings: Array
+    """The bound on the score, or NaN if the LP is solved."""
+
+
+def unsolved(guesses: Array) -> Solutions:
+    """Room for the LPs of which these are the likely weights."""
+    total = len(guesses)
+    levels, terms = np.zeros((total, 2)), np.zeros((total, TERMS))
+    return Solutions(guesses, levels, np.zeros((total, 2), np.int64), terms, np.full(total, np.nan))
 
 
 def quietly(done: int, total: int) -> None:
@@ -42,6 +74,7 @@ class _Batch:
     graph: Graph
     lists: Lists
     solutions: Solutions
+    bars: Array
     c: float
     abandoned: bool = False
 
@@ -63,17 +96,25 @@ class Solver:
         return place
 
     def solve(
-        self, graph: Graph, lists: Lists, guesses: Array, c: float, progress: Progress = quietly
+        self,
+        graph: Graph,
+        lists: Lists,
+        guesses: Array,
+        bars: Array,
+        c: float,
+        progress: Progress = quietly,
     ) -> tuple[Solutions, int]:
-        """Solve the LP of each match in `lists`. Also returns how many needed GLOP.
+        """Solve the LP of each match in `lists`, unless a bound shows that its score is at most
+        its entry in `bars`. Also returns how many needed GLOP.
 
-        `guesses` has a row of weights for each. A row of zeros stands for the weights of the LP
-        before, so similar matches should adjoin.
+        `guesses` has a row of weights for each, and is overwritten. A row of zeros stands for the
+        weights of the LP before, so similar matches should adjoin.
         """
-        total = len(guesses)
-        solutions = guesses.copy(), np.zeros((total, 2)), np.zeros((total, 2), np.int64)
-        chunk = min(256, max(8, total // 32))
-        batch = _Batch(graph, lists, solutions, c)
+        total, solutions = len(guesses), unsolved(guesses)
+        chunk = min(256, max(8 if guesses.shape[1] <= MAX_ATTRIBUTES else 1, total // 16))
+        batch = _Batch(graph, lists, solutions, bars, c)
+        if total <= chunk:
+            return solutions, self._work(batch, 0, total)
         pool, work = self._pool, self._work
         if self._cluster and total >= _WORTH_SENDING:
             pool, work = self._senders, self._send
@@ -91,25 +132,23 @@ class Solver:
         if batch.abandoned or not self._cluster:
             return 0
         graph, lists = cut_out(batch.graph, batch.lists, start, stop)
-        weights, levels, sizes = (part[start:stop] for part in batch.solutions)
-        parcel = _Batch(graph, lists, (weights.copy(), levels.copy(), sizes.copy()), batch.c)
-        (weights[:], levels[:], sizes[:]), solved = self._cluster.submit(
-            _solve_parcel, parcel
-        ).result()
+        own = Solutions(*(part[start:stop].copy() for part in batch.solutions))
+        parcel = _Batch(graph, lists, own, batch.bars[start:stop], batch.c)
+        solutions, solved = self._cluster.submit(_solve_parcel, parcel).result()
+        for part, found in zip(batch.solutions, solutions, strict=True):
+            part[start:stop] = found
         return int(solved)
 
     def _work(self, batch: _Batch, start: int, stop: int) -> int:
         if not hasattr(self._local, "glop"):
             self._local.glop = Glop()
-        graph, (weights, levels, _) = batch.graph, batch.solutions
+        graph, solutions = batch.graph, batch.solutions
         arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, self.scratch(graph)
-        problems = *arrays, batch.lists, batch.solutions, batch.c
+        problems = *arrays, batch.lists, solutions, batch.bars, batch.c
         row, solved = start, 0
-        while not batch.abandoned:
-            row, pairs, split, k = _next_unproven(*problems, start, row, stop)
-            if row == stop:
-                break
-            self._local.glop.solve(graph.values, pairs, split, k, weights[row], levels[row])
+        while not batch.abandoned and (unproven := _next_unproven(*problems, start, row, stop)):
+            row, classes, short, k = unproven
+            self._local.glop.solve(classes, short, k, solutions.weights[row], solutions.levels[row])
             row, solved = row + 1, solved + 1
         return solved
 
@@ -127,21 +166,29 @@ def _solve_parcel(parcel: _Batch) -> tuple[Solutions, int]:
 
 
 @kernel
-def _prove(
-    values: Array, pairs: Array, split: int, k: float, weights: Array, levels: Array
-) -> bool:
-    """Try the guess; then, where that is cheap, all weight on each single attribute."""
-    if is_optimal(values, pairs, split, k, weights, levels):
-        return True
-    if len(pairs) * len(weights) <= _SMALL and len(weights) <= MAX_ATTRIBUTES:
-        for attribute in range(len(weights)):
-            single = np.zeros(len(weights))
-            single[attribute] = 1.0
-            if is_optimal(values, pairs, split, k, single, levels):
-                for d in range(len(weights)):
-                    weights[d] = single[d]
-                return True
+def _single_is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
+    """Try all weight on each single attribute, and keep it if that is proven optimal."""
+    for attribute in range(len(weights)):
+        single = np.zeros(len(weights))
+        single[attribute] = 1.0
+        if is_optimal(pairs, k, single, levels):
+            for d in range(len(weights)):
+                weights[d] = single[d]
+            return True
     return False
+
+
+@kernel
+def _bound_by_links(
+    linked: Pairs, k: float, weights: Array, bar: float, levels: Array, terms: Array
+) -> float:
+    """Seek weights under which the linked pairs alone keep the score under `bar`."""
+    trial = weights.copy()
+    if bar <= 0 or descend(linked, k, trial, _STEPS, 0.9 * bar) >= bar:
+        return np.inf
+    for d in range(len(weights)):
+        weights[d] = trial[d]
+    return bound(linked, k, weights, bar, levels, terms)
 
 
 @kernel
@@ -152,20 +199,42 @@ def _next_unproven(
     place: Array,
     lists: Lists,
     solutions: Solutions,
+    bars: Array,
     c: float,
     start: int,
     first: int,
     stop: int,
-) -> tuple[int, Array, int, float]:
-    """Settle LPs from `first` on, up to one that needs GLOP: its row, pairs, split and k."""
-    weights, levels, sizes = solutions
+) -> tuple[int, Classes, Shortlist, float] | None:
+    """Settle LPs from `first` on, the cheapest way first, up to one that needs GLOP."""
+    size = values.shape[1]
     for row in range(first, stop):
-        if weights[row].sum() == 0:
-            for d in range(values.shape[1]):
-                weights[row, d] = weights[row - 1, d] if row > start else 1 / values.shape[1]
-        found, _ = members(lists, row, place)
-        pairs, split, sizes[row, 0], sizes[row, 1] = merged_pairs(rows, pool, values, found, place)
-        k = budget(sizes[row, 0], sizes[row, 1], c)
-        if k > 0 and not _prove(values, pairs, split, k, weights[row], levels[row]):
-            return row, pairs, split, k
-    return stop, np.empty((0, 3), np.int32), 0, 0.0
+        weights, levels, terms = solutions.weights[row], solutions.levels[row], solutions.terms[row]
+        if weights.sum() == 0:
+            for d in range(size):
+                weights[d] = solutions.weights[row - 1, d] if row > start else 1 / size
+        classes = classes_of(rows, pool, values, members(lists, row, place)[0], place)
+        solutions.sizes[row, 0], solutions.sizes[row, 1] = classes.linked, classes.unlinked
+        k = budget(classes.linked, classes.unlinked, c)
+        if k == 0:
+            continue
+        pairs, bar = linked_pairs(classes), bars[row]
+        found = _bound_by_links(pairs, k, weights, bar, levels, terms)
+        if found <= bar:
+            solutions.ceilings[row] = found
+            continue
+        short = shortlist(classes, pairs, weights, k)
+        small = short.pairs.x.size <= _SMALL and short.radius == np.inf
+        for attempt in range(2):
+            short = completed(classes, short, weights, k)
+            found = bound(short.pairs, k, weights, bar, levels, terms) if bar > EXACTLY else np.inf
+            if found <= bar:
+                solutions.ceilings[row] = found
+                break
+            if is_optimal(short.pairs, k, weights, levels) or (
+                small and attempt == 0 and _single_is_optimal(short.pairs, k, weights, levels)
+            ):
+                break
+            if attempt == 1 or size > MAX_ATTRIBUTES:
+                return row, classes, short, k
+            descend(short.pairs, k, weights, _STEPS, EXACTLY)
+    return None

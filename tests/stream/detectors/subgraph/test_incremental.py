@@ -169,7 +169,7 @@ def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
             monitor.feed({"op": op, "time": 0, "source": a, "target": b})
         monitor.tick()
         changed = {nodes for _, nodes, _ in set(problems()) - before}
-        assert detector.solved - solved <= detector.dirtied - dirtied == len(changed)
+        assert detector.solved - solved <= detector.dirtied - dirtied <= len(changed)
 
 
 def test_a_change_that_is_undone_before_the_tick_costs_nothing():
