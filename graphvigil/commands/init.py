@@ -42,7 +42,9 @@ def command(files: tuple[Path, ...], tables: dict[str, Any], output: Path) -> No
         raise InputError(f"{output} exists; move it away, or give --output")
     found = survey(list(dict.fromkeys(files)), tables)
     if found.passed_over and not (found.timed or found.nodes):
-        raise InputError("what is left is only a map; name the columns of the other files")
+        raise InputError(
+            "without what was passed over there is only a map, and nothing to watch on it"
+        )
     if not (found.count_times or found.has_edges):
         raise InputError("these files have no counts and no edges, so there is nothing to watch")
     if not found.has_edges:

@@ -41,10 +41,12 @@ def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
 
     if len(column.name) > MAX_ID_LENGTH:
         raise table.error(f"a column's name has over {MAX_ID_LENGTH} characters")
-    numbers = np.full(len(column), np.nan) if column.is_category else column.numbers()
-    if column.is_text:
+    numbers, unclear = table.read_numbers(column)
+    if column.is_category:
+        numbers[:] = np.nan
+    elif column.is_text:
         numbers[column.among(column.starts_with("0") | (numbers >= 1e16), _CODE)] = np.nan
-        if (unclear := table.two_ways(column) & ~np.isnan(numbers)).any():
+        if unclear.any():
             fault(table.error(table.unclear(column, row := int(unclear.argmax())), row))
             numbers[unclear] = np.nan
     table.refuse(abs(numbers) > MAX_NUMBER, f"`{column.name}` is larger than {MAX_NUMBER:g}")

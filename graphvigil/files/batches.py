@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from graphvigil.files.column import Coded, Column
 from graphvigil.kernels import Array
@@ -29,7 +30,9 @@ class Texts(NamedTuple):
     def of(cls, coded: Coded, fields: int = 1) -> "Texts":
         """From texts that are Python's already. An empty one is absent."""
         names = np.array(coded.names, object)
-        codes = np.where((names == "")[coded.codes], ABSENT, coded.codes)
+        codes = coded.codes
+        if "" in coded.names:
+            codes = np.where(codes == coded.names.index(""), ABSENT, codes)
         return cls(codes.reshape(fields, -1), lambda used: names[used].tolist())
 
     @classmethod
@@ -38,9 +41,9 @@ class Texts(NamedTuple):
         codes = np.where(kept[codes], codes, ABSENT)
         return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
 
-    def into(self, texts: list[str], rows: Array) -> Array:
+    def into(self, texts: list[str], rows: Array | slice) -> Array:
         """Add the texts of some rows to a batch's, and return their codes there."""
-        codes = self.codes[:, rows]
+        codes = self.codes[:, rows].astype(np.intp)
         if (most := int(codes.max(initial=0))) > 32 * codes.size:
             used = np.unique(codes[codes != ABSENT])
             places = np.searchsorted(used, codes)
@@ -104,16 +107,17 @@ class Events:
 
     def batches(self) -> Iterator[Batch]:
         """The events by time, and then by line, which is each one's `offset`."""
-        times = np.nan_to_num(self.times, nan=-np.inf)
-        order = None if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")
-        del times
+        pa.default_memory_pool().release_unused()  # what held the table's text
+        times, order = self.times, None
+        if self.is_timed and not (times[1:] >= times[:-1]).all():
+            order = np.argsort(np.nan_to_num(times, nan=-np.inf), kind="stable")
         step = min(_BATCH, _CELLS // max(1, len(self.attributes)))
         for start in range(0, len(self), step):
-            rows = np.arange(start, min(len(self), start + step))
+            rows = slice(start, start + step)
             yield self._batch(rows if order is None else order[rows])
 
-    def _batch(self, rows: Array) -> Batch:
-        batch = Batch.blank(len(rows))
+    def _batch(self, rows: Array | slice) -> Batch:
+        batch = Batch.blank(len(self.lines[rows]))
         batch["op"][:], batch["offset"][:] = self.ops[rows], self.lines[rows]
         for name, numbers in self.numbers.items():
             batch[name][:] = numbers[rows]
@@ -121,8 +125,8 @@ class Events:
             for name, codes in zip(names, texts.into(batch.texts, rows), strict=True):
                 batch[name][:] = codes
         if self.attributes:
-            cells = np.empty((len(rows), len(self.attributes)), ATTRIBUTE)
-            cells["row"] = np.arange(len(rows))[:, None]
+            cells = np.empty((len(batch), len(self.attributes)), ATTRIBUTE)
+            cells["row"] = np.arange(len(batch))[:, None]
             for own, (name, numbers, texts_) in zip(cells.T, self.attributes, strict=True):
                 own["name"], own["number"] = batch.code(name), numbers[rows]
                 own["text"] = texts_.into(batch.texts, rows)[0] if texts_ else ABSENT

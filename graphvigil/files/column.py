@@ -3,7 +3,7 @@
 Arrays cross between Arrow and NumPy as buffers, as Arrow's own conversions import pandas.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,6 +72,8 @@ class Column:
             with suppress(pa.ArrowInvalid):
                 cells = cells.cast(pa.int64())
         cells = cells.cast(pa.string())
+        if pa.types.is_boolean(self.cells.type):
+            cells = pc.utf8_capitalize(cells)
         if self.is_moment:
             cells = pc.replace_substring_regex(cells, r"( 00:00:00)?(\.0+)?$", "")
         return cells.fill_null("") if cells.null_count else cells
@@ -94,7 +96,31 @@ class Column:
 
     def starts_with(self, text: str) -> Array:
         """Whether each text has that beginning."""
+        if not self._may_have(text):
+            return np.zeros(len(self), bool)
         return to_numpy(pc.starts_with(self.texts, text))
+
+    def contains(self, text: str) -> Array:
+        """Whether each text has that in it."""
+        if not self._may_have(text):
+            return np.zeros(len(self), bool)
+        return to_numpy(pc.match_substring(self.texts, text))
+
+    def stripped(self) -> "Column":
+        """The texts without white space around them."""
+        # As signed bytes, those of every kind of space are no larger than the plain one.
+        if all(chunk.min(initial=127) > ord(" ") for chunk in self._bytes()):
+            return self
+        return replace(self, cells=pc.utf8_trim_whitespace(self.texts))
+
+    def _may_have(self, text: str) -> bool:
+        """A look at the bytes is many times quicker than one at each cell."""
+        wanted = np.frombuffer(text.encode()[:3], np.int8)
+        return all(any((chunk == byte).any() for chunk in self._bytes()) for byte in wanted)
+
+    def _bytes(self) -> Iterator[Array]:
+        buffers = (chunk.buffers()[2] for chunk in self.texts.chunks)
+        return (np.frombuffer(buffer, np.int8) for buffer in buffers if buffer is not None)
 
     def replaced(self, pattern: str, by: str) -> "Column":
         """The texts, with each match of a regular expression replaced."""
@@ -181,11 +207,14 @@ def to_arrow(numbers: Array) -> Any:
 
 
 def grouped(*keys: Array) -> Array:
-    """For each row, a number below the count of rows that orders its combination of keys."""
+    """For each row, a number below the count of rows that orders its combination of keys.
+
+    Each key is an array of times, or of codes from 0.
+    """
     ranks = np.zeros(len(keys[0]), np.int64)
     for key in keys:
-        distinct, places = np.unique(key, return_inverse=True)
-        ranks = ranks * len(distinct) + places
+        codes = key if key.dtype.kind == "i" else np.unique(key, return_inverse=True)[1]
+        ranks = ranks * (int(codes.max(initial=0)) + 1) + codes
         if ranks.max(initial=0) >= len(ranks):
             ranks = np.unique(ranks, return_inverse=True)[1]
     return ranks

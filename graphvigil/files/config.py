@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
 
-from graphvigil.files.text import read_text
+from graphvigil.files.text import read_utf8
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section, UnknownKeyError
@@ -41,7 +41,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
 
 def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
     """The configuration in a file. The options `tables` replace its keys, or add `columns`."""
-    text = read_text(path)
+    text = read_utf8(path).decode()
     yaml = YAML()
     yaml.Constructor = _Constructor
     try:

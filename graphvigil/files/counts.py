@@ -24,7 +24,6 @@ LARGEST = 1e12
 _RISES = 30
 """New counts would not rise so often with hardly a fall."""
 _WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
-_STRATUM = re.compile(r"(?i)stratum\d*")
 _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
 
 
@@ -47,11 +46,6 @@ class Counts:
     denominators: Array | None
     unread: list[str]
     """The columns that are none of these."""
-    is_line_list: bool = False
-    keys: Coded | None = None
-    """The ids of a line list's cases."""
-    reported: Array | None = None
-    """When each of those was reported."""
 
     def take(self, rows: Array) -> "Counts":
         """The counts of some rows, given by their places or by a mask."""
@@ -69,15 +63,14 @@ class Counts:
             amounts=self.amounts[rows],
             baselines=None if self.baselines is None else self.baselines[rows],
             denominators=None if self.denominators is None else self.denominators[rows],
-            keys=part(self.keys),
-            reported=None if self.reported is None else self.reported[rows],
         )
 
 
-def read_counts(table: Table, *, replacing: bool = False) -> Counts:
+def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> Counts:
     """Applies `where`, `strata` and `cumulative`, and refuses what they leave in doubt.
 
-    With `replacing`, a later row for a node and period replaces an earlier one.
+    With `replacing`, a later row for a node and period replaces an earlier one. Counts that
+    are scanned `once` need no time, as long as nothing is added up.
     """
     table = table.selected()
     table.refuse_a_last_row_of_sums()
@@ -87,20 +80,21 @@ def read_counts(table: Table, *, replacing: bool = False) -> Counts:
     _refuse_a_node_of_sums(table, nodes)
     read = map(table.get, (role, "node", "stream", "baseline", "denominator"))
     unread = table.others(*read, *times.columns, *layers)
-    if not times.columns and not table.of_graph:
-        refuse_a_time_passed_over(table, unread)
     streams = table["stream"].coded if table.has("stream") else None
-    strata = strata_of(layers)
+    strata = _strata(layers)
     series = grouped(*(part.codes for part in (nodes, streams, strata) if part))
     cells = grouped(series, times.seconds)
     amounts, baselines = amounts_in(table, role), _stated(table, "baseline")
-    if np.bincount(cells).max(initial=0) > 1:
+    has_sums = np.bincount(cells).max(initial=0) > 1
+    if not times.columns and (has_sums or not once):
+        refuse_a_time_passed_over(table, unread)
+    if has_sums:
         _refuse_ambiguous_sums(table, cells, unread, replacing)
         _refuse_two_baselines(table, cells, None if replacing else baselines)
     for layer in layers:
         keys = (nodes, streams, *(other.coded for other in layers if other is not layer))
         wholes = grouped(times.seconds, *(key.codes for key in keys if key))
-        refuse_a_stratum_of_sums(table, layer, wholes, amounts)
+        _refuse_a_stratum_of_sums(table, layer, wholes, amounts)
     denominators = _stated(table, "denominator")
     if denominators is not None:
         amounts[np.isnan(denominators)] = np.nan
@@ -113,6 +107,15 @@ def read_counts(table: Table, *, replacing: bool = False) -> Counts:
     order = np.argsort(cells, kind="stable")
     if table.options.cumulative:
         amounts = _increments(table, amounts, series, times.seconds, order)
+        if denominators is not None:
+            denominators = _increments(table, denominators, series, times.seconds, order)
+            amounts[~(denominators >= 0)] = np.nan
+            denominators[np.isnan(amounts)] = np.nan
+            if 2 * np.sum((amounts > 0) & (denominators < amounts)) > np.sum(amounts > 0):
+                raise table.error(
+                    f"--cumulative: `{table['denominator'].name}` is no running total, as the "
+                    "counts are; a population belongs in the node table"
+                )
     elif table.options.cumulative is None and role in ("count", "value", "total"):
         _refuse_running_totals(table, role, amounts[order], series[order], times.seconds[order])
     others = [column.name for column in unread]
@@ -122,9 +125,8 @@ def read_counts(table: Table, *, replacing: bool = False) -> Counts:
 
 
 def strata_columns(table: Table) -> list[Column]:
-    """The columns that make the stratum: those of `strata`, or else `stratum`, `stratum1`…"""
-    usual = [name for name in table.header.names if _STRATUM.fullmatch(name)]
-    columns = map(table.named, dict.fromkeys(table.options.strata or usual))
+    """The columns that make the stratum: those of `strata`, or else one named `stratum`."""
+    columns = map(table.named, dict.fromkeys(table.options.strata or ["stratum"]))
     return [column for column in columns if column is not None]
 
 
@@ -142,8 +144,7 @@ def _stated(table: Table, role: str) -> Array | None:
     return amounts_in(table, role) if table.has(role) else None
 
 
-def strata_of(layers: list[Column]) -> Coded | None:
-    """Each row's stratum, whose name is its cells joined by `|`."""
+def _strata(layers: list[Column]) -> Coded | None:
     if not layers:
         return None
     keys = grouped(*(layer.coded.codes for layer in layers))
@@ -170,8 +171,7 @@ def _refuse_ambiguous_sums(
         codes, distinct = column.encoded()
         differs = codes != codes[first]
         revises = replacing and is_date(column.at(0))
-        adds_up = _STRATUM.fullmatch(column.name) or revises
-        if differs.any() and not (adds_up or _numbers_the_rows(distinct, len(table))):
+        if differs.any() and not (revises or _numbers_the_rows(distinct, len(table))):
             is_measure = not np.isnan(distinct.numbers()).all() and len(distinct) > 200
             differing.append((is_measure, len(distinct), int(differs.argmax()), column))
     if not differing:
@@ -210,8 +210,8 @@ def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -
         )
 
 
-def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
-    """Refuse one that is named as a whole, or that holds half of nearly every node's count."""
+def _refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
+    """One that is named as a whole, or that holds half of every node's count, time after time."""
     codes, names = layer.coded
     amounts = np.nan_to_num(amounts)
     largest = int(np.bincount(codes, amounts).argmax()) if len(codes) else 0

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -76,10 +76,27 @@ class Text:
 
         Failing that, the start of an edge list that has no header.
         """
+        named = {role: name for role, name in own.items() if not name.isdecimal()}
+        if start := self._headed(layouts, named):  # A row of numbers is no header of numbers.
+            return replace(start, header=Header(start.header.names, own))
+        return self._headless(layouts, own) or (
+            self._headed(layouts, own) if own != named else None
+        )
+
+    def _headed(self, layouts: Layouts, own: Columns) -> Start | None:
         for delimiters in [","] if self.from_cells else [",;\t|", " "]:
             if fitting := [s for s in self._starts(delimiters, own) if s.header.fits(layouts)]:
                 return max(fitting, key=_fullness)
-        return None if self.from_cells else self._headless(layouts, own)
+        return None
+
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it has a row and a column for each node, with their names or as 0 and 1."""
+        rows = [re.split(r"\s*[,;\t|]\s*| +", line.strip("\r\n")) for line in self.top[:50]]
+        names, firsts = rows[0][1:], [row[0] for row in rows[1:]]
+        is_named = len(names) > 2 and names[:49] == firsts
+        is_square = len(rows[0]) > 2 and min(len(rows[0]), _SAMPLED) == len(self.top)
+        return is_named or (is_square and all({*row} <= {"0", "1"} for row in rows))
 
     def _starts(self, delimiters: str, own: Columns) -> Iterator[Start]:
         lines = self.top[: self._comments + _HEADER_WITHIN]
@@ -108,7 +125,7 @@ class Text:
             rows = rows if delimiter == " " else list(_reader(lines, delimiter))
         except csv.Error:
             return None
-        if not rows:
+        if not rows or self.is_matrix:
             return None
         names = [str(number) for number in range(1, len(rows[0]) + 1)]
         if not Header(names, own).fits(layouts):
@@ -126,9 +143,10 @@ class Text:
         """The rows below the header. The text is let go, to make room for them."""
         data, self.data, delimiter = self.data, b"", start.delimiter
         skipped = sum(len(line.encode()) for line in self.top[: start.line])
-        if delimiter == " " or (b'"' in data and b' "' in data):
+        quoted = data.find(b'"', skipped) >= 0
+        if delimiter == " " or (quoted and b' "' in data):
             data, skipped = _without_padding(data[skipped:], delimiter), 0
-        names, quoted = start.header.names, b'"' in data
+        names = start.header.names
         needed = max(at for at, name in enumerate(names, 1) if name)
         ragged = _Ragged(delimiter, len(names), needed)
         try:
@@ -141,10 +159,12 @@ class Text:
         widths = ragged.widths
         columns = []
         for name in names:
-            column = cells.pop(0)
-            if quoted:
-                lines += _breaks(column, records + start.line, delimiter, needed, self.from_cells)
-            columns.append(Column(name, pc.utf8_trim_whitespace(column)))
+            column = Column(name, cells.pop(0))
+            if quoted and column.contains("\n").any():
+                lines += _breaks(
+                    column.cells, records + start.line, delimiter, needed, self.from_cells
+                )
+            columns.append(column.stripped())
         for at, column in enumerate(columns[needed:] * (not self.from_cells), needed + 1):
             widths |= dict.fromkeys(records[~column.empty][:1].tolist(), at)
         places = np.searchsorted(records, list(widths))
@@ -178,7 +198,8 @@ class _Ragged:
     def put_back(self, cells: list[Any]) -> tuple[list[Any], Array]:
         """The columns with those rows in their places, and each row's number from 1."""
         numbers = np.arange(1, len(cells[0]) + len(self._left_out) + 1)
-        numbers = np.delete(numbers, np.array(self._left_out, int) - 1)
+        if self._left_out:
+            numbers = np.delete(numbers, np.array(self._left_out) - 1)
         if not self._rows:
             return cells, numbers
         numbers = np.r_[numbers, list(self._rows)]
@@ -209,7 +230,7 @@ def _parsed(data: Any, delimiter: str, width: int, quoted: bool, ragged: _Ragged
 def _breaks(cells: Any, lines: Array, delimiter: str, needed: int, from_cells: bool) -> Array:
     """How many line breaks the column's quoted cells hold above each row."""
     breaks = to_numpy(pc.count_substring(cells, "\n"))
-    if breaks.any() and needed > 1 and not from_cells:
+    if needed > 1 and not from_cells:
         rows = (breaks > 0) & (to_numpy(pc.count_substring(cells, delimiter)) >= needed - 1)
         if rows.any():
             raise SplitError(lines[rows.argmax()], "a quote that opens here swallows whole rows")
@@ -236,13 +257,11 @@ def _fullness(start: Start) -> tuple[int, int]:
 
 
 def _is_edge_list(rows: list[list[str]], *, alone: bool) -> bool:
-    """Whether the first row is an edge like the others: no header, count or matrix.
+    """Whether the first row is an edge like the others: and no header or count.
 
     `alone` says that the file was given as edges, and need not be told from other tables.
     """
     if not 2 <= len(rows[0]) <= 4 + 4 * alone:
-        return False
-    if len(rows) == len(rows[0]) > 2 and all({*row} <= {"0", "1"} for row in rows):
         return False
     sources, targets = ([row[end].strip() for row in rows if row[1:]] for end in (0, 1))
     first = sources[0], targets[0]

@@ -6,6 +6,8 @@ from unicodedata import normalize
 
 log = logging.getLogger(__name__)
 
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff")
+
 
 def warn_of_strangers(
     ids: Collection[str], file: str, known: Iterable[str], other: str, *, all_of_them: bool = True
@@ -40,4 +42,6 @@ def warn_of_twins(ids: Mapping[str, Collection[str]]) -> None:
 
 def bare(node: str) -> str:
     """What is left of an id once it has been a number, or has been typed again."""
-    return " ".join(normalize("NFKC", node).split()).removesuffix(".0").lstrip("0").casefold()
+    if not node.isascii():
+        node = normalize("NFKC", node).translate(_AS_TYPED)
+    return " ".join(node.split()).removesuffix(".0").lstrip("0").casefold()

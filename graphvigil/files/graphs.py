@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from graphvigil.files.frames import as_text, tabulated
 from graphvigil.files.sheets import OF_GRAPH
-from graphvigil.files.text import read_bytes, read_text
+from graphvigil.files.text import read_bytes, read_utf8
 from graphvigil.stream.errors import InputError
 
 Facts = dict[str, Any]
@@ -95,7 +95,7 @@ def matrix_market(path: Path) -> dict[str, Any]:
     from scipy.io import mminfo, mmread
     from scipy.sparse import coo_array
 
-    data = read_text(path).encode()
+    data = read_utf8(path)
     height, width, *_, field, symmetry = mminfo(io.BytesIO(data))
     if height != width:
         raise ValueError(f"a graph's matrix is square, and this one is {height} by {width}")

@@ -13,18 +13,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
-from graphvigil.files import satscan
 from graphvigil.files.delimited import Text
 from graphvigil.files.frames import arrow_table, as_text, is_frame
-from graphvigil.files.text import read_bytes, read_text, sheet_of
+from graphvigil.files.text import read_bytes, read_utf8, sheet_of
 from graphvigil.stream.errors import InputError
 
 Sheets = dict[str, Any]
 """By name, each a `pyarrow.Table` or a `Text`."""
 OF_GRAPH = b"graph"
 """In a sheet's metadata, it marks a graph's nodes or edges."""
-BOUNDARIES = (".shp", ".geojson", ".gpkg")
-"""The suffixes of boundary files. `--boundaries` also takes `.json` and `.zip`."""
 
 
 class FormatError(InputError):
@@ -72,10 +69,6 @@ def _graph(reader: str) -> Callable[[Path], Sheets]:
     return lambda path: getattr(import_module("graphvigil.files.graphs"), reader)(path)
 
 
-def _attributes(path: Path) -> Sheets:
-    return Sheets(import_module("graphvigil.files.areas").attribute_sheets(path))
-
-
 FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
     ".ods": Format("a workbook", partial(_workbook, merges=False)),
@@ -83,10 +76,6 @@ FORMATS = {
     **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
     ".gexf": Format("GEXF", _graph("gexf")),
     ".mtx": Format("Matrix Market", _graph("matrix_market")),
-    **dict.fromkeys(BOUNDARIES, Format("boundaries", _attributes)),
-    ".cas": Format("SaTScan's cases", satscan.cases),
-    ".pop": Format("SaTScan's populations", satscan.population),
-    ".geo": Format("SaTScan's coordinates", satscan.coordinates),
 }
 """By suffix. A file with any other is delimited text."""
 _NOT_READ = {
@@ -103,10 +92,18 @@ _NOT_READ = {
     "a file of Python's": ".pkl .pickle .npy .npz",
     "a database": ".db .sqlite .mdb .accdb",
     "an archive": ".zip .tar .tgz .7z .bz2 .xz .zst",
-    "a document": ".pdf .doc .docx .html .htm .xml .numbers",
-    "JSON, which is read only as events, one a line": ".json .jsonl .ndjson",
+    "a document": ".pdf .doc .docx .numbers",
 }
-_INSTEAD = "Save the table as CSV, a workbook or Parquet, or the graph as an edge list or GraphML"
+_STARTS = {
+    "binary data": r"[^\0]{0,1000}\0",
+    "JSON": r'\s*(\{\s*"|\[\s*[\[{])',
+    "HTML, or XML with no suffix .graphml or .gexf": r"(?i)\s*<(\?xml|!doc|html|graphml|gexf)",
+    "Matrix Market, with no suffix .mtx": r"%%MatrixMarket",
+    "a bipartite network, in which one number names two nodes": r"%\s*bip\b",
+    "a Pajek network": r"(?i)\*(vertices|network)\b",
+    "a graph in GML or Graphviz's language": r"\s*(strict )?(di)?graph\s*(\w+\s*)?[\[{]",
+}
+"""How other formats begin, whatever their files are called."""
 
 
 def has_sheets(path: Path) -> bool:
@@ -142,15 +139,21 @@ def sheets_in(path: Path) -> Sheets:
 
 
 def _text(path: Path) -> Text:
-    kind = next((k for k, suffixes in _NOT_READ.items() if _suffix(path) in suffixes.split()), "")
-    text = "" if kind else read_text(path)
-    if "\0" in text[:4096]:
-        kind = "binary data"
-    elif re.match(r"%\s*bip\b", text):
-        kind = "a bipartite network, in which one number names two nodes"
-    if kind:
-        raise FormatError(f"{path}: it is {kind}, and not a table that can be read. {_INSTEAD}")
-    return Text(text.encode())
+    kinds = (kind for kind, suffixes in _NOT_READ.items() if _suffix(path) in suffixes.split())
+    if not (kind := next(kinds, "")):
+        text = Text(read_utf8(path))
+        top = "".join(text.top[:20])
+        if not (kind := next((k for k, start in _STARTS.items() if re.match(start, top)), "")):
+            return text
+    raise not_read(str(path), kind)
+
+
+def not_read(name: str, kind: str) -> FormatError:
+    """The error for a file of a kind that no option would make readable."""
+    return FormatError(
+        f"{name}: it is {kind}, which cannot be read here. Save a table as CSV, a workbook or "
+        "Parquet, and a graph as an edge list or GraphML"
+    )
 
 
 def _suffix(path: Path) -> str:

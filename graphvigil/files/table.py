@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +15,8 @@ from graphvigil.files import numerals
 from graphvigil.files.column import MISSING, Coded, Column, joined
 from graphvigil.files.delimited import Rows, SplitError, Start, Text
 from graphvigil.files.frames import INDEX, columns_of
-from graphvigil.files.header import EDGES, Header, Layouts, key_of
-from graphvigil.files.sheets import OF_GRAPH, Sheets, sheets_of
+from graphvigil.files.header import COUNTS, EDGES, Header, Layouts, key_of
+from graphvigil.files.sheets import OF_GRAPH, Sheets, not_read, sheets_of
 from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 TOTALS = r"(?i)(totals?|grand total|sum):?"
 """What people call a row or a column that adds up the others."""
 DEFAULTS = TableSettings()
-_SAMPLED = 10_000
+_SAMPLED, _MARKED = 10_000, 200
+"""A mark is judged by so many rows, and in each column by so many cells that have it."""
+_OF_GRAPH = {"id": "id", "node": "id", "source": "source", "target": "target"}
+"""No data of a graph's nodes and edges can stand in for these."""
 _ROUNDED_ID = r"\d[.,]\d+[eE]\+\d+"
 
 
@@ -58,7 +61,8 @@ class Table:
     @cached_property
     def header(self) -> Header:
         """The columns' names, and their roles."""
-        return Header([column.name for column in self.columns], self.options.columns)
+        own = dict[str, str](self.options.columns.items()) | (_OF_GRAPH if self.of_graph else {})
+        return Header([column.name for column in self.columns], own)
 
     def has(self, *roles: str) -> bool:
         """Whether there is a column for each role."""
@@ -169,8 +173,8 @@ class Table:
 
     def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
         """A column that must be numbers, but for the spellings of `gaps`, which give NaN."""
-        numbers = column.numbers()
-        self.refuse(self.two_ways(column), lambda row: self.unclear(column, row))
+        numbers, unclear = self.read_numbers(column)
+        self.refuse(unclear, lambda row: self.unclear(column, row))
         faulty = np.isnan(numbers) | column.is_moment
         if gaps is not None:
             faulty &= ~column.among(faulty, gaps)
@@ -191,14 +195,35 @@ class Table:
             "save it without thousands separators"
         )
 
-    def two_ways(self, column: Column) -> Array:
-        """The cells such as 1,234 and 1.234, unless their mark is known to be decimal."""
+    def read_numbers(self, column: Column) -> tuple[Array, Array]:
+        """A column's numbers, with NaN for its other cells, and which cells are unclear.
+
+        Those are such as 1,234 and 1.234, unless the table shows what their mark stands for.
+        """
+        numbers, unclear = column.numbers(), np.zeros(len(column), bool)
+        for mark in ".," if column.is_text else ():
+            if not self._is_decimal(mark, column):
+                two_ways = column.among(column.contains(mark), numerals.TWO_WAYS)
+                if two_ways.any() and self._marks_thousands(mark, column):
+                    numbers[two_ways] = np.round(numbers[two_ways] * 1000)
+                else:
+                    unclear |= two_ways
+        return numbers, unclear
+
+    def _is_decimal(self, mark: str, column: Column) -> bool:
         shown, semicolons = self._decimal_columns, self.delimiter == ";"
-        decimal = {",": semicolons, ".": not shown[","] and (bool(shown["."]) or not semicolons)}
-        marks = "".join(m for m in decimal if not (decimal[m] or column.name in shown[m]))
-        if not (marks and column.is_text):
-            return np.zeros(len(column), bool)
-        return column.matches(numerals.TWO_WAYS.replace("[.,]", f"[{marks}]"))
+        if column.name in shown[mark] or mark == ",":
+            return column.name in shown[mark] or semicolons
+        return not shown[","] and (bool(shown["."]) or not semicolons)
+
+    def _marks_thousands(self, mark: str, column: Column) -> bool:
+        """The other mark is the table's decimal one, or these are whole people beside fewer."""
+        shown, other = self._decimal_columns, ".,"[mark == "."]
+        if shown[mark] or self.delimiter != {",": ",", ".": ";"}[mark]:
+            return False
+        is_whole = column in map(self.get, ("count", "denominator", "population"))
+        plainly = rf"\d{{1,3}}([{mark}]\d{{3}}){{2,}}.*|.*\d[{mark}]\d{{3}}[{other}]\d+"
+        return bool(shown[other] or column.matches(plainly + r"|\d{1,3}" * is_whole).any())
 
     @cached_property
     def _decimal_columns(self) -> dict[str, set[str]]:
@@ -206,9 +231,19 @@ class Table:
         shown: dict[str, set[str]] = {".": set(), ",": set()}
         for column in (column for column in self.columns if column.is_text):
             top = Column(column.name, column.cells.slice(0, _SAMPLED))
-            clear = ~top.matches(rf"{numerals.TWO_WAYS}|[^.,]*")
-            for mark, spelling in (".", numerals.PLAIN), (",", numerals.DECIMAL_COMMA):
-                shown[mark].update([column.name] * bool(top.among(clear, spelling).any()))
+            for mark, other, spelling in (
+                (".", ",", numerals.PLAIN),
+                (",", ".", numerals.DECIMAL_COMMA),
+            ):
+                marked = top.take(np.flatnonzero(top.contains(mark))[:_MARKED])
+                after_groups = rf"|[+-]?\d{{1,3}}([{other}]\d{{3}})+[{mark}]\d{{1,2}}"
+                if (
+                    len(marked)
+                    and marked.among(
+                        ~marked.matches(numerals.TWO_WAYS), spelling + after_groups
+                    ).any()
+                ):
+                    shown[mark].add(column.name)
         return shown
 
 
@@ -251,10 +286,23 @@ def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: 
         rows = Rows(start, np.arange(len(sheet)), {})
         of_graph = OF_GRAPH in (sheet.schema.metadata or ())
         table = Table(name, [], rows.lines, options, "row", of_graph=of_graph)
-    table = replace(table, columns=[column for column in rows.columns if column.name])
+    table = replace(table, columns=list(_named(rows.columns, options)))
     if len(set(names := table.header.names)) < len(names):
         raise table.error(f"two columns are named `{max(names, key=names.count)}`")
     return _without_asides(table, rows)
+
+
+def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
+    """A column without a name is passed over, as an index that numbers the rows should be.
+
+    But words or dates beside counts or edges may tell rows apart, and go by the column's number.
+    """
+    is_long = Header([column.name for column in columns], options.columns).fits((EDGES, COUNTS))
+    for number, column in enumerate(columns, 1):
+        if column.name:
+            yield column
+        elif is_long and len(column) and not re.fullmatch(r"\d*", column.at(0)):
+            yield replace(column, name=str(number))
 
 
 def _header(sheet: Any, layouts: Layouts, options: TableSettings) -> Start | list[Column] | None:
@@ -272,8 +320,8 @@ def _without_asides(table: Table, rows: Rows) -> Table:
     aside, first = filled == 0, table.columns[0]
     if first.is_text and not table.of_graph:
         aside |= first.starts_with("# ")
-        again = first.starts_with(first.name)
-        for column in table.columns if len(table.columns) > 1 or table.unit == "line" else ():
+        again = first.starts_with(first.name) & (not first.name.isdecimal())
+        for column in table.columns:
             again = column.among(again, re.escape(column.name))
         aside |= again
     after = (np.flatnonzero(aside) + 1).tolist() if len(table.columns) > 1 else ()
@@ -284,8 +332,10 @@ def _without_asides(table: Table, rows: Rows) -> Table:
             table.warn(f"passed over the note {words[:40]!r} on {table.unit} {table.lines[row]}.")
             aside[row] = True
             row += 1
+    ragged = np.zeros(len(table), bool)
+    ragged[np.searchsorted(table.lines, list(rows.widths))] = True
     table.refuse(
-        np.isin(table.lines, list(rows.widths)) & ~aside,
+        ragged & ~aside,
         lambda row: (
             f"it has {rows.widths[table.lines[row]]} cells, but the header has {len(rows.columns)}"
         ),
@@ -293,14 +343,16 @@ def _without_asides(table: Table, rows: Rows) -> Table:
     return table.take(~aside)
 
 
-def _no_header(sheet: Any, layouts: Layouts, name: str) -> LayoutError:
+def _no_header(sheet: Any, layouts: Layouts, name: str) -> InputError:
     wanted = ", or ".join(" and ".join(f"`{role}`" for role in layout) for layout in layouts)
     if isinstance(sheet, Text):
         first = next((line.rstrip() for line in sheet.top if line.strip()), "")
         if not first:
             return LayoutError(f"{name}: it is empty")
+        if sheet.is_matrix:
+            return not_read(name, "an adjacency matrix")
         found = f"it starts {first[:200]!r}. {advice(layouts)}"
-        found += "" if sheet.from_cells else ". Without a header, NAME is the column's number"
+        found += ". Without a header, NAME is the column's number"
         name, has_index = f"{name}, line 1", bool(re.match(r'("")?[,;\t]', first))
     else:
         names = [column.name for column in columns_of(sheet)]

@@ -3,6 +3,7 @@
 import gzip
 import io
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,9 +42,11 @@ def read_bytes(path: Path) -> bytes:
         return file.read()
 
 
-def read_text(path: Path) -> str:
-    """All of a text file. What is valid UTF-8 is UTF-8, however little it looks like prose."""
-    readings = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, threshold=float("inf"))
+def read_utf8(path: Path) -> bytes:
+    """All of a text file, as UTF-8. What is valid UTF-8 is that, however unlike prose it looks."""
+    data = read_bytes(path)
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"))
     if not readings:
         raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(min(readings, key=lambda r: _ENCODINGS.index(r.encoding))).removeprefix("\ufeff")
+    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding))
+    return (data if best.encoding == "utf_8" else str(best).encode()).removeprefix(BOM_UTF8)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from time import time as wall_clock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from graphvigil.kernels import Array
 from graphvigil.stream.errors import EventError, InputError
 from graphvigil.stream.events.schema import check_time
 from graphvigil.stream.events.times import DAY, WEEK, WallTime, in_zone, seconds_of
+from graphvigil.stream.settings.tables import Weeks
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,10 @@ _QUARTER = 900
 """No zone changes its offset within a quarter of an hour."""
 _STEPS = 5
 """Fewer small whole numbers than this may as well be seconds."""
-_TIME_NAME = re.compile(r"(.*_)?(time|timestamp|date|week|month|day|period|step|epoch)")
+_SERIALS = "a spreadsheet's days"
+_TIME_NAME = re.compile(
+    r"(.*_)?(timestamp|date|step)|timestep|(week|month|day|period)(_n[our]\w*)?"
+)
 
 
 class Times(NamedTuple):
@@ -92,6 +96,8 @@ def read_times(table: Table) -> Times:
         unit = table.options.time_unit
         seconds, on_wall = numbers * _SECONDS[unit or "s"], np.zeros(len(table), bool)
         doubt = "" if unit else _doubt(columns["time"].name, numbers)
+        if doubt.startswith(_SERIALS) and (numbers * 1000 % 1 > 0.01).any():
+            raise table.error(f"its times look like {doubt}")
     else:
         seconds, on_wall = _moments(table, columns["time"])
     _refuse_far_times(table, seconds)
@@ -151,11 +157,11 @@ def _numbers(table: Table, column: Column) -> Array | None:
         return None
     if table.options.weeks and column.matches(r"(19|20)\d\d[0-5]\d").all():
         return None
-    numbers = column.numbers()
+    numbers, unclear = table.read_numbers(column)
     gaps = np.isnan(numbers)
     if gaps.any() and not (table.of_graph and column.empty[gaps].all()):
         return None
-    table.refuse(table.two_ways(column), lambda row: table.unclear(column, row))
+    table.refuse(unclear, lambda row: table.unclear(column, row))
     return numbers
 
 
@@ -169,7 +175,7 @@ def _doubt(name: str, numbers: Array) -> str:
     if whole and low > 190_000 and (numbers % 100 < 60).all():
         return f"years and weeks or months; write months like 2020-03, give {WEEKS}, {seconds}"
     if low >= 30_000 and high < 60_000:
-        return f"a spreadsheet's days; write dates like 2020-03-02, {seconds}"
+        return f"{_SERIALS}; write dates like 2020-03-02, {seconds}"
     steps = len(np.unique(numbers))
     if whole and high < 10_000 and steps >= max(_STEPS, (high - low) / 2):
         return (
@@ -231,24 +237,29 @@ def _of_calendar(table: Table, columns: dict[str, Column]) -> Array:
             raise table.error(error, rows[at]) from None
         except (ValueError, OverflowError):
             said = ", ".join(f"the {role} {text[:20]!r}" for role, text in parts.items())
-            remedy = "--column time=none reads the rows without times"
-            raise table.error(f"cannot read {said} as a time; {remedy}", rows[at]) from None
+            remedy = "; --column time=none reads the edges without times" * table.has(*EDGES)
+            raise table.error(f"cannot read {said} as a time{remedy}", rows[at]) from None
     return np.asarray(starts[places])
 
 
-def _start(parts: dict[str, str], weeks: Any) -> float:
-    year, month, day, week = (
-        re.sub(r"(?i)^(w|week ?)(?=\d)|\.0$", "", parts.get(role, "1"))
-        for role in ("year", "month", "day", "week")
-    )
+def _start(parts: dict[str, str], weeks: Weeks | None) -> float:
+    year, month, day = (parts.get(role, "1") for role in ("year", "month", "day"))
+    if month[:1].isalpha():
+        month = str(datetime.strptime(month[:3], "%b").month)
     if "week" in parts:
-        return dates.week_start(week, datetime.strptime(year, "%Y").year, int(week), weeks)
-    spelling = "%Y %m %d" if month.isdecimal() else "%Y %b %d"
-    return seconds_of(datetime.strptime(f"{year} {month[:3]} {day}", spelling))
+        week = _whole(re.sub(r"(?i)^w(eek)? ?", "", parts["week"]))
+        return dates.week_start(parts["week"], _whole(year), week, weeks)
+    return seconds_of(datetime(_whole(year), _whole(month), _whole(day)))
+
+
+def _whole(text: str) -> int:
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
 
 
 def _refuse_far_times(table: Table, seconds: Array) -> None:
-    for row in np.nan_to_num(seconds).argmax(), np.nan_to_num(seconds).argmin():
+    for row in () if np.isnan(seconds).all() else (np.nanargmax(seconds), np.nanargmin(seconds)):
         try:
             check_time(seconds[row], wall_clock())
         except EventError as error:

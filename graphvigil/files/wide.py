@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files.cases import is_line_list
 from graphvigil.files.column import Column, grouped, joined, to_arrow
 from graphvigil.files.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.dates import is_date
@@ -19,13 +18,14 @@ from graphvigil.files.times import time_columns
 from graphvigil.stream.settings.tables import TableSettings
 
 _WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)
+_REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
 _DATED = re.compile(r"\d+[-/.]\d+")
 
 
 def long_or_wide(
     source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
 ) -> Table:
-    """A table of one of `layouts`, or else a line list, or wide counts, lengthened."""
+    """A table of one of `layouts`, or else wide counts, lengthened."""
     if isinstance(source, Table):
         return source
     name = name_of(source, name)
@@ -37,7 +37,7 @@ def long_or_wide(
             table = table_among(sheets, _WIDE, options, name)
         except LayoutError:
             raise error from None
-        if (long := _lengthened(table)) is table and not is_line_list(table):
+        if (long := _lengthened(table)) is table:
             raise
         return long
     return _lengthened(table)
@@ -58,7 +58,7 @@ def _lengthened(table: Table) -> Table:
     times = list(time_columns(table).values())
     keys = [*times, *map(table.get, ("date", "stream")), *strata_columns(table)]
     keys += [table.named(test.column) for test in table.options.where]
-    counted = table.others(*keys, *map(table.get, ("year", "month", "week", "day")))
+    counted = table.others(*keys, *map(table.get, ("year", "month", "week", "day", *_REMARKS)))
     if not times or len(counted) < 2 or any(map(table.has, {*AMOUNTS} - {"total"})):
         return table
     table = table.selected()
