@@ -1,0 +1,147 @@
+"""Data frames and graphs, which are tables like any other."""
+
+from datetime import date
+from decimal import Decimal
+
+import geopandas as gpd
+import networkx as nx
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import graphvigil
+from graphvigil import InputError
+from graphvigil.files.records import graph_batches
+from graphvigil.stream.events.columns import events_of
+from tests.support.tables import day, events
+
+EDGES = pd.DataFrame({"source": [0, 1, 2, 2, 3], "target": [1, 2, 0, 3, 4]})
+BACKWARDS = pd.DataFrame({"id": [4, 3, 2, 1, 0], "x": [0.8, 0.9, 0.1, 0.2, 0.1]})
+
+
+def attrs(nodes):
+    return {n.id: n.attrs for batch in graph_batches(nodes, None) for n in events_of(batch)}
+
+
+def best(**given):
+    return graphvigil.scan(replicates=0, **given)["clusters"][0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "options"),
+    [
+        (BACKWARDS, {}),
+        (BACKWARDS.rename(columns={"id": "node_id"}), {}),
+        (BACKWARDS.rename(columns={"id": "acct"}), {"columns": {"id": "acct"}}),
+        (BACKWARDS.set_index("id").rename_axis("acct"), {}),
+        (BACKWARDS.set_index("id").rename_axis(None), {}),
+        (BACKWARDS.astype(float), {}),
+    ],
+)
+def test_values_land_on_the_nodes_that_the_frame_names(nodes, options):
+    assert graphvigil.score(nodes=nodes, edges=EDGES, **options)["matches"][0]["score"] == 0.1
+
+
+def test_an_index_that_only_numbers_the_rows_does_not_outrank_a_column_of_ids():
+    with pytest.raises(InputError, match=r"`acct` holds the edges' nodes.* --column id=acct"):
+        graphvigil.score(nodes=BACKWARDS.rename(columns={"id": "acct"}), edges=EDGES)
+
+
+def test_ids_that_differ_in_form_are_pointed_out(caplog):
+    best(edges=pd.DataFrame({"source": ["01"], "target": ["02"]}), counts={1: 5, 2: 1})
+    assert "`counts` has 2 ids that are not in `edges`, such as '1'; is it '01'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pd.Series([1, None], dtype="Int64"), 1),
+        (pd.Series([1, pd.NA], dtype=object), 1),
+        (pd.Series([0.1, np.nan], dtype="float32"), 0.1),
+        (pd.Series([Decimal("0.1"), None]), 0.1),
+        (pd.Series([True, None]), 1),
+        (pd.Series([date(1970, 1, 2), None]), 86400),
+        (pd.to_datetime(["1970-01-02T01:00+01:00", None]), 86400),
+        (pd.to_timedelta(["1min", None]), 60),
+        (pd.Categorical([10, None]), "10"),
+        (pd.cut([1, 5], [0, 2]), "(0, 2]"),
+        (pd.Series([" red ", "NA"]), "red"),
+    ],
+)
+def test_a_column_keeps_its_type(values, expected):
+    frame = pd.DataFrame({"id": ["a", "b"], "x": values})
+    assert attrs(frame) == {"a": {"x": expected}, "b": {}}
+
+
+def test_a_list_is_an_attribute_an_item():
+    graph = nx.Graph()
+    graph.add_nodes_from([("a", {"v": np.array([1, 2]), "time": 5}), ("b", {"v": [3]})])
+    assert attrs(graph) == {"a": {"v[0]": 1, "v[1]": 2, "time": 5}, "b": {"v[0]": 3}}
+
+
+def test_a_geometry_is_no_attribute(tmp_path):
+    frame = gpd.GeoDataFrame({"id": [1], "x": [0.1]}, geometry=gpd.points_from_xy([0], [1]))
+    frame.to_parquet(tmp_path / "n.parquet")
+    assert attrs(frame) == attrs(tmp_path / "n.parquet") == {"1": {"x": 0.1}}
+
+
+def test_a_graphs_gaps_are_no_values():
+    graph = nx.complete_graph(3)
+    nx.set_node_attributes(graph, pd.Series([1, 2, None], dtype="Int64").astype(object), "x")
+    assert attrs(graph) == {"0": {"x": 1}, "1": {"x": 2}, "2": {}}
+
+
+def test_a_graph_keeps_its_directions_and_edge_data():
+    graph = nx.MultiDiGraph([("b", "a", {"type": "PAYS", "amount": 5, "time": 1e9}), ("b", "a")])
+    edges = [e for batch in graph_batches(None, graph) for e in events_of(batch)]
+    assert [(e.source, e.type, e.attrs) for e in edges] == [
+        ("b", None, None),
+        ("b", "PAYS", {"amount": 5}),
+    ]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("name", ["baseline", "expected", "Population"])
+def test_a_frames_columns_go_by_a_files_names(frame, name):
+    counts = frame({"node": [0, 1, 2, 3, 4], "count": [9, 0, 8, 1, 1], name: [9.0, 1, 8, 0.1, 0.1]})
+    assert best(graph=nx.path_graph(5), counts=counts)["nodes"] == ["3", "4"]
+
+
+def test_a_baseline_of_nan_is_refused_as_an_empty_cell_is():
+    counts = pd.DataFrame({"node": range(3), "count": [9, 10, 11], "baseline": [np.nan, 10, 10]})
+    with pytest.raises(InputError, match="`counts`, row 0: `baseline` is ''"):
+        best(graph=nx.path_graph(3), counts=counts)
+
+
+def test_a_node_without_the_key_counts_nothing():
+    graph = nx.path_graph(3)
+    graph.nodes[0].update(count=9, node="another")
+    assert best(graph=graph)["expected"] == 3
+
+
+def test_periods_and_a_wide_frame():
+    frame = pd.DataFrame(
+        {"a": [1, np.nan], 7: [2, 3]}, pd.period_range("2020-01", periods=2, freq="M", name="time")
+    )
+    assert [(day(c), c.node, c.value) for c in events(frame)] == [
+        ("2020-01-01", "a", 1),
+        ("2020-01-01", "7", 2),
+        ("2020-02-01", "7", 3),
+    ]
+
+
+def test_an_index_of_dates_is_not_passed_over():
+    frame = pd.DataFrame({"node": "a", "count": [1, 2]}, pd.date_range("2020-03-13", periods=2))
+    with pytest.raises(InputError, match="--column time=1"):
+        events(frame)
+    assert [*map(day, events(frame, columns={"time": "1"}))] == ["2020-03-13", "2020-03-14"]
+
+
+def test_python_takes_a_tables_options():
+    rows = [(2020, w, n, age, w * (n + 1)) for w in (1, 2) for n in (0, 1) for age in ("a", "b")]
+    counts = pd.DataFrame(rows, columns=["year", "week", "ward", "age", "count"])
+    options = {"columns": {"node": "ward"}, "weeks": "mmwr", "time": "2020-W02", "counts": counts}
+    assert best(graph=nx.path_graph(2), strata="age", **options)["observed"] == 8
+    assert best(graph=nx.path_graph(2), where="age=a", **options)["observed"] == 4
