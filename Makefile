@@ -1,15 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: demo install test lint broker bench soak pins vendor
+.PHONY: demo install kernels test test-quick lint broker bench soak pins vendor
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
 
 install: .venv/.installed
 
-test: .venv/.developer
-	$(BIN)/pytest $(ARGS)
+# Compiles them once, where parallel tests would each do it.
+kernels: .venv/.developer
+	$(BIN)/graphvigil demo --exit-when-idle >/dev/null
+
+test: kernels
+	$(PYTEST) $(ARGS)
+
+test-quick: kernels
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 lint: .venv/.developer
 	$(BIN)/ruff check .
@@ -17,7 +25,7 @@ lint: .venv/.developer
 	$(BIN)/mypy
 
 broker: install
-	$(BIN)/python tests/support/broker.py
+	$(BIN)/python -m tests.support.broker
 
 bench: .venv/.developer
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -37,7 +45,7 @@ vendor:
 	cp cytoscape/LICENSE ../vendor/cytoscape.LICENSE && cd .. && rm -r node_modules
 
 $(BIN)/python:
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'
+	$(PYTHON) configs/platforms.py
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
@@ -45,5 +53,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.developer: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.installed

@@ -18,6 +18,21 @@ settings.register_profile(
 settings.load_profile("project")
 
 
+OUTSIDE = {"broker", "registry"}
+"""The fixtures that start an outside program."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that no worker is left alone with one at the end."""
+    for item in items:
+        if item.path.parent.name == "acceptance" or OUTSIDE & set(
+            getattr(item, "fixturenames", ())
+        ):
+            item.add_marker("slow")
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     if missing := missing_program():

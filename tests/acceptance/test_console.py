@@ -10,6 +10,7 @@ from tests.stream.web.test_api import LOOPS, OUTBREAK
 from tests.support.hook import Hook
 from tests.support.web import MARKUP, TOKEN, Api, browsing, charted, demo, drawn, fits, serving
 
+pytestmark = pytest.mark.xdist_group("console")
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 
 

@@ -1,7 +1,9 @@
-"""A real Apache Kafka on loopback, from its Maven Central jars. Run this file for `make broker`."""
+"""A real Apache Kafka on loopback, from its Maven Central jars. `make broker` runs this."""
 
 import base64
-import shutil
+import itertools
+import os
+import random
 import signal
 import socket
 import subprocess
@@ -9,32 +11,26 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
-ROOT = Path(__file__).parents[2]
-JARS = ROOT / ".kafka"
+from tests.support.jars import KAFKA, ROOT, fetch, missing_program
+
+__all__ = ["ROOT", "Broker", "free_port", "missing_program"]
 USER, PASSWORD = "watcher", "not-a-real-secret"
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 16
+_turns = itertools.count(random.SystemRandom().randrange(1200))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def missing_program():
-    needed = ["java"] + ["mvn"] * (not JARS.exists())
-    return next((program for program in needed if not shutil.which(program)), None)
-
-
-def fetch_jars():
-    if not JARS.exists():
-        with tempfile.TemporaryDirectory() as folder:
-            pom, goal = ROOT / "configs/kafka/pom.xml", "dependency:copy-dependencies"
-            command = ["mvn", "-q", "-B", "-f", pom, goal, f"-DoutputDirectory={folder}/jars"]
-            subprocess.run(command, check=True)
-            shutil.move(f"{folder}/jars", JARS)
+    """A port that stays free: parallel workers have ports of their own, below those that the
+    system hands out."""
+    while True:
+        port = 12_000 + 16 * (next(_turns) % 1200) + _WORKER
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Broker:
@@ -44,7 +40,7 @@ class Broker:
     """
 
     def __init__(self, folder, port=None, secure=False, properties=None):
-        fetch_jars()
+        fetch(KAFKA)
         self.folder, self.port = Path(folder), port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         protocols = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"] * secure
@@ -122,7 +118,14 @@ class Broker:
 
     def _java(self, *arguments):
         with (self.folder / "kafka.log").open("w") as log:
-            command = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", JARS / "*", *arguments]
+            command = [
+                "java",
+                "-Xmx512m",
+                "-XX:TieredStopAtLevel=1",
+                "-cp",
+                KAFKA / "*",
+                *arguments,
+            ]
             return subprocess.Popen(command, stdout=log, stderr=log)
 
     def _log(self):

@@ -12,7 +12,7 @@ import pytest
 from tests.support.hook import Hook
 from tests.support.samples import Sample, look
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("format-1")]
 SAMPLES = Path(__file__).parent / "format_1"
 SERVICE = "graphvigil"
 """Its own incidents end by the wall clock."""
