@@ -10,6 +10,7 @@ from scipy import stats
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
 from graphvigil.files.snapshot import read_snapshot
+from graphvigil.scanning import OneScan
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
@@ -75,7 +76,9 @@ def water():
         truth = list(csv.DictReader(file))
     results = []
     for noise, hour in [(2, 3), *product((2, 4, 6, 8, 10), (3, 4, 5))]:  # the first one compiles
-        nodes = _read("water", f"counts_noise_{noise:02}", time=hour, baseline=0.5)
+        nodes = _read(
+            "water", f"counts_noise_{noise:02}", time=hour, settings=OneScan(baseline=0.5)
+        )
         best, seconds = _best(nodes, "poisson", None)
         found = {nodes.ids[node] for node in best.nodes}
         plume = {row["node"] for row in truth if row["time"] == str(hour)}

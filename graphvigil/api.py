@@ -18,10 +18,10 @@ from graphvigil.files.graphs import graph_sheets
 from graphvigil.files.records import graph_events
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.ranking import scored_query
-from graphvigil.scanning import as_input_errors, scanned
+from graphvigil.scanning import OneScan, as_input_errors, scanned
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.settings import OneScan, model_in
+from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.engine.driver import Replay
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import EventError, InputError
@@ -69,6 +69,8 @@ def scan(
     nodes: Any = None,
     edges: Any = None,
     counts: Any = None,
+    boundaries: Any = None,
+    population: Any = None,
     time: Any = None,
     stream: str | None = None,
     explain: bool = False,
@@ -77,8 +79,7 @@ def scan(
     """Find clusters in a NetworkX graph, or in `nodes`, `edges` and `counts` data frames.
 
     `model` is an APDL program, or its path. Returns what `graphvigil scan --format json` prints.
-    `settings` are `statistic`, `max_size`, `baseline`, `exact`, `time_limit`, `replicates`, `seed`
-    and `top`, and those that say how tables are read.
+    `settings` are that command's other options, such as `statistic`, `over_time` and `strata`.
 
     >>> counts = {0: 1, 1: 9, 2: 0, 3: 8, 4: 1}
     >>> best = scan(nx.path_graph(5), counts=counts, baseline=1)["clusters"][0]
@@ -91,10 +92,13 @@ def scan(
     elif model is not None:
         settings["model"] = model_in(Path(model))
     reading, options = _table_settings(settings), checked(OneScan, settings)
-    nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
-    choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": options.baseline}
-    snapshot = read_snapshot(edges, as_counts(counts), nodes, options=reading, **choice)
-    return scanned(snapshot, options, explain=explain)
+    if graph is not None:
+        nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
+    given = {"boundaries": boundaries, "population": population, "time": time, "stream": stream}
+    snapshot = read_snapshot(
+        edges, as_counts(counts), nodes, settings=options, options=reading, **given
+    )
+    return scanned(snapshot, options, explain=explain).result
 
 
 def _table_settings(settings: dict[str, Any]) -> TableSettings:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -11,8 +11,10 @@ from typing import Any
 
 import msgspec
 
-from graphvigil.scanstats.nodes import Nodes
-from graphvigil.stream.detectors.scan.settings import OneScan
+from graphvigil.scanning import Scanned, Snapshot
+from graphvigil.scanstats.clusters import Cluster, Scan
+from graphvigil.scanstats.intervals import Interval
+from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.graph import pictures
@@ -21,6 +23,7 @@ from graphvigil.stream.web.console import FOLDER
 
 _DRAWN = 5
 _LISTED = 200
+_MAPPED = 100_000
 _IMPORT = re.compile(r'(?<= from ")\./(\w+\.js)')
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -64,27 +67,53 @@ def write_score(
     _write(path, "score", title, files, result=result, drawn=drawn, histogram=histogram)
 
 
-def write_scan(
-    path: Path,
-    files: Iterable[Path | None],
-    nodes: Nodes,
-    settings: OneScan,
-    result: dict[str, Any],
-) -> None:
-    places = {node: place for place, node in enumerate(nodes.ids)}
+def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found: Scanned) -> None:
+    """A map of all clusters if the nodes have places, and then the first few one by one."""
+    drawn, places = [], None
+    if scan := found.scan:
+        drawn = [_cluster(nodes, scan, cluster) for cluster in found.clusters[:_DRAWN]]
+        places = _places(nodes, scan, found.clusters)
+    boundaries = nodes.areas.outlines() if nodes.areas and nodes.areas.are_polygons else None
+    data = {"result": found.result, "drawn": drawn, "places": places, "boundaries": boundaries}
+    _write(path, "scan", "Clusters", files, **data)
 
-    def facts(node: int) -> dict[str, Any]:
-        return {"name": nodes.names.get(nodes.ids[node]), **pictures.place_of(nodes.columns, node)}
 
-    drawn = []
-    if clusters := result["clusters"][:_DRAWN]:
-        data = settings.compiled.statistic_on(nodes)
-        draw = partial(pictures.of_cluster, nodes.graph, nodes.ids)
-        drawn = [
-            draw([places[node] for node in cluster["nodes"]], data.observed, data.expected, facts)
-            for cluster in clusters
-        ]
-    _write(path, "scan", "Clusters", files, result=result, drawn=drawn)
+def _facts(nodes: Snapshot, node: int) -> dict[str, Any]:
+    return {
+        "name": nodes.names.get(nodes.ids[node]),
+        **pictures.place_of(nodes.whole.columns, node),
+    }
+
+
+def _cluster(nodes: Snapshot, scan: Scan, cluster: Cluster) -> pictures.Picture:
+    """In a study, it has the members' counts in every period."""
+    amounts, facts = scan.amounts(cluster.interval), partial(_facts, nodes)
+    picture = pictures.of_cluster(nodes.graph, nodes.ids, cluster.nodes.tolist(), *amounts, facts)
+    if nodes.labels:
+        observed, expected = (
+            cells.reshape(nodes.shape)[:, cluster.nodes].sum(axis=1).round(6).tolist()
+            for cells in (scan.statistic.observed, scan.statistic.expected)
+        )
+        picture["series"] = {"periods": nodes.labels, "observed": observed, "expected": expected}
+    return picture
+
+
+def _places(nodes: Snapshot, scan: Scan, clusters: Sequence[Cluster]) -> list[Any] | None:
+    """Every node that can be drawn. A cluster's members have the counts of its interval."""
+    if not coordinates_among(nodes.columns)[0] or len(nodes.ids) > _MAPPED:
+        return None
+    observed, expected = scan.amounts(Interval(0, scan.intervals.periods))
+    for cluster in reversed(clusters):
+        own = (amounts[cluster.nodes] for amounts in scan.amounts(cluster.interval))
+        observed[cluster.nodes], expected[cluster.nodes] = own
+    expected = expected.round(6) * scan.statistic.rates
+    places = [
+        {"id": node, **_facts(nodes, at), "observed": count, "expected": mean}
+        for at, (node, count, mean) in enumerate(
+            zip(nodes.ids, observed.tolist(), expected.tolist(), strict=True)
+        )
+    ]
+    return [place for place in places if "at" in place] or None
 
 
 def write_backtest(path: Path, files: Iterable[Path | None], result: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -99,7 +100,7 @@ class Nodes:
         """That of the counts."""
         return (len(self.ids),) if self.periods is None else (self.periods, len(self.ids))
 
-    @property
+    @cached_property
     def whole(self) -> "Nodes":
         """What constraints see of a study: its baselines summed, and its columns averaged."""
         if self.periods is None:

@@ -19,8 +19,8 @@ from graphvigil.scanstats.space import BANNED
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.during import During
 
-_FOLLOWED = 3
-"""How many of the screened intervals get the default search."""
+_SCREENS = (1, 16), (6, 3)
+"""The seeds that each screening grows in an interval, and the intervals that pass it."""
 _THOROUGH, _OVERHEAD = 3_000_000, 300
 """The data is searched in every interval, if those times (nodes + overhead) are at most this."""
 _BOUNDED = 1000
@@ -130,8 +130,11 @@ class Study(Scan):
             Guide(guide.curve, own_a, own_b, True),
         )
         task = Task(score, own, space, self.search.terms)
-        values = screen(task, work_for(space, self.marks), a, b, barred, self._sparse)
-        chosen = self._sparse[np.argsort(-values, kind="stable")[:_FOLLOWED]]
+        chosen = self._sparse
+        for seeds, kept in _SCREENS:
+            if len(chosen) > kept:
+                values = screen(task, work_for(space, self.marks), a, b, barred, chosen, seeds)
+                chosen = chosen[np.argsort(-values, kind="stable")[:kept]]
         return [Interval(*row) for row in chosen.tolist()]
 
     def _proven(self, best: Found, taken: Array, limit: TimeLimit) -> tuple[Found, float]:

@@ -1,5 +1,7 @@
 """`graphvigil scan`."""
 
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,13 @@ import click
 from graphvigil import reports
 from graphvigil.commands import options
 from graphvigil.files.snapshot import read_snapshot
-from graphvigil.scanning import scanned
+from graphvigil.scanning import OneScan, Snapshot, as_features, as_input_errors, scanned
 from graphvigil.scanstats.statistics import STATISTICS
-from graphvigil.stream.detectors.scan.settings import OneScan, model_in
+from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
+
+log = logging.getLogger(__name__)
 
 _COLUMNS = [
     "score",
@@ -24,16 +28,26 @@ _COLUMNS = [
     "optimal",
     "gap",
 ]
+_LISTED = 10
+"""The most cases of a cluster that a table names."""
 
 
 @click.command()
 @click.argument("model", type=options.FILE, required=False)
+@click.option("--counts", type=options.FILE, help="Table: node, and count, value or p; or cases.")
 @click.option("--edges", type=options.FILE, help="Table: source, target.")
-@click.option("--counts", type=options.FILE, help="Table: node, and count, value or p.")
+@click.option("--boundaries", type=options.FILE, help="Shapefile, GeoJSON or GeoPackage.")
 @click.option("--nodes", type=options.FILE, help="Table: id, population, coordinates, and more.")
+@click.option("--population", type=options.FILE, help="Table: node, population, year, strata.")
 @click.option("--statistic", type=click.Choice(list(STATISTICS)), help="poisson by default.")
 @click.option("--max-size", help="The most nodes in a cluster, or none. 15 without a MODEL.")
+@click.option("--max-radius", metavar="KM", help="All members lie within this of one of them.")
 @click.option("--time", metavar="TIME", help="Scan the rows of this time.")
+@click.option("--over-time", is_flag=True, help="Search all past intervals as well as places.")
+@click.option("--period", metavar="DURATION", help="For --over-time: 1d, 1w, 1mo, 1y or the like.")
+@click.option("--max-duration", metavar="DURATION", help="Of a cluster. Half the study by default.")
+@click.option("--prospective", is_flag=True, help="Only clusters that reach the last period.")
+@click.option("--permutation", is_flag=True, help="The space-time permutation model.")
 @click.option("--stream", help="Scan the rows of this stream.")
 @click.option("--baseline", type=float, help="Expect this count at every node.")
 @click.option("--exact", is_flag=True, help="Prove each cluster the best, or report the gap.")
@@ -45,12 +59,11 @@ _COLUMNS = [
 @options.tables
 @options.dask
 @options.report
-@options.output_format
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json", "csv", "geojson"]), default="table"
+)
 def command(
     model: Path | None,
-    edges: Path | None,
-    counts: Path | None,
-    nodes: Path | None,
     time: str | None,
     stream: str | None,
     explain: bool,
@@ -61,45 +74,68 @@ def command(
     **given: Any,
 ) -> None:
     """Find the sets of nodes whose counts are most unusual, by a statistic or an APDL MODEL."""
+    files = {
+        key: given.pop(key) for key in ("counts", "population", "boundaries", "edges", "nodes")
+    }
     settings = options.checked_options(OneScan, given | {"model": model and model_in(model)})
-    if explain and not (edges or counts or report):
-        result: dict[str, Any] = {"explanation": settings.compiled.explain()}
-    elif edges and counts:
-        choice: dict[str, Any] = {"time": time, "stream": stream, "baseline": settings.baseline}
-        snapshot = read_snapshot(edges, counts, nodes, options=TableSettings(**tables), **choice)
-        with progress_bar("Simulating", "replicates") as progress:
-            result = scanned(
-                snapshot, settings, progress, options.cluster_at(dask), explain=explain
-            )
-        if report:
-            reports.write_scan(report, (model, counts, edges, nodes), snapshot, settings, result)
-    else:
-        raise click.UsageError(f"Missing option '{'--counts' if edges else '--edges'}'.")
+    if explain and not (any(files.values()) or report or form == "geojson"):
+        return _print({"explanation": settings.compiled.explain()}, form, None)
+    if not (files["counts"] or files["boundaries"] or files["nodes"]):
+        raise click.UsageError("Missing option '--counts'.")
+    reading = TableSettings(**tables)
+    snapshot = read_snapshot(**files, time=time, stream=stream, settings=settings, options=reading)
+    if form == "geojson":
+        _check_coordinates(snapshot)
+    with progress_bar("Simulating", "replicates") as progress:
+        found = scanned(snapshot, settings, progress, options.cluster_at(dask), explain=explain)
+    if report:
+        reports.write_scan(report, (model, *files.values()), snapshot, found)
+    _print(found.result, form, snapshot)
+
+
+def _check_coordinates(snapshot: Snapshot) -> None:
+    with as_input_errors():
+        if not (snapshot.areas.in_degrees if snapshot.areas else snapshot.places.globe):
+            log.warning("The coordinates are no degrees, so a GIS must be told their system.")
+
+
+def _print(result: dict[str, Any], form: str, snapshot: Snapshot | None) -> None:
     if form == "json":
         return click.echo(json_of(result), nl=False)
     for key, text in result.get("explanation", {}).items():
-        click.echo(printable(f"{key + ':':<11}{text}"), err=form == "csv")
-    if "clusters" in result:
-        (_print_csv if form == "csv" else _print_table)(result["clusters"])
+        click.echo(printable(f"{key + ':':<11}{text}"), err=form != "table")
+    if snapshot is None:
+        return
+    if form == "geojson":
+        click.echo(json_of(as_features(snapshot, result["clusters"])), nl=False)
+    elif form == "csv":
+        columns = [*_COLUMNS, *["start", "end"] * bool(snapshot.labels)]
+        header = ["cluster", "node", *columns, *["cases"] * bool(snapshot.cases)]
+        print_csv(header, _csv_rows(result["clusters"], columns, snapshot))
+    else:
+        _print_table(result["clusters"], ["start", "end"] * bool(snapshot.labels))
 
 
-def _print_csv(clusters: list[dict[str, Any]]) -> None:
-    print_csv(
-        ["cluster", "node", *_COLUMNS],
-        (
-            [rank, node, *map(cluster.get, _COLUMNS)]
-            for rank, cluster in enumerate(clusters, 1)
-            for node in cluster["nodes"]
-        ),
-    )
+def _csv_rows(
+    clusters: list[dict[str, Any]], columns: list[str], snapshot: Snapshot
+) -> Iterator[list[Any]]:
+    """A row for each member, with its own cases."""
+    cases = snapshot.cases
+    homes = dict(zip(cases.ids, cases.nodes.tolist(), strict=True)) if cases else {}
+    for rank, cluster in enumerate(clusters, 1):
+        own: dict[str, list[str]] = {node: [] for node in cluster["nodes"]}
+        for case in cluster.get("cases", ()):
+            own[snapshot.ids[homes[case]]].append(case)
+        for node, ids in own.items():
+            yield [rank, node, *map(cluster.get, columns), *[";".join(ids)] * bool(cases)]
 
 
-def _print_table(clusters: list[dict[str, Any]]) -> None:
+def _print_table(clusters: list[dict[str, Any]], times: list[str]) -> None:
     if not clusters:
         click.echo("No set scores above 0.")
         return
     print_table(
-        ["rank", "score", "p-value", "observed", "expected", "risk", "nodes"],
+        ["rank", "score", "p-value", "observed", "expected", "risk", *times, "nodes"],
         (
             [
                 str(rank),
@@ -108,6 +144,7 @@ def _print_table(clusters: list[dict[str, Any]]) -> None:
                 f"{cluster['observed']:.10g}",
                 f"{cluster['expected']:.2f}",
                 "-" if cluster["relative_risk"] is None else f"{cluster['relative_risk']:.2f}",
+                *(cluster[key] for key in times),
                 ", ".join(cluster["nodes"])
                 + " (at the size limit)" * cluster["at_size_limit"]
                 + " (proven best)" * cluster["optimal"]
@@ -116,3 +153,8 @@ def _print_table(clusters: list[dict[str, Any]]) -> None:
             for rank, cluster in enumerate(clusters, 1)
         ),
     )
+    for rank, cluster in enumerate(clusters, 1):
+        if cases := cluster.get("cases"):
+            more = f" and {len(cases) - _LISTED:,} more; --format csv lists all"
+            listed = ", ".join(cases[:_LISTED]) + more * (len(cases) > _LISTED)
+            click.echo(printable(f"Cases of cluster {rank}: {listed}"))

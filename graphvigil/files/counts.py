@@ -24,6 +24,7 @@ LARGEST = 1e12
 _RISES = 30
 """New counts would not rise so often with hardly a fall."""
 _WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
+_STRATUM = re.compile(r"(?i)stratum\d*")
 _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
 
 
@@ -46,6 +47,11 @@ class Counts:
     denominators: Array | None
     unread: list[str]
     """The columns that are none of these."""
+    is_line_list: bool = False
+    keys: Coded | None = None
+    """The ids of a line list's cases."""
+    reported: Array | None = None
+    """When each of those was reported."""
 
     def take(self, rows: Array) -> "Counts":
         """The counts of some rows, given by their places or by a mask."""
@@ -63,6 +69,8 @@ class Counts:
             amounts=self.amounts[rows],
             baselines=None if self.baselines is None else self.baselines[rows],
             denominators=None if self.denominators is None else self.denominators[rows],
+            keys=part(self.keys),
+            reported=None if self.reported is None else self.reported[rows],
         )
 
 
@@ -81,7 +89,7 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     read = map(table.get, (role, "node", "stream", "baseline", "denominator"))
     unread = table.others(*read, *times.columns, *layers)
     streams = table["stream"].coded if table.has("stream") else None
-    strata = _strata(layers)
+    strata = strata_of(layers)
     series = grouped(*(part.codes for part in (nodes, streams, strata) if part))
     cells = grouped(series, times.seconds)
     amounts, baselines = amounts_in(table, role), _stated(table, "baseline")
@@ -94,7 +102,7 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     for layer in layers:
         keys = (nodes, streams, *(other.coded for other in layers if other is not layer))
         wholes = grouped(times.seconds, *(key.codes for key in keys if key))
-        _refuse_a_stratum_of_sums(table, layer, wholes, amounts)
+        refuse_a_stratum_of_sums(table, layer, wholes, amounts)
     denominators = _stated(table, "denominator")
     if denominators is not None:
         amounts[np.isnan(denominators)] = np.nan
@@ -125,8 +133,9 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
 
 
 def strata_columns(table: Table) -> list[Column]:
-    """The columns that make the stratum: those of `strata`, or else one named `stratum`."""
-    columns = map(table.named, dict.fromkeys(table.options.strata or ["stratum"]))
+    """The columns that make the stratum: those of `strata`, or else `stratum`, `stratum1`…"""
+    usual = [name for name in table.header.names if _STRATUM.fullmatch(name)]
+    columns = map(table.named, dict.fromkeys(table.options.strata or usual))
     return [column for column in columns if column is not None]
 
 
@@ -144,7 +153,8 @@ def _stated(table: Table, role: str) -> Array | None:
     return amounts_in(table, role) if table.has(role) else None
 
 
-def _strata(layers: list[Column]) -> Coded | None:
+def strata_of(layers: list[Column]) -> Coded | None:
+    """Each row's stratum, whose name is its cells joined by `|`."""
     if not layers:
         return None
     keys = grouped(*(layer.coded.codes for layer in layers))
@@ -171,7 +181,8 @@ def _refuse_ambiguous_sums(
         codes, distinct = column.encoded()
         differs = codes != codes[first]
         revises = replacing and is_date(column.at(0))
-        if differs.any() and not (revises or _numbers_the_rows(distinct, len(table))):
+        adds_up = _STRATUM.fullmatch(column.name) or revises
+        if differs.any() and not (adds_up or _numbers_the_rows(distinct, len(table))):
             is_measure = not np.isnan(distinct.numbers()).all() and len(distinct) > 200
             differing.append((is_measure, len(distinct), int(differs.argmax()), column))
     if not differing:
@@ -210,8 +221,8 @@ def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -
         )
 
 
-def _refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
-    """One that is named as a whole, or that holds half of every node's count, time after time."""
+def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
+    """Refuse one that is named as a whole, or that holds half of nearly every node's count."""
     codes, names = layer.coded
     amounts = np.nan_to_num(amounts)
     largest = int(np.bincount(codes, amounts).argmax()) if len(codes) else 0

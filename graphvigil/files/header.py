@@ -13,12 +13,14 @@ _ENDS = (
     *(("node1", "node2"), ("fromnodeid", "tonodeid"), ("id.orig_h", "id.resp_h")),
     *(("src_ip", "dest_ip"), ("src_ip", "dst_ip"), ("source.ip", "destination.ip")),
 )
+_ONSET = ("onset", "onset_date", "date_onset", "date_of_onset")
 ALIASES = {
     "source": tuple(source for source, _ in _ENDS),
     "target": (*(target for _, target in _ENDS), "dest", "destination"),
     "id": ("id", "node", "node_id"),
     "node": ("node", "node_id", "id"),
-    "time": ("time", "date", "timestamp", "datetime", "ts", "@timestamp"),
+    "time": ("time", "date", "timestamp", "datetime", "ts", "@timestamp", *_ONSET),
+    "reported": ("reported", "report_date", "date_reported", "reporting_date", "date_of_report"),
     "year": ("year", "iso_year", "epi_year", "epiyear", "mmwr_year"),
     "week": ("week", "iso_week", "epi_week", "epiweek", "mmwr_week"),
     "count": ("count", "cases", "counts"),

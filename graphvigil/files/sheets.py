@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
+from graphvigil.files import satscan
 from graphvigil.files.delimited import Text
 from graphvigil.files.frames import arrow_table, as_text, is_frame
 from graphvigil.files.text import read_bytes, read_utf8, sheet_of
@@ -22,6 +23,8 @@ Sheets = dict[str, Any]
 """By name, each a `pyarrow.Table` or a `Text`."""
 OF_GRAPH = b"graph"
 """In a sheet's metadata, it marks a graph's nodes or edges."""
+BOUNDARIES = (".shp", ".geojson", ".gpkg")
+"""The suffixes of boundary files. `--boundaries` also takes `.json` and `.zip`."""
 
 
 class FormatError(InputError):
@@ -69,6 +72,10 @@ def _graph(reader: str) -> Callable[[Path], Sheets]:
     return lambda path: getattr(import_module("graphvigil.files.graphs"), reader)(path)
 
 
+def _attributes(path: Path) -> Sheets:
+    return Sheets(import_module("graphvigil.files.areas").attribute_sheets(path))
+
+
 FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
     ".ods": Format("a workbook", partial(_workbook, merges=False)),
@@ -76,6 +83,10 @@ FORMATS = {
     **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
     ".gexf": Format("GEXF", _graph("gexf")),
     ".mtx": Format("Matrix Market", _graph("matrix_market")),
+    **dict.fromkeys(BOUNDARIES, Format("boundaries", _attributes)),
+    ".cas": Format("SaTScan's cases", satscan.cases),
+    ".pop": Format("SaTScan's populations", satscan.population),
+    ".geo": Format("SaTScan's coordinates", satscan.coordinates),
 }
 """By suffix. A file with any other is delimited text."""
 _NOT_READ = {

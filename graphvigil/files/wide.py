@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from graphvigil.files.cases import is_line_list
 from graphvigil.files.column import Column, grouped, joined, to_arrow
 from graphvigil.files.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.dates import is_date
@@ -25,7 +26,7 @@ _DATED = re.compile(r"\d+[-/.]\d+")
 def long_or_wide(
     source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
 ) -> Table:
-    """A table of one of `layouts`, or else wide counts, lengthened."""
+    """A table of one of `layouts`, or else a line list, or wide counts, lengthened."""
     if isinstance(source, Table):
         return source
     name = name_of(source, name)
@@ -37,7 +38,7 @@ def long_or_wide(
             table = table_among(sheets, _WIDE, options, name)
         except LayoutError:
             raise error from None
-        if (long := _lengthened(table)) is table:
+        if (long := _lengthened(table)) is table and not is_line_list(table):
             raise
         return long
     return _lengthened(table)

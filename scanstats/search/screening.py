@@ -11,13 +11,14 @@ from graphvigil.scanstats.search.seeded import TOLLS, promise, set_window
 from graphvigil.scanstats.search.sweep import level, spread
 from graphvigil.scanstats.space import BANNED
 
-_SEEDS = 6
 _CAP = 30
 
 
 @kernel
-def screen(task: Task, work: Work, a: Array, b: Array, taken: Array, intervals: Array) -> Array:
-    """For each of `intervals`, the value of the best set that grows from a few seeds.
+def screen(
+    task: Task, work: Work, a: Array, b: Array, taken: Array, intervals: Array, seeds: int
+) -> Array:
+    """For each of `intervals`, the value of the best set that grows from so many seeds.
 
     `a`, `b` and `taken` are `accumulated` by period and node; `taken` may have no rows. The
     arrays of the task's guide are overwritten.
@@ -37,7 +38,7 @@ def screen(task: Task, work: Work, a: Array, b: Array, taken: Array, intervals: 
             marks[node] = BANNED if windowed else given[node]
         work.trodden[:], work.leaders[:] = 0, 0.0
         worth = promise(task, given)
-        for _ in range(_SEEDS):
+        for _ in range(seeds):
             seed = worth.argmax()
             if worth[seed] == -math.inf:
                 break

@@ -11,7 +11,7 @@ Role = Literal[
     "id", "label", "name", "population",
     "source", "target", "type", "key", "op",
     "node", "count", "value", "total", "p", "baseline", "denominator", "stream",
-    "time", "year", "month", "week", "day",
+    "time", "reported", "year", "month", "week", "day",
 ]  # fmt: skip
 """What a table's column can stand for."""
 Weeks = Literal["iso", "mmwr"]

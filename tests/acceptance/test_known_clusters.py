@@ -83,3 +83,37 @@ def test_water():
     (best,) = clusters(data("water"), *options, counts="counts_noise_08")
     assert best["score"] > 105.5  # the best published
     assert 2 * len(truth & set(best["nodes"])) / (len(truth) + len(best["nodes"])) > 0.93
+
+
+def study(*options):
+    result = cli("scan", ROOT / "configs/circles.apdl", "--over-time", "--format=json", *options)
+    return json.loads(result.stdout)["clusters"][0]
+
+
+def test_satscans_new_mexico():
+    files = {"counts": "cas", "population": "pop", "nodes": "geo"}
+    given = [f"--{option}={data('new_mexico')}/nm.{suffix}" for option, suffix in files.items()]
+    best = study(*given, "--period=1y", "--max-duration=9y")
+    counties = "Bernalillo Guadelupe LosAlamos SanMiguel Sandoval SantaFe Socorro Torrance Valencia"
+    assert best["nodes"] == counties.split()
+    assert (best["start"], best["end"], best["observed"]) == ("1985-01-01", "1989-01-01", 236)
+    assert (best["expected"], best["score"]) == pytest.approx((176.22, 10.980), abs=0.005)
+    assert 0.005 <= best["p_value"] <= 0.03
+
+
+def test_satscans_nyc_fever():
+    stem = data("nyc_fever") / "NYCfever"
+    limits = "--max-radius=3", "--max-duration=7d", "--prospective", "--permutation"
+    best = study(f"--counts={stem}.cas", f"--nodes={stem}.geo", *limits)
+    assert " ".join(best["nodes"]) == "11375 11415 11416 11417 11418 11419 11421 11435 11451"
+    assert (best["start"], best["end"]) == ("2001-11-22", "2001-11-24")
+    assert best["score"] == pytest.approx(3.845418, abs=1e-6)
+    assert 0.2 <= best["p_value"] <= 0.3
+
+
+def test_nc_sids_from_its_shapefile_alone():
+    columns = "--column=id=FIPS", "--column=count=SID74", "--column=population=BIR74"
+    result = cli("scan", "--boundaries", data("nc_sids") / "sids2.shp", *columns, "--max-size=1")
+    assert "100 areas, with 245 adjacencies" in result.stderr
+    anson = result.stdout.splitlines()[1].split()
+    assert anson[3:7] == ["15", f"{667 * 1570 / 329962:.2f}", "4.73", "37007"]

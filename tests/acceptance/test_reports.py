@@ -62,6 +62,28 @@ def test_scan(tmp_path, files):
         expect(page.get_by_text("The cluster on the map")).to_have_count(2 * ("nodes" in files))
 
 
+@pytest.mark.slow
+def test_a_study_is_drawn_on_its_outlines(tmp_path):
+    files = {
+        "counts": "cases.csv",
+        "population": "population.csv",
+        "boundaries": "districts.geojson",
+    }
+    given = [f"--{option}={ROOT}/configs/study/{name}" for option, name in files.items()]
+    options = "--column=id=district", "--strata=age", "--over-time", "--period=3mo", "--top=2"
+    with reported(tmp_path, "scan", *given, *options, "--replicates=39") as (page, result):
+        overview, (first, second) = page.locator(".map").first, result["clusters"]
+        expect(overview.locator("svg > path.area")).to_have_count(48)
+        for kind, cluster in ("significant", first), ("chance", second):
+            members = overview.locator(f"g.{kind} path:not(.border)")
+            assert members.evaluate_all("(all) => all.map((p) => p.node.id)") == cluster["nodes"]
+        hottest = overview.locator("g.significant path.risk-5").first
+        hottest.dispatch_event("pointerover")
+        expect(page.locator(".hover").first).to_contain_text("a ratio of")
+        assert len(charted(page)["Observed"]) == 16
+        expect(page.get_by_text(first["cases"][0])).to_be_visible()
+
+
 def test_backtest(tmp_path):
     events = write_lines(tmp_path / "e.jsonl", PATH + noisy(range(60)))
     config = write_config(tmp_path, detectors=[{"name": NAME, "scan": {"stream": "cases"}}])

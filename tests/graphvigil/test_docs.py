@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from graphvigil.scanning import OneScan
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.apdl.rules import Limits
 from graphvigil.scoring.templates import template_from
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.settings import OneScan
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.schema import decode
 from graphvigil.stream.service.metrics import Metrics

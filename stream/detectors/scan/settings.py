@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.clusters import MAX_SIZE
 from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
@@ -58,6 +59,8 @@ class SearchSettings(Section):
         | None
     ) = None
     max_size: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, Optional] = MAX_SIZE
+    max_radius: float | None = Field(None, gt=0, le=1e9)
+    """In kilometres."""
 
     @cached_property
     def compiled(self) -> Model:
@@ -73,17 +76,6 @@ class SearchSettings(Section):
         if self.model and self.statistic:
             raise ValueError("a model has its own statistic, so give only one of the two")
         return self
-
-
-class OneScan(SearchSettings):
-    """The options of `graphvigil scan` and `graphvigil.scan`."""
-
-    baseline: float | None = Field(None, gt=0, le=1e12)
-    exact: bool = False
-    time_limit: Span = 60.0
-    replicates: int = Field(999, ge=0, le=10**6)
-    seed: int = Field(0, ge=0)
-    top: int = Field(5, ge=1)
 
 
 def _origin(value: object) -> float:
@@ -130,7 +122,8 @@ class ScanSettings(SearchSettings):
 
     @property
     def columns(self) -> frozenset[str]:
-        return self.compiled.columns | ({"population"} if self.baseline == "population" else set())
+        people = {"population"} if self.baseline == "population" else set()
+        return self.compiled.columns | people | (COORDINATES if self.max_radius else set())
 
     @property
     def window_lengths(self) -> list[int]:

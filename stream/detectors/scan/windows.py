@@ -62,7 +62,9 @@ class Windows:
         key = frozenset(id(row.edges) for row in rows)
         if key not in self._scans:
             nodes = replace(self._nodes, graph=self._recent.map_of(rows, self._settings.hubs))
-            self._scans[key] = self._model.scan(nodes, self._settings.limit)
+            self._scans[key] = self._model.scan(
+                nodes, self._settings.limit, self._settings.max_radius
+            )
         return self._scans[key]
 
     def graph(self, length: int) -> Map:

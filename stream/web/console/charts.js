@@ -58,12 +58,13 @@ function timeAxis(periods) {
   if (daily && periods.every((iso) => iso.endsWith("T00:00:00Z"))) {
     return { labels: periods.map((iso) => iso.slice(0, 10)), x: {} };
   }
+  if (!periods.some((iso) => iso.endsWith("Z"))) return { labels: periods, x: {} }; // a study's
   const labels = periods.map((iso) => iso.slice(first === last ? 11 : 5, end).replace("T", " "));
   return { labels, x: { name: `${first === last ? first : first.slice(0, 4)}, UTC` } };
 }
 
-/** The periods from the time `began` stand out. */
-export function countsChart({ periods, observed, expected }, began) {
+/** The periods from the time `began` stand out, up to the one that starts at `ended`, if given. */
+export function countsChart({ periods, observed, expected }, began, ended) {
   const text = periods.map((_, i) => `${number(observed[i])} against ${number(expected[i])}`);
   return chart(`Observed against expected, by period: ${text.join("; ")}`, (colours) => ({
     ...timeAxis(periods),
@@ -77,7 +78,9 @@ export function countsChart({ periods, observed, expected }, began) {
         maxBarThickness: 48,
         pointStyle: "rect",
         backgroundColor: periods.map((start) =>
-          Date.parse(start) >= Date.parse(began) ? colours.alarm : colours.accent,
+          Date.parse(start) >= Date.parse(began) && !(Date.parse(start) > Date.parse(ended))
+            ? colours.alarm
+            : colours.accent,
         ),
       },
     ],

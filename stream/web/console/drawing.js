@@ -1,5 +1,7 @@
 // An element that a library draws into: once it is on the page, and again when the colours change.
 
+import { h } from "./dom.js";
+
 const NAMES = ["text", "muted", "line", "edge", "card", "accent", "alarm", "warning", "good"];
 
 class Drawing extends HTMLElement {
@@ -23,6 +25,25 @@ customElements.define("gv-drawing", Drawing);
 export function drawing(kind, label, draw) {
   return Object.assign(new Drawing(), { className: kind, role: "img", ariaLabel: label, draw });
 }
+
+/** `zoom(factor)` goes back to the start for 0. */
+export function zoomButtons(zoom) {
+  const button = (text, name, factor) =>
+    h("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, text);
+  return h(
+    "div",
+    { class: "zoom" },
+    button("+", "Zoom in", 1.5),
+    button("−", "Zoom out", 1 / 1.5),
+    button("Fit", "Fit the picture", 0),
+  );
+}
+
+/** A legend, from texts by the class of their keys. */
+export const keys = (legend) =>
+  Object.entries(legend).map(([kind, text]) =>
+    h("span", {}, h("i", { class: `key ${kind}` }), text),
+  );
 
 export function redraw() {
   for (const element of document.querySelectorAll("gv-drawing")) {

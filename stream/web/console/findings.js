@@ -14,6 +14,7 @@ import {
   plural,
   table,
 } from "./dom.js";
+import { areaMap } from "./map.js";
 import { isMapped, network } from "./network.js";
 
 const split = (left, ...right) => h("div", { class: "split" }, left, h("div", {}, right));
@@ -120,8 +121,9 @@ export function matchTable(matches) {
   );
 }
 
-/** The counts span the last `window` periods. `by_node` has an incident's strongest cluster. */
-export function clusterFinding(picture, { window = 1, began, by_node } = {}) {
+/** The counts span the last `window` periods. `by_node` has an incident's strongest cluster.
+ * With `boundaries`, the nodes are drawn as their outlines. */
+export function clusterFinding(picture, { window = 1, began, ended, by_node } = {}, boundaries = null) {
   const map = isMapped(picture);
   const excess = ({ observed, expected }) => Math.abs(observed - expected);
   const inside = picture.nodes.filter((node) => node.inside).sort((a, b) => excess(b) - excess(a));
@@ -142,22 +144,38 @@ export function clusterFinding(picture, { window = 1, began, by_node } = {}) {
       "figure",
     ],
   ];
+  const label = `A cluster of ${plural(inside.length, "node")}`;
+  const outlined = boundaries && inside.some(({ id }) => Object.hasOwn(boundaries.outlines, id));
+  const ids = inside.map(({ id }) => id);
+  const borders = [
+    { kind: "significant", nodes: wider ? [...strongest] : ids },
+    { kind: "chance", nodes: wider ? ids : [] },
+  ];
+  const kinds = { significant: parts.cluster, ...(wider && { chance: parts.lesser }) };
   return split(
     card(
       map ? "The cluster on the map" : "The cluster among its neighbours",
-      network(
-        picture,
-        { cluster: true, map, strongest },
-        `A cluster of ${plural(inside.length, "node")}`,
-        legend,
-      ),
+      outlined
+        ? areaMap(picture.nodes, boundaries, borders, { label, legend: kinds, close: true })
+        : network(picture, { cluster: true, map, strongest }, label, legend),
     ),
     picture.series != null &&
-      card(`Observed against expected${scope}`, countsChart(picture.series, began)),
+      card(`Observed against expected${scope}`, countsChart(picture.series, began, ended)),
     card(
       window > 1 ? `By node, over the last ${window} periods` : "By node",
       table(columns, inside),
     ),
+  );
+}
+
+/** The ids of a cluster's cases. Those that are `fresh` came with the last update. */
+export function caseList(cases, fresh = []) {
+  const news = new Set(fresh);
+  const named = (id, i) => [i ? ", " : "", h(news.has(id) ? "b" : "bdi", {}, id)];
+  return card(
+    plural(cases.length, "case"),
+    h("p", { class: "scrolls" }, cases.map(named)),
+    news.size > 0 && aside(`The ${news.size} in bold came with the last alert.`),
   );
 }
 

@@ -1,7 +1,7 @@
 // Draws a picture of the graph, by Cytoscape.js. Zooming moves the nodes apart, and keeps their size.
 
 import { address, exact, h, linking, number } from "./dom.js";
-import { drawing } from "./drawing.js";
+import { drawing, keys, zoomButtons } from "./drawing.js";
 
 const LABELLED = 24;
 const KM_A_DEGREE = 111.2;
@@ -55,28 +55,8 @@ export function network(picture, marks, label, legend) {
       );
     return () => (resizing.disconnect(), graph.destroy());
   });
-  const button = (text, name, factor) =>
-    h("button", { type: "button", "aria-label": name, onclick: () => zoom(factor) }, text);
-  return h(
-    "figure",
-    {},
-    h(
-      "div",
-      { class: "zoom" },
-      button("+", "Zoom in", 1.5),
-      button("−", "Zoom out", 1 / 1.5),
-      button("Fit", "Fit the picture", 0),
-    ),
-    canvas,
-    caption,
-    h(
-      "figcaption",
-      {},
-      Object.entries(legend).map(([kind, text]) =>
-        h("span", {}, h("i", { class: `key ${kind}` }), text),
-      ),
-    ),
-  );
+  const buttons = zoomButtons((factor) => zoom(factor));
+  return h("figure", {}, buttons, canvas, caption, h("figcaption", {}, keys(legend)));
 }
 
 function described({ id, name, label, attrs = {}, observed, expected, degree }) {
@@ -89,7 +69,7 @@ function described({ id, name, label, attrs = {}, observed, expected, degree }) 
 /** Users' ids never become the library's, whose selectors would read them. */
 function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, strongest, map }) {
   const nodes = picture.nodes.filter((node) => node.at || !map);
-  const keys = new Map(nodes.map((node, i) => [node.id, `n${i}`]));
+  const own = new Map(nodes.map((node, i) => [node.id, `n${i}`]));
   const inside = new Set(nodes.filter((node) => node.inside).map((node) => node.id));
   const named = new Set([...(strongest ?? inside), ...unexpected.flat(), ...missing.flat()]);
   const most = Math.max(...nodes.map((node) => node.observed ?? 0), 1e-9);
@@ -104,7 +84,7 @@ function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, s
     ...unexpected.map((p) => [p, "unexpected"]),
     ...missing.map((p) => [p, "missing"]),
   ]) {
-    const [source, target] = pair.map((id) => keys.get(id)).sort();
+    const [source, target] = pair.map((id) => own.get(id)).sort();
     if (source && target)
       edges.set(`${source} ${target}`, {
         data: { source, target },
@@ -113,7 +93,7 @@ function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, s
   }
   const drawn = nodes.map((node) => ({
     data: {
-      id: keys.get(node.id),
+      id: own.get(node.id),
       node,
       text: named.has(node.id) || nodes.length <= LABELLED ? node.name || node.id : "",
       size: cluster

@@ -14,7 +14,10 @@ import {
   present,
   table,
 } from "./dom.js";
-import { attributeTable, clusterFinding, matchFinding, matchTable } from "./findings.js";
+import { attributeTable, caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
+import { areaMap } from "./map.js";
+
+const SIGNIFICANT = 0.05;
 
 function score({ result, histogram, drawn }) {
   const { match_count, outlier_count, threshold, matches } = result;
@@ -43,11 +46,31 @@ function score({ result, histogram, drawn }) {
   ];
 }
 
-function scan({ result: { clusters, statistic }, drawn }) {
+function overview(clusters, places, boundaries) {
+  const kindOf = ({ p_value }) =>
+    p_value == null ? "untested" : p_value <= SIGNIFICANT ? "significant" : "chance";
+  const marked = clusters.map((c, i) => ({ nodes: c.nodes, kind: kindOf(c), label: `${i + 1}` }));
+  const texts = {
+    significant: `A cluster with p ≤ ${SIGNIFICANT}`,
+    chance: "One that may be chance",
+    untested: "A cluster, not tested",
+  };
+  const legend = Object.fromEntries(marked.map(({ kind }) => [kind, texts[kind]]));
+  return card(
+    "All clusters",
+    areaMap(places, boundaries, marked, { label: plural(clusters.length, "cluster"), legend }),
+    clusters[0].start != null &&
+      aside("A cluster's members are shaded for its own periods, and others for the whole study."),
+  );
+}
+
+function scan({ result: { clusters, statistic }, drawn, places, boundaries }) {
   if (!clusters.length) return empty("No set scores above 0");
+  const when = ({ start, end }) => (start === end ? start : `${start} to ${end}`);
   const figure = (title, key) => [title, (cluster) => number(cluster[key]), "figure"];
   const columns = [
     ["Rank", (_, i) => `${i + 1}`],
+    ...(clusters[0].start == null ? [] : [["When", when, "whole"]]),
     figure("Score", "score"),
     figure("p-value", "p_value"),
     figure("Observed", "observed"),
@@ -58,14 +81,15 @@ function scan({ result: { clusters, statistic }, drawn }) {
   const remarks = ({ p_value, at_size_limit, optimal }) => [
     p_value == null
       ? "It was not tested."
-      : `Its p-value is ${number(p_value)}${p_value > 0.05 ? ", so it may well be chance" : ""}.`,
+      : `Its p-value is ${number(p_value)}${p_value > SIGNIFICANT ? ", so it may well be chance" : ""}.`,
     at_size_limit && " It is at the size limit.",
     optimal && " It is proven the best.",
   ];
   return [
+    places != null && overview(clusters, places, boundaries),
     card(`Clusters by ${statistic}`, table(columns, clusters)),
     drawn.map((picture, i) => {
-      const { nodes, observed, expected, relative_risk, score } = clusters[i];
+      const { nodes, observed, expected, relative_risk, score, start, end, cases } = clusters[i];
       const how =
         relative_risk == null
           ? `a score of ${number(score)}`
@@ -75,9 +99,11 @@ function scan({ result: { clusters, statistic }, drawn }) {
           "h2",
           { class: "sentence" },
           `Cluster ${i + 1}: ${plural(nodes.length, "node")} with ${how}`,
+          start != null && `, in the period${start === end ? "" : "s"} of ${when(clusters[i])}`,
         ),
         aside(remarks(clusters[i])),
-        clusterFinding(picture),
+        clusterFinding(picture, { began: start, ended: end }, boundaries),
+        cases != null && caseList(cases),
       ];
     }),
   ];

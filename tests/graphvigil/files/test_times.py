@@ -48,7 +48,7 @@ def test_a_calendars_columns_and_weeks(tmp_path, header, cells, options, start):
         ("year,month,node,count\n2020,1,a,1\n2020,13,a,1\n", "line 3: .* the month '13'"),
         ("time,node,count\n2020-12,a,1\n2020-13,a,1\n", "line 3: .* --weeks iso"),
         ("week,node,count\n1,a,1\n2,a,1\n", "--column time=week, .* --column year=NAME"),
-        ("onset,node,count\n13.03.2020,a,1\n", "`onset` looks like one. Give --column time=onset"),
+        ("seen,node,count\n13.03.2020,a,1\n", "`seen` looks like one. Give --column time=seen"),
         ("source,target,created\na,b,1584057600\n", "--column time=created"),
         ("source,target,step\na,b,1\n", "--column time=step"),
         ("source,target,time\na,b,1584057600000\n", "--time-unit ms"),

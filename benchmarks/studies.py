@@ -1,0 +1,93 @@
+"""Circles, and scans over time: their speed, and whether their p-values hold."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import graphvigil
+from benchmarks.common import DATA, timed
+from graphvigil.files.snapshot import read_snapshot
+from graphvigil.scanstats.apdl.model import Model, compile_model
+from graphvigil.scanstats.intervals import Intervals
+from graphvigil.scanstats.search import Search
+from graphvigil.scoring.solving import quietly
+from tests.support import studies
+from tests.support.scans import Case
+
+
+class _OneByOne(Search):
+    """Scores every circle of every replicate."""
+
+    def sweeps(self, statistic):
+        return False
+
+
+def circles():
+    folder, model = DATA / "ny_leukemia", compile_model(studies.CIRCLES)
+    nodes = read_snapshot(*(folder / f"{name}.csv" for name in ("edges", "counts", "nodes")))
+
+    def run(plainly):
+        with timed() as spent:
+            scan = model.scan(nodes)
+            scan.search = _OneByOne(**vars(scan.search)) if plainly else scan.search
+            scores = [next(scan.clusters()).score, *scan.null_scores(np.inf, 999, 0, quietly)]
+        return spent.cpu, scores
+
+    times = []
+    for _ in range(4):
+        (theirs, slow), (ours, fast) = run(True), run(False)
+        assert np.allclose(slow, fast, rtol=1e-9)
+        times.append((ours, theirs, theirs / ours))
+    print("swept {:.2f} s, one by one {:.2f} s, ratio {:.1f}".format(*np.median(times[1:], 0)))
+
+
+def over_time():
+    """The tenth is the counties nearest to Chicago. The first run of each compiles."""
+    names, ids = (
+        ("nodes", "edges", "counts"),
+        dict.fromkeys(["id", "source", "target", "node"], str),
+    )
+    whole = {name: pd.read_csv(DATA / f"us_covid/{name}.csv", dtype=ids) for name in names}
+    nodes, edges, counts = whole.values()
+    near = nodes.loc[np.hypot(nodes.lat - 41.8, nodes.lon + 87.7).nsmallest(314).index]
+    inside = edges.source.isin(near.id) & edges.target.isin(near.id)
+    tenth = {"nodes": near, "edges": edges[inside], "counts": counts[counts.node.isin(near.id)]}
+    searches = {"connected": {}, "circles to 100 km": {"model": studies.CIRCLES, "max_radius": 100}}
+    for name, search in searches.items():
+        seconds = []
+        for tables, replicates in (tenth, 20), (tenth, 999), (whole, 999):
+            with timed() as spent:
+                graphvigil.scan(
+                    **tables, **search, over_time=True, period="1w", replicates=replicates
+                )
+            seconds.append(spent.cpu)
+        _, small, large = seconds
+        print(f"{name}: a tenth {small:.1f} s, all {large:.1f} s, ratio {large / small:.1f}")
+
+
+def screening():
+    """What the search behind the p-values finds of what the search of every interval does."""
+    case, random, shares = Case(1, 150), np.random.default_rng(0), []
+    calm = studies.nodes_of(case, 24, baselines=np.tile(case.baseline / 6, (24, 1)))
+    for _ in range(100):
+        place = np.argsort(case.hops[random.integers(150)], kind="stable")[: random.integers(2, 12)]
+        first, means = random.integers(15), calm.baselines.copy()
+        cells = slice(first, first + random.integers(1, 10)), place
+        means[cells] *= 1 + 10 / means[cells].sum() ** 0.5
+        nodes = replace(calm, counts=1.0 * random.poisson(means))
+        best = next(Model.named("poisson").scan(nodes, 15, None, Intervals(24, 12)).clusters())
+        shares.append(best.tested / best.score)
+    print(
+        f"{np.mean(shares):.1%} on average, all of it in {np.mean(np.array(shares) > 1 - 1e-9):.0%}"
+    )
+
+
+def uniform():
+    for expected in ("strata", "permutation"):
+        for name, text in ("connected", studies.CONNECTED), ("circles", studies.CIRCLES):
+            values = studies.null_p_values(expected, text, 500, 19)
+            tenths = np.bincount(np.ceil(values * 10 - 1e-9).clip(1).astype(int) - 1, minlength=10)
+            low, fit = np.mean(values <= 0.05), stats.chisquare(tenths).pvalue
+            print(f"{expected}, {name}: {low:.3f} at or below 0.05; χ² by tenths {fit:.2f}")

@@ -1,0 +1,108 @@
+"""Areas as polygons: which of them touch, where their centres lie, and their outlines.
+
+It needs the extra `geo`.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+from pyproj import CRS, Transformer
+
+from graphvigil.kernels import Array
+
+_TOUCH = 1e-8
+"""A gap of this share of the map's width is only rounding."""
+_POINTS, _DETAIL = 1500, 25
+"""An outline is true to 1 part in so many of the map's width, and of its own."""
+
+
+@dataclass(frozen=True)
+class Areas:
+    """Shapes by id, in the coordinates of `crs`. Without one, any that can be degrees are."""
+
+    ids: list[str]
+    shapes: Array
+    crs: Any = None
+
+    @classmethod
+    def of(cls, ids: list[str], owners: Array, parts: Array, crs: Any) -> "Areas":
+        """From parts, each with its place in `ids`. Those of one id are joined."""
+        parts, shapes = shapely.force_2d(parts), np.empty(len(ids), object)
+        broken = ~shapely.is_valid(parts)
+        parts[broken] = shapely.make_valid(parts[broken], method="structure", keep_collapsed=True)
+        shapes[owners] = parts
+        for owner in np.flatnonzero(np.bincount(owners) > 1):
+            shapes[owner] = shapely.union_all(parts[owners == owner])
+        return cls(ids, shapes, None if crs is None else CRS.from_user_input(crs))
+
+    @property
+    def are_polygons(self) -> bool:
+        """Whether any has an area, so that they can touch."""
+        return bool((shapely.get_dimensions(self.shapes) == 2).any())
+
+    @cached_property
+    def in_degrees(self) -> bool:
+        """Whether `centres`, `outlines` and `joined` are in longitude and latitude."""
+        if self._on_earth:
+            return True
+        west, south, east, north = shapely.total_bounds(self.shapes)
+        return bool(-180.1 <= west <= east <= 360.1 and -90.1 <= south <= north <= 90.1)
+
+    def adjacent(self) -> Array:
+        """Rows of (u, v), with u < v, for the areas that touch, if only at a point."""
+        gap = _TOUCH * _widths(shapely.total_bounds(self.shapes))
+        pairs = shapely.STRtree(self.shapes).query(self.shapes, "dwithin", gap).T
+        return np.asarray(pairs[pairs[:, 0] < pairs[:, 1]])
+
+    def centres(self) -> Array:
+        """Rows of (x, y): the centroids. An area may lie on both sides of the date line."""
+        shapes = self._shown.copy()
+        west, _, east, _ = shapely.bounds(shapes).T
+        split = (east - west > 180) & self.in_degrees
+        shapes[split] = shapely.transform(shapes[split], lambda xy: xy + 360 * (xy < [0, -np.inf]))
+        points = shapely.get_coordinates(shapely.centroid(shapes))
+        points[split & (points[:, 0] > 180), 0] -= 360
+        return np.asarray(points)
+
+    def outlines(self) -> dict[str, Any]:
+        """For drawing: `outlines`, each id's rings of [x, y], and whether those are `degrees`."""
+        width = _widths(shapely.total_bounds(self._shown))
+        tolerances = np.minimum(width / _POINTS, _widths(shapely.bounds(self._shown)) / _DETAIL)
+        simple = shapely.simplify(self._shown, tolerances)
+        polygons, owners = shapely.get_parts(simple, return_index=True)
+        rings, parts = shapely.get_rings(polygons, return_index=True)
+        outlines: dict[str, list[Any]] = {}
+        for ring, owner in zip(rings, owners[parts], strict=True):
+            digits = 1 - int(np.floor(np.log10(tolerances[owner])))
+            points = shapely.get_coordinates(ring)[:-1].round(digits).tolist()
+            outlines.setdefault(self.ids[owner], []).append(points)
+        return {"outlines": outlines, "degrees": self.in_degrees}
+
+    def joined(self, ids: Collection[str]) -> dict[str, Any] | None:
+        """The GeoJSON geometry of some areas together, or None if it has none of them."""
+        wanted = set(ids)
+        if not (own := [at for at, area in enumerate(self.ids) if area in wanted]):
+            return None
+        whole = shapely.union_all(shapely.make_valid(self._shown[own]))
+        return dict(shapely.orient_polygons(whole).__geo_interface__)
+
+    @property
+    def _on_earth(self) -> bool:
+        """A GeoPackage has a name even for an unknown system."""
+        known = self.crs is not None and (self.crs.is_geographic or self.crs.is_projected)
+        return known and not self.crs.name.lower().startswith("undefined")
+
+    @cached_property
+    def _shown(self) -> Array:
+        if not self._on_earth:
+            return self.shapes
+        move = Transformer.from_crs(self.crs, "OGC:CRS84", always_xy=True).transform
+        return np.asarray(shapely.transform(self.shapes, move, interleaved=False))
+
+
+def _widths(bounds: Array) -> Any:
+    return (bounds[..., 2:] - bounds[..., :2]).max(axis=-1)
