@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files.column import Coded, Column, first_rows, to_arrow
+from graphvigil.files.column import Column, first_rows, to_arrow
 from graphvigil.files.frames import arrow_table, as_text
 from graphvigil.files.header import NODES
 from graphvigil.files.sheets import BOUNDARIES
@@ -93,10 +94,15 @@ def read_boundaries(source: Any, options: TableSettings) -> Boundaries:
     table = table_among({"": layer.attributes.drop_columns(placed)}, [NODES], options, name)
     if len(table) != len(layer.shapes) or not len(table):
         raise table.error("some of its shapes have no id" if len(layer.shapes) else "it is empty")
-    ids: Coded = table.ids("id")
-    shapeless = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
-    table.refuse(shapeless, lambda row: f"the area {ids.at(row)!r} has no shape")
-    return Boundaries(table, Areas.of(ids.names, ids.codes, layer.shapes, layer.crs))
+    with np.errstate(invalid="ignore"):
+        shaped = np.isfinite(shapely.bounds(layer.shapes)).all(axis=1)
+    if not shaped.all():
+        lacking = listed([table["id"].at(row) for row in np.flatnonzero(~shaped)])
+        if not shaped.any():
+            raise table.error(f"none of its areas has a shape: {lacking}")
+        table.warn(f"passed over {lacking}, for lack of a shape.")
+    ids = (table := table.take(shaped)).ids("id")
+    return Boundaries(table, Areas.of(ids.names, ids.codes, layer.shapes[shaped], layer.crs))
 
 
 def attribute_sheets(path: Path) -> dict[str, Any]:
@@ -143,21 +149,26 @@ def _read(path: Path, layer: str) -> _Layer:
 
     file = sheet_of(path)[0]
     try:
-        about, table = pyogrio.read_arrow(file.resolve(), layer=layer)
-        table.validate(full=True)
-        if not about["geometry_type"]:
-            return _Layer(table, np.empty(0, object), None)
-        geometry = about["geometry_name"] or "wkb_geometry"
-        shapes = shapely.from_wkb(table[geometry].to_pylist(), on_invalid="fix")
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of what is mended
+            about, table = pyogrio.read_arrow(file.resolve(), layer=layer)
+            table.validate(full=True)
+            if not about["geometry_type"]:
+                return _Layer(table, np.empty(0, object), None)
+            geometry = about["geometry_name"] or "wkb_geometry"
+            shapes = shapely.from_wkb(table[geometry].to_pylist(), on_invalid="fix")
+        return _Layer(_with_ids(table.drop_columns(geometry), file), shapes, about["crs"])
     except (RuntimeError, ValueError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path}: cannot read it as boundaries: {_first(error)}") from None
-    table = table.drop_columns(geometry)
-    if file.suffix.lower().endswith("json") and "id" not in map(str.lower, table.column_names):
-        # GDAL takes a feature's numeric `id` for its own row number, which it also makes up.
-        features = json.loads(read_bytes(file)).get("features", ())
-        if len(features) == len(table) and all("id" in feature for feature in features):
-            table = table.append_column("id", pa.array([as_text(f["id"]) for f in features]))
-    return _Layer(table, np.atleast_1d(shapes), about["crs"])
+
+
+def _with_ids(table: Any, file: Path) -> Any:
+    """GDAL takes a GeoJSON feature's numeric `id` for a row number, which it also makes up."""
+    if not file.suffix.lower().endswith("json") or "id" in map(str.lower, table.column_names):
+        return table
+    features = json.loads(read_bytes(file)).get("features", ())
+    if len(features) != len(table) or not all("id" in feature for feature in features):
+        return table
+    return table.append_column("id", pa.array([as_text(feature["id"]) for feature in features]))
 
 
 def _first(error: Exception) -> str:

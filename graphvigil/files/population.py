@@ -73,6 +73,8 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
     where = [test for test in options.where if table.named(test.column) not in times]
     table = replace(table, options=options.model_copy(update={"where": where})).selected()
     table.refuse_a_last_row_of_sums()
+    if not len(table):
+        raise table.error("it has no rows")
     return table
 
 
@@ -89,6 +91,10 @@ def from_censuses(people: Rows, counts: Counts, timeline: Timeline) -> People:
         name = times.columns[0].name
         example = option("where", f"{name}={times.columns[0].at(0)}")
         raise table.error(f"it has several times, and the counts have none; choose as in {example}")
+    if 0 < np.ptp(seconds) < 1e6 and abs(seconds).max() < 1e6 < abs(timeline.steps).max():
+        raise table.error(
+            "its times are small numbers, and the counts' are dates; write years in full"
+        )
     _refuse_doubtful_sums(people, seconds, parts, amounts)
     seconds += (calendar_unit(seconds) or 0) / 2
     layers = [

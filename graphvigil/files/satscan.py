@@ -29,7 +29,7 @@ class _Headless(Text):
 
 def cases(path: Path) -> dict[str, Text]:
     """A `.cas` file: a place, its cases, perhaps a time, and then strata."""
-    text = _MONTH.sub(r"\1/1", read_utf8(path).decode())
+    text = _MONTH.sub(r"\1/1", _read(path))
     return _sheet(text, "node", "count", _time_name(text, 2))
 
 
@@ -40,7 +40,7 @@ def is_cas(name: str) -> bool:
 
 def population(path: Path) -> dict[str, Text]:
     """A `.pop` file: a place, a time, its people, and then strata. The year 50 is 1950."""
-    text = read_utf8(path).decode()
+    text = _read(path)
     text = _SHORT_YEAR.sub(lambda m: f"{m[1]}{19 if m[2] >= '50' else 20}{m[2]}", text)
     text = _MONTH.sub(r"\1/1", text)
     return _sheet(text, "node", _time_name(text, 1), "population")
@@ -48,12 +48,16 @@ def population(path: Path) -> dict[str, Text]:
 
 def coordinates(path: Path) -> dict[str, Text]:
     """A `.geo` file: a place, and its latitude and longitude, or x and y if they cannot be."""
-    text = read_utf8(path).decode()
+    text = _read(path)
     rows = [row for row in _rows(text) if len(row) > 2 and all(map(_is_plain, row[1:3]))]
     if all(abs(float(row[1])) <= 90 and abs(float(row[2])) <= 180 for row in rows):
         log.info("%s: its coordinates are read as latitude and longitude.", path)
         return _sheet(text, "id", "lat", "lon", more="z")
     return _sheet(text, "id", "x", "y", more="z")
+
+
+def _read(path: Path) -> str:
+    return "\n".join([*read_utf8(path).decode().splitlines(), ""])
 
 
 def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:

@@ -79,7 +79,9 @@ def as_one_period(counts: Counts) -> Timeline:
 def in_periods(counts: Counts, length: float | None, nodes: int) -> Timeline:
     """The periods from the first count's to the last one's."""
     table = counts.table
-    if not len(table) or np.isnan(counts.times.seconds).any():
+    if not len(table):
+        raise table.error("it has no rows, so there is no time to search")
+    if np.isnan(counts.times.seconds).any():
         raise table.error("--over-time needs counts with times; name them with --column time=NAME")
     seconds = on_the_wall(counts.times.seconds, table.options.timezone)
     times = np.unique(seconds)

@@ -77,19 +77,20 @@ def test_points_have_near_neighbours_and_come_back_as_points(tmp_path):
     assert printed["features"][0]["geometry"]["type"] == "MultiPoint"
 
 
-def test_bad_files_are_refused_with_the_cause(tmp_path):
+def test_bad_files_are_refused_with_the_cause(tmp_path, caplog):
     for layer in ("east", "west"):
         squares().to_file(tmp_path / "two.gpkg", layer=layer)
     assert len(read(tmp_path / "two.gpkg#west").areas.ids) == 9
     squares().to_file(tmp_path / "alone.shp")
     (tmp_path / "alone.dbf").unlink()
     squares().assign(geometry=[None, *squares().geometry[1:]]).to_file(tmp_path / "gap.geojson")
+    assert read(tmp_path / "gap.geojson").areas.ids[0] == "01"
+    assert "passed over '00', for lack of a shape" in caplog.text
     for name in ("text.geojson", "areas.csv"):
         (tmp_path / name).write_text("id\na\n")
     causes = {
         "two.gpkg": "name one of the layers east, west",
         "alone.shp": "needs alone.dbf beside it",
-        "gap.geojson": "'00' has no shape",
         "text.geojson": "cannot read it as boundaries",
         "areas.csv": "must be a shapefile",
         "absent.shp": "no such file",

@@ -161,6 +161,8 @@ def test_a_case_counts_once_as_it_was_last_reported(file):
         ("node,count / a,1", None, {"prospective": True}, "goes with --over-time"),
         ("node,count / a,1", "node,year,population / a,2001,5 / a,2002,6", {}, "--where year="),
         ("node,count / a,1", "node,population / a,5 / a,6", {}, "second row for the same"),
+        ("node,year,count / a,2001,1", "node,time,population / a,1,5 / a,9,6", {}, "years in full"),
+        ("node,count / a,1", "node,population", {}, "it has no rows"),
         ("node,count / a,1", "node,population / 0a,5", {}, "nobody at any node"),
         ("node,count / a,1", "node,sex,population / a,f,5 / a,all,9", {}, "--where sex!=all"),
         ("node,sex,count / a,x,1", "node,sex,population / a,f,5", {"strata": "sex"}, "sex!=x"),
@@ -187,7 +189,7 @@ def test_refusals(file, cases, people, options, message):
 def test_satscans_files_are_tables(file):
     given = {
         "counts": file("x.cas", "a 6 2001/3 1 / a 3 2001/3 1 / b\t1 2001/4 2 / c 1  2001/12 2"),
-        "population": file("x.pop", "a 01 10 1 / b 01 80 1 / b 01 10 2 / c 01 10 2"),
+        "population": file("x.pop", "a 01 10 1\rb 01 80 1\rb 01 10 2 / c 01 10 2"),
         "nodes": file("x.geo", "a 1000 2000 / b 1001 2000 / c 1002 2000"),
     }
     best = graphvigil.scan(**given, replicates=0)["clusters"][0]
