@@ -14,6 +14,7 @@ import numpy as np
 from graphvigil.files import numerals
 from graphvigil.files.column import MISSING, Coded, Column, joined
 from graphvigil.files.delimited import Rows, SplitError, Start, Text
+from graphvigil.files.doubts import bare
 from graphvigil.files.frames import INDEX, columns_of
 from graphvigil.files.header import COUNTS, EDGES, Header, Layouts, key_of
 from graphvigil.files.sheets import OF_GRAPH, Sheets, not_read, sheets_of
@@ -169,7 +170,12 @@ class Table:
                 remedy = "fill it in, or delete the row" if roles != ("node",) else remedy
                 said = cause.format(column=name, id=columns[which].at(row), remedy=remedy)
                 raise self.error(said, row)
-        return Coded(codes, distinct.texts.to_pylist())
+        names = distinct.texts.to_pylist()
+        dressed = np.flatnonzero(distinct.matches(r"0\d+|\d+\.0"))
+        plain = {bare(names[at]): names[at] for at in dressed}
+        if twin := min(plain.keys() & names if plain else (), default=None):
+            self.warn(f"the ids {twin!r} and {plain[twin]!r} are read as two nodes.")
+        return Coded(codes, names)
 
     def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
         """A column that must be numbers, but for the spellings of `gaps`, which give NaN."""
