@@ -263,7 +263,7 @@ def _increments(table: Table, totals: Array, series: Array, times: Array, order:
         raise table.error("--cumulative: running totals of only one time give no new counts")
     totals, starts = totals[order], np.diff(series[order], prepend=-1) != 0
     before = np.where(starts, 0, np.roll(totals, 1))
-    before[starts & (times[order] == times.min()) & (totals != 0)] = np.nan
+    before[starts & (times[order] == times.min(initial=np.inf)) & (totals != 0)] = np.nan
     increments = np.empty_like(totals)
     increments[order] = totals - before
     return increments
