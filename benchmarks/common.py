@@ -6,9 +6,12 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.ranking import scored_query
-from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.events import columns
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.settings.graph import GraphSettings
 from tests.support.outside import DATA
 
 
@@ -26,11 +29,14 @@ def peak_megabytes(usage=None):
 
 
 def events_of(name):
-    return list(graph_events(DATA / name / "nodes.csv", DATA / name / "edges.csv"))
+    batches = graph_batches(DATA / name / "nodes.csv", DATA / name / "edges.csv")
+    return [event for batch in batches for event in columns.events_of(batch)]
 
 
 def scored(events, template="triangle", **options):
-    return scored_query(events, ScoreSettings(template=template), GraphSettings(), **options)
+    return scored_query(
+        [batch_of(events)], ScoreSettings(template=template), GraphSettings(), **options
+    )
 
 
 def scores_by_nodes(query):

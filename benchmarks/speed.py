@@ -15,11 +15,11 @@ from graphvigil import Monitor
 from graphvigil.scoring.matches import DIRTY, NEW, SCORED
 from graphvigil.scoring.solving import Solver
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
 from graphvigil.stream.events.schema import Edge, Node, RemoveEdge
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.service.warmup import warm_up
-from graphvigil.stream.settings.subgraphs import ScoreSettings
 
 
 def printed_lp(graph, match):

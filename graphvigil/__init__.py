@@ -1,11 +1,13 @@
 """graphvigil watches a changing graph and says which part of it has turned strange, and why."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphvigil.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from graphvigil.api import Monitor, scan, score
+    from graphvigil.api import scan, score
+    from graphvigil.monitor import Monitor
 
 __all__ = ["InputError", "Monitor", "scan", "score"]
 
@@ -14,6 +16,6 @@ def __getattr__(name: str) -> Any:
     """The numerical libraries take a second to load, which `--help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'graphvigil' has no attribute {name!r}")
-    from graphvigil import api
-
-    return getattr(api, name)
+    return getattr(
+        import_module("graphvigil.monitor" if name == "Monitor" else "graphvigil.api"), name
+    )

@@ -1,32 +1,24 @@
-"""The Python interface: score or scan a graph once, or follow events without a service."""
+"""The Python interface: score or scan a graph once."""
 
-import math
 import os
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import networkx as nx
-import numpy as np
 
-from graphvigil import loading
-from graphvigil.files.config import checked, load_settings
-from graphvigil.files.frames import as_counts, as_events, plain
+from graphvigil.files.config import checked
+from graphvigil.files.frames import as_counts
 from graphvigil.files.graphs import graph_sheets
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import OneScan, as_input_errors, scanned
 from graphvigil.scanstats.apdl.model import compile_model
-from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.settings import model_in
-from graphvigil.stream.engine.driver import Replay
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.schema import decode
-from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.tables import TableSettings
 
 
@@ -58,8 +50,8 @@ def score(
         raise InputError("`top` must be at least 1, or None for all matches")
     options = checked(ScoreSettings, {"template": template, **settings})
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
-    events = graph_events(nodes, edges, reading)
-    return scored_query(events, options, declared, method).ranking(top)
+    batches = graph_batches(nodes, edges, reading)
+    return scored_query(batches, options, declared, method).ranking(top)
 
 
 def scan(
@@ -116,73 +108,3 @@ def _graph_or_tables(graph: Any, nodes: Any, edges: Any, *, needs_nodes: bool) -
         wanted = "both `nodes` and `edges` as data frames" if needs_nodes else "`edges` as a frame"
         raise InputError(f"give either a NetworkX graph, or {wanted}")
     return nodes, edges
-
-
-class Monitor:
-    """Runs a configuration's detectors over the events that it is fed, as `replay` does.
-
-    >>> never = {"template": "triangle", "alert": "any-match"}
-    >>> monitor = Monitor({"detectors": [{"name": "loops", "subgraph": never}]})
-    >>> monitor.feed({"op": "edge", "source": a, "target": b} for a, b in ["ab", "bc", "ca"])
-    []
-    >>> [(alert["status"], alert["nodes"]) for alert in monitor.tick()]
-    [('firing', ['a', 'b', 'c'])]
-    """
-
-    def __init__(self, config: str | os.PathLike[str] | Mapping[str, Any]) -> None:
-        if isinstance(config, Mapping):
-            settings = checked(Settings, dict(config))
-        else:
-            settings = load_settings(Path(config))
-        self._replay = Replay(Engine(settings))
-        loading.start(self._replay)
-        self.rejected: list[tuple[Any, str]] = []
-        """The events that the last `feed` set aside, each with its reason."""
-
-    def feed(self, events: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Apply one event or many. Returns the alerts of the ticks and periods that they passed."""
-        self.rejected = []
-        for event in as_events(events):
-            now = time.time()
-            try:
-                self._replay.feed(decode(_json(event), now), now)
-            except EventError as error:
-                self.rejected.append((event, str(error)))
-        return self._alerts()
-
-    def tick(self) -> list[dict[str, Any]]:
-        """Score the pending graph changes now."""
-        self._replay.tick(time.time())
-        return self._alerts()
-
-    def finish(self) -> list[dict[str, Any]]:
-        """Score what is pending and close the last period."""
-        self._replay.finish(time.time())
-        return self._alerts()
-
-    def scores(self, detector: str | None = None, top: int | None = None) -> dict[str, Any]:
-        """A subgraph detector's matches, as `score` returns them.
-
-        Pending changes are scored first, and the next call returns any alerts that this raises.
-        """
-        self._replay.tick(time.time())
-        return self._replay.core.query_of(detector).ranking(top)
-
-    def _alerts(self) -> list[dict[str, Any]]:
-        return [msgspec.json.decode(alert.json()) for alert in self._replay.take_alerts()]
-
-
-def _json(event: Mapping[str, Any]) -> bytes:
-    def convert(value: Any) -> Any:
-        if plain(value) is value:
-            raise TypeError(f"a {type(value).__name__} has no JSON form")
-        return plain(value)
-
-    for key in ("value", "total", "time"):  # JSON would turn these into null, which means absent
-        value = event.get(key) if isinstance(event, Mapping) else None
-        if isinstance(value, float | np.floating) and not math.isfinite(value):
-            raise EventError(f"`{key}` is {value}")
-    try:
-        return msgspec.json.encode(event, enc_hook=convert)
-    except (TypeError, ValueError) as error:
-        raise EventError(str(error)) from None

@@ -1,7 +1,6 @@
 """What a configuration would have made of history: its alerts, and the outbreaks it would find."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +11,11 @@ import numpy as np
 from graphvigil import loading
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.trials import Outcome, Plan, backtest
-from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import YEAR, format_duration
@@ -40,34 +40,30 @@ def backtested(
     settings: Settings, inputs: Inputs, plan: Plan, recurrences: Sequence[float]
 ) -> dict[str, Any]:
     """Without `recurrences`, a scan is tried at its own, at a quarter of that and at four times."""
-    replay = Replay(Engine(settings))
-    core, opened, first = replay.core, Counter[str](), np.inf
-    readings = {scan.name: Readings() for scan in core.scans}
-    for scan in core.scans:
+    driver = Driver(engine := Engine(settings))
+    scans, opened = engine.detectors.of(ScanDetector), Counter[str]()
+    readings = {scan.name: Readings() for scan in scans}
+    for scan in scans:
         scan.divert = readings[scan.name].keep
         if min(recurrences, default=np.inf) <= scan.settings.period:
             raise InputError(f"--recurrence: it must be longer than the period of {scan.name}")
 
     def note() -> None:
-        nonlocal first
-        first = core.clock.reached if -np.inf < core.clock.reached < first else first
-        alerts = replay.take_alerts()
-        opened.update(a.detector for a in alerts if (a.kind, a.status) == ("subgraph", "firing"))
+        alerts = driver.take().alerts
+        opened.update(a.detector for a in alerts if a.kind != "health" and a.status == "firing")
 
-    loading.start(replay, note)
-    loading.feed(replay, inputs, note)
-    replay.finish(time.time())
-    note()
-    years = (core.clock.reached - first) / YEAR
+    loading.replay(driver, inputs, note)
+    years = (engine.clock.reached - driver.began) / YEAR
     results: list[dict[str, Any]] = [
         {
             "detector": d.name,
             "incidents": opened[d.name],
             "incidents_per_year": opened[d.name] / years if years > 0 else None,
         }
-        for d in core.subgraphs
+        for d in engine.detectors
+        if d not in scans
     ]
-    for scan in core.scans:
+    for scan in scans:
         period, own = scan.settings.period, scan.settings.period / scan.settings.alpha
         for recurrence in sorted(set(recurrences)) or [
             r for r in (own / 4, own, own * 4) if r > period

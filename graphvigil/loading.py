@@ -1,37 +1,47 @@
-"""Feeds files to a core: what a configuration starts from, and the input of a replay."""
+"""Feeds files to a driver: what a configuration starts from, and the input of a replay."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import graph_events
-from graphvigil.stream.engine.driver import Replay
-from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.schema import Event
+from graphvigil.files.records import graph_batches
+from graphvigil.stream.driver import Driver
+from graphvigil.stream.events.batch import Batch
 from graphvigil.terminal import bar
 
 
-def feed(replay: Replay, inputs: Inputs, between: Callable[[], None]) -> None:
-    now = time.time()
-    for item in bar("Reading", "events", inputs, inputs.total):
-        try:
-            replay.feed(item.event, now)
-        except EventError as error:
-            inputs.reject(item.path, item.line, error)
-        between()
+def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: bool) -> None:
+    """Apply some files, merged by time. See `Input.batches` for `named`."""
+    driver.follow([source := inputs.source(time.time(), named=named)])
+    with closing(bar("Reading", "events", total=inputs.total)) as shown:
+        while driver.read() or not source.ended:
+            shown.update(driver.turn(source.now))
+            inputs.reject_all(driver.pending.rejected)
+            driver.pending.rejected = []
+            between()
+    inputs.sum_up()
 
 
-def start(replay: Replay, between: Callable[[], None] = lambda: None) -> None:
-    """The starting graph, and then the history."""
-    settings = replay.core.settings
-    replay.core.start_from(
-        _paced(graph_events(settings.graph.nodes, settings.graph.edges, settings), between)
-    )
+def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
+    """Load the starting graph, and then the history."""
+    settings = driver.engine.settings
+    batches = graph_batches(settings.graph.nodes, settings.graph.edges, settings)
+    driver.engine.start_from(_paced(batches, between))
     if settings.history:
-        feed(replay, Inputs(settings.history, settings), between)
+        feed(driver, Inputs(settings.history, settings), between, named=True)
 
 
-def _paced(events: Iterable[Event], between: Callable[[], None]) -> Iterator[Event]:
-    for event in events:
+def replay(driver: Driver, inputs: Inputs, between: Callable[[], None]) -> None:
+    """Start, apply some files, and close the last periods."""
+    start(driver, between)
+    # Only another input can repeat a line, so one alone needs no event ids.
+    feed(driver, inputs, between, named=len(inputs.each) + len(driver.engine.settings.history) > 1)
+    driver.flush(time.time(), idle=True, ended=True)
+    between()
+
+
+def _paced(batches: Iterable[Batch], between: Callable[[], None]) -> Iterator[Batch]:
+    for batch in batches:
         between()
-        yield event
+        yield batch

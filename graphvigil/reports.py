@@ -15,10 +15,11 @@ from graphvigil.scanning import Scanned, Snapshot
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
+from graphvigil.stream.detectors.histogram import histogram
+from graphvigil.stream.detectors.subgraph.picture import of_match
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.graph import pictures
-from graphvigil.stream.web import views
 from graphvigil.stream.web.console import FOLDER
 
 _DRAWN = 5
@@ -60,11 +61,11 @@ def write_score(
         if len(drawn) < _DRAWN and taken.isdisjoint(entry["nodes"]) and entry["score"] > 0:
             taken.update(entry["nodes"])
             match = entry | query.explain(slot)
-            picture = pictures.of_match(query.live, query.values, match)
+            picture = of_match(query.live, query.values, match)
             drawn.append({"match": match, "picture": picture})
     title = f"Top matches of {query.settings.template.text}"
-    histogram = views.histogram(query.scorer.scores[slots])
-    _write(path, "score", title, files, result=result, drawn=drawn, histogram=histogram)
+    scores = histogram(query.scorer.scores[slots])
+    _write(path, "score", title, files, result=result, drawn=drawn, histogram=scores)
 
 
 def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found: Scanned) -> None:

@@ -112,7 +112,7 @@ def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
             _say_what_is_unread(one.events)
         for batch in one.batches(named=False):
             for row, reason in batch.faults().items():
-                inputs.reject(one.name, batch["offset"][row], reason)
+                inputs.reject(one.name, int(batch["offset"][row]), reason)
             found.note(batch)
     return found
 

@@ -50,7 +50,7 @@ def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s " * timestamps + "%(line)s"))
     root.addHandler(handler)
     logging.getLogger("urllib3").propagate = False  # its warnings quote URLs, which may be secret
-    for name in ("graphvigil", "stream", *["kafka"] * verbose):
+    for name in ("graphvigil", *["kafka"] * verbose):
         logging.getLogger(name).setLevel(logging.INFO)
     # The client complains of every retry; what matters is reported once, in our own words.
     logging.getLogger("kafka").propagate = verbose

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 Kind = Literal["subgraph", "cluster", "health"]
+"""The kinds of alert that the built-in detectors raise."""
 Status = Literal["firing", "updated", "resolved"]
 
 MAX_NODES = 500
@@ -13,21 +14,25 @@ MAX_NODES = 500
 
 
 class Alert(msgspec.Struct, omit_defaults=True):
+    """One notice of an incident, as subscribers get it."""
+
     id: str
     incident: str
     status: Status
     detector: str
-    kind: Kind
+    kind: str
     time: str
     nodes: list[str]
     score: float
     summary: str
     evidence: dict[str, Any]
     backfill: bool = False
-    picture: dict[str, Any] | None = None
-    """For the console. It is no part of the message."""
+    picture: Any = None
+    """For the console, and no part of the message. Until the job that raised the alert has
+    finished, it is the function that draws it."""
 
     def json(self) -> bytes:
+        """The message."""
         return msgspec.json.encode(msgspec.structs.replace(self, picture=None))
 
 

@@ -1,20 +1,24 @@
 """The whole configuration."""
 
 import re
+from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
-from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors import registry
 from graphvigil.stream.events.times import DAY, WEEK, WallTime
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
 from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
-from graphvigil.stream.settings.subgraphs import GraphSettings, SubgraphSettings
+from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.subscriptions import Subscription
 from graphvigil.stream.settings.tables import TableSettings
+
+if TYPE_CHECKING:
+    from graphvigil.stream.detectors.scan.settings import ScanSettings
 
 _MAKE_ONE = "`openssl rand -hex 16` makes one"
 
@@ -33,6 +37,7 @@ def _token(token: SecretStr) -> SecretStr:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach that host."""
     try:
         return ip_address(host).is_loopback
     except ValueError:
@@ -40,16 +45,48 @@ def is_loopback(host: str) -> bool:
 
 
 class DetectorSettings(Section):
+    """A detector's name, and under the key of its kind that kind's own section."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
     name: Name
-    subgraph: SubgraphSettings | None = None
-    scan: ScanSettings | None = None
+
+    @property
+    def key(self) -> str:
+        """Such as `scan`."""
+        return next(iter(self.model_extra or ()))
+
+    @property
+    def options(self) -> Any:
+        """The section under that key."""
+        return getattr(self, self.key)
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """Its own, and those of the kinds of detector."""
+        return [*cls.model_fields, *registry.keys()]
 
     @pydantic.model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        return self._one_of("subgraph", "scan")
+    def _one_kind(self, info: pydantic.ValidationInfo) -> Self:
+        given = self.model_extra or {}
+        if len(given) != 1:
+            raise ValueError(
+                f"give exactly one of {' and '.join(map('`{}`'.format, registry.keys()))}"
+            )
+        given |= _under_a_key(registry.kinds(self.key)[0].Options).validate_python(
+            given, context=info.context
+        )
+        return self
+
+
+@cache
+def _under_a_key(section: type[Section]) -> pydantic.TypeAdapter[dict[str, Any]]:
+    """So that an error's place has the key in it."""
+    return pydantic.TypeAdapter(dict[str, section], config={"hide_input_in_errors": True})  # type: ignore[valid-type]
 
 
 class Settings(TableSettings):
+    """A whole configuration."""
+
     detectors: list[DetectorSettings] = Field(min_length=1)
     state: File = Field(Path("state"), validate_default=True)
     http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
@@ -70,12 +107,21 @@ class Settings(TableSettings):
     compute: Compute = Compute()
 
     @property
-    def scans(self) -> list[ScanSettings]:
-        return [detector.scan for detector in self.detectors if detector.scan]
+    def scans(self) -> list["ScanSettings"]:
+        """The options of each scan."""
+        return [detector.options for detector in self.detectors if detector.key == "scan"]
 
     @property
     def streams(self) -> list[str]:
+        """The streams that are scanned."""
         return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
+
+    def recorded(self) -> dict[str, Any]:
+        """What the engine reads, which holds no secret, as it is stored."""
+        read, unread = {"detectors", "graph", "grace", "horizon", "timezone"}, {"nodes", "edges"}
+        return self.model_dump(
+            mode="json", include=read, exclude={"graph": unread}, exclude_unset=True
+        )
 
     @pydantic.field_validator("detectors")
     @classmethod
@@ -84,8 +130,8 @@ class Settings(TableSettings):
     ) -> list[DetectorSettings]:
         zone = info.data.get("timezone")
         return [
-            d.model_copy(update={"scan": d.scan.model_copy(update={"timezone": zone})})
-            if d.scan and not d.scan.timezone
+            d.model_copy(update={d.key: d.options.model_copy(update={"timezone": zone})})
+            if getattr(d.options, "timezone", True) is None
             else d
             for d in detectors
         ]
@@ -98,8 +144,11 @@ class Settings(TableSettings):
         """Periods of US epidemiological weeks start on Sunday."""
         sunday = {"origin": WallTime(3 * DAY)} if info.data.get("weeks") == "mmwr" else {}
         return [
-            d.model_copy(update={"scan": d.scan.model_copy(update=sunday)})
-            if sunday and d.scan and d.scan.origin is None and d.scan.period % WEEK == 0
+            d.model_copy(update={"scan": d.options.model_copy(update=sunday)})
+            if sunday
+            and d.key == "scan"
+            and d.options.origin is None
+            and d.options.period % WEEK == 0
             else d
             for d in detectors
         ]
@@ -123,6 +172,7 @@ class Settings(TableSettings):
         return self
 
     def check_subscription(self, subscription: Subscription) -> None:
+        """Raises `ValueError` if a subscription does not fit the detectors or the sources."""
         name, known = subscription.name, {"graphvigil", *(d.name for d in self.detectors)}
         if unknown := set(subscription.detectors or ()) - known:
             raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class EventError(InputError):
     """One event cannot be applied. A stream sets it aside and goes on."""
+
+
+class UnknownError(InputError):
+    """There is nothing of that name."""

@@ -7,7 +7,7 @@ import click
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.terminal import printable
@@ -18,7 +18,7 @@ from graphvigil.terminal import printable
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Engine(settings).start_from(graph_events(settings.graph.nodes, settings.graph.edges, settings))
+    Engine(settings).start_from(graph_batches(settings.graph.nodes, settings.graph.edges, settings))
     Inputs(settings.history, settings)
     for subscription in settings.subscriptions:
         receivers_for(subscription)

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.detecting import serve, service_for
+from graphvigil.commands.serving import serve, service_for
 from graphvigil.simulation import CALM, CYCLE, PERIOD, SETTINGS, Simulation
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.schema import Event, encode
@@ -51,7 +51,7 @@ def command(exit_when_idle: bool, seed: int, http: str, kafka: str | None) -> No
             signal.signal(number, lambda *_: done.set())
         batches = _live(seed, done, front_of(broker, TOPIC))
         for events in islice(batches, 1 if exit_when_idle else None):
-            publish(broker, TOPIC, events)
+            publish(broker, TOPIC, ((float(event.time or 0), event) for event in events))
         return
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "events.jsonl")).touch()

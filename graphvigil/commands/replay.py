@@ -1,7 +1,6 @@
 """`graphvigil replay`."""
 
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.stream.engine.driver import Replay
+from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.terminal import print_alert
 
@@ -39,23 +38,20 @@ def command(
     Notifies nobody and touches no state.
     """
     settings = load_settings(config, tables)
-    replay = Replay(
-        Engine(settings, detector_bar, options.cluster_at(dask or settings.compute.dask))
+    engine = Engine(settings, options.cluster_at(dask or settings.compute.dask))
+    driver, write_scores = (
+        Driver(engine, Jobs(detector_bar)),
+        scores_writer(scores, settings, config, *files),
     )
-    write_scores = scores_writer(scores, settings, config, *files)
-    inputs = Inputs(files, settings, totals=totals)
 
     def show() -> None:
-        for alert in replay.take_alerts():
+        for alert in driver.take().alerts:
             print_alert(alert)
 
-    loading.start(replay, show)
-    loading.feed(replay, inputs, show)
-    replay.finish(time.time())
-    show()
-    for scan in replay.core.scans:
-        if not scan.ready:
+    loading.replay(driver, Inputs(files, settings, totals=totals), show)
+    for detector in engine.detectors:
+        if detector.status()["state"] == "warming-up":
             log.warning(
-                "%s was still warming up at the end, and so could raise no alert.", scan.name
+                "%s was still warming up at the end, and so could raise no alert.", detector.name
             )
-    write_scores(replay.core)
+    write_scores(engine)

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.detecting import scores_writer, serve, service_for
+from graphvigil.commands.detecting import scores_writer
+from graphvigil.commands.serving import serve, service_for
 from graphvigil.files.config import load_settings
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
@@ -40,4 +41,4 @@ def command(
     signal.signal(signal.SIGHUP, lambda *_: service.reload(read))
     serve(service, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
     if not service.stopping:
-        write_scores(service.core)
+        write_scores(service.engine)

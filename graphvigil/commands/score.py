@@ -7,12 +7,13 @@ import click
 
 from graphvigil import reports
 from graphvigil.commands import options
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.ranking import scored_query
 from graphvigil.scoring.baselines import METHODS
-from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.tables import TableSettings
-from graphvigil.terminal import bar, json_of, print_csv, print_table, printable, progress_bar
+from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
 
 _TOP = 20
 
@@ -50,16 +51,15 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     settings = options.checked_options(ScoreSettings, given)
-    events = bar("Reading", "rows", graph_events(nodes, edges, TableSettings(**tables)))
+    batches = graph_batches(nodes, edges, TableSettings(**tables))
     with progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
-            events,
+            batches,
             settings,
             GraphSettings(),
             method,
             progress,
             cluster=options.cluster_at(dask),
-            named=bool(report),
         )
     result = query.ranking(None if everything else top or _TOP)
     if report:

@@ -17,7 +17,7 @@ from graphvigil.files.table import Table, option, read_table
 from graphvigil.files.times import Times, read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.schema import MAX_ID_LENGTH
+from graphvigil.stream.events.checks import MAX_ID_LENGTH
 from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)

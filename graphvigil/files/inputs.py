@@ -1,15 +1,12 @@
 """The event files and tables of `replay`, `backtest`, `send` and `history`."""
 
 import hashlib
-import heapq
 import logging
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,26 +28,16 @@ from graphvigil.files.times import time_columns
 from graphvigil.files.wide import long_or_wide
 from graphvigil.scoring.attributes import digest as digest_of
 from graphvigil.stream.config import Settings
-from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NOTHING, Batch
-from graphvigil.stream.events.columns import events_of
-from graphvigil.stream.events.schema import Count, Event
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
 from graphvigil.stream.settings.tables import TableSettings
+from graphvigil.stream.sources.batches import BatchSource, Finite
+from graphvigil.stream.sources.positions import Rejected
 
 log = logging.getLogger(__name__)
 
 _LOGGED = 20
 _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
-
-
-class Item(NamedTuple):
-    """An event, with where it came from."""
-
-    front: float
-    """The latest time in its file so far, by which files are merged."""
-    event: Event
-    path: str
-    line: int
 
 
 class Input:
@@ -120,9 +107,8 @@ class Input:
 
 
 class Inputs:
-    """Several inputs, merged by time. Tables are checked whole before any event is given.
+    """Several inputs. Tables are checked whole before any event is given.
 
-    A table without times takes the first time in any file, so that it can go with old history.
     With `sure_of_times`, numbers that may be no Unix seconds are refused, whatever the detectors.
     """
 
@@ -141,7 +127,7 @@ class Inputs:
         for one in self.each:
             if isinstance(one.events, Events) and one.events.doubt:
                 _settle_doubt(one.events, settings, sure_of_times)
-        self.total, self.set_aside = sum(map(len, self.each)), 0
+        self.total, self.set_aside, self._settings = sum(map(len, self.each)), 0, settings
         self._compare_ids(settings)
 
     @property
@@ -150,34 +136,26 @@ class Inputs:
         untimed = not any(one.is_timed for one in self.each)
         return untimed and any(one.kind == "edges" and len(one) for one in self.each)
 
-    def __iter__(self) -> Iterator[Item]:
-        firsts = [_first_time(one) for one in self.each]
-        start = min(firsts, default=math.inf)
-        untimed_first = sorted(range(len(firsts)), key=lambda i: firsts[i] < math.inf)
-        files = (self._items(self.each[i], start) for i in untimed_first)
-        yield from heapq.merge(*files, key=itemgetter(0))
-        if self.set_aside:
-            log.warning("Set aside %d of %d events.", self.set_aside, self.total)
+    def source(self, now: float, *, named: bool = True) -> BatchSource:
+        """The inputs, ready to be merged by time. See `Input.batches` for `named`."""
+        inputs = [Finite(one.name, one.batches(named=named), one.is_timed) for one in self.each]
+        return BatchSource(inputs, self._settings, now)
 
-    def reject(self, name: str, line: int, error: EventError | str) -> None:
-        """Count an event that is set aside, and name the first few."""
+    def reject(self, name: object, line: object, reason: str) -> None:
+        """Count a line that is set aside, and name the first few."""
         self.set_aside += 1
         if self.set_aside <= _LOGGED:
-            log.warning("Set aside %s, line %d: %s.", name, line, error)
+            log.warning("Set aside %s, line %s: %s.", name, line, reason)
 
-    def _items(self, one: Input, start: float) -> Iterator[Item]:
-        front = -math.inf
-        for batch in one.batches():
-            if not one.is_timed and start < math.inf:
-                batch["time"][:] = start
-            for row, reason in batch.faults().items():
-                self.reject(one.name, batch["offset"][row], reason)
-            lines = batch["offset"][(batch["fault"] == ABSENT) & (batch["op"] != NOTHING)]
-            for line, event in zip(lines.tolist(), events_of(batch), strict=True):
-                if event.time > front:
-                    front = event.time
-                if not (isinstance(event, Count) and event.missing):
-                    yield Item(front, event, one.name, line)
+    def reject_all(self, records: list[Rejected]) -> None:
+        """The same for what the partitions of its `source` have set aside."""
+        for record in records:
+            self.reject(record.place["file"], record.place["line"], record.reason)
+
+    def sum_up(self) -> None:
+        """Say how many were set aside, if any."""
+        if self.set_aside:
+            log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
     def _compare_ids(self, settings: Settings) -> None:
         """Edges and events may bring new nodes, but a count off the graph is in no cluster."""
@@ -251,10 +229,3 @@ def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> No
 def _digest(path: Path) -> str:
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16] + sheet_of(path)[1]
-
-
-def _first_time(one: Input) -> float:
-    for batch in one.batches(named=False) if one.is_timed else ():
-        if len(times := batch["time"][~np.isnan(batch["time"]) & (batch["fault"] == ABSENT)]):
-            return float(times[0])
-    return math.inf

@@ -1,6 +1,5 @@
 """Files of JSON lines: events, or a system's own records that a source's `map` makes events of."""
 
-import codecs
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,15 +17,16 @@ from graphvigil.files.table import Table, read_table
 from graphvigil.files.text import open_bytes
 from graphvigil.files.times import refuse_a_time_passed_over
 from graphvigil.stream.config import Settings
-from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.batch import OPS, Batch
-from graphvigil.stream.events.columns import batch_of
-from graphvigil.stream.events.schema import Event
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch
 from graphvigil.stream.settings.connections import Source
 from graphvigil.stream.settings.tables import TableSettings
+from graphvigil.stream.sources.file import filled_lines
 from graphvigil.stream.sources.mapping import decoder_for, unmapped
+from graphvigil.stream.sources.partition import Decoder, Records
+from graphvigil.stream.sources.positions import Position
 
-_BATCH = 10_000
+_CHUNK = 1 << 20
 _SAMPLED = 1000
 _ATTRS = 20
 _UNITS = {"ms": 1e11, "us": 1e14, "ns": 1e17}
@@ -43,10 +43,12 @@ class EventFile:
     """JSON lines, read in their own order. A batch's `offset` is the line."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
-        self.name, self._path, self._zone = str(path), path, settings.timezone
+        self.name, self._path = str(path), path
         source = source_for(path, settings)
-        self._decode = decoder_for(source) if source else unmapped
-        self._size = sum(1 for _ in _filled_lines(path))
+        self._decode = (
+            decoder_for(source, settings.timezone) if source else unmapped(settings.timezone)
+        )
+        self._size = sum(len(lines) for _, lines in _chunks(path))
         batches = self.batches()
         first = next(batches, Batch.blank(0))
         faults = first.faults()
@@ -63,20 +65,10 @@ class EventFile:
 
     def batches(self) -> Iterator[Batch]:
         """A line that is no event gives a row that is marked as refused."""
-        lines, now = _filled_lines(self._path), time.time()
-        while some := list(islice(lines, _BATCH)):
-            events: list[Event | None] = []
-            offsets, faults = list[int](), dict[int, str]()
-            for number, line in some:
-                try:
-                    events += self._decode(line, now)
-                except EventError as error:
-                    faults[len(events)] = str(error)
-                    events.append(None)
-                offsets += [number] * (len(events) - len(offsets))
-            batch = batch_of(events, self._zone)
-            batch["offset"][:] = offsets
-            batch.refuse(faults, faults.__getitem__)
+        now = time.time()
+        for numbers, lines in _chunks(self._path):
+            batch = _decoded(self._decode, lines, now)
+            batch["offset"][:] = numbers[batch["offset"]]
             yield batch
 
 
@@ -103,11 +95,12 @@ def source_for(path: Path, settings: Settings) -> Source | None:
 
 
 def _events_by(source: Source, lines: list[bytes]) -> int:
-    decode, now, fitting = decoder_for(source), time.time(), 0
-    for line in lines:
-        with suppress(EventError):
-            fitting += bool(decode(line, now))
-    return fitting
+    batch = _decoded(decoder_for(source, None), lines, time.time())
+    return len(np.unique(batch["offset"][(batch["fault"] == ABSENT) & (batch["op"] != NOTHING)]))
+
+
+def _decoded(decoder: Decoder, lines: list[bytes], now: float) -> Batch:
+    return decoder(Records(lines, lambda line: Position(line, line, ""), now), now)
 
 
 def map_for(path: Path, options: TableSettings) -> list[dict[str, Any]]:
@@ -173,7 +166,16 @@ def _sample(path: Path) -> list[dict[str, Any]]:
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    for numbers, lines in _chunks(path):
+        yield from zip(numbers.tolist(), lines, strict=True)
+
+
+def _chunks(path: Path) -> Iterator[tuple[np.ndarray, list[bytes]]]:
+    """The lines that are not blank, a good many at a time, with their numbers."""
     with open_bytes(path) as file:
-        for number, line in enumerate(file, 1):
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield number, line
+        first = 1
+        while lines := file.readlines(_CHUNK):
+            filled, places = filled_lines(lines)
+            if filled:
+                yield first + np.fromiter(places, np.int64), filled
+            first += len(lines)

@@ -17,8 +17,7 @@ from graphvigil.files.table import DEFAULTS, LayoutError, Table, option, read_ta
 from graphvigil.files.times import Times, read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
-from graphvigil.stream.events.columns import MAX_NAME, events_of
-from graphvigil.stream.events.schema import Event
+from graphvigil.stream.events.columns import MAX_NAME
 from graphvigil.stream.settings.tables import TableSettings
 
 _EDGE_OPS = {"": EDGE, "edge": EDGE, "remove_edge": REMOVE_EDGE}
@@ -133,12 +132,6 @@ def graph_batches(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> 
     for events in graph_tables(nodes, edges, options):
         events.warn_of_doubt()
         yield from events.batches()
-
-
-def graph_events(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> Iterator[Event]:
-    """`graph_batches`, an event at a time."""
-    for batch in graph_batches(nodes, edges, options):
-        yield from events_of(batch)
 
 
 def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()) -> Table:

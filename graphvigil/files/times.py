@@ -19,8 +19,8 @@ from graphvigil.files.header import EDGES, key_of
 from graphvigil.files.numerals import DECIMAL_COMMA, PLAIN
 from graphvigil.files.table import Table, option
 from graphvigil.kernels import Array
-from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.schema import check_time
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.events.times import DAY, WEEK, WallTime, in_zone, seconds_of
 from graphvigil.stream.settings.tables import Weeks
 
@@ -260,9 +260,7 @@ def _whole(text: str) -> int:
 
 def _refuse_far_times(table: Table, seconds: Array) -> None:
     for row in () if np.isnan(seconds).all() else (np.nanargmax(seconds), np.nanargmin(seconds)):
-        try:
-            check_time(seconds[row], wall_clock())
-        except EventError as error:
+        if error := fault_of_time(seconds[row], wall_clock()):
             unit = {4: "ms", 5: "us", 6: "ns"}.get(round(len(f"{seconds[row]:.0f}") / 3))
-            remedy = f" Then give --time-unit {unit}" * bool(unit and "milli" in str(error))
-            raise table.error(f"{error}{remedy}", int(row)) from None
+            remedy = f" Then give --time-unit {unit}" * bool(unit and "milli" in error)
+            raise table.error(f"{error}{remedy}", int(row))

@@ -8,6 +8,7 @@ import msgspec
 from graphvigil.stream.delivery.receivers.kafka import KafkaReceiver
 from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
 from graphvigil.stream.settings.connections import KafkaOutput
+from graphvigil.stream.sources.positions import Rejected
 from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.store import Store
 
@@ -32,7 +33,7 @@ class DeadLetters(Worker):
                 self.cursor.position = rejected.number
             self.cursor.save()
 
-    def _send(self, rejected: rejects.Rejected) -> None:
+    def _send(self, rejected: Rejected) -> None:
         """Each has a key of its own, as a compacted topic needs one and keeps the last of each."""
         key = msgspec.json.encode({"number": rejected.number, **rejected.place})
         facts = {**rejected.place, "reason": rejected.reason}

@@ -24,7 +24,7 @@ def wanted(filters: Filters, stored: Stored) -> bool:
     alert, about = stored.alert, stored.about
     if alert.detector not in (filters.detectors or [alert.detector]):
         return False
-    if alert.kind not in (filters.kinds or [alert.kind]):
+    if filters.kinds and alert.kind not in filters.kinds:
         return False
     watched = not (filters.nodes or filters.labels)
     watched |= not {*alert.nodes, *about.more_nodes}.isdisjoint(filters.nodes or ())

@@ -1,11 +1,13 @@
 """Turns what a detector finds, round after round, into incidents that fire, update and resolve."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
 
-from graphvigil.stream.alerts import MAX_NODES, Alert, Kind, Status, name_for
+from graphvigil.stream.alerts import MAX_NODES, Alert, Status, name_for
 from graphvigil.stream.events.times import format_time
+from graphvigil.stream.records import Record
 
 STRONGER = 1.5
 """An incident is updated when it gains a node, or scores this many times its best notice."""
@@ -13,6 +15,8 @@ STRONGER = 1.5
 
 @dataclass(frozen=True)
 class Finding:
+    """Some nodes that stand out in one round."""
+
     nodes: frozenset[str]
     score: float
     describe: Callable[[float], tuple[str, dict[str, Any]]]
@@ -27,31 +31,68 @@ class Finding:
     """False for what only keeps an incident open."""
     draw: Callable[[Collection[str], dict[str, Any]], dict[str, Any]] | None = None
     """Given the incident's nodes and the evidence, gives the picture."""
+    keys: frozenset[str] | None = None
+    """What makes it the same incident as before, if not its nodes."""
+
+    @property
+    def identity(self) -> frozenset[str]:
+        """Its keys, or else its nodes."""
+        return self.nodes if self.keys is None else self.keys
 
 
 @dataclass(eq=False)
 class Incident:
+    """An open incident, and what has been told of it."""
+
     name: str
     opened: float
     began: float
     nodes: frozenset[str] = frozenset()
     score: float = 0.0
-    told_nodes: set[str] = field(default_factory=set)
+    told_nodes: frozenset[str] = frozenset()
     told_score: float = 0.0
     notices: int = 0
     quiet: int = 0
+    keys: frozenset[str] | None = None
+
+    @property
+    def identity(self) -> frozenset[str]:
+        """Its keys, or else its nodes."""
+        return self.nodes if self.keys is None else self.keys
+
+
+class IncidentRecord(Record):
+    """An open incident."""
+
+    name: str
+    opened: float
+    began: float
+    nodes: list[str]
+    score: float
+    told_nodes: list[str]
+    told_score: float
+    notices: int
+    quiet: int
+    keys: list[str] | None
+
+
+class IncidentsRecord(Record):
+    """A detector's open incidents of one kind, and when the last one opened."""
+
+    open: list[IncidentRecord]
+    last_opened: tuple[float, int] | None
 
 
 @dataclass
 class Incidents:
-    """Findings that share a node with an open incident continue it.
+    """A detector's open incidents. Findings that share a node with one continue it.
 
     One that bridges two incidents merges the younger into the older. An incident whose nodes
     fall apart stays one incident. It resolves after `patience` rounds without a finding.
     """
 
     detector: str
-    kind: Kind
+    kind: str
     patience: int = 1
     open: list[Incident] = field(default_factory=list)
     last_opened: tuple[float, int] | None = None
@@ -59,8 +100,50 @@ class Incidents:
     def __len__(self) -> int:
         return len(self.open)
 
+    def copy(self) -> Self:
+        """The same incidents, for a job to work on."""
+        return replace(self, open=[replace(incident) for incident in self.open])
+
+    def record(self) -> IncidentsRecord:
+        """The incidents, as they are stored."""
+        records = [
+            IncidentRecord(
+                name=i.name,
+                opened=float(i.opened),
+                began=float(i.began),
+                nodes=sorted(i.nodes),
+                score=float(i.score),
+                told_nodes=sorted(i.told_nodes),
+                told_score=float(i.told_score),
+                notices=i.notices,
+                quiet=i.quiet,
+                keys=None if i.keys is None else sorted(i.keys),
+            )
+            for i in self.open
+        ]
+        return IncidentsRecord(records, self.last_opened)
+
+    def restore(self, record: IncidentsRecord) -> None:
+        """Take over stored incidents in place of these."""
+        self.last_opened = record.last_opened
+        self.open = [
+            Incident(
+                name=i.name,
+                opened=i.opened,
+                began=i.began,
+                nodes=frozenset(i.nodes),
+                score=i.score,
+                told_nodes=frozenset(i.told_nodes),
+                told_score=i.told_score,
+                notices=i.notices,
+                quiet=i.quiet,
+                keys=None if i.keys is None else frozenset(i.keys),
+            )
+            for i in record.open
+        ]
+
     def step(self, findings: Iterable[Finding], time: float) -> list[Alert]:
-        """Take one round's findings, which share no node with each other."""
+        """Take one round's findings, which share no node or key with each other."""
         found, heirs = self._assign(findings, time)
         alerts, still_open = [], []
         for incident in self.open:
@@ -78,11 +161,12 @@ class Incidents:
         return alerts
 
     def end_all(self, time: float, why: str) -> list[Alert]:
+        """Resolve every incident, for one reason."""
         ended, self.open = self.open, []
         return [self._alert(incident, "resolved", time, why, {}) for incident in ended]
 
     def report(self, time: float, **problems: str | None) -> list[Alert]:
-        """For a detector's own troubles: each named problem is one incident for as long as it
+        """Take one round of a detector's own troubles, each of which is an incident while it
         lasts. Name every present one with its message; the others resolve. Words after the
         first of a name tell apart problems of one kind."""
 
@@ -91,23 +175,24 @@ class Incidents:
                 frozenset([problem]), 0.0, lambda _: (message, {"problem": problem.split()[0]})
             )
 
-        return self.step([finding(name, text) for name, text in problems.items() if text], time)
+        findings = [finding(name, text) for name, text in problems.items() if text]
+        return self.step(findings, time) if findings or self.open else []
 
     def _assign(
         self, findings: Iterable[Finding], time: float
     ) -> tuple[dict[Incident, list[Finding]], dict[Incident, Incident]]:
         """Each incident's findings, and for each that is merged, into which."""
-        owners = {node: incident for incident in self.open for node in incident.nodes}
+        owners = {node: incident for incident in self.open for node in incident.identity}
         found: dict[Incident, list[Finding]] = {}
         heirs: dict[Incident, Incident] = {}
         age = {incident: i for i, incident in enumerate(self.open)}
         for finding in sorted(findings, key=lambda f: (-f.score, min(f.nodes))):
             met = {
-                _heir_of(owners[n], heirs) for n in finding.nodes | finding.beside if n in owners
+                _heir_of(owners[n], heirs) for n in finding.identity | finding.beside if n in owners
             }
             oldest = min(met, key=age.__getitem__) if met else self._new(finding, time)
             age.setdefault(oldest, len(age))
-            owners |= dict.fromkeys(finding.nodes, oldest)
+            owners |= dict.fromkeys(finding.identity, oldest)
             found.setdefault(oldest, []).append(finding)
             for other in sorted(met - {oldest}, key=age.__getitem__):
                 heirs[other], oldest.began = oldest, min(oldest.began, other.began)
@@ -126,6 +211,8 @@ class Incidents:
             return []
         strongest = max(findings, key=lambda finding: (finding.tested, finding.score))
         incident.nodes = frozenset().union(*(finding.nodes for finding in findings))
+        keyed = [finding.keys for finding in findings if finding.keys is not None]
+        incident.keys = frozenset().union(*keyed) if keyed else None
         incident.score = strongest.score
         clear = frozenset().union(*(f.nodes if f.clear is None else f.clear for f in findings))
         stronger = strongest.tested and incident.score > STRONGER * incident.told_score
@@ -135,7 +222,8 @@ class Incidents:
         incident.told_nodes |= incident.nodes
         incident.told_score = max(incident.told_score, incident.score)
         alert = self._alert(incident, status, time, *strongest.describe(incident.began))
-        alert.picture = strongest.draw(incident.nodes, alert.evidence) if strongest.draw else None
+        if strongest.draw:
+            alert.picture = partial(strongest.draw, incident.nodes, alert.evidence)
         return [alert]
 
     def _alert(

@@ -9,8 +9,9 @@ import numpy as np
 
 from graphvigil.kernels import Array
 
-NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING = range(7)
-"""The values of `op`. The last stands for a record that holds no event."""
+NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING, SKIP = range(8)
+"""The values of `op`. `NOTHING` stands for a record that holds no event, and `SKIP` for a move of
+a partition's position with no record at all."""
 OPS = ("node", "edge", "count", "remove_node", "remove_edge", "heartbeat")
 ABSENT = -1
 """The code of no text."""

@@ -28,7 +28,7 @@ def check(batch: Batch, now: float) -> Batch:
         _check_attributes(batch)
     times = batch["time"]
     off = np.flatnonzero((times > now + MAX_AHEAD) | (times < _YEAR_1000))
-    batch.refuse(off, lambda row: _why_not(times[row], now))
+    batch.refuse(off, lambda row: str(fault_of_time(times[row], now)))
     return batch
 
 
@@ -59,7 +59,10 @@ def _of_nodes(batch: Batch) -> np.ndarray:
     return np.asarray(batch.attrs[batch["op"][batch.attrs["row"]] == NODE])
 
 
-def _why_not(time: float, now: float) -> str:
+def fault_of_time(time: float, now: float) -> str | None:
+    """Why no event can have that time, if none can."""
+    if not time > now + MAX_AHEAD and not time < _YEAR_1000:
+        return None
     if time < now:
         return f"the time {time:.15g} is before the year 1000"
     hint = "; is it in milliseconds?" if time > 50 * now else f" ({format_time(time)})"

@@ -18,6 +18,7 @@ from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, Batch
 from graphvigil.stream.events.checks import MAX_NUMBER
 from graphvigil.stream.events.schema import (
+    OTHER_TIMES,
     Count,
     Edge,
     Event,
@@ -49,7 +50,7 @@ _COLUMNS: dict[type, dict[str, str]] = {
     for kind in (Node, Edge, Count, RemoveNode, RemoveEdge, Heartbeat)
 }
 """By kind of event, the column that each field goes into."""
-_OTHER_TIMES = attrgetter("timestamp", "ts", "at_timestamp", "date")
+_OTHER_TIMES = attrgetter(*OTHER_TIMES)
 
 Codes = defaultdict[Any, int]
 
@@ -80,7 +81,7 @@ def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Ba
                     nans = (row for row, v in zip(rows.tolist(), values, strict=True) if v != v)
                     faults |= dict.fromkeys(nans, f"`{field}` is nan")
             else:
-                texts = map(_name, values) if column == "name" else values
+                texts = map(_AS_TEXT[column], values) if column in _AS_TEXT else values
                 filled = np.fromiter(map(codes.__getitem__, texts), np.int32, len(values))
             batch[column][slice(None) if whole else rows] = filled
         if op in (ops.NODE, ops.EDGE):
@@ -109,7 +110,7 @@ def events_of(batch: Batch) -> Iterator[Event]:
     for name in NUMBER_COLUMNS:
         columns[name] = [None if math.isnan(number) else number for number in batch[name].tolist()]
     for row, op in enumerate(batch["op"].tolist()):
-        if op != ops.NOTHING and columns["fault"][row] is None:
+        if op < ops.NOTHING and columns["fault"][row] is None:
             fields = {field: columns[name][row] for field, name in _COLUMNS[_KINDS[op]].items()}
             if row in attrs:
                 fields["attrs"] = attrs[row]
@@ -122,14 +123,21 @@ def _name(given: object) -> str | None:
     return str(given)[:MAX_NAME] if isinstance(given, str | int) else None
 
 
+def _label(given: object) -> object:
+    return ";".join(given) if isinstance(given, list) else given
+
+
+_AS_TEXT = {"name": _name, "label": _label}
+
+
 def _other_times(times: list[Any], events: Sequence[Any]) -> list[Any]:
     """Where `time` is absent, the first of its other names that is there."""
-    others = list(map(_OTHER_TIMES, events))
-    if others.count((None,) * 4) == len(others):
+    others: list[object] = list(map(_OTHER_TIMES, events))
+    if others.count((None,) * len(OTHER_TIMES)) == len(others):
         return times
     return [
         next((t for t in (time, *other) if t is not None), None)
-        for time, other in zip(times, others, strict=True)
+        for time, other in zip(times, map(_OTHER_TIMES, events), strict=True)
     ]
 
 

@@ -1,68 +1,79 @@
 """Attributes that are worked out from the edges, for a graph whose nodes have none."""
 
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.scoring.attributes import Attribute, Number
-from graphvigil.stream.events.schema import Edge
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import extended
+from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.settings.subgraphs import DerivedSettings
+from graphvigil.stream.records import Record
+from graphvigil.stream.settings.graph import DerivedSettings
 
 _STEPS = 100
 """Values are rounded to one of so many, so that a small change solves no LP again."""
 _TOPS = {"degree": 1e4, "volume": 1e6}
 
 
-@dataclass
-class Traffic:
-    """Edge events by node since the last refresh."""
+class DerivedRecord(Record):
+    """What the next refresh will be made of."""
 
-    sent: dict[str, int] = field(default_factory=dict)
-    received: dict[str, int] = field(default_factory=dict)
-    due: float = math.inf
-    refreshed: bool = False
+    traffic: Array
+    due: float
+    refreshed: bool
 
 
 class Derived:
-    """They change only at a refresh, since each change dirties every match near its node."""
+    """The derived attributes. They change only at a refresh, since each change dirties every
+    match near its node."""
 
     def __init__(self, graph: LiveGraph, settings: DerivedSettings) -> None:
-        self._graph, self._names, self._periods = (
-            graph,
-            settings.attributes,
-            Periods(settings.every),
-        )
-        self.traffic = Traffic()
+        self._graph, self.settings, self._periods = graph, settings, Periods(settings.every)
+        self._traffic: Array = np.zeros((0, 2))
+        """By node, the edge events that it has sent and received since the last refresh."""
+        self.due = -math.inf
+        """The watermark at which `advance` must next be called."""
+        graph.deriving = True
 
-    @property
-    def attributes(self) -> tuple[Attribute, ...]:
-        return tuple(Number(name, (0.0, 1.0)) for name in self._names)
+    def note(self, batch: Batch) -> None:
+        """Count the edge events of a numbered batch."""
+        edges = batch["op"] == EDGE
+        self._traffic = extended(self._traffic, self._graph.capacity)
+        for end, name in enumerate(("node_number", "target_number")):
+            np.add.at(self._traffic[:, end], batch[name][edges], 1)
 
-    def note(self, edge: Edge) -> None:
-        sent, received = self.traffic.sent, self.traffic.received
-        sent[edge.source] = sent.get(edge.source, 0) + 1
-        received[edge.target] = received.get(edge.target, 0) + 1
-        if self.traffic.due == math.inf and math.isfinite(edge.time):
-            self.traffic.due = self._periods.start(self._periods.holding(edge.time) + 1)
+    def advance(self, watermark: float, reached: float) -> None:
+        """Refresh, if a period with edges has ended. The first is the one that time starts in."""
+        if self.due == -math.inf:
+            self.due = self._periods.start(self._periods.holding(reached) + 1)
+        elif self._traffic.any() or not self._graph.deriving:
+            self.refresh(watermark)
+        else:
+            self.due = self._periods.start(self._periods.holding(watermark) + 1)
 
     def refresh(self, watermark: float) -> None:
+        """Set the attributes from the graph as it is, and from the traffic since the last time."""
         graph = self._graph
-        graph.flush(watermark)
-        sent, received = np.zeros((2, graph.capacity))
-        for column, events in ((sent, self.traffic.sent), (received, self.traffic.received)):
-            known = {graph.numbers[n]: count for n, count in events.items() if n in graph.numbers}
-            column[list(known)] = list(known.values())
+        sent, received = extended(self._traffic, graph.capacity)[: graph.capacity].T
         raw = {"degree": graph.edges.adjacency.degrees[: graph.capacity], "volume": sent + received}
         values = {
             name: np.minimum(1, np.log1p(raw[name]) / math.log1p(_TOPS[name])) for name in raw
         }
         values["outgoing"] = (sent + 0.5) / (sent + received + 1)
-        for name in self._names:
+        for name in self.settings.attributes:
             rounded = (values[name] * _STEPS).round() / _STEPS
             graph.derive(name, np.where(raw["degree"] > 0, rounded, np.nan))
-        self.traffic = Traffic(refreshed=True)
+        self._traffic, graph.deriving = np.zeros((0, 2)), False
         if math.isfinite(watermark):
-            self.traffic.due = self._periods.start(self._periods.holding(watermark) + 1)
+            self.due = self._periods.start(self._periods.holding(watermark) + 1)
+
+    def record(self) -> DerivedRecord:
+        """The traffic, as it is stored."""
+        return DerivedRecord(self._traffic.copy(), float(self.due), not self._graph.deriving)
+
+    def restore(self, record: DerivedRecord) -> None:
+        """Take over stored traffic."""
+        self._traffic, self.due = record.traffic, record.due
+        self._graph.deriving = not record.refreshed

@@ -7,7 +7,6 @@ times in a TTL; a heap of all edges would take half as much memory again as the 
 
 import heapq
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +16,24 @@ from numba.typed import Dict, List
 
 from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency, can_link, link, unlink
+from graphvigil.scoring.arrays import extended
+from graphvigil.stream.graph import occurrences
+from graphvigil.stream.graph.occurrences import (
+    GONE,
+    clear,
+    forget,
+    insert,
+    new_occurrences,
+    unkeyed,
+    withdraw,
+)
+from graphvigil.stream.records import Record
 
 REMOVE, ADD, REMOVE_NODE, STALE_ADD = range(4)
 """Operations. The last occurs only in a journal: an addition that came after a later event."""
 STARTING = -math.inf
 """The time of an edge that never expires and yields to any event."""
+_PIECE = 50_000
 _ENTRY = numba.types.Tuple((numba.float64, numba.int64))
 
 Notes = list[tuple[float, float, float, float]]
@@ -29,7 +41,7 @@ Notes = list[tuple[float, float, float, float]]
 
 @dataclass(frozen=True)
 class EdgeJournal:
-    """Both arrays have rows of (u, v, operation, time)."""
+    """What some events did to the edges. Both arrays have rows of (u, v, operation, time)."""
 
     flips: Array
     """Edges that appeared or vanished, in order."""
@@ -37,16 +49,19 @@ class EdgeJournal:
     """Events that the live edges no longer show: removals, and additions that were outdone."""
 
 
-@dataclass
-class SavedEdges:
-    """Each pair as u << 32 | v, and the time of its last event."""
+class EdgesRecord(Record):
+    """The edge table. A pair is u << 32 | v, and each has the time of its last event."""
 
     added: tuple[Array, Array]
     removed: tuple[Array, Array]
     removed_at: Array
+    keyed: tuple[Array, Array, Array]
+    """The digest of each key, its pair and its time."""
 
 
 class EdgeTable:
+    """Which pairs of nodes are linked, and since when."""
+
     def __init__(self, ttl: float | None) -> None:
         self.adjacency = Adjacency()
         self.ttl = ttl or math.inf
@@ -55,13 +70,27 @@ class EdgeTable:
         self._tables = _new_tables()
         self._heaped = STARTING
         """Every edge added up to this time is in the heap."""
+        self._expired = STARTING
 
-    def apply(self, events: Array) -> EdgeJournal:
-        """Apply rows of (u, v, operation, time), in which u < v unless a node is removed."""
-        flips, retired, done = [], [], 0
+    def __len__(self) -> int:
+        return int(_count(self._tables))
+
+    def reserve(self, nodes: int) -> None:
+        """Make room for so many nodes."""
+        self.removed_at = extended(self.removed_at, nodes, STARTING)
+        self.adjacency.reserve(nodes)
+
+    def apply(self, events: Array, keys: Array) -> EdgeJournal:
+        """Apply rows of (u, v, operation, time), in which u < v unless a node is removed.
+
+        `keys` has the digest of each event's key or 0, and may be empty if none has one.
+        """
+        flips, retired, done = list[Array](), list[Array](), 0
         while True:
-            graph = self.adjacency.rows, self.adjacency.pool, self.removed_at
-            done, flipped, outdone = _apply(*graph, self._tables, self._heaped, events, done)
+            graph = self.adjacency.rows, self.adjacency.pool, self.removed_at, self._tables
+            done, flipped, outdone = _apply(*graph, self._heaped, events, keys, done)
+            if done == len(events) and not flips:
+                return EdgeJournal(flipped, outdone)
             flips.append(flipped)
             retired.append(outdone)
             if done == len(events):
@@ -69,48 +98,52 @@ class EdgeTable:
             self.adjacency.repack()
 
     def expire(self, watermark: float) -> EdgeJournal:
+        """Cut the edges whose time to live has passed."""
         limit, heaped = watermark - self.ttl, self._heaped
         if limit > heaped:
             self._heaped = limit + self.ttl / 8
+        self._expired = limit
         graph = self.adjacency.rows, self.adjacency.pool, self._tables
         return EdgeJournal(*_expire(*graph, heaped, self._heaped, limit, self.ttl))
 
     def forget_removals(self, before: float) -> None:
-        _forget(self._tables, before)
-
-    def __len__(self) -> int:
-        return int(_count(self._tables))
-
-    def save(self) -> SavedEdges:
-        return SavedEdges(
-            _entries(self._tables, True), _entries(self._tables, False), self.removed_at
-        )
-
-    def restore(self, saved: SavedEdges) -> Iterator[EdgeJournal]:
-        """Into an empty table, whose adjacency has room for every node."""
-        self.removed_at = np.full(len(saved.removed_at), STARTING)
-        for operation, (keys, times) in ((ADD, saved.added), (REMOVE, saved.removed)):
-            for at in range(0, len(keys), 50_000):
-                some, when = keys[at : at + 50_000], times[at : at + 50_000]
-                yield self.apply(
-                    np.c_[some >> 32, some & 0xFFFFFFFF, np.full(len(some), operation), when]
-                )
-        self.removed_at = saved.removed_at
+        """An addition from before this time can no longer be told from a current one."""
+        _forget(self._tables, before, self._expired)
 
     def additions(self) -> Array:
         """The event that added each live edge, as rows like those of a journal."""
-        keys, times = _entries(self._tables, True)
-        return np.column_stack([keys >> 32, keys & 0xFFFFFFFF, np.full(len(keys), ADD), times])
+        return _events(*_entries(self._tables, True), ADD)
+
+    def record(self) -> EdgesRecord:
+        """The table, as it is stored."""
+        added, removed = _entries(self._tables, True), _entries(self._tables, False)
+        keyed = occurrences.listed(self._tables[3])
+        return EdgesRecord(added, removed, self.removed_at.copy(), keyed)
+
+    def restore(self, record: EdgesRecord) -> None:
+        """Fill an empty table from a record."""
+        self.reserve(len(record.removed_at))
+        for operation, (pairs, times) in ((REMOVE, record.removed), (ADD, record.added)):
+            for at in range(0, len(pairs), _PIECE):
+                some = _events(pairs[at : at + _PIECE], times[at : at + _PIECE], operation)
+                self.apply(some, np.empty(0, np.int64))
+        self.removed_at = record.removed_at
+        if len(order := np.argsort(record.keyed[2], kind="stable")):
+            occurrences.fill(self._tables[3], *(column[order] for column in record.keyed))
+
+
+def _events(pairs: Array, times: Array, operation: int) -> Array:
+    return np.column_stack([pairs >> 32, pairs & 0xFFFFFFFF, np.full(len(pairs), operation), times])
 
 
 @kernel
 def _new_tables() -> Any:
     added, removed = Dict.empty(numba.int64, numba.float64), Dict.empty(numba.int64, numba.float64)
-    return added, removed, List.empty_list(_ENTRY)
+    return added, removed, List.empty_list(_ENTRY), new_occurrences()
 
 
 @inlined
-def _key(u: int, v: int) -> int:
+def _pair(u: int, v: int) -> int:
     return int(np.int64(min(u, v)) << 32 | max(u, v))
 
 
@@ -120,8 +153,8 @@ def _notes() -> Notes:
 
 
 @inlined
-def _note(notes: Notes, key: int, operation: int, time: float) -> None:
-    notes.append((float(key >> 32), float(key & 0xFFFFFFFF), float(operation), time))
+def _note(notes: Notes, pair: int, operation: int, time: float) -> None:
+    notes.append((float(pair >> 32), float(pair & 0xFFFFFFFF), float(operation), time))
 
 
 @kernel
@@ -134,12 +167,62 @@ def _rows(notes: Notes) -> Array:
 
 @kernel
 def _cut(
-    rows: Array, pool: Array, added: Any, key: int, time: float, flips: Notes, retired: Notes
+    rows: Array, pool: Array, tables: Any, pair: int, time: float, flips: Notes, retired: Notes
 ) -> None:
-    unlink(rows, pool, key >> 32, key & 0xFFFFFFFF)
-    _note(flips, key, REMOVE, time)
-    _note(retired, key, ADD, added[key])
-    del added[key]
+    unlink(rows, pool, pair >> 32, pair & 0xFFFFFFFF)
+    _note(flips, pair, REMOVE, time)
+    _note(retired, pair, ADD, tables[0][pair])
+    del tables[0][pair]
+
+
+@kernel
+def _remove(
+    rows: Array, pool: Array, tables: Any, pair: int, time: float, flips: Notes, retired: Notes
+) -> None:
+    """End a pair's occurrences up to `time`."""
+    if len(tables[3][1]):
+        clear(tables[3], pair, time)
+    if tables[0].get(pair, math.inf) <= time:
+        _cut(rows, pool, tables, pair, time, flips, retired)
+
+
+@kernel
+def _withdraw(
+    rows: Array,
+    pool: Array,
+    tables: Any,
+    heaped: float,
+    key: int,
+    time: float,
+    flips: Notes,
+    retired: Notes,
+) -> None:
+    """End the occurrence that has a key. Its edge is then as old as its next occurrence."""
+    added, _, soon, keyed = tables
+    if key not in keyed[0] or keyed[0][key][0] == GONE:
+        keyed[0][key] = np.int64(GONE), time, np.int64(0), np.int64(0)
+        return
+    pair = keyed[0][key][0]
+    latest = withdraw(keyed, key, time)
+    if np.isnan(latest):
+        _cut(rows, pool, tables, pair, time, flips, retired)
+        _note(retired, pair, REMOVE, time)
+    elif latest < added[pair]:
+        added[pair] = latest
+        if STARTING < latest <= heaped:
+            heapq.heappush(soon, (latest, pair))
+
+
+@kernel
+def _list(tables: Any, pair: int, key: int, time: float) -> None:
+    """Note an occurrence of a pair that has, or with this one gets, an occurrence with a key."""
+    added, keyed, plain = tables[0], tables[3], unkeyed(pair)
+    if pair not in keyed[1] and pair in added:
+        insert(keyed, plain, pair, added[pair])
+    if not key and plain in keyed[0] and keyed[0][plain][0] != GONE:
+        time = max(time, keyed[0][plain][1])
+        withdraw(keyed, plain, time)
+    insert(keyed, key if key else plain, pair, time)
 
 
 @kernel
@@ -150,43 +233,49 @@ def _apply(
     tables: Any,
     heaped: float,
     events: Array,
+    keys: Array,
     first: int,
 ) -> tuple[int, Array, Array]:
     """Stops early, at the returned event, if the pool is full."""
-    added, removed, soon = tables
+    added, removed, soon, keyed = tables
     flips, retired = _notes(), _notes()
     for i in range(first, len(events)):
         u, v, operation = int(events[i, 0]), int(events[i, 1]), int(events[i, 2])
-        time, key = events[i, 3], _key(u, v)
+        time, pair, key = events[i, 3], _pair(u, v), keys[i] if len(keys) else 0
+        if operation == ADD and not can_link(rows, pool, u, v):
+            return i, _rows(flips), _rows(retired)
+        if key:
+            if key in keyed[0] and time < keyed[0][key][1]:
+                continue
+            _withdraw(rows, pool, tables, heaped, key, time, flips, retired)
         if operation == REMOVE_NODE:
             removed_at[u] = max(removed_at[u], time)
             for at in range(rows[u, START] + rows[u, SIZE] - 1, rows[u, START] - 1, -1):
-                if added[_key(u, pool[at])] <= time:
-                    _cut(rows, pool, added, _key(u, pool[at]), time, flips, retired)
-            _note(retired, key, REMOVE_NODE, time)
-            continue
-        present = key in added
-        last = added[key] if present else removed.get(key, STARTING)
-        if operation == REMOVE:
-            if time >= last:
-                if present:
-                    _cut(rows, pool, added, key, time, flips, retired)
-                removed[key] = time
-            _note(retired, key, REMOVE, time)
-        elif time < max(last, removed_at[u], removed_at[v]):
-            _note(retired, key, STALE_ADD, time)
-        elif present or can_link(rows, pool, u, v):
-            if present:
-                _note(retired, key, ADD, last)
-            else:
+                _remove(rows, pool, tables, _pair(u, pool[at]), time, flips, retired)
+            _note(retired, pair, REMOVE_NODE, time)
+        elif operation == REMOVE and not key:
+            _remove(rows, pool, tables, pair, time, flips, retired)
+            removed[pair] = max(time, removed.get(pair, STARTING) + 0.0)
+            _note(retired, pair, REMOVE, time)
+        elif operation == ADD:
+            ended = removed.get(pair, STARTING) + 0.0 if len(removed) else STARTING
+            if time < max(ended, removed_at[u], removed_at[v]):
+                _note(retired, pair, STALE_ADD, time)
+                continue
+            if key or (len(keyed[1]) and pair in keyed[1]):
+                _list(tables, pair, key, time)
+            last = added.get(pair, math.nan) + 0.0
+            if time < last:
+                _note(retired, pair, STALE_ADD, time)
+                continue
+            if np.isnan(last):
                 link(rows, pool, u, v)
-                _note(flips, key, ADD, time)
-                removed.pop(key, STARTING)
-            added[key] = time
+                _note(flips, pair, ADD, time)
+            else:
+                _note(retired, pair, ADD, last)
+            added[pair] = time
             if STARTING < time <= heaped:
-                heapq.heappush(soon, (time, key))
-        else:
-            return i, _rows(flips), _rows(retired)
+                heapq.heappush(soon, (time, pair))
     return len(events), _rows(flips), _rows(retired)
 
 
@@ -195,24 +284,27 @@ def _expire(
     rows: Array, pool: Array, tables: Any, heaped: float, wanted: float, limit: float, ttl: float
 ) -> tuple[Array, Array]:
     """Heap the edges added up to `wanted`, then cut those added up to `limit`."""
-    added, _, soon = tables
+    added, _, soon, keyed = tables
     if wanted > heaped:
-        for key, time in added.items():
+        for pair, time in added.items():
             if heaped < time <= wanted:
-                heapq.heappush(soon, (time, key))
+                heapq.heappush(soon, (time, pair))
     flips, retired = _notes(), _notes()
     while len(soon) and soon[0][0] <= limit:
-        time, key = heapq.heappop(soon)
-        if added.get(key, STARTING) == time:
-            _cut(rows, pool, added, key, time + ttl, flips, retired)
+        time, pair = heapq.heappop(soon)
+        if added.get(pair, STARTING) == time:
+            if len(keyed[1]):
+                clear(keyed, pair, time)
+            _cut(rows, pool, tables, pair, time + ttl, flips, retired)
     return _rows(flips), _rows(retired)
 
 
 @kernel
-def _forget(tables: Any, before: float) -> None:
+def _forget(tables: Any, before: float, expired: float) -> None:
     removed = tables[1]
-    for key in [key for key, time in removed.items() if time <= before]:
-        removed.pop(key)
+    for pair in [pair for pair, time in removed.items() if time <= before]:
+        removed.pop(pair)
+    forget(tables[3], before, expired)
 
 
 @kernel

@@ -11,40 +11,55 @@ from graphvigil.kernels import Array
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.graph.edges import ADD, REMOVE_NODE, STALE_ADD, STARTING, EdgeJournal
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.records import Record
+
+
+class HistoryRecord(Record):
+    """The retired edge events, and the time from which periods may still be asked for."""
+
+    retired: Array
+    start: float
 
 
 class EdgeHistory:
+    """Listens to a graph until it is closed."""
+
     def __init__(self, graph: LiveGraph, periods: Periods) -> None:
         self._graph, self._periods = graph, periods
         self._retired: list[Array] = [np.empty((0, 4))]
         self._size, self._allowed = 0, 100_000
-        self._start = STARTING
+        self.start = STARTING
         graph.edge_listeners.append(self._note)
 
     def alive(self, start: float, end: float) -> Array:
         """Rows of (u, v), perhaps repeated, for the times from `start` up to but not `end`."""
-        self._graph.flush(start)
         self.forget(start)
         self._compact()
         events = np.concatenate([self._retired[0], self._graph.edges.additions()])
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
         return events[chosen, :2].astype(np.int64)
 
-    def save(self) -> tuple[Array, float]:
-        return np.concatenate(self._retired), self._start
+    def close(self) -> None:
+        """Stop listening."""
+        self._graph.edge_listeners.remove(self._note)
 
-    def restore(self, saved: tuple[Array, float]) -> None:
-        self._retired, self._size, self._start = [saved[0]], len(saved[0]), saved[1]
+    def record(self) -> HistoryRecord:
+        """The history, as it is stored."""
+        return HistoryRecord(np.concatenate(self._retired), float(self.start))
+
+    def restore(self, record: HistoryRecord) -> None:
+        """Take over a stored history."""
+        self._retired, self._size, self.start = [record.retired], len(record.retired), record.start
 
     def forget(self, before: float) -> None:
         """No period that starts earlier will be asked for."""
-        self._start = max(self._start, before)
+        self.start = max(self.start, before)
 
     def _note(self, journal: EdgeJournal) -> None:
         if len(journal.retired):
             rows = journal.retired
             # The removal that outdid an addition this old may have been dropped already.
-            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self._start)]
+            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self.start)]
             rows[rows[:, 2] == STALE_ADD, 2] = ADD
             self._retired.append(rows)
             self._size += len(journal.retired) + 10
@@ -53,7 +68,7 @@ class EdgeHistory:
 
     def _unexpired(self, events: Array) -> Array:
         times = events[:, 3]
-        return np.asarray((times == STARTING) | (times > self._start - self._graph.edges.ttl))
+        return np.asarray((times == STARTING) | (times > self.start - self._graph.edges.ttl))
 
     def _compact(self) -> None:
         """Keep only what can matter from `start` on: little more than a row an edge and period."""
@@ -61,7 +76,7 @@ class EdgeHistory:
         u, v = events[:, :2].astype(np.int64).T
         kinds, times, keys = events[:, 2], events[:, 3], u << 32 | v
         rank = np.argsort(np.argsort(times, kind="stable"))
-        past = times <= self._start
+        past = times <= self.start
 
         # Of a pair's events up to `start` only the last counts, unless the removal of an end
         # came later still. After `start`, so does the last of each kind in each period.

@@ -1,91 +1,69 @@
 """The live graph. Node ids become numbers here, and everything else is arrays by number."""
 
 import math
-from array import array
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from itertools import repeat
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.arrays import distinct, extended
-from graphvigil.scoring.attributes import LABEL, TEXT, raw_value, text_code
+from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.schema import MAX_ATTRS, Edge, Event, Node, RemoveEdge, RemoveNode
+from graphvigil.stream.events import batch as ops
+from graphvigil.stream.events.batch import ABSENT, Batch
+from graphvigil.stream.events.digests import digests
+from graphvigil.stream.graph.attributes import Column, ColumnRecord, RawValues
 from graphvigil.stream.graph.edges import (
     ADD,
     REMOVE,
     REMOVE_NODE,
+    STARTING,
     EdgeJournal,
+    EdgesRecord,
     EdgeTable,
-    SavedEdges,
 )
+from graphvigil.stream.records import Record
 
-UNREAD = 32
-"""The attributes that a lasting graph keeps although no detector reads them."""
-_TEXTS, _TEXT_LENGTH = 1000, 100
-_BATCH = 4 * 50_000
 _NEVER = -math.inf
+_NO_KEYS = np.empty(0, np.int64)
 
 
-class Column:
-    """One value by node, with the time at which it was set."""
+class GraphRecord(Record):
+    """The live graph. A number that is free has the id ""."""
 
-    def __init__(self, nodes: int) -> None:
-        self.values: Array = np.full(nodes, np.nan)
-        self.times: Array = np.full(nodes, _NEVER)
-        self.texts: dict[float, str] = {}
-        """What the codes stand for, as far as there is room. Only pictures need it."""
-
-    def reserve(self, nodes: int) -> None:
-        self.values = extended(self.values, nodes, np.nan)
-        self.times = extended(self.times, nodes, _NEVER)
-
-    def set(self, node: int, value: float, time: float) -> None:
-        if time >= self.times[node]:
-            self.values[node], self.times[node] = value, time
-
-
-@dataclass
-class SavedGraph:
     ids: list[str]
-    spare: list[int]
-    names: dict[int, str]
-    attributes: dict[str, tuple[Array, Array, dict[float, str]]]
-    declared: tuple[Array, Array]
+    attributes: dict[str, ColumnRecord]
+    declared: ColumnRecord
+    names: ColumnRecord
     counted_at: Array
-    removed_at: Array
     named_at: Array
     counts_since: float
-    edges: SavedEdges
+    changed_at: float
+    edges: EdgesRecord
 
 
 class LiveGraph:
-    """Edge events are applied in batches, so call `flush` before reading the edges."""
+    """Nodes, their attributes and the undirected edges. `number` a batch, then `apply` it."""
 
-    def __init__(
-        self, edge_ttl: float | None = None, *, lasting: bool = False, named: bool = False
-    ) -> None:
-        self._spare_columns = UNREAD if lasting else 0
+    def __init__(self, edge_ttl: float | None = None) -> None:
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
-        self.names: dict[int, str] = {}
-        """Kept only where the graph may be drawn. The last to arrive wins."""
-        self._named = named or lasting
+        self.attributes: dict[str, Column] = {}
+        self.names = Column()
+        self.changed_at = _NEVER
+        """The latest time of any event about a node or an edge."""
+        self.deriving = False
+        """Whether the derived attributes still await their first values."""
         self.edge_listeners: list[Callable[[EdgeJournal], None]] = []
         self.node_listeners: list[Callable[[Array], None]] = []
         """Told which nodes are new, or may have a new label or attribute."""
-        self.numeric: Collection[str] = ()
-        """Attributes for which text is refused."""
-        self._kept: Collection[str] | None = None
-        self._attributes: dict[str, Column] = {}
-        self._declared = Column(0)
+        self._declared = Column().dense(0)
         self._counted_at: Array = np.empty(0)
-        self._removed_at: Array = np.empty(0)
         self._named_at: Array = np.empty(0)
+        """When an event last named the node; NaN until one has been applied."""
         self._spare: list[int] = []
-        self._pending, self._touched = array("d"), array("i")
         self._counts_since = _NEVER
 
     @property
@@ -94,219 +72,251 @@ class LiveGraph:
         return len(self._named_at)
 
     @property
-    def columns(self) -> dict[str, Array]:
-        return {name: column.values for name, column in self._attributes.items()}
+    def columns(self) -> RawValues:
+        """The raw values of each attribute, and of the labels, by node."""
+        return RawValues(self.attributes, self.capacity)
 
     def given(self, attribute: str, node: int) -> float | str | None:
-        """A value as its event had it. Text that is not remembered is `…`."""
-        column = self._attributes.get(attribute)
-        if column is None or math.isnan(value := float(column.values[node])):
-            return None
-        return value if value < TEXT else column.texts.get(value, "…")
+        """A node's value as its event had it."""
+        return self.attributes[attribute].given(node) if attribute in self.attributes else None
 
-    def keep_only(self, attributes: Collection[str]) -> None:
-        """Stop storing the attributes that nothing reads, but for a few that may be later."""
-        self._kept = attributes
-        self.drop(
-            [name for name in self._attributes if name not in attributes and name != LABEL][
-                self._spare_columns :
-            ]
-        )
-        if not self._spare_columns and LABEL not in attributes:
-            self.drop([LABEL])
-
-    def drop(self, attributes: Collection[str]) -> None:
-        self._attributes = {n: c for n, c in self._attributes.items() if n not in attributes}
-
-    def save(self) -> SavedGraph:
-        self.flush()
-        attributes = {name: (c.values, c.times, c.texts) for name, c in self._attributes.items()}
-        declared = self._declared.values, self._declared.times
-        times = self._counted_at, self._removed_at, self._named_at, self._counts_since
-        return SavedGraph(
-            self.ids, self._spare, self.names, attributes, declared, *times, self.edges.save()
-        )
-
-    def restore(self, saved: SavedGraph) -> None:
-        """Into an empty graph. Nodes keep their numbers, and listeners hear of everything."""
-        self.ids, self._spare, self.names = saved.ids, saved.spare, saved.names
-        self.numbers = {node: number for number, node in enumerate(saved.ids) if node}
-        self._attributes = {name: Column(0) for name in saved.attributes}
-        for name, column in self._attributes.items():
-            column.values, column.times, column.texts = saved.attributes[name]
-        self._declared.values, self._declared.times = saved.declared
-        self._counted_at, self._removed_at = saved.counted_at, saved.removed_at
-        self._named_at, self._counts_since = saved.named_at, saved.counts_since
-        self.edges.adjacency.reserve(self.capacity)
-        for journal in self.edges.restore(saved.edges):
-            self._tell(journal)
-        self._touched.extend(range(len(self.ids)))
-        self.flush()
+    def spellings(self, attribute: str) -> tuple[Array, list[str]]:
+        """An attribute's texts as they were sent: by node a code or `ABSENT`, and the texts."""
+        column = self.attributes.get(attribute, Column()).dense(self.capacity)
+        absent = column.codes is None
+        return np.full(self.capacity, ABSENT, np.int32) if absent else column.codes, column.texts  # type: ignore[return-value]
 
     def present(self) -> Array:
         """By number: whether a node was declared, or has an edge or a remembered count."""
-        counted = (self._counted_at > self._counts_since) & (self._counted_at >= self._removed_at)
+        counted_at = self._counted_at
+        counted = (counted_at > self._counts_since) & (counted_at >= self.edges.removed_at)
         return np.asarray(
             (self._declared.values == 1) | (self.edges.adjacency.degrees > 0) | counted
         )
 
-    def apply(self, event: Event) -> None:
-        """Apply a node or edge event, or raise `EventError` having changed nothing."""
-        if type(event) is Edge or type(event) is RemoveEdge:
-            self._set_edge(event)
-        elif type(event) is Node:
-            self._set_node(event)
-        elif type(event) is RemoveNode:
-            self._remove_node(event)
+    def number(self, batch: Batch) -> Batch:
+        """Fill in the numbers of a batch's nodes, looking up each id once. Returns the batch."""
+        real = batch["op"] < ops.NOTHING
+        ends = [np.where(real, batch[name], ABSENT) for name in ("node", "target")]
+        used = batch.used(*ends)
+        ids = batch.texts_of(used)
+        found = list(map(self.numbers.get, ids, repeat(ABSENT)))
+        numbers = np.full(len(batch.texts) + 1, ABSENT, np.int32)
+        numbers[used] = found
+        if ABSENT in found:
+            new = np.flatnonzero(numbers[used] == ABSENT)
+            numbers[used[new]] = [self._allot(ids[i]) for i in new.tolist()]
+            if len(self.ids) > self.capacity:
+                self._grow(max(256, len(self.ids), self.capacity * 9 // 8))
+        batch["node_number"][:], batch["target_number"][:] = numbers[ends[0]], numbers[ends[1]]
+        return batch
 
-    def _set_node(self, event: Node) -> None:
-        values = {name: raw_value(value) for name, value in event.attrs.items()}
-        if event.label is not None:
-            values[LABEL] = text_code(event.label)
-        if self._kept is not None and not values.keys() <= self._attributes.keys():
-            values = self._worth_keeping(values, self._kept)
-        self._admit(values)
-        time, node = event.time, self._number(event.id)
-        if time < self._removed_at[node]:
+    def apply(self, batch: Batch, now: float = math.inf) -> None:
+        """Apply a numbered batch. A time past `now` counts as `now`, so it outranks nothing."""
+        if not len(batch):
             return
-        self._declared.set(node, 1, time)
-        if self._named and event.name is not None:
-            self.names[node] = event.name
-        for name, value in values.items():
-            column = self._attributes[name]
-            column.set(node, value, time)
-            if value >= TEXT and value not in column.texts and len(column.texts) < _TEXTS:
-                text = event.label if name == LABEL else event.attrs[name]
-                column.texts[value] = str(text)[:_TEXT_LENGTH]
-        self._touch(node)
+        times = self._named_at, self._counted_at
+        links, rows, touched, latest, sets_nodes, keyed = _note(batch.rows, *times, now)
+        self.changed_at = max(self.changed_at, latest)
+        if sets_nodes:
+            self._set_nodes(batch, np.minimum(batch["time"], now))
+        if len(touched):
+            self._tell_of_nodes(touched)
+        if len(links):
+            self._tell_of_edges(self.edges.apply(links, _keys(batch, rows) if keyed else _NO_KEYS))
 
-    def _worth_keeping(self, values: dict[str, float], read: Collection[str]) -> dict[str, float]:
-        """Each attribute costs 16 bytes for every node, so only so many unread ones are kept."""
-        held = self._attributes
-        room = self._spare_columns - sum(name not in read and name != LABEL for name in held)
-        new = [name for name in values if name not in held and name not in read]
-        dropped = set(
-            [name for name in new if name != LABEL][max(0, room) :] if self._spare_columns else new
-        )
-        return {name: value for name, value in values.items() if name not in dropped}
-
-    def _remove_node(self, event: RemoveNode) -> None:
-        time, node = event.time, self._number(event.id)
-        self._removed_at[node] = max(self._removed_at[node], time)
-        if self._counted_at[node] <= time:
-            self._counted_at[node] = _NEVER
-        for column in (self._declared, *self._attributes.values()):
-            column.set(node, np.nan, time)
-        if self._declared.values[node] != 1:
-            self.names.pop(node, None)
-        self._touch(node)
-        self._queue(node, node, REMOVE_NODE, time)
-
-    def _set_edge(self, event: Edge | RemoveEdge) -> None:
-        if event.source != event.target:
-            u, v = self._number(event.source), self._number(event.target)
-            self._queue(min(u, v), max(u, v), ADD if type(event) is Edge else REMOVE, event.time)
+    def expire(self, watermark: float) -> None:
+        """Cut the edges whose time to live has passed by `watermark`."""
+        if watermark - self.edges.ttl > _NEVER:
+            self._tell_of_edges(self.edges.expire(watermark))
 
     def derive(self, name: str, values: Array) -> None:
         """Set an attribute of every node, over anything that an event could say."""
-        column = self._attributes.setdefault(name, Column(self.capacity))
+        column = self.attributes.setdefault(name, Column()).dense(self.capacity)
         changed = (column.values != values) & ~(np.isnan(values) & np.isnan(column.values))
-        column.values[:], column.times[:] = values, math.inf
-        self._touched.extend(np.flatnonzero(changed).tolist())
+        column.values[:], column.times[:], column.codes = values, math.inf, None
+        if changed.any():
+            self._tell_of_nodes(np.flatnonzero(changed).astype(np.int32))
 
-    def note_count(self, node_id: str, time: float) -> None:
-        node = self._number(node_id)
-        if time > self._counted_at[node]:
-            self._counted_at[node] = time
+    def drop(self, attributes: Collection[str]) -> None:
+        """Take some attributes from every node."""
+        self.attributes = {n: c for n, c in self.attributes.items() if n not in attributes}
 
-    def flush(self, watermark: float = _NEVER) -> None:
-        """Apply the waiting edge events, expire edges up to `watermark`, and tell the listeners."""
-        if self._touched:
-            touched, self._touched = distinct(self._touched), array("i")
-            for node_listener in self.node_listeners:
-                node_listener(touched)
-        if self._pending:
-            events, self._pending = np.frombuffer(self._pending).reshape(-1, 4), array("d")
-            self._note_named(events)
-            self._tell(self.edges.apply(events))
-        if watermark - self.edges.ttl > _NEVER:
-            self._tell(self.edges.expire(watermark))
-
-    def forget(self, before: float) -> None:
-        """Drop the removals and counts up to `before`, and reuse the numbers of absent nodes."""
-        self.flush()
-        self.edges.forget_removals(before)
+    def forget(self, before: float, unnamed_since: float) -> None:
+        """Drop the removals and counts up to `before`, and free the numbers of the absent nodes
+        that nothing has named since `unnamed_since`, by when any edge that they had is forgotten.
+        """
+        self.edges.forget_removals(max(before, unnamed_since))
         self._counts_since = before
-        unread = (
-            item
-            for item in self._attributes.items()
-            if item[0] not in (self._kept or self._attributes)
-        )
-        self.drop([n for n, c in unread if c.times.max() <= before and np.isnan(c.values).all()])
-        for column in self._attributes.values():
-            if len(column.texts) == _TEXTS:
-                codes = np.array(list(column.texts))
-                used = codes[np.isin(codes, column.values)].tolist()
-                column.texts = {code: column.texts[code] for code in used}
-        gone = (~self.present() & (self._named_at <= before))[: len(self.ids)]
-        gone[self._spare] = False
-        for node in np.flatnonzero(gone).tolist():
+        self.names.forget(before)
+        self.drop([name for name, column in self.attributes.items() if column.forget(before)])
+        # A reused number keeps its old times, which lie behind the horizon and so never win.
+        needed = self.present() | (self._named_at > unnamed_since)
+        needed |= self.edges.removed_at > before
+        needed[self._spare] = True
+        gone = np.flatnonzero(~needed[: len(self.ids)])
+        self._named_at[gone] = np.nan
+        for node in gone.tolist():
             del self.numbers[self.ids[node]]
             self.ids[node] = ""
             self._spare.append(node)
 
-    def _note_named(self, events: Array) -> None:
-        for end in (0, 1):
-            np.maximum.at(self._named_at, events[:, end].astype(np.intp), events[:, 3])
+    def record(self) -> GraphRecord:
+        """The graph, as it is stored."""
+        return GraphRecord(
+            list(self.ids),
+            {name: column.record() for name, column in self.attributes.items()},
+            self._declared.record(),
+            self.names.record(),
+            self._counted_at.copy(),
+            self._named_at.copy(),
+            self._counts_since,
+            self.changed_at,
+            self.edges.record(),
+        )
 
-    def _tell(self, journal: EdgeJournal) -> None:
+    def restore(self, record: GraphRecord) -> None:
+        """Fill an empty graph from a record. Nodes keep their numbers."""
+        self.ids, self._spare = record.ids, [n for n, node in enumerate(record.ids) if not node]
+        self.numbers = {node: number for number, node in enumerate(record.ids) if node}
+        self.attributes = {name: Column.restored(c) for name, c in record.attributes.items()}
+        self._declared, self.names = Column.restored(record.declared), Column.restored(record.names)
+        self._counted_at, self._named_at = record.counted_at, record.named_at
+        self._counts_since, self.changed_at = record.counts_since, record.changed_at
+        self.edges.restore(record.edges)
+
+    def _set_nodes(self, batch: Batch, times: Array) -> None:
+        """A removal is a value of NaN in every column, so one rule settles all conflicts."""
+        nodes, removals = batch["node_number"], np.flatnonzero(batch["op"] == ops.REMOVE_NODE)
+        setting = (batch["op"] == ops.NODE) & (times >= self.edges.removed_at[nodes])
+        given = {column: cells for column, *cells in self._cells(batch, setting)}
+        nothing = [removals[:0], times[:0], nodes[:0]]
+        every = (self._declared, self.names, *self.attributes.values())
+        for column in every if len(removals) else given:
+            rows, values, codes = given.get(column, nothing)
+            if len(removals):
+                gone = removals[column.holds(nodes[removals]) | (column in given)]
+                order = np.argsort(rows := np.concatenate([rows, gone]), kind="stable")
+                rows, values = rows[order], np.append(values, np.full(len(gone), np.nan))[order]
+                codes = np.append(codes, np.full(len(gone), ABSENT, np.int32))[order]
+            column.set(nodes[rows], values, codes, times[rows], self.capacity)
+
+    def _cells(self, batch: Batch, setting: Array) -> Iterator[tuple[Column, Array, Array, Array]]:
+        """For each column that the chosen events set: their rows, raw values and text codes."""
+        rows = np.flatnonzero(setting)
+        yield self._declared, rows, np.ones(len(rows)), np.full(len(rows), ABSENT, np.int32)
+        if len(named := rows[batch["name"][rows] != ABSENT]):
+            codes = batch.mapped(batch["name"][named], self.names.code, np.int32(ABSENT))
+            yield self.names, named, np.zeros(len(named)), codes
+        if len(labelled := rows[batch["label"][rows] != ABSENT]):
+            column, texts = self._column(LABEL), batch["label"][labelled]
+            codes = batch.mapped(texts, column.code, np.int32(ABSENT))
+            yield column, labelled, batch.mapped(texts, text_code, np.nan), codes
+        attrs, names = batch.attrs[setting[batch.attrs["row"]]], dict[str, int]()
+        kinds = batch.mapped(attrs["name"], lambda name: names.setdefault(name, len(names)), 0)
+        order = np.argsort(kinds, kind="stable")
+        for name, own in zip(names, np.split(order, np.bincount(kinds).cumsum()), strict=False):
+            column, values, codes = self._column(name), attrs["number"][own], attrs["text"][own]
+            if (codes != ABSENT).any():
+                values = np.where(np.isnan(values), batch.mapped(codes, raw_value, np.nan), values)
+                codes = batch.mapped(codes, column.code, np.int32(ABSENT))
+                codes[np.isnan(values)] = ABSENT
+            yield column, attrs["row"][own], values + 0.0, codes
+
+    def _column(self, name: str) -> Column:
+        return self.attributes.get(name) or self.attributes.setdefault(name, Column())
+
+    def _tell_of_nodes(self, nodes: Array) -> None:
+        nodes = distinct(nodes)
+        for listener in self.node_listeners:
+            listener(nodes)
+
+    def _tell_of_edges(self, journal: EdgeJournal) -> None:
         if len(journal.flips):
-            self._note_named(journal.flips)
-        for listener in self.edge_listeners:
-            listener(journal)
+            _note_flips(journal.flips, self._named_at)
+        if len(journal.flips) or len(journal.retired):
+            for listener in self.edge_listeners:
+                listener(journal)
 
-    def _queue(self, u: int, v: int, operation: int, time: float) -> None:
-        self._pending.extend((u, v, operation, time))
-        if len(self._pending) >= _BATCH:
-            self.flush()
-
-    def _touch(self, node: int) -> None:
-        self._touched.append(node)
-        if len(self._touched) >= _BATCH:
-            self.flush()
-
-    def _admit(self, values: dict[str, float]) -> None:
-        """Refuse the values as a whole, or make sure that each has its column."""
-        new = [name for name in values if name not in self._attributes]
-        if len(new) + len(self._attributes) > MAX_ATTRS:
-            raise EventError(f"the graph would have more than {MAX_ATTRS} attributes")
-        for name, value in values.items():
-            if value >= TEXT and name in self.numeric:
-                raise EventError(f"the attribute `{name}` is declared as a number, but is text")
-        for name in new:
-            self._attributes[name] = Column(self.capacity)
-
-    def _number(self, node_id: str) -> int:
-        """A reused number keeps its old times, which lie behind the horizon and so never win."""
+    def _allot(self, node_id: str) -> int:
         node = self.numbers.get(node_id)
-        if node is None:
-            if self._spare:
-                node = self._spare.pop()
-                self.ids[node] = node_id
-            else:
-                node = len(self.ids)
-                self.ids.append(node_id)
-                if node == self.capacity:
-                    self._grow(max(256, node * 9 // 8))
-            self.numbers[node_id] = node
-            self._touched.append(node)
+        if node is None and self._spare:
+            node = self.numbers[node_id] = self._spare.pop()
+            self.ids[node] = node_id
+        elif node is None:
+            node = self.numbers[node_id] = len(self.ids)
+            self.ids.append(node_id)
         return node
 
     def _grow(self, nodes: int) -> None:
-        for column in (self._declared, *self._attributes.values()):
+        for column in (self._declared, self.names, *self.attributes.values()):
             column.reserve(nodes)
         self._counted_at = extended(self._counted_at, nodes, _NEVER)
-        self._removed_at = extended(self._removed_at, nodes, _NEVER)
-        self._named_at = extended(self._named_at, nodes, _NEVER)
-        self.edges.removed_at = extended(self.edges.removed_at, nodes, _NEVER)
-        self.edges.adjacency.reserve(nodes)
+        self._named_at = extended(self._named_at, nodes, np.nan)
+        self.edges.reserve(nodes)
+
+
+def as_starting(batch: Batch) -> Batch:
+    """A batch of a starting graph, whose untimed facts yield to any event and never expire.
+
+    Raises `EventError` if any of its events is refused.
+    """
+    for reason in batch.faults().values():
+        raise EventError(reason)
+    batch["time"][np.isnan(batch["time"])] = STARTING
+    return batch
+
+
+def _keys(batch: Batch, rows: Array) -> Array:
+    """The digest of each row's `key`, or 0."""
+    codes, keys = batch["key"][rows], np.zeros(len(rows), np.int64)
+    keys[codes != ABSENT] = digests(batch.texts_of(codes[codes != ABSENT]))
+    return keys
+
+
+@kernel
+def _note(
+    events: Array, named_at: Array, counted_at: Array, now: float
+) -> tuple[Array, Array, Array, float, bool, bool]:
+    """Note when each node was last named and counted.
+
+    Returns the changes for the edge table and their rows, the nodes that are new or set, the
+    latest time of a change, and whether any event sets a node, or has a key.
+    """
+    links, rows = np.empty((len(events), 4)), np.empty(len(events), np.int64)
+    touched, changes, count = np.empty(2 * len(events), np.int32), 0, 0
+    latest, sets_nodes, keyed = _NEVER, False, False
+    for row, event in enumerate(events):
+        op, u, v = event["op"], event["node_number"], event["target_number"]
+        if op >= ops.HEARTBEAT:
+            continue
+        time = event["time"] if op == ops.COUNT else min(event["time"], now)
+        of_node = op in (ops.NODE, ops.REMOVE_NODE)
+        for node in (u, v):
+            if node != ABSENT:
+                if np.isnan(named_at[node]) or of_node:
+                    touched[count], count = node, count + 1
+                if not named_at[node] >= time:
+                    named_at[node] = time
+        if op == ops.COUNT:
+            counted_at[u] = max(counted_at[u], time)
+            continue
+        latest, sets_nodes = max(latest, time), sets_nodes or of_node
+        if op == ops.REMOVE_NODE:
+            counted_at[u] = counted_at[u] if counted_at[u] > time else _NEVER
+            links[changes, 0], links[changes, 1], links[changes, 2] = u, u, REMOVE_NODE
+        elif op != ops.NODE and (u != v or event["key"] != ABSENT):
+            links[changes, 0], links[changes, 1] = min(u, v), max(u, v)
+            links[changes, 2] = ADD if op == ops.EDGE and u != v else REMOVE
+            keyed = keyed or event["key"] != ABSENT
+        else:
+            continue
+        links[changes, 3], rows[changes], changes = time, row, changes + 1
+    return links[:changes], rows[:changes], touched[:count], latest, sets_nodes, keyed
+
+
+@kernel
+def _note_flips(flips: Array, named_at: Array) -> None:
+    for flip in flips:
+        for node in (int(flip[0]), int(flip[1])):
+            named_at[node] = max(named_at[node], flip[3])

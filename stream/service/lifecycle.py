@@ -2,32 +2,36 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 
 from prometheus_client import disable_created_metrics
 
-from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.dispatch import Dispatch, Routes
-from graphvigil.stream.engine.driver import Replay
-from graphvigil.stream.engine.engine import Detector, Engine, Watch, unwatched
+from graphvigil.stream.driver import Driver, Jobs, Watch, unwatched
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.service.loop import Follower
+from graphvigil.stream.service.loop import Loop
 from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
-from graphvigil.stream.sources.posted import PostedSource
-from graphvigil.stream.state import inbox, saving
-from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state import inbox
+from graphvigil.stream.state.commit import Committer, Recovered
+from graphvigil.stream.state.migrations import migrate
 from graphvigil.stream.state.store import StateError, Store
 from graphvigil.stream.web.requests import Requests
 
 log = logging.getLogger(__name__)
 
-Load = Callable[[Replay, Callable[[], None]], None]
+Load = Callable[[Driver, Callable[[], None]], None]
 """Feeds in what a new state starts from, and calls its second argument often."""
 
 
@@ -35,29 +39,43 @@ class _StoppedError(Exception):
     """Abandons whatever work is under way. What it had not committed is read again next time."""
 
 
+@dataclass(frozen=True)
+class _Connections:
+    """All that can fail to open for a sound configuration."""
+
+    sources: list[Source]
+    routes: Routes
+    stack: ExitStack
+
+
 class Service:
-    """`show` gets every alert. `display` wraps each tick and scan, to show its progress."""
+    """The service. `show` gets every alert, and `display` wraps each job to show its progress."""
 
     def __init__(
         self, settings: Settings, show: Callable[[Alert], None], display: Watch = unwatched
     ) -> None:
         self._settings, self._show, self._display = settings, show, display
-        self._follower: Follower | None = None
-        self._cluster: Cluster | None = None
+        self._loop: Loop | None = None
+        self._clusters: dict[str | None, Cluster | None] = {None: None}
         self._requests, self.url = Requests(), ""
         self._reload: Callable[[], Settings] | None = None
+        self._next: Settings | None = None
+        """Settings that have been read, and wait for the detectors that they change."""
         self.stopping = self.ready = False
         disable_created_metrics()  # type: ignore[no-untyped-call]
 
     @property
-    def core(self) -> Engine:
-        return self._keeper.core
+    def engine(self) -> Engine:
+        """The engine, which only the service's own thread may touch while it runs."""
+        assert self._loop
+        return self._loop.engine
 
     def stop(self) -> None:
-        """Like `reload`, safe in a signal handler and from any thread."""
+        """Have it stop. Like `reload`, this is safe in a signal handler and from any thread."""
         self.stopping = True
 
     def reload(self, read: Callable[[], Settings]) -> None:
+        """Have it go on under the settings that `read` gives."""
         self._reload = read
 
     def run(
@@ -67,144 +85,174 @@ class Service:
         exit_when_idle: bool = False,
         accept_gaps: bool = False,
     ) -> None:
+        """Run until it is stopped, or with `exit_when_idle` until the sources are at their end."""
         settings = self._settings
-        with ExitStack() as whole, ExitStack() as connections:
-            self._store = whole.enter_context(closing(Store(settings.state, owner=True)))
+        with ExitStack() as stack:
+            self._store = stack.enter_context(closing(Store(settings.state, owner=True)))
             self._dispatch = Dispatch(self._store, self._show, self._caught_up)
             if settings.http:
-                self._listen(settings.http, whole)
-            whole.callback(self._dispatch.close)
+                self._listen(settings.http, stack)
+            stack.callback(self._dispatch.close)
+            stack.callback(self._disconnect)
+            self._connections = _Connections([], [], ExitStack())
             try:
-                self._keeper = Keeper(self._store, self._new_core)
-                self._start(settings, *self._connect(connections, settings, accept_gaps), load)
-                self._follow(connections, exit_when_idle)
+                self._start(load, exit_when_idle, accept_gaps)
+                self._follow(exit_when_idle)
             except _StoppedError:
                 log.info("Stopping.")
-            finally:
-                self.ready = False
 
-    def _connect(
-        self, stack: ExitStack, settings: Settings, accept_gaps: bool
-    ) -> tuple[list[Source], Routes, Cluster | None]:
-        """All that can fail for a sound configuration. It changes nothing."""
-        Settings.model_validate(saving.recorded(settings))  # as the next start will read it
-        routes, marks = self._dispatch.routes(settings), self._keeper.marks()
-        sources: list[Source] = []
-        for source in open_sources(settings, marks, accept_gaps):
-            sources.append(stack.enter_context(closing(source)))
+    def _start(self, load: Load, patient: bool, accept_gaps: bool) -> None:
+        settings, committer = self._settings, Committer(self._store)
+        self._committer, cluster = committer, self._cluster_for(settings)
+        recover = partial(committer.recover, cluster, lambda *_: self._check_stop())
+        migrate(self._store, recover)
+        self._connections = self._connect(settings, accept_gaps)
+        warm_up(settings, self._check_stop)
+        started, recovered = time.time(), recover()
+        engine = recovered.engine if recovered else Engine(settings, cluster, shown=True)
+        loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
+        self._dispatch.arrange(settings, self._connections.routes)
+        if recovered:
+            self._resume(loop, recovered, time.time() - started)
+        else:
+            load(loading := Driver(engine, Jobs(self._display)), self._check_stop)
+            loop.driver.pending.alerts += loading.take().alerts
+            committer.begin_checkpoint(engine)
+        self._loop = loop
+        self._go_on(loop)
+
+    def _resume(self, loop: Loop, recovered: Recovered, seconds: float) -> None:
+        """The stored engine goes on, and changes to the present settings as at a reload."""
+        loop.cost = seconds / 4 * (not recovered.entries)
+        loop.debt = seconds * bool(recovered.entries) if recovered.faithful else math.inf
+        settings, engine = self._settings, recovered.engine
+        if engine.settings.recorded() == settings.recorded():
+            engine.settings = settings
+            loop.driver.resume(recovered.started)
+            return
+        kept = {detector.name for detector in settings.detectors} & recovered.started.keys()
+        loop.driver.resume({name: recovered.started[name] for name in kept})
+        while not loop.driver.settle(engine.detectors.changed_by(settings, engine.cluster)):
             self._check_stop()
-        posted = PostedSource(
-            self._store,
-            marks.get(inbox.LANE),
-            settings.timezone,
-            sources,
-            lambda: self.core.clock.reached,
-        )
-        cluster = (
-            stack.enter_context(Cluster(settings.compute.dask)) if settings.compute.dask else None
-        )
-        return [*sources, posted], routes, cluster
+            time.sleep(0.01)
+        loop.driver.configure(settings, engine.cluster)
+        loop.debt = math.inf
 
-    def _start(
-        self,
-        settings: Settings,
-        sources: list[Source],
-        routes: Routes,
-        cluster: Cluster | None,
-        load: Load,
-    ) -> None:
-        store, keeper, self._follower, self._cluster = self._store, self._keeper, None, cluster
-        scoring = any(detector.subgraph for detector in settings.detectors)
-        warm_up(scoring, settings.scans, self._check_stop)
-        if not keeper.open(settings):
-            load(replay := Replay(keeper.core), self._check_stop)
-            keeper.pending.alerts += replay.take_alerts()
-        self._dispatch.arrange(settings, routes)
-        self._settings = settings
-        self._follower = Follower(store, keeper, sources, self._dispatch, cluster, self._check_stop)
-        self._follower.commit()
+    def _go_on(self, loop: Loop) -> None:
+        loop.follow(self._connections.sources, self._cluster_for(self._settings))
+        loop.commit(whole=not self.ready)
         self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
         gc.set_threshold(50_000)
         self.ready = True
-        log.info("Running %s.", ", ".join(detector.name for detector in settings.detectors))
+        log.info("Running %s.", ", ".join(detector.name for detector in self._settings.detectors))
 
-    def _follow(self, connections: ExitStack, exit_when_idle: bool) -> None:
-        while self._follower and not self.stopping:
-            if read := self._reload:
-                self._reload = None
-                self._reconfigure(connections, read)
-            self._follower.turn()
-            self._requests.serve()
-            if exit_when_idle and self._follower.idle:
-                self._follower.finish()
+    def _follow(self, exit_when_idle: bool) -> None:
+        loop = self._loop
+        assert loop
+        while not self.stopping:
+            if self._reload or self._next:
+                self._try_to_reload(loop)
+            loop.turn()
+            self._requests.serve(loop.driver)
+            if exit_when_idle and loop.idle:
+                loop.finish(partial(self._pause, loop))
                 return self._dispatch.drain(self._check_stop)
-        if self._follower:
-            self._follower.commit(whole=True)
-        self._check_stop()
+        self._pause(loop)
 
-    def _reconfigure(self, connections: ExitStack, read: Callable[[], Settings]) -> None:
-        """The old configuration runs on until the new one has been read and has connected."""
-        assert self._follower
-        self._follower.commit(whole=True)
-        with ExitStack() as opened:
-            try:
-                settings = read()
-                if (settings.state, settings.http) != (self._settings.state, self._settings.http):
-                    raise InputError("`state` and `http` change only with a restart")
-                connected = self._connect(opened, settings, False)
-            except StateError:
-                raise
-            except Exception as error:
-                cause = error if isinstance(error, InputError) else type(error).__name__
-                log.error("The configuration is not reloaded: %s", cause)
-                return self._follower.metrics.reloads.inc()
-            self.ready = False
-            self._dispatch.stop()
-            connections.close()
-            connections.enter_context(opened.pop_all())
-        self._start(settings, *connected, lambda *_: None)
-        gc.unfreeze()  # for the old core to go
+    def _pause(self, loop: Loop) -> None:
+        if self.stopping:
+            loop.stop()
+            raise _StoppedError
+        self._requests.serve(loop.driver)
+
+    def _try_to_reload(self, loop: Loop) -> None:
+        """The old configuration runs on until the new one has been read and has connected. A
+        detector that it leaves alone is not interrupted, and one that it removes is abandoned."""
+        try:
+            if read := self._reload:
+                self._reload = self._next = None
+                self._next = self._checked(read())
+            settings = self._next
+            assert settings
+            cluster = self._cluster_for(settings)
+            if not loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):
+                return
+            self._next = None
+            loop.commit()
+            connections = self._connect(settings, accept_gaps=False)
+        except (StateError, _StoppedError):
+            raise
+        except Exception as error:
+            self._next = None
+            cause = error if isinstance(error, InputError) else type(error).__name__
+            log.error("The configuration is not reloaded: %s", cause)
+            return loop.metrics.reloads.inc()
+        self._dispatch.stop()
+        self._connections.stack.close()
+        self._connections, self._settings = connections, settings
+        loop.driver.configure(settings, cluster)
+        loop.debt = math.inf
+        self._dispatch.arrange(settings, connections.routes)
+        self._close_clusters(but=settings.compute.dask)
+        gc.unfreeze()  # for the old detectors to go
         gc.collect()
-        gc.freeze()
+        self._go_on(loop)
+
+    def _checked(self, settings: Settings) -> Settings:
+        if (settings.state, settings.http) != (self._settings.state, self._settings.http):
+            raise InputError("`state` and `http` change only with a restart")
+        return settings
+
+    def _connect(self, settings: Settings, accept_gaps: bool) -> _Connections:
+        """Open a configuration's sources and receivers. It changes nothing."""
+        Settings.model_validate(settings.recorded())  # as the next start will read it
+        routes, positions = self._dispatch.routes(settings), self._committer.positions()
+        with ExitStack() as stack:
+            sources: list[Source] = []
+            for source in open_sources(settings, positions, accept_gaps):
+                sources.append(stack.enter_context(closing(source)))
+                self._check_stop()
+            requests, last = partial(inbox.requests, self._store), positions.get(posted.KEY)
+            api = posted.PostedSource(
+                requests, last, settings, sources, lambda: self.engine.clock.reached
+            )
+            return _Connections([*sources, api], routes, stack.pop_all())
+
+    def _cluster_for(self, settings: Settings) -> Cluster | None:
+        if (address := settings.compute.dask) not in self._clusters and address:
+            self._clusters[address] = Cluster(address)
+        return self._clusters[address]
+
+    def _close_clusters(self, but: str | None) -> None:
+        for address in self._clusters.keys() - {but, None}:
+            if cluster := self._clusters.pop(address):
+                cluster.shutdown()
+
+    def _disconnect(self) -> None:
+        self.ready = False
+        if self._loop:
+            self._loop.jobs.keep_only(())
+        self._connections.stack.close()
+        self._close_clusters(but=None)
 
     def _listen(self, address: tuple[str, int], stack: ExitStack) -> None:
         from graphvigil.stream.web.context import Context  # FastAPI is slow to load
         from graphvigil.stream.web.server import HttpServer
 
-        store = stack.enter_context(closing(Store(self._settings.state, owner=False)))
         context = Context(
-            store, self._requests, self._dispatch, lambda: self._settings, self._running
+            self._store,
+            self._requests,
+            self._dispatch,
+            lambda: self._settings,
+            lambda: self._loop if self.ready else None,
         )
         self.url = stack.enter_context(closing(HttpServer(address, context))).url
         log.info("The console is at %s", self.url)
 
-    def _running(self) -> Follower | None:
-        return self._follower if self.ready else None
-
     def _caught_up(self) -> bool:
-        follower = self._follower
-        return bool(follower and follower.caught_up)
-
-    def _new_core(self, settings: Settings) -> Engine:
-        return Engine(settings, self._watch, self._cluster, lasting=True)
-
-    @contextmanager
-    def _watch(self, detector: Detector) -> Iterator[Progress]:
-        self._check_stop()
-        follower = self._follower
-        with (
-            follower.watch(detector, self._display)
-            if follower
-            else self._display(detector) as display
-        ):
-
-            def progress(done: int, total: int) -> None:
-                self._check_stop()
-                display(done, total)
-
-            yield progress
+        return bool(self._loop and self._loop.caught_up)
 
     def _check_stop(self) -> None:
         if self.stopping:

@@ -1,172 +1,223 @@
-"""The loop of a running service: read, merge, apply, commit, and only then tell the workers."""
+"""The loop of a running service: read, apply, commit, and only then wake the deliveries."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from graphvigil.scoring.solving import Progress
 from graphvigil.stream.delivery.dispatch import Dispatch
-from graphvigil.stream.engine.engine import Detector, Watch
+from graphvigil.stream.detectors.base import Detector
+from graphvigil.stream.driver import Driver, Pending, Watch
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.service.intake import Intake
+from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.jobs import BackgroundJobs
 from graphvigil.stream.service.metrics import Metrics
+from graphvigil.stream.service.snapshot import snapshot_of
+from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.merge import BUFFERED, SETTLE, Merger, Release
-from graphvigil.stream.state import inbox, outbox, rejects
-from graphvigil.stream.state.commit import Keeper
-from graphvigil.stream.state.journal import Tick
+from graphvigil.stream.sources.merge import SETTLE
+from graphvigil.stream.sources.positions import Rejected
+from graphvigil.stream.sources.retried import Retried
+from graphvigil.stream.state import outbox, rejects
+from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
 
 _NAP = 0.01
 _COMMIT_EVERY = 0.25
-_FORCED_TICK_EVERY = 0.3
+_LEAST_DEBT, _DEBT_TIMES = 0.5, 10
+"""A checkpoint is due after this many seconds of work, and this many times what the last took."""
+_FLUSH_EVERY = 0.3
 _CAUGHT_UP = 1.0
-"""A lane that was read to its end this recently is caught up."""
+"""A partition that was read to its end this recently is caught up."""
 _LOAD_ENDED = 5.0
 """A load of history is over once nothing has come for this long."""
-_GAP_SHOWN = 3600.0
+_LOGGED_A_MINUTE = 20
 
 
-class Follower:
-    """Lives as long as one configuration does. `pause` is called often, and may raise to stop."""
+class Loop:
+    """Takes the service's turns, on the one thread that touches the engine. `display` shows the
+    progress of a job. If it is `patient`, no event is applied while a job runs."""
 
     def __init__(
         self,
         store: Store,
-        keeper: Keeper,
-        sources: list[Source],
+        committer: Committer,
         dispatch: Dispatch,
-        cluster: Cluster | None,
-        pause: Callable[[], None],
+        engine: Engine,
+        display: Watch,
+        *,
+        patient: bool,
     ) -> None:
-        self._store, self._keeper, self.core = store, keeper, keeper.core
-        self.sources, self._dispatch, self._cluster, self._pause = sources, dispatch, cluster, pause
-        self.metrics = Metrics(self.core, sources, dispatch.workers, cluster)
-        self._merger = Merger(self.core.settings.grace, self.core.clock.reached)
+        self._store, self._committer, self._dispatch = store, committer, dispatch
+        self.engine, self._display = engine, display
+        self.jobs = BackgroundJobs(self._watch, patient=patient)
+        self.driver = Driver(engine, self.jobs, journalled=True)
+        self.health = Health(committer.health())
+        self.sources: Sequence[Source] = []
         self.caught_up = False
         """Whether what is open now is open in the present."""
-        self._intake = Intake(keeper, self.metrics)
-        self._read_at = self._last_read = self._committed_at = time.time()
-        self._unscored_since: dict[str, float] = {}
+        self.debt, self.cost = 0.0, 0.0
+        """The seconds of work since the last checkpoint, and what that took."""
+        self._cluster: Cluster | None = None
+        self._last_read = self._committed_at = self._minute = time.time()
         self._causes: dict[str, float] = {}
-        """By detector, when the first event behind its last round was read."""
-        self._tick_at = math.inf
-        self._measure_at = self._chores_at = self._prune_at = 0.0
-        self._gaps = {
-            name.removeprefix("gap "): incident.opened + _GAP_SHOWN
-            for incident in keeper.health.open
-            for name in incident.nodes
-            if name.startswith("gap ")
-        }
+        """By detector, when the input behind its last job was taken."""
+        self._flush_at, self._chores_at, self._prune_at = math.inf, 0.0, 0.0
+        self._rejected = self._logged = 0
+        self._overflow = rejects.Overflow(store)
+        self.snapshot = snapshot_of(engine, self.health, None)
+        """What other threads may read of the engine."""
+        self.follow([], None)
 
-    def turn(self) -> None:
-        merger = self._merger
-        crowded = merger.waiting >= BUFFERED
-        read = [source.read(only_empty=crowded) for source in self.sources]
-        merger.lanes = [lane for source in self.sources for lane in source.lanes]
-        now = time.time()
-        self._last_read = now if any(read) else self._last_read
+    def follow(self, sources: Sequence[Source], cluster: Cluster | None) -> None:
+        """Go on with the sources of a new configuration."""
+        self.sources, self._cluster = sources, cluster
+        self._retried = Retried(self.engine.settings)
+        self.driver.follow([*sources, Source(self._retried)])
+        self.jobs.keep_only(self.engine.detectors.names)
+        self.metrics = Metrics(lambda: self.snapshot, sources, self._dispatch.workers, cluster)
+        self.metrics.expect(self.engine.detectors)
+
+    def turn(self, *, ended: bool = False) -> None:
+        """Read, apply and commit what is there, or else wait a moment."""
+        self.jobs.returned.clear()
+        read = not ended and self.driver.read()
+        now, worked, steps = time.time(), self.jobs.seconds, len(self.driver.pending.steps)
+        self._last_read = now if read else self._last_read
         if now >= self._chores_at or any(source.gaps for source in self.sources):
             self._chores(now)
-        release = merger.release(now)
-        self._feed(release)
-        self._tick_if_caught_up()
-        awaited = self._keeper.pending.alerts or inbox.LANE in self._keeper.pending.marks
+        self.jobs.begin_turn()
+        applied = self.driver.turn(now, ended=ended)
+        self._flush_if_caught_up()
+        if len(self.driver.pending.steps) > steps:
+            self.debt += max(time.time() - now, self.jobs.seconds - worked)
+        due = self.debt > max(_LEAST_DEBT, _DEBT_TIMES * self.cost)
+        if due and not self._committer.checkpointing and self._settled():
+            self._begin_checkpoint()
+        pending = self.driver.pending
+        awaited = pending.alerts or posted.KEY in pending.positions or self._committer.checkpointing
         if awaited or time.time() > self._committed_at + _COMMIT_EVERY:
             self.commit()
-        if not (any(read) or release.records):
-            time.sleep(_NAP)
+        if not (read or applied or awaited):
+            self.jobs.returned.wait(_NAP)
 
     @property
     def idle(self) -> bool:
-        return self._chores_at > 0 and self._merger.drained_since(self._last_read + SETTLE)
+        """Whether the sources have been at their end for a moment."""
+        since = self._last_read + SETTLE
+        return self._chores_at > 0 and all(p.drained_at >= since for p in self.driver.partitions)
 
-    def finish(self) -> None:
-        """The sources are at their end: apply what was held back, and score it."""
+    def finish(self, pause: Callable[[], None]) -> None:
+        """The sources are at their end: apply what was held back, and wait for all its results.
+        `pause` is called between the turns."""
         for source in self.sources:
             source.end()
-        self._feed(self._merger.release(time.time(), ended=True))
-        self._keeper.take(Tick(waive_grace=True))
-        self.commit(whole=True)
+        for last in (False, True):
+            if last:
+                self.driver.flush(time.time(), idle=True)
+            self.turn(ended=True)
+            while self.driver.unfinished or any(p.unapplied for p in self.driver.partitions):
+                pause()
+                self.turn(ended=True)
+        self.stop()
         self.caught_up = True
-        applied = sum(n for (_, outcome), n in self.core.outcomes.items() if outcome != "rejected")
-        log.info("Idle after %d events, and %d set aside.", applied, self._intake.rejected)
+        outcomes = self.engine.admission.outcomes.items()
+        applied = sum(n for (kind, how), n in outcomes if how != "rejected" and kind != "unknown")
+        log.info("Idle after %d events, and %d set aside.", applied, self._rejected)
+
+    def stop(self) -> None:
+        """Commit for the last time, with a checkpoint unless a job is under way."""
+        self.commit(whole=True)
+        if self.debt and self._settled():
+            self._begin_checkpoint()
+            self.commit(whole=True)
 
     def commit(self, *, whole: bool = False) -> None:
-        started = time.time()
-        done = self._keeper.commit(whole=whole)
-        self._committed_at = time.time()
-        if done.steps:
-            self.metrics.commits.observe(self._committed_at - started)
-        for alert in done.alerts:
+        """Store what is pending, and then tell of it."""
+        started, pending = time.time(), self.driver.take()
+        checkpointing = self._committer.checkpointing
+        self.snapshot = snapshot_of(self.engine, self.health, self.snapshot)
+        if checkpointing or pending != Pending():
+            self._committer.commit(self.engine, pending, self.health.incidents, whole=whole)
+        self._committed_at = now = time.time()
+        self.cost += (now - started) * checkpointing
+        if pending.steps:
+            self.metrics.commits.observe(now - started)
+        for alert in pending.alerts:
             self.metrics.alerts.labels(alert.detector, alert.status).inc()
-            cause = self._causes.get(alert.detector, self._read_at)
-            self.metrics.delay.labels(alert.detector).observe(self._committed_at - cause)
-        self._dispatch.check(wake=bool(done.alerts or done.rejected))
+            cause = self._causes.get(alert.detector, started)
+            self.metrics.delay.labels(alert.detector).observe(now - cause)
+        for rejected in pending.rejected:
+            self._log(rejected, now)
+        self._overflow.note(pending.rejected)
+        self._dispatch.check(wake=bool(pending.alerts or pending.rejected))
+
+    def _settled(self) -> bool:
+        return self.driver.settle(self.engine.detectors.names)
+
+    def _begin_checkpoint(self) -> None:
+        self.commit()
+        started = time.time()
+        self._committer.begin_checkpoint(self.engine)
+        self.debt, self.cost = 0.0, time.time() - started
 
     @contextmanager
-    def watch(self, detector: Detector, display: Watch) -> Iterator[Progress]:
-        self._causes[detector.name] = self._unscored_since.pop(detector.name, self._read_at)
-        self._measure()
-        histogram = self.metrics.scanning if detector in self.core.scans else self.metrics.scoring
-        with histogram.labels(detector.name).time(), display(detector) as progress:
+    def _watch(self, detector: Detector[Any, Any]) -> Iterator[Progress]:
+        """Runs on the detector's own thread."""
+        self._causes[detector.name] = min(detector.waiting_since, self._last_read)
+        with self.metrics.timer(detector).time(), self._display(detector) as progress:
             yield progress
 
-    def _feed(self, release: Release) -> None:
-        records, now = release.records, time.time()
-        self._read_at = min(now, min((record[5] for record in records), default=now))
-        for detector in self.core.subgraphs if records else ():
-            self._unscored_since.setdefault(detector.name, self._read_at)
-        self._intake.feed(release, now)
-
-    def _tick_if_caught_up(self) -> None:
-        core, now = self.core, time.time()
-        if not core.pending:
-            self._unscored_since.clear()
-        drained = self._merger.drained_since(now - _CAUGHT_UP, but_unreachable=True)
-        if not drained:
-            self._tick_at = math.inf
-        elif self._tick_at == math.inf:  # just caught up: let the last of the backlog through
-            self._tick_at = now + 2 * SETTLE
-        elif now >= self._tick_at:
-            busy = core.pending
-            self._keeper.take(Tick())
-            self._tick_at = time.time() + (_FORCED_TICK_EVERY if busy else 0.05)
-        present = core.clock.reached > now - DAY or now > self._last_read + _LOAD_ENDED
-        self.caught_up = drained and present and not self._keeper.pending.alerts
-        self._measure()
-
-    def _measure(self) -> None:
-        if (now := time.time()) >= self._measure_at:
-            self.metrics.measure_graph()
-            self._measure_at = now + 0.25
+    def _flush_if_caught_up(self) -> None:
+        now, partitions = time.time(), self.driver.partitions
+        drained = all(p.drained_at >= now - _CAUGHT_UP for p in partitions if p.reachable)
+        if not drained or self.driver.backlogged:
+            self._flush_at = math.inf
+        elif self._flush_at == math.inf:  # just caught up: let the last of the backlog through
+            self._flush_at = now + 2 * SETTLE
+        elif now >= self._flush_at:
+            steps = len(self.driver.pending.steps)
+            self.driver.flush(now)
+            busy = len(self.driver.pending.steps) > steps
+            self._flush_at = time.time() + (_FLUSH_EVERY if busy else 0.05)
+        present = self.engine.clock.reached > now - DAY or now > self._last_read + _LOAD_ENDED
+        lag = max(self.snapshot.lags(now).values())
+        self.caught_up = (
+            drained and present and not self.driver.pending.alerts and lag < _LOAD_ENDED
+        )
 
     def _chores(self, now: float) -> None:
         self._chores_at = now + 1
         for source in self.sources:
-            for gap in source.gaps:
-                log.error("%s", gap)
-                self._gaps[gap] = now + _GAP_SHOWN
+            self.health.notice("gap", source.gaps, now)
             source.gaps.clear()
-        self._gaps = {gap: until for gap, until in self._gaps.items() if until > now}
-        problems = {f"gap {text}": text for text in self._gaps}
-        problems["dask"] = (self._cluster and self._cluster.trouble) or ""
-        self._keeper.pending.alerts += self._keeper.health.report(now, **problems)
-        self._retry_rejected(now)
+        self.health.notice("rejected_dropped", self._overflow.trim(), now)
+        dask = self._cluster.trouble if self._cluster else None
+        self.driver.pending.alerts += self.health.report(now, self.snapshot.lags(now), dask=dask)
+        if not (self._retried.unapplied or self.driver.pending.retried):
+            page = rejects.page(self._store, 0, to_retry=True)
+            self._retried.retry(page, self.driver.partitions, now)
+            self._last_read = now if page else self._last_read
+        if self._retried.unapplied or self.driver.pending.retried:
+            self._chores_at = now + _NAP
         if now >= self._prune_at:
-            outbox.prune(self._store, now - self.core.settings.retention)
-            self._prune_at = now + min(3600, self.core.settings.retention)
+            outbox.prune(self._store, now - self.engine.settings.retention)
+            self._prune_at = now + min(3600, self.engine.settings.retention)
 
-    def _retry_rejected(self, now: float) -> None:
-        """Feed in what `graphvigil rejected --retry` has marked."""
-        lanes = {lane.key: lane for lane in self._merger.lanes}
-        while page := rejects.page(self._store, 0, to_retry=True):
-            for old in page:
-                self._intake.retry(old, lanes.get(old.source), now)
-            self.commit()
-            self._pause()
+    def _log(self, rejected: Rejected, now: float) -> None:
+        """Only the first of a flood."""
+        if now > self._minute + 60:
+            self._minute, self._logged = now, 0
+        self._rejected, self._logged = self._rejected + 1, self._logged + 1
+        if self._logged <= _LOGGED_A_MINUTE:
+            place = " ".join(f"{key} {value}" for key, value in rejected.place.items())
+            log.warning("Set aside %s: %s.", place, rejected.reason)
+        if self._logged == _LOGGED_A_MINUTE:
+            log.warning("No more are logged this minute; `graphvigil rejected` lists them all.")

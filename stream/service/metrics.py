@@ -1,16 +1,21 @@
-"""Prometheus metrics. Most are read from the service's own counters when they are scraped."""
+"""Prometheus metrics. Most are read from the last snapshot of the engine when they are scraped."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from graphvigil.stream.delivery.worker import Worker
-from graphvigil.stream.engine.engine import OUTCOMES, Engine
-from graphvigil.stream.events.schema import OPS
+from graphvigil.stream.detectors.base import Detector, Measure
+from graphvigil.stream.engine.admission import OUTCOMES
+from graphvigil.stream.events.batch import OPS
 from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.snapshot import Snapshot
 from graphvigil.stream.sources.base import Source
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 600)
@@ -19,21 +24,20 @@ Samples = Iterable[tuple[Sequence[str], float]]
 
 
 class Metrics(Collector):
+    """The metrics of one configuration, in their own `registry`."""
+
     def __init__(
         self,
-        core: Engine,
-        sources: list[Source],
-        workers: list[Worker],
+        snapshot: Callable[[], Snapshot],
+        sources: Sequence[Source],
+        workers: Sequence[Worker],
         cluster: Cluster | None = None,
     ) -> None:
-        self._cluster = cluster
-        self._core, self._sources, self._workers = core, sources, workers
-        self.unmapped = self.undecodable = self._nodes = self._edges = 0
+        self._snapshot, self._sources, self._workers = snapshot, sources, workers
+        self._cluster, self._timers = cluster, dict[str, Histogram]()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        self.scoring = self._histogram("scoring", "Time to match and score one tick.")
-        self.scanning = self._histogram("scan", "Time to scan one period.")
         self.delay = self._histogram("alert_delay", "From reading an event to raising its alert.")
         self.commits = Histogram(
             "graphvigil_commit_seconds",
@@ -47,34 +51,36 @@ class Metrics(Collector):
         self.alerts = Counter(
             "graphvigil_alerts", "Alerts raised.", ["detector", "status"], registry=self.registry
         )
-        for detector in core.detectors:
-            (self.scanning if detector in core.scans else self.scoring).labels(detector.name)
+
+    def expect(self, detectors: Iterable[Detector[Any, Any]]) -> None:
+        """Have these detectors' series exist from the start."""
+        for detector in detectors:
+            if detector.timer not in self._timers:
+                self._timers[detector.timer] = self._histogram(detector.timer, "Time of one job.")
+            self.timer(detector)
             self.delay.labels(detector.name)
             for status in ("firing", "updated", "resolved"):
                 self.alerts.labels(detector.name, status)
 
-    def measure_graph(self) -> None:
-        """Called by the thread that changes the graph."""
-        graph = self._core.graph
-        self._nodes = int(graph.present().sum())
-        self._edges = int(graph.edges.adjacency.degrees.sum()) // 2
+    def timer(self, detector: Detector[Any, Any]) -> Histogram:
+        """The histogram of a detector's jobs."""
+        return self._timers[detector.timer].labels(detector.name)
 
     def collect(self) -> Iterator[Metric]:
-        core, subgraphs = self._core, self._core.subgraphs
-        events = [((op, outcome), core.outcomes[op, outcome]) for op in OPS for outcome in OUTCOMES]
-        events += [
-            (("unknown", "rejected"), self.undecodable),
-            (("unknown", "ignored"), self.unmapped),
-        ]
+        """The metrics that are worked out at each scrape."""
+        snapshot = self._snapshot()
+        kinds = [(op, outcome) for op in OPS for outcome in OUTCOMES]
+        kinds += [("unknown", "rejected"), ("unknown", "ignored")]
+        events = [(kind, snapshot.outcomes.get(kind, 0)) for kind in kinds]
         yield _counter("events", "Events read.", events, "kind", "outcome")
-        lags = [item for source in list(self._sources) for item in source.lag().items()]
+        lags = [item for source in self._sources for item in source.lag().items()]
         yield _gauge(
             "consumer_lag_records",
             "Records of a partition not yet applied.",
             _summed(
-                ((lane.source, str(lane.partition)), lag + len(lane.waiting))
-                for lane, lag in lags
-                if lane.partition is not None
+                ((partition.name, str(partition.number)), lag + partition.unapplied)
+                for partition, lag in lags
+                if partition.number is not None
             ),
             "topic",
             "partition",
@@ -82,29 +88,14 @@ class Metrics(Collector):
         yield _gauge(
             "file_lag_bytes",
             "Bytes of a followed file not yet read.",
-            (((lane.source,), lag) for lane, lag in lags if lane.partition is None),
+            (((partition.name,), lag) for partition, lag in lags if partition.number is None),
             "file",
         )
-        watermark = core.watermark if math.isfinite(core.watermark) else 0
+        watermark = snapshot.watermark if math.isfinite(snapshot.watermark) else 0
         yield _gauge("watermark_timestamp_seconds", "The watermark.", [((), watermark)])
-        yield _gauge("graph_nodes", "Nodes in the live graph.", [((), self._nodes)])
-        yield _gauge("graph_edges", "Edges in the live graph.", [((), self._edges)])
-        clipped = core.values.clipped if core.values else 0
-        yield _counter("clipped_values", "Attribute values past their range.", [((), clipped)])
-        for make, name, text, read in (
-            (_gauge, "matches", "Current matches.", lambda d: d.matches),
-            (_gauge, "outlier_threshold", "The score to exceed.", lambda d: d.rule.threshold),
-            (_counter, "lps_dirtied", "LPs whose neighbourhood changed.", lambda d: d.dirtied),
-            (_counter, "lps_skipped", "Dirtied, but not solved.", lambda d: d.dirtied - d.solved),
-            (_counter, "lps_solved", "Dirtied LPs that GLOP solved.", lambda d: d.solved),
-        ):
-            yield make(name, text, [((d.name,), read(d)) for d in subgraphs], "detector")  # type: ignore[no-untyped-call]
-        warming = [((scan.name,), not scan.ready) for scan in core.scans]
-        yield _gauge("scan_warming_up", "1 while a scan cannot alert yet.", warming, "detector")
-        firing = [
-            ((d.name, i.kind), len(i)) for d in core.detectors for i in (d.incidents, d.health)
-        ]
-        yield _gauge("incidents_firing", "Open incidents.", firing, "detector", "kind")
+        yield _gauge("graph_nodes", "Nodes in the live graph.", [((), snapshot.nodes)])
+        yield _gauge("graph_edges", "Edges in the live graph.", [((), snapshot.edges)])
+        yield from _of_detectors(snapshot)
         tries = [((c.name, outcome), n) for c in self._workers for outcome, n in c.outcomes.items()]
         yield _counter("deliveries", "Tries to deliver an alert.", tries, "subscription", "outcome")
         for name, text, state in (
@@ -128,6 +119,26 @@ class Metrics(Collector):
             registry=self.registry,
             buckets=_SECONDS,
         )
+
+
+def _of_detectors(snapshot: Snapshot) -> Iterator[Metric]:
+    views, families = snapshot.detectors.items(), defaultdict[str, dict[str, Measure]](dict)
+    lags = [((name,), lag) for name, lag in snapshot.lags(time.time()).items()]
+    text = "The age of the oldest input that a detector has not dealt with."
+    yield _gauge("detector_lag_seconds", text, lags, "detector")
+    firing = [((name, kind), count) for name, view in views for kind, count in view.firing.items()]
+    yield _gauge("incidents_firing", "Open incidents.", firing, "detector", "kind")
+    for name, view in views:
+        for measure in view.measures:
+            families[measure.name][name] = measure
+    for measures in families.values():
+        highest = max(measures.values(), key=lambda measure: measure.value)
+        make = _counter if highest.counter else _gauge
+        if highest.labelled:
+            samples = [((name,), measure.value) for name, measure in measures.items()]
+            yield make(highest.name, highest.help, samples, "detector")
+        else:
+            yield make(highest.name, highest.help, [((), highest.value)])
 
 
 def _summed(samples: Samples) -> Samples:

@@ -4,24 +4,23 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import combinations
 
 import numpy as np
 from numba.core import event
 
-from graphvigil.scanstats.apdl.model import Model
-from graphvigil.scanstats.arrays import map_from
-from graphvigil.scanstats.nodes import Nodes
-from graphvigil.scanstats.scores import value_of
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.schema import Clock, Edge, Node
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.events.schema import Count, Edge, Event, Node
+from graphvigil.stream.sources.batches import BatchSource, Finite
 
-_SETTINGS = {
-    "graph": {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 10},
-    "detectors": [{"name": "warm-up", "subgraph": {"template": "a:n-b-c", "threshold": 0}}],
+_GRAPH = {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 100}
+_DETECTORS = {
+    "subgraph": {"template": "a:n-b-c", "threshold": 0},
+    "scan": {"stream": "s", "period": 10},
 }
 _PAIRS = list(combinations(range(8), 2))[::2]
 
@@ -42,12 +41,13 @@ class _Aside(event.Listener):  # type: ignore[misc]
         pass
 
 
-def warm_up(scoring: bool, scans: Sequence[ScanSettings], between: Callable[[], None]) -> None:
-    limits = list({scan.limit for scan in scans})
+def warm_up(settings: Settings, between: Callable[[], None] = lambda: None) -> None:
+    """Load or compile the kernels that a configuration needs. `between` may raise to stop it."""
+    limits = list({scan.limit for scan in settings.scans})
     aside = _Aside(limits)
     try:
         with event.install_listener("numba:compile", aside):
-            _graph(scoring, between)
+            _engine({detector.key for detector in settings.detectors}, between)
         while aside.process and aside.process.poll() is None:
             between()
             time.sleep(0.1)
@@ -55,25 +55,40 @@ def warm_up(scoring: bool, scans: Sequence[ScanSettings], between: Callable[[], 
         if aside.process:
             aside.process.kill()
             aside.process.wait()
-    _scans(limits, between)
+    if limits:
+        _scans(limits, between)
 
 
-def _graph(scoring: bool, between: Callable[[], None]) -> None:
-    core, draw = Engine(Settings.model_validate(_SETTINGS)), random.Random(0).random
-    for node in range(8):
-        core.apply(Node(str(node), "n", {"x": draw(), "y": draw()}, time=0.0))
-    for u, v in _PAIRS:
-        core.apply(Edge(str(u), str(v), time=0.0))
-    core.graph.flush(0.0)
-    core.graph.forget(-1.0)
-    core.graph.edges.additions()
-    between()
-    if scoring:
-        core.advance(Clock(0.0, 0.0, 0.0))
+def _engine(keys: set[str], between: Callable[[], None]) -> None:
+    """Takes a few events of each kind all the way, and stores the result."""
+    detectors = [{"name": key, key: _DETECTORS[key]} for key in keys & _DETECTORS.keys()]
+    if not detectors:
+        return
+    settings, draw = (
+        Settings.model_validate({"graph": _GRAPH, "detectors": detectors}),
+        random.Random(0).random,
+    )
+    events: list[Event] = [Node(n, "n", {"x": draw(), "y": draw()}, time=0.0) for n in range(8)]
+    events += [Edge(u, v, time=0.0) for u, v in _PAIRS]
+    events += [Count(0, "s", time=t, event_id=int(t)) for t in (0.0, 30.0) if "scan" in keys]
+    batches = batch_of(events[:-1]), batch_of(events[-1:])
+    driver = Driver(Engine(settings))
+    if "scan" in keys:
+        driver.engine.detectors["scan"].divert = id  # type: ignore[attr-defined]  # see `_scans`
+    driver.follow([source := BatchSource([Finite("", iter(batches), True)], settings, 99.0)])
+    while driver.read() or not source.ended:
+        driver.turn(source.now)
         between()
+    driver.engine.admission.event_ids.known(np.zeros(1, np.int64))
+    driver.engine.record()
 
 
 def _scans(limits: Iterable[int | None], between: Callable[[], None]) -> None:
+    from graphvigil.scanstats.apdl.model import Model  # slow to load, where there is no scan
+    from graphvigil.scanstats.arrays import map_from
+    from graphvigil.scanstats.nodes import Nodes
+    from graphvigil.scanstats.scores import value_of
+
     for limit in limits:
         nodes = Nodes([""] * 30, map_from(np.array(_PAIRS), 30), np.arange(30.0), np.ones(30))
         found = Model.named("poisson").scan(nodes, limit)

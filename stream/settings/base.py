@@ -14,10 +14,12 @@ from graphvigil.stream.events.times import DAY, parse_duration
 
 
 def beside_file(path: Path, info: pydantic.ValidationInfo) -> Path:
+    """A path, taken from the folder of the configuration."""
     return Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)  # noqa: PTH111
 
 
 def listed(value: object) -> object:
+    """A list, which may be written as text with commas."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
@@ -42,6 +44,8 @@ Names = Annotated[list[Name], BeforeValidator(listed), Field(min_length=1)]
 
 
 class Section(pydantic.BaseModel):
+    """A part of the configuration, in which an unknown key is an error."""
+
     model_config = pydantic.ConfigDict(
         frozen=True,
         extra="forbid",
@@ -50,6 +54,11 @@ class Section(pydantic.BaseModel):
         hide_input_in_errors=True,
     )
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """The keys that it may have."""
+        return list(cls.model_fields)
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: object) -> object:
@@ -57,13 +66,14 @@ class Section(pydantic.BaseModel):
         if not isinstance(given, dict):
             return given
         for key in given:
-            if key not in cls.model_fields:
-                raise UnknownKeyError(str(key), list(cls.model_fields))
+            if key not in cls.known_keys():
+                raise UnknownKeyError(str(key), cls.known_keys())
         return {
             k: v for k, v in given.items() if v is not None or k in ("http", "max_size", "hubs")
         }
 
     def agrees_with(self, other: Self, *keys: str) -> bool:
+        """Whether another section has the same values under these keys."""
         wanted = set(keys)
         return self.model_dump(mode="json", include=wanted) == other.model_dump(
             mode="json", include=wanted
@@ -76,6 +86,8 @@ class Section(pydantic.BaseModel):
 
 
 class UnknownKeyError(ValueError):
+    """A key that its section does not have."""
+
     def __init__(self, key: str, known: list[str]) -> None:
         # A slip such as `secret:VALUE` makes a key of a secret.
         key = re.sub(r"(?s)(?<=\w)[^\w -].*", "…", key)

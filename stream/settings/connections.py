@@ -6,7 +6,7 @@ import msgspec
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from graphvigil.stream.events.schema import Event
+from graphvigil.stream.events.schema import OTHER_TIMES, Event
 from graphvigil.stream.settings.base import File, Name, Section, UnknownKeyError, listed
 
 
@@ -82,7 +82,10 @@ class Rule(Section):
     @pydantic.model_validator(mode="after")
     def _fits_op(self) -> Self:
         kind = next(kind for kind in get_args(Event) if kind.op == self.op)
-        known = {field.name: field.required for field in msgspec.structs.fields(kind)}
+        fields = (field for field in msgspec.structs.fields(kind) if field.name not in OTHER_TIMES)
+        known = {field.name: field.required for field in fields}
+        if self.op == "remove_edge" and "key" not in {*self.fields, *self.set}:
+            known |= {"source": True, "target": True}
         named = {*self.fields, *self.set}
         for name in named - (known.keys() - {"attrs", "count"}):
             raise UnknownKeyError(name, [key for key in known if key not in ("attrs", "count")])

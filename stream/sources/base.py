@@ -1,38 +1,34 @@
-"""What the service asks of a source."""
+"""What the driver and the service ask of a source."""
 
-from typing import Protocol
+from collections.abc import Sequence
 
-import msgspec
-
-from graphvigil.stream.sources.merge import Lane, Place, Position
+from graphvigil.stream.sources.partition import Partition, RecordPartition
 
 
-class Mark(msgspec.Struct):
-    """How far a lane has been applied."""
+class Source:
+    """Some partitions, and the means to read them. A lasting one is made with what the last commit
+    holds of them, by key, and goes on from there. This plain one reads nothing by itself."""
 
-    position: Position
-    front: Place
-    at: float
-    """By the wall clock."""
-
-
-class Source(Protocol):
-    """It is made with the marks of the last commit, by lane key, and goes on from them."""
-
-    lanes: list[Lane]
-    gaps: list[str]
-    """What it has had to skip, in words. The service takes these, and raises them."""
+    def __init__(self, *partitions: Partition) -> None:
+        self.partitions: Sequence[Partition] = partitions
+        self.gaps: list[str] = []
+        """What it has had to skip, in words. The service takes these, and raises them."""
 
     def read(self, *, only_empty: bool) -> bool:
-        """Push what is there onto the lanes, without waiting. Returns whether there was any."""
+        """Give its partitions what is there, without waiting; with `only_empty`, only those that
+        have nothing waiting. Returns whether there was any."""
+        return False
 
-    def lag(self) -> dict[Lane, int]:
+    def lag(self) -> dict[RecordPartition, int]:
         """Records, or bytes of a file, not yet read. Called from other threads."""
+        return {}
 
     def trouble(self) -> str | None:
         """Why the source cannot be read just now. Called from other threads."""
+        return None
 
     def end(self) -> None:
         """The service is about to exit as idle: say what is left unread."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of its files and connections."""

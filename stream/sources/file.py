@@ -1,50 +1,57 @@
-"""A JSON-lines file, followed as it grows and through its rotation.
-
-A position is the end of a line, the line's number, the file's identity and the line's last bytes.
-"""
+"""A JSON-lines file, followed as it grows and through its rotation."""
 
 import codecs
 import logging
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import repeat
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.schema import MAX_EVENT_BYTES
-from graphvigil.stream.sources.base import Mark
-from graphvigil.stream.sources.merge import Lane, Position
+from graphvigil.stream.events.decoding import MAX_EVENT_BYTES
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.partition import RecordPartition, Records
+from graphvigil.stream.sources.positions import Committed, Position
 from graphvigil.stream.sources.rotation import Family, ends_with, identity_of
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 1 << 18
+_CHUNK = 1 << 20
 _TAIL = 1024
 
 
-class FileSource:
-    """`strays` are the marks of files that no source names. One may be this file's, if the state
-    or the file has moved."""
+class FileSource(Source):
+    """One followed file. `unnamed` is what the state holds of files that no source names; one may
+    be this file, if the state or the file has moved."""
 
     def __init__(
-        self, path: Path, lane: Lane, family: Family, mark: Mark | None, strays: Collection[Mark]
+        self,
+        path: Path,
+        partition: RecordPartition,
+        family: Family,
+        committed: Committed | None,
+        unnamed: Collection[Committed],
     ) -> None:
-        self._path, self._family, self.lanes, self.gaps = path, family, [lane], list[str]()
-        self._arrival = 0.0
+        super().__init__()
+        self._path, self._family, self._partition = path, family, partition
+        self.partitions, self._arrival = [partition], 0.0
         self._offset, self._line, self._partial, self._tail = 0, 1, b"", b""
         self._open(path)
-        fitting = [m for m in strays if m.position[0] and family.holder(m.position)]
-        if mark := max(filter(None, [mark, *fitting]), key=lambda m: m.at, default=None):
-            lane.front = mark.front
-            self._resume(mark.position, mark.at)
+        fitting = [c for c in unnamed if c.position.offset and family.holder(c.position)]
+        if last := max(filter(None, [committed, *fitting]), key=lambda c: c.at, default=None):
+            partition.resume(last)
+            self._resume(last.position, last.at)
         else:
             self._mark_start()
 
     def read(self, *, only_empty: bool) -> bool:
-        lane = self.lanes[0]
-        if only_empty and lane.waiting:
+        """Read the next chunk, or go on to the next file of a rotation."""
+        if only_empty and self._partition.waiting:
             return False
         now = time.time()
         self._arrival = max(self._arrival, now)
@@ -52,11 +59,11 @@ class FileSource:
             return self._start_again()
         replaced, chunk = self._replaced(), self._file.read(_CHUNK)
         *lines, partial = chunk.split(b"\n")
-        end = self._offset - 1
-        for line in lines:
-            end += len(line) + 1
-            self._push(self._partial + line, end, now)
-            self._partial, self._line = b"", self._line + 1
+        if lines:
+            ends = self._offset - 1 + np.cumsum(np.fromiter(map(len, lines), np.int64) + 1)
+            lines[0] = self._partial + lines[0]
+            self._push(lines, ends, now)
+            self._partial, self._line = b"", self._line + len(lines)
         self._partial += partial
         if len(self._partial) > MAX_EVENT_BYTES + _TAIL:
             self._partial = self._partial[:MAX_EVENT_BYTES] + self._partial[-_TAIL:]
@@ -64,30 +71,30 @@ class FileSource:
         if len(chunk) == _CHUNK:
             return True
         if replaced or (chunk and _is_whole(self._partial)):
-            self._push(self._partial, self._offset, now)
+            self._push([self._partial], np.array([self._offset]), now)
             self._partial = b""
         if replaced:
             log.info("%s was rotated; following the next file.", self._path)
             self._go_on_with(self._family.after(os.fstat(self._file.fileno()).st_mtime_ns))
             self._mark_start()
             return True
-        lane.drained_at = now
+        self._partition.drained(now, now)
         return bool(chunk)
 
     def end(self) -> None:
+        """Name a last line that is still being written."""
         if self._partial.strip():
             log.warning("%s, line %d is unfinished, and is left for later.", self._path, self._line)
 
-    def lag(self) -> dict[Lane, int]:
+    def lag(self) -> dict[RecordPartition, int]:
+        """The bytes not yet read."""
         try:
-            return {self.lanes[0]: max(0, self._path.stat().st_size - self._offset)}
+            return {self._partition: max(0, self._path.stat().st_size - self._offset)}
         except OSError:
-            return {self.lanes[0]: 0}
-
-    def trouble(self) -> str | None:
-        return None
+            return {self._partition: 0}
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def _open(self, path: Path) -> None:
@@ -105,12 +112,12 @@ class FileSource:
         self._open(path)
 
     def _mark_start(self) -> None:
-        self.lanes[0].skip_to((0, 1, self._identity, b""))
+        self._partition.skip_to(Position(0, 1, self._identity), time.time())
 
     def _start_again(self) -> bool:
         """The file no longer holds what was read. A copy beside it may hold the rest."""
         partial = self._partial
-        position = (
+        position = Position(
             self._offset - len(partial),
             self._line,
             self._identity,
@@ -118,7 +125,7 @@ class FileSource:
         )
         self._go_on_with(self._path)
         if not self._resume(position, time.time()) and partial:
-            self._push(partial, 0, time.time())
+            self._push([partial], np.zeros(1, int), time.time())
         return True
 
     def _resume(self, position: Position, at: float) -> bool:
@@ -139,12 +146,20 @@ class FileSource:
         self._identity = identity_of(self._file.fileno(), offset)
         return True
 
-    def _push(self, line: bytes, end: int, now: float) -> None:
+    def _push(self, lines: list[bytes], ends: Array, now: float) -> None:
+        """Hand over the lines that are not blank, of which the first is the present one."""
         if self._line == 1:
-            self._identity = identity_of(self._file.fileno(), end)
-        if event := line.removeprefix(codecs.BOM_UTF8).strip():
-            position = end, self._line, self._identity, line[-_TAIL:] if end else b""
-            self.lanes[0].push(event, position, self._arrival, now)
+            self._identity = identity_of(self._file.fileno(), int(ends[0]))
+        first, identity, (events, places) = self._line, self._identity, filled_lines(lines)
+
+        def position(index: int) -> Position:
+            at = places[index]
+            return Position(
+                int(ends[at]), first + at, identity, lines[at][-_TAIL:] * bool(ends[at])
+            )
+
+        if events:
+            self._partition.push(Records(events, position, self._arrival), now)
 
     def _replaced(self) -> bool:
         try:
@@ -156,6 +171,14 @@ class FileSource:
         # Until a newer file has something, the writer may still be using this one.
         written = os.fstat(self._file.fileno()).st_mtime_ns
         return named.st_size > 0 or self._family.after(written) != self._path
+
+
+def filled_lines(lines: list[bytes]) -> tuple[list[bytes], Sequence[int]]:
+    """The lines that are not blank, stripped, and the index of each."""
+    stripped = list(map(bytes.strip, map(bytes.removeprefix, lines, repeat(codecs.BOM_UTF8))))
+    if all(stripped):
+        return stripped, range(len(lines))
+    return list(filter(None, stripped)), [at for at, line in enumerate(stripped) if line]
 
 
 def _is_whole(line: bytes) -> bool:

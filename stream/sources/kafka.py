@@ -10,16 +10,19 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, RetriableError
 
 from graphvigil.stream import kafka
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.connections import KafkaInput
-from graphvigil.stream.sources.base import Mark
-from graphvigil.stream.sources.merge import Lane
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.partition import RecordPartition, Records
+from graphvigil.stream.sources.positions import Committed, Position
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +39,22 @@ class _Ends:
     """By topic. A topic that is made anew has another."""
 
 
-class KafkaSource:
-    """`lane` makes the lane of a topic and a partition. Unless it may `accept_gaps`, it stops at
-    records that are gone."""
+class KafkaSource(Source):
+    """Some topics of one cluster. `make` gives our partition for a topic and a number. Unless it
+    may `accept_gaps`, it stops at records that are gone."""
 
     def __init__(
         self,
         settings: KafkaInput,
-        lane: Callable[[str, int], Lane],
-        marks: Mapping[str, Mark],
+        make: Callable[[str, int], RecordPartition],
+        committed: Mapping[str, Committed],
         accept_gaps: bool,
     ) -> None:
-        self._settings, self._lane, self._marks, self._accept_gaps = (
-            settings,
-            lane,
-            marks,
-            accept_gaps,
-        )
-        self.gaps: list[str] = []
+        super().__init__()
+        self._settings, self._make, self._committed = settings, make, committed
+        self._accept_gaps = accept_gaps
         self._identities: dict[TopicPartition, str] = {}
-        self.lanes: list[Lane] = []
-        self._lanes: dict[TopicPartition, Lane] = {}
+        self._ours: dict[TopicPartition, RecordPartition] = {}
         self._starts: dict[TopicPartition, int] = {}
         self._positions: dict[TopicPartition, int] = {}
         self._paused: set[TopicPartition] = set()
@@ -87,9 +85,10 @@ class KafkaSource:
         self._thread.start()
 
     def read(self, *, only_empty: bool) -> bool:
+        """Poll once."""
         ends, consumer = self._ends, self._consumer
         self._assign(ends)
-        full = {tp for tp, lane in self._lanes.items() if only_empty and lane.waiting}
+        full = {tp for tp, ours in self._ours.items() if only_empty and ours.waiting}
         consumer.pause(*full - self._paused)
         consumer.resume(*self._paused - full)
         self._paused = full
@@ -106,44 +105,36 @@ class KafkaSource:
             raise InputError(f"cannot read from {kafka.where(self._settings)}: {error}") from None
         now = time.time()
         for partition, records in batches.items():
-            push, identity = self._lanes[partition].push, self._identities[partition]
+            identity = self._identities[partition]
             if self._identity(consumer, partition.topic) not in (identity, ""):
                 raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
-            for record in records:
-                arrival = min(record.timestamp / 1000, now) if record.timestamp >= 0 else now
-                sent = kafka.sent_place(record.headers) if record.headers else None
-                push(
-                    record.value,
-                    (record.offset + 1, record.offset, identity, b""),
-                    arrival,
-                    now,
-                    sent,
-                )
+            for was_sent, run in groupby(records, _was_sent):
+                self._ours[partition].push(_columns(list(run), identity, was_sent, now), now)
             self._positions[partition] = records[-1].offset + 1
-        for partition, lane in self._lanes.items():
-            end, lane.reachable = ends.offsets[partition], self._trouble is None
-            if not batches and self._positions[partition] < end and lane.reachable:
+        for partition, ours in self._ours.items():
+            end, ours.reachable = ends.offsets[partition], self._trouble is None
+            if not batches and self._positions[partition] < end and ours.reachable:
                 # Transaction markers and compaction leave offsets that no record has.
                 position = consumer.position(partition, timeout_ms=0)
                 self._positions[partition] = position or self._positions[partition]
             if self._positions[partition] >= end:
-                lane.drained_at = ends.asked_at
+                ours.drained(ends.asked_at, now)
         return bool(batches)
 
-    def lag(self) -> dict[Lane, int]:
+    def lag(self) -> dict[RecordPartition, int]:
+        """The records of each partition that are not yet read."""
         ends = self._ends.offsets
         return {
-            lane: max(0, ends[partition] - self._positions[partition])
-            for partition, lane in list(self._lanes.items())
+            ours: max(0, ends[partition] - self._positions[partition])
+            for partition, ours in list(self._ours.items())
         }
 
     def trouble(self) -> str | None:
+        """Why the broker cannot be reached, if it cannot."""
         return self._trouble
 
-    def end(self) -> None:
-        """A record is whole or absent."""
-
     def close(self) -> None:
+        """Close both consumers."""
         self._closing.set()
         self._thread.join(3)
         self._consumer.close(timeout_ms=1000)
@@ -152,20 +143,23 @@ class KafkaSource:
         for partition, identity in self._identities.items():
             if ends.identities[partition.topic] not in (identity, ""):
                 raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
-        if len(ends.offsets) == len(self._lanes):
+        if len(ends.offsets) == len(self._ours):
             return
         self._consumer.assign(list(ends.offsets))
         for partition in ends.offsets:
-            if partition not in self._lanes:
-                self._add_lane(partition, ends)
+            if partition not in self._ours:
+                self._add(partition, ends)
             self._consumer.seek(partition, self._positions[partition])
-        self.lanes = list(self._lanes.values())
+        self.partitions = list(self._ours.values())
+        for ours in self.partitions:
+            ours.siblings = [other for other in self.partitions if other.name == ours.name]
 
-    def _add_lane(self, partition: TopicPartition, ends: _Ends) -> None:
-        lane, identity = self._lane(*partition), ends.identities[partition.topic]
+    def _add(self, partition: TopicPartition, ends: _Ends) -> None:
+        ours, identity = self._make(*partition), ends.identities[partition.topic]
         position, gap = self._starts[partition], None
-        if mark := self._marks.get(lane.key):
-            lane.front, (offset, _, before, _) = mark.front, mark.position
+        if committed := self._committed.get(ours.key):
+            ours.resume(committed)
+            offset, _, before, _ = committed.position
             if before != identity or offset > ends.offsets[partition]:
                 gap = f"the topic `{partition.topic}` was recreated, or has lost its last records"
             elif offset < position:
@@ -178,10 +172,10 @@ class KafkaSource:
             self.gaps.append(
                 f"Reading went on from the earliest record after {gap}. Send again what is missing."
             )
-        if gap or not mark:
-            lane.skip_to((position, position, identity, b""))
+        if gap or not committed:
+            ours.skip_to(Position(position, position, identity), time.time())
         self._positions[partition], self._identities[partition] = position, identity
-        self._lanes[partition] = lane
+        self._ours[partition] = ours
 
     @staticmethod
     def _identity(client: Any, topic: str) -> str:
@@ -230,3 +224,22 @@ class KafkaSource:
     def _offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         """Committed only so that lag tools see them; reading never resumes from them."""
         return {tp: OffsetAndMetadata(at, "", -1) for tp, at in list(self._positions.items())}
+
+
+def _was_sent(record: Any) -> bool:
+    return bool(record.headers and kafka.sent_place(record.headers))
+
+
+def _columns(records: list[Any], identity: str, were_sent: bool, now: float) -> Records:
+    offsets, stamps = [r.offset for r in records], np.array([r.timestamp for r in records]) / 1000
+    sent = None
+    if were_sent:
+        times, numbers = zip(*(kafka.sent_place(r.headers) for r in records), strict=True)
+        sent = np.array(times), np.array(numbers)
+    return Records(
+        [record.value for record in records],
+        lambda index: Position(offsets[index] + 1, offsets[index], identity),
+        np.where(stamps < 0, now, np.minimum(stamps, now)),
+        [record.key for record in records],
+        sent,
+    )

@@ -1,17 +1,18 @@
 """Turns a source's own JSON records, and Debezium's change events, into events."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.schema import Event, check_time, decode, parsed
+from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
+from graphvigil.stream.events.schema import Event
 from graphvigil.stream.settings.connections import Rule, Source, as_compared
+from graphvigil.stream.sources.partition import Decoder
 
-Decoder = Callable[[bytes | None, float], list[Event]]
-"""Takes a record and the wall clock. Raises `EventError` if the record must be set aside."""
 Row = dict[str, Any]
 _SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
 _LOG_PLACES = ("lsn", "pos", "scn", "change_lsn")
@@ -19,12 +20,15 @@ _IDENTITY = {"edge": ("source", "target"), "node": ("id",)}
 _json = msgspec.json.Decoder().decode
 
 
-def unmapped(raw: bytes | None, now: float) -> list[Event]:
-    return [decode(raw, now)]
+def unmapped(zone: ZoneInfo | None) -> Decoder:
+    """The decoder of records that are events."""
+    return lambda records, now: decode(records.values, now, zone)
 
 
-def decoder_for(source: Source) -> Decoder:
-    def mapped(raw: bytes | None, now: float) -> list[Event]:
+def decoder_for(source: Source, zone: ZoneInfo | None) -> Decoder:
+    """The decoder of a source's records, by its `map` if it has one."""
+
+    def mapped(raw: bytes | None) -> Sequence[Event]:
         if source.debezium and (not raw or raw == b"null"):  # the tombstone after a deletion
             return []
         if not isinstance(record := parsed(raw, _json), dict):
@@ -34,9 +38,11 @@ def decoder_for(source: Source) -> Decoder:
             if source.debezium
             else (_draft(rule, record) for rule in source.map if _applies(rule, record))
         )
-        return [_event(draft, now) for draft in drafts]
+        return list(map(_event, drafts))
 
-    return mapped if source.map else unmapped
+    if not source.map:
+        return unmapped(zone)
+    return lambda records, now: gathered([attempt(mapped, r) for r in records.values], now, zone)
 
 
 def _field(record: Any, path: str) -> Any:
@@ -87,12 +93,11 @@ def _number(text: str, name: str) -> float:
         raise EventError(f"`{name}` is {text[:40]!r}, which is not a number") from None
 
 
-def _event(draft: Row, now: float) -> Event:
+def _event(draft: Row) -> Event:
     try:
         event: Event = msgspec.convert(draft, Event)
     except msgspec.ValidationError as error:
         raise EventError(f"as a mapped `{draft['op']}`: {str(error)[:300]}") from None
-    check_time(event.time, now)
     return event
 
 

@@ -4,29 +4,27 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from zoneinfo import ZoneInfo
 
-from graphvigil.stream.sources.base import Mark, Source
-from graphvigil.stream.sources.merge import NEAR_PRESENT, Lane, Place, Position
-from graphvigil.stream.state import inbox
-from graphvigil.stream.state.store import Store
+import numpy as np
+
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.batch import NODE
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.mapping import unmapped
+from graphvigil.stream.sources.partition import RecordPartition, Records
+from graphvigil.stream.sources.positions import Committed, Position
+from graphvigil.stream.sources.strays import NEAR
 
 log = logging.getLogger(__name__)
 
-_PAGE = 5000
+KEY = "api"
+Requests = Callable[[int], list[tuple[int, float, list[bytes]]]]
+"""Given an event's number, the next few requests that hold later ones: for each the number of its
+last event, when it came, and its events."""
 
 
-class _Posted(Lane):
-    def where(self, position: Position) -> dict[str, str | int]:
-        return {"posted": position[0]}
-
-    def hold_back(self, front: Place) -> None:
-        """The last record is applied without moving the lane past `front`."""
-        self.front, self.waiting[-1] = front, (front, *self.waiting[-1][1:])
-
-
-class PostedSource:
-    """It has no lane until it is first used, as even an idle lane delays the others a little.
+class PostedSource(Source):
+    """It has no partition until it is first used, as even an idle one delays the others a little.
 
     While the `others` lead a stream that lies in the past, an event without a time does not move
     the watermark. One try of the API would make all that they still have to bring late.
@@ -34,56 +32,49 @@ class PostedSource:
 
     def __init__(
         self,
-        store: Store,
-        mark: Mark | None,
-        zone: ZoneInfo | None,
+        requests: Requests,
+        committed: Committed | None,
+        settings: Settings,
         others: Sequence[Source],
         reached: Callable[[], float],
     ) -> None:
-        self._others, self._reached, self._warned = others, reached, False
-        self._store, self._lane = store, _Posted(inbox.LANE, key=inbox.LANE, zone=zone)
-        self._last, self._arrival = 0, 0.0
-        self.lanes, self.gaps = list[Lane](), list[str]()
-        if mark:
-            self.lanes, self._lane.front = [self._lane], mark.front
+        super().__init__()
+        self._requests, self._others, self._reached = requests, others, reached
+        self._partition = RecordPartition(
+            KEY, KEY, settings, unmapped(settings.timezone), lambda at: {"posted": at.number}
+        )
+        self._last, self._arrival, self._warned = 0, 0.0, False
+        if committed:
+            self.partitions, self._last = [self._partition], committed.position.offset
+            self._partition.resume(committed)
 
     def read(self, *, only_empty: bool) -> bool:
-        lane, now = self._lane, time.time()
-        if only_empty and lane.waiting:
+        """Take the requests that have been stored since the last time."""
+        partition, now = self._partition, time.time()
+        if only_empty and partition.waiting:
             return False
-        page = inbox.page(self._store, self._last, _PAGE)
-        following = bool(page) and self._follows(now)
-        for number, at, raw in page:
-            front = lane.front
-            self.lanes, self._last, self._arrival = [lane], number, max(self._arrival, at)
-            lane.push(raw, (number, number, "", b""), self._arrival, now)
-            if following and getattr(lane.waiting[-1][1], "time", None) == self._arrival:
-                self._warn(lane.front > front)
-                lane.hold_back(front)
-        if len(page) < _PAGE:
-            lane.drained_at = now
-        return bool(page)
+        requests = self._requests(self._last)
+        for last, at, events in requests:
+            self._push(events[max(0, len(events) - (last - self._last)) :], last, at, now)
+        if not (requests and self._requests(self._last)):
+            # Its sender waits to hear what became of each event, so none is held for the next.
+            partition.drained(now, now)
+            partition.end(now)
+        return bool(requests)
 
-    def _follows(self, now: float) -> bool:
-        fronts = [lane.front[0] for source in self._others for lane in source.lanes]
-        ahead = max(fronts, default=-math.inf)
-        return ahead > self._lane.front[0] and max(ahead, self._reached()) < now - NEAR_PRESENT
-
-    def _warn(self, would_move: bool) -> None:
-        if would_move and not self._warned:
+    def _push(self, events: list[bytes], last: int, at: float, now: float) -> None:
+        first, self._last, self._arrival = last + 1 - len(events), last, max(self._arrival, at)
+        records = Records(events, lambda i: Position(first + i, first + i, ""), self._arrival)
+        batch, leads = self._partition.decoder(records, now), not self._follows(now)
+        if not (leads or self._warned) and (np.isnan(batch["time"]) & (batch["op"] != NODE)).any():
             self._warned = True
             log.warning(
                 "Posted events without a `time` close no period while the sources are in the past."
             )
+        self.partitions = [self._partition]
+        self._partition.push(records, now, batch, stamps=leads)
 
-    def lag(self) -> dict[Lane, int]:
-        return {}
-
-    def trouble(self) -> str | None:
-        return None
-
-    def end(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+    def _follows(self, now: float) -> bool:
+        fronts = [partition.front.time for other in self._others for partition in other.partitions]
+        ahead = max(fronts, default=-math.inf)
+        return ahead > self._partition.front.time and max(ahead, self._reached()) < now - NEAR

@@ -17,14 +17,16 @@ _IN_FLIGHT = 2000
 
 
 def key_of(event: Event) -> bytes:
-    """Events about one node or one pair share a partition, which keeps them in order."""
+    """A record's key. Events about one node or one pair share a partition, and so keep order."""
     if isinstance(event, Node | RemoveNode):
-        return event.id.encode()
+        return str(event.id).encode()
     if isinstance(event, Count):
-        return event.node.encode()
+        return str(event.node).encode()
     if isinstance(event, Heartbeat):
         return (event.stream or "").encode()
-    return encode(sorted((event.source, event.target)))
+    if event.source is None:
+        return str(event.key).encode()
+    return encode(sorted((str(event.source), str(event.target))))
 
 
 def front_of(broker: Broker, topic: str) -> float:
@@ -47,11 +49,12 @@ def front_of(broker: Broker, topic: str) -> float:
     return front
 
 
-def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
-    """Returns the number of events sent, once the broker has acknowledged them all.
+def publish(broker: Broker, topic: str, events: Iterable[tuple[float, Event]]) -> int:
+    """Send some events, and return their number once the broker has acknowledged them all.
 
-    Each carries its place in the whole sequence. Merging by time alone could not tell whether an
-    edge came before or after the removal of its node at the same time in another partition.
+    Each comes with the time that the sequence has reached, and carries that and its number.
+    Merging by time alone could not tell whether an edge came before or after the removal of its
+    node at the same time in another partition.
     """
     producer = kafka.producer(
         broker, topic, linger_ms=100, batch_size=1 << 18, delivery_timeout_ms=60_000
@@ -61,8 +64,8 @@ def publish(broker: Broker, topic: str, events: Iterable[Event]) -> int:
         front = front_of(broker, topic)
         while batch := list(islice(numbered, _IN_FLIGHT)):
             futures = []
-            for number, event in batch:
-                front = event.time if event.time > front else front
+            for number, (reached, event) in batch:
+                front = max(front, reached)
                 order = [(kafka.ORDER_HEADER, kafka.ORDER.pack(front, number))]
                 futures.append(producer.send(topic, encode(event), key_of(event), order))
             producer.flush()

@@ -7,19 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
-from graphvigil.stream.sources.merge import Position
+from graphvigil.stream.sources.positions import Position
 
 HEAD = 1024
 """A file is known by its inode, and by up to this much of its first line."""
 
 
 def identity_of(descriptor: int, offset: int) -> str:
-    """Only what lies before `offset` counts, since the rest may still be being written."""
+    """What a file is known by. Only what lies before `offset` counts: more may be on its way."""
     head = os.pread(descriptor, min(HEAD, offset), 0).partition(b"\n")[0]
     return f"{os.fstat(descriptor).st_ino} {crc32(head)}"
 
 
 def ends_with(descriptor: int, offset: int, tail: bytes) -> bool:
+    """Whether a file has these bytes just before an offset."""
     return os.pread(descriptor, len(tail), offset - len(tail)) == tail
 
 

@@ -1,70 +1,114 @@
-"""Stores the whole state of a core: MessagePack for its structure, and its arrays as they are."""
+"""The checkpoint: the whole engine as one record, written a piece at a time beside the last one.
+
+The table holds numbered parts, in pieces with checksums. Each large array is a part, and so is the
+record's structure. Part 0 has the number of that structure, so writing it is what makes a
+checkpoint count.
+"""
 
 import sqlite3
+from collections.abc import Iterator
 from typing import Any
 from zlib import crc32
 
-import msgspec
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.stream.state.saving import Saved
+from graphvigil.stream.state import encoding
 from graphvigil.stream.state.store import Store
 
-_PIECE = 1 << 24
-_TYPES = frozenset(["|b1", "|i1", "|u1", "<i4", "<i8", "<u8", "<f8"])
+_PIECE = 1 << 22
+_ROOT = 0
 
 
-def write(db: sqlite3.Connection, saved: Saved) -> None:
-    """Part 0 is the structure, and each array is a part of its own, stored once."""
-    parts: dict[int, tuple[int, Array]] = {}
+class Checkpoints:
+    """Reads the checkpoint, and writes new ones. A read-only array is stored only once."""
 
-    def reference(value: Any) -> object:
-        if not isinstance(value, np.ndarray):
-            return value.item() if isinstance(value, np.generic) else float(value)
-        number = parts.setdefault(id(value), (len(parts) + 1, value))[0]
-        return number, value.dtype.newbyteorder("<").str, value.shape
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._frozen: dict[int, tuple[Array, int]] = {}
+        """By their identity, the read-only arrays of the present checkpoint and their parts."""
 
-    structure = np.frombuffer(msgspec.msgpack.encode(saved, enc_hook=reference), np.uint8)
-    db.execute("DELETE FROM checkpoint")
-    for part, array in [(0, structure), *parts.values()]:
-        data = (
-            np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-            .reshape(-1)
-            .view(np.uint8)
-            .data
-        )
+    def read(self) -> Any:
+        """The record as plain data, or None if there is none."""
+        arrays: dict[int, Array] = {}
+
+        def array(part: int, kind: str, shape: list[int]) -> Array:
+            if part not in arrays:
+                arrays[part] = encoding.array_of(content(self._store, part), kind, shape)
+            return arrays[part]
+
+        root = content(self._store, _ROOT)
+        return encoding.decode(content(self._store, encoding.decode(root)), array) if root else None
+
+    def draft(self, record: Any) -> "Draft":
+        """A new checkpoint, none of which is written yet."""
+        last = self._store.rows("SELECT coalesce(max(part), 0) FROM checkpoint")[0][0]
+        parts: dict[int, tuple[Array, int]] = {}
+        new: list[tuple[int, Array]] = []
+
+        def set_apart(array: Array) -> int:
+            if id(array) not in parts and id(array) not in self._frozen:
+                new.append((last + 2 + len(new), array))
+            known = parts.get(id(array)) or self._frozen.get(id(array))
+            return parts.setdefault(id(array), known or (array, new[-1][0]))[1]
+
+        structure = np.frombuffer(encoding.encode(record, set_apart), np.uint8)
+        self._frozen = {key: part for key, part in parts.items() if not part[0].flags.writeable}
+        kept = {_ROOT, last + 1, *(number for _, number in parts.values())}
+        return Draft(last + 1, [(last + 1, structure), *new], kept)
+
+
+class Draft:
+    """A checkpoint that is not yet stored: `write` it, `adopt` it, and `sweep` the old one."""
+
+    def __init__(self, root: int, parts: list[tuple[int, Array]], kept: set[int]) -> None:
+        self._root, self._kept, self._pieces = root, kept, _pieces(parts)
+
+    def write(self, db: sqlite3.Connection, most: float) -> bool:
+        """Write about so many bytes of it. Returns whether that was the last of them."""
+        for part, piece, data in self._pieces:
+            _insert(db, part, piece, data)
+            if (most := most - len(data)) <= 0:
+                return False
+        return True
+
+    def adopt(self, db: sqlite3.Connection) -> None:
+        """Make it the checkpoint."""
+        db.execute("DELETE FROM checkpoint WHERE part = ?", (_ROOT,))
+        _insert(db, _ROOT, 0, encoding.encode(self._root))
+
+    def sweep(self, db: sqlite3.Connection, most: float) -> bool:
+        """Delete about so many bytes of other checkpoints. Returns whether that was all."""
+        for row, part, size in db.execute(
+            "SELECT rowid, part, length(data) FROM checkpoint"
+        ).fetchall():
+            if part not in self._kept:
+                db.execute("DELETE FROM checkpoint WHERE rowid = ?", (row,))
+                if (most := most - size) <= 0:
+                    return False
+        return True
+
+
+def content(store: Store, part: int) -> bytearray:
+    """The bytes of one part; none if it is absent."""
+    whole, piece = bytearray(), 0
+    query = "SELECT checksum, data FROM checkpoint WHERE part = ? AND piece = ?"
+    while rows := store.rows(query, part, piece):
+        if crc32(rows[0][1]) != rows[0][0]:
+            raise store.damaged("a checksum is wrong")
+        whole += rows[0][1]
+        piece += 1
+    return whole
+
+
+def _pieces(parts: list[tuple[int, Array]]) -> Iterator[tuple[int, int, memoryview]]:
+    """Each array is let go of once it is written."""
+    while parts:
+        part, array = parts.pop()
+        data = encoding.bytes_of(array)
         for piece, start in enumerate(range(0, len(data), _PIECE)):
-            chunk = data[start : start + _PIECE]
-            db.execute(
-                "INSERT INTO checkpoint VALUES (?, ?, ?, ?)", (part, piece, crc32(chunk), chunk)
-            )
+            yield part, piece, data[start : start + _PIECE]
 
 
-def read(store: Store) -> Saved | None:
-    arrays: dict[int, Array] = {}
-
-    def content(part: int) -> bytearray:
-        whole, query = (
-            bytearray(),
-            "SELECT checksum, data FROM checkpoint WHERE part = ? AND piece = ?",
-        )
-        while rows := store.rows(query, part, -(-len(whole) // _PIECE)):
-            if crc32(rows[0][1]) != rows[0][0]:
-                raise store.damaged("a checksum is wrong")
-            whole += rows[0][1]
-        return whole
-
-    def array(_: object, reference: Any) -> Array:
-        part, kind, shape = reference
-        if kind not in _TYPES:
-            raise ValueError(f"an array has the type {kind!r}")
-        if part not in arrays:
-            arrays[part] = np.frombuffer(content(part), kind).reshape(shape)
-        return arrays[part]
-
-    try:
-        structure = content(0)
-        return msgspec.msgpack.decode(structure, type=Saved, dec_hook=array) if structure else None
-    except msgspec.DecodeError as error:
-        raise store.damaged(error) from None
+def _insert(db: sqlite3.Connection, part: int, piece: int, data: bytes | memoryview) -> None:
+    db.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?)", (part, piece, crc32(data), data))

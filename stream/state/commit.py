@@ -1,169 +1,173 @@
-"""Keeps a core durable. The commit is here, and nowhere else.
+"""The commit, which is here and nowhere else, and the way back from it after a restart.
 
-A commit appends the steps since the last one to a journal, so it costs in proportion to them. Once
-taking the journal again would cost many times more than storing the whole core, a commit stores
-that instead, and empties the journal.
+A commit appends the steps since the last one to a journal, so it costs in proportion to them. From
+time to time a checkpoint of the whole engine takes the journal's place. It is written over several
+commits, a little with each.
 """
 
 import math
 import sqlite3
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeVar
-from zlib import crc32
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
 
-import msgspec
-
-from graphvigil.stream.alerts import Alert
+from graphvigil.scoring.solving import Progress, quietly
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.errors import EventError
-from graphvigil.stream.sources.base import Mark
-from graphvigil.stream.state import checkpoint, inbox, journal, outbox, rejects, saving
-from graphvigil.stream.state.journal import Entry, Step
+from graphvigil.stream.detectors.base import Job
+from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord
+from graphvigil.stream.driver import Pending
+from graphvigil.stream.engine.engine import Engine, EngineRecord
+from graphvigil.stream.engine.steps import Configure, Repeater, Step
+from graphvigil.stream.records import Record, converted
+from graphvigil.stream.sources import posted
+from graphvigil.stream.sources.positions import Committed
+from graphvigil.stream.state import encoding, inbox, journal, outbox, rejects
+from graphvigil.stream.state.checkpoint import Checkpoints, Draft
 from graphvigil.stream.state.store import Store
 
+_AT_A_TIME = 1 << 24
+"""The bytes of a checkpoint that one commit writes, or deletes."""
 SERVICE = ""
 """Where the service's own incidents are filed; no detector can have this name."""
-_LEAST_DEBT, _DEBT_TIMES = 0.5, 10
-"""A checkpoint is due after this many seconds of work, and this many times what the last took."""
-_encode = msgspec.msgpack.Encoder(enc_hook=float).encode
-_T = TypeVar("_T")
 
 
-@dataclass
-class Pending:
-    """All that the next commit stores."""
+class HealthRecord(Record):
+    """The incidents that the service raises, by the name of the detector that each is about."""
 
-    steps: list[Step] = field(default_factory=list)
-    stepped: list[str] = field(default_factory=list)
-    """The ids of the alerts that those raised."""
-    alerts: list[Alert] = field(default_factory=list)
-    rejected: list[rejects.Rejected] = field(default_factory=list)
-    retried: list[int] = field(default_factory=list)
-    marks: dict[str, Mark] = field(default_factory=dict)
+    incidents: dict[str, IncidentsRecord]
 
 
-class Keeper:
-    """`make` gives a new core for some settings. Call `open` first."""
+@dataclass(frozen=True)
+class Recovered:
+    """An engine as it was at the last commit."""
 
-    core: Engine
+    engine: Engine
+    started: dict[str, Job]
+    """The jobs that had not finished."""
+    entries: int
+    """How many of the journal it took."""
+    faithful: bool
+    """Whether that gave the alerts that had been told."""
 
-    def __init__(self, store: Store, make: Callable[[Settings], Engine]) -> None:
-        self._store, self._make, self.pending = store, make, Pending()
-        self.debt, self._cost = 0.0, 0.0
-        """The seconds of work since the last checkpoint, and what that took."""
-        self._idle: journal.Batch | None = None
-        self.health = self._stored_incidents().get(
-            (SERVICE, "health"), Incidents("graphvigil", "health")
-        )
 
-    def open(self, settings: Settings) -> bool:
-        """Bring back the last commit, under new settings if need be. False if there was none."""
-        saved = checkpoint.read(self._store)
-        if saved is None:
-            if self._store.rows("SELECT 1 FROM positions UNION SELECT 1 FROM journal"):
-                raise self._store.damaged("its checkpoint is gone")
-            self.core, self.debt = self._make(settings), math.inf
-            return False
-        same, started = saved.settings == saving.recorded(settings), time.perf_counter()
-        self.core = self._make(settings if same else Settings.model_validate(saved.settings))
-        self.pending.alerts += saving.restore(self.core, saved)
-        self._cost, saved = (time.perf_counter() - started) / 4, None
-        self._catch_up()
-        if not same:
-            saved, self.core = saving.save(self.core), self._make(settings)
-            self.pending.alerts += saving.restore(self.core, saved)
-            self.debt = math.inf
-        return True
+class Committer:
+    """Makes an engine durable."""
 
-    def marks(self) -> dict[str, Mark]:
-        rows = self._store.rows("SELECT lane, data FROM positions")
-        return {lane: self._decoded(data, Mark) for lane, data in rows}
+    def __init__(self, store: Store) -> None:
+        self._store, self._checkpoints = store, Checkpoints(store)
+        self._draft: Draft | None = None
+        self._covers: int | None = None
+        """Until the draft is adopted, the last entry of the journal that it makes needless."""
 
-    def take(self, step: Step, reject: Callable[[int, EventError], None] = lambda *_: None) -> None:
-        """A step that only lets time pass is kept back until another depends on it."""
-        started, rounds, pending = time.perf_counter(), self.core.rounds, self.pending
-        alerts = journal.take(self.core, step, reject)
-        if self.core.rounds == rounds and not getattr(step, "events", None):
-            self._idle = step if isinstance(step, journal.Batch) else self._idle
-            return
-        pending.steps += [self._idle, step] if self._idle else [step]
-        pending.stepped += [alert.id for alert in alerts]
-        pending.alerts += alerts
-        self._idle, self.debt = None, self.debt + time.perf_counter() - started
+    @property
+    def checkpointing(self) -> bool:
+        """Whether a checkpoint is under way."""
+        return self._draft is not None
 
-    def commit(self, *, whole: bool = False) -> Pending:
-        """Store all that is pending in one transaction, and return it."""
-        pending, started = self.pending, time.perf_counter()
-        whole = (whole and self.debt > 0) or self.debt > max(_LEAST_DEBT, _DEBT_TIMES * self._cost)
-        if not whole and pending == Pending():
-            return pending
+    def positions(self) -> dict[str, Committed]:
+        """How far each partition has been applied, by its key."""
+        rows = self._store.rows("SELECT * FROM positions")
+        return {key: self._decoded(data, Committed) for key, data in rows}
+
+    def health(self) -> dict[str, IncidentsRecord]:
+        """The incidents that the service itself has raised."""
+        query = "SELECT data FROM incidents WHERE detector = ?"
+        stored = [self._decoded(data, HealthRecord) for (data,) in self._store.rows(query, SERVICE)]
+        return stored[0].incidents if stored else {}
+
+    def recover(self, cluster: Executor | None, progress: Progress = quietly) -> Recovered | None:
+        """The engine of the last commit, under the settings that it had. None if there was none."""
+        with self._store.decoding():
+            if (plain := self._checkpoints.read()) is None:
+                if self._store.rows("SELECT 1 FROM positions UNION SELECT 1 FROM journal"):
+                    raise self._store.damaged("its checkpoint is gone")
+                return None
+            record, plain = converted(plain, EngineRecord), None
+            settings = Settings.model_validate(record.settings)
+            engine = Engine(settings, cluster, shown=True, record=record)
+        del record
+        repeater, entries = Repeater(engine, progress), 0
+        for steps in self._journal():
+            entries += 1
+            for step in steps:
+                repeater.take(step)
+        engine.admission.outcomes.clear()
+        faithful = self._hold_to_what_was_told(engine)
+        return Recovered(engine, repeater.started, entries, faithful)
+
+    def begin_checkpoint(self, engine: Engine) -> None:
+        """Have the next commits store the engine as it is. It must have no steps pending."""
+        self._draft = self._checkpoints.draft(engine.record())
+        self._covers = journal.last_number(self._store)
+
+    def commit(
+        self, engine: Engine, pending: Pending, health: dict[str, Incidents], *, whole: bool = False
+    ) -> None:
+        """Store all that is pending in one transaction; if `whole`, with all of any checkpoint."""
         with self._store.transaction() as db:
-            self._store_core(db, whole)  # 1. the graph, the counts and what the detectors know
-            self._store_incidents(db, whole)  # 2. the incidents, as subscribers will know them
-            outbox.add(db, pending.alerts, self.core)  # 3. the alerts, for the workers to send
+            self._store_engine(db, pending, whole)  # 1. what changed the graph and the detectors
+            self._store_incidents(db, engine, pending, health)  # 2. as subscribers will know them
+            outbox.add(db, pending.alerts, engine)  # 3. the alerts, for the workers to send
             rejects.add(db, pending.rejected, pending.retried)  # 4. what was set aside
-            self._store_marks(db)  # 5. where reading goes on
-        if whole:
-            self.debt, self._cost = 0.0, time.perf_counter() - started
-        self.pending = Pending()
-        return pending
+            self._store_positions(db, pending)  # 5. where reading goes on
 
-    def _store_core(self, db: sqlite3.Connection, whole: bool) -> None:
-        if whole:
-            checkpoint.write(db, saving.save(self.core))
-            db.execute("DELETE FROM journal")
-        elif self.pending.steps:
-            data = _encode(Entry(self.pending.steps, self.pending.stepped))
-            db.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (crc32(data), data))
+    def _store_engine(self, db: sqlite3.Connection, pending: Pending, whole: bool) -> None:
+        if pending.steps:
+            journal.append(db, pending.steps)
+        draft, most = self._draft, math.inf if whole else _AT_A_TIME
+        if draft and self._covers is not None and draft.write(db, most):
+            draft.adopt(db)
+            journal.clear(db, self._covers)
+            self._covers = None
+        if draft and self._covers is None and draft.sweep(db, 4 * most):
+            self._draft = None
 
-    def _store_incidents(self, db: sqlite3.Connection, whole: bool) -> None:
-        changed = {(alert.detector, alert.kind) for alert in self.pending.alerts}
-        if whole:
+    def _store_incidents(
+        self, db: sqlite3.Connection, engine: Engine, pending: Pending, health: dict[str, Incidents]
+    ) -> None:
+        changed = {(alert.detector, alert.kind) for alert in pending.alerts}
+        if anew := any(isinstance(step, Configure) for step in pending.steps):
             db.execute("DELETE FROM incidents")
-        for key, incidents in [
-            *saving.incidents_of(self.core).items(),
-            ((SERVICE, "health"), self.health),
-        ]:
-            if whole or (incidents.detector, incidents.kind) in changed:
-                db.execute("REPLACE INTO incidents VALUES (?, ?, ?)", (*key, _encode(incidents)))
+        records: list[tuple[str, str, Record]] = [
+            (incidents.detector, incidents.kind, incidents.record())
+            for incidents in engine.detectors.incidents
+            if anew or (incidents.detector, incidents.kind) in changed
+        ]
+        if anew or any(kind == "health" for _, kind in changed):
+            own = HealthRecord({name: incidents.record() for name, incidents in health.items()})
+            records.append((SERVICE, "health", own))
+        rows = [(name, kind, encoding.encode(record)) for name, kind, record in records]
+        db.executemany("REPLACE INTO incidents VALUES (?, ?, ?)", rows)
 
-    def _store_marks(self, db: sqlite3.Connection) -> None:
-        marks = [(lane, _encode(mark)) for lane, mark in self.pending.marks.items()]
-        db.executemany("REPLACE INTO positions VALUES (?, ?)", marks)
-        if posted := self.pending.marks.get(inbox.LANE):
-            inbox.clear(db, posted.position[0])
+    def _store_positions(self, db: sqlite3.Connection, pending: Pending) -> None:
+        rows = [(key, encoding.encode(committed)) for key, committed in pending.positions.items()]
+        db.executemany("REPLACE INTO positions VALUES (?, ?)", rows)
+        if applied := pending.positions.get(posted.KEY):
+            inbox.clear(db, applied.position.offset)
 
-    def _catch_up(self) -> None:
-        """Take the journal's steps again. Should they raise other alerts this time, as after an
-        upgrade, the incidents are set to what subscribers were told."""
-        started, number, faithful = time.perf_counter(), 0, True
-        query = "SELECT * FROM journal WHERE number > ? ORDER BY number LIMIT 1"
-        while rows := self._store.rows(query, number):
-            number, checksum, data = rows[0]
-            if crc32(data) != checksum:
-                raise self._store.damaged("a checksum is wrong")
-            entry = self._decoded(data, Entry)
-            raised = [alert.id for step in entry.steps for alert in journal.take(self.core, step)]
-            faithful &= raised == entry.alerts
-        self.debt = (time.perf_counter() - started) * (number > 0)
-        if not faithful:
-            stored, self.debt = self._stored_incidents(), math.inf
-            for key, incidents in saving.incidents_of(self.core).items():
-                incidents.open, incidents.last_opened = stored[key].open, stored[key].last_opened
-            for detector in self.core.subgraphs:
-                detector.review()
-        self.core.outcomes.clear()
+    def _journal(self) -> Iterable[list[Step]]:
+        with self._store.decoding():
+            for entry in journal.entries(self._store):
+                yield converted(entry, list[Step])
 
-    def _stored_incidents(self) -> dict[tuple[str, str], Incidents]:
-        rows = self._store.rows("SELECT * FROM incidents")
-        return {(name, kind): self._decoded(data, Incidents) for name, kind, data in rows}
+    def _hold_to_what_was_told(self, engine: Engine) -> bool:
+        """The journal may raise other alerts the second time, as after an upgrade. The incidents
+        are then set to those that subscribers know. Returns whether they were the same."""
+        rows = self._store.rows("SELECT * FROM incidents WHERE detector != ?", SERVICE)
+        stored = {(name, kind): self._decoded(data, IncidentsRecord) for name, kind, data in rows}
+        notices: Callable[[Any], object] = lambda held: [(i.name, i.notices) for i in held.open]  # noqa: E731
+        faithful = True
+        for detector in engine.detectors:
+            for incidents in (detector.incidents, detector.health):
+                none = IncidentsRecord([], incidents.last_opened)
+                told = stored.get((incidents.detector, incidents.kind), none)
+                if notices(told) != notices(incidents):
+                    incidents.restore(told)
+                    detector.review()
+                    faithful = False
+        return faithful
 
-    def _decoded(self, data: bytes, kind: type[_T]) -> _T:
-        try:
-            return msgspec.msgpack.decode(data, type=kind)
-        except msgspec.DecodeError as error:
-            raise self._store.damaged(error) from None
+    def _decoded(self, data: bytes, kind: type[Any]) -> Any:
+        with self._store.decoding():
+            return converted(encoding.decode(data), kind)

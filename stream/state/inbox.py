@@ -1,37 +1,44 @@
-"""Events that were posted to the API. They wait here until the commit that applies them."""
+"""Events that were posted to the API. They wait here until the commit that applies them.
+
+Events are numbered in order, and a request's row has the number of its last one.
+"""
 
 import sqlite3
 import time
 
+import msgspec
+
 from graphvigil.stream.state.store import Store
 
-LANE = "api"
 MOST = 200_000
+_AT_A_TIME = 50_000
 
 
-def add(store: Store, records: list[bytes]) -> range | None:
-    """Their numbers, once they are on the disk. None if too many are waiting."""
+def add(store: Store, events: list[bytes]) -> range | None:
+    """Store a request's events, and give their numbers. None if too many are waiting."""
+    data = msgspec.msgpack.encode(events)
     with store.transaction() as db:
-        if waiting(store) >= MOST:
+        if db.execute("SELECT total(events) FROM inbox").fetchone()[0] >= MOST:
             return None
-        now = time.time()
-        db.executemany("INSERT INTO inbox VALUES (NULL, ?, ?)", [(now, raw) for raw in records])
-        last = db.execute("SELECT max(number) FROM inbox").fetchone()[0]
-    return range(last - len(records) + 1, last + 1)
-
-
-def waiting(store: Store) -> int:
-    query = "SELECT (SELECT max(number) FROM inbox) - (SELECT min(number) FROM inbox) + 1"
-    return store.rows(query)[0][0] or 0
+        numbered = db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'inbox'")
+        last = int(numbered.fetchone()[0]) + len(events)
+        db.execute("INSERT INTO inbox VALUES (?, ?, ?, ?)", (last, time.time(), len(events), data))
+    return range(last - len(events) + 1, last + 1)
 
 
 def holds(store: Store, number: int) -> bool:
+    """Whether the request that ends with that event is still to be applied."""
     return bool(store.rows("SELECT 1 FROM inbox WHERE number = ?", number))
 
 
-def page(store: Store, after: int, size: int) -> list[tuple[int, float, bytes]]:
-    return store.rows("SELECT * FROM inbox WHERE number > ? ORDER BY number LIMIT ?", after, size)
+def requests(store: Store, after: int) -> list[tuple[int, float, list[bytes]]]:
+    """The next requests with later events: the number of the last, the time, and the events."""
+    query = """SELECT number, at, data FROM inbox WHERE number > ?1
+        AND number - events < (SELECT min(number) FROM inbox WHERE number > ?1) + ?2"""
+    rows = store.rows(f"{query} ORDER BY number", after, _AT_A_TIME)
+    return [(last, at, msgspec.msgpack.decode(data, type=list[bytes])) for last, at, data in rows]
 
 
 def clear(db: sqlite3.Connection, last: int) -> None:
+    """Delete the requests that have been applied whole."""
     db.execute("DELETE FROM inbox WHERE number <= ?", (last,))

@@ -1,55 +1,35 @@
-"""The steps that a core takes. It has no other input, so taking them again gives the same state."""
+"""The journal: the steps that the engine has taken since its checkpoint, an entry a commit."""
 
-import math
-from collections.abc import Callable
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+from zlib import crc32
 
-import msgspec
-
-from graphvigil.stream.alerts import Alert
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.schema import Clock, Event, Heartbeat
+from graphvigil.stream.state import encoding
+from graphvigil.stream.state.store import Store
 
 
-class Batch(msgspec.Struct, tag="batch"):
-    """Events in order, each with the time that had been reached in its own input. None stands for
-    a record that held no event."""
-
-    events: list[Event | None]
-    places: list[float]
-    complete: float
-    quiet_until: float
-    now: float
+def append(db: sqlite3.Connection, steps: list[Any]) -> None:
+    """Add one commit's steps."""
+    data = encoding.encode(steps)
+    db.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (crc32(data), data))
 
 
-class Tick(msgspec.Struct, tag="tick"):
-    waive_grace: bool = False
+def entries(store: Store) -> Iterator[Any]:
+    """Each entry as plain data, the oldest first."""
+    number, query = 0, "SELECT * FROM journal WHERE number > ? ORDER BY number LIMIT 1"
+    while rows := store.rows(query, number):
+        number, checksum, data = rows[0]
+        if crc32(data) != checksum:
+            raise store.damaged("a checksum is wrong")
+        yield encoding.decode(data)
 
 
-Step = Batch | Tick
+def last_number(store: Store) -> int:
+    """That of the last entry, or 0."""
+    return store.rows("SELECT max(number) FROM journal")[0][0] or 0
 
 
-class Entry(msgspec.Struct):
-    """The steps of one commit, and the ids of the alerts that they raised."""
-
-    steps: list[Step]
-    alerts: list[str]
-
-
-def take(
-    core: Engine, step: Step, reject: Callable[[int, EventError], None] = lambda *_: None
-) -> list[Alert]:
-    """`reject` is told of each event that the core sets aside, by its number in the batch."""
-    if isinstance(step, Tick):
-        return core.tick(waive_grace=step.waive_grace)
-    alerts, reached, complete, now = [], -math.inf, step.complete, step.now
-    for number, (event, place) in enumerate(zip(step.events, step.places, strict=True)):
-        if place > reached or type(event) is Heartbeat:
-            reached = place
-            alerts += core.advance(Clock(place, min(place, complete), now), event)
-        if event is not None:
-            try:
-                core.apply(event, place)
-            except EventError as error:
-                reject(number, error)
-    return alerts + core.advance(Clock(step.quiet_until, min(step.quiet_until, complete), now))
+def clear(db: sqlite3.Connection, last: int) -> None:
+    """Delete the entries that a checkpoint has made needless."""
+    db.execute("DELETE FROM journal WHERE number <= ?", (last,))

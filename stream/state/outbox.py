@@ -35,12 +35,13 @@ class Stored:
     about: About
 
 
-def add(db: sqlite3.Connection, alerts: list[Alert], core: Engine) -> None:
-    labels, numbers = core.graph.columns.get(LABEL), core.graph.numbers
+def add(db: sqlite3.Connection, alerts: list[Alert], engine: Engine) -> None:
+    """Store some alerts, each with what filters need, and note them in their incidents."""
+    labels, numbers = engine.graph.columns.get(LABEL) if alerts else None, engine.graph.numbers
     for alert in alerts:
         nodes = alert.nodes
         if len(nodes) == MAX_NODES:
-            opened = (i for detector in core.detectors for i in detector.incidents.open)
+            opened = (i for detector in engine.detectors for i in detector.incidents.open)
             nodes = next((sorted(i.nodes) for i in opened if i.name == alert.incident), nodes)
         codes = (
             [] if labels is None else labels[[numbers[n] for n in nodes if n in numbers]].tolist()

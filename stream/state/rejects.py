@@ -1,42 +1,22 @@
 """Records that were set aside, each with its bytes, its place and the reason."""
 
-import base64
 import sqlite3
 import time
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from graphvigil.stream.events.times import format_time
+from graphvigil.stream.sources.positions import Rejected
 from graphvigil.stream.state.store import Store
 
+MOST_BYTES = 256_000_000
+_OVERHEAD = 200
+_SIZE = f"length(event) + length(reason) + {_OVERHEAD}"
 _PAGE = 200
 
 
-@dataclass(frozen=True)
-class Rejected:
-    source: str
-    """The key of its lane."""
-    place: dict[str, str | int]
-    reason: str
-    event: bytes
-    parts: list[int] = field(default_factory=list)
-    """Which of its events were refused, if it was mapped to several and others were applied."""
-    number: int = 0
-    at: float = 0.0
-
-    def entry(self) -> dict[str, Any]:
-        """As it is listed."""
-        text = self.event.decode(errors="replace")
-        entry = {"number": self.number, "at": format_time(self.at), **self.place}
-        exact = (
-            {} if text.encode() == self.event else {"base64": base64.b64encode(self.event).decode()}
-        )
-        return entry | {"reason": self.reason, "event": text} | exact
-
-
 def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) -> None:
+    """Store the records that were set aside, and delete those that were fed in again."""
     encode, now = msgspec.json.encode, time.time()
     rows = [(now, r.source, encode(r.place), r.reason, r.event, encode(r.parts)) for r in rejected]
     db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
@@ -44,6 +24,7 @@ def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) ->
 
 
 def last_number(store: Store) -> int:
+    """That of the last record to be set aside, or 0."""
     return store.rows("SELECT max(number) FROM rejected")[0][0] or 0
 
 
@@ -54,11 +35,13 @@ def mark_to_retry(store: Store, after: int) -> int:
 
 
 def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:
+    """The place and the reason of one partition's records with a higher number."""
     query = "SELECT place, reason FROM rejected WHERE number > ? AND source = ?"
     return [(msgspec.json.decode(place), why) for place, why in store.rows(query, after, source)]
 
 
 def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE) -> list[Rejected]:
+    """The next records with a higher number."""
     query = f"""SELECT source, place, reason, event, parts, number, at FROM rejected
         WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {size}"""
     decode = msgspec.json.decode
@@ -66,3 +49,38 @@ def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE)
         Rejected(source, decode(place), reason, event, decode(parts), *rest)
         for source, place, reason, event, parts, *rest in store.rows(query, after)
     ]
+
+
+class Overflow:
+    """Holds the rejected records to `MOST_BYTES` in all, by deleting the oldest."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._bytes = self._measured()
+        """No less than what they take."""
+
+    def note(self, rejected: list[Rejected]) -> None:
+        """Some more have been stored."""
+        self._bytes += sum(len(r.event) + len(r.reason) + _OVERHEAD for r in rejected)
+
+    def trim(self) -> list[str]:
+        """Make room if they take too much. Returns what to say of it, if any were deleted."""
+        if self._bytes > MOST_BYTES:
+            self._bytes = self._measured()
+        if self._bytes <= MOST_BYTES:
+            return []
+        with self._store.transaction() as db:
+            db.execute(
+                f"""DELETE FROM rejected WHERE number IN (SELECT number FROM
+                (SELECT number, sum({_SIZE}) OVER (ORDER BY number DESC) AS kept FROM rejected)
+                WHERE kept > ?)""",
+                (0.9 * MOST_BYTES,),
+            )
+        self._bytes = self._measured()
+        return [
+            f"The rejected records take over {MOST_BYTES / 1e6:g} MB, so the oldest are being "
+            "deleted. Mend their cause, and send them again from their source."
+        ]
+
+    def _measured(self) -> float:
+        return float(self._store.rows(f"SELECT total({_SIZE}) FROM rejected")[0][0])

@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from graphvigil.stream.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FILE = "state.db"
 _APPLICATION = 0x67766967
 _TABLES = f"""
@@ -22,7 +23,7 @@ CREATE TABLE checkpoint (part INTEGER, piece INTEGER, checksum INTEGER, data BLO
     PRIMARY KEY (part, piece));
 CREATE TABLE journal (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
 CREATE TABLE incidents (detector TEXT, kind TEXT, data BLOB, PRIMARY KEY (detector, kind));
-CREATE TABLE positions (lane TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE positions (key TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, incident TEXT, data BLOB,
     about BLOB);
 CREATE INDEX alerts_by_incident ON alerts (incident);
@@ -31,7 +32,7 @@ CREATE TABLE register (number INTEGER PRIMARY KEY, incident TEXT UNIQUE, alert I
     acknowledged TEXT, note TEXT, node_count INTEGER, nodes TEXT, evidence BLOB, picture BLOB);
 CREATE INDEX register_open ON register (alert) WHERE status != 'resolved';
 CREATE VIEW open_incidents AS SELECT alert FROM register WHERE status != 'resolved';
-CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, event BLOB);
+CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, events INTEGER, data BLOB);
 CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
     reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0);
 CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry;
@@ -48,16 +49,22 @@ class StateError(InputError):
 
 
 class Store:
-    """Safe from any thread. Only the service is the `owner`; commands may look in beside it."""
+    """The database, safe from any thread. Only the service is the `owner`; commands may look in
+    beside it. Everything that one process writes goes through one connection."""
 
     def __init__(self, folder: Path, *, owner: bool) -> None:
-        self.folder, self._lock = folder, threading.RLock()
+        self.folder, self._lock, self._read_lock = folder, threading.RLock(), threading.Lock()
+        self._writing: int | None = None
+        """The thread whose transaction is open."""
         self._claim = self._claimed() if owner else None
         path = folder / FILE
         if not owner and not path.is_file():
             raise StateError(f"{folder} holds no state yet; `graphvigil run` makes it")
         with self._explained():
-            self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+            self._db, self._reader = (
+                sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+                for _ in range(2)
+            )
         try:
             self._prepare(owner)
         except BaseException:
@@ -66,28 +73,49 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """All or nothing, and on the disk once it has ended."""
+        """A transaction: all or nothing, and on the disk once it has ended."""
         with self._lock, self._explained():
             self._db.execute("BEGIN IMMEDIATE")
             try:
+                self._writing = threading.get_ident()
                 yield self._db
                 self._db.execute("COMMIT")
             finally:
+                self._writing = None
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
 
     def rows(self, query: str, *values: object) -> list[Any]:
-        with self._lock, self._explained():
+        """The result of a query. It neither waits for another's transaction nor holds one up."""
+        if self._writing == threading.get_ident():
             return self._db.execute(query, values).fetchall()
+        with self._read_lock, self._explained():
+            return self._reader.execute(query, values).fetchall()
+
+    @property
+    def format(self) -> int:
+        """The number of the format that it is in."""
+        return int(self.rows("SELECT * FROM pragma_user_version")[0][0])
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Around the reading of records, any of which that does not fit is damage."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, zlib.error) as error:
+            raise self.damaged(error) from None
 
     def damaged(self, cause: object) -> StateError:
+        """The error for a state that cannot be trusted."""
         return StateError(
             f"the state in {self.folder} is damaged ({cause}). Put a backup in its place, or move "
             "the folder away to start again from the beginning of the sources"
         )
 
     def back_up(self, target: Path) -> None:
-        """The file appears under its name only once it is whole."""
+        """Copy the last commit into a folder. The file has its name only once it is whole."""
         partial = target / f"{FILE}.partial"
         if (target / FILE).exists():
             raise InputError(f"{target} holds a state already; name a new folder")
@@ -103,7 +131,9 @@ class Store:
             raise InputError(f"{target}: {getattr(error, 'strerror', None) or error}") from None
 
     def close(self) -> None:
-        with self._lock:
+        """Close it, and let another service have it."""
+        with self._lock, self._read_lock:
+            self._reader.close()
             self._db.close()
         if self._claim is not None:
             os.close(self._claim)
@@ -137,12 +167,15 @@ class Store:
                 f"the state in {self.folder} has format {version}, from a newer graphvigil. "
                 f"This one reads up to format {FORMAT}; upgrade it"
             )
-        self.rows("PRAGMA synchronous = FULL")
-        if self._claim is None:
-            return
-        self.rows("PRAGMA journal_mode = WAL")
-        self.rows("PRAGMA journal_size_limit = 67108864")
         with self._explained():
+            # Without the last two, macOS leaves a commit in the disk's own cache.
+            for setting in ("synchronous = FULL", "fullfsync = ON", "checkpoint_fullfsync = ON"):
+                self._db.execute(f"PRAGMA {setting}")
+            self._reader.execute("PRAGMA query_only = ON")
+            if self._claim is None:
+                return
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA journal_size_limit = 67108864")
             if blank:
                 self._db.executescript(_TABLES)
             os.pwrite(self._claim, b"This folder holds a graphvigil state.\n", 0)

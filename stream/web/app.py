@@ -10,14 +10,13 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from graphvigil.stream.delivery.dispatch import ConflictError
-from graphvigil.stream.errors import InputError
+from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
 from graphvigil.stream.web import alerts, events, graph, incidents, pages, subscriptions
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.guard import API, MAX_BODY
 from graphvigil.stream.web.requests import BusyError
 from graphvigil.stream.web.schemas import problems
-from graphvigil.stream.web.views import UnknownError
 
 _STATUSES = {
     InputError: 422,

@@ -1,47 +1,59 @@
 """What the HTTP handlers may reach of the service."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 from fastapi import Depends, Request
 
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.service.loop import Follower
+from graphvigil.stream.snapshot import Snapshot
+from graphvigil.stream.sources.base import Source
 from graphvigil.stream.state.store import Store
 from graphvigil.stream.web.requests import BusyError, Requests
 
 _T = TypeVar("_T")
 
 
+class Running(Protocol):
+    """The parts of a running service that any thread may read."""
+
+    snapshot: Snapshot
+    sources: Sequence[Source]
+    metrics: Any
+
+
 @dataclass(frozen=True)
 class Context:
+    """The service, as a handler sees it."""
+
     store: Store
-    """A connection of its own, so that no query holds up a commit."""
     requests: Requests
     dispatch: Dispatch
     settings: Callable[[], Settings]
-    follower: Callable[[], Follower | None]
-    """None while the service starts, reloads or stops."""
+    running: Callable[[], Running | None]
+    """None while the service starts or stops."""
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property
-    def core(self) -> Engine:
-        if not (follower := self.follower()):
+    def snapshot(self) -> Snapshot:
+        """The engine as of the last commit."""
+        if not (running := self.running()):
             raise BusyError
-        return follower.core
+        return running.snapshot
 
-    def ask(self, request: Callable[[Engine], _T]) -> _T:
-        """Runs on the service's own thread, between two batches of events."""
-        return self.requests.ask(lambda: request(self.core))
+    def ask(self, question: Callable[[Engine], _T]) -> _T:
+        """Have the service's own thread answer a question about the engine."""
+        return self.requests.ask(question)
 
     def unready(self) -> str | None:
-        if not (follower := self.follower()):
+        """Why the service is not ready, if it is not."""
+        if not (running := self.running()):
             return "starting or stopping"
-        return next(filter(None, (source.trouble() for source in follower.sources)), None)
+        return next(filter(None, (source.trouble() for source in running.sources)), None)
 
 
 async def _of(request: Request) -> Context:

@@ -10,8 +10,10 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import ConfigDict
 from starlette.concurrency import run_in_threadpool
 
-from graphvigil.stream.errors import EventError, InputError
-from graphvigil.stream.events.schema import OPS, decode
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import OPS
+from graphvigil.stream.events.decoding import decode
+from graphvigil.stream.sources import posted
 from graphvigil.stream.state import inbox, rejects
 from graphvigil.stream.state.store import Store
 from graphvigil.stream.web.context import Served
@@ -92,7 +94,7 @@ async def post_events(
         await asyncio.sleep(0.01)
     refusals = [
         Refusal(event=numbers.index(place["posted"]) + 1, reason=reason)
-        for place, reason in await run_in_threadpool(rejects.reasons, store, inbox.LANE, earlier)
+        for place, reason in await run_in_threadpool(rejects.reasons, store, posted.KEY, earlier)
         if place["posted"] in numbers
     ]
     return Receipt(stored=len(numbers), applied=True, rejected=refusals)
@@ -114,11 +116,8 @@ def _stored(store: Store, body: bytes) -> tuple[int, range]:
         raise HTTPException(413, f"a request may hold {MAX_EVENTS:,} events")
     if not records:
         raise InputError("the body holds no event")
-    for number, raw in enumerate(records, 1):
-        try:
-            decode(raw, now)
-        except EventError as error:
-            raise InputError(f"none was taken because of event {number}: {error}") from None
+    for row, reason in decode(records, now).faults().items():
+        raise InputError(f"none was taken because of event {row + 1}: {reason}")
     earlier, numbers = rejects.last_number(store), inbox.add(store, records)
     if numbers is None:
         raise HTTPException(429, "too many posted events are waiting", {"retry-after": "5"})

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import ConfigDict, Field
 
 from graphvigil.stream.alerts import MAX_NODES, Kind
+from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.state import incidents
 from graphvigil.stream.web.context import Served
 from graphvigil.stream.web.schemas import (
@@ -16,7 +17,6 @@ from graphvigil.stream.web.schemas import (
     WholeIncident,
     problems,
 )
-from graphvigil.stream.web.views import UnknownError
 
 router = APIRouter(prefix="/incidents", tags=["incidents"])
 

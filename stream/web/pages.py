@@ -32,8 +32,8 @@ async def docs() -> Response:
 @_router.api_route("/metrics", methods=["GET", "HEAD"])
 async def metrics(request: Request, context: Served) -> Response:
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    follower = context.follower()
-    registry = follower.metrics.registry if follower else CollectorRegistry()
+    running = context.running()
+    registry = running.metrics.registry if running else CollectorRegistry()
     return Response(encode(registry), media_type=content_type)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict
 
-from graphvigil.stream.alerts import Kind, Status
+from graphvigil.stream.alerts import Status
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
 MAX_NUMBER = 2**53
@@ -76,7 +76,7 @@ class Notice(Shape):
 class Alert(Notice):
     incident: str
     detector: str
-    kind: Kind
+    kind: str
     nodes: list[str]
     evidence: dict[str, Any]
     backfill: bool = False
@@ -87,7 +87,7 @@ class Incident(Shape):
     """Its place in the order of opening."""
     incident: str
     detector: str
-    kind: Kind
+    kind: str
     status: Status
     opened: str
     time: str
@@ -133,9 +133,16 @@ class WarmUp(Shape):
 
 
 class Detector(Shape):
+    """A kind of detector may have further keys of its own."""
+
+    model_config = ConfigDict(extra="allow")
     name: str
-    kind: Literal["subgraph", "cluster"]
-    state: Literal["watching", "warming-up", "stopped"]
+    kind: str
+    """That of its alerts, such as `subgraph` or `cluster`."""
+    state: str
+    """`watching`, `warming-up` or `stopped`."""
+    lag: float
+    """The age in seconds of the oldest input that it has not dealt with."""
     open: int
     """Its open incidents."""
     problems: list[str]

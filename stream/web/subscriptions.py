@@ -9,11 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graphvigil.stream.delivery.dispatch import Targets
 from graphvigil.stream.delivery.receivers import kind_of
-from graphvigil.stream.errors import InputError
+from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.settings.subscriptions import Filters, Subscription
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.schemas import Shape, problems
-from graphvigil.stream.web.views import UnknownError
 
 router = APIRouter(prefix="/subscriptions", tags=["subscriptions"])
 

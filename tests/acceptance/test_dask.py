@@ -1,9 +1,10 @@
 import threading
 
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.ranking import scored_query
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.settings.subgraphs import GraphSettings, ScoreSettings
+from graphvigil.stream.settings.graph import GraphSettings
 from tests.stream.sources.test_kafka import LOOPS, triangle
 from tests.support.broker import ROOT
 from tests.support.dask import dask_cluster
@@ -12,7 +13,7 @@ from tests.support.running import cli, eventually, in_process, write_lines
 
 
 def ranking(cluster=None):
-    events = graph_events(data("disney") / "nodes.csv", data("disney") / "edges.csv")
+    events = graph_batches(data("disney") / "nodes.csv", data("disney") / "edges.csv")
     settings = ScoreSettings(template="path:3", max_neighbourhood=12)
     return scored_query(events, settings, GraphSettings(), cluster=cluster).ranking()
 

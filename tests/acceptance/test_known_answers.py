@@ -4,10 +4,11 @@ import json
 import numpy as np
 import pytest
 
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.matching import Matcher
 from graphvigil.scoring.templates import template_from
+from graphvigil.stream.events.columns import events_of
 from tests.support.outside import data
 from tests.support.running import cli
 
@@ -31,7 +32,8 @@ def test_four_area_triangles():
 
 @pytest.mark.parametrize(("size", "count"), [(3, 86_390), (4, 130_389), (5, 272_900)])
 def test_four_area_cliques_edge_by_edge(size, count):
-    ends = [(e.source, e.target) for e in graph_events(None, data("four_area") / "edges.csv")]
+    batches = graph_batches(None, data("four_area") / "edges.csv")
+    ends = [(e.source, e.target) for batch in batches for e in events_of(batch)]
     ids, pairs = np.unique(ends, return_inverse=True)
     graph, matcher = Adjacency(len(ids)), Matcher(template_from(f"clique:{size}"))
     for present, expected in ((1, count), (0, 0)):

@@ -13,7 +13,7 @@ from graphvigil.scanstats.apdl.rules import Limits
 from graphvigil.scoring.templates import template_from
 from graphvigil.stream.config import Settings
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.schema import decode
+from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.settings.base import Section
 from tests.support.broker import ROOT
@@ -64,8 +64,8 @@ def test_configurations(text, tmp_path, monkeypatch):
 
 
 def test_events_and_templates():
-    events = [decode(line.encode(), 2e9) for line in "".join(blocks("json")).splitlines()]
-    assert len({event.op for event in events}) == 6
+    events = decode("".join(blocks("json")).encode().splitlines(), 2e9)
+    assert (len(set(events["op"])), events.faults()) == (6, {})
     table = PAGES["subgraphs"].split("| Template |")[1].split("\n\n")[0]
     shown = re.findall(r"`(.*?)`", "".join(row.split("|")[1] for row in table.splitlines()[2:]))
     assert len({template_from(text) for text in shown}) > 8

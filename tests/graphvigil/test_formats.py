@@ -11,7 +11,8 @@ import pytest
 import graphvigil
 from graphvigil import InputError
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import graph_events
+from graphvigil.files.records import graph_batches
+from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from tests.graphvigil.test_files import MARCH_13, SETTINGS
 from tests.support.running import cli
@@ -90,7 +91,7 @@ def workbook(folder, rows, *merged):
 
 
 def graph_in(nodes, edges=None):
-    events = list(graph_events(nodes, edges))
+    events = [event for batch in graph_batches(nodes, edges) for event in events_of(batch)]
     links = [(e.source, e.target) for e in events if isinstance(e, Edge)]
     return {e.id: e.attrs for e in events if not isinstance(e, Edge)}, links
 

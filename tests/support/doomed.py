@@ -8,18 +8,19 @@ import sys
 
 from graphvigil.cli import main
 from graphvigil.stream.delivery.subscriber import Subscriber
-from graphvigil.stream.service import loop
+from graphvigil.stream.service import jobs, loop
 from graphvigil.stream.sources import kafka
 from graphvigil.stream.state import checkpoint, commit, outbox, rejects
 
 STEPS = {
-    "core": (commit.Keeper, "_store_core"),
-    "checkpoint": (checkpoint, "write"),
-    "incidents": (commit.Keeper, "_store_incidents"),
+    "journal": (commit.Committer, "_store_engine"),
+    "checkpoint": (checkpoint.Draft, "adopt"),
+    "incidents": (commit.Committer, "_store_incidents"),
     "alerts": (outbox, "add"),
     "rejected": (rejects, "add"),
-    "positions": (commit.Keeper, "_store_marks"),
-    "committed": (loop.Follower, "commit"),
+    "positions": (commit.Committer, "_store_positions"),
+    "committed": (loop.Loop, "commit"),
+    "job": (jobs.BackgroundJobs, "start"),
     "delivered": (Subscriber, "_send"),
 }
 
@@ -39,7 +40,7 @@ def _doom(step, nth):
 
 if __name__ == "__main__":
     # Many small commits and checkpoints, so that a short stream has all kinds.
-    loop._COMMIT_EVERY, commit._LEAST_DEBT, commit._DEBT_TIMES = 0.02, 0.1, 3
+    loop._COMMIT_EVERY, loop._LEAST_DEBT, loop._DEBT_TIMES = 0.02, 0.1, 3
     plain = kafka.kafka.consumer
     kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 100})
     if sys.argv[1] in STEPS:

@@ -12,14 +12,14 @@ import numpy as np
 
 from graphvigil.files.config import load_settings
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
-from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.settings.connections import Broker
 from graphvigil.stream.sources.publish import publish
-from graphvigil.stream.state.commit import Keeper
+from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.store import Store
 from tests.support.broker import ROOT
 from tests.support.doomed import STEPS
+from tests.support.engines import counts_held, placed
 from tests.support.hook import Hook
 from tests.support.running import cli, eventually, lines, until_idle
 
@@ -28,19 +28,20 @@ def stored(config):
     """The graph, the counts and the scores of a state."""
     settings = load_settings(config)
     with closing(Store(settings.state, owner=True)) as store:
-        keeper = Keeper(store, lambda given: Engine(given, lasting=True))
-        keeper.open(settings)
-    core, graph = keeper.core, keeper.core.graph
+        engine = Committer(store).recover(None).engine
+    graph = engine.graph
     edges = {
         (*sorted((graph.ids[int(u)], graph.ids[int(v)])), t)
         for u, v, _, t in graph.edges.additions()
     }
     attributes = {
-        n: [c[number] for c in graph.columns.values()] for n, number in graph.numbers.items()
+        n: {name: graph.given(name, number) for name in graph.attributes}
+        for n, number in graph.numbers.items()
     }
-    counts = {period: tally.counts for period, tally in core.scans[0].ledger.book.tallies.items()}
+    counts = counts_held(engine.detectors["login-burst"])
     scores = {
-        tuple(m["nodes"]): round(m["score"], 7) for m in core.query_of(None).ranking()["matches"]
+        tuple(m["nodes"]): round(m["score"], 7)
+        for m in engine.detectors.subgraph(None).ranking()["matches"]
     }
     return edges, attributes, counts, scores
 
@@ -58,7 +59,7 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
         for kill, numbers in enumerate(periods):
             events = [event for number in numbers for event in simulation.period(int(number))[0]]
             stale = Edge("too", "old", time=0.0)
-            publish(Broker(**kafka), topic, [*events[:-1], stale, events[-1]])
+            publish(Broker(**kafka), topic, placed([*events[:-1], stale, events[-1]]))
             if kill % 4 == 3:
                 receiver.close()
             elif kill % 4 == 0:

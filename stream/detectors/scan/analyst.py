@@ -22,6 +22,7 @@ from graphvigil.stream.detectors.scan.expectation import (
     REVISED,
     Expectation,
 )
+from graphvigil.stream.detectors.scan.picture import of_window
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.recent import Recent
 from graphvigil.stream.detectors.scan.settings import ScanSettings
@@ -29,7 +30,7 @@ from graphvigil.stream.detectors.scan.testing import Found, Judge, Trace
 from graphvigil.stream.detectors.scan.windows import Windows
 from graphvigil.stream.events.times import WEEK, format_time
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.graph.pictures import Picture, of_window
+from graphvigil.stream.graph.pictures import Picture
 
 WARM_UP = 21
 QUIET_PERIODS = 3

@@ -1,148 +1,219 @@
-"""Gathers one scan's counts into periods, and says when each is due to close."""
+"""Gathers one scan's counts into periods, and closes each once its stream has passed it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from graphvigil.stream.detectors.scan.expectation import REVISED
-from graphvigil.stream.detectors.scan.reading import Amendment
-from graphvigil.stream.events.schema import Count
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.detectors.scan.progress import ProgressRecord, StreamProgress
+from graphvigil.stream.detectors.scan.tally import (
+    COUNT,
+    NO_ENTRIES,
+    Packed,
+    joined,
+    packed,
+    settled,
+    sums,
+    unpacked,
+)
 from graphvigil.stream.events.times import Periods
+from graphvigil.stream.records import Record
+
+_FADED = 64
+"""After so many empty periods, more of them would change nothing."""
+_FEW = 2
+"""So few periods with counts say nothing about a long gap that follows them."""
+_DETAILED = 200_000
+"""So many entries keep their own times in the closed periods, for a late total to fall among."""
+_OPEN_DETAILED = 2_000_000
+"""The same for an open period."""
 
 
-class Amount(NamedTuple):
-    """The numbers of a count, whose node may stand for a pair of peers."""
+@dataclass(frozen=True)
+class Amended:
+    """A closed period that has gained counts. All are settled entries."""
 
-    node: str
-    time: float
-    value: float | None = None
-    total: float | None = None
-    baseline: float | None = None
-
-
-@dataclass
-class Tally:
-    """The counts of one period."""
-
-    counts: dict[str, float] = field(default_factory=dict)
-    baselines: dict[str, float] = field(default_factory=dict)
-    total_times: dict[str, float] = field(default_factory=dict)
-    baseline_times: dict[str, float] = field(default_factory=dict)
-
-    def add(self, event: Count | Amount) -> None:
-        """Of two totals or baselines, the later wins."""
-        node, time = event.node, event.time
-        if event.baseline is not None and time >= self.baseline_times.get(node, -math.inf):
-            self.baselines[node], self.baseline_times[node] = event.baseline, time
-        if event.total is None:
-            added = 1.0 if event.value is None else event.value
-            self.counts[node] = self.counts.get(node, 0.0) + added
-        elif time >= self.total_times.get(node, -math.inf):
-            self.counts[node], self.total_times[node] = event.total, time
+    period: int
+    before: Array | None
+    """None if the period is no longer held, in which case `after` is only what it gained."""
+    after: Array
 
 
 @dataclass(frozen=True)
 class Closed:
+    """A period that has just closed."""
+
     period: int
-    tally: Tally
-    amendments: list[Amendment]
+    entries: Array
+    amended: list[Amended]
     """What late counts have changed since the period before."""
     late: int
-    """How many there were."""
+    """How many counts those were."""
+    vouched: bool
+    """Whether a heartbeat closed it, so that the feed is known to have been running."""
 
 
-@dataclass
-class Book:
-    """All that a ledger holds."""
+class LedgerRecord(Record):
+    """The periods of a scan. `late` has the period to hand them over with, and their own."""
 
-    heartbeat: float = -math.inf
-    due: float = math.inf
-    """The end of the first open period; there is none before the first count."""
-    open: int = 0
-    closed_any: bool = False
-    late: int = 0
-    tallies: dict[int, Tally] = field(default_factory=dict)
-    early_late: dict[int, list[Amount]] = field(default_factory=dict)
-    """By the period that was to be open when they came."""
-    amended: dict[tuple[int, str], float] = field(default_factory=dict)
-    """By period and node, the count before the late ones."""
+    progress: ProgressRecord
+    open: int | None
+    counted: tuple[int, int]
+    vouched: list[tuple[float, float]]
+    tallies: dict[int, Packed]
+    closed: dict[int, Packed]
+    late: list[tuple[int, int, Packed]]
 
 
 class Ledger:
-    def __init__(self, periods: Periods, grace: float) -> None:
-        self.periods, self.grace = periods, grace
-        self.book = Book()
-        self._current = math.inf, math.inf, Tally()
+    """The open periods of a scan, and the last `kept` closed ones, which late counts may amend.
 
-    def add(self, event: Count | Amount, front: float) -> bool:
-        """Returns False if the count is late. `front` is the latest time that preceded it.
+    Whether a count is late depends on its place in the input, and not on when `close` is called.
+    """
 
-        A period may still be open only because an idle partition is being waited for. A count
-        that `front` makes late is late all the same, or the number of partitions would matter.
-        """
-        start, end, tally = self._current
-        if start <= event.time < end and front < end:
-            tally.add(event)
-            return True
-        period = int(self.periods.holding(event.time))
-        start, end = self.periods.start(period), self.periods.start(period + 1)
-        first = self.book.due == math.inf
-        if not first and end <= (closable := self.closable(front)):
-            then_open = int(self.periods.holding(closable))
-            if then_open > self.book.open:
-                amount = Amount(event.node, event.time, event.value, event.total, event.baseline)
-                self.book.early_late.setdefault(then_open, []).append(amount)
-                return False
-        if first or (not self.book.closed_any and period < self.book.open):
-            self._open_from(period)
-        if period < self.book.open:
-            self._add_late(event)
-            return False
-        self._current = start, end, self.book.tallies.setdefault(period, Tally())
-        self._current[2].add(event)
-        return True
+    def __init__(self, periods: Periods, grace: float, kept: int) -> None:
+        self.periods, self.grace, self._kept = periods, grace, kept
+        self.progress = StreamProgress(periods.length, grace)
+        self.open: int | None = None
+        """The first open period; there is none before the first count."""
+        self._counted = 0, 0
+        """How many closed periods had counts, and the last of them."""
+        self._vouched: list[tuple[float, float]] = []
+        """The spans in which the periods end that a heartbeat closed."""
+        self._tallies: dict[int, list[Array]] = defaultdict(list)
+        self._closed: dict[int, Packed] = {}
+        self._late: dict[tuple[int, int], list[Array]] = defaultdict(list)
 
-    def closable(self, complete: float) -> float:
-        """The time up to which periods may close. A heartbeat waives the grace time."""
-        return max(complete - self.grace, min(complete, self.book.heartbeat))
+    @property
+    def due(self) -> float:
+        """The end of the first open period."""
+        return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
     @property
     def last_counted(self) -> float:
-        """The end of the last period that holds a count."""
-        return self.periods.start(max(self.book.tallies) + 1) if self.book.tallies else -math.inf
+        """The end of the last period that has counts to hand over."""
+        held = [*self._tallies, *(then for then, _ in self._late)]
+        return float(self.periods.start(max(held) + 1)) if held else -math.inf
 
-    def unclosed(self, node: str) -> dict[int, float]:
-        """The node's counts so far, by open period."""
-        tallies = sorted(item for item in self.book.tallies.items() if item[0] >= self.book.open)
-        return {period: tally.counts[node] for period, tally in tallies if node in tally.counts}
+    @property
+    def oldest(self) -> float:
+        """The start of the earliest period of which it holds anything."""
+        held = [*self._tallies, *self._closed, *(period for _, period in self._late)]
+        return float(self.periods.start(min(held))) if held else math.inf
+
+    def add(self, entries: Array, places: Array) -> Array:
+        """Take some entries, each with its place in the input. Returns which are late."""
+        times = entries["time"].copy()
+        periods = self.periods.holding(times)
+        ends = self.periods.start(periods + 1)
+        closed = self.progress.follow(times, ends, places)
+        first = self.open if self._counted[0] and self.open is not None else -math.inf
+        late = (ends <= closed) | (periods < first)
+        for period, rows in _by_value(periods, np.flatnonzero(~late)):
+            self._append(self._tallies[period], entries[rows])
+            self.open = period if self.open is None else min(self.open, period)
+        if late.any():
+            then_open = np.full(len(late), first)
+            passed = late & (closed > -math.inf)
+            then_open[passed] = np.maximum(first, self.periods.holding(closed[passed]))
+            for then, rows in _by_value(then_open, np.flatnonzero(late)):
+                for period, own in _by_value(periods, rows):
+                    self._append(self._late[then, period], entries[own])
+        return np.asarray(late)
+
+    def vouch(self, time: float, place_before: float) -> None:
+        """Take a heartbeat, which vouches for the periods that could not close before it."""
+        if self.open is not None and (since := self.progress.closable(place_before)) < time:
+            self._vouched.append((since, time))
+        self.progress.vouch(time)
+
+    def unclosed(self, node: int) -> dict[int, float]:
+        """A node's counts so far, by open period."""
+        counts: dict[int, float] = {}
+        for period, pieces in sorted(self._tallies.items()):
+            own = settled(joined([piece[piece["node"] == node] for piece in pieces]))
+            if len(count := sums(own, COUNT)[1]) and not np.isnan(count[0]):
+                counts[period] = float(count[0])
+        return counts
 
     def close(self, until: float) -> Closed:
-        """Close a period that ends by `until`."""
-        if min(self.book.tallies, default=self.book.open) >= self.book.open:
-            # All earlier counts have faded, so further empty periods would change nothing.
-            last = int(self.periods.holding(until)) - 1
-            self.book.open = max(self.book.open, min([last, *self.book.tallies]))
-        period = self.book.open
-        for then_open in sorted(number for number in self.book.early_late if number <= period):
-            for event in self.book.early_late.pop(then_open):
-                self._add_late(event)
-        self._open_from(period + 1)
-        self.book.closed_any, self._current = True, (math.inf, math.inf, Tally())
-        amendments = [
-            (when, node, before, self.book.tallies[when].counts[node])
-            for (when, node), before in self.book.amended.items()
-        ]
-        self.book.tallies.pop(period - REVISED, None)
-        late, self.book.late, self.book.amended = self.book.late, 0, {}
-        return Closed(period, self.book.tallies.get(period, Tally()), amendments, late)
+        """Close the next period that could change anything, which must end by `until`."""
+        assert self.open is not None
+        period, (counted, last) = self.open, self._counted
+        if counted:
+            following = min([int(self.periods.holding(until)) - 1, *self._tallies])
+            following = min([following, *(then for then, _ in self._late)])
+            if period - last > _FADED or (counted <= _FEW and following - last > _FADED):
+                period = max(period, following)
+        self.open, end = period + 1, self.periods.start(period + 1)
+        log = joined(self._tallies.pop(period, []))
+        entries = settled(log)
+        self._counted = (counted + 1, period) if len(entries) else self._counted
+        late = {key: joined(self._late.pop(key)) for key in sorted(self._late) if key[0] <= period}
+        amended = [self._amend(when, some) for (_, when), some in late.items()]
+        self._closed = {p: kept for p, kept in self._closed.items() if p > period - self._kept}
+        self._keep(period, log, entries)
+        self._vouched = [span for span in self._vouched if span[1] >= end]
+        vouched = any(since < end for since, _ in self._vouched)
+        return Closed(period, entries, amended, sum(map(len, late.values())), vouched)
 
-    def _open_from(self, period: int) -> None:
-        self.book.open, self.book.due = period, self.periods.start(period + 1)
+    def forget(self, before: float) -> None:
+        """No count from before this time will come, so those closed periods cannot change."""
+        wanted = {period for _, period in self._late}
+        for period in [p for p in self._closed if self.periods.start(p + 1) <= before]:
+            if period not in wanted:
+                del self._closed[period]
 
-    def _add_late(self, event: Count | Amount) -> None:
-        self.book.late += 1
-        period = int(self.periods.holding(event.time))
-        if period >= self.book.open - REVISED:
-            tally = self.book.tallies.setdefault(period, Tally())
-            self.book.amended.setdefault((period, event.node), tally.counts.get(event.node, 0.0))
-            tally.add(event)
+    def record(self) -> LedgerRecord:
+        """The ledger, as it is stored."""
+        return LedgerRecord(
+            self.progress.record(),
+            self.open,
+            self._counted,
+            list(self._vouched),
+            {period: packed(joined(pieces)) for period, pieces in self._tallies.items()},
+            dict(self._closed),
+            [(*key, packed(joined(pieces))) for key, pieces in self._late.items()],
+        )
+
+    def restore(self, record: LedgerRecord) -> None:
+        """Take over a stored ledger."""
+        self.progress.restore(record.progress)
+        self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
+        self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
+        self._closed = record.closed if self._kept else {}
+        self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
+
+    def _append(self, pieces: list[Array], entries: Array) -> None:
+        """Small pieces are joined, and a very long log is settled."""
+        while pieces and len(pieces[-1]) <= len(entries):
+            entries = joined([pieces.pop(), entries])
+        pieces.append(settled(entries) if len(entries) > _OPEN_DETAILED else entries)
+
+    def _amend(self, period: int, late: Array) -> Amended:
+        assert self.open is not None
+        if period < self.open - 1 - self._kept or not self._kept:
+            return Amended(period, None, settled(late))
+        former = unpacked(self._closed[period]) if period in self._closed else NO_ENTRIES
+        log = joined([former, late])
+        amended = Amended(period, settled(former), settled(log))
+        self._keep(period, log, amended.after)
+        return amended
+
+    def _keep(self, period: int, log: Array, entries: Array) -> None:
+        if self._kept and len(log):
+            self._closed[period] = packed(log if len(log) * self._kept <= _DETAILED else entries)
+
+
+def _by_value(values: Array, rows: Array) -> Iterator[tuple[int, Array]]:
+    """Splits some rows by their whole-numbered values, keeping their order."""
+    own = values[rows]
+    if len(own) and own.min() < own.max():
+        order = np.argsort(own, kind="stable")
+        for some in np.split(rows[order], np.flatnonzero(np.diff(own[order])) + 1):
+            yield int(values[some[0]]), some
+    elif len(own):
+        yield int(own[0]), rows

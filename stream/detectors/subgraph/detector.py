@@ -1,8 +1,7 @@
 """Alerts on the outlying matches of a standing template."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,128 +10,250 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from graphvigil.kernels import Array
+from graphvigil.scoring.attributes import Number
 from graphvigil.scoring.matches import FREE
 from graphvigil.scoring.matching import TooManyMatches
-from graphvigil.scoring.solving import Progress
+from graphvigil.scoring.solving import Progress, Solver
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
+from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.incidents import Finding, Incidents
-from graphvigil.stream.detectors.subgraph.outliers import OutlierRule, SavedRule
+from graphvigil.stream.detectors.subgraph.outliers import OutlierRule, RuleRecord
+from graphvigil.stream.detectors.subgraph.picture import of_match
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
+from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
+from graphvigil.stream.detectors.subgraph.values import FitRecord, ScaledValues, refuse_text
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import Periods
-from graphvigil.stream.graph.pictures import Picture, of_match
-from graphvigil.stream.settings.subgraphs import SubgraphSettings
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.pictures import Picture
+from graphvigil.stream.records import Record
 
 _SHOWN = 5
 
 
-@dataclass
-class SavedSubgraph:
-    incidents: Incidents
-    health: Incidents
+class MatchesRecord(Record):
+    """The matches, as rows of nodes, and the results of those that need no new solve."""
+
+    nodes: Array
+    rule: RuleRecord
+    scored: Array
+    results: list[Array]
+
+
+class SubgraphRecord(Record):
+    """A subgraph detector. It has no `matches` once it has stopped."""
+
+    fit: FitRecord
     due: float
-    pending: bool = True
-    matches: Array | None = None
-    """None if the detector has stopped."""
-    rule: SavedRule | None = None
-    scored: Array | None = None
-    """The matches that `results` has a row for."""
-    results: list[Array] = field(default_factory=list)
+    pending: bool
+    tick_at: float | None
+    matches: MatchesRecord | None
 
 
-class SubgraphDetector:
-    """If it is `shown` in a console, its alerts have pictures."""
+class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
+    """Scores the matches of a template at each tick, and alerts on those that stand out."""
 
-    def __init__(
-        self, name: str, settings: SubgraphSettings, query: StandingQuery, *, shown: bool = False
-    ) -> None:
-        self.name, self.settings, self._shown = name, settings, shown
-        self.query: StandingQuery | None = query
+    kind = stored_as = "subgraph"
+    Options, Stored = SubgraphSettings, SubgraphRecord
+    timer, unit = "scoring", "LPs"
+
+    def __init__(self, setup: Setup[SubgraphSettings], graph: LiveGraph) -> None:
+        super().__init__(setup, graph)
+        settings, declared = self.settings, setup.graph.declared
+        self.values = ScaledValues(graph, declared)
+        self.query: StandingQuery | None = StandingQuery(
+            graph, self.values, settings, Solver(cluster=setup.cluster)
+        )
         """None once the detector has stopped."""
-        self.ticks = Periods(settings.every)
-        self.due = -math.inf
-        self.incidents, self.health = Incidents(name, "subgraph"), Incidents(name, "health")
+        self.due, self.delay = -math.inf, settings.every
         self.matches = self.dirtied = self.solved = 0
         self.rule = OutlierRule(settings.deviations, settings.threshold)
+        self._ticks = Periods(settings.every)
+        self._numeric = {a.name for a in declared or () if isinstance(a, Number)}
         self._reported: tuple[Array, Array] = np.empty(0), np.empty(0)
+        self._unscored = self._working = False
+        self._tick_at: float | None = None
+        """The time of the tick that is waiting for a job. Later ones merge into it."""
+        self._asked_at = self._taken_at = -math.inf
 
-    def save(self) -> SavedSubgraph:
-        saved, query = SavedSubgraph(self.incidents, self.health, self.due), self.query
-        if query:
-            matches, scored = query.scorer.matches, query.unaffected()
-            saved.pending, saved.results = query.pending, query.scorer.results(scored)
-            saved.matches, saved.scored = matches.nodes[matches.slots], matches.nodes[scored]
-            saved.rule = self.rule.save(matches.slots)
-        return saved
+    def refuse(self, events: Batch) -> None:
+        """Text where the configuration declares a number."""
+        refuse_text(events, self._numeric)
 
-    def restore(
-        self, saved: SavedSubgraph, before: SubgraphSettings, scaled_alike: bool, time: float
-    ) -> list[Alert]:
-        """After the graph is restored. Under new settings, a tick sorts out the incidents."""
-        self.incidents, self.health, query = saved.incidents, saved.health, self.query
-        assert query
-        same = partial(self.settings.agrees_with, before)
-        self.due = saved.due if same("every") else -math.inf
-        if not same("template", "max_matches"):
-            return []
-        if saved.matches is None or saved.scored is None or saved.rule is None:
-            query.close()
-            self.query = None
-            return []
-        alike = scaled_alike and same("c", "max_neighbourhood")
-        judged_alike = alike and same("deviations", "threshold", "alert")
-        try:
-            query.adopt(
-                saved.scored[: None if alike else 0],
-                saved.results,
-                saved.pending or not judged_alike,
-            )
-        except TooManyMatches as error:
-            return self._stop(query, error, time)
-        matches = query.scorer.matches
-        self.matches = len(matches)
-        if judged_alike:
-            self.rule.restore(saved.rule, matches.slots_of(saved.matches), len(matches.status))
-        return []
+    def begin(self) -> None:
+        """The attributes are fitted to the starting graph, if it has any."""
+        self.values.fit(final=True)
+
+    def observe(self, events: Batch, clock: Clock) -> None:
+        """The graph's listeners have heard of the events, so only a tick can be due."""
+        if self.due <= clock.reached > -math.inf:
+            grace = self.setup.grace
+            self.due = self._ticks.start(self._ticks.holding(clock.watermark) + 1) + grace
+            self.due = max(self.due, math.nextafter(clock.reached, math.inf))
+            self.flush(clock, ended=False)
+
+    def flush(self, clock: Clock, *, ended: bool) -> None:
+        """Ask for a tick, if anything has changed."""
+        if self.graph.deriving or not (self.query and (self._unscored or self.query.pending)):
+            return
+        time = max(self.graph.changed_at, clock.watermark)
+        if clock.reached > -math.inf:  # an untimed node or a time ahead must not date the alert
+            time = min(time, clock.reached) if time > -math.inf else clock.reached
+        elif time == -math.inf:  # only the starting graph has been seen
+            time = clock.now
+        self._asked_at = clock.now if self._tick_at is None else self._asked_at
+        self._tick_at, self.waiting_since = time, min(self.waiting_since, clock.now)
+
+    def next_job(self) -> Job | None:
+        """A tick: match and score all that has changed."""
+        time, self._tick_at = self._tick_at, None
+        if time is None or not self.query:
+            self.waiting_since = math.inf
+            return None
+        self.query.take()
+        self._unscored, self._working, self._taken_at = False, True, time
+        return partial(self._tick, self.query, time)
 
     def review(self) -> None:
-        """Have the next tick hold the incidents to the outliers, even if no score changes."""
-        self._reported = np.empty(0), np.empty(0)
-        if self.query:
-            self.query.unscored = True
+        """The next tick holds the incidents to the outliers, even if no score changes."""
+        self._reported, self._unscored = (np.empty(0), np.empty(0)), True
 
-    def tick(self, time: float, progress: Progress) -> list[Alert]:
-        query = self.query
+    def forget(self, before: float) -> float:
+        """Its copy of the graph holds the nodes as they were at its last tick."""
+        behind = self.query and (self._working or self.query.pending)
+        return self._taken_at - self.setup.grace - self.delay if behind else math.inf
+
+    def close(self) -> None:
+        """Stop listening to the graph."""
+        if self.query:
+            self.query.close()
+
+    def record(self) -> SubgraphRecord:
+        """The fit, the matches and their results."""
+        query, stored = self.query, None
+        if query:
+            matches, scored = query.scorer.matches, query.unaffected()
+            nodes, slots, results = matches.nodes, matches.slots, query.scorer.results(scored)
+            stored = MatchesRecord(nodes[slots], self.rule.record(slots), nodes[scored], results)
+        pending = bool(self._unscored or (query and query.pending))
+        return SubgraphRecord(self.values.record(), self.due, pending, self._tick_at, stored)
+
+    def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
+        """Under new settings, the next tick sorts out the incidents."""
+        query, stored = self.query, record.matches
         assert query
+        same = partial(self.settings.agrees_with, former.options)
+        alike = self.setup.graph.agrees_with(former.graph, "attributes", "derived")
+        if alike:
+            self.values.restore(record.fit)
+        self.due, self._tick_at = record.due if same("every") else -math.inf, record.tick_at
+        self._unscored = True
+        if not same("template", "max_matches"):
+            return True
+        if stored is None:
+            self._stop()
+            return True
+        alike = alike and same("c", "max_neighbourhood")
+        try:
+            query.adopt(stored.scored[: None if alike else 0], stored.results)
+        except TooManyMatches:
+            self.close()
+            self.__init__(self.setup, self.graph)  # type: ignore[misc]  # the next tick says so
+            return True
+        matches = query.scorer.matches
+        self.matches = len(matches)
+        if alike and same("deviations", "threshold", "alert"):
+            self.rule.restore(stored.rule, matches.slots_of(stored.nodes), len(matches.status))
+            self._unscored = record.pending
+        return True
+
+    def status(self) -> dict[str, Any]:
+        """Its template, and its matches and threshold as of the last tick."""
+        return {
+            "state": "watching" if self.query else "stopped",
+            "template": self.settings.template.text,
+            "matches": self.matches,
+            "threshold": self.rule.threshold if self.settings.alert == "outliers" else None,
+        }
+
+    def details(self) -> dict[str, Any]:
+        """The attributes in use, and the distribution of the scores."""
+        if not (query := self.query):
+            return {}
+        scores = query.scorer.scores[query.scorer.matches.slots]
+        return {"attributes": self.values.scaling.report(), "histogram": histogram(scores)}
+
+    def measures(self) -> Iterator[Measure]:
+        """Its matches, and how many LPs it has spared."""
+        dirtied, solved = self.dirtied, self.solved
+        yield Measure("matches", "Current matches.", self.matches)
+        yield Measure("outlier_threshold", "The score to exceed.", self.rule.threshold)
+        yield Measure("lps_dirtied", "LPs whose neighbourhood changed.", dirtied, counter=True)
+        yield Measure("lps_skipped", "Dirtied, but not solved.", dirtied - solved, counter=True)
+        yield Measure("lps_solved", "Dirtied LPs that GLOP solved.", solved, counter=True)
+        text = "Attribute values past their range."
+        yield Measure("clipped_values", text, self.values.clipped, counter=True, labelled=False)
+
+    def ranking(self, top: int | None = None) -> dict[str, Any]:
+        """Its matches, as `score` gives them. Only between two jobs."""
+        if self.query is None:
+            raise InputError(f"`{self.name}` has no scores: it had too many matches")
+        return self.query.ranking(top)
+
+    def top_matches(self, top: int) -> dict[str, Any]:
+        """Its highest matches as of the last tick, as the API lists them. Only between two jobs."""
+        entries = []
+        if query := self.query:
+            slots, judged = query.scorer.matches.slots, self.settings.alert == "outliers"
+            if len(slots) > top:  # `ranked` would sort every tie by its ids
+                slots = slots[np.argpartition(query.scorer.scores[slots], -top)[-top:]]
+            for entry in map(query.describe, query.ranked(slots)):
+                outlier = not judged or entry["score"] > self.rule.threshold
+                entries.append(entry | {"outlier": outlier})
+        return {"detector": self.name, "match_count": self.matches, "matches": entries}
+
+    def _tick(self, query: StandingQuery, time: float, progress: Progress) -> Finish:
         scorer = query.scorer
         try:
             new = query.match(progress)
         except TooManyMatches as error:
-            return self._stop(query, error, time)
+            return partial(self._give_up, str(error), time)
         work = query.score(progress)
-        self.matches = len(scorer.matches)
-        self.dirtied, self.solved = self.dirtied + work.dirtied, self.solved + work.solved
         if self.settings.alert == "any-match":
             flagged = scorer.matches.slots
         else:
             flagged = self.rule.flag(scorer.scores, scorer.matches.status != FREE, new)
+        incidents, alerts = self._report(query, flagged, time)
         blind = query.blindness() if self.settings.alert == "outliers" else None
-        return self._report(query, flagged, time) + self.health.report(time, blind=blind)
 
-    def _report(self, query: StandingQuery, flagged: Array, time: float) -> list[Alert]:
+        def finish() -> list[Alert]:
+            self.incidents, self.matches, self._working = incidents, len(scorer.matches), False
+            self.dirtied, self.solved = self.dirtied + work.dirtied, self.solved + work.solved
+            self.waiting_since = math.inf if self._tick_at is None else self._asked_at
+            return alerts + self.health.report(time, blind=blind)
+
+        return finish
+
+    def _report(
+        self, query: StandingQuery, flagged: Array, time: float
+    ) -> tuple[Incidents, list[Alert]]:
         nodes, scores, ids = query.scorer.matches.nodes, query.scorer.scores, query.live.ids
         last, self._reported = self._reported, (nodes[flagged], scores[flagged])
         if all(map(np.array_equal, last, self._reported)):
-            return []  # most ticks, which should not cost more for incidents elsewhere
+            return self.incidents, []  # most ticks, which must not cost more for other incidents
         findings = [
             Finding(
                 frozenset(map(ids.__getitem__, nodes[group].ravel().tolist())),
                 float(scores[group].max()),
                 partial(self._describe, query, group),
-                draw=partial(_draw, query) if self._shown else None,
+                draw=partial(_draw, query),
             )
             for group in _overlapping(nodes, flagged)
         ]
-        return self.incidents.step(findings, time)
+        incidents = self.incidents.copy()
+        return incidents, incidents.step(findings, time)
 
     def _describe(self, query: StandingQuery, slots: Array, _: float) -> tuple[str, dict[str, Any]]:
         top = query.ranked(slots, _SHOWN)
@@ -152,10 +273,13 @@ class SubgraphDetector:
             "matches": matches,
         }
 
-    def _stop(self, query: StandingQuery, error: TooManyMatches, time: float) -> list[Alert]:
+    def _stop(self) -> None:
+        self.close()
+        self.query, self.matches, self._working = None, 0, False
+
+    def _give_up(self, error: str, time: float) -> list[Alert]:
         """Open incidents stay open: nothing says that they are over."""
-        query.close()
-        self.query, self.matches = None, 0
+        self._stop()
         return self.health.report(
             time,
             too_many_matches=f"The detector has stopped: the template "

@@ -1,20 +1,20 @@
 """Decides, tick after tick, which matches are outliers."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.scorer import outlier_threshold, threshold_from
+from graphvigil.stream.records import Record
 
 _FEWEST = 10
 """With fewer scores, none can lie 3 deviations above their mean."""
 _GROWTH = 1.1
 
 
-@dataclass
-class SavedRule:
+class RuleRecord(Record):
+    """The threshold, and by match what the rule remembers of it."""
+
     threshold: float
     normal: tuple[int, float, float]
     set_from: int
@@ -45,12 +45,15 @@ class OutlierRule:
         """By slot: the last score above the threshold, or NaN once it has fallen clearly."""
         self._flagged: Array = np.empty(0, bool)
 
-    def save(self, slots: Array) -> SavedRule:
+    def record(self, slots: Array) -> RuleRecord:
+        """The rule, as it is stored for the matches in `slots`."""
         room = int(slots.max(initial=-1)) + 1
         peaks, flagged = extended(self._peaks, room, np.nan), extended(self._flagged, room)
-        return SavedRule(self.threshold, self._normal, self._set_from, peaks[slots], flagged[slots])
+        return RuleRecord(
+            self.threshold, self._normal, self._set_from, peaks[slots], flagged[slots]
+        )
 
-    def restore(self, saved: SavedRule, slots: Array, room: int) -> None:
+    def restore(self, saved: RuleRecord, slots: Array, room: int) -> None:
         """`slots` has each saved match's new slot, or -1."""
         self.threshold, self._normal, self._set_from = saved.threshold, saved.normal, saved.set_from
         self._peaks, self._flagged, kept = np.full(room, np.nan), np.zeros(room, bool), slots >= 0

@@ -12,10 +12,10 @@ from graphvigil.scoring.explanation import explain
 from graphvigil.scoring.matches import FREE, SCORED
 from graphvigil.scoring.scorer import Changes, Scorer, Work, outlier_threshold
 from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
 from graphvigil.stream.graph.edges import EdgeJournal
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.settings.subgraphs import ScoreSettings
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10
@@ -25,7 +25,11 @@ number, they must also come to half of the graph."""
 
 
 class StandingQuery:
-    """Must be made before the graph has edges."""
+    """A template's matches and their scores, in a copy of the live graph.
+
+    `take` gathers what has changed since the last time. `match` and `score` then follow that, and
+    may run on another thread.
+    """
 
     def __init__(
         self, live: LiveGraph, values: ScaledValues, settings: ScoreSettings, solver: Solver
@@ -35,43 +39,50 @@ class StandingQuery:
             settings.template, settings.c, settings.max_neighbourhood, settings.max_matches, solver
         )
         self.changes = Changes(np.empty((0, 3), np.int32), _NO_NODES, _NO_NODES, _NO_NODES)
-        """What the last call of `match` followed."""
-        self._flips = array("q")
+        """What `take` last gathered."""
+        u, v = live.edges.adjacency.edges().astype(np.int64).T
+        self._flips = array("q", (u << 32 | v << 1 | 1).tobytes())
         """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
         self._touched: list[Array] = []
         self._revalued: list[Array] = []
-        self.unscored, self._witness = False, 0
+        self._witness = 0
+        if live.numbers:
+            self._note_nodes(np.flatnonzero(live.present()).astype(np.int32))
         live.edge_listeners.append(self._note_edges)
         live.node_listeners.append(self._note_nodes)
         values.listeners.append(self._revalued.append)
 
     def close(self) -> None:
+        """Stop listening to the graph."""
         self.live.edge_listeners.remove(self._note_edges)
         self.live.node_listeners.remove(self._note_nodes)
-        self.values.listeners.remove(self._revalued.append)
+        self.values.close()
 
     @property
     def pending(self) -> bool:
-        return bool(self.unscored or self._flips or self._touched or any(map(len, self._revalued)))
+        """Whether the graph has changed since the last `take`."""
+        return bool(self._flips or self._touched or any(map(len, self._revalued)))
 
-    def match(self, progress: Progress = quietly) -> Array:
-        """Follow the changes that the graph has flushed. Returns the slots of the new matches."""
+    def take(self) -> None:
+        """Gather the graph's changes, for `match` to follow."""
         self.values.refresh()
         template, touched = self.settings.template, _drain(self._touched)
         roles = template.playable(self.live.columns, touched)
         self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
+
+    def match(self, progress: Progress = quietly) -> Array:
+        """Follow the changes that were taken. Returns the slots of the new matches."""
+        self.values.graph.adjacency.apply(self.changes.edges)
         return self.scorer.match(self.values.graph, self.changes, progress)
 
     def score(self, progress: Progress = quietly) -> Work:
-        self.unscored = True  # and so it stays if the work is interrupted
-        work = self.scorer.score(self.values.graph, progress)
-        self.unscored = False
-        return work
+        """Solve the LPs that `match` has left dirty."""
+        return self.scorer.score(self.values.graph, progress)
 
     def unaffected(self) -> Array:
         """The slots whose scores no pending change can have touched."""
         matches, adjacency = self.scorer.matches, self.values.graph.adjacency
-        flips, changed = np.frombuffer(self._flips, np.int64), np.zeros(len(adjacency.rows), bool)
+        flips, changed = np.frombuffer(self._flips, np.int64), np.zeros(self.live.capacity, bool)
         for nodes in (flips >> 32, flips >> 1 & 0x7FFFFFFF, *self._revalued, *self.values.touched):
             changed[nodes] = True
         if changed.any():
@@ -80,10 +91,11 @@ class StandingQuery:
         slots = np.flatnonzero(matches.status == SCORED)
         return slots[~changed[matches.nodes[slots]].any(axis=1)]
 
-    def adopt(self, nodes: Array, results: list[Array], pending: bool) -> None:
+    def adopt(self, nodes: Array, results: list[Array]) -> None:
         """Match a restored graph, and take those matches' results as they were."""
+        self.take()
         self.match()
-        self.unscored, slots = pending, self.scorer.matches.slots_of(nodes)
+        slots = self.scorer.matches.slots_of(nodes)
         if len(slots):
             self.scorer.adopt(slots[slots >= 0], [column[slots >= 0] for column in results])
 
@@ -106,6 +118,7 @@ class StandingQuery:
         return bool(scores[self._witness] and status[self._witness] != FREE)
 
     def ids(self, nodes: Array) -> list[str]:
+        """The ids of some nodes, sorted."""
         return sorted(self.live.ids[node] for node in nodes.tolist())
 
     def ranked(self, slots: Array, top: int | None = None) -> list[int]:
@@ -131,6 +144,7 @@ class StandingQuery:
         }
 
     def describe(self, slot: int) -> dict[str, Any]:
+        """A match's nodes, score and weights."""
         scorer = self.scorer
         weights = scorer.weights[slot].round(9).tolist() if scorer.has_pairs(slot) else []
         return {

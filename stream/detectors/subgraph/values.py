@@ -1,15 +1,16 @@
-"""The scaled attributes of the live graph, which all subgraph detectors share."""
+"""One detector's own copy of the nodes' attributes, scaled for the LP."""
 
 import logging
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import (
     LABEL,
+    TEXT,
     Attribute,
     Category,
     Number,
@@ -17,23 +18,35 @@ from graphvigil.scoring.attributes import (
     digest,
     fit,
     hardly_varies,
+    raw_value,
 )
 from graphvigil.scoring.neighbourhoods import Graph
+from graphvigil.stream.events.batch import ABSENT, NODE, Batch
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
 
 SETTLED_AT = 100
 """A fit to fewer streamed nodes than this is made again when their number has doubled."""
+_NONE = np.empty(0, np.int32)
 _CELLS = 200_000
 """Values scaled at a time, which bounds the temporary arrays."""
 
 
-@dataclass
-class SavedFit:
-    numbers: list[Number]
-    categories: list[Category]
-    order: list[str]
+class AttributeRecord(Record):
+    """An attribute in use: a number with its knots and heights, or a category with its columns."""
+
+    name: str
+    knots: tuple[float, ...]
+    heights: tuple[float, ...]
+    columns: tuple[str, ...]
+
+
+class FitRecord(Record):
+    """How the attributes are scaled, and how settled that is."""
+
+    attributes: list[AttributeRecord]
     left_out: dict[str, str]
     settled: bool
     fitted_to: int
@@ -41,59 +54,53 @@ class SavedFit:
 
 
 class ScaledValues:
-    """Call `refresh` before reading `graph`."""
+    """The graph that the LP reads. Its values follow the live graph only at a `refresh`."""
 
     def __init__(
         self,
         live: LiveGraph,
         declared: Sequence[Attribute] | None,
-        also_read: Collection[str],
     ) -> None:
         self.scaling = Scaling()
-        self.graph = Graph(
-            live.edges.adjacency, np.empty((0, 0)), np.empty(0, bool), np.empty(0, np.int64)
-        )
+        self.graph = Graph(Adjacency(), np.empty((0, 0)), np.empty(0, bool), np.empty(0, np.int64))
         self.clipped = 0
         self.listeners: list[Callable[[Array], None]] = []
         """Told which nodes' scaled values have changed."""
-        self._live, self._also_read, self._declared = live, also_read, declared is not None
-        self._touched: list[Array] = []
+        self._live, self._declared = live, declared is not None
+        self._touched: list[Array] = [np.flatnonzero(live.present()).astype(np.int32)]
         self._settled, self._fitted_to = False, 0
         self._unfitted = self._unchecked = 0
         self._blindness: str | None = None
         live.node_listeners.append(self._touched.append)
         if declared is not None:
-            live.numeric = {a.name for a in declared if isinstance(a, Number)}
             self._adopt(Scaling(declared), settled=True)
 
-    def save(self) -> SavedFit:
-        attributes = self.scaling.attributes
-        return SavedFit(
-            [attribute for attribute in attributes if isinstance(attribute, Number)],
-            [attribute for attribute in attributes if isinstance(attribute, Category)],
-            self.scaling.names,
-            dict(self.scaling.left_out),
-            self._settled,
-            self._fitted_to,
-            self._unfitted + sum(map(len, self._touched)),
-        )
+    def close(self) -> None:
+        """Stop listening to the graph."""
+        self._live.node_listeners.remove(self._touched.append)
 
-    def restore(self, saved: SavedFit | None) -> bool:
-        """After the graph is restored. Returns whether the values are scaled as they were."""
-        if saved is None:
-            self.refresh()
-            return False
-        attributes: list[Attribute] = [*saved.numbers, *saved.categories]
-        by_name = {attribute.name: attribute for attribute in attributes}
-        self._adopt(Scaling([by_name[name] for name in saved.order], saved.left_out), True)
+    def record(self) -> FitRecord:
+        """The fit, as it is stored."""
+        attributes = [
+            AttributeRecord(a.name, a.knots, a.heights, ())
+            if isinstance(a, Number)
+            else AttributeRecord(a.name, (), (), a.columns)
+            for a in self.scaling.attributes
+        ]
+        unfitted = self._unfitted + len(distinct(_NONE, *self._touched))
+        left_out = dict(self.scaling.left_out)
+        return FitRecord(attributes, left_out, self._settled, self._fitted_to, unfitted)
+
+    def restore(self, record: FitRecord) -> None:
+        """Scale the values as a stored fit did."""
+        attributes = [
+            Number(a.name, a.knots, a.heights) if a.knots else Category(a.name, a.columns)
+            for a in record.attributes
+        ]
+        self._adopt(Scaling(attributes, record.left_out), settled=True)
         self.refresh()
-        self._settled, self._fitted_to, self._unfitted = (
-            saved.settled,
-            saved.fitted_to,
-            saved.unfitted,
-        )
-        self.clipped = 0
-        return True
+        self._settled, self._fitted_to = record.settled, record.fitted_to
+        self._unfitted, self.clipped = record.unfitted, 0
 
     @property
     def touched(self) -> list[Array]:
@@ -104,7 +111,7 @@ class ScaledValues:
         """Fit the attributes to the nodes as they are, unless they are settled."""
         if self._settled:
             return
-        columns = {name: c for name, c in self._live.columns.items() if name != LABEL}
+        columns = {name: self._live.columns[name] for name in self._live.columns if name != LABEL}
         known = np.zeros(self._live.capacity, bool)
         for column in columns.values():
             known |= ~np.isnan(column)
@@ -118,10 +125,12 @@ class ScaledValues:
             self._adopt(scaling, bool(scaling.attributes) and (final or len(nodes) >= SETTLED_AT))
 
     def refresh(self) -> None:
+        """Scale the values that have changed, after fitting them if that is due."""
         live, graph = self._live, self.graph
-        self._unfitted += sum(map(len, self._touched))
+        self._unfitted += 0 if self._settled else len(distinct(_NONE, *self._touched))
         if self._unfitted and not self._settled and live.edges.adjacency.degrees.any():
             self.fit(final=False)
+        graph.adjacency.reserve(live.capacity)
         graph.values = extended(graph.values, live.capacity, np.nan)
         graph.complete = extended(graph.complete, live.capacity)
         graph.ranks = extended(graph.ranks, live.capacity)
@@ -135,7 +144,7 @@ class ScaledValues:
 
     def _rescale(self, nodes: Array) -> None:
         live, graph = self._live, self.graph
-        graph.ranks[nodes] = np.fromiter((digest(live.ids[n]) >> 2 for n in nodes), np.int64)
+        graph.ranks[nodes] = [digest(live.ids[node]) >> 2 for node in nodes.tolist()]
         values, clipped = self.scaling.apply(live.columns, nodes)
         complete = ~np.isnan(values).any(axis=1) & bool(values.shape[1])
         differs = complete & (values != graph.values[nodes]).any(axis=1)
@@ -166,10 +175,19 @@ class ScaledValues:
 
     def _adopt(self, scaling: Scaling, settled: bool) -> None:
         self._settled = settled
-        if settled:
-            read = {column for attribute in scaling.attributes for column in attribute.columns}
-            self._live.keep_only(read | set(self._also_read))
         if list(scaling.attributes) != list(self.scaling.attributes):
             self.graph.values = np.full((len(self.graph.values), len(scaling.names)), np.nan)
             self._touched.append(np.arange(len(self._live.ids), dtype=np.int32))
         self.scaling = scaling
+
+
+def refuse_text(events: Batch, numeric: Collection[str]) -> None:
+    """Mark the node events that have text in an attribute that is declared as a number."""
+    attrs = events.attrs
+    if numeric and len(attrs := attrs[attrs["text"] != ABSENT]):
+        attrs = attrs[events.among(attrs["name"], numeric)]
+        attrs = attrs[events.mapped(attrs["text"], raw_value, np.nan) >= TEXT]
+        for attribute in attrs[events["op"][attrs["row"]] == NODE]:
+            name = events.texts[attribute["name"]]
+            reason = f"the attribute `{name}` is declared as a number, but is text"
+            events.refuse([attribute["row"]], reason)

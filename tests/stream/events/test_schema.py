@@ -1,12 +1,16 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.schema import OPS, Edge, decode
+from graphvigil.stream.events.batch import OPS
+from graphvigil.stream.events.columns import events_of
+from graphvigil.stream.events.decoding import decode
+from graphvigil.stream.events.schema import Edge
+from tests.support.engines import batch, engine_of
 
 NOW = 1.7e9
 
@@ -17,7 +21,13 @@ NOW = 1.7e9
 )
 def test_spellings_of_a_time_and_of_an_id(time):
     raw = json.dumps({"op": "edge", "time": time, "source": 7, "target": "07", "bytes": 10})
-    assert decode(raw.encode(), NOW) == Edge("7", "07", time=1583107200.0)
+    assert list(events_of(decode([raw.encode()], NOW))) == [Edge("7", "07", time=1583107200.0)]
+
+
+@pytest.mark.parametrize("key", ["timestamp", "ts", "@timestamp", "date"])
+def test_other_names_of_the_time(key):
+    edge = {"op": "edge", "source": "a", "target": "b", key: "2020-03-02"}
+    assert batch([edge, edge | {"time": 7}], NOW)["time"].tolist() == [1583107200, 7]
 
 
 @pytest.mark.parametrize(
@@ -45,8 +55,9 @@ def test_spellings_of_a_time_and_of_an_id(time):
     ],
 )
 def test_a_bad_event_gets_its_reason(raw, reason):
-    with pytest.raises(EventError, match=reason):
-        decode(raw, NOW)
+    good = b'{"op": "count", "node": "a"}'
+    ((row, found),) = decode([good, raw, good], NOW).faults().items()
+    assert (row, bool(re.search(reason, found))) == (1, True), found
 
 
 _ids = st.sampled_from("abcd")
@@ -72,6 +83,6 @@ def test_any_event_is_applied_or_set_aside(events):
     ]
     monitor = Monitor({"detectors": detectors})
     json.dumps(monitor.feed(events) + monitor.finish(), allow_nan=False)
-    outcomes = monitor._replay.core.outcomes
+    outcomes = engine_of(monitor).admission.outcomes
     taken = sum(count for (_, outcome), count in outcomes.items() if outcome != "rejected")
     assert taken + len(monitor.rejected) == len(events)

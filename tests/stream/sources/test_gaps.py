@@ -8,10 +8,13 @@ import pytest
 from kafka import TopicPartition
 
 from graphvigil import InputError
+from graphvigil.stream.config import Settings
 from graphvigil.stream.sources.file import FileSource
-from graphvigil.stream.sources.merge import Lane
+from graphvigil.stream.sources.mapping import unmapped
+from graphvigil.stream.sources.partition import RecordPartition
 from graphvigil.stream.sources.rotation import Family
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
+from tests.support.engines import counts_held
 from tests.support.running import eventually, in_process, until_idle, write_lines
 
 
@@ -82,7 +85,9 @@ def total(folder, *names, **options):
     sources, scan = [{"file": name} for name in names], [{"name": "d", "scan": {"stream": "s"}}]
     running, alerts = until_idle(folder, sources=sources, detectors=scan, **options)
     assert not alerts
-    return sum(sum(t.counts.values()) for t in running.core.scans[0].ledger.book.tallies.values())
+    return sum(
+        sum(counts.values()) for counts in counts_held(running.engine.detectors["d"]).values()
+    )
 
 
 def counts(*values):
@@ -123,11 +128,16 @@ def test_a_state_or_a_file_that_has_moved_is_not_read_again(tmp_path):
 
 
 def test_two_rotations_between_two_reads_skip_nothing(tmp_path):
-    file, lane = write_lines(tmp_path / "log.jsonl", counts(1)), Lane("log")
-    with closing(FileSource(file, lane, Family(file, []), None, [])) as followed:
+    file = write_lines(tmp_path / "log.jsonl", counts(1))
+    partition = RecordPartition("log", "log", Settings(detectors=LOOPS), unmapped(None), dict)
+    with closing(FileSource(file, partition, Family(file, []), None, [])) as followed:
         for age, value in ((2, 2), (1, 3)):
             os.utime(file.rename(tmp_path / f"log.jsonl.{age}"), (1e9 - age, 1e9 - age))
             write_lines(file, counts(value))
         while followed.read(only_empty=False):
             pass
-    assert [record[1].value for record in lane.waiting if record[1]] == [1, 2, 3]
+    assert [value for batch in partition.waiting for value in batch["value"] if value > 0] == [
+        1,
+        2,
+        3,
+    ]

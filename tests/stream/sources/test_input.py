@@ -1,7 +1,6 @@
 """Mapped fields, Debezium, bad records and limits."""
 
 import json
-import math
 import random
 
 import pytest
@@ -11,11 +10,15 @@ from hypothesis import strategies as st
 from graphvigil import Monitor
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
 from graphvigil.stream.errors import EventError
+from graphvigil.stream.events import columns
+from graphvigil.stream.events.record import record_of
 from graphvigil.stream.events.schema import encode
 from graphvigil.stream.settings.connections import Source
 from graphvigil.stream.sources.mapping import decoder_for
-from graphvigil.stream.state.commit import _encode
+from graphvigil.stream.sources.partition import Records
+from graphvigil.stream.state import encoding
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
+from tests.support.engines import counts_held
 from tests.support.faults import stored
 from tests.support.running import cli, lines, until_idle, write_lines
 
@@ -58,8 +61,15 @@ HOSTILE = [
 ]
 
 
+def one(raw):
+    return Records([raw], None, NOW)
+
+
 def events_of(record, **options):
-    made = decoder_for(Source(file="f", **options))(json.dumps(record).encode(), NOW)
+    decoded = decoder_for(Source(file="f", **options), None)(one(json.dumps(record).encode()), NOW)
+    for reason in decoded.faults().values():
+        raise EventError(reason)
+    made = columns.events_of(decoded)
     return [{k: v for k, v in json.loads(encode(e)).items() if v is not None} for e in made]
 
 
@@ -124,7 +134,7 @@ SOUND = [
     ),
 ]
 DECODERS = [
-    decoder_for(Source(file="f", **options))
+    decoder_for(Source(file="f", **options), None)
     for options in ({}, {"map": FLOWS}, {"map": TABLES, "debezium": True})
 ]
 
@@ -144,12 +154,10 @@ def damaged(draw):
 @given(st.binary(max_size=30) | (JSON | damaged()).map(lambda value: json.dumps(value).encode()))
 def test_any_record_gives_events_that_can_be_stored_or_a_reason(raw):
     for decoder in DECODERS:
-        try:
-            events = decoder(raw, NOW)
-        except EventError:
-            continue
-        assert _encode(events)
-        assert not any(abs(event.time) == math.inf or event.time > 2 * NOW for event in events)
+        decoded = decoder(one(raw), NOW)
+        assert len(decoded)
+        assert encoding.encode(record_of(decoded))
+        assert all(-1e11 < (event.time or 0) < 2 * NOW for event in columns.events_of(decoded))
 
 
 def test_hostile_records_change_nothing_and_are_all_accounted_for(broker, tmp_path):
@@ -242,8 +250,6 @@ def test_only_the_refused_events_of_a_record_are_fed_in_again(limit, tmp_path):
     until_idle(tmp_path, graph=limit, **settings)
     assert len(lines(cli("rejected", tmp_path / "graphvigil.yaml").stdout)) == 1
     cli("rejected", tmp_path / "graphvigil.yaml", "--retry")
-    core = until_idle(tmp_path, **settings)[0].core
-    assert [tally.counts for tally in core.scans[0].ledger.book.tallies.values()] == [
-        {"1": 1, "3": 1}
-    ]
-    assert len(core.graph.edges) == 2
+    engine = until_idle(tmp_path, **settings)[0].engine
+    assert list(counts_held(engine.detectors["d"]).values()) == [{"1": 1, "3": 1}]
+    assert len(engine.graph.edges) == 2

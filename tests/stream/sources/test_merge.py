@@ -1,64 +1,66 @@
 """The merger, on a made-up wall clock."""
 
-from graphvigil.stream.events.schema import Heartbeat, Node, encode
-from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Lane, Merger
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.events.schema import Heartbeat, Node
+from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Merger
+from graphvigil.stream.sources.partition import Partition
 
 NOW = 1e9
+SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}])
 
 
-def merger_of(*lanes_times):
-    merger = Merger(grace=10)
-    for number, times in enumerate(lanes_times):
-        merger.lanes.append(Lane("topic", number))
-        for time in times:
-            merger.lanes[-1].push(encode(Heartbeat(time=float(time))), 0, NOW, NOW)
-    return merger
+class Merging:
+    def __init__(self, *partitions_times):
+        self.merger = Merger()
+        self.partitions = [Partition("topic", SETTINGS) for _ in partitions_times]
+        for partition, times in zip(self.partitions, partitions_times, strict=True):
+            for time in times:
+                partition.add(batch_of([Heartbeat(time=float(time))]), NOW, more=False)
+
+    def release(self, now, drained=None):
+        for partition in self.partitions[:drained]:
+            partition.drained(now, now)
+        return self.merger.release(self.partitions, now, 10)
 
 
 def times_of(release):
-    return [record[1].time for record in release.records]
+    return release.batch["time"].tolist()
 
 
-def drained(merger, now, lanes=None):
-    for lane in lanes or merger.lanes:
-        lane.drained_at = now
-    return merger.release(now)
+def test_a_lagging_partition_holds_the_others_back_however_long_it_takes():
+    merging = Merging([1, 5, 9], [2, 3])
+    assert times_of(merging.release(NOW, drained=0)) == [1, 2, 3]
+    release = merging.release(NOW + 1000, drained=1)
+    assert (times_of(release), release.complete) == ([], 3)
 
 
-def test_a_lagging_lane_holds_the_others_back_however_long_it_takes():
-    merger = merger_of([1, 5, 9], [2, 3])
-    assert times_of(merger.release(NOW)) == [1, 2, 3]
-    release = drained(merger, NOW + 1000, merger.lanes[:1])
-    assert (release.records, release.complete) == ([], 3)
-
-
-def test_an_idle_lane_delays_events_a_moment_and_periods_a_little_longer():
-    merger = merger_of([1, 5], [])
-    assert not drained(merger, NOW).records
-    release = drained(merger, NOW + SETTLE)
+def test_an_idle_partition_delays_events_a_moment_and_periods_a_little_longer():
+    merging = Merging([1, 5], [])
+    assert not times_of(merging.release(NOW))
+    release = merging.release(NOW + SETTLE)
     assert times_of(release) == [1, 5]
     assert release.complete < 1
-    assert drained(merger, NOW + PATIENCE).complete == 5
+    assert merging.release(NOW + PATIENCE).complete == 5
 
 
-def test_an_unreachable_lane_holds_back_periods_only():
-    merger = merger_of([1, 5], [2])
-    merger.lanes[1].reachable = False
-    merger.release(NOW)
-    assert not merger.waiting
-    assert drained(merger, NOW + 1000, merger.lanes[:1]).complete == 2
+def test_an_unreachable_partition_holds_back_periods_only():
+    merging = Merging([1, 5], [2])
+    merging.partitions[1].reachable = False
+    assert times_of(merging.release(NOW, drained=0)) == [1, 2, 5]
+    assert merging.release(NOW + 1000, drained=1).complete == 2
 
 
 def test_the_wall_clock_moves_only_a_stream_near_the_present():
     for last, expected in ((NOW - 20, NOW - 20 + 100 - PATIENCE), (NOW - 86400, NOW - 86400)):
-        merger = merger_of([last])
-        drained(merger, NOW)
-        release = drained(merger, NOW + 100)
-        assert release.complete == release.quiet_until == expected
+        merging = Merging([last])
+        merging.release(NOW)
+        release = merging.release(NOW + 100)
+        assert release.complete == release.until == expected
 
 
 def test_neither_a_time_ahead_of_the_clock_nor_an_untimed_node_runs_the_watermark_on():
-    assert drained(merger_of([NOW + 3600]), NOW).complete == NOW
-    merger = merger_of([7])
-    merger.lanes[0].push(encode(Node("a")), 0, NOW, NOW)
-    assert drained(merger, NOW).complete == 7
+    assert Merging([NOW + 3600]).release(NOW).complete == NOW
+    merging = Merging([7])
+    merging.partitions[0].add(batch_of([Node("a")]), NOW)
+    assert merging.release(NOW).complete == 7

@@ -11,16 +11,13 @@ import pytest
 
 from graphvigil import InputError
 from graphvigil.stream.config import Settings
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.schema import decode
+from graphvigil.stream.detectors import incidents
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.state import commit as keeping
-from graphvigil.stream.state.commit import Keeper
-from graphvigil.stream.state.journal import Batch, Tick, take
 from graphvigil.stream.state.store import Store
 from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.stream.detectors.subgraph.test_incremental import random_events
 from tests.stream.sources.test_kafka import LOOPS, fired, triangle
+from tests.support.durable import Durable
 from tests.support.running import (
     COMMAND,
     cli,
@@ -34,64 +31,6 @@ from tests.support.running import (
 )
 
 SAMPLE = Path(__file__).parent / "format_1" / "first"
-MODEL = "set S\nconstrain(S is connected and |S| < 4)\nmaximize berk_jones(S)\nInfer S"
-EVERYTHING = {
-    "timezone": "Europe/Paris",
-    "horizon": 40,
-    "grace": 2,
-    "graph": {"edge_ttl": 30},
-    "detectors": [
-        {"name": "odd", "subgraph": {"template": "triangle", "every": 2, "deviations": 1}},
-        {
-            "name": "cases",
-            "scan": {
-                "stream": "cases",
-                "period": 2,
-                "origin": "2020-01-01T00:00:01",
-                "recurrence": 10,
-            },
-        },
-        {"name": "peers", "scan": {"count": "new-peers", "period": 3, "model": {"text": MODEL}}},
-    ],
-}
-
-
-def steps_of(seed):
-    draw, names = random.Random(seed), [f"n{i}" for i in range(12)]
-    events = [decode(json.dumps(e).encode(), 1e9) for e in random_events(draw, names, 900, 100)]
-    front, steps = 0.0, []
-    for at in range(0, len(events), 15):
-        batch = events[at : at + 15]
-        places = [front := max(front, event.time) for event in batch]
-        steps += [Batch(batch, places, front - draw.choice([0, 5]), front, 1e9)] + [Tick()] * (
-            draw.random() < 0.2
-        )
-    return steps
-
-
-def story(alerts):
-    return [(a.id, a.nodes, round(a.score, 6)) for a in alerts]
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_core_that_is_stored_and_restored_at_any_step_goes_on_the_same(seed, tmp_path):
-    graph = {"edge_ttl": 30, **({"derived": {"every": 7}} if seed % 2 else {})}
-    settings, draw = Settings(**EVERYTHING | {"graph": graph}), random.Random(seed)
-    plain, expected, alerts, keeper = Engine(settings, lasting=True), [], [], None
-    with closing(Store(tmp_path, owner=True)) as store:
-        for step in steps_of(seed):
-            expected += take(plain, step)
-            if keeper is None or draw.random() < 0.2:
-                keeper = Keeper(store, lambda given: Engine(given, lasting=True))
-                keeper.open(settings)
-            keeper.take(step)
-            alerts += keeper.commit(whole=draw.random() < 0.4).alerts
-    assert story(alerts) == story(expected)
-    assert {alert.kind for alert in alerts} >= {"subgraph"}
-    assert (
-        keeper.core.scans[1].analyst.calibration.seen.tolist()
-        == plain.scans[1].analyst.calibration.seen.tolist()
-    )
 
 
 def watching(file, **more):
@@ -101,12 +40,13 @@ def watching(file, **more):
 
 def test_a_restart_goes_on_without_firing_anew_or_solving_again(tmp_path):
     events = random_events(random.Random(1), [f"n{i}" for i in range(14)], 400, 100)
-    file = write_lines(tmp_path / "events.jsonl", events)
-    first, alerts = until_idle(tmp_path, **watching(file))
-    second, again = until_idle(tmp_path, **watching(file))
+    odd = [{"name": "d", "subgraph": {"template": "triangle", "deviations": 1}}]
+    settings = watching(write_lines(tmp_path / "events.jsonl", events), detectors=odd)
+    (first, alerts), (second, again) = (until_idle(tmp_path, **settings) for _ in range(2))
     assert (len(alerts) > 0, again) == (True, [])
-    assert second.core.subgraphs[0].dirtied == 0 < first.core.subgraphs[0].dirtied
-    assert second.core.query_of(None).ranking() == first.core.query_of(None).ranking()
+    before, after = (running.engine.detectors["d"] for running in (first, second))
+    assert after.dirtied == 0 < before.dirtied
+    assert after.ranking() == before.ranking()
 
 
 def test_the_stored_sample_of_format_1_opens_whole(tmp_path):
@@ -125,30 +65,20 @@ def test_the_stored_sample_of_format_1_opens_whole(tmp_path):
 
 
 def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_path, monkeypatch):
-    settings = Settings(detectors=LOOPS)
-    events = [decode(json.dumps(event).encode(), 1e9) for event in triangle("t", time=0)]
-    with closing(Store(tmp_path, owner=True)) as store:
-        monkeypatch.setattr(keeping, "_LEAST_DEBT", 1e9)
-        keeper = Keeper(store, Engine)
-        keeper.open(settings)
-        keeper.commit()
-        for step in (Batch(events, [0.0] * 3, 0.0, 0.0, 0.0), Tick()):
-            keeper.take(step)
-        (told,) = keeper.commit().alerts
-        monkeypatch.setattr(
-            "graphvigil.stream.detectors.incidents.name_for", lambda *facts: "another"
-        )
-        keeper.open(settings)
-    assert [incident.name for incident in keeper.core.subgraphs[0].incidents.open] == [
-        told.incident
-    ]
+    with Durable(tmp_path, Settings(detectors=LOOPS)) as durable:
+        durable.feed(triangle("t", time=0))
+        durable.driver.flush(1e9)
+        (told,) = durable.commit()
+        monkeypatch.setattr(incidents, "name_for", lambda *facts: "another")
+        durable.restart()
+        assert [i.name for i in durable.engine.detectors["loops"].incidents.open] == [told.incident]
 
 
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        ("PRAGMA user_version = 2", "from a newer graphvigil"),
-        ("UPDATE checkpoint SET data = x'00' WHERE part = 1", "is damaged .* backup"),
+        ("PRAGMA user_version = 3", "from a newer graphvigil"),
+        ("UPDATE checkpoint SET data = x'00' WHERE part > 0", "is damaged .* backup"),
         ("DELETE FROM checkpoint", "is damaged"),
         ("DROP TABLE positions", "is damaged"),
         (lambda data: b"", "is damaged"),
@@ -248,17 +178,16 @@ def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path
     )
     settings = watching(files[0], sources=[{"file": file} for file in files])
     with in_process(tmp_path, **settings) as (running, alerts):
-        eventually(lambda: running.core.outcomes["count", "applied"] == 2)
+        eventually(lambda: running.engine.admission.outcomes["count", "applied"] == 2)
     assert len(alerts + until_idle(tmp_path, **settings)[1]) == 1
 
 
-def test_attributes_that_nothing_reads_take_little_room_and_shut_out_no_event(tmp_path):
-    wide = {"op": "node", "id": "a", "time": 0, "attrs": dict.fromkeys(range(1999), 1)}
-    file = write_lines(
-        tmp_path / "events.jsonl", [wide, wide | {"attrs": {"x": 1, "y": 1, "load": 1}}]
-    )
-    core = until_idle(tmp_path, **watching(file, graph={"attributes": {"load": [0, 1]}}))[0].core
-    assert (len(core.graph.columns), core.outcomes["node", "applied"]) == (33, 2)
+def test_a_rule_that_is_added_later_reads_any_attribute_that_was_sent(tmp_path):
+    wide = {"op": "node", "id": "t0", "time": 0, "attrs": {f"a{i}": i for i in range(40)}}
+    file = write_lines(tmp_path / "events.jsonl", [wide, *triangle("t", time=0)[:1]])
+    until_idle(tmp_path, **watching(file, graph={"attributes": {"a1": [0, 1]}}))
+    rule = {"name": "late", "subgraph": {"template": "a-b where a.a35 = 35", "alert": "any-match"}}
+    assert fired(until_idle(tmp_path, **watching(file, detectors=[rule]))[1]) == ["t"]
 
 
 def test_a_detector_that_returns_gives_new_ids_and_old_derived_values_go(tmp_path):
@@ -271,4 +200,4 @@ def test_a_detector_that_returns_gives_new_ids_and_old_derived_values_go(tmp_pat
     told = [alert for alert in alerts + last if alert["kind"] == "subgraph"]
     assert [alert["status"] for alert in told] == ["firing", "resolved", "firing"]
     assert told[0]["incident"] != told[2]["incident"]
-    assert not running.core.graph.columns
+    assert not running.engine.graph.columns

@@ -155,7 +155,7 @@ def test_a_busy_service_still_takes_events_and_lists_incidents(tmp_path, monkeyp
         opened(api, 1)
         monkeypatch.setattr(requests, "PATIENCE", 0.1)
         with monkeypatch.context() as stalled:
-            stalled.setattr(requests.Requests, "serve", lambda _: None)
+            stalled.setattr(requests.Requests, "serve", lambda *_: None)
             assert "busy" in api.get("matches", 503)["detail"]
             assert api.get("detectors")["detectors"][0]["open"] == 1
             assert opened(api, 1)
@@ -260,7 +260,7 @@ def test_top_matches_are_those_of_score(tmp_path):
         api.post(loads + ring)
         opened(api, 1)
         found = api.get("matches", top=5)
-        ranking = api.service.core.query_of(None).ranking()["matches"]
+        ranking = api.service.engine.detectors.subgraph(None).ranking()["matches"]
         assert [(m["nodes"], m["score"]) for m in found["matches"]] == [
             (m["nodes"], m["score"]) for m in ranking
         ]

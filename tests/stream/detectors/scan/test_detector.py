@@ -1,4 +1,3 @@
-import json
 import math
 import random
 import time
@@ -9,9 +8,10 @@ import pytest
 
 from graphvigil import Monitor
 from graphvigil.scanstats.history.tide import common_ratio
-from graphvigil.stream.events.schema import Clock, decode
+from graphvigil.scoring.solving import quietly
 from graphvigil.stream.events.times import DAY, format_time
 from tests.stream.detectors.subgraph.test_detector import edges, statuses
+from tests.support.engines import batch, engine_of
 
 NODES = "abcdefgh"
 PATH = edges(*pairwise(NODES))
@@ -137,14 +137,16 @@ def test_a_silent_feed_is_a_health_alert_and_its_return_no_outbreak():
     ]
 
 
-def test_counts_that_keep_missing_their_period_are_a_health_alert():
+def test_counts_that_always_come_after_their_period_need_no_grace():
     def stream():
         for day in range(1, 6):
-            yield from edges("ab", time=day * DAY + 3600) + one_day(day - 1)
+            yield from edges("ab", time=day * DAY + 3600) + one_day(day - 1, "c" * (day == 3))
 
-    assert any("Set `grace`" in alert["summary"] for alert in replayed(monitor_for(), stream()))
-    monitor = Monitor({"detectors": [{"name": "d", "scan": {"stream": "cases", "grace": "2h"}}]})
-    assert not replayed(monitor, stream())
+    monitor = monitor_for()
+    assert [(a["nodes"], a["time"]) for a in replayed(monitor, stream())] == [
+        (["c"], format_time(3 * DAY))
+    ]
+    assert not engine_of(monitor).admission.outcomes["count", "late"]
 
 
 def test_a_gap_of_decades_in_short_periods_is_skipped():
@@ -156,25 +158,25 @@ def test_history_that_is_sent_again_is_not_counted_again():
     monitor, events = monitor_for(), noisy(range(100))
     events = [event | {"event_id": i} for i, event in enumerate(events)]
     monitor.feed(events + events)
-    outcomes = monitor._replay.core.outcomes
+    outcomes = engine_of(monitor).admission.outcomes
     assert (
         outcomes["count", "applied"]
         == outcomes["count", "duplicate"] + outcomes["count", "rejected"]
         == 800
     )
-    assert len(monitor._replay.core._event_ids) < 8 * 45
+    assert len(engine_of(monitor).admission.event_ids) < 8 * 45
 
 
 def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_filled_in():
     monitor = monitor_for(recurrence="1000d")
-    alerts = monitor.feed(PATH + noisy(range(31), [30]) + edges("ab", time=45 * DAY + 60))
+    alerts = monitor.feed(PATH + noisy(range(31), [30]) + edges("ab", "bc", time=45 * DAY + 60))
     assert [(a["kind"], a["status"]) for a in alerts] == [
         ("cluster", "firing"),
         ("health", "firing"),
     ]
     alerts = replayed(monitor, noisy(range(31, 55)))
     assert {a["status"] for a in alerts if a["kind"] == "cluster"} == {"resolved"}
-    assert monitor._replay.core.scans[0].analyst.recent.rows[-1].means.sum() == pytest.approx(
+    assert engine_of(monitor).detectors["d"].analyst.recent.rows[-1].means.sum() == pytest.approx(
         80, 0.1
     )
 
@@ -195,7 +197,7 @@ def test_old_edges_are_forgotten_while_no_count_comes():
     monitor = monitor_for({"edge_ttl": "1h"})
     for day in range(400):
         monitor.feed(edges(("a", f"n{day}"), time=day * DAY))
-    history = monitor._replay.core.scans[0]._edges
+    history = engine_of(monitor).detectors["d"]._edges
     history._compact()
     assert sum(map(len, history._retired)) < 50
 
@@ -206,15 +208,19 @@ def test_a_count_is_as_late_while_an_idle_partition_is_waited_for():
         *[count("a", 20 * DAY, value=50)] * 10,
         *noisy(range(40, 50), [41]),
     ]
-    events = [decode(json.dumps(event).encode(), 1e9) for event in events]
     stories = []
     for held_at in (math.inf, 15 * DAY):
-        core, alerts, front = monitor_for()._replay.core, [], 0.0
-        for event in events:
-            front = max(front, event.time)
-            alerts += core.advance(Clock(front, min(front, held_at), 0.0), event)
-            core.apply(event, front)
-        stories.append(alerts + core.advance(Clock(front, front, 0.0)))
+        engine, alerts, whole = engine_of(monitor_for()), [], batch(events)
+        whole["place"][:] = np.maximum.accumulate(whole["time"])
+
+        def work(engine=engine, alerts=alerts):
+            while job := engine.start(scan := engine.detectors["d"]):
+                alerts += engine.finish(scan, job(quietly))
+            return True
+
+        for some, complete in (whole, held_at), (whole[:0], math.inf):
+            engine.apply(some, complete, whole["place"][-1], 1e9, work)
+        stories.append(alerts)
     assert {alert.kind for alert in stories[0]} == {"health", "cluster"}
     assert stories[0] == stories[1]
 
@@ -236,7 +242,7 @@ def test_a_late_count_leaves_the_levels_as_a_timely_one_would():
         events.insert(at, count("a", 2 * DAY + 9000, value=7))
         monitor = monitor_for()
         replayed(monitor, events)
-        levels.append(monitor._replay.core.scans[0].analyst.expectation.baselines.nodes.counts)
+        levels.append(engine_of(monitor).detectors["d"].analyst.expectation.baselines.nodes.counts)
     assert levels[0] == pytest.approx(levels[1])
 
 

@@ -6,13 +6,14 @@ from graphvigil import Monitor
 from graphvigil.stream.events.times import DAY
 from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
 from tests.stream.detectors.subgraph.test_detector import edges
+from tests.support.engines import engine_of
 from tests.support.streams import flows
 
 
 def counted(events, **scan):
     monitor = Monitor({"detectors": [{"name": "d", "scan": scan}]})
     readings = []
-    monitor._replay.core.scans[0].divert = readings.append
+    engine_of(monitor).detectors["d"].divert = readings.append
     replayed(monitor, events)
     return [{n: c for n, c in reading.counts.items() if c} for reading in readings]
 
@@ -53,7 +54,7 @@ def test_derived_attributes_change_only_at_a_refresh():
     monitor = Monitor({"graph": {"derived": {"every": "1h"}}, "detectors": [detector]})
 
     def degree_of_a():
-        graph = monitor._replay.core.graph
+        graph = engine_of(monitor).graph
         return graph.columns["degree"][graph.numbers["a"]]
 
     assert not monitor.feed(edges("ab", "bc", "ca", "cd", "de") + edges("ef", time=100))

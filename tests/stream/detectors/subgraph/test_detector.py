@@ -3,13 +3,14 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from msgspec import to_builtins
 
 from benchmarks.generator import clean_graph, events_for, node_event
 from graphvigil import InputError, Monitor
-from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.subgraph.outliers import OutlierRule
-from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.times import parse_time
+from tests.support.engines import engine_of
 
 
 def node(name, time=0, **attrs):
@@ -83,16 +84,14 @@ def test_changes_are_scored_once_per_tick_and_before_they_expire():
 def test_a_wave_of_outliers_does_not_hide_itself():
     random = np.random.default_rng(0)
     graph, values, triangles = clean_graph(1000, 4, random)
-    core = Engine(Settings(detectors=[{"name": "d", "subgraph": {"template": "triangle"}}]))
-    core.start_from(events_for(graph, values))
-    assert not core.tick()
+    monitor = monitor_for()
+    engine_of(monitor).start_from([batch_of(events_for(graph, values))])
+    assert not monitor.tick()
     wave, firing = triangles[: len(triangles) // 20], {}
     for triangle in wave:
         values[triangle] = random.random((3, 4))
-        for member in triangle:
-            core.apply(node_event(member, values))
-        for alert in core.tick():
-            firing[alert.incident] = set(alert.nodes if alert.status != "resolved" else ())
+        for alert in after(monitor, *(to_builtins(node_event(n, values)) for n in triangle)):
+            firing[alert["incident"]] = set(alert["nodes"] if alert["status"] != "resolved" else ())
     flagged = set().union(*firing.values())
     assert np.mean([set(map(str, triangle)) <= flagged for triangle in wave]) >= 0.9
 
@@ -136,7 +135,7 @@ def test_one_update_never_rescales_the_graph():
     after(monitor, node("z", size=1e9), node("new", size=-5))
     assert monitor.scores() == before
     assert before["matches"][0]["score"] == 0.5
-    assert monitor._replay.core.values.clipped == 2
+    assert engine_of(monitor).detectors["d"].values.clipped == 2
 
 
 def test_a_blow_up_stops_that_detector_alone():

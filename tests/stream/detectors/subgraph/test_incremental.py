@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from graphvigil import Monitor
 from tests.support import reference
+from tests.support.engines import engine_of
 
 ATTRIBUTES = {"x": [0, 1], "y": [0, 1], "team": "category"}
 TEMPLATES = {
@@ -149,7 +150,7 @@ def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
         monitor.feed({"op": "node", "time": 0, "id": node, "attrs": {"x": x, "y": y}})
     monitor.feed({"op": "edge", "time": 0, "source": a, "target": b} for a, b in graph.edges)
     monitor.tick()
-    detector = monitor._replay.core.subgraphs[0]
+    detector = engine_of(monitor).detectors["d"]
 
     def problems():
         for match in reference.matches(graph, ["ab", "bc", "ca"]):
@@ -176,7 +177,7 @@ def test_a_change_that_is_undone_before_the_tick_costs_nothing():
     monitor = monitor_for("triangle")
     monitor.feed(random_events(random.Random(1), list("abcdefg"), 60, 100))
     monitor.tick()
-    detector = monitor._replay.core.subgraphs[0]
+    detector = engine_of(monitor).detectors["d"]
     before, dirtied = live_scores(monitor), detector.dirtied
     assert before
     for op in ("edge", "remove_edge"):

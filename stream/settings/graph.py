@@ -1,18 +1,11 @@
-"""The graph, and its subgraph detectors."""
+"""The settings of the live graph."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from graphvigil.scoring.attributes import Attribute, Category, Number
-from graphvigil.scoring.matching import MAX_MATCHES
-from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD
-from graphvigil.scoring.templates import Template, template_from
 from graphvigil.stream.settings.base import File, Optional, Section, Span, listed
-
-
-def _template(value: Any) -> Template:
-    return template_from(value if hasattr(value, "edges") else str(value))
 
 
 def _declared(given: object) -> tuple[Attribute, ...]:
@@ -38,6 +31,8 @@ def _attribute(name: str, scale: Any) -> Attribute:
 
 
 class DerivedSettings(Section):
+    """Which attributes are worked out from the edges, and how often."""
+
     attributes: Annotated[
         list[Literal["degree", "volume", "outgoing"]],
         BeforeValidator(listed),
@@ -47,6 +42,8 @@ class DerivedSettings(Section):
 
 
 class GraphSettings(Section):
+    """What the graph starts from, its attributes and its limits."""
+
     nodes: File | None = None
     edges: File | None = None
     attributes: (
@@ -58,18 +55,10 @@ class GraphSettings(Section):
     max_edges: int = Field(default=100_000_000, ge=1, le=250_000_000)
     edge_ttl: Annotated[Span | None, Optional] = None
 
-
-class ScoreSettings(Section):
-    template: Annotated[
-        Template, PlainValidator(_template), PlainSerializer(lambda template: template.text)
-    ]
-    c: float = Field(100.0, gt=0)
-    deviations: float = Field(3.0, ge=0)
-    max_neighbourhood: int = Field(MAX_NEIGHBOURHOOD, ge=10, le=5000)
-    max_matches: int = Field(MAX_MATCHES, ge=1, le=100_000_000)
-
-
-class SubgraphSettings(ScoreSettings):
-    every: Span = 10.0
-    threshold: float | None = None
-    alert: Literal["outliers", "any-match"] = "outliers"
+    @property
+    def declared(self) -> tuple[Attribute, ...] | None:
+        """The attributes that the LP is to read, the derived ones too; None if they are fitted."""
+        if not self.derived:
+            return self.attributes
+        given = (a for a in self.attributes or () if a.name not in self.derived.attributes)
+        return (*given, *(Number(name, (0.0, 1.0)) for name in self.derived.attributes))

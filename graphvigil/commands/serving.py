@@ -1,0 +1,21 @@
+"""What the commands that run the service share."""
+
+import signal
+
+from graphvigil import loading
+from graphvigil.commands.detecting import detector_bar
+from graphvigil.stream.config import Settings
+from graphvigil.stream.service.lifecycle import Service
+from graphvigil.terminal import print_alert
+
+
+def service_for(settings: Settings) -> Service:
+    """A service that prints its alerts and shows its progress."""
+    return Service(settings, print_alert, detector_bar)
+
+
+def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) -> None:
+    """Run a service until a signal stops it."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: service.stop())
+    service.run(loading.start, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)

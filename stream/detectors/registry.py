@@ -1,0 +1,30 @@
+"""The kinds of detector."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from graphvigil.stream.detectors.base import Detector
+from graphvigil.stream.settings.base import Section
+
+Kind = type[Detector[Any, Any]]
+
+KINDS: list[tuple[str, str]] = [
+    ("subgraph", "graphvigil.stream.detectors.subgraph.detector:SubgraphDetector"),
+    ("scan", "graphvigil.stream.detectors.scan.detector:ScanDetector"),
+]
+"""Each kind's key in the configuration, and its class, which is loaded only if it is used."""
+
+
+def keys() -> list[str]:
+    """The keys under which a detector's options may stand."""
+    return list(dict.fromkeys(key for key, _ in KINDS))
+
+
+def kinds(key: str | None = None) -> list[Kind]:
+    """The kinds under one key, or all."""
+    return [resolve_name(name) for own, name in KINDS if key in (None, own)]
+
+
+def kind_for(key: str, options: Section) -> Kind:
+    """The first kind under a key that serves these options."""
+    return next(kind for kind in kinds(key) if kind.suits(options))

@@ -1,0 +1,65 @@
+"""What a scan counts of a batch: the counts of its stream, or its edge events."""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.tally import BASELINE, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
+
+
+def counts_in(events: Batch, stream: str, strata: dict[str, int]) -> tuple[Array, Array]:
+    """The entries of one stream's counts, and the row of each. New `strata` get their numbers."""
+    rows = np.flatnonzero(events["op"] == COUNT)
+    rows = rows[events.among(events["stream"][rows], (stream,))]
+    entries, totals = _entries(events, rows, "node_number"), events["total"][rows]
+    entries["replaces"] = ~np.isnan(totals)
+    entries["amount"] = np.where(np.isnan(totals), events["value"][rows], totals)
+    if ((codes := events["stratum"][rows]) != ABSENT).any():
+        entries["part"] = events.mapped(codes, lambda s: strata.setdefault(s, len(strata) + 1), 0)
+    pieces, sources = [entries], [rows]
+    for field, name in ((DENOMINATOR, "denominator"), (BASELINE, "baseline")):
+        if (given := ~np.isnan(amounts := events[name][rows])).any():
+            more = entries[given]
+            more["field"], more["amount"] = field, amounts[given]
+            more["replaces"] |= field == BASELINE
+            pieces.append(more)
+            sources.append(rows[given])
+    return _in_order(pieces, sources)
+
+
+def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
+    """The entries of the edge events, and the row of each. For peers, `part` is the other end."""
+    rows = np.flatnonzero(
+        (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
+    )
+    amounts = np.nan_to_num(field_of(events, settings.field)[rows]) if settings.field else 1.0
+    ends = [("node_number", "target_number")] * (settings.at != "target")
+    ends += [("target_number", "node_number")] * (settings.at != "source")
+    pieces = []
+    for own, other in ends:
+        pieces.append(entries := _entries(events, rows, own))
+        entries["amount"] = amounts
+        if settings.count != "edges":
+            entries["part"] = events[other][rows]
+    return _in_order(pieces, [rows] * len(pieces))
+
+
+def field_of(events: Batch, name: str) -> Array:
+    """An attribute of each event as a raw value: text that is no number is a very large one."""
+    numbers, texts = events.attribute(name)
+    return np.where(texts == ABSENT, numbers, events.mapped(texts, raw_value, np.nan))
+
+
+def _entries(events: Batch, rows: Array, node: str) -> Array:
+    entries = np.zeros(len(rows), ENTRY)
+    entries["node"], entries["time"] = events[node][rows], events["time"][rows]
+    return entries
+
+
+def _in_order(pieces: list[Array], sources: list[Array]) -> tuple[Array, Array]:
+    if len(pieces) == 1:
+        return pieces[0], sources[0]
+    order = np.argsort(rows := np.concatenate(sources), kind="stable")
+    return joined(pieces).take(order), rows[order]

@@ -1,0 +1,90 @@
+"""Counts each node's distinct peers in a period, or those that are new to it."""
+
+import math
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.events.digests import digests
+from graphvigil.stream.records import Record
+
+_KNOWN_FOR = 30
+"""Periods for which a peer stays known, if the horizon is shorter."""
+_REVISED = 8
+"""For so many periods, a late edge to a peer that was counted adds nothing."""
+_ODD = np.int64(0x1E3779B97F4A7C15)
+
+
+class PeersRecord(Record):
+    """The pairs that have met, as sorted digests with the last period of each; and by recent
+    period, the digests of the pairs that were counted in it."""
+
+    pairs: Array
+    last_met: Array
+    counted: dict[int, Array]
+
+
+class Peers:
+    """Turns a period's pairs into counts by node. An answer to a known peer is nothing new.
+
+    Pairs go by the digests of their ids, so a node that is gone need not keep its number.
+    """
+
+    def __init__(self, only_new: bool, horizon: float) -> None:
+        """`horizon` is in periods."""
+        self._only_new, self._memory = only_new, max(_KNOWN_FOR, horizon)
+        self._held = PeersRecord(np.empty(0, np.int64), np.empty(0), {})
+
+    def know(self, ids: list[str], nodes: Array, peers: Array) -> None:
+        """Note the edges of the starting graph, which are never new."""
+        self._meet(undirected(*_ends(ids, nodes, peers)), math.inf, -math.inf)
+
+    def count(self, ids: list[str], nodes: Array, peers: Array, period: int) -> tuple[Array, Array]:
+        """Of distinct pairs that met in a period: the nodes, and the peers that each has gained."""
+        held, ends = self._held, _ends(ids, nodes, peers)
+        counted = held.counted.get(period, ends[0][:0])
+        new = ~np.isin(directed(*ends), counted)
+        recent = held.counted | {period: np.append(counted, directed(*ends)[new])}
+        held.counted = {p: pairs for p, pairs in recent.items() if p > max(recent) - _REVISED}
+        if self._only_new:
+            pairs = undirected(*ends)
+            if len(held.pairs):
+                at = np.searchsorted(held.pairs, pairs) % len(held.pairs)
+                new &= (held.pairs[at] != pairs) | (held.last_met[at] < period - self._memory)
+            self._meet(pairs, period, period - self._memory)
+        own, places = np.unique(nodes, return_inverse=True)
+        return own, np.bincount(places, new, len(own))
+
+    def record(self) -> PeersRecord:
+        """The pairs, as they are stored. No array of them is ever changed in place."""
+        return PeersRecord(self._held.pairs, self._held.last_met, dict(self._held.counted))
+
+    def restore(self, record: PeersRecord) -> None:
+        """Take over stored pairs."""
+        self._held = record
+
+    def _meet(self, pairs: Array, period: float, since: float) -> None:
+        held = self._held
+        kept = held.last_met >= since
+        periods = np.append(held.last_met[kept], np.full(len(pairs), period))
+        pairs = np.append(held.pairs[kept], np.sort(pairs))
+        order = np.argsort(pairs, kind="stable")  # of two sorted runs, in linear time
+        pairs = pairs[order]
+        first = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)])
+        held.pairs, held.last_met = pairs[first], np.maximum.reduceat(periods[order], first)
+
+
+def directed(nodes: Array, peers: Array) -> Array:
+    """One digest for each ordered pair of digests."""
+    return np.asarray(nodes * _ODD + peers)
+
+
+def undirected(nodes: Array, peers: Array) -> Array:
+    """One digest for each pair of digests, in either order."""
+    return directed(np.minimum(nodes, peers), np.maximum(nodes, peers))
+
+
+def _ends(ids: list[str], nodes: Array, peers: Array) -> tuple[Array, Array]:
+    numbers, places = np.unique(np.append(nodes, peers), return_inverse=True)
+    both = digests([ids[number] for number in numbers.tolist()])[places]
+    return both[: len(nodes)], both[len(nodes) :]

@@ -1,0 +1,100 @@
+"""The counts of one period, as a log of entries in which time decides what stands."""
+
+import zlib
+from typing import Any
+
+import numba
+import numpy as np
+from numba.typed import Dict
+
+from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.stream.records import Record, frozen
+
+COUNT, DENOMINATOR, BASELINE = range(3)
+"""An entry's `field`."""
+ENTRY = np.dtype(
+    [
+        ("time", "<f8"),
+        ("amount", "<f8"),  # NaN if the count is missing
+        ("node", "<i4"),
+        ("part", "<i4"),  # the number of a stratum, or of a peer
+        ("field", "u1"),
+        ("replaces", "?"),  # as a total or a baseline does; otherwise it adds
+    ]
+)
+NO_ENTRIES = np.empty(0, ENTRY)
+_BYTES = np.dtype((np.void, ENTRY.itemsize))
+_STORED = "time", "amount", "node", "part", "field", "replaces"
+
+
+class Packed(Record):
+    """Entries, compressed column by column."""
+
+    size: int
+    data: Array
+
+
+def joined(pieces: list[Array]) -> Array:
+    """The entries of several logs, in order."""
+    return np.concatenate([piece.view(_BYTES) for piece in (NO_ENTRIES, *pieces)]).view(ENTRY)
+
+
+def packed(entries: Array) -> Packed:
+    """Entries in a tenth of their room, or less."""
+    planes = (
+        entries[name].copy().view(np.uint8).reshape(-1, ENTRY[name].itemsize).T for name in _STORED
+    )
+    data = zlib.compress(b"".join(plane.tobytes() for plane in planes), 1)
+    return Packed(len(entries), frozen(np.frombuffer(data, np.uint8)))
+
+
+def unpacked(record: Packed) -> Array:
+    """The entries that were packed."""
+    entries, at = np.empty(record.size, ENTRY), 0
+    data = np.frombuffer(zlib.decompress(record.data.data), np.uint8)
+    for name in _STORED:
+        width = ENTRY[name].itemsize
+        planes = data[at : (at := at + width * record.size)].reshape(width, record.size)
+        entries[name] = planes.T.copy().view(ENTRY[name]).ravel()
+    return entries
+
+
+def sums(entries: Array, field: int) -> tuple[Array, Array]:
+    """The nodes that have that field, in order, and its sum over each one's parts."""
+    own = entries[entries["field"] == field]
+    nodes, places = np.unique(own["node"], return_inverse=True)
+    return nodes, np.bincount(places, own["amount"], len(nodes))
+
+
+@inlined
+def _cell(entry: Any) -> int:
+    return int(np.int64(entry["node"]) << 33 | np.int64(entry["part"]) << 2 | entry["field"])
+
+
+@kernel
+def settled(entries: Array) -> Array:
+    """What stands of a log: for each node, part and field the latest entry that replaces, and the
+    sum of those that add after it. At equal times, the later in the log is the later.
+
+    The sum has the time of its last term, so a total that comes afterwards but is dated among
+    those terms has them all added to it.
+    """
+    winners = Dict.empty(numba.int64, numba.int64)
+    for i, entry in enumerate(entries):
+        if entry["replaces"] and entry["time"] >= entries[winners.get(_cell(entry), i) + 0]["time"]:
+            winners[_cell(entry)] = i
+    results, places, count = np.empty_like(entries), Dict.empty(numba.int64, numba.int64), 0
+    for i, entry in enumerate(entries):
+        winner = winners.get(_cell(entry), -1) + 0 if len(winners) else -1
+        if entry["replaces"]:
+            if winner == i:
+                results[count], count = entry, count + 1
+        elif winner < 0 or (entry["time"], i) > (entries[winner]["time"], winner):
+            place = places.get(_cell(entry), count) + 0
+            if place == count:
+                results[count], places[_cell(entry)], count = entry, count, count + 1
+            else:
+                results[place]["amount"] += entry["amount"]
+                results[place]["time"] = max(results[place]["time"], entry["time"])
+    kept = results[:count]
+    return kept[np.argsort(~kept["replaces"], kind="mergesort")]

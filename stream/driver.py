@@ -1,0 +1,232 @@
+"""Takes events from their sources through the engine, for `run`, `replay` and `Monitor`."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.base import Detector, Finish, Job
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.engine.steps import Apply, Configure, Done, Flush, Start, Step
+from graphvigil.stream.events.record import record_of
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.merge import BUFFERED, Merger, Release
+from graphvigil.stream.sources.partition import Partition
+from graphvigil.stream.sources.positions import Applied
+
+Watch = Callable[[Detector[Any, Any]], AbstractContextManager[Progress]]
+"""Wraps each job, so that a caller can time it, show it or abandon it."""
+
+
+def unwatched(detector: Detector[Any, Any]) -> AbstractContextManager[Progress]:
+    """The `Watch` that tells nobody."""
+    return nullcontext(quietly)
+
+
+class Jobs:
+    """Runs the detectors' jobs. These run at once; the service's run in the background."""
+
+    def __init__(self, watch: Watch = unwatched) -> None:
+        self._watch, self._results = watch, dict[str, Finish]()
+
+    @property
+    def awaited(self) -> bool:
+        """Whether events should wait for a job that is running."""
+        return False
+
+    @property
+    def overdue(self) -> bool:
+        """Whether the caller should have its turn back."""
+        return False
+
+    def start(self, detector: Detector[Any, Any], job: Job, *, timed: bool = True) -> None:
+        """Start a detector's job. Unless it is `timed`, nothing watches it."""
+        with (self._watch if timed else unwatched)(detector) as progress:
+            self._results[detector.name] = job(progress)
+
+    def result(self, name: str) -> Finish | None:
+        """What a detector's job has returned, if it does so soon enough."""
+        return self._results.pop(name)
+
+    def done(self, name: str) -> bool:
+        """Whether a detector's job has returned."""
+        return True
+
+    def soon_done(self, names: Collection[str]) -> bool:
+        """Whether all those detectors' jobs are likely to have returned in a moment."""
+        return True
+
+
+@dataclass
+class Pending(Applied):
+    """All that has happened since it was last taken."""
+
+    alerts: list[Alert] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+
+
+class Driver:
+    """Reads the sources, merges their events, has the engine apply them, and runs the jobs.
+
+    If it is `journalled`, it also notes the steps that would bring another engine to this state.
+    """
+
+    def __init__(
+        self, engine: Engine, jobs: Jobs | None = None, *, journalled: bool = False
+    ) -> None:
+        self.engine, self.jobs, self._journalled = engine, jobs or Jobs(), journalled
+        self.sources: Sequence[Source] = []
+        self.pending, self._merger = Pending(), Merger(engine.clock.reached)
+        self._release: Release | None = None
+        """What the engine has not yet finished with."""
+        self._idle: Apply | None = None
+        """A step that only let time pass. It is kept back until another depends on it."""
+        self._held, self._wanted, self._lent = set[str](), set[str](), set[str]()
+        self.began = math.inf
+        """The first time that it has reached."""
+
+    @property
+    def partitions(self) -> list[Partition]:
+        """Those of all sources."""
+        return [partition for source in self.sources for partition in source.partitions]
+
+    @property
+    def backlogged(self) -> bool:
+        """Whether merged events wait to be applied."""
+        return self._release is not None
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether merged events wait to be applied, or a detector has work to do."""
+        waiting = any(detector.waiting_since < math.inf for detector in self.engine.detectors)
+        return bool(self.backlogged or self.engine.busy or waiting)
+
+    def follow(self, sources: Sequence[Source]) -> None:
+        """Go on with other sources. What was read of the former ones and not applied is dropped."""
+        self.sources, self._release, self._merger = sources, None, Merger(self.engine.clock.reached)
+
+    def resume(self, jobs: Mapping[str, Job]) -> None:
+        """Start again the jobs that an earlier process had not finished."""
+        for name, job in jobs.items():
+            self.jobs.start(self.engine.detectors[name], job)
+
+    def read(self) -> bool:
+        """Have each source read on. Returns whether any had something."""
+        crowded = sum(partition.unapplied for partition in self.partitions) >= BUFFERED
+        return any([source.read(only_empty=crowded) for source in self.sources])  # noqa: C419
+
+    def turn(self, now: float, *, ended: bool = False) -> int:
+        """Run the jobs that are due, and apply the events that are ready; all of them if the input
+        has `ended`. Returns how many events were applied."""
+        self._held, self._wanted = self._wanted, set()
+        if self._journalled:  # otherwise no job is ever left waiting
+            self._work()
+        if self.jobs.awaited:
+            return 0
+        grace = self.engine.settings.grace
+        release = self._release or self._merger.release(self.partitions, now, grace, ended=ended)
+        return self._apply(release, now)
+
+    def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
+        """Have the detectors look at what has come; see `Engine.flush`."""
+        self.engine.flush(now, idle=idle, ended=ended)
+        if idle or any(detector.waiting_since < math.inf for detector in self.engine.detectors):
+            self._note(Flush(now, idle))
+        self._work()
+
+    def settle(self, names: Collection[str]) -> bool:
+        """Whether none of these detectors is in a job. If one is, the next turn tries to leave
+        them all between two jobs."""
+        busy = self.engine.busy.intersection(names)
+        if not all(map(self.jobs.done, busy)):
+            self._wanted |= busy
+            return False
+        for name in sorted(busy):
+            self._collect(self.engine.detectors[name])
+        return True
+
+    def lend(self, name: str, look: Callable[[], None]) -> None:
+        """Have something that changes no state run in place of a settled detector's next job."""
+
+        def job(_: Progress) -> Finish:
+            look()
+            return list
+
+        self.engine.busy.add(name)
+        self._lent.add(name)
+        self.jobs.start(self.engine.detectors[name], job, timed=False)
+
+    def configure(self, settings: Settings, cluster: Executor | None) -> None:
+        """Go on under other settings. The detectors that they change must be settled."""
+        self._note(Configure(settings.recorded()))
+        self.pending.alerts += self.engine.configure(settings, cluster)
+        self._lent &= self.engine.busy
+
+    def take(self) -> Pending:
+        """What has happened since the last time."""
+        pending, self.pending = self.pending, Pending()
+        return pending
+
+    def _apply(self, release: Release, now: float) -> int:
+        engine, batch = self.engine, release.batch
+        if self.began == math.inf:
+            self.began = float(
+                batch["place"].min(initial=math.inf, where=batch["place"] > -math.inf)
+            )
+        finished, left = Counter[str](), list[str]()
+
+        def work() -> bool:
+            for detector in engine.detectors:
+                while job := engine.start(detector):
+                    self.jobs.start(detector, job)
+                    if (finish := self.jobs.result(detector.name)) is None:
+                        left.append(detector.name)
+                        return False
+                    self.pending.alerts += engine.finish(detector, finish)
+                    finished[detector.name] += 1
+            return not self.jobs.overdue
+
+        count = engine.apply(batch, release.complete, release.until, now, work)
+        self._release = None if count is None else replace(release, batch=batch[count:])
+        until, batch = (
+            (release.until, batch) if count is None else (engine.clock.reached, batch[:count])
+        )
+        if self._journalled:
+            step = Apply(record_of(batch), release.complete, until, now, dict(finished))
+            if len(batch) or finished or left:
+                self._note(step, *map(Start, left))
+            else:
+                self._idle = step
+        release.report(len(batch), now, self.pending)
+        return len(batch)
+
+    def _work(self) -> None:
+        for detector in self.engine.detectors:
+            name = detector.name
+            if name in self._held and (not self.jobs.done(name) or self.jobs.soon_done(self._held)):
+                continue
+            while name not in self.engine.busy or self._collect(detector):
+                if not (job := self.engine.start(detector)):
+                    break
+                self._note(Start(name))
+                self.jobs.start(detector, job)
+
+    def _collect(self, detector: Detector[Any, Any]) -> bool:
+        if (finish := self.jobs.result(detector.name)) is None:
+            return False
+        self.pending.alerts += self.engine.finish(detector, finish)
+        if detector.name not in self._lent:
+            self._note(Done(detector.name))
+        self._lent.discard(detector.name)
+        return True
+
+    def _note(self, *steps: Step) -> None:
+        if self._journalled:
+            self.pending.steps += (self._idle, *steps) if self._idle else steps
+            self._idle = None

@@ -1,0 +1,158 @@
+"""Decides which events of a batch are applied, and which are repeats or must be set aside."""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.base import Clock
+from graphvigil.stream.engine.detectors import Detectors
+from graphvigil.stream.engine.repeats import EventIds, Run
+from graphvigil.stream.events.batch import ABSENT, COUNT, HEARTBEAT, NOTHING, OPS, Batch
+from graphvigil.stream.events.digests import digests
+from graphvigil.stream.events.times import format_duration, format_time
+from graphvigil.stream.graph.limits import refuse_excess
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.records import Record
+
+log = logging.getLogger(__name__)
+
+OUTCOMES = ("applied", "late", "ignored", "duplicate", "rejected")
+_APPLIED, _LATE, _IGNORED, _DUPLICATE, _REJECTED = range(5)
+_KINDS = (*OPS, "unknown", "")
+_WARNED = 100
+
+
+class AdmissionRecord(Record):
+    """The ids of the recent events."""
+
+    event_ids: list[Run]
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A batch that is ready to be applied."""
+
+    events: Batch
+    """Numbered, and with the op `NOTHING` in place of whatever is not to be applied."""
+    ops: Array
+    outcomes: Array
+    id_rows: Array
+    """The rows whose event ids are new, in the order of those ids' `digests`."""
+    digests: Array
+
+
+class Admission:
+    """`admit` a batch, apply some or all of it, and `settle` that much."""
+
+    def __init__(self, graph: LiveGraph, record: AdmissionRecord | None = None) -> None:
+        self._graph, self.event_ids = graph, EventIds(record.event_ids if record else None)
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        """Events by kind and outcome."""
+        self._unread: set[str] = set()
+
+    def admit(
+        self, batch: Batch, settings: Settings, detectors: Detectors, span: float, clock: Clock
+    ) -> Admitted:
+        """Mark the events that must be set aside, and number the nodes of the others."""
+        events, ops = batch, batch["op"].copy()
+        outcomes = np.where(ops == NOTHING, _IGNORED, _APPLIED)
+        np.maximum(batch["place"], clock.complete, out=batch["place"])
+        if (ops == COUNT).any():
+            outcomes[self._unread_counts(batch, detectors.streams)] = _IGNORED
+        rows, ids = _event_ids(batch)
+        if len(rows):
+            known = self.event_ids.known(ids)
+            outcomes[rows[known]], rows, ids = _DUPLICATE, rows[~known], ids[~known]
+            events = _without(events, outcomes == _DUPLICATE)
+        _refuse_old(events, settings, span)
+        for detector in detectors:
+            detector.refuse(events)
+        refuse_excess(events, self._graph, settings.graph)
+        batch["fault"][:] = events["fault"]
+        outcomes[refused := events["fault"] != ABSENT] = _REJECTED
+        if len(rows):
+            rows, ids = rows[~refused[rows]], ids[~refused[rows]]
+            again = np.append(False, ids[1:] == ids[:-1])[: len(ids)]
+            if again.any():  # the sort was not stable
+                rows = rows[np.lexsort((rows, ids))]
+            outcomes[rows[again]], rows, ids = _DUPLICATE, rows[~again], ids[~again]
+        events = self._graph.number(_without(events, outcomes >= _DUPLICATE))
+        return Admitted(events, ops, outcomes, rows, ids)
+
+    def settle(self, admitted: Admitted, applied: int, span: float) -> None:
+        """The first so many events have been applied: count them, and remember their ids."""
+        events = admitted.events[:applied]
+        outcomes = np.where(events["late"], _LATE, admitted.outcomes[:applied])
+        counts = np.bincount(outcomes * len(_KINDS) + admitted.ops[:applied])
+        for cell in np.flatnonzero(counts).tolist():
+            outcome, op = divmod(cell, len(_KINDS))
+            if _KINDS[op]:
+                self.outcomes[_KINDS[op], OUTCOMES[outcome]] += int(counts[cell])
+        if (taken := admitted.id_rows < applied).any():
+            step, ids = span / 8, admitted.digests[taken]
+            eras = events["time"][admitted.id_rows[taken]] // step
+            eras = np.maximum(eras, eras.max() - 16)  # older ones are soon forgotten anyway
+            for era in np.unique(eras).tolist() if eras.min() < eras.max() else eras[:1].tolist():
+                self.event_ids.add(ids[eras == era], (era + 1) * step)
+
+    def forget(self, before: float) -> None:
+        """No event from before this time will be taken, so its id is not needed."""
+        self.event_ids.forget(before)
+
+    def record(self) -> AdmissionRecord:
+        """The event ids, as they are stored."""
+        return AdmissionRecord(list(self.event_ids.runs))
+
+    def _unread_counts(self, batch: Batch, streams: list[str]) -> Array:
+        """Which counts no detector reads. One without a stream gets it, if there is only one."""
+        counts, codes = batch["op"] == COUNT, batch["stream"]
+        if (bare := counts & (codes == ABSENT)).any() and len(streams) == 1:
+            codes[bare] = batch.code(streams[0])
+        elif streams:
+            batch.refuse(np.flatnonzero(bare), f"the count needs a `stream`: {', '.join(streams)}")
+        unread = counts & ~batch.among(codes, streams)
+        for stream in batch.texts_of(batch.used(codes[unread])) if unread.any() else ():
+            if stream not in self._unread and len(self._unread) < _WARNED:
+                self._unread.add(stream)
+                log.warning("No detector scans the stream %.80r.", stream)
+        return np.asarray(unread)
+
+
+def _event_ids(batch: Batch) -> tuple[Array, Array]:
+    """The rows that have an id, and the digests of those, by digest."""
+    rows = np.flatnonzero((batch["event_id"] != ABSENT) & (batch["fault"] == ABSENT))
+    if not len(rows):
+        return rows, rows
+    ids = digests(batch.texts_of(batch["event_id"][rows]))
+    order = np.argsort(ids)
+    return rows[order], ids[order]
+
+
+def _without(batch: Batch, dropped: Array) -> Batch:
+    """The same rows, of which the `dropped` hold nothing."""
+    if not dropped.any():
+        return batch
+    copy = batch[np.arange(len(batch))]
+    copy["op"][dropped], copy.attrs = NOTHING, copy.attrs[~dropped[copy.attrs["row"]]]
+    copy["node"][dropped] = copy["target"][dropped] = ABSENT
+    return copy  # type: ignore[no-any-return]
+
+
+def _refuse_old(batch: Batch, settings: Settings, span: float) -> None:
+    """Past the horizon, the removal that would outdo an event may be forgotten. Past the span,
+    so may the id that would show a count to be a repeat."""
+    ops, times, watermarks = batch["op"], batch["time"], batch["place"] - settings.grace
+    horizons = np.where(ops == COUNT, span, settings.horizon)
+    old = (times <= watermarks - horizons) & (ops < HEARTBEAT) & (watermarks > -math.inf)
+    batch.refuse(
+        np.flatnonzero(old),
+        lambda row: (
+            f"its time, {format_time(times[row])}, is past the horizon: more than "
+            f"{format_duration(horizons[row])} behind the watermark, {format_time(watermarks[row])}"
+        ),
+    )

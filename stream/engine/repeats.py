@@ -1,0 +1,68 @@
+"""The ids of recent events, by which a repeat is known. Each takes 8 bytes.
+
+They are held as 64-bit digests in sorted runs that never change, so a checkpoint stores each run
+once. Among 100 million ids, a new event is taken for a repeat once in 10¹¹ times.
+"""
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel
+from graphvigil.stream.records import Record, frozen
+
+_LONGEST = 1 << 22
+"""Runs are merged only up to this length, which bounds the pause and the spare memory."""
+
+
+class Run(Record):
+    """Sorted digests, of events no later than `until`."""
+
+    digests: Array
+    until: float
+
+
+class EventIds:
+    """A set of digests, of which the old ones can be forgotten."""
+
+    def __init__(self, runs: list[Run] | None = None) -> None:
+        self.runs = [Run(frozen(run.digests), run.until) for run in runs or ()]
+
+    def __len__(self) -> int:
+        return sum(len(run.digests) for run in self.runs)
+
+    def known(self, digests: Array) -> Array:
+        """Which of some digests are in the set. It is quickest if they are sorted."""
+        found = np.zeros(len(digests), bool)
+        for run in self.runs:
+            _look_up(run.digests, digests, found)
+        return found
+
+    def add(self, digests: Array, until: float) -> None:
+        """Add sorted, new digests. Those that share `until` are forgotten together."""
+        runs = self.runs
+        while runs and runs[-1].until >= until:
+            held = len(runs[-1].digests)
+            if held > 2 * len(digests) or held + len(digests) > _LONGEST:
+                break
+            last = runs.pop()
+            digests, until = np.concatenate([last.digests, digests]), last.until
+            digests.sort()
+        runs.append(Run(frozen(digests), until))
+
+    def forget(self, before: float) -> None:
+        """Drop the ids of events that are no later than this."""
+        self.runs = [run for run in self.runs if run.until > before]
+
+
+@kernel
+def _look_up(run: Array, digests: Array, found: Array) -> None:
+    """Digests are spread evenly, so a few steps of interpolation land beside each one's place."""
+    density, last = len(run) / 2.0**64, len(run) - 1
+    for i, digest in enumerate(digests):
+        at = min(last, int((digest + 2.0**63) * density))
+        for _ in range(3):
+            at = max(0, min(last, at + int((float(digest) - float(run[at])) * density)))
+        while at < last and run[at] < digest:
+            at += 1
+        while at and run[at] > digest:
+            at -= 1
+        found[i] |= run[at] == digest

@@ -1,0 +1,83 @@
+"""The steps that an engine takes. It has no other input, so a journal of them restores it."""
+
+from collections import Counter
+from typing import Any
+
+from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.base import Job
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.record import BatchRecord, batch_from
+from graphvigil.stream.records import Record
+
+
+class Apply(Record, tag="apply"):
+    """A call of `Engine.apply`, with how many jobs each detector finished within it."""
+
+    batch: BatchRecord
+    complete: float
+    until: float
+    now: float
+    jobs: dict[str, int]
+
+
+class Flush(Record, tag="flush"):
+    """A call of `Engine.flush`."""
+
+    now: float
+    idle: bool
+
+
+class Start(Record, tag="start"):
+    """A detector's job has started."""
+
+    detector: str
+
+
+class Done(Record, tag="done"):
+    """That job has finished."""
+
+    detector: str
+
+
+class Configure(Record, tag="configure"):
+    """A call of `Engine.configure`."""
+
+    settings: dict[str, Any]
+
+
+Step = Apply | Flush | Start | Done | Configure
+
+
+class Repeater:
+    """Has an engine take stored steps again. `started` holds the jobs that never finished."""
+
+    def __init__(self, engine: Engine, progress: Progress = quietly) -> None:
+        self._engine, self._progress, self.started = engine, progress, dict[str, Job]()
+
+    def take(self, step: Step) -> list[Alert]:
+        """Take one step, and return the alerts that it raises."""
+        engine, alerts = self._engine, list[Alert]()
+        match step:
+            case Apply():
+                left = Counter(step.jobs)
+
+                def work() -> bool:
+                    for detector in engine.detectors:
+                        while left[detector.name] and (job := engine.start(detector)):
+                            left[detector.name] -= 1
+                            alerts.extend(engine.finish(detector, job(self._progress)))
+                    return True
+
+                engine.apply(batch_from(step.batch), step.complete, step.until, step.now, work)
+            case Flush():
+                engine.flush(step.now, idle=step.idle)
+            case Start() if job := engine.start(engine.detectors[step.detector]):
+                self.started[step.detector] = job
+            case Done() if job := self.started.pop(step.detector, None):
+                alerts += engine.finish(engine.detectors[step.detector], job(self._progress))
+            case Configure():
+                alerts += engine.configure(Settings.model_validate(step.settings), engine.cluster)
+                self.started = {n: job for n, job in self.started.items() if n in engine.busy}
+        return alerts

@@ -1,0 +1,102 @@
+"""Reads JSON records into a batch, in which each bad record is refused alone."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+import numpy as np
+
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.batch import OPS, Batch
+from graphvigil.stream.events.checks import check
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.events.schema import Event
+
+MAX_EVENT_BYTES = 1_000_000
+MAX_NESTING = 100
+_NO_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
+_event = msgspec.json.Decoder(Event).decode
+
+Outcome = Sequence[Event] | EventError
+"""What one record has given."""
+
+
+def decode(records: Sequence[Any], now: float, zone: ZoneInfo | None = None) -> Batch:
+    """A row for each record, which is one event as bytes. `offset` is its place among them."""
+    with suppress(EventError, msgspec.DecodeError, UnicodeDecodeError, TypeError):
+        for raw in (raw for raw in records if len(raw) > 2 * MAX_NESTING):
+            _check_size(raw)
+        return _numbered(batch_of(list(map(_event, records)), zone), now)
+    return gathered([attempt(lambda raw: [parsed(raw, _event)], r) for r in records], now, zone)
+
+
+def convert(
+    mappings: Sequence[Mapping[str, Any]],
+    as_json: Callable[[Any], bytes],
+    now: float,
+    zone: ZoneInfo | None = None,
+) -> Batch:
+    """The same for Python's own objects. `as_json` takes over for one that is not plain data."""
+    with suppress(msgspec.ValidationError):
+        return _numbered(batch_of(msgspec.convert(mappings, list[Event]), zone), now)
+    outcomes = [attempt(lambda one: [parsed(as_json(one), _event)], one) for one in mappings]
+    return gathered(outcomes, now, zone)
+
+
+def attempt(read: Callable[[Any], Sequence[Event]], record: Any) -> Outcome:
+    """The events that `read` makes of a record, or the error that it raises."""
+    try:
+        return read(record)
+    except EventError as error:
+        return error.with_traceback(None)
+
+
+def gathered(outcomes: Sequence[Outcome], now: float, zone: ZoneInfo | None = None) -> Batch:
+    """The events of some records. Each record has at least one row, and `offset` is its place.
+
+    A record is refused whole if one of its events is.
+    """
+    made: list[Sequence[Event | None]] = [
+        (None,) if isinstance(outcome, EventError) or not outcome else outcome
+        for outcome in outcomes
+    ]
+    batch = check(batch_of([event for events in made for event in events], zone), now)
+    offsets = np.repeat(np.arange(len(made)), list(map(len, made)))
+    batch["offset"][:] = offsets
+    reasons = {int(offsets[row]): reason for row, reason in batch.faults().items()}
+    reasons |= {i: str(error) for i, error in enumerate(outcomes) if isinstance(error, EventError)}
+    refused = np.flatnonzero(np.isin(offsets, list(reasons)))
+    batch.refuse(refused, lambda row: reasons[offsets[row]])
+    return batch
+
+
+def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
+    """What `read` makes of a record that is within the limits. Raises `EventError` otherwise."""
+    if not raw:
+        raise EventError("the record is empty")
+    _check_size(raw)
+    try:
+        return read(raw)
+    except UnicodeDecodeError:
+        raise EventError("the event is not UTF-8 text") from None
+    except msgspec.DecodeError as error:
+        hint = f"; `op` is one of {', '.join(OPS)}" if "$.op" in str(error) else ""
+        raise EventError(f"{str(error)[:300]}{hint}") from None
+
+
+def _numbered(batch: Batch, now: float) -> Batch:
+    batch["offset"][:] = np.arange(len(batch))
+    return check(batch, now)
+
+
+def _check_size(raw: bytes) -> None:
+    if len(raw) > MAX_EVENT_BYTES:
+        raise EventError(f"the event is larger than {MAX_EVENT_BYTES:,} bytes")
+    if len(raw) > MAX_NESTING and raw.count(b"{") + raw.count(b"[") > MAX_NESTING:
+        brackets = (1 if b in b"[{" else -1 for b in _NO_BRACKET.sub(b"", raw))
+        if any(depth > MAX_NESTING for depth in accumulate(brackets)):
+            raise EventError(f"the event is nested too deeply, past {MAX_NESTING} levels")

@@ -1,0 +1,154 @@
+"""The nodes' attributes: for each name a column of values, of which the later always wins."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel
+from graphvigil.scoring.arrays import extended
+from graphvigil.stream.events.batch import ABSENT
+from graphvigil.stream.records import Record
+
+_NEVER = -math.inf
+_SPARSE = 16
+"""A column that nothing reads takes room by the value, until one node in so many has one."""
+
+
+class ColumnRecord(Record):
+    """A column. Its arrays go by `nodes`, or without those by node number."""
+
+    nodes: Array | None
+    values: Array
+    times: Array
+    codes: Array | None
+    texts: list[str]
+
+
+class Column:
+    """One attribute: by node its raw value, when that was set, and any text that it came as."""
+
+    def __init__(self) -> None:
+        self.values: Array = np.empty(0)
+        self.times: Array = np.empty(0)
+        self.codes: Array | None = None
+        """Places in `texts`. None until the column has had text."""
+        self.texts: list[str] = []
+        self._places: dict[str, int] = {}
+        self._slots: dict[int, int] | None = {}
+        """While the column is sparse, where its arrays have each node."""
+
+    def given(self, node: int) -> float | str | None:
+        """A node's value as its event had it."""
+        slot = node if self._slots is None else self._slots.get(node, len(self.values))
+        if slot >= len(self.values):
+            return None
+        if self.codes is not None and self.codes[slot] != ABSENT:
+            return self.texts[int(self.codes[slot])]
+        return None if math.isnan(value := float(self.values[slot])) else value
+
+    def dense(self, capacity: int) -> "Column":
+        """The column, with its arrays by node number from now on."""
+        if self._slots is not None:
+            held, self._slots = np.fromiter(self._slots, np.int64), None
+            values, times, codes = self.values, self.times, self.codes
+            self.values, self.times = np.full(capacity, np.nan), np.full(capacity, _NEVER)
+            self.values[held], self.times[held] = values[: len(held)], times[: len(held)]
+            if codes is not None:
+                self.codes = np.full(capacity, ABSENT, np.int32)
+                self.codes[held] = codes[: len(held)]
+        return self
+
+    def reserve(self, capacity: int) -> None:
+        """Make room for the nodes of a graph that has grown."""
+        if self._slots is None:
+            self._extend(capacity)
+
+    def code(self, text: str) -> int:
+        """The place of a text in `texts`."""
+        if (code := self._places.setdefault(text, len(self.texts))) == len(self.texts):
+            self.texts.append(text)
+        return code
+
+    def set(self, nodes: Array, values: Array, codes: Array, times: Array, capacity: int) -> None:
+        """Take some values in order. NaN with no text takes a value away."""
+        if self._slots is not None and (len(self._slots) + len(nodes)) * _SPARSE > capacity:
+            self.dense(capacity)
+        if (slots := self._slots) is not None:
+            nodes = np.array([slots.setdefault(n, len(slots)) for n in nodes.tolist()], np.int32)
+            self._extend(len(slots))
+        if self.codes is None and self.texts:
+            self.codes = np.full(len(self.values), ABSENT, np.int32)
+        held = self.values, self.times, codes[:0] if self.codes is None else self.codes
+        _set(*held, nodes, values, codes, times)
+
+    def holds(self, nodes: Array) -> Array:
+        """Which of the nodes may have a value."""
+        if self._slots is None:
+            return np.ones(len(nodes), bool)
+        return np.fromiter(map(self._slots.__contains__, nodes.tolist()), bool, len(nodes))
+
+    def forget(self, before: float) -> bool:
+        """Drop the texts that no node has. Returns whether nothing at all is left to remember."""
+        if self.codes is not None:
+            used = np.zeros(len(self.texts) + 1, bool)
+            used[self.codes] = True
+            kept = np.flatnonzero(used[:-1])
+            if 2 * len(kept) < len(self.texts):
+                renamed = np.full(len(used), ABSENT, np.int32)
+                renamed[kept] = np.arange(len(kept))
+                self.codes, self.texts = renamed[self.codes], [self.texts[i] for i in kept.tolist()]
+                self._places = {text: i for i, text in enumerate(self.texts)}
+        empty = not self.texts and np.isnan(self.values).all()
+        return bool(empty and self.times.max(initial=_NEVER) <= before)
+
+    def record(self) -> ColumnRecord:
+        """The column, as it is stored."""
+        nodes = None if self._slots is None else np.fromiter(self._slots, np.int64)
+        codes = None if self.codes is None else self.codes.copy()
+        return ColumnRecord(nodes, self.values.copy(), self.times.copy(), codes, list(self.texts))
+
+    @classmethod
+    def restored(cls, record: ColumnRecord) -> "Column":
+        """The column that a record was made of."""
+        column, nodes = cls(), record.nodes
+        column.values, column.times, column.codes = record.values, record.times, record.codes
+        column.texts, column._places = record.texts, {t: i for i, t in enumerate(record.texts)}
+        column._slots = None if nodes is None else {n: i for i, n in enumerate(nodes.tolist())}
+        return column
+
+    def _extend(self, size: int) -> None:
+        self.values = extended(self.values, size, np.nan)
+        self.times = extended(self.times, size, _NEVER)
+        if self.codes is not None:
+            self.codes = extended(self.codes, size, ABSENT)
+
+
+class RawValues(Mapping[str, Array]):
+    """The raw values of some columns, each as an array by node number."""
+
+    def __init__(self, columns: Mapping[str, Column], capacity: int) -> None:
+        self._columns, self._capacity = columns, capacity
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name].dense(self._capacity).values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+@kernel
+def _set(
+    held: Array, since: Array, spelt: Array, nodes: Array, values: Array, codes: Array, times: Array
+) -> None:
+    for i, node in enumerate(nodes):
+        if times[i] >= since[node]:
+            held[node], since[node] = values[i], times[i]
+            if len(spelt):
+                spelt[node] = codes[i]

@@ -1,0 +1,123 @@
+"""The occurrences behind a live edge, for the pairs that have an occurrence with a key.
+
+Each such pair has a list of its occurrences, the latest first, linked through one table. All its
+occurrences without a key are one entry. A key whose occurrence is gone stays for a while as an
+entry of no pair, so that an older event cannot bring it back.
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numba.typed import Dict
+
+from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.scoring.arrays import mix
+
+GONE = -1
+"""The pair of a key that has no occurrence."""
+_ENTRY = numba.types.Tuple((numba.int64, numba.float64, numba.int64, numba.int64))
+"""The pair, the time, and the keys of the next later and the next earlier occurrence, or 0."""
+
+
+@kernel
+def new_occurrences() -> Any:
+    """The entries by key, and by pair the key of its latest occurrence."""
+    return Dict.empty(numba.int64, _ENTRY), Dict.empty(numba.int64, numba.int64)
+
+
+@inlined
+def unkeyed(pair: int) -> int:
+    """The key that stands for all of a pair's occurrences that have none."""
+    return int(np.int64(mix(pair)) | 1)
+
+
+@inlined
+def _latest(heads: Any, pair: int) -> int:
+    return int(heads.get(pair, 0) + 0)  # to Numba, what `get` gives may be None
+
+
+@kernel
+def insert(occurrences: Any, key: int, pair: int, time: float) -> None:
+    """Put an occurrence, whose key is in no list, into that of its pair."""
+    entries, heads = occurrences
+    later, earlier = 0, _latest(heads, pair)
+    while earlier and entries[earlier][1] > time:
+        later, earlier = earlier, entries[earlier][3]
+    entries[key] = pair, time, later, earlier
+    _join(occurrences, pair, later, key)
+    _join(occurrences, pair, key, earlier)
+
+
+@kernel
+def withdraw(occurrences: Any, key: int, time: float) -> float:
+    """Take a key's occurrence out of its list. Returns the time of the pair's latest, or NaN."""
+    entries, heads = occurrences
+    pair, _, later, earlier = entries[key]
+    entries[key] = np.int64(GONE), time, np.int64(0), np.int64(0)
+    _join(occurrences, pair, later, earlier)
+    return float(entries[heads[pair]][1]) if pair in heads else math.nan
+
+
+@kernel
+def clear(occurrences: Any, pair: int, until: float) -> None:
+    """Withdraw a pair's occurrences up to a time."""
+    entries, heads = occurrences
+    key = _latest(heads, pair)
+    while key:
+        _, time, _, earlier = entries[key]
+        if time <= until:
+            withdraw(occurrences, key, time)
+        key = earlier
+
+
+@kernel
+def forget(occurrences: Any, before: float, expired: float) -> None:
+    """Drop the keys that have been gone since `before`, and the occurrences up to `expired` that
+    a later one keeps company. The latest of a pair goes with its edge."""
+    entries = occurrences[0]
+    for key in list(entries.keys()):
+        pair, time, later, _ = entries[key]
+        if pair != GONE and later and -math.inf < time <= expired:
+            withdraw(occurrences, key, time)
+            pair = GONE
+        if pair == GONE and time <= before:
+            del entries[key]
+
+
+@kernel
+def listed(occurrences: Any) -> tuple[Array, Array, Array]:
+    """Every key, its pair and its time."""
+    entries = occurrences[0]
+    keys, pairs = np.empty(len(entries), np.int64), np.empty(len(entries), np.int64)
+    times = np.empty(len(entries))
+    for i, (key, entry) in enumerate(entries.items()):
+        keys[i], pairs[i], times[i] = key, entry[0], entry[1]
+    return keys, pairs, times
+
+
+@kernel
+def fill(occurrences: Any, keys: Array, pairs: Array, times: Array) -> None:
+    """Put back what `listed` gave. It is quick if the times rise."""
+    for i, key in enumerate(keys):
+        if pairs[i] == GONE:
+            occurrences[0][key] = np.int64(GONE), times[i], np.int64(0), np.int64(0)
+        else:
+            insert(occurrences, key, pairs[i], times[i])
+
+
+@kernel
+def _join(occurrences: Any, pair: int, later: int, earlier: int) -> None:
+    """Make two entries neighbours. Either may be 0, for an end of the list."""
+    entries, heads = occurrences
+    if later:
+        entry = entries[later]
+        entries[later] = entry[0], entry[1], entry[2], earlier
+    elif earlier:
+        heads[pair] = earlier
+    else:
+        del heads[pair]
+    if earlier:
+        entry = entries[earlier]
+        entries[earlier] = entry[0], entry[1], later, entry[3]

@@ -1,0 +1,139 @@
+"""Runs each detector's jobs on a thread of its own, so that no detector holds up another.
+
+Events wait for a job while its detector has credit, and so a detector that keeps up sees them just
+as it would in a replay. One that has used up its credit works on behind them.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Collection
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any
+
+from graphvigil.scoring.solving import Progress
+from graphvigil.stream.detectors.base import Detector, Finish, Job
+from graphvigil.stream.driver import Jobs, Watch, unwatched
+
+_TURN = 0.2
+"""The longest that one turn of the service waits for jobs."""
+_CREDIT, _EARNED = 0.75, 0.25
+"""The seconds that a detector may hold up events at a stretch, and earns in each second."""
+_MOMENT = 1.0
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+@dataclass
+class _Worker:
+    """A detector's thread, and the job that it has."""
+
+    queue: SimpleQueue[tuple[AbstractContextManager[Progress], Job, Future[Finish]] | None] = field(
+        default_factory=SimpleQueue
+    )
+    result: Future[Finish] | None = None
+    started: float = 0.0
+    credit: float = _CREDIT
+    awaited_until: float = 0.0
+    abandoned: bool = False
+
+
+class BackgroundJobs(Jobs):
+    """If it is `patient`, events wait for every job, however long. The turns stay short even so."""
+
+    def __init__(self, watch: Watch, *, patient: bool) -> None:
+        super().__init__(watch)
+        self.patient, self._workers, self._turn_ends = patient, dict[str, _Worker](), 0.0
+        self.seconds = 0.0
+        """What all jobs have taken."""
+        self.returned = threading.Event()
+        """Set whenever a job returns."""
+
+    def begin_turn(self) -> None:
+        """The service has its turn back after a short while from now."""
+        self._turn_ends = time.monotonic() + _TURN
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a detector that is in a job has credit left."""
+        now, workers = time.monotonic(), self._workers.values()
+        return any(w.result and (self.patient or w.awaited_until > now) for w in workers)
+
+    @property
+    def overdue(self) -> bool:
+        """Whether the turn has lasted long enough."""
+        return time.monotonic() > self._turn_ends
+
+    def start(self, detector: Detector[Any, Any], job: Job, *, timed: bool = True) -> None:
+        """Hand a job to its detector's thread."""
+        if not (worker := self._workers.get(detector.name)):
+            worker = self._workers[detector.name] = _Worker()
+            name = f"detector-{detector.name}"
+            threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
+        now = time.monotonic()
+        worker.credit = min(_CREDIT, worker.credit + _EARNED * (now - worker.started))
+        worker.started, worker.awaited_until = now, now + max(0.0, worker.credit)
+        worker.result = result = Future[Finish]()
+        worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))
+
+    def result(self, name: str) -> Finish | None:
+        """Waits while the turn and the detector's credit last. Raises whatever the job did."""
+        worker, now = self._workers[name], time.monotonic()
+        assert worker.result
+        until = min(self._turn_ends, math.inf if self.patient else worker.awaited_until)
+        if not wait([worker.result], max(0.0, until - now)).done:
+            return None
+        result, worker.result = worker.result, None
+        worker.credit -= min(time.monotonic(), worker.awaited_until) - worker.started
+        return result.result()
+
+    def done(self, name: str) -> bool:
+        """Whether a detector's job has returned."""
+        result = self._workers[name].result
+        return result is None or result.done()
+
+    def soon_done(self, names: Collection[str]) -> bool:
+        """A job that has run for long may well run for long yet."""
+        young = time.monotonic() - _MOMENT
+        names = self._workers.keys() & names
+        return all(self.done(name) or self._workers[name].started > young for name in names)
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Abandon the work of all other detectors."""
+        for name in self._workers.keys() - set(names):
+            worker = self._workers.pop(name)
+            worker.abandoned = True
+            worker.queue.put(None)
+
+    def _serve(self, worker: _Worker) -> None:
+        while work := worker.queue.get():
+            self._run(worker, *work)
+            del work
+
+    def _run(
+        self,
+        worker: _Worker,
+        watch: AbstractContextManager[Progress],
+        job: Job,
+        result: Future[Finish],
+    ) -> None:
+        started = time.monotonic()
+        try:
+            with watch as show:
+
+                def progress(done: int, total: int) -> None:
+                    if worker.abandoned:
+                        raise _AbandonedError
+                    show(done, total)
+
+                finish = job(progress)
+            self.seconds += time.monotonic() - started
+            result.set_result(finish)
+        except Exception as error:
+            result.set_exception(error)
+        self.returned.set()

@@ -1,0 +1,30 @@
+"""Takes the snapshots that the metrics and the API read."""
+
+import time
+
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.service.health import Health
+from graphvigil.stream.snapshot import DetectorView, Snapshot
+
+_MEASURE_EVERY = 0.25
+
+
+def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapshot:
+    """The engine as it is. The graph is counted again only a few times a second."""
+    detectors, graph, now = {}, engine.graph, time.monotonic()
+    for detector in engine.detectors:
+        own = (problem.split()[0] for i in detector.health.open for problem in i.nodes)
+        problems = sorted([*own, *health.problems(detector.name)])
+        status = {"name": detector.name, "kind": detector.kind, "open": len(detector.incidents)}
+        detectors[detector.name] = DetectorView(
+            status | {"problems": problems} | detector.status(),
+            list(detector.measures()),
+            {detector.kind: len(detector.incidents), "health": len(problems)},
+            detector.waiting_since,
+        )
+    if last and now < last.measured_at + _MEASURE_EVERY:
+        size = last.nodes, last.edges, last.measured_at
+    else:
+        size = int(graph.present().sum()), int(graph.edges.adjacency.degrees.sum()) // 2, now
+    watermark = engine.clock.complete - engine.settings.grace
+    return Snapshot(detectors, dict(engine.admission.outcomes), watermark, *size)

@@ -1,0 +1,70 @@
+"""Inputs that have an end, such as the files of a replay, as a source."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.merge import Merger, Release
+from graphvigil.stream.sources.partition import Partition
+
+
+class Finite(NamedTuple):
+    """One input: its name, its batches with the line as `offset`, and whether it has times."""
+
+    name: str
+    batches: Iterator[Batch]
+    is_timed: bool
+
+
+class BatchSource(Source):
+    """At equal times the earlier input goes first. One without times goes before all, at the first
+    time of any other, so that it can go with old history."""
+
+    def __init__(self, inputs: Sequence[Finite], settings: Settings, now: float) -> None:
+        super().__init__()
+        self._inputs = sorted(inputs, key=lambda one: one.is_timed)
+        self.partitions = [Partition(one.name, settings) for one in self._inputs]
+        self.now, self._grace, self._start = now, settings.grace, math.inf
+        for order, partition in enumerate(self.partitions):
+            while (
+                self._inputs[order].is_timed
+                and not partition.ended
+                and partition.front.time == -math.inf
+            ):
+                self._read(order)
+            places = (batch["place"] for batch in partition.waiting)
+            firsts = (some[some > -math.inf].min(initial=math.inf) for some in places)
+            self._start = min([self._start, *firsts])
+
+    @property
+    def ended(self) -> bool:
+        """Whether everything has been read and taken."""
+        return all(partition.ended and not partition.waiting for partition in self.partitions)
+
+    def read(self, *, only_empty: bool = True) -> bool:
+        """Read on in each input that has nothing waiting."""
+        empty = [i for i, p in enumerate(self.partitions) if not (p.waiting or p.ended)]
+        for order in empty:
+            self._read(order)
+        return bool(empty)
+
+    def merged(self) -> Iterator[Release]:
+        """All the events by time, where there is no engine to drive."""
+        merger = Merger()
+        while not self.ended:
+            self.read()
+            yield merger.release(self.partitions, self.now, self._grace)
+
+    def _read(self, order: int) -> None:
+        one, partition = self._inputs[order], self.partitions[order]
+        if (batch := next(one.batches, None)) is None:
+            partition.end(self.now)
+            partition.ended = True
+            return
+        batch["order"][:] = order
+        if not one.is_timed and self._start < math.inf:
+            batch["time"][:] = self._start
+        partition.add(batch, self.now)

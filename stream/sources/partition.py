@@ -1,0 +1,258 @@
+"""One ordered input, such as a Kafka partition or a file, on its way to being merged."""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel
+from graphvigil.stream.config import Settings
+from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, SKIP, Batch
+from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
+from graphvigil.stream.sources.strays import Screen
+
+NOWHERE = Place(-math.inf, 0)
+_REST_APPLIED = "; the record's other events were applied"
+
+
+class Partition:
+    """Gives each event its place, and holds it until the merger takes it.
+
+    An event's place is the latest time that the partition has borne out, up to the wall clock.
+    """
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.key = name, name
+        """What it is called in messages, and in the state."""
+        self.waiting: deque[Batch] = deque()
+        self.front, self.unapplied = NOWHERE, 0
+        self.drained_at = -math.inf
+        """Everything that it held at this time on the wall clock has been read."""
+        self.reachable, self.ended = True, False
+        self.siblings: Sequence[Partition] = ()
+        """The partitions of its topic."""
+        self._screen = Screen(settings.grace, settings.horizon)
+        self._held: tuple[Batch, Array] | None = None
+        """The events whose time is still in doubt, those after them, and which had no time."""
+
+    def add(
+        self,
+        batch: Batch,
+        now: float,
+        arrivals: Any = None,
+        *,
+        stamps: bool = True,
+        more: bool = True,
+    ) -> None:
+        """Take the next events, whose `order` is filled in. One without a time has its arrival.
+
+        An untimed node moves no time: a node table has no times, and sending one must not make the
+        history that follows it late. Without `stamps`, no untimed event does. Without
+        `more`, no further events are at hand.
+        """
+        untimed = self._claim(batch, now if arrivals is None else arrivals, stamps)
+        if self._held:
+            batch, untimed = (
+                Batch.join([self._held[0], batch]).compact(),
+                np.append(self._held[1], untimed),
+            )
+        self._held = batch, untimed
+        self._judge(now, more=more)
+
+    def add_placed(self, batch: Batch, now: float, arrivals: Any, places: Array) -> None:
+        """The same for events whose sender has judged their times, and given their `places`."""
+        self._judge(now, more=False, ended=True)
+        self._claim(batch, arrivals, stamps=True)
+        np.maximum(batch["place"], places, out=batch["place"])
+        self._place(batch, now)
+
+    def drained(self, at: float, now: float) -> None:
+        """Note that nothing was left to read at some time."""
+        self._judge(now, more=False)
+        self.drained_at = at
+
+    def end(self, now: float) -> None:
+        """Note that no event will follow those that it has."""
+        self._judge(now, more=False, ended=True)
+
+    def take(self, bound: Place) -> list[Batch]:
+        """Give up the events that are no later than `bound`."""
+        taken = []
+        while self.waiting:
+            batch = self.waiting.popleft()
+            count = len(batch)
+            if place_of(batch, -1) > bound:
+                count = bisect_right(range(count), bound, key=lambda row: place_of(batch, row))
+                self.waiting.appendleft(batch[count:])
+            if count:
+                taken.append(batch[:count])
+            if count < len(batch):
+                break
+        return taken
+
+    def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
+        """Note that some rows of a merged batch, which came from here, have been applied."""
+        self.unapplied -= len(rows)
+        faults = batch["fault"][rows]
+        if not len(refused := np.flatnonzero(faults != ABSENT)):
+            return
+        offsets = batch["offset"][rows]
+        starts = np.flatnonzero(np.append(True, offsets[1:] != offsets[:-1]))
+        ends = np.append(starts[1:], len(rows))
+        for record in np.unique(np.searchsorted(starts, refused, "right") - 1).tolist():
+            own = faults[starts[record] : ends[record]]
+            parts = np.flatnonzero(own != ABSENT).tolist()
+            partly = len(parts) < len(own)
+            reason = batch.texts[own[parts[0]]] + _REST_APPLIED * partly
+            result.rejected.append(
+                self.rejected(int(offsets[starts[record]]), reason, parts * partly)
+            )
+
+    def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
+        """The record at an offset, as it is set aside."""
+        return Rejected(self.key, {"file": self.name, "line": offset}, reason, b"", parts)
+
+    def _claim(self, batch: Batch, arrivals: Any, stamps: bool) -> Array:
+        """Set `place` to the time that each event would move the partition to."""
+        times, ops = batch["time"], batch["op"]
+        untimed = np.isnan(times)
+        np.copyto(times, arrivals, where=untimed)
+        silent = (ops >= NOTHING) | (batch["fault"] != ABSENT)
+        silent |= untimed & (ops == NODE) if stamps else untimed
+        batch["place"][:] = np.where(silent, -math.inf, times)
+        self.unapplied += len(batch)
+        return np.asarray(untimed)
+
+    def _judge(self, now: float, *, more: bool, ended: bool = False) -> None:
+        if not self._held:
+            return
+        (batch, untimed), self._held = self._held, None
+        beside = max((other.front.time for other in self.siblings), default=-math.inf)
+        count = self._screen.judge(batch, untimed, now, beside, more, ended)
+        offsets = batch["offset"]
+        while 0 < count < len(batch) and offsets[count - 1] == offsets[count]:
+            count -= 1  # the events of one record stay together
+        if count < len(batch):
+            self._held, batch = (batch[count:], untimed[count:]), batch[:count]
+        self._place(batch, now)
+
+    def _place(self, batch: Batch, now: float) -> None:
+        if len(batch):
+            _run_forward(batch.rows, *self.front, now)
+            self.front = place_of(batch, -1)
+            self.waiting.append(batch)
+
+
+@dataclass
+class Records:
+    """Some consecutive records of a partition, as they were read."""
+
+    values: Sequence[Any]
+    position: Callable[[int], Position]
+    """Gives that of the record at an index."""
+    arrivals: Any
+    """When each reached the source, or all of them."""
+    keys: Sequence[bytes | None] | None = None
+    sent: tuple[Array, Array] | None = None
+    """The times and the numbers of the places that `send` gave them, if it gave all one."""
+    faults: dict[int, str] = field(default_factory=dict)
+    """By index, why a record could not be read at all."""
+
+
+Decoder = Callable[[Records, float], Batch]
+"""Takes records and the wall clock. Gives at least a row for each, with its index as `offset`."""
+
+
+class RecordPartition(Partition):
+    """A partition of raw records, which it keeps until they are applied, for its position to be
+    committed and for any to be set aside as it came."""
+
+    def __init__(
+        self,
+        name: str,
+        key: str,
+        settings: Settings,
+        decoder: Decoder,
+        where: Callable[[Position], dict[str, str | int]],
+        number: int | None = None,
+    ) -> None:
+        """`where` names a record's place for people. `number` is a Kafka partition's."""
+        super().__init__(name, settings)
+        self.key, self.decoder, self.number, self._where = key, decoder, number, where
+        self._records: deque[tuple[int, Records]] = deque()
+        """Each with the offset of its first record. Offsets count the records that were pushed."""
+        self._pushed = 0
+
+    def resume(self, committed: Committed) -> None:
+        """Go on from where a commit left it."""
+        self.front = committed.front
+        self._screen.restore(committed.front.time, committed.pace)
+
+    def push(
+        self, records: Records, now: float, batch: Batch | None = None, **options: bool
+    ) -> None:
+        """Take the next records, and decode them unless their `batch` is given. See `add`."""
+        batch = self.decoder(records, now) if batch is None else batch
+        indexes = batch["offset"].copy()
+        if records.faults:
+            unread = np.flatnonzero(np.isin(indexes, list(records.faults)))
+            batch["fault"][unread] = ABSENT
+            batch.refuse(unread, lambda row: records.faults[indexes[row]])
+        arrivals = records.arrivals[indexes] if np.ndim(records.arrivals) else records.arrivals
+        batch["offset"][:] += self._pushed
+        self._records.append((self._pushed, records))
+        self._pushed += len(records.values)
+        if records.sent:
+            batch["order"][:] = records.sent[1][indexes]
+            self.add_placed(batch, now, arrivals, records.sent[0][indexes])
+        else:
+            batch["order"][:] = arrivals * 1e9
+            self.add(batch, now, arrivals, **options)
+
+    def skip_to(self, position: Position, now: float) -> None:
+        """Have a position committed that no record has."""
+        self.push(Records([b""], lambda _: position, 0.0), now, Batch.blank(1, SKIP))
+
+    def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
+        """Its position then is that of the last of them."""
+        super().applied(batch, rows, now, result)
+        records, index = self._find(last := int(batch["offset"][rows[-1]]))
+        result.positions[self.key] = Committed(
+            records.position(index), place_of(batch, rows[-1]), self._screen.record(), now
+        )
+        while self._records and self._records[0][0] + len(self._records[0][1].values) <= last + 1:
+            self._records.popleft()
+
+    def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
+        """With its bytes and its place."""
+        records, index = self._find(offset)
+        value, where = records.values[index], self._where(records.position(index))
+        return Rejected(self.key, where, reason, b"" if value is None else value, parts)
+
+    def _find(self, offset: int) -> tuple[Records, int]:
+        first, records = self._records[bisect_right(self._records, offset, key=lambda r: r[0]) - 1]
+        return records, offset - first
+
+
+def place_of(batch: Batch, row: int) -> Place:
+    """The place of one event."""
+    return Place(float(batch["place"][row]), int(batch["order"][row]))
+
+
+@kernel
+def _run_forward(events: Array, time: float, order: int, now: float) -> None:
+    """Turn each event's claim into the partition's front with it. The events of one record share
+    the last one's, and so are applied and committed together."""
+    for event in events:
+        claim = min(event["place"], now)
+        if claim > time or (claim == time and event["order"] > order):
+            time, order = claim, event["order"]
+        event["place"], event["order"] = time, order
+    for row in range(len(events) - 2, -1, -1):
+        if events[row]["offset"] == events[row + 1]["offset"]:
+            events[row]["place"] = events[row + 1]["place"]
+            events[row]["order"] = events[row + 1]["order"]

@@ -1,0 +1,185 @@
+"""From format 1 to format 2: the tables, the engine, the graph and the journal."""
+
+import math
+import sqlite3
+import sys
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.events.digests import digests
+from graphvigil.stream.events.record import record_of
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.state import encoding, journal
+from graphvigil.stream.state.checkpoint import Checkpoints, content
+from graphvigil.stream.state.migrations.format_1_scan import scan_from
+from graphvigil.stream.state.migrations.format_1_subgraph import subgraph_from
+from graphvigil.stream.state.store import Store
+
+Plain = dict[str, Any]
+_TYPES = ("|b1", "|i1", "|u1", "<i4", "<i8", "<u8", "<f8")
+_TEXT = 2.0**1000
+_NO_PACE = {"step": 0.0, "longest": 0.0, "steps": 0.0}
+
+
+def migrate(store: Store, db: sqlite3.Connection) -> None:
+    """Rewrite whatever format 2 stores otherwise. Alerts and their readers stay as they are."""
+    _migrate_tables(db)
+    if not (structure := content(store, 0)):
+        return
+    saved = _with_arrays(msgspec.msgpack.decode(structure), store, {})
+    steps = [_steps(entry["steps"], saved) for entry in journal.entries(store)]
+    record = _engine(saved)
+    db.execute("DELETE FROM checkpoint")
+    db.execute("DELETE FROM journal")
+    draft = Checkpoints(store).draft(record)
+    draft.write(db, math.inf)
+    draft.adopt(db)
+    for entry in steps:
+        journal.append(db, entry)
+
+
+def _migrate_tables(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE positions RENAME COLUMN lane TO key")
+    for key, data in db.execute("SELECT * FROM positions").fetchall():
+        committed = msgspec.msgpack.decode(data) | {"pace": _NO_PACE}
+        db.execute("REPLACE INTO positions VALUES (?, ?)", (key, encoding.encode(committed)))
+    for name, kind, data in db.execute("SELECT * FROM incidents").fetchall():
+        record = _incidents(msgspec.msgpack.decode(data))
+        record = record if name else {"incidents": {"graphvigil": record}}
+        db.execute("REPLACE INTO incidents VALUES (?, ?, ?)", (name, kind, encoding.encode(record)))
+    posted = db.execute("SELECT * FROM inbox").fetchall()
+    numbered = db.execute("SELECT * FROM sqlite_sequence WHERE name = 'inbox'").fetchall()
+    db.execute("DROP TABLE inbox")
+    db.execute(
+        """CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, events INTEGER,
+        data BLOB)"""
+    )
+    db.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", numbered)
+    rows = [(number, at, msgspec.msgpack.encode([event])) for number, at, event in posted]
+    db.executemany("INSERT INTO inbox VALUES (?, ?, 1, ?)", rows)
+
+
+def _with_arrays(plain: Any, store: Store, arrays: dict[int, Array]) -> Any:
+    """An array was a list of its part's number, its type and its shape."""
+    if isinstance(plain, dict):
+        return {key: _with_arrays(value, store, arrays) for key, value in plain.items()}
+    if not isinstance(plain, list) or not plain or isinstance(plain[0], str):
+        return plain
+    if len(plain) == 3 and isinstance(plain[1], str) and plain[1] in _TYPES:
+        if plain[0] not in arrays:
+            arrays[plain[0]] = encoding.array_of(content(store, plain[0]), *plain[1:])
+        return arrays[plain[0]]
+    return [_with_arrays(item, store, arrays) for item in plain]
+
+
+def _engine(saved: Plain) -> Plain:
+    memory, graph = saved["memory"], _graph(saved["graph"], saved["memory"]["changed_at"])
+    numbers = {node: number for number, node in enumerate(graph["ids"]) if node}
+    options = {entry["name"]: entry for entry in saved["settings"]["detectors"]}
+    running = {}
+    for name, old in saved["subgraphs"].items():
+        stored_as, state = subgraph_from(old, options[name]["subgraph"], saved)
+        running[name] = _detector(stored_as, old["incidents"], old["health"], state)
+    for name, old in saved["scans"].items():
+        incidents = old["analyst"]["incidents"]
+        state = scan_from(old, options[name]["scan"], saved["settings"], numbers)
+        running[name] = _detector("scan", incidents, old["health"], state)
+    runs = [(until, ids) for until, ids in sorted(memory["event_ids"].items()) if ids]
+    return {
+        "settings": saved["settings"],
+        **memory["clock"],
+        "tidy_at": memory["tidy_at"],
+        "admission": {
+            "event_ids": [{"digests": np.unique(digests(ids)), "until": at} for at, ids in runs]
+        },
+        "graph": graph,
+        "derived": saved["traffic"] and _derived(saved["traffic"], numbers),
+        "detectors": {
+            "running": running,
+            "retired": [(*key, last) for key, last in memory["retired"].items()],
+        },
+    }
+
+
+def _detector(stored_as: str, incidents: Plain, health: Plain, state: Plain) -> Plain:
+    told = {"incidents": _incidents(incidents), "health": _incidents(health)}
+    return {"stored_as": stored_as, **told, "state": state}
+
+
+def _incidents(old: Plain) -> Plain:
+    still_open = [incident | {"keys": None} for incident in old["open"]]
+    return {"open": still_open, "last_opened": old["last_opened"]}
+
+
+def _graph(old: Plain, changed_at: float) -> Plain:
+    named, nothing = np.array(list(old["names"]), np.int64), np.empty(0, np.int64)
+    spelt = {name: code for code, name in enumerate(dict.fromkeys(old["names"].values()))}
+    named_at = np.maximum(old["named_at"], old["counted_at"])
+    named_at[[*old["spare"], *range(len(old["ids"]), len(named_at))]] = np.nan
+    return {
+        "ids": old["ids"],
+        "attributes": {name: _column(*column) for name, column in old["attributes"].items()},
+        "declared": _column(old["declared"][0], old["declared"][1], {}),
+        "names": {
+            "nodes": named,
+            "values": np.zeros(len(named)),
+            "times": np.full(len(named), -math.inf),
+            "codes": np.array([spelt[name] for name in old["names"].values()], np.int32),
+            "texts": list(spelt),
+        },
+        "counted_at": old["counted_at"],
+        "named_at": named_at,
+        "counts_since": old["counts_since"],
+        "changed_at": changed_at,
+        "edges": old["edges"] | {"keyed": (nothing, nothing, np.empty(0))},
+    }
+
+
+def _column(values: Array, times: Array, texts: dict[float, str]) -> Plain:
+    """Format 1 kept a text's code always, but the text itself only for the first thousand."""
+    column: Plain = {"nodes": None, "values": values, "times": times, "codes": None, "texts": []}
+    if (worded := values >= _TEXT).any():
+        used, places = np.unique(values[worded], return_inverse=True)
+        codes = np.full(len(values), -1, np.int32)
+        codes[worded] = places
+        column |= {"codes": codes, "texts": [texts.get(code, "…") for code in used.tolist()]}
+    return column
+
+
+def _derived(old: Plain, numbers: dict[str, int]) -> Plain:
+    traffic = np.zeros((max(numbers.values(), default=-1) + 1, 2))
+    for end, name in enumerate(("sent", "received")):
+        for node, count in old[name].items():
+            if node in numbers:
+                traffic[numbers[node], end] = count
+    due = old["due"] if math.isfinite(old["due"]) else -math.inf
+    return {"traffic": traffic, "due": due, "refreshed": old["refreshed"]}
+
+
+def _steps(old: list[Plain], saved: Plain) -> list[Plain]:
+    """Format 1 ran every job at once, wherever it fell due."""
+    names = [entry["name"] for entry in saved["settings"]["detectors"]]
+    clock, steps = saved["memory"]["clock"], list[Plain]()
+    for step in old:
+        if step["type"] == "tick":
+            now = steps[-1]["now"] if steps else clock["now"]
+            steps.append({"type": "flush", "now": now, "idle": step.get("waive_grace", False)})
+            step = {"events": [], "places": [], "complete": -math.inf, "quiet_until": -math.inf}
+            step["now"] = now
+        batch = batch_of(msgspec.convert(step["events"], list[Event | None]))
+        batch["place"][:] = step["places"]
+        steps.append(
+            {
+                "type": "apply",
+                "batch": record_of(batch),
+                "complete": step["complete"],
+                "until": max([step["quiet_until"], *step["places"]]),
+                "now": step["now"],
+                "jobs": dict.fromkeys(names, sys.maxsize),
+            }
+        )
+    return steps

@@ -1,0 +1,36 @@
+"""Short ways into the engine and its parts."""
+
+import json
+
+from graphvigil.stream.detectors.scan import tally
+from graphvigil.stream.events.checks import check
+from graphvigil.stream.events.columns import batch_of
+from graphvigil.stream.events.decoding import decode
+
+
+def engine_of(monitor):
+    return monitor._driver.engine
+
+
+def batch(events, now=1e9):
+    """Of events as JSON has them."""
+    return decode([json.dumps(event).encode() for event in events], now)
+
+
+def apply(graph, *events):
+    """Has a live graph take some event objects."""
+    graph.apply(graph.number(check(batch_of(events), 2e9)))
+
+
+def placed(events):
+    """Event objects as `publish` takes them."""
+    return [(event.time or 0.0, event) for event in events]
+
+
+def counts_held(scan):
+    """By period and node, in the open periods and the closed ones that may still be amended."""
+    record, counts = scan.ledger.record(), {}
+    for period, packed in sorted((record.closed | record.tallies).items()):
+        nodes, sums = tally.sums(tally.settled(tally.unpacked(packed)), tally.COUNT)
+        counts[period] = {scan.graph.ids[n]: total for n, total in zip(nodes, sums, strict=True)}
+    return counts
