@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 _ROOT = Path(__file__).parent
-_IMPORT = re.compile(rb"^from graphvigil\.([\w.]+) import (\w+)", re.MULTILINE)
+_IMPORT = re.compile(rb"^from graphvigil\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def kernel(function: _F) -> _F:
@@ -66,7 +66,9 @@ def _edition(path: Path) -> int:
 def _read(path: Path) -> tuple[int, set[Path]]:
     """A module's checksum, and the files that it imports from."""
     source, files = path.read_bytes(), list[Path]()
-    for module, name in _IMPORT.findall(source):
+    for module, names in _IMPORT.findall(source):
         stem = _ROOT.joinpath(*module.decode().split("."))
-        files += stem.with_suffix(".py"), stem / "__init__.py", stem / f"{name.decode()}.py"
+        files += stem.with_suffix(".py"), stem / "__init__.py"
+        if stem.is_dir():
+            files += (stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
     return crc32(source), set(filter(Path.is_file, files))
