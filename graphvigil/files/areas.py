@@ -97,7 +97,7 @@ def read_boundaries(source: Any, options: TableSettings) -> Boundaries:
     with np.errstate(invalid="ignore"):
         shaped = np.isfinite(shapely.bounds(layer.shapes)).all(axis=1)
     if not shaped.all():
-        lacking = listed([table["id"].at(row) for row in np.flatnonzero(~shaped)])
+        lacking = listed([table["id"].at(row) for row in np.flatnonzero(~shaped).tolist()])
         if not shaped.any():
             raise table.error(f"none of its areas has a shape: {lacking}")
         table.warn(f"passed over {lacking}, for lack of a shape.")

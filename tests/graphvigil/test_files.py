@@ -5,10 +5,10 @@ import pytest
 
 from graphvigil import InputError
 from graphvigil.files.config import load_settings
-from graphvigil.files.inputs import Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.schema import Count, Edge, Node
 from tests.support.running import cli
+from tests.support.tables import merged
 
 MARCH_13 = 1584057600.0
 
@@ -19,7 +19,7 @@ def read(folder, *texts, totals=False, suffix=".csv"):
     paths = [folder / f"{i}{suffix}" for i in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [item.event for item in Inputs(paths, SETTINGS, totals=totals)]
+    return merged(paths, SETTINGS, totals)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
 def test_seconds_that_only_resemble_days_are_read_where_they_span_periods(tmp_path):
     (path := tmp_path / "c.csv").write_text("time,node,count\n36000,a,1\n36060,a,2\n")
     settings = Settings(detectors=[{"name": "d", "scan": {"stream": "cases", "period": "1m"}}])
-    assert [item.event.time for item in Inputs([path], settings)] == [36000, 36060]
+    assert [event.time for event in merged([path], settings)] == [36000, 36060]
 
 
 def test_a_gzipped_file(tmp_path):

@@ -10,12 +10,12 @@ import pytest
 
 import graphvigil
 from graphvigil import InputError
-from graphvigil.files.inputs import Inputs
 from graphvigil.files.records import graph_batches
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from tests.graphvigil.test_files import MARCH_13, SETTINGS
 from tests.support.running import cli
+from tests.support.tables import merged
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning:graphvigil")
 
@@ -25,7 +25,7 @@ COUNTS = pd.DataFrame(
 
 
 def facts(*paths, **settings):
-    events = [item.event for item in Inputs(paths, SETTINGS.model_copy(update=settings))]
+    events = merged(paths, SETTINGS.model_copy(update=settings))
     assert len({event.event_id for event in events}) == len(events)
     return sorted((event.time, event.node, event.value) for event in events)
 

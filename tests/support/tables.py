@@ -1,5 +1,7 @@
 """Tables as the events that they give."""
 
+import time
+
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import events_of
@@ -17,6 +19,12 @@ def events(source, totals=False, **options):
     settings = Settings(**{"detectors": SCAN} | options)
     (one,) = Inputs([source], settings, totals=totals).each
     return [event for batch in one.batches(named=False) for event in events_of(batch)]
+
+
+def merged(paths, settings, totals=False):
+    """As `send` would publish them."""
+    releases = Inputs(paths, settings, totals=totals).source(time.time()).merged()
+    return [event for release in releases for event in events_of(release.batch)]
 
 
 def day(event):
