@@ -13,6 +13,7 @@ from graphvigil.terminal import bar
 
 def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: bool) -> None:
     """Apply some files, merged by time. See `Input.batches` for `named`."""
+    inputs.compare_with_graph(driver.engine.graph.numbers)
     driver.follow([source := inputs.source(time.time(), named=named)])
     with closing(bar("Reading", "events", total=inputs.total)) as shown:
         while driver.read() or not source.ended:

@@ -13,18 +13,23 @@ import numpy as np
 
 from graphvigil import loading
 from graphvigil.files.config import checked, load_settings
-from graphvigil.files.frames import as_events, plain
+from graphvigil.files.doubts import warn_of_strangers
+from graphvigil.files.frames import as_events, has_event_rows, is_frame, plain, without_gaps
+from graphvigil.files.inputs import Input, Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.decoding import convert
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partition import RecordPartition, Records
 from graphvigil.stream.sources.positions import Position
 
 _BATCH = 20_000
+
+Piece = tuple[list[Any], Batch | None]
+"""Some events; or the numbers of some rows of a table, with their batch."""
 
 
 class Monitor:
@@ -45,27 +50,47 @@ class Monitor:
             settings = load_settings(Path(config))
 
         def decode(records: Records, now: float) -> Batch:
-            return convert(records.values, _json, now, settings.timezone)
+            batch = convert(records.values, _json, now, settings.timezone)
+            if (batch["fault"] != ABSENT).any():  # perhaps only for a NaN, which is an absent field
+                return convert([*map(without_gaps, records.values)], _json, now, settings.timezone)
+            return batch
 
         self._driver = Driver(Engine(settings))
         self._partition = RecordPartition("fed", "fed", settings, decode, lambda _: {})
         loading.start(self._driver)
         self._driver.follow([Source(self._partition)])
+        self._kinds = set[str]()
         self.rejected: list[tuple[Any, str]] = []
         """The events that the last `feed` or `finish` set aside, each with its reason."""
 
-    def feed(self, events: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """Apply one event or many. Returns the alerts of the ticks and periods that they passed."""
-        self.rejected, partition = [], self._partition
-        pieces = _pieces(as_events(events))
+    def feed(self, events: Any) -> list[dict[str, Any]]:
+        """Apply one event, or many, or a data frame.
+
+        Returns the alerts of the ticks and periods that they passed.
+        """
+        self.rejected = []
+        table = self._table(events) if is_frame(events) and not has_event_rows(events) else None
+        pieces = _pieces(as_events(events)) if table is None else _rows(table)
+        # A map that comes before any count must not make the history that follows it late.
+        is_map = table is not None and table.kind == "edges" and "counts" not in self._kinds
+        stamps = not (is_map and self._driver.engine.settings.streams)
         following = next(pieces, None)
-        while piece := following:
-            following, now = next(pieces, None), time.time()
-            partition.push(
-                Records(piece, lambda _: Position(0, 0, ""), now), now, more=bool(following)
-            )
+        while following:
+            (values, batch), following, now = following, next(pieces, None), time.time()
+            records = Records(values, lambda _: Position(0, 0, ""), now)
+            self._partition.push(records, now, batch, stamps=stamps, more=bool(following))
             self._driver.turn(now)
         return self._alerts()
+
+    def _table(self, frame: Any) -> Input:
+        """A table, checked whole. Ids are compared with the graph's once for each kind."""
+        engine = self._driver.engine
+        (table,) = Inputs([frame], engine.settings).each
+        if table.kind not in self._kinds:
+            self._kinds.add(table.kind)
+            known = engine.graph.numbers
+            warn_of_strangers(table.events.ids, table.name, known, "the graph", all_of_them=False)
+        return table
 
     def tick(self) -> list[dict[str, Any]]:
         """Score the pending graph changes now."""
@@ -93,10 +118,17 @@ class Monitor:
         return [msgspec.json.decode(alert.json()) for alert in pending.alerts]
 
 
-def _pieces(events: Iterable[Any]) -> Iterator[list[Any]]:
+def _rows(table: Input) -> Iterator[Piece]:
+    for batch in table.batches():
+        rows = batch["offset"].tolist()
+        batch["offset"][:] = np.arange(len(batch))
+        yield rows, batch
+
+
+def _pieces(events: Iterable[Any]) -> Iterator[Piece]:
     remaining = iter(events)
     while piece := list(islice(remaining, _BATCH)):
-        yield piece
+        yield piece, None
 
 
 def _json(event: Mapping[str, Any]) -> bytes:

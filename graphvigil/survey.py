@@ -103,10 +103,13 @@ def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
             "detectors": [{"name": "any", "scan": {"stream": "cases"}}],
         }
     )
+    known = set[str]()
     for events in graph_tables(graph.get("nodes"), graph.get("edges"), options):
+        known.update(events.ids)
         for batch in events.batches():
             found.note(batch)
     inputs = Inputs(sources, settings, sure_of_times=True)
+    inputs.compare_with_graph(known)
     for one in inputs.each:
         if isinstance(one.events, Events) and one.events.unread:
             _say_what_is_unread(one.events)

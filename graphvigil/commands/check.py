@@ -18,8 +18,9 @@ from graphvigil.terminal import printable
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
-    Engine(settings).start_from(graph_batches(settings.graph.nodes, settings.graph.edges, settings))
-    Inputs(settings.history, settings)
+    engine = Engine(settings)
+    engine.start_from(graph_batches(settings.graph.nodes, settings.graph.edges, settings))
+    Inputs(settings.history, settings).compare_with_graph(engine.graph.numbers)
     for subscription in settings.subscriptions:
         receivers_for(subscription)
     names = ", ".join(detector.name for detector in settings.detectors)

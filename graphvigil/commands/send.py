@@ -35,6 +35,7 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, tables: dict[st
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")
     inputs = Inputs(files, settings, totals=totals)
+    inputs.compare_with_graph()
     if inputs.untimed_edges and settings.streams:
         log.warning(
             "The edges have no times, so they happen now, and counts from the past that follow "

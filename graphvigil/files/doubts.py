@@ -1,7 +1,7 @@
 """Points out ids that one input has and another lacks, or spells differently."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from unicodedata import normalize
 
 log = logging.getLogger(__name__)
@@ -16,8 +16,8 @@ def warn_of_strangers(
 
     Without `all_of_them`, a new id is in order unless it resembles a known one.
     """
-    known = set(known)
-    if not (ids := set(ids) - known):
+    known = known if isinstance(known, Set | Mapping) else set(known)
+    if not (ids := [node for node in set(ids) if node not in known]):
         return
     wanted = set(map(bare, ids))
     twins = {bare(node): node for node in sorted(n for n in known if bare(n) in wanted)}

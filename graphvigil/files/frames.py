@@ -18,6 +18,9 @@ from graphvigil.files.header import tidy_name
 
 INDEX = "__index_level_0__"
 """The name of a pandas index that has none."""
+_EDGE_OPS = {"", "edge", "remove_edge"}
+_IDS = {"id", "node", "source", "target", "label", "type", "key", "stratum", "event_id"}
+"""pandas turns whole numbers into floats wherever their column has a gap."""
 _GEOMETRY = b"geoarrow."
 
 
@@ -49,12 +52,43 @@ def as_counts(counts: Any) -> Any:
     return pa.table({"node": nodes, "count": arrow_array([count for _, count in counts.items()])})
 
 
+def has_event_rows(frame: Any) -> bool:
+    """Whether a frame's rows are events in their own form, which no table of edges could be."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    if "op" not in names:
+        return False
+    ops = frame["op"].to_pylist() if hasattr(frame, "column_names") else frame["op"].unique()
+    return bool({"attrs", "event_id"} & {*names} or {*map(as_text, ops)} - _EDGE_OPS)
+
+
 def as_events(events: Any) -> Iterable[Any]:
-    """One event or many, or a frame with one in each row, where NaN is an absent field."""
+    """One event or many, or a frame with one in each row."""
     if not is_frame(events):
         return [events] if isinstance(events, Mapping) else events
     rows = events.to_dict("records") if hasattr(events, "iloc") else pa.table(events).to_pylist()
-    return ({key: value for key, value in row.items() if as_text(value)} for row in rows)
+    return (without_gaps(row, in_frame=True) for row in rows)
+
+
+def without_gaps(event: Any, *, in_frame: bool = False) -> Any:
+    """The event without its fields of NaN, and of None too if it was a row `in_frame`.
+
+    A count whose number is such a gap is missing, where one with no such field is 1.
+    """
+    if not isinstance(event, Mapping):
+        return event
+    kept = {
+        key: int(value) if key in _IDS and _is_whole(value) else value
+        for key, value in event.items()
+        if isinstance(value, str) or as_text(value) or (value is None and not in_frame)
+    }
+    amounts = {"value", "total"}
+    if kept.get("op") == "count" and amounts & event.keys() and not amounts & kept.keys():
+        kept["missing"] = True
+    return kept
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer()
 
 
 def plain(value: Any) -> Any:

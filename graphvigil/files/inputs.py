@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,11 @@ from graphvigil.files.counts import read_counts
 from graphvigil.files.doubts import warn_of_strangers, warn_of_twins
 from graphvigil.files.header import COUNTS, EDGES, NODES
 from graphvigil.files.logs import EventFile, holds_events
-from graphvigil.files.records import count_events, edge_events, node_events
+from graphvigil.files.records import count_events, edge_events, graph_tables, node_events
 from graphvigil.files.table import (
     LayoutError,
     Table,
     advice,
-    read_table,
     refuse_unknown_columns,
 )
 from graphvigil.files.text import open_bytes, sheet_of
@@ -128,7 +127,7 @@ class Inputs:
             if isinstance(one.events, Events) and one.events.doubt:
                 _settle_doubt(one.events, settings, sure_of_times)
         self.total, self.set_aside, self._settings = sum(map(len, self.each)), 0, settings
-        self._compare_ids(settings)
+        warn_of_twins({one.name: one.events.ids for one in self.each})
 
     @property
     def untimed_edges(self) -> bool:
@@ -157,24 +156,23 @@ class Inputs:
         if self.set_aside:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
-    def _compare_ids(self, settings: Settings) -> None:
-        """Edges and events may bring new nodes, but a count off the graph is in no cluster."""
-        ids = {one.name: one.events.ids for one in self.each}
-        warn_of_twins(ids)
-        graph = settings.graph
-        if not ((start := graph.nodes or graph.edges) and ids):
+    def compare_with_graph(self, known: Collection[str] | None = None) -> None:
+        """Point out the ids that do not fit the starting graph, which is read unless `known`.
+
+        Edges and events may bring new nodes, but a count off the graph is in no cluster.
+        """
+        settings, graph = self._settings, self._settings.graph
+        if not ((start := graph.nodes or graph.edges) and self.each):
             return
         only_counts = all(one.kind == "counts" for one in self.each)
         whole = only_counts and not (settings.history or settings.sources)
         with suppress(InputError):  # `send` can do without these files
-            known = [
-                node
-                for path, layout in ((graph.nodes, NODES), (graph.edges, EDGES))
-                if path
-                for node in read_table(path, layout, options=settings).ids(*layout).names
-            ]
-            for name, own in ids.items():
-                warn_of_strangers(own, name, known, str(start), all_of_them=whole)
+            if known is None:
+                known = {
+                    node for t in graph_tables(graph.nodes, graph.edges, settings) for node in t.ids
+                }
+            for one in self.each:
+                warn_of_strangers(one.events.ids, one.name, known, str(start), all_of_them=whole)
 
 
 def any_table(source: Any, options: TableSettings) -> Table:

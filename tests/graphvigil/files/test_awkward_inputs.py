@@ -13,15 +13,14 @@ from tests.support.broker import ROOT
 from tests.support.running import COMMAND, cli, lines
 from tests.support.tables import day, events
 
+AWKWARD = Path(__file__).parent / "awkward"
 SCAN = "scan --edges edges.csv --counts counts.csv --replicates 0 --top 1"
 
 
 @pytest.fixture
 def enter(tmp_path, monkeypatch):
     def into(case):
-        monkeypatch.chdir(
-            shutil.copytree(Path(__file__).parent / "awkward" / case, tmp_path / case)
-        )
+        monkeypatch.chdir(shutil.copytree(AWKWARD / case, tmp_path / case))
 
     return into
 
@@ -83,11 +82,29 @@ def test_a_node_with_cases_but_no_population_is_named(enter):
     [
         ("year-week-replayed", "c.yaml counts.csv", 0),
         ("replay-ignores-map", "config.yaml flows.json", 1),
+        ("strata-with-baselines", "c.yaml counts.csv --strata age", 0),
+        ("denominator-of-next-period", "c.yaml nodes.csv counts.csv", 0),
     ],
 )
 def test_a_replay_raises_the_right_alerts(enter, case, command, alerts):
     enter(case)
     assert len(lines(cli("replay", *command.split()).stdout)) == alerts
+
+
+@pytest.mark.parametrize(
+    ("case", "name", "clean", "said"),
+    [
+        ("stray-later-date", "events.jsonl", "clean.jsonl", "Set aside events.jsonl, line 101"),
+        ("stray-old-date", "counts.csv", "clean.csv", "Set aside counts.csv, line 242"),
+        ("event-timestamp-key", "events.jsonl", "../stray-later-date/clean.jsonl", "is ready"),
+    ],
+)
+def test_an_outbreak_alerts_as_it_does_in_the_clean_file(enter, case, name, clean, said):
+    enter(case)
+    paths = name, AWKWARD / case / clean
+    awkward, right = (cli("replay", "config.yaml", "edges.csv", path) for path in paths)
+    assert lines(awkward.stdout) == lines(right.stdout) != []
+    assert said in awkward.stderr
 
 
 @pytest.mark.parametrize(

@@ -145,3 +145,35 @@ def test_python_takes_a_tables_options():
     options = {"columns": {"node": "ward"}, "weeks": "mmwr", "time": "2020-W02", "counts": counts}
     assert best(graph=nx.path_graph(2), strata="age", **options)["observed"] == 8
     assert best(graph=nx.path_graph(2), where="age=a", **options)["observed"] == 4
+
+
+def monitor(**settings):
+    return graphvigil.Monitor({"detectors": [{"name": "s", "scan": {"stream": "c"}}], **settings})
+
+
+@pytest.mark.parametrize("form", [lambda f: f, lambda f: f.to_dict("records"), pl.from_pandas])
+def test_a_frame_of_events_is_fed_by_its_rows_and_nan_is_an_absent_field(form):
+    count = {"op": "count", "time": 1e9, "baseline": 1}
+    rows = [
+        {"op": "edge", "time": 1e9, "source": 1, "target": 2},
+        count | {"node": 1, "value": 30},
+        count | {"node": 2, "total": 20},
+        count | {"node": 3, "value": np.nan, "baseline": 1e-9},
+    ]
+    watching = monitor()
+    assert (watching.feed(form(pd.DataFrame(rows))), watching.rejected) == ([], [])
+    assert [(a["nodes"], a["evidence"]["observed"]) for a in watching.finish()] == [
+        (["1", "2"], 50)
+    ]
+
+
+def test_a_monitor_reads_a_table_as_replay_does(caplog):
+    watching = monitor(where="age=all", columns={"node": "ward"})
+    watching.feed(pd.DataFrame({"from": ["01"], "to": ["02"]}))
+    counts = {"date": "2020-03-13", "ward": 1, "age": ["all", "old"], "cases": 30, "expected": 1}
+    watching.feed(pd.DataFrame(counts))
+    assert "'1'; is it '01'" in caplog.text
+    assert [alert["evidence"]["observed"] for alert in watching.finish()] == [30]
+    watching.feed(pd.DataFrame(counts).assign(date="2010-03-13", age=["old", "all"]))
+    watching.finish()
+    assert [row for row, _ in watching.rejected] == [1]

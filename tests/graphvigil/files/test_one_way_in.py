@@ -86,6 +86,11 @@ def by_python(function, *arguments, **options):
         return cause(error)
 
 
+def monitored(config, counts):
+    monitor = graphvigil.Monitor(config)
+    return monitor.feed(counts) + monitor.finish()
+
+
 def as_graph(nodes, edges):
     graph = nx.from_pandas_edgelist(edges, "from", "to", True, nx.DiGraph)
     graph.add_nodes_from(nodes.set_index(nodes.columns[0]).to_dict("index").items())
@@ -141,6 +146,9 @@ def test_every_form_through_every_way_in(tmp_path_factory, fault, tables):
         configurations.append(
             written.read_text().replace(counts.suffix, "") if written.exists() else said
         )
+    for *_, counts in frames:
+        fed = by_python(monitored, {"detectors": detectors, "graph": graph}, counts)
+        alerts.append(fed if isinstance(fed, str) else fed[0] or "valid")
     for outcomes in (alerts, checks, configurations):
         assert_all_equal(outcomes)
     for which in (1, 2):  # what `send` publishes
