@@ -13,7 +13,7 @@ from graphvigil import InputError
 from graphvigil.files.records import graph_batches
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
-from tests.graphvigil.test_files import MARCH_13, SETTINGS
+from tests.graphvigil.files.test_table import MARCH_13, SETTINGS
 from tests.support.running import cli
 from tests.support.tables import merged
 
