@@ -6,6 +6,8 @@ from unicodedata import normalize
 
 log = logging.getLogger(__name__)
 
+DRESSED = r"(?s)0.+|.*\.0|.*[^ -@\[-~].*|.*  .*"
+"""The ids that `bare` may change, for `Column.matches`."""
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff")
 
 
@@ -38,6 +40,18 @@ def warn_of_twins(ids: Mapping[str, Collection[str]]) -> None:
     for i, file in enumerate(files):
         for other in files[:i]:
             warn_of_strangers(ids[file], file, ids[other], other, all_of_them=False)
+
+
+def twins_among(ids: Iterable[str], dressed: Iterable[str]) -> str:
+    """A doubt about two of one input's ids that differ only in form, or nothing.
+
+    Of any such two, one is among the `dressed`.
+    """
+    forms: dict[str, str] = {}
+    pairs = [(forms.setdefault(bare(node), node), node) for node in dressed]
+    pairs += [(node, forms[node]) for node in forms.keys() & ids] if forms else []
+    twins = min((pair for pair in pairs if pair[0] != pair[1]), default=None)
+    return f"the ids {twins[0]!r} and {twins[1]!r} are read as two nodes." if twins else ""
 
 
 def bare(node: str) -> str:

@@ -1,5 +1,6 @@
 """Files of JSON lines: events, or a system's own records that a source's `map` makes events of."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from graphvigil.files.doubts import twins_among
 from graphvigil.files.frames import tabulated
 from graphvigil.files.header import COUNTS, EDGES
 from graphvigil.files.sheets import has_sheets
@@ -25,6 +27,8 @@ from graphvigil.stream.sources.file import filled_lines
 from graphvigil.stream.sources.mapping import decoder_for, unmapped
 from graphvigil.stream.sources.partition import Decoder, Records
 from graphvigil.stream.sources.positions import Position
+
+log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 20
 _SAMPLED = 1000
@@ -53,12 +57,14 @@ class EventFile:
         first = next(batches, Batch.blank(0))
         faults = first.faults()
         if len(first) == len(faults) > 0 and all(len(b) == len(b.faults()) for b in batches):
-            remedy = "no line holds a whole JSON event"
+            remedy = "no line holds a whole JSON event; write one object a line, in UTF-8"
             if source is None and _are_records(path):
                 remedy = "such records need a source with a `map`, which `graphvigil init` writes"
             raise InputError(f"{path}, line {first['offset'][0]}: {faults[0]}; {remedy}")
         self.ids = first.texts_of(first.used(first["node"], first["target"]))
         """The nodes of its first lines."""
+        if doubt := twins_among((), self.ids):
+            log.warning("%s: %s", path, doubt)
 
     def __len__(self) -> int:
         return self._size

@@ -14,7 +14,7 @@ import numpy as np
 from graphvigil.files import numerals
 from graphvigil.files.column import MISSING, Coded, Column, joined
 from graphvigil.files.delimited import Rows, SplitError, Start, Text
-from graphvigil.files.doubts import bare
+from graphvigil.files.doubts import DRESSED, twins_among
 from graphvigil.files.frames import INDEX, columns_of
 from graphvigil.files.header import COUNTS, EDGES, Header, Layouts, key_of
 from graphvigil.files.sheets import OF_GRAPH, Sheets, not_read, sheets_of
@@ -30,6 +30,7 @@ TOTALS = r"(?i)(totals?|grand total|sum):?"
 DEFAULTS = TableSettings()
 _SAMPLED, _MARKED = 10_000, 200
 """A mark is judged by so many rows, and in each column by so many cells that have it."""
+_COMPARED = 100_000
 _OF_GRAPH = {"id": "id", "node": "id", "source": "source", "target": "target"}
 """No data of a graph's nodes and edges can stand in for these."""
 _ROUNDED_ID = r"\d[.,]\d+[eE]\+\d+"
@@ -171,10 +172,9 @@ class Table:
                 said = cause.format(column=name, id=columns[which].at(row), remedy=remedy)
                 raise self.error(said, row)
         names = distinct.texts.to_pylist()
-        dressed = np.flatnonzero(distinct.matches(r"0\d+|\d+\.0"))
-        plain = {bare(names[at]): names[at] for at in dressed}
-        if twin := min(plain.keys() & names if plain else (), default=None):
-            self.warn(f"the ids {twin!r} and {plain[twin]!r} are read as two nodes.")
+        dressed = np.flatnonzero(distinct.matches(DRESSED))[:_COMPARED].tolist()
+        if doubt := twins_among(names, [names[at] for at in dressed]):
+            self.warn(doubt)
         return Coded(codes, names)
 
     def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
