@@ -23,6 +23,8 @@ LABEL = ""
 """The column of labels. No attribute can have this name."""
 TEXT = 2.0**1000
 """Codes of text start here, and those of digits with a leading zero at twice this."""
+EXACT = 2.0**53
+"""From here on, whole numbers that differ can be the same float."""
 COMMONEST_SHARE = 0.9
 """An attribute with one value on more nodes than this hardly varies."""
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
@@ -45,6 +47,21 @@ def raw_value(value: float | str | None) -> float:
     if len(value) < 100 and _NUMBER.fullmatch(value):
         return float(value) + 0.0
     return text_code(value) * (2 if value.isdecimal() else 1) if value else np.nan
+
+
+def numeral(number: float) -> str:
+    """The plainest way to write a number."""
+    return str(int(number)) if number.is_integer() and abs(number) < EXACT else repr(number)
+
+
+def identity(text: str) -> float:
+    """A code that differs for different texts, and is a number only for that number's `numeral`.
+
+    >>> identity("1.1") == 1.1 != identity("1.10")
+    True
+    """
+    raw = raw_value(text)
+    return text_code(text) if raw < TEXT and numeral(raw) != text else raw
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from graphvigil.scoring.adjacency import (
     unlink,
 )
 from graphvigil.scoring.arrays import extended
+from graphvigil.scoring.conditions import Values
 from graphvigil.scoring.matches import FIRST_FREE, Matches, Store, add, drop, find, following
 from graphvigil.scoring.plans import ABOVE, LINKED, REFINES, ROLE, UNLINKED
 from graphvigil.scoring.templates import Template
@@ -98,7 +99,7 @@ class Matcher:
     def _prepare(self, graph: Adjacency) -> tuple[Pattern, Scratch]:
         nodes, size = len(graph.rows), self._template.size
         if len(self._roles) < nodes:
-            blank = self._template.playable({}, np.zeros(1, int))[0]
+            blank = self._template.playable(lambda _: Values.of([None]), 1)[0]
             self._roles = extended(self._roles, nodes, blank)
             self._support = extended(self._support, nodes)
             self._candidates = np.empty((size, len(self._roles)), np.int32)

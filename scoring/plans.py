@@ -5,7 +5,7 @@ node a step. Anchors that a symmetry of the template exchanges share one plan, a
 that fix the anchor are broken by requiring node numbers to rise (Grochow and Kellis, 2007).
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import permutations
 
 import numpy as np
@@ -18,6 +18,8 @@ ROLE, LINKED, UNLINKED, ABOVE, REFINES = range(5)
 earlier step whose candidates include this step's, or 0."""
 
 Pairs = frozenset[tuple[int, int]]
+Symmetries = list[tuple[int, ...]]
+"""Each gives the place that every node goes to."""
 
 
 def edge_plans(template: Template, pairs: Pairs) -> Array:
@@ -54,6 +56,23 @@ def signatures(template: Template) -> Array:
     return needs
 
 
+def unlike(
+    anchors: Iterable[tuple[int, ...]], symmetries: Symmetries
+) -> Iterator[tuple[tuple[int, ...], Symmetries]]:
+    """One of each set of anchors that the symmetries exchange, with the symmetries that fix it."""
+    covered: set[tuple[int, ...]] = set()
+    for anchor in anchors:
+        if anchor not in covered:
+            covered |= {tuple(place[node] for node in anchor) for place in symmetries}
+            yield anchor, [place for place in symmetries if all(place[n] == n for n in anchor)]
+
+
+def fixed_at(node: int, symmetries: Symmetries) -> tuple[set[int], Symmetries]:
+    """The other nodes that the symmetries take `node` to, and the symmetries that leave it."""
+    twins = {place[node] for place in symmetries} - {node}
+    return twins, [place for place in symmetries if place[node] == node]
+
+
 def _moved(pairs: Pairs, place: tuple[int, ...]) -> Pairs:
     return frozenset((min(place[a], place[b]), max(place[a], place[b])) for a, b in pairs)
 
@@ -66,17 +85,11 @@ def _plans(template: Template, anchors: Iterable[tuple[int, ...]]) -> Array:
         and _moved(template.forbidden, place) == template.forbidden
         and all(template.roles[a] == template.roles[b] for a, b in enumerate(place))
     ]
-    plans = []
-    covered: set[tuple[int, ...]] = set()
-    for anchor in anchors:
-        if anchor not in covered:
-            covered |= {tuple(place[node] for node in anchor) for place in symmetries}
-            fixing = [place for place in symmetries if all(place[n] == n for n in anchor)]
-            plans.append(_plan(template, anchor, fixing))
+    plans = [_plan(template, anchor, fixing) for anchor, fixing in unlike(anchors, symmetries)]
     return np.array(plans, np.int32).reshape(len(plans), template.size, REFINES + 1)
 
 
-def _plan(template: Template, anchor: tuple[int, ...], symmetries: list[tuple[int, ...]]) -> Array:
+def _plan(template: Template, anchor: tuple[int, ...], symmetries: Symmetries) -> Array:
     order = list(anchor)
 
     def towards(node: int, pairs: Pairs) -> int:
@@ -97,8 +110,8 @@ def _plan(template: Template, anchor: tuple[int, ...], symmetries: list[tuple[in
         ]
         unlinked = towards(node, template.forbidden)
         steps.append([node, linked, unlinked, above[node], max(wider, default=0)])
-        for twin in {place[node] for place in symmetries} - {node}:
+        twins, symmetries = fixed_at(node, symmetries)
+        for twin in twins:
             above[twin] |= 1 << len(order)
-        symmetries = [place for place in symmetries if place[node] == node]
         order.append(node)
     return np.array(steps)

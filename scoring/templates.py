@@ -1,222 +1,356 @@
-"""Templates: the small connected shapes whose matches are scored."""
+"""Templates: the small connected shapes whose matches are scored, or alerted on."""
 
-import operator
+import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import TYPE_CHECKING, Any
 
 import lark
-import networkx as nx
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scoring.attributes import LABEL, TEXT, Columns, raw_column, raw_value, text_code
+from graphvigil.scoring.conditions import (
+    COMPARISONS,
+    ID,
+    TYPE,
+    Expression,
+    Part,
+    Reader,
+    demanded,
+    has_label,
+    holds,
+    moved,
+    passes,
+    reads,
+)
+from graphvigil.scoring.syntax import ConditionReader, Source, TemplateError, unquoted
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+__all__ = ["NODE", "Link", "Role", "Template", "TemplateError", "template_from"]
 
 MAX_NODES = 6
-_SHAPES: dict[str, Callable[[int], Any]] = {
-    "clique": nx.complete_graph,
-    "path": nx.path_graph,
-    "cycle": nx.cycle_graph,
-    "star": lambda size: nx.star_graph(size - 1),
+MAX_HOPS = 8
+MAX_EDGES = 16
+"""Of a template with each path at its longest, and so the most nodes is one more."""
+MAX_LENGTHS = 64
+"""The combinations of lengths that a template's paths may have."""
+NODE, EDGE = Part(False, 0), Part(True, 0)
+"""How a condition on one node, or on one edge, refers to it."""
+_SHAPES: dict[str, Callable[[str], Iterable[Iterable[str]]]] = {
+    "clique": lambda names: combinations(names, 2),
+    "path": pairwise,
+    "cycle": lambda names: pairwise(names + names[0]),
+    "star": lambda names: ((names[0], leaf) for leaf in names[1:]),
 }
-_COMPARISONS = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<>": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_GRAMMAR = r"""
-start: chain ("," chain)* (_WHERE condition (_AND condition)*)?
-chain: node (LINK node)*
-node: _body | "(" _body ")"
-_body: _name (":" label)? ("{" property ("," property)* "}")?
-label: _name
-property: _name ":" _value
-condition: _name "." _name COMPARISON _value
-_name: NAME | QUOTED
-_value: NUMBER | NAME | QUOTED
-_WHERE.3: /where\b/i
-_AND.3: /and\b/i
-LINK: /!?--?/
-COMPARISON: /[<>!]=|<>|[<>=]/
-NUMBER.2: /[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d\d?)?(?!\w)/
-NAME: /\w+/
-QUOTED: /"[^"]*"|'[^']*'/
-%ignore /\s+/
-"""
 
-
-class TemplateError(ValueError):
-    """A template that cannot be read or matched."""
-
-
-@dataclass(frozen=True, order=True)
-class Predicate:
-    """Compares a raw attribute value with a constant. A node without the value fails."""
-
-    attribute: str
-    comparison: str
-    value: float
-
-    def holds(self, columns: Columns, nodes: Array) -> Array:
-        raw = raw_column(columns, self.attribute, nodes)
-        comparable = ~np.isnan(raw) if self.comparison in ("=", "!=", "<>") else raw < TEXT
-        return np.asarray(comparable & _COMPARISONS[self.comparison](raw, self.value))
-
-
-Role = frozenset[Predicate]
+Role = frozenset[Expression]
 """What a graph node must satisfy to stand for one template node."""
 
 
 @dataclass(frozen=True)
+class Link:
+    """An edge of a template, or a path of like edges, between two template nodes as written."""
+
+    left: int
+    right: int
+    direction: int = 0
+    """1 from left to right, -1 from right to left, or 0 for either way."""
+    conditions: frozenset[Expression] = frozenset()
+    hops: range = range(1, 2)
+    forbidden: bool = False
+
+    @property
+    def pair(self) -> tuple[int, int]:
+        """Its two nodes, the lower number first."""
+        return min(self.left, self.right), max(self.left, self.right)
+
+    @property
+    def bare(self) -> bool:
+        """Whether any edge fits it, whatever its direction, type and attributes."""
+        return not (self.direction or self.conditions)
+
+    def covers(self, other: "Link") -> bool:
+        """Whether any edge that fits `other` plainly fits this link too."""
+        way = other.direction if other.left == self.left else -other.direction
+        alike = self.pair == other.pair and other.hops == range(1, 2)
+        return alike and self.direction in (0, way) and self.conditions <= other.conditions
+
+
+@dataclass(frozen=True)
 class Template:
-    """Template nodes are numbered from 0, and pairs hold the lower number first."""
+    """A pattern of nodes and links, each numbered from 0 in the order written."""
 
     roles: tuple[Role, ...]
-    edges: frozenset[tuple[int, int]]
-    forbidden: frozenset[tuple[int, int]]
+    links: tuple[Link, ...]
+    across: frozenset[Expression]
+    """The conditions that read several parts."""
+    parts: dict[str, Part] = field(compare=False)
+    """The nodes and links that have names."""
     text: str = field(compare=False)
-    """How messages name it."""
 
     @property
     def size(self) -> int:
+        """The number of its nodes, without those inside paths."""
         return len(self.roles)
 
+    @cached_property
+    def edges(self) -> frozenset[tuple[int, int]]:
+        """The pairs of nodes that must be linked."""
+        return frozenset(link.pair for link in self.links if not link.forbidden)
+
+    @cached_property
+    def forbidden(self) -> frozenset[tuple[int, int]]:
+        """The pairs of nodes between which some edge must be absent."""
+        return frozenset(link.pair for link in self.links if link.forbidden)
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether the undirected, simple graph and each node by itself settle what matches."""
+        bare = all(link.bare and link.hops == range(1, 2) for link in self.links)
+        return bare and not self.across and len(self.links) == len(self.edges | self.forbidden)
+
     @property
+    def conditions(self) -> list[Expression]:
+        """All its conditions."""
+        groups = (*self.roles, *(link.conditions for link in self.links), self.across)
+        return [condition for group in groups for condition in group]
+
+    @cached_property
     def attributes(self) -> set[str]:
-        """The columns that its predicates read, which may include `LABEL`."""
-        return {p.attribute for role in self.roles for p in role}
+        """The attributes of nodes that it reads, which may include `LABEL`."""
+        found = {r.feature.attribute for r in reads(*self.conditions) if not r.part.is_edge}
+        return found - {ID}
+
+    @cached_property
+    def types(self) -> frozenset[str] | None:
+        """The types of the edges that it can use, or None if it can use any."""
+        wanted = [demanded(link.conditions, TYPE) for link in self.links]
+        return frozenset().union(*(each[0] for each in wanted)) if all(wanted) else None
 
     @property
     def selective(self) -> bool:
+        """Whether some nodes cannot play some roles."""
         return any(self.roles)
 
-    def playable(self, columns: Columns, nodes: Array) -> Array:
-        """A byte for each of `nodes`, with bit i set if it can stand for template node i."""
-        bits = np.zeros(len(nodes), np.uint8)
+    def playable(self, read: Reader, count: int) -> Array:
+        """A byte for each of `count` nodes, with bit i set if it can stand for template node i."""
+        bits = np.zeros(count, np.uint8)
         for i, role in enumerate(self.roles):
-            fits = np.ones(len(nodes), bool)
-            for predicate in role:
-                fits &= predicate.holds(columns, nodes)
-            bits[fits] |= 1 << i
+            bits[holds(role, read, count)] |= 1 << i
         return bits
 
 
 def template_from(source: "str | nx.Graph[Any]") -> Template:
     """Read a named shape, the text form, or a NetworkX graph.
 
-    A graph's nodes may have a `label` and `where`, a list of (attribute, comparison, value).
-    An edge with `forbidden=True` must be absent.
+    A graph's nodes may have a `label` and `where`, a list of (attribute, comparison, value). Its
+    edges may have a `type` or `label`, `where`, a `name`, and values that they must equal. An edge
+    with `forbidden=True` must be absent.
 
     >>> template_from("(a:host)-b-c, a!-c where b.load > 0.5").forbidden
     frozenset({(0, 2)})
     """
-    graph = _read(source.strip()) if isinstance(source, str) else source
-    if not 2 <= len(graph) <= MAX_NODES:
-        raise TemplateError(f"a template has 2 to {MAX_NODES} nodes, and this has {len(graph)}")
-    number = {name: i for i, name in enumerate(graph)}
-    edges: set[tuple[int, int]] = set()
-    forbidden: set[tuple[int, int]] = set()
-    for a, b, facts in graph.edges(data=True):
-        if a == b:
-            raise TemplateError(f"{a} is linked to itself")
-        pair = min(number[a], number[b]), max(number[a], number[b])
-        (forbidden if facts.get("forbidden") else edges).add(pair)
-        if pair in edges and pair in forbidden:
-            raise TemplateError(f"the edge {a}-{b} is both required and forbidden")
-    required = nx.Graph(list(edges))
-    if len(required) < len(graph) or not nx.is_connected(required):
-        raise TemplateError("the required edges must connect all nodes of the template")
-    roles = tuple(_role(**_known(facts)) for _, facts in graph.nodes(data=True))
-    text = source if isinstance(source, str) else ", ".join(f"{a}-{b}" for a, b in sorted(edges))
-    return Template(roles, frozenset(edges), frozenset(forbidden), text.strip())
+    text = source.strip() if isinstance(source, str) else _written(source)
+    return replace(_Builder(Source(_spelt_out(text), "template")).template(), text=text)
 
 
-def _known(facts: dict[str, Any]) -> dict[str, Any]:
-    if unknown := set(facts) - {"label", "where"}:
-        raise TemplateError(f"a template node takes `label` and `where`, not {unknown.pop()!r}")
-    return facts
-
-
-def _role(label: object = None, where: Iterable[tuple[str, str, Any]] = ()) -> Role:
-    predicates = set()
-    for attribute, comparison, value in where:
-        if comparison not in _COMPARISONS:
-            raise TemplateError(f"{comparison!r} is not one of {' '.join(_COMPARISONS)}")
-        if comparison not in ("=", "!=", "<>") and not raw_value(value) < TEXT:
-            raise TemplateError(f"{attribute} {comparison} needs a number, not {value!r}")
-        predicates.add(Predicate(attribute, comparison, raw_value(value)))
-    if label is not None:
-        predicates.add(Predicate(LABEL, "=", text_code(str(label))))
-    return frozenset(predicates)
-
-
-@cache
-def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr")
-
-
-def _read(text: str) -> "nx.Graph[Any]":
-    if text.lower() == "triangle":
-        return nx.Graph([(0, 1), (0, 2), (1, 2)])
-    if named := re.fullmatch(r"(\w+)\s*(?::\s*(\w*))?", text.lower()):
-        shape, size = named[1], named[2] or ""
-        if shape not in _SHAPES:
-            raise TemplateError(
-                f"unknown template {text!r}: use triangle, clique:N, path:N, cycle:N, star:N, "
-                "or edges as in a-b, b-c"
-            )
-        least = 3 if shape == "cycle" else 2
-        if size not in map(str, range(least, MAX_NODES + 1)):
-            raise TemplateError(f"{shape}:N needs an N from {least} to {MAX_NODES}")
-        return nx.Graph(_SHAPES[shape](int(size)))
-    try:
-        tree: Any = _parser().parse(text)
-    except lark.UnexpectedInput as error:
-        ended = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
-        place = "its end" if ended else f"column {error.column}"
+def _spelt_out(text: str) -> str:
+    """The edges of a named shape. Any other text stays as it is."""
+    named = re.fullmatch(r"(\w++)\s*+(?::\s*+(\w*+))?", text.lower())
+    if not named:
+        return text
+    shape, size = ("cycle", "3") if named[0] == "triangle" else (named[1], named[2] or "")
+    least, source = 3 if shape == "cycle" else 2, Source(text, "template")
+    if shape not in _SHAPES:
         raise TemplateError(
-            f"cannot read the template {text!r} at {place}; "
-            "write it like (a:host)-b-c, a!-c where b.load > 0.5"
-        ) from None
-    graph: nx.MultiGraph[str] = nx.MultiGraph()
-    for part in tree.children:
-        (_add_chain if part.data == "chain" else _add_condition)(graph, part.children)
-    return graph
+            f"unknown template {text[:200]!r} at column 1: use triangle, clique:N, path:N, "
+            "cycle:N, star:N, or edges as in a-b, b-c"
+        )
+    if size not in map(str, range(least, MAX_NODES + 1)):
+        raise source.error(len(shape), f"{shape}:N needs an N from {least} to {MAX_NODES}")
+    return ", ".join(map("-".join, _SHAPES[shape]("abcdef"[: int(size)])))
 
 
-def _text(token: lark.Token) -> str:
-    return str(token[1:-1] if token.type == "QUOTED" else token)
+class _Builder:
+    """Gathers a template from its parse tree."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._parts: dict[str, Part] = {}
+        self._reader = ConditionReader(source, self._parts)
+        self._roles: list[set[Expression]] = []
+        self._links: list[Link] = []
+        self._trees: dict[Part, Any] = {}
+        self._bare: set[tuple[tuple[int, int], bool]] = set()
+
+    def template(self) -> Template:
+        *chains, where = self._source.tree().children
+        for chain in chains:
+            left = self._node(chain.children[0])
+            for link, node in zip(chain.children[1::2], chain.children[2::2], strict=True):
+                right = self._node(node)
+                self._link(link, left, right)
+                left = right
+        across = set()
+        for condition in self._reader.conditions(where) if where else ():
+            parts = {read.part for read in reads(condition)}
+            if len(parts) == 1:
+                self._require(parts.pop(), condition)
+            elif any(part.is_edge and self._links[part.number].forbidden for part in parts):
+                raise self._source.error(
+                    where, "an absent edge cannot be compared with other parts"
+                )
+            else:
+                across.add(condition)
+        self._check_shape()
+        roles = tuple(map(frozenset, self._roles))
+        return Template(roles, tuple(self._links), frozenset(across), self._parts, "")
+
+    def _node(self, tree: Any) -> int:
+        name = _name_in(tree)
+        part = self._parts.get(name, Part(False, len(self._roles))) if name else None
+        part = part or Part(False, len(self._roles))
+        if part.is_edge:
+            raise self._source.error(tree, f"{name} names both a node and an edge")
+        if part.number == len(self._roles):
+            if part.number == MAX_NODES:
+                raise self._source.error(tree, f"a template has 2 to {MAX_NODES} nodes")
+            self._roles.append(set())
+            self._trees[part] = tree
+        self._describe(part, tree)
+        return part.number
+
+    def _link(self, tree: Any, left: int, right: int) -> None:
+        marks = {t.type: t for t in tree.children if isinstance(t, lark.Token)}
+        drawn = "".join(t for t in tree.children if isinstance(t, lark.Token) and t.type == "LINK")
+        if not re.fullmatch(r"!?(-+>?|<-+)", drawn):
+            raise self._source.error(tree, "an edge points one way, as in -->, <-- or -[:PAYS]->")
+        direction, hops = (">" in drawn) - ("<" in drawn), self._hops(marks.get("HOPS"))
+        link = Link(left, right, direction, hops=hops, forbidden="!" in drawn)
+        if left == right and hops.start < 2:
+            raise self._source.error(
+                tree, "a node is linked to itself; a path back to it has 2 edges or more"
+            )
+        if link.forbidden and hops != range(1, 2):
+            raise self._source.error(tree, "only a single edge can be required to be absent")
+        if len(tree.children) == 1 and not direction:
+            if (link.pair, link.forbidden) in self._bare:
+                return  # a-b, b-a says twice that the two are linked
+            self._bare.add((link.pair, link.forbidden))
+        if (name := _name_in(tree)) in self._parts:
+            raise self._source.error(tree, f"the name {name} is used twice")
+        part = Part(True, len(self._links))
+        self._links.append(link)
+        self._trees[part] = tree
+        if sum(each.hops[-1] for each in self._links) > MAX_EDGES:
+            raise self._source.error(tree, f"a template has {MAX_EDGES} edges at most")
+        if math.prod(len(each.hops) for each in self._links) > MAX_LENGTHS:
+            raise self._source.error(tree, f"the paths have over {MAX_LENGTHS} lengths together")
+        self._describe(part, tree)
+
+    def _hops(self, token: lark.Token | None) -> range:
+        if token is None:
+            return range(1, 2)
+        low, dots, high = re.sub(r"[*\s]", "", token).partition("..")
+        least, most = int(low[:9] or 1), int((high if dots else low)[:9] or 0)
+        if not 1 <= least <= most <= MAX_HOPS:
+            raise self._source.error(token, f"a path has 1 to {MAX_HOPS} edges, as in *3..5")
+        return range(least, most + 1)
+
+    def _describe(self, part: Part, tree: Any) -> None:
+        """Take in the name, labels or types, and properties that are written on a part."""
+        if name := _name_in(tree):
+            self._parts[name] = part
+        for labels in tree.find_data("labels"):
+            names = [unquoted(label.children[0]) for label in labels.children]
+            self._require(
+                part, passes(part, TYPE, "in", names) if part.is_edge else has_label(part, names)
+            )
+        for given in tree.find_data("property"):
+            key, value = given.children
+            if not (attribute := unquoted(key.children[0])):
+                raise self._source.error(key, "a property needs a name")
+            self._require(part, self._reader.among(part, attribute, [value]))
+
+    def _require(self, part: Part, condition: Expression) -> None:
+        if part.is_edge:
+            link = self._links[part.number]
+            conditions = link.conditions | {moved(condition, lambda _: EDGE)}
+            self._links[part.number] = replace(link, conditions=conditions)
+        else:
+            self._roles[part.number].add(moved(condition, lambda _: NODE))
+
+    def _check_shape(self) -> None:
+        required = [link for link in self._links if not link.forbidden]
+        for number, link in enumerate(self._links):
+            if link.forbidden and any(map(link.covers, required)):
+                raise self._source.error(
+                    self._trees[Part(True, number)], "this edge is both required and forbidden"
+                )
+        if len(self._roles) == 1 and not required:
+            raise self._source.error(0, f"a template has 2 to {MAX_NODES} nodes, and this has 1")
+        joined = {0}
+        for _ in self._roles:
+            joined.update(*(link.pair for link in required if joined.intersection(link.pair)))
+        if apart := set(range(len(self._roles))) - joined:
+            raise self._source.error(
+                self._trees[Part(False, min(apart))],
+                "the required edges must connect all nodes of the template",
+            )
 
 
-def _value(token: lark.Token) -> str | float:
-    return {"true": 1.0, "false": 0.0}.get(token.lower(), _text(token))
+def _name_in(tree: Any) -> str | None:
+    names = (child for child in tree.children if getattr(child, "data", None) == "name")
+    return next((unquoted(name.children[0]) for name in names), None)
 
 
-def _add_chain(graph: "nx.Graph[str]", parts: list[Any]) -> None:
-    names = []
-    for token, *details in (node.children for node in parts[::2]):
-        names.append(name := _text(token))
-        graph.add_node(name)
-        facts = graph.nodes[name]
-        for detail in details:
-            key = _text(detail.children[0])
-            if detail.data == "property":
-                facts.setdefault("where", []).append((key, "=", _value(detail.children[1])))
-            elif facts.setdefault("label", key) != key:
-                raise TemplateError(f"{name} has two labels, {facts['label']} and {key}")
-    for a, link, b in zip(names, parts[1::2], names[1:], strict=False):
-        graph.add_edge(a, b, forbidden=link.startswith("!"))
+def _written(graph: "nx.Graph[Any]") -> str:
+    """The text form of a template that was given as a graph."""
+    if len(set(map(str, graph))) < len(graph) or not 2 <= len(graph) <= MAX_NODES:
+        raise TemplateError(f"a template has 2 to {MAX_NODES} nodes, each with a name of its own")
+    parts, conditions = [], list[str]()
+    for node, facts in graph.nodes(data=True):
+        if unknown := set(facts) - {"label", "where"}:
+            raise TemplateError(f"a template node takes `label` and `where`, not {unknown.pop()!r}")
+        if facts or not graph.degree[node]:
+            parts.append(f"({_word(node)}{_labelled(facts.get('label'), ':')})")
+        conditions += _compared(_word(node), facts.get("where", ()))
+    for number, (a, b, facts) in enumerate(graph.edges(data=True)):
+        own = ("forbidden", "type", "label", "name", "where")
+        tests = [*facts.get("where", ()), *((k, "=", v) for k, v in facts.items() if k not in own)]
+        name = _word(facts.get("name", f"edge {number}")) if tests or "name" in facts else ""
+        inside = name + _labelled(facts.get("type", facts.get("label")), "|")
+        body = f"-[{inside}]-" if inside or graph.is_multigraph() else "--"
+        drawn = "!" * bool(facts.get("forbidden")) + body + ">" * graph.is_directed()
+        parts.append(f"({_word(a)}){drawn}({_word(b)})")
+        conditions += _compared(name, tests)
+    return ", ".join(parts) + (" where " + " and ".join(conditions) if conditions else "")
 
 
-def _add_condition(graph: "nx.Graph[str]", parts: list[Any]) -> None:
-    name, attribute, comparison, value = parts
-    if _text(name) not in graph:
-        raise TemplateError(f"the condition names {name}, which is not a node of the template")
-    where = graph.nodes[_text(name)].setdefault("where", [])
-    where.append((_text(attribute), str(comparison), _value(value)))
+def _labelled(labels: Any, joint: str) -> str:
+    listed = labels if isinstance(labels, list | tuple | set) else [labels] * (labels is not None)
+    return ":" + joint.join(sorted(map(_word, listed))) if listed else ""
+
+
+def _compared(name: str, tests: Iterable[tuple[str, str, Any]]) -> list[str]:
+    found = []
+    for attribute, comparison, value in tests:
+        if comparison not in (known := (*COMPARISONS, "!=", "<>")):
+            raise TemplateError(f"{comparison!r} is not one of {' '.join(known)}")
+        constant = _quoted(value) if isinstance(value, str) else value
+        found.append(f"{name}.{_word(attribute)} {comparison} {constant}")
+    return found
+
+
+def _word(name: object) -> str:
+    return str(name) if str(name).isidentifier() and str(name).isascii() else _quoted(str(name))
+
+
+def _quoted(text: str) -> str:
+    mark = next((mark for mark in "\"'`" if mark not in text), '"')
+    return mark + text + mark

@@ -9,14 +9,14 @@ from graphvigil.files.batches import Attribute, Texts
 from graphvigil.files.column import MISSING, Column
 from graphvigil.files.table import Table
 from graphvigil.kernels import Array
-from graphvigil.scoring.attributes import text_code
+from graphvigil.scoring.attributes import EXACT, text_code
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ATTRS, MAX_ID_LENGTH, MAX_NUMBER
 
 _CATEGORIES = 1000
 """No more of a column's values are compared for spelling."""
-_CODE = r"0\d+|\d{17,}"
-"""Digits that would not survive as a number."""
+_CODE = r"0\d+|\d{16,}"
+"""Digits that may not survive as a number."""
 _SPACE = r"\s\x{a0}\x{202f}"
 _DRESSED_NUMBER = rf"[-+\x{{2212}}($€£{_SPACE}]*\d[\d.,{_SPACE}]*[%$€£){_SPACE}]*"
 _UNDRESSED = r"[-+(]*[\d.]*\)*"
@@ -45,7 +45,7 @@ def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
     if column.is_category:
         numbers[:] = np.nan
     elif column.is_text:
-        numbers[column.among(column.starts_with("0") | (numbers >= 1e16), _CODE)] = np.nan
+        numbers[column.among(column.starts_with("0") | (numbers >= EXACT), _CODE)] = np.nan
         if unclear.any():
             fault(table.error(table.unclear(column, row := int(unclear.argmax())), row))
             numbers[unclear] = np.nan

@@ -29,14 +29,30 @@ def graph_sheets(graph: Any, ids: Mapping[Any, Any] | None = None) -> dict[str, 
         raise InputError(f"two nodes have the id {twice!r}")
     edges = list(graph.edges(data=True))
     sheets = {
-        "nodes": tabulated([facts for _, facts in graph.nodes(data=True)], id=[*texts.values()]),
+        "nodes": tabulated(
+            [_labelled(facts) for _, facts in graph.nodes(data=True)], id=[*texts.values()]
+        ),
         "edges": tabulated(
-            [facts for _, _, facts in edges],
+            [_typed(facts) for _, _, facts in edges],
             source=[texts[source] for source, _, _ in edges],
             target=[texts[target] for _, target, _ in edges],
         ),
     }
     return {name: sheet.replace_schema_metadata({OF_GRAPH: b""}) for name, sheet in sheets.items()}
+
+
+def _labelled(facts: Facts) -> Facts:
+    """A node's several labels go into one cell."""
+    if isinstance(labels := facts.get("label"), list | tuple | set | frozenset):
+        return facts | {"label": ";".join(sorted(map(as_text, labels)))}
+    return facts
+
+
+def _typed(facts: Facts) -> Facts:
+    """An edge's `label` is its type, unless it has that too."""
+    if "type" in facts:
+        return facts
+    return {"type" if name == "label" else name: value for name, value in facts.items()}
 
 
 def graphml(path: Path) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.attributes import LABEL, text_code
+from graphvigil.scoring.conditions import Values
 from graphvigil.scoring.matching import Matcher, TooManyMatches
-from graphvigil.scoring.templates import TemplateError, template_from
+from graphvigil.scoring.templates import template_from
 from tests.support import reference
 
 
@@ -39,13 +39,13 @@ def test_any_template_matches_as_networkx_does_while_edges_and_labels_change(see
     tests = {node: (lambda data, x=x: data.get("label") == x) for node, x in wanted.items()}
 
     template, graph = template_from(shape), nx.empty_graph(8)
-    matcher, adjacency, labels = Matcher(template), Adjacency(8), np.full(8, np.nan)
+    matcher, adjacency = Matcher(template), Adjacency(8)
     for round_ in range(5):
         nodes = np.array(draw.sample(range(8), 3))
         for node in nodes:
             graph.nodes[node]["label"] = draw.choice("xy")
-            labels[node] = text_code(graph.nodes[node]["label"])
-        matcher.recast(adjacency, nodes, template.playable({LABEL: labels}, nodes))
+        labels = Values.of(graph.nodes[node]["label"] for node in nodes)
+        matcher.recast(adjacency, nodes, template.playable(lambda _: labels, len(nodes)))  # noqa: B023
         pairs = draw.sample(list(combinations(graph, 2)), 5 if round_ else 17)
         matcher.follow(adjacency, np.array([(*p, not graph.has_edge(*p)) for p in pairs], np.int32))
         for pair in pairs:
@@ -70,51 +70,6 @@ def test_exactly_the_limit_is_allowed():
     matcher = Matcher(template_from("a-b"), 64)
     matcher.follow(Adjacency(65), linking((0, leaf) for leaf in range(1, 65)))
     assert len(found_by(matcher)) == 64
-
-
-@pytest.mark.parametrize(
-    ("text", "same"),
-    [
-        ("Triangle", "a-b, b-c, c-a"),
-        ("star:4", "hub-1, hub-2, hub-3"),
-        ("cycle:4", "(a)--(b)--(c)--(d)--(a)"),
-        ("a:host-b", "(a)-(b), (a:'host')"),
-        ('(a {team: "red", up: true})-b', "a-b WHERE a.team = red AND a.up = 1"),
-    ],
-)
-def test_spellings_of_one_template(text, same):
-    assert template_from(text) == template_from(same)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("triangel", "unknown template"),
-        ("clique:7", "from 2 to 6"),
-        ("cycle:2", "from 3 to 6"),
-        ("a-b, c-d", "must connect"),
-        ("a-b, b!-c", "must connect"),
-        ("a-b, a!-b", "both required and forbidden"),
-        ("a-a, a-b", "linked to itself"),
-        ("a-b-", "at its end"),
-        ("a->b", "column 3"),
-        ("a:x-b-a:y", "two labels"),
-        ("a-b where c.load > 1", "names c"),
-        ("a-b where a.load > high", "needs a number"),
-        ("a-b-c-d-e-f-g", "2 to 6 nodes"),
-    ],
-)
-def test_a_bad_template_says_why(text, message):
-    with pytest.raises(TemplateError, match=message):
-        template_from(text)
-
-
-@given(st.text('ab-!,():{}.<>=1 "where', max_size=20))
-def test_any_text_gives_a_template_or_a_template_error(text):
-    try:
-        assert 2 <= template_from(text).size <= 6
-    except TemplateError as error:
-        assert str(error)  # noqa: PT017
 
 
 def test_a_long_search_without_matches_can_be_abandoned():

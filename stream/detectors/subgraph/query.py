@@ -16,6 +16,7 @@ from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
 from graphvigil.stream.graph.edges import EdgeJournal
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.reading import node_reader
 
 _NO_NODES = np.empty(0, np.int32)
 _LISTED = 10
@@ -67,7 +68,7 @@ class StandingQuery:
         """Gather the graph's changes, for `match` to follow."""
         self.values.refresh()
         template, touched = self.settings.template, _drain(self._touched)
-        roles = template.playable(self.live.columns, touched)
+        roles = template.playable(node_reader(self.live, touched), len(touched))
         self.changes = Changes(self._net_flips(), _drain(self._revalued), touched, roles)
 
     def match(self, progress: Progress = quietly) -> Array:

@@ -1,0 +1,61 @@
+"""Finds conditions that no value can meet, such as `a.load > 5 and a.load < 3`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+
+from graphvigil.scoring.attributes import TEXT, raw_value
+from graphvigil.scoring.conditions import (
+    COMPARISONS,
+    Expression,
+    Operation,
+    Part,
+    Read,
+    Values,
+    holds,
+    reads,
+)
+from graphvigil.scoring.templates import Template
+
+
+def contradiction(template: Template) -> str | None:
+    """Words for a node or edge whose conditions on one attribute exclude each other, if any."""
+    names = {part: name for name, part in template.parts.items()}
+    parts = {Part(False, n): role for n, role in enumerate(template.roles)}
+    parts |= {Part(True, n): k.conditions for n, k in enumerate(template.links) if not k.forbidden}
+    for part, conditions in parts.items():
+        if attribute := _unmet(conditions):
+            name = names.get(part, "an edge" if part.is_edge else "a node")
+            return f"no `{attribute}` meets all the conditions on {name}"
+    return None
+
+
+def _unmet(conditions: Iterable[Expression]) -> str | None:
+    """Comparisons with constants can tell apart only those constants and the gaps between them."""
+    by_attribute = defaultdict(list)
+    for condition in conditions:
+        attributes = {read.feature.attribute for read in reads(condition)}
+        if len(attributes) == 1 and (constants := _constants(condition)) is not None:
+            by_attribute[attributes.pop()].append((condition, constants))
+    for attribute, found in sorted(by_attribute.items()):
+        given = [constant for _, constants in found for constant in constants]
+        numbers = sorted({-1e101, 1e101, *(n for c in given if (n := raw_value(c)) < TEXT)})
+        between = [(low + high) / 2 for low, high in pairwise(numbers)]
+        respelt = [f"{number:+.17e}" for number in numbers]
+        values = Values.of([*given, *numbers, *between, *respelt, "\0", None])
+        if not holds((c for c, _ in found), lambda _: values, len(values.raw)).any():  # noqa: B023
+            return attribute
+    return None
+
+
+def _constants(condition: Expression) -> list[float | str] | None:
+    """What a condition compares its attribute with, or None if it does more than that."""
+    match condition:
+        case Operation("and" | "or" | "not", operands):
+            parts = [_constants(operand) for operand in operands]
+            return None if None in parts else [c for part in parts for c in part or ()]
+        case Operation("=", (Read(_, feature), 1.0)) if feature.reading in ("in", "present"):
+            return list(feature.constants)
+        case Operation(sign, (Read(_, feature), float(bound)) | (float(bound), Read(_, feature))):
+            return [bound] if sign in COMPARISONS and feature.reading == "number" else None
+    return None

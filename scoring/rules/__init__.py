@@ -1,0 +1,1 @@
+"""Matching on edge occurrences: direction, types, properties, time windows and groups."""

@@ -1,0 +1,369 @@
+"""Applies events to a rule's occurrences one by one, and searches from each for what it changes.
+
+A standing match keeps one set of occurrences as its witness. When one of those goes, or something
+else may have spoilt the match, it is *doubted*, and searched for again among its own nodes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graphvigil.kernels import Array, inlined, tight
+from graphvigil.scoring.rules.occurrences import (
+    Store,
+    index,
+    pair_key,
+    pool_has_room,
+    pop,
+    push,
+    unindex,
+)
+from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan
+from graphvigil.scoring.rules.programs import truth
+from graphvigil.scoring.rules.search import DIED, FIND, RECALL, Found, Scratch, search, tell
+from graphvigil.scoring.rules.tables import claim, slot_of
+
+EDGE, REMOVE_KEY, REMOVE_PAIR, NODE, REMOVE_NODE = range(5)
+"""An event's `op`. An edge that fits no link is still one, if it has a key to take over."""
+UNCHANGED = np.inf
+"""The value of a feature whose attribute a node event does not name."""
+EVENT = np.dtype(
+    [
+        ("at", "f8"),  # the clock at which it takes effect
+        ("time", "f8"),
+        ("key", "i8"),
+        ("serial", "i8"),
+        ("source", "i4"),  # or the node
+        ("target", "i4"),
+        ("fits", "i4"),
+        ("op", "i4"),
+    ]
+)
+FINISHED, PAUSED, CRAMPED = range(3)
+"""Why `follow` stopped: it is done; it has worked for long; or it needs more room."""
+SPARE = 8
+"""One event records at most so many matches beyond those that `max_work` pays for."""
+_SLICE, MUCH_NEWS = 20_000_000, 32_768
+"""It pauses once it has taken so many steps, or has so much news."""
+_RECENT = 32
+"""So many of a pair's latest occurrences are compared with a new one, to see if it renews one."""
+
+
+@tight
+def follow(
+    plan: Plan,
+    store: Store,
+    found: Found,
+    scratch: Scratch,
+    events: Array,
+    values: Array,
+    until: float,
+) -> tuple[int, int]:
+    """Apply events, and then let time come to `until`. Returns how many, and why it stopped."""
+    rule, tally, progress = plan.rule, store.tally[0], found.progress[0]
+    done, room = 0, rule.max_work // MATCH_WORK + SPARE
+    while pool_has_room(store) and progress.matches + room <= len(found.matches):
+        progress.spent += progress.work
+        progress.event, progress.work, progress.longest = progress.event + 1, 0, 0
+        if progress.doubts:
+            _verify(plan, store, found, scratch)
+            continue
+        if progress.spent > _SLICE or progress.news > MUCH_NEWS:
+            return done, PAUSED
+        at = max(tally.now, events[done].at if done < len(events) else until)
+        expiring = tally.heaped > 0 and store.heap[0].time <= at
+        tally.now = max(tally.now, store.heap[0].time) if expiring else at
+        while (
+            tally.retired < tally.occurrences
+            and store.occurrences[tally.retired].arrived + rule.retention < tally.now
+        ):
+            _retire(store, tally.retired, rule.forbidden)
+            tally.retired += 1
+        if expiring:
+            _expire(plan, store, found, scratch)
+            continue
+        if done == len(events):
+            return done, FINISHED
+        event = events[done]
+        if event.op == EDGE or event.op == REMOVE_KEY:
+            _set_edge(plan, store, found, scratch, event, values, done)
+        elif event.op == REMOVE_PAIR:
+            _remove_pair(plan, store, found, scratch, event)
+        else:
+            _set_node(plan, store, found, scratch, event, values, done)
+        done += 1
+    return done, CRAMPED
+
+
+@tight
+def recast(plan: Plan, store: Store, scratch: Scratch, first: int, last: int) -> None:
+    """Work out the roles that some nodes can play."""
+    nodes, values = scratch.nodes, store.node_values
+    for node in range(first, last):
+        nodes[0], roles = node, 0
+        for bit in range(len(plan.roles)):
+            span = plan.code, plan.roles[bit].start, plan.roles[bit].end
+            if span[1] == span[2] or truth(*span, values, nodes, values, nodes, scratch.stack) == 1:
+                roles |= 1 << bit
+        store.nodes[node].roles = roles
+
+
+@inlined
+def _set_edge(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
+) -> None:
+    """Add an occurrence in place of the one with its key, or only remove that."""
+    rule, tally, u, v = plan.rule, store.tally[0], event.source, event.target
+    old = freed = new = -1
+    if event.key:
+        slot = store.keyed[slot_of(store.keyed, event.key)]
+        old = slot.occurrence if slot.key and store.occurrences[slot.occurrence].fits else -1
+        if _removed_since(store.removals, event.key, event.time):
+            return
+        if old >= 0 and store.occurrences[old].time > event.time:
+            return
+        if event.op == REMOVE_KEY:
+            store.removals[claim(store.removals, event.key)].time = event.time
+    if old >= 0:
+        freed = old if store.occurrences[old].fits & rule.forbidden else -1
+        _remove(plan, store, found, scratch, old, True)
+    usable = event.fits != 0 and _usable(plan, store, event)
+    if usable and not (rule.copies and _renew(plan, store, event, values, row)):
+        new, tally.occurrences = tally.occurrences, tally.occurrences + 1
+        edge = store.occurrences[new]
+        edge.time, edge.arrived, edge.key = event.time, tally.now, event.key
+        edge.source, edge.target, edge.serial = u, v, event.serial
+        edge.fits, edge.match = event.fits, -1
+        for column in range(store.edge_values.shape[1]):
+            store.edge_values[new, column] = values[row, column]
+        index(store, new, rule.copies == 0)
+        if event.key:
+            store.keyed[claim(store.keyed, event.key)].occurrence = new
+        if np.isfinite(event.time + rule.ttl):
+            push(store.heap, tally, event.time + rule.ttl, new)
+    if freed >= 0:
+        gap = store.occurrences[freed]
+        search(plan, store, found, scratch, gap.source + 0, gap.target + 0, -1, FIND, -1)
+    if new >= 0:
+        if event.fits & rule.forbidden and not rule.windowed:
+            _doubt_around(store, found, u + 0, v + 0)
+        search(plan, store, found, scratch, u + 0, v + 0, new, FIND, -1)
+
+
+@inlined
+def _usable(plan: Plan, store: Store, event: Any) -> bool:
+    """Whether an edge is still alive, and its ends' ids let it stand for some step."""
+    source, target = store.nodes[event.source], store.nodes[event.target]
+    if event.source == event.target or event.time < max(source.removed, target.removed):
+        return False
+    if -np.inf < event.time + plan.rule.ttl <= store.tally[0].now:
+        return False
+    if _removed_since(store.removals, _either_way(store.nodes, event), event.time):
+        return False
+    usable = event.fits & plan.rule.forbidden != 0
+    for number in range(len(plan.variants)):
+        for s in range(plan.variants[number].edges if not usable else 0):
+            step = plan.steps[number, s]
+            a, b = (
+                FIXED + min(step.source, plan.rule.named),
+                FIXED + min(step.target, plan.rule.named),
+            )
+            forward, back = (
+                source.roles >> a & target.roles >> b,
+                source.roles >> b & target.roles >> a,
+            )
+            usable = usable or event.fits >> step.link & (forward | back & step.undirected) & 1 != 0
+    return bool(usable)
+
+
+@inlined
+def _either_way(nodes: Array, event: Any) -> Any:
+    return (
+        pair_key(nodes, event.source, event.target) + pair_key(nodes, event.target, event.source)
+        | 1
+    )
+
+
+@tight
+def _removed_since(removals: Array, key: int, time: float) -> bool:
+    slot = removals[slot_of(removals, key)]
+    return bool(slot.key != 0 and slot.time > time)
+
+
+@inlined
+def _renew(plan: Plan, store: Store, event: Any, values: Array, row: int) -> bool:
+    """If a pair has as many like occurrences as a match can use, let the oldest become this one."""
+    pair = store.between[slot_of(store.between, pair_key(store.nodes, event.source, event.target))]
+    count, oldest, end = 0, -1, pair.start + pair.size
+    for at in range(max(pair.start, end - _RECENT), end if event.key == 0 else 0):
+        number = store.pool[at].occurrence
+        edge = store.occurrences[number]
+        alike = edge.key == 0 and edge.fits == event.fits
+        for column in range(store.edge_values.shape[1]):
+            a, b = store.edge_values[number, column], values[row, column]
+            alike = alike and (a == b or (np.isnan(a) and np.isnan(b)))
+        count += alike
+        if alike and (oldest < 0 or edge.time < store.occurrences[oldest].time):
+            oldest = number
+    if count >= plan.rule.copies and event.time >= store.occurrences[oldest].time:
+        edge = store.occurrences[oldest]
+        if edge.time == -np.inf and np.isfinite(event.time + plan.rule.ttl):
+            push(store.heap, store.tally[0], event.time + plan.rule.ttl, oldest)
+        edge.time, edge.serial = event.time, event.serial
+    return count >= plan.rule.copies
+
+
+@tight
+def _remove(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, recalling: bool
+) -> None:
+    """Remove an occurrence. If that may complete matches, first note those that are not new."""
+    edge, progress = store.occurrences[number], found.progress[0]
+    if recalling and plan.rule.windowed and edge.fits & plan.rule.forbidden:
+        node = _quieter(store.around, edge.source + 0, edge.target + 0)
+        search(plan, store, found, scratch, node, -1, -1, RECALL, -1)
+    unindex(store, number, plan.rule.copies == 0)
+    entry = edge.match + 0
+    while entry >= 0:
+        row, entry = entry >> 4, found.chains[entry >> 4, entry & 15]
+        if found.matches[row].alive:
+            found.matches[row].alive = False
+            if plan.rule.windowed:
+                tell(found.news, progress, store.tally[0].now, DIED, row)
+            else:
+                found.doubts[progress.doubts], progress.doubts = row, progress.doubts + 1
+
+
+@tight
+def _remove_pair(plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any) -> None:
+    u, v, freed = event.source + 0, event.target + 0, False
+    if not _removed_since(store.removals, _either_way(store.nodes, event), event.time):
+        store.removals[claim(store.removals, _either_way(store.nodes, event))].time = event.time
+    for key in (pair_key(store.nodes, u, v), pair_key(store.nodes, v, u)):
+        pair = store.between[slot_of(store.between, key)]
+        for place in range(pair.size - 1, -1, -1):
+            number = store.pool[pair.start + place].occurrence + 0
+            if store.occurrences[number].time <= event.time:
+                frees = store.occurrences[number].fits & plan.rule.forbidden != 0
+                _remove(plan, store, found, scratch, number, not freed)
+                freed = freed or frees
+    if freed:
+        search(plan, store, found, scratch, u, v, -1, FIND, -1)
+
+
+@tight
+def _expire(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
+    """Take the heap's first occurrence, which may since have been renewed or removed."""
+    tally, number, due = store.tally[0], store.heap[0].occurrence + 0, store.heap[0].time
+    edge = store.occurrences[number]
+    pop(store.heap, tally)
+    if edge.fits and edge.time + plan.rule.ttl > due:
+        push(store.heap, tally, edge.time + plan.rule.ttl, number)
+    elif edge.fits:
+        frees = edge.fits & plan.rule.forbidden
+        _remove(plan, store, found, scratch, number, True)
+        if frees:
+            search(plan, store, found, scratch, edge.source + 0, edge.target + 0, -1, FIND, -1)
+
+
+@inlined
+def _retire(store: Store, number: int, forbidden: int) -> None:
+    """Drop an occurrence that is past its window, unless it alone shows that a pair is linked."""
+    edge = store.occurrences[number]
+    needed = edge.fits & forbidden
+    if needed:
+        key = pair_key(store.nodes, edge.source, edge.target)
+        pair = store.between[slot_of(store.between, key)]
+        latest = store.occurrences[store.pool[pair.start + pair.size - 1].occurrence]
+        if latest.serial != edge.serial and latest.key == 0 and not needed & ~latest.fits:
+            needed = 0
+    if needed:
+        edge.fits = needed
+    elif edge.fits:
+        unindex(store, number, True)
+
+
+@tight
+def _set_node(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
+) -> None:
+    """Give a node new values. Those of a removal are all blank, and its edges go too."""
+    number = event.source + 0
+    node, changed = store.nodes[number], False
+    if event.time < node.removed:
+        return
+    if event.op == REMOVE_NODE:
+        node.removed = event.time
+        for side in range(2):
+            listed = store.around[2 * number + side]
+            for place in range(listed.size - 1, -1, -1):
+                occurrence = store.pool[listed.start + place].occurrence + 0
+                if store.occurrences[occurrence].time <= event.time:
+                    _remove(plan, store, found, scratch, occurrence, False)
+    for column in range(store.node_values.shape[1]):
+        old, new = store.node_values[number, column], values[row, column]
+        if new != UNCHANGED and event.time >= store.node_times[number, column]:
+            changed = changed or not (old == new or (np.isnan(old) and np.isnan(new)))
+    linked = changed and store.around[2 * number].size + store.around[2 * number + 1].size > 0
+    roles = node.roles
+    # The values are set twice if it turns out to matter what matched before them.
+    for attempt in range(2):
+        _swap_values(store, number, event.time, values, row)
+        recast(plan, store, scratch, number, number + 1)
+        matters = linked and (plan.rule.compares_nodes or node.roles != roles)
+        if attempt or not (matters and plan.rule.windowed):
+            break
+        _swap_values(store, number, event.time, values, row)
+        node.roles = roles
+        search(plan, store, found, scratch, number, -1, -1, RECALL, -1)
+    if matters and not plan.rule.windowed:
+        _doubt_around(store, found, number, number)
+    if matters and (plan.rule.compares_nodes or node.roles & ~roles):
+        search(plan, store, found, scratch, number, -1, -1, FIND, -1)
+
+
+@inlined
+def _swap_values(store: Store, node: int, time: float, values: Array, row: int) -> None:
+    """Exchange a node's values with those of an event that is no older."""
+    for column in range(store.node_values.shape[1]):
+        old, new = store.node_values[node, column], values[row, column]
+        if new != UNCHANGED and time >= store.node_times[node, column]:
+            store.node_values[node, column], values[row, column] = new, old
+            store.node_times[node, column] = time
+
+
+@tight
+def _quieter(around: Array, u: int, v: int) -> int:
+    busier = (
+        around[2 * u].size + around[2 * u + 1].size > around[2 * v].size + around[2 * v + 1].size
+    )
+    return v if busier else u
+
+
+@tight
+def _doubt_around(store: Store, found: Found, u: int, v: int) -> None:
+    """Doubt the standing matches that have both nodes."""
+    node, progress = _quieter(store.around, u, v), found.progress[0]
+    for side in range(2):
+        listed = store.around[2 * node + side]
+        for at in range(listed.start, listed.start + listed.size):
+            entry = store.occurrences[store.pool[at].occurrence].match + 0
+            while entry >= 0:
+                row, entry = entry >> 4, found.chains[entry >> 4, entry & 15]
+                for i in range(found.nodes.shape[1]):
+                    if found.matches[row].alive and found.nodes[row, i] == u + v - node:
+                        found.matches[row].alive = False
+                        found.doubts[progress.doubts], progress.doubts = row, progress.doubts + 1
+
+
+@tight
+def _verify(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
+    """Find the last doubted match a new witness, or tell of its end."""
+    progress = found.progress[0]
+    progress.doubts, progress.standing = progress.doubts - 1, progress.standing - 1
+    row = found.doubts[progress.doubts] + 0
+    slot = found.standing[slot_of(found.standing, found.matches[row].key)]
+    slot.lives = False
+    search(plan, store, found, scratch, found.nodes[row, 0] + 0, -1, -1, FIND, row)
+    if not slot.lives:
+        tell(found.news, progress, store.tally[0].now, DIED, row)

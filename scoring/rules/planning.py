@@ -1,0 +1,244 @@
+"""Compiles a rule into a plan.
+
+As for plain templates, anchors that a symmetry exchanges share one search, and the remaining
+symmetries are broken by requiring the nodes' hashes to rise.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, pairwise, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.conditions import (
+    ID,
+    Aggregate,
+    Expression,
+    Operation,
+    Part,
+    Read,
+    moved,
+    reads,
+)
+from graphvigil.scoring.plans import Symmetries, fixed_at, unlike
+from graphvigil.scoring.rules.plan import (
+    ANCHOR,
+    COUNT,
+    DISTINCT,
+    FIXED,
+    MATCHES,
+    MAX,
+    MIN,
+    STEP,
+    SUM,
+    TERM,
+    VARIANT,
+    Limits,
+    Plan,
+    Scalars,
+)
+from graphvigil.scoring.rules.programs import (
+    CONSTANT,
+    INSTRUCTION,
+    OF_EDGE,
+    OF_NODE,
+    OPERATORS,
+    SPAN,
+)
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.scoring.templates import MAX_EDGES
+
+_FUNCTIONS = {"count": COUNT, "sum": SUM, "min": MIN, "max": MAX, "distinct": DISTINCT}
+_MAX_SYMMETRIES = 720
+_ROUNDING = 4e-7
+"""A window is longer by this, which is how far off the difference of two Unix times can be."""
+_Locate = Callable[[Read | Aggregate], tuple[int, int, int]]
+"""Gives the op that loads a leaf, the part whose row holds it, and its column."""
+
+
+class _Assembler:
+    """Gathers programs into one array."""
+
+    def __init__(self) -> None:
+        self._code: list[tuple[float, int, int, int]] = []
+
+    @property
+    def code(self) -> Array:
+        """All programs so far."""
+        return np.array(self._code, INSTRUCTION)
+
+    def add(self, conditions: Iterable[Expression], locate: _Locate) -> tuple[int, int]:
+        """Append the program for all of `conditions` together, and return its span."""
+        start = len(self._code)
+        if conditions := tuple(conditions):
+            self._append(Operation("and", conditions), locate)
+        return start, len(self._code)
+
+    def _append(self, expression: Expression, locate: _Locate) -> None:
+        if isinstance(expression, float):
+            self._code.append((expression, CONSTANT, 0, 0))
+        elif not isinstance(expression, Operation):
+            self._code.append((0.0, *locate(expression)))
+        else:
+            for i, operand in enumerate(expression.operands):
+                self._append(operand, locate)
+                if i or expression.operator == "not":
+                    self._code.append((0.0, OPERATORS[expression.operator], 0, 0))
+
+
+class _Step(NamedTuple):
+    source: int
+    target: int
+    link: int
+    undirected: bool
+
+
+def plan_for(rule: Rule, given: Limits) -> Plan:
+    """Compile a rule."""
+    links, assembler = rule.template.links, _Assembler()
+
+    def locate(leaf: Read | Aggregate) -> tuple[int, int, int]:
+        if isinstance(leaf, Aggregate):
+            return OF_NODE, 0, rule.terms.index(leaf)
+        features = rule.edge_features if leaf.part.is_edge else rule.node_features
+        op = OF_EDGE if leaf.part.is_edge else OF_NODE
+        return op, leaf.part.number, features.index(leaf.feature)
+
+    layouts = [_steps(rule, lengths) for lengths in product(*(link.hops for link in links))]
+    variants, steps = np.zeros(len(layouts), VARIANT), np.zeros((len(layouts), MAX_EDGES), STEP)
+    anchors: list[list[tuple[tuple[int, ...], list[int]]]] = [[], [], []]
+    for number, layout in enumerate(layouts):
+        nodes = 1 + max(max(step.source, step.target) for step in layout)
+        edges = sum(not links[step.link].forbidden for step in layout)
+        variants[number] = nodes, edges, len(layout), *assembler.add(_across(rule, layout), locate)
+        steps[number, : len(layout)] = layout
+        for kind, anchor, above in _anchors(rule, layout, nodes):
+            anchors[kind].append(((number, *anchor), above))
+    roles = np.zeros(2 * FIXED, SPAN)
+    for number, role in enumerate(rule.roles):
+        fixed = [each for each in role if all(r.feature.attribute == ID for r in reads(each))]
+        roles[number], roles[FIXED + number] = (assembler.add(c, locate) for c in (role, fixed))
+    terms = [
+        (_FUNCTIONS[term.function], term.read.part.is_edge, *locate(term.read)[1:])
+        if term.read
+        else (MATCHES, False, 0, 0)
+        for term in rule.terms
+    ]
+    within = math.inf if rule.within is None else rule.within
+    parallel = max(max(Counter(frozenset(s[:2]) for s in each).values()) for each in layouts)
+    scalars = Scalars(
+        rule.within is not None,
+        within + _ROUNDING,
+        rule.in_order,
+        float(given.ttl),
+        float(given.disorder),
+        2 * within + float(given.disorder),
+        float(given.every),
+        given.max_work,
+        given.max_matches,
+        rule.within is None or bool(rule.having),
+        parallel if rule.within is None and not rule.in_order else 0,
+        sum(link.forbidden << number for number, link in enumerate(links)),
+        sum(1 << node for node in rule.group_by),
+        any(not read.part.is_edge for read in reads(*rule.template.across)),
+        rule.template.size,
+        len(anchors[0]),
+        len(anchors[0]) + len(anchors[1]),
+        *assembler.add(rule.having, locate),
+    )
+    listed, orders = zip(*(each for kind in anchors for each in kind), strict=True)
+    arrays = np.array(list(listed), ANCHOR), np.array(orders, np.int64), roles
+    return Plan(scalars, variants, steps, *arrays, np.array(terms, TERM), assembler.code)
+
+
+def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
+    """The required steps as written, and then the forbidden ones."""
+    links, steps, nodes = rule.template.links, list[_Step](), rule.template.size
+    for number, (link, length) in enumerate(zip(links, lengths, strict=True)):
+        for ends in pairwise([link.left, *range(nodes, nodes + length - 1), link.right]):
+            source, target = ends[::-1] if link.direction < 0 else ends
+            steps.append(_Step(source, target, number, not link.direction))
+        nodes += length - 1
+    return sorted(steps, key=lambda step: links[step.link].forbidden)
+
+
+def _across(rule: Rule, steps: list[_Step]) -> Iterator[Expression]:
+    """The conditions between parts, about steps. One about a path holds for each of its steps."""
+    for condition in rule.template.across:
+        read = sorted({read.part for read in reads(condition) if read.part.is_edge})
+        choices = [[i for i, s in enumerate(steps) if s.link == part.number] for part in read]
+        for chosen in product(*choices):
+            places = {part: Part(True, step) for part, step in zip(read, chosen, strict=True)}
+            yield moved(condition, lambda part: places.get(part, part))  # noqa: B023
+
+
+def _anchors(
+    rule: Rule, steps: list[_Step], nodes: int
+) -> Iterator[tuple[int, tuple[int, ...], list[int]]]:
+    """Each anchor's kind; its step, link and nodes; and the order that breaks its symmetries."""
+    links, colours = rule.template.links, _colours(rule, steps)
+    symmetries = _symmetries(rule, steps, colours, nodes)
+    alike: dict[tuple[int, int], dict[tuple[int, ...], tuple[int, int]]] = defaultdict(dict)
+    # Backwards, so that in a ring the edge that closes it is the one written last.
+    for number, step in reversed(list(enumerate(steps))):
+        gap = links[step.link].forbidden
+        for ends in (step[:2], step[1::-1])[: 1 + (gap or step.undirected)]:
+            alike[gap, colours[number]].setdefault(ends, (-1 if gap else number, step.link))
+    alike[2, 0] = {(node,): (-1, 0) for node in range(nodes)}
+    for (kind, _), starts in alike.items():
+        for anchor, fixing in unlike(starts, symmetries):
+            above = [0] * (MAX_EDGES + 1)
+            for node in range(nodes):
+                twins, fixing = fixed_at(node, fixing)
+                for twin in twins:
+                    above[twin] |= 1 << node
+            yield kind, (*starts[anchor], *anchor, -1)[:4], above
+
+
+def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
+    """A number for each step, the same for steps that can stand in for each other."""
+    pinned = {read.part for read in reads(*rule.template.across, *rule.having)}
+    known: dict[Any, int] = {}
+    colours = []
+    for number, step in enumerate(steps):
+        link = rule.template.links[step.link]
+        own = number if rule.in_order else step.link if Part(True, step.link) in pinned else -1
+        facts = own, link.conditions, link.forbidden, step.undirected
+        colours.append(known.setdefault(facts, len(known)))
+    return colours
+
+
+def _symmetries(rule: Rule, steps: list[_Step], colours: list[int], nodes: int) -> Symmetries:
+    """The ways to exchange nodes that change neither a match, nor its group, nor its values."""
+    pinned = {read.part for read in reads(*rule.template.across, *rule.having)}
+    pinned |= {Part(False, node) for node in rule.group_by}
+    degrees = Counter(node for step in steps for node in step[:2])
+    kinds = [
+        node
+        if Part(False, node) in pinned
+        else (rule.roles[min(node, rule.template.size)], degrees[node])
+        for node in range(nodes)
+    ]
+    between: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for colour, step in sorted(zip(colours, steps, strict=True)):
+        for ends in (step[:2], step[1::-1])[: 1 + step.undirected]:
+            between[ends].append(colour)
+
+    def completions(place: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        if (node := len(place)) == nodes:
+            yield place
+            return
+        for image in set(range(nodes)).difference(place):
+            if kinds[image] == kinds[node] and all(
+                between[old, node] == between[new, image]
+                and between[node, old] == between[image, new]
+                for old, new in enumerate(place)
+            ):
+                yield from completions((*place, image))
+
+    found = list(islice(completions(()), _MAX_SYMMETRIES + 1))
+    # With more, the search finds a match many times, and keeps one.
+    return found if len(found) <= _MAX_SYMMETRIES else [tuple(range(nodes))]

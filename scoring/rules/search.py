@@ -1,0 +1,379 @@
+"""The search outward from one edge, pair or node, and the matches that it records.
+
+The search has no fixed order. At each depth it counts, for every step that touches what is already
+chosen, the occurrences in the times still allowed, and takes the step that has fewest.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array, inlined, tight
+from graphvigil.scoring.rules.occurrences import Store, during, pair_key
+from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCH_WORK, MATCHES, MAX, MIN, Plan
+from graphvigil.scoring.rules.programs import truth
+from graphvigil.scoring.rules.tables import claim, hashed, slot_of
+
+FIND, RECALL = range(2)
+"""Why a search runs: to record matches, or to note those that a change is not to report again."""
+BORN, DIED, HUB, REFUSED = range(4)
+"""The kinds of news. `HUB` is about a node, and `REFUSED` says that `max_matches` was reached."""
+BUSY_FOR = 3600.0
+"""For so long after a search failed at a hub, its long lists are not tried again in full."""
+GLANCE = 8
+"""Of a list that is too long, so many of the latest are still tried."""
+
+MATCH = np.dtype(
+    [
+        ("time", "f8"),  # of its latest edge
+        ("key", "i8"),  # of its group; for a standing match, of its nodes and its group
+        ("earlier", "i4"),  # its neighbours by time in its group
+        ("later", "i4"),
+        ("variant", "i2"),
+        ("alive", "?"),
+        ("repeat", "?"),  # another mapping of a match that is already recorded
+        ("withdrawn", "?"),  # its group has heard that it is not alive
+        ("dropped", "?"),  # its group has begun anew without it
+        ("counted", "?"),  # in an incident
+        ("summed", "?"),  # in its group's aggregates
+    ],
+    align=True,
+)
+NEWS = np.dtype([("time", "f8"), ("kind", "i4"), ("about", "i4")])
+STANDING = np.dtype([("key", "i8"), ("lives", "?")], align=True)
+SIGHTING = np.dtype([("key", "i8"), ("event", "i8")])
+LEVEL = np.dtype([(name, "i8") for name in ("step", "node", "next", "end")])
+PROGRESS = np.dtype(
+    [
+        *((name, "i8") for name in ("matches", "standing", "news", "doubts", "event", "work")),
+        ("spent", "i8"),  # the work of the events since the news was last read
+        ("busiest", "i8"),  # the node whose list was the longest in this event's searches
+        ("longest", "i8"),
+        ("refused", "f8"),  # when that was last news
+    ]
+)
+
+
+class Found(NamedTuple):
+    """The recorded matches, a row each, and the news of them that has not been read."""
+
+    progress: Array
+    matches: Array
+    nodes: Array
+    edges: Array
+    chains: Array
+    """For each edge of a match, the next entry with that occurrence: match << 4 | step, or -1."""
+    values: Array
+    """What it adds to each term of `having`, or NaN."""
+    standing: Array
+    doubts: Array
+    """Standing matches that may have ended."""
+    news: Array
+
+
+class Scratch(NamedTuple):
+    """The working space of a search."""
+
+    nodes: Array
+    edges: Array
+    levels: Array
+    candidates: Array
+    sightings: Array
+    stack: Array
+
+
+@tight
+def search(
+    plan: Plan,
+    store: Store,
+    found: Found,
+    scratch: Scratch,
+    u: int,
+    v: int,
+    edge: int,
+    purpose: int,
+    doubted: int,
+) -> None:
+    """Visit the mappings that use the occurrence `edge` from u to v; or, without one, that need
+    an edge between u and v to be absent; or, without v either, that have u.
+
+    Given a `doubted` match, it looks only for other edges among the same nodes.
+    """
+    rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
+    first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
+    last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
+    for number in range(first, last):
+        anchor = plan.anchors[number]
+        variant = plan.variants[anchor.variant]
+        if not (
+            (edge < 0 or store.occurrences[edge].fits >> anchor.link & 1)
+            and store.nodes[u].roles >> min(anchor.first, rule.named) & 1
+            and (v < 0 or store.nodes[v].roles >> min(anchor.second, rule.named) & 1)
+        ):
+            continue
+        for i in range(variant.edges):
+            nodes[i] = nodes[i + 1] = edges[i] = -1
+        nodes[anchor.second], edges[anchor.step] = v, edge  # -1 is a spare place
+        nodes[anchor.first] = u
+        top = depth = 1 if edge >= 0 else 0
+        entering = True
+        while depth >= top:
+            level = scratch.levels[depth]
+            if entering:
+                level.next = level.end = scratch.levels[depth - 1].end if depth > top else 0
+                level.step = level.node = -1
+                holds = 1.0
+                if variant.end > variant.start:
+                    span, stack = (plan.code, variant.start, variant.end), scratch.stack
+                    holds = truth(*span, store.node_values, nodes, store.edge_values, edges, stack)
+                if holds and depth < variant.edges:
+                    _expand(plan, store, found, scratch, number, level, doubted)
+                elif holds == 1 and not _blocked(plan, store, progress, nodes, anchor.variant):
+                    if rule.windowed:
+                        _record_occurrences(plan, store, found, scratch, anchor.variant, purpose)
+                    elif _record_nodes(plan, store, found, scratch, anchor.variant, doubted):
+                        return
+                progress.work += 1
+                if progress.work > rule.max_work:
+                    _name_hub(store.nodes, store.tally[0].now, found.news, progress, u)
+                    return
+            entering = level.next < level.end
+            if entering:
+                candidate = scratch.candidates[level.next]
+                edges[level.step], nodes[level.node] = candidate.occurrence, candidate.other
+                level.next, depth = level.next + 1, depth + 1
+            else:
+                edges[level.step] = nodes[level.node] = -1
+                depth -= 1
+
+
+@inlined
+def _expand(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, anchor: int, level: Any, doubted: int
+) -> None:
+    """Choose the most selective step, and list its candidates."""
+    rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
+    number = plan.anchors[anchor].variant
+    variant, fewest, earliest, latest = plan.variants[number], 1 << 62, 0.0, 0.0
+    for s in range(variant.edges):
+        step = plan.steps[number, s]
+        if fewest and edges[s] < 0 and max(nodes[step.source], nodes[step.target]) >= 0:
+            low, high = -np.inf, np.inf
+            for other in range(variant.edges if rule.copies == 0 else 0):
+                if edges[other] >= 0:
+                    time = store.occurrences[edges[other]].time
+                    if rule.within < np.inf:
+                        low, high = max(low, time - rule.within), min(high, time + rule.within)
+                    if rule.in_order:
+                        low, high = (max(low, time), high) if other < s else (low, min(high, time))
+            count = 0
+            for way in range(1 + step.undirected):
+                listed = _list_of(store, nodes[step.source], nodes[step.target], way)
+                start, end = during(store.pool, listed, low, high)
+                count += end - start
+            if count < fewest:
+                level.step, fewest, earliest, latest = s, count, low, high
+    step = plan.steps[number, level.step]
+    source, target = nodes[step.source], nodes[step.target]
+    level.node = step.source if source < 0 else step.target if target < 0 else -1
+    near, most = max(source, target), fewest
+    if fewest > progress.longest:
+        progress.busiest, progress.longest = near, fewest
+    if doubted < 0 and progress.work + fewest > rule.max_work:
+        progress.busiest, most = near, GLANCE
+        _name_hub(store.nodes, store.tally[0].now, found.news, progress, near)
+    elif doubted < 0 and store.nodes[near].busy_until > store.tally[0].now:
+        most = fewest if fewest <= rule.max_work // (10 * MATCH_WORK) else GLANCE
+    # A doubted match is looked for among its own nodes alone, pair by pair.
+    choices = found.nodes.shape[1] if doubted >= 0 and level.node >= 0 else 1
+    for choice in range(choices if fewest else 0):
+        far = found.nodes[doubted, choice] if choices > 1 else min(source, target)
+        if choices > 1 and far < 0:
+            break
+        a, b = (far, near) if near == target else (near, far)
+        for way in range(1 + step.undirected):
+            start, end = during(store.pool, _list_of(store, a, b, way), earliest, latest)
+            start = max(start, end - min(most, len(scratch.candidates) - level.end))
+            progress.work += end - start
+            for at in range(start, end):
+                occurrence, node = (
+                    store.pool[at].occurrence,
+                    far if far >= 0 else store.pool[at].other,
+                )
+                fit = store.occurrences[occurrence].fits >> step.link & 1 != 0
+                if level.node < 0:
+                    for s in range(variant.edges):
+                        fit = fit and edges[s] != occurrence
+                elif fit:
+                    fit = store.nodes[node].roles >> min(level.node, rule.named) & 1 != 0
+                    for i in range(variant.nodes):
+                        fit = fit and nodes[i] != node
+                        if fit and nodes[i] >= 0:
+                            lower = store.nodes[nodes[i]].hash < store.nodes[node].hash
+                            below, above = (level.node, i) if lower else (i, level.node)
+                            fit = plan.above[anchor, above] >> below & 1 == 0
+                if fit:
+                    candidate = scratch.candidates[level.end]
+                    candidate.occurrence, candidate.other = occurrence, node
+                    level.end += 1
+
+
+@inlined
+def _list_of(store: Store, source: int, target: int, reverse: int) -> Any:
+    """The occurrences from `source` to `target`, or the other way. -1 stands for any node."""
+    if min(source, target) < 0:
+        return store.around[2 * max(source, target) + (reverse ^ (source < 0))]
+    key = pair_key(store.nodes, target if reverse else source, source if reverse else target)
+    return store.between[slot_of(store.between, key)]
+
+
+@inlined
+def _blocked(plan: Plan, store: Store, progress: Any, nodes: Array, number: int) -> bool:
+    """Whether an edge that must be absent is there."""
+    blocked = False
+    for s in range(plan.variants[number].edges, plan.variants[number].steps):
+        step = plan.steps[number, s]
+        for way in range(1 + step.undirected):
+            listed = _list_of(store, nodes[step.source], nodes[step.target], way)
+            at = listed.start + listed.size - 1
+            while not blocked and at >= listed.start:
+                blocked = store.occurrences[store.pool[at].occurrence].fits >> step.link & 1 != 0
+                at, progress.work = at - 1, progress.work + 1
+    return blocked
+
+
+@tight
+def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None:
+    """Add to the news."""
+    item = news[progress.news]
+    item.time, item.kind, item.about = time, kind, about
+    progress.news += 1
+
+
+@tight
+def _name_hub(nodes: Array, now: float, news: Array, progress: Any, otherwise: int) -> None:
+    hub = progress.busiest if progress.longest else otherwise
+    if nodes[hub].busy_until <= now:
+        nodes[hub].busy_until = max(now, -1e15) + BUSY_FOR
+        progress.work += MATCH_WORK
+        tell(news, progress, now, HUB, hub)
+
+
+@tight
+def _keys(table: Array, nodes: Array, count: int, grouped: int) -> tuple[int, int]:
+    """The hashes of a match's set of nodes, and of its group."""
+    whole = group = 0
+    for i in range(count):
+        whole += table[nodes[i]].hash
+        if grouped >> i & 1:
+            group += hashed(table[nodes[i]].hash + i)
+    return whole, group if grouped else whole
+
+
+@inlined
+def _record_nodes(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, doubted: int
+) -> bool:
+    """Record a standing match, unless its nodes have one. Returns whether it is the doubted one."""
+    progress, now = found.progress[0], store.tally[0].now
+    whole, group = _keys(store.nodes, scratch.nodes, plan.variants[number].nodes, plan.rule.grouped)
+    key = hashed(hashed(whole) + group)
+    if found.standing[slot_of(found.standing, key)].lives:
+        return False
+    if doubted >= 0 and key != found.matches[doubted].key:
+        return False
+    progress.work += MATCH_WORK
+    if progress.standing >= plan.rule.max_matches:
+        if not now < progress.refused + BUSY_FOR:
+            progress.refused = max(now, -1e15)
+            tell(found.news, progress, now, REFUSED, 0)
+        return False
+    found.standing[claim(found.standing, key)].lives = True
+    progress.standing += 1
+    _append(plan, store, found, scratch, number, key, False)
+    if doubted < 0:
+        tell(found.news, progress, now, BORN, progress.matches - 1)
+    return doubted >= 0
+
+
+@inlined
+def _record_occurrences(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, purpose: int
+) -> None:
+    """Record a match once for each group. Another mapping of it adds only the parts that are new
+    to a term."""
+    progress, variant = found.progress[0], plan.variants[number]
+    _, group = _keys(store.nodes, scratch.nodes, variant.nodes, plan.rule.grouped)
+    match = group
+    for s in range(variant.edges):
+        match += hashed(scratch.edges[s])
+    useful = new = _first_sight(scratch.sightings, hashed(match), progress.event)
+    for t in range(len(plan.terms)):
+        term, value, parts = plan.terms[t], np.nan, t
+        if term.function == MATCHES:
+            found.values[progress.matches, t] = 1.0 if new else np.nan
+            continue
+        for s in range(variant.edges if term.is_edge else 1):
+            if not term.is_edge or plan.steps[number, s].link == term.part:
+                row = scratch.edges[s] if term.is_edge else scratch.nodes[term.part]
+                own = (store.edge_values if term.is_edge else store.node_values)[row, term.column]
+                own = 1.0 if term.function == COUNT and not np.isnan(own) else own
+                value, parts = combined(term.function, value, own), parts + hashed(~row)
+        fresh = _first_sight(scratch.sightings, hashed(match + hashed(parts)), progress.event)
+        found.values[progress.matches, t], useful = value if fresh else np.nan, useful or fresh
+    if useful:
+        progress.work += MATCH_WORK
+        if purpose == FIND:
+            _append(plan, store, found, scratch, number, hashed(group), not new)
+            tell(found.news, progress, store.tally[0].now, BORN, progress.matches - 1)
+
+
+@tight
+def combined(function: int, a: float, b: float) -> float:
+    """Two parts of a term as one. NaN is nothing."""
+    if np.isnan(a) or np.isnan(b) or function == DISTINCT:
+        return a if np.isnan(b) else b
+    return min(a, b) if function == MIN else max(a, b) if function == MAX else a + b
+
+
+@tight
+def _first_sight(sightings: Array, key: int, event: int) -> bool:
+    """A hash set that each event finds empty, since only its own number marks a slot as taken."""
+    at = (key >> 8) & (len(sightings) - 1)
+    while sightings[at].event == event:
+        if sightings[at].key == key:
+            return False
+        at = (at + 1) & (len(sightings) - 1)
+    sightings[at].key, sightings[at].event = key, event
+    return True
+
+
+@inlined
+def _append(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, key: int, repeat: bool
+) -> None:
+    row, variant = found.progress[0].matches, plan.variants[number]
+    found.progress[0].matches += 1
+    match = found.matches[row]
+    match.time, match.key, match.variant, match.repeat = -np.inf, key, number, repeat
+    match.alive = True
+    match.withdrawn = match.dropped = match.counted = match.summed = False
+    for i in range(found.nodes.shape[1]):
+        found.nodes[row, i] = scratch.nodes[i] if i < variant.nodes else -1
+    for s in range(found.edges.shape[1]):
+        found.edges[row, s] = scratch.edges[s] if s < variant.edges else -1
+        if s < variant.edges:
+            edge = store.occurrences[scratch.edges[s]]
+            match.time = max(match.time, edge.time)
+            if plan.rule.recorded:
+                found.chains[row, s], edge.match = edge.match, row << 4 | s
+
+
+@tight
+def rechain(occurrences: Array, edges: Array, chains: Array, count: int) -> None:
+    """Chain the first `count` matches to their occurrences, which have no chains yet."""
+    for row in range(count):
+        for s in range(edges.shape[1]):
+            if edges[row, s] >= 0:
+                edge = occurrences[edges[row, s]]
+                chains[row, s], edge.match = edge.match, row << 4 | s

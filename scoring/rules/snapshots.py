@@ -1,0 +1,244 @@
+"""What a matcher must remember, without its indexes, and without all that has ended.
+
+Taking a snapshot and rebuilding from it is how a matcher is stored, and also how it frees memory.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.recfunctions import repack_fields
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct
+from graphvigil.scoring.rules import groups as grouping
+from graphvigil.scoring.rules import occurrences as stored
+from graphvigil.scoring.rules import search
+from graphvigil.scoring.rules.following import EVENT
+from graphvigil.scoring.rules.groups import Groups
+from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.plan import Plan
+from graphvigil.scoring.rules.programs import STACK
+from graphvigil.scoring.rules.rows import joined, picked
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.scoring.rules.search import Found
+from graphvigil.scoring.rules.tables import entries_of, table_of
+
+_LASTING = [name for name, _ in grouping.LASTING]
+
+
+@dataclass
+class Snapshot:
+    """Tables of records, in which nodes, occurrences and matches are named by their rows."""
+
+    now: float
+    gathered: float
+    """The clock at the last news that the groups have read."""
+    ids: list[str]
+    nodes: Array
+    node_values: Array
+    node_times: Array
+    occurrences: Array
+    edge_values: Array
+    removals: Array
+    events: Array
+    """Those that wait for their time to come."""
+    event_values: Array
+    matches: Array
+    match_nodes: Array
+    match_edges: Array
+    match_values: Array
+    groups: Array
+    results: Array
+    members: Array
+
+
+def blank(rule: Rule, plan: Plan) -> Snapshot:
+    """The snapshot of a matcher that has seen nothing."""
+    of_nodes, of_edges, terms = len(rule.node_features), len(rule.edge_features), len(rule.terms)
+    return Snapshot(
+        now=-np.inf,
+        gathered=-np.inf,
+        ids=[],
+        nodes=np.zeros(0, stored.NODE),
+        node_values=np.zeros((0, of_nodes)),
+        node_times=np.zeros((0, of_nodes)),
+        occurrences=np.zeros(0, stored.OCCURRENCE),
+        edge_values=np.zeros((0, of_edges)),
+        removals=np.zeros(0, stored.REMOVAL),
+        events=np.zeros(0, EVENT),
+        event_values=np.zeros((0, max(of_nodes, of_edges))),
+        matches=np.zeros(0, search.MATCH),
+        match_nodes=np.zeros((0, plan.variants["nodes"].max()), np.int32),
+        match_edges=np.zeros((0, plan.variants["edges"].max()), np.int32),
+        match_values=np.zeros((0, terms)),
+        groups=np.zeros(0, list(grouping.LASTING)),
+        results=np.zeros((0, terms)),
+        members=np.zeros(0, grouping.MEMBERSHIP),
+    )
+
+
+def taken(
+    plan: Plan,
+    ids: list[str],
+    state: tuple[Store, Found, Groups],
+    queue: tuple[Array, Array],
+    blanks: Array,
+    horizon: float,
+) -> Snapshot:
+    """A snapshot. Removals, and values that say nothing, are kept for `horizon`."""
+    store, found, book = state
+    rule, now = plan.rule, float(store.tally["now"][0])
+    forgotten = now - horizon if np.isfinite(now) else -np.inf
+
+    groups = book.groups[: book.state["groups"][0]]
+    recent = ~(groups["last"] + rule.within + rule.disorder < now) & (groups["held"] > 0)
+    lasting = recent | (groups["episode"] != 0)
+    members = entries_of(book.members)
+    matches = found.matches[: found.progress["matches"][0] * rule.recorded]
+    if rule.windowed:
+        since = found.matches["time"][groups["newest"][recent]] - rule.within - rule.disorder
+        order = np.argsort(groups["key"][recent])
+        keys, since = np.r_[groups["key"][recent][order], 0], np.r_[since[order], np.inf]
+        place = np.searchsorted(keys[:-1], matches["key"])
+        wanted = (keys[place] == matches["key"]) & (matches["time"] >= since[place])
+        kept = np.flatnonzero(wanted & ~matches["dropped"])
+    else:
+        kept = np.flatnonzero(matches["alive"])
+
+    occurrences = store.occurrences[: store.tally["occurrences"][0]]
+    used, edge_numbers = _renumbering(occurrences["fits"] != 0, found.edges[kept])
+    occurrences, events = picked(occurrences, used), joined(queue[:1])
+
+    nodes, values, times = (
+        a[: len(ids)] for a in (store.nodes, store.node_values, store.node_times)
+    )
+    says = (values != blanks) & ~np.isnan(values) | (times > forgotten)
+    known = (says & (times < np.inf)).any(axis=1) | (nodes["removed"] > forgotten)
+    ends = [table[end] for table in (occurrences, events) for end in ("source", "target")]
+    present, numbers = _renumbering(known | (nodes["busy_until"] > now), *ends)
+    for column in ends:
+        column[:] = numbers[column]
+    removals = entries_of(store.removals)
+    return Snapshot(
+        now=now,
+        gathered=float(book.state["now"][0]),
+        ids=list(map(ids.__getitem__, present.tolist())),
+        nodes=picked(nodes, present),
+        node_values=values[present],
+        node_times=times[present],
+        occurrences=occurrences,
+        edge_values=store.edge_values[used],
+        removals=removals[removals["time"] >= forgotten],
+        events=events,
+        event_values=queue[1].copy(),
+        matches=picked(matches, kept),
+        match_nodes=numbers[found.nodes[kept]],
+        match_edges=edge_numbers[found.edges[kept]],
+        match_values=found.values[kept],
+        groups=repack_fields(picked(groups, lasting)[_LASTING]),
+        results=book.results[: len(groups)][lasting],
+        members=members[np.isin(members["episode"], groups["episode"])],
+    )
+
+
+def _renumbering(wanted: Array, *references: Array) -> tuple[Array, Array]:
+    """The rows that are wanted or referred to, and by old row the new one; -1 stays -1."""
+    wanted = np.r_[wanted, False]
+    for rows in references:
+        wanted[rows] = True
+    numbers = np.cumsum(wanted, dtype=np.int32) - 1
+    numbers[-1] = -1
+    return np.flatnonzero(wanted[:-1]), numbers
+
+
+def rebuilt(plan: Plan, saved: Snapshot) -> tuple[Store, Found, Groups]:
+    """The working state, but for the nodes' roles. It takes over the snapshot's arrays."""
+    store, found = _store(plan, saved), _found(plan, saved)
+    store.occurrences["match"] = -1
+    search.rechain(store.occurrences, found.edges, found.chains, len(saved.matches))
+    return store, found, _groups(plan, saved, found.matches)
+
+
+def _store(plan: Plan, saved: Snapshot) -> Store:
+    occurrences, tally = saved.occurrences, np.zeros(1, stored.TALLY)
+    tally["now"], tally["occurrences"] = saved.now, len(occurrences)
+    if plan.rule.retention < np.inf:
+        tally["retired"] = np.count_nonzero(
+            occurrences["arrived"] + plan.rule.retention < saved.now
+        )
+    pairs = len(distinct(occurrences["source"].astype(np.int64) << 32 | occurrences["target"]))
+    store = Store(
+        tally,
+        saved.nodes,
+        saved.node_values,
+        saved.node_times,
+        occurrences,
+        saved.edge_values,
+        around=np.zeros(2 * len(saved.nodes), stored.LIST),
+        between=table_of(np.zeros(0, stored.LIST), pairs),
+        pool=np.empty(8 * len(occurrences) + 1024, stored.ENTRY),
+        keyed=table_of(np.zeros(0, stored.KEYED), int(occurrences["key"].astype(bool).sum())),
+        removals=table_of(saved.removals),
+        heap=np.zeros(len(occurrences) * (plan.rule.ttl < np.inf), stored.ENTRY),
+    )
+    done, timed = 0, plan.rule.copies == 0
+    while (done := stored.index_from(store, done, timed, plan.rule.ttl)) < len(occurrences):
+        store = store._replace(pool=stored.repacked(store.pool, tally, store.around, store.between))
+    return store
+
+
+def _found(plan: Plan, saved: Snapshot) -> Found:
+    progress, count = np.zeros(1, search.PROGRESS), len(saved.matches)
+    standing = np.ones(0 if plan.rule.windowed else count, search.STANDING)
+    standing["key"] = saved.matches["key"][: len(standing)]
+    progress["matches"], progress["standing"], progress["refused"] = count, len(standing), -np.inf
+    return Found(
+        progress,
+        saved.matches,
+        saved.match_nodes,
+        saved.match_edges,
+        np.empty_like(saved.match_edges),
+        saved.match_values,
+        table_of(standing),
+        np.empty(count, np.int32),
+        np.empty(0, search.NEWS),
+    )
+
+
+def _groups(plan: Plan, saved: Snapshot, matches: Array) -> Groups:
+    """Each window starts empty and `broken`, to be summed when its group next has a match."""
+    count, terms = len(saved.groups), len(plan.terms)
+    groups, places = np.zeros(count, grouping.GROUP), np.zeros(count, grouping.PLACE)
+    groups[_LASTING] = saved.groups[_LASTING]
+    groups["newest"], groups["broken"] = -1, True
+    groups["unchecked"], groups["waiting"] = groups["stale"] < np.inf, groups["news"]
+    places["key"], places["group"] = groups["key"], np.arange(count) + 1
+    if terms and len(matches):
+        order = np.lexsort((matches["time"], matches["key"]))
+        joined = matches["key"][order[1:]] == matches["key"][order[:-1]]
+        matches["earlier"][order] = np.r_[-1, np.where(joined, order[:-1], -1)]
+        matches["later"][order] = np.r_[np.where(joined, order[1:], -1), -1]
+        matches["summed"] = False
+        ends, by_key = np.flatnonzero(np.r_[~joined, True]), np.argsort(groups["key"])
+        owners = by_key[np.searchsorted(groups["key"][by_key], matches["key"][order[ends]])]
+        groups["newest"][owners], groups["held"][owners] = order[ends], np.diff(ends, prepend=-1)
+    state, waiting = np.zeros(1, grouping.STATE), np.zeros((count, 2), np.int64)
+    state["now"], state["groups"] = saved.gathered, count
+    for column, flag in enumerate(("unchecked", "news")):
+        rows = np.flatnonzero(groups[flag])
+        waiting[: len(rows), column], state[flag] = rows, len(rows)
+    return Groups(
+        state,
+        groups,
+        table_of(places),
+        newer=np.zeros((count, terms)),
+        results=saved.results,
+        older=np.zeros((len(matches), terms)),
+        counters=table_of(np.zeros(0, grouping.COUNTER)),
+        members=table_of(saved.members),
+        waiting=waiting,
+        notices=np.zeros(0, grouping.NOTICE),
+        noticed=np.zeros((0, terms)),
+        stack=np.zeros(STACK),
+        row=np.zeros(1, np.int64),
+    )

@@ -1,0 +1,69 @@
+"""Hash tables as arrays of records, for kernels that allocate nothing.
+
+A table is any structured array whose first field is an int64 `key`, itself a hash. A slot with the
+key 0 is free, and is all zeros. The last slot is no slot: its key counts the others that are taken.
+Nothing is deleted, so owners rebuild their tables as they drop what has ended.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from graphvigil.kernels import Array, inlined, tight
+from graphvigil.scoring.arrays import mix
+
+
+def table_of(entries: Array, room: int = 0) -> Array:
+    """A table that holds `entries`, with room for so many more."""
+    table = np.zeros((1 << int(2 * (len(entries) + room) + 15).bit_length()) + 1, entries.dtype)
+    _fill(table, entries)
+    return table
+
+
+def entries_of(table: Array) -> Array:
+    """The slots that are taken."""
+    return np.asarray(table[:-1][table["key"][:-1] != 0])
+
+
+def with_room(table: Array, room: int) -> Array:
+    """`table`, or a larger one, with room for so many more entries."""
+    enough = 3 * (table["key"][-1] + room) < 2 * len(table)
+    return table if enough else table_of(entries_of(table), room)
+
+
+@inlined
+def has_room(table: Array, room: int) -> bool:
+    """Whether `with_room` would leave the table as it is."""
+    return bool(3 * (table[len(table) - 1].key + room) < 2 * len(table))
+
+
+@inlined
+def hashed(value: Any) -> Any:
+    """A key for an integer."""
+    return np.int64(mix(value)) | 1
+
+
+@inlined
+def slot_of(table: Array, key: int) -> int:
+    """The slot with that key, or else a free one, whose zeros say that there is none."""
+    mask = len(table) - 2
+    at = (key >> 8) & mask
+    while table[at].key != key and table[at].key != 0:
+        at = (at + 1) & mask
+    return at
+
+
+@inlined
+def claim(table: Array, key: int) -> int:
+    """The slot with that key, taking a free one if there is none."""
+    at = slot_of(table, key)
+    if table[at].key == 0:
+        table[at].key = key
+        table[len(table) - 1].key += 1
+    return at
+
+
+@tight
+def _fill(table: Array, entries: Array) -> None:
+    for i in range(len(entries)):
+        table[claim(table, entries[i].key)] = entries[i]
