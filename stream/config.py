@@ -14,6 +14,7 @@ from graphvigil.stream.events.times import DAY, WEEK, WallTime
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
 from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
 from graphvigil.stream.settings.graph import GraphSettings
+from graphvigil.stream.settings.ignoring import NOBODY, Ignore
 from graphvigil.stream.settings.subscriptions import Subscription
 from graphvigil.stream.settings.tables import TableSettings
 
@@ -49,6 +50,7 @@ class DetectorSettings(Section):
 
     model_config = pydantic.ConfigDict(extra="allow")
     name: Name
+    ignore: Ignore = NOBODY
 
     @property
     def key(self) -> str:

@@ -15,6 +15,7 @@ from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record
 from graphvigil.stream.settings.base import Section
 from graphvigil.stream.settings.graph import GraphSettings
+from graphvigil.stream.settings.ignoring import NOBODY, Ignored
 
 _Options = TypeVar("_Options", bound=Section)
 _Record = TypeVar("_Record", bound=Record)
@@ -55,6 +56,8 @@ class Setup(Generic[_Options]):
     """Whether a console shows what it finds."""
     cluster: Executor | None = None
     """Where pure functions may be sent to run."""
+    ignore: Ignored = NOBODY
+    """The nodes that it must not see."""
 
 
 class Measure(NamedTuple):

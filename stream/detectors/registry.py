@@ -9,6 +9,7 @@ from graphvigil.stream.settings.base import Section
 Kind = type[Detector[Any, Any]]
 
 KINDS: list[tuple[str, str]] = [
+    ("subgraph", "graphvigil.stream.detectors.rule.detector:RuleDetector"),
     ("subgraph", "graphvigil.stream.detectors.subgraph.detector:SubgraphDetector"),
     ("scan", "graphvigil.stream.detectors.scan.detector:ScanDetector"),
 ]

@@ -140,4 +140,4 @@ class Detectors:
     ) -> Detector[Any, Any]:
         shared = settings.graph, settings.grace, settings.horizon, self._shown, cluster
         kind = registry.kind_for(entry.key, entry.options)
-        return kind(Setup(entry.name, entry.options, *shared), self._graph)
+        return kind(Setup(entry.name, entry.options, *shared, entry.ignore), self._graph)

@@ -29,6 +29,17 @@ def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
     )
 
 
+def of_nodes(live: LiveGraph, ids: Iterable[str], attributes: Iterable[str]) -> Picture:
+    """Those of some nodes that are still there, without their edges."""
+    nodes = [live.numbers[node] for node in ids if node in live.numbers]
+    shown, degrees = sorted(attributes)[:ATTRIBUTES], live.edges.adjacency.degrees
+    entries = [
+        {"id": live.ids[n], **facts_of(live, n, shown), "inside": True, "degree": int(degrees[n])}
+        for n in nodes
+    ]
+    return {"nodes": entries, "edges": []}
+
+
 def of_cluster(
     graph: Map,
     ids: Sequence[str],

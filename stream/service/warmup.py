@@ -11,6 +11,7 @@ import numpy as np
 from numba.core import event
 
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.registry import kind_for
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.columns import batch_of
@@ -21,6 +22,7 @@ _GRAPH = {"attributes": {"x": [0, 1], "y": [0, 1]}, "edge_ttl": 100}
 _DETECTORS = {
     "subgraph": {"template": "a:n-b-c", "threshold": 0},
     "scan": {"stream": "s", "period": 10},
+    "rule": {"template": "a-->b", "alert": "any-match", "within": 9, "having": "count > 0"},
 }
 _PAIRS = list(combinations(range(8), 2))[::2]
 
@@ -47,7 +49,7 @@ def warm_up(settings: Settings, between: Callable[[], None] = lambda: None) -> N
     aside = _Aside(limits)
     try:
         with event.install_listener("numba:compile", aside):
-            _engine({detector.key for detector in settings.detectors}, between)
+            _engine(_kinds(settings), between)
         while aside.process and aside.process.poll() is None:
             between()
             time.sleep(0.1)
@@ -59,9 +61,19 @@ def warm_up(settings: Settings, between: Callable[[], None] = lambda: None) -> N
         _scans(limits, between)
 
 
+def _kinds(settings: Settings) -> set[str]:
+    """As they are stored. A template that is not plain is matched as a rule's is."""
+    kinds = {kind_for(entry.key, entry.options).stored_as for entry in settings.detectors}
+    templates = (entry.options.template for entry in settings.detectors if entry.key == "subgraph")
+    return kinds if all(template.plain for template in templates) else kinds | {"rule"}
+
+
 def _engine(keys: set[str], between: Callable[[], None]) -> None:
     """Takes a few events of each kind all the way, and stores the result."""
-    detectors = [{"name": key, key: _DETECTORS[key]} for key in keys & _DETECTORS.keys()]
+    detectors = [
+        {"name": key, "subgraph" if key == "rule" else key: _DETECTORS[key]}
+        for key in keys & _DETECTORS.keys()
+    ]
     if not detectors:
         return
     settings, draw = (
@@ -79,6 +91,8 @@ def _engine(keys: set[str], between: Callable[[], None]) -> None:
     while driver.read() or not source.ended:
         driver.turn(source.now)
         between()
+    if "rule" in keys:
+        driver.flush(source.now)
     driver.engine.admission.event_ids.known(np.zeros(1, np.int64))
     driver.engine.record()
 

@@ -161,6 +161,17 @@ class WholeDetector(Detector):
     attributes: dict[Literal["used", "left_out"], dict[str, str]] | None = None
     histogram: Histogram | None = None
     windows: list[Window] | None = None
+    rule: str | None = None
+    """What a rule asks beside its template."""
+
+
+class Occurrence(Shape):
+    source: str
+    target: str
+    time: str | None
+    type: str | None
+    key: str | None = None
+    attrs: dict[str, int | float | str]
 
 
 class Match(Shape):
@@ -169,6 +180,9 @@ class Match(Shape):
     outlier: bool
     weights: dict[str, float]
     sampled: bool
+    roles: dict[str, str] | None = None
+    edges: list[Occurrence] | None = None
+    """These two are a rule's, whose matches all have the score 0."""
 
 
 class Matches(Shape):

@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { histogramChart, traceChart } from "./charts.js";
 import { address, aside, badge, card, empty, facts, h, number, plural } from "./dom.js";
 import { attributeTable, matchTable } from "./findings.js";
+import { isOfRule, roleTable } from "./rules.js";
 
 export const detectorsPage = () => ({
   title: "Detectors",
@@ -45,6 +46,7 @@ function overview(detector) {
     h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
   return facts({
     Template: detector.template,
+    Rule: detector.rule || null,
     Matches: detector.matches?.toLocaleString("en"),
     Threshold:
       detector.kind === "subgraph" &&
@@ -74,8 +76,8 @@ function subgraph({ histogram, threshold, attributes, state }, top) {
       "It has stopped",
       "Its template has too many matches. Narrow it, and reload the configuration.",
     );
-  if (!top.length)
-    return empty("No match yet", "Scores appear once the template occurs in the graph.");
+  if (!top.length) return empty("No match now", "Matches appear here once the template occurs.");
+  if (isOfRule(top[0])) return card("The newest matches", roleTable(top));
   return [
     card("The scores of all matches", histogramChart(histogram, threshold, "Matches")),
     h(

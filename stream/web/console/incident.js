@@ -16,6 +16,7 @@ import {
 } from "./dom.js";
 import { clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { statusBadge } from "./incidents.js";
+import { isOfRule, onlySome, ruleFinding } from "./rules.js";
 
 const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node changed" };
 
@@ -103,8 +104,23 @@ function times({ opened, status, time: last, history }) {
 
 const health = (incident) => facts({ Problem: incident.evidence.problem, ...times(incident) });
 
+function rule(incident) {
+  const { matches, match_count, aggregates } = incident.evidence;
+  const figures = Object.entries(aggregates ?? {}).map(([term, value]) => [term, number(value)]);
+  return [
+    facts({
+      Matches: match_count.toLocaleString("en"),
+      ...Object.fromEntries(figures),
+      ...times(incident),
+    }),
+    matches.length > 0 && ruleFinding(matches, incident.picture),
+    onlySome(matches.length, match_count),
+  ];
+}
+
 function subgraph(incident) {
   const { evidence, picture, score } = incident;
+  if (evidence.matches.every(isOfRule)) return rule(incident);
   const changes = [
     ["Change", ({ op }) => CHANGES[op]],
     ["Nodes", ({ id, source, target }) => nodeNames(id == null ? [source, target] : [id])],

@@ -10,7 +10,7 @@ const KM_A_DEGREE = 111.2;
 export const isMapped = (picture) => picture.nodes.every((node) => node.at || !node.inside);
 
 /** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster`, `map` and the
- * set of a cluster's `strongest` nodes. */
+ * set of a cluster's `strongest` nodes; or `arrows`, each with a `source`, a `target` and a `type`. */
 export function network(picture, marks, label, legend) {
   const caption = h("p", { class: "hover muted" });
   let zoom = () => {};
@@ -63,11 +63,15 @@ function described({ id, name, label, attrs = {}, observed, expected, degree }) 
   const counts =
     observed == null ? [] : [`${number(observed)} against ${number(expected)} expected`];
   const values = Object.entries(attrs).map(([name, value]) => `${name} ${exact(value)}`);
-  return `${[id, name, label].filter(Boolean).join(" · ")}: ${[...counts, ...values, `degree ${degree}`].join(", ")}`;
+  const facts = [...counts, ...values, ...(degree == null ? [] : [`degree ${degree}`])];
+  return [[id, name, label].filter(Boolean).join(" · "), facts.join(", ")]
+    .filter(Boolean)
+    .join(": ");
 }
 
 /** Users' ids never become the library's, whose selectors would read them. */
-function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, strongest, map }) {
+function elementsOf(picture, marks) {
+  const { unexpected = [], missing = [], arrows = [], blamed, cluster, strongest, map } = marks;
   const nodes = picture.nodes.filter((node) => node.at || !map);
   const own = new Map(nodes.map((node, i) => [node.id, `n${i}`]));
   const inside = new Set(nodes.filter((node) => node.inside).map((node) => node.id));
@@ -90,6 +94,13 @@ function elementsOf(picture, { unexpected = [], missing = [], blamed, cluster, s
         data: { source, target },
         classes: [classes, cluster ? "cluster" : ""],
       });
+  }
+  for (const arrow of arrows) {
+    const data = { source: keys.get(arrow.source), target: keys.get(arrow.target) };
+    edges.set(`${data.source} ${data.target} ${arrow.type}`, {
+      data: { ...data, text: arrows.length <= LABELLED ? (arrow.type ?? "") : "" },
+      classes: ["within", "arrow"],
+    });
   }
   const drawn = nodes.map((node) => ({
     data: {
@@ -151,6 +162,17 @@ function styleOf(colours) {
     edge: { width: 1, "line-color": colours.edge, opacity: 0.45, "curve-style": "straight" },
     "edge.within": { width: 2, "line-color": colours.accent, opacity: 1, "z-index": 1 },
     "edge.within.cluster": { "line-color": colours.alarm, width: 1.5, opacity: 0.45 },
+    "edge.arrow": {
+      "curve-style": "bezier",
+      "target-arrow-shape": "triangle",
+      "target-arrow-color": colours.accent,
+      "arrow-scale": 1.4,
+      label: "data(text)",
+      color: colours.muted,
+      "font-size": 10,
+      "text-outline-color": colours.card,
+      "text-outline-width": 2,
+    },
     "edge.missing": {
       width: 1.5,
       "line-color": colours.warning,

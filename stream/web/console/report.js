@@ -13,11 +13,34 @@ import {
   plural,
   present,
   table,
+  time,
 } from "./dom.js";
 import { attributeTable, caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { areaMap } from "./map.js";
+import { ruleFinding } from "./rules.js";
 
 const SIGNIFICANT = 0.05;
+const DRAWN = 5;
+
+function match({ result: { match_count, matches, hubs } }) {
+  if (!match_count) return empty("The template does not occur in these edges");
+  const noun = matches[0].aggregates ? "Group" : "Match";
+  const columns = [
+    ["Time", (each) => (each.time ? time(each.time) : "–")],
+    [noun, ({ summary }) => summary],
+  ];
+  return [
+    facts({ [noun === "Group" ? "Groups" : "Matches"]: match_count.toLocaleString("en") }),
+    hubs != null && aside("Matches through these hubs may be missing: ", nodeNames(hubs)),
+    matches
+      .slice(0, DRAWN)
+      .map((each, i) => [
+        h("h2", { class: "sentence" }, `${noun} ${i + 1}: ${each.summary}`),
+        ruleFinding([each]),
+      ]),
+    card(`The first ${matches.length}`, table(columns, matches)),
+  ];
+}
 
 function score({ result, histogram, drawn }) {
   const { match_count, outlier_count, threshold, matches } = result;
@@ -147,6 +170,6 @@ document
     ...present(
       h("h1", {}, report.title),
       aside(report.about),
-      { score, scan, backtest }[report.kind](report),
+      { match, score, scan, backtest }[report.kind](report),
     ),
   );

@@ -17,9 +17,13 @@ from tests.support.running import get, in_process, until_idle, write_lines
 from tests.support.web import Api
 
 MODEL = "set S\nconstrain(S is connected and |S| < 4)\nmaximize berk_jones(S)\nInfer S"
+RULE = {"every": 2, "alert": "any-match"}
+FAN_IN = {"template": "(a)-->(b)", "within": 4, "group_by": ["b"]}
 VARIETIES = {
     "outliers": {"subgraph": {"template": "triangle", "every": 2, "deviations": 1}},
     "any-match": {"subgraph": {"template": "triangle", "every": 2, "alert": "any-match"}},
+    "ring": {"subgraph": RULE | {"template": "(a)-[*2..4]->(a)", "within": 9, "in_order": True}},
+    "fan-in": {"subgraph": RULE | FAN_IN | {"having": "count(distinct a) > 2"}, "ignore": ["n3"]},
     "stream": {"scan": {"stream": "cases", "period": 2, "origin": 1, "recurrence": 20}},
     "edges": {"scan": {"count": "edges", "period": 3, "recurrence": 30}},
     "new-peers": {"scan": {"count": "new-peers", "period": 3, "model": {"text": MODEL}}},

@@ -70,17 +70,6 @@ def test_a_score_that_drops_from_far_above_resolves_even_just_under_the_threshol
     assert statuses(alerts) == ["firing", "resolved"]
 
 
-def test_changes_are_scored_once_per_tick_and_before_they_expire():
-    monitor = monitor_for({"edge_ttl": "5m"}, alert="any-match", every="1m")
-    assert not monitor.feed(
-        edges("ab", "bc", "ca", time=20) + edges("ca", op="remove_edge", time=30)
-    )
-    assert not monitor.feed(edges("ca", time=100))
-    firing, resolved = monitor.feed({"op": "heartbeat", "time": 10_000})
-    assert statuses([firing, resolved]) == ["firing", "resolved"]
-    assert firing["time"] < resolved["time"]
-
-
 def test_a_wave_of_outliers_does_not_hide_itself():
     random = np.random.default_rng(0)
     graph, values, triangles = clean_graph(1000, 4, random)

@@ -1,0 +1,1 @@
+"""Rules: templates of which every match, or every group that meets a condition, is an alert."""

@@ -1,0 +1,118 @@
+"""Turns the reports of a rule into the alerts of its incidents."""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Any
+
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import STRONGER, Finding, Incident, Incidents
+from graphvigil.stream.detectors.rule import evidence
+from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.graph import pictures
+from graphvigil.stream.graph.live import LiveGraph
+
+
+class Alerting:
+    """Takes each report to the few incidents that it concerns, however many are open."""
+
+    def __init__(self, rule: Rule, graph: LiveGraph) -> None:
+        self._rule, self._graph = rule, graph
+        self._owners: dict[str, Incident] = {}
+        self._open: dict[Incident, int] = {}
+        """Each with its place in the order of opening."""
+        self._opened = 0
+
+    def take(self, incidents: Incidents, reports: Iterable[Report]) -> list[Alert]:
+        """The alerts for some changes."""
+        alerts = [alert for report in reports for alert in self._take(incidents, report)]
+        if alerts:
+            incidents.open = list(self._open)
+        return alerts
+
+    def settle(self, incidents: Incidents, reports: list[Report], time: float) -> list[Alert]:
+        """Hold the incidents to reports of all that there is. Those with none resolve."""
+        self._open = {incident: place for place, incident in enumerate(incidents.open)}
+        self._owners = {name: each for each in incidents.open for name in each.identity}
+        self._opened, unreported, alerts = len(self._open), dict(self._open), []
+        for report in reports:
+            for incident in (met := self._concerned(report)):
+                unreported.pop(incident, None)
+                if report.matches > STRONGER * incident.told_score:
+                    incident.told_score = float(
+                        report.matches
+                    )  # it may have been told by another measure
+            if self._rule.within is None or not met:
+                alerts += self._take(incidents, report)
+        for incident in unreported:
+            del self._open[incident]
+            self._disown(incident, incident.identity)
+        over = Incidents(incidents.detector, incidents.kind, open=list(unreported))
+        incidents.open = list(self._open)
+        return alerts + over.end_all(time, "Back to normal.")
+
+    def _concerned(self, report: Report) -> list[Incident]:
+        names = report.nodes | report.left if report.key is None else [report.key]
+        met = {self._owners[name] for name in self._owners.keys() & names}
+        return sorted(met, key=self._open.__getitem__)
+
+    def _take(self, incidents: Incidents, report: Report) -> list[Alert]:
+        met = self._concerned(report)
+        few = Incidents(incidents.detector, incidents.kind, 1, met[:], incidents.last_opened)
+        before = {incident: incident.identity for incident in met}
+        for incident in met:
+            if self._rule.within is not None:
+                incident.told_score = 0.0  # the matcher has decided that this is worth a notice
+        if report.ended:
+            alerts = self._end(few, report)
+        else:
+            keys = None if report.key is None else frozenset([report.key])
+            describe, draw = partial(self._describe, report), self._draw
+            beside = report.left if keys is None else frozenset()
+            finding = Finding(
+                report.nodes, float(report.matches), describe, None, beside, draw=draw, keys=keys
+            )
+            alerts = few.step([finding], report.time)
+        incidents.last_opened = few.last_opened
+        for incident, identity in before.items():
+            self._disown(
+                incident, identity - incident.identity if incident in few.open else identity
+            )
+            if incident not in few.open:
+                del self._open[incident]
+        for incident in few.open:
+            self._owners |= dict.fromkeys(incident.identity - before.get(incident, set()), incident)
+            self._open.setdefault(incident, self._opened)
+            self._opened += 1
+        return alerts
+
+    def _disown(self, incident: Incident, names: Iterable[str]) -> None:
+        for name in names:
+            if self._owners.get(name) is incident:
+                del self._owners[name]
+
+    def _end(self, few: Incidents, report: Report) -> list[Alert]:
+        if (within := self._rule.within) is None:
+            return few.end_all(report.time, "Back to normal.")
+        for incident in few.open:
+            incident.nodes, incident.score = report.nodes, float(report.matches)
+        alerts = few.end_all(report.time, f"No new match for {evidence.duration(within)}.")
+        for alert in alerts:
+            alert.evidence |= {"match_count": report.matches, "matches": report.examples}
+        return alerts
+
+    def _describe(self, report: Report, _: float) -> tuple[str, dict[str, Any]]:
+        rule, found = self._rule, {"match_count": report.matches, "matches": report.examples}
+        if not report.examples:
+            return f"{report.matches:,} matches stand.", found
+        group = evidence.group_of(rule, report.examples[0])
+        found |= {"group": group} if group else {}
+        if rule.having:
+            summary = evidence.group_in_words(rule, group, report.aggregates)
+            return f"{summary}.", found | {"aggregates": report.aggregates}
+        more = f" It is one of {report.matches:,} matches." * (report.matches > 1)
+        return f"{evidence.in_words(report.examples[0])}.{more}", found
+
+    def _draw(self, _: Collection[str], found: dict[str, Any]) -> pictures.Picture:
+        nodes = dict.fromkeys(node for match in found["matches"] for node in match["nodes"])
+        return pictures.of_nodes(self._graph, nodes, self._rule.template.attributes)

@@ -1,0 +1,99 @@
+"""How a rule's matches are shown: who played which role, each edge, and a line of words."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.rules.matcher import Match
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.events.times import format_time, parse_time
+
+Shown = dict[str, Any]
+_QUANTITIES = ("amount", "value", "bytes")
+"""A summary adds up the first of these that all the edges have."""
+_UNITS = (("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("s", 1.0))
+
+
+def shown(rule: Rule, match: Match, details: Details) -> Shown:
+    """A match as an alert's evidence, and `match`, list it."""
+    return {
+        "nodes": sorted(match.nodes),
+        "roles": {name: match.nodes[number] for number, name in rule.names.items()},
+        "edges": [
+            {
+                "source": edge.source,
+                "target": edge.target,
+                "time": format_time(edge.time) if edge.time > -math.inf else None,
+                **details.of(edge.serial),
+            }
+            for edge in match.edges
+        ],
+    }
+
+
+def group_of(rule: Rule, match: Shown) -> dict[str, str]:
+    """The nodes that play the roles of `group_by`."""
+    return {name: match["roles"][name] for name in map(rule.names.__getitem__, rule.group_by)}
+
+
+def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
+    """The terms of `having`, by how they are written."""
+    return {
+        rule.written(term): None if math.isnan(value) else int(value) if value % 1 == 0 else value
+        for term, value in zip(rule.terms, values.tolist(), strict=True)
+    }
+
+
+def in_words(match: Shown) -> str:
+    """Such as "a → b → c → a: 3 PAYS edges of 4,200 in all (amount), within 5 h"."""
+    edges = match["edges"]
+    types = {edge["type"] for edge in edges}
+    kind = f"{types.pop()} " if len(types) == 1 and None not in types else ""
+    words = f"{_drawn(edges)}: {len(edges)} {kind}edge{'s' * (len(edges) > 1)}"
+    for name in _QUANTITIES:
+        amounts = [edge["attrs"].get(name) for edge in edges]
+        if all(isinstance(amount, int | float) for amount in amounts):
+            total = figure(math.fsum(amounts))
+            words += f" of {total} in all ({name})" if len(edges) > 1 else f" with {name} {total}"
+            break
+    times = [parse_time(edge["time"]) for edge in edges if edge["time"]]
+    if len(times) == len(edges) > 1:
+        span = max(times) - min(times)
+        words += f", within {duration(span)}" if span else ", at one time"
+    return words
+
+
+def group_in_words(rule: Rule, group: dict[str, str], aggregates: dict[str, float | None]) -> str:
+    """Such as "payee x: count(distinct payer) is 12 within 7 d"."""
+    who = ", ".join(f"{name} {node}" for name, node in group.items())
+    facts = " and ".join(f"{term} is {figure(value)}" for term, value in aggregates.items())
+    window = f" within {duration(rule.within)}" if (rule.within or math.inf) < math.inf else ""
+    return f"{who}{': ' * bool(who)}{facts}{window}"
+
+
+def figure(number: float | None) -> str:
+    """A number with its thousands marked, and no more digits than a reader wants."""
+    if number is None:
+        return "unknown"
+    return f"{number:,.2f}".removesuffix(".00") if 1 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def duration(seconds: Any) -> str:
+    """A length of time, rounded up to a tenth of its unit."""
+    unit, length = next((each for each in _UNITS if seconds >= each[1]), _UNITS[-1])
+    return f"{math.ceil(round(10 * seconds / length, 4)) / 10:,g} {unit}"
+
+
+def _drawn(edges: list[Shown]) -> str:
+    """Edges that follow on from each other make one chain."""
+    ends = [(edge["source"], edge["target"]) for edge in edges]
+    chains, last = list[str](), None
+    for (source, target), coming in pairwise([*ends, ()]):
+        if last not in (source, target):
+            last = target if source in coming and target not in coming else source
+            chains.append(last)
+        chains[-1] += f" → {target}" if last == source else f" ← {source}"
+        last = target if last == source else source
+    return ", ".join(chains)

@@ -1,0 +1,150 @@
+"""What keeps a rule from seeing everything: hubs, late edges, and names that never occur."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.contradictions import contradiction
+from graphvigil.scoring.rules import search
+from graphvigil.scoring.rules.matcher import RuleMatcher, Step
+from graphvigil.stream.detectors.rule.evidence import duration
+from graphvigil.stream.detectors.rule.intake import Intake
+from graphvigil.stream.detectors.rule.names import Names
+from graphvigil.stream.detectors.rule.records import HealthRecord
+
+Problems = dict[str, str]
+"""Messages by problem, as `Incidents.report` takes them."""
+_HOUR = 3600.0
+_LASTS = 2 * search.BUSY_FOR
+_HUBS = 50
+"""So many hubs are named at a time. Any more share one incident."""
+
+
+class _Trouble(NamedTuple):
+    problem: str
+    message: str
+    since: float
+    until: float
+
+
+class Health:
+    """Each trouble lasts from one event time to another, so batches make no difference."""
+
+    def __init__(self, matcher: RuleMatcher, record: HealthRecord | None = None) -> None:
+        self._matcher, self._contradiction = matcher, contradiction(matcher.rule.template)
+        self.names = Names(matcher.rule, record.names if record else None)
+        self._troubles = [_Trouble(*each) for each in record.troubles] if record else []
+        self._told = set(record.told if record else ())
+        self._checked = record.checked if record else -math.inf
+        self._first_edge = record.first_edge if record else math.inf
+
+    @property
+    def due(self) -> float:
+        """The next time at which its problems may change."""
+        return min(self._moments(), default=math.inf)
+
+    def record(self) -> HealthRecord:
+        """Its state."""
+        troubles = [(t.problem, t.message, t.since, t.until) for t in self._troubles]
+        names = {kind: dict(seen) for kind, seen in self.names.seen.items()}
+        return HealthRecord(troubles, sorted(self._told), self._checked, self._first_edge, names)
+
+    def note_events(self, intake: Intake, queued: Array) -> None:
+        """Take in some events, and the rows that the matcher has queued for them."""
+        self.names.note(intake)
+        if self._first_edge == math.inf:
+            placed = intake.fronts[intake.edges]
+            self._first_edge = float(placed[placed > -math.inf].min(initial=math.inf))
+        if (within := self._matcher.rule.within) is None:
+            return
+        slack = within + self._matcher.limits.disorder
+        late = queued["at"][(queued["fits"] != 0) & (queued["time"] + slack < queued["at"])]
+        message = (
+            f"Edges come more than {duration(slack)} behind the rest of the input, so matches "
+            "between them and earlier ones may be missed. Raise `grace`."
+        )
+        for hour, first in zip(*np.unique(late // _HOUR, return_index=True), strict=True):
+            self._add(_Trouble("late_edges", message, float(late[first]), (hour + 2) * _HOUR))
+
+    def note_step(self, step: Step, began: float) -> None:
+        """Take in what a step could not do. `began` stands for the time of untimed events."""
+        limits = self._matcher.limits
+        for time, kind, node in step.news[step.news["kind"] >= search.HUB].tolist():
+            since = max(time, self._checked) if time > -1e15 else began
+            if kind == search.REFUSED:
+                problem, message = (
+                    "too_many_matches",
+                    (
+                        f"The template has {limits.max_matches:,} matches, and new ones are passed "
+                        "over until some end. Narrow it, give it `within`, or raise max_matches."
+                    ),
+                )
+            else:
+                name = self._matcher.ids[node]
+                named = {t.problem for t in self._troubles if t.until > since}
+                problem = f"hub {name}" if len(named) < _HUBS or f"hub {name}" in named else "hub"
+                message = (
+                    f"{name} is a hub: the search from one edge took over {limits.max_work:,} "
+                    "steps there, so matches through it may be missed. Add it to `ignore`, "
+                    "narrow the rule, or raise max_work."
+                )
+            self._add(_Trouble(problem, message, since, since + _LASTS))
+
+    def changes(self, until: float, *, ended: bool) -> Iterator[tuple[float, Problems]]:
+        """Each time up to `until` at which the problems became others, and what they then were."""
+        while (due := self.due) <= until:
+            self._checked = due
+            if (problems := self.problems()).keys() != self._told:
+                self._told = set(problems)
+                yield due, problems
+        self._troubles = [trouble for trouble in self._troubles if trouble.until > self._checked]
+        if ended and (problems := self.problems(until)).keys() != self._told:
+            self._told = set(problems)
+            yield until, problems
+
+    def problems(self, ended: float | None = None) -> Problems:
+        """Those that it has now, or when the input has `ended`.
+
+        A name is missed at once if it looks like a slip, and else an hour after the first edge.
+        """
+        time = self._checked if ended is None else max(ended, self._checked)
+        found = {t.problem: t.message for t in self._troubles if t.since <= time < t.until}
+        if ended is None and time < self._first_round:
+            return found
+        if self._contradiction:
+            found["never_matches"] = f"The rule can never match: {self._contradiction}."
+        for missing in self.names.missing(time if ended is None else math.inf):
+            problem = f"never_matches {missing.kind} {missing.name}"
+            overdue = ended is not None or time >= self._first_edge + _HOUR
+            if missing.suspect < math.inf or (missing.fatal and overdue) or problem in self._told:
+                lead = "The rule cannot match" if missing.fatal else "The rule may be misspelt"
+                found[problem] = f"{lead}. {missing.message}"
+        return found
+
+    @property
+    def _first_round(self) -> float:
+        return self._round_end(self._first_edge)
+
+    def _round_end(self, time: float) -> float:
+        every = self._matcher.limits.every
+        return (time // every + 1) * every if math.isfinite(time) else time
+
+    def _moments(self) -> Iterator[float]:
+        times = [time for trouble in self._troubles for time in trouble[2:]]
+        seen = self.names.seen
+        known = max((seen[k].get(n, math.inf) for k, n in self.names.wanted), default=-math.inf)
+        if self._contradiction or self._round_end(known) > self._checked:
+            times += self._first_round, self._first_edge + _HOUR
+            times += map(self._round_end, {t for names in seen.values() for t in names.values()})
+        return (time for time in times if time > self._checked)
+
+    def _add(self, trouble: _Trouble) -> None:
+        since = max(trouble.since, math.nextafter(self._checked, math.inf))
+        for at, old in enumerate(self._troubles):
+            if old.problem == trouble.problem and old.since <= since <= old.until:
+                self._troubles[at] = old._replace(until=max(old.until, float(trouble.until)))
+                return
+        self._troubles.append(trouble._replace(since=since, until=float(trouble.until)))
