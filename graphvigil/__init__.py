@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from graphvigil.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from graphvigil.api import scan, score
+    from graphvigil.api import match, scan, score
     from graphvigil.monitor import Monitor
 
-__all__ = ["InputError", "Monitor", "scan", "score"]
+__all__ = ["InputError", "Monitor", "match", "scan", "score"]
 
 
 def __getattr__(name: str) -> Any:

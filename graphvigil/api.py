@@ -1,7 +1,8 @@
-"""The Python interface: score or scan a graph once."""
+"""The Python interface: score, match or scan a graph once."""
 
 import os
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from graphvigil.files.frames import as_counts
 from graphvigil.files.graphs import graph_sheets
 from graphvigil.files.records import graph_batches
 from graphvigil.files.snapshot import read_snapshot
+from graphvigil.listing import MatchSettings, history_of, listed
 from graphvigil.ranking import scored_query
 from graphvigil.scanning import OneScan, as_input_errors, scanned
 from graphvigil.scanstats.apdl.model import compile_model
+from graphvigil.scoring.templates import Template
 from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.errors import InputError
@@ -46,12 +49,40 @@ def score(
     """
     reading = _table_settings(settings)
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=True)
-    if top is not None and top < 1:
-        raise InputError("`top` must be at least 1, or None for all matches")
     options = checked(ScoreSettings, {"template": template, **settings})
+    _check_request(graph, options.template, top)
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
     batches = graph_batches(nodes, edges, reading)
     return scored_query(batches, options, declared, method).ranking(top)
+
+
+def match(
+    graph: Any = None,
+    template: "str | nx.Graph[Any]" = "triangle",
+    *,
+    nodes: Any = None,
+    edges: Any = None,
+    top: int | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """List a rule's matches in a NetworkX graph, or in `edges` and `nodes` data frames.
+
+    Returns what `graphvigil match --format json` prints. `settings` are `within`, `in_order`,
+    `group_by`, `having`, `ignore`, `max_work` and `max_matches`, and those that say how tables are
+    read.
+
+    >>> payments = nx.MultiDiGraph()
+    >>> _ = payments.add_edges_from((a, b, {"time": 1.6e9, "amount": 50}) for a, b in ["xy", "yx"])
+    >>> match(payments, "(a)-[*2..4]->(a)", within="1h")["matches"][0]["summary"]
+    'x → y → x: 2 edges of 100 in all (amount), at one time'
+    """
+    reading = _table_settings(settings)
+    nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
+    if isinstance(within := settings.get("within"), timedelta):
+        settings["within"] = within.total_seconds()
+    options = checked(MatchSettings, {"template": template, **settings})
+    _check_request(graph, options.template, top)
+    return listed(history_of(nodes, edges, reading), options, top)
 
 
 def scan(
@@ -91,6 +122,13 @@ def scan(
         edges, as_counts(counts), nodes, settings=options, options=reading, **given
     )
     return scanned(snapshot, options, explain=explain).result
+
+
+def _check_request(graph: Any, template: Template, top: int | None) -> None:
+    if top is not None and top < 1:
+        raise InputError("`top` must be at least 1, or None for all matches")
+    if graph is not None and not graph.is_directed() and any(k.direction for k in template.links):
+        raise InputError("the template has a direction, and the graph has none; give a DiGraph")
 
 
 def _table_settings(settings: dict[str, Any]) -> TableSettings:

@@ -68,6 +68,14 @@ def write_score(
     _write(path, "score", title, files, result=result, drawn=drawn, histogram=scores)
 
 
+def write_match(
+    path: Path, files: Iterable[Path | None], template: str, result: dict[str, Any]
+) -> None:
+    """The first few matches or groups one by one, and a list of more."""
+    result = result | {"matches": result["matches"][:_LISTED]}
+    _write(path, "match", f"Matches of {template}", files, result=result)
+
+
 def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found: Scanned) -> None:
     """A map of all clusters if the nodes have places, and then the first few one by one."""
     drawn, places = [], None

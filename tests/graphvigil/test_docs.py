@@ -29,7 +29,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", TEXT, re.S)
 
 
-@pytest.mark.parametrize("line", re.findall(r"^graphvigil ((?:scan|replay) .*)", TEXT, re.M))
+@pytest.mark.parametrize("line", re.findall(r"^graphvigil ((?:scan|replay|match) .*)", TEXT, re.M))
 def test_commands(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert cli(*shlex.split(line)).stdout
@@ -66,9 +66,10 @@ def test_configurations(text, tmp_path, monkeypatch):
 def test_events_and_templates():
     events = decode("".join(blocks("json")).encode().splitlines(), 2e9)
     assert (len(set(events["op"])), events.faults()) == (6, {})
-    table = PAGES["subgraphs"].split("| Template |")[1].split("\n\n")[0]
-    shown = re.findall(r"`(.*?)`", "".join(row.split("|")[1] for row in table.splitlines()[2:]))
-    assert len({template_from(text) for text in shown}) > 8
+    tables = [part.split("\n\n")[0] for part in PAGES["templates"].split("| Template |")[1:]]
+    cells = [row.split(" | ")[0] for table in tables for row in table.splitlines()[2:]]
+    shown = re.findall(r"`(.*?)`", "".join(cells).replace("\\|", "|"))
+    assert len({template_from(text) for text in shown}) > 20
 
 
 def test_links_lead_somewhere():

@@ -1,0 +1,175 @@
+"""Lists a rule's matches in a history, once."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from graphvigil.files.logs import EventFile, holds_events
+from graphvigil.files.records import graph_batches
+from graphvigil.scoring.contradictions import contradiction
+from graphvigil.scoring.rules import groups, search
+from graphvigil.scoring.rules.matcher import RuleMatcher, Step
+from graphvigil.scoring.rules.plan import MAX_WORK, Limits
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.rule import evidence
+from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.detectors.rule.feed import Feed
+from graphvigil.stream.detectors.rule.intake import Intake
+from graphvigil.stream.detectors.rule.names import Names
+from graphvigil.stream.detectors.rule.settings import RuleSettings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.times import format_time
+from graphvigil.stream.settings.ignoring import NOBODY, Ignore
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+
+class MatchSettings(RuleSettings):
+    """What `match` looks for. Nothing waits for it, so the search from an edge may take longer."""
+
+    ignore: Ignore = NOBODY
+    max_work: int = Field(100 * MAX_WORK, ge=1000, le=1_000_000_000)
+
+
+def history_of(nodes: Any, edges: Any, tables: TableSettings) -> Iterator[Batch]:
+    """The events of a table of nodes, and of a table of edges or a file of events."""
+    if not (isinstance(edges, str | os.PathLike) and holds_events(Path(edges))):
+        yield from graph_batches(nodes, edges, tables)
+        return
+    yield from graph_batches(nodes, None, tables)
+    for batch in EventFile(Path(edges), Settings.model_construct(**dict(tables))).batches():
+        for row, reason in batch.faults().items():
+            raise InputError(f"{edges}, line {batch['offset'][row]}: {reason}")
+        yield batch
+
+
+def listed(
+    batches: Iterable[Batch],
+    settings: MatchSettings,
+    top: int | None = None,
+    progress: Progress = quietly,
+) -> dict[str, Any]:
+    """The result of `match`: the first `top` matches or groups by time, or all of them."""
+    rule = settings.rule(settings.ignore)
+    rule = rule if rule.having else replace(rule, group_by=())
+    limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches)
+    matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
+    feed, total = Feed(matcher, math.inf, details := Details()), 0
+    names, timed = Names(rule), False
+    for batch in batches:
+        batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
+        names.note(intake := Intake(batch))
+        total += len(feed.take(intake))
+        timed = timed or bool((intake.times[intake.edges] > -math.inf).any())
+    check_names(rule, names)
+    if not timed and (rule.in_order or (rule.within or math.inf) < math.inf):
+        raise InputError("`within` and `in_order` need edges with a `time`, and these have none")
+    hubs = set[str]()
+
+    def steps() -> Iterator[Step]:
+        finished = False
+        while not finished:
+            step = matcher.step(math.inf, closing=True)
+            if (step.news["kind"] == search.REFUSED).any():
+                raise InputError(
+                    f"the template {rule.template.text} has more than {limits.max_matches:,} "
+                    "matches; narrow it, or raise max_matches"
+                )
+            named = step.news["about"][step.news["kind"] == search.HUB]
+            hubs.update(matcher.ids[node] for node in named.tolist())
+            yield step
+            progress(total - matcher.waiting, total)
+            finished = step.finished
+
+    count, entries = (_groups if rule.having else _matches)(matcher, details, steps(), top)
+    if hubs:
+        log.warning(
+            "Matches through %s may be missing: an edge there took more than max_work, %s steps.",
+            ", ".join(sorted(hubs)[:10]) + " and others" * (len(hubs) > 10),
+            f"{limits.max_work:,}",
+        )
+    return {"match_count": count, "matches": entries} | ({"hubs": sorted(hubs)} if hubs else {})
+
+
+def check_names(rule: Rule, names: Names, *, whole: bool = True) -> None:
+    """Refuse a rule that can never match in data with these names.
+
+    Unless that is the `whole` of the data, a name must also look like a slip for another.
+    """
+    if why := contradiction(rule.template):
+        raise InputError(f"the template {rule.template.text} can never match: {why}")
+    for missing in names.missing():
+        if missing.fatal and (whole or missing.suspect < math.inf):
+            raise InputError(f"the template {rule.template.text} cannot match. {missing.message}")
+        if whole or missing.suspect < math.inf:
+            log.warning("%s", missing.message)
+
+
+def _matches(
+    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
+) -> tuple[int, list[evidence.Shown]]:
+    """A set of nodes that matches, ends and matches again is listed once."""
+    rule, count, seen = matcher.rule, 0, set[int]()
+    entries: list[evidence.Shown] = []
+    for step in steps:
+        born = step.news["about"][step.news["kind"] == search.BORN]
+        if rule.within is None:
+            keys, first = np.unique(matcher.keys(born), return_index=True)
+            born = born[np.sort(first[[key not in seen for key in keys.tolist()]])]
+            seen.update(keys.tolist())
+        count += len(born)
+        for match in matcher.describe(born[: None if top is None else top - len(entries)]):
+            entry = evidence.shown(rule, match, details)
+            latest = max(match.edges, key=lambda edge: edge.time).time
+            entries.append(entry | {"time": _dated(latest), "summary": evidence.in_words(entry)})
+    return count, entries
+
+
+def _groups(
+    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
+) -> tuple[int, list[evidence.Shown]]:
+    """A group's entry has the first time that it met the rule, and the aggregates as of then."""
+    rule, entries = matcher.rule, dict[int, evidence.Shown]()
+    counts: dict[int, list[int]] = {}
+    for step in steps:
+        notices = zip(step.notices.tolist(), step.aggregates, strict=True)
+        for (time, key, count, kind, row), values in notices:
+            if key not in counts and (top is None or len(entries) < top):
+                entries[key] = {"nodes": set(), "matches": [], "time": time}
+            episodes = counts.setdefault(key, [0])
+            episodes[-1:] = [count, 0] if kind == groups.ENDED else [count]
+            if (entry := entries.get(key)) and kind in (groups.EXAMPLE, groups.MEMBER):
+                (match,) = matcher.describe(np.array([row]))
+                entry["nodes"].update(match.nodes)
+                entry.setdefault("aggregates", evidence.aggregates_of(rule, values))
+                if len(entry["matches"]) < groups.EXAMPLES:
+                    entry["matches"].append(evidence.shown(rule, match, details))
+    return len(counts), [_group(rule, entry, sum(counts[key])) for key, entry in entries.items()]
+
+
+def _group(rule: Rule, entry: evidence.Shown, count: int) -> evidence.Shown:
+    group = evidence.group_of(rule, entry["matches"][0])
+    return {
+        "nodes": sorted(entry["nodes"]),
+        "roles": group,
+        "edges": [edge for match in entry["matches"] for edge in match["edges"]],
+        "time": _dated(entry["time"]),
+        "aggregates": entry["aggregates"],
+        "match_count": count,
+        "summary": evidence.group_in_words(rule, group, entry["aggregates"]),
+    }
+
+
+def _dated(time: float) -> str | None:
+    return format_time(time) if time > -math.inf else None
