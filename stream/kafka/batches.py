@@ -1,0 +1,225 @@
+"""Splits Kafka's record batches into columns. The format is that of "Message Format" in Kafka's
+documentation: lengths and differences are zigzag varints, and a length of -1 means null."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from kafka.record.default_records import DefaultRecordBatchBuilder
+
+from graphvigil.kernels import Array, kernel
+
+ORDER_HEADER = "graphvigil-order"
+"""Set by `send`: a record's place among all that it published, as `ORDER` packs it."""
+ORDER = np.dtype([("time", ">f8"), ("number", ">i8")])
+"""The latest time so far, and a rising number."""
+_ORDER_NAME = np.frombuffer(ORDER_HEADER.encode(), np.uint8)
+_ORDER_SIZE = ORDER.itemsize
+_FIELDS = "offset", "timestamp", "key", "key_end", "value", "value_end", "order", "name", "name_end"
+_RECORD = np.dtype([(name, "i8") for name in _FIELDS])
+"""Where a record's parts are, or -1. `name` spans its headers, if some name is not ASCII."""
+_LEAST_RECORD = 7
+
+
+class RecordBatch(NamedTuple):
+    """A batch as it was fetched, with its records decompressed but not parsed."""
+
+    data: Any
+    size: int
+    first_offset: int
+    last_offset: int
+    timestamp: int
+    own_timestamps: bool
+    """Whether each record's differs from `timestamp` as it says, or the broker set them all."""
+    fault: str | None
+
+
+class Spans(Sequence[bytes | None]):
+    """Some parts of one piece of data, which are copied only when they are asked for."""
+
+    def __init__(self, data: bytes, starts: Array, ends: Array) -> None:
+        self._data, self._starts, self._ends = data, starts, ends
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        return iter(self[:])
+
+    @overload
+    def __getitem__(self, index: int) -> bytes | None: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[bytes | None]: ...
+    def __getitem__(self, index: int | slice) -> bytes | list[bytes | None] | None:
+        if not isinstance(index, slice):
+            return self[index : index + 1 or None][0]
+        spans = zip(self._starts[index].tolist(), self._ends[index].tolist(), strict=True)
+        data = self._data
+        return [None if start < 0 else data[start:end] for start, end in spans]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Consecutive records of one partition."""
+
+    offsets: Array
+    timestamps: Array
+    """In milliseconds, or negative for none."""
+    keys: Spans
+    values: Spans
+    orders: Array | None
+    """Their `ORDER` headers, if all have one."""
+    faults: dict[int, str]
+    """By index, why a record cannot be read. A damaged batch is one such record."""
+
+
+def split(polled: Iterable[Any], start: int) -> list[Columns]:
+    """The records from the offset `start` on, in runs that all have an `ORDER` header or none."""
+    batches = [r.value if isinstance(r.value, RecordBatch) else _repacked(r) for r in polled]
+    data = b"".join(batch.data for batch in batches)
+    raw = np.frombuffer(data, np.uint8)
+    table = np.array([(len(b.data), *b[1:6], bool(b.fault)) for b in batches], np.int64)
+    records = _split(raw, table)
+    faults = {}
+    for number in np.flatnonzero(table[:, 6]).tolist():
+        batch = batches[number]
+        faults[batch.last_offset] = (
+            f"the batch of offsets {batch.first_offset} to {batch.last_offset} is damaged: "
+            f"{batch.fault or 'its records are malformed'}"
+        )
+    records = records[records["offset"] >= start]
+    for record in records[records["name"] >= 0]:
+        if not _names_are_text(raw, record["name"], record["name_end"]):
+            faults[int(record["offset"])] = "the name of one of its headers is not UTF-8"
+    sent = records["order"] >= 0
+    runs = np.split(records, np.flatnonzero(sent[1:] != sent[:-1]) + 1)
+    return [_columns(data, raw, run, faults) for run in runs if len(run)]
+
+
+def warm_up() -> None:
+    """Load or compile the kernels, so that no record waits for that."""
+    raw = np.frombuffer(b"\0\0", np.uint8)
+    _split(raw, np.zeros((1, 7), np.int64))
+    _names_are_text(raw, 0, 2)
+
+
+def _columns(data: bytes, raw: Array, run: Array, faults: dict[int, str]) -> Columns:
+    orders, offsets = None, run["offset"].copy()
+    if run["order"][0] >= 0:
+        orders = raw[run["order"][:, None] + np.arange(ORDER.itemsize)].view(ORDER)[:, 0]
+    faulty = np.flatnonzero(np.isin(offsets, list(faults))).tolist() if faults else []
+    return Columns(
+        offsets,
+        run["timestamp"],
+        Spans(data, run["key"], run["key_end"]),
+        Spans(data, run["value"], run["value_end"]),
+        orders,
+        {index: faults[offsets[index]] for index in faulty},
+    )
+
+
+def _names_are_text(raw: Array, at: int, end: int) -> bool:
+    while at < end:
+        start, stop, at = _next_header(raw, at, end)
+        try:
+            raw[start:stop].tobytes().decode()
+        except UnicodeDecodeError:
+            return False
+    return True
+
+
+def _repacked(record: Any) -> RecordBatch:
+    """A record of an older format, which the library has parsed."""
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**31)
+    builder.append(0, 0, record.key, record.value, [])
+    data = builder.build()[builder.HEADER_STRUCT.size :]
+    timestamp = -1 if record.timestamp is None else record.timestamp
+    return RecordBatch(data, 1, record.offset, record.offset, timestamp, False, None)
+
+
+@kernel
+def _split(raw: Array, batches: Array) -> Array:
+    """Find the records of batches that lie one after another.
+
+    A row of `batches` is its length, the middle fields of `RecordBatch`, and whether it is damaged,
+    which is set here if it turns out to be. All of a damaged one is the value of one record.
+    """
+    room = np.maximum(1, np.minimum(batches[:, 1], batches[:, 0] // _LEAST_RECORD)).sum()
+    records, count, end = np.empty(room, _RECORD), 0, 0
+    for batch in batches:
+        length, size, first_offset, last_offset, timestamp, own_timestamps, _ = batch
+        first, at, end = count, end, end + length
+        batch[6] |= size > length // _LEAST_RECORD
+        while not batch[6] and count - first < size and at < end:
+            record, count = records[count], count + 1
+            at = _read_record(raw, at, end, record)
+            record["offset"] += first_offset
+            record["timestamp"] = timestamp + own_timestamps * record["timestamp"]
+            batch[6] |= not first_offset <= record["offset"] <= last_offset
+        if batch[6] or at != end or count - first != size:
+            record, count, batch[6] = records[first], first + 1, 1
+            record["offset"], record["timestamp"] = last_offset, timestamp
+            record["value"], record["value_end"] = end - length, end
+            record["key"] = record["order"] = record["name"] = -1
+    return records[:count]
+
+
+@kernel
+def _read_record(raw: Array, at: int, limit: int, record: Any) -> int:
+    """Fill in a record. Returns where it ends, which is past `limit` if it is malformed."""
+    length, at = _varint(raw, at, limit)
+    if not 0 < length <= limit - at:
+        return limit + 1
+    end = at + length
+    record["timestamp"], at = _varint(raw, at + 1, end)
+    record["offset"], at = _varint(raw, at, end)
+    record["key"], at = _bytes(raw, at, end)
+    record["key_end"] = at
+    record["value"], at = _bytes(raw, at, end)
+    record["value_end"] = at
+    headers, at = _varint(raw, at, end)
+    record["order"], record["name"], record["name_end"], first = -1, -1, end, at
+    while headers > 0 and at < end:
+        name, name_end = _bytes(raw, at, end)
+        value, at = _bytes(raw, name_end, end)
+        if name < 0 or at > end:
+            return limit + 1
+        ours = name_end - name == len(_ORDER_NAME) and value >= 0 and at - value == _ORDER_SIZE
+        for i in range(name, name_end):
+            ours = ours and raw[i] == _ORDER_NAME[i - name]
+            if raw[i] > 127:
+                record["name"] = first
+        if ours:
+            record["order"] = value
+        headers -= 1
+    return end if at == end and not headers else limit + 1
+
+
+@kernel
+def _next_header(raw: Array, at: int, end: int) -> tuple[int, int, int]:
+    """Where a sound header's name starts and ends, and where the header ends."""
+    name, name_end = _bytes(raw, at, end)
+    return name, name_end, _bytes(raw, name_end, end)[1]
+
+
+@kernel
+def _bytes(raw: Array, at: int, end: int) -> tuple[int, int]:
+    """Where the bytes after a length start, or -1 for null, and where they end."""
+    length, at = _varint(raw, at, end)
+    if length > end - at:
+        return -1, end + 1
+    return (-1, at) if length < 0 else (at, at + length)
+
+
+@kernel
+def _varint(raw: Array, at: int, end: int) -> tuple[int, int]:
+    """A number and where it ends, which is past `end` if it is cut short."""
+    bits, shift = np.uint64(0), 0
+    while at < end and shift < 64:
+        byte, at = raw[at], at + 1
+        bits |= np.uint64(byte & 127) << np.uint64(shift)
+        if byte < 128:
+            return int(np.int64(bits >> np.uint64(1)) ^ -np.int64(bits & np.uint64(1))), at
+        shift += 7
+    return 0, end + 1
