@@ -4,7 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.broker import Broker, missing_program
+from tests.support.jars import REGISTRY
 from tests.support.outside import program, unavailable
+from tests.support.registry import Registry
 
 # Seeded by default. EXAMPLES=2000 searches further, with fresh seeds.
 settings.register_profile(
@@ -39,5 +41,14 @@ def broker(tmp_path_factory):
         unavailable(f"{missing} is not installed")
     program("openssl")
     running = Broker(tmp_path_factory.mktemp("kafka"), secure=True).start()
+    yield running
+    running.stop()
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    if missing := missing_program(REGISTRY):
+        unavailable(f"{missing} is not installed")
+    running = Registry(tmp_path_factory.mktemp("registry")).start()
     yield running
     running.stop()

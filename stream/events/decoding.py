@@ -18,6 +18,8 @@ from graphvigil.stream.events.schema import Event
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_NESTING = 100
+FRAME = 5
+"""A schema registry's clients start a record with so many bytes: a zero, and a schema's id."""
 _NO_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 _event = msgspec.json.Decoder(Event).decode
 
@@ -78,6 +80,11 @@ def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
     """What `read` makes of a record that is within the limits. Raises `EventError` otherwise."""
     if not raw:
         raise EventError("the record is empty")
+    if not raw[0] and len(raw) > FRAME and not (raw := raw[FRAME:]).startswith(b"{"):
+        raise EventError(
+            "it is not JSON, and starts as a schema registry's records do; for Avro, give its "
+            "Kafka source a `schema_registry`"
+        )
     _check_size(raw)
     try:
         return read(raw)

@@ -2,42 +2,31 @@
 
 import logging
 import ssl
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer
+from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.kafka.internals import Connections, Consumer
 from graphvigil.stream.settings.connections import Broker
 
-ORDER_HEADER = "graphvigil-order"
-"""Set by `send`: a record's place among all that it published: the latest time so far and a
-rising number, as `ORDER` packs them."""
-ORDER = struct.Struct("!dq")
 TIMEOUT_MS = 10_000
-_NO_CREATION = {"allow_auto_create_topics": False}
-"""kafka-python 3.0.13 accepts this option, but never hands it to the metadata that it governs."""
 
 
 def where(broker: Broker) -> str:
+    """A cluster as messages name it."""
     return f"the Kafka broker at {', '.join(broker.bootstrap_servers)}"
 
 
-def consumer(broker: Broker, **options: Any) -> KafkaConsumer:
-    """A consumer that never skips, commits, or reads an uncommitted record by itself."""
+def consumer(broker: Broker, **options: Any) -> Consumer:
+    """A consumer that never skips, commits, or reads an uncommitted record by itself. What it polls
+    goes through `batches.split`."""
+    options = {"isolation_level": "read_committed", **_options(broker), **options}
     with _connecting(broker):
-        client = KafkaConsumer(
-            **_options(broker),
-            auto_offset_reset="none",
-            enable_auto_commit=False,
-            isolation_level="read_committed",
-            **options,
-        )
-    client._cluster.config.update(_NO_CREATION)
-    return client
+        return Consumer(auto_offset_reset="none", enable_auto_commit=False, **options)
 
 
 def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
@@ -48,12 +37,11 @@ def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
     finally:
         probe.close()
     with _connecting(broker):
-        client = KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
-    client._metadata.config.update(_NO_CREATION)
-    return client
+        return KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
 
 
-def partitions_of(client: KafkaConsumer, broker: Broker, topic: str) -> list[int]:
+def partitions_of(client: Consumer, broker: Broker, topic: str) -> list[int]:
+    """The numbers of a topic's partitions. Raises `InputError` if there is no such topic."""
     with _connecting(broker):
         partitions = sorted(client.partitions_for_topic(topic))
     if not partitions:
@@ -63,17 +51,11 @@ def partitions_of(client: KafkaConsumer, broker: Broker, topic: str) -> list[int
     return partitions
 
 
-def sent_place(headers: list[tuple[str, bytes | None]]) -> tuple[float, int] | None:
-    for name, value in headers:
-        if name == ORDER_HEADER and value and len(value) == ORDER.size:
-            return ORDER.unpack(value)
-    return None
-
-
 def _options(broker: Broker) -> dict[str, Any]:
     password = broker.sasl_plain_password
     return {
         "bootstrap_servers": broker.bootstrap_servers,
+        "kafka_client": Connections,
         "client_id": "graphvigil",
         "bootstrap_timeout_ms": TIMEOUT_MS,
         "reconnect_backoff_max_ms": 2000,

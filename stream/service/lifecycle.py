@@ -25,6 +25,7 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.commit import Committer, Recovered
+from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.migrations import migrate
 from graphvigil.stream.state.store import StateError, Store
 from graphvigil.stream.web.requests import Requests
@@ -211,13 +212,12 @@ class Service:
         routes, positions = self._dispatch.routes(settings), self._committer.positions()
         with ExitStack() as stack:
             sources: list[Source] = []
-            for source in open_sources(settings, positions, accept_gaps):
+            reached, memory = lambda: self.engine.clock.reached, open_memory(self._store)
+            for source in open_sources(settings, positions, memory, reached, accept_gaps):
                 sources.append(stack.enter_context(closing(source)))
                 self._check_stop()
             requests, last = partial(inbox.requests, self._store), positions.get(posted.KEY)
-            api = posted.PostedSource(
-                requests, last, settings, sources, lambda: self.engine.clock.reached
-            )
+            api = posted.PostedSource(requests, last, settings, sources, reached)
             return _Connections([*sources, api], routes, stack.pop_all())
 
     def _cluster_for(self, settings: Settings) -> Cluster | None:

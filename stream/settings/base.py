@@ -5,10 +5,18 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+)
 
 from graphvigil.stream.events.times import DAY, parse_duration
 
@@ -34,6 +42,23 @@ def _zone(name: object) -> ZoneInfo:
         raise ValueError(f"{name!r} is not a time zone's name, such as Europe/Paris") from None
 
 
+def _url(secret: SecretStr) -> SecretStr:
+    try:
+        parts = urlsplit(secret.get_secret_value())
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound:
+        raise ValueError("this is not an address such as https://example.org/hook")
+    return secret
+
+
+def _under_url(given: object) -> object:
+    return {"url": given} if isinstance(given, str | list) else given
+
+
+Url = Annotated[SecretStr, AfterValidator(_url)]
+JustUrl = BeforeValidator(_under_url)
 Zone = Annotated[ZoneInfo, PlainValidator(_zone), PlainSerializer(str)]
 Optional = BeforeValidator(_unless_none)
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(le=36500 * DAY)]

@@ -7,7 +7,15 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from graphvigil.stream.events.schema import OTHER_TIMES, Event
-from graphvigil.stream.settings.base import File, Name, Section, UnknownKeyError, listed
+from graphvigil.stream.settings.base import (
+    File,
+    JustUrl,
+    Name,
+    Section,
+    UnknownKeyError,
+    Url,
+    listed,
+)
 
 
 def _server(text: str) -> str:
@@ -50,9 +58,28 @@ class Broker(Section):
         return self
 
 
+class SchemaRegistry(Section):
+    """A schema registry with Confluent's API."""
+
+    url: Url
+    username: str | None = None
+    password: SecretStr | None = None
+    ssl_cafile: File | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _whole_login(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("`username` and `password` go together")
+        return self
+
+
+Schemas = Annotated[SchemaRegistry, JustUrl] | None
+
+
 class KafkaInput(Broker):
     topics: Annotated[list[Topic], BeforeValidator(listed), Field(min_length=1)]
     group_id: Name = "graphvigil"
+    schema_registry: Schemas = None
 
 
 class KafkaOutput(Broker):
@@ -78,6 +105,7 @@ class Rule(Section):
     when: dict[Name, Annotated[list[str], BeforeValidator(_texts)]] = Field({})
     table: Name | None = None
     time_unit: Literal["s", "ms", "us", "ns", "d"] = "s"
+    local_time: bool | None = None
 
     @pydantic.model_validator(mode="after")
     def _fits_op(self) -> Self:
@@ -105,6 +133,7 @@ class Source(Section):
         Field([])
     )
     debezium: bool = False
+    schema_registry: Schemas = None
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -117,6 +146,8 @@ class Source(Section):
                 )
         if not self.debezium and any(rule.table for rule in self.map):
             raise ValueError("`table` goes with `debezium: true`")
+        if self.schema_registry and (not self.kafka or self.kafka.schema_registry):
+            raise ValueError("a `schema_registry` goes with `kafka`, and is given once")
         return self._one_of("kafka", "file")
 
 

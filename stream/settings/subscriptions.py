@@ -1,26 +1,14 @@
 """Who hears of which alerts."""
 
 from typing import Annotated, Self
-from urllib.parse import urlsplit
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from standardwebhooks import Webhook
 
 from graphvigil.stream.alerts import Kind, Status
-from graphvigil.stream.settings.base import File, Name, Names, Section, Span, listed
+from graphvigil.stream.settings.base import File, JustUrl, Name, Names, Section, Span, Url, listed
 from graphvigil.stream.settings.connections import KafkaOutput
-
-
-def _url(secret: SecretStr) -> SecretStr:
-    try:
-        parts = urlsplit(secret.get_secret_value())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound:
-        raise ValueError("this is not an address such as https://example.org/hook")
-    return secret
 
 
 def _signing_key(secret: SecretStr) -> SecretStr:
@@ -31,14 +19,6 @@ def _signing_key(secret: SecretStr) -> SecretStr:
             "a secret is base64, perhaps after `whsec_`; `openssl rand -base64 32` makes one"
         ) from None
     return secret
-
-
-def _under_url(given: object) -> object:
-    return {"url": given} if isinstance(given, str | list) else given
-
-
-Url = Annotated[SecretStr, AfterValidator(_url)]
-JustUrl = BeforeValidator(_under_url)
 
 
 class WebhookSettings(Section):

@@ -2,16 +2,16 @@
 
 Partitions are assigned, not subscribed to: one service holds the whole graph, and a group join
 can be lost between slow polls. A second consumer, on its own thread, watches the partitions'
-ends, so the lag stays current while the service is busy scoring.
+ends, so the lag stays current while the service is busy scoring. Those ends include the records of
+open transactions and all behind them, which so count as unread.
 """
 
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from kafka import OffsetAndMetadata, TopicPartition
@@ -19,15 +19,19 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, 
 
 from graphvigil.stream import kafka
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.kafka.batches import Columns, split, warm_up
 from graphvigil.stream.settings.connections import KafkaInput
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partition import RecordPartition, Records
 from graphvigil.stream.sources.positions import Committed, Position
+from graphvigil.stream.sources.registry import Registry
 
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY = 0.1
 _COMMIT_EVERY = 5.0
+_STALLED = 5.0
+"""A partition whose unread records do not come for this long holds back only the periods."""
 _ADVICE = "To go on from the earliest record that is there, start once with --accept-gaps"
 
 
@@ -39,9 +43,27 @@ class _Ends:
     """By topic. A topic that is made anew has another."""
 
 
+@dataclass
+class _Reading:
+    """How far one partition has been read."""
+
+    partition: RecordPartition
+    identity: str
+    fetched: int
+    """The offset after all that the consumer has given."""
+    passed: int
+    """The offset after all that the partition has been given."""
+    held: deque[Records] = field(default_factory=deque)
+    """The records in between, which wait for their schemas."""
+    goal: _Ends | None = None
+    """The oldest ends that it has yet to reach. A busy one may never reach the latest."""
+    stalled: float = 0.0
+    """For how many seconds of asking its unread records have not come."""
+
+
 class KafkaSource(Source):
     """Some topics of one cluster. `make` gives our partition for a topic and a number. Unless it
-    may `accept_gaps`, it stops at records that are gone."""
+    may `accept_gaps`, it stops at records that are gone. It closes its `registry` with itself."""
 
     def __init__(
         self,
@@ -49,24 +71,28 @@ class KafkaSource(Source):
         make: Callable[[str, int], RecordPartition],
         committed: Mapping[str, Committed],
         accept_gaps: bool,
+        registry: Registry | None = None,
     ) -> None:
         super().__init__()
         self._settings, self._make, self._committed = settings, make, committed
-        self._accept_gaps = accept_gaps
-        self._identities: dict[TopicPartition, str] = {}
-        self._ours: dict[TopicPartition, RecordPartition] = {}
+        self._accept_gaps, self._registry = accept_gaps, registry
+        self._readings: dict[TopicPartition, _Reading] = {}
         self._starts: dict[TopicPartition, int] = {}
-        self._positions: dict[TopicPartition, int] = {}
         self._paused: set[TopicPartition] = set()
         self._trouble: str | None = None
+        self._reviewed: _Ends | None = None
+        self._read_at = time.time()
         self._watcher = kafka.consumer(
-            settings, group_id=settings.group_id, metadata_max_age_ms=2000
+            settings,
+            group_id=settings.group_id,
+            metadata_max_age_ms=2000,
+            isolation_level="read_uncommitted",
         )
         try:
             for topic in settings.topics:
                 kafka.partitions_of(self._watcher, settings, topic)
             self._ends = self._look()
-            self._consumer = kafka.consumer(settings, fetch_max_wait_ms=100, max_poll_records=5000)
+            self._consumer = kafka.consumer(settings, fetch_max_wait_ms=100, max_poll_records=2000)
         except KafkaError as error:
             self._watcher.close()
             raise InputError(f"cannot read from {kafka.where(settings)}: {error}") from None
@@ -80,6 +106,7 @@ class KafkaSource(Source):
             self._consumer.close(timeout_ms=1000)
             raise
         self._accept_gaps = False
+        warm_up()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="kafka-ends", daemon=True)
         self._thread.start()
@@ -88,12 +115,16 @@ class KafkaSource(Source):
         """Poll once."""
         ends, consumer = self._ends, self._consumer
         self._assign(ends)
-        full = {tp for tp, ours in self._ours.items() if only_empty and ours.waiting}
+        full = {
+            partition
+            for partition, reading in self._readings.items()
+            if reading.held or (only_empty and reading.partition.waiting)
+        }
         consumer.pause(*full - self._paused)
         consumer.resume(*self._paused - full)
         self._paused = full
         try:
-            batches = consumer.poll(timeout_ms=0)
+            polled = consumer.poll(timeout_ms=0)
         except (OffsetOutOfRangeError, LogTruncationError):
             topics = ", ".join(self._settings.topics)
             raise InputError(
@@ -103,54 +134,82 @@ class KafkaSource(Source):
             return False
         except KafkaError as error:
             raise InputError(f"cannot read from {kafka.where(self._settings)}: {error}") from None
-        now = time.time()
-        for partition, records in batches.items():
-            identity = self._identities[partition]
-            if self._identity(consumer, partition.topic) not in (identity, ""):
+        now, any_read = time.time(), False
+        for partition, batches in polled.items():
+            reading = self._readings[partition]
+            if consumer.topic_id(partition.topic) not in (reading.identity, ""):
                 raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
-            for was_sent, run in groupby(records, _was_sent):
-                self._ours[partition].push(_columns(list(run), identity, was_sent, now), now)
-            self._positions[partition] = records[-1].offset + 1
-        for partition, ours in self._ours.items():
-            end, ours.reachable = ends.offsets[partition], self._trouble is None
-            if not batches and self._positions[partition] < end and ours.reachable:
-                # Transaction markers and compaction leave offsets that no record has.
-                position = consumer.position(partition, timeout_ms=0)
-                self._positions[partition] = position or self._positions[partition]
-            if self._positions[partition] >= end:
-                ours.drained(ends.asked_at, now)
-        return bool(batches)
+            for run in split(batches, reading.fetched):
+                reading.held.append(_records(run, reading.identity, now))
+                reading.fetched = int(run.offsets[-1]) + 1
+        for partition, reading in self._readings.items():
+            while reading.held and (not self._registry or self._registry.ready(reading.held[0])):
+                reading.partition.push(records := reading.held.popleft(), now)
+                reading.passed, reading.stalled, any_read = records.position(-1).offset, 0.0, True
+            if partition not in polled and not (polled and ends is self._reviewed):
+                self._pass_markers(partition, reading, ends, now)
+            self._review(partition, reading, ends, now)
+        self._reviewed, self._read_at = ends, now
+        return any_read
 
     def lag(self) -> dict[RecordPartition, int]:
         """The records of each partition that are not yet read."""
         ends = self._ends.offsets
         return {
-            ours: max(0, ends[partition] - self._positions[partition])
-            for partition, ours in list(self._ours.items())
+            reading.partition: max(0, ends[partition] - reading.passed)
+            for partition, reading in list(self._readings.items())
         }
 
     def trouble(self) -> str | None:
-        """Why the broker cannot be reached, if it cannot."""
-        return self._trouble
+        """Why the broker or the registry cannot be reached, if it cannot."""
+        return self._trouble or (self._registry.trouble if self._registry else None)
 
     def close(self) -> None:
         """Close both consumers."""
         self._closing.set()
         self._thread.join(3)
         self._consumer.close(timeout_ms=1000)
+        if self._registry:
+            self._registry.close()
+
+    def _pass_markers(
+        self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float
+    ) -> None:
+        """Transactions and compaction leave offsets that no record has. A position is stored past
+        them, or their removal by retention would look like a loss."""
+        if reading.passed < ends.offsets[partition] and not (reading.held or self._trouble):
+            position = self._consumer.position(partition, timeout_ms=0) or 0
+            if position > reading.passed:
+                reading.partition.skip_to(Position(position, position, reading.identity), now)
+                reading.fetched, reading.passed, reading.stalled = position, position, 0.0
+
+    def _review(
+        self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float
+    ) -> None:
+        """Tell the partition how long ago it had been read to its end, and whether it is stuck."""
+        for goal in (reading.goal or ends, ends):
+            if reading.passed < goal.offsets[partition]:
+                reading.goal = goal
+                break
+            reading.partition.drained(goal.asked_at, now)
+        else:
+            reading.goal, reading.stalled = None, 0.0
+        if reading.goal and (reading.held or partition not in self._paused):
+            reading.stalled += min(now - self._read_at, _WATCH_EVERY)  # not while we were busy
+        reading.partition.reachable = not self._trouble and reading.stalled < _STALLED
 
     def _assign(self, ends: _Ends) -> None:
-        for partition, identity in self._identities.items():
-            if ends.identities[partition.topic] not in (identity, ""):
+        for partition, reading in self._readings.items():
+            if ends.identities[partition.topic] not in (reading.identity, ""):
                 raise InputError(f"the topic `{partition.topic}` was recreated. {_ADVICE}")
-        if len(ends.offsets) == len(self._ours):
+        if len(ends.offsets) == len(self._readings):
             return
         self._consumer.assign(list(ends.offsets))
         for partition in ends.offsets:
-            if partition not in self._ours:
+            if partition not in self._readings:
                 self._add(partition, ends)
-            self._consumer.seek(partition, self._positions[partition])
-        self.partitions = list(self._ours.values())
+            self._consumer.seek(partition, self._readings[partition].fetched)
+        self.partitions = [reading.partition for reading in self._readings.values()]
         for ours in self.partitions:
             ours.siblings = [other for other in self.partitions if other.name == ours.name]
 
@@ -174,12 +233,7 @@ class KafkaSource(Source):
             )
         if gap or not committed:
             ours.skip_to(Position(position, position, identity), time.time())
-        self._positions[partition], self._identities[partition] = position, identity
-        self._ours[partition] = ours
-
-    @staticmethod
-    def _identity(client: Any, topic: str) -> str:
-        return str(client._cluster.topic_id(topic) or "")
+        self._readings[partition] = _Reading(ours, identity, position, position)
 
     def _look(self) -> _Ends:
         watcher, asked_at = self._watcher, time.time()
@@ -194,7 +248,7 @@ class KafkaSource(Source):
                 watcher.assign([*self._starts, *new])
                 self._starts |= watcher.beginning_offsets(new, timeout_ms=kafka.TIMEOUT_MS)
         ends = watcher.end_offsets(list(self._starts), timeout_ms=5000)
-        return _Ends(asked_at, ends, {t: self._identity(watcher, t) for t in self._settings.topics})
+        return _Ends(asked_at, ends, {t: watcher.topic_id(t) for t in self._settings.topics})
 
     def _watch(self) -> None:
         committed_at = time.time()
@@ -223,23 +277,16 @@ class KafkaSource(Source):
 
     def _offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
         """Committed only so that lag tools see them; reading never resumes from them."""
-        return {tp: OffsetAndMetadata(at, "", -1) for tp, at in list(self._positions.items())}
+        return {tp: OffsetAndMetadata(r.passed, "", -1) for tp, r in list(self._readings.items())}
 
 
-def _was_sent(record: Any) -> bool:
-    return bool(record.headers and kafka.sent_place(record.headers))
-
-
-def _columns(records: list[Any], identity: str, were_sent: bool, now: float) -> Records:
-    offsets, stamps = [r.offset for r in records], np.array([r.timestamp for r in records]) / 1000
-    sent = None
-    if were_sent:
-        times, numbers = zip(*(kafka.sent_place(r.headers) for r in records), strict=True)
-        sent = np.array(times), np.array(numbers)
+def _records(run: Columns, identity: str, now: float) -> Records:
+    offsets, stamps, orders = run.offsets, run.timestamps / 1000, run.orders
     return Records(
-        [record.value for record in records],
-        lambda index: Position(offsets[index] + 1, offsets[index], identity),
+        run.values[:],
+        lambda index: Position(int(offsets[index]) + 1, int(offsets[index]), identity),
         np.where(stamps < 0, now, np.minimum(stamps, now)),
-        [record.key for record in records],
-        sent,
+        run.keys,
+        None if orders is None else (orders["time"].astype(float), orders["number"].astype(int)),
+        run.faults,
     )

@@ -2,24 +2,33 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from graphvigil.stream.config import Settings
 from graphvigil.stream.settings.connections import Source as SourceSettings
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.file import FileSource
-from graphvigil.stream.sources.mapping import decoder_for
+from graphvigil.stream.sources.mapping import Origin, decoder_for
+from graphvigil.stream.sources.memory import INHERITED, Memory
 from graphvigil.stream.sources.partition import RecordPartition
 from graphvigil.stream.sources.positions import Committed, Position
 from graphvigil.stream.sources.rotation import Family
 
+if TYPE_CHECKING:
+    from graphvigil.stream.sources.registry import Registry
+
 
 def open_sources(
-    settings: Settings, committed: Mapping[str, Committed], accept_gaps: bool
+    settings: Settings,
+    committed: Mapping[str, Committed],
+    memory: Memory,
+    reached: Callable[[], float],
+    accept_gaps: bool,
 ) -> Iterator[Source]:
     """Each source in turn. A partition's key outlives a change of a broker's address, and a move
-    of the whole folder."""
+    of the whole folder. `reached` gives the time that the engine has come to."""
     namesakes, files = Counter[str](), [source.file for source in settings.sources if source.file]
     keys = {file: f"file {os.path.relpath(file, settings.state)}" for file in files}
     unnamed = [c for k, c in committed.items() if k.startswith("file ") and k not in keys.values()]
@@ -32,10 +41,15 @@ def open_sources(
             yield FileSource(source.file, partition, family, committed.get(key), unnamed)
         elif source.kafka:
             from graphvigil.stream.sources.kafka import KafkaSource  # its client is slow to load
+            from graphvigil.stream.sources.registry import Registry
 
             namesakes.update(source.kafka.topics)
-            make = partial(_partition, namesakes.copy(), source, settings)
-            yield KafkaSource(source.kafka, make, committed, accept_gaps)
+            schemas = source.schema_registry or source.kafka.schema_registry
+            registry = Registry(schemas, debezium=source.debezium) if schemas else None
+            make = partial(
+                _partition, namesakes.copy(), source, settings, memory, reached, registry
+            )
+            yield KafkaSource(source.kafka, make, committed, accept_gaps, registry)
 
 
 def _line(file: str, position: Position) -> dict[str, str | int]:
@@ -43,14 +57,35 @@ def _line(file: str, position: Position) -> dict[str, str | int]:
 
 
 def _partition(
-    nth: Counter[str], source: SourceSettings, settings: Settings, topic: str, number: int
+    nth: Counter[str],
+    source: SourceSettings,
+    settings: Settings,
+    memory: Memory,
+    reached: Callable[[], float],
+    registry: "Registry | None",
+    topic: str,
+    number: int,
 ) -> RecordPartition:
     """Two clusters can have topics of the same name."""
-    return RecordPartition(
+    name = f"topic {topic} {nth[topic]}"
+    upgraded = any(key.startswith(f"{name} ") for key in memory.recall(INHERITED))
+    loaded = {"node": settings.graph.nodes, "edge": settings.graph.edges, "count": None}
+    origin = Origin(
+        topic.rpartition(".")[2],
+        name,
+        key := f"{name} {number}",
+        memory,
+        [op for op, table in loaded.items() if upgraded or settings.history or table],
+        settings.horizon,
+        lambda: max(reached(), partition.front.time),
+    )
+    decoder = decoder_for(source, settings.timezone, origin)
+    partition: RecordPartition = RecordPartition(
         topic,
-        f"topic {topic} {nth[topic]} {number}",
+        key,
         settings,
-        decoder_for(source, settings.timezone),
+        registry.before(decoder) if registry else decoder,
         lambda position: {"topic": topic, "partition": number, "offset": position.number},
         number,
     )
+    return partition

@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, SKIP, Batch
+from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
 from graphvigil.stream.sources.strays import Screen
 
@@ -161,6 +163,26 @@ class Records:
     """The times and the numbers of the places that `send` gave them, if it gave all one."""
     faults: dict[int, str] = field(default_factory=dict)
     """By index, why a record could not be read at all."""
+    retried: Rejected | None = None
+    """How its one record was set aside, if that is being fed in again."""
+    notes: deque[tuple[int, Note]] = field(default_factory=deque)
+    """The decoder adds what is to be stored with each record's position, by index."""
+    memos: list[Any] = field(default_factory=list)
+    """It may also add for each record what is to be kept with it, should it be set aside."""
+
+    def decoded(self, decoder: "Decoder", now: float) -> Batch:
+        """Their events. Those of a record with a fault are refused for it."""
+        batch = decoder(self, now)
+        if self.faults:
+            indexes = batch["offset"]
+            unread = np.flatnonzero(np.isin(indexes, list(self.faults)))
+            batch["fault"][unread] = ABSENT
+            batch.refuse(unread, lambda row: self.faults[indexes[row]])
+        return batch
+
+    def memo(self, index: int) -> bytes | None:
+        """That of one record, as it is stored."""
+        return msgspec.json.encode(self.memos[index]) if self.memos else None
 
 
 Decoder = Callable[[Records, float], Batch]
@@ -196,12 +218,8 @@ class RecordPartition(Partition):
         self, records: Records, now: float, batch: Batch | None = None, **options: bool
     ) -> None:
         """Take the next records, and decode them unless their `batch` is given. See `add`."""
-        batch = self.decoder(records, now) if batch is None else batch
+        batch = records.decoded(self.decoder, now) if batch is None else batch
         indexes = batch["offset"].copy()
-        if records.faults:
-            unread = np.flatnonzero(np.isin(indexes, list(records.faults)))
-            batch["fault"][unread] = ABSENT
-            batch.refuse(unread, lambda row: records.faults[indexes[row]])
         arrivals = records.arrivals[indexes] if np.ndim(records.arrivals) else records.arrivals
         batch["offset"][:] += self._pushed
         self._records.append((self._pushed, records))
@@ -224,14 +242,22 @@ class RecordPartition(Partition):
         result.positions[self.key] = Committed(
             records.position(index), place_of(batch, rows[-1]), self._screen.record(), now
         )
-        while self._records and self._records[0][0] + len(self._records[0][1].values) <= last + 1:
+        while self._records:
+            first, records = self._records[0]
+            while records.notes and first + records.notes[0][0] <= last:
+                result.notes.append(records.notes.popleft()[1])
+            if first + len(records.values) > last + 1:
+                break
             self._records.popleft()
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
         """With its bytes and its place."""
         records, index = self._find(offset)
         value, where = records.values[index], self._where(records.position(index))
-        return Rejected(self.key, where, reason, b"" if value is None else value, parts)
+        key, memo = records.keys[index] if records.keys else None, records.memo(index)
+        return Rejected(
+            self.key, where, reason, b"" if value is None else value, parts, key=key, memo=memo
+        )
 
     def _find(self, offset: int) -> tuple[Records, int]:
         first, records = self._records[bisect_right(self._records, offset, key=lambda r: r[0]) - 1]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
+from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.strays import PaceRecord
 
 
@@ -53,6 +54,9 @@ class Rejected:
     """Which of its events were refused, if it was mapped to several and others were applied."""
     number: int = 0
     at: float = 0.0
+    key: bytes | None = None
+    memo: bytes | None = None
+    """What its decoder needs to feed in just what was refused, if `parts` are not enough."""
 
     def entry(self) -> dict[str, Any]:
         """The record as it is listed."""
@@ -73,3 +77,5 @@ class Applied:
     rejected: list[Rejected] = field(default_factory=list)
     retried: list[int] = field(default_factory=list)
     """The numbers of the rejected records that were fed in again."""
+    notes: list[Note] = field(default_factory=list)
+    """What the decoders have to remember of those records."""

@@ -1,9 +1,10 @@
 """Publishes events so that any number of partitions gives the same result."""
 
 import math
+import struct
 import time
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice
 
 from kafka import TopicPartition
 from kafka.errors import AuthorizationError, KafkaError
@@ -11,6 +12,7 @@ from kafka.errors import AuthorizationError, KafkaError
 from graphvigil.stream import kafka
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.schema import Count, Event, Heartbeat, Node, RemoveNode, encode
+from graphvigil.stream.kafka.batches import ORDER_HEADER, split
 from graphvigil.stream.settings.connections import Broker
 
 _IN_FLIGHT = 2000
@@ -40,8 +42,9 @@ def front_of(broker: Broker, topic: str) -> float:
         for partition in partitions:
             reader.seek(partition, max(starts[partition], ends[partition] - 1))
         while time.time() < deadline and any(reader.position(p) < ends[p] for p in partitions):
-            for record in chain.from_iterable(reader.poll(100).values()):
-                front = max(front, (kafka.sent_place(record.headers) or [front])[0])
+            for polled in reader.poll(100).values():
+                sent = (run.orders for run in split(polled, 0) if run.orders is not None)
+                front = max([front, *(float(orders["time"].max()) for orders in sent)])
     except AuthorizationError:
         pass  # a user who may only write
     finally:
@@ -66,7 +69,7 @@ def publish(broker: Broker, topic: str, events: Iterable[tuple[float, Event]]) -
             futures = []
             for number, (reached, event) in batch:
                 front = max(front, reached)
-                order = [(kafka.ORDER_HEADER, kafka.ORDER.pack(front, number))]
+                order = [(ORDER_HEADER, struct.pack(">dq", front, number))]
                 futures.append(producer.send(topic, encode(event), key_of(event), order))
             producer.flush()
             for future in futures:  # `flush` also returns after a failure

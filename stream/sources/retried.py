@@ -19,7 +19,7 @@ class Retried(Partition):
     def __init__(self, settings: Settings) -> None:
         super().__init__("retried", settings)
         self.ended, self.drained_at = True, math.inf
-        self._records: dict[int, Rejected] = {}
+        self._records: dict[int, Records] = {}
 
     def retry(
         self, records: Iterable[Rejected], partitions: Iterable[Partition], now: float
@@ -27,16 +27,19 @@ class Retried(Partition):
         """Feed in what was refused of some records, through their sources' present decoders."""
         decoders = {p.key: p.decoder for p in partitions if isinstance(p, RecordPartition)}
         for old in records:
+            place = Position(0, int(old.place.get("offset", 0)), "")
+            record = Records([old.event], [place].__getitem__, old.at, [old.key], retried=old)
             if decoder := decoders.get(old.source):
-                batch = decoder(Records([old.event], lambda _: Position(0, 0, ""), old.at), now)
+                batch = record.decoded(decoder, now)
             else:
                 (batch := Batch.blank(1)).refuse([0], "its source is no longer configured")
-            done = ~np.isin(np.arange(len(batch)), old.parts or range(len(batch)))
+            parts = [] if old.memo and record.memos else old.parts  # then the decoder has chosen
+            done = ~np.isin(np.arange(len(batch)), parts or range(len(batch)))
             done &= batch["fault"] == ABSENT
             batch["op"][done], batch.attrs = SKIP, batch.attrs[~done[batch.attrs["row"]]]
             batch["node"][done] = batch["target"][done] = batch["event_id"][done] = ABSENT
             batch["time"][np.isnan(batch["time"])] = old.at
-            batch["offset"][:], self._records[old.number] = old.number, old
+            batch["offset"][:], self._records[old.number] = old.number, record
             self.unapplied += len(batch)
             self.waiting.append(batch)
 
@@ -44,8 +47,14 @@ class Retried(Partition):
         """Those records are no longer set aside, unless they have been anew."""
         super().applied(batch, rows, now, result)
         for number in np.unique(batch["offset"][rows]).tolist():
-            result.retried.append(self._records.pop(number).number)
+            result.retried.append(number)
+            result.notes += (note for _, note in self._records.pop(number).notes)
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
         """As it was, with its new reason."""
-        return replace(self._records[offset], reason=reason, parts=parts)
+        record = self._records[offset]
+        assert record.retried
+        if not record.memos:  # its source is gone, and what was refused of it has not changed
+            parts = record.retried.parts if record.retried.memo else parts
+        memo = record.memo(0) or record.retried.memo
+        return replace(record.retried, reason=reason, parts=parts, memo=memo)

@@ -22,7 +22,7 @@ from graphvigil.stream.engine.steps import Configure, Repeater, Step
 from graphvigil.stream.records import Record, converted
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.positions import Committed
-from graphvigil.stream.state import encoding, inbox, journal, outbox, rejects
+from graphvigil.stream.state import encoding, inbox, journal, memory, outbox, rejects
 from graphvigil.stream.state.checkpoint import Checkpoints, Draft
 from graphvigil.stream.state.store import Store
 
@@ -110,7 +110,9 @@ class Committer:
             self._store_incidents(db, engine, pending, health)  # 2. as subscribers will know them
             outbox.add(db, pending.alerts, engine)  # 3. the alerts, for the workers to send
             rejects.add(db, pending.rejected, pending.retried)  # 4. what was set aside
-            self._store_positions(db, pending)  # 5. where reading goes on
+            self._store_positions(db, pending)  # 5. where reading goes on, and what it knows
+        for note in pending.notes:
+            note.memory.release(note)
 
     def _store_engine(self, db: sqlite3.Connection, pending: Pending, whole: bool) -> None:
         if pending.steps:
@@ -143,6 +145,8 @@ class Committer:
     def _store_positions(self, db: sqlite3.Connection, pending: Pending) -> None:
         rows = [(key, encoding.encode(committed)) for key, committed in pending.positions.items()]
         db.executemany("REPLACE INTO positions VALUES (?, ?)", rows)
+        if pending.notes:
+            memory.add(db, pending.notes)
         if applied := pending.positions.get(posted.KEY):
             inbox.clear(db, applied.position.offset)
 

@@ -11,15 +11,18 @@ from graphvigil.stream.state.store import Store
 
 MOST_BYTES = 256_000_000
 _OVERHEAD = 200
-_SIZE = f"length(event) + length(reason) + {_OVERHEAD}"
+_SIZE = f"length(event) + length(reason) + coalesce(length(memo), 0) + {_OVERHEAD}"
 _PAGE = 200
 
 
 def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) -> None:
     """Store the records that were set aside, and delete those that were fed in again."""
     encode, now = msgspec.json.encode, time.time()
-    rows = [(now, r.source, encode(r.place), r.reason, r.event, encode(r.parts)) for r in rejected]
-    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
+    rows = [
+        (now, r.source, encode(r.place), r.reason, r.event, encode(r.parts), r.key, r.memo)
+        for r in rejected
+    ]
+    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?)", rows)
     db.executemany("DELETE FROM rejected WHERE number = ?", [(number,) for number in retried])
 
 
@@ -41,13 +44,13 @@ def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any],
 
 
 def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE) -> list[Rejected]:
-    """The next records with a higher number."""
-    query = f"""SELECT source, place, reason, event, parts, number, at FROM rejected
-        WHERE number > ? {"AND retry" * to_retry} ORDER BY number LIMIT {size}"""
-    decode = msgspec.json.decode
+    """The next records with a higher number. A command may ask it of a state of format 1, which
+    lacks the last columns."""
+    query = f"SELECT * FROM rejected WHERE number > ? {'AND retry' * to_retry} ORDER BY 1 LIMIT ?"
+    decode, rows = msgspec.json.decode, store.rows(query, after, size)
     return [
-        Rejected(source, decode(place), reason, event, decode(parts), *rest)
-        for source, place, reason, event, parts, *rest in store.rows(query, after)
+        Rejected(source, decode(place), reason, event, decode(parts), number, at, *rest)
+        for number, at, source, place, reason, event, parts, _, *rest in rows
     ]
 
 
@@ -61,7 +64,9 @@ class Overflow:
 
     def note(self, rejected: list[Rejected]) -> None:
         """Some more have been stored."""
-        self._bytes += sum(len(r.event) + len(r.reason) + _OVERHEAD for r in rejected)
+        self._bytes += sum(
+            len(r.event) + len(r.reason) + len(r.memo or b"") + _OVERHEAD for r in rejected
+        )
 
     def trim(self) -> list[str]:
         """Make room if they take too much. Returns what to say of it, if any were deleted."""

@@ -24,6 +24,9 @@ CREATE TABLE checkpoint (part INTEGER, piece INTEGER, checksum INTEGER, data BLO
 CREATE TABLE journal (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
 CREATE TABLE incidents (detector TEXT, kind TEXT, data BLOB, PRIMARY KEY (detector, kind));
 CREATE TABLE positions (key TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE memory (key BLOB, part TEXT, data BLOB, expires REAL, PRIMARY KEY (key, part))
+    WITHOUT ROWID;
+CREATE INDEX memory_to_drop ON memory (expires) WHERE expires IS NOT NULL;
 CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, incident TEXT, data BLOB,
     about BLOB);
 CREATE INDEX alerts_by_incident ON alerts (incident);
@@ -34,7 +37,7 @@ CREATE INDEX register_open ON register (alert) WHERE status != 'resolved';
 CREATE VIEW open_incidents AS SELECT alert FROM register WHERE status != 'resolved';
 CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, events INTEGER, data BLOB);
 CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
-    reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0);
+    reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0, key BLOB, memo BLOB);
 CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry;
 CREATE TABLE readers (name TEXT PRIMARY KEY, position INTEGER);
 CREATE TABLE told (name TEXT, incident TEXT, PRIMARY KEY (name, incident));

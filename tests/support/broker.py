@@ -64,6 +64,7 @@ class Broker:
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
+            "log.cleaner.backoff.ms": 500,
             "log.cleaner.dedupe.buffer.size": 8_000_000,
         }
         properties = properties or own | (self._security() if secure else {})
@@ -110,11 +111,15 @@ class Broker:
 
     def read(self, topic):
         """Every record that the topic holds now."""
-        with KafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest") as reader:
+        with KafkaConsumer(
+            bootstrap_servers=self.address, auto_offset_reset="earliest", fetch_max_wait_ms=20
+        ) as reader:
             partitions = [TopicPartition(topic, n) for n in reader.partitions_for_topic(topic)]
             reader.assign(partitions)
-            count = sum(reader.end_offsets(partitions).values())
-            return [next(reader) for _ in range(count)]
+            ends, records = reader.end_offsets(partitions), []
+            while any(reader.position(partition) < ends[partition] for partition in partitions):
+                records += itertools.chain.from_iterable(reader.poll(100).values())
+            return records
 
     def _java(self, *arguments):
         with (self.folder / "kafka.log").open("w") as log:

@@ -10,7 +10,8 @@ from graphvigil.cli import main
 from graphvigil.stream.delivery.subscriber import Subscriber
 from graphvigil.stream.service import jobs, loop
 from graphvigil.stream.sources import kafka
-from graphvigil.stream.state import checkpoint, commit, outbox, rejects
+from graphvigil.stream.sources.memory import Memory
+from graphvigil.stream.state import checkpoint, commit, memory, outbox, rejects
 
 STEPS = {
     "journal": (commit.Committer, "_store_engine"),
@@ -23,10 +24,12 @@ STEPS = {
     "job": (jobs.BackgroundJobs, "start"),
     "delivered": (Subscriber, "_send"),
 }
+OF_ROWS = {"rows-stored": (memory, "add"), "rows-committed": (Memory, "release")}
+"""Steps that only Debezium's records lead to."""
 
 
 def _doom(step, nth):
-    owner, name = STEPS[step]
+    owner, name = (STEPS | OF_ROWS)[step]
     original, calls = getattr(owner, name), itertools.count(1)
 
     def doomed(*arguments, **options):
@@ -42,7 +45,7 @@ if __name__ == "__main__":
     # Many small commits and checkpoints, so that a short stream has all kinds.
     loop._COMMIT_EVERY, loop._LEAST_DEBT, loop._DEBT_TIMES = 0.02, 0.1, 3
     plain = kafka.kafka.consumer
-    kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 100})
-    if sys.argv[1] in STEPS:
+    kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 1})
+    if sys.argv[1] in STEPS | OF_ROWS:
         _doom(sys.argv[1], int(sys.argv[2]))
     main(sys.argv[3:])

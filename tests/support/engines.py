@@ -1,15 +1,29 @@
 """Short ways into the engine and its parts."""
 
 import json
+from contextlib import closing
 
 from graphvigil.stream.detectors.scan import tally
 from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.decoding import decode
+from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.store import Store
 
 
 def engine_of(monitor):
     return monitor._driver.engine
+
+
+def engine_of_state(folder):
+    with closing(Store(folder, owner=True)) as store:
+        return Committer(store).recover(None).engine
+
+
+def edges_of(graph):
+    """Each as its ends' ids, in order."""
+    ids, neighbours = graph.ids, graph.edges.adjacency.neighbours
+    return {tuple(sorted((ids[u], ids[v]))) for u in range(len(ids)) for v in neighbours(u)}
 
 
 def batch(events, now=1e9):

@@ -27,6 +27,7 @@ _NO_PACE = {"step": 0.0, "longest": 0.0, "steps": 0.0}
 
 def migrate(store: Store, db: sqlite3.Connection) -> None:
     """Rewrite whatever format 2 stores otherwise. Alerts and their readers stay as they are."""
+    _add_memory(db)
     _migrate_tables(db)
     if not (structure := content(store, 0)):
         return
@@ -40,6 +41,20 @@ def migrate(store: Store, db: sqlite3.Connection) -> None:
     draft.adopt(db)
     for entry in steps:
         journal.append(db, entry)
+
+
+def _add_memory(db: sqlite3.Connection) -> None:
+    """Nothing is known of the rows that were read so far, but in which partitions they were."""
+    db.execute("ALTER TABLE rejected ADD COLUMN key BLOB")
+    db.execute("ALTER TABLE rejected ADD COLUMN memo BLOB")
+    db.execute(
+        """CREATE TABLE memory (key BLOB, part TEXT, data BLOB, expires REAL,
+        PRIMARY KEY (key, part)) WITHOUT ROWID"""
+    )
+    db.execute("CREATE INDEX memory_to_drop ON memory (expires) WHERE expires IS NOT NULL")
+    for name, data in db.execute("SELECT * FROM positions").fetchall():
+        if msgspec.msgpack.decode(data)["position"][0]:
+            db.execute("INSERT INTO memory VALUES (?, ?, x'', NULL)", (b"inherited", name))
 
 
 def _migrate_tables(db: sqlite3.Connection) -> None:

@@ -16,6 +16,7 @@ from graphvigil.stream.events.schema import encode
 from graphvigil.stream.settings.connections import Source
 from graphvigil.stream.sources.mapping import decoder_for
 from graphvigil.stream.sources.partition import Records
+from graphvigil.stream.sources.positions import Position
 from graphvigil.stream.state import encoding
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held
@@ -61,8 +62,8 @@ HOSTILE = [
 ]
 
 
-def one(raw):
-    return Records([raw], None, NOW)
+def one(raw, key=None):
+    return Records([raw], lambda _: Position(0, 0, ""), NOW, [key])
 
 
 def events_of(record, **options):
@@ -150,11 +151,12 @@ def damaged(draw):
     return record
 
 
+@pytest.mark.slow
 @settings(max_examples=8 * settings().max_examples)
 @given(st.binary(max_size=30) | (JSON | damaged()).map(lambda value: json.dumps(value).encode()))
 def test_any_record_gives_events_that_can_be_stored_or_a_reason(raw):
-    for decoder in DECODERS:
-        decoded = decoder(one(raw), NOW)
+    for decoder, key in [*((decoder, None) for decoder in DECODERS), (DECODERS[-1], raw[:9])]:
+        decoded = decoder(one(raw, key), NOW)
         assert len(decoded)
         assert encoding.encode(record_of(decoded))
         assert all(-1e11 < (event.time or 0) < 2 * NOW for event in columns.events_of(decoded))

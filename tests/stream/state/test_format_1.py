@@ -99,6 +99,7 @@ def run(request, tmp_path_factory):
                 and changes(view, opened) == changes(wanted, opened)
             )
 
+        assert len(sample.command("rejected")) == len(opened["rejected"])  # before it is migrated
         with sample.running() as api:
             views = [settled(api, facts["ids"], like(opened))]
             parked = sample.command("parked") if facts["stored"]["parked"] else []

@@ -1,0 +1,56 @@
+"""What decoders remember from one record to the next, and through a restart.
+
+Decoding runs ahead of applying. So what a record changes is a `Note`, which later records see at
+once, but which is stored only in the commit that stores that record's position.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import count
+
+INHERITED = b"inherited"
+"""The key whose parts are the partitions that were read before anything was remembered."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Note:
+    """A new value for one part of what is known under a key."""
+
+    memory: "Memory"
+    number: int
+    """Of two notes on one part, the higher holds."""
+    key: bytes
+    part: str
+    data: bytes
+    expires: float | None
+    """When it may be dropped, by the wall clock."""
+
+
+class Memory:
+    """Values by key and part. `stored` gives the parts of a key as the last commit has them.
+
+    Partitions are committed apart, so no two may write to the same part.
+    """
+
+    def __init__(self, stored: Callable[[bytes], Mapping[str, bytes]] = lambda _: {}) -> None:
+        self._stored, self._notes = stored, dict[bytes, dict[str, Note]]()
+        self._numbers = count()
+
+    def recall(self, key: bytes) -> dict[str, bytes]:
+        """The latest value of each part of a key."""
+        notes = self._notes.get(key, {})
+        return {**self._stored(key), **{part: note.data for part, note in notes.items()}}
+
+    def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> Note:
+        """Change a value, and return what a commit must store."""
+        note = Note(self, next(self._numbers), key, part, data, expires)
+        self._notes.setdefault(key, {})[part] = note
+        return note
+
+    def release(self, note: Note) -> None:
+        """Let go of a note that has been committed."""
+        notes = self._notes.get(note.key, {})
+        if note.part in notes and notes[note.part].number <= note.number:
+            del notes[note.part]
+            if not notes:
+                del self._notes[note.key]

@@ -1,0 +1,27 @@
+"""What the decoders remember, such as what each of Debezium's rows stands for."""
+
+import sqlite3
+import time
+from operator import attrgetter
+
+from graphvigil.stream.sources.memory import Memory, Note
+from graphvigil.stream.state.store import Store
+
+_DROPPED_AT_A_TIME = 10_000
+
+
+def open_memory(store: Store) -> Memory:
+    """The memory as of the last commit."""
+    return Memory(lambda key: dict(store.rows("SELECT part, data FROM memory WHERE key = ?", key)))
+
+
+def add(db: sqlite3.Connection, notes: list[Note]) -> None:
+    """Store some notes, and drop some of what has expired."""
+    latest = {(note.key, note.part): note for note in sorted(notes, key=attrgetter("number"))}
+    rows = [(*place, note.data, note.expires) for place, note in sorted(latest.items())]
+    db.executemany("REPLACE INTO memory VALUES (?, ?, ?, ?)", rows)
+    db.execute(
+        """DELETE FROM memory WHERE (key, part) IN
+        (SELECT key, part FROM memory WHERE expires < ? LIMIT ?)""",
+        (time.time(), len(notes) + _DROPPED_AT_A_TIME),
+    )
