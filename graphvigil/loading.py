@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import graph_batches
+from graphvigil.files.starting import starting_batches
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.events.batch import Batch
 from graphvigil.terminal import bar
@@ -27,7 +27,7 @@ def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: 
 def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
     """Load the starting graph, and then the history."""
     settings = driver.engine.settings
-    batches = graph_batches(settings.graph.nodes, settings.graph.edges, settings)
+    batches = starting_batches(settings)
     driver.engine.start_from(_paced(batches, between))
     if settings.history:
         feed(driver, Inputs(settings.history, settings), between, named=True)

@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.files.areas import read_boundaries
 from graphvigil.files.batches import Events
-from graphvigil.files.header import COUNTS
+from graphvigil.files.cases import is_line_list, place_column
+from graphvigil.files.header import COUNTS, EDGES, NODES
 from graphvigil.files.inputs import Inputs, any_table, kind_of
 from graphvigil.files.logs import holds_events, map_for
-from graphvigil.files.records import graph_tables
-from graphvigil.files.sheets import FormatError, has_sheets, sheets_in
+from graphvigil.files.records import edge_events, graph_tables, node_events
+from graphvigil.files.sheets import BOUNDARIES, FormatError, has_sheets, sheets_in
 from graphvigil.files.table import LayoutError, Table, advice
+from graphvigil.files.text import sheet_of
 from graphvigil.files.times import refuse_a_time_passed_over, time_columns
-from graphvigil.scanstats.nodes import COORDINATES
+from graphvigil.kernels import Array
+from graphvigil.scanstats.nodes import COORDINATES, coordinates_among
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NODE, Batch
@@ -35,6 +39,9 @@ _ENOUGH = 60
 class Survey:
     """What was found in the files."""
 
+    tables: dict[str, Any]
+    """How they are read: the options that were given, and any that the files make plain."""
+    boundaries: Path | None = None
     nodes: Path | None = None
     edges: Path | None = None
     timed: list[Path] = field(default_factory=list)
@@ -48,7 +55,10 @@ class Survey:
     count_times: dict[str, set[float]] = field(default_factory=dict)
     """By stream."""
     edge_times: set[float] = field(default_factory=set)
-    passed_over: list[InputError] = field(default_factory=list)
+    has_coordinates: bool = False
+    report_delays: list[Array] = field(default_factory=list)
+    """Of the cases that say when they were reported."""
+    passed_over: dict[Path, InputError] = field(default_factory=dict)
     """Why some files are none of these."""
 
     @property
@@ -68,13 +78,24 @@ class Survey:
         self.has_edges |= bool((ops == EDGE).any())
         self.edge_times.update(np.unique(times[(ops == EDGE) & timed] // 60 * 60).tolist())
         names = batch.texts_of(batch.used(batch.attrs["name"][ops[batch.attrs["row"]] == NODE]))
+        self.has_coordinates |= bool(coordinates_among(names)[0])
+        if len(delays := (batch["place"] - times)[batch["place"] > -np.inf]):
+            self.report_delays.append(delays)
         self.attributes.update(n for n in names if n.lower() not in (*COORDINATES, "population"))
 
 
-def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
+def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = None) -> Survey:
     """Says what it takes each file for. Of several node tables, the widest starts the graph."""
-    found, options = Survey(), TableSettings(**tables)
-    files = list(_recognised(paths, options, found))
+    shaped = (path for path in paths if sheet_of(path)[0].suffix.lower() in BOUNDARIES)
+    found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
+    areas = found.boundaries and read_boundaries(found.boundaries, options)
+    files = list(_recognised([p for p in paths if p != found.boundaries], options, found))
+    if name := _unnamed_place(files, found, options, areas.areas.ids if areas else []):
+        return survey(paths, tables | {"columns": {**options.columns, "node": name}}, boundaries)
+    for error in found.passed_over.values():
+        if not (isinstance(error, LayoutError | FormatError) and (files or areas)):
+            raise error
+        log.warning("Passed over %s.", error)
     node_tables = [table for _, kind, table in files if kind == "nodes" and table is not None]
     widest = max(node_tables, key=lambda table: len(table.columns), default=None)
     graph: dict[str, Table] = {}
@@ -94,17 +115,20 @@ def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
             sources.append(table)
             found.counts += [table] * (kind == "counts")
         found.timed += [path] * (len(found.timed) < len(sources))
-        log.info("%s: %s.", path, kind)
+        log.info("%s: %s.", path, "cases, one a row" if table and is_line_list(table) else kind)
     settings = Settings.model_validate(
         tables
         | {
-            "graph": {"nodes": found.nodes, "edges": found.edges},
+            "graph": {"nodes": found.nodes, "edges": found.edges, "boundaries": found.boundaries},
             "sources": [{"file": path, "map": rules} for path, rules in found.maps.items()],
             "detectors": [{"name": "any", "scan": {"stream": "cases"}}],
         }
     )
     known = set[str]()
-    for events in graph_tables(graph.get("nodes"), graph.get("edges"), options):
+    mapped = (
+        [node_events(areas.as_nodes()), edge_events(areas.as_edges(), as_map=True)] if areas else []
+    )
+    for events in (*mapped, *graph_tables(graph.get("nodes"), graph.get("edges"), options)):
         known.update(events.ids)
         for batch in events.batches():
             found.note(batch)
@@ -123,9 +147,8 @@ def survey(paths: list[Path], tables: dict[str, Any]) -> Survey:
 def _recognised(
     paths: list[Path], options: TableSettings, found: Survey
 ) -> Iterator[tuple[Path, str, Table | None]]:
-    """A file or sheet that is none of our tables is passed over, unless all are."""
-    sheets, errors = list(chain.from_iterable(map(_sheets, paths))), list[InputError]()
-    for path in sheets:
+    """Each file or sheet that is one of our tables, or events. The others are `passed_over`."""
+    for path in chain.from_iterable(map(_sheets, paths)):
         try:
             if not holds_events(path):
                 table = any_table(path, options)
@@ -135,13 +158,28 @@ def _recognised(
                 yield path, f"records, each of which gives one {rules[0]['op']}", None
             else:
                 yield path, "events", None
-        except (LayoutError, FormatError) as error:
-            errors.append(error)
-    if len(errors) == len(sheets):
-        raise errors[0]
-    for passed in errors:
-        log.warning("Passed over %s.", passed)
-    found.passed_over = errors
+        except InputError as error:
+            found.passed_over[path] = error
+
+
+def _unnamed_place(
+    files: list[tuple[Path, str, Table | None]],
+    found: Survey,
+    options: TableSettings,
+    ids: list[str],
+) -> str | None:
+    """The column of a line list that holds the ids of the map, if no name shows that it does."""
+    tables = [(kind, table) for _, kind, table in files if table is not None]
+    dated = [table for kind, table in tables if kind == "nodes" and table.has("time")]
+    if not (doubtful := [*found.passed_over, *dated]):
+        return None
+    known = set(ids)
+    for kind, table in tables:
+        if kind != "counts" and not any(table is other for other in dated):
+            known.update(
+                *(table[role].coded.names for role in (EDGES if kind == "edges" else NODES))
+            )
+    return next(filter(None, (place_column(source, options, known) for source in doubtful)), None)
 
 
 def _kind(table: Table) -> str:
@@ -155,7 +193,7 @@ def _kind(table: Table) -> str:
 
 def _say_what_is_unread(counts: Events) -> None:
     hint = ". If one holds the visits or tests behind each count, give --column denominator=NAME"
-    hint *= "denominator" not in counts.numbers
+    hint *= "denominator" not in counts.numbers and ("key",) not in counts.texts
     log.info("%s: no use is made of %s%s.", counts.name, ", ".join(counts.unread[:20]), hint)
 
 

@@ -120,7 +120,8 @@ class Settings(TableSettings):
 
     def recorded(self) -> dict[str, Any]:
         """What the engine reads, which holds no secret, as it is stored."""
-        read, unread = {"detectors", "graph", "grace", "horizon", "timezone"}, {"nodes", "edges"}
+        read = {"detectors", "graph", "grace", "horizon", "timezone"}
+        unread = {"nodes", "edges", "boundaries", "near_neighbours"}
         return self.model_dump(
             mode="json", include=read, exclude={"graph": unread}, exclude_unset=True
         )

@@ -8,7 +8,7 @@ import click
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.records import graph_batches
+from graphvigil.files.starting import starting_batches
 from graphvigil.listing import check_names
 from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.detectors.rule.intake import Intake
@@ -25,7 +25,7 @@ def command(config: Path) -> None:
     settings = load_settings(config)
     rules = [d.options.rule(d.ignore) for d in settings.detectors if d.key == "subgraph"]
     names = list(map(Names, rules))
-    starting = graph_batches(settings.graph.nodes, settings.graph.edges, settings)
+    starting = starting_batches(settings)
     (engine := Engine(settings)).start_from(_noted(starting, names))
     (history := Inputs(settings.history, settings)).compare_with_graph(engine.graph.numbers)
     for file in history.each:

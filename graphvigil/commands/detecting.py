@@ -28,6 +28,7 @@ def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Calla
         *inputs,
         settings.graph.nodes,
         settings.graph.edges,
+        settings.graph.boundaries,
         *settings.history,
         *(s.file for s in settings.sources),
     )

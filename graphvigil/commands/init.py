@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import shlex
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ import click
 import numpy as np
 
 from graphvigil.commands import options
-from graphvigil.files.counts import read_counts
+from graphvigil.files.cases import read_counted
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.times import DAY, MONTH, format_duration, format_time
+from graphvigil.stream.events.times import DAY, format_duration, format_time
 from graphvigil.survey import Survey, period_for, survey
 
 log = logging.getLogger(__name__)
@@ -35,19 +36,23 @@ _SUBSCRIPTIONS = """
 @click.command()
 @options.files
 @options.tables
+@click.option("--boundaries", type=options.FILE, help="Shapefile, GeoJSON or GeoPackage.")
 @click.option("--output", "-o", type=options.FILE, default="graphvigil.yaml", show_default=True)
-def command(files: tuple[Path, ...], tables: dict[str, Any], output: Path) -> None:
+def command(
+    files: tuple[Path, ...], tables: dict[str, Any], boundaries: Path | None, output: Path
+) -> None:
     """Look at tables or event files, and write a commented configuration that runs on them."""
     if output.exists():
         raise InputError(f"{output} exists; move it away, or give --output")
-    found = survey(list(dict.fromkeys(files)), tables)
+    found = survey(list(dict.fromkeys(files)), tables, boundaries)
+    tables = found.tables
     if found.passed_over and not (found.timed or found.nodes):
         raise InputError(
             "without what was passed over there is only a map, and nothing to watch on it"
         )
     if not (found.count_times or found.has_edges):
         raise InputError("these files have no counts and no edges, so there is nothing to watch")
-    if not found.has_edges:
+    if not (found.has_edges or found.has_coordinates):
         log.warning("These files have no edges, so each cluster will be a single node.")
     lines = [f"{key}: {_quoted(value)}" for key, value in tables.items()]
     lines += [*_graph(found, output.parent), "detectors:", *_detectors(found)]
@@ -59,7 +64,7 @@ def command(files: tuple[Path, ...], tables: dict[str, Any], output: Path) -> No
     if arguments := _one_scan(found, tables):
         log.info(
             "Wrote %s. Its scan learns from %d periods, and these counts have fewer. "
-            "To scan the last by itself:",
+            "To scan them once:",
             *(output, WARM_UP),
         )
     else:
@@ -71,22 +76,24 @@ def command(files: tuple[Path, ...], tables: dict[str, Any], output: Path) -> No
 
 def _one_scan(found: Survey, tables: dict[str, Any]) -> list[str]:
     """The `scan` command for counts that a replay would only warm up on, or could not place."""
-    if not (found.edges and found.counts and len(found.counts) == len(found.timed)):
+    mapped = found.edges or found.boundaries or (found.has_coordinates and not found.has_edges)
+    if not (mapped and found.counts and len(found.counts) == len(found.timed)):
         return []
     table, longest = found.counts[0], max(map(_periods_in, found.count_times.values()), default=0)
     if longest > (1 if table.has("baseline") else WARM_UP) or not len(table):
         return []
-    if not (table.has("count") or table.has("value")):
+    if (counts := read_counted(table)).role not in ("count", "value"):
         return []
-    counts = read_counts(table)
     last = int(np.nan_to_num(counts.times.seconds).argmax())
+    dated = counts.times.columns and not counts.is_line_list  # Its cases are taken together.
     given = {
         "edges": found.edges,
+        "boundaries": found.boundaries,
         "counts": table.name,
         "nodes": found.nodes,
         "stream": counts.streams and counts.streams.at(last),
-        "time": counts.times.columns and _spelled(counts.times.seconds[last]),
-        "statistic": not table.has("count") and "elevated-mean",
+        "time": dated and _spelled(counts.times.seconds[last]),
+        "statistic": counts.role == "value" and "elevated-mean",
     }
     chosen = [f"--{option}={value}" for option, value in given.items() if value]
     return ["scan", *chosen, *options.as_typed(tables)]
@@ -126,9 +133,16 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 def _graph(found: Survey, folder: Path) -> Iterator[str]:
     yield "graph:"
-    for key, path in (("nodes", found.nodes), ("edges", found.edges)):
+    for key, path in (
+        ("boundaries", found.boundaries),
+        ("nodes", found.nodes),
+        ("edges", found.edges),
+    ):
         if path:
             yield f"  {key}: {_quoted(_seen_from(folder, path))}"
+    if found.nodes and found.has_coordinates and not found.has_edges:
+        yield "  # There are no edges, so the nodes that lie nearest to each other are adjacent."
+        yield "  near_neighbours: true"
     if found.edges_recur:
         yield "  # An edge is forgotten this long after it was last seen."
         yield f"  edge_ttl: {format_duration(24 * period_for(found.edge_times))}"
@@ -141,6 +155,10 @@ def _detectors(found: Survey) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
         yield from _scan(stream, f"stream: {_quoted(stream)}", times)
+        if found.report_delays:
+            days = math.ceil(np.median(np.concatenate(found.report_delays)) / DAY)
+            yield "      # Half of the cases are reported within this. The rest count as they come."
+            yield f"      grace: {days}d"
     if found.edge_times and not found.count_times:
         yield "  # Connected nodes that meet more new peers than usual, as in lateral movement."
         yield from _scan("new-peers", "count: new-peers", found.edge_times)
@@ -161,8 +179,5 @@ def _scan(name: str, counted: str, times: set[float]) -> Iterator[str]:
     yield "    scan:"
     yield f"      {counted}"
     yield f"      period: {format_duration(period)}"
-    if period % MONTH == 0:
-        yield "      # Months differ in length, so periods of the mean length start between dates."
-        yield f"      origin: {format_time(min(times) - period / 2)[:10]}"
     yield "      # The time between false alarms. `graphvigil backtest` helps to choose it."
     yield f"      recurrence: {format_duration(min(100 * period, _LONGEST))}"

@@ -4,6 +4,7 @@ import signal
 
 from graphvigil import loading
 from graphvigil.commands.detecting import detector_bar
+from graphvigil.files.starting import outlines_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.terminal import print_alert
@@ -11,7 +12,7 @@ from graphvigil.terminal import print_alert
 
 def service_for(settings: Settings) -> Service:
     """A service that prints its alerts and shows its progress."""
-    return Service(settings, print_alert, detector_bar)
+    return Service(settings, print_alert, detector_bar, outlines_of)
 
 
 def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) -> None:

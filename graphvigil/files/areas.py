@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from graphvigil.files.column import Column, first_rows, to_arrow
 from graphvigil.files.frames import arrow_table, as_text
-from graphvigil.files.header import NODES
+from graphvigil.files.header import EDGES, NODES
 from graphvigil.files.sheets import BOUNDARIES
 from graphvigil.files.table import Table, listed, name_of, table_among
 from graphvigil.files.text import read_bytes, sheet_of
@@ -71,10 +71,14 @@ class Boundaries:
 
     def as_edges(self) -> Table:
         """An edge table of the areas that are adjacent."""
-        ids, pairs = pa.chunked_array([self.areas.ids], pa.string()), self.adjacent()
-        ends = zip(("source", "target"), pairs.T, strict=True)
-        columns = [Column(end, ids).take(places) for end, places in ends]
-        return Table(self.table.name, columns, np.arange(len(pairs)), unit="row")
+        return pairs_as_edges(self.table.name, self.areas.ids, self.adjacent())
+
+
+def pairs_as_edges(name: str, ids: list[str], pairs: Array) -> Table:
+    """An edge table, from rows of two places in `ids`."""
+    texts, ends = pa.chunked_array([ids], pa.string()), zip(EDGES, pairs.T, strict=True)
+    columns = [Column(end, texts).take(places) for end, places in ends]
+    return Table(name, columns, np.arange(len(pairs)), unit="row")
 
 
 def read_boundaries(source: Any, options: TableSettings) -> Boundaries:

@@ -106,9 +106,9 @@ class Events:
             )
 
     def batches(self) -> Iterator[Batch]:
-        """The events by time, and then by line, which is each one's `offset`."""
+        """The events by when they became known, and then by line, which is their `offset`."""
         pa.default_memory_pool().release_unused()  # what held the table's text
-        times, order = self.times, None
+        times, order = self.numbers.get("place", self.times), None
         if self.is_timed and not (times[1:] >= times[:-1]).all():
             order = np.argsort(np.nan_to_num(times, nan=-np.inf), kind="stable")
         step = min(_BATCH, _CELLS // max(1, len(self.attributes)))

@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -46,14 +45,24 @@ def read_counted(table: Table, **how: bool) -> Counts:
     return _read_cases(table) if is_line_list(table) else read_counts(table, **how)
 
 
-def _place_column(table: Table, ids: Collection[str]) -> str | None:
+def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
     """In a dated table with no `node` and no count, the one column that holds the map's ids."""
+    if "node" in options.columns:
+        return None
+    try:
+        table = read_table(source, ("time",), options=options, name="counts")
+    except InputError:
+        return None
     if table.header.names_outright("node") or table.has(*EDGES) or any(map(table.has, AMOUNTS)):
         return None
     times, known = time_columns(table), {*ids, ""}
     fitting = [c for c in table.others(*times.values()) if known.issuperset(c.coded.names)]
     fitting = [column for column in fitting if len(column.coded.names) > 1]
-    if not times or len(fitting) != 1 or fitting[0] is table.get("id"):
+    if not times or len(fitting) != 1:
+        return None
+    if fitting[0] is table.get("id") and (  # as in a node table
+        key_of(fitting[0].name) == "id" or len(fitting[0].coded.names) == len(table)
+    ):
         return None
     log.info("%s: `%s` holds the map's ids, so it is the `node`.", table.name, fitting[0].name)
     return fitting[0].name
@@ -162,25 +171,3 @@ def latest(counts: Counts) -> Counts:
 def with_column(options: TableSettings, role: str, name: str) -> TableSettings:
     """The options, with one more `--column`."""
     return options.model_copy(update={"columns": {**options.columns, role: name}})
-
-
-def with_place_column(
-    read: Callable[[TableSettings], Table],
-    source: Any,
-    options: TableSettings,
-    ids: Collection[str],
-) -> Table:
-    """What `read` gives, with a line list's `node` found by the map's `ids` if it has no name."""
-    try:
-        table, error = read(options), None
-    except InputError as raised:
-        table, error = None, raised
-    if (table is None or not table.header.names_outright("node")) and "node" not in options.columns:
-        with suppress(InputError):
-            dated = table or read_table(source, ("time",), options=options, name="counts")
-            if name := _place_column(dated, ids):
-                return read(with_column(options, "node", name))
-    if table is None:
-        assert error
-        raise error
-    return table

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.batches import Events
-from graphvigil.files.counts import read_counts
+from graphvigil.files.cases import is_line_list, read_counted
 from graphvigil.files.doubts import warn_of_strangers, warn_of_twins
 from graphvigil.files.header import COUNTS, EDGES, NODES
 from graphvigil.files.logs import EventFile, holds_events
-from graphvigil.files.records import count_events, edge_events, graph_tables, node_events
+from graphvigil.files.records import count_events, edge_events, node_events
+from graphvigil.files.starting import starting_tables
 from graphvigil.files.table import (
     LayoutError,
     Table,
@@ -162,15 +163,13 @@ class Inputs:
         Edges and events may bring new nodes, but a count off the graph is in no cluster.
         """
         settings, graph = self._settings, self._settings.graph
-        if not ((start := graph.nodes or graph.edges) and self.each):
+        if not ((start := graph.nodes or graph.boundaries or graph.edges) and self.each):
             return
         only_counts = all(one.kind == "counts" for one in self.each)
         whole = only_counts and not (settings.history or settings.sources)
         with suppress(InputError):  # `send` can do without these files
             if known is None:
-                known = {
-                    node for t in graph_tables(graph.nodes, graph.edges, settings) for node in t.ids
-                }
+                known = {node for table in starting_tables(settings) for node in table.ids}
             for one in self.each:
                 warn_of_strangers(one.events.ids, one.name, known, str(start), all_of_them=whole)
 
@@ -187,6 +186,8 @@ def kind_of(table: Table) -> str:
     """
     if table.has(*EDGES):
         return "edges"
+    if is_line_list(table):
+        return "counts"
     keyed_as_nodes = table.header.names_outright("id") and not table.header.names_outright("node")
     is_timed = bool(time_columns(table).keys() - {"year"})
     if table.header.fits(_AMOUNTS) and (is_timed or not keyed_as_nodes):
@@ -204,7 +205,13 @@ def table_events(table: Table, settings: Settings, *, totals: bool = False) -> E
             raise table.error(
                 "it needs a `stream` column, unless the configuration scans exactly one stream"
             )
-        return count_events(read_counts(table, replacing=totals), totals=totals)
+        counts = read_counted(table, replacing=totals)
+        if counts.is_line_list and not counts.keys:
+            table.warn(
+                "its cases have no ids, so alerts cannot list them, and a revised list would count "
+                "them twice. If a column has them, give --column key=NAME."
+            )
+        return count_events(counts, totals=totals)
     if not table.header.names_outright("id"):
         cause = "a counts table needs a `count` column, and a node table an `id`"
         raise LayoutError(table.error(f"{cause}. {advice([['count'], NODES], table.header.names)}"))

@@ -96,14 +96,17 @@ def edge_events(
 
 def count_events(counts: Counts, *, totals: bool = False) -> Events:
     """A `total` column, or with `totals` the `count` column, replaces what the node had."""
+    totals = totals and not counts.is_line_list
     table, field = counts.table, "total" if totals or counts.role == "total" else "value"
     numbers = {
         "time": counts.times.seconds,
         field: counts.amounts,
         "baseline": counts.baselines,
         "denominator": counts.denominators,
+        "place": counts.reported,
     }
     texts = {"node": counts.nodes, "stream": counts.streams, "stratum": counts.strata}
+    texts["key"] = counts.keys
     return Events(
         *(table.name, "counts", np.full(len(table), COUNT, np.uint8), table.lines),
         ids=counts.nodes.names,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from graphvigil.files.areas import Boundaries, read_boundaries
 from graphvigil.files.baselines import Expecting
 from graphvigil.files.batches import Events
-from graphvigil.files.cases import latest, read_counted, with_column, with_place_column
+from graphvigil.files.cases import latest, place_column, read_counted, with_column
 from graphvigil.files.cells import Columns, Rows
 from graphvigil.files.column import first_rows
 from graphvigil.files.counts import Counts, amounts_in
@@ -137,11 +138,13 @@ def _counts_table(
     if (name := options.columns.get("id")) and "node" not in options.columns:
         options = with_column(options, "node", name)
     layouts = [("node", amount) for amount in _AMOUNTS]
-
-    def read(options: TableSettings) -> Table:
-        return long_or_wide(source, *layouts, options=options, name="counts")
-
-    return with_place_column(read, source, options, mapped)
+    read = partial(long_or_wide, source, *layouts, name="counts")
+    try:
+        return read(options=options)
+    except InputError:
+        if not (name := place_column(source, options, mapped)):
+            raise
+    return read(options=with_column(options, "node", name))
 
 
 def _refuse_unknown_columns(counts: Table, people: Table | None, options: TableSettings) -> None:

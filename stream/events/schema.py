@@ -58,7 +58,10 @@ class RemoveEdge(_Event, tag="remove_edge"):
 
 
 class Count(_Event, tag="count"):
-    """Adds a `value` to a node's count in a period, or replaces that count by a `total`."""
+    """Adds a `value` to a node's count in a period, or replaces that count by a `total`.
+
+    A `value` with a `key`, such as a case's id, replaces the last one with that key.
+    """
 
     op = "count"
     node: Id

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from prometheus_client import disable_created_metrics
 
@@ -50,12 +51,20 @@ class _Connections:
 
 
 class Service:
-    """The service. `show` gets every alert, and `display` wraps each job to show its progress."""
+    """The service. `show` gets every alert, and `display` wraps each job to show its progress.
+
+    `outlines` reads the boundaries that the console draws.
+    """
 
     def __init__(
-        self, settings: Settings, show: Callable[[Alert], None], display: Watch = unwatched
+        self,
+        settings: Settings,
+        show: Callable[[Alert], None],
+        display: Watch = unwatched,
+        outlines: Callable[[Settings], dict[str, Any] | None] = lambda _: None,
     ) -> None:
         self._settings, self._show, self._display = settings, show, display
+        self._outlines = outlines
         self._loop: Loop | None = None
         self._clusters: dict[str | None, Cluster | None] = {None: None}
         self._requests, self.url = Requests(), ""
@@ -247,6 +256,7 @@ class Service:
             self._dispatch,
             lambda: self._settings,
             lambda: self._loop if self.ready else None,
+            self._outlines,
         )
         self.url = stack.enter_context(closing(HttpServer(address, context))).url
         log.info("The console is at %s", self.url)

@@ -46,6 +46,8 @@ class GraphSettings(Section):
 
     nodes: File | None = None
     edges: File | None = None
+    boundaries: File | None = None
+    near_neighbours: bool = False
     attributes: (
         Annotated[tuple[Attribute, ...], PlainValidator(_declared), PlainSerializer(_as_written)]
         | None

@@ -12,7 +12,10 @@ from graphvigil.stream.sources.partition import Partition
 
 
 class Finite(NamedTuple):
-    """One input: its name, its batches with the line as `offset`, and whether it has times."""
+    """One input: its name, its batches with the line as `offset`, and whether it has times.
+
+    Events that became known after their times say when in `place`.
+    """
 
     name: str
     batches: Iterator[Batch]
@@ -67,4 +70,7 @@ class BatchSource(Source):
         batch["order"][:] = order
         if not one.is_timed and self._start < math.inf:
             batch["time"][:] = self._start
-        partition.add(batch, self.now)
+        if batch["place"].max(initial=-math.inf) > -math.inf:  # when each case was reported
+            partition.add_placed(batch, self.now, self.now, batch["place"].copy())
+        else:
+            partition.add(batch, self.now)

@@ -36,6 +36,8 @@ class Context:
     settings: Callable[[], Settings]
     running: Callable[[], Running | None]
     """None while the service starts or stops."""
+    outlines: Callable[[Settings], dict[str, Any] | None]
+    """Gives those of `graph.boundaries`, if there are any."""
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property

@@ -26,6 +26,13 @@ class Detectors(Shape):
     detectors: list[Detector]
 
 
+class Boundaries(Shape):
+    outlines: dict[str, list[list[tuple[float, float]]]]
+    """By node, its rings."""
+    degrees: bool
+    """Whether a point is a longitude and a latitude."""
+
+
 @router.get("/detectors", response_model=Detectors, response_model_exclude_unset=True)
 def list_detectors(context: Served) -> Any:
     """In the order of the configuration."""
@@ -50,6 +57,12 @@ def top_matches(context: Served, detector: str | None = None, top: Limit = 20) -
     """Of a subgraph detector, by default the first, as of its last tick."""
     name = context.ask(lambda engine: engine.detectors.subgraph(detector).name)
     return context.requests.ask(lambda found: found.top_matches(top), name)
+
+
+@router.get("/boundaries", response_model=Boundaries)
+def get_boundaries(context: Served) -> Any:
+    """The outlines of `graph.boundaries`, simplified for drawing; none without that setting."""
+    return context.outlines(context.settings()) or {"outlines": {}, "degrees": False}
 
 
 @router.get("/node", response_model=Node, responses=problems(404))

@@ -53,7 +53,9 @@ def test_calendar_months_get_a_period_each(step):
     Path("counts.csv").write_text("date,node,count\n" + "".join(f"{d},a,1\n" for d in dates))
     cli("init", "edges.csv", "counts.csv")
     periods = settings().scans[0].periods
-    assert [periods.holding(parse_time(date)) for date in dates] == list(range(len(dates)))
+    numbers = [periods.holding(parse_time(date)) for date in dates]
+    assert [number - numbers[0] for number in numbers] == list(range(len(dates)))
+    assert periods.start(numbers[0]) == parse_time(dates[0][:8] + "01")
 
 
 def test_a_map_that_is_stated_once_does_not_expire():

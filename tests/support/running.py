@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from graphvigil import loading
 from graphvigil.cli import main
 from graphvigil.files.config import load_settings
+from graphvigil.files.starting import outlines_of
 from graphvigil.stream.service.lifecycle import Service
 from tests.support.broker import free_port
 
@@ -123,8 +124,8 @@ def service(folder, **settings):
 @contextmanager
 def in_process(folder, **settings):
     """A service on a thread, which starts far sooner than a process. Yields it and its alerts."""
-    alerts, failures = [], []
-    running = Service(load_settings(write_config(folder, **settings)), alerts.append)
+    alerts, failures, config = [], [], write_config(folder, **settings)
+    running = Service(load_settings(config), alerts.append, outlines=outlines_of)
 
     def run():
         try:

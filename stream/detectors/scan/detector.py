@@ -17,6 +17,7 @@ from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measu
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.scan import tally
 from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
+from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
 from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
 from graphvigil.stream.detectors.scan.counting import counts_in, edges_in, field_of
 from graphvigil.stream.detectors.scan.ledger import Amended, Closed, Ledger, LedgerRecord
@@ -43,6 +44,7 @@ class ScanRecord(Record):
 
     analyst: Analyst
     ledger: LedgerRecord
+    cases: CasesRecord
     closable: float
     strata: list[str]
     peers: PeersRecord
@@ -69,6 +71,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the analyst."""
         self._strata: dict[str, int] = {}
+        self._cases = Cases(self.ledger, graph, setup.horizon + self.delay)
         self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
         self._edges = EdgeHistory(graph, self.periods)
         self._columns = ColumnHistory(graph, settings.columns)
@@ -78,6 +81,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def refuse(self, events: Batch) -> None:
         """An edge whose counted field is no number."""
+        if self.settings.stream:
+            self._cases.pass_over_repeats(events, self.settings.stream, self._strata)
         if (field := self.settings.field) and len(events.attrs):
             unfit = (np.abs(field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE)
             events.refuse(np.flatnonzero(unfit), f"`{field}` must be a number no larger than 1e12")
@@ -113,6 +118,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def forget(self, before: float) -> float:
         """It holds counts and edges by their nodes' numbers."""
+        self._cases.forget(before, self.incidents, self.settings.window)
         self.ledger.forget(before)
         first = before if self.ledger.open is None else self.ledger.due
         self._edges.forget(first - 2 * self.settings.period)
@@ -128,6 +134,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return ScanRecord(
             deepcopy(self.analyst),
             self.ledger.record(),
+            self._cases.record(),
             self._closable,
             list(self._strata),
             self._peers.record(),
@@ -146,6 +153,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self.analyst, self._closable = record.analyst, record.closable
         self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
         self.ledger.restore(record.ledger)
+        self._cases.restore(record.cases)
         self._peers.restore(record.peers)
         self._edges.restore(record.edges)
         self._columns.snapshots = record.columns
@@ -219,9 +227,10 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         entries, rows = (
             counts_in(events, stream, self._strata) if stream else edges_in(events, self.settings)
         )
-        if len(rows):
-            late = self.ledger.add(entries, places[rows])
-            events["late"][rows[late]] = bool(stream)
+        if stream:
+            events["late"][self._cases.add(events, entries, rows)] = True
+        elif len(rows):
+            self.ledger.add(entries, places[rows])
         if events["op"][-1] == HEARTBEAT and events[-1:].spelt("stream")[0] in (None, stream):
             before = max(self._place, places[-2]) if len(events) > 1 else self._place
             self.ledger.vouch(float(events["time"][-1]), float(before))
@@ -257,6 +266,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             problems["no_field"] = f"No edge event has a `{self.settings.field}` among its `attrs`."
 
         def finish() -> list[Alert]:
+            self._cases.list_in(alerts, reading.period, self.incidents)
             self.incidents = self.analyst.incidents
             self._publish()
             if self._warming == self.ready:

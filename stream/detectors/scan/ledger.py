@@ -104,8 +104,12 @@ class Ledger:
         held = [*self._tallies, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
-    def add(self, entries: Array, places: Array) -> Array:
-        """Take some entries, each with its place in the input. Returns which are late."""
+    def add(self, entries: Array, places: Array) -> tuple[Array, Array]:
+        """Take some entries, each with its place in the input.
+
+        Returns each one's period, and the one that it is handed over with, which is later if it
+        is late.
+        """
         times = entries["time"].copy()
         periods = self.periods.holding(times)
         ends = self.periods.start(periods + 1)
@@ -115,14 +119,14 @@ class Ledger:
         for period, rows in _by_value(periods, np.flatnonzero(~late)):
             self._append(self._tallies[period], entries[rows])
             self.open = period if self.open is None else min(self.open, period)
+        then_open = np.where(late, first, periods)
         if late.any():
-            then_open = np.full(len(late), first)
             passed = late & (closed > -math.inf)
             then_open[passed] = np.maximum(first, self.periods.holding(closed[passed]))
             for then, rows in _by_value(then_open, np.flatnonzero(late)):
                 for period, own in _by_value(periods, rows):
                     self._append(self._late[then, period], entries[own])
-        return np.asarray(late)
+        return periods, then_open
 
     def vouch(self, time: float, place_before: float) -> None:
         """Take a heartbeat, which vouches for the periods that could not close before it."""

@@ -29,6 +29,7 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
     return {
         "analyst": old["analyst"] | {"incidents": old["analyst"]["incidents"] | {"open": []}},
         "ledger": _ledger(book, scan, numbers),
+        "cases": {"latest": {}, "mentions": {}, "told": {}, "retired": np.empty(0, np.uint64)},
         "closable": -math.inf,
         "strata": [],
         "peers": {

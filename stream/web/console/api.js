@@ -33,6 +33,17 @@ export async function get(path, query = {}) {
   return (await request(`${path}?${given}`, { signal: AbortSignal.timeout(20_000) })).json();
 }
 
+let asked;
+/** The outlines of the nodes, once `askForBoundaries` has found that there are any. */
+export let boundaries = null;
+
+/** They are large and do not change, so a page load asks once. */
+export const askForBoundaries = () =>
+  (asked ??= get("boundaries").then(
+    (found) => (boundaries = Object.keys(found.outlines).length ? found : null),
+    () => (asked = null),
+  ));
+
 export const send = (method, path, body) =>
   request(path, {
     method,

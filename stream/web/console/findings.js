@@ -169,11 +169,11 @@ export function clusterFinding(picture, { window = 1, began, ended, by_node } = 
 }
 
 /** The ids of a cluster's cases. Those that are `fresh` came with the last update. */
-export function caseList(cases, fresh = []) {
-  const news = new Set(fresh);
+export function caseList(cases, fresh = [], count = cases.length) {
+  const news = new Set(fresh.length < cases.length ? fresh : []);
   const named = (id, i) => [i ? ", " : "", h(news.has(id) ? "b" : "bdi", {}, id)];
   return card(
-    plural(cases.length, "case"),
+    plural(count, "case") + (count > cases.length ? `, of which the last ${cases.length}` : ""),
     h("p", { class: "scrolls" }, cases.map(named)),
     news.size > 0 && aside(`The ${news.size} in bold came with the last alert.`),
   );

@@ -1,6 +1,6 @@
 // One incident: why it fired, and what has happened since.
 
-import { get, send } from "./api.js";
+import { askForBoundaries, boundaries, get, send } from "./api.js";
 import {
   address,
   aside,
@@ -14,7 +14,7 @@ import {
   table,
   time,
 } from "./dom.js";
-import { clusterFinding, matchFinding, matchTable } from "./findings.js";
+import { caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { statusBadge } from "./incidents.js";
 import { isOfRule, onlySome, ruleFinding } from "./rules.js";
 
@@ -68,7 +68,7 @@ export function incidentPage(parameters, refresh) {
 
   return {
     title: "Incident",
-    load: () => get(path),
+    load: async () => (await Promise.all([get(path), askForBoundaries()]))[0],
     render: (incident) => [
       h("div", { class: "row apart" }, origin(incident), acknowledgement(incident)),
       h("h1", { class: "sentence" }, incident.summary),
@@ -165,7 +165,8 @@ function cluster(incident) {
     }),
     evidence.at_size_limit === true &&
       aside("The cluster is at its size limit, so the outbreak may be wider."),
-    clusterFinding(picture, evidence),
+    clusterFinding(picture, evidence, boundaries),
+    evidence.cases != null && caseList(evidence.cases, evidence.new_cases, evidence.case_count),
   ];
 }
 

@@ -1,7 +1,10 @@
 // The list of incidents, with its filters.
 
-import { get } from "./api.js";
-import { address, badge, empty, h, number, plural, time } from "./dom.js";
+import { askForBoundaries, boundaries, get } from "./api.js";
+import { address, badge, card, empty, h, number, plural, time } from "./dom.js";
+import { areaMap } from "./map.js";
+
+const MAPPED = 12;
 
 const CHOICES = {
   open: ["Status", { true: "Open", false: "Resolved" }],
@@ -27,6 +30,7 @@ export function incidentsPage(parameters, refresh) {
       const [page, { detectors }] = await Promise.all([
         get("incidents", asked),
         get("detectors").catch(() => ({})),
+        askForBoundaries(),
       ]);
       const open = detectors?.reduce(
         (sum, detector) => sum + detector.open + detector.problems.length,
@@ -34,12 +38,13 @@ export function incidentsPage(parameters, refresh) {
       );
       return {
         ...page,
+        mapped: boundaries ? await openClusters(page.incidents) : [],
         asked,
         open,
         detectors: detectors?.map(({ name, state }) => ({ name, state })),
       };
     },
-    render({ incidents, next, asked, open, detectors }) {
+    render({ incidents, mapped, next, asked, open, detectors }) {
       offer(form.elements.detector, detectors?.map(({ name }) => name) ?? []);
       const { before, ...filtering } = asked;
       if (!incidents.length) return nothing(Object.keys(asked).length, detectors);
@@ -57,6 +62,7 @@ export function incidentsPage(parameters, refresh) {
               `${plural(hidden, "older incident")} still open`,
             ),
           ),
+        mapped.length > 0 && overview(mapped),
         h("ol", { class: "incidents" }, incidents.map(row)),
         h(
           "p",
@@ -67,6 +73,26 @@ export function incidentsPage(parameters, refresh) {
       ];
     },
   };
+}
+
+/** The first few, with their pictures. */
+function openClusters(incidents) {
+  const open = incidents.filter(({ kind, status }) => kind === "cluster" && status !== "resolved");
+  const whole = ({ incident }) => get(`incidents/${encodeURIComponent(incident)}`);
+  return Promise.all(open.slice(0, MAPPED).map(whole));
+}
+
+/** Each is shaded as of its last alert, and numbered in the order of the list. */
+function overview(incidents) {
+  const nodes = incidents.flatMap(({ picture }) => picture?.nodes.filter((n) => n.inside) ?? []);
+  const clusters = incidents.map(({ nodes }, i) => ({
+    nodes,
+    kind: "significant",
+    label: `${i + 1}`,
+  }));
+  const legend = { significant: "An open incident, numbered from the top of the list" };
+  const label = plural(incidents.length, "open cluster");
+  return card("Open clusters", areaMap(nodes, boundaries, clusters, { label, legend }));
 }
 
 function filters(query, changed) {

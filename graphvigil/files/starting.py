@@ -1,0 +1,69 @@
+"""The graph that a configuration starts from: its tables, its boundaries and near neighbours."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphvigil.files.areas import pairs_as_edges, read_boundaries
+from graphvigil.files.batches import Events
+from graphvigil.files.cells import Columns, Rows
+from graphvigil.files.doubts import warn_of_strangers
+from graphvigil.files.records import edge_events, graph_tables, node_events, node_table
+from graphvigil.files.text import sheet_of
+from graphvigil.scanning import as_input_errors
+from graphvigil.scanstats.arrays import map_from
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.stream.config import Settings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.settings.tables import TableSettings
+
+
+def starting_tables(settings: Settings) -> list[Events]:
+    """A node table's values go before those of the boundaries, and `edges` replace adjacency."""
+    graph = settings.graph
+    tables = graph_tables(graph.nodes, graph.edges, settings)
+    if graph.boundaries:
+        areas = read_boundaries(graph.boundaries, settings)
+        for table in tables:
+            warn_of_strangers(table.ids, table.name, areas.areas.ids, areas.table.name)
+        tables.insert(0, node_events(areas.as_nodes()))
+        tables += [] if graph.edges else [edge_events(areas.as_edges(), as_map=True)]
+    if graph.near_neighbours:
+        tables.append(_near_neighbours(settings))
+    return tables
+
+
+def starting_batches(settings: Settings) -> Iterator[Batch]:
+    """The events of `starting_tables`."""
+    for events in starting_tables(settings):
+        yield from events.batches()
+
+
+def _near_neighbours(settings: Settings) -> Events:
+    if not settings.graph.nodes:
+        raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")
+    table = node_table(settings.graph.nodes, settings)
+    ids = table.ids("id")
+    columns = Columns([Rows(table, ids, {node: at for at, node in enumerate(ids.names)})])
+    nodes = Nodes(ids.names, map_from(np.empty((0, 2), int), len(ids.names)), columns=columns)
+    with as_input_errors():
+        pairs = np.unique(np.sort(nodes.places.neighbours()), axis=0)
+    edges = pairs_as_edges(table.name, ids.names, pairs[pairs[:, 0] < pairs[:, 1]])
+    return edge_events(edges, as_map=True)
+
+
+def outlines_of(settings: Settings) -> dict[str, Any] | None:
+    """What the console draws of `graph.boundaries`. The file is read again once it has changed."""
+    if not (path := settings.graph.boundaries) or not (file := sheet_of(path)[0]).exists():
+        return None
+    return _outlines(path, file.stat().st_mtime_ns, tuple(settings.columns.items()))
+
+
+@lru_cache(1)
+def _outlines(path: Path, _: int, columns: tuple[tuple[str, str], ...]) -> dict[str, Any] | None:
+    areas = read_boundaries(path, TableSettings.model_validate({"columns": dict(columns)})).areas
+    return areas.outlines() if areas.are_polygons else None

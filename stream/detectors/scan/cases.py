@@ -1,0 +1,199 @@
+"""Counts that have a `key`, such as a case's id. Each counts once, and alerts list their own."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.attributes import digest
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.ledger import Ledger
+from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.events import batch
+from graphvigil.stream.events.batch import ABSENT, NOTHING, Batch
+from graphvigil.stream.events.times import parse_time
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.records import Record, frozen
+
+MAX_CASES = 1000
+"""An alert lists no more, and then the latest."""
+_RETIRED = 2_000_000
+"""So many cases are still known again once they are past the horizon."""
+
+
+class Case(NamedTuple):
+    """What the latest count with some key said."""
+
+    time: float
+    node: str
+    part: int
+    value: float
+    denominator: float
+
+
+class Mention(NamedTuple):
+    """A case that was put into a period, or with a negative `value` taken out again."""
+
+    seen: int
+    """The first period whose scan knows of it."""
+    key: str
+    time: float
+    node: str
+    value: float
+
+
+class CasesRecord(Record):
+    """A scan's cases. `told` has those that each open incident's alerts have listed."""
+
+    latest: dict[str, Case]
+    mentions: dict[int, list[Mention]]
+    told: dict[str, list[str]]
+    retired: Array
+
+
+class Cases:
+    """Puts a stream's entries into its ledger, so that a count replaces the last with its key.
+
+    What an alert lists depends on the places of the counts, and not on when its scan ran.
+    """
+
+    def __init__(self, ledger: Ledger, graph: LiveGraph, span: float) -> None:
+        """A count that is no more than `span` behind its place is sure to be taken."""
+        self._ledger, self._graph, self._span = ledger, graph, span
+        self._latest: dict[str, Case] = {}
+        self._mentions: dict[int, list[Mention]] = defaultdict(list)
+        self._told: dict[str, set[str]] = {}
+        self._retired = frozen(np.empty(0, np.uint64))
+        """The fingerprints of the cases that are past the horizon, the oldest first."""
+
+    def add(self, events: Batch, entries: Array, rows: Array) -> Array:
+        """Take some entries, each of a row of `events`. Returns the rows that are late."""
+        keys: dict[int, str] = {}
+        if (events["key"][rows] != ABSENT).any():
+            entries, rows, keys = self._revised(events, entries, rows)
+        if not len(rows):
+            return rows
+        own, seen = self._ledger.add(entries, events["place"][rows])
+        ids, chosen = self._graph.ids, list(keys)
+        columns = (entries[name][chosen].tolist() for name in ("time", "node", "amount"))
+        for at, key, time, node, value in zip(chosen, keys.values(), *columns, strict=True):
+            self._mentions[int(own[at])].append(Mention(int(seen[at]), key, time, ids[node], value))
+        return np.asarray(rows[seen > own])
+
+    def pass_over_repeats(self, events: Batch, stream: str, strata: dict[str, int]) -> None:
+        """A case that comes again unchanged is no fault, even if it is past the horizon."""
+        old = (events["time"] <= events["place"] - self._span) & (events["key"] != ABSENT)
+        rows = np.flatnonzero(old & (events["op"] == batch.COUNT) & (events["fault"] != ABSENT))
+        if len(rows := rows[events.among(events["stream"][rows], (stream,))]):
+            parts = events.mapped(events["stratum"][rows], lambda name: strata.get(name, -1), 0)
+            cases = _cases_in(events, rows, parts)
+            known = np.isin(_fingerprints(cases), self._retired)
+            known |= [self._latest.get(key) == case for key, case in cases]
+            events["op"][rows[known]], events["fault"][rows[known]] = NOTHING, ABSENT
+
+    def list_in(self, alerts: list[Alert], period: int, former: Incidents) -> None:
+        """Give the alerts of one period's scan their cases. The `former` incidents preceded it."""
+        if not (self._mentions or len(self._retired)):
+            return
+        periods, began = self._ledger.periods, {i.name: i.began for i in former.open}
+        for alert in sorted(alerts, key=lambda alert: "merged_into" not in alert.evidence):
+            told, evidence = self._told.setdefault(alert.incident, set()), alert.evidence
+            if alert.status == "resolved":
+                del self._told[alert.incident]
+                first, last = int(periods.holding(began[alert.incident])), period
+            else:
+                first = int(periods.holding(parse_time(evidence["period_start"])))
+                last = first + evidence["window"] - 1
+            cases = self._within(set(alert.nodes), range(first, last + 1), period)
+            new = [key for key in cases if key not in told]
+            evidence |= {"case_count": len(cases), "cases": cases[-MAX_CASES:]}
+            evidence["new_cases"] = new[-MAX_CASES:]
+            told.update(cases)
+            if heir := evidence.get("merged_into"):
+                self._told.setdefault(heir, set()).update(told)
+
+    def forget(self, before: float, incidents: Incidents, window: int) -> None:
+        """No count from `before` will be taken. Alerts may yet list the cases of open `incidents`,
+        and those of a `window` of periods before any that the ledger holds."""
+        if gone := [(key, case) for key, case in self._latest.items() if case.time < before]:
+            self._retired = frozen(np.append(self._retired, _fingerprints(gone))[-_RETIRED:])
+            for key, _ in gone:
+                del self._latest[key]
+        ledger, periods = self._ledger, self._ledger.periods
+        since = min([before, ledger.oldest, ledger.due, *(i.began for i in incidents.open)])
+        for period in [p for p in self._mentions if periods.start(p + window + 2) < since]:
+            del self._mentions[period]
+
+    def record(self) -> CasesRecord:
+        """The cases, as they are stored."""
+        mentions = {period: list(own) for period, own in self._mentions.items()}
+        told = {incident: sorted(keys) for incident, keys in self._told.items()}
+        return CasesRecord(dict(self._latest), mentions, told, self._retired)
+
+    def restore(self, record: CasesRecord) -> None:
+        """Take over stored cases."""
+        self._latest, self._retired = record.latest, frozen(record.retired)
+        self._mentions |= record.mentions
+        self._told = {incident: set(keys) for incident, keys in record.told.items()}
+
+    def _revised(
+        self, events: Batch, entries: Array, rows: Array
+    ) -> tuple[Array, Array, dict[int, str]]:
+        """Without repeats, and with entries that take back what a revised case had added.
+
+        Also gives the key of each entry that counts a case, by its place among them.
+        """
+        keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
+        counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
+        repeats, undone, sources = [], [], []
+        cases = _cases_in(events, rows[counts], entries["part"][counts])
+        for row, (key, case) in zip(rows[counts].tolist(), cases, strict=True):
+            former, self._latest[key] = self._latest.get(key), case
+            if former == case:
+                repeats.append(row)
+            elif former and former.time >= min(case.time, events["place"][row] - self._span):
+                own = self._taken_back(former)
+                undone += own
+                sources += [row] * len(own)
+        fresh = ~np.isin(rows, repeats)
+        order = np.argsort(rows := np.r_[sources, rows[fresh]].astype(int), kind="stable")
+        entries, rows = joined([np.array(undone, ENTRY), entries[fresh]])[order], rows[order]
+        keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
+        counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
+        keys = events.texts_of(events["key"][rows[counts]])
+        return entries, rows, dict(zip(counts.tolist(), keys, strict=True))
+
+    def _taken_back(self, case: Case) -> list[tuple[float, float, int, int, int, bool]]:
+        node = self._graph.numbers.get(case.node)
+        amounts = {COUNT: case.value} | (
+            {DENOMINATOR: case.denominator} if case.denominator else {}
+        )
+        if node is None:
+            return []
+        return [(case.time, -n, node, case.part, field, False) for field, n in amounts.items()]
+
+    def _within(self, nodes: Collection[str], periods: range, now: int) -> list[str]:
+        """The keys of the cases there that the scan of the period `now` knew of, by time."""
+        values: dict[tuple[float, str], float] = defaultdict(float)
+        for period in (period for period in self._mentions if period in periods):
+            for mention in self._mentions[period]:
+                if mention.seen <= now and mention.node in nodes:
+                    values[mention.time, mention.key] += mention.value
+        return list(
+            dict.fromkeys(key for (_, key), value in sorted(values.items()) if value > 1e-9)
+        )
+
+
+def _cases_in(events: Batch, rows: Array, parts: Array) -> list[tuple[str, Case]]:
+    keys, nodes = (events.texts_of(events[name][rows]) for name in ("key", "node"))
+    times, values = events["time"][rows].tolist(), events["value"][rows].tolist()
+    denominators = np.nan_to_num(events["denominator"][rows]).tolist()
+    cases = map(Case, times, nodes, parts.tolist(), values, denominators)
+    return list(zip(keys, cases, strict=True))
+
+
+def _fingerprints(cases: Iterable[tuple[str, Case]]) -> Array:
+    return np.array([digest(repr((key, *case))) for key, case in cases], np.uint64)
