@@ -52,7 +52,7 @@ def score(
     options = checked(ScoreSettings, {"template": template, **settings})
     _check_request(graph, options.template, top)
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
-    batches = graph_batches(nodes, edges, reading)
+    batches = graph_batches(nodes, edges, reading, alone=True)
     return scored_query(batches, options, declared, method).ranking(top)
 
 
@@ -82,7 +82,7 @@ def match(
         settings["within"] = within.total_seconds()
     options = checked(MatchSettings, {"template": template, **settings})
     _check_request(graph, options.template, top)
-    return listed(history_of(nodes, edges, reading), options, top)
+    return listed(history_of(nodes, edges, reading, options), options, top)
 
 
 def scan(

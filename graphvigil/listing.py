@@ -42,10 +42,13 @@ class MatchSettings(RuleSettings):
     max_work: int = Field(100 * MAX_WORK, ge=1000, le=1_000_000_000)
 
 
-def history_of(nodes: Any, edges: Any, tables: TableSettings) -> Iterator[Batch]:
+def history_of(
+    nodes: Any, edges: Any, tables: TableSettings, rule: MatchSettings
+) -> Iterator[Batch]:
     """The events of a table of nodes, and of a table of edges or a file of events."""
     if not (isinstance(edges, str | os.PathLike) and holds_events(Path(edges))):
-        yield from graph_batches(nodes, edges, tables)
+        timed = rule.in_order or rule.within is not None
+        yield from graph_batches(nodes, edges, tables, alone=True, timed=timed)
         return
     yield from graph_batches(nodes, None, tables)
     for batch in EventFile(Path(edges), Settings.model_construct(**dict(tables))).batches():

@@ -54,7 +54,7 @@ def command(
         raise click.UsageError("give --top or --all, not both")
     given |= {"group_by": ",".join(group_by) or None, "ignore": list(map(_ignored, ignore))}
     settings = options.checked_options(MatchSettings, given)
-    history = history_of(nodes, edges, TableSettings(**tables))
+    history = history_of(nodes, edges, TableSettings(**tables), settings)
     with progress_bar("Matching", "events") as progress:
         result = listed(history, settings, None if everything else top or _TOP, progress)
     if report:

@@ -51,7 +51,7 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     settings = options.checked_options(ScoreSettings, given)
-    batches = graph_batches(nodes, edges, TableSettings(**tables))
+    batches = graph_batches(nodes, edges, TableSettings(**tables), alone=True)
     with progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
             batches,

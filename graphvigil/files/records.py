@@ -13,7 +13,14 @@ from graphvigil.files.counts import Counts
 from graphvigil.files.doubts import warn_of_strangers
 from graphvigil.files.frames import has_plain_index, with_index_as
 from graphvigil.files.header import EDGES, NODES
-from graphvigil.files.table import DEFAULTS, LayoutError, Table, option, read_table
+from graphvigil.files.table import (
+    DEFAULTS,
+    LayoutError,
+    Table,
+    option,
+    read_table,
+    refuse_unknown_columns,
+)
 from graphvigil.files.times import Times, read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
@@ -117,11 +124,26 @@ def count_events(counts: Counts, *, totals: bool = False) -> Events:
     )
 
 
-def graph_tables(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> list[Events]:
-    """The events of a node table and of an edge table, as far as each is given."""
+def graph_tables(
+    nodes: Any,
+    edges: Any,
+    options: TableSettings = DEFAULTS,
+    *,
+    alone: bool = False,
+    timed: bool = False,
+) -> list[Events]:
+    """The events of a node table and of an edge table, as far as each is given.
+
+    Where they are the input `alone`, and no map for other inputs, `where` chooses among the edges.
+    If they must be `timed`, their times are read as in a replay.
+    """
     links = None
     if edges is not None:
-        links = edge_events(read_table(edges, EDGES, options=options, name="edges"), as_map=True)
+        table = read_table(edges, EDGES, options=options, name="edges")
+        if alone:
+            refuse_unknown_columns({table.name: table.header.names}, options)
+            table = table.selected()
+        links = edge_events(table, as_map=not timed)
     if nodes is None:
         return [] if links is None else [links]
     declared = node_events(node_table(nodes, options, links.ids if links else ()))
@@ -130,9 +152,11 @@ def graph_tables(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> l
     return [declared] if links is None else [declared, links]
 
 
-def graph_batches(nodes: Any, edges: Any, options: TableSettings = DEFAULTS) -> Iterator[Batch]:
-    """The graph of a node table and an edge table, each a path, a frame or a NetworkX graph."""
-    for events in graph_tables(nodes, edges, options):
+def graph_batches(
+    nodes: Any, edges: Any, options: TableSettings = DEFAULTS, **use: bool
+) -> Iterator[Batch]:
+    """`graph_tables` as batches. Each source is a path, a frame or a NetworkX graph."""
+    for events in graph_tables(nodes, edges, options, **use):
         events.warn_of_doubt()
         yield from events.batches()
 

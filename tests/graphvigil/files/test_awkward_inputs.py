@@ -135,6 +135,13 @@ def test_an_edge_list_has_its_triangle(enter, name):
     assert [match["nodes"] for match in result["matches"]] == [["1", "2", "3"]]
 
 
+def test_a_node_has_each_label_of_a_neo4j_export(enter):
+    enter("neo4j-multi-label")
+    roles = ["source=:START_ID", "target=:END_ID", "id=pid:ID", "label=:LABEL"]
+    command = "score --nodes nodes.csv --edges edges.csv --template a:Person-b:Person-c:Person-a"
+    assert result_of(" --column ".join([command, *roles]))["match_count"] == 1
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("form", ["padded", "blank", "mixed", "untyped"])
 def test_graphml_in_its_looser_forms(enter, form):

@@ -177,3 +177,19 @@ def test_a_monitor_reads_a_table_as_replay_does(caplog):
     watching.feed(pd.DataFrame(counts).assign(date="2010-03-13", age=["old", "all"]))
     watching.finish()
     assert [row for row, _ in watching.rejected] == [1]
+
+
+def test_where_chooses_among_the_edges_that_are_scored_or_matched():
+    given = {"nodes": BACKWARDS, "edges": EDGES.assign(kind=[*"aabaa"]), "template": "a-b"}
+    for function in (graphvigil.score, graphvigil.match):
+        assert function(where="kind=a", **given)["match_count"] == 4
+        with pytest.raises(InputError, match="no column `sort`"):
+            function(where="sort=a", **given)
+
+
+def test_a_rule_with_a_window_reads_times_as_replay_does():
+    rule = {"template": "a-->b, b-->c", "within": "8d"}
+    edges = EDGES.assign(year=2020, week=[1, 2, 9, 3, 9])
+    assert graphvigil.match(edges=edges, **rule)["match_count"] == 2
+    with pytest.raises(InputError, match="--column time=paid"):
+        graphvigil.match(edges=EDGES.assign(paid="2020-03-13"), **rule)

@@ -104,6 +104,11 @@ def in_files(tables, suffix, folder):
     return paths
 
 
+def unordered(outcome):
+    """A graph lists its edges in an order of its own."""
+    return outcome if isinstance(outcome, str) else sorted(map(repr, outcome[0]["matches"]))
+
+
 def assert_all_equal(outcomes):
     assert outcomes == [outcomes[0]] * len(outcomes)
 
@@ -125,6 +130,13 @@ def test_every_form_through_every_way_in(tmp_path_factory, fault, tables):
     scores += [by_python(graphvigil.score, nodes=n, edges=e) for n, e, _ in files + frames]
     assert_all_equal(scores + [by_python(graphvigil.score, graph) for graph in graphs])
     assert isinstance(scores[0], str) == (fault in ("typo", "twice", "no end"))
+
+    rule = "(a)-[p]->(b) where p.amount > 4 and a.up = b.up"
+    options = ["--template", rule, "--all", "--format=json"]
+    matches = [by_command("match", "--nodes", n, "--edges", e, *options) for n, e, _ in files]
+    matches += [by_python(graphvigil.match, None, rule, nodes=n, edges=e) for n, e, _ in frames]
+    matches += [by_python(graphvigil.match, graph, rule) for graph in graphs]
+    assert_all_equal([unordered(found) for found in matches])
 
     options, few = ["--replicates=9", "--format=json"], {"replicates": 9}
     scans = [by_command("scan", "--edges", e, "--counts", c, *options) for _, e, c in files]
