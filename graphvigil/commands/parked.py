@@ -9,7 +9,7 @@ import msgspec
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.stream.state import outbox
+from graphvigil.stream.state import outbox, requests
 from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of
 
@@ -18,14 +18,18 @@ log = logging.getLogger(__name__)
 
 @click.command()
 @options.config
-@click.option("--retry", "action", flag_value="retry", help="Have the service send them again.")
-@click.option("--drop", "action", flag_value="drop", help="Give them up.")
-def command(config: Path, action: str | None) -> None:
+@click.option(
+    "--retry", "action", flag_value="retry parked", help="Have the service send them again."
+)
+@click.option("--drop", "action", flag_value="drop parked", help="Give them up.")
+def command(config: Path, action: requests.Action | None) -> None:
     """List the alerts that a receiver refused for good, as JSON lines."""
     with closing(Store(load_settings(config).state, owner=False)) as store:
         if action:
-            fate = "will be sent again" if action == "retry" else "are given up"
-            return log.info("%d alerts %s.", outbox.unpark(store, retry=action == "retry"), fate)
+            count, last = len(outbox.parked(store)), outbox.last_number(store)
+            requests.submit(store.folder, requests.Request(action, 0, last))
+            fate = "will be sent again" if action == "retry parked" else "are given up"
+            return log.info("%d alerts %s.", count, fate)
         for name, reason, alert in outbox.parked(store):
             entry = {"subscription": name, "reason": reason, "alert": msgspec.Raw(alert)}
             click.echo(json_of(entry), nl=False)

@@ -8,7 +8,7 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.stream.state import rejects
+from graphvigil.stream.state import rejects, requests
 from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of
 
@@ -30,7 +30,9 @@ def command(config: Path, after: int, raw: bool, retry: bool) -> None:
     """List the records that the service has set aside, as JSON lines."""
     with closing(Store(load_settings(config).state, owner=False)) as store:
         if retry:
-            return log.info("%d records will be fed in again.", rejects.mark_to_retry(store, after))
+            count, last = rejects.count_after(store, after), rejects.last_number(store)
+            requests.submit(store.folder, requests.Request("retry rejected", after, last))
+            return log.info("%d records will be fed in again.", count)
         while page := rejects.page(store, after):
             for rejected in page:
                 line = (

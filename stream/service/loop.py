@@ -25,6 +25,7 @@ from graphvigil.stream.sources.positions import Rejected
 from graphvigil.stream.sources.retried import Retried
 from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.requests import carry_out
 from graphvigil.stream.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -195,6 +196,7 @@ class Loop:
 
     def _chores(self, now: float) -> None:
         self._chores_at = now + 1
+        carry_out(self._store)
         for source in self.sources:
             self.health.notice("gap", source.gaps, now)
             source.gaps.clear()

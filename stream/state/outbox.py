@@ -108,12 +108,6 @@ def parked(store: Store) -> list[tuple[str, str, bytes]]:
     return [(_subscription_of(name), reason, data) for name, reason, data in store.rows(query)]
 
 
-def unpark(store: Store, *, retry: bool) -> int:
-    """Mark all parked alerts to be sent again, or give them up. Returns how many there were."""
-    with store.transaction() as db:
-        return db.execute("UPDATE parked SET retry = 1" if retry else "DELETE FROM parked").rowcount
-
-
 def _subscription_of(reader: str) -> str:
     return reader.partition(_TARGET)[0]
 

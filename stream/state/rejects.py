@@ -31,10 +31,9 @@ def last_number(store: Store) -> int:
     return store.rows("SELECT max(number) FROM rejected")[0][0] or 0
 
 
-def mark_to_retry(store: Store, after: int) -> int:
-    """Have the service feed in again those with a higher number. Returns how many there are."""
-    with store.transaction() as db:
-        return db.execute("UPDATE rejected SET retry = 1 WHERE number > ?", (after,)).rowcount
+def count_after(store: Store, number: int) -> int:
+    """How many have a higher number."""
+    return int(store.rows("SELECT count(*) FROM rejected WHERE number > ?", number)[0][0])
 
 
 def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:

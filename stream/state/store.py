@@ -51,9 +51,13 @@ class StateError(InputError):
     """The state cannot be read or written, so the service must stop."""
 
 
+class InUseError(StateError):
+    """Another process holds the state."""
+
+
 class Store:
     """The database, safe from any thread. Only the service is the `owner`; commands may look in
-    beside it. Everything that one process writes goes through one connection."""
+    beside it. Only the owner writes, and through one connection."""
 
     def __init__(self, folder: Path, *, owner: bool) -> None:
         self.folder, self._lock, self._read_lock = folder, threading.RLock(), threading.Lock()
@@ -152,7 +156,7 @@ class Store:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(claim)
-            raise StateError(
+            raise InUseError(
                 f"another graphvigil is using {self.folder}; stop it, or use another `state`"
             ) from None
         return claim

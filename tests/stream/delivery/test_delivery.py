@@ -8,6 +8,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from graphvigil.stream.events.times import DAY
+from graphvigil.stream.state.store import Store
 from tests.stream.sources.test_kafka import LOOPS, fired, triangle
 from tests.support.broker import free_port
 from tests.support.hook import Hook
@@ -255,3 +256,23 @@ def test_a_slip_in_the_configuration_shows_no_secret(receiver, tmp_path):
         f"detectors: {LOOPS}\nsubscriptions:\n  - name: s\n    {receiver}"
     )
     assert "hush" not in cli("check", tmp_path / "c.yaml", code=2).stderr
+
+
+@pytest.mark.slow
+def test_commands_leave_the_writing_to_a_service_that_is_running(tmp_path, monkeypatch):
+    writers, transaction = set(), Store.transaction
+    monkeypatch.setattr(
+        Store, "transaction", lambda store: writers.add(store) or transaction(store)
+    )
+    with Hook(lambda _: 413) as hook:
+        settings = watching(tmp_path, [*in_turn("a"), "bad"], hook={"webhook": hook.url})
+        with serving(tmp_path, **settings) as api:
+            config = tmp_path / "graphvigil.yaml"
+            eventually(lambda: cli("parked", config).stdout and api.get("rejected")["rejected"])
+            cli("parked", config, "--retry")
+            eventually(lambda: len(hook.posts) == 2)
+            cli("rejected", config, "--retry")
+            eventually(lambda: [r["number"] for r in api.get("rejected")["rejected"]] == [2])
+            cli("parked", config, "--drop")
+            eventually(lambda: not cli("parked", config).stdout)
+    assert len(writers) == 1

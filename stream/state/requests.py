@@ -1,0 +1,59 @@
+"""Changes that a command asks of the state.
+
+Two connections that write to one database can, rarely, corrupt it under SQLite before 3.51.3. So a
+command leaves its request in a file, for whichever process holds the state to carry out.
+"""
+
+import os
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from graphvigil.stream.records import Record
+from graphvigil.stream.state.store import InUseError, StateError, Store
+
+Action = Literal["retry rejected", "retry parked", "drop parked"]
+_SUFFIX = ".request"
+_PATIENCE, _NAP = 10.0, 0.05
+_STATEMENTS = {
+    "retry rejected": "UPDATE rejected SET retry = 1 WHERE number > ? AND number <= ?",
+    "retry parked": "UPDATE parked SET retry = 1 WHERE alert > ? AND alert <= ?",
+    "drop parked": "DELETE FROM parked WHERE alert > ? AND alert <= ?",
+}
+
+
+class Request(Record):
+    """What to do with the records or the alerts whose numbers are `after` one, up to the `last`."""
+
+    action: Action
+    after: int
+    last: int
+
+
+def submit(folder: Path, request: Request) -> None:
+    """Carry out a request, or if a service is running, wait a little for it to do so."""
+    draft = folder / f"{time.time_ns()}-{os.getpid()}"
+    try:
+        draft.write_bytes(msgspec.json.encode(request))
+        draft.chmod(0o644)  # the service may be another user
+        path = draft.rename(draft.with_suffix(_SUFFIX))
+    except OSError as error:
+        raise StateError(f"cannot write to {folder}: {error.strerror}") from None
+    deadline = time.monotonic() + _PATIENCE
+    while path.exists() and time.monotonic() < deadline:
+        with suppress(InUseError), closing(Store(folder, owner=True)) as store:
+            return carry_out(store)
+        time.sleep(_NAP)
+
+
+def carry_out(store: Store) -> None:
+    """Do what has been asked, in order."""
+    for path in sorted(store.folder.glob(f"*{_SUFFIX}")):
+        with suppress(msgspec.DecodeError):  # a power cut can leave one empty
+            request = msgspec.json.decode(path.read_bytes(), type=Request)
+            with store.transaction() as db:
+                db.execute(_STATEMENTS[request.action], (request.after, request.last))
+        path.unlink()
