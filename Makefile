@@ -23,6 +23,7 @@ lint: .venv/.developer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 broker: install
 	$(BIN)/python -m tests.support.broker

@@ -29,6 +29,8 @@ BENCHMARKS = {
     "covid": "alarms.covid",
     "lasting": "alarms.lasting",
     "tables": "tables.tables",
+    "feeding": "feeding.feeding",
+    "replay": "feeding.replay",
     "ingest": "service.ingest",
     "latency": "service.latency",
     "restart": "state.restart",

@@ -13,16 +13,16 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.common import peak_megabytes, timed
+from graphvigil import Monitor
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.schema import Count, Edge, Node, encode
+from graphvigil.stream.events.schema import Count, Edge, encode
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
 from graphvigil.stream.settings.connections import Broker as BrokerSettings
 from graphvigil.stream.sources.publish import publish
-from graphvigil.stream.state.commit import Keeper, Pending
+from graphvigil.stream.state.commit import Committer
 from tests.support.broker import Broker
+from tests.support.engines import engine_of, placed
 from tests.support.running import eventually
 
 _EVENTS = 400_000
@@ -73,7 +73,7 @@ def _bare_loop(broker, topic):
 def ingest():
     """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
     timed by the wall clock, to the last event."""
-    warm_up(False, [ScanSettings(stream="s")], lambda: None)
+    warm_up(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
     gc.freeze()  # as the service does, so that the bare loop has the same advantage
     gc.set_threshold(50_000)
     nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
@@ -83,7 +83,7 @@ def ingest():
             Count(f"host-{n}", "s", 1.0, time=1.6e9 + i / 2, event_id=f"e{i}")
             for i, n in enumerate(nodes)
         ]
-        publish(BrokerSettings(bootstrap_servers=broker.address), sent, events)
+        publish(BrokerSettings(bootstrap_servers=broker.address), sent, placed(events))
         with KafkaProducer(
             bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18
         ) as producer:
@@ -95,7 +95,7 @@ def ingest():
             for _ in range(3):
                 with timed() as spent:
                     _bare_loop(broker, topic)
-                with mock.patch.object(Keeper, "commit", _forget):
+                with mock.patch.object(Committer, "commit", lambda *_, **__: None):
                     fleeting = _rate(broker, topic)
                 rates.append((_EVENTS / spent.wall, fleeting, _rate(broker, topic)))
             bare, fleeting, ours = np.median(rates, axis=0)
@@ -106,14 +106,9 @@ def ingest():
             )
 
 
-def _forget(keeper, whole=False):
-    done, keeper.pending = keeper.pending, Pending()
-    return done
-
-
 def _rate(broker, topic):
     with _service(broker, topic, {"scan": {"stream": "s"}}) as service, timed() as spent:
-        eventually(lambda: service.core.outcomes["count", "applied"] == _EVENTS)
+        eventually(lambda: service.engine.admission.outcomes["count", "applied"] == _EVENTS)
     return _EVENTS / spent.wall
 
 
@@ -138,22 +133,34 @@ def latency():
 
 
 def memory():
-    """A random graph, applied event by event, with a standing triangle query and an edge TTL."""
-    warm_up(True, [], lambda: None)
+    """A random graph, fed 50,000 events at a time, with a triangle query and an edge TTL."""
     nodes, edges, random = 1_000_000, 5_000_000, np.random.default_rng(0)
-    detector = {"name": "d", "subgraph": {"template": "triangle"}}
-    core = Engine(Settings(graph={"edge_ttl": "7d"}, detectors=[detector]))
+    config = {
+        "graph": {"edge_ttl": "7d"},
+        "detectors": [{"name": "d", "subgraph": {"template": "triangle"}}],
+    }
+    warm_up(Settings(**config))
+    monitor = Monitor(config)
     print(f"Before the first event: {peak_megabytes():.0f} MB")
     with timed() as spent:
-        for node in range(nodes):
-            attrs = dict(zip("abcd", random.random(4).tolist(), strict=True))
-            core.apply(Node(f"node-{node}", attrs=attrs, time=0.0))
-        for _ in range(edges // 10_000):
-            for u, v in random.integers(nodes, size=(10_000, 2)).tolist():
-                core.apply(Edge(f"node-{u}", f"node-{v}", time=0.0))
-        core.tick()
+        monitor.feed(
+            {
+                "op": "node",
+                "time": 0,
+                "id": f"node-{node}",
+                "attrs": dict(zip("abcd", random.random(4).tolist(), strict=True)),
+            }
+            for node in range(nodes)
+        )
+        for _ in range(edges // 50_000):
+            pairs = random.integers(nodes, size=(50_000, 2)).tolist()
+            monitor.feed(
+                {"op": "edge", "time": 0, "source": f"node-{u}", "target": f"node-{v}"}
+                for u, v in pairs
+            )
+        matches = monitor.scores(top=1)["match_count"]
+    graph = engine_of(monitor).graph
     print(
-        f"{core.graph.present().sum():,} nodes, {core.graph.edges.adjacency.degrees.sum() // 2:,} "
-        f"edges, 4 attributes, {core.subgraphs[0].matches} triangles: "
-        f"{peak_megabytes():.0f} MB at the peak, {spent.wall:.0f} s"
+        f"{graph.present().sum():,} nodes, {len(graph.edges):,} edges, 4 attributes, "
+        f"{matches} triangles: {peak_megabytes():.0f} MB at the peak, {spent.wall:.0f} s"
     )

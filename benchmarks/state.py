@@ -13,6 +13,7 @@ from benchmarks.common import DATA, events_of, scored, timed
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scoring.solving import quietly
+from graphvigil.stream.config import Settings
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.warmup import warm_up
 from tests.support.dask import dask_cluster
@@ -20,9 +21,9 @@ from tests.support.running import COMMAND, in_process, until_idle
 
 
 def restart():
-    warm_up(True, [], lambda: None)
     graph = {name: DATA / "four_area" / f"{name}.csv" for name in ("nodes", "edges")}
     detectors = [{"name": "d", "subgraph": {"template": "triangle"}}]
+    warm_up(Settings(detectors=detectors))
     events, rows = events_of("four_area"), []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as name:

@@ -15,7 +15,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, SKIP, Batch
 from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
-from graphvigil.stream.sources.strays import Screen
+from graphvigil.stream.sources.strays import Screen, Supply
 
 NOWHERE = Place(-math.inf, 0)
 _REST_APPLIED = "; the record's other events were applied"
@@ -63,23 +63,23 @@ class Partition:
                 np.append(self._held[1], untimed),
             )
         self._held = batch, untimed
-        self._judge(now, more=more)
+        self._judge(now, Supply.MORE if more else Supply.NONE)
 
     def add_placed(self, batch: Batch, now: float, arrivals: Any, places: Array) -> None:
         """The same for events whose sender has judged their times, and given their `places`."""
-        self._judge(now, more=False, ended=True)
+        self._judge(now, Supply.ENDED)
         self._claim(batch, arrivals, stamps=True)
         np.maximum(batch["place"], places, out=batch["place"])
         self._place(batch, now)
 
     def drained(self, at: float, now: float) -> None:
         """Note that nothing was left to read at some time."""
-        self._judge(now, more=False)
+        self._judge(now, Supply.LIVE)
         self.drained_at = at
 
     def end(self, now: float) -> None:
         """Note that no event will follow those that it has."""
-        self._judge(now, more=False, ended=True)
+        self._judge(now, Supply.ENDED)
 
     def take(self, bound: Place) -> list[Batch]:
         """Give up the events that are no later than `bound`."""
@@ -129,12 +129,12 @@ class Partition:
         self.unapplied += len(batch)
         return np.asarray(untimed)
 
-    def _judge(self, now: float, *, more: bool, ended: bool = False) -> None:
+    def _judge(self, now: float, supply: Supply) -> None:
         if not self._held:
             return
         (batch, untimed), self._held = self._held, None
         beside = max((other.front.time for other in self.siblings), default=-math.inf)
-        count = self._screen.judge(batch, untimed, now, beside, more, ended)
+        count = self._screen.judge(batch, untimed, now, beside, supply)
         offsets = batch["offset"]
         while 0 < count < len(batch) and offsets[count - 1] == offsets[count]:
             count -= 1  # the events of one record stay together

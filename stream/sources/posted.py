@@ -57,9 +57,7 @@ class PostedSource(Source):
         for last, at, events in requests:
             self._push(events[max(0, len(events) - (last - self._last)) :], last, at, now)
         if not (requests and self._requests(self._last)):
-            # Its sender waits to hear what became of each event, so none is held for the next.
             partition.drained(now, now)
-            partition.end(now)
         return bool(requests)
 
     def _push(self, events: list[bytes], last: int, at: float, now: float) -> None:
@@ -72,7 +70,8 @@ class PostedSource(Source):
                 "Posted events without a `time` close no period while the sources are in the past."
             )
         self.partitions = [self._partition]
-        self._partition.push(records, now, batch, stamps=leads)
+        self._partition.push(records, now, batch, stamps=leads, more=False)
+        self._partition.end(now)  # its sender waits to hear of each event, so none is held
 
     def _follows(self, now: float) -> bool:
         fronts = [partition.front.time for other in self._others for partition in other.partitions]

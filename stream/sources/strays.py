@@ -12,7 +12,7 @@ from enum import Enum, auto
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
-from graphvigil.stream.events.batch import COUNT, EDGE, HEARTBEAT, NODE, REMOVE_NODE, Batch
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, HEARTBEAT, NODE, REMOVE_NODE, Batch
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.records import Record
 
@@ -25,11 +25,24 @@ _NEARBY, _FAR, _FARTHEST = 16, 256, 5000
 and the rows in all."""
 _ESTABLISHED = 8
 """After so many steps forward, a partition has a pace."""
+_MOMENT = 3.0
 _ZONES = 14 * 3600.0
 """Today's date can begin so far ahead of UTC."""
 _FRONT, _STEP, _LONGEST, _STEPS = range(4)
 _FOR, _AGAINST, _STRAY, _OPEN, _NO_VOTE = range(5)
 _OF_EDGES, _OF_NODES = -2, -3
+
+
+class Supply(Enum):
+    """What may follow the events that are being judged."""
+
+    MORE = auto()
+    """Events that are yet to be read."""
+    LIVE = auto()
+    """None just now, but the question will come again in a moment."""
+    NONE = auto()
+    """None, until the one who sent these has heard what became of them."""
+    ENDED = auto()
 
 
 class _Verdict(Enum):
@@ -56,7 +69,7 @@ class Screen:
         self._begun: set[str | int] | None = set()
         """The kinds of event that have come. None if the partition's beginning is long past."""
         self._leader: str | None = None
-        """The node of the last event that moved time with no vote."""
+        """The node of the last event that was borne out."""
         self._doubted: tuple[float, str] | None = None
         """The time and the node of the last event, if it was ahead with nothing to bear it out."""
 
@@ -69,37 +82,39 @@ class Screen:
         self._state[:] = front, pace.step, pace.longest, pace.steps
         self._begun = None if front > -math.inf else set()
 
-    def judge(
-        self, batch: Batch, untimed: Array, now: float, beside: float, more: bool, ended: bool
-    ) -> int:
+    def judge(self, batch: Batch, untimed: Array, now: float, beside: float, supply: Supply) -> int:
         """Judge the times that the events claim in `place`, and take the claim from those that
         must not move time. Returns how many events are decided; the rest must come again.
 
-        `beside` is how far the topic's other partitions have come. `more` says that there are
-        unread events, and `ended` that none will ever come.
+        `beside` is how far the topic's other partitions have come.
         """
-        claims, kinds, row = batch["place"], _kinds(batch), 0
+        claims, kinds, row, more = batch["place"], _kinds(batch), 0, supply is Supply.MORE
         if self._begun is not None and self._refuse_long_past(batch, kinds, more):
             return 0
         while True:
-            columns = claims, kinds, batch["node"], batch["op"]
+            columns, first = (claims, kinds, batch["node"], batch["op"]), row
             row, vote, median = _next_doubt(self._state, *columns, row, self._grace, now, more)
-            if self._doubted and (claims[:row] > -math.inf).any():
-                self._doubted = None
+            if len(passed := np.flatnonzero(claims[first:row] > -math.inf)):
+                self._leader, self._doubted = _node(batch, first + passed[-1]), None
             if row == len(batch) or vote == _OPEN:
                 return row
-            node = batch[row : row + 1].spelt("node")[0] or ""
-            time, timed = float(claims[row]), not untimed[row]
-            if vote == _NO_VOTE:
-                heartbeat = batch["op"][row] == HEARTBEAT
-                verdict = (
-                    _Verdict.MOVES if heartbeat else self._alone(time, node, timed, now, beside)
-                )
-            else:
+            time, timed, node = float(claims[row]), not untimed[row], _node(batch, row)
+            if vote != _NO_VOTE:
                 borne_out = timed and abs(time - now) <= NEAR
                 verdict = _Verdict.STRAY if vote == _STRAY and not borne_out else _Verdict.STAYS
-            if verdict is _Verdict.WAITS and not ended:
-                if timed:
+            elif batch["op"][row] == HEARTBEAT or (
+                node == self._leader and (claims[row + 1 :] >= time).any()
+            ):
+                verdict = _Verdict.MOVES
+            else:
+                verdict, median = self._alone(time, node, timed, now, beside), self._state[_FRONT]
+            if verdict is _Verdict.WAITS and supply is not Supply.ENDED:
+                # A change of the graph that has no time is meant for now, and cannot wait long.
+                if (
+                    timed
+                    or batch["op"][row] == COUNT
+                    or (supply is Supply.LIVE and now < time + _MOMENT)
+                ):
                     return row
                 verdict = _Verdict.STAYS
             if verdict is _Verdict.MOVES:
@@ -108,8 +123,7 @@ class Screen:
             else:
                 claims[row], self._doubted = -math.inf, (time, node) if vote == _NO_VOTE else None
                 if verdict is not _Verdict.STAYS:
-                    around = median if vote != _NO_VOTE else self._state[_FRONT]
-                    batch.refuse([row], _reason(time if timed else None, around))
+                    batch.refuse([row], _reason(time if timed else None, median))
             row += 1
 
     def _alone(self, time: float, node: str, timed: bool, now: float, beside: float) -> _Verdict:
@@ -158,6 +172,10 @@ def _kinds(batch: Batch) -> Array:
     ops = batch["op"]
     of_graph = np.where((ops == NODE) | (ops == REMOVE_NODE), _OF_NODES, _OF_EDGES)
     return np.where((ops == COUNT) | (ops == HEARTBEAT), batch["stream"], of_graph)
+
+
+def _node(batch: Batch, row: int) -> str:
+    return batch.texts[code] if (code := int(batch["node"][row])) != ABSENT else ""
 
 
 def _reason(time: float | None, around: float) -> str:
@@ -212,7 +230,7 @@ def _next_doubt(
             if 2 * ayes < count:
                 median = np.median(votes[:count])
                 disorder = np.median(np.abs(np.diff(votes[:count]))) if count > 1 else 0.0
-                least = NEAR + grace if state[_STEPS] > 2 else DAY / 2
+                least = NEAR + grace if state[_STEPS] > 2 or disorder else DAY / 2
                 far = time - max(front, median) > max(least, 2 * state[_STEP], 10 * disorder)
                 known = count > 2 or state[_STEPS] >= _ESTABLISHED
                 if far and known:

@@ -1,0 +1,79 @@
+"""An outbreak in a feed that runs late alerts within a period of its arrival, with no `grace` set."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphvigil import Monitor
+from graphvigil.stream.detectors.scan import tally
+from graphvigil.stream.events.times import DAY, WEEK
+
+START, NODES, HOT = 1.6e9 // WEEK * WEEK + 4 * DAY, "abcdefgh", 34
+
+
+def arrivals(period, delay, beat):
+    """Each period's counts, dated at its start, come `delay(n)` after its end. Edges come every
+    `beat`. Gives pairs of the time of arrival and the events."""
+    draw, events = np.random.default_rng(0), []
+    for n in range(HOT + 9):
+        rates = {node: 20 * (1 + 4 * (n == HOT and node in "cd")) for node in NODES}
+        counts = [
+            {
+                "op": "count",
+                "time": START + n * period,
+                "node": node,
+                "value": int(draw.poisson(rate)),
+            }
+            for node, rate in rates.items()
+        ]
+        events.append((START + (n + 1) * period + delay(n), counts))
+    for time in np.arange(START, events[-1][0], beat).tolist():
+        links = [{"op": "edge", "time": time, "source": a, "target": b} for a, b in ("cd", "ab")]
+        events.append((time, links))
+    return sorted(events, key=lambda pair: pair[0])
+
+
+@pytest.mark.parametrize(
+    ("period", "delay", "beat", "window"),
+    [
+        (WEEK, lambda n: 3 * DAY, DAY, 7),
+        (3600, lambda n: 7200, 600, 1),
+        (WEEK, lambda n: 5 * DAY * (n == HOT), DAY, 1),
+        (5, lambda n: max(0, 26 - 5 * (n - HOT + 1)) * (n >= HOT - 1), 1, 1),
+    ],
+    ids=["weekly, 3 days late", "hourly, 2 hours late", "late for once", "paused"],
+)
+def test_a_late_outbreak_alerts_within_a_period_of_its_arrival(period, delay, beat, window):
+    scan = {"stream": "cases", "period": period, "window": window, "recurrence": 1000 * period}
+    monitor, fired = Monitor({"detectors": [{"name": "d", "scan": scan}]}), []
+    for time, events in arrivals(period, delay, beat):
+        alerts = [
+            a for a in monitor.feed(events) if (a["kind"], a["status"]) == ("cluster", "firing")
+        ]
+        fired += [(time, alert["nodes"]) for alert in alerts]
+        assert not monitor.rejected
+    ((time, nodes),), arrived = fired, START + (HOT + 1) * period + delay(HOT)
+    assert nodes == ["c", "d"]
+    assert arrived <= time <= arrived + period
+
+
+@given(st.integers(0, 10**6))
+def test_between_totals_and_values_time_decides_and_not_arrival(seed):
+    draw = random.Random(seed)
+    facts = [
+        (time, draw.randint(1, 9), draw.randrange(3), draw.randrange(2), 0, draw.random() < 0.3)
+        for time in range(20)
+    ]
+    counts = {}
+    for _, amount, node, part, _, replaces in facts:
+        counts[node, part] = amount + counts.get((node, part), 0) * (not replaces)
+    draw.shuffle(facts)
+    entries = tally.unpacked(tally.packed(np.array(facts, tally.ENTRY)))
+    nodes, sums = tally.sums(tally.settled(tally.settled(entries)), tally.COUNT)
+    expected = {
+        n: sum(count for (node, _), count in counts.items() if node == n) for n, _ in counts
+    }
+    assert dict(zip(nodes.tolist(), sums.tolist(), strict=True)) == expected

@@ -1,0 +1,102 @@
+"""A detector with endless work holds up nothing else."""
+
+import threading
+from typing import ClassVar
+
+import pytest
+
+from graphvigil.files.config import load_settings
+from graphvigil.stream.detectors import registry
+from graphvigil.stream.service import health
+from graphvigil.stream.state import rejects
+from tests.stream.sources.test_kafka import LOOPS, fired, triangle
+from tests.support.running import (
+    cli,
+    eventually,
+    get,
+    in_process,
+    lines,
+    until_idle,
+    write_config,
+    write_lines,
+)
+from tests.support.toy import Chatter
+from tests.support.web import Api
+
+pytestmark = pytest.mark.slow
+STUCK = {"name": "stuck", "stuck": {"limit": 0}}
+
+
+class Stuck(Chatter):
+    """Its jobs go on until the gate opens."""
+
+    gate: ClassVar[threading.Event]
+
+    def next_job(self):
+        job = super().next_job()
+
+        def waiting(progress):
+            while not self.gate.wait(0.02):
+                progress(0, 0)
+            return job(progress)
+
+        return job and waiting
+
+
+@pytest.fixture(autouse=True)
+def gate(monkeypatch):
+    monkeypatch.setattr(registry, "KINDS", [*registry.KINDS, ("stuck", f"{__name__}:Stuck")])
+    monkeypatch.setattr(Stuck, "gate", threading.Event(), raising=False)
+    monkeypatch.setattr(health, "BEHIND", 1.0)
+    monkeypatch.setattr(health, "_CAUGHT_UP", 0.5)
+    return Stuck.gate
+
+
+def told(alerts, detector):
+    return [
+        (a.status, a.evidence.get("problem", a.nodes)) for a in alerts if a.detector == detector
+    ]
+
+
+def test_events_alerts_the_api_and_a_reload_go_on_beside_it(tmp_path):
+    file = write_lines(tmp_path / "events.jsonl", triangle("first", time=0))
+    settings = {"sources": [{"file": file}], "http": "127.0.0.1:0"}
+    with in_process(tmp_path, detectors=[STUCK, *LOOPS], **settings) as (service, alerts):
+        api = Api(service.url)
+        eventually(lambda: told(alerts, "stuck") == [("firing", "behind")])
+        assert api.post(triangle("second", time=60))["applied"]
+        eventually(lambda: len(told(alerts, "loops")) == 2)
+        assert api.get("node", id="second0")["degree"] == 2
+        status = api.get("detectors")["detectors"][0]
+        assert (status["problems"], status["lag"] > 1) == (["behind"], True)
+        assert (
+            'detector_lag_seconds{detector="stuck"} 0.0\n' not in get(f"{service.url}/metrics")[1]
+        )
+        config = write_config(tmp_path, detectors=LOOPS, **settings)
+        service.reload(lambda: load_settings(config))
+        eventually(lambda: told(alerts, "stuck")[1:] == [("resolved", [])])
+        assert [status["name"] for status in api.get("detectors")["detectors"]] == ["loops"]
+    assert until_idle(tmp_path, detectors=LOOPS, sources=settings["sources"])[1] == []
+
+
+def test_its_work_outlives_a_stop_and_a_reload_that_leaves_it_alone(tmp_path, gate):
+    events = [*triangle("t", time=0), *triangle("u", time=20)]
+    settings = {"sources": [{"file": write_lines(tmp_path / "events.jsonl", events)}]}
+    with in_process(tmp_path, detectors=[STUCK], **settings) as (service, alerts):
+        eventually(lambda: service.engine.admission.outcomes["edge", "applied"] == 6)
+        config = write_config(tmp_path, detectors=[STUCK, *LOOPS], **settings)
+        service.reload(lambda: load_settings(config))
+        eventually(lambda: len(told(alerts, "loops")) == 2)
+    gate.set()
+    later = until_idle(tmp_path, detectors=[STUCK, *LOOPS], **settings)[1]
+    assert fired(a for a in later if a["kind"] != "health") == ["t"] * 3
+
+
+def test_rejected_records_are_held_to_a_size_and_that_is_said(tmp_path, monkeypatch):
+    monkeypatch.setattr(rejects, "MOST_BYTES", 20_000)
+    file = write_lines(tmp_path / "events.jsonl", ["x" * 1000] * 100)
+    with in_process(tmp_path, detectors=LOOPS, sources=[{"file": file}]) as (_, alerts):
+        eventually(lambda: told(alerts, "graphvigil") == [("firing", "rejected_dropped")])
+    kept = [entry["line"] for entry in lines(cli("rejected", tmp_path / "graphvigil.yaml").stdout)]
+    assert kept == list(range(101 - len(kept), 101))
+    assert 10 < len(kept) < 20
