@@ -18,6 +18,7 @@ from graphvigil.files.frames import as_events, has_event_rows, is_frame, plain, 
 from graphvigil.files.inputs import Input, Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.driver import Driver
+from graphvigil.stream.engine.deferred import Deferred
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import ABSENT, Batch
@@ -49,26 +50,30 @@ class Monitor:
         else:
             settings = load_settings(Path(config))
 
-        def decode(records: Records, now: float) -> Batch:
-            batch = convert(records.values, _json, now, settings.timezone)
-            if (batch["fault"] != ABSENT).any():  # perhaps only for a NaN, which is an absent field
-                return convert([*map(without_gaps, records.values)], _json, now, settings.timezone)
-            return batch
-
         self._driver = Driver(Engine(settings))
-        self._partition = RecordPartition("fed", "fed", settings, decode, lambda _: {})
+        self._partition = RecordPartition("fed", "fed", settings, self._decode, lambda _: {})
         loading.start(self._driver)
         self._driver.follow([Source(self._partition)])
         self._kinds = set[str]()
-        self.rejected: list[tuple[Any, str]] = []
-        """The events that the last `feed` or `finish` set aside, each with its reason."""
+        self._deferred = Deferred(self._driver.engine)
+        self._rejected: list[tuple[Any, str]] = []
+
+    @property
+    def rejected(self) -> list[tuple[Any, str]]:
+        """The events that the last `feed`, or a `finish` since, set aside, each with its reason."""
+        self._catch_up()
+        return self._rejected
 
     def feed(self, events: Any) -> list[dict[str, Any]]:
         """Apply one event, or many, or a data frame.
 
         Returns the alerts of the ticks and periods that they passed.
         """
-        self.rejected = []
+        self._rejected = []
+        if not self._driver.pending.alerts and self._deferred.add(events, time.time()):
+            return []
+        self._catch_up()
+        self._rejected = []
         table = self._table(events) if is_frame(events) and not has_event_rows(events) else None
         pieces = _pieces(as_events(events)) if table is None else _rows(table)
         # A map that comes before any count must not make the history that follows it late.
@@ -82,6 +87,27 @@ class Monitor:
             self._driver.turn(now)
         return self._alerts()
 
+    def _decode(self, records: Records, now: float) -> Batch:
+        zone = self._driver.engine.settings.timezone
+        batch = convert(records.values, _json, now, zone)
+        if (batch["fault"] != ABSENT).any():  # perhaps only for a NaN, which is an absent field
+            return convert([*map(without_gaps, records.values)], _json, now, zone)
+        return batch
+
+    def _catch_up(self) -> None:
+        """Apply the deferred events. Only those of the last `feed` count as just rejected."""
+        for values, arrivals in self._deferred.take():
+            records, now = Records(values, lambda _: Position(0, 0, ""), arrivals), time.time()
+            self._partition.push(records, now, more=False)
+            self._driver.turn(now)
+            self._rejected = []
+            self._note_rejected()
+
+    def _note_rejected(self) -> None:
+        pending = self._driver.pending
+        self._rejected += [(record.event, record.reason) for record in pending.rejected]
+        pending.rejected = []
+
     def _table(self, frame: Any) -> Input:
         """A table, checked whole. Ids are compared with the graph's once for each kind."""
         engine = self._driver.engine
@@ -94,11 +120,13 @@ class Monitor:
 
     def tick(self) -> list[dict[str, Any]]:
         """Score the pending graph changes now."""
+        self._catch_up()
         self._driver.flush(time.time())
         return self._alerts()
 
     def finish(self) -> list[dict[str, Any]]:
         """Score what is pending and close the last period."""
+        self._catch_up()
         self._driver.turn(now := time.time(), ended=True)
         self._driver.flush(now, idle=True, ended=True)
         return self._alerts()
@@ -108,14 +136,14 @@ class Monitor:
 
         Pending changes are scored first, and the next call returns any alerts that this raises.
         """
+        self._catch_up()
         self._driver.flush(time.time())
         ranking: dict[str, Any] = self._driver.engine.detectors.subgraph(detector).ranking(top)
         return ranking
 
     def _alerts(self) -> list[dict[str, Any]]:
-        pending = self._driver.take()
-        self.rejected += [(record.event, record.reason) for record in pending.rejected]
-        return [msgspec.json.decode(alert.json()) for alert in pending.alerts]
+        self._note_rejected()
+        return [msgspec.json.decode(alert.json()) for alert in self._driver.take().alerts]
 
 
 def _rows(table: Input) -> Iterator[Piece]:

@@ -110,6 +110,11 @@ class Detector(ABC, Generic[_Options, _Record]):
         """`Clock.now` when its oldest unfinished work fell due. It must be finite while there is
         any, since it also tells the driver that a `flush` has had an effect."""
 
+    @property
+    def quiet_until(self) -> float:
+        """Before the clock reaches this, no timely event but a heartbeat gives it a job."""
+        return self.due if self.due < math.inf else -math.inf
+
     @classmethod
     def suits(cls, options: _Options) -> bool:
         """Whether this kind serves these options, where several kinds share one key."""

@@ -80,6 +80,11 @@ class Engine:
         still need them."""
         return self.settings.horizon + max(detector.delay for detector in self.detectors)
 
+    @property
+    def quiet_until(self) -> float:
+        """Before the clock reaches this, no timely event but a heartbeat can raise an alert."""
+        return min(*self._dues(), *(detector.quiet_until for detector in self.detectors))
+
     def start_from(self, batches: Iterable[Batch]) -> None:
         """Load the starting graph."""
         for batch in batches:

@@ -68,6 +68,8 @@ class EdgeTable:
         self.removed_at: Array = np.empty(0)
         """By node, the time of its last removal."""
         self._tables = _new_tables()
+        self._flat = *self._tables[:3], *self._tables[3]
+        """The same, for the frequent calls: Numba takes long to find the type of a tuple."""
         self._heaped = STARTING
         """Every edge added up to this time is in the heap."""
         self._expired = STARTING
@@ -87,8 +89,8 @@ class EdgeTable:
         """
         flips, retired, done = list[Array](), list[Array](), 0
         while True:
-            graph = self.adjacency.rows, self.adjacency.pool, self.removed_at, self._tables
-            done, flipped, outdone = _apply(*graph, self._heaped, events, keys, done)
+            graph = self.adjacency.rows, self.adjacency.pool, self.removed_at
+            done, flipped, outdone = _apply(*graph, self._heaped, events, keys, done, *self._flat)
             if done == len(events) and not flips:
                 return EdgeJournal(flipped, outdone)
             flips.append(flipped)
@@ -103,8 +105,8 @@ class EdgeTable:
         if limit > heaped:
             self._heaped = limit + self.ttl / 8
         self._expired = limit
-        graph = self.adjacency.rows, self.adjacency.pool, self._tables
-        return EdgeJournal(*_expire(*graph, heaped, self._heaped, limit, self.ttl))
+        graph, times = (self.adjacency.rows, self.adjacency.pool), (heaped, self._heaped, limit)
+        return EdgeJournal(*_expire(*graph, *times, self.ttl, *self._flat))
 
     def forget_removals(self, before: float) -> None:
         """An addition from before this time can no longer be told from a current one."""
@@ -230,14 +232,19 @@ def _apply(
     rows: Array,
     pool: Array,
     removed_at: Array,
-    tables: Any,
     heaped: float,
     events: Array,
     keys: Array,
     first: int,
+    added: Any,
+    removed: Any,
+    soon: Any,
+    entries: Any,
+    heads: Any,
 ) -> tuple[int, Array, Array]:
     """Stops early, at the returned event, if the pool is full."""
-    added, removed, soon, keyed = tables
+    keyed = entries, heads
+    tables = added, removed, soon, keyed
     flips, retired = _notes(), _notes()
     for i in range(first, len(events)):
         u, v, operation = int(events[i, 0]), int(events[i, 1]), int(events[i, 2])
@@ -281,10 +288,21 @@ def _apply(
 
 @kernel
 def _expire(
-    rows: Array, pool: Array, tables: Any, heaped: float, wanted: float, limit: float, ttl: float
+    rows: Array,
+    pool: Array,
+    heaped: float,
+    wanted: float,
+    limit: float,
+    ttl: float,
+    added: Any,
+    removed: Any,
+    soon: Any,
+    entries: Any,
+    heads: Any,
 ) -> tuple[Array, Array]:
     """Heap the edges added up to `wanted`, then cut those added up to `limit`."""
-    added, _, soon, keyed = tables
+    keyed = entries, heads
+    tables = added, removed, soon, keyed
     if wanted > heaped:
         for pair, time in added.items():
             if heaped < time <= wanted:

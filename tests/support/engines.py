@@ -12,6 +12,7 @@ from graphvigil.stream.state.store import Store
 
 
 def engine_of(monitor):
+    monitor._catch_up()
     return monitor._driver.engine
 
 

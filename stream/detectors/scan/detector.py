@@ -79,6 +79,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._warming = False
         self._publish()
 
+    @property
+    def quiet_until(self) -> float:
+        """The periods of a stream that runs late can close at any time."""
+        return -math.inf if self.ledger.progress.lateness else self.due
+
     def refuse(self, events: Batch) -> None:
         """An edge whose counted field is no number."""
         if self.settings.stream:

@@ -118,6 +118,14 @@ def test_behind_its_input_and_killed_it_tells_each_incident_in_order(variety, tm
 
 
 @every_variety
+def test_fed_an_event_at_a_time_it_alerts_at_the_same_event_whether_or_not_they_wait(variety):
+    waiting, prompt = Monitor(config_of(variety)), Monitor(config_of(variety))
+    for event in stream(5, 300):
+        assert waiting.feed(event) == prompt.feed(iter([event]))
+    assert waiting.finish() == prompt.finish()
+
+
+@every_variety
 def test_its_record_stays_as_it_was_while_it_goes_on(variety):
     monitor, events = Monitor(config_of(variety)), stream(4)
     monitor.feed(events[:400])
