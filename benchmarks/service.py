@@ -95,7 +95,7 @@ def ingest():
             for _ in range(3):
                 with timed() as spent:
                     _bare_loop(broker, topic)
-                with mock.patch.object(Committer, "commit", lambda *_, **__: None):
+                with mock.patch.object(Committer, "commit"):
                     fleeting = _rate(broker, topic)
                 rates.append((_EVENTS / spent.wall, fleeting, _rate(broker, topic)))
             bare, fleeting, ours = np.median(rates, axis=0)

@@ -18,6 +18,18 @@ tests:
     alert_rule_test:
       - alertname: GraphvigilDown
         eval_time: 30m
+  - name: DetectorBehind fires for the one that is
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_detector_lag_seconds{detector="slow"}', values: 0+60x40}
+      - {series: 'graphvigil_detector_lag_seconds{detector="quick"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilDetectorBehind
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {detector: slow, severity: warning}
+            exp_annotations:
+              summary: A detector is behind its input, so its alerts are late.
   - name: FallingBehind fires
     interval: 1m
     input_series:

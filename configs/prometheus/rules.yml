@@ -14,6 +14,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: graphvigil is far behind a topic, so its alerts are late.
+      - alert: GraphvigilDetectorBehind
+        expr: graphvigil_detector_lag_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A detector is behind its input, so its alerts are late.
       - alert: GraphvigilRejectingEvents
         expr: >-
           sum without (kind, outcome) (rate(graphvigil_events_total{outcome="rejected"}[10m]))

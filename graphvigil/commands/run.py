@@ -36,9 +36,13 @@ def command(
             raise InputError(f"{config}: there is nothing to follow without `sources` or `http`")
         return settings.model_copy(update={"compute": Compute(dask=dask)}) if dask else settings
 
+    early = list[object]()  # SIGHUPs that come before there is a service
+    signal.signal(signal.SIGHUP, lambda *_: early.append(None))
     settings = read()
     service, write_scores = service_for(settings), scores_writer(scores, settings, config)
     signal.signal(signal.SIGHUP, lambda *_: service.reload(read))
+    if early:
+        service.reload(read)
     serve(service, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
     if not service.stopping:
         write_scores(service.engine)

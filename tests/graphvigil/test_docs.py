@@ -14,8 +14,11 @@ from graphvigil.scoring.templates import template_from
 from graphvigil.stream.config import Settings
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.decoding import decode
+from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.metrics import Metrics
+from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.settings.base import Section
+from tests.stream.sources.test_kafka import LOOPS
 from tests.support.broker import ROOT
 from tests.support.outside import data
 from tests.support.running import cli
@@ -84,10 +87,15 @@ def test_links_lead_somewhere():
 def test_every_key_and_metric_is_described():
     sections = [Section]
     for section in sections:
-        sections += [c for c in section.__subclasses__() if c is not OneScan]
+        sections += [
+            c for c in section.__subclasses__() if c is not OneScan and "tests." not in c.__module__
+        ]
         for key in section.model_fields:
             assert re.search(f"`{key}[`:]", PAGES["configuration"]), key
-    core = Engine(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
-    for family in Metrics(core, [], []).registry.collect():
+    kinds = {"scan": {"stream": "s"}}, {"subgraph": {"template": "a-b"}}, LOOPS[0]
+    engine = Engine(Settings(detectors=[kind | {"name": str(i)} for i, kind in enumerate(kinds)]))
+    metrics = Metrics(lambda: snapshot_of(engine, Health({}), None), [], [])
+    metrics.expect(engine.detectors)
+    for family in metrics.registry.collect():
         if family.name.startswith("graphvigil_"):
             assert f"`{family.name.removeprefix('graphvigil_')}" in PAGES["operations"]

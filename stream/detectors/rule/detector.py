@@ -77,6 +77,11 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """It serves `alert: any-match`."""
         return options.alert == "any-match"
 
+    @property
+    def quiet_until(self) -> float:
+        """Nothing is matched before the watermark has passed the present round."""
+        return self._until + self.settings.every + self.setup.grace
+
     def preload(self, events: Batch) -> None:
         """The starting graph's edges are occurrences like any other."""
         intake = intake_of([events])

@@ -1,12 +1,26 @@
 """The service on a followed file."""
 
 import json
+import re
+import signal
 import socket
 import time
+from pathlib import Path
+
+import pytest
 
 from tests.stream.sources.test_kafka import LOOPS, fired, run_until_idle, triangle
 from tests.support.outside import data
-from tests.support.running import cli, eventually, lines, service, spawn, write_config, write_lines
+from tests.support.running import (
+    Running,
+    cli,
+    eventually,
+    lines,
+    service,
+    spawn,
+    write_config,
+    write_lines,
+)
 
 
 def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
@@ -72,6 +86,21 @@ def test_answers_and_stops_while_scoring_is_busy(tmp_path):
             assert running.get("healthz")[0] == running.get("readyz")[0] == 200
         assert running.metric("scoring_seconds_count") == 0  # the first tick is still under way
     assert "Stopping" in running.log
+
+
+def test_a_sighup_while_it_starts_does_not_kill_it(tmp_path):
+    running = Running(tmp_path, {"detectors": LOOPS})
+    try:
+        status = Path(f"/proc/{running.process.pid}/status")
+        if not status.exists():
+            pytest.skip("it takes Linux to see when a process has first thought of signals")
+        eventually(lambda: int(re.search(r"SigIgn:\s*(\w+)", status.read_text())[1], 16) & 1)
+        while running.get("readyz")[0] != 200:
+            running.process.send_signal(signal.SIGHUP)
+            time.sleep(0.2)
+    finally:
+        running.process.terminate()
+    assert running.process.wait(60) == 0, running.log
 
 
 def test_a_busy_port_and_a_missing_file_are_named(tmp_path):

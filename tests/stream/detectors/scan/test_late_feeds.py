@@ -1,4 +1,4 @@
-"""An outbreak in a feed that runs late alerts within a period of its arrival, with no `grace` set."""
+"""An outbreak in a late feed alerts within a period of its arrival, with no `grace` set."""
 
 import random
 
@@ -42,7 +42,7 @@ def arrivals(period, delay, beat):
         (WEEK, lambda n: 3 * DAY, DAY, 7),
         (3600, lambda n: 7200, 600, 1),
         (WEEK, lambda n: 5 * DAY * (n == HOT), DAY, 1),
-        (5, lambda n: max(0, 26 - 5 * (n - HOT + 1)) * (n >= HOT - 1), 1, 1),
+        (5, lambda n: max(0, 26 - 5 * (n - HOT + 1)) * (n >= HOT - 1), 1, 7),
     ],
     ids=["weekly, 3 days late", "hourly, 2 hours late", "late for once", "paused"],
 )
