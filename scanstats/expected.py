@@ -21,7 +21,8 @@ class Standardised:
         totals = exposure.sum(axis=(1, 2))
         counted = (cases > 0) & (totals > 0)
         self._cases, self._shape = cases[counted], people.shape[1:]
-        self._shares = exposure[counted].reshape(-1, people[0].size) / totals[counted, None]
+        shape = len(self._cases), people[0].size
+        self._shares = exposure[counted].reshape(shape) / totals[counted, None]
         self._spans = None
         if weights is not None:
             self._spans = weights / np.maximum(weights.sum(axis=0), 1e-300)

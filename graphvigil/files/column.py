@@ -68,7 +68,7 @@ class Column:
     def texts(self) -> Any:
         """The cells as Arrow text, empty where there is no value. The id 7 is never `7.0`."""
         cells = self.cells
-        if pa.types.is_floating(cells.type):
+        if pa.types.is_floating(cells.type) and not (abs(to_numpy(cells)) > 2**53).any():
             with suppress(pa.ArrowInvalid):
                 cells = cells.cast(pa.int64())
         cells = cells.cast(pa.string())

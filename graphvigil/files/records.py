@@ -1,6 +1,7 @@
 """Turns tables of nodes, edges and counts into events."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,7 @@ from graphvigil.files.table import (
     refuse_unknown_columns,
 )
 from graphvigil.files.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
 from graphvigil.stream.events.columns import MAX_NAME
@@ -76,7 +78,7 @@ def edge_events(
     table = table.selected() if time_columns(table) and not as_map else table
     table.refuse_a_last_row_of_sums()
     ids = table.ids(*EDGES)
-    times = _untimed(table) if as_map and not table.has("time") else read_times(table)
+    times = _times_of_map(table) if as_map else read_times(table)
     columns = table.others(*map(table.get, (*EDGES, "op", "type", "key")), *times.columns)
     if not (times.columns or as_map):
         refuse_a_time_passed_over(table, columns)
@@ -181,6 +183,13 @@ def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()
                 "index `id`"
             )
     return table
+
+
+def _times_of_map(table: Table) -> Times:
+    """A graph's edges may hold anything under `time` or `date`, such as the time to travel them."""
+    with suppress(*[InputError] * table.of_graph):
+        return read_times(table) if table.has("time") else _untimed(table)
+    return _untimed(table)
 
 
 def _untimed(table: Table) -> Times:

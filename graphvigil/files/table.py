@@ -324,8 +324,11 @@ def _without_asides(table: Table, rows: Rows) -> Table:
     """Blank rows, comments, the header said again, and words alone on a line after those."""
     filled = sum((~column.empty for column in table.columns), np.zeros(len(table), np.int32))
     aside, first = filled == 0, table.columns[0]
-    if first.is_text and not table.of_graph:
-        aside |= first.starts_with("# ")
+    if table.unit == "line":
+        comments = first.among(first.starts_with("#") | first.starts_with("%"), r"(?s)[#%]( .*)?")
+        if table.delimiter != " " and (full := comments & (filled == len(table.columns))).any():
+            table.warn(f"passed over line {table.lines[full.argmax()]} as a comment.")
+        aside |= comments
         again = first.starts_with(first.name) & (not first.name.isdecimal())
         for column in table.columns:
             again = column.among(again, re.escape(column.name))

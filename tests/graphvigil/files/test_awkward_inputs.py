@@ -142,6 +142,19 @@ def test_a_node_has_each_label_of_a_neo4j_export(enter):
     assert result_of(" --column ".join([command, *roles]))["match_count"] == 1
 
 
+def test_json_is_read_behind_a_schema_registrys_five_bytes(enter):
+    enter("kafka-registry-framing")
+    assert [edge.target for edge in events(Path("events.jsonl"))] == ["b", "c"]
+
+
+def test_each_row_of_a_line_list_is_a_case_at_its_node(enter):
+    enter("line-list")
+    cli("init", "edges.csv", "cases.csv")
+    assert load_settings(Path("graphvigil.yaml")).streams == ["cases"]
+    cases = [(count.node, count.value) for count in events(Path("cases.csv"))]
+    assert cases == [("a", 1), ("a", 1), ("b", 1)]
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("form", ["padded", "blank", "mixed", "untyped"])
 def test_graphml_in_its_looser_forms(enter, form):

@@ -46,6 +46,7 @@ def test_rows_and_lines_are_those_of_pythons_own_reader(
     [
         ("e.txt", "1 2\n2 3\n", None),
         ("e.csv", "1,2\n2,3", None),
+        ("e.txt", "1 2\n# more\n2 3\n", None),
         ("e.txt", "  1   2 \r\n 2\t3\r\n\r\n", None),
         ("e.txt", "# Nodes: 3\n# FromNodeId\tToNodeId\n1\t2\n# more\n2\t3\n", None),
         ("e.txt", "# from node to node\n" * 30 + "1 2\n2 3\n", None),
@@ -59,7 +60,7 @@ def test_rows_and_lines_are_those_of_pythons_own_reader(
 def test_an_edge_list_as_it_is_published(tmp_path, name, text, times):
     edges = events(saved(tmp_path, text, name))
     assert [(edge.source, edge.target) for edge in edges] == [("1", "2"), ("2", "3")]
-    assert [edge.time for edge in edges if edge.time == edge.time] == (times or [])
+    assert [edge.time for edge in edges] == (times or [None, None])
 
 
 def test_columns_without_a_header_go_by_number(tmp_path):

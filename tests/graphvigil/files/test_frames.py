@@ -193,3 +193,15 @@ def test_a_rule_with_a_window_reads_times_as_replay_does():
     assert graphvigil.match(edges=edges, **rule)["match_count"] == 2
     with pytest.raises(InputError, match="--column time=paid"):
         graphvigil.match(edges=EDGES.assign(paid="2020-03-13"), **rule)
+
+
+def test_a_frame_has_no_comments_and_no_rounded_ids():
+    assert events(pd.DataFrame({"source": ["# 1"], "target": ["b"]}))[0].source == "# 1"
+    with pytest.raises(InputError, match="was rounded as a number"):
+        events(pd.DataFrame({"source": [float(2**60 + 1)], "target": ["b"]}))
+
+
+def test_a_maps_edges_may_hold_any_data():
+    graph = nx.Graph([(0, 1, {"date": "spring"})])
+    assert best(graph=graph, counts={0: 9})["nodes"] == ["0"]
+    assert graphvigil.scan(nx.Graph(), counts={})["clusters"] == []

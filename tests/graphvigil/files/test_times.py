@@ -65,7 +65,7 @@ def test_a_time_is_never_passed_over_or_guessed_at(tmp_path, text, message):
 def test_edges_can_be_said_to_have_no_time(tmp_path):
     path = saved(tmp_path, "source,target,year,since\na,b,,2020-03-13\n")
     (edge,) = events(path, columns={"time": "none"})
-    assert (edge.time != edge.time, edge.attrs) == (True, {"since": "2020-03-13"})
+    assert (edge.time, edge.attrs) == (None, {"since": "2020-03-13"})
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M", None])
