@@ -22,6 +22,16 @@ from graphvigil.survey import Survey, period_for, survey
 log = logging.getLogger(__name__)
 
 _LONGEST = 36500 * DAY
+_KEPT = 24
+"""The periods for which an edge lives."""
+_FLOWS = {
+    "volume-out": ("edges", "source", "send far more than usual, as the source of a flood does"),
+    "volume-in": ("edges", "target", "receive far more than usual, as its victim does"),
+    "peers-out": ("peers", "source", "call far more others than usual, as in a sweep"),
+    "peers-in": ("peers", "target", "are called by far more others than usual"),
+    "new-peers-clusters": ("new-peers", "both", "meet many new peers, as in lateral movement"),
+}
+"""By name, what a scan of a bare flow log counts, at which end, and what it finds."""
 _SOURCES = """
 # `graphvigil run` also needs somewhere to read from:
 # sources:
@@ -145,39 +155,49 @@ def _graph(found: Survey, folder: Path) -> Iterator[str]:
         yield "  near_neighbours: true"
     if found.edges_recur:
         yield "  # An edge is forgotten this long after it was last seen."
-        yield f"  edge_ttl: {format_duration(24 * period_for(found.edge_times))}"
-    if not (found.count_times or found.attributes):
+        yield f"  edge_ttl: {format_duration(_KEPT * period_for(found.edge_times))}"
+    if _wants_subgraphs(found) and not found.attributes:
         yield "  # The nodes have no attributes, so their degree and traffic stand in."
         yield f"  derived: {{every: {format_duration(period_for(found.edge_times))}}}"
+
+
+def _wants_subgraphs(found: Survey) -> bool:
+    """Without times there is nothing else to look for. Otherwise the score needs triangles, and
+    attributes; a host that is seen once and then expires has neither degree nor traffic."""
+    if found.count_times or not found.edge_times:
+        return not found.count_times
+    ttl = _KEPT * period_for(found.edge_times) if found.edges_recur else 0
+    return found.has_triangles and (bool(found.attributes) or found.usual_stay >= ttl / 2)
 
 
 def _detectors(found: Survey) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
-        yield from _scan(stream, f"stream: {_quoted(stream)}", times)
+        yield from _scan(f"{stream}-clusters", [f"stream: {_quoted(stream)}"], times, 1)
         if found.report_delays:
             days = math.ceil(np.median(np.concatenate(found.report_delays)) / DAY)
             yield "      # Half of the cases are reported within this. The rest count as they come."
             yield f"      grace: {days}d"
-    if found.edge_times and not found.count_times:
-        yield "  # Connected nodes that meet more new peers than usual, as in lateral movement."
-        yield from _scan("new-peers", "count: new-peers", found.edge_times)
+    for name, (count, at, purpose) in _FLOWS.items() if not found.count_times else ():
+        if found.edge_times:
+            yield f"  # Hosts that {purpose}."
+            yield from _scan(name, [f"count: {count}", f"at: {at}"], found.edge_times, len(_FLOWS))
     if found.has_edges:
-        wanted = not found.count_times
         every = format_duration(period_for(found.edge_times))
         yield "  # Triangles around which the edges contradict the nodes' attributes."
         for line in (
             "- name: odd-triangles",
             f"  subgraph: {{template: triangle, every: {every}}}",
         ):
-            yield f"  {line}" if wanted else f"  # {line}"
+            yield f"  {line}" if _wants_subgraphs(found) else f"  # {line}"
 
 
-def _scan(name: str, counted: str, times: set[float]) -> Iterator[str]:
+def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:
+    """So many scans of one input share its false alarms `among` them."""
     period = period_for(times)
-    yield f"  - name: {_quoted(f'{name}-clusters')}"
+    yield f"  - name: {_quoted(name)}"
     yield "    scan:"
-    yield f"      {counted}"
+    yield from (f"      {line}" for line in counted)
     yield f"      period: {format_duration(period)}"
     yield "      # The time between false alarms. `graphvigil backtest` helps to choose it."
-    yield f"      recurrence: {format_duration(min(100 * period, _LONGEST))}"
+    yield f"      recurrence: {format_duration(min(100 * among * period, _LONGEST))}"

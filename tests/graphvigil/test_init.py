@@ -67,3 +67,33 @@ def test_a_map_that_is_stated_once_does_not_expire():
 
 def test_a_mistyped_column_is_pointed_out():
     assert "no column `when`" in cli("init", "edges.csv", "--column=time=when").stderr
+
+
+def flow_log(pairs):
+    rows = (f"{a},{b},{1_600_000_000 + 600 * i}\n" for i, (a, b) in enumerate(pairs))
+    Path("flows.csv").write_text("source,target,time\n" + "".join(rows))
+    cli("init", "flows.csv")
+    return settings()
+
+
+def test_a_flow_log_gets_scans_of_volume_and_peers_in_each_direction():
+    written = flow_log((f"pc{i % 5}", f"pc{i * i % 7}") for i in range(500))
+    counted = {(scan.count, scan.at) for scan in written.scans}
+    assert counted >= {(count, at) for count in ("edges", "peers") for at in ("source", "target")}
+    assert sum(scan.alpha for scan in written.scans) == pytest.approx(0.01)
+    assert written.graph.derived
+    assert written.detectors[-1].name == "odd-triangles"
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(f"pc{i % 5}", f"server{i % 3}") for i in range(500)],
+        [(f"pc{i % 3}", f"site{i}" if i % 2 else f"pc{(i + 1) % 3}") for i in range(500)],
+    ],
+    ids=["no triangles", "hosts seen once"],
+)
+def test_no_subgraph_detector_is_written_where_it_would_be_blind(pairs):
+    written = flow_log(pairs)
+    assert len(written.scans) == len(written.detectors)
+    assert not written.graph.derived
