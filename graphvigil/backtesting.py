@@ -1,7 +1,7 @@
 """What a configuration would have made of history: its alerts, and the outbreaks it would find."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,9 @@ import numpy as np
 
 from graphvigil import loading
 from graphvigil.files.inputs import Inputs
+from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.labels import Label, matched
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Readings(list[Reading]):
+    """A scan's periods, kept so that they can be analysed many times."""
+
     def keep(self, reading: Reading) -> None:
         """A map that does not change is held once."""
         if (
@@ -37,11 +41,16 @@ class Readings(list[Reading]):
 
 
 def backtested(
-    settings: Settings, inputs: Inputs, plan: Plan, recurrences: Sequence[float]
+    settings: Settings,
+    inputs: Inputs,
+    plan: Plan,
+    recurrences: Sequence[float],
+    labels: Sequence[Label] = (),
 ) -> dict[str, Any]:
-    """Without `recurrences`, a scan is tried at its own, at a quarter of that and at four times."""
+    """Each detector's incidents, and how they fit the `labels`. Without `recurrences`, a scan is
+    tried at its own, at a quarter of that and at four times."""
     driver = Driver(engine := Engine(settings))
-    scans, opened = engine.detectors.of(ScanDetector), Counter[str]()
+    scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)
     readings = {scan.name: Readings() for scan in scans}
     for scan in scans:
         scan.divert = readings[scan.name].keep
@@ -49,16 +58,18 @@ def backtested(
             raise InputError(f"--recurrence: it must be longer than the period of {scan.name}")
 
     def note() -> None:
-        alerts = driver.take().alerts
-        opened.update(a.detector for a in alerts if a.kind != "health" and a.status == "firing")
+        for alert in driver.take().alerts:
+            alerts[alert.detector] += [alert] * (alert.kind != "health")
 
     loading.replay(driver, inputs, note)
     years = (engine.clock.reached - driver.began) / YEAR
+    opened = {d.name: sum(a.status == "firing" for a in alerts[d.name]) for d in engine.detectors}
     results: list[dict[str, Any]] = [
         {
             "detector": d.name,
             "incidents": opened[d.name],
             "incidents_per_year": opened[d.name] / years if years > 0 else None,
+            **_labelled(alerts[d.name], labels, d.delay),
         }
         for d in engine.detectors
         if d not in scans
@@ -79,19 +90,19 @@ def backtested(
                 raise InputError(
                     f"{scan.name} was still warming up after the {count} periods given"
                 )
-            results.append({"detector": scan.name, **_summary(tried, plan, outcome)})
+            results.append({"detector": scan.name, **_summary(tried, outcome)})
+            results[-1] |= _labelled(outcome.alerts, labels, 0.0)
     return {"results": results}
 
 
-def _summary(settings: ScanSettings, plan: Plan, outcome: Outcome) -> dict[str, Any]:
+def _summary(settings: ScanSettings, outcome: Outcome) -> dict[str, Any]:
     planted = []
-    for lasting in plan.lasting:
-        for size, trials in outcome.found.items():
-            hits = [hit for hit in trials if hit and hit[0] < lasting]
-            delay, overlap = np.mean(hits, axis=0).tolist() if hits else (None, None)
-            found = len(hits) / len(trials) if trials else None
-            facts = {"size": size, "lasting": lasting, "trials": len(trials), "found": found}
-            planted.append(facts | {"delay": delay, "overlap": overlap})
+    for (shape, lasting, size), trials in outcome.found.items():
+        hits = [hit for hit in trials if hit]
+        delay, overlap = np.mean(hits, axis=0).tolist() if hits else (None, None)
+        found = len(hits) / len(trials) if trials else None
+        facts = {"shape": shape, "size": size, "lasting": lasting, "trials": len(trials)}
+        planted.append(facts | {"found": found, "delay": delay, "overlap": overlap})
     return {
         "recurrence": format_duration(round(settings.period / settings.alpha, 3)),
         "periods": outcome.periods,
@@ -99,4 +110,23 @@ def _summary(settings: ScanSettings, plan: Plan, outcome: Outcome) -> dict[str, 
         "incidents_per_year": outcome.opened / outcome.periods * YEAR / settings.period,
         "share_firing": outcome.firing / outcome.periods,
         "planted": planted,
+    }
+
+
+def _labelled(alerts: list[Alert], labels: Sequence[Label], reach: float) -> dict[str, Any]:
+    if not labels:
+        return {}
+    match, names = matched(alerts, labels, reach), dict.fromkeys(label.name for label in labels)
+    delays = [delay for delay in match.delays.values() if delay is not None]
+    return {
+        "labels": {
+            "events": len(names),
+            "found": len(match.delays),
+            "delay_seconds": float(np.median(delays)) if delays else None,
+            "unmatched_incidents": match.unmatched,
+            "by_event": [
+                {"name": n, "found": n in match.delays, "delay_seconds": match.delays.get(n)}
+                for n in names
+            ],
+        }
     }

@@ -20,15 +20,15 @@ def draw_backtest(results: list[dict[str, Any]], path: Path) -> None:
     for axes, (name, rows) in zip(
         figure.subplots(len(scans), squeeze=False)[:, 0], scans.items(), strict=True
     ):
-        kinds = [(planted["size"], planted["lasting"]) for planted in rows[0]["planted"]]
+        kinds = [(p["size"], (p["shape"] == "ramp", p["lasting"])) for p in rows[0]["planted"]]
         sizes, spans = (sorted(set(values)) for values in zip(*kinds, strict=True))
-        for i, (size, lasting) in enumerate(kinds):
+        for i, (size, (ramp, lasting)) in enumerate(kinds):
             shares = [row["planted"][i]["found"] for row in rows]
             style = {
                 "color": f"C{sizes.index(size)}",
-                "linestyle": _DASHES[spans.index(lasting) % 4],
+                "linestyle": _DASHES[spans.index((ramp, lasting)) % 4],
             }
-            label = f"size {size:g}, {lasting} period{'s' * (lasting > 1)}"
+            label = f"size {size:g}, {lasting} period{'s' * (lasting > 1)}{', ramp' * ramp}"
             axes.plot(
                 [None if s is None else 100 * s for s in shares], marker="o", label=label, **style
             )

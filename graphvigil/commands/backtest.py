@@ -10,6 +10,7 @@ from graphvigil.backtesting import backtested
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
+from graphvigil.files.labels import read_labels
 from graphvigil.stream.detectors.scan.trials import Plan
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import parse_duration
@@ -25,6 +26,13 @@ _COLUMNS = {
     "found": "{:.0%}",
     "delay": "{:.1f}",
     "overlap": "{:.0%}",
+    "shape": "{}",
+}
+_LABELLED = {
+    "events": "{}",
+    "events_found": "{}",
+    "delay_seconds": "{:.0f}",
+    "unmatched_incidents": "{}",
 }
 
 
@@ -45,6 +53,14 @@ _COLUMNS = {
     help="Plant this many times the usual count.",
 )
 @click.option(
+    "--shape",
+    "shapes",
+    type=click.Choice(Plan.shapes),
+    multiple=True,
+    default=Plan.shapes,
+    help="Plant it in each period, or double up to it.",
+)
+@click.option(
     "--lasting",
     type=click.IntRange(1, 100),
     multiple=True,
@@ -57,6 +73,7 @@ _COLUMNS = {
 @click.option(
     "--trials", type=click.IntRange(0, 10**5), default=Plan.trials, help="Outbreaks of each size."
 )
+@click.option("--labels", type=options.FILE, help="A table of known events, to look for.")
 @click.option("--seed", type=click.IntRange(0), default=Plan.seed)
 @click.option(
     "--plot", type=options.FILE, help="Draw the result into this .png, .svg or .pdf file."
@@ -69,6 +86,7 @@ def command(
     totals: bool,
     tables: dict[str, Any],
     recurrence: tuple[float, ...],
+    labels: Path | None,
     plot: Path | None,
     report: Path | None,
     form: str,
@@ -76,7 +94,7 @@ def command(
 ) -> None:
     """Run the detectors over history, and say how often they alert and what they would find.
 
-    --recurrence, --size and --lasting may be repeated.
+    --recurrence, --size, --shape and --lasting may be repeated.
     """
     settings = load_settings(config, tables)
     if not (files or settings.history):
@@ -92,23 +110,49 @@ def command(
     if not all(size >= 0 for size in plan["sizes"]):
         raise InputError("--size: it must be a number")
     plan |= {key: sorted(set(plan[key])) for key in ("sizes", "lasting")}
-    result = backtested(settings, Inputs(files, settings, totals=totals), Plan(**plan), recurrence)
+    plan["shapes"] = [shape for shape in Plan.shapes if shape in plan["shapes"]]
+    known = read_labels(labels, settings) if labels else []
+    inputs = Inputs(files, settings, totals=totals)
+    result = backtested(settings, inputs, Plan(**plan), recurrence, known)
     if report:
-        reports.write_backtest(report, (config, *settings.history, *files), result)
+        reports.write_backtest(report, (config, *settings.history, *files, labels), result)
     if plot:
         from graphvigil.plots import draw_backtest  # Matplotlib is slow to load
 
         draw_backtest(result["results"], plot)
-    rows = [
-        [(entry | planted).get(column) for column in _COLUMNS]
-        for entry in result["results"]
-        for planted in entry.get("planted", [{}])
-    ]
     if form == "json":
         click.echo(json_of(result), nl=False)
-    elif form == "csv":
-        print_csv(list(_COLUMNS), rows)
-    else:
-        cells = (zip(_COLUMNS.values(), row, strict=True) for row in rows)
-        shown = (["-" if v is None else style.format(v) for style, v in row] for row in cells)
-        print_table([column.replace("_", " ") for column in _COLUMNS], shown)
+        return
+    rows = [
+        entry | _of_labels(entry) | planted
+        for entry in result["results"]
+        for planted in entry.get("planted") or [{}]
+    ]
+    if form == "csv":
+        columns = _COLUMNS | (_LABELLED if labels else {})
+        print_csv(list(columns), [list(map(row.get, columns)) for row in rows])
+        return
+    _print(_COLUMNS, rows)
+    if labels:
+        click.echo()
+        entries = [entry | _of_labels(entry) for entry in result["results"]]
+        _print({"detector": "{}", "recurrence": "{}"} | _LABELLED, entries)
+
+
+def _of_labels(entry: dict[str, Any]) -> dict[str, Any]:
+    known = entry.get("labels", {})
+    return dict(
+        zip(
+            _LABELLED,
+            map(known.get, ("events", "found", "delay_seconds", "unmatched_incidents")),
+            strict=True,
+        )
+    )
+
+
+def _print(columns: dict[str, str], rows: list[dict[str, Any]]) -> None:
+    shown = (
+        ["-" if row.get(key) is None else style.format(row[key]) for key, style in columns.items()]
+        for row in rows
+    )
+    print_table([column.replace("_", " ") for column in columns], shown)

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.history.ranking import poisson_tail
 from graphvigil.scanstats.laws import CURVED
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import (
@@ -32,6 +31,12 @@ MAX_LEVEL = 0.15
 TINY = 1e-300
 """A smaller p-value is taken as this, so that every score is finite."""
 _GUIDES = 5
+
+
+def poisson_tail(counts: Array, means: Array) -> Array:
+    """The chance of a count at least as high."""
+    tail = special.gammainc(np.where(counts > 0, counts, 1), means)
+    return np.where(counts > 0, np.maximum(tail, TINY), 1.0)
 
 
 def p_values_of(nodes: Nodes) -> Readings:

@@ -29,6 +29,8 @@ class EdgeHistory:
         self._retired: list[Array] = [np.empty((0, 4))]
         self._size, self._allowed = 0, 100_000
         self.start = STARTING
+        self.edition: object | None = None
+        """Stays the same object while later periods have the edges that `alive` last gave."""
         graph.edge_listeners.append(self._note)
 
     def alive(self, start: float, end: float) -> Array:
@@ -37,6 +39,9 @@ class EdgeHistory:
         self._compact()
         events = np.concatenate([self._retired[0], self._graph.edges.additions()])
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
+        lasting = self._graph.edges.ttl == np.inf or (events[:, 3] == STARTING).all()
+        steady = lasting and chosen.all() and not len(self._retired[0])
+        self.edition = object() if steady else None
         return events[chosen, :2].astype(np.int64)
 
     def close(self) -> None:
@@ -56,6 +61,7 @@ class EdgeHistory:
         self.start = max(self.start, before)
 
     def _note(self, journal: EdgeJournal) -> None:
+        self.edition = None
         if len(journal.retired):
             rows = journal.retired
             # The removal that outdid an addition this old may have been dropped already.

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphvigil.scoring.solving import quietly
 from graphvigil.stream.detectors.scan.analyst import Analyst
-from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY
 
@@ -51,7 +51,7 @@ def watch(counts, late=None, **options):
     for reading in readings(counts):
         if late is not None and (day := reading.period - 2) >= 0:
             amended = [
-                (day, IDS[v], counts[day, v], counts[day, v] + late[day, v])
+                Amendment(day, IDS[v], counts[day, v], counts[day, v] + late[day, v])
                 for v in np.flatnonzero(late[day])
             ]
             reading.amendments.extend(amended)

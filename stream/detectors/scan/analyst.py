@@ -1,63 +1,74 @@
 """Takes a scan's periods in turn, and raises its incidents. Holds all that the scan has learnt."""
 
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from itertools import groupby
+from typing import Self
 
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
-from graphvigil.scanstats.history.calibration import Calibration
-from graphvigil.scanstats.history.lateness import LAGS
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.surveillance.amending import amend
+from graphvigil.scanstats.surveillance.baseline import Baseline
+from graphvigil.scanstats.surveillance.calibration import Calibration
+from graphvigil.scanstats.surveillance.candidates import Layout
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
+from graphvigil.scanstats.surveillance.expecting import expect
+from graphvigil.scanstats.surveillance.judge import Judge, Testing, Trace
+from graphvigil.scanstats.surveillance.learning import learn
+from graphvigil.scanstats.surveillance.outbreaks import Stays
+from graphvigil.scanstats.surveillance.rows import Late, Observed, Row
+from graphvigil.scanstats.surveillance.windows import Question, Windows, layout_of
+from graphvigil.scoring.attributes import raw_value
 from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
-from graphvigil.stream.detectors.scan.evidence import describe, expected_by
-from graphvigil.stream.detectors.scan.expectation import (
-    HELD_PERIODS,
-    PERMUTED,
-    REVISED,
-    Expectation,
-)
-from graphvigil.stream.detectors.scan.picture import of_window
+from graphvigil.stream.detectors.incidents import Incident, Incidents
+from graphvigil.stream.detectors.scan.calendar import calendar_of
+from graphvigil.stream.detectors.scan.evidence import Course
+from graphvigil.stream.detectors.scan.findings import Findings
+from graphvigil.stream.detectors.scan.picture import Facts
 from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.recent import Recent
+from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.testing import Found, Judge, Trace
-from graphvigil.stream.detectors.scan.windows import Windows
 from graphvigil.stream.events.times import WEEK, format_time
-from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.graph.pictures import Picture
 
-WARM_UP = 21
-QUIET_PERIODS = 3
-"""An incident resolves after this many periods in which its nodes do not stand out."""
+WARM_UP, QUIET_PERIODS = Control.warm_up, Control.quiet
 _TRACED = 200
-_GOING_ON = 2.7
-"""The likelihood ratio, of nodes that were chosen beforehand, that chance passes once in 100."""
-_JOINING = 4.0
-"""The same for a node that is new to an incident, to count as growth."""
+_NO_MAP = Map(np.zeros(1, np.int64), np.empty(0, np.int32))
 
 
 @dataclass
 class Analyst:
-    recent: Recent
-    expectation: Expectation
-    calibration: Calibration
-    incidents: Incidents
+    """Runs the stages of `scanstats.surveillance` on named nodes. It reads nothing but readings."""
+
+    roster: Roster
+    baseline: Baseline
+    calibration: Calibration = field(default_factory=Calibration)
+    stays: Stays = field(default_factory=Stays)
+    courses: dict[str, Course] = field(default_factory=dict)
+    """By open incident."""
     ready: bool = False
     """Whether the last period could have raised an alert."""
     trace: list[tuple[int, Trace]] = field(default_factory=list)
     """Of the last periods."""
 
+    def __post_init__(self) -> None:
+        self.incidents = Incidents("", "cluster", QUIET_PERIODS)
+        """Its detector stores these, and lends them to it."""
+        self._layouts: dict[tuple[int, ...], Layout] = {}
+
     @classmethod
     def new(cls, name: str, settings: ScanSettings) -> Self:
-        expectation = Expectation.new(settings.period)
-        calibration = Calibration.new(len(settings.window_lengths))
-        return cls(Recent(), expectation, calibration, Incidents(name, "cluster", QUIET_PERIODS))
+        """One that has seen nothing."""
+        analyst = cls(Roster(), Baseline.new(settings.design))
+        analyst.incidents.detector = name
+        return analyst
 
     def step(
         self,
@@ -65,122 +76,142 @@ class Analyst:
         reading: Reading,
         progress: Progress,
         cluster: Executor | None = None,
-        shown: LiveGraph | None = None,
+        facts: Facts | None = None,
     ) -> tuple[list[Alert], dict[str, str]]:
-        """Returns the alerts, and the problems of this period by name.
+        """Take the next period. Returns the alerts, and the problems of this period by name.
 
-        Where a console shows the graph, alerts get pictures and a trace is kept.
+        Where a console shows the graph, a trace is kept, and alerts get pictures. Only drawing
+        those asks for a node's `facts`.
         """
-        recent, expectation, periods = self.recent, self.expectation, settings.periods
-        pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
-        memory = max(REVISED, settings.window_lengths[-1], 2 * WEEK / settings.period)
-        if (sources := recent.admit(reading, pinned, memory)) is not None:
-            expectation.reindex(sources)
-        if not recent.ids:
+        design, baseline, control = settings.design, self.baseline, settings.design.control
+        question = self._admit(settings, reading)
+        if not self.roster.ids:
             return [], {}
-        expectation.amend(recent, reading)
-        start, end = periods.start(reading.period), periods.start(reading.period + 1)
+        graph = self.layout(settings, reading.period).links
         try:
-            row = expectation.row(settings, recent, reading)
+            row = expect(design, baseline, self._observed(settings, reading), graph)
         except ScanError as error:
             return [], {"model": f"Nothing is scanned: {error}."}
-        kept = max(
-            settings.window_lengths[-1], LAGS, PERMUTED * (settings.baseline == "permutation")
-        )
-        recent.rows = [*recent.rows, row][-kept:]
-        alerts, problems = [], {}
+        amended = amend(design, baseline, self._late(settings, reading))
         stated = bool(reading.baselines) or settings.baseline == "population"
-        if row.missing:  # which teaches nothing, and does not say that an outbreak is over
-            problems["no_counts"] = (
-                f"{settings.subject}: {row.counts.sum():.10g} counted in the period from "
-                f"{format_time(start)}, where about {row.means.sum():.0f} are usual. "
-                "Is the feed running?"
-            )
-        elif stated or expectation.settled:
-            self.ready = stated or expectation.baselines.periods >= WARM_UP
+        stated |= self.ready and row.missing
+        self.ready = stated or baseline.periods >= control.warm_up
+        alerts, problems = list[Alert](), dict[str, str]()
+        if stated or baseline.periods >= control.settled:
+            if row.missing:
+                problems["no_counts"] = _no_counts(settings, row)
+            textbook = settings.replicates if settings.calibration == "monte-carlo" else None
+            testing = Testing(settings.alpha, textbook, progress, cluster)
             try:
-                windows = Windows(settings, recent, reading)
-                judge = Judge(settings, windows, self.calibration, progress, cluster)
-                if shown:
-                    judge.trace = {}
-                    self.trace = [*self.trace[1 - _TRACED :], (reading.period, judge.trace)]
-                findings = self._findings(settings, windows, judge)
-                if shown:
-                    draw = partial(self._picture, settings, windows, shown)
-                    findings = [replace(finding, draw=draw) for finding in findings]
-                alerts = self.incidents.step(findings, end)
+                alerts = self._scan(settings, question, testing, amended, facts)
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
-        else:
-            recent.rows.pop()  # its means are too poor for later windows
-        lasting = [
-            i for i in self.incidents.open if end - i.opened >= HELD_PERIODS * settings.period
-        ]
-        expectation.learn(row, self.members(self.incidents.open), self.members(lasting))
+        deque(amended, 0)  # Late counts are learnt even where nothing is scanned.
+        watched = self.members(self.incidents.open)
+        learn(design, baseline, watched)
+        if settings.baseline != "population" and not row.missing:
+            self._accept(control, row, watched)
+        newest = (self.roster.spans[-1].first,)
+        self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
 
-    def members(self, incidents: list[Incident]) -> Array:
-        members = np.zeros(len(self.recent.ids), bool)
-        members[self.recent.places_of(node for i in incidents for node in i.nodes)] = True
+    def members(self, incidents: Iterable[Incident]) -> Array:
+        """By node, whether it is in one of those."""
+        members = np.zeros(len(self.roster.ids), bool)
+        members[self.roster.places_of(node for i in incidents for node in i.nodes)] = True
         return members
 
-    def _findings(self, settings: ScanSettings, windows: Windows, judge: Judge) -> list[Finding]:
-        watched = self.members(self.incidents.open)
-        taken, found = np.zeros(len(watched), bool), list[Found]()
-        for incident in self.incidents.open:
-            found += self._followed(incident, windows, judge, taken)
-        learn = settings.calibration == "history" and 3 * watched.sum() < len(watched)
-        found += judge.search(watched | taken, learn, self.ready)
-        findings = [self._finding(settings, windows, cluster) for cluster in found]
-        for cluster in found:
-            self.expectation.hold(cluster.nodes, rows := self.recent.within(cluster.length))
-            for row in rows:
-                row.reported[cluster.nodes] = True
-        return findings
+    def layout(self, settings: ScanSettings, last: int, length: int = 1) -> Layout:
+        """The graph of every edge that was alive in a window."""
+        spans = self.roster.within(last, length)
+        if (key := tuple(span.first for span in spans)) not in self._layouts:
+            keys = np.concatenate([span.edges for span in spans])
+            edges = np.column_stack([keys >> 32, keys & 0xFFFFFFFF])
+            control, nodes = settings.design.control, len(self.roster.ids)
+            self._layouts[key] = layout_of(control, edges, nodes, settings.hubs, settings.limit)
+        return self._layouts[key]
 
-    def _picture(
+    def _admit(self, settings: ScanSettings, reading: Reading) -> Question:
+        roster, control, lengths = self.roster, settings.design.control, settings.window_lengths
+        pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
+        memory = max(control.revised, 2 * WEEK / settings.period)
+        if moved := roster.admit(reading, pinned, lengths[-1], memory, settings.needs_whole_graph):
+            self.baseline.reindex(control, *moved)
+            self.stays.reindex(moved[0])
+            self._layouts = {}
+        columns = {name: roster.by_node(values, np.nan) for name, values in reading.columns.items()}
+        nodes = Nodes(roster.ids, _NO_MAP, columns=columns, code=raw_value)
+        limits, layout = (settings.limit, settings.max_radius), partial(self.layout, settings)
+        return Question(settings.compiled, *limits, lengths, nodes, layout)
+
+    def _observed(self, settings: ScanSettings, reading: Reading) -> Observed:
+        given = reading.baselines, reading.denominators, reading.columns.get("population", {})
+        return Observed(
+            calendar_of(settings.periods, reading.period),
+            self.roster.by_node(reading.counts, 0.0),
+            len(reading.counts),
+            reading.vouched,
+            *(self.roster.by_node(values, np.nan) for values in given),
+        )
+
+    def _late(self, settings: ScanSettings, reading: Reading) -> list[Late]:
+        late, ordered = [], sorted(reading.amendments, key=lambda amendment: amendment.period)
+        for period, group in groupby(ordered, lambda amendment: amendment.period):
+            _, names, *numbers = zip(*group, strict=True)
+            calendar, nodes = calendar_of(settings.periods, period), self.roster.places_of(names)
+            late.append(Late(calendar, nodes, *np.array(numbers, float)))
+        return late
+
+    def _scan(
         self,
         settings: ScanSettings,
-        windows: Windows,
-        live: LiveGraph,
-        nodes: Collection[str],
-        evidence: dict[str, Any],
-    ) -> Picture:
-        length = evidence["window"]
-        means = expected_by(settings, windows, length)
-        return of_window(live, self.recent, settings.periods, nodes, windows.counts, means, length)
+        question: Question,
+        testing: Testing,
+        amended: Iterable[Row],
+        facts: Facts | None,
+    ) -> list[Alert]:
+        """Look again at each period that gained counts, follow the open incidents, and then search
+        the newest period."""
+        design, rows, incidents = settings.design, self.baseline.rows, self.incidents
+        look = partial(Windows, design, question, self.baseline)
+        windows, findings = look(rows), Findings(settings, self.roster, facts)
+        judge = Judge(design.control, testing, self.calibration, windows)
+        rebuilt = deque[Row](maxlen=design.window)
+        for late in amended:
+            rebuilt.extend([late] * (late.period < rows[0].period))
+            then = look([row for row in (*rebuilt, *rows) if row.period <= late.period])
+            findings.search(then, judge, late.reported, self.ready)
+            windows.forget()
+        taken = np.zeros(len(self.roster.ids), bool)
+        if not rows[-1].missing:
+            taken = findings.follow(windows, judge, incidents.open)
+        findings.search(windows, judge, taken, self.ready)
+        if 3 * taken.sum() < len(taken) and not rows[-1].missing:
+            judge.learn()
+        if facts:
+            self.trace = [*self.trace[1 - _TRACED :], (windows.period, judge.trace(self.ready))]
+        alerts = findings.alerts(windows, incidents, self.courses)
+        if self.ready:
+            opened = any(alert.status == "firing" for alert in alerts)
+            self.calibration.count(design.control, testing.alpha, opened)
+        return alerts
 
-    def _followed(
-        self, incident: Incident, windows: Windows, judge: Judge, taken: Array
-    ) -> Iterator[Found]:
-        """What has become of an incident since it was last found. Marks its nodes as `taken`."""
-        own, length = self.members([incident]), incident.quiet + 1
-        links = windows.graph(length).matrix
-        near = own | links @ own
-        if cluster := judge.around((near | links @ near) & ~taken, length):
-            taken[cluster.nodes] = True
-            yield cluster
-        rest = np.flatnonzero(own & ~taken).astype(np.int32)
-        if len(rest) and max(windows.strength(rest, n) for n in {1, length}) > _GOING_ON:
-            taken[rest] = True
-            yield Found(rest, length, None)
+    def _accept(self, control: Control, row: Row, watched: Array) -> None:
+        """Take the level of a node that has long been steady in an incident as its new one."""
+        watched = watched & np.isnan(row.stated) if len(row.stated) else watched
+        nodes, levels = self.stays.settled(control, row, watched)
+        self.baseline.accept(nodes, levels)
+        for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
+            name, scale = self.roster.ids[node], float(row.base[node]) * row.turned_out
+            owner = next(i.name for i in self.incidents.open if name in i.nodes)
+            counts = level * scale, float(row.levels[SLOW, node]) * scale
+            self.courses.setdefault(owner, Course()).accepted.setdefault(name, counts)
 
-    def _finding(self, settings: ScanSettings, windows: Windows, found: Found) -> Finding:
-        ids, last = self.recent.ids, windows.rows[-1].period
-        found = replace(found, length=windows.onset(found.nodes)) if found.p_value else found
-        graph, nodes = windows.graph(found.length), found.nodes.tolist()
-        beside = np.concatenate([graph.beside(node) for node in nodes])
-        clear = (
-            ids[node]
-            for node in (nodes if found.p_value else [])
-            if windows.strength(np.array([node]), found.length) > _JOINING
-        )
-        return Finding(
-            frozenset(ids[node] for node in nodes),
-            round(windows.score(found.nodes, found.length), 9),
-            partial(describe, settings, ids, windows, found),
-            began=settings.periods.start(last - found.length + 1),
-            beside=frozenset(ids[node] for node in beside.tolist()),
-            clear=frozenset(clear),
-            tested=found.p_value is not None,
-        )
+
+def _no_counts(settings: ScanSettings, row: Row) -> str:
+    usual = row.common[FAST] * row.base.astype(float) @ row.levels[FAST]
+    return (
+        f"{settings.subject}: {row.counts.sum():.10g} counted in the period from "
+        f"{format_time(settings.periods.start(row.period))}, where about {usual:.0f} are usual. "
+        "Is the feed running?"
+    )

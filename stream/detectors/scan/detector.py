@@ -3,37 +3,38 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.scoring.arrays import distinct
+from graphvigil.scanstats.surveillance.control import FAST, Control
 from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
-from graphvigil.stream.detectors.scan import tally
 from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
 from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
 from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
 from graphvigil.stream.detectors.scan.counting import counts_in, edges_in, field_of
-from graphvigil.stream.detectors.scan.ledger import Amended, Closed, Ledger, LedgerRecord
+from graphvigil.stream.detectors.scan.ledger import Ledger, LedgerRecord
 from graphvigil.stream.detectors.scan.peers import Peers, PeersRecord
-from graphvigil.stream.detectors.scan.reading import Amendment, Reading
+from graphvigil.stream.detectors.scan.reader import Reader
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.record import AnalystRecord, analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
 from graphvigil.stream.events.checks import MAX_AMOUNT
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.pictures import facts_of
 from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
 
-REVISED = 64
+REVISED = Control.revised
 """A late total still replaces a count in so many closed periods."""
 _FEW = 5
 """So few late counts in a period are no sign of trouble."""
@@ -42,7 +43,7 @@ _FEW = 5
 class ScanRecord(Record):
     """A scan: what it has counted, and what it has learnt."""
 
-    analyst: Analyst
+    analyst: AnalystRecord
     ledger: LedgerRecord
     cases: CasesRecord
     closable: float
@@ -75,6 +76,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
         self._edges = EdgeHistory(graph, self.periods)
         self._columns = ColumnHistory(graph, settings.columns)
+        self._reader = Reader(settings, graph, self._edges, self._columns, self._peers)
         self._closable = self._place = self._next_end = -math.inf
         self._warming = False
         self._publish()
@@ -119,7 +121,10 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             return None
         closed = self.ledger.close(self._closable)
         self.analyst.incidents = self.incidents.copy()
-        return partial(self._analyse, self._reading(closed), closed.late)
+        reading = self._reader.reading(
+            closed, None if self.divert else self.analyst.roster.counting
+        )
+        return partial(self._analyse, reading, closed.late)
 
     def forget(self, before: float) -> float:
         """It holds counts and edges by their nodes' numbers."""
@@ -137,7 +142,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def record(self) -> ScanRecord:
         """Its periods, and what it has learnt."""
         return ScanRecord(
-            deepcopy(self.analyst),
+            record_of(self.analyst),
             self.ledger.record(),
             self._cases.record(),
             self._closable,
@@ -155,16 +160,15 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         )
         if not same("stream", "count", "field", "at", "period", "origin", "timezone"):
             return False
-        self.analyst, self._closable = record.analyst, record.closable
+        self.analyst, self._closable = analyst_of(record.analyst), record.closable
         self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
         self.ledger.restore(record.ledger)
         self._cases.restore(record.cases)
         self._peers.restore(record.peers)
         self._edges.restore(record.edges)
         self._columns.snapshots = record.columns
-        if not same("statistic", "model", "baseline", "calibration"):
-            self.analyst.recent.rows.clear()
-        if not same("statistic", "model", "baseline", "calibration", "max_size", "window", "hubs"):
+        searched = "statistic", "model", "max_size", "max_radius", "window", "hubs"
+        if not same("baseline", "calibration", *searched):
             self.analyst.calibration, self.analyst.trace = unjudged, []
         self._publish()
         return True
@@ -203,12 +207,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def about(self, node: str) -> dict[str, Any]:
         """Its observed and expected counts in the recent periods, and those of the open ones."""
         place, start = self._places.get(node), self.periods.start
-        rows = [] if place is None else self._rows
+        rows = [row for row in self._rows if place is not None and place < len(row.counts)]
         unclosed = {} if self._of_peers else self.ledger.unclosed(self.graph.numbers[node])
         return {
-            "periods": [format_time(start(period)) for period, _, _ in rows],
-            "observed": [float(counts[place]) for _, counts, _ in rows],
-            "expected": [round(float(means[place]), 6) for _, _, means in rows],
+            "periods": [format_time(start(row.period)) for row in rows],
+            "observed": [float(row.counts[place]) for row in rows],
+            "expected": [round(float(row.means(FAST)[place]), 6) for row in rows],
             "unclosed": {format_time(start(period)): n for period, n in unclosed.items()},
         }
 
@@ -223,9 +227,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def _publish(self) -> None:
         """Note what the API may show while the next job changes the analyst."""
         analyst = self.analyst
-        self.ready, self._learnt = analyst.ready, analyst.expectation.baselines.periods
-        self._places = analyst.recent.places
-        self._rows = [(row.period, row.counts, row.means) for row in analyst.recent.rows]
+        self.ready, self._learnt = analyst.ready, analyst.baseline.periods
+        self._places = analyst.roster.places
+        control, known = self.settings.design.control, np.zeros(1, bool)
+        rows = (row for row in analyst.baseline.rows if self.ready or row.is_scanned(control))
+        self._rows = [replace(row, unknown=known) for row in rows]
 
     def _count(self, events: Batch) -> None:
         stream, places = self.settings.stream, events["place"]
@@ -260,8 +266,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         if self.divert:
             self.divert(reading)
             return list
-        setup, shown = self.setup, self.graph if self.setup.shown else None
-        alerts, problems = self.analyst.step(self.settings, reading, progress, setup.cluster, shown)
+        setup, facts = self.setup, self._facts if self.setup.shown else None
+        alerts, problems = self.analyst.step(self.settings, reading, progress, setup.cluster, facts)
         if late > max(len(reading.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({late}) came after their period had closed, so they are scanned a "
@@ -281,41 +287,6 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
         return finish
 
-    def _reading(self, closed: Closed) -> Reading:
-        period, ids = closed.period, self.graph.ids
-        start, end = self.periods.start(period), self.periods.start(period + 1)
-        edges = self._edges.alive(start, end)
-        numbers = distinct(edges)
-        amendments = [each for amended in closed.amended for each in self._amendments(amended)]
-        columns = {
-            name: self._by_id(known := np.flatnonzero(column == column), column[known])
-            for name, column in self._columns.at(end).items()
-        }
-        return Reading(
-            period,
-            self._by_id(*self._counts(period, closed.entries)),
-            self._by_id(*tally.sums(closed.entries, tally.BASELINE)),
-            [ids[number] for number in numbers.tolist()],
-            np.searchsorted(numbers, edges),
-            closed.vouched,
-            amendments,
-            columns,
-        )
-
-    def _amendments(self, amended: Amended) -> list[Amendment]:
-        period, after = amended.period, self._by_id(*self._counts(amended.period, amended.after))
-        if amended.before is None:
-            known = not self.settings.stream or not amended.after["replaces"].any()
-            return [(period, node, math.nan, added) for node, added in after.items() if known]
-        before = self._by_id(*self._counts(period, amended.before))
-        changed = (node for node, count in after.items() if count == count != before.get(node))
-        return [(period, n, float(np.nan_to_num(before.get(n, 0.0))), after[n]) for n in changed]
-
-    def _counts(self, period: int, entries: Array) -> tuple[Array, Array]:
-        if self._of_peers:
-            return self._peers.count(self.graph.ids, entries["node"], entries["part"], period)
-        return tally.sums(entries, tally.COUNT)
-
-    def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
-        ids = map(self.graph.ids.__getitem__, nodes.tolist())
-        return dict(zip(ids, values.tolist(), strict=True))
+    def _facts(self, node: str) -> dict[str, Any]:
+        number = self.graph.numbers.get(node)
+        return {} if number is None else facts_of(self.graph, number, ())

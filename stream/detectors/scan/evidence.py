@@ -1,70 +1,108 @@
-"""Puts a cluster into words and numbers."""
+"""Puts a cluster, and the end of an incident, into words and numbers."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import Number
-from graphvigil.scanstats.apdl.fields import BASELINES
+from graphvigil.scanstats.surveillance.judge import Found
+from graphvigil.scanstats.surveillance.windows import Windows
 from graphvigil.stream.alerts import MAX_NODES
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.testing import Found
-from graphvigil.stream.detectors.scan.windows import Windows
 from graphvigil.stream.events.times import format_time
 
 _CELLS = 5000
 """The most counts by node and period in one alert."""
 
 
-def expected_by(settings: ScanSettings, windows: Windows, length: int) -> Array:
-    """What the model's null expects, by period and node."""
-    means, model = windows.means(length), settings.compiled
-    if not model.of_rates:
-        return np.asarray(windows.statistic(1).expected[None])
-    if model.relative:
-        inside = windows.ages < length
-        return np.asarray(means * windows.counts[inside].sum() / means[inside].sum())
-    if model.likelihood:
-        return means * (model.likelihood.mean.multiple_of(Number.of(BASELINES)) or 1.0)
-    return means
+def cells_of(windows: Windows, found: Found, nodes: Array | slice) -> tuple[Array, Array, Array]:
+    """Those nodes' counts and expected counts by period, and which periods are in the window."""
+    rows, reference, length = windows.rows, found.reference, found.length
+    counts = np.array([row.counts[nodes] for row in rows])
+    means = np.array([windows.expected(reference, length, row)[nodes] for row in rows])
+    return counts, means, np.array([windows.period - row.period < length for row in rows])
 
 
 def describe(
     settings: ScanSettings, ids: list[str], windows: Windows, found: Found, began: float
 ) -> tuple[str, dict[str, Any]]:
-    periods, last = settings.periods, windows.rows[-1].period
-    inside = windows.ages < found.length
-    counts, means = windows.counts, expected_by(settings, windows, found.length)
+    """The summary and the evidence of a `firing` or `updated` alert."""
+    periods, names = settings.periods, [ids[node] for node in found.nodes.tolist()]
+    counts, means, inside = cells_of(windows, found, found.nodes)
     own_counts, own_means = counts[inside].sum(axis=0), means[inside].sum(axis=0)
-    nodes = sorted(found.nodes.tolist(), key=lambda node: -abs(own_counts[node] - own_means[node]))
-    observed, expected = float(own_counts[nodes].sum()), float(own_means[nodes].sum())
-    named = ", ".join(ids[node] for node in nodes[:3])
-    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    bridges = (own_counts == 0) & settings.seeks_excess
+    order = np.lexsort((names, -abs(own_counts - own_means), bridges)).tolist()
+    observed, expected = float(own_counts.sum()), float(own_means.sum())
     span = f" in {found.length} periods" * (found.length > 1)
-    summary = (
-        f"{settings.subject}: {observed:.10g} counted at {named}{more}{span}, "
-        f"where {expected:.{1 if expected > 0.1 else 3}f} were expected."
-    )
+    counted = _named([names[i] for i in order if not bridges[i]] or names)
+    summary = f"{settings.subject}: {observed:.10g} counted at {counted}{span}, {_where(expected)}."
     p = found.p_value and float(f"{found.p_value:.6g}")
     return summary, {
         "began": format_time(began),
-        "period_start": format_time(periods.start(last - found.length + 1)),
+        "period_start": format_time(periods.start(windows.period - found.length + 1)),
         "window": found.length,
         "statistic": settings.compiled.statistic,
+        "reference": ("fast", "slow")[found.reference],
         "observed": observed,
         "expected": round(expected, 9),
         "p_value": p,
         "recurrence_periods": p and float(f"{1 / p:.3g}"),
-        "at_size_limit": len(nodes) == settings.limit,
+        "at_size_limit": len(names) == settings.limit,
         "periods": [format_time(periods.start(row.period)) for row in windows.rows],
         "by_node": {
-            ids[node]: {
-                "observed": float(own_counts[node]),
-                "expected": round(float(own_means[node]), 6),
-                "observed_by_period": counts[:, node].tolist(),
-                "expected_by_period": means[:, node].round(6).tolist(),
+            names[i]: {
+                "observed": float(own_counts[i]),
+                "expected": round(float(own_means[i]), 6),
+                "observed_by_period": counts[:, i].tolist(),
+                "expected_by_period": means[:, i].round(6).tolist(),
+                **({"bridge": True} if bridges[i] else {}),
             }
-            for node in nodes[: min(MAX_NODES, _CELLS // len(counts))]
+            for i in order[: min(MAX_NODES, _CELLS // len(counts))]
         },
     }
+
+
+@dataclass
+class Course:
+    """What an open incident has come to."""
+
+    observed: float = 0.0
+    expected: float = 0.0
+    """Both are summed over the periods in which its nodes stood out."""
+    accepted: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By node that has found a new level, that count a period and the one expected before."""
+
+    def add(self, other: "Course") -> None:
+        """Take in a further period, or an incident that has merged into this one."""
+        self.observed += other.observed
+        self.expected += other.expected
+        self.accepted |= other.accepted
+
+    def ending(
+        self, subject: str, periods: int, observed: float, expected: float
+    ) -> tuple[str, dict[str, Any]]:
+        """The summary and the evidence of the `resolved` alert, given the last `periods`."""
+        summary = f"Back at the old level. {subject}: {observed:.10g} counted in the last"
+        summary += f" {periods} periods, {_where(expected)}."
+        if self.accepted:
+            new, old = np.sum(list(self.accepted.values()), axis=0)
+            summary = f"Accepted as the new level. {subject}: about {new:.1f} counted a period"
+            summary += f" at {_named(sorted(self.accepted))}, {_where(old)}."
+        return f"{summary} While it lasted: {self.observed:.10g}, {_where(self.expected)}.", {
+            "outcome": "accepted" if self.accepted else "back",
+            "window": periods,
+            "observed": observed,
+            "expected": round(expected, 6),
+            "total_observed": self.observed,
+            "total_expected": round(self.expected, 6),
+            **({"accepted": sorted(self.accepted)[:MAX_NODES]} if self.accepted else {}),
+        }
+
+
+def _named(names: list[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def _where(expected: float) -> str:
+    return f"where {expected:.{1 if expected > 0.1 else 3}f} were expected"

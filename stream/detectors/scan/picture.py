@@ -1,40 +1,39 @@
 """The part of the graph that is drawn for a live cluster."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy as np
-
-from graphvigil.kernels import Array
-from graphvigil.stream.detectors.scan.recent import Recent
+from graphvigil.scanstats.surveillance.judge import Found
+from graphvigil.scanstats.surveillance.windows import Windows
+from graphvigil.stream.detectors.scan.evidence import cells_of
+from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.events.times import Periods, format_time
-from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.graph.pictures import Picture, facts_of, of_cluster
+from graphvigil.stream.graph.pictures import Picture, of_cluster
+
+Facts = Callable[[str], dict[str, Any]]
+"""Gives a node's name, label and place."""
 
 
 def of_window(
-    live: LiveGraph,
-    recent: Recent,
+    facts: Facts,
+    roster: Roster,
     periods: Periods,
-    cluster: Collection[str],
-    counts: Array,
-    means: Array,
-    length: int,
-) -> Picture:
-    """A scan's cluster. `counts` and `means` go by period and node, up to the last period."""
-    rows, inside = recent.rows[-len(counts) :], sorted(recent.places_of(cluster).tolist())
-    within = np.array([row.period > rows[-1].period - length for row in rows])
+    windows: Windows,
+    found: Found,
+) -> Callable[[Collection[str], dict[str, Any]], Picture]:
+    """What draws an incident's nodes, with the counts in the window of one of its clusters."""
 
-    def facts(place: int) -> dict[str, Any]:
-        number = live.numbers.get(recent.ids[place])
-        return {} if number is None else facts_of(live, number, ())
-
-    observed, expected = counts[within].sum(axis=0), means[within].sum(axis=0)
-    graph = recent.map_of(recent.within(length), None)
-    return of_cluster(graph, recent.ids, inside, observed, expected, facts) | {
-        "series": {
-            "periods": [format_time(periods.start(row.period)) for row in rows],
-            "observed": counts[:, inside].sum(axis=1).tolist(),
-            "expected": means[:, inside].sum(axis=1).round(6).tolist(),
+    def draw(cluster: Collection[str], _: dict[str, Any]) -> Picture:
+        ids, inside = roster.ids, sorted(roster.places_of(cluster).tolist())
+        counts, means, within = cells_of(windows, found, slice(None))
+        sums = counts[within].sum(axis=0), means[within].sum(axis=0)
+        graph = windows.layout(found.length).whole
+        return of_cluster(graph, ids, inside, *sums, lambda node: facts(ids[node])) | {
+            "series": {
+                "periods": [format_time(periods.start(row.period)) for row in windows.rows],
+                "observed": counts[:, inside].sum(axis=1).tolist(),
+                "expected": means[:, inside].sum(axis=1).round(6).tolist(),
+            }
         }
-    }
+
+    return draw

@@ -1,17 +1,29 @@
 """What a closed period hands to the analysis."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from graphvigil.kernels import Array
 
-Amendment = tuple[int, str, float, float]
-"""A late count: its period and node, and the node's count there before and after. If the
-first is NaN, the second is what was added."""
+
+class Amendment(NamedTuple):
+    """What late events have made of one node's numbers in a closed period."""
+
+    period: int
+    node: str
+    before: float
+    """Its count until now. If that is NaN, `after` is only what was added."""
+    after: float
+    baseline: float = math.nan
+    denominator: float = math.nan
 
 
 @dataclass(frozen=True)
 class Reading:
+    """One period's numbers by node, and its graph. A count of NaN is missing."""
+
     period: int
     counts: Mapping[str, float]
     baselines: Mapping[str, float]
@@ -23,3 +35,4 @@ class Reading:
     amendments: list[Amendment] = field(default_factory=list)
     columns: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """The attributes that the scan reads, by name and node."""
+    denominators: Mapping[str, float] = field(default_factory=dict)

@@ -12,6 +12,9 @@ from graphvigil.scanstats.clusters import MAX_SIZE
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.scanstats.statistics import STATISTICS
+from graphvigil.scanstats.surveillance.baseline import Design
+from graphvigil.scanstats.surveillance.control import FLOWS, Control
+from graphvigil.stream.detectors.scan.calendar import rhythm_of
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
 from graphvigil.stream.settings.base import (
@@ -115,6 +118,24 @@ class ScanSettings(SearchSettings):
     def adjusted(self) -> bool:
         """Whether counts are scaled for their dispersion. A model with its own law needs none."""
         return self.calibration == "history" and self.compiled.of_rates
+
+    @cached_property
+    def design(self) -> Design:
+        """What these settings ask of the model."""
+        control, window = FLOWS if self.count else Control(), self.window_lengths[-1]
+        rhythm, relative = rhythm_of(self.period), self.compiled.relative
+        return Design(control, rhythm, window, self.baseline, self.adjusted, relative)
+
+    @property
+    def needs_whole_graph(self) -> bool:
+        """Whether nodes matter that have never counted, and could bridge no two that have."""
+        return bool(self.model) or self.baseline == "population"
+
+    @property
+    def seeks_excess(self) -> bool:
+        """Whether only counts above their baselines make a cluster."""
+        likelihood = self.compiled.likelihood
+        return self.compiled.of_rates and not (likelihood and likelihood.test.low < 0)
 
     @property
     def subject(self) -> str:

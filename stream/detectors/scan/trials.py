@@ -1,99 +1,137 @@
 """Runs a scan over past periods, and over copies of them with outbreaks planted."""
 
-import copy
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Literal
 
 import numpy as np
 
 from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 
-_USUAL_OVER = 8
+Shape = Literal["step", "ramp"]
+Hit = tuple[int, float]
+"""The delay in periods, and the Jaccard overlap of the first alert with the outbreak."""
+USUAL_OVER = 8
 _FLOOR = 3.0
 """Added to a node's usual count, so that a quiet node gets cases too."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period."""
+    """Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period.
+
+    A step does so in each period. A ramp doubles each period, and reaches that in its last.
+    """
 
     sizes: Sequence[float] = (1, 2, 5)
     lasting: Sequence[int] = (1, 4)
     nodes: int = 4
     trials: int = 100
     seed: int = 0
+    shapes: Sequence[Shape] = ("step", "ramp")
+
+    @property
+    def kinds(self) -> list[tuple[Shape, int, float]]:
+        """Each shape, duration and size. Beside steps, a ramp of one period would repeat one."""
+        kinds = product(self.shapes, self.lasting, self.sizes)
+        return [k for k in kinds if k[:2] != ("ramp", 1) or "step" not in self.shapes]
 
 
 @dataclass
 class Outcome:
+    """What a scan made of a history."""
+
     periods: int = 0
     """Those in which an alert could be raised."""
-    opened: int = 0
     firing: int = 0
-    found: dict[float, list[tuple[int, float] | None]] = field(default_factory=dict)
-    """By size and trial: the delay in periods, and the Jaccard overlap of the first alert."""
+    alerts: list[Alert] = field(default_factory=list)
+    found: dict[tuple[Shape, int, float], list[Hit | None]] = field(default_factory=dict)
+    """By kind of outbreak and trial."""
+
+    @property
+    def opened(self) -> int:
+        """The number of incidents."""
+        return sum(alert.status == "firing" for alert in self.alerts)
 
 
 def backtest(
     settings: ScanSettings, readings: Sequence[Reading], plan: Plan, progress: Progress = quietly
 ) -> Outcome:
     """A planted outbreak is seen by a copy of the analyst, so it changes no later trial."""
-    analyst, outcome = Analyst.new("backtest", settings), Outcome(found={s: [] for s in plan.sizes})
-    longest, starts = max(plan.lasting), None
+    analyst, outcome = Analyst.new("backtest", settings), Outcome()
+    outcome.found = {kind: [] for kind in plan.kinds}
+    starts = None
     for i, reading in enumerate(readings):
-        if analyst.ready and starts is None and i >= _USUAL_OVER:
-            last = len(readings) - longest
+        if analyst.ready and starts is None and i >= USUAL_OVER:
+            last = len(readings) - max(plan.lasting)
             starts = np.linspace(i, last, plan.trials * (last >= i)).round()
-        for trial in np.flatnonzero(starts == i).tolist() if starts is not None else ():
-            random = np.random.default_rng([plan.seed, trial])
-            past = readings[i - _USUAL_OVER : i]
-            usual = {
-                node: max(0.0, float(np.mean([r.counts.get(node, 0.0) for r in past])))
-                for node in _patch(analyst, settings, plan.nodes, random)
-            }
-            for size in plan.sizes if usual else ():
-                rates = {node: size * (mean + _FLOOR) for node, mean in usual.items()}
-                found = _trial(analyst, settings, readings[i : i + longest], rates, random)
-                outcome.found[size].append(found)
-        alerts = analyst.step(settings, reading, quietly)[0]
+        for number in np.flatnonzero(starts == i).tolist() if starts is not None else ():
+            for kind, hit in _trials(analyst, settings, readings, i, plan, number):
+                outcome.found[kind].append(hit)
+        outcome.alerts += analyst.step(settings, reading, quietly)[0]
         outcome.periods += analyst.ready
-        outcome.opened += sum(alert.status == "firing" for alert in alerts)
         outcome.firing += len(analyst.incidents) > 0
         progress(i + 1, len(readings))
     return outcome
 
 
-def _patch(
+def patch(
     analyst: Analyst, settings: ScanSettings, size: int, random: np.random.Generator
 ) -> list[str]:
     """Random adjacent nodes that are in no open incident; fewer where no more adjoin."""
-    recent = analyst.recent
-    graph = recent.map_of(recent.rows, settings.hubs)
+    graph = analyst.layout(settings, analyst.baseline.rows[-1].period).links
     free = ~analyst.members(analyst.incidents.open)
-    patch, choices = list[int](), np.flatnonzero(free)
-    while len(choices) and len(patch) < size:
-        patch.append(int(random.choice(choices)))
-        free[patch[-1]] = False
-        beside = np.unique(np.concatenate([graph.beside(v) for v in patch]))
+    nodes, choices = list[int](), np.flatnonzero(free)
+    while len(choices) and len(nodes) < size:
+        nodes.append(int(random.choice(choices)))
+        free[nodes[-1]] = False
+        beside = np.unique(np.concatenate([graph.beside(node) for node in nodes]))
         choices = beside[free[beside]]
-    return [recent.ids[node] for node in patch]
+    return [analyst.roster.ids[node] for node in nodes]
 
 
-def _trial(
+def trial(
+    analyst: Analyst,
+    settings: ScanSettings,
+    readings: Iterable[Reading],
+    extra: Iterable[Mapping[str, float]],
+) -> Hit | None:
+    """Give a copy of the analyst those periods, each with some `extra` cases by node."""
+    analyst = pickle.loads(pickle.dumps(analyst))
+    for delay, (reading, cases) in enumerate(zip(readings, extra, strict=False)):
+        more = {node: reading.counts.get(node, 0.0) + count for node, count in cases.items()}
+        planted = replace(reading, counts={**reading.counts, **more})
+        for alert in analyst.step(settings, planted, quietly)[0]:
+            if alert.status != "resolved" and (shared := cases.keys() & alert.nodes):
+                return delay, len(shared) / len(cases.keys() | alert.nodes)
+    return None
+
+
+def _trials(
     analyst: Analyst,
     settings: ScanSettings,
     readings: Sequence[Reading],
-    rates: dict[str, float],
-    random: np.random.Generator,
-) -> tuple[int, float] | None:
-    analyst = copy.deepcopy(analyst)
-    for delay, reading in enumerate(readings):
-        more = {n: reading.counts.get(n, 0.0) + random.poisson(rate) for n, rate in rates.items()}
-        planted = replace(reading, counts={**reading.counts, **more})
-        for alert in analyst.step(settings, planted, quietly)[0]:
-            if alert.status != "resolved" and (shared := rates.keys() & alert.nodes):
-                return delay, len(shared) / len(rates.keys() | alert.nodes)
-    return None
+    start: int,
+    plan: Plan,
+    number: int,
+) -> Iterator[tuple[tuple[Shape, int, float], Hit | None]]:
+    """One trial of each kind, on the same nodes. The longest step answers for the shorter ones."""
+    random, longest = np.random.default_rng([plan.seed, number]), max(plan.lasting)
+    nodes, past = patch(analyst, settings, plan.nodes, random), readings[start - USUAL_OVER : start]
+    counts = np.nan_to_num([[r.counts.get(node, 0.0) for node in nodes] for r in past])
+    usual, hits = np.maximum(counts.mean(axis=0), 0) + _FLOOR, {}
+    for shape, lasting, size in plan.kinds if nodes else ():
+        periods = longest if shape == "step" else lasting
+        if (key := (shape, periods, size)) not in hits:
+            growth = 2.0 ** (np.arange(1 - periods, 1) * (shape == "ramp"))
+            drawn = random.poisson(np.minimum(size * np.outer(growth, usual), 1e18)).tolist()
+            extra = (dict(zip(nodes, cases, strict=True)) for cases in drawn)
+            hits[key] = trial(analyst, settings, readings[start : start + periods], extra)
+        hit = hits[key]
+        yield (shape, lasting, size), hit if hit and hit[0] < lasting else None

@@ -11,6 +11,7 @@ from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.tally import BASELINE, COUNT, ENTRY, Packed, packed
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.times import Periods
+from graphvigil.stream.state.migrations.format_1_analyst import analyst_from
 
 Plain = dict[str, Any]
 Fact = tuple[str, float, float, int, bool]
@@ -27,7 +28,7 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
         p: directed(*_digests(book["tallies"][p]["counts"])) for p in recent[-8:] if of_peers
     }
     return {
-        "analyst": old["analyst"] | {"incidents": old["analyst"]["incidents"] | {"open": []}},
+        "analyst": analyst_from(old["analyst"], scan),
         "ledger": _ledger(book, scan, numbers),
         "cases": {"latest": {}, "mentions": {}, "told": {}, "retired": np.empty(0, np.uint64)},
         "closable": -math.inf,

@@ -149,8 +149,11 @@ export function histogramChart({ edges, counts }, threshold, unit) {
 
 /** `results` are a backtest's, for one detector. */
 export function powerChart(results) {
-  const kinds = results[0].planted;
-  const [sizes, spans] = ["size", "lasting"].map((key) => [
+  const kinds = results[0].planted.map(({ size, lasting, shape }) => ({
+    size,
+    span: `${lasting} long${shape === "ramp" ? ", ramp" : ""}`,
+  }));
+  const [sizes, spans] = ["size", "span"].map((key) => [
     ...new Set(kinds.map((kind) => kind[key])),
   ]);
   return chart("The share of planted outbreaks found, by recurrence", (colours) => ({
@@ -160,15 +163,15 @@ export function powerChart(results) {
     ]),
     x: { name: "Recurrence, and incidents", offset: true },
     y: { name: "Outbreaks found, %", max: 100 },
-    datasets: kinds.map(({ size, lasting }, i) => {
+    datasets: kinds.map(({ size, span }, i) => {
       const colour =
         colours[["accent", "warning", "good", "alarm", "text"][sizes.indexOf(size) % 5]];
       const shares = results.map(({ planted }) => planted[i].found && 100 * planted[i].found);
-      const solid = lasting === spans[0];
-      return line(`Size ${size}, ${lasting} long`, shares, colour, {
+      const solid = span === spans[0];
+      return line(`Size ${size}, ${span}`, shares, colour, {
         pointRadius: 8,
         clip: false,
-        borderDash: solid ? [] : [2 + 2 * spans.indexOf(lasting), 4],
+        borderDash: solid ? [] : [2 + 2 * spans.indexOf(span), 4],
       });
     }),
   }));

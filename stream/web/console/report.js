@@ -137,6 +137,7 @@ function backtest({ result: { results } }) {
     ["Recurrence", (row) => row.recurrence],
     ["Incidents a year", (row) => number(row.incidents_per_year), "figure"],
     ["Firing", (row) => percent(row.share_firing), "figure"],
+    ["Shape", (row) => row.shape],
     ["Size", (row) => number(row.size), "figure"],
     ["Lasting", (row) => number(row.lasting), "figure"],
     ["Found", (row) => percent(row.found), "figure"],
@@ -148,6 +149,7 @@ function backtest({ result: { results } }) {
       return card(
         name,
         facts({ Incidents: number(own[0].incidents), "A year": number(own[0].incidents_per_year) }),
+        ...known(own),
       );
     const rows = own.flatMap((result) =>
       result.planted.map((planted) => ({ ...result, ...planted })),
@@ -159,8 +161,21 @@ function backtest({ result: { results } }) {
         "Size is the planted excess, in multiples of the usual count. Lasting and delay are in periods.",
       ),
       table(columns, rows),
+      ...known(own),
     );
   });
+}
+
+/** How one detector's results fit the known events, if any were given. */
+function known(results) {
+  const columns = [
+    ["Recurrence", (row) => row.recurrence ?? ""],
+    ["Known events", ({ labels }) => number(labels.events), "figure"],
+    ["Found", ({ labels }) => number(labels.found), "figure"],
+    ["Median delay, seconds", ({ labels }) => number(labels.delay_seconds), "figure"],
+    ["Other incidents", ({ labels }) => number(labels.unmatched_incidents), "figure"],
+  ];
+  return results[0].labels ? [table(columns, results)] : [];
 }
 
 const report = JSON.parse(document.querySelector("#report").textContent);

@@ -137,8 +137,6 @@ def test_its_record_stays_as_it_was_while_it_goes_on(variety):
 
 @every_variety
 def test_it_holds_no_more_for_nodes_that_come_and_go_than_for_those_that_stay(variety):
-    if "scan" in VARIETIES[variety]:
-        pytest.xfail("the analyst keeps nodes that have gone")
 
     def size(renamed):
         monitor = Monitor(config_of(variety))

@@ -63,6 +63,17 @@ def missing_counts(view, wanted):
     return {k: (found.get(k), n) for k, n in last_counts(wanted).items() if found.get(k) != n}
 
 
+def scanned(view, since):
+    """The warm detectors, each with the closed periods that it shows from that place on."""
+    return {
+        (detector, period)
+        for detector, nodes in view["counts"].items()
+        for series in nodes.values()
+        for period in series["periods"][since:]
+        if view["detectors"][detector]["state"] == "watching"
+    }
+
+
 def changes(view, since):
     """The incidents that opened or resolved after the alerts of `since`."""
     known = {incident["incident"] for incident in since["incidents"]}
@@ -96,6 +107,7 @@ def run(request, tmp_path_factory):
             return lambda view: (
                 view["nodes"] == wanted["nodes"]
                 and not missing_counts(view, wanted)
+                and scanned(view, 0) >= scanned(wanted, -1)
                 and changes(view, opened) == changes(wanted, opened)
             )
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
-from graphvigil.scanstats.history.tide import common_ratio
 from graphvigil.scoring.solving import quietly
 from graphvigil.stream.events.times import DAY, format_time
 from tests.stream.detectors.subgraph.test_detector import edges, statuses
@@ -176,9 +175,9 @@ def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_fi
     ]
     alerts = replayed(monitor, noisy(range(31, 55)))
     assert {a["status"] for a in alerts if a["kind"] == "cluster"} == {"resolved"}
-    assert engine_of(monitor).detectors["d"].analyst.recent.rows[-1].means.sum() == pytest.approx(
-        80, 0.1
-    )
+    assert engine_of(monitor).detectors["d"].analyst.baseline.rows[-1].means(
+        0
+    ).sum() == pytest.approx(80, 0.1)
 
 
 def test_a_heartbeat_vouches_for_the_empty_period_that_it_closes():
@@ -242,7 +241,7 @@ def test_a_late_count_leaves_the_levels_as_a_timely_one_would():
         events.insert(at, count("a", 2 * DAY + 9000, value=7))
         monitor = monitor_for()
         replayed(monitor, events)
-        levels.append(engine_of(monitor).detectors["d"].analyst.expectation.baselines.nodes.counts)
+        levels.append(engine_of(monitor).detectors["d"].analyst.baseline.levels.sums[0])
     assert levels[0] == pytest.approx(levels[1])
 
 
@@ -282,4 +281,3 @@ def test_a_day_that_sums_below_zero_does_not_stop_a_model_of_values():
     quiet = [count(node, day * DAY) for day in range(30) for node in NODES[day % 5 :: 5]]
     monitor.feed([*PATH, *quiet, count("a", 30 * DAY, value=-3), count("b", 30 * DAY)])
     assert not [alert for alert in monitor.finish() if "a" in alert["nodes"]]
-    assert common_ratio(np.array([-3.0, 1.0]), np.ones(2), np.ones(2)) == (0.5, 0.5)

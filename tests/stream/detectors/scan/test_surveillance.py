@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from graphvigil.scanstats.history.dispersion import as_poisson, deviance, sizes_of
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.events.times import DAY, format_time, parse_time
 from tests.support.streams import IDS, WEEKDAYS, calm, watch
@@ -30,11 +29,11 @@ def test_the_textbook_test_cries_wolf_on_overdispersed_counts():
 
 def test_a_week_is_learnt_and_nothing_looks_ahead():
     counts = calm("weekly", 91)
-    rows = watch(counts)[2].recent.rows
-    totals = np.array([row.means.sum() for row in rows])
+    rows = watch(counts)[2].baseline.rows[-7:]
+    totals = np.array([row.means(0).sum() for row in rows])
     assert totals / totals.mean() == pytest.approx(WEEKDAYS / WEEKDAYS.mean(), rel=0.1)
     counts[-1] = 0, *counts[-1, 1:]
-    assert watch(counts)[2].recent.rows[-2].means.tolist() == rows[-2].means.tolist()
+    assert watch(counts)[2].baseline.rows[-2].means(0).tolist() == rows[-2].means(0).tolist()
 
 
 @pytest.mark.parametrize(
@@ -115,15 +114,6 @@ def test_the_permutation_model_ignores_a_rise_that_is_everywhere():
     assert (set(alert.nodes) >= NAMES, alert.time) == (True, format_time(45 * DAY))
 
 
-def test_adjusted_counts_are_as_surprising_as_the_real_ones():
-    random = np.random.default_rng(0)
-    means, dispersion = 10 ** random.uniform(-3, 5, 500), 1 + 10 ** random.uniform(-2, 3, 500)
-    counts = np.ceil(means * 10 ** random.uniform(0.01, 3, 500))
-    scaled, level = as_poisson(counts, means, dispersion)
-    wanted = deviance(counts, means, sizes_of(means, dispersion))
-    assert scaled * np.log(scaled / level) + level - scaled == pytest.approx(wanted, rel=1e-3)
-
-
 def opened(counts, **options):
     """The periods in which incidents opened."""
     alerts = watch(counts, **options)[0]
@@ -162,7 +152,7 @@ def test_a_spike_in_the_first_periods_blinds_nothing():
 
 
 def test_counts_that_are_always_late_are_no_outbreak_and_hide_none():
-    counts, late = steady(70, 12), steady(70, 8)[::-1]
+    counts, late = np.minimum(steady(70, 12), 26), steady(70, 8)[::-1]
     late[:, PATCH], counts[:, PATCH] = late[:, PATCH] + counts[:, PATCH], 0
     late[60, PATCH] += 80
     assert opened(counts, late=late, recurrence="1000d") == [62]

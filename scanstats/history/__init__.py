@@ -1,1 +1,0 @@
-"""What a detector learns from earlier periods: expected counts, their spread, and usual scores."""

@@ -1,0 +1,225 @@
+"""The best cluster of each shape, by the Poisson likelihood ratio, in one pass.
+
+There are far more large connected sets than small ones, so the best of them scores higher by chance
+alone. Each size is therefore sought and calibrated apart (Gangnon and Clayton, 2004). Discs are
+few, and so find a large, faint cluster that growth would lose among irregular ones.
+"""
+
+import heapq
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array, kernel, tight
+from graphvigil.scanstats.arrays import Map
+
+_STEM, _STEMS = 4, 5
+"""Every seed grows to this size, and this many of the best grow on."""
+
+
+class Layout(NamedTuple):
+    """A graph, as the search takes it."""
+
+    links: Map
+    """Without the edges of hubs."""
+    whole: Map
+    hubs: Array
+    discs: Array
+    """By centre, nodes in the order in which its disc takes them, and then -1."""
+
+
+class Best(NamedTuple):
+    """By shape: each size, then the disc, and then the group around a hub."""
+
+    values: Array
+    sets: Array
+    """Rows that end at the first -1. That of a group holds only its hub."""
+
+
+@tight
+def _score(count: float, mean: float, total: float) -> float:
+    """Against the nodes outside too, if the `total` of all is given; negative for a deficit."""
+    if count <= mean * (1 + 1e-12) or mean <= 0:
+        return -((mean - count) ** 2) / (2 * mean + 1e-300)
+    value = count * math.log(count / mean)
+    if total <= 0:
+        return value + mean - count
+    rest = total - count
+    return value + (rest * math.log(rest / (total - mean)) if rest > 0 else 0.0)
+
+
+@kernel
+def _highest(values: Array, most: int) -> Array:
+    """The places of the highest values, highest first. Of equal ones, the earlier comes first."""
+    heap = [(-values[i], i) for i in range(len(values))]
+    heapq.heapify(heap)
+    places = np.empty(min(most, len(values)), np.int64)
+    for i in range(len(places)):
+        places[i] = heapq.heappop(heap)[1]
+    return places
+
+
+@kernel
+def discs_of(graph: Map, size: int) -> Array:
+    """By centre, the nodes that are fewest hops from it, in that order."""
+    starts, neighbours = graph
+    discs = np.full((len(starts) - 1, size), -1, np.int32)
+    seen = np.full(len(discs), -1, np.int32)
+    for centre in range(len(discs)):
+        discs[centre, 0], seen[centre], count, done = centre, centre, 1, 0
+        while done < count < size:
+            node, done = discs[centre, done], done + 1
+            for at in range(starts[node], min(starts[node + 1], starts[node] + size)):
+                other = neighbours[at]
+                if seen[other] != centre and count < size:
+                    seen[other], discs[centre, count], count = centre, other, count + 1
+    return discs
+
+
+@tight
+def _note(best: Best, shape: int, value: float, nodes: Array, size: int) -> None:
+    if value > best.values[shape] * (1 + 1e-11):
+        best.values[shape] = value
+        for i in range(best.sets.shape[1]):
+            best.sets[shape, i] = nodes[i] if i < size else -1
+
+
+@tight
+def _grow(
+    graph: Map,
+    counts: Array,
+    means: Array,
+    total: float,
+    closed: Array,
+    nodes: Array,
+    size: int,
+    most: int,
+    sizes: Array,
+    best: Best,
+) -> tuple[float, int]:
+    """Extend `nodes[:size]` to `most`, by a neighbour or by a neighbour and one beyond it,
+    whichever gains more per node. Returns its highest score, and the size that it reached."""
+    starts, neighbours = graph
+    count, mean = 0.0, 0.0
+    for i in range(size):
+        count, mean, closed[nodes[i]] = count + counts[nodes[i]], mean + means[nodes[i]], True
+    here = top = _score(count, mean, total)
+    while size < most and count > mean:
+        by_count, by_mean = math.log(count / mean), count / mean - 1
+        alone, paired, one, first, second = -math.inf, -math.inf, -1, -1, -1
+        for i in range(size):
+            for at in range(starts[nodes[i]], starts[nodes[i] + 1]):
+                node = neighbours[at]
+                if closed[node]:
+                    continue
+                c, m = count + counts[node], mean + means[node]
+                value = _score(c, m, total)
+                if value > alone:
+                    alone, one = value, node
+                partner, worth = -1, -math.inf
+                for beyond in range(starts[node], starts[node + 1] if size + 2 <= most else 0):
+                    other = neighbours[beyond]
+                    offer = by_count * counts[other] - by_mean * means[other]
+                    if offer > worth and counts[other] > means[other] and not closed[other]:
+                        partner, worth = other, offer
+                if partner >= 0:
+                    value = _score(c + counts[partner], m + means[partner], total)
+                    if value > paired:
+                        paired, first, second = value, node, partner
+        if one < 0:
+            break
+        nodes[size] = one
+        for shape in range(len(sizes)):
+            if size < sizes[shape]:
+                _note(best, shape, alone, nodes, size + 1)
+        added = 2 if (paired - here) / 2 > alone - here else 1
+        if added == 2:
+            nodes[size], nodes[size + 1] = first, second
+        for i in range(size, size + added):
+            count, mean, closed[nodes[i]] = count + counts[nodes[i]], mean + means[nodes[i]], True
+        here, size = paired if added == 2 else alone, size + added
+        top = max(top, here)
+        for shape in range(len(sizes)):
+            if size <= sizes[shape]:
+                _note(best, shape, here, nodes, size)
+    for i in range(size):
+        closed[nodes[i]] = False
+    return top, size
+
+
+@kernel
+def group_of(
+    graph: Map, hub: int, counts: Array, means: Array, banned: Array
+) -> tuple[float, Array]:
+    """The neighbours of a hub that are high together, and their score.
+
+    No one of them counts for more than three deviations, and a choice of k among d pays the log of
+    the number of such choices. So a hub joins many nodes, but not any two that happen to be hot.
+    """
+    near = graph.neighbours[graph.starts[hub] : graph.starts[hub + 1]]
+    near = near[~banned[near] & (means[near] > 0)]
+    levels = means[near]
+    capped = np.minimum(counts[near], levels + 3 * np.sqrt(levels) + 1.5)
+    high = np.flatnonzero(capped > levels)
+    high = high[_highest((capped[high] - levels[high]) / np.sqrt(levels[high]), len(high))]
+    best, size = max(0.0, _score(capped.sum(), levels.sum(), 0.0)), len(high)
+    count, mean, choices = 0.0, 0.0, 0.0
+    for k in range(len(high)):
+        count, mean = count + capped[high[k]], mean + levels[high[k]]
+        choices += math.log((len(near) - k) / (k + 1))
+        value = _score(count, mean, 0.0) - choices
+        if k >= 2 and value > best:
+            best, size = value, k + 1
+    return (best if size > 2 else 0.0), near[high[:size]]
+
+
+@kernel
+def best_sets(
+    layout: Layout,
+    counts: Array,
+    means: Array,
+    total: float,
+    banned: Array,
+    sizes: Array,
+    seeds: int,
+) -> Best:
+    """The best set found of each shape, outside `banned`. `sizes` are the limits, in rising order.
+
+    With a `total` above 0 the score is Kulldorff's, and both counts and means must sum to it.
+    """
+    most, shapes = sizes[-1], len(sizes)
+    best = Best(np.zeros(shapes + 2), np.full((shapes + 2, most), -1, np.int32))
+    high = np.flatnonzero((counts > means) & ~banned).astype(np.int32)
+    alone = np.array([_score(counts[node], means[node], total) for node in high])
+    chosen = _highest(alone, seeds)
+    stems, closed = np.empty((len(chosen), most), np.int32), banned.copy()
+    values, reached = np.empty(len(chosen)), np.empty(len(chosen), np.int64)
+    for i in range(len(chosen)):
+        stems[i, 0] = high[chosen[i]]
+        for shape in range(shapes):
+            _note(best, shape, alone[chosen[i]], stems[i], 1)
+    for i in range(len(chosen)):
+        values[i], reached[i] = _grow(
+            layout.links, counts, means, total, closed, stems[i], 1, min(most, _STEM), sizes, best
+        )
+    grown, last = 0, -1.0
+    for i in _highest(values, len(values)):
+        if grown < _STEMS and abs(values[i] - last) > 1e-9 * last:
+            grown, last = grown + 1, values[i]
+            _grow(
+                layout.links, counts, means, total, closed, stems[i], reached[i], most, sizes, best
+            )
+    for disc in layout.discs:
+        count, mean = 0.0, 0.0
+        for i in range(len(disc)):
+            if disc[i] < 0 or banned[disc[i]]:
+                break
+            count, mean = count + counts[disc[i]], mean + means[disc[i]]
+            # Pearson's statistic is above the score, and spares most of the logarithms.
+            if i >= _STEM and count > mean and (count - mean) ** 2 > mean * best.values[shapes]:
+                _note(best, shapes, _score(count, mean, total), disc, i + 1)
+    for i in range(len(layout.hubs)):
+        value = group_of(layout.whole, layout.hubs[i], counts, means, banned)[0]
+        _note(best, shapes + 1, value, layout.hubs[i:], 1)
+    return best

@@ -1,0 +1,111 @@
+"""The parameters of the model."""
+
+import math
+from dataclasses import dataclass
+
+FAST, SLOW = range(2)
+"""The two references that counts are judged against, as the first axis of arrays."""
+TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class Control:
+    """Every choice that the stages make. Times are in periods.
+
+    A batch is what is counted at a time: one case, or the bytes of a typical flow.
+    """
+
+    # Baseline
+    settled: int = 7
+    """From then on, expected counts are worth scanning against."""
+    warm_up: int = 21
+    """From then on, they may raise an alert."""
+    guard: int = 8
+    """The latest periods, which the slow reference and the dispersion have not yet learnt."""
+    revised: int = 64
+    """A late count is still scanned and learnt this far back."""
+    memories: tuple[float, ...] = (5, 20, 150)
+    """Of a node's levels. The last is the slow reference's."""
+    common_memories: tuple[float, ...] = (2, 6, 25, 150)
+    loss_memory: float = 50
+    """Of the record by which the levels are mixed."""
+    loss_weights: tuple[float, float] = (0.5, 3.0)
+    """How much a node's own record counts in its mix, and how much the average record."""
+    prior_batches: tuple[float, float] = (0.03, 4.0)
+    """The least and the most that the neighbours' level is worth to a node."""
+    neighbours: bool = True
+    """Whether a level is shrunk toward the neighbours', and not the whole graph's."""
+    cycle_turns: float = 14
+    """The days, weeks or years that a cycle remembers."""
+    ordinary: float = 2.5
+    """A rise of all nodes together by more deviations than this is not explained away."""
+    surge: float = 3.0
+    """So many times the reference is never ordinary, for the common level or an incident."""
+    night: float = 0.3
+    """Some nodes never sleep, so no hour is judged against less than this share of the average."""
+    outlier: float = 4.0
+    """A count teaches no more than one this many deviations above its forecast."""
+    permuted: int = 28
+    """The periods over which the permutation model takes its totals."""
+    delay_memory: float = 20
+    """Of how late a node's counts come."""
+    silent_node: float = 8.0
+    silent_feed: float = 13.0
+    """Zeros are missing data once their chance is below e to minus this."""
+    backlog: float = 1.5
+    """A period with up to this many times what is expected holds no backlog, and no news."""
+    thin: float = 0.2
+    """A period with less than this share of its usual nodes and counts is as good as empty."""
+
+    # Dispersion
+    spread_memory: float = 100
+    spread_credit: float = 15
+    """The periods that the dispersion of all nodes is worth to one."""
+    jolt: float = 10
+    """One period says no more of a variance than that it is this many times higher."""
+
+    # Candidates
+    slow_reference: bool = True
+    sizes: tuple[int, ...] = (1, 2, 4, 8, 16)
+    """Connected sets up to each of these sizes are calibrated apart."""
+    discs: bool = True
+    seeds: int = 40
+    """Sets grow from this many nodes, or from one in that many if those are more."""
+    hub_degree: tuple[int, float] = (10, 4)
+    """A hub has more neighbours than this, and than this many times the median."""
+    max_clusters: int = 20
+    """The most new clusters in one look. Any others are found in the next."""
+
+    # Calibration
+    history: int = 600
+    """The replicates, and the real periods, that are kept."""
+    first_replicates: int = 60
+    edge: float = 0.1
+    """The share of best scores that counts as their tail."""
+    bulk: float = 0.6
+    """The quantile at which real scores are compared with simulated ones."""
+    heavy: float = math.inf
+    """Past about this surprise the tail is taken to be a power law, and no longer exponential."""
+    tail_credit: float = 3
+    model_credit: float = 30
+    """The real periods that simulation is worth."""
+    gross: float = 10.0
+    """A period whose chance by the model is below e to minus this is far beyond the tail."""
+    excused: tuple[float, float] = (1, 0.005)
+    """So many periods far beyond the tail, and this share of all, are taken for outbreaks."""
+
+    # Outbreaks
+    quiet: int = 3
+    """An incident resolves after this many periods in which its nodes do not stand out."""
+    going_on: float = 2.7
+    """The likelihood ratio, of nodes chosen beforehand, that chance passes once in 100."""
+    joining: float = 4.0
+    """The same for a node that is new to an incident."""
+    accepted: int = 26
+    """A node that has stayed high, or silent, for so long may have found a new level."""
+    steady: tuple[float, float] = (0.85, 1.02)
+    """It has if its recent level is within these multiples of that over the whole stay."""
+
+
+FLOWS = Control(bulk=0.93, heavy=6.0, excused=(2, 0.01))
+"""For counts of edge events, whose bursts are far wilder than their everyday noise suggests."""

@@ -1,0 +1,182 @@
+"""Gives a period its expected counts, and decides what it may teach."""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.surveillance.baseline import Baseline, Design, Pass
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
+from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, sizes_of
+from graphvigil.scanstats.surveillance.rows import Observed, Row
+from graphvigil.scanstats.surveillance.silence import is_thin
+
+
+def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+    """Add a period that has just closed as a row. No later period has any say in it.
+
+    Raises `ScanError` if it can have no expected counts.
+    """
+    control, lags, learnt = design.control, design.rhythm.lags, design.source == "learnt"
+    people = np.nan_to_num(seen.population)
+    if design.source == "population" and not (people.min() >= 0 and 0 < people.max() < 1e200):
+        raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
+    now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
+    _take_denominators(baseline, seen.denominators)
+    row, given = _forecast(control, baseline, seen, graph), ~np.isnan(seen.baselines)
+    _judge_silence(design, baseline, row, seen)
+    if not learnt:
+        row.levels = np.array([_shares(design, baseline, row, people)] * 2)
+    elif baseline.periods < control.settled and given.any():
+        row.unknown |= ~given  # Nothing is known of such a node yet.
+    now.doubt[given | (not learnt)], row.counts[row.unknown] = 0, 0
+    row.state(seen.baselines)
+    fit(design, baseline, row)
+    if learnt and lags:
+        precedent = np.minimum(baseline.peaks.highest(row.period, lags)[1], row.counts)
+        if (recurs := (precedent > row.means(FAST)) & ~given).any():
+            row.state(np.where(recurs, precedent, np.nan))
+            fit(design, baseline, row)
+    baseline.rows.append(row)
+    baseline.guarded += 1
+    return row
+
+
+def fit(design: Design, baseline: Baseline, row: Row) -> None:
+    """Find the row's common level from its counts, and then what it may teach."""
+    if row.missing:
+        return
+    control, counts = design.control, np.maximum(row.counts, 0)
+    base, row.factor = row.base.astype(float) * baseline.now.share(row) * ~row.unknown, 1.0
+    if design.source != "learnt":
+        row.common[:] = counts.sum() / (base @ row.levels[FAST] + TINY)
+    elif design.adjusted and row.number:
+        _fit_common(control, baseline, row, counts, base)
+    if design.relative or row.backlog:
+        means = baseline.due(FAST, row)
+        factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
+        factor = factor or counts.sum() / (means.sum() + TINY) or 1.0
+        row.factor = factor if design.relative else min(max(factor, 1), row.backlog + 1)
+    if not (row.backlog and row.factor * row.common[FAST] > control.backlog * row.outlook.forecast):
+        row.lesson = lesson_of(design, baseline, row)
+        _fit_total(control, baseline, row, counts, base * row.levels[SLOW])
+
+
+def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
+    """The counts, with a high one lowered (after Farrington and others, 1996), and without the
+    zeros of a node that seems to have stopped reporting."""
+    control, counts, means = design.control, np.maximum(row.counts, 0), baseline.due(FAST, row)
+    noise = baseline.dispersion(control, FAST, means)
+    most = ceiling(means, noise, control.outlier)
+    if row.number < control.settled:  # Forecasts are poor yet, so only a lone spike is doubted.
+        lone = row.number > 1 and 4 * (counts > most).sum() < np.count_nonzero(counts)
+        return np.asarray(np.minimum(counts, control.surge * most) if lone else counts, np.float32)
+    if (stopped := silent(control, row, means, noise)).any():
+        stopped &= baseline.dips.highest(row.period, design.rhythm.lags)[0] < 0
+        stopped &= row.period - baseline.dips.since < control.accepted
+    return np.where(stopped, np.nan, np.minimum(counts, most)).astype(np.float32)
+
+
+def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
+    """The nodes whose zero is too unlikely to be a count."""
+    surprise = sizes_of(means, noise) * np.log(np.maximum(noise, 1 + 1e-6))
+    return np.asarray((row.counts == 0) & (surprise > control.silent_node))
+
+
+def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+    levels, guarded = baseline.levels, baseline.rows[len(baseline.rows) - baseline.guarded :]
+    totals = (row.for_common() for row in guarded)
+    outlook, common = baseline.common.expect(control, seen.calendar, totals)
+    batch = baseline.spreads[FAST].batch
+    prior, credit = levels.prior(control, graph, batch)
+    prior = prior if baseline.periods else np.ones(len(prior))
+    guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
+    baseline.now.guesses = guesses, common
+    baseline.now.doubt = batch / (levels.sums[0, -1] + credit)
+    both = np.array([levels.mixed(control, guesses), levels.slow(prior, credit)])
+    return baseline.row(control, seen.calendar, outlook, seen.counts, both)
+
+
+def _take_denominators(baseline: Baseline, given: Array) -> None:
+    """A node that gives none keeps its last. Its first turns what it has learnt into a rate."""
+    given = np.where(given > 0, given, np.nan)
+    if (first := np.isnan(baseline.denominators) & ~np.isnan(given)).any():
+        baseline.levels.sums[1][:, first] *= given[first]
+        for cycle in baseline.cycles:
+            cycle.level[1, first] *= given[first]
+        for row in baseline.rows:
+            row.base[first] *= given[first]
+            row.levels[:, first] /= given[first]
+            if not len(row.denominators):
+                row.denominators = np.ones(len(given), np.float32)
+            row.denominators[first] = given[first]
+    baseline.denominators = np.where(np.isnan(given), baseline.denominators, given)
+
+
+def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed) -> None:
+    control, means = design.control, baseline.due(FAST, row)
+    noise, doubted = baseline.dispersion(control, FAST, means), not seen.vouched
+    if baseline.periods and doubted and is_thin(control, row.counts, seen.heard, means, noise):
+        # Counts that come in batches, such as bytes, are absent as often as the batches are.
+        batches = float(min((means / noise).sum(), 3 * means.sum() / baseline.common.noise))
+        row.missing = baseline.silence.is_missing(control, row.period, batches, design.rhythm.lags)
+    row.unknown |= row.missing & (row.counts == 0)
+    if baseline.rows and baseline.rows[-1].missing:
+        row.backlog = baseline.rows[-1].backlog + 1
+
+
+def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
+    """Levels by population, or by the space-time permutation model (Kulldorff and others, 2005),
+    which takes the nodes' recent totals. They sum as the learnt ones do."""
+    learnt, shares = row.levels[SLOW] @ row.base.astype(float), people
+    row.base[:] = 1
+    if design.source == "permutation":
+        rows = [*(r for r in baseline.rows if not r.missing), row][-design.control.permuted :]
+        counts = sum(np.where(r.reported, r.means(FAST), np.maximum(r.counts, 0)) for r in rows)
+        bases = [r.denominators if len(r.denominators) else np.ones(1) for r in rows]
+        row.base[:], shares = bases[-1], np.asarray(counts / sum(bases))
+    return np.asarray(shares * learnt / (shares @ row.base + TINY))
+
+
+def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+    """Move the forecast of the common level toward the counts, as far as is ordinary."""
+    common, outlook = baseline.common, row.outlook
+    for reference in (SLOW, FAST):
+        means = row.levels[reference] * base * outlook.forecast
+        noise = baseline.dispersion(control, reference, means)
+        stopped = silent(control, row, means, noise)
+        stopped &= 2 * stopped.sum() < np.count_nonzero(means)
+        ratio = common_ratio(counts, means * ~stopped, noise)
+        row.robust[reference] = ratio.value * outlook.forecast
+        row.ratio = ratio._replace(value=ratio.value * float(common.bias[reference]))
+        row.common[reference] = common.corrected(control, outlook, row.ratio)
+    common.note(row.calendar, float(row.common[SLOW]))
+    if row.number >= control.warm_up:
+        limits = common.limits(control, row.calendar, outlook)
+        row.everywhere = bool(row.common[SLOW] > limits[SLOW])
+        row.common[:] = np.minimum(row.common, limits)
+
+
+def _fit_total(control: Control, baseline: Baseline, row: Row, counts: Array, own: Array) -> None:
+    """Sum the counts against the nodes' `own` slow levels, for the common level to learn.
+
+    That is the level of the many, so nodes far above the others have no say in it, and large nodes
+    little more than average ones.
+    """
+    taught, forecast = ~(row.unknown | np.isnan(row.lesson)), row.outlook.forecast
+    if row.number < control.settled:  # It is not yet known what is far.
+        counts = np.nan_to_num(row.lesson).astype(float)
+    else:
+        means = own * row.common[SLOW]
+        noise = baseline.spreads[FAST].of(control, means)
+        means *= common_ratio(counts, means * taught, noise).value
+        taught &= counts <= ceiling(means, noise, control.outlier)
+    weights = taught / (1 + own / (own.mean() + TINY))
+    total, mass = float(weights @ counts), float(weights @ own)
+    row.robust[-1] = total / (mass + TINY)
+    total *= float(baseline.common.bias[-1]) if row.number >= control.settled else 1.0
+    total = total if row.number else mass
+    batches = max(total, mass * forecast) / baseline.spreads[FAST].batch
+    gain = batches / (batches + control.prior_batches[1])
+    row.total = total, mass
+    row.turned_out = forecast + gain * (total / (mass + TINY) - forecast)

@@ -1,0 +1,49 @@
+"""What share of each node's counts has usually come, so many periods after their own closed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.control import TINY, Control
+
+
+@dataclass
+class Lateness:
+    """The distribution of reporting delays, as in nowcasting (Lawless, 1994).
+
+    Without it, the newest period would always look low, and the ones before it high.
+    """
+
+    sums: Array = field(default_factory=lambda: np.zeros((1, 0), np.float32))
+    """Decayed counts by delay and node. There is one row until a count has come late."""
+    batches: float = 0.0
+    """The recent periods, likewise decayed, in which any did."""
+    periods: int = 0
+
+    def reindex(self, sources: Array) -> None:
+        self.sums = taken(self.sums, sources)
+
+    def learn(self, control: Control, timely: Array, late: dict[int, Array]) -> None:
+        """Take a period's own counts, and those that came with it for earlier ones, by delay."""
+        kept = 1 - 1 / control.delay_memory
+        late = {lag: more for lag, more in late.items() if lag < control.guard and more.any()}
+        if late:
+            self.sums = np.pad(self.sums, ((0, control.guard - len(self.sums)), (0, 0)))
+        self.sums *= kept
+        for lag, counts in {0: timely, **late}.items():
+            self.sums[lag] += counts
+        self.batches, self.periods = kept * self.batches + bool(late), self.periods + 1
+
+    def arrived(self, control: Control) -> Array:
+        """By age and node; no row if lateness is no habit. A lone late batch is none."""
+        if self.batches < 1.5:
+            return np.empty((0, self.sums.shape[1]), np.float32)
+        # A young stream has had fewer chances to show its longer delays.
+        chances = np.maximum(1, self.periods - np.arange(len(self.sums)))
+        sums = self.sums / (1 - (1 - 1 / control.delay_memory) ** chances[:, None])
+        credit = control.prior_batches[1]
+        sums += credit * sums.sum(axis=1, keepdims=True) / (sums.sum() + TINY)
+        shares = sums.cumsum(axis=0) / (sums.sum(axis=0) + TINY)
+        return np.asarray(np.maximum(shares, 1e-3), np.float32)

@@ -1,0 +1,104 @@
+"""Lets a period teach the baseline, once incidents have claimed their part of it."""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.surveillance.baseline import Baseline, Design, Pass
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
+from graphvigil.scanstats.surveillance.counts import ceiling, sizes_of
+from graphvigil.scanstats.surveillance.cycles import teach
+from graphvigil.scanstats.surveillance.expecting import silent
+from graphvigil.scanstats.surveillance.rows import Past, Row
+
+
+def learn(design: Design, baseline: Baseline, watched: Array) -> None:
+    """End the newest period, and teach the slow stages the one that leaves the guard band.
+
+    The `watched` nodes are in incidents. A young scan has a narrower band.
+    """
+    control, rows = design.control, baseline.rows
+    if not rows[-1].missing:
+        _learn_newest(design, baseline, rows[-1], watched)
+        baseline.periods += 1
+    baseline.ages += baseline.ages < control.revised
+    while baseline.guarded > min(control.guard, baseline.periods // 3):
+        row, *after = rows[-baseline.guarded :][: control.quiet + 1]
+        if row.pace:
+            _learn_levels(control, baseline, row)
+        if row.pace and (row.number >= 2 or len(row.stated)):
+            _learn_errors(control, baseline, row, after)
+        baseline.guarded -= 1
+    permuted = control.permuted * (design.source == "permutation")
+    while len(rows) > max(design.window - 1, control.guard, permuted - 1):
+        old = rows.pop(0)
+        common = float(old.common[FAST])
+        baseline.past[old.period] = Past(common, old.missing, np.flatnonzero(old.reported))
+    oldest = rows[-1].period - control.revised
+    baseline.past = {period: past for period, past in baseline.past.items() if period >= oldest}
+    baseline.now = Pass()
+
+
+def _learn_newest(design: Design, baseline: Baseline, row: Row, watched: Array) -> None:
+    """What cannot wait: the precedents, which speed forecasts best, and how late counts come."""
+    control, lags, common = design.control, design.rhythm.lags, baseline.common
+    means, counts, now = baseline.due(FAST, row), row.counts, baseline.now
+    noise = baseline.dispersion(control, FAST, means)
+    high = (counts > row.lesson * 1.001) | (row.reported & (counts > means))
+    if len(row.stated) and design.source == "learnt":  # A precedent stays one.
+        high |= ~np.isnan(row.stated) & (baseline.peaks.highest(row.period, lags)[1] >= 0)
+    baseline.peaks.note(row.period, high, watched, counts, lags)
+    stopped = silent(control, row, means, noise)
+    baseline.dips.note(row.period, stopped, stopped, counts, lags)
+    lesson = row.for_nodes(baseline.now.share(row))
+    if row.number >= 2 and row.pace:
+        baseline.levels.judge(control, now.guesses[0], lesson, sizes_of(means, noise))
+        sizes = sizes_of(np.array([row.total[1] * row.outlook.forecast]), np.array([common.noise]))
+        common.levels.judge(control, now.guesses[1], row.for_common(), sizes)
+    baseline.lateness.learn(control, lesson.counts, now.late)
+
+
+def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
+    lesson, taught, common = row.for_nodes(baseline.now.share(row)), row.taught, baseline.common
+    baseline.levels.learn(lesson)
+    common.levels.learn(row.for_common())
+    count, mass = np.array(row.total)[:, None]
+    teach(common.cycles, control, row.calendar, count, mass, np.array([common.noise]))
+    if baseline.cycles:
+        plain = taught * row.turned_out * (row.denominators if len(row.denominators) else 1.0)
+        noise = baseline.spreads[SLOW].of(control, row.means(SLOW))
+        teach(baseline.cycles, control, row.calendar, lesson.counts, plain, noise)
+    if row.number >= control.settled:
+        masses = row.levels @ (row.base.astype(float) * taught * baseline.now.share(row))
+        common.learn_bias(control, lesson.counts.sum(), row.robust * masses[[FAST, SLOW, SLOW]])
+    age = baseline.ages - baseline.guarded
+    young = (age > 0) & (age <= control.quiet)
+    baseline.arrivals *= 1 - 1 / control.spread_memory
+    baseline.arrivals += lesson.counts[young].sum(), lesson.exposures[young].sum()
+
+
+def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Row]) -> None:
+    """The dispersion is not taught by a node that stands out just before the row or just after.
+
+    That may be an outbreak, whether or not it raised an alert. A burst of one period is no less a
+    sign of how wild counts can be, and as the row's own counts do not decide what is left out,
+    the estimate is not biased.
+    """
+    if not row.claimed:
+        total = row.total[1] * row.outlook.forecast
+        baseline.common.learn_errors(control, row.outlook, row.ratio, total)
+
+    def high(rows: list[Row]) -> Array:
+        means = sum(later.means(SLOW, row.levels[SLOW]) for later in rows)
+        noise = baseline.spreads[FAST].of(control, np.asarray(means) / len(rows))
+        most = ceiling(np.asarray(means), noise, control.ordinary)
+        return np.asarray(rows[0].reported | (sum(later.counts for later in rows) > most))
+
+    taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
+    taught &= ~high(after) if after else True
+    baseline.running, later = high([row]), (row, *after)[-1]
+    both = taught & later.taught & bool(after)
+    counts = np.nan_to_num(row.lesson) if row.number < control.settled else row.counts
+    for reference, spread in enumerate(baseline.spreads):
+        errors = np.where(both, later.lesson - baseline.due(reference, later), 0)
+        means = baseline.due(reference, row) * taught
+        spread.learn(control, np.maximum(counts, 0.0) * taught, means, errors, row.pace)

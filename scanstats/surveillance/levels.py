@@ -1,0 +1,111 @@
+"""The levels of many series of counts, at several speeds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map, taken
+from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.counts import deviance
+
+
+class Lesson(NamedTuple):
+    """What a period teaches, by series."""
+
+    counts: Array
+    exposures: Array
+    """What the counts are in proportion to; 0 where nothing is to be learnt."""
+    pace: float
+    """A quiet hour says little of a level, so it renews less of it than 1."""
+
+
+@dataclass
+class Levels:
+    """Exponentially weighted counts over exposures, as they stood before the guard band.
+
+    The slowest is the slow reference (Noufaily and others, 2013). For the fast forecast, the
+    periods of the guard band are added afresh each time, so that a late count or an incident
+    changes what they teach. The speeds and a trend are then mixed by exponential weights on their
+    past losses (Vovk, 1990).
+    """
+
+    rates: Array
+    """The share of each level that a period renews, fastest first."""
+    sums: Array
+    """Counts and exposures, by rate and series."""
+    losses: Array
+
+    @classmethod
+    def new(cls, memories: tuple[float, ...], series: int = 0) -> Self:
+        count = len(memories)
+        losses = np.zeros((count + 1, series), np.float32)
+        return cls(1 / np.array(memories, float), np.zeros((2, count, series)), losses)
+
+    def reindex(self, sources: Array) -> None:
+        self.sums, self.losses = taken(self.sums, sources), taken(self.losses, sources)
+
+    def learn(self, lesson: Lesson) -> None:
+        self._add(self.sums, lesson)
+
+    def revise(self, counts: Array, exposures: Array, age: int) -> None:
+        """Add to the lesson that was learnt `age` periods before the last."""
+        self.sums += np.array([counts, exposures])[:, None] * (1 - self.rates[:, None]) ** age
+        np.maximum(self.sums, 0, out=self.sums)
+
+    def slow(self, prior: Array | float, credit: float) -> Array:
+        """The gamma-Poisson estimate, with a prior that is worth `credit` counts."""
+        counts, exposures = self.sums[:, -1]
+        return np.asarray((counts + credit) / (exposures + credit / prior))
+
+    def guesses(self, guarded: Iterable[Lesson], prior: Array | float, credit: float) -> Array:
+        """By speed and series, and last a damped trend. Each is shrunk toward the next slower."""
+        sums = self.sums.copy()
+        for lesson in guarded:
+            self._add(sums, lesson)
+        guesses = np.empty(self.losses.shape)
+        for k in reversed(range(len(self.rates))):
+            prior = guesses[k] = (sums[0, k] + credit) / (sums[1, k] + credit / prior)
+        guesses[-1] = guesses[0] * np.sqrt(np.clip(guesses[0] / guesses[1], 0.25, 1.3))
+        return guesses
+
+    def mixed(self, control: Control, guesses: Array) -> Array:
+        """The fast forecast."""
+        own, common = control.loss_weights
+        losses = own * self.losses + common * self.losses.mean(axis=-1, keepdims=True)
+        weights = np.exp(losses.min(axis=0) - losses)
+        return np.asarray((weights * guesses).sum(axis=0) / weights.sum(axis=0))
+
+    def judge(self, control: Control, guesses: Array, lesson: Lesson, sizes: Array) -> None:
+        """Note how well each guess did, under negative binomials of those `sizes`."""
+        self.losses *= 1 - 1 / control.loss_memory
+        for losses, guess in zip(self.losses, guesses, strict=True):
+            loss = deviance(lesson.counts, guess * lesson.exposures, sizes)
+            losses += np.minimum(loss, 2 * control.jolt)
+
+    def prior(self, control: Control, graph: Map, batch: float) -> tuple[Array, float]:
+        """What each level is shrunk toward, and the counts that this is worth: the more alike the
+        series are, the more. This is Marshall's (1991) local estimator."""
+        counts, exposures = self.sums[:, -1]
+        prior = np.full(len(counts), (counts.sum() + batch / 2) / (exposures.sum() + TINY))
+        least, most = control.prior_batches
+        if control.neighbours:
+            near = around(graph, counts), around(graph, exposures)
+            prior = (near[0] + most * batch) / (near[1] + most * batch / prior)
+        alike = prior * exposures
+        weight = 1 / (alike + batch) ** 2
+        spread = weight @ ((counts - alike) ** 2 - batch * counts) / (weight @ alike**2 + TINY)
+        return prior, batch / float(np.clip(spread, 1 / most, 1 / least))
+
+    def _add(self, sums: Array, lesson: Lesson) -> None:
+        sums *= 1 - lesson.pace * self.rates[:, None]
+        sums[0] += lesson.counts
+        sums[1] += lesson.exposures
+
+
+def around(graph: Map, values: Array) -> Array:
+    """By node, the sum of its neighbours' values."""
+    sums = np.add.reduceat(np.append(values[graph.neighbours], 0), graph.starts[:-1])
+    return np.asarray(sums * (graph.starts[1:] > graph.starts[:-1]))

@@ -1,0 +1,40 @@
+"""Tells a quiet period from a feed that is down."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.surveillance.control import Control
+
+
+def is_thin(control: Control, counts: Array, heard: int, means: Array, dispersion: Array) -> bool:
+    """Whether a period in which `heard` nodes reported is empty, or as good as empty."""
+    reporting = -np.expm1(-means / dispersion).sum()
+    few = heard < control.thin * reporting - 1 and counts.sum() < control.thin * means.sum()
+    return bool(few or not heard)
+
+
+@dataclass
+class Silence:
+    """A sequential test of the present run of empty periods against the forecast."""
+
+    surprise: float = 0.0
+    """Minus the log of the run's chance."""
+    lulls: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last periods of the recent such runs."""
+
+    def is_missing(self, control: Control, period: int, batches: float, lags: list[int]) -> bool:
+        """Take an empty period, in which so many `batches` were expected.
+
+        A lull that came at the same time of an earlier day or week, and ended, is no surprise.
+        """
+        lulls = self.lulls
+        if lulls and lulls[-1][1] == period - 1:
+            first = lulls.pop()[0]
+        else:
+            first, self.surprise = period, 0.0
+        if not any(a <= period - lag <= b for a, b in lulls for lag in lags):
+            self.surprise += batches
+        self.lulls = [*lulls, (first, period)][-control.revised :]
+        return self.surprise > control.silent_feed

@@ -1,0 +1,55 @@
+"""Holds a detector's alerts to known events."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.events.times import parse_time
+
+
+class Label(NamedTuple):
+    """One node's part in a known event, whose labels all have its name."""
+
+    name: str
+    node: str
+    start: float = -math.inf
+    end: float = math.inf
+
+
+class Matched(NamedTuple):
+    """What some alerts made of the known events."""
+
+    delays: dict[str, float | None]
+    """By event that was found, the seconds from its start, if it has one, to the first alert."""
+    incidents: dict[str, set[str]]
+    """By incident, the events that it matches."""
+
+    @property
+    def unmatched(self) -> int:
+        """The number of incidents that match no event."""
+        return sum(not events for events in self.incidents.values())
+
+
+def matched(alerts: Iterable[Alert], labels: Sequence[Label], reach: float = 0.0) -> Matched:
+    """An alert matches an event if it names one of its nodes, for a time at which that took part.
+
+    A scan's alert is for its window. Any other is for the `reach` seconds up to its time.
+    """
+    by_node, starts, result = defaultdict(list), dict[str, float](), Matched({}, {})
+    for label in labels:
+        by_node[label.node].append(label)
+        starts[label.name] = min(label.start, starts.get(label.name, math.inf))
+    for alert in alerts:
+        if alert.status == "resolved" or alert.kind == "health":
+            continue
+        time, window = float(parse_time(alert.time)), alert.evidence.get("period_start")
+        # A period does not hold the instant at which it ends.
+        first, last = (parse_time(window), time - 1e-3) if window else (time - reach, time)
+        near = (label for node in alert.nodes for label in by_node.get(node, ()))
+        events = {label.name for label in near if label.start <= last and label.end >= first}
+        result.incidents.setdefault(alert.incident, set()).update(events)
+        for name in events - result.delays.keys():
+            result.delays[name] = time - starts[name] if starts[name] > -math.inf else None
+    return result

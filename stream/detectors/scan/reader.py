@@ -1,0 +1,108 @@
+"""Makes a closed period into a reading, which names its nodes and shares nothing with the graph."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct
+from graphvigil.stream.detectors.scan import tally
+from graphvigil.stream.detectors.scan.columns import ColumnHistory
+from graphvigil.stream.detectors.scan.ledger import Amended, Closed
+from graphvigil.stream.detectors.scan.peers import Peers
+from graphvigil.stream.detectors.scan.reading import Amendment, Reading
+from graphvigil.stream.detectors.scan.roster import needed
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.graph.history import EdgeHistory
+from graphvigil.stream.graph.live import LiveGraph
+
+
+class Reader:
+    """Reads the live graph, and so belongs on the thread that changes it."""
+
+    def __init__(
+        self,
+        settings: ScanSettings,
+        graph: LiveGraph,
+        edges: EdgeHistory,
+        columns: ColumnHistory,
+        peers: Peers,
+    ) -> None:
+        self._settings, self._graph = settings, graph
+        self._edges, self._columns, self._peers = edges, columns, peers
+        self._last: tuple[object, list[str], Array] | None = None
+        """What the last graph was chosen by, and that graph."""
+
+    def reading(self, closed: Closed, counting: list[str] | None) -> Reading:
+        """Given the nodes that have been `counting`, it omits those that would not be held."""
+        period, periods = closed.period, self._settings.periods
+        start, end = periods.start(period), periods.start(period + 1)
+        amendments = [each for amended in closed.amended for each in self._amendments(amended)]
+        counts = self._counts(period, closed.entries)
+        named = None
+        if counting is not None and not self._settings.needs_whole_graph:
+            named = {*counting, *counts, *(amendment.node for amendment in amendments)}
+        columns = {
+            name: self._by_id(known := np.flatnonzero(column == column), column[known])
+            for name, column in self._columns.at(end).items()
+        }
+        return Reading(
+            period,
+            counts,
+            self._by_id(*tally.sums(closed.entries, tally.BASELINE)),
+            *self._linked(start, end, named),
+            closed.vouched,
+            amendments,
+            columns,
+            self._by_id(*tally.sums(closed.entries, tally.DENOMINATOR)),
+        )
+
+    def _linked(self, start: float, end: float, named: set[str] | None) -> tuple[list[str], Array]:
+        """A small scan beside a large graph that stands still does not go through it again."""
+        if self._last and self._last[0] == (self._edges.edition, named):
+            self._edges.forget(start)
+            return self._last[1:]
+        graph, edges = self._graph, self._edges.alive(start, end)
+        whole = len(edges)
+        if named is not None and 4 * len(named) < graph.capacity:
+            counting = np.zeros(graph.capacity, bool)
+            counting[[graph.numbers[node] for node in named if node in graph.numbers]] = True
+            edges = edges[needed(counting, edges)[edges].all(axis=1)]
+        numbers = distinct(edges)
+        linked = [graph.ids[number] for number in numbers.tolist()], np.searchsorted(numbers, edges)
+        steady = self._edges.edition is not None and 2 * len(edges) < whole
+        self._last = ((self._edges.edition, named), *linked) if steady else None
+        return linked
+
+    def _amendments(self, amended: Amended) -> Iterator[Amendment]:
+        period, after = amended.period, self._counts(amended.period, amended.after)
+        if amended.before is None:
+            if not self._settings.stream or not amended.after["replaces"].any():
+                yield from (Amendment(period, n, math.nan, added) for n, added in after.items())
+            return
+        before = self._counts(period, amended.before)
+        baseline, denominator = (
+            self._changed(amended.before, amended.after, field)
+            for field in (tally.BASELINE, tally.DENOMINATOR)
+        )
+        for node, count in after.items():
+            more = baseline(node), denominator(node)
+            if count == count and (count != before.get(node) or not all(map(math.isnan, more))):
+                was = before.get(node, 0.0)
+                yield Amendment(period, node, 0.0 if math.isnan(was) else was, count, *more)
+
+    def _changed(self, before: Array, after: Array, field: int) -> Callable[[str], float]:
+        """Gives a node's new sum of that field, or NaN if it is as it was."""
+        old, new = (self._by_id(*tally.sums(entries, field)) for entries in (before, after))
+        return lambda node: math.nan if new.get(node) == old.get(node) else new.get(node, math.nan)
+
+    def _counts(self, period: int, entries: Array) -> dict[str, float]:
+        if self._settings.count in ("peers", "new-peers"):
+            ids = self._graph.ids
+            return self._by_id(*self._peers.count(ids, entries["node"], entries["part"], period))
+        return self._by_id(*tally.sums(entries, tally.COUNT))
+
+    def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
+        ids = map(self._graph.ids.__getitem__, nodes.tolist())
+        return dict(zip(ids, values.tolist(), strict=True))

@@ -1,0 +1,209 @@
+"""What an analyst has learnt, as it is stored. The working classes say what each field means."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.records import Record, converted
+
+
+class SpanRecord(Record):
+    """The edges of some periods."""
+
+    first: int
+    last: int
+    edges: Array
+
+
+class RosterRecord(Record):
+    """The nodes, which all other arrays go by."""
+
+    ids: list[str]
+    counted: Array
+    present: float
+    spans: list[SpanRecord]
+
+
+class LevelsRecord(Record):
+    """Levels at several speeds."""
+
+    rates: Array
+    sums: Array
+    losses: Array
+
+
+class CycleRecord(Record):
+    """The factors of a day, a week or a year."""
+
+    periods: float
+    phase: int
+    sums: Array
+    level: Array
+    spread: float
+    first: int | None
+
+
+class CommonRecord(Record):
+    """The level that all nodes share."""
+
+    levels: LevelsRecord
+    cycles: list[CycleRecord]
+    errors: Array
+    fits: Array
+    hours: Array
+    noise: float
+
+
+class DispersionRecord(Record):
+    """The dispersion around one reference."""
+
+    moments: Array
+    terms: Array
+    own: Array
+    lasting: Array
+    periods: int
+
+
+class PrecedentsRecord(Record):
+    """The recent peaks, or dips."""
+
+    cells: dict[int, tuple[Array, Array]]
+    since: Array
+
+
+class LatenessRecord(Record):
+    """How late counts come."""
+
+    sums: Array
+    batches: float
+    periods: int
+
+
+class SilenceRecord(Record):
+    """The runs of empty periods."""
+
+    surprise: float
+    lulls: list[tuple[int, int]]
+
+
+class RowRecord(Record):
+    """A recent period."""
+
+    calendar: tuple[int, list[float], float]
+    """Its number, its phases and its length."""
+    outlook: tuple[float, float, float]
+    """The common level's forecast, its usual value, and their seasonal part."""
+    counts: Array
+    denominators: Array
+    base: Array
+    levels: Array
+    stated: Array
+    reported: Array
+    unknown: Array
+    lesson: Array
+    common: Array
+    robust: Array
+    factor: float
+    ratio: tuple[float, float, float]
+    """Its value, its variance, and the nodes that it rests on."""
+    total: tuple[float, float]
+    turned_out: float
+    everywhere: bool
+    missing: bool
+    backlog: int
+    number: int
+
+
+class PastRecord(Record):
+    """An older period."""
+
+    common: float
+    missing: bool
+    reported: Array
+
+
+class BaselineRecord(Record):
+    """The counts to expect."""
+
+    levels: LevelsRecord
+    cycles: list[CycleRecord]
+    common: CommonRecord
+    spreads: list[DispersionRecord]
+    peaks: PrecedentsRecord
+    dips: PrecedentsRecord
+    lateness: LatenessRecord
+    silence: SilenceRecord
+    denominators: Array
+    ages: Array
+    arrivals: Array
+    running: Array
+    rows: list[RowRecord]
+    guarded: int
+    past: dict[int, PastRecord]
+    periods: int
+
+
+class CalibrationRecord(Record):
+    """The best scores of replicates and of real periods."""
+
+    simulated: Array
+    seen: Array
+    periods: Array
+    extent: list[float]
+    alarms: float
+    due: float
+
+
+class StaysRecord(Record):
+    """The nodes' stays in incidents."""
+
+    periods: Array
+    sums: Array
+
+
+class CourseRecord(Record):
+    """What an open incident has come to."""
+
+    observed: float
+    expected: float
+    accepted: dict[str, tuple[float, float]]
+
+
+class AnalystRecord(Record):
+    """An analyst, but for its incidents, which its detector stores."""
+
+    roster: RosterRecord
+    baseline: BaselineRecord
+    calibration: CalibrationRecord
+    stays: StaysRecord
+    courses: dict[str, CourseRecord]
+    ready: bool
+    trace: list[tuple[int, dict[int, tuple[float, float | None]]]]
+
+
+def record_of(analyst: Analyst) -> AnalystRecord:
+    """Fields go by name, so this fails if a working class and its record no longer agree."""
+    return converted(_plain(analyst), AnalystRecord)
+
+
+def analyst_of(record: AnalystRecord) -> Analyst:
+    """The analyst that was stored."""
+    return converted(_plain(record), Analyst)
+
+
+def _plain(value: Any) -> Any:
+    """A copy that holds only dicts, lists, arrays and scalars."""
+    if isinstance(value, Record):
+        return {name: _plain(getattr(value, name)) for name in value.__struct_fields__}
+    if dataclasses.is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(value) if value and isinstance(value[0], str) else list(map(_plain, value))
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,143 @@
+"""The nodes that a scan holds, and the edges among them in its last periods."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scoring.arrays import distinct
+from graphvigil.stream.detectors.scan.reading import Reading
+
+_FEW = 1000
+"""So many nodes cost too little to choose among them."""
+_SPARE = 1.75
+"""Nodes that seem gone are kept until the scan holds this many times those that are present."""
+
+
+def needed(counting: Array, edges: Array) -> Array:
+    """Of a graph's linked nodes, those that a scan holds: all, unless few of them are `counting`,
+    and otherwise those and the nodes that could bridge two of them."""
+    linked = np.bincount(edges.ravel(), minlength=len(counting)) > 0
+    if linked.sum() <= max(_FEW, 4 * counting.sum()):
+        return np.asarray(linked)
+    near = edges[counting[edges].any(axis=1)]
+    ends = near[counting[near][:, ::-1]], near[:, ::-1][counting[near][:, ::-1]]
+    bridged = np.bincount(distinct(ends[0] << 32 | ends[1]) >> 32, minlength=len(counting))
+    return np.asarray(linked & (counting | (bridged > 1)))
+
+
+@dataclass
+class Span:
+    """Some periods in a row that have the same edges, each as u << 32 | v."""
+
+    first: int
+    last: int
+    edges: Array
+
+
+@dataclass
+class Roster:
+    """Holds the nodes that are alive, and a bounded number that may come back.
+
+    Each period's new nodes come in the order of their ids, so the order of events does not show.
+    """
+
+    ids: list[str] = field(default_factory=list)
+    counted: Array = field(default_factory=lambda: np.empty((2, 0)))
+    """By node, the first and the last period in which it reported, or NaN."""
+    present: float = 0.0
+    """The most nodes that a recent period has named."""
+    spans: list[Span] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.places = {node: i for i, node in enumerate(self.ids)}
+
+    @property
+    def counting(self) -> list[str]:
+        """The nodes that have reported."""
+        return [self.ids[i] for i in np.flatnonzero(~np.isnan(self.counted[0])).tolist()]
+
+    def admit(
+        self, reading: Reading, pinned: Collection[str], window: int, memory: float, whole: bool
+    ) -> tuple[Array, Array] | None:
+        """Take on the reading's nodes and edges; with `whole`, every node of the graph.
+
+        A node that has left the graph stays for the `window`, or for half as long as it had been
+        counting, up to `memory` periods. If the nodes change, returns the former place of each, and
+        the new place of each former one, with -1 for none.
+        """
+        before, period = len(self.ids), reading.period
+        heard = self._enrolled([*reading.counts, *(late.node for late in reading.amendments)])
+        self.counted[0, heard] = np.fmin(self.counted[0, heard], period)
+        self.counted[1, heard] = period
+        linked = self.places_of(reading.linked)
+        counting = np.append(~np.isnan(self.counted[0]), False)[linked]
+        wanted = np.ones(len(linked), bool) if whole else needed(counting, reading.edges)
+        if len(fresh := np.flatnonzero(wanted & (linked < 0))):
+            linked[fresh] = self._enrolled([reading.linked[i] for i in fresh.tolist()])
+        present = np.concatenate([heard, linked[wanted], self._enrolled(pinned)])
+        self._link(period, np.where(wanted, linked, -1)[reading.edges], window)
+        kept = self._kept(present, period, window, memory)
+        if len(kept) == len(self.ids) == before:
+            return None
+        targets = np.full(len(self.ids), -1)
+        targets[kept] = np.arange(len(kept))
+        if len(kept) < len(self.ids):
+            self._drop(kept, targets)
+        return np.where(kept < before, kept, -1), targets[:before]
+
+    def places_of(self, nodes: Iterable[str]) -> Array:
+        """With -1 for a node that it does not hold."""
+        return np.fromiter(map(self.places.get, nodes, repeat(-1)), np.int64)
+
+    def by_node(self, values: Mapping[str, float], absent: float) -> Array:
+        """A column of those values, with `absent` for the other nodes."""
+        column = np.full(len(self.ids) + 1, absent)
+        column[self.places_of(values)] = np.fromiter(values.values(), float)
+        return column[:-1]
+
+    def within(self, last: int, length: int) -> list[Span]:
+        """The spans that a window meets; for one that is too old, the oldest kept."""
+        met = [span for span in self.spans if span.first <= last and span.last > last - length]
+        return met or self.spans[:1]
+
+    def _enrolled(self, nodes: Collection[str]) -> Array:
+        if fresh := sorted({node for node in nodes if node not in self.places}):
+            self.places.update((node, i) for i, node in enumerate(fresh, len(self.ids)))
+            self.ids += fresh
+            self.counted = np.pad(self.counted, ((0, 0), (0, len(fresh))), constant_values=np.nan)
+        return self.places_of(nodes)
+
+    def _link(self, period: int, pairs: Array, window: int) -> None:
+        keys = np.minimum(*pairs.T) << 32 | np.maximum(*pairs.T)
+        edges = distinct(keys[keys >= 0])
+        if self.spans and np.array_equal(edges, self.spans[-1].edges):
+            self.spans[-1].last = period
+        else:
+            self.spans.append(Span(period, period, edges))
+        self.spans = [span for span in self.spans if span.last > period - window]
+
+    def _kept(self, present: Array, period: int, window: int, memory: float) -> Array:
+        (first, last), kept = self.counted, np.zeros(len(self.ids), bool)
+        kept[present] = True
+        self.present = max(self.present * (1 - 1 / memory), float(kept.sum()))
+        kept |= period - last < np.clip((last - first) / 2, window, max(window, memory))
+        gone = np.flatnonzero(~kept)
+        # Without a graph, nothing tells a node that has gone from one that rarely counts.
+        least = 0 if len(self.spans[-1].edges) else _FEW
+        room = max(0, int(max(least, _SPARE * self.present)) - int(kept.sum()))
+        if len(gone) > room:  # Those with the longest record are the likeliest to come back.
+            worth = np.nan_to_num(2 * last[gone] - first[gone], nan=-np.inf)
+            gone = gone[np.argsort(-worth, kind="stable")[:room]]
+        kept[gone] = True
+        return np.flatnonzero(kept)
+
+    def _drop(self, kept: Array, targets: Array) -> None:
+        self.ids, self.counted = [self.ids[i] for i in kept.tolist()], taken(self.counted, kept)
+        self.__post_init__()
+        for span in self.spans:
+            keys = targets[span.edges >> 32] << 32 | targets[span.edges & 0xFFFFFFFF]
+            span.edges = keys[keys >= 0]

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from graphvigil.scanstats.surveillance.counts import as_poisson, common_ratio, deviance
+
+
+def poisson_ratio(counts, means):
+    return counts * np.log(counts / means) + means - counts
+
+
+def test_the_deviance_is_the_ratio_of_two_negative_binomials():
+    random = np.random.default_rng(0)
+    means, sizes = 10 ** random.uniform(-2, 3, (2, 300))
+    counts = random.poisson(3 * means).astype(float)
+    own, given = (stats.nbinom.logpmf(counts, sizes, sizes / (sizes + m)) for m in (counts, means))
+    assert deviance(counts, means, sizes) == pytest.approx(own - given, rel=1e-6, abs=1e-7)
+
+
+def test_an_adjusted_count_is_about_as_rare_as_the_real_one():
+    random = np.random.default_rng(0)
+    means, dispersion = 10 ** random.uniform(-3, 3, 500), 1 + 10 ** random.uniform(-2, 1, 500)
+    law = stats.nbinom(means / (dispersion - 1), 1 / dispersion)
+    counts = law.isf(1e-6) + 1
+    surprise = poisson_ratio(*as_poisson(counts, means, dispersion))
+    # A tail's chance is below e to minus its likelihood ratio, by a factor that grows slowly.
+    assert np.all(abs(-law.logsf(counts - 1) - surprise - 2) < 2.5)
+
+
+def test_a_lone_case_keeps_its_weight_and_a_burst_does_not():
+    counts, means = np.array([1.0, 30.0]), np.full(2, 0.004)
+    kept = poisson_ratio(*as_poisson(counts, means, np.full(2, 1.1))) / poisson_ratio(counts, means)
+    assert kept[0] > 0.95
+    assert kept[1] < 0.4
+
+
+def test_poisson_counts_are_left_alone():
+    counts, means = np.array([0.0, 3, 1e12]), np.array([2.0, 1, 1e11])
+    assert np.array_equal(as_poisson(counts, means, np.ones(3)), [counts, means])
+
+
+def test_a_few_hot_nodes_hardly_move_the_common_ratio():
+    counts = np.random.default_rng(0).poisson(40, 30).astype(float)
+    counts[:4] = 1e6, 400, 300, -3
+    assert common_ratio(counts, np.full(30, 20.0), np.ones(30)).value == pytest.approx(2, rel=0.08)

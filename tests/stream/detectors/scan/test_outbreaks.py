@@ -1,0 +1,172 @@
+"""Outbreaks that grow, last or end, in counts, rates and late counts."""
+
+import math
+from dataclasses import replace
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from graphvigil.scoring.solving import quietly
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.reading import Amendment, Reading
+from graphvigil.stream.detectors.scan.record import analyst_of, record_of
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.times import DAY, format_time
+from graphvigil.stream.state import encoding
+from tests.stream.detectors.scan.test_detector import PATH, count, monitor_for, noisy, replayed
+from tests.stream.detectors.scan.test_surveillance import NAMES, PATCH, about_the_patch, steady
+from tests.support.streams import IDS, readings, watch
+
+
+def stepped(periods, **options):
+    settings = ScanSettings(stream="cases", recurrence="1000d", **options)
+    analyst = Analyst.new("d", settings)
+    return [a for reading in periods for a in analyst.step(settings, reading, quietly)[0]], analyst
+
+
+def test_a_slowly_growing_outbreak_is_found_and_teaches_nothing():
+    counts = steady(85, 1)
+    counts[60:, 14] += np.round(1.25 ** np.arange(25))
+    alerts, _, analyst = watch(counts, recurrence="1000d")
+    assert [a.status for a in alerts if "14" in a.nodes and a.status != "updated"] == ["firing"]
+    assert alerts[0].time <= format_time(71 * DAY)
+    assert analyst.baseline.rows[-1].means(1)[analyst.roster.places["14"]] < 1.5
+    assert max(spread.batch for spread in analyst.baseline.spreads) < 1.2
+
+
+def test_an_outbreak_that_began_during_the_warm_up_is_reported():
+    counts = steady(22, 0.3)
+    counts[15:, 14] += 2, 11, 6, 20, 18, 35, 25
+    (alert,) = watch(counts, recurrence="1000d")[0]
+    assert "14" in alert.nodes
+
+
+def test_a_resolved_alert_gives_the_counts():
+    counts = steady(60)
+    counts[40:50, PATCH] += 60
+    last = about_the_patch(counts, 40, recurrence="1000d")[-1]
+    assert last.summary.startswith("Back at the old level.")
+    assert (last.evidence["outcome"], last.evidence["window"]) == ("back", 3)
+    assert last.evidence["observed"] == counts[50:53, PATCH].sum()
+    assert last.evidence["total_observed"] == pytest.approx(counts[40:50, PATCH].sum(), rel=0.05)
+    assert last.evidence["total_observed"] - last.evidence["total_expected"] == pytest.approx(
+        1800, 0.05
+    )
+
+
+def test_a_new_level_is_accepted_only_once_it_has_stopped_climbing():
+    counts = steady(170)
+    counts[40:, PATCH] += np.round(60 * 1.03 ** np.minimum(np.arange(130), 50))[:, None]
+    ended = [a for a in about_the_patch(counts, 40, recurrence="1000d") if a.status == "resolved"]
+    assert [(a.evidence["outcome"], set(a.evidence["accepted"])) for a in ended] == [
+        ("accepted", NAMES)
+    ]
+    assert ended[0].summary.startswith("Accepted as the new level.")
+    assert ended[0].time > format_time(95 * DAY)
+
+
+def test_a_node_without_cases_is_named_only_as_a_bridge():
+    counts = steady(61, 0.02)
+    counts[60] = 0
+    counts[60, [13, 15]] = 5
+    (alert,) = watch(counts, recurrence="1000d")[0]
+    assert alert.nodes == ["13", "14", "15"]
+    assert [n for n, cells in alert.evidence["by_node"].items() if cells.get("bridge")] == ["14"]
+    assert "14" not in alert.summary.partition("where")[0]
+
+
+def test_the_clients_of_one_switch_are_named_together():
+    graph = nx.Graph((f"switch-{s}", f"pc-{s}-{i:02}") for s in range(6) for i in range(12))
+    ids, edges = list(graph), np.array(nx.convert_node_labels_to_integers(graph).edges)
+    busy, random = [node for node in ids if node.startswith("pc-3")], np.random.default_rng(0)
+
+    def period(day):
+        means = {n: 20 * (1.6 if day == 40 and n in busy else 1) for n in ids if "pc" in n}
+        return Reading(day, {n: random.poisson(m) for n, m in means.items()}, {}, ids, edges)
+
+    (alert,) = stepped(map(period, range(41)))[0]
+    assert set(alert.nodes) <= {"switch-3", *busy}
+    assert len(alert.nodes) >= 11
+    assert alert.evidence["by_node"]["switch-3"]["bridge"]
+
+
+def of_patients(days, patients, rate):
+    draw = np.random.default_rng(0)
+    return [
+        count(node, day * DAY, value=draw.poisson(n * rate(day, node)), denominator=n)
+        for day in days
+        for node in "abcdefgh"
+        if (n := patients(day, node))
+    ]
+
+
+def test_a_jump_in_reporting_is_no_outbreak_and_a_jump_in_the_rate_is():
+    def patients(day, node):
+        return 1000 * (10 if node == "c" and day >= 30 else 0.2 if node == "f" and day == 40 else 1)
+
+    events = of_patients(range(41), patients, lambda *at: 0.2 if at == (40, "f") else 0.04)
+    (alert,) = replayed(monitor_for(recurrence="1000d"), PATH + events)
+    assert (alert["nodes"], alert["time"]) == (["f"], format_time(41 * DAY))
+    assert alert["evidence"]["expected"] == pytest.approx(8, rel=0.25)
+
+
+def test_denominators_may_begin_in_the_middle_of_a_stream():
+    later = of_patients(
+        range(30, 45), lambda *_: 1000, lambda *at: 0.06 if at == (44, "f") else 0.01
+    )
+    (alert,) = replayed(monitor_for(recurrence="1000d"), PATH + noisy(range(30)) + later)
+    assert (alert["nodes"], alert["time"]) == (["f"], format_time(45 * DAY))
+
+
+def test_late_counts_with_their_denominators_are_no_outbreak():
+    events = of_patients(range(40), lambda *_: 1000, lambda *_: 0.04)
+    late = count("c", 36 * DAY, value=400, denominator=10_000)
+    assert not replayed(monitor_for(recurrence="1000d"), [*PATH, *events, late])
+
+
+def test_a_missing_count_is_neither_scanned_nor_learnt():
+    counts = steady(80, 3)
+    counts[30:70, 14] = np.nan
+    alerts, analyst = stepped(readings(counts))
+    assert not alerts
+    assert analyst.baseline.rows[-1].means(1)[analyst.roster.places["14"]] == pytest.approx(
+        3, rel=0.3
+    )
+
+
+@pytest.mark.parametrize(("window", "age"), [(1, 1), (7, 5), (1, 12), (7, 30), (7, 76)])
+@pytest.mark.parametrize("closed", ["whole", "empty"])
+def test_a_period_that_gains_counts_is_scanned_again_once(window, age, closed):
+    counts, day = steady(age + 28), 25
+    whole = counts[day] + 80 * np.isin(np.arange(36), PATCH)
+    counts[day] *= closed == "whole"
+    periods = list(readings(counts))
+    gained = np.flatnonzero(whole > counts[day])
+    late = [Amendment(day, IDS[v], counts[day, v], whole[v]) for v in gained]
+    periods[-3] = replace(periods[-3], amendments=late)
+    more = [Amendment(day, "14", whole[14], whole[14] + 1)] * (age < 64)
+    periods[-2] = replace(periods[-2], amendments=more)
+    (alert,) = stepped(periods, window=window)[0]
+    assert (set(alert.nodes), alert.time) == (NAMES, format_time((26 + age) * DAY))
+    assert alert.evidence["began"] == format_time(day * DAY)
+
+
+@pytest.mark.parametrize("age", [3, 20])
+def test_a_late_count_of_a_rare_disease_is_learnt(age):
+    counts, levels = steady(70, 0.1), []
+    for late in ([], [Amendment(60 - age, "14", math.nan, 1.0)]):
+        periods = list(readings(counts))
+        periods[60] = replace(periods[60], amendments=late)
+        analyst = stepped(periods)[1]
+        levels.append(analyst.baseline.levels.sums[0, -1, analyst.roster.places["14"]])
+    assert levels[1] - levels[0] == pytest.approx(0.9, abs=0.1)
+
+
+def test_a_stored_analyst_is_the_same_with_late_counts_and_an_open_incident():
+    counts = steady(40)
+    counts[35:, PATCH] += 60
+    analyst = watch(counts, late=steady(40, 5), period="1h")[2]
+    stored = record_of(analyst)
+    assert stored.courses
+    assert encoding.encode(record_of(analyst_of(stored))) == encoding.encode(stored)

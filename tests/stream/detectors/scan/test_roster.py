@@ -1,0 +1,52 @@
+"""A scan's memory follows what is alive."""
+
+import numpy as np
+
+from graphvigil import Monitor
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.roster import Roster
+from graphvigil.stream.events.times import DAY
+from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
+from tests.stream.detectors.subgraph.test_detector import edges
+from tests.support.engines import engine_of
+
+
+def admit(roster, period, counting, pairs=()):
+    linked = sorted({node for pair in pairs for node in pair})
+    places = np.array([[linked.index(n) for n in pair] for pair in pairs], int).reshape(-1, 2)
+    roster.admit(Reading(period, dict.fromkeys(counting, 1), {}, linked, places), (), 7, 336, False)
+
+
+def test_nodes_that_come_and_go_level_off_within_twice_those_alive():
+    scan = {"count": "edges", "period": "1m"}
+    monitor = Monitor({"graph": {"edge_ttl": "5m"}, "detectors": [{"name": "d", "scan": scan}]})
+    for minute in range(40):
+        pairs = [(f"{minute}-{i}", f"{minute}+{i}") for i in range(150)]
+        monitor.feed(edges(*pairs, time=60 * minute + 30))
+    assert 1500 <= len(engine_of(monitor).detectors["d"].analyst.roster.ids) <= 2 * 1800
+
+
+def test_a_regular_outlasts_a_weekend_and_a_passer_by_does_not():
+    roster = Roster()
+    for hour in range(168):
+        host = "regular" if hour < 113 else "server"
+        admit(roster, hour, [host, f"passer-{hour}"], [(host, f"passer-{hour}")])
+    assert "regular" in roster.places
+    assert len(roster.ids) < 12
+
+
+def test_without_a_graph_a_node_that_rarely_counts_is_kept():
+    roster = Roster()
+    for week in range(200):
+        admit(roster, week, [f"district-{week}"])
+    assert len(roster.ids) == 200
+
+
+def test_beside_a_large_graph_it_holds_only_what_counts_and_the_bridges():
+    monitor = monitor_for()
+    monitor.feed(edges(*((f"n{i}", f"n{i + 1}") for i in range(3000))))
+    days = [count(f"n{i}", d * DAY, value=2, baseline=2) for d in range(3) for i in (5, 7, 900)]
+    burst = [count(f"n{i}", 3 * DAY, value=40, baseline=2) for i in (5, 7, 900)]
+    alerts = replayed(monitor, [*days, *edges(("n7", "n900"), time=3 * DAY), *burst])
+    assert [alert["nodes"] for alert in alerts] == [["n5", "n6", "n7", "n900"]]
+    assert len(engine_of(monitor).detectors["d"].analyst.roster.ids) == 4
