@@ -1,61 +1,33 @@
-"""How often a scan cries wolf, what it finds, and what it costs."""
+"""How often a scan cries wolf, what it finds in simulations, and what it costs."""
 
-import time
 import tracemalloc
 
 import numpy as np
 
-from benchmarks.common import DATA, timed
-from graphvigil import Monitor, loading
-from graphvigil.backtesting import Readings, backtested
-from graphvigil.files.inputs import Inputs
+from benchmarks.common import peak_megabytes, timed
+from benchmarks.histories import history
+from graphvigil import Monitor
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scoring.solving import quietly
-from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
-from graphvigil.stream.detectors.scan.trials import Plan
-from graphvigil.stream.engine.driver import Replay
-from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY
 from tests.support import streams
 
 
-def _settings(name, **scan):
-    detectors = [{"name": "d", "scan": {"stream": "s", **scan}}]
-    return Settings(graph={"edges": DATA / name / "edges.csv"}, detectors=detectors)
-
-
-def alarms():
+def alarms(seeds=4, statistics=("poisson", "kulldorff")):
     """The share of periods in which an incident opens, where 1% is asked for."""
     for kind in streams.KINDS:
         shares = []
-        for statistic in ("poisson", "kulldorff"):
+        for statistic in statistics:
             runs = [
-                streams.watch(streams.calm(kind, 1000, s), statistic=statistic) for s in range(4)
+                streams.watch(streams.calm(kind, 1000, s), statistic=statistic)
+                for s in range(seeds)
             ]
             opened = sum(alert.status == "firing" for alerts, _, _ in runs for alert in alerts)
-            shares.append(f"{statistic} {opened / 4 / (1000 - WARM_UP):.2%}")
+            shares.append(f"{statistic} {opened / seeds / (1000 - WARM_UP):.2%}")
         print(f"{kind}: {', '.join(shares)}", flush=True)
-
-
-def chickenpox():
-    for scan in (
-        {},
-        {"statistic": "kulldorff"},
-        {"statistic": "berk-jones"},
-        {"baseline": "permutation"},
-        {"calibration": "monte-carlo", "replicates": 199},
-    ):
-        settings = _settings("chickenpox", period="7d", **scan)
-        plan = Plan(trials=0 if "calibration" in scan else 200)
-        inputs = Inputs([DATA / "chickenpox/counts.csv"], settings)
-        (result,) = backtested(settings, inputs, plan, [700 * DAY])["results"]
-        found = (f"{p['size']}×{p['lasting']}: {p['found'] or 0:.0%}" for p in result["planted"])
-        print(
-            f"{scan or 'default'}: opens {result['incidents'] / result['periods']:.1%}, "
-            f"firing {result['share_firing']:.1%}; size × weeks {', '.join(found)}",
-            flush=True,
-        )
 
 
 def outbreaks():
@@ -99,14 +71,7 @@ def outbreaks():
 
 
 def covid():
-    settings, readings = _settings("us_covid"), Readings()
-    replay = Replay(Engine(settings))
-    replay.core.scans[0].divert = readings.keep
-    loading.start(replay)
-    files = [DATA / "us_covid" / name for name in ("counts.csv", "corrections.csv")]
-    loading.feed(replay, Inputs(files, settings), lambda: None)
-    replay.finish(time.time())
-    scan = settings.scans[0]
+    scan, readings = history("us_covid")
     analyst, alerts, spent, textbook = Analyst.new("d", scan), [], 0.0, []
     for i, reading in enumerate(readings):
         with timed() as step:
@@ -123,8 +88,9 @@ def covid():
 
 def _textbook(analyst, settings):
     """One period's counts and 999 Poisson replicates, through the same search."""
-    recent, row = analyst.recent, analyst.recent.rows[-1]
-    nodes = Nodes(recent.ids, recent.map_of([row], None), row.counts, row.means)
+    row = analyst.baseline.rows[-1]
+    graph = analyst.layout(settings, row.period).whole
+    nodes = Nodes(analyst.roster.ids, graph, row.counts, row.means(0))
     with timed() as spent:
         settings.compiled.scan(nodes, settings.limit).null_scores(np.inf, 999, 0, quietly)
     return spent.cpu
@@ -142,3 +108,23 @@ def lasting():
             tracemalloc.start()
         if day in (400, 1000, 4000):
             print(f"after {day} periods: {tracemalloc.get_traced_memory()[0] / 1e6:.2f} MB")
+
+
+def crowd(nodes=300_000, periods=70):
+    """What the analysis of one large hourly scan holds, and its peak, in bytes a node."""
+    settings, random = ScanSettings(stream="s", period="1h"), np.random.default_rng(0)
+    ids, ring = [f"host-{node}" for node in range(nodes)], np.arange(nodes)
+    edges = np.concatenate([np.c_[ring, np.roll(ring, step)] for step in (1, 500)])
+    analyst, level = Analyst.new("d", settings), random.lognormal(1, 1, nodes)
+    streams.watch(streams.calm("Poisson", 30))  # so that the kernels are loaded
+    tracemalloc.start()
+    with timed() as spent:
+        for period in range(periods):
+            counts = dict(zip(ids, random.poisson(level).astype(float).tolist(), strict=True))
+            analyst.step(settings, Reading(period, counts, {}, ids, edges), quietly)
+    del counts
+    held, peak = (size / nodes for size in tracemalloc.get_traced_memory())
+    print(
+        f"{held:.0f} bytes a node, and {peak:.0f} at the peak; {peak_megabytes():.0f} MB in all; "
+        f"{spent.cpu / periods:.2f} s a period"
+    )

@@ -1,0 +1,133 @@
+"""The real streams as a scan reads them, and outbreaks planted into them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from benchmarks.common import DATA
+from graphvigil import loading
+from graphvigil.backtesting import Readings
+from graphvigil.files.inputs import Inputs
+from graphvigil.scoring.solving import quietly
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.detector import ScanDetector
+from graphvigil.stream.detectors.scan.trials import USUAL_OVER, patch, trial
+from graphvigil.stream.driver import Driver
+from graphvigil.stream.engine.engine import Engine
+from graphvigil.stream.events.times import format_time
+
+WEEKLY = ("measles_de", "measles_weser", "meningococcal", "chickenpox", "ilinet")
+
+
+def readings_of(settings, files):
+    """By scan, its settings and its periods."""
+    driver, scans = Driver(engine := Engine(settings)), {}
+    for scan in engine.detectors.of(ScanDetector):
+        scans[scan.name] = scan.settings, Readings()
+        scan.divert = scans[scan.name][1].keep
+    loading.replay(driver, Inputs(files, settings), driver.take)
+    return scans
+
+
+def history(name, **scan):
+    """A data set's counts, with the default settings but for its period."""
+    tables, files = {}, [DATA / name / "counts.csv"]
+    scan["period"] = "7d" if name in WEEKLY else "1d"
+    if name == "ilinet":
+        scan["origin"], tables["columns"] = "2010-10-03", {"denominator": "patients"}
+    files += [DATA / name / "corrections.csv"] * (name == "us_covid")
+    detectors = [{"name": "d", "scan": {"stream": "s", **scan}}]
+    settings = Settings(graph={"edges": DATA / name / "edges.csv"}, detectors=detectors, **tables)
+    return readings_of(settings, files)["d"]
+
+
+def varied(settings, **choices):
+    """The same settings, with other choices in the model's `Control`."""
+    settings, design = settings.model_copy(), settings.design
+    vars(settings)["design"] = design._replace(control=replace(design.control, **choices))
+    return settings
+
+
+@dataclass
+class Run:
+    alerts: list = field(default_factory=list)
+    firing: dict = field(default_factory=dict)
+    """By the date of each period that could alert, the nodes that were then in an incident."""
+    found: dict = field(default_factory=dict)
+    """By kind of outbreak, whether each was found."""
+
+    @property
+    def opened(self):
+        return [alert for alert in self.alerts if alert.status == "firing"]
+
+    @property
+    def opens(self):
+        """The share of periods in which an incident opened."""
+        return len({alert.time for alert in self.opened}) / len(self.firing)
+
+    def first(self, node, since=""):
+        return next(
+            (day for day, nodes in self.firing.items() if day >= since and node in nodes), None
+        )
+
+    def until(self, node, since):
+        """The last date of the node's unbroken stay from then on."""
+        days = [day for day in self.firing if day >= since]
+        gone = next((i for i, day in enumerate(days) if node not in self.firing[day]), len(days))
+        return days[gone - 1] if gone else None
+
+
+def run(settings, readings, outbreaks=None, trials=0, start=0):
+    """`outbreaks` are functions by name. Given the analyst, a period's place and a generator, each
+    gives the extra cases by period and node."""
+    analyst, result = Analyst.new("d", settings), Run(found={name: [] for name in outbreaks or ()})
+    starts = np.linspace(max(start, 22), len(readings) - 4, trials).round()
+    for i, reading in enumerate(readings):
+        for number in np.flatnonzero(starts == i).tolist():
+            for name, outbreak in outbreaks.items():
+                extra = outbreak(analyst, i, np.random.default_rng(number))
+                if extra and extra[0] and i + len(extra) <= len(readings):
+                    hit = trial(analyst, settings, readings[i:], extra)
+                    result.found[name].append(hit is not None)
+        result.alerts += analyst.step(settings, reading, quietly)[0]
+        if analyst.ready:
+            day = format_time(settings.periods.start(reading.period + 1))[:10]
+            result.firing[day] = {node for i in analyst.incidents.open for node in i.nodes}
+    return result
+
+
+def usual(readings, i, node):
+    return float(
+        np.nan_to_num([r.counts.get(node, 0) for r in readings[i - USUAL_OVER : i]]).mean()
+    )
+
+
+def ramp(settings, readings):
+    """One node's extra cases start at 1 plus a tenth of its usual count, and grow 1.2 to 2 times a
+    period, until they pass five times that count plus 10."""
+
+    def outbreak(analyst, i, random):
+        for node in patch(analyst, settings, 1, random):
+            mean, growth = usual(readings, i, node), random.uniform(1.2, 2)
+            cases = [1 + mean / 10]
+            while cases[-1] <= 5 * mean + 10:
+                cases.append(cases[-1] * growth)
+            return [{node: round(more)} for more in cases]
+        return []
+
+    return outbreak
+
+
+def step(settings, readings, size):
+    """For one period, 4 adjacent nodes get Poisson(size × (their usual count + 3)) more."""
+
+    def outbreak(analyst, i, random):
+        nodes = patch(analyst, settings, 4, random)
+        return [{n: random.poisson(size * (usual(readings, i, n) + 3)) for n in nodes}]
+
+    return outbreak
+
+
+def shares(result):
+    return ", ".join(f"{name} {np.mean(hits):.0%}" for name, hits in result.found.items())
