@@ -28,7 +28,6 @@ from graphvigil.stream.detectors.rule.names import Names
 from graphvigil.stream.detectors.rule.settings import RuleSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore
 from graphvigil.stream.settings.tables import TableSettings
 
@@ -132,10 +131,9 @@ def _matches(
             born = born[np.sort(first[[key not in seen for key in keys.tolist()]])]
             seen.update(keys.tolist())
         count += len(born)
-        for match in matcher.describe(born[: None if top is None else top - len(entries)]):
-            entry = evidence.shown(rule, match, details)
-            latest = max(match.edges, key=lambda edge: edge.time).time
-            entries.append(entry | {"time": _dated(latest), "summary": evidence.in_words(entry)})
+        for entry in evidence.shown(matcher, details, born[: top and top - len(entries)]):
+            time = evidence.dated(max(evidence.times_in(entry), default=-math.inf))
+            entries.append(entry | {"time": time, "summary": evidence.in_words(entry)})
     return count, entries
 
 
@@ -146,18 +144,20 @@ def _groups(
     rule, entries = matcher.rule, dict[int, evidence.Shown]()
     counts: dict[int, list[int]] = {}
     for step in steps:
+        named = np.flatnonzero(step.notices["kind"] <= groups.MEMBER)
+        matches = iter(evidence.shown(matcher, details, step.notices["match"][named]))
         notices = zip(step.notices.tolist(), step.aggregates, strict=True)
-        for (time, key, count, kind, row), values in notices:
+        for (time, key, count, kind, _), values in notices:
             if key not in counts and (top is None or len(entries) < top):
                 entries[key] = {"nodes": set(), "matches": [], "time": time}
             episodes = counts.setdefault(key, [0])
             episodes[-1:] = [count, 0] if kind == groups.ENDED else [count]
-            if (entry := entries.get(key)) and kind in (groups.EXAMPLE, groups.MEMBER):
-                (match,) = matcher.describe(np.array([row]))
-                entry["nodes"].update(match.nodes)
+            match = next(matches) if kind <= groups.MEMBER else None
+            if match and (entry := entries.get(key)):
+                entry["nodes"].update(match["nodes"])
                 entry.setdefault("aggregates", evidence.aggregates_of(rule, values))
                 if len(entry["matches"]) < groups.EXAMPLES:
-                    entry["matches"].append(evidence.shown(rule, match, details))
+                    entry["matches"].append(match)
     return len(counts), [_group(rule, entry, sum(counts[key])) for key, entry in entries.items()]
 
 
@@ -167,12 +167,8 @@ def _group(rule: Rule, entry: evidence.Shown, count: int) -> evidence.Shown:
         "nodes": sorted(entry["nodes"]),
         "roles": group,
         "edges": [edge for match in entry["matches"] for edge in match["edges"]],
-        "time": _dated(entry["time"]),
+        "time": evidence.dated(entry["time"]),
         "aggregates": entry["aggregates"],
         "match_count": count,
         "summary": evidence.group_in_words(rule, group, entry["aggregates"]),
     }
-
-
-def _dated(time: float) -> str | None:
-    return format_time(time) if time > -math.inf else None

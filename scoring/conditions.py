@@ -23,7 +23,7 @@ from graphvigil.scoring.rules.programs import UNKNOWN
 ID, TIME, TYPE = "id", "time", "type"
 """A node's own field, and an edge's two. They hide any attribute of the same name."""
 ITSELF = ""
-"""The field of an edge that differs for every occurrence."""
+"""As an edge's field, and as a way to read a node's id: what differs for every one of them."""
 COMPARISONS: dict[str, Any] = {
     "=": np.equal,
     "<": np.less,
@@ -96,6 +96,12 @@ class Feature:
         if self.reading in ("in", "label"):  # a store may hold a text's code and not all of it
             found[np.isin(raw, self._codes)] = 1
         return found
+
+    def of_texts(self, texts: Sequence[str]) -> Array:
+        """The feature of each of some distinct texts."""
+        if self.reading == "number":
+            return self.of(Values.of(texts))
+        return np.fromiter(map(self._of_text, texts), float, len(texts))
 
     def _of_numbers(self, numbers: Array) -> Array:
         if self.reading == "identity":

@@ -271,7 +271,9 @@ class ConditionReader:
         if function == "count":
             if _is(given, "NAME", "QUOTED", "NUMBER"):
                 part = self._part(unquoted(given), given)
-                read = Read(part, Feature(ITSELF if part.is_edge else ID, "identity"))
+                read = Read(
+                    part, Feature(ITSELF, "identity") if part.is_edge else Feature(ID, ITSELF)
+                )
             else:
                 read = self._read(given, "identity")
             return Aggregate("distinct" if distinct else "count", read)

@@ -1,14 +1,15 @@
 """Follows one rule through a stream of events, in the order of their times."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scoring.attributes import digest
-from graphvigil.scoring.conditions import ID, Values
+from graphvigil.scoring.arrays import distinct
+from graphvigil.scoring.conditions import ID, ITSELF
 from graphvigil.scoring.rules import following, groups, search, snapshots
 from graphvigil.scoring.rules.occurrences import ENTRY, Store, repacked
 from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
@@ -24,24 +25,6 @@ _CHUNK = 32_768
 """The most events in one step."""
 _SMALL = 8192
 """Below so many rows in all, freeing memory is not worth its time."""
-
-
-class Edge(NamedTuple):
-    """An occurrence in a match."""
-
-    source: str
-    target: str
-    time: float
-    serial: int
-
-
-class Match(NamedTuple):
-    """One mapping of a template."""
-
-    nodes: list[str]
-    """By template node, and then those inside paths."""
-    edges: list[Edge]
-    """In the order written."""
 
 
 class Step(NamedTuple):
@@ -114,33 +97,40 @@ class RuleMatcher:
         store, found, book = self._store, self._found, self._book
         counts = store.tally["occurrences"], found.progress["matches"], book.state["groups"]
         tables = store.removals, book.members
-        return len(self.ids) + int(sum(counts)[0] + sum(table["key"][-1] for table in tables))  # type: ignore[index]
+        return len(self.ids) + sum(int(n[-1]) for n in (*counts, *(t["key"] for t in tables)))
 
     def serials(self) -> Array:
         """Of the occurrences that it holds, and of the events that wait."""
         held = self._store.occurrences["serial"][: self._store.tally["occurrences"][0]]
         return np.concatenate([held, *(events["serial"] for events, _ in self._queue)])
 
-    def numbers(self, ids: Sequence[str]) -> Array:
-        """The numbers by which `add` knows some nodes. They hold until the next step."""
+    def numbers(self, ids: Sequence[str], hashes: Callable[[list[str]], Array]) -> Array:
+        """The numbers by which `add` knows some nodes. They hold until the next step.
+
+        `hashes` must give an id the same 64 bits in every process, since they are stored.
+        """
         known, first = self._numbers, len(self.ids)
-        if new := [node for node in dict.fromkeys(ids) if node not in known]:
+        numbers = np.fromiter(map(known.get, ids, repeat(-1)), np.int32, len(ids))
+        if unknown := [ids[place] for place in np.flatnonzero(numbers < 0).tolist()]:
+            new = list(dict.fromkeys(unknown))
             self.ids += new
             last = len(self.ids)
             known.update(zip(new, range(first, last), strict=True))
             store = grown(self._store, last, "nodes", "node_values", "node_times")
             self._store = store = grown(store, 2 * last, "around")
             nodes = store.nodes[first:last]
-            nodes["hash"] = np.fromiter(map(digest, new), np.uint64, len(new)).view(np.int64)
+            nodes["hash"] = hashes(new)
             nodes["removed"] = nodes["busy_until"] = store.node_times[first:last] = -np.inf
             store.node_values[first:last] = self._blanks
-            own = [(i, f) for i, f in enumerate(self.rule.node_features) if f.attribute == ID]
-            values = Values.of(new if own else ())
-            for column, feature in own:
-                store.node_values[first:last, column] = feature.of(values)
-                store.node_times[first:last, column] = np.inf
+            for column, feature in enumerate(self.rule.node_features):
+                if feature.attribute == ID:
+                    itself = feature.reading == ITSELF
+                    values = nodes["hash"] >> 11 if itself else feature.of_texts(new)
+                    store.node_values[first:last, column] = values
+                    store.node_times[first:last, column] = np.inf
             following.recast(self._plan, store, self._scratch, first, last)
-        return np.fromiter(map(known.__getitem__, ids), np.int32, len(ids))
+            numbers[numbers < 0] = list(map(known.__getitem__, unknown))
+        return numbers
 
     def add(self, events: Array, values: Array) -> None:
         """Queue `following.EVENT` rows, with the features of each one's node or edge."""
@@ -155,8 +145,7 @@ class RuleMatcher:
         With it, an infinite `until` says that the input is over, which ends every episode.
         """
         if self.held > self._tidy_at + self.waiting:
-            self._searches = int(self._found.progress["event"][0])
-            self._adopt(self.snapshot())
+            self._tidy()
         events, values = self._waiting()
         due = len(events) if closing else int(np.searchsorted(events["at"], until))
         if due > _CHUNK:  # stop at the start of a round, if one is in reach
@@ -183,18 +172,13 @@ class RuleMatcher:
         """For each of some standing matches, a key that stays the same while it lasts."""
         return np.asarray(self._found.matches["key"][matches])
 
-    def describe(self, matches: Array) -> list[Match]:
-        """Some matches, by their nodes' ids."""
-        used, ids = self._found.edges[matches], self.ids
-        rows = picked(self._store.occurrences, used[used >= 0])
-        ends = (map(ids.__getitem__, rows[end].tolist()) for end in ("source", "target"))
-        edges = map(Edge, *ends, rows["time"].tolist(), rows["serial"].tolist())
-        return [
-            Match([ids[n] for n in nodes if n >= 0], [next(edges) for _ in range(size)])
-            for nodes, size in zip(
-                self.cast(matches).tolist(), (used >= 0).sum(axis=1).tolist(), strict=True
-            )
-        ]
+    def edges(self, matches: Array) -> tuple[Array, Array]:
+        """The distinct occurrences in some matches, and for each match their places among those,
+        in the order written and padded with -1."""
+        used = self._found.edges[matches]
+        rows = distinct(used[used >= 0])
+        places = np.where(used >= 0, np.searchsorted(rows, used), -1)
+        return picked(self._store.occurrences, rows), places
 
     def alive(self) -> Array:
         """The standing matches."""
@@ -205,6 +189,16 @@ class RuleMatcher:
         scalars, state = self._plan.rule, (self._store, self._found, self._book)
         horizon = min(self.limits.horizon, math.inf if scalars.forbidden else scalars.retention)
         return snapshots.taken(self._plan, self.ids, state, self._waiting(), self._blanks, horizon)
+
+    def _tidy(self) -> None:
+        """Free the memory of all that has ended, unless that is little."""
+        held = self._store.occurrences["fits"][: self._store.tally["occurrences"][0]]
+        live = np.count_nonzero(held)
+        if 2 * (live + min(len(self.ids), 2 * live)) > self.held + len(self.ids) // 2:
+            self._tidy_at = self.held * 5 // 4 + _SMALL
+        else:
+            self._searches = int(self._found.progress["event"][0])
+            self._adopt(self.snapshot())
 
     def _adopt(self, saved: Snapshot) -> None:
         self.ids = saved.ids

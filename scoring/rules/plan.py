@@ -24,7 +24,11 @@ FIXED = 8
 STEP = np.dtype([(name, "i8") for name in ("source", "target", "link", "undirected")])
 VARIANT = np.dtype([(name, "i8") for name in ("nodes", "edges", "steps", "start", "end")])
 """Its first `edges` steps are required and the rest forbidden. Its program is `start` to `end`."""
-ANCHOR = np.dtype([(name, "i8") for name in ("variant", "step", "link", "first", "second")])
+ANCHOR = np.dtype(
+    [(name, "i8") for name in ("variant", "step", "link", "first", "second", "needs")]
+)
+"""`needs` has bits for the lists that must not be empty: what leaves and what enters the first
+node, and the same for the second. Its next four are for those that must reach the edge's time."""
 TERM = np.dtype([(name, "i8") for name in ("function", "is_edge", "part", "column")])
 
 

@@ -195,7 +195,18 @@ def _anchors(
                 twins, fixing = fixed_at(node, fixing)
                 for twin in twins:
                     above[twin] |= 1 << node
-            yield kind, (*starts[anchor], *anchor, -1)[:4], above
+            needs = 0 if kind else _needs(rule, steps, starts[anchor][0], anchor)
+            yield kind, (*(*starts[anchor], *anchor, -1)[:4], needs), above
+
+
+def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) -> int:
+    """What the other steps ask of the lists at the ends of the step `start`."""
+    needs = 0
+    for number, step in enumerate(steps):
+        if number != start and not (step.undirected or rule.template.links[step.link].forbidden):
+            for bit, (end, side) in enumerate(product(ends, step[:2])):
+                needs |= (end == side) << (bit + 4 * (rule.in_order and number > start))
+    return needs
 
 
 def _colours(rule: Rule, steps: list[_Step]) -> list[int]:

@@ -20,6 +20,12 @@ def joined(arrays: Sequence[Array]) -> Array:
     return np.concatenate([_plain(array) for array in arrays]).view(arrays[0].dtype)
 
 
+def ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """All the places in some ranges, and for each, which range it is in."""
+    owners = np.repeat(np.arange(len(starts)), sizes)
+    return np.arange(len(owners)) + (starts - (sizes.cumsum() - sizes))[owners], owners
+
+
 def padded(array: Array, count: int) -> Array:
     """`array` with at least so many rows, the new ones zeros. It grows by a quarter or more."""
     if count <= len(array):

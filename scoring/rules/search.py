@@ -102,10 +102,18 @@ def search(
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
+    lacking = 0
+    for bit in range(4 if edge >= 0 else 0):
+        listed = store.around[2 * (v if bit > 1 else u) + (bit & 1)]
+        if not listed.size:
+            lacking |= 0x11 << bit
+        elif rule.in_order:
+            latest = store.pool[listed.start + listed.size - 1].time
+            lacking |= (0x10 << bit) * (latest < store.occurrences[edge].time)
     for number in range(first, last):
         anchor = plan.anchors[number]
         variant = plan.variants[anchor.variant]
-        if not (
+        if anchor.needs & lacking or not (
             (edge < 0 or store.occurrences[edge].fits >> anchor.link & 1)
             and store.nodes[u].roles >> min(anchor.first, rule.named) & 1
             and (v < 0 or store.nodes[v].roles >> min(anchor.second, rule.named) & 1)
@@ -155,7 +163,7 @@ def _expand(
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     number = plan.anchors[anchor].variant
     variant, fewest, earliest, latest = plan.variants[number], 1 << 62, 0.0, 0.0
-    for s in range(variant.edges):
+    for s in range(variant.edges - 1, -1, -1):  # in order, the later steps have fewer
         step = plan.steps[number, s]
         if fewest and edges[s] < 0 and max(nodes[step.source], nodes[step.target]) >= 0:
             low, high = -np.inf, np.inf

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 from graphvigil.stream.alerts import MAX_NODES, Alert, Status, name_for
@@ -11,6 +11,7 @@ from graphvigil.stream.records import Record
 
 STRONGER = 1.5
 """An incident is updated when it gains a node, or scores this many times its best notice."""
+_dated = lru_cache(maxsize=1024)(format_time)
 
 
 @dataclass(frozen=True)
@@ -151,9 +152,9 @@ class Incidents:
             if incident in heirs and incident.notices:
                 heir = _heir_of(incident, heirs).name
                 summary, evidence = f"Merged into incident {heir}.", {"merged_into": heir}
-                alerts.append(self._alert(incident, "resolved", time, summary, evidence))
+                alerts.append(self.alert(incident, "resolved", time, summary, evidence))
             elif incident not in heirs and incident.quiet >= self.patience:
-                alerts.append(self._alert(incident, "resolved", time, "Back to normal.", {}))
+                alerts.append(self.alert(incident, "resolved", time, "Back to normal.", {}))
             elif incident not in heirs:
                 still_open.append(incident)
                 alerts += self._continue(incident, found.get(incident, []), time)
@@ -163,7 +164,7 @@ class Incidents:
     def end_all(self, time: float, why: str) -> list[Alert]:
         """Resolve every incident, for one reason."""
         ended, self.open = self.open, []
-        return [self._alert(incident, "resolved", time, why, {}) for incident in ended]
+        return [self.alert(incident, "resolved", time, why, {}) for incident in ended]
 
     def report(self, time: float, **problems: str | None) -> list[Alert]:
         """Take one round of a detector's own troubles, each of which is an incident while it
@@ -190,7 +191,11 @@ class Incidents:
             met = {
                 _heir_of(owners[n], heirs) for n in finding.identity | finding.beside if n in owners
             }
-            oldest = min(met, key=age.__getitem__) if met else self._new(finding, time)
+            oldest = (
+                min(met, key=age.__getitem__)
+                if met
+                else self.begin(finding.nodes, time, finding.began)
+            )
             age.setdefault(oldest, len(age))
             owners |= dict.fromkeys(finding.identity, oldest)
             found.setdefault(oldest, []).append(finding)
@@ -199,11 +204,12 @@ class Incidents:
                 found[oldest] += found.pop(other, [])
         return found, heirs
 
-    def _new(self, finding: Finding, time: float) -> Incident:
+    def begin(self, nodes: Iterable[str], time: float, began: float | None = None) -> Incident:
+        """Open an incident, of which nothing has been told yet."""
         last = self.last_opened
         self.last_opened = time, last[1] + 1 if last and last[0] == time else 0
-        name = name_for(self.detector, self.kind, self.last_opened, sorted(finding.nodes))
-        self.open.append(Incident(name, time, time if finding.began is None else finding.began))
+        name = name_for(self.detector, self.kind, self.last_opened, sorted(nodes))
+        self.open.append(Incident(name, time, time if began is None else began))
         return self.open[-1]
 
     def _continue(self, incident: Incident, findings: list[Finding], time: float) -> list[Alert]:
@@ -221,12 +227,12 @@ class Incidents:
         status: Status = "updated" if incident.notices else "firing"
         incident.told_nodes |= incident.nodes
         incident.told_score = max(incident.told_score, incident.score)
-        alert = self._alert(incident, status, time, *strongest.describe(incident.began))
+        alert = self.alert(incident, status, time, *strongest.describe(incident.began))
         if strongest.draw:
             alert.picture = partial(strongest.draw, incident.nodes, alert.evidence)
         return [alert]
 
-    def _alert(
+    def alert(
         self,
         incident: Incident,
         status: Status,
@@ -234,6 +240,7 @@ class Incidents:
         summary: str,
         evidence: dict[str, Any],
     ) -> Alert:
+        """The next alert of an incident."""
         incident.notices += 1
         nodes = [] if self.kind == "health" else sorted(incident.nodes)
         return Alert(
@@ -242,11 +249,11 @@ class Incidents:
             status=status,
             detector=self.detector,
             kind=self.kind,
-            time=format_time(time),
+            time=_dated(time),
             nodes=nodes[:MAX_NODES],
             score=incident.score,
             summary=summary,
-            evidence={"opened": format_time(incident.opened), "node_count": len(nodes), **evidence},
+            evidence={"opened": _dated(incident.opened), "node_count": len(nodes), **evidence},
         )
 
 

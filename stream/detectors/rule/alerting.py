@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.alerts import Alert
+from graphvigil.stream.alerts import Alert, Status
 from graphvigil.stream.detectors.incidents import STRONGER, Finding, Incident, Incidents
 from graphvigil.stream.detectors.rule import evidence
 from graphvigil.stream.detectors.rule.books import Report
@@ -21,7 +22,7 @@ class Alerting:
         self._owners: dict[str, Incident] = {}
         self._open: dict[Incident, int] = {}
         """Each with its place in the order of opening."""
-        self._opened = 0
+        self._places = count()
 
     def take(self, incidents: Incidents, reports: Iterable[Report]) -> list[Alert]:
         """The alerts for some changes."""
@@ -32,16 +33,15 @@ class Alerting:
 
     def settle(self, incidents: Incidents, reports: list[Report], time: float) -> list[Alert]:
         """Hold the incidents to reports of all that there is. Those with none resolve."""
-        self._open = {incident: place for place, incident in enumerate(incidents.open)}
+        self._open = {incident: next(self._places) for incident in incidents.open}
         self._owners = {name: each for each in incidents.open for name in each.identity}
-        self._opened, unreported, alerts = len(self._open), dict(self._open), []
+        unreported, alerts = dict(self._open), []
         for report in reports:
             for incident in (met := self._concerned(report)):
                 unreported.pop(incident, None)
+                # It may last have been told under another rule, or with another kind of score.
                 if report.matches > STRONGER * incident.told_score:
-                    incident.told_score = float(
-                        report.matches
-                    )  # it may have been told by another measure
+                    incident.told_score = float(report.matches)
             if self._rule.within is None or not met:
                 alerts += self._take(incidents, report)
         for incident in unreported:
@@ -57,22 +57,20 @@ class Alerting:
         return sorted(met, key=self._open.__getitem__)
 
     def _take(self, incidents: Incidents, report: Report) -> list[Alert]:
+        if self._rule.within is not None:
+            return self._tell(incidents, report)
         met = self._concerned(report)
         few = Incidents(incidents.detector, incidents.kind, 1, met[:], incidents.last_opened)
-        before = {incident: incident.identity for incident in met}
-        for incident in met:
-            if self._rule.within is not None:
-                incident.told_score = 0.0  # the matcher has decided that this is worth a notice
-        if report.ended:
-            alerts = self._end(few, report)
-        else:
-            keys = None if report.key is None else frozenset([report.key])
-            describe, draw = partial(self._describe, report), self._draw
-            beside = report.left if keys is None else frozenset()
-            finding = Finding(
-                report.nodes, float(report.matches), describe, None, beside, draw=draw, keys=keys
-            )
-            alerts = few.step([finding], report.time)
+        before, keys = {each: each.identity for each in met}, report.key and frozenset([report.key])
+        finding = Finding(
+            report.nodes,
+            float(report.matches),
+            partial(self._describe, report),
+            beside=frozenset() if keys else report.left,
+            draw=self._draw,
+            keys=keys or None,
+        )
+        alerts = few.step([] if report.ended else [finding], report.time)
         incidents.last_opened = few.last_opened
         for incident, identity in before.items():
             self._disown(
@@ -82,24 +80,32 @@ class Alerting:
                 del self._open[incident]
         for incident in few.open:
             self._owners |= dict.fromkeys(incident.identity - before.get(incident, set()), incident)
-            self._open.setdefault(incident, self._opened)
-            self._opened += 1
+            self._open.setdefault(incident, next(self._places))
         return alerts
+
+    def _tell(self, incidents: Incidents, report: Report) -> list[Alert]:
+        """With a window, the matcher has already decided that the report is worth an alert."""
+        key, time = str(report.key), report.time
+        if not (incident := self._owners.get(key)):
+            if report.ended:
+                return []
+            incident = self._owners[key] = incidents.begin(report.nodes, time)
+            incident.keys, self._open[incident] = frozenset([key]), next(self._places)
+        incident.nodes, incident.score = report.nodes, float(report.matches)
+        if report.ended:
+            del self._owners[key], self._open[incident]
+            summary = f"No new match for {evidence.duration(self._rule.within)}."
+            found = {"match_count": report.matches, "matches": report.examples}
+            return [incidents.alert(incident, "resolved", time, summary, found)]
+        status: Status = "updated" if incident.notices else "firing"
+        alert = incidents.alert(incident, status, time, *self._describe(report, time))
+        alert.picture = partial(self._draw, report.nodes, alert.evidence)
+        return [alert]
 
     def _disown(self, incident: Incident, names: Iterable[str]) -> None:
         for name in names:
             if self._owners.get(name) is incident:
                 del self._owners[name]
-
-    def _end(self, few: Incidents, report: Report) -> list[Alert]:
-        if (within := self._rule.within) is None:
-            return few.end_all(report.time, "Back to normal.")
-        for incident in few.open:
-            incident.nodes, incident.score = report.nodes, float(report.matches)
-        alerts = few.end_all(report.time, f"No new match for {evidence.duration(within)}.")
-        for alert in alerts:
-            alert.evidence |= {"match_count": report.matches, "matches": report.examples}
-        return alerts
 
     def _describe(self, report: Report, _: float) -> tuple[str, dict[str, Any]]:
         rule, found = self._rule, {"match_count": report.matches, "matches": report.examples}

@@ -42,7 +42,7 @@ class _Episode:
     aggregates: dict[str, float | None] = field(default_factory=dict)
 
     def report(self, time: float, key: int, *, ended: bool = False) -> Report:
-        nodes, examples = frozenset(self.nodes), self.examples[::-1]
+        nodes, examples = frozenset(self.nodes), self.examples[: -EXAMPLES - 1 : -1]
         return Report(time, str(key), nodes, self.count, examples, self.aggregates, ended)
 
 
@@ -76,19 +76,19 @@ class Episodes:
         """The reports that a step's notices come to, in the order of their times."""
         matcher, details, notices = self._follower.matcher, self._follower.details, step.notices
         kinds, reports = notices["kind"], []
-        examples = iter(matcher.describe(notices["match"][kinds == groups.EXAMPLE]))
+        examples = iter(evidence.shown(matcher, details, notices["match"][kinds == groups.EXAMPLE]))
         members = iter(matcher.cast(notices["match"][kinds == groups.MEMBER]).tolist())
         for at, (time, key, count, kind, _) in enumerate(notices.tolist()):
             episode = self._open.get(key) or self._open.setdefault(key, _Episode())
             if kind == groups.MEMBER:
                 episode.nodes.update(matcher.ids[node] for node in next(members) if node >= 0)
             elif kind == groups.EXAMPLE:
-                episode.nodes.update((match := next(examples)).nodes)
-                episode.examples.append(evidence.shown(matcher.rule, match, details))
-                del episode.examples[:-EXAMPLES]
+                episode.examples.append(example := next(examples))
+                episode.nodes.update(example["nodes"])
             else:
-                episode.count = count
-                episode.aggregates = evidence.aggregates_of(matcher.rule, step.aggregates[at])
+                episode.count, episode.examples = count, episode.examples[-EXAMPLES:]
+                if matcher.rule.having:
+                    episode.aggregates = evidence.aggregates_of(matcher.rule, step.aggregates[at])
                 reports.append(episode.report(time, key, ended=kind == groups.ENDED))
                 if kind == groups.ENDED:
                     del self._open[key]
@@ -215,5 +215,4 @@ class Clusters:
         return sorted(reports, key=lambda report: (report.time, min(report.nodes | report.left)))
 
     def _shown(self, matches: Array) -> list[Shown]:
-        matcher, details = self._follower.matcher, self._follower.details
-        return [evidence.shown(matcher.rule, match, details) for match in matcher.describe(matches)]
+        return evidence.shown(self._follower.matcher, self._follower.details, matches)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import EXACT
-from graphvigil.scoring.rules.rows import joined, padded
+from graphvigil.scoring.rules.rows import joined, padded, ranges
 from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.events.batch import ABSENT
 
@@ -41,6 +41,8 @@ class Details:
 
     def add(self, intake: Intake, rows: Array, serials: Array) -> None:
         """Take in the edges in some rows, whose serials are higher than any before."""
+        if not intake.detailed:
+            return
         batch, (attrs, owners) = intake.batch, intake.attributes(rows)
         shown = np.arange(len(owners)) - np.searchsorted(owners, owners) < MAX_ATTRS
         parts = [np.zeros(np.count_nonzero(shown), DETAIL)]
@@ -60,18 +62,21 @@ class Details:
         self._serials = padded(self._serials, end)
         self._serials[end - len(new) : end] = new["serial"][order]
 
-    def of(self, serial: int) -> dict[str, Any]:
-        """An occurrence's `type` and `attrs`, and its `key` if it has one."""
-        found: dict[str, Any] = {"type": None, "attrs": {}}
-        start, end = self._serials[: self._count].searchsorted((serial, serial + 1)).tolist()
-        for _, number, name, text in self._rows[start:end].tolist():
+    def of(self, serials: Array) -> list[dict[str, Any]]:
+        """The `type` and `attrs` of some occurrences, and the `key` of each that has one."""
+        found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
+        starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
+        places, owners = ranges(starts, ends - starts)
+        for owner, (_, number, name, text) in zip(
+            owners.tolist(), self._rows.take(places).tolist(), strict=True
+        ):
             if name in OWN_FIELDS:
-                found[OWN_FIELDS[name]] = self.texts[text]
+                found[owner][OWN_FIELDS[name]] = self.texts[text]
             elif text != ABSENT:
-                found["attrs"][self.texts[name]] = self.texts[text]
+                found[owner]["attrs"][self.texts[name]] = self.texts[text]
             elif not math.isnan(number):
                 whole = number.is_integer() and abs(number) <= EXACT
-                found["attrs"][self.texts[name]] = int(number) if whole else number
+                found[owner]["attrs"][self.texts[name]] = int(number) if whole else number
         return found
 
     def keep(self, serials: Array) -> None:
@@ -88,6 +93,8 @@ class Details:
 
     def _coded(self, codes: Array, texts: list[str]) -> Array:
         """Codes into `texts` as codes into its own. Negative ones stay."""
+        if not len(codes):
+            return codes
         distinct, places = np.unique(codes, return_inverse=True)
         for i, code in enumerate(distinct.tolist()):
             if code >= 0:

@@ -1,11 +1,12 @@
 """How a rule's matches are shown: who played which role, each edge, and a line of words."""
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from graphvigil.kernels import Array
-from graphvigil.scoring.rules.matcher import Match
+from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.rule.details import Details
 from graphvigil.stream.events.times import format_time, parse_time
@@ -13,24 +14,41 @@ from graphvigil.stream.events.times import format_time, parse_time
 Shown = dict[str, Any]
 _QUANTITIES = ("amount", "value", "bytes")
 """A summary adds up the first of these that all the edges have."""
+_seconds = lru_cache(maxsize=1024)(parse_time)
 _UNITS = (("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("s", 1.0))
 
 
-def shown(rule: Rule, match: Match, details: Details) -> Shown:
-    """A match as an alert's evidence, and `match`, list it."""
-    return {
-        "nodes": sorted(match.nodes),
-        "roles": {name: match.nodes[number] for number, name in rule.names.items()},
-        "edges": [
-            {
-                "source": edge.source,
-                "target": edge.target,
-                "time": format_time(edge.time) if edge.time > -math.inf else None,
-                **details.of(edge.serial),
-            }
-            for edge in match.edges
-        ],
-    }
+def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]:
+    """Some matches as an alert's evidence, and `match`, list them."""
+    if not len(matches):
+        return []
+    ids, names, (occurrences, places) = matcher.ids, matcher.rule.names, matcher.edges(matches)
+    columns = (occurrences[name].tolist() for name in ("source", "target", "time"))
+    edges = [
+        {"source": ids[source], "target": ids[target], "time": dated(time), **own}
+        for source, target, time, own in zip(
+            *columns, details.of(occurrences["serial"]), strict=True
+        )
+    ]
+    return [
+        {
+            "nodes": sorted([ids[node] for node in nodes if node >= 0]),
+            "roles": {name: ids[nodes[number]] for number, name in names.items()},
+            "edges": [edges[place] for place in own if place >= 0],
+        }
+        for nodes, own in zip(matcher.cast(matches).tolist(), places.tolist(), strict=True)
+    ]
+
+
+@lru_cache(maxsize=1024)
+def dated(time: float) -> str | None:
+    """A time in RFC 3339, or None for that of an untimed edge."""
+    return format_time(time) if time > -math.inf else None
+
+
+def times_in(match: Shown) -> list[float]:
+    """Those of its edges that have one."""
+    return [_seconds(edge["time"]) for edge in match["edges"] if edge["time"]]
 
 
 def group_of(rule: Rule, match: Shown) -> dict[str, str]:
@@ -52,13 +70,13 @@ def in_words(match: Shown) -> str:
     types = {edge["type"] for edge in edges}
     kind = f"{types.pop()} " if len(types) == 1 and None not in types else ""
     words = f"{_drawn(edges)}: {len(edges)} {kind}edge{'s' * (len(edges) > 1)}"
-    for name in _QUANTITIES:
+    for name in _QUANTITIES if edges[0]["attrs"] else ():
         amounts = [edge["attrs"].get(name) for edge in edges]
         if all(isinstance(amount, int | float) for amount in amounts):
             total = figure(math.fsum(amounts))
             words += f" of {total} in all ({name})" if len(edges) > 1 else f" with {name} {total}"
             break
-    times = [parse_time(edge["time"]) for edge in edges if edge["time"]]
+    times = times_in(match)
     if len(times) == len(edges) > 1:
         span = max(times) - min(times)
         words += f", within {duration(span)}" if span else ", at one time"
@@ -80,6 +98,7 @@ def figure(number: float | None) -> str:
     return f"{number:,.2f}".removesuffix(".00") if 1 <= abs(number) < 1e15 else f"{number:.4g}"
 
 
+@lru_cache(maxsize=1024)
 def duration(seconds: Any) -> str:
     """A length of time, rounded up to a tenth of its unit."""
     unit, length = next((each for each in _UNITS if seconds >= each[1]), _UNITS[-1])

@@ -9,9 +9,11 @@ from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.conditions import ID, ITSELF, holds
 from graphvigil.scoring.rules import following
 from graphvigil.scoring.rules.matcher import RuleMatcher
+from graphvigil.scoring.rules.rows import picked
 from graphvigil.stream.detectors.rule.details import Details
 from graphvigil.stream.detectors.rule.intake import Intake
-from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, REMOVE_EDGE
+from graphvigil.stream.events.batch import ABSENT, Batch
+from graphvigil.stream.events.digests import digests
 
 
 class Feed:
@@ -35,11 +37,14 @@ class Feed:
             nodes = nodes[np.logical_or.reduce([np.zeros(len(nodes), bool), *named])]
         others = [rows for rows in (intake.keyed, intake.removals, nodes) if len(rows)]
         rows = distinct(edges, *others) if others else edges
-        events = np.zeros(len(rows), following.EVENT)
+        events = picked(intake.events, rows) if len(rows) else np.zeros(0, following.EVENT)
         if len(rows):
             width = max(len(rule.node_features), len(rule.edge_features))
             values = np.full((len(rows), width), following.UNCHANGED)
-            self._place(intake, rows, events)
+            if self._grace < math.inf:
+                every = self.matcher.limits.every
+                settled = np.maximum(intake.fronts[rows], self.front) - self._grace
+                events["at"] = np.maximum(events["at"], np.floor(settled / every) * every)
             places = np.searchsorted(rows, edges) if others else slice(None)
             serials = self.serial + np.arange(len(edges))
             events["fits"][places], events["serial"][places] = fits, serials
@@ -49,7 +54,7 @@ class Feed:
                 values[places, column] = serials if itself else feature.of(read(feature.attribute))
             if others:
                 self._describe_nodes(intake, rows, events["op"], values)
-            self._number(intake, rows, events)
+            self._number(batch, events)
             self.matcher.add(events, values)
             if self.details:
                 self.details.add(intake, edges, serials)
@@ -71,25 +76,6 @@ class Feed:
             fits[fit] |= 1 << number
         return rows[fits != 0], fits[fits != 0]
 
-    def _place(self, intake: Intake, rows: Array, events: Array) -> None:
-        """Fill in what each event does, and when."""
-        batch, every = intake.batch, self.matcher.limits.every
-        ops, keyed = batch["op"][rows], intake.keys[rows] != 0
-        events["op"] = np.select(
-            [ops == EDGE, ops == NODE, (ops == REMOVE_EDGE) & keyed, ops == REMOVE_EDGE],
-            [following.EDGE, following.NODE, following.REMOVE_KEY, following.REMOVE_PAIR],
-            following.REMOVE_NODE,
-        )
-        events["key"] = intake.keys[rows]
-        events["time"] = at = intake.times[rows]
-        events["serial"] = -1
-        if (ops == NODE).any():  # one without a time has its arrival's, and must not wait for that
-            at = np.where(ops == NODE, np.minimum(at, batch["place"][rows]), at)
-        if self._grace < math.inf:
-            settled = np.maximum(intake.fronts[rows], self.front) - self._grace
-            at = np.maximum(at, np.floor(settled / every) * every)
-        events["at"] = at
-
     def _describe_nodes(self, intake: Intake, rows: Array, ops: Array, values: Array) -> None:
         places = np.flatnonzero(ops == following.NODE)
         read, features = (
@@ -101,13 +87,15 @@ class Feed:
             values[places[named], column] = feature.of(read(feature.attribute))[named]
             values[ops == following.REMOVE_NODE, column] = feature.blank
 
-    def _number(self, intake: Intake, rows: Array, events: Array) -> None:
-        """Fill in the nodes. An event that only has a key to take away needs none."""
-        bare = (events["op"] <= following.REMOVE_KEY) & (events["fits"] == 0)
-        ends = np.where(bare, ABSENT, [intake.batch[end][rows] for end in ("node", "target")])
-        numbers = np.zeros(len(intake.batch.texts) + 1, np.int32)
-        numbers[ends] = 1
-        used = np.flatnonzero(numbers[:-1]) if len(numbers) < 32 * len(rows) else distinct(ends)
-        used = used[used != ABSENT]
-        numbers[used], numbers[ABSENT] = self.matcher.numbers(intake.batch.texts_of(used)), -1
+    def _number(self, batch: Batch, events: Array) -> None:
+        """Turn the codes of nodes into numbers. An event that only takes a key away needs none."""
+        ends = np.array([events["source"], events["target"]])
+        ends[:, np.flatnonzero((events["op"] <= following.REMOVE_KEY) & (events["fits"] == 0))] = (
+            ABSENT
+        )
+        used = (
+            batch.used(ends) if len(batch.texts) < 32 * len(events) else distinct(ends[ends >= 0])
+        )
+        numbers = np.empty(len(batch.texts) + 1, np.int32)
+        numbers[used], numbers[ABSENT] = self.matcher.numbers(batch.texts_of(used), digests), -1
         events["source"], events["target"] = numbers[ends]

@@ -9,6 +9,8 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.scoring.conditions import TIME, TYPE, Reader, Values
+from graphvigil.scoring.rules import following
+from graphvigil.scoring.rules.rows import ranges
 from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, REMOVE_EDGE, REMOVE_NODE, Batch
 from graphvigil.stream.events.digests import digests
 
@@ -33,6 +35,27 @@ class Intake:
         """By row, how far the input had come."""
 
     @cached_property
+    def events(self) -> Array:
+        """By row, as much of a `following.EVENT` as is the same for every rule. Its ends are codes
+        of texts, and it takes effect at its own time."""
+        batch, events = self.batch, np.zeros(len(self.batch), following.EVENT)
+        events["at"] = events["time"] = self.times
+        events["key"], events["serial"] = self.keys, -1
+        events["source"], events["target"] = batch["node"], batch["target"]
+        of_nodes, keyed = batch["op"][self.removals] == REMOVE_NODE, self.keys[self.removals] != 0
+        of_edges = np.where(keyed, following.REMOVE_KEY, following.REMOVE_PAIR)
+        events["op"][self.removals] = np.where(of_nodes, following.REMOVE_NODE, of_edges)
+        events["op"][self.nodes] = following.NODE
+        # A node event without a time has that of its arrival, and must not wait for it.
+        events["at"][self.nodes] = np.minimum(self.times[self.nodes], batch["place"][self.nodes])
+        return events
+
+    @cached_property
+    def detailed(self) -> bool:
+        """Whether any event has a type, a key or an attribute."""
+        return bool(len(self.batch.attrs) or len(self.keyed) or self.by_type)
+
+    @cached_property
     def by_type(self) -> dict[str, Array]:
         """The rows of the edges of each type."""
         typed = self.edges[self.batch["type"][self.edges] != ABSENT]
@@ -52,11 +75,8 @@ class Intake:
 
     def attributes(self, rows: Array) -> tuple[Array, Array]:
         """The attributes of some rows, and for each, which of those rows it belongs to."""
-        starts = self._starts[rows]
-        sizes = self._starts[rows + 1] - starts
-        skips = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
-        owners = np.repeat(np.arange(len(rows)), sizes)
-        return self.batch.attrs.take(np.arange(len(skips)) + skips), owners
+        places, owners = ranges(self._starts[rows], self._starts[rows + 1] - self._starts[rows])
+        return self.batch.attrs.take(places), owners
 
     def named(self, rows: Array, attribute: str) -> Array:
         """By row of some node events, whether it gives an attribute a value, or takes it away."""
@@ -125,7 +145,7 @@ _last: list[tuple[object, Sequence[Batch], Intake]] = []
 
 def intake_of(batches: Sequence[Batch]) -> Intake:
     """The events of some batches. Rules that are given the same ones in turn share the result."""
-    places = [(batch.rows.__array_interface__["data"], len(batch)) for batch in batches]
+    places = [(batch["op"].__array_interface__["data"], len(batch)) for batch in batches]
     for seen, _, intake in _last[:]:
         if seen == places:
             return intake
