@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from graphvigil.files.areas import read_boundaries
 from graphvigil.files.batches import Events
 from graphvigil.files.cases import is_line_list, place_column
+from graphvigil.files.counts import strata_columns
 from graphvigil.files.header import COUNTS, EDGES, NODES
 from graphvigil.files.inputs import Inputs, any_table, kind_of
 from graphvigil.files.logs import holds_events, map_for
@@ -44,6 +45,7 @@ class Survey:
     tables: dict[str, Any]
     """How they are read: the options that were given, and any that the files make plain."""
     boundaries: Path | None = None
+    population: Path | None = None
     nodes: Path | None = None
     edges: Path | None = None
     timed: list[Path] = field(default_factory=list)
@@ -137,6 +139,8 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
     for path, kind, table in files:
         if table is None:
             sources.append(path)
+        elif kind == "population":
+            found.population = path
         elif table is widest:
             found.nodes, graph["nodes"] = path, table
         elif kind == "nodes" and len(table.columns) == 1:
@@ -218,11 +222,20 @@ def _unnamed_place(
 
 def _kind(table: Table) -> str:
     kind = kind_of(table)
+    if kind == "nodes" and _is_census(table):
+        return "population"
     is_timed = time_columns(table).keys() - {"year"}
     if kind == "nodes" and is_timed and not table.header.names_outright("id"):
         remedy = advice([COUNTS[1:]], table.header.names)
         raise LayoutError(table.error(f"it has times and nodes, but no `count`. {remedy}"))
     return kind
+
+
+def _is_census(table: Table) -> bool:
+    """Whether it has several populations for a node, by years or by strata."""
+    parted = "year" in time_columns(table) or strata_columns(table)
+    several = len(table["id"].coded.names) < len(table)
+    return table.has("population") and several and bool(parted)
 
 
 def _say_what_is_unread(counts: Events) -> None:

@@ -65,7 +65,7 @@ def command(
     if not (found.has_edges or found.has_coordinates):
         log.warning("These files have no edges, so each cluster will be a single node.")
     lines = [f"{key}: {_quoted(value)}" for key, value in tables.items()]
-    lines += [*_graph(found, output.parent), "detectors:", *_detectors(found)]
+    lines += [*_graph(found, output.parent), "detectors:", *_detectors(found, output.parent)]
     lines += _service(found, output.parent)
     try:
         output.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -99,6 +99,7 @@ def _one_scan(found: Survey, tables: dict[str, Any]) -> list[str]:
     given = {
         "edges": found.edges,
         "boundaries": found.boundaries,
+        "population": found.population,
         "counts": table.name,
         "nodes": found.nodes,
         "stream": counts.streams and counts.streams.at(last),
@@ -170,10 +171,13 @@ def _wants_subgraphs(found: Survey) -> bool:
     return found.has_triangles and (bool(found.attributes) or found.usual_stay >= ttl / 2)
 
 
-def _detectors(found: Survey) -> Iterator[str]:
+def _detectors(found: Survey, folder: Path) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
         yield from _scan(f"{stream}-clusters", [f"stream: {_quoted(stream)}"], times, 1)
+        if found.population:
+            yield "      # Rates are of these people, and adjusted for any `strata`."
+            yield f"      population: {_quoted(_seen_from(folder, found.population))}"
         if found.report_delays:
             days = math.ceil(np.median(np.concatenate(found.report_delays)) / DAY)
             yield "      # Half of the cases are reported within this. The rest count as they come."

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pydantic
 from ruamel.yaml import YAML
@@ -12,6 +12,7 @@ from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
 
+from graphvigil.files.population import read_census
 from graphvigil.files.text import read_utf8
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
@@ -72,7 +73,8 @@ def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settin
 def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) -> _S:
     """Build `section`, or raise `SettingError` for the first mistake."""
     try:
-        return section.model_validate(given, context={"folder": folder})
+        built = section.model_validate(given, context={"folder": folder})
+        return cast(_S, _with_censuses(built)) if isinstance(built, Settings) else built
     except pydantic.ValidationError as error:
         first = error.errors()[0]
     keys, raised = first["loc"], first.get("ctx", {}).get("error")
@@ -80,6 +82,16 @@ def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) 
         keys = (*keys, raised.key)
     plain = {"missing": "this key is required", "model_type": "this needs keys and values under it"}
     raise SettingError(keys, str(raised or plain.get(first["type"], first["msg"])))
+
+
+def _with_censuses(settings: Settings) -> Settings:
+    """With each scan's `population` read, so that a change in the table is one of settings."""
+    detectors = list(settings.detectors)
+    for at, detector in enumerate(detectors):
+        if detector.key == "scan" and isinstance(path := detector.options.population, Path):
+            scan = detector.options.model_copy(update={"population": read_census(path, settings)})
+            detectors[at] = detector.model_copy(update={"scan": scan})
+    return settings.model_copy(update={"detectors": detectors})
 
 
 def _expanded(value: Any, keys: Keys) -> Any:

@@ -8,13 +8,19 @@ import numpy as np
 
 from graphvigil.files.cells import Rows
 from graphvigil.files.column import Column, first_rows, grouped, joined
-from graphvigil.files.counts import Counts, amounts_in, refuse_a_stratum_of_sums, strata_columns
-from graphvigil.files.doubts import bare
+from graphvigil.files.counts import (
+    Counts,
+    amounts_in,
+    refuse_a_stratum_of_sums,
+    strata_columns,
+    strata_of,
+)
 from graphvigil.files.table import Table, listed, option, read_table
 from graphvigil.files.timeline import Timeline, calendar_unit, on_the_wall
 from graphvigil.files.times import read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.kernels import Array
 from graphvigil.scanstats.expected import Standardised
+from graphvigil.stream.detectors.scan.census import Census, stratum_key
 from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
@@ -79,28 +85,45 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 
 
 def from_censuses(people: Rows, counts: Counts, timeline: Timeline) -> People:
-    """From a table of its own, whose parts add up. A bare year or month stands for its middle."""
-    table, amounts = people.table, amounts_in(people.table, "population")
+    """From a table of its own, whose parts add up."""
+    table, (amounts, times) = people.table, _censuses(people.table)
+    if np.ptp(times) and not counts.times.columns:
+        column = next(iter(time_columns(table).values()))
+        example = option("where", f"{column.name}={column.at(0)}")
+        raise table.error(f"it has several times, and the counts have none; choose as in {example}")
+    if np.ptp(times) and abs(times).max() < 1e6 < abs(timeline.steps).max():
+        raise table.error("its times are small numbers, and not dates; write years in full")
+    layers = [c for c in strata_columns(counts.table) if table.named(c.name) is not None]
+    return _people(people, amounts, times, counts, timeline, layers, repeated=False)
+
+
+def read_census(source: Any, options: TableSettings) -> Census:
+    """A table of populations, for a scan that watches a stream."""
+    table = population_table(source, options, timed=True)
+    (amounts, times), ids, layers = _censuses(table), table.ids("node"), strata_columns(table)
+    names = list(dict.fromkeys(options.strata)) or [layer.name for layer in layers]
+    places = [at for at, name in enumerate(names) if table.named(name) is not None]
+    if lacking := [name for name in names if table.named(name) is None]:
+        table.warn(f"it has no {listed(lacking)}, so expected counts are not adjusted for that.")
+    codes, spelt = strata_of(layers) or (np.zeros(len(table), int), [""])
+    strata, merged = np.unique(
+        ["|".join(map(stratum_key, s.split("|"))) for s in spelt], return_inverse=True
+    )
+    cells = merged[codes], times, ids.codes
+    censuses, people = _by_census(table, amounts, *cells, sizes=(len(strata), len(ids.names)))
+    return Census(ids.names, strata.tolist(), places, censuses, people)
+
+
+def _censuses(table: Table) -> tuple[Array, Array]:
+    """By row, the people and the time. A bare year or month stands for its middle."""
+    amounts, times = amounts_in(table, "population"), read_times(table)
     table.refuse(np.isnan(amounts), lambda row: table.not_a_number(table["population"], row))
-    times = read_times(table)
     parts = table.others(table["node"], table["population"], *times.columns)
     if not times.columns:
         refuse_a_time_passed_over(table, parts)
     seconds = np.nan_to_num(on_the_wall(times.seconds, table.options.timezone))
-    if np.ptp(seconds) and not counts.times.columns:
-        name = times.columns[0].name
-        example = option("where", f"{name}={times.columns[0].at(0)}")
-        raise table.error(f"it has several times, and the counts have none; choose as in {example}")
-    if 0 < np.ptp(seconds) < 1e6 and abs(seconds).max() < 1e6 < abs(timeline.steps).max():
-        raise table.error(
-            "its times are small numbers, and the counts' are dates; write years in full"
-        )
-    _refuse_doubtful_sums(people, seconds, parts, amounts)
-    seconds += (calendar_unit(seconds) or 0) / 2
-    layers = [
-        layer for layer in strata_columns(counts.table) if table.named(layer.name) is not None
-    ]
-    return _people(people, amounts, seconds, counts, timeline, layers, repeated=False)
+    _refuse_doubtful_sums(table, seconds, parts, amounts)
+    return amounts, seconds + (calendar_unit(seconds) or 0) / 2
 
 
 def from_column(people: Rows, counts: Counts, timeline: Timeline) -> People:
@@ -148,17 +171,34 @@ def _people(
     *,
     repeated: bool = True,
 ) -> People:
-    """Rows of one stratum, time and node add up, unless they are `repeated` readings of it."""
     cases, strata = _matched(counts.table, rows.table, layers)
     known = ~np.isnan(amounts) & (rows.places >= 0)
-    censuses, which = np.unique(times[known], return_inverse=True)
-    censuses = censuses if len(censuses) else np.zeros(1)
-    shape = max(cases.max(initial=0), strata.max(initial=0)) + 1, len(censuses), rows.shape[-1]
-    _check_size(rows.table, size := np.prod(shape))
-    cells = np.ravel_multi_index((strata[known], which, rows.places[known]), shape)
-    sums, readings = (np.bincount(cells, w, size).reshape(shape) for w in (amounts[known], None))
-    numbers = _filled(sums / np.maximum(readings, 1) if repeated else sums, readings > 0, censuses)
+    sizes = max(cases.max(initial=0), strata.max(initial=0)) + 1, rows.shape[-1]
+    columns = (column[known] for column in (amounts, strata, times, rows.places))
+    censuses, numbers = _by_census(rows.table, *columns, sizes=sizes, repeated=repeated)
     return People(numbers, timeline.weights(censuses), cases, [layer.name for layer in layers])
+
+
+def _by_census(
+    table: Table,
+    amounts: Array,
+    strata: Array,
+    times: Array,
+    places: Array,
+    *,
+    sizes: tuple[int, int],
+    repeated: bool = False,
+) -> tuple[Array, Array]:
+    """The times, and the people by stratum, time and node, of which `sizes` counts the first and
+    the last. The rows of one cell add up, unless they are `repeated` readings of it."""
+    censuses, which = np.unique(times, return_inverse=True)
+    censuses = censuses if len(censuses) else np.zeros(1)
+    shape = sizes[0], len(censuses), sizes[1]
+    _check_size(table, size := np.prod(shape))
+    cells = np.ravel_multi_index((strata, which, places), shape)
+    sums, readings = (np.bincount(cells, w, size).reshape(shape) for w in (amounts, None))
+    people = sums / np.maximum(readings, 1) if repeated else sums
+    return censuses, _filled(people, readings > 0, censuses)
 
 
 def _filled(numbers: Array, given: Array, times: Array) -> Array:
@@ -170,19 +210,19 @@ def _filled(numbers: Array, given: Array, times: Array) -> Array:
 
 
 def _matched(counts: Table, people: Table, layers: list[Column]) -> tuple[Array, Array]:
-    """The stratum of each row of both tables. `01` is `1`, and `Male` is `male`."""
+    """The stratum of each row of both tables."""
     codes = [np.zeros(len(counts) + len(people), int)]
     for layer in layers:
         places, names = joined("", [layer, people.named(layer.name) or layer]).coded
-        spellings = [bare(name) or name[:1] for name in names]
+        spellings = list(map(stratum_key, names))
         codes.append(np.unique(spellings, return_inverse=True)[1][places])
     strata = np.unique(grouped(*codes), return_inverse=True)[1]
     return strata[: len(counts)], strata[len(counts) :]
 
 
-def _refuse_doubtful_sums(people: Rows, times: Array, parts: list[Column], amounts: Array) -> None:
+def _refuse_doubtful_sums(table: Table, times: Array, parts: list[Column], amounts: Array) -> None:
     """A node's rows of one time must differ in some column, and none may be the others' sum."""
-    table, moments = people.table, grouped(people.table["node"].coded.codes, times)
+    moments = grouped(table["node"].coded.codes, times)
     first = first_rows(moments)
     parts = [part for part in parts if (part.coded.codes != part.coded.codes[first]).any()]
     table.refuse(

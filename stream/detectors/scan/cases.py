@@ -98,16 +98,17 @@ class Cases:
         """Give the alerts of one period's scan their cases. The `former` incidents preceded it."""
         if not (self._mentions or len(self._retired)):
             return
-        periods, began = self._ledger.periods, {i.name: i.began for i in former.open}
+        periods, incidents = self._ledger.periods, {i.name: i for i in former.open}
         for alert in sorted(alerts, key=lambda alert: "merged_into" not in alert.evidence):
             told, evidence = self._told.setdefault(alert.incident, set()), alert.evidence
             if alert.status == "resolved":
                 del self._told[alert.incident]
-                first, last = int(periods.holding(began[alert.incident])), period
+                ended = incidents[alert.incident]
+                nodes, first, last = ended.told_nodes, int(periods.holding(ended.began)), period
             else:
                 first = int(periods.holding(parse_time(evidence["period_start"])))
-                last = first + evidence["window"] - 1
-            cases = self._within(set(alert.nodes), range(first, last + 1), period)
+                nodes, last = frozenset(alert.nodes), first + evidence["window"] - 1
+            cases = self._within(nodes, range(first, last + 1), period)
             new = [key for key in cases if key not in told]
             evidence |= {"case_count": len(cases), "cases": cases[-MAX_CASES:]}
             evidence["new_cases"] = new[-MAX_CASES:]

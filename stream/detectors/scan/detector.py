@@ -24,6 +24,7 @@ from graphvigil.stream.detectors.scan.reader import Reader
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.record import AnalystRecord, analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.standard import Standard, StandardRecord
 from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
 from graphvigil.stream.events.checks import MAX_AMOUNT
 from graphvigil.stream.events.times import format_duration, format_time
@@ -46,6 +47,7 @@ class ScanRecord(Record):
     analyst: AnalystRecord
     ledger: LedgerRecord
     cases: CasesRecord
+    standard: StandardRecord
     closable: float
     strata: list[str]
     peers: PeersRecord
@@ -73,6 +75,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Takes each period in place of the analyst."""
         self._strata: dict[str, int] = {}
         self._cases = Cases(self.ledger, graph, setup.horizon + self.delay)
+        self._standard = Standard(settings, graph)
         self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
         self._edges = EdgeHistory(graph, self.periods)
         self._columns = ColumnHistory(graph, settings.columns)
@@ -119,12 +122,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         if self.ledger.due > self._closable:
             self.waiting_since = math.inf
             return None
-        closed = self.ledger.close(self._closable)
+        closed = self._standard.weighed(self.ledger.close(self._closable), list(self._strata))
         self.analyst.incidents = self.incidents.copy()
         reading = self._reader.reading(
             closed, None if self.divert else self.analyst.roster.counting
         )
-        return partial(self._analyse, reading, closed.late)
+        return partial(self._analyse, self._standard.as_population(reading), closed.late)
 
     def forget(self, before: float) -> float:
         """It holds counts and edges by their nodes' numbers."""
@@ -145,6 +148,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             record_of(self.analyst),
             self.ledger.record(),
             self._cases.record(),
+            self._standard.record(),
             self._closable,
             list(self._strata),
             self._peers.record(),
@@ -164,6 +168,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
         self.ledger.restore(record.ledger)
         self._cases.restore(record.cases)
+        self._standard.restore(record.standard)
         self._peers.restore(record.peers)
         self._edges.restore(record.edges)
         self._columns.snapshots = record.columns

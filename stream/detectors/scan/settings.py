@@ -15,6 +15,7 @@ from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.scanstats.surveillance.baseline import Design
 from graphvigil.scanstats.surveillance.control import FLOWS, Control
 from graphvigil.stream.detectors.scan.calendar import rhythm_of
+from graphvigil.stream.detectors.scan.census import Census
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
 from graphvigil.stream.settings.base import (
@@ -91,6 +92,14 @@ def _origin_text(origin: float) -> str:
     return format_time(origin).removesuffix("Z" * (type(origin) is WallTime))
 
 
+def _population(given: object, info: pydantic.ValidationInfo) -> Path | Census:
+    return Census.read(given) if isinstance(given, dict) else beside_file(Path(str(given)), info)
+
+
+def _population_written(population: Path | Census) -> object:
+    return population.as_written if isinstance(population, Census) else str(population)
+
+
 class ScanSettings(SearchSettings):
     stream: Name | None = None
     count: Literal["edges", "peers", "new-peers"] | None = None
@@ -102,6 +111,11 @@ class ScanSettings(SearchSettings):
     grace: Duration | None = None
     window: int = Field(7, ge=1, le=60)
     baseline: Literal["learnt", "population", "permutation"] = "learnt"
+    population: (
+        Annotated[Path | Census, PlainValidator(_population), PlainSerializer(_population_written)]
+        | None
+    ) = None
+    """A path, until the configuration's tables have been read."""
     recurrence: Span | None = None
     calibration: Literal["history", "monte-carlo"] = "history"
     replicates: int = Field(999, ge=19, le=10**5)
@@ -166,6 +180,8 @@ class ScanSettings(SearchSettings):
             raise ValueError("`recurrence` is a duration, and must be longer than `period`")
         if (self.field and self.count != "edges") or ("at" in given and not self.count):
             raise ValueError("`field` goes with `count: edges`, and `at` with any `count`")
+        if self.population and (self.count or self.baseline == "permutation"):
+            raise ValueError("`population` goes with a `stream`, and not with `permutation`")
         if "replicates" in given and self.calibration == "history":
             raise ValueError("`replicates` goes with `calibration: monte-carlo`")
         if "window" in given and self.window > self.window_lengths[-1]:

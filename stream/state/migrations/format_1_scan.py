@@ -31,6 +31,7 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
         "analyst": analyst_from(old["analyst"], scan),
         "ledger": _ledger(book, scan, numbers),
         "cases": {"latest": {}, "mentions": {}, "told": {}, "retired": np.empty(0, np.uint64)},
+        "standard": {"strata": {}, "people": {}},
         "closable": -math.inf,
         "strata": [],
         "peers": {

@@ -21,7 +21,7 @@ def expecting(day):
     """Each node expects one case, and then the day ends."""
     stated = {"op": "count", "stream": "flu", "time": day * DAY, "value": 0, "baseline": 1}
     closing = {"op": "heartbeat", "time": (day + 1) * DAY}
-    return [*(stated | {"node": node} for node in "ab"), closing]
+    return [*(stated | {"node": node} for node in "abc"), closing]
 
 
 def held(monitor):
@@ -39,12 +39,15 @@ def test_a_case_counts_once_where_and_when_it_was_last_said_to_be():
 
 
 def test_alerts_list_their_cases_and_say_which_are_new():
-    monitor = Monitor(CONFIG | {"detectors": [{"name": "d", "scan": {"stream": "flu"}}]})
+    scan = {"stream": "flu", "calibration": "monte-carlo", "replicates": 199}
+    monitor = Monitor(CONFIG | {"detectors": [{"name": "d", "scan": scan}]})
     early, later = [f"e{n}" for n in range(9)], [f"l{n:02}" for n in range(30)]
-    calm = [case("elsewhere", "b", 1), case("moved", "a", 1), case("moved", "b", 1)]
+    calm = [case("moved", "a", 1), case("moved", "c", 1)]
     (firing,) = monitor.feed([*calm, *(case(k, "a", 1) for k in early), *expecting(1)])
     assert firing["evidence"]["cases"] == firing["evidence"]["new_cases"] == early
-    (update,) = monitor.feed([*(case(k, "a", 2) for k in later), *expecting(2)])
+    spread = [case(key, "ab"[n % 2], 2) for n, key in enumerate(later)]
+    edge = {"op": "edge", "source": "a", "target": "b", "time": 2 * DAY}
+    (update,) = monitor.feed([edge, *spread, *expecting(2)])
     assert update["evidence"]["new_cases"] == later
     assert len(update["evidence"]["cases"]) == update["evidence"]["observed"]
     rest = [case("last", "a", 3), *(event for day in range(3, 20) for event in expecting(day))]

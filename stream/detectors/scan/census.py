@@ -1,0 +1,60 @@
+"""Populations by node, time and stratum, as a scan's settings hold them."""
+
+import base64
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.expected import interpolation
+
+
+def stratum_key(cell: str) -> str:
+    """The form in which the cells of strata are compared: `01` is `1`, and `Male` is `male`."""
+    text = " ".join(cell.split()).casefold().removesuffix(".0")
+    return text.lstrip("0") or text[:1]
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """The people at each of some `times`, by stratum, time and node."""
+
+    ids: list[str]
+    strata: list[str]
+    """Each is its cells' keys, joined by `|`."""
+    layers: list[int]
+    """Which cells of a count's stratum those are."""
+    times: Array
+    people: Array
+
+    def at(self, time: float) -> Array:
+        """By stratum and node, on the line between the two nearest times."""
+        return np.asarray(interpolation(self.times, np.array([time]))[0] @ self.people)
+
+    def stratum_of(self, name: str) -> str:
+        """The name here of a count's stratum, which may not be among `strata`."""
+        cells = name.split("|")
+        return "|".join(stratum_key(cells[at]) for at in self.layers if at < len(cells))
+
+    @cached_property
+    def as_written(self) -> dict[str, Any]:
+        """Plain data, so that a stored state has the populations that it ran with."""
+        np.save(file := io.BytesIO(), self.people)
+        plain = {"ids": self.ids, "strata": self.strata, "layers": self.layers}
+        return plain | {
+            "times": self.times.tolist(),
+            "people": base64.b64encode(file.getvalue()).decode(),
+        }
+
+    @classmethod
+    def read(cls, written: dict[str, Any]) -> Self:
+        """The census that was `as_written`."""
+        try:
+            people = np.load(io.BytesIO(base64.b64decode(written["people"])))
+            names = written["ids"], written["strata"], written["layers"]
+            return cls(*names, np.array(written["times"]), people)
+        except (KeyError, TypeError, EOFError):
+            raise ValueError("give the path of a table of populations") from None

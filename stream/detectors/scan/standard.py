@@ -1,0 +1,121 @@
+"""Indirect standardisation of a stream: each stratum's people weigh as much as its rate."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.detectors.scan.ledger import Closed
+from graphvigil.stream.detectors.scan.reading import Reading
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.records import Record
+
+_MEMORY = 0.99
+"""What is left of a period's say in the rates, a period later."""
+_PRIOR = 0.5
+"""The cases that a stratum is taken to have had at the common rate."""
+
+
+class StandardRecord(Record):
+    """By stratum, its cases and those that the common rate gave it; and each node's last people."""
+
+    strata: dict[str, tuple[float, float]]
+    people: dict[str, float]
+
+
+class Standard:
+    """Turns denominators by stratum, or a census, into one standardised denominator for each node.
+
+    A stratum's weight is its cases over what it would have had at each period's common rate, so
+    neither the season nor an outbreak in all strata alike moves it.
+    """
+
+    def __init__(self, settings: ScanSettings, graph: LiveGraph) -> None:
+        assert not isinstance(settings.population, Path), "the table has not been read"
+        self._settings, self._graph, self._census = settings, graph, settings.population
+        self._strata: dict[str, tuple[float, float]] = {}
+        self._people: dict[str, float] = {}
+
+    def weighed(self, closed: Closed, parts: list[str]) -> Closed:
+        """The period with its denominators standardised. `parts` names the strata from 1 on."""
+        entries, census, names = closed.entries, self._census, ["", *parts]
+        if census:
+            places = {name: at for at, name in enumerate(census.strata)}
+            own = np.array([places.get(census.stratum_of(name), len(places)) for name in names])
+            entries, names = entries[entries["field"] != DENOMINATOR], [*census.strata, "|other"]
+            entries["part"] = own[entries["part"]]
+            entries = joined([entries, self._counted(closed.period)])
+        elif not (self._settings.stream and parts):
+            return closed
+        weights = self._learn(entries, names)
+
+        def weighed(entries: Array) -> Array:
+            entries, people = entries.copy(), entries["field"] == DENOMINATOR
+            entries["amount"][people] *= weights[entries["part"][people]]
+            return entries
+
+        def late(entries: Array) -> Array:
+            return entries[entries["field"] != DENOMINATOR] if census else weighed(entries)
+
+        amended = [
+            replace(
+                one, before=None if one.before is None else late(one.before), after=late(one.after)
+            )
+            for one in closed.amended
+        ]
+        return replace(closed, entries=weighed(entries), amended=amended)
+
+    def as_population(self, reading: Reading) -> Reading:
+        """Under `baseline: population`, standardised denominators are the nodes' populations."""
+        if self._settings.baseline != "population" or not (self._census or self._strata):
+            return reading
+        known = self._graph.numbers
+        self._people = {n: p for n, p in self._people.items() if n in known} | {
+            **reading.denominators
+        }
+        columns = {**reading.columns, "population": self._people}
+        amendments = [late._replace(denominator=np.nan) for late in reading.amendments]
+        return replace(reading, columns=columns, denominators={}, amendments=amendments)
+
+    def record(self) -> StandardRecord:
+        """What it has learnt, as it is stored."""
+        return StandardRecord(dict(self._strata), self._people)
+
+    def restore(self, record: StandardRecord) -> None:
+        """Take over what was stored."""
+        self._strata, self._people = record.strata, record.people
+
+    def _counted(self, period: int) -> Array:
+        """The census in the middle of a period, as denominators of the nodes in the graph."""
+        assert self._census
+        start, known = self._settings.periods.start, self._graph.numbers
+        people = self._census.at((start(period) + start(period + 1)) / 2)
+        numbers = np.array([known.get(node, -1) for node in self._census.ids])
+        parts, places = np.nonzero((people > 0) & (numbers >= 0))
+        entries = np.zeros(len(parts), ENTRY)
+        entries["node"], entries["part"], entries["field"] = numbers[places], parts, DENOMINATOR
+        entries["amount"] = people[parts, places]
+        return entries
+
+    def _learn(self, entries: Array, names: list[str]) -> Array:
+        """Returns each part's weight. Only a count that is known and has a denominator teaches."""
+        cells, amounts = (
+            entries["node"].astype(np.int64) * len(names) + entries["part"],
+            entries["amount"],
+        )
+        counted, exposed = entries["field"] == COUNT, entries["field"] == DENOMINATOR
+        usable = ~np.isin(cells, cells[np.isnan(amounts)]) & np.isin(cells, cells[exposed])
+        cases, people = (
+            np.bincount(entries["part"][own], np.maximum(amounts[own], 0), len(names))
+            for own in (counted & usable, exposed & usable)
+        )
+        learnt = np.array([self._strata.get(name, (0.0, 0.0)) for name in names])
+        if people[0 if self._census else 1 :].any():  # The part 0 is of no stratum.
+            learnt = _MEMORY * learnt + np.c_[cases, people * (cases.sum() / people.sum())]
+            self._strata = {
+                n: (c, e) for n, (c, e) in zip(names, learnt.tolist(), strict=True) if e
+            }
+        return np.asarray((learnt[:, 0] + _PRIOR) / (learnt[:, 1] + _PRIOR))
