@@ -9,8 +9,6 @@ from types import SimpleNamespace
 from graphvigil.files.records import graph_batches
 from graphvigil.ranking import scored_query
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
-from graphvigil.stream.events import columns
-from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.settings.graph import GraphSettings
 from tests.support.outside import DATA
 
@@ -28,15 +26,14 @@ def peak_megabytes(usage=None):
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def events_of(name):
-    batches = graph_batches(DATA / name / "nodes.csv", DATA / name / "edges.csv")
-    return [event for batch in batches for event in columns.events_of(batch)]
+def files_of(name):
+    return DATA / name / "nodes.csv", next((DATA / name).glob("edges.csv*"))
 
 
-def scored(events, template="triangle", **options):
-    return scored_query(
-        [batch_of(events)], ScoreSettings(template=template), GraphSettings(), **options
-    )
+def scored(nodes, edges, template="triangle", **options):
+    """`nodes` and `edges` are files or data frames."""
+    settings = ScoreSettings(template=template)
+    return scored_query(graph_batches(nodes, edges), settings, GraphSettings(), **options)
 
 
 def scores_by_nodes(query):

@@ -6,8 +6,7 @@ Dirichlet(0.5) and links its closest pairs, up to a mean degree of 4.
 
 import networkx as nx
 import numpy as np
-
-from graphvigil.stream.events.schema import Edge, Node
+import pandas as pd
 
 GROUPS = 10
 
@@ -26,11 +25,7 @@ def clean_graph(nodes, attributes, random):
     return graph, values, random.permutation(triangles)
 
 
-def node_event(node, values, time=0.0):
-    attrs = {f"a{i}": value for i, value in enumerate(values[node].tolist())}
-    return Node(str(node), attrs=attrs, time=time)
-
-
-def events_for(graph, values):
-    edges = [Edge(str(u), str(v), time=0.0) for u, v in graph.edges]
-    return [node_event(node, values) for node in graph] + edges
+def frames_for(graph, values):
+    """The node table and the edge table."""
+    nodes = pd.DataFrame(values).add_prefix("a").assign(id=range(len(values)))
+    return nodes, pd.DataFrame(graph.edges, columns=["source", "target"])

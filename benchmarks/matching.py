@@ -5,13 +5,13 @@ from collections import defaultdict
 import networkx as nx
 import numpy as np
 
-from benchmarks.common import events_of, timed
+from benchmarks.common import files_of, timed
+from graphvigil.files.records import graph_batches
 from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.matching import Matcher
 from graphvigil.scoring.templates import template_from
-from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.graph.live import LiveGraph, as_starting
 
 
 def _same_search(edges, removals, size):
@@ -90,12 +90,9 @@ def _clique_search(edges, removals, size):
 
 
 def matching():
-    warm_up(True, [], lambda: None)
     live = LiveGraph()
-    for event in events_of("four_area"):
-        event.time = 0.0
-        live.apply(event)
-    live.flush()
+    for batch in graph_batches(*files_of("four_area")):
+        live.apply(live.number(as_starting(batch)))
     draw = np.random.default_rng(0)
     added, removed = (draw.permutation(live.edges.adjacency.edges()) for _ in range(2))
     changes = [np.c_[added, added[:, 0] * 0 + 1], np.c_[removed, removed[:, 0] * 0]]

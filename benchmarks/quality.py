@@ -1,18 +1,15 @@
 """Whether the right subgraphs are found, and the right nodes blamed."""
 
-import copy
 import csv
 from collections import defaultdict
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
-from benchmarks.common import DATA, events_of, scored, scores_by_nodes
-from benchmarks.generator import clean_graph, events_for, node_event
+from benchmarks.common import DATA, files_of, scored, scores_by_nodes
+from benchmarks.generator import clean_graph, frames_for
 from graphvigil.scoring.baselines import METHODS
-from graphvigil.stream.config import Settings
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.schema import Node
 
 
 def synthetic():
@@ -28,7 +25,7 @@ def synthetic():
             values[tampered] = random.random((len(tampered), attributes))
             near = {str(other) for node in tampered for other in graph[node]}
             for method in METHODS:
-                query = scored(events_for(graph, values), method=method)
+                query = scored(*frames_for(graph, values), method=method)
                 slots = query.ranked(query.scorer.matches.slots)
                 true = [not near.isdisjoint(query.describe(slot)["nodes"]) for slot in slots]
                 results[method].append(np.mean(true[: sum(true)]))
@@ -45,51 +42,21 @@ def synthetic():
     )
 
 
-def tampering():
-    """Triangles get fresh attributes one after another, a tick each, until 5% have."""
-    caught = []
-    for seed, attributes in product(range(3), (4, 6, 10)):
-        random = np.random.default_rng([seed, attributes])
-        graph, values, triangles = clean_graph(2000, attributes, random)
-        core = Engine(Settings(detectors=[{"name": "d", "subgraph": {"template": "triangle"}}]))
-        core.start_from(events_for(graph, values))
-        chosen, firing = triangles[: round(0.05 * len(triangles))], {}
-        alerts = core.tick()
-        calm = len(alerts)
-        for time, triangle in enumerate(chosen, 1):
-            values[triangle] = random.random((3, attributes))
-            for node in triangle:
-                core.apply(node_event(node, values, float(time)))
-            alerts += core.tick()
-        for alert in alerts:
-            firing[alert.incident] = set(alert.nodes) if alert.status != "resolved" else set()
-        found = [any(set(map(str, t)) <= nodes for nodes in firing.values()) for t in chosen]
-        caught.append([np.mean(found), *map(np.mean, np.array_split(found, 4)), calm])
-    overall, first, _, _, last, calm = np.mean(caught, axis=0)
-    print(f"In a firing incident: {overall:.1%}; first quarter {first:.1%}, last {last:.1%}")
-    print(f"Incidents on the clean graph: {calm:.1f} on average")
-
-
 def robustness():
     """How much of the top 2% of four_area's triangles a nuisance column leaves in place."""
-    events, random = events_of("four_area"), np.random.default_rng(0)
+    nodes, edges = files_of("four_area")
+    nodes, random = pd.read_csv(nodes), np.random.default_rng(0)
 
-    def top(events):
-        scores = scores_by_nodes(scored(events))
+    def top(nodes):
+        scores = scores_by_nodes(scored(nodes, edges))
         return set(sorted(scores, key=lambda nodes: (-scores[nodes], nodes))[: len(scores) // 50])
 
-    def with_column(value):
-        for event in map(copy.copy, events):
-            if isinstance(event, Node):
-                event.attrs = event.attrs | {"extra": value(event)}
-            yield event
-
-    clean = top(events)
-    for name, value in (
-        ("a flag set on one node", lambda event: float(event.id == events[0].id)),
-        ("a random lognormal column", lambda _: random.lognormal()),
+    clean = top(nodes)
+    for name, column in (
+        ("a flag set on one node", 1.0 * (nodes.index == 0)),
+        ("a random lognormal column", random.lognormal(size=len(nodes))),
     ):
-        print(f"With {name}: {len(top(with_column(value)) & clean) / len(clean):.0%} stay")
+        print(f"With {name}: {len(top(nodes.assign(extra=column)) & clean) / len(clean):.0%} stay")
 
 
 def disney():
@@ -98,7 +65,7 @@ def disney():
         labelled = [row["id"] for row in csv.DictReader(file)]
     for template in ("triangle", "a-b"):
         by_node = defaultdict(list)
-        for nodes, score in scores_by_nodes(scored(events_of("disney"), template)).items():
+        for nodes, score in scores_by_nodes(scored(*files_of("disney"), template)).items():
             for node in nodes:
                 by_node[node].append(score)
         means = {node: np.mean(scores) for node, scores in by_node.items()}

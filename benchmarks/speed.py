@@ -1,8 +1,6 @@
-"""Scoring on real graphs."""
+"""Scoring all matches of real graphs."""
 
-import copy
 import os
-import random
 import subprocess
 import sys
 
@@ -10,16 +8,16 @@ import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
 from scipy import sparse
 
-from benchmarks.common import DATA, events_of, peak_megabytes, scored, timed
-from graphvigil import Monitor
-from graphvigil.scoring.matches import DIRTY, NEW, SCORED
+from benchmarks.common import files_of, peak_megabytes, scored, timed
+from benchmarks.ticks import triangles, warm
+from graphvigil.files.records import graph_batches
+from graphvigil.scoring.matches import DIRTY
 from graphvigil.scoring.solving import Solver
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
-from graphvigil.stream.events.schema import Edge, Node, RemoveEdge
-from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.graph.live import LiveGraph, as_starting
+from tests.support.engines import engine_of
 
 
 def printed_lp(graph, match):
@@ -49,114 +47,89 @@ def printed_lp(graph, match):
     return solver.variable_value(size) - solver.variable_value(size + 1), spent.cpu
 
 
-def scoring():
-    warm_up(True, [], lambda: None)
-    files = [f"--{name}={DATA / 'four_area' / name}.csv" for name in ("nodes", "edges")]
-    command = [sys.executable, "-m", "graphvigil", "score", *files, "--template=triangle"]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def _command(name, *options):
+    """The resources that `graphvigil score` uses, from start to exit."""
+    nodes, edges = files_of(name)
+    command = [sys.executable, "-m", "graphvigil", "score", f"--nodes={nodes}", f"--edges={edges}"]
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([*command, "--template=triangle", *options], **silent)
     _, status, usage = os.wait4(process.pid, 0)
     assert not status
-    cpu = usage.ru_utime + usage.ru_stime
+    return usage.ru_utime + usage.ru_stime, peak_megabytes(usage)
 
-    events = events_of("four_area")
-    with timed() as loaded:
-        query = scored(events)
-    graph, matches = query.values.graph, query.scorer.matches
-    sample = np.random.default_rng(0).choice(matches.slots, 1000, replace=False)
-    scores, times = np.array([printed_lp(graph, matches.nodes[slot]) for slot in sample]).T
-    printed = times.mean() * len(matches)
-    print(f"LP as printed: {times.mean() * 1000:.1f} ms a triangle, so {printed:.0f} s in all")
-    print(
-        f"  largest difference in score: {np.abs(scores - query.scorer.scores[sample]).max():.1e}"
-    )
-    print(
-        f"Building, matching, scoring: {loaded.cpu:.1f} s of CPU, ratio {printed / loaded.cpu:.0f}"
-    )
-    print(f"`score`, start to exit: {cpu:.1f} s of CPU, ratio {printed / cpu:.0f}")
-    print(f"  {peak_megabytes(usage):.0f} MB")
 
-    walls = {1: [], 2: []}
-    for workers in (1, 2) * 3:
-        query.scorer.solver, query.scorer.weights[:] = Solver(workers), 0
-        matches.status[matches.slots] = DIRTY
+def _as_printed(listing, count):
+    """The CPU time that the LP as printed would take for all matches, from that many."""
+    scorer = listing.scorer
+    sample = np.random.default_rng(0).choice(scorer.matches.slots, count, replace=False)
+    graph, nodes = listing.values.graph, scorer.matches.nodes
+    scores, times = np.array([printed_lp(graph, nodes[slot]) for slot in sample]).T
+    total = times.mean() * len(scorer.matches)
+    print(f"LP as printed: {times.mean() * 1000:.1f} ms a triangle, so {total:.0f} s in all")
+    print(f"  largest difference in score: {np.abs(scores - scorer.scores[sample]).max():.1e}")
+    return total
+
+
+def scoring():
+    """four_area, from its files."""
+    warm()
+    nodes, edges = files_of("four_area")
+    with timed() as watching:
+        monitor = triangles({"nodes": nodes, "edges": edges})
+        monitor.tick()
+    with timed() as exact:
+        listing = scored(nodes, edges)
+    printed, (cpu, megabytes) = _as_printed(listing, 1000), _command("four_area")
+    for work, spent in (
+        ("A detector, until all outliers are known", watching.cpu),
+        ("Every score", exact.cpu),
+        (f"`score`, start to exit, in {megabytes:.0f} MB", cpu),
+    ):
+        print(f"{work}: {spent:.2f} s of CPU, ratio {printed / spent:.0f}")
+    detector, threshold = engine_of(monitor).detectors["d"], listing.ranking(1)["threshold"]
+    print(
+        f"The detector's threshold is {detector.threshold / threshold - 1:+.1%} off the exact one; "
+        f"GLOP solved {detector.work.solved:,} LPs for it"
+    )
+
+    walls, scorer = {}, listing.scorer
+    for workers in (1, 2):
+        scorer.solver, scorer.known.weights[:] = Solver(workers), 0
+        scorer.matches.status[scorer.matches.slots] = DIRTY
         with timed() as spent:
-            work = query.score()
-        walls[workers].append(spent.wall)
-    one, two = np.median(walls[1]), np.median(walls[2])
-    print(f"{work.dirtied:,} distinct LPs, {work.solved:,} solved by GLOP")
-    print(f"Scoring alone: {one:.1f} s on one core, {two:.1f} s on two, ratio {one / two:.2f}")
+            work = scorer.score(listing.values.graph)
+        walls[workers] = spent.wall
+    print(f"Every score takes {work.dirtied:,} distinct LPs, {work.solved:,} solved by GLOP")
+    print(f"Two cores are {walls[1] / walls[2]:.2f} times as fast as one")
 
 
-def _copies(events, count):
-    yield from events
-    for number in range(1, count):
-        for event in map(copy.copy, events):
-            if isinstance(event, Node):
-                event.id = f"{number}/{event.id}"
-            else:
-                event.source, event.target = f"{number}/{event.source}", f"{number}/{event.target}"
-            yield event
+def dense():
+    """uci_messages, whose neighbourhoods are large."""
+    warm()
+    cpu, megabytes = _command("uci_messages", "--all")
+    printed = _as_printed(scored(*files_of("uci_messages")), 10)
+    print(f"`score --all`: {cpu:.1f} s of CPU in {megabytes:.0f} MB, ratio {printed / cpu:.0f}")
 
 
-def updates():
-    """500 random edges are each deleted and put back, as events, with a tick after each."""
-    warm_up(True, [], lambda: None)
-    events = events_of("four_area")
-    edges = random.Random(0).sample([e for e in events if isinstance(e, Edge)], 500)
-    means = []
-    for copies in (1, 10):
-        monitor = Monitor({"detectors": [{"name": "d", "subgraph": {"template": "triangle"}}]})
-        core = monitor._replay.core
-        core.start_from(_copies(events, copies))
-        with timed() as full:
-            monitor.tick()
-        detector, times = core.subgraphs[0], []
-        dirtied, solved = detector.dirtied, detector.solved
-        for edge in edges:
-            for kind in (RemoveEdge, Edge):
-                with timed() as spent:
-                    core.apply(kind(edge.source, edge.target, time=0.0))
-                    monitor.tick()
-                times.append(spent.cpu)
-        dirtied, solved = detector.dirtied - dirtied, detector.solved - solved
-        means.append(np.mean(times))
-        median, high = np.percentile(times, [50, 99]) * 1000
-        print(
-            f"{copies} x four_area: full scoring {full.cpu:.1f} s of CPU; "
-            f"an update {means[-1] * 1000:.1f} ms (1/{full.cpu / means[-1]:.0f}), "
-            f"median {median:.1f} ms, 99th percentile {high:.0f} ms; "
-            f"{dirtied / len(times):.0f} LPs dirtied, {1 - solved / dirtied:.0%} settled unsolved"
-        )
-    print(f"Ten copies cost {means[1] / means[0]:.2f} times as much an update")
-
-
-def yeast():
-    warm_up(True, [], lambda: None)
+def yeast(count=500):
+    warm()
     live = LiveGraph()
-    values = ScaledValues(live, None, ())
-    query = StandingQuery(live, values, ScoreSettings(template="triangle"), Solver())
-    for event in events_of("yeast"):
-        event.time = 0.0
-        live.apply(event)
-    live.flush()
-    query.match()
-    matches = query.scorer.matches
-    sample = np.random.default_rng(0).choice(matches.slots, 500, replace=False)
-    matches.status[np.isin(matches.status, (NEW, DIRTY))] = SCORED
-    matches.status[sample] = DIRTY
-    with timed() as ours:
-        query.score()
-    print(
-        f"500 of {len(matches):,} triangles, {len(values.scaling.names)} attributes: "
-        f"{ours.cpu:.1f} s of CPU, {peak_megabytes():.0f} MB"
+    query = StandingQuery(
+        live, ScaledValues(live, None), ScoreSettings(template="triangle"), Solver()
     )
-    few = sample[:10]
-    query.scorer.weights[:], matches.status[few] = 0, DIRTY
-    with timed() as ours:
-        query.score()
-    scores, times = np.array([printed_lp(values.graph, matches.nodes[slot]) for slot in few]).T
+    for batch in graph_batches(*files_of("yeast")):
+        live.apply(live.number(as_starting(batch)))
+    query.take()
+    query.follow()
+    graph, scorer = query.graph, query.scorer
+    sample = np.random.default_rng(0).choice(scorer.matches.slots, 500, replace=False)
+    for some in (sample[:1], sample[:count], sample[:10]):
+        twin = scorer.twin(some)
+        with timed() as ours:
+            twin.score(graph)
+        print(f"{len(some)} of {len(scorer.matches):,} triangles: {ours.cpu:.1f} s of CPU")
+    scores, times = np.array([printed_lp(graph, nodes) for nodes in twin.matches.nodes]).T
     print(
-        f"The first 10: {ours.cpu:.1f} s, as printed {times.sum():.0f} s, ratio "
-        f"{times.sum() / ours.cpu:.0f}; largest difference in score "
-        f"{np.abs(scores - query.scorer.scores[few]).max():.1e}"
+        f"Those as printed: {times.sum():.0f} s, ratio {times.sum() / ours.cpu:.0f}; largest "
+        f"difference in score {np.abs(scores - twin.scores).max():.1e}"
     )

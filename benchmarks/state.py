@@ -9,7 +9,7 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 
-from benchmarks.common import DATA, events_of, scored, timed
+from benchmarks.common import DATA, files_of, scored, timed
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scoring.solving import quietly
@@ -24,7 +24,7 @@ def restart():
     graph = {name: DATA / "four_area" / f"{name}.csv" for name in ("nodes", "edges")}
     detectors = [{"name": "d", "subgraph": {"template": "triangle"}}]
     warm_up(Settings(detectors=detectors))
-    events, rows = events_of("four_area"), []
+    files, rows = files_of("four_area"), []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -35,7 +35,7 @@ def restart():
                 "sources": [{"file": "events.jsonl"}],
             }
             with timed() as scoring:
-                scored(events)
+                scored(*files)
             until_idle(folder, **settings)
             started = time.perf_counter()
             with in_process(folder, **settings):
@@ -80,15 +80,15 @@ class _Weighing(Executor):
 
 def dask():
     """The service's own CPU time for a task bounds the workers that it can keep busy."""
-    events, folder = events_of("four_area"), DATA / "ny_leukemia"
+    files, folder = files_of("four_area"), DATA / "ny_leukemia"
     scan = Model.named("kulldorff").scan(
         read_snapshot(folder / "edges.csv", folder / "counts.csv"), 15
     )
     with timed() as alone:
-        scored(events, cluster=(weighed := _Weighing()))
+        scored(*files, cluster=(weighed := _Weighing()))
     serial = alone.cpu - sum(seconds for _, _, seconds in weighed.tasks)
     works = {
-        "four_area triangles": lambda pool: scored(events, cluster=pool),
+        "four_area triangles": lambda pool: scored(*files, cluster=pool),
         "9,999 replicates": lambda pool: scan.null_scores(np.inf, 9999, 0, quietly, pool),
     }
     print(f"Building the graph, matching and cutting out parcels: {serial:.1f} s of CPU")

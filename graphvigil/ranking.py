@@ -9,6 +9,7 @@ from graphvigil.scoring.attributes import LABEL, Number
 from graphvigil.scoring.baselines import METHODS, score_with
 from graphvigil.scoring.matching import TooManyMatches
 from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.stream.detectors.subgraph.listing import Listing
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues, refuse_text
@@ -28,7 +29,7 @@ def scored_query(
     progress: Progress = quietly,
     workers: int | None = None,
     cluster: Executor | None = None,
-) -> StandingQuery:
+) -> Listing:
     """The scored matches of the graph that `batches` build."""
     if method not in METHODS:
         raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
@@ -46,15 +47,15 @@ def scored_query(
     values.fit(final=True)
     query.take()
     try:
-        query.match(progress)
+        query.follow(progress=progress)
     except TooManyMatches as error:
         raise InputError(
             f"the template {settings.template.text} has {error}; narrow it, or raise that limit"
         ) from None
     if method == "local":
-        query.score(progress)
+        query.scorer.score(values.graph, progress)
     else:
         score_with(method, values.graph, query.scorer)
     if blind := query.blindness():
         log.warning("%s", blind)
-    return query
+    return Listing(live, values, settings, query.scorer)

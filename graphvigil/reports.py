@@ -16,8 +16,8 @@ from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.stream.detectors.histogram import histogram
+from graphvigil.stream.detectors.subgraph.listing import Listing
 from graphvigil.stream.detectors.subgraph.picture import of_match
-from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.graph import pictures
 from graphvigil.stream.web.console import FOLDER
@@ -52,7 +52,7 @@ _PAGE = """<!doctype html>
 
 
 def write_score(
-    path: Path, files: Iterable[Path | None], query: StandingQuery, result: dict[str, Any]
+    path: Path, files: Iterable[Path | None], query: Listing, result: dict[str, Any]
 ) -> None:
     """The matches drawn share no node, or they would all show the same fault."""
     result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots

@@ -27,6 +27,10 @@ EXACT = 2.0**53
 """From here on, whole numbers that differ can be the same float."""
 COMMONEST_SHARE = 0.9
 """An attribute with one value on more nodes than this hardly varies."""
+_CLIPPED, _FEWEST = 0.05, 10
+"""A fit is outgrown once it clips this share of the nodes, and so many,"""
+_SQUEEZED = 10
+"""or once a new one would spread an attribute so many times as wide."""
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 
 
@@ -174,6 +178,25 @@ def fit(columns: Columns, nodes: Array) -> Scaling:
         else:
             attributes.append(attribute)
     return Scaling(attributes, left_out)
+
+
+def outgrown(old: Scaling, new: Scaling, columns: Columns, nodes: Array) -> str | None:
+    """How `old` no longer describes `nodes`, to which `new` is fitted, if that is so."""
+    fitted = {attribute.name: attribute for attribute in new.attributes}
+    if gained := [name for name in fitted if name not in old.names]:
+        return f"`{gained[0]}` can now be used"
+    for attribute in old.attributes:
+        name, better = attribute.name, fitted.get(attribute.name)
+        if type(better) is not type(attribute) or better.columns != attribute.columns:
+            return f"`{name}` has changed: {new.left_out.get(name, better or 'no node has it')}"
+        if isinstance(attribute, Number):
+            raw = raw_column(columns, name, nodes)[None]
+            if (clipped := attribute.clipped(raw)) >= max(_FEWEST, _CLIPPED * len(nodes)):
+                return f"{clipped:,} of {len(nodes):,} values of `{name}` are past its range"
+            before, now = (np.nanstd(a.scaled(raw)) for a in (attribute, better))
+            if now > _SQUEEZED * before:
+                return f"the values of `{name}` have drawn together"
+    return None
 
 
 def _scale(name: str, column: Array) -> Attribute:

@@ -10,8 +10,8 @@ from graphvigil.scoring.levels import budget, excesses
 from graphvigil.scoring.margin import Glop
 from graphvigil.scoring.neighbourhoods import Graph, Lists, gather, identify, members
 from graphvigil.scoring.pairs import classes_of, completed, linked_pairs, shortlist
-from graphvigil.scoring.scorer import Scorer, exactly
-from graphvigil.scoring.solving import Solutions, unsolved
+from graphvigil.scoring.scorer import Scorer
+from graphvigil.scoring.solving import EXACTLY, Solutions, unsolved
 
 METHODS = ("local", "uniform", "global", "partition")
 _SAMPLED_NODES = 200
@@ -36,7 +36,7 @@ def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
     arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, scorer.solver.scratch(graph)
     _set_extremes(*arrays, lists, found := unsolved(weights))
     scorer.record(slots, found)
-    _, scorer.known.members[slots], scorer.known.cutoffs[slots] = identify(lists, arrays[-1])
+    scorer.known.cutoffs[slots] = identify(lists, arrays[-1])[2]
 
 
 def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> Array:
@@ -59,7 +59,7 @@ def _set_partition_weights(graph: Graph, scorer: Scorer, matches: Array, weights
         inside = matches[(parts == part).all(axis=1)][:_TRIES]
         lists = gather(graph, inside, scorer.max_neighbourhood)
         (learnt, levels, sizes, *_), _ = scorer.solver.solve(
-            graph, lists, weights[: len(inside)] * 0, exactly(inside), scorer.c
+            graph, lists, weights[: len(inside)] * 0, np.full(len(inside), EXACTLY), scorer.c
         )
         if (posed := sizes.all(axis=1)).any():
             margins = -levels[posed].sum(axis=1)

@@ -48,6 +48,13 @@ class Matches:
         """For each row of sorted nodes, its slot or -1."""
         return _slots_of(self.table, self._buckets, np.ascontiguousarray(nodes, np.int32))
 
+    def insert(self, nodes: Array) -> Array:
+        """Add some absent rows of sorted nodes, and return their slots."""
+        while len(self.status) <= len(self) + len(nodes):
+            self.grow()
+        _insert(self.store, np.ascontiguousarray(nodes, np.int32))
+        return self.slots_of(nodes)
+
     def reserve(self, nodes: int) -> None:
         self.heads = extended(self.heads, nodes, -1)
 
@@ -133,6 +140,13 @@ def add(
         heads[node] = slot << 3 | i
         if after >= 0:
             table[after >> 3, 2 * size + (after & 7)] = slot << 3 | i
+
+
+@kernel
+def _insert(store: Store, nodes: Array) -> None:
+    table, status, heads, buckets, tally = store
+    for i in range(len(nodes)):
+        add(table, status, heads, buckets, tally, nodes[i])
 
 
 @inlined

@@ -52,6 +52,21 @@ class Matcher:
         self._support: Array = np.empty((0, template.size * template.selective), np.int32)
         self._candidates: Array = np.empty((template.size, 0), np.int32)
 
+    @property
+    def roles(self) -> Array:
+        """By node, the roles that it was last given."""
+        return self._roles
+
+    def restore(self, graph: Adjacency, roles: Array, matches: Array) -> Array:
+        """Take over all `matches` of a graph, without a search. Returns their slots."""
+        self._prepare(graph)
+        self._roles[: len(roles)] = roles[: len(self._roles)]
+        for role in range(self._support.shape[1]):
+            edges = graph.edges()
+            fit = (self._roles[edges[:, ::-1].ravel()] >> role) & 1
+            self._support[:, role] = np.bincount(edges.ravel(), fit, len(self._support))
+        return self.matches.insert(matches)
+
     def recast(
         self, graph: Adjacency, nodes: Array, roles: Array, pause: Pause = lambda: None
     ) -> None:

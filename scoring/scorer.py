@@ -1,8 +1,8 @@
 """Keeps the matches of one template, and what is known of their scores, while the graph changes."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graphvigil.scoring.arrays import extended, mix
 from graphvigil.scoring.bounds import TERMS
 from graphvigil.scoring.certificate import MAX_ATTRIBUTES
 from graphvigil.scoring.matches import BOUNDED, DIRTY, NEW, SCORED
-from graphvigil.scoring.matching import MAX_MATCHES, Matcher, TooManyMatches
+from graphvigil.scoring.matching import MAX_MATCHES, Matcher
 from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, gather, identify
 from graphvigil.scoring.solving import EXACTLY, Progress, Solutions, Solver, quietly
 from graphvigil.scoring.staleness import Known, Scene, Scratch, mark_relinked, mark_revalued
@@ -23,21 +23,18 @@ DECIMALS = 10
 PIECE = 5e8
 """The work that is done in one go, in nanoseconds of CPU as estimated from the graph alone."""
 
-Bars = Callable[[Array], Array]
-"""Given slots whose `members` are known: for each, the score up to which a bound will do."""
 
+class Scored(NamedTuple):
+    """A match whose LP is solved."""
 
-@dataclass(frozen=True)
-class Changes:
-    """How the graph differs from the last time it was scored."""
-
-    edges: Array
-    """Rows of (u, v, 1 if added or 0 if removed), each pair at most once, removals first."""
-    revalued: Array
-    """Nodes whose scaled values changed."""
-    recast: Array
-    """Nodes whose roles may have changed."""
-    roles: Array
+    nodes: Array
+    score: float
+    weights: Array
+    """Empty if it has no linked or no unlinked pair, and so no LP."""
+    high: float
+    low: float
+    """H and L."""
+    sampled: bool
 
 
 @dataclass(frozen=True)
@@ -47,10 +44,8 @@ class Work:
     dirtied: int = 0
     solved: int = 0
 
-
-def exactly(slots: Array) -> Array:
-    """The `Bars` under which every LP is solved."""
-    return np.full(len(slots), EXACTLY)
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.dirtied + other.dirtied, self.solved + other.solved)
 
 
 class Scorer:
@@ -83,20 +78,25 @@ class Scorer:
     def scores(self) -> Array:
         return self.known.scores
 
-    @property
-    def weights(self) -> Array:
-        return self.known.weights
+    def scored(self, slot: int) -> Scored:
+        """The result of a `SCORED` match."""
+        known = self.known
+        weights = known.weights[slot, : None if known.sizes[slot].all() else 0]
+        high, low = known.levels[slot].tolist()
+        sampled = bool(0 <= known.cutoffs[slot] < UNSAMPLED)
+        score = float(known.scores[slot])
+        return Scored(self.matches.nodes[slot], score, weights, high, -low, sampled)
 
-    @property
-    def levels(self) -> Array:
-        return self.known.levels
-
-    def sampled(self, slot: int) -> bool:
-        return bool(0 <= self.known.cutoffs[slot] < UNSAMPLED)
-
-    def has_pairs(self, slot: int) -> bool:
-        """Without a linked and an unlinked pair there is no LP, and the weights mean nothing."""
-        return bool(self.known.sizes[slot].all())
+    def twin(self, slots: Array, *, whole: bool = False) -> Self:
+        """A scorer of just those matches, numbered from 0, that can `settle` them without any
+        effect on this one. If it is for the `whole` graph, no node is shared in it."""
+        twin, twin.matches = copy.copy(self), copy.copy(self.matches)
+        twin.matches.table = self.matches.table[slots]
+        twin.matches.status = self.matches.status[slots]
+        twin.known = Known(*(column[slots] for column in self.known))
+        if whole and self.shared.any():
+            twin.shared, twin.matches.status[:] = np.zeros_like(self.shared), DIRTY
+        return twin
 
     def view(self, graph: Graph) -> Graph:
         """`graph` as the LPs see it. Also makes room for its nodes and attributes."""
@@ -118,8 +118,12 @@ class Scorer:
         return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
 
     def relink(self, graph: Graph, edges: Array, work: float = np.inf) -> int:
-        """Prepare for the first of `edges`, as `Changes.edges`, as far as `work` goes with their
-        matching. Returns how many. `matcher` must then put those into the graph."""
+        """Prepare for the first of `edges`, as far as `work` goes with their matching. Returns
+        how many. `matcher` must then put those into the graph.
+
+        They are rows of (u, v, 1 if added or 0 if removed), each pair at most once.
+        """
+        self._reserve()
         while True:
             scene, scratch = self._scene(graph), self._scratch(graph, len(edges))
             done = mark_relinked(scene, self.known, scratch, edges, self._clique, work)
@@ -131,39 +135,19 @@ class Scorer:
         """The slots of the matches that `matcher` has found since the last call, now dirty."""
         self._reserve()
         new = np.flatnonzero(self.matches.status == NEW)
-        self.weights[new], self.matches.status[new] = 0, DIRTY
+        self.known.weights[new], self.matches.status[new] = 0, DIRTY
         return new
-
-    def match(self, graph: Graph, changes: Changes, progress: Progress = quietly) -> Array:
-        """Follow changes that `graph` already holds, and return the slots of the new matches.
-
-        The changes are taken back and made again one by one, so that each is searched in the
-        graph that it met. `graph` ends as it began.
-        """
-        adjacency, edges, pause = graph.adjacency, changes.edges, partial(progress, 0, 0)
-        adjacency.apply(edges, undo=True)
-        self.revalue(graph, changes.revalued)
-        try:
-            self.matcher.recast(adjacency, changes.recast, changes.roles, pause)
-            while len(edges):
-                self._reserve()
-                some, edges = np.split(edges, [self.relink(graph, edges)])
-                self.matcher.follow(adjacency, some, pause)
-        except TooManyMatches:
-            adjacency.apply(edges)
-            raise
-        return self.admit()
 
     def score(self, graph: Graph, progress: Progress = quietly) -> Work:
         """Solve the LP of every match whose exact score is not known."""
         status = self.matches.status
         slots = np.flatnonzero((status == DIRTY) | (status == BOUNDED))
-        return self.settle(graph, self.in_order(graph, slots), exactly, progress)
+        return self.settle(graph, self.in_order(graph, slots), EXACTLY, progress)
 
     def in_order(self, graph: Graph, slots: Array, urgency: Array | None = None) -> Array:
         """`slots` by `urgency` (0 to 63, the lowest first), and then so that similar
-        neighbourhoods adjoin. The order does not depend on the slots' numbers."""
-        keys = _sort_keys(graph.adjacency.rows, self.matches.table, slots)
+        neighbourhoods adjoin. The order does not depend on how slots or nodes are numbered."""
+        keys = _sort_keys(graph.adjacency.rows, graph.ranks, self.matches.table, slots)
         if urgency is not None:
             keys |= urgency.astype(np.int64) << 57
         return np.asarray(slots[np.argsort(keys)])
@@ -178,23 +162,22 @@ class Scorer:
             costs += 3e3 * size * np.minimum(members, 100)
         return min(len(slots), int(np.searchsorted(costs.cumsum(), work)) + 1)
 
-    def settle(self, graph: Graph, slots: Array, bars: Bars, progress: Progress = quietly) -> Work:
-        """Bound or solve the LPs of `slots`, sharing one among equal neighbourhoods."""
-        view, known = self.view(graph), self.known
+    def settle(
+        self, graph: Graph, slots: Array, bars: Array | float, progress: Progress = quietly
+    ) -> Work:
+        """Solve the LPs of `slots`, sharing one among equal neighbourhoods, but for those that a
+        bound shows to score at most their `bars`."""
+        view, known, bars = self.view(graph), self.known, np.full(len(slots), bars)
         if view is not graph:
             idle = self.shared[self.matches.nodes[slots]].any(axis=1)
             for column in known:
-                column[slots[idle]] = (
-                    -1 if column is known.members or column is known.cutoffs else 0
-                )
-            self.matches.status[slots[idle]], slots = SCORED, slots[~idle]
+                column[slots[idle]] = -1 if column is known.cutoffs else 0
+            self.matches.status[slots[idle]], slots, bars = SCORED, slots[~idle], bars[~idle]
         if not len(slots):
             return Work()
         lists = gather(view, self.matches.nodes[slots], self.max_neighbourhood)
-        leaders, known.members[slots], known.cutoffs[slots] = identify(
-            lists, self.solver.scratch(view)
-        )
-        first, lp_of, guesses, lowest = _by_lp(leaders, known.weights[slots], bars(slots))
+        leaders, _, known.cutoffs[slots] = identify(lists, self.solver.scratch(view))
+        first, lp_of, guesses, lowest = _by_lp(leaders, known.weights[slots], bars)
         solutions, solved = self.solver.solve(
             view, (lists[0][first], *lists[1:]), guesses, lowest, self.c, progress
         )
@@ -209,17 +192,6 @@ class Scorer:
         scores = found.levels.sum(axis=1).round(DECIMALS) + 0.0
         known.scores[slots] = np.where(solved, scores, found.ceilings)
         self.matches.status[slots] = np.where(solved, SCORED, BOUNDED)
-
-    def results(self, slots: Array) -> list[Array]:
-        """All that `adopt` needs to spare those LPs."""
-        known = self.known
-        columns = known.weights, known.levels, known.sizes, known.members, known.cutoffs
-        return [column[slots] for column in columns]
-
-    def adopt(self, slots: Array, results: list[Array]) -> None:
-        weights, levels, sizes, _, self.known.cutoffs[slots] = results
-        terms, solved = np.zeros((len(slots), TERMS)), np.full(len(slots), np.nan)
-        self.record(slots, Solutions(weights, levels, sizes, terms, solved))
 
     def _scene(self, graph: Graph) -> Scene:
         view, matches = self.view(graph), self.matches
@@ -247,24 +219,23 @@ def unknown(matches: int, attributes: int) -> Known:
         np.zeros((matches, 2)),
         np.zeros((matches, 2), np.int64),
         np.zeros((matches, TERMS)),
-        np.zeros(matches, np.int32),
         np.zeros(matches, np.int64),
     )
 
 
 @kernel
-def _sort_keys(rows: Array, table: Array, slots: Array) -> Array:
+def _sort_keys(rows: Array, ranks: Array, table: Array, slots: Array) -> Array:
     """57 bits for each match: hashes of its two best-connected nodes, which bring most of a
     neighbourhood, and of all its nodes."""
     keys = np.empty(len(slots), np.int64)
     for i, slot in enumerate(slots):
         first, second, every = 0, 0, np.uint64(0)
         for node in table[slot, : table.shape[1] // 3]:
-            size = np.int64(rows[node, SIZE]) << 32 | node
+            size = np.int64(rows[node, SIZE]) << 32 | ranks[node] & 0xFFFFFFFF
             first, second, every = (
                 max(first, size),
                 max(second, min(first, size)),
-                every + mix(node),
+                every + mix(ranks[node]),
             )
         keys[i] = np.int64(mix(first) >> np.uint64(46)) << 39
         keys[i] |= np.int64(mix(second) >> np.uint64(52)) << 27 | np.int64(every >> np.uint64(37))

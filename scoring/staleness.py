@@ -32,9 +32,8 @@ class Known(NamedTuple):
     """|S_L| and |S_NL|."""
     terms: Array
     """Those of a bound."""
-    members: Array
-    """How many nodes the LP has, or -1 if the match holds a shared node."""
     cutoffs: Array
+    """That of the neighbourhood's sample, or -1 if the match holds a shared node."""
 
 
 class Scene(NamedTuple):
@@ -140,7 +139,6 @@ def _count_pairs(
         place[pool[at]] = -1
     known.sizes[slot, 0] += step * linked
     known.sizes[slot, 1] += step * (len(others) - linked)
-    known.members[slot] += step
 
 
 @tight

@@ -9,10 +9,10 @@ from graphvigil.kernels import Array
 _BINS = 40
 
 
-def histogram(scores: Array) -> dict[str, list[float]]:
-    """The edges of some even bins, and the number of scores in each."""
+def histogram(scores: Array, weights: Array | None = None) -> dict[str, list[float]]:
+    """The edges of some even bins, and how many scores are in each, if each counts `weights`."""
     low, high = (scores.min(), scores.max()) if len(scores) else (0.0, 0.0)
     spare = 0.5 * max(1, abs(high)) * (high - low <= 1e-9 * max(1, abs(high)))
     bins = int(np.clip(2 * math.sqrt(len(scores)), 5, _BINS))
-    counts, edges = np.histogram(scores, bins, (low - spare, high + spare))
-    return {"edges": edges.round(9).tolist(), "counts": counts.tolist()}
+    counts, edges = np.histogram(scores, bins, (low - spare, high + spare), weights=weights)
+    return {"edges": edges.round(9).tolist(), "counts": counts.round().astype(int).tolist()}

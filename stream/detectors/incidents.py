@@ -10,7 +10,7 @@ from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
 
 STRONGER = 1.5
-"""An incident is updated when it gains a node, or scores this many times its best notice."""
+"""An incident is updated when it gains a node or key, or scores this many times its best notice."""
 _dated = lru_cache(maxsize=1024)(format_time)
 
 
@@ -218,11 +218,12 @@ class Incidents:
         strongest = max(findings, key=lambda finding: (finding.tested, finding.score))
         incident.nodes = frozenset().union(*(finding.nodes for finding in findings))
         keyed = [finding.keys for finding in findings if finding.keys is not None]
-        incident.keys = frozenset().union(*keyed) if keyed else None
+        former, incident.keys = incident.keys, frozenset().union(*keyed) if keyed else None
+        rekeyed = bool(former and incident.keys and not incident.keys <= former)
         incident.score = strongest.score
         clear = frozenset().union(*(f.nodes if f.clear is None else f.clear for f in findings))
         stronger = strongest.tested and incident.score > STRONGER * incident.told_score
-        if incident.notices and clear <= incident.told_nodes and not stronger:
+        if incident.notices and clear <= incident.told_nodes and not stronger and not rekeyed:
             return []
         status: Status = "updated" if incident.notices else "firing"
         incident.told_nodes |= incident.nodes

@@ -150,6 +150,8 @@ class Detector(Shape):
     template: str | None = None
     matches: int | None = None
     threshold: float | None = None
+    shared_nodes: list[str] | None = None
+    """Those that are linked to so much of the graph that they are left out of the scores."""
     subject: str | None = None
     statistic: str | None = None
     period: str | None = None
@@ -189,6 +191,8 @@ class Matches(Shape):
     detector: str
     match_count: int
     matches: list[Match]
+    unscored: int = 0
+    """How many others might be among them, for which there was no time."""
 
 
 class Counts(Series):

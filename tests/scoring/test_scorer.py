@@ -50,7 +50,7 @@ def test_adjusted_bounds_and_standing_scores_stay_true(seed, template, c, limit,
     follow(scorer, graph, [(*pair, 1) for pair in present])
     for _ in range(8):
         dirty = np.flatnonzero(scorer.matches.status == DIRTY)
-        scorer.settle(graph, dirty, lambda slots: random.uniform(0.1, 0.7, len(slots)))
+        scorer.settle(graph, dirty, random.uniform(0.1, 0.7, len(dirty)))
         if random.random() < 0.2:
             moved = random.integers(26, size=2).astype(np.int32)
             graph.values[moved], graph.complete[moved] = random.random(2), random.random(2) < 0.8
@@ -67,7 +67,7 @@ def test_adjusted_bounds_and_standing_scores_stay_true(seed, template, c, limit,
         for status in (SCORED, BOUNDED):
             slots = np.flatnonzero(scorer.matches.status == status)
             twins = fresh.matches.slots_of(scorer.matches.nodes[slots])
-            for column in ("sizes", "members", "cutoffs"):
+            for column in ("sizes", "cutoffs"):
                 ours, true = getattr(scorer.known, column), getattr(fresh.known, column)
                 assert (ours[slots] == true[twins]).all()
             if status == SCORED:
@@ -79,7 +79,7 @@ def test_an_edge_at_a_hub_adjusts_its_bounds_and_solves_nothing():
     random, links = np.random.default_rng(0), nx.barabasi_albert_graph(400, 4, seed=0)
     graph, scorer = empty_graph(random, 400), Scorer(template_from("triangle"), solver=SOLVER)
     follow(scorer, graph, [(*pair, 1) for pair in links.edges])
-    work = scorer.settle(graph, scorer.matches.slots, lambda slots: np.full(len(slots), 0.9))
+    work = scorer.settle(graph, scorer.matches.slots, 0.9)
     bounded, hub = scorer.matches.status == BOUNDED, max(links, key=links.degree)
     assert (work.solved, bounded.sum()) == (0, len(scorer.matches))
     follow(scorer, graph, [(hub, min(nx.non_neighbors(links, hub)), 1)])

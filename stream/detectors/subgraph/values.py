@@ -1,7 +1,8 @@
 """One detector's own copy of the nodes' attributes, scaled for the LP."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,68 +19,66 @@ from graphvigil.scoring.attributes import (
     digest,
     fit,
     hardly_varies,
+    outgrown,
+    raw_column,
     raw_value,
 )
 from graphvigil.scoring.neighbourhoods import Graph
+from graphvigil.stream.detectors.subgraph.records import AttributeRecord, FitRecord, ValuesRecord
 from graphvigil.stream.events.batch import ABSENT, NODE, Batch
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
 
 SETTLED_AT = 100
 """A fit to fewer streamed nodes than this is made again when their number has doubled."""
+_CHECKED = 20
+"""A settled fit is checked each time that so many nodes have been set, and a twentieth of all."""
 _NONE = np.empty(0, np.int32)
 _CELLS = 200_000
 """Values scaled at a time, which bounds the temporary arrays."""
 
 
-class AttributeRecord(Record):
-    """An attribute in use: a number with its knots and heights, or a category with its columns."""
+class Refresh(NamedTuple):
+    """What a `refresh` has changed."""
 
-    name: str
-    knots: tuple[float, ...]
-    heights: tuple[float, ...]
-    columns: tuple[str, ...]
-
-
-class FitRecord(Record):
-    """How the attributes are scaled, and how settled that is."""
-
-    attributes: list[AttributeRecord]
-    left_out: dict[str, str]
-    settled: bool
-    fitted_to: int
-    unfitted: int
+    revalued: Array = _NONE
+    """The nodes whose scaled values differ."""
+    moved: Array = _NONE
+    """Those of them that would differ without a new fit."""
+    moves: Array = np.empty((0, 0))
+    """What was added to their values, or NaN for a node that had no values."""
+    refitted: str | None = None
+    """Why a settled fit was made again, if it was."""
 
 
 class ScaledValues:
     """The graph that the LP reads. Its values follow the live graph only at a `refresh`."""
 
-    def __init__(
-        self,
-        live: LiveGraph,
-        declared: Sequence[Attribute] | None,
-    ) -> None:
+    def __init__(self, live: LiveGraph, declared: Sequence[Attribute] | None) -> None:
         self.scaling = Scaling()
         self.graph = Graph(Adjacency(), np.empty((0, 0)), np.empty(0, bool), np.empty(0, np.int64))
         self.clipped = 0
-        self.listeners: list[Callable[[Array], None]] = []
-        """Told which nodes' scaled values have changed."""
         self._live, self._declared = live, declared is not None
         self._touched: list[Array] = [np.flatnonzero(live.present()).astype(np.int32)]
-        self._settled, self._fitted_to = False, 0
+        self._settled, self._fitted_to = self._declared, 0
         self._unfitted = self._unchecked = 0
         self._blindness: str | None = None
+        self._overrun: str | None = None
         live.node_listeners.append(self._touched.append)
         if declared is not None:
-            self._adopt(Scaling(declared), settled=True)
+            self._adopt(Scaling(declared))
 
     def close(self) -> None:
         """Stop listening to the graph."""
         self._live.node_listeners.remove(self._touched.append)
 
-    def record(self) -> FitRecord:
+    @property
+    def pending(self) -> bool:
+        """Whether a node has been set since the last `refresh`."""
+        return any(map(len, self._touched))
+
+    def fit_record(self) -> FitRecord:
         """The fit, as it is stored."""
         attributes = [
             AttributeRecord(a.name, a.knots, a.heights, ())
@@ -87,94 +86,139 @@ class ScaledValues:
             else AttributeRecord(a.name, (), (), a.columns)
             for a in self.scaling.attributes
         ]
-        unfitted = self._unfitted + len(distinct(_NONE, *self._touched))
         left_out = dict(self.scaling.left_out)
-        return FitRecord(attributes, left_out, self._settled, self._fitted_to, unfitted)
+        return FitRecord(attributes, left_out, self._settled, self._fitted_to, self._unfitted)
 
-    def restore(self, record: FitRecord) -> None:
+    def record(self) -> ValuesRecord:
+        """The values, as they are stored."""
+        graph, touched = self.graph, distinct(_NONE, *self._touched)
+        arrays = graph.values.copy(), graph.complete.copy(), graph.ranks.copy(), touched
+        return ValuesRecord(*arrays, self._unchecked, self._blindness, self._overrun)
+
+    def restore_fit(self, record: FitRecord) -> None:
         """Scale the values as a stored fit did."""
         attributes = [
             Number(a.name, a.knots, a.heights) if a.knots else Category(a.name, a.columns)
             for a in record.attributes
         ]
-        self._adopt(Scaling(attributes, record.left_out), settled=True)
-        self.refresh()
+        self._adopt(Scaling(attributes, record.left_out))
         self._settled, self._fitted_to = record.settled, record.fitted_to
-        self._unfitted, self.clipped = record.unfitted, 0
+        self._unfitted = record.unfitted
 
-    @property
-    def touched(self) -> list[Array]:
-        """The nodes that the next `refresh` will look at."""
-        return self._touched
+    def restore(self, record: ValuesRecord) -> None:
+        """Take over stored values, after their fit."""
+        graph = self.graph
+        graph.values, graph.complete, graph.ranks = record.values, record.complete, record.ranks
+        graph.adjacency.reserve(len(graph.ranks))
+        self._touched[:], self._unchecked = [record.touched], record.unchecked
+        self._blindness, self._overrun = record.blindness, record.overrun
+        self._reserve()
 
     def fit(self, *, final: bool) -> None:
         """Fit the attributes to the nodes as they are, unless they are settled."""
         if self._settled:
             return
-        columns = {name: self._live.columns[name] for name in self._live.columns if name != LABEL}
-        known = np.zeros(self._live.capacity, bool)
-        for column in columns.values():
-            known |= ~np.isnan(column)
-        nodes = np.flatnonzero(known)
+        columns, nodes = self._known()
         retry = not self.scaling.attributes and 10 * self._unfitted >= len(nodes)
         if len(nodes) and (final or retry or len(nodes) >= 2 * self._fitted_to):
             scaling = fit(columns, nodes)
             if scaling != self.scaling:
                 log.info("Attributes: %s.", scaling)
             self._fitted_to, self._unfitted = len(nodes), 0
-            self._adopt(scaling, bool(scaling.attributes) and (final or len(nodes) >= SETTLED_AT))
+            self._settled = bool(scaling.attributes) and (final or len(nodes) >= SETTLED_AT)
+            self._adopt(scaling)
 
-    def refresh(self) -> None:
-        """Scale the values that have changed, after fitting them if that is due."""
-        live, graph = self._live, self.graph
-        self._unfitted += 0 if self._settled else len(distinct(_NONE, *self._touched))
-        if self._unfitted and not self._settled and live.edges.adjacency.degrees.any():
+    def refresh(self) -> Refresh:
+        """Scale the values that have changed, and fit them again if that is due."""
+        nodes, settled = distinct(_NONE, *self._touched), self._settled
+        self._unfitted += len(nodes)
+        if self._unfitted and not settled and len(self._live.edges):
             self.fit(final=False)
-        graph.adjacency.reserve(live.capacity)
-        graph.values = extended(graph.values, live.capacity, np.nan)
-        graph.complete = extended(graph.complete, live.capacity)
-        graph.ranks = extended(graph.ranks, live.capacity)
-        if not self._touched:
-            return
-        nodes = distinct(*self._touched)
-        self._touched.clear()
-        step = _CELLS // max(1, len(self.scaling.attributes))
-        for start in range(0, len(nodes), step):
-            self._rescale(nodes[start : start + step])
-
-    def _rescale(self, nodes: Array) -> None:
-        live, graph = self._live, self.graph
-        graph.ranks[nodes] = [digest(live.ids[node]) >> 2 for node in nodes.tolist()]
-        values, clipped = self.scaling.apply(live.columns, nodes)
-        complete = ~np.isnan(values).any(axis=1) & bool(values.shape[1])
-        differs = complete & (values != graph.values[nodes]).any(axis=1)
-        changed = nodes[differs | (complete != graph.complete[nodes])]
-        graph.values[nodes], graph.complete[nodes] = values, complete
-        self.clipped += clipped
-        self._unchecked += len(changed)
-        for listener in self.listeners:
-            listener(changed)
+        self._reserve()
+        if not self.pending:
+            return Refresh()
+        moved, moves = self._rescale()
+        due = settled and self._unfitted >= max(_CHECKED, self._fitted_to / _CHECKED)
+        names, why = self.scaling.names, self._check() if due else None
+        if not why:
+            return Refresh(moved, moved, moves)
+        kept = np.zeros((len(moved), len(self.scaling.names))) * moves[:, :1]
+        for d, name in enumerate(self.scaling.names):
+            kept[:, d] += moves[:, names.index(name)] if name in names else 0
+        return Refresh(distinct(moved, self._rescale()[0]), moved, kept, why)
 
     def blindness(self) -> str | None:
         """Why no match can get a positive score, if that is so."""
         complete = self.graph.complete
         if not self.scaling.attributes:
             return f"no attribute can be used ({self.scaling})"
-        if 100 * self._unchecked >= (count := np.count_nonzero(complete)):
+        if self._unchecked and 100 * self._unchecked >= (count := np.count_nonzero(complete)):
             self._unchecked, self._blindness = 0, None
-            if not count:
-                self._blindness = f"no node has a value for each of {', '.join(self.scaling.names)}"
-            elif self._declared and count > 10:
+            if self._declared and count > 10:
                 for name, values in zip(self.scaling.names, self.graph.values.T, strict=True):
                     if hardly_varies(values[complete]):
                         self._blindness = (
                             f"the declared attribute `{name}` has one value on over 90% of the "
                             "nodes, and would draw all the weight; leave it out of graph.attributes"
                         )
-        return self._blindness
+        if not complete.any():
+            return f"no node has a value for each of {', '.join(self.scaling.names)}"
+        return self._overrun or self._blindness
 
-    def _adopt(self, scaling: Scaling, settled: bool) -> None:
-        self._settled = settled
+    def _known(self) -> tuple[dict[str, Array], Array]:
+        """The attributes' columns, and the nodes that have some value."""
+        columns = {name: self._live.columns[name] for name in self._live.columns if name != LABEL}
+        known = np.zeros(self._live.capacity, bool)
+        for column in columns.values():
+            known |= ~np.isnan(column)
+        return columns, np.flatnonzero(known)
+
+    def _check(self) -> str | None:
+        """Hold the scales to the nodes as they are. Returns why they were fitted again, if so."""
+        self._unfitted = 0
+        if self._declared:
+            nodes, self._overrun = np.flatnonzero(self.graph.complete), None
+            self._fitted_to = len(nodes)
+            for a in self.scaling.attributes if len(nodes) >= _CHECKED else ():
+                if 2 * a.clipped(raw_column(self._live.columns, a.name, nodes)) > len(nodes):
+                    self._overrun = f"most values of `{a.name}` are past its declared {a}"
+            return None
+        columns, nodes = self._known()
+        self._fitted_to = len(nodes)
+        scaling = fit(columns, nodes) if len(nodes) >= _CHECKED else Scaling()
+        if scaling.attributes and (why := outgrown(self.scaling, scaling, columns, nodes)):
+            log.warning("The attributes are fitted again, because %s. Now: %s.", why, scaling)
+            self._adopt(scaling)
+            return why
+        return None
+
+    def _reserve(self) -> None:
+        graph = self.graph
+        graph.adjacency.reserve(self._live.capacity)
+        nodes = len(graph.adjacency.rows)
+        graph.values = extended(graph.values, nodes, np.nan)
+        graph.complete, graph.ranks = extended(graph.complete, nodes), extended(graph.ranks, nodes)
+
+    def _rescale(self) -> tuple[Array, Array]:
+        """Scale the nodes that were touched. Returns those that have changed, and by how much."""
+        live, graph, touched = self._live, self.graph, distinct(_NONE, *self._touched)
+        self._touched.clear()
+        step, changed, moves = _CELLS // max(1, len(self.scaling.attributes)), [], []
+        for nodes in np.split(touched, range(step, len(touched), step)):
+            graph.ranks[nodes] = [digest(live.ids[node]) >> 2 for node in nodes.tolist()]
+            values, clipped = self.scaling.apply(live.columns, nodes)
+            complete = ~np.isnan(values).any(axis=1) & bool(values.shape[1])
+            apart = values - graph.values[nodes]
+            apart[~complete] = 0
+            differs = (complete & apart.any(axis=1)) | (complete != graph.complete[nodes])
+            changed.append(nodes[differs])
+            moves.append(apart[differs])
+            graph.values[nodes], graph.complete[nodes] = values, complete
+            self.clipped += clipped
+        self._unchecked += sum(map(len, changed))
+        return np.concatenate(changed), np.concatenate(moves)
+
+    def _adopt(self, scaling: Scaling) -> None:
         if list(scaling.attributes) != list(self.scaling.attributes):
             self.graph.values = np.full((len(self.graph.values), len(scaling.names)), np.nan)
             self._touched.append(np.arange(len(self._live.ids), dtype=np.int32))

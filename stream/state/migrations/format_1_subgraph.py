@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 Plain = dict[str, Any]
 
 
@@ -10,15 +12,35 @@ def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]
     """What the detector is stored as, and its record. All shared one fit in format 1."""
     if options.get("alert") == "any-match":
         return "rule", _rule(old, saved)
-    matches = None
-    if old["matches"] is not None:
-        matches = {"nodes": old["matches"], **{k: old[k] for k in ("rule", "scored", "results")}}
+    stopped = old["matches"] is None
+    halt = {"time": -math.inf, "wait": options.get("every", 10.0), "load": math.inf}
     return "subgraph", {
         "fit": _fit(saved["fit"]),
         "due": old["due"] + saved["settings"].get("grace", 10.0),
         "pending": old["pending"],
         "tick_at": None,
-        "matches": matches,
+        "asked_at": -math.inf,
+        "taken_at": -math.inf,
+        "watch": None,
+        # How large the graph was when it stopped is not known, so it tries once more.
+        "halt": halt | {"peak": 0.0, "eased": False} if stopped else None,
+        "inherited": None if stopped else _inherited(old),
+    }
+
+
+def _inherited(old: Plain) -> Plain:
+    """Format 1 had the exact score of every match, and so no sample."""
+    weights, levels, sizes, _, cutoffs = old["results"]
+    sample = {"planned_for": 0, "target": 1000, "rate": math.inf, "sampling": False, "anew": False}
+    blank = dict.fromkeys(("waits", "sizes", "draws"), np.empty(0))
+    return {
+        "nodes": old["matches"],
+        "rule": old["rule"] | sample | blank,
+        "scored": old["scored"],
+        "weights": weights,
+        "levels": levels,
+        "sizes": sizes,
+        "cutoffs": cutoffs,
     }
 
 

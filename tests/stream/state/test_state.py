@@ -45,7 +45,7 @@ def test_a_restart_goes_on_without_firing_anew_or_solving_again(tmp_path):
     (first, alerts), (second, again) = (until_idle(tmp_path, **settings) for _ in range(2))
     assert (len(alerts) > 0, again) == (True, [])
     before, after = (running.engine.detectors["d"] for running in (first, second))
-    assert after.dirtied == 0 < before.dirtied
+    assert after.work.dirtied == 0 < before.work.dirtied
     assert after.ranking() == before.ranking()
 
 

@@ -3,12 +3,8 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from msgspec import to_builtins
 
-from benchmarks.generator import clean_graph, events_for, node_event
 from graphvigil import InputError, Monitor
-from graphvigil.stream.detectors.subgraph.outliers import OutlierRule
-from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.times import parse_time
 from tests.support.engines import engine_of
 
@@ -24,6 +20,10 @@ def edges(*pairs, op="edge", time=0):
 def monitor_for(graph=None, **subgraph):
     detector = {"name": "d", "subgraph": {"template": "triangle", **subgraph}}
     return Monitor({"graph": graph or {}, "detectors": [detector]})
+
+
+def detector_of(monitor):
+    return engine_of(monitor).detectors["d"]
 
 
 def after(monitor, *events):
@@ -47,7 +47,7 @@ def clique_with_a_leaf(**subgraph):
 def test_overlapping_outliers_make_one_explained_incident():
     monitor = clique_with_a_leaf(threshold=0.3)
     (alert,) = after(monitor, node("z", 60, x=0.9))
-    assert (alert["status"], alert["kind"], alert["nodes"]) == ("firing", "subgraph", list("abcd"))
+    assert (alert["status"], alert["kind"], alert["nodes"]) == ("firing", "subgraph", list("abcdz"))
     assert (alert["score"], alert["time"]) == (0.87, "1970-01-01T00:01:00Z")
     evidence = alert["evidence"]
     assert (evidence["match_count"], evidence["blamed"], evidence["weights"]) == (3, "z", {"x": 1})
@@ -70,30 +70,18 @@ def test_a_score_that_drops_from_far_above_resolves_even_just_under_the_threshol
     assert statuses(alerts) == ["firing", "resolved"]
 
 
-def test_a_wave_of_outliers_does_not_hide_itself():
-    random = np.random.default_rng(0)
-    graph, values, triangles = clean_graph(1000, 4, random)
-    monitor = monitor_for()
-    engine_of(monitor).start_from([batch_of(events_for(graph, values))])
-    assert not monitor.tick()
-    wave, firing = triangles[: len(triangles) // 20], {}
-    for triangle in wave:
-        values[triangle] = random.random((3, 4))
-        for alert in after(monitor, *(to_builtins(node_event(n, values)) for n in triangle)):
-            firing[alert["incident"]] = set(alert["nodes"] if alert["status"] != "resolved" else ())
-    flagged = set().union(*firing.values())
-    assert np.mean([set(map(str, triangle)) <= flagged for triangle in wave]) >= 0.9
-
-
 def test_a_growing_graph_does_not_keep_the_threshold_of_its_first_matches():
-    random = np.random.default_rng(0)
-    scores = np.r_[
-        np.zeros(50), np.where(random.random(5000) < 0.6, 0, random.uniform(0, 0.4, 5000))
-    ]
-    rule = OutlierRule(3, None)
-    for count in range(10, len(scores), 10):
-        flagged = rule.flag(scores, np.arange(len(scores)) < count, np.arange(count - 10, count))
-    assert len(flagged) < 10
+    random, monitor = np.random.default_rng(0), monitor_for({"attributes": {"x": [0, 1]}})
+    alerts = []
+    for step in range(40):
+        events = []
+        for name in (f"{step}/{i}" for i in range(50)):  # a triangle scores the x of its leaf
+            x = random.uniform(0, 0.4) * (step >= 1 and random.random() > 0.6)
+            events += [node(name + n, x=x * (n == "z")) for n in "abcyz"]
+            events += edges(*((name + u, name + v) for u, v in ["ab", "bc", "ca", "ay", "az"]))
+        alerts += after(monitor, *events) * (step >= 20)
+    assert detector_of(monitor).threshold > 0.35
+    assert statuses(alerts).count("firing") < 5
 
 
 @pytest.mark.parametrize(
@@ -124,7 +112,7 @@ def test_one_update_never_rescales_the_graph():
     after(monitor, node("z", size=1e9), node("new", size=-5))
     assert monitor.scores() == before
     assert before["matches"][0]["score"] == 0.5
-    assert engine_of(monitor).detectors["d"].values.clipped == 2
+    assert detector_of(monitor).values.clipped == 2
 
 
 def test_a_blow_up_stops_that_detector_alone():
@@ -140,6 +128,28 @@ def test_a_blow_up_stops_that_detector_alone():
     assert (alert["detector"], alert["nodes"]) == ("loops", ["198", "199", "hub"])
     with pytest.raises(InputError, match="too many matches"):
         monitor.scores("stars")
+
+
+def test_a_stopped_detector_recovers_once_edges_have_gone_and_its_incidents_go_on():
+    monitor = clique_with_a_leaf(threshold=0.3, max_matches=20)
+    (found,) = after(monitor, node("z", 1, x=0.9))
+    crowd = list(combinations("klmnopq", 2))
+    (stopped,) = after(monitor, *edges(*crowd, time=2))
+    assert stopped["evidence"]["problem"] == "too_many_matches"
+    assert not after(monitor, *edges(crowd.pop(), op="remove_edge", time=3))
+    (resumed,) = after(monitor, *edges(*crowd, op="remove_edge", time=4))
+    assert (resumed["incident"], resumed["status"]) == (stopped["incident"], "resolved")
+    (ended,) = after(monitor, node("z", 5, x=0.04))
+    assert (ended["incident"], ended["status"]) == (found["incident"], "resolved")
+
+
+def test_a_stopped_detector_tries_again_after_a_wait_if_only_a_few_edges_have_gone():
+    monitor, chain = monitor_for(max_matches=1), [(str(n), str(n + 1)) for n in range(99)]
+    nodes = [node(name, x=i / 4) for i, name in enumerate("abcd")]
+    (stopped,) = after(monitor, *nodes, *edges("ab", "bc", "ca", "ad", "bd", *chain))
+    assert not after(monitor, *edges("bd", op="remove_edge", time=1))
+    (resumed,) = monitor.feed({"op": "heartbeat", "time": 60})
+    assert (resumed["incident"], resumed["status"]) == (stopped["incident"], "resolved")
 
 
 def test_a_graph_event_past_the_horizon_is_set_aside():

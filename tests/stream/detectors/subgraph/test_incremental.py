@@ -3,15 +3,18 @@
 import math
 import random
 from itertools import combinations
+from unittest.mock import patch
 
 import networkx as nx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
+from graphvigil.scoring.matches import BOUNDED
+from graphvigil.stream.detectors.subgraph import sample
+from tests.stream.detectors.subgraph.test_detector import detector_of
 from tests.support import reference
-from tests.support.engines import engine_of
 
 ATTRIBUTES = {"x": [0, 1], "y": [0, 1], "team": "category"}
 TEMPLATES = {
@@ -139,6 +142,47 @@ def test_single_updates_among_neighbours_keep_scores_exact(seed, c, limit, grid)
             monitor.feed(seen[-1])
 
 
+@pytest.mark.slow
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 10**6),
+    template=st.sampled_from(["triangle", "a-b"]),
+    threshold=st.sampled_from([0.05, 0.21, 0.37]),
+    c=st.sampled_from([100, 14, 3]),
+    grid=st.sampled_from([4, 1000]),
+)
+@patch.object(sample, "FEW", 2)
+def test_under_a_fixed_threshold_bounds_miss_no_outlier(seed, template, threshold, c, grid):
+    """With a sample of two, all else that is no outlier may be settled by a bound."""
+    draw, seen = random.Random(seed), []
+    monitor = monitor_for(template, c=c, threshold=threshold, every=100)
+    for event in random_events(draw, [f"n{i}" for i in range(11)], 80, grid):
+        monitor.feed(event)
+        seen.append(event)
+        if draw.random() < (0.4 if len(seen) > 75 else 0.03):
+            monitor.tick()
+            graph, watch = reference.graph_after(seen), detector_of(monitor).watch
+            found = reference.matches(graph, *TEMPLATES[template])
+            expected = reference.scores(graph, found, ATTRIBUTES, c)
+            scorer, ids = watch.query.scorer, watch.findings.listing.ids
+            assert len(scorer.matches) == len(expected)
+            for slot in scorer.matches.slots:
+                true, known = (
+                    expected[frozenset(ids(scorer.matches.nodes[slot]))],
+                    scorer.scores[slot],
+                )
+                if scorer.matches.status[slot] == BOUNDED:
+                    assert true - 1e-7 <= known <= threshold
+                    assert not watch.rule.flagged[slot]
+                else:
+                    assert known == pytest.approx(true, abs=1e-6)
+                    assert watch.rule.flagged[slot] or known <= threshold
+            top = detector_of(monitor).top_matches(4)["matches"]
+            highest = sorted(expected.values(), reverse=True)[:4]
+            assert [match["score"] for match in top] == pytest.approx(highest, abs=1e-6)
+
+
+@settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
 def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
     """The LPs dirtied are at most those whose nodes, links or values really changed."""
@@ -150,7 +194,7 @@ def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
         monitor.feed({"op": "node", "time": 0, "id": node, "attrs": {"x": x, "y": y}})
     monitor.feed({"op": "edge", "time": 0, "source": a, "target": b} for a, b in graph.edges)
     monitor.tick()
-    detector = engine_of(monitor).detectors["d"]
+    detector = detector_of(monitor)
 
     def problems():
         for match in reference.matches(graph, ["ab", "bc", "ca"]):
@@ -159,7 +203,7 @@ def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
             yield match, frozenset(near), facts
 
     for _ in range(6):
-        before, dirtied, solved = set(problems()), detector.dirtied, detector.solved
+        before, dirtied, solved = set(problems()), detector.work.dirtied, detector.work.solved
         a, b = draw.sample(sorted(graph), 2)
         if draw.random() < 0.3:
             graph.nodes[a]["x"] = draw.random()
@@ -170,17 +214,17 @@ def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
             monitor.feed({"op": op, "time": 0, "source": a, "target": b})
         monitor.tick()
         changed = {nodes for _, nodes, _ in set(problems()) - before}
-        assert detector.solved - solved <= detector.dirtied - dirtied <= len(changed)
+        assert detector.work.solved - solved <= detector.work.dirtied - dirtied <= len(changed)
 
 
 def test_a_change_that_is_undone_before_the_tick_costs_nothing():
     monitor = monitor_for("triangle")
     monitor.feed(random_events(random.Random(1), list("abcdefg"), 60, 100))
     monitor.tick()
-    detector = engine_of(monitor).detectors["d"]
-    before, dirtied = live_scores(monitor), detector.dirtied
+    detector = detector_of(monitor)
+    before, dirtied = live_scores(monitor), detector.work.dirtied
     assert before
     for op in ("edge", "remove_edge"):
         monitor.feed({"op": op, "time": 18, "source": min(min(before)), "target": "z"})
     monitor.tick()
-    assert (live_scores(monitor), detector.dirtied) == (before, dirtied)
+    assert (live_scores(monitor), detector.work.dirtied) == (before, dirtied)

@@ -1,0 +1,57 @@
+"""What has changed since a stream's scores were last all up to date."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from graphvigil.kernels import Array
+
+_MOST = 200_000
+"""A detector that is behind remembers the latest so many changes of each kind."""
+
+
+@dataclass(frozen=True)
+class Recent:
+    """Changes of edges and of nodes' values, the oldest first."""
+
+    edges: Array = field(default_factory=lambda: np.empty((0, 3), np.int32))
+    """Rows of (u, v, 1 if added or 0 if removed)."""
+    nodes: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    moves: Array = field(default_factory=lambda: np.empty((0, 0)))
+    """For each of `nodes`, what was added to each scaled value. NaN if it had no values before."""
+
+    def then(self, later: "Recent") -> "Recent":
+        """These changes and the `later` ones, whose attributes may be others."""
+        edges = np.concatenate([self.edges[-_MOST:], later.edges])
+        if not len(self.nodes) or self.moves.shape[1] != later.moves.shape[1]:
+            return Recent(edges, later.nodes, later.moves)
+        nodes = np.concatenate([self.nodes[-_MOST:], later.nodes])
+        return Recent(edges, nodes, np.concatenate([self.moves[-_MOST:], later.moves]))
+
+    def moves_of(self, nodes: Array, attributes: int) -> Array:
+        """What was added to the values of `nodes`, a row each; NaN for a newcomer."""
+        moved, moves = self._by_node
+        sums = np.zeros((len(nodes), attributes))
+        if len(moved) and moves.shape[1] == attributes:
+            at = np.minimum(moved.searchsorted(nodes), len(moved) - 1)
+            found = moved[at] == nodes
+            sums[found] = moves[at[found]]
+        return sums
+
+    def are_new(self, first: Array | int, second: Array) -> Array:
+        """Which of these present edges were added."""
+        keys = np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
+        return np.asarray(self._added[self._added.searchsorted(keys)] == keys)
+
+    @cached_property
+    def _added(self) -> Array:
+        added = np.sort(self.edges[self.edges[:, 2] == 1, :2]).astype(np.int64)
+        return np.append(np.sort(added[:, 0] << 32 | added[:, 1]), np.iinfo(np.int64).max)
+
+    @cached_property
+    def _by_node(self) -> tuple[Array, Array]:
+        moved, places = np.unique(self.nodes, return_inverse=True)
+        moves = np.zeros((len(moved), self.moves.shape[1]))
+        np.add.at(moves, places, self.moves)
+        return moved, moves

@@ -1,0 +1,41 @@
+"""Finds the shared nodes: those that are linked to so much of the graph, as a common server is,
+that their edges say nothing of likeness.
+
+Such a node lies in most neighbourhoods, where its edges are as odd as any tampering. It would
+lift most scores and the threshold with them, and so hide everything else.
+"""
+
+import numpy as np
+
+from graphvigil.kernels import Array, tight
+from graphvigil.scoring.adjacency import SIZE, Adjacency
+
+FEWEST = 50
+"""A shared node has at least so many neighbours,"""
+SHARE = 0.05
+"""and at least this share of the nodes that have an edge,"""
+TIMES = 20
+"""and so many times their mean degree."""
+_STAYS = 0.75
+"""It stays shared down to this part of that."""
+
+
+def turning(adjacency: Adjacency, shared: Array) -> Array:
+    """The nodes that now become, or cease to be, `shared`."""
+    linked, ends, most = _count(adjacency.rows)
+    bar, degrees = max(FEWEST, SHARE * linked, TIMES * ends / max(linked, 1)), adjacency.degrees
+    if most < bar:
+        now = np.flatnonzero(shared)
+        return now[degrees[now] < _STAYS * bar]
+    shared = shared[: len(degrees)]
+    return np.flatnonzero(shared != (degrees >= np.where(shared, _STAYS * bar, bar)))
+
+
+@tight
+def _count(rows: Array) -> tuple[int, int, int]:
+    """The nodes that have an edge, the sum of their degrees, and the highest."""
+    linked = ends = most = 0
+    for node in range(len(rows)):
+        degree = rows[node, SIZE]
+        linked, ends, most = linked + (degree > 0), ends + degree, max(most, degree)
+    return linked, ends, most
