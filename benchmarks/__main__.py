@@ -26,6 +26,7 @@ BENCHMARKS = {
     "uniform": "scans.uniform",
     "circles": "studies.circles",
     "over-time": "studies.over_time",
+    "line-lists": "studies.line_lists",
     "screening": "studies.screening",
     "uniform-over-time": "studies.uniform",
     "alarms": "alarms.alarms",

@@ -1,6 +1,8 @@
 """Circles, and scans over time: their speed, and whether their p-values hold."""
 
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.search import Search
 from graphvigil.scoring.solving import quietly
 from tests.support import studies
+from tests.support.running import cli
 from tests.support.scans import Case
 
 
@@ -91,3 +94,29 @@ def uniform():
             tenths = np.bincount(np.ceil(values * 10 - 1e-9).clip(1).astype(int) - 1, minlength=10)
             low, fit = np.mean(values <= 0.05), stats.chisquare(tenths).pvalue
             print(f"{expected}, {name}: {low:.3f} at or below 0.05; χ² by tenths {fit:.2f}")
+
+
+def line_lists():
+    """From the file to the result, beside pandas, which only reads it and counts by cell."""
+    random, nodes = np.random.default_rng(0), pd.DataFrame({"id": range(300)})
+    nodes["x"], nodes["y"] = random.random((2, 300))
+    study = {"over_time": True, "period": "1w", "permutation": True, "strata": "age"}
+    with TemporaryDirectory() as folder:
+        path, config = Path(folder, "cases.csv"), Path(folder, "graphvigil.yaml")
+        config.write_text("detectors: [{name: d, scan: {stream: s, period: 1w}}]")
+        for count in (1000, 50_000, 500_000):  # The first one compiles.
+            dates = np.datetime64("2020-01-06") + random.integers(56, size=count)
+            cases = {"node": random.integers(300, size=count), "date": dates}
+            cases |= {"case_id": range(count), "age": random.integers(18, size=count)}
+            pd.DataFrame(cases).to_csv(path, index=False)
+            with timed() as plain:
+                pd.read_csv(path, dtype=str).value_counts(["node", "date", "age"])
+            with timed() as scanning:
+                graphvigil.scan(counts=path, nodes=nodes, replicates=0, top=1, **study)
+            with timed() as replaying:
+                cli("replay", config, path)
+            if count > 1000:
+                print(
+                    f"{count:,} cases: pandas {plain.cpu:.2f} s, scan {scanning.cpu:.2f} s, "
+                    f"replay {replaying.cpu:.2f} s"
+                )

@@ -92,3 +92,15 @@ def test_init_names_the_population(tmp_path):
     cli("init", *files, "--column=id=district", "--strata=age", "-o", tmp_path / "g.yaml")
     assert "population.csv" in (tmp_path / "g.yaml").read_text()
     assert "is valid" in cli("check", tmp_path / "g.yaml").stdout
+
+
+def test_a_standing_scans_clusters_keep_within_their_radius():
+    events = [{"op": "node", "id": n, "attrs": {"x": 10 * i, "y": 0}} for i, n in enumerate(NODES)]
+    events += [{"op": "edge", "source": a, "target": b, "time": 0} for a, b in pairwise(NODES)]
+    count = {"op": "count", "stream": "s", "time": 10, "baseline": 2}
+    events += [count | {"node": n, "value": 30 if i < 5 else 2} for i, n in enumerate(NODES)]
+    for radius, size in (None, 5), (11, 3):
+        scan = {"stream": "s", "max_radius": radius}
+        monitor = Monitor({"detectors": [{"name": "d", "scan": scan}]})
+        (alert,) = monitor.feed(events) + monitor.finish()
+        assert len(alert["evidence"]["by_node"]) == size
