@@ -74,7 +74,7 @@ class DetectorSettings(Section):
             raise ValueError(
                 f"give exactly one of {' and '.join(map('`{}`'.format, registry.keys()))}"
             )
-        given |= _under_a_key(registry.kinds(self.key)[0].Options).validate_python(
+        given |= _under_a_key(next(registry.kinds(self.key)).Options).validate_python(
             given, context=info.context
         )
         return self

@@ -1,5 +1,6 @@
 """The kinds of detector."""
 
+from collections.abc import Iterator
 from pkgutil import resolve_name
 from typing import Any
 
@@ -21,9 +22,9 @@ def keys() -> list[str]:
     return list(dict.fromkeys(key for key, _ in KINDS))
 
 
-def kinds(key: str | None = None) -> list[Kind]:
+def kinds(key: str | None = None) -> Iterator[Kind]:
     """The kinds under one key, or all."""
-    return [resolve_name(name) for own, name in KINDS if key in (None, own)]
+    return (resolve_name(name) for own, name in KINDS if key in (None, own))
 
 
 def kind_for(key: str, options: Section) -> Kind:

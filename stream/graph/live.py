@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator
-from itertools import repeat
+from itertools import count, repeat
 
 import numpy as np
 
@@ -100,12 +100,11 @@ class LiveGraph:
         ends = [np.where(real, batch[name], ABSENT) for name in ("node", "target")]
         used = batch.used(*ends)
         ids = batch.texts_of(used)
-        found = list(map(self.numbers.get, ids, repeat(ABSENT)))
+        found = np.fromiter(map(self.numbers.get, ids, repeat(ABSENT)), np.int32, len(ids))
         numbers = np.full(len(batch.texts) + 1, ABSENT, np.int32)
         numbers[used] = found
-        if ABSENT in found:
-            new = np.flatnonzero(numbers[used] == ABSENT)
-            numbers[used[new]] = [self._allot(ids[i]) for i in new.tolist()]
+        if len(new := used[found == ABSENT]):
+            numbers[new] = self._allot(batch.texts_of(new))
             if len(self.ids) > self.capacity:
                 self._grow(max(256, len(self.ids), self.capacity * 9 // 8))
         batch["node_number"][:], batch["target_number"][:] = numbers[ends[0]], numbers[ends[1]]
@@ -238,15 +237,15 @@ class LiveGraph:
             for listener in self.edge_listeners:
                 listener(journal)
 
-    def _allot(self, node_id: str) -> int:
-        node = self.numbers.get(node_id)
-        if node is None and self._spare:
-            node = self.numbers[node_id] = self._spare.pop()
-            self.ids[node] = node_id
-        elif node is None:
-            node = self.numbers[node_id] = len(self.ids)
-            self.ids.append(node_id)
-        return node
+    def _allot(self, ids: list[str]) -> list[int]:
+        """Give numbers to some new ids, which may repeat. Free numbers are used first."""
+        fresh = list(dict.fromkeys(ids))
+        while fresh and self._spare:
+            node = self.numbers[fresh[-1]] = self._spare.pop()
+            self.ids[node] = fresh.pop()
+        self.numbers.update(zip(fresh, count(len(self.ids)), strict=False))
+        self.ids += fresh
+        return list(map(self.numbers.__getitem__, ids))
 
     def _grow(self, nodes: int) -> None:
         for column in (self._declared, self.names, *self.attributes.values()):
@@ -284,7 +283,7 @@ def _note(
     latest time of a change, and whether any event sets a node, or has a key.
     """
     links, rows = np.empty((len(events), 4)), np.empty(len(events), np.int64)
-    touched, changes, count = np.empty(2 * len(events), np.int32), 0, 0
+    touched, changes, noted = np.empty(2 * len(events), np.int32), 0, 0
     latest, sets_nodes, keyed = _NEVER, False, False
     for row, event in enumerate(events):
         op, u, v = event["op"], event["node_number"], event["target_number"]
@@ -295,7 +294,7 @@ def _note(
         for node in (u, v):
             if node != ABSENT:
                 if np.isnan(named_at[node]) or of_node:
-                    touched[count], count = node, count + 1
+                    touched[noted], noted = node, noted + 1
                 if not named_at[node] >= time:
                     named_at[node] = time
         if op == ops.COUNT:
@@ -312,7 +311,7 @@ def _note(
         else:
             continue
         links[changes, 3], rows[changes], changes = time, row, changes + 1
-    return links[:changes], rows[:changes], touched[:count], latest, sets_nodes, keyed
+    return links[:changes], rows[:changes], touched[:noted], latest, sets_nodes, keyed
 
 
 @kernel
