@@ -150,7 +150,8 @@ class Detector(ABC, Generic[_Options, _Record]):
 
     def forget(self, before: float) -> float:
         """No event from before this time will come. Returns the time from which it still needs
-        the numbers of the nodes that events have named, though those may have gone."""
+        the numbers of the nodes that events have named, though those may have gone.
+        A node with a count keeps its number anyway, until `delay` before that time."""
         return math.inf
 
     def close(self) -> None:

@@ -249,4 +249,5 @@ class Engine:
         needed = [detector.forget(before) for detector in self.detectors]
         if self.derived:
             needed.append(self.derived.due - 2 * self.derived.settings.every)
-        self.graph.forget(before, min(max(before, watermark - lasting), *needed))
+        unnamed_since = min(max(before, watermark - lasting), *needed)
+        self.graph.forget(before - (self.span - self.settings.horizon), unnamed_since)

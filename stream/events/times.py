@@ -37,6 +37,7 @@ class Periods:
     zone: ZoneInfo | None = None
 
     def holding(self, time: Any) -> Any:
+        """The number of the period that holds a time."""
         if self._on_wall and np.ndim(time):
             near = np.unique((time - self.origin) // self.length)
             reach = math.ceil(DAY / self.length)
@@ -48,6 +49,7 @@ class Periods:
         return number + (self.start(number + 1) <= time) - (self.start(number) > time)
 
     def start(self, number: Any) -> Any:
+        """The time at which a period starts."""
         if not self._on_wall:
             return self._first + number * self.length
         if np.ndim(number):
@@ -85,6 +87,7 @@ class Periods:
 
 
 def in_zone(time: float, zone: ZoneInfo | None) -> float:
+    """A time in Unix seconds. One that was written without an offset is taken to be in `zone`."""
     if zone is None or type(time) is not WallTime:
         return float(time)
     return (_EPOCH + timedelta(seconds=time)).replace(tzinfo=zone).timestamp()
@@ -102,10 +105,12 @@ def parse_time(text: str) -> float:
 
 
 def seconds_of(moment: datetime) -> float:
+    """A moment in Unix seconds, as a `WallTime` if it has no offset."""
     return moment.timestamp() if moment.tzinfo else WallTime(moment.replace(tzinfo=UTC).timestamp())
 
 
 def format_time(seconds: float) -> str:
+    """A time as RFC 3339, in UTC."""
     return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
 
 
@@ -123,5 +128,6 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
+    """A duration in the largest unit that divides it."""
     unit = next((u for u in ("y", "mo", *"dhm") if seconds and seconds % _UNITS[u] == 0), "s")
     return f"{seconds / _UNITS[unit]:.12g}{unit}"

@@ -47,9 +47,11 @@ class Cluster(Executor):
         threading.Thread(target=self._watch, name="dask-watch", daemon=True).start()
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        """Run a pure function on the cluster, or locally if that fails."""
         return self._waiters.submit(self._run, fn, args)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Give up the tasks, and leave the cluster."""
         self._closing.set()
         self._waiters.shutdown(False, cancel_futures=True)
         self._disconnect()

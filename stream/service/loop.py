@@ -34,6 +34,9 @@ _NAP = 0.01
 _COMMIT_EVERY = 0.25
 _LEAST_DEBT, _DEBT_TIMES = 0.5, 10
 """A checkpoint is due after this many seconds of work, and this many times what the last took."""
+_MOST_REDONE = 3.0
+"""It is also due after so many seconds of jobs, if that is twice what the last took. A restart
+does those jobs again, and must get past them even if it is soon killed too."""
 _FLUSH_EVERY = 0.3
 _CAUGHT_UP = 1.0
 """A partition that was read to its end this recently is caught up."""
@@ -66,6 +69,7 @@ class Loop:
         """Whether what is open now is open in the present."""
         self.debt, self.cost = 0.0, 0.0
         """The seconds of work since the last checkpoint, and what that took."""
+        self._worked = 0.0
         self._cluster: Cluster | None = None
         self._last_read = self._committed_at = self._minute = time.time()
         self._causes: dict[str, float] = {}
@@ -100,6 +104,7 @@ class Loop:
         if len(self.driver.pending.steps) > steps:
             self.debt += max(time.time() - now, self.jobs.seconds - worked)
         due = self.debt > max(_LEAST_DEBT, _DEBT_TIMES * self.cost)
+        due |= self.jobs.seconds - self._worked > max(_MOST_REDONE, 2 * self.cost)
         if due and not self._committer.checkpointing and self._settled():
             self._begin_checkpoint()
         pending = self.driver.pending
@@ -167,7 +172,7 @@ class Loop:
         self.commit()
         started = time.time()
         self._committer.begin_checkpoint(self.engine)
-        self.debt, self.cost = 0.0, time.time() - started
+        self.debt, self.cost, self._worked = 0.0, time.time() - started, self.jobs.seconds
 
     @contextmanager
     def _watch(self, detector: Detector[Any, Any]) -> Iterator[Progress]:

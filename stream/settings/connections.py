@@ -77,12 +77,16 @@ Schemas = Annotated[SchemaRegistry, JustUrl] | None
 
 
 class KafkaInput(Broker):
+    """Some topics to read."""
+
     topics: Annotated[list[Topic], BeforeValidator(listed), Field(min_length=1)]
     group_id: Name = "graphvigil"
     schema_registry: Schemas = None
 
 
 class KafkaOutput(Broker):
+    """A topic to write to."""
+
     topic: Topic
 
 
@@ -127,6 +131,8 @@ class Rule(Section):
 
 
 class Source(Section):
+    """One source of events, and how its records become them."""
+
     kafka: KafkaInput | None = None
     file: File | None = None
     map: Annotated[list[Rule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = (
@@ -152,8 +158,12 @@ class Source(Section):
 
 
 class DeadLetterSettings(Section):
+    """Where rejected records are passed on to."""
+
     kafka: KafkaOutput
 
 
 class Compute(Section):
+    """Where heavy work is done."""
+
     dask: Name | None = None

@@ -22,21 +22,29 @@ def _signing_key(secret: SecretStr) -> SecretStr:
 
 
 class WebhookSettings(Section):
+    """An address to post alerts to."""
+
     url: Url
     secret: Annotated[SecretStr, AfterValidator(_signing_key)] | None = None
 
 
 class AlertmanagerSettings(Section):
+    """The instances of one Alertmanager cluster."""
+
     url: Annotated[list[Url], BeforeValidator(listed), Field(min_length=1)]
     labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field({})
     resend: Annotated[Span, Field(ge=1)] = 60.0
 
 
 class AppriseSettings(Section):
+    """Chat or e-mail targets, as an Apprise URL."""
+
     url: SecretStr
 
 
 class Filters(Section):
+    """Which alerts a subscription wants."""
+
     detectors: Names | None = None
     kinds: Annotated[list[Kind], BeforeValidator(listed), Field(min_length=1)] | None = None
     statuses: Annotated[list[Status], BeforeValidator(listed), Field(min_length=1)] | None = None
@@ -46,6 +54,8 @@ class Filters(Section):
 
 
 class Subscription(Filters):
+    """One receiver, and the alerts that go to it."""
+
     name: Annotated[Name, Field(pattern=r"\S")]
     kafka: KafkaOutput | None = None
     webhook: Annotated[WebhookSettings, JustUrl] | None = None

@@ -29,7 +29,7 @@ _MOMENT = 3.0
 _ZONES = 14 * 3600.0
 """Today's date can begin so far ahead of UTC."""
 _FRONT, _STEP, _LONGEST, _STEPS = range(4)
-_FOR, _AGAINST, _STRAY, _OPEN, _NO_VOTE = range(5)
+_FOR, _STRAY, _OPEN, _NO_VOTE = range(4)
 _OF_EDGES, _OF_NODES = -2, -3
 
 
@@ -99,22 +99,14 @@ class Screen:
             if row == len(batch) or vote == _OPEN:
                 return row
             time, timed, node = float(claims[row]), not untimed[row], _node(batch, row)
-            if vote != _NO_VOTE:
-                borne_out = timed and abs(time - now) <= NEAR
-                verdict = _Verdict.STRAY if vote == _STRAY and not borne_out else _Verdict.STAYS
-            elif batch["op"][row] == HEARTBEAT or (
-                node == self._leader and (claims[row + 1 :] >= time).any()
-            ):
-                verdict = _Verdict.MOVES
+            if vote == _STRAY:
+                verdict = _Verdict.STAYS if timed and abs(time - now) <= NEAR else _Verdict.STRAY
             else:
-                verdict, median = self._alone(time, node, timed, now, beside), self._state[_FRONT]
+                verdict, median = self._alone(batch[row:], timed, now, beside), self._state[_FRONT]
             if verdict is _Verdict.WAITS and supply is not Supply.ENDED:
                 # A change of the graph that has no time is meant for now, and cannot wait long.
-                if (
-                    timed
-                    or batch["op"][row] == COUNT
-                    or (supply is Supply.LIVE and now < time + _MOMENT)
-                ):
+                fresh = supply is Supply.LIVE and now < time + _MOMENT
+                if timed or fresh or batch["op"][row] == COUNT:
                     return row
                 verdict = _Verdict.STAYS
             if verdict is _Verdict.MOVES:
@@ -126,11 +118,13 @@ class Screen:
                     batch.refuse([row], _reason(time if timed else None, median))
             row += 1
 
-    def _alone(self, time: float, node: str, timed: bool, now: float, beside: float) -> _Verdict:
-        """The verdict on an event that no other follows."""
+    def _alone(self, rest: Batch, timed: bool, now: float, beside: float) -> _Verdict:
+        """The verdict on the first of some events, which no other node's follows."""
         front, step, longest, steps = self._state.tolist()
-        jump = time - front
-        usual = jump <= 3 * step + self._grace or time <= beside + self._grace
+        time, later, node = float(rest["place"][0]), rest["place"][1:], _node(rest, 0)
+        if rest["op"][0] == HEARTBEAT or (node == self._leader and (later >= time).any()):
+            return _Verdict.MOVES
+        usual = time - front <= 3 * step + self._grace or time <= beside + self._grace
         if time > now + NEAR:
             today = time % NEAR == 0 and time <= now + _ZONES
             return _Verdict.MOVES if usual or today or front == -math.inf else _Verdict.STRAY
@@ -140,7 +134,10 @@ class Screen:
         since, host = self._doubted or (math.inf, node)
         if time >= since and (node != host or node == self._leader):
             return _Verdict.MOVES
-        return _Verdict.WAITS if jump > max(DAY / 4, 5 * longest) else _Verdict.STAYS
+        if time - front <= max(DAY / 4, 5 * longest):
+            return _Verdict.STAYS
+        carries_on = (np.abs(later - front) < time - later).any()
+        return _Verdict.STRAY if carries_on else _Verdict.WAITS
 
     def _refuse_long_past(self, batch: Batch, kinds: Array, more: bool) -> bool:
         """The first counts of a stream, or the first edges, are refused if they are one or two and
@@ -206,8 +203,9 @@ def _next_doubt(
     now: float,
     more: bool,
 ) -> tuple[int, int, float]:
-    """Move the front over the events that are borne out, up to one that is not. Returns its row,
-    how the vote went, and the voters' median time."""
+    """Move the front over the events that are borne out, and take the claim from those that are
+    only a little ahead, up to one that is in doubt. Returns its row, how the vote went, and the
+    voters' median time."""
     votes, voters = np.empty(_VOTERS), np.empty(_VOTERS, np.int32)
     for row in range(first, len(claims)):
         time, front = claims[row], state[_FRONT]
@@ -236,7 +234,8 @@ def _next_doubt(
                 if far and known:
                     return row, _STRAY, median
                 if ops[row] != HEARTBEAT:
-                    return row, _AGAINST, median
+                    claims[row] = -math.inf
+                    continue
         if time > front:
             _move(state, min(time, now))
     return len(claims), _FOR, 0.0

@@ -30,6 +30,8 @@ class About(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Stored:
+    """An alert as the outbox holds it."""
+
     number: int
     alert: Alert
     about: About
@@ -55,10 +57,12 @@ def add(db: sqlite3.Connection, alerts: list[Alert], engine: Engine) -> None:
 
 
 def last_number(store: Store) -> int:
+    """That of the last alert, even if it has been pruned, or 0."""
     return sum(n for (n,) in store.rows("SELECT seq FROM sqlite_sequence WHERE name = 'alerts'"))
 
 
 def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
+    """The numbers and the JSON of the next alerts."""
     query = "SELECT number, data FROM alerts WHERE number > ? ORDER BY number LIMIT ?"
     return store.rows(query, after, limit)
 

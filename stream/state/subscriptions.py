@@ -16,6 +16,7 @@ FILE = "subscriptions.json"
 
 
 def read(folder: Path) -> list[Subscription]:
+    """The subscriptions that the API has made in a state folder."""
     try:
         return pydantic.TypeAdapter(list[Subscription]).validate_json((folder / FILE).read_bytes())
     except FileNotFoundError:
@@ -26,6 +27,7 @@ def read(folder: Path) -> list[Subscription]:
 
 
 def encoded(subscriptions: Iterable[Subscription]) -> bytes:
+    """Some subscriptions as JSON, secrets and all."""
     plain = [subscription.model_dump(exclude_none=True) for subscription in subscriptions]
     try:
         reveal = pydantic.SecretStr.get_secret_value

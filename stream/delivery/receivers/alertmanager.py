@@ -53,13 +53,16 @@ class AlertmanagerReceiver(Receiver):
         self._instances = [_Instance(url.get_secret_value()) for url in settings.url]
 
     def deliver(self, alert: Alert) -> None:
+        """Post one alert."""
         self._tell([alert])
 
     def remind(self, alerts: list[Alert]) -> None:
+        """Post the open incidents again, before Alertmanager lets them lapse."""
         for start in range(0, len(alerts), _AT_ONCE):
             self._tell(alerts[start : start + _AT_ONCE])
 
     def close(self) -> None:
+        """Close the connections."""
         for instance in self._instances:
             instance.client.close()
 

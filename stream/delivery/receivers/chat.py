@@ -52,6 +52,7 @@ class AppriseReceiver(Receiver):
 
     @classmethod
     def targets(cls, settings: AppriseSettings) -> list[Receiver]:
+        """A receiver for each target that the URL names."""
         logging.getLogger("apprise").propagate = False  # its lines can hold the URL
         services = apprise.Apprise(asset=apprise.AppriseAsset(interpret_emojis=False))
         if not services.add(settings.url.get_secret_value()):
@@ -64,6 +65,7 @@ class AppriseReceiver(Receiver):
         ]
 
     def deliver(self, alert: Alert) -> None:
+        """Send one alert as a message."""
         # Apprise escapes plain text for the markup of most services, but not of all.
         lines = [inert(alert.summary), *[f"Nodes: {listed(alert)}"] * bool(alert.nodes)]
         lines += [

@@ -26,6 +26,7 @@ class KafkaReceiver(Receiver):
         self._producer: Any = None
 
     def deliver(self, alert: Alert) -> None:
+        """Publish one alert."""
         self.send(alert.json(), alert.incident.encode(), [])
 
     def send(self, value: bytes, key: bytes | None, headers: list[tuple[str, bytes]]) -> None:
@@ -48,6 +49,7 @@ class KafkaReceiver(Receiver):
             ) from None
 
     def close(self) -> None:
+        """Close the producer."""
         if self._producer:
             self._producer.close(timeout=1)
         self._producer = None

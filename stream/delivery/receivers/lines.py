@@ -16,6 +16,7 @@ class FileReceiver(Receiver):
         self._path = path
 
     def deliver(self, alert: Alert) -> None:
+        """Write one alert."""
         try:
             with self._path.open("a+b") as file:
                 torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
@@ -35,6 +36,7 @@ class Display(Receiver):
         self._show = show
 
     def deliver(self, alert: Alert) -> None:
+        """Write one alert."""
         try:
             self._show(alert)
         except BrokenPipeError:

@@ -19,6 +19,7 @@ class WebhookReceiver(Receiver):
         self._signer = settings.secret and Webhook(settings.secret.get_secret_value())
 
     def deliver(self, alert: Alert) -> None:
+        """Post one alert, signed if there is a secret."""
         body, now = alert.json(), datetime.now(UTC)
         headers = {"webhook-id": alert.id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._signer:
@@ -26,4 +27,5 @@ class WebhookReceiver(Receiver):
         post(self._client, body, headers)
 
     def close(self) -> None:
+        """Close the connection."""
         self._client.close()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -81,6 +82,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._columns = ColumnHistory(graph, settings.columns)
         self._reader = Reader(settings, graph, self._edges, self._columns, self._peers)
         self._closable = self._place = self._next_end = -math.inf
+        self._asked: deque[tuple[float, float]] = deque()
+        """The ends of the periods that may close, each with since when by the wall clock."""
         self._warming = False
         self._publish()
 
@@ -119,8 +122,10 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def next_job(self) -> Job | None:
         """The scan of the next period that may close."""
+        while self._asked and self._asked[0][0] < self.ledger.due:
+            self._asked.popleft()
+        self.waiting_since = self._asked[0][1] if self._asked else math.inf
         if self.ledger.due > self._closable:
-            self.waiting_since = math.inf
             return None
         closed = self._standard.weighed(self.ledger.close(self._closable), list(self._strata))
         self.analyst.incidents = self.incidents.copy()
@@ -136,7 +141,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         first = before if self.ledger.open is None else self.ledger.due
         self._edges.forget(first - 2 * self.settings.period)
         self._columns.forget(first)
-        return min(self._edges.start, self.ledger.oldest - self.settings.period)
+        oldest = self.ledger.oldest - self.settings.period
+        kept_anyway = self.settings.stream and oldest >= before - self.delay
+        return self._edges.start if kept_anyway else min(self._edges.start, oldest)
 
     def close(self) -> None:
         """Stop listening to the graph."""
@@ -255,6 +262,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._closable = max(self._closable, until)
         if self.ledger.due <= self._closable:
             self.waiting_since = min(self.waiting_since, clock.now)
+            end = self.periods.start(self.periods.holding(self._closable))
+            if not self._asked or self._asked[-1][0] < end:
+                self._asked.append((end, clock.now))
 
     def _schedule(self, reached: float) -> None:
         """It is due when a period can close, and if it reads attributes also when one ends."""

@@ -20,7 +20,7 @@ from graphvigil.stream.detectors.scan.tally import (
     unpacked,
 )
 from graphvigil.stream.events.times import Periods
-from graphvigil.stream.records import Record
+from graphvigil.stream.records import Record, frozen
 
 _FADED = 64
 """After so many empty periods, more of them would change nothing."""
@@ -189,6 +189,8 @@ class Ledger:
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
         self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}
+        for kept in self._closed.values():
+            frozen(kept.data)
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
 
     def _append(self, pieces: list[Array], entries: Array) -> None:

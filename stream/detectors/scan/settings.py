@@ -30,6 +30,7 @@ from graphvigil.stream.settings.base import (
 
 
 def model_in(path: Path) -> Model:
+    """The APDL program in a file."""
     try:
         return compile_model(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError:
@@ -68,6 +69,7 @@ class SearchSettings(Section):
 
     @cached_property
     def compiled(self) -> Model:
+        """The program, or that of the named statistic."""
         return self.model or Model.named(self.statistic or "poisson")
 
     @property
@@ -101,6 +103,8 @@ def _population_written(population: Path | Census) -> object:
 
 
 class ScanSettings(SearchSettings):
+    """A live scan: what it counts, in which periods, and how rarely it may alarm by chance."""
+
     stream: Name | None = None
     count: Literal["edges", "peers", "new-peers"] | None = None
     field: Name | None = None
@@ -153,10 +157,12 @@ class ScanSettings(SearchSettings):
 
     @property
     def subject(self) -> str:
+        """What it counts, in words."""
         return self.stream or self.field or str(self.count).replace("-", " ")
 
     @property
     def columns(self) -> frozenset[str]:
+        """The node attributes that it reads."""
         people = {"population"} if self.baseline == "population" else set()
         return self.compiled.columns | people | (COORDINATES if self.max_radius else set())
 
@@ -168,6 +174,7 @@ class ScanSettings(SearchSettings):
 
     @property
     def periods(self) -> Periods:
+        """Its periods. Weeks start on Monday unless there is an `origin`."""
         origin = 4 * DAY * (self.period % WEEK == 0) if self.origin is None else self.origin
         if self.timezone and self.origin is not None and type(origin) is not WallTime:
             origin = Periods(DAY, zone=self.timezone).on_the_wall(origin)

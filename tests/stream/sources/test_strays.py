@@ -158,3 +158,12 @@ def test_a_node_dated_ahead_outranks_no_real_update():
 def test_a_first_count_long_before_the_rest_teaches_no_zeros_even_if_it_came_alone():
     alerts, _ = monitored([count("a", 0), *clean()], at_a_time=1)
     assert [a["nodes"] for a in alerts if a["status"] == "firing"] == [["c", "d"]]
+
+
+def test_a_stream_of_one_node_is_not_held_up_behind_its_stray():
+    monitor = Monitor({"detectors": SCAN})
+    monitor.feed([count("a", START + hour * HOUR) for hour in range(30)])
+    monitor.feed(stray := count("a", START + YEAR))
+    monitor.feed(count("a", START + 30 * HOUR))
+    assert [event for event, _ in monitor.rejected] == [stray]
+    assert engine_of(monitor).clock.reached == START + 30 * HOUR
