@@ -66,7 +66,7 @@ def _longest_pause(running, name, **labels):
 
 def busy():
     """A scan, the API and a reload, beside the first pass over the triangles of `yeast`."""
-    with _service(graph=_graph("yeast"), detectors=[_LP, _SCAN]) as (running, file, settings):
+    with _service(graph=_graph("yeast"), detectors=[_LP, _SCAN]) as (running, _, settings):
         api, times = Api(f"http://{running.address}"), {}
         eventually(lambda: running.metric("detector_lag_seconds", detector="lp") > 2)
 
@@ -140,8 +140,8 @@ def ids():
         feed(first)
     repeats = sum(n for (_, how), n in engine.admission.outcomes.items() if how == "duplicate")
     print(
-        f"{len(engine.admission.event_ids):,} ids: {peak_megabytes() - before:.0f} MB more at the peak, "
-        f"{peak_megabytes():.0f} MB in all, {spent.cpu / 30:.2f} µs each; {repeats:,} repeats caught"
+        f"{len(engine.admission.event_ids):,} ids: {peak_megabytes() - before:.0f} MB more "
+        f"at the peak, {spent.cpu / 30:.2f} µs each; {repeats:,} repeats caught"
     )
 
 
@@ -177,7 +177,8 @@ def alive():
         _stored(config, minutes(*each))[0] for each in ((120, 6), (120, 999), (240, 999))
     )
     print(
-        f"300 new nodes a minute: {some:.1f} MB after 2 hours, {more:.1f} after 4; the same 1,800 again and again {steady:.1f}"
+        f"300 new nodes a minute: {some:.1f} MB after 2 hours, {more:.1f} after 4; "
+        f"the same 1,800 again and again {steady:.1f}"
     )
     scans = [{"name": f"d{s}", "scan": {"stream": f"s{s}"}} for s in range(10)]
 
@@ -200,8 +201,10 @@ def alive():
     graph = _stored({"detectors": scans}, days(30_000, 0))
     alone, beside = (_stored({"detectors": scans}, days(nodes)) for nodes in (500, 30_000))
     print(
-        f"10 scans of 50 nodes: {alone[0]:.1f} MB and {alone[1]:.1f} s alone; {beside[0] - graph[0]:.1f} MB and "
-        f"{beside[1] - graph[1]:.1f} s beside 30,000 nodes, not counting that graph's own {graph[0]:.1f} MB"
+        f"10 scans of 50 nodes: {alone[0]:.1f} MB and {alone[1]:.1f} s alone; "
+        f"{beside[0] - graph[0]:.1f} MB and "
+        f"{beside[1] - graph[1]:.1f} s beside 30,000 nodes, "
+        f"not counting that graph's own {graph[0]:.1f} MB"
     )
 
 
@@ -231,5 +234,6 @@ def wide(nodes=300_000, periods=70):
         status = Path(f"/proc/{running.process.pid}/status").read_text()
         peak = int(status.split("VmHWM:")[1].split()[0]) / 1000
     print(
-        f"{periods} periods in {spent.wall:.0f} s: {peak:.0f} MB at the peak; ingestion paused for {longest:.2f} s at most"
+        f"{periods} periods in {spent.wall:.0f} s: {peak:.0f} MB at the peak; "
+        f"ingestion paused for {longest:.2f} s at most"
     )

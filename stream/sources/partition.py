@@ -12,7 +12,7 @@ import numpy as np
 
 from graphvigil.kernels import Array, kernel
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, SKIP, Batch
+from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
 from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
 from graphvigil.stream.sources.strays import Screen, Supply
@@ -56,7 +56,7 @@ class Partition:
         history that follows it late. Without `stamps`, no untimed event does. Without
         `more`, no further events are at hand.
         """
-        untimed = self._claim(batch, now if arrivals is None else arrivals, stamps)
+        untimed = self._claim(batch, now, now if arrivals is None else arrivals, stamps)
         if self._held:
             batch, untimed = (
                 Batch.join([self._held[0], batch]).compact(),
@@ -68,7 +68,7 @@ class Partition:
     def add_placed(self, batch: Batch, now: float, arrivals: Any, places: Array) -> None:
         """The same for events whose sender has judged their times, and given their `places`."""
         self._judge(now, Supply.ENDED)
-        self._claim(batch, arrivals, stamps=True)
+        self._claim(batch, now, arrivals, stamps=True)
         np.maximum(batch["place"], places, out=batch["place"])
         self._place(batch, now)
 
@@ -118,7 +118,7 @@ class Partition:
         """The record at an offset, as it is set aside."""
         return Rejected(self.key, {"file": self.name, "line": offset}, reason, b"", parts)
 
-    def _claim(self, batch: Batch, arrivals: Any, stamps: bool) -> Array:
+    def _claim(self, batch: Batch, now: float, arrivals: Any, stamps: bool) -> Array:
         """Set `place` to the time that each event would move the partition to."""
         times, ops = batch["time"], batch["op"]
         untimed = np.isnan(times)
@@ -126,6 +126,8 @@ class Partition:
         silent = (ops >= NOTHING) | (batch["fault"] != ABSENT)
         silent |= untimed & (ops == NODE) if stamps else untimed
         batch["place"][:] = np.where(silent, -math.inf, times)
+        # A node that is dated ahead must not outrank the updates that arrive just after it.
+        np.copyto(times, arrivals, where=(times > now) & ((ops == NODE) | (ops == REMOVE_NODE)))
         self.unapplied += len(batch)
         return np.asarray(untimed)
 

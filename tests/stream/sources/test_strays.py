@@ -60,7 +60,7 @@ def monitored(events, detectors=SCAN, at_a_time=10**6):
     for at in range(0, len(events), at_a_time):
         alerts += monitor.feed(events[at : at + at_a_time])
         rejected += [event for event, _ in monitor.rejected]
-    monitor.rejected = []
+    monitor.rejected.clear()
     return alerts + monitor.finish(), rejected + [event for event, _ in monitor.rejected]
 
 
