@@ -45,6 +45,7 @@ BENCHMARKS = {
     "feeding": "feeding.feeding",
     "replay": "feeding.replay",
     "ingest": "service.ingest",
+    "formats": "sources.formats",
     "latency": "service.latency",
     "busy": "resilience.busy",
     "killed": "resilience.killed",

@@ -19,7 +19,7 @@ _ORDER_SIZE = ORDER.itemsize
 _FIELDS = "offset", "timestamp", "key", "key_end", "value", "value_end", "order", "name", "name_end"
 _RECORD = np.dtype([(name, "i8") for name in _FIELDS])
 """Where a record's parts are, or -1. `name` spans its headers, if some name is not ASCII."""
-_LEAST_RECORD = 7
+_LEAST_RECORD, _RUN = 7, 8192
 
 
 class RecordBatch(NamedTuple):
@@ -75,7 +75,8 @@ class Columns:
 
 
 def split(polled: Iterable[Any], start: int) -> list[Columns]:
-    """The records from the offset `start` on, in runs that all have an `ORDER` header or none."""
+    """The records from the offset `start` on, in short runs that all have an `ORDER` header or
+    none."""
     batches = [r.value if isinstance(r.value, RecordBatch) else _repacked(r) for r in polled]
     data = b"".join(batch.data for batch in batches)
     raw = np.frombuffer(data, np.uint8)
@@ -93,7 +94,8 @@ def split(polled: Iterable[Any], start: int) -> list[Columns]:
         if not _names_are_text(raw, record["name"], record["name_end"]):
             faults[int(record["offset"])] = "the name of one of its headers is not UTF-8"
     sent = records["order"] >= 0
-    runs = np.split(records, np.flatnonzero(sent[1:] != sent[:-1]) + 1)
+    cuts = np.flatnonzero(sent[1:] != sent[:-1]) + 1
+    runs = np.split(records, np.union1d(cuts, np.arange(0, len(records), _RUN)))
     return [_columns(data, raw, run, faults) for run in runs if len(run)]
 
 

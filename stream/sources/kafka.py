@@ -54,7 +54,7 @@ class _Reading:
     passed: int
     """The offset after all that the partition has been given."""
     held: deque[Records] = field(default_factory=deque)
-    """The records in between, which wait for their schemas."""
+    """The records in between, which wait for their schemas or their turn."""
     goal: _Ends | None = None
     """The oldest ends that it has yet to reach. A busy one may never reach the latest."""
     stalled: float = 0.0
@@ -143,9 +143,7 @@ class KafkaSource(Source):
                 reading.held.append(_records(run, reading.identity, now))
                 reading.fetched = int(run.offsets[-1]) + 1
         for partition, reading in self._readings.items():
-            while reading.held and (not self._registry or self._registry.ready(reading.held[0])):
-                reading.partition.push(records := reading.held.popleft(), now)
-                reading.passed, reading.stalled, any_read = records.position(-1).offset, 0.0, True
+            any_read |= self._push(reading, now)
             if partition not in polled and not (polled and ends is self._reviewed):
                 self._pass_markers(partition, reading, ends, now)
             self._review(partition, reading, ends, now)
@@ -171,6 +169,16 @@ class KafkaSource(Source):
         self._consumer.close(timeout_ms=1000)
         if self._registry:
             self._registry.close()
+
+    def _push(self, reading: _Reading, now: float) -> bool:
+        """Hand on the records whose schemas are there, but not for so long that all else waits."""
+        pushed = False
+        while reading.held and not (pushed and time.time() > now + _WATCH_EVERY):
+            if self._registry and not self._registry.ready(reading.held[0]):
+                break
+            reading.partition.push(records := reading.held.popleft(), now)
+            reading.passed, reading.stalled, pushed = records.position(-1).offset, 0.0, True
+        return pushed
 
     def _pass_markers(
         self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float

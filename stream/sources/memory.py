@@ -4,15 +4,17 @@ Decoding runs ahead of applying. So what a record changes is a `Note`, which lat
 once, but which is stored only in the commit that stores that record's position.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
+Stored = Callable[[Sequence[bytes]], Iterable[tuple[bytes, str, bytes]]]
 INHERITED = b"inherited"
 """The key whose parts are the partitions that were read before anything was remembered."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Note:
     """A new value for one part of what is known under a key."""
 
@@ -27,19 +29,34 @@ class Note:
 
 
 class Memory:
-    """Values by key and part. `stored` gives the parts of a key as the last commit has them.
+    """Values by key and part. `stored` gives the key, the part and the value of all that the last
+    commit has under some keys.
 
     Partitions are committed apart, so no two may write to the same part.
     """
 
-    def __init__(self, stored: Callable[[bytes], Mapping[str, bytes]] = lambda _: {}) -> None:
+    def __init__(self, stored: Stored = lambda _: ()) -> None:
         self._stored, self._notes = stored, dict[bytes, dict[str, Note]]()
-        self._numbers = count()
+        self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes]]()
+
+    @contextmanager
+    def loading(self, keys: Sequence[bytes]) -> Iterator[None]:
+        """Read many keys at once, for a time in which nothing is committed."""
+        self._loaded = {key: {} for key in keys}
+        try:
+            for key, part, data in self._stored(keys):
+                self._loaded[key][part] = data
+            yield
+        finally:
+            self._loaded = {}
 
     def recall(self, key: bytes) -> dict[str, bytes]:
         """The latest value of each part of a key."""
-        notes = self._notes.get(key, {})
-        return {**self._stored(key), **{part: note.data for part, note in notes.items()}}
+        if (parts := self._loaded.get(key)) is None:
+            parts = {part: data for _, part, data in self._stored([key])}
+        if notes := self._notes.get(key):
+            return parts | {part: note.data for part, note in notes.items()}
+        return parts
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> Note:
         """Change a value, and return what a commit must store."""

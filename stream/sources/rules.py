@@ -1,7 +1,7 @@
 """What one rule of a `map` makes of a record."""
 
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -16,6 +16,8 @@ Draft = dict[str, Any]
 AMOUNTS = ("value", "total", "baseline", "denominator")
 _OPTIONAL = ("label", "name", "baseline", "event_id")
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
+_KINDS = {kind.op: kind for kind in get_args(Event)}
+"""Converting to one of them is many times quicker than to their union."""
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -63,7 +65,7 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
 def event_of(draft: Draft) -> Event:
     """The event that a draft stands for, if its fields have the right types."""
     try:
-        event: Event = msgspec.convert(draft, Event)
+        event: Event = msgspec.convert(draft, _KINDS[draft["op"]])
     except msgspec.ValidationError as error:
         raise EventError(f"as a mapped `{draft['op']}`: {str(error)[:300]}") from None
     return event

@@ -2,17 +2,27 @@
 
 import sqlite3
 import time
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from graphvigil.stream.sources.memory import Memory, Note
 from graphvigil.stream.state.store import Store
 
-_DROPPED_AT_A_TIME = 10_000
+_READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000
 
 
 def open_memory(store: Store) -> Memory:
     """The memory as of the last commit."""
-    return Memory(lambda key: dict(store.rows("SELECT part, data FROM memory WHERE key = ?", key)))
+
+    def stored(keys: Sequence[bytes]) -> Iterator[tuple[bytes, str, bytes]]:
+        for start in range(0, len(keys), _READ_AT_A_TIME):
+            some = keys[start : start + _READ_AT_A_TIME]
+            marks = ",".join("?" * len(some))
+            yield from store.rows(
+                f"SELECT key, part, data FROM memory WHERE key IN ({marks})", *some
+            )
+
+    return Memory(stored)
 
 
 def add(db: sqlite3.Connection, notes: list[Note]) -> None:

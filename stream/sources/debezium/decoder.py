@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -12,9 +13,9 @@ from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Event
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.debezium.changes import change_of, key_of
+from graphvigil.stream.sources.debezium.changes import change_of
 from graphvigil.stream.sources.debezium.drafts import Drafter
-from graphvigil.stream.sources.debezium.rows import Effect, Rows
+from graphvigil.stream.sources.debezium.rows import Effect, Key, Rows
 from graphvigil.stream.sources.partition import Records
 from graphvigil.stream.sources.rules import Draft, event_of
 
@@ -54,24 +55,15 @@ class DebeziumDecoder:
 
     def __call__(self, records: Records, now: float) -> Batch:
         """A row for each event and for each fault. Unlike a `map`'s, each is refused alone."""
-        arrivals = np.broadcast_to(records.arrivals, len(records.values)).tolist()
         events: list[Event | None] = []
-        keys = list(records.keys or [None] * len(arrivals))
         faults, sizes = dict[int, str](), []
-        for index, arrival in enumerate(arrivals):
-            # A retry is committed apart from the partition, so its shares are apart too.
-            effect = Effect(
-                "retried" if records.retried else self._partition, now, now + self._horizon
-            )
-            if records.retried and records.retried.memo:
-                self._decode_again(records, keys[0], arrival, effect)
-            else:
-                self._decode(records, index, keys[index], arrival, effect)
+        for index, effect in enumerate(self._effects(records, now)):
             start = len(events)
             events += map(event_of, effect.events)
-            faults |= dict(enumerate(effect.faults, len(events)))
-            events += [None] * max(len(effect.faults), not effect.events)
-            records.notes += ((index, note) for note in effect.notes)
+            if effect.faults or not effect.events:
+                faults |= dict(enumerate(effect.faults, len(events)))
+                events += [None] * max(len(effect.faults), 1)
+            records.notes.extend(zip(repeat(index), effect.notes))
             records.memos.append(MemoRecord(effect.events, len(effect.faults)))
             sizes.append(len(events) - start)
         batch = batch_of(events)
@@ -79,8 +71,25 @@ class DebeziumDecoder:
         batch.refuse(faults, faults.__getitem__)
         return check(batch, now)
 
+    def _effects(self, records: Records, now: float) -> list[Effect]:
+        arrivals = np.broadcast_to(records.arrivals, len(records.values)).tolist()
+        keys = list(map(self._rows.key, records.keys or [None] * len(arrivals)))
+        # A retry is committed apart from the partition, so its shares are apart too.
+        part = "retried" if records.retried else self._partition
+        effects = [Effect(part, now, now + self._horizon) for _ in keys]
+        self._latest = max(self._latest, self._reached())
+        with self._rows.loading(keys):
+            for index, (key, arrival, effect) in enumerate(
+                zip(keys, arrivals, effects, strict=True)
+            ):
+                if records.retried and records.retried.memo:
+                    self._decode_again(records, key, arrival, effect)
+                else:
+                    self._decode(records, index, key, arrival, effect)
+        return effects
+
     def _decode(
-        self, records: Records, index: int, key: bytes | None, arrival: float, effect: Effect
+        self, records: Records, index: int, key: Key | None, arrival: float, effect: Effect
     ) -> None:
         try:
             if fault := records.faults.get(index):
@@ -93,23 +102,22 @@ class DebeziumDecoder:
                     return
                 raise EventError(_NO_TABLE)
             time = arrival if change.time is None else change.time
-            reached = max(self._latest, self._reached())
-            if change.op == "tombstone" and reached > -math.inf:
-                time = min(time, reached)
-            self._rows.follow(change, key_of(key), records.position(index).number, time, effect)
+            if change.op == "tombstone" and self._latest > -math.inf:
+                time = min(time, self._latest)
+            self._rows.follow(change, key, records.position(index).number, time, effect)
             self._latest = max(self._latest, min(time, arrival))
         except EventError as error:
             effect.faults.append(str(error))
 
     def _decode_again(
-        self, records: Records, key: bytes | None, arrival: float, effect: Effect
+        self, records: Records, key: Key | None, arrival: float, effect: Effect
     ) -> None:
         """The events that were refused, and those that could not be made, unless a later change of
         the row has made them needless."""
         assert records.retried
         parts = records.retried.parts
         memo = msgspec.json.decode(records.retried.memo or b"", type=MemoRecord)
-        if memo.faults and not self._rows.has_changed(key_of(key), records.position(0).number):
+        if memo.faults and not self._rows.has_changed(key, records.position(0).number):
             self._decode(records, 0, key, arrival, effect)
         if not key and effect.events:  # then they were all made anew
             effect.events = [e for e in effect.events if e not in memo.events]

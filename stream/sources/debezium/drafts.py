@@ -26,6 +26,7 @@ from graphvigil.stream.sources.rules import (
 
 Outcome = Draft | str
 """An event, or why one could not be made."""
+Subject = tuple[str, ...]
 _NAMING = {"edge": ("source", "target"), "node": ("id",)}
 UNDOABLE = ("node", "edge", "count")
 WHOLE_ROWS = "have the database log whole rows, as with REPLICA IDENTITY FULL"
@@ -100,10 +101,11 @@ class Drafter:
 
     def _draft(self, number: int, rule: Rule, row: Row, faults: list[Outcome]) -> Draft:
         for name, path in rule.fields.items():
-            value = field(row, path)
+            if not isinstance(value := field(row, path), str):
+                continue
             if is_unavailable(value):
                 raise EventError(f"`{path}` was left out as unchanged; {WHOLE_ROWS}")
-            if self._is_decimal(number, path, value) and name in AMOUNTS:
+            if name in AMOUNTS and self._is_decimal(number, path, value):
                 raise EventError(f"`{path}` is {value!r}, {DECIMAL_ADVICE}")
         draft = draft_of(rule, row, of_table=True)
         for name, value in list(draft.get("attrs", {}).items()):
@@ -126,7 +128,7 @@ class Drafter:
         return found
 
 
-def subject_of(draft: Draft) -> tuple[str, ...] | None:
+def subject_of(draft: Draft) -> Subject | None:
     """The thing that an event sets, and that a later one replaces. A `value` only adds, and so has
     none."""
     match draft:

@@ -6,23 +6,25 @@ what its row stood for and what it stands for now.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.debezium.changes import Change
+from graphvigil.stream.sources.debezium.changes import Change, key_of
 from graphvigil.stream.sources.debezium.columns import is_unavailable
 from graphvigil.stream.sources.debezium.drafts import (
     UNDOABLE,
     WHOLE_ROWS,
     Drafter,
     Outcome,
+    Subject,
     subject_of,
     undoing,
 )
@@ -60,7 +62,14 @@ _read_row = msgspec.json.Decoder(RowRecord).decode
 _read_share = msgspec.json.Decoder(ShareRecord).decode
 
 
-@dataclass
+class Key(NamedTuple):
+    """A row's key: its columns, and what the row goes by in the memory."""
+
+    columns: Row
+    identity: bytes
+
+
+@dataclass(slots=True)
 class Effect:
     """What one change comes to."""
 
@@ -88,6 +97,19 @@ class Effect:
         return events
 
 
+@dataclass(slots=True)
+class _Step:
+    """The change of a row that is being followed."""
+
+    name: str
+    """The row's, with which the keys of its edges start."""
+    time: float
+    updated: bool
+    remembered: bool
+    again: bool
+    """Whether it may only repeat what is known, as a snapshot does."""
+
+
 class Rows:
     """The rows of a topic.
 
@@ -100,30 +122,38 @@ class Rows:
         self._drafter, self._memory, self._topic = drafter, memory, topic
         self._inherited = inherited
 
+    def key(self, raw: bytes | None) -> Key | None:
+        """The row that a record's key names, if it has one."""
+        columns = key_of(raw)
+        return None if columns is None else Key(columns, _digest(self._topic, columns))
+
+    def loading(self, keys: Iterable[Key | None]) -> AbstractContextManager[None]:
+        """Around the following of some rows, which is much quicker so."""
+        return self._memory.loading([key.identity for key in keys if key])
+
     def follow(
-        self, change: Change, key: Row | None, offset: int, time: float, effect: Effect
+        self, change: Change, key: Key | None, offset: int, time: float, effect: Effect
     ) -> None:
         """Add to `effect` what follows from a change, which happened at `time`."""
         if fault := fault_of_time(time, effect.now):
             raise EventError(fault)
         if key is None:
             return self._follow_unkeyed(change, time, effect)
-        identity = _digest(self._topic, key)
-        row = self._recall(identity)
+        row = self._recall(key)
         if row and _is_repeat(change, row, time):
             row.repeated_delete = change.op == "d"
         else:
-            row = self._changed(change, key, identity.hex(), row, time, effect)
+            row = self._changed(change, key, row, time, effect)
         row.offset, expires = offset, None if row.alive else effect.expires
-        effect.notes.append(self._memory.note(identity, "", _encode(row), expires))
+        effect.notes.append(self._memory.note(key.identity, "", _encode(row), expires))
 
-    def has_changed(self, key: Row | None, offset: int) -> bool:
+    def has_changed(self, key: Key | None, offset: int) -> bool:
         """Whether a row has had a change after the one at an offset."""
-        row = None if key is None else self._recall(_digest(self._topic, key))
+        row = key and self._recall(key)
         return row is not None and row.offset > offset
 
-    def _recall(self, identity: bytes) -> RowRecord | None:
-        stored = self._memory.recall(identity)
+    def _recall(self, key: Key) -> RowRecord | None:
+        stored = self._memory.recall(key.identity)
         return _read_row(stored[""]) if stored else None
 
     def _follow_unkeyed(self, change: Change, time: float, effect: Effect) -> None:
@@ -162,118 +192,97 @@ class Rows:
         return [d for d in old if d["op"] == "node" or d["op"] in ops], "edge" in unknown
 
     def _changed(
-        self,
-        change: Change,
-        key: Row,
-        name: str,
-        row: RowRecord | None,
-        time: float,
-        effect: Effect,
+        self, change: Change, key: Key, row: RowRecord | None, time: float, effect: Effect
     ) -> RowRecord:
         """The row after a change. Its order in the partition decides, so its time never falls."""
         if row:
             old, unkeyed, time = row.made, False, max(time, row.time)
         else:
-            old, unkeyed = self._unremembered(change, key, self._inherited, effect)
-        after = _completed(change, row)
-        new = effect.sound(self._drafter.made(change.table, after, name) if after else [])
-        former = {subject: draft for draft in old if (subject := subject_of(draft))}
+            old, unkeyed = self._unremembered(change, key.columns, self._inherited, effect)
+        after, long = _completed(change, row, self._drafter.columns)
+        name, place = key.identity.hex(), change.log_place
+        new = effect.sound(self._drafter.made(change.table, after, name)) if after else []
+        pairs = {subject_of(draft) for draft in old if "key" not in draft}
         for draft in new:  # an edge from before the memory has no key, and no key can remove it
-            if draft["op"] == "edge" and (unkeyed or _pair_of(draft) in former):
+            if draft["op"] == "edge" and (unkeyed or (pairs and _pair_of(draft) in pairs)):
                 draft.pop("key", None)
-        place = change.log_place or (row.log_place if row and change.op == "r" else None)
-        quiet = change.op == "r" or bool(row and place and place == row.log_place)
-        subjects = set(map(subject_of, new))
-        added = [draft for draft in new if not subject_of(draft)]
-        for draft in old:
-            if (subject := subject_of(draft)) is None and draft in added:
-                added.remove(draft)
-                if not (quiet or draft["op"] == "count"):
-                    effect.events.append({"time": time} | draft)
-            elif subject is None or subject not in subjects:
-                time = max(time, draft.get("time", time) if draft["op"] == "edge" else time)
-                self._emit(undoing(draft, time), draft, name, -bool(row), effect, removes=True)
-        effect.events += ({"time": time} | draft for draft in added)
-        for draft in new:
-            if subject := subject_of(draft):
-                was = former.get(subject)
-                event = _event(
-                    draft, was if row else None, change.op, time, bool(row or was), quiet
-                )
-                self._emit(event, draft, name, int(not (row and was)), effect)
+        if change.op == "r":
+            place, again = row.log_place if row else None, True
+        else:
+            again = bool(row and place and place == row.log_place)
+        step = _Step(name, time, change.op == "u", row is not None, again)
+        self._replace(old, new, step, effect)
         if not row and self._inherited:
             _name_counts(effect.events, change)
-        long = {
-            column: value
-            for column, value in after.items()
-            if column in self._drafter.columns and isinstance(value, str | list | dict)
-            if len(str(value)) > _SHORT and not is_unavailable(value)
-        }
-        return RowRecord(bool(after), new, long, time, 0, place, False)
+        return RowRecord(bool(after), new, long, step.time, 0, place, False)
 
-    def _emit(
-        self,
-        event: Draft | None,
-        made: Draft,
-        name: str,
-        gained: int,
-        effect: Effect,
-        *,
-        removes: bool = False,
-    ) -> None:
-        """Add an event about what a row has `made`, for which `gained` more rows now stand.
+    def _replace(self, old: list[Draft], new: list[Draft], step: _Step, effect: Effect) -> None:
+        """Add the events that lead from what a row has made to what it makes now."""
+        subjects, former = list(map(subject_of, new)), {}
+        added = [draft for draft, subject in zip(new, subjects, strict=True) if not subject]
+        for draft in old:
+            subject = subject_of(draft)
+            if subject and subject in subjects:
+                former[subject] = draft
+            elif draft in added and (step.again or draft["op"] == "count"):
+                added.remove(draft)
+            else:
+                if draft["op"] == "edge":
+                    step.time = max(step.time, draft.get("time", step.time))
+                if (event := undoing(draft, step.time)) and not (
+                    self._share(event, subject, -step.remembered, step, effect) > 0
+                ):
+                    effect.events.append(event)
+        effect.events += ({"time": step.time} | draft for draft in added)
+        for draft, subject in zip(new, subjects, strict=True):
+            if subject and (event := _event(draft, was := former.get(subject), step)):
+                self._share(event, subject, not (step.remembered and was), step, effect)
+                effect.events.append(event)
 
-        Several rows can stand for one node, so it is removed only with the last. They may be in
-        several partitions, so each event is given a time after that of the one decoded before it.
+    def _share(
+        self, event: Draft, subject: Subject | None, gained: int, step: _Step, effect: Effect
+    ) -> int:
+        """Note that `gained` more rows stand for the subject of an event. Returns how many do.
+
+        Several rows can stand for one node, and it is removed only with the last. They may be in
+        several partitions, so the event is given a time after that of the one decoded before it.
         """
-        if event is None:
-            return
-        subject = subject_of(made)
-        if subject and subject[0] != "pair" and not subject[1].startswith(name):
-            identity = _digest(*subject)
-            shares = {p: _read_share(data) for p, data in self._memory.recall(identity).items()}
-            others = max((share.time for share in shares.values()), default=-math.inf)
-            event["time"] = max(event["time"], math.nextafter(others, math.inf))
-            own = shares[effect.partition].rows if effect.partition in shares else 0
-            share = shares[effect.partition] = ShareRecord(own + gained, float(event["time"]))
-            expires = None if share.rows else effect.expires
-            effect.notes.append(
-                self._memory.note(identity, effect.partition, _encode(share), expires)
-            )
-            if removes and sum(share.rows for share in shares.values()) > 0:
-                return
-        effect.events.append(event)
+        if not subject or subject[0] == "pair" or subject[1].startswith(step.name):
+            return 0
+        identity, own = _digest(*subject), effect.partition
+        shares = {part: _read_share(data) for part, data in self._memory.recall(identity).items()}
+        latest = max((share.time for share in shares.values()), default=-math.inf)
+        event["time"] = max(float(event["time"]), math.nextafter(latest, math.inf))
+        rows = gained + (shares[own].rows if own in shares else 0)
+        shares[own], expires = ShareRecord(rows, event["time"]), None if rows else effect.expires
+        effect.notes.append(self._memory.note(identity, own, _encode(shares[own]), expires))
+        return sum(share.rows for share in shares.values())
 
 
-def _event(
-    draft: Draft, was: Draft | None, op: str, time: float, known: bool, quiet: bool
-) -> Draft | None:
-    """The event that sets a row's node, total or edge, which it `was` setting before. None if that
-    would tell nothing new. An edge's draft is given the time of its event."""
+def _event(draft: Draft, former: Draft | None, step: _Step) -> Draft | None:
+    """The event that sets a row's node, total or edge, or None if that tells nothing new.
+
+    An edge's draft is given the time of its event, which its replacement must not fall behind.
+    """
+    was = former if step.remembered else None
     if draft["op"] != "edge":
-        if draft == was and (quiet or draft["op"] == "count"):
+        if draft == was and (step.again or draft["op"] == "count"):
             return None
-        return (
-            draft | {"time": time} if (op, draft["op"]) == ("u", "node") else {"time": time} | draft
-        )
-    own = draft.get("time")
-    if (
-        was
-        and draft | {"time": 0} == was | {"time": 0}
-        and (quiet if own is None else own <= was["time"])
-    ):
-        draft["time"] = was["time"]
+        if step.updated and draft["op"] == "node":  # it must outdo any removal since it was made
+            return draft | {"time": step.time}
+        return {"time": step.time} | draft
+    own, floor = draft.get("time"), was["time"] if was else -math.inf
+    if was and draft | {"time": floor} == was and (step.again if own is None else own <= floor):
+        draft["time"] = floor
         return None
-    if own is None:
-        draft["time"] = max(time, was["time"]) if was else time
-    elif was and _pair_of(was) == _pair_of(draft):
-        draft["time"] = max(own, was["time"])
-    elif known:  # it must outdo what the row has removed
-        draft["time"] = max(own, time, was["time"] if was else time)
+    if own is not None and was and _pair_of(was) == _pair_of(draft):
+        draft["time"] = max(own, floor)
+    elif own is None or former or step.remembered:
+        draft["time"] = max(step.time, floor, -math.inf if own is None else own)
     return dict(draft)
 
 
-def _pair_of(edge: Draft) -> tuple[str, ...] | None:
+def _pair_of(edge: Draft) -> Subject | None:
     return subject_of({name: value for name, value in edge.items() if name != "key"})
 
 
@@ -286,14 +295,19 @@ def _is_repeat(change: Change, row: RowRecord, time: float) -> bool:
     return bool(place and row.log_place and place < row.log_place and time <= row.time)
 
 
-def _completed(change: Change, row: RowRecord | None) -> Row:
-    """The new row, with the long values that the change has left out as far as they are known."""
-    after = change.after or {}
-    for column, value in after.items():
-        if isinstance(value, str | list) and is_unavailable(value):
-            known = (row.long_values if row else {}).get(column, (change.before or {}).get(column))
-            after[column] = value if known is None else known
-    return after
+def _completed(change: Change, row: RowRecord | None, read: Collection[str]) -> tuple[Row, Row]:
+    """The new row, with the long values that the change has left out as far as they are known; and
+    its long values among the columns that are `read`."""
+    after, long = change.after or {}, {}
+    for column in after.keys() & read:
+        value = after[column]
+        if isinstance(value, list | dict) or (isinstance(value, str) and len(value) > _SHORT):
+            if is_unavailable(value):
+                value = (row.long_values if row else {}).get(column)
+                value = (change.before or {}).get(column) if value is None else value
+            if not (value is None or is_unavailable(value)):
+                after[column] = long[column] = value
+    return after, long
 
 
 def _name_counts(events: list[Draft], change: Change) -> None:

@@ -1,0 +1,93 @@
+"""The service's throughput from Kafka, by the form of the records."""
+
+import gc
+import json
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from kafka import KafkaProducer
+
+from benchmarks.common import timed
+from graphvigil.stream.config import Settings
+from graphvigil.stream.service.lifecycle import Service
+from graphvigil.stream.service.warmup import warm_up
+from tests.support.broker import Broker
+from tests.support.registry import Registry
+from tests.support.running import eventually
+
+_EVENTS, _ROWS = 400_000, 100_000
+_DETECTORS = [{"name": "d", "scan": {"stream": "s"}}]
+_TYPES = {"op": "string", "node": "string", "stream": "string", "event_id": "string"}
+_TYPES |= {"value": "double", "time": "double"}
+_SCHEMA = {"type": "record", "name": "Count"}
+_SCHEMA["fields"] = [{"name": name, "type": kind} for name, kind in _TYPES.items()]
+_RULE = {"op": "count", "fields": {name: name for name in ("node", "stream", "value", "time")}}
+
+
+def _counts(number):
+    for i, node in enumerate(np.random.default_rng(0).integers(1000, size=number).tolist()):
+        count = {"op": "count", "node": f"host-{node}", "stream": "s", "event_id": f"e{i}"}
+        yield count | {"value": 1.0, "time": 1.6e9 + i / 2}
+
+
+def _inserts(number):
+    for i, row in enumerate(_counts(number)):
+        source = {"table": "cases", "ts_ms": row["time"] * 1000, "lsn": i + 1}
+        yield {"id": i}, {"op": "c", "before": None, "after": row | {"id": i}, "source": source}
+
+
+def _json(value):
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _published(broker, records):
+    topic = broker.topic(3)
+    with KafkaProducer(bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18) as out:
+        for key, value in records:
+            out.send(topic, value, key)
+    return {"bootstrap_servers": broker.address, "topics": [topic]}
+
+
+def _rate(folder, source, events):
+    """Events a second of the service's CPU, from when it is ready to the last."""
+    state = tempfile.mkdtemp(dir=folder)
+    settings = Settings(state=state, http=None, sources=[source], detectors=_DETECTORS)
+    service = Service(settings, lambda alert: None)
+    thread = threading.Thread(target=service.run)
+    thread.start()
+    try:
+        eventually(lambda: service.ready)
+        outcomes = service.engine.admission.outcomes
+        with timed() as spent:
+            before = outcomes["count", "applied"]
+            eventually(lambda: outcomes["count", "applied"] == events, 600)
+    finally:
+        service.stop()
+        thread.join()
+    return (events - before) / spent.cpu
+
+
+def formats():
+    """The same counts as JSON, as Avro, and as Debezium's inserts, over 3 partitions."""
+    warm_up(Settings(detectors=_DETECTORS))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback((broker := Broker(folder).start()).stop)
+        stack.callback((registry := Registry(folder).start()).stop)
+        plain, avro = (
+            _published(broker, ((c["node"].encode(), encode(c)) for c in _counts(_EVENTS)))
+            for encode in (_json, registry.register("counts", _SCHEMA))
+        )
+        rows = _published(broker, (map(_json, record) for record in _inserts(_ROWS)))
+        runs = {
+            "JSON": ({"kafka": plain}, _EVENTS),
+            "Avro": ({"kafka": avro, "schema_registry": registry.url}, _EVENTS),
+            "Debezium": ({"kafka": rows, "debezium": True, "map": [_RULE]}, _ROWS),
+        }
+        gc.freeze()
+        rates = np.median([[_rate(folder, *run) for run in runs.values()] for _ in range(3)], 0)
+    for name, rate in zip(runs, rates, strict=True):
+        print(f"{name}: {rate:,.0f} events a second of CPU, {rate / rates[0]:.2f} of JSON's")
