@@ -1,31 +1,23 @@
-"""The service's throughput, delay and memory."""
+"""The service's delay and memory."""
 
-import gc
-import json
 import queue
 import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from unittest import mock
 
 import numpy as np
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaProducer
 
 from benchmarks.common import peak_megabytes, timed
 from graphvigil import Monitor
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.schema import Count, Edge, encode
+from graphvigil.stream.events.schema import Edge, encode
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
-from graphvigil.stream.settings.connections import Broker as BrokerSettings
-from graphvigil.stream.sources.publish import publish
-from graphvigil.stream.state.commit import Committer
 from tests.support.broker import Broker
-from tests.support.engines import engine_of, placed
+from tests.support.engines import engine_of
 from tests.support.running import eventually
-
-_EVENTS = 400_000
 
 
 @contextmanager
@@ -55,61 +47,6 @@ def _service(broker, topic, detector, show=lambda alert: None):
     finally:
         service.stop()
         thread.join()
-
-
-def _bare_loop(broker, topic):
-    with KafkaConsumer(
-        bootstrap_servers=broker.address, auto_offset_reset="earliest", max_poll_records=5000
-    ) as consumer:
-        consumer.assign([TopicPartition(topic, number) for number in range(3)])
-        count = 0
-        while count < _EVENTS:
-            for records in consumer.poll(1000).values():
-                for record in records:
-                    json.loads(record.value)
-                count += len(records)
-
-
-def ingest():
-    """Counts for 1,000 nodes, each with its own time and id, over 3 partitions. Both loops are
-    timed by the wall clock, to the last event."""
-    warm_up(Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}]))
-    gc.freeze()  # as the service does, so that the bare loop has the same advantage
-    gc.set_threshold(50_000)
-    nodes = np.random.default_rng(0).integers(1000, size=_EVENTS).tolist()
-    with _broker() as broker:
-        plain, sent = broker.topic(3), broker.topic(3)
-        events = [
-            Count(f"host-{n}", "s", 1.0, time=1.6e9 + i / 2, event_id=f"e{i}")
-            for i, n in enumerate(nodes)
-        ]
-        publish(BrokerSettings(bootstrap_servers=broker.address), sent, placed(events))
-        with KafkaProducer(
-            bootstrap_servers=broker.address, linger_ms=50, batch_size=1 << 18
-        ) as producer:
-            for event in events:
-                producer.send(plain, encode(event), event.node.encode())
-        del events
-        for name, topic in (("a plain producer", plain), ("`send`", sent)):
-            rates = []
-            for _ in range(3):
-                with timed() as spent:
-                    _bare_loop(broker, topic)
-                with mock.patch.object(Committer, "commit"):
-                    fleeting = _rate(broker, topic)
-                rates.append((_EVENTS / spent.wall, fleeting, _rate(broker, topic)))
-            bare, fleeting, ours = np.median(rates, axis=0)
-            print(
-                f"From {name}: {ours:,.0f} events/s; bare loop {bare:,.0f}, "
-                f"ratio {ours / bare:.2f}; "
-                f"with no commits {fleeting:,.0f}, ratio {ours / fleeting:.2f}"
-            )
-
-
-def _rate(broker, topic):
-    with _service(broker, topic, {"scan": {"stream": "s"}}) as service, timed() as spent:
-        eventually(lambda: service.engine.admission.outcomes["count", "applied"] == _EVENTS)
-    return _EVENTS / spent.wall
 
 
 def latency():

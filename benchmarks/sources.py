@@ -6,14 +6,16 @@ import tempfile
 import threading
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from benchmarks.common import timed
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
+from graphvigil.stream.state.commit import Committer
 from tests.support.broker import Broker
 from tests.support.registry import Registry
 from tests.support.running import eventually
@@ -70,7 +72,28 @@ def _rate(folder, source, events):
     return (events - before) / spent.cpu
 
 
-def formats():
+def _bare_loop(kafka):
+    address, (topic,), count = kafka["bootstrap_servers"], kafka["topics"], 0
+    options = {"auto_offset_reset": "earliest", "max_poll_records": 5000}
+    with KafkaConsumer(bootstrap_servers=address, **options) as consumer, timed() as spent:
+        consumer.assign([TopicPartition(topic, number) for number in range(3)])
+        while count < _EVENTS:
+            for records in consumer.poll(1000).values():
+                for record in records:
+                    json.loads(record.value)
+                count += len(records)
+    return _EVENTS / spent.cpu
+
+
+def _without_commits(folder, source):
+    def forget(*_, **__):
+        pass
+
+    with mock.patch.object(Committer, "commit", forget):
+        return _rate(folder, source, _EVENTS)
+
+
+def ingest():
     """The same counts as JSON, as Avro, and as Debezium's inserts, over 3 partitions."""
     warm_up(Settings(detectors=_DETECTORS))
     with ExitStack() as stack:
@@ -82,12 +105,20 @@ def formats():
             for encode in (_json, registry.register("counts", _SCHEMA))
         )
         rows = _published(broker, (map(_json, record) for record in _inserts(_ROWS)))
+        framed = {"kafka": avro, "schema_registry": registry.url}
+        changes = {"kafka": rows, "debezium": True, "map": [_RULE]}
         runs = {
-            "JSON": ({"kafka": plain}, _EVENTS),
-            "Avro": ({"kafka": avro, "schema_registry": registry.url}, _EVENTS),
-            "Debezium": ({"kafka": rows, "debezium": True, "map": [_RULE]}, _ROWS),
+            "The bare loop": lambda: _bare_loop(plain),
+            "JSON": lambda: _rate(folder, {"kafka": plain}, _EVENTS),
+            "JSON, with no commits": lambda: _without_commits(folder, {"kafka": plain}),
+            "Avro": lambda: _rate(folder, framed, _EVENTS),
+            "Debezium": lambda: _rate(folder, changes, _ROWS),
         }
-        gc.freeze()
-        rates = np.median([[_rate(folder, *run) for run in runs.values()] for _ in range(3)], 0)
+        gc.freeze()  # as the service does, so that the bare loop has the same advantage
+        gc.set_threshold(50_000)
+        rates = np.median([[run() for run in runs.values()] for _ in range(3)], axis=0)
     for name, rate in zip(runs, rates, strict=True):
-        print(f"{name}: {rate:,.0f} events a second of CPU, {rate / rates[0]:.2f} of JSON's")
+        print(
+            f"{name}: {rate:,.0f} events a second of CPU, {rate / rates[0]:.2f} of the bare loop "
+            f"and {rate / rates[1]:.2f} of JSON"
+        )
