@@ -8,7 +8,7 @@ from benchmarks.common import DATA
 from graphvigil import loading
 from graphvigil.backtesting import Readings
 from graphvigil.files.inputs import Inputs
-from graphvigil.scoring.solving import quietly
+from graphvigil.progress import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.detector import ScanDetector

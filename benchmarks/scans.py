@@ -10,11 +10,11 @@ from scipy import stats
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
 from graphvigil.files.snapshot import read_snapshot
+from graphvigil.progress import quietly
 from graphvigil.scanning import OneScan
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
-from graphvigil.scoring.solving import quietly
 from tests.support import scans
 
 _PROVEN = {5: (9.825831, 10.122775), 10: (16.356820, 17.263561), 12: (17.875079, 19.080311)}

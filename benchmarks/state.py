@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
 from graphvigil.files.snapshot import read_snapshot
+from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
-from graphvigil.scoring.solving import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.warmup import warm_up

@@ -11,10 +11,10 @@ from scipy import stats
 import graphvigil
 from benchmarks.common import DATA, timed
 from graphvigil.files.snapshot import read_snapshot
+from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.search import Search
-from graphvigil.scoring.solving import quietly
 from tests.support import studies
 from tests.support.running import cli
 from tests.support.scans import Case

@@ -13,12 +13,12 @@ from pydantic import Field
 
 from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.records import graph_batches
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.contradictions import contradiction
 from graphvigil.scoring.rules import groups, search
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.plan import MAX_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.scoring.solving import Progress, quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.rule import evidence
 from graphvigil.stream.detectors.rule.details import Details

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.attributes import LABEL, Number
 from graphvigil.scoring.baselines import METHODS, score_with
 from graphvigil.scoring.matching import TooManyMatches
-from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.scoring.solving import Solver
 from graphvigil.stream.detectors.subgraph.listing import Listing
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings

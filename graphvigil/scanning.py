@@ -16,13 +16,13 @@ from pydantic import Field
 from scipy.spatial import KDTree
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress, quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.exact import method_for
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import Nodes
-from graphvigil.scoring.solving import Progress, quietly
 from graphvigil.stream.detectors.scan.settings import SearchSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import format_duration

@@ -13,7 +13,7 @@ import msgspec
 from numba.core import event
 from tqdm import tqdm
 
-from graphvigil.scoring.solving import Progress
+from graphvigil.progress import Progress
 from graphvigil.stream.alerts import Alert
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+import scipy  # which loads `sparse` only when it is used
 
 from graphvigil.kernels import Array
 
@@ -18,16 +18,16 @@ class Map(NamedTuple):
         return self.neighbours[self.starts[node] : self.starts[node + 1]]
 
     @property
-    def matrix(self) -> "csr_array[np.bool_]":
+    def matrix(self) -> "scipy.sparse.csr_array[np.bool_]":
         links, shape = np.ones(len(self.neighbours), bool), (len(self.starts) - 1,) * 2
-        return csr_array((links, self.neighbours, self.starts), shape=shape)
+        return scipy.sparse.csr_array((links, self.neighbours, self.starts), shape=shape)
 
 
 def map_from(edges: Array, nodes: int) -> Map:
     """From rows of (u, v), in which repeats and self-loops are harmless."""
     u, v = edges[edges[:, 0] != edges[:, 1]].T
     both = np.concatenate([u, v]), np.concatenate([v, u])
-    matrix = coo_array((np.ones(2 * len(u), bool), both), shape=(nodes, nodes)).tocsr()
+    matrix = scipy.sparse.coo_array((np.ones(2 * len(u), bool), both), shape=(nodes, nodes)).tocsr()
     return Map(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import Budget, TimeLimit
@@ -120,7 +121,7 @@ class Scan:
         observed: float,
         replicates: int,
         seed: int,
-        progress: Callable[[int, int], None],
+        progress: Progress,
         pool: Executor | None = None,
     ) -> Array:
         """The best scores of simulated data, until it is clear how `observed` ranks among them."""

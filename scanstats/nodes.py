@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # which loads `spatial` only when it is used
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.arrays import Map
@@ -55,7 +55,7 @@ class Places:
         if len(points) < 2:
             return np.empty((0, 2), np.int64)
         ranks = list(range(1, min(len(points), 2 * NEIGHBOURS + 1) + 1))
-        distances, nearest = map(np.asarray, KDTree(points).query(points, ranks))
+        distances, nearest = map(np.asarray, scipy.spatial.KDTree(points).query(points, ranks))
         near = distances <= distances[:, [min(NEIGHBOURS, len(points) - 1)]] * (1 + 1e-9)
         return np.column_stack([np.nonzero(near)[0], nearest[near]])
 

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress
 
 _ROUND = 20
 _ENOUGH = 50
@@ -58,7 +59,7 @@ def simulate(
     observed: float,
     replicates: int,
     seed: int,
-    progress: Callable[[int, int], None],
+    progress: Progress,
     pool: Executor | None = None,
 ) -> Array:
     """Best scores under the null. A `pool` gets larger rounds, which stop at the same replicate."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.adjacency import SIZE
 from graphvigil.scoring.arrays import extended, mix
 from graphvigil.scoring.bounds import TERMS
@@ -14,7 +15,7 @@ from graphvigil.scoring.certificate import MAX_ATTRIBUTES
 from graphvigil.scoring.matches import BOUNDED, DIRTY, NEW, SCORED
 from graphvigil.scoring.matching import MAX_MATCHES, Matcher
 from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, gather, identify
-from graphvigil.scoring.solving import EXACTLY, Progress, Solutions, Solver, quietly
+from graphvigil.scoring.solving import EXACTLY, Solutions, Solver
 from graphvigil.scoring.staleness import Known, Scene, Scratch, mark_relinked, mark_revalued
 from graphvigil.scoring.templates import Template
 

@@ -3,7 +3,6 @@
 import copy
 import os
 import threading
-from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.bounds import TERMS, bound, descend
 from graphvigil.scoring.certificate import MAX_ATTRIBUTES, is_optimal
@@ -27,9 +27,6 @@ from graphvigil.scoring.pairs import (
     shortlist,
 )
 from graphvigil.scoring.parcels import cut_out
-
-Progress = Callable[[int, int], None]
-"""Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""
 
 EXACTLY = -np.inf
 """The bar that no bound clears."""
@@ -59,10 +56,6 @@ def unsolved(guesses: Array) -> Solutions:
     total = len(guesses)
     levels, terms = np.zeros((total, 2)), np.zeros((total, TERMS))
     return Solutions(guesses, levels, np.zeros((total, 2), np.int64), terms, np.full(total, np.nan))
-
-
-def quietly(done: int, total: int) -> None:
-    """The `Progress` that tells nobody."""
 
 
 def cores() -> int:

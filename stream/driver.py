@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.progress import Progress, quietly
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector, Finish, Job

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from graphvigil.scoring.solving import Progress
+from graphvigil.progress import Progress
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.engine.engine import Engine

@@ -13,7 +13,6 @@ from graphvigil.files.cells import Columns, Rows
 from graphvigil.files.doubts import warn_of_strangers
 from graphvigil.files.records import edge_events, graph_tables, node_events, node_table
 from graphvigil.files.text import sheet_of
-from graphvigil.scanning import as_input_errors
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.config import Settings
@@ -44,6 +43,8 @@ def starting_batches(settings: Settings) -> Iterator[Batch]:
 
 
 def _near_neighbours(settings: Settings) -> Events:
+    from graphvigil.scanning import as_input_errors  # slow to load
+
     if not settings.graph.nodes:
         raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")
     table = node_table(settings.graph.nodes, settings)

@@ -1,6 +1,6 @@
 """Finds the significant clusters among a period's windows, by one of two tests."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress
 from graphvigil.scanstats.significance import p_value, replicated, simulate
 from graphvigil.scanstats.surveillance.calibration import Bar, Calibration
 from graphvigil.scanstats.surveillance.control import Control
@@ -37,7 +38,7 @@ class Testing:
     """The chance of a false alarm in one period."""
     replicates: int | None
     """Those of the textbook Monte Carlo test, or None to calibrate by history."""
-    progress: Callable[[int, int], None]
+    progress: Progress
     pool: Executor | None = None
 
 

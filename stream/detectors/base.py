@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from graphvigil.scoring.solving import Progress
+from graphvigil.progress import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.events.batch import Batch

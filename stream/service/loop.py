@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from graphvigil.scoring.solving import Progress
+from graphvigil.progress import Progress
 from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.driver import Driver, Pending, Watch

@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from graphvigil.scoring.solving import Progress, quietly
+from graphvigil.progress import Progress, quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Job
 from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord

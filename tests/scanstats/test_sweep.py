@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.search import Search
-from graphvigil.scoring.solving import quietly
 from tests.support.scans import STATISTICS, Case, Problem
 from tests.support.studies import CIRCLES, nodes_of
 

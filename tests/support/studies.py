@@ -6,13 +6,13 @@ import networkx as nx
 import numpy as np
 from scipy import special
 
+from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.expected import Permuted, Standardised, interpolation
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import Nodes, Redraw
 from graphvigil.scoring.attributes import raw_value
-from graphvigil.scoring.solving import quietly
 from tests.support.reference import connected_sets
 from tests.support.scans import TERMS, Case, Problem, program
 

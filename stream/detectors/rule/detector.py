@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.rules import search
-from graphvigil.scoring.solving import Progress, quietly
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes
@@ -26,7 +27,6 @@ from graphvigil.scanstats.surveillance.outbreaks import Stays
 from graphvigil.scanstats.surveillance.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.windows import Question, Windows, layout_of
 from graphvigil.scoring.attributes import raw_value
-from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
 from graphvigil.stream.detectors.scan.calendar import calendar_of

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.progress import Progress
 from graphvigil.scanstats.surveillance.control import FAST, Control
-from graphvigil.scoring.solving import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from graphvigil.progress import Progress
 from graphvigil.scoring.attributes import Number
 from graphvigil.scoring.matching import TooManyMatches
 from graphvigil.scoring.scorer import Work
-from graphvigil.scoring.solving import Progress, Solver
+from graphvigil.scoring.solving import Solver
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.explanation import explain
 from graphvigil.scoring.matches import BOUNDED, DIRTY, SCORED
 from graphvigil.scoring.scorer import PIECE, Scorer, outlier_threshold
-from graphvigil.scoring.solving import Progress, quietly
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
 from graphvigil.stream.graph.live import LiveGraph

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.kernels import Array, kernel
+from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.recent import Recent
 from graphvigil.scoring.scorer import Scorer
 from graphvigil.scoring.sharing import turning
-from graphvigil.scoring.solving import Progress, Solver, quietly
+from graphvigil.scoring.solving import Solver
 from graphvigil.scoring.staleness import Known
 from graphvigil.stream.detectors.subgraph.records import QueryRecord
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.progress import Progress
 from graphvigil.scoring.recent import Recent
 from graphvigil.scoring.scorer import PIECE, Work
-from graphvigil.scoring.solving import Progress, Solver, unsolved
+from graphvigil.scoring.solving import Solver, unsolved
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.subgraph.findings import Findings

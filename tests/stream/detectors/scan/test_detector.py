@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
-from graphvigil.scoring.solving import quietly
+from graphvigil.progress import quietly
 from graphvigil.stream.events.times import DAY, format_time
 from tests.stream.detectors.subgraph.test_detector import edges, statuses
 from tests.support.engines import batch, engine_of

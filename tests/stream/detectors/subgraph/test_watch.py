@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphvigil.scoring.solving import quietly
+from graphvigil.progress import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.subgraph import findings, sample, watch
 from graphvigil.stream.engine.engine import Engine
