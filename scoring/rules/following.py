@@ -11,6 +11,7 @@ import numpy as np
 from graphvigil.kernels import Array, inlined, tight
 from graphvigil.scoring.rules.occurrences import (
     Store,
+    fetch,
     index,
     pair_key,
     pool_has_room,
@@ -18,7 +19,7 @@ from graphvigil.scoring.rules.occurrences import (
     push,
     unindex,
 )
-from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan
+from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan, Scalars
 from graphvigil.scoring.rules.programs import truth
 from graphvigil.scoring.rules.search import DIED, FIND, RECALL, Found, Scratch, search, tell
 from graphvigil.scoring.rules.tables import claim, slot_of
@@ -45,6 +46,7 @@ SPARE = 8
 """One event records at most so many matches beyond those that `max_work` pays for."""
 _SLICE, MUCH_NEWS = 20_000_000, 32_768
 """It pauses once it has taken so many steps, or has so much news."""
+_AHEAD = 32
 _RECENT = 32
 """So many of a pair's latest occurrences are compared with a new one, to see if it renews one."""
 
@@ -77,6 +79,9 @@ def follow(
             tally.retired < tally.occurrences
             and store.occurrences[tally.retired].arrived + rule.retention < tally.now
         ):
+            if tally.retired % _AHEAD == 0:
+                ahead = min(tally.retired + _AHEAD, tally.occurrences)
+                progress.fetched += fetch(store, store.occurrences, tally.retired + 0, ahead)
             _retire(store, tally.retired, rule.forbidden)
             tally.retired += 1
         if expiring:
@@ -84,6 +89,8 @@ def follow(
             continue
         if done == len(events):
             return done, FINISHED
+        if done % _AHEAD == 0:
+            progress.fetched += fetch(store, events, done, done + _AHEAD)
         event = events[done]
         if event.op == EDGE or event.op == REMOVE_KEY:
             _set_edge(plan, store, found, scratch, event, values, done)
@@ -126,7 +133,8 @@ def _set_edge(
             store.removals[claim(store.removals, event.key)].time = event.time
     if old >= 0:
         freed = old if store.occurrences[old].fits & rule.forbidden else -1
-        _remove(plan, store, found, scratch, old, True)
+        _recall(plan, store, found, scratch, old)
+        _remove(rule, store, found, old)
     usable = event.fits != 0 and _usable(plan, store, event)
     if usable and not (rule.copies and _renew(plan, store, event, values, row)):
         new, tally.occurrences = tally.occurrences, tally.occurrences + 1
@@ -213,28 +221,32 @@ def _renew(plan: Plan, store: Store, event: Any, values: Array, row: int) -> boo
     return count >= plan.rule.copies
 
 
-@tight
-def _remove(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, recalling: bool
-) -> None:
-    """Remove an occurrence. If that may complete matches, first note those that are not new."""
-    edge, progress = store.occurrences[number], found.progress[0]
-    if recalling and plan.rule.windowed and edge.fits & plan.rule.forbidden:
+@inlined
+def _recall(plan: Plan, store: Store, found: Found, scratch: Scratch, number: int) -> None:
+    """If removing an occurrence may complete matches, note those that are there already."""
+    edge = store.occurrences[number]
+    if plan.rule.windowed and edge.fits & plan.rule.forbidden:
         node = _quieter(store.around, edge.source + 0, edge.target + 0)
         search(plan, store, found, scratch, node, -1, -1, RECALL, -1)
-    unindex(store, number, plan.rule.copies == 0)
+
+
+@tight
+def _remove(rule: Scalars, store: Store, found: Found, number: int) -> None:
+    """Remove an occurrence, and withdraw or doubt the matches that use it."""
+    edge, progress = store.occurrences[number], found.progress[0]
+    unindex(store, number, rule.copies == 0)
     entry = edge.match + 0
     while entry >= 0:
         row, entry = entry >> 4, found.chains[entry >> 4, entry & 15]
         if found.matches[row].alive:
             found.matches[row].alive = False
-            if plan.rule.windowed:
+            if rule.windowed:
                 tell(found.news, progress, store.tally[0].now, DIED, row)
             else:
                 found.doubts[progress.doubts], progress.doubts = row, progress.doubts + 1
 
 
-@tight
+@inlined
 def _remove_pair(plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any) -> None:
     u, v, freed = event.source + 0, event.target + 0, False
     if not _removed_since(store.removals, _either_way(store.nodes, event), event.time):
@@ -245,13 +257,15 @@ def _remove_pair(plan: Plan, store: Store, found: Found, scratch: Scratch, event
             number = store.pool[pair.start + place].occurrence + 0
             if store.occurrences[number].time <= event.time:
                 frees = store.occurrences[number].fits & plan.rule.forbidden != 0
-                _remove(plan, store, found, scratch, number, not freed)
+                if not freed:
+                    _recall(plan, store, found, scratch, number)
+                _remove(plan.rule, store, found, number)
                 freed = freed or frees
     if freed:
         search(plan, store, found, scratch, u, v, -1, FIND, -1)
 
 
-@tight
+@inlined
 def _expire(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
     """Take the heap's first occurrence, which may since have been renewed or removed."""
     tally, number, due = store.tally[0], store.heap[0].occurrence + 0, store.heap[0].time
@@ -261,7 +275,8 @@ def _expire(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
         push(store.heap, tally, edge.time + plan.rule.ttl, number)
     elif edge.fits:
         frees = edge.fits & plan.rule.forbidden
-        _remove(plan, store, found, scratch, number, True)
+        _recall(plan, store, found, scratch, number)
+        _remove(plan.rule, store, found, number)
         if frees:
             search(plan, store, found, scratch, edge.source + 0, edge.target + 0, -1, FIND, -1)
 
@@ -283,7 +298,7 @@ def _retire(store: Store, number: int, forbidden: int) -> None:
         unindex(store, number, True)
 
 
-@tight
+@inlined
 def _set_node(
     plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
 ) -> None:
@@ -299,7 +314,7 @@ def _set_node(
             for place in range(listed.size - 1, -1, -1):
                 occurrence = store.pool[listed.start + place].occurrence + 0
                 if store.occurrences[occurrence].time <= event.time:
-                    _remove(plan, store, found, scratch, occurrence, False)
+                    _remove(plan.rule, store, found, occurrence)
     for column in range(store.node_values.shape[1]):
         old, new = store.node_values[number, column], values[row, column]
         if new != UNCHANGED and event.time >= store.node_times[number, column]:
@@ -356,7 +371,7 @@ def _doubt_around(store: Store, found: Found, u: int, v: int) -> None:
                         found.doubts[progress.doubts], progress.doubts = row, progress.doubts + 1
 
 
-@tight
+@inlined
 def _verify(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
     """Find the last doubted match a new witness, or tell of its end."""
     progress = found.progress[0]

@@ -65,7 +65,6 @@ class RuleMatcher:
             np.zeros(1 << sightings.bit_length(), search.SIGHTING),
             np.zeros(STACK),
         )
-        self._searches = 0
         self._adopt(saved or snapshots.blank(rule, self._plan))
 
     @property
@@ -190,14 +189,17 @@ class RuleMatcher:
         horizon = min(self.limits.horizon, math.inf if scalars.forbidden else scalars.retention)
         return snapshots.taken(self._plan, self.ids, state, self._waiting(), self._blanks, horizon)
 
+    def rewind(self) -> None:
+        """Forget the standing matches, to find them all anew in the next steps."""
+        self._adopt(snapshots.rewound(self.snapshot()))
+
     def _tidy(self) -> None:
         """Free the memory of all that has ended, unless that is little."""
         held = self._store.occurrences["fits"][: self._store.tally["occurrences"][0]]
-        live = np.count_nonzero(held)
+        live = int(np.count_nonzero(held))
         if 2 * (live + min(len(self.ids), 2 * live)) > self.held + len(self.ids) // 2:
             self._tidy_at = self.held * 5 // 4 + _SMALL
         else:
-            self._searches = int(self._found.progress["event"][0])
             self._adopt(self.snapshot())
 
     def _adopt(self, saved: Snapshot) -> None:
@@ -205,7 +207,7 @@ class RuleMatcher:
         """By number."""
         self._numbers = {node: number for number, node in enumerate(saved.ids)}
         self._store, self._found, self._book = snapshots.rebuilt(self._plan, saved)
-        self._found.progress["event"] = self._searches  # the sightings go by it
+        self._scratch.sightings["event"] = 0
         following.recast(self._plan, self._store, self._scratch, 0, len(self.ids))
         self._queue, self._sorted = [(saved.events, saved.event_values)], True
         self._soonest = float(saved.events["at"].min(initial=math.inf))

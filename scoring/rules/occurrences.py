@@ -94,6 +94,23 @@ def during(pool: Array, listed: Any, earliest: float, latest: float) -> tuple[in
     return low, high
 
 
+@tight
+def fetch(store: Store, edges: Array, first: int, last: int) -> int:
+    """Bring the lists of some edges into the processor's cache. These reads do not wait for each
+    other, as those of `index` and `unindex` do. The result means nothing, but must be kept."""
+    total = 0
+    for i in range(first, min(last, len(edges))):
+        u, v = edges[i].source, edges[i].target
+        if min(u, v) >= 0:
+            total += store.between[
+                (pair_key(store.nodes, u, v) >> 8) & (len(store.between) - 2)
+            ].size
+            for listed in (2 * u, 2 * u + 1, 2 * v, 2 * v + 1):
+                end = store.around[listed].start + store.around[listed].size
+                total += store.pool[max(end - 1, 0)].other
+    return total
+
+
 @inlined
 def pool_has_room(store: Store) -> bool:
     """Whether any occurrence can be indexed."""

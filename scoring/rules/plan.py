@@ -69,6 +69,10 @@ class Scalars(NamedTuple):
     grouped: int
     """As bits, the nodes of `group_by`."""
     compares_nodes: bool
+    uniform: bool
+    """Whether every occurrence that is kept fits every link."""
+    unselective: int
+    """As bits, the roles that any node can play."""
     named: int
     """The number of template nodes, which is also the role of a node inside a path."""
     gap_anchors: int

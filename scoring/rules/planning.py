@@ -144,6 +144,8 @@ def plan_for(rule: Rule, given: Limits) -> Plan:
         sum(link.forbidden << number for number, link in enumerate(links)),
         sum(1 << node for node in rule.group_by),
         any(not read.part.is_edge for read in reads(*rule.template.across)),
+        len({(k.conditions, k.bare, k.forbidden) for k in links}) == 1,
+        sum((not role) << number for number, role in enumerate(rule.roles)),
         rule.template.size,
         len(anchors[0]),
         len(anchors[0]) + len(anchors[1]),

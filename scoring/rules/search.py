@@ -20,6 +20,7 @@ BORN, DIED, HUB, REFUSED = range(4)
 """The kinds of news. `HUB` is about a node, and `REFUSED` says that `max_matches` was reached."""
 BUSY_FOR = 3600.0
 """For so long after a search failed at a hub, its long lists are not tried again in full."""
+_SHORT = 24
 GLANCE = 8
 """Of a list that is too long, so many of the latest are still tried."""
 
@@ -49,6 +50,7 @@ PROGRESS = np.dtype(
         ("spent", "i8"),  # the work of the events since the news was last read
         ("busiest", "i8"),  # the node whose list was the longest in this event's searches
         ("longest", "i8"),
+        ("fetched", "i8"),
         ("refused", "f8"),  # when that was last news
     ]
 )
@@ -162,6 +164,7 @@ def _expand(
     """Choose the most selective step, and list its candidates."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     number = plan.anchors[anchor].variant
+    first, second = nodes[plan.anchors[anchor].first], nodes[plan.anchors[anchor].second]
     variant, fewest, earliest, latest = plan.variants[number], 1 << 62, 0.0, 0.0
     for s in range(variant.edges - 1, -1, -1):  # in order, the later steps have fewer
         step = plan.steps[number, s]
@@ -176,9 +179,10 @@ def _expand(
                         low, high = (max(low, time), high) if other < s else (low, min(high, time))
             count = 0
             for way in range(1 + step.undirected):
-                listed = _list_of(store, nodes[step.source], nodes[step.target], way)
-                start, end = during(store.pool, listed, low, high)
-                count += end - start
+                a, b = nodes[step.source], nodes[step.target]
+                if not _plainly_apart(store, a, b, way, b == first or b == second):  # noqa: SIM109
+                    start, end = during(store.pool, _list_of(store, a, b, way), low, high)
+                    count += end - start
             if count < fewest:
                 level.step, fewest, earliest, latest = s, count, low, high
     step = plan.steps[number, level.step]
@@ -208,22 +212,43 @@ def _expand(
                     store.pool[at].occurrence,
                     far if far >= 0 else store.pool[at].other,
                 )
-                fit = store.occurrences[occurrence].fits >> step.link & 1 != 0
+                fit = rule.uniform or store.occurrences[occurrence].fits >> step.link & 1 != 0
                 if level.node < 0:
                     for s in range(variant.edges):
                         fit = fit and edges[s] != occurrence
                 elif fit:
-                    fit = store.nodes[node].roles >> min(level.node, rule.named) & 1 != 0
+                    role = min(level.node, rule.named)
+                    fit = (
+                        rule.unselective >> role & 1 != 0
+                        or store.nodes[node].roles >> role & 1 != 0
+                    )
                     for i in range(variant.nodes):
                         fit = fit and nodes[i] != node
-                        if fit and nodes[i] >= 0:
-                            lower = store.nodes[nodes[i]].hash < store.nodes[node].hash
-                            below, above = (level.node, i) if lower else (i, level.node)
-                            fit = plan.above[anchor, above] >> below & 1 == 0
+                        higher = plan.above[anchor, level.node] >> i & 1
+                        if (
+                            fit
+                            and nodes[i] >= 0
+                            and higher | plan.above[anchor, i] >> level.node & 1
+                        ):
+                            fit = (store.nodes[node].hash > store.nodes[nodes[i]].hash) == higher
                 if fit:
                     candidate = scratch.candidates[level.end]
                     candidate.occurrence, candidate.other = occurrence, node
                     level.end += 1
+
+
+@inlined
+def _plainly_apart(store: Store, source: int, target: int, reverse: int, at_target: bool) -> bool:
+    """Whether a short list at one end shows that a pair has no occurrence. A search meets the
+    lists of its first nodes again and again, whereas each new pair costs a trip to memory."""
+    near, far = (target, source) if at_target else (source, target)
+    apart = min(near, far) >= 0
+    if apart:
+        listed = store.around[2 * near + (reverse ^ at_target)]
+        apart = listed.size <= _SHORT
+        for at in range(listed.start, listed.start + listed.size * apart):
+            apart &= store.pool[at].other != far
+    return apart
 
 
 @inlined

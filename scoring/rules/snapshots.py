@@ -3,7 +3,7 @@
 Taking a snapshot and rebuilding from it is how a matcher is stored, and also how it frees memory.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
@@ -138,6 +138,23 @@ def taken(
         groups=repack_fields(picked(groups, lasting)[_LASTING]),
         results=book.results[: len(groups)][lasting],
         members=members[np.isin(members["episode"], groups["episode"])],
+    )
+
+
+def rewound(saved: Snapshot) -> Snapshot:
+    """The snapshot with no matches, and with its occurrences waiting to be matched anew."""
+    live = saved.occurrences["fits"] != 0
+    events = np.zeros(np.count_nonzero(live), EVENT)
+    for name in ("time", "key", "serial", "source", "target", "fits"):
+        events[name] = saved.occurrences[name][live]
+    events["at"], values = -np.inf, np.zeros((len(events), saved.event_values.shape[1]))
+    values[:, : saved.edge_values.shape[1]] = saved.edge_values[live]
+    ended = "occurrences", "edge_values", "matches", "match_nodes", "match_edges", "match_values"
+    return replace(
+        saved,
+        events=joined([events, saved.events]),
+        event_values=np.concatenate([values, saved.event_values]),
+        **{name: getattr(saved, name)[:0] for name in ended},
     )
 
 
