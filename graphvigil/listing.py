@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,12 +33,15 @@ from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
 
+LISTING_WORK = 100 * MAX_WORK
+"""Nothing waits for a command that runs once, so its search from an edge may take longer."""
+
 
 class MatchSettings(RuleSettings):
-    """What `match` looks for. Nothing waits for it, so the search from an edge may take longer."""
+    """What `match` looks for."""
 
     ignore: Ignore = NOBODY
-    max_work: int = Field(100 * MAX_WORK, ge=1000, le=1_000_000_000)
+    max_work: int = Field(LISTING_WORK, ge=1000, le=1_000_000_000)
 
 
 def history_of(
@@ -95,24 +98,32 @@ def listed(
             finished = step.finished
 
     count, entries = (_groups if rule.having else _matches)(matcher, details, steps(), top)
+    warn_of_hubs(hubs, limits.max_work)
+    return {"match_count": count, "matches": entries} | ({"hubs": sorted(hubs)} if hubs else {})
+
+
+def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
+    """Say where searches were cut short, if any were."""
     if hubs:
         log.warning(
             "Matches through %s may be missing: an edge there took more than max_work, %s steps.",
             ", ".join(sorted(hubs)[:10]) + " and others" * (len(hubs) > 10),
-            f"{limits.max_work:,}",
+            f"{max_work:,}",
         )
-    return {"match_count": count, "matches": entries} | ({"hubs": sorted(hubs)} if hubs else {})
 
 
-def check_names(rule: Rule, names: Names, *, whole: bool = True) -> None:
+def check_names(
+    rule: Rule, names: Names, *, whole: bool = True, lenient: Collection[str] = ()
+) -> None:
     """Refuse a rule that can never match in data with these names.
 
-    Unless that is the `whole` of the data, a name must also look like a slip for another.
+    Unless that is the `whole` of the data, a name must also look like a slip for another. The
+    `lenient` kinds of name are only warned of.
     """
     if why := contradiction(rule.template):
         raise InputError(f"the template {rule.template.text} can never match: {why}")
     for missing in names.missing():
-        if missing.fatal and (whole or missing.suspect < math.inf):
+        if missing.fatal and missing.kind not in lenient and (whole or missing.suspect < math.inf):
             raise InputError(f"the template {rule.template.text} cannot match. {missing.message}")
         if whole or missing.suspect < math.inf:
             log.warning("%s", missing.message)

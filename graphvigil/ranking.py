@@ -2,14 +2,21 @@
 
 import importlib.util
 import logging
+import math
 from collections.abc import Iterable
 from concurrent.futures import Executor
 
+from graphvigil.listing import LISTING_WORK, check_names, warn_of_hubs
 from graphvigil.progress import Progress, quietly
-from graphvigil.scoring.attributes import LABEL, Number
+from graphvigil.scoring.attributes import Number
 from graphvigil.scoring.baselines import METHODS, score_with
 from graphvigil.scoring.matching import TooManyMatches
+from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.solving import Solver
+from graphvigil.stream.detectors.rule.follower import Follower
+from graphvigil.stream.detectors.rule.intake import Intake
+from graphvigil.stream.detectors.rule.names import LABELS, Names
+from graphvigil.stream.detectors.rule.narrowing import Narrowing
 from graphvigil.stream.detectors.subgraph.listing import Listing
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
@@ -18,6 +25,7 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.graph.live import LiveGraph, as_starting
 from graphvigil.stream.settings.graph import GraphSettings
+from graphvigil.stream.settings.ignoring import NOBODY
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +46,22 @@ def scored_query(
         raise InputError("the partition method needs METIS: pip install pymetis")
     live = LiveGraph()
     values = ScaledValues(live, graph.attributes)
-    query = StandingQuery(live, values, settings, Solver(workers, cluster))
+    rule, narrowing = settings.rule(NOBODY), None
+    if not settings.template.plain:
+        limits = Limits(max_work=LISTING_WORK, max_matches=settings.max_matches)
+        narrowing = Narrowing(Follower(rule, limits, math.inf, live))
+    names, settings = Names(rule), settings.on_the_simple_graph(NOBODY)
+    query = StandingQuery(live, values, settings, Solver(workers, cluster), narrowing)
     numeric = {a.name for a in graph.attributes or () if isinstance(a, Number)}
     for batch in batches:
         refuse_text(batch, numeric)
         live.apply(live.number(as_starting(batch)))
-    if absent := sorted(settings.template.attributes - {LABEL, *live.columns}):
-        raise InputError(f"the template tests the attribute `{absent[0]}`, which no node has")
+        batch["place"][:] = batch["time"]
+        if narrowing:
+            narrowing.observe(batch)
+        if not names.complete:
+            names.note(Intake(batch))
+    check_names(rule, names, lenient=[LABELS])
     values.fit(final=True)
     query.take()
     try:
@@ -53,6 +70,8 @@ def scored_query(
         raise InputError(
             f"the template {settings.template.text} has {error}; narrow it, or raise that limit"
         ) from None
+    if narrowing:
+        warn_of_hubs({str(shortfall.hub) for shortfall in narrowing.shortfalls}, LISTING_WORK)
     if method == "local":
         query.scorer.score(values.graph, progress)
     else:

@@ -67,7 +67,7 @@ def command(
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":
-        _print_csv(result, settings.template.size)
+        _print_csv(result, settings.size)
     else:
         _print_table(result)
 

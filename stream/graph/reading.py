@@ -3,8 +3,10 @@
 import numpy as np
 
 from graphvigil.kernels import Array
+from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.conditions import ID, Reader, Values
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.settings.ignoring import Ignored
 
 
 def node_reader(graph: LiveGraph, nodes: Array) -> Reader:
@@ -19,3 +21,9 @@ def node_reader(graph: LiveGraph, nodes: Array) -> Reader:
         return Values(graph.columns[attribute][nodes], codes[nodes], texts)
 
     return read
+
+
+def among_ignored(ignore: Ignored, graph: LiveGraph, nodes: Array) -> Array:
+    """For each of an array of nodes, of any shape and with repeats, whether it is ignored."""
+    some = distinct(nodes)
+    return np.isin(nodes, some[ignore.covers(node_reader(graph, some), len(some))])

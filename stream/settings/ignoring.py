@@ -42,6 +42,11 @@ class Ignored:
         tests += [passes(NODE, ID, "cidr", networks)] * bool(networks)
         return Operation("or", tuple(tests)) if tests else None
 
+    @property
+    def reads_labels(self) -> bool:
+        """Whether it can change for a node."""
+        return any(kind == "label" for kind, _ in self.entries)
+
     def covers(self, read: Reader, count: int) -> Array:
         """For each of `count` nodes, whether it is ignored."""
         return holds([self.condition or 0.0], read, count)

@@ -16,7 +16,7 @@ from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measu
 from graphvigil.stream.detectors.rule.alerting import Alerting
 from graphvigil.stream.detectors.rule.books import Clusters, Episodes, Report
 from graphvigil.stream.detectors.rule.follower import EARLIEST, Follower, follower_for
-from graphvigil.stream.detectors.rule.health import Health, Problems
+from graphvigil.stream.detectors.rule.health import Health, Problems, shortfalls
 from graphvigil.stream.detectors.rule.intake import intake_of
 from graphvigil.stream.detectors.rule.records import EpisodeRecord, HealthRecord, RuleRecord
 from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
@@ -84,8 +84,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def preload(self, events: Batch) -> None:
         """The starting graph's edges are occurrences like any other."""
-        intake = intake_of([events])
-        self._health.note_events(intake, self._follower.take(intake))
+        self._queue([events])
         self._take_stock()
 
     def observe(self, events: Batch, clock: Clock) -> None:
@@ -205,7 +204,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._follower, matcher = follower, follower.matcher
         windowed = matcher.rule.within is not None
         self._book = Episodes(follower, episodes) if windowed else Clusters(follower)
-        self._health = Health(matcher, health)
+        self._health = Health(matcher.rule, matcher.limits, health)
         if health is None or follower.seeded_until is not None:
             self._health.names.note_graph(self.graph)
         self._alerting, self._unsettled = Alerting(matcher.rule, self.graph), True
@@ -219,14 +218,14 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def _queue(self, batches: list[Batch]) -> None:
         if batches:
-            intake = intake_of(batches)
-            self._health.note_events(intake, self._follower.take(intake))
+            self._health.note_events(intake := intake_of(batches))
+            self._health.note_queued(self._follower.take(intake))
 
     def _catch_up(self, target: _Target, began: float, progress: Progress) -> Finish:
         """Go through what it started from. Only what still holds at the end of that will alert."""
         step = self._follower.catch_up()
         assert step
-        self._health.note_step(step, began)
+        self._health.note_shortfalls(shortfalls(self._follower.matcher, step), began)
         if isinstance(self._book, Episodes):
             self._book.read(step)
         return partial(self._publish, _Outcome(None, [], [], 0, target))
@@ -245,7 +244,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         changes = [] if told is None else [(time, self._health.problems())]
         self._queue(batches)
         step = matcher.step(target.until, closing=target.closing)
-        self._health.note_step(step, began)
+        self._health.note_shortfalls(shortfalls(self._follower.matcher, step), began)
         reports = [
             r if r.time > EARLIEST else r._replace(time=began) for r in self._book.read(step)
         ]

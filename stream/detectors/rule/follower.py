@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
 
 import msgspec
 import numpy as np
@@ -74,15 +73,6 @@ class Follower:
         self._sow()
         return self._feed.take(intake)
 
-    def steps(self, intakes: Iterable[Intake], until: float) -> Iterator[Step]:
-        """Go through what it started from, and then through all of some events."""
-        while step := self.catch_up():
-            yield step
-        for intake in intakes:
-            self.take(intake)
-        while not (step and step.finished):
-            yield (step := self.matcher.step(until, closing=True))
-
     def record(self) -> FollowerRecord:
         """Its state."""
         self._sow()
@@ -102,6 +92,13 @@ class Follower:
             self._feed.take(self._seeds.pop(0))
 
 
+def limits_of(setup: Setup[SubgraphSettings]) -> Limits:
+    """What a detector's rule runs under."""
+    options, ttl = setup.options, setup.graph.edge_ttl or math.inf
+    disorder, bounds = setup.grace + options.every, (options.max_work, options.max_matches)
+    return Limits(ttl, disorder, setup.horizon, options.every, *bounds)
+
+
 def follower_for(
     setup: Setup[SubgraphSettings],
     graph: LiveGraph,
@@ -109,11 +106,10 @@ def follower_for(
     former: Setup[SubgraphSettings] | None = None,
 ) -> Follower:
     """The follower of a detector, perhaps from the record of one with a `former` setup."""
-    options, ttl = setup.options, setup.graph.edge_ttl or math.inf
-    disorder, bounds = setup.grace + options.every, (options.max_work, options.max_matches)
-    limits = Limits(ttl, disorder, setup.horizon, options.every, *bounds)
     before = former.options.rule(former.ignore) if former else None
-    return Follower(options.rule(setup.ignore), limits, setup.grace, graph, record, before)
+    return Follower(
+        setup.options.rule(setup.ignore), limits_of(setup), setup.grace, graph, record, before
+    )
 
 
 def _drained(record: FollowerRecord, rule: Rule, limits: Limits) -> FollowerRecord:

@@ -1,7 +1,7 @@
 """What keeps a rule from seeing everything: hubs, late edges, and names that never occur."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from graphvigil.kernels import Array
 from graphvigil.scoring.contradictions import contradiction
 from graphvigil.scoring.rules import search
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
+from graphvigil.scoring.rules.plan import Limits
+from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.rule.evidence import duration
 from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.names import Names
@@ -23,6 +25,21 @@ _HUBS = 50
 """So many hubs are named at a time. Any more share one incident."""
 
 
+class Shortfall(NamedTuple):
+    """A search that was cut short at a `hub`; or without one, a match past `max_matches`."""
+
+    time: float
+    hub: str | None
+
+
+def shortfalls(matcher: RuleMatcher, step: Step) -> list[Shortfall]:
+    """What a step could not do."""
+    news = step.news[step.news["kind"] >= search.HUB].tolist()
+    return [
+        Shortfall(t, matcher.ids[node] if kind == search.HUB else None) for t, kind, node in news
+    ]
+
+
 class _Trouble(NamedTuple):
     problem: str
     message: str
@@ -33,9 +50,9 @@ class _Trouble(NamedTuple):
 class Health:
     """Each trouble lasts from one event time to another, so batches make no difference."""
 
-    def __init__(self, matcher: RuleMatcher, record: HealthRecord | None = None) -> None:
-        self._matcher, self._contradiction = matcher, contradiction(matcher.rule.template)
-        self.names = Names(matcher.rule, record.names if record else None)
+    def __init__(self, rule: Rule, limits: Limits, record: HealthRecord | None = None) -> None:
+        self._rule, self._limits, self._contradiction = rule, limits, contradiction(rule.template)
+        self.names = Names(rule, record.names if record else None)
         self._troubles = [_Trouble(*each) for each in record.troubles] if record else []
         self._told = set(record.told if record else ())
         self._checked = record.checked if record else -math.inf
@@ -52,15 +69,24 @@ class Health:
         names = {kind: dict(seen) for kind, seen in self.names.seen.items()}
         return HealthRecord(troubles, sorted(self._told), self._checked, self._first_edge, names)
 
-    def note_events(self, intake: Intake, queued: Array) -> None:
-        """Take in some events, and the rows that the matcher has queued for them."""
+    @property
+    def curious(self) -> bool:
+        """Whether `note_events` can still tell it anything."""
+        untimed = bool(self._contradiction) and self._first_edge == math.inf
+        return untimed or not self.names.complete
+
+    def note_events(self, intake: Intake) -> None:
+        """Take in the names in some events."""
         self.names.note(intake)
         if self._first_edge == math.inf:
             placed = intake.fronts[intake.edges]
             self._first_edge = float(placed[placed > -math.inf].min(initial=math.inf))
-        if (within := self._matcher.rule.within) is None:
+
+    def note_queued(self, queued: Array) -> None:
+        """Take in the rows that the matcher has queued, of which some may be too late."""
+        if (within := self._rule.within) is None:
             return
-        slack = within + self._matcher.limits.disorder
+        slack = within + self._limits.disorder
         late = queued["at"][(queued["fits"] != 0) & (queued["time"] + slack < queued["at"])]
         message = (
             f"Edges come more than {duration(slack)} behind the rest of the input, so matches "
@@ -69,12 +95,12 @@ class Health:
         for hour, first in zip(*np.unique(late // _HOUR, return_index=True), strict=True):
             self._add(_Trouble("late_edges", message, float(late[first]), (hour + 2) * _HOUR))
 
-    def note_step(self, step: Step, began: float) -> None:
-        """Take in what a step could not do. `began` stands for the time of untimed events."""
-        limits = self._matcher.limits
-        for time, kind, node in step.news[step.news["kind"] >= search.HUB].tolist():
+    def note_shortfalls(self, found: Iterable[Shortfall], began: float) -> None:
+        """Take in what could not be done. `began` stands for the time of untimed events."""
+        limits = self._limits
+        for time, name in found:
             since = max(time, self._checked) if time > -1e15 else began
-            if kind == search.REFUSED:
+            if name is None:
                 problem, message = (
                     "too_many_matches",
                     (
@@ -83,7 +109,6 @@ class Health:
                     ),
                 )
             else:
-                name = self._matcher.ids[node]
                 named = {t.problem for t in self._troubles if t.until > since}
                 problem = f"hub {name}" if len(named) < _HUBS or f"hub {name}" in named else "hub"
                 message = (
@@ -105,6 +130,12 @@ class Health:
             self._told = set(problems)
             yield until, problems
 
+    def at(self, time: float) -> Problems:
+        """Those that it has at some time, for a detector that looks only at its ticks."""
+        for _ in self.changes(time, ended=False):
+            pass
+        return self.problems()
+
     def problems(self, ended: float | None = None) -> Problems:
         """Those that it has now, or when the input has `ended`.
 
@@ -115,12 +146,12 @@ class Health:
         if ended is None and time < self._first_round:
             return found
         if self._contradiction:
-            found["never_matches"] = f"The rule can never match: {self._contradiction}."
+            found["never_matches"] = f"The template can never match: {self._contradiction}."
         for missing in self.names.missing(time if ended is None else math.inf):
             problem = f"never_matches {missing.kind} {missing.name}"
             overdue = ended is not None or time >= self._first_edge + _HOUR
             if missing.suspect < math.inf or (missing.fatal and overdue) or problem in self._told:
-                lead = "The rule cannot match" if missing.fatal else "The rule may be misspelt"
+                lead = "It cannot match" if missing.fatal else "It may be misspelt"
                 found[problem] = f"{lead}. {missing.message}"
         return found
 
@@ -129,7 +160,7 @@ class Health:
         return self._round_end(self._first_edge)
 
     def _round_end(self, time: float) -> float:
-        every = self._matcher.limits.every
+        every = self._limits.every
         return (time // every + 1) * every if math.isfinite(time) else time
 
     def _moments(self) -> Iterator[float]:

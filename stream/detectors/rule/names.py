@@ -16,19 +16,19 @@ from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.events.batch import ABSENT, EDGE, NODE
 from graphvigil.stream.graph.live import LiveGraph
 
-_LABELS, _TYPES, _OF_NODES, _OF_EDGES = KINDS = (
+LABELS, _TYPES, _OF_NODES, _OF_EDGES = KINDS = (
     "labels",
     "types",
     "node attributes",
     "edge attributes",
 )
 _WORDS = {
-    _LABELS: ("node", "label"),
+    LABELS: ("node", "label"),
     _TYPES: ("edge", "type"),
     _OF_NODES: ("node", "attribute"),
     _OF_EDGES: ("edge", "attribute"),
 }
-_COUNTERPARTS = {_LABELS: _TYPES, _TYPES: _LABELS, _OF_NODES: _OF_EDGES, _OF_EDGES: _OF_NODES}
+_COUNTERPARTS = {LABELS: _TYPES, _TYPES: LABELS, _OF_NODES: _OF_EDGES, _OF_EDGES: _OF_NODES}
 _KEPT = 1000
 """So many names of each kind are remembered, beside those that are asked for."""
 _ALIKE = 0.75
@@ -55,7 +55,7 @@ class Names:
         """For each name, the sets of alternatives that it is in, of which one must occur."""
         template = rule.template
         choices = [
-            (_LABELS, names, True) for role in template.roles for names in demanded(role, LABEL)
+            (LABELS, names, True) for role in template.roles for names in demanded(role, LABEL)
         ]
         for link in template.links:
             choices += [
@@ -78,7 +78,7 @@ class Names:
     def note_graph(self, graph: LiveGraph) -> None:
         """Take in the labels and attributes that nodes already have."""
         for name in graph.columns if not self.complete else ():
-            found = [(_LABELS, text) for text in graph.spellings(LABEL)[1]] if name == LABEL else []
+            found = [(LABELS, text) for text in graph.spellings(LABEL)[1]] if name == LABEL else []
             for kind, text in found or [(_OF_NODES, name)]:
                 self._note(kind, text, -math.inf)
 
@@ -103,8 +103,8 @@ class Names:
             return "; {}s have that {}".format(*_WORDS[other]), seen[other][name]
         if kind == _OF_NODES and (name == TIME or (name == TYPE and seen[_TYPES])):
             return "; that is a field of an edge, as in (a)-[p]->(b) where p." + name, -math.inf
-        if kind == _OF_NODES and name == "label" and seen[_LABELS]:
-            return "; write a label as in (a:host)", min(seen[_LABELS].values())
+        if kind == _OF_NODES and name == "label" and seen[LABELS]:
+            return "; write a label as in (a:host)", min(seen[LABELS].values())
         strangers = [each for each in known if (kind, each) not in self.wanted]
         if close := nearest(name, strangers, _ALIKE):
             return f"; the nearest that occurs is `{close}`", known[close]
@@ -112,8 +112,8 @@ class Names:
 
     def _note(self, kind: str, text: str, time: float) -> None:
         seen = self.seen[kind]
-        for name in labels_in(text) if kind == _LABELS else [text]:
-            whole = kind == _LABELS and ";" in name
+        for name in labels_in(text) if kind == LABELS else [text]:
+            whole = kind == LABELS and ";" in name
             if (kind, name) in self.wanted or (len(seen) < _KEPT and not whole):
                 seen[name] = min(seen.get(name, math.inf), float(time))
 
@@ -131,4 +131,4 @@ def _firsts(intake: Intake) -> list[tuple[str, str, float]]:
     labelled = intake.nodes[batch["label"][intake.nodes] != ABSENT]
     codes, first = np.unique(batch["label"][labelled], return_index=True)
     labels = zip(batch.texts_of(codes), times[labelled[first]], strict=True)
-    return found + [(_LABELS, text, time) for text, time in labels]
+    return found + [(LABELS, text, time) for text, time in labels]

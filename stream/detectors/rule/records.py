@@ -7,6 +7,7 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scoring.rules import following, groups, occurrences, search
 from graphvigil.scoring.rules.snapshots import Snapshot
+from graphvigil.stream.events.record import BatchRecord
 from graphvigil.stream.records import Record
 
 _R = TypeVar("_R", bound=Record)
@@ -128,6 +129,18 @@ class FollowerRecord(Record):
     details: DetailsRecord
     texts: list[str]
     seeded_until: float | None
+
+
+class NarrowingRecord(Record):
+    """The follower of a template that is scored, and how far it is to go."""
+
+    follower: FollowerRecord
+    arrived: BatchRecord
+    watermark: float
+    until: float
+    following: bool
+    afresh: bool
+    overflowed: bool
 
 
 class EpisodeRecord(Record):

@@ -32,6 +32,7 @@ from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.pictures import facts_of
+from graphvigil.stream.graph.reading import among_ignored
 from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
         self._edges = EdgeHistory(graph, self.periods)
         self._columns = ColumnHistory(graph, settings.columns)
-        self._reader = Reader(settings, graph, self._edges, self._columns, self._peers)
+        self._reader = Reader(
+            settings, graph, self._edges, self._columns, self._peers, setup.ignore
+        )
         self._closable = self._place = self._next_end = -math.inf
         self._asked: deque[tuple[float, float]] = deque()
         """The ends of the periods that may close, each with since when by the wall clock."""
@@ -250,6 +253,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         entries, rows = (
             counts_in(events, stream, self._strata) if stream else edges_in(events, self.settings)
         )
+        if ignore := self.setup.ignore:
+            seen = ~among_ignored(ignore, self.graph, events["node_number"][rows])
+            if not stream:
+                seen &= ~among_ignored(ignore, self.graph, events["target_number"][rows])
+            entries, rows = entries[seen], rows[seen]
         if stream:
             events["late"][self._cases.add(events, entries, rows)] = True
         elif len(rows):

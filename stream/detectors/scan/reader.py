@@ -16,6 +16,8 @@ from graphvigil.stream.detectors.scan.roster import needed
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.graph.history import EdgeHistory
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.reading import among_ignored
+from graphvigil.stream.settings.ignoring import Ignored
 
 
 class Reader:
@@ -28,8 +30,9 @@ class Reader:
         edges: EdgeHistory,
         columns: ColumnHistory,
         peers: Peers,
+        ignore: Ignored,
     ) -> None:
-        self._settings, self._graph = settings, graph
+        self._settings, self._graph, self._ignore = settings, graph, ignore
         self._edges, self._columns, self._peers = edges, columns, peers
         self._last: tuple[object, list[str], Array] | None = None
         """What the last graph was chosen by, and that graph."""
@@ -64,6 +67,8 @@ class Reader:
             self._edges.forget(start)
             return self._last[1:]
         graph, edges = self._graph, self._edges.alive(start, end)
+        if self._ignore:
+            edges = edges[~among_ignored(self._ignore, graph, edges).any(axis=1)]
         whole = len(edges)
         if named is not None and 4 * len(named) < graph.capacity:
             counting = np.zeros(graph.capacity, bool)
@@ -72,6 +77,7 @@ class Reader:
         numbers = distinct(edges)
         linked = [graph.ids[number] for number in numbers.tolist()], np.searchsorted(numbers, edges)
         steady = self._edges.edition is not None and 2 * len(edges) < whole
+        steady = steady and not self._ignore.reads_labels
         self._last = ((self._edges.edition, named), *linked) if steady else None
         return linked
 
@@ -104,5 +110,8 @@ class Reader:
         return self._by_id(*tally.sums(entries, tally.COUNT))
 
     def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
+        if self._ignore:
+            seen = ~among_ignored(self._ignore, self._graph, nodes)
+            nodes, values = nodes[seen], values[seen]
         ids = map(self._graph.ids.__getitem__, nodes.tolist())
         return dict(zip(ids, values.tolist(), strict=True))

@@ -14,6 +14,11 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.rule.follower import follower_for, limits_of
+from graphvigil.stream.detectors.rule.health import Health
+from graphvigil.stream.detectors.rule.intake import intake_of
+from graphvigil.stream.detectors.rule.narrowing import Narrowing
+from graphvigil.stream.detectors.rule.records import HealthRecord
 from graphvigil.stream.detectors.subgraph.halt import Halt
 from graphvigil.stream.detectors.subgraph.records import FitRecord, SubgraphRecord
 from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
@@ -42,6 +47,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         """None while the detector has stopped."""
         self._halt: Halt | None = None
         """Kept until it has matched the whole graph again."""
+        plain = self.settings.template.plain
+        self._narrowing = None if plain else Narrowing(follower_for(setup, graph))
+        self._troubles = self._new_troubles(None)
         self._start(None)
         self._unscored = self._behind = False
         self._tick_at: float | None = None
@@ -56,12 +64,17 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         """Text where the configuration declares a number."""
         refuse_text(events, self._numeric)
 
+    def preload(self, events: Batch) -> None:
+        """The starting graph has names, and its edges have directions and types."""
+        self._note(events, -math.inf)
+
     def begin(self) -> None:
         """The attributes are fitted to the starting graph, if it has any."""
         self.values.fit(final=True)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """The graph's listeners have heard of the events, so only a tick can be due."""
+        """The graph's listeners have heard of the events, so mostly a tick can be due."""
+        self._note(events, clock.watermark)
         if self.due <= clock.reached > -math.inf:
             grace = self.setup.grace
             self.due = self._ticks.start(self._ticks.holding(clock.watermark) + 1) + grace
@@ -75,7 +88,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             time = min(time, clock.reached) if time > -math.inf else clock.reached
         elif time == -math.inf:  # only the starting graph has been seen
             time = clock.now
-        selective = self.settings.template.selective
+        if self._narrowing:
+            self._narrowing.observe(Batch.blank(0), clock.watermark)
+        selective = self.settings.template.selective or self._narrowing is not None
         if not self.watch and self._halt and self._halt.is_over(time, selective=selective):
             self._start(self.values.fit_record())
             self._unscored = True
@@ -86,7 +101,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
     def next_job(self) -> Job | None:
         """A piece of the ticks that are under way, with which a waiting one first merges."""
         if not (watch := self.watch):
-            return None
+            if (narrowing := self._narrowing) and narrowing.pending:
+                narrowing.take()
+            return self._pass_by if narrowing and narrowing.following else None
         if self._tick_at is not None and watch.receptive:
             watch.take(self._tick_at, self._asked_at)
             self._tick_at, self._unscored, self._behind = None, False, True
@@ -124,18 +141,30 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             watch=self.watch.record() if self.watch else None,
             halt=self._halt.record() if self._halt else None,
             inherited=None,
+            narrowing=self._narrowing.record() if self._narrowing else None,
+            health=self._troubles.record(),
         )
 
     def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
         """Under new settings, the next tick sorts out the incidents."""
-        watch, same = self.watch, partial(self.settings.agrees_with, former.options)
+        same = partial(self.settings.agrees_with, former.options)
+        matched_alike = same("template", "max_matches") and self.setup.ignore == former.ignore
+        if record.health:
+            self._troubles = self._new_troubles(
+                record.health if matched_alike else record.health.of_names()
+            )
+        if self._narrowing and (stored := record.narrowing):
+            follower = follower_for(self.setup, self.graph, stored.follower, former)
+            self._narrowing = Narrowing(follower, stored)
+            self.close()
+            self._start(None)
+        watch = self.watch
         assert watch
         if scaled_alike := self.setup.graph.agrees_with(former.graph, "attributes", "derived"):
             self.values.restore_fit(record.fit)
         self.due = record.due if same("every") else -math.inf
         self._tick_at, self._asked_at = record.tick_at, record.asked_at
         self._taken_at, self._unscored = record.taken_at, True
-        matched_alike = same("template", "max_matches")
         if record.halt and matched_alike:
             self._halt = Halt(self.graph, record.halt)
         if self._halt and not record.watch:
@@ -145,6 +174,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             if record.watch:
                 watch.restore(record.watch, judged_alike=judged_alike)
                 self._unscored = record.pending or not judged_alike
+                if self._narrowing and record.narrowing:
+                    self._narrowing.afresh = record.narrowing.afresh
             elif record.inherited:
                 try:
                     watch.inherit(record.inherited)
@@ -203,10 +234,25 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         }
 
     def _start(self, fit: FitRecord | None) -> None:
-        self.values = ScaledValues(self.graph, self.setup.graph.declared)
+        ignore, narrowing = self.setup.ignore, self._narrowing
+        self.values = ScaledValues(self.graph, self.setup.graph.declared, ignore)
         if fit:
             self.values.restore_fit(fit)
-        self.watch = Watch(self.graph, self.values, self.settings, self._solver)
+        if narrowing:
+            narrowing.afresh = True
+        settings = self.settings.on_the_simple_graph(ignore)
+        self.watch = Watch(self.graph, self.values, settings, self._solver, narrowing)
+
+    def _new_troubles(self, record: HealthRecord | None) -> Health:
+        troubles = Health(self.settings.rule(self.setup.ignore), limits_of(self.setup), record)
+        troubles.names.note_graph(self.graph)
+        return troubles
+
+    def _note(self, events: Batch, watermark: float) -> None:
+        if self._narrowing:
+            self._narrowing.observe(events, watermark)
+        if len(events) and self._troubles.curious:
+            self._troubles.note_events(intake_of([events]))
 
     def _stop(self) -> None:
         self.close()
@@ -230,6 +276,11 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         except TooManyMatches as error:
             return partial(self._give_up, str(error), time)
 
+    def _pass_by(self, progress: Progress) -> Finish:
+        assert self._narrowing
+        self._narrowing.pass_by()
+        return list
+
     def _finish(self, watch: Watch, outcome: Outcome, time: float) -> list[Alert]:
         self.incidents, self.work = outcome.incidents, self.work + outcome.work
         self._taken_at = self._taken_at if watch.round else time
@@ -237,7 +288,11 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         if outcome.problems is None:
             return outcome.alerts
         self._halt = None
-        return outcome.alerts + self.health.report(time, **outcome.problems)
+        if self._narrowing:
+            self._troubles.note_shortfalls(self._narrowing.shortfalls, time)
+            self._narrowing.shortfalls = []
+        problems = outcome.problems | self._troubles.at(time)
+        return outcome.alerts + self.health.report(time, **problems)
 
     def _give_up(self, error: str, time: float) -> list[Alert]:
         """Open incidents stay open: nothing says that they are over."""

@@ -14,6 +14,7 @@ from graphvigil.scoring.scorer import Scorer
 from graphvigil.scoring.sharing import turning
 from graphvigil.scoring.solving import Solver
 from graphvigil.scoring.staleness import Known
+from graphvigil.stream.detectors.rule.narrowing import Narrowing
 from graphvigil.stream.detectors.subgraph.records import QueryRecord
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.detectors.subgraph.values import ScaledValues
@@ -40,11 +41,18 @@ class StandingQuery:
     """A template's matches in a copy of the live graph, and what is known of their scores.
 
     `take` gathers what has changed since the last time. All else may run on another thread.
+    The template is a plain one. Given a `narrowing`, that supplies the matches.
     """
 
     def __init__(
-        self, live: LiveGraph, values: ScaledValues, settings: ScoreSettings, solver: Solver
+        self,
+        live: LiveGraph,
+        values: ScaledValues,
+        settings: ScoreSettings,
+        solver: Solver,
+        narrowing: Narrowing | None = None,
     ) -> None:
+        self._narrowing = narrowing
         self.live, self.values, self.settings, self.graph = live, values, settings, values.graph
         self.scorer = Scorer(
             settings.template, settings.c, settings.max_neighbourhood, settings.max_matches, solver
@@ -70,12 +78,13 @@ class StandingQuery:
     @property
     def pending(self) -> bool:
         """Whether the graph has changed since the last `take`."""
-        return bool(self._flips) or self.values.pending
+        narrowed = self._narrowing is not None and self._narrowing.pending
+        return bool(self._flips) or self.values.pending or narrowed
 
     @property
     def following(self) -> bool:
         """Whether `follow` has more to do."""
-        return any(map(len, self._backlog))
+        return any(map(len, self._backlog)) or bool(self._narrowing and self._narrowing.following)
 
     def take(self) -> str | None:
         """Gather the graph's changes, once the last are followed. Returns why the attributes were
@@ -84,6 +93,8 @@ class StandingQuery:
         roles = self.settings.template.playable(node_reader(self.live, touched), len(touched))
         flips, self._flips, self._touched = np.frombuffer(self._flips, np.int64), array("q"), []
         flips.sort()
+        if self._narrowing:
+            self._narrowing.take()
         self._backlog = Backlog(refresh.revalued, touched, roles, _net(flips))
         if len(self.scorer.matches) or self.graph.adjacency.degrees.any():
             moves = refresh.moves.reshape(len(refresh.moved), self.graph.values.shape[1])
@@ -110,6 +121,10 @@ class StandingQuery:
             if work < np.inf:
                 break
         self._backlog = Backlog(revalued, recast, roles, edges)
+        while self._narrowing and self._narrowing.following and not any(map(len, self._backlog)):
+            self._narrowing.follow(scorer.matches, self.live.numbers)
+            if work < np.inf:
+                break
         return scorer.admit()
 
     def find_shared(self) -> None:

@@ -1,6 +1,7 @@
 """How a subgraph detector is stored. Arrays that go by match have the order of `nodes`."""
 
 from graphvigil.kernels import Array
+from graphvigil.stream.detectors.rule.records import HealthRecord, NarrowingRecord
 from graphvigil.stream.records import Record
 
 
@@ -139,3 +140,5 @@ class SubgraphRecord(Record):
     watch: WatchRecord | None
     halt: HaltRecord | None
     inherited: InheritedRecord | None
+    narrowing: NarrowingRecord | None
+    health: HealthRecord | None

@@ -1,14 +1,17 @@
 """The settings of a subgraph detector."""
 
+from dataclasses import replace
 from typing import Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD
+from graphvigil.scoring.templates import MAX_NODES, Link, Template
 from graphvigil.stream.detectors.rule.settings import RuleSettings, TemplateSettings
 from graphvigil.stream.events.times import format_duration
 from graphvigil.stream.settings.base import Span
+from graphvigil.stream.settings.ignoring import Ignored
 
 _OF_RULES = ("within", "in_order", "group_by", "having")
 
@@ -25,10 +28,34 @@ class ScoreSettings(TemplateSettings):
         """Whether the matches are to be scored."""
         return True
 
+    @property
+    def size(self) -> int:
+        """The number of nodes in a match."""
+        return self.template.size + sum(link.hops.start - 1 for link in self.template.links)
+
+    def on_the_simple_graph(self, ignore: Ignored) -> Self:
+        """These settings with the template that the scorer's own matcher is to follow.
+
+        Where that cannot tell what matches, it is one of the same size that no node can play, and
+        a `Narrowing` supplies the matches.
+        """
+        roles = tuple(self.rule(ignore).roles[:-1])
+        template = replace(self.template, roles=roles)
+        if not template.plain:
+            path = tuple(Link(node - 1, node) for node in range(1, self.size))
+            template = Template(
+                (frozenset([0.0]),) * self.size, path, frozenset(), {}, template.text
+            )
+        return self.model_copy(update={"template": template})
+
     @pydantic.model_validator(mode="after")
     def _scorable(self) -> Self:
-        if self.scored and not self.template.plain:
-            raise ValueError("direction, types and conditions on edges need `alert: any-match`")
+        if self.scored and any(len(link.hops) > 1 for link in self.template.links):
+            raise ValueError(
+                "a path that is scored has one length, as in *3; a range needs `alert: any-match`"
+            )
+        if self.scored and self.size > MAX_NODES:
+            raise ValueError(f"a match that is scored has {MAX_NODES} nodes at most")
         return self
 
 

@@ -23,10 +23,13 @@ from graphvigil.scoring.attributes import (
     raw_column,
     raw_value,
 )
+from graphvigil.scoring.conditions import ID, Feature
 from graphvigil.scoring.neighbourhoods import Graph
 from graphvigil.stream.detectors.subgraph.records import AttributeRecord, FitRecord, ValuesRecord
 from graphvigil.stream.events.batch import ABSENT, NODE, Batch
 from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.reading import node_reader
+from graphvigil.stream.settings.ignoring import NOBODY, Ignored
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +56,15 @@ class Refresh(NamedTuple):
 
 
 class ScaledValues:
-    """The graph that the LP reads. Its values follow the live graph only at a `refresh`."""
+    """The graph that the LP reads. Its values follow the live graph only at a `refresh`.
 
-    def __init__(self, live: LiveGraph, declared: Sequence[Attribute] | None) -> None:
+    An ignored node has no values there, and so takes part in no pair.
+    """
+
+    def __init__(
+        self, live: LiveGraph, declared: Sequence[Attribute] | None, ignore: Ignored = NOBODY
+    ) -> None:
+        self._ignore = ignore
         self.scaling = Scaling()
         self.graph = Graph(Adjacency(), np.empty((0, 0)), np.empty(0, bool), np.empty(0, np.int64))
         self.clipped = 0
@@ -171,7 +180,8 @@ class ScaledValues:
         known = np.zeros(self._live.capacity, bool)
         for column in columns.values():
             known |= ~np.isnan(column)
-        return columns, np.flatnonzero(known)
+        nodes = np.flatnonzero(known)
+        return columns, nodes[~self._ignore.covers(node_reader(self._live, nodes), len(nodes))]
 
     def _check(self) -> str | None:
         """Hold the scales to the nodes as they are. Returns why they were fitted again, if so."""
@@ -206,7 +216,7 @@ class ScaledValues:
         step, changed, moves = _CELLS // max(1, len(self.scaling.attributes)), [], []
         for nodes in np.split(touched, range(step, len(touched), step)):
             graph.ranks[nodes] = [digest(live.ids[node]) >> 2 for node in nodes.tolist()]
-            values, clipped = self.scaling.apply(live.columns, nodes)
+            values, clipped = self.scaling.apply(self._raw(nodes), np.arange(len(nodes)))
             complete = ~np.isnan(values).any(axis=1) & bool(values.shape[1])
             apart = values - graph.values[nodes]
             apart[~complete] = 0
@@ -217,6 +227,18 @@ class ScaledValues:
             self.clipped += clipped
         self._unchecked += sum(map(len, changed))
         return np.concatenate(changed), np.concatenate(moves)
+
+    def _raw(self, nodes: Array) -> dict[str, Array]:
+        """What the attributes are scaled from. In a category, "1.10" is not "1.1"."""
+        read, columns = node_reader(self._live, nodes), {}
+        seen = ~self._ignore.covers(read, len(nodes))
+        for attribute in self.scaling.attributes:
+            for name in attribute.columns:
+                raw = raw_column(self._live.columns, name, nodes)
+                if attribute == Category(name, (name,)) and name != ID and (raw < TEXT).any():
+                    raw = np.where(raw < TEXT, Feature(name, "identity").of(read(name)), raw)
+                columns[name] = np.where(seen, raw, np.nan) if self._ignore else raw
+        return columns
 
     def _adopt(self, scaling: Scaling) -> None:
         if list(scaling.attributes) != list(self.scaling.attributes):

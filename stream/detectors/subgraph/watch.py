@@ -12,6 +12,7 @@ from graphvigil.scoring.scorer import PIECE, Work
 from graphvigil.scoring.solving import Solver, unsolved
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.rule.narrowing import Narrowing
 from graphvigil.stream.detectors.subgraph.findings import Findings
 from graphvigil.stream.detectors.subgraph.outliers import LONGEST_WAIT, OutlierRule
 from graphvigil.stream.detectors.subgraph.query import StandingQuery
@@ -52,9 +53,15 @@ class Watch:
     """
 
     def __init__(
-        self, live: LiveGraph, values: ScaledValues, settings: SubgraphSettings, solver: Solver
+        self,
+        live: LiveGraph,
+        values: ScaledValues,
+        settings: SubgraphSettings,
+        solver: Solver,
+        narrowing: Narrowing | None,
     ) -> None:
-        self.query, self._settings = StandingQuery(live, values, settings, solver), settings
+        self.query = StandingQuery(live, values, settings, solver, narrowing)
+        self._settings = settings
         self.rule = OutlierRule(self.query.scorer, settings.deviations, settings.threshold)
         self.findings = Findings(self.query, self.rule)
         self.round: Round | None = None

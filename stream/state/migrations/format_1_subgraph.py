@@ -25,6 +25,8 @@ def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]
         # How large the graph was when it stopped is not known, so it tries once more.
         "halt": halt | {"peak": 0.0, "eased": False} if stopped else None,
         "inherited": None if stopped else _inherited(old),
+        "narrowing": None,
+        "health": None,
     }
 
 

@@ -21,6 +21,10 @@ RULE = {"every": 2, "alert": "any-match"}
 FAN_IN = {"template": "(a)-->(b)", "within": 4, "group_by": ["b"]}
 VARIETIES = {
     "outliers": {"subgraph": {"template": "triangle", "every": 2, "deviations": 1}},
+    "narrowed": {
+        "subgraph": {"template": "a-->b-->c", "every": 2, "deviations": 1},
+        "ignore": "n3",
+    },
     "any-match": {"subgraph": {"template": "triangle", "every": 2, "alert": "any-match"}},
     "ring": {"subgraph": RULE | {"template": "(a)-[*2..4]->(a)", "within": 9, "in_order": True}},
     "fan-in": {"subgraph": RULE | FAN_IN | {"having": "count(distinct a) > 2"}, "ignore": ["n3"]},

@@ -10,8 +10,8 @@ from tests.support.engines import engine_of
 from tests.support.streams import flows
 
 
-def counted(events, **scan):
-    monitor = Monitor({"detectors": [{"name": "d", "scan": scan}]})
+def counted(events, ignore=(), **scan):
+    monitor = Monitor({"detectors": [{"name": "d", "scan": scan, "ignore": ignore}]})
     readings = []
     engine_of(monitor).detectors["d"].divert = readings.append
     replayed(monitor, events)
@@ -30,6 +30,24 @@ def counted(events, **scan):
 def test_what_is_counted(scan, wanted):
     events = edges("ab", "ab", "ac", "aa") + edges("ba", "ad", time=DAY)
     assert counted([event | {"attrs": {"n": 5}} for event in events], **scan) == wanted
+
+
+@pytest.mark.parametrize("ignore", ["b", {"label": "bank"}])
+def test_the_edges_of_an_ignored_node_count_at_neither_end(ignore):
+    events = [{"op": "node", "time": 0, "id": "b", "label": "bank"}, *edges("ab", "ba", "ac")]
+    assert counted(events, [ignore], count="edges") == [{"a": 1, "c": 1}]
+
+
+@pytest.mark.parametrize(("ignore", "cluster"), [([], "abc"), (["b"], "a")])
+def test_an_ignored_node_is_in_no_cluster_and_joins_none(ignore, cluster):
+    monitor = Monitor({"detectors": [{"name": "d", "scan": {"stream": "s"}, "ignore": ignore}]})
+    facts = {"op": "count", "time": 1, "baseline": 1}
+    counts = [
+        facts | {"node": node, "value": n} for node, n in zip("abc", (40, 9, 30), strict=True)
+    ]
+    alerts = replayed(monitor, edges("ab", "bc") + counts)
+    assert "".join(alerts[0]["nodes"]) == cluster
+    assert all(set(alert["nodes"]).isdisjoint(ignore) for alert in alerts)
 
 
 @pytest.mark.parametrize("scan", [{"count": "new-peers"}, {"count": "edges", "field": "bytes"}])
