@@ -18,9 +18,17 @@ _HOSTS = 200
 _ATTRIBUTES = ("load", "traffic")
 _REACH = 0.13
 
+_PIVOT = {
+    "template": "(intruder)-[:LOGIN]->(host)-[copy:COPY]->(stash) where copy.bytes > 1e8",
+    "alert": "any-match",
+    "within": 5 * PERIOD,
+    "in_order": True,
+    "every": PERIOD,
+}
 _DETECTORS = [
     {"name": "odd-triangles", "subgraph": {"template": "triangle", "every": PERIOD}},
     {"name": "login-burst", "scan": {"stream": STREAM, "period": PERIOD, "recurrence": "1d"}},
+    {"name": "login-then-copy", "subgraph": _PIVOT},
 ]
 SETTINGS: dict[str, Any] = {
     "graph": {"attributes": {name: [0, 1] for name in _ATTRIBUTES}},
@@ -39,6 +47,7 @@ class Simulation:
         self._busy = [host for host, count in nx.triangles(self._graph).items() if count > 3]  # type: ignore[union-attr]
         self._intrusion: list[tuple[str, str]] = []
         self._attacked: list[int] = []
+        self._sessions, self._links = np.random.default_rng([seed, 1]), list(self._graph.edges)
 
     def period(self, number: int) -> tuple[list[Event], str | None]:
         """The events of one period, and what was planted or lifted in it."""
@@ -50,6 +59,13 @@ class Simulation:
             self._intrusion = self._odd_links(host)
             events += [Edge(*pair, time=time) for pair in self._intrusion]
             news = f"{self._names[host]} starts talking to two hosts quite unlike it"
+        elif step == 2:
+            host = self._sessions.choice(self._busy)
+            intruder, stash = self._sessions.choice(list(self._graph[host]), 2, replace=False)
+            events += self._session(intruder, host, stash, 2_500_000_000, time)
+            news = (
+                f"{self._names[intruder]} logs in to {self._names[host]}, which copies 2.5 GB out"
+            )
         elif step == 3:
             host = self._random.choice(self._busy)
             self._attacked = [host, *self._graph[host]][:5]
@@ -59,6 +75,8 @@ class Simulation:
             news = f"{self._intrusion[0][0]} drops its odd links"
         elif step == 9:
             self._attacked, news = [], "the surge ends"
+        user, host = self._links[self._sessions.integers(len(self._links))]
+        events += self._session(user, host, user, int(self._sessions.integers(10**6)), time)
         rates = self._rates.copy()
         rates[self._attacked] += 12
         for name, count in zip(self._names, self._random.poisson(rates).tolist(), strict=True):
@@ -69,6 +87,14 @@ class Simulation:
         """Undo whatever an earlier run with the same seed may have left planted."""
         pairs = (pair for host in self._busy for pair in self._odd_links(host))
         return [RemoveEdge(*pair, time=self._start) for pair in pairs]
+
+    def _session(self, user: int, host: int, to: int, size: int, time: float) -> list[Event]:
+        """A login and then a copy, between hosts that are linked already."""
+        names = self._names
+        return [
+            Edge(names[user], names[host], type="LOGIN", time=time),
+            Edge(names[host], names[to], {"bytes": size}, "COPY", time=time + PERIOD / 2),
+        ]
 
     def _odd_links(self, host: int) -> list[tuple[str, str]]:
         far = np.argsort(self._distance[host])[-2:]

@@ -11,6 +11,13 @@ detectors:
     subgraph: {template: triangle, every: 2s}
   - name: login-burst
     scan: {stream: failed-logins, period: 2s, recurrence: 1d}
+  - name: login-then-copy
+    subgraph:
+      template: "(intruder)-[:LOGIN]->(host)-[copy:COPY]->(stash) where copy.bytes > 1e8"
+      alert: any-match
+      within: 10s
+      in_order: true
+      every: 2s
 subscriptions:
   - name: bus
     kafka: {bootstrap_servers: "kafka:19092", topic: graph-alerts}

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 TOPIC = "graph-events"
 _PAST = CALM + CYCLE + 5
-"""The periods that have already happened at the start. They end with both kinds firing."""
+"""The periods that have already happened at the start. They end with every kind firing."""
 _LIVE_PERIODS = 1800
 
 

@@ -136,12 +136,12 @@ def test_the_demo_finds_what_was_planted_and_nothing_else():
     result = spawn("demo", "--exit-when-idle")
     assert "SIMULATED" in result.stderr
     alerts = [alert for alert in lines(result.stdout) if alert["status"] != "updated"]
-    assert sorted((a["kind"], a["status"]) for a in alerts) == sorted(
-        [(kind, status) for kind in ("cluster", "subgraph") for status in ("firing", "resolved")]
-        * 2
+    detectors = "login-burst", "login-then-copy", "odd-triangles"
+    assert sorted((a["detector"], a["status"]) for a in alerts) == sorted(
+        [(detector, status) for detector in detectors for status in ("firing", "resolved")] * 2
     )
-    firing = [alert for alert in alerts if alert["status"] == "firing"]
-    planted = re.findall(r"(sim-host-\d+) starts|surge at (sim-host-\d+)", result.stderr)
+    firing = sorted((a for a in alerts if a["status"] == "firing"), key=lambda a: a["time"])
+    planted = re.findall(r"(sim-host-\d+) (?:starts|logs)|surge at (sim-host-\d+)", result.stderr)
     assert all("".join(host) in alert["nodes"] for host, alert in zip(planted, firing, strict=True))
 
 
