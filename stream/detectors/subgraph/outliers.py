@@ -113,8 +113,13 @@ class OutlierRule:
         """The matches that need a closer look, the most urgent first: the new, and then those that
         were near the threshold. Each tick that a match waits through moves it up."""
         scorer, sample = self._scorer, self.sample
-        by_slot = scorer.matches.status, scorer.scores, self._peaks, sample.draws, self.waits
-        slots, urgency = _open(*by_slot, sample.rate, self.threshold, self.sampling)
+        by_slot = scorer.matches.status, scorer.scores, sample.draws
+        slots = _open(*by_slot, sample.rate, self.threshold, self.sampling).nonzero()[0]
+        if len(slots) < 2:
+            return slots
+        scores = scorer.scores[slots]
+        far = (scores < 0.75 * self.threshold) & np.isnan(self._peaks[slots])
+        urgency = LONGEST_WAIT - self.waits[slots] + 3 * (scores < np.inf) + 6 * far
         return scorer.in_order(graph, slots, urgency)
 
     def bars(self, slots: Array) -> Array:
@@ -125,7 +130,7 @@ class OutlierRule:
 
     def members(self) -> Array:
         """The slots of the sampled matches whose scores are known."""
-        drawn = np.flatnonzero(self.sample.draws < self.sample.rate)
+        drawn = (self.sample.draws < self.sample.rate).nonzero()[0]
         return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
 
     def conclude_sampling(self) -> None:
@@ -164,28 +169,15 @@ class OutlierRule:
 
 @kernel
 def _open(
-    status: Array,
-    scores: Array,
-    peaks: Array,
-    draws: Array,
-    waits: Array,
-    rate: float,
-    threshold: float,
-    sampling: bool,
-) -> tuple[Array, Array]:
-    """The matches that are dirty, or whose bound will not do; and their urgency."""
-    slots, count = np.empty(len(status) + 1, np.int64), 0
+    status: Array, scores: Array, draws: Array, rate: float, threshold: float, sampling: bool
+) -> Array:
+    """By slot: whether the match is dirty, or its bound will not do."""
+    found = np.empty(len(status), np.bool_)
     for slot in range(len(status)):
-        slots[count], sampled = slot, draws[slot] < rate
-        weak = (scores[slot] > threshold) | sampled | (peaks[slot] == peaks[slot])
-        unknown = (status[slot] == DIRTY) | ((status[slot] == BOUNDED) & weak)
-        count += unknown & (sampled | (not sampling))
-    urgency = np.empty(count, np.int64)
-    for i, slot in enumerate(slots[:count]):
-        score, suspect = scores[slot], peaks[slot] == peaks[slot]
-        rank = 0 if score == np.inf else 3 if suspect or score >= 0.75 * threshold else 9
-        urgency[i] = LONGEST_WAIT - waits[slot] + rank
-    return slots[:count].copy(), urgency
+        sampled = draws[slot] < rate
+        weak = (status[slot] == BOUNDED) & ((scores[slot] > threshold) | sampled)
+        found[slot] = ((status[slot] == DIRTY) | weak) & (sampled | (not sampling))
+    return found
 
 
 @kernel

@@ -58,7 +58,8 @@ class Sample:
         steps = np.flatnonzero(counts)
         drawn = np.minimum(1, rates[:, None] / (steps + 1)) @ counts[steps]
         enough = int(drawn.searchsorted(self.target))
-        self.rate = float(rates[enough]) if not self.takes_all(counts.sum()) else np.inf
+        # In the precision of the draws, so that NumPy and the kernels compare them alike.
+        self.rate = np.inf if self.takes_all(counts.sum()) else float(np.float32(rates[enough]))
 
     def needed(self, scores: Array, weights: Array, deviations: float) -> int:
         """The size that would give μ + δσ precisely enough, to judge by these members."""
@@ -72,14 +73,15 @@ class Sample:
         return int(np.clip(len(scores) * (error / allowed) ** 2, min(FEW, LEAST), MOST))
 
 
+@kernel
 def moments(scores: Array, weights: Array) -> tuple[float, float]:
     """The weighted mean and deviation of some scores."""
-    if not len(scores):
-        return 0.0, 0.0
-    origin, total = scores.min(), weights.sum()  # so that equal scores deviate by exactly 0
-    mean = (weights * (scores - origin)).sum() / total
-    deviation = np.sqrt((weights * (scores - origin - mean) ** 2).sum() / total)
-    return float(origin + mean), float(deviation)
+    total, first, second = 1e-300, 0.0, 0.0
+    origin = scores[0] if len(scores) else 0.0  # so that equal scores deviate by exactly 0
+    for i in range(len(scores)):
+        apart, total = scores[i] - origin, total + weights[i]
+        first, second = first + weights[i] * apart, second + weights[i] * apart**2
+    return origin + first / total, np.sqrt(max(0.0, second / total - (first / total) ** 2))
 
 
 @kernel
