@@ -64,7 +64,7 @@ def tampered(seed, attributes, size=2000, server=None):
     return found, right, calm
 
 
-def tampering(servers=(None, "start", "later", "slowly")):
+def tampering(servers=(None, "start", "slowly")):
     for server in servers:
         runs = [tampered(*run, server=server) for run in product(range(3), (4, 6, 10))]
         found, right, calm = zip(*runs, strict=True)

@@ -1,5 +1,6 @@
 """Matches and their exact scores, as users see them."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,8 +17,9 @@ from graphvigil.stream.detectors.subgraph.values import ScaledValues
 from graphvigil.stream.graph.live import LiveGraph
 
 LISTED = 10
-_PIECES = 4
-"""The most work that one request for the top matches may cause."""
+_PATIENCE = 3.0
+"""The seconds for which a request for the top matches may keep a detector from its work. Since it
+changes nothing, it alone may read a clock."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ class Listing:
         exact, bar = _nth_highest(self.scorer, slots, top)
         twin = self.scorer.twin(slots[(self.scorer.scores[slots] >= bar) | ~exact])
         status, every = twin.matches.status, twin.matches.slots
-        for pieces_left in range(_PIECES, -1, -1):
+        deadline = time.monotonic() + _PATIENCE
+        while True:
             exact, bar = _nth_highest(twin, every, top)
             rivals = np.flatnonzero((status == DIRTY) | ((status == BOUNDED) & (twin.scores > bar)))
-            if not len(rivals) or not pieces_left:
+            if not len(rivals) or time.monotonic() > deadline:
                 break
             rivals = rivals[np.argsort(-twin.scores[rivals], kind="stable")]
             some = rivals[: twin.piece(graph, rivals, PIECE)]
