@@ -182,11 +182,11 @@ def alive():
     )
     scans = [{"name": f"d{s}", "scan": {"stream": f"s{s}"}} for s in range(10)]
 
-    def days(nodes, detectors=10):
+    def days(nodes):
         draw = np.random.default_rng(0)
         yield [_edge(n, (n + step) % nodes, 1.6e9) for n in range(nodes) for step in (1, 2)]
         for day in range(40):
-            counts = enumerate(draw.poisson(10, 50 * detectors).tolist())
+            counts = enumerate(draw.poisson(10, 500).tolist())
             yield [
                 {
                     "op": "count",
@@ -198,13 +198,10 @@ def alive():
                 for n, v in counts
             ]
 
-    graph = _stored({"detectors": scans}, days(30_000, 0))
     alone, beside = (_stored({"detectors": scans}, days(nodes)) for nodes in (500, 30_000))
     print(
-        f"10 scans of 50 nodes: {alone[0]:.1f} MB and {alone[1]:.1f} s alone; "
-        f"{beside[0] - graph[0]:.1f} MB and "
-        f"{beside[1] - graph[1]:.1f} s beside 30,000 nodes, "
-        f"not counting that graph's own {graph[0]:.1f} MB"
+        f"10 scans of 50 nodes: {alone[0]:.1f} MB and {alone[1]:.1f} s of CPU alone; "
+        f"{beside[0]:.1f} MB and {beside[1]:.1f} s with a graph of 30,000 nodes"
     )
 
 

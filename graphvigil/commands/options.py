@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -9,7 +10,6 @@ import click
 
 from graphvigil.files.config import SettingError, checked
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.settings.base import Section
 from graphvigil.stream.settings.tables import Role, TableSettings, TimeUnit, Weeks
 
@@ -110,9 +110,13 @@ output_format = click.option(
 )
 
 
-def cluster_at(address: str | None) -> Cluster | None:
+def cluster_at(address: str | None) -> Executor | None:
     """It is closed when the command ends."""
-    return click.get_current_context().with_resource(Cluster(address)) if address else None
+    if not address:
+        return None
+    from graphvigil.stream.service.dask import Cluster  # which loads the solver
+
+    return click.get_current_context().with_resource(Cluster(address))
 
 
 def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:
