@@ -49,7 +49,7 @@ def test_score(tmp_path, method):
             "matches"
         ][0]["nodes"]
         assert "unexpected" in picture[NAME, "a"]
-        expect(page.locator("h2.sentence").first).to_contain_text(f"{NAME} most to blame")
+        expect(page.locator("h2.sentence").first).to_contain_text(f"{NAME} is most to blame")
         assert sum(bar["y"] or 0 for bar in charted(page)[""]) == 5
 
 
