@@ -87,7 +87,7 @@ def test_a_sampled_score_is_marked_and_does_not_depend_on_order():
         (["--template=star:4", "--max-matches=50"], "star:4 has more than 50 matches"),
         (["--template=triangle", "--c=0"], "--c: Input should be greater than 0"),
         (["--template=a-"], "--template: cannot read the template"),
-        (["--template=a-b where a.lod > 1"], "`lod`, which no node has"),
+        (["--template=a-b where a.lod > 1"], "No node has the attribute `lod`"),
     ],
 )
 def test_score_refuses(tables, options, message):
