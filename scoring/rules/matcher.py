@@ -37,6 +37,10 @@ class Step(NamedTuple):
     finished: bool
 
 
+NOTHING = Step(np.zeros(0, search.NEWS), np.zeros(0, groups.NOTICE), np.zeros((0, 0)), True)
+"""What a step finds when no event waits and nothing is due."""
+
+
 class RuleMatcher:
     """Holds events until their time has come, and then finds the matches that they make and end.
 

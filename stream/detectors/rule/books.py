@@ -75,6 +75,8 @@ class Episodes:
     def read(self, step: Step) -> list[Report]:
         """The reports that a step's notices come to, in the order of their times."""
         matcher, details, notices = self._follower.matcher, self._follower.details, step.notices
+        if not len(notices):
+            return []
         kinds, reports = notices["kind"], []
         examples = iter(evidence.shown(matcher, details, notices["match"][kinds == groups.EXAMPLE]))
         members = iter(matcher.cast(notices["match"][kinds == groups.MEMBER]).tolist())

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.rules import search
+from graphvigil.scoring.rules.matcher import NOTHING
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
@@ -243,12 +244,14 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         standing = None if told is None else (self._book.everything(time, told), time)
         changes = [] if told is None else [(time, self._health.problems())]
         self._queue(batches)
-        step = matcher.step(target.until, closing=target.closing)
+        idle = not matcher.waiting and matcher.due > target.until
+        step = NOTHING if idle else matcher.step(target.until, closing=target.closing)
         self._health.note_shortfalls(shortfalls(self._follower.matcher, step), began)
         reports = [
             r if r.time > EARLIEST else r._replace(time=began) for r in self._book.read(step)
         ]
-        reached = max(matcher.now, began) if target.closing else matcher.now
+        reached = max(matcher.now, target.until) if step.finished else matcher.now
+        reached = max(reached, began) if target.closing else reached
         changes += self._health.changes(reached, ended=target.ended and step.finished)
         found = int(np.count_nonzero(step.news["kind"] == search.BORN))
         rest = None if step.finished else target
