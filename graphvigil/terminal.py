@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from graphvigil.progress import Progress
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.spreadsheets import guarded
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,4 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     writer = csv.writer(sys.stdout)
     for row in (header, *rows):
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
-            for cell in row
-        )
+        writer.writerow(map(guarded, row))

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphvigil.stream.detectors.base import Measure
+from graphvigil.stream.events.times import format_time
+
+_DISABLING = ("blind", "model", "no_field", "never_matches", "no_counts")
+"""The problems under which a detector finds nothing."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,18 @@ class DetectorView:
     firing: Mapping[str, int]
     """Its open incidents, by their kind."""
     waiting_since: float
+    last_event: float
+    silent_from: float
+
+    def condition(self, now: float) -> str:
+        """The worst that can be said of it, which is its state if all is well."""
+        state, problems = self.status["state"], self.status["problems"]
+        faults = ["stopped"] * (state == "stopped") + [p for p in _DISABLING if p in problems]
+        if self.last_event == -math.inf:
+            faults.append("waiting")
+        elif now > self.silent_from:
+            faults.append("silent")
+        return str(next(iter(faults + problems), state))
 
 
 @dataclass(frozen=True)
@@ -38,5 +54,10 @@ class Snapshot:
         return {name: max(0.0, now - at) if at < math.inf else 0.0 for name, at in since.items()}
 
     def status(self, name: str, now: float) -> dict[str, Any]:
-        """A detector's status, with its lag."""
-        return self.detectors[name].status | {"lag": round(self.lags(now)[name], 3)}
+        """A detector's status, with its condition, its last event and its lag."""
+        view = self.detectors[name]
+        return view.status | {
+            "condition": view.condition(now),
+            "last_event": format_time(view.last_event) if view.last_event > -math.inf else None,
+            "lag": round(self.lags(now)[name], 3),
+        }

@@ -10,6 +10,7 @@ from graphvigil.files.times import read_times
 from graphvigil.kernels import Array
 from graphvigil.stream.detectors.labels import Label
 from graphvigil.stream.settings.tables import TableSettings
+from graphvigil.stream.spreadsheets import unguarded
 
 
 def read_labels(path: Path, options: TableSettings) -> list[Label]:
@@ -19,7 +20,7 @@ def read_labels(path: Path, options: TableSettings) -> list[Label]:
     if not len(table):
         raise table.error("it has no rows, so there is no event to look for")
     codes, ids = table.ids("node")
-    nodes, column = [ids[code] for code in codes.tolist()], table.named("name")
+    nodes, column = [unguarded(ids[code]) for code in codes.tolist()], table.named("name")
     starts, ends = _times(table, "start", -np.inf), _times(table, "end", np.inf)
     table.refuse(ends < starts, "its `end` is before its `start`")
     names = (

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from graphvigil.progress import Progress
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.incidents import Incidents, Point
 from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.times import DAY
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record
 from graphvigil.stream.settings.base import Section
@@ -109,6 +110,17 @@ class Detector(ABC, Generic[_Options, _Record]):
         self.waiting_since = math.inf
         """`Clock.now` when its oldest unfinished work fell due. It must be finite while there is
         any, since it also tells the driver that a `flush` has had an effect."""
+        self.courses: dict[str, dict[float, Point]] = {}
+        """If it is shown, what its jobs have added to incidents' courses since the last commit."""
+
+    @property
+    def last_event(self) -> float:
+        """The latest time of an event that it reads."""
+        return self.graph.changed_at
+
+    def silent_from(self, clock: Clock) -> float:
+        """The time on the wall from which its feed has to be taken for stopped."""
+        return self.last_event + DAY + self.delay
 
     @property
     def quiet_until(self) -> float:

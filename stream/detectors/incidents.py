@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from graphvigil.stream.alerts import MAX_NODES, Alert, Status, name_for
 from graphvigil.stream.events.times import format_time
@@ -60,6 +60,17 @@ class Incident:
     def identity(self) -> frozenset[str]:
         """Its keys, or else its nodes."""
         return self.nodes if self.keys is None else self.keys
+
+
+class Point(NamedTuple):
+    """One period in the course of an incident that is about counts."""
+
+    start: float
+    observed: float | None
+    """None if the period is missing."""
+    expected: float
+    raised: bool
+    """Whether it lies between the incident's beginning and when that last stood out."""
 
 
 class IncidentRecord(Record):

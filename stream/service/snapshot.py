@@ -21,6 +21,8 @@ def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapsh
             list(detector.measures()),
             {detector.kind: len(detector.incidents), "health": len(problems)},
             detector.waiting_since,
+            detector.last_event,
+            detector.silent_from(engine.clock),
         )
     if last and now < last.measured_at + _MEASURE_EVERY:
         size = last.nodes, last.edges, last.measured_at

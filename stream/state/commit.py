@@ -24,6 +24,7 @@ from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.positions import Committed
 from graphvigil.stream.state import encoding, inbox, journal, memory, outbox, rejects
 from graphvigil.stream.state.checkpoint import Checkpoints, Draft
+from graphvigil.stream.state.incidents import trace
 from graphvigil.stream.state.store import Store
 
 _AT_A_TIME = 1 << 24
@@ -141,6 +142,10 @@ class Committer:
             records.append((SERVICE, "health", own))
         rows = [(name, kind, encoding.encode(record)) for name, kind, record in records]
         db.executemany("REPLACE INTO incidents VALUES (?, ?, ?)", rows)
+        for detector in engine.detectors:
+            if detector.courses:
+                trace(db, detector.courses)
+                detector.courses = {}
 
     def _store_positions(self, db: sqlite3.Connection, pending: Pending) -> None:
         rows = [(key, encoding.encode(committed)) for key, committed in pending.positions.items()]

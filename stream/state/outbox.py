@@ -117,16 +117,17 @@ def _subscription_of(reader: str) -> str:
 
 
 def prune(store: Store, before: float) -> None:
-    """Never an alert that is undelivered, parked, or the last of an open incident, nor a rejected
-    event that a dead-letter topic is still owed."""
+    """Never an alert that is undelivered, parked, the last of an open incident or of one with a
+    verdict, nor a rejected event that a dead-letter topic is still owed."""
     with store.transaction() as db:
         db.execute(
             """DELETE FROM alerts WHERE at < ?1
             AND number <= (SELECT min(position) FROM readers WHERE name != ?2)
-            AND number NOT IN (SELECT alert FROM open_incidents UNION SELECT alert FROM parked)""",
+            AND number NOT IN (SELECT alert FROM open_incidents UNION SELECT alert FROM parked)
+            AND incident NOT IN (SELECT incident FROM register WHERE verdict IS NOT NULL)""",
             (before, DEAD_LETTERS),
         )
-        db.execute("DELETE FROM register WHERE at < ? AND status = 'resolved'", (before,))
+        incidents.prune(db, before)
         db.execute(
             """DELETE FROM rejected WHERE at < ?1 AND NOT retry
             AND number <= coalesce((SELECT position FROM readers WHERE name = ?2), number)""",

@@ -32,9 +32,19 @@ CREATE TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, incident
 CREATE INDEX alerts_by_incident ON alerts (incident);
 CREATE TABLE register (number INTEGER PRIMARY KEY, incident TEXT UNIQUE, alert INTEGER, at REAL,
     detector TEXT, kind TEXT, status TEXT, opened TEXT, time TEXT, score REAL, summary TEXT,
-    acknowledged TEXT, note TEXT, node_count INTEGER, nodes TEXT, evidence BLOB, picture BLOB);
+    acknowledged TEXT, note TEXT, node_count INTEGER, nodes TEXT, evidence BLOB, picture BLOB,
+    verdict TEXT, merged_into TEXT);
 CREATE INDEX register_open ON register (alert) WHERE status != 'resolved';
 CREATE VIEW open_incidents AS SELECT alert FROM register WHERE status != 'resolved';
+CREATE INDEX register_judged ON register (detector, verdict, kind) WHERE verdict IS NOT NULL;
+CREATE INDEX register_merged ON register (merged_into) WHERE merged_into IS NOT NULL;
+CREATE TABLE notes (number INTEGER PRIMARY KEY, incident TEXT, at REAL, action TEXT, author TEXT,
+    note TEXT, verdict TEXT);
+CREATE INDEX notes_by_incident ON notes (incident);
+CREATE TABLE members (node TEXT, incident TEXT, PRIMARY KEY (node, incident)) WITHOUT ROWID;
+CREATE INDEX members_by_incident ON members (incident);
+CREATE TABLE courses (incident TEXT, start REAL, observed REAL, expected REAL, raised INTEGER,
+    PRIMARY KEY (incident, start)) WITHOUT ROWID;
 CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, events INTEGER, data BLOB);
 CREATE TABLE rejected (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, source TEXT, place BLOB,
     reason TEXT, event BLOB, parts BLOB, retry INTEGER DEFAULT 0, key BLOB, memo BLOB);

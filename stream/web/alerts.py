@@ -1,13 +1,12 @@
 """The committed alerts, by page or as they come. Each has a number, which only ever rises."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
 
@@ -23,9 +22,42 @@ _POLL, _KEEP_ALIVE, _PAGE = 0.1, 15.0, 100
 
 
 class Alerts(Shape):
+    """A page of alerts."""
+
     alerts: list[Alert]
     last: int
     """The `after` with which to go on."""
+
+
+class Bell:
+    """Looks out for all the streams at once, so that an idle one costs nothing. It rings when there
+    is a new alert or a new token, and when the service stops."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._listeners = context, set[asyncio.Event]()
+        self._watch: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        """An event that each ring sets."""
+        self._listeners.add(rung := asyncio.Event())
+        if not self._watch or self._watch.done():
+            self._watch = asyncio.create_task(self._look_out())
+        try:
+            yield rung
+        finally:
+            self._listeners.discard(rung)
+
+    async def _look_out(self) -> None:
+        context, seen = self._context, None
+        while self._listeners:
+            last = None
+            with suppress(StateError):  # which each stream then meets for itself
+                last = await run_in_threadpool(outbox.last_number, context.store)
+            if seen != (seen := (last, context.settings().token, context.closing.is_set())):
+                for rung in self._listeners:
+                    rung.set()
+            await asyncio.sleep(_POLL)
 
 
 @router.get("", response_model=Alerts)
@@ -42,6 +74,7 @@ def list_alerts(
     "/stream", response_class=StreamingResponse, responses={200: {"content": {_EVENTS: {}}}}
 )
 def follow_alerts(
+    request: Request,
     context: Served,
     after: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     last_event_id: Annotated[int | None, Header(ge=0, le=MAX_NUMBER)] = None,
@@ -52,22 +85,26 @@ def follow_alerts(
     """
     end = outbox.last_number(context.store)
     start = next(number for number in (last_event_id, after, end) if number is not None)
-    return StreamingResponse(
-        _events(context, min(start, end)), 200, {"x-accel-buffering": "no"}, _EVENTS
-    )
+    events = _events(context, request.app.state.bell, min(start, end))
+    return StreamingResponse(events, 200, {"x-accel-buffering": "no"}, _EVENTS)
 
 
-async def _events(context: Context, position: int) -> AsyncIterator[bytes]:
+async def _events(context: Context, bell: Bell, position: int) -> AsyncIterator[bytes]:
     """The first id comes alone, so that a client that has had no alert yet can resume too."""
     yield b"retry: 1000\nid: %d\n\n" % position
-    token, sent_at = context.settings().token, time.monotonic()
-    with suppress(StateError):
+    token = context.settings().token
+    with suppress(StateError), bell.listening() as rung:
         while not context.closing.is_set() and context.settings().token == token:
+            rung.clear()
             if rows := await run_in_threadpool(outbox.following, context.store, position, _PAGE):
                 yield b"".join(b"id: %d\ndata: %s\n\n" % row for row in rows)
-                position, sent_at = rows[-1][0], time.monotonic()
-            elif time.monotonic() > sent_at + _KEEP_ALIVE:
+                position = rows[-1][0]
+                continue
+            while not await _within(_KEEP_ALIVE, rung):
                 yield b":\n\n"
-                sent_at = time.monotonic()
-            else:
-                await asyncio.sleep(_POLL)
+
+
+async def _within(seconds: float, event: asyncio.Event) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from graphvigil.stream.delivery.dispatch import ConflictError
 from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
-from graphvigil.stream.web import alerts, events, graph, incidents, pages, subscriptions
+from graphvigil.stream.web import alerts, events, graph, incidents, nodes, pages, subscriptions
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.guard import API, MAX_BODY
 from graphvigil.stream.web.requests import BusyError
@@ -30,6 +30,7 @@ _STATUSES = {
 
 
 def application(context: Context) -> FastAPI:
+    """The API and the pages beside it, for one service."""
     app = FastAPI(
         title="graphvigil",
         summary="Post events, follow alerts, and look into the live graph.",
@@ -42,12 +43,12 @@ def application(context: Context) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"logs": False},  # a failed validation would be recorded, secrets and all
     )
-    app.state.context = context
+    app.state.context, app.state.bell = context, alerts.Bell(context)
     for kind, status in _STATUSES.items():
         app.add_exception_handler(kind, partial(_explained, status))
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
-    for module in (events, incidents, alerts, graph, subscriptions):
+    for module in (events, incidents, alerts, graph, nodes, subscriptions):
         app.include_router(
             module.router, prefix=API, dependencies=[bearer], responses=problems(401, 403, 422, 503)
         )

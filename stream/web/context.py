@@ -51,6 +51,12 @@ class Context:
         """Have the service's own thread answer a question about the engine."""
         return self.requests.ask(question)
 
+    def zone(self, detector: str) -> str:
+        """The name of the time zone in which a detector's times are to be read."""
+        settings = self.settings()
+        own = (entry.options for entry in settings.detectors if entry.name == detector)
+        return str(getattr(next(own, None), "timezone", None) or settings.timezone or "UTC")
+
     def unready(self) -> str | None:
         """Why the service is not ready, if it is not."""
         if not (running := self.running()):

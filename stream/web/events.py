@@ -42,12 +42,16 @@ _BODY = {
 
 
 class Refusal(Shape):
+    """A posted event that was set aside."""
+
     event: int
     """Its place in the request, from 1."""
     reason: str
 
 
 class Receipt(Shape):
+    """What became of some posted events."""
+
     stored: int
     applied: bool
     rejected: list[Refusal]
@@ -65,6 +69,8 @@ class Rejected(Shape):
 
 
 class RejectedPage(Shape):
+    """A page of the records that were set aside."""
+
     rejected: list[Rejected]
     last: int
     """The `after` with which to go on."""

@@ -1,19 +1,16 @@
-"""The detectors, their matches, and the live graph."""
+"""The detectors, their matches, and the map."""
 
 import time
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 
-from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.errors import UnknownError
-from graphvigil.stream.graph import pictures
-from graphvigil.stream.web.context import Served
+from graphvigil.stream.state import notes
+from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.schemas import (
     Detector,
     Limit,
     Matches,
-    Node,
     Shape,
     WholeDetector,
     problems,
@@ -23,10 +20,14 @@ router = APIRouter(tags=["graph"])
 
 
 class Detectors(Shape):
+    """All the detectors."""
+
     detectors: list[Detector]
 
 
 class Boundaries(Shape):
+    """The areas that the nodes stand for."""
+
     outlines: dict[str, list[list[tuple[float, float]]]]
     """By node, its rings."""
     degrees: bool
@@ -36,8 +37,7 @@ class Boundaries(Shape):
 @router.get("/detectors", response_model=Detectors, response_model_exclude_unset=True)
 def list_detectors(context: Served) -> Any:
     """In the order of the configuration."""
-    snapshot, now = context.snapshot, time.time()
-    return {"detectors": [snapshot.status(name, now) for name in snapshot.detectors]}
+    return {"detectors": list(_statuses(context).values())}
 
 
 @router.get(
@@ -49,7 +49,7 @@ def list_detectors(context: Served) -> Any:
 def get_detector(context: Served, name: str) -> Any:
     """With the distribution of its scores."""
     details = context.requests.ask(lambda detector: detector.details(), name)
-    return context.snapshot.status(name, time.time()) | details
+    return _statuses(context)[name] | details
 
 
 @router.get("/matches", response_model=Matches, responses=problems(404))
@@ -65,27 +65,10 @@ def get_boundaries(context: Served) -> Any:
     return context.outlines(context.settings()) or {"outlines": {}, "degrees": False}
 
 
-@router.get("/node", response_model=Node, responses=problems(404))
-def get_node(
-    context: Served,
-    node: Annotated[str, Query(alias="id")],
-    hops: Annotated[int, Query(ge=1, le=3)] = 1,
-    limit: Limit = 100,
-) -> Any:
-    """Its attributes, its neighbourhood of up to `limit` nodes, and its recent counts."""
-    return context.ask(lambda engine: _node(engine, node, hops, limit))
-
-
-def _node(engine: Engine, name: str, hops: int, most: int) -> dict[str, Any]:
-    live = engine.graph
-    number = live.numbers.get(name)
-    if number is None or not live.present()[number]:
-        raise UnknownError(f"there is no node `{name}`")
-    counts = ((detector.name, detector.about(name)) for detector in engine.detectors)
+def _statuses(context: Context) -> dict[str, dict[str, Any]]:
+    snapshot, now, verdicts = context.snapshot, time.time(), notes.verdicts(context.store)
     return {
-        "id": name,
-        **pictures.facts_of(live, number, live.attributes),
-        "degree": len(live.edges.adjacency.neighbours(number)),
-        "neighbourhood": pictures.of_node(live, number, hops, most),
-        "counts": [{"detector": detector, **about} for detector, about in counts if about],
+        name: snapshot.status(name, now)
+        | {"timezone": context.zone(name), "verdicts": verdicts[name]}
+        for name in snapshot.detectors
     }

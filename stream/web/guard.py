@@ -29,10 +29,13 @@ _HEADERS = {
 
 
 class Guard:
+    """Wraps the application: refuses who may not ask, and adds the headers that protect a page."""
+
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app, self._context = app, context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request."""
         public = scope["path"] in _PUBLIC or scope["path"].startswith(_STATIC)
 
         async def sealed(message: Message) -> None:
@@ -50,6 +53,7 @@ class Guard:
 
 
 def refusal(context: Context, headers: Headers) -> Response | None:
+    """The answer to a request that is not allowed, or None if it is."""
     if token := context.settings().token:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and compare_digest(

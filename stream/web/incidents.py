@@ -1,13 +1,19 @@
-"""Incidents. They come from the state, and so answer while scoring is busy."""
+"""Incidents, and what people say of them. They come from the state, and so answer while scoring
+is busy."""
 
-from typing import Annotated, Any
+import csv
+import io
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import ConfigDict, Field
+from starlette.responses import Response
 
 from graphvigil.stream.alerts import MAX_NODES, Kind
 from graphvigil.stream.errors import UnknownError
-from graphvigil.stream.state import incidents
+from graphvigil.stream.spreadsheets import guarded
+from graphvigil.stream.state import incidents, notes
+from graphvigil.stream.state.notes import Remark, Verdict
 from graphvigil.stream.web.context import Served
 from graphvigil.stream.web.schemas import (
     MAX_NUMBER,
@@ -18,59 +24,127 @@ from graphvigil.stream.web.schemas import (
     problems,
 )
 
-router = APIRouter(prefix="/incidents", tags=["incidents"])
+router = APIRouter(tags=["incidents"])
+
+_ONE, _CSV = "/incidents/{incident}", "text/csv"
+_AUTHOR, _NOTE = 100, 2000
+_WITH_BODY: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(400, 404, 413)}
+_BARE: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(404)}
+Author = Annotated[str, Query(max_length=_AUTHOR, description="Who does it.")]
 
 
 class Incidents(Shape):
+    """A page of incidents."""
+
     incidents: list[Incident]
     next: int | None
     """The `before` of the next page, if there is one."""
+    firing: int
+    """How many open incidents fit the filters, whatever `open` and `before` say."""
 
 
 class Acknowledgement(Shape):
+    """What may be said with an acknowledgement."""
+
     model_config = ConfigDict(extra="forbid")
-    note: str = Field("", max_length=2000)
+    note: str = Field("", max_length=_NOTE)
+    author: str = Field("", max_length=_AUTHOR)
+    """Who says it. The service takes their word for that."""
+
+    @property
+    def remark(self) -> Remark:
+        """As it is stored."""
+        return Remark(self.author, self.note)
 
 
-@router.get("", response_model=Incidents)
+class NewNote(Acknowledgement):
+    """A note to add."""
+
+    note: str = Field(min_length=1, max_length=_NOTE)
+
+
+class Judgement(Acknowledgement):
+    """A verdict, and what may be said with it."""
+
+    verdict: Verdict
+
+
+@router.get("/incidents", response_model=Incidents)
 def list_incidents(
     context: Served,
     is_open: Annotated[bool | None, Query(alias="open")] = None,
     kind: Kind | None = None,
     detector: str | None = None,
-    node: str | None = None,
+    node: Annotated[str | None, Query(description="One that it ever had, or blamed.")] = None,
     acknowledged: bool | None = None,
+    verdict: Literal[Verdict, "none"] | None = None,
     before: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     limit: Limit = 50,
 ) -> Any:
     """The last to open comes first."""
-    wanted = {"open": is_open, "kind": kind, "detector": detector, "node": node}
-    found = incidents.page(
-        context.store, limit + 1, acknowledged=acknowledged, before=before, **wanted
-    )
+    wanted: dict[str, object] = {"kind": kind, "detector": detector, "node": node}
+    wanted |= {"acknowledged": acknowledged, "verdict": verdict}
+    found = incidents.page(context.store, limit + 1, is_open, before=before, **wanted)
     return {
-        "incidents": [entry | {"nodes": entry["nodes"][:MAX_NODES]} for entry in found[:limit]],
+        "incidents": [
+            entry
+            | {"nodes": entry["nodes"][:MAX_NODES], "timezone": context.zone(entry["detector"])}
+            for entry in found[:limit]
+        ],
         "next": found[limit - 1]["number"] if len(found) > limit else None,
+        "firing": incidents.count_open(context.store, **wanted),
     }
 
 
-@router.get("/{incident}", response_model=WholeIncident, responses=problems(404))
+@router.get(_ONE, **_BARE)
 def get_incident(context: Served, incident: str) -> Any:
+    """With its evidence, its alerts and its notes."""
     if not (found := incidents.whole(context.store, incident)):
         raise UnknownError(f"there is no incident `{incident}`")
-    return found
+    return found | {"timezone": context.zone(found["detector"])}
 
 
-@router.put(
-    "/{incident}/acknowledgement", response_model=WholeIncident, responses=problems(400, 404, 413)
-)
+@router.put(f"{_ONE}/acknowledgement", **_WITH_BODY)
 def acknowledge(context: Served, incident: str, body: Acknowledgement | None = None) -> Any:
     """Marks it as seen. That silences no subscription."""
-    incidents.acknowledge(context.store, incident, body.note if body else "")
+    notes.acknowledge(context.store, incident, body.remark if body else Remark())
     return get_incident(context, incident)
 
 
-@router.delete("/{incident}/acknowledgement", response_model=WholeIncident, responses=problems(404))
-def withdraw_acknowledgement(context: Served, incident: str) -> Any:
-    incidents.acknowledge(context.store, incident, None)
+@router.delete(f"{_ONE}/acknowledgement", **_BARE)
+def withdraw_acknowledgement(context: Served, incident: str, author: Author = "") -> Any:
+    """Its note stays among the `notes`."""
+    notes.unacknowledge(context.store, incident, Remark(author))
     return get_incident(context, incident)
+
+
+@router.post(f"{_ONE}/notes", status_code=201, **_WITH_BODY)
+def add_note(context: Served, incident: str, body: NewNote) -> Any:
+    """A note can be neither changed nor deleted."""
+    notes.add(context.store, incident, body.remark)
+    return get_incident(context, incident)
+
+
+@router.put(f"{_ONE}/verdict", **_WITH_BODY)
+def give_verdict(context: Served, incident: str, body: Judgement) -> Any:
+    """An incident that has one is kept beyond `retention`."""
+    notes.judge(context.store, incident, body.verdict, body.remark)
+    return get_incident(context, incident)
+
+
+@router.delete(f"{_ONE}/verdict", **_BARE)
+def withdraw_verdict(context: Served, incident: str, author: Author = "") -> Any:
+    """That it was given stays among the `notes`."""
+    notes.judge(context.store, incident, None, Remark(author))
+    return get_incident(context, incident)
+
+
+@router.get("/labels", response_class=Response, responses={200: {"content": {_CSV: {}}}})
+def export_labels(context: Served, detector: str | None = None, verdict: Verdict = "real") -> Any:
+    """The incidents with that verdict, as the known events of `backtest --labels`."""
+    text, rows = io.StringIO(), notes.labels(context.store, verdict, detector)
+    writer = csv.writer(text)
+    writer.writerow(["name", "node", "start", "end"])
+    writer.writerows(map(guarded, row) for row in rows)
+    saved = {"content-disposition": 'attachment; filename="labels.csv"'}
+    return Response(text.getvalue(), 200, saved, _CSV)

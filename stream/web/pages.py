@@ -14,6 +14,7 @@ _router = APIRouter(include_in_schema=False)
 
 
 def add_to(app: FastAPI) -> None:
+    """Give an application these pages, and the files that they load."""
     app.include_router(_router)
     app.mount("/console", StaticFiles(directory=FOLDER))
     app.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
@@ -21,16 +22,19 @@ def add_to(app: FastAPI) -> None:
 
 @_router.api_route("/", methods=["GET", "HEAD"])
 async def console() -> Response:
+    """The console's one page."""
     return FileResponse(FOLDER / "index.html")
 
 
 @_router.api_route(f"{API}/docs", methods=["GET", "HEAD"])
 async def docs() -> Response:
+    """The page on which to read and try the API."""
     return FileResponse(FOLDER / "openapi.html")
 
 
 @_router.api_route("/metrics", methods=["GET", "HEAD"])
 async def metrics(request: Request, context: Served) -> Response:
+    """The Prometheus metrics, of which there are none while the service starts."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
     running = context.running()
     registry = running.metrics.registry if running else CollectorRegistry()
@@ -39,6 +43,7 @@ async def metrics(request: Request, context: Served) -> Response:
 
 @_router.api_route("/healthz", methods=["GET", "HEAD"])
 async def healthz() -> Response:
+    """Says that the process is alive."""
     return PlainTextResponse("ok\n")
 
 

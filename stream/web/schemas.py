@@ -6,6 +6,7 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict
 
 from graphvigil.stream.alerts import Status
+from graphvigil.stream.state.notes import Action, Verdict
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
 MAX_NUMBER = 2**53
@@ -23,18 +24,25 @@ _PROBLEMS = {
 
 
 class Shape(BaseModel):
+    """A part of the API, whose docstrings go into the OpenAPI document."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 class Problem(Shape):
+    """Why a request failed."""
+
     detail: str
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The failures of a route, as FastAPI wants them listed."""
     return {status: {"model": Problem, "description": _PROBLEMS[status]} for status in statuses}
 
 
 class Series(Shape):
+    """Observed and expected counts by period."""
+
     periods: list[str]
     """When each began."""
     observed: list[float]
@@ -42,6 +50,8 @@ class Series(Shape):
 
 
 class Facts(Shape):
+    """What is known of a node."""
+
     id: str
     name: str | None = None
     label: str | None = None
@@ -53,6 +63,8 @@ class Facts(Shape):
 
 
 class DrawnNode(Facts):
+    """A node in a picture."""
+
     inside: bool
     """Whether it is what the picture is of, or only nearby."""
     observed: float | None = None
@@ -60,12 +72,16 @@ class DrawnNode(Facts):
 
 
 class Picture(Shape):
+    """A small part of the graph, for drawing."""
+
     nodes: list[DrawnNode]
     edges: list[list[str]]
     series: Series | None = None
 
 
 class Notice(Shape):
+    """What every alert says."""
+
     id: str
     status: Status
     time: str
@@ -74,6 +90,8 @@ class Notice(Shape):
 
 
 class Alert(Notice):
+    """An alert, as subscribers get it."""
+
     incident: str
     detector: str
     kind: str
@@ -83,6 +101,8 @@ class Alert(Notice):
 
 
 class Incident(Shape):
+    """An incident, as it is listed."""
+
     number: int
     """Its place in the order of opening."""
     incident: str
@@ -99,26 +119,79 @@ class Incident(Shape):
     acknowledged: str | None
     """When, by the wall clock."""
     note: str | None
+    """The last that came with its acknowledgement."""
+    verdict: Verdict | None
+    merged_into: str | None
+    """If it resolved only because it became a part of another incident, that one."""
+    timezone: str
+    """That of its detector. The times here are in UTC all the same."""
 
 
 class PastNotice(Notice):
+    """An alert in its incident's history."""
+
     merged_into: str | None
+    at: str
+    """When it was raised, by the wall clock."""
+
+
+class Note(Shape):
+    """Something that a person has said of an incident, or done to it."""
+
+    number: int
+    at: str
+    """By the wall clock."""
+    action: Action
+    author: str
+    note: str
+    verdict: Verdict | None
+    """That which the action `verdict` gave. Without one, it took the last one back."""
+
+
+class Course(Shape):
+    """A cluster's observed and expected counts by period."""
+
+    periods: list[str]
+    """When each began."""
+    observed: list[float | None]
+    """Null for a period that is missing."""
+    expected: list[float]
+    raised: list[bool]
+    """Whether the period is one from its beginning to the last in which it stood out."""
+    total_observed: float
+    total_expected: float
+    ratio: float | None
+    """These three are of the `raised` periods."""
+    node_count: int
+    """The counts are of all the nodes that it has had."""
 
 
 class WholeIncident(Incident):
+    """An incident, with its evidence and all that has happened to it."""
+
     evidence: dict[str, Any]
     """Like `summary`, `score`, `nodes` and `picture`, as of the last alert before it resolved."""
     picture: Picture | None
     history: list[PastNotice]
     """Its last 100 alerts, the newest first."""
+    notes: list[Note]
+    """All that people have said of it and done to it, the newest first."""
+    course: Course | None
+    """A cluster's counts, from before it began up to the last period that has closed."""
+    absorbed: list[str]
+    """The incidents that merged into it."""
 
 
 class Histogram(Shape):
+    """How many scores lie between each two edges."""
+
     edges: list[float]
     counts: list[int]
 
 
 class Window(Shape):
+    """A scan's recent scores, for one length of window."""
+
     length: int
     periods: list[str]
     scores: list[float]
@@ -128,6 +201,8 @@ class Window(Shape):
 
 
 class WarmUp(Shape):
+    """How many of the periods that a scan needs it has had."""
+
     done: int
     of: int
 
@@ -141,6 +216,14 @@ class Detector(Shape):
     """That of its alerts, such as `subgraph` or `cluster`."""
     state: str
     """`watching`, `warming-up` or `stopped`."""
+    condition: str
+    """Its state, unless it cannot be relied on: then one of its `problems`, or `silent` if its
+    events have stopped, or `waiting` if none has come yet."""
+    last_event: str | None
+    """The latest time of an event that it reads."""
+    timezone: str
+    verdicts: dict[Verdict, int]
+    """How many of its incidents have each."""
     lag: float
     """The age in seconds of the oldest input that it has not dealt with."""
     open: int
@@ -160,6 +243,8 @@ class Detector(Shape):
 
 
 class WholeDetector(Detector):
+    """A detector, with what its own page shows."""
+
     attributes: dict[Literal["used", "left_out"], dict[str, str]] | None = None
     histogram: Histogram | None = None
     windows: list[Window] | None = None
@@ -168,6 +253,8 @@ class WholeDetector(Detector):
 
 
 class Occurrence(Shape):
+    """One edge of a rule's match."""
+
     source: str
     target: str
     time: str | None
@@ -177,6 +264,8 @@ class Occurrence(Shape):
 
 
 class Match(Shape):
+    """A set of nodes on which the template occurs."""
+
     nodes: list[str]
     score: float
     outlier: bool
@@ -188,6 +277,8 @@ class Match(Shape):
 
 
 class Matches(Shape):
+    """A detector's top matches."""
+
     detector: str
     match_count: int
     matches: list[Match]
@@ -196,11 +287,16 @@ class Matches(Shape):
 
 
 class Counts(Series):
+    """One scan's recent counts at a node."""
+
     detector: str
+    timezone: str
     unclosed: dict[str, float]
     """The counts so far, by the start of each period that is still open."""
 
 
 class Node(Facts):
+    """A node as it is now."""
+
     neighbourhood: Picture
     counts: list[Counts]

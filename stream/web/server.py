@@ -12,6 +12,8 @@ from graphvigil.stream.web.guard import Guard
 
 
 class HttpServer:
+    """Listens from when it is made until it is closed."""
+
     def __init__(self, address: tuple[str, int], context: Context) -> None:
         host, port = address
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -34,6 +36,7 @@ class HttpServer:
         self._thread.start()
 
     def close(self) -> None:
+        """End the streams, refuse what waits, and stop listening."""
         self._context.closing.set()
         self._context.requests.close()
         self._server.should_exit = True

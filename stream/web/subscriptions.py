@@ -40,6 +40,8 @@ class NewSubscription(Subscription):
 
 
 class SubscriptionState(Shape):
+    """A subscription's filters and backlog, without its address."""
+
     name: str
     receiver: str
     origin: Literal["configuration", "api"]
@@ -50,6 +52,8 @@ class SubscriptionState(Shape):
 
 
 class Subscriptions(Shape):
+    """All the subscriptions."""
+
     subscriptions: list[SubscriptionState]
 
 
@@ -60,6 +64,7 @@ async def _needs_token(context: Served) -> None:
 
 @router.get("")
 def list_subscriptions(context: Served) -> Subscriptions:
+    """Those of the configuration, and those that the API created."""
     known = context.dispatch.subscribers.values()
     return Subscriptions(subscriptions=[_state(context, *pair) for pair in known])
 

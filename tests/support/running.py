@@ -141,8 +141,8 @@ def in_process(folder, **settings):
     finally:
         running.stop()
         thread.join()
-    if failures:
-        raise failures[0]
+        if failures:  # which is then the cause of whatever else failed
+            raise failures[0]
 
 
 def until_idle(folder, accept_gaps=False, **settings):

@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import requests
 from playwright.sync_api import expect, sync_playwright
@@ -11,6 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.outside import program
 from tests.support.running import COMMAND, eventually, in_process
 
+PATIENCE = 120_000
+"""Milliseconds, for a loaded machine."""
 TOKEN = "0123456789abcdef"
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -58,22 +60,29 @@ def demo(folder):
 
 
 @contextmanager
-def browsing(*allowed, **options):
-    """A page that may throw no error, open no dialog, and fetch only what starts as `allowed`."""
-    faults, allowed = [], (*allowed, "data:")
+def chromium():
+    """A browser that can reach only this machine."""
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     quiet += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
-        page = browser.new_page(**options)
-        page.set_default_timeout(120_000)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def browsing(*allowed, browser=None, **options):
+    """A page that may throw no error, open no dialog, and fetch only what starts as `allowed`.
+    It has a browser of its own, unless it is given one."""
+    faults, allowed = [], (*allowed, "data:", "blob:")
+    with nullcontext(browser) if browser else chromium() as own, own.new_page(**options) as page:
+        page.set_default_timeout(PATIENCE)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda r: r.url.startswith(allowed) or faults.append(r.url))
         page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
         yield page
-        browser.close()
     assert not faults
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
 from typing import Self
@@ -36,7 +37,7 @@ from graphvigil.stream.detectors.scan.picture import Facts
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import WEEK, format_time
+from graphvigil.stream.events.times import WEEK
 
 WARM_UP, QUIET_PERIODS = Control.warm_up, Control.quiet
 _TRACED = 200
@@ -210,8 +211,9 @@ class Analyst:
 
 def _no_counts(settings: ScanSettings, row: Row) -> str:
     usual = row.common[FAST] * row.base.astype(float) @ row.levels[FAST]
+    start = datetime.fromtimestamp(settings.periods.start(row.period), settings.timezone or UTC)
     return (
         f"{settings.subject}: {row.counts.sum():.10g} counted in the period from "
-        f"{format_time(settings.periods.start(row.period))}, where about {usual:.0f} are usual. "
+        f"{start.isoformat().replace('+00:00', 'Z')}, where about {usual:.0f} are usual. "
         "Is the feed running?"
     )

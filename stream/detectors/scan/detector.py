@@ -17,6 +17,7 @@ from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measu
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
 from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
+from graphvigil.stream.detectors.scan.chronicle import Chronicle, ChronicleRecord
 from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
 from graphvigil.stream.detectors.scan.counting import counts_in, edges_in, field_of
 from graphvigil.stream.detectors.scan.ledger import Ledger, LedgerRecord
@@ -41,6 +42,9 @@ REVISED = Control.revised
 """A late total still replaces a count in so many closed periods."""
 _FEW = 5
 """So few late counts in a period are no sign of trouble."""
+_SILENCE = 900.0
+"""However short the periods, a feed may pause for so many seconds."""
+_BLANK = ChronicleRecord({}, [])
 
 
 class ScanRecord(Record):
@@ -49,6 +53,7 @@ class ScanRecord(Record):
     analyst: AnalystRecord
     ledger: LedgerRecord
     cases: CasesRecord
+    chronicle: ChronicleRecord
     standard: StandardRecord
     closable: float
     strata: list[str]
@@ -72,6 +77,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self.due, self.delay = -math.inf, 2 * settings.period + grace
         self.streams = [settings.stream] if settings.stream else []
         self.analyst = Analyst.new(self.name, settings)
+        self._chronicle = Chronicle(settings, self.analyst, _BLANK)
         self.ledger = Ledger(self.periods, grace, REVISED if settings.stream else 0)
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the analyst."""
@@ -94,6 +100,16 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def quiet_until(self) -> float:
         """The periods of a stream that runs late can close at any time."""
         return -math.inf if self.ledger.progress.lateness else self.due
+
+    @property
+    def last_event(self) -> float:
+        """The latest time of a count of its stream, or else of a change to the graph."""
+        return self.ledger.progress.front if self.settings.stream else super().last_event
+
+    def silent_from(self, clock: Clock) -> float:
+        """When a period is overdue. While other input closes them, `no_counts` judges the feed."""
+        allowed = self.delay + self.settings.period + self.ledger.progress.lateness
+        return max(self.last_event, clock.reached) + max(_SILENCE, allowed)
 
     def refuse(self, events: Batch) -> None:
         """An edge whose counted field is no number."""
@@ -158,6 +174,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             record_of(self.analyst),
             self.ledger.record(),
             self._cases.record(),
+            self._chronicle.record(),
             self._standard.record(),
             self._closable,
             list(self._strata),
@@ -178,6 +195,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
         self.ledger.restore(record.ledger)
         self._cases.restore(record.cases)
+        kept = record.chronicle if self.setup.shown else _BLANK
+        self._chronicle = Chronicle(self.settings, self.analyst, kept)
         self._standard.restore(record.standard)
         self._peers.restore(record.peers)
         self._edges.restore(record.edges)
@@ -290,7 +309,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             self.divert(reading)
             return list
         setup, facts = self.setup, self._facts if self.setup.shown else None
+        before = list(self.analyst.incidents.open)
         alerts, problems = self.analyst.step(self.settings, reading, progress, setup.cluster, facts)
+        courses = self._chronicle.step(reading.amendments, before, alerts) if setup.shown else {}
         if late > max(len(reading.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({late}) came after their period had closed, so they are scanned a "
@@ -302,6 +323,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         def finish() -> list[Alert]:
             self._cases.list_in(alerts, reading.period, self.incidents)
             self.incidents = self.analyst.incidents
+            for name, points in courses.items():
+                self.courses.setdefault(name, {}).update({point.start: point for point in points})
             self._publish()
             if self._warming == self.ready:
                 self._warming, needs = not self.ready, f"warming up, which takes {WARM_UP} periods"

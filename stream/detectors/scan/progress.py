@@ -44,6 +44,11 @@ class StreamProgress:
         return float(self._state[_HEARTBEAT])
 
     @property
+    def front(self) -> float:
+        """The latest time of a count."""
+        return float(self._state[_FRONT])
+
+    @property
     def lateness(self) -> float:
         """How long after a period's end its counts have lately come, if past the grace time."""
         return float(self._state[_LATENESS])

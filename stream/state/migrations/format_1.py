@@ -13,6 +13,7 @@ from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.events.schema import Event
+from graphvigil.stream.events.times import parse_time
 from graphvigil.stream.state import encoding, journal
 from graphvigil.stream.state.checkpoint import Checkpoints, content
 from graphvigil.stream.state.migrations.format_1_scan import scan_from
@@ -23,11 +24,25 @@ Plain = dict[str, Any]
 _TYPES = ("|b1", "|i1", "|u1", "<i4", "<i8", "<u8", "<f8")
 _TEXT = 2.0**1000
 _NO_PACE = {"step": 0.0, "longest": 0.0, "steps": 0.0}
+_TRIAGE = """
+ALTER TABLE register ADD COLUMN verdict TEXT;
+ALTER TABLE register ADD COLUMN merged_into TEXT;
+CREATE INDEX register_judged ON register (detector, verdict, kind) WHERE verdict IS NOT NULL;
+CREATE INDEX register_merged ON register (merged_into) WHERE merged_into IS NOT NULL;
+CREATE TABLE notes (number INTEGER PRIMARY KEY, incident TEXT, at REAL, action TEXT, author TEXT,
+    note TEXT, verdict TEXT);
+CREATE INDEX notes_by_incident ON notes (incident);
+CREATE TABLE members (node TEXT, incident TEXT, PRIMARY KEY (node, incident)) WITHOUT ROWID;
+CREATE INDEX members_by_incident ON members (incident);
+CREATE TABLE courses (incident TEXT, start REAL, observed REAL, expected REAL, raised INTEGER,
+    PRIMARY KEY (incident, start)) WITHOUT ROWID;
+"""
 
 
 def migrate(store: Store, db: sqlite3.Connection) -> None:
     """Rewrite whatever format 2 stores otherwise. Alerts and their readers stay as they are."""
     _add_memory(db)
+    _add_triage(db)
     _migrate_tables(db)
     if not (structure := content(store, 0)):
         return
@@ -55,6 +70,31 @@ def _add_memory(db: sqlite3.Connection) -> None:
     for name, data in db.execute("SELECT * FROM positions").fetchall():
         if msgspec.msgpack.decode(data)["position"][0]:
             db.execute("INSERT INTO memory VALUES (?, ?, x'', NULL)", (b"inherited", name))
+
+
+def _add_triage(db: sqlite3.Connection) -> None:
+    """An acknowledgement becomes the first note. An incident's nodes, and what it merged into, are
+    gathered from its own row and from those of its alerts that are still kept."""
+    for statement in _TRIAGE.split(";"):
+        db.execute(statement)
+    query = "SELECT incident, acknowledged, note FROM register WHERE acknowledged IS NOT NULL"
+    for incident, at, note in db.execute(query).fetchall():
+        row = incident, float(parse_time(at)), note or ""
+        db.execute("INSERT INTO notes VALUES (NULL, ?, ?, 'acknowledged', '', ?, NULL)", row)
+    decode = msgspec.json.decode
+
+    def gather(incident: str, nodes: list[str], evidence: Plain) -> None:
+        rows = [(node, incident) for node in (*nodes, evidence.get("blamed")) if node]
+        db.executemany("INSERT OR IGNORE INTO members VALUES (?, ?)", rows)
+        if heir := evidence.get("merged_into"):
+            db.execute("UPDATE register SET merged_into = ? WHERE incident = ?", (heir, incident))
+
+    for incident, nodes, evidence in db.execute("SELECT incident, nodes, evidence FROM register"):
+        gather(incident, decode(nodes), decode(evidence))
+    query = "SELECT incident, data, about FROM alerts JOIN register USING (incident)"
+    for incident, data, about in db.execute(query):
+        alert = decode(data)
+        gather(incident, alert["nodes"] + decode(about)["more_nodes"], alert["evidence"])
 
 
 def _migrate_tables(db: sqlite3.Connection) -> None:

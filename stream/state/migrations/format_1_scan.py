@@ -32,6 +32,7 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
         "ledger": _ledger(book, scan, numbers),
         "cases": {"latest": {}, "mentions": {}, "told": {}, "retired": np.empty(0, np.uint64)},
         "standard": {"strata": {}, "people": {}},
+        "chronicle": {"earlier": {}, "slow": []},
         "closable": -math.inf,
         "strata": [],
         "peers": {

@@ -11,6 +11,7 @@ export class ApiError extends Error {
 export const token = {
   get: () => sessionStorage.getItem("token"),
   set: (value) => sessionStorage.setItem("token", value),
+  forget: () => sessionStorage.removeItem("token"),
 };
 
 async function request(path, options) {
@@ -28,9 +29,18 @@ async function request(path, options) {
   throw new ApiError(response.status, `${detail[0].toUpperCase()}${detail.slice(1)}.`);
 }
 
-export async function get(path, query = {}) {
+function ask(path, query = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return (await request(`${path}?${given}`, { signal: AbortSignal.timeout(20_000) })).json();
+  return request(`${path}?${given}`, { signal: AbortSignal.timeout(20_000) });
+}
+
+export const get = async (path, query) => (await ask(path, query)).json();
+
+/** Saves an answer as a file. A plain link could not send the token. */
+export async function download(path, query, name) {
+  const href = URL.createObjectURL(await (await ask(path, query)).blob());
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 let asked;
@@ -49,12 +59,15 @@ export const send = (method, path, body) =>
     method,
     body: JSON.stringify(body),
     headers: { "content-type": "application/json" },
+    signal: AbortSignal.timeout(20_000),
   });
 
-/** Calls `arrived` with each new alert, for ever. An EventSource could not send the token. */
+/** Calls `arrived` with each new alert, for ever, and `connected` with `live`, `offline` or
+ * `refused`. An EventSource could not send the token. */
 export async function follow(arrived, connected) {
   let last = null;
   for (;;) {
+    let state = "offline";
     try {
       await visible();
       const hiding = new AbortController();
@@ -65,15 +78,16 @@ export async function follow(arrived, connected) {
       });
       const headers = last ? { "last-event-id": last } : {};
       const response = await request("alerts/stream", { headers, signal: hiding.signal });
-      connected(true);
+      connected("live");
       for await (const line of linesOf(response)) {
         if (line.startsWith("id: ")) last = line.slice(4);
         if (line.startsWith("data: ")) arrived(JSON.parse(line.slice(6)));
       }
-    } catch {
+    } catch (error) {
       // Whatever broke the stream, the remedy is to connect again.
+      if (error.status === 401) state = "refused";
     }
-    connected(false);
+    connected(state);
     await new Promise((resolve) => setTimeout(resolve, 1000));
   }
 }

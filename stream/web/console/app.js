@@ -5,11 +5,12 @@
 
 import { follow, token } from "./api.js";
 import { detectorPage, detectorsPage } from "./detectors.js";
-import { aside, card, empty, h, present } from "./dom.js";
+import { address, aside, card, empty, h, present } from "./dom.js";
 import { redraw } from "./drawing.js";
 import { incidentPage } from "./incident.js";
 import { incidentsPage } from "./incidents.js";
 import { nodePage } from "./node.js";
+import { searchPage } from "./search.js";
 
 const PAGES = new Map([
   ["", incidentsPage],
@@ -17,10 +18,13 @@ const PAGES = new Map([
   ["detectors", detectorsPage],
   ["detector", detectorPage],
   ["node", nodePage],
+  ["search", searchPage],
 ]);
 const REFRESH_MS = 3000;
+const TYPING_MS = 250;
 const main = document.querySelector("main");
-let refresh;
+const [search, signOut] = ["#search", "#sign-out"].map((id) => document.querySelector(id));
+let refresh, typing;
 
 function open() {
   const [name, query] = location.hash.replace(/^#\/?/, "").split(/\?(.*)/s);
@@ -28,7 +32,8 @@ function open() {
     h("p", { class: "notice", role: "alert" }),
     h("div", {}, aside("Loading…")),
   ];
-  const page = (PAGES.get(name) ?? incidentsPage)(new URLSearchParams(query), () => update());
+  const parameters = new URLSearchParams(query);
+  const page = (PAGES.get(name) ?? incidentsPage)(parameters, () => update());
   let [shown, loading, again] = [null, false, false];
 
   async function update() {
@@ -37,6 +42,7 @@ function open() {
     try {
       const data = await page.load();
       notice.textContent = "";
+      signOut.hidden = token.get() == null;
       if (shown !== (shown = JSON.stringify(data)))
         keepingFocus(() => body.replaceChildren(...present(page.render(data))));
     } catch (error) {
@@ -55,6 +61,8 @@ function open() {
   const section = name.startsWith("detector") ? "#/detectors" : "#/";
   for (const link of document.querySelectorAll("nav a"))
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
+  if (name !== "search" || document.activeElement !== search.q)
+    search.q.value = name === "search" ? parameters.get("q") : "";
   main.replaceChildren(...present(page.head, notice, body));
   update();
 }
@@ -83,6 +91,7 @@ function failure({ status, message }) {
 }
 
 function askForToken() {
+  signOut.hidden = true;
   const input = h("input", {
     type: "password",
     id: "token",
@@ -109,6 +118,15 @@ function askForToken() {
   input.focus();
 }
 
+/** The first letters make an entry in the history, and the others replace it. */
+function find() {
+  clearTimeout(typing);
+  const [q, searching] = [search.q.value.trim(), location.hash.startsWith("#/search")];
+  if (!q && !searching) return;
+  history[searching ? "replaceState" : "pushState"](null, "", address("search", { q }));
+  open();
+}
+
 function setTheme(theme) {
   document.documentElement.style.colorScheme = theme ?? "";
   redraw();
@@ -120,7 +138,18 @@ document.querySelector("#theme").addEventListener("click", () => {
   else localStorage.theme = system === "dark" ? "light" : "dark";
   setTheme(localStorage.theme);
 });
-addEventListener("hashchange", () => (open(), scrollTo(0, 0), main.focus({ preventScroll: true })));
+search.addEventListener("submit", (event) => (event.preventDefault(), find()));
+search.addEventListener(
+  "input",
+  () => (clearTimeout(typing), (typing = setTimeout(find, TYPING_MS))),
+);
+signOut.addEventListener("click", () => (token.forget(), location.reload()));
+addEventListener("hashchange", () => {
+  clearTimeout(typing);
+  main.focus({ preventScroll: true });
+  open();
+  scrollTo(0, 0);
+});
 setInterval(() => document.hidden || refresh(), REFRESH_MS);
 setTheme(localStorage.theme);
 open();
@@ -130,9 +159,9 @@ follow(
       `${alert.detector} ${alert.status}: ${alert.summary}`;
     refresh();
   },
-  (live) =>
+  (state) =>
     Object.assign(document.querySelector("#connection"), {
-      textContent: live ? "Live" : "Offline",
-      className: live ? "live" : "",
+      textContent: { live: "Live", offline: "Offline", refused: "" }[state],
+      className: state,
     }),
 );

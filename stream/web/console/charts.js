@@ -1,6 +1,6 @@
 // Charts, by Chart.js.
 
-import { h, number } from "./dom.js";
+import { h, number, onTheWall } from "./dom.js";
 import { drawing } from "./drawing.js";
 
 function chart(label, configure) {
@@ -29,7 +29,7 @@ function chart(label, configure) {
             position: "bottom",
             labels: { usePointStyle: true, pointStyleWidth: 24, filter: (item) => item.text },
           },
-          tooltip: { callbacks: tooltip },
+          tooltip: { callbacks: tooltip, filter: (item) => !item.dataset.overlay },
         },
       },
     });
@@ -49,47 +49,64 @@ const line = (label, data, colour, more = {}) => ({
   ...more,
 });
 
-/** Times as short as they can be and still differ. */
-function timeAxis(periods) {
-  const daily =
-    periods.length < 2 || Date.parse(periods[1]) - Date.parse(periods[0]) >= 23 * 3600e3;
-  const [first, last] = [periods[0], periods.at(-1)].map((iso) => iso?.slice(0, 10));
-  const end = periods.every((iso) => iso.slice(17, 19) === "00") ? 16 : 19;
-  if (daily && periods.every((iso) => iso.endsWith("T00:00:00Z"))) {
-    return { labels: periods.map((iso) => iso.slice(0, 10)), x: {} };
-  }
-  if (!periods.some((iso) => iso.endsWith("Z"))) return { labels: periods, x: {} }; // a study's
-  const labels = periods.map((iso) => iso.slice(first === last ? 11 : 5, end).replace("T", " "));
-  return { labels, x: { name: `${first === last ? first : first.slice(0, 4)}, UTC` } };
+/** Times as short as they can be and still differ. A study's periods have names already. */
+function timeAxis(periods, zone = "UTC") {
+  if (!periods.some((iso) => iso.endsWith("Z"))) return { labels: periods, x: {} };
+  const times = periods.map((iso) => onTheWall(iso, zone));
+  if (times.every(({ clock }) => clock === "00:00:00"))
+    return { labels: times.map(({ day }) => day), x: { name: zone === "UTC" ? "" : zone } };
+  const [first, last] = [times[0].day, times.at(-1).day];
+  const end = times.every(({ clock }) => clock.endsWith(":00")) ? 5 : 8;
+  const labels = times.map(
+    ({ day, clock }) => `${first === last ? "" : `${day.slice(5)} `}${clock.slice(0, end)}`,
+  );
+  return { labels, x: { name: `${first === last ? first : first.slice(0, 4)}, ${zone}` } };
 }
 
-/** The periods from the time `began` stand out, up to the one that starts at `ended`, if given. */
-export function countsChart({ periods, observed, expected }, began, ended) {
+/** Bars, and over them in red those that are `marked`, with the `meaning` of that in the legend. */
+function bars(label, data, colours, { marked, meaning, ...more }) {
+  const layer = (label, data, backgroundColor, order) => ({
+    type: "bar",
+    label,
+    data,
+    backgroundColor,
+    order,
+    grouped: false,
+    pointStyle: "rect",
+    ...more,
+  });
+  const none = (bar) => (bar?.x == null ? null : { ...bar, y: null });
+  const red = data.map((bar, i) => (marked[i] ? bar : none(bar)));
+  return [
+    layer(label, data, colours.accent, 2),
+    ...(marked.some(Boolean) ? [{ ...layer(meaning, red, colours.alarm, 1), overlay: true }] : []),
+  ];
+}
+
+/** The periods that are `raised` stand out; or else those from the time `began`, up to the one that
+ * starts at `ended` if that is given. */
+export function countsChart({ periods, observed, expected, raised }, { began, ended, zone } = {}) {
   const text = periods.map((_, i) => `${number(observed[i])} against ${number(expected[i])}`);
+  const within = (start) =>
+    Date.parse(start) >= Date.parse(began) && !(Date.parse(start) > Date.parse(ended));
+  const marked = raised ?? periods.map(within);
   return chart(`Observed against expected, by period: ${text.join("; ")}`, (colours) => ({
-    ...timeAxis(periods),
+    ...timeAxis(periods, zone),
     y: {},
     datasets: [
-      line("Expected", expected, colours.text, { pointRadius: 8 }),
-      {
-        type: "bar",
-        label: "Observed",
-        data: observed,
+      line("Expected", expected, colours.text, { pointRadius: periods.length > 20 ? 0 : 8 }),
+      ...bars("Observed", observed, colours, {
+        marked,
+        meaning: "Observed during the cluster",
         maxBarThickness: 48,
-        pointStyle: "rect",
-        backgroundColor: periods.map((start) =>
-          Date.parse(start) >= Date.parse(began) && !(Date.parse(start) > Date.parse(ended))
-            ? colours.alarm
-            : colours.accent,
-        ),
-      },
+      }),
     ],
   }));
 }
 
-export function traceChart({ periods, scores, thresholds }) {
+export function traceChart({ periods, scores, thresholds }, zone) {
   return chart("The best score of each period, and the threshold", (colours) => ({
-    ...timeAxis(periods),
+    ...timeAxis(periods, zone),
     y: { name: "Score" },
     datasets: [
       line("Best score", scores, colours.accent, { borderWidth: 1.5, pointRadius: 1 }),
@@ -102,7 +119,12 @@ export function traceChart({ periods, scores, thresholds }) {
 export function histogramChart({ edges, counts }, threshold, unit) {
   const top = Math.max(1, ...counts);
   const log = top > 50;
-  const above = (i) => threshold != null && edges[i] >= threshold;
+  const marked = counts.map((count, i) => count > 0 && threshold != null && edges[i] >= threshold);
+  const data = counts.map((count, i) => ({
+    x: (edges[i] + edges[i + 1]) / 2,
+    y: count || null,
+    range: `${number(edges[i])} to ${number(edges[i + 1])}`,
+  }));
   const label = `The distribution of scores, from ${number(edges[0])} to ${number(edges.at(-1))}`;
   const ticks = { callback: (value) => (Math.log10(value) % 1 ? null : number(value)) };
   const ends = [log ? 0.5 : 0, log ? 2 * top : top + 1].map((y) => ({ x: threshold, y }));
@@ -131,18 +153,12 @@ export function histogramChart({ edges, counts }, threshold, unit) {
               order: -1,
             }),
           ]),
-      {
-        type: "bar",
-        label: "",
-        data: counts.map((count, i) => ({
-          x: (edges[i] + edges[i + 1]) / 2,
-          y: count || null,
-          range: `${number(edges[i])} to ${number(edges[i + 1])}`,
-        })),
-        backgroundColor: counts.map((_, i) => (above(i) ? colours.alarm : colours.accent)),
+      ...bars("", data, colours, {
+        marked,
+        meaning: "Above the threshold",
         barPercentage: 0.92,
         categoryPercentage: 1,
-      },
+      }),
     ],
   }));
 }

@@ -1,19 +1,33 @@
 // The detectors: whether each can alert, and how near its scores come to that.
 
-import { get } from "./api.js";
+import { download, get } from "./api.js";
 import { histogramChart, traceChart } from "./charts.js";
-import { address, aside, badge, card, empty, facts, h, number, plural } from "./dom.js";
+import {
+  address,
+  aside,
+  card,
+  duration,
+  empty,
+  facts,
+  h,
+  nodeNames,
+  number,
+  percent,
+  plural,
+  time,
+} from "./dom.js";
 import { attributeTable, matchTable } from "./findings.js";
 import { isOfRule, roleTable } from "./rules.js";
+import { conditionBadge, VERDICTS } from "./status.js";
 
 export const detectorsPage = () => ({
   title: "Detectors",
   head: h("h1", {}, "Detectors"),
-  load: () => get("detectors"),
-  render: ({ detectors }) =>
+  load: async () => (await get("detectors")).detectors.map(aged),
+  render: (detectors) =>
     detectors.map((detector) => {
       const link = h("a", { href: address("detector", { name: detector.name }) }, detector.name);
-      return card([link, " ", state(detector)], overview(detector));
+      return card([link, " ", conditionBadge(detector)], overview(detector));
     }),
 });
 
@@ -23,25 +37,64 @@ export function detectorPage(parameters, refresh) {
   return {
     title: name,
     async load() {
-      const detector = await get(`detectors/${encodeURIComponent(name)}`);
+      const detector = aged(await get(`detectors/${encodeURIComponent(name)}`));
       const top =
         detector.kind === "subgraph" && (await get("matches", { detector: name, top: 10 })).matches;
       return { detector, top, chosen };
     },
     render: ({ detector, top }) => [
-      h("h1", {}, name, " ", state(detector)),
+      h("h1", {}, name, " ", conditionBadge(detector)),
       overview(detector),
-      top
-        ? subgraph(detector, top)
-        : scan(detector.windows, chosen, (i) => ((chosen = i), refresh())),
+      top ? subgraph(detector, top) : scan(detector, chosen, (i) => ((chosen = i), refresh())),
+      card("Verdicts", verdicts(detector)),
     ],
   };
 }
 
-const state = (detector) => badge(detector.state.replace("-", " "), detector.state);
+/** With its lag and the age of its last event in words, which change less often than the figures. */
+function aged(detector) {
+  const age = (Date.now() - Date.parse(detector.last_event)) / 1000;
+  const ago = age >= 60 ? `${duration(age)} ago` : "just now";
+  return { ...detector, ago, lag: detector.lag < 1 ? "None" : duration(detector.lag) };
+}
+
+function verdicts({ name, verdicts: counts }) {
+  const all = Object.values(counts).reduce((sum, count) => sum + count);
+  if (!all) return aside("None of its incidents has a verdict yet.");
+  const shares = Object.entries(VERDICTS).map(([verdict, text]) => [
+    h(
+      "dt",
+      {},
+      h("a", { href: address("", { detector: name, verdict }) }, `${text}: ${counts[verdict]}`),
+    ),
+    h(
+      "dd",
+      {},
+      h("meter", { value: counts[verdict] / all, "aria-label": text }),
+      percent(counts[verdict] / all),
+    ),
+  ]);
+  const problem = h("span", { class: "notice", role: "alert" });
+  const save = () =>
+    download("labels", { detector: name }, "labels.csv").then(
+      () => (problem.textContent = ""),
+      (error) => (problem.textContent = error.message),
+    );
+  return [
+    h("dl", { class: "weights" }, shares),
+    counts.real > 0 &&
+      h(
+        "p",
+        { class: "row" },
+        h("button", { id: "export", onclick: save }, "Export labels"),
+        h("span", { class: "muted" }, "The real ones, for ", h("code", {}, "backtest --labels")),
+        problem,
+      ),
+  ];
+}
 
 function overview(detector) {
-  const { name, open, problems, warm_up } = detector;
+  const { name, open, problems, warm_up, last_event } = detector;
   const incidents = (query, text) =>
     h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
   return facts({
@@ -51,6 +104,7 @@ function overview(detector) {
     Threshold:
       detector.kind === "subgraph" &&
       (detector.threshold == null ? "Any match" : number(detector.threshold)),
+    "Shared nodes, left out": detector.shared_nodes?.length > 0 && nodeNames(detector.shared_nodes),
     Counts: detector.subject,
     Statistic: detector.statistic,
     Period: detector.period,
@@ -63,7 +117,11 @@ function overview(detector) {
             h("progress", { value: warm_up.done, max: warm_up.of, "aria-label": "Warm-up" }),
             ` ${warm_up.done} of ${warm_up.of} periods`,
           ]),
-    "Open incidents": incidents({}, `${open}`),
+    "Last event": last_event
+      ? [time(last_event, detector.timezone), `, ${detector.ago}`]
+      : "None yet",
+    Lag: detector.lag,
+    "Open incidents": incidents({}, `${open + problems.length}`),
     Problems:
       problems.length > 0 &&
       incidents({ kind: "health" }, problems.join(", ").replaceAll("_", " ")),
@@ -89,7 +147,7 @@ function subgraph({ histogram, threshold, attributes, state }, top) {
   ];
 }
 
-function scan(windows, chosen, choose) {
+function scan({ windows, timezone }, chosen, choose) {
   const window = windows[chosen] ?? windows[0];
   if (!window.periods.length)
     return empty(
@@ -113,7 +171,7 @@ function scan(windows, chosen, choose) {
     h(
       "div",
       { class: "halves" },
-      card("The best score of each period", traceChart(window)),
+      card("The best score of each period", traceChart(window, timezone)),
       card(
         "Their distribution",
         histogramChart(window.histogram, window.thresholds.at(-1), "Periods"),

@@ -1,5 +1,8 @@
 // Builds elements. A string only ever becomes a text node, so users' text cannot become markup.
 
+const FEW_COLUMNS = 4;
+const UNITS = { day: 86400, hour: 3600, minute: 60, second: 1 };
+
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -31,17 +34,34 @@ export function facts(values) {
   return h("dl", { class: "facts" }, pairs);
 }
 
-/** A column is `[title, cellOfRow]`, and then a class for its cells if it has one. */
-export function table(columns, rows) {
+/** A column is `[title, cellOfRow]`, and then a class for its cells if it has one. Where there is no
+ * room for many columns, each row is a block in which a cell has its own title. */
+export function table(columns, rows, kinds = "") {
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
-  const cells = (row, i) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row, i)));
+  const cells = (row, i) =>
+    columns.map(([title, of, kind]) => h("td", { class: kind, "data-title": title }, of(row, i)));
   const body = h(
     "tbody",
     {},
     rows.map((row, i) => h("tr", {}, cells(row, i))),
   );
-  return h("div", { class: "scrolls" }, h("table", {}, h("thead", {}, h("tr", {}, titles)), body));
+  const wide = columns.filter(([, , kind]) => kind !== "spare").length > FEW_COLUMNS;
+  const whole = h(
+    "table",
+    { class: `${kinds} ${wide ? "wide" : ""}` },
+    h("thead", {}, h("tr", {}, titles)),
+    body,
+  );
+  return h("div", { class: "scrolls" }, whole);
 }
+
+/** Links to other pages of a list, from their addresses by text. Absent ones are left out. */
+export const pager = (pages) =>
+  h(
+    "p",
+    { class: "row" },
+    Object.entries(pages).map(([text, href]) => href && h("a", { href }, text)),
+  );
 
 export function number(value) {
   if (value == null) return "–";
@@ -53,9 +73,17 @@ export function number(value) {
   );
 }
 
-/** An attribute's value, which rounding could make look equal to another. */
-export const exact = (value) =>
-  typeof value === "number" ? `${+value.toPrecision(Math.abs(value) < 1 ? 3 : 7)}` : (value ?? "–");
+/** An attribute's value as it is, since rounding could make it look equal to another. */
+export const exact = (value) => `${value ?? "–"}`;
+
+/** The same in a table, where text may break between lines but a number may not. */
+export const cell = (value, text = exact(value)) =>
+  typeof value === "number"
+    ? h("span", { class: "numeral", title: exact(value) }, text)
+    : exact(value);
+
+/** The same in a narrow column: a long tail of decimals is cut, and says so. */
+export const brief = (value) => cell(value, exact(value).replace(/(\.0*\d{4})\d{3,}/, "$1…"));
 
 export const percent = (share) =>
   share == null ? "–" : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
@@ -63,9 +91,37 @@ export const percent = (share) =>
 export const plural = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-/** In UTC, as in the alerts. The reader's own time is in the tooltip. */
-export function time(iso) {
-  const text = `${iso.slice(0, 10)} ${iso.slice(11, 19)} UTC`.replace(" 00:00:00 UTC", "");
+/** In its largest whole unit. */
+export function duration(seconds) {
+  const [unit, length] = Object.entries(UNITS).find(([, each]) => seconds >= each) ?? ["second", 1];
+  return plural(Math.floor(seconds / length), unit);
+}
+
+const clocks = new Map();
+
+/** What a clock in a zone shows at a time: the `day`, the `clock`, and the zone's short `name`. */
+export function onTheWall(iso, timeZone = "UTC") {
+  if (!clocks.has(timeZone)) {
+    const two = ["month", "day", "hour", "minute", "second"].map((field) => [field, "2-digit"]);
+    const options = { timeZone, timeZoneName: "short", year: "numeric", hourCycle: "h23" };
+    clocks.set(
+      timeZone,
+      new Intl.DateTimeFormat("en-GB", { ...options, ...Object.fromEntries(two) }),
+    );
+  }
+  const parts = clocks.get(timeZone).formatToParts(new Date(iso));
+  const at = Object.fromEntries(parts.map(({ type, value }) => [type, value]));
+  return {
+    day: `${at.year}-${at.month}-${at.day}`,
+    clock: `${at.hour}:${at.minute}:${at.second}`,
+    name: at.timeZoneName,
+  };
+}
+
+/** In the configured zone, where midnight is just the day. The reader's own time is in the tooltip. */
+export function time(iso, zone) {
+  const { day, clock, name } = onTheWall(iso, zone);
+  const text = clock === "00:00:00" ? day : `${day} ${clock} ${name}`;
   return h("time", { datetime: iso, title: new Date(iso).toString() }, text);
 }
 

@@ -52,3 +52,4 @@ export function redraw() {
   }
 }
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+matchMedia("print").addEventListener("change", redraw);

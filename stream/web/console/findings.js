@@ -4,8 +4,8 @@ import { countsChart } from "./charts.js";
 import {
   aside,
   badge,
+  brief,
   card,
-  exact,
   h,
   namer,
   nodeNames,
@@ -82,23 +82,17 @@ function oddPairs(picture, { unexpected_edges, missing_edges, weights }) {
   const names = byWeight(weights)
     .map(([name]) => name)
     .filter((name) => [...values.values()].some((own) => own.has(name)));
-  const both = (pair, cell) => pair.map((id) => h("div", {}, cell(id)));
+  const rows = (kind, pairs) => pairs.flatMap(([one, other]) => [{ kind, id: one }, { id: other }]);
+  const named = namer(picture);
   return table(
     [
-      ["Edge", ([kind]) => badge(kind)],
-      ["Nodes", ([, pair]) => both(pair, namer(picture)), "whole"],
+      ["Nodes", ({ kind, id }) => [kind && h("div", {}, badge(kind)), named(id)]],
       ...names
         .slice(0, 3)
-        .map((name) => [
-          name,
-          ([, pair]) => both(pair, (id) => exact(values.get(id)?.get(name))),
-          "figure",
-        ]),
+        .map((name) => [name, ({ id }) => brief(values.get(id)?.get(name)), "value"]),
     ],
-    [
-      ...unexpected_edges.map((pair) => ["unexpected", pair]),
-      ...missing_edges.map((pair) => ["missing", pair]),
-    ],
+    [...rows("unexpected", unexpected_edges), ...rows("missing", missing_edges)],
+    "pairs",
   );
 }
 
@@ -122,8 +116,12 @@ export function matchTable(matches) {
 }
 
 /** The counts span the last `window` periods. `by_node` has an incident's strongest cluster.
- * With `boundaries`, the nodes are drawn as their outlines. */
-export function clusterFinding(picture, { window = 1, began, ended, by_node } = {}, boundaries = null) {
+ * With `boundaries`, the nodes are drawn as their outlines. `asOf` says when they were counted. */
+export function clusterFinding(
+  picture,
+  { window = 1, began, ended, by_node, zone, asOf } = {},
+  boundaries = null,
+) {
   const map = isMapped(picture);
   const excess = ({ observed, expected }) => Math.abs(observed - expected);
   const inside = picture.nodes.filter((node) => node.inside).sort((a, b) => excess(b) - excess(a));
@@ -160,10 +158,14 @@ export function clusterFinding(picture, { window = 1, began, ended, by_node } = 
         : network(picture, { cluster: true, map, strongest }, label, legend),
     ),
     picture.series != null &&
-      card(`Observed against expected${scope}`, countsChart(picture.series, began, ended)),
+      card(
+        `Observed against expected${scope}`,
+        countsChart(picture.series, { began, ended, zone }),
+      ),
     card(
-      window > 1 ? `By node, over the last ${window} periods` : "By node",
+      window > 1 ? `By node, over ${window} periods` : "By node",
       table(columns, inside),
+      asOf != null && aside("The picture and this table are as of ", asOf, "."),
     ),
   );
 }

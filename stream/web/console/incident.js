@@ -1,81 +1,64 @@
 // One incident: why it fired, and what has happened since.
 
-import { askForBoundaries, boundaries, get, send } from "./api.js";
+import { askForBoundaries, boundaries, get } from "./api.js";
+import { countsChart } from "./charts.js";
 import {
   address,
   aside,
-  badge,
   card,
   facts,
   h,
   namer,
   nodeNames,
   number,
+  plural,
   table,
   time,
 } from "./dom.js";
 import { caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
-import { statusBadge } from "./incidents.js";
 import { isOfRule, onlySome, ruleFinding } from "./rules.js";
+import { statusBadge } from "./status.js";
+import { lastNote, timeline, triage } from "./triage.js";
 
 const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node changed" };
 
 export function incidentPage(parameters, refresh) {
   const path = `incidents/${encodeURIComponent(parameters.get("id") || "-")}`;
-  const note = h("input", {
-    id: "note",
-    maxlength: 2000,
-    placeholder: "A note, if you like",
-    "aria-label": "Note",
-  });
-  const problem = h("span", { class: "notice", role: "alert" });
-
-  function acknowledgement(incident) {
-    const seen = incident.acknowledged != null;
-    async function submit(event) {
-      event.preventDefault();
-      const request = send(
-        seen ? "DELETE" : "PUT",
-        `${path}/acknowledgement`,
-        seen ? undefined : { note: note.value },
-      );
-      problem.textContent = await request.then(
-        () => "",
-        (error) => error.message,
-      );
-      refresh();
-    }
-    return h(
-      "form",
-      { class: "row", onsubmit: submit },
-      seen
-        ? h(
-            "span",
-            {},
-            "✓ Acknowledged ",
-            time(incident.acknowledged),
-            incident.note && `: ${incident.note}`,
-          )
-        : note,
-      h(
-        "button",
-        { id: "acknowledge", class: seen ? null : "primary" },
-        seen ? "Undo" : "Acknowledge",
-      ),
-      problem,
-    );
-  }
-
+  const { controls, reached } = triage(path, refresh);
   return {
     title: "Incident",
-    load: async () => (await Promise.all([get(path), askForBoundaries()]))[0],
+    async load() {
+      const [incident] = await Promise.all([get(path), askForBoundaries()]);
+      reached();
+      return incident;
+    },
     render: (incident) => [
-      h("div", { class: "row apart" }, origin(incident), acknowledgement(incident)),
+      origin(incident),
+      merges(incident),
       h("h1", { class: "sentence" }, incident.summary),
+      card(null, controls(incident), lastNote(incident)),
       { subgraph, cluster, health }[incident.kind](incident),
-      card("Alerts", history(incident.history)),
+      card("Timeline", timeline(incident)),
     ],
   };
+}
+
+function merges({ merged_into, absorbed }) {
+  const link = (id, text) => h("a", { href: address("incident", { id }) }, text);
+  return [
+    merged_into != null &&
+      h(
+        "p",
+        { class: "banner merged" },
+        "This did not end, but became a part of another incident. ",
+        link(merged_into, "Go to that incident"),
+      ),
+    absorbed.length > 0 &&
+      aside(
+        "Merged into this one, each with its own notes: ",
+        absorbed.map((id, i) => [i ? ", " : "", link(id, id.slice(0, 8))]),
+      ),
+  ];
 }
 
 function origin(incident) {
@@ -93,12 +76,17 @@ function origin(incident) {
   );
 }
 
-function times({ opened, status, time: last, history }) {
-  const updated = history.find((alert) => alert.status === "updated");
+/** Its evidence is that of its last alert before it resolved. */
+const asOf = ({ history, opened, timezone }) =>
+  time(history.find(({ status }) => status !== "resolved")?.time ?? opened, timezone);
+
+function times(incident) {
+  const { opened, status, time: last, history, merged_into, timezone } = incident;
   return {
-    Opened: time(opened),
-    "Shown as of": updated && time(updated.time),
-    Resolved: status === "resolved" && time(last),
+    Opened: time(opened, timezone),
+    "Shown as of":
+      !incident.course && history.some((alert) => alert.status === "updated") && asOf(incident),
+    [merged_into ? "Merged" : "Resolved"]: status === "resolved" && time(last, timezone),
   };
 }
 
@@ -106,14 +94,17 @@ const health = (incident) => facts({ Problem: incident.evidence.problem, ...time
 
 function rule(incident) {
   const { matches, match_count, aggregates } = incident.evidence;
-  const figures = Object.entries(aggregates ?? {}).map(([term, value]) => [term, number(value)]);
+  const figures = Object.entries(aggregates ?? {}).map(([term, value]) => [
+    term,
+    value?.toLocaleString("en", { maximumSignificantDigits: 15 }),
+  ]);
   return [
     facts({
       Matches: match_count.toLocaleString("en"),
       ...Object.fromEntries(figures),
       ...times(incident),
     }),
-    matches.length > 0 && ruleFinding(matches, incident.picture),
+    matches.length > 0 && ruleFinding(matches, incident.picture, incident.timezone),
     onlySome(matches.length, match_count),
   ];
 }
@@ -148,9 +139,12 @@ function subgraph(incident) {
 }
 
 function cluster(incident) {
-  const { evidence, picture, score, node_count } = incident;
+  const { evidence, picture, score, node_count, course, timezone: zone } = incident;
   const own = Object.keys(evidence.by_node).length;
+  const shown = { ...evidence, zone, asOf: asOf(incident) };
   return [
+    course != null && wholeCourse(incident),
+    course != null && h("h2", {}, "At its last alert, ", asOf(incident)),
     own < node_count &&
       aside(
         `These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`,
@@ -160,25 +154,29 @@ function cluster(incident) {
       Expected: number(evidence.expected),
       Score: number(score),
       "p-value": evidence.p_value != null && number(evidence.p_value),
-      Began: evidence.began && time(evidence.began),
-      ...times(incident),
+      ...(!course && { Began: evidence.began && time(evidence.began, zone), ...times(incident) }),
     }),
     evidence.at_size_limit === true &&
       aside("The cluster is at its size limit, so the outbreak may be wider."),
-    clusterFinding(picture, evidence, boundaries),
+    clusterFinding(course ? { ...picture, series: null } : picture, shown, boundaries),
     evidence.cases != null && caseList(evidence.cases, evidence.new_cases, evidence.case_count),
   ];
 }
 
-function history(alerts) {
-  const what = ({ summary, merged_into }) =>
-    merged_into ? h("a", { href: address("incident", { id: merged_into }) }, summary) : summary;
-  return table(
-    [
-      ["Status", ({ status }) => badge(status)],
-      ["Time", (alert) => time(alert.time), "spare"],
-      ["Summary", what],
-    ],
-    alerts,
+function wholeCourse(incident) {
+  const { course, timezone: zone } = incident;
+  const raised = course.periods.filter((_, i) => course.raised[i]);
+  return card(
+    `Its whole course, at ${plural(course.node_count, "node")}`,
+    facts({
+      "Observed in all": number(course.total_observed),
+      "Expected in all": number(course.total_expected),
+      "Overall ratio": number(course.ratio),
+      Began: raised.length > 0 && time(raised[0], zone),
+      Lasted: plural(raised.length, "period"),
+      "As of the period from": time(course.periods.at(-1), zone),
+      ...times(incident),
+    }),
+    countsChart(course, { zone }),
   );
 }

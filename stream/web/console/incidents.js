@@ -1,8 +1,9 @@
 // The list of incidents, with its filters.
 
 import { askForBoundaries, boundaries, get } from "./api.js";
-import { address, badge, card, empty, h, number, plural, time } from "./dom.js";
+import { address, card, empty, h, number, pager, plural, time } from "./dom.js";
 import { areaMap } from "./map.js";
+import { conditionBadge, statusBadge, VERDICTS } from "./status.js";
 
 const MAPPED = 12;
 
@@ -11,14 +12,14 @@ const CHOICES = {
   kind: ["Kind", { subgraph: "Subgraph", cluster: "Cluster", health: "Health" }],
   detector: ["Detector", {}],
   acknowledged: ["Acknowledged", { false: "No", true: "Yes" }],
+  verdict: ["Verdict", { ...VERDICTS, none: "None yet" }],
 };
-
-export const statusBadge = ({ status }) => badge(status === "resolved" ? "resolved" : "firing");
 
 export function incidentsPage(parameters, refresh) {
   let query = Object.fromEntries(parameters);
   const form = filters(query, () => {
-    query = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+    const given = [...new FormData(form)].map(([name, value]) => [name, value.trim()]);
+    query = Object.fromEntries(given.filter(([, value]) => value));
     history.replaceState(null, "", address("", query));
     refresh();
   });
@@ -27,52 +28,81 @@ export function incidentsPage(parameters, refresh) {
     head: [h("h1", {}, "Incidents"), form],
     async load() {
       const asked = query;
-      const [page, { detectors }] = await Promise.all([
-        get("incidents", asked),
+      const [found, { detectors }] = await Promise.all([
+        firingFirst(asked),
         get("detectors").catch(() => ({})),
         askForBoundaries(),
       ]);
-      const open = detectors?.reduce(
-        (sum, detector) => sum + detector.open + detector.problems.length,
-        0,
-      );
       return {
-        ...page,
-        mapped: boundaries ? await openClusters(page.incidents) : [],
+        found,
+        mapped: boundaries ? await openClusters(found.open?.incidents ?? []) : [],
         asked,
-        open,
-        detectors: detectors?.map(({ name, state }) => ({ name, state })),
+        detectors: detectors?.map(({ name, condition }) => ({ name, condition })),
       };
     },
-    render({ incidents, mapped, next, asked, open, detectors }) {
+    render({ found, mapped, asked, detectors }) {
       offer(form.elements.detector, detectors?.map(({ name }) => name) ?? []);
-      const { before, ...filtering } = asked;
-      if (!incidents.length) return nothing(Object.keys(asked).length, detectors);
-      const hidden = open - incidents.filter(({ status }) => status !== "resolved").length;
+      const filtered = Object.keys(asked).length > 0;
       return [
-        hidden > 0 &&
-          next != null &&
-          !Object.keys(asked).length &&
-          h(
-            "p",
-            {},
-            h(
-              "a",
-              { href: address("", { open: true }) },
-              `${plural(hidden, "older incident")} still open`,
-            ),
-          ),
+        !filtered && standing(found.open.firing, detectors),
         mapped.length > 0 && overview(mapped),
-        h("ol", { class: "incidents" }, incidents.map(row)),
-        h(
-          "p",
-          { class: "row" },
-          before != null && h("a", { href: address("", filtering) }, "Newest"),
-          next != null && h("a", { href: address("", { ...filtering, before: next }) }, "Older"),
-        ),
+        incidentLists(found, asked) ?? nothing(filtered, asked.node),
       ];
     },
   };
+}
+
+/** A page of the open incidents that fit some filters, and one of the others. */
+export async function firingFirst(filters) {
+  const part = (open) =>
+    (filters.open ?? open) === open ? get("incidents", { ...filters, open }) : null;
+  const [open, past] = await Promise.all([part("true"), part("false")]);
+  return { open, past };
+}
+
+/** What `firingFirst` found for those filters, or null if that is nothing. */
+export function incidentLists({ open, past }, { before, ...filters }) {
+  const list = (page, isOpen, title) =>
+    page?.incidents.length > 0 && [
+      h("h2", { class: "section" }, title),
+      h("ol", { class: "incidents" }, page.incidents.map(row)),
+      pager({
+        Newest: before != null && address("", filters),
+        Older: page.next != null && address("", { ...filters, open: isOpen, before: page.next }),
+      }),
+    ];
+  const lists = [
+    list(open, true, `Firing: ${open?.firing.toLocaleString("en")}`),
+    list(past, false, "No longer firing"),
+  ];
+  return lists.some(Boolean) ? lists : null;
+}
+
+/** It is all clear only if nothing is firing, and every detector would have noticed. */
+function standing(firing, detectors) {
+  if (!detectors)
+    return h("p", { class: "banner" }, "The service is starting, and is not watching yet.");
+  const unwell = detectors.filter(({ condition }) => condition !== "watching");
+  if (!unwell.length)
+    return (
+      !firing &&
+      h(
+        "p",
+        { class: "banner clear" },
+        h("strong", {}, "All clear."),
+        " Nothing is firing, and every detector is watching.",
+      )
+    );
+  const named = (detector) =>
+    h(
+      "span",
+      {},
+      h("a", { href: address("detector", { name: detector.name }) }, detector.name),
+      " ",
+      conditionBadge(detector),
+    );
+  const text = `${firing ? "These" : "Nothing is firing, but these"} detectors may miss something:`;
+  return h("p", { class: "banner row" }, text, unwell.map(named));
 }
 
 /** The first few, with their pictures. */
@@ -112,13 +142,13 @@ function filters(query, changed) {
     "label",
     {},
     "Node",
-    h("input", { name: "node", type: "search", value: query.node, placeholder: "Its id" }),
+    h("input", { name: "node", type: "search", value: query.node, placeholder: "Its whole id" }),
   );
   return h(
     "form",
     {
       class: "row filters",
-      role: "search",
+      "aria-label": "Filters",
       oninput: changed,
       onsubmit: (event) => event.preventDefault(),
     },
@@ -136,25 +166,20 @@ function offer(select, values) {
   );
 }
 
-function nothing(filtered, detectors) {
-  if (filtered) return empty("No incident fits these filters", h("a", { href: "#/" }, "Show all"));
-  if (!detectors)
-    return empty(
-      "The service is starting",
-      "Its first start compiles for about a minute. This page will fill by itself.",
-    );
-  const warming = detectors.filter(({ state }) => state === "warming-up").length;
-  const state = warming ? `${plural(warming, "scan")} cannot alert until warmed up. ` : "";
+function nothing(filtered, node) {
+  if (!filtered) return empty("No incidents so far", "They appear here as they open.");
   return empty(
-    "No incidents so far",
-    "They appear here as they open. ",
-    state,
-    h("a", { href: "#/detectors" }, "See the detectors"),
+    "No incident fits these filters",
+    node != null && [
+      h("a", { href: address("search", { q: node }) }, "Search for that node"),
+      " · ",
+    ],
+    h("a", { href: "#/" }, "Show all"),
   );
 }
 
 function row(incident) {
-  const { detector, kind, opened, score, summary, acknowledged, status } = incident;
+  const { detector, kind, opened, score, summary, acknowledged, verdict, status } = incident;
   return h(
     "li",
     { class: status },
@@ -166,8 +191,9 @@ function row(incident) {
       h("strong", {}, detector),
       h("span", {}, kind),
       kind !== "health" && h("span", {}, `score ${number(score)}`),
-      h("span", {}, "opened ", time(opened)),
+      h("span", {}, "opened ", time(opened, incident.timezone)),
       acknowledged != null && h("span", {}, "✓ acknowledged"),
+      verdict != null && h("span", {}, `verdict: ${VERDICTS[verdict].toLowerCase()}`),
     ),
   );
 }

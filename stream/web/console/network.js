@@ -96,7 +96,7 @@ function elementsOf(picture, marks) {
       });
   }
   for (const arrow of arrows) {
-    const data = { source: keys.get(arrow.source), target: keys.get(arrow.target) };
+    const data = { source: own.get(arrow.source), target: own.get(arrow.target) };
     edges.set(`${data.source} ${data.target} ${arrow.type}`, {
       data: { ...data, text: arrows.length <= LABELLED ? (arrow.type ?? "") : "" },
       classes: ["within", "arrow"],

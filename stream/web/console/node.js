@@ -1,12 +1,18 @@
-// A node as it is now: its attributes, its neighbours and its recent counts.
+// A node: its incidents, and its attributes, neighbours and recent counts as they are now.
 
 import { get } from "./api.js";
 import { countsChart } from "./charts.js";
-import { address, aside, card, exact, facts, h, nodeNames, plural, table } from "./dom.js";
+import { aside, card, cell, facts, h, nodeNames, plural, table } from "./dom.js";
+import { firingFirst, incidentLists } from "./incidents.js";
 import { network } from "./network.js";
 
-export function nodePage(parameters) {
+const DRAWN = 60;
+const LISTED = 100;
+
+export function nodePage(parameters, refresh) {
   const id = parameters.get("id");
+  /** The last neighbour of each page before the one that is shown. */
+  const passed = [];
   let drawn = {};
 
   /** New counts must not undo what the reader has done to the drawing. */
@@ -18,52 +24,78 @@ export function nodePage(parameters) {
     return drawn.figure;
   }
 
+  function neighbourList({ neighbours, count, next }, page) {
+    const button = (text, turn) =>
+      h("button", { id: text, onclick: () => page === passed.length && (turn(), refresh()) }, text);
+    return card(
+      plural(count, "neighbour"),
+      h("p", { class: "neighbours" }, nodeNames(neighbours)),
+      (page > 0 || next != null) &&
+        h(
+          "p",
+          { class: "row" },
+          h("span", { class: "muted" }, `Page ${page + 1} of ${Math.ceil(count / LISTED)}`),
+          page > 0 && button("Previous", () => passed.pop()),
+          next != null && button("Next", () => passed.push(next)),
+        ),
+    );
+  }
+
+  function asItIs({ node, near, page }) {
+    const attributes = Object.entries(node.attrs);
+    const columns = [
+      ["Name", ([name]) => name],
+      ["Value", ([, value]) => cell(value)],
+    ];
+    return h(
+      "div",
+      { class: "split" },
+      h(
+        "div",
+        {},
+        card(
+          "Neighbourhood",
+          neighbourhood(node.neighbourhood),
+          node.degree >= DRAWN && aside(`${DRAWN - 1} of its neighbours are drawn.`),
+        ),
+        near.count > 0 && neighbourList(near, page),
+      ),
+      h(
+        "div",
+        {},
+        attributes.length > 0 && card("Attributes", table(columns, attributes)),
+        node.counts
+          .filter(({ periods }) => periods.length)
+          .map((counts) =>
+            card(`Counts of ${counts.detector}`, countsChart(counts, { zone: counts.timezone })),
+          ),
+      ),
+    );
+  }
+
   return {
     title: id,
     head: h("h1", {}, h("bdi", {}, id)),
-    load: () => get("node", { id, limit: 60 }),
-    render(node) {
-      const others = node.neighbourhood.nodes
-        .filter(({ inside }) => !inside)
-        .map((other) => other.id);
-      const attributes = Object.entries(node.attrs);
-      return [
-        facts({
-          Name: node.name,
-          Label: node.label,
-          Degree: `${node.degree}`,
-          Incidents: h("a", { href: address("", { node: id }) }, "List them"),
-        }),
-        h(
-          "div",
-          { class: "split" },
-          card(
-            "Neighbourhood",
-            neighbourhood(node.neighbourhood),
-            h("p", {}, nodeNames(others.sort())),
-            node.degree > others.length &&
-              aside(`These are ${others.length} of ${plural(node.degree, "neighbour")}.`),
-          ),
-          h(
-            "div",
-            {},
-            attributes.length > 0 &&
-              card(
-                "Attributes",
-                table(
-                  [
-                    ["Name", ([name]) => name],
-                    ["Value", ([, value]) => exact(value)],
-                  ],
-                  attributes,
-                ),
-              ),
-            node.counts
-              .filter(({ periods }) => periods.length)
-              .map((counts) => card(`Counts of ${counts.detector}`, countsChart(counts))),
-          ),
-        ),
+    async load() {
+      const [page, after] = [passed.length, passed.at(-1)];
+      const incidents = await firingFirst({ node: id, limit: 10 });
+      const asked = [
+        get("node", { id, limit: DRAWN }),
+        get("neighbours", { id, after, limit: LISTED }),
       ];
+      const [node, near] = await Promise.all(asked).catch((error) => {
+        if (error.status === 404 && Object.values(incidents).some((p) => p.incidents.length))
+          return [];
+        throw error;
+      });
+      return { incidents, node, near, page };
     },
+    render: ({ incidents, node, near, page }) => [
+      node
+        ? facts({ Name: node.name, Label: node.label, Degree: node.degree.toLocaleString("en") })
+        : h("p", { class: "banner" }, "This node is no longer in the graph."),
+      incidentLists(incidents, { node: id }) ?? aside("It has been in no incident."),
+      node != null && asItIs({ node, near, page }),
+    ],
   };
 }

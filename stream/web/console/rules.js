@@ -1,6 +1,6 @@
 // Shows a rule's matches: who played which role, and each edge. The console and the reports share it.
 
-import { aside, card, h, namer, nodeNames, plural, table, time } from "./dom.js";
+import { aside, card, cell, h, namer, nodeNames, plural, table, time } from "./dom.js";
 import { network } from "./network.js";
 
 const COLUMNS = 4;
@@ -9,7 +9,7 @@ const COLUMNS = 4;
 export const isOfRule = (match) => match?.edges != null;
 
 /** The edges of `matches` as arrows. A `picture` adds what is known of their nodes. */
-export function ruleFinding(matches, picture) {
+export function ruleFinding(matches, picture, zone) {
   const edges = [
     ...new Map(matches.flatMap(({ edges }) => edges.map((e) => [JSON.stringify(e), e]))).values(),
   ];
@@ -21,17 +21,15 @@ export function ruleFinding(matches, picture) {
   };
   const label = `${plural(edges.length, "edge")} among ${plural(ids.size, "node")}`;
   const legend = { inside: matches.length > 1 ? "The matches" : "The match" };
-  return h(
-    "div",
-    { class: "split" },
-    card("Who reached whom", network(drawn, { arrows: edges }, label, legend)),
+  return [
     h(
       "div",
-      {},
+      { class: "split" },
+      card("Who reached whom", network(drawn, { arrows: edges }, label, legend)),
       card("Roles", roleTable(matches, namer(drawn))),
-      card("Edges", edgeTable(edges, namer(drawn))),
     ),
-  );
+    card("Edges", edgeTable(edges, namer(drawn), zone)),
+  ];
 }
 
 /** A row for each match, and a column for each role. */
@@ -49,20 +47,20 @@ export function roleTable(matches, named = (id) => nodeNames([id])) {
   );
 }
 
-function edgeTable(edges, named) {
+function edgeTable(edges, named, zone) {
   const names = [...new Set(edges.flatMap(({ attrs }) => Object.keys(attrs)))];
   const some = (field) => edges.some((edge) => edge[field] != null);
-  const value = (edge, name) => (Object.hasOwn(edge.attrs, name) ? `${edge.attrs[name]}` : "–");
+  const value = (edge, name) => cell(Object.hasOwn(edge.attrs, name) ? edge.attrs[name] : null);
   const rest = (edge) =>
-    names.slice(COLUMNS).map((name) => h("div", {}, `${name} ${value(edge, name)}`));
+    names.slice(COLUMNS).map((name) => h("div", {}, `${name} `, value(edge, name)));
   const columns = [
     ["From", ({ source }) => named(source)],
     ["To", ({ target }) => named(target)],
     some("type") && ["Type", ({ type }) => type ?? "–"],
-    some("time") && ["Time", (edge) => (edge.time ? time(edge.time) : "–")],
-    some("key") && ["Key", ({ key }) => key ?? "–", "spare"],
-    ...names.slice(0, COLUMNS).map((name) => [name, (edge) => value(edge, name), "figure"]),
-    names.length > COLUMNS && ["More", rest, "spare"],
+    some("time") && ["Time", (edge) => (edge.time ? time(edge.time, zone) : "–")],
+    some("key") && ["Key", ({ key }) => key ?? "–"],
+    ...names.slice(0, COLUMNS).map((name) => [name, (edge) => value(edge, name), "value"]),
+    names.length > COLUMNS && ["More", rest],
   ];
   return table(columns.filter(Boolean), edges);
 }

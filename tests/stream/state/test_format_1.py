@@ -31,6 +31,8 @@ class Run:
     told: list
     told_late: list
     posted: list
+    notes: dict
+    of_nodes: dict
 
 
 def observed(view):
@@ -92,6 +94,16 @@ def settled(api, ids, done, seconds=40):
     return view
 
 
+def notes_and_incidents(api, view):
+    """The notes of each incident in a view, and the incidents of each node in its alerts."""
+    names = [incident["incident"] for incident in view["incidents"]]
+    nodes = {node for alert in view["alerts"] for node in alert["nodes"]}
+    return (
+        {name: [n["note"] for n in api.get(f"incidents/{name}")["notes"]] for name in names},
+        {n: {i["incident"] for i in api.get("incidents", node=n)["incidents"]} for n in nodes},
+    )
+
+
 @pytest.fixture(scope="module", params=["subgraphs", "flows", "scans", "kafka"])
 def run(request, tmp_path_factory):
     broker = request.getfixturevalue("broker") if request.param == "kafka" else None
@@ -114,12 +126,15 @@ def run(request, tmp_path_factory):
         assert len(sample.command("rejected")) == len(opened["rejected"])  # before it is migrated
         with sample.running() as api:
             views = [settled(api, facts["ids"], like(opened))]
+            looked_up = notes_and_incidents(api, opened)
             parked = sample.command("parked") if facts["stored"]["parked"] else []
             sample.feed(sample.lines("later.jsonl"))
             views.append(settled(api, facts["ids"], like(continued)))
         sample.command("run", "--exit-when-idle")
         told = sample.lines("told.jsonl"), sample.lines("behind/told.jsonl")
-        return Run(facts["stored"], opened, continued, *views, parked, *told, hook.posts)
+        return Run(
+            facts["stored"], opened, continued, *views, parked, *told, hook.posts, *looked_up
+        )
 
 
 def test_the_graph_is_there(run):
@@ -171,6 +186,13 @@ def test_incidents_alerts_and_acknowledgements_are_there(run):
     notes = {incident["incident"]: incident["note"] for incident in run.opened["incidents"]}
     assert notes.keys() >= run.stored["open_incidents"].keys()
     assert notes.items() >= run.stored["acknowledged"].items()
+
+
+def test_notes_begin_their_timelines_and_nodes_have_their_incidents(run):
+    told = {name: notes for name, notes in run.notes.items() if notes}
+    assert told == {name: [note] for name, note in run.stored["acknowledged"].items()}
+    for alert in run.was_opened["alerts"]:
+        assert all(alert["incident"] in run.of_nodes[node] for node in alert["nodes"])
 
 
 def test_nothing_fires_anew_and_open_incidents_resolve_under_their_ids(run):

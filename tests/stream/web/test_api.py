@@ -168,7 +168,7 @@ def test_incidents_are_filtered_paged_and_acknowledged(tmp_path):
             opened(api, count)
         api.post(triangle("b", "remove_edge"))
         (gone,) = opened(api, 1, open=False)
-        assert gone["summary"] == "The template occurs at b0, b1, b2."
+        assert gone["summary"] == "b0 → b1 → b2 → b0: 3 edges, at one time."
         pages, before = [], None
         while before or not pages:
             page = api.get("incidents", limit=2, before=before)

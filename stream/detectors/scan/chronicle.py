@@ -1,0 +1,119 @@
+"""The course of each open cluster: its nodes' counts by period, from before it began until now."""
+
+import math
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.control import FAST, SLOW
+from graphvigil.scanstats.surveillance.rows import Row
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Incident, Point
+from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.reading import Amendment
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.records import Record, frozen
+
+_PERIODS, _CELLS = 28, 1_000_000
+"""So many periods are kept after the model has dropped them, and fewer if their nodes are more."""
+_COUNTS = 2
+
+
+class ChronicleRecord(Record):
+    """`earlier` has, by period, the means of both references and the counts, by the place of each
+    node that the scan then held. `slow` names the open incidents that the slow reference found."""
+
+    earlier: dict[int, Array]
+    slow: list[str]
+
+
+class Chronicle:
+    """Follows an analyst, and keeps a little of each period for longer than that does."""
+
+    def __init__(self, settings: ScanSettings, analyst: Analyst, record: ChronicleRecord) -> None:
+        self._settings, self._analyst = settings, analyst
+        self._earlier, self._slow = dict(record.earlier), set(record.slow)
+        self._ids, self._rows = list(analyst.roster.ids), self._judged()
+
+    def record(self) -> ChronicleRecord:
+        """The chronicle, as it is stored."""
+        return ChronicleRecord(dict(self._earlier), sorted(self._slow))
+
+    def step(
+        self, amendments: Collection[Amendment], before: Iterable[Incident], alerts: Iterable[Alert]
+    ) -> dict[str, list[Point]]:
+        """Follow the analyst's last step, `before` which those incidents were open. Returns the
+        recent periods of each, and of any new one, summed over every node that it has had."""
+        self._follow_nodes()
+        self._amend(amendments)
+        self._follow_rows()
+        for alert in alerts:
+            if reference := alert.evidence.get("reference"):
+                (self._slow.add if reference == "slow" else self._slow.discard)(alert.incident)
+        still_open, courses = self._analyst.incidents.open, {}
+        if incidents := {incident.name: incident for incident in (*before, *still_open)}:
+            cells = self._earlier | {row.period: _cells(row) for row in self._rows}
+            courses = {name: self._points(incident, cells) for name, incident in incidents.items()}
+        self._slow &= {incident.name for incident in still_open}
+        return courses
+
+    def _judged(self) -> list[Row]:
+        """The model's periods, but for the first few, of which it expected nothing sound."""
+        settings, rows = self._settings, self._analyst.baseline.rows
+        stated = settings.baseline == "population"
+        return [row for row in rows if stated or row.is_scanned(settings.design.control)]
+
+    def _follow_nodes(self) -> None:
+        """New nodes come last, so places change only when some have been dropped."""
+        ids = self._analyst.roster.ids
+        if ids[: len(self._ids)] != self._ids:
+            former = {node: place for place, node in enumerate(self._ids)}
+            sources = np.array([former.get(node, -1) for node in ids], np.int64)
+            self._earlier = {
+                period: frozen(taken(cells, np.where(sources < cells.shape[1], sources, -1)))
+                for period, cells in self._earlier.items()
+            }
+        self._ids = list(ids)
+
+    def _follow_rows(self) -> None:
+        former, self._rows = self._rows, self._judged()
+        held = {row.period for row in self._rows}
+        self._earlier |= {row.period: _cells(row) for row in former if row.period not in held}
+        room = min(_PERIODS, _CELLS // max(1, len(self._ids)))
+        self._earlier = dict(sorted(self._earlier.items())[::-1][:room])
+
+    def _amend(self, amendments: Collection[Amendment]) -> None:
+        """Take in the late counts of the periods that the model no longer held."""
+        places = self._analyst.roster.places
+        late = [a for a in amendments if a.period in self._earlier and a.node in places]
+        copies = {}
+        for period in {amendment.period for amendment in late}:
+            cells = self._earlier[period]
+            copies[period] = np.pad(cells, ((0, 0), (0, len(places) - cells.shape[1])))
+        for period, node, before, after, *_ in late:
+            counts, place = np.nan_to_num(copies[period][_COUNTS], copy=False), places[node]
+            counts[place] = np.nan_to_num(after) + counts[place] * math.isnan(before)
+        self._earlier |= {period: frozen(cells) for period, cells in copies.items()}
+
+    def _points(self, incident: Incident, cells: dict[int, Array]) -> list[Point]:
+        periods, nodes = self._settings.periods, self._analyst.roster.places_of(incident.told_nodes)
+        reference = SLOW if incident.name in self._slow else FAST
+        last, points = max(cells, default=0) - incident.quiet, []
+        for period, own in sorted(cells.items()):
+            sums = own[:, nodes[(nodes >= 0) & (nodes < own.shape[1])]].sum(axis=1, dtype=float)
+            start, observed = float(periods.start(period)), float(sums[_COUNTS])
+            raised = incident.began <= start and period <= last
+            known = None if math.isnan(observed) else observed
+            points.append(Point(start, known, round(float(sums[reference]), 6), raised))
+        return points
+
+
+def _cells(row: Row) -> Array:
+    """The means once all counts have come, and the counts, which are NaN if it is missing."""
+    cells = np.empty((3, len(row.counts)))
+    for reference in (FAST, SLOW):
+        cells[reference] = row.means(reference)
+    cells[_COUNTS] = np.nan if row.missing else row.counts
+    return frozen(cells)

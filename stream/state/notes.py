@@ -1,0 +1,119 @@
+"""What people have said of incidents: notes, acknowledgements and verdicts. Entries only add up."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple, get_args
+
+import msgspec
+
+from graphvigil.stream.errors import UnknownError
+from graphvigil.stream.events.times import format_time
+from graphvigil.stream.state.store import Store
+
+Verdict = Literal["real", "false_alarm", "expected"]
+Action = Literal["note", "acknowledged", "unacknowledged", "verdict"]
+_FIELDS = ("number", "at", "action", "author", "note", "verdict")
+
+
+class Remark(NamedTuple):
+    """Who does something to an incident, and what they say. Either may be empty."""
+
+    author: str = ""
+    note: str = ""
+
+
+class _Standing(NamedTuple):
+    acknowledged: str | None
+    note: str | None
+    verdict: Verdict | None
+
+
+def add(store: Store, incident: str, remark: Remark) -> None:
+    """Add a note."""
+    with _changing(store, incident) as (db, _):
+        _append(db, incident, "note", remark)
+
+
+def acknowledge(store: Store, incident: str, remark: Remark) -> None:
+    """Mark an incident as seen. To do so again only adds the note, if that is a new one."""
+    with _changing(store, incident) as (db, was):
+        if was.acknowledged and remark.note in ("", was.note):
+            return
+        query = "UPDATE register SET acknowledged = ?, note = ? WHERE incident = ?"
+        at = was.acknowledged or format_time(round(time.time()))
+        db.execute(query, (at, remark.note, incident))
+        _append(db, incident, "note" if was.acknowledged else "acknowledged", remark)
+
+
+def unacknowledge(store: Store, incident: str, remark: Remark) -> None:
+    """Take an acknowledgement back. Its note stays among the entries."""
+    with _changing(store, incident) as (db, was):
+        if was.acknowledged:
+            query = "UPDATE register SET acknowledged = NULL, note = NULL WHERE incident = ?"
+            db.execute(query, (incident,))
+            _append(db, incident, "unacknowledged", remark)
+
+
+def judge(store: Store, incident: str, verdict: Verdict | None, remark: Remark) -> None:
+    """Give an incident its verdict, or with None take that back."""
+    with _changing(store, incident) as (db, was):
+        if verdict != was.verdict or remark.note:
+            db.execute("UPDATE register SET verdict = ? WHERE incident = ?", (verdict, incident))
+            _append(db, incident, "verdict", remark, verdict)
+
+
+def of(store: Store, incident: str) -> list[dict[str, Any]]:
+    """An incident's entries, the newest first."""
+    query = f"SELECT {', '.join(_FIELDS)} FROM notes WHERE incident = ? ORDER BY number DESC"
+    entries = (dict(zip(_FIELDS, row, strict=True)) for row in store.rows(query, incident))
+    return [entry | {"at": format_time(entry["at"])} for entry in entries]
+
+
+def verdicts(store: Store) -> dict[str, dict[Verdict, int]]:
+    """By any detector's name, how many of its findings have each verdict."""
+    counts = defaultdict[str, dict[Verdict, int]](lambda: dict.fromkeys(get_args(Verdict), 0))
+    query = """SELECT detector, verdict, count(*) FROM register
+        WHERE verdict IS NOT NULL AND kind != 'health' GROUP BY detector, verdict"""
+    for detector, verdict, count in store.rows(query):
+        counts[detector][verdict] = count
+    return counts
+
+
+def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[list[str]]:
+    """The incidents with a verdict as known events: rows of a name, a node, a start and an end.
+
+    One that is open has no end, and one that merged is a part of the event that it merged into.
+    """
+    query = """SELECT incident, coalesce(merged_into, incident), opened, evidence,
+        iif(status = 'resolved', time, '') FROM register
+        WHERE verdict = ?1 AND detector = coalesce(?2, detector) ORDER BY number"""
+    for incident, name, opened, evidence, end in store.rows(query, verdict, detector):
+        start = msgspec.json.decode(evidence).get("began", opened)
+        nodes = store.rows("SELECT node FROM members WHERE incident = ? ORDER BY node", incident)
+        yield from ([name, node, start, end] for (node,) in nodes)
+
+
+@contextmanager
+def _changing(store: Store, incident: str) -> Iterator[tuple[sqlite3.Connection, _Standing]]:
+    with store.transaction() as db:
+        query = f"SELECT {', '.join(_Standing._fields)} FROM register WHERE incident = ?"
+        if not (row := db.execute(query, (incident,)).fetchone()):
+            raise UnknownError(f"there is no incident `{incident}`")
+        yield db, _Standing(*row)
+
+
+def _append(
+    db: sqlite3.Connection,
+    incident: str,
+    action: Action,
+    remark: Remark,
+    verdict: Verdict | None = None,
+) -> None:
+    """The incident's retention starts again."""
+    now = time.time()
+    row = incident, now, action, remark.author, remark.note, verdict
+    db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+    db.execute("UPDATE register SET at = ? WHERE incident = ?", (now, incident))
