@@ -132,6 +132,7 @@ def test_replay_sets_a_bad_event_aside_and_goes_on(tmp_path):
     assert [alert["evidence"]["observed"] for alert in lines(result.stdout)] == [40]
 
 
+@pytest.mark.slow
 def test_the_demo_finds_what_was_planted_and_nothing_else():
     result = spawn("demo", "--exit-when-idle")
     assert "SIMULATED" in result.stderr

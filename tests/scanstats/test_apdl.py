@@ -148,6 +148,7 @@ def damaged(draw):
     return "".join(words)
 
 
+@pytest.mark.slow
 @settings(max_examples=10 * settings().max_examples)
 @given(st.text() | st.lists(st.sampled_from(WORDS)).map(" ".join) | damaged())
 def test_any_text_gives_a_program_or_a_located_error(text):

@@ -25,6 +25,7 @@ def check_exact(problem):
     return best
 
 
+@pytest.mark.slow
 def test_exact_equals_brute_force_and_the_default_is_close():
     shares = []
     for problem in problems(COUNT, 10, 4):
@@ -33,12 +34,14 @@ def test_exact_equals_brute_force_and_the_default_is_close():
     assert np.mean(shares) > 0.99
 
 
+@pytest.mark.slow
 def test_the_integer_programme_equals_brute_force(monkeypatch):
     monkeypatch.setattr(exact, "BRANCHING", 0)
     for problem in problems(COUNT // 3, 9, 4, first_seed=500):
         check_exact(problem)
 
 
+@pytest.mark.slow
 def test_the_default_is_close_on_200_nodes():
     shares = []
     for problem in problems(COUNT // 2, 200, 8):

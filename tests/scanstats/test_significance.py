@@ -11,6 +11,7 @@ from graphvigil.scanstats.significance import p_value
 from tests.support.scans import NULLS, Case, null_p_values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", NULLS)
 def test_p_values_are_uniform_without_a_cluster(statistic):
     values = null_p_values(statistic, 60, 19)

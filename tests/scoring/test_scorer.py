@@ -34,6 +34,7 @@ def empty_graph(random, nodes, grid=1000):
     return Graph(Adjacency(nodes), values, random.random(nodes) < 0.95, random.permutation(nodes))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 10**6),

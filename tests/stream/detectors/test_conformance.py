@@ -90,6 +90,7 @@ def test_every_kind_has_a_variety():
     assert made == set(registry.kinds())
 
 
+@pytest.mark.slow
 @every_variety
 @pytest.mark.parametrize("graph", [{}, {"derived": {"every": 7}}], ids=["given", "derived"])
 def test_restored_at_any_step_it_goes_on_as_if_undisturbed(variety, graph, tmp_path):
@@ -100,6 +101,7 @@ def test_restored_at_any_step_it_goes_on_as_if_undisturbed(variety, graph, tmp_p
     assert run(tmp_path / "killed", settings, events, 15, restarts(0), jobs=jobs) == expected
 
 
+@pytest.mark.slow
 @every_variety
 def test_what_it_finds_depends_on_neither_batches_nor_partitions(variety, tmp_path):
     settings, events = Settings(**config_of(variety)), stream(2)
@@ -139,6 +141,7 @@ def test_its_record_stays_as_it_was_while_it_goes_on(variety):
     assert encoding.encode(record) == before
 
 
+@pytest.mark.slow
 @every_variety
 def test_it_holds_no_more_for_nodes_that_come_and_go_than_for_those_that_stay(variety):
 

@@ -2,6 +2,7 @@ import math
 import random
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def alive_during(events, start, end, ttl):
     return set(map(frozenset, [*at_start, *added]))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([None, 3, 11]), st.sampled_from([1, 4]))
 def test_a_period_sees_every_edge_alive_in_it_however_far_the_graph_has_run_ahead(
     seed, ttl, length
@@ -102,6 +104,7 @@ def test_an_implied_node_goes_with_its_last_edge_and_count():
     assert present(graph) == set()
 
 
+@pytest.mark.slow
 def test_memory_levels_off_when_nodes_come_and_go():
     graph = LiveGraph(5)
     for time in map(float, range(5000)):

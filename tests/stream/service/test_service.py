@@ -23,6 +23,7 @@ from tests.support.running import (
 )
 
 
+@pytest.mark.slow
 def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
     file = write_lines(tmp_path / "events.jsonl", triangle("first"))
     slow = [{"name": "loops", "subgraph": LOOPS[0]["subgraph"] | {"every": "1d"}}]
@@ -47,6 +48,7 @@ def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
     assert (rejected["line"], rejected["event"]) == (4, "not json")
 
 
+@pytest.mark.slow
 def test_the_wall_clock_closes_the_period_of_a_live_stream_that_goes_quiet(tmp_path):
     file = write_lines(tmp_path / "events.jsonl", [])
     detectors = [{"name": "d", "scan": {"stream": "s", "period": "1s"}}]
@@ -57,6 +59,7 @@ def test_the_wall_clock_closes_the_period_of_a_live_stream_that_goes_quiet(tmp_p
         eventually(lambda: [alert["status"] for alert in running.alerts] == ["firing", "resolved"])
 
 
+@pytest.mark.slow
 def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_path):
     events = [
         {"op": "count", "node": n, "value": 50, "baseline": 1, "time": t}
@@ -75,6 +78,7 @@ def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_p
     )
 
 
+@pytest.mark.slow
 def test_answers_and_stops_while_scoring_is_busy(tmp_path):
     graph = {name: data("yeast") / f"{name}.csv" for name in ("nodes", "edges")}
     file = write_lines(tmp_path / "events.jsonl", [])
@@ -103,6 +107,7 @@ def test_a_sighup_while_it_starts_does_not_kill_it(tmp_path):
     assert running.process.wait(60) == 0, running.log
 
 
+@pytest.mark.slow
 def test_a_busy_port_and_a_missing_file_are_named(tmp_path):
     settings = {"sources": [{"file": "absent.jsonl"}], "detectors": LOOPS}
     assert (

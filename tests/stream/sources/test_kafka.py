@@ -96,6 +96,7 @@ def test_a_wrong_password_is_pointed_to_but_not_shown(broker, tmp_path, monkeypa
     assert "wrong-horse" not in message
 
 
+@pytest.mark.slow
 def test_an_unreachable_broker_is_named(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     sources = [{"kafka": {"bootstrap_servers": address, "topics": ["events"]}}]

@@ -99,6 +99,7 @@ def test_a_state_that_cannot_be_trusted_is_refused(harm, message, tmp_path):
         until_idle(tmp_path, **settings)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_service_and_loses_nothing(tmp_path):
     events = [event for i in range(3000) for event in triangle(f"t{i}-", time=0)]
     settings = watching(write_lines(tmp_path / "events.jsonl", events))
@@ -124,6 +125,7 @@ def test_a_second_service_is_refused_and_a_backup_can_take_over(tmp_path):
     assert fired(until_idle(tmp_path, **watching(file, state="copy"))[1])[-1:] == ["second"]
 
 
+@pytest.mark.slow
 def test_a_reload_changes_detectors_and_subscriptions_and_keeps_the_graph(tmp_path):
     labels = [{"op": "node", "id": "t0", "label": "db", "time": 0}]
     file = write_lines(tmp_path / "events.jsonl", labels + triangle("t", time=0))

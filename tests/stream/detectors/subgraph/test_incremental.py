@@ -81,6 +81,7 @@ def live_scores(monitor):
     return {frozenset(m["nodes"]): m["score"] for m in monitor.scores()["matches"]}
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 10**6),
     template=st.sampled_from(sorted(TEMPLATES)),
@@ -104,6 +105,7 @@ def test_every_tick_equals_scoring_from_scratch(seed, template, ttl, c, grid):
             assert live_scores(monitor) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 10**6),
     c=st.sampled_from([100, 20, 5]),
@@ -182,6 +184,7 @@ def test_under_a_fixed_threshold_bounds_miss_no_outlier(seed, template, threshol
             assert [match["score"] for match in top] == pytest.approx(highest, abs=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
 def test_an_update_far_from_a_match_solves_no_lp_for_it(seed):
