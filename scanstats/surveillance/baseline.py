@@ -75,6 +75,8 @@ class Baseline:
     silence: Silence = field(default_factory=Silence)
     denominators: Array = field(default_factory=lambda: np.empty(0))
     """By node, the last one that it gave, or NaN."""
+    volumes: Array = field(default_factory=lambda: np.empty(0))
+    """By node, the mean of those that it has learnt from."""
     ages: Array = field(default_factory=lambda: np.empty(0, np.int32))
     """By node, the periods since it came; high for those that were there from the start."""
     arrivals: Array = field(default_factory=lambda: np.zeros(2))
@@ -112,6 +114,7 @@ class Baseline:
         self.peaks.reindex(sources, targets)
         self.dips.reindex(sources, targets)
         self.denominators = taken(self.denominators, sources, np.nan)
+        self.volumes = taken(self.volumes, sources, np.nan)
         self.running = taken(self.running, sources)
         self.ages = taken(self.ages, sources, 0 if self.periods else control.revised)
         for past in self.past.values():
@@ -129,6 +132,14 @@ class Baseline:
     def dispersion(self, control: Control, reference: int, means: Array) -> Array:
         """That of counts with these means, the doubt about the levels included."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
+
+    def noise(self, control: Control, reference: int, row: Row, means: Array) -> Array:
+        """The dispersion that a row is judged by. Where reporting has just grown, a rate is taken
+        to be no more precise than it was, since nothing is known of those who are new."""
+        if not len(row.denominators):
+            return self.spreads[reference].of(control, means)
+        growth = np.fmax(1, row.denominators / self.volumes)
+        return np.asarray(self.spreads[reference].of(control, means / growth) * growth)
 
     def accept(self, nodes: Array, levels: Array) -> None:
         """Take these for the nodes' levels from now on."""

@@ -25,7 +25,8 @@ class Calibration:
     """What the map was like when simulation last began anew."""
     alarms: float = 0.0
     due: float = 0.0
-    """The recent periods in which an incident opened, and how many chance should have brought."""
+    """The recent periods in which an incident opened, counting half if it was borne out, and how
+    many chance should have brought."""
 
     def replicates_wanted(self, control: Control, extent: list[float], period: int) -> int:
         """A few each period keep up with slow change. If any of `extent` has doubled or halved,
@@ -50,6 +51,7 @@ class Calibration:
     def excuse(self, first: int, last: int) -> None:
         """Forget the periods that led up to an outbreak, now that later ones have borne it out."""
         kept = (self.periods < first) | (self.periods > last)
+        self.alarms = max(0.0, self.alarms - (last in self.periods) / 2)
         self.seen, self.periods = self.seen[kept], self.periods[kept]
 
 
@@ -92,7 +94,7 @@ class Bar:
 
     def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
         self._control, self._alpha = control, alpha
-        self._steer = max(1.0, (past.alarms + 1) / (past.due + control.tail_credit)) ** 2
+        self._steer = max(1.0, (past.alarms + 1) / (past.due + control.alarm_credit)) ** 2
         scores = np.sort(past.simulated, axis=0).astype(float)
         top = max(2, int(control.edge * len(scores)))
         edges, beyond = scores[-top - 1], scores[-top:] - scores[-top - 1]
@@ -110,9 +112,10 @@ class Bar:
         # The guard band keeps a growing outbreak from raising its own bar.
         self._seen = self._seen[: len(self._seen) - min(control.guard, len(self._seen) // 2)]
         if periods := len(self._seen):
-            rank = int(control.bulk * (periods - 1))
+            bulk = min(max(0.5, 1 - control.bulk[0] / periods), control.bulk[1])
+            rank = int(bulk * (periods - 1))
             real = np.partition(self._seen, rank, axis=0)[rank] * self._edges
-            usual = scores[int(control.bulk * (len(scores) - 1))]
+            usual = scores[int(bulk * (len(scores) - 1))]
             ratio = np.maximum((real + self._scales / 2) / (usual + self._scales / 2), 1)
             self.inflation = ratio ** (periods / (periods + control.model_credit / ratio))
 
@@ -163,5 +166,5 @@ class Bar:
         peaks = peaks[: len(peaks) - min(most, int((peaks + start > control.gross).sum()))]
         count, scale = len(peaks) + credit, 1.0
         for _ in range(2):
-            scale = float(np.minimum(peaks, scale * control.gross / 2).sum() + credit) / count
+            scale = float(np.minimum(peaks, scale * control.plausible).sum() + credit) / count
         return Tail(start, self._steer * count / (len(seen) + credit / share), scale, count)

@@ -60,7 +60,7 @@ class Common:
     def bias(self) -> Array:
         """What those estimates lack. Counts are skewed, so without their outliers they run low."""
         credit = 10.0
-        return np.asarray((self.fits[0] + credit) / (self.fits[1:] + credit))
+        return np.maximum(1, (self.fits[0] + credit) / (self.fits[1:] + credit))
 
     def learn_bias(self, control: Control, total: float, fitted: Array) -> None:
         self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, *fitted]
@@ -82,16 +82,19 @@ class Common:
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
         """The forecast, moved toward what the period shows. One node alone shows nothing."""
         spread = self.spread(FAST)
-        variance = ratio.variance / max(1.0, ratio.value / control.outlier)
+        variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
         gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
         return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)
 
-    def limits(self, control: Control, calendar: Calendar, outlook: Outlook) -> Array:
+    def limits(self, control: Control, calendar: Calendar, outlook: Outlook, ratio: Ratio) -> Array:
         """By reference, the highest level that is ordinary. A return to the usual one always is,
         and so is what this hour has brought on two of the last days, or on the only one."""
         reach = [math.exp(control.ordinary * math.sqrt(self.spread(r))) for r in (FAST, SLOW)]
         fast = max(outlook.forecast * reach[FAST], outlook.usual)
-        limits = np.array([fast, min(fast, outlook.usual * min(reach[SLOW], control.surge))])
+        # A few cases cannot tell a rise of all nodes from the outbreaks of one or two.
+        few = min(control.caution * ratio.variance * outlook.forecast / outlook.usual, 1e9)
+        rise = min(reach[SLOW], control.surge) ** (1 / (1 + few**2))
+        limits = np.array([fast, min(fast, outlook.usual * rise)])
         if not self.hours.size:
             return limits
         hour, day = self._place(calendar)

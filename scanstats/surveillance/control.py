@@ -37,8 +37,11 @@ class Control:
     """Whether a level is shrunk toward the neighbours', and not the whole graph's."""
     cycle_turns: float = 14
     """The days, weeks or years that a cycle remembers."""
-    ordinary: float = 2.5
+    ordinary: float = 3.5
     """A rise of all nodes together by more deviations than this is not explained away."""
+    caution: float = 8.0
+    """A period's own estimate of that rise is taken to have this many times its variance, since
+    an outbreak may be part of it."""
     surge: float = 3.0
     """So many times the reference is never ordinary, for the common level or an incident."""
     night: float = 0.3
@@ -63,6 +66,8 @@ class Control:
     """The periods that the dispersion of all nodes is worth to one."""
     jolt: float = 10
     """One period says no more of a variance than that it is this many times higher."""
+    persistent: float = 2.0
+    """A node that is this many deviations out, before or after a period, does not teach it."""
 
     # Candidates
     slow_reference: bool = True
@@ -82,16 +87,21 @@ class Control:
     first_replicates: int = 60
     edge: float = 0.1
     """The share of best scores that counts as their tail."""
-    bulk: float = 0.6
-    """The quantile at which real scores are compared with simulated ones."""
+    bulk: tuple[float, float] = (20, 0.9)
+    """Real scores are compared with simulated ones below so many of the highest, which may be
+    outbreaks, but at no quantile below the median or above this."""
     heavy: float = math.inf
     """Past about this surprise the tail is taken to be a power law, and no longer exponential."""
     tail_credit: float = 3
+    alarm_credit: float = 2
+    """So many alarms beyond those that are due do not yet raise the bar."""
     model_credit: float = 30
     """The real periods that simulation is worth."""
     gross: float = 10.0
     """A period whose chance by the model is below e to minus this is far beyond the tail."""
-    excused: tuple[float, float] = (1, 0.005)
+    plausible: float = 3.5
+    """No peak counts as further beyond the start of the tail than this many times its scale."""
+    excused: tuple[float, float] = (1, 0.008)
     """So many periods far beyond the tail, and this share of all, are taken for outbreaks."""
 
     # Outbreaks
@@ -99,6 +109,8 @@ class Control:
     """An incident resolves after this many periods in which its nodes do not stand out."""
     going_on: float = 2.7
     """The likelihood ratio, of nodes chosen beforehand, that chance passes once in 100."""
+    borne_out: float = 10.0
+    """With this much, a later period proves that an incident was no false alarm."""
     joining: float = 4.0
     """The same for a node that is new to an incident."""
     accepted: int = 26
@@ -107,5 +119,5 @@ class Control:
     """It has if its recent level is within these multiples of that over the whole stay."""
 
 
-FLOWS = Control(bulk=0.93, heavy=6.0, excused=(2, 0.01))
+FLOWS = Control(bulk=(0, 0.93), heavy=6.0, excused=(2, 0.01))
 """For counts of edge events, whose bursts are far wilder than their everyday noise suggests."""

@@ -152,7 +152,7 @@ def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, b
         row.common[reference] = common.corrected(control, outlook, row.ratio)
     common.note(row.calendar, float(row.common[SLOW]))
     if row.number >= control.warm_up:
-        limits = common.limits(control, row.calendar, outlook)
+        limits = common.limits(control, row.calendar, outlook, row.ratio)
         row.everywhere = bool(row.common[SLOW] > limits[SLOW])
         row.common[:] = np.minimum(row.common, limits)
 

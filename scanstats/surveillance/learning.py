@@ -63,6 +63,10 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
     common.levels.learn(row.for_common())
     count, mass = np.array(row.total)[:, None]
     teach(common.cycles, control, row.calendar, count, mass, np.array([common.noise]))
+    if len(row.denominators):
+        volumes = np.where(np.isnan(baseline.volumes), row.denominators, baseline.volumes)
+        volumes += taught * (row.denominators - volumes) / control.memories[1]
+        baseline.volumes = np.where(np.isnan(baseline.denominators), np.nan, volumes)
     if baseline.cycles:
         plain = taught * row.turned_out * (row.denominators if len(row.denominators) else 1.0)
         noise = baseline.spreads[SLOW].of(control, row.means(SLOW))
@@ -79,23 +83,28 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
 def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Row]) -> None:
     """The dispersion is not taught by a node that stands out just before the row or just after.
 
-    That may be an outbreak, whether or not it raised an alert. A burst of one period is no less a
-    sign of how wild counts can be, and as the row's own counts do not decide what is left out,
-    the estimate is not biased.
+    That may be an outbreak, whether or not it raised an alert, or the end of one. A burst of one
+    period is no less a sign of how wild counts can be, and as the row's own counts do not decide
+    what is left out, the estimate is not biased.
     """
     if not row.claimed:
         total = row.total[1] * row.outlook.forecast
         baseline.common.learn_errors(control, row.outlook, row.ratio, total)
 
-    def high(rows: list[Row]) -> Array:
-        means = sum(later.means(SLOW, row.levels[SLOW]) for later in rows)
-        noise = baseline.spreads[FAST].of(control, np.asarray(means) / len(rows))
-        most = ceiling(np.asarray(means), noise, control.ordinary)
-        return np.asarray(rows[0].reported | (sum(later.counts for later in rows) > most))
+    def far(rows: list[Row]) -> Array:
+        means = np.sum([later.means(SLOW, row.levels[SLOW]) for later in rows], axis=0)
+        noise = baseline.spreads[FAST].of(control, means / len(rows))
+        counts = np.maximum(sum(later.counts for later in rows), 0)
+        fall = 2 * (np.sqrt(means) - np.sqrt(counts)) / np.sqrt(noise)
+        low = (fall > control.persistent) & (control.surge * counts < means)
+        return np.asarray(
+            rows[0].reported | low | (counts > ceiling(means, noise, control.persistent))
+        )
 
     taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
-    taught &= ~high(after) if after else True
-    baseline.running, later = high([row]), (row, *after)[-1]
+    taught &= ~far(after) if after else True
+    taught &= ~row.reported if row.number < control.settled else True  # Nothing caps it yet.
+    baseline.running, later = far([row]), (row, *after)[-1]
     both = taught & later.taught & bool(after)
     counts = np.nan_to_num(row.lesson) if row.number < control.settled else row.counts
     for reference, spread in enumerate(baseline.spreads):

@@ -14,9 +14,10 @@ from graphvigil.scanstats.surveillance.windows import Windows
 
 
 def followed(
-    control: Control, windows: Windows, judge: Judge, nodes: Array, quiet: int
+    control: Control, windows: Windows, judge: Judge, nodes: Array, quiet: int, opened: int
 ) -> Found | None:
     """What has become of an incident's nodes, which last stood out `quiet` + 1 periods ago.
+    It `opened` in that period.
 
     The question is no longer whether there is a cluster anywhere, but whether these nodes are still
     high, and that needs far less evidence. Nodes that have not been high of late drop out.
@@ -44,6 +45,8 @@ def followed(
         )
         lately = windows.ratios(counts[nodes], means[nodes])
         nodes = nodes[lately + windows.ratios(news[nodes], levels[nodes]) > 1e-9]
+    if strongest > control.borne_out:
+        judge.borne_out(opened)
     p = judge.p_value_of(reference, len(nodes), windows.strength(reference, length, nodes))
     return Found(nodes, reference, length, p)
 
@@ -54,11 +57,14 @@ def beside(graph: Map, nodes: Array) -> Array:
 
 
 def joining(control: Control, windows: Windows, judge: Judge, found: Found, taken: Array) -> Array:
-    """The neighbours, not yet `taken`, to which an outbreak has spread."""
-    near = beside(windows.layout(found.length).links, found.nodes)
+    """The nodes within two hops, not yet `taken`, to which an outbreak has spread."""
+    links = windows.layout(found.length).links
+    near = beside(links, np.union1d(found.nodes, beside(links, found.nodes)))
     near = near[~taken[near]]
     counts, means = windows.adjusted(found.reference, found.length)
-    ratios = windows.ratios(counts[near], means[near]) / judge.inflation(found.reference)
+    ratios = windows.ratios(counts[near], means[near])
+    counts, means = windows.sums(found.reference, found.length)
+    ratios[counts[near] < control.surge**2 * means[near]] /= judge.inflation(found.reference)
     return np.asarray(near[ratios > control.joining + np.log(max(1, len(near)))])
 
 

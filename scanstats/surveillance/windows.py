@@ -134,12 +134,14 @@ class Windows:
                 own = np.where(row.reported, cells, np.maximum(row.counts, 0))
                 whole = whole + cells
                 if self._design.adjusted:
-                    own, cells = as_poisson(own, cells, spread.of(control, cells))
+                    noise = self._baseline.noise(control, reference, row, cells)
+                    own, cells = as_poisson(own, cells, noise)
                 sums = counts, means = counts + own, means + cells
                 if self._design.adjusted and periods in wanted.values():
                     lasting = (periods - 1) * spread.persistence * (1 - means / (whole + TINY))
                     levels = means / (1 + lasting)
-                    doubt = 1 + self._now.doubt * levels
+                    # The fitted dispersion already allows for so much doubt.
+                    doubt = 1 + np.maximum(0, self._now.doubt - spread.terms[2]) * levels
                     sums = as_poisson(counts / (1 + lasting), levels, doubt)
                 self._adjusted |= {(reference, n): sums for n in wanted if wanted[n] == periods}
         return self._adjusted[reference, length]

@@ -39,9 +39,8 @@ class Findings:
         members = [np.sort(self._roster.places_of(incident.nodes)) for incident in incidents]
         watched[np.concatenate([np.empty(0, int), *members])] = True
         for incident, own in zip(incidents, members, strict=True):
-            found = followed(control, windows, judge, own, incident.quiet)
-            if found and found.p_value:
-                judge.borne_out(int(settings.periods.holding(incident.opened)) - 1)
+            opened = int(settings.periods.holding(incident.opened)) - 1
+            found = followed(control, windows, judge, own, incident.quiet, opened)
             if found and not settings.model and not settings.max_radius:
                 spread = joining(control, windows, judge, found, taken | watched)
                 found = replace(found, nodes=np.union1d(found.nodes, spread))

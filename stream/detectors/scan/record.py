@@ -137,6 +137,7 @@ class BaselineRecord(Record):
     lateness: LatenessRecord
     silence: SilenceRecord
     denominators: Array
+    volumes: Array
     ages: Array
     arrivals: Array
     running: Array

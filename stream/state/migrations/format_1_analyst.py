@@ -85,6 +85,7 @@ def _baseline(old: Plain, rows: list[Plain], nodes: int, scan: ScanSettings) -> 
         },
         "silence": old["silence"],
         "denominators": np.full(nodes, np.nan),
+        "volumes": np.full(nodes, np.nan),
         "ages": np.full(nodes, _LONG_AGO, np.int32),
         "arrivals": np.zeros(2),
         "running": np.zeros(nodes, bool),

@@ -170,3 +170,16 @@ def test_a_stored_analyst_is_the_same_with_late_counts_and_an_open_incident():
     stored = record_of(analyst)
     assert stored.courses
     assert encoding.encode(record_of(analyst_of(stored))) == encoding.encode(stored)
+
+
+def test_an_outbreak_in_the_first_periods_of_given_baselines_blinds_nothing():
+    def day(number, **counts):
+        linked = (["a", "b"], np.array([[0, 1]])) if number else ([], np.empty((0, 2), int))
+        return Reading(number, counts | {"c": 1}, dict.fromkeys("abc", 1), *linked, True)
+
+    alerts = stepped([day(0, a=20, b=1), day(1, a=20, b=15), day(2, a=60, b=60)])[0]
+    assert [(a.status, "".join(a.nodes)) for a in alerts] == [
+        ("firing", "a"),
+        ("updated", "ab"),
+        ("updated", "ab"),
+    ]
