@@ -35,6 +35,19 @@ def table(path, rows):
     return path
 
 
+@pytest.mark.parametrize(
+    "options", [[], ["--group-by=b", "--having=count > 0"]], ids=["", "groups"]
+)
+def test_match(tmp_path, options):
+    rows = [("a", NAME, NAME, 1.7e9, 1200), (NAME, "c", "PAYS", 1.7e9 + 60, 1100.5)]
+    edges = table(tmp_path / "e.csv", [("source", "target", "type", "time", NAME), *rows])
+    arguments = "--edges", edges, "--template=a-->b-->c", "--within=1h", *options
+    with reported(tmp_path, "match", *arguments) as (page, result):
+        expect(page.locator("h2.sentence")).to_contain_text(result["matches"][0]["summary"])
+        assert all("inside" in drawn(page)[node] for node in ("a", NAME, "c"))
+        expect(page.get_by_role("cell", name="1100.5")).to_be_visible()
+
+
 @pytest.mark.parametrize("method", ["local", "uniform", "global"])
 def test_score(tmp_path, method):
     ids = ["a", "b", "c", "d", NAME]
