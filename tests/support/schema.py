@@ -1,25 +1,26 @@
 """The schema of the stored format, as text. Run this module to write that of a new format."""
 
+import importlib
+import pkgutil
 from pathlib import Path
 
 import msgspec
 from msgspec import inspect
 
+from graphvigil import stream
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.scan.tally import ENTRY
-from graphvigil.stream.engine.engine import EngineRecord
-from graphvigil.stream.engine.steps import Step
 from graphvigil.stream.events import batch
 from graphvigil.stream.records import Record
 from graphvigil.stream.state import store
-from graphvigil.stream.state.commit import HealthRecord
 
 FILE = Path(__file__).parents[1] / f"stream/state/schemas/format_{store.FORMAT}.txt"
 
 
 def records():
     """Every class of record, those of all kinds of detector included."""
-    assert {EngineRecord, HealthRecord, *Step.__args__, *(k.Stored for k in registry.kinds())}
+    for module in pkgutil.walk_packages(stream.__path__, f"{stream.__name__}."):
+        importlib.import_module(module.name)
     found = [kind for kind in Record.__subclasses__() if kind.__module__.startswith("graphvigil.")]
     return sorted(found, key=lambda kind: (kind.__name__, kind.__module__))
 
