@@ -28,8 +28,8 @@ class Detectors(Shape):
 class Boundaries(Shape):
     """The areas that the nodes stand for."""
 
-    outlines: dict[str, list[list[tuple[float, float]]]]
-    """By node, its rings."""
+    outlines: dict[str, list[list[list[float]]]]
+    """By node, its rings, whose points are an x and a y."""
     degrees: bool
     """Whether a point is a longitude and a latitude."""
 
