@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -52,10 +53,8 @@ class Chronicle:
         for alert in alerts:
             if reference := alert.evidence.get("reference"):
                 (self._slow.add if reference == "slow" else self._slow.discard)(alert.incident)
-        still_open, courses = self._analyst.incidents.open, {}
-        if incidents := {incident.name: incident for incident in (*before, *still_open)}:
-            cells = self._earlier | {row.period: _cells(row) for row in self._rows}
-            courses = {name: self._points(incident, cells) for name, incident in incidents.items()}
+        still_open = self._analyst.incidents.open
+        courses = self._courses(dict.fromkeys([*before, *still_open]))
         self._slow &= {incident.name for incident in still_open}
         return courses
 
@@ -97,17 +96,22 @@ class Chronicle:
             counts[place] = np.nan_to_num(after) + counts[place] * math.isnan(before)
         self._earlier |= {period: frozen(cells) for period, cells in copies.items()}
 
-    def _points(self, incident: Incident, cells: dict[int, Array]) -> list[Point]:
-        periods, nodes = self._settings.periods, self._analyst.roster.places_of(incident.told_nodes)
-        reference = SLOW if incident.name in self._slow else FAST
-        last, points = max(cells, default=0) - incident.quiet, []
-        for period, own in sorted(cells.items()):
-            sums = own[:, nodes[(nodes >= 0) & (nodes < own.shape[1])]].sum(axis=1, dtype=float)
-            start, observed = float(periods.start(period)), float(sums[_COUNTS])
-            raised = incident.began <= start and period <= last
-            known = None if math.isnan(observed) else observed
-            points.append(Point(start, known, round(float(sums[reference]), 6), raised))
-        return points
+    def _courses(self, incidents: Collection[Incident]) -> dict[str, list[Point]]:
+        """One period at a time, since each is as large as the graph."""
+        if not (incidents and self._rows):
+            return {}
+        members = {i: self._analyst.roster.places_of(i.told_nodes) for i in incidents}
+        courses, newest = {i.name: list[Point]() for i in incidents}, self._rows[-1].period
+        held = ((row.period, _cells(row)) for row in self._rows)
+        for period, cells in chain(self._earlier.items(), held):
+            start = float(self._settings.periods.start(period))
+            for incident, nodes in members.items():
+                sums = cells[:, np.sort(nodes[(nodes >= 0) & (nodes < cells.shape[1])])].sum(axis=1)
+                observed = None if math.isnan(sums[_COUNTS]) else float(sums[_COUNTS])
+                expected = round(float(sums[SLOW if incident.name in self._slow else FAST]), 6)
+                raised = incident.began <= start and period <= newest - incident.quiet
+                courses[incident.name].append(Point(start, observed, expected, raised))
+        return courses
 
 
 def _cells(row: Row) -> Array:
