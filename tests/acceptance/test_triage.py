@@ -166,6 +166,17 @@ def test_two_peoples_notes_outlast_an_undo(page, api, browser):
     )
 
 
+def test_a_note_from_elsewhere_leaves_the_picture_and_the_typing_alone(page, api):
+    path = visit(page, api, opened(api, ("drawn", "once")))
+    canvas = page.locator(".network canvas").first.element_handle()
+    page.get_by_label("Note", exact=True).press_sequentially("half a")
+    api("POST", f"{path}/notes", 201, json={"note": "from elsewhere"})
+    expect(page.locator(".timeline")).to_contain_text("from elsewhere")
+    page.keyboard.type(" thought")
+    expect(page.get_by_label("Note", exact=True)).to_have_value("half a thought")
+    assert canvas.evaluate("(c) => c.isConnected")
+
+
 def test_a_cluster_shows_its_whole_course_in_the_configured_zone(page, api):
     visit(page, api, of_node(api, triage.HOT[0], detector="fever"))
     bars, canvas = charted(page), page.locator(".chart canvas")

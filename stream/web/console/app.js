@@ -5,7 +5,7 @@
 
 import { follow, token } from "./api.js";
 import { detectorPage, detectorsPage } from "./detectors.js";
-import { address, aside, card, empty, h, present } from "./dom.js";
+import { address, aside, card, empty, fill, h, present } from "./dom.js";
 import { redraw } from "./drawing.js";
 import { incidentPage } from "./incident.js";
 import { incidentsPage } from "./incidents.js";
@@ -44,7 +44,7 @@ function open() {
       notice.textContent = "";
       signOut.hidden = token.get() == null;
       if (shown !== (shown = JSON.stringify(data)))
-        keepingFocus(() => body.replaceChildren(...present(page.render(data))));
+        keepingFocus(() => fill(body, page.render(data)));
     } catch (error) {
       if (refresh !== update) return;
       if (error.status === 401) return askForToken();

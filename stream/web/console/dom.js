@@ -17,6 +17,22 @@ export function h(tag, attributes = {}, ...children) {
 export const present = (...children) =>
   children.flat(Infinity).filter((child) => child !== false && child != null);
 
+/** Makes those an element's children. One that it already has is not touched, and so keeps what the
+ * reader has done to it. */
+export function fill(parent, ...children) {
+  const wanted = present(children);
+  for (const child of [...parent.childNodes]) if (!wanted.includes(child)) child.remove();
+  for (const [i, child] of wanted.entries())
+    if (parent.childNodes[i] !== child) parent.insertBefore(child, parent.childNodes[i] ?? null);
+  return parent;
+}
+
+/** `build`, but it gives the same elements again for as long as its arguments are equal. */
+export function steady(build) {
+  let key, built;
+  return (...given) => (key === (key = JSON.stringify(given)) ? built : (built = build(...given)));
+}
+
 export const card = (title, ...children) =>
   h("section", { class: "card" }, title && h("h2", {}, title), children);
 

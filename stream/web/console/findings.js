@@ -116,10 +116,10 @@ export function matchTable(matches) {
 }
 
 /** The counts span the last `window` periods. `by_node` has an incident's strongest cluster.
- * With `boundaries`, the nodes are drawn as their outlines. `asOf` says when they were counted. */
+ * With `boundaries`, the nodes are drawn as their outlines. */
 export function clusterFinding(
   picture,
-  { window = 1, began, ended, by_node, zone, asOf } = {},
+  { window = 1, began, ended, by_node, zone } = {},
   boundaries = null,
 ) {
   const map = isMapped(picture);
@@ -162,11 +162,7 @@ export function clusterFinding(
         `Observed against expected${scope}`,
         countsChart(picture.series, { began, ended, zone }),
       ),
-    card(
-      window > 1 ? `By node, over ${window} periods` : "By node",
-      table(columns, inside),
-      asOf != null && aside("The picture and this table are as of ", asOf, "."),
-    ),
+    card(window > 1 ? `By node, over ${window} periods` : "By node", table(columns, inside)),
   );
 }
 

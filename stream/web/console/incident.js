@@ -12,19 +12,23 @@ import {
   nodeNames,
   number,
   plural,
+  steady,
   table,
   time,
 } from "./dom.js";
 import { caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { isOfRule, onlySome, ruleFinding } from "./rules.js";
 import { statusBadge } from "./status.js";
-import { lastNote, timeline, triage } from "./triage.js";
+import { timeline, triage } from "./triage.js";
 
 const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node changed" };
+/** A change in these must not have the pictures drawn anew. */
+const UNDRAWN = { acknowledged: null, note: null, notes: null, verdict: null };
 
 export function incidentPage(parameters, refresh) {
   const path = `incidents/${encodeURIComponent(parameters.get("id") || "-")}`;
   const { controls, reached } = triage(path, refresh);
+  const finding = steady((incident) => ({ subgraph, cluster, health })[incident.kind](incident));
   return {
     title: "Incident",
     async load() {
@@ -36,8 +40,9 @@ export function incidentPage(parameters, refresh) {
       origin(incident),
       merges(incident),
       h("h1", { class: "sentence" }, incident.summary),
-      card(null, controls(incident), lastNote(incident)),
-      { subgraph, cluster, health }[incident.kind](incident),
+      controls(incident),
+      incident.course != null && wholeCourse(incident),
+      finding({ ...incident, ...UNDRAWN, course: incident.course != null }),
       card("Timeline", timeline(incident)),
     ],
   };
@@ -85,7 +90,9 @@ function times(incident) {
   return {
     Opened: time(opened, timezone),
     "Shown as of":
-      !incident.course && history.some((alert) => alert.status === "updated") && asOf(incident),
+      incident.kind !== "cluster" &&
+      history.some((alert) => alert.status === "updated") &&
+      asOf(incident),
     [merged_into ? "Merged" : "Resolved"]: status === "resolved" && time(last, timezone),
   };
 }
@@ -141,10 +148,8 @@ function subgraph(incident) {
 function cluster(incident) {
   const { evidence, picture, score, node_count, course, timezone: zone } = incident;
   const own = Object.keys(evidence.by_node).length;
-  const shown = { ...evidence, zone, asOf: asOf(incident) };
   return [
-    course != null && wholeCourse(incident),
-    course != null && h("h2", {}, "At its last alert, ", asOf(incident)),
+    h("h2", {}, "At its last alert, ", asOf(incident)),
     own < node_count &&
       aside(
         `These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`,
@@ -158,7 +163,11 @@ function cluster(incident) {
     }),
     evidence.at_size_limit === true &&
       aside("The cluster is at its size limit, so the outbreak may be wider."),
-    clusterFinding(course ? { ...picture, series: null } : picture, shown, boundaries),
+    clusterFinding(
+      course ? { ...picture, series: null } : picture,
+      { ...evidence, zone },
+      boundaries,
+    ),
     evidence.cases != null && caseList(evidence.cases, evidence.new_cases, evidence.case_count),
   ];
 }

@@ -142,7 +142,7 @@ function filters(query, changed) {
     "label",
     {},
     "Node",
-    h("input", { name: "node", type: "search", value: query.node, placeholder: "Its whole id" }),
+    h("input", { name: "node", type: "search", value: query.node, placeholder: "Its id" }),
   );
   return h(
     "form",

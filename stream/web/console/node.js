@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { countsChart } from "./charts.js";
-import { aside, card, cell, facts, h, nodeNames, plural, table } from "./dom.js";
+import { aside, card, cell, facts, fill, h, nodeNames, plural, steady, table } from "./dom.js";
 import { firingFirst, incidentLists } from "./incidents.js";
 import { network } from "./network.js";
 
@@ -13,16 +13,17 @@ export function nodePage(parameters, refresh) {
   const id = parameters.get("id");
   /** The last neighbour of each page before the one that is shown. */
   const passed = [];
-  let drawn = {};
+  const [left, right] = [h("div"), h("div")];
+  const both = h("div", { class: "split" }, left, right);
 
-  /** New counts must not undo what the reader has done to the drawing. */
-  function neighbourhood(picture) {
-    const key = JSON.stringify(picture);
+  const neighbourhood = steady((picture, degree) => {
     const legend = { inside: "This node", nearby: "Its neighbours" };
-    if (drawn.key !== key)
-      drawn = { key, figure: network(picture, {}, "The node and its neighbours", legend) };
-    return drawn.figure;
-  }
+    return card(
+      "Neighbourhood",
+      network(picture, {}, "The node and its neighbours", legend),
+      degree >= DRAWN && aside(`${DRAWN - 1} of its neighbours are drawn.`),
+    );
+  });
 
   function neighbourList({ neighbours, count, next }, page) {
     const button = (text, turn) =>
@@ -47,30 +48,21 @@ export function nodePage(parameters, refresh) {
       ["Name", ([name]) => name],
       ["Value", ([, value]) => cell(value)],
     ];
-    return h(
-      "div",
-      { class: "split" },
-      h(
-        "div",
-        {},
-        card(
-          "Neighbourhood",
-          neighbourhood(node.neighbourhood),
-          node.degree >= DRAWN && aside(`${DRAWN - 1} of its neighbours are drawn.`),
-        ),
-        near.count > 0 && neighbourList(near, page),
-      ),
-      h(
-        "div",
-        {},
-        attributes.length > 0 && card("Attributes", table(columns, attributes)),
-        node.counts
-          .filter(({ periods }) => periods.length)
-          .map((counts) =>
-            card(`Counts of ${counts.detector}`, countsChart(counts, { zone: counts.timezone })),
-          ),
-      ),
+    fill(
+      left,
+      neighbourhood(node.neighbourhood, node.degree),
+      near.count > 0 && neighbourList(near, page),
     );
+    fill(
+      right,
+      attributes.length > 0 && card("Attributes", table(columns, attributes)),
+      node.counts
+        .filter(({ periods }) => periods.length)
+        .map((counts) =>
+          card(`Counts of ${counts.detector}`, countsChart(counts, { zone: counts.timezone })),
+        ),
+    );
+    return both;
   }
 
   return {

@@ -62,7 +62,7 @@ function edgeTable(edges, named, zone) {
     ...names.slice(0, COLUMNS).map((name) => [name, (edge) => value(edge, name), "value"]),
     names.length > COLUMNS && ["More", rest],
   ];
-  return table(columns.filter(Boolean), edges);
+  return table(columns.filter(Boolean), edges, "wide");
 }
 
 export const onlySome = (shown, all) =>

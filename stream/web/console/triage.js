@@ -1,7 +1,7 @@
 // What people do about an incident, and the timeline of that and of its alerts.
 
 import { send } from "./api.js";
-import { address, badge, h, time } from "./dom.js";
+import { address, badge, card, fill, h, steady, time } from "./dom.js";
 import { VERDICTS } from "./status.js";
 
 /** Returns `controls(incident)`, and `reached`, to call whenever the service has answered.
@@ -54,8 +54,7 @@ export function triage(path, refresh) {
     h("button", { id: "add" }, "Add note"),
   );
 
-  function controls({ acknowledged, verdict: given }) {
-    const seen = acknowledged != null;
+  const buttons = steady((seen, given) => {
     const verdicts = Object.entries(VERDICTS).map(([verdict, text]) =>
       button(verdict, text, ["PUT", "verdict", { verdict }], {
         "aria-pressed": `${verdict === given}`,
@@ -64,28 +63,27 @@ export function triage(path, refresh) {
     return [
       h(
         "div",
-        { class: "triage" },
-        h(
-          "div",
-          { class: "row" },
-          button(
-            "acknowledge",
-            seen ? "✓ Acknowledged" : "Acknowledge",
-            ["PUT", "acknowledgement"],
-            { class: !seen && "primary", disabled: seen },
-          ),
-          seen && button("undo", "Undo", ["DELETE", "acknowledgement"]),
-        ),
-        h(
-          "div",
-          { class: "row", role: "group", "aria-label": "Verdict" },
-          verdicts,
-          given != null && button("withdraw", "Clear", ["DELETE", "verdict"]),
-        ),
-        form,
+        { class: "row" },
+        button("acknowledge", seen ? "✓ Acknowledged" : "Acknowledge", ["PUT", "acknowledgement"], {
+          class: !seen && "primary",
+          disabled: seen,
+        }),
+        seen && button("undo", "Undo", ["DELETE", "acknowledgement"]),
       ),
-      problem,
+      h(
+        "div",
+        { class: "row", role: "group", "aria-label": "Verdict" },
+        h("span", { class: "muted spare" }, "Verdict"),
+        verdicts,
+        given != null && button("withdraw", "Clear", ["DELETE", "verdict"]),
+      ),
     ];
+  });
+  const [whole, bar] = [card(), h("div", { class: "triage" })];
+
+  function controls(incident) {
+    fill(bar, buttons(incident.acknowledged != null, incident.verdict), form);
+    return fill(whole, bar, problem, lastNote(incident));
   }
 
   function reached() {
@@ -102,7 +100,7 @@ const said = ({ author, note }) => [
 ];
 
 /** Whoever takes an incident over should not have to scroll for it. */
-export function lastNote({ notes, timezone }) {
+function lastNote({ notes, timezone }) {
   const last = notes.find(({ note }) => note);
   return (
     last &&
