@@ -29,15 +29,18 @@ def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
     )
 
 
-def of_nodes(live: LiveGraph, ids: Iterable[str], attributes: Iterable[str]) -> Picture:
-    """Those of some nodes that are still there, without their edges."""
-    nodes = [live.numbers[node] for node in ids if node in live.numbers]
+def of_pairs(
+    live: LiveGraph, pairs: Iterable[tuple[str, str]], attributes: Iterable[str]
+) -> Picture:
+    """Some edges, which may have gone since, as far as their nodes are still known."""
+    edges = sorted({(min(pair), max(pair)) for pair in pairs if live.numbers.keys() >= {*pair}})
+    nodes = [live.numbers[node] for node in sorted({node for pair in edges for node in pair})]
     shown, degrees = sorted(attributes)[:ATTRIBUTES], live.edges.adjacency.degrees
     entries = [
         {"id": live.ids[n], **facts_of(live, n, shown), "inside": True, "degree": int(degrees[n])}
         for n in nodes
     ]
-    return {"nodes": entries, "edges": []}
+    return {"nodes": entries, "edges": [list(pair) for pair in edges]}
 
 
 def of_cluster(

@@ -120,5 +120,5 @@ class Alerting:
         return f"{evidence.in_words(report.examples[0])}.{more}", found
 
     def _draw(self, _: Collection[str], found: dict[str, Any]) -> pictures.Picture:
-        nodes = dict.fromkeys(node for match in found["matches"] for node in match["nodes"])
-        return pictures.of_nodes(self._graph, nodes, self._rule.template.attributes)
+        pairs = ((e["source"], e["target"]) for match in found["matches"] for e in match["edges"])
+        return pictures.of_pairs(self._graph, pairs, self._rule.template.attributes)

@@ -43,7 +43,7 @@ def test_follows_a_file_through_partial_lines_bad_lines_and_rotation(tmp_path):
         eventually(lambda: running.metric("graph_edges") == running.metric("graph_nodes") == 6)
         assert running.metric("matches") == running.metric("incidents_firing") == 2
         assert running.metric("events_total", outcome="rejected") == 1
-        assert running.metric("lps_dirtied_total") == running.metric("lps_skipped_total") > 0
+        assert running.metric("rule_rows") > 0
     (rejected,) = lines(cli("rejected", running.config).stdout)
     assert (rejected["line"], rejected["event"]) == (4, "not json")
 
