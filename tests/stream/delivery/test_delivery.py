@@ -105,7 +105,7 @@ def test_dead_receivers_delay_nobody_show_in_the_metrics_and_leak_no_secret(tmp_
         ({"nodes": ["a1", "x"]}, ["firing a", "resolved a"]),
         ({"labels": "db"}, ["firing b"]),
         ({"statuses": "resolved", "kinds": "subgraph"}, ["resolved a"]),
-        ({"min_score": 0.1}, []),
+        ({"min_score": 1.5}, []),
         ({"detectors": "graphvigil"}, []),
     ],
 )

@@ -70,6 +70,7 @@ def ordered(events):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(st.integers(0, 10**6))
+@pytest.mark.slow
 def test_strays_are_set_aside_and_the_alerts_are_those_of_the_clean_stream(seed):
     events = clean(28)
     mixed, strays = with_strays(seed, events)

@@ -93,6 +93,7 @@ def test_an_event_that_cannot_be_applied_is_named_and_kept(tmp_path):
         assert api.get("rejected", after=page["last"])["rejected"] == []
 
 
+@pytest.mark.slow
 def test_acknowledged_events_outlive_a_kill_and_count_once(tmp_path):
     count = {"op": "count", "node": "a", "time": 0}
     running = Running(tmp_path, {"detectors": OUTBREAK})
