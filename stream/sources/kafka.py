@@ -29,6 +29,7 @@ from graphvigil.stream.sources.registry import Registry
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY = 0.1
+_DECODE_FOR = 0.1
 _COMMIT_EVERY = 5.0
 _STALLED = 5.0
 """A partition whose unread records do not come for this long holds back only the periods."""
@@ -173,7 +174,7 @@ class KafkaSource(Source):
     def _push(self, reading: _Reading, now: float) -> bool:
         """Hand on the records whose schemas are there, but not for so long that all else waits."""
         pushed = False
-        while reading.held and not (pushed and time.time() > now + _WATCH_EVERY):
+        while reading.held and not (pushed and time.time() >= now + _DECODE_FOR):
             if self._registry and not self._registry.ready(reading.held[0]):
                 break
             reading.partition.push(records := reading.held.popleft(), now)

@@ -8,6 +8,7 @@ import sys
 
 from graphvigil.cli import main
 from graphvigil.stream.delivery.subscriber import Subscriber
+from graphvigil.stream.kafka import batches
 from graphvigil.stream.service import jobs, loop
 from graphvigil.stream.sources import kafka
 from graphvigil.stream.sources.memory import Memory
@@ -44,8 +45,7 @@ def _doom(step, nth):
 if __name__ == "__main__":
     # Many small commits and checkpoints, so that a short stream has all kinds.
     loop._COMMIT_EVERY, loop._LEAST_DEBT, loop._DEBT_TIMES = 0.02, 0.1, 3
-    plain = kafka.kafka.consumer
-    kafka.kafka.consumer = lambda broker, **o: plain(broker, **o | {"max_poll_records": 1})
+    batches._RUN, kafka._DECODE_FOR = 100, 0.0
     if sys.argv[1] in STEPS | OF_ROWS:
         _doom(sys.argv[1], int(sys.argv[2]))
     main(sys.argv[3:])
