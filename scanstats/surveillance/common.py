@@ -60,7 +60,7 @@ class Common:
     def bias(self) -> Array:
         """What those estimates lack. Counts are skewed, so without their outliers they run low."""
         credit = 10.0
-        return np.maximum(1, (self.fits[0] + credit) / (self.fits[1:] + credit))
+        return np.asarray(np.maximum(1, (self.fits[0] + credit) / (self.fits[1:] + credit)))
 
     def learn_bias(self, control: Control, total: float, fitted: Array) -> None:
         self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, *fitted]
