@@ -75,12 +75,9 @@ class Windows:
         control, model, limit = design.control, question.model, question.limit
         self.of_rates, self._now = model.of_rates, baseline.now
         self.lengths, self.period = question.lengths, rows[-1].period
-        self.rows = [
-            row
-            for row in rows
-            if self.period - row.period < self.lengths[-1]
-            and (row.is_scanned(control) or design.source == "population")
-        ] or [rows[-1]]
+        earlier = (row for row in rows[:-1] if self.period - row.period < self.lengths[-1])
+        usable = (r for r in earlier if r.is_scanned(control) or design.source == "population")
+        self.rows = [*usable, rows[-1]]
         learnt = design.adjusted and design.source == "learnt"
         self._floor = control.night * (learnt and len(design.rhythm.cycles) > 1)
         self.references = 1 + (learnt and control.slow_reference)

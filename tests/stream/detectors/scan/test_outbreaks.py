@@ -183,3 +183,20 @@ def test_an_outbreak_in_the_first_periods_of_given_baselines_blinds_nothing():
         ("updated", "ab"),
         ("updated", "ab"),
     ]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["learnt", "given"])
+@pytest.mark.parametrize("seed", range(4))
+def test_gaps_in_the_first_periods_stop_nothing(seed, given):
+    random, periods = np.random.default_rng(seed), list(readings(steady(24)))
+    for day, reading in enumerate(periods):
+        late = [Amendment(day - 2, "14", math.nan, 1.0)] * (random.random() < 0.3)
+        counts = reading.counts if day != 1 and (day in (0, 2) or random.random() < 0.6) else {}
+        baselines = dict.fromkeys(counts, 20.0) if given else {}
+        vouched = bool(seed % 2 and not counts)
+        periods[day] = replace(
+            reading, counts=counts, baselines=baselines, amendments=late, vouched=vouched
+        )
+    analyst = stepped(periods, period="1h")[1]
+    assert analyst.baseline.rows[-1].period == 23
+    assert np.isfinite(analyst.baseline.levels.sums).all()
