@@ -94,8 +94,9 @@ def test_a_search_gives_the_closest_first(tmp_path):
 def test_a_course_has_the_counts_as_sent_through_a_restart_and_a_late_count(tmp_path):
     events = noisy(range(56), range(40, 46))
     late = count("c", 33 * DAY, value=3)
+    passing = [count(n, 0, value=0) for n in range(30)]  # so that the others' places will change
     with serving(tmp_path, detectors=OUTBREAK, horizon="30d") as api:
-        api.post(PATH + events[: 8 * 38])
+        api.post(PATH + passing + events[: 8 * 38])
     with serving(tmp_path, detectors=OUTBREAK, horizon="30d") as api:
         api.post(events[8 * 38 : 8 * 45])
         assert course_until(api, 43)["raised"][-5:] == [False, True, True, True, True]
