@@ -149,7 +149,7 @@ function cluster(incident) {
   const { evidence, picture, score, node_count, course, timezone: zone } = incident;
   const own = Object.keys(evidence.by_node).length;
   return [
-    h("h2", {}, "At its last alert, ", asOf(incident)),
+    h("h2", {}, "When it last fired or updated, ", asOf(incident)),
     own < node_count &&
       aside(
         `These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`,

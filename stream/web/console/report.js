@@ -38,7 +38,7 @@ function match({ result: { match_count, matches, hubs } }) {
         h("h2", { class: "sentence" }, `${noun} ${i + 1}: ${each.summary}`),
         ruleFinding([each]),
       ]),
-    card(`The first ${matches.length}`, table(columns, matches)),
+    card(`The first ${matches.length}`, table(columns, matches, "wide")),
   ];
 }
 
