@@ -63,7 +63,9 @@ class Merger:
             partition.end(now)
         latest = max((partition.front for partition in partitions), default=NOWHERE)
         if latest > self._shown[-1][1]:
-            self._moved_at = now if latest.time > self._shown[-1][1].time else self._moved_at
+            if latest.time > self._shown[-1][1].time:  # it moved now, unless before a restart
+                before = [p.resumed for p in partitions if p.resumed]
+                self._moved_at = min([now, *(c.at for c in before if c.front.time == latest.time)])
             self._shown.append((now, latest))
             self._thin_out(now)
         going = [partition for partition in partitions if not (ended or partition.ended)]
@@ -72,6 +74,8 @@ class Merger:
         batch = _merged([partition.take(bound) for partition in partitions])
         if len(batch):
             self._reached = max(self._reached, float(batch["place"][-1]))
+            for partition in partitions:
+                partition.reached = self._reached
         waiting = any(partition.waiting for partition in partitions)
         # The wall clock moves only a stream whose last event was fresh. It keeps that delay.
         if going and not waiting and self._moved_at - latest.time <= NEAR + grace:

@@ -1,5 +1,6 @@
 """One ordered input, such as a Kafka partition or a file, on its way to being merged."""
 
+import logging
 import math
 from bisect import bisect_right
 from collections import deque
@@ -13,9 +14,12 @@ import numpy as np
 from graphvigil.kernels import Array, kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
+from graphvigil.stream.events.times import format_time
 from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
 from graphvigil.stream.sources.strays import Screen, Supply
+
+log = logging.getLogger(__name__)
 
 NOWHERE = Place(-math.inf, 0)
 _REST_APPLIED = "; the record's other events were applied"
@@ -37,7 +41,13 @@ class Partition:
         self.reachable, self.ended = True, False
         self.siblings: Sequence[Partition] = ()
         """The partitions of its topic."""
-        self._screen = Screen(settings.grace, settings.horizon)
+        self.reached = -math.inf
+        """How far the events of all partitions have been released."""
+        self.resumed: Committed | None = None
+        """Where it went on from."""
+        disorder = max([settings.grace, *(scan.grace or 0.0 for scan in settings.scans)])
+        self._screen = Screen(settings.grace, disorder, settings.horizon)
+        self._announced = math.nan
         self._held: tuple[Batch, Array] | None = None
         """The events whose time is still in doubt, those after them, and which had no time."""
 
@@ -76,6 +86,12 @@ class Partition:
         """Note that nothing was left to read at some time."""
         self._judge(now, Supply.LIVE)
         self.drained_at = at
+        if self._held and not self._held[1][0] and self._held[0]["time"][0] != self._announced:
+            self._announced = float(self._held[0]["time"][0])
+            log.info(
+                "%s: an event of %s is far ahead of those before it, and waits for the next.",
+                *(self.name, format_time(self._announced)),
+            )
 
     def end(self, now: float) -> None:
         """Note that no event will follow those that it has."""
@@ -136,7 +152,7 @@ class Partition:
             return
         (batch, untimed), self._held = self._held, None
         beside = max((other.front.time for other in self.siblings), default=-math.inf)
-        count = self._screen.judge(batch, untimed, now, beside, supply)
+        count = self._screen.judge(batch, untimed, now, beside, self.reached, supply)
         offsets = batch["offset"]
         while 0 < count < len(batch) and offsets[count - 1] == offsets[count]:
             count -= 1  # the events of one record stay together
@@ -213,7 +229,7 @@ class RecordPartition(Partition):
 
     def resume(self, committed: Committed) -> None:
         """Go on from where a commit left it."""
-        self.front = committed.front
+        self.front, self.resumed = committed.front, committed
         self._screen.restore(committed.front.time, committed.pace)
 
     def push(

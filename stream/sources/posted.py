@@ -69,7 +69,7 @@ class PostedSource(Source):
             log.warning(
                 "Posted events without a `time` close no period while the sources are in the past."
             )
-        self.partitions = [self._partition]
+        self.partitions, self._partition.reached = [self._partition], self._reached()
         self._partition.push(records, now, batch, stamps=leads, more=False)
         self._partition.end(now)  # its sender waits to hear of each event, so none is held
 

@@ -2,9 +2,11 @@
 
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import batch_of
-from graphvigil.stream.events.schema import Heartbeat, Node
+from graphvigil.stream.events.schema import Edge, Heartbeat, Node
 from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Merger
-from graphvigil.stream.sources.partition import Partition
+from graphvigil.stream.sources.partition import Partition, RecordPartition
+from graphvigil.stream.sources.positions import Committed, Place, Position
+from graphvigil.stream.sources.strays import PaceRecord
 
 NOW = 1e9
 SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}])
@@ -57,6 +59,23 @@ def test_the_wall_clock_moves_only_a_stream_near_the_present():
         merging.release(NOW)
         release = merging.release(NOW + 100)
         assert release.complete == release.until == expected
+
+
+def test_the_wall_clock_goes_on_moving_it_after_a_restart():
+    merging = Merging([])
+    partition = merging.partitions[0] = RecordPartition("f", "f", SETTINGS, None, None)
+    partition.resume(Committed(Position(1, 1, ""), Place(NOW - 20, 0), PaceRecord(0, 0, 0), NOW))
+    assert merging.release(NOW + 5000).until == NOW - 20 + 5000 - PATIENCE
+
+
+def test_one_event_of_a_new_partition_does_not_run_away_from_the_others():
+    merging = Merging([1, 5], [])
+    merging.release(NOW)
+    merging.release(NOW + PATIENCE)
+    edge = Edge(source="a", target="b", time=1e6)
+    merging.partitions[1].add(batch_of([edge]), NOW, more=False)
+    release = merging.release(NOW + 2 * PATIENCE)
+    assert (times_of(release), release.until) == ([1e6], 5)
 
 
 def test_neither_a_time_ahead_of_the_clock_nor_an_untimed_node_runs_the_watermark_on():

@@ -168,3 +168,90 @@ def test_a_stream_of_one_node_is_not_held_up_behind_its_stray():
     monitor.feed(count("a", START + 30 * HOUR))
     assert [event for event, _ in monitor.rejected] == [stray]
     assert engine_of(monitor).clock.reached == START + 30 * HOUR
+
+
+def hourly(hours=36):
+    return [
+        count(f"n{n}", START + hour * HOUR, value=30 if (hour, n) == (30, 3) else 2, baseline=2)
+        for hour in range(hours)
+        for n in range(10)
+    ]
+
+
+def untimed(a, b):
+    return {"op": "edge", "source": a, "target": b}
+
+
+@pytest.mark.parametrize(
+    "strays",
+    [
+        [untimed("n1", "n2"), untimed("n4", "n5")],
+        [edge("n1", "n2", START + YEAR), edge("n4", "n5", START + YEAR + DAY)],
+        [{"op": "node", "id": "z", "attrs": {}, "time": START + YEAR + i} for i in range(12)],
+    ],
+)
+def test_strays_of_a_rare_kind_do_not_bear_each_other_out(strays):
+    mixed = hourly()
+    for i, stray in enumerate(strays):
+        mixed.insert(150 + 15 * i, stray)
+    alerts, rejected = monitored(mixed)
+    assert (clusters(alerts), rejected) == (clusters(monitored(hourly())[0]), strays)
+
+
+def test_a_rare_event_that_is_early_does_not_expire_the_edges_before_their_time():
+    def node(name, time):
+        return {"op": "node", "id": name, "attrs": {"x": 1}, "time": time}
+
+    events = [edge(f"a{i % 50}", f"b{i % 47}", START + 10 * i) for i in range(500)]
+    events[360:360] = [node(name, START + HOUR) for name in "pqr"]
+    events[151:151] = [edge(a, b, START + 1500) for a, b in ("xy", "yz", "zx")]
+    events.insert(100, node("early", START + 1000 + HOUR))
+    rule = {"name": "d", "subgraph": {"template": "triangle", "alert": "any-match"}}
+    monitor = Monitor({"graph": {"edge_ttl": "5m"}, "detectors": [rule]})
+    assert sorted((monitor.feed(events) + monitor.finish())[0]["nodes"]) == ["x", "y", "z"]
+
+
+def test_a_rare_feed_that_keeps_ahead_of_the_others_is_applied():
+    events = hourly()
+    for at in range(340, 20, -10):
+        events.insert(at, edge(f"p{at}", f"q{at}", events[at]["time"] + DAY))
+    alerts, rejected = monitored(events)
+    assert (clusters(alerts), rejected) == (clusters(monitored(hourly())[0]), [])
+
+
+def test_a_map_without_times_may_come_before_a_history():
+    pairs = [(f"n{i}", f"n{i + 1}") for i in range(9)]
+    alerts, rejected = monitored([untimed(*pair) for pair in pairs] + hourly())
+    dated = monitored([edge(*pair, START) for pair in pairs] + hourly())[0]
+    assert rejected == []
+    assert clusters(alerts) == clusters(dated) != []
+
+
+@pytest.mark.parametrize(("step", "block"), [(HOUR, 24), (DAY, 7)])
+def test_nodes_may_each_send_a_stretch_of_their_past_in_turn(step, block):
+    events = [
+        count(node, START + (turn * block + i) * step)
+        for turn in range(4)
+        for node in NODES
+        for i in range(block)
+    ]
+    assert monitored(events, [{"name": "d", "scan": {"stream": "cases"}}])[1] == []
+
+
+@pytest.mark.parametrize(
+    "strays",
+    [
+        [count("n9", START + YEAR), count("n9", START + YEAR + 1)],
+        [{"op": "heartbeat", "time": START + YEAR}],
+    ],
+)
+def test_nor_do_strays_move_time_that_come_one_by_one(strays):
+    events = hourly()
+    alerts, rejected = monitored(events[:200] + strays + events[200:], at_a_time=1)
+    assert (clusters(alerts), rejected) == (clusters(monitored(events)[0]), strays)
+
+
+def test_nor_does_one_that_comes_before_the_stream_has_a_pace():
+    events = hourly()
+    alerts, _ = monitored([*events[:30], count("n9", START + YEAR), *events[30:]], at_a_time=1)
+    assert clusters(alerts)[0] == clusters(monitored(events)[0])[0]
