@@ -39,7 +39,10 @@ class _Compiling(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.said:
             self.said = True
-            log.info("Compiling for this machine. It takes about a minute, and only this once.")
+            log.info(
+                "Compiling what this command needs, which can take two minutes. "
+                "The result is kept for later runs."
+            )
 
     def on_end(self, _: object) -> None:
         pass

@@ -117,7 +117,7 @@ class Listing:
             summary = (
                 f"{ids[blamed]} is most to blame that the edges around "
                 f"{', '.join(self.ids(match.nodes))} defy the attributes{self.chiefly(slot)}: "
-                f"{len(found.unexpected)} are unexpected and {len(found.missing)} missing."
+                f"{len(found.unexpected)} unexpected and {len(found.missing)} missing."
             )
             own = found.unexpected[(found.unexpected == blamed).any(axis=1)]
             if len(own) and not np.isin(blamed, listed):
