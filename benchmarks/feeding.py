@@ -62,7 +62,7 @@ def replay():
     with tempfile.TemporaryDirectory() as name:
         config, table = Path(name, "c.yaml"), Path(name, "edges.csv")
         config.write_text(json.dumps({"detectors": [rule]}))
-        for size in (1000, *_SIZES):  # the first run may have to compile
+        for size in _SIZES:
             ends = ((draw.randrange(200_000), draw.randrange(200_000)) for _ in range(size))
             rows = (f"n{a},n{b},{1_600_000_000 + i // 100}\n" for i, (a, b) in enumerate(ends))
             table.write_text("source,target,time\n" + "".join(rows))

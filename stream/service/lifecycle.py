@@ -154,7 +154,6 @@ class Service:
         self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
-        gc.set_threshold(50_000)
         self.ready = True
         log.info("Running %s.", ", ".join(detector.name for detector in self._settings.detectors))
 
