@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.batch import NODE
+from graphvigil.stream.events.batch import NODE, Batch
+from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.mapping import unmapped
 from graphvigil.stream.sources.partition import RecordPartition, Records
@@ -18,6 +19,7 @@ from graphvigil.stream.sources.strays import NEAR
 log = logging.getLogger(__name__)
 
 KEY = "api"
+_KEPT = 4
 Requests = Callable[[int], list[tuple[int, float, list[bytes]]]]
 """Given an event's number, the next few requests that hold later ones: for each the number of its
 last event, when it came, and its events."""
@@ -44,9 +46,20 @@ class PostedSource(Source):
             KEY, KEY, settings, unmapped(settings.timezone), lambda at: {"posted": at.number}
         )
         self._last, self._arrival, self._warned = 0, 0.0, False
+        self._zone, self._decoded = settings.timezone, dict[tuple[bytes, ...], Batch]()
         if committed:
             self.partitions, self._last = [self._partition], committed.position.offset
             self._partition.resume(committed)
+
+    def faults(self, events: list[bytes], now: float) -> dict[int, str]:
+        """What is wrong with a request's events, by row. Any thread may ask. A sound request is
+        kept as it was decoded, for when it comes back from the inbox."""
+        batch = decode(events, now, self._zone)
+        if not (faults := batch.faults()):
+            if len(self._decoded) >= _KEPT:
+                self._decoded.clear()
+            self._decoded[tuple(events)] = batch
+        return faults
 
     def read(self, *, only_empty: bool) -> bool:
         """Take the requests that have been stored since the last time."""
@@ -63,7 +76,8 @@ class PostedSource(Source):
     def _push(self, events: list[bytes], last: int, at: float, now: float) -> None:
         first, self._last, self._arrival = last + 1 - len(events), last, max(self._arrival, at)
         records = Records(events, lambda i: Position(first + i, first + i, ""), self._arrival)
-        batch, leads = self._partition.decoder(records, now), not self._follows(now)
+        batch = self._decoded.pop(tuple(events), None) or self._partition.decoder(records, now)
+        leads = not self._follows(now)
         if not (leads or self._warned) and (np.isnan(batch["time"]) & (batch["op"] != NODE)).any():
             self._warned = True
             log.warning(

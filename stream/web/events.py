@@ -15,8 +15,7 @@ from graphvigil.stream.events.batch import OPS
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.sources import posted
 from graphvigil.stream.state import inbox, rejects
-from graphvigil.stream.state.store import Store
-from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.guard import MAX_POSTED
 from graphvigil.stream.web.schemas import MAX_NUMBER, Limit, Shape, problems
 
@@ -92,7 +91,7 @@ async def post_events(
 ) -> Receipt:
     """Takes one event, an array of them, or one a line. If any is malformed, none is taken."""
     store, deadline = context.store, time.monotonic() + _PATIENCE * wait
-    earlier, numbers = await run_in_threadpool(_stored, store, await request.body())
+    earlier, numbers = await run_in_threadpool(_stored, context, await request.body())
     while await run_in_threadpool(inbox.holds, store, numbers[-1]):
         if time.monotonic() > deadline or context.closing.is_set():
             response.status_code = 202
@@ -115,14 +114,17 @@ def list_rejected(
     return {"rejected": [r.entry() for r in page], "last": page[-1].number if page else after}
 
 
-def _stored(store: Store, body: bytes) -> tuple[int, range]:
+def _stored(context: Context, body: bytes) -> tuple[int, range]:
     """The last rejected record so far, and the events' numbers in the inbox."""
     records, now = _records(body.removeprefix(codecs.BOM_UTF8)), time.time()
     if len(records) > MAX_EVENTS:
         raise HTTPException(413, f"a request may hold {MAX_EVENTS:,} events")
     if not records:
         raise InputError("the body holds no event")
-    for row, reason in decode(records, now).faults().items():
+    store, running = context.store, context.running()
+    takers = [s for s in running.sources if isinstance(s, posted.PostedSource)] if running else []
+    faults = takers[0].faults(records, now) if takers else decode(records, now).faults()
+    for row, reason in faults.items():
         raise InputError(f"none was taken because of event {row + 1}: {reason}")
     earlier, numbers = rejects.last_number(store), inbox.add(store, records)
     if numbers is None:
