@@ -33,6 +33,8 @@ class Control:
     """How much a node's own record counts in its mix, and how much the average record."""
     prior_batches: tuple[float, float] = (0.03, 4.0)
     """The least and the most that the neighbours' level is worth to a node."""
+    arrival_memory: int = 5
+    """The periods whose new nodes say what to expect of the next."""
     neighbours: bool = True
     """Whether a level is shrunk toward the neighbours', and not the whole graph's."""
     cycle_turns: float = 14

@@ -94,7 +94,22 @@ def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) 
     baseline.now.guesses = guesses, common
     baseline.now.doubt = batch / (levels.sums[0, -1] + credit)
     both = np.array([levels.mixed(control, guesses), levels.slow(prior, credit)])
-    return baseline.row(control, seen.calendar, outlook, seen.counts, both)
+    row = baseline.row(control, seen.calendar, outlook, seen.counts, both)
+    _expect_newcomers(control, baseline, row)
+    return row
+
+
+def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
+    """A node is first seen because it counts. So where nodes keep coming, a period's newcomers
+    share what those of recent periods counted, and only more of them than usual are an excess."""
+    recent = list(enumerate(baseline.rows[::-1][: control.arrival_memory], 1))
+    if not recent or not (new := baseline.ages == 0).any():
+        return
+    cohorts = [(earlier, baseline.ages == age) for age, earlier in recent]
+    usual = np.median([r.counts[nodes].sum() / (r.common + TINY) for r, nodes in cohorts], axis=0)
+    sharers = max(new.sum(), np.median([nodes.sum() for _, nodes in cohorts]))
+    each = usual[:, None] / sharers / (row.base[new] + TINY)
+    row.levels[:, new] = np.maximum(row.levels[:, new], each)
 
 
 def _take_denominators(baseline: Baseline, given: Array) -> None:

@@ -83,3 +83,17 @@ def test_derived_attributes_change_only_at_a_refresh():
     monitor.feed(edges("fg", time=7300))
     assert degree_of_a() > first
     assert monitor.scores()["matches"][0]["weights"].keys() == {"degree", "volume"}
+
+
+def test_clients_that_keep_coming_are_no_outbreak_until_far_more_of_them_come():
+    scan = {"count": "edges", "period": "1m"}
+    monitor = Monitor({"graph": {"edge_ttl": "5m"}, "detectors": [{"name": "d", "scan": scan}]})
+
+    def minute(number, bots=0):
+        pairs = [(f"client-{number}-{i}", f"server-{i % 5}") for i in range(60)]
+        pairs += [(f"bot-{i}", "server-0") for i in range(bots)]
+        return monitor.feed(edges(*pairs, time=60.0 * number))
+
+    assert [alert for number in range(80) for alert in minute(number)] == []
+    (alert,) = minute(80, bots=100) + minute(81) + minute(82)
+    assert "server-0" in alert["nodes"]
