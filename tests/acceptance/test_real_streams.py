@@ -45,6 +45,7 @@ def through_kafka(broker, folder, files, kind, **settings):
         check = [program("promtool"), "check", "metrics"]
         subprocess.run(check, input=running.get("metrics")[1].encode(), check=True)
         eventually(lambda: running.metric("watermark_timestamp_seconds") >= max(times) - 10)
+        eventually(lambda: running.metric("detector_lag_seconds") == 0, 300)
     published = [json.loads(record.value) for record in broker.read(alerts)]
     assert sorted(published, key=str) == sorted(running.alerts, key=str)
     assert {"firing", "resolved"} <= {a["status"] for a in published if a["kind"] == kind}
