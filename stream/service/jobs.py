@@ -40,6 +40,8 @@ class _Worker:
     started: float = 0.0
     credit: float = _CREDIT
     awaited_until: float = 0.0
+    took: float = 0.0
+    """The seconds of its last job."""
     abandoned: bool = False
 
 
@@ -77,7 +79,8 @@ class BackgroundJobs(Jobs):
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
         now = time.monotonic()
         worker.credit = min(_CREDIT, worker.credit + _EARNED * (now - worker.started))
-        worker.started, worker.awaited_until = now, now + max(0.0, worker.credit)
+        hopeless = worker.took > 2 * _CREDIT  # this job is likely to outlast any credit too
+        worker.started, worker.awaited_until = now, now + max(0.0, worker.credit) * (not hopeless)
         worker.result = result = Future[Finish]()
         worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))
 
@@ -132,7 +135,8 @@ class BackgroundJobs(Jobs):
                     show(done, total)
 
                 finish = job(progress)
-            self.seconds += time.monotonic() - started
+            worker.took = time.monotonic() - started
+            self.seconds += worker.took
             result.set_result(finish)
         except Exception as error:
             result.set_exception(error)
