@@ -35,6 +35,8 @@ class Control:
     """The least and the most that the neighbours' level is worth to a node."""
     arrival_memory: int = 5
     """The periods whose new nodes say what to expect of the next."""
+    crowd: int = 10
+    """They do if there are this many in a period, which is enough to make a hub."""
     neighbours: bool = True
     """Whether a level is shrunk toward the neighbours', and not the whole graph's."""
     cycle_turns: float = 14

@@ -100,16 +100,19 @@ def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) 
 
 
 def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
-    """A node is first seen because it counts. So where nodes keep coming, a period's newcomers
-    share what those of recent periods counted, and only more of them than usual are an excess."""
-    recent = list(enumerate(baseline.rows[::-1][: control.arrival_memory], 1))
+    """A node is first seen because it counts. So where a crowd of nodes comes in every period,
+    each is expected to count what is typical of them, unless far more come than usual."""
+    recent = baseline.rows[::-1][: control.arrival_memory]
     if not recent or not (new := baseline.ages == 0).any():
         return
-    cohorts = [(earlier, baseline.ages == age) for age, earlier in recent]
-    usual = np.median([r.counts[nodes].sum() / (r.common + TINY) for r, nodes in cohorts], axis=0)
-    sharers = max(new.sum(), np.median([nodes.sum() for _, nodes in cohorts]))
-    each = usual[:, None] / sharers / (row.base[new] + TINY)
-    row.levels[:, new] = np.maximum(row.levels[:, new], each)
+    cohorts = [earlier.counts[baseline.ages == age] for age, earlier in enumerate(recent, 1)]
+    if (usual := np.median(list(map(len, cohorts)))) < control.crowd:
+        return
+    growth = max(1.0, row.outlook.forecast / (recent[0].outlook.forecast + TINY))
+    share = min(1.0, control.surge * usual * growth / new.sum())
+    typical = np.median(np.concatenate(cohorts)) * share
+    levels = typical / (np.outer(recent[0].common * growth, row.base[new]) + TINY)
+    row.levels[:, new] = np.maximum(row.levels[:, new], levels)
 
 
 def _take_denominators(baseline: Baseline, given: Array) -> None:

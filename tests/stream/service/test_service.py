@@ -88,7 +88,7 @@ def test_answers_and_stops_while_scoring_is_busy(tmp_path):
         for _ in range(20):
             time.sleep(0.1)
             assert running.get("healthz")[0] == running.get("readyz")[0] == 200
-        assert running.metric("scoring_seconds_count") == 0  # the first tick is still under way
+        assert running.metric("detector_lag_seconds") > 0  # the first tick is still under way
     assert "Stopping" in running.log
 
 
