@@ -79,7 +79,8 @@ class BackgroundJobs(Jobs):
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
         now = time.monotonic()
         worker.credit = min(_CREDIT, worker.credit + _EARNED * (now - worker.started))
-        hopeless = worker.took > 2 * _CREDIT  # this job is likely to outlast any credit too
+        # Waiting does not help a detector that is well behind, or whose jobs outlast any credit.
+        hopeless = max(worker.took, time.time() - detector.waiting_since) > 2 * _CREDIT
         worker.started, worker.awaited_until = now, now + max(0.0, worker.credit) * (not hopeless)
         worker.result = result = Future[Finish]()
         worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _WATCH_EVERY = 0.1
 _DECODE_FOR = 0.1
 _COMMIT_EVERY = 5.0
-_STALLED = 5.0
+_STALLED = 30.0
 """A partition whose unread records do not come for this long holds back only the periods."""
 _ADVICE = "To go on from the earliest record that is there, start once with --accept-gaps"
 
@@ -203,7 +203,9 @@ class KafkaSource(Source):
             reading.partition.drained(goal.asked_at, now)
         else:
             reading.goal, reading.stalled = None, 0.0
-        if reading.goal and (reading.held or partition not in self._paused):
+        if self._trouble:  # once the broker is back, the others wait for it as before
+            reading.stalled = 0.0
+        elif reading.goal and (reading.held or partition not in self._paused):
             reading.stalled += min(now - self._read_at, _WATCH_EVERY)  # not while we were busy
         reading.partition.reachable = not self._trouble and reading.stalled < _STALLED
 

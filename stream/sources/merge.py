@@ -71,7 +71,9 @@ class Merger:
         going = [partition for partition in partitions if not (ended or partition.ended)]
         bound = min((self._vouched(p, SETTLE) for p in going if p.reachable), default=latest)
         complete = min((self._vouched(p, PATIENCE).time for p in going), default=latest.time)
-        batch = _merged([partition.take(bound) for partition in partitions])
+        # Partitions that are cut off together keep their order, and do not empty their buffers.
+        cut_off = min([bound, *(self._vouched(p, SETTLE) for p in going if not p.reachable)])
+        batch = _merged([p.take(bound if p.reachable else cut_off) for p in partitions])
         if len(batch):
             self._reached = max(self._reached, float(batch["place"][-1]))
             for partition in partitions:

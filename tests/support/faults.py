@@ -23,6 +23,8 @@ from tests.support.engines import counts_held, placed
 from tests.support.hook import Hook
 from tests.support.running import cli, eventually, lines, until_idle
 
+_RULE = "login-then-copy"
+
 
 def stored(config):
     """The graph, the counts and the scores of a state."""
@@ -104,10 +106,16 @@ def _check_alerts(delivered, expected):
     once = {}
     for alert in delivered:
         assert once.setdefault(alert["id"], alert) == alert
-    clusters = [
-        [a for a in alerts if a["kind"] != "subgraph"] for alerts in (once.values(), expected)
-    ]
+    # Being killed does put a detector behind, and it says so by the wall clock.
+    behind = {a["incident"] for a in once.values() if "behind its input" in a["summary"]}
+    told = [alert for alert in once.values() if alert["incident"] not in behind]
+    clusters = [[a for a in alerts if a["kind"] != "subgraph"] for alerts in (told, expected)]
     assert clusters[0] == clusters[1] != []
+    matches = [
+        [a["nodes"] for a in alerts if (a["detector"], a["status"]) == (_RULE, "firing")]
+        for alerts in (told, expected)
+    ]
+    assert matches[0] == matches[1] != []
     stories = defaultdict(list)
     for alert in once.values():
         if alert["kind"] == "subgraph":

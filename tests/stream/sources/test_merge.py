@@ -53,6 +53,12 @@ def test_an_unreachable_partition_holds_back_periods_only():
     assert merging.release(NOW + 1000, drained=1).complete == 2
 
 
+def test_partitions_that_lose_their_broker_together_stay_in_order():
+    merging = Merging([1, 5, 9], [2], [7])
+    merging.partitions[0].reachable = merging.partitions[1].reachable = False
+    assert times_of(merging.release(NOW, drained=0)) == [1, 2, 7]
+
+
 def test_the_wall_clock_moves_only_a_stream_near_the_present():
     for last, expected in ((NOW - 20, NOW - 20 + 100 - PATIENCE), (NOW - 86400, NOW - 86400)):
         merging = Merging([last])
