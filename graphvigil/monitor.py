@@ -60,7 +60,7 @@ class Monitor:
 
     @property
     def rejected(self) -> list[tuple[Any, str]]:
-        """The events that the last `feed`, or a `finish` since, set aside, each with its reason."""
+        """The events that the last `feed` set aside, each with its reason."""
         self._catch_up()
         return self._rejected
 
@@ -79,11 +79,9 @@ class Monitor:
         # A map that comes before any count must not make the history that follows it late.
         is_map = table is not None and table.kind == "edges" and "counts" not in self._kinds
         stamps = not (is_map and self._driver.engine.settings.streams)
-        following = next(pieces, None)
-        while following:
-            (values, batch), following, now = following, next(pieces, None), time.time()
-            records = Records(values, lambda _: Position(0, 0, ""), now)
-            self._partition.push(records, now, batch, stamps=stamps, more=bool(following))
+        for values, batch in pieces:
+            records = Records(values, lambda _: Position(0, 0, ""), now := time.time())
+            self._partition.push(records, now, batch, stamps=stamps)
             self._driver.turn(now)
         return self._alerts()
 
@@ -98,7 +96,7 @@ class Monitor:
         """Apply the deferred events. Only those of the last `feed` count as just rejected."""
         for values, arrivals in self._deferred.take():
             records, now = Records(values, lambda _: Position(0, 0, ""), arrivals), time.time()
-            self._partition.push(records, now, more=False)
+            self._partition.push(records, now)
             self._driver.turn(now)
             self._rejected = []
             self._note_rejected()

@@ -47,16 +47,9 @@ class Snapshot:
     edges: int
     measured_at: float
     """When the nodes and edges were counted."""
-    held_since: float = math.inf
-    """Since when a source has held back an event whose time is in doubt."""
 
     def lags(self, now: float) -> dict[str, float]:
         """By detector, the age of the oldest input that it has yet to deal with."""
-        held = max(0.0, now - self.held_since)
-        return {name: max(lag, held) for name, lag in self.own_lags(now).items()}
-
-    def own_lags(self, now: float) -> dict[str, float]:
-        """The same, of the input that has reached it."""
         since = {name: view.waiting_since for name, view in self.detectors.items()}
         return {name: max(0.0, now - at) if at < math.inf else 0.0 for name, at in since.items()}
 

@@ -41,6 +41,7 @@ ROW = np.dtype(
         ("node_number", "i4"),  # in the live graph; the engine fills these two in
         ("target_number", "i4"),
         ("op", "u1"),
+        ("undated", "?"),  # its `time` is only when it arrived, and it may have been true before
         ("late", "?"),  # set by a detector that had closed the event's period
     ],
     align=True,

@@ -23,6 +23,7 @@ def record_of(batch: Batch) -> BatchRecord:
         batch = batch.compact()
     columns = {n: batch[n].copy() for n in NUMBER_COLUMNS if not np.isnan(batch[n]).all()}
     columns |= {n: batch[n].copy() for n in TEXT_COLUMNS if (batch[n] != ABSENT).any()}
+    columns |= {"undated": batch["undated"].copy()} if batch["undated"].any() else {}
     attributes = {name: batch.attrs[name].copy() for name in ATTRIBUTE.names or ()}
     return BatchRecord(
         batch["op"].copy(), batch["place"].copy(), columns, attributes, list(batch.texts)

@@ -14,14 +14,13 @@ from graphvigil.stream.driver import Driver, Pending, Watch
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.service.health import BEHIND, Health
+from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.jobs import BackgroundJobs
 from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.merge import SETTLE
-from graphvigil.stream.sources.partition import Doubt
 from graphvigil.stream.sources.positions import Rejected
 from graphvigil.stream.sources.retried import Retried
 from graphvigil.stream.state import outbox, rejects
@@ -150,7 +149,7 @@ class Loop:
         """Store what is pending, and then tell of it."""
         started, pending = time.time(), self.driver.take()
         checkpointing = self._committer.checkpointing
-        self.snapshot = snapshot_of(self.engine, self.health, self.snapshot, self._doubt.since)
+        self.snapshot = snapshot_of(self.engine, self.health, self.snapshot)
         if checkpointing or pending != Pending():
             self._committer.commit(self.engine, pending, self.health.incidents, whole=whole)
         self._committed_at = now = time.time()
@@ -165,11 +164,6 @@ class Loop:
             self._log(rejected, now)
         self._overflow.note(pending.rejected)
         self._dispatch.check(wake=bool(pending.alerts or pending.rejected))
-
-    @property
-    def _doubt(self) -> Doubt:
-        doubts = (partition.doubt for partition in self.driver.partitions if partition.doubt)
-        return min(doubts, default=Doubt(math.inf, ""))
 
     def _settled(self) -> bool:
         return self.driver.settle(self.engine.detectors.names)
@@ -200,7 +194,7 @@ class Loop:
             busy = len(self.driver.pending.steps) > steps
             self._flush_at = time.time() + (_FLUSH_EVERY if busy else 0.05)
         present = self.engine.clock.reached > now - DAY or now > self._last_read + _LOAD_ENDED
-        lag = max(self.snapshot.own_lags(now).values())
+        lag = max(self.snapshot.lags(now).values())
         self.caught_up = (
             drained and present and not self.driver.pending.alerts and lag < _LOAD_ENDED
         )
@@ -213,9 +207,8 @@ class Loop:
             source.gaps.clear()
         self.health.notice("rejected_dropped", self._overflow.trim(), now)
         dask = self._cluster.trouble if self._cluster else None
-        held = self._doubt.words if now > self._doubt.since + BEHIND else None
-        lags = self.snapshot.own_lags(now)
-        self.driver.pending.alerts += self.health.report(now, lags, dask=dask, held=held)
+        lags = self.snapshot.lags(now)
+        self.driver.pending.alerts += self.health.report(now, lags, dask=dask)
         if not (self._retried.unapplied or self.driver.pending.retried):
             page = rejects.page(self._store, 0, to_retry=True)
             self._retried.retry(page, self.driver.partitions, now)

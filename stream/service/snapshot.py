@@ -1,6 +1,5 @@
 """Takes the snapshots that the metrics and the API read."""
 
-import math
 import time
 
 from graphvigil.stream.engine.engine import Engine
@@ -10,9 +9,7 @@ from graphvigil.stream.snapshot import DetectorView, Snapshot
 _MEASURE_EVERY = 0.25
 
 
-def snapshot_of(
-    engine: Engine, health: Health, last: Snapshot | None, held_since: float = math.inf
-) -> Snapshot:
+def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapshot:
     """The engine as it is. The graph is counted again only a few times a second."""
     detectors, graph, now = {}, engine.graph, time.monotonic()
     for detector in engine.detectors:
@@ -32,4 +29,4 @@ def snapshot_of(
     else:
         size = int(graph.present().sum()), int(graph.edges.adjacency.degrees.sum()) // 2, now
     watermark = engine.clock.complete - engine.settings.grace
-    return Snapshot(detectors, dict(engine.admission.outcomes), watermark, *size, held_since)
+    return Snapshot(detectors, dict(engine.admission.outcomes), watermark, *size)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.sources.base import Source
@@ -38,9 +40,9 @@ class BatchSource(Source):
                 and partition.front.time == -math.inf
             ):
                 self._read(order)
-            places = (batch["place"] for batch in partition.waiting)
-            firsts = (some[some > -math.inf].min(initial=math.inf) for some in places)
-            self._start = min([self._start, *firsts])
+            times = np.concatenate([[math.inf], *(batch["time"] for batch in partition.waiting)])
+            earliest = times[times >= self._first_place(partition) - settings.horizon].min()
+            self._start = min(self._start, float(earliest))
 
     @property
     def ended(self) -> bool:
@@ -61,16 +63,18 @@ class BatchSource(Source):
             self.read()
             yield merger.release(self.partitions, self.now, self._grace)
 
+    @staticmethod
+    def _first_place(partition: Partition) -> float:
+        """The first time that an input has borne out. An event long before that is a slip."""
+        places = (batch["place"][batch["place"] > -math.inf] for batch in partition.waiting)
+        return next((float(some[0]) for some in places if len(some)), -math.inf)
+
     def _read(self, order: int) -> None:
         one, partition = self._inputs[order], self.partitions[order]
         if (batch := next(one.batches, None)) is None:
-            partition.end(self.now)
             partition.ended = True
             return
         batch["order"][:] = order
         if not one.is_timed and self._start < math.inf:
             batch["time"][:] = self._start
-        if batch["place"].max(initial=-math.inf) > -math.inf:  # when each case was reported
-            partition.add_placed(batch, self.now, self.now, batch["place"].copy())
-        else:
-            partition.add(batch, self.now)
+        partition.add(batch, self.now)

@@ -78,7 +78,7 @@ class FileSource(Source):
             self._go_on_with(self._family.after(os.fstat(self._file.fileno()).st_mtime_ns))
             self._mark_start()
             return True
-        self._partition.drained(now, now)
+        self._partition.drained(now)
         return bool(chunk)
 
     def end(self) -> None:

@@ -200,7 +200,7 @@ class KafkaSource(Source):
             if reading.passed < goal.offsets[partition]:
                 reading.goal = goal
                 break
-            reading.partition.drained(goal.asked_at, now)
+            reading.partition.drained(goal.asked_at)
         else:
             reading.goal, reading.stalled = None, 0.0
         if self._trouble:  # once the broker is back, the others wait for it as before
@@ -221,8 +221,6 @@ class KafkaSource(Source):
                 self._add(partition, ends)
             self._consumer.seek(partition, self._readings[partition].fetched)
         self.partitions = [reading.partition for reading in self._readings.values()]
-        for ours in self.partitions:
-            ours.siblings = [other for other in self.partitions if other.name == ours.name]
 
     def _add(self, partition: TopicPartition, ends: _Ends) -> None:
         ours, identity = self._make(*partition), ends.identities[partition.topic]

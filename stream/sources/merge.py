@@ -17,7 +17,7 @@ import numpy as np
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.sources.partition import NOWHERE, Partition
 from graphvigil.stream.sources.positions import Applied, Place
-from graphvigil.stream.sources.strays import NEAR
+from graphvigil.stream.sources.watermark import NEAR
 
 SETTLE = 0.25
 PATIENCE = 3.0
@@ -59,8 +59,6 @@ class Merger:
         self, partitions: Sequence[Partition], now: float, grace: float, *, ended: bool = False
     ) -> Release:
         """Take the events that are ready; all of them if the input has `ended`."""
-        for partition in partitions if ended else ():
-            partition.end(now)
         latest = max((partition.front for partition in partitions), default=NOWHERE)
         if latest > self._shown[-1][1]:
             if latest.time > self._shown[-1][1].time:  # it moved now, unless before a restart
@@ -76,8 +74,6 @@ class Merger:
         batch = _merged([p.take(bound if p.reachable else cut_off) for p in partitions])
         if len(batch):
             self._reached = max(self._reached, float(batch["place"][-1]))
-            for partition in partitions:
-                partition.reached = self._reached
         waiting = any(partition.waiting for partition in partitions)
         # The wall clock moves only a stream whose last event was fresh. It keeps that delay.
         if going and not waiting and self._moved_at - latest.time <= NEAR + grace:

@@ -1,12 +1,11 @@
 """One ordered input, such as a Kafka partition or a file, on its way to being merged."""
 
-import logging
 import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,28 +13,18 @@ import numpy as np
 from graphvigil.kernels import Array, kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
-from graphvigil.stream.events.times import format_time
 from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
-from graphvigil.stream.sources.strays import Screen, Supply
-
-log = logging.getLogger(__name__)
+from graphvigil.stream.sources.watermark import Watermark, claims_of
 
 NOWHERE = Place(-math.inf, 0)
 _REST_APPLIED = "; the record's other events were applied"
 
 
-class Doubt(NamedTuple):
-    """Since when on the wall clock an event has been held, and why."""
-
-    since: float
-    words: str
-
-
 class Partition:
     """Gives each event its place, and holds it until the merger takes it.
 
-    An event's place is the latest time that the partition has borne out, up to the wall clock.
+    An event's place is the time that the partition had come to with it; see `Watermark`.
     """
 
     def __init__(self, name: str, settings: Settings) -> None:
@@ -46,63 +35,41 @@ class Partition:
         self.drained_at = -math.inf
         """Everything that it held at this time on the wall clock has been read."""
         self.reachable, self.ended = True, False
-        self.siblings: Sequence[Partition] = ()
-        """The partitions of its topic."""
-        self.reached = -math.inf
-        """How far the events of all partitions have been released."""
         self.resumed: Committed | None = None
         """Where it went on from."""
-        disorder = max([settings.grace, *(scan.grace or 0.0 for scan in settings.scans)])
-        self._screen = Screen(settings.grace, disorder, settings.horizon)
-        self.doubt: Doubt | None = None
-        """Its last event, if that waits for another to bear out its time."""
-        self._held: tuple[Batch, Array] | None = None
-        """The events whose time is still in doubt, those after them, and which had no time."""
+        self._limits = settings.grace, settings.horizon
+        self._watermark = Watermark(*self._limits)
 
-    def add(
-        self,
-        batch: Batch,
-        now: float,
-        arrivals: Any = None,
-        *,
-        stamps: bool = True,
-        more: bool = True,
-    ) -> None:
-        """Take the next events, whose `order` is filled in. One without a time has its arrival.
+    def add(self, batch: Batch, now: float, arrivals: Any = None, *, stamps: bool = True) -> Array:
+        """Take the next events, whose `order` is filled in, and return the times that they claim.
 
-        An untimed node moves no time: a node table has no times, and sending one must not make the
-        history that follows it late. Without `stamps`, no untimed event does. Without
-        `more`, no further events are at hand.
+        An event without a time has its arrival. An untimed node moves no time: a node table has no
+        times, and sending one must not make the history that follows it late. Without `stamps`, no
+        untimed event does. A `place` that the sender has filled in is believed.
         """
-        untimed = self._claim(batch, now, now if arrivals is None else arrivals, stamps)
-        if self._held:
-            batch, untimed = (
-                Batch.join([self._held[0], batch]).compact(),
-                np.append(self._held[1], untimed),
-            )
-        self._held = batch, untimed
-        self._judge(now, Supply.MORE if more else Supply.NONE)
+        times, ops, arrivals = batch["time"], batch["op"], now if arrivals is None else arrivals
+        untimed = np.isnan(times)
+        np.copyto(times, arrivals, where=untimed)
+        batch["undated"][:] |= untimed
+        silent = (ops >= NOTHING) | (batch["fault"] != ABSENT)
+        silent |= untimed & (ops == NODE) if stamps else untimed
+        claims = claims_of(batch, untimed, silent, now)
+        np.maximum(batch["place"], self._watermark.advance(claims), out=batch["place"])
+        # A node that is dated ahead must not outrank the updates that arrive just after it.
+        np.copyto(times, arrivals, where=(times > now) & ((ops == NODE) | (ops == REMOVE_NODE)))
+        if len(batch):
+            _run_forward(batch.rows, *self.front, now)
+            self.front = place_of(batch, -1)
+            self.waiting.append(batch)
+            self.unapplied += len(batch)
+        return claims
 
-    def add_placed(self, batch: Batch, now: float, arrivals: Any, places: Array) -> None:
-        """The same for events whose sender has judged their times, and given their `places`."""
-        self._judge(now, Supply.ENDED)
-        self._claim(batch, now, arrivals, stamps=True)
-        np.maximum(batch["place"], places, out=batch["place"])
-        self._place(batch, now)
-
-    def drained(self, at: float, now: float) -> None:
-        """Note that nothing was left to read at some time."""
-        self._judge(now, Supply.LIVE)
+    def drained(self, at: float) -> None:
+        """Note that nothing was left to read at some time. A lone first event that is of the
+        present then moves time, since no history has followed it."""
         self.drained_at = at
-        if self._held and not self._held[1][0] and not self.doubt:
-            time = format_time(float(self._held[0]["time"][0]))
-            words = f"an event of {time} is far ahead of those before it, and waits for the next"
-            self.doubt = Doubt(now, f"{self.name}: {words}.")
-            log.info("%s", self.doubt.words)
-
-    def end(self, now: float) -> None:
-        """Note that no event will follow those that it has."""
-        self._judge(now, Supply.ENDED)
+        if self.front.time == -math.inf:
+            self.front = Place(self._watermark.present, self.front.order)
 
     def take(self, bound: Place) -> list[Batch]:
         """Give up the events that are no later than `bound`."""
@@ -140,39 +107,6 @@ class Partition:
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
         """The record at an offset, as it is set aside."""
         return Rejected(self.key, {"file": self.name, "line": offset}, reason, b"", parts)
-
-    def _claim(self, batch: Batch, now: float, arrivals: Any, stamps: bool) -> Array:
-        """Set `place` to the time that each event would move the partition to."""
-        times, ops = batch["time"], batch["op"]
-        untimed = np.isnan(times)
-        np.copyto(times, arrivals, where=untimed)
-        silent = (ops >= NOTHING) | (batch["fault"] != ABSENT)
-        silent |= untimed & (ops == NODE) if stamps else untimed
-        batch["place"][:] = np.where(silent, -math.inf, times)
-        # A node that is dated ahead must not outrank the updates that arrive just after it.
-        np.copyto(times, arrivals, where=(times > now) & ((ops == NODE) | (ops == REMOVE_NODE)))
-        self.unapplied += len(batch)
-        return np.asarray(untimed)
-
-    def _judge(self, now: float, supply: Supply) -> None:
-        if not self._held:
-            return
-        (batch, untimed), self._held = self._held, None
-        beside = max((other.front.time for other in self.siblings), default=-math.inf)
-        count = self._screen.judge(batch, untimed, now, beside, self.reached, supply)
-        offsets = batch["offset"]
-        while 0 < count < len(batch) and offsets[count - 1] == offsets[count]:
-            count -= 1  # the events of one record stay together
-        self.doubt = None if count else self.doubt
-        if count < len(batch):
-            self._held, batch = (batch[count:], untimed[count:]), batch[:count]
-        self._place(batch, now)
-
-    def _place(self, batch: Batch, now: float) -> None:
-        if len(batch):
-            _run_forward(batch.rows, *self.front, now)
-            self.front = place_of(batch, -1)
-            self.waiting.append(batch)
 
 
 @dataclass
@@ -234,14 +168,19 @@ class RecordPartition(Partition):
         self._records: deque[tuple[int, Records]] = deque()
         """Each with the offset of its first record. Offsets count the records that were pushed."""
         self._pushed = 0
+        self._claims: deque[Array] = deque()
+        """The times that the events claim which have not been applied."""
+        self._settled = Watermark(*self._limits)
+        """The watermark as of the last event that has, which is stored with its position."""
 
     def resume(self, committed: Committed) -> None:
         """Go on from where a commit left it."""
         self.front, self.resumed = committed.front, committed
-        self._screen.restore(committed.front.time, committed.pace)
+        self._watermark = Watermark(*self._limits, committed.watermark)
+        self._settled = Watermark(*self._limits, committed.watermark)
 
     def push(
-        self, records: Records, now: float, batch: Batch | None = None, **options: bool
+        self, records: Records, now: float, batch: Batch | None = None, *, stamps: bool = True
     ) -> None:
         """Take the next records, and decode them unless their `batch` is given. See `add`."""
         batch = records.decoded(self.decoder, now) if batch is None else batch
@@ -251,11 +190,10 @@ class RecordPartition(Partition):
         self._records.append((self._pushed, records))
         self._pushed += len(records.values)
         if records.sent:
-            batch["order"][:] = records.sent[1][indexes]
-            self.add_placed(batch, now, arrivals, records.sent[0][indexes])
+            batch["place"][:], batch["order"][:] = (column[indexes] for column in records.sent)
         else:
             batch["order"][:] = arrivals * 1e9
-            self.add(batch, now, arrivals, **options)
+        self._claims.append(self.add(batch, now, arrivals, stamps=stamps))
 
     def skip_to(self, position: Position, now: float) -> None:
         """Have a position committed that no record has."""
@@ -264,9 +202,15 @@ class RecordPartition(Partition):
     def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
         """Its position then is that of the last of them."""
         super().applied(batch, rows, now, result)
+        left = len(rows)
+        while left:
+            claims = self._claims.popleft()
+            self._settled.advance(claims[:left])
+            self._claims.extendleft([claims[left:]] * (len(claims) > left))
+            left = max(0, left - len(claims))
         records, index = self._find(last := int(batch["offset"][rows[-1]]))
         result.positions[self.key] = Committed(
-            records.position(index), place_of(batch, rows[-1]), self._screen.record(), now
+            records.position(index), place_of(batch, rows[-1]), self._settled.record(), now
         )
         while self._records:
             first, records = self._records[0]
@@ -297,8 +241,8 @@ def place_of(batch: Batch, row: int) -> Place:
 
 @kernel
 def _run_forward(events: Array, time: float, order: int, now: float) -> None:
-    """Turn each event's claim into the partition's front with it. The events of one record share
-    the last one's, and so are applied and committed together."""
+    """Make the places rise from the partition's front. The events of one record share the last
+    one's, and so are applied and committed together."""
     for event in events:
         claim = min(event["place"], now)
         if claim > time or (claim == time and event["order"] > order):

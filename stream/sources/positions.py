@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
 from graphvigil.stream.sources.memory import Note
-from graphvigil.stream.sources.strays import PaceRecord
+from graphvigil.stream.sources.watermark import WatermarkRecord
 
 
 class Place(NamedTuple):
@@ -35,7 +35,7 @@ class Committed(Record):
 
     position: Position
     front: Place
-    pace: PaceRecord
+    watermark: WatermarkRecord
     at: float
     """By the wall clock."""
 

@@ -14,7 +14,7 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.mapping import unmapped
 from graphvigil.stream.sources.partition import RecordPartition, Records
 from graphvigil.stream.sources.positions import Committed, Position
-from graphvigil.stream.sources.strays import NEAR
+from graphvigil.stream.sources.watermark import NEAR
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class PostedSource(Source):
         for last, at, events in requests:
             self._push(events[max(0, len(events) - (last - self._last)) :], last, at, now)
         if self._last - before <= _AT_A_TIME:
-            partition.drained(now, now)
+            partition.drained(now)
         return bool(requests)
 
     def _push(self, events: list[bytes], last: int, at: float, now: float) -> None:
@@ -84,9 +84,8 @@ class PostedSource(Source):
             log.warning(
                 "Posted events without a `time` close no period while the sources are in the past."
             )
-        self.partitions, self._partition.reached = [self._partition], self._reached()
-        self._partition.push(records, now, batch, stamps=leads, more=False)
-        self._partition.end(now)  # its sender waits to hear of each event, so none is held
+        self.partitions = [self._partition]
+        self._partition.push(records, now, batch, stamps=leads)
 
     def _follows(self, now: float) -> bool:
         fronts = [partition.front.time for other in self._others for partition in other.partitions]

@@ -12,7 +12,7 @@ from typing import Any
 
 from graphvigil.stream.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 FILE = "state.db"
 _APPLICATION = 0x67766967
 _TABLES = f"""
@@ -22,6 +22,8 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE checkpoint (part INTEGER, piece INTEGER, checksum INTEGER, data BLOB,
     PRIMARY KEY (part, piece));
 CREATE TABLE journal (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
+CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL, latest REAL,
+    place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER, data BLOB);
 CREATE TABLE incidents (detector TEXT, kind TEXT, data BLOB, PRIMARY KEY (detector, kind));
 CREATE TABLE positions (key TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE memory (key BLOB, part TEXT, data BLOB, expires REAL, PRIMARY KEY (key, part))

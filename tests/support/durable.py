@@ -87,7 +87,7 @@ class Durable:
             if own:
                 values, arrivals = [json.dumps(e).encode() for _, e in own], [i for i, _ in own]
                 records = Records(values, lambda _: Position(0, 0, ""), np.array(arrivals))
-                partition.push(records, NOW, more=False)
+                partition.push(records, NOW)
         self.driver.turn(NOW, ended=True)
         while self.driver.backlogged or any(p.unapplied for p in self.partitions):
             self.driver.turn(NOW, ended=True)

@@ -9,12 +9,15 @@ import shutil
 import sqlite3
 from collections.abc import Callable
 
-from graphvigil.stream.state.migrations import format_1
+from graphvigil.stream.state.migrations import format_1, format_2
 from graphvigil.stream.state.store import FORMAT, Store
 
 log = logging.getLogger(__name__)
 
-MIGRATIONS: dict[int, Callable[[Store, sqlite3.Connection], None]] = {1: format_1.migrate}
+MIGRATIONS: dict[int, Callable[[Store, sqlite3.Connection], None]] = {
+    1: format_1.migrate,
+    2: format_2.migrate,
+}
 """By the format that each starts from."""
 
 

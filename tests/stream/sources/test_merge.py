@@ -6,7 +6,7 @@ from graphvigil.stream.events.schema import Edge, Heartbeat, Node
 from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Merger
 from graphvigil.stream.sources.partition import Partition, RecordPartition
 from graphvigil.stream.sources.positions import Committed, Place, Position
-from graphvigil.stream.sources.strays import PaceRecord
+from graphvigil.stream.sources.watermark import Watermark
 
 NOW = 1e9
 SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}])
@@ -18,11 +18,11 @@ class Merging:
         self.partitions = [Partition("topic", SETTINGS) for _ in partitions_times]
         for partition, times in zip(self.partitions, partitions_times, strict=True):
             for time in times:
-                partition.add(batch_of([Heartbeat(time=float(time))]), NOW, more=False)
+                partition.add(batch_of([Heartbeat(time=float(time))]), NOW)
 
     def release(self, now, drained=None):
         for partition in self.partitions[:drained]:
-            partition.drained(now, now)
+            partition.drained(now)
         return self.merger.release(self.partitions, now, 10)
 
 
@@ -70,7 +70,9 @@ def test_the_wall_clock_moves_only_a_stream_near_the_present():
 def test_the_wall_clock_goes_on_moving_it_after_a_restart():
     merging = Merging([])
     partition = merging.partitions[0] = RecordPartition("f", "f", SETTINGS, None, None)
-    partition.resume(Committed(Position(1, 1, ""), Place(NOW - 20, 0), PaceRecord(0, 0, 0), NOW))
+    partition.resume(
+        Committed(Position(1, 1, ""), Place(NOW - 20, 0), Watermark(0, 0).record(), NOW)
+    )
     assert merging.release(NOW + 5000).until == NOW - 20 + 5000 - PATIENCE
 
 
@@ -79,7 +81,7 @@ def test_one_event_of_a_new_partition_does_not_run_away_from_the_others():
     merging.release(NOW)
     merging.release(NOW + PATIENCE)
     edge = Edge(source="a", target="b", time=1e6)
-    merging.partitions[1].add(batch_of([edge]), NOW, more=False)
+    merging.partitions[1].add(batch_of([edge]), NOW)
     release = merging.release(NOW + 2 * PATIENCE)
     assert (times_of(release), release.until) == ([1e6], 5)
 

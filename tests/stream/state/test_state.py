@@ -77,7 +77,7 @@ def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_pa
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        ("PRAGMA user_version = 3", "from a newer graphvigil"),
+        ("PRAGMA user_version = 99", "from a newer graphvigil"),
         ("UPDATE checkpoint SET data = x'00' WHERE part > 0", "is damaged .* backup"),
         ("DELETE FROM checkpoint", "is damaged"),
         ("DROP TABLE positions", "is damaged"),

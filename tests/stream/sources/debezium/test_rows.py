@@ -117,7 +117,7 @@ class Following:
             records = Records(
                 values, lambda i: Position(first + i + 1, first + i, ""), START + 200, keys
             )
-            self._partitions[number].push(records, NOW, more=False)
+            self._partitions[number].push(records, NOW)
 
     def apply(self, *, ended=False):
         self._driver.turn(NOW, ended=ended)
