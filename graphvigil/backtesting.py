@@ -22,6 +22,7 @@ from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import YEAR, format_duration
+from graphvigil.stream.state.shelves import ScratchShelf
 from graphvigil.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def backtested(
 ) -> dict[str, Any]:
     """Each detector's incidents, and how they fit the `labels`. Without `recurrences`, a scan is
     tried at its own, at a quarter of that and at four times."""
-    driver = Driver(engine := Engine(settings))
+    driver = Driver(engine := Engine(settings, shelf=ScratchShelf()))
     scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)
     readings = {scan.name: Readings() for scan in scans}
     for scan in scans:

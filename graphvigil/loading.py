@@ -28,7 +28,7 @@ def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
     """Load the starting graph, and then the history."""
     settings = driver.engine.settings
     batches = starting_batches(settings)
-    driver.engine.start_from(_paced(batches, between))
+    driver.engine.start_from(_paced(batches, between), time.time())
     if settings.history:
         feed(driver, Inputs(settings.history, settings), between, named=True)
 

@@ -26,6 +26,7 @@ from graphvigil.stream.events.decoding import convert
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partition import RecordPartition, Records
 from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.state.shelves import ScratchShelf
 
 _BATCH = 20_000
 
@@ -50,7 +51,7 @@ class Monitor:
         else:
             settings = load_settings(Path(config))
 
-        self._driver = Driver(Engine(settings))
+        self._driver = Driver(Engine(settings, shelf=ScratchShelf()))
         self._partition = RecordPartition("fed", "fed", settings, self._decode, lambda _: {})
         loading.start(self._driver)
         self._driver.follow([Source(self._partition)])

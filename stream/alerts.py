@@ -26,6 +26,8 @@ class Alert(msgspec.Struct, omit_defaults=True):
     score: float
     summary: str
     evidence: dict[str, Any]
+    raised: str | None = None
+    """When it could first be known. Only an alert that an earlier release stored has none."""
     backfill: bool = False
     picture: Any = None
     """For the console, and no part of the message. Until the job that raised the alert has

@@ -86,6 +86,12 @@ def _under_a_key(section: type[Section]) -> pydantic.TypeAdapter[dict[str, Any]]
     return pydantic.TypeAdapter(dict[str, section], config={"hide_input_in_errors": True})  # type: ignore[valid-type]
 
 
+class ArchiveSettings(Section):
+    """The limit on the stored events."""
+
+    max_size: pydantic.ByteSize = Field(default=pydantic.ByteSize(10 * 1000**3), ge=100_000)
+
+
 class Settings(TableSettings):
     """A whole configuration."""
 
@@ -98,6 +104,7 @@ class Settings(TableSettings):
     token: Annotated[SecretStr, AfterValidator(_token)] | None = None
     grace: Duration = 10.0
     horizon: Span = 30 * DAY
+    archive: ArchiveSettings = ArchiveSettings()
     history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field([])
     )
@@ -120,7 +127,7 @@ class Settings(TableSettings):
 
     def recorded(self) -> dict[str, Any]:
         """What the engine reads, which holds no secret, as it is stored."""
-        read = {"detectors", "graph", "grace", "horizon", "timezone"}
+        read = {"detectors", "graph", "grace", "horizon", "archive", "timezone"}
         unread = {"nodes", "edges", "boundaries", "near_neighbours"}
         return self.model_dump(
             mode="json", include=read, exclude={"graph": unread}, exclude_unset=True

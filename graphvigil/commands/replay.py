@@ -14,6 +14,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for
+from graphvigil.stream.state.shelves import ScratchShelf
 from graphvigil.terminal import print_alert
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ def command(
     """
     settings = load_settings(config, tables)
     click.get_current_context().with_resource(compiling_aside(rehearsals_for(settings)))
-    engine = Engine(settings, options.cluster_at(dask or settings.compute.dask))
+    cluster = options.cluster_at(dask or settings.compute.dask)
+    engine = Engine(settings, cluster, shelf=ScratchShelf())
     driver, write_scores = (
         Driver(engine, Jobs(detector_bar)),
         scores_writer(scores, settings, config, *files),

@@ -4,11 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from graphvigil.progress import Progress
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.incidents import Incidents, Point
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import DAY
@@ -26,8 +27,9 @@ Finish = Callable[[], list[Alert]]
 Job = Callable[[Progress], Finish]
 """A piece of a detector's work, which may run on another thread while events are applied.
 
-It may read the graph's `ids`, but nothing else of it, and may touch nothing that `observe`,
-`flush`, `status`, `measures` or `about` do, nor the published `incidents` and `health`.
+It may read the graph's `ids`, but nothing else of it, and a view of the archive. It may touch
+nothing that `observe`, `flush`, `status`, `measures` or `about` do, nor the published `incidents`
+and `health`.
 """
 
 
@@ -59,6 +61,8 @@ class Setup(Generic[_Options]):
     """Where pure functions may be sent to run."""
     ignore: Ignored = NOBODY
     """The nodes that it must not see."""
+    archive: Archive = field(default_factory=Archive)
+    """The accepted events. When `observe` is called, it ends with the last of those shown."""
 
 
 class Measure(NamedTuple):
@@ -114,6 +118,16 @@ class Detector(ABC, Generic[_Options, _Record]):
         """If it is shown, what its jobs have added to incidents' courses since the last commit."""
 
     @property
+    def position(self) -> int:
+        """The first event of the archive that it has yet to read. The archive keeps it."""
+        return self.setup.archive.end
+
+    @property
+    def reach(self) -> float:
+        """How much of the past, in event time, the archive should keep for its windows."""
+        return 0.0
+
+    @property
     def last_event(self) -> float:
         """The latest time of an event that it reads."""
         return self.graph.changed_at
@@ -161,10 +175,13 @@ class Detector(ABC, Generic[_Options, _Record]):
         """Its incidents have been set to what subscribers were told; hold them to the facts."""
 
     def forget(self, before: float) -> float:
-        """No event from before this time will come. Returns the time from which it still needs
-        the numbers of the nodes that events have named, though those may have gone.
-        A node with a count keeps its number anyway, until `delay` before that time."""
+        """What is dated before this time may leave memory, though a late event may still come.
+        Returns the time from which it still needs the numbers of the nodes that events have named,
+        though those may have gone. A node with a count keeps its number until `before` anyway."""
         return math.inf
+
+    def forget_removals(self, before: float) -> None:
+        """The removals that are dated up to this time need outrank no older event any more."""
 
     def close(self) -> None:
         """It is removed: stop listening to the graph."""

@@ -1,7 +1,6 @@
 """Decides which events of a batch are applied, and which are repeats or must be set aside."""
 
 import logging
-import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,9 +11,8 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Clock
 from graphvigil.stream.engine.detectors import Detectors
 from graphvigil.stream.engine.repeats import EventIds, Run
-from graphvigil.stream.events.batch import ABSENT, COUNT, HEARTBEAT, NOTHING, OPS, Batch
+from graphvigil.stream.events.batch import ABSENT, COUNT, NOTHING, OPS, Batch
 from graphvigil.stream.events.digests import digests
-from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.limits import refuse_excess
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record
@@ -56,7 +54,7 @@ class Admission:
         self._unread: set[str] = set()
 
     def admit(
-        self, batch: Batch, settings: Settings, detectors: Detectors, span: float, clock: Clock
+        self, batch: Batch, settings: Settings, detectors: Detectors, clock: Clock
     ) -> Admitted:
         """Mark the events that must be set aside, and number the nodes of the others."""
         events, ops = batch, batch["op"].copy()
@@ -69,7 +67,6 @@ class Admission:
             known = self.event_ids.known(ids)
             outcomes[rows[known]], rows, ids = _DUPLICATE, rows[~known], ids[~known]
             events = _without(events, outcomes == _DUPLICATE)
-        _refuse_old(events, settings, span)
         for detector in detectors:
             detector.refuse(events)
         refuse_excess(events, self._graph, settings.graph)
@@ -84,7 +81,7 @@ class Admission:
         events = self._graph.number(_without(events, outcomes >= _DUPLICATE))
         return Admitted(events, ops, outcomes, rows, ids)
 
-    def settle(self, admitted: Admitted, applied: int, span: float) -> None:
+    def settle(self, admitted: Admitted, applied: int, now: float, span: float) -> None:
         """The first so many events have been applied: count them, and remember their ids."""
         events = admitted.events[:applied]
         outcomes = np.where(events["late"], _LATE, admitted.outcomes[:applied])
@@ -94,14 +91,11 @@ class Admission:
             if _KINDS[op]:
                 self.outcomes[_KINDS[op], OUTCOMES[outcome]] += int(counts[cell])
         if (taken := admitted.id_rows < applied).any():
-            step, ids = span / 8, admitted.digests[taken]
-            eras = events["time"][admitted.id_rows[taken]] // step
-            eras = np.maximum(eras, eras.max() - 16)  # older ones are soon forgotten anyway
-            for era in np.unique(eras).tolist() if eras.min() < eras.max() else eras[:1].tolist():
-                self.event_ids.add(ids[eras == era], (era + 1) * step)
+            step = span / 8
+            self.event_ids.add(admitted.digests[taken], (now // step + 1) * step)
 
     def forget(self, before: float) -> None:
-        """No event from before this time will be taken, so its id is not needed."""
+        """Drop the ids that arrived before this time on the wall clock."""
         self.event_ids.forget(before)
 
     def record(self) -> AdmissionRecord:
@@ -141,18 +135,3 @@ def _without(batch: Batch, dropped: Array) -> Batch:
     copy["op"][dropped], copy.attrs = NOTHING, copy.attrs[~dropped[copy.attrs["row"]]]
     copy["node"][dropped] = copy["target"][dropped] = ABSENT
     return copy  # type: ignore[no-any-return]
-
-
-def _refuse_old(batch: Batch, settings: Settings, span: float) -> None:
-    """Past the horizon, the removal that would outdo an event may be forgotten. Past the span,
-    so may the id that would show a count to be a repeat."""
-    ops, times, watermarks = batch["op"], batch["time"], batch["place"] - settings.grace
-    horizons = np.where(ops == COUNT, span, settings.horizon)
-    old = (times <= watermarks - horizons) & (ops < HEARTBEAT) & (watermarks > -math.inf)
-    batch.refuse(
-        np.flatnonzero(old),
-        lambda row: (
-            f"its time, {format_time(times[row])}, is past the horizon: more than "
-            f"{format_duration(horizons[row])} behind the watermark, {format_time(watermarks[row])}"
-        ),
-    )

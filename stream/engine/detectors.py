@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.config import DetectorSettings, Settings
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Detector, Setup
@@ -40,12 +41,13 @@ class Detectors:
     def __init__(
         self,
         graph: LiveGraph,
+        archive: Archive,
         settings: Settings,
         cluster: Executor | None,
         shown: bool,
         record: DetectorsRecord | None,
     ) -> None:
-        self._graph, self._settings, self._shown = graph, settings, shown
+        self._graph, self._archive, self._settings, self._shown = graph, archive, settings, shown
         self._all = {
             entry.name: self._new(entry, settings, cluster) for entry in settings.detectors
         }
@@ -140,4 +142,5 @@ class Detectors:
     ) -> Detector[Any, Any]:
         shared = settings.graph, settings.grace, settings.horizon, self._shown, cluster
         kind = registry.kind_for(entry.key, entry.options)
-        return kind(Setup(entry.name, entry.options, *shared, entry.ignore), self._graph)
+        setup = Setup(entry.name, entry.options, *shared, entry.ignore, self._archive)
+        return kind(setup, self._graph)

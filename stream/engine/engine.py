@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.archive.archive import Archive, ArchiveRecord
+from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job
 from graphvigil.stream.engine.admission import Admission, AdmissionRecord
 from graphvigil.stream.engine.detectors import Detectors, DetectorsRecord
+from graphvigil.stream.engine.removals import RecentRemovals
 from graphvigil.stream.events.batch import HEARTBEAT, Batch
-from graphvigil.stream.events.times import DAY, parse_time
+from graphvigil.stream.events.times import DAY, format_time, parse_time
 from graphvigil.stream.graph.derived import Derived, DerivedRecord
 from graphvigil.stream.graph.live import GraphRecord, LiveGraph, as_starting
 from graphvigil.stream.records import Record
@@ -33,7 +36,9 @@ class EngineRecord(Record):
     reached: float
     complete: float
     now: float
-    tidy_at: float
+    tidy_at: tuple[float, float]
+    removals: list[tuple[float, float]]
+    archive: ArchiveRecord
     admission: AdmissionRecord
     graph: GraphRecord
     derived: DerivedRecord | None
@@ -53,12 +58,17 @@ class Engine:
         cluster: Executor | None = None,
         *,
         shown: bool = False,
+        shelf: Shelf | None = None,
         record: EngineRecord | None = None,
     ) -> None:
-        """With a `record`, the settings must be its own."""
+        """The archive is kept on the `shelf`. With a `record`, that and the settings must be its
+        own."""
         self.settings, self.cluster, self._shown = settings, cluster, shown
         self.graph = LiveGraph(settings.graph.edge_ttl)
-        self.clock, self._tidy_at = Clock(_NEVER, _NEVER, _NEVER, 0.0), _NEVER
+        self.archive = Archive(shelf, record.archive if record else None)
+        self.clock, self._tidy_at = Clock(_NEVER, _NEVER, _NEVER, 0.0), (_NEVER, _NEVER)
+        """It next tidies at this event time, or at this time on the wall clock."""
+        self._removals = RecentRemovals(record.removals if record else None)
         self.admission = Admission(self.graph, record.admission if record else None)
         if record:
             self.graph.restore(record.graph)
@@ -68,16 +78,15 @@ class Engine:
         self.derived = Derived(self.graph, derived) if derived else None
         if self.derived and record and record.derived:
             self.derived.restore(record.derived)
-        self.detectors = Detectors(
-            self.graph, settings, cluster, shown, record.detectors if record else None
-        )
+        stored = record.detectors if record else None
+        self.detectors = Detectors(self.graph, self.archive, settings, cluster, shown, stored)
         self.busy: set[str] = set()
         """The detectors whose job has started and not finished."""
 
     @property
     def span(self) -> float:
-        """How long event ids and removals are remembered: while a repeat or an open period could
-        still need them."""
+        """How long event ids and counts are remembered: the horizon, and then for as long as a
+        period may stay open."""
         return self.settings.horizon + max(detector.delay for detector in self.detectors)
 
     @property
@@ -85,14 +94,21 @@ class Engine:
         """Before the clock reaches this, no timely event but a heartbeat can raise an alert."""
         return min(*self._dues(), *(detector.quiet_until for detector in self.detectors))
 
-    def start_from(self, batches: Iterable[Batch]) -> None:
+    @property
+    def overfull(self) -> bool:
+        """Whether the archive is past its limit, as it is while a detector has yet to read it."""
+        return self.archive.size > self.settings.archive.max_size
+
+    def start_from(self, batches: Iterable[Batch], now: float = 0.0) -> None:
         """Load the starting graph."""
         for batch in batches:
             for detector in self.detectors:
                 detector.refuse(batch)
             self._change_graph(self.graph.number(as_starting(batch)), math.inf)
+            self.archive.add(batch, now)
             for detector in self.detectors:
                 detector.preload(batch)
+            self.archive.release(min(detector.position for detector in self.detectors))
         if self.derived and len(self.graph.edges):
             self.derived.refresh(_NEVER)
         for detector in self.detectors:
@@ -108,11 +124,13 @@ class Engine:
         returns how many events it has applied. It returns None if it has done everything.
         """
         self._set_clock(_NEVER, _NEVER, now)
-        admitted = self.admission.admit(batch, self.settings, self.detectors, self.span, self.clock)
+        admitted = self.admission.admit(batch, self.settings, self.detectors, self.clock)
         events, start, done = admitted.events, 0, False
         places = np.ascontiguousarray(events["place"])
         heartbeats = np.flatnonzero(events["op"] == HEARTBEAT).tolist()[::-1]
         seen = dict.fromkeys(self.detectors, 0)
+        accepted, first = np.flatnonzero(events["op"] <= HEARTBEAT), self.archive.end
+        self.archive.offer(events if len(accepted) == len(events) else events[accepted])
 
         def show(detector: Detector[Any, Any]) -> None:
             detector.observe(events[seen[detector] : start], self.clock)
@@ -129,15 +147,18 @@ class Engine:
                 time, done, everyone = min(float(places[cut - 1]), until), False, True
             if cut > start:
                 self._change_graph(events[start:cut], now)
+                self.archive.accept(first + int(accepted.searchsorted(cut)))
                 start = cut
             if not self._pass(time, complete, everyone, show, work):
                 done = False
                 for detector in self.detectors:
                     show(detector)
                 break
-        self.admission.settle(admitted, start, self.span)
-        if self._tidy_at <= self.clock.complete > _NEVER:
-            self._tidy()
+        self.admission.settle(admitted, start, now, self.span)
+        self._removals.note(events[:start], now, self.settings.horizon)
+        self._keep_archive(now)
+        if self._tidy_at[0] <= self.clock.complete > _NEVER or self._tidy_at[1] <= now:
+            self._tidy(now)
         return None if done else start
 
     def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
@@ -165,6 +186,7 @@ class Engine:
         alerts = finish()
         self.busy.remove(detector.name)
         for alert in alerts:
+            alert.raised = alert.raised or self._raised(alert)
             alert.backfill = parse_time(alert.time) < self.clock.now - max(DAY, detector.delay)
             alert.picture = alert.picture() if alert.picture and self._shown else None
         return alerts
@@ -186,7 +208,10 @@ class Engine:
         time = self.clock.reached if self.clock.reached > _NEVER else self.clock.now
         self.busy &= {detector.name for detector in settings.detectors}
         self.cluster = cluster
-        return self.detectors.configure(settings, cluster, time)
+        alerts = self.detectors.configure(settings, cluster, time)
+        for alert in alerts:
+            alert.raised = alert.time
+        return alerts
 
     def record(self) -> EngineRecord:
         """The engine as it is stored. No detector may be busy."""
@@ -197,6 +222,8 @@ class Engine:
             self.clock.complete,
             self.clock.now,
             self._tidy_at,
+            list(self._removals.eras),
+            self.archive.record(),
             self.admission.record(),
             self.graph.record(),
             self.derived.record() if self.derived else None,
@@ -240,14 +267,30 @@ class Engine:
         if self.derived:
             self.derived.note(events)
 
-    def _tidy(self) -> None:
-        """Forget what no event can still need. An edge that has expired needs no memory."""
+    def _raised(self, alert: Alert) -> str:
+        """The stream's time, which is that of the input that has caused the alert."""
+        return format_time(self.clock.reached) if self.clock.reached > _NEVER else alert.time
+
+    def _keep_archive(self, now: float) -> None:
+        unread = min(detector.position for detector in self.detectors)
+        needed = self.clock.watermark - max(detector.reach for detector in self.detectors)
+        limits = self.settings.horizon, needed, unread, self.settings.archive.max_size
+        self.archive.settle(now)
+        self.archive.prune(now, *limits)
+        self.archive.release(unread)
+
+    def _tidy(self, now: float) -> None:
+        """Free the memory of what is past the horizon, and of edges that have expired."""
         watermark, lasting = self.clock.complete - self.settings.grace, self.graph.edges.ttl
-        before = watermark - self.span
-        self._tidy_at = self.clock.complete + min(self.span, lasting) / _TIDIED
-        self.admission.forget(before)
+        before, horizon = watermark - self.span, self.settings.horizon
+        removed = min(before, self._removals.forgettable(now, horizon))
+        pause = min(self.span, lasting) / _TIDIED
+        self._tidy_at = self.clock.complete + pause, now + self.span / _TIDIED
+        self.admission.forget(now - self.span)
         needed = [detector.forget(before) for detector in self.detectors]
+        for detector in self.detectors:
+            detector.forget_removals(removed)
         if self.derived:
             needed.append(self.derived.due - 2 * self.derived.settings.every)
         unnamed_since = min(max(before, watermark - lasting), *needed)
-        self.graph.forget(before - (self.span - self.settings.horizon), unnamed_since)
+        self.graph.forget(before - (self.span - horizon), removed, unnamed_since)

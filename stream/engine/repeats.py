@@ -14,7 +14,7 @@ _LONGEST = 1 << 22
 
 
 class Run(Record):
-    """Sorted digests, of events no later than `until`."""
+    """Sorted digests, of events that arrived no later than `until`."""
 
     digests: Array
     until: float
@@ -49,7 +49,7 @@ class EventIds:
         runs.append(Run(frozen(digests), until))
 
     def forget(self, before: float) -> None:
-        """Drop the ids of events that are no later than this."""
+        """Drop the ids of events that arrived no later than this."""
         self.runs = [run for run in self.runs if run.until > before]
 
 

@@ -88,6 +88,12 @@ class Column:
             return np.ones(len(nodes), bool)
         return np.fromiter(map(self._slots.__contains__, nodes.tolist()), bool, len(nodes))
 
+    def blank(self, nodes: Array) -> None:
+        """Forget when some nodes lost their values, since their numbers are free for others."""
+        if self._slots is not None:
+            nodes = np.array([self._slots[n] for n in self._slots.keys() & nodes.tolist()], int)
+        self.times[nodes[self.times[nodes] < math.inf]] = _NEVER
+
     def forget(self, before: float) -> bool:
         """Drop the texts that no node has. Returns whether nothing at all is left to remember."""
         if self.codes is not None:

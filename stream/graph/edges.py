@@ -72,7 +72,8 @@ class EdgeTable:
         """The same, for the frequent calls: Numba takes long to find the type of a tuple."""
         self._heaped = STARTING
         """Every edge added up to this time is in the heap."""
-        self._expired = STARTING
+        self.expired = STARTING
+        """Every edge added up to this time has expired."""
 
     def __len__(self) -> int:
         return int(_count(self._tables))
@@ -104,13 +105,18 @@ class EdgeTable:
         limit, heaped = watermark - self.ttl, self._heaped
         if limit > heaped:
             self._heaped = limit + self.ttl / 8
-        self._expired = limit
+        self.expired = limit
         graph, times = (self.adjacency.rows, self.adjacency.pool), (heaped, self._heaped, limit)
         return EdgeJournal(*_expire(*graph, *times, self.ttl, *self._flat))
 
     def forget_removals(self, before: float) -> None:
         """An addition from before this time can no longer be told from a current one."""
-        _forget(self._tables, before, self._expired)
+        _forget(self._tables, before, self.expired)
+
+    def remembered(self) -> Array:
+        """The nodes of the pairs whose removal is remembered."""
+        pairs = _entries(self._tables, False)[0]
+        return np.concatenate([pairs >> 32, pairs & 0xFFFFFFFF])
 
     def additions(self) -> Array:
         """The event that added each live edge, as rows like those of a journal."""

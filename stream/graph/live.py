@@ -142,20 +142,22 @@ class LiveGraph:
         """Take some attributes from every node."""
         self.attributes = {n: c for n, c in self.attributes.items() if n not in attributes}
 
-    def forget(self, before: float, unnamed_since: float) -> None:
-        """Drop the removals and counts up to `before`, and free the numbers of the absent nodes
-        that nothing has named since `unnamed_since`, by when any edge that they had is forgotten.
-        """
-        self.edges.forget_removals(max(before, unnamed_since))
-        self._counts_since = before
-        self.names.forget(before)
-        self.drop([name for name, column in self.attributes.items() if column.forget(before)])
-        # A reused number keeps its old times, which lie behind the horizon and so never win.
+    def forget(self, counted: float, removed: float, unnamed_since: float) -> None:
+        """Drop the counts up to the time `counted` and the removals up to `removed`, and free the
+        numbers of the absent nodes that nothing has named since `unnamed_since`."""
+        self.edges.forget_removals(max(removed, self.edges.expired))
+        self._counts_since = counted
+        self.names.forget(removed)
+        self.drop([name for name, column in self.attributes.items() if column.forget(removed)])
         needed = self.present() | (self._named_at > unnamed_since)
-        needed |= self.edges.removed_at > before
+        needed |= self.edges.removed_at > removed
+        needed[self.edges.remembered()] = True
         needed[self._spare] = True
         gone = np.flatnonzero(~needed[: len(self.ids)])
         self._named_at[gone] = np.nan
+        self._counted_at[gone] = self.edges.removed_at[gone] = _NEVER
+        for column in (self._declared, self.names, *self.attributes.values()):
+            column.blank(gone)
         for node in gone.tolist():
             for form in {self.ids[node], *composed([self.ids[node]])}:
                 if self.numbers.get(form) == node:

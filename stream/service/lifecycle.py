@@ -120,13 +120,13 @@ class Service:
         self._connections = self._connect(settings, accept_gaps)
         warm_up(settings, self._check_stop)
         started, recovered = time.time(), recover()
-        engine = recovered.engine if recovered else Engine(settings, cluster, shown=True)
+        engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
         loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
         self._dispatch.arrange(settings, self._connections.routes)
         if recovered:
             self._resume(loop, recovered, time.time() - started)
         else:
-            load(loading := Driver(engine, Jobs(self._display)), self._check_stop)
+            load(loading := Driver(engine, Jobs(self._display)), self._while_loading)
             loop.driver.pending.alerts += loading.take().alerts
             committer.begin_checkpoint(engine)
         self._loop = loop
@@ -260,6 +260,10 @@ class Service:
         )
         self.url = stack.enter_context(closing(HttpServer(address, context))).url
         log.info("The console is at %s", self.url)
+
+    def _while_loading(self) -> None:
+        self._check_stop()
+        self._committer.store_archive()
 
     def _caught_up(self) -> bool:
         return bool(self._loop and self._loop.caught_up)

@@ -12,7 +12,7 @@ from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.driver import Driver, Pending, Watch
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.times import DAY
+from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.jobs import BackgroundJobs
@@ -71,7 +71,7 @@ class Loop:
         """The seconds of work since the last checkpoint, and what that took."""
         self._worked = 0.0
         self._cluster: Cluster | None = None
-        self._last_read = self._committed_at = self._minute = time.time()
+        self._last_read = self._committed_at = self._checkpointed_at = self._minute = time.time()
         self._causes: dict[str, float] = {}
         """By detector, when the input behind its last job was taken."""
         self._flush_at, self._chores_at, self._prune_at = math.inf, 0.0, 0.0
@@ -93,7 +93,8 @@ class Loop:
     def turn(self, *, ended: bool = False) -> None:
         """Read, apply and commit what is there, or else wait a moment."""
         self.jobs.returned.clear()
-        read = not ended and self.driver.read()
+        paused = self.engine.overfull and self.driver.unfinished
+        read = not (ended or paused) and self.driver.read()
         now, worked, steps = time.time(), self.jobs.seconds, len(self.driver.pending.steps)
         self._last_read = now if read else self._last_read
         if now >= self._chores_at or any(source.gaps for source in self.sources):
@@ -105,6 +106,10 @@ class Loop:
             self.debt += max(time.time() - now, self.jobs.seconds - worked)
         due = self.debt > max(_LEAST_DEBT, _DEBT_TIMES * self.cost)
         due |= self.jobs.seconds - self._worked > max(_MOST_REDONE, 2 * self.cost)
+        # Only a checkpoint deletes what the archive has dropped.
+        dropped, settings = self._committer.shelf.dropped, self.engine.settings
+        due |= dropped > settings.archive.max_size / 10
+        due |= dropped > 0 and now > self._checkpointed_at + settings.horizon / 8
         if due and not self._committer.checkpointing and self._settled():
             self._begin_checkpoint()
         pending = self.driver.pending
@@ -148,7 +153,9 @@ class Loop:
     def commit(self, *, whole: bool = False) -> None:
         """Store what is pending, and then tell of it."""
         started, pending = time.time(), self.driver.take()
-        checkpointing = self._committer.checkpointing
+        checkpointing, raised = self._committer.checkpointing, format_time(started)
+        for alert in pending.alerts:
+            alert.raised = raised
         self.snapshot = snapshot_of(self.engine, self.health, self.snapshot)
         if checkpointing or pending != Pending():
             self._committer.commit(self.engine, pending, self.health.incidents, whole=whole)
@@ -170,7 +177,7 @@ class Loop:
 
     def _begin_checkpoint(self) -> None:
         self.commit()
-        started = time.time()
+        self._checkpointed_at = started = time.time()
         self._committer.begin_checkpoint(self.engine)
         self.debt, self.cost, self._worked = 0.0, time.time() - started, self.jobs.seconds
 

@@ -25,6 +25,7 @@ from graphvigil.stream.sources.positions import Committed
 from graphvigil.stream.state import encoding, inbox, journal, memory, outbox, rejects
 from graphvigil.stream.state.checkpoint import Checkpoints, Draft
 from graphvigil.stream.state.incidents import trace
+from graphvigil.stream.state.shelves import StoredShelf
 from graphvigil.stream.state.store import Store
 
 _AT_A_TIME = 1 << 22
@@ -58,9 +59,12 @@ class Committer:
 
     def __init__(self, store: Store) -> None:
         self._store, self._checkpoints = store, Checkpoints(store)
+        self.shelf = StoredShelf(store)
         self._draft: Draft | None = None
         self._covers: int | None = None
         """Until the draft is adopted, the last entry of the journal that it makes needless."""
+        self._archive_start = 0
+        """And where its archive starts."""
 
     @property
     def checkpointing(self) -> bool:
@@ -78,6 +82,19 @@ class Committer:
         stored = [self._decoded(data, HealthRecord) for (data,) in self._store.rows(query, SERVICE)]
         return stored[0].incidents if stored else {}
 
+    def new_engine(self, settings: Settings, cluster: Executor | None) -> Engine:
+        """The engine of a state that has none. A first start that was cut short may have left
+        part of an archive, which goes."""
+        with self._store.transaction() as db:
+            self.shelf.delete(db, math.inf)
+        return Engine(settings, cluster, shown=True, shelf=self.shelf)
+
+    def store_archive(self) -> None:
+        """Before the first checkpoint: move what a long history has archived out of memory."""
+        with self._store.transaction() as db:
+            self.shelf.write(db)
+        self.shelf.committed()
+
     def recover(self, cluster: Executor | None, progress: Progress = quietly) -> Recovered | None:
         """The engine of the last commit, under the settings that it had. None if there was none."""
         with self._store.decoding():
@@ -87,7 +104,8 @@ class Committer:
                 return None
             record, plain = converted(plain, EngineRecord), None
             settings = Settings.model_validate(record.settings)
-            engine = Engine(settings, cluster, shown=True, record=record)
+            self.shelf = StoredShelf(self._store)
+            engine = Engine(settings, cluster, shown=True, shelf=self.shelf, record=record)
         del record
         repeater, entries = Repeater(engine, progress), 0
         for steps in self._journal():
@@ -95,34 +113,39 @@ class Committer:
             for step in steps:
                 repeater.take(step)
         engine.admission.outcomes.clear()
+        engine.archive.skip_to_stored()
         faithful = self._hold_to_what_was_told(engine)
         return Recovered(engine, repeater.started, entries, faithful)
 
     def begin_checkpoint(self, engine: Engine) -> None:
         """Have the next commits store the engine as it is. It must have no steps pending."""
         self._draft = self._checkpoints.draft(engine.record())
-        self._covers = journal.last_number(self._store)
+        self._covers, self._archive_start = journal.last_number(self._store), engine.archive.start
 
     def commit(
         self, engine: Engine, pending: Pending, health: dict[str, Incidents], *, whole: bool = False
     ) -> None:
         """Store all that is pending in one transaction; if `whole`, with all of any checkpoint."""
+        engine.archive.save()
         with self._store.transaction() as db:
-            self._store_engine(db, pending, whole)  # 1. what changed the graph and the detectors
+            self._store_engine(db, pending, whole)  # 1. the events, and the steps that they caused
             self._store_incidents(db, engine, pending, health)  # 2. as subscribers will know them
             outbox.add(db, pending.alerts, engine)  # 3. the alerts, for the workers to send
             rejects.add(db, pending.rejected, pending.retried)  # 4. what was set aside
             self._store_positions(db, pending)  # 5. where reading goes on, and what it knows
+        self.shelf.committed()
         for note in pending.notes:
             note.memory.release(note)
 
     def _store_engine(self, db: sqlite3.Connection, pending: Pending, whole: bool) -> None:
+        self.shelf.write(db)
         if pending.steps:
             journal.append(db, pending.steps)
         draft, most = self._draft, math.inf if whole else _AT_A_TIME
         if draft and self._covers is not None and draft.write(db, most):
             draft.adopt(db)
             journal.clear(db, self._covers)
+            self.shelf.delete(db, self._archive_start)
             self._covers = None
         if draft and self._covers is None and draft.sweep(db, 4 * most):
             self._draft = None

@@ -97,6 +97,7 @@ class Alert(Notice):
     kind: str
     nodes: list[str]
     evidence: dict[str, Any]
+    raised: str | None = None
     backfill: bool = False
 
 

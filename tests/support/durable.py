@@ -6,7 +6,6 @@ import random
 import numpy as np
 
 from graphvigil.stream.driver import Driver, Jobs
-from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.mapping import unmapped
 from graphvigil.stream.sources.partition import RecordPartition, Records
@@ -62,9 +61,9 @@ class Durable:
 
     def restart(self):
         """As after a kill, but that all that was fed must have been applied."""
-        self._committer = Committer(self.store)
+        self._committer = committer = Committer(self.store)
         self.recovered = recovered = self._committer.recover(None)
-        self.engine = recovered.engine if recovered else Engine(self._settings, shown=True)
+        self.engine = recovered.engine if recovered else committer.new_engine(self._settings, None)
         self.driver = Driver(self.engine, self._jobs(), journalled=True)
         decoder, positions = unmapped(self._settings.timezone), self._committer.positions()
         keys = list(map(str, range(self._partitions)))

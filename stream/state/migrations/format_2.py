@@ -2,12 +2,17 @@
 
 import math
 import sqlite3
+import sys
+import time
+from typing import Any
 
 import msgspec
 
 from graphvigil.stream.state import encoding
+from graphvigil.stream.state.checkpoint import Checkpoints
 from graphvigil.stream.state.store import Store
 
+Plain = dict[str, Any]
 _ARCHIVE = """CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL,
     latest REAL, place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER,
     data BLOB)"""
@@ -17,6 +22,22 @@ def migrate(store: Store, db: sqlite3.Connection) -> None:
     """Rewrite whatever format 3 stores otherwise. The archive starts empty."""
     db.execute(_ARCHIVE)
     _migrate_positions(db)
+    if (engine := Checkpoints(store).read()) is not None:
+        _migrate_engine(engine)
+        db.execute("DELETE FROM checkpoint")
+        draft = Checkpoints(store).draft(engine)
+        draft.write(db, math.inf)
+        draft.adopt(db)
+
+
+def _migrate_engine(engine: Plain) -> None:
+    """When its event ids and removals arrived is not known, so they count as having just done."""
+    now, graph = time.time(), engine["graph"]
+    lost_until = max(graph["changed_at"], -sys.float_info.max) if graph["ids"] else -math.inf
+    engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until}
+    engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
+    for run in engine["admission"]["event_ids"]:
+        run["until"] = now
 
 
 def _migrate_positions(db: sqlite3.Connection) -> None:

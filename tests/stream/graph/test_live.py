@@ -98,7 +98,7 @@ def test_an_implied_node_goes_with_its_last_edge_and_count():
     apply(graph, RemoveEdge("a", "b", time=2.0))
     apply(graph, RemoveEdge("c", "a", time=2.0))
     assert present(graph) == {"a", "c"}
-    graph.forget(1.0, 1.0)
+    graph.forget(1.0, 1.0, 1.0)
     assert present(graph) == {"a"}
     apply(graph, RemoveNode("a", time=3.0))
     assert present(graph) == set()
@@ -113,7 +113,7 @@ def test_memory_levels_off_when_nodes_come_and_go():
         apply(graph, RemoveEdge(f"n{time}", "hub", time=time))
         apply(graph, RemoveNode(f"n{time - 8}", time=time))
         graph.expire(time)
-        graph.forget(time - 20, time - 20)
+        graph.forget(*[time - 20] * 3)
     assert len(graph.ids) < 100
     assert sum(map(len, graph.edges._tables[:3])) < 100
     apply(graph, Count("new", time=5000.0))
@@ -170,7 +170,7 @@ def test_a_pair_is_linked_while_any_of_its_occurrences_lives(seed, ttl):
         apply(graph, seen[-1])
         graph.expire(watermark := step // 3 - 1)
         if draw.random() < 0.1:
-            graph.forget(watermark - 1, watermark - 1)
+            graph.forget(*[watermark - 1] * 3)
             record, graph = graph.record(), LiveGraph(ttl)
             graph.restore(record)
         expected = occurrences_after(seen, ttl or math.inf, watermark)
@@ -186,5 +186,5 @@ def test_a_stored_id_that_is_not_composed_still_takes_its_events():
     apply(restored, Edge(stored, "c", time=2))
     assert edges_of(restored) == {(stored, "b"), (stored, "c")}
     apply(restored, RemoveNode(stored, time=3))
-    restored.forget(9, 9)
+    restored.forget(9, 9, 9)
     assert restored.numbers == {}

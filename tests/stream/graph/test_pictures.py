@@ -30,7 +30,7 @@ def test_every_text_is_shown_as_it_came_and_unused_ones_go():
     apply(live, *(Node(n, attrs={"ticket": f"t{n}"}, time=0.0) for n in range(1500)))
     assert live.given("ticket", live.numbers["1499"]) == "t1499"
     apply(live, *(Node(n, attrs={"ticket": "01001"}, time=0.0) for n in range(1500)))
-    live.forget(-1.0, -1.0)
+    live.forget(-1.0, -1.0, -1.0)
     assert (live.given("ticket", 0), live.attributes["ticket"].texts) == ("01001", ["01001"])
 
 

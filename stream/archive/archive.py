@@ -1,0 +1,142 @@
+"""Adds events to the archive, and lets the oldest go."""
+
+import math
+import sys
+from itertools import pairwise
+
+import numpy as np
+
+from graphvigil.stream.archive.segments import Segment, packed
+from graphvigil.stream.archive.shelf import Shelf
+from graphvigil.stream.archive.view import Recent, View
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.records import Record
+
+_SEGMENT, _BATCHES = 16_384, 256
+"""The newest events become a segment once there are so many, or so many batches of them."""
+_IN_MEMORY = 131_072
+"""So many of the newest events stay in memory for a reader that has yet to take them."""
+
+
+class ArchiveRecord(Record):
+    """Which positions the archive holds. See `View`."""
+
+    start: int
+    end: int
+    lost_until: float
+
+
+class Archive:
+    """The accepted events. Only the engine's thread may use it; other threads read a `view`.
+
+    The newest events are the *tail*, which is in memory until it is long enough for a segment.
+    Meanwhile each commit stores what is new of it, as a small segment that the whole one replaces.
+    """
+
+    def __init__(self, shelf: Shelf | None = None, record: ArchiveRecord | None = None) -> None:
+        """The shelf may hold events past the record's end, which the journal will add again."""
+        self._shelf = shelf or Shelf()
+        stored = self._shelf.segments()
+        self.start, self.end = (stored[0].start, stored[-1].stop) if stored else (0, 0)
+        self._tail = self._saved = self.end
+        """Where the tail begins, and how much of it is on the shelf."""
+        self._lost_until = -math.inf
+        if record:
+            self.start, self.end, self._lost_until = record.start, record.end, record.lost_until
+            self._tail = self._saved = max(self._tail, record.end)
+        self._segments = tuple(segment for segment in stored if segment.stop > self.start)
+        self._recent: tuple[Recent, ...] = ()
+        self._arrivals: list[float] = []
+        """When each batch of the tail was added."""
+        self._sealed_size, self._tail_size = sum(s.size for s in self._segments), 0
+
+    @property
+    def size(self) -> int:
+        """The bytes that are stored."""
+        return self._sealed_size + self._tail_size
+
+    @property
+    def view(self) -> View:
+        """The events that it holds now."""
+        held = self._shelf, self._segments, self._recent
+        return View(self.start, self.end, self._lost_until, *held)
+
+    def add(self, events: Batch, now: float) -> None:
+        """Add some events, which must not change afterwards."""
+        self.offer(events)
+        self.accept(self.end + len(events))
+        self.settle(now)
+
+    def offer(self, events: Batch) -> None:
+        """Show it a batch, of which it is to `accept` more and more, and then `settle`."""
+        stored = max(0, self._tail - self.end)
+        if len(events) > stored:
+            self._recent += (Recent(self.end + stored, self.end + len(events), events[stored:]),)
+
+    def accept(self, end: int) -> None:
+        """The offered events up to this position are now part of it."""
+        self.end = end
+
+    def settle(self, now: float) -> None:
+        """No more of the offered events will be accepted."""
+        if self._recent and (last := self._recent[-1]).stop > self.end:
+            taken = Recent(last.start, self.end, last.events[: max(0, self.end - last.start)])
+            self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
+        tail = sum(part.start >= self._tail for part in self._recent)
+        self._arrivals += [now] * (tail - len(self._arrivals))
+        if self.end - self._tail >= _SEGMENT or tail >= _BATCHES:
+            self._seal()
+
+    def skip_to_stored(self) -> None:
+        """The journal has been repeated. After an upgrade, that may have accepted fewer events."""
+        self.end = max(self.end, self._tail)
+
+    def save(self) -> None:
+        """Put what is new of the tail on the shelf, for a commit."""
+        if self.end > self._saved:
+            events = self.view.read(self._saved, self.end)
+            segment, data = packed(events, self._saved, self._arrivals[-1])
+            self._shelf.put(segment, data)
+            self._saved, self._tail_size = self.end, self._tail_size + segment.size
+
+    def release(self, unread: int) -> None:
+        """Free the memory of stored events, but for a few from the first that is still `unread`."""
+        kept = min(self._tail, max(unread, self.end - _IN_MEMORY))
+        if self._recent and self._recent[0].stop <= kept:
+            self._recent = tuple(part for part in self._recent if part.stop > kept)
+
+    def prune(self, now: float, horizon: float, needed: float, unread: int, max_size: int) -> None:
+        """Drop the oldest segments: those that arrived over `horizon` ago and lie before the time
+        that is `needed`, and any that take it past `max_size`. What is `unread` always stays."""
+        if self._arrivals and (self._arrivals[0] < now - horizon / 8 or self._tail_size > max_size):
+            self._seal()
+        count = 0
+        for segment in self._segments:
+            expired = segment.arrived < now - horizon and segment.place < needed
+            if segment.stop > min(unread, self.end) or not (expired or self.size > max_size):
+                break
+            latest = max(min(segment.latest, segment.arrived), -sys.float_info.max)
+            self.start, self._lost_until = segment.stop, max(self._lost_until, latest)
+            count, self._sealed_size = count + 1, self._sealed_size - segment.size
+        if count:
+            self._shelf.drop(list(self._segments[:count]))
+            self._segments = self._segments[count:]
+
+    def record(self) -> ArchiveRecord:
+        """Its bounds, as they are stored."""
+        return ArchiveRecord(self.start, self.end, self._lost_until)
+
+    def _seal(self) -> None:
+        """Turn the whole tail into segments."""
+        count, view = max(1, (self.end - self._tail) // _SEGMENT), self.view
+        sealed: list[Segment] = []
+        for start, stop in pairwise(
+            np.linspace(self._tail, self.end, count + 1, dtype=int).tolist()
+        ):
+            segment, data = packed(view.read(start, stop), start, self._arrivals[-1])
+            self._shelf.put(segment, data)
+            sealed.append(segment)
+        self._segments += tuple(sealed)
+        self._sealed_size += sum(segment.size for segment in sealed)
+        self._tail = self._saved = self.end
+        self._arrivals, self._tail_size = [], 0

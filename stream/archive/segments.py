@@ -1,0 +1,109 @@
+"""How a run of consecutive events is stored: a compressed block for each column that is in use."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import zstandard
+
+from graphvigil.kernels import Array
+from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, TEXT_COLUMNS, Batch
+
+_TEXTS = tuple(name for name in TEXT_COLUMNS if name not in ("event_id", "fault"))
+
+
+class Segment(NamedTuple):
+    """What is known of a run of stored events without reading it."""
+
+    start: int
+    stop: int
+    """The position of its first event, and the one after its last."""
+    earliest: float
+    latest: float
+    """The range of its events' times."""
+    place: float
+    """How far the stream's time had come with them."""
+    arrived: float
+    """The wall clock when the last of them was accepted."""
+    ops: int
+    """A bit for each kind of event that it has."""
+    size: int
+    """In bytes."""
+
+
+class _Packed(msgspec.Struct, array_like=True):
+    events: int
+    attributes: int
+    columns: dict[str, bytes]
+    attribute_columns: dict[str, bytes]
+    texts: bytes
+
+
+def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
+    """Some events as they are stored. Their event ids are left out."""
+    numbers = {name: batch[name].copy() for name in (*NUMBER_COLUMNS, "place", "op", "undated")}
+    times, places, ops = numbers["time"], numbers["place"], numbers["op"]
+    columns = {name: column for name, column in numbers.items() if not np.isnan(column).all()}
+    # A time is close to the one before, and a place to its time, so differences compress better.
+    columns["time"] = np.diff(times.view(np.int64), prepend=0)
+    columns["place"] = places.view(np.int64) - times.view(np.int64)
+    codes = {name: batch[name].copy() for name in _TEXTS}
+    codes = {name: column for name, column in codes.items() if column.max() != ABSENT}
+    attrs = {name: batch.attrs[name].copy() for name in ("row", "number", "name", "text")}
+    attrs["row"] = np.diff(attrs["row"], prepend=np.int32(0))
+    texts = _distinct_texts(batch, [*codes.values(), attrs["name"], attrs["text"]])
+    compressor = zstandard.ZstdCompressor(level=1)
+    blocks = (
+        {name: compressor.compress(_planes(column)) for name, column in some.items()}
+        for some in (columns | codes, attrs if len(batch.attrs) else {})
+    )
+    spelt = compressor.compress(msgspec.msgpack.encode(texts))
+    data = msgspec.msgpack.encode(
+        _Packed(len(batch), len(batch.attrs), next(blocks), next(blocks), spelt)
+    )
+    kinds = sum(1 << op for op in np.flatnonzero(np.bincount(ops)).tolist())
+    span = float(times.min()), float(times.max()), float(places.max())
+    return Segment(start, start + len(batch), *span, arrived, kinds, len(data)), data
+
+
+def unpacked(data: bytes) -> Batch:
+    """The events that were `packed`."""
+    stored = msgspec.msgpack.decode(data, type=_Packed)
+    batch = Batch.blank(stored.events)
+    batch.texts = msgspec.msgpack.decode(zstandard.decompress(stored.texts))
+    batch.attrs = np.zeros(stored.attributes, ATTRIBUTE)
+    for table, columns in ((batch.rows, stored.columns), (batch.attrs, stored.attribute_columns)):
+        for name, block in columns.items():
+            table[name] = _column(block, table.dtype[name])
+    batch["time"].view(np.int64)[:] = batch["time"].view(np.int64).cumsum()
+    batch["place"].view(np.int64)[:] += batch["time"].view(np.int64)
+    batch.attrs["row"] = batch.attrs["row"].cumsum()
+    return batch
+
+
+def times_and_ops(data: bytes) -> tuple[Array, Array]:
+    """Only those two columns of the events that were `packed`, which is much quicker."""
+    columns = msgspec.msgpack.decode(data, type=_Packed).columns
+    times = _column(columns["time"], np.dtype(np.int64)).cumsum().view(np.float64)
+    return times, _column(columns["op"], np.dtype(np.uint8))
+
+
+def _distinct_texts(batch: Batch, columns: list[Array]) -> list[str]:
+    """The texts that some columns use, each once. The columns are changed to places in those."""
+    used, known = batch.used(*columns), dict[str, int]()
+    renamed = np.full(len(batch.texts) + 1, ABSENT, np.int32)
+    renamed[used] = [known.setdefault(text, len(known)) for text in batch.texts_of(used)]
+    for codes in columns:
+        codes[:] = renamed[codes]
+    return list(known)
+
+
+def _planes(column: Array) -> bytes:
+    """The lowest byte of every value, then the next, and so on: like bytes compress together."""
+    ordered = np.ascontiguousarray(column, column.dtype.newbyteorder("<"))
+    return ordered.view(np.uint8).reshape(len(column), -1).T.tobytes()
+
+
+def _column(block: bytes, kind: np.dtype) -> Array:
+    planes = np.frombuffer(zstandard.decompress(block), np.uint8).reshape(kind.itemsize, -1)
+    return np.ascontiguousarray(planes.T).view(kind.newbyteorder("<")).reshape(-1)

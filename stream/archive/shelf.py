@@ -1,0 +1,30 @@
+"""Where the archive's segments are kept."""
+
+from graphvigil.stream.archive.segments import Segment
+
+
+class Shelf:
+    """Holds segments in memory. The shelves in `state` hold them on disk.
+
+    `get` may be called from any thread.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[int, tuple[Segment, bytes]] = {}
+
+    def segments(self) -> list[Segment]:
+        """All that it holds, in order."""
+        return sorted(segment for segment, _ in self._held.values())
+
+    def get(self, segment: Segment) -> bytes:
+        """A segment's data. Raises `KeyError` if it has been dropped."""
+        return self._held[segment.start][1]
+
+    def put(self, segment: Segment, data: bytes) -> None:
+        """Keep a segment, in place of any that start within it."""
+        self._held[segment.start] = segment, data
+
+    def drop(self, segments: list[Segment]) -> None:
+        """The oldest segments are needed no more."""
+        for segment in segments:
+            del self._held[segment.start]

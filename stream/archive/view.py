@@ -1,0 +1,124 @@
+"""Reads the archive, by position or by time."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.archive.segments import Segment, times_and_ops, unpacked
+from graphvigil.stream.archive.shelf import Shelf
+from graphvigil.stream.events.batch import Batch
+
+_SLICE, _SLICES = 131_072, 16
+"""A slice has so many events, unless a segment would then be read more than so many times."""
+_SAMPLED = 64
+"""Slices are cut by the time of one event in so many."""
+
+
+class Recent(NamedTuple):
+    """Some consecutive events that are still in memory."""
+
+    start: int
+    stop: int
+    events: Batch
+
+
+class Stretch(NamedTuple):
+    """The events of some kinds, from one time up to but not including another."""
+
+    low: float
+    high: float
+    ops: int
+    """A bit for each kind."""
+
+    def meets(self, segment: Segment) -> bool:
+        """Whether a segment may have any of its events."""
+        overlaps = self.low <= segment.latest and segment.earliest < self.high
+        return overlaps and bool(self.ops & segment.ops)
+
+    def holds(self, times: Array, ops: Array) -> Array:
+        """Which of some events are in it."""
+        kinds = (self.ops >> np.arange(8) & 1).astype(bool)
+        return np.asarray((times >= self.low) & (times < self.high) & kinds[ops])
+
+
+@dataclass(frozen=True)
+class View:
+    """The archive as it was at one moment, which any thread may read while events are added.
+
+    What it returns does not depend on where segments begin and end. An event has its `place`, but
+    no event id and no node numbers, and must not be changed.
+    """
+
+    start: int
+    end: int
+    """The position of its first event, and the one after its last."""
+    lost_until: float
+    """It lacks no accepted event that is later than this. It is -inf if it lacks none at all."""
+    shelf: Shelf
+    segments: tuple[Segment, ...]
+    recent: tuple[Recent, ...]
+
+    def read(self, start: int, stop: int) -> Batch:
+        """The events from one position up to another."""
+        return Batch.join([self._events(part)[rows] for part, rows in self._parts(start, stop)])
+
+    def pieces(self, stretch: Stretch, stop: int | None = None) -> Iterator[Batch]:
+        """The events of a stretch that came before position `stop`, in the order of their
+        positions. Each has its position as its `offset`."""
+        for part, rows, _ in self._found(stretch, self.end if stop is None else stop):
+            events = self._events(part)[rows]
+            events["offset"][:] = part.start + rows
+            yield events.compact() if 4 * len(rows) < len(events.texts) else events
+
+    def sliced(self, stretches: Iterable[Stretch], stop: int) -> list[Stretch]:
+        """Some stretches, cut by time into slices that are small enough to sort in memory."""
+        slices = []
+        for whole in stretches:
+            found = self._found(whole, stop)
+            samples = (times[(part.start + rows) % _SAMPLED == 0] for part, rows, times in found)
+            times = np.sort(np.concatenate([[], *samples]))
+            size = max(_SLICE // _SAMPLED, len(times) // _SLICES)
+            cuts = sorted({whole.low, *times[size::size].tolist(), whole.high})
+            slices += [Stretch(low, high, whole.ops) for low, high in pairwise(cuts)]
+        return slices
+
+    def place_at(self, position: int) -> float:
+        """How far the stream's time had come at a position; -inf if that is its first or before."""
+        if position <= self.start:
+            return -math.inf
+        return float(self.read(position - 1, position)["place"][0])
+
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment | Recent, slice]]:
+        """What holds the events between two positions, in memory where that can be, and in which
+        of its rows."""
+        at, stop = max(start, self.start), min(stop, self.end)
+        in_memory = self.recent[0].start if self.recent else self.end
+        while at < stop:
+            held = self.segments if at < in_memory else self.recent
+            part = held[bisect_right(held, at, key=itemgetter(0)) - 1]
+            yield part, slice(at - part.start, min(stop, part.stop) - part.start)
+            at = part.stop
+
+    def _found(
+        self, stretch: Stretch, stop: int
+    ) -> Iterator[tuple[Segment | Recent, Array, Array]]:
+        """Each part that has some events of a stretch, with their rows and times."""
+        for part, some in self._parts(self.start, stop):
+            if isinstance(part, Recent):
+                times, ops = part.events["time"], part.events["op"]
+            elif stretch.meets(part):
+                times, ops = times_and_ops(self.shelf.get(part))
+            else:
+                continue
+            if len(rows := np.flatnonzero(stretch.holds(times[some], ops[some])) + some.start):
+                yield part, rows, times[rows]
+
+    def _events(self, part: Segment | Recent) -> Batch:
+        return part.events if isinstance(part, Recent) else unpacked(self.shelf.get(part))

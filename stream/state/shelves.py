@@ -1,0 +1,99 @@
+"""The archive's segments on disk: in the state of a service, or in a temporary file."""
+
+import sqlite3
+import threading
+import weakref
+from zlib import crc32
+
+from graphvigil.stream.archive.segments import Segment
+from graphvigil.stream.archive.shelf import Shelf
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.state.store import Store
+
+
+class StoredShelf(Shelf):
+    """The state's table `archive`. What is put on it waits in memory for the next commit.
+
+    A dropped segment stays in the table until a checkpoint is past it, since after a restart the
+    journal's jobs read the archive again.
+    """
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self.dropped = 0
+        """The bytes that wait for a checkpoint, to be deleted."""
+
+    def segments(self) -> list[Segment]:
+        """Those that have been committed."""
+        columns = ", ".join(Segment._fields)
+        rows = self._store.rows(f"SELECT {columns} FROM archive ORDER BY start")
+        return [Segment(*row) for row in rows]
+
+    def get(self, segment: Segment) -> bytes:
+        """A segment's data."""
+        if (held := self._held.get(segment.start)) is not None:
+            return held[1]
+        query = "SELECT checksum, data FROM archive WHERE start = ?"
+        for checksum, data in self._store.rows(query, segment.start):
+            if crc32(data) != checksum:
+                raise self._store.damaged("a checksum is wrong")
+            return bytes(data)
+        raise KeyError(segment.start)
+
+    def drop(self, segments: list[Segment]) -> None:
+        """Only notes how much there is to `delete`."""
+        self.dropped += sum(segment.size for segment in segments)
+
+    def write(self, db: sqlite3.Connection) -> None:
+        """Add what waits to a transaction. Call `committed` once that has ended."""
+        for segment, data in self._held.values():
+            db.execute("DELETE FROM archive WHERE start >= ? AND start < ?", segment[:2])
+            values = (*segment, crc32(data), data)
+            db.execute("INSERT INTO archive VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    def committed(self) -> None:
+        """What waited can now be read from the table."""
+        self._held = {}
+
+    def delete(self, db: sqlite3.Connection, before: float) -> None:
+        """Delete the segments that lie before a position."""
+        db.execute("DELETE FROM archive WHERE start < ?", (before,))
+        self.dropped = 0
+
+
+class ScratchShelf(Shelf):
+    """A temporary file, for a run that has no state. It is gone however the process ends."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._db.close)
+        self._run("PRAGMA journal_mode = OFF")
+        self._run("CREATE TABLE archive (start INTEGER PRIMARY KEY, data BLOB)")
+
+    def segments(self) -> list[Segment]:
+        """It starts with none."""
+        return []
+
+    def get(self, segment: Segment) -> bytes:
+        """A segment's data."""
+        return self._run("SELECT data FROM archive WHERE start = ?", segment.start)[0][0]
+
+    def put(self, segment: Segment, data: bytes) -> None:
+        """Keep a segment."""
+        self._run("INSERT INTO archive VALUES (?, ?)", segment.start, data)
+
+    def drop(self, segments: list[Segment]) -> None:
+        """Delete the oldest segments."""
+        self._run("DELETE FROM archive WHERE start <= ?", segments[-1].start)
+
+    def _run(self, statement: str, *values: object) -> list[tuple[bytes]]:
+        try:
+            with self._lock:
+                return self._db.execute(statement, values).fetchall()
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"cannot keep the events in a temporary file ({error}); "
+                "set TMPDIR to a folder that has room"
+            ) from None
