@@ -1,7 +1,7 @@
 """The live graph. Node ids become numbers here, and everything else is arrays by number."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import count, repeat
 
 import numpy as np
@@ -66,6 +66,7 @@ class LiveGraph:
         """When an event last named the node; NaN until one has been applied."""
         self._spare: list[int] = []
         self._counts_since = _NEVER
+        self._kept: list[Array] = []
 
     @property
     def capacity(self) -> int:
@@ -142,6 +143,10 @@ class LiveGraph:
         """Take some attributes from every node."""
         self.attributes = {n: c for n, c in self.attributes.items() if n not in attributes}
 
+    def keep(self, nodes: Iterable[Array]) -> None:
+        """Have the next `forget` leave these nodes their numbers."""
+        self._kept += nodes
+
     def forget(self, counted: float, removed: float, unnamed_since: float) -> None:
         """Drop the counts up to the time `counted` and the removals up to `removed`, and free the
         numbers of the absent nodes that nothing has named since `unnamed_since`."""
@@ -153,6 +158,8 @@ class LiveGraph:
         needed |= self.edges.removed_at > removed
         needed[self.edges.remembered()] = True
         needed[self._spare] = True
+        while self._kept:
+            needed[self._kept.pop()] = True
         gone = np.flatnonzero(~needed[: len(self.ids)])
         self._named_at[gone] = np.nan
         self._counted_at[gone] = self.edges.removed_at[gone] = _NEVER

@@ -166,7 +166,7 @@ class Analyst:
         given = reading.baselines, reading.denominators, reading.columns.get("population", {})
         return Observed(
             calendar_of(settings.periods, reading.period),
-            self.roster.by_node(reading.counts, 0.0),
+            self.roster.by_node({**dict.fromkeys(reading.absent, np.nan), **reading.counts}, 0.0),
             len(reading.counts),
             reading.vouched,
             *(self.roster.by_node(values, np.nan) for values in given),

@@ -12,8 +12,7 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.ledger import Ledger
 from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
-from graphvigil.stream.events import batch
-from graphvigil.stream.events.batch import ABSENT, NOTHING, Batch
+from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.times import parse_time
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, frozen
@@ -21,7 +20,7 @@ from graphvigil.stream.records import Record, frozen
 MAX_CASES = 1000
 """An alert lists no more, and then the latest."""
 _RETIRED = 2_000_000
-"""So many cases are still known again once they are past the horizon."""
+"""So many cases are still known again once they are too old to be revised."""
 
 
 class Case(NamedTuple):
@@ -60,39 +59,30 @@ class Cases:
     What an alert lists depends on the places of the counts, and not on when its scan ran.
     """
 
-    def __init__(self, ledger: Ledger, graph: LiveGraph, span: float) -> None:
-        """A count that is no more than `span` behind its place is sure to be taken."""
-        self._ledger, self._graph, self._span = ledger, graph, span
+    def __init__(self, ledger: Ledger, graph: LiveGraph, horizon: float) -> None:
+        """A case can be revised for as long as the ledger would look at a late count."""
+        self._ledger, self._graph, self._horizon = ledger, graph, horizon
+        self._span = ledger.reach * ledger.periods.length
         self._latest: dict[str, Case] = {}
         self._mentions: dict[int, list[Mention]] = defaultdict(list)
         self._told: dict[str, set[str]] = {}
         self._retired = frozen(np.empty(0, np.uint64))
-        """The fingerprints of the cases that are past the horizon, the oldest first."""
+        """The fingerprints of the cases that are too old to be revised, the oldest first."""
 
-    def add(self, events: Batch, entries: Array, rows: Array) -> Array:
-        """Take some entries, each of a row of `events`. Returns the rows that are late."""
+    def add(
+        self, events: Batch, entries: Array, rows: Array, complete: float
+    ) -> tuple[Array, Array]:
+        """Take some entries, each of a row of `events`; see `Ledger.add`. Returns the rows that are
+        late, and by row the time up to which periods could close."""
         keys: dict[int, str] = {}
         if (events["key"][rows] != ABSENT).any():
             entries, rows, keys = self._revised(events, entries, rows)
-        if not len(rows):
-            return rows
-        own, seen = self._ledger.add(entries, events["place"][rows])
+        own, seen, closable = self._ledger.add(entries, rows, events["place"].copy(), complete)
         ids, chosen = self._graph.ids, list(keys)
         columns = (entries[name][chosen].tolist() for name in ("time", "node", "amount"))
         for at, key, time, node, value in zip(chosen, keys.values(), *columns, strict=True):
             self._mentions[int(own[at])].append(Mention(int(seen[at]), key, time, ids[node], value))
-        return np.asarray(rows[seen > own])
-
-    def pass_over_repeats(self, events: Batch, stream: str, strata: dict[str, int]) -> None:
-        """A case that comes again unchanged is no fault, even if it is past the horizon."""
-        old = (events["time"] <= events["place"] - self._span) & (events["key"] != ABSENT)
-        rows = np.flatnonzero(old & (events["op"] == batch.COUNT) & (events["fault"] != ABSENT))
-        if len(rows := rows[events.among(events["stream"][rows], (stream,))]):
-            parts = events.mapped(events["stratum"][rows], lambda name: strata.get(name, -1), 0)
-            cases = _cases_in(events, rows, parts)
-            known = np.isin(_fingerprints(cases), self._retired)
-            known |= [self._latest.get(key) == case for key, case in cases]
-            events["op"][rows[known]], events["fault"][rows[known]] = NOTHING, ABSENT
+        return rows[seen > own], closable
 
     def list_in(self, alerts: list[Alert], period: int, former: Incidents) -> None:
         """Give the alerts of one period's scan their cases. The `former` incidents preceded it."""
@@ -117,8 +107,9 @@ class Cases:
                 self._told.setdefault(heir, set()).update(told)
 
     def forget(self, before: float, incidents: Incidents, window: int) -> None:
-        """No count from `before` will be taken. Alerts may yet list the cases of open `incidents`,
-        and those of a `window` of periods before any that the ledger holds."""
+        """The horizon has come to `before`. Alerts may yet list the cases of open `incidents`, and
+        those of a `window` of periods before any that the ledger holds."""
+        before -= self._span - self._horizon
         if gone := [(key, case) for key, case in self._latest.items() if case.time < before]:
             self._retired = frozen(np.append(self._retired, _fingerprints(gone))[-_RETIRED:])
             for key, _ in gone:
@@ -151,9 +142,10 @@ class Cases:
         counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
         repeats, undone, sources = [], [], []
         cases = _cases_in(events, rows[counts], entries["part"][counts])
-        for row, (key, case) in zip(rows[counts].tolist(), cases, strict=True):
+        retired = self._are_retired(cases, events["place"][rows[counts]])
+        for row, (key, case), old in zip(rows[counts].tolist(), cases, retired, strict=True):
             former, self._latest[key] = self._latest.get(key), case
-            if former == case:
+            if former == case or (old and not former):
                 repeats.append(row)
             elif former and former.time >= min(case.time, events["place"][row] - self._span):
                 own = self._taken_back(former)
@@ -166,6 +158,14 @@ class Cases:
         counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
         keys = events.texts_of(events["key"][rows[counts]])
         return entries, rows, dict(zip(counts.tolist(), keys, strict=True))
+
+    def _are_retired(self, cases: list[tuple[str, Case]], places: Array) -> list[bool]:
+        """Whether each has come before, unchanged, and has since been retired."""
+        old = np.flatnonzero([case.time for _, case in cases] < places - self._horizon)
+        known = np.zeros(len(cases), bool)
+        if len(old) and len(self._retired):
+            known[old] = np.isin(_fingerprints(cases[i] for i in old), self._retired)
+        return list(known)
 
     def _taken_back(self, case: Case) -> list[tuple[float, float, int, int, int, bool]]:
         node = self._graph.numbers.get(case.node)

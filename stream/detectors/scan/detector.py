@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from graphvigil.progress import Progress
-from graphvigil.scanstats.surveillance.control import FAST, Control
+from graphvigil.scanstats.surveillance.control import FAST
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
+from graphvigil.stream.detectors.scan.attendance import Attendance, AttendanceRecord
 from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
 from graphvigil.stream.detectors.scan.chronicle import Chronicle, ChronicleRecord
 from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
@@ -29,7 +30,7 @@ from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.standard import Standard, StandardRecord
 from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
 from graphvigil.stream.events.checks import MAX_AMOUNT
-from graphvigil.stream.events.times import format_duration, format_time
+from graphvigil.stream.events.times import DAY, format_duration, format_time
 from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.pictures import facts_of
@@ -38,12 +39,14 @@ from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
 
-REVISED = Control.revised
-"""A late total still replaces a count in so many closed periods."""
 _FEW = 5
 """So few late counts in a period are no sign of trouble."""
+_FLOOD = 0.1
+"""A scan that is warming up starts again if late counts add this share to all that it has had.
+Once it is ready they must double that, and once it has had an incident it never does."""
 _SILENCE = 900.0
 """However short the periods, a feed may pause for so many seconds."""
+_UNSCANNED = "%s: the counts of %d period(s), from %s on, are dated too far ahead to be scanned."
 _BLANK = ChronicleRecord({}, [])
 
 
@@ -60,6 +63,7 @@ class ScanRecord(Record):
     peers: PeersRecord
     edges: HistoryRecord
     columns: list[Snapshot]
+    attendance: AttendanceRecord | None = None
 
 
 class ScanDetector(Detector[ScanSettings, ScanRecord]):
@@ -78,11 +82,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self.streams = [settings.stream] if settings.stream else []
         self.analyst = Analyst.new(self.name, settings)
         self._chronicle = Chronicle(settings, self.analyst, _BLANK)
-        self.ledger = Ledger(self.periods, grace, REVISED if settings.stream else 0)
+        self.ledger = Ledger(self.periods, grace, setup.horizon, reported=bool(settings.stream))
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the analyst."""
         self._strata: dict[str, int] = {}
-        self._cases = Cases(self.ledger, graph, setup.horizon + self.delay)
+        self._cases = Cases(self.ledger, graph, setup.horizon)
+        self._attendance = Attendance(settings.period)
         self._standard = Standard(settings, graph)
         self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
         self._edges = EdgeHistory(graph, self.periods)
@@ -113,8 +118,6 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def refuse(self, events: Batch) -> None:
         """An edge whose counted field is no number."""
-        if self.settings.stream:
-            self._cases.pass_over_repeats(events, self.settings.stream, self._strata)
         if (field := self.settings.field) and len(events.attrs):
             unfit = (np.abs(field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE)
             events.refuse(np.flatnonzero(unfit), f"`{field}` must be a number no larger than 1e12")
@@ -127,17 +130,20 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def observe(self, events: Batch, clock: Clock) -> None:
         """Put the counts into their periods, and see which periods may close."""
         if len(events):
-            self._count(events)
+            self._count(events, clock)
         self._place = max(self._place, clock.complete)
         self._may_close(self.ledger.progress.closable(clock.complete), clock)
         if self.due <= clock.reached > -math.inf:
             self._schedule(clock.reached)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """At the end of the input, every period with counts closes."""
+        """At the end of the input, every period with counts closes, unless it is far ahead."""
         if ended:
             timely = -math.inf if self.ledger.progress.lateness else clock.complete
-            self._may_close(max(timely, self.ledger.last_counted), clock)
+            last, early = self.ledger.ending(clock.reached)
+            self._may_close(max(timely, last), clock)
+            if early:
+                log.warning(_UNSCANNED, self.name, len(early), format_time(early[0]))
 
     def next_job(self) -> Job | None:
         """The scan of the next period that may close."""
@@ -146,23 +152,28 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self.waiting_since = self._asked[0][1] if self._asked else math.inf
         if self.ledger.due > self._closable:
             return None
-        closed = self._standard.weighed(self.ledger.close(self._closable), list(self._strata))
+        young = self.incidents.last_opened is None and not self.divert
+        again = young and self.ledger.reopen(1.0 if self.ready else _FLOOD)
+        closed = self.ledger.close(self._closable)
+        if again or (young and closed.first):
+            self._unlearn()
+        closed = self._standard.weighed(closed, list(self._strata))
         self.analyst.incidents = self.incidents.copy()
         reading = self._reader.reading(
             closed, None if self.divert else self.analyst.roster.counting
         )
+        if self.settings.stream:
+            reading = self._attendance.checked(reading)
         return partial(self._analyse, self._standard.as_population(reading), closed.late)
 
     def forget(self, before: float) -> float:
         """It holds counts and edges by their nodes' numbers."""
         self._cases.forget(before, self.incidents, self.settings.window)
-        self.ledger.forget(before)
         first = before if self.ledger.open is None else self.ledger.due
         self._edges.forget(first - 2 * self.settings.period)
         self._columns.forget(first)
-        oldest = self.ledger.oldest - self.settings.period
-        kept_anyway = self.settings.stream and oldest >= before - self.delay
-        return self._edges.start if kept_anyway else min(self._edges.start, oldest)
+        self.graph.keep(self.ledger.nodes(peers=self._of_peers))
+        return self._edges.start
 
     def close(self) -> None:
         """Stop listening to the graph."""
@@ -181,6 +192,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             self._peers.record(),
             self._edges.record(),
             list(self._columns.snapshots),
+            self._attendance.record(),
         )
 
     def restore(self, record: ScanRecord, former: Setup[ScanSettings]) -> bool:
@@ -195,6 +207,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
         self.ledger.restore(record.ledger)
         self._cases.restore(record.cases)
+        self._attendance = Attendance(self.settings.period, record.attendance)
         kept = record.chronicle if self.setup.shown else _BLANK
         self._chronicle = Chronicle(self.settings, self.analyst, kept)
         self._standard.restore(record.standard)
@@ -258,6 +271,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def _of_peers(self) -> bool:
         return self.settings.count in ("peers", "new-peers")
 
+    def _unlearn(self) -> None:
+        self.analyst = Analyst.new(self.name, self.settings)
+        self._chronicle = Chronicle(self.settings, self.analyst, _BLANK)
+        self._standard = Standard(self.settings, self.graph)
+        self._attendance = Attendance(self.settings.period)
+
     def _publish(self) -> None:
         """Note what the API may show while the next job changes the analyst."""
         analyst = self.analyst
@@ -267,8 +286,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         rows = (row for row in analyst.baseline.rows if self.ready or row.is_scanned(control))
         self._rows = [replace(row, unknown=known) for row in rows]
 
-    def _count(self, events: Batch) -> None:
-        stream, places = self.settings.stream, events["place"]
+    def _count(self, events: Batch, clock: Clock) -> None:
+        """Take events of which only the last can be a heartbeat."""
+        stream, heartbeat = self.settings.stream, events[-1:]
+        if beats := events["op"][-1] == HEARTBEAT:
+            events = events[:-1]
+        places = events["place"].copy()
         entries, rows = (
             counts_in(events, stream, self._strata) if stream else edges_in(events, self.settings)
         )
@@ -278,16 +301,23 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
                 seen &= ~among_ignored(ignore, self.graph, events["target_number"][rows])
             entries, rows = entries[seen], rows[seen]
         if stream:
-            events["late"][self._cases.add(events, entries, rows)] = True
-        elif len(rows):
-            self.ledger.add(entries, places[rows])
-        if events["op"][-1] != HEARTBEAT:
-            return
-        if (of := events[-1:].spelt("stream")[0]) in (None, stream):
-            before = max(self._place, places[-2]) if len(events) > 1 else self._place
-            self.ledger.vouch(float(events["time"][-1]), float(before), own=of == stream)
+            late, closable = self._cases.add(events, entries, rows, clock.complete)
+            events["late"][late] = True
+        else:
+            closable = self.ledger.add(entries, rows, places, clock.complete).closable
+        if beats:
+            self._vouch(heartbeat, float(places.max(initial=self._place)))
+
+    def _vouch(self, heartbeat: Batch, place_before: float) -> None:
+        """A heartbeat that has moved time is believed. The wall clock may have stopped time a day
+        or a period short of it, but no more."""
+        time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
+        ahead = min(max(DAY, self.settings.period), self.setup.horizon)
+        of, stream = heartbeat.spelt("stream")[0], self.settings.stream
+        if of in (None, stream) and time <= place + ahead:
+            self.ledger.vouch(time, place_before, own=of == stream)
             if of:
-                self.ledger.begin(float(events["time"][-1]))
+                self.ledger.begin(time)
 
     def _may_close(self, until: float, clock: Clock) -> None:
         self._closable = max(self._closable, until)

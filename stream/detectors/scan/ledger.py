@@ -1,14 +1,18 @@
 """Gathers one scan's counts into periods, and closes each once its stream has passed it."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.stream.detectors.scan.progress import ProgressRecord, StreamProgress
+from graphvigil.scanstats.surveillance.control import Control
+from graphvigil.scoring.arrays import extended
+from graphvigil.stream.detectors.scan.progress import COUNTED, ProgressRecord, StreamProgress
 from graphvigil.stream.detectors.scan.tally import (
     COUNT,
     NO_ENTRIES,
@@ -19,15 +23,23 @@ from graphvigil.stream.detectors.scan.tally import (
     sums,
     unpacked,
 )
-from graphvigil.stream.events.times import Periods
+from graphvigil.stream.events.times import DAY, Periods, format_time
 from graphvigil.stream.records import Record, frozen
+
+log = logging.getLogger(__name__)
 
 _FADED = 64
 """After so many empty periods, more of them would change nothing."""
 _FEW = 2
 """So few periods with counts say nothing about a long gap that follows them."""
-_DETAILED = 200_000
-"""So many entries keep their own times in the closed periods, for a late total to fall among."""
+_SLIP = 300 * DAY
+"""A gap this long, after so few periods, is taken for a mistyped year."""
+_KEPT = 1024
+"""The most closed periods whose entries are kept, for late totals to replace."""
+_EARLY = 4096
+"""The most periods that hold counts dated over `horizon` ahead. The nearest are kept."""
+_DETAILED = 3125
+"""So many entries keep their own times in a closed period, for a late total to fall among."""
 _OPEN_DETAILED = 2_000_000
 """The same for an open period."""
 
@@ -54,6 +66,19 @@ class Closed:
     """How many counts those were."""
     vouched: bool
     """Whether a heartbeat closed it, so that the feed is known to have been running."""
+    first: bool = False
+    """Whether the stream really begins here, and the few periods before were of wrong dates."""
+
+
+class Added(NamedTuple):
+    """What became of some events' entries."""
+
+    periods: Array
+    """By entry, its own period."""
+    seen: Array
+    """By entry, the period that it is handed over with, which is later if the entry is late."""
+    closable: Array
+    """By event, the time up to which periods could close once it had come."""
 
 
 class LedgerRecord(Record):
@@ -66,37 +91,53 @@ class LedgerRecord(Record):
     tallies: dict[int, Packed]
     closed: dict[int, Packed]
     late: list[tuple[int, int, Packed]]
+    kept_from: float | None = None
+    """No entries are kept of the closed periods before this one."""
+    handed: float = math.inf
+    """How many entries it has handed over in all."""
 
 
 class Ledger:
-    """The open periods of a scan, and the last `kept` closed ones, which late counts may amend.
+    """The open periods of a scan, and the recent closed ones, which late counts may amend.
 
     Whether a count is late depends on its place in the input, and not on when `close` is called.
     """
 
-    def __init__(self, periods: Periods, grace: float, kept: int) -> None:
-        self.periods, self.grace, self._kept = periods, grace, kept
+    def __init__(self, periods: Periods, grace: float, horizon: float, *, reported: bool) -> None:
+        """The counts of a stream are `reported`, and may be revised. Those of edges only add up."""
+        self.periods, self.grace, self._reported = periods, grace, reported
+        self._ahead = max(horizon, 2 * periods.length)
+        self.reach = max(Control.revised, math.ceil(horizon / periods.length) + 2)
+        """A count that is more periods late than this is not looked at."""
+        self._kept, self._kept_from = min(self.reach, _KEPT) * reported, -math.inf
         self.progress = StreamProgress(periods.length, grace)
         self.open: int | None = None
         """The first open period; there is none before the stream's first count or heartbeat."""
         self._counted = 0, 0
         """How many closed periods had counts, and the last of them."""
+        self._handed = 0.0
         self._vouched: list[tuple[float, float]] = []
         """The spans in which the periods end that a heartbeat closed."""
         self._tallies: dict[int, list[Array]] = defaultdict(list)
         self._closed: dict[int, Packed] = {}
+        self._last_kept = np.empty(0)
+        """By node, the last closed period that holds an entry of it."""
         self._late: dict[tuple[int, int], list[Array]] = defaultdict(list)
+        self._crowded = False
 
     @property
     def due(self) -> float:
         """The end of the first open period."""
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
-    @property
-    def last_counted(self) -> float:
-        """The end of the last period that has counts to hand over."""
-        held = [*self._tallies, *(then for then, _ in self._late)]
-        return float(self.periods.start(max(held) + 1)) if held else -math.inf
+    def ending(self, reached: float) -> tuple[float, list[float]]:
+        """For an input that has ended at `reached`: the end of the last period that has counts to
+        hand over, and the starts of the periods that lie too far ahead to be believed."""
+        start, held = self.periods.start, {*self._tallies, *(then for then, _ in self._late)}
+        limit = (reached if reached > -math.inf else self.due) + self._ahead
+        ends = [start(period + 1) for period in held if start(period) <= limit]
+        early = [float(start(period)) for period in sorted(held) if start(period) > limit]
+        return float(max(ends, default=-math.inf)), early
 
     @property
     def oldest(self) -> float:
@@ -104,29 +145,37 @@ class Ledger:
         held = [*self._tallies, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
-    def add(self, entries: Array, places: Array) -> tuple[Array, Array]:
-        """Take some entries, each with its place in the input.
+    def nodes(self, *, peers: bool) -> Iterator[Array]:
+        """The numbers of the nodes that it holds entries of, and perhaps of their `peers`."""
+        yield np.flatnonzero(self._last_kept >= min(self._closed, default=math.inf))
+        for pieces in (*self._tallies.values(), *self._late.values()):
+            yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
-        Returns each one's period, and the one that it is handed over with, which is later if it
-        is late.
-        """
-        times = entries["time"].copy()
-        periods = self.periods.holding(times)
-        ends = self.periods.start(periods + 1)
-        closed = self.progress.follow(times, ends, places)
+    def add(self, entries: Array, rows: Array, places: Array, complete: float) -> Added:
+        """Take some entries, each from one of the `rows` of some events that came at `places`.
+        The input is `complete` up to that time."""
+        counts = np.empty(len(entries), COUNTED)
+        counts["time"], counts["row"] = entries["time"], rows
+        counts["node"] = entries["node"] if self._reported else -1
+        periods = self.periods.holding(entries["time"].copy()) if len(rows) else np.empty(0)
+        ends = counts["end"] = self.periods.start(periods + 1)
+        closed, closable = self.progress.follow(counts, places, complete)
         first = self.open if self._counted[0] and self.open is not None else -math.inf
         late = (ends <= closed) | (periods < first)
-        for period, rows in _by_value(periods, np.flatnonzero(~late)):
-            self._append(self._tallies[period], entries[rows])
+        for period, some in _by_value(periods, np.flatnonzero(~late)):
+            self._append(self._tallies[period], entries[some])
             self.open = period if self.open is None else min(self.open, period)
         then_open = np.where(late, first, periods)
         if late.any():
             passed = late & (closed > -math.inf)
             then_open[passed] = np.maximum(first, self.periods.holding(closed[passed]))
-            for then, rows in _by_value(then_open, np.flatnonzero(late)):
-                for period, own in _by_value(periods, rows):
+            late &= periods >= then_open - self.reach
+            for then, some in _by_value(then_open, np.flatnonzero(late)):
+                for period, own in _by_value(periods, some):
                     self._append(self._late[then, period], entries[own])
-        return periods, then_open
+        if len(self._tallies) > _EARLY and len(rows):
+            self._drop_farthest(max(float(places[-1]), self.due))
+        return Added(periods, then_open, closable)
 
     def begin(self, time: float) -> None:
         """Take a time from which the stream is known to be running, if it has yet to count."""
@@ -157,32 +206,46 @@ class Ledger:
                 counts[period] = float(count[0])
         return counts
 
+    def reopen(self, share: float) -> bool:
+        """Open the kept periods again, with their late entries, if those that are due outnumber
+        a `share` of all the entries that it has handed over. Returns whether it has."""
+        assert self.open is not None
+        due = sorted(key for key in self._late if key[0] <= self.open)
+        late = sum(len(piece) for key in due for piece in self._late[key])
+        if not (self._kept and late > max(_FEW, share * self._handed)):
+            return False
+        self._tallies |= {period: [unpacked(kept)] for period, kept in self._closed.items()}
+        for key in due:
+            pieces = self._late.pop(key)
+            if key[1] >= self._kept_from:
+                self._append(self._tallies[key[1]], joined(pieces))
+        self.open = min([self.open, *self._tallies])
+        self._closed, self._counted, self._handed = {}, (0, self.open), 0.0
+        return True
+
     def close(self, until: float) -> Closed:
         """Close the next period that could change anything, which must end by `until`."""
         assert self.open is not None
         period, (counted, last) = self.open, self._counted
         following = min([int(self.periods.holding(until)) - 1, *self._tallies])
         following = min([following, *(then for then, _ in self._late)])
-        if period - last > _FADED or (counted <= _FEW and following - last > _FADED):
+        gap = min(_FADED, max(_SLIP / self.periods.length, Control.warm_up))
+        if period - last > _FADED or (counted <= _FEW and following - last > gap):
             period = max(period, following)
+        first = counted <= _FEW and period - self.open >= gap
         self.open, end = period + 1, self.periods.start(period + 1)
-        log = joined(self._tallies.pop(period, []))
-        entries = settled(log)
+        logged = joined(self._tallies.pop(period, []))
+        entries = settled(logged)
         self._counted = (counted + 1, period) if len(entries) else self._counted
         late = {key: joined(self._late.pop(key)) for key in sorted(self._late) if key[0] <= period}
         amended = [self._amend(when, some) for (_, when), some in late.items()]
-        self._closed = {p: kept for p, kept in self._closed.items() if p > period - self._kept}
-        self._keep(period, log, entries)
+        self._kept_from = max(self._kept_from, period + 1 - self._kept)
+        self._closed = {p: kept for p, kept in self._closed.items() if p >= self._kept_from}
+        self._keep(period, logged, entries)
+        self._handed += len(logged) + sum(map(len, late.values()))
         self._vouched = [span for span in self._vouched if span[1] >= end]
         vouched = any(since < end for since, _ in self._vouched)
-        return Closed(period, entries, amended, sum(map(len, late.values())), vouched)
-
-    def forget(self, before: float) -> None:
-        """No count from before this time will come, so those closed periods cannot change."""
-        wanted = {period for _, period in self._late}
-        for period in [p for p in self._closed if self.periods.start(p + 1) <= before]:
-            if period not in wanted:
-                del self._closed[period]
+        return Closed(period, entries, amended, sum(map(len, late.values())), vouched, first)
 
     def record(self) -> LedgerRecord:
         """The ledger, as it is stored."""
@@ -194,16 +257,23 @@ class Ledger:
             {period: packed(joined(pieces)) for period, pieces in self._tallies.items()},
             dict(self._closed),
             [(*key, packed(joined(pieces))) for key, pieces in self._late.items()],
+            self._kept_from,
+            self._handed,
         )
 
     def restore(self, record: LedgerRecord) -> None:
         """Take over a stored ledger."""
         self.progress.restore(record.progress)
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
+        self._handed = record.handed
         self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}
-        for kept in self._closed.values():
+        earliest = min(self._closed, default=self.open if self._counted[0] else None)
+        kept_from = earliest if record.kept_from is None else record.kept_from
+        self._kept_from = -math.inf if kept_from is None else kept_from
+        for period, kept in self._closed.items():
             frozen(kept.data)
+            self._note_kept(period, unpacked(kept)["node"])
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
 
     def _append(self, pieces: list[Array], entries: Array) -> None:
@@ -214,17 +284,31 @@ class Ledger:
 
     def _amend(self, period: int, late: Array) -> Amended:
         assert self.open is not None
-        if period < self.open - 1 - self._kept or not self._kept:
+        if period < max(self._kept_from, self.open - 1 - self._kept) or not self._kept:
             return Amended(period, None, settled(late))
         former = unpacked(self._closed[period]) if period in self._closed else NO_ENTRIES
-        log = joined([former, late])
-        amended = Amended(period, settled(former), settled(log))
-        self._keep(period, log, amended.after)
+        logged = joined([former, late])
+        amended = Amended(period, settled(former), settled(logged))
+        self._keep(period, logged, amended.after)
         return amended
 
-    def _keep(self, period: int, log: Array, entries: Array) -> None:
-        if self._kept and len(log):
-            self._closed[period] = packed(log if len(log) * self._kept <= _DETAILED else entries)
+    def _keep(self, period: int, logged: Array, entries: Array) -> None:
+        if self._kept and len(logged):
+            self._closed[period] = packed(logged if len(logged) <= _DETAILED else entries)
+            self._note_kept(period, entries["node"])
+
+    def _note_kept(self, period: int, nodes: Array) -> None:
+        if (size := int(nodes.max(initial=-1)) + 1) > len(self._last_kept):
+            self._last_kept = extended(self._last_kept, size, -math.inf)
+        self._last_kept[nodes] = np.maximum(self._last_kept[nodes], period)
+
+    def _drop_farthest(self, place: float) -> None:
+        limit = self.periods.holding(place + self._ahead)
+        for period in sorted(period for period in self._tallies if period > limit)[_EARLY:]:
+            del self._tallies[period]
+            if not self._crowded:
+                self._crowded, start = True, format_time(self.periods.start(period))
+                log.warning("Too many counts wait for their time. Those of %s on are lost.", start)
 
 
 def _by_value(values: Array, rows: Array) -> Iterator[tuple[int, Array]]:

@@ -3,21 +3,26 @@
 A period closes when the stream's own counts have passed its end by the grace time, or when a
 heartbeat has. Where the stream falls silent, the other input closes it instead, once as much time
 has passed as the stream habitually runs late. A period that the stream has not even begun waits
-one period longer, since it is more likely late than empty.
+one period longer, since it is more likely late than empty. Unless a heartbeat closes it, a period
+also waits for its `reporters`.
 """
 
 import math
 
 import numpy as np
+from msgspec.structs import astuple
 
 from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.scoring.arrays import extended
+from graphvigil.stream.detectors.scan import reporters as reports
+from graphvigil.stream.detectors.scan.reporters import MARGIN, NEW, REPORTER, WAIT, ReportersRecord
 from graphvigil.stream.records import Record
 
-_CLOSABLE, _FRONT, _FRONT_END, _LATENESS, _HEARTBEAT, _FIRST_END = range(6)
-_MARGIN = 1.25
-"""A silent stream is waited for this many times as long as it usually runs late."""
+_CLOSABLE, _FRONT, _FRONT_END, _LATENESS, _HEARTBEAT, _FIRST_END, _FRONT_PLACE = range(7)
 _FADING = 0.8
 """What is left, a period later, of a lateness that has not recurred."""
+COUNTED = np.dtype([("time", "f8"), ("end", "f8"), ("node", "i8"), ("row", "i8")])
+"""A count: its time, its period's end, its reporter or -1, and its row among the events."""
 
 
 class ProgressRecord(Record):
@@ -29,6 +34,9 @@ class ProgressRecord(Record):
     lateness: float
     heartbeat: float
     first_end: float
+    front_place: float = math.inf
+    """The place of the count that last moved the front."""
+    reporters: ReportersRecord | None = None
 
 
 class StreamProgress:
@@ -36,7 +44,9 @@ class StreamProgress:
 
     def __init__(self, length: float, grace: float) -> None:
         self._rule = length, grace
-        self._state = np.array([-math.inf, -math.inf, -math.inf, 0.0, -math.inf, math.inf])
+        self._state = np.array([*[-math.inf] * 3, 0.0, -math.inf, math.inf, math.inf])
+        self._reporters, self._delays = np.empty(0, REPORTER), reports.no_delays()
+        self._habit = np.zeros(3)
 
     @property
     def heartbeat(self) -> float:
@@ -51,12 +61,17 @@ class StreamProgress:
     @property
     def lateness(self) -> float:
         """How long after a period's end its counts have lately come, if past the grace time."""
-        return float(self._state[_LATENESS])
+        return float(max(self._state[_LATENESS], self._habit[WAIT] / MARGIN))
 
-    def follow(self, times: Array, ends: Array, places: Array) -> Array:
-        """Take some counts: their times, their periods' ends and their places in the input.
-        Returns for each the time up to which periods could close as it came."""
-        return _follow(self._state, *self._rule, times, ends, places)
+    def follow(self, counts: Array, places: Array, complete: float) -> tuple[Array, Array]:
+        """Take the places of some events, and the `COUNTED` among them. An event that is no count
+        moves time only as far as the input is `complete`.
+
+        Returns the time up to which periods could close as each count came, and as each event did.
+        """
+        if (nodes := int(counts["node"].max(initial=-1)) + 1) > len(self._reporters):
+            self._reporters = extended(self._reporters, nodes, NEW)
+        return _follow(*self._arguments, counts, places, complete)
 
     def begin(self, end: float) -> None:
         """Take the end of the first period, before any count has come."""
@@ -68,47 +83,85 @@ class StreamProgress:
 
     def closable(self, complete: float) -> float:
         """The time up to which periods may close, now that the input is complete up to there."""
-        return float(_closable(self._state, *self._rule, complete))
+        return float(_closable(*self._arguments, complete))
 
     def record(self) -> ProgressRecord:
         """The progress, as it is stored."""
-        return ProgressRecord(*self._state.tolist())
+        columns = (self._reporters[name].copy() for name in ("end", "streak"))
+        reporters = ReportersRecord(*columns, self._delays.copy())
+        return ProgressRecord(*self._state.tolist(), reporters=reporters)
 
-    def restore(self, r: ProgressRecord) -> None:
+    def restore(self, record: ProgressRecord) -> None:
         """Take over a stored progress."""
-        self._state[:] = r.closable, r.front, r.front_end, r.lateness, r.heartbeat, r.first_end
+        self._state[:] = astuple(record)[: len(self._state)]
+        if stored := record.reporters:
+            self._reporters, self._delays = np.empty(len(stored.ends), REPORTER), stored.delays
+            self._reporters["end"], self._reporters["streak"] = stored.ends, stored.streaks
+            reports.set_wait(self._delays, self._habit, self._rule[0])
+
+    @property
+    def _arguments(self) -> tuple[Array, Array, Array, Array, float, float]:
+        return self._state, self._reporters, self._delays, self._habit, *self._rule
 
 
 @inlined
-def _closed(state: Array, length: float, grace: float, place: float) -> float:
+def _closed(
+    state: Array, reporters: Array, habit: Array, length: float, grace: float, place: float
+) -> float:
     vouched = min(state[_HEARTBEAT], place)
-    waited = place - max(grace, _MARGIN * state[_LATENESS])
-    own = max(state[_FRONT] - grace, vouched, min(waited, state[_FRONT_END]), waited - length)
+    waited = place - max(grace, MARGIN * state[_LATENESS])
+    own = max(state[_FRONT] - grace, min(waited, state[_FRONT_END]), waited - length)
+    own = min(own, reports.awaited(reporters, habit, state[_FRONT_END], place, length))
+    own = max(own, vouched)
     if own >= state[_FIRST_END]:  # until the first period can close, an earlier one may still open
         state[_CLOSABLE] = max(state[_CLOSABLE], own)
     return float(min(state[_CLOSABLE], max(place - grace, vouched)))
 
 
 @kernel
-def _closable(state: Array, length: float, grace: float, place: float) -> float:
-    return _closed(state, length, grace, place)
+def _closable(
+    state: Array, reporters: Array, _: Array, habit: Array, length: float, grace: float, at: float
+) -> float:
+    return _closed(state, reporters, habit, length, grace, at)
 
 
 @kernel
 def _follow(
-    state: Array, length: float, grace: float, times: Array, ends: Array, places: Array
-) -> Array:
-    closed = np.empty(len(times))
-    for i, time in enumerate(times):
-        borne_out = time <= places[i]
-        if borne_out:
-            state[_FRONT] = max(state[_FRONT], time)
-        closed[i] = _closed(state, length, grace, places[i])
+    state: Array,
+    reporters: Array,
+    delays: Array,
+    habit: Array,
+    length: float,
+    grace: float,
+    counts: Array,
+    places: Array,
+    complete: float,
+) -> tuple[Array, Array]:
+    by_count, by_event, row = np.empty(len(counts)), np.empty(len(places)), 0
+    for i in range(len(counts) + 1):
+        while row < (counts[i].row if i < len(counts) else len(places)):
+            place = min(places[row], complete)
+            by_event[row], row = _closed(state, reporters, habit, length, grace, place), row + 1
+        if i == len(counts):
+            break
+        time, end, node, row = counts[i].time, counts[i].end, counts[i].node, counts[i].row
+        place, borne_out = places[row], time <= places[row]
+        if borne_out and time > state[_FRONT]:
+            state[_FRONT], state[_FRONT_PLACE] = time, place
+        by_count[i] = by_event[row] = _closed(state, reporters, habit, length, grace, place)
+        row += 1
         if state[_FIRST_END] == math.inf or (borne_out and state[_FRONT_END] == -math.inf):
-            state[_FIRST_END] = ends[i]
-        if borne_out and ends[i] >= state[_FRONT_END]:
-            state[_LATENESS] *= _FADING if ends[i] > state[_FRONT_END] else 1.0
-            state[_FRONT_END] = ends[i]
-            if places[i] - ends[i] > grace:
-                state[_LATENESS] = max(state[_LATENESS], places[i] - ends[i])
-    return closed
+            state[_FIRST_END] = end
+        if borne_out and end > state[_FRONT_END]:
+            state[_FRONT_END], state[_LATENESS] = end, state[_LATENESS] * _FADING
+            reports.fade(delays, habit, length)
+        if borne_out and end == state[_FRONT_END] and place - end > grace:
+            state[_LATENESS] = max(state[_LATENESS], place - end)
+        if node >= 0 and end > reporters[node].end and time <= place + length:
+            age = (end - state[_FIRST_END]) / length
+            regular = reports.report(reporters, habit, node, end, age, length)
+            behind = (place - time) - (state[_FRONT_PLACE] - state[_FRONT])
+            awaited = regular or place - end < reports.BRIEF * length
+            straggles = awaited and min(behind, place - end) > grace
+            reports.learn(delays, habit, place - end if straggles else 0.0, length)
+    return by_count, by_event

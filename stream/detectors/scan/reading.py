@@ -36,3 +36,5 @@ class Reading:
     columns: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """The attributes that the scan reads, by name and node."""
     denominators: Mapping[str, float] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    """The nodes that should have reported and have not. Their counts are missing."""

@@ -1,6 +1,6 @@
 """A time that nothing bears out moves nothing, and real gaps and sparse streams still work."""
 
-import json
+import math
 import random
 import time
 
@@ -10,19 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.stream.events.times import DAY, YEAR, format_time
-from tests.support.engines import engine_of
-from tests.support.running import (
-    cli,
-    eventually,
-    in_process,
-    lines,
-    until_idle,
-    write_config,
-    write_lines,
-)
+from graphvigil.stream.events.times import DAY, YEAR
+from graphvigil.stream.records import converted
+from graphvigil.stream.sources.watermark import Watermark, WatermarkRecord, claims_of
+from graphvigil.stream.state import encoding
+from tests.support.engines import batch, counts_held, engine_of
+from tests.support.running import cli, lines, until_idle, write_config, write_lines
 
 START, HOUR = 1.6e9 // DAY * DAY, 3600.0
+NOW, GRACE, HORIZON = START + 5 * YEAR, 10.0, 30 * DAY
 NODES = "abcdefgh"
 SCAN = [{"name": "d", "scan": {"stream": "cases", "period": "1h", "recurrence": "100d"}}]
 
@@ -33,6 +29,86 @@ def count(node, time, **fields):
 
 def edge(a, b, time):
     return {"op": "edge", "source": a, "target": b, "time": time}
+
+
+def heartbeat(time):
+    return {"op": "heartbeat", "time": time}
+
+
+def claims(events):
+    whole = batch(events, NOW)
+    untimed = np.isnan(whole["time"])
+    whole["time"][untimed] = NOW
+    return claims_of(whole, untimed, np.zeros(len(whole), bool), NOW)
+
+
+def times_after(events):
+    return Watermark(GRACE, HORIZON).advance(claims(events)).tolist()
+
+
+def steady(start=START, steps=20):
+    return [count(NODES[i % 8], start + i * HOUR) for i in range(steps)]
+
+
+def test_time_follows_a_steady_stream_at_once_when_it_knows_its_step():
+    assert times_after(steady())[10:] == [event["time"] for event in steady()[10:]]
+
+
+@pytest.mark.parametrize("off", [2 * HOUR, YEAR, 20 * YEAR, -YEAR])
+@pytest.mark.parametrize("senders", ["z", "zzzzz", "xyz"])
+def test_a_few_senders_with_a_wrong_date_move_nothing(off, senders):
+    events = steady()
+    wrong = [count(node, events[-1]["time"] + min(off, 4 * YEAR)) for node in senders]
+    assert set(times_after(events + wrong)[len(events) - 1 :]) == {events[-1]["time"]}
+
+
+def test_after_a_real_gap_time_goes_on_once_most_of_the_recent_senders_have():
+    later = steady(START + YEAR)
+    times = times_after(steady() + later)[20:]
+    assert times[2] < START + DAY
+    assert times[3:] == [event["time"] for event in later[3:]]
+
+
+def test_a_lone_sender_crosses_a_gap_with_its_second_event():
+    events = [count("a", START + days * DAY) for days in (*range(6), 400, 401)]
+    assert times_after(events)[-3:] == [START + days * DAY for days in (5, 5, 401)]
+
+
+def test_the_present_is_believed_at_once_and_nothing_beyond_it():
+    assert times_after([*steady(), count("a", NOW - 60)])[-1] == NOW - 60
+    assert times_after(steady() + steady(NOW + YEAR))[-1] == NOW
+
+
+def test_an_event_without_a_time_moves_none_amid_history():
+    undated = {"op": "edge", "source": "a", "target": "b"}
+    assert times_after([*steady(), undated])[-1] == steady()[-1]["time"]
+    assert times_after([*steady(), undated, undated])[-1] == NOW
+
+
+def test_a_heartbeat_that_leaps_past_the_horizon_needs_the_next_event():
+    last, near, far = steady()[-1]["time"], START + 20 * DAY, START + YEAR
+    assert times_after([*steady(), heartbeat(near)])[-1] == near
+    assert times_after([*steady(), heartbeat(far), count("a", last)])[-2:] == [last, last]
+    assert times_after([*steady(), heartbeat(far), count("a", far)])[-2:] == [last, far]
+
+
+@given(st.integers(0, 10**6))
+def test_time_depends_on_neither_chunks_nor_restarts_nor_later_events(seed):
+    draw, events, at = random.Random(seed), [], START
+    for _ in range(150):
+        at += draw.choice([0, 1, 60, HOUR, HOUR, 50 * DAY * (draw.random() < 0.2)])
+        time = draw.choice([at] * 12 + [at + YEAR, at - DAY, 0, NOW - 5, NOW + DAY, None])
+        event = heartbeat(time or at) if draw.random() < 0.1 else count(draw.choice(NODES), time)
+        events.append({key: value for key, value in event.items() if value is not None})
+    watermark, times = Watermark(GRACE, HORIZON), []
+    while len(times) < len(events):
+        chunk = events[len(times) :][: draw.choice([1, 2, 7, 70])]
+        times += watermark.advance(claims(chunk)).tolist()
+        if draw.random() < 0.5:
+            stored = encoding.decode(encoding.encode(watermark.record()))
+            watermark = Watermark(GRACE, HORIZON, converted(stored, WatermarkRecord))
+    assert times == times_after(events) == sorted(times)
+    assert -math.inf < times[-1] <= NOW
 
 
 def clean(hours=40, start=START):
@@ -47,54 +123,48 @@ def clean(hours=40, start=START):
 
 
 def with_strays(seed, events):
-    """Some are ahead, long past or absent; first, amid or last. Returns the stream and them."""
-    draw, mixed, strays = random.Random(seed), list(events), []
+    """Some are a year ahead, long past or undated; first, amid or last."""
+    draw, mixed = random.Random(seed), list(events)
     spots = {draw.choice([0, len(events), *draw.sample(range(len(events)), 2)]) for _ in range(4)}
     for spot in sorted(spots, reverse=True):
         near = events[min(spot, len(events) - 1)]["time"]
-        time = draw.choice([near + 23 * HOUR, near + YEAR, 0, near - 18 * YEAR, None])
-        stray = draw.choice([count("a", time, value=500), edge("a", "h", time)])
-        strays.append({key: value for key, value in stray.items() if value is not None})
-        mixed.insert(spot, strays[-1])
-    return mixed, strays
+        time = draw.choice([near + YEAR, 0, near - 18 * YEAR, None])
+        stray = draw.choice([count("a", time, value=500), edge("a", "b", time)])
+        mixed.insert(spot, {key: value for key, value in stray.items() if value is not None})
+    return mixed
 
 
 def clusters(alerts):
     return [(a["id"], a["nodes"], a["score"]) for a in alerts if a["kind"] == "cluster"]
 
 
+def opened(alerts):
+    return [(a["kind"], a["nodes"]) for a in alerts if a["status"] == "firing"]
+
+
 def monitored(events, detectors=SCAN, at_a_time=10**6):
-    monitor, alerts, rejected = Monitor({"detectors": detectors}), [], []
+    """The alerts. No event may be set aside."""
+    monitor, alerts = Monitor({"detectors": detectors}), []
     for at in range(0, len(events), at_a_time):
         alerts += monitor.feed(events[at : at + at_a_time])
-        rejected += [event for event, _ in monitor.rejected]
-    monitor.rejected.clear()
-    return alerts + monitor.finish(), rejected + [event for event, _ in monitor.rejected]
-
-
-def ordered(events):
-    return sorted(events, key=lambda event: json.dumps(event, sort_keys=True))
+        assert not monitor.rejected
+    return alerts + monitor.finish()
 
 
 @settings(max_examples=settings().max_examples // 2)
 @given(st.integers(0, 10**6))
 @pytest.mark.slow
-def test_strays_are_set_aside_and_the_alerts_are_those_of_the_clean_stream(seed):
+def test_with_stray_dates_the_alerts_are_those_of_the_clean_stream(seed):
     events = clean(28)
-    mixed, strays = with_strays(seed, events)
-    alerts, rejected = monitored(mixed)
-    assert clusters(alerts) == clusters(monitored(events)[0]) != []
-    applied = [stray for stray in mixed[-1:] if stray["op"] == "edge" and "time" not in stray]
-    assert ordered(rejected + applied) == ordered(strays)
+    assert clusters(monitored(with_strays(seed, events))) == clusters(monitored(events)) != []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_so_it_is_in_a_replay_and_in_the_service_through_a_restart(seed, tmp_path):
-    events = [*clean(), {"op": "heartbeat", "time": START + 40 * HOUR}]
-    mixed, strays = with_strays(seed, events)
-    expected, named = clusters(monitored(events)[0]), [mixed.index(stray) + 1 for stray in strays]
-    file, cut = tmp_path / "events.jsonl", random.Random(seed).choice([max(named), 300])
+    events = [*clean(), heartbeat(START + 40 * HOUR)]
+    mixed, expected = with_strays(seed, events), clusters(monitored(events))
+    file, cut = tmp_path / "events.jsonl", random.Random(seed).choice([1, 300, len(mixed) - 1])
     alerts = []
     for part in mixed[:cut], mixed[cut:]:
         write_lines(file, part)
@@ -102,9 +172,15 @@ def test_so_it_is_in_a_replay_and_in_the_service_through_a_restart(seed, tmp_pat
     config = write_config(tmp_path, detectors=SCAN)
     replayed = cli("replay", config, file)
     assert clusters(alerts) == clusters(lines(replayed.stdout)) == expected != []
-    set_aside = [json.loads(entry["event"]) for entry in lines(cli("rejected", config).stdout)]
-    assert ordered(set_aside) == ordered(strays)
-    assert all(f"line {line}:" in replayed.stderr for line in named)
+    assert not cli("rejected", config).stdout
+
+
+@pytest.mark.parametrize("spot", [0, 3, 100])
+def test_a_count_that_is_some_hours_early_waits_for_its_time(spot):
+    events, early = clean(), count("a", START + 30 * HOUR, value=500)
+    in_order = monitored(sorted([*events, early], key=lambda event: event["time"]))
+    assert clusters(monitored([*events[:spot], early, *events[spot:]])) == clusters(in_order)
+    assert opened(in_order) == [("cluster", ["a"]), ("cluster", ["c", "d"])]
 
 
 @pytest.mark.parametrize("at_a_time", [7, 10**6])
@@ -116,9 +192,9 @@ def test_one_host_whose_clock_stays_ahead_moves_nothing(at_a_time):
         for i, pair in enumerate(zip(events, wrong, strict=True))
         for e in pair[: 1 + (i % 5 == 4 and i > 20)]
     ]
-    alerts, rejected = monitored(mixed, at_a_time=at_a_time)
-    assert clusters(alerts) == clusters(monitored(events)[0])
-    assert ordered(rejected) == ordered(wrong[24::5])
+    alerts = monitored(mixed, at_a_time=at_a_time)
+    assert clusters(alerts) == clusters(monitored(sorted(mixed, key=lambda event: event["time"])))
+    assert [nodes for kind, nodes in opened(alerts) if kind == "cluster"] == [["c", "d"]]
 
 
 @pytest.mark.parametrize("at_a_time", [1, 10**6])
@@ -142,15 +218,21 @@ def test_one_host_whose_clock_stays_ahead_moves_nothing(at_a_time):
     ],
     ids=["a real gap", "a sparse stream", "reports that come in any order", "a feed a day behind"],
 )
-def test_no_good_event_is_set_aside(events, at_a_time):
-    daily = [{"name": "d", "scan": {"stream": "cases"}}]
-    assert monitored(events, daily, at_a_time)[1] == []
+def test_time_keeps_up_with_a_good_stream(events, at_a_time):
+    monitor = Monitor({"detectors": [{"name": "d", "scan": {"stream": "cases"}}]})
+    for at in range(0, len(events), at_a_time):
+        monitor.feed(events[at : at + at_a_time])
+        assert not monitor.rejected
+    counted = sorted(event["time"] for event in events if event["op"] == "count")
+    assert engine_of(monitor).clock.reached >= counted[-8]
 
 
 def test_today_may_have_begun_in_a_far_time_zone():
     midnight = (time.time() + 13.9 * HOUR) // HOUR * HOUR
     events = [count(node, midnight - day * DAY) for day in (1, 0) for node in NODES]
-    assert monitored(events, at_a_time=1)[1] == []
+    monitor = Monitor({"detectors": SCAN})
+    monitor.feed(events)
+    assert counts_held(engine_of(monitor).detectors["d"])[midnight // HOUR].keys() == set(NODES)
 
 
 def test_a_node_dated_ahead_outranks_no_real_update():
@@ -158,23 +240,27 @@ def test_a_node_dated_ahead_outranks_no_real_update():
     update = {"op": "node", "id": "a", "attrs": {"load": 1}}
     monitor.feed(update | {"time": now - 1})
     monitor.feed(update | {"time": now + 23 * HOUR, "attrs": {"load": 2}})
-    assert format_time(now + 23 * HOUR) in monitor.rejected[0][1]
     monitor.feed(update | {"time": now + 600, "attrs": {"load": 3}})
     monitor.feed(update | {"attrs": {"load": 4}})
     assert engine_of(monitor).graph.given("load", 0) == 4
 
 
-def test_a_first_count_long_before_the_rest_teaches_no_zeros_even_if_it_came_alone():
-    alerts, _ = monitored([count("a", 0), *clean()], at_a_time=1)
-    assert [a["nodes"] for a in alerts if a["status"] == "firing"] == [["c", "d"]]
+@pytest.mark.parametrize("period", [HOUR, 7 * DAY])
+@pytest.mark.parametrize("off", [YEAR, 40 * YEAR])
+def test_a_first_count_long_before_the_rest_teaches_no_zeros_even_if_it_came_alone(period, off):
+    options = {"stream": "cases", "period": period, "origin": START, "recurrence": 2400 * period}
+    scan = [{"name": "d", "scan": options}]
+    events = [e | {"time": START + (e["time"] - START) * period / HOUR} for e in clean()]
+    alerts = monitored([count("a", START - off), *events], scan, at_a_time=1)
+    assert alerts == monitored(events, scan)
+    assert opened(alerts) == [("cluster", ["c", "d"])]
 
 
 def test_a_stream_of_one_node_is_not_held_up_behind_its_stray():
     monitor = Monitor({"detectors": SCAN})
     monitor.feed([count("a", START + hour * HOUR) for hour in range(30)])
-    monitor.feed(stray := count("a", START + YEAR))
+    monitor.feed(count("a", START + YEAR))
     monitor.feed(count("a", START + 30 * HOUR))
-    assert [event for event, _ in monitor.rejected] == [stray]
     assert engine_of(monitor).clock.reached == START + 30 * HOUR
 
 
@@ -202,8 +288,7 @@ def test_strays_of_a_rare_kind_do_not_bear_each_other_out(strays):
     mixed = hourly()
     for i, stray in enumerate(strays):
         mixed.insert(150 + 15 * i, stray)
-    alerts, rejected = monitored(mixed)
-    assert (clusters(alerts), rejected) == (clusters(monitored(hourly())[0]), strays)
+    assert clusters(monitored(mixed)) == clusters(monitored(hourly())) != []
 
 
 def test_a_rare_event_that_is_early_does_not_expire_the_edges_before_their_time():
@@ -223,15 +308,13 @@ def test_a_rare_feed_that_keeps_ahead_of_the_others_is_applied():
     events = hourly()
     for at in range(340, 20, -10):
         events.insert(at, edge(f"p{at}", f"q{at}", events[at]["time"] + DAY))
-    alerts, rejected = monitored(events)
-    assert (clusters(alerts), rejected) == (clusters(monitored(hourly())[0]), [])
+    assert clusters(monitored(events)) == clusters(monitored(hourly()))
 
 
 def test_a_map_without_times_may_come_before_a_history():
     pairs = [(f"n{i}", f"n{i + 1}") for i in range(9)]
-    alerts, rejected = monitored([untimed(*pair) for pair in pairs] + hourly())
-    dated = monitored([edge(*pair, START) for pair in pairs] + hourly())[0]
-    assert rejected == []
+    alerts = monitored([untimed(*pair) for pair in pairs] + hourly())
+    dated = monitored([edge(*pair, START) for pair in pairs] + hourly())
     assert clusters(alerts) == clusters(dated) != []
 
 
@@ -243,7 +326,10 @@ def test_nodes_may_each_send_a_stretch_of_their_past_in_turn(step, block):
         for node in NODES
         for i in range(block)
     ]
-    assert monitored(events, [{"name": "d", "scan": {"stream": "cases"}}])[1] == []
+    monitor = Monitor({"detectors": [{"name": "d", "scan": {"stream": "cases"}}]})
+    assert monitor.feed(events) + monitor.finish() == []
+    held = counts_held(engine_of(monitor).detectors["d"])
+    assert sum(sum(counts.values()) for counts in held.values()) == len(events)
 
 
 @pytest.mark.parametrize(
@@ -255,24 +341,15 @@ def test_nodes_may_each_send_a_stretch_of_their_past_in_turn(step, block):
 )
 def test_nor_do_strays_move_time_that_come_one_by_one(strays):
     events = hourly()
-    alerts, rejected = monitored(events[:200] + strays + events[200:], at_a_time=1)
-    assert (clusters(alerts), rejected) == (clusters(monitored(events)[0]), strays)
+    assert monitored(events[:200] + strays + events[200:], at_a_time=1) == monitored(events)
 
 
 def test_nor_does_one_that_comes_before_the_stream_has_a_pace():
     events = hourly()
-    alerts, _ = monitored([*events[:30], count("n9", START + YEAR), *events[30:]], at_a_time=1)
-    assert clusters(alerts)[0] == clusters(monitored(events)[0])[0]
+    alerts = monitored([*events[:30], count("n9", START + YEAR), *events[30:]], at_a_time=1)
+    assert alerts == monitored(events)
 
 
-def test_an_event_that_waits_for_the_next_shows_in_the_lag_and_then_alerts(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphvigil.stream.service.loop.BEHIND", 0.0)
-    file = write_lines(tmp_path / "events.jsonl", [*clean(10), count("a", START + 9 * DAY)])
-    with in_process(tmp_path, sources=[{"file": file}], detectors=SCAN) as (service, alerts):
-        (alert,) = eventually(lambda: list(alerts))
-        assert alert.evidence["problem"] == "held"
-        assert format_time(START + 9 * DAY) in alert.summary
-        assert service._loop.snapshot.lags(time.time() + 100)["d"] >= 100
-        write_lines(file, [count("b", START + 9 * DAY + 1)])
-        eventually(lambda: any(a.incident == alert.incident for a in alerts[1:]))
-        eventually(lambda: service._loop.snapshot.lags(time.time())["d"] == 0)
+def test_at_the_end_of_the_input_a_count_far_ahead_is_named_and_not_scanned(caplog):
+    assert monitored([*clean(), count("a", START + YEAR, value=500)]) == monitored(clean())
+    assert "1 period(s), from 2021-09-13" in caplog.text

@@ -58,13 +58,13 @@ def test_alerts_list_their_cases_and_say_which_are_new():
 
 
 def test_a_whole_list_can_come_again_however_old_its_cases_are():
-    monitor, cases = Monitor(CONFIG | {"horizon": "5d"}), [case(f"k{n}", "a", n) for n in range(40)]
+    monitor, cases = Monitor(CONFIG | {"horizon": "5d"}), [case(f"k{n}", "a", n) for n in range(90)]
     for day, one in enumerate(cases):
         monitor.feed([one, *expecting(day)])
     before = held(monitor)
-    assert monitor.feed([*cases, case("unheard of", "a", 2), *expecting(40)]) == []
-    assert [event["key"] for event, _ in monitor.rejected] == ["unheard of"]
-    assert held(monitor).items() <= before.items()
+    assert monitor.feed([*cases, case("unheard of", "b", 52), *expecting(90)]) == []
+    assert not monitor.rejected
+    assert held(monitor).items() - before.items() == {((52, "b"), 1)}
 
 
 def revised_stream(seed):

@@ -149,7 +149,7 @@ def test_counts_that_always_come_after_their_period_need_no_grace():
 
 
 def test_a_gap_of_decades_in_short_periods_is_skipped():
-    events = [count("a", 0, value=1, baseline=1), count("a", 1.5e9, value=90, baseline=1)]
+    events = [count("a", 0, value=1, baseline=1), *[count("a", 1.5e9, value=45, baseline=1)] * 2]
     assert replayed(monitor_for(period="1s"), events)[-1]["time"] == format_time(1.5e9 + 1)
 
 
@@ -168,7 +168,8 @@ def test_history_that_is_sent_again_is_not_counted_again():
 
 def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_filled_in():
     monitor = monitor_for(recurrence="1000d")
-    alerts = monitor.feed(PATH + noisy(range(31), [30]) + edges("ab", "bc", time=45 * DAY + 60))
+    later = edges(*pairwise(NODES), time=45 * DAY + 60)
+    alerts = monitor.feed(PATH + noisy(range(31), [30]) + later)
     assert [(a["kind"], a["status"]) for a in alerts] == [
         ("cluster", "firing"),
         ("health", "firing"),

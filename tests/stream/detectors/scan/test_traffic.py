@@ -77,11 +77,11 @@ def test_derived_attributes_change_only_at_a_refresh():
         return graph.columns["degree"][graph.numbers["a"]]
 
     assert not monitor.feed(edges("ab", "bc", "ca", "cd", "de") + edges("ef", time=100))
-    monitor.feed(edges("fg", time=3700))
+    monitor.feed(edges("fg", "de", "cd", "bc", time=3700))
     first = degree_of_a()
     monitor.feed(edges("ax", "ay", "az", time=3800) + edges("fg", time=4000))
     assert degree_of_a() == first
-    monitor.feed(edges("fg", time=7300))
+    monitor.feed(edges("fg", "de", "cd", "bc", time=7300))
     assert degree_of_a() > first
     assert monitor.scores()["matches"][0]["weights"].keys() == {"degree", "volume"}
 
