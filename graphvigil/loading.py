@@ -8,11 +8,13 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.starting import starting_batches
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.sources.usage import Usage
 from graphvigil.terminal import bar
 
 
-def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: bool) -> None:
-    """Apply some files, merged by time. See `Input.batches` for `named`."""
+def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: bool) -> Usage:
+    """Apply some files, merged by time, and return what became of their records. See
+    `Input.batches` for `named`."""
     inputs.compare_with_graph(driver.engine.graph.numbers)
     driver.follow([source := inputs.source(time.time(), named=named)])
     with closing(bar("Reading", "events", total=inputs.total)) as shown:
@@ -22,6 +24,7 @@ def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: 
             driver.pending.rejected = []
             between()
     inputs.sum_up()
+    return Usage().update(*(partition.take_usage() for partition in source.partitions))
 
 
 def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
@@ -33,13 +36,15 @@ def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
         feed(driver, Inputs(settings.history, settings), between, named=True)
 
 
-def replay(driver: Driver, inputs: Inputs, between: Callable[[], None]) -> None:
-    """Start, apply some files, and close the last periods."""
+def replay(driver: Driver, inputs: Inputs, between: Callable[[], None]) -> Usage:
+    """Start, apply some files, and close the last periods. Returns what became of their records."""
     start(driver, between)
     # Only another input can repeat a line, so one alone needs no event ids.
-    feed(driver, inputs, between, named=len(inputs.each) + len(driver.engine.settings.history) > 1)
+    named = len(inputs.each) + len(driver.engine.settings.history) > 1
+    usage = feed(driver, inputs, between, named=named)
     driver.flush(time.time(), idle=True, ended=True)
     between()
+    return usage
 
 
 def _paced(batches: Iterable[Batch], between: Callable[[], None]) -> Iterator[Batch]:

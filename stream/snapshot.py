@@ -1,15 +1,26 @@
 """What other threads may read of an engine: plain values, copied by the thread that changes it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphvigil.stream.detectors.base import Measure
 from graphvigil.stream.events.times import format_time
 
 _DISABLING = ("blind", "model", "no_field", "never_matches", "no_counts")
 """The problems under which a detector finds nothing."""
+STARVING = ("full", "rejecting", "silent")
+"""The service's own problems that keep events from a detector."""
+
+
+class Limit(NamedTuple):
+    """How much of one limit is used."""
+
+    what: str
+    """The key of the configuration that sets it."""
+    used: float
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,8 @@ class DetectorView:
     def condition(self, now: float) -> str:
         """The worst that can be said of it, which is its state if all is well."""
         state, problems = self.status["state"], self.status["problems"]
-        faults = ["stopped"] * (state == "stopped") + [p for p in _DISABLING if p in problems]
+        faults = ["stopped"] * (state == "stopped")
+        faults += [problem for problem in (*STARVING, *_DISABLING) if problem in problems]
         if self.last_event == -math.inf:
             faults.append("waiting")
         elif now > self.silent_from:
@@ -42,6 +54,9 @@ class Snapshot:
 
     detectors: Mapping[str, DetectorView]
     outcomes: Mapping[tuple[str, str], int]
+    sources: Mapping[tuple[str, str], bool]
+    """By the name of a file or a topic and a problem, whether it has that problem."""
+    limits: Sequence[Limit]
     watermark: float
     nodes: int
     edges: int

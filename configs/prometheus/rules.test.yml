@@ -140,3 +140,47 @@ tests:
     alert_rule_test:
       - alertname: GraphvigilReloadFailed
         eval_time: 30m
+  - name: SourceRejecting fires for the one that is, while it is
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_source_problem{source="a",problem="rejecting"}', values: 0x4 1x9 0x9}
+      - {series: 'graphvigil_source_problem{source="b",problem="rejecting"}', values: 0x24}
+      - {series: 'graphvigil_source_problem{source="b",problem="silent"}', values: 1x24}
+    alert_rule_test:
+      - alertname: GraphvigilSourceRejecting
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {source: a, problem: rejecting, severity: critical}
+            exp_annotations:
+              summary: Most records of a source cannot be used; its health alert says why.
+      - alertname: GraphvigilSourceRejecting
+        eval_time: 15m
+  - name: SourceSilent fires for the one that is, while it is
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_source_problem{source="a",problem="silent"}', values: 0x4 1x9 0x9}
+      - {series: 'graphvigil_source_problem{source="b",problem="silent"}', values: 0x24}
+      - {series: 'graphvigil_source_problem{source="b",problem="rejecting"}', values: 1x24}
+    alert_rule_test:
+      - alertname: GraphvigilSourceSilent
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {source: a, problem: silent, severity: critical}
+            exp_annotations:
+              summary: A source is gone, or has been quiet far longer than is its habit.
+      - alertname: GraphvigilSourceSilent
+        eval_time: 15m
+  - name: Full fires from 90%, and lasts down to 85%
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_limit_used_ratio{limit="graph.max_edges"}', values: 0.5 0.9 0.87x4 0.8x4}
+      - {series: 'graphvigil_limit_used_ratio{limit="graph.max_nodes"}', values: 0.87x12}
+    alert_rule_test:
+      - alertname: GraphvigilFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {limit: graph.max_edges, severity: warning}
+            exp_annotations:
+              summary: The graph or the archive is at 90% of a limit, or past it.
+      - alertname: GraphvigilFull
+        eval_time: 8m

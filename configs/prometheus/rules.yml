@@ -28,6 +28,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of events are set aside; `graphvigil rejected` says why.
+      - alert: GraphvigilSourceRejecting
+        expr: graphvigil_source_problem{problem="rejecting"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Most records of a source cannot be used; its health alert says why.
+      - alert: GraphvigilSourceSilent
+        expr: graphvigil_source_problem{problem="silent"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A source is gone, or has been quiet far longer than is its habit.
+      - alert: GraphvigilFull
+        # The service's own rule: from 90% of a limit, until its use is back below 85%.
+        expr: >-
+          graphvigil_limit_used_ratio >= 0.9
+          or (graphvigil_limit_used_ratio >= 0.85
+          and ignoring (alertname, alertstate, severity) ALERTS{alertname="GraphvigilFull"})
+        labels: {severity: warning}
+        annotations:
+          summary: The graph or the archive is at 90% of a limit, or past it.
       - alert: GraphvigilSubscriptionFailing
         expr: graphvigil_subscription_failing == 1
         for: 5m

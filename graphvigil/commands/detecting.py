@@ -1,5 +1,7 @@
 """What the commands that run detectors share."""
 
+import logging
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,10 +14,19 @@ from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
 from graphvigil.terminal import json_of, progress_bar
 
+log = logging.getLogger(__name__)
+
 
 def detector_bar(detector: Detector[Any, Any]) -> AbstractContextManager[Progress]:
     """Shows the progress of a detector's job."""
     return progress_bar(detector.name, detector.unit)
+
+
+def fail_if(failure: str | None) -> None:
+    """Exit with 1, giving the reason, if a run could not use its input."""
+    if failure:
+        log.error("%s", failure)
+        sys.exit(1)
 
 
 def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Engine], None]:

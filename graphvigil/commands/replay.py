@@ -8,9 +8,10 @@ import click
 
 from graphvigil import loading
 from graphvigil.commands import options
-from graphvigil.commands.detecting import detector_bar, scores_writer
+from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
+from graphvigil.files.logs import NoUsableEventError
 from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for
@@ -52,10 +53,15 @@ def command(
         for alert in driver.take().alerts:
             print_alert(alert)
 
-    loading.replay(driver, Inputs(files, settings, totals=totals), show)
+    try:
+        inputs = Inputs(files, settings, totals=totals)
+    except NoUsableEventError as error:
+        return fail_if(str(error))
+    usage = loading.replay(driver, inputs, show)
     for detector in engine.detectors:
         if detector.status()["state"] == "warming-up":
             log.warning(
                 "%s was still warming up at the end, and so could raise no alert.", detector.name
             )
     write_scores(engine)
+    fail_if(usage.failure(settings.streams))

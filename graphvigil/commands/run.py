@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.detecting import scores_writer
+from graphvigil.commands.detecting import fail_if, scores_writer
 from graphvigil.commands.serving import serve, service_for
 from graphvigil.files.config import load_settings
 from graphvigil.stream.config import Settings
@@ -46,3 +46,4 @@ def command(
     serve(service, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
     if not service.stopping:
         write_scores(service.engine)
+        fail_if(service.usage.failure(service.engine.settings.streams))

@@ -27,6 +27,7 @@ from graphvigil.stream.sources.file import filled_lines
 from graphvigil.stream.sources.mapping import decoder_for, unmapped
 from graphvigil.stream.sources.partition import Decoder, Records
 from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.usage import Reasons
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,10 @@ _SAMPLED = 1000
 _ATTRS = 20
 _UNITS = {"ms": 1e11, "us": 1e14, "ns": 1e17}
 """Above these, a time is not in the coarser unit."""
+
+
+class NoUsableEventError(InputError):
+    """A file is in the right form, but every one of its records is set aside."""
 
 
 def holds_events(path: Path) -> bool:
@@ -60,6 +65,14 @@ class EventFile:
             remedy = "no line holds a whole JSON event; write one object a line, in UTF-8"
             if source is None and _are_records(path):
                 remedy = "such records need a source with a `map`, which `graphvigil init` writes"
+            elif _sample(path):
+                reasons = Reasons()
+                for reason in faults.values():
+                    reasons.add(reason)
+                raise NoUsableEventError(
+                    f"{path}: all {self._size:,} records were set aside. "
+                    f"The commonest reason: {reasons.commonest}"
+                )
             raise InputError(f"{path}, line {first['offset'][0]}: {faults[0]}; {remedy}")
         self.ids = first.texts_of(first.used(first["node"], first["target"]))
         """The nodes of its first lines."""

@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 
 def wanted(filters: Filters, stored: Stored) -> bool:
     """Whether an alert passes all the filters but `statuses`. A health alert has no score and no
-    nodes, so those filters pass it."""
+    nodes, so those filters pass it. It also passes as from each detector that is starved."""
     alert, about = stored.alert, stored.about
-    if alert.detector not in (filters.detectors or [alert.detector]):
+    starved = alert.evidence.get("detectors", ()) if alert.kind == "health" else ()
+    if filters.detectors and {alert.detector, *starved}.isdisjoint(filters.detectors):
         return False
     if filters.kinds and alert.kind not in filters.kinds:
         return False

@@ -1,11 +1,17 @@
 """The troubles that the service itself reports, as `health` incidents."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord
+from graphvigil.stream.detectors.base import Detector
+from graphvigil.stream.detectors.incidents import Finding, Incidents, IncidentsRecord
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_duration
+from graphvigil.stream.service.feeds import Feeds
+from graphvigil.stream.snapshot import STARVING, Limit
+from graphvigil.stream.sources.memory import Memory
 
 log = logging.getLogger(__name__)
 
@@ -13,12 +19,28 @@ SERVICE = "graphvigil"
 BEHIND, _CAUGHT_UP = 30.0, 5.0
 """A detector is behind from the first lag, in seconds, until it is back at the second."""
 _NOTICE_SHOWN = 3600.0
+_FULL, _ROOMY = 0.9, 0.85
+"""A limit is full from the first share of it, until its use is back below the second."""
+_LONGEST_TURN = 5.0
+"""If more seconds pass between two reports, the service was not listening to its sources."""
+
+
+def limits_of(engine: Engine) -> list[Limit]:
+    """The limits that can be `full`."""
+    graph, settings = engine.graph, engine.settings
+    return [
+        Limit("graph.max_nodes", len(graph.numbers), settings.graph.max_nodes),
+        Limit("graph.max_edges", len(graph.edges), settings.graph.max_edges),
+    ]
 
 
 class Health:
-    """The service's own incidents, and for each detector whether it is behind."""
+    """The service's own incidents, and for each detector whether it is behind. The habits of the
+    sources are kept in the `memory`."""
 
-    def __init__(self, stored: Mapping[str, IncidentsRecord]) -> None:
+    def __init__(self, stored: Mapping[str, IncidentsRecord], memory: Memory | None = None) -> None:
+        self.feeds = Feeds(memory or Memory())
+        self._looked_at: float | None = None
         self.incidents = {name: Incidents(name, "health") for name in (SERVICE, *stored)}
         for name, record in stored.items():
             self.incidents[name].restore(record)
@@ -26,7 +48,7 @@ class Health:
             problem: (problem.partition(" ")[2], incident.opened + _NOTICE_SHOWN)
             for incident in self.incidents[SERVICE].open
             for problem in incident.nodes
-            if " " in problem
+            if " " in problem and problem.split()[0] not in STARVING
         }
 
     def notice(self, problem: str, texts: Iterable[str], now: float) -> None:
@@ -36,11 +58,27 @@ class Health:
                 log.error("%s", text)
             self._notices[f"{problem} {text}"] = text, now + _NOTICE_SHOWN
 
-    def report(self, now: float, lags: Mapping[str, float], **troubles: str | None) -> list[Alert]:
-        """The alerts of the present troubles, and of each detector's lag."""
+    def report(
+        self,
+        now: float,
+        engine: Engine,
+        lags: Mapping[str, float],
+        *,
+        ended: bool = False,
+        **troubles: str | None,
+    ) -> list[Alert]:
+        """The alerts of the sources, the limits, the other `troubles` and each detector's lag.
+        It is called every second, and once more if the input has `ended`."""
+        seconds = min(max(0.0, now - (self._looked_at or now)), _LONGEST_TURN)
+        self._looked_at = now
+        for feed in self.feeds:
+            feed.look(now, seconds)
+            if ended:
+                feed.end(now, engine.settings.streams)
         self._notices = {key: notice for key, notice in self._notices.items() if notice[1] > now}
         noticed = {problem: text for problem, (text, _) in self._notices.items()}
-        alerts = self.incidents[SERVICE].report(now, **noticed, **troubles)
+        plain = [_finding(name, text) for name, text in (noticed | troubles).items() if text]
+        alerts = self.incidents[SERVICE].step([*plain, *self._starvation(engine)], now)
         for name in sorted({*lags, *self.incidents} - {SERVICE}):
             lag, incidents = lags.get(name, 0.0), self.incidents.get(name)
             behind = None
@@ -54,5 +92,33 @@ class Health:
         return alerts
 
     def problems(self, name: str) -> list[str]:
-        """Those that it has raised about a detector."""
+        """The problems that the service has raised under a detector's name."""
         return ["behind"] if self.incidents.get(name) else []
+
+    def starving(self, detector: Detector[Any, Any]) -> set[str]:
+        """The problems of the sources and the limits that keep events from a detector."""
+        feeds = (feed for feed in self.feeds if feed.feeds(detector.streams))
+        full = {"full" for name in self._open() if name.startswith("full ")}
+        return full.union(*(feed.problems() for feed in feeds))
+
+    def _open(self) -> set[str]:
+        return {name for incident in self.incidents[SERVICE].open for name in incident.nodes}
+
+    def _starvation(self, engine: Engine) -> Iterator[Finding]:
+        for feed in self.feeds:
+            for problem in feed.problems():
+                summary, reason = feed.describe(problem)
+                fed = [d.name for d in engine.detectors if feed.feeds(d.streams)]
+                name = f"{problem} {feed.key}"
+                yield _finding(name, summary, source=feed.name, reason=reason, detectors=fed)
+        for what, used, limit in limits_of(engine):
+            if used >= limit * (_ROOMY if f"full {what}" in self._open() else _FULL):
+                summary = f"`{what}` is {used / limit:.0%} used: {used:,.0f} of {limit:,.0f}."
+                fed = [detector.name for detector in engine.detectors]
+                yield _finding(f"full {what}", summary, limit=what, detectors=fed)
+
+
+def _finding(name: str, summary: str, **evidence: object) -> Finding:
+    """The first word of the name is the problem, and the rest tells apart problems of one kind."""
+    evidence = {"problem": name.split()[0], **evidence}
+    return Finding(frozenset([name]), 0.0, lambda _: (summary, evidence))

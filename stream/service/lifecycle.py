@@ -24,6 +24,7 @@ from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, wa
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
+from graphvigil.stream.sources.usage import Usage
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.commit import Committer, Recovered
 from graphvigil.stream.state.memory import open_memory
@@ -79,6 +80,12 @@ class Service:
         """The engine, which only the service's own thread may touch while it runs."""
         assert self._loop
         return self._loop.engine
+
+    @property
+    def usage(self) -> Usage:
+        """What has become of the records of its sources in this run."""
+        assert self._loop
+        return self._loop.health.feeds.usage
 
     def stop(self) -> None:
         """Have it stop. Like `reload`, this is safe in a signal handler and from any thread."""

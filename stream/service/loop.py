@@ -25,6 +25,7 @@ from graphvigil.stream.sources.positions import Rejected
 from graphvigil.stream.sources.retried import Retried
 from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.requests import carry_out
 from graphvigil.stream.state.store import Store
 
@@ -63,7 +64,7 @@ class Loop:
         self.engine, self._display = engine, display
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
-        self.health = Health(committer.health())
+        self.health = Health(committer.health(), open_memory(store))
         self.sources: Sequence[Source] = []
         self.caught_up = False
         """Whether what is open now is open in the present."""
@@ -86,6 +87,7 @@ class Loop:
         self.sources, self._cluster = sources, cluster
         self._retried = Retried(self.engine.settings)
         self.driver.follow([*sources, Source(self._retried)])
+        self.health.feeds.follow(sources, self.engine.settings.timezone)
         self.jobs.keep_only(self.engine.detectors.names)
         self.metrics = Metrics(lambda: self.snapshot, sources, self._dispatch.workers, cluster)
         self.metrics.expect(self.engine.detectors)
@@ -137,6 +139,7 @@ class Loop:
             while self.driver.unfinished or any(p.unapplied for p in self.driver.partitions):
                 pause()
                 self.turn(ended=True)
+        self._report(time.time(), ended=True)
         self.stop()
         self.caught_up = True
         outcomes = self.engine.admission.outcomes.items()
@@ -145,6 +148,7 @@ class Loop:
 
     def stop(self) -> None:
         """Commit for the last time, with a checkpoint unless a job is under way."""
+        self.driver.pending.notes += self.health.feeds.notes(time.time(), at_once=True)
         self.commit(whole=True)
         if self.debt and self._settled():
             self._begin_checkpoint()
@@ -213,9 +217,7 @@ class Loop:
             self.health.notice("gap", source.gaps, now)
             source.gaps.clear()
         self.health.notice("rejected_dropped", self._overflow.trim(), now)
-        dask = self._cluster.trouble if self._cluster else None
-        lags = self.snapshot.lags(now)
-        self.driver.pending.alerts += self.health.report(now, lags, dask=dask)
+        self._report(now)
         if not (self._retried.unapplied or self.driver.pending.retried):
             page = rejects.page(self._store, 0, to_retry=True)
             self._retried.retry(page, self.driver.partitions, now)
@@ -225,6 +227,12 @@ class Loop:
         if now >= self._prune_at:
             outbox.prune(self._store, now - self.engine.settings.retention)
             self._prune_at = now + min(3600, self.engine.settings.retention)
+
+    def _report(self, now: float, *, ended: bool = False) -> None:
+        dask, lags = self._cluster.trouble if self._cluster else None, self.snapshot.lags(now)
+        alerts = self.health.report(now, self.engine, lags, ended=ended, dask=dask)
+        self.driver.pending.alerts += alerts
+        self.driver.pending.notes += self.health.feeds.notes(now, at_once=bool(alerts))
 
     def _log(self, rejected: Rejected, now: float) -> None:
         """Only the first of a flood."""

@@ -95,6 +95,10 @@ class Metrics(Collector):
         yield _gauge("watermark_timestamp_seconds", "The watermark.", [((), watermark)])
         yield _gauge("graph_nodes", "Nodes in the live graph.", [((), snapshot.nodes)])
         yield _gauge("graph_edges", "Edges in the live graph.", [((), snapshot.edges)])
+        text = "1 while a file or a topic has the problem."
+        yield _gauge("source_problem", text, snapshot.sources.items(), "source", "problem")
+        shares = [((what,), used / limit) for what, used, limit in snapshot.limits]
+        yield _gauge("limit_used_ratio", "The share of a limit that is used.", shares, "limit")
         yield from _of_detectors(snapshot)
         tries = [((c.name, outcome), n) for c in self._workers for outcome, n in c.outcomes.items()]
         yield _counter("deliveries", "Tries to deliver an alert.", tries, "subscription", "outcome")

@@ -3,7 +3,7 @@
 import time
 
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.health import Health, limits_of
 from graphvigil.stream.snapshot import DetectorView, Snapshot
 
 _MEASURE_EVERY = 0.25
@@ -14,10 +14,11 @@ def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapsh
     detectors, graph, now = {}, engine.graph, time.monotonic()
     for detector in engine.detectors:
         own = (problem.split()[0] for i in detector.health.open for problem in i.nodes)
-        problems = sorted([*own, *health.problems(detector.name)])
+        problems = [*own, *health.problems(detector.name)]
+        shown = sorted([*problems, *health.starving(detector)])
         status = {"name": detector.name, "kind": detector.kind, "open": len(detector.incidents)}
         detectors[detector.name] = DetectorView(
-            status | {"problems": problems} | detector.status(),
+            status | {"problems": shown} | detector.status(),
             list(detector.measures()),
             {detector.kind: len(detector.incidents), "health": len(problems)},
             detector.waiting_since,
@@ -29,4 +30,5 @@ def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapsh
     else:
         size = int(graph.present().sum()), int(graph.edges.adjacency.degrees.sum()) // 2, now
     watermark = engine.clock.complete - engine.settings.grace
-    return Snapshot(detectors, dict(engine.admission.outcomes), watermark, *size)
+    outcomes, sources = dict(engine.admission.outcomes), health.feeds.conditions()
+    return Snapshot(detectors, outcomes, sources, limits_of(engine), watermark, *size)

@@ -12,6 +12,7 @@ from graphvigil.stream.settings.base import (
     JustUrl,
     Name,
     Section,
+    Span,
     UnknownKeyError,
     Url,
     listed,
@@ -139,6 +140,7 @@ class Source(Section):
         Field([])
     )
     debezium: bool = False
+    expect_every: Span | None = None
     schema_registry: Schemas = None
 
     @pydantic.model_validator(mode="after")

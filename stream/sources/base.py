@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from graphvigil.stream.settings.connections import Source as SourceSettings
 from graphvigil.stream.sources.partition import Partition, RecordPartition
 
 
@@ -13,6 +14,8 @@ class Source:
         self.partitions: Sequence[Partition] = partitions
         self.gaps: list[str] = []
         """What it has had to skip, in words. The service takes these, and raises them."""
+        self.settings: SourceSettings | None = None
+        """Its entry among the `sources` of the configuration, if it has one."""
 
     def read(self, *, only_empty: bool) -> bool:
         """Give its partitions what is there, without waiting; with `only_empty`, only those that
@@ -26,6 +29,10 @@ class Source:
     def trouble(self) -> str | None:
         """Why the source cannot be read just now. Called from other threads."""
         return None
+
+    def gone(self) -> str | None:
+        """Why no more records can come from it as things stand, if none can."""
+        return self.trouble()
 
     def end(self) -> None:
         """The service is about to exit as idle: say what is left unread."""

@@ -81,6 +81,14 @@ class FileSource(Source):
         self._partition.drained(now)
         return bool(chunk)
 
+    def gone(self) -> str | None:
+        """Why no file is found under its name, if none is."""
+        try:
+            self._path.stat()
+        except OSError as error:
+            return f"the file is gone ({error.strerror})"
+        return None
+
     def end(self) -> None:
         """Name a last line that is still being written."""
         if self._partial.strip():

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
 from graphvigil.stream.events.schema import Event
 from graphvigil.stream.settings.connections import Source
@@ -16,9 +17,10 @@ from graphvigil.stream.sources.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.debezium.drafts import Drafter
 from graphvigil.stream.sources.debezium.rows import Rows
 from graphvigil.stream.sources.memory import Memory
-from graphvigil.stream.sources.partition import Decoder
-from graphvigil.stream.sources.rules import applies, draft_of, event_of
+from graphvigil.stream.sources.partition import Decoder, Records
+from graphvigil.stream.sources.rules import applies, draft_of, event_of, tested_by, why_unmapped
 from graphvigil.stream.sources.rules import field as field_of
+from graphvigil.stream.sources.usage import mark_unmapped
 
 log = logging.getLogger(__name__)
 
@@ -51,27 +53,33 @@ def unmapped(zone: ZoneInfo | None) -> Decoder:
 
 def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = None) -> Decoder:
     """The decoder of one partition of a source."""
-    passed_over = 0.0
-
-    def mapped(raw: bytes | None) -> Sequence[Event]:
-        nonlocal passed_over
-        if not isinstance(record := parsed(raw, _json), dict):
-            raise EventError("the record is not a JSON object")
-        rules = [rule for rule in source.map if applies(rule, record)]
-        if rules:
-            passed_over = -math.inf
-        elif (passed_over := passed_over + 1) == _UNMAPPED:
-            seen = {path: field_of(record, path) for rule in source.map for path in rule.when}
-            log.warning(
-                "No rule of the `map` has applied to the first %d records. One has %.200r.",
-                *(_UNMAPPED, seen),
-            )
-        return [event_of(draft_of(rule, record)) for rule in rules]
-
     if source.debezium:
         at, drafter = origin or Origin(), Drafter(source.map, zone)
         rows = Rows(drafter, at.memory, at.topic, at.inherited)
         return DebeziumDecoder(drafter, rows, at.table, at.partition, at.horizon, at.reached)
     if not source.map:
         return unmapped(zone)
-    return lambda records, now: gathered([attempt(mapped, r) for r in records.values], now, zone)
+    passed_over, paths = 0.0, tested_by(source.map)
+
+    def decoded(records: Records, now: float) -> Batch:
+        reasons: dict[int, str] = {}
+
+        def mapped(index: int) -> Sequence[Event]:
+            nonlocal passed_over
+            if not isinstance(record := parsed(records.values[index], _json), dict):
+                raise EventError("the record is not a JSON object")
+            if rules := [rule for rule in source.map if applies(rule, record)]:
+                passed_over = -math.inf
+                return [event_of(draft_of(rule, record)) for rule in rules]
+            reasons[index] = why_unmapped(paths, record)
+            if (passed_over := passed_over + 1) == _UNMAPPED:
+                log.warning(
+                    "No rule of the `map` has applied to the first %d records. One has %.200r.",
+                    *(_UNMAPPED, {path: field_of(record, path) for path in paths}),
+                )
+            return []
+
+        outcomes = [attempt(mapped, index) for index in range(len(records.values))]
+        return mark_unmapped(gathered(outcomes, now, zone), reasons)
+
+    return decoded

@@ -33,23 +33,27 @@ def open_sources(
     keys = {file: f"file {os.path.relpath(file, settings.state)}" for file in files}
     unnamed = [c for k, c in committed.items() if k.startswith("file ") and k not in keys.values()]
     for source in settings.sources:
+        opened: Source
         if source.file:
             name, key = str(source.file), keys[source.file]
             decoder, where = decoder_for(source, settings.timezone), partial(_line, name)
             partition = RecordPartition(name, key, settings, decoder, where)
             family = Family(source.file, keys)
-            yield FileSource(source.file, partition, family, committed.get(key), unnamed)
-        elif source.kafka:
+            opened = FileSource(source.file, partition, family, committed.get(key), unnamed)
+        else:
             from graphvigil.stream.sources.kafka import KafkaSource  # its client is slow to load
             from graphvigil.stream.sources.registry import Registry
 
+            assert source.kafka
             namesakes.update(source.kafka.topics)
             schemas = source.schema_registry or source.kafka.schema_registry
             registry = Registry(schemas, debezium=source.debezium) if schemas else None
             make = partial(
                 _partition, namesakes.copy(), source, settings, memory, reached, registry
             )
-            yield KafkaSource(source.kafka, make, committed, accept_gaps, registry)
+            opened = KafkaSource(source.kafka, make, committed, accept_gaps, registry)
+        opened.settings = source
+        yield opened
 
 
 def _line(file: str, position: Position) -> dict[str, str | int]:

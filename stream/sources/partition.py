@@ -15,6 +15,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
 from graphvigil.stream.sources.memory import Note
 from graphvigil.stream.sources.positions import Applied, Committed, Place, Position, Rejected
+from graphvigil.stream.sources.usage import Usage
 from graphvigil.stream.sources.watermark import Watermark, claims_of
 
 NOWHERE = Place(-math.inf, 0)
@@ -39,6 +40,7 @@ class Partition:
         """Where it went on from."""
         self._limits = settings.grace, settings.horizon
         self._watermark = Watermark(*self._limits)
+        self._usage = Usage()
 
     def add(self, batch: Batch, now: float, arrivals: Any = None, *, stamps: bool = True) -> Array:
         """Take the next events, whose `order` is filled in, and return the times that they claim.
@@ -89,6 +91,16 @@ class Partition:
     def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
         """Note that some rows of a merged batch, which came from here, have been applied."""
         self.unapplied -= len(rows)
+        before = len(result.rejected)
+        self._set_aside(batch, rows, result)
+        self._usage.count(batch, rows, result.rejected[before:])
+
+    def take_usage(self) -> Usage:
+        """What has become of the records that were applied since the last call."""
+        usage, self._usage = self._usage, Usage()
+        return usage
+
+    def _set_aside(self, batch: Batch, rows: Array, result: Applied) -> None:
         faults = batch["fault"][rows]
         if not len(refused := np.flatnonzero(faults != ABSENT)):
             return

@@ -1,5 +1,6 @@
 """What one rule of a `map` makes of a record."""
 
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, get_args
 
@@ -34,6 +35,19 @@ def field(record: Any, path: str) -> Any:
 def applies(rule: Rule, record: Row) -> bool:
     """Whether a record has the values that a rule's `when` asks for."""
     return all(as_compared(field(record, path)) in values for path, values in rule.when.items())
+
+
+def tested_by(rules: Iterable[Rule]) -> list[str]:
+    """The paths that the `when` of some rules look at."""
+    return list(dict.fromkeys(path for rule in rules for path in rule.when))
+
+
+def why_unmapped(paths: Sequence[str], record: Row) -> str:
+    """The reason why no rule applies to a record, given the `paths` that they look at."""
+    for path in paths:
+        if field(record, path) is None:
+            return f"no rule of the `map` applies to a record without `{path}`"
+    return f"no rule of the `map` applies to the record's `{'`, `'.join(paths)}`"
 
 
 def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:

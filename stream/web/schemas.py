@@ -230,7 +230,7 @@ class Detector(Shape):
     open: int
     """Its open incidents."""
     problems: list[str]
-    """Of its open health incidents."""
+    """Of its open health incidents, and of the service's that keep events from it."""
     template: str | None = None
     matches: int | None = None
     threshold: float | None = None

@@ -18,7 +18,8 @@ from graphvigil.stream.sources.debezium.changes import change_of, is_called
 from graphvigil.stream.sources.debezium.drafts import Drafter
 from graphvigil.stream.sources.debezium.rows import Effect, Key, Rows
 from graphvigil.stream.sources.partition import Records
-from graphvigil.stream.sources.rules import Draft, event_of
+from graphvigil.stream.sources.rules import Draft, applies, event_of, tested_by, why_unmapped
+from graphvigil.stream.sources.usage import mark_unmapped
 
 log = logging.getLogger(__name__)
 
@@ -61,20 +62,22 @@ class DebeziumDecoder:
     def __call__(self, records: Records, now: float) -> Batch:
         """A row for each event and for each fault. Unlike a `map`'s, each is refused alone."""
         events: list[Event | None] = []
-        faults, sizes = dict[int, str](), []
+        faults, unmapped, sizes = dict[int, str](), dict[int, str](), []
         for index, effect in enumerate(self._effects(records, now)):
             start = len(events)
             events += map(event_of, effect.events)
             if effect.faults or not effect.events:
                 faults |= dict(enumerate(effect.faults, len(events)))
                 events += [None] * max(len(effect.faults), 1)
+            if effect.unmapped and not (effect.events or effect.faults):
+                unmapped[index] = effect.unmapped
             records.notes.extend(zip(repeat(index), effect.notes))
             records.memos.append(MemoRecord(effect.events, len(effect.faults)))
             sizes.append(len(events) - start)
         batch = batch_of(events)
         batch["offset"][:] = np.repeat(np.arange(len(sizes)), sizes)
         batch.refuse(faults, faults.__getitem__)
-        return check(batch, now)
+        return mark_unmapped(check(batch, now), unmapped)
 
     def _effects(self, records: Records, now: float) -> list[Effect]:
         arrivals = np.broadcast_to(records.arrivals, len(records.values)).tolist()
@@ -104,10 +107,16 @@ class DebeziumDecoder:
             named = change.table
             if not named or ("." not in named and is_called(self._table, named)):
                 change.table = self._table
-            if change.op != "tombstone" and not self._drafter.rules_for(change.table):
+            rules = [rule for _, rule in self._drafter.rules_for(change.table)]
+            if change.op != "tombstone" and not rules:
                 if named or change.source:
+                    effect.unmapped = (
+                        f"no rule of the `map` reads the table `{change.table!s:.200}`"
+                    )
                     return self._pass_over(change.table)
                 raise EventError(_NO_TABLE)
+            if (row := change.after) and not any(applies(rule, row) for rule in rules):
+                effect.unmapped = why_unmapped(tested_by(rules), row)
             time = arrival if change.time is None else change.time
             if change.op == "tombstone" and self._latest > -math.inf:
                 time = min(time, self._latest)

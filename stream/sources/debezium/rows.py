@@ -82,6 +82,8 @@ class Effect:
     faults: list[str] = field(default_factory=list)
     """Why some events could not be made."""
     notes: list[Note] = field(default_factory=list)
+    unmapped: str | None = None
+    """Why no rule applies to the row, if none does."""
 
     def sound(self, outcomes: list[Outcome]) -> list[Draft]:
         """The events among some outcomes. The others join its faults, and so does one far in the

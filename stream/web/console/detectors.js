@@ -18,7 +18,7 @@ import {
 } from "./dom.js";
 import { attributeTable, matchTable } from "./findings.js";
 import { isOfRule, roleTable } from "./rules.js";
-import { conditionBadge, VERDICTS } from "./status.js";
+import { conditionBadge, STARVING, VERDICTS } from "./status.js";
 
 export const detectorsPage = () => ({
   title: "Detectors",
@@ -97,6 +97,12 @@ function overview(detector) {
   const { name, open, problems, warm_up, last_event } = detector;
   const incidents = (query, text) =>
     h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
+  // The service raises the problems of sources and limits under its own name.
+  const starved = problems.filter((problem) => STARVING.includes(problem));
+  const own = problems.filter((problem) => !STARVING.includes(problem));
+  const listed = (names, query) =>
+    names.length > 0 &&
+    incidents({ kind: "health", ...query }, names.join(", ").replaceAll("_", " "));
   return facts({
     Template: detector.template,
     Rule: detector.rule || null,
@@ -121,10 +127,9 @@ function overview(detector) {
       ? [time(last_event, detector.timezone), `, ${detector.ago}`]
       : "None yet",
     Lag: detector.lag,
-    "Open incidents": incidents({}, `${open + problems.length}`),
-    Problems:
-      problems.length > 0 &&
-      incidents({ kind: "health" }, problems.join(", ").replaceAll("_", " ")),
+    "Open incidents": incidents({}, `${open + own.length}`),
+    Problems: listed(own),
+    "Problems of its input": listed(starved, { detector: "graphvigil" }),
   });
 }
 

@@ -4,6 +4,8 @@ import { badge } from "./dom.js";
 
 export const VERDICTS = { real: "Real", false_alarm: "False alarm", expected: "Expected" };
 
+export const STARVING = ["full", "rejecting", "silent"];
+
 const DOUBTFUL = [
   "warming-up",
   "waiting",

@@ -1,0 +1,158 @@
+"""Watches each followed file and each topic for the problems `rejecting` and `silent`."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from zoneinfo import ZoneInfo
+
+from graphvigil.stream.alerts import name_for
+from graphvigil.stream.events.times import DAY, YEAR
+from graphvigil.stream.records import Record, converted
+from graphvigil.stream.service.rejecting import LASTING, Losses, LossesRecord
+from graphvigil.stream.service.silence import GapsRecord, Silence
+from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.memory import Memory, Note
+from graphvigil.stream.sources.partition import Partition
+from graphvigil.stream.sources.usage import GRAPH, Usage
+from graphvigil.stream.state import encoding
+
+_PROBLEMS = ("rejecting", "silent")
+_KEY = b"feed"
+"""The key in the memory, whose parts are the feeds."""
+_STORED_EVERY = 30.0
+_LISTENING = 5.0
+"""A partition that was last read to its end so many seconds ago may have unread records."""
+_LIVE = 300.0
+_MOST_STREAMS = 1000
+
+
+class FeedRecord(Record):
+    """The habits of a file or a topic."""
+
+    gaps: GapsRecord
+    losses: LossesRecord
+    mapping: str
+    """A digest of the `map` under which the losses were counted."""
+    streams: list[str]
+    gone: float
+    """The seconds for which it could not be read."""
+
+
+class Feed:
+    """One followed file, or all partitions of one topic."""
+
+    def __init__(
+        self, key: str, name: str, source: Source, zone: ZoneInfo | None, record: FeedRecord | None
+    ) -> None:
+        assert source.settings
+        self.key, self.name, self._source = key, name, source
+        rules = [rule.model_dump(exclude_defaults=True) for rule in source.settings.map]
+        self._mapping = name_for(rules, source.settings.debezium)
+        self._silence = Silence(source.settings.expect_every, zone, record.gaps if record else None)
+        self._losses = Losses(record.losses if record and record.mapping == self._mapping else None)
+        self._streams = set(record.streams if record else ())
+        self._gone = record.gone if record else 0.0
+        self.usage = Usage()
+        """Of all its records since the service started or reloaded."""
+
+    def record(self) -> FeedRecord:
+        """The habits, as they are stored."""
+        streams = sorted(self._streams)[:_MOST_STREAMS]
+        gaps, losses = self._silence.gaps, self._losses.record()
+        return FeedRecord(gaps, losses, self._mapping, streams, self._gone)
+
+    def look(self, now: float, seconds: float) -> None:
+        """Take in what has become of its records in the last so many seconds."""
+        partitions = [p for p in self._source.partitions if _key_of(p) == self.key]
+        usage = Usage().update(*(partition.take_usage() for partition in partitions))
+        self.usage.update(usage)
+        self._streams |= usage.streams
+        front = max((partition.front.time for partition in partitions), default=-math.inf)
+        self._losses.note(usage, now, seconds, proven=bool(self._streams) or front > -math.inf)
+        self._gone = self._gone + seconds if self._source.gone() and not usage.read else 0.0
+        if usage.read:
+            self._silence.hear(now, seconds, live=front > now - _LIVE)
+        elif not any(_may_hold_records(partition, now) for partition in partitions):
+            self._silence.wait(now, seconds)
+
+    def end(self, now: float, scanned: Collection[str]) -> None:
+        """The run is over, so no change can be waited for: go by all of its records."""
+        if bool(self.usage.failure(scanned)) != bool(self._losses.state.reason):
+            self._losses.change(now)
+
+    def problems(self) -> list[str]:
+        """The names of its present problems."""
+        silent = self._gone >= LASTING or self._silence.silent
+        return ["rejecting"] * bool(self._losses.state.reason) + ["silent"] * silent
+
+    def describe(self, problem: str) -> tuple[str, str]:
+        """The summary of one of its present problems, and the reason in it."""
+        if problem == "rejecting" and (why := self._losses.state.reason):
+            return f"Most records of {self.name} cannot be used. The commonest reason: {why}", why
+        quiet = _roughly(self._silence.gaps.quiet)
+        why = self._source.gone() or f"it has been quiet for {quiet}, far longer than is its habit"
+        return f"Nothing comes from {self.name}: {why}.", why
+
+    def feeds(self, streams: Collection[str]) -> bool:
+        """Whether it may bring events for a detector of these streams, or with none, of the graph.
+        Before its first usable event it may bring anything."""
+        return not self._streams or not self._streams.isdisjoint(streams or [GRAPH])
+
+
+class Feeds:
+    """The feeds of the present configuration. Their habits are kept in the `memory`."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._feeds = memory, dict[str, Feed]()
+        self._stored_at = -math.inf
+
+    def __iter__(self) -> Iterator[Feed]:
+        return iter(self._feeds.values())
+
+    @property
+    def usage(self) -> Usage:
+        """What has become of all their records since the service started or reloaded."""
+        return Usage().update(*(feed.usage for feed in self))
+
+    def conditions(self) -> dict[tuple[str, str], bool]:
+        """By a feed's name and a problem, whether a feed of that name has the problem."""
+        well = {(feed.name, problem): False for feed in self for problem in _PROBLEMS}
+        return well | {(feed.name, problem): True for feed in self for problem in feed.problems()}
+
+    def follow(self, sources: Sequence[Source], zone: ZoneInfo | None) -> None:
+        """Go on with other sources. A file or a topic keeps its habits."""
+        stored, former, self._feeds = self._memory.recall(_KEY), self._feeds, {}
+        for source in sources:
+            names = {_key_of(p): p.name for p in source.partitions} if source.settings else {}
+            for key, name in names.items():
+                record = former[key].record() if key in former else None
+                if not record and key in stored:
+                    record = converted(encoding.decode(stored[key]), FeedRecord)
+                self._feeds[key] = Feed(key, name, source, zone, record)
+
+    def notes(self, now: float, *, at_once: bool) -> list[Note]:
+        """The habits for the next commit to store, if that is due or wanted `at_once`."""
+        if not at_once and abs(now - self._stored_at) < _STORED_EVERY:
+            return []
+        self._stored_at = now
+        note, encode = self._memory.note, encoding.encode
+        return [note(_KEY, feed.key, encode(feed.record()), now + YEAR) for feed in self]
+
+
+def _key_of(partition: Partition) -> str:
+    """The key of a file, or that of a Kafka partition without its number."""
+    key = partition.key
+    return key.rpartition(" ")[0] if key.startswith("topic ") else key
+
+
+def _may_hold_records(partition: Partition, now: float) -> bool:
+    """Whether the service, and not the source, may be why no record was applied."""
+    return partition.reachable and (
+        partition.unapplied > 0 or partition.drained_at < now - _LISTENING
+    )
+
+
+def _roughly(seconds: float) -> str:
+    for unit, length in ("days", DAY), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,109 @@
+"""Tells when most of a source's records have come to be lost, and when they are used again.
+
+A record is lost if it is set aside, or if no mapping applies to it for a reason that is not the
+source's habit. The test is a cumulative sum (Page's CUSUM): the lead of lost records over used
+ones, which starts again whenever it falls to zero. The state changes once that lead is too large
+for chance and has lasted half a minute. The same test, the other way round, changes it back.
+"""
+
+import math
+from collections import Counter
+
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.records import Record
+from graphvigil.stream.sources.usage import Reasons, Usage
+
+LASTING = 30.0
+"""The seconds for which a change must last."""
+_LEAST_LEAD, _ODDS = 3, 1e5
+"""A lead must be of so many records, and come by chance once in so many."""
+_RECOVERY = 2
+"""A source is well again once it has over so many used records for each lost one."""
+_YOUNG = 100
+"""Until so many records are used, whatever a map passes over between them is its habit."""
+_HABITUAL = 0.01
+"""The least share of a habitual reason, against the used records."""
+
+
+class LossesRecord(Record):
+    """How many of a source's records are usually lost, and whether it is rejecting."""
+
+    used: int
+    lost: int
+    """Outside incidents."""
+    unmapped: dict[str, int]
+    """By the kind of reason, the records that its map has passed over in good times."""
+    reason: str | None
+    """While it is rejecting, the commonest reason."""
+    since: float
+    """When it began to be rejecting."""
+    lead: int
+    lasted: float
+    """The seconds for which the lead has been above zero."""
+    counts: dict[str, int]
+    examples: dict[str, str]
+    """These two are the `Reasons` of the records that were lost in those seconds."""
+
+
+class Losses:
+    """The lost records of one source."""
+
+    def __init__(self, record: LossesRecord | None = None) -> None:
+        self.state = record or LossesRecord(0, 0, {}, None, 0.0, 0, 0.0, {}, {})
+        self._recent = Reasons(Counter(self.state.counts), self.state.examples)
+        self._trailing = Counter[str]()
+        """By kind of reason, the unmapped records since the last used one."""
+
+    def record(self) -> LossesRecord:
+        """The state, as it is stored."""
+        self.state.counts, self.state.examples = dict(self._recent.counts), self._recent.examples
+        return self.state
+
+    def note(self, usage: Usage, now: float, seconds: float, *, proven: bool) -> None:
+        """Take the records of the last so many seconds. A source that is not `proven` has never
+        given a usable record, so any lead is enough."""
+        self._learn(usage, now)
+        state, lost = self.state, Reasons()
+        for reasons in (usage.set_aside, usage.unmapped, usage.trailing):
+            lost.update(reasons, but=self._habitual())
+        state.lasted += seconds * bool(state.lead)
+        state.used += usage.used
+        margin = usage.used - _RECOVERY * lost.total if state.reason else lost.total - usage.used
+        state.lead = max(0, state.lead + margin)
+        self._recent.update(lost)
+        if not state.lead:
+            state.lost += 0 if state.reason else self._recent.total
+            self._start_again()
+        elif state.lasted >= LASTING and (state.lead >= self._needed() or not proven):
+            self.change(now)
+
+    def change(self, now: float) -> None:
+        """Begin or cease to be rejecting, if the lead points that way."""
+        if (state := self.state).lead:
+            state.reason, state.since = None if state.reason else self._recent.commonest, now
+            self._start_again()
+
+    def _learn(self, usage: Usage, now: float) -> None:
+        """Unmapped records that a used one follows join the habit if they are the fewer, or the
+        source is young, or it has been rejecting for a day."""
+        state = self.state
+        if usage.used:
+            amid, self._trailing = self._trailing + usage.unmapped.counts, Counter()
+            accepted = now > state.since + DAY if state.reason else amid.total() <= usage.used
+            for kind in amid if accepted or state.used < _YOUNG else self._habitual() & set(amid):
+                state.unmapped[kind] = state.unmapped.get(kind, 0) + amid[kind]
+        self._trailing += usage.trailing.counts
+        for kind in self._habitual() & set(self._recent.counts):
+            state.lead -= self._recent.counts.pop(kind) * (not state.reason)
+
+    def _habitual(self) -> set[str]:
+        return {kind for kind, n in self.state.unmapped.items() if n >= _HABITUAL * self.state.used}
+
+    def _needed(self) -> float:
+        """A walk that steps up with the probability p < 1/2 gets h above its start with the
+        probability (p / (1 - p))^h."""
+        odds = (self.state.used + 5) / (self.state.lost + 0.1)
+        return max(_LEAST_LEAD, math.log(_ODDS) / math.log(max(odds, 1.5)))
+
+    def _start_again(self) -> None:
+        self.state.lead, self.state.lasted, self._recent = 0, 0.0, Reasons()
