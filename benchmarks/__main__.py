@@ -13,6 +13,8 @@ BENCHMARKS = {
     "floods": "rules.floods",
     "endurance": "rules.endurance",
     "many-rules": "rules.many",
+    "arrivals": "arrivals.arrivals",
+    "behind": "arrivals.behind",
     "yeast": "speed.yeast",
     "updates": "ticks.updates",
     "hub": "ticks.hub",

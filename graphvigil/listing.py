@@ -75,13 +75,13 @@ def listed(
     rule = rule if rule.having else replace(rule, group_by=())
     limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches)
     matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
-    feed, total = Feed(matcher, math.inf, details := Details()), 0
+    feed, total = Feed(matcher, details := Details()), 0
     names, numbers, misfits, timed = Names(rule), Numbers(rule), list[Misfits](), False
     for batch in batches:
         batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
         names.note(intake := Intake(batch))
         misfits += numbers.misfits(intake)
-        total += len(feed.take(intake))
+        total += feed.take(intake)
         timed = timed or bool((intake.times[intake.edges] > -math.inf).any())
     check_names(rule, names)
     _check_numbers(numbers, misfits)
@@ -92,7 +92,7 @@ def listed(
     def steps() -> Iterator[Step]:
         finished = False
         while not finished:
-            step = matcher.step(math.inf, closing=True)
+            step = matcher.step(math.inf, math.inf)
             if (step.news["kind"] == recording.REFUSED).any():
                 raise InputError(
                     f"the template {rule.template.text} has more than {limits.max_matches:,} "

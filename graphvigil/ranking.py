@@ -11,8 +11,10 @@ from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.attributes import Number
 from graphvigil.scoring.baselines import METHODS, score_with
 from graphvigil.scoring.matching import TooManyMatches
+from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.solving import Solver
+from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.rule.follower import Follower
 from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.names import LABELS, Names
@@ -44,12 +46,12 @@ def scored_query(
         raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
     if method == "partition" and not importlib.util.find_spec("pymetis"):
         raise InputError("the partition method needs METIS: pip install pymetis")
-    live = LiveGraph()
+    live, archive = LiveGraph(), Archive()
     values = ScaledValues(live, graph.attributes)
     rule, narrowing = settings.rule(NOBODY), None
     if not settings.template.plain:
         limits = Limits(max_work=LISTING_WORK, max_matches=settings.max_matches)
-        narrowing = Narrowing(Follower(rule, limits, math.inf, live))
+        narrowing = Narrowing(Follower(RuleMatcher(rule, limits), math.inf), archive)
     names, settings = Names(rule), settings.on_the_simple_graph(NOBODY)
     query = StandingQuery(live, values, settings, Solver(workers, cluster), narrowing)
     numeric = {a.name for a in graph.attributes or () if isinstance(a, Number)}
@@ -58,7 +60,8 @@ def scored_query(
         live.apply(live.number(as_starting(batch)))
         batch["place"][:] = batch["time"]
         if narrowing:
-            narrowing.observe(batch)
+            archive.add(batch, 0.0)
+            narrowing.observe()
         if not names.complete:
             names.note(Intake(batch))
     check_names(rule, names, lenient=[LABELS])

@@ -2,6 +2,9 @@
 
 A standing match keeps one set of occurrences as its witness. When one of those goes, or something
 else may have spoilt the match, it is *doubted*, and searched for again among its own nodes.
+
+An event that comes after its time is matched all the same. But if something that it might have
+matched has gone meanwhile, it is also noted as *late*, for the caller to look at its time again.
 """
 
 from typing import Any
@@ -93,12 +96,20 @@ def follow(
         if done % _AHEAD == 0:
             progress.fetched += fetch(store, events, done, done + _AHEAD)
         event = events[done]
+        event.fits = event.fits if event.fits and _castable(plan, store, event) else 0
+        stale, required = event.time + rule.lateness < tally.now, event.fits & ~rule.forbidden
+        late = stale or event.time < tally.disturbed
+        if stale and required:
+            event.fits &= rule.forbidden
+            tally.disturbed = max(tally.disturbed, event.time + rule.reach)
         if event.op == EDGE or event.op == REMOVE_KEY:
-            _set_edge(plan, store, found, scratch, event, values, done)
+            late |= _set_edge(plan, store, found, scratch, event, values, done)
         elif event.op == REMOVE_PAIR:
             _remove_pair(plan, store, found, scratch, event)
         else:
-            _set_node(plan, store, found, scratch, event, values, done)
+            late |= _set_node(plan, store, found, scratch, event, values, done)
+        if late:
+            _note_late(plan, found, event, tally.now + 0.0, required != 0)
         done += 1
     return done, CRAMPED
 
@@ -117,27 +128,42 @@ def recast(plan: Plan, store: Store, scratch: Scratch, first: int, last: int) ->
 
 
 @inlined
+def _note_late(plan: Plan, found: Found, event: Any, now: float, required: bool) -> None:
+    """An edge may have had matches at its own time, and a removal may have changed its group. What
+    happened to a node, or to an edge that must be absent, may have allowed some ever since."""
+    progress, removes = found.progress[0], event.op != EDGE or event.key != 0
+    lasting = event.op >= NODE or (removes and plan.rule.forbidden != 0)
+    if lasting or required or (removes and len(plan.terms) > 0):
+        item, progress.late = found.late[progress.late], progress.late + 1
+        item.first, item.serial = event.time, event.serial
+        item.last = max(now, event.time) if lasting else event.time
+
+
+@inlined
 def _set_edge(
     plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
-) -> None:
-    """Add an occurrence in place of the one with its key, or only remove that."""
+) -> bool:
+    """Add an occurrence in place of the one with its key, or only remove that. Returns whether it
+    is an edge that has been removed or replaced, or has expired, before it came."""
     rule, tally, u, v = plan.rule, store.tally[0], event.source, event.target
     old = freed = new = -1
+    outranked = False
     if event.key:
         slot = store.keyed[slot_of(store.keyed, event.key)]
         old = slot.occurrence if slot.key and store.occurrences[slot.occurrence].fits else -1
-        if _removed_since(store.removals, event.key, event.time):
-            return
-        if old >= 0 and store.occurrences[old].time > event.time:
-            return
-        if event.op == REMOVE_KEY:
+        outranked = _removed_since(store.removals, event.key, event.time)
+        outranked = outranked or (old >= 0 and store.occurrences[old].time > event.time)
+        old = -1 if outranked else old
+        if not outranked:
             store.removals[claim(store.removals, event.key)].time = event.time
     if old >= 0:
         freed = old if store.occurrences[old].fits & rule.forbidden else -1
         _recall(plan, store, found, scratch, old)
         _remove(rule, store, found, old)
-    usable = event.fits != 0 and _usable(plan, store, event)
-    if usable and not (rule.copies and _renew(plan, store, event, values, row)):
+    gone = event.fits != 0 and (outranked or not _alive(plan, store, event))
+    if gone or event.fits & rule.forbidden:
+        tally.disturbed = max(tally.disturbed, tally.now)
+    if event.fits and not gone and not (rule.copies and _renew(plan, store, event, values, row)):
         new, tally.occurrences = tally.occurrences, tally.occurrences + 1
         edge = store.occurrences[new]
         edge.time, edge.arrived, edge.key = event.time, tally.now, event.key
@@ -157,17 +183,24 @@ def _set_edge(
         if event.fits & rule.forbidden and not rule.windowed:
             _doubt_around(store, found, u + 0, v + 0)
         search(plan, store, found, scratch, u + 0, v + 0, new, FIND, -1)
+    return bool(gone)
 
 
 @inlined
-def _usable(plan: Plan, store: Store, event: Any) -> bool:
-    """Whether an edge is still alive, and its ends' ids let it stand for some step."""
-    source, target = store.nodes[event.source], store.nodes[event.target]
-    if event.source == event.target or event.time < max(source.removed, target.removed):
+def _alive(plan: Plan, store: Store, event: Any) -> bool:
+    """Whether an edge has not expired, and neither its pair nor an end has been removed since."""
+    if event.time < max(store.nodes[event.source].removed, store.nodes[event.target].removed):
         return False
     if -np.inf < event.time + plan.rule.ttl <= store.tally[0].now:
         return False
-    if _removed_since(store.removals, _either_way(store.nodes, event), event.time):
+    return not _removed_since(store.removals, _either_way(store.nodes, event), event.time)
+
+
+@inlined
+def _castable(plan: Plan, store: Store, event: Any) -> bool:
+    """Whether the ids of an edge's ends let it stand for some step."""
+    source, target = store.nodes[event.source], store.nodes[event.target]
+    if event.source == event.target:
         return False
     usable = event.fits & plan.rule.forbidden != 0
     for number in range(len(plan.variants)):
@@ -203,11 +236,12 @@ def _removed_since(removals: Array, key: int, time: float) -> bool:
 def _renew(plan: Plan, store: Store, event: Any, values: Array, row: int) -> bool:
     """If a pair has as many like occurrences as a match can use, let the oldest become this one."""
     pair = store.between[slot_of(store.between, pair_key(store.nodes, event.source, event.target))]
-    count, oldest, end = 0, -1, pair.start + pair.size
-    for at in range(max(pair.start, end - _RECENT), end if event.key == 0 else 0):
+    count, oldest, end, now = 0, -1, pair.start + pair.size, store.tally[0].now
+    renewing = event.key == 0 and event.time <= now
+    for at in range(max(pair.start, end - _RECENT), end if renewing else 0):
         number = store.pool[at].occurrence
         edge = store.occurrences[number]
-        alike = edge.key == 0 and edge.fits == event.fits
+        alike = edge.key == 0 and edge.fits == event.fits and edge.time <= now
         for column in range(store.edge_values.shape[1]):
             a, b = store.edge_values[number, column], values[row, column]
             alike = alike and (a == b or (np.isnan(a) and np.isnan(b)))
@@ -234,15 +268,16 @@ def _recall(plan: Plan, store: Store, found: Found, scratch: Scratch, number: in
 @tight
 def _remove(rule: Scalars, store: Store, found: Found, number: int) -> None:
     """Remove an occurrence, and withdraw or doubt the matches that use it."""
-    edge, progress = store.occurrences[number], found.progress[0]
+    edge, progress, tally = store.occurrences[number], found.progress[0], store.tally[0]
     unindex(store, number, rule.copies == 0)
+    tally.disturbed = max(tally.disturbed, tally.now)
     entry = edge.match + 0
     while entry >= 0:
         row, entry = entry >> 4, found.chains[entry >> 4, entry & 15]
         if found.matches[row].alive:
             found.matches[row].alive = False
             if rule.windowed:
-                tell(found.news, progress, store.tally[0].now, DIED, row)
+                tell(found.news, progress, tally.now, DIED, row)
             else:
                 found.doubts[progress.doubts], progress.doubts = row, progress.doubts + 1
 
@@ -302,12 +337,13 @@ def _retire(store: Store, number: int, forbidden: int) -> None:
 @inlined
 def _set_node(
     plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
-) -> None:
-    """Give a node new values. Those of a removal are all blank, and its edges go too."""
-    number = event.source + 0
-    node, changed = store.nodes[number], False
+) -> bool:
+    """Give a node new values. Those of a removal are all blank, and its edges go too. Returns
+    whether a later event has outranked any of them."""
+    number, tally = event.source + 0, store.tally[0]
+    node, changed, outranked = store.nodes[number], False, False
     if event.time < node.removed:
-        return
+        return True
     if event.op == REMOVE_NODE:
         node.removed = event.time
         for side in range(2):
@@ -320,6 +356,8 @@ def _set_node(
         old, new = store.node_values[number, column], values[row, column]
         if new != UNCHANGED and event.time >= store.node_times[number, column]:
             changed = changed or not (old == new or (np.isnan(old) and np.isnan(new)))
+        elif new != UNCHANGED:
+            outranked = True
     linked = changed and store.around[2 * number].size + store.around[2 * number + 1].size > 0
     roles = node.roles
     # The values are set twice if it turns out to matter what matched before them.
@@ -332,10 +370,13 @@ def _set_node(
         _swap_values(store, number, event.time, values, row)
         node.roles = roles
         search(plan, store, found, scratch, number, -1, -1, RECALL, -1)
+    if changed and (plan.rule.compares_nodes or roles & ~node.roles):
+        tally.disturbed = max(tally.disturbed, tally.now)
     if matters and not plan.rule.windowed:
         _doubt_around(store, found, number, number)
     if matters and (plan.rule.compares_nodes or node.roles & ~roles):
         search(plan, store, found, scratch, number, -1, -1, FIND, -1)
+    return outranked
 
 
 @inlined

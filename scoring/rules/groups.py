@@ -141,7 +141,7 @@ def _take(plan: Plan, nodes: Array, found: Found, book: Groups, row: int, born: 
         group.last = state.now
         _count(nodes, found.nodes, book, number, row, rule.within)
         return
-    if group.last + rule.within + rule.disorder < state.now:
+    if group.last + rule.within + rule.lateness < state.now:
         _empty(plan, found, book, number)
         while group.newest >= 0:
             old = found.matches[group.newest]
@@ -166,7 +166,7 @@ def _take(plan: Plan, nodes: Array, found: Found, book: Groups, row: int, born: 
 def _check(plan: Plan, nodes: Array, found: Found, book: Groups, number: int) -> None:
     """Slide a group's window over its new matches, and test `having` at each of their times."""
     group, rule, matches, terms = book.groups[number], plan.rule, found.matches, plan.terms
-    stale = max(group.stale, matches[group.newest].time - rule.disorder)
+    stale = max(group.stale, matches[group.newest].time - rule.lateness)
     if group.broken:
         _empty(plan, found, book, number)
         row = group.newest + 0

@@ -1,6 +1,7 @@
 """Follows one rule through a stream of events, in the order of their times."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from graphvigil.scoring.templates import MAX_EDGES
 
 _CHUNK = 32_768
 """The most events in one step."""
+CROWD = 32_768
+"""So many events that are ready do not wait for the end of their round."""
 _SMALL = 8192
 """Below so many rows in all, freeing memory is not worth its time."""
 
@@ -34,10 +37,17 @@ class Step(NamedTuple):
     notices: Array
     aggregates: Array
     """By notice."""
+    late: Array
     finished: bool
 
 
-NOTHING = Step(np.zeros(0, recording.NEWS), np.zeros(0, groups.NOTICE), np.zeros((0, 0)), True)
+NOTHING = Step(
+    np.zeros(0, recording.NEWS),
+    np.zeros(0, groups.NOTICE),
+    np.zeros((0, 0)),
+    np.zeros(0, recording.LATE),
+    True,
+)
 """What a step finds when no event waits and nothing is due."""
 
 
@@ -57,6 +67,10 @@ class RuleMatcher:
         self, rule: Rule, limits: Limits, saved: Snapshot | None = None, *, grouping: bool = True
     ) -> None:
         self.rule, self.limits, self._plan = rule, limits, plan_for(rule, limits)
+        self.forgotten = -math.inf
+        """Removals up to this time need outrank no older event."""
+        self.known: Callable[[Array], Array] | None = None
+        """Given the news of some births, says which of those matches are to be passed over."""
         self._grouping = grouping and rule.within is not None
         self._room = limits.max_work // MATCH_WORK + following.SPARE
         self._blanks = np.array([feature.blank for feature in rule.node_features])
@@ -83,6 +97,21 @@ class RuleMatcher:
         expiry = self._store.heap["time"][0] if heaped else math.inf
         waiting = self._book.state["unchecked"][0] or self._book.state["news"][0]
         return float(min(self._soonest, expiry, self.now if waiting else self._ending))
+
+    @property
+    def soonest(self) -> float:
+        """When the first of the events that wait takes effect."""
+        return self._soonest
+
+    @property
+    def reach(self) -> float:
+        """How long after its time an edge can make a difference to what is reported."""
+        return self._plan.rule.reach
+
+    @property
+    def queued(self) -> Array:
+        """The events that wait, in the order in which they take effect."""
+        return self._waiting()[0]
 
     @property
     def waiting(self) -> int:
@@ -136,24 +165,43 @@ class RuleMatcher:
         return numbers
 
     def add(self, events: Array, values: Array) -> None:
-        """Queue `following.EVENT` rows, with the features of each one's node or edge."""
+        """Queue `following.EVENT` rows, with the features of each one's node or edge. Those of one
+        time take effect in the order of their serials."""
         if len(events):
             self._queue.append((events, values))
             self._soonest, self._sorted = min(self._soonest, float(events["at"].min())), False
 
-    def step(self, until: float, *, closing: bool = False) -> Step:
+    def ready(self, until: float) -> int:
+        """How many events wait whose time has come by `until`."""
+        return bisect_right(self.queued["at"], until) if self._soonest <= until else 0
+
+    def hasten(self, after: float, until: float, at: float) -> None:
+        """Have the events that wait for a time `after` one and up to another take effect `at` an
+        earlier one."""
+        start, stop = self.ready(after), self.ready(until)
+        if len(early := self.queued[start:stop]):
+            removing = (early["op"] != following.EDGE) | (early["key"] != 0)
+            removing |= early["fits"] & self._plan.rule.forbidden != 0
+            tally = self._store.tally
+            tally["disturbed"] = early["at"].max(initial=tally["disturbed"][0], where=removing)
+            early["at"] = max(at, self.queued["at"][start - 1]) if start else at
+            self._soonest, self._sorted = float(self.queued["at"][0]), False
+
+    def step(self, until: float, ceiling: float | None = None) -> Step:
         """Do a bounded part of the work for the events before `until`.
 
-        `closing` takes every event that waits, and ends the round without waiting for its end.
-        With it, an infinite `until` says that the input is over, which ends every episode.
+        With a `ceiling`, it takes the events up to that time too, and closes the round without
+        waiting for its end. If `until` is then infinite, the input is over, and every episode ends.
         """
         if self.held > self._tidy_at + self.waiting:
             self._tidy()
-        events, values = self._waiting()
-        due = len(events) if closing else int(np.searchsorted(events["at"], until))
+        (events, values), closing = self._waiting(), ceiling is not None
+        due = self.ready(until if ceiling is None else ceiling)
+        if not closing and due <= CROWD:
+            due = bisect_left(events["at"], until, hi=due)
         if due > _CHUNK:  # stop at the start of a round, if one is in reach
             start = self._round_start(float(events["at"][_CHUNK]))
-            some = int(np.searchsorted(events["at"][:_CHUNK], start))
+            some = bisect_left(events["at"], start, hi=_CHUNK)
             count, reach = (some, start) if some else (_CHUNK, -math.inf)
         else:
             count, reach = due, until
@@ -163,9 +211,10 @@ class RuleMatcher:
         self._soonest = float(events["at"][done]) if done < len(events) else math.inf
         finished = finished and count == due
         news = self._found.news[: self._found.progress["news"][0]]
-        return Step(
-            news, *self._gather(closing and finished, finished and until == math.inf), finished
-        )
+        if self.known and len(born := np.flatnonzero(news["kind"] == recording.BORN)):
+            news["kind"][born[self.known(picked(news, born))]] = recording.KNOWN
+        gathered = self._gather(closing and finished, finished and until == math.inf)
+        return Step(news, *gathered, self._found.late[: self._found.progress["late"][0]], finished)
 
     def cast(self, matches: Array) -> Array:
         """The numbers of the nodes of some matches, a row each, padded with -1."""
@@ -174,6 +223,22 @@ class RuleMatcher:
     def keys(self, matches: Array) -> Array:
         """For each of some standing matches, a key that stays the same while it lasts."""
         return np.asarray(self._found.matches["key"][matches])
+
+    def times(self, matches: Array) -> Array:
+        """For each of some matches, the time of its latest edge."""
+        return np.asarray(self._found.matches["time"][matches])
+
+    def digests(self, matches: Array) -> Array:
+        """For each of some matches of a rule with a window, a hash that any matcher gives it."""
+        digests, rows = np.empty(len(matches), np.int64), np.ascontiguousarray(matches, np.int32)
+        recording.digest(self._store.occurrences, self._found, rows, digests)
+        return digests
+
+    def last_serials(self, matches: Array) -> Array:
+        """For each of some matches, the highest serial of its edges."""
+        used = self._found.edges[matches]
+        serials = self._store.occurrences["serial"][used]
+        return np.asarray(serials.max(axis=1, initial=-1, where=used >= 0))
 
     def edges(self, matches: Array) -> tuple[Array, Array]:
         """The distinct occurrences in some matches, and for each match their places among those,
@@ -189,9 +254,14 @@ class RuleMatcher:
 
     def snapshot(self) -> Snapshot:
         """All that a new matcher needs to go on from here."""
-        scalars, state = self._plan.rule, (self._store, self._found, self._book)
-        horizon = min(self.limits.horizon, math.inf if scalars.forbidden else scalars.retention)
-        return snapshots.taken(self._plan, self.ids, state, self._waiting(), self._blanks, horizon)
+        state, forgotten = (self._store, self._found, self._book), min(self.forgotten, self.now)
+        return snapshots.taken(
+            self._plan, self.ids, state, self._waiting(), self._blanks, forgotten
+        )
+
+    def remnant(self, serial: int, time: float) -> Snapshot:
+        """What it still has of its first events; see `snapshots.remnant`."""
+        return snapshots.remnant(self.snapshot(), self._blanks, serial, time)
 
     def rewind(self) -> None:
         """Forget the standing matches, to find them all anew in the next steps."""
@@ -213,7 +283,7 @@ class RuleMatcher:
         self._store, self._found, self._book = snapshots.rebuilt(self._plan, saved)
         self._scratch.sightings["event"] = 0
         following.recast(self._plan, self._store, self._scratch, 0, len(self.ids))
-        self._queue, self._sorted = [(saved.events, saved.event_values)], True
+        self._queue, self._sorted = [(saved.events, saved.event_values)], False
         self._soonest = float(saved.events["at"].min(initial=math.inf))
         self._ending = self._endings().min(initial=math.inf)
         self._tidy_at = 2 * self.held + _SMALL
@@ -221,9 +291,11 @@ class RuleMatcher:
     def _waiting(self) -> tuple[Array, Array]:
         if not self._sorted:
             parts = [part for part in self._queue if len(part[0])]
+            parts = parts or self._queue[:1]
             events, values = map(joined, zip(*parts, strict=True)) if parts[1:] else parts[0]
-            if (events["at"][1:] < events["at"][:-1]).any():
-                order = np.argsort(events["at"], kind="stable")
+            at, serials = events["at"], events["serial"]
+            if np.where(at[1:] == at[:-1], serials[1:] < serials[:-1], at[1:] < at[:-1]).any():
+                order = np.lexsort((serials, at))
                 events, values = picked(events, order), values[order]
             self._queue, self._sorted = [(events, values)], True
         return self._queue[0]
@@ -235,18 +307,19 @@ class RuleMatcher:
     def _follow(self, events: Array, values: Array, until: float) -> tuple[int, bool]:
         """Returns how many of the events were applied, and whether time has come to `until`."""
         store, progress, scalars = self._store, self._found.progress, self._plan.rule
-        progress["news"] = progress["spent"] = progress["work"] = 0
+        progress["news"] = progress["late"] = progress["spent"] = progress["work"] = 0
         progress["matches"] *= scalars.recorded
         rows = int(store.tally["occurrences"][0]) + len(events)
         store = grown(
             store, rows, "occurrences", "edge_values", *["heap"] * (scalars.ttl < math.inf)
         )
+        keyed, others = (events["key"] != 0).sum(), (events["op"] != following.EDGE).sum()
         self._store = store._replace(
             between=with_room(store.between, len(events)),
-            keyed=with_room(store.keyed, int((events["key"] != 0).sum())),
-            removals=with_room(store.removals, int((events["op"] != following.EDGE).sum())),
+            keyed=with_room(store.keyed, int(keyed)),
+            removals=with_room(store.removals, int(keyed + others)),
         )
-        done = 0
+        self._found, done = grown(self._found, len(events), "late"), 0
         while True:
             self._make_room(len(events) - done)
             state = self._plan, self._store, self._found, self._scratch

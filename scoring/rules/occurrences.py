@@ -32,6 +32,7 @@ REMOVAL = np.dtype([("key", "i8"), ("time", "f8")])
 TALLY = np.dtype(
     [
         ("now", "f8"),
+        ("disturbed", "f8"),  # an event from before this time may lack what it would have matched
         ("occurrences", "i8"),
         ("retired", "i8"),  # those before this one are past their window
         ("pooled", "i8"),
@@ -57,7 +58,7 @@ class Store(NamedTuple):
     keyed: Array
     """A table of the latest occurrence with each key."""
     removals: Array
-    """A table of when each key, or each pair, was last removed."""
+    """A table of when each key was last given or removed, and each pair removed."""
     heap: Array
     """Entries by when their occurrences expire, if they do."""
 

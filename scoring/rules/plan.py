@@ -39,8 +39,6 @@ class Limits(NamedTuple):
     """How long an occurrence lives."""
     disorder: float = 0.0
     """How late an event may come and still be matched as if it were in order."""
-    horizon: float = math.inf
-    """How long a removal outranks an older event."""
     every: float = math.inf
     """The length of a round, in which a group gives one notice at most."""
     max_work: int = MAX_WORK
@@ -54,9 +52,12 @@ class Scalars(NamedTuple):
     within: float
     in_order: bool
     ttl: float
-    disorder: float
+    lateness: float
+    """An edge that is no later than this finds all its partners still in memory."""
     retention: float
     """How long after its arrival an occurrence can be in a match that still counts."""
+    reach: float
+    """How long after its time an edge can make a difference to what is reported."""
     every: float
     max_work: int
     max_matches: int

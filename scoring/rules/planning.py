@@ -129,13 +129,18 @@ def plan_for(rule: Rule, given: Limits) -> Plan:
     ]
     within = math.inf if rule.within is None else rule.within
     parallel = max(max(Counter(frozenset(s[:2]) for s in each).values()) for each in layouts)
+    retention = 2 * within + float(given.disorder)
+    # A change of a node or a removal may complete a match later, and a group looks back from it.
+    lingers = rule.reads_nodes or any(link.forbidden for link in links)
+    lingers = lingers or (bool(rule.having) and int(variants["edges"].max()) > 1)
     scalars = Scalars(
         rule.within is not None,
         within + _ROUNDING,
         rule.in_order,
         float(given.ttl),
-        float(given.disorder),
-        2 * within + float(given.disorder),
+        within + float(given.disorder),
+        retention,
+        float(given.ttl) if rule.within is None else retention if lingers else within + _ROUNDING,
         float(given.every),
         given.max_work,
         given.max_matches,

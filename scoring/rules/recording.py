@@ -11,8 +11,9 @@ from graphvigil.scoring.rules.tables import claim, hashed, slot_of
 
 FIND, RECALL = range(2)
 """Why a search runs: to record matches, or to note those that a change is not to report again."""
-BORN, DIED, HUB, REFUSED = range(4)
-"""The kinds of news. `HUB` is about a node, and `REFUSED` says that `max_matches` was reached."""
+BORN, DIED, HUB, REFUSED, KNOWN = range(5)
+"""The kinds of news. `HUB` is about a node, `REFUSED` says that `max_matches` was reached, and
+`KNOWN` is the birth of a match that the caller has had already."""
 BUSY_FOR = 3600.0
 """For so long after a search failed at a hub, its long lists are not tried again in full."""
 
@@ -33,11 +34,14 @@ MATCH = np.dtype(
     align=True,
 )
 NEWS = np.dtype([("time", "f8"), ("kind", "i4"), ("about", "i4")])
+LATE = np.dtype([("first", "f8"), ("last", "f8"), ("serial", "i8")])
+"""The times at which an event should have taken effect, if it came too late for that."""
 STANDING = np.dtype([("key", "i8"), ("lives", "?")], align=True)
 SIGHTING = np.dtype([("key", "i8"), ("event", "i8")])
 PROGRESS = np.dtype(
     [
         *((name, "i8") for name in ("matches", "standing", "news", "doubts", "event", "work")),
+        ("late", "i8"),
         ("spent", "i8"),  # the work of the events since the news was last read
         ("busiest", "i8"),  # the node whose list was the longest in this event's searches
         ("longest", "i8"),
@@ -62,6 +66,7 @@ class Found(NamedTuple):
     doubts: Array
     """Standing matches that may have ended."""
     news: Array
+    late: Array
 
 
 class Scratch(NamedTuple):
@@ -105,6 +110,13 @@ def record_nodes(
     if found.standing[slot_of(found.standing, key)].lives:
         return False
     if doubted >= 0 and key != found.matches[doubted].key:
+        return False
+    first, last = np.inf, -np.inf
+    for s in range(plan.variants[number].edges):
+        time = store.occurrences[scratch.edges[s]].time
+        if time > -np.inf:
+            first, last = min(first, time), max(last, time)
+    if first + plan.rule.ttl <= last:  # an edge came early, and another will not live to see it
         return False
     progress.work += MATCH_WORK
     if progress.standing >= plan.rule.max_matches:
@@ -191,6 +203,16 @@ def _append(
             match.time = max(match.time, edge.time)
             if plan.rule.recorded:
                 found.chains[row, s], edge.match = edge.match, row << 4 | s
+
+
+@tight
+def digest(occurrences: Array, found: Found, rows: Array, digests: Array) -> None:
+    """Fill in a hash of each match's group and of its edges' serials."""
+    for at, row in enumerate(rows):
+        total = found.matches[row].key
+        for number in found.edges[row]:
+            total += hashed(occurrences[number].serial) if number >= 0 else 0
+        digests[at] = hashed(total)
 
 
 @tight

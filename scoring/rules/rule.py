@@ -51,6 +51,11 @@ class Rule:
         conditions = (condition for role in self.roles for condition in role)
         return _features(False, *conditions, *self.template.across, *self.having)
 
+    @property
+    def reads_nodes(self) -> bool:
+        """Whether it reads anything of a node that an event can change."""
+        return any(feature.attribute != ID for feature in self.node_features)
+
     @cached_property
     def edge_features(self) -> list[Feature]:
         """What must be kept of each occurrence, beside which links it fits."""

@@ -33,6 +33,7 @@ class Snapshot:
     now: float
     gathered: float
     """The clock at the last news that the groups have read."""
+    disturbed: float
     ids: list[str]
     nodes: Array
     node_values: Array
@@ -58,6 +59,7 @@ def blank(rule: Rule, plan: Plan) -> Snapshot:
     return Snapshot(
         now=-np.inf,
         gathered=-np.inf,
+        disturbed=-np.inf,
         ids=[],
         nodes=np.zeros(0, stored.NODE),
         node_values=np.zeros((0, of_nodes)),
@@ -83,20 +85,21 @@ def taken(
     state: tuple[Store, Found, Groups],
     queue: tuple[Array, Array],
     blanks: Array,
-    horizon: float,
+    forgotten: float,
 ) -> Snapshot:
-    """A snapshot. Removals, and values that say nothing, are kept for `horizon`."""
+    """A snapshot. It lacks the removals, and the blank values, up to the time `forgotten`."""
     store, found, book = state
     rule, now = plan.rule, float(store.tally["now"][0])
-    forgotten = now - horizon if np.isfinite(now) else -np.inf
+    # An edge that is past its window is not held, and so needs no removal to outrank it.
+    unheld = now - rule.retention if np.isfinite(now) and not rule.forbidden else -np.inf
 
     groups = book.groups[: book.state["groups"][0]]
-    recent = ~(groups["last"] + rule.within + rule.disorder < now) & (groups["held"] > 0)
+    recent = ~(groups["last"] + rule.within + rule.lateness < now) & (groups["held"] > 0)
     lasting = recent | (groups["episode"] != 0)
     members = entries_of(book.members)
     matches = found.matches[: found.progress["matches"][0] * rule.recorded]
     if rule.windowed:
-        since = found.matches["time"][groups["newest"][recent]] - rule.within - rule.disorder
+        since = found.matches["time"][groups["newest"][recent]] - rule.within - rule.lateness
         order = np.argsort(groups["key"][recent])
         keys, since = np.r_[groups["key"][recent][order], 0], np.r_[since[order], np.inf]
         place = np.searchsorted(keys[:-1], matches["key"])
@@ -122,13 +125,14 @@ def taken(
     return Snapshot(
         now=now,
         gathered=float(book.state["now"][0]),
+        disturbed=float(store.tally["disturbed"][0]),
         ids=list(map(ids.__getitem__, present.tolist())),
         nodes=picked(nodes, present),
         node_values=values[present],
         node_times=times[present],
         occurrences=occurrences,
         edge_values=store.edge_values[used],
-        removals=removals[removals["time"] >= forgotten],
+        removals=removals[removals["time"] >= max(forgotten, unheld)],
         events=events,
         event_values=queue[1].copy(),
         matches=picked(matches, kept),
@@ -158,6 +162,25 @@ def rewound(saved: Snapshot) -> Snapshot:
     )
 
 
+def remnant(saved: Snapshot, blanks: Array, serial: int, time: float) -> Snapshot:
+    """What a new matcher starts from, if it is to be given all events but the first: the
+    occurrences before some `serial`, each waiting for its time, and the nodes' values up to `time`.
+    """
+    saved.occurrences["fits"] *= saved.occurrences["serial"] < serial
+    start = rewound(replace(saved, events=saved.events[:0], event_values=saved.event_values[:0]))
+    start.events["at"], fixed = start.events["time"], saved.node_times == np.inf
+    start.nodes["removed"] = start.nodes["busy_until"] = -np.inf
+    return replace(
+        start,
+        now=-np.inf,
+        gathered=-np.inf,
+        disturbed=-np.inf,
+        node_values=np.where(fixed | (saved.node_times <= time), saved.node_values, blanks),
+        node_times=np.where(fixed, np.inf, -np.inf),
+        **{name: getattr(saved, name)[:0] for name in ("removals", "groups", "results", "members")},
+    )
+
+
 def _renumbering(wanted: Array, *references: Array) -> tuple[Array, Array]:
     """The rows that are wanted or referred to, and by old row the new one; -1 stays -1."""
     wanted = np.r_[wanted, False]
@@ -179,6 +202,7 @@ def rebuilt(plan: Plan, saved: Snapshot) -> tuple[Store, Found, Groups]:
 def _store(plan: Plan, saved: Snapshot) -> Store:
     occurrences, tally = saved.occurrences, np.zeros(1, stored.TALLY)
     tally["now"], tally["occurrences"] = saved.now, len(occurrences)
+    tally["disturbed"] = saved.disturbed
     if plan.rule.retention < np.inf:
         tally["retired"] = np.count_nonzero(
             occurrences["arrived"] + plan.rule.retention < saved.now
@@ -219,6 +243,7 @@ def _found(plan: Plan, saved: Snapshot) -> Found:
         table_of(standing),
         np.empty(count, np.int32),
         np.empty(0, recording.NEWS),
+        np.empty(0, recording.LATE),
     )
 
 

@@ -49,6 +49,8 @@ class Archive:
         self._arrivals: list[float] = []
         """When each batch of the tail was added."""
         self._sealed_size, self._tail_size = sum(s.size for s in self._segments), 0
+        self.overfull = False
+        """Whether the last `prune` left it past its limit, for the sake of unread events."""
 
     @property
     def size(self) -> int:
@@ -121,6 +123,7 @@ class Archive:
         if count:
             self._shelf.drop(list(self._segments[:count]))
             self._segments = self._segments[count:]
+        self.overfull = self.size > max_size
 
     def record(self) -> ArchiveRecord:
         """Its bounds, as they are stored."""

@@ -44,6 +44,8 @@ class Clock(NamedTuple):
     """`reached`, less the grace time."""
     now: float
     """The wall clock when the events were taken, which is stored with them."""
+    idle: bool = False
+    """Whether the input has stopped for good, so that no work should be put off."""
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,7 @@ class Incidents:
     patience: int = 1
     open: list[Incident] = field(default_factory=list)
     last_opened: tuple[float, int] | None = None
+    """The latest time at which one was opened, and how many have been since the first then."""
 
     def __len__(self) -> int:
         return len(self.open)
@@ -220,7 +221,7 @@ class Incidents:
     def begin(self, nodes: Iterable[str], time: float, began: float | None = None) -> Incident:
         """Open an incident, of which nothing has been told yet."""
         last = self.last_opened
-        self.last_opened = time, last[1] + 1 if last and last[0] == time else 0
+        self.last_opened = (last[0], last[1] + 1) if last and last[0] >= time else (time, 0)
         name = name_for(self.detector, self.kind, self.last_opened, sorted(nodes))
         self.open.append(Incident(name, time, time if began is None else began))
         return self.open[-1]

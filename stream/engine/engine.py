@@ -167,7 +167,7 @@ class Engine:
         If the input is `idle` for good, no grace is needed. If it has `ended`, periods close too.
         """
         self._set_clock(_NEVER, _NEVER, now)
-        clock = self.clock._replace(watermark=self.clock.reached) if idle else self.clock
+        clock = self.clock._replace(watermark=self.clock.reached, idle=True) if idle else self.clock
         self.graph.expire(clock.watermark)
         if idle and self.derived and self.graph.deriving:
             self.derived.refresh(clock.watermark)

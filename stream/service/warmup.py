@@ -144,7 +144,7 @@ def _margins(attributes: int, nodes: int = 200) -> None:
 
 def _rules() -> None:
     rule = SubgraphSettings.model_validate(_DETECTORS["rule"]).rule(NOBODY)
-    RuleMatcher(rule, Limits()).step(0.0, closing=True)
+    RuleMatcher(rule, Limits()).step(0.0, 0.0)
 
 
 REHEARSALS: dict[str, Callable[[], None]] = {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scoring.rules import groups, recording
+from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.groups import EXAMPLES
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.detectors.rule import evidence
@@ -32,69 +32,9 @@ class Report(NamedTuple):
     ended: bool = False
     left: frozenset[str] = frozenset()
     """Nodes that it had until now."""
-
-
-@dataclass
-class _Episode:
-    nodes: set[str] = field(default_factory=set)
-    count: int = 0
-    examples: list[Shown] = field(default_factory=list)
-    aggregates: dict[str, float | None] = field(default_factory=dict)
-
-    def report(self, time: float, key: int, *, ended: bool = False) -> Report:
-        nodes, examples = frozenset(self.nodes), self.examples[: -EXAMPLES - 1 : -1]
-        return Report(time, str(key), nodes, self.count, examples, self.aggregates, ended)
-
-
-class Episodes:
-    """The open episodes of a rule with a window, of which the matcher gives notices."""
-
-    def __init__(self, follower: Follower, stored: Iterable[EpisodeRecord] = ()) -> None:
-        self._follower = follower
-        self._open = {
-            e.key: _Episode(set(e.nodes), e.count, list(e.examples), dict(e.aggregates))
-            for e in stored
-        }
-
-    def record(self) -> list[EpisodeRecord]:
-        """The episodes, as they are stored."""
-        return [
-            EpisodeRecord(key, sorted(e.nodes), e.count, list(e.examples), dict(e.aggregates))
-            for key, e in self._open.items()
-        ]
-
-    def everything(self, time: float, _: Iterable[frozenset[str]]) -> list[Report]:
-        """A report of each episode that has had one."""
-        return [e.report(time, key) for key, e in sorted(self._open.items()) if e.count]
-
-    def newest(self, top: int | None) -> list[Shown]:
-        """Some matches of the open episodes."""
-        episodes = list(self._open.values())[::-1][:top]
-        return [example for episode in episodes for example in episode.examples[::-1]][:top]
-
-    def read(self, step: Step) -> list[Report]:
-        """The reports that a step's notices come to, in the order of their times."""
-        matcher, details, notices = self._follower.matcher, self._follower.details, step.notices
-        if not len(notices):
-            return []
-        kinds, reports = notices["kind"], []
-        examples = iter(evidence.shown(matcher, details, notices["match"][kinds == groups.EXAMPLE]))
-        members = iter(matcher.cast(notices["match"][kinds == groups.MEMBER]).tolist())
-        for at, (time, key, count, kind, _) in enumerate(notices.tolist()):
-            episode = self._open.get(key) or self._open.setdefault(key, _Episode())
-            if kind == groups.MEMBER:
-                episode.nodes.update(matcher.ids[node] for node in next(members) if node >= 0)
-            elif kind == groups.EXAMPLE:
-                episode.examples.append(example := next(examples))
-                episode.nodes.update(example["nodes"])
-            else:
-                episode.count, episode.examples = count, episode.examples[-EXAMPLES:]
-                if matcher.rule.having:
-                    episode.aggregates = evidence.aggregates_of(matcher.rule, step.aggregates[at])
-                reports.append(episode.report(time, key, ended=kind == groups.ENDED))
-                if kind == groups.ENDED:
-                    del self._open[key]
-        return sorted(reports, key=lambda report: (report.time, report.key))
+    first: float = math.inf
+    opened: float = math.inf
+    """With a window: the time of its earliest match, and when it first met the rule."""
 
 
 @dataclass(eq=False)
@@ -146,12 +86,13 @@ class Clusters:
         """The reports that a step's news comes to, round by round. A match that has come and gone
         within a round is reported as there, and then as gone."""
         news = step.news[step.news["kind"] <= recording.DIED]
+        born = news["kind"] == recording.BORN
         rounds = np.floor(news["time"] / self._follower.matcher.limits.every)
         ends, reports = np.r_[rounds[1:] != rounds[:-1], True][: len(news)].tolist(), []
-        changes = np.where(news["kind"] == recording.BORN, 1, -1).tolist()
-        items = zip(
-            self._with_nodes(news["about"]), changes, news["time"].tolist(), ends, strict=True
-        )
+        # A match whose last edge came early has that edge's time.
+        dated = np.where(born, self._follower.matcher.times(news["about"]), -math.inf)
+        changes, times = np.where(born, 1, -1).tolist(), np.maximum(news["time"], dated).tolist()
+        items = zip(self._with_nodes(news["about"]), changes, times, ends, strict=True)
         for (match, nodes), change, time, last in items:
             self._count(match, nodes, change, time)
             if last:
@@ -176,7 +117,8 @@ class Clusters:
             owners[name] = cluster
         for node in nodes:
             cluster.uses[node] += change
-        cluster.matches, cluster.changed_at = cluster.matches + change, time
+        cluster.matches += change
+        cluster.changed_at = max(cluster.changed_at, time)
         self._changed[cluster] = None
         if change < 0:
             cluster.idle.update(nodes)

@@ -20,18 +20,23 @@ OWN_FIELDS = {-2: "type", -3: "key"}
 
 
 class Details:
-    """Rows of `DETAIL` in the order of their serials, with names and texts as codes."""
+    """Rows of `DETAIL`, with names and texts as codes."""
 
     _rows: Array
     _serials: Array
     _count: int
+    _sorted: bool
 
     def __init__(self, rows: Array | None = None, texts: Iterable[str] = ()) -> None:
         self._hold(np.zeros(0, DETAIL) if rows is None else rows, list(texts))
 
     @property
     def rows(self) -> Array:
-        """All that it holds."""
+        """All that it holds, in the order of their serials."""
+        if not self._sorted:
+            rows = self._rows[: self._count]
+            rows[:], self._sorted = rows.take(np.argsort(rows["serial"], kind="stable")), True
+            self._serials = rows["serial"].copy()
         return self._rows[: self._count]
 
     @property
@@ -40,7 +45,7 @@ class Details:
         return self._count > 2 * self._kept + 8192
 
     def add(self, intake: Intake, rows: Array, serials: Array) -> None:
-        """Take in the edges in some rows, whose serials are higher than any before."""
+        """Take in the edges in some rows."""
         if not intake.detailed:
             return
         batch, (attrs, owners) = intake.batch, intake.attributes(rows)
@@ -56,6 +61,8 @@ class Details:
                 part["serial"], part["name"] = serials[given], name
                 part["text"] = self._coded(codes[given], batch.texts)
         new = joined(parts)
+        if self._count and len(new) and new["serial"].min() < self._serials[self._count - 1]:
+            self._sorted = False
         self._rows, end = padded(self._rows, self._count + len(new)), self._count + len(new)
         order = np.argsort(new["serial"], kind="stable")
         self._rows[self._count : end], self._count = new.take(order), end
@@ -65,10 +72,11 @@ class Details:
     def of(self, serials: Array) -> list[dict[str, Any]]:
         """The `type` and `attrs` of some occurrences, and the `key` of each that has one."""
         found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
+        rows = self.rows
         starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
         places, owners = ranges(starts, ends - starts)
         for owner, (_, number, name, text) in zip(
-            owners.tolist(), self._rows.take(places).tolist(), strict=True
+            owners.tolist(), rows.take(places).tolist(), strict=True
         ):
             if name in OWN_FIELDS:
                 found[owner][OWN_FIELDS[name]] = self.texts[text]
@@ -89,6 +97,7 @@ class Details:
     def _hold(self, rows: Array, texts: list[str]) -> None:
         self._rows, self._serials, self.texts = rows, rows["serial"].copy(), texts
         self._count = self._kept = len(rows)
+        self._sorted = True
         self._codes = {text: code for code, text in enumerate(texts)}
 
     def _coded(self, codes: Array, texts: list[str]) -> Array:

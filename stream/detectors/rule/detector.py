@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,56 +13,79 @@ from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import NOTHING
 from graphvigil.stream.alerts import Alert
+from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
+from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.rule.alerting import Alerting
-from graphvigil.stream.detectors.rule.books import Clusters, Episodes, Report
-from graphvigil.stream.detectors.rule.follower import EARLIEST, Follower, follower_for
+from graphvigil.stream.detectors.rule.books import Clusters, Report
+from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.follower import EARLIEST, READ, Follower, follower_for
 from graphvigil.stream.detectors.rule.health import Health, Problems, shortfalls
-from graphvigil.stream.detectors.rule.intake import intake_of
-from graphvigil.stream.detectors.rule.records import EpisodeRecord, HealthRecord, RuleRecord
+from graphvigil.stream.detectors.rule.late.backfill import Backfill, Found, under_another_rule
+from graphvigil.stream.detectors.rule.records import (
+    BackfillRecord,
+    EpisodeRecord,
+    HealthRecord,
+    RuleRecord,
+)
 from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.times import format_duration
+from graphvigil.stream.events.times import DAY, format_duration, format_time, parse_time
 from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
-
-_HELD = 65_536
-"""So many events may wait for their round to end before the rule picks out those that it needs."""
 
 
 class _Target(NamedTuple):
     """How far the matcher is to go."""
 
     until: float
-    closing: bool = False
+    reached: float | None = None
+    """The stream's time, if the input is quiet, so that nothing is to wait for its round's end."""
+    idle: bool = False
     ended: bool = False
 
 
-class _Outcome(NamedTuple):
+class _Input(NamedTuple):
+    """What a job is given to work on."""
+
+    archive: View
+    stop: int
+    """The position up to which the rule has been shown events."""
+    now: float
+    began: float
+    urgent: bool
+    """Whether the archive is past its limit, so that no backfill may be put off."""
+
+
+@dataclass
+class _Outcome:
     """What one job has found."""
 
-    standing: tuple[list[Report], float] | None
+    standing: tuple[list[Report], float] | None = None
     """All that there was before it, and when, if the incidents are to be held to that."""
-    reports: list[Report]
-    changes: list[tuple[float, Problems]]
-    found: int
-    rest: _Target | None
+    reports: list[Report] = field(default_factory=list)
+    changes: list[tuple[float, Problems]] = field(default_factory=list)
+    found: int = 0
+    rest: _Target | None = None
     """What it has not reached yet."""
+    backfilled: Found | None = None
 
 
 class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     """A subgraph detector with `alert: any-match`.
 
-    It holds each event until the watermark has passed its round, and applies them in the order of
-    their times. It keeps all that it reads of the graph itself, so one job can do many rounds, and
-    the engine need not cut a batch for it.
+    It reads the archive, and applies the events in the order of their times once the watermark has
+    passed their round. It keeps all that it needs of the graph itself, so one job can do many
+    rounds, and the engine need not cut a batch for it. Events that are too far from the stream's
+    time for that go to its `Backfill`.
     """
 
     kind, stored_as = "subgraph", "rule"
     Options, Stored = SubgraphSettings, RuleRecord
     timer, unit = "matching", "events"
+    _flushed: int
     _unsettled: bool
     """Whether its incidents have yet to be held to its matches."""
 
@@ -70,12 +93,12 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         super().__init__(setup, graph)
         self.delay, self.matches = self.settings.every, 0
         """The matches that stand now, or with a window, that have been found."""
-        self._arrived: list[Batch] = []
-        self._held = 0
+        self._shown, self._now, self._forgotten = setup.archive.end, 0.0, -math.inf
+        """The position up to which it has been shown events, and the wall clock then."""
         self._began = -math.inf
         """When it first had a clock, which dates the matches among untimed edges."""
         self._until, self._flush, self._pending = -math.inf, _Target(-math.inf), False
-        self._adopt(follower_for(setup, graph), [], None)
+        self._adopt(follower_for(setup, graph))
 
     @classmethod
     def suits(cls, options: SubgraphSettings) -> bool:
@@ -87,74 +110,91 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Nothing is matched before the watermark has passed the present round."""
         return self._until + self.settings.every + self.setup.grace
 
+    @property
+    def position(self) -> int:
+        """The first event that it has yet to read, or to read again."""
+        return self._needed
+
+    @property
+    def reach(self) -> float:
+        """What a late edge may match with, and what a new rule starts from."""
+        within = self.settings.within
+        return 2 * within + self.setup.grace if within else self.setup.graph.edge_ttl or 0.0
+
     def preload(self, events: Batch) -> None:
         """The starting graph's edges are occurrences like any other."""
-        self._queue([events])
-        self._take_stock()
+        self._shown = self.setup.archive.end
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Only notes the events, and whether a round has ended."""
-        if len(events):
-            self._arrived.append(events)
-            self._held += len(events)
+        """Only notes how far the archive has come, and whether a round has ended."""
+        self._shown, self._now = self.setup.archive.end, clock.now
         if self._began == -math.inf:
             placed = events["place"][events["place"] > -math.inf]
             self._began = min(float(placed[0]), clock.reached) if len(placed) else clock.reached
-        every = self.settings.every
+        every, unread = self.settings.every, self._shown - self._read
         until = clock.watermark // every * every if clock.watermark > -math.inf else -math.inf
         if until > self._until:
             self._until = until
-            self._pending = self._pending or bool(self._arrived) or self._next <= until
-        if self._pending or self._held > _HELD:
+            self._pending = self._pending or unread > 0 or self._next <= until
+        self._pending = self._pending or unread > READ
+        if self._pending:
             self.waiting_since = min(self.waiting_since, clock.now)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """Match all that has come, without waiting for the watermark."""
         if self._began == -math.inf:
             self._began = clock.reached if clock.reached > -math.inf else clock.now
-        waiting = self._arrived or self._waiting or self._pending
-        if waiting or ended or self._next <= clock.watermark:
-            self._flush = _Target(clock.watermark, True, ended)
-            self.waiting_since = min(self.waiting_since, clock.now)
+        due = self._next <= clock.watermark or self._soonest <= clock.reached
+        due = due or self._backfill_at < (math.inf if clock.idle else clock.now)
+        if due or ended or self._pending or self._shown > self._flushed:
+            self._flush, self._now = (
+                _Target(clock.watermark, clock.reached, clock.idle, ended),
+                clock.now,
+            )
+            self.waiting_since, self._pending = min(self.waiting_since, clock.now), True
 
     def next_job(self) -> Job | None:
-        """One step of the matcher."""
-        wanted = self._pending or self._flush.closing or self._held > _HELD
-        if not wanted or self._began == -math.inf:
+        """One step of the matcher, and one of any backfill."""
+        if not (self._pending or self._backfill.sweep) or self._began == -math.inf:
             self.waiting_since = math.inf
             return None
-        target = self._flush if self._flush.closing else _Target(self._until)
+        archive, target = self.setup.archive, self._flush
+        given = _Input(archive.view, self._shown, self._now, self._began, archive.overfull)
         target = target._replace(until=max(target.until, self._until))
         self._pending, self._flush = False, _Target(-math.inf)
-        if self._follower.seeded_until is not None:
-            return partial(self._catch_up, target, self._began)
+        self._follower.matcher.forgotten = self._forgotten
+        if self._follower.rereading:
+            return partial(self._catch_up, given, target)
         told = [incident.nodes for incident in self.incidents.open] if self._unsettled else None
-        batches, self._arrived, self._held, self._unsettled = self._arrived, [], 0, False
-        return partial(self._step, batches, target, self._began, told)
+        self._read, self._unsettled = self._shown, False
+        return partial(self._step, given, target, told)
 
     def review(self) -> None:
         """Its next job holds the incidents to the matches."""
         self._unsettled = self._pending = True
 
+    def forget_removals(self, before: float) -> None:
+        """Its next job may."""
+        self._forgotten = before
+
     def record(self) -> RuleRecord:
         """Its occurrences, matches and groups."""
-        self._queue(self._arrived)
-        self._arrived, self._held = [], 0
-        self._take_stock()
-        parts = self._follower.record(), self._book.record(), self._health.record()
-        pace = self._began, self._until, self._pending, tuple(self._flush)
-        return RuleRecord(*parts, self.matches, *pace)  # type: ignore[arg-type]
+        self._follower.matcher.forgotten = self._forgotten
+        parts = self._follower.record(), self._book.record(), self._backfill.record()
+        pace = self._began, self._until, self._pending, tuple(self._flush), self._now
+        return RuleRecord(*parts, self._health.record(), self.matches, *pace)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
-        """Under another rule it matches anew what the old one kept, and sorts out the incidents."""
+        """Under another rule it matches the recent past anew, and sorts out the incidents."""
         self.matches, self._began, self._until = record.matches, record.began, record.until
-        self._pending, self._flush = record.pending, _Target(*record.flush)
+        self._pending, self._flush, self._now = record.pending, _Target(*record.flush), record.now
         if record.follower and record.health:
             follower = follower_for(self.setup, self.graph, record.follower, former)
             if follower.matcher.rule == former.options.rule(former.ignore):
-                self._adopt(follower, record.episodes, record.health)
+                self._adopt(follower, record.episodes, record.backfill, record.health)
                 return True
-            self._adopt(follower, [], record.health.of_names())
+            backfill = record.backfill and under_another_rule(record.backfill)
+            self._adopt(follower, (), backfill, record.health.of_names())
         self.review()
         return True
 
@@ -196,7 +236,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             replace(self.setup, options=options), self.graph
         )
         try:
-            scorer.flush(Clock(*[self._began] * 4), ended=True)
+            scorer.flush(Clock(self._began, self._began, self._began, self._began), ended=True)
             while job := scorer.next_job():
                 job(quietly)()
             return dict(scorer.ranking(top))
@@ -204,11 +244,18 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             scorer.close()
 
     def _adopt(
-        self, follower: Follower, episodes: list[EpisodeRecord], health: HealthRecord | None
+        self,
+        follower: Follower,
+        episodes: Iterable[EpisodeRecord] = (),
+        backfill: BackfillRecord | None = None,
+        health: HealthRecord | None = None,
     ) -> None:
         self._follower, matcher = follower, follower.matcher
-        windowed = matcher.rule.within is not None
-        self._book = Episodes(follower, episodes) if windowed else Clusters(follower)
+        self._episodes = None if matcher.rule.within is None else Episodes(follower, episodes)
+        self._book = self._episodes or Clusters(follower)
+        self._backfill = Backfill(follower, self._episodes, backfill)
+        self._read = follower.position
+        """Up to which position its jobs have been given events."""
         self._health = Health(matcher.rule, matcher.limits, health)
         if (ttl := self.setup.graph.edge_ttl) and ttl < (matcher.rule.within or 0):
             log.warning(
@@ -216,69 +263,113 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
                 "takes longer, although its `within` is longer.",
                 *(self.name, format_duration(ttl)),
             )
-        if health is None or follower.seeded_until is not None:
+        if health is None or follower.rereading:
             self._health.names.note_graph(self.graph)
         self._alerting, self._unsettled = Alerting(matcher.rule, self.graph), True
         self._take_stock()
 
     def _take_stock(self) -> None:
         """Copy what may be read while a job runs."""
-        matcher, seeded = self._follower.matcher, self._follower.seeded_until is not None
-        self._next = -math.inf if seeded else min(matcher.due, self._health.due)
-        self._waiting, self._rows = matcher.waiting, matcher.held
+        follower, matcher = self._follower, self._follower.matcher
+        self._flushed = self._backfill.previewed
+        ending = self._episodes.due if self._episodes else math.inf
+        self._next = -math.inf if follower.rereading else min(matcher.due, self._health.due, ending)
+        self._soonest, self._rows, self._backfill_at = (
+            matcher.soonest,
+            matcher.held,
+            self._backfill.due,
+        )
+        self._needed = (
+            0 if follower.rereading else int(min(follower.position, self._backfill.position))
+        )
 
-    def _queue(self, batches: list[Batch]) -> None:
-        if batches:
-            self._health.note_events(intake := intake_of(batches))
-            self._health.note_queued(self._follower.take(intake))
-
-    def _catch_up(self, target: _Target, began: float, progress: Progress) -> Finish:
-        """Go through what it started from. Only what still holds at the end of that will alert."""
-        step = self._follower.catch_up()
-        assert step
-        self._health.note_shortfalls(shortfalls(self._follower.matcher, step), began)
-        if isinstance(self._book, Episodes):
-            self._book.read(step)
-        return partial(self._publish, _Outcome(None, [], [], 0, target))
+    def _catch_up(self, given: _Input, target: _Target, progress: Progress) -> Finish:
+        """Go through the past. Only what still holds at the end of that will alert."""
+        follower = self._follower
+        assert follower.rereading
+        if follower.position == given.stop:  # the wall clock may have moved time on since
+            follower.rereading.until = max(follower.rereading.until, target.until)
+        step = follower.catch_up(given.archive, self._health.names.note)
+        self._health.note_shortfalls(shortfalls(follower.matcher, step), given.began)
+        self._backfill.note_step(step, self._episodes.read(step) if self._episodes else [])
+        return partial(self._publish, _Outcome(rest=target))
 
     def _step(
-        self,
-        batches: list[Batch],
-        target: _Target,
-        began: float,
-        told: list[frozenset[str]] | None,
-        progress: Progress,
+        self, given: _Input, target: _Target, told: list[frozenset[str]] | None, progress: Progress
     ) -> Finish:
         """Given the nodes that have been `told`, it first reports all that there is."""
-        matcher, time = self._follower.matcher, max(self._follower.matcher.now, began)
-        standing = None if told is None else (self._book.everything(time, told), time)
-        changes = [] if told is None else [(time, self._health.problems())]
-        self._queue(batches)
-        idle = not matcher.waiting and matcher.due > target.until
-        step = NOTHING if idle else matcher.step(target.until, closing=target.closing)
-        self._health.note_shortfalls(shortfalls(self._follower.matcher, step), began)
-        reports = [
-            r if r.time > EARLIEST else r._replace(time=began) for r in self._book.read(step)
-        ]
-        reached = max(matcher.now, target.until) if step.finished else matcher.now
-        reached = max(reached, began) if target.closing else reached
-        changes += self._health.changes(reached, ended=target.ended and step.finished)
-        found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
-        rest = None if step.finished else target
-        return partial(self._publish, _Outcome(standing, reports, changes, found, rest))
+        outcome, backfill = _Outcome(), self._backfill
+        if told is not None:
+            time = max(self._follower.matcher.now, given.began)
+            outcome.standing = self._book.everything(time, told), time
+            outcome.changes.append((time, self._health.problems()))
+        self._match(given, target, outcome)
+        if not outcome.rest:
+            quiet = None if target.reached is None else given.now
+            backfill.start(given.archive, math.inf if target.idle or given.urgent else quiet)
+        if backfill.sweep:
+            outcome.backfilled = found = backfill.advance(given.archive, given.now)
+            now = self._follower.matcher.now
+            self._health.note_shortfalls(
+                (s._replace(time=now) for s in found.shortfalls), given.began
+            )
+        if target.idle and backfill.position < math.inf:
+            outcome.rest = target
+        return partial(self._publish, outcome)
+
+    def _match(self, given: _Input, target: _Target, outcome: _Outcome) -> None:
+        """Read on, and take one step of the live matcher."""
+        follower, matcher, began = self._follower, self._follower.matcher, given.began
+        if intake := follower.read(given.archive, given.stop):
+            self._health.note_events(intake)
+            self._backfill.note_events(intake, given.now)
+        goal = target if follower.position >= given.stop else _Target(follower.settled)
+        if not matcher.waiting and matcher.due > goal.until:
+            step = NOTHING
+        elif goal.reached is None:
+            step = matcher.step(goal.until)
+        else:
+            step = follower.close(goal.until, goal.reached, given.now + DAY)
+        self._health.note_shortfalls(shortfalls(matcher, step), began)
+        reached = max(matcher.now, goal.until) if step.finished else matcher.now
+        reports = self._book.read(step)
+        reports += self._episodes.expire(reached) if self._episodes and step.finished else []
+        self._backfill.note_step(step, reports)
+        outcome.reports = [r if r.time > EARLIEST else r._replace(time=began) for r in reports]
+        outcome.found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
+        outcome.rest = None if step.finished and goal is target else target
+        if goal.reached is not None:
+            reached = max(reached, began)
+            if step.finished:
+                self._backfill.note_early()
+        outcome.changes += self._health.changes(reached, ended=goal.ended and step.finished)
 
     def _publish(self, outcome: _Outcome) -> list[Alert]:
-        matcher, rest = self._follower.matcher, outcome.rest
-        windowed = matcher.rule.within is not None
-        self.matches = self.matches + outcome.found if windowed else matcher.standing
+        matcher, rest, late = self._follower.matcher, outcome.rest, outcome.backfilled
+        found = outcome.found + (late.matches if late else 0)
+        self.matches = self.matches + found if self._episodes else matcher.standing
         self._take_stock()
         self._pending = self._pending or rest is not None
-        if rest and rest.closing and not self._flush.closing:
+        if rest and rest.reached is not None and self._flush.reached is None:
             self._flush = rest
+        if not self._pending:  # a backfill does not make it behind
+            self.waiting_since = self._now
         alerts = (
             self._alerting.settle(self.incidents, *outcome.standing) if outcome.standing else []
         )
         alerts += self._alerting.take(self.incidents, outcome.reports)
         for time, problems in outcome.changes:
             alerts += self.health.report(time, **problems)
+        for alert in alerts:
+            alert.raised = alert.time
+        return alerts + self._backfilled(late) if late else alerts
+
+    def _backfilled(self, found: Found) -> list[Alert]:
+        """Incidents that are over open and resolve apart from the others."""
+        apart = Incidents(self.name, self.kind, last_opened=self.incidents.last_opened)
+        alerts = Alerting(self._follower.matcher.rule, self.graph).take(apart, found.past)
+        self.incidents.last_opened = apart.last_opened
+        alerts += self._alerting.take(self.incidents, found.present)
+        for alert in alerts:
+            alert.raised = format_time(max(parse_time(alert.time), self._follower.front))
         return alerts

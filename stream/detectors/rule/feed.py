@@ -1,6 +1,7 @@
 """Turns the events that a rule can use into rows for its matcher."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,18 +19,16 @@ from graphvigil.stream.events.digests import digests
 
 
 class Feed:
-    """An event takes effect at its own time. One that is more than `grace` late does so at the
-    start of the round that its input had come to, so the batches' boundaries make no difference.
-    """
+    """Queues events in a matcher, and notes in `details` what evidence will show of them."""
 
-    def __init__(self, matcher: RuleMatcher, grace: float, details: Details | None = None) -> None:
-        self.matcher, self.details, self._grace = matcher, details, grace
-        self.front, self.serial = -math.inf, 0
-        """How far the input has come, and the serial of the next edge."""
+    def __init__(self, matcher: RuleMatcher, details: Details, serial: int = 0) -> None:
+        self.matcher, self.details, self.serial = matcher, details, serial
+        """The next one for events that have no serials."""
         self._mutable = [f for f in matcher.rule.node_features if f.attribute != ID]
 
-    def take(self, intake: Intake) -> Array:
-        """Queue what the rule can use. Returns those rows of `following.EVENT`."""
+    def take(self, intake: Intake, earliest: Callable[[Array], Array] | None = None) -> int:
+        """Queue what the rule can use, and return how many events that is. Each takes effect at its
+        own time, or at the time that `earliest` gives for its row."""
         rule, batch = self.matcher.rule, intake.batch
         edges, fits = self._fitting(intake)
         nodes = intake.nodes
@@ -38,32 +37,32 @@ class Feed:
             nodes = nodes[np.logical_or.reduce([np.zeros(len(nodes), bool), *named])]
         others = [rows for rows in (intake.keyed, intake.removals, nodes) if len(rows)]
         rows = distinct(edges, *others) if others else edges
-        events = picked(intake.events, rows) if len(rows) else np.zeros(0, following.EVENT)
-        if len(rows):
-            width = max(len(rule.node_features), len(rule.edge_features))
-            values = np.full((len(rows), width), following.UNCHANGED)
-            if self._grace < math.inf:
-                every = self.matcher.limits.every
-                settled = np.maximum(intake.fronts[rows], self.front) - self._grace
-                events["at"] = np.maximum(events["at"], np.floor(settled / every) * every)
-            places = np.searchsorted(rows, edges) if others else slice(None)
-            serials = self.serial + np.arange(len(edges))
-            events["fits"][places], events["serial"][places] = fits, serials
-            read = intake.reader(edges, of_edges=True)
-            for column, feature in enumerate(rule.edge_features):
-                itself = feature.attribute == ITSELF
-                values[places, column] = serials if itself else feature.of(read(feature.attribute))
-            if others:
-                self._describe_nodes(intake, rows, events["op"], values)
-            self._number(batch, events)
-            self.matcher.add(events, values)
-            if self.details:
-                self.details.add(intake, edges, serials)
-                if self.details.crowded:
-                    self.details.keep(self.matcher.serials())
-        self.serial += len(edges)
-        self.front = max(self.front, intake.fronts[-1]) if len(batch) else self.front
-        return events
+        if not len(rows):
+            return 0
+        events = picked(intake.events, rows)
+        width = max(len(rule.node_features), len(rule.edge_features))
+        values = np.full((len(rows), width), following.UNCHANGED)
+        if earliest:
+            events["at"] = np.maximum(events["at"], earliest(rows))
+        if intake.serials is None:
+            events["serial"] = self.serial + np.arange(len(rows))
+            self.serial += len(rows)
+        else:
+            events["serial"] = intake.serials[rows]
+        places = np.searchsorted(rows, edges) if others else slice(None)
+        events["fits"][places], serials = fits, events["serial"][places]
+        read = intake.reader(edges, of_edges=True)
+        for column, feature in enumerate(rule.edge_features):
+            itself = feature.attribute == ITSELF
+            values[places, column] = serials if itself else feature.of(read(feature.attribute))
+        if others:
+            self._describe_nodes(intake, rows, events["op"], values)
+        self._number(batch, events)
+        self.matcher.add(events, values)
+        self.details.add(intake, edges, serials)
+        if self.details.crowded:
+            self.details.keep(self.matcher.serials())
+        return len(rows)
 
     def _fitting(self, intake: Intake) -> tuple[Array, Array]:
         """The rows of the edges that can stand for some link, and as bits, for which."""

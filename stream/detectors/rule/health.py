@@ -1,4 +1,4 @@
-"""What keeps a rule from seeing everything: hubs, late edges, and names or numbers it lacks."""
+"""What keeps a rule from seeing everything: hubs, and names or numbers it lacks."""
 
 import logging
 import math
@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
 from graphvigil.scoring.contradictions import contradiction
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.detectors.rule.evidence import duration
 from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.names import Names
 from graphvigil.stream.detectors.rule.numbers import Numbers
@@ -38,7 +36,8 @@ class Shortfall(NamedTuple):
 
 def shortfalls(matcher: RuleMatcher, step: Step) -> list[Shortfall]:
     """What a step could not do."""
-    news = step.news[step.news["kind"] >= recording.HUB].tolist()
+    kinds = step.news["kind"]
+    news = step.news[(kinds == recording.HUB) | (kinds == recording.REFUSED)].tolist()
     return [
         Shortfall(t, matcher.ids[node] if kind == recording.HUB else None) for t, kind, node in news
     ]
@@ -84,10 +83,10 @@ class Health:
         """Take in the names in some events, and the values that should be numbers."""
         self.names.note(intake)
         if self._first_edge == math.inf:
-            placed = intake.fronts[intake.edges]
+            placed = intake.moments[intake.edges]
             self._first_edge = float(placed[placed > -math.inf].min(initial=math.inf))
         for misfits in self._numbers.misfits(intake):
-            problem, times = f"not_a_number {misfits.attribute}", intake.fronts[misfits.rows]
+            problem, times = f"not_a_number {misfits.attribute}", intake.moments[misfits.rows]
             timed = np.flatnonzero(times > -math.inf)
             for hour, first in zip(
                 *np.unique(times[timed] // _HOUR, return_index=True), strict=True
@@ -98,19 +97,6 @@ class Health:
                 )
             if len(timed) < len(times):  # of a starting table, which is before all time
                 log.warning("%s", misfits.message(0))
-
-    def note_queued(self, queued: Array) -> None:
-        """Take in the rows that the matcher has queued, of which some may be too late."""
-        if (within := self._rule.within) is None:
-            return
-        slack = within + self._limits.disorder
-        late = queued["at"][(queued["fits"] != 0) & (queued["time"] + slack < queued["at"])]
-        message = (
-            f"Edges come more than {duration(slack)} behind the rest of the input, so matches "
-            "between them and earlier ones may be missed. Raise `grace`."
-        )
-        for hour, first in zip(*np.unique(late // _HOUR, return_index=True), strict=True):
-            self._add(_Trouble("late_edges", message, float(late[first]), (hour + 2) * _HOUR))
 
     def note_shortfalls(self, found: Iterable[Shortfall], began: float) -> None:
         """Take in what could not be done. `began` stands for the time of untimed events."""

@@ -1,7 +1,7 @@
 """A batch as rules read it: sorted by edge type once, however many rules there are."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -11,18 +11,32 @@ from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.scoring.conditions import TIME, TYPE, Reader, Values
 from graphvigil.scoring.rules import following
 from graphvigil.scoring.rules.rows import ranges
+from graphvigil.stream.archive.shelf import Shelf
+from graphvigil.stream.archive.view import View
 from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, REMOVE_EDGE, REMOVE_NODE, Batch
 from graphvigil.stream.events.digests import digests
+
+FIRST_SERIAL = 1 << 40
+"""A *serial* names an event within a rule. That of an event from the archive is its position plus
+this. Any other has a lower one."""
 
 
 class Intake:
     """Some events, and the indexes into them that rules share.
 
     `keys` stands in for keys of which only the hashes are known. Edges that are not `directed` say
-    no more than that their ends are linked.
+    no more than that their ends are linked. Events from the archive have their `serials`.
     """
 
-    def __init__(self, batch: Batch, keys: Array | None = None, *, directed: bool = True) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        keys: Array | None = None,
+        *,
+        directed: bool = True,
+        serials: Array | None = None,
+    ) -> None:
+        self.serials = serials
         self.batch, self.directed, ops = batch, directed, batch["op"]
         self.keys = _hashed_keys(batch) if keys is None else keys
         """By row, the hash of its key, or 0."""
@@ -40,15 +54,22 @@ class Intake:
         of texts, and it takes effect at its own time."""
         batch, events = self.batch, np.zeros(len(self.batch), following.EVENT)
         events["at"] = events["time"] = self.times
-        events["key"], events["serial"] = self.keys, -1
+        events["key"] = self.keys
         events["source"], events["target"] = batch["node"], batch["target"]
         of_nodes, keyed = batch["op"][self.removals] == REMOVE_NODE, self.keys[self.removals] != 0
         of_edges = np.where(keyed, following.REMOVE_KEY, following.REMOVE_PAIR)
         events["op"][self.removals] = np.where(of_nodes, following.REMOVE_NODE, of_edges)
         events["op"][self.nodes] = following.NODE
         # A node event without a time has that of its arrival, and must not wait for it.
-        events["at"][self.nodes] = np.minimum(self.times[self.nodes], batch["place"][self.nodes])
+        undated = self.nodes[batch["undated"][self.nodes]]
+        events["at"][undated] = np.minimum(self.times[undated], batch["place"][undated])
         return events
+
+    @cached_property
+    def moments(self) -> Array:
+        """By row, when it came: its front, or its own time if the stream had none yet."""
+        timed = (self.fronts == -np.inf) & ~self.batch["undated"]
+        return np.where(timed, self.times, self.fronts)
 
     @cached_property
     def detailed(self) -> bool:
@@ -139,16 +160,14 @@ def _hashed_keys(batch: Batch) -> Array:
     return keys
 
 
-_last: list[tuple[object, Sequence[Batch], Intake]] = []
-"""It holds the batches, so that no others can take their places in memory."""
+_last: list[tuple[Shelf, int, int, Intake]] = []
 
 
-def intake_of(batches: Sequence[Batch]) -> Intake:
-    """The events of some batches. Rules that are given the same ones in turn share the result."""
-    places = [(batch["op"].__array_interface__["data"], len(batch)) for batch in batches]
-    for seen, _, intake in _last[:]:
-        if seen == places:
+def intake_at(archive: View, start: int, stop: int) -> Intake:
+    """The events from one position to another. Rules that read the same ones in turn share it."""
+    for shelf, *positions, intake in _last[:]:
+        if shelf is archive.shelf and positions == [start, stop]:
             return intake
-    intake = Intake(Batch.join(batches))
-    _last[:] = [(places, batches, intake)]
+    intake = Intake(archive.read(start, stop), serials=FIRST_SERIAL + np.arange(start, stop))
+    _last[:] = [(archive.shelf, start, stop, intake)]
     return intake

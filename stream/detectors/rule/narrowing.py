@@ -9,9 +9,11 @@ from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.matches import Matches, Store, drop
 from graphvigil.scoring.matching import TooManyMatches
 from graphvigil.scoring.rules import recording
+from graphvigil.scoring.rules.matcher import Step
+from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.rule.follower import Follower
 from graphvigil.stream.detectors.rule.health import Shortfall, shortfalls
-from graphvigil.stream.detectors.rule.intake import intake_of
+from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.records import NarrowingRecord
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.record import batch_from, record_of
@@ -23,10 +25,17 @@ class Narrowing:
     `observe`, `pending` and `take` belong on the engine's thread, and `follow` may run on another.
     """
 
-    def __init__(self, follower: Follower, record: NarrowingRecord | None = None) -> None:
-        self._follower, self._due = follower, follower.matcher.due
-        self._arrived: list[Batch] = []
-        self._taken: list[Batch] = []
+    def __init__(
+        self, follower: Follower, archive: Archive, record: NarrowingRecord | None = None
+    ) -> None:
+        self._follower, self._due, self._archive = follower, follower.matcher.due, archive
+        self._view, self._shown, self._stop = archive.view, archive.end, follower.position
+        """The positions up to which events have been observed, and taken for a tick."""
+        self.position = 0 if follower.rereading else follower.position
+        """The first event that it still needs."""
+        self.forgotten = -math.inf
+        """Removals up to this time need outrank no older event."""
+        self._unarchived: Batch | None = None
         self._watermark = self._until = -math.inf
         self.following = self._overflowed = False
         self.afresh = True
@@ -34,7 +43,8 @@ class Narrowing:
         self.shortfalls: list[Shortfall] = []
         """The hubs that `follow` has met since the caller last cleared this."""
         if record:
-            self.observe(batch_from(record.arrived), record.watermark)
+            self._unarchived = batch_from(record.unarchived) if record.unarchived else None
+            self._stop, self._watermark = max(self._stop, record.stop), record.watermark
             self._until, self.following = record.until, record.following
             self._overflowed = record.overflowed
             self._due = math.inf if self.following else self._due
@@ -42,30 +52,26 @@ class Narrowing:
     @property
     def pending(self) -> bool:
         """Whether its matches may have changed since the last `take`."""
-        return bool(self._arrived) or self._due <= self._watermark
+        unread = self._shown > self._stop or self._unarchived is not None
+        return unread or self._due <= self._watermark
 
-    def observe(self, events: Batch, watermark: float = -math.inf) -> None:
-        """Note some events, which the live graph has applied."""
-        self._arrived += [events] * bool(len(events))
-        self._watermark = max(self._watermark, watermark)
+    def observe(self, watermark: float = -math.inf) -> None:
+        """Note how far the archive, and so the live graph, has come."""
+        self._shown, self._watermark = self._archive.end, max(self._watermark, watermark)
 
     def take(self) -> None:
         """Gather the events for a tick."""
-        self._taken += self._arrived
-        self._arrived, self._until, self._due = [], self._watermark, math.inf
-        self.following = True
+        self._view, self._stop, self._until = self._archive.view, self._shown, self._watermark
+        self._due, self.following = math.inf, True
 
     def follow(self, matches: Matches, numbers: Mapping[str, int]) -> None:
         """Do a bounded part of the matching, and change `matches` to agree with it. `numbers` are
         those of the live graph. Raises `TooManyMatches`."""
-        follower, matcher = self._follower, self._follower.matcher
+        matcher = self._follower.matcher
         if self._overflowed:
             self._overflowed = False
             matcher.rewind()
-        self._queue()
-        step = follower.catch_up()
-        done = step is None and (step := matcher.step(self._until, closing=True)).finished
-        assert step
+        step, done = self._step()
         self.shortfalls += [each for each in shortfalls(matcher, step) if each.hub]
         if (step.news["kind"] == recording.REFUSED).any():
             self._overflowed = True
@@ -85,22 +91,31 @@ class Narrowing:
 
     def pass_by(self) -> None:
         """As `follow`, while there is no scorer: only the occurrences are kept up."""
-        self._queue()
-        if not self._follower.catch_up():
-            self.following = not self._follower.matcher.step(self._until, closing=True).finished
+        self.following = not self._step()[1]
         self._overflowed, self._due = True, self._follower.matcher.due
 
     def record(self) -> NarrowingRecord:
         """Its state, between two calls of `follow`."""
-        self._queue()
-        arrived, flags = record_of(Batch.join(self._arrived)), (self.afresh, self._overflowed)
-        times = self._watermark, self._until
-        return NarrowingRecord(self._follower.record(), arrived, *times, self.following, *flags)
+        self._follower.matcher.forgotten = self.forgotten
+        unarchived = record_of(self._unarchived) if self._unarchived else None
+        progress = self._stop, self._watermark, self._until, self.following
+        flags = self.afresh, self._overflowed
+        return NarrowingRecord(self._follower.record(), unarchived, *progress, *flags)
 
-    def _queue(self) -> None:
-        if batches := self._taken:
-            self._taken = []
-            self._follower.take(intake_of(batches))
+    def _step(self) -> tuple[Step, bool]:
+        """One step towards the tick, and whether that is reached."""
+        follower = self._follower
+        follower.matcher.forgotten = self.forgotten
+        if follower.rereading:
+            return follower.catch_up(self._view), False
+        if self._unarchived is not None:
+            follower.take(Intake(self._unarchived))
+            self._unarchived = None
+        follower.read(self._view, self._stop)
+        if follower.position < self._stop:
+            return follower.matcher.step(follower.settled), False
+        self.position, step = follower.position, follower.close(self._until, follower.front)
+        return step, step.finished
 
     def _numbered(self, rows: Array, numbers: Mapping[str, int]) -> Array:
         """Some matches as rows of the graph's nodes, each sorted, in an order of their own."""

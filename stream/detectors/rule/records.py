@@ -93,6 +93,7 @@ class MatcherRecord(Record):
 
     now: float
     gathered: float
+    disturbed: float
     ids: list[str]
     nodes: NodesRecord
     node_values: Array
@@ -120,22 +121,35 @@ class DetailsRecord(Record):
     text: Array
 
 
+class RereadingRecord(Record):
+    """The stretches of the archive that a matcher has yet to go through; see `Rereading`."""
+
+    stretches: list[tuple[float, float, int]]
+    slices: list[tuple[float, float, int]]
+    loaded: float | None
+    until: float
+    events: int
+
+
 class FollowerRecord(Record):
-    """A matcher, and what feeds it."""
+    """A matcher, and how far it has read the archive."""
 
     matcher: MatcherRecord
     front: float
     serial: int
     details: DetailsRecord
     texts: list[str]
-    seeded_until: float | None
+    position: int
+    rereading: RereadingRecord | None
 
 
 class NarrowingRecord(Record):
-    """The follower of a template that is scored, and how far it is to go."""
+    """The follower of a template that is scored, and how far it is to go. `unarchived` holds the
+    events that a state of format 2 had for its next tick."""
 
     follower: FollowerRecord
-    arrived: BatchRecord
+    unarchived: BatchRecord | None
+    stop: int
     watermark: float
     until: float
     following: bool
@@ -151,6 +165,43 @@ class EpisodeRecord(Record):
     count: int
     examples: list[dict[str, Any]]
     aggregates: dict[str, float | int | None]
+    first: float
+    opened: float
+    ends: float
+
+
+class ToldRecord(Record):
+    """What has been reported; see `Told`."""
+
+    key: Array
+    first: Array
+    last: Array
+    position: Array
+
+
+class SweepRecord(Record):
+    """A backfill that is under way; see `Sweep`."""
+
+    follower: FollowerRecord
+    episodes: list[EpisodeRecord]
+    lows: list[float]
+    highs: list[float]
+    first: int
+    born: list[tuple[int, float]]
+
+
+class BackfillRecord(Record):
+    """The times that are to be matched again, and what need not be reported again."""
+
+    told: ToldRecord
+    ahead: ToldRecord
+    floor: int
+    pending: list[tuple[float, float]]
+    first: int
+    previewed: int
+    loaded: tuple[float, float]
+    due: tuple[int, float]
+    sweep: SweepRecord | None
 
 
 class HealthRecord(Record):
@@ -168,16 +219,18 @@ class HealthRecord(Record):
 
 
 class RuleRecord(Record):
-    """A rule detector. Without a `follower`, it starts from the live graph."""
+    """A rule detector. Without a `follower`, it starts as a new one does."""
 
     follower: FollowerRecord | None
     episodes: list[EpisodeRecord]
+    backfill: BackfillRecord | None
     health: HealthRecord | None
     matches: int
     began: float
     until: float
     pending: bool
-    flush: tuple[float, bool, bool]
+    flush: tuple[float, float | None, bool, bool]
+    now: float
 
 
 _TABLES: dict[str, tuple[type[Record], Any]] = {

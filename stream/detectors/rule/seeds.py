@@ -1,4 +1,4 @@
-"""What a rule starts from when the stream is already under way."""
+"""Stands in for the events that the archive has lost, when a rule starts in mid-stream."""
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, EDGE, NODE, Batch
 from graphvigil.stream.graph.live import LiveGraph
 
 
-def described_nodes(graph: LiveGraph, rule: Rule) -> list[Intake]:
-    """Events that give the nodes the values that the rule reads, each as of when it was set."""
+def described_nodes(graph: LiveGraph, rule: Rule, until: float) -> list[Intake]:
+    """Events that give the nodes the values that the rule reads, if those were set by some time."""
     intakes = []
     for name in sorted({feature.attribute for feature in rule.node_features} - {ID}):
         if name in graph.columns:
             values, (codes, texts) = graph.columns[name], graph.spellings(name)
-            nodes = np.flatnonzero(~np.isnan(values))
+            nodes = np.flatnonzero(~np.isnan(values) & (graph.attributes[name].times <= until))
             batch = Batch.blank(
                 len(nodes), NODE, [*map(graph.ids.__getitem__, nodes), *texts, name]
             )
@@ -27,6 +27,7 @@ def described_nodes(graph: LiveGraph, rule: Rule) -> list[Intake]:
                 range(len(nodes)),
                 graph.attributes[name].times[nodes],
             )
+            batch["undated"][:] = True
             batch.attrs = attrs = np.zeros(len(nodes), ATTRIBUTE)
             attrs["row"], attrs["name"], attrs["number"] = (
                 batch["node"],
@@ -40,8 +41,8 @@ def described_nodes(graph: LiveGraph, rule: Rule) -> list[Intake]:
     return intakes
 
 
-def linked_pairs(graph: LiveGraph, beside: Intake | None = None) -> Intake:
-    """The live graph's edges, which have a time and perhaps a key, but no direction, type or
+def linked_pairs(graph: LiveGraph, until: float, beside: Intake | None = None) -> Intake:
+    """The live graph's edges up to some time. They have perhaps a key, but no direction, type or
     attributes. The pairs that have an edge `beside` them are left out."""
     table = graph.edges.record()
     (pairs, times), (keys, keyed_pairs, keyed_times) = table.added, table.keyed
@@ -49,6 +50,7 @@ def linked_pairs(graph: LiveGraph, beside: Intake | None = None) -> Intake:
     pairs, times = np.r_[pairs[alone], keyed_pairs[live]], np.r_[times[alone], keyed_times[live]]
     keys = np.r_[np.zeros(np.count_nonzero(alone), np.int64), keys[live]]
     rows = np.lexsort((keys, pairs, times))
+    rows = rows[times[rows] <= until]
     if beside:
         rows = rows[~np.isin(pairs[rows], _pairs_in(beside.batch, graph))]
     batch = Batch.blank(len(rows), EDGE, list(graph.ids))
@@ -57,10 +59,11 @@ def linked_pairs(graph: LiveGraph, beside: Intake | None = None) -> Intake:
     return Intake(batch, keys[rows], directed=False)
 
 
-def kept_edges(record: FollowerRecord) -> Intake:
-    """The occurrences that another rule has kept, with their types and attributes."""
+def kept_edges(record: FollowerRecord, before: int) -> Intake:
+    """The occurrences before some serial that another rule has kept, with their types and
+    attributes."""
     held, details, ids = record.matcher.occurrences, record.details, record.matcher.ids
-    rows = np.flatnonzero(held.fits)
+    rows = np.flatnonzero((held.fits != 0) & (held.serial < before))
     rows = rows[np.argsort(held.serial[rows])]
     batch = Batch.blank(len(rows), EDGE, [*record.texts, *ids])
     batch["node"][:] = held.source[rows] + len(record.texts)

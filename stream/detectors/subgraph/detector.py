@@ -16,7 +16,7 @@ from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.rule.follower import follower_for, limits_of
 from graphvigil.stream.detectors.rule.health import Health
-from graphvigil.stream.detectors.rule.intake import intake_of
+from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.narrowing import Narrowing
 from graphvigil.stream.detectors.rule.records import HealthRecord
 from graphvigil.stream.detectors.subgraph.halt import Halt
@@ -48,7 +48,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._halt: Halt | None = None
         """Kept until it has matched the whole graph again."""
         plain = self.settings.template.plain
-        self._narrowing = None if plain else Narrowing(follower_for(setup, graph))
+        self._narrowing = None if plain else Narrowing(follower_for(setup, graph), setup.archive)
         self._troubles = self._new_troubles(None)
         self._start(None)
         self._unscored = self._behind = False
@@ -59,6 +59,11 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._taken_at = -math.inf
         """The time of the last tick after which no work was left."""
         self._publish()
+
+    @property
+    def position(self) -> int:
+        """Only a template with directions, types or conditions on edges reads the archive."""
+        return self._narrowing.position if self._narrowing else super().position
 
     def refuse(self, events: Batch) -> None:
         """Text where the configuration declares a number."""
@@ -89,7 +94,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         elif time == -math.inf:  # only the starting graph has been seen
             time = clock.now
         if self._narrowing:
-            self._narrowing.observe(Batch.blank(0), clock.watermark)
+            self._narrowing.observe(clock.watermark)
         selective = self.settings.template.selective or self._narrowing is not None
         if not self.watch and self._halt and self._halt.is_over(time, selective=selective):
             self._start(self.values.fit_record())
@@ -124,6 +129,11 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         behind = self.watch and (self._behind or self.watch.query.pending)
         return self._taken_at - self.setup.grace - self.delay if behind else math.inf
 
+    def forget_removals(self, before: float) -> None:
+        """Such a template also keeps removals of its own."""
+        if self._narrowing:
+            self._narrowing.forgotten = before
+
     def close(self) -> None:
         """Stop listening to the graph."""
         if self.watch:
@@ -155,7 +165,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             )
         if self._narrowing and (stored := record.narrowing):
             follower = follower_for(self.setup, self.graph, stored.follower, former)
-            self._narrowing = Narrowing(follower, stored)
+            self._narrowing = Narrowing(follower, self.setup.archive, stored)
             self.close()
             self._start(None)
         watch = self.watch
@@ -250,9 +260,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
 
     def _note(self, events: Batch, watermark: float) -> None:
         if self._narrowing:
-            self._narrowing.observe(events, watermark)
+            self._narrowing.observe(watermark)
         if len(events) and self._troubles.curious:
-            self._troubles.note_events(intake_of([events]))
+            self._troubles.note_events(Intake(events))
 
     def _stop(self) -> None:
         self.close()

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.batch import NODE, Batch
 from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Event
@@ -63,7 +63,7 @@ class DebeziumDecoder:
         """A row for each event and for each fault. Unlike a `map`'s, each is refused alone."""
         events: list[Event | None] = []
         faults, unmapped, sizes = dict[int, str](), dict[int, str](), []
-        for index, effect in enumerate(self._effects(records, now)):
+        for index, effect in enumerate(effects := self._effects(records, now)):
             start = len(events)
             events += map(event_of, effect.events)
             if effect.faults or not effect.events:
@@ -76,6 +76,9 @@ class DebeziumDecoder:
             sizes.append(len(events) - start)
         batch = batch_of(events)
         batch["offset"][:] = np.repeat(np.arange(len(sizes)), sizes)
+        # A snapshot says when it read a row, and not since when its node has been so.
+        read = np.repeat(np.array([effect.snapshot for effect in effects], float), sizes)
+        batch["undated"][:] = (batch["op"] == NODE) & (batch["time"] == read)
         batch.refuse(faults, faults.__getitem__)
         return mark_unmapped(check(batch, now), unmapped)
 
@@ -120,6 +123,7 @@ class DebeziumDecoder:
             time = arrival if change.time is None else change.time
             if change.op == "tombstone" and self._latest > -math.inf:
                 time = min(time, self._latest)
+            effect.snapshot = time if change.op == "r" else None
             self._rows.follow(change, key, records.position(index).number, time, effect)
             self._latest = max(self._latest, min(time, arrival))
         except EventError as error:

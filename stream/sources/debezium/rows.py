@@ -84,6 +84,8 @@ class Effect:
     notes: list[Note] = field(default_factory=list)
     unmapped: str | None = None
     """Why no rule applies to the row, if none does."""
+    snapshot: float | None = None
+    """When a snapshot read the row, if that is what the change is."""
 
     def sound(self, outcomes: list[Outcome]) -> list[Draft]:
         """The events among some outcomes. The others join its faults, and so does one far in the

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.checkpoint import Checkpoints
@@ -38,6 +39,35 @@ def _migrate_engine(engine: Plain) -> None:
     engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
     for run in engine["admission"]["event_ids"]:
         run["until"] = now
+    for detector in engine["detectors"]["running"].values():
+        state = detector["state"]
+        if detector["stored_as"] == "rule":
+            _migrate_rule(state, engine["reached"], engine["now"])
+        elif detector["stored_as"] == "subgraph" and (narrowing := state["narrowing"]):
+            narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
+            _migrate_follower(narrowing["follower"])
+
+
+def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
+    """An open episode is taken to have begun when the state was stored."""
+    until, closing, ended = rule["flush"]
+    rule["flush"], rule["now"] = (until, reached if closing else None, False, ended), now
+    rule["pending"], rule["backfill"] = rule["pending"] or closing, None
+    for episode in rule["episodes"]:
+        episode |= {"first": reached, "opened": reached, "ends": -math.inf}
+    if rule["follower"]:
+        _migrate_follower(rule["follower"])
+
+
+def _migrate_follower(follower: Plain) -> None:
+    """Waiting events of one time kept their order without serials, and now go by those."""
+    matcher, until = follower["matcher"], follower.pop("seeded_until")
+    events, matcher["disturbed"] = matcher["events"], -math.inf
+    events["serial"] = serials = events["serial"].copy()
+    for row in np.flatnonzero(events["at"][1:] == events["at"][:-1]).tolist():
+        serials[row + 1] = serials[row + 1] if serials[row + 1] >= 0 else serials[row]
+    rereading = {"stretches": [], "slices": [], "loaded": until, "until": until, "events": 0}
+    follower |= {"position": 0, "rereading": None if until is None else rereading}
 
 
 def _migrate_positions(db: sqlite3.Connection) -> None:

@@ -1,6 +1,7 @@
 """What every kind of detector must do. A new kind adds its settings to `VARIETIES`."""
 
 import random
+import time
 from functools import partial
 
 import pytest
@@ -143,11 +144,12 @@ def test_its_record_stays_as_it_was_while_it_goes_on(variety):
 
 @pytest.mark.slow
 @every_variety
-def test_it_holds_no_more_for_nodes_that_come_and_go_than_for_those_that_stay(variety):
+def test_it_holds_no_more_for_nodes_that_come_and_go_than_for_those_that_stay(variety, monkeypatch):
 
     def size(renamed):
         monitor = Monitor(config_of(variety))
         for generation in range(8):
+            monkeypatch.setattr(time, "time", lambda passed=100 * generation: NOW + passed)
             names = [f"{generation * renamed}-{i}-{'x' * 200}" for i in range(30)]
             events = list(random_events(random.Random(generation), names, 100, 100))
             events += [{"op": "remove_node", "time": 30, "id": name} for name in names]

@@ -1,3 +1,6 @@
+import math
+import random
+
 import pytest
 
 from graphvigil import InputError, Monitor
@@ -143,14 +146,13 @@ def test_an_edge_that_comes_after_a_tick_is_in_the_windows_that_it_belongs_to():
     assert story(monitor.feed(edge("cx", 3)) + monitor.tick()) == [("firing", "abcx")]
 
 
-def test_a_feed_that_runs_far_behind_matches_within_itself_and_says_so():
+def test_a_feed_that_runs_far_behind_matches_within_itself():
     ahead = [edge((f"p{after}", "q"), DAY + after) for after in range(60)]
     events = [*ahead[:30], edge("ab", 0), *ahead[30:], edge("bc", 30), *later(DAY + 3 * HOUR)]
     alerts = run(events, template="a-->b-->c", within="1m")
-    assert story(alerts) == [("firing", "abc"), ("resolved", "abc")]
-    assert [a["evidence"].get("problem") for a in alerts if a["kind"] == "health"] == [
-        *["late_edges", None]
-    ]
+    assert (story(alerts), problems(alerts)) == ([("firing", "abc"), ("resolved", "abc")], [])
+    assert [parse_time(alert["time"]) - T for alert in alerts] == [30, 90]
+    assert all(alert["backfill"] and parse_time(alert["raised"]) > T + DAY for alert in alerts)
 
 
 def test_a_label_that_comes_after_its_edges_completes_the_match_once():
@@ -239,9 +241,38 @@ def test_a_changed_rule_keeps_its_window_and_the_incidents_that_still_hold():
     assert story(monitor.feed(later(8 * DAY))) == [("resolved", "abcx"), ("resolved", "abz")]
 
 
-def test_a_rule_that_is_added_later_starts_from_the_live_graph():
+@pytest.mark.parametrize(
+    "rule",
+    [
+        FAN_IN,
+        {"template": "(a)-[:PAYS*2]->(b)", "within": "1d", "in_order": True},
+        {"template": "(a:bank)-[:PAYS]->(b)-->(a)"},
+    ],
+)
+def test_a_rule_that_is_added_later_has_the_incidents_of_one_that_was_always_there(rule):
+    draw, names = random.Random(0), "abcdefghijklmnop"
+    events = [node(name, label="bank") for name in "abc"]
+    events += [edge(draw.sample(names, 2), 4 * HOUR * n, draw.randint(1, 700)) for n in range(200)]
+    always, added = Monitor(config(**rule)), Monitor(config(template="a-[:NONE]->b"))
+    for monitor in (always, added):
+        monitor.feed(events)
+        monitor.tick()
+    told = story(reconfigured(added, **rule))
+    open_ones = [
+        sorted(
+            "".join(sorted(each.nodes)) for each in engine_of(m).detectors["rule"].incidents.open
+        )
+        for m in (always, added)
+    ]
+    assert open_ones[0] == open_ones[1] != []
+    assert sorted(told) == [("firing", nodes) for nodes in open_ones[0]]
+
+
+def test_for_what_the_archive_has_lost_a_new_rule_starts_from_the_live_graph():
     monitor = Monitor(config(template="a-[:NONE]->b"))
     monitor.feed([node("a", label="db"), edge("ab", 1, key="k"), edge("bc", 2), edge("ad", 2)])
+    archive = engine_of(monitor).archive
+    archive.prune(math.inf, 0, math.inf, archive.end, 0)
     assert story(reconfigured(monitor, template="(a:db)-->(b)")) == []
     assert story(reconfigured(monitor, template="(a:db)--b--c")) == [("firing", "abc")]
     gone = {"op": "remove_edge", "time": T + 3, "key": "k"}

@@ -6,7 +6,7 @@ import pytest
 
 from graphvigil import InputError, Monitor
 from graphvigil.stream.events.times import parse_time
-from tests.support.engines import engine_of
+from tests.support.engines import edges_of, engine_of
 
 
 def node(name, time=0, **attrs):
@@ -152,12 +152,13 @@ def test_a_stopped_detector_tries_again_after_a_wait_if_only_a_few_edges_have_go
     assert (resumed["incident"], resumed["status"]) == (stopped["incident"], "resolved")
 
 
-def test_a_graph_event_past_the_horizon_is_set_aside():
+def test_a_graph_event_is_applied_however_old_it_is():
     monitor = monitor_for()
     monitor.feed(edges("ab", time="2020-03-01") + edges("bc", time="2020-02-15"))
     assert not monitor.rejected
     monitor.feed(edges("ca", time="2020-01-01"))
-    assert "more than 30d behind the watermark" in monitor.rejected[0][1]
+    assert not monitor.rejected
+    assert edges_of(engine_of(monitor).graph) == {("a", "b"), ("b", "c"), ("a", "c")}
 
 
 def test_a_detector_is_blind_if_hardly_any_node_is_complete():

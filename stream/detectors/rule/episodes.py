@@ -1,0 +1,164 @@
+"""The episodes of a rule with a window: the runs of matches in a group, each of which is one
+incident."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from graphvigil.scoring.rules import groups
+from graphvigil.scoring.rules.groups import EXAMPLES, GROWTH
+from graphvigil.scoring.rules.matcher import Step
+from graphvigil.stream.detectors.rule import evidence
+from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.detectors.rule.evidence import Shown
+from graphvigil.stream.detectors.rule.follower import Follower
+from graphvigil.stream.detectors.rule.records import EpisodeRecord
+
+
+@dataclass
+class _Episode:
+    nodes: set[str] = field(default_factory=set)
+    count: int = 0
+    examples: list[Shown] = field(default_factory=list)
+    """The newest last."""
+    aggregates: dict[str, float | None] = field(default_factory=dict)
+    first: float = math.inf
+    opened: float = math.inf
+    ends: float = -math.inf
+    """Of one that has joined. The matcher ends its own."""
+
+    def report(self, time: float, key: int, *, ended: bool = False) -> Report:
+        nodes, examples = frozenset(self.nodes), self.examples[: -EXAMPLES - 1 : -1]
+        facts = nodes, self.count, examples, self.aggregates, ended
+        return Report(time, str(key), *facts, first=self.first, opened=self.opened)
+
+
+class Episodes:
+    """The open episodes, of which the matcher gives notices.
+
+    One that a backfill has found may `join` them. It shares an incident with the matcher's episode
+    of the same group, until both are over.
+    """
+
+    def __init__(self, follower: Follower, stored: Iterable[EpisodeRecord] = ()) -> None:
+        self._follower = follower
+        self._open: dict[int, _Episode] = {}
+        self._joined: dict[int, _Episode] = {}
+        for e in stored:
+            facts = set(e.nodes), e.count, list(e.examples), dict(e.aggregates)
+            held = self._joined if e.ends > -math.inf else self._open
+            held[e.key] = _Episode(*facts, e.first, e.opened, e.ends)
+
+    @property
+    def due(self) -> float:
+        """When `expire` next has something to end."""
+        alone = (e.ends for key, e in self._joined.items() if key not in self._open)
+        return math.nextafter(min(alone, default=math.inf), math.inf)
+
+    def record(self) -> list[EpisodeRecord]:
+        """The episodes, as they are stored."""
+        return [
+            EpisodeRecord(
+                *(key, sorted(e.nodes), e.count, list(e.examples), dict(e.aggregates)),
+                *(e.first, e.opened, e.ends),
+            )
+            for key, e in (*self._open.items(), *self._joined.items())
+        ]
+
+    def everything(self, time: float, _: Iterable[frozenset[str]]) -> list[Report]:
+        """A report of each episode that has had one."""
+        wholes = ((key, self._whole(key)) for key in sorted(self._open | self._joined))
+        return [episode.report(time, key) for key, episode in wholes if episode.count]
+
+    def newest(self, top: int | None) -> list[Shown]:
+        """Some matches of the open episodes."""
+        episodes = map(self._whole, list(self._open | self._joined)[::-1][:top])
+        return [example for episode in episodes for example in episode.examples[::-1]][:top]
+
+    def since(self, report: Report) -> float:
+        """The time of the first match in the open episode of a report's group, or infinity."""
+        return self._whole(int(report.key or 0)).first
+
+    def join(self, report: Report) -> list[Report]:
+        """Take in an episode that lasts until its report's time. Returns a report if it is news."""
+        before = self._whole(key := int(report.key or 0))
+        facts = set(report.nodes), report.matches, report.examples[::-1], report.aggregates
+        found = _Episode(*facts, report.first, report.opened, report.time)
+        self._joined[key] = self._merged(self._joined.get(key), found)
+        whole = self._whole(key)
+        if whole.nodes <= before.nodes and whole.count <= GROWTH * before.count:
+            return []
+        last = report.time - (self._follower.matcher.rule.within or 0)
+        return [whole.report(last if before.count else report.opened, key)]
+
+    def expire(self, now: float) -> list[Report]:
+        """End the episodes that have joined, and that were over before some time."""
+        over = [k for k, e in self._joined.items() if e.ends < now and k not in self._open]
+        return [self._end_joined(key) for key in over]
+
+    def read(self, step: Step) -> list[Report]:
+        """The reports that a step's notices come to, in the order of their times."""
+        matcher, details, notices = self._follower.matcher, self._follower.details, step.notices
+        if not len(notices):
+            return []
+        kinds, reports = notices["kind"], []
+        shown = notices["match"][kinds == groups.EXAMPLE]
+        examples = zip(
+            evidence.shown(matcher, details, shown), matcher.times(shown).tolist(), strict=True
+        )
+        members = iter(matcher.cast(notices["match"][kinds == groups.MEMBER]).tolist())
+        for at, (time, key, count, kind, _) in enumerate(notices.tolist()):
+            if not (episode := self._open.get(key)):
+                if key in self._joined and self._joined[key].ends < time:
+                    reports.append(self._end_joined(key))
+                episode = self._open[key] = _Episode(opened=time)
+            if kind == groups.MEMBER:
+                episode.nodes.update(matcher.ids[node] for node in next(members) if node >= 0)
+            elif kind == groups.EXAMPLE:
+                example, dated = next(examples)
+                episode.examples.append(example)
+                episode.nodes.update(example["nodes"])
+                episode.first = min(episode.first, dated)
+            else:
+                episode.count, episode.examples = count, episode.examples[-EXAMPLES:]
+                if matcher.rule.having:
+                    episode.aggregates = evidence.aggregates_of(matcher.rule, step.aggregates[at])
+                reports += self._reports(time, key, ended=kind == groups.ENDED)
+        return sorted(reports, key=lambda report: (report.time, report.key))
+
+    def _reports(self, time: float, key: int, *, ended: bool) -> list[Report]:
+        """For a notice of the matcher's own episode, which may only repeat one that has joined."""
+        whole, joined = self._whole(key), self._joined.get(key)
+        if ended:
+            del self._open[key]
+            if joined and joined.ends > time:
+                self._joined[key] = whole
+                return []
+            self._joined.pop(key, None)
+        elif joined and joined.opened <= time and joined.count == whole.count:
+            return []
+        return [whole.report(time, key, ended=ended)]
+
+    def _end_joined(self, key: int) -> Report:
+        episode = self._joined.pop(key)
+        return episode.report(episode.ends, key, ended=True)
+
+    def _whole(self, key: int) -> _Episode:
+        return self._merged(self._joined.get(key), self._open.get(key) or _Episode())
+
+    def _merged(self, one: _Episode | None, other: _Episode) -> _Episode:
+        """With `having`, both may have counted the same matches. Otherwise neither has."""
+        if not one:
+            return other
+        overlapping = bool(self._follower.matcher.rule.having)
+        examples = [e for e in one.examples if not (overlapping and e in other.examples)]
+        examples = sorted(examples + other.examples, key=lambda e: max(evidence.times_in(e)))
+        return _Episode(
+            one.nodes | other.nodes,
+            max(one.count, other.count) if overlapping else one.count + other.count,
+            examples[-EXAMPLES:],
+            (one if one.count > other.count else other).aggregates,
+            min(one.first, other.first),
+            min(one.opened, other.opened),
+            max(one.ends, other.ends),
+        )

@@ -1,0 +1,241 @@
+"""Decides which stretches of the archive a rule matches again, when, and what of that is news."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.rules import recording
+from graphvigil.scoring.rules.matcher import Step
+from graphvigil.stream.archive.view import View
+from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.follower import Follower
+from graphvigil.stream.detectors.rule.health import Shortfall, shortfalls
+from graphvigil.stream.detectors.rule.intake import FIRST_SERIAL, Intake
+from graphvigil.stream.detectors.rule.late.sweep import Sweep
+from graphvigil.stream.detectors.rule.late.told import Told
+from graphvigil.stream.detectors.rule.records import BackfillRecord
+from graphvigil.stream.events.times import DAY
+
+_SPANS = 16
+"""Past so many spans of time, the nearest are joined."""
+_SETUP = 5_000
+"""To start a sweep costs as much as to read so many events."""
+_FREE, _PACE = 25_000, 50_000
+"""While the input is quiet, a sweep may follow another after a second for each `_PACE` events that
+that read, beyond the first `_FREE`."""
+_LOADING = 3600.0
+"""A load of history is under way until no old edge has come for so long."""
+
+
+class Found(NamedTuple):
+    """What one step of a sweep has found that had not been told."""
+
+    past: list[Report]
+    """The whole courses of incidents that are over."""
+    present: list[Report]
+    """Changes of the rule's open incidents."""
+    shortfalls: list[Shortfall]
+    matches: int
+
+
+class Backfill:
+    """Watches a `live` follower for events that it could not match in their own time.
+
+    Sweeps are spaced out so that they cost a bounded share: the next is due once twice as many
+    events have come as the last one read, or after a pause in proportion to that.
+    """
+
+    def __init__(
+        self, live: Follower, episodes: Episodes | None, record: BackfillRecord | None = None
+    ) -> None:
+        """A rule with a window has `episodes`."""
+        self._live, self._episodes, self._matcher = live, episodes, live.matcher
+        self._told = Told(record.told if record else None)
+        self._ahead = Told(record.ahead if record else None)
+        """The matches that a sweep has told, and that the live matcher may yet come to."""
+        self._floor = record.floor if record else 0
+        """What was told of the events before this position has been forgotten."""
+        self._pending, self._first = np.zeros((0, 2)), 0
+        """The spans of time for the next sweep, and the position of their first event."""
+        if record and record.pending:
+            self._add(np.array(record.pending), record.first)
+        self.previewed = record.previewed if record else 0
+        """The position at which the live matcher last had done all that it could."""
+        self._loaded = record.loaded if record else (math.inf, -math.inf)
+        """The earliest edge of the history that is being loaded, and when the last came."""
+        self._due = record.due if record else (0, -math.inf)
+        self.sweep = Sweep.restored(record.sweep, live.matcher) if record and record.sweep else None
+        self._by_match = episodes is not None and not live.matcher.rule.having
+        """Whether it remembers single matches, and not the times for which each key was told."""
+        live.matcher.known = self._known_to_live if self._by_match else None
+
+    @property
+    def position(self) -> float:
+        """The first event that a sweep has yet to look at."""
+        first = self._first if len(self._pending) else math.inf
+        return min(first, self.sweep.first) if self.sweep else first
+
+    @property
+    def due(self) -> float:
+        """The time on the wall clock from which quiet input is to start a sweep."""
+        return self._due[1] if len(self._pending) else math.inf
+
+    def note_events(self, intake: Intake, now: float) -> None:
+        """Nodes that are described without a time, during a load of history or just after it, are
+        described for that history too: the tables of a database come in any order."""
+        if not self._matcher.rule.reads_nodes:
+            return
+        times = intake.times[intake.edges]
+        if len(old := times[(times < now - DAY) & (times > -math.inf)]):
+            earlier = self._loaded[0] if now < self._loaded[1] + _LOADING else math.inf
+            self._loaded = min(earlier, float(old.min())), now
+        undated = intake.nodes[intake.batch["undated"][intake.nodes]]
+        if len(undated) and now < self._loaded[1] + _LOADING:
+            spans = np.array([[self._loaded[0], max(self._loaded[0], self._live.front)]])
+            self._add(spans, self._live.position - len(intake.batch))
+
+    def note_step(self, step: Step, reports: list[Report]) -> None:
+        """Take in what the live matcher has found, and what it was too late for."""
+        if self._passing:
+            return
+        if len(late := step.late):
+            self._add(np.c_[late["first"], late["last"]], int(late["serial"].min()) - FIRST_SERIAL)
+        if not self._episodes:
+            born = step.news[step.news["kind"] == recording.BORN]
+            first, last = np.sort([self._matcher.times(born["about"]), born["time"]], axis=0)
+            self._told.add(self._matcher.keys(born["about"]), first, last, self._live.position)
+        elif not self._by_match:
+            self._tell([report for report in reports if report.ended])
+
+    def note_early(self) -> None:
+        """The live matcher has done all that it can. Have the events that are dated further ahead
+        looked at, if they are new or may match those that are."""
+        live, waiting = self._live, self._matcher.queued
+        if self._episodes and self.previewed < live.position:
+            near = waiting["at"] <= live.front + self._matcher.limits.disorder + self._matcher.reach
+            times = waiting["at"][near | (waiting["serial"] >= FIRST_SERIAL + self.previewed)]
+            if len(times):
+                self._add(np.c_[times, times], self.previewed)
+        self.previewed = live.position
+
+    def start(self, archive: View, now: float | None) -> None:
+        """Start a sweep if one is due. `now` is given if the input is quiet."""
+        self._floor = max(self._floor, self._told.forget(archive.start))
+        self._ahead.forget(time=self._matcher.now)
+        due = self._live.position >= self._due[0] or (now is not None and now >= self._due[1])
+        if due and len(self._pending) and not self.sweep:
+            spans = [(low, high) for low, high in self._pending.tolist()]
+            self.sweep = Sweep.around(spans, self._first, self._live, archive)
+            self._pending = self._pending[:0]
+
+    def advance(self, archive: View, now: float) -> Found:
+        """Take one step of the sweep."""
+        sweep = self.sweep
+        assert sweep
+        matcher, rereading = sweep.follower.matcher, sweep.follower.rereading
+        assert rereading
+        floor = max(archive.start, min(self._floor, sweep.first))
+        matcher.known = partial(self._known_to_sweep, sweep, floor) if self._by_match else None
+        step, past, present = sweep.follower.catch_up(archive), list[Report](), list[Report]()
+        if self._episodes:
+            self._sort(self._episodes, sweep.episodes(step), past, present)
+        else:
+            past = sweep.transients(step, self._told, floor)
+        if not sweep.follower.rereading:
+            cost = rereading.events + _SETUP
+            pause = max(0, cost - _FREE) / _PACE
+            self.sweep, self._due = None, (self._live.position + 2 * cost, now + pause)
+        found = int(np.count_nonzero(step.news["kind"] == recording.BORN)) * self._by_match
+        return Found(past, present, shortfalls(matcher, step), found)
+
+    def record(self) -> BackfillRecord:
+        """Its state."""
+        return BackfillRecord(
+            self._told.record(),
+            self._ahead.record(),
+            self._floor,
+            [(low, high) for low, high in self._pending.tolist()],
+            self._first,
+            self.previewed,
+            self._loaded,
+            self._due,
+            self.sweep.record() if self.sweep else None,
+        )
+
+    @property
+    def _passing(self) -> bool:
+        """What a new rule passes while it catches up counts as told, unless it may be of late
+        events that the former rule had yet to report."""
+        return bool(self._live.rereading and len(self._pending))
+
+    def _add(self, spans: Array, position: int) -> None:
+        """Spans are joined unless the stretches that are read for them lie well apart."""
+        self._first = max(0, min(self._first, position) if len(self._pending) else position)
+        spans = np.concatenate([self._pending, spans])
+        lows, highs = np.sort(spans[:, 0]), np.sort(spans[:, 1])
+        with np.errstate(invalid="ignore"):
+            gaps = lows[1:] - highs[:-1]
+        cuts = np.flatnonzero(gaps > 2 * (self._live.lookback + self._matcher.reach + 1))
+        cuts = np.sort(cuts[np.argsort(-gaps[cuts], kind="stable")[: _SPANS - 1]])
+        self._pending = np.c_[lows[np.r_[0, cuts + 1]], highs[np.r_[cuts, -1]]]
+
+    def _known_to_live(self, born: Array) -> Array:
+        digests, known = self._matcher.digests(born["about"]), np.zeros(len(born), bool)
+        if len(self._ahead):
+            known = self._ahead.covers(digests, -math.inf, math.inf)
+        if not self._passing:
+            self._told.add(digests[~known], -math.inf, math.inf, self._live.position)
+        return known
+
+    def _known_to_sweep(self, sweep: Sweep, floor: int, born: Array) -> Array:
+        matcher, position = sweep.follower.matcher, self._live.position
+        digests = matcher.digests(born["about"])
+        new = sweep.wants(born["time"]) & ~self._told.covers(digests, -math.inf, math.inf)
+        new &= matcher.last_serials(born["about"]) >= FIRST_SERIAL + floor
+        self._told.add(digests[new], -math.inf, math.inf, position)
+        ends = born["time"] + 3 * (matcher.rule.within or 0) + 2 * matcher.limits.disorder
+        ahead = new & (ends >= self._matcher.now)
+        self._ahead.add(digests[ahead], -math.inf, ends[ahead], position)
+        return np.asarray(~new)
+
+    def _sort(
+        self, live: Episodes, ended: list[Report], past: list[Report], present: list[Report]
+    ) -> None:
+        """An episode that would still be open joins the live ones. With `having`, one is no news if
+        its group had an incident at the time."""
+        keys, lasts = self._keys_and_lasts(ended)
+        told = self._told.covers(keys, [report.opened for report in ended], lasts)
+        new = []
+        for report, last, covered in zip(ended, lasts, told & (not self._by_match), strict=True):
+            since, lasting = live.since(report), report.time >= self._matcher.now
+            if lasting and (since < math.inf or not covered):
+                present += live.join(report)
+            elif self._by_match or not (covered or since <= last):
+                new.append(report)
+                past += report._replace(time=report.opened, ended=False), report
+        if not self._by_match:
+            self._tell(new)
+
+    def _tell(self, ended: list[Report]) -> None:
+        keys, lasts = self._keys_and_lasts(ended)
+        self._told.add(keys, [report.first for report in ended], lasts, self._live.position)
+
+    def _keys_and_lasts(self, ended: list[Report]) -> tuple[Array, Array]:
+        """The keys of some episodes' groups, and the times of their last matches."""
+        keys = np.array([int(report.key or 0) for report in ended], np.int64)
+        return keys, np.array([report.time for report in ended]) - (self._matcher.rule.within or 0)
+
+
+def under_another_rule(record: BackfillRecord) -> BackfillRecord:
+    """What is left of a backfill when its rule changes: the times that it had yet to look at."""
+    pending, first, nothing = list(record.pending), record.first, Told().record()
+    if sweep := record.sweep:
+        first = min(first, sweep.first) if pending else sweep.first
+        pending += zip(sweep.lows, sweep.highs, strict=True)
+    told = record.told if pending else nothing
+    return replace(record, told=told, ahead=nothing, pending=pending, first=first, sweep=None)

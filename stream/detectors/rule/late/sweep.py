@@ -1,0 +1,117 @@
+"""One backfill: a second matcher goes through some stretches of the archive, in order of time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.rules import recording
+from graphvigil.scoring.rules.matcher import RuleMatcher, Step
+from graphvigil.scoring.rules.rows import joined, picked
+from graphvigil.stream.archive.view import View
+from graphvigil.stream.detectors.rule.books import Clusters, Report
+from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.follower import Follower
+from graphvigil.stream.detectors.rule.intake import FIRST_SERIAL
+from graphvigil.stream.detectors.rule.late.told import Told
+from graphvigil.stream.detectors.rule.records import SweepRecord
+from graphvigil.stream.detectors.rule.rereading import Rereading
+
+_MARGIN = 1.0
+"""A stretch does not include its end, so it ends this much later."""
+
+
+class Sweep:
+    """Reports what began between its `lows` and `highs`. It also reads what lies before those, but
+    only so as to judge them rightly."""
+
+    def __init__(
+        self, follower: Follower, lows: Sequence[float], highs: Sequence[float], first: int
+    ) -> None:
+        self.follower, self._lows, self._highs = follower, list(lows), list(highs)
+        self.first = first
+        """The position of the first event that it was made for."""
+        self._episodes = Episodes(follower)
+        self._born: dict[int, float] = {}
+        """Without a window: the standing matches that have not been told, and since when."""
+
+    @classmethod
+    def around(
+        cls, spans: Sequence[tuple[float, float]], first: int, live: Follower, archive: View
+    ) -> "Sweep":
+        """For the events of some spans of time, among those that the `live` follower has read.
+        What that still holds of the events that the archive has lost stands in for them."""
+        matcher, saved, details = live.matcher, None, Details()
+        rule, lost = matcher.rule, FIRST_SERIAL + archive.start
+        if archive.lost_until > -math.inf and (
+            rule.reads_nodes or (matcher.serials() < lost).any()
+        ):
+            saved = matcher.remnant(lost, archive.lost_until)
+            details = Details(live.details.rows, live.details.texts)
+            details.keep(saved.events["serial"])
+        follower = Follower(RuleMatcher(rule, matcher.limits, saved), 0.0, details)
+        follower.position, follower.matcher.forgotten = live.position, math.inf
+        lows, highs = [low for low, _ in spans], [high + matcher.reach for _, high in spans]
+        read = [(low - live.lookback, high + matcher.reach + _MARGIN) for low, high in spans]
+        until = matcher.now if rule.within is None else math.inf
+        follower.rereading = Rereading.of(rule, read, until)
+        return cls(follower, lows, highs, first)
+
+    @classmethod
+    def restored(cls, record: SweepRecord, live: RuleMatcher) -> "Sweep":
+        """The sweep that a record was made of."""
+        follower = Follower.restored(live.rule, live.limits, 0.0, record.follower)
+        self = cls(follower, record.lows, record.highs, record.first)
+        self._episodes, self._born = Episodes(follower, record.episodes), dict(record.born)
+        follower.matcher.forgotten = math.inf
+        return self
+
+    def wants(self, times: Array) -> Array:
+        """Which of some times it is to report for."""
+        return np.asarray(
+            np.searchsorted(self._lows, times, "right") > np.searchsorted(self._highs, times)
+        )
+
+    def episodes(self, step: Step) -> list[Report]:
+        """With a window: the episodes that have ended in a step, whole."""
+        ended = [report for report in self._episodes.read(step) if report.ended]
+        wanted = self.wants(np.array([report.opened for report in ended]))
+        return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]
+
+    def transients(self, step: Step, told: Told, floor: int) -> list[Report]:
+        """Without a window: the coming and going of the matches that have ended in a step and were
+        never `told`, which they now are. One that still stands is known to the live matcher.
+        Matches among the events before position `floor` count as told."""
+        matcher, news = self.follower.matcher, step.news[step.news["kind"] <= recording.DIED]
+        keys, times, born = (
+            matcher.keys(news["about"]),
+            news["time"],
+            news["kind"] == recording.BORN,
+        )
+        fresh = self.wants(times) & (matcher.last_serials(news["about"]) >= FIRST_SERIAL + floor)
+        rows, ends, since = (
+            np.flatnonzero(~born | (fresh & ~told.covers(keys, times, times))),
+            [],
+            [],
+        )
+        for row, key in zip(rows.tolist(), keys[rows].tolist(), strict=True):
+            if born[row]:
+                self._born[key] = float(times[row])
+            elif key in self._born:
+                ends.append(row)
+                since.append(self._born.pop(key))
+        deaths, births = picked(news, np.array(ends, int)), picked(news, np.array(ends, int))
+        births["time"], births["kind"] = since, recording.BORN
+        untold = ~told.covers(keys[ends], births["time"], deaths["time"])
+        births, deaths = picked(births, untold), picked(deaths, untold)
+        told.add(keys[ends][untold], births["time"], deaths["time"], self.follower.position)
+        lives = joined([births, deaths])
+        lives = picked(lives, np.argsort(lives["time"], kind="stable"))
+        return Clusters(self.follower).read(step._replace(news=lives))
+
+    def record(self) -> SweepRecord:
+        """Its state."""
+        parts = self.follower.record(), self._episodes.record()
+        return SweepRecord(*parts, self._lows, self._highs, self.first, list(self._born.items()))

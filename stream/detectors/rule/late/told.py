@@ -1,0 +1,82 @@
+"""A memory of the matches and groups that a rule has reported, so that none is reported again."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scoring.rules.rows import joined, padded, picked
+from graphvigil.stream.detectors.rule import records
+from graphvigil.stream.detectors.rule.records import ToldRecord
+
+_ROW = np.dtype([("key", "i8"), ("first", "f8"), ("last", "f8"), ("position", "i8")])
+MOST = 1_000_000
+"""Past so many rows, the older half is forgotten."""
+
+
+class Told:
+    """Rows that say: what has this `key` was reported for the time from `first` to `last`, when the
+    rule had read the archive up to `position`. They are in the order of their positions."""
+
+    _rows: Array
+    _count: int
+    _indexed: int
+    """So many of the rows are in the index."""
+
+    def __init__(self, record: ToldRecord | None = None) -> None:
+        self._hold(records.table_from(record, _ROW) if record else np.zeros(0, _ROW))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, keys: Any, firsts: Any, lasts: Any, position: int) -> None:
+        """Note some reports."""
+        self._rows = padded(self._rows, self._count + len(keys))
+        new = self._rows[self._count : self._count + len(keys)]
+        new["key"], new["first"], new["last"], new["position"] = keys, firsts, lasts, position
+        self._count += len(keys)
+
+    def covers(self, keys: Array, firsts: Any, lasts: Any) -> Array:
+        """For each key, whether it was reported for some of the time from its first to its last."""
+        if self._count > self._indexed * 9 // 8:
+            self._index, self._indexed = _indexed(self._rows[: self._count]), self._count
+        covered, wanted = np.zeros(len(keys), bool), _pairs(keys, lasts)
+        for pairs, ends in (self._index, _indexed(self._rows[self._indexed : self._count])):
+            before = np.searchsorted(pairs, wanted, "right") - 1
+            covered |= (pairs.real[before] == wanted.real) & (ends[before] >= firsts)
+        return covered
+
+    def forget(self, position: int = 0, time: float = -math.inf) -> int:
+        """Drop the rows up to a position, and those that end before a time. If there are too many,
+        it drops more, and returns up to which position; otherwise 0."""
+        rows, floor = self._rows[: self._count], 0
+        if len(rows) > MOST:
+            floor = int(rows["position"][len(rows) // 2])
+        position = max(position, floor)
+        if len(rows) and (rows["position"][0] <= position or time > rows["last"][0]):
+            self._hold(picked(rows, (rows["position"] > position) & (rows["last"] >= time)))
+        return floor
+
+    def record(self) -> ToldRecord:
+        """Its rows, as they are stored."""
+        return records.columns_of(self._rows[: self._count], ToldRecord)
+
+    def _hold(self, rows: Array) -> None:
+        self._rows, self._count = rows, len(rows)
+        self._index, self._indexed = _indexed(rows[:0]), 0
+
+
+def _indexed(rows: Array) -> tuple[Array, Array]:
+    """The key and the first time of some rows, sorted, and the latest end of that key's rows so
+    far. A row that no key has comes first."""
+    rows = joined([np.array([(np.iinfo(np.int64).min, -math.inf, -math.inf, 0)], _ROW), rows])
+    order = np.argsort(pairs := _pairs(rows["key"], rows["first"]))
+    return pairs[order], np.maximum.accumulate(_pairs(rows["key"], rows["last"])[order]).imag
+
+
+def _pairs(keys: Array, times: Any) -> Array:
+    """As complex numbers, which NumPy orders by one part and then the other."""
+    pairs = np.empty(len(keys), complex)
+    pairs.real, pairs.imag = keys, times
+    return pairs
