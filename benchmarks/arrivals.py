@@ -1,10 +1,11 @@
 """What it costs when events arrive out of order, and when a rule falls behind them."""
 
-import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -37,12 +38,14 @@ def arrivals():
 
 def _measured(*arguments):
     """The alerts of a command, its CPU time and its peak memory."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-    # A child's peak would start from this process's, were it not for the shell between.
-    command = ["sh", "-c", '"$@"; :', "sh", *COMMAND, *arguments]
-    with subprocess.Popen(command, **pipes) as process:
-        alerts, usage = lines(process.stdout.read()), os.wait4(process.pid, 0)[2]
-    return alerts, usage.ru_utime + usage.ru_stime, peak_megabytes(usage)
+    # A child's peak memory starts from its parent's, so a small process stands between.
+    between = (
+        "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:]); "
+        "used = os.wait4(child.pid, 0)[2]; print([used.ru_utime + used.ru_stime, used.ru_maxrss])"
+    )
+    command = [sys.executable, "-c", between, *COMMAND, *arguments]
+    *alerts, (cpu, peak) = lines(subprocess.run(command, capture_output=True, check=True).stdout)
+    return alerts, cpu, peak_megabytes(SimpleNamespace(ru_maxrss=peak))
 
 
 def behind():

@@ -175,11 +175,10 @@ class RuleMatcher:
         """How many events wait whose time has come by `until`."""
         return bisect_right(self.queued["at"], until) if self._soonest <= until else 0
 
-    def hasten(self, after: float, until: float, at: float) -> None:
-        """Have the events that wait for a time `after` one and up to another take effect `at` an
-        earlier one."""
-        start, stop = self.ready(after), self.ready(until)
-        if len(early := self.queued[start:stop]):
+    def hasten(self, after: float, at: float) -> None:
+        """Have the events that wait for a time `after` one take effect `at` an earlier one."""
+        start = self.ready(after)
+        if len(early := self.queued[start:]):
             removing = (early["op"] != following.EDGE) | (early["key"] != 0)
             removing |= early["fits"] & self._plan.rule.forbidden != 0
             tally = self._store.tally

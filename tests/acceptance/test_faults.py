@@ -10,10 +10,11 @@ def test_nothing_is_lost_or_doubled_by_kills_and_outages(tmp_path):
     if missing := missing_program():
         unavailable(f"{missing} is not installed")
     (tmp_path / "kafka").mkdir()
-    own, kills = Broker(tmp_path / "kafka").start(), int(os.environ.get("KILLS", "10"))
+    own, kills = Broker(tmp_path / "kafka").start(), int(os.environ.get("KILLS", "11"))
     try:
         steps = soak(own, tmp_path, kills, restart_broker=lambda: (own.stop(), own.start()))
     finally:
         own.stop()
     print(dict(steps))
     assert len(steps) >= 7
+    assert steps["backfill"]

@@ -8,6 +8,7 @@ import sys
 
 from graphvigil.cli import main
 from graphvigil.stream.delivery.subscriber import Subscriber
+from graphvigil.stream.detectors.rule.late.backfill import Backfill
 from graphvigil.stream.kafka import batches
 from graphvigil.stream.service import jobs, loop
 from graphvigil.stream.sources import kafka
@@ -23,6 +24,7 @@ STEPS = {
     "positions": (commit.Committer, "_store_positions"),
     "committed": (loop.Loop, "commit"),
     "job": (jobs.BackgroundJobs, "start"),
+    "backfill": (Backfill, "advance"),
     "delivered": (Subscriber, "_send"),
 }
 OF_ROWS = {"rows-stored": (memory, "add"), "rows-committed": (Memory, "release")}

@@ -60,8 +60,9 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
     with ExitStack() as receiver:
         for kill, numbers in enumerate(periods):
             events = [event for number in numbers for event in simulation.period(int(number))[0]]
-            stale = Edge("too", "old", time=0.0)
-            publish(Broker(**kafka), topic, placed([*events[:-1], stale, events[-1]]))
+            place = events[-1].time
+            odd = [(place, event) for event in (Edge("far", "ahead", time=9e9), *_backlog(kill))]
+            publish(Broker(**kafka), topic, [*placed(events), *odd])
             if kill % 4 == 3:
                 receiver.close()
             elif kill % 4 == 0:
@@ -78,8 +79,15 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
     assert stored(config) == stored(folder / "calm/graphvigil.yaml")
     offsets = [(e["partition"], e["offset"]) for e in lines(cli("rejected", config).stdout)]
     assert len(offsets) == len(set(offsets)) == kills
-    _check_alerts(hook.taken, expected)
+    _check_alerts(hook.taken, expected, kills)
     return steps
+
+
+def _backlog(number):
+    """A login and the copy that followed it, days late and the wrong way round."""
+    began, host = 1.6e9 - 86400 * (number + 1), f"late-{number}"
+    copy = Edge(host, "stash", time=began + 5, type="COPY", attrs={"bytes": 3e9})
+    return copy, Edge("intruder", host, time=began, type="LOGIN")
 
 
 def _run_until_killed(config, step, nth, share, meanwhile):
@@ -102,20 +110,24 @@ def _run_until_killed(config, step, nth, share, meanwhile):
     return step if reached else "any time"
 
 
-def _check_alerts(delivered, expected):
+def _check_alerts(delivered, expected, kills):
     once = {}
     for alert in delivered:
         assert once.setdefault(alert["id"], alert) == alert
     # Being killed does put a detector behind, and it says so by the wall clock.
     behind = {a["incident"] for a in once.values() if "behind its input" in a["summary"]}
     told = [alert for alert in once.values() if alert["incident"] not in behind]
-    clusters = [[a for a in alerts if a["kind"] != "subgraph"] for alerts in (told, expected)]
-    assert clusters[0] == clusters[1] != []
-    matches = [
-        [a["nodes"] for a in alerts if (a["detector"], a["status"]) == (_RULE, "firing")]
+    clusters = [
+        [a | {"raised": None} for a in alerts if a["kind"] != "subgraph"]
         for alerts in (told, expected)
     ]
-    assert matches[0] == matches[1] != []
+    assert clusters[0] == clusters[1] != []
+    matches = [
+        sorted(a["nodes"] for a in alerts if (a["detector"], a["status"]) == (_RULE, "firing"))
+        for alerts in (told, expected)
+    ]
+    assert matches[0] == matches[1]
+    assert sum("intruder" in nodes for nodes in matches[0]) == kills < len(matches[0])
     stories = defaultdict(list)
     for alert in once.values():
         if alert["kind"] == "subgraph":

@@ -31,7 +31,7 @@ from graphvigil.stream.detectors.rule.records import (
 )
 from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.times import DAY, format_duration, format_time, parse_time
+from graphvigil.stream.events.times import format_duration, format_time, parse_time
 from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
@@ -329,7 +329,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         elif goal.reached is None:
             step = matcher.step(goal.until)
         else:
-            step = follower.close(goal.until, goal.reached, given.now + DAY)
+            step = follower.close(goal.until, goal.reached)
         self._health.note_shortfalls(shortfalls(matcher, step), began)
         reached = max(matcher.now, goal.until) if step.finished else matcher.now
         reports = self._book.read(step)

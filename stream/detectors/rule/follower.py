@@ -119,15 +119,15 @@ class Follower:
         )
         self.front = float(intake.fronts.max(initial=self.front))
 
-    def close(self, until: float, reached: float, latest: float = math.inf) -> Step:
+    def close(self, until: float, reached: float) -> Step:
         """A step that waits for nothing that is dated up to about the time `reached`.
 
-        Without a window, neither do the events that are dated further ahead, up to `latest`.
+        Without a window, neither do the events that are dated further ahead.
         """
         reached = max(reached, self.front)
         ceiling = reached + self.matcher.limits.disorder
         if self.matcher.rule.within is None:
-            self.matcher.hasten(ceiling, latest, reached)
+            self.matcher.hasten(ceiling, reached)
         return self.matcher.step(until, ceiling)
 
     def record(self) -> FollowerRecord:

@@ -12,7 +12,6 @@ const DOUBTFUL = [
   "behind",
   "hub",
   "late_counts",
-  "late_edges",
   "refitted",
 ];
 
