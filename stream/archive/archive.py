@@ -2,7 +2,9 @@
 
 import math
 import sys
-from itertools import pairwise
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, pairwise
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,8 +14,12 @@ from graphvigil.stream.archive.view import Recent, View
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.records import Record
 
-_SEGMENT, _BATCHES = 16_384, 256
-"""The newest events become a segment once there are so many, or so many batches of them."""
+SEGMENT = 16_384
+"""The newest events become a segment once there are so many."""
+_BATCHES = 256
+"""So many batches of them are joined into one, which costs far less to hold and to store."""
+_PARTS = 8
+"""They also become a segment after this part of the horizon, or at this part of the size limit."""
 _IN_MEMORY = 131_072
 """So many of the newest events stay in memory for a reader that has yet to take them."""
 
@@ -24,6 +30,7 @@ class ArchiveRecord(Record):
     start: int
     end: int
     lost_until: float
+    overflow: tuple[float, int]
 
 
 class Archive:
@@ -41,21 +48,36 @@ class Archive:
         self._tail = self._saved = self.end
         """Where the tail begins, and how much of it is on the shelf."""
         self._lost_until = -math.inf
+        self._overflow = -math.inf, 0
+        """When the last segment arrived that was dropped for lack of room, and the limit then."""
         if record:
             self.start, self.end, self._lost_until = record.start, record.end, record.lost_until
+            self._overflow = record.overflow
             self._tail = self._saved = max(self._tail, record.end)
         self._segments = tuple(segment for segment in stored if segment.stop > self.start)
         self._recent: tuple[Recent, ...] = ()
-        self._arrivals: list[float] = []
-        """When each batch of the tail was added."""
-        self._sealed_size, self._tail_size = sum(s.size for s in self._segments), 0
+        self._arrivals: tuple[float, float] = math.inf, -math.inf
+        """When the first and the last events of the tail were added."""
+        self._sums = list(accumulate((segment.size for segment in self._segments), initial=0))
+        """The running total of bytes before each segment, and after the last."""
+        self._settled, self._tail_size = self.end, 0
         self.overfull = False
         """Whether the last `prune` left it past its limit, for the sake of unread events."""
 
     @property
     def size(self) -> int:
         """The bytes that are stored."""
-        return self._sealed_size + self._tail_size
+        return self._sums[-1] - self._sums[0] + self._tail_size
+
+    def wanted_size(self, since: float, unread: int) -> int:
+        """The bytes of the events that arrived `since` a time, or are `unread`. If some of those
+        have been dropped for lack of room, it is at least the limit that they did not fit in."""
+        first = min(
+            bisect_left(self._segments, since, key=attrgetter("arrived")),
+            bisect_right(self._segments, unread, key=attrgetter("stop")),
+        )
+        arrived, limit = self._overflow
+        return max(self._sums[-1] - self._sums[first] + self._tail_size, limit * (arrived >= since))
 
     @property
     def view(self) -> View:
@@ -84,10 +106,15 @@ class Archive:
         if self._recent and (last := self._recent[-1]).stop > self.end:
             taken = Recent(last.start, self.end, last.events[: max(0, self.end - last.start)])
             self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
-        tail = sum(part.start >= self._tail for part in self._recent)
-        self._arrivals += [now] * (tail - len(self._arrivals))
-        if self.end - self._tail >= _SEGMENT or tail >= _BATCHES:
+        if self.end > max(self._tail, self._settled):
+            self._arrivals, self._settled = (min(self._arrivals[0], now), now), self.end
+        sealed = bisect_left(self._recent, self._tail, key=attrgetter("start"))
+        if self.end - self._tail >= SEGMENT:
             self._seal()
+        elif len(self._recent) - sealed >= _BATCHES:
+            whole = Recent(self._tail, self.end, self.view.read(self._tail, self.end).compact())
+            self._recent = (*self._recent[:sealed], whole)
+            self._saved, self._tail_size = self._tail, 0
 
     def skip_to_stored(self) -> None:
         """The journal has been repeated. After an upgrade, that may have accepted fewer events."""
@@ -110,28 +137,29 @@ class Archive:
     def prune(self, now: float, horizon: float, needed: float, unread: int, max_size: int) -> None:
         """Drop the oldest segments: those that arrived over `horizon` ago and lie before the time
         that is `needed`, and any that take it past `max_size`. What is `unread` always stays."""
-        if self._arrivals and (self._arrivals[0] < now - horizon / 8 or self._tail_size > max_size):
+        if self._arrivals[0] < now - horizon / _PARTS or self._tail_size > max_size / _PARTS:
             self._seal()
-        count = 0
+        count, size = 0, self.size
         for segment in self._segments:
             expired = segment.arrived < now - horizon and segment.place < needed
-            if segment.stop > min(unread, self.end) or not (expired or self.size > max_size):
+            if segment.stop > min(unread, self.end) or not (expired or size > max_size):
                 break
+            self._overflow = self._overflow if expired else (segment.arrived, max_size)
             latest = max(min(segment.latest, segment.arrived), -sys.float_info.max)
             self.start, self._lost_until = segment.stop, max(self._lost_until, latest)
-            count, self._sealed_size = count + 1, self._sealed_size - segment.size
+            count, size = count + 1, size - segment.size
         if count:
             self._shelf.drop(list(self._segments[:count]))
-            self._segments = self._segments[count:]
+            self._segments, self._sums = self._segments[count:], self._sums[count:]
         self.overfull = self.size > max_size
 
     def record(self) -> ArchiveRecord:
         """Its bounds, as they are stored."""
-        return ArchiveRecord(self.start, self.end, self._lost_until)
+        return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow)
 
     def _seal(self) -> None:
         """Turn the whole tail into segments."""
-        count, view = max(1, (self.end - self._tail) // _SEGMENT), self.view
+        count, view = max(1, (self.end - self._tail) // SEGMENT), self.view
         sealed: list[Segment] = []
         for start, stop in pairwise(
             np.linspace(self._tail, self.end, count + 1, dtype=int).tolist()
@@ -140,6 +168,6 @@ class Archive:
             self._shelf.put(segment, data)
             sealed.append(segment)
         self._segments += tuple(sealed)
-        self._sealed_size += sum(segment.size for segment in sealed)
+        self._sums += accumulate((segment.size for segment in sealed), initial=self._sums.pop())
         self._tail = self._saved = self.end
-        self._arrivals, self._tail_size = [], 0
+        self._arrivals, self._tail_size = (math.inf, -math.inf), 0

@@ -21,7 +21,9 @@ class Shelf:
         return self._held[segment.start][1]
 
     def put(self, segment: Segment, data: bytes) -> None:
-        """Keep a segment, in place of any that start within it."""
+        """Keep the newest segment, in place of any that start within it."""
+        while self._held and next(reversed(self._held)) > segment.start:
+            self._held.popitem()
         self._held[segment.start] = segment, data
 
     def drop(self, segments: list[Segment]) -> None:

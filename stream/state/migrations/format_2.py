@@ -35,7 +35,7 @@ def _migrate_engine(engine: Plain) -> None:
     """When its event ids and removals arrived is not known, so they count as having just done."""
     now, graph = time.time(), engine["graph"]
     lost_until = max(graph["changed_at"], -sys.float_info.max) if graph["ids"] else -math.inf
-    engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until}
+    engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until, "overflow": (now, 0)}
     engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
     for run in engine["admission"]["event_ids"]:
         run["until"] = now

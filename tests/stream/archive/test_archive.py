@@ -20,7 +20,7 @@ from graphvigil.stream.state.store import StateError, Store
 
 @pytest.fixture(autouse=True)
 def _small_segments(monkeypatch):
-    monkeypatch.setattr(writing, "_SEGMENT", 40)
+    monkeypatch.setattr(writing, "SEGMENT", 40)
     monkeypatch.setattr(writing, "_BATCHES", 8)
     monkeypatch.setattr(writing, "_IN_MEMORY", 25)
 
@@ -128,6 +128,37 @@ def test_past_its_size_the_oldest_go_unless_they_are_unread():
     assert archive.start == 50
     archive.prune(1400.0, 1e6, needed=-math.inf, unread=400, max_size=half)
     assert half / 2 < archive.size <= half
+
+
+def test_only_what_is_within_the_horizon_or_unread_is_wanted():
+    archive = filled()
+    sizes = [segment.size for segment in archive.view.segments]
+    assert archive.wanted_size(1000.0, 400) == archive.size == sum(sizes)
+    assert archive.wanted_size(1201.0, 400) == sum(sizes[5:])
+    assert archive.wanted_size(1201.0, 149) == sum(sizes[2:])
+    assert archive.wanted_size(2000.0, 400) == 0
+
+
+def test_what_was_dropped_for_lack_of_room_is_wanted_until_its_horizon():
+    archive = filled()
+    limit = archive.size - 1
+    archive.prune(1400.0, 1e6, needed=-math.inf, unread=400, max_size=limit)
+    assert archive.wanted_size(1000.0, 400) == limit > archive.size
+    assert archive.wanted_size(1001.0, 400) == archive.size
+    assert Archive(None, archive.record()).wanted_size(1000.0, 400) == limit
+
+
+def test_a_trickle_is_stored_in_as_few_segments_as_a_flood(tmp_path):
+    store, whole = Store(tmp_path, owner=True), events(0, 120)
+    archive = Archive(shelf := StoredShelf(store))
+    for at in range(120):
+        archive.add(whole[at : at + 1], 0.0)
+        commit(store, shelf, archive)
+        assert len(shelf.segments()) <= at // 40 + 8
+        assert archive.size == sum(segment.size for segment in shelf.segments())
+    assert [segment[:2] for segment in shelf.segments()] == [(0, 40), (40, 80), (80, 120)]
+    assert plain(Archive(shelf).view.read(0, 120)) == plain(whole)
+    store.close()
 
 
 def test_a_damaged_segment_is_a_clear_error(tmp_path):
