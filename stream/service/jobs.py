@@ -1,7 +1,8 @@
 """Runs each detector's jobs on a thread of its own, so that no detector holds up another.
 
-Events wait for a job while its detector has credit, and so a detector that keeps up sees them just
-as it would in a replay. One that has used up its credit works on behind them.
+A batch of events waits for jobs for half a second in all, and not for a detector that is already so
+far behind. So a detector that keeps up sees the events just as it would in a replay, and any other
+works on behind them.
 """
 
 import math
@@ -20,8 +21,8 @@ from graphvigil.stream.driver import Jobs, Watch, unwatched
 
 _TURN = 0.2
 """The longest that one turn of the service waits for jobs."""
-_CREDIT, _EARNED = 0.75, 0.25
-"""The seconds that a detector may hold up events at a stretch, and earns in each second."""
+_WAIT = 0.5
+"""The longest that a batch of events waits for jobs."""
 _MOMENT = 1.0
 
 
@@ -38,10 +39,7 @@ class _Worker:
     )
     result: Future[Finish] | None = None
     started: float = 0.0
-    credit: float = _CREDIT
     awaited_until: float = 0.0
-    took: float = 0.0
-    """The seconds of its last job."""
     abandoned: bool = False
 
 
@@ -51,18 +49,24 @@ class BackgroundJobs(Jobs):
     def __init__(self, watch: Watch, *, patient: bool) -> None:
         super().__init__(watch)
         self.patient, self._workers, self._turn_ends = patient, dict[str, _Worker](), 0.0
+        self._held_since = 0.0
+        """When the events that are next began to wait."""
         self.seconds = 0.0
         """What all jobs have taken."""
         self.returned = threading.Event()
         """Set whenever a job returns."""
 
-    def begin_turn(self) -> None:
-        """The service has its turn back after a short while from now."""
-        self._turn_ends = time.monotonic() + _TURN
+    def begin_turn(self, *, backlogged: bool) -> None:
+        """The service has its turn back after a short while from now. If it is `backlogged`, it
+        goes on with the batch of the last turn."""
+        now = time.monotonic()
+        self._turn_ends = now + _TURN
+        if not (backlogged or self.awaited):
+            self._held_since = now
 
     @property
     def awaited(self) -> bool:
-        """Whether a detector that is in a job has credit left."""
+        """Whether events should wait for a job that is running."""
         now, workers = time.monotonic(), self._workers.values()
         return any(w.result and (self.patient or w.awaited_until > now) for w in workers)
 
@@ -77,23 +81,19 @@ class BackgroundJobs(Jobs):
             worker = self._workers[detector.name] = _Worker()
             name = f"detector-{detector.name}"
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
-        now = time.monotonic()
-        worker.credit = min(_CREDIT, worker.credit + _EARNED * (now - worker.started))
-        # Waiting does not help a detector that is well behind, or whose jobs outlast any credit.
-        hopeless = max(worker.took, time.time() - detector.waiting_since) > 2 * _CREDIT
-        worker.started, worker.awaited_until = now, now + max(0.0, worker.credit) * (not hopeless)
+        worker.started, lag = time.monotonic(), time.time() - detector.waiting_since
+        worker.awaited_until = min(self._held_since, worker.started - lag) + _WAIT
         worker.result = result = Future[Finish]()
         worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))
 
     def result(self, name: str) -> Finish | None:
-        """Waits while the turn and the detector's credit last. Raises whatever the job did."""
+        """Waits while the turn lasts and the job is awaited. Raises whatever the job did."""
         worker, now = self._workers[name], time.monotonic()
         assert worker.result
         until = min(self._turn_ends, math.inf if self.patient else worker.awaited_until)
         if not wait([worker.result], max(0.0, until - now)).done:
             return None
         result, worker.result = worker.result, None
-        worker.credit -= min(time.monotonic(), worker.awaited_until) - worker.started
         return result.result()
 
     def done(self, name: str) -> bool:
@@ -136,8 +136,7 @@ class BackgroundJobs(Jobs):
                     show(done, total)
 
                 finish = job(progress)
-            worker.took = time.monotonic() - started
-            self.seconds += worker.took
+            self.seconds += time.monotonic() - started
             result.set_result(finish)
         except Exception as error:
             result.set_exception(error)

@@ -101,7 +101,7 @@ class Loop:
         self._last_read = now if read else self._last_read
         if now >= self._chores_at or any(source.gaps for source in self.sources):
             self._chores(now)
-        self.jobs.begin_turn()
+        self.jobs.begin_turn(backlogged=self.driver.backlogged)
         applied = self.driver.turn(now, ended=ended)
         self._flush_if_caught_up()
         if len(self.driver.pending.steps) > steps:
