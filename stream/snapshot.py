@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors.base import Measure
 from graphvigil.stream.events.times import format_time
 
@@ -21,6 +22,8 @@ class Limit(NamedTuple):
     """The key of the configuration that sets it."""
     used: float
     limit: float
+    past_it: str
+    """What happens once it is reached, in words."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Snapshot:
     sources: Mapping[tuple[str, str], bool]
     """By the name of a file or a topic and a problem, whether it has that problem."""
     limits: Sequence[Limit]
+    archive: View
     watermark: float
     nodes: int
     edges: int

@@ -1,6 +1,7 @@
 """The troubles that the service itself reports, as `health` incidents."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -28,9 +29,18 @@ _LONGEST_TURN = 5.0
 def limits_of(engine: Engine) -> list[Limit]:
     """The limits that can be `full`."""
     graph, settings = engine.graph, engine.settings
+    unread = min(detector.position for detector in engine.detectors)
+    wanted = engine.archive.wanted_size(engine.clock.now - settings.horizon, unread)
+    refused = "new {} are set aside".format
+    shortened = (
+        "reading pauses until every detector has read the oldest events"
+        if engine.overfull
+        else "events leave the archive before their `horizon`"
+    )
     return [
-        Limit("graph.max_nodes", len(graph.numbers), settings.graph.max_nodes),
-        Limit("graph.max_edges", len(graph.edges), settings.graph.max_edges),
+        Limit("graph.max_nodes", len(graph.numbers), settings.graph.max_nodes, refused("nodes")),
+        Limit("graph.max_edges", len(graph.edges), settings.graph.max_edges, refused("edges")),
+        Limit("archive.max_size", wanted, settings.archive.max_size, shortened),
     ]
 
 
@@ -38,8 +48,16 @@ class Health:
     """The service's own incidents, and for each detector whether it is behind. The habits of the
     sources are kept in the `memory`."""
 
-    def __init__(self, stored: Mapping[str, IncidentsRecord], memory: Memory | None = None) -> None:
+    def __init__(
+        self,
+        stored: Mapping[str, IncidentsRecord],
+        memory: Memory | None = None,
+        started: float = -math.inf,
+    ) -> None:
+        """`started` is when this run of the service began to work."""
         self.feeds = Feeds(memory or Memory())
+        self._started = started
+        self._left_behind = {name for name, record in stored.items() if record.open}
         self._looked_at: float | None = None
         self.incidents = {name: Incidents(name, "health") for name in (SERVICE, *stored)}
         for name, record in stored.items():
@@ -91,6 +109,13 @@ class Health:
             alerts += incidents.report(now, behind=behind) if incidents is not None else []
         return alerts
 
+    def waiting_since(self, detector: Detector[Any, Any]) -> float:
+        """The time from which a detector's lag is counted. The time that the service was down is
+        no lag, but a detector that was `behind` before it stays so until it has done that work."""
+        if detector.name in self._left_behind:
+            return detector.waiting_since
+        return max(detector.waiting_since, self._started)
+
     def problems(self, name: str) -> list[str]:
         """The problems that the service has raised under a detector's name."""
         return ["behind"] if self.incidents.get(name) else []
@@ -111,9 +136,10 @@ class Health:
                 fed = [d.name for d in engine.detectors if feed.feeds(d.streams)]
                 name = f"{problem} {feed.key}"
                 yield _finding(name, summary, source=feed.name, reason=reason, detectors=fed)
-        for what, used, limit in limits_of(engine):
+        for what, used, limit, past_it in limits_of(engine):
             if used >= limit * (_ROOMY if f"full {what}" in self._open() else _FULL):
                 summary = f"`{what}` is {used / limit:.0%} used: {used:,.0f} of {limit:,.0f}."
+                summary += f" At the limit, {past_it}."
                 fed = [detector.name for detector in engine.detectors]
                 yield _finding(f"full {what}", summary, limit=what, detectors=fed)
 

@@ -64,7 +64,7 @@ class Loop:
         self.engine, self._display = engine, display
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
-        self.health = Health(committer.health(), open_memory(store))
+        self.health = Health(committer.health(), open_memory(store), time.time())
         self.sources: Sequence[Source] = []
         self.caught_up = False
         """Whether what is open now is open in the present."""
@@ -205,7 +205,7 @@ class Loop:
             busy = len(self.driver.pending.steps) > steps
             self._flush_at = time.time() + (_FLUSH_EVERY if busy else 0.05)
         present = self.engine.clock.reached > now - DAY or now > self._last_read + _LOAD_ENDED
-        lag = max(self.snapshot.lags(now).values())
+        lag = now - min(detector.waiting_since for detector in self.engine.detectors)
         self.caught_up = (
             drained and present and not self.driver.pending.alerts and lag < _LOAD_ENDED
         )

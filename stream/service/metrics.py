@@ -97,7 +97,7 @@ class Metrics(Collector):
         yield _gauge("graph_edges", "Edges in the live graph.", [((), snapshot.edges)])
         text = "1 while a file or a topic has the problem."
         yield _gauge("source_problem", text, snapshot.sources.items(), "source", "problem")
-        shares = [((what,), used / limit) for what, used, limit in snapshot.limits]
+        shares = [((each.what,), each.used / each.limit) for each in snapshot.limits]
         yield _gauge("limit_used_ratio", "The share of a limit that is used.", shares, "limit")
         yield from _of_detectors(snapshot)
         tries = [((c.name, outcome), n) for c in self._workers for outcome, n in c.outcomes.items()]

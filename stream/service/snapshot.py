@@ -21,7 +21,7 @@ def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapsh
             status | {"problems": shown} | detector.status(),
             list(detector.measures()),
             {detector.kind: len(detector.incidents), "health": len(problems)},
-            detector.waiting_since,
+            health.waiting_since(detector),
             detector.last_event,
             detector.silent_from(engine.clock),
         )
@@ -31,4 +31,5 @@ def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapsh
         size = int(graph.present().sum()), int(graph.edges.adjacency.degrees.sum()) // 2, now
     watermark = engine.clock.complete - engine.settings.grace
     outcomes, sources = dict(engine.admission.outcomes), health.feeds.conditions()
-    return Snapshot(detectors, outcomes, sources, limits_of(engine), watermark, *size)
+    limits, archive = limits_of(engine), engine.archive.view
+    return Snapshot(detectors, outcomes, sources, limits, archive, watermark, *size)

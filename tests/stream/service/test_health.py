@@ -1,6 +1,7 @@
 """The problems `rejecting`, `silent` and `full` on a made-up clock, and then in a real service."""
 
 import json
+import math
 import random
 import re
 from contextlib import closing
@@ -8,6 +9,7 @@ from contextlib import closing
 import pytest
 from kafka import KafkaProducer
 
+from graphvigil.stream.archive import archive
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.subscriber import wanted
 from graphvigil.stream.driver import Driver
@@ -57,10 +59,10 @@ class Watched:
         self.store, self.now, self.alerts = store, TUESDAY_AT_TEN, []
         self.gone = None
 
-    def start(self, graph=None, **options):
+    def start(self, limits=None, **options):
         """As after a restart, but with an empty graph. `options` are those of the source `a`."""
         given = [{"file": "a", **options}, {"file": "b"}]
-        settings = Settings(detectors=[RULE, SCAN], sources=given, graph=graph or {})
+        settings = Settings(detectors=[RULE, SCAN], sources=given, **limits or {})
         self.engine, self.sources = Engine(settings), {}
         for name, own in zip("ab", settings.sources, strict=True):
             partition = RecordPartition(name, name, settings, decoder_for(own, None), lambda _: {})
@@ -238,12 +240,73 @@ def test_a_new_map_starts_with_no_habit(watched):
 def test_the_graph_is_full_from_90_percent_until_it_is_below_85(watched):
     edges = [EDGE | {"target": n} for n in range(90)]
     removals = [edge | {"op": "remove_edge"} for edge in edges]
-    assert watched.start({"max_edges": 100}).run(1, a=edges[:89]) == []
+    assert watched.start({"graph": {"max_edges": 100}}).run(1, a=edges[:89]) == []
     assert watched.run(1, a=edges) == fires(1, "full")
-    assert watched.alerts[0].summary == "`graph.max_edges` is 90% used: 90 of 100."
+    assert watched.alerts[0].summary == (
+        "`graph.max_edges` is 90% used: 90 of 100. At the limit, new edges are set aside."
+    )
     assert watched.conditions == ["full", "full"]
     assert watched.run(1, a=removals[:5]) == []
     assert watched.run(1, a=removals[:6]) == resolves(1)
+
+
+def bulky(watched):
+    """Makes edges of the present, which take about 10 kB of the archive each time."""
+    draw = random.Random(0)
+    return lambda: [
+        EDGE | {"time": watched.now, "attrs": {"memo": draw.randbytes(100).hex()}}
+        for _ in range(100)
+    ]
+
+
+def test_the_archive_is_full_for_as_long_as_it_cannot_hold_the_horizon(watched, monkeypatch):
+    monkeypatch.setattr(archive, "SEGMENT", 300)
+    watched.start({"archive": {"max_size": "100kB"}, "horizon": "10m"})
+    assert watched.run(100, a=bulky(watched)) == fires(9, "full")
+    assert watched.engine.archive.size <= 100_000
+    assert watched.alerts[0].evidence["limit"] == "archive.max_size"
+    assert watched.alerts[0].summary.endswith("events leave the archive before their `horizon`.")
+    assert watched.conditions == ["full", "full"]
+    assert watched.run(700, a=[EDGE]) == resolves(594)
+
+
+def test_a_higher_limit_resolves_a_full_archive(watched, monkeypatch):
+    monkeypatch.setattr(archive, "SEGMENT", 300)
+    watched.start({"archive": {"max_size": "100kB"}}).run(30, a=bulky(watched))
+    larger = Settings(detectors=[RULE, SCAN], archive={"max_size": "1MB"})
+    watched.driver.configure(larger, None)
+    assert watched.run(1) == resolves(1)
+
+
+def test_an_archive_that_drops_only_what_is_past_the_horizon_is_not_full(watched, monkeypatch):
+    monkeypatch.setattr(archive, "SEGMENT", 100)
+    watched.start({"archive": {"max_size": "100kB"}, "horizon": "5s"})
+    monkeypatch.setattr(type(watched.engine.detectors["rule"]), "reach", math.inf)
+    assert watched.run(100, a=bulky(watched)) == []
+    assert watched.engine.archive.start > 0
+    assert 85_000 < watched.engine.archive.size <= 100_000
+
+
+def test_the_time_that_the_service_was_down_is_no_lag(watched):
+    def restarted(seconds_down):
+        watched.now += seconds_down
+        stored = {name: incidents.record() for name, incidents in health.incidents.items()}
+        return Health(stored, None, watched.now)
+
+    def after(seconds):
+        watched.now += seconds
+        lags = snapshot_of(engine, health, None).lags(watched.now)
+        told = health.report(watched.now, engine, lags)
+        return lags["rule"], [(alert.status, alert.evidence.get("problem")) for alert in told]
+
+    engine, health = watched.start().engine, watched.health
+    engine.detectors["rule"].waiting_since = watched.now
+    health = restarted(3600)
+    assert (after(1), after(30)) == ((1, []), (31, [("firing", "behind")]))
+    health = restarted(60)
+    assert after(1)[1] == []
+    engine.detectors["rule"].waiting_since = math.inf
+    assert after(1) == (0, [("resolved", None)])
 
 
 def test_a_subscription_to_a_detector_hears_of_what_starves_it(watched):

@@ -1,13 +1,17 @@
 """A detector with endless work holds up nothing else."""
 
+import math
+import random
 import threading
+from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
 
 from graphvigil.files.config import load_settings
 from graphvigil.stream.detectors import registry
-from graphvigil.stream.service import health
+from graphvigil.stream.driver import unwatched
+from graphvigil.stream.service import health, jobs
 from graphvigil.stream.state import rejects
 from tests.stream.sources.test_kafka import LOOPS, fired, triangle
 from tests.support.running import (
@@ -31,6 +35,10 @@ class Stuck(Chatter):
     """Its jobs go on until the gate opens."""
 
     gate: ClassVar[threading.Event]
+
+    @property
+    def position(self):
+        return super().position if self.gate.is_set() else 0
 
     def next_job(self):
         job = super().next_job()
@@ -90,6 +98,56 @@ def test_its_work_outlives_a_stop_and_a_reload_that_leaves_it_alone(tmp_path, ga
     gate.set()
     later = until_idle(tmp_path, detectors=[STUCK, *LOOPS], **settings)[1]
     assert fired(a for a in later if a["kind"] != "health") == ["t"] * 3
+
+
+def test_reading_pauses_while_the_archive_is_full_of_what_it_has_yet_to_read(tmp_path, gate):
+    draw, file = random.Random(0), write_lines(tmp_path / "events.jsonl", triangle("t", time=0))
+    edge = {"op": "edge", "source": "a", "target": "b", "time": 0}
+    bulk = [edge | {"attrs": {"memo": draw.randbytes(100).hex()}} for _ in range(2000)]
+    settings = {"sources": [{"file": file}], "archive": {"max_size": "100kB"}}
+    with in_process(tmp_path, detectors=[STUCK], http="127.0.0.1:0", **settings) as running:
+        (service, alerts), api = running, Api(running[0].url)
+        write_lines(file, bulk)
+        (full,) = eventually(lambda: [alert for alert in alerts if alert.detector == "graphvigil"])
+        assert (full.evidence["problem"], "reading pauses" in full.summary) == ("full", True)
+        write_lines(file, triangle("u", time=0))
+        for _ in range(20):  # Each takes a turn of the service.
+            api.get("node", 404, id="u0")
+        assert len(api.get("edges", id="t0")["edges"]) == 2
+        gate.set()
+        eventually(lambda: service.engine.admission.outcomes["edge", "applied"] == 2006)
+        assert api.get("edges", id="t0") == {"edges": [], "next": None, "complete": False}
+
+
+def test_a_batch_waits_half_a_second_in_all_and_not_for_a_detector_that_is_behind(
+    gate, monkeypatch
+):
+    def start(name, lag=0.0):
+        detector = SimpleNamespace(name=name, waiting_since=now - lag)
+        running.start(detector, lambda _: gate.wait() and list)
+
+    now = 100.0
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(time=lambda: now, monotonic=lambda: now))
+    running = jobs.BackgroundJobs(unwatched, patient=False)
+    running.begin_turn(backlogged=False)
+    start("behind", lag=0.6)
+    assert not running.awaited
+    start("first")
+    now = 100.4
+    running.begin_turn(backlogged=False)
+    start("second")
+    assert running.awaited
+    now = 100.6
+    running.begin_turn(backlogged=True)
+    start("third")
+    assert not running.awaited
+    running.begin_turn(backlogged=False)
+    start("of the next batch", lag=-math.inf)
+    assert running.awaited
+    now, running.patient = 1e6, True
+    assert running.awaited
+    gate.set()
+    running.keep_only(())
 
 
 def test_rejected_records_are_held_to_a_size_and_that_is_said(tmp_path, monkeypatch):
