@@ -1,5 +1,8 @@
 """`graphvigil match`."""
 
+import logging
+import math
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,17 +11,23 @@ import click
 
 from graphvigil import reports
 from graphvigil.commands import options
+from graphvigil.files.config import load_settings
 from graphvigil.listing import MatchSettings, history_of, listed
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.tables import TableSettings
+from graphvigil.stream.state.past import Past
+from graphvigil.stream.state.store import Store
 from graphvigil.terminal import json_of, print_csv, print_table, progress_bar
+
+log = logging.getLogger(__name__)
 
 _TOP = 20
 
 
 @click.command()
-@click.option(
-    "--edges", type=options.FILE, required=True, help="Table: source, target, time, type, ..."
-)
+@click.option("--edges", type=options.FILE, help="Table: source, target, time, type, ...")
+@click.option("--config", type=options.FILE, help="Search this service's archive instead.")
 @click.option("--nodes", type=options.FILE, help="Table: id, label, then attributes.")
 @click.option("--template", required=True, help="Such as '(a)-[:PAYS*3..5]->(a)' or triangle.")
 @click.option("--within", metavar="DURATION", help="The most time that a match may span.")
@@ -39,7 +48,8 @@ _TOP = 20
 @options.output_format
 def command(
     nodes: Path | None,
-    edges: Path,
+    edges: Path | None,
+    config: Path | None,
     group_by: tuple[str, ...],
     ignore: tuple[str, ...],
     top: int | None,
@@ -49,22 +59,48 @@ def command(
     form: str,
     **given: Any,
 ) -> None:
-    """List the matches of a rule in a history of edges, the earliest first."""
+    """List the matches of a rule in a history of edges or an archive, the earliest first."""
+    if bool(edges) == bool(config):
+        raise click.UsageError("give one of --edges and --config")
+    if config and (nodes or tables):
+        raise click.UsageError("--config reads no table, so it takes no --nodes or table options")
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     given |= {"group_by": ",".join(group_by) or None, "ignore": list(map(_ignored, ignore))}
     settings = options.checked_options(MatchSettings, given)
-    history = history_of(nodes, edges, TableSettings(**tables), settings)
-    with progress_bar("Matching", "events") as progress:
-        result = listed(history, settings, None if everything else top or _TOP, progress)
+    result: dict[str, Any] = {"match_count": 0, "matches": []}
+    history = (
+        _archived(config, settings)
+        if config
+        else history_of(nodes, edges, TableSettings(**tables), settings)
+    )
+    if history:
+        with progress_bar("Matching", "events") as progress:
+            result = listed(history, settings, None if everything else top or _TOP, progress)
     if report:
-        reports.write_match(report, (nodes, edges), settings.template.text, result)
+        reports.write_match(report, (nodes, edges, config), settings.template.text, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":
         _print_csv(result["matches"])
     else:
         _print_table(result, grouped=settings.having is not None)
+
+
+def _archived(config: Path, settings: MatchSettings) -> Iterator[Batch] | None:
+    """The events in the archive of a configuration's state, or None if it holds no edge."""
+    store = Store(load_settings(config).state, owner=False)
+    click.get_current_context().call_on_close(store.close)
+    read = {feature.attribute for feature in settings.rule(settings.ignore).node_features}
+    past = Past(store, read)
+    if past.lost_until > -math.inf:
+        dated = past.lost_until > -sys.float_info.max
+        lost = f"dated up to {format_time(past.lost_until)}" if dated else "without a time"
+        log.warning("Some events %s are not in the archive, nor are their matches.", lost)
+    if not past.has_edges:
+        log.warning("The archive in %s holds no edge.", store.folder)
+        return None
+    return past.batches()
 
 
 def _ignored(text: str) -> str | dict[str, str]:

@@ -88,6 +88,12 @@ def times_and_ops(data: bytes) -> tuple[Array, Array]:
     return times, _column(columns["op"], np.dtype(np.uint8))
 
 
+def may_mention(data: bytes, text: str) -> bool:
+    """False only if no event that was `packed` has this text. It decodes none of them."""
+    texts = zstandard.decompress(msgspec.msgpack.decode(data, type=_Packed).texts)
+    return msgspec.msgpack.encode(text) in texts
+
+
 def _distinct_texts(batch: Batch, columns: list[Array]) -> list[str]:
     """The texts that some columns use, each once. The columns are changed to places in those."""
     used, known = batch.used(*columns), dict[str, int]()

@@ -6,7 +6,7 @@ checkpoint count.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from zlib import crc32
 
@@ -37,8 +37,13 @@ class Checkpoints:
                 arrays[part] = encoding.array_of(content(self._store, part), kind, shape)
             return arrays[part]
 
-        root = content(self._store, _ROOT)
-        return encoding.decode(content(self._store, encoding.decode(root)), array) if root else None
+        return self._decoded(array)
+
+    def outline(self) -> Any:
+        """The same, but with a function that reads it in place of each large array."""
+        return self._decoded(
+            lambda part, *form: lambda: encoding.array_of(content(self._store, part), *form)
+        )
 
     def draft(self, record: Any) -> "Draft":
         """A new checkpoint, none of which is written yet."""
@@ -56,6 +61,10 @@ class Checkpoints:
         self._frozen = {key: part for key, part in parts.items() if not part[0].flags.writeable}
         kept = {_ROOT, last + 1, *(number for _, number in parts.values())}
         return Draft(last + 1, [(last + 1, structure), *new], kept)
+
+    def _decoded(self, array: Callable[..., Any]) -> Any:
+        root = content(self._store, _ROOT)
+        return encoding.decode(content(self._store, encoding.decode(root)), array) if root else None
 
 
 class Draft:

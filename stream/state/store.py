@@ -111,6 +111,15 @@ class Store:
         with self._read_lock, self._explained():
             return self._reader.execute(query, values).fetchall()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Within it, all queries see the same commit. It is for a command, which has one thread."""
+        self.rows("BEGIN")
+        try:
+            yield
+        finally:
+            self._reader.rollback()
+
     @property
     def format(self) -> int:
         """The number of the format that it is in."""
@@ -200,8 +209,11 @@ class Store:
             if blank:
                 self._db.executescript(_TABLES)
             os.pwrite(self._claim, b"This folder holds a graphvigil state.\n", 0)
-        if (verdict := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
-            raise self.damaged(verdict.splitlines()[-1])
+        # The archive may take minutes to read, and each segment is checked whenever it is.
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'archive'"
+        for (table,) in self.rows(tables):
+            if (verdict := self.rows("SELECT * FROM pragma_quick_check(?)", table)[0][0]) != "ok":
+                raise self.damaged(verdict.splitlines()[-1])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -12,7 +12,16 @@ from starlette.responses import JSONResponse, Response
 from graphvigil.stream.delivery.dispatch import ConflictError
 from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
-from graphvigil.stream.web import alerts, events, graph, incidents, nodes, pages, subscriptions
+from graphvigil.stream.web import (
+    alerts,
+    edges,
+    events,
+    graph,
+    incidents,
+    nodes,
+    pages,
+    subscriptions,
+)
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.guard import API, MAX_BODY
 from graphvigil.stream.web.requests import BusyError
@@ -33,7 +42,7 @@ def application(context: Context) -> FastAPI:
     """The API and the pages beside it, for one service."""
     app = FastAPI(
         title="graphvigil",
-        summary="Post events, follow alerts, and look into the live graph.",
+        summary="Post events, follow alerts, and look into the live graph and the archive.",
         version=version("graphvigil"),
         openapi_url=f"{API}/openapi.json",
         docs_url=None,
@@ -48,7 +57,7 @@ def application(context: Context) -> FastAPI:
         app.add_exception_handler(kind, partial(_explained, status))
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
-    for module in (events, incidents, alerts, graph, nodes, subscriptions):
+    for module in (events, incidents, alerts, graph, nodes, edges, subscriptions):
         app.include_router(
             module.router, prefix=API, dependencies=[bearer], responses=problems(401, 403, 422, 503)
         )

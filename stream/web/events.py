@@ -54,7 +54,7 @@ class Receipt(Shape):
     stored: int
     applied: bool
     rejected: list[Refusal]
-    """Sound events that could not be applied, such as one past the horizon."""
+    """Sound events that could not be applied, such as an edge past `graph.max_edges`."""
 
 
 class Rejected(Shape):

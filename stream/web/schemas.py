@@ -98,6 +98,8 @@ class Alert(Notice):
     nodes: list[str]
     evidence: dict[str, Any]
     raised: str | None = None
+    """When it could first be known, by the wall clock. Only an alert from before an upgrade may
+    lack it."""
     backfill: bool = False
 
 
@@ -254,7 +256,7 @@ class WholeDetector(Detector):
 
 
 class Occurrence(Shape):
-    """One edge of a rule's match."""
+    """One edge event."""
 
     source: str
     target: str
