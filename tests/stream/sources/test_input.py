@@ -197,10 +197,11 @@ def test_rejected_records_are_fed_in_again_once_the_mapping_is_mended(tmp_path):
         rule = {"op": "edge", "fields": {"source": "from", "target": target}}
         return until_idle(tmp_path, sources=[{"file": file, "map": rule}], detectors=LOOPS)[1]
 
-    assert not run("too")
+    assert [alert["evidence"]["problem"] for alert in run("too")] == ["rejecting"]
     assert cli("rejected", config, "--raw").stdout == file.read_text()
     cli("rejected", config, "--retry")
-    assert fired(run("to")) == ["t"]
+    resolved, *alerts = run("to")
+    assert (resolved["kind"], resolved["status"], fired(alerts)) == ("health", "resolved", ["t"])
     assert [entry["line"] for entry in lines(cli("rejected", config).stdout)] == [4]
 
 

@@ -83,13 +83,14 @@ def test_a_bad_request_takes_nothing(tmp_path, body, status, cause):
 
 def test_an_event_that_cannot_be_applied_is_named_and_kept(tmp_path):
     old = {"op": "edge", "source": "a", "target": "b", "time": 0}
-    with serving(tmp_path, detectors=LOOPS) as api:
+    excess = old | {"target": "c"}
+    with serving(tmp_path, detectors=LOOPS, graph={"max_edges": 1}) as api:
         api.post(old | {"time": 99 * DAY})
-        (refusal,) = api.post([old | {"time": 99 * DAY}, old])["rejected"]
+        (refusal,) = api.post([old, excess])["rejected"]
         assert refusal["event"] == 2
-        assert "horizon" in refusal["reason"]
+        assert "max_edges" in refusal["reason"]
         page = api.get("rejected")
-        assert [json.loads(entry["event"]) for entry in page["rejected"]] == [old]
+        assert [json.loads(entry["event"]) for entry in page["rejected"]] == [excess]
         assert api.get("rejected", after=page["last"])["rejected"] == []
 
 

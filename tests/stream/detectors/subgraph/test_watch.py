@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from graphvigil.progress import quietly
+from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.subgraph import findings, sample, watch
 from graphvigil.stream.engine.engine import Engine
@@ -35,7 +36,8 @@ class Rig:
     def __init__(self, template="triangle", restarts=False):
         detector = {"name": "d", "subgraph": {"template": template}}
         self.settings = Settings.model_validate({"detectors": [detector]})
-        self.engine, self.restarts = Engine(self.settings), restarts
+        self.shelf, self.restarts = Shelf(), restarts
+        self.engine = Engine(self.settings, shelf=self.shelf)
         self.alerts, self.jobs, self.time = [], 0, 0.0
 
     @property
@@ -51,7 +53,8 @@ class Rig:
     def work(self, most=math.inf):
         while most > 0:
             if self.restarts:
-                self.engine = Engine(self.settings, record=self.engine.record())
+                self.engine.archive.save()
+                self.engine = Engine(self.settings, shelf=self.shelf, record=self.engine.record())
             if not (job := self.engine.start(self.detector)):
                 break
             self.alerts += self.engine.finish(self.detector, job(quietly))

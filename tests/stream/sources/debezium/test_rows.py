@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from graphvigil.stream.config import Settings
 from graphvigil.stream.driver import Driver
-from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events import columns
 from graphvigil.stream.events.schema import encode
 from graphvigil.stream.events.times import DAY
@@ -93,7 +92,7 @@ class Following:
     def restart(self):
         self._committer, memory = Committer(self.store), open_memory(self.store)
         recovered, positions = self._committer.recover(None), self._committer.positions()
-        self.engine = recovered.engine if recovered else Engine(SETTINGS)
+        self.engine = recovered.engine if recovered else self._committer.new_engine(SETTINGS, None)
         self._driver, self._partitions, self._read = Driver(self.engine, journalled=True), [], []
         source = SourceSettings(file="f", debezium=True, map=RULES)
         for key in map(str, range(len(self._logs))):
