@@ -59,6 +59,7 @@ BENCHMARKS = {
     "ids": "resilience.ids",
     "alive": "resilience.alive",
     "wide": "resilience.wide",
+    "archive": "state.archive",
     "restart": "state.restart",
     "dask": "state.dask",
     "memory": "service.memory",

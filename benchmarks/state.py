@@ -1,5 +1,6 @@
-"""What a restart costs, and what sending work to Dask costs."""
+"""What the archive and a restart cost, and what sending work to Dask costs."""
 
+import math
 import subprocess
 import tempfile
 import time
@@ -7,17 +8,42 @@ from concurrent.futures import Executor, Future
 from pathlib import Path
 
 import cloudpickle
+import msgspec
 import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
+from graphvigil.files.inputs import Input
 from graphvigil.files.snapshot import read_snapshot
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
+from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.config import Settings
+from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.warmup import warm_up
 from tests.support.dask import dask_cluster
 from tests.support.running import COMMAND, in_process, until_idle
+
+
+def archive():
+    """The stored bytes of `darpa` as a followed file, and a search of all of it for one node."""
+    detectors = [{"name": "d", "scan": {"count": "edges", "period": "1d"}}]
+    flows = Input(DATA / "darpa" / "edges.csv.gz", Settings(detectors=detectors))
+    with tempfile.TemporaryDirectory() as name:
+        with (lines := Path(name, "flows.jsonl")).open("wb") as file:
+            for batch in flows.batches():
+                file.write(msgspec.json.Encoder().encode_lines(events_of(batch)))
+        settings = {"detectors": detectors, "sources": [{"file": lines}]}
+        until_idle(Path(name), **settings)
+        with in_process(Path(name), **settings) as (service, _):
+            stored = service.engine.archive
+            with timed() as spent:
+                edges_of(stored.view, "absent", Mark(-math.inf, -1), math.inf, 100, lambda: None)
+        print(
+            f"{stored.end:,} flows: {stored.size / stored.end:.1f} bytes each in the archive, and "
+            f"{lines.stat().st_size / stored.end:.0f} as JSON lines. "
+            f"A search for an absent node: {spent.cpu * 1e3:.0f} ms of CPU"
+        )
 
 
 def restart():
