@@ -15,6 +15,7 @@ import numpy as np
 from graphvigil.commands import options
 from graphvigil.files.cases import read_counted
 from graphvigil.files.timeline import SLACK
+from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.errors import InputError
@@ -146,9 +147,11 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def _horizon(found: Survey) -> Iterator[str]:
+    """A scan takes in late counts for the horizon or for so many periods, whichever is longer."""
     longest = max((float(delays.max()) for delays in found.report_delays), default=0.0)
-    if longest > Settings.model_fields["horizon"].default:
-        yield "# Some cases are reported nearly this late. Any that come later are set aside."
+    period = min(map(period_for, found.count_times.values()), default=DAY)
+    if longest > max(Settings.model_fields["horizon"].default, (Control.revised - 2) * period):
+        yield "# Some cases are reported nearly this late. Later ones are kept, but not scanned."
         yield f"horizon: {math.ceil(1.25 * longest / DAY)}d"
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from graphvigil.files.config import load_settings
-from graphvigil.stream.events.times import parse_time
+from graphvigil.stream.events.times import DAY, parse_time
 from tests.support.running import cli, write_lines
 
 
@@ -107,10 +107,12 @@ def test_two_days_do_not_share_a_period_when_the_clocks_change():
     assert cli("replay", "graphvigil.yaml", "counts.csv").stdout == ""
 
 
-def test_cases_that_are_reported_late_are_within_the_horizon():
+@pytest.mark.parametrize(("delay", "horizon"), [(50, 30), (100, 125)])
+def test_the_horizon_is_raised_only_for_cases_that_are_too_late_to_be_scanned(delay, horizon):
     onsets = pd.date_range("2020-01-01", periods=60)
-    reports = onsets + pd.to_timedelta([3, 3, 50] * 20, "D")
+    reports = onsets + pd.to_timedelta([3, 3, delay] * 20, "D")
     cases = {"case_id": range(60), "node": [*"abcd"] * 15, "onset": onsets, "reported": reports}
     pd.DataFrame(cases).to_csv("cases.csv", index=False)
     cli("init", "edges.csv", "cases.csv")
+    assert load_settings(Path("graphvigil.yaml")).horizon == horizon * DAY
     assert "Set aside" not in cli("replay", "graphvigil.yaml", "cases.csv").stderr

@@ -63,7 +63,7 @@ def test_the_wall_clock_closes_the_period_of_a_live_stream_that_goes_quiet(tmp_p
 def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_path):
     events = [
         {"op": "count", "node": n, "value": 50, "baseline": 1, "time": t}
-        for n, t in (("a", 0), ("b", 90_000))
+        for n, t in (("a", 0), ("b", 90_000), ("c", 90_000))
     ]
     file = write_lines(tmp_path / "events.jsonl", events)
     file.write_text(file.read_text() + '{"op": "cou')

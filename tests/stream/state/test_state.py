@@ -175,12 +175,12 @@ def test_a_removed_subscription_is_owed_nothing_that_was_pruned(tmp_path, caplog
 def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path):
     hot = {"op": "count", "node": "a", "value": 50, "baseline": 1, "time": 0}
     files = (
-        write_lines(tmp_path / "a", [hot, hot | {"time": 2 * DAY}]),
+        write_lines(tmp_path / "a", [hot, *[hot | {"time": 2 * DAY}] * 2]),
         write_lines(tmp_path / "b", []),
     )
     settings = watching(files[0], sources=[{"file": file} for file in files])
     with in_process(tmp_path, **settings) as (running, alerts):
-        eventually(lambda: running.engine.admission.outcomes["count", "applied"] == 2)
+        eventually(lambda: running.engine.admission.outcomes["count", "applied"] == 3)
     assert len(alerts + until_idle(tmp_path, **settings)[1]) == 1
 
 
