@@ -168,14 +168,15 @@ def test_a_frame_of_events_is_fed_by_its_rows_and_nan_is_an_absent_field(form):
 
 
 def test_a_monitor_reads_a_table_as_replay_does(caplog):
-    watching = monitor(where="age=all", columns={"node": "ward"})
+    watching = monitor(where="age=all", columns={"node": "ward"}, graph={"max_nodes": 3})
     watching.feed(pd.DataFrame({"from": ["01"], "to": ["02"]}))
     counts = {"date": "2020-03-13", "ward": 1, "age": ["all", "old"], "cases": 30, "expected": 1}
     watching.feed(pd.DataFrame(counts))
     assert "'1'; is it '01'" in caplog.text
     assert [alert["evidence"]["observed"] for alert in watching.finish()] == [30]
     watching.feed(pd.DataFrame(counts).assign(date="2010-03-13", age=["old", "all"]))
-    watching.finish()
+    assert watching.rejected == []
+    watching.feed(pd.DataFrame(counts).assign(ward="new", age=["old", "all"]))
     assert [row for row, _ in watching.rejected] == [1]
 
 

@@ -59,10 +59,10 @@ class Watched:
         self.store, self.now, self.alerts = store, TUESDAY_AT_TEN, []
         self.gone = None
 
-    def start(self, limits=None, **options):
+    def start(self, settings=None, **options):
         """As after a restart, but with an empty graph. `options` are those of the source `a`."""
         given = [{"file": "a", **options}, {"file": "b"}]
-        settings = Settings(detectors=[RULE, SCAN], sources=given, **limits or {})
+        settings = Settings(**{"detectors": [RULE, SCAN], "sources": given} | (settings or {}))
         self.engine, self.sources = Engine(settings), {}
         for name, own in zip("ab", settings.sources, strict=True):
             partition = RecordPartition(name, name, settings, decoder_for(own, None), lambda _: {})
@@ -280,7 +280,9 @@ def test_a_higher_limit_resolves_a_full_archive(watched, monkeypatch):
 
 def test_an_archive_that_drops_only_what_is_past_the_horizon_is_not_full(watched, monkeypatch):
     monkeypatch.setattr(archive, "SEGMENT", 100)
-    watched.start({"archive": {"max_size": "100kB"}, "horizon": "5s"})
+    prompt = [RULE | {"subgraph": RULE["subgraph"] | {"every": "1s"}}]
+    limits = {"archive": {"max_size": "100kB"}, "horizon": "5s", "grace": 0}
+    watched.start({"detectors": prompt, **limits})
     monkeypatch.setattr(type(watched.engine.detectors["rule"]), "reach", math.inf)
     assert watched.run(100, a=bulky(watched)) == []
     assert watched.engine.archive.start > 0

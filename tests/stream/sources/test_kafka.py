@@ -267,7 +267,9 @@ def test_one_partition_or_six_give_the_cluster_alerts_that_replay_does(broker, t
     detectors = [{"name": c, "scan": {"count": c, "period": "1h"}} for c in ("edges", "new-peers")]
 
     def clusters(alerts):
-        return sorted((a for a in alerts if a["kind"] == "cluster"), key=lambda a: a["id"])
+        """The service raises them by the wall clock, and a replay by the events' times."""
+        found = (alert | {"raised": None} for alert in alerts if alert["kind"] == "cluster")
+        return sorted(found, key=lambda alert: alert["id"])
 
     expected = clusters(
         lines(cli("replay", write_config(tmp_path, detectors=detectors), file).stdout)
