@@ -6,8 +6,8 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from graphvigil.files.records import graph_batches
-from graphvigil.ranking import scored_query
+from graphvigil.api.score import scored_query
+from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.settings.graph import GraphSettings
 from tests.support.outside import DATA

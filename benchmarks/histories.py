@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from benchmarks.common import DATA
-from graphvigil import loading
-from graphvigil.backtesting import Readings
+from graphvigil.api import loading
+from graphvigil.api.backtest import Readings
 from graphvigil.files.inputs import Inputs
 from graphvigil.progress import quietly
 from graphvigil.stream.config import Settings

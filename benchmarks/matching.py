@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 
 from benchmarks.common import files_of, timed
-from graphvigil.files.records import graph_batches
+from graphvigil.files.tables.events import graph_batches
 from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.matching import Matcher

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.common import timed
-from graphvigil import loading
+from graphvigil.api import loading
 from graphvigil.files.config import checked
 from graphvigil.files.inputs import Input, Inputs
 from graphvigil.stream.config import Settings

@@ -9,9 +9,9 @@ from scipy import stats
 
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
-from graphvigil.files.snapshot import read_snapshot
+from graphvigil.api.scan import OneScan
+from graphvigil.files.studies.reading import read_snapshot
 from graphvigil.progress import quietly
-from graphvigil.scanning import OneScan
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from benchmarks.common import files_of, peak_megabytes, scored, timed
 from benchmarks.ticks import triangles, warm
-from graphvigil.files.records import graph_batches
+from graphvigil.files.tables.events import graph_batches
 from graphvigil.scoring.matches import DIRTY
 from graphvigil.scoring.solving import Solver
 from graphvigil.stream.detectors.subgraph.query import StandingQuery

@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
-from graphvigil.files.snapshot import read_snapshot
+from graphvigil.files.studies.reading import read_snapshot
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.stream.config import Settings

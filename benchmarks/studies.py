@@ -10,7 +10,7 @@ from scipy import stats
 
 import graphvigil
 from benchmarks.common import DATA, timed
-from graphvigil.files.snapshot import read_snapshot
+from graphvigil.files.studies.reading import read_snapshot
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.intervals import Intervals

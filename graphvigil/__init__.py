@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from graphvigil.stream.errors import InputError
 
 if TYPE_CHECKING:
-    from graphvigil.api import match, scan, score
-    from graphvigil.monitor import Monitor
+    from graphvigil.api.functions import match, scan, score
+    from graphvigil.api.monitor import Monitor
 
 __all__ = ["InputError", "Monitor", "match", "scan", "score"]
 
@@ -16,6 +16,5 @@ def __getattr__(name: str) -> Any:
     """The numerical libraries take a second to load, which `--help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'graphvigil' has no attribute {name!r}")
-    return getattr(
-        import_module("graphvigil.monitor" if name == "Monitor" else "graphvigil.api"), name
-    )
+    module = "monitor" if name == "Monitor" else "functions"
+    return getattr(import_module(f"graphvigil.api.{module}"), name)

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from graphvigil import reports
-from graphvigil.backtesting import backtested
+from graphvigil.api.backtest import backtested
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.labels import read_labels
+from graphvigil.files.tables.labels import read_labels
 from graphvigil.processes import Processes
+from graphvigil.reports.html import write_backtest
 from graphvigil.scoring.solving import cores
 from graphvigil.stream.detectors.scan.trials import Plan
 from graphvigil.stream.errors import InputError
@@ -120,9 +120,9 @@ def command(
     with Processes(cores()) as pool:
         result = backtested(settings, inputs, Plan(**plan), recurrence, known, pool)
     if report:
-        reports.write_backtest(report, (config, *settings.history, *files, labels), result)
+        write_backtest(report, (config, *settings.history, *files, labels), result)
     if plot:
-        from graphvigil.plots import draw_backtest  # Matplotlib is slow to load
+        from graphvigil.reports.plots import draw_backtest  # Matplotlib is slow to load
 
         draw_backtest(result["results"], plot)
     if form == "json":

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from graphvigil.api.match import check_names
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.starting import starting_batches
-from graphvigil.listing import check_names
 from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.detectors.rule.intake import Intake
 from graphvigil.stream.detectors.rule.names import Names

@@ -6,8 +6,8 @@ import click
 import networkx as nx
 import numpy as np
 
-from graphvigil import api
-from graphvigil.monitor import Monitor
+from graphvigil.api.functions import scan
+from graphvigil.api.monitor import Monitor
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
 from graphvigil.stream.kafka import batches, packing
 from graphvigil.stream.service.warmup import KINDS, REHEARSALS, compiling_aside, rehearse_engine
@@ -38,4 +38,4 @@ def command() -> None:
 def _scans() -> None:
     graph = nx.path_graph(30)
     for limit in (15, None):
-        api.scan(graph, counts={n: n for n in graph}, baseline=10, max_size=limit, replicates=19)
+        scan(graph, counts={n: n for n in graph}, baseline=10, max_size=limit, replicates=19)

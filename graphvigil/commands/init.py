@@ -13,13 +13,13 @@ import click
 import numpy as np
 
 from graphvigil.commands import options
-from graphvigil.files.cases import read_counted
-from graphvigil.files.timeline import SLACK
+from graphvigil.files.studies.timeline import SLACK
+from graphvigil.files.survey.recognition import Survey, period_for, survey
+from graphvigil.files.tables.line_lists import read_counted
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, format_duration, format_time
-from graphvigil.survey import Survey, period_for, survey
 
 log = logging.getLogger(__name__)
 

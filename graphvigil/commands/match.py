@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from graphvigil import reports
+from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
-from graphvigil.listing import MatchSettings, history_of, listed
+from graphvigil.reports.html import write_match
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.terminal import json_of, print_csv, print_table, progress_bar
 
@@ -58,7 +58,7 @@ def command(
     with progress_bar("Matching", "events") as progress:
         result = listed(history, settings, None if everything else top or _TOP, progress)
     if report:
-        reports.write_match(report, (nodes, edges), settings.template.text, result)
+        write_match(report, (nodes, edges), settings.template.text, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from graphvigil import loading
+from graphvigil.api import loading
 from graphvigil.commands import options
 from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer
 from graphvigil.files.config import load_settings

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from graphvigil import reports
+from graphvigil.api.scan import OneScan, Snapshot, as_features, as_input_errors, scanned
 from graphvigil.commands import options
-from graphvigil.files.snapshot import read_snapshot
-from graphvigil.scanning import OneScan, Snapshot, as_features, as_input_errors, scanned
+from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.reports.html import write_scan
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.settings.tables import TableSettings
@@ -89,7 +89,7 @@ def command(
     with progress_bar("Simulating", "replicates") as progress:
         found = scanned(snapshot, settings, progress, options.cluster_at(dask), explain=explain)
     if report:
-        reports.write_scan(report, (model, *files.values()), snapshot, found)
+        write_scan(report, (model, *files.values()), snapshot, found)
     _print(found.result, form, snapshot)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from graphvigil import reports
+from graphvigil.api.score import scored_query
 from graphvigil.commands import options
-from graphvigil.files.records import graph_batches
-from graphvigil.ranking import scored_query
+from graphvigil.files.tables.events import graph_batches
+from graphvigil.reports.html import write_score
 from graphvigil.scoring.baselines import METHODS
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.service.warmup import compiling_aside
@@ -64,7 +64,7 @@ def command(
         )
     result = query.ranking(None if everything else top or _TOP)
     if report:
-        reports.write_score(report, (nodes, edges), query, result)
+        write_score(report, (nodes, edges), query, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":

@@ -2,7 +2,7 @@
 
 import signal
 
-from graphvigil import loading
+from graphvigil.api import loading
 from graphvigil.commands.detecting import detector_bar
 from graphvigil.files.starting import outlines_of
 from graphvigil.stream.config import Settings

@@ -12,8 +12,8 @@ from ruamel.yaml.constructor import DuplicateKeyError, RoundTripConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import ScalarNode
 
-from graphvigil.files.population import read_census
-from graphvigil.files.text import read_utf8
+from graphvigil.files.formats.text import read_utf8
+from graphvigil.files.studies.population import read_census
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section, UnknownKeyError

@@ -10,22 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.batches import Events
-from graphvigil.files.cases import is_line_list, read_counted
-from graphvigil.files.doubts import warn_of_strangers, warn_of_twins
-from graphvigil.files.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
-from graphvigil.files.records import count_events, edge_events, node_events
 from graphvigil.files.starting import starting_tables
-from graphvigil.files.table import (
-    LayoutError,
-    Table,
-    advice,
-    refuse_unknown_columns,
-)
-from graphvigil.files.text import open_bytes, sheet_of
-from graphvigil.files.times import time_columns
-from graphvigil.files.wide import long_or_wide
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.events import count_events, edge_events, node_events
+from graphvigil.files.tables.ids import warn_of_strangers, warn_of_twins
+from graphvigil.files.tables.line_lists import is_line_list, read_counted
+from graphvigil.files.tables.table import LayoutError, Table, advice, refuse_unknown_columns
+from graphvigil.files.tables.times import time_columns
+from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.scoring.attributes import digest as digest_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError

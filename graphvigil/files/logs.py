@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphvigil.files.doubts import twins_among
-from graphvigil.files.frames import tabulated
-from graphvigil.files.header import COUNTS, EDGES
-from graphvigil.files.sheets import has_sheets
-from graphvigil.files.table import Table, read_table
-from graphvigil.files.text import open_bytes
-from graphvigil.files.times import refuse_a_time_passed_over
+from graphvigil.files.formats.frames import tabulated
+from graphvigil.files.formats.header import COUNTS, EDGES
+from graphvigil.files.formats.sheets import has_sheets
+from graphvigil.files.formats.text import open_bytes
+from graphvigil.files.tables.ids import twins_among
+from graphvigil.files.tables.table import Table, read_table
+from graphvigil.files.tables.times import refuse_a_time_passed_over
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.areas import pairs_as_edges, read_boundaries
-from graphvigil.files.batches import Events
-from graphvigil.files.cells import Columns, Rows
-from graphvigil.files.doubts import warn_of_strangers
-from graphvigil.files.records import edge_events, graph_tables, node_events, node_table
-from graphvigil.files.text import sheet_of
+from graphvigil.files.formats.text import sheet_of
+from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
+from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
+from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.config import Settings
@@ -43,7 +43,7 @@ def starting_batches(settings: Settings) -> Iterator[Batch]:
 
 
 def _near_neighbours(settings: Settings) -> Events:
-    from graphvigil.scanning import as_input_errors  # slow to load
+    from graphvigil.api.scan import as_input_errors  # slow to load
 
     if not settings.graph.nodes:
         raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")

@@ -1,7 +1,7 @@
 import threading
 
-from graphvigil.files.records import graph_batches
-from graphvigil.ranking import scored_query
+from graphvigil.api.score import scored_query
+from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.settings.graph import GraphSettings

@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from graphvigil.files.records import graph_batches
+from graphvigil.files.tables.events import graph_batches
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.matching import Matcher
 from graphvigil.scoring.templates import template_from

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
-from graphvigil import loading
+from graphvigil.api import loading
 from graphvigil.cli import main
 from graphvigil.files.config import load_settings
 from graphvigil.files.starting import outlines_of

@@ -16,17 +16,17 @@ from graphvigil.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes
-from graphvigil.scanstats.surveillance.amending import amend
-from graphvigil.scanstats.surveillance.baseline import Baseline
-from graphvigil.scanstats.surveillance.calibration import Calibration
-from graphvigil.scanstats.surveillance.candidates import Layout
+from graphvigil.scanstats.surveillance.baseline.amending import amend
+from graphvigil.scanstats.surveillance.baseline.expecting import expect
+from graphvigil.scanstats.surveillance.baseline.learning import learn
+from graphvigil.scanstats.surveillance.baseline.model import Baseline
+from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
-from graphvigil.scanstats.surveillance.expecting import expect
-from graphvigil.scanstats.surveillance.judge import Judge, Testing, Trace
-from graphvigil.scanstats.surveillance.learning import learn
-from graphvigil.scanstats.surveillance.outbreaks import Stays
-from graphvigil.scanstats.surveillance.rows import Late, Observed, Row
-from graphvigil.scanstats.surveillance.windows import Question, Windows, layout_of
+from graphvigil.scanstats.surveillance.detection.calibration import Calibration
+from graphvigil.scanstats.surveillance.detection.candidates import Layout
+from graphvigil.scanstats.surveillance.detection.judge import Judge, Testing, Trace
+from graphvigil.scanstats.surveillance.detection.outbreaks import Stays
+from graphvigil.scanstats.surveillance.detection.windows import Question, Windows, layout_of
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents

@@ -1,6 +1,6 @@
 """Where a scan's periods lie in the day, the week and the year."""
 
-from graphvigil.scanstats.surveillance.cycles import Calendar, Rhythm
+from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Rhythm
 from graphvigil.stream.events.times import DAY, WEEK, YEAR, Periods
 
 

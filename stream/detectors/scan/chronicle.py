@@ -8,8 +8,8 @@ import numpy as np
 
 from graphvigil.kernels import Array
 from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW
-from graphvigil.scanstats.surveillance.rows import Row
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Point
 from graphvigil.stream.detectors.scan.analyst import Analyst

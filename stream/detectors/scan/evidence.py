@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.surveillance.judge import Found
-from graphvigil.scanstats.surveillance.windows import Windows
+from graphvigil.scanstats.surveillance.detection.judge import Found
+from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import MAX_NODES
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import format_time

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.surveillance.judge import Found, Judge
-from graphvigil.scanstats.surveillance.outbreaks import beside, followed, joining, lingers
-from graphvigil.scanstats.surveillance.windows import Windows
+from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
+from graphvigil.scanstats.surveillance.detection.outbreaks import beside, followed, joining, lingers
+from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
 from graphvigil.stream.detectors.scan.evidence import Course, describe

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from graphvigil.scanstats.surveillance.judge import Found
-from graphvigil.scanstats.surveillance.windows import Windows
+from graphvigil.scanstats.surveillance.detection.judge import Found
+from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.detectors.scan.evidence import cells_of
 from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.events.times import Periods, format_time

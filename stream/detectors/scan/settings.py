@@ -12,7 +12,7 @@ from graphvigil.scanstats.clusters import MAX_SIZE
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.scanstats.statistics import STATISTICS
-from graphvigil.scanstats.surveillance.baseline import Design
+from graphvigil.scanstats.surveillance.baseline.model import Design
 from graphvigil.scanstats.surveillance.control import FLOWS, Control
 from graphvigil.stream.detectors.scan.calendar import rhythm_of
 from graphvigil.stream.detectors.scan.census import Census

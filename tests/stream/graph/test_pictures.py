@@ -2,7 +2,7 @@ import networkx as nx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphvigil.ranking import scored_query
+from graphvigil.api.score import scored_query
 from graphvigil.stream.detectors.subgraph.picture import of_match
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.events.columns import batch_of

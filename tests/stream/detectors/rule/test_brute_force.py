@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from graphvigil import InputError, Monitor
-from graphvigil.listing import MatchSettings, listed
+from graphvigil.api.match import MatchSettings, listed
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.times import parse_time

@@ -1,0 +1,205 @@
+"""Lists a rule's matches in a history, once."""
+
+import logging
+import math
+import os
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from graphvigil.files.logs import EventFile, holds_events
+from graphvigil.files.tables.events import graph_batches, graph_tables
+from graphvigil.progress import Progress, quietly
+from graphvigil.scoring.contradictions import contradiction
+from graphvigil.scoring.rules import groups, recording
+from graphvigil.scoring.rules.matcher import RuleMatcher, Step
+from graphvigil.scoring.rules.plan import MAX_WORK, Limits
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.rule import evidence
+from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.detectors.rule.feed import Feed
+from graphvigil.stream.detectors.rule.intake import Intake
+from graphvigil.stream.detectors.rule.names import Names
+from graphvigil.stream.detectors.rule.numbers import Misfits, Numbers
+from graphvigil.stream.detectors.rule.settings import RuleSettings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.settings.ignoring import NOBODY, Ignore
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+LISTING_WORK = 100 * MAX_WORK
+"""Nothing waits for a command that runs once, so its search from an edge may take longer."""
+
+
+class MatchSettings(RuleSettings):
+    """What `match` looks for."""
+
+    ignore: Ignore = NOBODY
+    max_work: int = Field(LISTING_WORK, ge=1000, le=1_000_000_000)
+
+
+def history_of(
+    nodes: Any, edges: Any, tables: TableSettings, rule: MatchSettings
+) -> Iterator[Batch]:
+    """The events of a table of nodes, and of a table of edges or a file of events."""
+    if not (isinstance(edges, str | os.PathLike) and holds_events(Path(edges))):
+        timed = rule.in_order or rule.within is not None
+        for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
+            if events.doubt and np.ptp(events.times) < (rule.within or 0):
+                raise InputError(f"{events.name}: its times look like {events.doubt}")
+            events.warn_of_doubt()
+            yield from events.batches()
+        return
+    yield from graph_batches(nodes, None, tables)
+    for batch in EventFile(Path(edges), Settings.model_construct(**dict(tables))).batches():
+        for row, reason in batch.faults().items():
+            raise InputError(f"{edges}, line {batch['offset'][row]}: {reason}")
+        yield batch
+
+
+def listed(
+    batches: Iterable[Batch],
+    settings: MatchSettings,
+    top: int | None = None,
+    progress: Progress = quietly,
+) -> dict[str, Any]:
+    """The result of `match`: the first `top` matches or groups by time, or all of them."""
+    rule = settings.rule(settings.ignore)
+    rule = rule if rule.having else replace(rule, group_by=())
+    limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches)
+    matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
+    feed, total = Feed(matcher, details := Details()), 0
+    names, numbers, misfits, timed = Names(rule), Numbers(rule), list[Misfits](), False
+    for batch in batches:
+        batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
+        names.note(intake := Intake(batch))
+        misfits += numbers.misfits(intake)
+        total += feed.take(intake)
+        timed = timed or bool((intake.times[intake.edges] > -math.inf).any())
+    check_names(rule, names)
+    _check_numbers(numbers, misfits)
+    if not timed and (rule.in_order or (rule.within or math.inf) < math.inf):
+        raise InputError("`within` and `in_order` need edges with a `time`, and these have none")
+    hubs = set[str]()
+
+    def steps() -> Iterator[Step]:
+        finished = False
+        while not finished:
+            step = matcher.step(math.inf, math.inf)
+            if (step.news["kind"] == recording.REFUSED).any():
+                raise InputError(
+                    f"the template {rule.template.text} has more than {limits.max_matches:,} "
+                    "matches; narrow it, or raise max_matches"
+                )
+            named = step.news["about"][step.news["kind"] == recording.HUB]
+            hubs.update(matcher.ids[node] for node in named.tolist())
+            yield step
+            progress(total - matcher.waiting, total)
+            finished = step.finished
+
+    count, entries = (_groups if rule.having else _matches)(matcher, details, steps(), top)
+    warn_of_hubs(hubs, limits.max_work)
+    return {"match_count": count, "matches": entries} | ({"hubs": sorted(hubs)} if hubs else {})
+
+
+def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
+    """Say where searches were cut short, if any were."""
+    if hubs:
+        log.warning(
+            "Matches through %s may be missing: an edge there took more than max_work, %s steps.",
+            ", ".join(sorted(hubs)[:10]) + " and others" * (len(hubs) > 10),
+            f"{max_work:,}",
+        )
+
+
+def check_names(
+    rule: Rule, names: Names, *, whole: bool = True, lenient: Collection[str] = ()
+) -> None:
+    """Refuse a rule that can never match in data with these names.
+
+    Unless that is the `whole` of the data, a name must also look like a slip for another. The
+    `lenient` kinds of name are only warned of.
+    """
+    if why := contradiction(rule):
+        raise InputError(f"the template {rule.template.text} can never match: {why}")
+    for missing in names.missing():
+        if missing.fatal and missing.kind not in lenient and (whole or missing.suspect < math.inf):
+            raise InputError(f"the template {rule.template.text} cannot match. {missing.message}")
+        if whole or missing.suspect < math.inf:
+            log.warning("%s", missing.message)
+
+
+def _check_numbers(numbers: Numbers, found: Iterable[Misfits]) -> None:
+    """A number in disguise is refused. So is a word, unless it stands among numbers."""
+    doubts = dict[str, str]()
+    for misfits in found:
+        only_words = (misfits.attribute, misfits.of_edges) not in numbers.occurring
+        for at, text in enumerate(misfits.texts):
+            if only_words or any(map(str.isdigit, text)):
+                raise InputError(misfits.message(at))
+        doubts.setdefault(misfits.attribute, misfits.message(0))
+    for doubt in doubts.values():
+        log.warning("%s", doubt)
+
+
+def _matches(
+    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
+) -> tuple[int, list[evidence.Shown]]:
+    """A set of nodes that matches, ends and matches again is listed once."""
+    rule, count, seen = matcher.rule, 0, set[int]()
+    entries: list[evidence.Shown] = []
+    for step in steps:
+        born = step.news["about"][step.news["kind"] == recording.BORN]
+        if rule.within is None:
+            keys, first = np.unique(matcher.keys(born), return_index=True)
+            born = born[np.sort(first[[key not in seen for key in keys.tolist()]])]
+            seen.update(keys.tolist())
+        count += len(born)
+        for entry in evidence.shown(matcher, details, born[: top and top - len(entries)]):
+            time = evidence.dated(max(evidence.times_in(entry), default=-math.inf))
+            entries.append(entry | {"time": time, "summary": evidence.in_words(entry)})
+    return count, entries
+
+
+def _groups(
+    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
+) -> tuple[int, list[evidence.Shown]]:
+    """A group's entry has the first time that it met the rule, and the aggregates as of then."""
+    rule, entries = matcher.rule, dict[int, evidence.Shown]()
+    counts: dict[int, list[int]] = {}
+    for step in steps:
+        named = np.flatnonzero(step.notices["kind"] <= groups.MEMBER)
+        matches = iter(evidence.shown(matcher, details, step.notices["match"][named]))
+        notices = zip(step.notices.tolist(), step.aggregates, strict=True)
+        for (time, key, count, kind, _), values in notices:
+            if key not in counts and (top is None or len(entries) < top):
+                entries[key] = {"nodes": set(), "matches": [], "time": time}
+            episodes = counts.setdefault(key, [0])
+            episodes[-1:] = [count, 0] if kind == groups.ENDED else [count]
+            match = next(matches) if kind <= groups.MEMBER else None
+            if match and (entry := entries.get(key)):
+                entry["nodes"].update(match["nodes"])
+                entry.setdefault("aggregates", evidence.aggregates_of(rule, values))
+                if len(entry["matches"]) < groups.EXAMPLES:
+                    entry["matches"].append(match)
+    return len(counts), [_group(rule, entry, sum(counts[key])) for key, entry in entries.items()]
+
+
+def _group(rule: Rule, entry: evidence.Shown, count: int) -> evidence.Shown:
+    group = evidence.group_of(rule, entry["matches"][0])
+    return {
+        "nodes": sorted(entry["nodes"]),
+        "roles": group,
+        "edges": [edge for match in entry["matches"] for edge in match["edges"]],
+        "time": evidence.dated(entry["time"]),
+        "aggregates": entry["aggregates"],
+        "match_count": count,
+        "summary": evidence.group_in_words(rule, group, entry["aggregates"]),
+    }

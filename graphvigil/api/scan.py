@@ -1,0 +1,202 @@
+"""One scan, from numbers by node to the result that `scan` prints."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+
+import numpy as np
+import pydantic
+from pydantic import Field
+from scipy.spatial import KDTree
+
+from graphvigil.kernels import Array
+from graphvigil.progress import Progress, quietly
+from graphvigil.scanstats.apdl.model import Model
+from graphvigil.scanstats.clusters import Cluster, Scan
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.exact import method_for
+from graphvigil.scanstats.intervals import Intervals
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.stream.detectors.scan.settings import SearchSettings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_duration
+from graphvigil.stream.settings.base import Span
+
+if TYPE_CHECKING:
+    from graphvigil.files.tables.geography import Areas
+
+log = logging.getLogger(__name__)
+
+
+class OneScan(SearchSettings):
+    """The options of `graphvigil scan` and `graphvigil.scan`."""
+
+    baseline: float | None = Field(None, gt=0, le=1e12)
+    exact: bool = False
+    time_limit: Span = 60.0
+    replicates: int = Field(999, ge=0, le=10**6)
+    seed: int = Field(0, ge=0)
+    top: int = Field(5, ge=1)
+    over_time: bool = False
+    period: Annotated[Span, Field(ge=1)] | None = None
+    max_duration: Span | None = None
+    prospective: bool = False
+    permutation: bool = False
+
+    @cached_property
+    def compiled(self) -> Model:
+        """The permutation model sets the inside against the outside, as SaTScan's does."""
+        usual = "kulldorff" if self.permutation else "poisson"
+        return self.model or Model.named(self.statistic or usual)
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("period", "max_duration", "prospective", "permutation"):
+            if getattr(self, key) and not self.over_time:
+                raise ValueError(f"--{key.replace('_', '-')} goes with --over-time")
+        if self.permutation and self.baseline:
+            raise ValueError("--permutation and --baseline both say what is expected; give one")
+        return self
+
+
+class Cases(NamedTuple):
+    """The ids of a line list's cases, and each one's period and node."""
+
+    ids: Array
+    periods: Array
+    nodes: Array
+
+    def within(self, cluster: Cluster) -> list[str]:
+        """The ids of those in a cluster."""
+        first, end = cluster.interval
+        during = (first <= self.periods) & (self.periods < end)
+        return list(self.ids[during & np.isin(self.nodes, cluster.nodes)])
+
+
+@dataclass(frozen=True)
+class Snapshot(Nodes):
+    """A scan's nodes, with what only its result and its report need."""
+
+    labels: Sequence[str] = ()
+    """The start of each period, in a scan over time."""
+    period: float = 0.0
+    areas: "Areas | None" = None
+    cases: Cases | None = None
+
+
+class Scanned(NamedTuple):
+    """What `scan --format json` prints, and the clusters and the scan behind it."""
+
+    result: dict[str, Any]
+    clusters: Sequence[Cluster] = ()
+    scan: Scan | None = None
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Reports a model that does not fit the data as the user's to fix."""
+    try:
+        yield
+    except ScanError as error:
+        raise InputError(str(error)) from None
+
+
+def scanned(
+    nodes: Snapshot,
+    settings: OneScan,
+    progress: Progress = quietly,
+    cluster: Executor | None = None,
+    *,
+    explain: bool = False,
+) -> Scanned:
+    """The best clusters, with their p-values."""
+    model = settings.compiled
+    result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
+    if not nodes.ids:
+        return Scanned(result)
+    with as_input_errors():
+        _check_radius(nodes, settings.max_radius)
+        scan = model.scan(nodes, settings.limit, settings.max_radius, _intervals(nodes, settings))
+        found = list(
+            islice(scan.clusters(settings.time_limit if settings.exact else None), settings.top)
+        )
+    if explain:
+        result["explanation"] = model.explain(scan)
+        if settings.max_radius:
+            result["explanation"]["sets"] += f", within {settings.max_radius:g} km of a member"
+        if settings.exact and not scan.search.shapes:
+            result["explanation"]["proof"] = method_for(scan.search)
+    if found:
+        null = scan.null_scores(
+            found[0].tested, settings.replicates, settings.seed, progress, cluster
+        )
+        found.sort(key=lambda each: -each.score)
+        result["clusters"] = [_described(each, scan, nodes, null) for each in found]
+    return Scanned(result, found, scan)
+
+
+def _intervals(nodes: Snapshot, settings: OneScan) -> Intervals | None:
+    """A cluster lasts at most half the study, unless `max_duration` says otherwise."""
+    if nodes.periods is None:
+        return None
+    longest = max(1, nodes.periods // 2)
+    if settings.max_duration:  # A month may be a few days longer than its mean.
+        longest = math.floor(settings.max_duration / nodes.period + 0.02)
+        if longest < 1:
+            period = format_duration(nodes.period)
+            raise InputError(f"--max-duration is shorter than one period, which is {period}")
+    return Intervals(nodes.periods, min(longest, nodes.periods), settings.prospective)
+
+
+def _check_radius(nodes: Nodes, radius: float | None) -> None:
+    """Coordinates in metres or in degrees would make the limit mean something else."""
+    if radius is None or len(nodes.ids) < 10 or (places := nodes.places).globe:
+        return
+    units = "`x` and `y` are read as kilometres; for degrees, name them `lon` and `lat`"
+    if radius > np.hypot(*np.ptp(places.points, axis=0)):
+        log.warning("--max-radius takes in the whole map. Its %s.", units)
+    elif np.median(KDTree(places.points).query(places.points, [2])[0]) > 10 * radius:
+        raise InputError(f"--max-radius leaves nearly every node alone. The map's {units}")
+
+
+def _described(cluster: Cluster, scan: Scan, nodes: Snapshot, null: Array) -> dict[str, Any]:
+    rated, (first, end) = scan.statistic.rates and cluster.expected > 0, cluster.interval
+    return {
+        "nodes": [nodes.ids[node] for node in cluster.nodes],
+        **({"start": nodes.labels[first], "end": nodes.labels[end - 1]} if nodes.labels else {}),
+        "score": cluster.score,
+        "p_value": scan.p_value(cluster, null) if len(null) else None,
+        "observed": cluster.observed,
+        "expected": cluster.expected,
+        "relative_risk": cluster.observed / cluster.expected if rated else None,
+        "optimal": cluster.bound == cluster.score,
+        "gap": None
+        if cluster.bound is None or cluster.bound == np.inf
+        else cluster.bound - cluster.score,
+        "at_size_limit": scan.at_size_limit(cluster),
+        **({"cases": nodes.cases.within(cluster)} if nodes.cases else {}),
+    }
+
+
+def as_features(nodes: Snapshot, clusters: list[dict[str, Any]]) -> dict[str, Any]:
+    """GeoJSON with a feature for each cluster: its members' areas joined, or else their points."""
+    place = {node: i for i, node in enumerate(nodes.ids)}
+    with as_input_errors():
+        points = None if nodes.areas else nodes.places.points
+
+    def geometry(ids: list[str]) -> dict[str, Any] | None:
+        if points is None:
+            return nodes.areas.joined(ids) if nodes.areas else None
+        return {"type": "MultiPoint", "coordinates": points[[place[n] for n in ids]].tolist()}
+
+    features = [
+        {"type": "Feature", "geometry": geometry(c["nodes"]), "properties": {"cluster": rank, **c}}
+        for rank, c in enumerate(clusters, 1)
+    ]
+    return {"type": "FeatureCollection", "features": features}

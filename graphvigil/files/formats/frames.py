@@ -1,0 +1,232 @@
+"""Data frames and Python's own values as Arrow tables, and Arrow's types as those of `Column`."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date
+from fractions import Fraction
+from numbers import Integral, Real
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphvigil.files.formats.column import Column, to_arrow
+from graphvigil.files.formats.header import tidy_name
+from graphvigil.stream.errors import InputError
+
+INDEX = "__index_level_0__"
+"""The name of a pandas index that has none."""
+_EDGE_OPS = {"", "edge", "remove_edge"}
+_IDS = {"id", "node", "source", "target", "label", "type", "key", "stratum", "event_id"}
+"""pandas turns whole numbers into floats wherever their column has a gap."""
+_GEOMETRY = b"geoarrow."
+
+
+def is_frame(source: object) -> bool:
+    """Whether it is a frame of pandas or Polars, or any other table that Arrow can take."""
+    return hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
+
+
+def arrow_table(frame: Any) -> Any:
+    """The frame's columns. Those of pandas include its index, and may mix Python's types."""
+    if not hasattr(frame, "iloc"):
+        return pa.table(frame)
+    index = frame.index
+    parts = [
+        (INDEX if name is None else name, index.get_level_values(level).to_series())
+        for level, name in enumerate(index.names)
+        if name not in frame.columns
+    ]
+    parts += [(name, frame.iloc[:, at]) for at, name in enumerate(frame.columns)]
+    parts = [(name, series) for name, series in parts if series.dtype.name != "geometry"]
+    return pa.table([_series(series) for _, series in parts], [as_text(n) for n, _ in parts])
+
+
+@contextmanager
+def refusing_surrogates(name: str) -> Iterator[None]:
+    """Python's text may hold half a character, as a file read in the wrong encoding leaves it."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        text = ascii(error.object[max(0, error.start - 20) : error.end + 20])
+        raise InputError(
+            f"{name}: {text} is not Unicode text; was it read in the wrong encoding?"
+        ) from None
+
+
+@refusing_surrogates("`counts`")
+def as_counts(counts: Any) -> Any:
+    """A mapping from nodes to counts as a table. Anything else is left as it is."""
+    if is_frame(counts) or not hasattr(counts, "keys"):
+        return counts
+    nodes = pa.array([as_text(node) for node, _ in counts.items()], pa.string())
+    return pa.table({"node": nodes, "count": arrow_array([count for _, count in counts.items()])})
+
+
+def has_event_rows(frame: Any) -> bool:
+    """Whether a frame's rows are events in their own form, which no table of edges could be."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    if "op" not in names:
+        return False
+    ops = frame["op"].to_pylist() if hasattr(frame, "column_names") else frame["op"].unique()
+    return bool({"attrs", "event_id"} & {*names} or {*map(as_text, ops)} - _EDGE_OPS)
+
+
+def as_events(events: Any) -> Iterable[Any]:
+    """One event or many, or a frame with one in each row."""
+    if not is_frame(events):
+        return [events] if isinstance(events, Mapping) else events
+    rows = events.to_dict("records") if hasattr(events, "iloc") else pa.table(events).to_pylist()
+    return (without_gaps(row, in_frame=True) for row in rows)
+
+
+def without_gaps(event: Any, *, in_frame: bool = False) -> Any:
+    """The event without its fields of NaN, and of None too if it was a row `in_frame`.
+
+    A count whose number is such a gap is missing, where one with no such field is 1.
+    """
+    if not isinstance(event, Mapping):
+        return event
+    kept = {
+        key: int(value) if key in _IDS and _is_whole(value) else value
+        for key, value in event.items()
+        if isinstance(value, str) or as_text(value) or (value is None and not in_frame)
+    }
+    amounts = {"value", "total"}
+    if kept.get("op") == "count" and amounts & event.keys() and not amounts & kept.keys():
+        kept["missing"] = True
+    return kept
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, float) and value.is_integer()
+
+
+def plain(value: Any) -> Any:
+    """The Python value for a NumPy or pandas one."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def with_index_as(source: Any, name: str) -> Any:
+    """A pandas frame with its index under that name, or None for any other source."""
+    is_pandas = is_frame(source) and hasattr(source, "iloc")
+    return source.rename_axis(name) if is_pandas and source.index.nlevels == 1 else None
+
+
+def has_plain_index(frame: Any) -> bool:
+    """Whether a pandas frame's index may only number its rows."""
+    return frame.index.name is None and frame.index.dtype.kind == "i"
+
+
+def _series(series: Any) -> Any:
+    if series.dtype.name.startswith("period"):
+        series = series.dt.start_time
+    if series.dtype.name == "category":  # whose categories may be intervals, or of mixed types
+        codes, names = series.cat.codes.to_numpy(), map(as_text, series.cat.categories)
+        return pa.DictionaryArray.from_arrays(codes, pa.array(names, pa.string()), mask=codes < 0)
+    return arrow_array(series)
+
+
+def arrow_array(values: Any) -> Any:
+    """Python's values as an array of their type, or as text if they have no one type."""
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        return pa.array(values, from_pandas=True)
+    return pa.array([as_text(value) for value in values], pa.string())
+
+
+def tabulated(records: Sequence[Mapping[Any, Any]], **first: Sequence[str]) -> Any:
+    """An Arrow table with the columns `first`, and then one for each key of the records."""
+    columns = {name: pa.array(texts, pa.string()) for name, texts in first.items()}
+    for key in dict.fromkeys(key for record in records for key in record):
+        name = as_text(key) + "_" * (as_text(key).lower() in first)
+        columns[name] = arrow_array([record.get(key) for record in records])
+    return pa.table(columns)
+
+
+def as_text(value: Any) -> str:
+    """One value as a table's text would have it."""
+    match value:
+        case str():
+            return value
+        case bool() | np.bool_():
+            return str(bool(value))
+        case Integral():
+            return str(value)
+        case Real() | Fraction():
+            number = float(value)
+            whole = number.is_integer() and abs(number) < 2**53  # the id 7 is not 7.0
+            return "" if math.isnan(number) else str(int(number) if whole else number)
+        case _ if value is None or type(value).__name__ in ("NAType", "NaTType"):
+            return ""
+        case date():
+            return value.isoformat().removesuffix("T00:00:00")
+        case bytes():
+            return value.decode(errors="backslashreplace")
+    return str(value)
+
+
+def columns_of(table: Any) -> Iterator[Column]:
+    """An Arrow table's columns, but for geometries. A list gives a column for each item, and
+    a struct one for each field."""
+    about = {key: json.loads(table.schema.metadata[key]) for key in _notes(table)}
+    pandas, shapes = about.get(b"pandas", {}), about.get(b"geo", {}).get("columns", ())
+    categories = {c["name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"}
+    for index in pandas.get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas keeps a run of numbers only here
+            run = np.arange(index["start"], index["stop"], index["step"])
+            if len(run) == len(table):
+                yield Column(tidy_name(index["name"]), pa.chunked_array([to_arrow(run)]))
+    for field, cells in zip(table.schema, table.columns, strict=True):
+        extension = (field.metadata or {}).get(b"ARROW:extension:name", b"")
+        if field.name in shapes or extension.startswith(_GEOMETRY):
+            continue
+        name, kind = tidy_name(field.name), field.type
+        if isinstance(kind, pa.StructType):
+            yield from columns_of(pa.table([cells], [name]).flatten())
+        elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            lists = cells.to_pylist()
+            for i in range(max(len(items or ()) for items in [(), *lists])):
+                item = pa.array([(items or ())[i:][:1] or [None] for items in lists]).flatten()
+                yield Column(f"{name}[{i}]", _simple(pa.chunked_array([item])))
+        else:
+            yield Column(name, _simple(cells), pa.types.is_dictionary(kind) or name in categories)
+
+
+def _notes(table: Any) -> set[bytes]:
+    return {b"pandas", b"geo"}.intersection(table.schema.metadata or ())
+
+
+def _simple(cells: Any) -> Any:
+    """The cells in one of the few types that a `Column` has."""
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        chunks = [chunk.dictionary.cast(pa.string()).take(chunk.indices) for chunk in cells.chunks]
+        return _simple(pa.chunked_array(chunks, pa.string()))
+    if types.is_date(kind):
+        return cells.cast(pa.timestamp("ms"))
+    if kind in (pa.uuid(), pa.binary(16)):
+        uuids = (each and str(UUID(bytes=each)) for each in cells.cast(pa.binary(16)).to_pylist())
+        return pa.chunked_array([pa.array(uuids, pa.string())])
+    if types.is_decimal(kind) and not kind.scale:  # as databases export their ids
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64())
+        return cells.cast(pa.string())
+    if types.is_floating(kind) or types.is_decimal(kind):
+        if kind != pa.float64():  # by way of text, or 0.1 would gain nine digits
+            cells = cells.cast(pa.string()).cast(pa.float64())
+        gaps = pc.is_nan(cells)
+        return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+    if any(f(kind) for f in (types.is_integer, types.is_boolean, types.is_timestamp)):
+        return cells
+    if types.is_duration(kind):
+        return cells
+    try:
+        return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    except pa.ArrowException:
+        return pa.chunked_array([pa.array(map(as_text, cells.to_pylist()), pa.string())])

@@ -1,0 +1,82 @@
+"""SaTScan's case, population and coordinate files, whose columns are known by their places."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphvigil.files.formats.delimited import Start, Text
+from graphvigil.files.formats.header import Columns, Header, Layouts
+from graphvigil.files.formats.text import read_utf8
+
+log = logging.getLogger(__name__)
+
+_SHORT_YEAR = re.compile(r"(?m)^([ \t]*[^\s,]+[ \t,]+)(\d\d)(?=[ \t,/])")
+_MONTH = re.compile(r"(?<=[ \t,])(\d{4}/\d\d?)(?![\d/])")
+_NUMBER = re.compile(r"[-+]?[\d.][-+\d./eE]*")
+
+
+@dataclass
+class _Headless(Text):
+    """Text whose columns have these names."""
+
+    names: tuple[str, ...] = ()
+
+    def start(self, layouts: Layouts, own: Columns) -> Start | None:
+        header, first = Header(list(self.names), own), "".join(self.top[:1])
+        return Start(header, "," if "," in first else " ", 0) if header.fits(layouts) else None
+
+
+def cases(path: Path) -> dict[str, Text]:
+    """A `.cas` file: a place, its cases, perhaps a time, and then strata."""
+    text = _MONTH.sub(r"\1/1", _read(path))
+    return _sheet(text, "node", "count", _time_name(text, 2))
+
+
+def is_cas(name: str) -> bool:
+    """Whether a file of that name is a `.cas`, whose rows are cases to be taken together."""
+    return name.lower().removesuffix(".gz").endswith(".cas")
+
+
+def population(path: Path) -> dict[str, Text]:
+    """A `.pop` file: a place, a time, its people, and then strata. The year 50 is 1950."""
+    text = _read(path)
+    text = _SHORT_YEAR.sub(lambda m: f"{m[1]}{19 if m[2] >= '50' else 20}{m[2]}", text)
+    text = _MONTH.sub(r"\1/1", text)
+    return _sheet(text, "node", _time_name(text, 1), "population")
+
+
+def coordinates(path: Path) -> dict[str, Text]:
+    """A `.geo` file: a place, and its latitude and longitude, or x and y if they cannot be."""
+    text = _read(path)
+    rows = [row for row in _rows(text) if len(row) > 2 and all(map(_is_plain, row[1:3]))]
+    if all(abs(float(row[1])) <= 90 and abs(float(row[2])) <= 180 for row in rows):
+        log.info("%s: its coordinates are read as latitude and longitude.", path)
+        return _sheet(text, "id", "lat", "lon", more="z")
+    return _sheet(text, "id", "x", "y", more="z")
+
+
+def _read(path: Path) -> str:
+    return "\n".join([*read_utf8(path).decode().splitlines(), ""])
+
+
+def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
+    """A file that has a header after all is read by that."""
+    first = next(iter(_rows(text[:10_000])), [])
+    if len(first) < 2 or not _NUMBER.fullmatch(first[1]):
+        return {"": Text(text.encode())}
+    further = (f"{more}{n}" for n in range(1, len(first) - len(names) + 1))
+    return {"": _Headless(text.encode(), names=(*names[: len(first)], *further))}
+
+
+def _time_name(text: str, at: int) -> str:
+    times = (row[at] for row in _rows(text[:10_000])[:-1] or _rows(text) if len(row) > at)
+    return "year" if all(re.fullmatch(r"(1[7-9]|20)\d\d", time) for time in times) else "time"
+
+
+def _rows(text: str) -> list[list[str]]:
+    return [row for line in text.splitlines() if (row := re.findall(r'"[^"]*"|[^\s,]+', line))]
+
+
+def _is_plain(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text))

@@ -1,0 +1,172 @@
+"""The formats. Each gives its sheets by name, as Arrow tables or as delimited text."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
+
+from graphvigil.files.formats import satscan
+from graphvigil.files.formats.delimited import Text
+from graphvigil.files.formats.frames import arrow_table, as_text, is_frame, refusing_surrogates
+from graphvigil.files.formats.text import read_bytes, read_utf8, sheet_of
+from graphvigil.stream.errors import InputError
+
+Sheets = dict[str, Any]
+"""By name, each a `pyarrow.Table` or a `Text`."""
+OF_GRAPH = b"graph"
+"""In a sheet's metadata, it marks a graph's nodes or edges."""
+BOUNDARIES = (".shp", ".geojson", ".gpkg")
+"""The suffixes of boundary files. `--boundaries` also takes `.json` and `.zip`."""
+
+
+class FormatError(InputError):
+    """The file is in a format that is not read."""
+
+
+class Format(NamedTuple):
+    """A kind of file, and what reads it. Any exception of the reader blames the file."""
+
+    name: str
+    read: Callable[[Path], Sheets]
+
+
+def _workbook(path: Path, *, merges: bool = True) -> Sheets:
+    """Those in view. A cell that is merged over several rows holds for each of them."""
+    book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path))), Sheets()
+    for about in book.sheets_metadata:
+        if about.visible == SheetVisibleEnum.Visible:
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
+            rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left : left + 1] = rows[top][left : left + 1]
+            sheets[about.name] = _as_csv(rows)
+    return sheets
+
+
+def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
+    """People lay out a workbook as they do text, with titles and notes. A line is a row."""
+    text = io.StringIO()
+    for row in rows:
+        cells = (cell.value if isinstance(cell, CellError) else as_text(cell) for cell in row)
+        csv.writer(text).writerow(" ".join(cell.splitlines()) for cell in cells)
+    return Text(text.getvalue().encode(), from_cells=True)
+
+
+def _parquet(path: Path) -> Sheets:
+    from pyarrow import parquet
+
+    return {"": parquet.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)}
+
+
+def _graph(reader: str) -> Callable[[Path], Sheets]:
+    """NetworkX is slow to load, and so is loaded only for a graph."""
+    return lambda path: getattr(import_module("graphvigil.files.formats.graphs"), reader)(path)
+
+
+def _attributes(path: Path) -> Sheets:
+    return Sheets(import_module("graphvigil.files.tables.boundaries").attribute_sheets(path))
+
+
+FORMATS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
+    ".ods": Format("a workbook", partial(_workbook, merges=False)),
+    **dict.fromkeys((".parquet", ".pq"), Format("Parquet", _parquet)),
+    **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
+    ".gexf": Format("GEXF", _graph("gexf")),
+    ".mtx": Format("Matrix Market", _graph("matrix_market")),
+    **dict.fromkeys(BOUNDARIES, Format("boundaries", _attributes)),
+    ".cas": Format("SaTScan's cases", satscan.cases),
+    ".pop": Format("SaTScan's populations", satscan.population),
+    ".geo": Format("SaTScan's coordinates", satscan.coordinates),
+}
+"""By suffix. A file with any other is delimited text."""
+_NOT_READ = {
+    "a GAL file of neighbours": ".gal",
+    "a GWT file of weights": ".gwt",
+    "a GML graph": ".gml",
+    "a Pajek network": ".net .paj",
+    "a Graphviz drawing": ".dot .gv",
+    "an adjacency list": ".adjlist",
+    "an Arrow file": ".arrow .feather",
+    "a packet capture": ".pcap .pcapng",
+    "a file of R's": ".rds .rda .rdata",
+    "a statistics package's file": ".dta .sav .sas7bdat .xpt .mat",
+    "a file of Python's": ".pkl .pickle .npy .npz",
+    "a database": ".db .sqlite .mdb .accdb",
+    "an archive": ".zip .tar .tgz .7z .bz2 .xz .zst",
+    "a document": ".pdf .doc .docx .numbers",
+}
+_STARTS = {
+    "binary data": r"[^\0]{0,1000}\0",
+    "JSON": r'\s*(\{\s*"|\[\s*[\[{])',
+    "HTML, or XML with no suffix .graphml or .gexf": r"(?i)\s*<(\?xml|!doc|html|graphml|gexf)",
+    "Matrix Market, with no suffix .mtx": r"%%MatrixMarket",
+    "a bipartite network, in which one number names two nodes": r"%\s*bip\b",
+    "a Pajek network": r"(?i)\*(vertices|network)\b",
+    "a graph in GML or Graphviz's language": r"\s*(strict )?(di)?graph\s*(\w+\s*)?[\[{]",
+}
+"""How other formats begin, whatever their files are called."""
+
+
+def has_sheets(path: Path) -> bool:
+    """Whether the file is in one of `FORMATS`."""
+    return _suffix(path) in FORMATS
+
+
+def sheets_of(source: Any, name: str) -> Sheets:
+    """The sheets of a path, a data frame or a NetworkX graph, which messages call `name`."""
+    if isinstance(source, str | os.PathLike):
+        return sheets_in(Path(source))
+    if is_frame(source):
+        with refusing_surrogates(name):
+            return {"": arrow_table(source)}
+    if hasattr(source, "is_multigraph"):
+        return Sheets(_graph("graph_sheets")(source))
+    raise InputError(f"{name}: give a data frame or a path, not a {type(source).__name__}")
+
+
+def sheets_in(path: Path) -> Sheets:
+    """A file's sheets; only the one that the path names after a `#`, if it does."""
+    if not has_sheets(path):
+        return {"": _text(path)}
+    kind, read = FORMATS[_suffix(path)]
+    try:
+        sheets = read(path)
+    except InputError:
+        raise
+    except Exception as error:  # each library has its own
+        raise InputError(f"{path}: cannot read it as {kind}: {str(error)[:200]}") from None
+    if (wanted := sheet_of(path)[1]) and wanted not in sheets:
+        raise InputError(f"{path}: its sheets are {', '.join(sheets)}")
+    return {wanted: sheets[wanted]} if wanted else sheets or {"": Text(b"")}
+
+
+def _text(path: Path) -> Text:
+    kinds = (kind for kind, suffixes in _NOT_READ.items() if _suffix(path) in suffixes.split())
+    if not (kind := next(kinds, "")):
+        text = Text(read_utf8(path))
+        top = "".join(text.top[:20])
+        if not (kind := next((k for k, start in _STARTS.items() if re.match(start, top)), "")):
+            return text
+    raise not_read(str(path), kind)
+
+
+def not_read(name: str, kind: str) -> FormatError:
+    """The error for a file of a kind that no option would make readable."""
+    return FormatError(
+        f"{name}: it is {kind}, which cannot be read here. Save a table as CSV, a workbook or "
+        "Parquet, and a graph as an edge list or GraphML"
+    )
+
+
+def _suffix(path: Path) -> str:
+    return Path(sheet_of(path)[0].name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,155 @@
+"""What a scan expects of each node and period, from whatever its tables say of that."""
+
+import logging
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.api.scan import OneScan, as_input_errors
+from graphvigil.files.studies import population
+from graphvigil.files.studies.cells import Rows
+from graphvigil.files.studies.timeline import Timeline
+from graphvigil.files.tables.counts import Counts, amounts_in, strata_columns
+from graphvigil.files.tables.table import listed
+from graphvigil.kernels import Array
+from graphvigil.scanstats.expected import Permuted
+from graphvigil.scanstats.nodes import Redraw
+
+log = logging.getLogger(__name__)
+
+
+class Baselines(NamedTuple):
+    """Expected counts by period and node, and where they come from, in words."""
+
+    expected: Array
+    basis: str
+    redraw: Redraw | None = None
+
+
+@dataclass
+class Expecting:
+    """Works out the baselines. Arrays go by period and node; a scan of one time has one period."""
+
+    ids: list[str]
+    counts: Counts
+    rows: Rows
+    """Those of the counts."""
+    tables: list[Rows]
+    """Those that may have a `baseline` or a `population`, of which the first that has is read."""
+    censuses: Rows | None
+    timeline: Timeline
+    settings: OneScan
+    left_out: Array = field(init=False)
+    """The cells that have a suppressed count, or cases but nobody to have them."""
+
+    def __post_init__(self) -> None:
+        self._sums = self._grid(self.rows.summed(self.counts.amounts))
+        self.left_out = np.isnan(self._sums) & self._grid(self.rows.filled)
+
+    @property
+    def has_people(self) -> bool:
+        """Whether any table has a population, or the counts have denominators."""
+        stated = any(rows.table.has("population") for rows in self.tables)
+        return stated or self.censuses is not None or self.counts.denominators is not None
+
+    def at_risk(self) -> Array:
+        """The people of the cells that take part, in the shape of the counts."""
+        return np.asarray((self._people.by_period * ~self.left_out).reshape(self.rows.shape))
+
+    def baselines(self) -> Baselines | None:
+        """None for values or p-values that come without any."""
+        settings, counted = self.settings, self.counts.role == "count"
+        stated = next((rows for rows in self.tables if rows.table.has("baseline")), None)
+        if not counted and (settings.permutation or self.censuses):
+            raise self.counts.table.error("--permutation and --population need a `count`")
+        if settings.baseline is not None:
+            return Baselines(
+                settings.baseline * self._cover, f"{settings.baseline:g} at every node"
+            )
+        if settings.permutation:
+            return self._permuted()
+        if stated and not self.censuses:
+            return self._stated(stated)
+        if not counted:
+            return None
+        if self.censuses or (self.has_people and self._people.numbers.any()):
+            return self._standardised(self._people, "the total count, shared by population")
+        everyone = population.People(
+            np.ones((1, 1, len(self.ids))),
+            self.timeline.exposure[:, None],
+            np.zeros(len(self.rows.cells), int),
+            [],
+        )
+        equally = "the total count, shared equally, as there is no baseline or population"
+        return self._standardised(everyone, equally)
+
+    @cached_property
+    def _people(self) -> population.People:
+        if self.censuses:
+            return population.from_censuses(self.censuses, self.counts, self.timeline)
+        if self.counts.denominators is not None:
+            return population.from_denominators(self.rows, self.counts, self.timeline)
+        rows = next(rows for rows in self.tables if rows.table.has("population"))
+        return population.from_column(rows, self.counts, self.timeline)
+
+    @property
+    def _cover(self) -> Array:
+        """The share of a whole period that each cell's count covers."""
+        exposure = self.timeline.exposure
+        return np.asarray((exposure / exposure.max())[:, None] * ~self.left_out)
+
+    def _grid(self, cells: Array) -> Array:
+        return cells.reshape(len(self.timeline.starts), len(self.ids))
+
+    def _stated(self, source: Rows) -> Baselines:
+        """Those of the counts add up over strata. A node table's hold for each period."""
+        table, stated = source.table, amounts_in(source.table, "baseline")
+        counted = ~np.isnan(self._sums)
+        needed = (counted if source is self.rows else counted.sum(axis=0) > 0).ravel()[source.cells]
+        table.refuse(np.isnan(stated) & needed, lambda r: table.not_a_number(table["baseline"], r))
+        if source is self.rows:
+            expected = self._grid(source.summed(stated)) * ~self.left_out
+        else:
+            expected = source.once("baseline", stated) * self._cover
+        basis = "the baseline column"
+        if absent := int((np.isnan(expected) & ~self.left_out).sum()):
+            basis += (
+                f", and 0 at the {absent} nodes{' and periods' * (len(expected) > 1)} without one"
+            )
+        return Baselines(np.nan_to_num(expected), basis)
+
+    def _standardised(self, people: population.People, basis: str) -> Baselines:
+        table = self.counts.table
+        empty = (people.by_period == 0) & (self._sums > 0)
+        if empty.any() and (empty == (self._sums > 0)).all() and self.censuses:
+            raise self.censuses.table.error(f"it has nobody at any node with cases in {table.name}")
+        if nobody := [self.ids[node] for node in np.flatnonzero(empty.any(axis=0))]:
+            log.warning(
+                "%d nodes have cases but no population, and take no part: %s.",
+                *(len(nobody), listed(nobody)),
+            )
+            self.left_out = self.left_out | empty
+        if lacking := [c.name for c in strata_columns(table) if c.name not in people.layers]:
+            log.warning(
+                "Expected counts are not adjusted for %s: that takes a population by stratum.",
+                listed(lacking),
+            )
+        fit, redraw = people.standardised(self.rows, self.counts, self.left_out), None
+        if people.layers:
+            basis = f"each stratum's cases, shared by its population, for {listed(people.layers)}"
+        if (people.layers or self.settings.over_time) and not (self._sums % 1 > 0).any():
+            redraw = Redraw(fit.draw, basis.split(",")[0] + ", shared out anew at random")
+        return Baselines(fit.baselines, basis, redraw)
+
+    def _permuted(self) -> Baselines:
+        counts, rows = self.counts, self.rows
+        counts.table.refuse(np.isnan(counts.amounts), "--permutation cannot do without this count")
+        strata = counts.strata.codes if counts.strata else np.zeros(len(rows.cells), int)
+        periods, shape = self.timeline.rows, (len(self.timeline.starts), len(self.ids))
+        with as_input_errors():
+            fit = Permuted(strata, periods, rows.places, rows.netted(counts.amounts, strata), shape)
+        within = ", within each stratum" * bool(counts.strata)
+        redraw = Redraw(fit.draw, f"the cases' periods, shuffled{within}")
+        return Baselines(fit.baselines, f"each node's share of each period's cases{within}", redraw)

@@ -1,0 +1,101 @@
+"""The columns of a scan's tables as arrays by node, or by period and node."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+
+import numpy as np
+
+from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, grouped
+from graphvigil.files.tables.counts import amounts_in
+from graphvigil.files.tables.table import Table
+from graphvigil.kernels import Array
+from graphvigil.scoring.attributes import raw_value
+
+
+class Rows:
+    """A table's rows, each with its node, and with its cell in an array of `shape`."""
+
+    def __init__(self, table: Table, ids: Coded, place: Mapping[str, int]) -> None:
+        self.table = table
+        self.places = self.cells = np.array([place.get(n, -1) for n in ids.names], int)[ids.codes]
+        self.shape: tuple[int, ...] = (len(place),)
+
+    def spread_over(self, periods: Array, count: int) -> None:
+        """Give each row one of `count` periods."""
+        self.cells, self.shape = periods * self.shape[0] + self.places, (count, *self.shape)
+
+    @property
+    def filled(self) -> Array:
+        """By cell, whether it has a row."""
+        return np.bincount(self.cells, minlength=math.prod(self.shape)).reshape(self.shape) > 0
+
+    def summed(self, amounts: Array) -> Array:
+        """By cell; NaN for one without a row."""
+        sums = np.bincount(self.cells, amounts, math.prod(self.shape)).reshape(self.shape)
+        return np.where(self.filled, sums, np.nan)
+
+    def netted(self, amounts: Array, strata: Array) -> Array:
+        """By row: the sum of a cell's stratum, and no less than 0, on its first row alone."""
+        firsts = first_rows(grouped(strata, self.cells))
+        return np.asarray(np.maximum(np.bincount(firsts, amounts, len(firsts)), 0))
+
+    def once(self, name: str, values: Array) -> Array:
+        """A column in which a cell's rows must agree. It goes by node if it never changes."""
+        known = ~np.isnan(values)
+        for cells, shape in (self.places, self.shape[-1:]), (self.cells, self.shape):
+            column = np.full(math.prod(shape), np.nan)
+            column[cells[known][::-1]] = values[known][::-1]
+            if not (differing := known & (column[cells] != values)).any():
+                return column.reshape(shape)
+        row = int(differing.argmax())
+        node = self.table["node"].at(row)
+        raise self.table.error(f"the id {node!r} has another row, with another `{name}`", row)
+
+
+class Columns(Mapping[str, Array]):
+    """The tables' columns, each read only if it is asked for. An earlier table's come first, and
+    before all of those the ones that are `worked_out`."""
+
+    def __init__(self, tables: list[Rows]) -> None:
+        self.worked_out: dict[str, Callable[[], Array]] = {}
+        self._where: dict[str, tuple[Rows, Column]] = {}
+        for rows in reversed(tables):
+            self._where |= {column.name.lower(): (rows, column) for column in rows.table.columns}
+            for role in ("denominator", "label"):
+                if (column := rows.table.get(role)) is not None:
+                    self._where[role] = rows, column
+        self._read: Callable[[str], Array] = cache(self._column)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name.lower())
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in {*self}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._where.keys() | self.worked_out.keys())
+
+    def __len__(self) -> int:
+        return len({*iter(self)})
+
+    def _column(self, name: str) -> Array:
+        if name in self.worked_out:
+            return self.worked_out[name]()
+        rows, column = self._where[name]
+        if column is rows.table.get("denominator"):
+            return rows.summed(amounts_in(rows.table, "denominator"))
+        return rows.once(column.name, _raw(rows.table, column, is_label=name == "label"))
+
+
+def _raw(table: Table, column: Column, *, is_label: bool) -> Array:
+    """Numbers as they are, and text as its code."""
+    numbers, unclear = table.read_numbers(column)
+    table.refuse(unclear, lambda row: table.unclear(column, row))
+    if column.is_text:
+        codes, texts = column.coded
+        absent = "" if is_label else MISSING
+        raw = np.array([np.nan if re.fullmatch(absent, t) else raw_value(t) for t in texts])[codes]
+        numbers = np.where(np.isnan(numbers) | column.matches(r"\d+"), raw, numbers)
+    return numbers

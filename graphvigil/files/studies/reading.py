@@ -1,0 +1,272 @@
+"""The map and the numbers of one scan, read from tables."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphvigil.api.scan import Cases, OneScan, Snapshot, as_input_errors
+from graphvigil.files.formats.column import first_rows
+from graphvigil.files.formats.header import EDGES
+from graphvigil.files.formats.satscan import is_cas
+from graphvigil.files.studies.baselines import Expecting
+from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.studies.population import population_table
+from graphvigil.files.studies.timeline import Timeline, as_one_period, in_periods
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
+from graphvigil.files.tables.counts import Counts, amounts_in
+from graphvigil.files.tables.events import edge_events, node_table
+from graphvigil.files.tables.ids import warn_of_strangers
+from graphvigil.files.tables.line_lists import latest, place_column, read_counted, with_column
+from graphvigil.files.tables.table import (
+    DEFAULTS,
+    Table,
+    listed,
+    read_table,
+    refuse_unknown_columns,
+)
+from graphvigil.files.tables.times import time_like
+from graphvigil.files.tables.wide import long_or_wide
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import map_from
+from graphvigil.scanstats.nodes import NEIGHBOURS, coordinates_among
+from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import EDGE
+from graphvigil.stream.events.times import format_time
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+_AMOUNTS = ("count", "value", "p")
+_PLAIN = OneScan.model_validate({})
+
+
+def read_snapshot(
+    edges: Any,
+    counts: Any,
+    nodes: Any = None,
+    *,
+    boundaries: Any = None,
+    population: Any = None,
+    time: object = None,
+    stream: str | None = None,
+    settings: OneScan = _PLAIN,
+    options: TableSettings = DEFAULTS,
+) -> Snapshot:
+    """The nodes of one stream, at one time or over time. Each source is a path, a frame or a
+    NetworkX graph.
+
+    A node without a row counts 0. Without `counts`, the nodes or the boundaries have them. Without
+    `edges`, the boundaries say which nodes are adjacent, or else their coordinates do.
+    """
+    _refuse_two_baselines(settings, population)
+    links = None
+    if edges is not None:
+        edge_table = read_table(edges, EDGES, options=options, name="edges")
+        links = edge_events(edge_table, as_map=True, bare=True)
+    areas = None if boundaries is None else read_boundaries(boundaries, options)
+    facts = [] if nodes is None else [node_table(nodes, options, links.ids if links else ())]
+    facts += [areas.as_nodes(), areas.table] if areas else []
+    mapped = _mapped(links, facts)
+    table = _counts_table(counts, facts, options, mapped)
+    counted = _chosen(latest(read_counted(table, once=True)), time, stream, settings.over_time)
+    timed = bool(counted.times.columns)
+    people = (
+        None
+        if population is None
+        else population_table(population, options if table.is_wide else table.options, timed=timed)
+    )
+    _refuse_unknown_columns(table, people, options)
+    _refuse_unknown_expectations([table, *facts, *([] if people is None else [people])], options)
+
+    names = {counted.nodes.names[code] for code in np.unique(counted.nodes.codes)}
+    source = links.name if links is not None else facts[0].name if facts else ""
+    warn_of_strangers(names, table.name, mapped or names, source)
+    ids = sorted(mapped | names)
+    place = {node: i for i, node in enumerate(ids)}
+    rows = Rows(counted.table, counted.nodes, place)
+    if settings.over_time:
+        timeline = in_periods(counted, settings.period, len(ids))
+        rows.spread_over(timeline.rows, len(timeline.starts))
+    else:
+        timeline = as_one_period(counted)
+    described = [Rows(each, each.ids("id"), place) for each in facts]
+    # A line list's other columns are about its patients, and so is its `name`.
+    tables = described if counted.is_line_list and facts else [rows, *described]
+    censuses = None if people is None else Rows(people, people.ids("node"), place)
+    if people is not None:
+        warn_of_strangers(people["node"].coded.names, people.name, ids, source or table.name)
+    expecting = Expecting(ids, counted, rows, tables, censuses, timeline, settings)
+    snapshot = replace(
+        _observed(expecting, Columns(tables)),
+        names=_names(described if counted.is_line_list else tables, ids),
+        areas=areas.areas if areas else None,
+        cases=_cases(counted, rows, timeline, expecting.left_out),
+    )
+    return replace(snapshot, graph=map_from(_pairs(links, areas, snapshot, place), len(ids)))
+
+
+def _refuse_two_baselines(settings: OneScan, population: Any) -> None:
+    if population is not None and (settings.permutation or settings.baseline):
+        other = "--permutation" if settings.permutation else "--baseline"
+        raise InputError(f"--population and {other} both say what is expected; give one")
+
+
+def _mapped(links: Events | None, facts: list[Table]) -> set[str]:
+    """The ids of the map, which should be the same in each of its tables."""
+    mapped = set(links.ids if links is not None else ())
+    for table in facts:
+        table.refuse_a_last_row_of_sums()
+        mapped.update(table.ids("id").names)
+    if facts:
+        declared, name = facts[0]["id"].coded.names, facts[0].name
+        if links is not None:
+            warn_of_strangers(links.ids, links.name, declared, name)
+        warn_of_strangers(facts[-1]["id"].coded.names, facts[-1].name, declared, name)
+    return mapped
+
+
+def _counts_table(
+    source: Any, facts: list[Table], options: TableSettings, mapped: Collection[str]
+) -> Table:
+    if source is None:
+        for table, role in ((t, role) for t in facts for role in _AMOUNTS if t.has(role)):
+            own = replace(table, options=with_column(options, "node", table["id"].name))
+            return own.take(~table[role].empty)  # As in a graph, where some nodes lack the key.
+        raise InputError(
+            "give `counts`, or give the nodes a `count`, a `value` or a `p`, as with "
+            "--column count=NAME"
+        )
+    if (name := options.columns.get("id")) and "node" not in options.columns:
+        options = with_column(options, "node", name)
+    layouts = [("node", amount) for amount in _AMOUNTS]
+    read = partial(long_or_wide, source, *layouts, name="counts")
+    try:
+        return read(options=options)
+    except InputError:
+        if not (name := place_column(source, options, mapped)):
+            raise
+    return read(options=with_column(options, "node", name))
+
+
+def _refuse_unknown_columns(counts: Table, people: Table | None, options: TableSettings) -> None:
+    """The strata must be those of the counts, while `where` may choose in either table."""
+    own = {counts.name: counts.header.names}
+    refuse_unknown_columns(own, options.model_copy(update={"where": []}))
+    refuse_unknown_columns(own | ({people.name: people.header.names} if people else {}), options)
+
+
+def _refuse_unknown_expectations(tables: list[Table], options: TableSettings) -> None:
+    """Without the column that was named for them, expected counts would come from elsewhere."""
+    for role in ("baseline", "denominator", "population"):
+        name = options.columns.get(role, "none")
+        if name != "none" and not any(table.has(role) for table in tables):
+            names = list(dict.fromkeys(each for table in tables for each in table.header.names))
+            raise InputError(f"--column {role}: no column `{name}` is among {listed(names, 20)}")
+
+
+def _chosen(counts: Counts, time: object, stream: str | None, over_time: bool) -> Counts:
+    """The rows of one stream, and of one time unless they are cases or all times are wanted."""
+    table = counts.table
+    streams = sorted(set(counts.streams.names if counts.streams else ()) - {""})
+    if stream not in streams and (stream or len(streams) > 1):
+        names = ", ".join(streams[:10]) or "none"
+        raise table.error(f"choose one of its streams with --stream: {names}")
+    if stream and counts.streams:
+        counts = counts.take(counts.streams.codes == counts.streams.names.index(stream))
+    if over_time and time is not None:
+        raise InputError("--time chooses one time and --over-time searches all; give one")
+    times = np.unique(counts.times.seconds[~np.isnan(counts.times.seconds)])
+    if time is None and (len(times) <= 1 or over_time or counts.is_line_list or is_cas(table.name)):
+        return counts
+    if not len(times):
+        raise table.error("it has no times for --time to choose from")
+    if time is None or (wanted := time_like(time, table)) not in times:
+        first, last = (format_time(t) if abs(t) > 1e6 else f"{t:g}" for t in times[[0, -1]])
+        doubt = f". They look like {counts.times.doubt}" * bool(counts.times.doubt and time)
+        raise table.error(
+            f"choose one of its {len(times)} times, {first} to {last}, with --time, or search "
+            f"them all with --over-time{doubt}"
+        )
+    return counts.take(counts.times.seconds == wanted)
+
+
+def _observed(expecting: Expecting, columns: Columns) -> Snapshot:
+    """Without a graph yet. Counts and values add up over strata, and a p-value is given once."""
+    counts, rows, table = expecting.counts, expecting.rows, expecting.counts.table
+    if table.has("p"):
+        again = first_rows(rows.cells) != np.arange(len(table))
+        table.refuse(again, lambda r: f"the node {counts.nodes.at(r)!r} has a second row with a p")
+    if baselines := expecting.baselines():
+        log.info("Expected counts: %s.", baselines.basis)
+    if expecting.has_people:
+        columns.worked_out["population"] = expecting.at_risk
+
+    def given(role: str) -> Array | None:
+        if role != counts.role and not table.has(role):
+            return None
+        sums = rows.summed(counts.amounts if role == counts.role else amounts_in(table, role))
+        sums[expecting.left_out.reshape(rows.shape)] = np.nan
+        return np.nan_to_num(sums, nan=role == "p")
+
+    timeline, over_time = expecting.timeline, expecting.settings.over_time
+    return Snapshot(
+        ids=expecting.ids,
+        graph=map_from(np.empty((0, 2), np.int64), len(expecting.ids)),
+        counts=given("count"),
+        baselines=baselines.expected.reshape(rows.shape) if baselines else None,
+        values=given("value"),
+        p=given("p"),
+        columns=columns,
+        code=raw_value,
+        periods=len(timeline.starts) if over_time else None,
+        redraw=baselines.redraw if baselines else None,
+        labels=timeline.labels if over_time else (),
+        period=timeline.length,
+    )
+
+
+def _pairs(
+    links: Events | None, areas: Boundaries | None, nodes: Snapshot, place: Mapping[str, int]
+) -> Array:
+    """The pairs of nodes that are linked; of an edge table, once its last row has been applied."""
+    if links is not None:
+        places = np.array([place[node] for node in links.ids], np.int64)
+        newest = np.argsort(np.nan_to_num(links.times), kind="stable")[::-1]
+        pairs = np.sort(places[links.texts["node", "target"].codes.T], axis=1)[newest]
+        rows = np.unique(pairs[:, 0] * len(place) + pairs[:, 1], return_index=True)[1]
+        return np.asarray(pairs[rows[links.ops[newest][rows] == EDGE]])
+    if areas:
+        return np.array([place[node] for node in areas.areas.ids], np.int64)[areas.adjacent()]
+    if not coordinates_among(nodes.columns)[0]:
+        raise InputError(
+            "a scan needs a map: give --edges, --boundaries, or --nodes with the coordinates "
+            "`lat` and `lon`, or `x` and `y`"
+        )
+    log.info("There are no edges, so each node is adjacent to the %d nearest.", NEIGHBOURS)
+    with as_input_errors():
+        return nodes.places.neighbours()
+
+
+def _names(tables: list[Rows], ids: list[str]) -> dict[str, str]:
+    return {
+        ids[place]: name
+        for rows in tables
+        if (column := rows.table.get("name")) is not None
+        for place, name in zip(rows.places, column.texts.to_pylist(), strict=True)
+    }
+
+
+def _cases(counts: Counts, rows: Rows, timeline: Timeline, left_out: Array) -> Cases | None:
+    """Those that have ids and take part, in order of time."""
+    if counts.keys is None:
+        return None
+    ids = np.array(counts.keys.names, object)[counts.keys.codes]
+    order = np.argsort(counts.times.seconds, kind="stable")
+    order = order[((ids != "") & ~left_out.ravel()[rows.cells])[order]]
+    return Cases(ids[order], timeline.rows[order], rows.places[order])

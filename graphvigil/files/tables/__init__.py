@@ -1,0 +1,1 @@
+"""From columns to roles: reads a table as nodes, edges, counts, cases or areas, and checks it."""

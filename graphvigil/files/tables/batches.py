@@ -1,0 +1,135 @@
+"""A table's events, held in columns and handed out as batches in order of time."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files.formats.column import Coded, Column
+from graphvigil.kernels import Array
+from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, Batch
+
+log = logging.getLogger(__name__)
+
+_BATCH = 2**16
+_CELLS = 2**19
+"""A batch has no more attributes than this."""
+
+
+class Texts(NamedTuple):
+    """Texts by row, which become Python's only a batch at a time."""
+
+    codes: Array
+    """`ABSENT` for none. Several fields that share their texts have a row of codes each."""
+    spell: Callable[[Array], list[str]]
+
+    @classmethod
+    def of(cls, coded: Coded, fields: int = 1) -> "Texts":
+        """From texts that are Python's already. An empty one is absent."""
+        names = np.array(coded.names, object)
+        codes = coded.codes
+        if "" in coded.names:
+            codes = np.where(codes == coded.names.index(""), ABSENT, codes)
+        return cls(codes.reshape(fields, -1), lambda used: names[used].tolist())
+
+    @classmethod
+    def among(cls, codes: Array, distinct: Column, kept: Array) -> "Texts":
+        """From a column's distinct texts, of which only the `kept` count."""
+        codes = np.where(kept[codes], codes, ABSENT)
+        return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
+
+    def into(self, texts: list[str], rows: Array | slice) -> Array:
+        """Add the texts of some rows to a batch's, and return their codes there."""
+        codes = self.codes[:, rows].astype(np.intp)
+        if (most := int(codes.max(initial=0))) > 32 * codes.size:
+            used = np.unique(codes[codes != ABSENT])
+            places = np.searchsorted(used, codes)
+        else:
+            seen = np.zeros(most + 2, bool)
+            seen[codes] = True
+            used, places = np.flatnonzero(seen[:-1]), (np.cumsum(seen) - 1)[codes]
+        places = np.where(codes == ABSENT, ABSENT, places + len(texts))
+        texts += self.spell(used)
+        return places
+
+
+class Attribute(NamedTuple):
+    """A column of attributes, each a number, or text, or absent."""
+
+    name: str
+    numbers: Array
+    texts: Texts | None
+
+
+@dataclass(frozen=True)
+class Events:
+    """The rows of one table as events. Arrays go by row, and fields by their names in `Batch`."""
+
+    name: str
+    """The file or the argument, as messages call it."""
+    kind: str
+    """`nodes`, `edges` or `counts`."""
+    ops: Array
+    lines: Array
+    ids: list[str]
+    """The distinct nodes."""
+    numbers: Mapping[str, Array]
+    """With `time`, which is NaN in a table that has none."""
+    texts: Mapping[tuple[str, ...], Texts]
+    attributes: Sequence[Attribute] = ()
+    doubt: str = ""
+    """What else than Unix seconds its times could be."""
+    unread: Sequence[str] = field(default_factory=list)
+    """The columns of which no use is made."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def times(self) -> Array:
+        """By row."""
+        return self.numbers["time"]
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether any row has a time."""
+        return not np.isnan(self.times).all()
+
+    def warn_of_doubt(self) -> None:
+        """Say so if the times may be no Unix seconds."""
+        if self.doubt:
+            log.warning(
+                "%s: its times are read as Unix seconds, but look like %s.", self.name, self.doubt
+            )
+
+    def batches(self) -> Iterator[Batch]:
+        """The events by when they became known, and then by line, which is their `offset`."""
+        pa.default_memory_pool().release_unused()  # what held the table's text
+        times, order = self.numbers.get("place", self.times), None
+        if self.is_timed and not (times[1:] >= times[:-1]).all():
+            order = np.argsort(np.nan_to_num(times, nan=-np.inf), kind="stable")
+        step = min(_BATCH, _CELLS // max(1, len(self.attributes)))
+        for start in range(0, len(self), step):
+            rows = slice(start, start + step)
+            yield self._batch(rows if order is None else order[rows])
+
+    def _batch(self, rows: Array | slice) -> Batch:
+        batch = Batch.blank(len(self.lines[rows]))
+        batch["op"][:], batch["offset"][:] = self.ops[rows], self.lines[rows]
+        for name, numbers in self.numbers.items():
+            batch[name][:] = numbers[rows]
+        for names, texts in self.texts.items():
+            for name, codes in zip(names, texts.into(batch.texts, rows), strict=True):
+                batch[name][:] = codes
+        if self.attributes:
+            cells = np.empty((len(batch), len(self.attributes)), ATTRIBUTE)
+            cells["row"] = np.arange(len(batch))[:, None]
+            for own, (name, numbers, texts_) in zip(cells.T, self.attributes, strict=True):
+                own["name"], own["number"] = batch.code(name), numbers[rows]
+                own["text"] = texts_.into(batch.texts, rows)[0] if texts_ else ABSENT
+            filled = (cells["text"] != ABSENT) | ~np.isnan(cells["number"])
+            batch.attrs = cells.ravel() if filled.all() else cells[filled]
+        return batch

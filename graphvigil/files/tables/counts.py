@@ -1,0 +1,269 @@
+"""A table of counts, read so that no sum is ever guessed at."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphvigil.files.dates import is_date
+from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
+from graphvigil.files.formats.header import key_of
+from graphvigil.files.tables.table import Table, listed, option
+from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over
+from graphvigil.kernels import Array
+from graphvigil.stream.events.times import DAY
+
+AMOUNTS = ("count", "value", "total", "p")
+"""The roles that a row's number can have, of which the first that is there is read."""
+SUPPRESSED = (
+    r"(?i)(|n/?a|#n/a|nan|null|none|\?|x+|\*+|\.+|[-\x{2013}\x{2014}]+|:|~|(<=?|\x{2264}) ?\d+"
+    r"|\[[cxz]\]|s|n\.?[ar]\.?|suppressed|masked|redacted|missing|unknown|not (available|reported))"
+)
+"""The spellings of a count that is withheld or unknown."""
+LARGEST = 1e12
+_RISES = 30
+"""New counts would not rise so often with hardly a fall."""
+_WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
+_STRATUM = re.compile(r"(?i)stratum\d*")
+_ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The chosen rows of a table of counts. Arrays go by the rows of `table`."""
+
+    table: Table
+    role: str
+    """Which of `AMOUNTS` the amounts are."""
+    nodes: Coded
+    times: Times
+    streams: Coded | None
+    strata: Coded | None
+    """The cells of the strata's columns, joined by `|`."""
+    amounts: Array
+    """New counts, never running totals. NaN where one is suppressed or unknown."""
+    baselines: Array | None
+    """NaN where none is stated."""
+    denominators: Array | None
+    unread: list[str]
+    """The columns that are none of these."""
+    is_line_list: bool = False
+    keys: Coded | None = None
+    """The ids of a line list's cases."""
+    reported: Array | None = None
+    """When each of those was reported."""
+
+    def take(self, rows: Array) -> "Counts":
+        """The counts of some rows, given by their places or by a mask."""
+
+        def part(coded: Coded | None) -> Coded | None:
+            return coded and Coded(coded.codes[rows], coded.names)
+
+        return replace(
+            self,
+            table=self.table.take(rows),
+            nodes=Coded(self.nodes.codes[rows], self.nodes.names),
+            times=self.times._replace(seconds=self.times.seconds[rows]),
+            streams=part(self.streams),
+            strata=part(self.strata),
+            amounts=self.amounts[rows],
+            baselines=None if self.baselines is None else self.baselines[rows],
+            denominators=None if self.denominators is None else self.denominators[rows],
+            keys=part(self.keys),
+            reported=None if self.reported is None else self.reported[rows],
+        )
+
+
+def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> Counts:
+    """Applies `where`, `strata` and `cumulative`, and refuses what they leave in doubt.
+
+    With `replacing`, a later row for a node and period replaces an earlier one. Counts that
+    are scanned `once` need no time, as long as nothing is added up.
+    """
+    table = table.selected()
+    table.refuse_a_last_row_of_sums()
+    role = next(role for role in AMOUNTS if table.has(role))
+    replacing = replacing or role == "total"
+    nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
+    _refuse_a_node_of_sums(table, nodes)
+    read = map(table.get, (role, "node", "stream", "baseline", "denominator"))
+    unread = table.others(*read, *times.columns, *layers)
+    streams = table["stream"].coded if table.has("stream") else None
+    strata = strata_of(layers)
+    series = grouped(*(part.codes for part in (nodes, streams, strata) if part))
+    cells = grouped(series, times.seconds)
+    amounts, baselines = amounts_in(table, role), _stated(table, "baseline")
+    has_sums = np.bincount(cells).max(initial=0) > 1
+    if not times.columns and (has_sums or not once):
+        refuse_a_time_passed_over(table, unread)
+    if has_sums:
+        _refuse_ambiguous_sums(table, cells, unread, replacing)
+        _refuse_two_baselines(table, cells, None if replacing else baselines)
+    for layer in layers:
+        keys = (nodes, streams, *(other.coded for other in layers if other is not layer))
+        wholes = grouped(times.seconds, *(key.codes for key in keys if key))
+        refuse_a_stratum_of_sums(table, layer, wholes, amounts)
+    denominators = _stated(table, "denominator")
+    if denominators is not None:
+        amounts[np.isnan(denominators)] = np.nan
+    if gaps := int(np.isnan(amounts).sum()):
+        row = int(np.isnan(amounts).argmax())
+        table.warn(
+            f"{gaps:,} of its {len(table):,} counts are suppressed or missing, and are not taken "
+            f"for 0. The first is {table[role].at(row)!r}, of the node {nodes.at(row)!r}."
+        )
+    order = np.argsort(cells, kind="stable")
+    if table.options.cumulative:
+        amounts = _increments(table, amounts, series, times.seconds, order)
+        if denominators is not None:
+            denominators = _increments(table, denominators, series, times.seconds, order)
+            amounts[~(denominators >= 0)] = np.nan
+            denominators[np.isnan(amounts)] = np.nan
+            if 2 * np.sum((amounts > 0) & (denominators < amounts)) > np.sum(amounts > 0):
+                raise table.error(
+                    f"--cumulative: `{table['denominator'].name}` is no running total, as the "
+                    "counts are; a population belongs in the node table"
+                )
+    elif table.options.cumulative is None and role in ("count", "value", "total"):
+        _refuse_running_totals(table, role, amounts[order], series[order], times.seconds[order])
+    others = [column.name for column in unread]
+    return Counts(
+        table, role, nodes, times, streams, strata, amounts, baselines, denominators, others
+    )
+
+
+def strata_columns(table: Table) -> list[Column]:
+    """The columns that make the stratum: those of `strata`, or else `stratum`, `stratum1`…"""
+    usual = [name for name in table.header.names if _STRATUM.fullmatch(name)]
+    columns = map(table.named, dict.fromkeys(table.options.strata or usual))
+    return [column for column in columns if column is not None]
+
+
+def amounts_in(table: Table, role: str) -> Array:
+    """The numbers of a role, within its range, and NaN for those that are suppressed."""
+    low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
+    low = 0 if role in ("baseline", "denominator") else low
+    numbers = table.numbers(table[role], SUPPRESSED)
+    cause = f"`{table[role].name}` must be from {low:g} to {high:g}"
+    table.refuse((numbers < low) | (numbers > high), cause)
+    return numbers
+
+
+def _stated(table: Table, role: str) -> Array | None:
+    return amounts_in(table, role) if table.has(role) else None
+
+
+def strata_of(layers: list[Column]) -> Coded | None:
+    """Each row's stratum, whose name is its cells joined by `|`."""
+    if not layers:
+        return None
+    keys = grouped(*(layer.coded.codes for layer in layers))
+    _, rows, codes = np.unique(keys, return_index=True, return_inverse=True)
+    names = ["|".join(layer.coded.at(row) for layer in layers) for row in rows]
+    return Coded(codes.astype(np.int32), names)
+
+
+def _refuse_a_node_of_sums(table: Table, nodes: Coded) -> None:
+    for code, name in enumerate(nodes.names):
+        if name.lower() in ("total", "totals", "grand total") and not table.of_graph:
+            remedy = option("where", f"{table['node'].name}!={name}")
+            cause = f"the node {name!r} looks like a sum of the others; leave it out with {remedy}"
+            table.refuse(nodes.codes == code, cause)
+
+
+def _refuse_ambiguous_sums(
+    table: Table, cells: Array, unread: list[Column], replacing: bool
+) -> None:
+    """Rows of one node, time, stream and stratum add up only if nothing else tells them apart."""
+    first = first_rows(cells)
+    differing = []
+    for column in unread:
+        codes, distinct = column.encoded()
+        differs = codes != codes[first]
+        revises = replacing and is_date(column.at(0))
+        adds_up = _STRATUM.fullmatch(column.name) or revises
+        if differs.any() and not (adds_up or _numbers_the_rows(distinct, len(table))):
+            is_measure = not np.isnan(distinct.numbers()).all() and len(distinct) > 200
+            differing.append((is_measure, len(distinct), int(differs.argmax()), column))
+    if not differing:
+        return
+    (*_, row, column), *others = sorted(differing, key=lambda found: found[:2])
+    values = column.take(np.flatnonzero(cells == cells[row])).coded.names
+    whole = next((value for value in values if re.fullmatch(_WHOLE, value)), values[0])
+    also = f" They also differ in {listed([other.name for *_, other in others])}." * bool(others)
+    raise table.error(
+        f"the node {table['node'].at(row)!r} has several counts for one time, which differ in "
+        f"`{column.name}` ({listed(values)}), so it is unclear whether they add up.{also} Choose "
+        f"rows as in {option('where', f'{column.name}={whole}')}, add parts up with "
+        f"{option('strata', column.name)}, or give the column that tells them apart its role, as "
+        f"in {option('column', f'stream={column.name}')} or --column node=NAME",
+        row,
+    )
+
+
+def _numbers_the_rows(distinct: Column, rows: int) -> bool:
+    """Whether each row has its own value, and the name or an unbroken run shows that to be all."""
+    if len(distinct) < rows:
+        return False
+    name = key_of(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", distinct.name))
+    numbers = np.sort(distinct.replaced(r"^\D+", "").numbers())
+    return bool(_ROW_NUMBER.fullmatch(name)) or (rows > 2 and bool((np.diff(numbers) == 1).all()))
+
+
+def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -> None:
+    """Counts would add up, while one baseline replaced the other."""
+    if baselines is not None:
+        stated = np.flatnonzero(~np.isnan(baselines))
+        again = stated[first_rows(cells[stated]) != np.arange(len(stated))]
+        table.refuse(
+            np.isin(np.arange(len(table)), again),
+            lambda row: f"the node {table['node'].at(row)!r} has a second row with a baseline",
+        )
+
+
+def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
+    """Refuse one that is named as a whole, or that holds half of nearly every node's count."""
+    codes, names = layer.coded
+    amounts = np.nan_to_num(amounts)
+    largest = int(np.bincount(codes, amounts).argmax()) if len(codes) else 0
+    own, sums = (np.bincount(wholes, amounts * mask) for mask in (codes == largest, True))
+    halves = (2 * own == sums)[sums > 0]
+    is_half = len(names) > 2 and len(np.unique(own)) > 5 and halves.mean() > 0.9
+    for code, name in enumerate(names if len(names) > 1 else ()):
+        if code == largest and (is_half or re.fullmatch(_WHOLE, name)):
+            table.refuse(
+                codes == code,
+                f"the stratum {name!r} of `{layer.name}` looks like a sum of the others; leave it "
+                f"out with {option('where', f'{layer.name}!={name}')}",
+            )
+
+
+def _refuse_running_totals(
+    table: Table, role: str, amounts: Array, series: Array, times: Array
+) -> None:
+    """The arrays are in order of series and time. Published totals do fall now and then."""
+    steps = np.diff(times)
+    # A period's `total` grows until the period ends, so only steps of a day or more tell.
+    changes = np.diff(amounts)[(np.diff(series) == 0) & (steps > (role == "total") * (DAY - 1))]
+    rises, falls, name = (changes > 0).sum(), (changes < 0).sum(), table[role].name
+    named = re.search(r"(?i)(^|[^a-z])([ck]umul|cum([^a-z]|$))", name) and rises > 4 * falls
+    if named or rises >= max(_RISES, 20 * falls):
+        raise table.error(
+            f"`{name}` rises {rises:,} times and falls {falls:,} times, as running totals do. Give "
+            "--cumulative if they are, or --no-cumulative if they are new counts"
+        )
+
+
+def _increments(table: Table, totals: Array, series: Array, times: Array, order: Array) -> Array:
+    """Each running total less the one before. A series that joins later starts from 0.
+
+    What the totals at the table's first time were gathered over is unknown, so they give no count.
+    """
+    if not (np.ptp(times) if len(times) else 1) > 0:
+        raise table.error("--cumulative: running totals of only one time give no new counts")
+    totals, starts = totals[order], np.diff(series[order], prepend=-1) != 0
+    before = np.where(starts, 0, np.roll(totals, 1))
+    before[starts & (times[order] == times.min(initial=np.inf)) & (totals != 0)] = np.nan
+    increments = np.empty_like(totals)
+    increments[order] = totals - before
+    return increments

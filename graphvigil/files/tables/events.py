@@ -1,0 +1,236 @@
+"""Turns tables of nodes, edges and counts into events."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
+from graphvigil.files.formats.frames import has_plain_index, with_index_as
+from graphvigil.files.formats.header import EDGES, NODES
+from graphvigil.files.tables.attributes import attributes_of, warn_of_near_twins
+from graphvigil.files.tables.batches import Events, Texts
+from graphvigil.files.tables.counts import Counts
+from graphvigil.files.tables.ids import warn_of_strangers
+from graphvigil.files.tables.table import (
+    DEFAULTS,
+    LayoutError,
+    Table,
+    option,
+    read_table,
+    refuse_unknown_columns,
+)
+from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
+from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.events.columns import MAX_NAME
+from graphvigil.stream.settings.tables import TableSettings
+
+_EDGE_OPS = {"": EDGE, "edge": EDGE, "remove_edge": REMOVE_EDGE}
+
+
+def node_events(table: Table) -> Events:
+    """A table of nodes, in which every column but id, label, name and time is an attribute."""
+    table.refuse_a_last_row_of_sums()
+    ids, timed = table.ids("id"), table.header.names_outright("time") and not table.of_graph
+    times = read_times(table) if timed else _untimed(table)
+    if not timed:
+        refuse_two_rows_for_one_id(table)
+    texts = {("node",): Texts.of(ids), **_texts(table, "label")}
+    if (name := table.get("name")) is not None:
+        texts["name",] = _texts_in(name.replaced(f"(?s)^(.{{{MAX_NAME}}}).+", r"\1"))
+    columns = table.others(*map(table.get, ("id", "label", "name")), *times.columns)
+    ops = np.full(len(table), NODE, np.uint8)
+    events = Events(
+        table.name, "nodes", ops, table.lines, ids.names, {"time": times.seconds}, texts
+    )
+    return replace(events, attributes=attributes_of(table, columns, strict=True), doubt=times.doubt)
+
+
+def refuse_two_rows_for_one_id(table: Table) -> None:
+    """A node may be listed twice only with the same values."""
+    codes, distinct = table["id"].encoded()
+    if len(distinct) == len(table):
+        return
+    first = first_rows(codes)
+    for column in table.columns:
+        values = column.encoded()[0]
+        table.refuse(
+            values != values[first],
+            lambda row, name=column.name: (  # type: ignore[misc]
+                f"the id {table['id'].at(row)!r} has another row, with another `{name}`, on "
+                f"{table.unit} {table.lines[first[row]]}"
+            ),
+        )
+
+
+def edge_events(
+    table: Table, fields: Collection[str] = (), *, as_map: bool = False, bare: bool = False
+) -> Events:
+    """A table of edges, in which every column without a role is one of their `attrs`.
+
+    The columns in `fields` are counted, and so must be numbers. Read `as_map`, the edges are
+    a graph that is simply there, and need no times. `bare` leaves out the `attrs`.
+    """
+    table = table.selected() if time_columns(table) and not as_map else table
+    table.refuse_a_last_row_of_sums()
+    ids = table.ids(*EDGES)
+    times = _times_of_map(table) if as_map else read_times(table)
+    keys = _edge_keys(table, ids)
+    columns = table.others(*map(table.get, (*EDGES, "op", "type")), keys, *times.columns)
+    if not (times.columns or as_map):
+        refuse_a_time_passed_over(table, columns)
+    ops = np.full(len(table), EDGE, np.uint8)
+    if (op := table.get("op")) is not None and not table.of_graph:
+        codes, names = op.coded
+        table.refuse(
+            np.array([name not in _EDGE_OPS for name in names], bool)[codes],
+            lambda row: f"`op` is {op.at(row)[:40]!r}, not `edge` or `remove_edge`",
+        )
+        ops = np.array([_EDGE_OPS[name] for name in names], np.uint8)[codes]
+    counted = {column.name: name for name in fields if (column := table.named(name)) is not None}
+    for column in columns:
+        if column.name in counted:
+            table.numbers(column)
+    columns = [replace(column, name=counted.get(column.name, column.name)) for column in columns]
+    return Events(
+        *(table.name, "edges", ops, table.lines, ids.names, {"time": times.seconds}),
+        texts={
+            ("node", "target"): Texts.of(ids, 2),
+            **_texts(table, "type", *["key"] * bool(keys)),
+        },
+        attributes=[] if bare else attributes_of(table, columns, strict=False),
+        doubt=times.doubt,
+    )
+
+
+def _edge_keys(table: Table, ids: Coded) -> Column | None:
+    """The column of keys, unless it only numbers each pair's edges from 0, as in a multigraph."""
+    if (keys := table.get("key")) is None or table.options.columns.get("key") == "none":
+        return None
+    codes, distinct = keys.encoded()
+    if len(distinct) == len(table) or table.has("op"):
+        return keys
+    pairs = grouped(*ids.codes.reshape(2, -1))
+    moved = (pairs != pairs[first_rows(codes)]) & ~keys.empty
+    numbering = (keys.numbers() < np.bincount(pairs)[pairs]).all()
+    if numbering and moved.any() and np.bincount(grouped(pairs, codes)).max() == 1:
+        return None
+    if 2 * moved.sum() > len(table):
+        table.warn(
+            f"most edges replace one between other nodes, since they have the same `{keys.name}`. "
+            "If that is not meant, give --column key=none."
+        )
+    return keys
+
+
+def count_events(counts: Counts, *, totals: bool = False) -> Events:
+    """A `total` column, or with `totals` the `count` column, replaces what the node had."""
+    totals = totals and not counts.is_line_list
+    table, field = counts.table, "total" if totals or counts.role == "total" else "value"
+    numbers = {
+        "time": counts.times.seconds,
+        field: counts.amounts,
+        "baseline": counts.baselines,
+        "denominator": counts.denominators,
+        "place": counts.reported,
+    }
+    texts = {"node": counts.nodes, "stream": counts.streams, "stratum": counts.strata}
+    texts["key"] = counts.keys
+    return Events(
+        *(table.name, "counts", np.full(len(table), COUNT, np.uint8), table.lines),
+        ids=counts.nodes.names,
+        numbers={name: column for name, column in numbers.items() if column is not None},
+        texts={(name,): Texts.of(coded) for name, coded in texts.items() if coded},
+        doubt=counts.times.doubt,
+        unread=counts.unread,
+    )
+
+
+def graph_tables(
+    nodes: Any,
+    edges: Any,
+    options: TableSettings = DEFAULTS,
+    *,
+    alone: bool = False,
+    timed: bool = False,
+) -> list[Events]:
+    """The events of a node table and of an edge table, as far as each is given.
+
+    Where they are the input `alone`, and no map for other inputs, `where` chooses among the edges.
+    If they must be `timed`, their times are read as in a replay.
+    """
+    links = None
+    if edges is not None:
+        table = read_table(edges, EDGES, options=options, name="edges")
+        if alone:
+            refuse_unknown_columns({table.name: table.header.names}, options)
+            table = table.selected()
+        links = edge_events(table, as_map=not timed)
+    if nodes is None:
+        return [] if links is None else [links]
+    declared = node_events(node_table(nodes, options, links.ids if links else ()))
+    if links:
+        warn_of_strangers(links.ids, links.name, declared.ids, declared.name)
+    return [declared] if links is None else [declared, links]
+
+
+def graph_batches(
+    nodes: Any, edges: Any, options: TableSettings = DEFAULTS, **use: bool
+) -> Iterator[Batch]:
+    """`graph_tables` as batches. Each source is a path, a frame or a NetworkX graph."""
+    for events in graph_tables(nodes, edges, options, **use):
+        events.warn_of_doubt()
+        yield from events.batches()
+
+
+def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()) -> Table:
+    """A table of nodes. A pandas frame without an `id` has its ids in its index.
+
+    An index that only numbers the rows does not serve if a column holds the `linked` nodes.
+    """
+    try:
+        return read_table(source, NODES, options=options, name="nodes")
+    except LayoutError:
+        if (indexed := with_index_as(source, "id")) is None:
+            raise
+    table = read_table(indexed, NODES, options=options, name="nodes")
+    for column in table.others(table["id"]) if has_plain_index(source) and linked else ():
+        names = column.coded.names
+        if len(names) == len(table) and {*names} >= {*linked} and names != table["id"].coded.names:
+            raise table.error(
+                f"it has no `id`, and its index only numbers the rows, while `{column.name}` holds "
+                f"the edges' nodes. Give {option('column', f'id={column.name}')}, or name the "
+                "index `id`"
+            )
+    return table
+
+
+def _times_of_map(table: Table) -> Times:
+    """A graph's edges may hold anything under `time` or `date`, such as the time to travel them."""
+    with suppress(*[InputError] * table.of_graph):
+        return read_times(table) if table.has("time") else _untimed(table)
+    return _untimed(table)
+
+
+def _untimed(table: Table) -> Times:
+    return Times(np.full(len(table), np.nan), [])
+
+
+def _texts(table: Table, *roles: str) -> dict[tuple[str, ...], Texts]:
+    columns = {role: column for role in roles if (column := table.get(role)) is not None}
+    for column in columns.values():
+        long = column.lengths > MAX_ID_LENGTH
+        table.refuse(long, f"`{column.name}` has over {MAX_ID_LENGTH} characters")
+    for role in columns.keys() - {"key"}:
+        distinct = columns[role].encoded()[1]
+        warn_of_near_twins(table, distinct, ~distinct.empty)
+    return {(role,): _texts_in(column) for role, column in columns.items()}
+
+
+def _texts_in(column: Column) -> Texts:
+    codes, distinct = column.encoded()
+    return Texts.among(codes, distinct, ~distinct.empty)

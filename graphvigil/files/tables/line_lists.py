@@ -1,0 +1,192 @@
+"""Line lists: tables with a row for each case, which has a place and a date but no count."""
+
+import logging
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, grouped
+from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.tables.counts import AMOUNTS, Counts, read_counts, strata_columns, strata_of
+from graphvigil.files.tables.table import Table, option, read_table
+from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.kernels import Array
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+_CASE_ID = re.compile(r"case_?(id|no\.?|nr\.?|number)?|record_?id")
+_OF_A_CASE = re.compile(r"(.*_)?(age|sex|year|lat|lon|latitude|longitude|x|y|zip|id|code)(_.*)?")
+"""The names of numbers that describe a case, and cannot be a count."""
+_OTHER_KEYS = "name the cases' ids with --column key=NAME, or give --column key=none"
+
+
+def is_line_list(table: Table) -> bool:
+    """Whether it has a `node` and no count, but has dates or the ids of cases."""
+    if table.has(*EDGES) or any(map(table.has, AMOUNTS)) or table.of_graph or not table.has("node"):
+        return False
+    header, times = table.header, time_columns(table)
+    if table.options.columns.get("count") == "none" and times:
+        return key_of(table["node"].name) != "id"
+    keyed_as_nodes = key_of(table["node"].name) in ("id", key_of(header.own.get("id", "")))
+    if keyed_as_nodes:
+        timed = bool(times) and not header.names_outright("time")
+        return header.is_chosen("id") and (_keys(table)[1] or (timed and header.is_chosen("node")))
+    return bool(times.keys() - {"year"}) or _keys(table)[1]
+
+
+def read_counted(table: Table, **how: bool) -> Counts:
+    """The counts of a line list, or of any other table, read as `how` tells `read_counts`."""
+    return _read_cases(table) if is_line_list(table) else read_counts(table, **how)
+
+
+def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
+    """In a dated table with no `node` and no count, the one column that holds the map's ids."""
+    if "node" in options.columns:
+        return None
+    try:
+        table = read_table(source, ("time",), options=options, name="counts")
+    except InputError:
+        return None
+    if table.header.names_outright("node") or table.has(*EDGES) or any(map(table.has, AMOUNTS)):
+        return None
+    times, known = time_columns(table), {*ids, ""}
+    fitting = [c for c in table.others(*times.values()) if known.issuperset(c.coded.names)]
+    fitting = [column for column in fitting if len(column.coded.names) > 1]
+    if not times or len(fitting) != 1:
+        return None
+    if fitting[0] is table.get("id") and (  # as in a node table
+        key_of(fitting[0].name) == "id" or len(fitting[0].coded.names) == len(table)
+    ):
+        return None
+    log.info("%s: `%s` holds the map's ids, so it is the `node`.", table.name, fitting[0].name)
+    return fitting[0].name
+
+
+def _keys(table: Table) -> tuple[Column | None, bool]:
+    """The column of the cases' ids, and whether its name leaves no doubt that they are."""
+    named = (column for column in table.columns if _CASE_ID.fullmatch(key_of(column.name)))
+    column, is_sure = table.get("key") or next(named, None), True
+    if column is None:
+        column, is_sure = table.named("id"), False
+    unwanted = column is table.get("node") or table.options.columns.get("key") == "none"
+    return None if unwanted else column, is_sure
+
+
+def _read_cases(table: Table) -> Counts:
+    table = _dated(table.selected())
+    nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
+    keys, is_sure = _keys(table)
+    read = map(table.get, ("node", "stream", "reported"))
+    unread = table.others(*read, keys, *times.columns, *layers)
+    if not times.columns:
+        refuse_a_time_passed_over(table, unread)
+    if not is_sure:
+        _refuse_a_count_passed_over(table, unread, keys)
+    reported = _report_times(table, times)
+    if keys is not None:
+        long = keys.lengths > MAX_ID_LENGTH
+        table.refuse(long, f"`{keys.name}` has over {MAX_ID_LENGTH} characters")
+        if reported is None:
+            _refuse_two_cases_with_one_id(table, keys)
+        else:
+            _refuse_ids_of_many_cases(table, keys, nodes.codes, times.seconds)
+    return Counts(
+        *(table, "count", nodes, times, table["stream"].coded if table.has("stream") else None),
+        *(strata_of(layers), np.ones(len(table)), None, None, [column.name for column in unread]),
+        is_line_list=True,
+        keys=None if keys is None else keys.coded,
+        reported=reported,
+    )
+
+
+def _dated(table: Table) -> Table:
+    """A case whose onset is unknown counts on the day of its report."""
+    onset, report = table.get("time"), table.get("reported")
+    if onset is None or report is None or not (gaps := onset.matches(MISSING)).any():
+        return table
+    table.warn(f"{gaps.sum():,} cases have no `{onset.name}`, so their `{report.name}` stands in.")
+    blank = pc.match_substring_regex(onset.texts, f"^(?:{MISSING})$")
+    filled = Column(onset.name, pc.if_else(blank, report.texts, onset.texts))
+    return replace(table, columns=[filled if c is onset else c for c in table.columns])
+
+
+def _report_times(table: Table, onsets: Times) -> Array | None:
+    """No earlier than the onset, which also stands in for a missing one."""
+    if (column := table.get("reported")) is None or not onsets.columns:
+        return None
+    alone = table.options.model_copy(update={"columns": {"time": column.name}})
+    times, known = onsets.seconds.copy(), np.flatnonzero(~column.matches(MISSING))
+    times[known] = read_times(replace(table, columns=[column], options=alone).take(known)).seconds
+    return np.asarray(np.maximum(times, onsets.seconds))
+
+
+def _refuse_a_count_passed_over(table: Table, unread: list[Column], keys: Column | None) -> None:
+    """A table of counts whose column has an unknown name must not pass for one case a row."""
+    if (named := table.options.columns.get("count")) == "none":
+        return
+    if named:
+        raise table.error(
+            f"it has no column `{named}`; for one case a row, give --column count=none"
+        )
+    for column in unread:
+        numbers = column.numbers()
+        if _OF_A_CASE.fullmatch(key_of(column.name)) or not 2 * (numbers >= 0).sum() > len(table):
+            continue
+        rows = grouped(*(other.encoded()[0] for other in table.others(column, keys)))
+        if not column.is_moment and np.bincount(rows).max() == 1:
+            raise table.error(
+                f"it has no `count`, but `{column.name}` may be one. Give "
+                f"{option('column', f'count={column.name}')}, or --column count=none if each row "
+                "is one case"
+            )
+
+
+def _refuse_two_cases_with_one_id(table: Table, keys: Column) -> None:
+    """A row may be repeated, but only a report date can say which of two versions is the later."""
+    first, rows = first_rows(keys.coded.codes), grouped(*(c.encoded()[0] for c in table.columns))
+    table.refuse(
+        (rows != rows[first]) & ~keys.empty,
+        lambda row: (
+            f"the case {keys.at(row)!r} differs from its row on {table.unit} "
+            f"{table.lines[first[row]]}. Keep one, or {_OTHER_KEYS}"
+        ),
+    )
+
+
+def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets: Array) -> None:
+    """A revision seldom changes both a case's place and its date, as a number used again does."""
+    first = first_rows(keys.coded.codes)
+    others = (places != places[first]) & (onsets != onsets[first]) & ~keys.empty
+    if others.sum() > max(2, len(table) / 10):
+        table.refuse(
+            others,
+            lambda row: (
+                f"`{keys.name}` does not tell cases apart: {others.sum():,} rows have that of a "
+                f"case with another place and date, as this one has that of {table.unit} "
+                f"{table.lines[first[row]]}. Mend that, or {_OTHER_KEYS}"
+            ),
+        )
+
+
+def latest(counts: Counts) -> Counts:
+    """Each case once, as it was last reported."""
+    keys: Coded | None = counts.keys
+    if keys is None:
+        return counts
+    reported = np.zeros(len(keys.codes)) if counts.reported is None else counts.reported
+    order = np.argsort(reported, kind="stable")[::-1]
+    kept = np.array([not name for name in keys.names], bool)[keys.codes]
+    kept[order[np.unique(keys.codes[order], return_index=True)[1]]] = True
+    return counts.take(kept)
+
+
+def with_column(options: TableSettings, role: str, name: str) -> TableSettings:
+    """The options, with one more `--column`."""
+    return options.model_copy(update={"columns": {**options.columns, role: name}})

@@ -1,0 +1,266 @@
+"""The times of a table's rows, from one column or from those of a calendar."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from time import time as wall_clock
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files import dates
+from graphvigil.files.dates import CLOCK, COMPACT, WEEKS, DateError
+from graphvigil.files.formats.column import Column, grouped, text_column
+from graphvigil.files.formats.frames import as_text
+from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.formats.numerals import DECIMAL_COMMA, PLAIN
+from graphvigil.files.tables.table import Table, option
+from graphvigil.kernels import Array
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.checks import fault_of_time
+from graphvigil.stream.events.times import DAY, WEEK, WallTime, in_zone, seconds_of
+from graphvigil.stream.settings.tables import Weeks
+
+log = logging.getLogger(__name__)
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
+_QUARTER = 900
+"""No zone changes its offset within a quarter of an hour."""
+_STEPS = 5
+"""Fewer small whole numbers than this may as well be seconds."""
+_SERIALS = "a spreadsheet's days"
+_TIME_NAME = re.compile(
+    r"(.*_)?(timestamp|date|step)|timestep|(week|month|day|period)(_n[our]\w*)?"
+)
+
+
+class Times(NamedTuple):
+    """Unix seconds by row."""
+
+    seconds: Array
+    columns: list[Column]
+    """Those that were read. With none, every time is NaN."""
+    doubt: str = ""
+    """What else than Unix seconds the numbers could be, and what to do if they are."""
+
+
+def time_columns(table: Table) -> dict[str, Column]:
+    """The columns that give the time, by role. Those that the user named come first."""
+    calendar = {
+        role: c for role in ("year", "week", "month", "day") if (c := table.get(role)) is not None
+    }
+    is_node_data = table.of_graph and not table.has(*EDGES)
+    if is_node_data or (table.options.columns.get("time") == "none" and not table.has("time")):
+        return {}
+    chosen = any(map(table.header.is_chosen, calendar)) and not table.header.is_chosen("time")
+    if table.has("time") and not chosen:
+        return _time_and_date(table)
+    for column in calendar.values():  # A `week` may well hold the date on which it starts.
+        first = column.at(0) if len(table) else ""
+        if dates.is_date(first) or re.fullmatch(r"(19|20)\d\d\W?\d\d", first):
+            return {"time": column}
+    for roles in ("year", "week"), ("year", "month", "day"), ("year", "month"), ("year",):
+        if calendar.keys() >= set(roles):
+            return {role: calendar[role] for role in roles}
+    return {}
+
+
+def _time_and_date(table: Table) -> dict[str, Column]:
+    """A `time` beside a `date` may be only the time of day."""
+    time, date = table["time"], table.get("date")
+    if date is not None and date is not time and len(table):
+        if re.fullmatch(CLOCK, first := time.at(0)):
+            return {"time": date, "clock": time}
+        if re.fullmatch(r"\d{1,6}", first) and not table.header.is_chosen("time"):
+            raise table.error(
+                f"beside a date, the time {first!r} could be an hour or Unix seconds; "
+                "write it like 14:30, or choose as in --column time=date",
+                0,
+            )
+    return {"time": time}
+
+
+def read_times(table: Table) -> Times:
+    """Each row's time. One that names no zone is in the configuration's, or else in UTC."""
+    columns, doubt = time_columns(table), ""
+    if not (columns and len(table)):
+        return Times(np.full(len(table), np.nan), list(columns.values()))
+    if "year" in columns:
+        seconds, on_wall = _of_calendar(table, columns), np.ones(len(table), bool)
+    elif "clock" in columns:
+        seconds, on_wall = _spelled(table, columns["time"], columns["clock"])
+    elif (numbers := _numbers(table, columns["time"])) is not None:
+        unit = table.options.time_unit
+        seconds, on_wall = numbers * _SECONDS[unit or "s"], np.zeros(len(table), bool)
+        doubt = "" if unit else _doubt(columns["time"].name, numbers)
+        if doubt.startswith(_SERIALS) and (numbers * 1000 % 1 > 0.01).any():
+            raise table.error(f"its times look like {doubt}")
+    else:
+        seconds, on_wall = _moments(table, columns["time"])
+    _refuse_far_times(table, seconds)
+    if (zone := table.options.timezone) and on_wall.any():
+        quarters, places = np.unique(seconds[on_wall] // _QUARTER * _QUARTER, return_inverse=True)
+        seconds[on_wall] += np.array([in_zone(WallTime(q), zone) - q for q in quarters])[places]
+    return Times(seconds, list(columns.values()), doubt)
+
+
+def time_like(time: object, table: Table) -> float:
+    """A time given beside a table, as in `--time`, read as the table's own are."""
+    text, options = as_text(time), table.options
+    role = "year" if [*time_columns(table)] == ["year"] and len(text) == 4 else "time"
+    week = table.get("week")
+    weeks = options.weeks or ("mmwr" if week and "mmwr" in week.name.lower() else None)
+    options = options.model_copy(update={"columns": {}, "weeks": weeks})
+    column = text_column(role, [pa.array([text])])
+    try:
+        return float(read_times(Table("", [column], np.zeros(1, int), options)).seconds[0])
+    except InputError as error:
+        raise InputError(f"--time: {str(error).partition(': ')[2]}") from None
+
+
+def refuse_a_time_passed_over(table: Table, unread: Iterable[Column]) -> None:
+    """Rows without a time would all happen at once, so no other column may look like one."""
+    named = table.options.columns.get("time")
+    if named and named != "none" and len(table.columns) > 2:
+        table.warn(f"it has no column `{named}`, so its rows have no time.")
+    for column in unread if len(table) and not named else ():
+        if _looks_like_times(column):
+            year = ", or name its year with --column year=NAME" * (column is table.get("week"))
+            raise table.error(
+                f"it has no `time`, but `{column.name}` looks like one. Give "
+                f"{option('column', f'time={column.name}')}{year}, or --column time=none if its "
+                "rows have no time"
+            )
+
+
+def _looks_like_times(column: Column) -> bool:
+    top = Column(column.name, column.cells.slice(0, 1000))
+    top = top.take(np.flatnonzero(~top.empty))
+    if not len(top) or top.is_moment:
+        return bool(len(top))
+    if _TIME_NAME.fullmatch(key_of(column.name)) and top.matches(r"\d+").all():
+        return True
+    numbers = top.numbers()
+    recent = (((n := numbers / per) > 8e8) & (n < wall_clock() + DAY) for per in (1, 1000))
+    return any(mask.all() for mask in recent) or all(map(dates.is_date, top.coded.names[:5]))
+
+
+def _numbers(table: Table, column: Column) -> Array | None:
+    """The column, if it is all numbers, and they are no dates such as 20200302."""
+    first = column.at(0)
+    if column.is_moment or not re.fullmatch(f"|{PLAIN}|{DECIMAL_COMMA}", first):
+        return None
+    if re.fullmatch(COMPACT, first) and column.matches(COMPACT).all():
+        return None
+    if table.options.weeks and column.matches(r"(19|20)\d\d[0-5]\d").all():
+        return None
+    numbers, unclear = table.read_numbers(column)
+    gaps = np.isnan(numbers)
+    if gaps.any() and not (table.of_graph and column.empty[gaps].all()):
+        return None
+    table.refuse(unclear, lambda row: table.unclear(column, row))
+    return numbers
+
+
+def _doubt(name: str, numbers: Array) -> str:
+    low, high = numbers.min(), numbers.max()
+    if not high < 210_000:
+        return ""
+    whole, seconds = (numbers % 1 == 0).all(), "or give --time-unit s if they are seconds"
+    if whole and low >= 1900 and high < 2100:
+        return f"years; give {option('column', f'year={name}')}, {seconds}"
+    if whole and low > 190_000 and (numbers % 100 < 60).all():
+        return f"years and weeks or months; write months like 2020-03, give {WEEKS}, {seconds}"
+    if low >= 30_000 and high < 60_000:
+        return f"{_SERIALS}; write dates like 2020-03-02, {seconds}"
+    steps = len(np.unique(numbers))
+    if whole and high < 10_000 and steps >= max(_STEPS, (high - low) / 2):
+        return (
+            f"step numbers, {low:g} to {high:g}; say how long a step is, as in --time-unit d, "
+            f"{seconds}"
+        )
+    return ""
+
+
+def _moments(table: Table, column: Column) -> tuple[Array, Array]:
+    """Seconds, and whether each is on the wall clock. Arrow reads ISO 8601 faster than we do."""
+    for zone in (None, "UTC") if column.is_text else ():
+        with suppress(pa.ArrowInvalid):
+            column.cells.slice(0, 100).cast(kind := pa.timestamp("us", zone))
+            column = Column(column.name, column.cells.cast(kind))
+            break
+    if column.is_moment and (table.of_graph or not column.cells.null_count):
+        return column.numbers(), np.full(len(table), column.cells.type.tz is None)
+    codes, distinct = column.encoded()
+    days = distinct.replaced(rf"[ T:]{CLOCK}$", "")
+    clocks = distinct.replaced(rf"^.*?(?:[ T:]({CLOCK}))?$", r"\1")
+    return _spelled(table, days.take(codes), clocks.take(codes))
+
+
+def _spelled(table: Table, days: Column, clocks: Column) -> tuple[Array, Array]:
+    weeks = table.options.weeks
+    starts = _each(table, days, lambda texts: dates.read_dates(texts, weeks).values())
+    offsets = _each(table, clocks, lambda texts: map(dates.read_clock, texts))
+    return starts[0] + offsets[0], starts[1] & offsets[1]
+
+
+def _each(
+    table: Table, column: Column, read: Callable[[list[str]], Iterable[float]]
+) -> tuple[Array, Array]:
+    """Reads each distinct text once."""
+    codes, texts = column.coded
+    try:
+        times = list(read(texts))
+    except DateError as error:
+        raise table.error(error, int(np.argmax(codes == texts.index(error.text)))) from None
+    return np.array(times)[codes], np.array([type(time) is WallTime for time in times])[codes]
+
+
+def _of_calendar(table: Table, columns: dict[str, Column]) -> Array:
+    """The start of each year, month, week or day."""
+    weeks = table.options.weeks
+    if "week" in columns and not weeks:
+        weeks = "mmwr" if "mmwr" in columns["week"].name.lower() else None
+        if not weeks:
+            table.warn("its weeks are read as ISO weeks; give --weeks iso or --weeks mmwr to say.")
+    keys = grouped(*(column.coded.codes for column in columns.values()))
+    _, rows, places = np.unique(keys, return_index=True, return_inverse=True)
+    starts = np.empty(len(rows))
+    for at in np.argsort(rows):
+        parts = {role: column.coded.at(rows[at]) for role, column in columns.items()}
+        try:
+            starts[at] = _start(parts, weeks)
+        except DateError as error:
+            raise table.error(error, rows[at]) from None
+        except (ValueError, OverflowError):
+            said = ", ".join(f"the {role} {text[:20]!r}" for role, text in parts.items())
+            remedy = "; --column time=none reads the edges without times" * table.has(*EDGES)
+            raise table.error(f"cannot read {said} as a time{remedy}", rows[at]) from None
+    return np.asarray(starts[places])
+
+
+def _start(parts: dict[str, str], weeks: Weeks | None) -> float:
+    year, month, day = (parts.get(role, "1") for role in ("year", "month", "day"))
+    if month[:1].isalpha():
+        month = str(datetime.strptime(month[:3], "%b").month)
+    if "week" in parts:
+        week = _whole(re.sub(r"(?i)^w(eek)? ?", "", parts["week"]))
+        return dates.week_start(parts["week"], _whole(year), week, weeks)
+    return seconds_of(datetime(_whole(year), _whole(month), _whole(day)))
+
+
+def _whole(text: str) -> int:
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
+
+
+def _refuse_far_times(table: Table, seconds: Array) -> None:
+    for row in () if np.isnan(seconds).all() else (np.nanargmax(seconds), np.nanargmin(seconds)):
+        if error := fault_of_time(seconds[row], wall_clock()):
+            unit = {4: "ms", 5: "us", 6: "ns"}.get(round(len(f"{seconds[row]:.0f}") / 3))
+            remedy = f" Then give --time-unit {unit}" * bool(unit and "milli" in error)
+            raise table.error(f"{error}{remedy}", int(row))

@@ -1,0 +1,112 @@
+"""Counts with a column for each node, or for each date, read as one count a row."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files.dates import is_date
+from graphvigil.files.formats.column import Column, grouped, joined, to_arrow
+from graphvigil.files.formats.header import COUNTS, EDGES
+from graphvigil.files.formats.sheets import sheets_of
+from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
+from graphvigil.files.tables.line_lists import is_line_list
+from graphvigil.files.tables.table import TOTALS, LayoutError, Table, advice, name_of, table_among
+from graphvigil.files.tables.times import time_columns
+from graphvigil.stream.settings.tables import TableSettings
+
+_WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)
+_REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
+_DATED = re.compile(r"\d+[-/.]\d+")
+
+
+def long_or_wide(
+    source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
+) -> Table:
+    """A table of one of `layouts`, or else a line list, or wide counts, lengthened."""
+    if isinstance(source, Table):
+        return source
+    name = name_of(source, name)
+    sheets = sheets_of(source, name)
+    try:
+        table = table_among(sheets, layouts, options, name)
+    except LayoutError as error:
+        try:
+            table = table_among(sheets, _WIDE, options, name)
+        except LayoutError:
+            raise error from None
+        if (long := _lengthened(table)) is table and not is_line_list(table):
+            raise
+        return long
+    return _lengthened(table)
+
+
+def _lengthened(table: Table) -> Table:
+    """The table with one count a row, if it is a wide one. There an empty cell is no count."""
+    if table.has(*EDGES) or table.of_graph:
+        return table
+    if table.has("node"):
+        dates = sum(map(is_date, table.header.names))
+        if table.has("time") or table.has("count") or dates < 2:
+            return table
+        table = table.selected()
+        # A mistyped date is kept, to be refused as a time.
+        counted = [c for c in table.columns if is_date(c.name) or _DATED.match(c.name)]
+        return _melted(table, counted, "time")
+    times = list(time_columns(table).values())
+    keys = [*times, *map(table.get, ("date", "stream")), *strata_columns(table)]
+    keys += [table.named(test.column) for test in table.options.where]
+    counted = table.others(*keys, *map(table.get, ("year", "month", "week", "day", *_REMARKS)))
+    if not times or len(counted) < 2 or any(map(table.has, {*AMOUNTS} - {"total"})):
+        return table
+    table = table.selected()
+    _refuse_a_long_table(table, [table.named(key.name) for key in keys if key is not None])
+    for column in counted:
+        if re.fullmatch(TOTALS, column.name):
+            raise table.error(
+                f"the column `{column.name}` looks like a sum of the others; delete it"
+            )
+    return _melted(table, [c for c in table.columns if c.name in {c.name for c in counted}], "node")
+
+
+def _melted(table: Table, counted: list[Column], role: str) -> Table:
+    """A row for each filled cell of `counted`, whose names go into a column for `role`."""
+    table.refuse_a_last_row_of_sums()
+    cells, height = joined("count", counted), len(table)
+    numbers = cells.numbers()
+    gaps = np.isnan(numbers)
+    if (faulty := gaps & ~cells.among(gaps, SUPPRESSED)).any():
+        at = int(faulty.argmax())
+        raise table.error(
+            f"it was read as counts with a column for each {role}, but {cells.at(at)[:40]!r} is "
+            f"not a plain number like 1234.5. {advice([COUNTS], table.header.names)}",
+            at % height,
+        )
+    kept = np.flatnonzero(~cells.empty.reshape(len(counted), height).T)
+    rows, which = np.divmod(kept, len(counted))
+    names = pa.chunked_array([pa.array([column.name for column in counted], pa.string())])
+    rest = [column.take(rows) for column in table.others(*counted)]
+    added = [Column(role, names.take(to_arrow(which))), cells.take(which * height + rows)]
+    own = {key: name for key, name in table.options.columns.items() if key not in (role, "count")}
+    options = table.options.model_copy(update={"columns": own | {role: role}})
+    lines = table.lines[rows]
+    return replace(table, columns=added + rest, lines=lines, options=options, is_wide=True)
+
+
+def _refuse_a_long_table(table: Table, keys: list[Column | None]) -> None:
+    """One whose columns have unknown names, as `date,county,ill` has, repeats its times."""
+    columns = [key for key in keys if key is not None]
+    groups = grouped(*(column.coded.codes for column in columns))
+    again = ~columns[0].empty
+    again[np.unique(groups, return_index=True)[1]] = False
+    if again.any():
+        row = int(again.argmax())
+        time = " ".join(column.at(row) for column in time_columns(table).values())
+        raise LayoutError(
+            f"{table.place(row)}: it has no `node` and `count`, nor `source` and `target`, and as "
+            f"the time {time[:40]!r} comes twice, its columns are not nodes either. "
+            f"{advice([COUNTS, EDGES], table.header.names)}"
+        )

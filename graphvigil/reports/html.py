@@ -1,0 +1,162 @@
+"""Writes a result as one page that needs nothing else, drawn by the console's own scripts."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from graphvigil.api.scan import Scanned, Snapshot
+from graphvigil.scanstats.clusters import Cluster, Scan
+from graphvigil.scanstats.intervals import Interval
+from graphvigil.scanstats.nodes import coordinates_among
+from graphvigil.stream.detectors.histogram import histogram
+from graphvigil.stream.detectors.subgraph.listing import Listing
+from graphvigil.stream.detectors.subgraph.picture import of_match
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.graph import pictures
+from graphvigil.stream.web.console import FOLDER
+
+_DRAWN = 5
+_LISTED = 200
+_MAPPED = 100_000
+_IMPORT = re.compile(r'(?<= from ")\./(\w+\.js)')
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="content-security-policy"
+  content="default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<!-- This page holds Chart.js, @kurkle/color and Cytoscape.js, under these licences:
+
+{licences}
+-->
+<style>{style}</style>
+</head>
+<body class="report">
+<main><noscript>This report needs JavaScript.</noscript></main>
+<script type="application/json" id="report">{data}</script>
+{libraries}
+<script type="importmap">{modules}</script>
+<script type="module">import "report.js";</script>
+</body>
+</html>
+"""
+
+
+def write_score(
+    path: Path, files: Iterable[Path | None], query: Listing, result: dict[str, Any]
+) -> None:
+    """The matches drawn share no node, or they would all show the same fault."""
+    result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots
+    drawn, taken = list[dict[str, Any]](), set[str]()
+    for slot, entry in zip(query.ranked(slots, _LISTED), result["matches"], strict=False):
+        if len(drawn) < _DRAWN and taken.isdisjoint(entry["nodes"]) and entry["score"] > 0:
+            taken.update(entry["nodes"])
+            match = entry | query.explain(slot)
+            picture = of_match(query.live, query.values, match)
+            drawn.append({"match": match, "picture": picture})
+    title = f"Top matches of {query.settings.template.text}"
+    scores = histogram(query.scorer.scores[slots])
+    _write(path, "score", title, files, result=result, drawn=drawn, histogram=scores)
+
+
+def write_match(
+    path: Path, files: Iterable[Path | None], template: str, result: dict[str, Any]
+) -> None:
+    """The first few matches or groups one by one, and a list of more."""
+    result = result | {"matches": result["matches"][:_LISTED]}
+    _write(path, "match", f"Matches of {template}", files, result=result)
+
+
+def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found: Scanned) -> None:
+    """A map of all clusters if the nodes have places, and then the first few one by one."""
+    drawn, places = [], None
+    if scan := found.scan:
+        drawn = [_cluster(nodes, scan, cluster) for cluster in found.clusters[:_DRAWN]]
+        places = _places(nodes, scan, found.clusters)
+    boundaries = nodes.areas.outlines() if nodes.areas and nodes.areas.are_polygons else None
+    data = {"result": found.result, "drawn": drawn, "places": places, "boundaries": boundaries}
+    _write(path, "scan", "Clusters", files, **data)
+
+
+def _facts(nodes: Snapshot, node: int) -> dict[str, Any]:
+    return {
+        "name": nodes.names.get(nodes.ids[node]),
+        **pictures.place_of(nodes.whole.columns, node),
+    }
+
+
+def _cluster(nodes: Snapshot, scan: Scan, cluster: Cluster) -> pictures.Picture:
+    """In a study, it has the members' counts in every period."""
+    amounts, facts = scan.amounts(cluster.interval), partial(_facts, nodes)
+    picture = pictures.of_cluster(nodes.graph, nodes.ids, cluster.nodes.tolist(), *amounts, facts)
+    if nodes.labels:
+        observed, expected = (
+            cells.reshape(nodes.shape)[:, cluster.nodes].sum(axis=1).round(6).tolist()
+            for cells in (scan.statistic.observed, scan.statistic.expected)
+        )
+        picture["series"] = {"periods": nodes.labels, "observed": observed, "expected": expected}
+    return picture
+
+
+def _places(nodes: Snapshot, scan: Scan, clusters: Sequence[Cluster]) -> list[Any] | None:
+    """Every node that can be drawn. A cluster's members have the counts of its interval."""
+    if not coordinates_among(nodes.columns)[0] or len(nodes.ids) > _MAPPED:
+        return None
+    observed, expected = scan.amounts(Interval(0, scan.intervals.periods))
+    for cluster in reversed(clusters):
+        own = (amounts[cluster.nodes] for amounts in scan.amounts(cluster.interval))
+        observed[cluster.nodes], expected[cluster.nodes] = own
+    expected = expected.round(6) * scan.statistic.rates
+    places = [
+        {"id": node, **_facts(nodes, at), "observed": count, "expected": mean}
+        for at, (node, count, mean) in enumerate(
+            zip(nodes.ids, observed.tolist(), expected.tolist(), strict=True)
+        )
+    ]
+    return [place for place in places if "at" in place] or None
+
+
+def write_backtest(path: Path, files: Iterable[Path | None], result: dict[str, Any]) -> None:
+    _write(path, "backtest", "Backtest", files, result=result)
+
+
+def _write(path: Path, kind: str, title: str, files: Iterable[Path | None], **data: Any) -> None:
+    """A report is passed around, so it names its files but not their folders."""
+    about = f"By graphvigil {kind}, from {', '.join(file.name for file in files if file)}."
+    carried = msgspec.json.encode({"kind": kind, "title": title, "about": about, **data})
+    vendor = FOLDER / "vendor"
+    page = _PAGE.format(
+        title=escape(title),
+        licences="\n".join(map(_text, sorted(vendor.glob("*.LICENSE")))),
+        style=_text(FOLDER / "console.css"),
+        data=carried.decode().replace("<", "\\u003c"),
+        libraries="\n".join(f"<script>{_text(js)}</script>" for js in sorted(vendor.glob("*.js"))),
+        modules=json.dumps({"imports": _modules("report.js")}),
+    )
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _modules(name: str) -> dict[str, str]:
+    """A script and all that it imports, as data URLs. Those can import only by a bare name."""
+    source = _text(FOLDER / name)
+    encoded = base64.b64encode(_IMPORT.sub(r"\1", source).encode()).decode()
+    modules = {name: f"data:text/javascript;charset=utf-8;base64,{encoded}"}
+    for imported in _IMPORT.findall(source):
+        modules |= _modules(imported)
+    return modules
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

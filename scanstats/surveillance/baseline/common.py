@@ -1,0 +1,129 @@
+"""The level that all nodes share, which rises with the season and falls on a holiday."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
+from graphvigil.scanstats.surveillance.baseline.levels import Lesson, Levels
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
+from graphvigil.scanstats.surveillance.counts import Ratio
+
+_DAYS = 9
+"""A week, today, and the day that is being cleared for tomorrow."""
+
+
+class Outlook(NamedTuple):
+    """The common level of a period, before its counts are known."""
+
+    forecast: float
+    usual: float
+    """By the slow reference."""
+    seasonal: float
+    """The cycles' part in both."""
+
+
+@dataclass
+class Common:
+    """Left in the counts, it would make clusters of the size limit, and hide local ones.
+
+    It is forecast like any series, and then corrected by the period's own counts with the gain of
+    a local-level filter (Harvey, 1989), but only as far as such changes usually go.
+    """
+
+    levels: Levels
+    cycles: list[Cycle]
+    errors: Array = field(default_factory=lambda: np.array([[0.1, 0.1], [1.0, 1.0]]))
+    """Squared errors of its logarithm and their weight, by reference."""
+    fits: Array = field(default_factory=lambda: np.zeros(2))
+    """The counts that the nodes have learnt, and what the common level made of them."""
+    hours: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """By hour, its highest value on each of the last days, if periods are shorter than a day."""
+    noise: float = 1.0
+    """The dispersion of the total."""
+
+    @classmethod
+    def new(cls, control: Control, rhythm: Rhythm) -> Self:
+        cycles = [Cycle.new(*cycle, i, 1) for i, cycle in enumerate(rhythm.cycles)]
+        if len(cycles) > 1:  # A weekend's hours differ from a working day's.
+            (hours, _), (days, week) = rhythm.cycles
+            cycles.append(Cycle.new(hours * days, week, 1, 1))
+        cycles.append(Cycle.new(max(1, min(52, int(rhythm.year))), rhythm.year, -1, 1))
+        seen = np.full((rhythm.cycles[0][0] if len(rhythm.cycles) > 1 else 0, _DAYS), np.nan)
+        return cls(Levels.new(control.common_memories, 1), cycles, hours=seen)
+
+    @property
+    def bias(self) -> float:
+        """What a total lacks without its outliers. Left out, it would make all levels drift."""
+        credit = 10.0
+        return max(1.0, float((self.fits[0] + credit) / (self.fits[1] + credit)))
+
+    def learn_bias(self, control: Control, total: float, fitted: float) -> None:
+        self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, fitted / self.bias]
+
+    def spread(self, reference: int) -> float:
+        """The variance of its logarithm around a reference, beyond that of the counts."""
+        return max(0.0, float(self.errors[0, reference] / self.errors[1, reference]))
+
+    def expect(
+        self, control: Control, calendar: Calendar, guarded: Iterable[Lesson]
+    ) -> tuple[Outlook, Array]:
+        """Also gives the guesses that the forecast is mixed from."""
+        noise = np.array([self.noise])
+        seasonal = math.prod(float(cycle.factors(calendar, noise)[0]) for cycle in self.cycles)
+        guesses = self.levels.guesses(guarded, 1.0, 1.0)
+        fast, slow = self.levels.mixed(control, guesses)[0], self.levels.slow(1.0, 1.0)[0]
+        return Outlook(float(fast) * seasonal, float(slow) * seasonal, seasonal), guesses
+
+    def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
+        """The forecast, moved toward what the period shows. One node alone shows nothing."""
+        spread = self.spread(FAST)
+        variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
+        gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
+        return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)
+
+    def limits(self, control: Control, calendar: Calendar, outlook: Outlook, ratio: Ratio) -> Array:
+        """By reference, the highest level that is ordinary. A return to the usual one always is,
+        and so is what this hour has brought on two of the last days, or on the only one."""
+        reach = [math.exp(control.ordinary * math.sqrt(self.spread(r))) for r in (FAST, SLOW)]
+        fast = max(outlook.forecast * reach[FAST], outlook.usual)
+        # A few cases cannot tell a rise of all nodes from the outbreaks of one or two.
+        few = min(control.caution * ratio.variance * outlook.forecast / outlook.usual, 1e9)
+        rise = min(reach[SLOW], control.surge) ** (1 / (1 + few**2))
+        limits = np.array([fast, min(fast, outlook.usual * rise)])
+        if not self.hours.size:
+            return limits
+        hour, day = self._place(calendar)
+        earlier = np.sort(np.delete(self.hours[hour], day))
+        known = earlier[~np.isnan(earlier)][-2:]
+        return np.maximum(limits, control.backlog * known[0]) if len(known) else limits
+
+    def note(self, calendar: Calendar, level: float) -> None:
+        """Take the level that a period had, ordinary or not."""
+        if self.hours.size:
+            hour, day = self._place(calendar)
+            self.hours[hour, day] = np.fmax(self.hours[hour, day], level)
+            self.hours[hour, (day + 1) % self.hours.shape[1]] = np.nan
+
+    def _place(self, calendar: Calendar) -> tuple[int, int]:
+        day = round(calendar.period / self.cycles[0].periods - calendar.phases[0] - 0.25)
+        return int(calendar.phases[0] * len(self.hours)), day % self.hours.shape[1]
+
+    def learn_errors(self, control: Control, outlook: Outlook, ratio: Ratio, total: float) -> None:
+        """`total` is the count that was forecast."""
+        if ratio.variance == math.inf:
+            return
+        level = self.corrected(control, outlook, ratio)
+        fast = (ratio.value - 1) ** 2
+        most = control.jolt * (ratio.variance + max(0.01, self.spread(FAST)))
+        weight = 1 / (1 + 4 * ratio.variance) ** 2
+        slow = min(
+            math.log(level / outlook.usual) ** 2, control.jolt * max(0.01, self.spread(SLOW))
+        )
+        self.errors *= 1 - np.maximum(1 / control.spread_memory, 0.5 / (self.errors[1] + 4))
+        self.errors += [[weight * (min(fast, most) - ratio.variance), slow], [weight, 1]]
+        self.noise = max(1.0, total * (ratio.variance + self.spread(FAST)))

@@ -1,0 +1,210 @@
+"""Gives a period its expected counts, and decides what it may teach."""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map
+from graphvigil.scanstats.errors import ScanError
+from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
+from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
+from graphvigil.scanstats.surveillance.baseline.silence import is_thin
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
+from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, sizes_of
+
+
+def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+    """Add a period that has just closed as a row. No later period has any say in it.
+
+    Raises `ScanError` if it can have no expected counts.
+    """
+    control, lags, learnt = design.control, design.rhythm.lags, design.source == "learnt"
+    people = np.nan_to_num(seen.population)
+    if design.source == "population" and not (people.min() >= 0 and 0 < people.max() < 1e200):
+        raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
+    now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
+    _take_denominators(control, baseline, seen.denominators)
+    row, given = _forecast(control, baseline, seen, graph), ~np.isnan(seen.baselines)
+    _judge_silence(design, baseline, row, seen)
+    row.unknown |= (seen.denominators == 0) & (row.counts == 0)
+    if not learnt:
+        row.levels = np.array([_shares(design, baseline, row, people)] * 2)
+    elif baseline.periods < control.settled and given.any():
+        row.unknown |= ~given  # Nothing is known of such a node yet.
+    now.doubt[given | (not learnt)], row.counts[row.unknown] = 0, 0
+    row.state(seen.baselines)
+    fit(design, baseline, row)
+    if learnt and lags:
+        precedent = np.minimum(baseline.peaks.highest(row.period, lags)[1], row.counts)
+        if (recurs := (precedent > row.means(FAST)) & ~given).any():
+            row.state(np.where(recurs, precedent, np.nan))
+            fit(design, baseline, row)
+    baseline.rows.append(row)
+    baseline.guarded += 1
+    return row
+
+
+def fit(design: Design, baseline: Baseline, row: Row) -> None:
+    """Find the row's common level from its counts, and then what it may teach."""
+    if row.missing:
+        return
+    control, counts = design.control, np.maximum(row.counts, 0)
+    base, row.factor = row.base.astype(float) * baseline.now.share(row) * ~row.unknown, 1.0
+    if design.source != "learnt":
+        row.common[:] = counts.sum() / (base @ row.levels[FAST] + TINY)
+    elif design.adjusted and row.number:
+        _fit_common(control, baseline, row, counts, base * baseline.now.proven)
+    if design.relative or row.backlog:
+        means = baseline.due(FAST, row)
+        factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
+        factor = factor or counts.sum() / (means.sum() + TINY) or 1.0
+        row.factor = factor if design.relative else min(max(factor, 1), row.backlog + 1)
+    if not (row.backlog and row.factor * row.common[FAST] > control.backlog * row.outlook.forecast):
+        row.lesson = lesson_of(design, baseline, row)
+        fit_total(control, baseline, row)
+
+
+def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
+    """The counts, with a high one lowered (after Farrington and others, 1996), and without the
+    zeros of a node that seems to have stopped reporting."""
+    control, counts, means = design.control, np.maximum(row.counts, 0), baseline.due(FAST, row)
+    noise = baseline.dispersion(control, FAST, means)
+    most = ceiling(means, noise, control.outlier)
+    if row.number < control.settled:  # Forecasts are poor yet, so only a lone spike is doubted.
+        lone = row.number > 1 and 4 * (counts > most).sum() < np.count_nonzero(counts)
+        return np.asarray(np.minimum(counts, control.surge * most) if lone else counts, np.float32)
+    if (stopped := silent(control, row, means, noise)).any():
+        stopped &= baseline.dips.highest(row.period, design.rhythm.lags)[0] < 0
+        stopped &= row.period - baseline.dips.since < control.accepted
+    return np.where(stopped, np.nan, np.minimum(counts, most)).astype(np.float32)
+
+
+def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
+    """The nodes whose zero is too unlikely to be a count."""
+    surprise = sizes_of(means, noise) * np.log(np.maximum(noise, 1 + 1e-6))
+    return np.asarray((row.counts == 0) & (surprise > control.silent_node))
+
+
+def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+    levels, guarded = baseline.levels, baseline.rows[len(baseline.rows) - baseline.guarded :]
+    totals = (row.for_common() for row in guarded)
+    outlook, common = baseline.common.expect(control, seen.calendar, totals)
+    batch = baseline.spreads[FAST].batch
+    prior, credit = levels.prior(control, graph, batch, ~np.isnan(baseline.denominators))
+    prior = prior if baseline.periods else np.ones(len(prior))
+    guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
+    baseline.now.guesses = guesses, common
+    counting = sum(row.counts * row.taught for row in guarded) > 0
+    baseline.now.proven = counting | (baseline.ages >= control.revised)
+    baseline.now.doubt = batch / (levels.sums[0, -1] + credit)
+    both = np.array([levels.mixed(control, guesses), levels.slow(prior, credit)])
+    row = baseline.row(control, seen.calendar, outlook, seen.counts, both)
+    _expect_newcomers(control, baseline, row)
+    return row
+
+
+def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
+    """A node is first seen because it counts. So where a crowd of nodes comes in every period,
+    each is expected to count what is typical of them, unless far more come than usual."""
+    recent = baseline.rows[::-1][: control.arrival_memory]
+    if not recent or not (new := baseline.ages == 0).any():
+        return
+    cohorts = [earlier.counts[baseline.ages == age] for age, earlier in enumerate(recent, 1)]
+    if (usual := np.median(list(map(len, cohorts)))) < control.crowd:
+        return
+    growth = max(1.0, row.outlook.forecast / (recent[0].outlook.forecast + TINY))
+    share = min(1.0, control.surge * usual * growth / new.sum())
+    typical = np.median(np.concatenate(cohorts)) * share
+    levels = typical / (np.outer(recent[0].common * growth, row.base[new]) + TINY)
+    row.levels[:, new] = np.maximum(row.levels[:, new], levels)
+
+
+def _take_denominators(control: Control, baseline: Baseline, given: Array) -> None:
+    """A node that gives none keeps its last. Its first turns what it has learnt into a rate.
+
+    If it has never counted, where the others' rate makes a zero unlikely, it was not reporting.
+    """
+    given, rates = np.where(given > 0, given, np.nan), ~np.isnan(baseline.denominators)
+    if (first := ~rates & ~np.isnan(given)).any():
+        counts, exposures = baseline.levels.sums[:, -1]
+        joined = first & (counts + sum(row.counts for row in baseline.rows) == 0)
+        joined &= given * counts[rates].sum() > control.silent_node * exposures[rates].sum()
+        baseline.levels.sums[1][:, first] *= (given * ~joined)[first]
+        for cycle in baseline.cycles:
+            cycle.level[1, first] *= (given * ~joined)[first]
+        for row in baseline.rows:
+            row.unknown |= joined
+            row.base[first] *= given[first]
+            row.levels[:, first] /= given[first]
+            if not len(row.denominators):
+                row.denominators = np.ones(len(given), np.float32)
+            row.denominators[first] = given[first]
+    baseline.denominators = np.where(np.isnan(given), baseline.denominators, given)
+
+
+def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed) -> None:
+    control, means = design.control, baseline.due(FAST, row)
+    noise, doubted = baseline.dispersion(control, FAST, means), not seen.vouched
+    if baseline.periods and doubted and is_thin(control, row.counts, seen.heard, means, noise):
+        # Counts that come in batches, such as bytes, are absent as often as the batches are.
+        batches = float(min((means / noise).sum(), 3 * means.sum() / baseline.common.noise))
+        row.missing = baseline.silence.is_missing(control, row.period, batches, design.rhythm.lags)
+    row.unknown |= row.missing & (row.counts == 0)
+    if baseline.rows and baseline.rows[-1].missing:
+        row.backlog = baseline.rows[-1].backlog + 1
+
+
+def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
+    """Levels by population, or by the space-time permutation model (Kulldorff and others, 2005),
+    which takes the nodes' recent totals. They sum as the learnt ones do."""
+    learnt, shares = row.levels[SLOW] @ row.base.astype(float), people
+    row.base[:] = 1
+    if design.source == "permutation":
+        rows = [*(r for r in baseline.rows if not r.missing), row][-design.control.permuted :]
+        counts = sum(np.where(r.reported, r.means(FAST), np.maximum(r.counts, 0)) for r in rows)
+        bases = [r.denominators if len(r.denominators) else np.ones(1) for r in rows]
+        row.base[:], shares = bases[-1], np.asarray(counts / sum(bases))
+    return np.asarray(shares * learnt / (shares @ row.base + TINY))
+
+
+def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+    """Move the forecast of the common level toward the counts, as far as is ordinary."""
+    common, outlook = baseline.common, row.outlook
+    for reference in (SLOW, FAST):
+        means = row.levels[reference] * base * outlook.forecast
+        noise = baseline.dispersion(control, reference, means)
+        row.ratio = common_ratio(counts, means, noise)
+        row.common[reference] = common.corrected(control, outlook, row.ratio)
+    common.note(row.calendar, float(row.common[SLOW]))
+    if row.number >= control.warm_up:
+        limits = common.limits(control, row.calendar, outlook, row.ratio)
+        row.everywhere = bool(row.common[SLOW] > limits[SLOW])
+        row.common[:] = np.minimum(row.common, limits)
+
+
+def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
+    """Sum the counts against the nodes' own slow levels, for the common level to learn.
+
+    That is the level of the many, so nodes in an incident or far from the others have no say in
+    it, and large nodes little more than the average one that counts.
+    """
+    forecast, counts = row.outlook.forecast, np.maximum(row.counts, 0)
+    taught = row.taught & (baseline.now.proven | (row.number < control.settled))
+    own = row.base.astype(float) * baseline.now.share(row) * ~row.unknown * row.levels[SLOW]
+    if row.number < control.settled:  # It is not yet known what is far.
+        counts = np.nan_to_num(row.lesson).astype(float)
+    else:
+        means = own * row.common[SLOW]
+        noise = baseline.spreads[FAST].of(control, means)
+        means *= common_ratio(counts, means * taught, noise).value
+        taught &= (counts <= ceiling(means, noise, control.outlier)) & ~has_fallen(
+            counts, means, noise
+        )
+    batch = baseline.spreads[FAST].batch
+    weights = taught / (1 + own * -np.expm1(-own / batch).sum() / (own.sum() + TINY))
+    total, mass = float(weights @ counts), float(weights @ own)
+    total *= baseline.common.bias if row.number >= control.settled else 1.0
+    total = total if row.number else mass
+    batches = max(total, mass * forecast) / batch
+    gain = batches / (batches + control.prior_batches[1])
+    row.total = total, mass
+    row.turned_out = forecast + gain * (total / (mass + TINY) - forecast)

@@ -1,0 +1,113 @@
+"""Lets a period teach the baseline, once incidents have claimed their part of it."""
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.surveillance.baseline.cycles import teach
+from graphvigil.scanstats.surveillance.baseline.expecting import fit_total, silent
+from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
+from graphvigil.scanstats.surveillance.baseline.rows import Past, Row
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
+from graphvigil.scanstats.surveillance.counts import ceiling, sizes_of
+
+
+def learn(design: Design, baseline: Baseline, watched: Array) -> None:
+    """End the newest period, and teach the slow stages the one that leaves the guard band.
+
+    The `watched` nodes are in incidents. A young scan has a narrower band.
+    """
+    control, rows = design.control, baseline.rows
+    for row in rows[-baseline.guarded :]:
+        if row.pace and row.reported.any():
+            fit_total(control, baseline, row)
+    if not rows[-1].missing:
+        _learn_newest(design, baseline, rows[-1], watched)
+        baseline.periods += 1
+    baseline.ages += baseline.ages < control.revised
+    while baseline.guarded > min(control.guard, baseline.periods // 3):
+        row, *after = rows[-baseline.guarded :][: control.quiet + 1]
+        if row.pace:
+            _learn_levels(control, baseline, row)
+        if row.pace and (row.number >= 2 or len(row.stated)):
+            _learn_errors(control, baseline, row, after)
+        baseline.guarded -= 1
+    permuted = control.permuted * (design.source == "permutation")
+    while len(rows) > max(design.window - 1, control.guard, permuted - 1):
+        old = rows.pop(0)
+        common = float(old.common[FAST])
+        baseline.past[old.period] = Past(common, old.missing, np.flatnonzero(old.reported))
+    oldest = rows[-1].period - control.revised
+    baseline.past = {period: past for period, past in baseline.past.items() if period >= oldest}
+    baseline.now = Pass()
+
+
+def _learn_newest(design: Design, baseline: Baseline, row: Row, watched: Array) -> None:
+    """What cannot wait: the precedents, which speed forecasts best, and how late counts come."""
+    control, lags, common = design.control, design.rhythm.lags, baseline.common
+    means, counts, now = baseline.due(FAST, row), row.counts, baseline.now
+    noise = baseline.dispersion(control, FAST, means)
+    high = (counts > row.lesson * 1.001) | (row.reported & (counts > means))
+    if len(row.stated) and design.source == "learnt":  # A precedent stays one.
+        high |= ~np.isnan(row.stated) & (baseline.peaks.highest(row.period, lags)[1] >= 0)
+    baseline.peaks.end_outbreaks(row.period, high | watched, lags)
+    baseline.peaks.note(row.period, high, watched, counts, lags)
+    stopped = silent(control, row, means, noise)
+    baseline.dips.note(row.period, stopped, stopped, counts, lags)
+    lesson = row.for_nodes(baseline.now.share(row))
+    if row.number >= 2 and row.pace:
+        baseline.levels.judge(control, now.guesses[0], lesson, sizes_of(means, noise))
+        sizes = sizes_of(np.array([row.total[1] * row.outlook.forecast]), np.array([common.noise]))
+        common.levels.judge(control, now.guesses[1], row.for_common(), sizes)
+    baseline.lateness.learn(control, lesson.counts, now.late)
+
+
+def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
+    lesson, taught, common = row.for_nodes(baseline.now.share(row)), row.taught, baseline.common
+    baseline.levels.learn(lesson)
+    noise = baseline.spreads[SLOW].of(control, row.means(SLOW))
+    baseline.levels.restart(control, noise)
+    common.levels.learn(row.for_common())
+    count, mass = np.array(row.total)[:, None]
+    teach(common.cycles, control, row.calendar, count, mass, np.array([common.noise]))
+    if len(row.denominators):
+        volumes = np.where(np.isnan(baseline.volumes), row.denominators, baseline.volumes)
+        volumes += taught * (row.denominators - volumes) / control.memories[1]
+        baseline.volumes = np.where(np.isnan(baseline.denominators), np.nan, volumes)
+    if baseline.cycles:
+        plain = taught * row.turned_out * (row.denominators if len(row.denominators) else 1.0)
+        teach(baseline.cycles, control, row.calendar, lesson.counts, plain, noise)
+    if row.number >= control.settled:
+        common.learn_bias(control, lesson.counts.sum(), row.levels[SLOW] @ lesson.exposures)
+    age = baseline.ages - baseline.guarded
+    young = (age > 0) & (age <= control.quiet)
+    baseline.arrivals *= 1 - 1 / control.spread_memory
+    baseline.arrivals += lesson.counts[young].sum(), lesson.exposures[young].sum()
+
+
+def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Row]) -> None:
+    """The dispersion is not taught by a node that stands out just before the row or just after.
+
+    That may be an outbreak, whether or not it raised an alert, or the end of one. A burst of one
+    period is no less a sign of how wild counts can be, and as the row's own counts do not decide
+    what is left out, the estimate is not biased.
+    """
+    if not row.claimed:
+        total = row.total[1] * row.outlook.forecast
+        baseline.common.learn_errors(control, row.outlook, row.ratio, total)
+
+    def far(rows: list[Row]) -> Array:
+        means = np.sum([later.means(SLOW, row.levels[SLOW]) for later in rows], axis=0)
+        noise = baseline.spreads[FAST].of(control, means / len(rows))
+        counts = np.maximum(sum(later.counts for later in rows), 0)
+        fall = 2 * (np.sqrt(means) - np.sqrt(counts)) / np.sqrt(noise)
+        low = (fall > control.astray) & (control.surge * counts < means)
+        return np.asarray(rows[0].reported | low | (counts > ceiling(means, noise, control.astray)))
+
+    taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
+    taught &= ~far(after) if after else True
+    taught &= ~row.reported if row.number < control.settled else True  # Nothing caps it yet.
+    baseline.running = far([row])
+    counts = np.nan_to_num(row.lesson) if row.number < control.settled else row.counts
+    for reference, spread in enumerate(baseline.spreads):
+        means = baseline.due(reference, row) * taught
+        spread.learn(control, np.maximum(counts, 0.0) * taught, means, row.pace)

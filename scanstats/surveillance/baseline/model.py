@@ -1,0 +1,176 @@
+"""All that a scan has learnt about the counts to expect."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
+from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
+from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion
+from graphvigil.scanstats.surveillance.baseline.lateness import Lateness
+from graphvigil.scanstats.surveillance.baseline.levels import Levels
+from graphvigil.scanstats.surveillance.baseline.precedents import Precedents
+from graphvigil.scanstats.surveillance.baseline.rows import Past, Row
+from graphvigil.scanstats.surveillance.baseline.silence import Silence
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
+
+NONE = np.empty(0)
+
+
+class Design(NamedTuple):
+    """What a detector's settings ask of the model."""
+
+    control: Control
+    rhythm: Rhythm
+    window: int
+    source: Literal["learnt", "population", "permutation"] = "learnt"
+    adjusted: bool = True
+    """Whether counts are scaled for their dispersion, and a common change is taken out."""
+    relative: bool = False
+    """Whether a rise that is everywhere is nothing to the statistic."""
+
+
+@dataclass
+class Pass:
+    """What lasts only while one period goes through the stages."""
+
+    period: int = 0
+    arrived: Array = field(default_factory=lambda: NONE)
+    """By age and node, the share of counts that should have come."""
+    doubt: Array = field(default_factory=lambda: NONE)
+    """By node, the variance of its level, relative to the square."""
+    guesses: tuple[Array, Array] = NONE, NONE
+    """What the nodes' forecasts, and the common one, were mixed from."""
+    proven: Array | bool = True
+    """The nodes that have a say in the common level: all but newcomers that have not been counting,
+    whose levels are mere guesses."""
+    late: dict[int, Array] = field(default_factory=dict)
+    """By delay and node, the counts that have just come for earlier periods."""
+
+    def share(self, row: Row) -> Array | float:
+        """The share of the row's counts that should have come by now."""
+        age = self.period - row.period
+        return self.arrived[age] if age < len(self.arrived) else 1.0
+
+
+@dataclass
+class Baseline:
+    """Expected counts by two references: a fast forecast, and a slow one behind a guard band.
+
+    The fast one follows seasons and waves, and so would follow a growing outbreak too. The slow one
+    learns a period only once it has left the guard band, by when an incident has had time to claim
+    it (Noufaily and others, 2013).
+
+    Each period goes through `expecting.expect`, `amending.amend` and `learning.learn`.
+    """
+
+    levels: Levels
+    cycles: list[Cycle]
+    common: Common
+    spreads: list[Dispersion] = field(default_factory=lambda: [Dispersion(), Dispersion()])
+    """By reference."""
+    peaks: Precedents = field(default_factory=Precedents)
+    dips: Precedents = field(default_factory=Precedents)
+    lateness: Lateness = field(default_factory=Lateness)
+    silence: Silence = field(default_factory=Silence)
+    denominators: Array = field(default_factory=lambda: np.empty(0))
+    """By node, the last one that it gave, or NaN."""
+    volumes: Array = field(default_factory=lambda: np.empty(0))
+    """By node, the mean of those that it has learnt from."""
+    ages: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    """By node, the periods since it came; high for those that were there from the start."""
+    arrivals: Array = field(default_factory=lambda: np.zeros(2))
+    """The counts and exposures of new nodes, in the periods just after their first."""
+    running: Array = field(default_factory=lambda: np.empty(0, bool))
+    """By node, whether it stood out in the last row that was learnt."""
+    rows: list[Row] = field(default_factory=list)
+    guarded: int = 0
+    """How many of the last rows are in the guard band."""
+    past: dict[int, Past] = field(default_factory=dict)
+    periods: int = 0
+    """Those that were not missing."""
+
+    def __post_init__(self) -> None:
+        self.now = Pass()
+
+    @classmethod
+    def new(cls, design: Design) -> Self:
+        """One that knows no node and no period."""
+        control, rhythm = design.control, design.rhythm
+        cycles = [Cycle.new(*cycle, i) for i, cycle in enumerate(rhythm.cycles)]
+        return cls(Levels.new(control.memories), cycles, Common.new(control, rhythm))
+
+    def reindex(self, control: Control, sources: Array, targets: Array) -> None:
+        """Take the nodes in a new order. `sources` are their former places, or -1 for new ones,
+        and `targets` the reverse.
+
+        A new node starts at the level that others have kept up after they first counted.
+        """
+        longest = self.levels.sums[1].max(axis=-1, initial=0)
+        parts: list[Levels | Lateness | Cycle | Dispersion | Row] = [self.levels, self.lateness]
+        parts += *self.cycles, *self.spreads, *self.rows
+        for part in parts:
+            part.reindex(sources)
+        self.peaks.reindex(sources, targets)
+        self.dips.reindex(sources, targets)
+        self.denominators = taken(self.denominators, sources, np.nan)
+        self.volumes = taken(self.volumes, sources, np.nan)
+        self.running = taken(self.running, sources)
+        self.ages = taken(self.ages, sources, 0 if self.periods else control.revised)
+        for past in self.past.values():
+            past.reported = targets[past.reported][targets[past.reported] >= 0]
+        if np.isnan(self.denominators).all():
+            batch, (counts, exposure) = self.spreads[FAST].batch, self.arrivals
+            level = (counts + batch) / (exposure + longest[-1] + TINY)
+            exposures = np.minimum(longest, max(1.0, batch / level))
+            self.levels.sums[..., sources < 0] = np.array([level * exposures, exposures])[..., None]
+
+    def due(self, reference: int, row: Row) -> Array:
+        """By node, the counts of the row that should have come by now."""
+        return np.asarray(row.means(reference) * self.now.share(row))
+
+    def dispersion(self, control: Control, reference: int, means: Array) -> Array:
+        """That of counts with these means, the doubt about the levels included."""
+        return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
+
+    def noise(self, control: Control, reference: int, row: Row, means: Array) -> Array:
+        """The dispersion that a row is judged by. Where reporting has just grown, a rate is taken
+        to be no more precise than it was, since nothing is known of those who are new."""
+        growth = np.fmax(1, row.denominators / self.volumes) if len(row.denominators) else 1.0
+        return np.asarray(self.dispersion(control, reference, means / growth) * growth)
+
+    def accept(self, nodes: Array, levels: Array) -> None:
+        """Take these for the nodes' levels from now on."""
+        sums = self.levels.sums
+        sums[0][:, nodes] = sums[1][:, nodes] * levels
+
+    def row(
+        self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array
+    ) -> Row:
+        """A period at these `levels`, not yet fitted to its counts, which are NaN if missing."""
+        known, nodes = ~np.isnan(self.denominators), len(counts)
+        denominators = np.where(known, self.denominators, 1.0)
+        # A daily report is no smaller on a day of 23 hours, though a stream of events is.
+        base = denominators * max(1.0, calendar.length)
+        if self.cycles:
+            noise = self.spreads[SLOW].of(control, levels[SLOW] * base * outlook.usual)
+            for cycle in self.cycles:
+                base *= cycle.factors(calendar, noise)
+        return Row(
+            calendar=calendar,
+            outlook=outlook,
+            counts=np.nan_to_num(counts),
+            denominators=denominators.astype(np.float32) if known.any() else NONE,
+            base=base.astype(np.float32),
+            levels=levels.astype(np.float32),
+            stated=NONE,
+            reported=np.zeros(nodes, bool),
+            unknown=np.isnan(counts),
+            lesson=np.full(nodes, np.nan, np.float32),
+            common=np.full(2, outlook.forecast),
+            turned_out=outlook.forecast,
+            number=self.periods,
+        )

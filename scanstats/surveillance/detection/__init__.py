@@ -1,0 +1,1 @@
+"""Finds the clusters whose counts exceed the baseline, tests them, and follows open incidents."""

@@ -1,0 +1,146 @@
+"""Finds the significant clusters among a period's windows, by one of two tests."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.progress import Progress
+from graphvigil.scanstats.significance import p_value, replicated, simulate
+from graphvigil.scanstats.surveillance.control import Control
+from graphvigil.scanstats.surveillance.detection.calibration import Bar, Calibration
+from graphvigil.scanstats.surveillance.detection.windows import Windows
+
+Trace = dict[int, tuple[float, float | None]]
+"""By a window's length: the best score outside the open incidents, and what would have alerted."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A cluster in the window of that `length`, against that `reference`."""
+
+    nodes: Array
+    reference: int
+    length: int
+    p_value: float | None
+    """None for nodes that only keep an incident open."""
+
+
+@dataclass(frozen=True)
+class Testing:
+    """How significance is decided."""
+
+    alpha: float
+    """The chance of a false alarm in one period."""
+    replicates: int | None
+    """Those of the textbook Monte Carlo test, or None to calibrate by history."""
+    progress: Progress
+    pool: Executor | None = None
+
+
+class Judge:
+    """Gives p-values that cover all references, windows and shapes together."""
+
+    def __init__(
+        self, control: Control, testing: Testing, calibration: Calibration, windows: Windows
+    ) -> None:
+        self._control, self._testing, self._calibration = control, testing, calibration
+        self._windows, self._seed = windows, windows.period % 2**32
+        self._null: Array | None = None
+        self._highest: Array | float = 0.0
+        self._bar: Bar | None = None
+        if testing.replicates is None:
+            count = 0
+            if windows.rows[-1].counts.any() or not len(calibration.simulated):
+                count = calibration.replicates_wanted(control, windows.extent, self._seed)
+            # One at a time, so that a large graph holds no more than one replicate.
+            for at in range(0, count, count if testing.pool else 1) if count else ():
+                numbers = range(at, count if testing.pool else at + 1)
+                scores = replicated(windows.replicate, numbers, self._seed, testing.pool)
+                calibration.add_replicates(control, windows.on_gumbel_scale(np.array(scores)))
+            self._bar = Bar(control, calibration, windows.references, windows.large, testing.alpha)
+
+    def inflation(self, reference: int) -> float:
+        """How many times higher than chance a single node's scores run."""
+        return self._bar.excess(reference) if self._bar else 1.0
+
+    def search(self, windows: Windows, banned: Array, alert: bool) -> Iterator[Found]:
+        """New clusters outside `banned`, the most significant first.
+
+        A group around a hub comes before its members, so that one burst is one cluster.
+        """
+        banned, lengths = banned.copy(), windows.lengths
+        channels = list(product(range(windows.references), lengths))
+        for turn in range(self._control.max_clusters):
+            bests = [windows.best(n, windows.adjusted(r, n), banned) for r, n in channels]
+            scores = windows.on_gumbel_scale(np.array([values for values, _ in bests]))
+            scores = scores.reshape(windows.references, len(lengths), -1)
+            self._highest = self._highest if turn else np.maximum(self._highest, scores)
+            if not alert or not scores.any():
+                return
+            p, merit = self._tested(scores)
+            if p > self._testing.alpha:
+                return
+            if windows.hub_shape >= 0 and merit[..., windows.hub_shape].max() >= 0:
+                merit[..., np.arange(merit.shape[-1]) != windows.hub_shape] = -np.inf
+            channel, shape = divmod(int(merit.round(9).argmax()), merit.shape[-1])
+            reference, length = channels[channel]
+            nodes = windows.members(reference, length, shape, bests[channel][1][shape], banned)
+            banned[nodes] = True
+            p = max(p, windows.lone_chance(reference, length, nodes))
+            if p <= self._testing.alpha:
+                yield Found(nodes, reference, length, p)
+
+    def p_value_of(self, reference: int, nodes: int, strength: float) -> float | None:
+        """That of the last period's likelihood ratio for so many nodes, had they been searched for;
+        None unless it is significant."""
+        windows, sizes = self._windows, self._control.sizes
+        shapes = self._calibration.simulated.shape[-1] if self._bar else 1
+        scores = np.zeros((windows.references, len(windows.lengths), shapes))
+        largest = max(0, windows.hub_shape - 2)
+        scores[reference, 0, min(int(np.searchsorted(sizes, nodes)), largest)] = strength
+        p = self._tested(scores)[0]
+        return p if p <= self._testing.alpha else None
+
+    def trace(self, alert: bool) -> Trace:
+        """Of each window, the channel that came nearest to an alert."""
+        scores, bar = np.asarray(self._highest), self._bar
+        nearness = bar.surprises(scores) if bar else scores
+        trace: Trace = {}
+        for i, length in enumerate(self._windows.lengths):
+            at = int(nearness[:, i].argmax())
+            needed = float(f"{bar.thresholds[:, i].flat[at]:.4g}") if bar and alert else None
+            trace[length] = round(float(scores[:, i].flat[at]), 6), needed
+        return trace
+
+    def borne_out(self, period: int) -> None:
+        """An incident that opened in that period has proved to be an outbreak."""
+        self._calibration.excuse(period - self._control.guard, period)
+
+    def learn(self) -> None:
+        """Add the highest scores of all this period's searches to the history."""
+        if self._bar:
+            relative = self._bar.relative(np.asarray(self._highest))
+            self._calibration.learn(self._control, self._windows.period, relative)
+
+    def _tested(self, scores: Array) -> tuple[float, Array]:
+        """The p-value of the highest channel, and by how much each is above what it needs."""
+        if bar := self._bar:
+            p = bar.p_value(float(np.where(scores > 0, bar.surprises(scores), -np.inf).max()))
+            return p, scores - bar.thresholds
+        windows, testing, top = self._windows, self._testing, float(scores.max())
+        if self._null is None:
+            best = partial(_best_of, windows)
+            null = simulate(
+                best, top, testing.replicates or 0, self._seed, testing.progress, testing.pool
+            )
+            self._null = null
+        return p_value(top, self._null, windows.tail_scale), scores
+
+
+def _best_of(windows: Windows, random: np.random.Generator) -> float:
+    return float(windows.on_gumbel_scale(windows.replicate(random)).max())

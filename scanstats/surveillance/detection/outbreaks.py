@@ -1,0 +1,113 @@
+"""Follows the nodes of open incidents, until they are back or have found a new level."""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import Map, taken
+from graphvigil.scanstats.surveillance.baseline.rows import Row
+from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
+from graphvigil.scanstats.surveillance.detection.windows import Windows
+
+
+def followed(
+    control: Control, windows: Windows, judge: Judge, nodes: Array, quiet: int, opened: int
+) -> Found | None:
+    """What has become of an incident's nodes, which last stood out `quiet` + 1 periods ago.
+    It `opened` in that period.
+
+    The question is no longer whether there is a cluster anywhere, but whether these nodes are still
+    high, and that needs far less evidence. Nodes that have not been high of late drop out.
+    """
+    strongest, reference, length, by_node = 0.0, 0, 1, windows.of_rates
+    for r, n in product(range(windows.references), sorted({1, quiet + 1})):
+        strength = windows.strength(r, n, nodes)
+        if by_node:
+            counts, means = windows.adjusted(r, n)
+            alone = windows.ratios(counts[nodes], means[nodes]).max() - np.log(len(nodes))
+            strength = max(strength, alone)
+        observed, expected = (part[nodes].sum() for part in windows.sums(r, n))
+        if observed < control.mild * expected:
+            beyond_poisson = 1 - windows.adjusted(r, n)[1][nodes].sum() / expected
+            strength /= judge.inflation(r) * (1 + control.drift * beyond_poisson)
+        if strength > strongest:
+            strongest, reference, length = strength, r, n
+    if strongest <= control.going_on:
+        return None
+    if by_node:
+        (counts, means), (news, levels) = (
+            windows.sums(reference, control.quiet),
+            windows.adjusted(reference, length),
+        )
+        lately = windows.ratios(counts[nodes], means[nodes])
+        nodes = nodes[lately + windows.ratios(news[nodes], levels[nodes]) > 1e-9]
+    if strongest > control.borne_out:
+        judge.borne_out(opened)
+    p = judge.p_value_of(reference, len(nodes), windows.strength(reference, length, nodes))
+    return Found(nodes, reference, length, p)
+
+
+def lingers(control: Control, windows: Windows, nodes: Array, ratio: float) -> bool:
+    """Whether nodes that have counted `ratio` times too many have yet to come near the old level.
+
+    Wild counts often fail to stand out for a few periods, which is no sign that they have fallen.
+    """
+    counts, means = windows.lately()
+    marked = windows.of_rates and ratio >= control.mild
+    return bool(marked and counts[nodes].sum() > ratio**control.nearly * means[nodes].sum())
+
+
+def beside(graph: Map, nodes: Array) -> Array:
+    """The neighbours of those nodes."""
+    return np.unique(np.concatenate([graph.beside(node) for node in nodes.tolist()]))
+
+
+def joining(control: Control, windows: Windows, judge: Judge, found: Found, taken: Array) -> Array:
+    """The nodes within two hops, not yet `taken`, to which an outbreak has spread."""
+    links = windows.layout(found.length).links
+    near = beside(links, np.union1d(found.nodes, beside(links, found.nodes)))
+    near = near[~taken[near]]
+    counts, means = windows.adjusted(found.reference, found.length)
+    ratios = windows.ratios(counts[near], means[near])
+    counts, means = windows.sums(found.reference, found.length)
+    ratios[counts[near] < control.surge**2 * means[near]] /= judge.inflation(found.reference)
+    return np.asarray(near[ratios > control.joining + np.log(max(1, len(near)))])
+
+
+@dataclass
+class Stays:
+    """How long each node has been in an incident, and at what level."""
+
+    periods: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    sums: Array = field(default_factory=lambda: np.empty((2, 2, 0), np.float32))
+    """Counts and exposures, with a short memory and with a long one."""
+
+    def reindex(self, sources: Array) -> None:
+        self.periods, self.sums = taken(self.periods, sources), taken(self.sums, sources)
+
+    def settled(self, control: Control, row: Row, watched: Array) -> tuple[Array, Array]:
+        """Take a period. Returns the nodes that have long been steady, and their new levels."""
+        self.periods = (self.periods + 1) * watched
+        self.sums *= watched
+        if not watched.any():
+            return self.periods[:0], np.empty(0)
+        self.sums *= 1 - 1 / np.array([[control.guard], [control.accepted]], np.float32)
+        self.sums[0] += np.maximum(row.counts, 0) * watched
+        self.sums[1] += row.base * row.turned_out * watched
+        nodes = np.flatnonzero(self.periods > control.accepted - control.guard)
+        recent, whole = self.sums[0][:, nodes] / (self.sums[1][:, nodes] + TINY)
+        trends = recent / (whole + TINY)
+        if len(nodes) >= control.crowd:  # Any that were left behind would stand out once it ended.
+            shared = np.median(trends)
+            trends[abs(trends - shared) < 1 - control.steady[0]] = shared
+        # Noise makes even a climb look level now and then, so it must for a whole guard band.
+        self.periods[nodes[trends > control.steady[1]]] = control.accepted - control.guard
+        done = (self.periods[nodes] >= control.accepted) & (trends >= control.steady[0])
+        done &= row.reported[nodes]
+        steep = trends * control.steady[0] > 1  # The stay counts from the end of such a climb.
+        anew = nodes[done | steep]
+        self.periods[anew], self.sums[..., anew] = 0, 0
+        return nodes[done], recent[done]
