@@ -9,8 +9,8 @@ from scipy import stats
 
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
-from graphvigil.api.scan import OneScan
 from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from

@@ -1,21 +1,16 @@
 """Logs, progress bars and results, none of which lets a user's text act on the terminal."""
 
-import csv
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import click
-import msgspec
 from numba.core import event
 from tqdm import tqdm
 
 from graphvigil.progress import Progress
-from graphvigil.stream.alerts import Alert
-from graphvigil.stream.spreadsheets import guarded
 
 log = logging.getLogger(__name__)
 
@@ -88,26 +83,3 @@ def progress_bar(what: str, unit: str) -> Iterator[Progress]:
     finally:
         if shown is not None:
             shown.close()
-
-
-def print_alert(alert: Alert) -> None:
-    with tqdm.external_write_mode():
-        click.echo(alert.json())
-
-
-def json_of(result: object) -> bytes:
-    return msgspec.json.encode(result) + b"\n"
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    writer = csv.writer(sys.stdout)
-    for row in (header, *rows):
-        writer.writerow(map(guarded, row))

@@ -9,12 +9,14 @@ from typing import Any
 import networkx as nx
 
 from graphvigil.api.match import MatchSettings, history_of, listed
-from graphvigil.api.scan import OneScan, as_input_errors, scanned
+from graphvigil.api.scan import scanned
 from graphvigil.api.score import scored_query
 from graphvigil.files.config import checked
 from graphvigil.files.formats.frames import as_counts
 from graphvigil.files.formats.graphs import graph_sheets
+from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scoring.templates import Template

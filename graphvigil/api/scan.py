@@ -2,92 +2,27 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-import pydantic
-from pydantic import Field
 from scipy.spatial import KDTree
 
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.studies.nodes import Snapshot
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.kernels import Array
 from graphvigil.progress import Progress, quietly
-from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.clusters import Cluster, Scan
-from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.exact import method_for
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import Nodes
-from graphvigil.stream.detectors.scan.settings import SearchSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import format_duration
-from graphvigil.stream.settings.base import Span
-
-if TYPE_CHECKING:
-    from graphvigil.files.tables.geography import Areas
 
 log = logging.getLogger(__name__)
-
-
-class OneScan(SearchSettings):
-    """The options of `graphvigil scan` and `graphvigil.scan`."""
-
-    baseline: float | None = Field(None, gt=0, le=1e12)
-    exact: bool = False
-    time_limit: Span = 60.0
-    replicates: int = Field(999, ge=0, le=10**6)
-    seed: int = Field(0, ge=0)
-    top: int = Field(5, ge=1)
-    over_time: bool = False
-    period: Annotated[Span, Field(ge=1)] | None = None
-    max_duration: Span | None = None
-    prospective: bool = False
-    permutation: bool = False
-
-    @cached_property
-    def compiled(self) -> Model:
-        """The permutation model sets the inside against the outside, as SaTScan's does."""
-        usual = "kulldorff" if self.permutation else "poisson"
-        return self.model or Model.named(self.statistic or usual)
-
-    @pydantic.model_validator(mode="after")
-    def _consistent(self) -> Self:
-        for key in ("period", "max_duration", "prospective", "permutation"):
-            if getattr(self, key) and not self.over_time:
-                raise ValueError(f"--{key.replace('_', '-')} goes with --over-time")
-        if self.permutation and self.baseline:
-            raise ValueError("--permutation and --baseline both say what is expected; give one")
-        return self
-
-
-class Cases(NamedTuple):
-    """The ids of a line list's cases, and each one's period and node."""
-
-    ids: Array
-    periods: Array
-    nodes: Array
-
-    def within(self, cluster: Cluster) -> list[str]:
-        """The ids of those in a cluster."""
-        first, end = cluster.interval
-        during = (first <= self.periods) & (self.periods < end)
-        return list(self.ids[during & np.isin(self.nodes, cluster.nodes)])
-
-
-@dataclass(frozen=True)
-class Snapshot(Nodes):
-    """A scan's nodes, with what only its result and its report need."""
-
-    labels: Sequence[str] = ()
-    """The start of each period, in a scan over time."""
-    period: float = 0.0
-    areas: "Areas | None" = None
-    cases: Cases | None = None
 
 
 class Scanned(NamedTuple):
@@ -96,15 +31,6 @@ class Scanned(NamedTuple):
     result: dict[str, Any]
     clusters: Sequence[Cluster] = ()
     scan: Scan | None = None
-
-
-@contextmanager
-def as_input_errors() -> Iterator[None]:
-    """Reports a model that does not fit the data as the user's to fix."""
-    try:
-        yield
-    except ScanError as error:
-        raise InputError(str(error)) from None
 
 
 def scanned(

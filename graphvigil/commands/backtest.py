@@ -12,12 +12,12 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.tables.labels import read_labels
 from graphvigil.processes import Processes
 from graphvigil.reports.html import write_backtest
+from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.scoring.solving import cores
 from graphvigil.stream.detectors.scan.trials import Plan
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import parse_duration
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for
-from graphvigil.terminal import json_of, print_csv, print_table
 
 _COLUMNS = {
     "detector": "{}",

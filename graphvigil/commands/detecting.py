@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from graphvigil.progress import Progress
+from graphvigil.reports.printing import json_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
-from graphvigil.terminal import json_of, progress_bar
+from graphvigil.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,9 @@ import numpy as np
 
 from graphvigil.commands import options
 from graphvigil.files.studies.timeline import SLACK
-from graphvigil.files.survey.recognition import Survey, period_for, survey
+from graphvigil.files.survey.findings import Survey
+from graphvigil.files.survey.periods import period_for
+from graphvigil.files.survey.recognition import survey
 from graphvigil.files.tables.line_lists import read_counted
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import WARM_UP

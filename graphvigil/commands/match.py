@@ -9,8 +9,9 @@ import click
 from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
 from graphvigil.reports.html import write_match
+from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.stream.settings.tables import TableSettings
-from graphvigil.terminal import json_of, print_csv, print_table, progress_bar
+from graphvigil.terminal import progress_bar
 
 _TOP = 20
 

@@ -9,9 +9,9 @@ import msgspec
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.reports.printing import json_of
 from graphvigil.stream.state import outbox, requests
 from graphvigil.stream.state.store import Store
-from graphvigil.terminal import json_of
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.reports.printing import json_of
 from graphvigil.stream.state import rejects, requests
 from graphvigil.stream.state.store import Store
-from graphvigil.terminal import json_of
 
 log = logging.getLogger(__name__)
 

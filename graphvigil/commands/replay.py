@@ -12,11 +12,11 @@ from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import NoUsableEventError
+from graphvigil.reports.printing import print_alert
 from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for
 from graphvigil.stream.state.shelves import ScratchShelf
-from graphvigil.terminal import print_alert
 
 log = logging.getLogger(__name__)
 

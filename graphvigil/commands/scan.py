@@ -7,14 +7,18 @@ from typing import Any
 
 import click
 
-from graphvigil.api.scan import OneScan, Snapshot, as_features, as_input_errors, scanned
+from graphvigil.api.scan import as_features, scanned
 from graphvigil.commands import options
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.studies.nodes import Snapshot
 from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.reports.html import write_scan
+from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.settings.tables import TableSettings
-from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
+from graphvigil.terminal import printable, progress_bar
 
 log = logging.getLogger(__name__)
 

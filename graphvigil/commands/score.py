@@ -9,12 +9,13 @@ from graphvigil.api.score import scored_query
 from graphvigil.commands import options
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.reports.html import write_score
+from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.scoring.baselines import METHODS
 from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.service.warmup import compiling_aside
 from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.tables import TableSettings
-from graphvigil.terminal import json_of, print_csv, print_table, printable, progress_bar
+from graphvigil.terminal import printable, progress_bar
 
 _TOP = 20
 

@@ -5,9 +5,9 @@ import signal
 from graphvigil.api import loading
 from graphvigil.commands.detecting import detector_bar
 from graphvigil.files.starting import outlines_of
+from graphvigil.reports.printing import print_alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
-from graphvigil.terminal import print_alert
 
 
 def service_for(settings: Settings) -> Service:

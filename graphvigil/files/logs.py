@@ -11,18 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphvigil.files.formats.frames import tabulated
-from graphvigil.files.formats.header import COUNTS, EDGES
 from graphvigil.files.formats.sheets import has_sheets
 from graphvigil.files.formats.text import open_bytes
 from graphvigil.files.tables.ids import twins_among
-from graphvigil.files.tables.table import Table, read_table
-from graphvigil.files.tables.times import refuse_a_time_passed_over
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch
 from graphvigil.stream.settings.connections import Source
-from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.sources.file import filled_lines
 from graphvigil.stream.sources.mapping import decoder_for, unmapped
 from graphvigil.stream.sources.partition import Decoder, Records
@@ -33,9 +28,6 @@ log = logging.getLogger(__name__)
 
 _CHUNK = 1 << 20
 _SAMPLED = 1000
-_ATTRS = 20
-_UNITS = {"ms": 1e11, "us": 1e14, "ns": 1e17}
-"""Above these, a time is not in the coarser unit."""
 
 
 class NoUsableEventError(InputError):
@@ -63,9 +55,9 @@ class EventFile:
         faults = first.faults()
         if len(first) == len(faults) > 0 and all(len(b) == len(b.faults()) for b in batches):
             remedy = "no line holds a whole JSON event; write one object a line, in UTF-8"
-            if source is None and _are_records(path):
+            if source is None and holds_records(path):
                 remedy = "such records need a source with a `map`, which `graphvigil init` writes"
-            elif _sample(path):
+            elif first_records(path):
                 reasons = Reasons()
                 for reason in faults.values():
                     reasons.add(reason)
@@ -101,7 +93,7 @@ def source_for(path: Path, settings: Settings) -> Source | None:
         if source.file and source.file.resolve() == path.resolve():
             return source
     mapped = [source for source in settings.sources if source.map]
-    if not (mapped and _are_records(path)):
+    if not (mapped and holds_records(path)):
         return None
     lines = [line for _, line in islice(_filled_lines(path), _SAMPLED)]
     fits = [_events_by(source, lines) for source in mapped]
@@ -122,61 +114,12 @@ def _decoded(decoder: Decoder, lines: list[bytes], now: float) -> Batch:
     return decoder(Records(lines, lambda line: Position(line, line, ""), now), now)
 
 
-def map_for(path: Path, options: TableSettings) -> list[dict[str, Any]]:
-    """A `map` for a file of records, by the names that a table's columns go by. None for events."""
-    if not _are_records(path):
-        return []
-    records = [dict(_flat(record)) for record in _sample(path)]
-    table = read_table(tabulated(records), EDGES, COUNTS, options=options, name=str(path))
-    op = "edge" if table.has(*EDGES) else "count"
-    roles = {"edge": (*EDGES, "type"), "count": ("node", "count", "stream")}[op]
-    columns = {role: table[role] for role in (*roles, "time") if table.has(role)}
-    when = _conditions(table, roles[:2])
-    others = [c for c in table.others(*columns.values()) if c.name not in when]
-    if "time" not in columns:
-        refuse_a_time_passed_over(table, others)
-    fields = {role.replace("count", "value"): column.name for role, column in columns.items()}
-    rule: dict[str, Any] = {"op": op, "fields": fields}
-    if "time" in columns:
-        latest = np.nan_to_num(columns["time"].numbers()).max()
-        units = [unit for unit, least in _UNITS.items() if latest > least]
-        rule |= {"time_unit": unit} if (unit := options.time_unit or [None, *units][-1]) else {}
-    if op == "edge" and others:
-        fullest = sorted(others, key=lambda column: column.empty.sum())[:_ATTRS]
-        rule["attrs"] = {c.name.replace(".", "_"): c.name for c in fullest if "[" not in c.name}
-    return [rule | ({"when": when} if when else {})]
-
-
-def _conditions(table: Table, needed: tuple[str, ...]) -> dict[str, list[str]]:
-    """Those of `where`, and the kinds of record that are wanted from Suricata's mixed log."""
-    when: dict[str, list[str]] = {}
-    for test in table.options.where:
-        if (column := table.named(test.column)) is not None:
-            if not test.equal:
-                raise table.error(f"--where {test}: a `map` can only name the values to keep")
-            when.setdefault(column.name, []).append(test.value)
-    if (kinds := table.named("event_type")) is not None and kinds.name not in when:
-        whole = ~np.any([table[role].empty for role in needed], axis=0)
-        names = kinds.take(np.flatnonzero(whole)).coded.names
-        if "flow" in names or not whole.all():  # A flow has other records too, such as its alerts.
-            when[kinds.name] = ["flow"] if "flow" in names else names
-    return when
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.") if prefix.count(".") < 3 else ()
-        elif not isinstance(value, list):
-            yield prefix + key, value
-
-
-def _are_records(path: Path) -> bool:
-    records = _sample(path)
+def holds_records(path: Path) -> bool:
+    records = first_records(path)
     return bool(records) and not any(record.get("op") in OPS for record in records)
 
 
-def _sample(path: Path) -> list[dict[str, Any]]:
+def first_records(path: Path) -> list[dict[str, Any]]:
     records = []
     for _, line in islice(_filled_lines(path), _SAMPLED):
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):

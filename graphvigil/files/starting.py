@@ -9,6 +9,7 @@ import numpy as np
 
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
@@ -43,8 +44,6 @@ def starting_batches(settings: Settings) -> Iterator[Batch]:
 
 
 def _near_neighbours(settings: Settings) -> Events:
-    from graphvigil.api.scan import as_input_errors  # slow to load
-
     if not settings.graph.nodes:
         raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")
     table = node_table(settings.graph.nodes, settings)

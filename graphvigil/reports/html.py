@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-from graphvigil.api.scan import Scanned, Snapshot
+from graphvigil.api.scan import Scanned
+from graphvigil.files.studies.nodes import Snapshot
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among

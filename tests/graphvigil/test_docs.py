@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from graphvigil.api.scan import OneScan
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.apdl.rules import Limits
 from graphvigil.scoring.templates import template_from

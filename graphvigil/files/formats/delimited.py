@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from graphvigil.files.dates import is_date
+from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Column, text_column, to_arrow, to_numpy
 from graphvigil.files.formats.header import ALIASES, EDGES, Columns, Header, Layouts, tidy_name
 from graphvigil.files.formats.numerals import ADDRESS

@@ -20,6 +20,8 @@ from graphvigil.stream.errors import InputError
 
 INDEX = "__index_level_0__"
 """The name of a pandas index that has none."""
+OF_GRAPH = b"graph"
+"""In a sheet's metadata, it marks a graph's nodes or edges."""
 _EDGE_OPS = {"", "edge", "remove_edge"}
 _IDS = {"id", "node", "source", "target", "label", "type", "key", "stratum", "event_id"}
 """pandas turns whole numbers into floats wherever their column has a gap."""

@@ -10,8 +10,7 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files.formats.frames import as_text, refusing_surrogates, tabulated
-from graphvigil.files.formats.sheets import OF_GRAPH
+from graphvigil.files.formats.frames import OF_GRAPH, as_text, refusing_surrogates, tabulated
 from graphvigil.files.formats.text import read_bytes, read_utf8
 from graphvigil.stream.errors import InputError
 

@@ -16,15 +16,12 @@ from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 from graphvigil.files.formats import satscan
 from graphvigil.files.formats.delimited import Text
 from graphvigil.files.formats.frames import arrow_table, as_text, is_frame, refusing_surrogates
+from graphvigil.files.formats.shapes import BOUNDARIES, attribute_sheets
 from graphvigil.files.formats.text import read_bytes, read_utf8, sheet_of
 from graphvigil.stream.errors import InputError
 
 Sheets = dict[str, Any]
 """By name, each a `pyarrow.Table` or a `Text`."""
-OF_GRAPH = b"graph"
-"""In a sheet's metadata, it marks a graph's nodes or edges."""
-BOUNDARIES = (".shp", ".geojson", ".gpkg")
-"""The suffixes of boundary files. `--boundaries` also takes `.json` and `.zip`."""
 
 
 class FormatError(InputError):
@@ -72,10 +69,6 @@ def _graph(reader: str) -> Callable[[Path], Sheets]:
     return lambda path: getattr(import_module("graphvigil.files.formats.graphs"), reader)(path)
 
 
-def _attributes(path: Path) -> Sheets:
-    return Sheets(import_module("graphvigil.files.tables.boundaries").attribute_sheets(path))
-
-
 FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
     ".ods": Format("a workbook", partial(_workbook, merges=False)),
@@ -83,7 +76,7 @@ FORMATS = {
     **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
     ".gexf": Format("GEXF", _graph("gexf")),
     ".mtx": Format("Matrix Market", _graph("matrix_market")),
-    **dict.fromkeys(BOUNDARIES, Format("boundaries", _attributes)),
+    **dict.fromkeys(BOUNDARIES, Format("boundaries", attribute_sheets)),
     ".cas": Format("SaTScan's cases", satscan.cases),
     ".pop": Format("SaTScan's populations", satscan.population),
     ".geo": Format("SaTScan's coordinates", satscan.coordinates),

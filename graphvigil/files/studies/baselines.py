@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.api.scan import OneScan, as_input_errors
 from graphvigil.files.studies import population
 from graphvigil.files.studies.cells import Rows
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import Counts, amounts_in, strata_columns
 from graphvigil.files.tables.table import listed

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.api.scan import Cases, OneScan, Snapshot, as_input_errors
 from graphvigil.files.formats.column import first_rows
 from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.baselines import Expecting
 from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.studies.nodes import Cases, Snapshot
 from graphvigil.files.studies.population import population_table
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline, as_one_period, in_periods
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries

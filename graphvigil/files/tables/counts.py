@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphvigil.files.dates import is_date
+from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
 from graphvigil.files.tables.table import Table, listed, option

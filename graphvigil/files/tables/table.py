@@ -14,9 +14,9 @@ import numpy as np
 from graphvigil.files.formats import numerals
 from graphvigil.files.formats.column import MISSING, Coded, Column, joined
 from graphvigil.files.formats.delimited import Rows, SplitError, Start, Text
-from graphvigil.files.formats.frames import INDEX, columns_of
+from graphvigil.files.formats.frames import INDEX, OF_GRAPH, columns_of
 from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_of
-from graphvigil.files.formats.sheets import OF_GRAPH, Sheets, not_read, sheets_of
+from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
 from graphvigil.files.tables.ids import DRESSED, twins_among
 from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files import dates
-from graphvigil.files.dates import CLOCK, COMPACT, WEEKS, DateError
+from graphvigil import dates
+from graphvigil.dates import CLOCK, COMPACT, WEEKS, DateError
 from graphvigil.files.formats.column import Column, grouped, text_column
 from graphvigil.files.formats.frames import as_text
 from graphvigil.files.formats.header import EDGES, key_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files.dates import is_date
+from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Column, grouped, joined, to_arrow
 from graphvigil.files.formats.header import COUNTS, EDGES
 from graphvigil.files.formats.sheets import sheets_of

@@ -13,8 +13,8 @@ import pytest
 
 import graphvigil
 from graphvigil import InputError
-from graphvigil.api.scan import OneScan
 from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.settings import OneScan
 from graphvigil.stream.settings.tables import TableSettings
 from tests.support.running import cli
 

@@ -1,0 +1,39 @@
+"""The data of a one-off scan, as it comes from the tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.clusters import Cluster
+from graphvigil.scanstats.nodes import Nodes
+
+if TYPE_CHECKING:
+    from graphvigil.files.tables.geography import Areas
+
+
+class Cases(NamedTuple):
+    """The ids of a line list's cases, and each one's period and node."""
+
+    ids: Array
+    periods: Array
+    nodes: Array
+
+    def within(self, cluster: Cluster) -> list[str]:
+        """The ids of those in a cluster."""
+        first, end = cluster.interval
+        during = (first <= self.periods) & (self.periods < end)
+        return list(self.ids[during & np.isin(self.nodes, cluster.nodes)])
+
+
+@dataclass(frozen=True)
+class Snapshot(Nodes):
+    """A scan's nodes, with what only its result and its report need."""
+
+    labels: Sequence[str] = ()
+    """The start of each period, in a scan over time."""
+    period: float = 0.0
+    areas: "Areas | None" = None
+    cases: Cases | None = None

@@ -1,0 +1,98 @@
+"""The facts about a set of files from which `init` chooses a configuration."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from graphvigil.files.tables.table import Table
+from graphvigil.kernels import Array
+from graphvigil.scanstats.nodes import COORDINATES, coordinates_among
+from graphvigil.scoring.arrays import distinct
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NODE, Batch
+
+
+@dataclass
+class Survey:
+    """What was found in the files."""
+
+    tables: dict[str, Any]
+    """How they are read: the options that were given, and any that the files make plain."""
+    boundaries: Path | None = None
+    population: Path | None = None
+    nodes: Path | None = None
+    edges: Path | None = None
+    timed: list[Path] = field(default_factory=list)
+    """The files to replay."""
+    counts: list[Table] = field(default_factory=list)
+    """Those of them that are tables of counts."""
+    maps: dict[Path, list[dict[str, Any]]] = field(default_factory=dict)
+    """Those of them that are a system's own records, each with a source's `map` for it."""
+    attributes: set[str] = field(default_factory=set)
+    has_edges: bool = False
+    count_times: dict[str, set[float]] = field(default_factory=dict)
+    """By stream."""
+    edge_times: set[float] = field(default_factory=set)
+    has_coordinates: bool = False
+    report_delays: list[Array] = field(default_factory=list)
+    """Of the cases that say when they were reported."""
+    passed_over: dict[Path, InputError] = field(default_factory=dict)
+    """Why some files are none of these."""
+    _numbers: dict[str, int] = field(default_factory=dict)
+    _pairs: list[Array] = field(default_factory=list)
+    _seen: Array = field(default_factory=lambda: np.empty((2, 0)))
+    """By number, the times of a node's first and last edge."""
+
+    @property
+    def usual_stay(self) -> float:
+        """The median time from a node's first edge to its last."""
+        stays = np.diff(self._seen, axis=0)
+        return float(np.median(stays[stays >= 0])) if (stays >= 0).any() else 0.0
+
+    @property
+    def has_triangles(self) -> bool:
+        """Whether all the edges together make one, which those of clients and servers do not."""
+        keys = distinct(np.concatenate([np.empty(0, np.int64), *self._pairs]))
+        ends, nodes = np.array([keys >> 32, keys & 0xFFFFFFFF]), len(self._numbers)
+        # With each edge pointing to its busier end, a hub is the middle of few paths.
+        rank = np.argsort(np.argsort(np.bincount(ends.ravel(), minlength=nodes)))
+        upward = csr_array((np.ones(len(keys), bool), np.sort(rank[ends], axis=0)), (nodes, nodes))
+        return bool((upward @ upward).multiply(upward).nnz)
+
+    @property
+    def edges_recur(self) -> bool:
+        """Edges that stop long before the counts do are a map, which must not expire."""
+        last = max(chain(self.edge_times, *self.count_times.values()), default=0)
+        first = min(self.edge_times, default=0)
+        return len(self.edge_times) > 1 and max(self.edge_times) - first > (last - first) / 2
+
+    def note(self, batch: Batch) -> None:
+        """Take in what some events show."""
+        ops, times = np.where(batch["fault"] == ABSENT, batch["op"], -1), batch["time"]
+        timed = ~np.isnan(times)
+        for code in np.unique(batch["stream"][ops == COUNT]):
+            own = np.unique(times[(ops == COUNT) & (batch["stream"] == code) & timed])
+            self.count_times.setdefault(batch.texts[code], set()).update(own.tolist())
+        self.has_edges |= bool((ops == EDGE).any())
+        self._note_edges(batch, np.flatnonzero((ops == EDGE) & (batch["node"] != batch["target"])))
+        self.edge_times.update(np.unique(times[(ops == EDGE) & timed] // 60 * 60).tolist())
+        names = batch.texts_of(batch.used(batch.attrs["name"][ops[batch.attrs["row"]] == NODE]))
+        self.has_coordinates |= bool(coordinates_among(names)[0])
+        if len(delays := (batch["place"] - times)[batch["place"] > -np.inf]):
+            self.report_delays.append(delays)
+        self.attributes.update(n for n in names if n.lower() not in (*COORDINATES, "population"))
+
+    def _note_edges(self, batch: Batch, rows: Array) -> None:
+        codes, places = np.unique([batch["node"][rows], batch["target"][rows]], return_inverse=True)
+        numbers = [self._numbers.setdefault(n, len(self._numbers)) for n in batch.texts_of(codes)]
+        ends = np.sort(np.array(numbers, np.int64)[places].reshape(2, -1), axis=0)
+        self._pairs.append(distinct(ends[0] << 32 | ends[1]))
+        more = len(self._numbers) - self._seen.shape[1]
+        self._seen = np.pad(self._seen, ((0, 0), (0, more)), constant_values=np.nan)
+        for end in ends:
+            np.fmin.at(self._seen[0], end, batch["time"][rows])
+            np.fmax.at(self._seen[1], end, batch["time"][rows])

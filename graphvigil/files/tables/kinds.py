@@ -1,0 +1,59 @@
+"""Decides whether a table holds edges, counts or nodes, and turns it into events accordingly."""
+
+from typing import Any
+
+from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.events import count_events, edge_events, node_events
+from graphvigil.files.tables.line_lists import is_line_list, read_counted
+from graphvigil.files.tables.table import LayoutError, Table, advice
+from graphvigil.files.tables.times import time_columns
+from graphvigil.files.tables.wide import long_or_wide
+from graphvigil.stream.config import Settings
+from graphvigil.stream.settings.tables import TableSettings
+
+_AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
+
+
+def any_table(source: Any, options: TableSettings) -> Table:
+    """A table of edges, nodes or counts, long or wide."""
+    return long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
+
+
+def kind_of(table: Table) -> str:
+    """`edges`, `counts` or `nodes`.
+
+    A node table may well have attributes named `count` and `year`, but has an `id` and no time.
+    """
+    if table.has(*EDGES):
+        return "edges"
+    if is_line_list(table):
+        return "counts"
+    keyed_as_nodes = table.header.names_outright("id") and not table.header.names_outright("node")
+    is_timed = bool(time_columns(table).keys() - {"year"})
+    if table.header.fits(_AMOUNTS) and (is_timed or not keyed_as_nodes):
+        return "counts"
+    return "nodes"
+
+
+def table_events(table: Table, settings: Settings, *, totals: bool = False) -> Events:
+    """The events of a table of any kind, for a configuration's detectors."""
+    kind = kind_of(table)
+    if kind == "edges":
+        return edge_events(table, {scan.field for scan in settings.scans if scan.field})
+    if kind == "counts":
+        if not table.has("stream") and len(settings.streams) != 1:
+            raise table.error(
+                "it needs a `stream` column, unless the configuration scans exactly one stream"
+            )
+        counts = read_counted(table, replacing=totals)
+        if counts.is_line_list and not counts.keys:
+            table.warn(
+                "its cases have no ids, so alerts cannot list them, and a revised list would count "
+                "them twice. If a column has them, give --column key=NAME."
+            )
+        return count_events(counts, totals=totals)
+    if not table.header.names_outright("id"):
+        cause = "a counts table needs a `count` column, and a node table an `id`"
+        raise LayoutError(table.error(f"{cause}. {advice([['count'], NODES], table.header.names)}"))
+    return node_events(table)
