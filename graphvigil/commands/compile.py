@@ -4,12 +4,11 @@ import logging
 
 import click
 import networkx as nx
-import numpy as np
 
 from graphvigil.api.functions import scan
 from graphvigil.api.monitor import Monitor
 from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
-from graphvigil.stream.kafka import batches, packing
+from graphvigil.stream.kafka import batches
 from graphvigil.stream.service.warmup import KINDS, REHEARSALS, compiling_aside, rehearse_engine
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,6 @@ def command() -> None:
     logging.getLogger("graphvigil").setLevel(logging.WARNING)  # the input is made up
     with compiling_aside(REHEARSALS):
         batches.warm_up()
-        list(packing.packed([b""], [b""], np.zeros(1, batches.ORDER), 1))
         _scans()
         rehearse_engine(KINDS)
         monitor, simulation = Monitor(SETTINGS), Simulation(0, 1.6e9)

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.kafka.internals import Connections, Consumer, Producer
+from graphvigil.stream.kafka.internals import Connections, Consumer
 from graphvigil.stream.settings.connections import Broker
 
 TIMEOUT_MS = 10_000
@@ -28,7 +29,7 @@ def consumer(broker: Broker, **options: Any) -> Consumer:
         return Consumer(auto_offset_reset="none", enable_auto_commit=False, **options)
 
 
-def producer(broker: Broker, topic: str, **options: Any) -> Producer:
+def producer(broker: Broker, topic: str, **options: Any) -> KafkaProducer:
     """A producer for an existing topic, which keeps order and waits for all replicas."""
     probe = consumer(broker)
     try:
@@ -36,7 +37,7 @@ def producer(broker: Broker, topic: str, **options: Any) -> Producer:
     finally:
         probe.close()
     with _connecting(broker):
-        return Producer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
+        return KafkaProducer(**_options(broker), max_block_ms=TIMEOUT_MS, **options)
 
 
 def partitions_of(client: Consumer, broker: Broker, topic: str) -> list[int]:

@@ -12,8 +12,7 @@ from kafka.errors import AuthorizationError, KafkaError
 from graphvigil.stream import kafka
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.schema import Count, Event, Heartbeat, Node, RemoveNode, encode
-from graphvigil.stream.kafka.batches import ORDER, split
-from graphvigil.stream.kafka.packing import packed
+from graphvigil.stream.kafka.batches import ORDER, ORDER_HEADER, split
 from graphvigil.stream.settings.connections import Broker
 
 _IN_FLIGHT = 10_000
@@ -60,17 +59,25 @@ def publish(broker: Broker, topic: str, events: Iterable[tuple[float, Event]]) -
     Merging by time alone could not tell whether an edge came before or after the removal of its
     node at the same time in another partition.
     """
-    producer = kafka.producer(broker, topic, delivery_timeout_ms=60_000)
+    producer = kafka.producer(
+        broker, topic, delivery_timeout_ms=60_000, linger_ms=20, batch_size=1 << 18
+    )
     sent, first, events = 0, time.time_ns(), iter(events)
     try:
-        front, partitions = front_of(broker, topic), len(producer.partitions_for(topic))
+        front = front_of(broker, topic)
         while some := list(islice(events, _IN_FLIGHT)):
             reached, own = zip(*some, strict=True)
             orders = np.empty(len(some), ORDER)
             orders["time"] = np.fmax.accumulate([front, *reached])[1:]
             orders["number"] = first + sent + np.arange(len(some))
-            keys, values = list(map(key_of, own)), list(map(encode, own))
-            producer.send_batches(topic, packed(keys, values, orders, partitions))
+            futures = [
+                producer.send(
+                    topic, encode(event), key_of(event), [(ORDER_HEADER, order.tobytes())]
+                )
+                for event, order in zip(own, orders, strict=True)
+            ]
+            for future in futures:
+                future.get()
             front, sent = float(orders["time"][-1]), sent + len(some)
     except KafkaError as error:
         raise InputError(

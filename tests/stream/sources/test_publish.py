@@ -1,37 +1,14 @@
-"""Our packing and sending of record batches, held to kafka-python's own."""
+"""Publishing events to a real broker."""
 
 import struct
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from kafka.partitioner import murmur2
-from kafka.record import MemoryRecordsBuilder
 
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.schema import Count, Node, encode
-from graphvigil.stream.kafka.batches import ORDER, ORDER_HEADER
-from graphvigil.stream.kafka.packing import packed
 from graphvigil.stream.settings.connections import Broker
 from graphvigil.stream.sources.publish import publish
-
-BYTES = st.binary(max_size=200)
-
-
-@given(st.lists(st.tuples(BYTES, BYTES), min_size=1, max_size=80), st.integers(1, 7))
-def test_records_are_packed_and_partitioned_as_the_library_does(records, partitions):
-    orders = np.array([(n / 2, n) for n in range(len(records))], ORDER)
-    theirs = {}
-    for n, (key, value) in enumerate(records):
-        partition = (murmur2(key) & 0x7FFFFFFF) % partitions
-        builder = theirs.setdefault(partition, MemoryRecordsBuilder(2, 0, 2**20))
-        builder.append(0, key, value, [(ORDER_HEADER, struct.pack(">dq", n / 2, n))])
-    ours = list(packed(*zip(*records, strict=True), orders, partitions))
-    assert [batch.partition for batch in ours] == sorted(theirs)
-    for batch in ours:
-        (builder := theirs[batch.partition]).close()
-        assert (batch.size, batch.data) == (builder.next_offset(), builder.buffer()[61:])
 
 
 def sent(broker, topic, events):
