@@ -4,7 +4,8 @@ Left to itself, Numba optimises every function, wraps it for Python and makes ma
 and then does it all again within each caller. Here only a kernel that Python calls gets that far,
 once, together with all that it calls. That takes under half the time, and the code is no slower.
 
-tests/graphvigil/test_kernels.py holds what this relies on, and pyproject.toml caps Numba.
+tests/graphvigil/test_kernels.py holds what this relies on, and `kernels.TESTED` names the versions
+of Numba that it is used with.
 """
 
 import atexit
@@ -79,18 +80,9 @@ class _Pipeline(Compiler):  # type: ignore[misc]
         codegen = self.state.targetctx.codegen()
         usual, codegen._library_class = codegen._library_class, _Library
         try:
-            return _with_room(super().compile_extra, func)
+            return super().compile_extra(func)
         finally:
             codegen._library_class = usual
-
-
-def _with_room(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Call a function that recurses deeply. CPython maps its frames 16 kB at a time, and unmaps
-    them at each return, which costs a seventh of the time. A frame of just over 1 MB gets 2 MB."""
-    return function(argument)
-
-
-_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 17)
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 from zlib import crc32
 
+import numba
 from numpy.typing import NDArray
 
-from graphvigil.compiler import Kernel
-
 Array = NDArray[Any]
+TESTED = (0, 62), (0, 68)
+"""The first and last versions of Numba whose private parts `compiler` is known to fit."""
 _F = TypeVar("_F", bound=Callable[..., Any])
 _ROOT = Path(__file__).parent
 _IMPORT = re.compile(rb"^from graphvigil\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
@@ -35,16 +36,20 @@ def inlined(function: _F) -> _F:
     return cast(_F, _cached(function, counts=False, inline=True))
 
 
-def _cached(function: Callable[..., Any], **options: bool) -> Kernel:
+def _cached(function: Callable[..., Any], *, counts: bool, inline: bool) -> Any:
     # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
     function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename)):x}"
-    return Kernel(function, **options)
+    if not TESTED[0] <= numba.version_info.short <= TESTED[1]:
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    from graphvigil.compiler import Kernel  # which another version may be unable to import
+
+    return Kernel(function, counts=counts, inline=inline)
 
 
 @cache
 def _edition(path: Path) -> int:
     """A checksum of a module, and of all of this package that it imports, directly or not."""
-    found, waiting = {path}, [path]
+    found, waiting = {path, Path(__file__).with_name("compiler.py")}, [path]
     while waiting:
         new = _read(waiting.pop())[1] - found
         found |= new

@@ -100,3 +100,16 @@ def test_a_kernel_and_the_errors_of_its_parts_come_back_from_disk(tmp_path):
     for hits in (0, 1):
         printed = subprocess.check_output([sys.executable, program], env=environment, text=True)
         assert printed == f"3.0 ('too few', -2) {hits}\n"
+
+
+@pytest.mark.slow
+def test_an_unknown_numba_compiles_kernels_by_plain_njit(tmp_path):
+    (program := tmp_path / "program.py").write_text(
+        "import sys, numba\n"
+        "numba.version_info = numba.version_info._replace(short=(9, 0))\n"
+        f"{PROGRAM}print(type(total).__name__, 'graphvigil.compiler' in sys.modules)\n"
+    )
+    environment = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": ":".join(sys.path)}
+    for hits in (0, 1):
+        printed = subprocess.check_output([sys.executable, program], env=environment, text=True)
+        assert printed == f"3.0 ('too few', -2) {hits}\nCPUDispatcher False\n"
