@@ -13,9 +13,9 @@ import numpy as np
 import rdata
 
 from benchmarks.histories import ramp, run, shares, step
+from graphvigil.dates import parse_time
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import parse_time
 
 FOLDER = Path(os.environ.get("SURVEILLANCE_DATA", "/usr/lib/R/site-library/surveillance/data"))
 STARTS = {"salmNewport": date(2004, 1, 5), "ha.sts": date(2001, 1, 1), "fluBYBW": date(2001, 1, 1)}

@@ -1,45 +1,86 @@
-"""Dates, weeks and times of day as people spell them."""
+"""The one grammar of times, for events, tables, conditions and settings.
+
+A time is Unix seconds, or a date with an optional time of day. A date is ISO 8601, a numbered week,
+or one of `_SPELLINGS`. `parse_time` reads one text. `read_dates` reads a whole column, whose other
+cells can show whether the day or the month comes first.
+"""
 
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Literal
 
 from epiweeks import Week
 
-from graphvigil.stream.events.times import parse_time, seconds_of
-from graphvigil.stream.settings.tables import Weeks
-
-_DATES = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
-    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y", "%d%b%Y", "%Y-%m", "%b %Y", "%B %Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
-)
+Weeks = Literal["iso", "mmwr"]
+CLOCK = r"\d\d?:\d\d.*"
+"""A pattern for the time of day that may follow a date."""
+COMPACT = r"(19|20)\d\d[01]\d[0-3]\d"
+"""A pattern for a date such as 20200304, which would otherwise pass for Unix seconds in 1970."""
+WEEKS = "--weeks iso, or --weeks mmwr for US epidemiological weeks"
+_ADVICE = "write dates like 2020-03-02 or 2020-03-02T14:30:00Z"
+_SPELLINGS = {
+    "9-9-9": ("%Y-%m-%d", "%d-%m-%Y", "%m-%d-%Y"),
+    "9/9/9": ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y"),
+    "9.9.9": ("%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
+    "9-a-9": ("%d-%b-%y", "%d-%b-%Y"),
+    "9/a/9": ("%d/%b/%Y",),
+    "9a9": ("%d%b%Y",),
+    "9 a 9": ("%d %b %Y", "%d %B %Y"),
+    "a 9 9": ("%b %d %Y", "%B %d %Y"),
+    "9-9": ("%Y-%m",),
+    "a 9": ("%b %Y", "%B %Y"),
+}
+"""Patterns for `strptime`, by the shape of the text: 9 stands for digits, and a for letters."""
+_SECONDS = re.compile(rf"(?!{COMPACT}$)[+-]?\d+(\.\d*)?([eE]\+?\d+)?")
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]* ")
 _CLOCK = re.compile(
     r"(?i)(?P<hour>\d\d?)(?P<rest>:\d\d(:\d\d([.,]\d+)?)?)"
     r"\s?(?P<half>[AP]M)? ?(?P<zone>Z|UTC|GMT|[+-]\d\d(:?\d\d)?)?"
 )
+_BEFORE_CLOCK = re.compile(rf"[ T:](?={CLOCK})")
 _WEEK = re.compile(r"(?i)(?P<year>(19|20)\d\d)(?:[-/_ ]?(?P<mark>W)|[-/_ ])?(?P<week>\d\d?)")
-CLOCK = r"\d\d?:\d\d.*"
-COMPACT = r"(19|20)\d\d[01]\d[0-3]\d"
-WEEKS = "--weeks iso, or --weeks mmwr for US epidemiological weeks"
-_ADVICE = "write dates like 2020-03-02 or 2020-03-02T14:30:00Z"
+
+
+class WallTime(float):
+    """A time that was written without an offset. It counts as UTC until it is put in a zone."""
 
 
 class DateError(ValueError):
-    """A text that cannot be read as a time."""
+    """A text cannot be read as a time. `text` is the one at fault."""
 
     def __init__(self, text: str, cause: str, advice: str = _ADVICE) -> None:
         super().__init__(f"{cause}; {advice}")
         self.text = text
 
 
+def parse_time(text: str) -> float:
+    """Read a time as Unix seconds, which are a `WallTime` if the text has a date but no offset.
+
+    >>> parse_time("20200304") == parse_time("4 Mar 2020") == parse_time("1583280000")
+    True
+    """
+    try:
+        return _standard(text)
+    except ValueError:
+        day, *clock = _BEFORE_CLOCK.split(text.strip(), maxsplit=1)
+    if is_seconds(day) and clock:
+        raise DateError(text, f"cannot read the time {text[:40]!r}")
+    start, offset = _read_date(day[:100]), read_clock("".join(clock))
+    return WallTime(start + offset) if type(start) is type(offset) is WallTime else start + offset
+
+
+def is_seconds(text: str) -> bool:
+    """Whether a text is a number, and not a date such as 20200304."""
+    return bool(_SECONDS.fullmatch(text))
+
+
 def is_date(text: str) -> bool:
-    """Whether the text is a date or a week in some spelling, perhaps with a time of day."""
-    day = re.sub(rf"[ T:]{CLOCK}", "", text, count=1)
-    for spelling in (*_DATES, *["%Y%m%d"] * bool(re.fullmatch(COMPACT, day))):
+    """Whether a text is a date or a week in some spelling, perhaps with a time of day."""
+    day = _BEFORE_CLOCK.split(text, maxsplit=1)[0]
+    for spelling in (*_spellings(day), *["%Y%m%d"] * bool(re.fullmatch(COMPACT, day))):
         with suppress(ValueError):
             _read(day, spelling)
             return True
@@ -47,7 +88,10 @@ def is_date(text: str) -> bool:
 
 
 def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
-    """The start of each date. One spelling must fit all of them, and mean only one thing."""
+    """Return the start of each date in a column.
+
+    Raises `DateError` unless one spelling fits all the dates, and gives each only one meaning.
+    """
     numbered = {text: found for text in texts if (found := _WEEK.fullmatch(text))}
     could_be_weeks = len(numbered) == len(texts)
     if could_be_weeks and (weeks or all(found["mark"] for found in numbered.values())):
@@ -55,16 +99,15 @@ def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
             t: week_start(t, int(w["year"]), int(w["week"]), weeks) for t, w in numbered.items()
         }
     readings, failures = [], []
-    compact = all(re.fullmatch(COMPACT, text) for text in texts)
-    for spelling in (*["%Y%m%d"] * compact, "", *_DATES):
+    for spelling in ("", *_spellings(next(iter(texts)))):
         reading: dict[str, float] = {}
         try:
             for text in texts:
-                reading[text] = _read(text, spelling)
+                reading[text] = _read(text, spelling) if spelling else _standard(text)
         except ValueError:
             failures.append((len(reading), text))
             continue
-        if spelling in ("", "%Y%m%d"):
+        if not spelling:
             return reading
         readings.append(reading)
     if not readings:
@@ -81,7 +124,7 @@ def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
 
 
 def week_start(text: str, year: int, week: int, weeks: Weeks | None) -> float:
-    """The Monday of an ISO week, or the Sunday of a US epidemiological (MMWR) week."""
+    """Return the Monday of an ISO week, or the Sunday of a US epidemiological (MMWR) week."""
     try:
         day = Week(year, week, "cdc" if weeks == "mmwr" else "iso").startdate()
     except ValueError:
@@ -94,20 +137,42 @@ def week_start(text: str, year: int, week: int, weeks: Weeks | None) -> float:
 
 
 def read_clock(text: str) -> float:
-    """Seconds after midnight in UTC, or on the wall if the time of day names no zone."""
+    """Read a time of day as seconds after midnight in UTC, or as a `WallTime` if it has no zone."""
     with suppress(ValueError):
         if clock := _CLOCK.fullmatch(text or "0:00"):
             hour, zone = int(clock["hour"]), (clock["zone"] or "").upper()
             if clock["half"]:
                 hour = hour % 12 + 12 * (clock["half"].upper() == "PM")
-            return parse_time(
+            return _standard(
                 f"1970-01-01T{hour:02}{clock['rest']}{'Z' if zone.isalpha() else zone}"
             )
     raise DateError(text, f"cannot read the time of day {text[:40]!r}")
 
 
+def seconds_of(moment: datetime) -> float:
+    """Convert a `datetime` to Unix seconds, which are a `WallTime` if it has no offset."""
+    return moment.timestamp() if moment.tzinfo else WallTime(moment.replace(tzinfo=UTC).timestamp())
+
+
+def _standard(text: str) -> float:
+    """Read Unix seconds or ISO 8601, the two forms that need no context."""
+    if _SECONDS.fullmatch(text):
+        return float(text)
+    return seconds_of(datetime.fromisoformat(text.upper().replace(" UTC", "Z")))
+
+
+@lru_cache(4096)
+def _read_date(text: str) -> float:
+    return read_dates([text], None)[text]
+
+
+def _spellings(text: str) -> tuple[str, ...]:
+    return _SPELLINGS.get(re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", _tidy(text))), ())
+
+
+def _tidy(text: str) -> str:
+    return _WEEKDAY.sub("", " ".join(text.replace(", ", " ").split())).removesuffix(",")
+
+
 def _read(text: str, spelling: str) -> float:
-    if not spelling:
-        return parse_time(text)
-    text = _WEEKDAY.sub("", " ".join(text.replace(", ", " ").split())).removesuffix(",")
-    return seconds_of(datetime.strptime(text, spelling))
+    return seconds_of(datetime.strptime(_tidy(text), spelling))

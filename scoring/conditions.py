@@ -12,12 +12,12 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphvigil.dates import is_seconds, parse_time
 from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_value, text_code
 from graphvigil.scoring.rules.programs import UNKNOWN
@@ -41,8 +41,8 @@ _FOLDS: dict[str, Any] = {
     "and": np.minimum,
     "or": np.maximum,
 }
-DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_YEAR = re.compile(r"\d{4}")
 _PADDING = re.compile(r"(?<![\d:])0+(?=\d+(\.|/|$))")
 
 
@@ -212,18 +212,20 @@ def demanded(conditions: Iterable[Expression], attribute: str) -> list[frozenset
 
 
 def number_in(text: str) -> float:
-    """The number that a text spells, or NaN. A truth value is 1 or 0, and a date its Unix seconds,
-    in UTC unless it has an offset.
+    """Return the number that a text spells, or NaN.
+
+    A truth value is 1 or 0. A date is its Unix seconds, in UTC unless it has an offset. Since any
+    text may come here, a date needs its year in full: 1.2.10 is more likely a version.
 
     >>> number_in("1.10"), number_in("True"), number_in("1970-01-02")
     (1.1, 1.0, 86400.0)
     """
-    if re.fullmatch(DATE, text):
+    if (number := _TRUTHS.get(text.lower(), raw_value(text))) < TEXT:
+        return number
+    if _YEAR.search(text) and not is_seconds(text.strip()):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(text)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    number = _TRUTHS.get(text.lower(), raw_value(text))
-    return number if number < TEXT else np.nan
+            return float(parse_time(text))
+    return np.nan
 
 
 def labels_in(text: str) -> set[str]:

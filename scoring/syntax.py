@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import lark
 
+from graphvigil.dates import parse_time
 from graphvigil.scoring.attributes import EXACT
 from graphvigil.scoring.conditions import (
-    DATE,
     ID,
     ITSELF,
+    TIME,
     TYPE,
     Aggregate,
     Expression,
@@ -29,6 +30,8 @@ from graphvigil.scoring.conditions import (
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 40
 _NAME = r"""\w++|"[^"]*+"|'[^']*+'|`[^`]*+`"""
+_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
+"""The dates that a condition can have without quotes."""
 _GRAMMAR = rf"""
 template: chain ("," chain)* [_WHERE either]
 chain: node (link node)*
@@ -62,7 +65,7 @@ IN.4: /(not\s++)?in\b/i
 DISTINCT.4: /distinct\b(?!\s*+\.)/i
 TEXT_TEST.4: /(starts\s++with|ends\s++with|contains)\b/i
 NULL_TEST.4: /is\s++(not\s++)?null\b/i
-NUMBER.3: /({DATE}|[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d\d?)?)(?![\w.])/
+NUMBER.3: /({_DATE}|[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d\d?)?)(?![\w.])/
 FIELD.2: /({_NAME})\s*+\.\s*+({_NAME})/
 LINK: /!?<?--?>?/
 HOPS: /\*\s*+\d*+\s*+(\.\.\s*+\d*+)?/
@@ -182,6 +185,7 @@ class ConditionReader:
         if _is(left, "NUMBER") and not _is(right, "FIELD", "arithmetic", "call"):
             name, _, attribute = left.partition(".")  # a node and an attribute named by digits
             left = left.update("FIELD") if name in self._parts and attribute else left
+        left, right = self._dated(left, right), self._dated(right, left)
         if not _is(left, "FIELD") and _is(right, "FIELD") and operator == "=":
             left, right = right, left
         fields = not self._grouped and _is(left, "FIELD")
@@ -200,6 +204,20 @@ class ConditionReader:
         if not any(leaves(found)):
             raise self._source.error(node, f"it compares two constants; write {self._example}")
         return Operation("not", (found,)) if sign in ("!=", "<>") else found
+
+    def _dated(self, token: Any, other: Any) -> Any:
+        """Read quoted text as a time if it is compared with an edge's time.
+
+        Elsewhere "20200304" is a number, as it may be an amount or a code.
+        """
+        if _is(token, "QUOTED") and _is(other, "FIELD"):
+            part, attribute = self._field(other)
+            if part.is_edge and attribute == TIME:
+                try:
+                    return token.update("NUMBER", repr(float(parse_time(unquoted(token)))))
+                except ValueError as error:
+                    raise self._source.error(token, str(error)) from None
+        return token
 
     def _test(self, subject: Any, word: lark.Token, given: Any = None) -> Expression:
         part, attribute = self._field(subject)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.events.times import parse_time
 
 
 class Label(NamedTuple):

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.dates import parse_time
 from graphvigil.kernels import Array
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.events.times import in_zone, parse_time
+from graphvigil.stream.events.times import in_zone
 
 _FEW, _MOST = 200, 20_000
 _OTHER_TIMES = frozenset(["timestamp", "ts", "@timestamp", "date"])

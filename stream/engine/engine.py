@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.archive.archive import Archive, ArchiveRecord
 from graphvigil.stream.archive.shelf import Shelf
@@ -18,7 +19,7 @@ from graphvigil.stream.engine.admission import Admission, AdmissionRecord
 from graphvigil.stream.engine.detectors import Detectors, DetectorsRecord
 from graphvigil.stream.engine.removals import RecentRemovals
 from graphvigil.stream.events.batch import HEARTBEAT, Batch
-from graphvigil.stream.events.times import DAY, format_time, parse_time
+from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.graph.derived import Derived, DerivedRecord
 from graphvigil.stream.graph.live import GraphRecord, LiveGraph, as_starting
 from graphvigil.stream.records import Record

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
+from graphvigil.dates import parse_time, seconds_of
 from graphvigil.kernels import Array
 from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, Batch
@@ -28,7 +29,7 @@ from graphvigil.stream.events.schema import (
     RemoveEdge,
     RemoveNode,
 )
-from graphvigil.stream.events.times import in_zone, parse_time, seconds_of
+from graphvigil.stream.events.times import in_zone
 
 MAX_NAME = 100
 _EXACT = 2**53
@@ -148,13 +149,16 @@ _AS_TEXT = {"name": _name, "label": _label}
 
 
 def _other_times(times: list[Any], events: Sequence[Any]) -> list[Any]:
-    """Where `time` is absent, the first of its other names that is there."""
+    """Where `time` is absent, the first of its other names that is there.
+
+    A whole number under `date` becomes text, so that 20200304 is a date there.
+    """
     others: list[object] = list(map(_OTHER_TIMES, events))
     if others.count((None,) * len(OTHER_TIMES)) == len(others):
         return times
     return [
-        next((t for t in (time, *other) if t is not None), None)
-        for time, other in zip(times, map(_OTHER_TIMES, events), strict=True)
+        next((t for t in (time, *other) if t is not None), str(date) if type(date) is int else date)
+        for time, (*other, date) in zip(times, map(_OTHER_TIMES, events), strict=True)
     ]
 
 
@@ -172,6 +176,8 @@ def _times(given: list[Any], zone: ZoneInfo | None, rows: Array, faults: dict[in
         try:
             if isinstance(time, float | datetime):
                 times[i] = in_zone(time if isinstance(time, float) else seconds_of(time), zone)
+            elif type(time) is int:
+                times[i] = float(time)
             elif time is not None:
                 if (text := str(time)) not in known:
                     known[text] = in_zone(parse_time(text), zone)

@@ -1,4 +1,4 @@
-"""Times are Unix seconds and durations are seconds; these read and write them as text."""
+"""Periods, zones and durations. Times are Unix seconds; `graphvigil.dates` reads them from text."""
 
 import math
 import re
@@ -10,6 +10,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from graphvigil.dates import WallTime
+
 DAY = 86400.0
 WEEK = 7 * DAY
 YEAR = 31_556_952.0
@@ -17,11 +19,6 @@ YEAR = 31_556_952.0
 MONTH = YEAR / 12
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK, "mo": MONTH, "y": YEAR}
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_SECONDS = re.compile(r"[+-]?\d+(\.\d*)?([eE]\+?\d+)?")
-
-
-class WallTime(float):
-    """A time that was written without an offset. It is UTC until `in_zone` says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -91,22 +88,6 @@ def in_zone(time: float, zone: ZoneInfo | None) -> float:
     if zone is None or type(time) is not WallTime:
         return float(time)
     return (_EPOCH + timedelta(seconds=time)).replace(tzinfo=zone).timestamp()
-
-
-def parse_time(text: str) -> float:
-    """Unix seconds, or ISO 8601."""
-    if _SECONDS.fullmatch(text):
-        return float(text)
-    try:
-        moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
-    except ValueError:
-        raise ValueError(f"the time {text[:40]!r} is neither RFC 3339 nor Unix seconds") from None
-    return seconds_of(moment)
-
-
-def seconds_of(moment: datetime) -> float:
-    """A moment in Unix seconds, as a `WallTime` if it has no offset."""
-    return moment.timestamp() if moment.tzinfo else WallTime(moment.replace(tzinfo=UTC).timestamp())
 
 
 def format_time(seconds: float) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
+from graphvigil.dates import Weeks
 from graphvigil.stream.settings.base import Name, Section, Zone
 
 Role = Literal[
@@ -14,7 +15,6 @@ Role = Literal[
     "time", "reported", "year", "month", "week", "day",
 ]  # fmt: skip
 """What a table's column can stand for."""
-Weeks = Literal["iso", "mmwr"]
 TimeUnit = Literal["ns", "us", "ms", "s", "m", "h", "d", "w"]
 
 

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from graphvigil.dates import is_seconds
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.schema import Event
 from graphvigil.stream.settings.connections import Rule, as_compared
@@ -101,7 +102,7 @@ def local_time(number: float, unit: str) -> str | float:
 
 
 def _time(given: object, unit: str, local: bool) -> str | float:
-    if isinstance(given, str) and given[4:5] == "-":  # ISO 8601 needs no unit
+    if isinstance(given, str) and not is_seconds(given):  # a date needs no unit
         return given
     number = _number(given, "time") if isinstance(given, str) else real(given)
     return local_time(number, unit) if local else number / _PER_SECOND[unit]

@@ -1,6 +1,6 @@
 import json
 
-from graphvigil.stream.events.times import parse_time
+from graphvigil.dates import parse_time
 from tests.support.outside import data
 from tests.support.running import cli, lines, write_config
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.delivery.receivers.base import (
     EndedError,
@@ -16,7 +17,7 @@ from graphvigil.stream.delivery.receivers.base import (
     listed,
 )
 from graphvigil.stream.delivery.receivers.posting import post
-from graphvigil.stream.events.times import format_time, parse_time
+from graphvigil.stream.events.times import format_time
 from graphvigil.stream.http import Client
 from graphvigil.stream.settings.subscriptions import AlertmanagerSettings
 

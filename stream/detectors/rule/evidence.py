@@ -5,11 +5,12 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+from graphvigil.dates import parse_time
 from graphvigil.kernels import Array
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.rule.details import Details
-from graphvigil.stream.events.times import format_time, parse_time
+from graphvigil.stream.events.times import format_time
 
 Shown = dict[str, Any]
 _QUANTITIES = ("amount", "value", "bytes")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphvigil.dates import parse_time
 from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
@@ -13,7 +14,6 @@ from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.ledger import Ledger
 from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.events.batch import ABSENT, Batch
-from graphvigil.stream.events.times import parse_time
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, frozen
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
+from graphvigil.dates import WallTime, parse_time
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.clusters import MAX_SIZE
 from graphvigil.scanstats.errors import ScanError
@@ -17,7 +18,7 @@ from graphvigil.scanstats.surveillance.control import FLOWS, Control
 from graphvigil.stream.detectors.scan.calendar import rhythm_of
 from graphvigil.stream.detectors.scan.census import Census
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.times import DAY, WEEK, Periods, WallTime, format_time, parse_time
+from graphvigil.stream.events.times import DAY, WEEK, Periods, format_time
 from graphvigil.stream.settings.base import (
     Duration,
     Name,

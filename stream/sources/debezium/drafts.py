@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from zoneinfo import ZoneInfo
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.times import in_zone, parse_time
+from graphvigil.stream.events.times import in_zone
 from graphvigil.stream.settings.connections import Rule, as_compared
 from graphvigil.stream.sources.debezium.changes import is_called
 from graphvigil.stream.sources.debezium.columns import (

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from graphvigil.dates import parse_time
 from graphvigil.kernels import Array
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.events.schema import Event
-from graphvigil.stream.events.times import parse_time
 from graphvigil.stream.state import encoding, journal
 from graphvigil.stream.state.checkpoint import Checkpoints, content
 from graphvigil.stream.state.migrations.format_1_scan import scan_from

@@ -43,7 +43,7 @@ def test_other_names_of_the_time(key):
         (b'{"op": "node", "id": true}', r"\$.id"),
         (b'{"op": "node", "id": "a", "attrs": {"x": [1]}}', "attrs"),
         (b'{"op": "node", "id": "a", "attrs": {"x": 1e308}}', "`x` must be"),
-        (b'{"op": "node", "id": "a", "time": "yesterday"}', "neither RFC 3339"),
+        (b'{"op": "node", "id": "a", "time": "yesterday"}', "cannot read the time 'yesterday'"),
         (b'{"op": "node", "id": "a", "time": 1700000000000}', "milliseconds"),
         (b'{"op": "node", "id": "a", "time": "2100-01-01"}', "in the future"),
         (b'{"op": "count", "node": "a", "value": NaN}', "malformed"),

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
+from graphvigil.dates import parse_time
 from graphvigil.stream.events.times import (
     DAY,
     MONTH,
@@ -14,7 +15,6 @@ from graphvigil.stream.events.times import (
     format_duration,
     format_time,
     parse_duration,
-    parse_time,
 )
 from tests.stream.detectors.scan.test_detector import count, replayed
 

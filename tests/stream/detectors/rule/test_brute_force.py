@@ -8,9 +8,9 @@ import pytest
 
 from graphvigil import InputError, Monitor
 from graphvigil.api.match import MatchSettings, listed
+from graphvigil.dates import parse_time
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.times import parse_time
 from tests.support import rules
 from tests.support.durable import Durable
 

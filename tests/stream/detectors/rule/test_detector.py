@@ -4,9 +4,9 @@ import random
 import pytest
 
 from graphvigil import InputError, Monitor
+from graphvigil.dates import parse_time
 from graphvigil.files.config import checked
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.times import parse_time
 from tests.support.engines import engine_of
 
 T, HOUR, DAY = 1_600_000_000, 3600, 86400

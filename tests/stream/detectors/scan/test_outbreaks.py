@@ -7,12 +7,13 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from graphvigil.dates import parse_time
 from graphvigil.progress import quietly
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.record import analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import DAY, format_time, parse_time
+from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding
 from tests.stream.detectors.scan.test_detector import PATH, count, monitor_for, noisy, replayed
 from tests.stream.detectors.scan.test_surveillance import NAMES, PATCH, about_the_patch, steady

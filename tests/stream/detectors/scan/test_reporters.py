@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
+from graphvigil.dates import parse_time
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.times import DAY, WEEK, parse_time
+from graphvigil.stream.events.times import DAY, WEEK
 from tests.support.durable import Durable
 from tests.support.engines import counts_held, engine_of
 from tests.support.running import cli, lines, until_idle, write_config, write_lines
