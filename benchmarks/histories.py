@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.common import DATA
 from graphvigil.api import loading
-from graphvigil.api.backtest import Readings
+from graphvigil.api.backtest import KeptPeriods
 from graphvigil.files.inputs import Inputs
 from graphvigil.progress import quietly
 from graphvigil.stream.config import Settings
@@ -24,7 +24,7 @@ def readings_of(settings, files):
     """By scan, its settings and its periods."""
     driver, scans = Driver(engine := Engine(settings)), {}
     for scan in engine.detectors.of(ScanDetector):
-        scans[scan.name] = scan.settings, Readings()
+        scans[scan.name] = scan.settings, KeptPeriods()
         scan.divert = scans[scan.name][1].keep
     loading.replay(driver, Inputs(files, settings), driver.take)
     return scans

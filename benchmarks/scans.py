@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
@@ -21,7 +21,7 @@ _PROVEN = {5: (9.825831, 10.122775), 10: (16.356820, 17.263561), 12: (17.875079,
 
 
 def _read(name, counts="counts", **choice):
-    return read_snapshot(DATA / name / "edges.csv", DATA / name / f"{counts}.csv", **choice)
+    return read_scan_data(DATA / name / "edges.csv", DATA / name / f"{counts}.csv", **choice)
 
 
 def _best(nodes, statistic, size, exact=None):

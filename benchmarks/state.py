@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.stream.config import Settings
@@ -82,7 +82,7 @@ def dask():
     """The service's own CPU time for a task bounds the workers that it can keep busy."""
     files, folder = files_of("four_area"), DATA / "ny_leukemia"
     scan = Model.named("kulldorff").scan(
-        read_snapshot(folder / "edges.csv", folder / "counts.csv"), 15
+        read_scan_data(folder / "edges.csv", folder / "counts.csv"), 15
     )
     with timed() as alone:
         scored(*files, cluster=(weighed := _Weighing()))

@@ -10,7 +10,7 @@ from scipy import stats
 
 import graphvigil
 from benchmarks.common import DATA, timed
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.intervals import Intervals
@@ -29,7 +29,7 @@ class _OneByOne(Search):
 
 def circles():
     folder, model = DATA / "ny_leukemia", compile_model(studies.CIRCLES)
-    nodes = read_snapshot(*(folder / f"{name}.csv" for name in ("edges", "counts", "nodes")))
+    nodes = read_scan_data(*(folder / f"{name}.csv" for name in ("edges", "counts", "nodes")))
 
     def run(plainly):
         with timed() as spent:

@@ -14,7 +14,7 @@ from graphvigil.scanstats.scores import Guide, Score
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.growth import Task, work_for
 from graphvigil.scanstats.search.screening import best_interval, screen
-from graphvigil.scanstats.search.sweep import Found
+from graphvigil.scanstats.search.sweep import BestSet
 from graphvigil.scanstats.space import BANNED
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.during import During
@@ -57,7 +57,7 @@ class Study(Scan):
         limit = None if exact_seconds is None else TimeLimit(exact_seconds)
         taken = np.zeros((self.intervals.periods, len(self.marks)), bool)
         swept, first = bool(self.search.sweeps(self.statistic)), math.inf
-        known = dict[Interval, Found]()
+        known = dict[Interval, BestSet]()
         while True:
             floor = -math.inf if self.search.demanding and first == math.inf else 0.0
             if swept:
@@ -70,7 +70,7 @@ class Study(Scan):
                 found = self._in_every_interval(taken, known)
             elif self.search.wide and len(found.nodes):
                 found = self._searched(self.statistic, found.interval, taken)
-            found = found if found.value > floor + 1e-12 else Found(floor)
+            found = found if found.value > floor + 1e-12 else BestSet(floor)
             bound = None
             if swept or (self._thorough and self.search.shapes):
                 bound = found.value
@@ -94,31 +94,31 @@ class Study(Scan):
             marks[taken[slice(*interval)].any(axis=0)] = BANNED
         return During(statistic, len(marks), interval), marks
 
-    def _searched(self, statistic: Statistic, interval: Interval, taken: Array | None) -> Found:
-        return Found(*self.search.best(*self._during(statistic, interval, taken)), interval)
+    def _searched(self, statistic: Statistic, interval: Interval, taken: Array | None) -> BestSet:
+        return BestSet(*self.search.best(*self._during(statistic, interval, taken)), interval)
 
-    def _in_every_interval(self, taken: Array, known: dict[Interval, Found]) -> Found:
+    def _in_every_interval(self, taken: Array, known: dict[Interval, BestSet]) -> BestSet:
         """An interval's best set stays `known` until some of it is taken."""
-        best = Found()
+        best = BestSet()
         for interval in self.intervals.every():
             if interval not in known or taken[slice(*interval), known[interval].nodes].any():
                 known[interval] = self._searched(self.statistic, interval, taken)
             best = known[interval] if known[interval].beats(best) else best
         return best
 
-    def _screened(self, statistic: Statistic, taken: Array | None) -> Found:
+    def _screened(self, statistic: Statistic, taken: Array | None) -> BestSet:
         """Starts from the most promising of a sparse choice of intervals. From there it alternates
         between the best set for an interval and the best of all intervals for that set."""
         periods, longest, prospective = self.intervals
         barred = np.empty((0, 0)) if taken is None else accumulated(taken)
-        best, seen = Found(), set[Interval]()
+        best, seen = BestSet(), set[Interval]()
         for guide in statistic.summable():
             a, b = (accumulated(cells.reshape(periods, -1)) for cells in (guide.a, guide.b))
             for interval in self._promising(guide, a, b, barred):
                 while interval.end and interval not in seen:
                     seen.add(interval)
                     during = self._during(statistic, interval, taken)
-                    found = Found(*self.search.for_tests.best(*during), interval)
+                    found = BestSet(*self.search.for_tests.best(*during), interval)
                     best = found if found.beats(best) else best
                     own_a, own_b = a[:, found.nodes].sum(axis=1), b[:, found.nodes].sum(axis=1)
                     held = np.zeros(len(a)) if taken is None else barred[:, found.nodes].sum(axis=1)
@@ -140,7 +140,7 @@ class Study(Scan):
                 chosen = chosen[np.argsort(-values, kind="stable")[:kept]]
         return [Interval(*row) for row in chosen.tolist()]
 
-    def _proven(self, best: Found, taken: Array, limit: TimeLimit) -> tuple[Found, float]:
+    def _proven(self, best: BestSet, taken: Array, limit: TimeLimit) -> tuple[BestSet, float]:
         """The best set that proofs in all intervals find, and a bound on any other."""
         bound, late = best.value, 0
         for interval in self.intervals.every():
@@ -152,11 +152,11 @@ class Study(Scan):
             else:
                 during = self._during(self.statistic, interval, taken)
                 proof = prove(self.search, *during, best.value, best.nodes, limit)
-                found, bound = Found(proof.value, proof.nodes, interval), max(bound, proof.bound)
+                found, bound = BestSet(proof.value, proof.nodes, interval), max(bound, proof.bound)
             best = found if found.value > best.value else best
         return best, max(bound, best.value)
 
-    def _cluster(self, found: Found, tested: float, bound: float | None) -> Cluster:
+    def _cluster(self, found: BestSet, tested: float, bound: float | None) -> Cluster:
         statistic, nodes = self.statistic, np.sort(found.nodes)
         observed, expected = self.amounts(found.interval)
         return Cluster(

@@ -16,7 +16,7 @@ from graphvigil.scoring.matches import BOUNDED, DIRTY, NEW, SCORED
 from graphvigil.scoring.matching import MAX_MATCHES, Matcher
 from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD, UNSAMPLED, Graph, gather, identify
 from graphvigil.scoring.solving import EXACTLY, Solutions, Solver
-from graphvigil.scoring.staleness import Known, Scene, Scratch, mark_relinked, mark_revalued
+from graphvigil.scoring.staleness import Known, Scene, Visits, mark_relinked, mark_revalued
 from graphvigil.scoring.templates import Template
 
 DECIMALS = 10
@@ -202,9 +202,9 @@ class Scorer:
             *(self.c, self.max_neighbourhood),
         )
 
-    def _scratch(self, graph: Graph, stamps: int) -> Scratch:
+    def _scratch(self, graph: Graph, stamps: int) -> Visits:
         stamp, self._stamp = self._stamp, self._stamp + stamps + 1
-        return Scratch(self.solver.scratch(graph), self._found, self._seen, self._reach, stamp)
+        return Visits(self.solver.scratch(graph), self._found, self._seen, self._reach, stamp)
 
     def _reserve(self) -> None:
         if len(self._seen) < (slots := len(self.matches.status)):

@@ -52,7 +52,7 @@ class Scene(NamedTuple):
     limit: int
 
 
-class Scratch(NamedTuple):
+class Visits(NamedTuple):
     """Entries of `seen` and `reach` count only if their stamp is from the present call."""
 
     place: Array
@@ -73,7 +73,7 @@ def _beyond(reach: Array, stamp: int, node: int, rank: int) -> bool:
 
 
 @tight
-def mark_revalued(scene: Scene, cutoffs: Array, scratch: Scratch, nodes: Array, work: float) -> int:
+def mark_revalued(scene: Scene, cutoffs: Array, scratch: Visits, nodes: Array, work: float) -> int:
     """Mark the matches that have one of `nodes` in their neighbourhood. Stops after about `work`
     nanoseconds, and returns how many nodes are done."""
     rows, pool, table, status, heads = (
@@ -143,7 +143,7 @@ def _count_pairs(
 
 @tight
 def _come_or_go(
-    scene: Scene, known: Known, scratch: Scratch, slot: int, node: int, step: int
+    scene: Scene, known: Known, scratch: Visits, slot: int, node: int, step: int
 ) -> int:
     """Adjust a bound as `node` becomes a neighbour of the match (step 1) or ceases to be (-1).
 
@@ -204,7 +204,7 @@ def _conclude(known: Known, status: Array, c: float, slot: int, stands: bool) ->
 
 @tight
 def _mark_holding(
-    scene: Scene, known: Known, scratch: Scratch, u: int, v: int, step: int, stamp: int
+    scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
     """Follow the edge (u, v) in the matches that hold u. Returns the work done."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
@@ -238,7 +238,7 @@ def _mark_holding(
 
 @tight
 def _mark_beside(
-    scene: Scene, known: Known, scratch: Scratch, u: int, v: int, step: int, stamp: int
+    scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
     """Follow the edge (u, v) in the matches that have both as neighbours. Returns the work done."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
@@ -273,7 +273,7 @@ def _mark_beside(
 
 @kernel
 def mark_relinked(
-    scene: Scene, known: Known, scratch: Scratch, changes: Array, clique: bool, work: float
+    scene: Scene, known: Known, scratch: Visits, changes: Array, clique: bool, work: float
 ) -> int:
     """Follow `changes` one by one, until the pool is full or about `work` nanoseconds are spent,
     counting what matching them will cost. Returns how many are done. The graph ends as it began.

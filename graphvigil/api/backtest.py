@@ -28,7 +28,7 @@ from graphvigil.terminal import progress_bar
 log = logging.getLogger(__name__)
 
 
-class Readings(list[Reading]):
+class KeptPeriods(list[Reading]):
     """A scan's periods, kept so that they can be analysed many times."""
 
     def keep(self, reading: Reading) -> None:
@@ -54,7 +54,7 @@ def backtested(
     tried at its own, at a quarter of that and at four times."""
     driver = Driver(engine := Engine(settings, shelf=ScratchShelf()))
     scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)
-    readings = {scan.name: Readings() for scan in scans}
+    readings = {scan.name: KeptPeriods() for scan in scans}
     for scan in scans:
         scan.divert = readings[scan.name].keep
         if min(recurrences, default=np.inf) <= scan.settings.period:

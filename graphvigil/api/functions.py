@@ -15,7 +15,7 @@ from graphvigil.files.config import checked
 from graphvigil.files.formats.frames import as_counts
 from graphvigil.files.formats.graphs import graph_sheets
 from graphvigil.files.studies.errors import as_input_errors
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.scanstats.apdl.model import compile_model
@@ -120,7 +120,7 @@ def scan(
     if graph is not None:
         nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
     given = {"boundaries": boundaries, "population": population, "time": time, "stream": stream}
-    snapshot = read_snapshot(
+    snapshot = read_scan_data(
         edges, as_counts(counts), nodes, settings=options, options=reading, **given
     )
     return scanned(snapshot, options, explain=explain).result

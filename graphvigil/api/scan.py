@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from graphvigil.files.studies.errors import as_input_errors
-from graphvigil.files.studies.nodes import Snapshot
+from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.kernels import Array
 from graphvigil.progress import Progress, quietly
@@ -34,7 +34,7 @@ class Scanned(NamedTuple):
 
 
 def scanned(
-    nodes: Snapshot,
+    nodes: ScanData,
     settings: OneScan,
     progress: Progress = quietly,
     cluster: Executor | None = None,
@@ -67,7 +67,7 @@ def scanned(
     return Scanned(result, found, scan)
 
 
-def _intervals(nodes: Snapshot, settings: OneScan) -> Intervals | None:
+def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
     """A cluster lasts at most half the study, unless `max_duration` says otherwise."""
     if nodes.periods is None:
         return None
@@ -91,7 +91,7 @@ def _check_radius(nodes: Nodes, radius: float | None) -> None:
         raise InputError(f"--max-radius leaves nearly every node alone. The map's {units}")
 
 
-def _described(cluster: Cluster, scan: Scan, nodes: Snapshot, null: Array) -> dict[str, Any]:
+def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Array) -> dict[str, Any]:
     rated, (first, end) = scan.statistic.rates and cluster.expected > 0, cluster.interval
     return {
         "nodes": [nodes.ids[node] for node in cluster.nodes],
@@ -110,7 +110,7 @@ def _described(cluster: Cluster, scan: Scan, nodes: Snapshot, null: Array) -> di
     }
 
 
-def as_features(nodes: Snapshot, clusters: list[dict[str, Any]]) -> dict[str, Any]:
+def as_features(nodes: ScanData, clusters: list[dict[str, Any]]) -> dict[str, Any]:
     """GeoJSON with a feature for each cluster: its members' areas joined, or else their points."""
     place = {node: i for i, node in enumerate(nodes.ids)}
     with as_input_errors():

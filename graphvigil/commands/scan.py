@@ -10,8 +10,8 @@ import click
 from graphvigil.api.scan import as_features, scanned
 from graphvigil.commands import options
 from graphvigil.files.studies.errors import as_input_errors
-from graphvigil.files.studies.nodes import Snapshot
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.nodes import ScanData
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.reports.html import write_scan
 from graphvigil.reports.printing import json_of, print_csv, print_table
@@ -87,7 +87,7 @@ def command(
     if not (files["counts"] or files["boundaries"] or files["nodes"]):
         raise click.UsageError("Missing option '--counts'.")
     reading = TableSettings(**tables)
-    snapshot = read_snapshot(**files, time=time, stream=stream, settings=settings, options=reading)
+    snapshot = read_scan_data(**files, time=time, stream=stream, settings=settings, options=reading)
     if form == "geojson":
         _check_coordinates(snapshot)
     with progress_bar("Simulating", "replicates") as progress:
@@ -97,13 +97,13 @@ def command(
     _print(found.result, form, snapshot)
 
 
-def _check_coordinates(snapshot: Snapshot) -> None:
+def _check_coordinates(snapshot: ScanData) -> None:
     with as_input_errors():
         if not (snapshot.areas.in_degrees if snapshot.areas else snapshot.places.globe):
             log.warning("The coordinates are no degrees, so a GIS must be told their system.")
 
 
-def _print(result: dict[str, Any], form: str, snapshot: Snapshot | None) -> None:
+def _print(result: dict[str, Any], form: str, snapshot: ScanData | None) -> None:
     if form == "json":
         return click.echo(json_of(result), nl=False)
     for key, text in result.get("explanation", {}).items():
@@ -121,7 +121,7 @@ def _print(result: dict[str, Any], form: str, snapshot: Snapshot | None) -> None
 
 
 def _csv_rows(
-    clusters: list[dict[str, Any]], columns: list[str], snapshot: Snapshot
+    clusters: list[dict[str, Any]], columns: list[str], snapshot: ScanData
 ) -> Iterator[list[Any]]:
     """A row for each member, with its own cases."""
     cases = snapshot.cases

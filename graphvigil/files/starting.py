@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.formats.text import sheet_of
-from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.studies.cells import LazyColumns, PlacedRows
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
@@ -48,7 +48,7 @@ def _near_neighbours(settings: Settings) -> Events:
         raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")
     table = node_table(settings.graph.nodes, settings)
     ids = table.ids("id")
-    columns = Columns([Rows(table, ids, {node: at for at, node in enumerate(ids.names)})])
+    columns = LazyColumns([PlacedRows(table, ids, {node: at for at, node in enumerate(ids.names)})])
     nodes = Nodes(ids.names, map_from(np.empty((0, 2), int), len(ids.names)), columns=columns)
     with as_input_errors():
         pairs = np.unique(np.sort(nodes.places.neighbours()), axis=0)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from graphvigil.api.scan import Scanned
-from graphvigil.files.studies.nodes import Snapshot
+from graphvigil.files.studies.nodes import ScanData
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
@@ -77,7 +77,7 @@ def write_match(
     _write(path, "match", f"Matches of {template}", files, result=result)
 
 
-def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found: Scanned) -> None:
+def write_scan(path: Path, files: Iterable[Path | None], nodes: ScanData, found: Scanned) -> None:
     """A map of all clusters if the nodes have places, and then the first few one by one."""
     drawn, places = [], None
     if scan := found.scan:
@@ -88,14 +88,14 @@ def write_scan(path: Path, files: Iterable[Path | None], nodes: Snapshot, found:
     _write(path, "scan", "Clusters", files, **data)
 
 
-def _facts(nodes: Snapshot, node: int) -> dict[str, Any]:
+def _facts(nodes: ScanData, node: int) -> dict[str, Any]:
     return {
         "name": nodes.names.get(nodes.ids[node]),
         **pictures.place_of(nodes.whole.columns, node),
     }
 
 
-def _cluster(nodes: Snapshot, scan: Scan, cluster: Cluster) -> pictures.Picture:
+def _cluster(nodes: ScanData, scan: Scan, cluster: Cluster) -> pictures.Picture:
     """In a study, it has the members' counts in every period."""
     amounts, facts = scan.amounts(cluster.interval), partial(_facts, nodes)
     picture = pictures.of_cluster(nodes.graph, nodes.ids, cluster.nodes.tolist(), *amounts, facts)
@@ -108,7 +108,7 @@ def _cluster(nodes: Snapshot, scan: Scan, cluster: Cluster) -> pictures.Picture:
     return picture
 
 
-def _places(nodes: Snapshot, scan: Scan, clusters: Sequence[Cluster]) -> list[Any] | None:
+def _places(nodes: ScanData, scan: Scan, clusters: Sequence[Cluster]) -> list[Any] | None:
     """Every node that can be drawn. A cluster's members have the counts of its interval."""
     if not coordinates_among(nodes.columns)[0] or len(nodes.ids) > _MAPPED:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphvigil.scanstats.apdl.syntax import Place
+from graphvigil.scanstats.apdl.syntax import Location
 
 _MAX_WEIGHT = 300
 
@@ -34,14 +34,14 @@ class Field:
 class Parameter:
     """A declared number with no value: the scan estimates it."""
 
-    place: Place
+    place: Location
     name: str
     whole: bool
     weight = 1
 
 
 @dataclass(frozen=True)
-class Measure:
+class SetMeasure:
     """A function of S. The kind `total` sums its argument over S."""
 
     kind: str
@@ -52,7 +52,7 @@ class Measure:
         return 1 + int(getattr(self.argument, "weight", 0))
 
 
-Atom = Field | Parameter | Measure
+Atom = Field | Parameter | SetMeasure
 Monomial = frozenset[tuple[Atom, int]]
 Truth = Field | bool
 NO_ATOMS: Monomial = frozenset()
@@ -64,7 +64,7 @@ def _checked(weight: int) -> int:
     return weight
 
 
-class Number:
+class Polynomial:
     """A sum of products of powers of atoms."""
 
     def __init__(self, terms: Iterable[tuple[Monomial, float]]) -> None:
@@ -77,13 +77,13 @@ class Number:
         self.weight = _checked(sum(a.weight * abs(p) for m in self.terms for a, p in m))
 
     @classmethod
-    def of(cls, value: float | Atom) -> "Number":
+    def of(cls, value: float | Atom) -> "Polynomial":
         if isinstance(value, Atom):
             return cls([(frozenset([(value, 1)]), 1.0)])
         return cls([(NO_ATOMS, float(value))])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Number) and self._rounded == other._rounded
+        return isinstance(other, Polynomial) and self._rounded == other._rounded
 
     def __hash__(self) -> int:
         return hash(self._rounded)
@@ -95,15 +95,15 @@ class Number:
     def _rounded(self) -> frozenset[tuple[Monomial, str]]:
         return frozenset((monomial, f"{factor:.12g}") for monomial, factor in self.terms.items())
 
-    def __add__(self, other: "Number") -> "Number":
-        return Number([*self.terms.items(), *other.terms.items()])
+    def __add__(self, other: "Polynomial") -> "Polynomial":
+        return Polynomial([*self.terms.items(), *other.terms.items()])
 
-    def __sub__(self, other: "Number") -> "Number":
-        return self + other * Number.of(-1)
+    def __sub__(self, other: "Polynomial") -> "Polynomial":
+        return self + other * Polynomial.of(-1)
 
-    def __mul__(self, other: "Number") -> "Number":
+    def __mul__(self, other: "Polynomial") -> "Polynomial":
         pairs = ((a, b) for a in self.terms.items() for b in other.terms.items())
-        return Number((_product(m, n), f * g) for (m, f), (n, g) in pairs)
+        return Polynomial((_product(m, n), f * g) for (m, f), (n, g) in pairs)
 
     @property
     def atoms(self) -> set[Atom]:
@@ -118,26 +118,26 @@ class Number:
     def constant(self) -> float | None:
         return None if self.atoms else self.terms.get(NO_ATOMS, 0.0)
 
-    def linear(self) -> "dict[Atom | None, Number] | None":
+    def linear(self) -> "dict[Atom | None, Polynomial] | None":
         """The known factor of each unknown, and under None the rest. None unless it is linear."""
-        parts: dict[Atom | None, Number] = {}
+        parts: dict[Atom | None, Polynomial] = {}
         for monomial, factor in self.terms.items():
             unknown = [pair for pair in monomial if not isinstance(pair[0], Field)]
             if len(unknown) > 1 or any(power != 1 for _, power in unknown):
                 return None
             key = unknown[0][0] if unknown else None
-            parts[key] = parts.get(key, ZERO) + Number([(monomial.difference(unknown), factor)])
+            parts[key] = parts.get(key, ZERO) + Polynomial([(monomial.difference(unknown), factor)])
         return parts
 
-    def multiple_of(self, other: "Number") -> float | None:
+    def multiple_of(self, other: "Polynomial") -> float | None:
         """The constant k for which this is k times `other`, if there is one."""
         for monomial, factor in other.terms.items():
             times = self.terms.get(monomial, 0.0) / factor
-            return times if other * Number.of(times) == self else None
+            return times if other * Polynomial.of(times) == self else None
         return None
 
 
-ZERO, ONE = Number.of(0), Number.of(1)
+ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 
 
 def _product(first: Monomial, second: Monomial) -> Monomial:
@@ -147,13 +147,13 @@ def _product(first: Monomial, second: Monomial) -> Monomial:
     return frozenset((atom, power) for atom, power in powers.items() if power)
 
 
-def inverse(number: Number) -> Number | None:
+def inverse(number: Polynomial) -> Polynomial | None:
     """None if it is a sum that holds an unknown."""
     if not number.terms:
         raise ZeroDivisionError
     if len(number.terms) > 1:
-        return inverse(Number.of(Field("same", (number,)))) if number.known else None
-    return Number((frozenset((a, -p) for a, p in m), 1 / f) for m, f in number.terms.items())
+        return inverse(Polynomial.of(Field("same", (number,)))) if number.known else None
+    return Polynomial((frozenset((a, -p) for a, p in m), 1 / f) for m, f in number.terms.items())
 
 
 def negated(truth: Truth) -> Truth:
@@ -186,11 +186,15 @@ class Members:
     def __or__(self, other: "Members") -> "Members":
         return Members(either(self.inside, other.inside), either(self.outside, other.outside))
 
-    def total(self, each: Number) -> Number:
+    def total(self, each: Polynomial) -> Polynomial:
         """The sum of `each` over the members."""
-        inside, outside = Number.of(self.inside) * each, Number.of(self.outside) * each
-        fixed = Number.of(Field("total", (outside,))) if outside.terms else ZERO
-        return fixed if inside == outside else fixed + Number.of(Measure("total", inside - outside))
+        inside, outside = Polynomial.of(self.inside) * each, Polynomial.of(self.outside) * each
+        fixed = Polynomial.of(Field("total", (outside,))) if outside.terms else ZERO
+        return (
+            fixed
+            if inside == outside
+            else fixed + Polynomial.of(SetMeasure("total", inside - outside))
+        )
 
 
 S = Members(True, False)
@@ -202,5 +206,5 @@ def leaves(symbol: object) -> Iterator[Field]:
     if isinstance(symbol, Field):
         yield symbol
     parts = getattr(symbol, "atoms", None) or getattr(symbol, "arguments", None)
-    for part in parts or ([symbol.argument] if isinstance(symbol, Measure) else []):
+    for part in parts or ([symbol.argument] if isinstance(symbol, SetMeasure) else []):
         yield from leaves(part)

@@ -8,18 +8,18 @@ from typing import Any
 from lark import Token
 
 from graphvigil.scanstats.apdl import algebra, functions
-from graphvigil.scanstats.apdl.algebra import ONE, Field, Members, Number, S, Truth
+from graphvigil.scanstats.apdl.algebra import ONE, Field, Members, Polynomial, S, Truth
 from graphvigil.scanstats.apdl.fields import COMPARISONS
-from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place, place_of
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location, Node, place_of
 from graphvigil.scanstats.apdl.values import (
     Bound,
-    Column,
-    Cursor,
     Everywhere,
     Function,
     Hypothesis,
+    LoopNode,
+    NodeColumn,
     Rules,
-    Shape,
+    ShapeRule,
     constant,
     kind_of,
     need,
@@ -43,10 +43,10 @@ class Expressions:
 
     def __init__(self) -> None:
         self.names: dict[str, Any] = {name: Function(name) for name in functions.SIGNATURES}
-        self.names["label"] = Column(functions.LABEL)
-        self.ids: dict[str, Place] = {}
+        self.names["label"] = NodeColumn(functions.LABEL)
+        self.ids: dict[str, Location] = {}
         """The nodes that the program names."""
-        self.cursor: Cursor | None = None
+        self.cursor: LoopNode | None = None
 
     def value(self, at: Node) -> Any:
         try:
@@ -68,8 +68,8 @@ class Expressions:
         members = need(Members, self.value(at.children[-2]), at.children[-2])
         return members if spelt(at.children[1:-2]) == "in" else ~members
 
-    def _number(self, at: Node, token: Token) -> Number:
-        return Number.of(float(token))
+    def _number(self, at: Node, token: Token) -> Polynomial:
+        return Polynomial.of(float(token))
 
     def _text(self, at: Node, token: Token) -> str:
         return token[1:-1]
@@ -94,18 +94,18 @@ class Expressions:
             return functions.call(
                 called.name, [] if loading else list(map(self.value, arguments)), at
             )
-        if not isinstance(called, Column):
+        if not isinstance(called, NodeColumn):
             raise ApdlError(at, f"{kind_of(called)} cannot be called", "to multiply, write `*`")
         argument = self.value(arguments[0]) if len(arguments) == 1 else None
         if isinstance(argument, Members):
-            return argument.total(Number.of(called.field))
-        if not isinstance(argument, Cursor):
+            return argument.total(Polynomial.of(called.field))
+        if not isinstance(argument, LoopNode):
             raise ApdlError(
                 at, "a column takes one node of a `for`, or a set", "write B(v) or B(S)"
             )
-        return Number.of(called.field)
+        return Polynomial.of(called.field)
 
-    def _size(self, at: Node, inner: Node) -> Number:
+    def _size(self, at: Node, inner: Node) -> Polynomial:
         return need(Members, self.value(inner), inner).total(ONE)
 
     def _listed(self, at: Node, *items: Node) -> Members:
@@ -115,7 +115,7 @@ class Expressions:
     def _id(self, at: Node) -> str:
         """A number is taken as it is written, so 01001 keeps its zero."""
         value = str(at.children[0]) if at.data == "number" else self.value(at)
-        if isinstance(value, Number) and constant(value, at) % 1 == 0:
+        if isinstance(value, Polynomial) and constant(value, at) % 1 == 0:
             value = str(int(constant(value, at)))
         self.ids.setdefault(need(str, value, at), place_of(at))
         return str(value)
@@ -123,20 +123,20 @@ class Expressions:
     def _chosen(self, at: Node, name: Token, *rest: Any) -> Members:
         members, outer, truths = self.domain(at), dict(self.names), []
         for inside in (True, False):
-            self.names[name] = self.cursor = Cursor(inside)
+            self.names[name] = self.cursor = LoopNode(inside)
             truths.append(self.truth(rest[-1]))
         self.names, self.cursor = outer, None
         return members & Members(*truths)
 
-    def _signed(self, at: Node, _: Token, inner: Node) -> Number:
-        return algebra.ZERO - need(Number, self.value(inner), inner)
+    def _signed(self, at: Node, _: Token, inner: Node) -> Polynomial:
+        return algebra.ZERO - need(Polynomial, self.value(inner), inner)
 
     def _operation(self, at: Node, first: Node, token: Token, second: Node) -> object:
         sign, left, right = spelt([token]), self.value(first), self.value(second)
         if sign.isalpha() or (isinstance(left, Members) and sign in "+-"):
             a, b = need(Members, left, first), need(Members, right, second)
             return a & b if sign == "intersect" else a | b if sign in ("+", "union") else a & ~b
-        x, y = need(Number, left, first), need(Number, right, second)
+        x, y = need(Polynomial, left, first), need(Polynomial, right, second)
         if sign == "/":
             if (inverse := algebra.inverse(y)) is None:
                 raise ApdlError(second, "dividing by this cannot be solved", "multiply it out")
@@ -177,7 +177,7 @@ class Expressions:
         if len(words) > 1 or words[0] not in SHAPES or self.value(subject) != S:
             hint = f"write `S is` and one of {', '.join(SHAPES)}; without it, S has any shape"
             raise ApdlError(words[0], "this shape cannot be asked for", hint)
-        return Rules((Shape(place_of(at), str(words[0])),))
+        return Rules((ShapeRule(place_of(at), str(words[0])),))
 
     def _comparison(self, at: Node, *parts: Any) -> object:
         operands = [i for i, part in enumerate(parts) if not isinstance(part, Token)]
@@ -190,18 +190,18 @@ class Expressions:
             members = (
                 need(Members, right, second) if relation == "in" else ~need(Members, right, second)
             )
-            if isinstance(left, Cursor):
+            if isinstance(left, LoopNode):
                 return members.inside if left.inside else members.outside
             return self._related_sets(first, self._listed(first, first), "subset", members)
         if isinstance(left, Members) or relation.endswith("set"):
             sets = need(Members, left, first), need(Members, right, second)
             return self._related_sets(first, sets[0], relation, sets[1])
         if relation in ("==", "!=") and not (
-            isinstance(left, Number) and isinstance(right, Number)
+            isinstance(left, Polynomial) and isinstance(right, Polynomial)
         ):
             same = self._same(first, left, right)
             return same if relation == "==" else algebra.negated(same)
-        x, y = need(Number, left, first), need(Number, right, second)
+        x, y = need(Polynomial, left, first), need(Polynomial, right, second)
         if x.constant is not None and y.constant is not None:
             return bool(COMPARISONS[relation](x.constant, y.constant))
         if x.known and y.known:
@@ -212,12 +212,12 @@ class Expressions:
         if type(left) is type(right) and isinstance(left, Hypothesis | str):
             return bool(left == right)
         for node, text in ((left, right), (right, left)):
-            if isinstance(node, Number) and isinstance(text, str):
+            if isinstance(node, Polynomial) and isinstance(text, str):
                 for atom in node.atoms:
                     if (
                         isinstance(atom, Field)
                         and atom.operation == "column"
-                        and node == Number.of(atom)
+                        and node == Polynomial.of(atom)
                     ):
                         return Field("is", (*atom.arguments, text))
         cause = f"{kind_of(left)} cannot be compared with {kind_of(right)}"

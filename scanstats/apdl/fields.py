@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import Field, Number
+from graphvigil.scanstats.apdl.algebra import Field, Polynomial
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes, Places
 
@@ -38,7 +38,7 @@ class Evaluator:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes, self._count = nodes, len(nodes.ids)
 
-    def numbers(self, symbol: Number, what: str) -> Array:
+    def numbers(self, symbol: Polynomial, what: str) -> Array:
         """By node, or in a study by period and then by node, and all finite."""
         values = self._by_node(symbol).astype(np.float64)
         self.nodes.refuse(~(abs(values) < 1e100), f"{what} is missing or not a finite number")
@@ -52,9 +52,11 @@ class Evaluator:
             return np.broadcast_to(self._value(symbol), self.nodes.shape).ravel()
 
     def _value(self, symbol: object) -> Any:
-        if isinstance(symbol, Number):
+        if isinstance(symbol, Polynomial):
             total = np.float64(0)
-            for monomial, factor in sorted(symbol.terms.items(), key=lambda t: repr(Number([t]))):
+            for monomial, factor in sorted(
+                symbol.terms.items(), key=lambda t: repr(Polynomial([t]))
+            ):
                 term: Any = np.float64(factor)
                 for atom, power in sorted(monomial, key=repr):
                     term = term * np.asarray(self._value(atom), np.float64) ** power

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from graphvigil.scanstats.apdl.algebra import Field, Measure, Members, Number, S
+from graphvigil.scanstats.apdl.algebra import Field, Members, Polynomial, S, SetMeasure
 from graphvigil.scanstats.apdl.syntax import ApdlError, Node
-from graphvigil.scanstats.apdl.values import Column, Distribution, constant, need
+from graphvigil.scanstats.apdl.values import Distribution, NodeColumn, constant, need
 from graphvigil.scanstats.statistics import STATISTICS
 
 COMPACTNESS = ("lasso", "laplacian", "steiner", "hops", "distance")
@@ -45,15 +45,15 @@ def call(name: str, values: list[Any], at: Node) -> object:
     if len(values) != wanted and not (len(values) == 1 and signature.startswith("S")):
         raise ApdlError(at, f"`{name}` takes {wanted} argument{'s' * (wanted > 1)}", usage)
     if name in _FAMILIES:
-        return Distribution(name, tuple(map(need, [Number] * wanted, values, places)))
+        return Distribution(name, tuple(map(need, [Polynomial] * wanted, values, places)))
     if signature.startswith("S"):
         if values[0] != S:
             raise ApdlError(places[0], f"`{name}` measures the set that is inferred", usage)
-        return Number.of(_measure(name.replace("_", "-"), values[1:], places[-1]))
+        return Polynomial.of(_measure(name.replace("_", "-"), values[1:], places[-1]))
     if signature == "number":
-        return applied(name, getattr(math, name), [need(Number, values[0], places[0])], at)
+        return applied(name, getattr(math, name), [need(Polynomial, values[0], places[0])], at)
     if name == "column":
-        return Column(Field("column", (need(str, values[0], places[0]),)))
+        return NodeColumn(Field("column", (need(str, values[0], places[0]),)))
     if name == "labelled":
         field = Field("is", ("label", need(str, values[0], places[0])))
     elif name == "near":
@@ -66,7 +66,9 @@ def call(name: str, values: list[Any], at: Node) -> object:
     return Members(field, field)
 
 
-def applied(name: str, function: Callable[..., float], numbers: list[Number], at: Node) -> Number:
+def applied(
+    name: str, function: Callable[..., float], numbers: list[Polynomial], at: Node
+) -> Polynomial:
     if not all(number.known for number in numbers):
         raise ApdlError(
             at,
@@ -74,19 +76,19 @@ def applied(name: str, function: Callable[..., float], numbers: list[Number], at
             "let it enter by `+` and `*` alone, as in q * B(v)",
         )
     if any(number.constant is None for number in numbers):
-        return Number.of(Field(name, tuple(numbers)))
+        return Polynomial.of(Field(name, tuple(numbers)))
     try:
-        return Number.of(function(*(number.constant for number in numbers)))
+        return Polynomial.of(function(*(number.constant for number in numbers)))
     except ValueError:
         raise ApdlError(at, "this has no value", "check the signs of its numbers") from None
 
 
-def _measure(name: str, settings: list[Any], at: Node) -> Measure:
+def _measure(name: str, settings: list[Any], at: Node) -> SetMeasure:
     if name not in STATISTICS:
-        return Measure(name)
+        return SetMeasure(name)
     level = constant(settings[0], at) if settings else STATISTICS[name].level
     if name == "rank-truncated" and not (1 <= level <= 1e6 and level % 1 == 0):
         raise ApdlError(at, "k counts p-values", "give a whole number from 1 to a million")
     if name != "rank-truncated" and settings and not 0 < level < 1:
         raise ApdlError(at, "α is the largest p-value that counts", "give a number between 0 and 1")
-    return Measure(name, float(level))
+    return SetMeasure(name, float(level))

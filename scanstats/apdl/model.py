@@ -9,18 +9,18 @@ import numpy as np
 from graphvigil.scanstats.apdl import statements
 from graphvigil.scanstats.apdl.algebra import (
     Field,
-    Measure,
-    Number,
     Parameter,
+    Polynomial,
+    SetMeasure,
     TooComplexError,
     leaves,
 )
 from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
 from graphvigil.scanstats.apdl.functions import LLR
 from graphvigil.scanstats.apdl.objective import Objective, described, ratio_on
-from graphvigil.scanstats.apdl.rules import Limits, located
+from graphvigil.scanstats.apdl.rules import Constraints, located
 from graphvigil.scanstats.apdl.structure import Likelihood, derive
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place, normalised, parse
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location, normalised, parse
 from graphvigil.scanstats.apdl.values import Bound, Everywhere
 from graphvigil.scanstats.clusters import Scan
 from graphvigil.scanstats.intervals import Intervals
@@ -36,9 +36,9 @@ _OBSERVED = {COUNTS, Field("column", ("value",)), Field("column", ("p",))}
 @dataclass(frozen=True)
 class Model:
     objective: Objective
-    limits: Limits
+    limits: Constraints
     likelihood: Likelihood | None = None
-    ids: dict[str, Place] = field(default_factory=dict)
+    ids: dict[str, Location] = field(default_factory=dict)
     """The nodes that it names."""
     columns: frozenset[str] = frozenset()
     """Those that it may read."""
@@ -48,8 +48,8 @@ class Model:
     @classmethod
     def named(cls, statistic: str) -> "Model":
         """That statistic over connected sets."""
-        measure = Measure(statistic, STATISTICS[statistic].level)
-        return cls(Objective(measure, Place(1, 1)), Limits(connected=True), name=statistic)
+        measure = SetMeasure(statistic, STATISTICS[statistic].level)
+        return cls(Objective(measure, Location(1, 1)), Constraints(connected=True), name=statistic)
 
     @property
     def statistic(self) -> str:
@@ -72,8 +72,8 @@ class Model:
         """Whether it only sets the counts against the baselines, so that periods can be summed."""
         if (likelihood := self.likelihood) is None:
             return True
-        plain = likelihood.test.family == "Poisson" and likelihood.observed == Number.of(COUNTS)
-        return plain and likelihood.mean.multiple_of(Number.of(BASELINES)) is not None
+        plain = likelihood.test.family == "Poisson" and likelihood.observed == Polynomial.of(COUNTS)
+        return plain and likelihood.mean.multiple_of(Polynomial.of(BASELINES)) is not None
 
     @property
     def relative(self) -> bool:
@@ -156,7 +156,7 @@ def _pointing_into(source: str, name: str) -> Iterator[None]:
             yield
         except (TooComplexError, OverflowError):
             raise ApdlError(
-                Place(1, 1), "its numbers have too many parts, or are too large", "simplify it"
+                Location(1, 1), "its numbers have too many parts, or are too large", "simplify it"
             ) from None
     except ApdlError as error:
         error.source, error.name = source, name
@@ -167,9 +167,9 @@ def compile_model(text: str, name: str = "the model") -> Model:
     """Raises `ApdlError` for a mistake, or for a model that cannot be solved."""
     source = normalised(text)
     with _pointing_into(source, name):
-        facts, limits, unknowns = statements.run(parse(source)), Limits(), []
+        facts, limits, unknowns = statements.run(parse(source)), Constraints(), []
         if facts.inferred is None:
-            end = Place(source.rstrip().count("\n") + 1, 1)
+            end = Location(source.rstrip().count("\n") + 1, 1)
             raise ApdlError(end, "the program infers nothing", "end it with `Infer S`")
         for rule in facts.rules:
             if isinstance(rule, Bound) and any(
@@ -189,13 +189,13 @@ def compile_model(text: str, name: str = "the model") -> Model:
 
 
 def _objective(
-    facts: statements.Facts, likelihood: Likelihood | None, unknowns: list[Bound]
+    facts: statements.ProgramFacts, likelihood: Likelihood | None, unknowns: list[Bound]
 ) -> Objective:
     if facts.objective is None:
         if likelihood is None:
             hint = "state two hypotheses with `~`, or write maximize sum(S)"
-            raise ApdlError(facts.inferred or Place(1, 1), "the program has no score", hint)
-        return Objective(Measure(LLR), likelihood.place)
+            raise ApdlError(facts.inferred or Location(1, 1), "the program has no score", hint)
+        return Objective(SetMeasure(LLR), likelihood.place)
     objective = Objective.of(*facts.objective)
     if (objective.statistic.kind == LLR) != bool(likelihood):
         cause = "`llr(S)` is the ratio of two hypotheses, and each needs the other"
@@ -208,10 +208,12 @@ def _objective(
     return objective
 
 
-def _fields_read(objective: Objective, limits: Limits, likelihood: Likelihood | None) -> set[Field]:
+def _fields_read(
+    objective: Objective, limits: Constraints, likelihood: Likelihood | None
+) -> set[Field]:
     """Replicates redraw the observations alone, so nothing else may depend on them."""
     rules: list[Everywhere | Bound] = [*limits.memberships, *limits.sums]
-    fixed: list[tuple[object, Place]] = [(objective.prior + objective.offset, objective.place)]
+    fixed: list[tuple[object, Location]] = [(objective.prior + objective.offset, objective.place)]
     for rule in rules:
         parts = (
             [rule.difference]

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
 from graphvigil.scanstats.apdl.functions import COMPACTNESS, LLR
 from graphvigil.scanstats.apdl.structure import Likelihood
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.space import Terms, no_terms
 from graphvigil.scanstats.statistics import STATISTICS
@@ -25,20 +25,20 @@ _FORM = "write it like sum(S) - 0.5 * lasso(S) + 2 * |S ∩ A|"
 
 @dataclass(frozen=True)
 class Objective:
-    statistic: Measure
-    place: Place
+    statistic: SetMeasure
+    place: Location
     weight: float = 1.0
-    prior: Number = ZERO
-    offset: Number = ZERO
+    prior: Polynomial = ZERO
+    offset: Polynomial = ZERO
     costs: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, number: Number, place: Place) -> "Objective":
+    def of(cls, number: Polynomial, place: Location) -> "Objective":
         if (parts := number.linear()) is None:
             raise ApdlError(place, "a product of measures of S cannot be solved", _FORM)
         offset, prior, costs, scores = parts.pop(None, ZERO), ZERO, {}, {}
         for atom, factor in parts.items():
-            if not isinstance(atom, Measure):
+            if not isinstance(atom, SetMeasure):
                 raise ApdlError(
                     place, "this has an unknown number", "give it a value, as in real λ = 0.5"
                 )
@@ -93,9 +93,9 @@ def ratio_on(likelihood: Likelihood, data: Evaluator) -> Statistic:
     refuse(mean < 0, "the mean is negative")
     refuse(np.maximum(mean, observed) > 1e15, "the count or its mean is above 1e15")
     if test.family == "Poisson":
-        factor = likelihood.mean.multiple_of(Number.of(BASELINES))
+        factor = likelihood.mean.multiple_of(Polynomial.of(BASELINES))
         fitted = factor == 1 or (factor is not None and test.against_outside)
-        same = fitted and likelihood.observed == Number.of(COUNTS)
+        same = fitted and likelihood.observed == Polynomial.of(COUNTS)
         return CountRatio(test, observed, mean, None, data.nodes.redraw if same else None)
     if test.family == "NegativeBinomial":
         refuse((spread <= 0) & ((mean > 0) | (observed > 0)), "the size is not above 0")

@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place
-from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, Shape
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location
+from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, ShapeRule
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.errors import InfeasibleError, ScanError
 from graphvigil.scanstats.nodes import Nodes, Places
@@ -28,7 +28,7 @@ _FLIPPED = str.maketrans("<>", "><")
 
 
 @contextmanager
-def located(place: Place) -> Iterator[None]:
+def located(place: Location) -> Iterator[None]:
     """Says which statement the data does not fit."""
     try:
         yield
@@ -38,33 +38,33 @@ def located(place: Place) -> Iterator[None]:
         raise ApdlError(place, str(error), "change this statement, or the data") from None
 
 
-def summed(number: Number) -> tuple[Number, Number] | None:
+def summed(number: Polynomial) -> tuple[Polynomial, Polynomial] | None:
     """As what each member of S adds, and a constant; None if it is not such a sum."""
     parts = number.linear()
     if parts is None:
         return None
     rest, each = parts.pop(None, ZERO), ZERO
     for atom, factor in parts.items():
-        if not (isinstance(atom, Measure) and atom.kind == "total"):
+        if not (isinstance(atom, SetMeasure) and atom.kind == "total"):
             return None
         each += factor * atom.argument
     return each, rest
 
 
 @dataclass
-class Limits:
+class Constraints:
     connected: bool = False
-    shape: Shape | None = None
+    shape: ShapeRule | None = None
     memberships: list[Everywhere] = field(default_factory=list)
     sums: list[Bound] = field(default_factory=list)
-    windows: dict[str, tuple[int, Place]] = field(default_factory=dict)
+    windows: dict[str, tuple[int, Location]] = field(default_factory=dict)
 
     def add(self, rule: Rule) -> None:
         if isinstance(rule, Everywhere):
             self.memberships.append(rule)
-        elif isinstance(rule, Shape) and rule.name == "connected":
+        elif isinstance(rule, ShapeRule) and rule.name == "connected":
             self.connected = True
-        elif isinstance(rule, Shape):
+        elif isinstance(rule, ShapeRule):
             if self.shape and self.shape.name != rule.name:
                 raise ApdlError(rule.place, "two shapes at once cannot be solved", "keep one")
             self.shape = rule
@@ -82,7 +82,12 @@ class Limits:
         parts = {key: number.constant for key, number in (rule.difference.linear() or {}).items()}
         rest = parts.pop(None, 0.0)
         for atom, factor in parts.items() if len(parts) == 1 and rest is not None else ():
-            if isinstance(atom, Measure) and atom.kind in WINDOWS and factor and rest is not None:
+            if (
+                isinstance(atom, SetMeasure)
+                and atom.kind in WINDOWS
+                and factor
+                and rest is not None
+            ):
                 relation = rule.relation if factor > 0 else rule.relation.translate(_FLIPPED)
                 most = (
                     math.ceil(-rest / factor) - 1 if relation == "<" else math.floor(-rest / factor)

@@ -14,56 +14,56 @@ from graphvigil.scanstats.apdl.algebra import (
     EVERY_NODE,
     Field,
     Members,
-    Number,
     Parameter,
+    Polynomial,
     S,
     Truth,
 )
 from graphvigil.scanstats.apdl.expressions import Expressions
 from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS
-from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place, place_of
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location, Node, place_of
 from graphvigil.scanstats.apdl.values import (
-    Column,
-    Cursor,
     Distribution,
     Edges,
     Hypothesis,
+    LoopNode,
+    NodeColumn,
     Rule,
     Rules,
     constant,
     need,
 )
 
-_LOADED = EVERY_NODE, Edges(), Column(COUNTS), Column(BASELINES)
+_LOADED = EVERY_NODE, Edges(), NodeColumn(COUNTS), NodeColumn(BASELINES)
 
 
 @dataclass(frozen=True)
 class Law:
-    observed: Number
+    observed: Polynomial
     distribution: Distribution
-    place: Place = field(compare=False)
+    place: Location = field(compare=False)
 
 
 @dataclass
-class Facts:
+class ProgramFacts:
     laws: dict[tuple[int, bool], Law] = field(default_factory=dict)
     """By hypothesis, and by whether the node is in S."""
-    hypotheses: Place | None = None
+    hypotheses: Location | None = None
     rules: dict[Rule, None] = field(default_factory=dict)
-    objective: tuple[Number, Place] | None = None
-    inferred: Place | None = None
-    ids: dict[str, Place] = field(default_factory=dict)
+    objective: tuple[Polynomial, Location] | None = None
+    inferred: Location | None = None
+    ids: dict[str, Location] = field(default_factory=dict)
 
 
-def run(program: Node) -> Facts:
-    facts = Facts()
+def run(program: Node) -> ProgramFacts:
+    facts = ProgramFacts()
     for hypothesis in (0, 1):
         _Run(facts, hypothesis).block(program)
     return facts
 
 
 class _Run(Expressions):
-    def __init__(self, facts: Facts, hypothesis: int) -> None:
+    def __init__(self, facts: ProgramFacts, hypothesis: int) -> None:
         super().__init__()
         self._facts, self._hypothesis, self.ids = facts, hypothesis, facts.ids
         self._guard: Truth = True
@@ -85,7 +85,7 @@ class _Run(Expressions):
     def _declare(self, at: Node, kind: Token, *rest: Any) -> None:
         if not isinstance(rest[-1], Token):
             name, value = rest[0], self.value(rest[1])
-            need(Members if kind == "set" else Number, value, rest[1])
+            need(Members if kind == "set" else Polynomial, value, rest[1])
             if kind == "int" and value.constant is not None and constant(value, rest[1]) % 1:
                 raise ApdlError(rest[1], "this is not a whole number", "declare it as `real`")
             return self._bind(name, value)
@@ -95,7 +95,7 @@ class _Run(Expressions):
                 cause = f"`{self._sought}` is already the set to infer, and there can be only one"
                 raise ApdlError(name, cause, f"give it members, as in set {name} = {{1, 2}}")
             self._sought = name if kind == "set" else self._sought
-            unknown = Number.of(Parameter(place_of(name), str(name), kind == "int"))
+            unknown = Polynomial.of(Parameter(place_of(name), str(name), kind == "int"))
             self._bind(name, S if kind == "set" else unknown)
 
     def _assign(self, at: Node, *parts: Any) -> None:
@@ -150,7 +150,7 @@ class _Run(Expressions):
         if self._guard is not True:
             cause = "a distribution for only some of the nodes cannot be solved"
             raise ApdlError(at, cause, "state one for `v in S` and one for `v not in S`")
-        observed = need(Number, self.value(left), left)
+        observed = need(Polynomial, self.value(left), left)
         if not observed.known or observed.constant is not None:
             raise ApdlError(left, "this must be something observed", "write C(v)")
         law = Law(observed, need(Distribution, self.value(right), right), place_of(right))
@@ -169,7 +169,7 @@ class _Run(Expressions):
 
     def _maximize(self, at: Node, expression: Node) -> None:
         self._outside_loops(at)
-        objective = need(Number, self.value(expression), expression), place_of(expression)
+        objective = need(Polynomial, self.value(expression), expression), place_of(expression)
         if self._facts.objective not in (None, objective):
             raise ApdlError(at, "there is a `maximize` already", "join the two by `+`")
         self._facts.objective = objective
@@ -195,7 +195,7 @@ class _Run(Expressions):
     def _loop(self, at: Node, name: Token, *rest: Any) -> None:
         members, guard, outer, rebound = self.domain(at), self._guard, self.names, set[str]()
         for inside, truth in ((True, members.inside), (False, members.outside)):
-            self._guard, self.cursor = algebra.both(guard, truth), Cursor(inside)
+            self._guard, self.cursor = algebra.both(guard, truth), LoopNode(inside)
             self.names = outer | {name: self.cursor}
             if self._guard is not False:
                 self.block(rest[-1])

@@ -9,9 +9,9 @@ import math
 from dataclasses import dataclass, field
 from typing import cast
 
-from graphvigil.scanstats.apdl.algebra import ONE, ZERO, Atom, Number, Parameter
-from graphvigil.scanstats.apdl.statements import Facts, Law
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.apdl.algebra import ONE, ZERO, Atom, Parameter, Polynomial
+from graphvigil.scanstats.apdl.statements import Law, ProgramFacts
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location
 from graphvigil.scanstats.apdl.values import Bound
 from graphvigil.scanstats.statistics.likelihood import Family, Test
 
@@ -27,15 +27,15 @@ class Likelihood:
     """`mean` is the null's, or a binomial's probability. A Normal's moves along `step`."""
 
     test: Test
-    observed: Number
-    mean: Number
-    step: Number
-    spread: Number
+    observed: Polynomial
+    mean: Polynomial
+    step: Polynomial
+    spread: Polynomial
     """The negative binomial's size, the binomial's trials or the Normal's deviation."""
-    place: Place = field(compare=False)
+    place: Location = field(compare=False)
 
 
-def derive(facts: Facts, bounds: list[Bound]) -> Likelihood:
+def derive(facts: ProgramFacts, bounds: list[Bound]) -> Likelihood:
     """`bounds` are the constraints on unknown numbers."""
     null, inside, outside = _roles(facts)
     family = cast(Family, null.distribution.family)
@@ -48,7 +48,7 @@ def derive(facts: Facts, bounds: list[Bound]) -> Likelihood:
     return Likelihood(test, null.observed, mean, step, spread, null.place)
 
 
-def _roles(facts: Facts) -> tuple[Law, Law, Law]:
+def _roles(facts: ProgramFacts) -> tuple[Law, Law, Law]:
     laws, any_law = facts.laws, next(iter(facts.laws.values()))
     if facts.hypotheses is None:
         raise ApdlError(
@@ -72,13 +72,13 @@ def _roles(facts: Facts) -> tuple[Law, Law, Law]:
             cause = "a ratio of different families or observations cannot be solved"
             raise ApdlError(law.place, cause, f"keep to those of line {roles[0].place.line}")
         for atom in (atom for number in law.distribution.arguments for atom in number.atoms):
-            if not Number.of(atom).known and (not isinstance(atom, Parameter) or atom.whole):
+            if not Polynomial.of(atom).known and (not isinstance(atom, Parameter) or atom.whole):
                 cause = "an unknown `int` or a measure of S in a distribution cannot be solved"
                 raise ApdlError(law.place, cause, "use an unknown that is declared `real`")
     return roles
 
 
-def _mean(law: Law) -> Number:
+def _mean(law: Law) -> Polynomial:
     return law.distribution.arguments[law.distribution.family == "Binomial"]
 
 
@@ -86,7 +86,7 @@ def _unsolvable(law: Law, what: str) -> ApdlError:
     return ApdlError(law.place, f"this model cannot be solved: {what}", _FORMS)
 
 
-def _affine(number: Number, law: Law) -> tuple[Number, Atom | None, Number]:
+def _affine(number: Polynomial, law: Law) -> tuple[Polynomial, Atom | None, Polynomial]:
     """As a known offset, an unknown, and that unknown's known factor."""
     parts = number.linear()
     if parts is None or len(parts.keys() - {None}) > 1:
@@ -95,7 +95,7 @@ def _affine(number: Number, law: Law) -> tuple[Number, Atom | None, Number]:
     return (offset, *next(iter(parts.items()), (None, ZERO)))
 
 
-def _spread(null: Law, inside: Law, outside: Law, unknowns: "_Unknowns") -> tuple[Number, bool]:
+def _spread(null: Law, inside: Law, outside: Law, unknowns: "_Unknowns") -> tuple[Polynomial, bool]:
     """The other argument, and whether it has an unknown factor."""
     family = null.distribution.family
     if family == "Poisson":
@@ -121,7 +121,7 @@ def _spread(null: Law, inside: Law, outside: Law, unknowns: "_Unknowns") -> tupl
 
 def _against_baseline(
     null: Law, inside: Law, outside: Law, unknowns: "_Unknowns"
-) -> tuple[Number, Number, Range]:
+) -> tuple[Polynomial, Polynomial, Range]:
     mean = _mean(null)
     if _mean(outside) != mean:
         raise _unsolvable(outside, "the null's mean is known, so it must hold outside S too")
@@ -148,7 +148,7 @@ def _against_baseline(
 
 def _against_outside(
     null: Law, inside: Law, outside: Law, unknowns: "_Unknowns"
-) -> tuple[Number, Number, Range]:
+) -> tuple[Polynomial, Polynomial, Range]:
     normal = null.distribution.family == "Normal"
     offset, overall, base = _affine(_mean(null), null)
     same, level, step = _affine(_mean(outside), outside)
@@ -163,12 +163,12 @@ def _against_outside(
     unknowns.require_free(level, natural)
     others = [atom for atom in _mean(inside).atoms - {level} if isinstance(atom, Parameter)]
     own = others[0] if len(others) == 1 else None
-    if own and _mean(inside) == offset + Number.of(own) * step:
+    if own and _mean(inside) == offset + Polynomial.of(own) * step:
         unknowns.require_free(own, natural)
         span = unknowns.order(own, level)
-    elif own and _mean(inside) == _mean(outside) + Number.of(own) * step:
+    elif own and _mean(inside) == _mean(outside) + Polynomial.of(own) * step:
         span = unknowns.range(own)
-    elif own and not normal and _mean(inside) == _mean(outside) * Number.of(own):
+    elif own and not normal and _mean(inside) == _mean(outside) * Polynomial.of(own):
         low, high = unknowns.range(own)
         span = low - 1 if low > 0 else -math.inf, high - 1
     else:

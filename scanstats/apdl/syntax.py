@@ -87,7 +87,7 @@ _SPELLINGS = {"COLON": "`:`", "RPAR": "`)`", "RBRACE": "`}`", "VBAR": "`|`", "LP
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     line: int
     column: int
 
@@ -95,7 +95,7 @@ class Place:
 class ApdlError(ScanError):
     """Prints as the place and the cause, the line with a caret, and a hint."""
 
-    def __init__(self, at: Node | Token | Place, cause: str, hint: str) -> None:
+    def __init__(self, at: Node | Token | Location, cause: str, hint: str) -> None:
         super().__init__(cause)
         self.place, self.cause, self.hint = place_of(at), cause, hint
         self.source, self.name = "", "the model"
@@ -111,9 +111,9 @@ class ApdlError(ScanError):
         )
 
 
-def place_of(at: Node | Token | Place) -> Place:
+def place_of(at: Node | Token | Location) -> Location:
     where = at.meta if isinstance(at, Tree) else at
-    return Place(getattr(where, "line", None) or 1, getattr(where, "column", None) or 1)
+    return Location(getattr(where, "line", None) or 1, getattr(where, "column", None) or 1)
 
 
 class _Blocks(Indenter):
@@ -132,7 +132,7 @@ class _Blocks(Indenter):
             and width < self.indent_level[-1]
             and width not in self.indent_level
         ):
-            place = Place(token.end_line or 1, len(indent) + 1)
+            place = Location(token.end_line or 1, len(indent) + 1)
             raise ApdlError(
                 place, "this indentation matches no block", "line it up with a line above"
             )
@@ -151,7 +151,9 @@ def normalised(text: str) -> str:
 
 def parse(text: str) -> Node:
     if len(text) > MAX_LENGTH:
-        raise ApdlError(Place(1, 1), f"it has over {MAX_LENGTH:,} characters", "is it a program?")
+        raise ApdlError(
+            Location(1, 1), f"it has over {MAX_LENGTH:,} characters", "is it a program?"
+        )
     try:
         tree = _parser().parse(text + "\n")
     except UnexpectedInput as error:
@@ -165,7 +167,7 @@ def parse(text: str) -> Node:
 
 
 def _explained(error: UnexpectedInput, text: str) -> ApdlError:
-    place = Place(max(1, error.line or 1), max(1, error.column or 1))
+    place = Location(max(1, error.line or 1), max(1, error.column or 1))
     if not isinstance(error, UnexpectedToken):
         found = text[error.pos_in_stream or 0]
         return ApdlError(place, f"{found!r} has no meaning here", _HINTS.get(found, "remove it"))
@@ -173,7 +175,7 @@ def _explained(error: UnexpectedInput, text: str) -> ApdlError:
     closers = [_SPELLINGS[name] for name in _SPELLINGS if name in expected]
     hint = "see the statements in the APDL reference"
     if token.type == "_INDENT":
-        place = Place(token.end_line or 1, token.end_column or 1)
+        place = Location(token.end_line or 1, token.end_column or 1)
         return ApdlError(
             place, "this line is indented for no reason", "only `if` and `for` open a block"
         )

@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from graphvigil.scanstats.apdl.algebra import Field, Members, Number
-from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place
+from graphvigil.scanstats.apdl.algebra import Field, Members, Polynomial
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location, Node
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Column:
+class NodeColumn:
     """Called on a node it gives the node's value, and on a set their sum."""
 
     field: Field
 
 
 @dataclass(frozen=True)
-class Cursor:
+class LoopNode:
     """The node of a `for`: any node that is in S, or any that is not."""
 
     inside: bool
@@ -41,15 +41,15 @@ class Edges:
 @dataclass(frozen=True)
 class Distribution:
     family: str
-    arguments: tuple[Number, ...]
+    arguments: tuple[Polynomial, ...]
 
 
 @dataclass(frozen=True)
 class Bound:
     """`difference` stands in `relation` to 0."""
 
-    place: Place
-    difference: Number
+    place: Location
+    difference: Polynomial
     relation: str
 
 
@@ -57,17 +57,17 @@ class Bound:
 class Everywhere:
     """Every node is one of `members`."""
 
-    place: Place
+    place: Location
     members: Members
 
 
 @dataclass(frozen=True)
-class Shape:
-    place: Place
+class ShapeRule:
+    place: Location
     name: str
 
 
-Rule = Bound | Everywhere | Shape
+Rule = Bound | Everywhere | ShapeRule
 
 
 @dataclass(frozen=True)
@@ -78,21 +78,21 @@ class Rules:
 
 
 _KINDS: dict[type, str] = {
-    Number: "a number",
+    Polynomial: "a number",
     Members: "a set",
     str: "text",
     bool: "a condition",
     Field: "a condition",
     Rules: "a constraint",
-    Column: "a column",
-    Cursor: "a node",
+    NodeColumn: "a column",
+    LoopNode: "a node",
     Hypothesis: "a hypothesis",
     Function: "a function",
     Edges: "the edges",
     Distribution: "a distribution",
 }
 _HINTS: dict[type, str] = {
-    Column: "a column takes a node or a set, as in B(v) or B(S)",
+    NodeColumn: "a column takes a node or a set, as in B(v) or B(S)",
     Members: "for the size of a set, write |S|",
     Function: "give it its arguments in brackets",
     Rules: "what depends on S or on an unknown can only go in `constrain`",
@@ -111,6 +111,6 @@ def need(kind: type[_T], value: Any, at: Node) -> _T:
 
 
 def constant(value: object, at: Node) -> float:
-    if (number := need(Number, value, at).constant) is None:
+    if (number := need(Polynomial, value, at).constant) is None:
         raise ApdlError(at, "this must be a fixed number", "write one, such as 2")
     return number

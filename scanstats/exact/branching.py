@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from graphvigil.kernels import Array, kernel, tight
-from graphvigil.scanstats.search.growth import Task, Work
+from graphvigil.scanstats.search.growth import Task, Workspace
 from graphvigil.scanstats.space import (
     FRONTIER,
     INSIDE,
@@ -39,7 +39,7 @@ def _rank(top: Array, count: int, most: int, weight: float) -> int:
 @tight
 def _headroom(
     space: Space,
-    work: Work,
+    work: Workspace,
     weights: Array,
     waiting: Array,
     top: Array,
@@ -90,7 +90,7 @@ def _headroom(
 @kernel
 def explore(
     task: Task,
-    work: Work,
+    work: Workspace,
     weights: Array,
     constant: float,
     sizes: tuple[int, int],

@@ -9,10 +9,10 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.scores import Score
-from graphvigil.scanstats.search.growth import Task, Work, better, work_for
+from graphvigil.scanstats.search.growth import Task, Workspace, better, work_for
 from graphvigil.scanstats.search.seeded import TOLLS, promise, search
 from graphvigil.scanstats.search.shapes import Circles, Rectangles
-from graphvigil.scanstats.search.sweep import Found, best_circles
+from graphvigil.scanstats.search.sweep import BestSet, best_circles
 from graphvigil.scanstats.search.wide import wide_sets
 from graphvigil.scanstats.space import Space, Terms, has_compactness, objective
 from graphvigil.scanstats.statistics.base import Statistic
@@ -94,13 +94,13 @@ class Search:
         marks: Array,
         intervals: Intervals,
         taken: Array | None = None,
-    ) -> list[Found]:
+    ) -> list[BestSet]:
         """For each statistic, the best circle and interval, without the cells that are `taken`."""
         assert isinstance(self.shapes, Circles)
         data = [statistic.summable() for statistic in statistics]
         return best_circles(self.shapes, self.space, marks, data, intervals, taken)
 
-    def work(self, score: Score, marks: Array) -> Work:
+    def work(self, score: Score, marks: Array) -> Workspace:
         """Room for the kernels. A score may have more observations than there are nodes."""
         work = work_for(self.space, marks)
         if len(score.y) > len(work.spare):

@@ -39,7 +39,7 @@ class Task(NamedTuple):
     terms: Terms
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """Room by node, but `used`, which goes by quota."""
 
     marks: Array
@@ -57,11 +57,11 @@ class Work(NamedTuple):
     """By size, the highest value that a seed has had."""
 
 
-def work_for(space: Space, marks: Array) -> Work:
+def work_for(space: Space, marks: Array) -> Workspace:
     chosen, frontier, spare, parents, steps, queue = np.empty((6, len(marks) + 2), np.int32)
     costs = np.full(len(marks), np.inf)
     used = np.zeros(len(space.lows))
-    return Work(
+    return Workspace(
         marks.copy(),
         chosen,
         frontier,
@@ -94,7 +94,7 @@ def tangent(curve: Curve, a: float, b: float) -> tuple[float, float]:
 
 
 @tight
-def _true(task: Task, work: Work, size: int, guided: float, steer: bool) -> float:
+def _true(task: Task, work: Workspace, size: int, guided: float, steer: bool) -> float:
     """The score of `chosen[:size]`. To `steer` by, it goes below 0 where the guide does."""
     value = guided
     if not task.guide.exact:
@@ -106,7 +106,7 @@ def _true(task: Task, work: Work, size: int, guided: float, steer: bool) -> floa
 
 @tight
 def _tried(
-    task: Task, work: Work, size: int, added: int, guided: float, cut: int, careful: bool
+    task: Task, work: Workspace, size: int, added: int, guided: float, cut: int, careful: bool
 ) -> float:
     """The worth of `chosen[: size + added]`, without the prior and pair costs of the first part."""
     space, terms, chosen = task.space, task.terms, work.chosen
@@ -127,7 +127,7 @@ def _tried(
 
 @tight
 def _step(
-    task: Task, work: Work, size: int, edge: int, a: float, b: float, cut: int, careful: bool
+    task: Task, work: Workspace, size: int, edge: int, a: float, b: float, cut: int, careful: bool
 ) -> tuple[int, int]:
     """Put the best step after `chosen[:size]`. Returns its length, and that of the frontier."""
     curve, own_a, own_b, _ = task.guide
@@ -184,7 +184,9 @@ def _helps(space: Space, used: Array, node: int, held: int) -> bool:
 
 
 @tight
-def _reach(task: Task, work: Work, size: int, held: int, a: float, b: float, toll: float) -> int:
+def _reach(
+    task: Task, work: Workspace, size: int, held: int, a: float, b: float, toll: float
+) -> int:
     """Put after `chosen[:size]` the cheapest path to a node that it lacks; returns its length.
 
     A node costs what it loses, and `toll` times what a member is worth. Labels are corrected in
@@ -241,7 +243,7 @@ def _scrambled(node: int) -> int:
 
 @tight
 def grow(
-    task: Task, work: Work, size: int, cap: int, toll: float, careful: bool, seeded: bool
+    task: Task, work: Workspace, size: int, cap: int, toll: float, careful: bool, seeded: bool
 ) -> tuple[float, int]:
     """Extend `chosen[:size]`, each of whose nodes touches an earlier one, up to about `cap` nodes.
 

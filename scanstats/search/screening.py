@@ -6,7 +6,7 @@ import numpy as np
 
 from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.scores import Curve, height
-from graphvigil.scanstats.search.growth import Task, Work, grow
+from graphvigil.scanstats.search.growth import Task, Workspace, grow
 from graphvigil.scanstats.search.seeded import TOLLS, promise, set_window
 from graphvigil.scanstats.search.sweep import level, spread
 from graphvigil.scanstats.space import BANNED
@@ -16,7 +16,7 @@ _CAP = 30
 
 @kernel
 def screen(
-    task: Task, work: Work, a: Array, b: Array, taken: Array, intervals: Array, seeds: int
+    task: Task, work: Workspace, a: Array, b: Array, taken: Array, intervals: Array, seeds: int
 ) -> Array:
     """For each of `intervals`, the value of the best set that grows from so many seeds.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.scores import height
-from graphvigil.scanstats.search.growth import Task, Work, better, grow
+from graphvigil.scanstats.search.growth import Task, Workspace, better, grow
 from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space
 
 SMALL = 40
@@ -80,7 +80,9 @@ def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
 
 
 @kernel
-def _polish(task: Task, work: Work, nodes: Array, best: float, tolls: Array) -> tuple[float, Array]:
+def _polish(
+    task: Task, work: Workspace, nodes: Array, best: float, tolls: Array
+) -> tuple[float, Array]:
     """A node is left out, with or without a ban on its return. A window's centre stays first."""
     space, marks, chosen = task.space, work.marks, work.chosen
     careful, windowed = not task.guide.exact, len(space.windows) > 0
@@ -106,7 +108,7 @@ def _polish(task: Task, work: Work, nodes: Array, best: float, tolls: Array) -> 
 
 @kernel
 def search(
-    task: Task, work: Work, starts: Array, ends: Array, cap: int, tolls: Array
+    task: Task, work: Workspace, starts: Array, ends: Array, cap: int, tolls: Array
 ) -> tuple[float, Array]:
     """Grow each `starts[ends[i - 1] : ends[i]]` up to `cap` nodes, and the best further still."""
     space, marks, chosen = task.space, work.marks, work.chosen

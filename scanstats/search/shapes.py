@@ -13,7 +13,7 @@ from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.scores import MEAN, SUM, height
-from graphvigil.scanstats.search.growth import Task, Work, better
+from graphvigil.scanstats.search.growth import Task, Workspace, better
 from graphvigil.scanstats.space import (
     BANNED,
     INSIDE,
@@ -51,7 +51,7 @@ class Circles:
         ends = distances[:, 1:] > distances[:, :-1] * (1 + 1e-12)
         return cls(np.where(distances <= reach, nearest, -1)[:, :most].astype(np.int32), ends)
 
-    def best(self, task: Task, work: Work) -> tuple[float, Array]:
+    def best(self, task: Task, work: Workspace) -> tuple[float, Array]:
         return _best_circle(task, work, self.chains, self.ends)
 
 
@@ -71,7 +71,7 @@ class Rectangles:
         x, y = map(np.ascontiguousarray, places.points.T)
         return cls(x, y, np.argsort(x, kind="stable").astype(np.int32))
 
-    def best(self, task: Task, work: Work) -> tuple[float, Array]:
+    def best(self, task: Task, work: Workspace) -> tuple[float, Array]:
         return _best_rectangle(task, work, self.x, self.y, self.order)
 
 
@@ -99,7 +99,7 @@ def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Arr
 
 @tight
 def _offer(
-    task: Task, work: Work, chain: Array, ends: Array, best: float, kept: int
+    task: Task, work: Workspace, chain: Array, ends: Array, best: float, kept: int
 ) -> tuple[float, int]:
     """Try `chain[: i + 1]` wherever `ends[i]`. The best set so far is `chosen[:kept]`."""
     score, guide, space, terms = task
@@ -131,7 +131,7 @@ def _offer(
 
 
 @kernel
-def _best_circle(task: Task, work: Work, chains: Array, ends: Array) -> tuple[float, Array]:
+def _best_circle(task: Task, work: Workspace, chains: Array, ends: Array) -> tuple[float, Array]:
     best, kept = -math.inf, 0
     for centre in range(len(chains)):
         best, kept = _offer(task, work, chains[centre], ends[centre], best, kept)
@@ -140,7 +140,7 @@ def _best_circle(task: Task, work: Work, chains: Array, ends: Array) -> tuple[fl
 
 @kernel
 def _best_rectangle(
-    task: Task, work: Work, x: Array, y: Array, order: Array
+    task: Task, work: Workspace, x: Array, y: Array, order: Array
 ) -> tuple[float, Array]:
     """Each node in turn is an `anchor` on the left side, and the right side sweeps away from it.
 

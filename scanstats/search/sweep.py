@@ -14,19 +14,19 @@ from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.intervals import ONLY, Interval, Intervals, accumulated
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import MEAN, Curve, Guide, height
-from graphvigil.scanstats.search.growth import Work, better, work_for
+from graphvigil.scanstats.search.growth import Workspace, better, work_for
 from graphvigil.scanstats.search.shapes import Circles, is_connected
 from graphvigil.scanstats.space import BANNED, Space, falls_short, fits, spend
 
 
-class Found(NamedTuple):
+class BestSet(NamedTuple):
     """A set in an interval, and its value. It is empty if no set is allowed."""
 
     value: float = -math.inf
     nodes: Array = np.empty(0, np.int32)
     interval: Interval = ONLY
 
-    def beats(self, other: "Found") -> bool:
+    def beats(self, other: "BestSet") -> bool:
         """Whether it scores higher, or the same with fewer nodes."""
         return bool(better(self.value, len(self.nodes), other.value, len(other.nodes)))
 
@@ -48,7 +48,7 @@ def best_circles(
     data: Sequence[list[Guide]],
     intervals: Intervals,
     taken: Array | None = None,
-) -> list[Found]:
+) -> list[BestSet]:
     """For each data set, the best circle and interval by any of its guides.
 
     A guide's arrays and `taken` go by period and then by node.
@@ -60,7 +60,7 @@ def best_circles(
         return np.ascontiguousarray(accumulated(grid).swapaxes(0, 1))
 
     barred = np.empty((0, 0)) if taken is None else by_node(taken.ravel())
-    results, work = [Found()] * len(data), work_for(space, marks)
+    results, work = [BestSet()] * len(data), work_for(space, marks)
     for guides in zip(*data, strict=True):
         first = guides[0]
         alike = all(g.curve == first.curve and (g.b == first.b).all() for g in guides[1:])
@@ -72,7 +72,7 @@ def best_circles(
             for i, value, (centre, size, start, end) in zip(
                 group, *(part.tolist() for part in swept), strict=True
             ):
-                found = Found(
+                found = BestSet(
                     value, chains[centre, :size], Interval(start + skipped, end + skipped)
                 )
                 results[i] = found if found.beats(results[i]) else results[i]
@@ -114,7 +114,7 @@ def _sweep(
     curve: Curve,
     sums: Sums,
     space: Space,
-    work: Work,
+    work: Workspace,
     chains: Array,
     ends: Array,
     longest: int,

@@ -9,7 +9,7 @@ import pytest
 
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.scanstats.apdl.model import compile_model
-from graphvigil.scanstats.apdl.rules import Limits
+from graphvigil.scanstats.apdl.rules import Constraints
 from graphvigil.scoring.templates import template_from
 from graphvigil.stream.config import Settings
 from graphvigil.stream.engine.engine import Engine
@@ -56,7 +56,7 @@ def test_every_constraint_in_the_reference_compiles():
     table = PAGES["apdl"].split("| To ask for |")[1].split("\n\n")[0].replace("\\|", "|")
     for rule in re.findall("`(.*?)`", table):
         line = rule if ":" in rule else f"constrain({rule})"
-        assert compile_model(program("A = {1}", "maximize sum(S)", line)).limits != Limits()
+        assert compile_model(program("A = {1}", "maximize sum(S)", line)).limits != Constraints()
 
 
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda _: "")

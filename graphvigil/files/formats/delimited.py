@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 
 from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Column, text_column, to_arrow, to_numpy
-from graphvigil.files.formats.header import ALIASES, EDGES, Columns, Header, Layouts, tidy_name
+from graphvigil.files.formats.header import ALIASES, EDGES, ChosenNames, Header, Layouts, tidy_name
 from graphvigil.files.formats.numerals import ADDRESS
 from graphvigil.kernels import Array
 
@@ -27,7 +27,7 @@ _BLOCK = 2**23
 """Bytes parsed at a time, and so the most that a row may have."""
 
 
-class Rows(NamedTuple):
+class SplitRows(NamedTuple):
     """A table's cells as they came, before blank rows and notes are left out."""
 
     columns: list[Column]
@@ -45,7 +45,7 @@ class SplitError(ValueError):
 
 
 @dataclass(frozen=True)
-class Start:
+class TableStart:
     """How a text's table begins."""
 
     header: Header
@@ -71,7 +71,7 @@ class Text:
             len(self.top),
         )
 
-    def start(self, layouts: Layouts, own: Columns) -> Start | None:
+    def start(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
         """The fullest line with the columns of a layout, as one such as `ID,R-17` may come first.
 
         Failing that, the start of an edge list that has no header.
@@ -83,7 +83,7 @@ class Text:
             self._headed(layouts, own) if own != named else None
         )
 
-    def _headed(self, layouts: Layouts, own: Columns) -> Start | None:
+    def _headed(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
         for delimiters in [","] if self.from_cells else [",;\t|", " "]:
             if fitting := [s for s in self._starts(delimiters, own) if s.header.fits(layouts)]:
                 return max(fitting, key=_fullness)
@@ -98,23 +98,23 @@ class Text:
         is_square = len(rows[0]) > 2 and min(len(rows[0]), _SAMPLED) == len(self.top)
         return is_named or (is_square and all({*row} <= {"0", "1"} for row in rows))
 
-    def _starts(self, delimiters: str, own: Columns) -> Iterator[Start]:
+    def _starts(self, delimiters: str, own: ChosenNames) -> Iterator[TableStart]:
         lines = self.top[: self._comments + _HEADER_WITHIN]
         for at, line in enumerate(lines):
             line = re.sub(r"^(#fields\t|[#%] )", "", line)  # Zeek's header, or one in a comment
             if delimiters == " ":  # Any title has spaces, but hardly as many as a row.
                 below = lines[max(at + 1, self._comments) :][:1]
                 if [len(line.split())] == [len(row.split()) for row in below]:
-                    yield Start(Header(list(map(tidy_name, line.split())), own), " ", at + 1)
+                    yield TableStart(Header(list(map(tidy_name, line.split())), own), " ", at + 1)
                 continue
             for delimiter in [d for d in delimiters if d in line] or delimiters[0]:
                 reader = _reader([line, *lines[at + 1 :]], delimiter)
                 with suppress(csv.Error):
                     header = Header(list(map(tidy_name, next(reader, []))), own)
                     last = max(at + reader.line_num, self._comments if line != lines[at] else 0)
-                    yield Start(header, delimiter, last)
+                    yield TableStart(header, delimiter, last)
 
-    def _headless(self, layouts: Layouts, own: Columns) -> Start | None:
+    def _headless(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
         """Columns are known by number. What is plainly an edge list needs no option."""
         lines = [line for line in self.top[self._comments :] if line.strip()[:1] not in "#%"]
         delimiter = next((d for d in ",;\t|" if lines and d in lines[0].strip()), " ")
@@ -137,9 +137,9 @@ class Text:
                 names[2:] = ["weight", "time"][: len(names) - 2]
             elif len(names) > 2 and _is_time(rows[0][-1].strip()):
                 names[-1] = "time"
-        return Start(Header(names, own), delimiter, self._comments)
+        return TableStart(Header(names, own), delimiter, self._comments)
 
-    def split(self, start: Start) -> Rows:
+    def split(self, start: TableStart) -> SplitRows:
         """The rows below the header. The text is let go, to make room for them."""
         data, self.data, delimiter = self.data, b"", start.delimiter
         skipped = sum(len(line.encode()) for line in self.top[: start.line])
@@ -171,7 +171,7 @@ class Text:
         if self.top[:1] and self.top[0].startswith("#separator"):  # Zeek's words for no value
             columns = [column.replaced(r"^(-|\(empty\))$", "") for column in columns]
         widths = dict(zip(lines[places].tolist(), widths.values(), strict=True))
-        return Rows(columns[:needed], lines, widths)
+        return SplitRows(columns[:needed], lines, widths)
 
 
 class _Ragged:
@@ -251,7 +251,7 @@ def _reader(lines: Sequence[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _fullness(start: Start) -> tuple[int, int]:
+def _fullness(start: TableStart) -> tuple[int, int]:
     header = start.header
     return sum(map(bool, header.names)), len({*map(header.place, ALIASES)} - {None})
 

@@ -29,7 +29,7 @@ ALIASES = {
 }
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
-Columns = Mapping[Any, str]
+ChosenNames = Mapping[Any, str]
 Layouts = Collection[Collection[str]]
 
 
@@ -38,7 +38,7 @@ class Header:
     """The names of a table's columns, of which some may be empty."""
 
     names: list[str]
-    own: Columns
+    own: ChosenNames
     """The user's names, by role."""
 
     @cached_property

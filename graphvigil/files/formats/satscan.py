@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphvigil.files.formats.delimited import Start, Text
-from graphvigil.files.formats.header import Columns, Header, Layouts
+from graphvigil.files.formats.delimited import TableStart, Text
+from graphvigil.files.formats.header import ChosenNames, Header, Layouts
 from graphvigil.files.formats.text import read_utf8
 
 log = logging.getLogger(__name__)
@@ -22,9 +22,9 @@ class _Headless(Text):
 
     names: tuple[str, ...] = ()
 
-    def start(self, layouts: Layouts, own: Columns) -> Start | None:
+    def start(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
         header, first = Header(list(self.names), own), "".join(self.top[:1])
-        return Start(header, "," if "," in first else " ", 0) if header.fits(layouts) else None
+        return TableStart(header, "," if "," in first else " ", 0) if header.fits(layouts) else None
 
 
 def cases(path: Path) -> dict[str, Text]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.files.studies import population
-from graphvigil.files.studies.cells import Rows
+from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
-from graphvigil.files.tables.counts import Counts, amounts_in, strata_columns
+from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
 from graphvigil.files.tables.table import listed
 from graphvigil.kernels import Array
 from graphvigil.scanstats.expected import Permuted
@@ -30,16 +30,16 @@ class Baselines(NamedTuple):
 
 
 @dataclass
-class Expecting:
+class Expectations:
     """Works out the baselines. Arrays go by period and node; a scan of one time has one period."""
 
     ids: list[str]
-    counts: Counts
-    rows: Rows
+    counts: CountTable
+    rows: PlacedRows
     """Those of the counts."""
-    tables: list[Rows]
+    tables: list[PlacedRows]
     """Those that may have a `baseline` or a `population`, of which the first that has is read."""
-    censuses: Rows | None
+    censuses: PlacedRows | None
     timeline: Timeline
     settings: OneScan
     left_out: Array = field(init=False)
@@ -104,7 +104,7 @@ class Expecting:
     def _grid(self, cells: Array) -> Array:
         return cells.reshape(len(self.timeline.starts), len(self.ids))
 
-    def _stated(self, source: Rows) -> Baselines:
+    def _stated(self, source: PlacedRows) -> Baselines:
         """Those of the counts add up over strata. A node table's hold for each period."""
         table, stated = source.table, amounts_in(source.table, "baseline")
         counted = ~np.isnan(self._sums)

@@ -14,7 +14,7 @@ from graphvigil.kernels import Array
 from graphvigil.scoring.attributes import raw_value
 
 
-class Rows:
+class PlacedRows:
     """A table's rows, each with its node, and with its cell in an array of `shape`."""
 
     def __init__(self, table: Table, ids: Coded, place: Mapping[str, int]) -> None:
@@ -54,13 +54,13 @@ class Rows:
         raise self.table.error(f"the id {node!r} has another row, with another `{name}`", row)
 
 
-class Columns(Mapping[str, Array]):
+class LazyColumns(Mapping[str, Array]):
     """The tables' columns, each read only if it is asked for. An earlier table's come first, and
     before all of those the ones that are `worked_out`."""
 
-    def __init__(self, tables: list[Rows]) -> None:
+    def __init__(self, tables: list[PlacedRows]) -> None:
         self.worked_out: dict[str, Callable[[], Array]] = {}
-        self._where: dict[str, tuple[Rows, Column]] = {}
+        self._where: dict[str, tuple[PlacedRows, Column]] = {}
         for rows in reversed(tables):
             self._where |= {column.name.lower(): (rows, column) for column in rows.table.columns}
             for role in ("denominator", "label"):

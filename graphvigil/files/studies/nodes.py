@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphvigil.files.tables.geography import Areas
 
 
-class Cases(NamedTuple):
+class CaseIds(NamedTuple):
     """The ids of a line list's cases, and each one's period and node."""
 
     ids: Array
@@ -29,11 +29,11 @@ class Cases(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snapshot(Nodes):
+class ScanData(Nodes):
     """A scan's nodes, with what only its result and its report need."""
 
     labels: Sequence[str] = ()
     """The start of each period, in a scan over time."""
     period: float = 0.0
     areas: "Areas | None" = None
-    cases: Cases | None = None
+    cases: CaseIds | None = None

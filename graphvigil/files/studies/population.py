@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.formats.column import Column, first_rows, grouped, joined
-from graphvigil.files.studies.cells import Rows
+from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.timeline import Timeline, calendar_unit, on_the_wall
 from graphvigil.files.tables.counts import (
-    Counts,
+    CountTable,
     amounts_in,
     refuse_a_stratum_of_sums,
     strata_columns,
@@ -51,7 +51,7 @@ class People:
         spans = np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
         return np.asarray(people if self.weights.size == 1 else self.weights / spans @ people)
 
-    def standardised(self, rows: Rows, counts: Counts, left_out: Array) -> Standardised:
+    def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Array) -> Standardised:
         """The fit to the cases of the cells that are not `left_out`, by period and node."""
         numbers, weights = self.numbers, self.weights
         if (left_out & (self.by_period > 0)).any():
@@ -84,7 +84,7 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
     return table
 
 
-def from_censuses(people: Rows, counts: Counts, timeline: Timeline) -> People:
+def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """From a table of its own, whose parts add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
     if np.ptp(times) and not counts.times.columns:
@@ -142,7 +142,7 @@ def _censuses(table: Table) -> tuple[Array, Array]:
     return amounts, seconds + (calendar_unit(seconds) or 0) / 2
 
 
-def from_column(people: Rows, counts: Counts, timeline: Timeline) -> People:
+def from_column(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """From a column of the counts or of a node table, which a node's rows may repeat."""
     table, amounts = people.table, amounts_in(people.table, "population")
     if table is not counts.table:
@@ -165,7 +165,7 @@ def from_column(people: Rows, counts: Counts, timeline: Timeline) -> People:
     return _people(people, amounts, middles, counts, timeline, layers)
 
 
-def from_denominators(rows: Rows, counts: Counts, timeline: Timeline) -> People:
+def from_denominators(rows: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """Denominators add up as counts do, and a cell without a row has none."""
     assert counts.denominators is not None
     layers = strata_columns(counts.table)
@@ -178,10 +178,10 @@ def from_denominators(rows: Rows, counts: Counts, timeline: Timeline) -> People:
 
 
 def _people(
-    rows: Rows,
+    rows: PlacedRows,
     amounts: Array,
     times: Array,
-    counts: Counts,
+    counts: CountTable,
     timeline: Timeline,
     layers: list[Column],
     *,

@@ -11,16 +11,16 @@ import numpy as np
 from graphvigil.files.formats.column import first_rows
 from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.satscan import is_cas
-from graphvigil.files.studies.baselines import Expecting
-from graphvigil.files.studies.cells import Columns, Rows
+from graphvigil.files.studies.baselines import Expectations
+from graphvigil.files.studies.cells import LazyColumns, PlacedRows
 from graphvigil.files.studies.errors import as_input_errors
-from graphvigil.files.studies.nodes import Cases, Snapshot
+from graphvigil.files.studies.nodes import CaseIds, ScanData
 from graphvigil.files.studies.population import population_table
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline, as_one_period, in_periods
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
-from graphvigil.files.tables.counts import Counts, amounts_in
+from graphvigil.files.tables.counts import CountTable, amounts_in
 from graphvigil.files.tables.events import edge_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.files.tables.line_lists import latest, place_column, read_counted, with_column
@@ -48,7 +48,7 @@ _AMOUNTS = ("count", "value", "p")
 _PLAIN = OneScan.model_validate({})
 
 
-def read_snapshot(
+def read_scan_data(
     edges: Any,
     counts: Any,
     nodes: Any = None,
@@ -59,7 +59,7 @@ def read_snapshot(
     stream: str | None = None,
     settings: OneScan = _PLAIN,
     options: TableSettings = DEFAULTS,
-) -> Snapshot:
+) -> ScanData:
     """The nodes of one stream, at one time or over time. Each source is a path, a frame or a
     NetworkX graph.
 
@@ -91,21 +91,21 @@ def read_snapshot(
     warn_of_strangers(names, table.name, mapped or names, source)
     ids = sorted(mapped | names)
     place = {node: i for i, node in enumerate(ids)}
-    rows = Rows(counted.table, counted.nodes, place)
+    rows = PlacedRows(counted.table, counted.nodes, place)
     if settings.over_time:
         timeline = in_periods(counted, settings.period, len(ids))
         rows.spread_over(timeline.rows, len(timeline.starts))
     else:
         timeline = as_one_period(counted)
-    described = [Rows(each, each.ids("id"), place) for each in facts]
+    described = [PlacedRows(each, each.ids("id"), place) for each in facts]
     # A line list's other columns are about its patients, and so is its `name`.
     tables = described if counted.is_line_list and facts else [rows, *described]
-    censuses = None if people is None else Rows(people, people.ids("node"), place)
+    censuses = None if people is None else PlacedRows(people, people.ids("node"), place)
     if people is not None:
         warn_of_strangers(people["node"].coded.names, people.name, ids, source or table.name)
-    expecting = Expecting(ids, counted, rows, tables, censuses, timeline, settings)
+    expecting = Expectations(ids, counted, rows, tables, censuses, timeline, settings)
     snapshot = replace(
-        _observed(expecting, Columns(tables)),
+        _observed(expecting, LazyColumns(tables)),
         names=_names(described if counted.is_line_list else tables, ids),
         areas=areas.areas if areas else None,
         cases=_cases(counted, rows, timeline, expecting.left_out),
@@ -172,7 +172,7 @@ def _refuse_unknown_expectations(tables: list[Table], options: TableSettings) ->
             raise InputError(f"--column {role}: no column `{name}` is among {listed(names, 20)}")
 
 
-def _chosen(counts: Counts, time: object, stream: str | None, over_time: bool) -> Counts:
+def _chosen(counts: CountTable, time: object, stream: str | None, over_time: bool) -> CountTable:
     """The rows of one stream, and of one time unless they are cases or all times are wanted."""
     table = counts.table
     streams = sorted(set(counts.streams.names if counts.streams else ()) - {""})
@@ -198,7 +198,7 @@ def _chosen(counts: Counts, time: object, stream: str | None, over_time: bool) -
     return counts.take(counts.times.seconds == wanted)
 
 
-def _observed(expecting: Expecting, columns: Columns) -> Snapshot:
+def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
     """Without a graph yet. Counts and values add up over strata, and a p-value is given once."""
     counts, rows, table = expecting.counts, expecting.rows, expecting.counts.table
     if table.has("p"):
@@ -217,7 +217,7 @@ def _observed(expecting: Expecting, columns: Columns) -> Snapshot:
         return np.nan_to_num(sums, nan=role == "p")
 
     timeline, over_time = expecting.timeline, expecting.settings.over_time
-    return Snapshot(
+    return ScanData(
         ids=expecting.ids,
         graph=map_from(np.empty((0, 2), np.int64), len(expecting.ids)),
         counts=given("count"),
@@ -234,7 +234,7 @@ def _observed(expecting: Expecting, columns: Columns) -> Snapshot:
 
 
 def _pairs(
-    links: Events | None, areas: Boundaries | None, nodes: Snapshot, place: Mapping[str, int]
+    links: Events | None, areas: Boundaries | None, nodes: ScanData, place: Mapping[str, int]
 ) -> Array:
     """The pairs of nodes that are linked; of an edge table, once its last row has been applied."""
     if links is not None:
@@ -255,7 +255,7 @@ def _pairs(
         return nodes.places.neighbours()
 
 
-def _names(tables: list[Rows], ids: list[str]) -> dict[str, str]:
+def _names(tables: list[PlacedRows], ids: list[str]) -> dict[str, str]:
     return {
         ids[place]: name
         for rows in tables
@@ -264,11 +264,13 @@ def _names(tables: list[Rows], ids: list[str]) -> dict[str, str]:
     }
 
 
-def _cases(counts: Counts, rows: Rows, timeline: Timeline, left_out: Array) -> Cases | None:
+def _cases(
+    counts: CountTable, rows: PlacedRows, timeline: Timeline, left_out: Array
+) -> CaseIds | None:
     """Those that have ids and take part, in order of time."""
     if counts.keys is None:
         return None
     ids = np.array(counts.keys.names, object)[counts.keys.codes]
     order = np.argsort(counts.times.seconds, kind="stable")
     order = order[((ids != "") & ~left_out.ravel()[rows.cells])[order]]
-    return Cases(ids[order], timeline.rows[order], rows.places[order])
+    return CaseIds(ids[order], timeline.rows[order], rows.places[order])

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from graphvigil.files.tables.counts import Counts
+from graphvigil.files.tables.counts import CountTable
 from graphvigil.kernels import Array
 from graphvigil.scanstats.expected import interpolation
 from graphvigil.stream.events.times import (
@@ -77,7 +77,7 @@ class Timeline:
         return np.searchsorted(self.starts, self.steps[:-1], "right") - 1
 
 
-def as_one_period(counts: Counts) -> Timeline:
+def as_one_period(counts: CountTable) -> Timeline:
     """All the time that the counts cover, or an instant if they have no times."""
     times = np.unique(on_the_wall(counts.times.seconds, counts.table.options.timezone))
     steps = np.arange(2.0)
@@ -86,7 +86,7 @@ def as_one_period(counts: Counts) -> Timeline:
     return Timeline(steps[:1], np.ptp(steps), np.zeros(len(counts.table), int), steps)
 
 
-def in_periods(counts: Counts, length: float | None, nodes: int) -> Timeline:
+def in_periods(counts: CountTable, length: float | None, nodes: int) -> Timeline:
     """The periods from the first count's to the last one's."""
     table = counts.table
     if not len(table):
@@ -167,7 +167,7 @@ def _at_even_steps(seconds: Array) -> Array:
     return np.asarray(days[places])
 
 
-def _reported(counts: Counts, seconds: Array, steps: Array) -> Array:
+def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
     """By step. One without any row is a gap in the table, if those around it are busy."""
     own, count = np.searchsorted(steps, seconds, "right") - 1, len(steps) - 1
     rows = np.bincount(own, minlength=count)
@@ -201,7 +201,7 @@ def _steps(times: Array, step: float, coarse: Array) -> Array:
     return np.asarray(own.start(np.arange(own.holding(float(times[-1])) + 2.0)))
 
 
-def _refuse_a_stray_date(counts: Counts, seconds: Array, times: Array) -> None:
+def _refuse_a_stray_date(counts: CountTable, seconds: Array, times: Array) -> None:
     """One mistyped year would add years of zeros, against which all real ones stand out."""
     gaps = np.diff(times)
     if len(times) > 8 and 2 * gaps.max() > np.ptp(times):

@@ -29,7 +29,7 @@ _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|i
 
 
 @dataclass(frozen=True)
-class Counts:
+class CountTable:
     """The chosen rows of a table of counts. Arrays go by the rows of `table`."""
 
     table: Table
@@ -53,7 +53,7 @@ class Counts:
     reported: Array | None = None
     """When each of those was reported."""
 
-    def take(self, rows: Array) -> "Counts":
+    def take(self, rows: Array) -> "CountTable":
         """The counts of some rows, given by their places or by a mask."""
 
         def part(coded: Coded | None) -> Coded | None:
@@ -74,7 +74,7 @@ class Counts:
         )
 
 
-def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> Counts:
+def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> CountTable:
     """Applies `where`, `strata` and `cumulative`, and refuses what they leave in doubt.
 
     With `replacing`, a later row for a node and period replaces an earlier one. Counts that
@@ -127,7 +127,7 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     elif table.options.cumulative is None and role in ("count", "value", "total"):
         _refuse_running_totals(table, role, amounts[order], series[order], times.seconds[order])
     others = [column.name for column in unread]
-    return Counts(
+    return CountTable(
         table, role, nodes, times, streams, strata, amounts, baselines, denominators, others
     )
 

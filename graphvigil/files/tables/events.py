@@ -12,7 +12,7 @@ from graphvigil.files.formats.frames import has_plain_index, with_index_as
 from graphvigil.files.formats.header import EDGES, NODES
 from graphvigil.files.tables.attributes import attributes_of, warn_of_near_twins
 from graphvigil.files.tables.batches import Events, Texts
-from graphvigil.files.tables.counts import Counts
+from graphvigil.files.tables.counts import CountTable
 from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.files.tables.table import (
     DEFAULTS,
@@ -127,7 +127,7 @@ def _edge_keys(table: Table, ids: Coded) -> Column | None:
     return keys
 
 
-def count_events(counts: Counts, *, totals: bool = False) -> Events:
+def count_events(counts: CountTable, *, totals: bool = False) -> Events:
     """A `total` column, or with `totals` the `count` column, replaces what the node had."""
     totals = totals and not counts.is_line_list
     table, field = counts.table, "total" if totals or counts.role == "total" else "value"

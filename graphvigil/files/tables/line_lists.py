@@ -11,7 +11,13 @@ import pyarrow.compute as pc
 
 from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import EDGES, key_of
-from graphvigil.files.tables.counts import AMOUNTS, Counts, read_counts, strata_columns, strata_of
+from graphvigil.files.tables.counts import (
+    AMOUNTS,
+    CountTable,
+    read_counts,
+    strata_columns,
+    strata_of,
+)
 from graphvigil.files.tables.table import Table, option, read_table
 from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.kernels import Array
@@ -41,7 +47,7 @@ def is_line_list(table: Table) -> bool:
     return bool(times.keys() - {"year"}) or _keys(table)[1]
 
 
-def read_counted(table: Table, **how: bool) -> Counts:
+def read_counted(table: Table, **how: bool) -> CountTable:
     """The counts of a line list, or of any other table, read as `how` tells `read_counts`."""
     return _read_cases(table) if is_line_list(table) else read_counts(table, **how)
 
@@ -79,7 +85,7 @@ def _keys(table: Table) -> tuple[Column | None, bool]:
     return None if unwanted else column, is_sure
 
 
-def _read_cases(table: Table) -> Counts:
+def _read_cases(table: Table) -> CountTable:
     table = _dated(table.selected())
     nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
     keys, is_sure = _keys(table)
@@ -97,7 +103,7 @@ def _read_cases(table: Table) -> Counts:
             _refuse_two_cases_with_one_id(table, keys)
         else:
             _refuse_ids_of_many_cases(table, keys, nodes.codes, times.seconds)
-    return Counts(
+    return CountTable(
         *(table, "count", nodes, times, table["stream"].coded if table.has("stream") else None),
         *(strata_of(layers), np.ones(len(table)), None, None, [column.name for column in unread]),
         is_line_list=True,
@@ -175,7 +181,7 @@ def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets:
         )
 
 
-def latest(counts: Counts) -> Counts:
+def latest(counts: CountTable) -> CountTable:
     """Each case once, as it was last reported."""
     keys: Coded | None = counts.keys
     if keys is None:

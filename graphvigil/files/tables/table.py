@@ -13,7 +13,7 @@ import numpy as np
 
 from graphvigil.files.formats import numerals
 from graphvigil.files.formats.column import MISSING, Coded, Column, joined
-from graphvigil.files.formats.delimited import Rows, SplitError, Start, Text
+from graphvigil.files.formats.delimited import SplitError, SplitRows, TableStart, Text
 from graphvigil.files.formats.frames import INDEX, OF_GRAPH, columns_of
 from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_of
 from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
@@ -282,14 +282,14 @@ def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: 
         raise _no_header(next(iter(sheets.values())), layouts, name)
     ((title, start),) = fitting.items()
     sheet = sheets[title]
-    if isinstance(start, Start):
+    if isinstance(start, TableStart):
         try:
             rows = sheet.split(start)
         except SplitError as error:
             raise InputError(f"{name}, line {error.line}: {error}") from None
         table = Table(name, [], rows.lines, options, delimiter=start.delimiter)
     else:
-        rows = Rows(start, np.arange(len(sheet)), {})
+        rows = SplitRows(start, np.arange(len(sheet)), {})
         of_graph = OF_GRAPH in (sheet.schema.metadata or ())
         table = Table(name, [], rows.lines, options, "row", of_graph=of_graph)
     table = replace(table, columns=[c.composed() for c in _named(rows.columns, options)])
@@ -311,7 +311,9 @@ def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
             yield replace(column, name=str(number))
 
 
-def _header(sheet: Any, layouts: Layouts, options: TableSettings) -> Start | list[Column] | None:
+def _header(
+    sheet: Any, layouts: Layouts, options: TableSettings
+) -> TableStart | list[Column] | None:
     """Where a text's table starts, or an Arrow table's columns, if they fit a layout."""
     if isinstance(sheet, Text):
         return sheet.start(layouts, options.columns)
@@ -320,7 +322,7 @@ def _header(sheet: Any, layouts: Layouts, options: TableSettings) -> Start | lis
     return columns if fits else None
 
 
-def _without_asides(table: Table, rows: Rows) -> Table:
+def _without_asides(table: Table, rows: SplitRows) -> Table:
     """Blank rows, comments, the header said again, and words alone on a line after those."""
     filled = sum((~column.empty for column in table.columns), np.zeros(len(table), np.int32))
     aside, first = filled == 0, table.columns[0]

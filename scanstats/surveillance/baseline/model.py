@@ -14,7 +14,7 @@ from graphvigil.scanstats.surveillance.baseline.lateness import Lateness
 from graphvigil.scanstats.surveillance.baseline.levels import Levels
 from graphvigil.scanstats.surveillance.baseline.precedents import Precedents
 from graphvigil.scanstats.surveillance.baseline.rows import Past, Row
-from graphvigil.scanstats.surveillance.baseline.silence import Silence
+from graphvigil.scanstats.surveillance.baseline.silence import EmptyRuns
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 
 NONE = np.empty(0)
@@ -75,7 +75,7 @@ class Baseline:
     peaks: Precedents = field(default_factory=Precedents)
     dips: Precedents = field(default_factory=Precedents)
     lateness: Lateness = field(default_factory=Lateness)
-    silence: Silence = field(default_factory=Silence)
+    silence: EmptyRuns = field(default_factory=EmptyRuns)
     denominators: Array = field(default_factory=lambda: np.empty(0))
     """By node, the last one that it gave, or NaN."""
     volumes: Array = field(default_factory=lambda: np.empty(0))

@@ -16,7 +16,7 @@ def is_thin(control: Control, counts: Array, heard: int, means: Array, dispersio
 
 
 @dataclass
-class Silence:
+class EmptyRuns:
     """A sequential test of the present run of empty periods against the forecast."""
 
     surprise: float = 0.0

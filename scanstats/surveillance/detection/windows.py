@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import Number
+from graphvigil.scanstats.apdl.algebra import Polynomial
 from graphvigil.scanstats.apdl.fields import BASELINES
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import Map, map_from
@@ -259,7 +259,7 @@ class Windows:
             return self._statistic(1, self.sums(FAST, 1)).expected
         factor = 1.0
         if model.likelihood:
-            factor = model.likelihood.mean.multiple_of(Number.of(BASELINES)) or 1.0
+            factor = model.likelihood.mean.multiple_of(Polynomial.of(BASELINES)) or 1.0
         if model.relative:
             counts, means = self.sums(reference, length)
             factor = counts.sum() / (means.sum() + TINY)

@@ -13,7 +13,7 @@ import pytest
 
 import graphvigil
 from graphvigil import InputError
-from graphvigil.files.studies.reading import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.stream.settings.tables import TableSettings
 from tests.support.running import cli
@@ -33,7 +33,7 @@ def file(tmp_path):
 
 def snapshot(counts, population=None, tables=None, **settings):
     options = {"settings": OneScan(**settings), "options": TableSettings(**tables or {})}
-    return read_snapshot(EDGES, counts, population=population, **options)
+    return read_scan_data(EDGES, counts, population=population, **options)
 
 
 def day(number):
