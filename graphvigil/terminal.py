@@ -68,18 +68,11 @@ def bar(what: str, unit: str, items: Iterable[Any] | None = None, total: int | N
 
 @contextmanager
 def progress_bar(what: str, unit: str) -> Iterator[Progress]:
-    shown = None
+    with bar(what, unit) as shown:
 
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if not total:
-            return
-        if shown is None:
-            shown = bar(what, unit, total=total)
-        shown.update(done - shown.n)
+        def progress(done: int, total: int) -> None:
+            if total:
+                shown.total = total
+                shown.update(done - shown.n)
 
-    try:
         yield progress
-    finally:
-        if shown is not None:
-            shown.close()

@@ -17,6 +17,15 @@ class Map(NamedTuple):
     def beside(self, node: int) -> Array:
         return self.neighbours[self.starts[node] : self.starts[node + 1]]
 
+    def walk(self, first: int, among: Array) -> list[int]:
+        """List the nodes `among` that can be reached from `first` within them, breadth first."""
+        order, left = [first], set(among.tolist()) - {first}
+        for node in order:
+            near = left.intersection(self.beside(node).tolist())
+            order += sorted(near)
+            left -= near
+        return order
+
     @property
     def matrix(self) -> "scipy.sparse.csr_array[np.bool_]":
         links, shape = np.ones(len(self.neighbours), bool), (len(self.starts) - 1,) * 2

@@ -9,11 +9,13 @@ import numpy as np
 
 from graphvigil.kernels import Array
 from graphvigil.progress import Progress
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import Budget, TimeLimit
 from graphvigil.scanstats.intervals import ONLY, Interval, Intervals
 from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.search.sweep import BestSet
 from graphvigil.scanstats.significance import Batched, p_value, simulate
 from graphvigil.scanstats.space import BANNED, no_terms
 from graphvigil.scanstats.statistics.base import Statistic
@@ -96,19 +98,25 @@ class Scan:
             if not len(nodes):
                 return
             marks[nodes] = BANNED
-            yield Cluster(
-                np.sort(nodes),
-                self.reported(statistic, value),
-                float(statistic.observed[nodes].sum()),
-                float(statistic.expected[nodes].sum()),
-                self.reported(statistic, tested),
-                None if bound is None else self.reported(statistic, bound),
-            )
+            yield self._cluster(BestSet(value, nodes), tested, bound)
 
     def replicate(self, random: np.random.Generator) -> float:
         """The best score of simulated data, found by the same search, as a valid test requires."""
         statistic = self.statistic.drawn(random)
         return self._floored(statistic, self.search.for_tests.best(statistic, self.marks)[0])
+
+    def _cluster(self, found: BestSet, tested: float, bound: float | None) -> Cluster:
+        statistic, nodes = self.statistic, np.sort(found.nodes)
+        observed, expected = self.amounts(found.interval)
+        return Cluster(
+            nodes,
+            self.reported(statistic, found.value),
+            float(observed[nodes].sum()),
+            float(expected[nodes].sum()),
+            self.reported(statistic, tested),
+            None if bound is None else self.reported(statistic, bound),
+            found.interval,
+        )
 
     def _swept(self, randoms: Iterable[np.random.Generator]) -> list[float]:
         statistics = [self.statistic.drawn(random) for random in randoms]
@@ -169,19 +177,8 @@ class Scan:
 
 def _in_growing_order(search: Search, nodes: Array) -> Array:
     """The centre of its window first, and each later node beside an earlier one."""
-    space, left = search.space, set(nodes.tolist())
-
-    def window(node: int) -> set[int]:
-        return set(
-            space.windows[space.window_starts[node] : space.window_starts[node + 1]].tolist()
-        )
-
-    order = [next(v for v in nodes.tolist() if not len(space.windows) or left <= window(v))]
-    left.remove(order[0])
-    for node in order:
-        near = left.intersection(
-            space.neighbours[space.starts[node] : space.starts[node + 1]].tolist()
-        )
-        order += sorted(near)
-        left -= near
-    return np.array(order + sorted(left), np.int32)
+    space, members = search.space, set(nodes.tolist())
+    windows = Map(space.window_starts, space.windows)
+    first = next(v for v in nodes if not len(space.windows) or members <= {*windows.beside(v)})
+    order = Map(space.starts, space.neighbours).walk(first, nodes)
+    return np.array(order + sorted(members.difference(order)), np.int32)

@@ -155,16 +155,3 @@ class Study(Scan):
                 found, bound = BestSet(proof.value, proof.nodes, interval), max(bound, proof.bound)
             best = found if found.value > best.value else best
         return best, max(bound, best.value)
-
-    def _cluster(self, found: BestSet, tested: float, bound: float | None) -> Cluster:
-        statistic, nodes = self.statistic, np.sort(found.nodes)
-        observed, expected = self.amounts(found.interval)
-        return Cluster(
-            nodes,
-            self.reported(statistic, found.value),
-            float(observed[nodes].sum()),
-            float(expected[nodes].sum()),
-            self.reported(statistic, tested),
-            None if bound is None else self.reported(statistic, bound),
-            found.interval,
-        )

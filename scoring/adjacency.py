@@ -36,10 +36,10 @@ class Adjacency:
         """Make room for at least one more edge, whichever it is."""
         self.pool = _repacked(self.rows, self.pool)
 
-    def apply(self, changes: Array, *, undo: bool = False) -> None:
-        """Apply or undo rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
+    def apply(self, changes: Array) -> None:
+        """Apply rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
         done = 0
-        while (done := _apply(self.rows, self.pool, changes, undo, done)) < len(changes):
+        while (done := _apply(self.rows, self.pool, changes, done)) < len(changes):
             self.repack()
 
     def edges(self) -> Array:
@@ -119,11 +119,10 @@ def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
 
 
 @tight
-def _apply(rows: Array, pool: Array, changes: Array, undo: bool, first: int) -> int:
+def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
     for i in range(first, len(changes)):
-        row = len(changes) - 1 - i if undo else i
-        u, v = changes[row, 0] + 0, changes[row, 1] + 0
-        if (changes[row, 2] != 0) == undo:
+        u, v = changes[i, 0] + 0, changes[i, 1] + 0
+        if not changes[i, 2]:
             unlink(rows, pool, u, v)
         elif can_link(rows, pool, u, v):
             link(rows, pool, u, v)

@@ -51,7 +51,19 @@ def positive_means(counts: Array, means: Array) -> Array:
     return np.where((means <= 0) & (counts > 0), means[means > 0].min(initial=1.0), means)
 
 
-class CountRatio(Statistic):
+class _Ratio(Statistic):
+    """The base of the statistics that are the log-likelihood ratio of a `Test`."""
+
+    test: Test
+
+    def boxes(self, most: int, best: Array) -> Iterable[Box]:
+        return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
+
+    def summable(self) -> list[Guide]:
+        return [g._replace(exact=self.score.pooled and self.test.unbounded) for g in self.guides()]
+
+
+class CountRatio(_Ratio):
     """`sizes` are the negative binomial's r, or the binomial's trials. Negative counts are 0."""
 
     rates = True
@@ -99,9 +111,6 @@ class CountRatio(Statistic):
         exact = pooled and (low, high) in ((0, math.inf), (-math.inf, 0))
         return [Guide(Curve(law, sign, bend, total), y, m, exact) for sign in self.test.signs]
 
-    def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
-
     def drawn(self, random: np.random.Generator) -> Self:
         test, means, sizes = self.test, self.expected, self._sizes
         total = round(self.observed.sum())
@@ -121,15 +130,12 @@ class CountRatio(Statistic):
             counts = random.binomial(sizes.astype(int), means / np.maximum(sizes, 1))
         return type(self)(test, counts.astype(np.float64), means, sizes)
 
-    def summable(self) -> list[Guide]:
-        return [g._replace(exact=self.score.pooled and self.test.unbounded) for g in self.guides()]
-
     def merged(self, summed: Summing) -> Statistic:
         sizes = None if self._sizes is None else summed(abs(self.score.r))
         return CountRatio(self.test, summed(self.score.y), summed(self.score.m), sizes)
 
 
-class NormalRatio(Statistic):
+class NormalRatio(_Ratio):
     """Inside the set, each mean moves by η times its node's `steps`."""
 
     def __init__(
@@ -151,16 +157,10 @@ class NormalRatio(Statistic):
         exact = (low, high) in ((0, math.inf), (-math.inf, 0))
         return [Guide(Curve(NORMAL, sign, 0.0, total), y, m, exact) for sign in self.test.signs]
 
-    def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
-
     def drawn(self, random: np.random.Generator) -> Self:
         spread = math.sqrt(self._squares / len(self.observed)) if self.test.unknown_spread else 1
         values = random.normal(self.expected, spread * self._deviations)
         return type(self)(self.test, values, self.expected, self._deviations, self._steps)
-
-    def summable(self) -> list[Guide]:
-        return [guide._replace(exact=self.test.unbounded) for guide in self.guides()]
 
     def merged(self, summed: Summing) -> Statistic:
         merged, y, m = copy.copy(self), summed(self.score.y), summed(self.score.m)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from graphvigil.files.formats.delimited import TableStart, Text
 from graphvigil.files.formats.header import ChosenNames, Header, Layouts
+from graphvigil.files.formats.numerals import PLAIN
 from graphvigil.files.formats.text import read_utf8
 
 log = logging.getLogger(__name__)
 
 _SHORT_YEAR = re.compile(r"(?m)^([ \t]*[^\s,]+[ \t,]+)(\d\d)(?=[ \t,/])")
 _MONTH = re.compile(r"(?<=[ \t,])(\d{4}/\d\d?)(?![\d/])")
+_PLAIN = re.compile(PLAIN)
 _NUMBER = re.compile(r"[-+]?[\d.][-+\d./eE]*")
 
 
@@ -49,7 +51,7 @@ def population(path: Path) -> dict[str, Text]:
 def coordinates(path: Path) -> dict[str, Text]:
     """A `.geo` file: a place, and its latitude and longitude, or x and y if they cannot be."""
     text = _read(path)
-    rows = [row for row in _rows(text) if len(row) > 2 and all(map(_is_plain, row[1:3]))]
+    rows = [row for row in _rows(text) if len(row) > 2 and all(map(_PLAIN.fullmatch, row[1:3]))]
     if all(abs(float(row[1])) <= 90 and abs(float(row[2])) <= 180 for row in rows):
         log.info("%s: its coordinates are read as latitude and longitude.", path)
         return _sheet(text, "id", "lat", "lon", more="z")
@@ -76,7 +78,3 @@ def _time_name(text: str, at: int) -> str:
 
 def _rows(text: str) -> list[list[str]]:
     return [row for line in text.splitlines() if (row := re.findall(r'"[^"]*"|[^\s,]+', line))]
-
-
-def _is_plain(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text))

@@ -1,12 +1,11 @@
 """Reads a table of known events."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from graphvigil.files.tables.table import Table, read_table
-from graphvigil.files.tables.times import read_times
+from graphvigil.files.tables.times import times_in
 from graphvigil.kernels import Array
 from graphvigil.stream.detectors.labels import Label
 from graphvigil.stream.settings.tables import TableSettings
@@ -33,8 +32,5 @@ def read_labels(path: Path, options: TableSettings) -> list[Label]:
 def _times(table: Table, name: str, absent: float) -> Array:
     times = np.full(len(table), absent)
     if (column := table.named(name)) and len(given := np.flatnonzero(~column.empty)):
-        options = table.options.model_copy(update={"columns": {"time": column.name}})
-        times[given] = read_times(
-            replace(table, columns=[column], options=options).take(given)
-        ).seconds
+        times[given] = times_in(table, column, given)
     return times

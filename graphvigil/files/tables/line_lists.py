@@ -19,7 +19,13 @@ from graphvigil.files.tables.counts import (
     strata_of,
 )
 from graphvigil.files.tables.table import Table, option, read_table
-from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.files.tables.times import (
+    Times,
+    read_times,
+    refuse_a_time_passed_over,
+    time_columns,
+    times_in,
+)
 from graphvigil.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
@@ -127,9 +133,8 @@ def _report_times(table: Table, onsets: Times) -> Array | None:
     """No earlier than the onset, which also stands in for a missing one."""
     if (column := table.get("reported")) is None or not onsets.columns:
         return None
-    alone = table.options.model_copy(update={"columns": {"time": column.name}})
     times, known = onsets.seconds.copy(), np.flatnonzero(~column.matches(MISSING))
-    times[known] = read_times(replace(table, columns=[column], options=alone).take(known)).seconds
+    times[known] = times_in(table, column, known)
     return np.asarray(np.maximum(times, onsets.seconds))
 
 

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from time import time as wall_clock
 from typing import NamedTuple
@@ -104,6 +105,12 @@ def read_times(table: Table) -> Times:
         quarters, places = np.unique(seconds[on_wall] // _QUARTER * _QUARTER, return_inverse=True)
         seconds[on_wall] += np.array([in_zone(WallTime(q), zone) - q for q in quarters])[places]
     return Times(seconds, list(columns.values()), doubt)
+
+
+def times_in(table: Table, column: Column, rows: Array) -> Array:
+    """Read some rows of any column as times, by the rules that hold for the table's `time`."""
+    options = table.options.model_copy(update={"columns": {"time": column.name}})
+    return read_times(replace(table, columns=[column], options=options).take(rows)).seconds
 
 
 def time_like(time: object, table: Table) -> float:

@@ -3,6 +3,10 @@
 There are far more large connected sets than small ones, so the best of them scores higher by chance
 alone. Each size is therefore sought and calibrated apart. Discs are few, and so
 find a large, faint cluster that growth would lose among irregular ones.
+
+`search.growth` grows sets by like steps, for any statistic and constraints. A live scan searches
+each window of each replicate, and so has a growth of its own, which serves only the Poisson ratio,
+gives every size in one pass, and is faster.
 """
 
 import heapq

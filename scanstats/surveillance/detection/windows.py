@@ -298,9 +298,4 @@ def _pruned(graph: Map, nodes: Array, excess: Array) -> Array:
 
 
 def _connected(graph: Map, nodes: Array) -> bool:
-    left, reached = set(nodes[1:].tolist()), nodes[:1].tolist()
-    for node in reached:
-        near = left.intersection(graph.beside(node).tolist())
-        reached += near
-        left -= near
-    return bool(reached) and not left
+    return len(nodes) > 0 and len(graph.walk(nodes[0], nodes)) == len(nodes)
