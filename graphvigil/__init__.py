@@ -13,7 +13,7 @@ __all__ = ["InputError", "Monitor", "match", "scan", "score"]
 
 
 def __getattr__(name: str) -> Any:
-    """The numerical libraries take a second to load, which `--help` should not wait for."""
+    """Import a public name at its first use, so that `--help` need not wait for NumPy and Numba."""
     if name not in __all__:
         raise AttributeError(f"module 'graphvigil' has no attribute {name!r}")
     module = "monitor" if name == "Monitor" else "functions"

@@ -7,8 +7,8 @@ import sys
 
 
 def main() -> None:
-    """Run the command line. A service that is still loading has yet to read its configuration, so
-    a SIGHUP has nothing to do then, and must not kill it."""
+    """Set up the process and run the command line. SIGHUP asks a service to reload. One that is
+    still starting must ignore it, and not die of it."""
     if "run" in sys.argv[1:3]:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     gc.set_threshold(50_000)  # the libraries and the graph are many objects, and make no garbage

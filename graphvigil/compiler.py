@@ -32,8 +32,8 @@ atexit.register(global_compiler_lock.acquire)
 
 
 class Kernel(CPUDispatcher):  # type: ignore[misc]
-    """A function that Python calls as machine code, which is kept on disk. To another kernel it is
-    a `_Part`."""
+    """A compiled function that Python calls, whose machine code is cached on disk. When another
+    kernel calls it, that gets its `_Part` instead."""
 
     def __init__(self, function: Callable[..., Any], *, counts: bool, inline: bool) -> None:
         options = _OPTIONS | {"_nrt": counts, "forceinline": inline}
@@ -46,7 +46,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         return self.part._numba_type_
 
     def compile(self, sig: Any) -> Any:
-        """Load or compile it for some types. If another process is at it, wait for its result."""
+        """Load or compile the kernel for a signature, waiting for any process that is compiling
+        it."""
         name = f"{Path(self.__code__.co_filename).stem}.{self.__name__}.lock"
         with ExitStack() as stack:
             with suppress(OSError):  # with no lock, the work may only be done twice
@@ -56,10 +57,11 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
 
 
 class _Part(CPUDispatcher):  # type: ignore[misc]
-    """A kernel as other kernels call it."""
+    """The version of a kernel that other kernels call, which has no machine code of its own."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        """One version serves for every constant, and for signed integers of every width."""
+        """Resolve a call so that one version serves all constants and all widths of signed
+        integer."""
         found = super().get_call_template(tuple(map(_widened, args)), kws)
         models = self.targetctx.data_model_manager
         results = (models[signature.return_type] for signature in self.nopython_signatures)
@@ -74,7 +76,7 @@ def _widened(given: Any) -> Any:
 
 
 class _Pipeline(Compiler):  # type: ignore[misc]
-    """Compiles a kernel, and all that it calls of ours and of Numba's, into `_Library`s."""
+    """Numba's compiler, made to put a kernel and every function that it calls into `_Library`s."""
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         codegen = self.state.targetctx.codegen()
@@ -89,15 +91,16 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
     """A function's LLVM code, which is optimised and emitted only once its address is asked for."""
 
     _wrapper: str | None = None
-    """The name of the one function that it exports, once it is emitted."""
+    """The name of the one function that the library exports, once its machine code exists."""
 
     @property
     def codegen(self) -> Any:
-        """Without machine code it has no place for its environment. Each caller has one."""
+        """Numba's code generator, or a dummy until there is machine code to hold an environment."""
         return self._codegen if self._wrapper else SimpleNamespace(set_env=lambda *_: None)
 
     def get_pointer_to_function(self, name: str) -> int:
-        """The address of its wrapper for Python, or 0 if it has none."""
+        """Emit machine code if need be, and return the address of the wrapper that Python calls, or
+        0."""
         self._ensure_finalized()
         functions = {function.name: function for function in self.get_defined_functions()}
         if not functions.pop(name, None):
@@ -115,12 +118,13 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         return int(super().get_pointer_to_function(name))
 
     def serialize_using_object_code(self) -> Any:
-        """Nothing links to it, so of its LLVM code, which is slow to load, only a name is kept."""
+        """Return the library for the disk cache, as machine code and a stub. Nothing links to a
+        cached kernel, so its LLVM code, which is slow to load, is left out."""
         stub = llvm.parse_assembly(f'define void @"{self._wrapper}"() {{ ret void }}')
         return self.name, "object", (self._get_compiled_object(), stub.as_bitcode())
 
     def _optimize_functions(self, module: Any) -> None:
-        """Only the cheap passes that shrink the code most."""
+        """Run only the cheap LLVM passes that shrink the code most."""
         module.data_layout = self._codegen._data_layout
         for function in module.functions:
             if not function.is_declaration:

@@ -24,7 +24,7 @@ def kernel(function: _F) -> _F:
 
 
 def tight(function: _F) -> _F:
-    """A kernel that allocates nothing, and so can do without counting references to arrays.
+    """Compile a kernel that allocates nothing, and so need not count references to arrays.
 
     Where a call does little work on many arrays, that counting costs more than the work.
     """
@@ -32,7 +32,7 @@ def tight(function: _F) -> _F:
 
 
 def inlined(function: _F) -> _F:
-    """A tight kernel that is written out in each kernel that calls it."""
+    """Compile a kernel that allocates nothing, and inline it in each kernel that calls it."""
     return cast(_F, _cached(function, counts=False, inline=True))
 
 
@@ -48,7 +48,7 @@ def _cached(function: Callable[..., Any], *, counts: bool, inline: bool) -> Any:
 
 @cache
 def _edition(path: Path) -> int:
-    """A checksum of a module, and of all of this package that it imports, directly or not."""
+    """Return a checksum of a module and of all our modules that it imports, directly or not."""
     found, waiting = {path, Path(__file__).with_name("compiler.py")}, [path]
     while waiting:
         new = _read(waiting.pop())[1] - found
@@ -59,7 +59,7 @@ def _edition(path: Path) -> int:
 
 @cache
 def _read(path: Path) -> tuple[int, set[Path]]:
-    """A module's checksum, and the files that it imports from."""
+    """Return the checksum of a module's source, and the files of this package that it imports."""
     source, files = path.read_bytes(), list[Path]()
     for module, names in _IMPORT.findall(source):
         stem = _ROOT.joinpath(*module.decode().split("."))

@@ -11,12 +11,15 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _MOST = 8
-"""Each loads the libraries anew, in about 250 MB."""
+"""The most worker processes. Each loads the libraries anew, in about 250 MB."""
 
 
 class Processes(Executor):
-    """Runs tasks right here until they have taken `patience` seconds, which is about what it takes
-    to start a process, and from then on in one for each of the `cores`."""
+    """An executor that starts worker processes only once the work has proved long.
+
+    It runs tasks in the caller until they have taken `patience` seconds, about what starting a
+    process takes, and from then on in one process for each of the `cores`.
+    """
 
     def __init__(self, cores: int, patience: float = 2.0) -> None:
         self._count, self._patience = min(cores, _MOST), patience
@@ -34,13 +37,13 @@ class Processes(Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
-        """Give up the tasks that have not begun."""
+        """Stop the worker processes, and cancel the tasks that have not begun."""
         if self._pool:
             self._pool.shutdown(wait, cancel_futures=cancel_futures)
 
 
 def _attend() -> None:
-    """A worker ends with its parent, however that ends, and leaves it to speak of a Ctrl-C."""
+    """Set up a worker process to exit with its parent, and to die quietly on Ctrl-C."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

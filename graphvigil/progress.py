@@ -1,10 +1,10 @@
-"""How long work tells of its progress."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
 Progress = Callable[[int, int], None]
-"""Told the work done and the work in all, or 0 of 0. It may raise to abandon the work."""
+"""A callback that takes the work done and the total, or 0 and 0. It may raise to stop the work."""
 
 
 def quietly(done: int, total: int) -> None:
-    """The `Progress` that tells nobody."""
+    """Ignore a report of progress. This is the default `Progress` callback."""

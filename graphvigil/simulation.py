@@ -10,9 +10,9 @@ from graphvigil.stream.events.schema import Count, Edge, Event, Heartbeat, Node,
 
 PERIOD = 2.0
 CALM = 40
-"""Periods before anything is planted."""
+"""The number of periods that the demo runs before it plants any incident."""
 CYCLE = 20
-"""Periods in which one incident of each kind comes and goes."""
+"""The number of periods in which the demo plants and lifts one incident of each kind."""
 STREAM = "failed-logins"
 _HOSTS = 200
 _ATTRIBUTES = ("load", "traffic")
@@ -37,6 +37,8 @@ SETTINGS: dict[str, Any] = {
 
 
 class Simulation:
+    """Generates the demo's events a period at a time, with planted incidents."""
+
     def __init__(self, seed: int, start: float) -> None:
         self._random, self._start = np.random.default_rng(seed), start
         self._names = [f"sim-host-{number:03}" for number in range(_HOSTS)]
@@ -50,7 +52,8 @@ class Simulation:
         self._sessions, self._links = np.random.default_rng([seed, 1]), list(self._graph.edges)
 
     def period(self, number: int) -> tuple[list[Event], str | None]:
-        """The events of one period, and what was planted or lifted in it."""
+        """Return the events of one period, and a sentence on any incident that began or ended in
+        it."""
         time = self._start + number * PERIOD
         events = list(self._network(time)) if number == 0 else []
         step, news = (number - CALM) % CYCLE if number >= CALM else -1, None
@@ -84,12 +87,13 @@ class Simulation:
         return [*events, Heartbeat(STREAM, time=time + PERIOD)], news
 
     def repairs(self) -> list[Event]:
-        """Undo whatever an earlier run with the same seed may have left planted."""
+        """Return events that remove any odd links which an earlier run with this seed left
+        behind."""
         pairs = (pair for host in self._busy for pair in self._odd_links(host))
         return [RemoveEdge(*pair, time=self._start) for pair in pairs]
 
     def _session(self, user: int, host: int, to: int, size: int, time: float) -> list[Event]:
-        """A login and then a copy, between hosts that are linked already."""
+        """Return the edges of a login and then a copy, between hosts that are linked already."""
         names = self._names
         return [
             Edge(names[user], names[host], type="LOGIN", time=time),

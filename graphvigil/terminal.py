@@ -1,4 +1,4 @@
-"""Logs, progress bars and results, none of which lets a user's text act on the terminal."""
+"""Logs and progress bars on standard error, with control characters in a user's text escaped."""
 
 import logging
 import re
@@ -18,6 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
+    """Escape the characters of a text that a terminal would act on."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -61,7 +62,7 @@ def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
 
 
 def bar(what: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
-    """Shown only on a terminal, and only once the work has proved long."""
+    """Make a progress bar, which appears only on a terminal and only after a second."""
     options: dict[str, Any] = {"disable": None, "delay": 1, "leave": False, "unit_scale": True}
     return tqdm(items, printable(what), total, unit=f" {unit}", **options)
 

@@ -1,4 +1,4 @@
-"""The graph form that scans work on."""
+"""The adjacency arrays that scans work on, and the reordering of arrays by node."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from graphvigil.kernels import Array
 
 
 class Map(NamedTuple):
-    """Node v is adjacent to `neighbours[starts[v] : starts[v + 1]]`."""
+    """An undirected graph, in which node v is adjacent to `neighbours[starts[v] : starts[v +
+    1]]`."""
 
     starts: Array
     neighbours: Array
@@ -33,7 +34,7 @@ class Map(NamedTuple):
 
 
 def map_from(edges: Array, nodes: int) -> Map:
-    """From rows of (u, v), in which repeats and self-loops are harmless."""
+    """Build a graph of so many nodes from rows of (u, v). Repeats and self-loops are dropped."""
     u, v = edges[edges[:, 0] != edges[:, 1]].T
     both = np.concatenate([u, v]), np.concatenate([v, u])
     matrix = scipy.sparse.coo_array((np.ones(2 * len(u), bool), both), shape=(nodes, nodes)).tocsr()
@@ -41,7 +42,7 @@ def map_from(edges: Array, nodes: int) -> Map:
 
 
 def taken(array: Array, sources: Array, fill: float = 0) -> Array:
-    """`array` with its last axis in the order of `sources`, in which -1 stands for `fill`."""
+    """Reorder an array's last axis by the indices `sources`, with `fill` where an index is -1."""
     padded = np.concatenate([array, np.full((*array.shape[:-1], 1), fill, array.dtype)], -1)
     # In the layout that it has after a restart, or sums would differ in their last bits.
     return np.ascontiguousarray(padded[..., sources])

@@ -25,7 +25,8 @@ MAX_SIZE = 15
 _BATCH, _BATCH_CELLS = 128, 2_000_000
 """The most replicates that are swept together, and the most cells in all of them."""
 _FEASIBILITY_STEPS = 1e10
-"""The work spent on finding any set that meets the constraints: 15 to 30 seconds of one core."""
+"""The most work spent on finding any set that meets the constraints: 15 to 30 seconds of one
+core."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,15 @@ class Cluster:
     observed: float
     expected: float
     tested: float
-    """The score that its p-value goes by: no more than the search for tests found."""
+    """The score behind the cluster's p-value: at most what the search used for replicates found."""
     bound: float | None = None
-    """No set that it competed with scores higher, if that is known."""
+    """An upper bound on the score of any set that the cluster competed with, if one is known."""
     interval: Interval = ONLY
 
 
 class Scan:
-    """A score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
+    """A statistic and a search, bound to data: it finds the best clusters and tests them. A
+    reported score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
 
     intervals = Intervals()
 
@@ -64,17 +66,17 @@ class Scan:
 
     @property
     def method(self) -> str:
-        """How it searches, in words."""
+        """A description of the search, for `--explain`."""
         return str(self.search)
 
     def amounts(self, interval: Interval) -> tuple[Array, Array]:
-        """By node, what was observed and what was expected in a cluster's interval."""
+        """Return each node's observed and expected amounts, summed over an interval of periods."""
         shape, periods = (self.intervals.periods, -1), slice(*interval)
         observed, expected = self.statistic.observed, self.statistic.expected
         return observed.reshape(shape)[periods].sum(0), expected.reshape(shape)[periods].sum(0)
 
     def clusters(self, exact_seconds: float | None = None) -> Iterator[Cluster]:
-        """Each is the best set among the nodes that the ones before it left.
+        """Yield clusters that do not overlap, each the best set among the nodes that are left.
 
         A set must score above 0, except the first if the constraints ask for more than a node.
         All proofs together take at most `exact_seconds`.
@@ -101,7 +103,8 @@ class Scan:
             yield self._cluster(BestSet(value, nodes), tested, bound)
 
     def replicate(self, random: np.random.Generator) -> float:
-        """The best score of simulated data, found by the same search, as a valid test requires."""
+        """Simulate data with no cluster, and return its best score by the same search as the real
+        data."""
         statistic = self.statistic.drawn(random)
         return self._floored(statistic, self.search.for_tests.best(statistic, self.marks)[0])
 
@@ -134,7 +137,8 @@ class Scan:
         progress: Progress,
         pool: Executor | None = None,
     ) -> Array:
-        """The best scores of simulated data, until it is clear how `observed` ranks among them."""
+        """Return the best scores of simulated data sets, stopping once the rank of `observed` is
+        clear."""
         replicate: Callable[[np.random.Generator], float] = self.replicate
         if self.search.sweeps(self.statistic):
             fitting = _BATCH_CELLS // len(self.statistic.observed)
@@ -156,7 +160,8 @@ class Scan:
         return self._weight * statistic.reported(value) + self._offset
 
     def _feasible_set(self) -> Array:
-        """Found without a look at the data, so that replicates may start from it too."""
+        """Find any set that meets the constraints. It ignores the data, so replicates can use it
+        too."""
         search, zeros = self.search, np.zeros(len(self.marks))
         plain = replace(search, terms=no_terms(len(zeros)))
         statistic = Sum(Readings(zeros, zeros, zeros, lambda _: zeros, ""))
@@ -176,7 +181,8 @@ class Scan:
 
 
 def _in_growing_order(search: Search, nodes: Array) -> Array:
-    """The centre of its window first, and each later node beside an earlier one."""
+    """Order a set for `grow`: its window's centre first, and each later node beside an earlier
+    one."""
     space, members = search.space, set(nodes.tolist())
     windows = Map(space.window_starts, space.windows)
     first = next(v for v in nodes if not len(space.windows) or members <= {*windows.beside(v)})

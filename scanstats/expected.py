@@ -29,12 +29,12 @@ class Standardised:
 
     @property
     def baselines(self) -> Array:
-        """By period and node."""
+        """The expected count of each period and node."""
         by_census = (self._cases @ self._shares).reshape(self._shape)
         return np.asarray(by_census if self._spans is None else self._spans @ by_census)
 
     def draw(self, random: np.random.Generator) -> Array:
-        """Counts by period and node, with each stratum's total as it is."""
+        """Simulate counts by period and node with no cluster, keeping each stratum's total."""
         cases = np.rint(self._cases).astype(np.int64)
         by_census = random.multinomial(cases, self._shares).sum(axis=0).reshape(self._shape)
         if self._spans is None:
@@ -47,8 +47,8 @@ class Standardised:
 
 
 def interpolation(censuses: Array, times: Array) -> Array:
-    """By time and census, the weights that join the censuses by straight lines. Before the first
-    and after the last, the population stays as it is."""
+    """Return the weights, by time and census, that interpolate a population linearly. Before the
+    first census and after the last, the population stays as it is."""
     return np.column_stack([np.interp(times, censuses, unit) for unit in np.eye(len(censuses))])
 
 
@@ -76,14 +76,15 @@ class Permuted:
 
     @property
     def baselines(self) -> Array:
-        """By period and node."""
+        """The expected count of each period and node."""
         expected = np.zeros(self._shape)
         for by_period, by_node in self._margins:
             expected += np.outer(by_period / by_period.sum(), by_node)
         return expected
 
     def draw(self, random: np.random.Generator) -> Array:
-        """Counts by period and node, with the cases' periods shuffled within each stratum."""
+        """Simulate counts by period and node, by shuffling the cases' periods within each
+        stratum."""
         counts, cells = np.zeros(self._shape), [np.empty(0, np.int64)]
         for by_period, by_node in self._margins:
             if by_node.sum() > 4 * counts.size:  # the same law, at a cost by cell and not by case

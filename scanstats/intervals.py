@@ -12,18 +12,19 @@ _SHIFTS = 2
 
 
 class Interval(NamedTuple):
-    """The periods from `first` up to, but without, `end`."""
+    """A run of consecutive periods, from `first` up to but not including `end`."""
 
     first: int
     end: int
 
 
 ONLY = Interval(0, 1)
-"""That of a scan without time."""
+"""The one interval of a scan that has no time."""
 
 
 class Intervals(NamedTuple):
-    """All runs of up to `longest` of a study's periods; if `prospective`, those that end it."""
+    """The runs of periods that a cluster may span: up to `longest`, and if `prospective`, to the
+    end."""
 
     periods: int = 1
     longest: int = 1
@@ -31,19 +32,23 @@ class Intervals(NamedTuple):
 
     @property
     def total(self) -> int:
-        """How many there are."""
+        """The number of intervals."""
         if self.prospective:
             return self.longest
         return self.longest * (2 * self.periods - self.longest + 1) // 2
 
     def every(self) -> Iterator[Interval]:
-        """Each of them, the shortest first."""
+        """Yield every interval, the shortest first."""
         for length in range(1, self.longest + 1):
             yield from self._of_length(length, 1)
 
     def sparse(self) -> Array:
-        """Rows of (first, end): about 5 for each period, such that every interval has most of its
-        periods in common with one. Lengths grow by half, and starts are half a length apart."""
+        """Choose about 5 intervals a period, as rows of (first, end), that nearly cover all the
+        others.
+
+        Every interval has most of its periods in common with a chosen one. Lengths grow by half,
+        and starts are half a length apart.
+        """
         lengths = [1]
         while lengths[-1] < self.longest:
             lengths.append(min(self.longest, max(lengths[-1] + 1, int(lengths[-1] * _STRETCH))))
@@ -56,7 +61,7 @@ class Intervals(NamedTuple):
 
 
 def accumulated(cells: Array) -> Array:
-    """Row t is the sum of the rows before t, so an interval's sum is a difference of two rows."""
+    """Return cumulative sums of rows, from a row of zeros, so an interval's sum is a difference."""
     sums = np.zeros((len(cells) + 1, *cells.shape[1:]))
     np.cumsum(cells, axis=0, out=sums[1:])
     return sums

@@ -15,7 +15,7 @@ from graphvigil.kernels import Array, tight
 
 POISSON, CURVED, NORMAL = range(3)
 FAR = 30.0
-"""An η of minus this stands for a mean of 0."""
+"""A log relative risk η of minus this stands for a mean of 0."""
 
 
 @tight
@@ -46,7 +46,8 @@ def slope(law: int, y: float, m: float, r: float, eta: float) -> float:
 
 @tight
 def peak(law: int, y: float, m: float) -> float:
-    """The η that fits one observation best."""
+    """Return the η, the log relative risk or Normal shift, that best fits observation y of mean
+    m."""
     if m <= 0:
         return 0.0
     if law == NORMAL:
@@ -56,7 +57,7 @@ def peak(law: int, y: float, m: float) -> float:
 
 @tight
 def best_ratio(law: int, y: float, m: float, r: float) -> float:
-    """`ratio` at its `peak`."""
+    """Return the log-likelihood ratio of observation y against mean m, at the best-fitting η."""
     if m <= 0:
         return 0.0
     if law == NORMAL:
@@ -72,7 +73,9 @@ def best_ratio(law: int, y: float, m: float, r: float) -> float:
 def fit(
     y: Array, m: Array, r: Array, nodes: Array, size: int, low: float, high: float
 ) -> tuple[float, float]:
-    """The η from `low` to `high` that `nodes[:size]` fit best under the curved law, and the ratio.
+    """Fit one log relative risk η, from `low` to `high`, to `nodes[:size]` under the curved law.
+
+    Returns η and the log-likelihood ratio there.
 
     The estimate is a mean of y / m with weights that depend on it, and lies among the nodes' own.
     Secant steps find it, within a bracket that is halved when they leave it.

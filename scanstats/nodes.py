@@ -21,7 +21,7 @@ COORDINATES = frozenset(name for pair in (_PLANE, *_GLOBE) for name in pair)
 
 
 def coordinates_among(columns: Iterable[str]) -> tuple[list[str], bool]:
-    """The two columns that place a node, or none, and whether they are degrees."""
+    """Return the names of the two coordinate columns, if there are any, and whether in degrees."""
     names = {name.lower(): name for name in columns}
     pair = next((pair for pair in (_PLANE, *_GLOBE) if names.keys() >= set(pair)), ())
     return [names[name] for name in pair], pair != _PLANE
@@ -29,7 +29,8 @@ def coordinates_among(columns: Iterable[str]) -> tuple[list[str], bool]:
 
 @dataclass(frozen=True)
 class Places:
-    """Rows of (x, y), or of (longitude, latitude) in degrees, where distances are kilometres."""
+    """The nodes' coordinates: rows of (x, y), or on a `globe` of (longitude, latitude) in degrees.
+    Distances on the globe are in kilometres."""
 
     points: Array
     globe: bool
@@ -44,13 +45,15 @@ class Places:
         return np.asarray(EARTH_KM * np.c_[ring * np.cos(lon), ring * np.sin(lon), np.sin(lat)])
 
     def chord(self, distance: float) -> float:
-        """The straight-line distance that takes in all within a true one."""
+        """Convert a distance along the surface to one between `straight` coordinates, rounded
+        up."""
         if self.globe:
             distance = 2 * EARTH_KM * math.sin(min(math.pi, distance / EARTH_KM) / 2)
         return distance * (1 + 1e-12)
 
     def neighbours(self) -> Array:
-        """Rows of (u, v) that link each place to its `NEIGHBOURS` nearest, and to any as near."""
+        """Return the pairs (u, v) that link each place to its `NEIGHBOURS` nearest, and to any as
+        near."""
         points = self.straight
         if len(points) < 2:
             return np.empty((0, 2), np.int64)
@@ -75,7 +78,7 @@ class Redraw:
 
 @dataclass(frozen=True)
 class Nodes:
-    """Arrays go by the place of a node in `ids`.
+    """The input of a scan: a graph, and the data on its nodes, as arrays in the order of `ids`.
 
     In a study of several `periods`, the counts, baselines, values and p-values go by period and
     then by node, and so do the columns that change.
@@ -88,21 +91,23 @@ class Nodes:
     values: Array | None = None
     p: Array | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)
-    """Other facts by name: NaN where missing, and text as the number that `code` gives it."""
+    """The nodes' other attributes by name: NaN where missing, and text as the number `code`
+    gives."""
     code: Callable[[str], float] = float
     names: Mapping[str, str] = field(default_factory=dict)
-    """By id, for those who read a report."""
+    """The nodes' display names by id, for reports."""
     periods: int | None = None
     redraw: Redraw | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the counts."""
+        """The shape of the array of counts: by node, or by period and node."""
         return (len(self.ids),) if self.periods is None else (self.periods, len(self.ids))
 
     @cached_property
     def whole(self) -> "Nodes":
-        """What constraints see of a study: its baselines summed, and its columns averaged."""
+        """The nodes without an axis of time, for constraints: baselines summed, and columns
+        averaged."""
         if self.periods is None:
             return self
         baselines = None if self.baselines is None else self.baselines.sum(axis=0)
@@ -140,7 +145,7 @@ class Nodes:
 
 
 class _Averaged(Mapping[str, Array]):
-    """Columns by node alone, each worked out only if it is asked for."""
+    """A study's columns averaged over its periods, each worked out only when it is asked for."""
 
     def __init__(self, columns: Mapping[str, Array]) -> None:
         self._columns = columns

@@ -9,33 +9,38 @@ from graphvigil.kernels import Array, tight
 from graphvigil.scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
 
 SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL + 7)
-"""With the three laws, the kinds of score."""
+"""The kinds of score other than the likelihood ratios, numbered after the three laws."""
 
 
 class Curve(NamedTuple):
-    """A function of two sums: a law's likelihood ratio, `SUM` or `MEAN`."""
+    """A score as a function of two sums over a set: a law's likelihood ratio, `SUM` or `MEAN`."""
 
     kind: int
     sign: float = 1.0
-    """-1 for a deficit."""
+    """1 if an excess is sought, and -1 if a deficit is."""
     bend: float = 0.0
-    """The curved law's r / m."""
+    """The ratio r / m of the negative binomial or binomial law."""
     total: float = 0.0
     """The second sum over all nodes, where inside is set against outside. Otherwise 0."""
 
 
 class Guide(NamedTuple):
-    """What a search steers by, at constant cost for a step."""
+    """A stand-in for a score that a search can update in constant time as a set grows. It is a
+    `curve` of the sums of `a` and `b` over the set."""
 
     curve: Curve
     a: Array
     b: Array
     exact: bool
-    """Whether it is the score itself, wherever that is positive."""
+    """Whether the guide equals the true score wherever that is positive."""
 
 
 class Score(NamedTuple):
-    """A law's y, m and r, and the range of its η. Other kinds have values or p-values in y."""
+    """A statistic's data in the form that kernels score sets with.
+
+    A likelihood ratio has each node's observation y, mean m and size r, and the range of η (see
+    `laws`). Other kinds have values or p-values in y.
+    """
 
     kind: int
     y: Array
@@ -44,16 +49,18 @@ class Score(NamedTuple):
     low: float = 0.0
     high: float = math.inf
     total: float = 0.0
-    """As in `Curve`. The means are then fitted to all nodes."""
+    """The weight of all nodes, if a set is compared with the rest; the means are then fitted. Else
+    0."""
     pooled: bool = True
-    """Whether nodes add up to one observation."""
+    """Whether a set's nodes add up to one observation of the same law."""
     level: float = 0.0
-    """The largest p-value that counts, or for `TRUNCATED` how many do."""
+    """The largest p-value that counts, or for `TRUNCATED` the number of p-values that count."""
 
 
 @tight
 def height(curve: Curve, a: float, b: float) -> float:
-    """Negative where a likelihood ratio is 0 for lying on the wrong side, to lead back."""
+    """Evaluate a curve at a set's two sums. A likelihood ratio on the side that is not sought is
+    negated, which leads a search back."""
     kind, sign, bend, total = curve
     if kind == SUM:
         return a
@@ -70,7 +77,7 @@ def height(curve: Curve, a: float, b: float) -> float:
 
 @tight
 def exact(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> float:
-    """The score of `nodes[:size]`. `spare` is room for a number a node.
+    """Compute the true score of the set `nodes[:size]`. `spare` is scratch space, a number a node.
 
     Refitting all other nodes takes a pass over the map, which `rough` replaces by a parabola.
     """
@@ -124,7 +131,8 @@ def _likelihood(score: Score, nodes: Array, size: int, spare: Array, rough: bool
 
 @tight
 def _ranks(score: Score, nodes: Array, size: int, spare: Array) -> float:
-    """Scores of p-values. `spare` takes the nodes that count, in rising order of p."""
+    """Compute a set's score of p-values. `spare` gets the nodes that count, in rising order of
+    p."""
     p, kind = score.y, score.kind
     most = 1 if kind == TIPPETT else int(score.level) if kind == TRUNCATED else size
     kept = 0

@@ -1,4 +1,4 @@
-"""P-values of a best score, against simulated data."""
+"""Monte Carlo p-values: ranks a best score among those of data simulated with no cluster."""
 
 import math
 import os
@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Batched:
-    """A replicate that is much cheaper when `size` of them are scored together."""
+    """A function that simulates and scores replicates, far more cheaply when `size` go together."""
 
     scores: Callable[[Iterable[np.random.Generator]], list[float]]
     size: int
@@ -35,8 +35,8 @@ def replicated(
     seed: int,
     pool: Executor | None = None,
 ) -> list[_T]:
-    """Each replicate has its own seed, so it does not matter where it runs. A few run right here,
-    and more on `pool`, or else on this machine's cores."""
+    """Run the replicates with these `numbers`: a few here, and more on `pool` or else in threads.
+    Each has its own seed, so it does not matter where it runs."""
     if len(numbers) < _ROUND:
         return _some(replicate, numbers, seed)
     step = max(_ROUND // 2, len(numbers) // 32)
@@ -62,7 +62,8 @@ def simulate(
     progress: Progress,
     pool: Executor | None = None,
 ) -> Array:
-    """Best scores under the null. A `pool` gets larger rounds, which stop at the same replicate."""
+    """Return the best scores of up to so many replicates, stopping early if many reach `observed`.
+    A `pool` gets larger rounds, which stop at the same replicate."""
     scores: list[float] = []
     least = replicate.size * (os.cpu_count() or 1) if isinstance(replicate, Batched) else _ROUND
     while len(scores) < replicates:
@@ -77,7 +78,7 @@ def simulate(
 
 
 def p_value(observed: float, null: Array, least_scale: float = 0.0) -> float:
-    """The rank among `null`; past all of them, the tail of a Gumbel fit, which is never 0.
+    """Return a score's p-value: its rank among the `null` scores, or past them all a Gumbel tail.
 
     Where most replicates score 0, a fit to all of them is far too steep. So the tail is no lower
     than the one that starts at the highest replicate, and falls with at least `least_scale`.

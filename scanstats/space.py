@@ -1,4 +1,4 @@
-"""Which sets may be answers, and what a set gains or pays beside its score."""
+"""The constraints on a scan's sets, and the terms of its objective beside the score."""
 
 from typing import NamedTuple
 
@@ -9,45 +9,49 @@ from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.scores import Score, exact
 
 OUTSIDE, FRONTIER, INSIDE, BANNED = range(4)
-"""The marks that a search keeps, a byte for each node."""
+"""The states that a search marks each node with, in an array of one byte a node."""
 SLACK = 1e-12
 
 
 class Space(NamedTuple):
+    """The sets that a search may return: the graph, and limits on size, members, sums and reach."""
+
     starts: Array
     neighbours: Array
     connected: bool
     least: int
     most: int
     required: Array
-    """By node, 1 if every answer holds it."""
+    """By node, 1 if every allowed set must hold it, and otherwise 0."""
     needed: int
-    """How many are required."""
+    """The number of required nodes."""
     uses: Array
-    """By node, what it uses of each quota; never negative."""
+    """By node and quota, what the node adds to that limited sum; never negative."""
     lows: Array
     highs: Array
     window_starts: Array
     windows: Array
-    """A `Map` from each node to its window, or empty. An answer lies in a member's window."""
+    """With `window_starts`, the nodes in each node's window, or empty. A set lies in a member's
+    window."""
 
 
 class Terms(NamedTuple):
-    """λΦ(S). The weights are what a unit costs."""
+    """The terms of the objective beside the score, λΦ(S): a prior, and unit costs for
+    compactness."""
 
     prior: Array
-    """By node, what it adds."""
+    """What each node adds to the objective if it is in the set."""
     lasso: float
     laplacian: float
     steiner: float
     pairs: Array
-    """What each pair of members costs, or empty."""
+    """By pair of nodes, the cost of having both in the set. Empty if there is none."""
     hops: Array
-    """Between each pair, if `steiner` needs them."""
+    """The hops between each pair of nodes, if the Steiner cost needs them. Otherwise empty."""
 
 
 def open_space(graph: Map, most: int | None) -> Space:
-    """Any connected set of at most that size."""
+    """Build the space that allows any connected set of at most `most` nodes."""
     nodes = len(graph.starts) - 1
     quotas = np.empty((nodes, 0)), np.empty(0), np.empty(0)
     windows = np.empty(0, np.int64), np.empty(0, np.int32)
@@ -66,7 +70,8 @@ def has_compactness(terms: Terms) -> bool:
 
 @tight
 def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -> tuple[float, int]:
-    """What `nodes[size]` adds in prior and pair costs, and to the cut, beside `nodes[:size]`."""
+    """Return what adding `nodes[size]` to `nodes[:size]` gains in prior and pair costs, and in
+    cut."""
     node = nodes[size]
     gain, cut = terms.prior[node], 0
     for i in range(size if len(terms.pairs) else 0):
@@ -81,7 +86,7 @@ def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -
 def shape_cost(
     space: Space, terms: Terms, nodes: Array, size: int, cut: int, spare: Array
 ) -> float:
-    """The terms that do not add up node by node. `spare` is room for a number a node."""
+    """Compute a set's lasso, Laplacian and Steiner costs. `spare` is scratch, a number a node."""
     cost, count = terms.lasso * cut, len(terms.prior)
     if terms.laplacian > 0 and size < count:
         cost += terms.laplacian * cut * count / (size * (count - size))
@@ -105,7 +110,7 @@ def shape_cost(
 def objective(
     score: Score, space: Space, terms: Terms, nodes: Array, size: int, marks: Array, spare: Array
 ) -> float:
-    """F(S) + λΦ(S), for nodes whose marks are `OUTSIDE`."""
+    """Compute a set's score plus its other terms, F(S) + λΦ(S). Its marks must be `OUTSIDE`."""
     value, cut = exact(score, nodes, size, spare, False), 0
     for i in range(size):
         gain, more = joining(space, terms, marks, nodes, i)
@@ -117,7 +122,7 @@ def objective(
 
 @tight
 def fits(space: Space, used: Array, node: int) -> bool:
-    """Whether the quotas have room for the node."""
+    """Whether a set that has `used` so much of each quota can take this node too."""
     room = True
     for j in range(len(used)):
         room &= used[j] + space.uses[node, j] <= space.highs[j]

@@ -22,7 +22,7 @@ from graphvigil.scanstats.statistics.during import During
 _SCREENS = (1, 16), (6, 3)
 """The seeds that each screening grows in an interval, and the intervals that pass it."""
 _THOROUGH, _OVERHEAD = 3_000_000, 300
-"""The data is searched in every interval, if those times (nodes + overhead) are at most this."""
+"""Real data is searched in every interval if intervals × (nodes + overhead) is at most this."""
 _BOUNDED = 1000
 """Once the time for proofs is up, at most so many more intervals are looked at for the gap."""
 
@@ -88,7 +88,8 @@ class Study(Scan):
     def _during(
         self, statistic: Statistic, interval: Interval, taken: Array | None
     ) -> tuple[Statistic, Array]:
-        """The statistic in an interval, and the marks that ban the nodes that are taken in it."""
+        """Return the statistic within an interval, and marks that ban the nodes already taken in
+        it."""
         marks = self.marks.copy()
         if taken is not None:
             marks[taken[slice(*interval)].any(axis=0)] = BANNED
@@ -98,7 +99,8 @@ class Study(Scan):
         return BestSet(*self.search.best(*self._during(statistic, interval, taken)), interval)
 
     def _in_every_interval(self, taken: Array, known: dict[Interval, BestSet]) -> BestSet:
-        """An interval's best set stays `known` until some of it is taken."""
+        """Search every interval for the best set. Each result stays `known` until some of it is
+        taken."""
         best = BestSet()
         for interval in self.intervals.every():
             if interval not in known or taken[slice(*interval), known[interval].nodes].any():
@@ -107,8 +109,11 @@ class Study(Scan):
         return best
 
     def _screened(self, statistic: Statistic, taken: Array | None) -> BestSet:
-        """Starts from the most promising of a sparse choice of intervals. From there it alternates
-        between the best set for an interval and the best of all intervals for that set."""
+        """Find a good set and interval without searching every interval.
+
+        It starts from the most promising of a sparse choice of intervals, and alternates between
+        the best set for an interval and the best of all intervals for that set.
+        """
         periods, longest, prospective = self.intervals
         barred = np.empty((0, 0)) if taken is None else accumulated(taken)
         best, seen = BestSet(), set[Interval]()
@@ -141,7 +146,8 @@ class Study(Scan):
         return [Interval(*row) for row in chosen.tolist()]
 
     def _proven(self, best: BestSet, taken: Array, limit: TimeLimit) -> tuple[BestSet, float]:
-        """The best set that proofs in all intervals find, and a bound on any other."""
+        """Run a proof in every interval. Returns the best set, and a bound on the score of any
+        other."""
         bound, late = best.value, 0
         for interval in self.intervals.every():
             late += limit.spent

@@ -15,7 +15,8 @@ START, SIZE, ROOM = 0, 1, 2
 
 
 class Adjacency:
-    """Owns the two arrays that kernels take as `rows, pool`."""
+    """An undirected simple graph that can change, in the two arrays that kernels take as `rows,
+    pool`."""
 
     def __init__(self, nodes: int = 0) -> None:
         self.rows: Array = np.zeros((nodes, 3), np.int32)
@@ -33,7 +34,7 @@ class Adjacency:
         self.rows = extended(self.rows, nodes)
 
     def repack(self) -> None:
-        """Make room for at least one more edge, whichever it is."""
+        """Compact and enlarge the pool of neighbour lists, so that any one more edge fits."""
         self.pool = _repacked(self.rows, self.pool)
 
     def apply(self, changes: Array) -> None:
@@ -43,13 +44,13 @@ class Adjacency:
             self.repack()
 
     def edges(self) -> Array:
-        """Every edge once, as rows of (u, v) with u < v."""
+        """List every edge once, as rows of (u, v) with u < v."""
         return _edges(self.rows, self.pool)
 
 
 @inlined
 def position(pool: Array, low: int, high: int, value: int) -> int:
-    """The first position in the sorted `pool[low:high]` that holds at least `value`."""
+    """Return the first position in the sorted `pool[low:high]` whose entry is at least `value`."""
     size = high - low
     while size > 0:  # without a branch to mispredict, so that several searches can overlap
         half = size >> 1
@@ -106,14 +107,14 @@ def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
 
 @tight
 def link(rows: Array, pool: Array, u: int, v: int) -> None:
-    """Add an absent edge, for which `can_link` holds."""
+    """Add the edge (u, v), which must be absent, and for which `can_link` must hold."""
     _insert(rows, pool, u, v)
     _insert(rows, pool, v, u)
 
 
 @tight
 def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
-    """Remove a present edge."""
+    """Remove the edge (u, v), which must be present."""
     _delete(rows, pool, u, v)
     _delete(rows, pool, v, u)
 

@@ -9,7 +9,8 @@ from graphvigil.kernels import Array, inlined
 
 
 def extended(array: Array, rows: int, fill: float = 0) -> Array:
-    """`array` with at least `rows` rows, growing by an eighth so that appends are amortised."""
+    """Return `array` grown to at least `rows` rows, by an eighth or more so appends are
+    amortised."""
     if rows <= len(array):
         return array
     shape = (max(rows, len(array) * 9 // 8), *array.shape[1:])
@@ -22,7 +23,8 @@ def extended(array: Array, rows: int, fill: float = 0) -> Array:
 
 
 def distinct(*arrays: Any) -> Array:
-    """The sorted, distinct values. NumPy's `unique` hashes, in far more time and memory."""
+    """Return the sorted distinct values of some arrays, in far less time and memory than
+    `np.unique`."""
     values = np.concatenate(arrays, axis=None)
     values.sort()
     return np.asarray(values[np.r_[True, values[1:] != values[:-1]][: len(values)]])

@@ -20,22 +20,22 @@ from graphvigil.kernels import Array
 Columns = Mapping[str, Array]
 
 LABEL = ""
-"""The column of labels. No attribute can have this name."""
+"""The name of the column that holds the nodes' labels. No attribute can have this name."""
 TEXT = 2.0**1000
-"""Codes of text start here, and those of digits with a leading zero at twice this."""
+"""The least float that encodes a text. Digits with a leading zero are encoded from twice this."""
 EXACT = 2.0**53
-"""From here on, whole numbers that differ can be the same float."""
+"""The size from which different whole numbers can be the same float."""
 COMMONEST_SHARE = 0.9
 """An attribute with one value on more nodes than this hardly varies."""
 _CLIPPED, _FEWEST = 0.05, 10
-"""A fit is outgrown once it clips this share of the nodes, and so many,"""
+"""A scaling is fitted again once it clips this share of the nodes, and at least so many."""
 _SQUEEZED = 10
-"""or once a new one would spread an attribute so many times as wide."""
+"""A scaling is fitted again once a new one would spread an attribute so many times as wide."""
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 
 
 def digest(text: str) -> int:
-    """64 bits that depend on the text alone."""
+    """Hash a text to 64 bits, the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
@@ -45,7 +45,8 @@ def text_code(text: str) -> float:
 
 
 def raw_value(value: float | str | None) -> float:
-    """Text that spells a number is that number, unless a leading zero marks it as a code."""
+    """Encode an attribute's value as one float: a number as it is, text as a code, and none as NaN.
+    Text that spells a number is that number, unless a leading zero marks it as a code."""
     if not isinstance(value, str):
         return np.nan if value is None else value + 0.0
     if len(value) < 100 and _NUMBER.fullmatch(value):
@@ -54,12 +55,15 @@ def raw_value(value: float | str | None) -> float:
 
 
 def numeral(number: float) -> str:
-    """The plainest way to write a number."""
+    """Write a number in the plainest way, such as `7` for 7.0."""
     return str(int(number)) if number.is_integer() and abs(number) < EXACT else repr(number)
 
 
 def identity(text: str) -> float:
-    """A code that differs for different texts, and is a number only for that number's `numeral`.
+    """Encode a text as a float that differs for different texts, even if they spell the same
+    number.
+
+    Only a number's plainest spelling is encoded as that number.
 
     >>> identity("1.1") == 1.1 != identity("1.10")
     True
@@ -70,7 +74,7 @@ def identity(text: str) -> float:
 
 @dataclass(frozen=True)
 class Number:
-    """Scaled along straight lines between `knots`, which land on `heights`."""
+    """A numeric attribute, scaled to [0, 1] by straight lines that take `knots` to `heights`."""
 
     name: str
     knots: tuple[float, ...]
@@ -98,7 +102,8 @@ def _bound(number: float) -> str:
 
 @dataclass(frozen=True)
 class Category:
-    """Equal or not. It has several `columns` when it came one-hot."""
+    """A categorical attribute, whose values are equal or not. A one-hot one has several
+    `columns`."""
 
     name: str
     columns: tuple[str, ...]
@@ -123,7 +128,7 @@ Attribute = Number | Category
 
 @dataclass(frozen=True)
 class Scaling:
-    """The attributes in use, and why each other one is not."""
+    """The attributes that scoring uses, each with its scale, and why each other one is left out."""
 
     attributes: Sequence[Attribute] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
@@ -133,7 +138,7 @@ class Scaling:
         return [attribute.name for attribute in self.attributes]
 
     def apply(self, columns: Columns, nodes: Array) -> tuple[Array, int]:
-        """The values of `nodes`, a row each, and how many of them were clipped."""
+        """Return the scaled attributes of `nodes`, a row each, and how many values were clipped."""
         values, clipped = np.empty((len(nodes), len(self.attributes))), 0
         for d, attribute in enumerate(self.attributes):
             raw = np.array([raw_column(columns, name, nodes) for name in attribute.columns])
@@ -157,7 +162,8 @@ def raw_column(columns: Columns, name: str, nodes: Array) -> Array:
 
 
 def hardly_varies(values: Array) -> bool:
-    """The LP would put all weight on such an attribute, and then no score is positive."""
+    """Whether one value covers nearly all nodes. The LP would put all weight on such an
+    attribute."""
     return bool(np.unique(values, return_counts=True)[1].max() > COMMONEST_SHARE * len(values))
 
 
@@ -186,7 +192,8 @@ def fit(columns: Columns, nodes: Array) -> Scaling:
 
 
 def outgrown(old: Scaling, new: Scaling, columns: Columns, nodes: Array) -> str | None:
-    """How `old` no longer describes `nodes`, to which `new` is fitted, if that is so."""
+    """Say why the `old` scaling no longer suits `nodes`, to which `new` is fitted, or return
+    None."""
     fitted = {attribute.name: attribute for attribute in new.attributes}
     if gained := [name for name in fitted if name not in old.names]:
         return f"`{gained[0]}` can now be used"
@@ -222,7 +229,8 @@ def _scale(name: str, column: Array) -> Attribute:
 
 
 def _one_hot_groups(raw: Columns) -> Iterator[Category]:
-    """0/1 columns that exclude each other, and share a prefix or adjoin and cover every node."""
+    """Find groups of 0/1 columns that encode one category. They exclude each other, and either
+    share a prefix, or adjoin and cover every node."""
     flags = [name for name, c in raw.items() if ((c == 0) | (c == 1) | np.isnan(c)).all()]
     by_prefix = defaultdict(list)
     for name in flags:

@@ -20,7 +20,8 @@ _TRIES = 20
 
 
 def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
-    """Takes the place of `scorer.score`, for all matches. Its random choices go by node ranks."""
+    """Score all matches by a comparison method, in place of `scorer.score`. Its random choices go
+    by node ranks."""
     slots = scorer.matches.slots
     if not len(slots) or not graph.values.shape[1]:
         scorer.score(graph)
@@ -40,7 +41,8 @@ def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
 
 
 def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> Array:
-    """One LP over the nodes of some random matches."""
+    """Learn one set of attribute weights for all matches, by an LP over some random matches'
+    nodes."""
     nodes = np.array(list(dict.fromkeys(matches[graph.complete[matches]].tolist())), np.int32)
     arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values
     classes = classes_of(*arrays, nodes[:_SAMPLED_NODES], scorer.solver.scratch(graph))
@@ -51,8 +53,11 @@ def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array
 
 
 def _set_partition_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> None:
-    """Each part takes the weights of its first random match with a positive margin, or else of
-    the best one tried. A match that spans parts goes with its lowest-ranked node."""
+    """Partition the graph, and give each match the attribute weights that are learnt for its part.
+
+    Each part takes the weights of its first random match with a positive margin, or else of the
+    best one tried. A match that spans parts goes with its lowest-ranked node.
+    """
     parts = _parts(graph)[matches]
     home = parts[np.arange(len(parts)), graph.ranks[matches].argmin(axis=1)]
     for part in np.unique(home):

@@ -1,4 +1,4 @@
-"""Names the culprits of a stream's outlying matches, by what changed.
+"""Names the nodes to blame for a stream's outlying matches, the culprits, by what has changed.
 
 An edge in a match's neighbourhood is *odd* if it is at least H long, or long enough to make an
 outlier alone. Its oddness is its length less L. A node is a suspect if its odd edges make up a
@@ -31,30 +31,31 @@ Change = Literal["moved", "linked"]
 
 _SHARE = 0.1
 _MOVED = 0.25
-"""A move counts for an edge if it is at least this part of the edge's oddness."""
+"""A change of a node's values explains an odd edge if it makes up this share of the oddness."""
 _PARTNERS = 10
 _TRIED = 3
 
 
 @dataclass
 class Cause:
-    """What a culprit did, as far as is known, and the matches that it spoils."""
+    """What a blamed node did, as far as is known, and the slots of the matches that it spoils."""
 
     change: Change | None = None
     partners: list[int] = field(default_factory=list)
-    """Some nodes that it `linked` to."""
+    """Some of the nodes that the culprit has newly linked to."""
     attribute: int = 0
-    """The one that `moved` most."""
+    """The index of the culprit's attribute that moved most."""
     slots: set[int] = field(default_factory=set)
 
     @property
     def proven(self) -> bool:
-        """Whether what it did leaves no doubt."""
+        """Whether the culprit is certain: its values moved, or it has several odd new edges."""
         return self.change is not None and not self.unsure
 
     @property
     def unsure(self) -> bool:
-        """Whether it is named for a single edge, of which the other end may be to blame."""
+        """Whether the culprit is named for a single edge, of which the other end may be to
+        blame."""
         return self.change == "linked" and len(self.partners) == 1
 
 
@@ -67,7 +68,8 @@ class OddEdges(NamedTuple):
 
 
 def odd_edges(graph: Graph, scorer: Scorer, match: Scored, threshold: float) -> OddEdges:
-    """Those of a match that has an LP in `graph`, which is the scorer's view."""
+    """List the edges around a scored match whose ends are unusually unlike. `graph` is the scorer's
+    view, in which the match must have an LP."""
     nodes, places = neighbourhood(graph, scorer, match.nodes)
     lengths = (differences(graph, *nodes[places.T]) @ match.weights).round(12)
     odd = np.flatnonzero(lengths >= min(match.high - CLOSE, match.low + max(threshold, CLOSE)))
@@ -82,16 +84,17 @@ class Blame:
     def __init__(self) -> None:
         self.causes: dict[int, Cause] = {}
         self.culprits: dict[int, list[int]] = {}
-        """By slot. A match has none if only a new fit of the attributes made it an outlier."""
+        """The blamed nodes by match slot. None, if only a new scaling made the match an outlier."""
         self.changed: set[int] = set()
         """Culprits whose matches or scores have changed. The caller clears it."""
         self.absorbed: dict[int, set[int]] = defaultdict(set)
-        """For a culprit, those that turned out to be its victims. The caller clears it."""
+        """By culprit, the former culprits that turned out to be its victims. The caller clears
+        it."""
         self.accused: Collection[int] = ()
         """Culprits from before the detector began afresh, whose causes are lost."""
 
     def drop(self, slot: int) -> None:
-        """The match is no outlier, or is gone."""
+        """Forget the culprits of a match that is no longer an outlier, or is gone."""
         self.assign(slot, [])
         del self.culprits[slot]
 
@@ -120,8 +123,11 @@ class Blame:
         *,
         refitted: bool = False,
     ) -> None:
-        """Blame an outlier that is new or has a new score. If the attributes were just
-        `refitted`, a match that only that has changed gets no culprit of its own."""
+        """Choose the culprits of an outlying match that is new or has a new score.
+
+        If the attributes were just `refitted`, a match that only that has changed gets no culprit
+        of its own.
+        """
         match, former = scorer.scored(slot), self.culprits.get(slot)
         if not len(match.weights):
             self.assign(slot, [int(match.nodes[graph.ranks[match.nodes].argmin()])])
@@ -161,7 +167,8 @@ class Blame:
         shares: dict[int, float],
         recent: Recent,
     ) -> int | None:
-        """The suspect whose change made odd edges, if any, with its cause brought up to date."""
+        """Return the node whose recent change made a match's odd edges, if any, and update its
+        cause."""
         least = _SHARE * odd.oddness.sum() / 2
         shifts = _lengthening(graph, recent, odd.ends, odd.others) @ match.weights
         moves = np.where(shifts >= _MOVED * odd.oddness, np.minimum(shifts, odd.oddness), 0)
@@ -197,9 +204,12 @@ class Blame:
     def _spoiler(
         self, graph: Graph, scorer: Scorer, slot: int, threshold: float, recent: Recent
     ) -> list[int]:
-        """A known culprit without which the match would be no outlier, or else a node that has
-        just changed and without which it would score less than half as much too. Such a node's
-        edges may have forced weights under which only others' look odd."""
+        """Find a node without which a match would be no outlier, as a list of one node or none.
+
+        It is a known culprit, or else a node that has just changed and without which the score
+        would also halve. Such a node's edges may have forced weights under which only others' look
+        odd.
+        """
         nodes, places = neighbourhood(graph, scorer, scorer.matches.nodes[slot])
         edges, size = nodes[places], graph.values.shape[1]
         edges = edges[recent.are_new(edges[:, 0], edges[:, 1])]
@@ -226,7 +236,7 @@ class Blame:
         return node in self.causes and self.causes[node].change == "moved"
 
     def _victims(self, graph: Graph, node: int) -> list[int]:
-        """The culprits that are named only for their edge with `node`."""
+        """Return the culprits that are blamed only for their one edge with `node`."""
         near = graph.adjacency.neighbours(node).tolist()
         named = sorted(self.causes.keys() & near, key=graph.ranks.__getitem__)
         return [n for n in named if self.causes[n].unsure and self.causes[n].partners == [node]]
@@ -243,7 +253,7 @@ class Blame:
 
 
 def _at_least(nodes: Array, amounts: Array, least: float) -> dict[int, float]:
-    """The nodes whose amounts come to `least`, with their sums."""
+    """Sum the amounts by node, and return the sums that reach `least`."""
     if not amounts.any():
         return {}
     distinct, places = np.unique(nodes, return_inverse=True)
@@ -252,7 +262,8 @@ def _at_least(nodes: Array, amounts: Array, least: float) -> dict[int, float]:
 
 
 def _score_without(graph: Graph, scorer: Scorer, slot: int, node: int, bar: float) -> float:
-    """What a match would score if `node` were in no pair, or a bound on that up to `bar`."""
+    """Score a match as if `node` were absent. A result of at most `bar` may be only an upper
+    bound."""
     twin, graph.complete[node] = scorer.twin(np.array([slot])), False
     try:
         twin.settle(graph, np.arange(1), bar)
@@ -262,14 +273,15 @@ def _score_without(graph: Graph, scorer: Scorer, slot: int, node: int, bar: floa
 
 
 def _lengthening(graph: Graph, recent: Recent, ends: Array, others: Array) -> Array:
-    """For each of some edges, what the move of its end has added to its differences."""
+    """Return how much the recent move of each edge's end widened its difference in each
+    attribute."""
     apart = graph.values[ends] - graph.values[others]
     before = apart - recent.moves_of(ends, apart.shape[1])
     return np.asarray(np.minimum(np.abs(apart), 1) - np.minimum(np.abs(before), 1))
 
 
 def _has_returned(graph: Graph, recent: Recent, node: int) -> bool:
-    """Whether a node has just moved to less than half as far from its neighbours."""
+    """Whether a node's values have just moved to less than half as far from its neighbours'."""
     near = graph.adjacency.neighbours(node)
     if not len(recent.nodes) or not len(near := near[graph.complete[near]]):
         return False
@@ -277,7 +289,8 @@ def _has_returned(graph: Graph, recent: Recent, node: int) -> bool:
 
 
 def _new_partners(graph: Graph, recent: Recent, node: int, oddest: int) -> list[int]:
-    """`oddest`, and the other new neighbours of `node` that are at least half as unlike it."""
+    """Return `oddest`, and the other new neighbours of `node` that are at least half as unlike
+    it."""
     near = graph.adjacency.neighbours(node)
     near = near[recent.are_new(node, near) & graph.complete[near] & (near != oddest)]
     apart = differences(graph, node, np.append(near, oddest)).mean(axis=1)

@@ -20,16 +20,16 @@ from graphvigil.kernels import Array, inlined, kernel
 from graphvigil.scoring.levels import TOLERANCE, Pairs, excesses, worst_sum
 
 SLACK, DEPTH, DEEP = 0, 1, 2
-"""The columns of a bound's `terms`. From `DEEP` on come the two levels of the j worst pairs."""
+"""The columns of a bound's `terms`: its slack, its depth j, and two levels of the j worst pairs."""
 TERMS = 4
 _DEPTHS = (0.5, 0.75, 0.9)
-"""The values of j / k that are tried."""
+"""The depths j, as shares of the LP's k, at which a bound is tried."""
 _ROUNDING = 1e-9
 
 
 @inlined
 def ceiling(levels: Array, terms: Array, k: float) -> float:
-    """The bound that these levels and terms give."""
+    """Compute the upper bound on a match's score from its stored `levels` and `terms`."""
     if k <= terms[DEPTH]:
         return np.inf
     return float(levels[0] + levels[1] + terms[SLACK] / (k - terms[DEPTH]) + _ROUNDING)
@@ -37,7 +37,7 @@ def ceiling(levels: Array, terms: Array, k: float) -> float:
 
 @inlined
 def account(levels: Array, terms: Array, distance: float, linked: bool, step: int) -> None:
-    """Keep a bound true when a pair joins the LP (`step` 1) or leaves it (-1).
+    """Update a score's upper bound as a pair of nodes joins the LP (`step` 1) or leaves it (-1).
 
     If it may have been among the j worst, each side gives up one of those, which lowers no
     component of their sum by more than 1.
@@ -60,8 +60,11 @@ def _dot(a: Array, b: Array) -> float:
 
 @kernel
 def bound(pairs: Pairs, k: float, weights: Array, bar: float, levels: Array, terms: Array) -> float:
-    """The least bound found for these weights, written to `levels` and `terms` too. The search
-    ends once it is well under `bar`. `pairs` must have the k worst of each side, or no unlinked."""
+    """Return an upper bound on a match's score from these weights, and fill `levels` and `terms`.
+
+    The search ends once the bound is well under `bar`. `pairs` must have the k worst of each side,
+    or no unlinked pair.
+    """
     excess = excesses(pairs.x, weights)
     total = _dot(weights, worst_sum(pairs, excess, k, levels))
     margin, deep = levels[0] + levels[1], np.empty(2)

@@ -15,17 +15,21 @@ from graphvigil.kernels import Array, kernel
 from graphvigil.scoring.levels import TOLERANCE, Pairs, excesses, largest, set_levels
 
 MAX_ATTRIBUTES = 32
-"""With more, the proof costs about as much as the solve."""
+"""The most attributes for which optimality is tested. With more, a solve costs about the same."""
 _RESIDUAL = 2e-13
-"""Far below the 1e-6 that separates tied optima, and above rounding error."""
+"""The tolerance of the test: far below the 1e-6 that separates tied optima, and above rounding."""
 
 
 @kernel
 def _free_pairs(
     pairs: Pairs, excess: Array, k: float, levels: Array
 ) -> tuple[Array, Array, Array, int, Array]:
-    """The fixed part of g; then each free pair's signed x and greatest share, how many of them
-    are linked, and the share that is left for each side."""
+    """Split the pairs into those whose dual shares are fixed, and those on the margin, which are
+    free.
+
+    Returns the fixed part of g; then each free pair's signed x and greatest share, how many of them
+    are linked, and the share that is left for each side.
+    """
     x, mass, split = pairs
     size, free = len(x), np.empty(len(mass), np.int64)
     fixed, left = np.zeros(size), np.ones(2)
@@ -53,7 +57,8 @@ def _free_pairs(
 def _corner(
     fixed: Array, signed: Array, caps: Array, linked: int, left: Array, k: float, towards: Array
 ) -> Array:
-    """The g that lies furthest in the direction `towards`."""
+    """Return the dual vector g that lies furthest in the direction `towards`, over all free
+    shares."""
     gain = np.zeros(len(caps))
     for j in range(len(caps)):
         for d in range(len(fixed)):
@@ -72,7 +77,7 @@ def _corner(
 
 @kernel
 def _fit_last_axis(columns: Array, count: int) -> Array:
-    """The combination of the first `count` columns nearest to (0, ..., 0, 1), by Gram-Schmidt.
+    """Find the combination of the first `count` columns nearest to (0, ..., 0, 1), by Gram-Schmidt.
 
     Empty if the columns are dependent.
     """
@@ -130,7 +135,8 @@ def _refit(columns: Array, amounts: Array, count: int) -> int:
 
 @kernel
 def is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
-    """Whether `weights` is proven optimal. Writes its H and -L to `levels` either way."""
+    """Whether `weights` provably solve the margin LP. Writes their H and -L to `levels` either
+    way."""
     excess = excesses(pairs.x, weights)
     set_levels(pairs, excess, k, levels)
     size = len(weights)

@@ -23,9 +23,9 @@ from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_va
 from graphvigil.scoring.rules.programs import UNKNOWN
 
 ID, TIME, TYPE = "id", "time", "type"
-"""A node's own field, and an edge's two. They hide any attribute of the same name."""
+"""The names of a node's built-in field and an edge's two. They hide attributes of the same name."""
 ITSELF = ""
-"""As an edge's field, and as a way to read a node's id: what differs for every one of them."""
+"""The name of a field or reading that tells every edge, or every node, from all the others."""
 COMPARISONS: dict[str, Any] = {
     "=": np.equal,
     "<": np.less,
@@ -47,17 +47,17 @@ _PADDING = re.compile(r"(?<![\d:])0+(?=\d+(\.|/|$))")
 
 
 class Values(NamedTuple):
-    """One attribute of some nodes or edges."""
+    """The values of one attribute for some nodes or edges, as floats and as any original text."""
 
     raw: Array
-    """As `raw_value` gives them."""
+    """Each value encoded as one float by `raw_value`."""
     codes: Array
     """For a value that was sent as text, its place in `texts`. Otherwise -1."""
     texts: Sequence[str]
 
     @classmethod
     def of(cls, given: Iterable[float | str | None]) -> "Values":
-        """From values as they were sent."""
+        """Build from Python values: numbers, texts, and None for no value."""
         given, texts = list(given), dict[str, int]()
         codes = [texts.setdefault(v, len(texts)) if isinstance(v, str) else -1 for v in given]
         raw = np.fromiter(map(raw_value, given), float, len(given))
@@ -65,7 +65,7 @@ class Values(NamedTuple):
 
     @classmethod
     def of_numbers(cls, numbers: Array) -> "Values":
-        """From numbers alone, with NaN for no value."""
+        """Build from an array of numbers, with NaN for no value."""
         return cls(numbers, np.full(len(numbers), -1), ())
 
 
@@ -81,11 +81,11 @@ class Feature:
 
     @property
     def blank(self) -> float:
-        """What it is without a value."""
+        """The feature's result for a node or edge that lacks the attribute."""
         return 0.0 if self.reading in ("label", "present") else np.nan
 
     def of(self, values: Values) -> Array:
-        """The feature of each of `values`."""
+        """Compute the feature for each of an attribute's `values`."""
         raw = values.raw
         found = np.full(len(raw), self.blank)
         given = ~np.isnan(raw)
@@ -101,7 +101,7 @@ class Feature:
         return found
 
     def of_texts(self, texts: Sequence[str]) -> Array:
-        """The feature of each of some distinct texts."""
+        """Compute the feature for each of some distinct texts."""
         return np.fromiter(map(self._of_text, texts), float, len(texts))
 
     def _of_numbers(self, numbers: Array) -> Array:
@@ -162,7 +162,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Read:
-    """A feature of a part."""
+    """A leaf of a condition: a feature of one node or edge of the template, such as `p.amount`."""
 
     part: Part
     feature: Feature
@@ -170,11 +170,11 @@ class Read:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """`count`, `distinct`, `sum`, `min` or `max` over a group's matches."""
+    """A leaf of `having`: `count`, `distinct`, `sum`, `min` or `max` over a group's matches."""
 
     function: str
     read: Read | None
-    """None counts the matches themselves."""
+    """The value that is aggregated, or None to count the matches themselves."""
 
 
 @dataclass(frozen=True)
@@ -187,22 +187,24 @@ class Operation:
 
 Expression = Operation | Read | Aggregate | float
 Reader = Callable[[str], Values]
-"""Gives an attribute's values for some fixed list of nodes or edges."""
+"""A function that gives an attribute's values, by its name, for a fixed list of nodes or edges."""
 
 
 def passes(part: Part, attribute: str, test: str, constants: Iterable[float | str]) -> Operation:
-    """The condition that a part's attribute passes a test."""
+    """Build the condition that an attribute of a template's node or edge passes a test, such as
+    `in`."""
     wanted = (unicodedata.normalize("NFC", c) if isinstance(c, str) else c for c in constants)
     return Operation("=", (Read(part, Feature(attribute, test, frozenset(wanted))), 1.0))
 
 
 def has_label(part: Part, labels: Iterable[str]) -> Operation:
-    """The condition that a node has one of `labels`."""
+    """Build the condition that a template's node has one of `labels`."""
     return passes(part, LABEL, "label", labels)
 
 
 def demanded(conditions: Iterable[Expression], attribute: str) -> list[frozenset[Any]]:
-    """For each condition that only asks for one of some labels or values of `attribute`, those."""
+    """Return the allowed values of each condition that only limits `attribute` to a list of
+    values."""
     found = []
     for condition in conditions:
         match condition:
@@ -229,12 +231,12 @@ def number_in(text: str) -> float:
 
 
 def labels_in(text: str) -> set[str]:
-    """The labels that a node's `label` gives it: the whole, and each part between semicolons."""
+    """Split a node's `label` into its labels: the whole text, and each part between semicolons."""
     return {text, *map(str.strip, text.split(";"))} - {""}
 
 
 def network(text: str) -> Any:
-    """An IP network, in which IPv4 numbers may be padded with zeros. Raises `ValueError`."""
+    """Parse an IP network, in which IPv4 numbers may be padded with zeros. Raises `ValueError`."""
     return ipaddress.ip_network(_unpadded(text.strip()), strict=False)
 
 
@@ -252,7 +254,7 @@ def _unpadded(text: str) -> str:
 
 
 def leaves(*expressions: Expression) -> Iterator[Read | Aggregate]:
-    """All that the expressions read, with repeats."""
+    """Yield every `Read` and `Aggregate` in some expressions, with repeats."""
     for expression in expressions:
         if isinstance(expression, Operation):
             yield from leaves(*expression.operands)
@@ -261,13 +263,13 @@ def leaves(*expressions: Expression) -> Iterator[Read | Aggregate]:
 
 
 def reads(*expressions: Expression) -> list[Read]:
-    """The features of parts that the expressions read, within aggregates too."""
+    """List every `Read` in some expressions, including those inside aggregates."""
     found = (leaf if isinstance(leaf, Read) else leaf.read for leaf in leaves(*expressions))
     return [read for read in found if read]
 
 
 def moved(expression: Expression, place: Callable[[Part], Part]) -> Expression:
-    """The same expression about other parts."""
+    """Rewrite an expression to read other nodes and edges of a template, as `place` maps them."""
     if isinstance(expression, Operation):
         return Operation(expression.operator, tuple(moved(e, place) for e in expression.operands))
     if isinstance(expression, Read):
@@ -276,7 +278,8 @@ def moved(expression: Expression, place: Callable[[Part], Part]) -> Expression:
 
 
 def holds(conditions: Iterable[Expression], read: Reader, count: int) -> Array:
-    """For each of `count` nodes or edges, whether all the conditions on that one part hold."""
+    """Test conditions that read one node or edge on `count` of them. Returns whether each meets
+    all."""
     found = np.ones(count, bool)
     with np.errstate(all="ignore"):
         for condition in conditions:

@@ -23,12 +23,12 @@ from graphvigil.scoring.templates import Template
 
 
 def contradiction(rule: Rule) -> str | None:
-    """Why no data can meet a rule, if that shows."""
+    """Say why no data could ever meet a rule, or return None if no contradiction is found."""
     return _of_conditions(rule.template) or _of_groups(rule)
 
 
 def _of_groups(rule: Rule) -> str | None:
-    """A group has one node in each role that names it, and without such roles one set of nodes."""
+    """Say why a `having` asks for more distinct nodes than a group can have, or return None."""
     template = rule.template
     nodes = template.size + sum(link.hops[-1] - 1 for link in template.links)
     for condition in rule.having:
@@ -47,7 +47,7 @@ def _of_groups(rule: Rule) -> str | None:
 
 
 def _of_conditions(template: Template) -> str | None:
-    """Words for a node or edge whose conditions on one attribute exclude each other, if any."""
+    """Say which node or edge has conditions on one attribute that exclude each other, if any."""
     names = {part: name for name, part in template.parts.items()}
     parts = {Part(False, n): role for n, role in enumerate(template.roles)}
     parts |= {Part(True, n): k.conditions for n, k in enumerate(template.links) if not k.forbidden}
@@ -59,7 +59,8 @@ def _of_conditions(template: Template) -> str | None:
 
 
 def _unmet(conditions: Iterable[Expression]) -> str | None:
-    """Comparisons with constants can tell apart only those constants and the gaps between them."""
+    """Return an attribute for which no value meets all these conditions, if there is one. It is
+    enough to try the conditions' constants, and a value in each gap between them."""
     by_attribute = defaultdict(list)
     for condition in conditions:
         attributes = {read.feature.attribute for read in reads(condition)}
@@ -77,7 +78,7 @@ def _unmet(conditions: Iterable[Expression]) -> str | None:
 
 
 def _constants(condition: Expression) -> list[float | str] | None:
-    """What a condition compares its attribute with, or None if it does more than that."""
+    """List the constants that a condition compares its attribute with; None if it does more."""
     match condition:
         case Operation("and" | "or" | "not", operands):
             parts = [_constants(operand) for operand in operands]

@@ -1,5 +1,5 @@
-"""Which pairs make a match's score, and which node is behind them if nothing is known to have
-changed."""
+"""Explains a match's score: the pairs of nodes that make it, and the node most likely behind
+them."""
 
 from dataclasses import dataclass
 
@@ -19,15 +19,16 @@ class Explanation:
 
     members: Array
     unexpected: Array
-    """Linked pairs at least H apart, and further than L; the furthest first."""
+    """The linked pairs that are too unlike: at least H apart, and further than L. Furthest
+    first."""
     missing: Array
-    """Unlinked pairs at most L apart, and closer than H; the closest first."""
+    """The unlinked pairs that are too alike: at most L apart, and closer than H. Closest first."""
     blamed: int | None
-    """Of the ends of the unexpected edges, the one with the greatest `strain`."""
+    """The end of an unexpected edge that differs most from its own neighbours."""
 
 
 def neighbourhood(graph: Graph, scorer: Scorer, match: Array) -> tuple[Array, Array]:
-    """The nodes of a match's LP, in order of rank, and the edges among them as rows of places."""
+    """Return the nodes of a match's LP by rank, and the edges among them as pairs of indices."""
     place, adjacency = scorer.solver.scratch(graph), graph.adjacency
     nodes, _ = members(gather(graph, np.array([match]), scorer.max_neighbourhood), 0, place)
     nodes = nodes[np.argsort(graph.ranks[nodes])]
@@ -35,7 +36,7 @@ def neighbourhood(graph: Graph, scorer: Scorer, match: Array) -> tuple[Array, Ar
 
 
 def differences(graph: Graph, first: Array | int, second: Array) -> Array:
-    """The x of some pairs of nodes, a row each."""
+    """Return how much some pairs of nodes differ in each attribute, from 0 to 1, a row a pair."""
     return np.asarray(np.minimum(np.abs(graph.values[first] - graph.values[second]), 1))
 
 
@@ -47,7 +48,7 @@ def strain(graph: Graph, node: int) -> float:
 
 
 def explain(graph: Graph, scorer: Scorer, match: Scored) -> Explanation:
-    """Why a match scores as it does in `graph`, which is the scorer's view."""
+    """Find the pairs and the node behind a match's score. `graph` is the scorer's view."""
     (nodes, edges), none = neighbourhood(graph, scorer, match.nodes), np.empty((0, 2), np.int32)
     if not match.score > 0:
         return Explanation(nodes, none, none, None)

@@ -13,29 +13,29 @@ from graphvigil.kernels import Array, inlined, kernel, tight
 TIE_BREAK = 1 + 1e-6
 """Enlarging k by this factor selects the smallest H - L among tied optima."""
 TOLERANCE = 1e-11
-"""Distances this close are equal."""
+"""The difference below which two weighted distances count as equal."""
 _BUCKETS = 128
 
 
 class Pairs(NamedTuple):
-    """The linked pairs, up to `split`, and then unlinked ones."""
+    """The pairs of nodes in a margin LP: the linked ones up to `split`, and then unlinked ones."""
 
     x: Array
-    """The differences, a row an attribute. Those of an unlinked pair are negated."""
+    """The pairs' differences, by attribute and pair. Those of an unlinked pair are negated."""
     mass: Array
-    """How many equal pairs of nodes each stands for."""
+    """The number of pairs of nodes, all with equal values, that each entry stands for."""
     split: int
 
 
 @inlined
 def budget(linked: int, unlinked: int, c: float) -> float:
-    """The LP's k: how many pairs of each side may violate the margin."""
+    """Return the LP's k: how many linked pairs, and how many unlinked, may violate the margin."""
     return min((linked + unlinked) / c, linked / 2, unlinked / 2) * TIE_BREAK
 
 
 @kernel
 def excesses(x: Array, weights: Array) -> Array:
-    """w·x for each column of `x`."""
+    """Return the weighted distance w·x of each pair, given their differences as columns of `x`."""
     excess = np.zeros(x.shape[1])
     for d in range(len(weights)):
         weight = weights[d]
@@ -47,7 +47,7 @@ def excesses(x: Array, weights: Array) -> Array:
 
 @kernel
 def level(excess: Array, mass: Array, k: float) -> float:
-    """The excess of the k-th worst pair: the best level for one side, under fixed weights.
+    """Return the excess of the k-th worst pair: one side's best level, H or -L, for fixed weights.
 
     Each round keeps the one bucket of a histogram in which the mass from the top reaches k.
     """
@@ -79,7 +79,7 @@ def level(excess: Array, mass: Array, k: float) -> float:
 
 @kernel
 def set_levels(pairs: Pairs, excess: Array, k: float, levels: Array) -> None:
-    """Write H and -L. Without unlinked pairs L is 0, which none can violate."""
+    """Write the margin's best levels, H and -L, to `levels`. Without unlinked pairs, L is 0."""
     split = pairs.split
     levels[0] = level(excess[:split], pairs.mass[:split], k)
     levels[1] = level(excess[split:], pairs.mass[split:], k) if split < len(excess) else 0.0
@@ -107,7 +107,7 @@ def _list_worst(
 
 @kernel
 def worst_sum(pairs: Pairs, excess: Array, k: float, levels: Array) -> Array:
-    """The sum of x over the k worst pairs of each side. Writes their `levels` too.
+    """Sum the differences x of the k worst linked and unlinked pairs. Writes their `levels` too.
 
     Its product with the weights is k times their objective, of which it is a subgradient.
     """
@@ -143,7 +143,8 @@ def _sift(heap: Array, size: int, keys: Array, item: int) -> None:
 
 @kernel
 def largest(keys: Array, low: int, high: int, count: int, floor: float) -> Array:
-    """Positions of the `count` largest of `keys[low:high]` above `floor`, largest first."""
+    """Return the positions of the `count` largest of `keys[low:high]` above `floor`, largest
+    first."""
     heap = np.empty(count, np.int64)
     size = 0
     for item in range(low, high):

@@ -25,22 +25,22 @@ from graphvigil.scoring.pairs import Classes, Shortlist, widen
 from graphvigil.scoring.wide import narrowed
 
 _RIGHT, _COLUMN, _WRONG = 0, 1, 2
-"""The places of a pair."""
+"""A pair's state in the working set: clear of the margin, a column of the LP, or far past it."""
 _LEFT_OUT, _ROW, _JOINING = 0, 1, 2
-"""Those of an attribute."""
+"""An attribute's state in the working set: left out, a row of the LP, or about to become one."""
 _EXACT = "primal_feasibility_tolerance: 1e-12 dual_feasibility_tolerance: 1e-12"
 _SETTINGS = (
     f"use_preprocessing: false use_scaling: false use_dual_simplex: true {_EXACT}",
     _EXACT,
     "",
 )
-"""The fastest first; the others take over where it meets numerical trouble."""
+"""GLOP's settings, the fastest first. The others take over where it meets numerical trouble."""
 _BAND = 20
-"""So many pairs of each side become columns at a time, and more where there are many rows."""
+"""The pairs of each side that become columns of the LP at a time; more if it has many rows."""
 
 
 class Glop:
-    """A solver for one thread."""
+    """Solves margin LPs with OR-Tools' GLOP. Each thread needs its own."""
 
     def __init__(self) -> None:
         self._solvers = [glop.ModelSolverHelper("glop") for _ in _SETTINGS]
@@ -53,7 +53,8 @@ class Glop:
     def solve(
         self, classes: Classes, short: Shortlist, k: float, weights: Array, levels: Array
     ) -> None:
-        """Replace the guess in `weights` by the optimum, and write H and -L to `levels`."""
+        """Solve one LP: replace the guess in `weights` by the optimum, and write H and -L to
+        `levels`."""
         rows = np.full(len(weights), _ROW, np.int8)
         if len(weights) > MAX_ATTRIBUTES:
             short, rows[:] = narrowed(classes, short, k, weights)
@@ -96,7 +97,8 @@ class Glop:
 
 @kernel
 def _first_working_set(pairs: Pairs, k: float, guess: Array, band: int) -> Array:
-    """Place the pairs by `guess`, blurred so that ties go to pairs extreme on every attribute."""
+    """Choose the LP's first columns: the pairs nearest the margin under the weights `guess`. The
+    guess is blurred, so that ties go to pairs that are extreme on every attribute."""
     blurred, mass = np.empty(len(guess)), pairs.mass
     for d in range(len(guess)):
         blurred[d] = guess[d] + 0.002 / len(guess)
@@ -121,7 +123,7 @@ def _first_working_set(pairs: Pairs, k: float, guess: Array, band: int) -> Array
 def _model(
     pairs: Pairs, k: float, places: Array, attributes: Array
 ) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Column bounds and costs, row bounds, the matrix in CSR form, and each column's pair.
+    """Build the LP for GLOP: column bounds and costs, row bounds, a CSR matrix, each column's pair.
 
     Column 0 is z. Equal pairs share a column.
     """
@@ -178,7 +180,8 @@ def _model(
 def _add_rows(
     pairs: Pairs, k: float, places: Array, pair_of: Array, shares: Array, attributes: Array
 ) -> bool:
-    """Have the attributes join whose constraints these shares of the columns break, if any."""
+    """Mark the left-out attributes whose constraints the solution breaks. Returns whether any
+    do."""
     wrong, broken = np.flatnonzero(places == _WRONG), np.full(len(attributes), -np.inf)
     for d in np.flatnonzero(attributes == _LEFT_OUT):
         broken[d] = -shares[0]
@@ -203,7 +206,8 @@ def _add_columns(
     weights: Array,
     levels: Array,
 ) -> bool:
-    """Take over a solution, and make columns of the pairs that contradict it most, if any."""
+    """Read the weights from a solution, and make columns of the pairs that contradict it most.
+    Returns whether there were any."""
     size = 0
     for d in range(len(weights)):
         weights[d] = 0.0

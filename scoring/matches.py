@@ -13,13 +13,16 @@ from graphvigil.scoring.arrays import extended, mix
 FREE, NEW, DIRTY, SCORED, BOUNDED = range(5)
 """A slot's `status`. Of a `BOUNDED` match, only an upper bound on the score is known."""
 COUNT, FIRST_FREE = 0, 1
-"""Entries of `tally`."""
+"""The indices in `tally` of the number of matches, and of the first free slot."""
 
 Store = tuple[Array, Array, Array, Array, Array]
-"""`table`, `status`, `heads` (an entry for each node, or -1), `buckets` and `tally`."""
+"""The arrays of `Matches` for kernels: `table`, `status`, `heads`, `buckets` and `tally`. `heads`
+has each node's first entry, or -1."""
 
 
 class Matches:
+    """A hash table of a template's current matches, each a sorted set of `size` nodes in a slot."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.table: Array = np.empty((0, 3 * size + 1), np.int32)
@@ -33,7 +36,7 @@ class Matches:
 
     @property
     def nodes(self) -> Array:
-        """The nodes of each slot, meaningful where it is not free."""
+        """The nodes of the match in each slot. The row of a free slot means nothing."""
         return self.table[:, : self.size]
 
     @property
@@ -45,11 +48,11 @@ class Matches:
         return self.table, self.status, self.heads, self._buckets, self._tally
 
     def slots_of(self, nodes: Array) -> Array:
-        """For each row of sorted nodes, its slot or -1."""
+        """Look up matches, given as rows of sorted nodes. Returns each one's slot, or -1."""
         return _slots_of(self.table, self._buckets, np.ascontiguousarray(nodes, np.int32))
 
     def insert(self, nodes: Array) -> Array:
-        """Add some absent rows of sorted nodes, and return their slots."""
+        """Add new matches, given as rows of sorted nodes, and return their slots."""
         while len(self.status) <= len(self) + len(nodes):
             self.grow()
         _insert(self.store, np.ascontiguousarray(nodes, np.int32))
@@ -96,13 +99,13 @@ def holds(table: Array, slot: int, node: int) -> bool:
 
 @inlined
 def following(table: Array, entry: int) -> int:
-    """The next entry with the same node, or -1."""
+    """Return the next entry in the list of the matches that hold a node, or -1 at its end."""
     return int(table[entry >> 3, table.shape[1] // 3 + (entry & 7)])
 
 
 @inlined
 def find(table: Array, buckets: Array, nodes: Array) -> int:
-    """The slot of a sorted node set, or -1."""
+    """Return the slot of the match with these sorted nodes, or -1."""
     size = len(nodes)
     slot = np.int64(buckets[_bucket(buckets, nodes, size)])
     while slot >= 0:
@@ -127,7 +130,7 @@ def _slots_of(table: Array, buckets: Array, nodes: Array) -> Array:
 def add(
     table: Array, status: Array, heads: Array, buckets: Array, tally: Array, nodes: Array
 ) -> None:
-    """Put an absent, sorted node set into a free slot, of which there must be one."""
+    """Store a new match, given as sorted nodes, in a free slot, of which there must be one."""
     size, slot = len(nodes), tally[FIRST_FREE]
     tally[FIRST_FREE] = table[slot, 3 * size]
     tally[COUNT] += 1

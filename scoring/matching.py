@@ -26,12 +26,14 @@ MAX_MATCHES = 2_000_000
 _SLICE = 512
 
 Pause = Callable[[], None]
-"""Called between slices of the work. It may raise, after which the matcher is of no more use."""
+"""A callback between slices of matching. It may raise, after which the matcher is unusable."""
 Pattern = tuple[Array, Array, Array, Array]
-"""`shapes` and `signatures` of the template; by node, the `roles` that it can play as bits,
-and its `support`: how many of its neighbours can play each role (empty if all can)."""
+"""A template for kernels: its `shapes` and `signatures`, the `roles` that each node can play as
+bits, and each node's `support`: how many of its neighbours can play each role (empty if all
+can)."""
 Scratch = tuple[Array, Array, Array]
-"""Candidates by step; chosen node, cursor and candidate count by step; one sorted set."""
+"""The search's scratch arrays: each step's candidates; its node, cursor and count; one sorted
+set."""
 
 
 class TooManyMatches(Exception):  # noqa: N818
@@ -54,11 +56,13 @@ class Matcher:
 
     @property
     def roles(self) -> Array:
-        """By node, the roles that it was last given."""
+        """For each node, a bit for each template node that it was last said to be able to stand
+        for."""
         return self._roles
 
     def restore(self, graph: Adjacency, roles: Array, matches: Array) -> Array:
-        """Take over all `matches` of a graph, without a search. Returns their slots."""
+        """Take over the stored `matches` and `roles` of a graph, without a search. Returns their
+        slots."""
         self._prepare(graph)
         self._roles[: len(roles)] = roles[: len(self._roles)]
         for role in range(self._support.shape[1]):
@@ -70,7 +74,7 @@ class Matcher:
     def recast(
         self, graph: Adjacency, nodes: Array, roles: Array, pause: Pause = lambda: None
     ) -> None:
-        """Give `nodes` new roles, as `Template.playable` computes them."""
+        """Update the matches after `nodes` get new roles, as `Template.playable` computes them."""
         pattern, scratch = self._prepare(graph)
         changed = self._roles[nodes] != roles
         nodes = nodes[changed].astype(np.int64)
@@ -129,7 +133,7 @@ class Matcher:
 def _can_play(
     rows: Array, needs: Array, roles: Array, support: Array, node: int, role: int
 ) -> bool:
-    """Prunes by label and predicates, by degree, and by what the node's neighbours can play."""
+    """Whether a node may stand for a template node, by its conditions, degree and neighbours."""
     fit = (roles[node] >> role) & 1 != 0 and rows[node, SIZE] >= needs[role, len(needs)]
     for other in range(support.shape[1]):
         fit = fit and support[node, other] >= needs[role, other]
@@ -164,7 +168,8 @@ def _is_match(
 def _list_candidates(
     rows: Array, pool: Array, steps: Array, plan: int, depth: int, found: Array, path: Array
 ) -> int:
-    """Intersect the neighbours of the earlier nodes that this step must be linked to."""
+    """List the candidates for a search step: the nodes linked to all the earlier ones it must
+    be."""
     floor, shortest = 0, -1
     linked, wider = steps[plan, depth, LINKED] + 0, steps[plan, depth, REFINES]
     for i in range(depth):
@@ -278,7 +283,7 @@ def _follow(
     changes: Array,
     first: int,
 ) -> int:
-    """Returns the change at which the pool or the store was full, to be resumed from."""
+    """Apply and match edge changes from `first` on. Returns where to resume if room ran out."""
     _, _, roles, support = pattern
     for i in range(first, len(changes)):
         u, v, linking = changes[i, 0] + 0, changes[i, 1] + 0, changes[i, 2] != 0
@@ -306,7 +311,7 @@ def _follow(
 def _set_roles(
     rows: Array, pool: Array, pattern: Pattern, store: Store, nodes: Array, new_roles: Array
 ) -> None:
-    """Record the roles, and drop the matches that they no longer allow."""
+    """Record the nodes' new roles, and drop the matches that those no longer allow."""
     shapes, needs, roles, support = pattern
     table, status, heads, buckets, tally = store
     for i in range(len(nodes)):

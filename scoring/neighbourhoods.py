@@ -15,28 +15,28 @@ from graphvigil.scoring.arrays import distinct, mix
 
 MAX_NEIGHBOURHOOD = 500
 UNSAMPLED = np.iinfo(np.int64).max
-"""The cutoff of a whole neighbourhood. A sample's is the rank of the first node left out."""
+"""The cutoff of a neighbourhood kept whole. A sample's is the rank of the first node left out."""
 
 
 @dataclass
 class Graph:
-    """What scoring reads. The arrays are by node."""
+    """The graph as scoring reads it: its edges, and arrays by node."""
 
     adjacency: Adjacency
     values: Array
-    """Scaled attributes, a row a node."""
+    """The nodes' scaled attributes, a row for each node."""
     complete: Array
-    """Whether the node has every attribute."""
+    """Whether each node has every attribute, without which it takes no part in an LP."""
     ranks: Array
 
 
 Lists = tuple[Array, Array, Array, Array, Array, Array, int]
-"""Rows of positions in `nodes`; `nodes`; each one's span in the list of eligible neighbours;
-that list; `complete`; `ranks`; the size limit."""
+"""The neighbour lists of some matches: each match's positions in `nodes`; `nodes`; each node's span
+in the list of eligible neighbours; that list; `complete`; `ranks`; the size limit."""
 
 
 def gather(graph: Graph, matches: Array, limit: int) -> Lists:
-    """Prepare for `members` of each row of `matches`, reading a hub's list only once."""
+    """Collect the neighbour lists of the nodes in `matches`, each once, for `members` to read."""
     nodes, adjacency = distinct(matches), graph.adjacency
     spans, near = _eligible(
         adjacency.rows, adjacency.pool, graph.complete, graph.ranks, nodes, limit
@@ -83,7 +83,8 @@ def _eligible(
 
 @kernel
 def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
-    """One match's members, and its cutoff. `place` is scratch space, all -1, by node."""
+    """Return the nodes of one match's neighbourhood, and the rank at which it was cut off. `place`
+    is scratch space, all -1, by node."""
     positions, nodes, spans, near, complete, ranks, limit = lists
     most = 0
     for i in positions[row]:
@@ -109,7 +110,8 @@ def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
 
 @kernel
 def identify(lists: Lists, place: Array) -> tuple[Array, Array, Array]:
-    """For each match: the first row with the same members, their number, and its cutoff."""
+    """Find the matches that share a neighbourhood, and so an LP. Returns for each match the first
+    row with the same members, their number, and its cutoff."""
     total, mask = len(lists[0]), 15
     while mask < 2 * total:
         mask = 2 * mask + 1

@@ -21,37 +21,40 @@ _LANES = 32
 
 
 class Classes(NamedTuple):
-    """A neighbourhood, with its equal nodes merged."""
+    """A match's neighbourhood, with nodes of equal attributes merged into classes."""
 
     values: Array
-    """A row an attribute, a column a class."""
+    """The scaled attributes of the classes, by attribute and class."""
     sizes: Array
     links: Array
-    """Rows of (class, class no higher, mass), in order of the first."""
+    """The linked pairs of classes, as rows of (class, class no higher, edges), sorted by the
+    first."""
     linked: int
     unlinked: int
-    """|S_L| and |S_NL|."""
+    """The numbers of linked and of unlinked pairs of nodes, |S_L| and |S_NL|."""
 
 
 class Shortlist(NamedTuple):
-    """Has every unlinked pair that is closer than `radius` under the weights `centre`."""
+    """An LP's linked pairs, and every unlinked pair closer than `radius` under the weights
+    `centre`."""
 
     pairs: Pairs
     centre: Array
     radius: float
     listed: Array
-    """A bit for each pair of classes."""
+    """A bit for each pair of classes, set if it is among the listed unlinked pairs."""
 
 
 @inlined
 def difference(a: float, b: float) -> float:
-    """Numbers lie in [0, 1] and categories are whole numbers, so one formula serves both."""
+    """Return how much two scaled values differ, from 0 to 1. It serves numbers and categories
+    alike."""
     return min(abs(a - b), 1.0)
 
 
 @inlined
 def distance(values: Array, weights: Array, u: int, v: int) -> float:
-    """w·x for two nodes, where `values` has a row for each."""
+    """Return the weighted distance w·x between nodes u and v. `values` has a row for each node."""
     total = 0.0
     for d in range(len(weights)):
         total += weights[d] * difference(values[u, d], values[v, d])
@@ -68,8 +71,8 @@ def _same_values(values: Array, u: int, v: int) -> bool:
 
 @kernel
 def _chain_equals(values: Array, members: Array, place: Array) -> tuple[Array, Array]:
-    """Write each member's class to `place`. Returns each class's last member, and for each
-    member the one before it in its class, or -1."""
+    """Group `members` into classes of equal attributes, and write each one's class to `place`.
+    Returns each class's last member, and for each member the one before it in its class, or -1."""
     mask = 15
     while mask < 4 * len(members):
         mask = 2 * mask + 1
@@ -110,7 +113,8 @@ def _list_lower(
 
 @kernel
 def classes_of(rows: Array, pool: Array, values: Array, members: Array, place: Array) -> Classes:
-    """The classes of `members`, and their links. `place` is scratch space, all -1, by node."""
+    """Merge a neighbourhood's equal nodes into classes, and count the edges between the classes.
+    `place` is scratch space, all -1, by node."""
     last, before = _chain_equals(values, members, place)
     count, most = len(last), 0
     for u in members:
@@ -143,7 +147,8 @@ def classes_of(rows: Array, pool: Array, values: Array, members: Array, place: A
 
 @kernel
 def _joined(pairs: Pairs, values: Array, more: Array, sign: float) -> Pairs:
-    """`pairs`, and then `more`, which are rows of (class, class, mass): linked if `sign` is 1."""
+    """Append `more` pairs, as rows of (class, class, mass). `sign` is 1 if linked, and -1 if
+    not."""
     old = len(pairs.mass)
     x, mass = np.empty((len(values), old + len(more))), np.empty(old + len(more))
     for d in range(len(values)):
@@ -161,7 +166,7 @@ def _joined(pairs: Pairs, values: Array, more: Array, sign: float) -> Pairs:
 
 @kernel
 def linked_pairs(classes: Classes) -> Pairs:
-    """The linked side alone."""
+    """List the linked pairs of a neighbourhood, with no unlinked ones yet."""
     return _joined(Pairs(np.empty((0, 0)), np.empty(0), 0), classes.values, classes.links, 1.0)
 
 
@@ -199,7 +204,7 @@ def _list_near(
 
 @kernel
 def _unlisted_within(classes: Classes, weights: Array, radius: float, listed: Array) -> Array:
-    """The unlinked pairs closer than `radius` that are not `listed`, which they then are.
+    """Return the unlinked pairs closer than `radius` that are not yet `listed`, and mark them so.
 
     Single precision sifts them, erring towards too many, and double precision decides.
     """
@@ -237,7 +242,7 @@ def _unlisted_within(classes: Classes, weights: Array, radius: float, listed: Ar
 
 @kernel
 def _radius_for(classes: Classes, weights: Array, mass: float) -> float:
-    """A distance within which that many pairs probably lie, judged from a sample of them."""
+    """Estimate, from a sample, the distance within which `mass` unlinked pairs lie."""
     count, sizes = len(classes.sizes), classes.sizes
     drawn = min(count * count // 16, 1024)
     share = mass / classes.unlinked
@@ -274,7 +279,7 @@ def shortlist(classes: Classes, linked: Pairs, weights: Array, k: float) -> Shor
 
 @kernel
 def widen(classes: Classes, short: Shortlist, weights: Array, low: float) -> Shortlist:
-    """`short`, with every unlinked pair closer than `low` under these weights.
+    """Extend a shortlist to hold every unlinked pair closer than `low` under these weights.
 
     For any r, a pair that is not listed has w·x ≥ r·radius - Σ max(0, r·centre - w). Often that
     spares the search.
@@ -294,7 +299,7 @@ def widen(classes: Classes, short: Shortlist, weights: Array, low: float) -> Sho
 
 @kernel
 def completed(classes: Classes, short: Shortlist, weights: Array, k: float) -> Shortlist:
-    """`short`, with the k closest unlinked pairs under these weights."""
+    """Extend a shortlist to hold the k closest unlinked pairs under these weights."""
     pairs = short.pairs
     if short.radius == np.inf:
         return short

@@ -8,7 +8,8 @@ from graphvigil.scoring.neighbourhoods import Graph, Lists
 
 
 def cut_out(graph: Graph, lists: Lists, start: int, stop: int) -> tuple[Graph, Lists]:
-    """For the matches in those rows. Nodes keep their order, so the results are the very same."""
+    """Copy out the part of the graph that the matches in rows `start` to `stop` of `lists` need.
+    Nodes keep their order, so the results are the very same."""
     positions, nodes, spans, near, _, _, limit = lists
     used, renumbered = np.unique(positions[start:stop], return_inverse=True)
     parts = [near[spans[i] : spans[i + 1]] for i in used.tolist()]

@@ -14,12 +14,12 @@ from graphvigil.kernels import Array
 from graphvigil.scoring.templates import Template
 
 ROLE, LINKED, UNLINKED, ABOVE, REFINES = range(5)
-"""A step's columns. The three in the middle are bit masks over earlier steps. `REFINES` is an
+"""The columns of a plan's step: its template node, three bit masks over earlier steps, and an
 earlier step whose candidates include this step's, or 0."""
 
 Pairs = frozenset[tuple[int, int]]
 Symmetries = list[tuple[int, ...]]
-"""Each gives the place that every node goes to."""
+"""A template's symmetries, each a permutation that gives the place that every node goes to."""
 
 
 def edge_plans(template: Template, pairs: Pairs) -> Array:
@@ -31,7 +31,7 @@ def node_plans(template: Template) -> Array:
 
 
 def shapes(template: Template) -> Array:
-    """Each distinct way to lay the template on a sorted set of nodes.
+    """List each distinct way to lay the template on a sorted set of nodes.
 
     A row holds the required and the forbidden pairs as masks (bit 8i + j for places i < j),
     and the roles as a mask (bit 8i + role).
@@ -49,7 +49,8 @@ def shapes(template: Template) -> Array:
 
 
 def signatures(template: Template) -> Array:
-    """Entry (a, b): how many neighbours fit for role b a node needs to play a. Last: its degree."""
+    """Return how many neighbours fit for role b a node needs to play role a, as entry (a, b). The
+    last column is the degree that it needs."""
     needs = np.zeros((template.size, template.size + 1), np.int32)
     for a, b in [*template.edges, *((b, a) for a, b in template.edges)]:
         needs[a] += [role == template.roles[b] for role in template.roles] + [True]
@@ -59,7 +60,8 @@ def signatures(template: Template) -> Array:
 def unlike(
     anchors: Iterable[tuple[int, ...]], symmetries: Symmetries
 ) -> Iterator[tuple[tuple[int, ...], Symmetries]]:
-    """One of each set of anchors that the symmetries exchange, with the symmetries that fix it."""
+    """Yield one anchor of each set that the symmetries exchange, with the symmetries that fix
+    it."""
     covered: set[tuple[int, ...]] = set()
     for anchor in anchors:
         if anchor not in covered:
@@ -68,7 +70,8 @@ def unlike(
 
 
 def fixed_at(node: int, symmetries: Symmetries) -> tuple[set[int], Symmetries]:
-    """The other nodes that the symmetries take `node` to, and the symmetries that leave it."""
+    """Return the other nodes that symmetries map `node` to, and the symmetries that keep it
+    fixed."""
     twins = {place[node] for place in symmetries} - {node}
     return twins, [place for place in symmetries if place[node] == node]
 

@@ -8,21 +8,22 @@ import numpy as np
 from graphvigil.kernels import Array
 
 _MOST = 200_000
-"""A detector that is behind remembers the latest so many changes of each kind."""
+"""The most changes of each kind that are remembered for a detector that is behind."""
 
 
 @dataclass(frozen=True)
 class Recent:
-    """Changes of edges and of nodes' values, the oldest first."""
+    """The changes of edges and of nodes' values since scores were last up to date, oldest first."""
 
     edges: Array = field(default_factory=lambda: np.empty((0, 3), np.int32))
-    """Rows of (u, v, 1 if added or 0 if removed)."""
+    """The changed edges, as rows of (u, v, 1 if added or 0 if removed)."""
     nodes: Array = field(default_factory=lambda: np.empty(0, np.int32))
     moves: Array = field(default_factory=lambda: np.empty((0, 0)))
     """For each of `nodes`, what was added to each scaled value. NaN if it had no values before."""
 
     def then(self, later: "Recent") -> "Recent":
-        """These changes and the `later` ones, whose attributes may be others."""
+        """Append `later` changes. If their attributes differ, the earlier changes of values are
+        dropped."""
         edges = np.concatenate([self.edges[-_MOST:], later.edges])
         if not len(self.nodes) or self.moves.shape[1] != later.moves.shape[1]:
             return Recent(edges, later.nodes, later.moves)
@@ -30,7 +31,8 @@ class Recent:
         return Recent(edges, nodes, np.concatenate([self.moves[-_MOST:], later.moves]))
 
     def moves_of(self, nodes: Array, attributes: int) -> Array:
-        """What was added to the values of `nodes`, a row each; NaN for a newcomer."""
+        """Return the net recent change in each scaled value of `nodes`, a row each; NaN for a
+        newcomer."""
         moved, moves = self._by_node
         sums = np.zeros((len(nodes), attributes))
         if len(moved) and moves.shape[1] == attributes:
@@ -40,7 +42,7 @@ class Recent:
         return sums
 
     def are_new(self, first: Array | int, second: Array) -> Array:
-        """Which of these present edges were added."""
+        """Return whether each of these edges, which must be in the graph, was added recently."""
         keys = np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
         return np.asarray(self._added[self._added.searchsorted(keys)] == keys)
 

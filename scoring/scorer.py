@@ -20,27 +20,30 @@ from graphvigil.scoring.staleness import Known, Scene, Visits, mark_relinked, ma
 from graphvigil.scoring.templates import Template
 
 DECIMALS = 10
-"""Scores are rounded to this, so that rounding error neither ranks matches nor lifts a 0."""
+"""The decimals that scores are rounded to, so that rounding error neither ranks nor lifts a 0."""
 PIECE = 5e8
-"""The work that is done in one go, in nanoseconds of CPU as estimated from the graph alone."""
+"""The scoring work that is done in one go, in nanoseconds of CPU as estimated from the graph."""
 
 
 class Scored(NamedTuple):
-    """A match whose LP is solved."""
+    """A match with its exact score, and the attribute weights and margin behind that."""
 
     nodes: Array
     score: float
     weights: Array
-    """Empty if it has no linked or no unlinked pair, and so no LP."""
+    """The weight of each attribute. Empty if there is no linked or no unlinked pair, and so no
+    LP."""
     high: float
     low: float
-    """H and L."""
+    """The margin's levels: H, that linked pairs should lie within, and L, that unlinked ones
+    exceed."""
     sampled: bool
 
 
 @dataclass(frozen=True)
 class Work:
-    """Distinct LPs that were looked at afresh, and how many of them GLOP had to solve."""
+    """A count of scoring work: the distinct LPs looked at afresh, and those that GLOP had to
+    solve."""
 
     dirtied: int = 0
     solved: int = 0
@@ -50,7 +53,9 @@ class Work:
 
 
 class Scorer:
-    """The arrays of `known` are by slot, and valid where a match is `SCORED` or `BOUNDED`.
+    """Holds one template's matches and their scores, and keeps both current as the graph changes.
+
+    The arrays of `known` are by slot, and valid where a match is `SCORED` or `BOUNDED`.
 
     A `shared` node takes part in no pair, and a match that holds one has no LP.
     """
@@ -80,7 +85,8 @@ class Scorer:
         return self.known.scores
 
     def scored(self, slot: int) -> Scored:
-        """The result of a `SCORED` match."""
+        """Return the score, weights and margin of the match in a slot, whose status must be
+        `SCORED`."""
         known = self.known
         weights = known.weights[slot, : None if known.sizes[slot].all() else 0]
         high, low = known.levels[slot].tolist()
@@ -89,8 +95,8 @@ class Scorer:
         return Scored(self.matches.nodes[slot], score, weights, high, -low, sampled)
 
     def twin(self, slots: Array, *, whole: bool = False) -> Self:
-        """A scorer of just those matches, numbered from 0, that can `settle` them without any
-        effect on this one. If it is for the `whole` graph, no node is shared in it."""
+        """Return a copy with only these matches, numbered from 0, to score without changing this
+        one. If it is for the `whole` graph, no node is shared in it."""
         twin, twin.matches = copy.copy(self), copy.copy(self.matches)
         twin.matches.table = self.matches.table[slots]
         twin.matches.status = self.matches.status[slots]
@@ -100,7 +106,8 @@ class Scorer:
         return twin
 
     def view(self, graph: Graph) -> Graph:
-        """`graph` as the LPs see it. Also makes room for its nodes and attributes."""
+        """Return `graph` as the LPs see it, without its shared nodes, and make room for its
+        size."""
         nodes, size = len(graph.adjacency.rows), graph.values.shape[1]
         if len(self.shared) < nodes:
             self.shared, self._reach = extended(self.shared, nodes), extended(self._reach, nodes)
@@ -113,16 +120,16 @@ class Scorer:
         return replace(graph, complete=graph.complete[:nodes] & ~self.shared[:nodes])
 
     def revalue(self, graph: Graph, nodes: Array, work: float = np.inf) -> int:
-        """Note that the values of `nodes` have changed, as far as `work` goes. Returns how many
-        are done. All must be, before anything else is done."""
+        """Mark the scores that changes in the values of `nodes` make stale, within about `work` ns.
+        Returns how many nodes are done. All must be, before anything else is done."""
         scene = self._scene(graph)
         return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
 
     def relink(self, graph: Graph, edges: Array, work: float = np.inf) -> int:
-        """Prepare for the first of `edges`, as far as `work` goes with their matching. Returns
-        how many. `matcher` must then put those into the graph.
+        """Update what is known of scores for as many of the changed `edges` as `work` allows.
 
-        They are rows of (u, v, 1 if added or 0 if removed), each pair at most once.
+        Edges are rows of (u, v, 1 if added or 0 if removed), each pair at most once. Returns how
+        many are done, which `matcher` must then put into the graph.
         """
         self._reserve()
         while True:
@@ -133,7 +140,7 @@ class Scorer:
             graph.adjacency.repack()
 
     def admit(self) -> Array:
-        """The slots of the matches that `matcher` has found since the last call, now dirty."""
+        """Mark the matches found since the last call as needing a score, and return their slots."""
         self._reserve()
         new = np.flatnonzero(self.matches.status == NEW)
         self.known.weights[new], self.matches.status[new] = 0, DIRTY
@@ -146,15 +153,16 @@ class Scorer:
         return self.settle(graph, self.in_order(graph, slots), EXACTLY, progress)
 
     def in_order(self, graph: Graph, slots: Array, urgency: Array | None = None) -> Array:
-        """`slots` by `urgency` (0 to 63, the lowest first), and then so that similar
-        neighbourhoods adjoin. The order does not depend on how slots or nodes are numbered."""
+        """Sort match slots by `urgency` (0 to 63, lowest first), and then so similar ones adjoin.
+        The order does not depend on how slots or nodes are numbered."""
         keys = _sort_keys(graph.adjacency.rows, graph.ranks, self.matches.table, slots)
         if urgency is not None:
             keys |= urgency.astype(np.int64) << 57
         return np.asarray(slots[np.argsort(keys)])
 
     def piece(self, graph: Graph, slots: Array, work: float = PIECE) -> int:
-        """How many of `slots`, from the first, can be settled with about that much work."""
+        """Estimate how many of the matches in `slots`, from the first, can be scored within `work`
+        ns."""
         size, nodes = graph.values.shape[1], self.matches.nodes[slots[: int(work // 3e4) + 1]]
         read = graph.adjacency.degrees[nodes].sum(axis=1)
         members = np.minimum(read, self.max_neighbourhood).astype(float)
@@ -166,8 +174,8 @@ class Scorer:
     def settle(
         self, graph: Graph, slots: Array, bars: Array | float, progress: Progress = quietly
     ) -> Work:
-        """Solve the LPs of `slots`, sharing one among equal neighbourhoods, but for those that a
-        bound shows to score at most their `bars`."""
+        """Score the matches in `slots`, or for each just show that it scores at most its bar.
+        Matches with equal neighbourhoods share one LP."""
         view, known, bars = self.view(graph), self.known, np.full(len(slots), bars)
         if view is not graph:
             idle = self.shared[self.matches.nodes[slots]].any(axis=1)
@@ -186,7 +194,7 @@ class Scorer:
         return Work(len(first), solved)
 
     def record(self, slots: Array, found: Solutions) -> None:
-        """Take over what was `found` of those matches."""
+        """Store the solutions or bounds that were `found` for the matches in `slots`."""
         known, solved = self.known, np.isnan(found.ceilings)
         known.weights[slots], known.levels[slots] = found.weights, found.levels
         known.sizes[slots], known.terms[slots] = found.sizes, found.terms
@@ -213,7 +221,7 @@ class Scorer:
 
 
 def unknown(matches: int, attributes: int) -> Known:
-    """Room for what is known of that many matches."""
+    """Allocate zeroed arrays for what will be known of the scores of so many matches."""
     return Known(
         np.zeros(matches),
         np.zeros((matches, attributes)),
@@ -226,8 +234,8 @@ def unknown(matches: int, attributes: int) -> Known:
 
 @kernel
 def _sort_keys(rows: Array, ranks: Array, table: Array, slots: Array) -> Array:
-    """57 bits for each match: hashes of its two best-connected nodes, which bring most of a
-    neighbourhood, and of all its nodes."""
+    """Give each match a 57-bit key that sorts similar neighbourhoods together. It has hashes of the
+    two best-connected nodes, which bring most of a neighbourhood, and of all the nodes."""
     keys = np.empty(len(slots), np.int64)
     for i, slot in enumerate(slots):
         first, second, every = 0, 0, np.uint64(0)
@@ -245,7 +253,8 @@ def _sort_keys(rows: Array, ranks: Array, table: Array, slots: Array) -> Array:
 
 @kernel
 def _by_lp(leaders: Array, weights: Array, bars: Array) -> tuple[Array, Array, Array, Array]:
-    """Each LP's first row, and each row's LP; then each LP's guess and its lowest bar."""
+    """Group matches by their shared LP. Returns each LP's first row, each row's LP, and each LP's
+    guess of weights and lowest bar."""
     first, lp_of, count = np.empty_like(leaders), np.empty_like(leaders), 0
     guesses, lowest = np.zeros_like(weights), np.full(len(leaders), np.inf)
     for row, leader in enumerate(leaders):
@@ -263,5 +272,5 @@ def outlier_threshold(scores: Array, deviations: float) -> float:
 
 
 def threshold_from(mean: float, deviation: float, deviations: float) -> float:
-    """A score is an outlier above this: μ + δσ, and never below 0."""
+    """Return the score above which a match is an outlier: μ + δσ, and never below 0."""
     return max(0.0, round(float(mean + deviations * deviation), DECIMALS))

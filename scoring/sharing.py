@@ -11,17 +11,17 @@ from graphvigil.kernels import Array, tight
 from graphvigil.scoring.adjacency import SIZE, Adjacency
 
 FEWEST = 50
-"""A shared node has at least so many neighbours,"""
+"""The fewest neighbours that a shared node has."""
 SHARE = 0.05
-"""and at least this share of the nodes that have an edge,"""
+"""The least share of all nodes with an edge that a shared node is linked to."""
 TIMES = 20
-"""and so many times their mean degree."""
+"""The least degree of a shared node, as a multiple of the mean degree of the nodes with an edge."""
 _STAYS = 0.75
-"""It stays shared down to this part of that."""
+"""A node stays shared until its degree falls below this share of what it takes to become so."""
 
 
 def turning(adjacency: Adjacency, shared: Array) -> Array:
-    """The nodes that now become, or cease to be, `shared`."""
+    """Return the nodes whose degree now makes them `shared`, or makes them so no longer."""
     linked, ends, most = _count(adjacency.rows)
     bar, degrees = max(FEWEST, SHARE * linked, TIMES * ends / max(linked, 1)), adjacency.degrees
     if most < bar:
@@ -33,7 +33,7 @@ def turning(adjacency: Adjacency, shared: Array) -> Array:
 
 @tight
 def _count(rows: Array) -> tuple[int, int, int]:
-    """The nodes that have an edge, the sum of their degrees, and the highest."""
+    """Return the number of nodes that have an edge, the sum of their degrees, and the highest."""
     linked = ends = most = 0
     for node in range(len(rows)):
         degree = rows[node, SIZE]

@@ -28,30 +28,30 @@ from graphvigil.scoring.pairs import (
 from graphvigil.scoring.parcels import cut_out
 
 EXACTLY = -np.inf
-"""The bar that no bound clears."""
+"""The bar to give for a match whose exact score is wanted, since no bound is below it."""
 _SMALL = 1000
 _STEPS = 12
 _WORTH_SENDING = 200
 _PARCELS = 64
-"""The most that are under way at once."""
+"""The most chunks of LPs that are out on a cluster at once."""
 
 
 class Solutions(NamedTuple):
-    """What is known of some LPs, a row each."""
+    """The solutions of some margin LPs, or bounds on their scores, a row for each LP."""
 
     weights: Array
     levels: Array
-    """H and -L."""
+    """The two levels of each LP's margin, H and -L."""
     sizes: Array
-    """|S_L| and |S_NL|."""
+    """The numbers of linked and of unlinked pairs in each LP."""
     terms: Array
-    """Those of a bound."""
+    """The terms from which each LP's bound is computed; see `bounds`."""
     ceilings: Array
-    """The bound on the score, or NaN if the LP is solved."""
+    """The upper bound on each LP's score, or NaN if the LP is solved."""
 
 
 def unsolved(guesses: Array) -> Solutions:
-    """Room for the LPs of which these are the likely weights."""
+    """Allocate the results of some LPs, with `guesses` as their starting weights."""
     total = len(guesses)
     levels, terms = np.zeros((total, 2)), np.zeros((total, TERMS))
     return Solutions(guesses, levels, np.zeros((total, 2), np.int64), terms, np.full(total, np.nan))
@@ -72,8 +72,11 @@ class _Batch:
 
 
 class Solver:
-    """Threads suffice, since the kernels and GLOP both release the GIL. A large batch goes to the
-    `cluster` if there is one, in the same chunks, and so with the same results."""
+    """Solves batches of margin LPs in threads, or a large batch on the `cluster` if there is one.
+
+    Threads suffice, since the kernels and GLOP both release the GIL. A cluster gets the same
+    chunks, and so gives the same results.
+    """
 
     def __init__(self, workers: int | None = None, cluster: Executor | None = None) -> None:
         self._cluster = cluster
@@ -82,7 +85,7 @@ class Solver:
         self._local = threading.local()
 
     def scratch(self, graph: Graph) -> Array:
-        """This thread's array of -1 by node."""
+        """Return this thread's scratch array, which has -1 for each node of the graph."""
         place = getattr(self._local, "place", np.empty(0, np.int32))
         self._local.place = place = extended(place, len(graph.ranks), -1)
         return place
@@ -153,7 +156,8 @@ def _own_solver() -> Solver:
 
 
 def _solve_parcel(parcel: _Batch) -> tuple[Solutions, int]:
-    """Arrays can come off the wire read-only, for which every kernel would be compiled again."""
+    """Solve a chunk of LPs on a cluster's worker. It is copied first: arrays can arrive read-only,
+    for which every kernel would compile again."""
     parcel = copy.deepcopy(parcel)
     solved = _own_solver()._work(parcel, 0, len(parcel.solutions[0]))
     return parcel.solutions, solved
@@ -199,7 +203,7 @@ def _next_unproven(
     first: int,
     stop: int,
 ) -> tuple[int, Classes, Shortlist, float] | None:
-    """Settle LPs from `first` on, the cheapest way first, up to one that needs GLOP."""
+    """Bound or prove LPs from row `first` on, and return the first that needs GLOP, or None."""
     size = values.shape[1]
     for row in range(first, stop):
         weights, levels, terms = solutions.weights[row], solutions.levels[row], solutions.terms[row]

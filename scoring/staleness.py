@@ -17,23 +17,24 @@ from graphvigil.scoring.pairs import distance
 
 _STAMP, _VALUE = 0, 1
 _WEAR = 12
-"""After so many nodes have come or gone in one call, a new bound is cheaper than more of this."""
+"""The most nodes that may enter or leave a neighbourhood in one call before its bound is
+dropped."""
 
 
 class Known(NamedTuple):
     """What is known of each match's LP, in arrays by slot."""
 
     scores: Array
-    """Exact if the match is `SCORED`, and an upper bound if it is `BOUNDED`."""
+    """Each match's score: exact if it is `SCORED`, and an upper bound if it is `BOUNDED`."""
     weights: Array
     levels: Array
-    """H and -L."""
+    """The two levels of each match's margin, H and -L."""
     sizes: Array
-    """|S_L| and |S_NL|."""
+    """The numbers of linked and of unlinked pairs in each match's neighbourhood."""
     terms: Array
-    """Those of a bound."""
+    """The terms from which each match's bound is computed; see `bounds`."""
     cutoffs: Array
-    """That of the neighbourhood's sample, or -1 if the match holds a shared node."""
+    """The rank at which each match's neighbourhood was cut off, or -1 if it holds a shared node."""
 
 
 class Scene(NamedTuple):
@@ -53,14 +54,16 @@ class Scene(NamedTuple):
 
 
 class Visits(NamedTuple):
-    """Entries of `seen` and `reach` count only if their stamp is from the present call."""
+    """Scratch arrays for finding the matches that a change touches. An entry of `seen` or `reach`
+    counts only if its stamp is from the present call."""
 
     place: Array
-    """All -1, by node."""
+    """Scratch space by node, which is all -1 between uses."""
     found: Array
     """Room for the nodes of a neighbourhood."""
     seen: Array
-    """By slot: the stamp of the last edge that touched it, and its wear."""
+    """By match slot: the stamp of the last edge that touched it, and how many nodes came or
+    went."""
     reach: Array
     """By node: a stamp, and the highest cutoff among its matches that are not dirty, or -1. It
     spares most walks over a hub's matches."""
@@ -74,8 +77,8 @@ def _beyond(reach: Array, stamp: int, node: int, rank: int) -> bool:
 
 @tight
 def mark_revalued(scene: Scene, cutoffs: Array, scratch: Visits, nodes: Array, work: float) -> int:
-    """Mark the matches that have one of `nodes` in their neighbourhood. Stops after about `work`
-    nanoseconds, and returns how many nodes are done."""
+    """Mark as stale the scores of the matches that have one of `nodes` in their neighbourhood.
+    Stops after about `work` nanoseconds, and returns how many nodes are done."""
     rows, pool, table, status, heads = (
         scene.rows,
         scene.pool,
@@ -108,7 +111,8 @@ def mark_revalued(scene: Scene, cutoffs: Array, scratch: Visits, nodes: Array, w
 
 @tight
 def _flip(values: Array, known: Known, c: float, slot: int, u: int, v: int, step: int) -> bool:
-    """Move the pair into S_L (step 1) or out of it (-1). Returns whether an optimum stands."""
+    """Update a match as its pair (u, v) is linked (step 1) or unlinked (-1). Returns whether its
+    optimal weights, if it has them, are still optimal."""
     sizes, levels = known.sizes[slot], known.levels[slot]
     k = budget(sizes[0], sizes[1], c)
     sizes[0], sizes[1] = sizes[0] + step, sizes[1] - step
@@ -206,7 +210,8 @@ def _conclude(known: Known, status: Array, c: float, slot: int, stands: bool) ->
 def _mark_holding(
     scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
-    """Follow the edge (u, v) in the matches that hold u. Returns the work done."""
+    """Update the scores of the matches that hold u for a change of edge (u, v). Returns the
+    work."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
     seen, reach, cutoffs, rank = scratch.seen, scratch.reach, known.cutoffs, scene.ranks[v]
     entry, highest, work = scene.heads[u] + 0, -1, 0
@@ -240,7 +245,8 @@ def _mark_holding(
 def _mark_beside(
     scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
-    """Follow the edge (u, v) in the matches that have both as neighbours. Returns the work done."""
+    """Update the matches that have both u and v as neighbours for a change of that edge. Returns
+    the work done."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
     seen, reach, place, cutoffs = scratch.seen, scratch.reach, scratch.place, known.cutoffs
     rank, work, placed = max(scene.ranks[u], scene.ranks[v]), 0, 0
@@ -275,8 +281,10 @@ def _mark_beside(
 def mark_relinked(
     scene: Scene, known: Known, scratch: Visits, changes: Array, clique: bool, work: float
 ) -> int:
-    """Follow `changes` one by one, until the pool is full or about `work` nanoseconds are spent,
-    counting what matching them will cost. Returns how many are done. The graph ends as it began.
+    """Adjust or mark as stale the scores that edge `changes` touch, and return how many are done.
+
+    It stops when the pool is full or about `work` nanoseconds are spent, counting what matching
+    them will cost. The graph ends as it began.
     """
     rows, pool, complete, reach = scene.rows, scene.pool, scene.complete, scratch.reach
     done, depth = 0, scene.table.shape[1] // 3 - 3

@@ -90,13 +90,15 @@ class TemplateError(ValueError):
 
 
 class Source(NamedTuple):
-    """A text that is being read: a `template` or a `having`."""
+    """The text of a `template` or of a `having`, which can be parsed, and pointed into by
+    errors."""
 
     text: str
     kind: str
 
     def tree(self) -> Any:
-        """Its parse tree."""
+        """Parse the text, and return its tree. Raises `TemplateError` if it does not fit the
+        grammar."""
         if len(self.text) > MAX_LENGTH:
             raise self.error(MAX_LENGTH, f"it may have {MAX_LENGTH:,} characters at most")
         try:
@@ -107,7 +109,7 @@ class Source(NamedTuple):
             raise self.error(place, f"write it like {_EXAMPLES[self.kind]}") from None
 
     def error(self, where: Any, cause: str) -> TemplateError:
-        """An error that points at a tree, a token or a position."""
+        """Build an error that points at a subtree, a token or a position in the text."""
         if isinstance(where, lark.Tree):
             where = getattr(where.meta, "start_pos", 0)
         at = where if isinstance(where, int) else where.start_pos
@@ -125,12 +127,12 @@ def _parser() -> lark.Lark:
 
 
 def unquoted(token: str) -> str:
-    """A name or a text without its quotes."""
+    """Return a name or a text of a template without the quotes around it, if it has any."""
     return str(token[1:-1] if token[0] in "\"'`" else token)
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The one of `known` that is spelt most like `name`, if it is at least `cutoff` alike."""
+    """Return the `known` name that is spelt most like `name`, if it is at least `cutoff` alike."""
     folded = {each[:100].casefold(): each for each in sorted(known)}
     close = difflib.get_close_matches(name[:100].casefold(), folded, n=1, cutoff=cutoff)
     return folded[close[0]] if close else None
@@ -148,7 +150,7 @@ class ConditionReader:
         self._grouped = source.kind == "having"
 
     def conditions(self, node: Any, depth: int = 0) -> list[Expression]:
-        """What must all hold for `node` to be true."""
+        """Turn a condition's parse tree into a list of expressions that must all hold."""
         self._check_depth(node, depth)
         if _is(node, "both"):
             return [each for child in node.children for each in self.conditions(child, depth + 1)]
@@ -163,7 +165,7 @@ class ConditionReader:
         raise self._source.error(node, f"a comparison belongs here, as in {self._example}")
 
     def among(self, part: Part, attribute: str, tokens: Iterable[Any]) -> Expression:
-        """The condition that an attribute equals one of some constants."""
+        """Build the condition that an attribute equals one of the constants in `tokens`."""
         textual = attribute == (TYPE if part.is_edge else ID)
         return passes(part, attribute, "in", [self._constant(token, textual) for token in tokens])
 
@@ -250,7 +252,8 @@ class ConditionReader:
             raise self._source.error(given, "that is not a network such as 10.0.0.0/8") from None
 
     def _constant(self, token: Any, textual: bool = False) -> float | str:
-        """A numeral without quotes is a number, unless it has more digits than one can hold."""
+        """Read a constant. A numeral without quotes is a number, unless a float cannot hold its
+        digits."""
         if not _is(token, "NUMBER", "NAME", "QUOTED"):
             raise self._source.error(token, "a number or a text belongs here")
         text = unquoted(token)

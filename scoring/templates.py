@@ -36,11 +36,11 @@ __all__ = ["NODE", "Link", "Role", "Template", "TemplateError", "template_from"]
 MAX_NODES = 6
 MAX_HOPS = 8
 MAX_EDGES = 16
-"""Of a template with each path at its longest, and so the most nodes is one more."""
+"""The most edges in a template, with each path at its longest. The most nodes is one more."""
 MAX_LENGTHS = 64
-"""The combinations of lengths that a template's paths may have."""
+"""The most combinations of lengths that a template's paths may have."""
 NODE, EDGE = Part(False, 0), Part(True, 0)
-"""How a condition on one node, or on one edge, refers to it."""
+"""The placeholders by which a condition on a single node, or a single edge, refers to it."""
 _SHAPES: dict[str, Callable[[str], Iterable[Iterable[str]]]] = {
     "clique": lambda names: combinations(names, 2),
     "path": pairwise,
@@ -59,19 +59,19 @@ class Link:
     left: int
     right: int
     direction: int = 0
-    """1 from left to right, -1 from right to left, or 0 for either way."""
+    """The edge's direction: 1 from left to right, -1 from right to left, or 0 for either way."""
     conditions: frozenset[Expression] = frozenset()
     hops: range = range(1, 2)
     forbidden: bool = False
 
     @property
     def pair(self) -> tuple[int, int]:
-        """Its two nodes, the lower number first."""
+        """The numbers of the link's two template nodes, the lower first."""
         return min(self.left, self.right), max(self.left, self.right)
 
     @property
     def bare(self) -> bool:
-        """Whether any edge fits it, whatever its direction, type and attributes."""
+        """Whether any edge fits the link, whatever its direction, type and attributes."""
         return not (self.direction or self.conditions)
 
     def covers(self, other: "Link") -> bool:
@@ -88,14 +88,14 @@ class Template:
     roles: tuple[Role, ...]
     links: tuple[Link, ...]
     across: frozenset[Expression]
-    """The conditions that read several parts."""
+    """The conditions that read more than one node or edge of the template."""
     parts: dict[str, Part] = field(compare=False)
-    """The nodes and links that have names."""
+    """The template's named nodes and links, by name."""
     text: str = field(compare=False)
 
     @property
     def size(self) -> int:
-        """The number of its nodes, without those inside paths."""
+        """The number of the template's nodes, without those inside paths."""
         return len(self.roles)
 
     @cached_property
@@ -110,35 +110,37 @@ class Template:
 
     @cached_property
     def plain(self) -> bool:
-        """Whether the undirected, simple graph and each node by itself settle what matches."""
+        """Whether the template can be matched on the simple undirected graph. It then has no
+        direction, path, parallel links, or condition other than on a single node."""
         bare = all(link.bare and link.hops == range(1, 2) for link in self.links)
         return bare and not self.across and len(self.links) == len(self.edges | self.forbidden)
 
     @property
     def conditions(self) -> list[Expression]:
-        """All its conditions."""
+        """All the template's conditions: on its nodes, on its links, and across them."""
         groups = (*self.roles, *(link.conditions for link in self.links), self.across)
         return [condition for group in groups for condition in group]
 
     @cached_property
     def attributes(self) -> set[str]:
-        """The attributes of nodes that it reads, which may include `LABEL`."""
+        """The names of the node attributes that the template reads, which may include `LABEL`."""
         found = {r.feature.attribute for r in reads(*self.conditions) if not r.part.is_edge}
         return found - {ID}
 
     @cached_property
     def types(self) -> frozenset[str] | None:
-        """The types of the edges that it can use, or None if it can use any."""
+        """The types of edge that the template can match, or None if it can match any."""
         wanted = [demanded(link.conditions, TYPE) for link in self.links]
         return frozenset().union(*(each[0] for each in wanted)) if all(wanted) else None
 
     @property
     def selective(self) -> bool:
-        """Whether some nodes cannot play some roles."""
+        """Whether any node of the template has a label or a condition."""
         return any(self.roles)
 
     def playable(self, read: Reader, count: int) -> Array:
-        """A byte for each of `count` nodes, with bit i set if it can stand for template node i."""
+        """Return a byte for each of `count` nodes, with bit i set if it can stand for template node
+        i."""
         bits = np.zeros(count, np.uint8)
         for i, role in enumerate(self.roles):
             bits[holds(role, read, count)] |= 1 << i
@@ -146,7 +148,7 @@ class Template:
 
 
 def template_from(source: "str | nx.Graph[Any]") -> Template:
-    """Read a named shape, the text form, or a NetworkX graph.
+    """Read a template from a named shape such as `triangle`, from text, or from a NetworkX graph.
 
     A graph's nodes may have a `label` and `where`, a list of (attribute, comparison, value). Its
     edges may have a `type` or `label`, `where`, a `name`, and values that they must equal. An edge
@@ -160,7 +162,7 @@ def template_from(source: "str | nx.Graph[Any]") -> Template:
 
 
 def _spelt_out(text: str) -> str:
-    """The edges of a named shape. Any other text stays as it is."""
+    """Expand a named shape such as `cycle:4` into its edges. Return any other text as it is."""
     named = re.fullmatch(r"(\w++)\s*+(?::\s*+(\w*+))?", text.lower())
     if not named:
         return text
@@ -310,7 +312,7 @@ def _name_in(tree: Any) -> str | None:
 
 
 def _written(graph: "nx.Graph[Any]") -> str:
-    """The text form of a template that was given as a graph."""
+    """Write a template that was given as a NetworkX graph in the text form."""
     if len(set(map(str, graph))) < len(graph) or not 2 <= len(graph) <= MAX_NODES:
         raise TemplateError(f"a template has 2 to {MAX_NODES} nodes, each with a name of its own")
     parts, conditions = [], list[str]()

@@ -13,14 +13,15 @@ from graphvigil.scoring.levels import Pairs, excesses, largest
 from graphvigil.scoring.pairs import Classes, Shortlist, completed
 
 _STAGES = 7
-"""So often are the pairs in play chosen anew."""
+"""The number of times that the pairs near the margin are chosen anew, with steps in between."""
 _STEPS = 200
 
 
 def narrowed(
     classes: Classes, short: Shortlist, k: float, weights: Array
 ) -> tuple[Shortlist, Array]:
-    """Improve `weights`. Returns the shortlist for them, and which attributes look useful."""
+    """Improve `weights` in place. Returns the shortlist for them, and a mask of useful
+    attributes."""
     shares = np.zeros(0)
     for _ in range(_STAGES):
         pairs = short.pairs
@@ -35,7 +36,8 @@ def narrowed(
 
 @tight
 def _combine(matrix: Array, amounts: Array, offset: Array, into: Array) -> None:
-    """`into` = `offset` + Σ amount·row, over the few rows whose amount is not 0."""
+    """Set `into` to `offset` plus the rows of `matrix` times their `amounts`, most of which are
+    0."""
     for i in range(len(into)):
         into[i] = offset[i]
     for row in range(len(amounts)):
@@ -66,8 +68,9 @@ def _share_out(wanted: Array, caps: Array, shift: float, shares: Array) -> float
 
 @kernel
 def _centred(x: Array, chosen: Array, split: int) -> tuple[Array, Array, Array]:
-    """The chosen columns of `x`, less each pair's mean and each side's mean of each attribute;
-    then what that takes from the excess of a pair, and from the slope of an attribute.
+    """Centre the chosen columns of `x`, by each pair's mean and each side's mean of each attribute.
+
+    Also returns what that takes from the excess of a pair, and from the slope of an attribute.
 
     Weights and shares have fixed sums, so nothing is lost, and the steps can be far longer.
     """
@@ -90,7 +93,7 @@ def _centred(x: Array, chosen: Array, split: int) -> tuple[Array, Array, Array]:
 
 @kernel
 def _norm(matrix: Array, transposed: Array) -> float:
-    """About the largest singular value, by power iteration."""
+    """Estimate a matrix's largest singular value, by power iteration."""
     left, right = matrix[:, 0].copy(), matrix[0].copy()
     no_left, no_right, norm = np.zeros_like(left), np.zeros_like(right), 0.0
     for _ in range(5):
@@ -103,7 +106,8 @@ def _norm(matrix: Array, transposed: Array) -> float:
 
 @kernel
 def _stage(pairs: Pairs, k: float, weights: Array, all_shares: Array) -> Array:
-    """Improve `weights` and `all_shares` among the pairs now worst. Returns the slope by weight."""
+    """Improve `weights` and `all_shares` on the worst pairs. Returns the slope along each
+    weight."""
     excess, most = excesses(pairs.x, weights), int(1.5 * k) + len(weights)
     for i in range(len(excess)):
         excess[i] += 2.0 * (all_shares[i] > 0)

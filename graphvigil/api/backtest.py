@@ -1,4 +1,4 @@
-"""What a configuration would have made of history: its alerts, and the outbreaks it would find."""
+"""Runs a configuration over history, to count its alerts and the planted outbreaks it finds."""
 
 import logging
 from collections import defaultdict
@@ -29,10 +29,10 @@ log = logging.getLogger(__name__)
 
 
 class KeptPeriods(list[Reading]):
-    """A scan's periods, kept so that they can be analysed many times."""
+    """A scan's closed periods, kept so that they can be analysed many times."""
 
     def keep(self, reading: Reading) -> None:
-        """A map that does not change is held once."""
+        """Append a period. If its graph is that of the period before, the two share one copy."""
         if (
             self
             and self[-1].linked == reading.linked
@@ -50,8 +50,10 @@ def backtested(
     labels: Sequence[Label],
     pool: Executor,
 ) -> dict[str, Any]:
-    """Each detector's incidents, and how they fit the `labels`. Without `recurrences`, a scan is
-    tried at its own, at a quarter of that and at four times."""
+    """Replay the inputs, and report each detector's incidents and how well they fit the `labels`.
+
+    A scan is tried at each of `recurrences`, or else at its own, a quarter of it and four times it.
+    """
     driver = Driver(engine := Engine(settings, shelf=ScratchShelf()))
     scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)
     readings = {scan.name: KeptPeriods() for scan in scans}

@@ -134,13 +134,13 @@ def _check_request(graph: Any, template: Template, top: int | None) -> None:
 
 
 def _table_settings(settings: dict[str, Any]) -> TableSettings:
-    """Takes the arguments that say how tables are read out of `settings`."""
+    """Remove from `settings` the arguments that say how tables are read, and return them."""
     own = {key: settings.pop(key) for key in TableSettings.model_fields if key in settings}
     return checked(TableSettings, own)
 
 
 def _graph_or_tables(graph: Any, nodes: Any, edges: Any, *, needs_nodes: bool) -> tuple[Any, Any]:
-    """The sources of the nodes and of the edges."""
+    """Return the node table and the edge table, from either a graph or two data frames."""
     if isinstance(graph, nx.Graph) and nodes is None and edges is None:
         sheets = graph_sheets(graph)
         return sheets["nodes"], sheets["edges"]

@@ -13,8 +13,8 @@ from graphvigil.terminal import bar
 
 
 def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: bool) -> Usage:
-    """Apply some files, merged by time, and return what became of their records. See
-    `Input.batches` for `named`."""
+    """Apply the events of some files, merged by time, and return the counts of used and unused
+    ones. `between` is called after each batch. See `Input.batches` for `named`."""
     inputs.compare_with_graph(driver.engine.graph.numbers)
     driver.follow([source := inputs.source(time.time(), named=named)])
     with closing(bar("Reading", "events", total=inputs.total)) as shown:
@@ -28,7 +28,7 @@ def feed(driver: Driver, inputs: Inputs, between: Callable[[], None], *, named: 
 
 
 def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
-    """Load the starting graph, and then the history."""
+    """Load a configuration's starting graph into the engine, and then apply its `history` files."""
     settings = driver.engine.settings
     batches = starting_batches(settings)
     driver.engine.start_from(_paced(batches, between), time.time())
@@ -37,7 +37,8 @@ def start(driver: Driver, between: Callable[[], None] = lambda: None) -> None:
 
 
 def replay(driver: Driver, inputs: Inputs, between: Callable[[], None]) -> Usage:
-    """Start, apply some files, and close the last periods. Returns what became of their records."""
+    """Load the starting graph, apply some files, and close the last periods. Returns the counts of
+    the files' used and unused records."""
     start(driver, between)
     # Only another input can repeat a line, so one alone needs no event ids.
     named = len(inputs.each) + len(driver.engine.settings.history) > 1

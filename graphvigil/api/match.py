@@ -35,11 +35,12 @@ from graphvigil.stream.settings.tables import TableSettings
 log = logging.getLogger(__name__)
 
 LISTING_WORK = 100 * MAX_WORK
-"""Nothing waits for a command that runs once, so its search from an edge may take longer."""
+"""The most steps of search from one edge in a one-off command, which can afford more than a
+service."""
 
 
 class MatchSettings(RuleSettings):
-    """What `match` looks for."""
+    """The settings of `graphvigil match` and `graphvigil.match`."""
 
     ignore: Ignore = NOBODY
     max_work: int = Field(LISTING_WORK, ge=1000, le=1_000_000_000)
@@ -48,7 +49,8 @@ class MatchSettings(RuleSettings):
 def history_of(
     nodes: Any, edges: Any, tables: TableSettings, rule: MatchSettings
 ) -> Iterator[Batch]:
-    """The events of a table of nodes, and of a table of edges or a file of events."""
+    """Yield the events to match in: those of a node table, then of an edge table or an event
+    file."""
     if not (isinstance(edges, str | os.PathLike) and holds_events(Path(edges))):
         timed = rule.in_order or rule.within is not None
         for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
@@ -70,7 +72,8 @@ def listed(
     top: int | None = None,
     progress: Progress = quietly,
 ) -> dict[str, Any]:
-    """The result of `match`: the first `top` matches or groups by time, or all of them."""
+    """Match a rule in some events, and return what `match --format json` prints. It lists the first
+    `top` matches or groups by time, or all of them."""
     rule = settings.rule(settings.ignore)
     rule = rule if rule.having else replace(rule, group_by=())
     limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches)
@@ -110,7 +113,7 @@ def listed(
 
 
 def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
-    """Say where searches were cut short, if any were."""
+    """Warn that matches may be missing at these nodes, where a search reached `max_work`."""
     if hubs:
         log.warning(
             "Matches through %s may be missing: an edge there took more than max_work, %s steps.",
@@ -122,9 +125,9 @@ def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
 def check_names(
     rule: Rule, names: Names, *, whole: bool = True, lenient: Collection[str] = ()
 ) -> None:
-    """Refuse a rule that can never match in data with these names.
+    """Refuse a rule that contradicts itself, or needs a type, label or attribute not in the data.
 
-    Unless that is the `whole` of the data, a name must also look like a slip for another. The
+    Unless `names` are from the `whole` of the data, a missing name must also look like a typo. The
     `lenient` kinds of name are only warned of.
     """
     if why := contradiction(rule):
@@ -137,7 +140,8 @@ def check_names(
 
 
 def _check_numbers(numbers: Numbers, found: Iterable[Misfits]) -> None:
-    """A number in disguise is refused. So is a word, unless it stands among numbers."""
+    """Refuse attributes that a rule reads as numbers, but which hold text such as "1,200". A word
+    among real numbers gets only a warning."""
     doubts = dict[str, str]()
     for misfits in found:
         only_words = (misfits.attribute, misfits.of_edges) not in numbers.occurring
@@ -152,7 +156,8 @@ def _check_numbers(numbers: Numbers, found: Iterable[Misfits]) -> None:
 def _matches(
     matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
 ) -> tuple[int, list[evidence.Shown]]:
-    """A set of nodes that matches, ends and matches again is listed once."""
+    """Return the number of matches, and the first `top`. A set of nodes that matches, ends and
+    matches again is listed once."""
     rule, count, seen = matcher.rule, 0, set[int]()
     entries: list[evidence.Shown] = []
     for step in steps:
@@ -171,7 +176,8 @@ def _matches(
 def _groups(
     matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
 ) -> tuple[int, list[evidence.Shown]]:
-    """A group's entry has the first time that it met the rule, and the aggregates as of then."""
+    """Return the number of groups that met `having`, and the first `top`. A group's entry has the
+    first time that it met the rule, and the aggregates as of then."""
     rule, entries = matcher.rule, dict[int, evidence.Shown]()
     counts: dict[int, list[int]] = {}
     for step in steps:

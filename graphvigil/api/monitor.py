@@ -31,7 +31,7 @@ from graphvigil.stream.state.shelves import ScratchShelf
 _BATCH = 20_000
 
 Piece = tuple[list[Any], Batch | None]
-"""Some events; or the numbers of some rows of a table, with their batch."""
+"""A part of what was fed: events and None, or the numbers of a table's rows and their batch."""
 
 
 class Monitor:
@@ -108,7 +108,8 @@ class Monitor:
         pending.rejected = []
 
     def _table(self, frame: Any) -> Input:
-        """A table, checked whole. Ids are compared with the graph's once for each kind."""
+        """Read and check a data frame. The first of each kind has its ids compared with the
+        graph's."""
         engine = self._driver.engine
         (table,) = Inputs([frame], engine.settings).each
         if table.kind not in self._kinds:
@@ -131,7 +132,7 @@ class Monitor:
         return self._alerts()
 
     def scores(self, detector: str | None = None, top: int | None = None) -> dict[str, Any]:
-        """A subgraph detector's matches, as `score` returns them.
+        """Return a subgraph detector's matches and their scores, in the form that `score` does.
 
         Pending changes are scored first, and the next call returns any alerts that this raises.
         """

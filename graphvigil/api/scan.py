@@ -1,4 +1,4 @@
-"""One scan, from numbers by node to the result that `scan` prints."""
+"""Runs a one-off scan on data that has been read, and builds the result that `scan` prints."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Scanned(NamedTuple):
-    """What `scan --format json` prints, and the clusters and the scan behind it."""
+    """The outcome of a one-off scan: its JSON result, and the clusters and search behind that."""
 
     result: dict[str, Any]
     clusters: Sequence[Cluster] = ()
@@ -41,7 +41,7 @@ def scanned(
     *,
     explain: bool = False,
 ) -> Scanned:
-    """The best clusters, with their p-values."""
+    """Find the best clusters in the data, and test them against simulated data."""
     model = settings.compiled
     result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
     if not nodes.ids:
@@ -68,7 +68,8 @@ def scanned(
 
 
 def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
-    """A cluster lasts at most half the study, unless `max_duration` says otherwise."""
+    """Return the runs of periods that a cluster may span, or None for a scan without time. A
+    cluster lasts at most half the study, unless `max_duration` says otherwise."""
     if nodes.periods is None:
         return None
     longest = max(1, nodes.periods // 2)
@@ -81,7 +82,7 @@ def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
 
 
 def _check_radius(nodes: Nodes, radius: float | None) -> None:
-    """Coordinates in metres or in degrees would make the limit mean something else."""
+    """Object to a `max_radius` that suggests the coordinates are metres or degrees, and not km."""
     if radius is None or len(nodes.ids) < 10 or (places := nodes.places).globe:
         return
     units = "`x` and `y` are read as kilometres; for degrees, name them `lon` and `lat`"
@@ -111,7 +112,7 @@ def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Array) -> di
 
 
 def as_features(nodes: ScanData, clusters: list[dict[str, Any]]) -> dict[str, Any]:
-    """GeoJSON with a feature for each cluster: its members' areas joined, or else their points."""
+    """Build GeoJSON with a feature for each cluster: its members' areas joined, or their points."""
     place = {node: i for i, node in enumerate(nodes.ids)}
     with as_input_errors():
         points = None if nodes.areas else nodes.places.points

@@ -1,4 +1,4 @@
-"""Scores a graph once."""
+"""Scores the matches of a template in a graph, once."""
 
 import importlib.util
 import logging
@@ -41,7 +41,7 @@ def scored_query(
     workers: int | None = None,
     cluster: Executor | None = None,
 ) -> Listing:
-    """The scored matches of the graph that `batches` build."""
+    """Build a graph from `batches`, then find and score the matches of the template in it."""
     if method not in METHODS:
         raise InputError(f"the method is one of {', '.join(METHODS)}, not {method!r}")
     if method == "partition" and not importlib.util.find_spec("pymetis"):

@@ -25,6 +25,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class SettingError(InputError):
+    """A mistake in the configuration, with the path of keys that leads to it."""
+
     def __init__(self, keys: Keys, cause: str) -> None:
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
         super().__init__(f"{name.lstrip('.')}: {cause}" if keys else cause)
@@ -33,7 +35,7 @@ class SettingError(InputError):
 
 class _Constructor(RoundTripConstructor):
     def whole_number(self, node: ScalarNode) -> Any:
-        """An id such as 01001 keeps its zeros."""
+        """Read a YAML integer, but keep an id such as 01001 as text, with its zeros."""
         return node.value if re.fullmatch(r"0\d+", node.value) else self.construct_yaml_int(node)
 
 
@@ -41,7 +43,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
 
 
 def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
-    """The configuration in a file. The options `tables` replace its keys, or add `columns`."""
+    """Read a configuration file. `tables` are the command's options for reading tables. They
+    replace its keys, or add `columns`."""
     text = read_utf8(path).decode()
     yaml = YAML()
     yaml.Constructor = _Constructor
@@ -71,7 +74,7 @@ def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settin
 
 
 def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) -> _S:
-    """Build `section`, or raise `SettingError` for the first mistake."""
+    """Validate `given` as a `section` of settings. Raises `SettingError` for the first mistake."""
     try:
         built = section.model_validate(given, context={"folder": folder})
         return cast(_S, _with_censuses(built)) if isinstance(built, Settings) else built
@@ -85,7 +88,7 @@ def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) 
 
 
 def _with_censuses(settings: Settings) -> Settings:
-    """With each scan's `population` read, so that a change in the table is one of settings."""
+    """Replace each scan's `population` path by its table, so that a reload sees a change in it."""
     detectors = list(settings.detectors)
     for at, detector in enumerate(detectors):
         if detector.key == "scan" and isinstance(path := detector.options.population, Path):
@@ -95,7 +98,8 @@ def _with_censuses(settings: Settings) -> Settings:
 
 
 def _expanded(value: Any, keys: Keys) -> Any:
-    """Plain data with `${NAME}` filled in."""
+    """Copy a YAML value as plain data, with each `${NAME}` replaced by that environment
+    variable."""
     if len(keys) > 10:
         raise SettingError(keys[:2], "this is nested too deeply")
     if isinstance(value, Mapping):

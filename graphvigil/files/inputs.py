@@ -30,7 +30,7 @@ _LOGGED = 20
 
 
 class Input:
-    """One file or frame, as batches in its own order. A table is sorted by time."""
+    """One event file, table or data frame, as batches of events. A table is sorted by time."""
 
     def __init__(self, source: Any, settings: Settings, *, totals: bool = False) -> None:
         self._path = path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -55,16 +55,17 @@ class Input:
 
     @property
     def kind(self) -> str:
-        """`nodes`, `edges` or `counts` for a table, and otherwise `events`."""
+        """What the input holds: `nodes`, `edges` or `counts` for a table, and otherwise
+        `events`."""
         return self.events.kind if isinstance(self.events, Events) else "events"
 
     @property
     def is_timed(self) -> bool:
-        """False only for a table without times."""
+        """Whether the input has times, which only a table can lack."""
         return not isinstance(self.events, Events) or self.events.is_timed
 
     def batches(self, *, named: bool = True) -> Iterator[Batch]:
-        """The events. A count without a stream feeds the configuration's only one.
+        """Yield the input's events. A count without a stream gets the configuration's only one.
 
         If `named`, what a scan counts gets an `event_id` from its file's content and its line, so
         that a file that comes twice counts once.
@@ -96,7 +97,7 @@ class Input:
 
 
 class Inputs:
-    """Several inputs. Tables are checked whole before any event is given.
+    """All the input files of a command. Tables are checked whole before any event is given.
 
     With `sure_of_times`, numbers that may be no Unix seconds are refused, whatever the detectors.
     """
@@ -121,33 +122,34 @@ class Inputs:
 
     @property
     def untimed_edges(self) -> bool:
-        """Whether there is an edge table, and no time in any file to give it."""
+        """Whether an edge table is among the inputs, and none of the inputs has times."""
         untimed = not any(one.is_timed for one in self.each)
         return untimed and any(one.kind == "edges" and len(one) for one in self.each)
 
     def source(self, now: float, *, named: bool = True) -> BatchSource:
-        """The inputs, ready to be merged by time. See `Input.batches` for `named`."""
+        """Return a source that merges the inputs by time. See `Input.batches` for `named`."""
         inputs = [Finite(one.name, one.batches(named=named), one.is_timed) for one in self.each]
         return BatchSource(inputs, self._settings, now)
 
     def reject(self, name: object, line: object, reason: str) -> None:
-        """Count a line that is set aside, and name the first few."""
+        """Count an input line that is set aside, and log it if it is among the first few."""
         self.set_aside += 1
         if self.set_aside <= _LOGGED:
             log.warning("Set aside %s, line %s: %s.", name, line, reason)
 
     def reject_all(self, records: list[Rejected]) -> None:
-        """The same for what the partitions of its `source` have set aside."""
+        """Count and log the records that were set aside while the inputs were merged."""
         for record in records:
             self.reject(record.place["file"], record.place["line"], record.reason)
 
     def sum_up(self) -> None:
-        """Say how many were set aside, if any."""
+        """Log how many of the inputs' events were set aside, if any."""
         if self.set_aside:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
     def compare_with_graph(self, known: Collection[str] | None = None) -> None:
-        """Point out the ids that do not fit the starting graph, which is read unless `known`.
+        """Warn of ids in the inputs that the starting graph lacks. It is read unless its ids are
+        `known`.
 
         Edges and events may bring new nodes, but a count off the graph is in no cluster.
         """
@@ -164,7 +166,8 @@ class Inputs:
 
 
 def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:
-    """Days, years or steps, read as seconds, would all be added up into one count."""
+    """Refuse, or warn of, a table whose times look like days, years or steps and not Unix seconds.
+    Read as seconds, such times would all fall into one period."""
     scans = [s for s in settings.scans if events.kind == ("edges" if s.count else "counts")]
     if 0 < np.ptp(events.times) < max((scan.period for scan in scans), default=0):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Files of JSON lines: events, or a system's own records that a source's `map` makes events of."""
+"""Reads files of JSON lines: events, or a system's own records that a `map` turns into events."""
 
 import logging
 import time
@@ -41,7 +41,7 @@ def holds_events(path: Path) -> bool:
 
 
 class EventFile:
-    """JSON lines, read in their own order. A batch's `offset` is the line."""
+    """A file of JSON lines, read as batches in its own order. An event's `offset` is its line."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.name, self._path = str(path), path
@@ -67,7 +67,7 @@ class EventFile:
                 )
             raise InputError(f"{path}, line {first['offset'][0]}: {faults[0]}; {remedy}")
         self.ids = first.texts_of(first.used(first["node"], first["target"]))
-        """The nodes of its first lines."""
+        """The ids of the nodes in the file's first lines."""
         if doubt := twins_among((), self.ids):
             log.warning("%s: %s", path, doubt)
 
@@ -75,7 +75,8 @@ class EventFile:
         return self._size
 
     def batches(self) -> Iterator[Batch]:
-        """A line that is no event gives a row that is marked as refused."""
+        """Yield the file's events. A line that is no event gives a row that is marked as
+        refused."""
         now = time.time()
         for numbers, lines in _chunks(self._path):
             batch = _decoded(self._decode, lines, now)
@@ -84,7 +85,7 @@ class EventFile:
 
 
 def source_for(path: Path, settings: Settings) -> Source | None:
-    """The source whose `map` applies to a file.
+    """Return the configured source whose `map` applies to a file, if any.
 
     That is the one that follows the file. Records from elsewhere, such as an older log or a
     topic's dump, take the map that makes events of most of them.
@@ -115,11 +116,13 @@ def _decoded(decoder: Decoder, lines: list[bytes], now: float) -> Batch:
 
 
 def holds_records(path: Path) -> bool:
+    """Whether a file of JSON lines holds a system's own records, and not events with an `op`."""
     records = first_records(path)
     return bool(records) and not any(record.get("op") in OPS for record in records)
 
 
 def first_records(path: Path) -> list[dict[str, Any]]:
+    """Return the JSON objects among the first lines of a file."""
     records = []
     for _, line in islice(_filled_lines(path), _SAMPLED):
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -133,7 +136,8 @@ def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def _chunks(path: Path) -> Iterator[tuple[np.ndarray, list[bytes]]]:
-    """The lines that are not blank, a good many at a time, with their numbers."""
+    """Yield the numbers and the bytes of a file's lines that are not blank, a megabyte at a
+    time."""
     with open_bytes(path) as file:
         first = 1
         while lines := file.readlines(_CHUNK):

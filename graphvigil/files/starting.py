@@ -23,7 +23,8 @@ from graphvigil.stream.settings.tables import TableSettings
 
 
 def starting_tables(settings: Settings) -> list[Events]:
-    """A node table's values go before those of the boundaries, and `edges` replace adjacency."""
+    """Read the starting graph of a configuration, as the events of each of its tables. A node
+    table's values override those of the boundaries, and `edges` replace their adjacency."""
     graph = settings.graph
     tables = graph_tables(graph.nodes, graph.edges, settings)
     if graph.boundaries:
@@ -38,7 +39,7 @@ def starting_tables(settings: Settings) -> list[Events]:
 
 
 def starting_batches(settings: Settings) -> Iterator[Batch]:
-    """The events of `starting_tables`."""
+    """Yield the starting graph of a configuration, as batches of events."""
     for events in starting_tables(settings):
         yield from events.batches()
 
@@ -57,7 +58,7 @@ def _near_neighbours(settings: Settings) -> Events:
 
 
 def outlines_of(settings: Settings) -> dict[str, Any] | None:
-    """What the console draws of `graph.boundaries`. The file is read again once it has changed."""
+    """Return the outlines of `graph.boundaries` for the console, cached until the file changes."""
     if not (path := settings.graph.boundaries) or not (file := sheet_of(path)[0]).exists():
         return None
     return _outlines(path, file.stat().st_mtime_ns, tuple(settings.columns.items()))

@@ -1,4 +1,4 @@
-"""Writes a result as one page that needs nothing else, drawn by the console's own scripts."""
+"""Writes a result as one self-contained HTML page, which the console's own scripts draw."""
 
 import base64
 import json
@@ -55,7 +55,8 @@ _PAGE = """<!doctype html>
 def write_score(
     path: Path, files: Iterable[Path | None], query: Listing, result: dict[str, Any]
 ) -> None:
-    """The matches drawn share no node, or they would all show the same fault."""
+    """Write the report of `score`. The matches that are drawn share no node, or they would all show
+    the same fault."""
     result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots
     drawn, taken = list[dict[str, Any]](), set[str]()
     for slot, entry in zip(query.ranked(slots, _LISTED), result["matches"], strict=False):
@@ -72,13 +73,14 @@ def write_score(
 def write_match(
     path: Path, files: Iterable[Path | None], template: str, result: dict[str, Any]
 ) -> None:
-    """The first few matches or groups one by one, and a list of more."""
+    """Write the report of `match`: the first few matches or groups drawn, and a list of more."""
     result = result | {"matches": result["matches"][:_LISTED]}
     _write(path, "match", f"Matches of {template}", files, result=result)
 
 
 def write_scan(path: Path, files: Iterable[Path | None], nodes: ScanData, found: Scanned) -> None:
-    """A map of all clusters if the nodes have places, and then the first few one by one."""
+    """Write the report of `scan`: a map if the nodes have coordinates, and the first few
+    clusters."""
     drawn, places = [], None
     if scan := found.scan:
         drawn = [_cluster(nodes, scan, cluster) for cluster in found.clusters[:_DRAWN]]
@@ -96,7 +98,7 @@ def _facts(nodes: ScanData, node: int) -> dict[str, Any]:
 
 
 def _cluster(nodes: ScanData, scan: Scan, cluster: Cluster) -> pictures.Picture:
-    """In a study, it has the members' counts in every period."""
+    """Build the picture of one cluster. In a scan over time, add its counts in every period."""
     amounts, facts = scan.amounts(cluster.interval), partial(_facts, nodes)
     picture = pictures.of_cluster(nodes.graph, nodes.ids, cluster.nodes.tolist(), *amounts, facts)
     if nodes.labels:
@@ -109,7 +111,8 @@ def _cluster(nodes: ScanData, scan: Scan, cluster: Cluster) -> pictures.Picture:
 
 
 def _places(nodes: ScanData, scan: Scan, clusters: Sequence[Cluster]) -> list[Any] | None:
-    """Every node that can be drawn. A cluster's members have the counts of its interval."""
+    """List the nodes to draw on the map, with their counts; None if no map can be drawn. A
+    cluster's members have the counts of its interval."""
     if not coordinates_among(nodes.columns)[0] or len(nodes.ids) > _MAPPED:
         return None
     observed, expected = scan.amounts(Interval(0, scan.intervals.periods))
@@ -131,7 +134,8 @@ def write_backtest(path: Path, files: Iterable[Path | None], result: dict[str, A
 
 
 def _write(path: Path, kind: str, title: str, files: Iterable[Path | None], **data: Any) -> None:
-    """A report is passed around, so it names its files but not their folders."""
+    """Write a report's page. It names its input files without their folders, as it is passed
+    around."""
     about = f"By graphvigil {kind}, from {', '.join(file.name for file in files if file)}."
     carried = msgspec.json.encode({"kind": kind, "title": title, "about": about, **data})
     vendor = FOLDER / "vendor"
@@ -150,7 +154,7 @@ def _write(path: Path, kind: str, title: str, files: Iterable[Path | None], **da
 
 
 def _modules(name: str) -> dict[str, str]:
-    """A script and all that it imports, as data URLs. Those can import only by a bare name."""
+    """Return a script and all that it imports, as data URLs by name, for the page's import map."""
     source = _text(FOLDER / name)
     encoded = base64.b64encode(_IMPORT.sub(r"\1", source).encode()).decode()
     modules = {name: f"data:text/javascript;charset=utf-8;base64,{encoded}"}

@@ -30,7 +30,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Print rows as CSV. Text that a spreadsheet would run as a formula gets a leading
+    apostrophe."""
     writer = csv.writer(sys.stdout)
     for row in (header, *rows):
         writer.writerow(map(guarded, row))

@@ -13,13 +13,13 @@ _MAX_WEIGHT = 300
 
 
 class TooComplexError(ArithmeticError):
-    pass
+    """A symbolic expression has grown past the limit on its size."""
 
 
 @dataclass(frozen=True)
 class Field:
-    """A number or truth value that the data will give, for each node or for all. `fields` has the
-    operations."""
+    """A symbol for a number or truth value that the data will give, for each node or for all.
+    `fields.Evaluator` carries out its `operation`."""
 
     operation: str
     arguments: tuple[Any, ...] = ()
@@ -32,7 +32,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A declared number with no value: the scan estimates it."""
+    """A symbol for a number that a program declares without a value, and the scan estimates."""
 
     place: Location
     name: str
@@ -42,7 +42,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class SetMeasure:
-    """A function of S. The kind `total` sums its argument over S."""
+    """A symbol for a function of the sought set S. The kind `total` sums its argument over S."""
 
     kind: str
     argument: Any = None
@@ -65,7 +65,7 @@ def _checked(weight: int) -> int:
 
 
 class Polynomial:
-    """A sum of products of powers of atoms."""
+    """A symbolic number: a sum of products of powers of fields, parameters and measures of S."""
 
     def __init__(self, terms: Iterable[tuple[Monomial, float]]) -> None:
         summed: dict[Monomial, float] = {}
@@ -111,7 +111,7 @@ class Polynomial:
 
     @property
     def known(self) -> bool:
-        """Whether the data alone gives it."""
+        """Whether the data alone gives its value, as it has no parameter and no measure of S."""
         return all(isinstance(atom, Field) for atom in self.atoms)
 
     @property
@@ -119,7 +119,8 @@ class Polynomial:
         return None if self.atoms else self.terms.get(NO_ATOMS, 0.0)
 
     def linear(self) -> "dict[Atom | None, Polynomial] | None":
-        """The known factor of each unknown, and under None the rest. None unless it is linear."""
+        """Split the polynomial into the factor of each unknown, with the rest under the key None.
+        Returns None if it is not linear in its unknowns."""
         parts: dict[Atom | None, Polynomial] = {}
         for monomial, factor in self.terms.items():
             unknown = [pair for pair in monomial if not isinstance(pair[0], Field)]
@@ -130,7 +131,7 @@ class Polynomial:
         return parts
 
     def multiple_of(self, other: "Polynomial") -> float | None:
-        """The constant k for which this is k times `other`, if there is one."""
+        """Return the constant k for which this polynomial is k times `other`, or None."""
         for monomial, factor in other.terms.items():
             times = self.terms.get(monomial, 0.0) / factor
             return times if other * Polynomial.of(times) == self else None
@@ -148,7 +149,7 @@ def _product(first: Monomial, second: Monomial) -> Monomial:
 
 
 def inverse(number: Polynomial) -> Polynomial | None:
-    """None if it is a sum that holds an unknown."""
+    """Return 1 over a polynomial, or None if that is a sum with an unknown in it."""
     if not number.terms:
         raise ZeroDivisionError
     if len(number.terms) > 1:
@@ -172,7 +173,7 @@ def either(first: Truth, second: Truth) -> Truth:
 
 @dataclass(frozen=True)
 class Members:
-    """A set, as whether it holds a node that is in S, and whether one that is not."""
+    """A symbolic set of nodes: the condition for a member that is in S, and for one outside S."""
 
     inside: Truth
     outside: Truth
@@ -187,7 +188,7 @@ class Members:
         return Members(either(self.inside, other.inside), either(self.outside, other.outside))
 
     def total(self, each: Polynomial) -> Polynomial:
-        """The sum of `each` over the members."""
+        """Return the symbolic sum of `each` over the members of the set."""
         inside, outside = Polynomial.of(self.inside) * each, Polynomial.of(self.outside) * each
         fixed = Polynomial.of(Field("total", (outside,))) if outside.terms else ZERO
         return (
@@ -202,7 +203,7 @@ EVERY_NODE = Members(True, True)
 
 
 def leaves(symbol: object) -> Iterator[Field]:
-    """Every field within a symbol."""
+    """Yield every `Field` within a symbolic expression."""
     if isinstance(symbol, Field):
         yield symbol
     parts = getattr(symbol, "atoms", None) or getattr(symbol, "arguments", None)

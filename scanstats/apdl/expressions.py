@@ -1,4 +1,4 @@
-"""Gives an expression its meaning, and checks that its parts fit."""
+"""Evaluates the expressions of an APDL program to symbols, and checks the types of their parts."""
 
 import difflib
 import math
@@ -39,13 +39,14 @@ def spelt(tokens: list[Any]) -> str:
 
 
 class Expressions:
-    """A name means its latest binding. Each method is named for a rule of the grammar."""
+    """The evaluator of APDL expressions, with a method named for each rule of the grammar. A name
+    means its latest binding."""
 
     def __init__(self) -> None:
         self.names: dict[str, Any] = {name: Function(name) for name in functions.SIGNATURES}
         self.names["label"] = NodeColumn(functions.LABEL)
         self.ids: dict[str, Location] = {}
-        """The nodes that the program names."""
+        """The node ids that the program names, each with where it first does."""
         self.cursor: LoopNode | None = None
 
     def value(self, at: Node) -> Any:
@@ -62,7 +63,7 @@ class Expressions:
         return value if isinstance(value, bool) else need(Field, value, at)
 
     def domain(self, at: Node) -> Members:
-        """The set that the `v in X` of a loop or of braces runs over."""
+        """Evaluate the set that `v in X` runs over, in a loop or in braces."""
         if self.cursor:
             raise ApdlError(at, "this runs over nodes inside another `for`", "write them in turn")
         members = need(Members, self.value(at.children[-2]), at.children[-2])
@@ -113,7 +114,7 @@ class Expressions:
         return Members(field, field)
 
     def _id(self, at: Node) -> str:
-        """A number is taken as it is written, so 01001 keeps its zero."""
+        """Evaluate a node's id. A number is taken as it is written, so 01001 keeps its zero."""
         value = str(at.children[0]) if at.data == "number" else self.value(at)
         if isinstance(value, Polynomial) and constant(value, at) % 1 == 0:
             value = str(int(constant(value, at)))
@@ -165,7 +166,7 @@ class Expressions:
         return truth
 
     def rules(self, value: object, at: Node) -> Rules:
-        """A condition as a constraint. Within a `for`, it holds for that kind of node."""
+        """Turn a condition into a constraint. In a `for`, it binds only the nodes of that loop."""
         if isinstance(value, Rules):
             return value
         truth = value if isinstance(value, bool) else need(Field, value, at)

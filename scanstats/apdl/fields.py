@@ -1,4 +1,4 @@
-"""Works out a program's symbols on data."""
+"""Computes the values of an APDL program's symbols from the data on the nodes."""
 
 import operator
 from collections.abc import Callable
@@ -35,11 +35,13 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 
 class Evaluator:
+    """Computes symbols on the data of some nodes, with a method for each operation of a `Field`."""
+
     def __init__(self, nodes: Nodes) -> None:
         self.nodes, self._count = nodes, len(nodes.ids)
 
     def numbers(self, symbol: Polynomial, what: str) -> Array:
-        """By node, or in a study by period and then by node, and all finite."""
+        """Compute a symbolic number for each node, or each period and node. All must be finite."""
         values = self._by_node(symbol).astype(np.float64)
         self.nodes.refuse(~(abs(values) < 1e100), f"{what} is missing or not a finite number")
         return values

@@ -1,4 +1,4 @@
-"""The functions that a program can call."""
+"""The built-in functions of APDL, such as `Poisson`, `near` and `lasso`."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A compiled program, which becomes a scan once it is given data."""
+"""Compiles an APDL program to a model, which becomes a scan once it is given data."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,19 +35,23 @@ _OBSERVED = {COUNTS, Field("column", ("value",)), Field("column", ("p",))}
 
 @dataclass(frozen=True)
 class Model:
+    """What a scan looks for: its objective, its constraints, and any likelihood ratio behind
+    them."""
+
     objective: Objective
     limits: Constraints
     likelihood: Likelihood | None = None
     ids: dict[str, Location] = field(default_factory=dict)
-    """The nodes that it names."""
+    """The node ids that the program names, each with where it first does."""
     columns: frozenset[str] = frozenset()
-    """Those that it may read."""
+    """The names of the node columns that the model may read."""
     name: str = ""
     source: str = ""
 
     @classmethod
     def named(cls, statistic: str) -> "Model":
-        """That statistic over connected sets."""
+        """Build the model that maximises a named statistic, such as `poisson`, over connected
+        sets."""
         measure = SetMeasure(statistic, STATISTICS[statistic].level)
         return cls(Objective(measure, Location(1, 1)), Constraints(connected=True), name=statistic)
 
@@ -64,12 +68,12 @@ class Model:
 
     @property
     def reads(self) -> str:
-        """Whether it is a statistic of `count`, `value` or `p`."""
+        """The column that the model's statistic is taken of: `count`, `value` or `p`."""
         return "count" if self.likelihood else STATISTICS[self.objective.statistic.kind].reads
 
     @property
     def of_rates(self) -> bool:
-        """Whether it only sets the counts against the baselines, so that periods can be summed."""
+        """Whether the model only compares counts with baselines, so that periods can be summed."""
         if (likelihood := self.likelihood) is None:
             return True
         plain = likelihood.test.family == "Poisson" and likelihood.observed == Polynomial.of(COUNTS)
@@ -77,7 +81,8 @@ class Model:
 
     @property
     def relative(self) -> bool:
-        """Whether a rise that is everywhere is nothing to it."""
+        """Whether the model compares a set with the other nodes, and so ignores a rise
+        everywhere."""
         return (
             self.likelihood.test.against_outside
             if self.likelihood
@@ -98,7 +103,7 @@ class Model:
         max_radius: float | None = None,
         intervals: Intervals | None = None,
     ) -> Scan:
-        """The scan of these nodes, or with `intervals` of their periods too.
+        """Bind the model to data, as a scan of the nodes, or with `intervals` of their periods too.
 
         Raises `ScanError` if the data does not fit, or no set meets the constraints.
         """
@@ -118,7 +123,8 @@ class Model:
         return Scan(statistic, search, marks, objective.weight, offset)
 
     def explain(self, scan: Scan | None = None) -> dict[str, str]:
-        """The sets and the search depend on the data, and so need a `scan`."""
+        """Describe the model in words, for `--explain`. With a `scan`, also its sets, search and
+        null."""
         objective, measure = self.objective, self.objective.statistic
         if self.likelihood:
             statistic = described(self.likelihood)
@@ -164,7 +170,8 @@ def _pointing_into(source: str, name: str) -> Iterator[None]:
 
 
 def compile_model(text: str, name: str = "the model") -> Model:
-    """Raises `ApdlError` for a mistake, or for a model that cannot be solved."""
+    """Compile an APDL program. Raises `ApdlError` for a mistake, or a model that cannot be
+    solved."""
     source = normalised(text)
     with _pointing_into(source, name):
         facts, limits, unknowns = statements.run(parse(source)), Constraints(), []
@@ -211,7 +218,8 @@ def _objective(
 def _fields_read(
     objective: Objective, limits: Constraints, likelihood: Likelihood | None
 ) -> set[Field]:
-    """Replicates redraw the observations alone, so nothing else may depend on them."""
+    """Return the fields that a model reads, and refuse one whose fixed parts use the observations.
+    Replicates redraw the observations alone, so nothing else may depend on them."""
     rules: list[Everywhere | Bound] = [*limits.memberships, *limits.sums]
     fixed: list[tuple[object, Location]] = [(objective.prior + objective.offset, objective.place)]
     for rule in rules:

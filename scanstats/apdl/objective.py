@@ -19,12 +19,14 @@ from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.likelihood import CountRatio, NormalRatio
 
 MAX_PAIRED = 5000
-"""The most nodes for which all pairwise distances are held."""
+"""The most nodes in a scan whose objective needs the distances between all pairs."""
 _FORM = "write it like sum(S) - 0.5 * lasso(S) + 2 * |S ∩ A|"
 
 
 @dataclass(frozen=True)
 class Objective:
+    """What a program maximises: a weighted statistic, plus a prior, less costs for compactness."""
+
     statistic: SetMeasure
     place: Location
     weight: float = 1.0
@@ -62,7 +64,8 @@ class Objective:
         return not (self.costs or self.prior.terms)
 
     def terms(self, data: Evaluator, connected: bool) -> Terms:
-        """Per unit of the statistic."""
+        """Compute the prior and the compactness costs on the data, divided by the statistic's
+        weight."""
         nodes, count = data.nodes, len(data.nodes.ids)
         lasso, laplacian, steiner, hops, distance = (
             self.costs.get(kind, 0.0) / self.weight for kind in COMPACTNESS

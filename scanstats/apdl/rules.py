@@ -22,14 +22,14 @@ from graphvigil.scanstats.search.shapes import Circles, Rectangles
 from graphvigil.scanstats.space import BANNED, SLACK, Space, open_space
 
 MAX_WINDOWS = 50_000_000
-"""The most nodes in all windows together."""
+"""The limit on the total size of all nodes' windows, as set by `radius` or `nearest`."""
 MAX_QUOTAS = 100
 _FLIPPED = str.maketrans("<>", "><")
 
 
 @contextmanager
 def located(place: Location) -> Iterator[None]:
-    """Says which statement the data does not fit."""
+    """Re-raise a `ScanError` as an `ApdlError` that points at this place in the program."""
     try:
         yield
     except (ApdlError, InfeasibleError):
@@ -39,7 +39,7 @@ def located(place: Location) -> Iterator[None]:
 
 
 def summed(number: Polynomial) -> tuple[Polynomial, Polynomial] | None:
-    """As what each member of S adds, and a constant; None if it is not such a sum."""
+    """Split a sum over S into what each member adds and a constant. None if it is no such sum."""
     parts = number.linear()
     if parts is None:
         return None
@@ -53,6 +53,8 @@ def summed(number: Polynomial) -> tuple[Polynomial, Polynomial] | None:
 
 @dataclass
 class Constraints:
+    """A program's constraints on the sought set, sorted by how a search enforces them."""
+
     connected: bool = False
     shape: ShapeRule | None = None
     memberships: list[Everywhere] = field(default_factory=list)
@@ -105,7 +107,8 @@ class Constraints:
     def bind(
         self, data: Evaluator, max_size: int | None, radius: float | None
     ) -> tuple[Space, Array]:
-        """The space of answers, and the marks that ban nodes."""
+        """Apply the constraints to data. Returns the allowed sets, and marks for the banned
+        nodes."""
         nodes = data.nodes
         allowed, required = np.ones(len(nodes.ids), bool), np.zeros(len(nodes.ids), bool)
         for rule in self.memberships:
@@ -140,7 +143,7 @@ class Constraints:
         return self._windowed(space, nodes, radius), np.where(allowed, 0, BANNED).astype(np.int8)
 
     def shapes(self, nodes: Nodes, most: int, radius: float | None) -> Circles | Rectangles | None:
-        """All of the shape that S must have, if any. A circle's radius is from its centre."""
+        """List the circles or rectangles to try, or return None if S need not have such a shape."""
         if self.shape is None:
             return None
         with located(self.shape.place):
@@ -164,7 +167,7 @@ class Constraints:
 
 
 def _quota(bound: Bound, data: Evaluator) -> tuple[Array, float, float]:
-    """What each node uses, and the least and most that S may use in all."""
+    """Turn a bound on a sum over S into what each node adds, and the least and most total."""
     each, rest = summed(bound.difference) or (ZERO, ZERO)
     uses, edge = data.numbers(each, "what is summed"), -float(data.numbers(rest, "the limit")[0])
     relation = bound.relation
@@ -202,7 +205,7 @@ def _discs(places: Places, radius: float) -> "csr_array[np.bool_]":
 
 
 def _nearest(nodes: Nodes, most: int) -> "csr_array[np.bool_]":
-    """A node is its own nearest, also where another shares its place."""
+    """Return a matrix that marks each node's `most` nearest nodes, always including itself."""
     count, points = len(nodes.ids), nodes.places.straight
     if count * (most := min(most, count)) > MAX_WINDOWS:
         raise ScanError("this reaches too many nodes")

@@ -1,4 +1,4 @@
-"""Runs a program on symbols, and gathers what it states.
+"""Runs an APDL program on symbols, and gathers its distributions, constraints and objective.
 
 The program runs once under each hypothesis, and a `for` runs twice: for a node in S, and for one
 outside it. So only the meaning of the statements is left, and nothing of their names or order.
@@ -39,6 +39,8 @@ _LOADED = EVERY_NODE, Edges(), NodeColumn(COUNTS), NodeColumn(BASELINES)
 
 @dataclass(frozen=True)
 class Law:
+    """A statement that an observed quantity follows a distribution."""
+
     observed: Polynomial
     distribution: Distribution
     place: Location = field(compare=False)
@@ -46,8 +48,10 @@ class Law:
 
 @dataclass
 class ProgramFacts:
+    """All that an APDL program states: its distributions, constraints and objective."""
+
     laws: dict[tuple[int, bool], Law] = field(default_factory=dict)
-    """By hypothesis, and by whether the node is in S."""
+    """The stated distributions, by hypothesis and by whether the node is in S."""
     hypotheses: Location | None = None
     rules: dict[Rule, None] = field(default_factory=dict)
     objective: tuple[Polynomial, Location] | None = None
@@ -67,7 +71,7 @@ class _Run(Expressions):
         super().__init__()
         self._facts, self._hypothesis, self.ids = facts, hypothesis, facts.ids
         self._guard: Truth = True
-        """The nodes that the present statement is about."""
+        """The condition that picks the nodes to which the present statement applies."""
         self._varying = False
         """Whether the data decides if the present statement runs."""
         self._sought: Token | None = None

@@ -24,7 +24,8 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Likelihood:
-    """`mean` is the null's, or a binomial's probability. A Normal's moves along `step`."""
+    """The likelihood ratio that a program states, with its quantities still as symbols. `mean` is
+    the null's mean, or a binomial's probability. A Normal's mean moves along `step`."""
 
     test: Test
     observed: Polynomial
@@ -36,7 +37,8 @@ class Likelihood:
 
 
 def derive(facts: ProgramFacts, bounds: list[Bound]) -> Likelihood:
-    """`bounds` are the constraints on unknown numbers."""
+    """Derive the likelihood ratio from a program's distributions and the `bounds` on its
+    unknowns."""
     null, inside, outside = _roles(facts)
     family = cast(Family, null.distribution.family)
     unknowns = _Unknowns(bounds)
@@ -87,7 +89,7 @@ def _unsolvable(law: Law, what: str) -> ApdlError:
 
 
 def _affine(number: Polynomial, law: Law) -> tuple[Polynomial, Atom | None, Polynomial]:
-    """As a known offset, an unknown, and that unknown's known factor."""
+    """Split a number that is linear in one unknown into its offset, the unknown and its factor."""
     parts = number.linear()
     if parts is None or len(parts.keys() - {None}) > 1:
         raise _unsolvable(law, "this must be linear in one unknown")
@@ -96,7 +98,8 @@ def _affine(number: Polynomial, law: Law) -> tuple[Polynomial, Atom | None, Poly
 
 
 def _spread(null: Law, inside: Law, outside: Law, unknowns: "_Unknowns") -> tuple[Polynomial, bool]:
-    """The other argument, and whether it has an unknown factor."""
+    """Return the distributions' shared size, trials or deviation, and whether its scale is
+    fitted."""
     family = null.distribution.family
     if family == "Poisson":
         return ONE, False
@@ -179,7 +182,8 @@ def _against_outside(
 
 
 class _Unknowns:
-    """The constraints on unknown numbers. Each must be used, or else be of no consequence."""
+    """A program's constraints on its unknown numbers. Each must be used, or be of no
+    consequence."""
 
     def __init__(self, bounds: list[Bound]) -> None:
         self._parts: dict[Bound, dict[Atom | None, float]] = {}
@@ -197,7 +201,7 @@ class _Unknowns:
                 self.range(atom)
 
     def range(self, unknown: Atom) -> Range:
-        """Its ends are included, since the best value may lie as close to one as it likes."""
+        """Return the range that the constraints allow an unknown, with both its ends included."""
         low, high = _ANY
         for bound, parts in self._parts.items():
             if parts.keys() - {None} == {unknown}:
@@ -220,7 +224,7 @@ class _Unknowns:
             raise ApdlError(bound.place, cause, "hold it only above 0, or compare q_in with q_out")
 
     def order(self, first: Atom, second: Atom) -> Range:
-        """The range of `first` less `second`, by the constraints that compare the two."""
+        """Return the range of `first` minus `second`, by the constraints that compare the two."""
         low, high = _ANY
         for bound, parts in self._parts.items():
             if parts.keys() == {first, second} and parts[first] == -parts[second]:
@@ -238,7 +242,7 @@ class _Unknowns:
 
 
 def _side(relation: str, factor: float, edge: float) -> Range:
-    """The x for which factor × (x - edge) stands in that relation to 0."""
+    """Return the range of x for which factor × (x - edge) stands in `relation` to 0."""
     if relation in ("==", "!="):
         return (edge, edge) if relation == "==" else _ANY
     return (edge, math.inf) if (relation[0] == ">") == (factor > 0) else (-math.inf, edge)

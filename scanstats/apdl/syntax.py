@@ -88,12 +88,15 @@ _SPELLINGS = {"COLON": "`:`", "RPAR": "`)`", "RBRACE": "`}`", "VBAR": "`|`", "LP
 
 @dataclass(frozen=True)
 class Location:
+    """A line and a column in an APDL program, both counted from 1."""
+
     line: int
     column: int
 
 
 class ApdlError(ScanError):
-    """Prints as the place and the cause, the line with a caret, and a hint."""
+    """An error in an APDL program. It prints the place, the cause, the line with a caret, and a
+    hint."""
 
     def __init__(self, at: Node | Token | Location, cause: str, hint: str) -> None:
         super().__init__(cause)
@@ -145,7 +148,7 @@ def _parser() -> Lark:
 
 
 def normalised(text: str) -> str:
-    """With plain line ends and spaces, each character staying in its column."""
+    """Replace a program's unusual line ends and spaces by plain ones, keeping every column."""
     return re.sub(r"[^\S\n\t]", " ", re.sub(r"\r\n?", "\n", text))
 
 

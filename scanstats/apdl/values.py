@@ -1,4 +1,4 @@
-"""What an expression can stand for, beside a number, a set, a truth value or text."""
+"""The kinds of value that an APDL expression can have, beside numbers, sets, truths and text."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,42 +11,48 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class NodeColumn:
-    """Called on a node it gives the node's value, and on a set their sum."""
+    """A column of data in APDL. Called on a node it gives its value, and on a set their sum."""
 
     field: Field
 
 
 @dataclass(frozen=True)
 class LoopNode:
-    """The node of a `for`: any node that is in S, or any that is not."""
+    """The variable of an APDL `for`, which stands for any node in S, or for any outside it."""
 
     inside: bool
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One of a program's two hypotheses, numbered 0 and 1 in the order written."""
+
     number: int
 
 
 @dataclass(frozen=True)
 class Function:
+    """A built-in function of APDL that has not been called yet."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Edges:
-    pass
+    """The `E` that `LoadGraphData` gives, which a program can name but not compute with."""
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """A family of distributions with its arguments, such as `Poisson(q * B(v))`."""
+
     family: str
     arguments: tuple[Polynomial, ...]
 
 
 @dataclass(frozen=True)
 class Bound:
-    """`difference` stands in `relation` to 0."""
+    """A constraint that compares a symbolic number, `difference`, with 0 by `relation`."""
 
     place: Location
     difference: Polynomial
@@ -55,7 +61,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Everywhere:
-    """Every node is one of `members`."""
+    """A constraint that every node is in `members`, which is how nodes are required or banned."""
 
     place: Location
     members: Members
@@ -63,6 +69,8 @@ class Everywhere:
 
 @dataclass(frozen=True)
 class ShapeRule:
+    """A constraint that S is connected, a circle or a rectangle."""
+
     place: Location
     name: str
 
@@ -72,7 +80,8 @@ Rule = Bound | Everywhere | ShapeRule
 
 @dataclass(frozen=True)
 class Rules:
-    """A condition that depends on the answer, and so can only be imposed."""
+    """The value of a condition on S or on an unknown: constraints, which cannot be tested by
+    `if`."""
 
     parts: tuple[Rule, ...]
 

@@ -36,15 +36,20 @@ _CALL = 10_000
 
 @dataclass(frozen=True)
 class Proof:
+    """The outcome of an exact search: the best set found, its score, and a bound on all others."""
+
     value: float
     nodes: Array
     bound: float
-    """No set scores higher. It equals `value` once that is proven."""
+    """An upper bound on the score of any set. It equals `value` once the set is proven best."""
 
 
 def _branches(search: Search) -> bool:
-    """The integer programme has no terms over all pairs, nor a ratio. Branching's bound is
-    blind to a shortfall where every node is in reach."""
+    """Whether a proof uses branch and bound, and not the integer programme.
+
+    The programme has no terms over all pairs, nor a ratio. Branching's bound is blind to a
+    shortfall where every node is in reach.
+    """
     space, terms = search.space, search.terms
     if terms.laplacian or len(terms.pairs) or len(terms.hops):
         return True
@@ -60,7 +65,7 @@ def method_for(search: Search) -> str:
 def prove(
     search: Search, statistic: Statistic, marks: Array, value: float, nodes: Array, budget: Budget
 ) -> Proof:
-    """Look for a set that beats `nodes`, which scores `value`, among those not banned."""
+    """Search exhaustively for a set that beats `nodes`, which scores `value`, within a budget."""
     prover = _Prover(search, statistic, marks, value, nodes, budget)
     with ThreadPoolExecutor(1) as pool:  # a kernel hears neither a clock nor Ctrl-C
         future = pool.submit(prover.run)
@@ -92,7 +97,7 @@ class _Prover:
 
     @property
     def _floor(self) -> float:
-        """What a set must beat. An integer programme's own tolerance is the wider."""
+        """The score that a set must exceed: the best so far, plus the solver's tolerance."""
         tolerance = 1e-9 if self._branching else 1e-6
         return (
             self._value + tolerance * (1 + abs(self._value))
@@ -127,14 +132,16 @@ class _Prover:
             heapq.heappush(self._queue, entry)
 
     def _linear(self, plane: Plane) -> tuple[Array, float, tuple[int, int]]:
-        """The plane with the prior, and with a Steiner cost of at least |S| - 1."""
+        """Return a plane's node weights, constant and range of sizes, with the objective's terms
+        added. Those are the prior, and a Steiner cost of at least |S| - 1."""
         self._budget.spend(_CALL + len(self._marks))
         space, terms = self._search.space, self._search.terms
         sizes = max(plane.least, space.least), min(plane.most, self._most)
         return plane.weights + terms.prior - terms.steiner, plane.constant + terms.steiner, sizes
 
     def _relaxed(self, plane: Plane, marks: Array | None = None) -> tuple[float, Array]:
-        """The heaviest set of the right size, with no other constraint."""
+        """Return the weight and nodes of the heaviest set of an allowed size, ignoring other
+        constraints."""
         weights, constant, (least, most) = self._linear(plane)
         nodes = self._open if marks is None else np.flatnonzero(marks == OUTSIDE)
         if least > min(most, len(nodes)):
@@ -144,7 +151,8 @@ class _Prover:
         return constant + weights[nodes].sum(), nodes
 
     def _solve(self, box: Box) -> tuple[float, list[Box]]:
-        """A bound on the sets in the box that may yet be better, and its parts if it must split."""
+        """Search one box. Return a bound on its sets that may yet be better, and its parts if it
+        splits."""
         left, hard = -math.inf, []
         for plane in box.planes():
             for root, marks, later in self._roots(plane):
@@ -165,7 +173,7 @@ class _Prover:
         return left, []
 
     def _roots(self, plane: Plane) -> Iterator[tuple[int | None, Array, float]]:
-        """Parts the sets by their heaviest node, or by a required one, or by their window's centre.
+        """Divide the sets by a root: their heaviest node, a required one, or their window's centre.
 
         Gives that root, the marks for its part, and a bound on this part and all later ones.
         """
@@ -209,7 +217,8 @@ class _Prover:
         return self._relaxed(plane, marks)[0] if self._budget.spent else -math.inf
 
     def _reduced(self, plane: Plane, root: int | None, marks: Array) -> tuple[float, Array]:
-        """A bound, and the nodes that a better set could hold."""
+        """Return a bound on the sets that hold `root`, and the nodes that a better set could
+        hold."""
         space, (weights, constant, _) = self._search.space, self._linear(plane)
         among, bound = marks == OUTSIDE, self._relaxed(plane, marks)[0]
         if space.connected and root is not None and bound > self._floor:

@@ -1,4 +1,4 @@
-"""Visits every small set whose plane could beat the best score: branch and bound.
+"""Branch and bound: visits every small set whose linear bound could beat the best score.
 
 A set is reached once, from its heaviest node, by adding its neighbours in a fixed order and leaving
 out those that were passed over. What m more nodes can add is bounded by layers of distance: to use
@@ -26,7 +26,8 @@ from graphvigil.scanstats.space import (
 
 @tight
 def _rank(top: Array, count: int, most: int, weight: float) -> int:
-    """Keep the `most` highest weights in falling order. Returns how many there are now."""
+    """Insert a weight in `top`, the `most` highest so far in falling order. Returns its new
+    count."""
     if count == most and (not most or weight <= top[count - 1]):
         return count
     at = min(count, most - 1)
@@ -49,7 +50,7 @@ def _headroom(
     held: int,
     meter: Array,
 ) -> float:
-    """A bound on what `fewest` to `most` more nodes add, starting from those that are `waiting`.
+    """Bound the weight that `fewest` to `most` more nodes can add, from the `waiting` ones outward.
 
     Minus infinity if the nodes in reach cannot make up for what the set lacks.
     """
@@ -98,7 +99,8 @@ def explore(
     floor: float,
     meter: Array,
 ) -> tuple[float, Array]:
-    """The best set with `root` that scores above `floor`, which is returned if there is none.
+    """Return the score and nodes of the best set that holds `root`, or `floor` and none if it is
+    less.
 
     `weights` include the prior. The nodes that may come next wait in `pool[firsts[d]:lasts[d]]`,
     where d is the set's size. The work is abandoned once a budget's `meter` says so.

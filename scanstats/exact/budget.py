@@ -9,30 +9,31 @@ from graphvigil.kernels import Array
 
 
 class Budget:
-    """A number of steps, each about as much work as following one edge. It reads no clock, so
-    what a proof finds within it does not depend on the machine's speed or load."""
+    """A limit on the work of a proof, in steps that each cost about as much as following an edge.
+    It reads no clock, so what a proof finds does not depend on the machine's speed or load."""
 
     def __init__(self, steps: float) -> None:
         self.meter: Array = np.array([steps, 0.0])
-        """For kernels: the steps left, and 1 once another thread has called `stop`."""
+        """The budget as kernels read it: the steps left, and 1 once another thread has called
+        `stop`."""
 
     @property
     def steps(self) -> float:
-        """How many are left."""
+        """The number of steps that the proof may still take."""
         return max(0.0, float(self.meter[0]))
 
     @property
     def seconds(self) -> float | None:
-        """How many are left, if time is limited."""
+        """The seconds that the proof may still take, or None if its time is not limited."""
         return None
 
     @property
     def spent(self) -> bool:
-        """Whether the proof must end."""
+        """Whether the budget has run out or been stopped, so that the proof must end."""
         return bool(self.meter[0] <= 0 or self.meter[1])
 
     def spend(self, steps: float) -> None:
-        """Count work that was done."""
+        """Take steps of work off the budget."""
         self.meter[0] -= steps
 
     def stop(self) -> None:
@@ -41,7 +42,7 @@ class Budget:
 
 
 class TimeLimit(Budget):
-    """Any amount of work, for some seconds from now. It is the only clock that a scan reads."""
+    """A proof's budget of so many seconds from now. It is the only clock that a scan reads."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(math.inf)

@@ -24,12 +24,14 @@ _CUTS_A_ROUND = 200
 _COEFFICIENT, _PIVOT = 400, 10
 """The steps charged for setting a coefficient, and for each row and column in a simplex pivot."""
 _START, _NODE = 50, 20
-"""The pivots that starting a solve, and a node of SCIP's tree, are worth."""
+"""The cost, in simplex pivots, charged for starting a solve and for each node of SCIP's tree."""
 Row = tuple[Array, Array, float, float]
 
 
 class Programme:
-    """Over the nodes `among`. Its variables are those, the arcs, and the arcs that leave the set.
+    """The integer programme for the heaviest allowed set among the nodes `among`.
+
+    Its variables are those nodes, the arcs between them, and the arcs that leave the set.
 
     `gains` is by node of the whole map, and each edge that is cut costs `lasso`.
     """
@@ -65,7 +67,7 @@ class Programme:
         self._solver = _Solver(self._gains, whole=False)
 
     def heaviest(self, floor: float, budget: Budget) -> tuple[float, Array | None]:
-        """A bound on the sets that no earlier call returned, and one that reaches it.
+        """Return a bound on the weight of the sets not yet returned, and a set that reaches it.
 
         There is no set if the bound is at most `floor`, or if the budget ran out.
         """
@@ -100,7 +102,8 @@ class Programme:
             self._add([tails[arc], n + arc, n + back[arc]], [-1, 1, 1], -math.inf, 0)
 
     def _separate(self, values: Array, budget: Budget) -> bool:
-        """Add cuts that `values` breaks. Returns whether there were any."""
+        """Add the connectivity cuts that the solution `values` breaks. Returns whether there were
+        any."""
         n, tails, heads = len(self._among), self._tails, self._heads
         flows = (values[n : n + len(heads)] * _SCALE).round().astype(np.int32)
         # A trickle on every arc favours the cuts with the fewest, which bind the most.
@@ -135,7 +138,7 @@ class _Solver:
             model.Objective().SetCoefficient(variable, gain / self._unit)
 
     def _limit(self, seconds: float | None, pivots: int) -> None:
-        """GLOP also gets the settings with which a solve goes on from the last basis."""
+        """Limit the next solve's time and pivots. GLOP is also set to go on from its last basis."""
         if seconds is not None:
             self._model.SetTimeLimit(max(1, int(1000 * seconds)))
         self._model.SetSolverSpecificParametersAsString(
@@ -145,7 +148,7 @@ class _Solver:
         )
 
     def solve(self, rows: list[Row], budget: Budget) -> tuple[float, Array | None]:
-        """The bound, and the solution if it was finished."""
+        """Solve with any new `rows` added. Returns a bound, and the solution if it was finished."""
         model = self._model
         for columns, factors, low, high in rows[self._taken :]:
             budget.spend(_COEFFICIENT * (5 + len(columns)))

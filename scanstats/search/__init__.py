@@ -1,4 +1,4 @@
-"""The default search."""
+"""The heuristic search for the set of nodes with the best score, which scans use by default."""
 
 import math
 from collections.abc import Iterable
@@ -18,13 +18,15 @@ from graphvigil.scanstats.space import Space, Terms, has_compactness, objective
 from graphvigil.scanstats.statistics.base import Statistic
 
 NARROW = 20
-"""With a higher size limit, large sets are sought by spanning trees too."""
+"""The size limit above which the search also seeks large sets by spanning trees."""
 _SEEDS = 200
 _SEED_CAP = 12
 
 
 @dataclass(frozen=True)
 class Search:
+    """The heuristic search for the best set, among those in `space` or among given `shapes`."""
+
     space: Space
     terms: Terms
     shapes: Circles | Rectangles | None = None
@@ -35,18 +37,18 @@ class Search:
 
     @property
     def wide(self) -> bool:
-        """Whether it seeks large sets in a way of their own."""
+        """Whether the search also seeks large sets, by spanning trees or sorted weights."""
         return not self.shapes and self.space.most > NARROW and not len(self.space.windows)
 
     @property
     def for_tests(self) -> "Search":
-        """The search that p-values go by, in the data and in every replicate. It is itself, unless
-        polishing would take most of its time."""
+        """The search that p-values go by, in the data and in every replicate. It is this search,
+        but without polishing where that would take most of the time."""
         return replace(self, polished=False) if self.wide and self.polished else self
 
     @property
     def demanding(self) -> bool:
-        """Whether a single node may be too little."""
+        """Whether the constraints may rule out a single node, by required nodes or lower limits."""
         space = self.space
         return space.needed > 0 or space.least > 1 or bool((space.lows > 0).any())
 
@@ -60,14 +62,15 @@ class Search:
         return f"{grown}; for large sets, {wide} at a series of relative risks"
 
     def value(self, statistic: Statistic, nodes: Array) -> float:
-        """What one set scores, with its terms."""
+        """Compute the objective of one set: its score, with the prior and the compactness costs."""
         marks = np.zeros(len(self.terms.prior), np.int8)
         spare = np.empty(len(statistic.score.y), np.int32)
         members = np.ascontiguousarray(nodes, np.int32)
         return objective(statistic.score, self.space, self.terms, members, len(nodes), marks, spare)
 
     def best(self, statistic: Statistic, marks: Array) -> tuple[float, Array]:
-        """The best set found among the nodes that `marks` does not ban; empty if there is none."""
+        """Return the value and nodes of the best set found outside the banned `marks`; empty if
+        none."""
         if self.sweeps(statistic):
             return self.swept([statistic], marks, Intervals())[0][:2]
         best, best_nodes = -math.inf, np.empty(0, np.int32)
@@ -81,7 +84,8 @@ class Search:
         return best, best_nodes
 
     def sweeps(self, statistic: Statistic) -> bool:
-        """Whether it is of circles whose value is a function of two sums, so `swept` applies."""
+        """Whether `swept` can be used: the sets are circles, and the value is a function of two
+        sums."""
         return (
             isinstance(self.shapes, Circles)
             and not (has_compactness(self.terms) or self.terms.prior.any())
@@ -95,13 +99,14 @@ class Search:
         intervals: Intervals,
         taken: Array | None = None,
     ) -> list[BestSet]:
-        """For each statistic, the best circle and interval, without the cells that are `taken`."""
+        """Find each statistic's best circle and interval, avoiding the cells that are `taken`."""
         assert isinstance(self.shapes, Circles)
         data = [statistic.summable() for statistic in statistics]
         return best_circles(self.shapes, self.space, marks, data, intervals, taken)
 
     def work(self, score: Score, marks: Array) -> Workspace:
-        """Room for the kernels. A score may have more observations than there are nodes."""
+        """Allocate the kernels' scratch arrays, for a score that may have more observations than
+        nodes."""
         work = work_for(self.space, marks)
         if len(score.y) > len(work.spare):
             return work._replace(spare=np.empty(len(score.y), np.int32))
@@ -129,7 +134,8 @@ class Search:
         return value, nodes
 
     def _seeds(self, task: Task, marks: Array) -> Array:
-        """A larger map gets more seeds, as long as each takes a bounded time."""
+        """Choose the nodes to grow sets from. A larger map gets more, if each takes a bounded
+        time."""
         space, worth = self.space, promise(task, marks)
         local = space.connected and not self.demanding
         count = max(_SEEDS, len(marks) // 50) if local else _SEEDS

@@ -17,7 +17,8 @@ from graphvigil.scanstats.arrays import Map
 
 @kernel
 def ascend(graph: Map, weights: Array, root: int, budget: int) -> tuple[float, Array]:
-    """The bound and each node's unpaid cost. Both hold if `budget` edge visits end it early."""
+    """Bound the weight of any connected set with `root`. Also returns each node's unpaid cost. Both
+    results are valid even if `budget`, a number of edge visits, ends the work early."""
     starts, neighbours = graph
     unpaid, left = np.maximum(-weights, 0.0), np.maximum(weights, 0.0)
     unpaid[root] = left[root] = 0.0
@@ -58,7 +59,7 @@ def ascend(graph: Map, weights: Array, root: int, budget: int) -> tuple[float, A
 
 @kernel
 def within(graph: Map, costs: Array, root: int, allowance: float) -> Array:
-    """By node, whether a path from the root to it costs less than `allowance`."""
+    """Return, for each node, whether a path to it from `root` costs less than `allowance`."""
     starts, neighbours = graph
     reached, heap = np.zeros(len(costs), np.bool_), [(0.0, root)]
     reached[root] = True

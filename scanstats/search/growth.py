@@ -1,4 +1,4 @@
-"""Grows one set, a step at a time.
+"""Grows a set of nodes greedily, a step at a time, toward a higher score.
 
 A step adds one node, or a node and one of its neighbours, whichever gains more per node, so growth
 crosses a quiet node to reach a hot one. It also goes on through losses, and its best stage is kept.
@@ -27,12 +27,15 @@ from graphvigil.scanstats.space import (
 )
 
 _PATIENCE = 12
-"""Steps without a new best, beyond a quarter of the set's size, after which growth gives up."""
+"""The steps without a new best, beyond a quarter of the set's size, after which growth stops."""
 _TRIAL, _PACE = 5, 0.5
-"""From this size on, a seed must keep this share of the best value of its size."""
+"""From this size on, a growing set is dropped below this share of the best value of its size."""
 
 
 class Task(NamedTuple):
+    """What a search kernel is to maximise: a score, its guide, the allowed sets and the other
+    terms."""
+
     score: Score
     guide: Guide
     space: Space
@@ -40,7 +43,7 @@ class Task(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Room by node, but `used`, which goes by quota."""
+    """The scratch arrays of the search kernels. `used` goes by quota, and most others by node."""
 
     marks: Array
     chosen: Array
@@ -54,7 +57,7 @@ class Workspace(NamedTuple):
     trodden: Array
     """Hashes of the sets that seeds have grown through."""
     leaders: Array
-    """By size, the highest value that a seed has had."""
+    """For each size, the highest value that any set grown from a seed has had."""
 
 
 def work_for(space: Space, marks: Array) -> Workspace:
@@ -78,14 +81,15 @@ def work_for(space: Space, marks: Array) -> Workspace:
 
 @tight
 def better(value: float, size: int, best: float, best_size: int) -> bool:
-    """Of two sets that score the same, the smaller is better."""
+    """Whether a set beats the best so far: by a higher value, or by an equal one with fewer
+    nodes."""
     margin = 1e-11 * abs(value)
     return value - margin > best or (value + margin >= best > -math.inf and size < best_size)
 
 
 @tight
 def tangent(curve: Curve, a: float, b: float) -> tuple[float, float]:
-    """What a unit of each sum is worth to a set that has these sums."""
+    """Return the slopes of a curve along its two sums, at the point (a, b)."""
     if curve.kind == SUM:
         return 1.0, 0.0
     step, here = 1e-6 * (abs(a) + b) + 1e-30, height(curve, a, b)
@@ -95,7 +99,7 @@ def tangent(curve: Curve, a: float, b: float) -> tuple[float, float]:
 
 @tight
 def _true(task: Task, work: Workspace, size: int, guided: float, steer: bool) -> float:
-    """The score of `chosen[:size]`. To `steer` by, it goes below 0 where the guide does."""
+    """Return the true score of `chosen[:size]`. With `steer`, it is negative where the guide is."""
     value = guided
     if not task.guide.exact:
         value = exact(task.score, work.chosen, size, work.spare, True)
@@ -108,7 +112,8 @@ def _true(task: Task, work: Workspace, size: int, guided: float, steer: bool) ->
 def _tried(
     task: Task, work: Workspace, size: int, added: int, guided: float, cut: int, careful: bool
 ) -> float:
-    """The worth of `chosen[: size + added]`, without the prior and pair costs of the first part."""
+    """Value `chosen[: size + added]`, leaving out the prior and pair costs of the first `size`
+    nodes."""
     space, terms, chosen = task.space, task.terms, work.chosen
     room, gained = True, 0.0
     for i in range(size, size + added):
@@ -129,7 +134,8 @@ def _tried(
 def _step(
     task: Task, work: Workspace, size: int, edge: int, a: float, b: float, cut: int, careful: bool
 ) -> tuple[int, int]:
-    """Put the best step after `chosen[:size]`. Returns its length, and that of the frontier."""
+    """Choose the best one or two nodes to add, and write them after `chosen[:size]`. Returns how
+    many they are, and the new length of the frontier."""
     curve, own_a, own_b, _ = task.guide
     space, prior, marks, chosen = task.space, task.terms.prior, work.marks, work.chosen
     starts, neighbours, frontier = space.starts, space.neighbours, work.frontier
@@ -187,7 +193,9 @@ def _helps(space: Space, used: Array, node: int, held: int) -> bool:
 def _reach(
     task: Task, work: Workspace, size: int, held: int, a: float, b: float, toll: float
 ) -> int:
-    """Put after `chosen[:size]` the cheapest path to a node that it lacks; returns its length.
+    """Write after `chosen[:size]` the cheapest path to a node that the constraints call for.
+
+    Returns the path's length.
 
     A node costs what it loses, and `toll` times what a member is worth. Labels are corrected in
     a queue; `steps` holds a path's length, negated while its end is queued.

@@ -18,7 +18,7 @@ _CAP = 30
 def screen(
     task: Task, work: Workspace, a: Array, b: Array, taken: Array, intervals: Array, seeds: int
 ) -> Array:
-    """For each of `intervals`, the value of the best set that grows from so many seeds.
+    """Estimate each interval's best score, by growing sets from only a few `seeds` in it.
 
     `a`, `b` and `taken` are `accumulated` by period and node; `taken` may have no rows. The
     arrays of the task's guide are overwritten.
@@ -53,7 +53,8 @@ def screen(
 def best_interval(
     curve: Curve, a: Array, b: Array, taken: Array, longest: int, prospective: bool
 ) -> tuple[float, int, int]:
-    """The highest value of one set, whose sums are `accumulated`, and its first period and end."""
+    """Find the interval in which one fixed set scores highest. Returns the value, first and end.
+    `a`, `b` and `taken` are the set's cumulative sums over the periods."""
     best, needed, best_first, best_end = 0.0, 0.0, 0, 0
     for length in range(1, longest + 1):
         for first in range(len(a) - 1 - length if prospective else 0, len(a) - length):

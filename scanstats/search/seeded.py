@@ -10,17 +10,17 @@ from graphvigil.scanstats.search.growth import Task, Workspace, better, grow
 from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space
 
 SMALL = 40
-"""Larger sets are not regrown."""
+"""The largest set that is polished by regrowing it without each of its nodes."""
 TOLLS = 5.0, 0.05, 0.0
-"""Paths to what a set lacks are tried short, cheap, and put off."""
+"""Costs per node of a path that a constraint calls for: to get it short, cheap, or put off."""
 _POLISHED = 3
 _VISITS = 400_000
-"""Each step looks at the whole frontier, so a large set gets this many over its size."""
+"""A large set may grow by this many nodes over its size, as each step reads its whole frontier."""
 
 
 @kernel
 def promise(task: Task, marks: Array) -> Array:
-    """By node, how good a seed it is: its own score, and some of that with its good neighbours.
+    """Rate each node as a seed: its own score, plus some of its score with its high neighbours.
 
     For a window's centre, the neighbours are the window. Minus infinity for a banned node.
     """
@@ -83,7 +83,8 @@ def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
 def _polish(
     task: Task, work: Workspace, nodes: Array, best: float, tolls: Array
 ) -> tuple[float, Array]:
-    """A node is left out, with or without a ban on its return. A window's centre stays first."""
+    """Improve a set by leaving out each node in turn, and regrowing the parts that remain. A
+    window's centre stays first."""
     space, marks, chosen = task.space, work.marks, work.chosen
     careful, windowed = not task.guide.exact, len(space.windows) > 0
     i, unhelpful = 0, 0
@@ -110,7 +111,8 @@ def _polish(
 def search(
     task: Task, work: Workspace, starts: Array, ends: Array, cap: int, tolls: Array
 ) -> tuple[float, Array]:
-    """Grow each `starts[ends[i - 1] : ends[i]]` up to `cap` nodes, and the best further still."""
+    """Grow many starting sets up to `cap` nodes, polish the best few, and return the best of all.
+    Starting set i is `starts[ends[i - 1] : ends[i]]`."""
     space, marks, chosen = task.space, work.marks, work.chosen
     given = marks.copy()
     for node in range(len(marks) if len(space.windows) else 0):

@@ -1,4 +1,4 @@
-"""Circles and rectangles. They are few enough to try them all, so the best one is proven.
+"""Searches circles and rectangles of nodes. All are tried, so the best one is proven.
 
 Both come as chains: lists of nodes, some of whose beginnings are shapes.
 """
@@ -31,17 +31,19 @@ MAX_SHAPES = 100_000_000
 
 @dataclass(frozen=True)
 class Circles:
-    """All nodes up to some distance from one node (Kulldorff, 1997)."""
+    """The circular sets of a map: each has all nodes within some distance of one (Kulldorff,
+    1997)."""
 
     chains: Array
     """By centre, the nodes in order of distance, and then -1 if a radius cuts them short."""
     ends: Array
-    """Where the next node is farther, so that a circle can end."""
+    """By centre and position in its chain, whether the next node is farther, so a circle ends
+    here."""
     name = "circle"
 
     @classmethod
     def on(cls, places: Places, most: int, radius: float | None = None) -> "Circles":
-        """Those of up to `most` nodes, and of up to that radius."""
+        """List the circles of up to `most` nodes, and up to `radius`, around each of the places."""
         points, reach = places.straight, math.inf if radius is None else places.chord(radius)
         tree = KDTree(points)
         if radius is not None:
@@ -57,7 +59,7 @@ class Circles:
 
 @dataclass(frozen=True)
 class Rectangles:
-    """All nodes in some rectangle whose sides run along the axes."""
+    """The rectangular sets of a map: each has all nodes in a rectangle aligned with the axes."""
 
     x: Array
     y: Array
@@ -82,7 +84,7 @@ def _check(shapes: float, name: str) -> None:
 
 @tight
 def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Array) -> bool:
-    """Whether `nodes[:size]`, whose marks are `OUTSIDE`, hang together."""
+    """Whether the set `nodes[:size]` is connected. Its marks must be `OUTSIDE`."""
     for i in range(1, size):
         marks[nodes[i]] = INSIDE
     queue[0], done, found = nodes[0], 0, 1
@@ -101,7 +103,8 @@ def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Arr
 def _offer(
     task: Task, work: Workspace, chain: Array, ends: Array, best: float, kept: int
 ) -> tuple[float, int]:
-    """Try `chain[: i + 1]` wherever `ends[i]`. The best set so far is `chosen[:kept]`."""
+    """Score each start of a chain that `ends` marks, keeping the best set so far in
+    `chosen[:kept]`."""
     score, guide, space, terms = task
     plain = guide.exact and not has_compactness(terms)
     floor = -math.inf if score.kind == SUM or score.kind == MEAN else 0.0
@@ -142,8 +145,9 @@ def _best_circle(task: Task, work: Workspace, chains: Array, ends: Array) -> tup
 def _best_rectangle(
     task: Task, work: Workspace, x: Array, y: Array, order: Array
 ) -> tuple[float, Array]:
-    """Each node in turn is an `anchor` on the left side, and the right side sweeps away from it.
+    """Return the value and the nodes of the best rectangle.
 
+    Each node in turn is an `anchor` on the left side, and the right side sweeps away from it.
     `strip` holds the nodes between the sides by y, as far from the anchor as a set can reach. A
     rectangle is new if it holds one that the right side has just passed.
     """

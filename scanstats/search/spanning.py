@@ -1,4 +1,4 @@
-"""A heavy connected set of any size, for weights of both signs.
+"""Finds a connected set of any size with a high total weight, where weights have both signs.
 
 A round joins the positive nodes by cheapest paths (Takahashi and Matsuyama, 1980), and takes the
 heaviest subtree of the result, which dynamic programming finds exactly. Later rounds join most of
@@ -26,7 +26,7 @@ _THINNING = 200_000
 
 @kernel
 def _span(graph: Map, costs: Array, wanted: Array, roots: Array) -> tuple[Array, Array]:
-    """A forest, as its nodes with parents first, and by node its parent or -1.
+    """Join the wanted nodes by cheap paths. Returns the forest's nodes, parents first, and parents.
 
     It joins the nodes for which `wanted` is 2, and then those with 1. Each tree starts at the first
     of `roots` that the others missed.
@@ -73,7 +73,8 @@ def _span(graph: Map, costs: Array, wanted: Array, roots: Array) -> tuple[Array,
 
 @kernel
 def _prune(weights: Array, order: Array, parents: Array) -> tuple[float, Array]:
-    """The heaviest subtree of a forest, with parents first."""
+    """Return the weight and nodes of the heaviest subtree of a forest. `order` has parents
+    first."""
     below, top = weights.copy(), order[0]
     for i in range(len(order) - 1, -1, -1):
         node = order[i]
@@ -91,7 +92,8 @@ def _prune(weights: Array, order: Array, parents: Array) -> tuple[float, Array]:
 def _round(
     graph: Map, weights: Array, prices: Array, best: Array, noise: Array, shift: int
 ) -> tuple[float, Array]:
-    """Span the map at `prices` that chance has changed. It is read from `noise` from `shift` on."""
+    """Span the positive nodes at randomly changed `prices`, and return the heaviest subtree. The
+    random numbers are read from `noise`, from `shift` on."""
     costs, wanted = np.empty(len(weights)), np.zeros(len(weights), np.int8)
     roots, count = np.empty(len(weights), np.int32), 0
     for node in range(len(weights)):
@@ -157,7 +159,7 @@ def _thinned(graph: Map, weights: Array, nodes: Array, luck: Array) -> Array:
 
 
 def heaviest(graph: Map, weights: Array, rounds: int, best: Array | None = None) -> Array:
-    """A heavy set, each of whose nodes touches an earlier one; empty if no weight is positive.
+    """Find a connected set of high weight, each node after a neighbour. Empty if none is positive.
 
     A banned node weighs minus infinity. `best` is a set to improve on.
     """

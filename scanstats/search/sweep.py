@@ -20,25 +20,25 @@ from graphvigil.scanstats.space import BANNED, Space, falls_short, fits, spend
 
 
 class BestSet(NamedTuple):
-    """A set in an interval, and its value. It is empty if no set is allowed."""
+    """The best set that a search found, with its value and interval. Empty if no set is allowed."""
 
     value: float = -math.inf
     nodes: Array = np.empty(0, np.int32)
     interval: Interval = ONLY
 
     def beats(self, other: "BestSet") -> bool:
-        """Whether it scores higher, or the same with fewer nodes."""
+        """Whether this set scores higher than `other`, or the same with fewer nodes."""
         return bool(better(self.value, len(self.nodes), other.value, len(other.nodes)))
 
 
 class Sums(NamedTuple):
-    """What a sweep adds up, by node and then as `accumulated` over the periods."""
+    """The amounts that a sweep of circles adds up: by node, cumulative sums over the periods."""
 
     a: Array
-    """With a last axis of data sets."""
+    """The observed amounts, with a last axis of data sets."""
     b: Array
     taken: Array
-    """The cells that no set may hold. It has no nodes if there are none."""
+    """The count of cells that no set may hold. It is empty if there are none."""
 
 
 def best_circles(
@@ -49,7 +49,7 @@ def best_circles(
     intervals: Intervals,
     taken: Array | None = None,
 ) -> list[BestSet]:
-    """For each data set, the best circle and interval by any of its guides.
+    """Find, for each data set, the circle and interval that score best by any of its guides.
 
     A guide's arrays and `taken` go by period and then by node.
     """
@@ -81,8 +81,10 @@ def best_circles(
 
 @tight
 def spread(curve: Curve, b: float) -> tuple[float, float]:
-    """A mean and a scale for which `height` passes a value only if `curve.sign` × (a - mean)
-    passes the scale times that value's `level`.
+    """Return a mean and a scale for a cheap test of whether a set can beat a value.
+
+    `height` passes a value only if `curve.sign` × (a - mean) passes the scale times the value's
+    `level`.
 
     A likelihood ratio is the integral of |a - μ| / variance(μ) from b to a. With d = a - b, that is
     at most d² / 2b for an excess of counts, d² / b for a deficit, and Pearson's χ² for a binomial.
@@ -104,7 +106,8 @@ def spread(curve: Curve, b: float) -> tuple[float, float]:
 
 @tight
 def level(curve: Curve, value: float) -> float:
-    """See `spread`. It errs low, so that ties are looked at."""
+    """Convert a score to the bar of the cheap test in `spread`. It errs low, so ties are looked
+    at."""
     root = value if curve.kind > NORMAL else math.sqrt(value)
     return root - 1e-7 * abs(root)
 
@@ -120,7 +123,8 @@ def _sweep(
     longest: int,
     prospective: bool,
 ) -> tuple[Array, Array]:
-    """By data set, the best value, and its centre, size, first period and end."""
+    """Try every circle and interval. Returns by data set the best value, and where it lies. That is
+    its centre, size, first period and end."""
     own_a, own_b, own_taken = sums
     _, rows, count = own_a.shape
     marks, used, sign = work.marks, work.used, curve.sign

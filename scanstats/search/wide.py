@@ -1,5 +1,5 @@
-"""Large sets. At a fixed relative risk a score is a sum of node weights, so this alternates: the
-heaviest set for some weights, then the weights at that set's own relative risk."""
+"""Searches for large sets. At a fixed relative risk a score is a sum of node weights, so this
+alternates: the heaviest set for some weights, then the weights at that set's own relative risk."""
 
 import numpy as np
 
@@ -12,14 +12,14 @@ from graphvigil.scanstats.search.spanning import heaviest
 from graphvigil.scanstats.space import BANNED
 
 _WORK = 5_000_000
-"""Nodes and edges that the rounds of the last improvement may visit, beyond two rounds."""
+"""The nodes and edges that polishing a large set may visit, beyond its first two rounds."""
 _ALTERNATIONS = 3
 _PRICINGS = 10
 
 
 def wide_sets(task: Task, marks: Array, small: Array, *, polished: bool) -> list[Array]:
-    """Promising sets, given the best `small` one. They may break a quota. Nearly all the time goes
-    to having the best one `polished`."""
+    """Propose large sets that may score well, given the best `small` one. They may break a quota.
+    Nearly all the time goes to having the best one `polished`."""
     curve, a, b, _ = task.guide
     alone = tangent(curve, float(a[small].sum()), float(b[small].sum()))
     null = 0.0 if curve.kind >= NORMAL else 1.0  # a / b where nothing is unusual
@@ -67,7 +67,8 @@ def _valued(task: Task, nodes: Array) -> tuple[float, Array]:
 
 
 def _weights(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
-    """A required node outweighs any path to it. Every member adds an edge to a Steiner tree."""
+    """Give each node its weight in the objective, linearised at `slope`. A required node outweighs
+    any path to it. Every member pays for one edge of a Steiner tree."""
     weights = slope[0] * task.guide.a + slope[1] * task.guide.b + task.terms.prior
     weights -= task.terms.steiner
     if task.space.needed:
@@ -84,7 +85,7 @@ def _heaviest(task: Task, weights: Array, rounds: int, best: Array | None = None
 
 
 def _within_quotas(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
-    """Bisects on a price for the quota, or the size limit, that the heaviest set breaks most."""
+    """Find a heavy set, bisecting on a price for the quota or size limit that it breaks most."""
     space, weights = task.space, _weights(task, marks, slope)
     nodes = _heaviest(task, weights, 1)
     used = np.append(space.uses[nodes].sum(axis=0), len(nodes))

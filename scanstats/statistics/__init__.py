@@ -21,7 +21,8 @@ from graphvigil.scanstats.statistics.values import ElevatedMean, Sum, values_of
 
 @dataclass(frozen=True)
 class Named:
-    """`make` takes the nodes and the statistic's one setting, whose default is `level`."""
+    """A statistic that users can name: how to `make` it, its formula, and the column that it reads.
+    `make` takes the nodes and the statistic's one setting, whose default is `level`."""
 
     make: Callable[[Nodes, float], Statistic]
     formula: str

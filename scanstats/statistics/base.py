@@ -11,12 +11,12 @@ from graphvigil.kernels import Array
 from graphvigil.scanstats.scores import Guide, Score
 
 Summing = Callable[[Array], Array]
-"""Adds up a number for each observation into one for each group of them."""
+"""A function that adds up an array by observation into an array by group of observations."""
 
 
 @dataclass(frozen=True)
 class Plane:
-    """`constant` plus the sum of `weights`, over sets whose size is in a range."""
+    """A linear bound on a score: `constant` plus a set's `weights`, for sizes `least` to `most`."""
 
     weights: Array
     constant: float = 0.0
@@ -25,19 +25,21 @@ class Plane:
 
 
 class Box:
-    """A part of a statistic's parameters. At each, one of `planes` is at least the score."""
+    """A region of a statistic's parameters, in which the highest of some planes bounds the
+    score."""
 
     def planes(self) -> Iterable[Plane]:
         raise NotImplementedError
 
     def split(self, nodes: Array) -> list["Box"]:
-        """Smaller boxes whose planes lie closer to the score of `nodes`; none if it has none."""
+        """Divide the box into parts that bound the score of `nodes` more tightly. Empty if it
+        cannot."""
         return []
 
 
 @dataclass(frozen=True)
 class Flat(Box):
-    """One plane, which is as close as it gets."""
+    """A box that has a single plane as its bound, and cannot be split."""
 
     plane: Plane
 
@@ -46,43 +48,49 @@ class Flat(Box):
 
 
 class Statistic(ABC):
-    """A score together with the data that it is taken of."""
+    """A scan statistic bound to data: it scores sets, bounds their scores and simulates the
+    null."""
 
     score: Score
     observed: Array
     expected: Array
-    """Both by node, as a cluster reports them."""
+    """The observed and the expected amount of each node, as a cluster reports them."""
     rates = False
-    """Whether their ratio is a relative risk."""
+    """Whether observed over expected is a relative risk."""
     tail_scale = 1.0
-    """The least scale of its null's tail: 1 for a log-likelihood ratio, and the like."""
+    """The least scale of the tail of its best scores under the null: 1 for a log-likelihood
+    ratio."""
     null = "drawn from the null's distribution"
-    """How replicates are made."""
+    """A description of how replicates are simulated, for `--explain`."""
 
     @abstractmethod
     def guides(self) -> list[Guide]:
-        """The default search runs once for each."""
+        """Return the quick stand-ins for the score. The heuristic search runs once for each."""
 
     @abstractmethod
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        """Cover all parameters, for sets up to a size. `best` is a good set, or empty."""
+        """Return boxes that cover all parameters, to bound sets of up to `most` nodes in a proof.
+        `best` is a good set, or empty."""
 
     @abstractmethod
     def drawn(self, random: np.random.Generator) -> Self:
-        """The same statistic of data with no cluster."""
+        """Return the same statistic on simulated data that has no cluster."""
 
     def summable(self) -> list[Guide]:
-        """Guides whose arrays add up over periods. If all are `exact`, the highest is the score."""
+        """Return guides whose arrays add up over periods. If all are `exact`, the highest is the
+        score."""
         return self.guides()
 
     def merged(self, summed: Summing) -> "Statistic":
-        """The same statistic, with each group of observations as one."""
+        """Return the same statistic with each group of observations, such as a node's periods, as
+        one."""
         raise NotImplementedError
 
     def reported(self, value: float) -> float:
-        """The score that users see, which rises with the one that is searched."""
+        """Convert the value that the search maximises to the score that users see, keeping the
+        order."""
         return value
 
     def on_gumbel_scale(self, scores: Array) -> Array:
-        """Best scores, rescaled so that their tail under the null is no heavier than Gumbel's."""
+        """Rescale best scores so that their tail under the null is no heavier than Gumbel's."""
         return scores

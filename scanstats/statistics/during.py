@@ -13,7 +13,7 @@ from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
 
 class During(Statistic):
-    """Each node's periods in the interval add up to one observation.
+    """A study's statistic within one interval, where each node's periods add up to one observation.
 
     `cells` goes by period and then by node. Where it sets the inside against the outside, the other
     periods are outside too, and follow the nodes as observations that no set can hold.
@@ -25,7 +25,7 @@ class During(Statistic):
         self.score = self._merged.score
 
     def inside(self, cells: Array) -> Array:
-        """By node, the sum of its periods in the interval."""
+        """Sum an array by period and node over the periods of the interval."""
         return np.asarray(cells.reshape(-1, self._nodes)[slice(*self._interval)].sum(axis=0))
 
     def _summed(self, cells: Array) -> Array:
@@ -48,7 +48,8 @@ class During(Statistic):
 
 @dataclass(frozen=True)
 class _OverNodes(Box):
-    """Leaves out the weights of the observations that follow the nodes."""
+    """A box whose planes have weights for the nodes only, and none for the observations after
+    them."""
 
     box: Box
     nodes: int

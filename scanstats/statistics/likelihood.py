@@ -22,14 +22,15 @@ _NARROW = 1e-7
 
 @dataclass(frozen=True)
 class Test:
-    """Inside the set, the mean is the null's times exp(η); for the Normal, it moves by η."""
+    """The hypotheses that a likelihood ratio compares. Inside the set, the mean is the null's times
+    exp(η); for the Normal, it moves by η."""
 
     family: Family = "Poisson"
     against_outside: bool = False
-    """Whether the level is unknown, and fitted: once for all nodes, then once for each side."""
+    """Whether a set is compared with the other nodes, and not with a known baseline."""
     low: float = 0.0
     high: float = math.inf
-    """The range of η."""
+    """The least and the most that the effect η may be."""
     unknown_spread: bool = False
     """Whether the Normal's deviations have a common factor, which is fitted."""
 
@@ -39,13 +40,13 @@ class Test:
 
     @property
     def unbounded(self) -> bool:
-        """Whether η may take any value of the signs that it may have."""
+        """Whether the effect η is limited only in its sign, and not in its size."""
         return self.low in (0, -math.inf) and self.high in (0, math.inf)
 
 
 def positive_means(counts: Array, means: Array) -> Array:
-    """A case on a zero baseline would score infinitely, so that node takes the smallest positive
-    baseline of any node, but no more than 1."""
+    """Replace each zero mean that has a count, which would score infinitely. It takes the smallest
+    positive mean of any node, but no more than 1."""
     if means.min(initial=1) > 0:
         return means
     return np.where((means <= 0) & (counts > 0), means[means > 0].min(initial=1.0), means)
@@ -64,7 +65,8 @@ class _Ratio(Statistic):
 
 
 class CountRatio(_Ratio):
-    """`sizes` are the negative binomial's r, or the binomial's trials. Negative counts are 0."""
+    """The log-likelihood ratio of Poisson, negative binomial or binomial counts. `sizes` are the
+    negative binomial's r, or the binomial's trials. Negative counts are taken as 0."""
 
     rates = True
 
@@ -136,7 +138,8 @@ class CountRatio(_Ratio):
 
 
 class NormalRatio(_Ratio):
-    """Inside the set, each mean moves by η times its node's `steps`."""
+    """The log-likelihood ratio of Normal values, whose means move by η times `steps` inside a
+    set."""
 
     def __init__(
         self, test: Test, values: Array, means: Array, deviations: Array, steps: Array
@@ -168,14 +171,19 @@ class NormalRatio(_Ratio):
         return merged
 
     def reported(self, value: float) -> float:
-        """A set explains twice its ratio of the sum of squares; a perfect fit stays finite."""
+        """Convert a ratio at the given deviations to that with their scale fitted, if it is
+        unknown.
+
+        A set explains twice its ratio of the sum of squares. A perfect fit stays finite.
+        """
         if not (self.test.unknown_spread and self._squares):
             return value
         return -len(self.observed) / 2 * math.log(max(1e-12, 1 - 2 * value / self._squares))
 
 
 def ratio_boxes(score: Score) -> list["RatioBox"]:
-    """A set's η lies among those of single nodes, and the other side's has the other sign."""
+    """Return the boxes that cover a likelihood ratio's range of η: for an excess, and for a
+    deficit. A set's η lies among those of single nodes, and the other side's has the other sign."""
     peaks = _peaks(score)
     least, most = min(peaks.min(initial=0), 0), max(peaks.max(initial=0), 0)
     boxes = []
@@ -191,8 +199,11 @@ def ratio_boxes(score: Score) -> list["RatioBox"]:
 
 @dataclass(frozen=True)
 class RatioBox(Box):
-    """At a fixed η the ratio is a sum over nodes. Each term is concave, so it lies below its
-    tangent at the box's middle, and a sum of tangents is highest at a corner."""
+    """A range of η inside the set, and perhaps outside, over which a likelihood ratio is bounded.
+
+    At a fixed η the ratio is a sum over nodes. Each term is concave, so it lies below its tangent
+    at the box's middle, and a sum of tangents is highest at a corner.
+    """
 
     score: Score
     inside: Range
@@ -218,7 +229,8 @@ class RatioBox(Box):
         return [replace(self, outside=half) for half in halves]
 
     def _error(self, span: Range, mass: float) -> float:
-        """About how far tangents overshoot, for nodes with that much m."""
+        """Estimate how far tangents overshoot over a range of η, for nodes whose means sum to
+        `mass`."""
         low, high = span
         if high - low <= _NARROW * max(abs(low), abs(high), 1e-3):
             return 0.0
@@ -236,8 +248,8 @@ def _peaks(score: Score) -> Array:
 
 @kernel
 def _tangents(score: Score, low: float, high: float) -> Array:
-    """Two rows: each node's tangent at `low` and at `high`. Where a binomial's probability would
-    pass 1 in between, the node's highest ratio serves for both."""
+    """Evaluate each node's tangent to its ratio at η = `low` and at `high`, as two rows. Where a
+    binomial's probability would pass 1 in between, the node's highest ratio serves for both."""
     law, middle = score.kind, (low + high) / 2
     ends = np.empty((2, len(score.y)))
     for v in range(len(score.y)):

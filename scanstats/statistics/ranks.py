@@ -29,18 +29,18 @@ from graphvigil.scanstats.statistics.values import MeanBox, OfReadings, Readings
 
 MAX_LEVEL = 0.15
 TINY = 1e-300
-"""A smaller p-value is taken as this, so that every score is finite."""
+"""The smallest p-value used. Any smaller one is raised to it, so that every score is finite."""
 _GUIDES = 5
 
 
 def poisson_tail(counts: Array, means: Array) -> Array:
-    """The chance of a count at least as high."""
+    """Return the chance that a Poisson count with each mean is at least the given count."""
     tail = special.gammainc(np.where(counts > 0, counts, 1), means)
     return np.where(counts > 0, np.maximum(tail, TINY), 1.0)
 
 
 def p_values_of(nodes: Nodes) -> Readings:
-    """The given ones, or the chance of a Poisson count at least as high."""
+    """Return the nodes' p-values: the given ones, or else the Poisson tail of their counts."""
     if nodes.p is None:
         return from_counts(nodes, poisson_tail, "p")
     p = np.maximum(nodes.p.ravel(), TINY)
@@ -51,13 +51,14 @@ def p_values_of(nodes: Nodes) -> Readings:
 
 
 def _fishers(p: Array, summed: Summing) -> Array:
-    """Fisher's combination of the p-values that a node has."""
+    """Combine each node's p-values from several periods into one, by Fisher's method."""
     given = np.maximum(summed(1.0 * (p < 1)), 1)
     return np.asarray(np.maximum(special.gammaincc(given, summed(-np.log(p))), TINY))
 
 
 class _AtLevels(OfReadings):
-    """The most surprising share of p-values at or below α, over α up to `level`."""
+    """The base of statistics that score a set's share of p-values up to α, at the best α ≤
+    `level`."""
 
     @property
     def _levels(self) -> Array:
@@ -74,7 +75,8 @@ class _AtLevels(OfReadings):
 
 
 class BerkJones(_AtLevels):
-    """The binomial likelihood ratio of that share."""
+    """The Berk-Jones statistic: the binomial likelihood ratio of a set's share of small
+    p-values."""
 
     kind = BERK_JONES
 
@@ -91,7 +93,7 @@ class BerkJones(_AtLevels):
 
 
 class HigherCriticism(_AtLevels):
-    """That share's excess, in standard deviations."""
+    """Higher criticism: the excess of small p-values in a set, in standard deviations."""
 
     kind, tail_scale = CRITICISM, 0.5
 
@@ -111,7 +113,7 @@ class HigherCriticism(_AtLevels):
 
 
 class Tippett(OfReadings):
-    """Minus the log of the chance that the smallest of |S| p-values is this small."""
+    """Tippett's statistic: minus the log of the chance that a set's least p-value is so small."""
 
     kind = TIPPETT
 
@@ -124,7 +126,7 @@ class Tippett(OfReadings):
 
 @dataclass(frozen=True)
 class _SmallestBox(Box):
-    """The sets whose smallest p-value is that of `node`."""
+    """A box for Tippett's statistic, over the sets whose smallest p-value is that of `node`."""
 
     p: Array
     node: int
@@ -143,7 +145,8 @@ class _SmallestBox(Box):
 
 
 class RankTruncated(OfReadings):
-    """Minus the log of the product of the `level` smallest p-values."""
+    """The rank-truncated product: minus the log of the product of a set's `level` least
+    p-values."""
 
     kind = TRUNCATED
 
@@ -155,7 +158,8 @@ class RankTruncated(OfReadings):
         return [Guide(Curve(SUM), gain, self.score.m, False) for gain in gains]
 
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        """The k largest of any numbers sum to no more than k t plus their excesses over t."""
+        """Bound the score by one plane: the k largest numbers sum to at most k t plus all excess
+        over t."""
         logs, count = -np.log(self.score.y), int(self.score.level)
         cut = np.sort(logs[best])[-count] if len(best) >= count else 0.0
         return [Flat(Plane(np.maximum(logs - cut, 0), count * cut))]

@@ -1,4 +1,4 @@
-"""`sum` and `elevated-mean`, of one value for each node."""
+"""The statistics `sum` and `elevated-mean`, which score one value for each node."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -27,7 +27,8 @@ def _standardised(data: Array, summed: Summing) -> Array:
 
 @dataclass(frozen=True)
 class Readings:
-    """Data by node, what a cluster reports of it, and how to draw it under the null."""
+    """The values or p-values of the nodes, what a cluster reports of them, and how to simulate
+    them."""
 
     data: Array
     observed: Array
@@ -35,26 +36,27 @@ class Readings:
     draw: Callable[[np.random.Generator], Array]
     null: str
     merge: Callable[[Array, Summing], Array] = _added
-    """Makes one datum of a node's several periods."""
+    """The function that combines a node's data from several periods into one datum."""
     convert: Callable[[Array, Array], Array] | None = None
-    """If the data are counts, gives the numbers to scan from them and from what was expected."""
+    """If the data are counts, the function that turns them and their means into numbers to scan."""
 
     @property
     def numbers(self) -> Array:
-        """What is scanned."""
+        """The values or p-values that the scan scores."""
         return self.convert(self.data, self.expected) if self.convert else self.data
 
     def drawn(self, random: np.random.Generator) -> "Readings":
-        """The same readings of data with no cluster."""
+        """Return readings of the same kind for simulated data with no cluster."""
         return replace(self, data=self.draw(random).ravel().astype(np.float64))
 
     def merged(self, summed: Summing) -> "Readings":
-        """With each group of data as one."""
+        """Return the readings with each group of data, such as a node's periods, combined into
+        one."""
         return replace(self, data=self.merge(self.data, summed), expected=summed(self.expected))
 
 
 def from_counts(nodes: Nodes, convert: Callable[[Array, Array], Array], other: str) -> Readings:
-    """What `convert` makes of counts and their Poisson means."""
+    """Derive values or p-values from the nodes' counts and Poisson means, by `convert`."""
     if nodes.counts is None or nodes.baselines is None:
         raise ScanError(f"this statistic needs a column `{other}` or `count`")
     counts = np.maximum(nodes.counts.ravel(), 0.0)
@@ -64,8 +66,11 @@ def from_counts(nodes: Nodes, convert: Callable[[Array, Array], Array], other: s
 
 
 def values_of(nodes: Nodes, standardised: bool) -> Readings:
-    """Given values have no known law, so under the null they are shuffled among the nodes. Those
-    that are meant to be `standardised`, and look it, are drawn as standard Normal instead."""
+    """Return the nodes' values: the given ones, or else the standardised residuals of their counts.
+
+    Given values have no known law, so under the null they are shuffled among the nodes. Those that
+    are meant to be `standardised`, and look it, are drawn as standard Normal instead.
+    """
     if nodes.values is None:
         return from_counts(nodes, lambda c, b: (c - b) / np.sqrt(np.where(b > 0, b, 1)), "value")
     values, merge = nodes.values.ravel(), _standardised if standardised else _added
@@ -79,7 +84,8 @@ def values_of(nodes: Nodes, standardised: bool) -> Readings:
 
 
 def _look_standard(values: Array) -> bool:
-    """By a Kolmogorov-Smirnov test at 5%, and by the lower half, which no cluster touches."""
+    """Whether values look standard Normal: by a Kolmogorov-Smirnov test, and by their lower half.
+    The test is at 5%. No cluster touches the lower half."""
     count, ordered = len(values), np.sort(values)
     distance = abs(special.ndtr(ordered) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
     lower = float(np.mean(ordered[: max(1, count // 2)] ** 2))
@@ -87,6 +93,8 @@ def _look_standard(values: Array) -> bool:
 
 
 class OfReadings(Statistic):
+    """The base of the statistics that score one value or p-value for each node."""
+
     kind: int
 
     def __init__(self, readings: Readings, level: float = 0.0) -> None:
@@ -112,7 +120,7 @@ class OfReadings(Statistic):
 
 
 class Sum(OfReadings):
-    """Σ value."""
+    """The statistic `sum`: the total of a set's values."""
 
     kind, tail_scale = SUM, 0.0
 
@@ -124,7 +132,8 @@ class Sum(OfReadings):
 
 
 class ElevatedMean(OfReadings):
-    """Σ value / √|S|."""
+    """The statistic `elevated-mean`: the total of a set's values over the square root of its
+    size."""
 
     kind, tail_scale = MEAN, 0.0
 
@@ -137,8 +146,11 @@ class ElevatedMean(OfReadings):
 
 @dataclass(frozen=True)
 class MeanBox(Box):
-    """For one size the mean is linear. Over several, a positive sum scores best at the least and a
-    negative one at the most."""
+    """A range of set sizes over which the elevated mean is bounded by planes.
+
+    For one size the mean is linear. Over several, a positive sum scores best at the least and a
+    negative one at the most.
+    """
 
     values: Callable[[], Array]
     least: int

@@ -9,12 +9,12 @@ from graphvigil.kernels import Array, kernel, tight
 
 
 def sizes_of(means: Array, dispersion: Array) -> Array:
-    """The negative binomial's r."""
+    """Return the negative binomial's size r for these means and variance-to-mean ratios."""
     return np.asarray((means + 1e-12) / np.maximum(dispersion - 1, 1e-6))
 
 
 def ceiling(means: Array, dispersion: Array, deviations: float) -> Array:
-    """About the count that is as rare as a Normal value so many deviations up."""
+    """Estimate the count that is as rare as a Normal value so many standard deviations up."""
     return np.asarray(means + deviations * (np.sqrt(dispersion * means) + dispersion / 2))
 
 
@@ -26,7 +26,8 @@ def _deviance(count: float, mean: float, size: float) -> float:
 
 @kernel
 def deviance(counts: Array, means: Array, sizes: Array) -> Array:
-    """The negative binomial's log-likelihood ratio of each count, at its own mean to that one."""
+    """Return each count's negative binomial log-likelihood ratio: itself as mean, against
+    `means`."""
     result = np.empty(len(counts))
     for i in range(len(counts)):
         result[i] = _deviance(counts[i], means[i], sizes[i])
@@ -35,7 +36,7 @@ def deviance(counts: Array, means: Array, sizes: Array) -> Array:
 
 @tight
 def _stirling(x: float) -> float:
-    """What Stirling's formula lacks of log Γ(x)."""
+    """Return the error of Stirling's formula for log Γ(x)."""
     if x > 2:
         return 1 / (12 * x)
     return math.lgamma(x) - (x - 0.5) * math.log(x) + x - math.log(2 * math.pi) / 2
@@ -43,7 +44,7 @@ def _stirling(x: float) -> float:
 
 @kernel
 def as_poisson(counts: Array, means: Array, dispersion: Array, wild: float) -> tuple[Array, Array]:
-    """Counts and means that are as surprising under a Poisson law as these are under their own.
+    """Rescale overdispersed counts and means to Poisson ones that are just as surprising.
 
     Both are divided by the dispersion. A high count is then moved until its Poisson likelihood
     ratio is that of two negative binomials of this dispersion, one with the count as its mean. So
@@ -70,23 +71,25 @@ def as_poisson(counts: Array, means: Array, dispersion: Array, wild: float) -> t
 
 
 class Ratio(NamedTuple):
-    """Counts over their means."""
+    """An estimate of the factor by which all nodes' counts exceed their means, and its
+    precision."""
 
     value: float
     variance: float
-    """If the means are right."""
+    """The variance that the estimate would have if the means were right."""
     nodes: float
-    """How many nodes of equal weight it rests on."""
+    """The effective number of nodes behind the estimate, were they of equal weight."""
 
 
 def common_ratio(counts: Array, means: Array, dispersion: Array) -> Ratio:
-    """Counts over means, without the nodes that are far from the rest. A mean of 0 has no say."""
+    """Estimate the ratio of counts to means that the nodes share, leaving out outlying nodes. A
+    node with a mean of 0 has no say."""
     return Ratio(*_common_ratio(np.maximum(counts, 0.0), means, dispersion))
 
 
 @kernel
 def has_fallen(counts: Array, means: Array, dispersion: Array) -> Array:
-    """Which counts are four deviations below their means."""
+    """Return whether each count is over four standard deviations below its mean."""
     fallen = np.empty(len(counts), np.bool_)
     for i in range(len(counts)):
         fallen[i] = math.sqrt(counts[i]) < math.sqrt(means[i]) - 2 * math.sqrt(dispersion[i])

@@ -18,29 +18,29 @@ from graphvigil.files.formats import numerals
 from graphvigil.kernels import Array
 
 MISSING = r"(?i)(|na|n/a|#n/a|nan|null|-|\?)"
-"""The spellings of no value."""
+"""A pattern for the cells that mean no value, such as `NA` and `null`."""
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Coded(NamedTuple):
-    """Texts as places in a list of the distinct ones."""
+    """A column of texts, stored as the distinct `names` and each row's index among them."""
 
     codes: Array
     names: list[str]
 
     def at(self, row: int) -> str:
-        """The text of one row."""
+        """Return the text of one row."""
         return self.names[int(self.codes[row])]
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Cells of one Arrow type: stripped text, numbers, truth values or moments."""
+    """A named column of one Arrow type: stripped text, numbers, booleans or timestamps."""
 
     name: str
     cells: Any
     is_category: bool = False
-    """Whether its source says so, whatever the cells look like."""
+    """Whether the source marks the column as categorical, even if its cells look like numbers."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -56,7 +56,7 @@ class Column:
         return bool(pa.types.is_timestamp(self.cells.type))
 
     def take(self, rows: Array) -> "Column":
-        """The column of those rows, given by their places."""
+        """Return a column of only the rows with these indices."""
         if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
             return replace(self, cells=self.cells.slice(int(rows[0]), len(rows)))
         return replace(self, cells=self.cells.take(to_arrow(rows)))
@@ -81,41 +81,42 @@ class Column:
 
     @cached_property
     def coded(self) -> Coded:
-        """The cells' texts, as codes."""
+        """The cells' texts, as a list of the distinct ones and each row's index in it."""
         codes, distinct = self.encoded()
         return Coded(codes, distinct.texts.to_pylist())
 
     def encoded(self) -> tuple[Array, "Column"]:
-        """Each cell's place among the distinct texts, and those in order of first appearance."""
+        """Return each cell's index among the distinct texts, and a column of those texts in order
+        of first appearance."""
         chunks = pc.dictionary_encode(self.texts).chunks
         codes = to_numpy(pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()))
         return codes, text_column(self.name, (chunk.dictionary for chunk in chunks[-1:]))
 
     def matches(self, pattern: str) -> Array:
-        """Whether each whole text fits a regular expression, in RE2's syntax."""
+        """Return whether each cell's whole text matches a regular expression, in RE2's syntax."""
         return to_numpy(pc.match_substring_regex(self.texts, f"^(?:{pattern})$"))
 
     def starts_with(self, text: str) -> Array:
-        """Whether each text has that beginning."""
+        """Return whether each cell starts with `text`."""
         if not self._may_have(text):
             return np.zeros(len(self), bool)
         return to_numpy(pc.starts_with(self.texts, text))
 
     def contains(self, text: str) -> Array:
-        """Whether each text has that in it."""
+        """Return whether each cell contains `text`."""
         if not self._may_have(text):
             return np.zeros(len(self), bool)
         return to_numpy(pc.match_substring(self.texts, text))
 
     def stripped(self) -> "Column":
-        """The texts without white space around them."""
+        """Return the column with the white space around each cell removed."""
         # As signed bytes, those of every kind of space are no larger than the plain one.
         if all(chunk.min(initial=127) > ord(" ") for chunk in self._bytes()):
             return self
         return replace(self, cells=pc.utf8_trim_whitespace(self.texts))
 
     def composed(self) -> "Column":
-        """The column with any text in Unicode's composed form, NFC, as that of events is."""
+        """Return the column with its text in Unicode's composed form, NFC, as that of events is."""
         beyond_ascii = (b for b in self._bytes() if b.min(initial=0) < 0) if self.is_text else ()
         if all(is_normalized("NFC", b.tobytes().decode(errors="ignore")) for b in beyond_ascii):
             return self
@@ -124,7 +125,7 @@ class Column:
         return replace(self, cells=pa.chunked_array([texts.take(to_arrow(codes))]))
 
     def _may_have(self, text: str) -> bool:
-        """A look at the bytes is many times quicker than one at each cell."""
+        """Return False if a quick look at the column's bytes shows that no cell contains `text`."""
         wanted = np.frombuffer(text.encode()[:3], np.int8)
         return all(any((chunk == byte).any() for chunk in self._bytes()) for byte in wanted)
 
@@ -133,7 +134,7 @@ class Column:
         return (np.frombuffer(buffer, np.int8) for buffer in buffers if buffer is not None)
 
     def replaced(self, pattern: str, by: str) -> "Column":
-        """The texts, with each match of a regular expression replaced."""
+        """Return the column as text, with each match of a regular expression replaced."""
         return Column(self.name, pc.replace_substring_regex(self.texts, pattern, by))
 
     @property
@@ -149,14 +150,16 @@ class Column:
         return to_numpy(self.cells.is_null())
 
     def among(self, rows: Array, pattern: str) -> Array:
-        """`matches`, tried only on the rows where `rows` is true."""
+        """Return which of the rows marked in `rows` match a regular expression. No others are
+        tried."""
         found = np.zeros(len(self), bool)
         if rows.any():
             found[rows] = self.take(np.flatnonzero(rows)).matches(pattern)
         return found
 
     def numbers(self) -> Array:
-        """The cells as numbers, and NaN for all others. A moment is its Unix seconds.
+        """Return the cells as numbers, with NaN for any that is none. A timestamp is its Unix
+        seconds.
 
         A mark that could be read two ways is taken as decimal, which `Table` checks.
         """
@@ -186,17 +189,17 @@ class Column:
 
 
 def text_column(name: str, chunks: Iterable[Any]) -> Column:
-    """Arrow arrays of text, end to end."""
+    """Build a column from Arrow arrays of text, joined end to end."""
     return Column(name, pa.chunked_array(list(chunks), pa.string()))
 
 
 def joined(name: str, columns: Iterable[Column]) -> Column:
-    """The texts of several columns, end to end."""
+    """Build one column from the texts of several, joined end to end."""
     return text_column(name, (chunk for column in columns for chunk in column.texts.chunks))
 
 
 def to_numpy(cells: Any) -> Array:
-    """A copy of a chunked Arrow array of numbers or truth values. A null becomes NaN."""
+    """Copy a chunked Arrow array of numbers or booleans to NumPy. A null becomes NaN."""
     if cells.null_count or not len(cells):
         return np.array(cells.to_numpy() if len(cells) else (), _dtype(cells))
     if pa.types.is_boolean(cells.type):
@@ -211,16 +214,14 @@ def _dtype(cells: Any) -> type:
 
 
 def to_arrow(numbers: Array) -> Any:
-    """An Arrow array on the memory of a NumPy array of numbers."""
+    """Wrap a NumPy array of numbers as an Arrow array, without a copy."""
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
 
 
 def grouped(*keys: Array) -> Array:
-    """For each row, a number below the count of rows that orders its combination of keys.
-
-    Each key is an array of times, or of codes from 0.
-    """
+    """Number the rows by their combination of keys: alike for equal keys, and in the keys' order.
+    Each key is an array of times, or of codes from 0. The numbers are below the count of rows."""
     ranks = np.zeros(len(keys[0]), np.int64)
     for key in keys:
         codes = key if key.dtype.kind == "i" else np.unique(key, return_inverse=True)[1]
@@ -231,6 +232,6 @@ def grouped(*keys: Array) -> Array:
 
 
 def first_rows(groups: Array) -> Array:
-    """For each row, the first of its group."""
+    """Return, for each row, the index of the first row that has the same group number."""
     _, rows, places = np.unique(groups, return_index=True, return_inverse=True)
     return np.asarray(rows[places])

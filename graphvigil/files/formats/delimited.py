@@ -24,11 +24,11 @@ _HEADER_WITHIN = 20
 _SAMPLED = 1000
 _COMMENT = ("#", "%")
 _BLOCK = 2**23
-"""Bytes parsed at a time, and so the most that a row may have."""
+"""The bytes of text that are parsed at a time, and so the most that a row may have."""
 
 
 class SplitRows(NamedTuple):
-    """A table's cells as they came, before blank rows and notes are left out."""
+    """A table's columns and line numbers, before blank rows and notes are left out."""
 
     columns: list[Column]
     lines: Array
@@ -37,7 +37,7 @@ class SplitRows(NamedTuple):
 
 
 class SplitError(ValueError):
-    """Text that cannot be split into rows."""
+    """Delimited text cannot be split into rows, because of a fault on `line`."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
@@ -46,22 +46,22 @@ class SplitError(ValueError):
 
 @dataclass(frozen=True)
 class TableStart:
-    """How a text's table begins."""
+    """Where a table begins in delimited text: its header, its delimiter and its line."""
 
     header: Header
     delimiter: str
     line: int
-    """The last one before the rows."""
+    """The number of the last line before the table's rows."""
 
 
 @dataclass
 class Text:
-    """A table as UTF-8 text."""
+    """Delimited text in UTF-8, whose header is still to be found."""
 
     data: bytes = field(repr=False)
     from_cells: bool = False
-    """Whether we wrote it from a workbook. No slip can have shifted its cells, so any beside the
-    table are only remarks."""
+    """Whether the text was made from a workbook. If so, no stray delimiter has shifted its cells,
+    and any beside the table are only remarks."""
 
     def __post_init__(self) -> None:
         with io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="") as file:
@@ -72,9 +72,10 @@ class Text:
         )
 
     def start(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
-        """The fullest line with the columns of a layout, as one such as `ID,R-17` may come first.
+        """Find the header: the fullest line that has the columns of one of `layouts`.
 
-        Failing that, the start of an edge list that has no header.
+        The first such line may be only a title, such as `ID,R-17`. Without a header, the text may
+        still be an edge list. Otherwise this returns None.
         """
         named = {role: name for role, name in own.items() if not name.isdecimal()}
         if start := self._headed(layouts, named):  # A row of numbers is no header of numbers.
@@ -91,7 +92,7 @@ class Text:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it has a row and a column for each node, with their names or as 0 and 1."""
+        """Whether the text is an adjacency matrix: a row and a column for each node."""
         rows = [re.split(r"\s*[,;\t|]\s*| +", line.strip("\r\n")) for line in self.top[:50]]
         names, firsts = rows[0][1:], [row[0] for row in rows[1:]]
         is_named = len(names) > 2 and names[:49] == firsts
@@ -115,7 +116,8 @@ class Text:
                     yield TableStart(header, delimiter, last)
 
     def _headless(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
-        """Columns are known by number. What is plainly an edge list needs no option."""
+        """Read the text as a table with no header, whose columns are named by their numbers. One
+        that is plainly an edge list gets `source` and `target` without any option."""
         lines = [line for line in self.top[self._comments :] if line.strip()[:1] not in "#%"]
         delimiter = next((d for d in ",;\t|" if lines and d in lines[0].strip()), " ")
         if delimiter == "\t" and not all("\t" in line for line in lines):
@@ -140,7 +142,8 @@ class Text:
         return TableStart(Header(names, own), delimiter, self._comments)
 
     def split(self, start: TableStart) -> SplitRows:
-        """The rows below the header. The text is let go, to make room for them."""
+        """Split the lines below the header into columns. This frees the text, so call it only
+        once."""
         data, self.data, delimiter = self.data, b"", start.delimiter
         skipped = sum(len(line.encode()) for line in self.top[: start.line])
         quoted = data.find(b'"', skipped) >= 0
@@ -175,7 +178,7 @@ class Text:
 
 
 class _Ragged:
-    """Keeps the rows that Arrow leaves out, as they do not have the header's number of cells."""
+    """Arrow's handler for rows with the wrong number of cells, which keeps them to be put back."""
 
     def __init__(self, delimiter: str, width: int, needed: int) -> None:
         self._delimiter, self._width, self._needed = delimiter, width, needed
@@ -196,7 +199,7 @@ class _Ragged:
         return "skip"
 
     def put_back(self, cells: list[Any]) -> tuple[list[Any], Array]:
-        """The columns with those rows in their places, and each row's number from 1."""
+        """Return the columns with the ragged rows in their places, and each row's number from 1."""
         numbers = np.arange(1, len(cells[0]) + len(self._left_out) + 1)
         if self._left_out:
             numbers = np.delete(numbers, np.array(self._left_out) - 1)
@@ -228,7 +231,7 @@ def _parsed(data: Any, delimiter: str, width: int, quoted: bool, ragged: _Ragged
 
 
 def _breaks(cells: Any, lines: Array, delimiter: str, needed: int, from_cells: bool) -> Array:
-    """How many line breaks the column's quoted cells hold above each row."""
+    """Count, for each row, the line breaks inside the column's quoted cells above it."""
     breaks = to_numpy(pc.count_substring(cells, "\n"))
     if needed > 1 and not from_cells:
         rows = (breaks > 0) & (to_numpy(pc.count_substring(cells, delimiter)) >= needed - 1)
@@ -238,7 +241,7 @@ def _breaks(cells: Any, lines: Array, delimiter: str, needed: int, from_cells: b
 
 
 def _without_padding(data: bytes, delimiter: str) -> bytes:
-    """Arrow takes each space for a delimiter, or else for a cell's start, which hides a quote."""
+    """Remove spaces that pad cells, which Arrow would take for delimiters or let hide a quote."""
     if delimiter != " ":
         cell = rb'(?<![^\r\n%s]) *("(?:[^"]++|"")*+")' % re.escape(delimiter.encode())
         return re.sub(cell, rb"\1", data)
@@ -257,7 +260,7 @@ def _fullness(start: TableStart) -> tuple[int, int]:
 
 
 def _is_edge_list(rows: list[list[str]], *, alone: bool) -> bool:
-    """Whether the first row is an edge like the others: and no header or count.
+    """Whether rows without a known header are edges, the first row included.
 
     `alone` says that the file was given as edges, and need not be told from other tables.
     """

@@ -1,4 +1,4 @@
-"""Data frames and Python's own values as Arrow tables, and Arrow's types as those of `Column`."""
+"""Converts data frames and Python values to Arrow tables, and Arrow tables to `Column`s."""
 
 import json
 import math
@@ -19,22 +19,23 @@ from graphvigil.files.formats.header import tidy_name
 from graphvigil.stream.errors import InputError
 
 INDEX = "__index_level_0__"
-"""The name of a pandas index that has none."""
+"""The column name that an unnamed pandas index gets."""
 OF_GRAPH = b"graph"
-"""In a sheet's metadata, it marks a graph's nodes or edges."""
+"""The key in an Arrow table's metadata that marks it as a graph's nodes or edges."""
 _EDGE_OPS = {"", "edge", "remove_edge"}
 _IDS = {"id", "node", "source", "target", "label", "type", "key", "stratum", "event_id"}
-"""pandas turns whole numbers into floats wherever their column has a gap."""
+"""The fields of an event that hold ids, which pandas turns into floats if their column has a
+gap."""
 _GEOMETRY = b"geoarrow."
 
 
 def is_frame(source: object) -> bool:
-    """Whether it is a frame of pandas or Polars, or any other table that Arrow can take."""
+    """Whether `source` is a data frame of pandas or Polars, or any table that Arrow can take."""
     return hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
 
 
 def arrow_table(frame: Any) -> Any:
-    """The frame's columns. Those of pandas include its index, and may mix Python's types."""
+    """Convert a data frame to an Arrow table. A pandas index becomes a column too."""
     if not hasattr(frame, "iloc"):
         return pa.table(frame)
     index = frame.index
@@ -50,7 +51,7 @@ def arrow_table(frame: Any) -> Any:
 
 @contextmanager
 def refusing_surrogates(name: str) -> Iterator[None]:
-    """Python's text may hold half a character, as a file read in the wrong encoding leaves it."""
+    """Turn a failure to encode text with a lone surrogate into an `InputError` about `name`."""
     try:
         yield
     except UnicodeEncodeError as error:
@@ -62,7 +63,7 @@ def refusing_surrogates(name: str) -> Iterator[None]:
 
 @refusing_surrogates("`counts`")
 def as_counts(counts: Any) -> Any:
-    """A mapping from nodes to counts as a table. Anything else is left as it is."""
+    """Convert a mapping from nodes to counts into a table. Return anything else as it is."""
     if is_frame(counts) or not hasattr(counts, "keys"):
         return counts
     nodes = pa.array([as_text(node) for node, _ in counts.items()], pa.string())
@@ -70,7 +71,7 @@ def as_counts(counts: Any) -> Any:
 
 
 def has_event_rows(frame: Any) -> bool:
-    """Whether a frame's rows are events in their own form, which no table of edges could be."""
+    """Whether a data frame's rows are events with an `op`, and cannot be a table of edges."""
     names = list(getattr(frame, "column_names", frame.columns))
     if "op" not in names:
         return False
@@ -79,7 +80,8 @@ def has_event_rows(frame: Any) -> bool:
 
 
 def as_events(events: Any) -> Iterable[Any]:
-    """One event or many, or a frame with one in each row."""
+    """Return the events in one event, in an iterable of them, or in a frame with one in each
+    row."""
     if not is_frame(events):
         return [events] if isinstance(events, Mapping) else events
     rows = events.to_dict("records") if hasattr(events, "iloc") else pa.table(events).to_pylist()
@@ -87,7 +89,7 @@ def as_events(events: Any) -> Iterable[Any]:
 
 
 def without_gaps(event: Any, *, in_frame: bool = False) -> Any:
-    """The event without its fields of NaN, and of None too if it was a row `in_frame`.
+    """Return an event without its NaN fields, and without its None fields too if `in_frame`.
 
     A count whose number is such a gap is missing, where one with no such field is 1.
     """
@@ -109,20 +111,21 @@ def _is_whole(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """The Python value for a NumPy or pandas one."""
+    """Convert a NumPy scalar to Python's, and a date to ISO 8601. Return any other value as it
+    is."""
     if isinstance(value, np.generic):
         return value.item()
     return value.isoformat() if isinstance(value, date) else value
 
 
 def with_index_as(source: Any, name: str) -> Any:
-    """A pandas frame with its index under that name, or None for any other source."""
+    """Return a pandas frame with its index renamed to `name`, or None for any other source."""
     is_pandas = is_frame(source) and hasattr(source, "iloc")
     return source.rename_axis(name) if is_pandas and source.index.nlevels == 1 else None
 
 
 def has_plain_index(frame: Any) -> bool:
-    """Whether a pandas frame's index may only number its rows."""
+    """Whether a pandas frame's index is unnamed integers, which may only number its rows."""
     return frame.index.name is None and frame.index.dtype.kind == "i"
 
 
@@ -136,14 +139,14 @@ def _series(series: Any) -> Any:
 
 
 def arrow_array(values: Any) -> Any:
-    """Python's values as an array of their type, or as text if they have no one type."""
+    """Convert Python values to an Arrow array of their type, or of text if their types differ."""
     with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
         return pa.array(values, from_pandas=True)
     return pa.array([as_text(value) for value in values], pa.string())
 
 
 def tabulated(records: Sequence[Mapping[Any, Any]], **first: Sequence[str]) -> Any:
-    """An Arrow table with the columns `first`, and then one for each key of the records."""
+    """Build an Arrow table with the columns `first`, and then one for each key of the records."""
     columns = {name: pa.array(texts, pa.string()) for name, texts in first.items()}
     for key in dict.fromkeys(key for record in records for key in record):
         name = as_text(key) + "_" * (as_text(key).lower() in first)
@@ -152,7 +155,7 @@ def tabulated(records: Sequence[Mapping[Any, Any]], **first: Sequence[str]) -> A
 
 
 def as_text(value: Any) -> str:
-    """One value as a table's text would have it."""
+    """Write a value as a cell of a CSV file would have it: 7.0 as `7`, and no value as nothing."""
     match value:
         case str():
             return value
@@ -174,8 +177,8 @@ def as_text(value: Any) -> str:
 
 
 def columns_of(table: Any) -> Iterator[Column]:
-    """An Arrow table's columns, but for geometries. A list gives a column for each item, and
-    a struct one for each field."""
+    """Yield an Arrow table's columns, leaving out geometries. A list gives a column for each item,
+    and a struct one for each field."""
     about = {key: json.loads(table.schema.metadata[key]) for key in _notes(table)}
     pandas, shapes = about.get(b"pandas", {}), about.get(b"geo", {}).get("columns", ())
     categories = {c["name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"}
@@ -205,7 +208,7 @@ def _notes(table: Any) -> set[bytes]:
 
 
 def _simple(cells: Any) -> Any:
-    """The cells in one of the few types that a `Column` has."""
+    """Cast Arrow cells to one of the few types that a `Column` holds."""
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
         chunks = [chunk.dictionary.cast(pa.string()).take(chunk.indices) for chunk in cells.chunks]

@@ -1,4 +1,4 @@
-"""Graphs, from NetworkX or from files, as a sheet of nodes and a sheet of edges."""
+"""Reads a graph, from NetworkX or from a file, as a table of nodes and a table of edges."""
 
 import io
 from collections.abc import Mapping
@@ -21,7 +21,8 @@ _GEPHI_DRAWING = frozenset(["x", "y", "size", "r", "g", "b"])
 
 @refusing_surrogates("the graph")
 def graph_sheets(graph: Any, ids: Mapping[Any, Any] | None = None) -> dict[str, Any]:
-    """A NetworkX graph's nodes and edges with their data. `ids` renames the nodes."""
+    """Convert a NetworkX graph to Arrow tables named `nodes` and `edges`. `ids` renames the
+    nodes."""
     texts = {node: as_text(ids[node] if ids else node) for node in graph}
     if len(set(texts.values())) < len(texts):
         first = {text: node for node, text in texts.items()}
@@ -42,21 +43,21 @@ def graph_sheets(graph: Any, ids: Mapping[Any, Any] | None = None) -> dict[str, 
 
 
 def _labelled(facts: Facts) -> Facts:
-    """A node's several labels go into one cell."""
+    """Return a node's data, with a list of labels joined by semicolons into one text."""
     if isinstance(labels := facts.get("label"), list | tuple | set | frozenset):
         return facts | {"label": ";".join(sorted(map(as_text, labels)))}
     return facts
 
 
 def _typed(facts: Facts) -> Facts:
-    """An edge's `label` is its type, unless it has that too."""
+    """Return an edge's data, with `label` renamed to `type` unless it has a type already."""
     if "type" in facts:
         return facts
     return {"type" if name == "label" else name: value for name, value in facts.items()}
 
 
 def graphml(path: Path) -> dict[str, Any]:
-    """GraphML. How a node is drawn is no attribute of it."""
+    """Read a GraphML file as tables of nodes and edges, without the data on how nodes are drawn."""
     data = read_bytes(path)
     graph = nx.parse_graphml(_regular(data), force_multigraph=True)
     for kind, parts in ("node", graph.nodes.values()), ("edge", graph.edges.values()):
@@ -75,7 +76,7 @@ def graphml(path: Path) -> dict[str, Any]:
 
 
 def _regular(data: bytes) -> str:
-    """GraphML as NetworkX wants it: typed, with no padding, and each edge from its source."""
+    """Rewrite GraphML for NetworkX: keys get types, values lose padding, and edges are directed."""
     root = ElementTree.fromstring(data)
     for parent in root.iter():
         for element in list(parent):
@@ -96,7 +97,7 @@ def _regular(data: bytes) -> str:
 
 
 def gexf(path: Path) -> dict[str, Any]:
-    """GEXF, in which a label is a name to show."""
+    """Read a GEXF file as tables of nodes and edges. A node's label becomes its `name`."""
     graph = nx.read_gexf(io.BytesIO(read_bytes(path)))
     for facts in graph.nodes.values():
         facts.update(graph.graph.get("node_default", {}) | {"name": facts.get("label")} | facts)
@@ -107,7 +108,8 @@ def gexf(path: Path) -> dict[str, Any]:
 
 
 def matrix_market(path: Path) -> dict[str, Any]:
-    """A square matrix in Matrix Market's format. Its nodes are numbered from 1."""
+    """Read a square matrix in Matrix Market's format as an edge table, with nodes numbered from
+    1."""
     from scipy.io import mminfo, mmread
     from scipy.sparse import coo_array
 

@@ -1,4 +1,4 @@
-"""What a table's columns stand for, going by their names."""
+"""Finds which column has each role, such as `source` or `time`, by the names in a header."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from unicodedata import normalize
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
-"""The roles without which a table is not of that kind."""
+"""The roles that a table of nodes, of edges and of counts must each have."""
 _ENDS = (
     *(("source", "target"), ("from", "to"), ("src", "dst"), ("source_id", "target_id")),
     *(("node1", "node2"), ("fromnodeid", "tonodeid"), ("id.orig_h", "id.resp_h")),
@@ -35,18 +35,18 @@ Layouts = Collection[Collection[str]]
 
 @dataclass(frozen=True)
 class Header:
-    """The names of a table's columns, of which some may be empty."""
+    """The names of a table's columns, some perhaps empty, and the roles that they stand for."""
 
     names: list[str]
     own: ChosenNames
-    """The user's names, by role."""
+    """The column that the user named for each role, as with `--column`."""
 
     @cached_property
     def _places(self) -> dict[str, int]:
         return {key_of(name): at for at, name in reversed(list(enumerate(self.names)))}
 
     def place(self, role: str) -> int | None:
-        """Where the column is that has the role."""
+        """Return the index of the column that has a role, or None."""
         places, usual = self._places, ALIASES.get(role, (role,))
         if role in EDGES:  # Beside `from` and `to`, a `source` is something else.
             usual = (*(p[role == "target"] for p in _ENDS if {*p} <= places.keys()), *usual)
@@ -54,28 +54,29 @@ class Header:
         return next((places[name] for name in (*own, *usual) if name in places), None)
 
     def named(self, name: str) -> int | None:
-        """Where the column of that name is, in any case."""
+        """Return the index of the column with this name, in upper or lower case, or None."""
         return self.names.index(name) if name in self.names else self._places.get(key_of(name))
 
     def names_outright(self, role: str) -> bool:
-        """Whether a column has the role's own name or the user's, not one that is only usual."""
+        """Whether a column has the role's own name or the one that the user gave, and not an
+        alias."""
         return any(key_of(name) in self._places for name in (role, self.own.get(role, role)))
 
     def is_chosen(self, role: str) -> bool:
-        """Whether the user named a column for the role, and it is here."""
+        """Whether the user named a column for the role, and the header has that column."""
         return role in self.own and key_of(self.own[role]) in self._places
 
     def fits(self, layouts: Layouts) -> bool:
-        """Whether it has all the roles of some layout."""
+        """Whether the header has all the roles of at least one of `layouts`."""
         return any(all(self.place(role) is not None for role in layout) for layout in layouts)
 
 
 def tidy_name(name: object) -> str:
-    """A column's name on one line, or nothing for what pandas calls a column without one."""
+    """Normalise a column's name to one line. A name that pandas made up becomes empty."""
     text = " ".join(normalize("NFC", str(name)).split())
     return "" if _PANDAS_INDEX.fullmatch(text) else text
 
 
 def key_of(name: str) -> str:
-    """The form in which names are compared."""
+    """Return a column's name as names are compared: in lower case, with `_` for spaces."""
     return name.lower().replace(" ", "_")

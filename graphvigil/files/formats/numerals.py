@@ -1,4 +1,4 @@
-"""Numbers as people spell them. The patterns in capitals are for `Column.matches`."""
+"""Patterns for the ways that people write numbers, with decimal commas or grouped thousands."""
 
 import math
 import re
@@ -6,7 +6,7 @@ import re
 PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 DECIMAL_COMMA = r"[+-]?\d+,\d+([eE][+-]?\d+)?"
 TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-"""Its one mark could stand before decimals, or between thousands."""
+"""A pattern for numbers such as 1,234, whose one mark could be for decimals or for thousands."""
 _MARK = "[,.' \u00a0\u202f\u2019]"
 MAYBE_GROUPED = rf"[+-]?\d{{1,3}}({_MARK}\d{{3}})+([.,]\d+)?"
 _GROUPED = re.compile(
@@ -18,7 +18,7 @@ ADDRESS = r"\d+(\.\d+){3}"
 
 
 def grouped(text: str) -> float:
-    """The number that has one kind of mark between its thousands, or NaN."""
+    """Read a number with marks between its thousands, such as 1,234,567.8, or return NaN."""
     if (found := _GROUPED.fullmatch(text)) and not re.fullmatch(ADDRESS, text):
         return float(f"{found['whole'].replace(found['mark'], '')}.{found['decimals'] or 0}")
     return math.nan

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[-+]?[\d.][-+\d./eE]*")
 
 @dataclass
 class _Headless(Text):
-    """Text whose columns have these names."""
+    """Delimited text without a header, whose columns are given these `names`."""
 
     names: tuple[str, ...] = ()
 
@@ -30,18 +30,19 @@ class _Headless(Text):
 
 
 def cases(path: Path) -> dict[str, Text]:
-    """A `.cas` file: a place, its cases, perhaps a time, and then strata."""
+    """Read a SaTScan `.cas` file, whose columns are a place, its cases, perhaps a time, and
+    strata."""
     text = _MONTH.sub(r"\1/1", _read(path))
     return _sheet(text, "node", "count", _time_name(text, 2))
 
 
 def is_cas(name: str) -> bool:
-    """Whether a file of that name is a `.cas`, whose rows are cases to be taken together."""
+    """Whether a file name is that of a SaTScan case file, whose times are scanned together."""
     return name.lower().removesuffix(".gz").endswith(".cas")
 
 
 def population(path: Path) -> dict[str, Text]:
-    """A `.pop` file: a place, a time, its people, and then strata. The year 50 is 1950."""
+    """Read a SaTScan `.pop` file: a place, a time, its people, and strata. The year 50 is 1950."""
     text = _read(path)
     text = _SHORT_YEAR.sub(lambda m: f"{m[1]}{19 if m[2] >= '50' else 20}{m[2]}", text)
     text = _MONTH.sub(r"\1/1", text)
@@ -49,7 +50,7 @@ def population(path: Path) -> dict[str, Text]:
 
 
 def coordinates(path: Path) -> dict[str, Text]:
-    """A `.geo` file: a place, and its latitude and longitude, or x and y if they cannot be."""
+    """Read a SaTScan `.geo` file: a place, and latitude and longitude, or else x and y."""
     text = _read(path)
     rows = [row for row in _rows(text) if len(row) > 2 and all(map(_PLAIN.fullmatch, row[1:3]))]
     if all(abs(float(row[1])) <= 90 and abs(float(row[2])) <= 180 for row in rows):
@@ -63,7 +64,8 @@ def _read(path: Path) -> str:
 
 
 def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
-    """A file that has a header after all is read by that."""
+    """Return a SaTScan file's text with `names` for its columns, unless it has a header of its
+    own."""
     first = next(iter(_rows(text[:10_000])), [])
     if len(first) < 2 or not _NUMBER.fullmatch(first[1]):
         return {"": Text(text.encode())}

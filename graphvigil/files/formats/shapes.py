@@ -19,18 +19,21 @@ BOUNDARIES = (".shp", ".geojson", ".gpkg")
 
 
 class Layer(NamedTuple):
+    """One layer of a boundary file: an Arrow table, each row's shape, and the coordinate system."""
+
     attributes: Any
     shapes: Array
     crs: Any
 
 
 def attribute_sheets(path: Path) -> dict[str, Any]:
-    """Each layer's attributes, by which a boundary file serves as any other table."""
+    """Read the attribute table of each layer, so that a boundary file can serve as a plain
+    table."""
     return {name: _read(path, name).attributes for name, _ in _layers(path)}
 
 
 def chosen_layer(path: Path) -> Layer:
-    """The one that the path names after a `#`, or else the only one of polygons."""
+    """Read the layer that the path names after a `#`, or else the file's only layer of polygons."""
     layers, wanted = dict(_layers(path)), sheet_of(path)[1]
     shaped = [name for name, kind in layers.items() if kind]
     fitting = [name for name in shaped if "Polygon" in layers[name]] or shaped
@@ -43,7 +46,7 @@ def chosen_layer(path: Path) -> Layer:
 
 
 def _layers(path: Path) -> list[tuple[str, str]]:
-    """Names, and the kinds of their shapes."""
+    """List the name and the kind of shape of each layer in a boundary file."""
     file = sheet_of(path)[0]
     if not all(map(find_spec, ("pyogrio", "pyproj", "shapely"))):
         raise InputError(f"{path}: to read boundaries, run: pip install 'graphvigil[geo]'")
@@ -81,7 +84,8 @@ def _read(path: Path, layer: str) -> Layer:
 
 
 def _with_ids(table: Any, file: Path) -> Any:
-    """GDAL takes a GeoJSON feature's numeric `id` for a row number, which it also makes up."""
+    """Add a GeoJSON file's feature ids as a column `id`. GDAL takes numeric ones for row
+    numbers."""
     if not file.suffix.lower().endswith("json") or "id" in map(str.lower, table.column_names):
         return table
     features = json.loads(read_bytes(file)).get("features", ())

@@ -1,4 +1,4 @@
-"""The formats. Each gives its sheets by name, as Arrow tables or as delimited text."""
+"""The registry of file formats. Each reader gives a file's sheets: Arrow tables, or text."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ from graphvigil.files.formats.text import read_bytes, read_utf8, sheet_of
 from graphvigil.stream.errors import InputError
 
 Sheets = dict[str, Any]
-"""By name, each a `pyarrow.Table` or a `Text`."""
+"""A file's sheets by name, each a `pyarrow.Table` or a delimited `Text`."""
 
 
 class FormatError(InputError):
@@ -29,14 +29,15 @@ class FormatError(InputError):
 
 
 class Format(NamedTuple):
-    """A kind of file, and what reads it. Any exception of the reader blames the file."""
+    """A file format: its name in messages, and its reader, any error of which blames the file."""
 
     name: str
     read: Callable[[Path], Sheets]
 
 
 def _workbook(path: Path, *, merges: bool = True) -> Sheets:
-    """Those in view. A cell that is merged over several rows holds for each of them."""
+    """Read a workbook's visible sheets. A cell that is merged over several rows fills each of
+    them."""
     book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path))), Sheets()
     for about in book.sheets_metadata:
         if about.visible == SheetVisibleEnum.Visible:
@@ -50,7 +51,7 @@ def _workbook(path: Path, *, merges: bool = True) -> Sheets:
 
 
 def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
-    """People lay out a workbook as they do text, with titles and notes. A line is a row."""
+    """Write a sheet's cells as CSV, a line a row, so that titles and notes are found as in text."""
     text = io.StringIO()
     for row in rows:
         cells = (cell.value if isinstance(cell, CellError) else as_text(cell) for cell in row)
@@ -65,7 +66,7 @@ def _parquet(path: Path) -> Sheets:
 
 
 def _graph(reader: str) -> Callable[[Path], Sheets]:
-    """NetworkX is slow to load, and so is loaded only for a graph."""
+    """Return a function that calls this reader in `graphs`, and only then imports NetworkX."""
     return lambda path: getattr(import_module("graphvigil.files.formats.graphs"), reader)(path)
 
 
@@ -81,7 +82,7 @@ FORMATS = {
     ".pop": Format("SaTScan's populations", satscan.population),
     ".geo": Format("SaTScan's coordinates", satscan.coordinates),
 }
-"""By suffix. A file with any other is delimited text."""
+"""The file formats by suffix. A file with any other suffix is read as delimited text."""
 _NOT_READ = {
     "a GAL file of neighbours": ".gal",
     "a GWT file of weights": ".gwt",
@@ -107,16 +108,16 @@ _STARTS = {
     "a Pajek network": r"(?i)\*(vertices|network)\b",
     "a graph in GML or Graphviz's language": r"\s*(strict )?(di)?graph\s*(\w+\s*)?[\[{]",
 }
-"""How other formats begin, whatever their files are called."""
+"""Patterns for how files in unreadable formats begin, whatever their names are."""
 
 
 def has_sheets(path: Path) -> bool:
-    """Whether the file is in one of `FORMATS`."""
+    """Whether a file's suffix is that of one of `FORMATS`, so that it is not plain text."""
     return _suffix(path) in FORMATS
 
 
 def sheets_of(source: Any, name: str) -> Sheets:
-    """The sheets of a path, a data frame or a NetworkX graph, which messages call `name`."""
+    """Read the sheets of a path, a data frame or a NetworkX graph, which messages call `name`."""
     if isinstance(source, str | os.PathLike):
         return sheets_in(Path(source))
     if is_frame(source):
@@ -128,7 +129,7 @@ def sheets_of(source: Any, name: str) -> Sheets:
 
 
 def sheets_in(path: Path) -> Sheets:
-    """A file's sheets; only the one that the path names after a `#`, if it does."""
+    """Read a file's sheets, or only the one that the path names after a `#`."""
     if not has_sheets(path):
         return {"": _text(path)}
     kind, read = FORMATS[_suffix(path)]
@@ -154,7 +155,7 @@ def _text(path: Path) -> Text:
 
 
 def not_read(name: str, kind: str) -> FormatError:
-    """The error for a file of a kind that no option would make readable."""
+    """Build the error for a file of a kind that no option would make readable."""
     return FormatError(
         f"{name}: it is {kind}, which cannot be read here. Save a table as CSV, a workbook or "
         "Parquet, and a graph as an edge list or GraphML"

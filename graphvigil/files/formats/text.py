@@ -17,14 +17,14 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def sheet_of(path: Path) -> tuple[Path, str]:
-    """The file and the sheet, for a path such as `cases.xlsx#2020`."""
+    """Split a path such as `cases.xlsx#2020` into the file and the sheet, which may be empty."""
     name, mark, sheet = path.name.partition("#")
     return (path.with_name(name), sheet) if mark and name and not path.exists() else (path, "")
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """The file, unzipped if its name says that it is gzipped."""
+    """Open a file for reading, through gzip if its name says so. Any failure is an `InputError`."""
     path = sheet_of(path)[0]
     if path.is_dir():
         raise InputError(f"{path}: it is a folder; name the files in it")
@@ -37,13 +37,14 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """All of the file."""
+    """Read a whole file, through gzip if its name says so."""
     with open_bytes(path) as file:
         return file.read()
 
 
 def read_utf8(path: Path) -> bytes:
-    """All of a text file, as UTF-8. What is valid UTF-8 is that, however unlike prose it looks."""
+    """Read a text file in UTF-8, UTF-16 or Windows-1252, preferred in that order, as UTF-8
+    bytes."""
     data = read_bytes(path)
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"))
     if not readings:

@@ -1,4 +1,4 @@
-"""What a scan expects of each node and period, from whatever its tables say of that."""
+"""Works out the expected counts of a one-off scan, from baselines, populations or the cases."""
 
 import logging
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Baselines(NamedTuple):
-    """Expected counts by period and node, and where they come from, in words."""
+    """Expected counts by period and node, with a phrase for their source and a way to simulate."""
 
     expected: Array
     basis: str
@@ -31,19 +31,22 @@ class Baselines(NamedTuple):
 
 @dataclass
 class Expectations:
-    """Works out the baselines. Arrays go by period and node; a scan of one time has one period."""
+    """Works out a one-off scan's expected counts from its tables and settings. Arrays go by period
+    and node. A scan of one time has one period."""
 
     ids: list[str]
     counts: CountTable
     rows: PlacedRows
-    """Those of the counts."""
+    """The rows of the table of counts."""
     tables: list[PlacedRows]
-    """Those that may have a `baseline` or a `population`, of which the first that has is read."""
+    """The tables that may have a `baseline` or a `population` column. The first that has is
+    read."""
     censuses: PlacedRows | None
     timeline: Timeline
     settings: OneScan
     left_out: Array = field(init=False)
-    """The cells that have a suppressed count, or cases but nobody to have them."""
+    """Marks the cells that take no part: with a suppressed count, or with cases but no
+    population."""
 
     def __post_init__(self) -> None:
         self._sums = self._grid(self.rows.summed(self.counts.amounts))
@@ -56,11 +59,12 @@ class Expectations:
         return stated or self.censuses is not None or self.counts.denominators is not None
 
     def at_risk(self) -> Array:
-        """The people of the cells that take part, in the shape of the counts."""
+        """Return the population of each cell, or 0 if it is left out, in the shape of the
+        counts."""
         return np.asarray((self._people.by_period * ~self.left_out).reshape(self.rows.shape))
 
     def baselines(self) -> Baselines | None:
-        """None for values or p-values that come without any."""
+        """Return the expected counts, or None for values or p-values that come without any."""
         settings, counted = self.settings, self.counts.role == "count"
         stated = next((rows for rows in self.tables if rows.table.has("baseline")), None)
         if not counted and (settings.permutation or self.censuses):
@@ -105,7 +109,8 @@ class Expectations:
         return cells.reshape(len(self.timeline.starts), len(self.ids))
 
     def _stated(self, source: PlacedRows) -> Baselines:
-        """Those of the counts add up over strata. A node table's hold for each period."""
+        """Take expected counts from a `baseline` column. In a table of counts they add up over
+        strata. In a node table they hold for each period."""
         table, stated = source.table, amounts_in(source.table, "baseline")
         counted = ~np.isnan(self._sums)
         needed = (counted if source is self.rows else counted.sum(axis=0) > 0).ravel()[source.cells]

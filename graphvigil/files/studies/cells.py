@@ -15,7 +15,7 @@ from graphvigil.scoring.attributes import raw_value
 
 
 class PlacedRows:
-    """A table's rows, each with its node, and with its cell in an array of `shape`."""
+    """A table whose rows are each placed in a cell of an array by node, or by period and node."""
 
     def __init__(self, table: Table, ids: Coded, place: Mapping[str, int]) -> None:
         self.table = table
@@ -23,26 +23,27 @@ class PlacedRows:
         self.shape: tuple[int, ...] = (len(place),)
 
     def spread_over(self, periods: Array, count: int) -> None:
-        """Give each row one of `count` periods."""
+        """Add an axis of `count` periods to the cells. `periods` gives that of each row."""
         self.cells, self.shape = periods * self.shape[0] + self.places, (count, *self.shape)
 
     @property
     def filled(self) -> Array:
-        """By cell, whether it has a row."""
+        """Whether each cell has a row of the table."""
         return np.bincount(self.cells, minlength=math.prod(self.shape)).reshape(self.shape) > 0
 
     def summed(self, amounts: Array) -> Array:
-        """By cell; NaN for one without a row."""
+        """Add up one amount a row into the cells. A cell without a row gets NaN."""
         sums = np.bincount(self.cells, amounts, math.prod(self.shape)).reshape(self.shape)
         return np.where(self.filled, sums, np.nan)
 
     def netted(self, amounts: Array, strata: Array) -> Array:
-        """By row: the sum of a cell's stratum, and no less than 0, on its first row alone."""
+        """Move the total of each cell and stratum, or 0 if it is negative, onto its first row."""
         firsts = first_rows(grouped(strata, self.cells))
         return np.asarray(np.maximum(np.bincount(firsts, amounts, len(firsts)), 0))
 
     def once(self, name: str, values: Array) -> Array:
-        """A column in which a cell's rows must agree. It goes by node if it never changes."""
+        """Arrange a column's values by cell, or by node if they never change. Raises `InputError`
+        if two rows of one cell disagree."""
         known = ~np.isnan(values)
         for cells, shape in (self.places, self.shape[-1:]), (self.cells, self.shape):
             column = np.full(math.prod(shape), np.nan)
@@ -55,8 +56,8 @@ class PlacedRows:
 
 
 class LazyColumns(Mapping[str, Array]):
-    """The tables' columns, each read only if it is asked for. An earlier table's come first, and
-    before all of those the ones that are `worked_out`."""
+    """The columns of a scan's tables by name, each read into an array only when asked for. Where
+    names clash, those that are `worked_out` win, and then those of the earlier table."""
 
     def __init__(self, tables: list[PlacedRows]) -> None:
         self.worked_out: dict[str, Callable[[], Array]] = {}
@@ -90,7 +91,7 @@ class LazyColumns(Mapping[str, Array]):
 
 
 def _raw(table: Table, column: Column, *, is_label: bool) -> Array:
-    """Numbers as they are, and text as its code."""
+    """Read a column as floats: numbers as they are, and text as the code that `raw_value` gives."""
     numbers, unclear = table.read_numbers(column)
     table.refuse(unclear, lambda row: table.unclear(column, row))
     if column.is_text:

@@ -9,7 +9,7 @@ from graphvigil.stream.errors import InputError
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """Reports a model that does not fit the data as the user's to fix."""
+    """Re-raise a `ScanError`, such as a model that does not fit the data, as an `InputError`."""
     try:
         yield
     except ScanError as error:

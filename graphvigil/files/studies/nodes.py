@@ -22,7 +22,7 @@ class CaseIds(NamedTuple):
     nodes: Array
 
     def within(self, cluster: Cluster) -> list[str]:
-        """The ids of those in a cluster."""
+        """Return the ids of the cases that lie in a cluster's nodes and periods."""
         first, end = cluster.interval
         during = (first <= self.periods) & (self.periods < end)
         return list(self.ids[during & np.isin(self.nodes, cluster.nodes)])
@@ -30,7 +30,7 @@ class CaseIds(NamedTuple):
 
 @dataclass(frozen=True)
 class ScanData(Nodes):
-    """A scan's nodes, with what only its result and its report need."""
+    """The input of a one-off scan, with the period names, areas and cases that its result shows."""
 
     labels: Sequence[str] = ()
     """The start of each period, in a scan over time."""

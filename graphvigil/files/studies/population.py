@@ -1,4 +1,4 @@
-"""Populations by node, and perhaps by time and stratum, and the counts that they lead to expect."""
+"""Reads populations by node, time and stratum, and derives expected counts from them."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -26,17 +26,18 @@ from graphvigil.stream.settings.tables import TableSettings
 log = logging.getLogger(__name__)
 
 _MOST = 100_000_000
-"""The most strata times censuses times nodes."""
+"""The limit on the size of a population array: strata times censuses times nodes."""
 
 
 @dataclass(frozen=True)
 class People:
-    """The people at risk, and the cases among them."""
+    """The population at risk in a study, by stratum, census and node."""
 
     numbers: Array
-    """By stratum, census and node."""
+    """The number of people, by stratum, census and node."""
     weights: Array | None
-    """As in `Standardised`."""
+    """By period and census, its part in the period's person-time. None if each census is a
+    period."""
     strata: Array
     """The stratum of each row of counts."""
     layers: list[str]
@@ -52,7 +53,8 @@ class People:
         return np.asarray(people if self.weights.size == 1 else self.weights / spans @ people)
 
     def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Array) -> Standardised:
-        """The fit to the cases of the cells that are not `left_out`, by period and node."""
+        """Share each stratum's cases out by its population, over the cells that are not
+        `left_out`."""
         numbers, weights = self.numbers, self.weights
         if (left_out & (self.by_period > 0)).any():
             _check_size(counts.table, len(numbers) * left_out.size)
@@ -73,7 +75,8 @@ class People:
 
 
 def population_table(source: Any, options: TableSettings, *, timed: bool) -> Table:
-    """The rows that meet `where`. If the counts are `timed`, it chooses among no censuses."""
+    """Read a population table, keeping the rows that meet `where`. If the counts are `timed`, a
+    condition on time is not applied, so that every census is kept."""
     table = read_table(source, ("node", "population"), options=options, name="population")
     times = time_columns(table).values() if timed else ()
     where = [test for test in options.where if table.named(test.column) not in times]
@@ -85,7 +88,7 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 
 
 def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
-    """From a table of its own, whose parts add up."""
+    """Build the population at risk from a separate table, whose rows for one cell add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
     if np.ptp(times) and not counts.times.columns:
         column = next(iter(time_columns(table).values()))
@@ -101,7 +104,8 @@ def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) ->
 def _refuse_a_stratum_under_another_name(
     people: Table, counts: Table, shared: list[Column]
 ) -> None:
-    """Its people would be added up, and the expected counts not adjusted as was asked."""
+    """Refuse a population table that has a stratum of the counts under another column name. Its
+    people would be added up, and the expected counts not adjusted as was asked."""
     read = people["node"], people["population"], *(people.named(layer.name) for layer in shared)
     for layer in (layer for layer in strata_columns(counts) if layer not in shared):
         values = set(map(stratum_key, layer.coded.names))
@@ -114,7 +118,7 @@ def _refuse_a_stratum_under_another_name(
 
 
 def read_census(source: Any, options: TableSettings) -> Census:
-    """A table of populations, for a scan that watches a stream."""
+    """Read a population table in the form that a live scan keeps."""
     table = population_table(source, options, timed=True)
     (amounts, times), ids, layers = _censuses(table), table.ids("node"), strata_columns(table)
     names = list(dict.fromkeys(options.strata)) or [layer.name for layer in layers]
@@ -131,7 +135,7 @@ def read_census(source: Any, options: TableSettings) -> Census:
 
 
 def _censuses(table: Table) -> tuple[Array, Array]:
-    """By row, the people and the time. A bare year or month stands for its middle."""
+    """Return the people and the time of each row. A bare year or month stands for its middle."""
     amounts, times = amounts_in(table, "population"), read_times(table)
     table.refuse(np.isnan(amounts), lambda row: table.not_a_number(table["population"], row))
     parts = table.others(table["node"], table["population"], *times.columns)
@@ -143,7 +147,7 @@ def _censuses(table: Table) -> tuple[Array, Array]:
 
 
 def from_column(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
-    """From a column of the counts or of a node table, which a node's rows may repeat."""
+    """Build the population at risk from a `population` column of the counts or of a node table."""
     table, amounts = people.table, amounts_in(people.table, "population")
     if table is not counts.table:
         people.once(table["population"].name, amounts)
@@ -166,7 +170,7 @@ def from_column(people: PlacedRows, counts: CountTable, timeline: Timeline) -> P
 
 
 def from_denominators(rows: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
-    """Denominators add up as counts do, and a cell without a row has none."""
+    """Build the population at risk from the counts' denominators, which add up as counts do."""
     assert counts.denominators is not None
     layers = strata_columns(counts.table)
     strata = _matched(counts.table, counts.table, layers)[0]
@@ -205,8 +209,11 @@ def _by_census(
     sizes: tuple[int, int],
     repeated: bool = False,
 ) -> tuple[Array, Array]:
-    """The times, and the people by stratum, time and node, of which `sizes` counts the first and
-    the last. The rows of one cell add up, unless they are `repeated` readings of it."""
+    """Return the census times, and an array of people by stratum, census and node.
+
+    `sizes` are the numbers of strata and of nodes. The rows of one cell add up, or are averaged if
+    they are `repeated` readings of it.
+    """
     censuses, which = np.unique(times, return_inverse=True)
     censuses = censuses if len(censuses) else np.zeros(1)
     shape = sizes[0], len(censuses), sizes[1]
@@ -218,7 +225,7 @@ def _by_census(
 
 
 def _filled(numbers: Array, given: Array, times: Array) -> Array:
-    """A census that a node's stratum lacks lies on the line between those that it has."""
+    """Fill in, by linear interpolation, the censuses that a node's stratum lacks."""
     for stratum, node in np.argwhere(given.any(axis=1) & ~given.all(axis=1)).tolist():
         own, series = given[stratum, :, node], numbers[stratum, :, node]
         series[:] = np.interp(times, times[own], series[own])
@@ -226,7 +233,7 @@ def _filled(numbers: Array, given: Array, times: Array) -> Array:
 
 
 def _matched(counts: Table, people: Table, layers: list[Column]) -> tuple[Array, Array]:
-    """The stratum of each row of both tables."""
+    """Number the strata of the counts and of the population alike, and return each row's number."""
     codes = [np.zeros(len(counts) + len(people), int)]
     for layer in layers:
         places, names = joined("", [layer, people.named(layer.name) or layer]).coded
@@ -237,7 +244,7 @@ def _matched(counts: Table, people: Table, layers: list[Column]) -> tuple[Array,
 
 
 def _refuse_doubtful_sums(table: Table, times: Array, parts: list[Column], amounts: Array) -> None:
-    """A node's rows of one time must differ in some column, and none may be the others' sum."""
+    """Refuse a population table that repeats a row, or has a row that is the sum of others."""
     moments = grouped(table["node"].coded.codes, times)
     first = first_rows(moments)
     parts = [part for part in parts if (part.coded.codes != part.coded.codes[first]).any()]

@@ -60,8 +60,9 @@ def read_scan_data(
     settings: OneScan = _PLAIN,
     options: TableSettings = DEFAULTS,
 ) -> ScanData:
-    """The nodes of one stream, at one time or over time. Each source is a path, a frame or a
-    NetworkX graph.
+    """Read the map and the counts of one stream, at one time or over time, for a one-off scan.
+
+    Each source is a path, a frame or a NetworkX graph.
 
     A node without a row counts 0. Without `counts`, the nodes or the boundaries have them. Without
     `edges`, the boundaries say which nodes are adjacent, or else their coordinates do.
@@ -120,7 +121,8 @@ def _refuse_two_baselines(settings: OneScan, population: Any) -> None:
 
 
 def _mapped(links: Events | None, facts: list[Table]) -> set[str]:
-    """The ids of the map, which should be the same in each of its tables."""
+    """Return the ids in the edge and node tables, and warn of any that the first node table
+    lacks."""
     mapped = set(links.ids if links is not None else ())
     for table in facts:
         table.refuse_a_last_row_of_sums()
@@ -157,14 +159,16 @@ def _counts_table(
 
 
 def _refuse_unknown_columns(counts: Table, people: Table | None, options: TableSettings) -> None:
-    """The strata must be those of the counts, while `where` may choose in either table."""
+    """Refuse `strata` that the counts lack, and a `where` that neither they nor the population
+    fit."""
     own = {counts.name: counts.header.names}
     refuse_unknown_columns(own, options.model_copy(update={"where": []}))
     refuse_unknown_columns(own | ({people.name: people.header.names} if people else {}), options)
 
 
 def _refuse_unknown_expectations(tables: list[Table], options: TableSettings) -> None:
-    """Without the column that was named for them, expected counts would come from elsewhere."""
+    """Refuse a `--column` for a baseline, denominator or population that is in none of the
+    tables."""
     for role in ("baseline", "denominator", "population"):
         name = options.columns.get(role, "none")
         if name != "none" and not any(table.has(role) for table in tables):
@@ -173,7 +177,8 @@ def _refuse_unknown_expectations(tables: list[Table], options: TableSettings) ->
 
 
 def _chosen(counts: CountTable, time: object, stream: str | None, over_time: bool) -> CountTable:
-    """The rows of one stream, and of one time unless they are cases or all times are wanted."""
+    """Keep the counts of one stream, and of one time unless they are cases or all times are
+    wanted."""
     table = counts.table
     streams = sorted(set(counts.streams.names if counts.streams else ()) - {""})
     if stream not in streams and (stream or len(streams) > 1):
@@ -199,7 +204,8 @@ def _chosen(counts: CountTable, time: object, stream: str | None, over_time: boo
 
 
 def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
-    """Without a graph yet. Counts and values add up over strata, and a p-value is given once."""
+    """Assemble a scan's observed and expected numbers, with a graph that has no edges yet. Counts
+    and values add up over strata, and a p-value is given once."""
     counts, rows, table = expecting.counts, expecting.rows, expecting.counts.table
     if table.has("p"):
         again = first_rows(rows.cells) != np.arange(len(table))
@@ -236,7 +242,8 @@ def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
 def _pairs(
     links: Events | None, areas: Boundaries | None, nodes: ScanData, place: Mapping[str, int]
 ) -> Array:
-    """The pairs of nodes that are linked; of an edge table, once its last row has been applied."""
+    """Return the adjacent pairs of nodes: by the edge table, else the boundaries, else coordinates.
+    In an edge table, the last row about a pair says whether it is linked."""
     if links is not None:
         places = np.array([place[node] for node in links.ids], np.int64)
         newest = np.argsort(np.nan_to_num(links.times), kind="stable")[::-1]
@@ -267,7 +274,7 @@ def _names(tables: list[PlacedRows], ids: list[str]) -> dict[str, str]:
 def _cases(
     counts: CountTable, rows: PlacedRows, timeline: Timeline, left_out: Array
 ) -> CaseIds | None:
-    """Those that have ids and take part, in order of time."""
+    """List the cases that have ids and are not in a cell that is `left_out`, in order of time."""
     if counts.keys is None:
         return None
     ids = np.array(counts.keys.names, object)[counts.keys.codes]

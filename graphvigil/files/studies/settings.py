@@ -28,7 +28,8 @@ class OneScan(SearchSettings):
 
     @cached_property
     def compiled(self) -> Model:
-        """The permutation model sets the inside against the outside, as SaTScan's does."""
+        """The model to scan with. By default `poisson`, or `kulldorff` for permutation, as in
+        SaTScan."""
         usual = "kulldorff" if self.permutation else "poisson"
         return self.model or Model.named(self.statistic or usual)
 

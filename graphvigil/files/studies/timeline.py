@@ -25,26 +25,29 @@ MAX_CELLS = 20_000_000
 """The most periods times nodes in a study."""
 _USUAL = (60.0, 3600.0, DAY, WEEK, MONTH, YEAR)
 _MANY = 400
-"""The default period is the shortest that gives no more than this many."""
+"""A study's default period is the shortest that gives no more than this many periods."""
 _STEPS = 20_000
 SLACK = 2 * 3600.0
-"""The times of daily counts may wander by this much, as they do in UTC when the clocks change."""
+"""The seconds by which daily times may wander, as they do in UTC when the clocks change."""
 _BUSY, _BUSY_ROWS = 20, 4
-"""Between two times that each count this many, in so many rows, none is empty by chance."""
+"""An empty step is a gap in the data if both its neighbours count this many, in so many rows."""
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Times here are on the wall clock. The data's own steps, such as its days, each lie in one
-    period, so a period that the data only partly covers expects only that part."""
+    """The periods of a study, and the finer steps, such as days, in which its data comes.
+
+    Times are on the wall clock. Each step lies in one period, so a period that the data only partly
+    covers expects only that part.
+    """
 
     starts: Array
-    """Those of the periods."""
+    """The time at which each period starts."""
     length: float
     rows: Array
     """The period of each row of counts."""
     steps: Array
-    """The edges of the data's steps: one more than there are steps."""
+    """The times at which the data's steps start, and then that at which the last one ends."""
     reported: Array | bool = True
     """By step, whether the data covers it."""
 
@@ -62,7 +65,8 @@ class Timeline:
         return [format_time(start)[:digits] for start in self.starts]
 
     def weights(self, censuses: Array) -> Array:
-        """By period and census, what each counts toward the period's person-time."""
+        """Return, by period and census, how much that census counts toward the period's
+        person-time."""
         shares = interpolation(censuses, (self.steps[:-1] + self.steps[1:]) / 2)
         weights = np.zeros((len(self.starts), len(censuses)))
         np.add.at(weights, self._holding, shares * self._covered[:, None])
@@ -78,7 +82,7 @@ class Timeline:
 
 
 def as_one_period(counts: CountTable) -> Timeline:
-    """All the time that the counts cover, or an instant if they have no times."""
+    """Build a timeline of one period that spans all the counts, which need not have times."""
     times = np.unique(on_the_wall(counts.times.seconds, counts.table.options.timezone))
     steps = np.arange(2.0)
     if len(times) and not np.isnan(times).any():
@@ -87,7 +91,7 @@ def as_one_period(counts: CountTable) -> Timeline:
 
 
 def in_periods(counts: CountTable, length: float | None, nodes: int) -> Timeline:
-    """The periods from the first count's to the last one's."""
+    """Build a timeline of periods of `length`, or of a fitting length, that spans the counts."""
     table = counts.table
     if not len(table):
         raise table.error("it has no rows, so there is no time to search")
@@ -124,7 +128,7 @@ def in_periods(counts: CountTable, length: float | None, nodes: int) -> Timeline
 
 
 def on_the_wall(seconds: Array, zone: ZoneInfo | None) -> Array:
-    """What clocks in the zone show at those times."""
+    """Convert Unix seconds to what clocks in the zone show, counted as if that were UTC."""
     if zone is None or np.isnan(seconds).any():
         return seconds
     distinct, places = np.unique(seconds, return_inverse=True)
@@ -132,7 +136,7 @@ def on_the_wall(seconds: Array, zone: ZoneInfo | None) -> Array:
 
 
 def calendar_unit(times: Array) -> float | None:
-    """`YEAR` or `MONTH`, if each of the times is the start of one."""
+    """Return `YEAR` or `MONTH` if each of the times is the start of one, and otherwise None."""
     moments = times.astype("datetime64[s]")
     units = ((YEAR, "datetime64[Y]"), (MONTH, "datetime64[M]"))
     return next((unit for unit, kind in units if (moments == moments.astype(kind)).all()), None)
@@ -147,7 +151,7 @@ def _starts_of(months: Array) -> Array:
 
 
 def _at_even_steps(seconds: Array) -> Array:
-    """Each count's time as the start of the days or months that it stands for.
+    """Move each count's time to the start of the day, month or quarter that it stands for.
 
     Else counts that are dated by the end of each month would seem to be of single days.
     """
@@ -168,7 +172,7 @@ def _at_even_steps(seconds: Array) -> Array:
 
 
 def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
-    """By step. One without any row is a gap in the table, if those around it are busy."""
+    """Return whether the data covers each step. An empty one between two busy ones is a gap."""
     own, count = np.searchsorted(steps, seconds, "right") - 1, len(steps) - 1
     rows = np.bincount(own, minlength=count)
     filled = rows > 0
@@ -186,7 +190,7 @@ def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
 
 
 def _step_of(times: Array) -> float:
-    """What the data counts by: parts of the calendar, or the longest time that divides its gaps."""
+    """Infer the data's step: a unit of the calendar, or the longest time that divides its gaps."""
     if unit := calendar_unit(times):
         months = np.gcd.reduce(np.diff(_months(times)))
         return float(months * MONTH) if months in (3, 6) and len(times) > 3 else unit
@@ -194,7 +198,7 @@ def _step_of(times: Array) -> float:
 
 
 def _steps(times: Array, step: float, coarse: Array) -> Array:
-    """Steps that are too fine to list are replaced by `coarse` ones."""
+    """Return the edges of the steps that span the times, or `coarse` ones if they are too many."""
     if np.ptp(times) / step > _STEPS:
         return np.unique(np.r_[times[0], coarse[coarse > times[0]], times[-1] + step])
     own = Periods(step, float(times[0]))
@@ -202,7 +206,7 @@ def _steps(times: Array, step: float, coarse: Array) -> Array:
 
 
 def _refuse_a_stray_date(counts: CountTable, seconds: Array, times: Array) -> None:
-    """One mistyped year would add years of zeros, against which all real ones stand out."""
+    """Refuse a date far from all others. A mistyped year would add years of zeros to the study."""
     gaps = np.diff(times)
     if len(times) > 8 and 2 * gaps.max() > np.ptp(times):
         early = seconds <= times[gaps.argmax()]

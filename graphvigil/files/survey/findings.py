@@ -18,10 +18,11 @@ from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NODE, Batch
 
 @dataclass
 class Survey:
-    """What was found in the files."""
+    """What `init` has found in a user's files: the part that each plays, and facts on their
+    events."""
 
     tables: dict[str, Any]
-    """How they are read: the options that were given, and any that the files make plain."""
+    """The settings for reading tables: the options given, and any that the files make plain."""
     boundaries: Path | None = None
     population: Path | None = None
     nodes: Path | None = None
@@ -29,23 +30,23 @@ class Survey:
     timed: list[Path] = field(default_factory=list)
     """The files to replay."""
     counts: list[Table] = field(default_factory=list)
-    """Those of them that are tables of counts."""
+    """The files to replay that are tables of counts."""
     maps: dict[Path, list[dict[str, Any]]] = field(default_factory=dict)
-    """Those of them that are a system's own records, each with a source's `map` for it."""
+    """For each file of a system's own JSON records, the `map` that makes events of them."""
     attributes: set[str] = field(default_factory=set)
     has_edges: bool = False
     count_times: dict[str, set[float]] = field(default_factory=dict)
-    """By stream."""
+    """The distinct times of the counts, by stream."""
     edge_times: set[float] = field(default_factory=set)
     has_coordinates: bool = False
     report_delays: list[Array] = field(default_factory=list)
-    """Of the cases that say when they were reported."""
+    """The seconds from onset to report, for the cases that have a report date."""
     passed_over: dict[Path, InputError] = field(default_factory=dict)
-    """Why some files are none of these."""
+    """The files that could not be used, each with the reason."""
     _numbers: dict[str, int] = field(default_factory=dict)
     _pairs: list[Array] = field(default_factory=list)
     _seen: Array = field(default_factory=lambda: np.empty((2, 0)))
-    """By number, the times of a node's first and last edge."""
+    """Two rows by node number: the times of each node's first edge and of its last."""
 
     @property
     def usual_stay(self) -> float:
@@ -55,7 +56,8 @@ class Survey:
 
     @property
     def has_triangles(self) -> bool:
-        """Whether all the edges together make one, which those of clients and servers do not."""
+        """Whether the graph of all the edges has a triangle. One of clients and servers has
+        none."""
         keys = distinct(np.concatenate([np.empty(0, np.int64), *self._pairs]))
         ends, nodes = np.array([keys >> 32, keys & 0xFFFFFFFF]), len(self._numbers)
         # With each edge pointing to its busier end, a hub is the middle of few paths.
@@ -65,13 +67,13 @@ class Survey:
 
     @property
     def edges_recur(self) -> bool:
-        """Edges that stop long before the counts do are a map, which must not expire."""
+        """Whether edges keep coming. If they stop long before the counts, they are a fixed map."""
         last = max(chain(self.edge_times, *self.count_times.values()), default=0)
         first = min(self.edge_times, default=0)
         return len(self.edge_times) > 1 and max(self.edge_times) - first > (last - first) / 2
 
     def note(self, batch: Batch) -> None:
-        """Take in what some events show."""
+        """Add what a batch of events shows to the findings."""
         ops, times = np.where(batch["fault"] == ABSENT, batch["op"], -1), batch["time"]
         timed = ~np.isnan(times)
         for code in np.unique(batch["stream"][ops == COUNT]):

@@ -15,11 +15,12 @@ from graphvigil.stream.settings.tables import TableSettings
 
 _ATTRS = 20
 _UNITS = {"ms": 1e11, "us": 1e14, "ns": 1e17}
-"""Above these, a time is not in the coarser unit."""
+"""For each unit, the number above which a time is taken to be in it, and not in a coarser one."""
 
 
 def map_for(path: Path, options: TableSettings) -> list[dict[str, Any]]:
-    """A `map` for a file of records, by the names that a table's columns go by. None for events."""
+    """Guess a `map` for a file of JSON records from their field names. Empty for a file of
+    events."""
     if not holds_records(path):
         return []
     records = [dict(_flat(record)) for record in first_records(path)]
@@ -44,7 +45,8 @@ def map_for(path: Path, options: TableSettings) -> list[dict[str, Any]]:
 
 
 def _conditions(table: Table, needed: tuple[str, ...]) -> dict[str, list[str]]:
-    """Those of `where`, and the kinds of record that are wanted from Suricata's mixed log."""
+    """Build a rule's `when` from `--where`, and from the kinds of record wanted in a Suricata
+    log."""
     when: dict[str, list[str]] = {}
     for test in table.options.where:
         if (column := table.named(test.column)) is not None:

@@ -6,11 +6,11 @@ from graphvigil.stream.events.times import DAY, MONTH, WEEK
 
 _PERIODS = (60.0, 600.0, 3600.0, DAY, WEEK)
 _ENOUGH = 60
-"""A period is the longest that gives this many, so that a scan warms up and has some left."""
+"""The periods that the data should span, so that a scan warms up and has some left."""
 
 
 def period_for(times: set[float]) -> float:
-    """No shorter than the usual step between times, which for dated counts is their own period."""
+    """Choose a scan's period for events at these times, no shorter than their usual step."""
     steps = np.diff(sorted(times))
     if not len(steps):
         return DAY

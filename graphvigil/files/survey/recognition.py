@@ -1,4 +1,4 @@
-"""What a user's files hold, as far as a first configuration depends on it."""
+"""Works out the part that each of a user's files plays: map, nodes, counts, events and so on."""
 
 import logging
 from collections.abc import Iterator
@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 
 def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = None) -> Survey:
-    """Says what it takes each file for. Of several node tables, the widest starts the graph."""
+    """Read a user's files, log what each is taken for, and gather the facts that `init` needs. Of
+    several node tables, the one with the most columns starts the graph."""
     shaped = (path for path in paths if sheet_of(path)[0].suffix.lower() in BOUNDARIES)
     found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
     areas = found.boundaries and read_boundaries(found.boundaries, options)
@@ -94,7 +95,8 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
 def _recognised(
     paths: list[Path], options: TableSettings, found: Survey
 ) -> Iterator[tuple[Path, str, Table | None]]:
-    """Each file or sheet that is one of our tables, or events. The others are `passed_over`."""
+    """Yield the path, kind and table of each usable file or sheet. Note the rest in
+    `passed_over`."""
     for path in chain.from_iterable(map(_sheets, paths)):
         try:
             if not holds_events(path):
@@ -115,7 +117,8 @@ def _unnamed_place(
     options: TableSettings,
     ids: list[str],
 ) -> str | None:
-    """The column of a line list that holds the ids of the map, if no name shows that it does."""
+    """Find the column of a line list that holds the map's ids, where its name does not show
+    that."""
     tables = [(kind, table) for _, kind, table in files if table is not None]
     dated = [table for kind, table in tables if kind == "nodes" and table.has("time")]
     if not (doubtful := [*found.passed_over, *dated]):
@@ -141,7 +144,7 @@ def _kind(table: Table) -> str:
 
 
 def _is_census(table: Table) -> bool:
-    """Whether it has several populations for a node, by years or by strata."""
+    """Whether a node table has several populations for a node, by years or by strata."""
     parted = "year" in time_columns(table) or strata_columns(table)
     several = len(table["id"].coded.names) < len(table)
     return table.has("population") and several and bool(parted)

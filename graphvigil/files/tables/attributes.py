@@ -18,9 +18,9 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ATTRS, MAX_ID_LENGTH, MAX_NUMBER
 
 _CATEGORIES = 1000
-"""No more of a column's values are compared for spelling."""
+"""The most distinct values of a column that are compared for near-identical spellings."""
 _CODE = r"0\d+|\d{16,}"
-"""Digits that may not survive as a number."""
+"""A pattern for digits that a number would spoil: with a leading zero, or too many of them."""
 _OF_CODES = re.compile(r"(.*[_.])?(ver|icd\d*)|.*(version|release|code)")
 _VERSION = r"\d+(\.\d+){2,}"
 _SPACE = r"\s\x{a0}\x{202f}"
@@ -30,7 +30,7 @@ _FORMULA_ERROR = r"#[A-Z][A-Z/0]+[!?]"
 
 
 def attributes_of(table: Table, columns: list[Column], *, strict: bool) -> list[Attribute]:
-    """The columns as attributes. A cell that spoils a column of numbers is an error if `strict`.
+    """Read columns as attributes. A cell that spoils a column of numbers is an error if `strict`.
 
     Otherwise it stays text and is pointed out, as the column may never be used.
     """
@@ -80,7 +80,8 @@ def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
 
 
 def _holds_codes(column: Column) -> bool:
-    """Whether cells such as `1.10` are versions or codes, as their column's name or others show."""
+    """Whether a column's cells such as `1.10` are versions or codes, by its name or its other
+    cells."""
     if not column.is_text or not (dotted := column.contains(".")).any():
         return False
     if _OF_CODES.fullmatch(key_of(column.name)):
@@ -91,7 +92,7 @@ def _holds_codes(column: Column) -> bool:
 
 
 def _stray(distinct: Column, words: Array, codes: Array, numbers: int) -> int | None:
-    """The first row that is a number in disguise, or a word among nearly all numbers.
+    """Find the first row that has a number such as `$5`, or a word in a column of mostly numbers.
 
     One such typo would make a category of the whole column.
     """
@@ -104,7 +105,7 @@ def _stray(distinct: Column, words: Array, codes: Array, numbers: int) -> int | 
 
 
 def warn_of_near_twins(table: Table, distinct: Column, used: Array) -> None:
-    """Point out two of a column's `distinct` texts that differ only by case or a last point."""
+    """Warn if two of a column's `distinct` texts differ only by case or by a final full stop."""
     words: Collection[str] = distinct.take(np.flatnonzero(used)[:_CATEGORIES]).cells.to_pylist()
     spellings: dict[str, str] = {}
     for word in sorted(words):

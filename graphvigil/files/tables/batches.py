@@ -16,19 +16,20 @@ log = logging.getLogger(__name__)
 
 _BATCH = 2**16
 _CELLS = 2**19
-"""A batch has no more attributes than this."""
+"""The most attribute values in one batch."""
 
 
 class Texts(NamedTuple):
-    """Texts by row, which become Python's only a batch at a time."""
+    """The text fields of a table's rows, as codes that become Python strings a batch at a time."""
 
     codes: Array
-    """`ABSENT` for none. Several fields that share their texts have a row of codes each."""
+    """By field and row, the code of the text, or `ABSENT`. The fields share their codes."""
     spell: Callable[[Array], list[str]]
 
     @classmethod
     def of(cls, coded: Coded, fields: int = 1) -> "Texts":
-        """From texts that are Python's already. An empty one is absent."""
+        """Build from a `Coded` column, or from several `fields` end to end. An empty text is
+        absent."""
         names = np.array(coded.names, object)
         codes = coded.codes
         if "" in coded.names:
@@ -37,7 +38,8 @@ class Texts(NamedTuple):
 
     @classmethod
     def among(cls, codes: Array, distinct: Column, kept: Array) -> "Texts":
-        """From a column's distinct texts, of which only the `kept` count."""
+        """Build from codes into a column of `distinct` texts. Those not marked in `kept` are
+        absent."""
         codes = np.where(kept[codes], codes, ABSENT)
         return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
 
@@ -57,7 +59,7 @@ class Texts(NamedTuple):
 
 
 class Attribute(NamedTuple):
-    """A column of attributes, each a number, or text, or absent."""
+    """One attribute of all a table's rows. Each row has a number, a text or neither."""
 
     name: str
     numbers: Array
@@ -69,28 +71,28 @@ class Events:
     """The rows of one table as events. Arrays go by row, and fields by their names in `Batch`."""
 
     name: str
-    """The file or the argument, as messages call it."""
+    """The name of the table's file or argument, for messages."""
     kind: str
-    """`nodes`, `edges` or `counts`."""
+    """What the table holds: `nodes`, `edges` or `counts`."""
     ops: Array
     lines: Array
     ids: list[str]
-    """The distinct nodes."""
+    """The distinct ids of the table's nodes."""
     numbers: Mapping[str, Array]
-    """With `time`, which is NaN in a table that has none."""
+    """The events' numeric fields by name. `time` is always there, and NaN if the table has none."""
     texts: Mapping[tuple[str, ...], Texts]
     attributes: Sequence[Attribute] = ()
     doubt: str = ""
-    """What else than Unix seconds its times could be."""
+    """If the times may not be Unix seconds, what they look like and what to do. Otherwise empty."""
     unread: Sequence[str] = field(default_factory=list)
-    """The columns of which no use is made."""
+    """The names of the table's columns that were not used."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     @property
     def times(self) -> Array:
-        """By row."""
+        """The time of each row, or NaN."""
         return self.numbers["time"]
 
     @property
@@ -99,14 +101,16 @@ class Events:
         return not np.isnan(self.times).all()
 
     def warn_of_doubt(self) -> None:
-        """Say so if the times may be no Unix seconds."""
+        """Log a warning if the table's times were read as Unix seconds but look like something
+        else."""
         if self.doubt:
             log.warning(
                 "%s: its times are read as Unix seconds, but look like %s.", self.name, self.doubt
             )
 
     def batches(self) -> Iterator[Batch]:
-        """The events by when they became known, and then by line, which is their `offset`."""
+        """Yield the events in order of report date or time, and then of line, which is their
+        `offset`."""
         pa.default_memory_pool().release_unused()  # what held the table's text
         times, order = self.numbers.get("place", self.times), None
         if self.is_timed and not (times[1:] >= times[:-1]).all():

@@ -1,4 +1,4 @@
-"""Boundary files: shapefiles, GeoJSON and GeoPackages, each a table with a shape for every row."""
+"""Reads a boundary file as areas with ids, which can serve as a node table and an edge table."""
 
 import logging
 import os
@@ -34,12 +34,12 @@ class Boundaries:
 
     @property
     def centres(self) -> dict[str, Array]:
-        """The two columns of coordinates, by area."""
+        """The areas' centres, as the columns `lon` and `lat`, or `x` and `y`."""
         names = ("lon", "lat") if self.areas.in_degrees else ("x", "y")
         return dict(zip(names, self.areas.centres().T, strict=True))
 
     def adjacent(self) -> Array:
-        """Rows of two areas that touch. Points have their near neighbours instead."""
+        """Return the pairs of areas that touch. If the shapes are points, pair near neighbours."""
         if not self.areas.are_polygons:
             return Places(self.areas.centres(), self.areas.in_degrees).neighbours()
         pairs, ids = self.areas.adjacent(), self.areas.ids
@@ -51,7 +51,8 @@ class Boundaries:
         return pairs
 
     def as_nodes(self) -> Table:
-        """A node table of the areas: their centres, and their names and populations if given."""
+        """Build a node table of the areas: their centres, and their names and populations if
+        given."""
         ids = self.table["id"].coded
         rows = np.flatnonzero(first_rows(ids.codes) == np.arange(len(self.table)))
         roles = ((role, self.table.get(role)) for role in ("id", "name", "population"))
@@ -60,19 +61,19 @@ class Boundaries:
         return Table(self.table.name, columns, self.table.lines[rows], unit="row")
 
     def as_edges(self) -> Table:
-        """An edge table of the areas that are adjacent."""
+        """Build an edge table that links adjacent areas."""
         return pairs_as_edges(self.table.name, self.areas.ids, self.adjacent())
 
 
 def pairs_as_edges(name: str, ids: list[str], pairs: Array) -> Table:
-    """An edge table, from rows of two places in `ids`."""
+    """Build an edge table from pairs of indices into `ids`."""
     texts, ends = pa.chunked_array([ids], pa.string()), zip(EDGES, pairs.T, strict=True)
     columns = [Column(end, texts).take(places) for end, places in ends]
     return Table(name, columns, np.arange(len(pairs)), unit="row")
 
 
 def read_boundaries(source: Any, options: TableSettings) -> Boundaries:
-    """The areas in a file or a GeoDataFrame. Rows that share an id are parts of one area."""
+    """Read the areas in a file or a GeoDataFrame. Rows that share an id are parts of one area."""
     name = name_of(source, "boundaries")
     if isinstance(source, str | os.PathLike):
         layer = chosen_layer(Path(source))

@@ -1,4 +1,4 @@
-"""A table of counts, read so that no sum is ever guessed at."""
+"""Reads a table of counts, and refuses one in which it is unclear which rows add up."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,15 +14,15 @@ from graphvigil.kernels import Array
 from graphvigil.stream.events.times import DAY
 
 AMOUNTS = ("count", "value", "total", "p")
-"""The roles that a row's number can have, of which the first that is there is read."""
+"""The roles that can hold a row's amount. The first of them that a table has is read."""
 SUPPRESSED = (
     r"(?i)(|n/?a|#n/a|nan|null|none|\?|x+|\*+|\.+|[-\x{2013}\x{2014}]+|:|~|(<=?|\x{2264}) ?\d+"
     r"|\[[cxz]\]|s|n\.?[ar]\.?|suppressed|masked|redacted|missing|unknown|not (available|reported))"
 )
-"""The spellings of a count that is withheld or unknown."""
+"""A pattern for the cells that mean a withheld or unknown count, such as `<5` or `*`."""
 LARGEST = 1e12
 _RISES = 30
-"""New counts would not rise so often with hardly a fall."""
+"""Counts that rise this many times, with hardly a fall, are taken for running totals."""
 _WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
 _STRATUM = re.compile(r"(?i)stratum\d*")
 _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
@@ -30,31 +30,31 @@ _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|i
 
 @dataclass(frozen=True)
 class CountTable:
-    """The chosen rows of a table of counts. Arrays go by the rows of `table`."""
+    """A table of counts or cases that has been read and checked. Arrays go by its rows."""
 
     table: Table
     role: str
-    """Which of `AMOUNTS` the amounts are."""
+    """The role of the column that the amounts come from: `count`, `value`, `total` or `p`."""
     nodes: Coded
     times: Times
     streams: Coded | None
     strata: Coded | None
-    """The cells of the strata's columns, joined by `|`."""
+    """Each row's stratum: its cells in the columns of the strata, joined by `|`."""
     amounts: Array
-    """New counts, never running totals. NaN where one is suppressed or unknown."""
+    """Each row's new count, never a running total. NaN where it is suppressed or unknown."""
     baselines: Array | None
-    """NaN where none is stated."""
+    """Each row's expected count, or NaN where none is stated."""
     denominators: Array | None
     unread: list[str]
-    """The columns that are none of these."""
+    """The names of the table's columns that were not used."""
     is_line_list: bool = False
     keys: Coded | None = None
     """The ids of a line list's cases."""
     reported: Array | None = None
-    """When each of those was reported."""
+    """The time at which each case of a line list was reported."""
 
     def take(self, rows: Array) -> "CountTable":
-        """The counts of some rows, given by their places or by a mask."""
+        """Return the counts of only some rows, given by their indices or by a mask."""
 
         def part(coded: Coded | None) -> Coded | None:
             return coded and Coded(coded.codes[rows], coded.names)
@@ -75,7 +75,7 @@ class CountTable:
 
 
 def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> CountTable:
-    """Applies `where`, `strata` and `cumulative`, and refuses what they leave in doubt.
+    """Read a table of counts, applying `where`, `strata` and `cumulative`. Refuse doubtful sums.
 
     With `replacing`, a later row for a node and period replaces an earlier one. Counts that
     are scanned `once` need no time, as long as nothing is added up.
@@ -133,14 +133,14 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
 
 
 def strata_columns(table: Table) -> list[Column]:
-    """The columns that make the stratum: those of `strata`, or else `stratum`, `stratum1`…"""
+    """Return the columns that define strata: those in `strata`, or else `stratum`, `stratum1`…"""
     usual = [name for name in table.header.names if _STRATUM.fullmatch(name)]
     columns = map(table.named, dict.fromkeys(table.options.strata or usual))
     return [column for column in columns if column is not None]
 
 
 def amounts_in(table: Table, role: str) -> Array:
-    """The numbers of a role, within its range, and NaN for those that are suppressed."""
+    """Read a role's column as numbers, with NaN for suppressed ones. Refuse any out of range."""
     low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
     low = 0 if role in ("baseline", "denominator") else low
     numbers = table.numbers(table[role], SUPPRESSED)
@@ -154,7 +154,7 @@ def _stated(table: Table, role: str) -> Array | None:
 
 
 def strata_of(layers: list[Column]) -> Coded | None:
-    """Each row's stratum, whose name is its cells joined by `|`."""
+    """Return each row's stratum, named by its cells in these columns joined by `|`."""
     if not layers:
         return None
     keys = grouped(*(layer.coded.codes for layer in layers))
@@ -174,7 +174,8 @@ def _refuse_a_node_of_sums(table: Table, nodes: Coded) -> None:
 def _refuse_ambiguous_sums(
     table: Table, cells: Array, unread: list[Column], replacing: bool
 ) -> None:
-    """Rows of one node, time, stream and stratum add up only if nothing else tells them apart."""
+    """Refuse rows of one node, time, stream and stratum that differ in an unused column. Such rows
+    might be parts that add up, or might overlap."""
     first = first_rows(cells)
     differing = []
     for column in unread:
@@ -202,7 +203,7 @@ def _refuse_ambiguous_sums(
 
 
 def _numbers_the_rows(distinct: Column, rows: int) -> bool:
-    """Whether each row has its own value, and the name or an unbroken run shows that to be all."""
+    """Whether a column only numbers the rows: all differ, and it is named so or counts up by 1."""
     if len(distinct) < rows:
         return False
     name = key_of(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", distinct.name))
@@ -211,7 +212,8 @@ def _numbers_the_rows(distinct: Column, rows: int) -> bool:
 
 
 def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -> None:
-    """Counts would add up, while one baseline replaced the other."""
+    """Refuse two rows of one cell that both have a baseline: counts add up, but baselines do
+    not."""
     if baselines is not None:
         stated = np.flatnonzero(~np.isnan(baselines))
         again = stated[first_rows(cells[stated]) != np.arange(len(stated))]
@@ -222,7 +224,8 @@ def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -
 
 
 def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts: Array) -> None:
-    """Refuse one that is named as a whole, or that holds half of nearly every node's count."""
+    """Refuse a stratum that is the sum of the others. It shows by a name such as `all`, or by
+    holding half of nearly every node's count."""
     codes, names = layer.coded
     amounts = np.nan_to_num(amounts)
     largest = int(np.bincount(codes, amounts).argmax()) if len(codes) else 0
@@ -241,7 +244,8 @@ def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts
 def _refuse_running_totals(
     table: Table, role: str, amounts: Array, series: Array, times: Array
 ) -> None:
-    """The arrays are in order of series and time. Published totals do fall now and then."""
+    """Refuse counts that nearly always rise, as running totals do. Published ones fall at times.
+    The arrays must be in order of series and time."""
     steps = np.diff(times)
     # A period's `total` grows until the period ends, so only steps of a day or more tell.
     changes = np.diff(amounts)[(np.diff(series) == 0) & (steps > (role == "total") * (DAY - 1))]
@@ -255,7 +259,7 @@ def _refuse_running_totals(
 
 
 def _increments(table: Table, totals: Array, series: Array, times: Array, order: Array) -> Array:
-    """Each running total less the one before. A series that joins later starts from 0.
+    """Turn running totals into new counts. A series that begins after the others starts from 0.
 
     What the totals at the table's first time were gathered over is unknown, so they give no count.
     """

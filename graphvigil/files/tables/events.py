@@ -33,7 +33,7 @@ _EDGE_OPS = {"": EDGE, "edge": EDGE, "remove_edge": REMOVE_EDGE}
 
 
 def node_events(table: Table) -> Events:
-    """A table of nodes, in which every column but id, label, name and time is an attribute."""
+    """Turn a node table into events. Each column but id, label, name and time is an attribute."""
     table.refuse_a_last_row_of_sums()
     ids, timed = table.ids("id"), table.header.names_outright("time") and not table.of_graph
     times = read_times(table) if timed else _untimed(table)
@@ -51,7 +51,7 @@ def node_events(table: Table) -> Events:
 
 
 def refuse_two_rows_for_one_id(table: Table) -> None:
-    """A node may be listed twice only with the same values."""
+    """Refuse a node table that lists a node twice with different values."""
     codes, distinct = table["id"].encoded()
     if len(distinct) == len(table):
         return
@@ -70,7 +70,7 @@ def refuse_two_rows_for_one_id(table: Table) -> None:
 def edge_events(
     table: Table, fields: Collection[str] = (), *, as_map: bool = False, bare: bool = False
 ) -> Events:
-    """A table of edges, in which every column without a role is one of their `attrs`.
+    """Turn an edge table into events. Each column without a role becomes one of their `attrs`.
 
     The columns in `fields` are counted, and so must be numbers. Read `as_map`, the edges are
     a graph that is simply there, and need no times. `bare` leaves out the `attrs`.
@@ -108,7 +108,7 @@ def edge_events(
 
 
 def _edge_keys(table: Table, ids: Coded) -> Column | None:
-    """The column of keys, unless it only numbers each pair's edges from 0, as in a multigraph."""
+    """Return an edge table's `key` column, or None if it only numbers each pair's edges from 0."""
     if (keys := table.get("key")) is None or table.options.columns.get("key") == "none":
         return None
     codes, distinct = keys.encoded()
@@ -128,7 +128,8 @@ def _edge_keys(table: Table, ids: Coded) -> Column | None:
 
 
 def count_events(counts: CountTable, *, totals: bool = False) -> Events:
-    """A `total` column, or with `totals` the `count` column, replaces what the node had."""
+    """Turn a table of counts into events. A `total` column, or with `totals` the `count` column,
+    replaces what the node had."""
     totals = totals and not counts.is_line_list
     table, field = counts.table, "total" if totals or counts.role == "total" else "value"
     numbers = {
@@ -158,7 +159,7 @@ def graph_tables(
     alone: bool = False,
     timed: bool = False,
 ) -> list[Events]:
-    """The events of a node table and of an edge table, as far as each is given.
+    """Read a node table and an edge table as events. Either may be None.
 
     Where they are the input `alone`, and no map for other inputs, `where` chooses among the edges.
     If they must be `timed`, their times are read as in a replay.
@@ -181,14 +182,14 @@ def graph_tables(
 def graph_batches(
     nodes: Any, edges: Any, options: TableSettings = DEFAULTS, **use: bool
 ) -> Iterator[Batch]:
-    """`graph_tables` as batches. Each source is a path, a frame or a NetworkX graph."""
+    """Yield the events of a node table and an edge table, each a path, a frame or a graph."""
     for events in graph_tables(nodes, edges, options, **use):
         events.warn_of_doubt()
         yield from events.batches()
 
 
 def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()) -> Table:
-    """A table of nodes. A pandas frame without an `id` has its ids in its index.
+    """Read a table of nodes. A pandas frame without an `id` column has its ids in its index.
 
     An index that only numbers the rows does not serve if a column holds the `linked` nodes.
     """
@@ -210,7 +211,8 @@ def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()
 
 
 def _times_of_map(table: Table) -> Times:
-    """A graph's edges may hold anything under `time` or `date`, such as the time to travel them."""
+    """Read the times of a map's edges, if any. A NetworkX graph may have anything under `time`,
+    such as a travel time, so there it may fail."""
     with suppress(*[InputError] * table.of_graph):
         return read_times(table) if table.has("time") else _untimed(table)
     return _untimed(table)

@@ -15,14 +15,15 @@ from pyproj import CRS, Transformer
 from graphvigil.kernels import Array
 
 _TOUCH = 1e-8
-"""A gap of this share of the map's width is only rounding."""
+"""Two areas touch if the gap between them is within this share of the map's width."""
 _POINTS, _DETAIL = 1500, 25
-"""An outline is true to 1 part in so many of the map's width, and of its own."""
+"""An outline is simplified to within 1 part in so many of the map's width, and of its own."""
 
 
 @dataclass(frozen=True)
 class Areas:
-    """Shapes by id, in the coordinates of `crs`. Without one, any that can be degrees are."""
+    """The shapes of a map's areas, with their ids, in the coordinate system `crs`. Without one,
+    coordinates are taken for degrees if they lie in the range of degrees."""
 
     ids: list[str]
     shapes: Array
@@ -30,7 +31,8 @@ class Areas:
 
     @classmethod
     def of(cls, ids: list[str], owners: Array, parts: Array, crs: Any) -> "Areas":
-        """From parts, each with its place in `ids`. Those of one id are joined."""
+        """Build areas from shapes. `owners` gives each one's index in `ids`; those of an id are
+        joined."""
         parts, shapes = shapely.force_2d(parts), np.empty(len(ids), object)
         broken = ~shapely.is_valid(parts)
         parts[broken] = shapely.make_valid(parts[broken], method="structure", keep_collapsed=True)
@@ -41,7 +43,7 @@ class Areas:
 
     @property
     def are_polygons(self) -> bool:
-        """Whether any has an area, so that they can touch."""
+        """Whether any of the shapes is a polygon, so that shapes can touch."""
         return bool((shapely.get_dimensions(self.shapes) == 2).any())
 
     @cached_property
@@ -53,13 +55,13 @@ class Areas:
         return bool(-180.1 <= west <= east <= 360.1 and -90.1 <= south <= north <= 90.1)
 
     def adjacent(self) -> Array:
-        """Rows of (u, v), with u < v, for the areas that touch, if only at a point."""
+        """Return the pairs (u, v), with u < v, of areas that touch, if only at a point."""
         gap = _TOUCH * _widths(shapely.total_bounds(self.shapes))
         pairs = shapely.STRtree(self.shapes).query(self.shapes, "dwithin", gap).T
         return np.asarray(pairs[pairs[:, 0] < pairs[:, 1]])
 
     def centres(self) -> Array:
-        """Rows of (x, y): the centroids. An area may lie on both sides of the date line."""
+        """Return each area's centroid as (x, y). An area may lie on both sides of the date line."""
         shapes = self._shown.copy()
         west, _, east, _ = shapely.bounds(shapes).T
         split = (east - west > 180) & self.in_degrees
@@ -69,7 +71,8 @@ class Areas:
         return np.asarray(points)
 
     def outlines(self) -> dict[str, Any]:
-        """For drawing: `outlines`, each id's rings of [x, y], and whether those are `degrees`."""
+        """Return simplified `outlines` to draw, as rings of [x, y] by id, and whether in
+        `degrees`."""
         width = _widths(shapely.total_bounds(self._shown))
         tolerances = np.minimum(width / _POINTS, _widths(shapely.bounds(self._shown)) / _DETAIL)
         simple = shapely.simplify(self._shown, tolerances)
@@ -83,7 +86,8 @@ class Areas:
         return {"outlines": outlines, "degrees": self.in_degrees}
 
     def joined(self, ids: Collection[str]) -> dict[str, Any] | None:
-        """The GeoJSON geometry of some areas together, or None if it has none of them."""
+        """Return the union of the areas with these ids as a GeoJSON geometry, or None if there are
+        none."""
         wanted = set(ids)
         if not (own := [at for at, area in enumerate(self.ids) if area in wanted]):
             return None
@@ -92,7 +96,7 @@ class Areas:
 
     @property
     def _on_earth(self) -> bool:
-        """A GeoPackage has a name even for an unknown system."""
+        """Whether the coordinate system is a real one. A GeoPackage names even an undefined one."""
         known = self.crs is not None and (self.crs.is_geographic or self.crs.is_projected)
         return known and not self.crs.name.lower().startswith("undefined")
 

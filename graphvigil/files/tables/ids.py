@@ -7,14 +7,14 @@ from unicodedata import normalize
 log = logging.getLogger(__name__)
 
 DRESSED = r"(?s)0.+|.*\.0|.*[^ -@\[-~].*|.*  .*"
-"""The ids that `bare` may change, for `Column.matches`."""
+"""A pattern for the ids that `bare` may change."""
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff")
 
 
 def warn_of_strangers(
     ids: Collection[str], file: str, known: Iterable[str], other: str, *, all_of_them: bool = True
 ) -> None:
-    """Point out ids that one file has and another lacks, and a spreadsheet's likely part in it.
+    """Warn of the `ids` in `file` that are not `known` from `other`, and of any likely respelling.
 
     Without `all_of_them`, a new id is in order unless it resembles a known one.
     """
@@ -35,7 +35,8 @@ def warn_of_strangers(
 
 
 def warn_of_twins(ids: Mapping[str, Collection[str]]) -> None:
-    """Point out ids that differ only in form between any two of the inputs, which go by name."""
+    """Warn of ids that two inputs spell differently, such as 07 and 7. `ids` goes by input's
+    name."""
     files = list(ids)
     for i, file in enumerate(files):
         for other in files[:i]:
@@ -43,10 +44,8 @@ def warn_of_twins(ids: Mapping[str, Collection[str]]) -> None:
 
 
 def twins_among(ids: Iterable[str], dressed: Iterable[str]) -> str:
-    """A doubt about two of one input's ids that differ only in form, or nothing.
-
-    Of any such two, one is among the `dressed`.
-    """
+    """Return a warning if one input spells an id in two ways, such as 07 and 7, or else "".
+    `dressed` are the ids that match `DRESSED`, as one of any such two does."""
     forms: dict[str, str] = {}
     pairs = [(forms.setdefault(bare(node), node), node) for node in dressed]
     pairs += [(node, forms[node]) for node in forms.keys() & ids] if forms else []
@@ -55,7 +54,8 @@ def twins_among(ids: Iterable[str], dressed: Iterable[str]) -> str:
 
 
 def bare(node: str) -> str:
-    """What is left of an id once it has been a number, or has been typed again."""
+    """Normalise an id for comparison, undoing what a spreadsheet or retyping may have done to
+    it."""
     if not node.isascii():
         node = normalize("NFKC", node).translate(_AS_TYPED)
     return " ".join(node.split()).removesuffix(".0").lstrip("0").casefold()

@@ -16,12 +16,12 @@ _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
 
 
 def any_table(source: Any, options: TableSettings) -> Table:
-    """A table of edges, nodes or counts, long or wide."""
+    """Read a table that may hold edges, nodes or counts, in long or wide form."""
     return long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
 
 
 def kind_of(table: Table) -> str:
-    """`edges`, `counts` or `nodes`.
+    """Tell from its columns whether a table holds `edges`, `counts` or `nodes`.
 
     A node table may well have attributes named `count` and `year`, but has an `id` and no time.
     """
@@ -37,7 +37,7 @@ def kind_of(table: Table) -> str:
 
 
 def table_events(table: Table, settings: Settings, *, totals: bool = False) -> Events:
-    """The events of a table of any kind, for a configuration's detectors."""
+    """Turn a table of edges, counts or nodes into events for a configuration's detectors."""
     kind = kind_of(table)
     if kind == "edges":
         return edge_events(table, {scan.field for scan in settings.scans if scan.field})

@@ -1,4 +1,4 @@
-"""Reads a table of known events."""
+"""Reads the table of known incidents against which `backtest` measures a detector."""
 
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from graphvigil.stream.spreadsheets import unguarded
 
 
 def read_labels(path: Path, options: TableSettings) -> list[Label]:
-    """Rows of `node`, and perhaps `name`, `start` and `end`. A row without a name is an event by
-    itself, and one without a time is open at that end."""
+    """Read known incidents from rows of `node`, and perhaps `name`, `start` and `end`. A row
+    without a name is an incident by itself, and one without a time is open at that end."""
     table = read_table(path, ("node",), options=options)
     if not len(table):
         raise table.error("it has no rows, so there is no event to look for")

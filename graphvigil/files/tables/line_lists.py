@@ -35,12 +35,12 @@ log = logging.getLogger(__name__)
 
 _CASE_ID = re.compile(r"case_?(id|no\.?|nr\.?|number)?|record_?id")
 _OF_A_CASE = re.compile(r"(.*_)?(age|sex|year|lat|lon|latitude|longitude|x|y|zip|id|code)(_.*)?")
-"""The names of numbers that describe a case, and cannot be a count."""
+"""A pattern for the names of numeric columns that describe a case, and so are no count."""
 _OTHER_KEYS = "name the cases' ids with --column key=NAME, or give --column key=none"
 
 
 def is_line_list(table: Table) -> bool:
-    """Whether it has a `node` and no count, but has dates or the ids of cases."""
+    """Whether a table has one case a row: a `node` and no count, but dates or case ids."""
     if table.has(*EDGES) or any(map(table.has, AMOUNTS)) or table.of_graph or not table.has("node"):
         return False
     header, times = table.header, time_columns(table)
@@ -54,12 +54,13 @@ def is_line_list(table: Table) -> bool:
 
 
 def read_counted(table: Table, **how: bool) -> CountTable:
-    """The counts of a line list, or of any other table, read as `how` tells `read_counts`."""
+    """Read a line list or a table of counts. `how` is passed on to `read_counts`."""
     return _read_cases(table) if is_line_list(table) else read_counts(table, **how)
 
 
 def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
-    """In a dated table with no `node` and no count, the one column that holds the map's ids."""
+    """Find the one column that holds the map's ids, in a dated table with no `node` and no
+    count."""
     if "node" in options.columns:
         return None
     try:
@@ -82,7 +83,7 @@ def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> s
 
 
 def _keys(table: Table) -> tuple[Column | None, bool]:
-    """The column of the cases' ids, and whether its name leaves no doubt that they are."""
+    """Return the column of case ids, if any, and whether its name makes certain that it is that."""
     named = (column for column in table.columns if _CASE_ID.fullmatch(key_of(column.name)))
     column, is_sure = table.get("key") or next(named, None), True
     if column is None:
@@ -119,7 +120,7 @@ def _read_cases(table: Table) -> CountTable:
 
 
 def _dated(table: Table) -> Table:
-    """A case whose onset is unknown counts on the day of its report."""
+    """Fill in each missing onset date of a line list with that case's report date."""
     onset, report = table.get("time"), table.get("reported")
     if onset is None or report is None or not (gaps := onset.matches(MISSING)).any():
         return table
@@ -130,7 +131,8 @@ def _dated(table: Table) -> Table:
 
 
 def _report_times(table: Table, onsets: Times) -> Array | None:
-    """No earlier than the onset, which also stands in for a missing one."""
+    """Return when each case was reported, or its onset if that is later or the report is
+    missing."""
     if (column := table.get("reported")) is None or not onsets.columns:
         return None
     times, known = onsets.seconds.copy(), np.flatnonzero(~column.matches(MISSING))
@@ -139,7 +141,7 @@ def _report_times(table: Table, onsets: Times) -> Array | None:
 
 
 def _refuse_a_count_passed_over(table: Table, unread: list[Column], keys: Column | None) -> None:
-    """A table of counts whose column has an unknown name must not pass for one case a row."""
+    """Refuse to read a table as one case a row if an unused column looks like a count."""
     if (named := table.options.columns.get("count")) == "none":
         return
     if named:
@@ -160,7 +162,7 @@ def _refuse_a_count_passed_over(table: Table, unread: list[Column], keys: Column
 
 
 def _refuse_two_cases_with_one_id(table: Table, keys: Column) -> None:
-    """A row may be repeated, but only a report date can say which of two versions is the later."""
+    """Refuse differing rows with one case id, where no report date says which is the later."""
     first, rows = first_rows(keys.coded.codes), grouped(*(c.encoded()[0] for c in table.columns))
     table.refuse(
         (rows != rows[first]) & ~keys.empty,
@@ -172,7 +174,8 @@ def _refuse_two_cases_with_one_id(table: Table, keys: Column) -> None:
 
 
 def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets: Array) -> None:
-    """A revision seldom changes both a case's place and its date, as a number used again does."""
+    """Refuse a column of case ids that seem to be reused: rows of one id differ in place and
+    date."""
     first = first_rows(keys.coded.codes)
     others = (places != places[first]) & (onsets != onsets[first]) & ~keys.empty
     if others.sum() > max(2, len(table) / 10):
@@ -187,7 +190,7 @@ def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets:
 
 
 def latest(counts: CountTable) -> CountTable:
-    """Each case once, as it was last reported."""
+    """Keep only the last reported row of each case in a line list."""
     keys: Coded | None = counts.keys
     if keys is None:
         return counts
@@ -199,5 +202,5 @@ def latest(counts: CountTable) -> CountTable:
 
 
 def with_column(options: TableSettings, role: str, name: str) -> TableSettings:
-    """The options, with one more `--column`."""
+    """Return the options with column `name` given a `role`, as by `--column role=name`."""
     return options.model_copy(update={"columns": {**options.columns, role: name}})

@@ -26,13 +26,13 @@ from graphvigil.stream.settings.tables import Condition, TableSettings
 log = logging.getLogger(__name__)
 
 TOTALS = r"(?i)(totals?|grand total|sum):?"
-"""What people call a row or a column that adds up the others."""
+"""A pattern for what people call a row or a column that adds up the others."""
 DEFAULTS = TableSettings()
 _SAMPLED, _MARKED = 10_000, 200
-"""A mark is judged by so many rows, and in each column by so many cells that have it."""
+"""A decimal mark is judged by so many rows, and in each column by so many cells that have it."""
 _COMPARED = 100_000
 _OF_GRAPH = {"id": "id", "node": "id", "source": "source", "target": "target"}
-"""No data of a graph's nodes and edges can stand in for these."""
+"""The columns that hold a graph's ids. No attribute and no option can take over these roles."""
 _ROUNDED_ID = r"\d([.,]\d+[eE]\+\d+|e\+\d\d)"
 
 
@@ -45,7 +45,7 @@ class Table:
     """Named columns of equal length. A role, such as `source`, stands for its column."""
 
     name: str
-    """The file or the argument, as messages call it."""
+    """The name of the table's file or argument, for messages."""
     columns: list[Column]
     lines: Array
     """Each row's line in a file, or its place from 0 in a frame."""
@@ -54,7 +54,7 @@ class Table:
     delimiter: str = ","
     of_graph: bool = False
     is_wide: bool = False
-    """Whether it was lengthened, so that one line gave many rows."""
+    """Whether the table was converted from wide form, so that one line gave many rows."""
     _warned: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
@@ -71,7 +71,7 @@ class Table:
         return self.header.fits([roles])
 
     def get(self, role: str) -> Column | None:
-        """The column that has the role."""
+        """Return the column that has a role, or None."""
         return None if (at := self.header.place(role)) is None else self.columns[at]
 
     def __getitem__(self, role: str) -> Column:
@@ -80,23 +80,23 @@ class Table:
         return column
 
     def named(self, name: str) -> Column | None:
-        """The column of that name, in any case."""
+        """Return the column with this name, in upper or lower case, or None."""
         return None if (at := self.header.named(name)) is None else self.columns[at]
 
     def others(self, *read: Column | None) -> list[Column]:
-        """The columns but for those."""
+        """Return all the table's columns except the given ones."""
         names = {column.name for column in read if column is not None}
         return [column for column in self.columns if column.name not in names]
 
     def take(self, rows: Array) -> "Table":
-        """The table of some rows, given by their places or by a mask."""
+        """Return a table of only some rows, given by their indices or by a mask."""
         if rows.dtype == bool:
             return self if rows.all() else self.take(np.flatnonzero(rows))
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def selected(self) -> "Table":
-        """The rows that meet `where`, as far as it names their columns.
+        """Return a table of the rows that meet the `where` conditions on its own columns.
 
         Several values for one column are alternatives.
         """
@@ -119,11 +119,11 @@ class Table:
         return np.asarray(np.array(passing, bool)[codes])
 
     def error(self, cause: object, row: int | None = None) -> InputError:
-        """An error about the table, or about one of its rows."""
+        """Build an `InputError` that names the table, and the row if one is given."""
         return InputError(f"{self.name if row is None else self.place(row)}: {cause}")
 
     def place(self, row: int) -> str:
-        """Where a row is, in words."""
+        """Say where a row is, for a message, as in `cases.csv, line 7`."""
         if self.of_graph:
             ids = (column.at(row) for column in self.columns[: 1 + self.has(*EDGES)])
             return f"{self.name}, at {' to '.join(map(repr, ids))}"
@@ -136,13 +136,14 @@ class Table:
             raise self.error(cause if isinstance(cause, str) else cause(row), row)
 
     def warn(self, doubt: str) -> None:
-        """Log a doubt about the table, once."""
+        """Log a warning that names the table, unless the same one has been logged already."""
         if doubt not in self._warned:
             self._warned.add(doubt)
             log.warning("%s: %s", self.name, doubt)
 
     def refuse_a_last_row_of_sums(self) -> None:
-        """A spreadsheet's `Total`, which would be one more node."""
+        """Refuse a table that ends in a row such as `Total`, which would be read as one more
+        node."""
         last = [column.at(len(self) - 1) for column in self.columns] if len(self) else []
         first = next((at for at, text in enumerate(last) if text), None)
         for at in {first, self.header.place("node")} if last and not self.of_graph else ():
@@ -153,7 +154,7 @@ class Table:
                     raise self.error(cause, len(self) - 1)
 
     def ids(self, *roles: str) -> Coded:
-        """The nodes in the columns of those roles, one column after the other."""
+        """Read and check the node ids in the columns of these roles, joined end to end."""
         columns = [self[role] for role in roles]
         codes, distinct = joined("", columns).encoded()
         faults = {
@@ -178,7 +179,7 @@ class Table:
         return Coded(codes, names)
 
     def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
-        """A column that must be numbers, but for the spellings of `gaps`, which give NaN."""
+        """Read a column that must be numbers. Cells that match the pattern `gaps` become NaN."""
         numbers, unclear = self.read_numbers(column)
         self.refuse(unclear, lambda row: self.unclear(column, row))
         faulty = np.isnan(numbers) | column.is_moment
@@ -188,13 +189,14 @@ class Table:
         return numbers
 
     def not_a_number(self, column: Column, row: int) -> str:
-        """What is wrong with a cell that should be a number."""
+        """Word the error for a cell that should be a number."""
         return (
             f"`{column.name}` is {column.at(row)[:40]!r}, which is not a plain number like 1234.5"
         )
 
     def unclear(self, column: Column, row: int) -> str:
-        """What is wrong with a number that can be read in two ways."""
+        """Word the error for a number such as 1,234, whose mark could be for decimals or
+        thousands."""
         text = column.at(row)
         return (
             f"`{column.name}` is {text!r}, where {text[-4]!r} could mark decimals or thousands; "
@@ -202,9 +204,10 @@ class Table:
         )
 
     def read_numbers(self, column: Column) -> tuple[Array, Array]:
-        """A column's numbers, with NaN for its other cells, and which cells are unclear.
+        """Return a column's numbers, with NaN for its other cells, and a mask of the unclear ones.
 
-        Those are such as 1,234 and 1.234, unless the table shows what their mark stands for.
+        Numbers such as 1,234 and 1.234 are unclear unless the table shows what their mark stands
+        for.
         """
         numbers, unclear = column.numbers(), np.zeros(len(column), bool)
         for mark in ".," if column.is_text else ():
@@ -223,7 +226,11 @@ class Table:
         return not shown[","] and (bool(shown["."]) or not semicolons)
 
     def _marks_thousands(self, mark: str, column: Column) -> bool:
-        """The other mark is the table's decimal one, or these are whole people beside fewer."""
+        """Whether a point or comma in a column separates thousands.
+
+        It does if the table's decimal mark is the other one, or if the column counts whole people
+        and also has numbers below 1,000.
+        """
         shown, other = self._decimal_columns, ".,"[mark == "."]
         if shown[mark] or self.delimiter != {",": ",", ".": ";"}[mark]:
             return False
@@ -233,7 +240,7 @@ class Table:
 
     @cached_property
     def _decimal_columns(self) -> dict[str, set[str]]:
-        """For each mark, the columns in which it can only be decimal."""
+        """For the point and the comma, the columns that show it to be a decimal mark."""
         shown: dict[str, set[str]] = {".": set(), ",": set()}
         for column in (column for column in self.columns if column.is_text):
             top = Column(column.name, column.cells.slice(0, _SAMPLED))
@@ -256,7 +263,7 @@ class Table:
 def read_table(
     source: Any, *layouts: Collection[str], options: TableSettings = DEFAULTS, name: str = ""
 ) -> Table:
-    """The table in a file, a data frame or a graph that has all the roles of one of `layouts`.
+    """Read from a file, data frame or graph the table that has all the roles of one of `layouts`.
 
     `name` is what messages call a source that is no file.
     """
@@ -267,12 +274,12 @@ def read_table(
 
 
 def name_of(source: Any, name: str) -> str:
-    """What messages call a source: its path, or else the argument `name`."""
+    """Return what messages call a source: its path, or else the argument `name`."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"`{name or 'table'}`"
 
 
 def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: str) -> Table:
-    """The one sheet that fits a layout."""
+    """Build a table from the one sheet whose columns fit one of `layouts`."""
     found = {title: _header(sheet, layouts, options) for title, sheet in sheets.items()}
     fitting = {title: start for title, start in found.items() if start is not None}
     if len(fitting) > 1:
@@ -299,7 +306,7 @@ def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: 
 
 
 def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
-    """A column without a name is passed over, as an index that numbers the rows should be.
+    """Yield the columns that have names, passing over one without, such as a row index.
 
     But words or dates beside counts or edges may tell rows apart, and go by the column's number.
     """
@@ -314,7 +321,7 @@ def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
 def _header(
     sheet: Any, layouts: Layouts, options: TableSettings
 ) -> TableStart | list[Column] | None:
-    """Where a text's table starts, or an Arrow table's columns, if they fit a layout."""
+    """Return where a text's table starts, or an Arrow table's columns; None if no layout fits."""
     if isinstance(sheet, Text):
         return sheet.start(layouts, options.columns)
     columns = list(columns_of(sheet))
@@ -323,7 +330,7 @@ def _header(
 
 
 def _without_asides(table: Table, rows: SplitRows) -> Table:
-    """Blank rows, comments, the header said again, and words alone on a line after those."""
+    """Drop a table's blank rows, comments, repeated headers, and notes that follow those."""
     filled = sum((~column.empty for column in table.columns), np.zeros(len(table), np.int32))
     aside, first = filled == 0, table.columns[0]
     if table.unit == "line":
@@ -373,26 +380,26 @@ def _no_header(sheet: Any, layouts: Layouts, name: str) -> InputError:
 
 
 def advice(layouts: Layouts, names: Sequence[str] = ()) -> str:
-    """How to say which of the columns `names` have the roles of a layout."""
+    """Word the advice on using `--column` to give columns the roles of one of `layouts`."""
     ways = (" ".join(f"--column {role}=NAME" for role in layout) for layout in layouts)
     has = f"Its columns are {listed([name for name in names if name], 20)}. " * any(names)
     return f"{has}For columns of other names, give {', or '.join(ways)}"
 
 
 def option(name: str, value: str) -> str:
-    """An option as it can be typed into a shell."""
+    """Write a command-line option with its value, quoted if a shell needs that."""
     plain = re.fullmatch(r"[\w@%+=:,./-]*(!=[\w@%+=:,./-]*)?", value)
     return f"--{name} {value if plain else repr(value)}"
 
 
 def listed(texts: Sequence[str], most: int = 6) -> str:
-    """The first few texts, for a message."""
+    """Quote the first few texts for a message, and say how many more there are."""
     more = f" and {len(texts) - most:,} more" * (len(texts) > most)
     return ", ".join(repr(text[:40]) for text in texts[:most]) + more
 
 
 def refuse_unknown_columns(headers: Mapping[str, Sequence[str]], options: TableSettings) -> None:
-    """A column that `where` or `strata` names must be in one of the tables, which go by name."""
+    """Refuse a `where` or `strata` that names a column which none of the tables' `headers` has."""
     names = list(dict.fromkeys(name for header in headers.values() for name in header))
     given = [("where", test.column) for test in options.where]
     for key, name in [*given, *(("strata", name) for name in options.strata)]:

@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
 _QUARTER = 900
-"""No zone changes its offset within a quarter of an hour."""
+"""The seconds in a quarter of an hour, within which no zone changes its offset."""
 _STEPS = 5
-"""Fewer small whole numbers than this may as well be seconds."""
+"""A time column needs this many distinct small whole numbers to be taken for step numbers."""
 _SERIALS = "a spreadsheet's days"
 _TIME_NAME = re.compile(
     r"(.*_)?(timestamp|date|step)|timestep|(week|month|day|period)(_n[our]\w*)?"
@@ -38,17 +38,18 @@ _TIME_NAME = re.compile(
 
 
 class Times(NamedTuple):
-    """Unix seconds by row."""
+    """The time of each row of a table, in Unix seconds, and where it was read from."""
 
     seconds: Array
     columns: list[Column]
-    """Those that were read. With none, every time is NaN."""
+    """The columns that the times were read from. With none, every time is NaN."""
     doubt: str = ""
-    """What else than Unix seconds the numbers could be, and what to do if they are."""
+    """If the numbers may not be Unix seconds, what they look like and what to do. Otherwise
+    empty."""
 
 
 def time_columns(table: Table) -> dict[str, Column]:
-    """The columns that give the time, by role. Those that the user named come first."""
+    """Find the columns that give a table's times, by role, preferring any that the user named."""
     calendar = {
         role: c for role in ("year", "week", "month", "day") if (c := table.get(role)) is not None
     }
@@ -69,7 +70,7 @@ def time_columns(table: Table) -> dict[str, Column]:
 
 
 def _time_and_date(table: Table) -> dict[str, Column]:
-    """A `time` beside a `date` may be only the time of day."""
+    """Return the `time` column, or a `date` and a `clock` if `time` is only the time of day."""
     time, date = table["time"], table.get("date")
     if date is not None and date is not time and len(table):
         if re.fullmatch(CLOCK, first := time.at(0)):
@@ -84,7 +85,7 @@ def _time_and_date(table: Table) -> dict[str, Column]:
 
 
 def read_times(table: Table) -> Times:
-    """Each row's time. One that names no zone is in the configuration's, or else in UTC."""
+    """Read each row's time. One without an offset is in the configured zone, or else in UTC."""
     columns, doubt = time_columns(table), ""
     if not (columns and len(table)):
         return Times(np.full(len(table), np.nan), list(columns.values()))
@@ -114,7 +115,7 @@ def times_in(table: Table, column: Column, rows: Array) -> Array:
 
 
 def time_like(time: object, table: Table) -> float:
-    """A time given beside a table, as in `--time`, read as the table's own are."""
+    """Read the value of an option such as `--time` in the same way as the table's own times."""
     text, options = as_text(time), table.options
     role = "year" if [*time_columns(table)] == ["year"] and len(text) == 4 else "time"
     week = table.get("week")
@@ -128,7 +129,8 @@ def time_like(time: object, table: Table) -> float:
 
 
 def refuse_a_time_passed_over(table: Table, unread: Iterable[Column]) -> None:
-    """Rows without a time would all happen at once, so no other column may look like one."""
+    """Refuse a table with no time column if one of its `unread` columns looks like times. Its rows
+    would otherwise all happen at once."""
     named = table.options.columns.get("time")
     if named and named != "none" and len(table.columns) > 2:
         table.warn(f"it has no column `{named}`, so its rows have no time.")
@@ -155,7 +157,8 @@ def _looks_like_times(column: Column) -> bool:
 
 
 def _numbers(table: Table, column: Column) -> Array | None:
-    """The column, if it is all numbers, and they are no dates such as 20200302."""
+    """Return a time column as numbers, or None if any cell is none, or all are dates like
+    20200302."""
     first = column.at(0)
     if column.is_moment or not re.fullmatch(f"|{PLAIN}|{DECIMAL_COMMA}", first):
         return None
@@ -192,7 +195,8 @@ def _doubt(name: str, numbers: Array) -> str:
 
 
 def _moments(table: Table, column: Column) -> tuple[Array, Array]:
-    """Seconds, and whether each is on the wall clock. Arrow reads ISO 8601 faster than we do."""
+    """Read a column of dates. Return Unix seconds, and whether each was written without an
+    offset."""
     for zone in (None, "UTC") if column.is_text else ():
         with suppress(pa.ArrowInvalid):
             column.cells.slice(0, 100).cast(kind := pa.timestamp("us", zone))
@@ -216,7 +220,8 @@ def _spelled(table: Table, days: Column, clocks: Column) -> tuple[Array, Array]:
 def _each(
     table: Table, column: Column, read: Callable[[list[str]], Iterable[float]]
 ) -> tuple[Array, Array]:
-    """Reads each distinct text once."""
+    """Apply `read` to a column's distinct texts. Return each row's seconds, and if it lacks a
+    zone."""
     codes, texts = column.coded
     try:
         times = list(read(texts))
@@ -226,7 +231,7 @@ def _each(
 
 
 def _of_calendar(table: Table, columns: dict[str, Column]) -> Array:
-    """The start of each year, month, week or day."""
+    """Return each row's time from columns such as `year` and `week`: the start of that span."""
     weeks = table.options.weeks
     if "week" in columns and not weeks:
         weeks = "mmwr" if "mmwr" in columns["week"].name.lower() else None

@@ -1,4 +1,4 @@
-"""Counts with a column for each node, or for each date, read as one count a row."""
+"""Converts wide tables of counts, with a column for each node or date, to one count a row."""
 
 import re
 from collections.abc import Collection
@@ -26,7 +26,7 @@ _DATED = re.compile(r"\d+[-/.]\d+")
 def long_or_wide(
     source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
 ) -> Table:
-    """A table of one of `layouts`, or else a line list, or wide counts, lengthened."""
+    """Read a table of one of `layouts`, or else a line list, or wide counts as one count a row."""
     if isinstance(source, Table):
         return source
     name = name_of(source, name)
@@ -45,7 +45,7 @@ def long_or_wide(
 
 
 def _lengthened(table: Table) -> Table:
-    """The table with one count a row, if it is a wide one. There an empty cell is no count."""
+    """Convert a wide table of counts to one count a row. Return any other table as it is."""
     if table.has(*EDGES) or table.of_graph:
         return table
     if table.has("node"):
@@ -73,7 +73,7 @@ def _lengthened(table: Table) -> Table:
 
 
 def _melted(table: Table, counted: list[Column], role: str) -> Table:
-    """A row for each filled cell of `counted`, whose names go into a column for `role`."""
+    """Make a row of each filled cell in the `counted` columns, with the column's name as `role`."""
     table.refuse_a_last_row_of_sums()
     cells, height = joined("count", counted), len(table)
     numbers = cells.numbers()
@@ -97,7 +97,7 @@ def _melted(table: Table, counted: list[Column], role: str) -> Table:
 
 
 def _refuse_a_long_table(table: Table, keys: list[Column | None]) -> None:
-    """One whose columns have unknown names, as `date,county,ill` has, repeats its times."""
+    """Refuse to read a table as wide if its times repeat, as those of `date,county,ill` do."""
     columns = [key for key in keys if key is not None]
     groups = grouped(*(column.coded.codes for column in columns))
     again = ~columns[0].empty

@@ -13,7 +13,7 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW
 
 
 def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]:
-    """Yield each period that may now stand out more than it did, oldest first.
+    """Put late counts into their periods, and yield each that needs scanning again, oldest first.
 
     One in the guard band has taught nothing for good, and is simply fitted again. An older one
     corrects the levels once the caller has had its look, since an incident may claim it.
@@ -50,7 +50,7 @@ def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]
 
 
 def _put(row: Row, change: Late) -> bool:
-    """Returns whether a count rose, or what it is judged against changed."""
+    """Write late counts into a period. Returns whether any rose, or a baseline was stated."""
     nodes, added = change.nodes, np.isnan(change.before)
     after = np.where(added, row.counts[nodes] + change.after, change.after)
     gained = bool((after > row.counts[nodes]).any())
@@ -67,7 +67,7 @@ def _put(row: Row, change: Late) -> bool:
 
 
 def _rebuilt(design: Design, baseline: Baseline, change: Late) -> Row:
-    """A period that is no longer kept, at today's slow levels. Only the amended nodes are known."""
+    """Rebuild a period that is no longer kept, from its late counts and today's slow levels."""
     control, newest, calendar = design.control, baseline.rows[-1], change.calendar
     usual = baseline.common.expect(control, calendar, ())[0].usual
     past = baseline.past.get(calendar.period, Past(usual, True, change.nodes[:0]))

@@ -14,22 +14,24 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.counts import Ratio
 
 _DAYS = 9
-"""A week, today, and the day that is being cleared for tomorrow."""
+"""The days of hourly levels kept: a week, today, and the one being cleared for tomorrow."""
 
 
 class Outlook(NamedTuple):
-    """The common level of a period, before its counts are known."""
+    """The forecast of the level that all nodes share in a period, before its counts are known."""
 
     forecast: float
     usual: float
-    """By the slow reference."""
+    """The common level that the slow reference expects."""
     seasonal: float
-    """The cycles' part in both."""
+    """The factor of the daily, weekly and yearly cycles, which `forecast` and `usual` include."""
 
 
 @dataclass
 class Common:
-    """Left in the counts, it would make clusters of the size limit, and hide local ones.
+    """The model of the level that all nodes share.
+
+    Left in the counts, a common rise would make clusters of the size limit, and hide local ones.
 
     It is forecast like any series, and then corrected by the period's own counts with the gain of
     a local-level filter (Harvey, 1989), but only as far as such changes usually go.
@@ -38,13 +40,14 @@ class Common:
     levels: Levels
     cycles: list[Cycle]
     errors: Array = field(default_factory=lambda: np.array([[0.1, 0.1], [1.0, 1.0]]))
-    """Squared errors of its logarithm and their weight, by reference."""
+    """Decayed sums of the squared errors of the log level, and of their weights, by reference."""
     fits: Array = field(default_factory=lambda: np.zeros(2))
-    """The counts that the nodes have learnt, and what the common level made of them."""
+    """Decayed sums of the counts that the nodes have learnt, and of the values fitted to them."""
     hours: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    """By hour, its highest value on each of the last days, if periods are shorter than a day."""
+    """The highest common level by hour and recent day. Empty unless periods are shorter than a
+    day."""
     noise: float = 1.0
-    """The dispersion of the total."""
+    """The variance-to-mean ratio of the total count of all nodes."""
 
     @classmethod
     def new(cls, control: Control, rhythm: Rhythm) -> Self:
@@ -58,7 +61,8 @@ class Common:
 
     @property
     def bias(self) -> float:
-        """What a total lacks without its outliers. Left out, it would make all levels drift."""
+        """The factor that makes up for the outliers left out of totals. Without it, levels would
+        drift."""
         credit = 10.0
         return max(1.0, float((self.fits[0] + credit) / (self.fits[1] + credit)))
 
@@ -66,13 +70,15 @@ class Common:
         self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, fitted / self.bias]
 
     def spread(self, reference: int) -> float:
-        """The variance of its logarithm around a reference, beyond that of the counts."""
+        """Return the variance of the log common level around a reference, beyond the counts'
+        noise."""
         return max(0.0, float(self.errors[0, reference] / self.errors[1, reference]))
 
     def expect(
         self, control: Control, calendar: Calendar, guarded: Iterable[Lesson]
     ) -> tuple[Outlook, Array]:
-        """Also gives the guesses that the forecast is mixed from."""
+        """Forecast a period's common level. Also returns the moving averages that were mixed for
+        it."""
         noise = np.array([self.noise])
         seasonal = math.prod(float(cycle.factors(calendar, noise)[0]) for cycle in self.cycles)
         guesses = self.levels.guesses(guarded, 1.0, 1.0)
@@ -80,15 +86,19 @@ class Common:
         return Outlook(float(fast) * seasonal, float(slow) * seasonal, seasonal), guesses
 
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
-        """The forecast, moved toward what the period shows. One node alone shows nothing."""
+        """Move the forecast common level toward what the period's counts show, if several nodes
+        do."""
         spread = self.spread(FAST)
         variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
         gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
         return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)
 
     def limits(self, control: Control, calendar: Calendar, outlook: Outlook, ratio: Ratio) -> Array:
-        """By reference, the highest level that is ordinary. A return to the usual one always is,
-        and so is what this hour has brought on two of the last days, or on the only one."""
+        """Return the highest common level that is ordinary, by each reference.
+
+        A return to the usual level always is, and so is what this hour has brought on two of the
+        last days, or on the only one.
+        """
         reach = [math.exp(control.ordinary * math.sqrt(self.spread(r))) for r in (FAST, SLOW)]
         fast = max(outlook.forecast * reach[FAST], outlook.usual)
         # A few cases cannot tell a rise of all nodes from the outbreaks of one or two.
@@ -103,7 +113,7 @@ class Common:
         return np.maximum(limits, control.backlog * known[0]) if len(known) else limits
 
     def note(self, calendar: Calendar, level: float) -> None:
-        """Take the level that a period had, ordinary or not."""
+        """Record a period's common level under its hour and day, whether it was ordinary or not."""
         if self.hours.size:
             hour, day = self._place(calendar)
             self.hours[hour, day] = np.fmax(self.hours[hour, day], level)
@@ -114,7 +124,8 @@ class Common:
         return int(calendar.phases[0] * len(self.hours)), day % self.hours.shape[1]
 
     def learn_errors(self, control: Control, outlook: Outlook, ratio: Ratio, total: float) -> None:
-        """`total` is the count that was forecast."""
+        """Learn from a period how far the common level strays. `total` is the count that was
+        forecast."""
         if ratio.variance == math.inf:
             return
         level = self.corrected(control, outlook, ratio)

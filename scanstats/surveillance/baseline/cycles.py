@@ -10,33 +10,34 @@ from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
 _TURNS = 1.5
-"""The memory of the level."""
+"""The memory of the level that a cycle is measured against, in turns of the cycle."""
 _SAMPLE = 500
-"""The series that show how strong a cycle is."""
+"""About how many series are sampled to estimate the strength of a cycle."""
 
 
 class Rhythm(NamedTuple):
     """How a scan's periods fit into the calendar."""
 
     cycles: list[tuple[int, float]]
-    """The slots and the periods of the day and of the week, if they are longer than a period."""
+    """For the day and the week, if longer than a period: its number of slots, and of periods."""
     year: float
     lags: list[int]
-    """The periods back to the same time on the earlier days that a period may be like."""
+    """How many periods back the same time lies on each earlier day that a period may resemble."""
 
 
 class Calendar(NamedTuple):
-    """Where a period lies in each cycle of its `Rhythm` and in the year, from 0 up to 1."""
+    """A period's number, and how far through the day, week and year it lies, each from 0 up to
+    1."""
 
     period: int
     phases: list[float]
     length: float = 1.0
-    """As a share of the usual length, which differs when clocks change."""
+    """The period's length as a share of the usual one, which differs when clocks change."""
 
 
 @dataclass
 class Cycle:
-    """Seasonal indices: each slot's counts over a level that is too slow to follow the cycle.
+    """Seasonal factors for the slots of a day, week or year: a slot's counts over a slow level.
 
     The ratios are shrunk toward 1 by empirical Bayes, so a series without the cycle is left alone.
     Arrays end in an axis by series.
@@ -44,15 +45,16 @@ class Cycle:
 
     periods: float
     phase: int
-    """Which of a calendar's phases it follows."""
+    """The index of the cycle's own phase in `Calendar.phases`."""
     sums: Array
-    """Counts and expected counts, by slot."""
+    """Decayed sums of counts and of expected counts, by slot and series."""
     level: Array
-    """Counts and exposure."""
+    """Decayed sums of counts and of exposure by series, whose ratio is its level without the
+    cycle."""
     spread: float = 0.0
-    """The variance of the true factors."""
+    """The estimated variance of the true seasonal factors, which is 0 if there is no cycle."""
     first: int | None = None
-    """The first period that it learnt. It has no say until it has turned once."""
+    """The first period that the cycle learnt. Its factors are all 1 for a whole turn after that."""
 
     @classmethod
     def new(cls, slots: int, periods: float, phase: int, series: int = 0) -> Self:
@@ -62,11 +64,12 @@ class Cycle:
         self.sums, self.level = taken(self.sums, sources), taken(self.level, sources)
 
     def has_turned(self, calendar: Calendar) -> bool:
-        """Whether it had begun to learn by this time of the turn before."""
+        """Whether the cycle has been learning for a whole turn, such as a full week, by this
+        period."""
         return self.first is not None and calendar.period - self.first >= self.periods - 0.5
 
     def factors(self, calendar: Calendar, dispersion: Array) -> Array:
-        """By series."""
+        """Return each series' seasonal factor for a period."""
         if not (self.spread and self.has_turned(calendar)):
             return np.ones(self.sums.shape[-1])
         sums, totals = self._smoothed(self.sums), self.sums.sum(axis=1)
@@ -79,7 +82,8 @@ class Cycle:
     def learn(
         self, control: Control, calendar: Calendar, counts: Array, exposure: Array, noise: Array
     ) -> None:
-        """`exposure` holds the other cycles' factors, and `noise` is the counts' dispersion."""
+        """Update the seasonal factors with a period's counts. `exposure` holds the other cycles'
+        factors, and `noise` is the counts' dispersion."""
         self.first = calendar.period if self.first is None else self.first
         slots, slot = self.sums.shape[1], self._slot(calendar)
         before, turned = self._rates(), self.has_turned(calendar)
@@ -100,7 +104,8 @@ class Cycle:
         return np.asarray((self.level[0] + 1e-3) / (self.level[1] + 1e-9))
 
     def _smoothed(self, sums: Array) -> Array:
-        """A slot of the year borrows from those beside it."""
+        """Blend each slot of a yearly cycle with the two beside it. Other cycles are left as they
+        are."""
         if self.phase >= 0 or sums.shape[1] <= 12:
             return sums
         return np.asarray(sums + (np.roll(sums, 1, 1) + np.roll(sums, -1, 1)) / 2)
@@ -109,7 +114,8 @@ class Cycle:
         return int(calendar.phases[self.phase] * self.sums.shape[1])
 
     def _noise(self, dispersion: Array) -> Array:
-        """A cycle that is not yet learnt looks like a huge dispersion, which must not hide it."""
+        """Cap the dispersion used for shrinking: a cycle not yet learnt inflates it, and would be
+        hidden."""
         return np.asarray(np.minimum(dispersion, 1 + self.level[0] / (1 + _TURNS * self.periods)))
 
 
@@ -121,7 +127,8 @@ def teach(
     exposure: Array,
     noise: Array,
 ) -> None:
-    """Each cycle learns what the others leave unexplained, once the shorter ones have turned."""
+    """Update several cycles with a period's counts, each with what the others leave unexplained. A
+    cycle starts to learn only once the shorter ones have turned."""
     factors = [cycle.factors(calendar, noise) for cycle in cycles]
     for i, cycle in enumerate(cycles):
         others = np.prod(factors[:i] + factors[i + 1 :], axis=0)

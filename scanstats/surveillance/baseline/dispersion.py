@@ -12,7 +12,7 @@ from graphvigil.scanstats.surveillance.control import TINY, Control
 
 @dataclass
 class Dispersion:
-    """Variance over mean, around one reference.
+    """The learnt variance-to-mean ratio of each node's counts around one reference.
 
     All nodes share 1 + a + b √mean + c × mean, and each has a factor on that which is shrunk
     toward 1, as in Robinson and Smyth (2007). Both are fitted to ((count - mean)² - count) / mean,
@@ -23,7 +23,8 @@ class Dispersion:
     moments: Array = field(default_factory=lambda: np.zeros((4, 4)))
     terms: Array = field(default_factory=lambda: np.zeros(3))
     own: Array = field(default_factory=lambda: np.zeros((2, 0), np.float32))
-    """By node, its weighted factors and their weight."""
+    """By node, decayed sums of its weighted factors on the shared dispersion, and of their
+    weights."""
     periods: int = 0
 
     def reindex(self, sources: Array) -> None:
@@ -31,16 +32,17 @@ class Dispersion:
 
     @property
     def batch(self) -> float:
-        """What is left of it at a mean of 0: how many are counted at a time."""
+        """The dispersion at a mean of 0, which is how many are typically counted at a time."""
         return float(1 + self.terms[0])
 
     def of(self, control: Control, means: Array) -> Array:
-        """By node, that of a count with this mean."""
+        """Return each node's variance-to-mean ratio for a count with the given mean."""
         factor = (self.own[0] + control.spread_credit) / (self.own[1] + control.spread_credit)
         return np.asarray(np.maximum(1.0, self._common(means) * factor))
 
     def learn(self, control: Control, counts: Array, means: Array, pace: float) -> None:
-        """A mean of 0 teaches nothing. The first periods, whose means were poor, fade faster."""
+        """Update the dispersion with one period's counts. A node with a mean of 0 is passed over.
+        The first periods, whose means were poor, fade faster."""
         if not means.any():
             return
         self.periods += 1
@@ -68,7 +70,8 @@ class Dispersion:
 
 
 def _fitted(moments: Array, ridge: float) -> Array:
-    """Least squares with no negative term, from the normal equations.
+    """Fit the three terms of the shared dispersion from their moments, by non-negative least
+    squares.
 
     Where all means are tiny, the ridge leaves the excess to the constant,
     or the other terms would grow huge and hide any node whose mean rises.

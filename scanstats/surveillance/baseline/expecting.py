@@ -1,4 +1,4 @@
-"""Gives a period its expected counts, and decides what it may teach."""
+"""Gives a period its expected counts, and decides how much of its counts the baseline may learn."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Ro
 
 
 def fit(design: Design, baseline: Baseline, row: Row) -> None:
-    """Find the row's common level from its counts, and then what it may teach."""
+    """Estimate a period's common level from its counts, and then set the counts to be learnt."""
     if row.missing:
         return
     control, counts = design.control, np.maximum(row.counts, 0)
@@ -64,8 +64,11 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
 
 
 def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
-    """The counts, with a high one lowered (after Farrington and others, 1996), and without the
-    zeros of a node that seems to have stopped reporting."""
+    """Return a period's counts as the baseline may learn them.
+
+    A high one is capped (after Farrington and others, 1996), and the zero of a node that seems to
+    have stopped reporting is NaN.
+    """
     control, counts, means = design.control, np.maximum(row.counts, 0), baseline.due(FAST, row)
     noise = baseline.dispersion(control, FAST, means)
     most = ceiling(means, noise, control.outlier)
@@ -79,7 +82,8 @@ def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
 
 
 def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
-    """The nodes whose zero is too unlikely to be a count."""
+    """Mark the nodes whose count of zero is so unlikely that they have probably stopped
+    reporting."""
     surprise = sizes_of(means, noise) * np.log(np.maximum(noise, 1 + 1e-6))
     return np.asarray((row.counts == 0) & (surprise > control.silent_node))
 
@@ -103,8 +107,11 @@ def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) 
 
 
 def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
-    """A node is first seen because it counts. So where a crowd of nodes comes in every period,
-    each is expected to count what is typical of them, unless far more come than usual."""
+    """Raise the expected counts of new nodes, where a crowd of them comes in every period.
+
+    A node is first seen because it counts. So each is expected to count what is typical of
+    newcomers, unless far more come than usual.
+    """
     recent = baseline.rows[::-1][: control.arrival_memory]
     if not recent or not (new := baseline.ages == 0).any():
         return
@@ -119,7 +126,9 @@ def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
 
 
 def _take_denominators(control: Control, baseline: Baseline, given: Array) -> None:
-    """A node that gives none keeps its last. Its first turns what it has learnt into a rate.
+    """Record a period's denominators. A node that gives none keeps its last.
+
+    A node's first denominator turns the level that it has learnt into a rate.
 
     If it has never counted, where the others' rate makes a zero unlikely, it was not reporting.
     """
@@ -154,8 +163,11 @@ def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed)
 
 
 def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
-    """Levels by population, or by the space-time permutation model (Kulldorff and others, 2005),
-    which takes the nodes' recent totals. They sum as the learnt ones do."""
+    """Return the nodes' levels in proportion to population, or to their recent totals.
+
+    The latter is the space-time permutation model (Kulldorff and others, 2005). The levels sum as
+    the learnt ones do.
+    """
     learnt, shares = row.levels[SLOW] @ row.base.astype(float), people
     row.base[:] = 1
     if design.source == "permutation":
@@ -182,10 +194,10 @@ def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, b
 
 
 def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
-    """Sum the counts against the nodes' own slow levels, for the common level to learn.
+    """Set the total count and the total expectation from which the common level learns a period.
 
-    That is the level of the many, so nodes in an incident or far from the others have no say in
-    it, and large nodes little more than the average one that counts.
+    The common level is that of the many, so nodes in an incident or far from the others have no say
+    in it, and large nodes little more than the average one that counts.
     """
     forecast, counts = row.outlook.forecast, np.maximum(row.counts, 0)
     taught = row.taught & (baseline.now.proven | (row.number < control.settled))

@@ -19,14 +19,15 @@ class Lateness:
     sums: Array = field(default_factory=lambda: np.zeros((1, 0), np.float32))
     """Decayed counts by delay and node. There is one row until a count has come late."""
     batches: float = 0.0
-    """The recent periods, likewise decayed, in which any did."""
+    """A decayed count of the recent periods in which any count came late."""
     periods: int = 0
 
     def reindex(self, sources: Array) -> None:
         self.sums = taken(self.sums, sources)
 
     def learn(self, control: Control, timely: Array, late: dict[int, Array]) -> None:
-        """Take a period's own counts, and those that came with it for earlier ones, by delay."""
+        """Learn delays from a period's `timely` counts, and the `late` ones that came with it, by
+        delay."""
         kept = 1 - 1 / control.delay_memory
         late = {lag: more for lag, more in late.items() if lag < control.guard and more.any()}
         if late:
@@ -37,7 +38,8 @@ class Lateness:
         self.batches, self.periods = kept * self.batches + bool(late), self.periods + 1
 
     def arrived(self, control: Control) -> Array:
-        """By age and node; no row if lateness is no habit. A lone late batch is none."""
+        """Return the share of counts usually reported, by a period's age and by node. It has no
+        rows if counts are not habitually late. One late batch is no habit."""
         if self.batches < 1.5:
             return np.empty((0, self.sums.shape[1]), np.float32)
         # A young stream has had fewer chances to show its longer delays.

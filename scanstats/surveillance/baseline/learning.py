@@ -1,4 +1,4 @@
-"""Lets a period teach the baseline, once incidents have claimed their part of it."""
+"""Updates the baseline with a period's counts, leaving out those that incidents account for."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from graphvigil.scanstats.surveillance.counts import ceiling, sizes_of
 
 
 def learn(design: Design, baseline: Baseline, watched: Array) -> None:
-    """End the newest period, and teach the slow stages the one that leaves the guard band.
+    """End the newest period, and learn for good the one that now leaves the guard band.
 
     The `watched` nodes are in incidents. A young scan has a narrower band.
     """
@@ -42,7 +42,7 @@ def learn(design: Design, baseline: Baseline, watched: Array) -> None:
 
 
 def _learn_newest(design: Design, baseline: Baseline, row: Row, watched: Array) -> None:
-    """What cannot wait: the precedents, which speed forecasts best, and how late counts come."""
+    """Learn what cannot wait for the guard band: recurring peaks, forecast errors and delays."""
     control, lags, common = design.control, design.rhythm.lags, baseline.common
     means, counts, now = baseline.due(FAST, row), row.counts, baseline.now
     noise = baseline.dispersion(control, FAST, means)
@@ -85,7 +85,7 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
 
 
 def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Row]) -> None:
-    """The dispersion is not taught by a node that stands out just before the row or just after.
+    """Learn the dispersion from a period, but not at nodes that stand out just before or after it.
 
     That may be an outbreak, whether or not it raised an alert, or the end of one. A burst of one
     period is no less a sign of how wild counts can be, and as the row's own counts do not decide

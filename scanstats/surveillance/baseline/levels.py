@@ -13,18 +13,19 @@ from graphvigil.scanstats.surveillance.counts import ceiling, deviance
 
 
 class Lesson(NamedTuple):
-    """What a period teaches, by series."""
+    """One period's counts and exposures by series, in the form that moving averages learn them."""
 
     counts: Array
     exposures: Array
-    """What the counts are in proportion to; 0 where nothing is to be learnt."""
+    """What each count is in proportion to; 0 where nothing is to be learnt."""
     pace: float
-    """A quiet hour says little of a level, so it renews less of it than 1."""
+    """The share of a whole period that this one is worth. A quiet hour says little, so gets under
+    1."""
 
 
 @dataclass
 class Levels:
-    """Exponentially weighted counts over exposures, as they stood before the guard band.
+    """Moving averages of counts over exposures at several speeds, up to the guard band.
 
     The slowest is the slow reference (Noufaily and others, 2013). For the fast forecast, the
     periods of the guard band are added afresh each time, so that a late count or an incident
@@ -35,7 +36,7 @@ class Levels:
     rates: Array
     """The share of each level that a period renews, fastest first."""
     sums: Array
-    """Counts and exposures, by rate and series."""
+    """Decayed sums of counts and of exposures, by speed and series."""
     losses: Array
 
     @classmethod
@@ -51,12 +52,14 @@ class Levels:
         self._add(self.sums, lesson)
 
     def revise(self, counts: Array, exposures: Array, age: int) -> None:
-        """Add to the lesson that was learnt `age` periods before the last."""
+        """Correct the averages by more counts and exposures for the period learnt `age` before the
+        last."""
         self.sums += np.array([counts, exposures])[:, None] * (1 - self.rates[:, None]) ** age
         np.maximum(self.sums, 0, out=self.sums)
 
     def slow(self, prior: Array | float, credit: float) -> Array:
-        """The gamma-Poisson estimate, with a prior that is worth `credit` counts."""
+        """Return each series' slow level: the gamma-Poisson estimate, with a prior worth `credit`
+        counts."""
         counts, exposures = self.sums[:, -1]
         return np.asarray((counts + credit) / (exposures + credit / prior))
 
@@ -69,9 +72,12 @@ class Levels:
         self.sums[..., fallen] = self.sums[:, :1, fallen]
 
     def guesses(self, guarded: Iterable[Lesson], prior: Array | float, credit: float) -> Array:
-        """By speed and series, and last a damped trend. Each is shrunk toward the next slower.
+        """Forecast each series at every speed, and last by a damped trend, with the `guarded`
+        periods.
 
-        A fall is not continued below the newest count, as it may have been a step."""
+        Each speed is shrunk toward the next slower. A fall is not continued below the newest count,
+        as it may have been a step.
+        """
         sums, newest = self.sums.copy(), Lesson(np.zeros(1), np.zeros(1), 0)
         for newest in guarded:
             self._add(sums, newest)
@@ -84,14 +90,16 @@ class Levels:
         return guesses
 
     def mixed(self, control: Control, guesses: Array) -> Array:
-        """The fast forecast."""
+        """Return the fast forecast: the mean of the `guesses`, weighted by how well each has
+        done."""
         own, common = control.loss_weights
         losses = own * self.losses + common * self.losses.mean(axis=-1, keepdims=True)
         weights = np.exp(losses.min(axis=0) - losses)
         return np.asarray((weights * guesses).sum(axis=0) / weights.sum(axis=0))
 
     def judge(self, control: Control, guesses: Array, lesson: Lesson, sizes: Array) -> None:
-        """Note how well each guess did, under negative binomials of those `sizes`."""
+        """Record the loss of each of the `guesses` on a period, under negative binomials of
+        `sizes`."""
         self.losses *= 1 - 1 / control.loss_memory
         for losses, guess in zip(self.losses, guesses, strict=True):
             loss = deviance(lesson.counts, guess * lesson.exposures, sizes)
@@ -100,8 +108,10 @@ class Levels:
     def prior(
         self, control: Control, graph: Map, batch: float, rates: Array
     ) -> tuple[Array, float]:
-        """What each level is shrunk toward, and the counts that this is worth: the more alike the
-        series are, the more. This is Marshall's (1991) local estimator.
+        """Return the neighbours' level that each node is shrunk toward, and the counts that it is
+        worth.
+
+        It is worth more, the more alike the series are. This is Marshall's (1991) local estimator.
 
         The series that are `rates` and those that are plain counts say nothing of each other.
         """
@@ -124,6 +134,6 @@ class Levels:
 
 
 def around(graph: Map, values: Array) -> Array:
-    """By node, the sum of its neighbours' values."""
+    """Return, for each node, the sum of its neighbours' values."""
     sums = np.add.reduceat(np.append(values[graph.neighbours], 0), graph.starts[:-1])
     return np.asarray(sums * (graph.starts[1:] > graph.starts[:-1]))

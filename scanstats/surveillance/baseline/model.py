@@ -21,7 +21,7 @@ NONE = np.empty(0)
 
 
 class Design(NamedTuple):
-    """What a detector's settings ask of the model."""
+    """The form of a live scan's model, as the detector's settings determine it."""
 
     control: Control
     rhythm: Rhythm
@@ -30,28 +30,31 @@ class Design(NamedTuple):
     adjusted: bool = True
     """Whether counts are scaled for their dispersion, and a common change is taken out."""
     relative: bool = False
-    """Whether a rise that is everywhere is nothing to the statistic."""
+    """Whether the statistic compares a set with the other nodes, and so ignores a rise
+    everywhere."""
 
 
 @dataclass
 class Pass:
-    """What lasts only while one period goes through the stages."""
+    """The baseline's working values for the period that is being processed, which are not
+    stored."""
 
     period: int = 0
     arrived: Array = field(default_factory=lambda: NONE)
-    """By age and node, the share of counts that should have come."""
+    """By a period's age and by node, the share of its counts that should have been reported by
+    now."""
     doubt: Array = field(default_factory=lambda: NONE)
-    """By node, the variance of its level, relative to the square."""
+    """By node, the variance of its estimated level, divided by the square of that level."""
     guesses: tuple[Array, Array] = NONE, NONE
-    """What the nodes' forecasts, and the common one, were mixed from."""
+    """The moving averages that the nodes' forecasts, and the common level's, were mixed from."""
     proven: Array | bool = True
-    """The nodes that have a say in the common level: all but newcomers that have not been counting,
-    whose levels are mere guesses."""
+    """Marks the nodes that have a say in the common level: all but newcomers that have not been
+    counting, whose levels are mere guesses."""
     late: dict[int, Array] = field(default_factory=dict)
     """By delay and node, the counts that have just come for earlier periods."""
 
     def share(self, row: Row) -> Array | float:
-        """The share of the row's counts that should have come by now."""
+        """Return the share of a period's counts that should have been reported by now."""
         age = self.period - row.period
         return self.arrived[age] if age < len(self.arrived) else 1.0
 
@@ -71,34 +74,35 @@ class Baseline:
     cycles: list[Cycle]
     common: Common
     spreads: list[Dispersion] = field(default_factory=lambda: [Dispersion(), Dispersion()])
-    """By reference."""
+    """The dispersion of counts around the fast reference, and around the slow one."""
     peaks: Precedents = field(default_factory=Precedents)
     dips: Precedents = field(default_factory=Precedents)
     lateness: Lateness = field(default_factory=Lateness)
     silence: EmptyRuns = field(default_factory=EmptyRuns)
     denominators: Array = field(default_factory=lambda: np.empty(0))
-    """By node, the last one that it gave, or NaN."""
+    """The last denominator that each node gave, or NaN."""
     volumes: Array = field(default_factory=lambda: np.empty(0))
-    """By node, the mean of those that it has learnt from."""
+    """The moving average of each node's denominators, in the periods that it has learnt."""
     ages: Array = field(default_factory=lambda: np.empty(0, np.int32))
-    """By node, the periods since it came; high for those that were there from the start."""
+    """The periods since each node first appeared; high for those that were there from the start."""
     arrivals: Array = field(default_factory=lambda: np.zeros(2))
     """The counts and exposures of new nodes, in the periods just after their first."""
     running: Array = field(default_factory=lambda: np.empty(0, bool))
-    """By node, whether it stood out in the last row that was learnt."""
+    """Whether each node stood out in the last period that was learnt."""
     rows: list[Row] = field(default_factory=list)
     guarded: int = 0
-    """How many of the last rows are in the guard band."""
+    """The number of the latest `rows` that are in the guard band, and so not yet learnt for
+    good."""
     past: dict[int, Past] = field(default_factory=dict)
     periods: int = 0
-    """Those that were not missing."""
+    """The number of periods seen so far, without those whose data was missing."""
 
     def __post_init__(self) -> None:
         self.now = Pass()
 
     @classmethod
     def new(cls, design: Design) -> Self:
-        """One that knows no node and no period."""
+        """Build an empty baseline, which has seen no node and no period."""
         control, rhythm = design.control, design.rhythm
         cycles = [Cycle.new(*cycle, i) for i, cycle in enumerate(rhythm.cycles)]
         return cls(Levels.new(control.memories), cycles, Common.new(control, rhythm))
@@ -129,28 +133,34 @@ class Baseline:
             self.levels.sums[..., sources < 0] = np.array([level * exposures, exposures])[..., None]
 
     def due(self, reference: int, row: Row) -> Array:
-        """By node, the counts of the row that should have come by now."""
+        """Return each node's expected count in a period, less what is not yet due to be
+        reported."""
         return np.asarray(row.means(reference) * self.now.share(row))
 
     def dispersion(self, control: Control, reference: int, means: Array) -> Array:
-        """That of counts with these means, the doubt about the levels included."""
+        """Return the variance-to-mean ratio of counts with these means, with the levels' own
+        error."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
 
     def noise(self, control: Control, reference: int, row: Row, means: Array) -> Array:
-        """The dispersion that a row is judged by. Where reporting has just grown, a rate is taken
-        to be no more precise than it was, since nothing is known of those who are new."""
+        """Return the variance-to-mean ratio that a period's counts are judged by.
+
+        Where a denominator has just grown, a rate is taken to be no more precise than it was, since
+        nothing is known of those who are new.
+        """
         growth = np.fmax(1, row.denominators / self.volumes) if len(row.denominators) else 1.0
         return np.asarray(self.dispersion(control, reference, means / growth) * growth)
 
     def accept(self, nodes: Array, levels: Array) -> None:
-        """Take these for the nodes' levels from now on."""
+        """Make `levels` the normal levels of these nodes from now on."""
         sums = self.levels.sums
         sums[0][:, nodes] = sums[1][:, nodes] * levels
 
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array
     ) -> Row:
-        """A period at these `levels`, not yet fitted to its counts, which are NaN if missing."""
+        """Build a period's row from the nodes' `levels`, not yet fitted to its counts (NaN if
+        missing)."""
         known, nodes = ~np.isnan(self.denominators), len(counts)
         denominators = np.where(known, self.denominators, 1.0)
         # A daily report is no smaller on a day of 23 hours, though a stream of events is.

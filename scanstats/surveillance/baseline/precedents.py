@@ -10,15 +10,15 @@ from graphvigil.scanstats.arrays import taken
 
 @dataclass
 class Precedents:
-    """The far cells on one side of the forecasts, at the same time of earlier days and weeks.
+    """Recent counts far above, or far below, their forecasts, kept to recognise recurring ones.
 
     Outliers teach little, so without this a nightly job would be an outbreak every night.
     """
 
     cells: dict[int, tuple[Array, Array]] = field(default_factory=dict)
-    """By period, the nodes that were far out, and their counts."""
+    """By period, the nodes whose counts were far from their forecasts, and those counts."""
     since: Array = field(default_factory=lambda: np.empty(0))
-    """By node, the first period of the run that it is in."""
+    """By node, the first period of its present run of far counts, or infinity if it is in none."""
 
     def reindex(self, sources: Array, targets: Array) -> None:
         self.since = taken(self.since, sources, np.inf)
@@ -26,7 +26,8 @@ class Precedents:
             self.cells[period] = targets[nodes][targets[nodes] >= 0], counts[targets[nodes] >= 0]
 
     def highest(self, period: int, lags: list[int]) -> Array:
-        """Two rows by node: the highest and the next highest such count, or -1.
+        """Return each node's two highest far counts at this time of earlier days, as rows; -1 for
+        none.
 
         One unbroken run is no precedent for itself.
         """
@@ -39,14 +40,14 @@ class Precedents:
         return best
 
     def end_outbreaks(self, period: int, running: Array, lags: list[int]) -> None:
-        """Forget the nodes whose run ends after more than a turn. That was no recurring peak, and
-        must not excuse its own return."""
+        """Forget the far counts of nodes whose run now ends after lasting longer than the shortest
+        lag. That was no recurring peak, and must not excuse its own return."""
         if lags and (ended := ~running & (period - self.since > min(lags))).any():
             for earlier, (nodes, counts) in self.cells.items():
                 self.cells[earlier] = nodes[~ended[nodes]], counts[~ended[nodes]]
 
     def note(self, period: int, far: Array, running: Array, counts: Array, lags: list[int]) -> None:
-        """A node's run goes on while it is `far` or `running`."""
+        """Record a period's `far` counts. A node's run goes on while it is `far` or `running`."""
         self.since = np.where(far | running, np.minimum(self.since, period), np.inf)
         if lags and far.any():
             self.cells[period] = np.flatnonzero(far), counts[far]

@@ -1,4 +1,4 @@
-"""A period as the model is given it, and as it keeps it."""
+"""The forms of one period's data: as the baseline model is given it, and as it keeps it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,12 +15,13 @@ from graphvigil.scanstats.surveillance.counts import Ratio
 
 
 class Observed(NamedTuple):
-    """A period that has just closed. Arrays go by node, with NaN for what is not given."""
+    """The data of a period that has just closed. Arrays go by node, with NaN for what is not
+    given."""
 
     calendar: Calendar
     counts: Array
     heard: int
-    """The nodes that reported, if only a zero."""
+    """The number of nodes that reported in the period, if only a zero."""
     vouched: bool
     """Whether the feed is known to have been running."""
     baselines: Array
@@ -29,12 +30,12 @@ class Observed(NamedTuple):
 
 
 class Late(NamedTuple):
-    """What late events have made of some nodes in a closed period."""
+    """The changes that late events have made to some nodes' counts in a closed period."""
 
     calendar: Calendar
     nodes: Array
     before: Array
-    """NaN where it is not known, and `after` is then what was added."""
+    """The counts before the change. Where one is NaN, for unknown, `after` is what was added."""
     after: Array
     baselines: Array
     denominators: Array
@@ -42,45 +43,50 @@ class Late(NamedTuple):
 
 @dataclass
 class Row:
-    """One period. A learnt mean is the node's level, times its base, times the common level."""
+    """One period's counts, with all that the baseline expected of them and may learn from them. A
+    learnt mean is the node's level, times its base, times the common level."""
 
     calendar: Calendar
     outlook: Outlook
     counts: Array
     denominators: Array
-    """Empty if the stream has none."""
+    """Each node's denominator in the period. Empty if the stream has none."""
     base: Array
-    """The denominator, times the node's own cycles."""
+    """By node, its denominator times its own seasonal factors."""
     levels: Array
-    """By reference and node."""
+    """The nodes' levels when the period closed, by reference and node."""
     stated: Array
-    """Means that take the place of learnt ones, NaN elsewhere; empty if there is none."""
+    """By node, a mean that replaces the learnt one, or NaN. Empty if no node has one."""
     reported: Array
-    """Where an incident accounts for the count, which then neither teaches nor alerts again."""
+    """Marks the nodes whose count an incident accounts for: it is not learnt, and alerts no
+    more."""
     unknown: Array
-    """Where the count is missing. It is then 0, and so is what is expected of it."""
+    """Marks the nodes whose count is missing. Such a count is held as 0, and so is its mean."""
     lesson: Array
-    """The counts as they may be learnt, NaN where they may not."""
+    """By node, the count as the baseline may learn it, with outliers capped, or NaN if it may
+    not."""
     common: Array = field(default_factory=lambda: np.ones(2))
-    """By reference."""
+    """The level that all nodes shared in the period, by reference."""
     factor: float = 1.0
-    """On all its means: for a backlog, or a statistic that ignores a rise that is everywhere."""
+    """A factor on all the period's means: for a backlog, or to take out a rise that is
+    everywhere."""
     ratio: Ratio = Ratio(1.0, np.inf, 1.0)  # noqa: RUF009
     total: tuple[float, float] = (0.0, 0.0)
-    """The sum that teaches the common level, and what the slow levels make of those nodes."""
+    """The total count that the common level learns, and what the slow levels expect of those
+    nodes."""
     turned_out: float = 1.0
     """The common level in hindsight, which the nodes' levels are learnt against."""
     everywhere: bool = False
-    """Whether the common level was more than ordinary."""
+    """Whether all nodes rose together in the period by more than is ordinary."""
     missing: bool = False
     backlog: int = 0
-    """The missing periods just before it, whose counts it may hold."""
+    """The number of missing periods just before this one, whose counts it may hold."""
     number: int = 0
-    """How many periods had been learnt before it."""
+    """The number of periods that the baseline had seen before this one."""
 
     @property
     def period(self) -> int:
-        """Its number on the calendar."""
+        """The period's number on the calendar."""
         return self.calendar.period
 
     def reindex(self, sources: Array) -> None:
@@ -94,10 +100,8 @@ class Row:
             self.denominators = taken(self.denominators, sources, 1)
 
     def means(self, reference: int, levels: Array | None = None, floor: float = 0) -> Array:
-        """By node, once all its counts have come; from other `levels` than its own, if given.
-
-        None is below `floor` times the node's mean over the cycles.
-        """
+        """Return each node's expected count in the whole period, by a reference or by other
+        `levels`. No result is below `floor` times the node's mean over the cycles."""
         levels = self.levels[reference] if levels is None else levels
         means = self.common[reference] * self.base.astype(float) * levels
         if floor:
@@ -110,40 +114,42 @@ class Row:
         return np.asarray(means * self.factor * ~self.unknown)
 
     def state(self, means: Array) -> None:
-        """Take those of `means` that are not NaN in place of the learnt ones."""
+        """Replace the period's learnt expected counts by `means`, wherever those are not NaN."""
         if not np.isnan(means).all():
             self.stated = (
                 np.where(np.isnan(means), self.stated, means) if len(self.stated) else means
             )
 
     def is_scanned(self, control: Control) -> bool:
-        """Whether its means are good enough for that."""
+        """Whether the period's expected counts are reliable enough for it to be scanned."""
         return self.number >= control.settled or bool(len(self.stated))
 
     @property
     def taught(self) -> Array:
-        """The nodes that may learn from it."""
+        """Marks the nodes whose levels may learn from this period's counts."""
         return np.asarray(~(self.reported | self.unknown | np.isnan(self.lesson)))
 
     @property
     def claimed(self) -> bool:
-        """Whether an incident accounts for the common level itself."""
+        """Whether an incident accounts for the period's rise of all nodes, which is then not
+        learnt."""
         return self.everywhere and bool(3 * self.counts[self.reported].sum() > self.counts.sum())
 
     @property
     def pace(self) -> float:
-        """The share of a whole period that it is worth to a level."""
+        """The share of a whole period that this one is worth to a level: less for a quiet hour."""
         busy = self.turned_out * self.outlook.seasonal / self.outlook.usual
         return min(1.0, 2 * busy + 1e-6) * (self.total[1] > 0)
 
     def for_nodes(self, arrived: Array | float) -> Lesson:
-        """What it teaches the nodes' levels, if that share of its counts has come."""
+        """Return what the nodes' levels learn from the period, if `arrived` of its counts have
+        come."""
         taught = self.taught
         exposures = self.base * (taught * (self.turned_out * arrived))
         return Lesson(np.where(taught, self.lesson, 0.0).astype(float), exposures, self.pace)
 
     def for_common(self) -> Lesson:
-        """What it teaches the common level."""
+        """Return what the level that all nodes share learns from the period."""
         count, mass = (0.0, 0.0) if self.claimed else self.total
         return Lesson(
             np.array([count]),
@@ -154,9 +160,10 @@ class Row:
 
 @dataclass
 class Past:
-    """What is kept of a row that is too old for any window, in case late counts come for it."""
+    """The little that is kept of a period too old for any window, in case late counts come for
+    it."""
 
     common: float
     missing: bool
     reported: Array
-    """As a list of nodes."""
+    """The indices of the nodes whose counts an incident accounted for."""

@@ -17,15 +17,16 @@ def is_thin(control: Control, counts: Array, heard: int, means: Array, dispersio
 
 @dataclass
 class EmptyRuns:
-    """A sequential test of the present run of empty periods against the forecast."""
+    """A sequential test of whether the present run of empty periods means that the feed is down."""
 
     surprise: float = 0.0
-    """Minus the log of the run's chance."""
+    """Minus the log of the chance of the present run of empty periods, by the forecast."""
     lulls: list[tuple[int, int]] = field(default_factory=list)
-    """The first and last periods of the recent such runs."""
+    """The first and last period of each recent run of empty periods."""
 
     def is_missing(self, control: Control, period: int, batches: float, lags: list[int]) -> bool:
-        """Take an empty period, in which so many `batches` were expected.
+        """Record an empty period that expected so many `batches`. Return whether the feed seems
+        down.
 
         A lull that came at the same time of an earlier day or week, and ended, is no surprise.
         """

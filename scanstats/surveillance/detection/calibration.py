@@ -13,30 +13,36 @@ from graphvigil.scanstats.surveillance.control import Control
 
 @dataclass
 class Calibration:
-    """Best scores by channel, which is a reference, a window and a shape. Oldest come first."""
+    """The best scores of recent simulated and real periods, oldest first, that set the thresholds.
+    They are kept by channel, which is a reference, a window and a shape."""
 
     simulated: Array = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
-    """By replicate, window and shape."""
+    """The best scores of simulated periods, by replicate, window and shape."""
     seen: Array = field(default_factory=lambda: np.empty((0, 0, 0, 0), np.float32))
-    """By real period and channel, as multiples of where the simulated tail then began."""
+    """The best scores of real periods by channel, as multiples of where the simulated tail
+    began."""
     periods: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """Those of `seen`."""
+    """The number of each period in `seen`."""
     extent: list[float] = field(default_factory=list)
-    """What the map was like when simulation last began anew."""
+    """The graph's size and activity when the replicates were last all replaced."""
     alarms: float = 0.0
     due: float = 0.0
-    """The recent periods in which an incident opened, and how many chance should have brought."""
+    """Decayed counts of the recent incidents, and of those that chance alone should have opened."""
 
     def replicates_wanted(self, control: Control, extent: list[float], period: int) -> int:
-        """A few each period keep up with slow change. If any of `extent` has doubled or halved,
-        most of the old ones give way."""
+        """Return how many replicates to simulate in this period.
+
+        A few each period keep up with slow change. If any of `extent` has doubled or halved, the
+        old ones are dropped, and many are wanted.
+        """
         if not self.extent or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
             self.simulated, self.extent = self.simulated[:0], extent
             return control.first_replicates
         return 4 if len(self.simulated) < control.history / 2 else period % 2
 
     def count(self, control: Control, alpha: float, p_value: float | None) -> None:
-        """Note the p-value with which an incident opened in a period, if one did.
+        """Count a period toward the recent rate of alarms, with the p-value of any incident it
+        opened.
 
         One far past the bar says little of where the bar should be, and must not hide the next.
         """
@@ -63,13 +69,14 @@ def _appended(old: Array, new: Array, most: int) -> Array:
 
 
 class Tail(NamedTuple):
-    """An exponential tail whose scale is estimated, which predicts as Lomax's law does."""
+    """The upper tail of the periods' surprises: exponential with an estimated scale, so Lomax's
+    law."""
 
     start: float
     share: float
     scale: float
     peaks: float
-    """How many the scale rests on."""
+    """The number of peaks that the estimate of the scale rests on."""
 
     def chance(self, surprise: float) -> float:
         if surprise <= self.start:
@@ -83,7 +90,7 @@ class Tail(NamedTuple):
 
 
 class Bar:
-    """What the scores of one period are held to, in three steps.
+    """The thresholds and p-values for one period's best scores, worked out in three steps.
 
     1. Simulation puts all channels on one scale, by where the tail of each begins and how fast it
        falls. The tail of a best score is close to exponential (Abrams and others, 2010). The
@@ -122,21 +129,24 @@ class Bar:
             self._inflation = ratio ** (periods / (periods + control.model_credit / ratio))
 
     def excess(self, reference: int) -> float:
-        """How many times higher than simulated ones the rare scores of a single node run."""
+        """Return how many times higher than simulated ones the rare scores of a single node run."""
         return float(self._inflation[reference, 0, 0]) * max(1.0, self._tail.scale)
 
     def relative(self, scores: Array) -> Array:
-        """The scores as `Calibration.learn` takes them."""
+        """Express scores as multiples of where the simulated tail begins, for
+        `Calibration.learn`."""
         return np.asarray(scores / self._edges)
 
     def surprises(self, scores: Array) -> Array:
-        """By channel, on a scale on which the highest would be a standard exponential."""
+        """Put the scores of all channels on one scale, on which the highest is a standard
+        exponential."""
         plain = (scores / self._inflation - self._edges) / self._scales + self._shifts
         heavy = self._control.heavy
         return np.asarray(np.minimum(plain, heavy * np.log1p(abs(plain) / heavy)))
 
     def p_value(self, surprise: float) -> float:
-        """The chance that a period with no outbreak has as much in some channel."""
+        """Return the chance that a period with no outbreak reaches this surprise in some
+        channel."""
         return max(1e-300, self._tail.chance(surprise))
 
     @cached_property
@@ -149,7 +159,8 @@ class Bar:
 
     @cached_property
     def _tail(self) -> Tail:
-        """An outbreak must not raise the bar, so peaks far beyond the tail are left out."""
+        """The tail fitted to real periods' surprises, without peaks so far out as to be
+        outbreaks."""
         control, credit = self._control, self._control.tail_credit
         seen = self.surprises(self._seen).max(axis=(1, 2, 3))
         share = max(2 * control.edge, min(0.9, 2 * self._alpha))

@@ -19,14 +19,14 @@ from graphvigil.kernels import Array, kernel, tight
 from graphvigil.scanstats.arrays import Map
 
 _STEM, _STEMS = 4, 5
-"""Every seed grows to this size, and this many of the best grow on."""
+"""Every seed grows to the first number of nodes, and the second number of the best grow on."""
 
 
 class Layout(NamedTuple):
-    """A graph, as the search takes it."""
+    """A graph prepared for a live scan's search, with its hubs set apart and its discs listed."""
 
     links: Map
-    """Without the edges of hubs."""
+    """The graph without the edges of its hubs."""
     whole: Map
     hubs: Array
     discs: Array
@@ -34,16 +34,19 @@ class Layout(NamedTuple):
 
 
 class Best(NamedTuple):
-    """By shape: each size, then the disc, and then the group around a hub."""
+    """The best set of each shape: connected under each size limit, a disc, and a hub's
+    neighbours."""
 
     values: Array
     sets: Array
-    """Rows that end at the first -1. That of a group holds only its hub."""
+    """The nodes of each shape's set, in a row that ends at the first -1. A hub's row has only the
+    hub."""
 
 
 @tight
 def _score(count: float, mean: float, total: float) -> float:
-    """Against the nodes outside too, if the `total` of all is given; negative for a deficit."""
+    """Return a set's Poisson log-likelihood ratio, or a negative number for a deficit. If the
+    `total` of all nodes is given, the set is compared with the nodes outside it."""
     if count <= mean * (1 + 1e-12) or mean <= 0:
         return -((mean - count) ** 2) / (2 * mean + 1e-300)
     value = count * math.log(count / mean)
@@ -55,7 +58,8 @@ def _score(count: float, mean: float, total: float) -> float:
 
 @kernel
 def _highest(values: Array, most: int) -> Array:
-    """The places of the highest values, highest first. Of equal ones, the earlier comes first."""
+    """Return the indices of the `most` highest values, highest first, and the earlier of equal
+    ones."""
     heap = [(-values[i], i) for i in range(len(values))]
     heapq.heapify(heap)
     places = np.empty(min(most, len(values)), np.int64)
@@ -66,7 +70,7 @@ def _highest(values: Array, most: int) -> Array:
 
 @kernel
 def discs_of(graph: Map, size: int) -> Array:
-    """By centre, the nodes that are fewest hops from it, in that order."""
+    """List, for each centre, the `size` nodes that are fewest hops from it, nearest first."""
     starts, neighbours = graph
     discs = np.full((len(starts) - 1, size), -1, np.int32)
     seen = np.full(len(discs), -1, np.int32)
@@ -156,7 +160,8 @@ def _grow(
 def group_of(
     graph: Map, hub: int, counts: Array, means: Array, banned: Array
 ) -> tuple[float, Array]:
-    """The neighbours of a hub that are high together, and their score.
+    """Return the score and the nodes of the best group of a hub's neighbours that are high
+    together.
 
     No one of them counts for more than three deviations, and a choice of k among d pays the log of
     the number of such choices. So a hub joins many nodes, but not any two that happen to be hot.
@@ -188,7 +193,7 @@ def best_sets(
     sizes: Array,
     seeds: int,
 ) -> Best:
-    """The best set found of each shape, outside `banned`. `sizes` are the limits, in rising order.
+    """Find the best set of each shape outside `banned`. `sizes` are the limits, in rising order.
 
     With a `total` above 0 the score is Kulldorff's, and both counts and means must sum to it.
     """

@@ -21,29 +21,31 @@ Trace = dict[int, tuple[float, float | None]]
 
 @dataclass(frozen=True)
 class Found:
-    """A cluster in the window of that `length`, against that `reference`."""
+    """A cluster that a live scan found, in the window of `length` periods, against `reference`."""
 
     nodes: Array
     reference: int
     length: int
     p_value: float | None
-    """None for nodes that only keep an incident open."""
+    """The cluster's p-value, or None if it is not significant and only keeps an incident open."""
 
 
 @dataclass(frozen=True)
 class Testing:
-    """How significance is decided."""
+    """The settings by which a live scan decides whether a cluster is significant."""
 
     alpha: float
     """The chance of a false alarm in one period."""
     replicates: int | None
-    """Those of the textbook Monte Carlo test, or None to calibrate by history."""
+    """The number of replicates of a plain Monte Carlo test, or None to calibrate by past
+    periods."""
     progress: Progress
     pool: Executor | None = None
 
 
 class Judge:
-    """Gives p-values that cover all references, windows and shapes together."""
+    """Tests one period's clusters, with p-values that allow for all references, windows and
+    shapes."""
 
     def __init__(
         self, control: Control, testing: Testing, calibration: Calibration, windows: Windows
@@ -65,11 +67,11 @@ class Judge:
             self._bar = Bar(control, calibration, windows.references, windows.large, testing.alpha)
 
     def inflation(self, reference: int) -> float:
-        """How many times higher than chance a single node's scores run."""
+        """Return how many times higher than chance a single node's scores run, by a reference."""
         return self._bar.excess(reference) if self._bar else 1.0
 
     def search(self, windows: Windows, banned: Array, alert: bool) -> Iterator[Found]:
-        """New clusters outside `banned`, the most significant first.
+        """Yield the new significant clusters outside `banned`, the most significant first.
 
         A group around a hub comes before its members, so that one burst is one cluster.
         """
@@ -96,8 +98,11 @@ class Judge:
                 yield Found(nodes, reference, length, p)
 
     def p_value_of(self, reference: int, nodes: int, strength: float) -> float | None:
-        """That of the last period's likelihood ratio for so many nodes, had they been searched for;
-        None unless it is significant."""
+        """Return the p-value that a set of so many nodes would have had if a search had found it.
+
+        `strength` is its likelihood ratio in the last period. Returns None unless it is
+        significant.
+        """
         windows, sizes = self._windows, self._control.sizes
         shapes = self._calibration.simulated.shape[-1] if self._bar else 1
         scores = np.zeros((windows.references, len(windows.lengths), shapes))
@@ -107,7 +112,7 @@ class Judge:
         return p if p <= self._testing.alpha else None
 
     def trace(self, alert: bool) -> Trace:
-        """Of each window, the channel that came nearest to an alert."""
+        """Return, for each window, the score that came nearest to an alert, and its threshold."""
         scores, bar = np.asarray(self._highest), self._bar
         nearness = bar.surprises(scores) if bar else scores
         trace: Trace = {}
@@ -118,7 +123,8 @@ class Judge:
         return trace
 
     def borne_out(self, period: int) -> None:
-        """An incident that opened in that period has proved to be an outbreak."""
+        """Remove from the calibration the periods that led up to an incident now proved an
+        outbreak."""
         self._calibration.excuse(period - self._control.guard, period)
 
     def learn(self) -> None:
@@ -128,7 +134,8 @@ class Judge:
             self._calibration.learn(self._control, self._windows.period, relative)
 
     def _tested(self, scores: Array) -> tuple[float, Array]:
-        """The p-value of the highest channel, and by how much each is above what it needs."""
+        """Return the p-value of the highest score, and how far each score is above its
+        threshold."""
         if bar := self._bar:
             p = bar.p_value(float(np.where(scores > 0, bar.surprises(scores), -np.inf).max()))
             return p, scores - bar.thresholds

@@ -16,11 +16,11 @@ from graphvigil.scanstats.surveillance.detection.windows import Windows
 def followed(
     control: Control, windows: Windows, judge: Judge, nodes: Array, quiet: int, opened: int
 ) -> Found | None:
-    """What has become of an incident's nodes, which last stood out `quiet` + 1 periods ago.
-    It `opened` in that period.
+    """Return the nodes of an open incident that are still high, or None if the incident is quiet.
 
-    The question is no longer whether there is a cluster anywhere, but whether these nodes are still
-    high, and that needs far less evidence. Nodes that have not been high of late drop out.
+    It opened in the period `opened`, and last stood out `quiet` + 1 periods ago. Showing that known
+    nodes are still high needs far less evidence than finding a cluster anywhere. Nodes that have
+    not been high of late drop out.
     """
     strongest, reference, length, by_node = 0.0, 0, 1, windows.of_rates
     for r, n in product(range(windows.references), sorted({1, quiet + 1})):
@@ -51,7 +51,7 @@ def followed(
 
 
 def lingers(control: Control, windows: Windows, nodes: Array, ratio: float) -> bool:
-    """Whether nodes that have counted `ratio` times too many have yet to come near the old level.
+    """Whether nodes that counted `ratio` times their expectation are still well above it.
 
     Wild counts often fail to stand out for a few periods, which is no sign that they have fallen.
     """
@@ -61,12 +61,13 @@ def lingers(control: Control, windows: Windows, nodes: Array, ratio: float) -> b
 
 
 def beside(graph: Map, nodes: Array) -> Array:
-    """The neighbours of those nodes."""
+    """Return the distinct neighbours of some nodes."""
     return np.unique(np.concatenate([graph.beside(node) for node in nodes.tolist()]))
 
 
 def joining(control: Control, windows: Windows, judge: Judge, found: Found, taken: Array) -> Array:
-    """The nodes within two hops, not yet `taken`, to which an outbreak has spread."""
+    """Return the nodes to which a cluster has spread: high, within two hops, and not yet
+    `taken`."""
     links = windows.layout(found.length).links
     near = beside(links, np.union1d(found.nodes, beside(links, found.nodes)))
     near = near[~taken[near]]
@@ -83,13 +84,15 @@ class Stays:
 
     periods: Array = field(default_factory=lambda: np.empty(0, np.int32))
     sums: Array = field(default_factory=lambda: np.empty((2, 2, 0), np.float32))
-    """Counts and exposures, with a short memory and with a long one."""
+    """Each node's counts and exposures in its incident, summed with a short memory and a long
+    one."""
 
     def reindex(self, sources: Array) -> None:
         self.periods, self.sums = taken(self.periods, sources), taken(self.sums, sources)
 
     def settled(self, control: Control, row: Row, watched: Array) -> tuple[Array, Array]:
-        """Take a period. Returns the nodes that have long been steady, and their new levels."""
+        """Add a period. Returns the `watched` nodes that have long been steady, and their new
+        levels."""
         self.periods = (self.periods + 1) * watched
         self.sums *= watched
         if not watched.any():

@@ -29,16 +29,16 @@ from graphvigil.scanstats.surveillance.detection.candidates import (
 )
 
 Sums = tuple[Array, Array]
-"""Counts and means, by node."""
+"""A window's observed counts and expected counts, each by node."""
 _PRUNED = 100
-"""A larger set comes from a search by spanning trees, which has no needless leaves."""
+"""The largest set that is pruned. Larger ones come from spanning trees, with no needless leaves."""
 
 
 def layout_of(
     control: Control, edges: Array, nodes: int, hubs: int | str | None, limit: int | None
 ) -> Layout:
-    """The graph of those edges. A node with more neighbours than `hubs` is a hub, where any
-    text stands for the usual number."""
+    """Prepare the graph of some edges for the search. A node with more neighbours than `hubs` is a
+    hub, where any text stands for the usual number."""
     links = whole = map_from(edges, nodes)
     degrees, is_hub = np.diff(whole.starts), np.zeros(nodes, bool)
     if hubs is not None and degrees.any():
@@ -53,21 +53,23 @@ def layout_of(
 
 @dataclass(frozen=True)
 class Question:
-    """What is sought, and where."""
+    """What a live scan searches for, and in which nodes, windows and graph."""
 
     model: Model
     limit: int | None
     radius: float | None
     lengths: list[int]
-    """Of the windows, in periods."""
+    """The lengths of the windows, in periods."""
     nodes: Nodes
-    """Their ids and attributes."""
+    """The ids and attributes of the nodes."""
     layout: Callable[[int, int], Layout]
-    """The graph of the window that has this last period and this length."""
+    """A function that gives a window's graph, from its last period and its length."""
 
 
 class Windows:
-    """Raises `ScanError` if the model does not fit the data.
+    """The windows of recent periods that end with one period: their sums, and the search of each.
+
+    Raises `ScanError` if the model does not fit the data.
 
     The Poisson statistics are sought in every shape of `candidates`. Any other model, and sets
     beyond those sizes, have one more shape, which the general search covers.
@@ -108,12 +110,13 @@ class Windows:
         return [row for row in self.rows if self.period - row.period < length]
 
     def means(self, reference: int, row: Row) -> Array:
-        """By node, what should have come of a row by now."""
+        """Return each node's expected count in a period, less what is not yet due to be
+        reported."""
         means = row.means(reference, floor=self._floor)
         return np.asarray(means * self._now.share(row))
 
     def sums(self, reference: int, length: int) -> Sums:
-        """The counts as they are, and their means."""
+        """Return a window's counts and expected counts by node, not adjusted for dispersion."""
         counts, means = np.zeros((2, len(self.rows[-1].counts)))
         for row in self.within(length):
             counts += np.maximum(row.counts, 0) if self.of_rates else row.counts
@@ -121,15 +124,17 @@ class Windows:
         return counts, positive_means(counts, means)
 
     def lately(self) -> Sums:
-        """The sums of the periods that could end an incident, against the slowest reference. The
-        night's floor is left out, or every night would end it."""
+        """Return the counts and slow expected counts of the last periods, which could end an
+        incident. The night's floor is left out, or every night would end it."""
         rows, reference = self.within(self._design.control.quiet), self.references - 1
         means = np.sum([self._baseline.due(reference, row) for row in rows], axis=0)
         return self.sums(reference, self._design.control.quiet)[0], means
 
     def adjusted(self, reference: int, length: int) -> Sums:
-        """The window's sums, as if they were Poisson. A count that an incident accounts for is
-        taken to be just as expected.
+        """Return a window's counts and expected counts by node, rescaled to vary as Poisson counts
+        do.
+
+        A count that an incident accounts for is taken to be just as expected.
 
         Each period is adjusted by itself, since one wild count is far more common than several
         high ones in a row. The sums are then adjusted for the errors that last.
@@ -155,11 +160,12 @@ class Windows:
         return self._adjusted[reference, length]
 
     def forget(self) -> None:
-        """Call this once more cells are reported."""
+        """Drop the cached adjusted sums. Call this after an incident has claimed more counts."""
         self._adjusted.clear()
 
     def best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
-        """By shape, the score and the nodes of the best set outside `banned`."""
+        """Search a window. Returns the score and the nodes of each shape's best set outside
+        `banned`."""
         values, sets, (counts, means) = np.empty(0), [], sums
         if len(self._sizes):
             total = float(counts.sum()) * self._design.relative
@@ -177,7 +183,8 @@ class Windows:
     def members(
         self, reference: int, length: int, shape: int, found: Array, banned: Array
     ) -> Array:
-        """The nodes of a set that `best` gave, without those that are neither high nor a bridge."""
+        """Return the nodes to report for a set from `best`, without those neither high nor a
+        bridge."""
         nodes, (counts, means) = found[found >= 0], self.adjusted(reference, length)
         if shape == self.hub_shape:
             group = group_of(self.layout(length).whole, nodes[0], counts, means, banned)[1]
@@ -190,7 +197,7 @@ class Windows:
         return np.sort(nodes)
 
     def replicate(self, random: np.random.Generator) -> Array:
-        """By window and shape, the best scores of data with no cluster."""
+        """Simulate counts with no cluster, and return their best scores by window and shape."""
         model, nobody = self._question.model, np.zeros(len(self.rows[-1].counts), bool)
         if not model.of_rates:
             scan = self._scan(1)
@@ -214,12 +221,14 @@ class Windows:
 
     @property
     def extent(self) -> list[float]:
-        """What the best score under the null chiefly depends on."""
+        """The numbers of edges and of active nodes, on which a best score under the null chiefly
+        depends."""
         active = -np.expm1(-self.adjusted(FAST, self.lengths[-1])[1])
         return [len(self.layout(self.lengths[-1]).links.neighbours), float(active.sum())]
 
     def strength(self, reference: int, length: int, nodes: Array) -> float:
-        """A likelihood ratio for these very nodes, whatever the statistic that found them."""
+        """Score one given set in a window: by the Poisson likelihood ratio, for any model of
+        rates."""
         counts, means = sums = self.adjusted(reference, length)
         if not self.of_rates:
             return value_of(self._statistic(1, sums).score, nodes)
@@ -228,8 +237,12 @@ class Windows:
         )
 
     def lone_chance(self, reference: int, length: int, nodes: Array) -> float:
-        """If those nodes have just one case, the chance of one in a period at a node that is about
-        as quiet, and otherwise 0. No smooth tail fits so coarse a score."""
+        """Return a floor for the p-value of a cluster with just one case, and 0 for any other
+        cluster.
+
+        It is the chance of a case in one period at some node that is about as quiet. No smooth tail
+        fits so coarse a score.
+        """
         counts, means = self.sums(reference, length)[0], self.means(reference, self.rows[-1])
         if not self.of_rates or counts[nodes].sum() != 1:
             return 0.0
@@ -237,14 +250,16 @@ class Windows:
         return float(-np.expm1(-means[alike].sum()))
 
     def ratios(self, counts: Array, means: Array) -> Array:
-        """Each count's own likelihood ratio, if it lies on a side that the model looks for."""
+        """Return each count's Poisson log-likelihood ratio, or 0 if it lies on a side that is not
+        sought."""
         sought = np.where(counts > means, self._test.high > 0, self._test.low < 0)
         return np.asarray(
             sought * (counts * np.log((counts + TINY) / (means + TINY)) + means - counts)
         )
 
     def score(self, reference: int, length: int, nodes: Array) -> float:
-        """The model's own score, of the counts as they are."""
+        """Compute the score that an alert shows for a set: the model's own statistic in the
+        window."""
         ranked = self._question.model.reads == "p"
         sums = self.adjusted(reference, length) if ranked else self.sums(reference, length)
         if not self._general:
@@ -253,7 +268,8 @@ class Windows:
         return scan.reported(statistic, scan.search.value(statistic, nodes))
 
     def expected(self, reference: int, length: int, row: Row) -> Array:
-        """What the model's null expects of a row, which need not be the baseline."""
+        """Return a period's expected counts under the model's null, which may differ from the
+        baseline."""
         model = self._question.model
         if not model.of_rates:
             return self._statistic(1, self.sums(FAST, 1)).expected
@@ -278,7 +294,8 @@ class Windows:
         return self._question.model.statistic_on(self._nodes(length, sums))
 
     def _scan(self, length: int) -> Scan:
-        """Constraints are bound to the last period's baselines, and to the window's edges."""
+        """Bind the model to a window's edges and to the last period's baselines, for the general
+        search."""
         if (key := id(self.layout(length))) not in self._scans:
             nodes = self._nodes(length, self.sums(FAST, 1))
             self._scans[key] = self._question.model.scan(
