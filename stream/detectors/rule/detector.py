@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphvigil.dates import parse_time
 from graphvigil.progress import Progress, quietly
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import NOTHING
@@ -31,7 +32,7 @@ from graphvigil.stream.detectors.rule.records import (
 )
 from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.times import DAY, format_duration, format_time, parse_time
+from graphvigil.stream.events.times import DAY, format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)

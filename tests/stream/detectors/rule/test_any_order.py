@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.archive import archive, view
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.rule import follower
 from graphvigil.stream.detectors.rule.late import backfill
-from graphvigil.stream.events.times import parse_time
 from tests.support import rules
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import edges_of

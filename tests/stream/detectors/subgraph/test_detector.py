@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphvigil import InputError, Monitor
-from graphvigil.stream.events.times import parse_time
+from graphvigil.dates import parse_time
 from tests.support.engines import edges_of, engine_of
 
 
