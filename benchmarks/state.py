@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
 from graphvigil.files.inputs import Input
-from graphvigil.files.snapshot import read_snapshot
+from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.stream.archive.occurrences import Mark, edges_of
@@ -108,7 +108,7 @@ def dask():
     """The service's own CPU time for a task bounds the workers that it can keep busy."""
     files, folder = files_of("four_area"), DATA / "ny_leukemia"
     scan = Model.named("kulldorff").scan(
-        read_snapshot(folder / "edges.csv", folder / "counts.csv"), 15
+        read_scan_data(folder / "edges.csv", folder / "counts.csv"), 15
     )
     with timed() as alone:
         scored(*files, cluster=(weighed := _Weighing()))

@@ -1,21 +1,16 @@
-"""Logs, progress bars and results, none of which lets a user's text act on the terminal."""
+"""Logs and progress bars on standard error, with control characters in a user's text escaped."""
 
-import csv
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import click
-import msgspec
 from numba.core import event
 from tqdm import tqdm
 
 from graphvigil.progress import Progress
-from graphvigil.stream.alerts import Alert
-from graphvigil.stream.spreadsheets import guarded
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
+    """Escape the characters of a text that a terminal would act on."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -66,48 +62,18 @@ def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
 
 
 def bar(what: str, unit: str, items: Iterable[Any] | None = None, total: int | None = None) -> Any:
-    """Shown only on a terminal, and only once the work has proved long."""
+    """Make a progress bar, which appears only on a terminal and only after a second."""
     options: dict[str, Any] = {"disable": None, "delay": 1, "leave": False, "unit_scale": True}
     return tqdm(items, printable(what), total, unit=f" {unit}", **options)
 
 
 @contextmanager
 def progress_bar(what: str, unit: str) -> Iterator[Progress]:
-    shown = None
+    with bar(what, unit) as shown:
 
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if not total:
-            return
-        if shown is None:
-            shown = bar(what, unit, total=total)
-        shown.update(done - shown.n)
+        def progress(done: int, total: int) -> None:
+            if total:
+                shown.total = total
+                shown.update(done - shown.n)
 
-    try:
         yield progress
-    finally:
-        if shown is not None:
-            shown.close()
-
-
-def print_alert(alert: Alert) -> None:
-    with tqdm.external_write_mode():
-        click.echo(alert.json())
-
-
-def json_of(result: object) -> bytes:
-    return msgspec.json.encode(result) + b"\n"
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [header, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    writer = csv.writer(sys.stdout)
-    for row in (header, *rows):
-        writer.writerow(map(guarded, row))

@@ -9,11 +9,13 @@ import numpy as np
 
 from graphvigil.kernels import Array
 from graphvigil.progress import Progress
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import Budget, TimeLimit
 from graphvigil.scanstats.intervals import ONLY, Interval, Intervals
 from graphvigil.scanstats.search import Search
+from graphvigil.scanstats.search.sweep import BestSet
 from graphvigil.scanstats.significance import Batched, p_value, simulate
 from graphvigil.scanstats.space import BANNED, no_terms
 from graphvigil.scanstats.statistics.base import Statistic
@@ -23,7 +25,8 @@ MAX_SIZE = 15
 _BATCH, _BATCH_CELLS = 128, 2_000_000
 """The most replicates that are swept together, and the most cells in all of them."""
 _FEASIBILITY_STEPS = 1e10
-"""The work spent on finding any set that meets the constraints: 15 to 30 seconds of one core."""
+"""The most work spent on finding any set that meets the constraints: 15 to 30 seconds of one
+core."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,15 @@ class Cluster:
     observed: float
     expected: float
     tested: float
-    """The score that its p-value goes by: no more than the search for tests found."""
+    """The score behind the cluster's p-value: at most what the search used for replicates found."""
     bound: float | None = None
-    """No set that it competed with scores higher, if that is known."""
+    """An upper bound on the score of any set that the cluster competed with, if one is known."""
     interval: Interval = ONLY
 
 
 class Scan:
-    """A score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
+    """A statistic and a search, bound to data: it finds the best clusters and tests them. A
+    reported score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
 
     intervals = Intervals()
 
@@ -62,17 +66,17 @@ class Scan:
 
     @property
     def method(self) -> str:
-        """How it searches, in words."""
+        """A description of the search, for `--explain`."""
         return str(self.search)
 
     def amounts(self, interval: Interval) -> tuple[Array, Array]:
-        """By node, what was observed and what was expected in a cluster's interval."""
+        """Return each node's observed and expected amounts, summed over an interval of periods."""
         shape, periods = (self.intervals.periods, -1), slice(*interval)
         observed, expected = self.statistic.observed, self.statistic.expected
         return observed.reshape(shape)[periods].sum(0), expected.reshape(shape)[periods].sum(0)
 
     def clusters(self, exact_seconds: float | None = None) -> Iterator[Cluster]:
-        """Each is the best set among the nodes that the ones before it left.
+        """Yield clusters that do not overlap, each the best set among the nodes that are left.
 
         A set must score above 0, except the first if the constraints ask for more than a node.
         All proofs together take at most `exact_seconds`.
@@ -96,19 +100,26 @@ class Scan:
             if not len(nodes):
                 return
             marks[nodes] = BANNED
-            yield Cluster(
-                np.sort(nodes),
-                self.reported(statistic, value),
-                float(statistic.observed[nodes].sum()),
-                float(statistic.expected[nodes].sum()),
-                self.reported(statistic, tested),
-                None if bound is None else self.reported(statistic, bound),
-            )
+            yield self._cluster(BestSet(value, nodes), tested, bound)
 
     def replicate(self, random: np.random.Generator) -> float:
-        """The best score of simulated data, found by the same search, as a valid test requires."""
+        """Simulate data with no cluster, and return its best score by the same search as the real
+        data."""
         statistic = self.statistic.drawn(random)
         return self._floored(statistic, self.search.for_tests.best(statistic, self.marks)[0])
+
+    def _cluster(self, found: BestSet, tested: float, bound: float | None) -> Cluster:
+        statistic, nodes = self.statistic, np.sort(found.nodes)
+        observed, expected = self.amounts(found.interval)
+        return Cluster(
+            nodes,
+            self.reported(statistic, found.value),
+            float(observed[nodes].sum()),
+            float(expected[nodes].sum()),
+            self.reported(statistic, tested),
+            None if bound is None else self.reported(statistic, bound),
+            found.interval,
+        )
 
     def _swept(self, randoms: Iterable[np.random.Generator]) -> list[float]:
         statistics = [self.statistic.drawn(random) for random in randoms]
@@ -126,7 +137,8 @@ class Scan:
         progress: Progress,
         pool: Executor | None = None,
     ) -> Array:
-        """The best scores of simulated data, until it is clear how `observed` ranks among them."""
+        """Return the best scores of simulated data sets, stopping once the rank of `observed` is
+        clear."""
         replicate: Callable[[np.random.Generator], float] = self.replicate
         if self.search.sweeps(self.statistic):
             fitting = _BATCH_CELLS // len(self.statistic.observed)
@@ -148,7 +160,8 @@ class Scan:
         return self._weight * statistic.reported(value) + self._offset
 
     def _feasible_set(self) -> Array:
-        """Found without a look at the data, so that replicates may start from it too."""
+        """Find any set that meets the constraints. It ignores the data, so replicates can use it
+        too."""
         search, zeros = self.search, np.zeros(len(self.marks))
         plain = replace(search, terms=no_terms(len(zeros)))
         statistic = Sum(Readings(zeros, zeros, zeros, lambda _: zeros, ""))
@@ -168,20 +181,10 @@ class Scan:
 
 
 def _in_growing_order(search: Search, nodes: Array) -> Array:
-    """The centre of its window first, and each later node beside an earlier one."""
-    space, left = search.space, set(nodes.tolist())
-
-    def window(node: int) -> set[int]:
-        return set(
-            space.windows[space.window_starts[node] : space.window_starts[node + 1]].tolist()
-        )
-
-    order = [next(v for v in nodes.tolist() if not len(space.windows) or left <= window(v))]
-    left.remove(order[0])
-    for node in order:
-        near = left.intersection(
-            space.neighbours[space.starts[node] : space.starts[node + 1]].tolist()
-        )
-        order += sorted(near)
-        left -= near
-    return np.array(order + sorted(left), np.int32)
+    """Order a set for `grow`: its window's centre first, and each later node beside an earlier
+    one."""
+    space, members = search.space, set(nodes.tolist())
+    windows = Map(space.window_starts, space.windows)
+    first = next(v for v in nodes if not len(space.windows) or members <= {*windows.beside(v)})
+    order = Map(space.starts, space.neighbours).walk(first, nodes)
+    return np.array(order + sorted(members.difference(order)), np.int32)

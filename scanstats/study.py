@@ -14,7 +14,7 @@ from graphvigil.scanstats.scores import Guide, Score
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.growth import Task, work_for
 from graphvigil.scanstats.search.screening import best_interval, screen
-from graphvigil.scanstats.search.sweep import Found
+from graphvigil.scanstats.search.sweep import BestSet
 from graphvigil.scanstats.space import BANNED
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.during import During
@@ -22,7 +22,7 @@ from graphvigil.scanstats.statistics.during import During
 _SCREENS = (1, 16), (6, 3)
 """The seeds that each screening grows in an interval, and the intervals that pass it."""
 _THOROUGH, _OVERHEAD = 3_000_000, 300
-"""The data is searched in every interval, if those times (nodes + overhead) are at most this."""
+"""Real data is searched in every interval if intervals × (nodes + overhead) is at most this."""
 _BOUNDED = 1000
 """Once the time for proofs is up, at most so many more intervals are looked at for the gap."""
 
@@ -57,7 +57,7 @@ class Study(Scan):
         limit = None if exact_seconds is None else TimeLimit(exact_seconds)
         taken = np.zeros((self.intervals.periods, len(self.marks)), bool)
         swept, first = bool(self.search.sweeps(self.statistic)), math.inf
-        known = dict[Interval, Found]()
+        known = dict[Interval, BestSet]()
         while True:
             floor = -math.inf if self.search.demanding and first == math.inf else 0.0
             if swept:
@@ -70,7 +70,7 @@ class Study(Scan):
                 found = self._in_every_interval(taken, known)
             elif self.search.wide and len(found.nodes):
                 found = self._searched(self.statistic, found.interval, taken)
-            found = found if found.value > floor + 1e-12 else Found(floor)
+            found = found if found.value > floor + 1e-12 else BestSet(floor)
             bound = None
             if swept or (self._thorough and self.search.shapes):
                 bound = found.value
@@ -88,37 +88,42 @@ class Study(Scan):
     def _during(
         self, statistic: Statistic, interval: Interval, taken: Array | None
     ) -> tuple[Statistic, Array]:
-        """The statistic in an interval, and the marks that ban the nodes that are taken in it."""
+        """Return the statistic within an interval, and marks that ban the nodes already taken in
+        it."""
         marks = self.marks.copy()
         if taken is not None:
             marks[taken[slice(*interval)].any(axis=0)] = BANNED
         return During(statistic, len(marks), interval), marks
 
-    def _searched(self, statistic: Statistic, interval: Interval, taken: Array | None) -> Found:
-        return Found(*self.search.best(*self._during(statistic, interval, taken)), interval)
+    def _searched(self, statistic: Statistic, interval: Interval, taken: Array | None) -> BestSet:
+        return BestSet(*self.search.best(*self._during(statistic, interval, taken)), interval)
 
-    def _in_every_interval(self, taken: Array, known: dict[Interval, Found]) -> Found:
-        """An interval's best set stays `known` until some of it is taken."""
-        best = Found()
+    def _in_every_interval(self, taken: Array, known: dict[Interval, BestSet]) -> BestSet:
+        """Search every interval for the best set. Each result stays `known` until some of it is
+        taken."""
+        best = BestSet()
         for interval in self.intervals.every():
             if interval not in known or taken[slice(*interval), known[interval].nodes].any():
                 known[interval] = self._searched(self.statistic, interval, taken)
             best = known[interval] if known[interval].beats(best) else best
         return best
 
-    def _screened(self, statistic: Statistic, taken: Array | None) -> Found:
-        """Starts from the most promising of a sparse choice of intervals. From there it alternates
-        between the best set for an interval and the best of all intervals for that set."""
+    def _screened(self, statistic: Statistic, taken: Array | None) -> BestSet:
+        """Find a good set and interval without searching every interval.
+
+        It starts from the most promising of a sparse choice of intervals, and alternates between
+        the best set for an interval and the best of all intervals for that set.
+        """
         periods, longest, prospective = self.intervals
         barred = np.empty((0, 0)) if taken is None else accumulated(taken)
-        best, seen = Found(), set[Interval]()
+        best, seen = BestSet(), set[Interval]()
         for guide in statistic.summable():
             a, b = (accumulated(cells.reshape(periods, -1)) for cells in (guide.a, guide.b))
             for interval in self._promising(guide, a, b, barred):
                 while interval.end and interval not in seen:
                     seen.add(interval)
                     during = self._during(statistic, interval, taken)
-                    found = Found(*self.search.for_tests.best(*during), interval)
+                    found = BestSet(*self.search.for_tests.best(*during), interval)
                     best = found if found.beats(best) else best
                     own_a, own_b = a[:, found.nodes].sum(axis=1), b[:, found.nodes].sum(axis=1)
                     held = np.zeros(len(a)) if taken is None else barred[:, found.nodes].sum(axis=1)
@@ -140,8 +145,9 @@ class Study(Scan):
                 chosen = chosen[np.argsort(-values, kind="stable")[:kept]]
         return [Interval(*row) for row in chosen.tolist()]
 
-    def _proven(self, best: Found, taken: Array, limit: TimeLimit) -> tuple[Found, float]:
-        """The best set that proofs in all intervals find, and a bound on any other."""
+    def _proven(self, best: BestSet, taken: Array, limit: TimeLimit) -> tuple[BestSet, float]:
+        """Run a proof in every interval. Returns the best set, and a bound on the score of any
+        other."""
         bound, late = best.value, 0
         for interval in self.intervals.every():
             late += limit.spent
@@ -152,19 +158,6 @@ class Study(Scan):
             else:
                 during = self._during(self.statistic, interval, taken)
                 proof = prove(self.search, *during, best.value, best.nodes, limit)
-                found, bound = Found(proof.value, proof.nodes, interval), max(bound, proof.bound)
+                found, bound = BestSet(proof.value, proof.nodes, interval), max(bound, proof.bound)
             best = found if found.value > best.value else best
         return best, max(bound, best.value)
-
-    def _cluster(self, found: Found, tested: float, bound: float | None) -> Cluster:
-        statistic, nodes = self.statistic, np.sort(found.nodes)
-        observed, expected = self.amounts(found.interval)
-        return Cluster(
-            nodes,
-            self.reported(statistic, found.value),
-            float(observed[nodes].sum()),
-            float(expected[nodes].sum()),
-            self.reported(statistic, tested),
-            None if bound is None else self.reported(statistic, bound),
-            found.interval,
-        )

@@ -15,7 +15,8 @@ START, SIZE, ROOM = 0, 1, 2
 
 
 class Adjacency:
-    """Owns the two arrays that kernels take as `rows, pool`."""
+    """An undirected simple graph that can change, in the two arrays that kernels take as `rows,
+    pool`."""
 
     def __init__(self, nodes: int = 0) -> None:
         self.rows: Array = np.zeros((nodes, 3), np.int32)
@@ -33,23 +34,23 @@ class Adjacency:
         self.rows = extended(self.rows, nodes)
 
     def repack(self) -> None:
-        """Make room for at least one more edge, whichever it is."""
+        """Compact and enlarge the pool of neighbour lists, so that any one more edge fits."""
         self.pool = _repacked(self.rows, self.pool)
 
-    def apply(self, changes: Array, *, undo: bool = False) -> None:
-        """Apply or undo rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
+    def apply(self, changes: Array) -> None:
+        """Apply rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
         done = 0
-        while (done := _apply(self.rows, self.pool, changes, undo, done)) < len(changes):
+        while (done := _apply(self.rows, self.pool, changes, done)) < len(changes):
             self.repack()
 
     def edges(self) -> Array:
-        """Every edge once, as rows of (u, v) with u < v."""
+        """List every edge once, as rows of (u, v) with u < v."""
         return _edges(self.rows, self.pool)
 
 
 @inlined
 def position(pool: Array, low: int, high: int, value: int) -> int:
-    """The first position in the sorted `pool[low:high]` that holds at least `value`."""
+    """Return the first position in the sorted `pool[low:high]` whose entry is at least `value`."""
     size = high - low
     while size > 0:  # without a branch to mispredict, so that several searches can overlap
         half = size >> 1
@@ -106,24 +107,23 @@ def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
 
 @tight
 def link(rows: Array, pool: Array, u: int, v: int) -> None:
-    """Add an absent edge, for which `can_link` holds."""
+    """Add the edge (u, v), which must be absent, and for which `can_link` must hold."""
     _insert(rows, pool, u, v)
     _insert(rows, pool, v, u)
 
 
 @tight
 def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
-    """Remove a present edge."""
+    """Remove the edge (u, v), which must be present."""
     _delete(rows, pool, u, v)
     _delete(rows, pool, v, u)
 
 
 @tight
-def _apply(rows: Array, pool: Array, changes: Array, undo: bool, first: int) -> int:
+def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
     for i in range(first, len(changes)):
-        row = len(changes) - 1 - i if undo else i
-        u, v = changes[row, 0] + 0, changes[row, 1] + 0
-        if (changes[row, 2] != 0) == undo:
+        u, v = changes[i, 0] + 0, changes[i, 1] + 0
+        if not changes[i, 2]:
             unlink(rows, pool, u, v)
         elif can_link(rows, pool, u, v):
             link(rows, pool, u, v)

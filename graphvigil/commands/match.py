@@ -9,16 +9,17 @@ from typing import Any
 
 import click
 
-from graphvigil import reports
+from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.listing import MatchSettings, history_of, listed
+from graphvigil.reports.html import write_match
+from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.state.past import Past
 from graphvigil.stream.state.store import Store
-from graphvigil.terminal import json_of, print_csv, print_table, progress_bar
+from graphvigil.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ def command(
         with progress_bar("Matching", "events") as progress:
             result = listed(history, settings, None if everything else top or _TOP, progress)
     if report:
-        reports.write_match(report, (nodes, edges, config), settings.template.text, result)
+        write_match(report, (nodes, edges, config), settings.template.text, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":

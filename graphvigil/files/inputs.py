@@ -10,38 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.batches import Events
-from graphvigil.files.cases import is_line_list, read_counted
-from graphvigil.files.doubts import warn_of_strangers, warn_of_twins
-from graphvigil.files.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
-from graphvigil.files.records import count_events, edge_events, node_events
 from graphvigil.files.starting import starting_tables
-from graphvigil.files.table import (
-    LayoutError,
-    Table,
-    advice,
-    refuse_unknown_columns,
-)
-from graphvigil.files.text import open_bytes, sheet_of
-from graphvigil.files.times import time_columns
-from graphvigil.files.wide import long_or_wide
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.ids import warn_of_strangers, warn_of_twins
+from graphvigil.files.tables.kinds import any_table, table_events
+from graphvigil.files.tables.table import refuse_unknown_columns
 from graphvigil.scoring.attributes import digest as digest_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
-from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.sources.batches import BatchSource, Finite
 from graphvigil.stream.sources.positions import Rejected
 
 log = logging.getLogger(__name__)
 
 _LOGGED = 20
-_AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
 
 
 class Input:
-    """One file or frame, as batches in its own order. A table is sorted by time."""
+    """One event file, table or data frame, as batches of events. A table is sorted by time."""
 
     def __init__(self, source: Any, settings: Settings, *, totals: bool = False) -> None:
         self._path = path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -66,16 +55,17 @@ class Input:
 
     @property
     def kind(self) -> str:
-        """`nodes`, `edges` or `counts` for a table, and otherwise `events`."""
+        """What the input holds: `nodes`, `edges` or `counts` for a table, and otherwise
+        `events`."""
         return self.events.kind if isinstance(self.events, Events) else "events"
 
     @property
     def is_timed(self) -> bool:
-        """False only for a table without times."""
+        """Whether the input has times, which only a table can lack."""
         return not isinstance(self.events, Events) or self.events.is_timed
 
     def batches(self, *, named: bool = True) -> Iterator[Batch]:
-        """The events. A count without a stream feeds the configuration's only one.
+        """Yield the input's events. A count without a stream gets the configuration's only one.
 
         If `named`, what a scan counts gets an `event_id` from its file's content and its line, so
         that a file that comes twice counts once.
@@ -107,7 +97,7 @@ class Input:
 
 
 class Inputs:
-    """Several inputs. Tables are checked whole before any event is given.
+    """All the input files of a command. Tables are checked whole before any event is given.
 
     With `sure_of_times`, numbers that may be no Unix seconds are refused, whatever the detectors.
     """
@@ -132,33 +122,34 @@ class Inputs:
 
     @property
     def untimed_edges(self) -> bool:
-        """Whether there is an edge table, and no time in any file to give it."""
+        """Whether an edge table is among the inputs, and none of the inputs has times."""
         untimed = not any(one.is_timed for one in self.each)
         return untimed and any(one.kind == "edges" and len(one) for one in self.each)
 
     def source(self, now: float, *, named: bool = True) -> BatchSource:
-        """The inputs, ready to be merged by time. See `Input.batches` for `named`."""
+        """Return a source that merges the inputs by time. See `Input.batches` for `named`."""
         inputs = [Finite(one.name, one.batches(named=named), one.is_timed) for one in self.each]
         return BatchSource(inputs, self._settings, now)
 
     def reject(self, name: object, line: object, reason: str) -> None:
-        """Count a line that is set aside, and name the first few."""
+        """Count an input line that is set aside, and log it if it is among the first few."""
         self.set_aside += 1
         if self.set_aside <= _LOGGED:
             log.warning("Set aside %s, line %s: %s.", name, line, reason)
 
     def reject_all(self, records: list[Rejected]) -> None:
-        """The same for what the partitions of its `source` have set aside."""
+        """Count and log the records that were set aside while the inputs were merged."""
         for record in records:
             self.reject(record.place["file"], record.place["line"], record.reason)
 
     def sum_up(self) -> None:
-        """Say how many were set aside, if any."""
+        """Log how many of the inputs' events were set aside, if any."""
         if self.set_aside:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
     def compare_with_graph(self, known: Collection[str] | None = None) -> None:
-        """Point out the ids that do not fit the starting graph, which is read unless `known`.
+        """Warn of ids in the inputs that the starting graph lacks. It is read unless its ids are
+        `known`.
 
         Edges and events may bring new nodes, but a count off the graph is in no cluster.
         """
@@ -174,52 +165,9 @@ class Inputs:
                 warn_of_strangers(one.events.ids, one.name, known, str(start), all_of_them=whole)
 
 
-def any_table(source: Any, options: TableSettings) -> Table:
-    """A table of edges, nodes or counts, long or wide."""
-    return long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
-
-
-def kind_of(table: Table) -> str:
-    """`edges`, `counts` or `nodes`.
-
-    A node table may well have attributes named `count` and `year`, but has an `id` and no time.
-    """
-    if table.has(*EDGES):
-        return "edges"
-    if is_line_list(table):
-        return "counts"
-    keyed_as_nodes = table.header.names_outright("id") and not table.header.names_outright("node")
-    is_timed = bool(time_columns(table).keys() - {"year"})
-    if table.header.fits(_AMOUNTS) and (is_timed or not keyed_as_nodes):
-        return "counts"
-    return "nodes"
-
-
-def table_events(table: Table, settings: Settings, *, totals: bool = False) -> Events:
-    """The events of a table of any kind, for a configuration's detectors."""
-    kind = kind_of(table)
-    if kind == "edges":
-        return edge_events(table, {scan.field for scan in settings.scans if scan.field})
-    if kind == "counts":
-        if not table.has("stream") and len(settings.streams) != 1:
-            raise table.error(
-                "it needs a `stream` column, unless the configuration scans exactly one stream"
-            )
-        counts = read_counted(table, replacing=totals)
-        if counts.is_line_list and not counts.keys:
-            table.warn(
-                "its cases have no ids, so alerts cannot list them, and a revised list would count "
-                "them twice. If a column has them, give --column key=NAME."
-            )
-        return count_events(counts, totals=totals)
-    if not table.header.names_outright("id"):
-        cause = "a counts table needs a `count` column, and a node table an `id`"
-        raise LayoutError(table.error(f"{cause}. {advice([['count'], NODES], table.header.names)}"))
-    return node_events(table)
-
-
 def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:
-    """Days, years or steps, read as seconds, would all be added up into one count."""
+    """Refuse, or warn of, a table whose times look like days, years or steps and not Unix seconds.
+    Read as seconds, such times would all fall into one period."""
     scans = [s for s in settings.scans if events.kind == ("edges" if s.count else "counts")]
     if 0 < np.ptp(events.times) < max((scan.period for scan in scans), default=0):
         raise InputError(

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.areas import pairs_as_edges, read_boundaries
-from graphvigil.files.batches import Events
-from graphvigil.files.cells import Columns, Rows
-from graphvigil.files.doubts import warn_of_strangers
-from graphvigil.files.records import edge_events, graph_tables, node_events, node_table
-from graphvigil.files.text import sheet_of
+from graphvigil.files.formats.text import sheet_of
+from graphvigil.files.studies.cells import LazyColumns, PlacedRows
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
+from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
+from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.config import Settings
@@ -22,7 +23,8 @@ from graphvigil.stream.settings.tables import TableSettings
 
 
 def starting_tables(settings: Settings) -> list[Events]:
-    """A node table's values go before those of the boundaries, and `edges` replace adjacency."""
+    """Read the starting graph of a configuration, as the events of each of its tables. A node
+    table's values override those of the boundaries, and `edges` replace their adjacency."""
     graph = settings.graph
     tables = graph_tables(graph.nodes, graph.edges, settings)
     if graph.boundaries:
@@ -37,19 +39,17 @@ def starting_tables(settings: Settings) -> list[Events]:
 
 
 def starting_batches(settings: Settings) -> Iterator[Batch]:
-    """The events of `starting_tables`."""
+    """Yield the starting graph of a configuration, as batches of events."""
     for events in starting_tables(settings):
         yield from events.batches()
 
 
 def _near_neighbours(settings: Settings) -> Events:
-    from graphvigil.scanning import as_input_errors  # slow to load
-
     if not settings.graph.nodes:
         raise InputError("`graph.near_neighbours` needs `graph.nodes`, with coordinates")
     table = node_table(settings.graph.nodes, settings)
     ids = table.ids("id")
-    columns = Columns([Rows(table, ids, {node: at for at, node in enumerate(ids.names)})])
+    columns = LazyColumns([PlacedRows(table, ids, {node: at for at, node in enumerate(ids.names)})])
     nodes = Nodes(ids.names, map_from(np.empty((0, 2), int), len(ids.names)), columns=columns)
     with as_input_errors():
         pairs = np.unique(np.sort(nodes.places.neighbours()), axis=0)
@@ -58,7 +58,7 @@ def _near_neighbours(settings: Settings) -> Events:
 
 
 def outlines_of(settings: Settings) -> dict[str, Any] | None:
-    """What the console draws of `graph.boundaries`. The file is read again once it has changed."""
+    """Return the outlines of `graph.boundaries` for the console, cached until the file changes."""
     if not (path := settings.graph.boundaries) or not (file := sheet_of(path)[0]).exists():
         return None
     return _outlines(path, file.stat().st_mtime_ns, tuple(settings.columns.items()))

@@ -7,19 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphvigil.scanstats.apdl.syntax import Place
+from graphvigil.scanstats.apdl.syntax import Location
 
 _MAX_WEIGHT = 300
 
 
 class TooComplexError(ArithmeticError):
-    pass
+    """A symbolic expression has grown past the limit on its size."""
 
 
 @dataclass(frozen=True)
 class Field:
-    """A number or truth value that the data will give, for each node or for all. `fields` has the
-    operations."""
+    """A symbol for a number or truth value that the data will give, for each node or for all.
+    `fields.Evaluator` carries out its `operation`."""
 
     operation: str
     arguments: tuple[Any, ...] = ()
@@ -32,17 +32,17 @@ class Field:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A declared number with no value: the scan estimates it."""
+    """A symbol for a number that a program declares without a value, and the scan estimates."""
 
-    place: Place
+    place: Location
     name: str
     whole: bool
     weight = 1
 
 
 @dataclass(frozen=True)
-class Measure:
-    """A function of S. The kind `total` sums its argument over S."""
+class SetMeasure:
+    """A symbol for a function of the sought set S. The kind `total` sums its argument over S."""
 
     kind: str
     argument: Any = None
@@ -52,7 +52,7 @@ class Measure:
         return 1 + int(getattr(self.argument, "weight", 0))
 
 
-Atom = Field | Parameter | Measure
+Atom = Field | Parameter | SetMeasure
 Monomial = frozenset[tuple[Atom, int]]
 Truth = Field | bool
 NO_ATOMS: Monomial = frozenset()
@@ -64,8 +64,8 @@ def _checked(weight: int) -> int:
     return weight
 
 
-class Number:
-    """A sum of products of powers of atoms."""
+class Polynomial:
+    """A symbolic number: a sum of products of powers of fields, parameters and measures of S."""
 
     def __init__(self, terms: Iterable[tuple[Monomial, float]]) -> None:
         summed: dict[Monomial, float] = {}
@@ -77,13 +77,13 @@ class Number:
         self.weight = _checked(sum(a.weight * abs(p) for m in self.terms for a, p in m))
 
     @classmethod
-    def of(cls, value: float | Atom) -> "Number":
+    def of(cls, value: float | Atom) -> "Polynomial":
         if isinstance(value, Atom):
             return cls([(frozenset([(value, 1)]), 1.0)])
         return cls([(NO_ATOMS, float(value))])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Number) and self._rounded == other._rounded
+        return isinstance(other, Polynomial) and self._rounded == other._rounded
 
     def __hash__(self) -> int:
         return hash(self._rounded)
@@ -95,15 +95,15 @@ class Number:
     def _rounded(self) -> frozenset[tuple[Monomial, str]]:
         return frozenset((monomial, f"{factor:.12g}") for monomial, factor in self.terms.items())
 
-    def __add__(self, other: "Number") -> "Number":
-        return Number([*self.terms.items(), *other.terms.items()])
+    def __add__(self, other: "Polynomial") -> "Polynomial":
+        return Polynomial([*self.terms.items(), *other.terms.items()])
 
-    def __sub__(self, other: "Number") -> "Number":
-        return self + other * Number.of(-1)
+    def __sub__(self, other: "Polynomial") -> "Polynomial":
+        return self + other * Polynomial.of(-1)
 
-    def __mul__(self, other: "Number") -> "Number":
+    def __mul__(self, other: "Polynomial") -> "Polynomial":
         pairs = ((a, b) for a in self.terms.items() for b in other.terms.items())
-        return Number((_product(m, n), f * g) for (m, f), (n, g) in pairs)
+        return Polynomial((_product(m, n), f * g) for (m, f), (n, g) in pairs)
 
     @property
     def atoms(self) -> set[Atom]:
@@ -111,33 +111,34 @@ class Number:
 
     @property
     def known(self) -> bool:
-        """Whether the data alone gives it."""
+        """Whether the data alone gives its value, as it has no parameter and no measure of S."""
         return all(isinstance(atom, Field) for atom in self.atoms)
 
     @property
     def constant(self) -> float | None:
         return None if self.atoms else self.terms.get(NO_ATOMS, 0.0)
 
-    def linear(self) -> "dict[Atom | None, Number] | None":
-        """The known factor of each unknown, and under None the rest. None unless it is linear."""
-        parts: dict[Atom | None, Number] = {}
+    def linear(self) -> "dict[Atom | None, Polynomial] | None":
+        """Split the polynomial into the factor of each unknown, with the rest under the key None.
+        Returns None if it is not linear in its unknowns."""
+        parts: dict[Atom | None, Polynomial] = {}
         for monomial, factor in self.terms.items():
             unknown = [pair for pair in monomial if not isinstance(pair[0], Field)]
             if len(unknown) > 1 or any(power != 1 for _, power in unknown):
                 return None
             key = unknown[0][0] if unknown else None
-            parts[key] = parts.get(key, ZERO) + Number([(monomial.difference(unknown), factor)])
+            parts[key] = parts.get(key, ZERO) + Polynomial([(monomial.difference(unknown), factor)])
         return parts
 
-    def multiple_of(self, other: "Number") -> float | None:
-        """The constant k for which this is k times `other`, if there is one."""
+    def multiple_of(self, other: "Polynomial") -> float | None:
+        """Return the constant k for which this polynomial is k times `other`, or None."""
         for monomial, factor in other.terms.items():
             times = self.terms.get(monomial, 0.0) / factor
-            return times if other * Number.of(times) == self else None
+            return times if other * Polynomial.of(times) == self else None
         return None
 
 
-ZERO, ONE = Number.of(0), Number.of(1)
+ZERO, ONE = Polynomial.of(0), Polynomial.of(1)
 
 
 def _product(first: Monomial, second: Monomial) -> Monomial:
@@ -147,13 +148,13 @@ def _product(first: Monomial, second: Monomial) -> Monomial:
     return frozenset((atom, power) for atom, power in powers.items() if power)
 
 
-def inverse(number: Number) -> Number | None:
-    """None if it is a sum that holds an unknown."""
+def inverse(number: Polynomial) -> Polynomial | None:
+    """Return 1 over a polynomial, or None if that is a sum with an unknown in it."""
     if not number.terms:
         raise ZeroDivisionError
     if len(number.terms) > 1:
-        return inverse(Number.of(Field("same", (number,)))) if number.known else None
-    return Number((frozenset((a, -p) for a, p in m), 1 / f) for m, f in number.terms.items())
+        return inverse(Polynomial.of(Field("same", (number,)))) if number.known else None
+    return Polynomial((frozenset((a, -p) for a, p in m), 1 / f) for m, f in number.terms.items())
 
 
 def negated(truth: Truth) -> Truth:
@@ -172,7 +173,7 @@ def either(first: Truth, second: Truth) -> Truth:
 
 @dataclass(frozen=True)
 class Members:
-    """A set, as whether it holds a node that is in S, and whether one that is not."""
+    """A symbolic set of nodes: the condition for a member that is in S, and for one outside S."""
 
     inside: Truth
     outside: Truth
@@ -186,11 +187,15 @@ class Members:
     def __or__(self, other: "Members") -> "Members":
         return Members(either(self.inside, other.inside), either(self.outside, other.outside))
 
-    def total(self, each: Number) -> Number:
-        """The sum of `each` over the members."""
-        inside, outside = Number.of(self.inside) * each, Number.of(self.outside) * each
-        fixed = Number.of(Field("total", (outside,))) if outside.terms else ZERO
-        return fixed if inside == outside else fixed + Number.of(Measure("total", inside - outside))
+    def total(self, each: Polynomial) -> Polynomial:
+        """Return the symbolic sum of `each` over the members of the set."""
+        inside, outside = Polynomial.of(self.inside) * each, Polynomial.of(self.outside) * each
+        fixed = Polynomial.of(Field("total", (outside,))) if outside.terms else ZERO
+        return (
+            fixed
+            if inside == outside
+            else fixed + Polynomial.of(SetMeasure("total", inside - outside))
+        )
 
 
 S = Members(True, False)
@@ -198,9 +203,9 @@ EVERY_NODE = Members(True, True)
 
 
 def leaves(symbol: object) -> Iterator[Field]:
-    """Every field within a symbol."""
+    """Yield every `Field` within a symbolic expression."""
     if isinstance(symbol, Field):
         yield symbol
     parts = getattr(symbol, "atoms", None) or getattr(symbol, "arguments", None)
-    for part in parts or ([symbol.argument] if isinstance(symbol, Measure) else []):
+    for part in parts or ([symbol.argument] if isinstance(symbol, SetMeasure) else []):
         yield from leaves(part)

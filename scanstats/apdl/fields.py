@@ -1,4 +1,4 @@
-"""Works out a program's symbols on data."""
+"""Computes the values of an APDL program's symbols from the data on the nodes."""
 
 import operator
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import Field, Number
+from graphvigil.scanstats.apdl.algebra import Field, Polynomial
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes, Places
 
@@ -35,11 +35,13 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 
 class Evaluator:
+    """Computes symbols on the data of some nodes, with a method for each operation of a `Field`."""
+
     def __init__(self, nodes: Nodes) -> None:
         self.nodes, self._count = nodes, len(nodes.ids)
 
-    def numbers(self, symbol: Number, what: str) -> Array:
-        """By node, or in a study by period and then by node, and all finite."""
+    def numbers(self, symbol: Polynomial, what: str) -> Array:
+        """Compute a symbolic number for each node, or each period and node. All must be finite."""
         values = self._by_node(symbol).astype(np.float64)
         self.nodes.refuse(~(abs(values) < 1e100), f"{what} is missing or not a finite number")
         return values
@@ -52,9 +54,11 @@ class Evaluator:
             return np.broadcast_to(self._value(symbol), self.nodes.shape).ravel()
 
     def _value(self, symbol: object) -> Any:
-        if isinstance(symbol, Number):
+        if isinstance(symbol, Polynomial):
             total = np.float64(0)
-            for monomial, factor in sorted(symbol.terms.items(), key=lambda t: repr(Number([t]))):
+            for monomial, factor in sorted(
+                symbol.terms.items(), key=lambda t: repr(Polynomial([t]))
+            ):
                 term: Any = np.float64(factor)
                 for atom, power in sorted(monomial, key=repr):
                     term = term * np.asarray(self._value(atom), np.float64) ** power

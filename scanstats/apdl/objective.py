@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
-from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
 from graphvigil.scanstats.apdl.functions import COMPACTNESS, LLR
 from graphvigil.scanstats.apdl.structure import Likelihood
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.space import Terms, no_terms
 from graphvigil.scanstats.statistics import STATISTICS
@@ -19,26 +19,28 @@ from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.likelihood import CountRatio, NormalRatio
 
 MAX_PAIRED = 5000
-"""The most nodes for which all pairwise distances are held."""
+"""The most nodes in a scan whose objective needs the distances between all pairs."""
 _FORM = "write it like sum(S) - 0.5 * lasso(S) + 2 * |S ∩ A|"
 
 
 @dataclass(frozen=True)
 class Objective:
-    statistic: Measure
-    place: Place
+    """What a program maximises: a weighted statistic, plus a prior, less costs for compactness."""
+
+    statistic: SetMeasure
+    place: Location
     weight: float = 1.0
-    prior: Number = ZERO
-    offset: Number = ZERO
+    prior: Polynomial = ZERO
+    offset: Polynomial = ZERO
     costs: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, number: Number, place: Place) -> "Objective":
+    def of(cls, number: Polynomial, place: Location) -> "Objective":
         if (parts := number.linear()) is None:
             raise ApdlError(place, "a product of measures of S cannot be solved", _FORM)
         offset, prior, costs, scores = parts.pop(None, ZERO), ZERO, {}, {}
         for atom, factor in parts.items():
-            if not isinstance(atom, Measure):
+            if not isinstance(atom, SetMeasure):
                 raise ApdlError(
                     place, "this has an unknown number", "give it a value, as in real λ = 0.5"
                 )
@@ -62,7 +64,8 @@ class Objective:
         return not (self.costs or self.prior.terms)
 
     def terms(self, data: Evaluator, connected: bool) -> Terms:
-        """Per unit of the statistic."""
+        """Compute the prior and the compactness costs on the data, divided by the statistic's
+        weight."""
         nodes, count = data.nodes, len(data.nodes.ids)
         lasso, laplacian, steiner, hops, distance = (
             self.costs.get(kind, 0.0) / self.weight for kind in COMPACTNESS
@@ -93,9 +96,9 @@ def ratio_on(likelihood: Likelihood, data: Evaluator) -> Statistic:
     refuse(mean < 0, "the mean is negative")
     refuse(np.maximum(mean, observed) > 1e15, "the count or its mean is above 1e15")
     if test.family == "Poisson":
-        factor = likelihood.mean.multiple_of(Number.of(BASELINES))
+        factor = likelihood.mean.multiple_of(Polynomial.of(BASELINES))
         fitted = factor == 1 or (factor is not None and test.against_outside)
-        same = fitted and likelihood.observed == Number.of(COUNTS)
+        same = fitted and likelihood.observed == Polynomial.of(COUNTS)
         return CountRatio(test, observed, mean, None, data.nodes.redraw if same else None)
     if test.family == "NegativeBinomial":
         refuse((spread <= 0) & ((mean > 0) | (observed > 0)), "the size is not above 0")

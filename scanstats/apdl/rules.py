@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 
 from graphvigil.kernels import Array
-from graphvigil.scanstats.apdl.algebra import ZERO, Measure, Number
+from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS
-from graphvigil.scanstats.apdl.syntax import ApdlError, Place
-from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, Shape
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location
+from graphvigil.scanstats.apdl.values import Bound, Everywhere, Rule, ShapeRule
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.errors import InfeasibleError, ScanError
 from graphvigil.scanstats.nodes import Nodes, Places
@@ -22,14 +22,14 @@ from graphvigil.scanstats.search.shapes import Circles, Rectangles
 from graphvigil.scanstats.space import BANNED, SLACK, Space, open_space
 
 MAX_WINDOWS = 50_000_000
-"""The most nodes in all windows together."""
+"""The limit on the total size of all nodes' windows, as set by `radius` or `nearest`."""
 MAX_QUOTAS = 100
 _FLIPPED = str.maketrans("<>", "><")
 
 
 @contextmanager
-def located(place: Place) -> Iterator[None]:
-    """Says which statement the data does not fit."""
+def located(place: Location) -> Iterator[None]:
+    """Re-raise a `ScanError` as an `ApdlError` that points at this place in the program."""
     try:
         yield
     except (ApdlError, InfeasibleError):
@@ -38,33 +38,35 @@ def located(place: Place) -> Iterator[None]:
         raise ApdlError(place, str(error), "change this statement, or the data") from None
 
 
-def summed(number: Number) -> tuple[Number, Number] | None:
-    """As what each member of S adds, and a constant; None if it is not such a sum."""
+def summed(number: Polynomial) -> tuple[Polynomial, Polynomial] | None:
+    """Split a sum over S into what each member adds and a constant. None if it is no such sum."""
     parts = number.linear()
     if parts is None:
         return None
     rest, each = parts.pop(None, ZERO), ZERO
     for atom, factor in parts.items():
-        if not (isinstance(atom, Measure) and atom.kind == "total"):
+        if not (isinstance(atom, SetMeasure) and atom.kind == "total"):
             return None
         each += factor * atom.argument
     return each, rest
 
 
 @dataclass
-class Limits:
+class Constraints:
+    """A program's constraints on the sought set, sorted by how a search enforces them."""
+
     connected: bool = False
-    shape: Shape | None = None
+    shape: ShapeRule | None = None
     memberships: list[Everywhere] = field(default_factory=list)
     sums: list[Bound] = field(default_factory=list)
-    windows: dict[str, tuple[int, Place]] = field(default_factory=dict)
+    windows: dict[str, tuple[int, Location]] = field(default_factory=dict)
 
     def add(self, rule: Rule) -> None:
         if isinstance(rule, Everywhere):
             self.memberships.append(rule)
-        elif isinstance(rule, Shape) and rule.name == "connected":
+        elif isinstance(rule, ShapeRule) and rule.name == "connected":
             self.connected = True
-        elif isinstance(rule, Shape):
+        elif isinstance(rule, ShapeRule):
             if self.shape and self.shape.name != rule.name:
                 raise ApdlError(rule.place, "two shapes at once cannot be solved", "keep one")
             self.shape = rule
@@ -82,7 +84,12 @@ class Limits:
         parts = {key: number.constant for key, number in (rule.difference.linear() or {}).items()}
         rest = parts.pop(None, 0.0)
         for atom, factor in parts.items() if len(parts) == 1 and rest is not None else ():
-            if isinstance(atom, Measure) and atom.kind in WINDOWS and factor and rest is not None:
+            if (
+                isinstance(atom, SetMeasure)
+                and atom.kind in WINDOWS
+                and factor
+                and rest is not None
+            ):
                 relation = rule.relation if factor > 0 else rule.relation.translate(_FLIPPED)
                 most = (
                     math.ceil(-rest / factor) - 1 if relation == "<" else math.floor(-rest / factor)
@@ -100,7 +107,8 @@ class Limits:
     def bind(
         self, data: Evaluator, max_size: int | None, radius: float | None
     ) -> tuple[Space, Array]:
-        """The space of answers, and the marks that ban nodes."""
+        """Apply the constraints to data. Returns the allowed sets, and marks for the banned
+        nodes."""
         nodes = data.nodes
         allowed, required = np.ones(len(nodes.ids), bool), np.zeros(len(nodes.ids), bool)
         for rule in self.memberships:
@@ -135,7 +143,7 @@ class Limits:
         return self._windowed(space, nodes, radius), np.where(allowed, 0, BANNED).astype(np.int8)
 
     def shapes(self, nodes: Nodes, most: int, radius: float | None) -> Circles | Rectangles | None:
-        """All of the shape that S must have, if any. A circle's radius is from its centre."""
+        """List the circles or rectangles to try, or return None if S need not have such a shape."""
         if self.shape is None:
             return None
         with located(self.shape.place):
@@ -159,7 +167,7 @@ class Limits:
 
 
 def _quota(bound: Bound, data: Evaluator) -> tuple[Array, float, float]:
-    """What each node uses, and the least and most that S may use in all."""
+    """Turn a bound on a sum over S into what each node adds, and the least and most total."""
     each, rest = summed(bound.difference) or (ZERO, ZERO)
     uses, edge = data.numbers(each, "what is summed"), -float(data.numbers(rest, "the limit")[0])
     relation = bound.relation
@@ -197,7 +205,7 @@ def _discs(places: Places, radius: float) -> "csr_array[np.bool_]":
 
 
 def _nearest(nodes: Nodes, most: int) -> "csr_array[np.bool_]":
-    """A node is its own nearest, also where another shares its place."""
+    """Return a matrix that marks each node's `most` nearest nodes, always including itself."""
     count, points = len(nodes.ids), nodes.places.straight
     if count * (most := min(most, count)) > MAX_WINDOWS:
         raise ScanError("this reaches too many nodes")

@@ -1,98 +1,107 @@
-"""What an expression can stand for, beside a number, a set, a truth value or text."""
+"""The kinds of value that an APDL expression can have, beside numbers, sets, truths and text."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from graphvigil.scanstats.apdl.algebra import Field, Members, Number
-from graphvigil.scanstats.apdl.syntax import ApdlError, Node, Place
+from graphvigil.scanstats.apdl.algebra import Field, Members, Polynomial
+from graphvigil.scanstats.apdl.syntax import ApdlError, Location, Node
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Column:
-    """Called on a node it gives the node's value, and on a set their sum."""
+class NodeColumn:
+    """A column of data in APDL. Called on a node it gives its value, and on a set their sum."""
 
     field: Field
 
 
 @dataclass(frozen=True)
-class Cursor:
-    """The node of a `for`: any node that is in S, or any that is not."""
+class LoopNode:
+    """The variable of an APDL `for`, which stands for any node in S, or for any outside it."""
 
     inside: bool
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One of a program's two hypotheses, numbered 0 and 1 in the order written."""
+
     number: int
 
 
 @dataclass(frozen=True)
 class Function:
+    """A built-in function of APDL that has not been called yet."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Edges:
-    pass
+    """The `E` that `LoadGraphData` gives, which a program can name but not compute with."""
 
 
 @dataclass(frozen=True)
 class Distribution:
+    """A family of distributions with its arguments, such as `Poisson(q * B(v))`."""
+
     family: str
-    arguments: tuple[Number, ...]
+    arguments: tuple[Polynomial, ...]
 
 
 @dataclass(frozen=True)
 class Bound:
-    """`difference` stands in `relation` to 0."""
+    """A constraint that compares a symbolic number, `difference`, with 0 by `relation`."""
 
-    place: Place
-    difference: Number
+    place: Location
+    difference: Polynomial
     relation: str
 
 
 @dataclass(frozen=True)
 class Everywhere:
-    """Every node is one of `members`."""
+    """A constraint that every node is in `members`, which is how nodes are required or banned."""
 
-    place: Place
+    place: Location
     members: Members
 
 
 @dataclass(frozen=True)
-class Shape:
-    place: Place
+class ShapeRule:
+    """A constraint that S is connected, a circle or a rectangle."""
+
+    place: Location
     name: str
 
 
-Rule = Bound | Everywhere | Shape
+Rule = Bound | Everywhere | ShapeRule
 
 
 @dataclass(frozen=True)
 class Rules:
-    """A condition that depends on the answer, and so can only be imposed."""
+    """The value of a condition on S or on an unknown: constraints, which cannot be tested by
+    `if`."""
 
     parts: tuple[Rule, ...]
 
 
 _KINDS: dict[type, str] = {
-    Number: "a number",
+    Polynomial: "a number",
     Members: "a set",
     str: "text",
     bool: "a condition",
     Field: "a condition",
     Rules: "a constraint",
-    Column: "a column",
-    Cursor: "a node",
+    NodeColumn: "a column",
+    LoopNode: "a node",
     Hypothesis: "a hypothesis",
     Function: "a function",
     Edges: "the edges",
     Distribution: "a distribution",
 }
 _HINTS: dict[type, str] = {
-    Column: "a column takes a node or a set, as in B(v) or B(S)",
+    NodeColumn: "a column takes a node or a set, as in B(v) or B(S)",
     Members: "for the size of a set, write |S|",
     Function: "give it its arguments in brackets",
     Rules: "what depends on S or on an unknown can only go in `constrain`",
@@ -111,6 +120,6 @@ def need(kind: type[_T], value: Any, at: Node) -> _T:
 
 
 def constant(value: object, at: Node) -> float:
-    if (number := need(Number, value, at).constant) is None:
+    if (number := need(Polynomial, value, at).constant) is None:
         raise ApdlError(at, "this must be a fixed number", "write one, such as 2")
     return number

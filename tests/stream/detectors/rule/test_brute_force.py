@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from graphvigil import InputError, Monitor
-from graphvigil.listing import MatchSettings, listed
+from graphvigil.api.match import MatchSettings, listed
+from graphvigil.dates import parse_time
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.times import parse_time
 from tests.support import rules
 from tests.support.durable import Durable
 

@@ -1,0 +1,129 @@
+"""Runs a one-off scan on data that has been read, and builds the result that `scan` prints."""
+
+import logging
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from graphvigil.files.studies.errors import as_input_errors
+from graphvigil.files.studies.nodes import ScanData
+from graphvigil.files.studies.settings import OneScan
+from graphvigil.kernels import Array
+from graphvigil.progress import Progress, quietly
+from graphvigil.scanstats.clusters import Cluster, Scan
+from graphvigil.scanstats.exact import method_for
+from graphvigil.scanstats.intervals import Intervals
+from graphvigil.scanstats.nodes import Nodes
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_duration
+
+log = logging.getLogger(__name__)
+
+
+class Scanned(NamedTuple):
+    """The outcome of a one-off scan: its JSON result, and the clusters and search behind that."""
+
+    result: dict[str, Any]
+    clusters: Sequence[Cluster] = ()
+    scan: Scan | None = None
+
+
+def scanned(
+    nodes: ScanData,
+    settings: OneScan,
+    progress: Progress = quietly,
+    cluster: Executor | None = None,
+    *,
+    explain: bool = False,
+) -> Scanned:
+    """Find the best clusters in the data, and test them against simulated data."""
+    model = settings.compiled
+    result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
+    if not nodes.ids:
+        return Scanned(result)
+    with as_input_errors():
+        _check_radius(nodes, settings.max_radius)
+        scan = model.scan(nodes, settings.limit, settings.max_radius, _intervals(nodes, settings))
+        found = list(
+            islice(scan.clusters(settings.time_limit if settings.exact else None), settings.top)
+        )
+    if explain:
+        result["explanation"] = model.explain(scan)
+        if settings.max_radius:
+            result["explanation"]["sets"] += f", within {settings.max_radius:g} km of a member"
+        if settings.exact and not scan.search.shapes:
+            result["explanation"]["proof"] = method_for(scan.search)
+    if found:
+        null = scan.null_scores(
+            found[0].tested, settings.replicates, settings.seed, progress, cluster
+        )
+        found.sort(key=lambda each: -each.score)
+        result["clusters"] = [_described(each, scan, nodes, null) for each in found]
+    return Scanned(result, found, scan)
+
+
+def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
+    """Return the runs of periods that a cluster may span, or None for a scan without time. A
+    cluster lasts at most half the study, unless `max_duration` says otherwise."""
+    if nodes.periods is None:
+        return None
+    longest = max(1, nodes.periods // 2)
+    if settings.max_duration:  # A month may be a few days longer than its mean.
+        longest = math.floor(settings.max_duration / nodes.period + 0.02)
+        if longest < 1:
+            period = format_duration(nodes.period)
+            raise InputError(f"--max-duration is shorter than one period, which is {period}")
+    return Intervals(nodes.periods, min(longest, nodes.periods), settings.prospective)
+
+
+def _check_radius(nodes: Nodes, radius: float | None) -> None:
+    """Object to a `max_radius` that suggests the coordinates are metres or degrees, and not km."""
+    if radius is None or len(nodes.ids) < 10 or (places := nodes.places).globe:
+        return
+    units = "`x` and `y` are read as kilometres; for degrees, name them `lon` and `lat`"
+    if radius > np.hypot(*np.ptp(places.points, axis=0)):
+        log.warning("--max-radius takes in the whole map. Its %s.", units)
+    elif np.median(KDTree(places.points).query(places.points, [2])[0]) > 10 * radius:
+        raise InputError(f"--max-radius leaves nearly every node alone. The map's {units}")
+
+
+def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Array) -> dict[str, Any]:
+    rated, (first, end) = scan.statistic.rates and cluster.expected > 0, cluster.interval
+    return {
+        "nodes": [nodes.ids[node] for node in cluster.nodes],
+        **({"start": nodes.labels[first], "end": nodes.labels[end - 1]} if nodes.labels else {}),
+        "score": cluster.score,
+        "p_value": scan.p_value(cluster, null) if len(null) else None,
+        "observed": cluster.observed,
+        "expected": cluster.expected,
+        "relative_risk": cluster.observed / cluster.expected if rated else None,
+        "optimal": cluster.bound == cluster.score,
+        "gap": None
+        if cluster.bound is None or cluster.bound == np.inf
+        else cluster.bound - cluster.score,
+        "at_size_limit": scan.at_size_limit(cluster),
+        **({"cases": nodes.cases.within(cluster)} if nodes.cases else {}),
+    }
+
+
+def as_features(nodes: ScanData, clusters: list[dict[str, Any]]) -> dict[str, Any]:
+    """Build GeoJSON with a feature for each cluster: its members' areas joined, or their points."""
+    place = {node: i for i, node in enumerate(nodes.ids)}
+    with as_input_errors():
+        points = None if nodes.areas else nodes.places.points
+
+    def geometry(ids: list[str]) -> dict[str, Any] | None:
+        if points is None:
+            return nodes.areas.joined(ids) if nodes.areas else None
+        return {"type": "MultiPoint", "coordinates": points[[place[n] for n in ids]].tolist()}
+
+    features = [
+        {"type": "Feature", "geometry": geometry(c["nodes"]), "properties": {"cluster": rank, **c}}
+        for rank, c in enumerate(clusters, 1)
+    ]
+    return {"type": "FeatureCollection", "features": features}

@@ -1,0 +1,161 @@
+"""Works out the part that each of a user's files plays: map, nodes, counts, events and so on."""
+
+import logging
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.shapes import BOUNDARIES
+from graphvigil.files.formats.sheets import FormatError, has_sheets, sheets_in
+from graphvigil.files.formats.text import sheet_of
+from graphvigil.files.inputs import Inputs
+from graphvigil.files.logs import holds_events
+from graphvigil.files.survey.findings import Survey
+from graphvigil.files.survey.maps import map_for
+from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.boundaries import read_boundaries
+from graphvigil.files.tables.counts import strata_columns
+from graphvigil.files.tables.events import edge_events, graph_tables, node_events
+from graphvigil.files.tables.kinds import any_table, kind_of
+from graphvigil.files.tables.line_lists import is_line_list, place_column
+from graphvigil.files.tables.table import LayoutError, Table, advice
+from graphvigil.files.tables.times import refuse_a_time_passed_over, time_columns
+from graphvigil.stream.config import Settings
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+
+def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = None) -> Survey:
+    """Read a user's files, log what each is taken for, and gather the facts that `init` needs. Of
+    several node tables, the one with the most columns starts the graph."""
+    shaped = (path for path in paths if sheet_of(path)[0].suffix.lower() in BOUNDARIES)
+    found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
+    areas = found.boundaries and read_boundaries(found.boundaries, options)
+    files = list(_recognised([p for p in paths if p != found.boundaries], options, found))
+    if name := _unnamed_place(files, found, options, areas.areas.ids if areas else []):
+        return survey(paths, tables | {"columns": {**options.columns, "node": name}}, boundaries)
+    for error in found.passed_over.values():
+        if not (isinstance(error, LayoutError | FormatError) and (files or areas)):
+            raise error
+        log.warning("Passed over %s.", error)
+    node_tables = [table for _, kind, table in files if kind == "nodes" and table is not None]
+    widest = max(node_tables, key=lambda table: len(table.columns), default=None)
+    graph: dict[str, Table] = {}
+    sources: list[Path | Table] = []
+    for path, kind, table in files:
+        if table is None:
+            sources.append(path)
+        elif kind == "population":
+            found.population = path
+        elif table is widest:
+            found.nodes, graph["nodes"] = path, table
+        elif kind == "nodes" and len(table.columns) == 1:
+            log.warning("Passed over %s: it is only a list of ids.", path)
+            continue
+        elif kind == "edges" and not (time_columns(table) or found.edges):
+            refuse_a_time_passed_over(table, table.others(table["source"], table["target"]))
+            found.edges, graph["edges"] = path, table
+        else:
+            sources.append(table)
+            found.counts += [table] * (kind == "counts")
+        found.timed += [path] * (len(found.timed) < len(sources))
+        log.info("%s: %s.", path, "cases, one a row" if table and is_line_list(table) else kind)
+    settings = Settings.model_validate(
+        tables
+        | {
+            "graph": {"nodes": found.nodes, "edges": found.edges, "boundaries": found.boundaries},
+            "sources": [{"file": path, "map": rules} for path, rules in found.maps.items()],
+            "detectors": [{"name": "any", "scan": {"stream": "cases"}}],
+        }
+    )
+    known = set[str]()
+    mapped = (
+        [node_events(areas.as_nodes()), edge_events(areas.as_edges(), as_map=True)] if areas else []
+    )
+    for events in (*mapped, *graph_tables(graph.get("nodes"), graph.get("edges"), options)):
+        known.update(events.ids)
+        for batch in events.batches():
+            found.note(batch)
+    inputs = Inputs(sources, settings, sure_of_times=True)
+    inputs.compare_with_graph(known)
+    for one in inputs.each:
+        if isinstance(one.events, Events) and one.events.unread:
+            _say_what_is_unread(one.events)
+        for batch in one.batches(named=False):
+            for row, reason in batch.faults().items():
+                inputs.reject(one.name, int(batch["offset"][row]), reason)
+            found.note(batch)
+    return found
+
+
+def _recognised(
+    paths: list[Path], options: TableSettings, found: Survey
+) -> Iterator[tuple[Path, str, Table | None]]:
+    """Yield the path, kind and table of each usable file or sheet. Note the rest in
+    `passed_over`."""
+    for path in chain.from_iterable(map(_sheets, paths)):
+        try:
+            if not holds_events(path):
+                table = any_table(path, options)
+                yield path, _kind(table), table
+            elif rules := map_for(path, options):
+                found.maps[path] = rules
+                yield path, f"records, each of which gives one {rules[0]['op']}", None
+            else:
+                yield path, "events", None
+        except InputError as error:
+            found.passed_over[path] = error
+
+
+def _unnamed_place(
+    files: list[tuple[Path, str, Table | None]],
+    found: Survey,
+    options: TableSettings,
+    ids: list[str],
+) -> str | None:
+    """Find the column of a line list that holds the map's ids, where its name does not show
+    that."""
+    tables = [(kind, table) for _, kind, table in files if table is not None]
+    dated = [table for kind, table in tables if kind == "nodes" and table.has("time")]
+    if not (doubtful := [*found.passed_over, *dated]):
+        return None
+    known = set(ids)
+    for kind, table in tables:
+        if kind != "counts" and not any(table is other for other in dated):
+            known.update(
+                *(table[role].coded.names for role in (EDGES if kind == "edges" else NODES))
+            )
+    return next(filter(None, (place_column(source, options, known) for source in doubtful)), None)
+
+
+def _kind(table: Table) -> str:
+    kind = kind_of(table)
+    if kind == "nodes" and _is_census(table):
+        return "population"
+    is_timed = time_columns(table).keys() - {"year"}
+    if kind == "nodes" and is_timed and not table.header.names_outright("id"):
+        remedy = advice([COUNTS[1:]], table.header.names)
+        raise LayoutError(table.error(f"it has times and nodes, but no `count`. {remedy}"))
+    return kind
+
+
+def _is_census(table: Table) -> bool:
+    """Whether a node table has several populations for a node, by years or by strata."""
+    parted = "year" in time_columns(table) or strata_columns(table)
+    several = len(table["id"].coded.names) < len(table)
+    return table.has("population") and several and bool(parted)
+
+
+def _say_what_is_unread(counts: Events) -> None:
+    hint = ". If one holds the visits or tests behind each count, give --column denominator=NAME"
+    hint *= "denominator" not in counts.numbers and ("key",) not in counts.texts
+    log.info("%s: no use is made of %s%s.", counts.name, ", ".join(counts.unread[:20]), hint)
+
+
+def _sheets(path: Path) -> list[Path]:
+    names = list(sheets_in(path)) if has_sheets(path) else []
+    return [path.with_name(f"{path.name}#{name}") for name in names] if len(names) > 1 else [path]

@@ -1,0 +1,83 @@
+"""How much more than Poisson counts the real ones vary."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import optimize
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.control import TINY, Control
+
+
+@dataclass
+class Dispersion:
+    """The learnt variance-to-mean ratio of each node's counts around one reference.
+
+    All nodes share 1 + a + b √mean + c × mean, and each has a factor on that which is shrunk
+    toward 1, as in Robinson and Smyth (2007). Both are fitted to ((count - mean)² - count) / mean,
+    which is 0 on average for Poisson counts, and which a lone case at a quiet node does not move.
+    A large one counts by Huber's loss, or a few bursty nodes would blind all the rest.
+    """
+
+    moments: Array = field(default_factory=lambda: np.zeros((4, 4)))
+    terms: Array = field(default_factory=lambda: np.zeros(3))
+    own: Array = field(default_factory=lambda: np.zeros((2, 0), np.float32))
+    """By node, decayed sums of its weighted factors on the shared dispersion, and of their
+    weights."""
+    periods: int = 0
+
+    def reindex(self, sources: Array) -> None:
+        self.own = taken(self.own, sources)
+
+    @property
+    def batch(self) -> float:
+        """The dispersion at a mean of 0, which is how many are typically counted at a time."""
+        return float(1 + self.terms[0])
+
+    def of(self, control: Control, means: Array) -> Array:
+        """Return each node's variance-to-mean ratio for a count with the given mean."""
+        factor = (self.own[0] + control.spread_credit) / (self.own[1] + control.spread_credit)
+        return np.asarray(np.maximum(1.0, self._common(means) * factor))
+
+    def learn(self, control: Control, counts: Array, means: Array, pace: float) -> None:
+        """Update the dispersion with one period's counts. A node with a mean of 0 is passed over.
+        The first periods, whose means were poor, fade faster."""
+        if not means.any():
+            return
+        self.periods += 1
+        kept = 1 - pace * max(1 / control.spread_memory, 3 / (self.periods + 4))
+        information, young = means / (means + self.batch), self.periods <= control.settled
+        errors = ((counts - means) ** 2 - counts) / (means + TINY)
+        for _ in range(3 if young else 1):
+            usual = self.of(control, means)
+            bend = np.minimum(errors, control.bend * usual)
+            huber = np.where(errors > bend, 2 * np.sqrt(bend * errors) - bend, errors)
+            most = control.burst * usual / (information + TINY)
+            excess = np.minimum(errors if young else huber, most)
+            rows = np.array([np.ones(len(means)), np.sqrt(means), means, excess])
+            # Only a period's nodes are weighed against each other. Were the periods too, one with
+            # too low a fit would outweigh all that came after it.
+            unit = information.sum() / (information / usual**2).sum()
+            moments = kept * self.moments + rows * (information * unit / usual**2) @ rows.T
+            self.terms = _fitted(moments, control.spread_credit / 2 * unit / self.batch**2)
+        self.moments, factors = moments, (1 + excess) / self._common(means)
+        self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
+
+    def _common(self, means: Array) -> Array:
+        a, b, c = self.terms
+        return np.asarray(1 + a + b * np.sqrt(means) + c * means)
+
+
+def _fitted(moments: Array, ridge: float) -> Array:
+    """Fit the three terms of the shared dispersion from their moments, by non-negative least
+    squares.
+
+    Where all means are tiny, the ridge leaves the excess to the constant,
+    or the other terms would grow huge and hide any node whose mean rises.
+    """
+    square = moments[:3, :3] + np.diag([0, ridge, ridge])
+    scale = np.sqrt(np.diag(square)) + 1e-150
+    root = np.linalg.cholesky(square / np.outer(scale, scale) + 1e-2 * np.eye(3))
+    solution = optimize.nnls(root.T, np.linalg.solve(root, moments[:3, 3] / scale))[0]
+    return np.asarray(solution / scale)

@@ -1,0 +1,169 @@
+"""The forms of one period's data: as the baseline model is given it, and as it keeps it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.baseline.common import Outlook
+from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
+from graphvigil.scanstats.surveillance.baseline.levels import Lesson
+from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.counts import Ratio
+
+
+class Observed(NamedTuple):
+    """The data of a period that has just closed. Arrays go by node, with NaN for what is not
+    given."""
+
+    calendar: Calendar
+    counts: Array
+    heard: int
+    """The number of nodes that reported in the period, if only a zero."""
+    vouched: bool
+    """Whether the feed is known to have been running."""
+    baselines: Array
+    denominators: Array
+    population: Array
+
+
+class Late(NamedTuple):
+    """The changes that late events have made to some nodes' counts in a closed period."""
+
+    calendar: Calendar
+    nodes: Array
+    before: Array
+    """The counts before the change. Where one is NaN, for unknown, `after` is what was added."""
+    after: Array
+    baselines: Array
+    denominators: Array
+
+
+@dataclass
+class Row:
+    """One period's counts, with all that the baseline expected of them and may learn from them. A
+    learnt mean is the node's level, times its base, times the common level."""
+
+    calendar: Calendar
+    outlook: Outlook
+    counts: Array
+    denominators: Array
+    """Each node's denominator in the period. Empty if the stream has none."""
+    base: Array
+    """By node, its denominator times its own seasonal factors."""
+    levels: Array
+    """The nodes' levels when the period closed, by reference and node."""
+    stated: Array
+    """By node, a mean that replaces the learnt one, or NaN. Empty if no node has one."""
+    reported: Array
+    """Marks the nodes whose count an incident accounts for: it is not learnt, and alerts no
+    more."""
+    unknown: Array
+    """Marks the nodes whose count is missing. Such a count is held as 0, and so is its mean."""
+    lesson: Array
+    """By node, the count as the baseline may learn it, with outliers capped, or NaN if it may
+    not."""
+    common: Array = field(default_factory=lambda: np.ones(2))
+    """The level that all nodes shared in the period, by reference."""
+    factor: float = 1.0
+    """A factor on all the period's means: for a backlog, or to take out a rise that is
+    everywhere."""
+    ratio: Ratio = Ratio(1.0, np.inf, 1.0)  # noqa: RUF009
+    total: tuple[float, float] = (0.0, 0.0)
+    """The total count that the common level learns, and what the slow levels expect of those
+    nodes."""
+    turned_out: float = 1.0
+    """The common level in hindsight, which the nodes' levels are learnt against."""
+    everywhere: bool = False
+    """Whether all nodes rose together in the period by more than is ordinary."""
+    missing: bool = False
+    backlog: int = 0
+    """The number of missing periods just before this one, whose counts it may hold."""
+    number: int = 0
+    """The number of periods that the baseline had seen before this one."""
+
+    @property
+    def period(self) -> int:
+        """The period's number on the calendar."""
+        return self.calendar.period
+
+    def reindex(self, sources: Array) -> None:
+        self.counts, self.base = taken(self.counts, sources), taken(self.base, sources)
+        self.levels, self.reported = taken(self.levels, sources), taken(self.reported, sources)
+        self.lesson = taken(self.lesson, sources, np.nan)
+        self.unknown = taken(self.unknown, sources, self.missing)
+        if len(self.stated):
+            self.stated = taken(self.stated, sources, np.nan)
+        if len(self.denominators):
+            self.denominators = taken(self.denominators, sources, 1)
+
+    def means(self, reference: int, levels: Array | None = None, floor: float = 0) -> Array:
+        """Return each node's expected count in the whole period, by a reference or by other
+        `levels`. No result is below `floor` times the node's mean over the cycles."""
+        levels = self.levels[reference] if levels is None else levels
+        means = self.common[reference] * self.base.astype(float) * levels
+        if floor:
+            least = floor * self.outlook.usual / self.outlook.seasonal * levels
+            means = np.maximum(
+                means, least * self.denominators if len(self.denominators) else least
+            )
+        if len(self.stated):
+            means = np.where(np.isnan(self.stated), means, self.stated)
+        return np.asarray(means * self.factor * ~self.unknown)
+
+    def state(self, means: Array) -> None:
+        """Replace the period's learnt expected counts by `means`, wherever those are not NaN."""
+        if not np.isnan(means).all():
+            self.stated = (
+                np.where(np.isnan(means), self.stated, means) if len(self.stated) else means
+            )
+
+    def is_scanned(self, control: Control) -> bool:
+        """Whether the period's expected counts are reliable enough for it to be scanned."""
+        return self.number >= control.settled or bool(len(self.stated))
+
+    @property
+    def taught(self) -> Array:
+        """Marks the nodes whose levels may learn from this period's counts."""
+        return np.asarray(~(self.reported | self.unknown | np.isnan(self.lesson)))
+
+    @property
+    def claimed(self) -> bool:
+        """Whether an incident accounts for the period's rise of all nodes, which is then not
+        learnt."""
+        return self.everywhere and bool(3 * self.counts[self.reported].sum() > self.counts.sum())
+
+    @property
+    def pace(self) -> float:
+        """The share of a whole period that this one is worth to a level: less for a quiet hour."""
+        busy = self.turned_out * self.outlook.seasonal / self.outlook.usual
+        return min(1.0, 2 * busy + 1e-6) * (self.total[1] > 0)
+
+    def for_nodes(self, arrived: Array | float) -> Lesson:
+        """Return what the nodes' levels learn from the period, if `arrived` of its counts have
+        come."""
+        taught = self.taught
+        exposures = self.base * (taught * (self.turned_out * arrived))
+        return Lesson(np.where(taught, self.lesson, 0.0).astype(float), exposures, self.pace)
+
+    def for_common(self) -> Lesson:
+        """Return what the level that all nodes share learns from the period."""
+        count, mass = (0.0, 0.0) if self.claimed else self.total
+        return Lesson(
+            np.array([count]),
+            np.array([mass * self.outlook.seasonal + TINY]),
+            min(1.0, 2 * self.outlook.seasonal) * (mass > 0),
+        )
+
+
+@dataclass
+class Past:
+    """The little that is kept of a period too old for any window, in case late counts come for
+    it."""
+
+    common: float
+    missing: bool
+    reported: Array
+    """The indices of the nodes whose counts an incident accounted for."""

@@ -1,0 +1,44 @@
+"""Tells a quiet period from a feed that is down."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.scanstats.surveillance.control import Control
+
+
+def is_thin(control: Control, counts: Array, heard: int, means: Array, dispersion: Array) -> bool:
+    """Whether a period in which `heard` nodes reported is empty, or as good as empty."""
+    reporting = -np.expm1(-means / dispersion).sum()
+    few = heard < control.thin * reporting - 1 and counts.sum() < control.thin * means.sum()
+    return bool(few or not heard)
+
+
+@dataclass
+class EmptyRuns:
+    """A sequential test of whether the present run of empty periods means that the feed is down."""
+
+    surprise: float = 0.0
+    """Minus the log of the chance of the present run of empty periods, by the forecast."""
+    lulls: list[tuple[int, int]] = field(default_factory=list)
+    """The first and last period of each recent run of empty periods."""
+
+    def is_missing(self, control: Control, period: int, batches: float, lags: list[int]) -> bool:
+        """Record an empty period that expected so many `batches`. Return whether the feed seems
+        down.
+
+        A lull that came at the same time of an earlier day or week, and ended, is no surprise.
+        """
+        self.note(control, period)
+        if not any(a <= period - lag <= b for a, b in self.lulls[:-1] for lag in lags):
+            self.surprise += batches
+        return self.surprise > control.silent_feed
+
+    def note(self, control: Control, period: int) -> None:
+        """Add an empty period to the present run, or begin a run with it."""
+        if self.lulls and self.lulls[-1][1] == period - 1:
+            first = self.lulls.pop()[0]
+        else:
+            first, self.surprise = period, 0.0
+        self.lulls = [*self.lulls, (first, period)][-control.revised :]

@@ -1,0 +1,119 @@
+import json
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from graphvigil.dates import parse_time
+from graphvigil.files.config import load_settings
+from graphvigil.stream.events.times import DAY
+from tests.support.running import cli, write_lines
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("edges.csv").write_text("source,target,weight\na,b,1\nb,c,1\nc,d,1\n")
+
+
+def settings():
+    return load_settings(Path("graphvigil.yaml"))
+
+
+def test_it_says_what_it_takes_each_file_and_sheet_for():
+    Path("flagged.csv").write_text("id\na\n")
+    with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame({"About": ["Our wards"]}).to_excel(book, sheet_name="Notes")
+        pd.DataFrame({"node": [*"abcd"], "beds": range(4)}).to_excel(book, sheet_name="Wards")
+    said = cli("init", "flagged.csv", "book.xlsx", "edges.csv").stderr
+    assert settings().graph.nodes == Path("book.xlsx#Wards")
+    assert "edges.csv: edges." in said
+    assert "Passed over book.xlsx#Notes" in said
+    assert "Passed over flagged.csv" in said
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        "ward,count\na,30\nb,1\nc,1\nd,1\n",
+        "ward,value\na,3\nb,-1\nc,-1\nd,-1\n",
+        "date,a,b\n2020-03-13,1,30\n2020-03-14,30,1\n",
+    ],
+)
+def test_counts_too_short_to_learn_from_are_scanned_once(counts):
+    Path("counts.csv").write_text(counts)
+    suggested = shlex.split(cli("init", "edges.csv", "counts.csv", "--column=node=ward").stdout)
+    result = json.loads(cli(*suggested[1:], "--format=json", "--replicates=0").stdout)
+    assert result["clusters"][0]["nodes"] == ["a"]
+
+
+@pytest.mark.parametrize("step", ["MS", "ME", "QS", "YS"])
+def test_calendar_months_get_a_period_each(step):
+    dates = pd.date_range("1960", "2020", freq=step).strftime("%Y-%m-%d")
+    Path("counts.csv").write_text("date,node,count\n" + "".join(f"{d},a,1\n" for d in dates))
+    cli("init", "edges.csv", "counts.csv")
+    periods = settings().scans[0].periods
+    numbers = [periods.holding(parse_time(date)) for date in dates]
+    assert [number - numbers[0] for number in numbers] == list(range(len(dates)))
+    assert periods.start(numbers[0]) == parse_time(dates[0][:8] + "01")
+
+
+def test_a_map_that_is_stated_once_does_not_expire():
+    edges = [{"op": "edge", "source": "a", "target": n, "time": 60 * i} for i, n in enumerate("bc")]
+    counts = [{"op": "count", "node": "a", "time": 86400 * day} for day in range(90)]
+    cli("init", write_lines(Path("events.jsonl"), edges + counts))
+    assert settings().graph.edge_ttl is None
+
+
+def test_a_mistyped_column_is_pointed_out():
+    assert "no column `when`" in cli("init", "edges.csv", "--column=time=when").stderr
+
+
+def flow_log(pairs):
+    rows = (f"{a},{b},{1_600_000_000 + 600 * i}\n" for i, (a, b) in enumerate(pairs))
+    Path("flows.csv").write_text("source,target,time\n" + "".join(rows))
+    cli("init", "flows.csv")
+    return settings()
+
+
+def test_a_flow_log_gets_scans_of_volume_and_peers_in_each_direction():
+    written = flow_log((f"pc{i % 5}", f"pc{i * i % 7}") for i in range(500))
+    counted = {(scan.count, scan.at) for scan in written.scans}
+    assert counted >= {(count, at) for count in ("edges", "peers") for at in ("source", "target")}
+    assert sum(scan.alpha for scan in written.scans) == pytest.approx(0.01)
+    assert written.graph.derived
+    assert written.detectors[-1].name == "odd-triangles"
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(f"pc{i % 5}", f"server{i % 3}") for i in range(500)],
+        [(f"pc{i % 3}", f"site{i}" if i % 2 else f"pc{(i + 1) % 3}") for i in range(500)],
+    ],
+    ids=["no triangles", "hosts seen once"],
+)
+def test_no_subgraph_detector_is_written_where_it_would_be_blind(pairs):
+    written = flow_log(pairs)
+    assert len(written.scans) == len(written.detectors)
+    assert not written.graph.derived
+
+
+def test_two_days_do_not_share_a_period_when_the_clocks_change():
+    days = pd.date_range("2020-02-01", periods=70, tz="Europe/London")
+    rows = [(node, day.isoformat(), 100) for day in days for node in "abcd"]
+    pd.DataFrame(rows, columns=["node", "date", "count"]).to_csv("counts.csv", index=False)
+    cli("init", "edges.csv", "counts.csv")
+    assert cli("replay", "graphvigil.yaml", "counts.csv").stdout == ""
+
+
+@pytest.mark.parametrize(("delay", "horizon"), [(50, 30), (100, 125)])
+def test_the_horizon_is_raised_only_for_cases_that_are_too_late_to_be_scanned(delay, horizon):
+    onsets = pd.date_range("2020-01-01", periods=60)
+    reports = onsets + pd.to_timedelta([3, 3, delay] * 20, "D")
+    cases = {"case_id": range(60), "node": [*"abcd"] * 15, "onset": onsets, "reported": reports}
+    pd.DataFrame(cases).to_csv("cases.csv", index=False)
+    cli("init", "edges.csv", "cases.csv")
+    assert load_settings(Path("graphvigil.yaml")).horizon == horizon * DAY
+    assert "Set aside" not in cli("replay", "graphvigil.yaml", "cases.csv").stderr
