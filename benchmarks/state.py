@@ -1,10 +1,12 @@
 """What the archive and a restart cost, and what sending work to Dask costs."""
 
 import math
+import random
 import subprocess
 import tempfile
 import time
 from concurrent.futures import Executor, Future
+from itertools import chain
 from pathlib import Path
 
 import cloudpickle
@@ -19,6 +21,7 @@ from graphvigil.scanstats.apdl.model import Model
 from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import events_of
+from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.warmup import warm_up
 from tests.support.dask import dask_cluster
@@ -26,24 +29,33 @@ from tests.support.running import COMMAND, in_process, until_idle
 
 
 def archive():
-    """The stored bytes of `darpa` as a followed file, and a search of all of it for one node."""
+    """The stored bytes of flows from a followed file, and a search of all of them for one node."""
     detectors = [{"name": "d", "scan": {"count": "edges", "period": "1d"}}]
-    flows = Input(DATA / "darpa" / "edges.csv.gz", Settings(detectors=detectors))
-    with tempfile.TemporaryDirectory() as name:
-        with (lines := Path(name, "flows.jsonl")).open("wb") as file:
-            for batch in flows.batches():
-                file.write(msgspec.json.Encoder().encode_lines(events_of(batch)))
-        settings = {"detectors": detectors, "sources": [{"file": lines}]}
-        until_idle(Path(name), **settings)
-        with in_process(Path(name), **settings) as (service, _):
-            stored = service.engine.archive
-            with timed() as spent:
-                edges_of(stored.view, "absent", Mark(-math.inf, -1), math.inf, 100, lambda: None)
-        print(
-            f"{stored.end:,} flows: {stored.size / stored.end:.1f} bytes each in the archive, and "
-            f"{lines.stat().st_size / stored.end:.0f} as JSON lines. "
-            f"A search for an absent node: {spent.cpu * 1e3:.0f} ms of CPU"
-        )
+    darpa = Input(DATA / "darpa" / "edges.csv.gz", Settings(detectors=detectors))
+    streams = {"darpa": chain.from_iterable(map(events_of, darpa.batches())), "random": _flows()}
+    for what, events in streams.items():
+        with tempfile.TemporaryDirectory() as name:
+            (lines := Path(name, "flows")).write_bytes(msgspec.json.Encoder().encode_lines(events))
+            settings = {"detectors": detectors, "sources": [{"file": lines}]}
+            until_idle(Path(name), **settings)
+            with in_process(Path(name), **settings) as (service, _):
+                stored, first = service.engine.archive, Mark(-math.inf, -1)
+                with timed() as spent:
+                    edges_of(stored.view, "absent", first, math.inf, 100, lambda: None)
+            print(
+                f"{what}: {stored.end:,} flows, {stored.size / stored.end:.1f} bytes each in the "
+                f"archive and {lines.stat().st_size / stored.end:.0f} as JSON lines. "
+                f"A search for an absent node: {spent.cpu * 1e3:.0f} ms of CPU"
+            )
+
+
+def _flows():
+    """A million among 100,000 hosts, at any millisecond, each with a port and a size."""
+    draw, time = random.Random(0), 1.6e9
+    for _ in range(1_000_000):
+        ends = (f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in draw.sample(range(100_000), 2))
+        attrs = {"port": draw.randrange(1024), "bytes": int(draw.lognormvariate(8, 2))}
+        yield Edge(*ends, attrs, time=round(time := time + draw.expovariate(100), 3))
 
 
 def restart():

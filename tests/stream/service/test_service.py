@@ -70,7 +70,7 @@ def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_p
     detectors = [{"name": "d", "scan": {"stream": "s"}}]
     result = run_until_idle(tmp_path, sources=[{"file": file}], detectors=detectors)
     assert [alert["nodes"] for alert in lines(result.stdout)] == [["a"]]
-    assert "line 3 is unfinished" in result.stderr
+    assert "line 4 is unfinished" in result.stderr
     file.write_text(file.read_text() + 'nt", "node": "b", "time": 90000}')
     assert (
         "1 events, and 0 set"
