@@ -1,8 +1,10 @@
 """Works out how far event time has come in one partition, so that no single wrong date moves it.
 
 An event moves time if it is dated within a usual step of it, or if the wall clock bears it out.
-After a longer leap, time goes to the median over the recent senders, and on from there by usual
-steps. The result depends only on the events so far, and never on how they were cut into batches.
+A step is usual if the stream has lately made ones like it, or if it is within many times the
+*pace*, the mean time from one event to the next. After a longer leap, time goes to the median over
+the recent senders, and on from there by usual steps. The result depends only on the events so far,
+and never on how they were cut into batches.
 """
 
 import math
@@ -13,14 +15,20 @@ from msgspec.structs import astuple
 from graphvigil.kernels import Array, kernel
 from graphvigil.stream.events.batch import ABSENT, HEARTBEAT, Batch
 from graphvigil.stream.events.digests import digests
+from graphvigil.stream.events.times import DAY
 from graphvigil.stream.records import Record
 
 NEAR = 900.0
 """A time this close to the wall clock is of the present."""
 _EVENTS, _SENDERS = 64, 7
 """The median is over the last so many senders within the last so many events."""
-_STEPS, _SLACK = 8, 1.5
-"""A usual step is at most `_SLACK` times the second longest of the last `_STEPS`."""
+_STEPS, _SLACK = 32, 1.5
+"""A step is usual up to `_SLACK` times the second longest of the last `_STEPS`."""
+_PACES, _LONGEST = 16, 180 * DAY
+"""It is also usual up to so many paces, which a Poisson stream exceeds about once in a million
+events. No pace excuses a step so long that it may be a mistyped year."""
+_FIRST_PACE = DAY / _PACES
+"""Until time has first moved, nothing is known of the pace, and a step of a day is usual."""
 _DATED, _PRESENT, _ARRIVED, _HEARTBEAT = range(4)
 """What a claim rests on: a date; a date of the present; an arrival just now; or a heartbeat."""
 
@@ -33,8 +41,11 @@ _STATE = np.dtype(
         ("present", "f8"),  # its time, if that was of the present
         ("events", "i8"),
         ("moves", "i8"),
+        ("pace", "f8"),
+        ("paced", "i8"),  # how many events that is the mean over, up to `_EVENTS`
     ]
 )
+_UNUSED = -math.inf, math.inf, -math.inf, 0, 0, _FIRST_PACE, 1
 
 
 class WatermarkRecord(Record):
@@ -45,6 +56,8 @@ class WatermarkRecord(Record):
     present: float
     events: int
     moves: int
+    pace: float
+    paced: int
     times: list[float]
     senders: list[int]
     steps: list[float]
@@ -74,8 +87,8 @@ class Watermark:
         self._limits, self._state = (grace, horizon), np.zeros(1, _STATE)
         self._rings = np.zeros(_EVENTS), np.zeros(_EVENTS, np.int64), np.zeros(_STEPS)
         """The recent claims' times and senders, and the recent steps, by `events` and `moves`."""
-        self._state[0] = astuple(record)[:5] if record else (-math.inf, math.inf, -math.inf, 0, 0)
-        for ring, stored in zip(self._rings, astuple(record)[5:] if record else (), strict=False):
+        self._state[0] = astuple(record)[:-3] if record else _UNUSED
+        for ring, stored in zip(self._rings, astuple(record)[-3:] if record else (), strict=False):
             ring[:] = stored
 
     @property
@@ -119,23 +132,40 @@ def _advance(
             elif sure or claim.basis == _HEARTBEAT or claim.time <= time + grace:
                 time = max(time, claim.time)
             else:
-                usual = max(grace, _SLACK * _second_longest(steps))
+                state.pace = max(state.pace, _pace_ahead(times, state.events, time))
+                usual = _usual(steps, state.pace, grace)
                 leaps = claim.time > time + usual
                 time = _agreed(times, senders, state.events, time, usual) if leaps else claim.time
-            if time > state.time > -math.inf:
-                steps[state.moves % _STEPS] = time - state.time
+            step = time - state.time if state.time > -math.inf else 0.0
+            if step:
+                longest = grace if step <= grace else _usual(steps, state.pace, grace)
+                steps[state.moves % _STEPS] = step
                 state.moves += 1
+                step = min(step, longest)  # a gap is no pace
+            if state.moves:
+                state.paced = min(state.paced + 1, _EVENTS)
+                state.pace += (step - state.pace) / state.paced
             state.time = time
         results[row] = state.time
     return results
 
 
 @kernel
-def _second_longest(steps: Array) -> float:
+def _usual(steps: Array, pace: float, grace: float) -> float:
+    """The longest step that one event may make."""
     longest = second = 0.0
     for step in steps:
         longest, second = max(longest, step), max(second, min(longest, step))
-    return second
+    return max(grace, _SLACK * second, min(_PACES * pace, _LONGEST))
+
+
+@kernel
+def _pace_ahead(times: Array, events: int, time: float) -> float:
+    """The shorter gap between the last three events, if they lie in order beyond `time`: the
+    stream has then become sparser. Otherwise it is at most 0."""
+    first, second = times[(events - 3) % _EVENTS], times[(events - 2) % _EVENTS]
+    gap = min(second - first, times[(events - 1) % _EVENTS] - second)
+    return float(gap) if events >= 3 and first > time else 0.0
 
 
 @kernel

@@ -74,14 +74,17 @@ def _migrate_positions(db: sqlite3.Connection) -> None:
     """A partition keeps its time and its usual step, and knows no recent senders."""
     for key, data in db.execute("SELECT * FROM positions").fetchall():
         committed = msgspec.msgpack.decode(data)
+        step = committed.pop("pace")["step"]
         committed["watermark"] = {
             "time": committed["front"][0],
             "heartbeat": math.inf,
             "present": -math.inf,
             "events": 0,
-            "moves": 0,
+            "moves": int(step > 0),
+            "pace": step / 4 if step else 5400.0,
+            "paced": 64 if step else 1,
             "times": [0.0] * 64,
             "senders": [0] * 64,
-            "steps": [committed.pop("pace")["step"]] * 8,
+            "steps": [step] * 32,
         }
         db.execute("REPLACE INTO positions VALUES (?, ?)", (key, encoding.encode(committed)))

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.stream.events.times import DAY, YEAR
+from graphvigil.stream.events.times import DAY, YEAR, parse_time
 from graphvigil.stream.records import converted
 from graphvigil.stream.sources.watermark import Watermark, WatermarkRecord, claims_of
 from graphvigil.stream.state import encoding
@@ -54,12 +55,49 @@ def test_time_follows_a_steady_stream_at_once_when_it_knows_its_step():
     assert times_after(steady())[10:] == [event["time"] for event in steady()[10:]]
 
 
-@pytest.mark.parametrize("off", [2 * HOUR, YEAR, 20 * YEAR, -YEAR])
+@pytest.mark.parametrize("off", [DAY, YEAR, 20 * YEAR, -YEAR])
 @pytest.mark.parametrize("senders", ["z", "zzzzz", "xyz"])
 def test_a_few_senders_with_a_wrong_date_move_nothing(off, senders):
     events = steady()
     wrong = [count(node, events[-1]["time"] + min(off, 4 * YEAR)) for node in senders]
     assert set(times_after(events + wrong)[len(events) - 1 :]) == {events[-1]["time"]}
+
+
+def test_where_many_send_at_each_step_a_date_two_steps_ahead_moves_nothing():
+    events = [count(f"n{n}", START + day * DAY) for day in range(9) for n in range(40)]
+    assert times_after([*events, count("z", START + 10 * DAY)])[-1] == START + 8 * DAY
+
+
+@pytest.mark.parametrize("senders", ["a", "ab", NODES])
+@pytest.mark.parametrize("mean", [1, 60, HOUR])
+def test_time_follows_every_event_of_an_irregular_stream(senders, mean):
+    times = (START + np.random.default_rng(0).exponential(mean, 3000).cumsum()).tolist()
+    draw = random.Random(0)
+    assert times_after([count(draw.choice(senders), time) for time in times])[1:] == times[1:]
+
+
+def test_a_stream_that_turns_sparse_is_followed_from_its_third_event_on():
+    dense = [count(NODES[i % 8], START + i) for i in range(500)]
+    sparse = [count("a", START + HOUR * hours) for hours in (1, 2, 3, 5, 6, 10, 11)]
+    assert times_after(dense + sparse)[502:] == [event["time"] for event in sparse[2:]]
+
+
+@pytest.mark.parametrize("steps", [[], [60] * 70], ids=["after a snapshot", "after shorter steps"])
+def test_an_outlier_that_lasts_for_one_longer_step_alerts(steps):
+    def value(name, x, time):
+        return {"op": "node", "id": name, "attrs": {"x": x}, "time": time}
+
+    events = [value(f"idle{n}", 0, START) for n in range(300)]
+    events += [value(n, x / 100, START) for n, x in zip("abcdez", [0, 1, 2, 3, 0, 4], strict=True)]
+    events += [edge(a, b, START) for a, b in [*combinations("abcd", 2), "de", "dz"]]
+    *calm, up, down, last = (START + np.cumsum([*steps, 60, 120, 60])).tolist()
+    events += [value("idle0", 0, time) for time in calm]
+    events += [value("z", 0.9, up), value("z", 0.04, down), value("idle0", 0, last)]
+    detector = {"name": "d", "subgraph": {"template": "triangle", "threshold": 0.3}}
+    monitor = Monitor({"graph": {"attributes": {"x": [0, 1]}}, "detectors": [detector]})
+    alerts = monitor.feed(events) + monitor.finish()
+    found = [(a["status"], parse_time(a["time"])) for a in alerts if a["kind"] == "subgraph"]
+    assert found == [("firing", up), ("resolved", down)]
 
 
 def test_after_a_real_gap_time_goes_on_once_most_of_the_recent_senders_have():
