@@ -31,6 +31,7 @@ class ArchiveRecord(Record):
     end: int
     lost_until: float
     overflow: tuple[float, int]
+    starting: int
 
 
 class Archive:
@@ -50,6 +51,8 @@ class Archive:
         self._lost_until = -math.inf
         self._overflow = -math.inf, 0
         """When the last segment arrived that was dropped for lack of room, and the limit then."""
+        self.starting = record.starting if record else 0
+        """The events before this position are those of the starting graph."""
         if record:
             self.start, self.end, self._lost_until = record.start, record.end, record.lost_until
             self._overflow = record.overflow
@@ -155,7 +158,7 @@ class Archive:
 
     def record(self) -> ArchiveRecord:
         """Its bounds, as they are stored."""
-        return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow)
+        return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow, self.starting)
 
     def _seal(self) -> None:
         """Turn the whole tail into segments."""

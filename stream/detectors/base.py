@@ -46,6 +46,8 @@ class Clock(NamedTuple):
     """The wall clock when the events were taken, which is stored with them."""
     idle: bool = False
     """Whether the input has stopped for good, so that no work should be put off."""
+    cause: float = -math.inf
+    """The time of the input that is moving the clock, which `reached` comes to in steps."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         refused or are repeats have the op `NOTHING`.
 
         It is called when the detector is `due`, at the end of each batch, and after a heartbeat,
-        which is then the last of the events.
+        which is then the last of the events. While its `position` lags, it is also called before
+        any job can start within a batch.
         """
 
     def flush(self, clock: Clock, *, ended: bool) -> None:

@@ -109,6 +109,7 @@ class Engine:
             for detector in self.detectors:
                 detector.preload(batch)
             self.archive.release(min(detector.position for detector in self.detectors))
+        self.archive.starting = self.archive.end
         if self.derived and len(self.graph.edges):
             self.derived.refresh(_NEVER)
         for detector in self.detectors:
@@ -246,20 +247,24 @@ class Engine:
         time, what was gathered is looked at before it expires."""
         reached, grace = self.clock.reached, self.settings.grace
         for time in (*sorted({due for due in self._dues() if reached < due < until}), until):
-            clock = self._set_clock(time, min(max(time, reached), complete), self.clock.now)
+            clock = self._set_clock(time, min(max(time, reached), complete), self.clock.now, until)
             self.graph.expire(clock.watermark)
             if self.derived and self.derived.due + grace <= clock.reached > _NEVER:
                 self.derived.advance(max(clock.watermark, self.derived.due), clock.reached)
             for detector in self.detectors:
-                if detector.due <= clock.reached or (everyone and time == until):
+                lags = detector.position < self.archive.end
+                if lags or detector.due <= clock.reached or (everyone and time == until):
                     show(detector)
             if not work():
                 return False
         return True
 
-    def _set_clock(self, reached: float, complete: float, now: float) -> Clock:
+    def _set_clock(
+        self, reached: float, complete: float, now: float, cause: float = _NEVER
+    ) -> Clock:
         reached, complete = max(reached, self.clock.reached), max(complete, self.clock.complete)
-        self.clock = Clock(reached, complete, reached - self.settings.grace, now)
+        watermark = reached - self.settings.grace
+        self.clock = Clock(reached, complete, watermark, now, cause=max(cause, reached))
         return self.clock
 
     def _change_graph(self, events: Batch, now: float) -> None:
@@ -268,8 +273,8 @@ class Engine:
             self.derived.note(events)
 
     def _raised(self, alert: Alert) -> str:
-        """The stream's time, which is that of the input that has caused the alert."""
-        return format_time(self.clock.reached) if self.clock.reached > _NEVER else alert.time
+        """The time of the input that has caused the alert."""
+        return format_time(self.clock.cause) if self.clock.cause > _NEVER else alert.time
 
     def _keep_archive(self, now: float) -> None:
         unread = min(detector.position for detector in self.detectors)

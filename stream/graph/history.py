@@ -25,7 +25,7 @@ class EdgeHistory:
     """Listens to a graph until it is closed."""
 
     def __init__(self, graph: LiveGraph, periods: Periods) -> None:
-        self._graph, self._periods = graph, periods
+        self.graph, self._periods = graph, periods
         self._retired: list[Array] = [np.empty((0, 4))]
         self._size, self._allowed = 0, 100_000
         self.start = STARTING
@@ -37,16 +37,33 @@ class EdgeHistory:
         """Rows of (u, v), perhaps repeated, for the times from `start` up to but not `end`."""
         self.forget(start)
         self._compact()
-        events = np.concatenate([self._retired[0], self._graph.edges.additions()])
+        events = np.concatenate([self._retired[0], self.graph.edges.additions()])
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
-        lasting = self._graph.edges.ttl == np.inf or (events[:, 3] == STARTING).all()
+        lasting = self.graph.edges.ttl == np.inf or (events[:, 3] == STARTING).all()
         steady = lasting and chosen.all() and not len(self._retired[0])
         self.edition = object() if steady else None
         return events[chosen, :2].astype(np.int64)
 
+    @property
+    def nodes(self) -> list[Array]:
+        """The numbers of the nodes that its retired events name."""
+        return [rows[:, :2].astype(np.int64) for rows in self._retired]
+
+    def follow(self, graph: LiveGraph) -> None:
+        """Listen to another graph, which has the same node numbers."""
+        self.close()
+        self.graph, self.edition = graph, None
+        graph.edge_listeners.append(self._note)
+
+    def rejoin(self, graph: LiveGraph) -> None:
+        """Follow a graph that has had the same events, but whose edges may have expired further."""
+        own, other = self.graph.edges.additions(), graph.edges.additions()
+        self._retired.append(own[~np.isin(_pairs(own), _pairs(other))])
+        self.follow(graph)
+
     def close(self) -> None:
         """Stop listening."""
-        self._graph.edge_listeners.remove(self._note)
+        self.graph.edge_listeners.remove(self._note)
 
     def record(self) -> HistoryRecord:
         """The history, as it is stored."""
@@ -74,19 +91,19 @@ class EdgeHistory:
 
     def _unexpired(self, events: Array) -> Array:
         times = events[:, 3]
-        return np.asarray((times == STARTING) | (times > self.start - self._graph.edges.ttl))
+        return np.asarray((times == STARTING) | (times > self.start - self.graph.edges.ttl))
 
     def _compact(self) -> None:
         """Keep only what can matter from `start` on: little more than a row an edge and period."""
         events = np.concatenate(self._retired)
         u, v = events[:, :2].astype(np.int64).T
-        kinds, times, keys = events[:, 2], events[:, 3], u << 32 | v
+        kinds, times, keys = events[:, 2], events[:, 3], _pairs(events)
         rank = np.argsort(np.argsort(times, kind="stable"))
         past = times <= self.start
 
         # Of a pair's events up to `start` only the last counts, unless the removal of an end
         # came later still. After `start`, so does the last of each kind in each period.
-        ended = np.full(self._graph.capacity, -1)
+        ended = np.full(self.graph.capacity, -1)
         removals = past & (kinds == REMOVE_NODE)
         np.maximum.at(ended, u[removals], rank[removals])
         slots = np.where(past, -np.inf, self._periods.holding(np.where(past, 0, times)))
@@ -106,3 +123,7 @@ class EdgeHistory:
         self._retired = [events[keep]]
         self._size = int(keep.sum())
         self._allowed = 100_000 + 2 * self._size
+
+
+def _pairs(events: Array) -> Array:
+    return np.asarray(events[:, 0].astype(np.int64) << 32 | events[:, 1].astype(np.int64))

@@ -165,12 +165,7 @@ class LiveGraph:
         self._counted_at[gone] = self.edges.removed_at[gone] = _NEVER
         for column in (self._declared, self.names, *self.attributes.values()):
             column.blank(gone)
-        for node in gone.tolist():
-            for form in {self.ids[node], *composed([self.ids[node]])}:
-                if self.numbers.get(form) == node:
-                    del self.numbers[form]
-            self.ids[node] = ""
-            self._spare.append(node)
+        self._free(gone)
 
     def record(self) -> GraphRecord:
         """The graph, as it is stored."""
@@ -260,6 +255,14 @@ class LiveGraph:
         self.numbers.update(zip(fresh, count(len(self.ids)), strict=False))
         self.ids += fresh
         return list(map(self.numbers.__getitem__, ids))
+
+    def _free(self, nodes: Array) -> None:
+        for node in nodes.tolist():
+            for form in {self.ids[node], *composed([self.ids[node]])}:
+                if self.numbers.get(form) == node:
+                    del self.numbers[form]
+            self.ids[node] = ""
+            self._spare.append(node)
 
     def _grow(self, nodes: int) -> None:
         for column in (self._declared, self.names, *self.attributes.values()):

@@ -17,27 +17,26 @@ Snapshot = tuple[float, dict[str, Array]]
 class ColumnHistory:
     """The graph has moved on by the time a period closes, so the columns are copied as it ends."""
 
-    def __init__(self, graph: LiveGraph, names: Collection[str]) -> None:
-        self._graph = graph
+    def __init__(self, names: Collection[str]) -> None:
         self._names = {name: LABEL if name == "label" else name for name in names}
         self.snapshots: list[Snapshot] = []
 
-    def note(self, time: float) -> None:
+    def note(self, graph: LiveGraph, time: float) -> None:
         """A period has ended by `time`. Columns that have not changed are not copied again."""
-        columns, last = self._graph.columns, self.snapshots[-1][1] if self.snapshots else {}
+        columns, last = graph.columns, self.snapshots[-1][1] if self.snapshots else {}
         now = {name: columns[own] for name, own in self._names.items() if own in columns}
         if not all(np.array_equal(now[n], last.get(n, ()), equal_nan=True) for n in now):
             self.snapshots.append((time, {name: frozen(now[name].copy()) for name in now}))
 
-    def at(self, end: float) -> dict[str, Array]:
+    def at(self, graph: LiveGraph, end: float) -> dict[str, Array]:
         """By name and node: the present value, unless that dates from `end` or later and there
         was one before."""
         self.forget(end)
         former = self.snapshots[0][1] if self.snapshots else {}
         columns = {}
         for name, own in self._names.items():
-            if own in self._graph.attributes:
-                column = self._graph.attributes[own].dense(self._graph.capacity)
+            if own in graph.attributes:
+                column = graph.attributes[own].dense(graph.capacity)
                 columns[name] = values = column.values.copy()
                 old = former.get(name, values[:0])
                 times = column.times[: len(old)]

@@ -7,12 +7,16 @@ from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.tally import BASELINE, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
+from graphvigil.stream.events.checks import MAX_AMOUNT
 
 
 def counts_in(events: Batch, stream: str, strata: dict[str, int]) -> tuple[Array, Array]:
-    """The entries of one stream's counts, and the row of each. New `strata` get their numbers."""
+    """The entries of one stream's counts, and the row of each. New `strata` get their numbers.
+
+    A count names no stream if it came before any stream was scanned, and is then of this one.
+    """
     rows = np.flatnonzero(events["op"] == COUNT)
-    rows = rows[events.among(events["stream"][rows], (stream,))]
+    rows = rows[events.mapped(events["stream"][rows], stream.__eq__, True)]
     entries, totals = _entries(events, rows, "node_number"), events["total"][rows]
     entries["replaces"] = ~np.isnan(totals)
     entries["amount"] = np.where(np.isnan(totals), events["value"][rows], totals)
@@ -31,10 +35,9 @@ def counts_in(events: Batch, stream: str, strata: dict[str, int]) -> tuple[Array
 
 def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
     """The entries of the edge events, and the row of each. For peers, `part` is the other end."""
-    rows = np.flatnonzero(
-        (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
-    )
-    amounts = np.nan_to_num(field_of(events, settings.field)[rows]) if settings.field else 1.0
+    edges = (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
+    rows = np.flatnonzero(edges & ~unfit(events, settings.field) if settings.field else edges)
+    amounts = np.nan_to_num(_field_of(events, settings.field)[rows]) if settings.field else 1.0
     ends = [("node_number", "target_number")] * (settings.at != "target")
     ends += [("target_number", "node_number")] * (settings.at != "source")
     pieces = []
@@ -46,7 +49,12 @@ def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
     return _in_order(pieces, [rows] * len(pieces))
 
 
-def field_of(events: Batch, name: str) -> Array:
+def unfit(events: Batch, field: str) -> Array:
+    """Which events are edges with something in that field that cannot be counted."""
+    return np.asarray((np.abs(_field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE))
+
+
+def _field_of(events: Batch, name: str) -> Array:
     """An attribute of each event as a raw value: text that is no number is a very large one."""
     numbers, texts = events.attribute(name)
     return np.where(texts == ABSENT, numbers, events.mapped(texts, raw_value, np.nan))

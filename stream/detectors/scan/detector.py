@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,24 +16,19 @@ from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measu
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
 from graphvigil.stream.detectors.scan.attendance import Attendance, AttendanceRecord
-from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
 from graphvigil.stream.detectors.scan.chronicle import Chronicle, ChronicleRecord
-from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
-from graphvigil.stream.detectors.scan.counting import counts_in, edges_in, field_of
-from graphvigil.stream.detectors.scan.ledger import Ledger, LedgerRecord
-from graphvigil.stream.detectors.scan.peers import Peers, PeersRecord
+from graphvigil.stream.detectors.scan.counting import unfit
+from graphvigil.stream.detectors.scan.feed import Feed, FeedRecord
 from graphvigil.stream.detectors.scan.reader import Reader
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.record import AnalystRecord, analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.standard import Standard, StandardRecord
-from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
-from graphvigil.stream.events.checks import MAX_AMOUNT
-from graphvigil.stream.events.times import DAY, format_duration, format_time
-from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
+from graphvigil.stream.detectors.scan.withheld import Withheld, WithheldRecord
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.pictures import facts_of
-from graphvigil.stream.graph.reading import among_ignored
 from graphvigil.stream.records import Record
 
 log = logging.getLogger(__name__)
@@ -51,19 +45,14 @@ _BLANK = ChronicleRecord({}, [])
 
 
 class ScanRecord(Record):
-    """A scan: what it has counted, and what it has learnt."""
+    """A scan: what it has counted, what it has learnt, and what it has yet to tell."""
 
+    feed: FeedRecord
     analyst: AnalystRecord
-    ledger: LedgerRecord
-    cases: CasesRecord
     chronicle: ChronicleRecord
     standard: StandardRecord
-    closable: float
-    strata: list[str]
-    peers: PeersRecord
-    edges: HistoryRecord
-    columns: list[Snapshot]
-    attendance: AttendanceRecord | None = None
+    attendance: AttendanceRecord
+    withheld: WithheldRecord | None
 
 
 class ScanDetector(Detector[ScanSettings, ScanRecord]):
@@ -77,34 +66,34 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def __init__(self, setup: Setup[ScanSettings], graph: LiveGraph) -> None:
         super().__init__(setup, graph)
         settings, self.periods = self.settings, self.settings.periods
-        grace = setup.grace if settings.grace is None else settings.grace
-        self.due, self.delay = -math.inf, 2 * settings.period + grace
+        self._feed = Feed(setup, graph)
+        self._intake, self.ledger = self._feed.intake, self._feed.intake.ledger
+        self.due, self.delay = -math.inf, 2 * settings.period + self.ledger.grace
         self.streams = [settings.stream] if settings.stream else []
-        self.analyst = Analyst.new(self.name, settings)
-        self._chronicle = Chronicle(settings, self.analyst, _BLANK)
-        self.ledger = Ledger(self.periods, grace, setup.horizon, reported=bool(settings.stream))
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the analyst."""
-        self._strata: dict[str, int] = {}
-        self._cases = Cases(self.ledger, graph, setup.horizon)
-        self._attendance = Attendance(settings.period)
-        self._standard = Standard(settings, graph)
-        self._peers = Peers(settings.count == "new-peers", setup.horizon / settings.period)
-        self._edges = EdgeHistory(graph, self.periods)
-        self._columns = ColumnHistory(graph, settings.columns)
-        self._reader = Reader(
-            settings, graph, self._edges, self._columns, self._peers, setup.ignore
-        )
-        self._closable = self._place = self._next_end = -math.inf
-        self._asked: deque[tuple[float, float]] = deque()
-        """The ends of the periods that may close, each with since when by the wall clock."""
+        self._reader = Reader(settings, self._intake, setup.ignore)
+        self._withheld: Withheld | None = None
         self._warming = False
+        self.analyst = Analyst.new(self.name, settings)
+        self._chronicle = Chronicle(settings, self.analyst, _BLANK)
+        self._standard, self._attendance = Standard(settings, graph), Attendance(settings.period)
         self._publish()
+
+    @property
+    def position(self) -> int:
+        """The first event that it has yet to count."""
+        return self._feed.position
+
+    @property
+    def reach(self) -> float:
+        """Enough for a scan that starts afresh to be warm, and then to fill its longest window."""
+        return (WARM_UP + self.settings.window) * self.settings.period + self.delay
 
     @property
     def quiet_until(self) -> float:
         """The periods of a stream that runs late can close at any time."""
-        return -math.inf if self.ledger.progress.lateness else self.due
+        return -math.inf if self.ledger.progress.lateness else super().quiet_until
 
     @property
     def last_event(self) -> float:
@@ -119,80 +108,71 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def refuse(self, events: Batch) -> None:
         """An edge whose counted field is no number."""
         if (field := self.settings.field) and len(events.attrs):
-            unfit = (np.abs(field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE)
-            events.refuse(np.flatnonzero(unfit), f"`{field}` must be a number no larger than 1e12")
+            reason = f"`{field}` must be a number no larger than 1e12"
+            events.refuse(np.flatnonzero(unfit(events, field)), reason)
 
-    def begin(self) -> None:
+    def preload(self, events: Batch) -> None:
         """An edge of the starting graph is to no new peer."""
-        if self.settings.count == "new-peers":
-            self._peers.know(self.graph.ids, *self.graph.edges.adjacency.edges().T)
+        self._intake.preload(events)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Put the counts into their periods, and see which periods may close."""
-        if len(events):
-            self._count(events, clock)
-        self._place = max(self._place, clock.complete)
-        self._may_close(self.ledger.progress.closable(clock.complete), clock)
-        if self.due <= clock.reached > -math.inf:
-            self._schedule(clock.reached)
+        """Put the counts into their periods, unless the scan has yet to read earlier ones."""
+        if not self._feed.started:
+            self._withheld = Withheld.new(self.setup.archive.end, self.incidents, self.health)
+        self._feed.observe(events, clock)
+        self.due, self.waiting_since = self._feed.due, min(self.waiting_since, self._feed.since)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """At the end of the input, every period with counts closes, unless it is far ahead."""
         if ended:
-            timely = -math.inf if self.ledger.progress.lateness else clock.complete
-            last, early = self.ledger.ending(clock.reached)
-            self._may_close(max(timely, last), clock)
-            if early:
+            if early := self._intake.end(clock):
                 log.warning(_UNSCANNED, self.name, len(early), format_time(early[0]))
+            self.waiting_since = min(self.waiting_since, self._feed.since)
 
     def next_job(self) -> Job | None:
-        """The scan of the next period that may close."""
-        while self._asked and self._asked[0][0] < self.ledger.due:
-            self._asked.popleft()
-        self.waiting_since = self._asked[0][1] if self._asked else math.inf
-        if self.ledger.due > self._closable:
-            return None
-        young = self.incidents.last_opened is None and not self.divert
+        """The scan of the next period that may close, for which it may first read the archive."""
+        intake, self.waiting_since = self._intake, self._feed.since
+        read = self._feed.read(self._withheld.until if self._withheld else None)
+        self.due = self._feed.due
+        if not intake.waiting:
+            return (lambda _: partial(self._tell, [])) if read else None
+        incidents = (self._withheld or self).incidents
+        young = incidents.last_opened is None and not self.divert
         again = young and self.ledger.reopen(1.0 if self.ready else _FLOOD)
-        closed = self.ledger.close(self._closable)
+        closed = self.ledger.close(intake.closable)
+        cause = intake.closing(self.ledger.periods.start(closed.period + 1)).cause
         if again or (young and closed.first):
             self._unlearn()
-        closed = self._standard.weighed(closed, list(self._strata))
-        self.analyst.incidents = self.incidents.copy()
+        closed = self._standard.weighed(closed, list(intake.strata))
+        self.analyst.incidents = incidents.copy()
         reading = self._reader.reading(
             closed, None if self.divert else self.analyst.roster.counting
         )
         if self.settings.stream:
             reading = self._attendance.checked(reading)
-        return partial(self._analyse, self._standard.as_population(reading), closed.late)
+        return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
 
     def forget(self, before: float) -> float:
         """It holds counts and edges by their nodes' numbers."""
-        self._cases.forget(before, self.incidents, self.settings.window)
-        first = before if self.ledger.open is None else self.ledger.due
-        self._edges.forget(first - 2 * self.settings.period)
-        self._columns.forget(first)
-        self.graph.keep(self.ledger.nodes(peers=self._of_peers))
-        return self._edges.start
+        return self._feed.forget(before, (self._withheld or self).incidents)
+
+    def forget_removals(self, before: float) -> None:
+        """A scan that is behind has a graph of its own."""
+        self._feed.forget_removals(before)
 
     def close(self) -> None:
         """Stop listening to the graph."""
-        self._edges.close()
+        self._intake.edges.close()
 
     def record(self) -> ScanRecord:
         """Its periods, and what it has learnt."""
         return ScanRecord(
+            self._feed.record(),
             record_of(self.analyst),
-            self.ledger.record(),
-            self._cases.record(),
             self._chronicle.record(),
             self._standard.record(),
-            self._closable,
-            list(self._strata),
-            self._peers.record(),
-            self._edges.record(),
-            list(self._columns.snapshots),
             self._attendance.record(),
+            self._withheld.record() if self._withheld else None,
         )
 
     def restore(self, record: ScanRecord, former: Setup[ScanSettings]) -> bool:
@@ -203,17 +183,14 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         )
         if not same("stream", "count", "field", "at", "period", "origin", "timezone"):
             return False
-        self.analyst, self._closable = analyst_of(record.analyst), record.closable
-        self._strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
-        self.ledger.restore(record.ledger)
-        self._cases.restore(record.cases)
+        self._feed.restore(record.feed)
+        self.analyst = analyst_of(record.analyst)
+        if record.withheld:
+            self._withheld = Withheld.restored(record.withheld, self.incidents, self.health)
         self._attendance = Attendance(self.settings.period, record.attendance)
         kept = record.chronicle if self.setup.shown else _BLANK
         self._chronicle = Chronicle(self.settings, self.analyst, kept)
         self._standard.restore(record.standard)
-        self._peers.restore(record.peers)
-        self._edges.restore(record.edges)
-        self._columns.snapshots = record.columns
         searched = "statistic", "model", "max_size", "max_radius", "window", "hubs"
         if not same("baseline", "calibration", *searched):
             self.analyst.calibration, self.analyst.trace = unjudged, []
@@ -224,7 +201,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """What it scans, and how far it has warmed up."""
         settings = self.settings
         return {
-            "state": "watching" if self.ready else "warming-up",
+            "state": "watching" if self._watching else "warming-up",
             "subject": settings.subject,
             "statistic": settings.compiled.statistic,
             "period": format_duration(settings.period),
@@ -255,7 +232,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Its observed and expected counts in the recent periods, and those of the open ones."""
         place, start = self._places.get(node), self.periods.start
         rows = [row for row in self._rows if place is not None and place < len(row.counts)]
-        unclosed = {} if self._of_peers else self.ledger.unclosed(self.graph.numbers[node])
+        unclosed = {} if self.settings.of_peers else self.ledger.unclosed(self.graph.numbers[node])
         return {
             "periods": [format_time(start(row.period)) for row in rows],
             "observed": [float(row.counts[place]) for row in rows],
@@ -265,11 +242,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def measures(self) -> Iterator[Measure]:
         """Whether it is warming up."""
-        yield Measure("scan_warming_up", "1 while a scan cannot alert yet.", not self.ready)
+        yield Measure("scan_warming_up", "1 while a scan cannot alert yet.", not self._watching)
 
     @property
-    def _of_peers(self) -> bool:
-        return self.settings.count in ("peers", "new-peers")
+    def _watching(self) -> bool:
+        return self.ready and not self._withheld
 
     def _unlearn(self) -> None:
         self.analyst = Analyst.new(self.name, self.settings)
@@ -286,59 +263,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         rows = (row for row in analyst.baseline.rows if self.ready or row.is_scanned(control))
         self._rows = [replace(row, unknown=known) for row in rows]
 
-    def _count(self, events: Batch, clock: Clock) -> None:
-        """Take events of which only the last can be a heartbeat."""
-        stream, heartbeat = self.settings.stream, events[-1:]
-        if beats := events["op"][-1] == HEARTBEAT:
-            events = events[:-1]
-        places = events["place"].copy()
-        entries, rows = (
-            counts_in(events, stream, self._strata) if stream else edges_in(events, self.settings)
-        )
-        if ignore := self.setup.ignore:
-            seen = ~among_ignored(ignore, self.graph, events["node_number"][rows])
-            if not stream:
-                seen &= ~among_ignored(ignore, self.graph, events["target_number"][rows])
-            entries, rows = entries[seen], rows[seen]
-        if stream:
-            late, closable = self._cases.add(events, entries, rows, clock.complete)
-            events["late"][late] = True
-        else:
-            closable = self.ledger.add(entries, rows, places, clock.complete).closable
-        if beats:
-            self._vouch(heartbeat, float(places.max(initial=self._place)))
-
-    def _vouch(self, heartbeat: Batch, place_before: float) -> None:
-        """A heartbeat that has moved time is believed. The wall clock may have stopped time a day
-        or a period short of it, but no more."""
-        time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
-        ahead = min(max(DAY, self.settings.period), self.setup.horizon)
-        of, stream = heartbeat.spelt("stream")[0], self.settings.stream
-        if of in (None, stream) and time <= place + ahead:
-            self.ledger.vouch(time, place_before, own=of == stream)
-            if of:
-                self.ledger.begin(time)
-
-    def _may_close(self, until: float, clock: Clock) -> None:
-        self._closable = max(self._closable, until)
-        if self.ledger.due <= self._closable:
-            self.waiting_since = min(self.waiting_since, clock.now)
-            end = self.periods.start(self.periods.holding(self._closable))
-            if not self._asked or self._asked[-1][0] < end:
-                self._asked.append((end, clock.now))
-
-    def _schedule(self, reached: float) -> None:
-        """It is due when a period can close, and if it reads attributes also when one ends."""
-        periods, grace = self.periods, self.ledger.grace
-        self.due = float(periods.start(periods.holding(reached - grace) + 1)) + grace
-        if self.settings.columns:
-            if reached >= self._next_end:
-                self._columns.note(reached)
-                self._next_end = float(periods.start(periods.holding(reached) + 1))
-            self.due = min(self.due, self._next_end)
-        self.due = max(self.due, math.nextafter(reached, math.inf))
-
-    def _analyse(self, reading: Reading, late: int, progress: Progress) -> Finish:
+    def _analyse(self, reading: Reading, late: int, cause: float, progress: Progress) -> Finish:
         if self.divert:
             self.divert(reading)
             return list
@@ -355,17 +280,32 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             problems["no_field"] = f"No edge event has a `{self.settings.field}` among its `attrs`."
 
         def finish() -> list[Alert]:
-            self._cases.list_in(alerts, reading.period, self.incidents)
-            self.incidents = self.analyst.incidents
+            own = self._withheld or self
+            self._intake.cases.list_in(alerts, reading.period, own.incidents)
+            own.incidents = self.analyst.incidents
             for name, points in courses.items():
-                self.courses.setdefault(name, {}).update({point.start: point for point in points})
+                own.courses.setdefault(name, {}).update({point.start: point for point in points})
             self._publish()
             if self._warming == self.ready:
                 self._warming, needs = not self.ready, f"warming up, which takes {WARM_UP} periods"
                 log.info("%s is %s.", self.name, "ready" if self.ready else needs)
-            return alerts + self.health.report(self.periods.start(reading.period + 1), **problems)
+            alerts.extend(own.health.report(self.periods.start(reading.period + 1), **problems))
+            for alert in alerts if cause > -math.inf else ():
+                alert.raised = format_time(cause)
+            return self._tell(alerts)
 
         return finish
+
+    def _tell(self, alerts: list[Alert]) -> list[Alert]:
+        """A new scan tells nothing until it has come to where it was added, and then tells of the
+        incidents that are still open."""
+        if not (withheld := self._withheld):
+            return alerts
+        withheld.hold(alerts)
+        if self.position < withheld.until or self._intake.waiting:
+            return []
+        self._withheld, self.courses = None, withheld.courses
+        return withheld.release(self.incidents, self.health)
 
     def _facts(self, node: str) -> dict[str, Any]:
         number = self.graph.numbers.get(node)

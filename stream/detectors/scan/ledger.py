@@ -91,9 +91,9 @@ class LedgerRecord(Record):
     tallies: dict[int, Packed]
     closed: dict[int, Packed]
     late: list[tuple[int, int, Packed]]
-    kept_from: float | None = None
+    kept_from: float
     """No entries are kept of the closed periods before this one."""
-    handed: float = math.inf
+    handed: float
     """How many entries it has handed over in all."""
 
 
@@ -239,7 +239,7 @@ class Ledger:
         self._counted = (counted + 1, period) if len(entries) else self._counted
         late = {key: joined(self._late.pop(key)) for key in sorted(self._late) if key[0] <= period}
         amended = [self._amend(when, some) for (_, when), some in late.items()]
-        self._kept_from = max(self._kept_from, period + 1 - self._kept)
+        self._kept_from = max(self._kept_from, period + 1.0 - self._kept)
         self._closed = {p: kept for p, kept in self._closed.items() if p >= self._kept_from}
         self._keep(period, logged, entries)
         self._handed += len(logged) + sum(map(len, late.values()))
@@ -265,12 +265,9 @@ class Ledger:
         """Take over a stored ledger."""
         self.progress.restore(record.progress)
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
-        self._handed = record.handed
+        self._handed, self._kept_from = record.handed, record.kept_from
         self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}
-        earliest = min(self._closed, default=self.open if self._counted[0] else None)
-        kept_from = earliest if record.kept_from is None else record.kept_from
-        self._kept_from = -math.inf if kept_from is None else kept_from
         for period, kept in self._closed.items():
             frozen(kept.data)
             self._note_kept(period, unpacked(kept)["node"])

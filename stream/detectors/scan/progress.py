@@ -8,6 +8,7 @@ also waits for its `reporters`.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from msgspec.structs import astuple
@@ -34,9 +35,9 @@ class ProgressRecord(Record):
     lateness: float
     heartbeat: float
     first_end: float
-    front_place: float = math.inf
+    front_place: float
     """The place of the count that last moved the front."""
-    reporters: ReportersRecord | None = None
+    reporters: ReportersRecord
 
 
 class StreamProgress:
@@ -67,7 +68,7 @@ class StreamProgress:
         """Take the places of some events, and the `COUNTED` among them. An event that is no count
         moves time only as far as the input is `complete`.
 
-        Returns the time up to which periods could close as each count came, and as each event did.
+        Returns the time up to which periods could close as each count came, and after each event.
         """
         if (nodes := int(counts["node"].max(initial=-1)) + 1) > len(self._reporters):
             self._reporters = extended(self._reporters, nodes, NEW)
@@ -87,17 +88,20 @@ class StreamProgress:
 
     def record(self) -> ProgressRecord:
         """The progress, as it is stored."""
-        columns = (self._reporters[name].copy() for name in ("end", "streak"))
-        reporters = ReportersRecord(*columns, self._delays.copy())
-        return ProgressRecord(*self._state.tolist(), reporters=reporters)
+        ends, streaks = self._reporters["end"].copy(), self._reporters["streak"].copy()
+        fields: list[Any] = [
+            *self._state.tolist(),
+            ReportersRecord(ends, streaks, self._delays.copy()),
+        ]
+        return ProgressRecord(*fields)
 
     def restore(self, record: ProgressRecord) -> None:
         """Take over a stored progress."""
         self._state[:] = astuple(record)[: len(self._state)]
-        if stored := record.reporters:
-            self._reporters, self._delays = np.empty(len(stored.ends), REPORTER), stored.delays
-            self._reporters["end"], self._reporters["streak"] = stored.ends, stored.streaks
-            reports.set_wait(self._delays, self._habit, self._rule[0])
+        stored = record.reporters
+        self._reporters, self._delays = np.empty(len(stored.ends), REPORTER), stored.delays
+        self._reporters["end"], self._reporters["streak"] = stored.ends, stored.streaks
+        reports.set_wait(self._delays, self._habit, self._rule[0])
 
     @property
     def _arguments(self) -> tuple[Array, Array, Array, Array, float, float]:
@@ -148,8 +152,7 @@ def _follow(
         place, borne_out = places[row], time <= places[row]
         if borne_out and time > state[_FRONT]:
             state[_FRONT], state[_FRONT_PLACE] = time, place
-        by_count[i] = by_event[row] = _closed(state, reporters, habit, length, grace, place)
-        row += 1
+        by_count[i] = _closed(state, reporters, habit, length, grace, place)
         if state[_FIRST_END] == math.inf or (borne_out and state[_FRONT_END] == -math.inf):
             state[_FIRST_END] = end
         if borne_out and end > state[_FRONT_END]:

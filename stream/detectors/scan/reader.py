@@ -8,32 +8,21 @@ import numpy as np
 from graphvigil.kernels import Array
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan import tally
-from graphvigil.stream.detectors.scan.columns import ColumnHistory
+from graphvigil.stream.detectors.scan.intake import Intake
 from graphvigil.stream.detectors.scan.ledger import Amended, Closed
-from graphvigil.stream.detectors.scan.peers import Peers
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.roster import needed
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.graph.history import EdgeHistory
-from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.reading import among_ignored
 from graphvigil.stream.settings.ignoring import Ignored
 
 
 class Reader:
-    """Reads the live graph, and so belongs on the thread that changes it."""
+    """Reads the graph, and so belongs on the thread that changes it."""
 
-    def __init__(
-        self,
-        settings: ScanSettings,
-        graph: LiveGraph,
-        edges: EdgeHistory,
-        columns: ColumnHistory,
-        peers: Peers,
-        ignore: Ignored,
-    ) -> None:
-        self._settings, self._graph, self._ignore = settings, graph, ignore
-        self._edges, self._columns, self._peers = edges, columns, peers
+    def __init__(self, settings: ScanSettings, intake: Intake, ignore: Ignored) -> None:
+        self._settings, self._ignore = settings, ignore
+        self._edges, self._columns, self._peers = intake.edges, intake.columns, intake.peers
         self._last: tuple[object, list[str], Array] | None = None
         """What the last graph was chosen by, and that graph."""
 
@@ -48,7 +37,7 @@ class Reader:
             named = {*counting, *counts, *(amendment.node for amendment in amendments)}
         columns = {
             name: self._by_id(known := np.flatnonzero(column == column), column[known])
-            for name, column in self._columns.at(end).items()
+            for name, column in self._columns.at(self._edges.graph, end).items()
         }
         return Reading(
             period,
@@ -66,7 +55,7 @@ class Reader:
         if self._last and self._last[0] == (self._edges.edition, named):
             self._edges.forget(start)
             return self._last[1:]
-        graph, edges = self._graph, self._edges.alive(start, end)
+        graph, edges = self._edges.graph, self._edges.alive(start, end)
         if self._ignore:
             edges = edges[~among_ignored(self._ignore, graph, edges).any(axis=1)]
         whole = len(edges)
@@ -104,14 +93,14 @@ class Reader:
         return lambda node: math.nan if new.get(node) == old.get(node) else new.get(node, math.nan)
 
     def _counts(self, period: int, entries: Array) -> dict[str, float]:
-        if self._settings.count in ("peers", "new-peers"):
-            ids = self._graph.ids
+        if self._settings.of_peers:
+            ids = self._edges.graph.ids
             return self._by_id(*self._peers.count(ids, entries["node"], entries["part"], period))
         return self._by_id(*tally.sums(entries, tally.COUNT))
 
     def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
         if self._ignore:
-            seen = ~among_ignored(self._ignore, self._graph, nodes)
+            seen = ~among_ignored(self._ignore, self._edges.graph, nodes)
             nodes, values = nodes[seen], values[seen]
-        ids = map(self._graph.ids.__getitem__, nodes.tolist())
+        ids = map(self._edges.graph.ids.__getitem__, nodes.tolist())
         return dict(zip(ids, values.tolist(), strict=True))

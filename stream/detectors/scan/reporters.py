@@ -10,6 +10,7 @@ reporters may take weeks, and the model allows for those without waiting.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ _SHORTEST, _PER_DOUBLING, _BINS = 1 / 64, 4, 46
 
 REPORTER = np.dtype([("end", "f8"), ("streak", "i8")])
 """The end of a node's latest period, and how many periods in a row it has reported."""
-NEW = np.array((-math.inf, 0), REPORTER)
+NEW: Any = np.array((-math.inf, 0), REPORTER)
 WAIT, _SLOWEST, _TIES = range(3)
 """The cells of the `habit`, which is worked out from the reporters and the delays: the seconds to
 wait, the earliest `end` of a recent reporter, and how many have it (0 if that is not known)."""

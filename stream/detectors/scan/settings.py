@@ -150,6 +150,11 @@ class ScanSettings(SearchSettings):
         return bool(self.model) or self.baseline == "population"
 
     @property
+    def of_peers(self) -> bool:
+        """Whether it counts the distinct nodes that each one meets."""
+        return self.count in ("peers", "new-peers")
+
+    @property
     def seeks_excess(self) -> bool:
         """Whether only counts above their baselines make a cluster."""
         likelihood = self.compiled.likelihood

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.checkpoint import Checkpoints
+from graphvigil.stream.state.migrations.format_2_scan import migrate_scan
 from graphvigil.stream.state.store import Store
 
 Plain = dict[str, Any]
@@ -36,6 +37,7 @@ def _migrate_engine(engine: Plain) -> None:
     now, graph = time.time(), engine["graph"]
     lost_until = max(graph["changed_at"], -sys.float_info.max) if graph["ids"] else -math.inf
     engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until, "overflow": (now, 0)}
+    engine["archive"]["starting"] = 0
     engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
     for run in engine["admission"]["event_ids"]:
         run["until"] = now
@@ -43,6 +45,8 @@ def _migrate_engine(engine: Plain) -> None:
         state = detector["state"]
         if detector["stored_as"] == "rule":
             _migrate_rule(state, engine["reached"], engine["now"])
+        elif detector["stored_as"] == "scan":
+            migrate_scan(state, engine["complete"])
         elif detector["stored_as"] == "subgraph" and (narrowing := state["narrowing"]):
             narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
             _migrate_follower(narrowing["follower"])

@@ -1,0 +1,127 @@
+"""Where a scan gets its events: from the engine as they are applied, or else from the archive."""
+
+import math
+
+from graphvigil.stream.detectors.base import Clock, Setup
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.backlog import Backlog, BacklogRecord
+from graphvigil.stream.detectors.scan.intake import Intake, IntakeRecord
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.graph.edges import STARTING
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.replica import Replica
+from graphvigil.stream.records import Record
+
+QUEUED = 4
+"""Once so many periods wait to be scanned, further events are left in the archive."""
+
+
+class FeedRecord(Record):
+    """See `Feed`."""
+
+    intake: IntakeRecord
+    started: bool
+    backlog: BacklogRecord | None
+
+
+class Feed:
+    """A scan that keeps up counts each event as it comes, beside the live graph. One that is new
+    or behind has a *backlog*: a position in the archive, and a replica of the graph there. It
+    reads on a period at a time, and rejoins the live graph at the archive's end."""
+
+    def __init__(self, setup: Setup[ScanSettings], graph: LiveGraph) -> None:
+        self._setup, self._archive, self._graph = setup, setup.archive, graph
+        self.intake = Intake(setup, graph)
+        self._backlog: Backlog | None = None
+        self.started = not setup.archive.end
+        """A scan that is added to an engine with a past starts when it is first shown the clock."""
+
+    @property
+    def position(self) -> int:
+        """The first event that the intake has yet to count."""
+        if not self.started:
+            return self._archive.start
+        return self._backlog.position if self._backlog else self._archive.end
+
+    @property
+    def due(self) -> float:
+        """When the engine should next call `observe`."""
+        return math.inf if self._backlog else self.intake.due
+
+    @property
+    def since(self) -> float:
+        """The wall clock when the oldest period or event began to wait, or inf if none does."""
+        closing = self.intake.closing(self.intake.ledger.due).since
+        return min(closing, self._backlog.since if self._backlog else math.inf)
+
+    def observe(self, events: Batch, clock: Clock) -> None:
+        """Take the engine's latest events, or leave them in the archive."""
+        archive, graph, intake = self._archive, self._graph, self.intake
+        if not self.started:
+            replica = Replica.before_archive(graph, archive.view.lost_until)
+            edges = replica.edges.additions()
+            intake.know(*edges[edges[:, 3] == STARTING, :2].astype(int).T)
+            self._follow(Backlog(archive, replica, archive.start, -math.inf, clock))
+            self.started = True
+        elif self._backlog:
+            self._backlog.live = clock
+        else:
+            # Only a stop that is due, and has events, falls at the same step in a journal's replay.
+            behind = len(events) and intake.due <= clock.reached and intake.waiting >= QUEUED
+            intake.take(events, clock)
+            if behind:
+                replica = Replica(graph, graph.record())
+                self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
+
+    def read(self, stop: int | None) -> bool:
+        """Unless a period waits, count a little more of the backlog, and none past the position
+        `stop` if one is given. Returns whether there was a backlog."""
+        if not (backlog := self._backlog):
+            return False
+        backlog.read(self.intake, self._archive.end if stop is None else stop, self._setup.grace)
+        derived = self._setup.graph.derived
+        backlog.graph.keep_up(
+            self._setup.options.columns & {*derived.attributes} if derived else ()
+        )
+        if stop is None and backlog.position == self._archive.end:
+            self.intake.edges.rejoin(self._graph)
+            self._backlog = None
+        return True
+
+    def forget(self, before: float, incidents: Incidents) -> float:
+        """See `Detector.forget`. Archived events name their nodes by id, and so need no numbers."""
+        self._graph.keep(self.intake.forget(before - self._lag, incidents))
+        if self._backlog:
+            self._graph.keep([self._backlog.graph.nodes])
+            return math.inf
+        return self.intake.edges.start
+
+    def forget_removals(self, before: float) -> None:
+        """The live graph forgets its removals up to that time, and the replica does in step."""
+        if self._backlog:
+            before -= self._lag
+            self._backlog.graph.forget(before, before, self.intake.edges.start)
+
+    def record(self) -> FeedRecord:
+        """The feed, as it is stored."""
+        backlog = self._backlog.record() if self._backlog else None
+        return FeedRecord(self.intake.record(), self.started, backlog)
+
+    def restore(self, record: FeedRecord) -> None:
+        """Take over a stored feed."""
+        self.intake.restore(record.intake)
+        self.started = record.started
+        if record.backlog:
+            replica = Replica(self._graph, record.backlog.graph)
+            self._follow(Backlog.restored(self._archive, replica, record.backlog))
+
+    @property
+    def _lag(self) -> float:
+        """How far the intake's time is behind the engine's."""
+        live = self._backlog.live.complete if self._backlog else -math.inf
+        return live - self.intake.complete if live > self.intake.complete else 0.0
+
+    def _follow(self, backlog: Backlog) -> None:
+        self._backlog = backlog
+        self.intake.edges.follow(backlog.graph)

@@ -1,0 +1,192 @@
+"""Counts a scan's events into its periods, and says which periods wait to be scanned."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.kernels import Array
+from graphvigil.stream.detectors.base import Clock, Setup
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
+from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
+from graphvigil.stream.detectors.scan.counting import counts_in, edges_in
+from graphvigil.stream.detectors.scan.ledger import Ledger, LedgerRecord
+from graphvigil.stream.detectors.scan.peers import Peers, PeersRecord
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
+from graphvigil.stream.graph.live import LiveGraph
+from graphvigil.stream.graph.reading import among_ignored
+from graphvigil.stream.records import Record
+
+
+class Closing(NamedTuple):
+    """When the periods up to some `end` became ready to close."""
+
+    end: float
+    since: float
+    """The wall clock then."""
+    cause: float
+    """The time of the input that made them ready."""
+
+
+class IntakeRecord(Record):
+    """What a scan has counted, and the graph of the periods that it has yet to close."""
+
+    ledger: LedgerRecord
+    cases: CasesRecord
+    peers: PeersRecord
+    edges: HistoryRecord
+    columns: list[Snapshot]
+    closable: float
+    complete: float
+    strata: list[str]
+
+
+class Intake:
+    """Takes events and a clock, from the engine or from the archive alike.
+
+    Its graph is `edges.graph`, which must have applied those events.
+    """
+
+    def __init__(self, setup: Setup[ScanSettings], graph: LiveGraph) -> None:
+        self._setup, self._settings = setup, setup.options
+        settings, periods, horizon = setup.options, setup.options.periods, setup.horizon
+        grace = setup.grace if settings.grace is None else settings.grace
+        self.ledger = Ledger(periods, grace, horizon, reported=bool(settings.stream))
+        self.cases = Cases(self.ledger, graph, horizon)
+        self.peers = Peers(settings.count == "new-peers", horizon / settings.period)
+        self.edges, self.columns = EdgeHistory(graph, periods), ColumnHistory(settings.columns)
+        self.strata: dict[str, int] = {}
+        self.due = self.closable = self.complete = self._next_end = -math.inf
+        """It is `due` to be shown the clock at that time. Periods may close up to `closable`."""
+        self._closings: deque[Closing] = deque()
+
+    @property
+    def waiting(self) -> int:
+        """How many periods may close."""
+        if self.ledger.open is None or self.ledger.due > self.closable:
+            return 0
+        return max(1, int(self.ledger.periods.holding(self.closable)) - self.ledger.open)
+
+    def closing(self, end: float) -> Closing:
+        """That of the period with this end, before which all are closed. If it is not ready, or
+        was so before a restart, `since` is inf and `cause` is -inf."""
+        while self._closings and self._closings[0].end < end:
+            self._closings.popleft()
+        return self._closings[0] if self._closings else Closing(end, math.inf, -math.inf)
+
+    def preload(self, events: Batch) -> None:
+        """Take some events of the starting graph, whose edges are to no new peer."""
+        edges = events["op"] == EDGE
+        self.know(events["node_number"][edges], events["target_number"][edges])
+
+    def know(self, nodes: Array, peers: Array) -> None:
+        """Note some pairs that are never new to each other."""
+        if self._settings.count == "new-peers":
+            self.peers.know(self.edges.graph.ids, nodes, peers)
+
+    def take(self, events: Batch, clock: Clock) -> None:
+        """Count some events, of which only the last can be a heartbeat, and then let time pass."""
+        if len(events):
+            beats = events["op"][-1] == HEARTBEAT
+            self._count(counted := events[: len(events) - beats], clock)
+            if beats:
+                self._vouch(events[-1:], float(counted["place"].max(initial=self.complete)))
+        self.complete = max(self.complete, clock.complete)
+        self._may_close(self.ledger.progress.closable(clock.complete), clock.now, clock.cause)
+        if self.due <= clock.reached > -math.inf:
+            self._schedule(clock.reached)
+
+    def end(self, clock: Clock) -> list[float]:
+        """The input has ended, so every period with counts may close. Returns the starts of those
+        that are too far ahead for that."""
+        timely = -math.inf if self.ledger.progress.lateness else clock.complete
+        last, early = self.ledger.ending(clock.reached)
+        self._may_close(max(timely, last), clock.now, clock.cause)
+        return early
+
+    def forget(self, before: float, incidents: Incidents) -> list[Array]:
+        """Drop what is dated before that time, unless an open period or incident needs it. Returns
+        the numbers of the nodes that it still holds anything of."""
+        self.cases.forget(before, incidents, self._settings.window)
+        first = before if self.ledger.open is None else min(self.ledger.due, self.complete)
+        self.edges.forget(first - 2 * self._settings.period)
+        self.columns.forget(first)
+        return [*self.ledger.nodes(peers=self._settings.of_peers), *self.edges.nodes]
+
+    def record(self) -> IntakeRecord:
+        """The intake, as it is stored."""
+        parts = self.ledger.record(), self.cases.record(), self.peers.record(), self.edges.record()
+        snapshots, strata = list(self.columns.snapshots), list(self.strata)
+        return IntakeRecord(*parts, snapshots, self.closable, self.complete, strata)
+
+    def restore(self, record: IntakeRecord) -> None:
+        """Take over a stored intake."""
+        self.ledger.restore(record.ledger)
+        self.cases.restore(record.cases)
+        self.peers.restore(record.peers)
+        self.edges.restore(record.edges)
+        self.columns.snapshots = record.columns
+        self.closable, self.complete = record.closable, record.complete
+        self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
+
+    def _count(self, events: Batch, clock: Clock) -> None:
+        stream, graph, places = self._settings.stream, self.edges.graph, events["place"].copy()
+        entries, rows = (
+            counts_in(events, stream, self.strata) if stream else edges_in(events, self._settings)
+        )
+        if ignore := self._setup.ignore:
+            seen = ~among_ignored(ignore, graph, events["node_number"][rows])
+            if not stream:
+                seen &= ~among_ignored(ignore, graph, events["target_number"][rows])
+            entries, rows = entries[seen], rows[seen]
+        if stream:
+            late, closable = self.cases.add(events, entries, rows, clock.complete)
+            events["late"][late] = True
+        else:
+            closable = self.ledger.add(entries, rows, places, clock.complete).closable
+        closable = np.maximum.accumulate(closable)
+        while (row := closable.searchsorted(self._next_closing())) < len(closable):
+            self._may_close(float(closable[row]), clock.now, float(places[row]))
+
+    def _next_closing(self) -> float:
+        """The end of the first period that may not close yet."""
+        if not self.waiting:
+            return self.ledger.due
+        periods = self.ledger.periods
+        end = float(periods.start(periods.holding(self.closable) + 1))
+        return max(end, math.nextafter(self.closable, math.inf))
+
+    def _vouch(self, heartbeat: Batch, place_before: float) -> None:
+        """A heartbeat that has moved time is believed. The wall clock may have stopped time a day
+        or a period short of it, but no more."""
+        time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
+        ahead = min(max(DAY, self._settings.period), self._setup.horizon)
+        of, stream = heartbeat.spelt("stream")[0], self._settings.stream
+        if of in (None, stream) and time <= place + ahead:
+            self.ledger.vouch(time, place_before, own=of == stream)
+            if of:
+                self.ledger.begin(time)
+
+    def _may_close(self, until: float, now: float, cause: float) -> None:
+        self.closable = max(self.closable, until)
+        if self.ledger.due <= self.closable:
+            periods = self.ledger.periods
+            end = float(periods.start(periods.holding(self.closable)))
+            if not self._closings or self._closings[-1].end < end:
+                self._closings.append(Closing(end, now, cause))
+
+    def _schedule(self, reached: float) -> None:
+        """It is due when a period can close, and if it reads attributes also when one ends."""
+        periods, grace = self.ledger.periods, self.ledger.grace
+        self.due = float(periods.start(periods.holding(reached - grace) + 1)) + grace
+        if self._settings.columns:
+            if reached >= self._next_end:
+                self.columns.note(self.edges.graph, reached)
+                self._next_end = float(periods.start(periods.holding(reached) + 1))
+            self.due = min(self.due, self._next_end)
+        self.due = max(self.due, math.nextafter(reached, math.inf))

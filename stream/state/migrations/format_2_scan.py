@@ -1,0 +1,25 @@
+"""From format 2 to format 3: a scan."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Plain = dict[str, Any]
+
+
+def migrate_scan(scan: Plain, complete: float) -> None:
+    """Rewrite a scan's record, in an engine whose input was `complete` up to that time.
+
+    The scan has counted every event, and has yet to learn who reports to it and how late.
+    """
+    ledger = scan["ledger"]
+    closed_from = min(ledger["closed"], default=ledger["open"] if ledger["counted"][0] else None)
+    ledger["kept_from"] = -math.inf if closed_from is None else float(closed_from)
+    ledger["handed"] = math.inf
+    reporters = {"ends": np.empty(0), "streaks": np.empty(0, np.int64), "delays": np.zeros(46)}
+    ledger["progress"] |= {"front_place": math.inf, "reporters": reporters}
+    counted = "ledger", "cases", "peers", "edges", "columns", "closable", "strata"
+    intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
+    scan["feed"] = {"intake": intake, "started": True, "backlog": None}
+    scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
