@@ -118,7 +118,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def observe(self, events: Batch, clock: Clock) -> None:
         """Put the counts into their periods, unless the scan has yet to read earlier ones."""
         if not self._feed.started:
-            self._withheld = Withheld.new(self.setup.archive.end, self.incidents, self.health)
+            self._withhold(self.setup.archive.end)
         self._feed.observe(events, clock)
         self.due, self.waiting_since = self._feed.due, min(self.waiting_since, self._feed.since)
 
@@ -137,7 +137,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         if not intake.waiting:
             return (lambda _: partial(self._tell, [])) if read else None
         incidents = (self._withheld or self).incidents
-        young = incidents.last_opened is None and not self.divert
+        inherited = self.incidents.last_opened if self._withheld else None  # from a namesake
+        young = incidents.last_opened == inherited and not self.divert
         again = young and self.ledger.reopen(1.0 if self.ready else _FLOOD)
         closed = self.ledger.close(intake.closable)
         cause = intake.closing(self.ledger.periods.start(closed.period + 1)).cause
@@ -186,7 +187,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._feed.restore(record.feed)
         self.analyst = analyst_of(record.analyst)
         if record.withheld:
-            self._withheld = Withheld.restored(record.withheld, self.incidents, self.health)
+            self._withhold(record.withheld.until).restore(record.withheld)
         self._attendance = Attendance(self.settings.period, record.attendance)
         kept = record.chronicle if self.setup.shown else _BLANK
         self._chronicle = Chronicle(self.settings, self.analyst, kept)
@@ -274,7 +275,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         if late > max(len(reading.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({late}) came after their period had closed, so they are scanned a "
-                "period late. Set `grace` to how late this stream runs."
+                f"period late, or not at all if they were over {self.ledger.reach} periods late. "
+                "Set `grace` to how late this stream runs."
             )
         if self.settings.field and reading.counts and not any(reading.counts.values()):
             problems["no_field"] = f"No edge event has a `{self.settings.field}` among its `attrs`."
@@ -304,8 +306,13 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         withheld.hold(alerts)
         if self.position < withheld.until or self._intake.waiting:
             return []
+        self.incidents, self.health = withheld.incidents, withheld.health
         self._withheld, self.courses = None, withheld.courses
-        return withheld.release(self.incidents, self.health)
+        return withheld.release()
+
+    def _withhold(self, until: int) -> Withheld:
+        self._withheld = Withheld(until, self.incidents.copy(), self.health.copy())
+        return self._withheld
 
     def _facts(self, node: str) -> dict[str, Any]:
         number = self.graph.numbers.get(node)

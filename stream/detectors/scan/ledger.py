@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class Closed:
     amended: list[Amended]
     """What late counts have changed since the period before."""
     late: int
-    """How many counts those were."""
+    """How many counts those were, with any that came too late to change anything."""
     vouched: bool
     """Whether a heartbeat closed it, so that the feed is known to have been running."""
     first: bool = False
@@ -95,6 +95,7 @@ class LedgerRecord(Record):
     """No entries are kept of the closed periods before this one."""
     handed: float
     """How many entries it has handed over in all."""
+    too_late: dict[int, int]
 
 
 class Ledger:
@@ -123,6 +124,8 @@ class Ledger:
         self._last_kept = np.empty(0)
         """By node, the last closed period that holds an entry of it."""
         self._late: dict[tuple[int, int], list[Array]] = defaultdict(list)
+        self._too_late = Counter[int]()
+        """By the period then open, how many entries came too late to be looked at."""
         self._crowded = False
 
     @property
@@ -169,7 +172,9 @@ class Ledger:
         if late.any():
             passed = late & (closed > -math.inf)
             then_open[passed] = np.maximum(first, self.periods.holding(closed[passed]))
-            late &= periods >= then_open - self.reach
+            too_late = late & (periods < then_open - self.reach)
+            self._too_late.update(map(int, then_open[too_late].tolist()))
+            late &= ~too_late
             for then, some in _by_value(then_open, np.flatnonzero(late)):
                 for period, own in _by_value(periods, some):
                     self._append(self._late[then, period], entries[own])
@@ -245,7 +250,8 @@ class Ledger:
         self._handed += len(logged) + sum(map(len, late.values()))
         self._vouched = [span for span in self._vouched if span[1] >= end]
         vouched = any(since < end for since, _ in self._vouched)
-        return Closed(period, entries, amended, sum(map(len, late.values())), vouched, first)
+        lost = sum(self._too_late.pop(then) for then in list(self._too_late) if then <= period)
+        return Closed(period, entries, amended, lost + sum(map(len, late.values())), vouched, first)
 
     def record(self) -> LedgerRecord:
         """The ledger, as it is stored."""
@@ -259,6 +265,7 @@ class Ledger:
             [(*key, packed(joined(pieces))) for key, pieces in self._late.items()],
             self._kept_from,
             self._handed,
+            dict(self._too_late),
         )
 
     def restore(self, record: LedgerRecord) -> None:
@@ -266,6 +273,7 @@ class Ledger:
         self.progress.restore(record.progress)
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
         self._handed, self._kept_from = record.handed, record.kept_from
+        self._too_late = Counter(record.too_late)
         self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}
         for period, kept in self._closed.items():

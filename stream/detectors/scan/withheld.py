@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
 
 import msgspec
 
@@ -12,11 +11,11 @@ from graphvigil.stream.records import Record
 
 
 class WithheldRecord(Record):
-    """See `Withheld`. The incidents of each kind come with the name that their ids are made of."""
+    """See `Withheld`. The alerts are in JSON."""
 
     until: int
-    incidents: tuple[str, IncidentsRecord]
-    health: tuple[str, IncidentsRecord]
+    incidents: IncidentsRecord
+    health: IncidentsRecord
     alerts: list[str]
     courses: dict[str, list[Point]]
 
@@ -33,27 +32,12 @@ class Withheld:
     """Those of the open incidents, with their pictures drawn."""
     courses: dict[str, dict[float, Point]] = field(default_factory=dict)
 
-    @classmethod
-    def new(cls, until: int, incidents: Incidents, health: Incidents) -> Self:
-        """For a scan with those published incidents. A namesake may have told of the very same
-        outbreaks, so its last opening goes into the new ids."""
-
-        def apart(told: Incidents) -> Incidents:
-            name = f"{told.detector} {told.last_opened}" if told.last_opened else told.detector
-            return Incidents(name, told.kind, told.patience)
-
-        return cls(until, apart(incidents), apart(health))
-
-    @classmethod
-    def restored(cls, record: WithheldRecord, incidents: Incidents, health: Incidents) -> Self:
-        """What a record was made of."""
-        withheld = cls.new(record.until, incidents, health)
-        for own, stored in (withheld.incidents, record.incidents), (withheld.health, record.health):
-            own.detector = stored[0]
-            own.restore(stored[1])
-        withheld.alerts = [msgspec.json.decode(alert, type=Alert) for alert in record.alerts]
-        withheld.courses = {n: {p.start: p for p in points} for n, points in record.courses.items()}
-        return withheld
+    def restore(self, record: WithheldRecord) -> None:
+        """Take over stored incidents and alerts."""
+        self.incidents.restore(record.incidents)
+        self.health.restore(record.health)
+        self.alerts = [msgspec.json.decode(alert, type=Alert) for alert in record.alerts]
+        self.courses = {n: {p.start: p for p in points} for n, points in record.courses.items()}
 
     def hold(self, alerts: list[Alert]) -> None:
         """Keep the alerts of one period, and drop all that is kept of the incidents that ended."""
@@ -63,15 +47,9 @@ class Withheld:
         self.alerts = [alert for alert in self.alerts + alerts if alert.incident in still_open]
         self.courses = {name: own for name, own in self.courses.items() if name in still_open}
 
-    def release(self, incidents: Incidents, health: Incidents) -> list[Alert]:
-        """Move the open incidents to the published ones, and return their alerts."""
-        for own, told in (self.incidents, incidents), (self.health, health):
-            told.open, last, former = own.copy().open, own.last_opened, told.last_opened
-            if last and former:  # it must differ from every earlier one, for the next namesake
-                last = max(last[0], former[0]), last[1] + former[1] + 1
-            told.last_opened = last or former
+    def release(self) -> list[Alert]:
+        """The alerts of the open incidents, as a job gives them."""
         for alert in self.alerts:
-            alert.detector = incidents.detector
             alert.picture = alert.picture and partial(dict, alert.picture)
         return self.alerts
 
@@ -79,8 +57,8 @@ class Withheld:
         """The incidents and their alerts, as they are stored."""
         return WithheldRecord(
             self.until,
-            (self.incidents.detector, self.incidents.record()),
-            (self.health.detector, self.health.record()),
+            self.incidents.record(),
+            self.health.record(),
             [msgspec.json.encode(alert).decode() for alert in self.alerts],
             {name: list(points.values()) for name, points in self.courses.items()},
         )

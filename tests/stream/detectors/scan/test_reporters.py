@@ -156,6 +156,14 @@ def test_a_count_older_than_the_horizon_is_still_scanned_in_its_period():
     assert [a["nodes"] for a in alerts if a["status"] == "firing"] == [["n3"], ["n8"]]
 
 
+def test_many_counts_that_are_too_late_to_be_scanned_are_a_health_incident():
+    events = counts(DAY, 140)
+    alerts = replayed(config_of(DAY), [*events[:-48], *events[:120], *events[-48:]])
+    firing = [a for a in alerts if (a["kind"], a["status"]) == ("health", "firing")]
+    assert [alert["evidence"]["problem"] for alert in firing] == ["late_counts"]
+    assert "(120)" in firing[0]["summary"]
+
+
 def test_only_so_many_periods_wait_for_a_time_that_is_far_ahead(monkeypatch, caplog):
     monkeypatch.setattr("graphvigil.stream.detectors.scan.ledger._EARLY", 20)
     monitor = Monitor(config_of(DAY))
