@@ -1,0 +1,64 @@
+"""Holds back a new scan's alerts while it goes through the time before it was added."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord, Point
+from graphvigil.stream.records import Record
+
+
+class WithheldRecord(Record):
+    """See `Withheld`. The alerts are in JSON."""
+
+    until: int
+    incidents: IncidentsRecord
+    health: IncidentsRecord
+    alerts: list[str]
+    courses: dict[str, list[Point]]
+
+
+@dataclass
+class Withheld:
+    """Incidents that no subscriber knows of yet. One that ends meanwhile is never told."""
+
+    until: int
+    """Where the archive ended when the scan was added."""
+    incidents: Incidents
+    health: Incidents
+    alerts: list[Alert] = field(default_factory=list)
+    """Those of the open incidents, with their pictures drawn."""
+    courses: dict[str, dict[float, Point]] = field(default_factory=dict)
+
+    def restore(self, record: WithheldRecord) -> None:
+        """Take over stored incidents and alerts."""
+        self.incidents.restore(record.incidents)
+        self.health.restore(record.health)
+        self.alerts = [msgspec.json.decode(alert, type=Alert) for alert in record.alerts]
+        self.courses = {n: {p.start: p for p in points} for n, points in record.courses.items()}
+
+    def hold(self, alerts: list[Alert]) -> None:
+        """Keep the alerts of one period, and drop all that is kept of the incidents that ended."""
+        still_open = {incident.name for incident in (*self.incidents.open, *self.health.open)}
+        for alert in alerts:
+            alert.picture = alert.picture and alert.picture()
+        self.alerts = [alert for alert in self.alerts + alerts if alert.incident in still_open]
+        self.courses = {name: own for name, own in self.courses.items() if name in still_open}
+
+    def release(self) -> list[Alert]:
+        """The alerts of the open incidents, as a job gives them."""
+        for alert in self.alerts:
+            alert.picture = alert.picture and partial(dict, alert.picture)
+        return self.alerts
+
+    def record(self) -> WithheldRecord:
+        """The incidents and their alerts, as they are stored."""
+        return WithheldRecord(
+            self.until,
+            self.incidents.record(),
+            self.health.record(),
+            [msgspec.json.encode(alert).decode() for alert in self.alerts],
+            {name: list(points.values()) for name, points in self.courses.items()},
+        )
