@@ -6,11 +6,12 @@ from unicodedata import normalize
 
 from fastapi import APIRouter, Query
 
+from graphvigil.dates import parse_time
 from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
-from graphvigil.stream.events.times import format_time, in_zone, parse_time
+from graphvigil.stream.events.times import format_time, in_zone
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.nodes import Id
 from graphvigil.stream.web.requests import BusyError
