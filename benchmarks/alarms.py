@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.common import peak_megabytes, timed
 from benchmarks.histories import history
 from graphvigil import Monitor
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
 from graphvigil.stream.detectors.scan.reading import Reading

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from graphvigil.api.score import scored_query
 from graphvigil.files.tables.events import graph_batches
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.settings.graph import GraphSettings
 from tests.support.outside import DATA
 

@@ -13,7 +13,7 @@ import numpy as np
 import rdata
 
 from benchmarks.histories import ramp, run, shares, step
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 

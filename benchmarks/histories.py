@@ -8,7 +8,7 @@ from benchmarks.common import DATA
 from graphvigil.api import loading
 from graphvigil.api.backtest import KeptPeriods
 from graphvigil.files.inputs import Inputs
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.detector import ScanDetector

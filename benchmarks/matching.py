@@ -7,10 +7,10 @@ import numpy as np
 
 from benchmarks.common import files_of, timed
 from graphvigil.files.tables.events import graph_batches
-from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.matching import Matcher
-from graphvigil.scoring.templates import template_from
+from graphvigil.scoring.outliers.matching import Matcher
+from graphvigil.scoring.patterns import plans
+from graphvigil.scoring.patterns.templates import template_from
 from graphvigil.stream.graph.live import LiveGraph, as_starting
 
 

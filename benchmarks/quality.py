@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.common import DATA, files_of, scored, scores_by_nodes
 from benchmarks.generator import clean_graph, frames_for
-from graphvigil.scoring.baselines import METHODS
+from graphvigil.scoring.outliers.baselines import METHODS
 
 
 def synthetic():

@@ -11,7 +11,7 @@ from benchmarks.common import DATA, timed
 from benchmarks.greedy import greedy
 from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes

@@ -11,11 +11,11 @@ from scipy import sparse
 from benchmarks.common import files_of, peak_megabytes, scored, timed
 from benchmarks.ticks import triangles, warm
 from graphvigil.files.tables.events import graph_batches
-from graphvigil.scoring.matches import DIRTY
-from graphvigil.scoring.solving import Solver
-from graphvigil.stream.detectors.subgraph.query import StandingQuery
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
-from graphvigil.stream.detectors.subgraph.values import ScaledValues
+from graphvigil.scoring.outliers.lp.solving import Solver
+from graphvigil.scoring.outliers.matches import DIRTY
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
+from graphvigil.stream.detectors.outliers.query import StandingQuery
+from graphvigil.stream.detectors.outliers.values import ScaledValues
 from graphvigil.stream.graph.live import LiveGraph, as_starting
 from tests.support.engines import engine_of
 

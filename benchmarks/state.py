@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.common import DATA, files_of, scored, timed
 from graphvigil.files.inputs import Input
 from graphvigil.files.studies.reading import read_scan_data
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.config import Settings

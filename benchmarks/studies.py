@@ -11,7 +11,7 @@ from scipy import stats
 import graphvigil
 from benchmarks.common import DATA, timed
 from graphvigil.files.studies.reading import read_scan_data
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.search import Search

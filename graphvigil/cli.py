@@ -27,6 +27,7 @@ COMMANDS = {
     "score": "Rank the matches of a template once.",
     "scan": "Find the connected regions with too many events, once.",
 }
+_OFFLINE = {"init", "replay", "backtest", "match", "score", "scan"}
 
 
 class _Commands(click.Group):
@@ -38,7 +39,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"graphvigil.commands.{cmd_name.replace('-', '_')}")
+        folder = "offline" if cmd_name in _OFFLINE else "service"
+        name = cmd_name.replace("-", "_")
+        module = importlib.import_module(f"graphvigil.commands.{folder}.{name}")
         command: click.Command = module.command
         return command
 

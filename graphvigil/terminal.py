@@ -10,7 +10,7 @@ from typing import Any
 from numba.core import event
 from tqdm import tqdm
 
-from graphvigil.progress import Progress
+from graphvigil.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # which loads `sparse` only when it is used
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 
 class Map(NamedTuple):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.progress import Progress
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.exact import prove

@@ -5,7 +5,7 @@ A replicate keeps all that the fit used, so the test is exact, however few the c
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.errors import ScanError
 
 

@@ -11,7 +11,7 @@ concave in η. Nodes add up to one observation of the same law, unless they diff
 
 import math
 
-from graphvigil.kernels import Array, tight
+from graphvigil.runtime.kernels import Array, tight
 
 POISSON, CURVED, NORMAL = range(3)
 FAR = 30.0

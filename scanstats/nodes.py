@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy  # which loads `spatial` only when it is used
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, tight
+from graphvigil.runtime.kernels import Array, tight
 from graphvigil.scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
 
 SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL + 7)

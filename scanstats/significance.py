@@ -9,8 +9,8 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.progress import Progress
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress
 
 _ROUND = 20
 _ENOUGH = 50

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, tight
+from graphvigil.runtime.kernels import Array, tight
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.scores import Score, exact
 

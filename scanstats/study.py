@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import TimeLimit

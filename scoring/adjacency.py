@@ -8,7 +8,7 @@ refuses, and their caller repacks and resumes.
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, kernel, tight
+from graphvigil.runtime.kernels import Array, inlined, kernel, tight
 from graphvigil.scoring.arrays import extended
 
 START, SIZE, ROOM = 0, 1, 2

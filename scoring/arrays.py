@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined
+from graphvigil.runtime.kernels import Array, inlined
 
 
 def extended(array: Array, rows: int, fill: float = 0) -> Array:

@@ -15,7 +15,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 Columns = Mapping[str, Array]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 
-from graphvigil.dates import WallTime
+from graphvigil.runtime.dates import WallTime
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.events.times import DAY, WEEK
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span

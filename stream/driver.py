@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector, Finish, Job
@@ -16,9 +16,9 @@ from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.engine.steps import Apply, Configure, Done, Flush, Start, Step
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.merge import BUFFERED, Merger, Release
-from graphvigil.stream.sources.partition import Partition
-from graphvigil.stream.sources.positions import Applied
+from graphvigil.stream.sources.partitions.merge import BUFFERED, Merger, Release
+from graphvigil.stream.sources.partitions.partition import Partition
+from graphvigil.stream.sources.partitions.positions import Applied
 
 Watch = Callable[[Detector[Any, Any]], AbstractContextManager[Progress]]
 """Wraps each job, so that a caller can time it, show it or abandon it."""

@@ -19,9 +19,9 @@ from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.scanstats.apdl.model import compile_model
-from graphvigil.scoring.templates import Template
+from graphvigil.scoring.patterns.templates import Template
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.detectors.scan.settings import model_in
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.tables import TableSettings

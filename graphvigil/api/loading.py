@@ -8,7 +8,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.starting import starting_batches
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.sources.usage import Usage
+from graphvigil.stream.sources.partitions.usage import Usage
 from graphvigil.terminal import bar
 
 

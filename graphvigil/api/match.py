@@ -13,20 +13,20 @@ from pydantic import Field
 
 from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.tables.events import graph_batches, graph_tables
-from graphvigil.progress import Progress, quietly
-from graphvigil.scoring.contradictions import contradiction
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.rules import groups, recording
+from graphvigil.scoring.rules.contradictions import contradiction
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.plan import MAX_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.matching.details import Details
+from graphvigil.stream.detectors.matching.feed import Feed
+from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.names import Names
+from graphvigil.stream.detectors.matching.numbers import Misfits, Numbers
+from graphvigil.stream.detectors.matching.templates import RuleSettings
 from graphvigil.stream.detectors.rule import evidence
-from graphvigil.stream.detectors.rule.details import Details
-from graphvigil.stream.detectors.rule.feed import Feed
-from graphvigil.stream.detectors.rule.intake import Intake
-from graphvigil.stream.detectors.rule.names import Names
-from graphvigil.stream.detectors.rule.numbers import Misfits, Numbers
-from graphvigil.stream.detectors.rule.settings import RuleSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore

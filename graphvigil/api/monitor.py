@@ -24,8 +24,8 @@ from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.decoding import convert
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state.shelves import ScratchShelf
 
 _BATCH = 20_000

@@ -13,8 +13,8 @@ from scipy.spatial import KDTree
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.settings import OneScan
-from graphvigil.kernels import Array
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import method_for
 from graphvigil.scanstats.intervals import Intervals

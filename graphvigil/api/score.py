@@ -7,22 +7,22 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 
 from graphvigil.api.match import LISTING_WORK, check_names, warn_of_hubs
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.attributes import Number
-from graphvigil.scoring.baselines import METHODS, score_with
-from graphvigil.scoring.matching import TooManyMatches
+from graphvigil.scoring.outliers.baselines import METHODS, score_with
+from graphvigil.scoring.outliers.lp.solving import Solver
+from graphvigil.scoring.outliers.matching import TooManyMatches
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.plan import Limits
-from graphvigil.scoring.solving import Solver
 from graphvigil.stream.archive.archive import Archive
-from graphvigil.stream.detectors.rule.follower import Follower
-from graphvigil.stream.detectors.rule.intake import Intake
-from graphvigil.stream.detectors.rule.names import LABELS, Names
-from graphvigil.stream.detectors.rule.narrowing import Narrowing
-from graphvigil.stream.detectors.subgraph.listing import Listing
-from graphvigil.stream.detectors.subgraph.query import StandingQuery
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
-from graphvigil.stream.detectors.subgraph.values import ScaledValues, refuse_text
+from graphvigil.stream.detectors.matching.follower import Follower
+from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.names import LABELS, Names
+from graphvigil.stream.detectors.matching.narrowing import Narrowing
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
+from graphvigil.stream.detectors.outliers.listing import Listing
+from graphvigil.stream.detectors.outliers.query import StandingQuery
+from graphvigil.stream.detectors.outliers.values import ScaledValues, refuse_text
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.graph.live import LiveGraph, as_starting

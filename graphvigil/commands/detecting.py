@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from graphvigil.progress import Progress
 from graphvigil.reports.printing import json_of
+from graphvigil.runtime.progress import Progress
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.engine.engine import Engine

@@ -8,8 +8,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from graphvigil.dates import Weeks
 from graphvigil.files.config import SettingError, checked
+from graphvigil.runtime.dates import Weeks
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section
 from graphvigil.stream.settings.tables import Role, TableSettings, TimeUnit

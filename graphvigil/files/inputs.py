@@ -22,7 +22,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
 from graphvigil.stream.sources.batches import BatchSource, Finite
-from graphvigil.stream.sources.positions import Rejected
+from graphvigil.stream.sources.partitions.positions import Rejected
 
 log = logging.getLogger(__name__)
 

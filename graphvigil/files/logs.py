@@ -18,11 +18,11 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch
 from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.sources.decoding.decoders import decoder_for, unmapped
 from graphvigil.stream.sources.file import filled_lines
-from graphvigil.stream.sources.mapping import decoder_for, unmapped
-from graphvigil.stream.sources.partition import Decoder, Records
-from graphvigil.stream.sources.positions import Position
-from graphvigil.stream.sources.usage import Reasons
+from graphvigil.stream.sources.partitions.partition import Decoder, Records
+from graphvigil.stream.sources.partitions.positions import Position
+from graphvigil.stream.sources.partitions.usage import Reasons
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.stream.detectors.histogram import histogram
-from graphvigil.stream.detectors.subgraph.listing import Listing
-from graphvigil.stream.detectors.subgraph.picture import of_match
+from graphvigil.stream.detectors.outliers.listing import Listing
+from graphvigil.stream.detectors.outliers.picture import of_match
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.graph import pictures
 from graphvigil.stream.web.console import FOLDER

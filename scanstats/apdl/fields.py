@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.apdl.algebra import Field, Polynomial
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes, Places

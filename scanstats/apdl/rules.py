@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 from scipy.spatial import KDTree
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS

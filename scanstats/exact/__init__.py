@@ -15,7 +15,7 @@ from itertools import count
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.exact.branching import explore
 from graphvigil.scanstats.exact.budget import Budget

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.search.growth import Task, Workspace
 from graphvigil.scanstats.space import (
     FRONTIER,

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 
 class Budget:

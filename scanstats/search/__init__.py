@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.scores import Score
 from graphvigil.scanstats.search.growth import Task, Workspace, better, work_for

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, tight
+from graphvigil.runtime.kernels import Array, tight
 from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score, exact, height
 from graphvigil.scanstats.space import (
     FRONTIER,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.scores import height
 from graphvigil.scanstats.search.growth import Task, Workspace, better, grow
 from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.scores import MEAN, SUM, height

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.search.ascent import ascend
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.intervals import ONLY, Interval, Intervals, accumulated
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import MEAN, Curve, Guide, height

@@ -3,7 +3,7 @@ alternates: the heaviest set for some weights, then the weights at that set's ow
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import SUM, height

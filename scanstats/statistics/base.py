@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.scores import Guide, Score
 
 Summing = Callable[[Array], Array]

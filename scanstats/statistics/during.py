@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.scores import Guide
 from graphvigil.scanstats.statistics.base import Box, Plane, Statistic

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
 from graphvigil.scanstats.nodes import Redraw
 from graphvigil.scanstats.scores import Curve, Guide, Score

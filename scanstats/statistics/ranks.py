@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.laws import CURVED
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import (

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.laws import POISSON
 from graphvigil.scanstats.nodes import Nodes, Redraw

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 
 
 def sizes_of(means: Array, dispersion: Array) -> Array:

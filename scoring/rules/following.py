@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, tight
+from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.occurrences import (
     Store,
     fetch,
@@ -23,7 +24,6 @@ from graphvigil.scoring.rules.occurrences import (
     unindex,
 )
 from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan, Scalars
-from graphvigil.scoring.rules.programs import truth
 from graphvigil.scoring.rules.recording import DIED, FIND, RECALL, Found, Scratch, tell
 from graphvigil.scoring.rules.search import search
 from graphvigil.scoring.rules.tables import claim, slot_of

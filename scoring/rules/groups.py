@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, tight
+from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.plan import COUNT, DISTINCT, SUM, Plan
-from graphvigil.scoring.rules.programs import truth
 from graphvigil.scoring.rules.recording import BORN, DIED, Found, combined
 from graphvigil.scoring.rules.tables import claim, has_room, hashed
 

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
-from graphvigil.scoring.conditions import ID, ITSELF
+from graphvigil.scoring.patterns.conditions import ID, ITSELF
+from graphvigil.scoring.patterns.programs import STACK
+from graphvigil.scoring.patterns.templates import MAX_EDGES
 from graphvigil.scoring.rules import following, groups, recording, search, snapshots
 from graphvigil.scoring.rules.occurrences import ENTRY, Store, repacked
 from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
 from graphvigil.scoring.rules.planning import plan_for
-from graphvigil.scoring.rules.programs import STACK
 from graphvigil.scoring.rules.rows import grown, joined, picked
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.scoring.rules.snapshots import Snapshot
 from graphvigil.scoring.rules.tables import with_room
-from graphvigil.scoring.templates import MAX_EDGES
 
 _CHUNK = 32_768
 """The most events in one step."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, kernel, tight
+from graphvigil.runtime.kernels import Array, inlined, kernel, tight
 from graphvigil.scoring.rules.tables import claim, hashed, slot_of
 
 NODE = np.dtype([("hash", "i8"), ("removed", "f8"), ("busy_until", "f8"), ("roles", "i8")])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.scoring.conditions import (
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.patterns.conditions import (
     ID,
     Aggregate,
     Expression,
@@ -23,7 +23,16 @@ from graphvigil.scoring.conditions import (
     moved,
     reads,
 )
-from graphvigil.scoring.plans import Symmetries, fixed_at, unlike
+from graphvigil.scoring.patterns.plans import Symmetries, fixed_at, unlike
+from graphvigil.scoring.patterns.programs import (
+    CONSTANT,
+    INSTRUCTION,
+    OF_EDGE,
+    OF_NODE,
+    OPERATORS,
+    SPAN,
+)
+from graphvigil.scoring.patterns.templates import MAX_EDGES
 from graphvigil.scoring.rules.plan import (
     ANCHOR,
     COUNT,
@@ -40,16 +49,7 @@ from graphvigil.scoring.rules.plan import (
     Plan,
     Scalars,
 )
-from graphvigil.scoring.rules.programs import (
-    CONSTANT,
-    INSTRUCTION,
-    OF_EDGE,
-    OF_NODE,
-    OPERATORS,
-    SPAN,
-)
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.scoring.templates import MAX_EDGES
 
 _FUNCTIONS = {"count": COUNT, "sum": SUM, "min": MIN, "max": MAX, "distinct": DISTINCT}
 _MAX_SYMMETRIES = 720

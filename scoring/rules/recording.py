@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, tight
+from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.rules.occurrences import Store
 from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCH_WORK, MATCHES, MAX, MIN, Plan
 from graphvigil.scoring.rules.tables import claim, hashed, slot_of

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 _Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 

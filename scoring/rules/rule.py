@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from graphvigil.scoring.conditions import (
+from graphvigil.scoring.patterns.conditions import (
     ID,
     ITSELF,
     Aggregate,
@@ -15,8 +15,8 @@ from graphvigil.scoring.conditions import (
     leaves,
     reads,
 )
-from graphvigil.scoring.syntax import ConditionReader, Source, TemplateError, nearest
-from graphvigil.scoring.templates import Role, Template
+from graphvigil.scoring.patterns.syntax import ConditionReader, Source, TemplateError, nearest
+from graphvigil.scoring.patterns.templates import Role, Template
 
 _MAX_TERMS = 16
 

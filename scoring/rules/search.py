@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, tight
+from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.occurrences import Store, during, pair_key
 from graphvigil.scoring.rules.plan import MATCH_WORK, Plan
-from graphvigil.scoring.rules.programs import truth
 from graphvigil.scoring.rules.recording import (
     BUSY_FOR,
     HUB,

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
+from graphvigil.scoring.patterns.programs import STACK
 from graphvigil.scoring.rules import groups as grouping
 from graphvigil.scoring.rules import occurrences as stored
 from graphvigil.scoring.rules import recording
@@ -17,7 +18,6 @@ from graphvigil.scoring.rules.following import EVENT
 from graphvigil.scoring.rules.groups import Groups
 from graphvigil.scoring.rules.occurrences import Store
 from graphvigil.scoring.rules.plan import Plan
-from graphvigil.scoring.rules.programs import STACK
 from graphvigil.scoring.rules.recording import Found
 from graphvigil.scoring.rules.rows import joined, picked
 from graphvigil.scoring.rules.rule import Rule

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined, tight
+from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.arrays import mix
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.archive.segments import Segment, times_and_ops, unpacked
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.events.batch import Batch

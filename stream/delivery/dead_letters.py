@@ -8,7 +8,7 @@ import msgspec
 from graphvigil.stream.delivery.receivers.kafka import KafkaReceiver
 from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
 from graphvigil.stream.settings.connections import KafkaOutput
-from graphvigil.stream.sources.positions import Rejected
+from graphvigil.stream.sources.partitions.positions import Rejected
 from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.store import Store
 

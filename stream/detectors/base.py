@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from graphvigil.progress import Progress
+from graphvigil.runtime.progress import Progress
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.incidents import Incidents, Point

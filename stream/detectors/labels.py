@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.alerts import Alert
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Clock
 from graphvigil.stream.engine.detectors import Detectors

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.archive.archive import Archive, ArchiveRecord
 from graphvigil.stream.archive.shelf import Shelf

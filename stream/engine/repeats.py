@@ -6,7 +6,7 @@ once. Among 100 million ids, a new event is taken for a repeat once in 10¹¹ ti
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.stream.records import Record, frozen
 
 _LONGEST = 1 << 22

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Job

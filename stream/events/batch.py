@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING, SKIP = range(8)
 """The values of `op`. `NOTHING` stands for a record that holds no event, and `SKIP` for a move of

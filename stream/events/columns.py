@@ -14,8 +14,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
-from graphvigil.dates import parse_time, seconds_of
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import parse_time, seconds_of
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, Batch
 from graphvigil.stream.events.checks import MAX_NUMBER

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scoring.arrays import mix
 
 

@@ -1,4 +1,4 @@
-"""Periods, zones and durations. Times are Unix seconds; `graphvigil.dates` reads them from text."""
+"""Periods, zones and durations. Times are Unix seconds; `runtime.dates` reads them from text."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from graphvigil.dates import WallTime
+from graphvigil.runtime.dates import WallTime
 
 DAY = 86400.0
 WEEK = 7 * DAY

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.events.batch import ABSENT
 from graphvigil.stream.records import Record

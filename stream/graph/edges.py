@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba.typed import Dict, List
 
-from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.scoring.adjacency import SIZE, START, Adjacency, can_link, link, unlink
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.graph import occurrences

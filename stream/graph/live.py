@@ -6,7 +6,7 @@ from itertools import count, repeat
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.stream.errors import EventError

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.typed import Dict
 
-from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.scoring.arrays import mix
 
 GONE = -1

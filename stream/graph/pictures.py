@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.scoring.attributes import LABEL, TEXT

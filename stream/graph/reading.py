@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
-from graphvigil.scoring.conditions import ID, Reader, Values
+from graphvigil.scoring.patterns.conditions import ID, Reader, Values
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.settings.ignoring import Ignored
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.graph.attributes import Column, ColumnRecord
 from graphvigil.stream.graph.edges import EdgesRecord

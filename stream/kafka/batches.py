@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from graphvigil.kernels import Array, kernel
+from graphvigil.runtime.kernels import Array, kernel
 
 ORDER_HEADER = "graphvigil-order"
 """Set by `send`: a record's place among all that it published, as `ORDER` packs it."""

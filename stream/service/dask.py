@@ -9,7 +9,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from graphvigil.scoring.solving import cores
+from graphvigil.scoring.outliers.lp.solving import cores
 from graphvigil.stream.errors import InputError
 
 log = logging.getLogger(__name__)

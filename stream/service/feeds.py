@@ -10,9 +10,9 @@ from graphvigil.stream.records import Record, converted
 from graphvigil.stream.service.rejecting import LASTING, Losses, LossesRecord
 from graphvigil.stream.service.silence import GapsRecord, Silence
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.memory import Memory, Note
-from graphvigil.stream.sources.partition import Partition
-from graphvigil.stream.sources.usage import GRAPH, Usage
+from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.partition import Partition
+from graphvigil.stream.sources.partitions.usage import GRAPH, Usage
 from graphvigil.stream.state import encoding
 
 _PROBLEMS = ("rejecting", "silent")

@@ -12,7 +12,7 @@ from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_duration
 from graphvigil.stream.service.feeds import Feeds
 from graphvigil.stream.snapshot import STARVING, Limit
-from graphvigil.stream.sources.memory import Memory
+from graphvigil.stream.sources.partitions.memory import Memory
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
-from graphvigil.progress import Progress
+from graphvigil.runtime.progress import Progress
 from graphvigil.stream.detectors.base import Detector, Finish, Job
 from graphvigil.stream.driver import Jobs, Watch, unwatched
 

@@ -24,7 +24,7 @@ from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, wa
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
-from graphvigil.stream.sources.usage import Usage
+from graphvigil.stream.sources.partitions.usage import Usage
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.commit import Committer, Recovered
 from graphvigil.stream.state.memory import open_memory

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from graphvigil.progress import Progress
+from graphvigil.runtime.progress import Progress
 from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.driver import Driver, Pending, Watch
@@ -20,8 +20,8 @@ from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.merge import SETTLE
-from graphvigil.stream.sources.positions import Rejected
+from graphvigil.stream.sources.partitions.merge import SETTLE
+from graphvigil.stream.sources.partitions.positions import Rejected
 from graphvigil.stream.sources.retried import Retried
 from graphvigil.stream.state import outbox, rejects
 from graphvigil.stream.state.commit import Committer

@@ -11,7 +11,7 @@ from collections import Counter
 
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.usage import Reasons, Usage
+from graphvigil.stream.sources.partitions.usage import Reasons, Usage
 
 LASTING = 30.0
 """The seconds for which a change must last."""

@@ -15,15 +15,15 @@ import numpy as np
 from numba.core import event
 
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.certificate import MAX_ATTRIBUTES
-from graphvigil.scoring.neighbourhoods import MAX_NEIGHBOURHOOD, Graph, gather
+from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES
+from graphvigil.scoring.outliers.lp.neighbourhoods import MAX_NEIGHBOURHOOD, Graph, gather
+from graphvigil.scoring.outliers.lp.solving import EXACTLY, Solver, cores
+from graphvigil.scoring.outliers.shared_nodes import turning
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.plan import Limits
-from graphvigil.scoring.sharing import turning
-from graphvigil.scoring.solving import EXACTLY, Solver, cores
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.matching.settings import SubgraphSettings
 from graphvigil.stream.detectors.registry import kind_for
-from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.columns import batch_of

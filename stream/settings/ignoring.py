@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from graphvigil.kernels import Array
-from graphvigil.scoring.conditions import (
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.patterns.conditions import (
     ID,
     Expression,
     Operation,
@@ -19,7 +19,7 @@ from graphvigil.scoring.conditions import (
     network,
     passes,
 )
-from graphvigil.scoring.templates import NODE
+from graphvigil.scoring.patterns.templates import NODE
 
 _KINDS = ("id", "label", "cidr")
 _HOW = "write `ignore` like [treasury, {label: bank}, {cidr: 10.9.0.0/16}]"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from graphvigil.dates import Weeks
+from graphvigil.runtime.dates import Weeks
 from graphvigil.stream.settings.base import Name, Section, Zone
 
 Role = Literal[

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphvigil.stream.settings.connections import Source as SourceSettings
-from graphvigil.stream.sources.partition import Partition, RecordPartition
+from graphvigil.stream.sources.partitions.partition import Partition, RecordPartition
 
 
 class Source:

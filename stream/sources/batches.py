@@ -9,8 +9,8 @@ import numpy as np
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.merge import Merger, Release
-from graphvigil.stream.sources.partition import Partition
+from graphvigil.stream.sources.partitions.merge import Merger, Release
+from graphvigil.stream.sources.partitions.partition import Partition
 
 
 class Finite(NamedTuple):

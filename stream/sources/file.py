@@ -11,12 +11,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.decoding import MAX_EVENT_BYTES
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Committed, Position
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Committed, Position
 from graphvigil.stream.sources.rotation import Family, ends_with, identity_of
 
 log = logging.getLogger(__name__)

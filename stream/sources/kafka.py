@@ -22,9 +22,9 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.kafka.batches import Columns, split, warm_up
 from graphvigil.stream.settings.connections import KafkaInput
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Committed, Position
-from graphvigil.stream.sources.registry import Registry
+from graphvigil.stream.sources.decoding.registry import Registry
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Committed, Position
 
 log = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from graphvigil.stream.config import Settings
 from graphvigil.stream.settings.connections import Source as SourceSettings
 from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
 from graphvigil.stream.sources.file import FileSource
-from graphvigil.stream.sources.mapping import Origin, decoder_for
-from graphvigil.stream.sources.memory import INHERITED, Memory
-from graphvigil.stream.sources.partition import RecordPartition
-from graphvigil.stream.sources.positions import Committed, Position
+from graphvigil.stream.sources.partitions.memory import INHERITED, Memory
+from graphvigil.stream.sources.partitions.partition import RecordPartition
+from graphvigil.stream.sources.partitions.positions import Committed, Position
 from graphvigil.stream.sources.rotation import Family
 
 if TYPE_CHECKING:
-    from graphvigil.stream.sources.registry import Registry
+    from graphvigil.stream.sources.decoding.registry import Registry
 
 
 def open_sources(
@@ -41,8 +41,8 @@ def open_sources(
             family = Family(source.file, keys)
             opened = FileSource(source.file, partition, family, committed.get(key), unnamed)
         else:
+            from graphvigil.stream.sources.decoding.registry import Registry
             from graphvigil.stream.sources.kafka import KafkaSource  # its client is slow to load
-            from graphvigil.stream.sources.registry import Registry
 
             assert source.kafka
             namesakes.update(source.kafka.topics)

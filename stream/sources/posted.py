@@ -11,10 +11,10 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import NODE, Batch
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.mapping import unmapped
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Committed, Position
-from graphvigil.stream.sources.watermark import NEAR
+from graphvigil.stream.sources.decoding.decoders import unmapped
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Committed, Position
+from graphvigil.stream.sources.partitions.watermark import NEAR
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, SKIP, Batch
-from graphvigil.stream.sources.partition import Partition, RecordPartition, Records
-from graphvigil.stream.sources.positions import Applied, Position, Rejected
+from graphvigil.stream.sources.partitions.partition import Partition, RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Applied, Position, Rejected
 
 
 class Retried(Partition):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
-from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.partitions.positions import Position
 
 HEAD = 1024
 """A file is known by its inode, and by up to this much of its first line."""

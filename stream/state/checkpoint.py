@@ -12,7 +12,7 @@ from zlib import crc32
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.store import Store
 

@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Job
 from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord
@@ -21,7 +21,7 @@ from graphvigil.stream.engine.engine import Engine, EngineRecord
 from graphvigil.stream.engine.steps import Configure, Repeater, Step
 from graphvigil.stream.records import Record, converted
 from graphvigil.stream.sources import posted
-from graphvigil.stream.sources.positions import Committed
+from graphvigil.stream.sources.partitions.positions import Committed
 from graphvigil.stream.state import encoding, inbox, journal, memory, outbox, rejects
 from graphvigil.stream.state.checkpoint import Checkpoints, Draft
 from graphvigil.stream.state.incidents import trace

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from graphvigil.stream.sources.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, Note
 from graphvigil.stream.state.store import Store
 
 _READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from graphvigil.stream.sources.positions import Rejected
+from graphvigil.stream.sources.partitions.positions import Rejected
 from graphvigil.stream.state.store import Store
 
 MOST_BYTES = 256_000_000

@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 from fastapi import APIRouter, Query
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.columns import events_of

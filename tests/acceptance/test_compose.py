@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from graphvigil.commands import demo
+from graphvigil.commands.service import demo
 from graphvigil.simulation import PERIOD
 from tests.support.broker import ROOT, Broker, free_port
 from tests.support.monitoring import alertmanager, await_dashboard, prometheus

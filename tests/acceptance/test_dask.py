@@ -2,7 +2,7 @@ import threading
 
 from graphvigil.api.score import scored_query
 from graphvigil.files.tables.events import graph_batches
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.settings.graph import GraphSettings
 from tests.stream.sources.test_kafka import LOOPS, triangle

@@ -6,8 +6,8 @@ import pytest
 
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.matching import Matcher
-from graphvigil.scoring.templates import template_from
+from graphvigil.scoring.outliers.matching import Matcher
+from graphvigil.scoring.patterns.templates import template_from
 from graphvigil.stream.events.columns import events_of
 from tests.support.outside import data
 from tests.support.running import cli

@@ -1,6 +1,6 @@
 import json
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from tests.support.outside import data
 from tests.support.running import cli, lines, write_config
 

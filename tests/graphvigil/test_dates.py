@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import graphvigil
-from graphvigil.scoring.conditions import number_in
+from graphvigil.scoring.patterns.conditions import number_in
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.settings.connections import Rule
-from graphvigil.stream.sources.rules import draft_of
+from graphvigil.stream.sources.decoding.mappings import draft_of
 from tests.support.tables import events, saved
 
 MARCH_4, HOUR = 1583280000, 3600

@@ -10,7 +10,7 @@ import pytest
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.apdl.rules import Constraints
-from graphvigil.scoring.templates import template_from
+from graphvigil.scoring.patterns.templates import template_from
 from graphvigil.stream.config import Settings
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.decoding import decode

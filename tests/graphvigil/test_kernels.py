@@ -10,11 +10,11 @@ import numba
 import numpy as np
 import pytest
 
-from graphvigil.kernels import inlined, kernel, tight
+from graphvigil.runtime.kernels import inlined, kernel, tight
 
 PROGRAM = """
 import numpy as np
-from graphvigil.kernels import kernel
+from graphvigil.runtime.kernels import kernel
 
 @kernel
 def checked(count):
@@ -107,7 +107,7 @@ def test_an_unknown_numba_compiles_kernels_by_plain_njit(tmp_path):
     (program := tmp_path / "program.py").write_text(
         "import sys, numba\n"
         "numba.version_info = numba.version_info._replace(short=(9, 0))\n"
-        f"{PROGRAM}print(type(total).__name__, 'graphvigil.compiler' in sys.modules)\n"
+        f"{PROGRAM}print(type(total).__name__, 'graphvigil.runtime.compiler' in sys.modules)\n"
     )
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": ":".join(sys.path)}
     for hits in (0, 1):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.search import Search

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.bounds import TERMS, bound, descend
-from graphvigil.scoring.certificate import is_optimal
-from graphvigil.scoring.levels import budget, excesses, level
-from graphvigil.scoring.margin import Glop
-from graphvigil.scoring.pairs import classes_of, completed, linked_pairs, shortlist
+from graphvigil.scoring.outliers.lp.bounds import TERMS, bound, descend
+from graphvigil.scoring.outliers.lp.certificate import is_optimal
+from graphvigil.scoring.outliers.lp.levels import budget, excesses, level
+from graphvigil.scoring.outliers.lp.margin import Glop
+from graphvigil.scoring.outliers.lp.pairs import classes_of, completed, linked_pairs, shortlist
 from tests.scoring.test_matching import linking
 from tests.support import reference
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphvigil.scoring import plans
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.conditions import Values
-from graphvigil.scoring.matching import Matcher, TooManyMatches
-from graphvigil.scoring.templates import template_from
+from graphvigil.scoring.outliers.matching import Matcher, TooManyMatches
+from graphvigil.scoring.patterns import plans
+from graphvigil.scoring.patterns.conditions import Values
+from graphvigil.scoring.patterns.templates import template_from
 from tests.support import reference
 
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil.scoring.adjacency import Adjacency
-from graphvigil.scoring.matches import BOUNDED, DIRTY, SCORED
-from graphvigil.scoring.neighbourhoods import Graph
-from graphvigil.scoring.scorer import PIECE, Scorer
-from graphvigil.scoring.solving import Solver
-from graphvigil.scoring.templates import template_from
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
+from graphvigil.scoring.outliers.lp.solving import Solver
+from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, SCORED
+from graphvigil.scoring.outliers.scorer import PIECE, Scorer
+from graphvigil.scoring.patterns.templates import template_from
 
 SOLVER = Solver(1)
 

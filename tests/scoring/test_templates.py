@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphvigil.scoring.conditions import Values, holds
-from graphvigil.scoring.contradictions import contradiction
+from graphvigil.scoring.patterns.conditions import Values, holds
+from graphvigil.scoring.patterns.templates import TemplateError, template_from
+from graphvigil.scoring.rules.contradictions import contradiction
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.rules.planning import plan_for
 from graphvigil.scoring.rules.rule import rule_from
-from graphvigil.scoring.templates import TemplateError, template_from
 
 LOCATED = r" at (its end|(line \d+, )?column \d+): "
 

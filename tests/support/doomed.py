@@ -12,7 +12,7 @@ from graphvigil.stream.detectors.rule.late.backfill import Backfill
 from graphvigil.stream.kafka import batches
 from graphvigil.stream.service import jobs, loop
 from graphvigil.stream.sources import kafka
-from graphvigil.stream.sources.memory import Memory
+from graphvigil.stream.sources.partitions.memory import Memory
 from graphvigil.stream.state import checkpoint, commit, memory, outbox, rejects
 
 STEPS = {

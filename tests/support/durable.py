@@ -7,9 +7,9 @@ import numpy as np
 
 from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.mapping import unmapped
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.decoding.decoders import unmapped
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.store import Store
 

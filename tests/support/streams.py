@@ -5,7 +5,7 @@ from itertools import pairwise
 import networkx as nx
 import numpy as np
 
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings

@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 from scipy import special
 
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.expected import Permuted, Standardised, interpolation

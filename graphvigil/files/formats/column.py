@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphvigil.files.formats import numerals
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 MISSING = r"(?i)(|na|n/a|#n/a|nan|null|-|\?)"
 """A pattern for the cells that mean no value, such as `NA` and `null`."""

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Column, text_column, to_arrow, to_numpy
 from graphvigil.files.formats.header import ALIASES, EDGES, ChosenNames, Header, Layouts, tidy_name
 from graphvigil.files.formats.numerals import ADDRESS
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import is_date
+from graphvigil.runtime.kernels import Array
 
 _HEADER_WITHIN = 20
 _SAMPLED = 1000

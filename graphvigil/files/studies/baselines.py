@@ -14,7 +14,7 @@ from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
 from graphvigil.files.tables.table import listed
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import Permuted
 from graphvigil.scanstats.nodes import Redraw
 

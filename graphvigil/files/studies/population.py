@@ -18,7 +18,7 @@ from graphvigil.files.tables.counts import (
 )
 from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import Standardised
 from graphvigil.stream.detectors.scan.census import Census, stratum_key
 from graphvigil.stream.settings.tables import TableSettings

@@ -33,7 +33,7 @@ from graphvigil.files.tables.table import (
 )
 from graphvigil.files.tables.times import time_like
 from graphvigil.files.tables.wide import long_or_wide
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import NEIGHBOURS, coordinates_among
 from graphvigil.scoring.attributes import raw_value

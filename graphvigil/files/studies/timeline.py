@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from graphvigil.files.tables.counts import CountTable
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import interpolation
 from graphvigil.stream.events.times import (
     DAY,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from graphvigil.files.tables.table import Table
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.nodes import COORDINATES, coordinates_among
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.errors import InputError

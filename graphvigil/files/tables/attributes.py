@@ -12,7 +12,7 @@ from graphvigil.files.formats.column import MISSING, Column
 from graphvigil.files.formats.header import key_of
 from graphvigil.files.tables.batches import Attribute, Texts
 from graphvigil.files.tables.table import Table
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import EXACT, text_code
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ATTRS, MAX_ID_LENGTH, MAX_NUMBER

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphvigil.files.formats.column import Coded, Column
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, Batch
 
 log = logging.getLogger(__name__)

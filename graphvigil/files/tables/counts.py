@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
 from graphvigil.files.tables.table import Table, listed, option
 from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import is_date
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.times import DAY
 
 AMOUNTS = ("count", "value", "total", "p")

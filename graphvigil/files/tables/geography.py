@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 from pyproj import CRS, Transformer
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 _TOUCH = 1e-8
 """Two areas touch if the gap between them is within this share of the map's width."""

@@ -26,7 +26,7 @@ from graphvigil.files.tables.times import (
     time_columns,
     times_in,
 )
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
 from graphvigil.stream.settings.tables import TableSettings

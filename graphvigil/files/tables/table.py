@@ -18,7 +18,7 @@ from graphvigil.files.formats.frames import INDEX, OF_GRAPH, columns_of
 from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_of
 from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
 from graphvigil.files.tables.ids import DRESSED, twins_among
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
 from graphvigil.stream.settings.tables import Condition, TableSettings

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphvigil import dates
-from graphvigil.dates import CLOCK, COMPACT, WEEKS, DateError, WallTime, Weeks, seconds_of
 from graphvigil.files.formats.column import Column, grouped, text_column
 from graphvigil.files.formats.frames import as_text
 from graphvigil.files.formats.header import EDGES, key_of
 from graphvigil.files.formats.numerals import DECIMAL_COMMA, PLAIN
 from graphvigil.files.tables.table import Table, option
-from graphvigil.kernels import Array
+from graphvigil.runtime import dates
+from graphvigil.runtime.dates import CLOCK, COMPACT, WEEKS, DateError, WallTime, Weeks, seconds_of
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.events.times import DAY, WEEK, in_zone

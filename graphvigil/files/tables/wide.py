@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.dates import is_date
 from graphvigil.files.formats.column import Column, grouped, joined, to_arrow
 from graphvigil.files.formats.header import COUNTS, EDGES
 from graphvigil.files.formats.sheets import sheets_of
@@ -16,6 +15,7 @@ from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.tables.line_lists import is_line_list
 from graphvigil.files.tables.table import TOTALS, LayoutError, Table, advice, name_of, table_among
 from graphvigil.files.tables.times import time_columns
+from graphvigil.runtime.dates import is_date
 from graphvigil.stream.settings.tables import TableSettings
 
 _WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map, taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, deviance

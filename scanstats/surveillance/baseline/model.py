@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm

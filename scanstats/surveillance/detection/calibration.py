@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.surveillance.control import Control
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array, kernel, tight
+from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.arrays import Map
 
 _STEM, _STEMS = 4, 5

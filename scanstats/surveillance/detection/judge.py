@@ -8,8 +8,8 @@ from itertools import product
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.progress import Progress
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.significance import p_value, replicated, simulate
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scanstats.surveillance.detection.calibration import Bar, Calibration

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map, taken
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import TINY, Control

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.apdl.algebra import Polynomial
 from graphvigil.scanstats.apdl.fields import BASELINES
 from graphvigil.scanstats.apdl.model import Model

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.delivery.receivers.base import (
     EndedError,

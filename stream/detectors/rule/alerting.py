@@ -9,7 +9,7 @@ from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.alerts import Alert, Status
 from graphvigil.stream.detectors.incidents import STRONGER, Finding, Incident, Incidents
 from graphvigil.stream.detectors.rule import evidence
-from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.detectors.rule.clusters import Report
 from graphvigil.stream.graph import pictures
 from graphvigil.stream.graph.live import LiveGraph
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.dates import parse_time
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import NOTHING
 from graphvigil.stream.alerts import Alert
@@ -18,19 +18,19 @@ from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.rule.alerting import Alerting
-from graphvigil.stream.detectors.rule.books import Clusters, Report
-from graphvigil.stream.detectors.rule.episodes import Episodes
-from graphvigil.stream.detectors.rule.follower import EARLIEST, READ, Follower, follower_for
-from graphvigil.stream.detectors.rule.health import Health, Problems, shortfalls
-from graphvigil.stream.detectors.rule.late.backfill import Backfill, Found, under_another_rule
-from graphvigil.stream.detectors.rule.records import (
+from graphvigil.stream.detectors.matching.follower import EARLIEST, READ, Follower, follower_for
+from graphvigil.stream.detectors.matching.health import Health, Problems, shortfalls
+from graphvigil.stream.detectors.matching.records import (
     BackfillRecord,
     EpisodeRecord,
     HealthRecord,
     RuleRecord,
 )
-from graphvigil.stream.detectors.subgraph.settings import SubgraphSettings
+from graphvigil.stream.detectors.matching.settings import SubgraphSettings
+from graphvigil.stream.detectors.rule.alerting import Alerting
+from graphvigil.stream.detectors.rule.clusters import Clusters, Report
+from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.late.backfill import Backfill, Found, under_another_rule
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph

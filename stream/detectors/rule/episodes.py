@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from graphvigil.scoring.rules import groups
 from graphvigil.scoring.rules.groups import EXAMPLES, GROWTH
 from graphvigil.scoring.rules.matcher import Step
+from graphvigil.stream.detectors.matching.follower import Follower
+from graphvigil.stream.detectors.matching.records import EpisodeRecord
 from graphvigil.stream.detectors.rule import evidence
-from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.detectors.rule.clusters import Report
 from graphvigil.stream.detectors.rule.evidence import Shown
-from graphvigil.stream.detectors.rule.follower import Follower
-from graphvigil.stream.detectors.rule.records import EpisodeRecord
 
 
 @dataclass

@@ -5,11 +5,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from graphvigil.dates import parse_time
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.detectors.matching.details import Details
 from graphvigil.stream.events.times import format_time
 
 Shown = dict[str, Any]

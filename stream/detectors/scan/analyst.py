@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
-from graphvigil.progress import Progress
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes

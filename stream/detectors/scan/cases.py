@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.dates import parse_time
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import interpolation
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.detectors.scan.tally import BASELINE, DENOMINATOR, ENTRY, joined

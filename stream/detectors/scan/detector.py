@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.progress import Progress
+from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.surveillance.control import FAST
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.surveillance.detection.judge import Found
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import MAX_NODES

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.outbreaks import beside, followed, joining, lingers
 from graphvigil.scanstats.surveillance.detection.windows import Windows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.detectors.base import Clock, Setup
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord

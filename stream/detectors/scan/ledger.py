@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.detectors.scan.progress import COUNTED, ProgressRecord, StreamProgress

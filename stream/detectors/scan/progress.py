@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
-from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.detectors.scan import reporters as reports
 from graphvigil.stream.detectors.scan.reporters import MARGIN, NEW, REPORTER, WAIT, ReportersRecord

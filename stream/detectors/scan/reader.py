@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan import tally
 from graphvigil.stream.detectors.scan.intake import Intake

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 
 
 class Amendment(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.records import Record, converted
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array, inlined
+from graphvigil.runtime.kernels import Array, inlined
 from graphvigil.stream.records import Record
 
 REGULAR = 4

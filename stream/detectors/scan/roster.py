@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading

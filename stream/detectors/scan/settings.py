@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator
 
-from graphvigil.dates import WallTime, parse_time
+from graphvigil.runtime.dates import WallTime, parse_time
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.clusters import MAX_SIZE
 from graphvigil.scanstats.errors import ScanError

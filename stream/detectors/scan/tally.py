@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.typed import Dict
 
-from graphvigil.kernels import Array, inlined, kernel
+from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.stream.records import Record, frozen
 
 COUNT, DENOMINATOR, BASELINE = range(3)

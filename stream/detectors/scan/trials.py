@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphvigil.progress import Progress, quietly
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Reading

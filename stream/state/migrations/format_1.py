@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphvigil.dates import parse_time
-from graphvigil.kernels import Array
+from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.record import record_of

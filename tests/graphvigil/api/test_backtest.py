@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from graphvigil.commands import backtest as command
-from graphvigil.processes import Processes
+from graphvigil.commands.offline import backtest as command
+from graphvigil.runtime.processes import Processes
 from tests.stream.detectors.scan.test_detector import PATH, noisy
 from tests.support.running import cli, write_config, write_lines
 

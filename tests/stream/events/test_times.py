@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.events.times import (
     DAY,
     MONTH,

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil.api.score import scored_query
-from graphvigil.stream.detectors.subgraph.picture import of_match
-from graphvigil.stream.detectors.subgraph.settings import ScoreSettings
+from graphvigil.stream.detectors.matching.settings import ScoreSettings
+from graphvigil.stream.detectors.outliers.picture import of_match
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Edge, Node
 from graphvigil.stream.graph import pictures

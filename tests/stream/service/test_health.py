@@ -19,9 +19,9 @@ from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.settings.subscriptions import Filters
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.mapping import decoder_for
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.decoding.decoders import decoder_for
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.outbox import About, Stored

@@ -9,9 +9,9 @@ from kafka import TopicPartition
 
 from graphvigil import InputError
 from graphvigil.stream.config import Settings
+from graphvigil.stream.sources.decoding.decoders import unmapped
 from graphvigil.stream.sources.file import FileSource
-from graphvigil.stream.sources.mapping import unmapped
-from graphvigil.stream.sources.partition import RecordPartition
+from graphvigil.stream.sources.partitions.partition import RecordPartition
 from graphvigil.stream.sources.rotation import Family
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held

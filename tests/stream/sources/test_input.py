@@ -14,9 +14,9 @@ from graphvigil.stream.events import columns
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.events.schema import encode
 from graphvigil.stream.settings.connections import Source
-from graphvigil.stream.sources.mapping import decoder_for
-from graphvigil.stream.sources.partition import Records
-from graphvigil.stream.sources.positions import Position
+from graphvigil.stream.sources.decoding.decoders import decoder_for
+from graphvigil.stream.sources.partitions.partition import Records
+from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state import encoding
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held

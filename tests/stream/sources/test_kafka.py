@@ -9,7 +9,7 @@ import pytest
 from kafka import KafkaProducer
 
 from graphvigil.stream.events.times import DAY
-from tests.stream.detectors.subgraph.test_incremental import ATTRIBUTES, random_events
+from tests.stream.detectors.outliers.test_incremental import ATTRIBUTES, random_events
 from tests.support.broker import PASSWORD, USER, Broker, free_port
 from tests.support.outside import program
 from tests.support.running import (

@@ -3,10 +3,10 @@
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Edge, Heartbeat, Node
-from graphvigil.stream.sources.merge import PATIENCE, SETTLE, Merger
-from graphvigil.stream.sources.partition import Partition, RecordPartition
-from graphvigil.stream.sources.positions import Committed, Place, Position
-from graphvigil.stream.sources.watermark import Watermark
+from graphvigil.stream.sources.partitions.merge import PATIENCE, SETTLE, Merger
+from graphvigil.stream.sources.partitions.partition import Partition, RecordPartition
+from graphvigil.stream.sources.partitions.positions import Committed, Place, Position
+from graphvigil.stream.sources.partitions.watermark import Watermark
 
 NOW = 1e9
 SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "s"}}])

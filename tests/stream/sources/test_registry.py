@@ -8,7 +8,7 @@ import pytest
 from kafka import KafkaProducer
 
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.sources import registry as schemas
+from graphvigil.stream.sources.decoding import registry as schemas
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held, edges_of, engine_of_state
 from tests.support.running import cli, eventually, get, lines, until_idle, write_config

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from kafka import KafkaProducer, TopicPartition
 
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.sources import kafka, merge
+from graphvigil.stream.sources import kafka
+from graphvigil.stream.sources.partitions import merge
 from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.running import cli, eventually, get, lines, until_idle
 from tests.support.web import serving

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from graphvigil import Monitor
 from graphvigil.stream.events.times import DAY, YEAR, parse_time
 from graphvigil.stream.records import converted
-from graphvigil.stream.sources.watermark import Watermark, WatermarkRecord, claims_of
+from graphvigil.stream.sources.partitions.watermark import Watermark, WatermarkRecord, claims_of
 from graphvigil.stream.state import encoding
 from tests.support.engines import batch, counts_held, engine_of
 from tests.support.running import cli, lines, until_idle, write_config, write_lines

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.sources.merge import PATIENCE
+from graphvigil.stream.sources.partitions.merge import PATIENCE
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.store import Store
 from graphvigil.stream.web import requests

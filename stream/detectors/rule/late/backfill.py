@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.archive.view import View
-from graphvigil.stream.detectors.rule.books import Report
+from graphvigil.stream.detectors.matching.follower import Follower
+from graphvigil.stream.detectors.matching.health import Shortfall, shortfalls
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, Intake
+from graphvigil.stream.detectors.matching.records import BackfillRecord
+from graphvigil.stream.detectors.rule.clusters import Report
 from graphvigil.stream.detectors.rule.episodes import Episodes
-from graphvigil.stream.detectors.rule.follower import Follower
-from graphvigil.stream.detectors.rule.health import Shortfall, shortfalls
-from graphvigil.stream.detectors.rule.intake import FIRST_SERIAL, Intake
 from graphvigil.stream.detectors.rule.late.sweep import Sweep
 from graphvigil.stream.detectors.rule.late.told import Told
-from graphvigil.stream.detectors.rule.records import BackfillRecord
 from graphvigil.stream.events.times import DAY
 
 _SPANS = 16

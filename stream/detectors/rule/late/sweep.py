@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.rows import joined, picked
 from graphvigil.stream.archive.view import View
-from graphvigil.stream.detectors.rule.books import Clusters, Report
-from graphvigil.stream.detectors.rule.details import Details
+from graphvigil.stream.detectors.matching.details import Details
+from graphvigil.stream.detectors.matching.follower import Follower
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL
+from graphvigil.stream.detectors.matching.records import SweepRecord
+from graphvigil.stream.detectors.matching.rereading import Rereading
+from graphvigil.stream.detectors.rule.clusters import Clusters, Report
 from graphvigil.stream.detectors.rule.episodes import Episodes
-from graphvigil.stream.detectors.rule.follower import Follower
-from graphvigil.stream.detectors.rule.intake import FIRST_SERIAL
 from graphvigil.stream.detectors.rule.late.told import Told
-from graphvigil.stream.detectors.rule.records import SweepRecord
-from graphvigil.stream.detectors.rule.rereading import Rereading
 
 _MARGIN = 1.0
 """A stretch does not include its end, so it ends this much later."""

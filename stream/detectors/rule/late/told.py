@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.kernels import Array
+from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules.rows import joined, padded, picked
-from graphvigil.stream.detectors.rule import records
-from graphvigil.stream.detectors.rule.records import ToldRecord
+from graphvigil.stream.detectors.matching import records
+from graphvigil.stream.detectors.matching.records import ToldRecord
 
 _ROW = np.dtype([("key", "i8"), ("first", "f8"), ("last", "f8"), ("position", "i8")])
 MOST = 1_000_000

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from graphvigil.dates import parse_time
 from graphvigil.files.config import load_settings
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.events.times import DAY
 from tests.support.running import cli, write_lines
 

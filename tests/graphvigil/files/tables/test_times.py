@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from graphvigil import InputError
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.times import format_time
 from tests.support.tables import day, events, saved

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.archive import archive, view
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.rule import follower
+from graphvigil.stream.detectors.matching import follower
 from graphvigil.stream.detectors.rule.late import backfill
 from tests.support import rules
 from tests.support.durable import NOW, Durable, SlowJobs

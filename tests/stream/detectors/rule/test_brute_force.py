@@ -8,7 +8,7 @@ import pytest
 
 from graphvigil import InputError, Monitor
 from graphvigil.api.match import MatchSettings, listed
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
 from tests.support import rules

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from graphvigil import InputError, Monitor
-from graphvigil.dates import parse_time
 from graphvigil.files.config import checked
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.config import Settings
 from tests.support.engines import engine_of
 

@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from graphvigil import Monitor
-from graphvigil.progress import quietly
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.events.times import DAY, format_time
-from tests.stream.detectors.subgraph.test_detector import edges, statuses
+from tests.stream.detectors.outliers.test_detector import edges, statuses
 from tests.support.engines import batch, engine_of
 
 NODES = "abcdefgh"

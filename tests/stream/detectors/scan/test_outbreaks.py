@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from graphvigil.dates import parse_time
-from graphvigil.progress import quietly
+from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.record import analyst_of, record_of

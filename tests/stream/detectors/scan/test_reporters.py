@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.times import DAY, WEEK
 from tests.support.durable import Durable

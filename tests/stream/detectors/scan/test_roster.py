@@ -6,8 +6,8 @@ from graphvigil import Monitor
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.events.times import DAY
+from tests.stream.detectors.outliers.test_detector import edges
 from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
-from tests.stream.detectors.subgraph.test_detector import edges
 from tests.support.engines import engine_of
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphvigil.dates import parse_time
+from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.events.times import DAY, format_time
 from tests.support.streams import IDS, WEEKDAYS, calm, watch

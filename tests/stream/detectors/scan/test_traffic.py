@@ -5,8 +5,8 @@ import pytest
 
 from graphvigil import Monitor
 from graphvigil.stream.events.times import DAY, format_time
+from tests.stream.detectors.outliers.test_detector import edges
 from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
-from tests.stream.detectors.subgraph.test_detector import edges
 from tests.support.engines import engine_of
 from tests.support.streams import flows
 

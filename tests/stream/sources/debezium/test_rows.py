@@ -19,9 +19,9 @@ from graphvigil.stream.events.schema import encode
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.settings.connections import Source as SourceSettings
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.mapping import Origin, decoder_for
-from graphvigil.stream.sources.partition import RecordPartition, Records
-from graphvigil.stream.sources.positions import Position, Rejected
+from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
+from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
+from graphvigil.stream.sources.partitions.positions import Position, Rejected
 from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.store import Store

@@ -1,0 +1,1 @@
+"""The commands that run the service, feed it, or look after its state."""

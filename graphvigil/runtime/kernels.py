@@ -1,0 +1,69 @@
+"""The decorators that compile kernels."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+from zlib import crc32
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+TESTED = (0, 62), (0, 68)
+"""The first and last versions of Numba whose private parts `compiler` is known to fit."""
+_F = TypeVar("_F", bound=Callable[..., Any])
+_ROOT = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"^from graphvigil\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
+
+
+def kernel(function: _F) -> _F:
+    """Compile `function` on first use, keep the result on disk, and run it without the GIL."""
+    return cast(_F, _cached(function, counts=True, inline=False))
+
+
+def tight(function: _F) -> _F:
+    """Compile a kernel that allocates nothing, and so need not count references to arrays.
+
+    Where a call does little work on many arrays, that counting costs more than the work.
+    """
+    return cast(_F, _cached(function, counts=False, inline=False))
+
+
+def inlined(function: _F) -> _F:
+    """Compile a kernel that allocates nothing, and inline it in each kernel that calls it."""
+    return cast(_F, _cached(function, counts=False, inline=True))
+
+
+def _cached(function: Callable[..., Any], *, counts: bool, inline: bool) -> Any:
+    # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
+    function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename)):x}"
+    if not TESTED[0] <= numba.version_info.short <= TESTED[1]:
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    from graphvigil.runtime.compiler import Kernel  # which another version may be unable to import
+
+    return Kernel(function, counts=counts, inline=inline)
+
+
+@cache
+def _edition(path: Path) -> int:
+    """Return a checksum of a module and of all our modules that it imports, directly or not."""
+    found, waiting = {path, Path(__file__).with_name("compiler.py")}, [path]
+    while waiting:
+        new = _read(waiting.pop())[1] - found
+        found |= new
+        waiting += new
+    return crc32(repr(sorted(_read(module)[0] for module in found)).encode())
+
+
+@cache
+def _read(path: Path) -> tuple[int, set[Path]]:
+    """Return the checksum of a module's source, and the files of this package that it imports."""
+    source, files = path.read_bytes(), list[Path]()
+    for module, names in _IMPORT.findall(source):
+        stem = _ROOT.joinpath(*module.decode().split("."))
+        files += stem.with_suffix(".py"), stem / "__init__.py"
+        if stem.is_dir():
+            files += (stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
+    return crc32(source), set(filter(Path.is_file, files))

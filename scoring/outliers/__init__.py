@@ -1,0 +1,1 @@
+"""Finds a template's matches in a simple graph, and scores how much each stands out."""

@@ -1,0 +1,1 @@
+"""The max-margin linear program (LP) that scores one match: its pairs, bounds and solution."""

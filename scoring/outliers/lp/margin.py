@@ -1,0 +1,233 @@
+"""Solves one neighbourhood's max-margin LP with GLOP, in its dual form over a working set.
+
+    minimise z   subject to   Σ β·x - Σ α·x ≤ z  for each attribute,   Σ α = Σ β = 1,
+
+with a share α for each linked pair and β for each unlinked one, both within [0, mass/k]. The
+multipliers of the attribute rows are the weights, and those of the last two rows are H and L.
+
+Only pairs near the margin are columns. One far on the right side has share 0, and one far on
+the wrong side has its full share. A pair that the solution contradicts becomes a column, until
+there is none: the solution is then optimal for all pairs. Of many attributes, likewise, only the
+promising are rows, until the shares break no other's constraint.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from ortools.linear_solver.python import model_builder_helper as glop
+from scipy.sparse import csr_matrix
+
+from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.scoring.arrays import mix
+from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES
+from graphvigil.scoring.outliers.lp.levels import (
+    TOLERANCE,
+    Pairs,
+    excesses,
+    largest,
+    level,
+    set_levels,
+)
+from graphvigil.scoring.outliers.lp.pairs import Classes, Shortlist, widen
+from graphvigil.scoring.outliers.lp.wide import narrowed
+
+_RIGHT, _COLUMN, _WRONG = 0, 1, 2
+"""A pair's state in the working set: clear of the margin, a column of the LP, or far past it."""
+_LEFT_OUT, _ROW, _JOINING = 0, 1, 2
+"""An attribute's state in the working set: left out, a row of the LP, or about to become one."""
+_EXACT = "primal_feasibility_tolerance: 1e-12 dual_feasibility_tolerance: 1e-12"
+_SETTINGS = (
+    f"use_preprocessing: false use_scaling: false use_dual_simplex: true {_EXACT}",
+    _EXACT,
+    "",
+)
+"""GLOP's settings, the fastest first. The others take over where it meets numerical trouble."""
+_BAND = 20
+"""The pairs of each side that become columns of the LP at a time; more if it has many rows."""
+
+
+class Glop:
+    """Solves margin LPs with OR-Tools' GLOP. Each thread needs its own."""
+
+    def __init__(self) -> None:
+        self._solvers = [glop.ModelSolverHelper("glop") for _ in _SETTINGS]
+        for solver, settings in zip(self._solvers, _SETTINGS, strict=True):
+            solver.set_solver_specific_parameters(settings)
+        # SciPy's constructor would check the arrays for about as long as GLOP takes to solve.
+        self._matrix = lru_cache(512)(csr_matrix)
+        self.calls = 0
+
+    def solve(
+        self, classes: Classes, short: Shortlist, k: float, weights: Array, levels: Array
+    ) -> None:
+        """Solve one LP: replace the guess in `weights` by the optimum, and write H and -L to
+        `levels`."""
+        rows = np.full(len(weights), _ROW, np.int8)
+        if len(weights) > MAX_ATTRIBUTES:
+            short, rows[:] = narrowed(classes, short, k, weights)
+        places = _first_working_set(short.pairs, k, weights, _BAND + int(rows.sum()) * 3 // 4)
+        while True:
+            *model, columns = _model(short.pairs, k, places, rows)
+            solver = self._solved(*model)
+            multipliers = solver.dual_values()
+            grown = len(weights) + 2 > len(multipliers) and _add_rows(
+                short.pairs, k, places, columns, solver.variable_values(), rows
+            )
+            grown |= _add_columns(short.pairs, k, places, rows, multipliers, weights, levels)
+            if not grown and short.radius < np.inf:
+                short = widen(classes, short, weights, -levels[1])
+                if more := len(short.pairs.mass) - len(places):
+                    places = np.append(places, np.full(more, _RIGHT, np.int8))
+                    grown = _add_columns(short.pairs, k, places, rows, multipliers, weights, levels)
+            if not grown:
+                return
+            rows[rows == _JOINING] = _ROW
+
+    def _solved(
+        self, columns: Array, rows: Array, entries: Array, indices: Array, starts: Array
+    ) -> glop.ModelSolverHelper:
+        matrix = self._matrix((rows.shape[1], columns.shape[1]))
+        unused = matrix.data, matrix.indices
+        matrix.data, matrix.indices, matrix.indptr = entries, indices, starts
+        model = glop.ModelBuilderHelper()
+        model.fill_model_from_sparse_data(
+            columns[0], columns[1], columns[2], rows[0], rows[1], matrix
+        )
+        matrix.data, matrix.indices = unused
+        for solver in self._solvers:
+            self.calls += 1
+            solver.solve(model)
+            if solver.status() == glop.SolveStatus.OPTIMAL:
+                return solver
+        raise ArithmeticError(f"GLOP did not solve a margin LP: {solver.status()}")
+
+
+@kernel
+def _first_working_set(pairs: Pairs, k: float, guess: Array, band: int) -> Array:
+    """Choose the LP's first columns: the pairs nearest the margin under the weights `guess`. The
+    guess is blurred, so that ties go to pairs that are extreme on every attribute."""
+    blurred, mass = np.empty(len(guess)), pairs.mass
+    for d in range(len(guess)):
+        blurred[d] = guess[d] + 0.002 / len(guess)
+    excess = excesses(pairs.x, blurred)
+    places, nearness = np.empty(len(mass), np.int8), np.empty(len(mass))
+    for low, high in ((0, pairs.split), (pairs.split, len(mass))):
+        at, placed = level(excess[low:high], mass[low:high], k), 0.0
+        for i in range(low, high):
+            places[i], nearness[i] = _WRONG if excess[i] > at else _RIGHT, -abs(excess[i] - at)
+        for i in largest(nearness, low, high, band, -np.inf):
+            places[i] = _COLUMN
+        for i in range(low, high):
+            placed += mass[i] * (places[i] != _RIGHT)
+        for i in range(low, high):
+            if placed < k and places[i] == _RIGHT and excess[i] == at:
+                placed += mass[i]
+                places[i] = _WRONG if placed < k else _COLUMN
+    return places
+
+
+@kernel
+def _model(
+    pairs: Pairs, k: float, places: Array, attributes: Array
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """Build the LP for GLOP: column bounds and costs, row bounds, a CSR matrix, each column's pair.
+
+    Column 0 is z. Equal pairs share a column.
+    """
+    x, mass, split = pairs
+    used = np.flatnonzero(attributes)
+    size, chosen = len(used), 1
+    rows = np.zeros((2, size + 2))
+    rows[1, size] = rows[1, size + 1] = 1.0
+    for place in places:
+        chosen += place == _COLUMN
+    digests, caps, pair_of = (
+        np.zeros(chosen, np.uint64),
+        np.zeros(chosen),
+        np.zeros(chosen, np.intp),
+    )
+    count = 1
+    for i in range(len(mass)):
+        if places[i] == _WRONG:
+            share = mass[i] / k
+            rows[1, size + (i >= split)] -= share
+            for row in range(size):
+                rows[1, row] += share * x[used[row], i]
+        elif places[i] == _COLUMN:
+            digest = mix(i >= split)
+            for d in range(len(x)):
+                digest = mix(digest + np.float64(x[d, i]).view(np.uint64))
+            digests[count], pair_of[count], equal = digest, i, 1
+            while digests[equal] != digest:
+                equal += 1
+            caps[equal] += mass[i] / k
+            count += equal == count
+
+    columns = np.zeros((3, count))
+    for j in range(count):
+        columns[1, j] = min(caps[j], 2.0)
+    columns[0, 0], columns[1, 0], columns[2, 0] = -2.0, 2.0, 1.0
+    entries, indices = np.empty(count * (size + 2)), np.empty(count * (size + 2), np.int32)
+    starts, filled = np.zeros(size + 3, np.int32), 0
+    for row in range(size + 2):
+        rows[0, row] = -np.inf if row < size else rows[1, row]
+        for j in range(count):
+            if row < size:
+                entry = -x[used[row], pair_of[j]] if j else -1.0
+            else:
+                entry = 1.0 * (j > 0 and row - size == (pair_of[j] >= split))
+            if entry:
+                entries[filled], indices[filled] = entry, j
+                filled += 1
+        starts[row + 1] = filled
+    return columns, rows, entries[:filled], indices[:filled], starts, pair_of[:count]
+
+
+@kernel
+def _add_rows(
+    pairs: Pairs, k: float, places: Array, pair_of: Array, shares: Array, attributes: Array
+) -> bool:
+    """Mark the left-out attributes whose constraints the solution breaks. Returns whether any
+    do."""
+    wrong, broken = np.flatnonzero(places == _WRONG), np.full(len(attributes), -np.inf)
+    for d in np.flatnonzero(attributes == _LEFT_OUT):
+        broken[d] = -shares[0]
+        for i in wrong:
+            broken[d] -= pairs.mass[i] / k * pairs.x[d, i]
+        for j in range(1, len(pair_of)):
+            broken[d] -= shares[j] * pairs.x[d, pair_of[j]]
+    if broken.max() <= TOLERANCE / 100:
+        return False
+    for d in largest(broken, 0, len(broken), 2 * _BAND, -broken.max()):
+        attributes[d] = _JOINING
+    return True
+
+
+@kernel
+def _add_columns(
+    pairs: Pairs,
+    k: float,
+    places: Array,
+    attributes: Array,
+    multipliers: Array,
+    weights: Array,
+    levels: Array,
+) -> bool:
+    """Read the weights from a solution, and make columns of the pairs that contradict it most.
+    Returns whether there were any."""
+    size = 0
+    for d in range(len(weights)):
+        weights[d] = 0.0
+        if attributes[d] == _ROW:
+            weights[d], size = -multipliers[size] if multipliers[size] < -1e-14 else 0.0, size + 1
+    excess = excesses(pairs.x, weights)
+    error, grown = np.zeros(len(excess)), False
+    for side in range(2):
+        low, high = (pairs.split, len(excess)) if side else (0, pairs.split)
+        for i in range(low, high):
+            error[i] = (excess[i] + multipliers[size + side]) * (_COLUMN - places[i])
+        for i in largest(error, low, high, _BAND + size // 2, TOLERANCE):
+            places[i], grown = _COLUMN, True
+    if not grown:
+        set_levels(pairs, excess, k, levels)
+    return grown

@@ -1,0 +1,301 @@
+"""Conditions on the nodes and edges of a match.
+
+A condition is arithmetic and logic over *features*. A feature turns one attribute's value into one
+number, or NaN if it has no answer, so whatever needs text is settled once for each distinct text
+and the rest runs on floats. Truth has three values, as in Cypher: a comparison with NaN is unknown,
+and stays so under `not`. Only a true condition holds.
+"""
+
+import ipaddress
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphvigil.runtime.dates import is_seconds, parse_time
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_value, text_code
+from graphvigil.scoring.patterns.programs import UNKNOWN
+
+ID, TIME, TYPE = "id", "time", "type"
+"""The names of a node's built-in field and an edge's two. They hide attributes of the same name."""
+ITSELF = ""
+"""The name of a field or reading that tells every edge, or every node, from all the others."""
+COMPARISONS: dict[str, Any] = {
+    "=": np.equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+_FOLDS: dict[str, Any] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "and": np.minimum,
+    "or": np.maximum,
+}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_YEAR = re.compile(r"\d{4}")
+_PADDING = re.compile(r"(?<![\d:])0+(?=\d+(\.|/|$))")
+
+
+class Values(NamedTuple):
+    """The values of one attribute for some nodes or edges, as floats and as any original text."""
+
+    raw: Array
+    """Each value encoded as one float by `raw_value`."""
+    codes: Array
+    """For a value that was sent as text, its place in `texts`. Otherwise -1."""
+    texts: Sequence[str]
+
+    @classmethod
+    def of(cls, given: Iterable[float | str | None]) -> "Values":
+        """Build from Python values: numbers, texts, and None for no value."""
+        given, texts = list(given), dict[str, int]()
+        codes = [texts.setdefault(v, len(texts)) if isinstance(v, str) else -1 for v in given]
+        raw = np.fromiter(map(raw_value, given), float, len(given))
+        return cls(raw, np.array(codes, np.int32), list(texts))
+
+    @classmethod
+    def of_numbers(cls, numbers: Array) -> "Values":
+        """Build from an array of numbers, with NaN for no value."""
+        return cls(numbers, np.full(len(numbers), -1), ())
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A way to read one attribute as a number. A test gives 1 or 0."""
+
+    attribute: str
+    reading: str
+    """`number`; `identity`, which is equal for equal values; or one of the tests `in`, `label`,
+    `starts with`, `ends with`, `contains`, `cidr` and `present`."""
+    constants: frozenset[float | str] = frozenset()
+
+    @property
+    def blank(self) -> float:
+        """The feature's result for a node or edge that lacks the attribute."""
+        return 0.0 if self.reading in ("label", "present") else np.nan
+
+    def of(self, values: Values) -> Array:
+        """Compute the feature for each of an attribute's `values`."""
+        raw = values.raw
+        found = np.full(len(raw), self.blank)
+        given = ~np.isnan(raw)
+        numbers = raw < TEXT if self.reading == "number" else given & (values.codes < 0)
+        if numbers.any():
+            found[numbers] = self._of_numbers(raw[numbers])
+        if (texts := given & ~numbers & (values.codes >= 0)).any():
+            codes, places = np.unique(values.codes[texts], return_inverse=True)
+            answers = [self._of_text(values.texts[code]) for code in codes.tolist()]
+            found[texts] = np.array(answers, float)[places]
+        if self.reading in ("in", "label"):  # a store may hold a text's code and not all of it
+            found[np.isin(raw, self._codes)] = 1
+        return found
+
+    def of_texts(self, texts: Sequence[str]) -> Array:
+        """Compute the feature for each of some distinct texts."""
+        return np.fromiter(map(self._of_text, texts), float, len(texts))
+
+    def _of_numbers(self, numbers: Array) -> Array:
+        if self.reading in ("identity", "number"):
+            return numbers
+        if self.reading == "in":
+            return np.isin(numbers, self._raw_constants)
+        distinct, places = np.unique(numbers, return_inverse=True)
+        answers = [self._of_text(numeral(number)) for number in distinct.tolist()]
+        return np.array(answers, float)[places]
+
+    def _of_text(self, text: str) -> float:
+        text, wanted = unicodedata.normalize("NFC", text), self.constants
+        match self.reading:
+            case "number":
+                return number_in(text)
+            case "identity":
+                return identity(text)
+            case "in":
+                return text in wanted or (self._has_numbers and number_in(text) in wanted)
+            case "label":
+                return not wanted.isdisjoint(labels_in(text))
+            case "starts with":
+                return any(text.startswith(str(part)) for part in wanted)
+            case "ends with":
+                return any(text.endswith(str(part)) for part in wanted)
+            case "contains":
+                return any(str(part) in text for part in wanted)
+            case "cidr":
+                found = _address(text)
+                return found is not None and any(found in each for each in self._networks)
+        return True
+
+    @cached_property
+    def _raw_constants(self) -> Array:
+        spelt = [number_in(each) for each in self.constants if isinstance(each, str)]
+        return np.array([*map(raw_value, self.constants), *spelt])
+
+    @cached_property
+    def _codes(self) -> Array:
+        return np.array([text_code(each) for each in self.constants if isinstance(each, str)])
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        return any(isinstance(constant, float) for constant in self.constants)
+
+    @cached_property
+    def _networks(self) -> list[Any]:
+        return [network(str(text)) for text in self.constants]
+
+
+class Part(NamedTuple):
+    """A node or an edge of a template, by its number among those."""
+
+    is_edge: bool
+    number: int
+
+
+@dataclass(frozen=True)
+class Read:
+    """A leaf of a condition: a feature of one node or edge of the template, such as `p.amount`."""
+
+    part: Part
+    feature: Feature
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A leaf of `having`: `count`, `distinct`, `sum`, `min` or `max` over a group's matches."""
+
+    function: str
+    read: Read | None
+    """The value that is aggregated, or None to count the matches themselves."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A comparison, `not`, or arithmetic or logic that is folded over its operands."""
+
+    operator: str
+    operands: tuple["Expression", ...]
+
+
+Expression = Operation | Read | Aggregate | float
+Reader = Callable[[str], Values]
+"""A function that gives an attribute's values, by its name, for a fixed list of nodes or edges."""
+
+
+def passes(part: Part, attribute: str, test: str, constants: Iterable[float | str]) -> Operation:
+    """Build the condition that an attribute of a template's node or edge passes a test, such as
+    `in`."""
+    wanted = (unicodedata.normalize("NFC", c) if isinstance(c, str) else c for c in constants)
+    return Operation("=", (Read(part, Feature(attribute, test, frozenset(wanted))), 1.0))
+
+
+def has_label(part: Part, labels: Iterable[str]) -> Operation:
+    """Build the condition that a template's node has one of `labels`."""
+    return passes(part, LABEL, "label", labels)
+
+
+def demanded(conditions: Iterable[Expression], attribute: str) -> list[frozenset[Any]]:
+    """Return the allowed values of each condition that only limits `attribute` to a list of
+    values."""
+    found = []
+    for condition in conditions:
+        match condition:
+            case Operation("=", (Read(_, Feature(name, "in" | "label", constants)), 1.0)):
+                found += [constants] * (name == attribute)
+    return found
+
+
+def number_in(text: str) -> float:
+    """Return the number that a text spells, or NaN.
+
+    A truth value is 1 or 0. A date is its Unix seconds, in UTC unless it has an offset. Since any
+    text may come here, a date needs its year in full: 1.2.10 is more likely a version.
+
+    >>> number_in("1.10"), number_in("True"), number_in("1970-01-02")
+    (1.1, 1.0, 86400.0)
+    """
+    if (number := _TRUTHS.get(text.lower(), raw_value(text))) < TEXT:
+        return number
+    if _YEAR.search(text) and not is_seconds(text.strip()):
+        with suppress(ValueError):
+            return float(parse_time(text))
+    return np.nan
+
+
+def labels_in(text: str) -> set[str]:
+    """Split a node's `label` into its labels: the whole text, and each part between semicolons."""
+    return {text, *map(str.strip, text.split(";"))} - {""}
+
+
+def network(text: str) -> Any:
+    """Parse an IP network, in which IPv4 numbers may be padded with zeros. Raises `ValueError`."""
+    return ipaddress.ip_network(_unpadded(text.strip()), strict=False)
+
+
+@lru_cache(maxsize=65536)
+def _address(text: str) -> Any:
+    try:
+        found = ipaddress.ip_address(_unpadded(text))
+    except ValueError:
+        return None
+    return getattr(found, "ipv4_mapped", None) or found
+
+
+def _unpadded(text: str) -> str:
+    return text if ":" in text or len(text) > 20 else _PADDING.sub("", text)
+
+
+def leaves(*expressions: Expression) -> Iterator[Read | Aggregate]:
+    """Yield every `Read` and `Aggregate` in some expressions, with repeats."""
+    for expression in expressions:
+        if isinstance(expression, Operation):
+            yield from leaves(*expression.operands)
+        elif not isinstance(expression, float):
+            yield expression
+
+
+def reads(*expressions: Expression) -> list[Read]:
+    """List every `Read` in some expressions, including those inside aggregates."""
+    found = (leaf if isinstance(leaf, Read) else leaf.read for leaf in leaves(*expressions))
+    return [read for read in found if read]
+
+
+def moved(expression: Expression, place: Callable[[Part], Part]) -> Expression:
+    """Rewrite an expression to read other nodes and edges of a template, as `place` maps them."""
+    if isinstance(expression, Operation):
+        return Operation(expression.operator, tuple(moved(e, place) for e in expression.operands))
+    if isinstance(expression, Read):
+        return replace(expression, part=place(expression.part))
+    return expression
+
+
+def holds(conditions: Iterable[Expression], read: Reader, count: int) -> Array:
+    """Test conditions that read one node or edge on `count` of them. Returns whether each meets
+    all."""
+    found = np.ones(count, bool)
+    with np.errstate(all="ignore"):
+        for condition in conditions:
+            found &= _value(condition, read) == 1
+    return found
+
+
+def _value(expression: Expression, read: Reader) -> Any:
+    if isinstance(expression, Read):
+        return expression.feature.of(read(expression.feature.attribute))
+    if not isinstance(expression, Operation):
+        return expression
+    operands = [_value(operand, read) for operand in expression.operands]
+    if expression.operator == "not":
+        return 1 - operands[0]
+    if expression.operator in COMPARISONS:
+        unknown = np.isnan(operands[0]) | np.isnan(operands[1])
+        return np.where(unknown, UNKNOWN, COMPARISONS[expression.operator](*operands))
+    return reduce(_FOLDS[expression.operator], operands)

@@ -1,0 +1,64 @@
+"""Conditions as programs for a small stack machine, which kernels can run."""
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array, tight
+
+CONSTANT, OF_NODE, OF_EDGE, _NOT, _AND, _OR, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(10)
+_EQUAL, _LESS, _AT_MOST, _MORE, _AT_LEAST = range(10, 15)
+_SIGNS = ("not", "and", "or", "+", "-", "*", "/", "=", "<", "<=", ">", ">=")
+OPERATORS = {sign: op for op, sign in enumerate(_SIGNS, _NOT)}
+UNKNOWN = 0.5
+"""Between false, 0, and true, 1: `and` is then the minimum, `or` the maximum, and `not` 1 - x."""
+INSTRUCTION = np.dtype([("constant", "f8"), ("op", "i2"), ("part", "i2"), ("column", "i4")])
+SPAN = np.dtype([("start", "i8"), ("end", "i8")])
+STACK = 256
+"""More than the deepest condition that can be written needs."""
+
+
+@tight
+def truth(
+    code: Array,
+    start: int,
+    end: int,
+    node_values: Array,
+    nodes: Array,
+    edge_values: Array,
+    edges: Array,
+    stack: Array,
+) -> float:
+    """Run a program on the rows `nodes` and `edges`. An empty program is true.
+
+    A part whose row is -1 has no values, so the result is false only if it will be false whatever
+    is chosen for that part.
+    """
+    top, stack[0] = 0, 1.0
+    for at in range(start, end):
+        op, part, column = code[at].op, code[at].part, code[at].column
+        if op == CONSTANT:
+            top, value = top + 1, code[at].constant
+        elif op == OF_NODE:
+            top, value = top + 1, node_values[nodes[part], column] if nodes[part] >= 0 else np.nan
+        elif op == OF_EDGE:
+            top, value = top + 1, edge_values[edges[part], column] if edges[part] >= 0 else np.nan
+        elif op == _NOT:
+            value = 1 - stack[top]
+        else:
+            top, value = top - 1, _combined(op, stack[top - 1], stack[top])
+        stack[top] = value
+    return float(stack[top])
+
+
+@tight
+def _combined(op: int, a: float, b: float) -> float:
+    if op <= _OR:
+        return min(a, b) if op == _AND else max(a, b)
+    if op <= _SUBTRACT:
+        return a + b if op == _ADD else a - b
+    if op <= _DIVIDE:
+        return a * b if op == _MULTIPLY else a / b
+    if np.isnan(a) or np.isnan(b):
+        return UNKNOWN
+    if a == b:
+        return 0.0 if op in (_LESS, _MORE) else 1.0
+    return 1.0 if op != _EQUAL and (a < b) == (op <= _AT_MOST) else 0.0

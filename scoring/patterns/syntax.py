@@ -1,0 +1,327 @@
+"""The grammar of templates and of `having`, and the reading of their conditions."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import lark
+
+from graphvigil.runtime.dates import parse_time
+from graphvigil.scoring.attributes import EXACT
+from graphvigil.scoring.patterns.conditions import (
+    ID,
+    ITSELF,
+    TIME,
+    TYPE,
+    Aggregate,
+    Expression,
+    Feature,
+    Operation,
+    Part,
+    Read,
+    leaves,
+    network,
+    number_in,
+    passes,
+)
+
+MAX_LENGTH, MAX_DEPTH = 100_000, 40
+_NAME = r"""\w++|"[^"]*+"|'[^']*+'|`[^`]*+`"""
+_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
+"""The dates that a condition can have without quotes."""
+_GRAMMAR = rf"""
+template: chain ("," chain)* [_WHERE either]
+chain: node (link node)*
+node: name labels* property_list? | "(" name? labels* property_list? ")"
+link: LINK | LINK OPEN name? labels? HOPS? property_list? "]" LINK
+labels: ":" name ("|" ":"? name)*
+property_list: "{{" property ("," property)* "}}"
+property: name ":" (NUMBER | NAME | QUOTED)
+name: NAME | QUOTED
+
+having: either
+?either: both (_OR both)*
+?both: negation (_AND negation)*
+?negation: NOT negation -> negated
+    | sum COMPARISON sum -> comparison
+    | sum TEXT_TEST operand -> text_test
+    | sum IN operand -> membership
+    | sum NULL_TEST -> null_test
+    | sum
+?sum: sum PLUS product -> arithmetic | product
+?product: product TIMES operand -> arithmetic | operand
+?operand: FIELD | NUMBER | NAME | QUOTED | "(" either ")"
+    | OPEN (operand ("," operand)*)? "]" -> items
+    | NAME "(" [DISTINCT] [operand | STAR] ")" -> call
+
+_WHERE.4: /where\b/i
+_AND.4: /and\b/i
+_OR.4: /or\b/i
+NOT.4: /not\b(?!\s*+\.)/i
+IN.4: /(not\s++)?in\b/i
+DISTINCT.4: /distinct\b(?!\s*+\.)/i
+TEXT_TEST.4: /(starts\s++with|ends\s++with|contains)\b/i
+NULL_TEST.4: /is\s++(not\s++)?null\b/i
+NUMBER.3: /({_DATE}|[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d\d?)?)(?![\w.])/
+FIELD.2: /({_NAME})\s*+\.\s*+({_NAME})/
+LINK: /!?<?--?>?/
+HOPS: /\*\s*+\d*+\s*+(\.\.\s*+\d*+)?/
+COMPARISON: /[<>!=]=|<>|[<>=]/
+PLUS: /[+-]/
+TIMES: /[*\/]/
+STAR: "*"
+OPEN: "["
+NAME: /\w+/
+QUOTED: /"[^"]*+"|'[^']*+'|`[^`]*+`/
+%ignore /\s+/
+"""
+_EXAMPLES = {
+    "template": "(a:host)-b-c, a!-c where b.load > 0.5 or (a)-[p:PAYS]->(b) where p.amount > 9",
+    "having": "count(distinct a) >= 10 and sum(p.amount) > 1000",
+}
+_FUNCTIONS = ("count", "sum", "min", "max", "avg")
+
+
+class TemplateError(ValueError):
+    """A template or a rule that cannot be read or matched."""
+
+
+class Source(NamedTuple):
+    """The text of a `template` or of a `having`, which can be parsed, and pointed into by
+    errors."""
+
+    text: str
+    kind: str
+
+    def tree(self) -> Any:
+        """Parse the text, and return its tree. Raises `TemplateError` if it does not fit the
+        grammar."""
+        if len(self.text) > MAX_LENGTH:
+            raise self.error(MAX_LENGTH, f"it may have {MAX_LENGTH:,} characters at most")
+        try:
+            return _parser().parse(self.text, start=self.kind)
+        except lark.UnexpectedInput as error:
+            ended = isinstance(error, lark.UnexpectedToken) and error.token.type == "$END"
+            place = len(self.text) if ended else error.pos_in_stream or 0
+            raise self.error(place, f"write it like {_EXAMPLES[self.kind]}") from None
+
+    def error(self, where: Any, cause: str) -> TemplateError:
+        """Build an error that points at a subtree, a token or a position in the text."""
+        if isinstance(where, lark.Tree):
+            where = getattr(where.meta, "start_pos", 0)
+        at = where if isinstance(where, int) else where.start_pos
+        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
+        place = f"line {line}, column {column}" if "\n" in self.text else f"column {column}"
+        shown = self.text if len(self.text) <= 200 else self.text[:200] + "…"
+        what = "the template" if self.kind == "template" else "`having`"
+        place = "its end" if at >= len(self.text) else place
+        return TemplateError(f"cannot read {what} {shown!r} at {place}: {cause}")
+
+
+@cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_GRAMMAR, parser="lalr", start=list(_EXAMPLES), propagate_positions=True)
+
+
+def unquoted(token: str) -> str:
+    """Return a name or a text of a template without the quotes around it, if it has any."""
+    return str(token[1:-1] if token[0] in "\"'`" else token)
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:
+    """Return the `known` name that is spelt most like `name`, if it is at least `cutoff` alike."""
+    folded = {each[:100].casefold(): each for each in sorted(known)}
+    close = difflib.get_close_matches(name[:100].casefold(), folded, n=1, cutoff=cutoff)
+    return folded[close[0]] if close else None
+
+
+def _is(node: Any, *kinds: str) -> bool:
+    return (node.data if isinstance(node, lark.Tree) else node.type) in kinds
+
+
+class ConditionReader:
+    """Turns a parse tree into expressions about the named `parts`."""
+
+    def __init__(self, source: Source, parts: Mapping[str, Part]) -> None:
+        self._source, self._parts = source, parts
+        self._grouped = source.kind == "having"
+
+    def conditions(self, node: Any, depth: int = 0) -> list[Expression]:
+        """Turn a condition's parse tree into a list of expressions that must all hold."""
+        self._check_depth(node, depth)
+        if _is(node, "both"):
+            return [each for child in node.children for each in self.conditions(child, depth + 1)]
+        if _is(node, "either"):
+            return [Operation("or", tuple(self._truth(c, depth + 1) for c in node.children))]
+        if _is(node, "negated"):
+            return [Operation("not", (self._truth(node.children[1], depth + 1),))]
+        if _is(node, "comparison"):
+            return [self._comparison(node, depth)]
+        if _is(node, "text_test", "membership", "null_test") and not self._grouped:
+            return [self._test(*node.children)]
+        raise self._source.error(node, f"a comparison belongs here, as in {self._example}")
+
+    def among(self, part: Part, attribute: str, tokens: Iterable[Any]) -> Expression:
+        """Build the condition that an attribute equals one of the constants in `tokens`."""
+        textual = attribute == (TYPE if part.is_edge else ID)
+        return passes(part, attribute, "in", [self._constant(token, textual) for token in tokens])
+
+    @property
+    def _example(self) -> str:
+        return "count >= 10" if self._grouped else "a.load > 0.5"
+
+    def _truth(self, node: Any, depth: int) -> Expression:
+        found = self.conditions(node, depth)
+        return found[0] if len(found) == 1 else Operation("and", tuple(found))
+
+    def _check_depth(self, node: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._source.error(node, f"it is nested more than {MAX_DEPTH} deep")
+
+    def _comparison(self, node: Any, depth: int) -> Expression:
+        left, sign, right = node.children
+        operator = "=" if sign in ("=", "==", "!=", "<>") else str(sign)
+        if _is(left, "NUMBER") and not _is(right, "FIELD", "arithmetic", "call"):
+            name, _, attribute = left.partition(".")  # a node and an attribute named by digits
+            left = left.update("FIELD") if name in self._parts and attribute else left
+        left, right = self._dated(left, right), self._dated(right, left)
+        if not _is(left, "FIELD") and _is(right, "FIELD") and operator == "=":
+            left, right = right, left
+        fields = not self._grouped and _is(left, "FIELD")
+        both = fields and _is(right, "FIELD")
+        found: Expression
+        if both and operator == "=":
+            found = Operation("=", (self._read(left, "identity"), self._read(right, "identity")))
+        elif fields and operator == "=" and _is(right, "NUMBER", "NAME", "QUOTED"):
+            found = self.among(*self._field(left), [right])
+        elif both and ID in (self._field(left)[1], self._field(right)[1]):
+            raise self._source.error(
+                node, "ids are text, and have no order; a match counts once however it maps"
+            )
+        else:
+            found = Operation(operator, (self._number(left, depth), self._number(right, depth)))
+        if not any(leaves(found)):
+            raise self._source.error(node, f"it compares two constants; write {self._example}")
+        return Operation("not", (found,)) if sign in ("!=", "<>") else found
+
+    def _dated(self, token: Any, other: Any) -> Any:
+        """Read quoted text as a time if it is compared with an edge's time.
+
+        Elsewhere "20200304" is a number, as it may be an amount or a code.
+        """
+        if _is(token, "QUOTED") and _is(other, "FIELD"):
+            part, attribute = self._field(other)
+            if part.is_edge and attribute == TIME:
+                try:
+                    return token.update("NUMBER", repr(float(parse_time(unquoted(token)))))
+                except ValueError as error:
+                    raise self._source.error(token, str(error)) from None
+        return token
+
+    def _test(self, subject: Any, word: lark.Token, given: Any = None) -> Expression:
+        part, attribute = self._field(subject)
+        words = word.lower().split()
+        if word.type == "NULL_TEST":
+            present = passes(part, attribute, "present", ())
+            return present if "not" in words else Operation("not", (present,))
+        items = given.children[1:] if _is(given, "items") else [given]
+        if word.type == "TEXT_TEST":
+            return passes(
+                part, attribute, " ".join(words), [self._constant(i, True) for i in items]
+            )
+        if not (items and _is(given, "items", "call")):
+            raise self._source.error(given, '`in` takes a list, ["x", "y"], or cidr("10.0.0.0/8")')
+        tests: list[Expression] = []
+        if constants := [item for item in items if not _is(item, "call")]:
+            tests.append(self.among(part, attribute, constants))
+        if networks := [self._network(item) for item in items if _is(item, "call")]:
+            tests.append(passes(part, attribute, "cidr", networks))
+        found = tests[0] if len(tests) == 1 else Operation("or", tuple(tests))
+        return Operation("not", (found,)) if "not" in words else found
+
+    def _network(self, call: Any) -> str:
+        function, distinct, given = call.children
+        if function.lower() != "cidr" or distinct or given is None or not _is(given, "QUOTED"):
+            raise self._source.error(call, 'write a network like cidr("10.0.0.0/8")')
+        try:
+            return str(network(unquoted(given)))
+        except ValueError:
+            raise self._source.error(given, "that is not a network such as 10.0.0.0/8") from None
+
+    def _constant(self, token: Any, textual: bool = False) -> float | str:
+        """Read a constant. A numeral without quotes is a number, unless a float cannot hold its
+        digits."""
+        if not _is(token, "NUMBER", "NAME", "QUOTED"):
+            raise self._source.error(token, "a number or a text belongs here")
+        text = unquoted(token)
+        if textual or token.type == "QUOTED":
+            return text
+        if text.lower() == "null":
+            raise self._source.error(token, "nothing equals null; write `is null` or `is not null`")
+        value = number_in(text)
+        too_long = abs(value) >= EXACT and text.lstrip("+-").isdecimal()
+        return text if math.isnan(value) or too_long else value
+
+    def _number(self, node: Any, depth: int) -> Expression:
+        self._check_depth(node, depth)
+        if _is(node, "arithmetic"):
+            left, sign, right = node.children
+            operands = self._number(left, depth + 1), self._number(right, depth + 1)
+            return Operation(str(sign), operands)
+        if self._grouped and _is(node, "NAME") and node.lower() == "count":
+            return Aggregate("count", None)
+        if _is(node, "call"):
+            return self._aggregate(node)
+        if _is(node, "FIELD"):
+            if self._grouped:
+                raise self._source.error(node, f"put it in an aggregate, such as sum({node})")
+            return self._read(node, "number")
+        if math.isnan(value := number_in(str(self._constant(node, textual=True)))):
+            raise self._source.error(node, f"this needs a number, not {unquoted(node)[:40]!r}")
+        return value
+
+    def _aggregate(self, call: Any) -> Expression:
+        word, distinct, given = call.children
+        function = word.lower()
+        if function not in _FUNCTIONS:
+            raise self._source.error(word, f"the functions are {', '.join(_FUNCTIONS)}")
+        if not self._grouped:
+            raise self._source.error(word, f"{function}() belongs in `having`")
+        if function == "count" and not distinct and (given is None or _is(given, "STAR")):
+            return Aggregate("count", None)
+        if given is None or (distinct and function != "count"):
+            raise self._source.error(call, "write it like count(distinct a) or sum(p.amount)")
+        if function == "count":
+            if _is(given, "NAME", "QUOTED", "NUMBER"):
+                part = self._part(unquoted(given), given)
+                read = Read(
+                    part, Feature(ITSELF, "identity") if part.is_edge else Feature(ID, ITSELF)
+                )
+            else:
+                read = self._read(given, "identity")
+            return Aggregate("distinct" if distinct else "count", read)
+        read = self._read(given, "number")
+        if function == "avg":
+            return Operation("/", (Aggregate("sum", read), Aggregate("count", read)))
+        return Aggregate(function, read)
+
+    def _read(self, token: Any, reading: str) -> Read:
+        part, attribute = self._field(token)
+        return Read(part, Feature(attribute, reading))
+
+    def _field(self, token: Any) -> tuple[Part, str]:
+        named = _is(token, "FIELD") and re.fullmatch(rf"({_NAME})\s*\.\s*({_NAME})", token)
+        if not named or not unquoted(named[2]):
+            raise self._source.error(token, "a field belongs here, such as a.load or p.amount")
+        return self._part(unquoted(named[1]), token), unquoted(named[2])
+
+    def _part(self, name: str, token: Any) -> Part:
+        if name not in self._parts:
+            hint = f"; the nearest is {nearest(name, self._parts)}" if self._parts else ""
+            raise self._source.error(
+                token, f"it names {name[:40]}, which is no node or edge of the template{hint}"
+            )
+        return self._parts[name]

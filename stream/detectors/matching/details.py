@@ -1,0 +1,114 @@
+"""The types, keys and attributes of a rule's occurrences, which only its evidence reads."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.attributes import EXACT
+from graphvigil.scoring.rules.rows import joined, padded, ranges
+from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.events.batch import ABSENT
+
+MAX_ATTRS, MAX_TEXT = 32, 256
+"""Evidence shows so many of an edge's attributes, and so many characters of each."""
+DETAIL = np.dtype([("serial", "i8"), ("number", "f8"), ("name", "i4"), ("text", "i4")])
+OWN_FIELDS = {-2: "type", -3: "key"}
+"""By the `name` that stands for each."""
+
+
+class Details:
+    """Rows of `DETAIL`, with names and texts as codes."""
+
+    _rows: Array
+    _serials: Array
+    _count: int
+    _sorted: bool
+
+    def __init__(self, rows: Array | None = None, texts: Iterable[str] = ()) -> None:
+        self._hold(np.zeros(0, DETAIL) if rows is None else rows, list(texts))
+
+    @property
+    def rows(self) -> Array:
+        """All that it holds, in the order of their serials."""
+        if not self._sorted:
+            rows = self._rows[: self._count]
+            rows[:], self._sorted = rows.take(np.argsort(rows["serial"], kind="stable")), True
+            self._serials = rows["serial"].copy()
+        return self._rows[: self._count]
+
+    @property
+    def crowded(self) -> bool:
+        """Whether it has doubled since it last dropped what is not needed."""
+        return self._count > 2 * self._kept + 8192
+
+    def add(self, intake: Intake, rows: Array, serials: Array) -> None:
+        """Take in the edges in some rows."""
+        if not intake.detailed:
+            return
+        batch, (attrs, owners) = intake.batch, intake.attributes(rows)
+        shown = np.arange(len(owners)) - np.searchsorted(owners, owners) < MAX_ATTRS
+        parts = [np.zeros(np.count_nonzero(shown), DETAIL)]
+        parts[0]["serial"], parts[0]["number"] = serials[owners[shown]], attrs["number"][shown]
+        for column in ("name", "text"):
+            parts[0][column] = self._coded(attrs[column][shown], batch.texts)
+        for name, field in OWN_FIELDS.items():
+            codes = batch[field][rows]
+            if (given := codes != ABSENT).any():
+                parts.append(part := np.zeros(np.count_nonzero(given), DETAIL))
+                part["serial"], part["name"] = serials[given], name
+                part["text"] = self._coded(codes[given], batch.texts)
+        new = joined(parts)
+        if self._count and len(new) and new["serial"].min() < self._serials[self._count - 1]:
+            self._sorted = False
+        self._rows, end = padded(self._rows, self._count + len(new)), self._count + len(new)
+        order = np.argsort(new["serial"], kind="stable")
+        self._rows[self._count : end], self._count = new.take(order), end
+        self._serials = padded(self._serials, end)
+        self._serials[end - len(new) : end] = new["serial"][order]
+
+    def of(self, serials: Array) -> list[dict[str, Any]]:
+        """The `type` and `attrs` of some occurrences, and the `key` of each that has one."""
+        found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
+        rows = self.rows
+        starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
+        places, owners = ranges(starts, ends - starts)
+        for owner, (_, number, name, text) in zip(
+            owners.tolist(), rows.take(places).tolist(), strict=True
+        ):
+            if name in OWN_FIELDS:
+                found[owner][OWN_FIELDS[name]] = self.texts[text]
+            elif text != ABSENT:
+                found[owner]["attrs"][self.texts[name]] = self.texts[text]
+            elif not math.isnan(number):
+                whole = number.is_integer() and abs(number) <= EXACT
+                found[owner]["attrs"][self.texts[name]] = int(number) if whole else number
+        return found
+
+    def keep(self, serials: Array) -> None:
+        """Drop all but some occurrences."""
+        rows, texts = self.rows[np.isin(self.rows["serial"], serials)], self.texts
+        self._hold(rows, [])
+        for column in ("name", "text"):
+            rows[column] = self._coded(rows[column], texts)
+
+    def _hold(self, rows: Array, texts: list[str]) -> None:
+        self._rows, self._serials, self.texts = rows, rows["serial"].copy(), texts
+        self._count = self._kept = len(rows)
+        self._sorted = True
+        self._codes = {text: code for code, text in enumerate(texts)}
+
+    def _coded(self, codes: Array, texts: list[str]) -> Array:
+        """Codes into `texts` as codes into its own. Negative ones stay."""
+        if not len(codes):
+            return codes
+        distinct, places = np.unique(codes, return_inverse=True)
+        for i, code in enumerate(distinct.tolist()):
+            if code >= 0:
+                text = texts[code][:MAX_TEXT]
+                distinct[i] = own = self._codes.setdefault(text, len(self.texts))
+                if own == len(self.texts):
+                    self.texts.append(text)
+        return np.asarray(distinct[places])

@@ -1,0 +1,102 @@
+"""Turns the events that a rule can use into rows for its matcher."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.arrays import distinct
+from graphvigil.scoring.patterns.conditions import ID, ITSELF, holds
+from graphvigil.scoring.rules import following
+from graphvigil.scoring.rules.matcher import RuleMatcher
+from graphvigil.scoring.rules.rows import picked
+from graphvigil.stream.detectors.matching.details import Details
+from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.events.batch import ABSENT, Batch
+from graphvigil.stream.events.columns import composed
+from graphvigil.stream.events.digests import digests
+
+
+class Feed:
+    """Queues events in a matcher, and notes in `details` what evidence will show of them."""
+
+    def __init__(self, matcher: RuleMatcher, details: Details, serial: int = 0) -> None:
+        self.matcher, self.details, self.serial = matcher, details, serial
+        """The next one for events that have no serials."""
+        self._mutable = [f for f in matcher.rule.node_features if f.attribute != ID]
+
+    def take(self, intake: Intake, earliest: Callable[[Array], Array] | None = None) -> int:
+        """Queue what the rule can use, and return how many events that is. Each takes effect at its
+        own time, or at the time that `earliest` gives for its row."""
+        rule, batch = self.matcher.rule, intake.batch
+        edges, fits = self._fitting(intake)
+        nodes = intake.nodes
+        if len(nodes):
+            named = [intake.named(nodes, feature.attribute) for feature in self._mutable]
+            nodes = nodes[np.logical_or.reduce([np.zeros(len(nodes), bool), *named])]
+        others = [rows for rows in (intake.keyed, intake.removals, nodes) if len(rows)]
+        rows = distinct(edges, *others) if others else edges
+        if not len(rows):
+            return 0
+        events = picked(intake.events, rows)
+        width = max(len(rule.node_features), len(rule.edge_features))
+        values = np.full((len(rows), width), following.UNCHANGED)
+        if earliest:
+            events["at"] = np.maximum(events["at"], earliest(rows))
+        if intake.serials is None:
+            events["serial"] = self.serial + np.arange(len(rows))
+            self.serial += len(rows)
+        else:
+            events["serial"] = intake.serials[rows]
+        places = np.searchsorted(rows, edges) if others else slice(None)
+        events["fits"][places], serials = fits, events["serial"][places]
+        read = intake.reader(edges, of_edges=True)
+        for column, feature in enumerate(rule.edge_features):
+            itself = feature.attribute == ITSELF
+            values[places, column] = serials if itself else feature.of(read(feature.attribute))
+        if others:
+            self._describe_nodes(intake, rows, events["op"], values)
+        self._number(batch, events)
+        self.matcher.add(events, values)
+        self.details.add(intake, edges, serials)
+        if self.details.crowded:
+            self.details.keep(self.matcher.serials())
+        return len(rows)
+
+    def _fitting(self, intake: Intake) -> tuple[Array, Array]:
+        """The rows of the edges that can stand for some link, and as bits, for which."""
+        rule = self.matcher.rule
+        rows = intake.edges_of(rule.template.types)
+        fits, read = np.zeros(len(rows), np.int32), intake.reader(rows, of_edges=True)
+        for number, link in enumerate(rule.template.links if len(rows) else ()):
+            fit = holds(link.conditions, read, len(rows)) & (intake.directed or link.bare)
+            if rule.within is not None and rule.within < math.inf and not link.forbidden:
+                fit &= intake.times[rows] > -math.inf
+            fits[fit] |= 1 << number
+        return rows[fits != 0], fits[fits != 0]
+
+    def _describe_nodes(self, intake: Intake, rows: Array, ops: Array, values: Array) -> None:
+        places = np.flatnonzero(ops == following.NODE)
+        read, features = (
+            intake.reader(rows[places], of_edges=False),
+            self.matcher.rule.node_features,
+        )
+        for feature in self._mutable:
+            column, named = features.index(feature), intake.named(rows[places], feature.attribute)
+            values[places[named], column] = feature.of(read(feature.attribute))[named]
+            values[ops == following.REMOVE_NODE, column] = feature.blank
+
+    def _number(self, batch: Batch, events: Array) -> None:
+        """Turn the codes of nodes into numbers. An event that only takes a key away needs none."""
+        ends = np.array([events["source"], events["target"]])
+        ends[:, np.flatnonzero((events["op"] <= following.REMOVE_KEY) & (events["fits"] == 0))] = (
+            ABSENT
+        )
+        used = (
+            batch.used(ends) if len(batch.texts) < 32 * len(events) else distinct(ends[ends >= 0])
+        )
+        numbers = np.empty(len(batch.texts) + 1, np.int32)
+        ids = composed(batch.texts_of(used))  # Those from a stored graph may not be.
+        numbers[used], numbers[ABSENT] = self.matcher.numbers(ids, digests), -1
+        events["source"], events["target"] = numbers[ends]

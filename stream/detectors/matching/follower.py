@@ -1,0 +1,190 @@
+"""A rule's matcher, together with its position in the archive that feeds it."""
+
+import math
+import sys
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.rules.matcher import CROWD, RuleMatcher, Step
+from graphvigil.scoring.rules.plan import Limits
+from graphvigil.scoring.rules.rule import Rule
+from graphvigil.stream.archive.view import View
+from graphvigil.stream.detectors.base import Setup
+from graphvigil.stream.detectors.matching import records, seeds
+from graphvigil.stream.detectors.matching.details import DETAIL, Details
+from graphvigil.stream.detectors.matching.feed import Feed
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, Intake, intake_at
+from graphvigil.stream.detectors.matching.records import DetailsRecord, FollowerRecord
+from graphvigil.stream.detectors.matching.rereading import Rereading
+from graphvigil.stream.detectors.matching.settings import SubgraphSettings
+from graphvigil.stream.graph.live import LiveGraph
+
+EARLIEST = -sys.float_info.max
+READ = 65_536
+"""The most events that it reads at a time."""
+_RECALLED = 2_000_000
+"""A new rule starts from at least so many of the latest events, to learn how long its groups have
+been active."""
+
+
+class Follower:
+    """Reads the archive by position, and has a matcher apply the events by time.
+
+    An event takes effect at its own time. One that is more than `grace` late does so at the start
+    of the round that its input had come to, so it makes no difference how much is read at once.
+    """
+
+    def __init__(self, matcher: RuleMatcher, grace: float, details: Details | None = None) -> None:
+        self.matcher, self.details, self._grace = matcher, details or Details(), grace
+        self.position, self.front = 0, -math.inf
+        """The next event to read, and how far the stream's time had come before it."""
+        self.rereading: Rereading | None = None
+        """The past that it has to `catch_up` with, before it reads on."""
+        self._feed, self._seeds = Feed(matcher, self.details), list[Intake]()
+
+    @classmethod
+    def restored(
+        cls, rule: Rule, limits: Limits, grace: float, record: FollowerRecord
+    ) -> "Follower":
+        """The follower that a record was made of."""
+        details = Details(records.table_from(record.details, DETAIL), record.texts)
+        self = cls(RuleMatcher(rule, limits, records.snapshot_from(record.matcher)), grace, details)
+        self.position, self.front, self._feed.serial = record.position, record.front, record.serial
+        self.rereading = Rereading(record.rereading) if record.rereading else None
+        return self
+
+    @property
+    def settled(self) -> float:
+        """No event that it has yet to read takes effect before this time."""
+        return float(self._round_start(np.array(self.front)))
+
+    def join(self, archive: View, graph: LiveGraph, kept: Intake | None) -> None:
+        """Start at the archive's end, after catching up with its recent past.
+
+        For what the archive has lost, it takes the occurrences that another rule has `kept`, and
+        the graph's nodes and edges. The graph knows no direction, type or attribute of an edge, so
+        its edges stand only for links that ask for none.
+        """
+        rule, lost = self.matcher.rule, archive.lost_until
+        self.position, self.front = archive.end, archive.place_at(archive.end)
+        if lost > -math.inf:
+            self._seeds = [*seeds.described_nodes(graph, rule, lost), *([kept] if kept else [])]
+            if any(link.bare for link in rule.template.links):
+                self._seeds.append(seeds.linked_pairs(graph, lost, kept))
+        since = min(self.front - self.lookback, archive.place_at(archive.end - _RECALLED))
+        until = max(EARLIEST, self.front if archive.end > archive.start else graph.changed_at)
+        self.rereading = Rereading.of(rule, [(since, math.inf)], until)
+
+    @property
+    def lookback(self) -> float:
+        """How far before some time the edges lie that may decide what matches then."""
+        matcher = self.matcher
+        absent = any(link.forbidden for link in matcher.rule.template.links)
+        return max(matcher.reach, matcher.limits.ttl) if absent else matcher.reach
+
+    def catch_up(self, archive: View, note: Callable[[Intake], None] | None = None) -> Step:
+        """Take one step through the past. The events that it reads are also given to `note`."""
+        rereading = self.rereading
+        assert rereading
+        self._sow()
+        for intake in rereading.load(archive, self.position) if rereading.loaded is None else ():
+            self._feed.take(intake)
+            if note:
+                note(intake)
+        assert rereading.loaded is not None
+        if rereading.last:
+            step = self.close(rereading.until - self._grace, rereading.until)
+            self.rereading = None if step.finished else rereading
+        else:
+            step = self.matcher.step(min(rereading.loaded, rereading.until - self._grace))
+            rereading.loaded = None if step.finished else rereading.loaded
+        return step
+
+    def read(self, archive: View, stop: int) -> Intake | None:
+        """Queue the next events before position `stop`, unless the matcher has enough to do."""
+        if self.position >= stop or self.matcher.ready(self.settled) > CROWD:
+            return None
+        stop = min(stop, self.position + READ)
+        self.take(intake := intake_at(archive, self.position, stop))
+        self.position = stop
+        return intake
+
+    def take(self, intake: Intake) -> None:
+        """Queue the events that come next."""
+        self._feed.take(
+            intake, lambda rows: self._round_start(np.maximum(intake.fronts[rows], self.front))
+        )
+        self.front = float(intake.fronts.max(initial=self.front))
+
+    def close(self, until: float, reached: float) -> Step:
+        """A step that waits for nothing that is dated up to about the time `reached`.
+
+        Without a window, neither do the events that are dated further ahead.
+        """
+        reached = max(reached, self.front)
+        ceiling = reached + self.matcher.limits.disorder
+        if self.matcher.rule.within is None:
+            self.matcher.hasten(ceiling, reached)
+        return self.matcher.step(until, ceiling)
+
+    def record(self) -> FollowerRecord:
+        """Its state."""
+        self._sow()
+        saved = self.matcher.snapshot()
+        self.details.keep(np.r_[saved.occurrences["serial"], saved.events["serial"]])
+        return FollowerRecord(
+            records.matcher_record(saved),
+            self.front,
+            self._feed.serial,
+            records.columns_of(self.details.rows, DetailsRecord),
+            list(self.details.texts),
+            self.position,
+            self.rereading.record() if self.rereading else None,
+        )
+
+    def _round_start(self, fronts: Array) -> Array:
+        every = self.matcher.limits.every
+        if self._grace == math.inf:
+            return np.full_like(fronts, -math.inf)
+        return np.asarray(np.floor((fronts - self._grace) / every) * every)
+
+    def _sow(self) -> None:
+        while self._seeds:
+            self._feed.take(self._seeds.pop(0))
+
+
+def limits_of(setup: Setup[SubgraphSettings]) -> Limits:
+    """What a detector's rule runs under."""
+    options, ttl = setup.options, setup.graph.edge_ttl or math.inf
+    bounds = options.max_work, options.max_matches
+    return Limits(ttl, setup.grace + options.every, options.every, *bounds)
+
+
+def follower_for(
+    setup: Setup[SubgraphSettings],
+    graph: LiveGraph,
+    record: FollowerRecord | None = None,
+    former: Setup[SubgraphSettings] | None = None,
+) -> Follower:
+    """The follower of a detector, perhaps from the record of one with a `former` setup."""
+    rule, limits, archive = setup.options.rule(setup.ignore), limits_of(setup), setup.archive.view
+    before = former.options.rule(former.ignore) if former else None
+    if record and before == rule:
+        return Follower.restored(rule, limits, setup.grace, record)
+    follower, kept = Follower(RuleMatcher(rule, limits), setup.grace), None
+    if record and before and archive.lost_until > -math.inf:
+        kept = seeds.kept_edges(_drained(record, before, limits), FIRST_SERIAL + archive.start)
+    if archive.end or graph.ids:
+        follower.join(archive, graph, kept)
+    return follower
+
+
+def _drained(record: FollowerRecord, rule: Rule, limits: Limits) -> FollowerRecord:
+    """The record, once the events that are due in it have been applied."""
+    matcher = RuleMatcher(rule, limits, records.snapshot_from(record.matcher), grouping=False)
+    while not matcher.step(-math.inf, record.front + limits.disorder).finished:
+        pass
+    return msgspec.structs.replace(record, matcher=records.matcher_record(matcher.snapshot()))

@@ -1,0 +1,273 @@
+"""How a rule is stored. Nodes, occurrences and matches are named by their rows."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.rules import following, groups, occurrences, recording
+from graphvigil.scoring.rules.snapshots import Snapshot
+from graphvigil.stream.events.record import BatchRecord
+from graphvigil.stream.records import Record
+
+_R = TypeVar("_R", bound=Record)
+
+
+class NodesRecord(Record):
+    """The nodes that a rule knows: the hash of each id, its last removal, and until when it is a
+    hub."""
+
+    hash: Array
+    removed: Array
+    busy_until: Array
+
+
+class OccurrencesRecord(Record):
+    """The occurrences that it keeps. `fits` has a bit for each link of the template."""
+
+    time: Array
+    arrived: Array
+    key: Array
+    serial: Array
+    source: Array
+    target: Array
+    fits: Array
+
+
+class RemovalsRecord(Record):
+    """When each key or pair, by its hash, was last removed."""
+
+    key: Array
+    time: Array
+
+
+class EventsRecord(Record):
+    """The events that wait for their time."""
+
+    at: Array
+    time: Array
+    key: Array
+    serial: Array
+    source: Array
+    target: Array
+    fits: Array
+    op: Array
+
+
+class MatchesRecord(Record):
+    """The standing matches, or those in their groups' windows."""
+
+    time: Array
+    key: Array
+    variant: Array
+    alive: Array
+    repeat: Array
+    withdrawn: Array
+    counted: Array
+
+
+class GroupsRecord(Record):
+    """The groups that have an open episode, or matches in their window."""
+
+    key: Array
+    last: Array
+    met: Array
+    stale: Array
+    episode: Array
+    count: Array
+    members: Array
+    told: Array
+    examples: Array
+    news: Array
+
+
+class MembersRecord(Record):
+    """The nodes of the open episodes, each hashed together with its episode."""
+
+    key: Array
+    episode: Array
+
+
+class MatcherRecord(Record):
+    """A matcher. Arrays of values have a column for each feature or term of the rule."""
+
+    now: float
+    gathered: float
+    disturbed: float
+    ids: list[str]
+    nodes: NodesRecord
+    node_values: Array
+    node_times: Array
+    occurrences: OccurrencesRecord
+    edge_values: Array
+    removals: RemovalsRecord
+    events: EventsRecord
+    event_values: Array
+    matches: MatchesRecord
+    match_nodes: Array
+    match_edges: Array
+    match_values: Array
+    groups: GroupsRecord
+    results: Array
+    members: MembersRecord
+
+
+class DetailsRecord(Record):
+    """The types, keys and attributes of occurrences, with names and texts as codes."""
+
+    serial: Array
+    number: Array
+    name: Array
+    text: Array
+
+
+class RereadingRecord(Record):
+    """The stretches of the archive that a matcher has yet to go through; see `Rereading`."""
+
+    stretches: list[tuple[float, float, int]]
+    slices: list[tuple[float, float, int]]
+    loaded: float | None
+    until: float
+    events: int
+
+
+class FollowerRecord(Record):
+    """A matcher, and how far it has read the archive."""
+
+    matcher: MatcherRecord
+    front: float
+    serial: int
+    details: DetailsRecord
+    texts: list[str]
+    position: int
+    rereading: RereadingRecord | None
+
+
+class NarrowingRecord(Record):
+    """The follower of a template that is scored, and how far it is to go. `unarchived` holds the
+    events that a state of format 2 had for its next tick."""
+
+    follower: FollowerRecord
+    unarchived: BatchRecord | None
+    stop: int
+    watermark: float
+    until: float
+    following: bool
+    afresh: bool
+    overflowed: bool
+
+
+class EpisodeRecord(Record):
+    """An open episode of a group. Its examples are as an alert lists them."""
+
+    key: int
+    nodes: list[str]
+    count: int
+    examples: list[dict[str, Any]]
+    aggregates: dict[str, float | int | None]
+    first: float
+    opened: float
+    ends: float
+
+
+class ToldRecord(Record):
+    """What has been reported; see `Told`."""
+
+    key: Array
+    first: Array
+    last: Array
+    position: Array
+
+
+class SweepRecord(Record):
+    """A backfill that is under way; see `Sweep`."""
+
+    follower: FollowerRecord
+    episodes: list[EpisodeRecord]
+    lows: list[float]
+    highs: list[float]
+    first: int
+    born: list[tuple[int, float]]
+
+
+class BackfillRecord(Record):
+    """The times that are to be matched again, and what need not be reported again."""
+
+    told: ToldRecord
+    ahead: ToldRecord
+    floor: int
+    pending: list[tuple[float, float]]
+    first: int
+    previewed: int
+    loaded: tuple[float, float]
+    due: tuple[int, float]
+    sweep: SweepRecord | None
+
+
+class HealthRecord(Record):
+    """Troubles as (problem, message, since, until), and when each wanted name first occurred."""
+
+    troubles: list[tuple[str, str, float, float]]
+    told: list[str]
+    checked: float
+    first_edge: float
+    names: dict[str, dict[str, float]]
+
+    def of_names(self) -> "HealthRecord":
+        """What is left of it under another rule."""
+        return HealthRecord([], [], -np.inf, self.first_edge, self.names)
+
+
+class RuleRecord(Record):
+    """A rule detector. Without a `follower`, it starts as a new one does."""
+
+    follower: FollowerRecord | None
+    episodes: list[EpisodeRecord]
+    backfill: BackfillRecord | None
+    health: HealthRecord | None
+    matches: int
+    began: float
+    until: float
+    pending: bool
+    flush: tuple[float, float | None, bool, bool]
+    now: float
+
+
+_TABLES: dict[str, tuple[type[Record], Any]] = {
+    "nodes": (NodesRecord, occurrences.NODE),
+    "occurrences": (OccurrencesRecord, occurrences.OCCURRENCE),
+    "removals": (RemovalsRecord, occurrences.REMOVAL),
+    "events": (EventsRecord, following.EVENT),
+    "matches": (MatchesRecord, recording.MATCH),
+    "groups": (GroupsRecord, list(groups.LASTING)),
+    "members": (MembersRecord, groups.MEMBERSHIP),
+}
+
+
+def columns_of(table: Array, kind: type[_R]) -> _R:
+    """The columns of a structured array that a record names."""
+    return kind(*(table[name].copy() for name in kind.__struct_fields__))
+
+
+def table_from(record: Record, dtype: Any) -> Array:
+    """A structured array with a record's columns, and zeros in any others."""
+    columns = {name: getattr(record, name) for name in record.__struct_fields__}
+    table = np.zeros(len(next(iter(columns.values()))), dtype)
+    for name, column in columns.items():
+        table[name] = column
+    return table
+
+
+def matcher_record(saved: Snapshot) -> MatcherRecord:
+    """A snapshot, as it is stored."""
+    fields = dict(vars(saved))
+    fields |= {name: columns_of(fields[name], kind) for name, (kind, _) in _TABLES.items()}
+    return MatcherRecord(**fields)
+
+
+def snapshot_from(record: MatcherRecord) -> Snapshot:
+    """The snapshot that a record was made of."""
+    fields = {name: getattr(record, name) for name in record.__struct_fields__}
+    fields |= {name: value.copy() for name, value in fields.items() if hasattr(value, "copy")}
+    fields |= {name: table_from(fields[name], dtype) for name, (_, dtype) in _TABLES.items()}
+    return Snapshot(**fields)

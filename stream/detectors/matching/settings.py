@@ -1,0 +1,90 @@
+"""The settings of a subgraph detector."""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+import pydantic
+from pydantic import Field
+
+from graphvigil.scoring.outliers.lp.neighbourhoods import MAX_NEIGHBOURHOOD
+from graphvigil.scoring.patterns.templates import MAX_NODES, Link, Template
+from graphvigil.stream.detectors.matching.templates import RuleSettings, TemplateSettings
+from graphvigil.stream.events.times import format_duration
+from graphvigil.stream.settings.base import Span
+from graphvigil.stream.settings.ignoring import Ignored
+
+_OF_RULES = ("within", "in_order", "group_by", "having")
+
+
+class ScoreSettings(TemplateSettings):
+    """What to match, and how to score it."""
+
+    c: float = Field(100.0, gt=0)
+    deviations: float = Field(3.0, ge=0)
+    max_neighbourhood: int = Field(MAX_NEIGHBOURHOOD, ge=10, le=5000)
+
+    @property
+    def scored(self) -> bool:
+        """Whether the matches are to be scored."""
+        return True
+
+    @property
+    def size(self) -> int:
+        """The number of nodes in a match."""
+        return self.template.size + sum(link.hops.start - 1 for link in self.template.links)
+
+    def on_the_simple_graph(self, ignore: Ignored) -> Self:
+        """These settings with the template that the scorer's own matcher is to follow.
+
+        Where that cannot tell what matches, it is one of the same size that no node can play, and
+        a `Narrowing` supplies the matches.
+        """
+        roles = tuple(self.rule(ignore).roles[:-1])
+        template = replace(self.template, roles=roles)
+        if not template.plain:
+            path = tuple(Link(node - 1, node) for node in range(1, self.size))
+            template = Template(
+                (frozenset([0.0]),) * self.size, path, frozenset(), {}, template.text
+            )
+        return self.model_copy(update={"template": template})
+
+    @pydantic.model_validator(mode="after")
+    def _scorable(self) -> Self:
+        if self.scored and any(len(link.hops) > 1 for link in self.template.links):
+            raise ValueError(
+                "a path that is scored has one length, as in *3; a range needs `alert: any-match`"
+            )
+        if self.scored and self.size > MAX_NODES:
+            raise ValueError(f"a match that is scored has {MAX_NODES} nodes at most")
+        return self
+
+
+class SubgraphSettings(RuleSettings, ScoreSettings):
+    """A standing template: how often it is looked at, and which matches alert."""
+
+    every: Span = 10.0
+    threshold: float | None = None
+    alert: Literal["outliers", "any-match"] = "outliers"
+
+    @property
+    def scored(self) -> bool:
+        """Whether the matches are to be scored, and not all to alert."""
+        return self.alert == "outliers"
+
+    def rule_in_words(self) -> str:
+        """What it asks beside its template."""
+        parts = [
+            self.within and f"within {format_duration(self.within)}",
+            self.in_order and "in order",
+            self.group_by and f"by {', '.join(self.group_by)}",
+            self.having and f"having {self.having}",
+        ]
+        return ", ".join(str(part) for part in parts if part)
+
+    @pydantic.model_validator(mode="after")
+    def _fit_for_a_stream(self) -> Self:
+        if self.scored and (given := [key for key in _OF_RULES if getattr(self, key)]):
+            raise ValueError(f"`{given[0]}` goes with `alert: any-match`")
+        if self.having and self.within is None:
+            raise ValueError("`having` needs `within`, the time over which matches add up")
+        return self

@@ -1,0 +1,275 @@
+"""Turns the outlying matches into one finding for each culprit."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.arrays import extended
+from graphvigil.scoring.outliers.blame import Blame, Cause, Change, odd_edges
+from graphvigil.scoring.outliers.matches import SCORED
+from graphvigil.scoring.outliers.scorer import PIECE
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
+from graphvigil.stream.detectors.outliers.listing import LISTED, Listing
+from graphvigil.stream.detectors.outliers.picture import of_match
+from graphvigil.stream.detectors.outliers.query import StandingQuery
+from graphvigil.stream.detectors.outliers.records import BlameRecord, CauseRecord
+from graphvigil.stream.detectors.outliers.threshold import OutlierRule
+from graphvigil.stream.graph.pictures import Picture
+
+_SHOWN = 5
+_NAMED = 3
+_PROBED = 20
+_BULK, _MANY = 100_000, 1000
+"""A tick with more changes is a load, in which no single update tipped anything. For the second
+number, they must also come to half of the graph."""
+
+
+class Findings:
+    """The culprits of a query's outliers, and what is said of them."""
+
+    def __init__(self, query: StandingQuery, rule: OutlierRule) -> None:
+        self._query, self._rule, self._scorer, self._ids = query, rule, query.scorer, query.live.ids
+        self.listing = Listing(query.live, query.values, query.settings, query.scorer)
+        self._blame, self._found = Blame(), dict[int, Finding]()
+        self._blamed: Array = np.empty(0, bool)
+        """By slot: whether `_blame` has the match."""
+        self._stale: Array = np.empty(0, bool)
+        """By slot: whether it has been scored since it was blamed."""
+        self._reported = False
+        """Whether the incidents are known to be in step with `_found`."""
+
+    @property
+    def unexplained(self) -> int:
+        """How many outliers have no culprit, and so no incident."""
+        return sum(not culprits for culprits in self._blame.culprits.values())
+
+    def review(self) -> None:
+        """The next `report` holds the incidents to the outliers, even if none has changed."""
+        self._reported = False
+
+    def accuse(self, nodes: Collection[int]) -> None:
+        """Prefer these culprits where nothing has changed, so that their incidents go on."""
+        self._blame.accused = nodes
+
+    def admit(self, new: Array) -> None:
+        """Take in the slots of new matches, which others may have had."""
+        room = len(self._scorer.scores)
+        self._blamed, self._stale = extended(self._blamed, room), extended(self._stale, room)
+        self._drop(new[self._blamed[new]])
+
+    def rescored(self, slots: Array) -> None:
+        """These matches have new scores."""
+        for slot in slots[self._blamed[slots]].tolist():
+            self._stale[slot] = True
+            self._blame.changed.update(self._blame.culprits[slot])
+
+    def blame(self, outliers: Array, *, refitted: bool) -> bool:
+        """Name the culprits of a piece of the outliers, the highest first. Returns whether that
+        leaves none of those with a score to do."""
+        query, scorer, room = self._query, self._scorer, len(self._scorer.scores)
+        self._drop(np.flatnonzero(self._blamed[:room] & ~self._rule.flagged[:room]))
+        due = outliers[self._stale[outliers] | ~self._blamed[outliers]]
+        if not len(due := due[scorer.matches.status[due] == SCORED]):
+            return True
+        due, view = scorer.in_order(query.graph, due), scorer.view(query.graph)
+        due = due[np.argsort(-scorer.scores[due], kind="stable")]
+        some, threshold = due[: scorer.piece(view, due, PIECE / 10)], self._rule.threshold
+        for slot in some.tolist():
+            self._blame.judge(view, scorer, slot, threshold, query.recent, refitted=refitted)
+        self._blamed[some], self._stale[some] = True, False
+        return len(some) == len(due)
+
+    def report(
+        self, incidents: Incidents, time: float, *, done: bool, rebuilding: bool
+    ) -> tuple[Incidents, list[Alert]]:
+        """The incidents after this round, and its alerts.
+
+        Until the tick is `done`, an incident may open or resolve, but is not updated for each
+        node that it gains. While the detector is `rebuilding` what it knew, none resolves.
+        """
+        blame, shared = self._blame, np.flatnonzero(self._scorer.shared).tolist()
+        if self._reported and not blame.changed and not shared:
+            return incidents, []  # most ticks, which must not cost more for other incidents
+        inherited = frozenset[str]().union(*(i.nodes for i in incidents.open if i.keys is None))
+        if inherited and not done:
+            return incidents, []
+        blame.tidy()
+        for node in blame.changed | (self._found.keys() ^ blame.causes.keys()):
+            self._found.pop(node, None)
+            if node in blame.causes:
+                self._found[node] = self._finding(node)
+        findings, held = dict(self._found), {k: i for i in incidents.open for k in i.keys or ()}
+        for node, victims in blame.absorbed.items():
+            if node in findings:
+                beside = frozenset(self._ids[n] for n in victims if n not in blame.causes)
+                findings[node] = replace(findings[node], beside=beside)
+        for node, finding in findings.items() if inherited or not done else ():
+            beside, clear = finding.beside | finding.nodes & inherited, frozenset[str]()
+            findings[node] = replace(finding, beside=beside, clear=clear)
+        for node in shared:
+            if self._ids[node] in held:
+                findings[node] = _holding(held[self._ids[node]])
+            elif done and (found := self._of_shared(node)):
+                findings[node] = found
+        every = sorted(findings.values(), key=lambda finding: min(finding.identity))
+        if rebuilding and not done:
+            met = frozenset[str]().union(*(finding.identity for finding in every))
+            every += [_holding(i) for i in incidents.open if met.isdisjoint(i.identity)]
+        blame.changed.clear()
+        blame.absorbed.clear()
+        incidents, self._reported = incidents.copy(), done and not shared
+        return incidents, incidents.step(every, time)
+
+    def record(self, slots: Array) -> BlameRecord:
+        """The blame as it is stored, in which the matches have the order of the sorted `slots`."""
+        blame = self._blame
+        rows = [(slot, node) for slot, nodes in blame.culprits.items() for node in nodes or [-1]]
+        culprits = np.array(rows, np.int64).reshape(-1, 2)
+        culprits = culprits[np.isin(culprits[:, 0], slots)]
+        culprits[:, 0] = slots.searchsorted(culprits[:, 0])
+        causes = [
+            CauseRecord(node, cause.change, list(cause.partners), cause.attribute)
+            for node, cause in blame.causes.items()
+        ]
+        return BlameRecord(causes, culprits, self._stale[slots])
+
+    def restore(self, record: BlameRecord, slots: Array) -> None:
+        """`slots` has the slot of each stored match. They have been admitted."""
+        blame = self._blame
+        for c in record.causes:
+            blame.causes[c.node] = Cause(cast(Change | None, c.change), c.partners, c.attribute)
+        for row, node in record.culprits.tolist():
+            slot = int(slots[row])
+            blame.assign(slot, blame.culprits.get(slot, []) + [node] * (node >= 0))
+        blame.changed.update(blame.causes)
+        self._blamed[list(blame.culprits)], self._stale[slots] = True, record.stale
+
+    def _drop(self, slots: Array) -> None:
+        for slot in slots.tolist():
+            self._blame.drop(slot)
+        self._blamed[slots] = False
+
+    def _finding(self, culprit: int) -> Finding:
+        scorer, cause = self._scorer, self._blame.causes[culprit]
+        slots = np.fromiter(cause.slots, np.int64)
+        nodes = {culprit, *scorer.matches.nodes[slots].ravel().tolist()}
+        return Finding(
+            frozenset(map(self._ids.__getitem__, nodes)),
+            float(scorer.scores[slots].max()),
+            partial(self._describe, self.listing, slots, culprit, cause),
+            draw=self._draw,
+            keys=frozenset([self._ids[culprit]]),
+        )
+
+    def _of_shared(self, node: int) -> Finding | None:
+        """A shared node is found if, in the whole graph, it makes outliers of matches near it."""
+        graph, matches = self._query.graph, self._scorer.matches
+        recent, near = self._query.recent, np.append(graph.adjacency.neighbours(node), node)
+        if len(recent.edges) + len(recent.nodes) and not (
+            (recent.edges[:, :2] == node).any() or (recent.nodes == node).any()
+        ):
+            return None
+        slots = matches.slots
+        slots = slots[np.isin(matches.nodes[slots], near).any(axis=1)]
+        lots = graph.ranks[matches.nodes[slots]].sum(axis=1) & 0xFFFFFFFF
+        listing = self.listing.solved(slots[np.argsort(lots)[:_PROBED]])
+        outliers = np.flatnonzero(listing.scorer.scores > self._rule.threshold)
+        if 4 * len(outliers) < max(1, min(len(slots), _PROBED)) or not graph.complete[node]:
+            return None
+        nodes = listing.ids(np.append(listing.scorer.matches.nodes[outliers], node))
+        score, keys = float(listing.scorer.scores.max()), frozenset([self._ids[node]])
+        describe = partial(self._describe, listing, outliers, node, None)
+        return Finding(frozenset(nodes), score, describe, draw=self._draw, keys=keys)
+
+    def _describe(
+        self, listing: Listing, slots: Array, culprit: int, cause: Cause | None, _: float
+    ) -> tuple[str, dict[str, Any]]:
+        """The alert on a culprit, which is a shared node if it has no `cause`."""
+        count, scorer, graph = len(slots), listing.scorer, self._query.graph
+        if not (exact := scorer.matches.status[slots] == SCORED).any():
+            listing, slots = listing.solved(scorer.in_order(graph, slots)[:1]), np.arange(1)
+            scorer, exact = listing.scorer, np.ones(1, bool)
+        top, threshold = listing.ranked(slots[exact], _SHOWN), self._rule.threshold
+        evidence, match, others = listing.explain(top[0], culprit), scorer.scored(top[0]), []
+        if len(match.weights):
+            odd = odd_edges(scorer.view(graph), scorer, match, threshold)
+            others = odd.others[odd.ends == culprit].tolist()
+        edges = evidence["unexpected_edges"]
+        if others and not any(self._ids[culprit] in edge for edge in edges):
+            edges[LISTED - 1 :] = [listing.ids(np.array([culprit, others[0]]))]
+        if cause is None:
+            degree = graph.adjacency.degrees[culprit]
+            story = f"is linked to {degree:,} nodes, many unlike it{listing.chiefly(top[0])}."
+            story += " Its edges are left out of all other scores, so that it hides nothing."
+        else:
+            story = self._story(cause, others) + f"{listing.chiefly(top[0])}."
+            story += f" It spoils {count:,} matches." if count > 1 else " It spoils 1 match."
+        del evidence["summary"]
+        matches = [listing.describe(slot) for slot in top]
+        return f"{self._ids[culprit]} {story}", evidence | {
+            "change": cause.change if cause else "shared",
+            "threshold": threshold,
+            "weights": matches[0]["weights"],
+            "updates": self._updates(match.nodes, culprit),
+            "match_count": count,
+            "matches": matches,
+        }
+
+    def _story(self, cause: Cause, others: list[int]) -> str:
+        """What a culprit did, given the other ends of its odd edges."""
+        if cause.change == "linked":
+            verb = "are" if len(cause.partners) > 1 else "is"
+            return f"has linked to {self._some(cause.partners)}, which {verb} unlike it"
+        if not others:
+            return "is in a match that scores above the threshold"
+        if cause.change == "moved":
+            names = self._query.values.scaling.names
+            name = names[min(cause.attribute, len(names) - 1)]
+            return f"has changed, most in {name}, and is now unlike {self._some(others)}"
+        return f"is linked to nodes that are unlike it: {self._some(others)}"
+
+    def _some(self, nodes: list[int]) -> str:
+        *first, last = [self._ids[node] for node in nodes[:_NAMED]] + ["others"] * (
+            len(nodes) > _NAMED
+        )
+        return f"{', '.join(first)} and {last}" if first else last
+
+    def _updates(self, match: Array, culprit: int) -> list[dict[str, Any]]:
+        """The recent changes in a match's neighbourhood, as events, the culprit's first."""
+        adjacency, recent = self._query.graph.adjacency, self._query.recent
+        changed = len(recent.edges) + len(recent.nodes)
+        if changed > _BULK or (changed > _MANY and 4 * changed > adjacency.degrees.sum()):
+            return []
+        near = np.concatenate([adjacency.neighbours(node) for node in match])
+        ends, nodes = recent.edges[:, :2], np.intersect1d(recent.nodes, near)
+        nearness = np.isin(ends, near).all(axis=1) + 2 * np.isin(ends, match).any(axis=1)
+        nearness += 4 * (ends == culprit).any(axis=1)
+        edges = recent.edges[np.argsort(-nearness, kind="stable")[: np.count_nonzero(nearness)]]
+        nodes = nodes[np.lexsort((~np.isin(nodes, match), nodes != culprit))]
+        updates = [{"op": "node", "id": self._ids[node]} for node in nodes[:LISTED]]
+        for edge in edges[:LISTED]:
+            source, target = self.listing.ids(edge[:2])
+            op = "edge" if edge[2] else "remove_edge"
+            updates.append({"op": op, "source": source, "target": target})
+        return updates
+
+    def _draw(self, _: Collection[str], evidence: dict[str, Any]) -> Picture:
+        return of_match(self._query.live, self._query.values, evidence["matches"][0] | evidence)
+
+
+def _holding(incident: Incident) -> Finding:
+    """What keeps an incident open as it is."""
+    nothing = frozenset[str]()
+    return Finding(
+        incident.nodes,
+        incident.score,
+        lambda _: ("", {}),
+        clear=nothing,
+        tested=False,
+        keys=incident.keys,
+    )

@@ -1,0 +1,104 @@
+"""The matches whose exact scores give μ and σ: all while they are few, and then a sample."""
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.scoring.adjacency import SIZE
+from graphvigil.scoring.arrays import extended, mix
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
+from graphvigil.scoring.outliers.scorer import Scorer
+
+FEW = 1000
+"""Up to so many matches, all are in the sample."""
+LEAST, MOST = 400, 5000
+"""The range of its size beyond that."""
+_PRECISION = 0.01
+"""The standard error that is sought, as a part of the threshold."""
+
+
+class Sample:
+    """A match is in it if a hash of its ids, as a number from 0 to 1, is below `rate` / its size.
+
+    Small neighbourhoods are thus drawn more often, and weigh less. They are cheap to solve, and
+    have the extreme scores that make up σ.
+    """
+
+    def __init__(self) -> None:
+        self.rate, self.target = np.inf, min(FEW, LEAST)
+        self.sizes: Array = np.empty(0, np.float32)
+        """By slot: the sum of its nodes' degrees when it was last `drawn`, up to the limit of a
+        neighbourhood. It is infinite for a match that holds a shared node."""
+        self.draws: Array = np.empty(0, np.float32)
+        """By slot: its hash times its size."""
+
+    def draw(self, graph: Graph, scorer: Scorer, slots: Array) -> None:
+        """Measure those matches anew."""
+        room = len(scorer.scores)
+        self.sizes, self.draws = extended(self.sizes, room), extended(self.draws, room)
+        nodes = graph.adjacency.rows, graph.ranks, scorer.shared
+        _draw(*nodes, scorer.matches.table, scorer.max_neighbourhood, slots, self.sizes, self.draws)
+
+    def among(self, slots: Array) -> Array:
+        """Which of `slots` are in the sample."""
+        return np.asarray(self.draws[slots] < self.rate)
+
+    def weights(self, slots: Array) -> Array:
+        """How many matches each of these members stands for."""
+        return np.asarray(np.maximum(1, self.sizes[slots].astype(float) / self.rate))
+
+    def takes_all(self, count: int) -> bool:
+        """Whether it would have every one of so many matches."""
+        return count <= max(FEW, self.target)
+
+    def plan(self, slots: Array) -> None:
+        """Set the rate at which about `target` of these matches are drawn."""
+        sizes = self.sizes[slots]
+        counts = np.bincount(sizes[sizes < np.inf].astype(np.intp), minlength=2)[1:]
+        rates = np.geomspace(1e-6, len(counts), 1000)
+        steps = np.flatnonzero(counts)
+        drawn = np.minimum(1, rates[:, None] / (steps + 1)) @ counts[steps]
+        enough = int(drawn.searchsorted(self.target))
+        # In the precision of the draws, so that NumPy and the kernels compare them alike.
+        self.rate = np.inf if self.takes_all(counts.sum()) else float(np.float32(rates[enough]))
+
+    def needed(self, scores: Array, weights: Array, deviations: float) -> int:
+        """The size that would give μ + δσ precisely enough, to judge by these members."""
+        mean, deviation = moments(scores, weights)
+        if not deviation:
+            return self.target
+        apart = scores - mean
+        influence = weights * (apart + deviations * (apart**2 - deviation**2) / (2 * deviation))
+        error = np.sqrt((influence**2).sum()) / weights.sum()
+        allowed = _PRECISION * max(mean + deviations * deviation, deviation)
+        return int(np.clip(len(scores) * (error / allowed) ** 2, min(FEW, LEAST), MOST))
+
+
+@kernel
+def moments(scores: Array, weights: Array) -> tuple[float, float]:
+    """The weighted mean and deviation of some scores."""
+    total, first, second = 1e-300, 0.0, 0.0
+    origin = scores[0] if len(scores) else 0.0  # so that equal scores deviate by exactly 0
+    for i in range(len(scores)):
+        apart, total = scores[i] - origin, total + weights[i]
+        first, second = first + weights[i] * apart, second + weights[i] * apart**2
+    return origin + first / total, np.sqrt(max(0.0, second / total - (first / total) ** 2))
+
+
+@kernel
+def _draw(
+    rows: Array,
+    ranks: Array,
+    shared: Array,
+    table: Array,
+    limit: int,
+    slots: Array,
+    sizes: Array,
+    draws: Array,
+) -> None:
+    for slot in slots:
+        size, digest, idle = 0, np.uint64(0), False
+        for node in table[slot, : table.shape[1] // 3]:
+            size, digest = size + rows[node, SIZE], digest + np.uint64(ranks[node])
+            idle |= shared[node]
+        sizes[slot] = np.inf if idle else min(size, limit)
+        draws[slot] = sizes[slot] * ((mix(digest) >> np.uint64(40)) + 0.5) / 2**24

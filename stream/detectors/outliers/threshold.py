@@ -1,0 +1,211 @@
+"""Decides, tick after tick, which matches need a closer look, and which are outliers."""
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.scoring.arrays import extended
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
+from graphvigil.scoring.outliers.lp.solving import EXACTLY
+from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, FREE, SCORED
+from graphvigil.scoring.outliers.scorer import Scorer, threshold_from
+from graphvigil.stream.detectors.outliers.records import RuleRecord
+from graphvigil.stream.detectors.outliers.sample import Sample, moments
+
+_FEWEST = 10
+"""With fewer scores, none can lie 3 deviations above their mean."""
+_GROWTH = 1.1
+_SHRUNK = 0.7
+"""A sample is drawn anew when it is down to this part of its target."""
+LONGEST_WAIT = 50
+"""Ticks through which a match has stayed open are counted up to this."""
+
+
+class OutlierRule:
+    """The threshold is fixed, or μ + δσ of the scores before the tick that are above suspicion.
+
+    Were a wave of outliers let into μ and σ, it would raise the threshold and hide. That also
+    holds for a match that only the rising threshold has cleared, so it stays out until its own
+    score falls.
+
+    Left at that, a graph that grows from nothing would keep the low threshold of its first
+    matches. So whenever the ordinary matches have grown by a tenth, all present scores set the
+    threshold anew. A wave of outliers adds no ordinary matches, and so cannot bring that about.
+
+    Only the sample and the matches under suspicion need exact scores. For the others, a bound at
+    or under the threshold will do.
+    """
+
+    def __init__(self, scorer: Scorer, deviations: float, fixed: float | None) -> None:
+        self._scorer, self._deviations, self._fixed = scorer, deviations, fixed
+        self.threshold, self.sample = fixed or 0.0, Sample()
+        self.sampling = False
+        """Whether the threshold awaits the scores of the sample."""
+        self._normal = 0, 0.0, 0.0
+        """The number, mean and deviation of the sampled scores above suspicion."""
+        self._set_from = self._planned_for = 0
+        """How many matches there were when they last set the threshold, and the sample's rate."""
+        self._anew = False
+        self._peaks: Array = np.empty(0)
+        """By slot: the last score above the threshold, or NaN once it has fallen clearly."""
+        self.flagged: Array = np.empty(0, bool)
+        self.waits: Array = np.empty(0, np.int8)
+        """By slot: for how many ticks it has been dirty."""
+
+    def record(self, slots: Array) -> RuleRecord:
+        """The rule as it is stored, with a row for each of `slots`."""
+        sample = self.sample
+        by_slot = self._peaks, self.flagged, self.waits, sample.sizes, sample.draws
+        counts = self._set_from, self._planned_for, sample.target
+        states = float(sample.rate), self.sampling, self._anew
+        return RuleRecord(
+            self.threshold, self._normal, *counts, *states, *(column[slots] for column in by_slot)
+        )
+
+    def restore(self, record: RuleRecord, slots: Array) -> None:
+        """`slots` has the slot of each row, or -1. They have been admitted."""
+        sample, kept = self.sample, slots >= 0
+        self.threshold, self._normal = record.threshold, record.normal
+        self._set_from, self._planned_for = record.set_from, record.planned_for
+        sample.target, sample.rate = record.target, record.rate
+        self.sampling, self._anew = record.sampling, record.anew
+        ours = self._peaks, self.flagged, self.waits, sample.sizes, sample.draws
+        stored = record.peaks, record.flagged, record.waits, record.sizes, record.draws
+        for column, rows in zip(ours, stored, strict=True):
+            if len(rows):
+                column[slots[kept]] = rows[kept]
+
+    def restart(self, *, forget: bool = False) -> None:
+        """Have the next tick set the threshold anew, and perhaps `forget` every suspicion."""
+        self._normal, self._planned_for = (0, 0.0, 0.0), 0
+        if forget:
+            self.threshold, self._peaks[:], self.flagged[:] = self._fixed or 0.0, np.nan, False
+
+    def admit(self, graph: Graph, new: Array) -> None:
+        """Take in the slots of new matches."""
+        room = len(self._scorer.scores)
+        self._peaks, self.flagged = (
+            extended(self._peaks, room, np.nan),
+            extended(self.flagged, room),
+        )
+        self.waits = extended(self.waits, room)
+        self._peaks[new], self.flagged[new], self.waits[new] = np.nan, False, 0
+        self._scorer.scores[new] = np.inf
+        self.sample.draw(graph, self._scorer, new)
+
+    def begin(self, graph: Graph) -> None:
+        """A tick's changes are matched: set its threshold, or start `sampling` for that."""
+        matches, sample = self._scorer.matches, self.sample
+        count, (normal, mean, deviation) = len(matches), self._normal
+        dirty = np.flatnonzero(matches.status == DIRTY)
+        sample.draw(graph, self._scorer, dirty)
+        self.waits[dirty] = np.minimum(self.waits[dirty] + 1, LONGEST_WAIT)
+        kept = _SHRUNK * self._planned_for < count <= _GROWTH * self._planned_for
+        if sample.takes_all(count):
+            sample.rate, self._planned_for = np.inf, 0
+        elif not kept:
+            sample.plan(matches.slots)
+            self._planned_for = count
+        if self._fixed is None:
+            self.threshold = threshold_from(mean, deviation, self._deviations)
+            self.sampling = normal < _FEWEST or count > _GROWTH * self._set_from
+
+    def open(self, graph: Graph) -> Array:
+        """The matches that need a closer look, the most urgent first: the new, and then those that
+        were near the threshold. Each tick that a match waits through moves it up."""
+        scorer, sample = self._scorer, self.sample
+        by_slot = scorer.matches.status, scorer.scores, sample.draws
+        slots = _open(*by_slot, sample.rate, self.threshold, self.sampling).nonzero()[0]
+        if len(slots) < 2:
+            return slots
+        scores = scorer.scores[slots]
+        far = (scores < 0.75 * self.threshold) & np.isnan(self._peaks[slots])
+        urgency = LONGEST_WAIT - self.waits[slots] + 3 * (scores < np.inf) + 6 * far
+        return scorer.in_order(graph, slots, urgency)
+
+    def bars(self, slots: Array) -> Array:
+        """For each of these open matches, the score up to which a bound will do."""
+        self.waits[slots] = 0
+        exact = self.sample.among(slots) | ~np.isnan(self._peaks[slots])
+        return np.where(exact, EXACTLY, self.threshold)
+
+    def members(self) -> Array:
+        """The slots of the sampled matches whose scores are known."""
+        drawn = (self.sample.draws < self.sample.rate).nonzero()[0]
+        return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
+
+    def conclude_sampling(self) -> None:
+        """The sample is scored. Enlarge it, or end `sampling` and set the threshold if due."""
+        sample, members, count = self.sample, self.members(), len(self._scorer.matches)
+        scores, weights = self._scorer.scores[members], sample.weights(members)
+        ordinary = count * weights[scores <= self.threshold].sum() / max(1, weights.sum())
+        if self._normal[0] < _FEWEST or round(ordinary, 6) > _GROWTH * self._set_from:
+            former = sample.target
+            if sample.rate < np.inf:
+                sample.target = sample.needed(scores, weights, self._deviations)
+            if sample.target * _SHRUNK > former:
+                sample.plan(self._scorer.matches.slots)
+                return
+            self.threshold = threshold_from(*moments(scores, weights), self._deviations)
+            self._set_from, self._anew = count, True
+            self._note_normal(members[scores <= self.threshold])
+        self.sampling = False
+
+    def flag(self) -> Array:
+        """Hold the exact scores to the threshold. Returns the slots of the outliers."""
+        scorer = self._scorer
+        by_slot = scorer.scores, scorer.matches.status, scorer.known.cutoffs, self._peaks
+        _judge(*by_slot, self.flagged, self.threshold, self._anew)
+        return np.flatnonzero(self.flagged)
+
+    def end(self) -> None:
+        """No match is open: the scores above suspicion will give the next threshold."""
+        members, self._anew = self.members(), False
+        self._note_normal(members[np.isnan(self._peaks[members])])
+
+    def _note_normal(self, slots: Array) -> None:
+        mean, deviation = moments(self._scorer.scores[slots], self.sample.weights(slots))
+        self._normal = len(slots), mean, deviation
+
+
+@kernel
+def _open(
+    status: Array, scores: Array, draws: Array, rate: float, threshold: float, sampling: bool
+) -> Array:
+    """By slot: whether the match is dirty, or its bound will not do."""
+    found = np.empty(len(status), np.bool_)
+    for slot in range(len(status)):
+        sampled = draws[slot] < rate
+        weak = (status[slot] == BOUNDED) & ((scores[slot] > threshold) | sampled)
+        found[slot] = ((status[slot] == DIRTY) | weak) & (sampled | (not sampling))
+    return found
+
+
+@kernel
+def _judge(
+    scores: Array,
+    status: Array,
+    cutoffs: Array,
+    peaks: Array,
+    flagged: Array,
+    threshold: float,
+    anew: bool,
+) -> None:
+    """Update `peaks` and `flagged`. A match whose score is not known stays as it was.
+
+    A match that has only slipped under the threshold hovers, and stays flagged. One that has
+    fallen clearly, or to 0, which is no evidence at all, does not.
+    """
+    band = 0.2 * abs(threshold) if threshold else 0.02
+    for slot in range(len(status)):
+        score, peak = scores[slot], peaks[slot]
+        if not (score > threshold) | (peak == peak):
+            continue
+        if status[slot] == FREE or (status[slot] == SCORED and cutoffs[slot] < 0):
+            peaks[slot], flagged[slot] = np.nan, False
+        elif status[slot] == SCORED and score > threshold:
+            peaks[slot], flagged[slot] = score, True
+        elif status[slot] == SCORED:
+            fallen = score <= peak - 2 * band or score == 0 < peak
+            flagged[slot] &= not fallen and score > threshold - band
+            if fallen or (anew and not flagged[slot]):
+                peaks[slot] = np.nan

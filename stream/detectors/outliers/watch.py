@@ -1,0 +1,198 @@
+"""Works through a detector's ticks in pieces, between which all of it can be stored."""
+
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.progress import Progress
+from graphvigil.scoring.outliers.changes import Recent
+from graphvigil.scoring.outliers.lp.solving import Solver, unsolved
+from graphvigil.scoring.outliers.scorer import PIECE, Work
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.matching.narrowing import Narrowing
+from graphvigil.stream.detectors.matching.settings import SubgraphSettings
+from graphvigil.stream.detectors.outliers.findings import Findings
+from graphvigil.stream.detectors.outliers.query import StandingQuery
+from graphvigil.stream.detectors.outliers.records import InheritedRecord, RoundRecord, WatchRecord
+from graphvigil.stream.detectors.outliers.threshold import LONGEST_WAIT, OutlierRule
+from graphvigil.stream.detectors.outliers.values import ScaledValues
+from graphvigil.stream.graph.live import LiveGraph
+
+_MANY = 100
+
+
+@dataclass
+class Round:
+    """The ticks that have been taken, and merged, since no work was left."""
+
+    time: float
+    """That of the last."""
+    asked: list[float]
+    """When each fell due by the wall clock, as far back as one is still waited for."""
+    begun: bool = False
+    """Whether the last one's changes are all matched."""
+    refitted: str | None = None
+
+
+class Outcome(NamedTuple):
+    """What a piece of work has come to."""
+
+    incidents: Incidents
+    alerts: list[Alert]
+    work: Work
+    problems: dict[str, str | None] | None = None
+    """For the detector's health. None if it is too early to tell."""
+
+
+class Watch:
+    """A template's matches, from the changes of the graph to the incidents.
+
+    `take` runs on the engine's thread, and `work` anywhere. How the work is cut depends on the
+    graph alone, so the results do not depend on the machine or on a restart.
+    """
+
+    def __init__(
+        self,
+        live: LiveGraph,
+        values: ScaledValues,
+        settings: SubgraphSettings,
+        solver: Solver,
+        narrowing: Narrowing | None,
+    ) -> None:
+        self.query = StandingQuery(live, values, settings, solver, narrowing)
+        self._settings = settings
+        self.rule = OutlierRule(self.query.scorer, settings.deviations, settings.threshold)
+        self.findings = Findings(self.query, self.rule)
+        self.round: Round | None = None
+        self.rebuilding = True
+        """Whether it has yet to get through a tick, so that an incident may still be found."""
+        self._queue: Array | None = None
+        """The open matches in order, if they are known."""
+        self._admit(np.empty(0, np.int64))
+
+    @property
+    def receptive(self) -> bool:
+        """Whether it can take another tick. One that is being matched or sampled must go on."""
+        return not self.round or (self.round.begun and not self.rule.sampling)
+
+    def take(self, time: float, asked_at: float) -> None:
+        """Gather the changes for a tick, and merge it with those that are under way."""
+        self.round = ticks = self.round or Round(time, [])
+        ticks.time, ticks.begun = time, False
+        ticks.asked.append(asked_at)
+        del ticks.asked[1 : 1 - LONGEST_WAIT]
+        if why := self.query.take():
+            ticks.refitted = why
+            self.rule.restart()
+
+    def work(self, incidents: Incidents, progress: Progress) -> Outcome:
+        """Do one piece of the round. May raise `TooManyMatches`."""
+        ticks, query, rule = self.round, self.query, self.rule
+        assert ticks
+        if not ticks.begun:
+            self._admit(query.follow(PIECE / 2, progress))
+            if query.following:
+                return Outcome(incidents, [], Work())
+            if self._settings.threshold is None:
+                query.find_shared()
+            rule.begin(query.graph)
+            ticks.begun, self._queue = True, None
+        work, waiting = self._settle(progress)
+        if rule.sampling:
+            return Outcome(incidents, [], work)
+        done = self.findings.blame(rule.flag(), refitted=bool(ticks.refitted)) and not len(waiting)
+        incidents, alerts = self.findings.report(
+            incidents, ticks.time, done=done, rebuilding=self.rebuilding
+        )
+        blind = query.blindness() or self._out_of_reach()
+        problems = {"blind": blind, "refitted": self._of_refit(ticks.refitted)}
+        if done:
+            rule.end()
+            self.round, self.rebuilding, query.recent = None, False, Recent()
+        else:
+            del ticks.asked[: -int(rule.waits[waiting].max(initial=1))]
+        return Outcome(incidents, alerts, work, problems)
+
+    def record(self) -> WatchRecord:
+        """The watch, as it is stored."""
+        slots, ticks = self.query.scorer.matches.slots, self.round
+        return WatchRecord(
+            self.query.record(slots),
+            self.rule.record(slots),
+            self.findings.record(slots),
+            RoundRecord(**asdict(ticks)) if ticks else None,
+            self.rebuilding,
+        )
+
+    def restore(self, record: WatchRecord, *, judged_alike: bool) -> None:
+        """Go on from a record under the same template and LP. Unless it was `judged_alike`, the
+        next tick sets the threshold anew."""
+        scorer, slots = self.query.scorer, self.query.restore(record.query)
+        scores = scorer.scores[slots]
+        self._admit(slots)
+        scorer.scores[slots] = scores
+        self.rule.restore(record.rule, slots)
+        self.findings.restore(record.blame, slots)
+        if ticks := record.round:
+            self.round = Round(ticks.time, ticks.asked, ticks.begun, ticks.refitted)
+        self.rebuilding = record.rebuilding
+        if not judged_alike:
+            self.rule.restart(forget=True)
+            self.rebuilding = True
+            if self._settings.threshold is not None:
+                shared, scorer.shared[:] = np.flatnonzero(scorer.shared), False
+                scorer.revalue(self.query.graph, shared.astype(np.int32))
+            if self.round:
+                self.round.begun = False
+
+    def inherit(self, record: InheritedRecord) -> None:
+        """Match the graph, and take over what format 1 knew. May raise `TooManyMatches`."""
+        query, scorer = self.query, self.query.scorer
+        query.take()
+        self._admit(query.follow())
+        self.rule.restore(record.rule, scorer.matches.slots_of(record.nodes))
+        slots = scorer.matches.slots_of(record.scored)
+        if (kept := slots >= 0).any() and record.weights.shape[1] == query.graph.values.shape[1]:
+            found = unsolved(record.weights[kept])
+            found.levels[:], found.sizes[:] = record.levels[kept], record.sizes[kept]
+            scorer.record(slots[kept], found)
+            scorer.known.cutoffs[slots[kept]] = record.cutoffs[kept]
+
+    def _admit(self, new: Array) -> None:
+        self.rule.admit(self.query.graph, new)
+        self.findings.admit(new)
+
+    def _settle(self, progress: Progress) -> tuple[Work, Array]:
+        """Bound or solve a piece of the open matches. Also returns those that are left."""
+        graph, scorer, rule, work = self.query.graph, self.query.scorer, self.rule, Work()
+        queue = rule.open(graph) if self._queue is None else self._queue
+        if len(queue):
+            some, queue = queue[: (count := scorer.piece(graph, queue, PIECE))], queue[count:]
+            work = scorer.settle(graph, some, rule.bars(some), progress)
+            self.findings.rescored(some)
+        while rule.sampling and not len(queue):
+            rule.conclude_sampling()
+            queue = rule.open(graph)
+        self._queue = queue
+        return work, queue
+
+    def _out_of_reach(self) -> str | None:
+        """Among a few matches, a threshold that is too high is soon learnt anew."""
+        learnt = self._settings.threshold is None and len(self.query.scorer.matches) >= _MANY
+        if not learnt or self.rule.threshold < 1:
+            return None
+        return (
+            "No match can stand out, because the scores vary so much that the learnt threshold is "
+            "above 1, the highest score. Set a `threshold`, or add an attribute that is a number."
+        )
+
+    def _of_refit(self, why: str | None) -> str | None:
+        if not why:
+            return None
+        text = f"The attributes were fitted again, because {why}. Now: {self.query.values.scaling}."
+        if count := self.findings.unexplained:
+            text += f" Outliers that only this has brought out open no incident: {count:,} so far."
+        return text

@@ -1,0 +1,118 @@
+"""Reads a record of Debezium's, in any of its forms, as the change of one row."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.decoding import parsed
+from graphvigil.stream.sources.decoding.debezium.columns import typed
+from graphvigil.stream.sources.decoding.mappings import Row, field, real
+
+_json = msgspec.json.Decoder().decode
+_OF_THE_LOG = ("lsn", "pos", "scn", "change_lsn")
+
+
+@dataclass(slots=True)
+class Change:
+    """What has happened to one row."""
+
+    op: Literal["c", "r", "u", "d", "tombstone"]
+    """It was created, read by a snapshot, updated or deleted. A flattened row that does not say
+    counts as read."""
+    table: str | None = None
+    """After its database and schema, as far as those are known, with dots between."""
+    time: float | None = None
+    before: Row | None = None
+    after: Row | None = None
+    source: Row | None = None
+    """Debezium's own facts about it, unless it was flattened."""
+
+    @property
+    def logged(self) -> bool:
+        """Whether it has a place in the database's log, by which a repeat can be known."""
+        return self.op != "r" and any(field(self.source, key) for key in _OF_THE_LOG)
+
+    @property
+    def log_place(self) -> list[Any] | None:
+        """Its place in the log of PostgreSQL or MySQL, which rises with each change of a row."""
+        if self.op == "r" or not self.source:
+            return None
+        if isinstance(lsn := self.source.get("lsn"), int):
+            return ["", lsn, 0]
+        place = [self.source.get(key) for key in ("file", "pos", "row")]
+        return place if list(map(type, place)) == [str, int, int] else None
+
+
+def key_of(raw: bytes | None) -> Row | None:
+    """The columns of a record's key. None if it has no key, as in a table without a primary one."""
+    if not raw:
+        return None
+    try:
+        key, schema = _unwrapped(parsed(raw, _json))
+    except EventError:  # another converter's: it still tells one row from another
+        return {"": raw.hex()}
+    return typed(key, schema) if isinstance(key, dict) else None if key is None else {"": key}
+
+
+def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
+    """The change in a record's value, or None if it is about no row. `times` are the columns from
+    which events take their time."""
+    value, schema = _unwrapped(parsed(raw, _json)) if raw else (None, None)
+    if value is None:
+        return Change("tombstone")
+    if not isinstance(value, dict):
+        raise EventError("the record is not a JSON object")
+    if not ("op" in value and isinstance(source := value.get("source"), dict)):
+        return None if _is_no_row(value) else _flattened(typed(value, schema, times))
+    op = value["op"]
+    if op == "m":
+        return None
+    if op not in ("c", "r", "u", "d"):
+        what = "a table was truncated" if op == "t" else "it is not a Debezium change event"
+        raise EventError(f"{what}, which cannot be applied")
+    before, after = (_row(value, schema, name, times) for name in ("before", "after"))
+    if op != "d" and after is None:
+        raise EventError("the change has no row")
+    table = ".".join(str(source[part]) for part in ("db", "schema", "table") if source.get(part))
+    time = real(source.get("ts_ms")) / 1000
+    named = table if source.get("table") else None
+    return Change(op, named, time, before, None if op == "d" else after, source)
+
+
+def _is_no_row(value: Row) -> bool:
+    """Whether it is a heartbeat, a bound of a transaction, or a change of schema."""
+    bound = value.get("status") in ("BEGIN", "END") and "event_count" in value
+    return value.keys() == {"ts_ms"} or bound or value.keys() >= {"source", "ddl"}
+
+
+def is_called(table: str | None, name: str) -> bool:
+    """Whether `name` is a table's, with or without its schema and its database before it."""
+    return f".{table}".endswith(f".{name}")
+
+
+def _flattened(row: Row) -> Change:
+    """`ExtractNewRecordState` leaves the bare row, and whichever fields it was told to add."""
+    op, table = row.get("__op"), row.get("__table", row.get("__source_table"))
+    stamp = row.get("__source_ts_ms", row.get("__ts_ms"))
+    table, time = table and str(table), None if stamp is None else real(stamp) / 1000
+    if op == "d" or row.get("__deleted") in ("true", True):
+        return Change("d", table, time, {k: v for k, v in row.items() if not k.startswith("__")})
+    return Change(op if op in ("c", "u") else "r", table, time, None, row)
+
+
+def _unwrapped(record: Any) -> tuple[Any, Any]:
+    """Kafka Connect's JSON puts a value and its schema side by side."""
+    if isinstance(record, dict) and "payload" in record and record.keys() <= {"schema", "payload"}:
+        return record["payload"], record.get("schema")
+    return record, None
+
+
+def _row(change: Row, schema: Any, name: str, times: Collection[str]) -> Row | None:
+    if not isinstance(row := change.get(name), dict):
+        return None
+    parts = field(schema, "fields")
+    own = (part for part in parts if field(part, "field") == name) if type(parts) is list else ()
+    return typed(row, next(iter(own), None), times)

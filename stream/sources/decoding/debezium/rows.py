@@ -1,0 +1,327 @@
+"""Remembers what each row of a table stands for, so that its next change can take that back.
+
+A change's own `before` cannot serve: by default it holds only the key, a tombstone has none, and a
+snapshot that is repeated gives no sign of it. So the events of a change are the difference between
+what its row stood for and what it stands for now.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.checks import fault_of_time
+from graphvigil.stream.records import Record
+from graphvigil.stream.sources.decoding.debezium.changes import Change, key_of
+from graphvigil.stream.sources.decoding.debezium.columns import is_unavailable
+from graphvigil.stream.sources.decoding.debezium.drafts import (
+    UNDOABLE,
+    WHOLE_ROWS,
+    Drafter,
+    Outcome,
+    Subject,
+    subject_of,
+    undoing,
+)
+from graphvigil.stream.sources.decoding.mappings import Draft, Row
+from graphvigil.stream.sources.partitions.memory import Memory, Note
+
+_SHORT = 16
+"""A value of so few characters is never left out of an update."""
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class RowRecord(Record, array_like=True):
+    """One row as of its last change."""
+
+    alive: bool
+    made: list[Draft]
+    long_values: Row
+    """Those that an update may leave out."""
+    time: float
+    offset: int
+    log_place: list[Any] | None
+    repeated_delete: bool
+    """Whether the last record was a delete that had come before, whose tombstone is to follow."""
+
+
+class ShareRecord(Record, array_like=True):
+    """How many rows of one partition stand for a node, a total or an edge with a key of its own,
+    and the time of their last event about it."""
+
+    rows: int
+    time: float
+
+
+_read_row = msgspec.json.Decoder(RowRecord).decode
+_read_share = msgspec.json.Decoder(ShareRecord).decode
+
+
+class Key(NamedTuple):
+    """A row's key: its columns, and what the row goes by in the memory."""
+
+    columns: Row
+    identity: bytes
+
+
+@dataclass(slots=True)
+class Effect:
+    """What one change comes to."""
+
+    partition: str
+    """Whose shares it changes."""
+    now: float
+    expires: float
+    """When to forget whatever it has removed."""
+    events: list[Draft] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Why some events could not be made."""
+    notes: list[Note] = field(default_factory=list)
+    unmapped: str | None = None
+    """Why no rule applies to the row, if none does."""
+    snapshot: float | None = None
+    """When a snapshot read the row, if that is what the change is."""
+
+    def sound(self, outcomes: list[Outcome]) -> list[Draft]:
+        """The events among some outcomes. The others join its faults, and so does one far in the
+        future, since the row's later events would have to come after it."""
+        events = []
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                self.faults.append(outcome)
+            elif fault := fault_of_time(outcome.get("time", self.now), self.now):
+                self.faults.append(fault)
+            else:
+                events.append(outcome)
+        return events
+
+
+@dataclass(slots=True)
+class _Step:
+    """The change of a row that is being followed."""
+
+    name: str
+    """The row's, with which the keys of its edges start."""
+    time: float
+    updated: bool
+    remembered: bool
+    again: bool
+    """Whether it may only repeat what is known, as a snapshot does."""
+
+
+class Rows:
+    """The rows of a topic.
+
+    `inherited` are the kinds of event that a row may stand for although it is not remembered.
+    """
+
+    def __init__(
+        self, drafter: Drafter, memory: Memory, topic: str, inherited: Collection[str]
+    ) -> None:
+        self._drafter, self._memory, self._topic = drafter, memory, topic
+        self._inherited = inherited
+
+    def key(self, raw: bytes | None) -> Key | None:
+        """The row that a record's key names, if it has one."""
+        columns = key_of(raw)
+        return None if columns is None else Key(columns, _digest(self._topic, columns))
+
+    def loading(self, keys: Iterable[Key | None]) -> AbstractContextManager[None]:
+        """Around the following of some rows, which is much quicker so."""
+        return self._memory.loading([key.identity for key in keys if key])
+
+    def follow(
+        self, change: Change, key: Key | None, offset: int, time: float, effect: Effect
+    ) -> None:
+        """Add to `effect` what follows from a change, which happened at `time`."""
+        if fault := fault_of_time(time, effect.now):
+            raise EventError(fault)
+        if key is None:
+            return self._follow_unkeyed(change, time, effect)
+        row = self._recall(key)
+        if row and _is_repeat(change, row, time):
+            row.repeated_delete = change.op == "d"
+        else:
+            row = self._changed(change, key, row, time, effect)
+        row.offset, expires = offset, None if row.alive else effect.expires
+        effect.notes.append(self._memory.note(key.identity, "", _encode(row), expires))
+
+    def has_changed(self, key: Key | None, offset: int) -> bool:
+        """Whether a row has had a change after the one at an offset."""
+        row = key and self._recall(key)
+        return row is not None and row.offset > offset
+
+    def _recall(self, key: Key) -> RowRecord | None:
+        stored = self._memory.recall(key.identity)
+        return _read_row(stored[""]) if stored else None
+
+    def _follow_unkeyed(self, change: Change, time: float, effect: Effect) -> None:
+        """Without a key, only `before` can say what a row was."""
+        if change.op == "tombstone":
+            return
+        old, _ = self._unremembered(change, {}, UNDOABLE, effect)
+        made = self._drafter.made(change.table, change.after, None) if change.after else []
+        new = effect.sound(made)
+        subjects = set(map(subject_of, new)) - {None}
+        effect.events += filter(
+            None, (undoing(d, time) for d in old if subject_of(d) not in subjects)
+        )
+        for draft in new:  # an update must outdo any removal since the row was made
+            dated = change.op == "u" and draft["op"] != "count"
+            effect.events.append(draft | {"time": time} if dated else {"time": time} | draft)
+        _name_counts(effect.events, change)
+
+    def _unremembered(
+        self, change: Change, key: Row, ops: Collection[str], effect: Effect
+    ) -> tuple[list[Draft], bool]:
+        """The events of some kinds that a row stood for, and whether it had an unknown edge.
+
+        Its node is always among them: to remove one that no row stands for can do no harm.
+        """
+        if change.op in ("c", "r"):
+            return [], False
+        old, rules = self._drafter.formerly_made(change.table, change.before, key)
+        if change.op == "u":  # a node or a total is simply set anew
+            rules = [rule for rule in rules if rule.op != "node" and "total" not in rule.fields]
+        unknown = [rule.op for rule in rules if rule.op in ops]
+        fault = f"the {{}} that this row stood for is not known, and so stays; {WHOLE_ROWS}"
+        if change.op == "u" and "count" in unknown:  # its new count would come on top of the old
+            raise EventError(fault.format("count"))
+        effect.faults += map(fault.format, unknown)
+        return [d for d in old if d["op"] == "node" or d["op"] in ops], "edge" in unknown
+
+    def _changed(
+        self, change: Change, key: Key, row: RowRecord | None, time: float, effect: Effect
+    ) -> RowRecord:
+        """The row after a change. Its order in the partition decides, so its time never falls."""
+        if row:
+            old, unkeyed, time = row.made, False, max(time, row.time)
+        else:
+            old, unkeyed = self._unremembered(change, key.columns, self._inherited, effect)
+        after, long = _completed(change, row, self._drafter.columns)
+        name, place = key.identity.hex(), change.log_place
+        new = effect.sound(self._drafter.made(change.table, after, name)) if after else []
+        pairs = {subject_of(draft) for draft in old if "key" not in draft}
+        for draft in new:  # an edge from before the memory has no key, and no key can remove it
+            if draft["op"] == "edge" and (unkeyed or (pairs and _pair_of(draft) in pairs)):
+                draft.pop("key", None)
+        if change.op == "r":
+            place, again = row.log_place if row else None, True
+        else:
+            again = bool(row and place and place == row.log_place)
+        step = _Step(name, time, change.op == "u", row is not None, again)
+        self._replace(old, new, step, effect)
+        if not row and self._inherited:
+            _name_counts(effect.events, change)
+        return RowRecord(bool(after), new, long, step.time, 0, place, False)
+
+    def _replace(self, old: list[Draft], new: list[Draft], step: _Step, effect: Effect) -> None:
+        """Add the events that lead from what a row has made to what it makes now."""
+        subjects, former = list(map(subject_of, new)), {}
+        added = [draft for draft, subject in zip(new, subjects, strict=True) if not subject]
+        for draft in old:
+            subject = subject_of(draft)
+            if subject and subject in subjects:
+                former[subject] = draft
+            elif draft in added and (step.again or draft["op"] == "count"):
+                added.remove(draft)
+            else:
+                if draft["op"] == "edge":
+                    step.time = max(step.time, draft.get("time", step.time))
+                if (event := undoing(draft, step.time)) and not (
+                    self._share(event, subject, -step.remembered, step, effect) > 0
+                ):
+                    effect.events.append(event)
+        effect.events += ({"time": step.time} | draft for draft in added)
+        for draft, subject in zip(new, subjects, strict=True):
+            if subject and (event := _event(draft, was := former.get(subject), step)):
+                self._share(event, subject, not (step.remembered and was), step, effect)
+                effect.events.append(event)
+
+    def _share(
+        self, event: Draft, subject: Subject | None, gained: int, step: _Step, effect: Effect
+    ) -> int:
+        """Note that `gained` more rows stand for the subject of an event. Returns how many do.
+
+        Several rows can stand for one node, and it is removed only with the last. They may be in
+        several partitions, so the event is given a time after that of the one decoded before it.
+        """
+        if not subject or subject[0] == "pair" or subject[1].startswith(step.name):
+            return 0
+        identity, own = _digest(*subject), effect.partition
+        shares = {part: _read_share(data) for part, data in self._memory.recall(identity).items()}
+        latest = max((share.time for share in shares.values()), default=-math.inf)
+        event["time"] = max(float(event["time"]), math.nextafter(latest, math.inf))
+        rows = gained + (shares[own].rows if own in shares else 0)
+        shares[own], expires = ShareRecord(rows, event["time"]), None if rows else effect.expires
+        effect.notes.append(self._memory.note(identity, own, _encode(shares[own]), expires))
+        return sum(share.rows for share in shares.values())
+
+
+def _event(draft: Draft, former: Draft | None, step: _Step) -> Draft | None:
+    """The event that sets a row's node, total or edge, or None if that tells nothing new.
+
+    An edge's draft is given the time of its event, which its replacement must not fall behind.
+    """
+    was = former if step.remembered else None
+    if draft["op"] != "edge":
+        if draft == was and (step.again or draft["op"] == "count"):
+            return None
+        if step.updated and draft["op"] == "node":  # it must outdo any removal since it was made
+            return draft | {"time": step.time}
+        return {"time": step.time} | draft
+    own, floor = draft.get("time"), was["time"] if was else -math.inf
+    if was and draft | {"time": floor} == was and (step.again if own is None else own <= floor):
+        draft["time"] = floor
+        return None
+    if own is not None and was and _pair_of(was) == _pair_of(draft):
+        draft["time"] = max(own, floor)
+    elif own is None or former or step.remembered:
+        draft["time"] = max(step.time, floor, -math.inf if own is None else own)
+    return dict(draft)
+
+
+def _pair_of(edge: Draft) -> Subject | None:
+    return subject_of({name: value for name, value in edge.items() if name != "key"})
+
+
+def _is_repeat(change: Change, row: RowRecord, time: float) -> bool:
+    """A connector that restarts sends its last changes again. After a failover the log's places
+    can fall too, but then the time has not."""
+    if change.op == "tombstone":
+        return row.repeated_delete or not row.alive
+    place = change.log_place
+    return bool(place and row.log_place and place < row.log_place and time <= row.time)
+
+
+def _completed(change: Change, row: RowRecord | None, read: Collection[str]) -> tuple[Row, Row]:
+    """The new row, with the long values that the change has left out as far as they are known; and
+    its long values among the columns that are `read`."""
+    after, long = change.after or {}, {}
+    for column in after.keys() & read:
+        value = after[column]
+        if isinstance(value, list | dict) or (isinstance(value, str) and len(value) > _SHORT):
+            if is_unavailable(value):
+                value = (row.long_values if row else {}).get(column)
+                value = (change.before or {}).get(column) if value is None else value
+            if not (value is None or is_unavailable(value)):
+                after[column] = long[column] = value
+    return after, long
+
+
+def _name_counts(events: list[Draft], change: Change) -> None:
+    """Where no row is remembered, an id from the database's log shows a count to be a repeat."""
+    if change.logged:
+        facts = repr((change.source, change.before, change.after)).encode()
+        name = blake2b(facts, digest_size=12).hexdigest()
+        for number, event in enumerate(events):
+            event |= {"event_id": f"{name}-{number}"} if event["op"] == "count" else {}
+
+
+def _digest(*parts: object) -> bytes:
+    return blake2b(_encode(parts), digest_size=16).digest()

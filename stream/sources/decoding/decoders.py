@@ -1,0 +1,91 @@
+"""The decoders of a source's records: plain events, its own records by a `map`, or Debezium's."""
+
+import logging
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
+from graphvigil.stream.sources.decoding.debezium.drafts import Drafter
+from graphvigil.stream.sources.decoding.debezium.rows import Rows
+from graphvigil.stream.sources.decoding.mappings import (
+    applies,
+    draft_of,
+    event_of,
+    tested_by,
+    why_unmapped,
+)
+from graphvigil.stream.sources.decoding.mappings import field as field_of
+from graphvigil.stream.sources.partitions.memory import Memory
+from graphvigil.stream.sources.partitions.partition import Decoder, Records
+from graphvigil.stream.sources.partitions.usage import mark_unmapped
+
+log = logging.getLogger(__name__)
+
+_UNMAPPED = 100
+_json = msgspec.json.Decoder().decode
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where Debezium's records come from, and what following their rows needs. A file has none."""
+
+    table: str | None = None
+    """That of a record which names none: its topic, whose name ends with it."""
+    topic: str = ""
+    partition: str = ""
+    """Their names in the `memory`."""
+    memory: Memory = field(default_factory=Memory)
+    inherited: Collection[str] = ()
+    """The kinds of event that a row may stand for although it is not remembered."""
+    horizon: float = 0.0
+    """How long a deleted row is remembered."""
+    reached: Callable[[], float] = lambda: -math.inf
+    """Gives the time that events have come to."""
+
+
+def unmapped(zone: ZoneInfo | None) -> Decoder:
+    """The decoder of records that are events."""
+    return lambda records, now: decode(records.values, now, zone)
+
+
+def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = None) -> Decoder:
+    """The decoder of one partition of a source."""
+    if source.debezium:
+        at, drafter = origin or Origin(), Drafter(source.map, zone)
+        rows = Rows(drafter, at.memory, at.topic, at.inherited)
+        return DebeziumDecoder(drafter, rows, at.table, at.partition, at.horizon, at.reached)
+    if not source.map:
+        return unmapped(zone)
+    passed_over, paths = 0.0, tested_by(source.map)
+
+    def decoded(records: Records, now: float) -> Batch:
+        reasons: dict[int, str] = {}
+
+        def mapped(index: int) -> Sequence[Event]:
+            nonlocal passed_over
+            if not isinstance(record := parsed(records.values[index], _json), dict):
+                raise EventError("the record is not a JSON object")
+            if rules := [rule for rule in source.map if applies(rule, record)]:
+                passed_over = -math.inf
+                return [event_of(draft_of(rule, record)) for rule in rules]
+            reasons[index] = why_unmapped(paths, record)
+            if (passed_over := passed_over + 1) == _UNMAPPED:
+                log.warning(
+                    "No rule of the `map` has applied to the first %d records. One has %.200r.",
+                    *(_UNMAPPED, {path: field_of(record, path) for path in paths}),
+                )
+            return []
+
+        outcomes = [attempt(mapped, index) for index in range(len(records.values))]
+        return mark_unmapped(gathered(outcomes, now, zone), reasons)
+
+    return decoded

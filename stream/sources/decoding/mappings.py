@@ -1,0 +1,115 @@
+"""What one rule of a `map` makes of a record."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, get_args
+
+import msgspec
+
+from graphvigil.runtime.dates import is_seconds
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.schema import Event
+from graphvigil.stream.settings.connections import Rule, as_compared
+
+Row = dict[str, Any]
+"""A record, or a row of a table."""
+Draft = dict[str, Any]
+"""An event as JSON would have it."""
+AMOUNTS = ("value", "total", "baseline", "denominator")
+_OPTIONAL = ("label", "name", "baseline", "event_id")
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
+_KINDS = {kind.op: kind for kind in get_args(Event)}
+"""Converting to one of them is many times quicker than to their union."""
+_EPOCH = datetime(1970, 1, 1)
+
+
+def field(record: Any, path: str) -> Any:
+    """A record's value at a path, or None. A key that has dots goes before nested objects."""
+    if not isinstance(record, dict):
+        return None
+    if path in record:
+        return record[path]
+    head, dot, rest = path.partition(".")
+    return field(record.get(head), rest) if dot else None
+
+
+def applies(rule: Rule, record: Row) -> bool:
+    """Whether a record has the values that a rule's `when` asks for."""
+    return all(as_compared(field(record, path)) in values for path, values in rule.when.items())
+
+
+def tested_by(rules: Iterable[Rule]) -> list[str]:
+    """The paths that the `when` of some rules look at."""
+    return list(dict.fromkeys(path for rule in rules for path in rule.when))
+
+
+def why_unmapped(paths: Sequence[str], record: Row) -> str:
+    """The reason why no rule applies to a record, given the `paths` that they look at."""
+    for path in paths:
+        if field(record, path) is None:
+            return f"no rule of the `map` applies to a record without `{path}`"
+    return f"no rule of the `map` applies to the record's `{'`, `'.join(paths)}`"
+
+
+def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
+    """The event that a rule makes of a record, which must have the fields that it names.
+
+    A number of days is a date, and so a local time. So are microseconds `of_table`, which is how
+    Debezium gives a TIMESTAMP.
+    """
+    draft: Draft = {"op": rule.op, **rule.set}
+    for name, path in rule.fields.items():
+        draft[name] = field(record, path)
+        if draft[name] is None and name not in _OPTIONAL:
+            raise EventError(f"the record has no `{path}`, from which `{name}` comes")
+    if rule.attrs:
+        attrs = {name: field(record, path) for name, path in rule.attrs.items()}
+        draft["attrs"] = {
+            n: v for n, v in attrs.items() if v is not None or rule.attrs[n] in record
+        }
+    for name in AMOUNTS:  # logs and databases often quote their numbers
+        if isinstance(draft.get(name), str):
+            draft[name] = _number(draft[name], name)
+    if "time" in rule.fields and (rule.time_unit != "s" or rule.local_time):
+        local = rule.time_unit == "d" or (of_table and rule.time_unit == "us")
+        local = local if rule.local_time is None else rule.local_time
+        draft["time"] = _time(draft["time"], rule.time_unit, local)
+    return draft
+
+
+def event_of(draft: Draft) -> Event:
+    """The event that a draft stands for, if its fields have the right types."""
+    try:
+        event: Event = msgspec.convert(draft, _KINDS[draft["op"]])
+    except msgspec.ValidationError as error:
+        raise EventError(f"as a mapped `{draft['op']}`: {str(error)[:300]}") from None
+    return event
+
+
+def real(value: object) -> float:
+    """A JSON number as a float. Raises `EventError` for anything else."""
+    if isinstance(value, bool) or not isinstance(value, float | int) or abs(value) > 1e100:
+        raise EventError(f"{str(value)[:40]!r} is not a number that can be used here")
+    return float(value)
+
+
+def local_time(number: float, unit: str) -> str | float:
+    """What a clock shows so long after 1970 began on it, or the seconds if no calendar has that."""
+    try:
+        return (_EPOCH + timedelta(seconds=number / _PER_SECOND[unit])).isoformat()
+    except OverflowError:
+        return number / _PER_SECOND[unit]
+
+
+def _time(given: object, unit: str, local: bool) -> str | float:
+    if isinstance(given, str) and not is_seconds(given):  # a date needs no unit
+        return given
+    number = _number(given, "time") if isinstance(given, str) else real(given)
+    return local_time(number, unit) if local else number / _PER_SECOND[unit]
+
+
+def _number(text: str, name: str) -> float:
+    try:
+        return real(msgspec.json.decode(text, type=float))
+    except msgspec.DecodeError:
+        raise EventError(f"`{name}` is {text[:40]!r}, which is not a number") from None

@@ -1,0 +1,216 @@
+"""Reads the records of a schema registry's framing: a zero byte, the id of a schema in four bytes,
+and then Avro or JSON. The registry's API is Confluent's."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from graphvigil.stream.errors import EventError, InputError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.decoding import FRAME
+from graphvigil.stream.http import Client
+from graphvigil.stream.settings.connections import SchemaRegistry
+from graphvigil.stream.sources.partitions.partition import Decoder, Records
+
+log = logging.getLogger(__name__)
+
+Reader = Callable[[bytes], bytes]
+"""Makes JSON of a framed record, or raises `EventError`."""
+PATIENCE = 30.0
+"""A registry that is starting, or lags behind its leader, may deny a schema for this long."""
+_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_RETRY_WAITS = 1.0
+_MOST_REFERENCES = 200
+
+
+class _Reference(msgspec.Struct):
+    subject: str
+    version: int
+
+
+class _Schema(msgspec.Struct, rename="camel"):
+    schema: str
+    schema_type: str | None = None
+    references: list[_Reference] | None = None
+
+
+class _UnknownError(Exception):
+    """The registry says that it has no such schema."""
+
+
+class Registry:
+    """The schemas of one registry. A thread fetches each when it is first asked for, and keeps
+    trying for as long as the registry is down. With `debezium`, its types of time are read."""
+
+    def __init__(self, settings: SchemaRegistry, *, debezium: bool = False) -> None:
+        try:
+            from graphvigil.stream.sources.decoding import avro
+        except ImportError:
+            raise InputError(
+                "`schema_registry` needs fastavro: pip install 'graphvigil[avro]'"
+            ) from None
+        self._avro, self._debezium, self._settings = avro, debezium, settings
+        self._client = Client(settings.url.get_secret_value().rstrip("/"))
+        self._readers: dict[bytes, Reader] = {}
+        self._wanted: dict[bytes, float | None] = {}
+        """By frame, since when the registry has denied its schema."""
+        self._denied: set[bytes] = set()
+        self._asked, self._closing = threading.Event(), threading.Event()
+        self._fetched = threading.Condition()
+        self.trouble: str | None = None
+        """Why records are waiting, if they are."""
+        self._thread = threading.Thread(target=self._work, name="schema-registry", daemon=True)
+
+    def before(self, decoder: Decoder) -> Decoder:
+        """A decoder of records that are `ready`, which hands them to another as JSON."""
+
+        def decode(records: Records, now: float) -> Batch:
+            if records.retried:
+                self._ask_again(records)
+            keys = records.keys
+            if self._debezium and keys:
+                keys = self._unframed(keys, records.faults)
+            values = self._unframed(records.values, records.faults)
+            return decoder(replace(records, values=values, keys=keys), now)
+
+        return decode
+
+    def ready(self, records: Records, wait: float = 0.0) -> bool:
+        """Whether the schemas of some records are there. Those that are not are asked for."""
+        frames = self._frames(records)
+        with self._fetched:
+            for frame in frames - self._readers.keys() - self._wanted.keys():
+                self._wanted[frame] = None
+                self._asked.set()
+            if self._wanted and self._thread.ident is None:
+                self._thread.start()
+            return self._fetched.wait_for(lambda: frames <= self._readers.keys(), wait)
+
+    def close(self) -> None:
+        """End the thread."""
+        self._closing.set()
+        self._asked.set()
+
+    def _frames(self, records: Records) -> set[bytes]:
+        framed = chain(records.values, (self._debezium and records.keys) or ())
+        starts = {raw[:FRAME] for raw in framed if raw}
+        return {start for start in starts if len(start) == FRAME and not start[0]}
+
+    def _unframed(self, records: Sequence[bytes | None], faults: dict[int, str]) -> list[Any]:
+        """Those with no frame are left as they are. So are those that fail, with their `faults`."""
+        plain, readers, absent = list(records), self._readers, self._not_there
+        for index, raw in enumerate(plain):
+            if raw and not raw[0] and len(raw) >= FRAME:
+                try:
+                    plain[index] = readers.get(raw[:FRAME], absent)(raw)
+                except EventError as error:
+                    faults.setdefault(index, str(error))
+        return plain
+
+    def _ask_again(self, records: Records) -> None:
+        """A schema that was denied may be there by now. Only the first to need it waits for it."""
+        with self._fetched:
+            for frame in self._frames(records) & self._denied:
+                self._denied.remove(frame)
+                del self._readers[frame]
+            wait = _RETRY_WAITS * self._frames(records).isdisjoint(self._wanted)
+        self.ready(records, wait)
+
+    def _not_there(self, raw: bytes) -> bytes:
+        raise EventError(f"the schema registry at {self._client.host} did not give its schema")
+
+    def _work(self) -> None:
+        pause = _PAUSE
+        while self._asked.wait(pause if self._wanted else None) or self._wanted:
+            self._asked.clear()
+            if self._closing.is_set():
+                break
+            trouble = self._fetch_wanted()
+            if trouble and not self.trouble:
+                log.warning("Reading waits, as %s.", trouble)
+            self.trouble, pause = trouble, min(2 * pause, _LONGEST_PAUSE) if trouble else _PAUSE
+        self._client.close()
+
+    def _fetch_wanted(self) -> str | None:
+        trouble = None
+        for frame, denied_since in list(self._wanted.items()):
+            number, now, denied = int.from_bytes(frame), time.monotonic(), set[bytes]()
+            try:
+                reader = self._reader(number)
+            except ConnectionError as error:
+                with self._fetched:
+                    self._wanted = dict.fromkeys(self._wanted)
+                return f"the schema registry is not answering: {error}"
+            except _UnknownError:
+                denial = f"the schema registry at {self._client.host} has no schema {number}"
+                self._wanted[frame] = denied_since = denied_since or now
+                if now < denied_since + PATIENCE:
+                    trouble = denial
+                    continue
+                reader, denied = _refusing(denial), {frame}
+            with self._fetched:
+                self._denied |= denied
+                self._readers[frame] = reader
+                del self._wanted[frame]
+                self._fetched.notify_all()
+        return trouble
+
+    def _reader(self, number: int) -> Reader:
+        if number >= 2**31:
+            return _refusing("it starts with a zero byte, but not with the id of a schema")
+        schema = self._get(f"/schemas/ids/{number}")
+        if schema.schema_type == "JSON":
+            return lambda raw: raw[FRAME:]
+        if schema.schema_type not in (None, "AVRO"):
+            return _refusing(f"its schema is {schema.schema_type:.20}, and not Avro or JSON")
+        try:
+            return self._avro.reader(self._with_references(schema, set()), self._debezium)
+        except EventError as error:
+            return _refusing(f"its schema, number {number}, cannot be used: {error}")
+
+    def _with_references(self, schema: _Schema, seen: set[str]) -> list[str]:
+        """The texts of a schema and of all that it refers to, each before those that need it."""
+        texts = []
+        for reference in schema.references or ():
+            path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
+            if len(seen) > _MOST_REFERENCES:
+                raise EventError(f"it refers to more than {_MOST_REFERENCES} others")
+            if path not in seen:
+                seen.add(path)
+                texts += self._with_references(self._get(path), seen)
+        return [*texts, schema.schema]
+
+    def _get(self, path: str) -> _Schema:
+        """Any answer but a schema, or a registry's own word that there is none, is an outage."""
+        settings = self._settings
+        login = settings.password and (settings.username, settings.password.get_secret_value())
+        trusted = str(settings.ssl_cafile) if settings.ssl_cafile else True
+        with self._client.request("GET", path, auth=login, verify=trusted) as answer:
+            status, body = answer.status_code, answer.content
+        try:
+            if status == 200:
+                return msgspec.json.decode(body, type=_Schema)
+            code = msgspec.json.decode(body, type=dict).get("error_code")
+            if status == 404 and code in (40401, 40402, 40403):
+                raise _UnknownError
+        except msgspec.DecodeError:
+            pass
+        advice = "the credentials" if status in (401, 403) else "the `url`"
+        raise ConnectionError(
+            f"{self._client.host} answered {status}, with no schema"
+            + f"; check {advice}" * (status < 500)
+        )
+
+
+def _refusing(reason: str) -> Reader:
+    def refuse(raw: bytes) -> bytes:
+        raise EventError(reason)
+
+    return refuse

@@ -1,0 +1,104 @@
+"""Merges partitions by event time, and says how far they have come.
+
+A partition vouches for the latest place that it has shown. One that was read to its end also
+vouches for whatever any partition had shown a little earlier. So a partition that lags holds the
+others back, while an idle one costs only that little: `SETTLE` before events are applied, and the
+longer `PATIENCE` before periods close.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+
+import numpy as np
+
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.sources.partitions.partition import NOWHERE, Partition
+from graphvigil.stream.sources.partitions.positions import Applied, Place
+from graphvigil.stream.sources.partitions.watermark import NEAR
+
+SETTLE = 0.25
+PATIENCE = 3.0
+BUFFERED = 100_000
+"""Past this many waiting events, only partitions with none are read."""
+_first = itemgetter(0)
+
+
+@dataclass(frozen=True)
+class Release:
+    """Events that no partition can still precede, in order."""
+
+    batch: Batch
+    partitions: Sequence[Partition]
+    """Those that the batch's `partition` column counts."""
+    complete: float
+    """No event of these or later ones is expected before this time."""
+    until: float
+    """The time that has been reached after these events."""
+
+    def report(self, count: int, now: float, result: Applied) -> None:
+        """Tell the partitions that the first so many events have been applied."""
+        origins = self.batch["partition"][:count]
+        for number in np.flatnonzero(np.bincount(origins)).tolist():
+            rows = np.flatnonzero(origins == number)
+            self.partitions[number].applied(self.batch, rows, now, result)
+
+
+class Merger:
+    """The one merge by time, for the service, `replay`, `send` and `Monitor`."""
+
+    def __init__(self, reached: float = -math.inf) -> None:
+        """`reached` is how far events had been released before."""
+        self._shown: list[tuple[float, Place]] = [(-math.inf, NOWHERE)]
+        """When the latest place over all partitions moved, and to where."""
+        self._moved_at, self._reached = -math.inf, reached
+
+    def release(
+        self, partitions: Sequence[Partition], now: float, grace: float, *, ended: bool = False
+    ) -> Release:
+        """Take the events that are ready; all of them if the input has `ended`."""
+        latest = max((partition.front for partition in partitions), default=NOWHERE)
+        if latest > self._shown[-1][1]:
+            if latest.time > self._shown[-1][1].time:  # it moved now, unless before a restart
+                before = [p.resumed for p in partitions if p.resumed]
+                self._moved_at = min([now, *(c.at for c in before if c.front.time == latest.time)])
+            self._shown.append((now, latest))
+            self._thin_out(now)
+        going = [partition for partition in partitions if not (ended or partition.ended)]
+        bound = min((self._vouched(p, SETTLE) for p in going if p.reachable), default=latest)
+        complete = min((self._vouched(p, PATIENCE).time for p in going), default=latest.time)
+        # Partitions that are cut off together keep their order, and do not empty their buffers.
+        cut_off = min([bound, *(self._vouched(p, SETTLE) for p in going if not p.reachable)])
+        batch = _merged([p.take(bound if p.reachable else cut_off) for p in partitions])
+        if len(batch):
+            self._reached = max(self._reached, float(batch["place"][-1]))
+        waiting = any(partition.waiting for partition in partitions)
+        # The wall clock moves only a stream whose last event was fresh. It keeps that delay.
+        if going and not waiting and self._moved_at - latest.time <= NEAR + grace:
+            quiet = min(partition.drained_at for partition in going) - PATIENCE - self._moved_at
+            if quiet > 0:
+                time = latest.time + quiet
+                return Release(batch, partitions, time, max(time, self._reached))
+        return Release(batch, partitions, complete, self._reached)
+
+    def _vouched(self, partition: Partition, delay: float) -> Place:
+        earlier = bisect_right(self._shown, partition.drained_at - delay, key=_first)
+        return max(partition.front, self._shown[earlier - 1][1])
+
+    def _thin_out(self, now: float) -> None:
+        """Forgetting when the front moved only makes partitions vouch for less."""
+        if len(self._shown) > 10_000:
+            old = bisect_right(self._shown, now - 2 * PATIENCE, key=_first)
+            self._shown[1:old] = self._shown[1:old][::-100][::-1]
+
+
+def _merged(taken: list[list[Batch]]) -> Batch:
+    for number, batches in enumerate(taken):
+        for batch in batches:
+            batch["partition"][:] = number
+    whole = Batch.join([batch for batches in taken for batch in batches])
+    if sum(map(bool, taken)) < 2:
+        return whole
+    return whole[np.lexsort((whole["order"], whole["place"]))]  # type: ignore[no-any-return]
