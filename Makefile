@@ -26,7 +26,7 @@ lint: .venv/.developer
 	$(BIN)/lint-imports --no-cache
 
 broker: install
-	$(BIN)/python -m tests.support.broker
+	$(BIN)/python -m tests.support.programs.broker
 
 bench: .venv/.developer
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -13,7 +13,7 @@ from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY
-from tests.support import streams
+from tests.support.inputs import streams
 
 
 def alarms(seeds=4, statistics=("poisson", "kulldorff")):

@@ -14,7 +14,7 @@ from benchmarks.rules import SWEEP, settings_of
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.state.shelves import ScratchShelf
-from tests.support import rings
+from tests.support.inputs import rings
 from tests.support.running import COMMAND, lines, write_config, write_lines
 
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 
 from benchmarks.common import files_of
-from tests.support.broker import ROOT
+from tests.support.programs.broker import ROOT
 from tests.support.running import COMMAND
 
 _LEUKEMIA, _RULES = ROOT / "configs/ny_leukemia", ROOT / "configs/rules"

@@ -15,7 +15,7 @@ from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
-from tests.support import scans
+from tests.support.oracles import scans
 
 _PROVEN = {5: (9.825831, 10.122775), 10: (16.356820, 17.263561), 12: (17.875079, 19.080311)}
 

@@ -15,8 +15,8 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.schema import Edge, encode
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
-from tests.support.broker import Broker
 from tests.support.engines import engine_of
+from tests.support.programs.broker import Broker
 from tests.support.running import eventually
 
 

@@ -16,8 +16,8 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
 from graphvigil.stream.state.commit import Committer
-from tests.support.broker import Broker
-from tests.support.registry import Registry
+from tests.support.programs.broker import Broker
+from tests.support.programs.registry import Registry
 from tests.support.running import eventually
 
 _EVENTS, _ROWS = 400_000, 100_000

@@ -24,7 +24,7 @@ from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.warmup import warm_up
-from tests.support.dask import dask_cluster
+from tests.support.programs.dask import dask_cluster
 from tests.support.running import COMMAND, in_process, until_idle
 
 

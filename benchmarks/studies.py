@@ -15,9 +15,9 @@ from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.search import Search
-from tests.support import studies
+from tests.support.oracles import studies
+from tests.support.oracles.scans import Case
 from tests.support.running import cli
-from tests.support.scans import Case
 
 
 class _OneByOne(Search):

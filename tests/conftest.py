@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.broker import Broker, missing_program
-from tests.support.jars import REGISTRY
 from tests.support.outside import program, unavailable
-from tests.support.registry import Registry
+from tests.support.programs.broker import Broker, missing_program
+from tests.support.programs.jars import REGISTRY
+from tests.support.programs.registry import Registry
 
 # Seeded by default. EXAMPLES=2000 searches further, with fresh seeds.
 settings.register_profile(

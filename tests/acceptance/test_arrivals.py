@@ -10,7 +10,7 @@ import pytest
 from kafka import KafkaProducer
 
 from graphvigil import match
-from tests.support import rings
+from tests.support.inputs import rings
 from tests.support.running import (
     cli,
     eventually,

@@ -12,9 +12,9 @@ from ruamel.yaml import YAML
 
 from graphvigil.commands.service import demo
 from graphvigil.simulation import PERIOD
-from tests.support.broker import ROOT, Broker, free_port
-from tests.support.monitoring import alertmanager, await_dashboard, prometheus
 from tests.support.outside import program
+from tests.support.programs.broker import ROOT, Broker, free_port
+from tests.support.programs.monitoring import alertmanager, await_dashboard, prometheus
 from tests.support.running import COMMAND, cli, eventually, get
 
 

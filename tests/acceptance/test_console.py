@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.stream.sources.test_kafka import triangle
-from tests.stream.web.test_api import LOOPS, OUTBREAK
 from tests.support.hook import Hook
+from tests.support.inputs.cases import OUTBREAK
+from tests.support.inputs.events import LOOPS, triangle
 from tests.support.web import MARKUP, TOKEN, Api, browsing, charted, demo, drawn, fits, serving
 
 pytestmark = pytest.mark.xdist_group("console")

@@ -5,10 +5,10 @@ from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.settings.graph import GraphSettings
-from tests.stream.sources.test_kafka import LOOPS, triangle
-from tests.support.broker import ROOT
-from tests.support.dask import dask_cluster
+from tests.support.inputs.events import LOOPS, triangle
 from tests.support.outside import data
+from tests.support.programs.broker import ROOT
+from tests.support.programs.dask import dask_cluster
 from tests.support.running import cli, eventually, in_process, write_lines
 
 

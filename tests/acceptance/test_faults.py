@@ -1,8 +1,8 @@
 import os
 
-from tests.support.broker import Broker, missing_program
-from tests.support.faults import soak
+from tests.support.crashes.faults import soak
 from tests.support.outside import unavailable
+from tests.support.programs.broker import Broker, missing_program
 
 
 def test_nothing_is_lost_or_doubled_by_kills_and_outages(tmp_path):

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import sys
 
-from tests.support.broker import ROOT
 from tests.support.outside import program
+from tests.support.programs.broker import ROOT
 from tests.support.running import lines
 
 FOLDERS = "graphvigil", "stream", "scoring", "scanstats", "configs"

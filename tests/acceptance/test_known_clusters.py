@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.broker import ROOT
 from tests.support.outside import data
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli
 
 LEUKEMIA = ROOT / "configs/ny_leukemia"

@@ -5,8 +5,8 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.support.broker import ROOT
 from tests.support.outside import data
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, eventually
 from tests.support.web import MARKUP, browsing, serving
 

@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.broker import ROOT, free_port
 from tests.support.hook import Hook
 from tests.support.outside import program
+from tests.support.programs.broker import ROOT, free_port
 from tests.support.running import COMMAND
 
 END = "the command has ended with"

@@ -2,9 +2,9 @@
 
 import subprocess
 
-from tests.support.broker import ROOT
-from tests.support.monitoring import await_dashboard, prometheus
 from tests.support.outside import program
+from tests.support.programs.broker import ROOT
+from tests.support.programs.monitoring import await_dashboard, prometheus
 from tests.support.running import get
 from tests.support.web import demo
 

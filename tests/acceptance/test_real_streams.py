@@ -7,9 +7,9 @@ import subprocess
 import networkx as nx
 import pytest
 
-from tests.stream.sources.test_kafka import source
-from tests.support.monitoring import prometheus
 from tests.support.outside import data, program
+from tests.support.programs.monitoring import prometheus
+from tests.support.programs.topics import source
 from tests.support.running import (
     cli,
     eventually,

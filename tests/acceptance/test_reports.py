@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from tests.stream.detectors.scan.test_detector import PATH, noisy
-from tests.support.broker import ROOT
+from tests.support.inputs.cases import PATH, noisy
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, write_config, write_lines
 from tests.support.web import MARKUP, browsing, charted, drawn, fits
 

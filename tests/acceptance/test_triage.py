@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from graphvigil.files.tables.labels import read_labels
 from graphvigil.stream.settings.tables import TableSettings
-from tests.stream.sources.test_kafka import LOOPS, triangle
 from tests.support import triage
+from tests.support.inputs.events import LOOPS, triangle
 from tests.support.triage import LONG, RING, calls, of_node, opened
 from tests.support.web import TOKEN, browsing, charted, chromium, drawn, fits, serving
 

@@ -9,8 +9,8 @@ import pytest
 
 import graphvigil
 from benchmarks.generator import clean_graph
-from tests.support import reference
-from tests.support.broker import ROOT
+from tests.support.oracles import reference
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, lines, spawn, write_config, write_lines
 
 

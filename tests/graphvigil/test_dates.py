@@ -12,7 +12,7 @@ from graphvigil.scoring.patterns.conditions import number_in
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.settings.connections import Rule
 from graphvigil.stream.sources.decoding.mappings import draft_of
-from tests.support.tables import events, saved
+from tests.support.inputs.tables import events, saved
 
 MARCH_4, HOUR = 1583280000, 3600
 TIMES = {

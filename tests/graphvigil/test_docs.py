@@ -18,11 +18,11 @@ from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.settings.base import Section
-from tests.stream.sources.test_kafka import LOOPS
-from tests.support.broker import ROOT
+from tests.support.inputs.events import LOOPS
+from tests.support.oracles.scans import program
 from tests.support.outside import data
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli
-from tests.support.scans import program
 
 PAGES = {page.stem: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 TEXT = "".join(PAGES.values()).replace("\\\n", "")

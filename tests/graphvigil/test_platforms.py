@@ -3,7 +3,7 @@ import tomllib
 
 import pytest
 
-from tests.support.broker import ROOT
+from tests.support.programs.broker import ROOT
 
 obstacle = runpy.run_path(ROOT / "configs/platforms.py")["obstacle"]
 LINUX, MAC, INTEL_MAC = (

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import graphvigil
 from graphvigil.scanstats.apdl.model import compile_model
 from graphvigil.scanstats.apdl.syntax import ApdlError
-from tests.support.scans import (
+from tests.support.oracles.scans import (
     ABOVE,
     KNOWN,
     LEVELS,

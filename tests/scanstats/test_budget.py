@@ -11,7 +11,7 @@ from graphvigil.scanstats.apdl.model import Model
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.exact import budget
 from graphvigil.scanstats.nodes import Nodes
-from tests.support.scans import Case, program
+from tests.support.oracles.scans import Case, program
 
 
 @pytest.fixture(autouse=True)

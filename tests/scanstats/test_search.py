@@ -6,7 +6,7 @@ import pytest
 
 import graphvigil
 from graphvigil.scanstats import exact
-from tests.support.scans import Case, Problem, problems, program
+from tests.support.oracles.scans import Case, Problem, problems, program
 
 COUNT = int(os.environ.get("EXAMPLES", "105"))
 

@@ -11,7 +11,7 @@ from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.significance import p_value
-from tests.support.scans import NULLS, Case, null_p_values
+from tests.support.oracles.scans import NULLS, Case, null_p_values
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ from graphvigil.scanstats import study
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.errors import InfeasibleError
 from graphvigil.scanstats.intervals import Intervals
-from tests.support.scans import STATISTICS, Case, Problem, problems
-from tests.support.studies import CIRCLES, CONNECTED, Over, nodes_of, null_p_values
+from tests.support.oracles.scans import STATISTICS, Case, Problem, problems
+from tests.support.oracles.studies import CIRCLES, CONNECTED, Over, nodes_of, null_p_values
 
 COUNT = int(os.environ.get("EXAMPLES", "42"))
 

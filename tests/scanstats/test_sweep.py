@@ -7,8 +7,8 @@ from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model, compile_model
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.search import Search
-from tests.support.scans import STATISTICS, Case, Problem
-from tests.support.studies import CIRCLES, nodes_of
+from tests.support.oracles.scans import STATISTICS, Case, Problem
+from tests.support.oracles.studies import CIRCLES, nodes_of
 
 
 def nodes_in(case):

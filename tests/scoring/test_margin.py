@@ -12,8 +12,8 @@ from graphvigil.scoring.outliers.lp.certificate import is_optimal
 from graphvigil.scoring.outliers.lp.levels import budget, excesses, level
 from graphvigil.scoring.outliers.lp.margin import Glop
 from graphvigil.scoring.outliers.lp.pairs import classes_of, completed, linked_pairs, shortlist
-from tests.scoring.test_matching import linking
-from tests.support import reference
+from tests.support.engines import linking
+from tests.support.oracles import reference
 
 
 def neighbourhood(random, nodes, size, grid):

@@ -12,17 +12,14 @@ from graphvigil.scoring.outliers.matching import Matcher, TooManyMatches
 from graphvigil.scoring.patterns import plans
 from graphvigil.scoring.patterns.conditions import Values
 from graphvigil.scoring.patterns.templates import template_from
-from tests.support import reference
+from tests.support.engines import linking
+from tests.support.oracles import reference
 
 
 def found_by(matcher):
     rows = matcher.matches.nodes[matcher.matches.slots].tolist()
     assert len(rows) == len(matcher.matches) == len(set(map(tuple, rows)))
     return set(map(frozenset, rows))
-
-
-def linking(pairs, present=1):
-    return np.array([(u, v, present) for u, v in pairs], np.int32).reshape(-1, 3)
 
 
 @given(seed=st.integers(0, 10**6), size=st.integers(2, 6))

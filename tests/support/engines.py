@@ -3,6 +3,8 @@
 import json
 from contextlib import closing
 
+import numpy as np
+
 from graphvigil.stream.detectors.scan import tally
 from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
@@ -49,3 +51,7 @@ def counts_held(scan):
         nodes, sums = tally.sums(tally.settled(tally.unpacked(packed)), tally.COUNT)
         counts[period] = {scan.graph.ids[n]: total for n, total in zip(nodes, sums, strict=True)}
     return counts
+
+
+def linking(pairs, present=1):
+    return np.array([(u, v, present) for u, v in pairs], np.int32).reshape(-1, 3)

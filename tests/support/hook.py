@@ -5,7 +5,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.broker import free_port
+from tests.support.programs.broker import free_port
 
 
 class Hook:

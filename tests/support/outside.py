@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.broker import ROOT
+from tests.support.programs.broker import ROOT
 
 DATA = Path(os.environ.get("GRAPHVIGIL_DATA", ROOT.parent / "shared" / "data"))
 

@@ -18,7 +18,8 @@ from graphvigil.cli import main
 from graphvigil.files.config import load_settings
 from graphvigil.files.starting import outlines_of
 from graphvigil.stream.service.lifecycle import Service
-from tests.support.broker import free_port
+from tests.support.inputs.events import LOOPS
+from tests.support.programs.broker import free_port
 
 COMMAND = [sys.executable, "-m", "graphvigil"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -151,3 +152,13 @@ def until_idle(folder, accept_gaps=False, **settings):
     running = Service(load_settings(write_config(folder, **settings)), alerts.append)
     running.run(loading.start, exit_when_idle=True, accept_gaps=accept_gaps)
     return running, [json.loads(alert.json()) for alert in alerts]
+
+
+def run_until_idle(folder, **settings):
+    return spawn("run", write_config(folder, **settings), "--exit-when-idle")
+
+
+def watching(folder, events, **subscriptions):
+    named = [{"name": name, **receiver} for name, receiver in subscriptions.items()]
+    file = write_lines(folder / "events.jsonl", events)
+    return {"sources": [{"file": file}], "detectors": LOOPS, "subscriptions": named}

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 
 from kafka import KafkaProducer
 
-from tests.support.broker import free_port
+from tests.support.programs.broker import free_port
 from tests.support.running import COMMAND, eventually, get, lines
 from tests.support.web import TOKEN, Api
 

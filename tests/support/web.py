@@ -106,3 +106,9 @@ def charted(page, nth=0):
 
 def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def opened(api, count, **filters):
+    return eventually(
+        lambda: len(found := api.get("incidents", **filters)["incidents"]) == count and found
+    )

@@ -6,7 +6,7 @@ import pytest
 
 from graphvigil.commands.offline import backtest as command
 from graphvigil.runtime.processes import Processes
-from tests.stream.detectors.scan.test_detector import PATH, noisy
+from tests.support.inputs.cases import PATH, noisy
 from tests.support.running import cli, write_config, write_lines
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import graphvigil
 from graphvigil import InputError
-from tests.support.broker import ROOT
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, write_lines
 
 RULES = ROOT / "configs" / "rules"

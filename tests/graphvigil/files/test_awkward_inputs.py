@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from graphvigil.files.config import load_settings
-from tests.support.broker import ROOT
+from tests.support.inputs.tables import day, events
+from tests.support.programs.broker import ROOT
 from tests.support.running import COMMAND, cli, lines
-from tests.support.tables import day, events
 
 AWKWARD = Path(__file__).parent / "awkward"
 SCAN = "scan --edges edges.csv --counts counts.csv --replicates 0 --top 1"

@@ -7,8 +7,8 @@ import pytest
 
 from graphvigil import InputError
 from graphvigil.files.config import load_settings
+from tests.support.inputs.tables import events
 from tests.support.running import cli, lines, write_config, write_lines
-from tests.support.tables import events
 
 RING = [("10.0.0.1", "10.0.0.2"), ("10.0.0.2", "10.0.0.3"), ("10.0.0.3", "10.0.0.1")]
 ZEEK = [{"ts": 1e9, "id.orig_h": a, "id.resp_h": b, "id.resp_p": 22} for a, b in RING]

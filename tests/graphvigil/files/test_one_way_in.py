@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import graphvigil
 from graphvigil.cli import main
+from tests.support.inputs.tables import events
 from tests.support.running import lines, write_config
-from tests.support.tables import events
 
 pytestmark = pytest.mark.slow
 

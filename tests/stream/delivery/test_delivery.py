@@ -9,10 +9,11 @@ from standardwebhooks import Webhook
 
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.state.store import Store
-from tests.stream.sources.test_kafka import LOOPS, fired, triangle
-from tests.support.broker import free_port
 from tests.support.hook import Hook
-from tests.support.monitoring import alertmanager
+from tests.support.inputs.events import LOOPS, in_turn, triangle
+from tests.support.monitors import fired
+from tests.support.programs.broker import free_port
+from tests.support.programs.monitoring import alertmanager
 from tests.support.running import (
     cli,
     eventually,
@@ -21,22 +22,13 @@ from tests.support.running import (
     lines,
     service,
     until_idle,
+    watching,
     write_config,
     write_lines,
 )
 from tests.support.web import serving
 
 SECRET = "whsec_" + base64.b64encode(b"not a real signing key").decode()
-
-
-def watching(folder, events, **subscriptions):
-    named = [{"name": name, **receiver} for name, receiver in subscriptions.items()]
-    file = write_lines(folder / "events.jsonl", events)
-    return {"sources": [{"file": file}], "detectors": LOOPS, "subscriptions": named}
-
-
-def in_turn(*names):
-    return [event for i, name in enumerate(names) for event in triangle(name, time=100 * i)]
 
 
 def test_webhooks_are_signed_and_in_order_and_no_redirect_is_followed(tmp_path):

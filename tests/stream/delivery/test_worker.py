@@ -11,9 +11,9 @@ from graphvigil.stream.delivery.subscriber import Subscriber
 from graphvigil.stream.delivery.worker import Clock
 from graphvigil.stream.settings.subscriptions import Filters, WebhookSettings
 from graphvigil.stream.state.store import Store
-from tests.stream.delivery.test_delivery import in_turn, watching
 from tests.support.hook import Hook
-from tests.support.running import eventually, until_idle
+from tests.support.inputs.events import in_turn
+from tests.support.running import eventually, until_idle, watching
 
 
 class Skipping(Clock):

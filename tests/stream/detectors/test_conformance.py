@@ -10,10 +10,10 @@ from graphvigil import Monitor
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.state import encoding
-from tests.stream.detectors.outliers.test_incremental import random_events
 from tests.support import toy
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import engine_of
+from tests.support.inputs.events import random_events
 from tests.support.running import get, in_process, until_idle, write_lines
 from tests.support.web import Api
 

@@ -16,7 +16,8 @@ from graphvigil.stream.events.times import (
     format_time,
     parse_duration,
 )
-from tests.stream.detectors.scan.test_detector import count, replayed
+from tests.support.inputs.cases import count
+from tests.support.monitors import replayed
 
 ZONES = ["America/New_York", "Asia/Kolkata", "Australia/Lord_Howe", "America/Sao_Paulo"]
 CHANGES = [1583650800, 1604210400, 1585407600, 1601739000, 1541300400, 1550368800]

@@ -20,9 +20,9 @@ from graphvigil.stream.graph.history import EdgeHistory
 from graphvigil.stream.graph.limits import refuse_excess
 from graphvigil.stream.graph.live import LiveGraph, as_starting
 from graphvigil.stream.settings.graph import GraphSettings
-from tests.stream.detectors.outliers.test_incremental import random_events
-from tests.support import reference
 from tests.support.engines import apply, batch, edges_of
+from tests.support.inputs.events import random_events
+from tests.support.oracles import reference
 
 
 def named(graph, pairs):

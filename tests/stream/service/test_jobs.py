@@ -13,7 +13,8 @@ from graphvigil.stream.detectors import registry
 from graphvigil.stream.driver import unwatched
 from graphvigil.stream.service import health, jobs
 from graphvigil.stream.state import rejects
-from tests.stream.sources.test_kafka import LOOPS, fired, triangle
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
 from tests.support.running import (
     cli,
     eventually,

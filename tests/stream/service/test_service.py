@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.stream.sources.test_kafka import LOOPS, fired, run_until_idle, triangle
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
 from tests.support.outside import data
 from tests.support.running import (
     Running,
     cli,
     eventually,
     lines,
+    run_until_idle,
     service,
     spawn,
     write_config,

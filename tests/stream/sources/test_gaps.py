@@ -13,8 +13,10 @@ from graphvigil.stream.sources.decoding.decoders import unmapped
 from graphvigil.stream.sources.file import FileSource
 from graphvigil.stream.sources.partitions.partition import RecordPartition
 from graphvigil.stream.sources.rotation import Family
-from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
+from tests.support.programs.topics import produce, source
 from tests.support.running import eventually, in_process, until_idle, write_lines
 
 

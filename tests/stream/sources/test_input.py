@@ -18,9 +18,11 @@ from graphvigil.stream.sources.decoding.decoders import decoder_for
 from graphvigil.stream.sources.partitions.partition import Records
 from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state import encoding
-from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
+from tests.support.crashes.faults import stored
 from tests.support.engines import counts_held
-from tests.support.faults import stored
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
+from tests.support.programs.topics import produce, source
 from tests.support.running import cli, lines, until_idle, write_lines
 
 NOW = 1.7e9

@@ -9,46 +9,23 @@ import pytest
 from kafka import KafkaProducer
 
 from graphvigil.stream.events.times import DAY
-from tests.stream.detectors.outliers.test_incremental import ATTRIBUTES, random_events
-from tests.support.broker import PASSWORD, USER, Broker, free_port
+from tests.support.inputs.events import ATTRIBUTES, LOOPS, random_events, triangle
+from tests.support.inputs.streams import flows
+from tests.support.monitors import fired
 from tests.support.outside import program
+from tests.support.programs.broker import PASSWORD, USER, Broker, free_port
+from tests.support.programs.topics import produce, source
 from tests.support.running import (
     cli,
     eventually,
     lines,
+    run_until_idle,
     service,
     spawn,
     until_idle,
     write_config,
     write_lines,
 )
-from tests.support.streams import flows
-
-LOOPS = [{"name": "loops", "subgraph": {"template": "triangle", "alert": "any-match"}}]
-
-
-def triangle(name, op="edge", **fields):
-    pairs = ("01", "12", "20")
-    return [{"op": op, "source": name + a, "target": name + b, **fields} for a, b in pairs]
-
-
-def source(broker, *topics, **options):
-    return [{"kafka": {"bootstrap_servers": broker.address, "topics": topics, **options}}]
-
-
-def produce(broker, topic, events, partition=None, **options):
-    with KafkaProducer(bootstrap_servers=broker.address, linger_ms=50, **options) as producer:
-        encoded = (e if isinstance(e, bytes | None) else json.dumps(e).encode() for e in events)
-        for sent in [producer.send(topic, e, b"key", partition=partition) for e in encoded]:
-            sent.get(60)
-
-
-def fired(alerts):
-    return sorted(alert["nodes"][0][:-1] for alert in alerts if alert["status"] == "firing")
-
-
-def run_until_idle(folder, **settings):
-    return spawn("run", write_config(folder, **settings), "--exit-when-idle")
 
 
 def test_reads_every_codec_from_several_topics(broker, tmp_path):

@@ -9,8 +9,10 @@ from kafka import KafkaProducer
 
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.sources.decoding import registry as schemas
-from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
 from tests.support.engines import counts_held, edges_of, engine_of_state
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
+from tests.support.programs.topics import produce, source
 from tests.support.running import cli, eventually, get, lines, until_idle, write_config
 from tests.support.web import serving
 

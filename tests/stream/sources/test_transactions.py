@@ -8,7 +8,9 @@ from kafka import KafkaProducer, TopicPartition
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.sources import kafka
 from graphvigil.stream.sources.partitions import merge
-from tests.stream.sources.test_kafka import LOOPS, fired, produce, source, triangle
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.monitors import fired
+from tests.support.programs.topics import produce, source
 from tests.support.running import cli, eventually, get, lines, until_idle
 from tests.support.web import serving
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.stream.events.times import DAY, YEAR, parse_time
+from graphvigil.runtime.dates import parse_time
+from graphvigil.stream.events.times import DAY, YEAR
 from graphvigil.stream.records import converted
 from graphvigil.stream.sources.partitions.watermark import Watermark, WatermarkRecord, claims_of
 from graphvigil.stream.state import encoding

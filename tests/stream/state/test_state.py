@@ -14,10 +14,10 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors import incidents
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.state.store import Store
-from tests.stream.detectors.outliers.test_incremental import random_events
-from tests.stream.detectors.scan.test_detector import PATH, noisy
-from tests.stream.sources.test_kafka import LOOPS, fired, triangle
 from tests.support.durable import Durable
+from tests.support.inputs.cases import PATH, noisy
+from tests.support.inputs.events import LOOPS, random_events, triangle
+from tests.support.monitors import fired
 from tests.support.running import (
     COMMAND,
     cli,

@@ -14,13 +14,12 @@ from graphvigil.stream.delivery import dispatch
 from graphvigil.stream.delivery.receivers import receivers_for
 from graphvigil.stream.delivery.receivers.lines import Display
 from graphvigil.stream.web import requests
-from tests.stream.detectors.scan.test_detector import PATH, noisy
-from tests.stream.sources.test_kafka import triangle
-from tests.stream.web.test_api import LOOPS, OUTBREAK, opened
-from tests.support.broker import ROOT
 from tests.support.hook import Hook
+from tests.support.inputs.cases import OUTBREAK, PATH, noisy
+from tests.support.inputs.events import LOOPS, triangle
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, eventually, get, write_config
-from tests.support.web import TOKEN, Api, serving
+from tests.support.web import TOKEN, Api, opened, serving
 
 SECRET = "whsec_aHVudGVyMmh1bnRlcjI="
 

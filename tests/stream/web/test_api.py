@@ -11,19 +11,10 @@ from graphvigil.stream.sources.partitions.merge import PATIENCE
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.store import Store
 from graphvigil.stream.web import requests
-from tests.stream.detectors.scan.test_detector import PATH, noisy
-from tests.stream.sources.test_kafka import LOOPS, triangle
+from tests.support.inputs.cases import OUTBREAK, PATH, noisy
+from tests.support.inputs.events import LOOPS, triangle
 from tests.support.running import Running, eventually, write_lines
-from tests.support.web import Api, serving
-
-OUTBREAK = [{"name": "out/break", "scan": {"stream": "cases"}}]
-
-
-def opened(api, count, **filters):
-    return eventually(
-        lambda: len(found := api.get("incidents", **filters)["incidents"]) == count and found
-    )
-
+from tests.support.web import Api, opened, serving
 
 PAIR = [{"op": "edge", "source": "a", "target": target} for target in (7, "é/")]
 

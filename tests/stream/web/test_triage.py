@@ -8,11 +8,10 @@ import pytest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import incidents, outbox
-from tests.stream.detectors.scan.test_detector import PATH, count, noisy
-from tests.stream.sources.test_kafka import LOOPS, triangle
-from tests.stream.web.test_api import OUTBREAK, opened
+from tests.support.inputs.cases import OUTBREAK, PATH, count, noisy
+from tests.support.inputs.events import LOOPS, triangle
 from tests.support.running import cli, eventually, write_config, write_lines
-from tests.support.web import serving
+from tests.support.web import opened, serving
 
 
 def whole(api, **filters):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from graphvigil import InputError
 from graphvigil.files.formats.header import EDGES
 from graphvigil.files.tables.table import read_table
-from tests.support.broker import ROOT
-from tests.support.tables import events, saved
+from tests.support.inputs.tables import events, saved
+from tests.support.programs.broker import ROOT
 
 CELL = st.text('ab7 ,;"é\n', max_size=4).map(lambda text: f"x{text}x")
 
@@ -143,6 +143,6 @@ def test_reading_a_file_does_not_load_pandas(tmp_path):
         saved(tmp_path, "source,target,time,x,y\na,b,2020-03-13,1.5,red\n\nb,c,2020-03-14,,\n"),
         saved(tmp_path, "date,node,count\n13.03.2020,a,<5\n13.03.2020,b,2\n", "c.csv"),
     ]
-    code = "import sys, tests.support.tables as t; [*map(t.events, sys.argv[1:])]; "
+    code = "import sys, tests.support.inputs.tables as t; [*map(t.events, sys.argv[1:])]; "
     code += "sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, *paths], cwd=ROOT, check=True)

@@ -15,7 +15,7 @@ import graphvigil
 from graphvigil import InputError
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.events.columns import events_of
-from tests.support.tables import day, events
+from tests.support.inputs.tables import day, events
 
 EDGES = pd.DataFrame({"source": [0, 1, 2, 2, 3], "target": [1, 2, 0, 3, 4]})
 BACKWARDS = pd.DataFrame({"id": [4, 3, 2, 1, 0], "x": [0.8, 0.9, 0.1, 0.2, 0.1]})

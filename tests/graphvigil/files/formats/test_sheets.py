@@ -16,9 +16,8 @@ from graphvigil import InputError
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
-from tests.graphvigil.files.tables.test_table import MARCH_13, SETTINGS
+from tests.support.inputs.tables import MARCH_13, SETTINGS, merged
 from tests.support.running import cli
-from tests.support.tables import merged
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning:graphvigil")
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from graphvigil import InputError
+from tests.support.inputs.tables import events, saved
 from tests.support.running import cli
-from tests.support.tables import events, saved
 
 AGES = "node,age,sex,count\na,young,f,1\na,old,f,2\na,young,m,4\nb,old,m,8\n"
 

@@ -7,12 +7,8 @@ from graphvigil import InputError
 from graphvigil.files.config import load_settings
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.schema import Count, Edge, Node
+from tests.support.inputs.tables import MARCH_13, SETTINGS, merged
 from tests.support.running import cli
-from tests.support.tables import merged
-
-MARCH_13 = 1584057600.0
-
-SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "cases"}}])
 
 
 def read(folder, *texts, totals=False, suffix=".csv"):

@@ -10,7 +10,7 @@ from graphvigil import InputError
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.times import format_time
-from tests.support.tables import day, events, saved
+from tests.support.inputs.tables import day, events, saved
 
 
 @pytest.mark.parametrize(

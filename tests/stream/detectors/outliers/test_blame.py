@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 from benchmarks.culprits import opened, plantings, tampered
-from tests.stream.detectors.outliers.test_detector import after, edges, monitor_for, node, statuses
+from tests.support.inputs.events import edges, node
+from tests.support.monitors import after, statuses, subgraph_monitor
 
 
 def town(size=200, **subgraph):
     """Hosts that are linked to those like them. Also gives the busy ones, from left to right."""
     graph = nx.relabel_nodes(nx.random_geometric_graph(size, 1.6 / size**0.5, seed=1, p=1), str)
-    monitor = monitor_for({"attributes": {"x": [0, 1], "y": [0, 1]}}, **subgraph)
+    monitor = subgraph_monitor({"attributes": {"x": [0, 1], "y": [0, 1]}}, **subgraph)
     nodes = [node(name, x=x, y=y) for name, (x, y) in graph.nodes(data="pos")]
     assert not after(monitor, *nodes, *edges(*graph.edges))
     busy = [name for name, count in nx.triangles(graph).items() if count > 3]

@@ -7,36 +7,13 @@ import pytest
 from graphvigil import InputError, Monitor
 from graphvigil.runtime.dates import parse_time
 from tests.support.engines import edges_of, engine_of
-
-
-def node(name, time=0, **attrs):
-    return {"op": "node", "time": time, "id": name, "attrs": attrs}
-
-
-def edges(*pairs, op="edge", time=0):
-    return [{"op": op, "time": time, "source": a, "target": b} for a, b in pairs]
-
-
-def monitor_for(graph=None, **subgraph):
-    detector = {"name": "d", "subgraph": {"template": "triangle", **subgraph}}
-    return Monitor({"graph": graph or {}, "detectors": [detector]})
-
-
-def detector_of(monitor):
-    return engine_of(monitor).detectors["d"]
-
-
-def after(monitor, *events):
-    return monitor.feed(events) + monitor.tick()
-
-
-def statuses(alerts):
-    return [alert["status"] for alert in alerts]
+from tests.support.inputs.events import edges, node
+from tests.support.monitors import after, detector_of, statuses, subgraph_monitor
 
 
 def clique_with_a_leaf(**subgraph):
     """A triangle that holds d scores the leaf's x."""
-    monitor = monitor_for({"attributes": {"x": [0, 1]}}, **subgraph)
+    monitor = subgraph_monitor({"attributes": {"x": [0, 1]}}, **subgraph)
     nodes = [
         node(name, x=x) for name, x in zip("abcdez", [0, 0.01, 0.02, 0.03, 0, 0.04], strict=True)
     ]
@@ -71,7 +48,7 @@ def test_a_score_that_drops_from_far_above_resolves_even_just_under_the_threshol
 
 
 def test_a_growing_graph_does_not_keep_the_threshold_of_its_first_matches():
-    random, monitor = np.random.default_rng(0), monitor_for({"attributes": {"x": [0, 1]}})
+    random, monitor = np.random.default_rng(0), subgraph_monitor({"attributes": {"x": [0, 1]}})
     alerts = []
     for step in range(40):
         events = []
@@ -93,7 +70,7 @@ def test_a_growing_graph_does_not_keep_the_threshold_of_its_first_matches():
     ],
 )
 def test_a_blind_detector_says_so_until_it_can_see(attributes, why):
-    monitor = monitor_for({"attributes": attributes})
+    monitor = subgraph_monitor({"attributes": attributes})
     nodes = [node(str(n), flag=int(n == 0)) for n in range(30)]
     (alert,) = after(monitor, *nodes, *edges("01", "12", "20"))
     assert (alert["kind"], alert["status"]) == ("health", "firing")
@@ -103,7 +80,7 @@ def test_a_blind_detector_says_so_until_it_can_see(attributes, why):
 
 
 def test_one_update_never_rescales_the_graph():
-    monitor = monitor_for()
+    monitor = subgraph_monitor()
     nodes = [
         node(name, size=size) for name, size in zip("abcdz", [10, 20, 30, 50, 40], strict=True)
     ]
@@ -144,7 +121,7 @@ def test_a_stopped_detector_recovers_once_edges_have_gone_and_its_incidents_go_o
 
 
 def test_a_stopped_detector_tries_again_after_a_wait_if_only_a_few_edges_have_gone():
-    monitor, chain = monitor_for(max_matches=1), [(str(n), str(n + 1)) for n in range(99)]
+    monitor, chain = subgraph_monitor(max_matches=1), [(str(n), str(n + 1)) for n in range(99)]
     nodes = [node(name, x=i / 4) for i, name in enumerate("abcd")]
     (stopped,) = after(monitor, *nodes, *edges("ab", "bc", "ca", "ad", "bd", *chain))
     assert not after(monitor, *edges("bd", op="remove_edge", time=1))
@@ -153,7 +130,7 @@ def test_a_stopped_detector_tries_again_after_a_wait_if_only_a_few_edges_have_go
 
 
 def test_a_graph_event_is_applied_however_old_it_is():
-    monitor = monitor_for()
+    monitor = subgraph_monitor()
     monitor.feed(edges("ab", time="2020-03-01") + edges("bc", time="2020-02-15"))
     assert not monitor.rejected
     monitor.feed(edges("ca", time="2020-01-01"))
@@ -162,21 +139,21 @@ def test_a_graph_event_is_applied_however_old_it_is():
 
 
 def test_a_detector_is_blind_if_hardly_any_node_is_complete():
-    monitor = monitor_for({"attributes": {"x": [0, 1], "y": [0, 1]}})
+    monitor = subgraph_monitor({"attributes": {"x": [0, 1], "y": [0, 1]}})
     nodes = [node("a", x=0.1, y=0.2), node("b", x=0.5), node("c", x=0.9), node("d", x=0.3)]
     (alert,) = after(monitor, *nodes, *edges("ab", "bc", "ca", "cd"))
     assert "most nodes lack a value for one of x, y" in alert["summary"]
 
 
 def test_an_event_ahead_of_the_wall_clock_neither_expires_edges_nor_dates_alerts():
-    monitor, now = monitor_for({"edge_ttl": "1h"}, alert="any-match"), time.time()
+    monitor, now = subgraph_monitor({"edge_ttl": "1h"}, alert="any-match"), time.time()
     (alert,) = after(monitor, node("far", now + 80_000), *edges("ab", "bc", "ca", time=now))
     assert parse_time(alert["time"]) <= time.time()
 
 
 def test_an_untimed_node_does_not_date_an_alert_about_the_past():
     events = {"op": "node", "id": "a"}, *edges("ab", "bc", "ca", time=60)
-    (alert,) = after(monitor_for(alert="any-match"), *events)
+    (alert,) = after(subgraph_monitor(alert="any-match"), *events)
     assert (alert["time"], alert["backfill"]) == ("1970-01-01T00:01:00Z", True)
 
 
@@ -188,7 +165,7 @@ def test_scores_between_ticks_are_current_and_lose_no_alert():
 
 
 def test_a_learnt_threshold_that_no_score_can_pass_is_blindness():
-    monitor, ids = monitor_for({"attributes": {"team": "category"}}), "abcde"
+    monitor, ids = subgraph_monitor({"attributes": {"team": "category"}}), "abcde"
     for team in range(20):  # In every third, a clique's visitor is of another team.
         names = [f"{team}{name}" for name in ids]
         nodes = [node(name, team=f"t{team}") for name in names]

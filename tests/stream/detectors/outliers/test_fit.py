@@ -4,7 +4,8 @@ import networkx as nx
 import numpy as np
 
 from benchmarks.culprits import opened
-from tests.stream.detectors.outliers.test_detector import after, edges, monitor_for, node, statuses
+from tests.support.inputs.events import edges, node
+from tests.support.monitors import after, statuses, subgraph_monitor
 
 
 def street(prefix, size, low, high):
@@ -15,7 +16,7 @@ def street(prefix, size, low, high):
 
 
 def test_values_far_past_the_fitted_range_bring_a_new_fit_that_sees_them():
-    monitor = monitor_for()
+    monitor = subgraph_monitor()
     assert not after(monitor, *street("a", 150, 0, 1))
     (alert,) = after(monitor, *street("b", 600, 10, 1010))
     assert (alert["kind"], alert["evidence"]["problem"]) == ("health", "refitted")
@@ -25,14 +26,14 @@ def test_values_far_past_the_fitted_range_bring_a_new_fit_that_sees_them():
 
 
 def test_an_intrusion_in_the_tick_of_the_new_fit_is_not_lost():
-    monitor = monitor_for()
+    monitor = subgraph_monitor()
     after(monitor, *street("a", 150, 0, 1))
     alerts = after(monitor, *street("b", 600, 10, 1010), *edges(("b9", "b500"), ("b9", "b550")))
     assert [alert["evidence"]["blamed"] for alert in opened(alerts)] == ["b9"]
 
 
 def test_a_new_attribute_is_used_and_what_it_alone_brings_out_opens_no_incident():
-    graph, monitor = nx.circulant_graph(200, [1, 2, 3]), monitor_for(threshold=0.3)
+    graph, monitor = nx.circulant_graph(200, [1, 2, 3]), subgraph_monitor(threshold=0.3)
     angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
     nodes = [node(str(n), x=(1 + np.cos(angle)) / 2) for n, angle in enumerate(angles)]
     pairs = [(str(u), str(v)) for u, v in graph.edges] + [("0", "odd")]
@@ -49,7 +50,7 @@ def test_a_new_attribute_is_used_and_what_it_alone_brings_out_opens_no_incident(
 
 
 def test_a_steady_graph_keeps_its_fit():
-    monitor, events = monitor_for(), street("a", 150, 10, 1010)
+    monitor, events = subgraph_monitor(), street("a", 150, 10, 1010)
     after(monitor, *events)
     for time in range(1, 4):
         loads = [node(e["id"], time, load=e["attrs"]["load"] + time) for e in events[:150]]
@@ -57,7 +58,7 @@ def test_a_steady_graph_keeps_its_fit():
 
 
 def test_a_declared_range_that_most_values_have_left_is_reported():
-    monitor = monitor_for({"attributes": {"load": [0, 1]}})
+    monitor = subgraph_monitor({"attributes": {"load": [0, 1]}})
     after(monitor, *street("a", 150, 0, 1))
     (alert,) = after(monitor, *street("b", 600, 10, 1010))
     assert "most values of `load` are past its declared range 0 to 1" in alert["summary"]

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from graphvigil import Monitor
 from graphvigil.scoring.outliers.matches import BOUNDED
 from graphvigil.stream.detectors.outliers import sample
-from tests.stream.detectors.outliers.test_detector import detector_of
-from tests.support import reference
+from tests.support.inputs.events import ATTRIBUTES, random_events
+from tests.support.monitors import detector_of
+from tests.support.oracles import reference
 
-ATTRIBUTES = {"x": [0, 1], "y": [0, 1], "team": "category"}
 TEMPLATES = {
     "triangle": (["ab", "bc", "ca"], [], {}),
     "a-b": (["ab"], [], {}),
@@ -39,29 +39,6 @@ TEMPLATES = {
         },
     ),
 }
-
-
-def random_events(draw, names, count, grid):
-    """All five kinds, a little out of order, with many equal times. A coarse grid makes ties."""
-
-    def attrs():
-        values = {name: draw.randint(0, grid) / grid for name in "xy"}
-        values["team"] = draw.choice(["red", "blue", "green"])
-        return {
-            k: v if draw.random() < 0.97 else None for k, v in values.items() if draw.random() < 0.9
-        }
-
-    yield from ({"op": "node", "time": 0, "id": name, "attrs": attrs()} for name in names)
-    ops = ["edge"] * 14 + ["remove_edge"] * 4 + ["node"] * 5 + ["count", "remove_node"]
-    for step in range(count):
-        op, (a, b) = draw.choice(ops), draw.choices(names, k=2)
-        yield {"op": op, "time": step // 4 + draw.randint(0, 4)} | {
-            "edge": {"source": a, "target": b},
-            "remove_edge": {"source": a, "target": b},
-            "node": {"id": a, "label": draw.choice(["host", "user"]), "attrs": attrs()},
-            "count": {"node": a, "stream": "cases"},
-            "remove_node": {"id": a},
-        }[op]
 
 
 def monitor_for(template, ttl=None, attributes=ATTRIBUTES, **subgraph):

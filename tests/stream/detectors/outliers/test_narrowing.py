@@ -7,7 +7,7 @@ import pytest
 
 import graphvigil
 from graphvigil import InputError, Monitor
-from tests.support import rules
+from tests.support.oracles import rules
 
 LOADS = {"graph": {"attributes": {"load": [0, 1]}}}
 

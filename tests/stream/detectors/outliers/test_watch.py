@@ -13,13 +13,8 @@ from graphvigil.stream.detectors.outliers import findings, sample, watch
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Edge, Node, RemoveEdge
-from tests.stream.detectors.outliers.test_detector import (
-    after,
-    detector_of,
-    edges,
-    monitor_for,
-    node,
-)
+from tests.support.inputs.events import edges, node
+from tests.support.monitors import after, detector_of, subgraph_monitor
 
 
 @pytest.fixture
@@ -127,7 +122,7 @@ def test_the_sampled_threshold_is_near_the_exact_one_and_ignores_the_order_of_ev
     graph, random = nx.powerlaw_cluster_graph(6000, 3, 0.8, seed=0), np.random.default_rng(0)
     events = [node(str(n), x=random.random(), y=random.random()) for n in graph]
     events += edges(*((str(u), str(v)) for u, v in graph.edges))
-    monitors = monitor_for(max_neighbourhood=60), monitor_for(max_neighbourhood=60)
+    monitors = subgraph_monitor(max_neighbourhood=60), subgraph_monitor(max_neighbourhood=60)
     after(monitors[0], *events)
     after(monitors[1], *events[::-1])
     one, two = map(detector_of, monitors)

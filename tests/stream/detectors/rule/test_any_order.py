@@ -11,9 +11,9 @@ from graphvigil.stream.archive import archive, view
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.matching import follower
 from graphvigil.stream.detectors.rule.late import backfill
-from tests.support import rules
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import edges_of
+from tests.support.oracles import rules
 
 MONOTONE = [
     having for having in rules.HAVING if having[0].count(">") == 1 and "or" not in having[0]

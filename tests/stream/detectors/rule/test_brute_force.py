@@ -11,8 +11,8 @@ from graphvigil.api.match import MatchSettings, listed
 from graphvigil.runtime.dates import parse_time
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
-from tests.support import rules
 from tests.support.durable import Durable
+from tests.support.oracles import rules
 
 GRACE, EVERY = 3, 2
 

@@ -17,8 +17,8 @@ from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import batch, engine_of
+from tests.support.inputs.streams import flows
 from tests.support.running import in_process, until_idle, write_lines
-from tests.support.streams import flows
 from tests.support.web import Api
 
 NODES, HOUR = "abcdefgh", 3600.0

@@ -15,9 +15,18 @@ from graphvigil.stream.detectors.scan.record import analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding
-from tests.stream.detectors.scan.test_detector import PATH, count, monitor_for, noisy, replayed
-from tests.stream.detectors.scan.test_surveillance import NAMES, PATCH, about_the_patch, steady
-from tests.support.streams import IDS, calm, readings, watch
+from tests.support.inputs.cases import PATH, count, noisy
+from tests.support.inputs.streams import (
+    IDS,
+    NAMES,
+    PATCH,
+    about_the_patch,
+    calm,
+    readings,
+    steady,
+    watch,
+)
+from tests.support.monitors import replayed, scan_monitor
 
 
 def stepped(periods, **options):
@@ -107,7 +116,7 @@ def test_a_jump_in_reporting_is_no_outbreak_and_a_jump_in_the_rate_is():
         return 1000 * (10 if node == "c" and day >= 30 else 0.2 if node == "f" and day == 40 else 1)
 
     events = of_patients(range(41), patients, lambda *at: 0.2 if at == (40, "f") else 0.04)
-    (alert,) = replayed(monitor_for(recurrence="1000d"), PATH + events)
+    (alert,) = replayed(scan_monitor(recurrence="1000d"), PATH + events)
     assert (alert["nodes"], alert["time"]) == (["f"], format_time(41 * DAY))
     assert alert["evidence"]["expected"] == pytest.approx(8, rel=0.25)
 
@@ -116,14 +125,14 @@ def test_denominators_may_begin_in_the_middle_of_a_stream():
     later = of_patients(
         range(30, 45), lambda *_: 1000, lambda *at: 0.06 if at == (44, "f") else 0.01
     )
-    (alert,) = replayed(monitor_for(recurrence="1000d"), PATH + noisy(range(30)) + later)
+    (alert,) = replayed(scan_monitor(recurrence="1000d"), PATH + noisy(range(30)) + later)
     assert (alert["nodes"], alert["time"]) == (["f"], format_time(45 * DAY))
 
 
 def test_late_counts_with_their_denominators_are_no_outbreak():
     events = of_patients(range(40), lambda *_: 1000, lambda *_: 0.04)
     late = count("c", 36 * DAY, value=400, denominator=10_000)
-    assert not replayed(monitor_for(recurrence="1000d"), [*PATH, *events, late])
+    assert not replayed(scan_monitor(recurrence="1000d"), [*PATH, *events, late])
 
 
 def test_a_missing_count_is_neither_scanned_nor_learnt():
@@ -234,7 +243,7 @@ def test_a_node_without_a_denominator_is_not_held_to_the_rates_of_the_others():
     events = of_patients(range(60), lambda *_: 10_000, lambda *_: 1e-4)
     events += [count("unknown", day * DAY, value=1) for day in range(5, 60, 9)]
     events.sort(key=lambda event: event["time"])
-    assert not replayed(monitor_for(recurrence="1000d"), PATH + events)
+    assert not replayed(scan_monitor(recurrence="1000d"), PATH + events)
 
 
 def test_a_hub_far_below_its_level_hides_no_excess_of_its_clients():
@@ -257,7 +266,7 @@ def test_a_hub_far_below_its_level_hides_no_excess_of_its_clients():
 def test_the_first_cases_of_a_feed_that_has_long_been_running_are_an_outbreak(graph):
     beats = [{"op": "heartbeat", "stream": "cases", "time": day * DAY} for day in range(41)]
     cases = [count("a", day * DAY + 1, value=20) for day in range(40, 43)]
-    (alert, *_) = replayed(monitor_for(), graph + beats + cases)
+    (alert, *_) = replayed(scan_monitor(), graph + beats + cases)
     assert (alert["nodes"], alert["time"]) == (["a"], format_time(41 * DAY))
 
 
@@ -337,7 +346,7 @@ def test_a_sweep_of_new_nodes_does_not_move_what_is_expected_of_the_others():
 
 def test_cases_on_a_baseline_of_zero_are_an_outbreak():
     events = [count(n, 0, value=10, baseline=0 if n == "c" else 10) for n in "abcdefgh"]
-    assert [alert["nodes"] for alert in replayed(monitor_for(), PATH + events)] == [["c"]]
+    assert [alert["nodes"] for alert in replayed(scan_monitor(), PATH + events)] == [["c"]]
 
 
 @pytest.mark.parametrize(("rate", "named"), [(0.02, []), (0.2, [["c"]])])
@@ -350,7 +359,7 @@ def test_a_node_that_had_no_patients_is_judged_by_a_usual_rate(gap, rate, named)
     )
     events += [count("c", day * DAY, value=0, denominator=0) for day in gap if gap.start]
     events.sort(key=lambda event: event["time"])
-    alerts = replayed(monitor_for(recurrence="1000d"), PATH + events)
+    alerts = replayed(scan_monitor(recurrence="1000d"), PATH + events)
     assert [alert["nodes"] for alert in alerts if alert["status"] == "firing"] == named
 
 
@@ -360,7 +369,7 @@ def test_a_feed_that_is_connected_after_its_heartbeats_begin_warms_up_from_then(
     counts = steady(35)
     counts[34, 14] += 100
     cases = [count(IDS[v], (days + day) * DAY, value=n) for (day, v), n in np.ndenumerate(counts)]
-    alerts = replayed(monitor_for(recurrence="1000d"), PATH + beats + cases)
+    alerts = replayed(scan_monitor(recurrence="1000d"), PATH + beats + cases)
     assert [alert["nodes"] for alert in alerts] == [["14"]]
 
 

@@ -6,9 +6,10 @@ from graphvigil import Monitor
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.events.times import DAY
-from tests.stream.detectors.outliers.test_detector import edges
-from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
 from tests.support.engines import engine_of
+from tests.support.inputs.cases import count
+from tests.support.inputs.events import edges
+from tests.support.monitors import replayed, scan_monitor
 
 
 def admit(roster, period, counting, pairs=()):
@@ -43,7 +44,7 @@ def test_without_a_graph_a_node_that_rarely_counts_is_kept():
 
 
 def test_beside_a_large_graph_it_holds_only_what_counts_and_the_bridges():
-    monitor = monitor_for()
+    monitor = scan_monitor()
     monitor.feed(edges(*((f"n{i}", f"n{i + 1}") for i in range(3000))))
     days = [count(f"n{i}", d * DAY, value=2, baseline=2) for d in range(3) for i in (5, 7, 900)]
     burst = [count(f"n{i}", 3 * DAY, value=40, baseline=2) for i in (5, 7, 900)]

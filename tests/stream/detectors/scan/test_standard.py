@@ -8,7 +8,7 @@ from graphvigil import InputError, Monitor
 from graphvigil.files.config import checked
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.times import DAY
-from tests.support.broker import ROOT
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli
 
 NODES, RATES = [f"n{i}" for i in range(12)], {"Old": 0.01, "Young": 0.001}

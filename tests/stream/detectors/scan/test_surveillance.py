@@ -4,15 +4,16 @@ import pytest
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.detectors.scan.analyst import WARM_UP
 from graphvigil.stream.events.times import DAY, format_time
-from tests.support.streams import IDS, WEEKDAYS, calm, watch
-
-PATCH = [14, 15, 20]
-NAMES = {IDS[node] for node in PATCH}
-
-
-def about_the_patch(counts, since, **options):
-    alerts = watch(counts, **options)[0]
-    return [a for a in alerts if NAMES & set(a.nodes) and a.time > format_time(since * DAY)]
+from tests.support.inputs.streams import (
+    IDS,
+    NAMES,
+    PATCH,
+    WEEKDAYS,
+    about_the_patch,
+    calm,
+    steady,
+    watch,
+)
 
 
 @pytest.mark.parametrize("kind", ["Poisson", "weekly, yearly and size 8", "mostly zeros"])
@@ -120,10 +121,6 @@ def opened(counts, **options):
     alerts = watch(counts, **options)[0]
     length = 3600 if options.get("period") == "1h" else DAY
     return [round(parse_time(a.time) / length) - 1 for a in alerts if a.status == "firing"]
-
-
-def steady(periods, mean=20):
-    return np.random.default_rng(0).poisson(mean, (periods, len(IDS))).astype(float)
 
 
 def test_a_nightly_job_soon_stops_alerting_but_one_at_another_hour_does_not():

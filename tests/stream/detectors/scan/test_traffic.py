@@ -5,10 +5,11 @@ import pytest
 
 from graphvigil import Monitor
 from graphvigil.stream.events.times import DAY, format_time
-from tests.stream.detectors.outliers.test_detector import edges
-from tests.stream.detectors.scan.test_detector import count, monitor_for, replayed
 from tests.support.engines import engine_of
-from tests.support.streams import flows
+from tests.support.inputs.cases import count
+from tests.support.inputs.events import edges
+from tests.support.inputs.streams import flows
+from tests.support.monitors import replayed, scan_monitor
 
 
 def counted(events, ignore=(), **scan):
@@ -64,8 +65,8 @@ def test_a_hub_joins_no_hosts_unless_it_is_allowed_to():
     hosts = [f"h{i}" for i in range(20)]
     events = edges(*(("dns", host) for host in hosts))
     events += [count(n, 0, value=40 if n in hosts[:2] else 2, baseline=2) for n in ["dns", *hosts]]
-    assert [a["nodes"] for a in replayed(monitor_for(), events)] == [["h0"], ["h1"]]
-    assert [a["nodes"] for a in replayed(monitor_for(hubs=None), events)] == [["dns", "h0", "h1"]]
+    assert [a["nodes"] for a in replayed(scan_monitor(), events)] == [["h0"], ["h1"]]
+    assert [a["nodes"] for a in replayed(scan_monitor(hubs=None), events)] == [["dns", "h0", "h1"]]
 
 
 def test_derived_attributes_change_only_at_a_refresh():

@@ -20,8 +20,8 @@ from pathlib import Path
 import pytest
 from kafka import KafkaProducer
 
-from tests.stream.sources.test_kafka import source
 from tests.support.engines import counts_held, edges_of, engine_of_state
+from tests.support.programs.topics import source
 from tests.support.running import cli, eventually, lines, until_idle, write_config
 
 DAYS_BACK = 2191
@@ -111,7 +111,7 @@ def test_each_table_ends_as_it_is_through_kills_and_a_repeated_snapshot(
         ("rows-stored", snapshot + records[12:700]),
     ):
         send(broker, topics, some)
-        doomed = [sys.executable, "-m", "tests.support.doomed", step, "1"]
+        doomed = [sys.executable, "-m", "tests.support.crashes.doomed", step, "1"]
         result = subprocess.run([*doomed, "run", config, "--exit-when-idle"], capture_output=True)
         assert result.returncode == -9, result.stderr
     send(broker, topics, records[700:])

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
-from tests.support.jars import KAFKA, ROOT, fetch, missing_program
+from tests.support.programs.jars import KAFKA, ROOT, fetch, missing_program
 
 __all__ = ["ROOT", "Broker", "free_port", "missing_program"]
 USER, PASSWORD = "watcher", "not-a-real-secret"

@@ -5,8 +5,8 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import quote
 
-from tests.support.broker import ROOT, free_port
 from tests.support.outside import program
+from tests.support.programs.broker import ROOT, free_port
 from tests.support.running import eventually, get
 
 

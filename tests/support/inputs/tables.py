@@ -29,3 +29,9 @@ def merged(paths, settings, totals=False):
 
 def day(event):
     return format_time(event.time).removesuffix("T00:00:00Z")
+
+
+MARCH_13 = 1584057600.0
+
+
+SETTINGS = Settings(detectors=[{"name": "d", "scan": {"stream": "cases"}}])

@@ -13,8 +13,8 @@ from graphvigil.scanstats.expected import Permuted, Standardised, interpolation
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import Nodes, Redraw
 from graphvigil.scoring.attributes import raw_value
-from tests.support.reference import connected_sets
-from tests.support.scans import TERMS, Case, Problem, program
+from tests.support.oracles.reference import connected_sets
+from tests.support.oracles.scans import TERMS, Case, Problem, program
 
 CIRCLES = program("maximize kulldorff(S)", "constrain(S is circle and B(S) <= 0.5 * B(V))")
 CONNECTED = program("maximize kulldorff(S)", "constrain(S is connected and |S| <= 4)")

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 import graphvigil
-from tests.support.reference import connected_sets
+from tests.support.oracles.reference import connected_sets
 
 HEAD = """
 V, E, C, B = LoadGraphData(FileName)

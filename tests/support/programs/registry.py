@@ -7,8 +7,8 @@ import subprocess
 import fastavro
 import requests
 
-from tests.support.broker import free_port
-from tests.support.jars import REGISTRY, fetch
+from tests.support.programs.broker import free_port
+from tests.support.programs.jars import REGISTRY, fetch
 from tests.support.running import eventually, get
 
 

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 KAFKA, REGISTRY = ROOT / ".kafka", ROOT / ".registry"
 APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from distributed import Client
 
-from tests.support.broker import free_port
+from tests.support.programs.broker import free_port
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""`python -m tests.support.doomed STEP NTH ARGUMENT...` runs the command line, and has the system
-kill it just after that step of a commit or a delivery has been taken for the NTH time."""
+"""`python -m tests.support.crashes.doomed STEP NTH ARGUMENT...` runs the command line, and has
+the system kill it just after that step of a commit or a delivery has been taken for the NTH
+time."""
 
 import itertools
 import os

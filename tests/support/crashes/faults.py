@@ -17,10 +17,10 @@ from graphvigil.stream.settings.connections import Broker
 from graphvigil.stream.sources.publish import publish
 from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.store import Store
-from tests.support.broker import ROOT
-from tests.support.doomed import STEPS
+from tests.support.crashes.doomed import STEPS
 from tests.support.engines import counts_held, placed
 from tests.support.hook import Hook
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli, eventually, lines, until_idle
 
 _RULE = "login-then-copy"
@@ -92,7 +92,7 @@ def _backlog(number):
 
 def _run_until_killed(config, step, nth, share, meanwhile):
     """A step that does not come in time is replaced by a kill from outside."""
-    command = [sys.executable, "-m", "tests.support.doomed", step, str(nth), "run", config]
+    command = [sys.executable, "-m", "tests.support.crashes.doomed", step, str(nth), "run", config]
     log = config.with_name("log")
     with log.open("w") as errors:
         process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=errors)

@@ -9,7 +9,7 @@ from graphvigil.runtime.progress import quietly
 from graphvigil.stream.detectors.scan.analyst import Analyst
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import DAY
+from graphvigil.stream.events.times import DAY, format_time
 
 SIDE = 6
 GRID = np.array(nx.convert_node_labels_to_integers(nx.grid_2d_graph(SIDE, SIDE)).edges)
@@ -82,3 +82,18 @@ def flows(seed, hours=40, attack=36):
             for time, (a, b) in zip(times, random.permutation(pairs).tolist(), strict=True)
         ]
     return events, set(chain)
+
+
+PATCH = [14, 15, 20]
+
+
+NAMES = {IDS[node] for node in PATCH}
+
+
+def about_the_patch(counts, since, **options):
+    alerts = watch(counts, **options)[0]
+    return [a for a in alerts if NAMES & set(a.nodes) and a.time > format_time(since * DAY)]
+
+
+def steady(periods, mean=20):
+    return np.random.default_rng(0).poisson(mean, (periods, len(IDS))).astype(float)

@@ -1,0 +1,1 @@
+"""Kills a service at chosen steps, and checks what it recovers."""

@@ -1,0 +1,1 @@
+"""Events, counts and tables to feed the product."""

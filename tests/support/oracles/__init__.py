@@ -1,0 +1,1 @@
+"""Slow, obvious twins of the fast paths, and random problems to compare them on."""

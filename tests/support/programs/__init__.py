@@ -1,0 +1,1 @@
+"""Real outside programs, started on loopback."""
