@@ -1,4 +1,10 @@
-"""The heuristic search for the set of nodes with the best score, which scans use by default."""
+"""The heuristic search for the set of nodes with the best score, which scans use by default.
+
+Sets grow from the most promising nodes (`growth`), and the best few are regrown without each of
+their nodes in turn. At a fixed relative risk the score is a sum of node weights, so with a size
+limit above 20 the heaviest connected set is also sought (`spanning`), and again at that set's own
+risk. Circles and rectangles are all tried (`shapes`).
+"""
 
 import math
 from collections.abc import Iterable

@@ -3,6 +3,9 @@
 The table holds numbered parts, in pieces with checksums. Each large array is a part, and so is the
 record's structure. Part 0 has the number of that structure, so writing it is what makes a
 checkpoint count.
+
+A checkpoint is due once the journal would take ten times as long to apply as a checkpoint takes to
+store, or sooner after long jobs. Only the parts that have changed are written.
 """
 
 import sqlite3

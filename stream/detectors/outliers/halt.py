@@ -1,4 +1,8 @@
-"""When a detector that has met too many matches tries again."""
+"""When a detector that has met too many matches tries again.
+
+It tries once edges have gone: at once if the sum of the squared degrees has fallen by a tenth, and
+otherwise after a wait that starts at the detector's `every` and doubles.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""The matches whose exact scores give μ and σ: all while they are few, and then a sample."""
+"""The matches whose exact scores give μ and σ: all while they are few, and then a sample.
+
+Beyond 1,000 matches, the sample has 400 to 5,000: enough for a standard error of 1% in the
+threshold. A match is chosen by a hash of its ids, with a chance inverse to the sum of its nodes'
+degrees, and is weighted to make up for that.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Decides, tick after tick, which matches need a closer look, and which are outliers."""
+"""Decides, tick after tick, which matches need a closer look, and which are outliers.
+
+The threshold is learnt from the scores before the tick, without the outliers. All present scores
+are used while there are fewer than 10, and whenever the ordinary matches have grown by a tenth,
+since a growing graph would otherwise keep the low threshold of its first matches.
+"""
 
 import numpy as np
 
