@@ -170,11 +170,14 @@ class Read:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """A leaf of `having`: `count`, `distinct`, `sum`, `min` or `max` over a group's matches."""
+    """A leaf of `having`: `count`, `distinct`, `sum`, `min`, `max`, `stddev` or `latest` over a
+    group's matches."""
 
     function: str
     read: Read | None
     """The value that is aggregated, or None to count the matches themselves."""
+    of_gaps: bool = False
+    """Whether it is of the seconds between successive matches, in place of a `read`."""
 
 
 @dataclass(frozen=True)
@@ -283,16 +286,17 @@ def holds(conditions: Iterable[Expression], read: Reader, count: int) -> Array:
     found = np.ones(count, bool)
     with np.errstate(all="ignore"):
         for condition in conditions:
-            found &= _value(condition, read) == 1
+            found &= evaluated(condition, lambda r: r.feature.of(read(r.feature.attribute))) == 1
     return found
 
 
-def _value(expression: Expression, read: Reader) -> Any:
+def evaluated(expression: Expression, leaf: Callable[[Read], Array]) -> Any:
+    """Compute an expression on arrays, given the values of each of its leaves."""
     if isinstance(expression, Read):
-        return expression.feature.of(read(expression.feature.attribute))
+        return leaf(expression)
     if not isinstance(expression, Operation):
         return expression
-    operands = [_value(operand, read) for operand in expression.operands]
+    operands = [evaluated(operand, leaf) for operand in expression.operands]
     if expression.operator == "not":
         return 1 - operands[0]
     if expression.operator in COMPARISONS:
