@@ -113,6 +113,8 @@ def test_chickenpox(broker, tmp_path):
         detectors=[{"name": "outbreak", "scan": {"stream": "cases", "period": "7d"}}],
     )
     replayed = lines(cli("replay", config, *files).stdout)
-    assert alerts == [alert for alert in replayed if alert["time"] < "2014-12-29"]  # still open
+    closed = [alert for alert in replayed if alert["time"] < "2014-12-29"]  # the last week is open
+    assert [a | {"raised": None} for a in alerts] == [a | {"raised": None} for a in closed]
+    assert all(a["time"] <= a["raised"] < b["raised"] for a, b in zip(closed, alerts, strict=True))
     assert all(alert["backfill"] for alert in alerts)
     assert sum(alert["status"] == "firing" for alert in alerts) <= 0.03 * 522
