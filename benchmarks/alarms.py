@@ -9,7 +9,7 @@ from benchmarks.histories import history
 from graphvigil import Monitor
 from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.nodes import Nodes
-from graphvigil.stream.detectors.scan.analyst import WARM_UP, Analyst
+from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP, Scanner
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY
@@ -72,13 +72,13 @@ def outbreaks():
 
 def covid():
     scan, readings = history("us_covid")
-    analyst, alerts, spent, textbook = Analyst.new("d", scan), [], 0.0, []
+    scanner, alerts, spent, textbook = Scanner.new("d", scan), [], 0.0, []
     for i, reading in enumerate(readings):
         with timed() as step:
-            alerts += analyst.step(scan, reading, quietly)[0]
+            alerts += scanner.step(scan, reading, quietly)[0]
         spent += step.cpu
         if i % 12 == 11:
-            textbook.append(_textbook(analyst, scan))
+            textbook.append(_textbook(scanner, scan))
     slow = np.mean(textbook)
     first = next(alert.time for alert in alerts if "36061" in alert.nodes)
     opened, each = sum(alert.status == "firing" for alert in alerts), spent / len(readings)
@@ -86,11 +86,11 @@ def covid():
     print(f"{each:.3f} s a period; textbook {slow:.2f} s; 1/{slow / each:.0f}")
 
 
-def _textbook(analyst, settings):
+def _textbook(scanner, settings):
     """One period's counts and 999 Poisson replicates, through the same search."""
-    row = analyst.baseline.rows[-1]
-    graph = analyst.layout(settings, row.period).whole
-    nodes = Nodes(analyst.roster.ids, graph, row.counts, row.means(0))
+    row = scanner.baseline.rows[-1]
+    graph = scanner.layout(settings, row.period).whole
+    nodes = Nodes(scanner.nodes.ids, graph, row.counts, row.means(0))
     with timed() as spent:
         settings.compiled.scan(nodes, settings.limit).null_scores(np.inf, 999, 0, quietly)
     return spent.cpu
@@ -115,13 +115,13 @@ def crowd(nodes=20_000, periods=70):
     settings, random = ScanSettings(stream="s", period="1h"), np.random.default_rng(0)
     ids, ring = [f"host-{node}" for node in range(nodes)], np.arange(nodes)
     edges = np.concatenate([np.c_[ring, np.roll(ring, step)] for step in (1, 500)])
-    analyst, level = Analyst.new("d", settings), random.lognormal(1, 1, nodes)
+    scanner, level = Scanner.new("d", settings), random.lognormal(1, 1, nodes)
     streams.watch(streams.calm("Poisson", 30))  # so that the kernels are loaded
     tracemalloc.start()
     with timed() as spent:
         for period in range(periods):
             counts = dict(zip(ids, random.poisson(level).astype(float).tolist(), strict=True))
-            analyst.step(settings, Reading(period, counts, {}, ids, edges), quietly)
+            scanner.step(settings, Reading(period, counts, {}, ids, edges), quietly)
     del counts
     held, peak = (size / nodes for size in tracemalloc.get_traced_memory())
     print(

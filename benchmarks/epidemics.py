@@ -10,9 +10,9 @@ from benchmarks import permutation
 from benchmarks.common import DATA
 from benchmarks.histories import WEEKLY, history, ramp, run, shares, step, varied
 from graphvigil.scanstats.nodes import Places
+from graphvigil.stream.detectors.scan.analysis.backtest import patch
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.trials import patch
 
 FLAT, GROWING = [1.5] * 4, [0.67, 1.33, 2.67, 5.33]
 
@@ -86,25 +86,25 @@ class Districts:
         }
 
     def _sharing(self, name, choose, rates):
-        def outbreak(analyst, i, random):
-            nodes = choose(analyst, random)
+        def outbreak(scanner, i, random):
+            nodes = choose(scanner, random)
             cases = random.poisson(np.outer(rates, np.ones(len(nodes)) / len(nodes)))
             self.planted.setdefault(name, []).append((i, self.ids.get_indexer(nodes), cases))
             return [dict(zip(nodes, row, strict=True)) for row in cases.tolist()]
 
         return outbreak
 
-    def _patch(self, analyst, random):
-        return patch(analyst, self.settings, 4, random)
+    def _patch(self, scanner, random):
+        return patch(scanner, self.settings, 4, random)
 
-    def _chain(self, analyst, random):
+    def _chain(self, scanner, random):
         """Six districts, of which each touches only the one before and the one after."""
-        graph, chain = analyst.layout(self.settings, 10**9).links, []
+        graph, chain = scanner.layout(self.settings, 10**9).links, []
         while len(chain) < 6:
             behind = {*chain, *(w for v in chain[:-1] for w in graph.beside(v))}
             ahead = sorted(set(graph.beside(chain[-1])) - behind) if chain else []
             chain = [*chain, random.choice(ahead)] if ahead else [random.integers(len(self.ids))]
-        return [analyst.roster.ids[node] for node in chain]
+        return [scanner.nodes.ids[node] for node in chain]
 
     def _disc(self, _, random):
         points = self.places.points

@@ -10,9 +10,9 @@ from graphvigil.api.backtest import KeptPeriods
 from graphvigil.files.inputs import Inputs
 from graphvigil.runtime.progress import quietly
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.analysis.backtest import USUAL_OVER, patch, trial
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.detectors.scan.detector import ScanDetector
-from graphvigil.stream.detectors.scan.trials import USUAL_OVER, patch, trial
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_time
@@ -79,21 +79,21 @@ class Run:
 
 
 def run(settings, readings, outbreaks=None, trials=0, start=0):
-    """`outbreaks` are functions by name. Given the analyst, a period's place and a generator, each
+    """`outbreaks` are functions by name. Given the scanner, a period's place and a generator, each
     gives the extra cases by period and node."""
-    analyst, result = Analyst.new("d", settings), Run(found={name: [] for name in outbreaks or ()})
+    scanner, result = Scanner.new("d", settings), Run(found={name: [] for name in outbreaks or ()})
     starts = np.linspace(max(start, 22), len(readings) - 4, trials).round()
     for i, reading in enumerate(readings):
         for number in np.flatnonzero(starts == i).tolist():
             for name, outbreak in outbreaks.items():
-                extra = outbreak(analyst, i, np.random.default_rng(number))
+                extra = outbreak(scanner, i, np.random.default_rng(number))
                 if extra and extra[0] and i + len(extra) <= len(readings):
-                    hit = trial(analyst, settings, readings[i:], extra)
+                    hit = trial(scanner, settings, readings[i:], extra)
                     result.found[name].append(hit is not None)
-        result.alerts += analyst.step(settings, reading, quietly)[0]
-        if analyst.ready:
+        result.alerts += scanner.step(settings, reading, quietly)[0]
+        if scanner.ready:
             day = format_time(settings.periods.start(reading.period + 1))[:10]
-            result.firing[day] = {node for i in analyst.incidents.open for node in i.nodes}
+            result.firing[day] = {node for i in scanner.incidents.open for node in i.nodes}
     return result
 
 
@@ -107,8 +107,8 @@ def ramp(settings, readings):
     """One node's extra cases start at 1 plus a tenth of its usual count, and grow 1.2 to 2 times a
     period, until they pass five times that count plus 10."""
 
-    def outbreak(analyst, i, random):
-        for node in patch(analyst, settings, 1, random):
+    def outbreak(scanner, i, random):
+        for node in patch(scanner, settings, 1, random):
             mean, growth = usual(readings, i, node), random.uniform(1.2, 2)
             cases = [1 + mean / 10]
             while cases[-1] <= 5 * mean + 10:
@@ -122,8 +122,8 @@ def ramp(settings, readings):
 def step(settings, readings, size):
     """For one period, 4 adjacent nodes get Poisson(size × (their usual count + 3)) more."""
 
-    def outbreak(analyst, i, random):
-        nodes = patch(analyst, settings, 4, random)
+    def outbreak(scanner, i, random):
+        nodes = patch(scanner, settings, 4, random)
         return [{n: random.poisson(size * (usual(readings, i, n) + 3)) for n in nodes}]
 
     return outbreak

@@ -14,10 +14,10 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.labels import Label, matched
+from graphvigil.stream.detectors.scan.analysis.backtest import Outcome, Plan, backtest
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.trials import Outcome, Plan, backtest
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError

@@ -1,4 +1,4 @@
-"""An analyst's daily work in the console. The tests share one service and one Chromium."""
+"""An scanner's daily work in the console. The tests share one service and one Chromium."""
 
 import re
 from datetime import timedelta

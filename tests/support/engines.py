@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from graphvigil.stream.detectors.scan import tally
+from graphvigil.stream.detectors.scan.counting import entries as entry_logs
 from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.decoding import decode
@@ -46,9 +46,11 @@ def placed(events):
 
 def counts_held(scan):
     """By period and node, in the open periods and the closed ones that may still be amended."""
-    record, counts = scan.ledger.record(), {}
+    record, counts = scan.counts.record(), {}
     for period, packed in sorted((record.closed | record.tallies).items()):
-        nodes, sums = tally.sums(tally.settled(tally.unpacked(packed)), tally.COUNT)
+        nodes, sums = entry_logs.sums(
+            entry_logs.settled(entry_logs.unpacked(packed)), entry_logs.COUNT
+        )
         counts[period] = {scan.graph.ids[n]: total for n, total in zip(nodes, sums, strict=True)}
     return counts
 

@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from graphvigil import stream
 from graphvigil.stream.detectors import registry
-from graphvigil.stream.detectors.scan.tally import ENTRY
+from graphvigil.stream.detectors.scan.counting.entries import ENTRY
 from graphvigil.stream.events import batch
 from graphvigil.stream.records import Record
 from graphvigil.stream.state import store

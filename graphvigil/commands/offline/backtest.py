@@ -14,7 +14,7 @@ from graphvigil.reports.html import write_backtest
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.runtime.processes import Processes
 from graphvigil.scoring.outliers.lp.solving import cores
-from graphvigil.stream.detectors.scan.trials import Plan
+from graphvigil.stream.detectors.scan.analysis.backtest import Plan
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import parse_duration
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for

@@ -20,7 +20,7 @@ from graphvigil.files.survey.recognition import survey
 from graphvigil.files.tables.line_lists import read_counted
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan.analyst import WARM_UP
+from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, format_duration, format_time
 

@@ -20,7 +20,7 @@ from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import Standardised
-from graphvigil.stream.detectors.scan.census import Census, stratum_key
+from graphvigil.stream.detectors.scan.population import PopulationTable, stratum_key
 from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _refuse_a_stratum_under_another_name(
                 )
 
 
-def read_census(source: Any, options: TableSettings) -> Census:
+def read_census(source: Any, options: TableSettings) -> PopulationTable:
     """Read a population table in the form that a live scan keeps."""
     table = population_table(source, options, timed=True)
     (amounts, times), ids, layers = _censuses(table), table.ids("node"), strata_columns(table)
@@ -131,7 +131,7 @@ def read_census(source: Any, options: TableSettings) -> Census:
     )
     cells = merged[codes], times, ids.codes
     censuses, people = _by_census(table, amounts, *cells, sizes=(len(strata), len(ids.names)))
-    return Census(ids.names, strata.tolist(), places, censuses, people)
+    return PopulationTable(ids.names, strata.tolist(), places, censuses, people)
 
 
 def _censuses(table: Table) -> tuple[Array, Array]:

@@ -1,1 +1,5 @@
-"""The parts of a scan detector, from a period's events to its incidents."""
+"""The scan detector: it finds connected nodes whose counts are higher than expected.
+
+`counting` gathers events into periods and closes them, `analysis` tests each closed period, and
+`reporting` makes incidents and alerts of the clusters. `detector` joins the three.
+"""

@@ -14,17 +14,23 @@ from graphvigil.scanstats.surveillance.control import FAST
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
-from graphvigil.stream.detectors.scan.analyst import QUIET_PERIODS, WARM_UP, Analyst
-from graphvigil.stream.detectors.scan.attendance import Attendance, AttendanceRecord
-from graphvigil.stream.detectors.scan.chronicle import Chronicle, ChronicleRecord
-from graphvigil.stream.detectors.scan.counting import unfit
-from graphvigil.stream.detectors.scan.feed import Feed, FeedRecord
-from graphvigil.stream.detectors.scan.reader import Reader
+from graphvigil.stream.detectors.scan.analysis.record import ScannerRecord, record_of, scanner_of
+from graphvigil.stream.detectors.scan.analysis.scanner import QUIET_PERIODS, WARM_UP, Scanner
+from graphvigil.stream.detectors.scan.counting.extraction import unfit
+from graphvigil.stream.detectors.scan.counting.feed import Feed, FeedRecord
+from graphvigil.stream.detectors.scan.counting.missing_reports import (
+    MissingReports,
+    MissingReportsRecord,
+)
+from graphvigil.stream.detectors.scan.counting.reader import Reader
+from graphvigil.stream.detectors.scan.counting.standardisation import (
+    Standardisation,
+    StandardisationRecord,
+)
 from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.record import AnalystRecord, analyst_of, record_of
+from graphvigil.stream.detectors.scan.reporting.curves import Curves, CurvesRecord
+from graphvigil.stream.detectors.scan.reporting.withheld import Withheld, WithheldRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.standard import Standard, StandardRecord
-from graphvigil.stream.detectors.scan.withheld import Withheld, WithheldRecord
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
@@ -41,17 +47,17 @@ Once it is ready they must double that, and once it has had an incident it never
 _SILENCE = 900.0
 """However short the periods, a feed may pause for so many seconds."""
 _UNSCANNED = "%s: the counts of %d period(s), from %s on, are dated too far ahead to be scanned."
-_BLANK = ChronicleRecord({}, [])
+_BLANK = CurvesRecord({}, [])
 
 
 class ScanRecord(Record):
     """A scan: what it has counted, what it has learnt, and what it has yet to tell."""
 
     feed: FeedRecord
-    analyst: AnalystRecord
-    chronicle: ChronicleRecord
-    standard: StandardRecord
-    attendance: AttendanceRecord
+    analyst: ScannerRecord
+    chronicle: CurvesRecord
+    standard: StandardisationRecord
+    attendance: MissingReportsRecord
     withheld: WithheldRecord | None
 
 
@@ -67,17 +73,20 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         super().__init__(setup, graph)
         settings, self.periods = self.settings, self.settings.periods
         self._feed = Feed(setup, graph)
-        self._intake, self.ledger = self._feed.intake, self._feed.intake.ledger
-        self.due, self.delay = -math.inf, 2 * settings.period + self.ledger.grace
+        self._intake, self.counts = self._feed.intake, self._feed.intake.counts
+        self.due, self.delay = -math.inf, 2 * settings.period + self.counts.grace
         self.streams = [settings.stream] if settings.stream else []
         self.divert: Callable[[Reading], None] | None = None
-        """Takes each period in place of the analyst."""
+        """Takes each period in place of the scanner."""
         self._reader = Reader(settings, self._intake, setup.ignore)
         self._withheld: Withheld | None = None
         self._warming = False
-        self.analyst = Analyst.new(self.name, settings)
-        self._chronicle = Chronicle(settings, self.analyst, _BLANK)
-        self._standard, self._attendance = Standard(settings, graph), Attendance(settings.period)
+        self.scanner = Scanner.new(self.name, settings)
+        self._curves = Curves(settings, self.scanner.nodes, self.scanner.baseline, _BLANK)
+        self._standard, self._missing = (
+            Standardisation(settings, graph),
+            MissingReports(settings.period),
+        )
         self._publish()
 
     @property
@@ -93,16 +102,16 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     @property
     def quiet_until(self) -> float:
         """The periods of a stream that runs late can close at any time."""
-        return -math.inf if self.ledger.progress.lateness else super().quiet_until
+        return -math.inf if self.counts.progress.lateness else super().quiet_until
 
     @property
     def last_event(self) -> float:
         """The latest time of a count of its stream, or else of a change to the graph."""
-        return self.ledger.progress.front if self.settings.stream else super().last_event
+        return self.counts.progress.front if self.settings.stream else super().last_event
 
     def silent_from(self, clock: Clock) -> float:
         """When a period is overdue. While other input closes them, `no_counts` judges the feed."""
-        allowed = self.delay + self.settings.period + self.ledger.progress.lateness
+        allowed = self.delay + self.settings.period + self.counts.progress.lateness
         return max(self.last_event, clock.reached) + max(_SILENCE, allowed)
 
     def refuse(self, events: Batch) -> None:
@@ -139,18 +148,16 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         incidents = (self._withheld or self).incidents
         inherited = self.incidents.last_opened if self._withheld else None  # from a namesake
         young = incidents.last_opened == inherited and not self.divert
-        again = young and self.ledger.reopen(1.0 if self.ready else _FLOOD)
-        closed = self.ledger.close(intake.closable)
-        cause = intake.closing(self.ledger.periods.start(closed.period + 1)).cause
+        again = young and self.counts.reopen(1.0 if self.ready else _FLOOD)
+        closed = self.counts.close(intake.closable)
+        cause = intake.closing(self.counts.periods.start(closed.period + 1)).cause
         if again or (young and closed.first):
             self._unlearn()
         closed = self._standard.weighed(closed, list(intake.strata))
-        self.analyst.incidents = incidents.copy()
-        reading = self._reader.reading(
-            closed, None if self.divert else self.analyst.roster.counting
-        )
+        self.scanner.incidents = incidents.copy()
+        reading = self._reader.reading(closed, None if self.divert else self.scanner.nodes.counting)
         if self.settings.stream:
-            reading = self._attendance.checked(reading)
+            reading = self._missing.checked(reading)
         return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
 
     def forget(self, before: float) -> float:
@@ -169,10 +176,10 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Its periods, and what it has learnt."""
         return ScanRecord(
             self._feed.record(),
-            record_of(self.analyst),
-            self._chronicle.record(),
+            record_of(self.scanner),
+            self._curves.record(),
             self._standard.record(),
-            self._attendance.record(),
+            self._missing.record(),
             self._withheld.record() if self._withheld else None,
         )
 
@@ -180,21 +187,21 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Nothing is kept if it now counts other things, or in other periods."""
         same, unjudged = (
             partial(self.settings.agrees_with, former.options),
-            self.analyst.calibration,
+            self.scanner.calibration,
         )
         if not same("stream", "count", "field", "at", "period", "origin", "timezone"):
             return False
         self._feed.restore(record.feed)
-        self.analyst = analyst_of(record.analyst)
+        self.scanner = scanner_of(record.analyst)
         if record.withheld:
             self._withhold(record.withheld.until).restore(record.withheld)
-        self._attendance = Attendance(self.settings.period, record.attendance)
+        self._missing = MissingReports(self.settings.period, record.attendance)
         kept = record.chronicle if self.setup.shown else _BLANK
-        self._chronicle = Chronicle(self.settings, self.analyst, kept)
+        self._curves = Curves(self.settings, self.scanner.nodes, self.scanner.baseline, kept)
         self._standard.restore(record.standard)
         searched = "statistic", "model", "max_size", "max_radius", "window", "hubs"
         if not same("baseline", "calibration", *searched):
-            self.analyst.calibration, self.analyst.trace = unjudged, []
+            self.scanner.calibration, self.scanner.trace = unjudged, []
         self._publish()
         return True
 
@@ -215,7 +222,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     def details(self) -> dict[str, Any]:
         """For each window, the best score of each recent period and what would have alerted."""
-        trace, windows = self.analyst.trace, []
+        trace, windows = self.scanner.trace, []
         for length in self.settings.window_lengths:
             rows = [(period, *scores[length]) for period, scores in trace if length in scores]
             windows.append(
@@ -233,7 +240,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Its observed and expected counts in the recent periods, and those of the open ones."""
         place, start = self._places.get(node), self.periods.start
         rows = [row for row in self._rows if place is not None and place < len(row.counts)]
-        unclosed = {} if self.settings.of_peers else self.ledger.unclosed(self.graph.numbers[node])
+        unclosed = {} if self.settings.of_peers else self.counts.unclosed(self.graph.numbers[node])
         return {
             "periods": [format_time(start(row.period)) for row in rows],
             "observed": [float(row.counts[place]) for row in rows],
@@ -250,18 +257,18 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return self.ready and not self._withheld
 
     def _unlearn(self) -> None:
-        self.analyst = Analyst.new(self.name, self.settings)
-        self._chronicle = Chronicle(self.settings, self.analyst, _BLANK)
-        self._standard = Standard(self.settings, self.graph)
-        self._attendance = Attendance(self.settings.period)
+        self.scanner = Scanner.new(self.name, self.settings)
+        self._curves = Curves(self.settings, self.scanner.nodes, self.scanner.baseline, _BLANK)
+        self._standard = Standardisation(self.settings, self.graph)
+        self._missing = MissingReports(self.settings.period)
 
     def _publish(self) -> None:
-        """Note what the API may show while the next job changes the analyst."""
-        analyst = self.analyst
-        self.ready, self._learnt = analyst.ready, analyst.baseline.periods
-        self._places = analyst.roster.places
+        """Note what the API may show while the next job changes the scanner."""
+        scanner = self.scanner
+        self.ready, self._learnt = scanner.ready, scanner.baseline.periods
+        self._places = scanner.nodes.places
         control, known = self.settings.design.control, np.zeros(1, bool)
-        rows = (row for row in analyst.baseline.rows if self.ready or row.is_scanned(control))
+        rows = (row for row in scanner.baseline.rows if self.ready or row.is_scanned(control))
         self._rows = [replace(row, unknown=known) for row in rows]
 
     def _analyse(self, reading: Reading, late: int, cause: float, progress: Progress) -> Finish:
@@ -269,13 +276,16 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             self.divert(reading)
             return list
         setup, facts = self.setup, self._facts if self.setup.shown else None
-        before = list(self.analyst.incidents.open)
-        alerts, problems = self.analyst.step(self.settings, reading, progress, setup.cluster, facts)
-        courses = self._chronicle.step(reading.amendments, before, alerts) if setup.shown else {}
+        before = list(self.scanner.incidents.open)
+        alerts, problems = self.scanner.step(self.settings, reading, progress, setup.cluster, facts)
+        after = self.scanner.incidents.open
+        courses = (
+            self._curves.step(reading.amendments, before, after, alerts) if setup.shown else {}
+        )
         if late > max(len(reading.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({late}) came after their period had closed, so they are scanned a "
-                f"period late, or not at all if they were over {self.ledger.reach} periods late. "
+                f"period late, or not at all if they were over {self.counts.reach} periods late. "
                 "Set `grace` to how late this stream runs."
             )
         if self.settings.field and reading.counts and not any(reading.counts.values()):
@@ -284,7 +294,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         def finish() -> list[Alert]:
             own = self._withheld or self
             self._intake.cases.list_in(alerts, reading.period, own.incidents)
-            own.incidents = self.analyst.incidents
+            own.incidents = self.scanner.incidents
             for name, points in courses.items():
                 own.courses.setdefault(name, {}).update({point.start: point for point in points})
             self._publish()

@@ -16,7 +16,7 @@ from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.scanstats.surveillance.baseline.model import Design
 from graphvigil.scanstats.surveillance.control import FLOWS, Control
 from graphvigil.stream.detectors.scan.calendar import rhythm_of
-from graphvigil.stream.detectors.scan.census import Census
+from graphvigil.stream.detectors.scan.population import PopulationTable
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import DAY, WEEK, Periods, format_time
 from graphvigil.stream.settings.base import (
@@ -95,12 +95,16 @@ def _origin_text(origin: float) -> str:
     return format_time(origin).removesuffix("Z" * (type(origin) is WallTime))
 
 
-def _population(given: object, info: pydantic.ValidationInfo) -> Path | Census:
-    return Census.read(given) if isinstance(given, dict) else beside_file(Path(str(given)), info)
+def _population(given: object, info: pydantic.ValidationInfo) -> Path | PopulationTable:
+    return (
+        PopulationTable.read(given)
+        if isinstance(given, dict)
+        else beside_file(Path(str(given)), info)
+    )
 
 
-def _population_written(population: Path | Census) -> object:
-    return population.as_written if isinstance(population, Census) else str(population)
+def _population_written(population: Path | PopulationTable) -> object:
+    return population.as_written if isinstance(population, PopulationTable) else str(population)
 
 
 class ScanSettings(SearchSettings):
@@ -117,7 +121,11 @@ class ScanSettings(SearchSettings):
     window: int = Field(7, ge=1, le=60)
     baseline: Literal["learnt", "population", "permutation"] = "learnt"
     population: (
-        Annotated[Path | Census, PlainValidator(_population), PlainSerializer(_population_written)]
+        Annotated[
+            Path | PopulationTable,
+            PlainValidator(_population),
+            PlainSerializer(_population_written),
+        ]
         | None
     ) = None
     """A path, until the configuration's tables have been read."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.stream.detectors.scan.peers import directed, undirected
+from graphvigil.stream.detectors.scan.counting.entries import BASELINE, COUNT, ENTRY, Packed, packed
+from graphvigil.stream.detectors.scan.counting.peers import directed, undirected
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.tally import BASELINE, COUNT, ENTRY, Packed, packed
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.state.migrations.format_1_analyst import analyst_from

@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 
 from graphvigil.runtime.progress import quietly
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY, format_time
@@ -44,10 +44,10 @@ def readings(counts):
 
 
 def watch(counts, late=None, **options):
-    """The alerts, the problems of all periods, and the analyst. `late` counts come two periods
+    """The alerts, the problems of all periods, and the scanner. `late` counts come two periods
     after their own."""
     settings = ScanSettings(stream="cases", **options)
-    analyst, alerts, problems = Analyst.new("d", settings), [], []
+    scanner, alerts, problems = Scanner.new("d", settings), [], []
     for reading in readings(counts):
         if late is not None and (day := reading.period - 2) >= 0:
             amended = [
@@ -55,9 +55,9 @@ def watch(counts, late=None, **options):
                 for v in np.flatnonzero(late[day])
             ]
             reading.amendments.extend(amended)
-        raised, troubles = analyst.step(settings, reading, quietly)
+        raised, troubles = scanner.step(settings, reading, quietly)
         alerts, problems = alerts + raised, problems + list(troubles)
-    return alerts, problems, analyst
+    return alerts, problems, scanner
 
 
 def flows(seed, hours=40, attack=36):

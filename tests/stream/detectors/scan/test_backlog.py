@@ -10,8 +10,8 @@ import pytest
 
 from graphvigil import Monitor
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.scan import backlog
-from graphvigil.stream.detectors.scan.feed import QUEUED
+from graphvigil.stream.detectors.scan.counting import backlog
+from graphvigil.stream.detectors.scan.counting.feed import QUEUED
 from graphvigil.stream.driver import Jobs
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding

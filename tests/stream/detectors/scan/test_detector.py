@@ -146,7 +146,7 @@ def test_an_outage_neither_ends_an_outbreak_nor_inflates_baselines_when_it_is_fi
     ]
     alerts = replayed(monitor, noisy(range(31, 55)))
     assert {a["status"] for a in alerts if a["kind"] == "cluster"} == {"resolved"}
-    assert engine_of(monitor).detectors["d"].analyst.baseline.rows[-1].means(
+    assert engine_of(monitor).detectors["d"].scanner.baseline.rows[-1].means(
         0
     ).sum() == pytest.approx(80, 0.1)
 
@@ -222,7 +222,7 @@ def test_a_late_count_leaves_the_levels_as_a_timely_one_would():
         events.insert(at, count("a", 2 * DAY + 9000, value=7))
         monitor = scan_monitor()
         replayed(monitor, events)
-        levels.append(engine_of(monitor).detectors["d"].analyst.baseline.levels.sums[0])
+        levels.append(engine_of(monitor).detectors["d"].scanner.baseline.levels.sums[0])
     assert levels[0] == pytest.approx(levels[1])
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphvigil import Monitor
-from graphvigil.stream.detectors.scan import tally
+from graphvigil.stream.detectors.scan.counting import entries as entry_logs
 from graphvigil.stream.events.times import DAY, WEEK
 
 START, NODES, HOT = 1.6e9 // WEEK * WEEK + 4 * DAY, "abcdefgh", 34
@@ -71,8 +71,8 @@ def test_between_totals_and_values_time_decides_and_not_arrival(seed):
     for _, amount, node, part, _, replaces in facts:
         counts[node, part] = amount + counts.get((node, part), 0) * (not replaces)
     draw.shuffle(facts)
-    entries = tally.unpacked(tally.packed(np.array(facts, tally.ENTRY)))
-    nodes, sums = tally.sums(tally.settled(tally.settled(entries)), tally.COUNT)
+    entries = entry_logs.unpacked(entry_logs.packed(np.array(facts, entry_logs.ENTRY)))
+    nodes, sums = entry_logs.sums(entry_logs.settled(entry_logs.settled(entries)), entry_logs.COUNT)
     expected = {
         n: sum(count for (node, _), count in counts.items() if node == n) for n, _ in counts
     }

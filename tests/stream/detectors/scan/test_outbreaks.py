@@ -9,9 +9,9 @@ import pytest
 
 from graphvigil.runtime.dates import parse_time
 from graphvigil.runtime.progress import quietly
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.analysis.record import record_of, scanner_of
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
-from graphvigil.stream.detectors.scan.record import analyst_of, record_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding
@@ -31,18 +31,18 @@ from tests.support.monitors import replayed, scan_monitor
 
 def stepped(periods, **options):
     settings = ScanSettings(stream="cases", **{"recurrence": "1000d"} | options)
-    analyst = Analyst.new("d", settings)
-    return [a for reading in periods for a in analyst.step(settings, reading, quietly)[0]], analyst
+    scanner = Scanner.new("d", settings)
+    return [a for reading in periods for a in scanner.step(settings, reading, quietly)[0]], scanner
 
 
 def test_a_slowly_growing_outbreak_is_found_and_teaches_nothing():
     counts = steady(85, 1)
     counts[60:, 14] += np.round(1.25 ** np.arange(25))
-    alerts, _, analyst = watch(counts, recurrence="1000d")
+    alerts, _, scanner = watch(counts, recurrence="1000d")
     assert [a.status for a in alerts if "14" in a.nodes and a.status != "updated"] == ["firing"]
     assert alerts[0].time <= format_time(71 * DAY)
-    assert analyst.baseline.rows[-1].means(1)[analyst.roster.places["14"]] < 1.5
-    assert max(spread.batch for spread in analyst.baseline.spreads) < 1.2
+    assert scanner.baseline.rows[-1].means(1)[scanner.nodes.places["14"]] < 1.5
+    assert max(spread.batch for spread in scanner.baseline.spreads) < 1.2
 
 
 def test_an_outbreak_that_began_during_the_warm_up_is_reported():
@@ -138,9 +138,9 @@ def test_late_counts_with_their_denominators_are_no_outbreak():
 def test_a_missing_count_is_neither_scanned_nor_learnt():
     counts = steady(80, 3)
     counts[30:70, 14] = np.nan
-    alerts, analyst = stepped(readings(counts))
+    alerts, scanner = stepped(readings(counts))
     assert not alerts
-    assert analyst.baseline.rows[-1].means(1)[analyst.roster.places["14"]] == pytest.approx(
+    assert scanner.baseline.rows[-1].means(1)[scanner.nodes.places["14"]] == pytest.approx(
         3, rel=0.3
     )
 
@@ -168,18 +168,18 @@ def test_a_late_count_of_a_rare_disease_is_learnt(age):
     for late in ([], [Amendment(60 - age, "14", math.nan, 1.0)]):
         periods = list(readings(counts))
         periods[60] = replace(periods[60], amendments=late)
-        analyst = stepped(periods)[1]
-        levels.append(analyst.baseline.levels.sums[0, -1, analyst.roster.places["14"]])
+        scanner = stepped(periods)[1]
+        levels.append(scanner.baseline.levels.sums[0, -1, scanner.nodes.places["14"]])
     assert levels[1] - levels[0] == pytest.approx(0.9, abs=0.1)
 
 
-def test_a_stored_analyst_is_the_same_with_late_counts_and_an_open_incident():
+def test_a_stored_scanner_is_the_same_with_late_counts_and_an_open_incident():
     counts = steady(40)
     counts[35:, PATCH] += 60
-    analyst = watch(counts, late=steady(40, 5), period="1h")[2]
-    stored = record_of(analyst)
+    scanner = watch(counts, late=steady(40, 5), period="1h")[2]
+    stored = record_of(scanner)
     assert stored.courses
-    assert encoding.encode(record_of(analyst_of(stored))) == encoding.encode(stored)
+    assert encoding.encode(record_of(scanner_of(stored))) == encoding.encode(stored)
 
 
 def test_an_outbreak_in_the_first_periods_of_given_baselines_blinds_nothing():
@@ -216,9 +216,9 @@ def test_gaps_in_the_first_periods_stop_nothing(seed, given):
         periods[day] = replace(
             reading, counts=counts, baselines=baselines, amendments=late, vouched=vouched
         )
-    analyst = stepped(periods, period="1h")[1]
-    assert analyst.baseline.rows[-1].period == 23
-    assert np.isfinite(analyst.baseline.levels.sums).all()
+    scanner = stepped(periods, period="1h")[1]
+    assert scanner.baseline.rows[-1].period == 23
+    assert np.isfinite(scanner.baseline.levels.sums).all()
 
 
 def test_a_node_that_comes_back_into_an_open_incident_is_told_of():
@@ -338,9 +338,9 @@ def test_a_sweep_of_new_nodes_does_not_move_what_is_expected_of_the_others():
         return Reading(number, dict(zip(IDS, counts[:5], strict=False)) | swept, {}, ids, edges)
 
     for periods in (42, 65):
-        alerts, analyst = stepped(day(*row) for row in enumerate(steady(periods)))
+        alerts, scanner = stepped(day(*row) for row in enumerate(steady(periods)))
         assert [len(alert.nodes) for alert in alerts if alert.status == "firing"] == [101]
-        expected = analyst.baseline.rows[-1].means(1)[analyst.roster.places["00"]]
+        expected = scanner.baseline.rows[-1].means(1)[scanner.nodes.places["00"]]
         assert expected == pytest.approx(20, rel=0.2)
 
 

@@ -166,7 +166,7 @@ def test_many_counts_that_are_too_late_to_be_scanned_are_a_health_incident():
 
 
 def test_only_so_many_periods_wait_for_a_time_that_is_far_ahead(monkeypatch, caplog):
-    monkeypatch.setattr("graphvigil.stream.detectors.scan.ledger._EARLY", 20)
+    monkeypatch.setattr("graphvigil.stream.detectors.scan.counting.periods._EARLY", 20)
     monitor = Monitor(config_of(DAY))
     for n, event in enumerate(counts(DAY, 20)):
         monitor.feed([event, event | {"node": "wrong", "time": START + (999 - n) * DAY}])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphvigil.runtime.dates import parse_time
-from graphvigil.stream.detectors.scan.analyst import WARM_UP
+from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP
 from graphvigil.stream.events.times import DAY, format_time
 from tests.support.inputs.streams import (
     IDS,

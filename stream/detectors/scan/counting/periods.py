@@ -12,8 +12,12 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scoring.arrays import extended
-from graphvigil.stream.detectors.scan.progress import COUNTED, ProgressRecord, StreamProgress
-from graphvigil.stream.detectors.scan.tally import (
+from graphvigil.stream.detectors.scan.counting.closing import (
+    COUNTED,
+    ProgressRecord,
+    StreamProgress,
+)
+from graphvigil.stream.detectors.scan.counting.entries import (
     COUNT,
     NO_ENTRIES,
     Packed,
@@ -81,7 +85,7 @@ class Added(NamedTuple):
     """By event, the time up to which periods could close once it had come."""
 
 
-class LedgerRecord(Record):
+class PeriodCountsRecord(Record):
     """The periods of a scan. `late` has the period to hand them over with, and their own."""
 
     progress: ProgressRecord
@@ -98,7 +102,7 @@ class LedgerRecord(Record):
     too_late: dict[int, int]
 
 
-class Ledger:
+class PeriodCounts:
     """The open periods of a scan, and the recent closed ones, which late counts may amend.
 
     Whether a count is late depends on its place in the input, and not on when `close` is called.
@@ -119,7 +123,7 @@ class Ledger:
         self._handed = 0.0
         self._vouched: list[tuple[float, float]] = []
         """The spans in which the periods end that a heartbeat closed."""
-        self._tallies: dict[int, list[Array]] = defaultdict(list)
+        self._open_entries: dict[int, list[Array]] = defaultdict(list)
         self._closed: dict[int, Packed] = {}
         self._last_kept = np.empty(0)
         """By node, the last closed period that holds an entry of it."""
@@ -136,7 +140,7 @@ class Ledger:
     def ending(self, reached: float) -> tuple[float, list[float]]:
         """For an input that has ended at `reached`: the end of the last period that has counts to
         hand over, and the starts of the periods that lie too far ahead to be believed."""
-        start, held = self.periods.start, {*self._tallies, *(then for then, _ in self._late)}
+        start, held = self.periods.start, {*self._open_entries, *(then for then, _ in self._late)}
         limit = (reached if reached > -math.inf else self.due) + self._ahead
         ends = [start(period + 1) for period in held if start(period) <= limit]
         early = [float(start(period)) for period in sorted(held) if start(period) > limit]
@@ -145,13 +149,13 @@ class Ledger:
     @property
     def oldest(self) -> float:
         """The start of the earliest period of which it holds anything."""
-        held = [*self._tallies, *self._closed, *(period for _, period in self._late)]
+        held = [*self._open_entries, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
     def nodes(self, *, peers: bool) -> Iterator[Array]:
         """The numbers of the nodes that it holds entries of, and perhaps of their `peers`."""
         yield np.flatnonzero(self._last_kept >= min(self._closed, default=math.inf))
-        for pieces in (*self._tallies.values(), *self._late.values()):
+        for pieces in (*self._open_entries.values(), *self._late.values()):
             yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
     def add(self, entries: Array, rows: Array, places: Array, complete: float) -> Added:
@@ -166,7 +170,7 @@ class Ledger:
         first = self.open if self._counted[0] and self.open is not None else -math.inf
         late = (ends <= closed) | (periods < first)
         for period, some in _by_value(periods, np.flatnonzero(~late)):
-            self._append(self._tallies[period], entries[some])
+            self._append(self._open_entries[period], entries[some])
             self.open = period if self.open is None else min(self.open, period)
         then_open = np.where(late, first, periods)
         if late.any():
@@ -178,7 +182,7 @@ class Ledger:
             for then, some in _by_value(then_open, np.flatnonzero(late)):
                 for period, own in _by_value(periods, some):
                     self._append(self._late[then, period], entries[own])
-        if len(self._tallies) > _EARLY and len(rows):
+        if len(self._open_entries) > _EARLY and len(rows):
             self._drop_farthest(max(float(places[-1]), self.due))
         return Added(periods, then_open, closable)
 
@@ -205,7 +209,7 @@ class Ledger:
     def unclosed(self, node: int) -> dict[int, float]:
         """A node's counts so far, by open period."""
         counts: dict[int, float] = {}
-        for period, pieces in sorted(self._tallies.items()):
+        for period, pieces in sorted(self._open_entries.items()):
             own = settled(joined([piece[piece["node"] == node] for piece in pieces]))
             if len(count := sums(own, COUNT)[1]) and not np.isnan(count[0]):
                 counts[period] = float(count[0])
@@ -219,12 +223,12 @@ class Ledger:
         late = sum(len(piece) for key in due for piece in self._late[key])
         if not (self._kept and late > max(_FEW, share * self._handed)):
             return False
-        self._tallies |= {period: [unpacked(kept)] for period, kept in self._closed.items()}
+        self._open_entries |= {period: [unpacked(kept)] for period, kept in self._closed.items()}
         for key in due:
             pieces = self._late.pop(key)
             if key[1] >= self._kept_from:
-                self._append(self._tallies[key[1]], joined(pieces))
-        self.open = min([self.open, *self._tallies])
+                self._append(self._open_entries[key[1]], joined(pieces))
+        self.open = min([self.open, *self._open_entries])
         self._closed, self._counted, self._handed = {}, (0, self.open), 0.0
         return True
 
@@ -232,14 +236,14 @@ class Ledger:
         """Close the next period that could change anything, which must end by `until`."""
         assert self.open is not None
         period, (counted, last) = self.open, self._counted
-        following = min([int(self.periods.holding(until)) - 1, *self._tallies])
+        following = min([int(self.periods.holding(until)) - 1, *self._open_entries])
         following = min([following, *(then for then, _ in self._late)])
         gap = min(_FADED, max(_SLIP / self.periods.length, Control.warm_up))
         if period - last > _FADED or (counted <= _FEW and following - last > gap):
             period = max(period, following)
         first = counted <= _FEW and period - self.open >= gap
         self.open, end = period + 1, self.periods.start(period + 1)
-        logged = joined(self._tallies.pop(period, []))
+        logged = joined(self._open_entries.pop(period, []))
         entries = settled(logged)
         self._counted = (counted + 1, period) if len(entries) else self._counted
         late = {key: joined(self._late.pop(key)) for key in sorted(self._late) if key[0] <= period}
@@ -253,14 +257,14 @@ class Ledger:
         lost = sum(self._too_late.pop(then) for then in list(self._too_late) if then <= period)
         return Closed(period, entries, amended, lost + sum(map(len, late.values())), vouched, first)
 
-    def record(self) -> LedgerRecord:
-        """The ledger, as it is stored."""
-        return LedgerRecord(
+    def record(self) -> PeriodCountsRecord:
+        """The counts, as it is stored."""
+        return PeriodCountsRecord(
             self.progress.record(),
             self.open,
             self._counted,
             list(self._vouched),
-            {period: packed(joined(pieces)) for period, pieces in self._tallies.items()},
+            {period: packed(joined(pieces)) for period, pieces in self._open_entries.items()},
             dict(self._closed),
             [(*key, packed(joined(pieces))) for key, pieces in self._late.items()],
             self._kept_from,
@@ -268,13 +272,13 @@ class Ledger:
             dict(self._too_late),
         )
 
-    def restore(self, record: LedgerRecord) -> None:
-        """Take over a stored ledger."""
+    def restore(self, record: PeriodCountsRecord) -> None:
+        """Take over stored periods."""
         self.progress.restore(record.progress)
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
         self._handed, self._kept_from = record.handed, record.kept_from
         self._too_late = Counter(record.too_late)
-        self._tallies |= {period: [unpacked(some)] for period, some in record.tallies.items()}
+        self._open_entries |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}
         for period, kept in self._closed.items():
             frozen(kept.data)
@@ -309,8 +313,8 @@ class Ledger:
 
     def _drop_farthest(self, place: float) -> None:
         limit = self.periods.holding(place + self._ahead)
-        for period in sorted(period for period in self._tallies if period > limit)[_EARLY:]:
-            del self._tallies[period]
+        for period in sorted(period for period in self._open_entries if period > limit)[_EARLY:]:
+            del self._open_entries[period]
             if not self._crowded:
                 self._crowded, start = True, format_time(self.periods.start(period))
                 log.warning("Too many counts wait for their time. Those of %s on are lost.", start)

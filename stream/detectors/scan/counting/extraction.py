@@ -4,8 +4,8 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import raw_value
+from graphvigil.stream.detectors.scan.counting.entries import BASELINE, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.tally import BASELINE, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
 from graphvigil.stream.events.checks import MAX_AMOUNT
 

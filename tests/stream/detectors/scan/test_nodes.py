@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphvigil import Monitor
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.roster import Roster
 from graphvigil.stream.events.times import DAY
 from tests.support.engines import engine_of
 from tests.support.inputs.cases import count
@@ -12,10 +12,12 @@ from tests.support.inputs.events import edges
 from tests.support.monitors import replayed, scan_monitor
 
 
-def admit(roster, period, counting, pairs=()):
+def admit(scanned, period, counting, pairs=()):
     linked = sorted({node for pair in pairs for node in pair})
     places = np.array([[linked.index(n) for n in pair] for pair in pairs], int).reshape(-1, 2)
-    roster.admit(Reading(period, dict.fromkeys(counting, 1), {}, linked, places), (), 7, 336, False)
+    scanned.admit(
+        Reading(period, dict.fromkeys(counting, 1), {}, linked, places), (), 7, 336, False
+    )
 
 
 def test_nodes_that_come_and_go_level_off_within_twice_those_alive():
@@ -24,23 +26,23 @@ def test_nodes_that_come_and_go_level_off_within_twice_those_alive():
     for minute in range(40):
         pairs = [(f"{minute}-{i}", f"{minute}+{i}") for i in range(150)]
         monitor.feed(edges(*pairs, time=60 * minute + 30))
-    assert 1500 <= len(engine_of(monitor).detectors["d"].analyst.roster.ids) <= 2 * 1800
+    assert 1500 <= len(engine_of(monitor).detectors["d"].scanner.nodes.ids) <= 2 * 1800
 
 
 def test_a_regular_outlasts_a_weekend_and_a_passer_by_does_not():
-    roster = Roster()
+    scanned = ScannedNodes()
     for hour in range(168):
         host = "regular" if hour < 113 else "server"
-        admit(roster, hour, [host, f"passer-{hour}"], [(host, f"passer-{hour}")])
-    assert "regular" in roster.places
-    assert len(roster.ids) < 12
+        admit(scanned, hour, [host, f"passer-{hour}"], [(host, f"passer-{hour}")])
+    assert "regular" in scanned.places
+    assert len(scanned.ids) < 12
 
 
 def test_without_a_graph_a_node_that_rarely_counts_is_kept():
-    roster = Roster()
+    scanned = ScannedNodes()
     for week in range(200):
-        admit(roster, week, [f"district-{week}"])
-    assert len(roster.ids) == 200
+        admit(scanned, week, [f"district-{week}"])
+    assert len(scanned.ids) == 200
 
 
 def test_beside_a_large_graph_it_holds_only_what_counts_and_the_bridges():
@@ -50,4 +52,4 @@ def test_beside_a_large_graph_it_holds_only_what_counts_and_the_bridges():
     burst = [count(f"n{i}", 3 * DAY, value=40, baseline=2) for i in (5, 7, 900)]
     alerts = replayed(monitor, [*days, *edges(("n7", "n900"), time=3 * DAY), *burst])
     assert [alert["nodes"] for alert in alerts] == [["n5", "n6", "n7", "n900"]]
-    assert len(engine_of(monitor).detectors["d"].analyst.roster.ids) == 4
+    assert len(engine_of(monitor).detectors["d"].scanner.nodes.ids) == 4

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.stream.detectors.scan.ledger import Closed
+from graphvigil.stream.detectors.scan.counting.entries import COUNT, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.detectors.scan.counting.periods import Closed
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record
 
@@ -19,14 +19,14 @@ _PRIOR = 0.5
 """The cases that a stratum is taken to have had at the common rate."""
 
 
-class StandardRecord(Record):
+class StandardisationRecord(Record):
     """By stratum, its cases and those that the common rate gave it; and each node's last people."""
 
     strata: dict[str, tuple[float, float]]
     people: dict[str, float]
 
 
-class Standard:
+class Standardisation:
     """Turns denominators by stratum, or a census, into one standardised denominator for each node.
 
     A stratum's weight is its cases over what it would have had at each period's common rate, so
@@ -35,13 +35,13 @@ class Standard:
 
     def __init__(self, settings: ScanSettings, graph: LiveGraph) -> None:
         assert not isinstance(settings.population, Path), "the table has not been read"
-        self._settings, self._graph, self._census = settings, graph, settings.population
+        self._settings, self._graph, self._population = settings, graph, settings.population
         self._strata: dict[str, tuple[float, float]] = {}
         self._people: dict[str, float] = {}
 
     def weighed(self, closed: Closed, parts: list[str]) -> Closed:
         """The period with its denominators standardised. `parts` names the strata from 1 on."""
-        entries, census, names = closed.entries, self._census, ["", *parts]
+        entries, census, names = closed.entries, self._population, ["", *parts]
         if census:
             places = {name: at for at, name in enumerate(census.strata)}
             own = np.array([places.get(census.stratum_of(name), len(places)) for name in names])
@@ -70,7 +70,7 @@ class Standard:
 
     def as_population(self, reading: Reading) -> Reading:
         """Under `baseline: population`, standardised denominators are the nodes' populations."""
-        if self._settings.baseline != "population" or not (self._census or self._strata):
+        if self._settings.baseline != "population" or not (self._population or self._strata):
             return reading
         known = self._graph.numbers
         self._people = {n: p for n, p in self._people.items() if n in known} | {
@@ -80,20 +80,20 @@ class Standard:
         amendments = [late._replace(denominator=np.nan) for late in reading.amendments]
         return replace(reading, columns=columns, denominators={}, amendments=amendments)
 
-    def record(self) -> StandardRecord:
+    def record(self) -> StandardisationRecord:
         """What it has learnt, as it is stored."""
-        return StandardRecord(dict(self._strata), self._people)
+        return StandardisationRecord(dict(self._strata), self._people)
 
-    def restore(self, record: StandardRecord) -> None:
+    def restore(self, record: StandardisationRecord) -> None:
         """Take over what was stored."""
         self._strata, self._people = record.strata, record.people
 
     def _counted(self, period: int) -> Array:
         """The census in the middle of a period, as denominators of the nodes in the graph."""
-        assert self._census
+        assert self._population
         start, known = self._settings.periods.start, self._graph.numbers
-        people = self._census.at((start(period) + start(period + 1)) / 2)
-        numbers = np.array([known.get(node, -1) for node in self._census.ids])
+        people = self._population.at((start(period) + start(period + 1)) / 2)
+        numbers = np.array([known.get(node, -1) for node in self._population.ids])
         parts, places = np.nonzero((people > 0) & (numbers >= 0))
         entries = np.zeros(len(parts), ENTRY)
         entries["node"], entries["part"], entries["field"] = numbers[places], parts, DENOMINATOR
@@ -113,7 +113,7 @@ class Standard:
             for own in (counted & usable, exposed & usable)
         )
         learnt = np.array([self._strata.get(name, (0.0, 0.0)) for name in names])
-        if people[0 if self._census else 1 :].any():  # The part 0 is of no stratum.
+        if people[0 if self._population else 1 :].any():  # The part 0 is of no stratum.
             learnt = _MEMORY * learnt + np.c_[cases, people * (cases.sum() / people.sum())]
             self._strata = {
                 n: (c, e) for n, (c, e) in zip(names, learnt.tolist(), strict=True) if e

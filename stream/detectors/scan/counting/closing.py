@@ -15,8 +15,14 @@ from msgspec.structs import astuple
 
 from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.scoring.arrays import extended
-from graphvigil.stream.detectors.scan import reporters as reports
-from graphvigil.stream.detectors.scan.reporters import MARGIN, NEW, REPORTER, WAIT, ReportersRecord
+from graphvigil.stream.detectors.scan.counting import reporters as reports
+from graphvigil.stream.detectors.scan.counting.reporters import (
+    MARGIN,
+    NEW,
+    REPORTER,
+    WAIT,
+    ReportersRecord,
+)
 from graphvigil.stream.records import Record
 
 _CLOSABLE, _FRONT, _FRONT_END, _LATENESS, _HEARTBEAT, _FIRST_END, _FRONT_PLACE = range(7)

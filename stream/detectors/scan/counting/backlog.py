@@ -7,7 +7,7 @@ import numpy as np
 
 from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.base import Clock
-from graphvigil.stream.detectors.scan.intake import Intake
+from graphvigil.stream.detectors.scan.counting.intake import Intake
 from graphvigil.stream.events.batch import HEARTBEAT, Batch
 from graphvigil.stream.graph.live import GraphRecord
 from graphvigil.stream.graph.replica import Replica

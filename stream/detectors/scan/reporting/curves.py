@@ -8,11 +8,12 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.baseline.model import Baseline
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Point
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Amendment
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.records import Record, frozen
@@ -22,7 +23,7 @@ _PERIODS, _CELLS = 28, 1_000_000
 _COUNTS = 2
 
 
-class ChronicleRecord(Record):
+class CurvesRecord(Record):
     """`earlier` has, by period, the means of both references and the counts, by the place of each
     node that the scan then held. `slow` names the open incidents that the slow reference found."""
 
@@ -30,22 +31,28 @@ class ChronicleRecord(Record):
     slow: list[str]
 
 
-class Chronicle:
-    """Follows an analyst, and keeps a little of each period for longer than that does."""
+class Curves:
+    """Follows a scanner, and keeps a little of each period for longer than that does."""
 
-    def __init__(self, settings: ScanSettings, analyst: Analyst, record: ChronicleRecord) -> None:
-        self._settings, self._analyst = settings, analyst
+    def __init__(
+        self, settings: ScanSettings, nodes: ScannedNodes, baseline: Baseline, record: CurvesRecord
+    ) -> None:
+        self._settings, self._nodes, self._baseline = settings, nodes, baseline
         self._earlier, self._slow = dict(record.earlier), set(record.slow)
-        self._ids, self._rows = list(analyst.roster.ids), self._judged()
+        self._ids, self._rows = list(nodes.ids), self._judged()
 
-    def record(self) -> ChronicleRecord:
-        """The chronicle, as it is stored."""
-        return ChronicleRecord(dict(self._earlier), sorted(self._slow))
+    def record(self) -> CurvesRecord:
+        """Return the curves in their stored form."""
+        return CurvesRecord(dict(self._earlier), sorted(self._slow))
 
     def step(
-        self, amendments: Collection[Amendment], before: Iterable[Incident], alerts: Iterable[Alert]
+        self,
+        amendments: Collection[Amendment],
+        before: Iterable[Incident],
+        still_open: Collection[Incident],
+        alerts: Iterable[Alert],
     ) -> dict[str, list[Point]]:
-        """Follow the analyst's last step, `before` which those incidents were open. Returns the
+        """Follow the scanner's last step, `before` which those incidents were open. Returns the
         recent periods of each, and of any new one, summed over every node that it has had."""
         self._follow_nodes()
         self._amend(amendments)
@@ -53,20 +60,19 @@ class Chronicle:
         for alert in alerts:
             if reference := alert.evidence.get("reference"):
                 (self._slow.add if reference == "slow" else self._slow.discard)(alert.incident)
-        still_open = self._analyst.incidents.open
         courses = self._courses(dict.fromkeys([*before, *still_open]))
         self._slow &= {incident.name for incident in still_open}
         return courses
 
     def _judged(self) -> list[Row]:
         """The model's periods, but for the first few, of which it expected nothing sound."""
-        settings, rows = self._settings, self._analyst.baseline.rows
+        settings, rows = self._settings, self._baseline.rows
         stated = settings.baseline == "population"
         return [row for row in rows if stated or row.is_scanned(settings.design.control)]
 
     def _follow_nodes(self) -> None:
         """New nodes come last, so places change only when some have been dropped."""
-        ids = self._analyst.roster.ids
+        ids = self._nodes.ids
         if ids[: len(self._ids)] != self._ids:
             former = {node: place for place, node in enumerate(self._ids)}
             sources = np.array([former.get(node, -1) for node in ids], np.int64)
@@ -85,7 +91,7 @@ class Chronicle:
 
     def _amend(self, amendments: Collection[Amendment]) -> None:
         """Take in the late counts of the periods that the model no longer held."""
-        places = self._analyst.roster.places
+        places = self._nodes.places
         late = [a for a in amendments if a.period in self._earlier and a.node in places]
         copies = {}
         for period in {amendment.period for amendment in late}:
@@ -100,7 +106,7 @@ class Chronicle:
         """One period at a time, since each is as large as the graph."""
         if not (incidents and self._rows):
             return {}
-        members = {i: self._analyst.roster.places_of(i.told_nodes) for i in incidents}
+        members = {i: self._nodes.places_of(i.told_nodes) for i in incidents}
         courses, newest = {i.name: list[Point]() for i in incidents}, self._rows[-1].period
         held = ((row.period, _cells(row)) for row in self._rows)
         for period, cells in chain(self._earlier.items(), held):

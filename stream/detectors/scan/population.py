@@ -19,7 +19,7 @@ def stratum_key(cell: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class PopulationTable:
     """The people at each of some `times`, by stratum, time and node."""
 
     ids: list[str]

@@ -1,4 +1,4 @@
-"""What an analyst has learnt, as it is stored. The working classes say what each field means."""
+"""What a scanner has learnt, as it is stored. The working classes say what each field means."""
 
 import dataclasses
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.records import Record, converted
 
 
@@ -18,7 +18,7 @@ class SpanRecord(Record):
     edges: Array
 
 
-class RosterRecord(Record):
+class ScannedNodesRecord(Record):
     """The nodes, which all other arrays go by."""
 
     ids: list[str]
@@ -171,10 +171,10 @@ class CourseRecord(Record):
     accepted: dict[str, tuple[float, float]]
 
 
-class AnalystRecord(Record):
-    """An analyst, but for its incidents, which its detector stores."""
+class ScannerRecord(Record):
+    """A scanner, but for its incidents, which its detector stores."""
 
-    roster: RosterRecord
+    roster: ScannedNodesRecord
     baseline: BaselineRecord
     calibration: CalibrationRecord
     stays: StaysRecord
@@ -183,14 +183,16 @@ class AnalystRecord(Record):
     trace: list[tuple[int, dict[int, tuple[float, float | None]]]]
 
 
-def record_of(analyst: Analyst) -> AnalystRecord:
+def record_of(scanner: Scanner) -> ScannerRecord:
     """Fields go by name, so this fails if a working class and its record no longer agree."""
-    return converted(_plain(analyst), AnalystRecord)
+    fields = _plain(scanner)
+    return converted({"roster": fields.pop("nodes"), **fields}, ScannerRecord)
 
 
-def analyst_of(record: AnalystRecord) -> Analyst:
-    """The analyst that was stored."""
-    return converted(_plain(record), Analyst)
+def scanner_of(record: ScannerRecord) -> Scanner:
+    """The scanner that was stored."""
+    fields = _plain(record)
+    return converted({"nodes": fields.pop("roster"), **fields}, Scanner)
 
 
 def _plain(value: Any) -> Any:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
+from graphvigil.stream.detectors.scan.counting.reporters import RECENT, REGULAR
 from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.reporters import RECENT, REGULAR
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.records import Record
 
@@ -16,7 +16,7 @@ _FADING = 0.9
 """What is left of the usual share after a period, or after a day of shorter periods."""
 
 
-class AttendanceRecord(Record):
+class MissingReportsRecord(Record):
     """Each recent reporter's last period, its streak of periods up to that one and its count in
     it; and the highest share of the regulars that has lately been absent with a count of zero."""
 
@@ -24,13 +24,13 @@ class AttendanceRecord(Record):
     usual: float
 
 
-class Attendance:
+class MissingReports:
     """Learns how many of a stream's regular reporters stay away when they have nothing to count.
 
     The usual share starts at 1, so that a young stream has time to show its nights and weekends.
     """
 
-    def __init__(self, period: float, record: AttendanceRecord | None = None) -> None:
+    def __init__(self, period: float, record: MissingReportsRecord | None = None) -> None:
         self._fading = _FADING ** min(1.0, period / DAY)
         self._reporters, self._usual = (record.reporters, record.usual) if record else ({}, 1.0)
 
@@ -54,9 +54,9 @@ class Attendance:
         self._usual = max(share, self._usual * self._fading)
         return reading
 
-    def record(self) -> AttendanceRecord:
+    def record(self) -> MissingReportsRecord:
         """The attendance, as it is stored. Each period makes a new mapping of the reporters."""
-        return AttendanceRecord(self._reporters, self._usual)
+        return MissingReportsRecord(self._reporters, self._usual)
 
 
 def _note(

@@ -11,17 +11,17 @@ from graphvigil.scanstats.surveillance.detection.outbreaks import beside, follow
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
-from graphvigil.stream.detectors.scan.evidence import Course, describe
-from graphvigil.stream.detectors.scan.picture import Facts, of_window
-from graphvigil.stream.detectors.scan.roster import Roster
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes
+from graphvigil.stream.detectors.scan.reporting.evidence import Course, describe
+from graphvigil.stream.detectors.scan.reporting.picture import Facts, of_window
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 
 
 class Findings:
     """Each cluster claims its counts as it is added, so that no other is made of them."""
 
-    def __init__(self, settings: ScanSettings, roster: Roster, facts: Facts | None) -> None:
-        self._settings, self._roster, self._facts = settings, roster, facts
+    def __init__(self, settings: ScanSettings, scanned: ScannedNodes, facts: Facts | None) -> None:
+        self._settings, self._nodes, self._facts = settings, scanned, facts
         self._control = settings.design.control
         self._claims: list[tuple[Finding, Course]] = []
 
@@ -36,8 +36,8 @@ class Findings:
     def follow(self, windows: Windows, judge: Judge, incidents: list[Incident]) -> Array:
         """Add what has become of the open incidents. Returns the nodes that are still in them."""
         settings, control = self._settings, self._control
-        taken, watched = np.zeros((2, len(self._roster.ids)), bool)
-        members = [np.sort(self._roster.places_of(incident.nodes)) for incident in incidents]
+        taken, watched = np.zeros((2, len(self._nodes.ids)), bool)
+        members = [np.sort(self._nodes.places_of(incident.nodes)) for incident in incidents]
         watched[np.concatenate([np.empty(0, int), *members])] = True
         for incident, own in zip(incidents, members, strict=True):
             opened = int(settings.periods.holding(incident.opened)) - 1
@@ -59,7 +59,7 @@ class Findings:
         period, nor by the missing counts of its own nodes until they fill the window."""
         settings, rows, control = self._settings, windows.rows, self._control
         for incident in incidents.open:
-            nodes = self._roster.places_of(incident.nodes)
+            nodes = self._nodes.places_of(incident.nodes)
             unknown = np.array([row.unknown[nodes] for row in rows])
             held = rows[-1].missing or bool((unknown[-1] & ~unknown.all(axis=0)).any())
             if not held and incident.quiet + 1 >= control.quiet:
@@ -75,11 +75,11 @@ class Findings:
             if heir := alert.evidence.get("merged_into"):
                 courses.setdefault(heir, Course()).add(course)
                 continue
-            nodes, quiet = self._roster.places_of(alert.nodes), control.quiet
+            nodes, quiet = self._nodes.places_of(alert.nodes), control.quiet
             sums = windows.lately()
             observed, expected = (float(part[nodes].sum()) for part in sums)
             periods = len(windows.within(quiet))
-            places = self._roster.places_of(course.accepted)
+            places = self._nodes.places_of(course.accepted)
             course.confirm((np.append(sums[0], 0)[places] / periods).tolist())
             last = None if rows[-1].unknown[nodes].any() else (observed, expected)
             alert.summary, evidence = course.ending(settings.subject, periods, last)
@@ -98,16 +98,14 @@ class Findings:
         finding = Finding(
             self._named(nodes),
             round(windows.score(reference, length, nodes), 9),
-            partial(describe, settings, self._roster.ids, windows, found),
+            partial(describe, settings, self._nodes.ids, windows, found),
             began=settings.periods.start(windows.period - length + 1),
             beside=self._named(beside(windows.layout(length).whole, nodes)),
             spread=spread,
             tested=found.p_value is not None,
-            draw=of_window(facts, self._roster, settings.periods, windows, found)
-            if facts
-            else None,
+            draw=of_window(facts, self._nodes, settings.periods, windows, found) if facts else None,
         )
         self._claims.append((finding, news))
 
     def _named(self, nodes: Array) -> frozenset[str]:
-        return frozenset(map(self._roster.ids.__getitem__, nodes.tolist()))
+        return frozenset(map(self._nodes.ids.__getitem__, nodes.tolist()))

@@ -7,11 +7,11 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
-from graphvigil.stream.detectors.scan import tally
-from graphvigil.stream.detectors.scan.intake import Intake
-from graphvigil.stream.detectors.scan.ledger import Amended, Closed
+from graphvigil.stream.detectors.scan.counting.entries import BASELINE, COUNT, DENOMINATOR, sums
+from graphvigil.stream.detectors.scan.counting.intake import Intake
+from graphvigil.stream.detectors.scan.counting.periods import Amended, Closed
+from graphvigil.stream.detectors.scan.nodes import needed
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
-from graphvigil.stream.detectors.scan.roster import needed
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.graph.reading import among_ignored
 from graphvigil.stream.settings.ignoring import Ignored
@@ -42,12 +42,12 @@ class Reader:
         return Reading(
             period,
             counts,
-            self._by_id(*tally.sums(closed.entries, tally.BASELINE)),
+            self._by_id(*sums(closed.entries, BASELINE)),
             *self._linked(start, end, named),
             closed.vouched,
             amendments,
             columns,
-            self._by_id(*tally.sums(closed.entries, tally.DENOMINATOR)),
+            self._by_id(*sums(closed.entries, DENOMINATOR)),
         )
 
     def _linked(self, start: float, end: float, named: set[str] | None) -> tuple[list[str], Array]:
@@ -78,8 +78,7 @@ class Reader:
             return
         before = self._counts(period, amended.before)
         baseline, denominator = (
-            self._changed(amended.before, amended.after, field)
-            for field in (tally.BASELINE, tally.DENOMINATOR)
+            self._changed(amended.before, amended.after, field) for field in (BASELINE, DENOMINATOR)
         )
         for node, count in after.items():
             more = baseline(node), denominator(node)
@@ -89,14 +88,14 @@ class Reader:
 
     def _changed(self, before: Array, after: Array, field: int) -> Callable[[str], float]:
         """Gives a node's new sum of that field, or NaN if it is as it was."""
-        old, new = (self._by_id(*tally.sums(entries, field)) for entries in (before, after))
+        old, new = (self._by_id(*sums(entries, field)) for entries in (before, after))
         return lambda node: math.nan if new.get(node) == old.get(node) else new.get(node, math.nan)
 
     def _counts(self, period: int, entries: Array) -> dict[str, float]:
         if self._settings.of_peers:
             ids = self._edges.graph.ids
             return self._by_id(*self._peers.count(ids, entries["node"], entries["part"], period))
-        return self._by_id(*tally.sums(entries, tally.COUNT))
+        return self._by_id(*sums(entries, COUNT))
 
     def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
         if self._ignore:

@@ -11,8 +11,8 @@ from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.scan.ledger import Ledger
-from graphvigil.stream.detectors.scan.tally import COUNT, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.detectors.scan.counting.entries import COUNT, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, frozen
@@ -54,15 +54,15 @@ class CasesRecord(Record):
 
 
 class Cases:
-    """Puts a stream's entries into its ledger, so that a count replaces the last with its key.
+    """Puts a stream's entries into its counts, so that a count replaces the last with its key.
 
     What an alert lists depends on the places of the counts, and not on when its scan ran.
     """
 
-    def __init__(self, ledger: Ledger, graph: LiveGraph, horizon: float) -> None:
-        """A case can be revised for as long as the ledger would look at a late count."""
-        self._ledger, self._graph, self._horizon = ledger, graph, horizon
-        self._span = ledger.reach * ledger.periods.length
+    def __init__(self, counts: PeriodCounts, graph: LiveGraph, horizon: float) -> None:
+        """A case can be revised for as long as a late count is still looked at."""
+        self._counts, self._graph, self._horizon = counts, graph, horizon
+        self._span = counts.reach * counts.periods.length
         self._latest: dict[str, Case] = {}
         self._mentions: dict[int, list[Mention]] = defaultdict(list)
         self._told: dict[str, set[str]] = {}
@@ -72,12 +72,12 @@ class Cases:
     def add(
         self, events: Batch, entries: Array, rows: Array, complete: float
     ) -> tuple[Array, Array]:
-        """Take some entries, each of a row of `events`; see `Ledger.add`. Returns the rows that are
-        late, and by row the time up to which periods could close."""
+        """Count some entries, each from a row of `events`. Returns the rows that are late, and by
+        row the time up to which periods could close."""
         keys: dict[int, str] = {}
         if (events["key"][rows] != ABSENT).any():
             entries, rows, keys = self._revised(events, entries, rows)
-        own, seen, closable = self._ledger.add(entries, rows, events["place"].copy(), complete)
+        own, seen, closable = self._counts.add(entries, rows, events["place"].copy(), complete)
         ids, chosen = self._graph.ids, list(keys)
         columns = (entries[name][chosen].tolist() for name in ("time", "node", "amount"))
         for at, key, time, node, value in zip(chosen, keys.values(), *columns, strict=True):
@@ -88,7 +88,7 @@ class Cases:
         """Give the alerts of one period's scan their cases. The `former` incidents preceded it."""
         if not (self._mentions or len(self._retired)):
             return
-        periods, incidents = self._ledger.periods, {i.name: i for i in former.open}
+        periods, incidents = self._counts.periods, {i.name: i for i in former.open}
         for alert in sorted(alerts, key=lambda alert: "merged_into" not in alert.evidence):
             told, evidence = self._told.setdefault(alert.incident, set()), alert.evidence
             if alert.status == "resolved":
@@ -108,14 +108,14 @@ class Cases:
 
     def forget(self, before: float, incidents: Incidents, window: int) -> None:
         """The horizon has come to `before`. Alerts may yet list the cases of open `incidents`, and
-        those of a `window` of periods before any that the ledger holds."""
+        those of a `window` of periods before any whose counts are kept."""
         before -= self._span - self._horizon
         if gone := [(key, case) for key, case in self._latest.items() if case.time < before]:
             self._retired = frozen(np.append(self._retired, _fingerprints(gone))[-_RETIRED:])
             for key, _ in gone:
                 del self._latest[key]
-        ledger, periods = self._ledger, self._ledger.periods
-        since = min([before, ledger.oldest, ledger.due, *(i.began for i in incidents.open)])
+        counts, periods = self._counts, self._counts.periods
+        since = min([before, counts.oldest, counts.due, *(i.began for i in incidents.open)])
         for period in [p for p in self._mentions if periods.start(p + window + 2) < since]:
             del self._mentions[period]
 

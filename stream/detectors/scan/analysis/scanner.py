@@ -31,11 +31,11 @@ from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
 from graphvigil.stream.detectors.scan.calendar import calendar_of
-from graphvigil.stream.detectors.scan.evidence import Course
-from graphvigil.stream.detectors.scan.findings import Findings
-from graphvigil.stream.detectors.scan.picture import Facts
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.roster import Roster
+from graphvigil.stream.detectors.scan.reporting.evidence import Course
+from graphvigil.stream.detectors.scan.reporting.incidents import Findings
+from graphvigil.stream.detectors.scan.reporting.picture import Facts
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import WEEK
 
@@ -45,10 +45,10 @@ _NO_MAP = Map(np.zeros(1, np.int64), np.empty(0, np.int32))
 
 
 @dataclass
-class Analyst:
+class Scanner:
     """Runs the stages of `scanstats.surveillance` on named nodes. It reads nothing but readings."""
 
-    roster: Roster
+    nodes: ScannedNodes
     baseline: Baseline
     calibration: Calibration = field(default_factory=Calibration)
     stays: Stays = field(default_factory=Stays)
@@ -67,9 +67,9 @@ class Analyst:
     @classmethod
     def new(cls, name: str, settings: ScanSettings) -> Self:
         """One that has seen nothing."""
-        analyst = cls(Roster(), Baseline.new(settings.design))
-        analyst.incidents.detector = name
-        return analyst
+        scanner = cls(ScannedNodes(), Baseline.new(settings.design))
+        scanner.incidents.detector = name
+        return scanner
 
     def step(
         self,
@@ -88,7 +88,7 @@ class Analyst:
         if not baseline.rows and reading.counts:
             self._learn_lull(settings, reading, progress)
         question = self._admit(settings, reading)
-        if not (self.roster.ids and (baseline.rows or reading.counts or reading.amendments)):
+        if not (self.nodes.ids and (baseline.rows or reading.counts or reading.amendments)):
             if reading.vouched:
                 baseline.silence.note(control, reading.period)
             return [], {}
@@ -116,23 +116,23 @@ class Analyst:
         learn(design, baseline, watched)
         if settings.baseline != "population" and not row.missing:
             self._accept(control, row, watched)
-        newest = (self.roster.spans[-1].first,)
+        newest = (self.nodes.spans[-1].first,)
         self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
 
     def members(self, incidents: Iterable[Incident]) -> Array:
         """By node, whether it is in one of those."""
-        members = np.zeros(len(self.roster.ids), bool)
-        members[self.roster.places_of(node for i in incidents for node in i.nodes)] = True
+        members = np.zeros(len(self.nodes.ids), bool)
+        members[self.nodes.places_of(node for i in incidents for node in i.nodes)] = True
         return members
 
     def layout(self, settings: ScanSettings, last: int, length: int = 1) -> Layout:
         """The graph of every edge that was alive in a window."""
-        spans = self.roster.within(last, length)
+        spans = self.nodes.within(last, length)
         if (key := tuple(span.first for span in spans)) not in self._layouts:
             keys = np.concatenate([span.edges for span in spans])
             edges = np.column_stack([keys >> 32, keys & 0xFFFFFFFF])
-            control, nodes = settings.design.control, len(self.roster.ids)
+            control, nodes = settings.design.control, len(self.nodes.ids)
             self._layouts[key] = layout_of(control, edges, nodes, settings.hubs, settings.limit)
         return self._layouts[key]
 
@@ -150,15 +150,17 @@ class Analyst:
                 self.step(settings, quiet, progress)
 
     def _admit(self, settings: ScanSettings, reading: Reading) -> Question:
-        roster, control, lengths = self.roster, settings.design.control, settings.window_lengths
+        scanned, control, lengths = self.nodes, settings.design.control, settings.window_lengths
         pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
         memory = max(control.revised, 2 * WEEK / settings.period)
-        if moved := roster.admit(reading, pinned, lengths[-1], memory, settings.needs_whole_graph):
+        if moved := scanned.admit(reading, pinned, lengths[-1], memory, settings.needs_whole_graph):
             self.baseline.reindex(control, *moved)
             self.stays.reindex(moved[0])
             self._layouts = {}
-        columns = {name: roster.by_node(values, np.nan) for name, values in reading.columns.items()}
-        nodes = Nodes(roster.ids, _NO_MAP, columns=columns, code=raw_value)
+        columns = {
+            name: scanned.by_node(values, np.nan) for name, values in reading.columns.items()
+        }
+        nodes = Nodes(scanned.ids, _NO_MAP, columns=columns, code=raw_value)
         limits, layout = (settings.limit, settings.max_radius), partial(self.layout, settings)
         return Question(settings.compiled, *limits, lengths, nodes, layout)
 
@@ -166,17 +168,17 @@ class Analyst:
         given = reading.baselines, reading.denominators, reading.columns.get("population", {})
         return Observed(
             calendar_of(settings.periods, reading.period),
-            self.roster.by_node({**dict.fromkeys(reading.absent, np.nan), **reading.counts}, 0.0),
+            self.nodes.by_node({**dict.fromkeys(reading.absent, np.nan), **reading.counts}, 0.0),
             len(reading.counts),
             reading.vouched,
-            *(self.roster.by_node(values, np.nan) for values in given),
+            *(self.nodes.by_node(values, np.nan) for values in given),
         )
 
     def _late(self, settings: ScanSettings, reading: Reading) -> list[Late]:
         late, ordered = [], sorted(reading.amendments, key=lambda amendment: amendment.period)
         for period, group in groupby(ordered, lambda amendment: amendment.period):
             _, names, *numbers = zip(*group, strict=True)
-            calendar, nodes = calendar_of(settings.periods, period), self.roster.places_of(names)
+            calendar, nodes = calendar_of(settings.periods, period), self.nodes.places_of(names)
             late.append(Late(calendar, nodes, *np.array(numbers, float)))
         return late
 
@@ -192,7 +194,7 @@ class Analyst:
         the newest period."""
         design, rows, incidents = settings.design, self.baseline.rows, self.incidents
         look = partial(Windows, design, question, self.baseline)
-        windows, findings = look(rows), Findings(settings, self.roster, facts)
+        windows, findings = look(rows), Findings(settings, self.nodes, facts)
         judge = Judge(design.control, testing, self.calibration, windows)
         rebuilt = deque[Row](maxlen=design.window)
         for late in amended:
@@ -200,7 +202,7 @@ class Analyst:
             then = look([row for row in (*rebuilt, *rows) if row.period <= late.period])
             findings.search(then, judge, late.reported, self.ready)
             windows.forget()
-        taken = np.zeros(len(self.roster.ids), bool)
+        taken = np.zeros(len(self.nodes.ids), bool)
         if not rows[-1].missing:
             taken = findings.follow(windows, judge, incidents.open)
         findings.search(windows, judge, taken, self.ready)
@@ -220,7 +222,7 @@ class Analyst:
         nodes, levels = self.stays.settled(control, row, watched)
         self.baseline.accept(nodes, levels)
         for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
-            name, scale = self.roster.ids[node], float(row.base[node]) * row.turned_out
+            name, scale = self.nodes.ids[node], float(row.base[node]) * row.turned_out
             owner = next(i.name for i in self.incidents.open if name in i.nodes)
             counts = level * scale, float(row.levels[SLOW, node]) * scale
             self.courses.setdefault(owner, Course()).accepted.setdefault(name, counts)

@@ -5,8 +5,8 @@ from typing import Any
 
 from graphvigil.scanstats.surveillance.detection.judge import Found
 from graphvigil.scanstats.surveillance.detection.windows import Windows
-from graphvigil.stream.detectors.scan.evidence import cells_of
-from graphvigil.stream.detectors.scan.roster import Roster
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes
+from graphvigil.stream.detectors.scan.reporting.evidence import cells_of
 from graphvigil.stream.events.times import Periods, format_time
 from graphvigil.stream.graph.pictures import Picture, of_cluster
 
@@ -16,7 +16,7 @@ Facts = Callable[[str], dict[str, Any]]
 
 def of_window(
     facts: Facts,
-    roster: Roster,
+    scanned: ScannedNodes,
     periods: Periods,
     windows: Windows,
     found: Found,
@@ -24,7 +24,7 @@ def of_window(
     """What draws an incident's nodes, with the counts in the window of one of its clusters."""
 
     def draw(cluster: Collection[str], _: dict[str, Any]) -> Picture:
-        ids, inside = roster.ids, sorted(roster.places_of(cluster).tolist())
+        ids, inside = scanned.ids, sorted(scanned.places_of(cluster).tolist())
         counts, means, within = cells_of(windows, found, slice(None))
         sums = counts[within].sum(axis=0), means[within].sum(axis=0)
         graph = windows.layout(found.length).whole

@@ -4,8 +4,8 @@ import math
 
 from graphvigil.stream.detectors.base import Clock, Setup
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.scan.backlog import Backlog, BacklogRecord
-from graphvigil.stream.detectors.scan.intake import Intake, IntakeRecord
+from graphvigil.stream.detectors.scan.counting.backlog import Backlog, BacklogRecord
+from graphvigil.stream.detectors.scan.counting.intake import Intake, IntakeRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.graph.edges import STARTING
@@ -52,7 +52,7 @@ class Feed:
     @property
     def since(self) -> float:
         """The wall clock when the oldest period or event began to wait, or inf if none does."""
-        closing = self.intake.closing(self.intake.ledger.due).since
+        closing = self.intake.closing(self.intake.counts.due).since
         return min(closing, self._backlog.since if self._backlog else math.inf)
 
     def observe(self, events: Batch, clock: Clock) -> None:

@@ -39,7 +39,7 @@ class Span:
 
 
 @dataclass
-class Roster:
+class ScannedNodes:
     """Holds the nodes that are alive, and a bounded number that may come back.
 
     Each period's new nodes come in the order of their ids, so the order of events does not show.

@@ -9,11 +9,11 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.detectors.base import Clock, Setup
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.scan.cases import Cases, CasesRecord
-from graphvigil.stream.detectors.scan.columns import ColumnHistory, Snapshot
-from graphvigil.stream.detectors.scan.counting import counts_in, edges_in
-from graphvigil.stream.detectors.scan.ledger import Ledger, LedgerRecord
-from graphvigil.stream.detectors.scan.peers import Peers, PeersRecord
+from graphvigil.stream.detectors.scan.counting.attributes import ColumnHistory, Snapshot
+from graphvigil.stream.detectors.scan.counting.cases import Cases, CasesRecord
+from graphvigil.stream.detectors.scan.counting.extraction import counts_in, edges_in
+from graphvigil.stream.detectors.scan.counting.peers import Peers, PeersRecord
+from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts, PeriodCountsRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
 from graphvigil.stream.events.times import DAY
@@ -36,7 +36,7 @@ class Closing(NamedTuple):
 class IntakeRecord(Record):
     """What a scan has counted, and the graph of the periods that it has yet to close."""
 
-    ledger: LedgerRecord
+    ledger: PeriodCountsRecord
     cases: CasesRecord
     peers: PeersRecord
     edges: HistoryRecord
@@ -56,8 +56,8 @@ class Intake:
         self._setup, self._settings = setup, setup.options
         settings, periods, horizon = setup.options, setup.options.periods, setup.horizon
         grace = setup.grace if settings.grace is None else settings.grace
-        self.ledger = Ledger(periods, grace, horizon, reported=bool(settings.stream))
-        self.cases = Cases(self.ledger, graph, horizon)
+        self.counts = PeriodCounts(periods, grace, horizon, reported=bool(settings.stream))
+        self.cases = Cases(self.counts, graph, horizon)
         self.peers = Peers(settings.count == "new-peers", horizon / settings.period)
         self.edges, self.columns = EdgeHistory(graph, periods), ColumnHistory(settings.columns)
         self.strata: dict[str, int] = {}
@@ -68,9 +68,9 @@ class Intake:
     @property
     def waiting(self) -> int:
         """How many periods may close."""
-        if self.ledger.open is None or self.ledger.due > self.closable:
+        if self.counts.open is None or self.counts.due > self.closable:
             return 0
-        return max(1, int(self.ledger.periods.holding(self.closable)) - self.ledger.open)
+        return max(1, int(self.counts.periods.holding(self.closable)) - self.counts.open)
 
     def closing(self, end: float) -> Closing:
         """That of the period with this end, before which all are closed. If it is not ready, or
@@ -97,15 +97,15 @@ class Intake:
             if beats:
                 self._vouch(events[-1:], float(counted["place"].max(initial=self.complete)))
         self.complete = max(self.complete, clock.complete)
-        self._may_close(self.ledger.progress.closable(clock.complete), clock.now, clock.cause)
+        self._may_close(self.counts.progress.closable(clock.complete), clock.now, clock.cause)
         if self.due <= clock.reached > -math.inf:
             self._schedule(clock.reached)
 
     def end(self, clock: Clock) -> list[float]:
         """The input has ended, so every period with counts may close. Returns the starts of those
         that are too far ahead for that."""
-        timely = -math.inf if self.ledger.progress.lateness else clock.complete
-        last, early = self.ledger.ending(clock.reached)
+        timely = -math.inf if self.counts.progress.lateness else clock.complete
+        last, early = self.counts.ending(clock.reached)
         self._may_close(max(timely, last), clock.now, clock.cause)
         return early
 
@@ -113,20 +113,20 @@ class Intake:
         """Drop what is dated before that time, unless an open period or incident needs it. Returns
         the numbers of the nodes that it still holds anything of."""
         self.cases.forget(before, incidents, self._settings.window)
-        first = before if self.ledger.open is None else min(self.ledger.due, self.complete)
+        first = before if self.counts.open is None else min(self.counts.due, self.complete)
         self.edges.forget(first - 2 * self._settings.period)
         self.columns.forget(first)
-        return [*self.ledger.nodes(peers=self._settings.of_peers), *self.edges.nodes]
+        return [*self.counts.nodes(peers=self._settings.of_peers), *self.edges.nodes]
 
     def record(self) -> IntakeRecord:
         """The intake, as it is stored."""
-        parts = self.ledger.record(), self.cases.record(), self.peers.record(), self.edges.record()
+        parts = self.counts.record(), self.cases.record(), self.peers.record(), self.edges.record()
         snapshots, strata = list(self.columns.snapshots), list(self.strata)
         return IntakeRecord(*parts, snapshots, self.closable, self.complete, strata)
 
     def restore(self, record: IntakeRecord) -> None:
         """Take over a stored intake."""
-        self.ledger.restore(record.ledger)
+        self.counts.restore(record.ledger)
         self.cases.restore(record.cases)
         self.peers.restore(record.peers)
         self.edges.restore(record.edges)
@@ -148,7 +148,7 @@ class Intake:
             late, closable = self.cases.add(events, entries, rows, clock.complete)
             events["late"][late] = True
         else:
-            closable = self.ledger.add(entries, rows, places, clock.complete).closable
+            closable = self.counts.add(entries, rows, places, clock.complete).closable
         closable = np.maximum.accumulate(closable)
         while (row := closable.searchsorted(self._next_closing())) < len(closable):
             self._may_close(float(closable[row]), clock.now, float(places[row]))
@@ -156,8 +156,8 @@ class Intake:
     def _next_closing(self) -> float:
         """The end of the first period that may not close yet."""
         if not self.waiting:
-            return self.ledger.due
-        periods = self.ledger.periods
+            return self.counts.due
+        periods = self.counts.periods
         end = float(periods.start(periods.holding(self.closable) + 1))
         return max(end, math.nextafter(self.closable, math.inf))
 
@@ -168,21 +168,21 @@ class Intake:
         ahead = min(max(DAY, self._settings.period), self._setup.horizon)
         of, stream = heartbeat.spelt("stream")[0], self._settings.stream
         if of in (None, stream) and time <= place + ahead:
-            self.ledger.vouch(time, place_before, own=of == stream)
+            self.counts.vouch(time, place_before, own=of == stream)
             if of:
-                self.ledger.begin(time)
+                self.counts.begin(time)
 
     def _may_close(self, until: float, now: float, cause: float) -> None:
         self.closable = max(self.closable, until)
-        if self.ledger.due <= self.closable:
-            periods = self.ledger.periods
+        if self.counts.due <= self.closable:
+            periods = self.counts.periods
             end = float(periods.start(periods.holding(self.closable)))
             if not self._closings or self._closings[-1].end < end:
                 self._closings.append(Closing(end, now, cause))
 
     def _schedule(self, reached: float) -> None:
         """It is due when a period can close, and if it reads attributes also when one ends."""
-        periods, grace = self.ledger.periods, self.ledger.grace
+        periods, grace = self.counts.periods, self.counts.grace
         self.due = float(periods.start(periods.holding(reached - grace) + 1)) + grace
         if self._settings.columns:
             if reached >= self._next_end:

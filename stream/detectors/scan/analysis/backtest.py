@@ -12,7 +12,7 @@ import numpy as np
 
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.scan.analyst import Analyst
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 
@@ -23,7 +23,7 @@ Kind = tuple[Shape, int, float]
 """An outbreak's shape, duration and size."""
 USUAL_OVER = 8
 _UNDER_WAY = 32
-"""The most trials that a pool is given at once. Each holds a copy of the analyst."""
+"""The most trials that a pool is given at once. Each holds a copy of the scanner."""
 _FLOOR = 3.0
 """Added to a node's usual count, so that a quiet node gets cases too."""
 
@@ -73,9 +73,9 @@ def backtest(
     progress: Progress,
     pool: Executor,
 ) -> Outcome:
-    """A planted outbreak is seen by a copy of the analyst, so it changes no later trial, and
+    """A planted outbreak is seen by a copy of the scanner, so it changes no later trial, and
     the results do not depend on the `pool`."""
-    analyst, outcome = Analyst.new("backtest", settings), Outcome()
+    scanner, outcome = Scanner.new("backtest", settings), Outcome()
     outcome.found = {kind: [] for kind in plan.kinds}
     starts, waiting = None, deque[Future[list[tuple[Kind, Hit | None]]]]()
 
@@ -84,19 +84,19 @@ def backtest(
             outcome.found[kind].append(hit)
 
     for i, reading in enumerate(readings):
-        if analyst.ready and starts is None and i >= USUAL_OVER:
+        if scanner.ready and starts is None and i >= USUAL_OVER:
             last = len(readings) - max(plan.lasting)
             starts = np.linspace(i, last, plan.trials * (last >= i)).round()
         for number in np.flatnonzero(starts == i).tolist() if starts is not None else ():
             around = readings[i - USUAL_OVER : i + max(plan.lasting)]
-            # The pool would pickle them later, when the analyst has gone on.
-            arguments = pickle.dumps((analyst, settings, around, plan, number))
+            # The pool would pickle them later, when the scanner has gone on.
+            arguments = pickle.dumps((scanner, settings, around, plan, number))
             waiting.append(pool.submit(_sent, arguments))
             if len(waiting) > _UNDER_WAY:
                 note(waiting.popleft().result())
-        outcome.alerts += analyst.step(settings, reading, quietly)[0]
-        outcome.periods += analyst.ready
-        outcome.firing += len(analyst.incidents) > 0
+        outcome.alerts += scanner.step(settings, reading, quietly)[0]
+        outcome.periods += scanner.ready
+        outcome.firing += len(scanner.incidents) > 0
         progress(i + 1, len(readings))
     for future in waiting:
         note(future.result())
@@ -104,32 +104,32 @@ def backtest(
 
 
 def patch(
-    analyst: Analyst, settings: ScanSettings, size: int, random: np.random.Generator
+    scanner: Scanner, settings: ScanSettings, size: int, random: np.random.Generator
 ) -> list[str]:
     """Random adjacent nodes that are in no open incident; fewer where no more adjoin."""
-    graph = analyst.layout(settings, analyst.baseline.rows[-1].period).links
-    free = ~analyst.members(analyst.incidents.open)
+    graph = scanner.layout(settings, scanner.baseline.rows[-1].period).links
+    free = ~scanner.members(scanner.incidents.open)
     nodes, choices = list[int](), np.flatnonzero(free)
     while len(choices) and len(nodes) < size:
         nodes.append(int(random.choice(choices)))
         free[nodes[-1]] = False
         beside = np.unique(np.concatenate([graph.beside(node) for node in nodes]))
         choices = beside[free[beside]]
-    return [analyst.roster.ids[node] for node in nodes]
+    return [scanner.nodes.ids[node] for node in nodes]
 
 
 def trial(
-    analyst: Analyst,
+    scanner: Scanner,
     settings: ScanSettings,
     readings: Iterable[Reading],
     extra: Iterable[Mapping[str, float]],
 ) -> Hit | None:
-    """Give a copy of the analyst those periods, each with some `extra` cases by node."""
-    analyst = pickle.loads(pickle.dumps(analyst))
+    """Give a copy of the scanner those periods, each with some `extra` cases by node."""
+    scanner = pickle.loads(pickle.dumps(scanner))
     for delay, (reading, cases) in enumerate(zip(readings, extra, strict=False)):
         more = {node: reading.counts.get(node, 0.0) + count for node, count in cases.items()}
         planted = replace(reading, counts={**reading.counts, **more})
-        for alert in analyst.step(settings, planted, quietly)[0]:
+        for alert in scanner.step(settings, planted, quietly)[0]:
             if alert.status != "resolved" and (shared := cases.keys() & alert.nodes):
                 return delay, len(shared) / len(cases.keys() | alert.nodes)
     return None
@@ -140,7 +140,7 @@ def _sent(arguments: bytes) -> list[tuple[Kind, Hit | None]]:
 
 
 def _trials(
-    analyst: Analyst,
+    scanner: Scanner,
     settings: ScanSettings,
     readings: Sequence[Reading],
     plan: Plan,
@@ -149,7 +149,7 @@ def _trials(
     """One trial of each kind, on the same nodes, after the first `USUAL_OVER` readings. The longest
     step answers for the shorter ones."""
     random, longest = np.random.default_rng([plan.seed, number]), max(plan.lasting)
-    nodes, past = patch(analyst, settings, plan.nodes, random), readings[:USUAL_OVER]
+    nodes, past = patch(scanner, settings, plan.nodes, random), readings[:USUAL_OVER]
     counts = np.nan_to_num([[r.counts.get(node, 0.0) for node in nodes] for r in past])
     usual, hits = np.maximum(counts.mean(axis=0), 0) + _FLOOR, {}
     for shape, lasting, size in plan.kinds if nodes else ():
@@ -158,6 +158,6 @@ def _trials(
             growth = 2.0 ** (np.arange(1 - periods, 1) * (shape == "ramp"))
             drawn = random.poisson(np.minimum(size * np.outer(growth, usual), 1e18)).tolist()
             extra = (dict(zip(nodes, cases, strict=True)) for cases in drawn)
-            hits[key] = trial(analyst, settings, readings[USUAL_OVER:][:periods], extra)
+            hits[key] = trial(scanner, settings, readings[USUAL_OVER:][:periods], extra)
         hit = hits[key]
         yield (shape, lasting, size), hit if hit and hit[0] < lasting else None
