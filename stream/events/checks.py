@@ -6,6 +6,10 @@ from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, REMOVE_EDGE, REMO
 from graphvigil.stream.events.times import DAY, format_time
 
 MAX_ID_LENGTH = 256
+NO_ID = frozenset(
+    ["", "-", "--", "\u2013", "\u2014", "?", "N/A", "n/a", "#N/A", "null", "NULL", "(null)", "\\N"]
+)
+"""What logs and exports write where they have no id. `NA` is not among them: it is Namibia."""
 MAX_ATTRS = 2000
 MAX_NUMBER = 1e100
 MAX_AMOUNT = 1e12

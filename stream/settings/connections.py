@@ -139,6 +139,7 @@ class Source(Section):
     map: Annotated[list[Rule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = (
         Field([])
     )
+    each: Name | None = None
     debezium: bool = False
     expect_every: Span | None = None
     schema_registry: Schemas = None
@@ -147,6 +148,8 @@ class Source(Section):
     def _consistent(self) -> Self:
         if self.debezium and not self.map:
             raise ValueError("`debezium` needs a `map` from its tables' rows to events")
+        if self.each and self.debezium:
+            raise ValueError("`each` does not go with `debezium`")
         for rule in self.map if self.debezium else ():
             if "event_id" in rule.fields or (rule.op == "count" and "time" not in rule.fields):
                 raise ValueError(

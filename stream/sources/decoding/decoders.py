@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -59,6 +59,8 @@ def unmapped(zone: ZoneInfo | None) -> Decoder:
 
 def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = None) -> Decoder:
     """The decoder of one partition of a source."""
+    if source.each:
+        return _of_items(source.each, decoder_for(source.model_copy(update={"each": None}), zone))
     if source.debezium:
         at, drafter = origin or Origin(), Drafter(source.map, zone)
         rows = Rows(drafter, at.memory, at.topic, at.inherited)
@@ -87,5 +89,30 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
 
         outcomes = [attempt(mapped, index) for index in range(len(records.values))]
         return mark_unmapped(gathered(outcomes, now, zone), reasons)
+
+    return decoded
+
+
+def items_of(record: object, path: str) -> list[bytes]:
+    """Return, as JSON, the items of the list that a record has at the path `each`."""
+    if not isinstance(items := field_of(record, path), list):
+        raise EventError(f"the record has no list at `{path}`, which `each` names")
+    return list(map(msgspec.json.encode, items))
+
+
+def _of_items(path: str, decoder: Decoder) -> Decoder:
+    """Build the decoder of records that each wrap a list of records. An item is refused alone."""
+
+    def decoded(records: Records, now: float) -> Batch:
+        batches = []
+        for index, raw in enumerate(records.values):
+            try:
+                items = items_of(parsed(raw, _json), path)
+                batch = decoder(replace(records, values=items), now) if items else Batch.blank(1)
+            except EventError as error:
+                batch = gathered([error], now)
+            batch["offset"][:] = index
+            batches.append(batch)
+        return Batch.join(batches)
 
     return decoded

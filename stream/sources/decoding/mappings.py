@@ -8,6 +8,7 @@ import msgspec
 
 from graphvigil.runtime.dates import is_seconds
 from graphvigil.stream.errors import EventError
+from graphvigil.stream.events.checks import NO_ID
 from graphvigil.stream.events.schema import Event
 from graphvigil.stream.settings.connections import Rule, as_compared
 
@@ -62,6 +63,8 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
         draft[name] = field(record, path)
         if draft[name] is None and name not in _OPTIONAL:
             raise EventError(f"the record has no `{path}`, from which `{name}` comes")
+        if name in ("source", "target") and isinstance(draft[name], str) and draft[name] in NO_ID:
+            raise EventError(f"the record's `{path}` is {draft[name]!r}, which names no node")
     if rule.attrs:
         attrs = {name: field(record, path) for name, path in rule.attrs.items()}
         draft["attrs"] = {
