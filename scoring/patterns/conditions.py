@@ -33,11 +33,17 @@ COMPARISONS: dict[str, Any] = {
     ">": np.greater,
     ">=": np.greater_equal,
 }
+UNARY: dict[str, Any] = {
+    "not": lambda truth: 1 - truth,
+    "abs": np.abs,
+    "round": lambda x: np.trunc(x) + np.sign(x) * (np.abs(x - np.trunc(x)) >= 0.5),
+}
 _FOLDS: dict[str, Any] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
+    "%": np.fmod,
     "and": np.minimum,
     "or": np.maximum,
 }
@@ -182,7 +188,7 @@ class Aggregate:
 
 @dataclass(frozen=True)
 class Operation:
-    """A comparison, `not`, or arithmetic or logic that is folded over its operands."""
+    """A comparison, one of `UNARY`, or arithmetic or logic that is folded over its operands."""
 
     operator: str
     operands: tuple["Expression", ...]
@@ -297,8 +303,8 @@ def evaluated(expression: Expression, leaf: Callable[[Read], Array]) -> Any:
     if not isinstance(expression, Operation):
         return expression
     operands = [evaluated(operand, leaf) for operand in expression.operands]
-    if expression.operator == "not":
-        return 1 - operands[0]
+    if expression.operator in UNARY:
+        return UNARY[expression.operator](operands[0])
     if expression.operator in COMPARISONS:
         unknown = np.isnan(operands[0]) | np.isnan(operands[1])
         return np.where(unknown, UNKNOWN, COMPARISONS[expression.operator](*operands))

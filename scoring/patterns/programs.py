@@ -5,8 +5,8 @@ import numpy as np
 from graphvigil.runtime.kernels import Array, tight
 
 CONSTANT, OF_NODE, OF_EDGE, _NOT, _AND, _OR, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(10)
-_EQUAL, _LESS, _AT_MOST, _MORE, _AT_LEAST = range(10, 15)
-_SIGNS = ("not", "and", "or", "+", "-", "*", "/", "=", "<", "<=", ">", ">=")
+_EQUAL, _LESS, _AT_MOST, _MORE, _AT_LEAST, _REMAINDER, _ABS, _ROUND = range(10, 18)
+_SIGNS = ("not", "and", "or", "+", "-", "*", "/", "=", "<", "<=", ">", ">=", "%", "abs", "round")
 OPERATORS = {sign: op for op, sign in enumerate(_SIGNS, _NOT)}
 UNKNOWN = 0.5
 """Between false, 0, and true, 1: `and` is then the minimum, `or` the maximum, and `not` 1 - x."""
@@ -43,10 +43,19 @@ def truth(
             top, value = top + 1, edge_values[edges[part], column] if edges[part] >= 0 else np.nan
         elif op == _NOT:
             value = 1 - stack[top]
+        elif op >= _ABS:
+            value = abs(stack[top]) if op == _ABS else _rounded(stack[top])
         else:
             top, value = top - 1, _combined(op, stack[top - 1], stack[top])
         stack[top] = value
     return float(stack[top])
+
+
+@tight
+def _rounded(a: float) -> float:
+    """Round to a whole number, and a half away from zero."""
+    whole = np.trunc(a)
+    return float(whole + np.sign(a) * (abs(a - whole) >= 0.5))
 
 
 @tight
@@ -57,6 +66,8 @@ def _combined(op: int, a: float, b: float) -> float:
         return a + b if op == _ADD else a - b
     if op <= _DIVIDE:
         return a * b if op == _MULTIPLY else a / b
+    if op == _REMAINDER:
+        return float(np.fmod(a, b))
     if np.isnan(a) or np.isnan(b):
         return UNKNOWN
     if a == b:

@@ -29,7 +29,12 @@ from graphvigil.scoring.patterns.conditions import (
 )
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 40
-_NAME = r"""\w++|"[^"]*+"|'[^']*+'|`[^`]*+`"""
+_QUOTED = r""""(?:[^"\\]|\\[\s\S])*+"|'(?:[^'\\]|\\[\s\S])*+'|(?:`[^`]*+`)++"""
+_NAME = rf"\w++|{_QUOTED}"
+_ESCAPE = re.compile(
+    r"""\\[\\'"tbnrf]|(?:\\u[0-9a-fA-F]{4})+|\\U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}"""
+)
+"""Cypher's escapes. A backslash that begins none of them stands for itself."""
 _DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?"
 """The dates that a condition can have without quotes."""
 _GRAMMAR = rf"""
@@ -75,9 +80,10 @@ TIMES: /[*\/]/
 STAR: "*"
 OPEN: "["
 NAME: /\w+/
-QUOTED: /"[^"]*+"|'[^']*+'|`[^`]*+`/
+QUOTED: /{_QUOTED}/
 %ignore /\s+/
 """
+KEYWORDS = ("where", "and", "or", "not", "in", "distinct", "contains")
 _EXAMPLES = {
     "template": "(a:host)-b-c, a!-c where b.load > 0.5 or (a)-[p:PAYS]->(b) where p.amount > 9",
     "having": "count(distinct a) >= 10 and sum(p.amount) > 1000",
@@ -127,8 +133,22 @@ def _parser() -> lark.Lark:
 
 
 def unquoted(token: str) -> str:
-    """Return a name or a text of a template without the quotes around it, if it has any."""
-    return str(token[1:-1] if token[0] in "\"'`" else token)
+    """Return the name or the text that a token of a template spells. Between backticks nothing is
+    an escape, and two backticks stand for one."""
+    if token[0] == "`":
+        return token[1:-1].replace("``", "`")
+    return _ESCAPE.sub(_unescaped, token[1:-1]) if token[0] in "\"'" else str(token)
+
+
+def quoted(text: str) -> str:
+    """Write any text as a template must have it."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Decode an escape. Two surrogates make one character, and one alone becomes U+FFFD."""
+    units = escape[0].encode().decode("unicode_escape").encode("utf-16", "surrogatepass")
+    return units.decode("utf-16", "replace")
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:

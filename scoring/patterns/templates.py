@@ -26,7 +26,14 @@ from graphvigil.scoring.patterns.conditions import (
     passes,
     reads,
 )
-from graphvigil.scoring.patterns.syntax import ConditionReader, Source, TemplateError, unquoted
+from graphvigil.scoring.patterns.syntax import (
+    KEYWORDS,
+    ConditionReader,
+    Source,
+    TemplateError,
+    quoted,
+    unquoted,
+)
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -344,15 +351,11 @@ def _compared(name: str, tests: Iterable[tuple[str, str, Any]]) -> list[str]:
     for attribute, comparison, value in tests:
         if comparison not in (known := (*COMPARISONS, "!=", "<>")):
             raise TemplateError(f"{comparison!r} is not one of {' '.join(known)}")
-        constant = _quoted(value) if isinstance(value, str) else value
+        constant = quoted(value) if isinstance(value, str) else value
         found.append(f"{name}.{_word(attribute)} {comparison} {constant}")
     return found
 
 
 def _word(name: object) -> str:
-    return str(name) if str(name).isidentifier() and str(name).isascii() else _quoted(str(name))
-
-
-def _quoted(text: str) -> str:
-    mark = next((mark for mark in "\"'`" if mark not in text), '"')
-    return mark + text + mark
+    plain = str(name).isidentifier() and str(name).isascii() and str(name).lower() not in KEYWORDS
+    return str(name) if plain else quoted(str(name))

@@ -15,6 +15,7 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.patterns.conditions import (
     ID,
+    UNARY,
     Aggregate,
     Expression,
     Operation,
@@ -85,7 +86,7 @@ class _Assembler:
         else:
             for i, operand in enumerate(expression.operands):
                 self._append(operand, locate)
-                if i or expression.operator == "not":
+                if i or expression.operator in UNARY:
                     self._code.append((0.0, OPERATORS[expression.operator], 0, 0))
 
 

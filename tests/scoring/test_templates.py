@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphvigil.scoring.patterns.conditions import Values, holds
-from graphvigil.scoring.patterns.templates import TemplateError, template_from
+from graphvigil.scoring.patterns.conditions import Values, holds, passes
+from graphvigil.scoring.patterns.syntax import KEYWORDS
+from graphvigil.scoring.patterns.templates import EDGE, NODE, TemplateError, template_from
 from graphvigil.scoring.rules.contradictions import contradiction
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.rules.planning import plan_for
@@ -166,6 +167,33 @@ def test_text_stays_text():
     assert passing(f'a.v = "{long[0]}"', *long) == passing(f"a.v = {long[0]}", *long) == long[:1]
     assert passing("a.id = 1.10", "1.10", "1.1") == ["1.10"]
     assert passing("a.v = 007", "007", "7", 7.0) == ["007"]
+
+
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [
+        (r'"CORP\\admin"', r"CORP\admin"),
+        (r'"CORP\admin\user"', r"CORP\admin\user"),
+        (r'"C:\\"', "C:\\"),
+        (r"'it\'s \"so\"'", 'it\'s "so"'),
+        (r'"\t\b\n\r\f\\n"', "\t\b\n\r\f\\n"),
+        (r'"\u00e9\ud83d\ude00\U0001F600\ud800"', "é😀😀\ufffd"),
+        (r"`CORP\tom``s\`", "CORP\\tom`s\\"),
+    ],
+)
+def test_strings_take_the_escapes_of_cypher(written, text):
+    assert passing(f"a.v = {written}", text, written[1:-1] + "x") == [text]
+
+
+@given(st.text(min_size=1) | st.text("\\\"'`nu0 .\n", min_size=1) | st.sampled_from(KEYWORDS))
+def test_a_graph_keeps_any_text(text):
+    graph = nx.DiGraph()
+    graph.add_node(text, where=[(text, "=", text)])
+    graph.add_edge(text, text + "2", type=text)
+    template = template_from(graph)
+    assert list(template.parts) == [text, text + "2"]
+    assert template.roles[0] == {passes(NODE, text, "in", [text])}
+    assert template.links[0].conditions == {passes(EDGE, "type", "in", [text])}
 
 
 def test_text_that_spells_a_number_is_one_beside_a_number():
