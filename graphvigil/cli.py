@@ -15,6 +15,7 @@ COMMANDS = {
     "init": "Look at your files, and write a configuration for them.",
     "run": "Run the service.",
     "replay": "Run the detectors over event files or tables.",
+    "test": "Check that the detectors raise the alerts that test files expect.",
     "backtest": "Measure how often the detectors alert, and what they would find.",
     "send": "Publish event files or tables to Kafka.",
     "check": "Validate a configuration.",
@@ -27,7 +28,7 @@ COMMANDS = {
     "score": "Rank the matches of a template once.",
     "scan": "Find the connected regions with too many events, once.",
 }
-_OFFLINE = {"init", "replay", "backtest", "match", "score", "scan"}
+_OFFLINE = {"init", "replay", "test", "backtest", "match", "score", "scan"}
 
 
 class _Commands(click.Group):

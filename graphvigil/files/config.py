@@ -40,16 +40,16 @@ class _Constructor(RoundTripConstructor):
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
-    """Read a configuration file. `tables` are the command's options for reading tables. They
-    replace its keys, or add `columns`."""
+def read_yaml(path: Path) -> Any:
+    """Read a YAML file, remembering the line of each key. Dates and times stay text."""
     text = read_utf8(path).decode()
     yaml = YAML()
     yaml.Constructor = _Constructor
     try:
-        document = yaml.load(text)
+        return yaml.load(text)
     except MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         cause = "a key is given twice" if isinstance(error, DuplicateKeyError) else error.problem
@@ -60,6 +60,12 @@ def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settin
         raise InputError(f"{path}, line {line}: {cause}") from None
     except (YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot read it as YAML: {error}") from None
+
+
+def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
+    """Read a configuration file. `tables` are the command's options for reading tables. They
+    replace its keys, or add `columns`."""
+    document = read_yaml(path)
     if not isinstance(document, Mapping):
         raise InputError(f"{path}: a configuration is a YAML mapping with a `detectors` list")
     try:
@@ -69,8 +75,7 @@ def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settin
             given[key] = own | value if isinstance(own, dict) and key == "columns" else value
         return checked(Settings, given, path.parent)
     except SettingError as error:
-        line = _line_of(document, error.keys)
-        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
+        raise InputError(f"{place_of(path, document, error.keys)}: {error}") from None
 
 
 def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) -> _S:
@@ -114,11 +119,12 @@ def _expanded(value: Any, keys: Keys) -> Any:
         raise SettingError(keys, f"the environment variable {error.args[0]} is not set") from None
 
 
-def _line_of(node: Any, keys: Keys) -> int | None:
-    line = None
+def place_of(path: Path, document: Any, keys: Keys) -> str:
+    """Name the file and the line to which some keys lead in a document from `read_yaml`."""
+    node, place = document, str(path)
     for key in keys:
         places = getattr(getattr(node, "lc", None), "data", None) or {}
         if key not in places:
             break
-        line, node = places[key][0] + 1, node[key]
-    return line
+        place, node = f"{path}, line {places[key][0] + 1}", node[key]
+    return place

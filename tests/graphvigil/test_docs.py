@@ -32,7 +32,9 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", TEXT, re.S)
 
 
-@pytest.mark.parametrize("line", re.findall(r"^graphvigil ((?:scan|replay|match) .*)", TEXT, re.M))
+@pytest.mark.parametrize(
+    "line", re.findall(r"^graphvigil ((?:scan|replay|match|test) .*)", TEXT, re.M)
+)
 def test_commands(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert cli(*shlex.split(line)).stdout
@@ -88,7 +90,7 @@ def test_every_key_and_metric_is_described():
     sections = [Section]
     for section in sections:
         sections += [
-            c for c in section.__subclasses__() if c is not OneScan and "tests." not in c.__module__
+            c for c in section.__subclasses__() if c is not OneScan and "tests" not in c.__module__
         ]
         for key in section.model_fields:
             assert re.search(f"`{key}[`:]", PAGES["configuration"]), key
