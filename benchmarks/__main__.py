@@ -60,6 +60,7 @@ BENCHMARKS = {
     "alive": "resilience.alive",
     "wide": "resilience.wide",
     "archive": "state.archive",
+    "incidents": "state.incidents",
     "restart": "state.restart",
     "dask": "state.dask",
     "memory": "service.memory",

@@ -23,7 +23,10 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.service.warmup import warm_up
+from tests.support.durable import Durable
 from tests.support.programs.dask import dask_cluster
 from tests.support.running import COMMAND, in_process, until_idle
 
@@ -47,6 +50,33 @@ def archive():
                 f"archive and {lines.stat().st_size / stored.end:.0f} as JSON lines. "
                 f"A search for an absent node: {spent.cpu * 1e3:.0f} ms of CPU"
             )
+
+
+def incidents():
+    """The CPU of one more alert of a rule, with its commit, beside few and many open incidents."""
+    rule = {"name": "pairs", "subgraph": {"template": "a-b", "alert": "any-match"}}
+    warm_up(settings := Settings(detectors=[rule]))
+    costs = {}
+    for count in (300, 30_000):
+        with tempfile.TemporaryDirectory() as name, Durable(Path(name), settings) as durable:
+
+            def alert(numbers, durable=durable):
+                ends = ((f"a{n}", f"b{n}") for n in numbers)
+                durable.feed([{"op": "edge", "source": a, "target": b, "time": 0} for a, b in ends])
+                durable.driver.flush(1e9, idle=True)
+                snapshot_of(durable.engine, Health({}), None)
+                assert len(durable.commit()) == len(numbers)
+
+            alert(range(count))
+            spans = []
+            for number in range(count, count + 100):
+                with timed() as spent:
+                    alert([number])
+                spans.append(spent.cpu)
+        costs[count] = np.median(spans)
+        print(
+            f"Beside {count:,}: {costs[count] * 1e3:.1f} ms, {costs[count] / costs[300]:.2f} times"
+        )
 
 
 def _flows():

@@ -68,9 +68,7 @@ class Dispatch:
         clock: Clock = REAL_TIME,
     ) -> None:
         self._store, self._show, self._caught_up, self._clock = store, show, caught_up, clock
-        self.added = {
-            subscription.name: subscription for subscription in subscriptions.read(store.folder)
-        }
+        self.added = {subscription.name: subscription for subscription in subscriptions.read(store)}
         self.subscribers: dict[str, tuple[Subscription, Targets]] = {}
         self.workers: list[Worker] = []
         """All but that of standard output."""
@@ -90,8 +88,8 @@ class Dispatch:
         """Make the workers for new routes. The configuration takes over an added subscription of
         the same name."""
         store, configured = self._store, {s.name for s in settings.subscriptions}
-        if configured & self.added.keys():
-            self._keep({name: s for name, s in self.added.items() if name not in configured})
+        for name in configured & self.added.keys():
+            self._forget(name)
         self._former = {worker.cursor.name: worker for worker in self._all}
         self.subscribers = {s.name: (s, self._targets(s, receivers)) for s, receivers in routes}
         self.workers[:] = [w for _, targets in self.subscribers.values() for w in targets.workers]
@@ -120,9 +118,11 @@ class Dispatch:
         if len(self.added) >= _MOST_ADDED:
             raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
         targets = self._targets(subscription, receivers_for(subscription))
-        for worker in targets.workers:
-            outbox.reset_reader(self._store, worker.cursor.name, wanted=True)
-        self._keep(self.added | {name: subscription})
+        with self._store.transaction() as db:
+            subscriptions.add(db, subscription)
+            for worker in targets.workers:
+                outbox.reset_reader(db, worker.cursor.name, outbox.last_number(self._store))
+        self.added = self.added | {name: subscription}
         self.subscribers = self.subscribers | {name: (subscription, targets)}
         for worker in targets.workers:
             worker.start(None)
@@ -137,12 +137,13 @@ class Dispatch:
         targets = self.subscribers[name][1]
         if name not in self.added:
             raise ConflictError(f"`{name}` is in the configuration; remove it there")
-        self._keep({other: s for other, s in self.added.items() if other != name})
+        self._forget(name)
         self.subscribers = {other: s for other, s in self.subscribers.items() if other != name}
         for worker in targets.workers:
             self.workers.remove(worker)
             worker.retire()
-            outbox.reset_reader(self._store, worker.cursor.name, wanted=False)
+            with self._store.transaction() as db:
+                outbox.reset_reader(db, worker.cursor.name, None)
         log.info("The subscription %s is removed.", name)
         return True
 
@@ -187,6 +188,7 @@ class Dispatch:
             )
         return Targets(workers)
 
-    def _keep(self, added: dict[str, Subscription]) -> None:
-        subscriptions.write(self._store.folder, added.values())
-        self.added = added
+    def _forget(self, name: str) -> None:
+        with self._store.transaction() as db:
+            subscriptions.delete(db, name)
+        self.added = {other: s for other, s in self.added.items() if other != name}

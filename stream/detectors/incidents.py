@@ -1,7 +1,7 @@
 """Turns what a detector finds, round after round, into incidents that fire, update and resolve."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
@@ -63,6 +63,21 @@ class Incident:
         """Its keys, or else its nodes."""
         return self.nodes if self.keys is None else self.keys
 
+    def record(self) -> "IncidentRecord":
+        """The incident, as it is stored."""
+        return IncidentRecord(
+            name=self.name,
+            opened=float(self.opened),
+            began=float(self.began),
+            nodes=sorted(self.nodes),
+            score=float(self.score),
+            told_nodes=sorted(self.told_nodes),
+            told_score=float(self.told_score),
+            notices=self.notices,
+            quiet=self.quiet,
+            keys=None if self.keys is None else sorted(self.keys),
+        )
+
 
 class Point(NamedTuple):
     """One period in the course of an incident that is about counts."""
@@ -97,7 +112,6 @@ class IncidentsRecord(Record):
     last_opened: tuple[float, int] | None
 
 
-@dataclass
 class Incidents:
     """A detector's open incidents. Findings that share a node with one continue it.
 
@@ -105,38 +119,51 @@ class Incidents:
     fall apart stays one incident. It resolves after `patience` rounds without a finding.
     """
 
-    detector: str
-    kind: str
-    patience: int = 1
-    open: list[Incident] = field(default_factory=list)
-    last_opened: tuple[float, int] | None = None
-    """The latest time at which one was opened, and how many have been since the first then."""
+    def __init__(
+        self,
+        detector: str,
+        kind: str,
+        patience: int = 1,
+        open: Iterable[Incident] = (),
+        last_opened: tuple[float, int] | None = None,
+    ) -> None:
+        self.detector, self.kind, self.patience = detector, kind, patience
+        self.open = open
+        self.last_opened = last_opened
+        """The latest time at which one was opened, and how many have been since the first then."""
 
     def __len__(self) -> int:
-        return len(self.open)
+        return len(self._by_name)
+
+    @property
+    def open(self) -> list[Incident]:
+        """A list of the open incidents, in the order of their opening."""
+        return list(self._by_name.values())
+
+    @open.setter
+    def open(self, incidents: Iterable[Incident]) -> None:
+        self._by_name = {incident.name: incident for incident in incidents}
+
+    def named(self, name: str) -> Incident | None:
+        """The open incident with that id, if there is one."""
+        return self._by_name.get(name)
+
+    def add(self, incident: Incident) -> None:
+        """Count an incident among the open ones. If it is one already, it keeps its place."""
+        self._by_name[incident.name] = incident
+
+    def remove(self, incident: Incident) -> None:
+        """Take an incident out of the open ones, without an alert."""
+        del self._by_name[incident.name]
 
     def copy(self) -> Self:
         """The same incidents, for a job to work on."""
-        return replace(self, open=[replace(incident) for incident in self.open])
+        copies = map(replace, self.open)
+        return type(self)(self.detector, self.kind, self.patience, copies, self.last_opened)
 
     def record(self) -> IncidentsRecord:
         """The incidents, as they are stored."""
-        records = [
-            IncidentRecord(
-                name=i.name,
-                opened=float(i.opened),
-                began=float(i.began),
-                nodes=sorted(i.nodes),
-                score=float(i.score),
-                told_nodes=sorted(i.told_nodes),
-                told_score=float(i.told_score),
-                notices=i.notices,
-                quiet=i.quiet,
-                keys=None if i.keys is None else sorted(i.keys),
-            )
-            for i in self.open
-        ]
-        return IncidentsRecord(records, self.last_opened)
+        return IncidentsRecord([incident.record() for incident in self.open], self.last_opened)
 
     def restore(self, record: IncidentsRecord) -> None:
         """Take over stored incidents in place of these."""
@@ -223,8 +250,8 @@ class Incidents:
         last = self.last_opened
         self.last_opened = (last[0], last[1] + 1) if last and last[0] >= time else (time, 0)
         name = name_for(self.detector, self.kind, self.last_opened, sorted(nodes))
-        self.open.append(Incident(name, time, time if began is None else began))
-        return self.open[-1]
+        self.add(incident := Incident(name, time, time if began is None else began))
+        return incident
 
     def _continue(self, incident: Incident, findings: list[Finding], time: float) -> list[Alert]:
         if not findings:

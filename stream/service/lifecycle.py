@@ -26,10 +26,11 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
 from graphvigil.stream.sources.partitions.usage import Usage
 from graphvigil.stream.state import inbox
-from graphvigil.stream.state.commit import Committer, Recovered
+from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.migrations import migrate
-from graphvigil.stream.state.store import StateError, Store
+from graphvigil.stream.state.recovery import Recovered, recover
+from graphvigil.stream.state.store import StateError, open_store
 from graphvigil.stream.web.requests import Requests
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,7 @@ class Service:
         """Run until it is stopped, or with `exit_when_idle` until the sources are at their end."""
         settings = self._settings
         with ExitStack() as stack:
-            self._store = stack.enter_context(closing(Store(settings.state, owner=True)))
+            self._store = stack.enter_context(closing(open_store(settings.state, owner=True)))
             self._dispatch = Dispatch(self._store, self._show, self._caught_up)
             if settings.http:
                 self._listen(settings.http, stack)
@@ -120,13 +121,13 @@ class Service:
                 log.info("Stopping.")
 
     def _start(self, load: Load, patient: bool, accept_gaps: bool) -> None:
-        settings, committer = self._settings, Committer(self._store)
-        self._committer, cluster = committer, self._cluster_for(settings)
-        recover = partial(committer.recover, cluster, lambda *_: self._check_stop())
-        migrate(self._store, recover)
+        settings, cluster = self._settings, self._cluster_for(self._settings)
+        recovering = partial(recover, self._store, cluster, lambda *_: self._check_stop())
+        migrate(self._store, recovering)
         self._connections = self._connect(settings, accept_gaps)
         warm_up(settings, self._check_stop)
-        started, recovered = time.time(), recover()
+        started, recovered = time.time(), recovering()
+        self._committer = committer = Committer(self._store, recovered.shelf if recovered else None)
         engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
         loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
         self._dispatch.arrange(settings, self._connections.routes)
@@ -225,7 +226,7 @@ class Service:
     def _connect(self, settings: Settings, accept_gaps: bool) -> _Connections:
         """Open a configuration's sources and receivers. It changes nothing."""
         Settings.model_validate(settings.recorded())  # as the next start will read it
-        routes, positions = self._dispatch.routes(settings), self._committer.positions()
+        routes, positions = self._dispatch.routes(settings), stored_positions(self._store)
         with ExitStack() as stack:
             sources: list[Source] = []
             reached, memory = lambda: self.engine.clock.reached, open_memory(self._store)

@@ -24,7 +24,7 @@ from graphvigil.stream.sources.partitions.merge import SETTLE
 from graphvigil.stream.sources.partitions.positions import Rejected
 from graphvigil.stream.sources.retried import Retried
 from graphvigil.stream.state import outbox, rejects
-from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.commit import Committer, stored_health
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.requests import carry_out
 from graphvigil.stream.state.store import Store
@@ -64,7 +64,7 @@ class Loop:
         self.engine, self._display = engine, display
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
-        self.health = Health(committer.health(), open_memory(store), time.time())
+        self.health = Health(stored_health(store), open_memory(store), time.time())
         self.sources: Sequence[Source] = []
         self.caught_up = False
         """Whether what is open now is open in the present."""

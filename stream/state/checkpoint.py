@@ -8,7 +8,6 @@ A checkpoint is due once the journal would take ten times as long to apply as a 
 store, or sooner after long jobs. Only the parts that have changed are written.
 """
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 from zlib import crc32
@@ -17,7 +16,7 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.state import encoding
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 _PIECE = 1 << 22
 _ROOT = 0
@@ -76,7 +75,7 @@ class Draft:
     def __init__(self, root: int, parts: list[tuple[int, Array]], kept: set[int]) -> None:
         self._root, self._kept, self._pieces = root, kept, _pieces(parts)
 
-    def write(self, db: sqlite3.Connection, most: float) -> bool:
+    def write(self, db: Transaction, most: float) -> bool:
         """Write about so many bytes of it. Returns whether that was the last of them."""
         for part, piece, data in self._pieces:
             _insert(db, part, piece, data)
@@ -84,18 +83,16 @@ class Draft:
                 return False
         return True
 
-    def adopt(self, db: sqlite3.Connection) -> None:
+    def adopt(self, db: Transaction) -> None:
         """Make it the checkpoint."""
         db.execute("DELETE FROM checkpoint WHERE part = ?", (_ROOT,))
         _insert(db, _ROOT, 0, encoding.encode(self._root))
 
-    def sweep(self, db: sqlite3.Connection, most: float) -> bool:
+    def sweep(self, db: Transaction, most: float) -> bool:
         """Delete about so many bytes of other checkpoints. Returns whether that was all."""
-        for row, part, size in db.execute(
-            "SELECT rowid, part, length(data) FROM checkpoint"
-        ).fetchall():
+        for part, piece, size in db.execute("SELECT part, piece, length(data) FROM checkpoint"):
             if part not in self._kept:
-                db.execute("DELETE FROM checkpoint WHERE rowid = ?", (row,))
+                db.execute("DELETE FROM checkpoint WHERE part = ? AND piece = ?", (part, piece))
                 if (most := most - size) <= 0:
                     return False
         return True
@@ -122,5 +119,5 @@ def _pieces(parts: list[tuple[int, Array]]) -> Iterator[tuple[int, int, memoryvi
             yield part, piece, data[start : start + _PIECE]
 
 
-def _insert(db: sqlite3.Connection, part: int, piece: int, data: bytes | memoryview) -> None:
+def _insert(db: Transaction, part: int, piece: int, data: bytes | memoryview) -> None:
     db.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?)", (part, piece, crc32(data), data))

@@ -3,12 +3,11 @@
 Events are numbered in order, and a request's row has the number of its last one.
 """
 
-import sqlite3
 import time
 
 import msgspec
 
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 MOST = 200_000
 
@@ -17,12 +16,12 @@ def add(store: Store, events: list[bytes]) -> range | None:
     """Store a request's events, and give their numbers. None if too many are waiting."""
     data = msgspec.msgpack.encode(events)
     with store.transaction() as db:
-        if db.execute("SELECT total(events) FROM inbox").fetchone()[0] >= MOST:
+        if db.execute("SELECT coalesce(sum(events), 0) FROM inbox")[0][0] >= MOST:
             return None
-        numbered = db.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'inbox'")
-        last = int(numbered.fetchone()[0]) + len(events)
-        db.execute("INSERT INTO inbox VALUES (?, ?, ?, ?)", (last, time.time(), len(events), data))
-    return range(last - len(events) + 1, last + 1)
+        numbers = db.numbers("inbox", len(events))
+        row = numbers[-1], time.time(), len(events), data
+        db.execute("INSERT INTO inbox VALUES (?, ?, ?, ?)", row)
+    return numbers
 
 
 def holds(store: Store, number: int) -> bool:
@@ -41,6 +40,6 @@ def requests(store: Store, after: int, most: int) -> list[tuple[int, float, list
     return [(last, at, msgspec.msgpack.decode(data, type=list[bytes])) for last, at, data in rows]
 
 
-def clear(db: sqlite3.Connection, last: int) -> None:
+def clear(db: Transaction, last: int) -> None:
     """Delete the requests that have been applied whole."""
     db.execute("DELETE FROM inbox WHERE number <= ?", (last,))

@@ -1,17 +1,22 @@
-"""One row for each incident, open or past, as people look them up; its nodes, and its course."""
+"""The stored incidents, one row each.
 
-import sqlite3
+The table `register` has every incident, open or past, as people look it up, with its nodes in
+`members` and its counts by period in `courses`. The table `incidents` has the open ones as their
+detectors knew them at their last alerts.
+"""
+
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.incidents import Point
+from graphvigil.stream.detectors.incidents import IncidentRecord, Incidents, IncidentsRecord, Point
 from graphvigil.stream.events.times import format_time
-from graphvigil.stream.state import notes
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.records import converted
+from graphvigil.stream.state import encoding, notes
+from graphvigil.stream.state.store import Store, Transaction
 
 _LISTED = (
     *("number", "incident", "detector", "kind", "status", "opened", "time", "score", "summary"),
@@ -28,40 +33,92 @@ _CONDITIONS = {
 }
 _HISTORY = 100
 _encode, _decode = msgspec.json.encode, msgspec.json.decode
+_DESCRIPTION = "score", "summary", "nodes", "node_count", "evidence", "picture"
+_UNLESS_RESOLVED = (
+    "{0} = CASE excluded.status WHEN 'resolved' THEN register.{0} ELSE excluded.{0} END"
+)
+_NOTE = f"""INSERT INTO register (number, alert, at, incident, detector, kind, opened, status, time,
+    merged_into, {", ".join(_DESCRIPTION)}) VALUES ({", ".join("?" * 16)})
+    ON CONFLICT (incident) DO UPDATE SET alert = excluded.alert, at = excluded.at,
+    status = excluded.status, time = excluded.time, merged_into = excluded.merged_into,
+    {", ".join(map(_UNLESS_RESOLVED.format, _DESCRIPTION))}"""
 
 
-def note(db: sqlite3.Connection, number: int | None, alert: Alert, nodes: list[str]) -> None:
-    """Bring an incident up to date with an alert, whose number is given, and all of its nodes.
+class Notice(NamedTuple):
+    """An alert with its number in the outbox, and all nodes of its incident."""
 
-    A resolved incident keeps the words, the evidence and the picture of its last notice.
+    number: int
+    alert: Alert
+    nodes: list[str]
+
+
+def note(db: Transaction, notices: list[Notice]) -> None:
+    """Bring the register up to date with some alerts.
+
+    A resolved incident keeps the summary, the evidence and the picture of its previous alert.
     """
-    row: dict[str, Any] = {"alert": number, "at": time.time(), "status": alert.status}
-    row |= {"time": alert.time, "merged_into": alert.evidence.get("merged_into")}
-    ending = list(row)
-    row |= {"score": alert.score, "summary": alert.summary, "nodes": _encode(nodes).decode()}
-    row |= {"node_count": len(nodes), "evidence": _encode(alert.evidence)}
-    row |= {"picture": _encode(alert.picture)}
-    changed = ending if alert.status == "resolved" else list(row)
-    row |= {"number": number, "incident": alert.incident, "opened": alert.evidence["opened"]}
-    row |= {"detector": alert.detector, "kind": alert.kind}
-    db.execute(
-        f"""INSERT INTO register ({", ".join(row)}) VALUES (:{", :".join(row)})
-        ON CONFLICT (incident) DO UPDATE SET {", ".join(f"{key} = :{key}" for key in changed)}""",
-        row,
-    )
-    members = filter(None, (*nodes, alert.evidence.get("blamed")))
-    db.executemany(
-        "INSERT OR IGNORE INTO members VALUES (?, ?)", ((node, alert.incident) for node in members)
-    )
+    rows, members, now = [], list[tuple[str, str]](), time.time()
+    for number, alert, nodes in notices:
+        evidence = alert.evidence
+        identity = alert.incident, alert.detector, alert.kind, evidence["opened"]
+        status = alert.status, alert.time, evidence.get("merged_into")
+        words = alert.score, alert.summary, _encode(nodes).decode(), len(nodes)
+        shown = _encode(evidence), _encode(alert.picture)
+        rows.append((number, number, now, *identity, *status, *words, *shown))
+        members += ((node, alert.incident) for node in (*nodes, evidence.get("blamed")) if node)
+    db.executemany(_NOTE, rows)
+    db.executemany("INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING", members)
 
 
-def trace(db: sqlite3.Connection, courses: Mapping[str, Mapping[float, Point]]) -> None:
+def trace(db: Transaction, courses: Mapping[str, Mapping[float, Point]]) -> None:
     """Store some periods of some incidents, in place of what was known of those periods."""
-    rows = ((name, *point) for name, points in courses.items() for point in points.values())
-    db.executemany("REPLACE INTO courses VALUES (?, ?, ?, ?, ?)", rows)
+    db.executemany(
+        """INSERT INTO courses VALUES (?, ?, ?, ?, ?) ON CONFLICT (incident, start) DO UPDATE
+        SET observed = excluded.observed, expected = excluded.expected, raised = excluded.raised""",
+        (
+            (name, point.start, point.observed, point.expected, int(point.raised))
+            for name, points in courses.items()
+            for point in points.values()
+        ),
+    )
 
 
-def prune(db: sqlite3.Connection, before: float) -> None:
+def store_open(db: Transaction, kind: str, incidents: Incidents, names: Collection[str]) -> None:
+    """Bring the rows of the named incidents up to date, for one detector and `kind`: write those
+    that are among the open `incidents`, and delete the others."""
+    owner, named = (incidents.detector, kind), [(name, incidents.named(name)) for name in names]
+    db.executemany(
+        "DELETE FROM incidents WHERE name = ? AND detector = ? AND kind = ?",
+        [(name, *owner) for name, incident in named if not incident],
+    )
+    db.executemany(
+        """INSERT INTO incidents VALUES (?, ?, ?, ?)
+        ON CONFLICT (name) DO UPDATE SET data = excluded.data""",
+        [(name, *owner, encoding.encode(each.record())) for name, each in named if each],
+    )
+    if incidents.last_opened:
+        db.execute(
+            """INSERT INTO last_opened VALUES (?, ?, ?, ?) ON CONFLICT (detector, kind)
+            DO UPDATE SET time = excluded.time, serial = excluded.serial""",
+            (*owner, *incidents.last_opened),
+        )
+
+
+def stored_open(store: Store, kind: str | None = None) -> dict[tuple[str, str], IncidentsRecord]:
+    """Return the open incidents of one `kind` or of all, by detector and kind, the oldest first."""
+    wanted = "WHERE kind = coalesce(?, kind)"
+    openings = store.rows(f"SELECT * FROM last_opened {wanted}", kind)
+    stored = {(row[0], row[1]): IncidentsRecord([], (row[2], row[3])) for row in openings}
+    with store.decoding():
+        for _, detector, its_kind, data in store.rows(f"SELECT * FROM incidents {wanted}", kind):
+            owner = stored.setdefault((detector, its_kind), IncidentsRecord([], None))
+            owner.open.append(converted(encoding.decode(data), IncidentRecord))
+    for record in stored.values():
+        record.open.sort(key=lambda incident: (incident.opened, incident.name))
+    return stored
+
+
+def prune(db: Transaction, before: float) -> None:
     """Delete the resolved incidents with no verdict, and no alert or note since that time."""
     old = "FROM register WHERE at < ? AND status = 'resolved' AND verdict IS NULL"
     for table in ("notes", "members", "courses"):

@@ -1,35 +1,46 @@
-"""The journal: the steps that the engine has taken since its checkpoint, an entry a commit."""
+"""The journal: the steps that the engine has taken since its checkpoint, in one entry a commit.
 
-import sqlite3
-from collections.abc import Iterator
+Entries are numbered without gaps. The checkpoint *covers* the entries whose steps it includes.
+"""
+
 from typing import Any
 from zlib import crc32
 
 from graphvigil.stream.state import encoding
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 
-def append(db: sqlite3.Connection, steps: list[Any]) -> None:
-    """Add one commit's steps."""
+def append(db: Transaction, steps: list[Any]) -> None:
+    """Add the steps of one commit as the next entry."""
     data = encoding.encode(steps)
-    db.execute("INSERT INTO journal VALUES (NULL, ?, ?)", (crc32(data), data))
+    db.execute("INSERT INTO journal VALUES (?, ?, ?)", (*db.numbers("journal"), crc32(data), data))
 
 
-def entries(store: Store) -> Iterator[Any]:
-    """Each entry as plain data, the oldest first."""
-    number, query = 0, "SELECT * FROM journal WHERE number > ? ORDER BY number LIMIT 1"
-    while rows := store.rows(query, number):
-        number, checksum, data = rows[0]
-        if crc32(data) != checksum:
-            raise store.damaged("a checksum is wrong")
-        yield encoding.decode(data)
+def entries(store: Store, after: int, most: int) -> list[tuple[int, Any]]:
+    """Return the number and the plain data of at `most` so many entries `after` a number."""
+    query = "SELECT * FROM journal WHERE number > ? ORDER BY number LIMIT ?"
+    rows = store.rows(query, after, most)
+    if any(crc32(data) != checksum for _, checksum, data in rows):
+        raise store.damaged("a checksum is wrong")
+    return [(number, encoding.decode(data)) for number, _, data in rows]
 
 
 def last_number(store: Store) -> int:
-    """That of the last entry, or 0."""
-    return store.rows("SELECT max(number) FROM journal")[0][0] or 0
+    """Return the number of the last entry, even if that has been deleted, or 0."""
+    return store.counter("journal")
 
 
-def clear(db: sqlite3.Connection, last: int) -> None:
-    """Delete the entries that a checkpoint has made needless."""
+def covered(store: Store) -> int:
+    """Return the number of the last entry that the checkpoint covers, or 0."""
+    return store.counter("covered")
+
+
+def cover(db: Transaction, last: int) -> None:
+    """Note that a new checkpoint covers the entries up to a number."""
+    db.execute("DELETE FROM counters WHERE name = 'covered'")
+    db.numbers("covered", last)
+
+
+def clear(db: Transaction, last: int) -> None:
+    """Delete the entries up to a number, which the checkpoint must cover."""
     db.execute("DELETE FROM journal WHERE number <= ?", (last,))

@@ -1,12 +1,11 @@
 """What the decoders remember, such as what each of Debezium's rows stands for."""
 
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from graphvigil.stream.sources.partitions.memory import Memory, Note
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 _READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000
 
@@ -25,11 +24,15 @@ def open_memory(store: Store) -> Memory:
     return Memory(stored)
 
 
-def add(db: sqlite3.Connection, notes: list[Note]) -> None:
+def add(db: Transaction, notes: list[Note]) -> None:
     """Store some notes, and drop some of what has expired."""
     latest = {(note.key, note.part): note for note in sorted(notes, key=attrgetter("number"))}
     rows = [(*place, note.data, note.expires) for place, note in sorted(latest.items())]
-    db.executemany("REPLACE INTO memory VALUES (?, ?, ?, ?)", rows)
+    db.executemany(
+        """INSERT INTO memory VALUES (?, ?, ?, ?)
+        ON CONFLICT (key, part) DO UPDATE SET data = excluded.data, expires = excluded.expires""",
+        rows,
+    )
     db.execute(
         """DELETE FROM memory WHERE (key, part) IN
         (SELECT key, part FROM memory WHERE expires < ? LIMIT ?)""",

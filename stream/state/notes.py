@@ -1,6 +1,5 @@
 """What people have said of incidents: notes, acknowledgements and verdicts. Entries only add up."""
 
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ import msgspec
 
 from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.events.times import format_time
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 Verdict = Literal["real", "false_alarm", "expected"]
 Action = Literal["note", "acknowledged", "unacknowledged", "verdict"]
@@ -88,7 +87,7 @@ def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[lis
     One that is open has no end, and one that merged is a part of the event that it merged into.
     """
     query = """SELECT incident, coalesce(merged_into, incident), opened, evidence,
-        iif(status = 'resolved', time, '') FROM register
+        CASE WHEN status = 'resolved' THEN time ELSE '' END FROM register
         WHERE verdict = ?1 AND detector = coalesce(?2, detector) ORDER BY number"""
     for incident, name, opened, evidence, end in store.rows(query, verdict, detector):
         start = msgspec.json.decode(evidence).get("began", opened)
@@ -97,16 +96,16 @@ def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[lis
 
 
 @contextmanager
-def _changing(store: Store, incident: str) -> Iterator[tuple[sqlite3.Connection, _Standing]]:
+def _changing(store: Store, incident: str) -> Iterator[tuple[Transaction, _Standing]]:
     with store.transaction() as db:
         query = f"SELECT {', '.join(_Standing._fields)} FROM register WHERE incident = ?"
-        if not (row := db.execute(query, (incident,)).fetchone()):
+        if not (rows := db.execute(query, (incident,))):
             raise UnknownError(f"there is no incident `{incident}`")
-        yield db, _Standing(*row)
+        yield db, _Standing(*rows[0])
 
 
 def _append(
-    db: sqlite3.Connection,
+    db: Transaction,
     incident: str,
     action: Action,
     remark: Remark,
@@ -114,6 +113,6 @@ def _append(
 ) -> None:
     """The incident's retention starts again."""
     now = time.time()
-    row = incident, now, action, remark.author, remark.note, verdict
-    db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+    row = *db.numbers("notes"), incident, now, action, remark.author, remark.note, verdict
+    db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?)", row)
     db.execute("UPDATE register SET at = ? WHERE incident = ?", (now, incident))

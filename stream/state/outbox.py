@@ -1,6 +1,5 @@
 """The committed alerts, and how far each subscription has come through them."""
 
-import sqlite3
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from graphvigil.scoring.attributes import LABEL
 from graphvigil.stream.alerts import MAX_NODES, Alert
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.state import incidents
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of two readers that are no subscriptions."""
@@ -37,28 +36,28 @@ class Stored:
     about: About
 
 
-def add(db: sqlite3.Connection, alerts: list[Alert], engine: Engine) -> None:
+def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
     """Store some alerts, each with what filters need, and note them in their incidents."""
     labels, numbers = engine.graph.columns.get(LABEL) if alerts else None, engine.graph.numbers
-    for alert in alerts:
+    notices, rows, now = list[incidents.Notice](), [], time.time()
+    for number, alert in zip(db.numbers("alerts", len(alerts)), alerts, strict=True):
         nodes = alert.nodes
         if len(nodes) == MAX_NODES:
-            opened = (i for detector in engine.detectors for i in detector.incidents.open)
-            nodes = next((sorted(i.nodes) for i in opened if i.name == alert.incident), nodes)
+            opened = (detector.incidents.named(alert.incident) for detector in engine.detectors)
+            nodes = next((sorted(incident.nodes) for incident in opened if incident), nodes)
         codes = (
             [] if labels is None else labels[[numbers[n] for n in nodes if n in numbers]].tolist()
         )
         about = msgspec.json.encode(About({c for c in codes if c == c}, nodes[MAX_NODES:]))
-        row = db.execute(
-            "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?)",
-            (time.time(), alert.incident, alert.json(), about),
-        )
-        incidents.note(db, row.lastrowid, alert, nodes)
+        rows.append((number, now, alert.incident, alert.json(), about))
+        notices.append(incidents.Notice(number, alert, nodes))
+    db.executemany("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", rows)
+    incidents.note(db, notices)
 
 
 def last_number(store: Store) -> int:
-    """That of the last alert, even if it has been pruned, or 0."""
-    return sum(n for (n,) in store.rows("SELECT seq FROM sqlite_sequence WHERE name = 'alerts'"))
+    """Return the number of the last alert, even if that has been pruned, or 0."""
+    return store.counter("alerts")
 
 
 def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
@@ -67,13 +66,12 @@ def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
     return store.rows(query, after, limit)
 
 
-def reset_reader(store: Store, name: str, *, wanted: bool) -> None:
-    """Forget all about it. If it is `wanted`, it starts at the end."""
-    with store.transaction() as db:
-        for table in _OF_A_READER:
-            db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
-        if wanted:
-            db.execute("INSERT INTO readers VALUES (?, ?)", (name, last_number(store)))
+def reset_reader(db: Transaction, name: str, position: int | None) -> None:
+    """Delete all that is stored of a reader. Given a `position`, it starts anew from there."""
+    for table in _OF_A_READER:
+        db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
+    if position is not None:
+        db.execute("INSERT INTO readers VALUES (?, ?)", (name, position))
 
 
 def reader_of(subscription: str, target: str) -> str:
@@ -100,10 +98,15 @@ def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
             for table, columns in (("told", "incident"), ("parked", "alert, reason, retry")):
                 copy = f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE name = ?"
                 db.execute(copy, (name, former))
-        for table in _OF_A_READER:
-            db.executemany(f"DELETE FROM {table} WHERE name = ?", [(name,) for name in gone])
+        for name in gone:
+            reset_reader(db, name, None)
     kept = {DEAD_LETTERS, *map(_subscription_of, names)}
     return {name: end - gone[reader] for name, reader in hindmost.items() if name not in kept}
+
+
+def last_parked(store: Store) -> int:
+    """Return the highest number of a parked alert, or 0."""
+    return store.rows("SELECT max(alert) FROM parked")[0][0] or 0
 
 
 def parked(store: Store) -> list[tuple[str, str, bytes]]:
@@ -129,7 +132,7 @@ def prune(store: Store, before: float) -> None:
         )
         incidents.prune(db, before)
         db.execute(
-            """DELETE FROM rejected WHERE at < ?1 AND NOT retry
+            """DELETE FROM rejected WHERE at < ?1 AND retry = 0
             AND number <= coalesce((SELECT position FROM readers WHERE name = ?2), number)""",
             (before, DEAD_LETTERS),
         )
@@ -163,10 +166,8 @@ class Cursor:
 
     def to_retry(self) -> list[Stored]:
         """Its parked alerts that are to be sent again."""
-        query = (
-            "WHERE number IN (SELECT alert FROM parked WHERE name = ? AND retry) ORDER BY number"
-        )
-        return self._read(query, self.name)
+        wanted = "SELECT alert FROM parked WHERE name = ? AND retry = 1"
+        return self._read(f"WHERE number IN ({wanted}) ORDER BY number", self.name)
 
     def superseding(self, stored: Stored) -> list[Stored]:
         """The last later alert of the same incident that this reader has passed, if any."""
@@ -199,10 +200,10 @@ class Cursor:
             if self.retired:
                 return
             db.execute("UPDATE readers SET position = ? WHERE name = ?", (self.position, self.name))
-            for incident in self._changed:
-                db.execute(
-                    "DELETE FROM told WHERE name = ? AND incident = ?", (self.name, incident)
-                )
+            db.executemany(
+                "DELETE FROM told WHERE name = ? AND incident = ?",
+                [(self.name, i) for i in self._changed],
+            )
             db.executemany(
                 "INSERT INTO told VALUES (?, ?)",
                 [(self.name, i) for i in self._changed & self.told],

@@ -35,7 +35,7 @@ class Past:
     def __init__(self, store: Store, attributes: Collection[str]) -> None:
         if store.format < FORMAT:
             raise StateError(
-                f"the state in {store.folder} is from an earlier graphvigil, and has no archive; "
+                f"the state in {store.name} is from an earlier graphvigil, and has no archive; "
                 "`graphvigil run` starts one"
             )
         self._shelf = StoredShelf(store)

@@ -1,13 +1,12 @@
 """Records that were set aside, each with its bytes, its place and the reason."""
 
-import sqlite3
 import time
 from typing import Any
 
 import msgspec
 
 from graphvigil.stream.sources.partitions.positions import Rejected
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 MOST_BYTES = 256_000_000
 _OVERHEAD = 200
@@ -15,14 +14,14 @@ _SIZE = f"length(event) + length(reason) + coalesce(length(memo), 0) + {_OVERHEA
 _PAGE = 200
 
 
-def add(db: sqlite3.Connection, rejected: list[Rejected], retried: list[int]) -> None:
+def add(db: Transaction, rejected: list[Rejected], retried: list[int]) -> None:
     """Store the records that were set aside, and delete those that were fed in again."""
     encode, now = msgspec.json.encode, time.time()
     rows = [
-        (now, r.source, encode(r.place), r.reason, r.event, encode(r.parts), r.key, r.memo)
-        for r in rejected
+        (n, now, r.source, encode(r.place), r.reason, r.event, encode(r.parts), r.key, r.memo)
+        for n, r in zip(db.numbers("rejected", len(rejected)), rejected, strict=True)
     ]
-    db.executemany("INSERT INTO rejected VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?)", rows)
+    db.executemany("INSERT INTO rejected VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?, ?)", rows)
     db.executemany("DELETE FROM rejected WHERE number = ?", [(number,) for number in retried])
 
 
@@ -45,7 +44,8 @@ def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any],
 def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE) -> list[Rejected]:
     """The next records with a higher number. A command may ask it of a state of format 1, which
     lacks the last columns."""
-    query = f"SELECT * FROM rejected WHERE number > ? {'AND retry' * to_retry} ORDER BY 1 LIMIT ?"
+    wanted = "number > ? AND retry = 1" if to_retry else "number > ?"
+    query = f"SELECT * FROM rejected WHERE {wanted} ORDER BY number LIMIT ?"
     decode, rows = msgspec.json.decode, store.rows(query, after, size)
     return [
         Rejected(source, decode(place), reason, event, decode(parts), number, at, *rest)
@@ -77,7 +77,7 @@ class Overflow:
             db.execute(
                 f"""DELETE FROM rejected WHERE number IN (SELECT number FROM
                 (SELECT number, sum({_SIZE}) OVER (ORDER BY number DESC) AS kept FROM rejected)
-                WHERE kept > ?)""",
+                AS newest WHERE kept > ?)""",
                 (0.9 * MOST_BYTES,),
             )
         self._bytes = self._measured()
@@ -87,4 +87,4 @@ class Overflow:
         ]
 
     def _measured(self) -> float:
-        return float(self._store.rows(f"SELECT total({_SIZE}) FROM rejected")[0][0])
+        return float(self._store.rows(f"SELECT sum({_SIZE}) FROM rejected")[0][0] or 0)

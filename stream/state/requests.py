@@ -7,13 +7,12 @@ command leaves its request in a file, for whichever process holds the state to c
 import os
 import time
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from graphvigil.stream.records import Record
-from graphvigil.stream.state.store import InUseError, StateError, Store
+from graphvigil.stream.state.store import InUseError, StateError, Store, open_store
 
 Action = Literal["retry rejected", "retry parked", "drop parked"]
 _SUFFIX = ".request"
@@ -33,8 +32,10 @@ class Request(Record):
     last: int
 
 
-def submit(folder: Path, request: Request) -> None:
-    """Carry out a request, or if a service is running, wait a little for it to do so."""
+def submit(store: Store, request: Request) -> None:
+    """Carry out a request, or if a service owns the folder, wait a little for it to do so."""
+    if not (folder := store.folder):
+        return _apply(store, request)
     draft = folder / f"{time.time_ns()}-{os.getpid()}"
     try:
         draft.write_bytes(msgspec.json.encode(request))
@@ -44,16 +45,19 @@ def submit(folder: Path, request: Request) -> None:
         raise StateError(f"cannot write to {folder}: {error.strerror}") from None
     deadline = time.monotonic() + _PATIENCE
     while path.exists() and time.monotonic() < deadline:
-        with suppress(InUseError), closing(Store(folder, owner=True)) as store:
-            return carry_out(store)
+        with suppress(InUseError), closing(open_store(folder, owner=True)) as owned:
+            return carry_out(owned)
         time.sleep(_NAP)
 
 
 def carry_out(store: Store) -> None:
-    """Do what has been asked, in order."""
-    for path in sorted(store.folder.glob(f"*{_SUFFIX}")):
+    """Carry out the requests that wait in the state's folder, in order."""
+    for path in sorted(store.folder.glob(f"*{_SUFFIX}") if store.folder else ()):
         with suppress(msgspec.DecodeError):  # a power cut can leave one empty
-            request = msgspec.json.decode(path.read_bytes(), type=Request)
-            with store.transaction() as db:
-                db.execute(_STATEMENTS[request.action], (request.after, request.last))
+            _apply(store, msgspec.json.decode(path.read_bytes(), type=Request))
         path.unlink()
+
+
+def _apply(store: Store, request: Request) -> None:
+    with store.transaction() as db:
+        db.execute(_STATEMENTS[request.action], (request.after, request.last))

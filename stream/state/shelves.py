@@ -8,7 +8,7 @@ from zlib import crc32
 from graphvigil.stream.archive.segments import Segment
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 
 class StoredShelf(Shelf):
@@ -45,7 +45,7 @@ class StoredShelf(Shelf):
         """Only notes how much there is to `delete`."""
         self.dropped += sum(segment.size for segment in segments)
 
-    def write(self, db: sqlite3.Connection) -> None:
+    def write(self, db: Transaction) -> None:
         """Add what waits to a transaction. Call `committed` once that has ended."""
         for segment, data in self._held.values():
             db.execute("DELETE FROM archive WHERE start >= ? AND start < ?", segment[:2])
@@ -56,7 +56,7 @@ class StoredShelf(Shelf):
         """What waited can now be read from the table."""
         self._held = {}
 
-    def delete(self, db: sqlite3.Connection, before: float) -> None:
+    def delete(self, db: Transaction, before: float) -> None:
         """Delete the segments that lie before a position."""
         db.execute("DELETE FROM archive WHERE start < ?", (before,))
         self.dropped = 0

@@ -1,58 +1,50 @@
-"""The subscriptions made through the API. They hold secrets, so they stay out of the database."""
+"""The subscriptions that were made through the API, stored with their secrets."""
 
 import json
-import os
-import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 import pydantic
 
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.subscriptions import Subscription
-from graphvigil.stream.state.store import StateError
+from graphvigil.stream.state.store import StateError, Store, Transaction
+from graphvigil.stream.state.store.backup import SUBSCRIPTIONS_FILE
 
-FILE = "subscriptions.json"
 
-
-def read(folder: Path) -> list[Subscription]:
-    """The subscriptions that the API has made in a state folder."""
+def read(store: Store) -> list[Subscription]:
+    """Return the subscriptions that the API has made, the oldest first."""
     try:
-        return pydantic.TypeAdapter(list[Subscription]).validate_json((folder / FILE).read_bytes())
+        if store.folder and store.format < 3:
+            return [Subscription.model_validate(plain) for plain in of_format_2(store.folder)]
+        rows = store.rows("SELECT data FROM subscriptions ORDER BY number")
+        return [Subscription.model_validate_json(data) for (data,) in rows]
+    except pydantic.ValidationError:
+        raise store.damaged("a subscription cannot be read") from None
+
+
+def add(db: Transaction, subscription: Subscription) -> None:
+    """Store a subscription under a name that no stored one has."""
+    plain, reveal = subscription.model_dump(exclude_none=True), pydantic.SecretStr.get_secret_value
+    try:
+        data = json.dumps(plain, default=reveal, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InputError("some text holds half of a surrogate pair") from None
+    row = subscription.name, *db.numbers("subscriptions"), data
+    db.execute("INSERT INTO subscriptions VALUES (?, ?, ?)", row)
+
+
+def delete(db: Transaction, name: str) -> None:
+    """Delete the subscription of that name, if there is one."""
+    db.execute("DELETE FROM subscriptions WHERE name = ?", (name,))
+
+
+def of_format_2(folder: Path) -> list[dict[str, object]]:
+    """Return as plain data the subscriptions that formats 1 and 2 kept in a file of their own."""
+    path = folder / SUBSCRIPTIONS_FILE
+    try:
+        return pydantic.TypeAdapter(list[dict[str, object]]).validate_json(path.read_bytes())
     except FileNotFoundError:
         return []
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", "it is damaged")
-        raise StateError(f"{folder / FILE}: {cause}; restore it from a backup") from None
-
-
-def encoded(subscriptions: Iterable[Subscription]) -> bytes:
-    """Some subscriptions as JSON, secrets and all."""
-    plain = [subscription.model_dump(exclude_none=True) for subscription in subscriptions]
-    try:
-        reveal = pydantic.SecretStr.get_secret_value
-        return json.dumps(plain, default=reveal, ensure_ascii=False).encode()
-    except UnicodeEncodeError:
-        raise InputError("some text holds half of a surrogate pair") from None
-
-
-def write(folder: Path, subscriptions: Iterable[Subscription]) -> None:
-    """Whole or not at all, and for its owner's eyes only."""
-    try:
-        with tempfile.TemporaryDirectory(dir=folder) as draft:
-            path = Path(draft, FILE)
-            path.touch(0o600)
-            path.write_bytes(encoded(subscriptions))
-            _sync(path)
-            path.replace(folder / FILE)
-        _sync(folder)
-    except OSError as error:
-        raise StateError(f"cannot write {folder / FILE}: {error.strerror}") from None
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        raise StateError(f"{path}: {cause}; restore it from a backup") from None

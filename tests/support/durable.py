@@ -10,8 +10,9 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import unmapped
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Position
-from graphvigil.stream.state.commit import Committer
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.commit import Committer, stored_positions
+from graphvigil.stream.state.recovery import recover
+from graphvigil.stream.state.store import open_store
 
 NOW = 1e9
 
@@ -49,7 +50,7 @@ class SlowJobs(Jobs):
 
 class Durable:
     def __init__(self, folder, settings, jobs=Jobs, partitions=1):
-        self.store, self._settings, self._jobs = Store(folder, owner=True), settings, jobs
+        self.store, self._settings, self._jobs = open_store(folder, owner=True), settings, jobs
         self._partitions = partitions
         self.restart()
 
@@ -61,11 +62,11 @@ class Durable:
 
     def restart(self):
         """As after a kill, but that all that was fed must have been applied."""
-        self._committer = committer = Committer(self.store)
-        self.recovered = recovered = self._committer.recover(None)
+        self.recovered = recovered = recover(self.store, None)
+        self._committer = committer = Committer(self.store, recovered and recovered.shelf)
         self.engine = recovered.engine if recovered else committer.new_engine(self._settings, None)
         self.driver = Driver(self.engine, self._jobs(), journalled=True)
-        decoder, positions = unmapped(self._settings.timezone), self._committer.positions()
+        decoder, positions = unmapped(self._settings.timezone), stored_positions(self.store)
         keys = list(map(str, range(self._partitions)))
         self.partitions = [
             RecordPartition(k, k, self._settings, decoder, lambda _: {}) for k in keys

@@ -9,8 +9,8 @@ from graphvigil.stream.detectors.scan.counting import entries as entry_logs
 from graphvigil.stream.events.checks import check
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.decoding import decode
-from graphvigil.stream.state.commit import Committer
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.recovery import recover
+from graphvigil.stream.state.store import open_store
 
 
 def engine_of(monitor):
@@ -19,8 +19,8 @@ def engine_of(monitor):
 
 
 def engine_of_state(folder):
-    with closing(Store(folder, owner=True)) as store:
-        return Committer(store).recover(None).engine
+    with closing(open_store(folder, owner=True)) as store:
+        return recover(store, None).engine
 
 
 def edges_of(graph):

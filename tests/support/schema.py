@@ -12,9 +12,9 @@ from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.scan.counting.entries import ENTRY
 from graphvigil.stream.events import batch
 from graphvigil.stream.records import Record
-from graphvigil.stream.state import store
+from graphvigil.stream.state.store.tables import FORMAT, SCHEMA
 
-FILE = Path(__file__).parents[1] / f"stream/state/schemas/format_{store.FORMAT}.txt"
+FILE = Path(__file__).parents[1] / f"stream/state/schemas/format_{FORMAT}.txt"
 
 
 def records():
@@ -49,7 +49,7 @@ def shape(kind):
 
 
 def schema():
-    lines = [" ".join(statement.split()) for statement in store._TABLES.split(";")]
+    lines = [" ".join(statement.split()) for statement in SCHEMA]
     lines += [f"ops: {batch.OPS}", f"columns: {batch.NUMBER_COLUMNS + batch.TEXT_COLUMNS}"]
     lines += [f"attributes: {batch.ATTRIBUTE}", f"entries: {ENTRY}"]
     lines += [f"detector {kind.stored_as}: {kind.Stored.__name__}" for kind in registry.kinds()]

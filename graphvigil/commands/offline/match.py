@@ -18,7 +18,7 @@ from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.state.past import Past
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from graphvigil.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def command(
 
 def _archived(config: Path, settings: MatchSettings) -> Iterator[Batch] | None:
     """The events in the archive of a configuration's state, or None if it holds no edge."""
-    store = Store(load_settings(config).state, owner=False)
+    store = open_store(load_settings(config).state, owner=False)
     click.get_current_context().call_on_close(store.close)
     read = {feature.attribute for feature in settings.rule(settings.ignore).node_features}
     past = Past(store, read)
@@ -99,7 +99,7 @@ def _archived(config: Path, settings: MatchSettings) -> Iterator[Batch] | None:
         lost = f"dated up to {format_time(past.lost_until)}" if dated else "without a time"
         log.warning("Some events %s are not in the archive, nor are their matches.", lost)
     if not past.has_edges:
-        log.warning("The archive in %s holds no edge.", store.folder)
+        log.warning("The archive in %s holds no edge.", store.name)
         return None
     return past.batches()
 

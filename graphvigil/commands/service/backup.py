@@ -8,8 +8,8 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
-from graphvigil.stream.state import subscriptions
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
+from graphvigil.stream.state.store.backup import back_up
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 @click.argument("folder", type=options.FILE)
 def command(config: Path, folder: Path) -> None:
     """Copy the state, as of its last commit, into a new FOLDER. The service may be running."""
-    with closing(Store(load_settings(config).state, owner=False)) as store:
-        store.back_up(folder)
-        if added := subscriptions.read(store.folder):
-            subscriptions.write(folder, added)
+    with closing(open_store(load_settings(config).state, owner=False)) as store:
+        back_up(store, folder)
     log.info("To restore it, stop the service and put %s in place of the state folder.", folder)

@@ -9,11 +9,14 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.receivers import numbered, receivers_for
 from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.state.subscriptions import read as read_added
+from graphvigil.stream.settings.subscriptions import Subscription
+from graphvigil.stream.state import subscriptions
+from graphvigil.stream.state.store import NoStateError, open_store
 from graphvigil.terminal import printable
 
 
@@ -26,7 +29,7 @@ def command(config: Path, names: tuple[str, ...]) -> None:
     It passes every filter, is tried once, and touches no state.
     """
     settings = load_settings(config)
-    known = {s.name: s for s in (*read_added(settings.state), *settings.subscriptions)}
+    known = {s.name: s for s in (*_added(settings), *settings.subscriptions)}
     if not known or set(names) - known.keys():
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
     health, now, failed = Incidents("graphvigil", "health"), time.time(), False
@@ -42,3 +45,12 @@ def command(config: Path, names: tuple[str, ...]) -> None:
                 outcome, failed = f"failed: {error}", True
         click.echo(printable(f"{name}: {outcome}"))
     sys.exit(failed)
+
+
+def _added(settings: Settings) -> list[Subscription]:
+    """Return the subscriptions that the API has made in the state, if there is a state yet."""
+    try:
+        with closing(open_store(settings.state, owner=False)) as store:
+            return subscriptions.read(store)
+    except NoStateError:
+        return []

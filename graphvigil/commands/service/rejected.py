@@ -10,7 +10,7 @@ from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.reports.printing import json_of
 from graphvigil.stream.state import rejects, requests
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,10 @@ log = logging.getLogger(__name__)
 )
 def command(config: Path, after: int, raw: bool, retry: bool) -> None:
     """List the records that the service has set aside, as JSON lines."""
-    with closing(Store(load_settings(config).state, owner=False)) as store:
+    with closing(open_store(load_settings(config).state, owner=False)) as store:
         if retry:
             count, last = rejects.count_after(store, after), rejects.last_number(store)
-            requests.submit(store.folder, requests.Request("retry rejected", after, last))
+            requests.submit(store, requests.Request("retry rejected", after, last))
             return log.info("%d records will be fed in again.", count)
         while page := rejects.page(store, after):
             for rejected in page:

@@ -26,10 +26,7 @@ class Alerting:
 
     def take(self, incidents: Incidents, reports: Iterable[Report]) -> list[Alert]:
         """The alerts for some changes."""
-        alerts = [alert for report in reports for alert in self._take(incidents, report)]
-        if alerts:
-            incidents.open = list(self._open)
-        return alerts
+        return [alert for report in reports for alert in self._take(incidents, report)]
 
     def settle(self, incidents: Incidents, reports: list[Report], time: float) -> list[Alert]:
         """Hold the incidents to reports of all that there is. Those with none resolve."""
@@ -45,10 +42,9 @@ class Alerting:
             if self._rule.within is None or not met:
                 alerts += self._take(incidents, report)
         for incident in unreported:
-            del self._open[incident]
+            self._close(incidents, incident)
             self._disown(incident, incident.identity)
         over = Incidents(incidents.detector, incidents.kind, open=list(unreported))
-        incidents.open = list(self._open)
         return alerts + over.end_all(time, "Back to normal.")
 
     def _concerned(self, report: Report) -> list[Incident]:
@@ -77,10 +73,11 @@ class Alerting:
                 incident, identity - incident.identity if incident in few.open else identity
             )
             if incident not in few.open:
-                del self._open[incident]
+                self._close(incidents, incident)
         for incident in few.open:
             self._owners |= dict.fromkeys(incident.identity - before.get(incident, set()), incident)
             self._open.setdefault(incident, next(self._places))
+            incidents.add(incident)
         return alerts
 
     def _tell(self, incidents: Incidents, report: Report) -> list[Alert]:
@@ -93,7 +90,8 @@ class Alerting:
             incident.keys, self._open[incident] = frozenset([key]), next(self._places)
         incident.nodes, incident.score = report.nodes, float(report.matches)
         if report.ended:
-            del self._owners[key], self._open[incident]
+            del self._owners[key]
+            self._close(incidents, incident)
             summary = f"No new match for {evidence.duration(self._rule.within)}."
             found = {"match_count": report.matches, "matches": report.examples}
             return [incidents.alert(incident, "resolved", time, summary, found)]
@@ -101,6 +99,10 @@ class Alerting:
         alert = incidents.alert(incident, status, time, *self._describe(report, time))
         alert.picture = partial(self._draw, report.nodes, alert.evidence)
         return [alert]
+
+    def _close(self, incidents: Incidents, incident: Incident) -> None:
+        del self._open[incident]
+        incidents.remove(incident)
 
     def _disown(self, incident: Incident, names: Iterable[str]) -> None:
         for name in names:

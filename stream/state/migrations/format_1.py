@@ -1,9 +1,9 @@
 """From format 1 to format 2: the tables, the engine, the graph and the journal."""
 
 import math
-import sqlite3
 import sys
 from typing import Any
+from zlib import crc32
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from graphvigil.stream.state import encoding, journal
 from graphvigil.stream.state.checkpoint import Checkpoints, content
 from graphvigil.stream.state.migrations.format_1_scan import scan_from
 from graphvigil.stream.state.migrations.format_1_subgraph import subgraph_from
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 Plain = dict[str, Any]
 _TYPES = ("|b1", "|i1", "|u1", "<i4", "<i8", "<u8", "<f8")
@@ -39,7 +39,7 @@ CREATE TABLE courses (incident TEXT, start REAL, observed REAL, expected REAL, r
 """
 
 
-def migrate(store: Store, db: sqlite3.Connection) -> None:
+def migrate(store: Store, db: Transaction) -> None:
     """Rewrite whatever format 2 stores otherwise. Alerts and their readers stay as they are."""
     _add_memory(db)
     _add_triage(db)
@@ -47,18 +47,18 @@ def migrate(store: Store, db: sqlite3.Connection) -> None:
     if not (structure := content(store, 0)):
         return
     saved = _with_arrays(msgspec.msgpack.decode(structure), store, {})
-    steps = [_steps(entry["steps"], saved) for entry in journal.entries(store)]
+    entries = journal.entries(store, 0, sys.maxsize)
+    steps = [encoding.encode(_steps(entry["steps"], saved)) for _, entry in entries]
     record = _engine(saved)
     db.execute("DELETE FROM checkpoint")
     db.execute("DELETE FROM journal")
     draft = Checkpoints(store).draft(record)
     draft.write(db, math.inf)
     draft.adopt(db)
-    for entry in steps:
-        journal.append(db, entry)
+    db.executemany("INSERT INTO journal VALUES (NULL, ?, ?)", [(crc32(s), s) for s in steps])
 
 
-def _add_memory(db: sqlite3.Connection) -> None:
+def _add_memory(db: Transaction) -> None:
     """Nothing is known of the rows that were read so far, but in which partitions they were."""
     db.execute("ALTER TABLE rejected ADD COLUMN key BLOB")
     db.execute("ALTER TABLE rejected ADD COLUMN memo BLOB")
@@ -67,18 +67,18 @@ def _add_memory(db: sqlite3.Connection) -> None:
         PRIMARY KEY (key, part)) WITHOUT ROWID"""
     )
     db.execute("CREATE INDEX memory_to_drop ON memory (expires) WHERE expires IS NOT NULL")
-    for name, data in db.execute("SELECT * FROM positions").fetchall():
+    for name, data in db.execute("SELECT * FROM positions"):
         if msgspec.msgpack.decode(data)["position"][0]:
             db.execute("INSERT INTO memory VALUES (?, ?, x'', NULL)", (b"inherited", name))
 
 
-def _add_triage(db: sqlite3.Connection) -> None:
+def _add_triage(db: Transaction) -> None:
     """An acknowledgement becomes the first note. An incident's nodes, and what it merged into, are
     gathered from its own row and from those of its alerts that are still kept."""
     for statement in _TRIAGE.split(";"):
         db.execute(statement)
     query = "SELECT incident, acknowledged, note FROM register WHERE acknowledged IS NOT NULL"
-    for incident, at, note in db.execute(query).fetchall():
+    for incident, at, note in db.execute(query):
         row = incident, float(parse_time(at)), note or ""
         db.execute("INSERT INTO notes VALUES (NULL, ?, ?, 'acknowledged', '', ?, NULL)", row)
     decode = msgspec.json.decode
@@ -97,17 +97,17 @@ def _add_triage(db: sqlite3.Connection) -> None:
         gather(incident, alert["nodes"] + decode(about)["more_nodes"], alert["evidence"])
 
 
-def _migrate_tables(db: sqlite3.Connection) -> None:
+def _migrate_tables(db: Transaction) -> None:
     db.execute("ALTER TABLE positions RENAME COLUMN lane TO key")
-    for key, data in db.execute("SELECT * FROM positions").fetchall():
+    for key, data in db.execute("SELECT * FROM positions"):
         committed = msgspec.msgpack.decode(data) | {"pace": _NO_PACE}
         db.execute("REPLACE INTO positions VALUES (?, ?)", (key, encoding.encode(committed)))
-    for name, kind, data in db.execute("SELECT * FROM incidents").fetchall():
+    for name, kind, data in db.execute("SELECT * FROM incidents"):
         record = _incidents(msgspec.msgpack.decode(data))
         record = record if name else {"incidents": {"graphvigil": record}}
         db.execute("REPLACE INTO incidents VALUES (?, ?, ?)", (name, kind, encoding.encode(record)))
-    posted = db.execute("SELECT * FROM inbox").fetchall()
-    numbered = db.execute("SELECT * FROM sqlite_sequence WHERE name = 'inbox'").fetchall()
+    posted = db.execute("SELECT * FROM inbox")
+    numbered = db.execute("SELECT * FROM sqlite_sequence WHERE name = 'inbox'")
     db.execute("DROP TABLE inbox")
     db.execute(
         """CREATE TABLE inbox (number INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, events INTEGER,

@@ -1,7 +1,6 @@
-"""From format 2 to format 3: the archive, the partitions' watermarks, and the detectors."""
+"""From format 2 to format 3: the tables, the partitions' watermarks, and the detectors."""
 
 import math
-import sqlite3
 import sys
 import time
 from typing import Any
@@ -9,20 +8,40 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphvigil.stream.state import encoding
+from graphvigil.stream.state import encoding, subscriptions
 from graphvigil.stream.state.checkpoint import Checkpoints
 from graphvigil.stream.state.migrations.format_2_scan import migrate_scan
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import Store, Transaction
 
 Plain = dict[str, Any]
-_ARCHIVE = """CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL,
-    latest REAL, place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER,
-    data BLOB)"""
+_TABLES = """
+CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL, latest REAL,
+    place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER, data BLOB);
+CREATE TABLE subscriptions (name TEXT PRIMARY KEY, number INTEGER, data BLOB);
+CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER);
+INSERT INTO counters SELECT name, max(seq) FROM sqlite_sequence GROUP BY name;
+INSERT INTO counters SELECT 'notes', coalesce(max(number), 0) FROM notes;
+INSERT INTO counters SELECT 'journal', coalesce(max(number), 0) FROM journal;
+INSERT INTO counters SELECT 'covered', coalesce(min(number) - 1, 0) FROM journal;
+DROP INDEX rejected_to_retry;
+CREATE INDEX rejected_to_retry ON rejected (number) WHERE retry = 1;
+DROP TABLE incidents;
+CREATE TABLE incidents (name TEXT PRIMARY KEY, detector TEXT, kind TEXT, data BLOB);
+CREATE TABLE last_opened (detector TEXT, kind TEXT, time REAL, serial INTEGER,
+    PRIMARY KEY (detector, kind));
+"""
 
 
-def migrate(store: Store, db: sqlite3.Connection) -> None:
+def migrate(store: Store, db: Transaction) -> None:
     """Rewrite whatever format 3 stores otherwise. The archive starts empty."""
-    db.execute(_ARCHIVE)
+    incidents = db.execute("SELECT * FROM incidents")
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+    for detector, kind, data in incidents:
+        _migrate_incidents(db, detector, kind, msgspec.msgpack.decode(data))
+    for plain in subscriptions.of_format_2(store.folder) if store.folder else ():
+        row = plain["name"], *db.numbers("subscriptions"), msgspec.json.encode(plain)
+        db.execute("INSERT INTO subscriptions VALUES (?, ?, ?)", row)
     _migrate_positions(db)
     if (engine := Checkpoints(store).read()) is not None:
         _migrate_engine(engine)
@@ -30,6 +49,16 @@ def migrate(store: Store, db: sqlite3.Connection) -> None:
         draft = Checkpoints(store).draft(engine)
         draft.write(db, math.inf)
         draft.adopt(db)
+
+
+def _migrate_incidents(db: Transaction, detector: str, kind: str, record: Plain) -> None:
+    """Give each open incident a row. The service's own were filed together under no detector."""
+    for owner, own in ({detector: record} if detector else record["incidents"]).items():
+        key = owner, kind if detector else "service"
+        rows = [(each["name"], *key, encoding.encode(each)) for each in own["open"]]
+        db.executemany("INSERT INTO incidents VALUES (?, ?, ?, ?)", rows)
+        if own["last_opened"]:
+            db.execute("INSERT INTO last_opened VALUES (?, ?, ?, ?)", (*key, *own["last_opened"]))
 
 
 def _migrate_engine(engine: Plain) -> None:
@@ -74,9 +103,9 @@ def _migrate_follower(follower: Plain) -> None:
     follower |= {"position": 0, "rereading": None if until is None else rereading}
 
 
-def _migrate_positions(db: sqlite3.Connection) -> None:
+def _migrate_positions(db: Transaction) -> None:
     """A partition keeps its time and its usual step, and knows no recent senders."""
-    for key, data in db.execute("SELECT * FROM positions").fetchall():
+    for key, data in db.execute("SELECT * FROM positions"):
         committed = msgspec.msgpack.decode(data)
         step = committed.pop("pace")["step"]
         committed["watermark"] = {

@@ -15,7 +15,7 @@ from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, NUMBER_COLUMNS, B
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Count, Edge, Node, RemoveEdge
 from graphvigil.stream.state.shelves import ScratchShelf, StoredShelf
-from graphvigil.stream.state.store import StateError, Store
+from graphvigil.stream.state.store import StateError, open_store
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +73,7 @@ def test_a_segment_holds_every_field():
 def test_it_reads_the_same_after_any_batches_commits_and_restarts(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "_SLICE", 8)
     monkeypatch.setattr(reading, "_SAMPLED", 2)
-    draw, whole, store = random.Random(seed), events(seed, 400), Store(tmp_path, owner=True)
+    draw, whole, store = random.Random(seed), events(seed, 400), open_store(tmp_path, owner=True)
     archive, rows = Archive(shelf := StoredShelf(store)), plain(whole)
     checkpoint = archive.record()
     while archive.end < len(whole):
@@ -149,7 +149,7 @@ def test_what_was_dropped_for_lack_of_room_is_wanted_until_its_horizon():
 
 
 def test_a_trickle_is_stored_in_as_few_segments_as_a_flood(tmp_path):
-    store, whole = Store(tmp_path, owner=True), events(0, 120)
+    store, whole = open_store(tmp_path, owner=True), events(0, 120)
     archive = Archive(shelf := StoredShelf(store))
     for at in range(120):
         archive.add(whole[at : at + 1], 0.0)
@@ -162,7 +162,7 @@ def test_a_trickle_is_stored_in_as_few_segments_as_a_flood(tmp_path):
 
 
 def test_a_damaged_segment_is_a_clear_error(tmp_path):
-    store = Store(tmp_path, owner=True)
+    store = open_store(tmp_path, owner=True)
     archive = Archive(shelf := StoredShelf(store))
     archive.add(events(0, 50), 0.0)
     commit(store, shelf, archive)

@@ -10,7 +10,7 @@ from graphvigil.stream.delivery.receivers.webhook import WebhookReceiver
 from graphvigil.stream.delivery.subscriber import Subscriber
 from graphvigil.stream.delivery.worker import Clock
 from graphvigil.stream.settings.subscriptions import Filters, WebhookSettings
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from tests.support.hook import Hook
 from tests.support.inputs.events import in_turn
 from tests.support.running import eventually, until_idle, watching
@@ -54,7 +54,7 @@ def state(tmp_path_factory):
 @contextmanager
 def working(state, name, receiver):
     """Yields a new subscriber that has sent all, and its clock."""
-    with closing(Store(state, owner=True)) as store:
+    with closing(open_store(state, owner=True)) as store:
         worker = Subscriber(store, name, name, Filters(), receiver, bool, clock := Skipping())
         worker.start(None)
         try:

@@ -22,10 +22,10 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import decoder_for
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Position
-from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.commit import Committer, stored_health
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.outbox import About, Stored
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from tests.support.hook import Hook
 from tests.support.running import (
     cli,
@@ -71,7 +71,7 @@ class Watched:
         self.sources["a"].trouble = lambda: self.gone
         self.driver = Driver(self.engine)
         self.driver.follow(list(self.sources.values()))
-        self.health = Health(Committer(self.store).health(), open_memory(self.store))
+        self.health = Health(stored_health(self.store), open_memory(self.store))
         self.health.feeds.follow(self.driver.sources, None)
         return self
 
@@ -110,7 +110,7 @@ class Watched:
 @pytest.fixture
 def watched(tmp_path, monkeypatch):
     monkeypatch.setattr(feeds, "YEAR", 1e10)  # The store drops what has expired by the real clock.
-    with closing(Store(tmp_path / "state", owner=True)) as store:
+    with closing(open_store(tmp_path / "state", owner=True)) as store:
         yield Watched(store)
 
 

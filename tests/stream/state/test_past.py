@@ -12,7 +12,7 @@ from graphvigil.stream.archive import archive
 from graphvigil.stream.config import Settings
 from graphvigil.stream.state import past
 from graphvigil.stream.state.past import Past
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from tests.support.durable import Durable
 from tests.support.running import cli, until_idle, write_config, write_lines
 from tests.support.web import serving
@@ -104,7 +104,10 @@ def test_the_service_may_rewrite_and_drop_segments_while_they_are_read(
     tmp_path, small_segments, caplog
 ):
     settings = Settings(detectors=OTHER, archive={"max_size": "100kB"})
-    with Durable(tmp_path, settings) as durable, closing(Store(tmp_path, owner=False)) as store:
+    with (
+        Durable(tmp_path, settings) as durable,
+        closing(open_store(tmp_path, owner=False)) as store,
+    ):
         for first, count in (0, 20), (20, 20), (40, 20), (60, 2), (62, 2):
             durable.feed(bulk(first, count))
             durable.commit()

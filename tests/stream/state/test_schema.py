@@ -13,7 +13,7 @@ from graphvigil.stream.engine.engine import Engine, EngineRecord
 from graphvigil.stream.records import converted
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.migrations import MIGRATIONS, migrate
-from graphvigil.stream.state.store import FORMAT, Store
+from graphvigil.stream.state.store import FORMAT, open_store
 from tests.support import schema
 from tests.support.engines import engine_of
 
@@ -24,7 +24,7 @@ SAMPLE = Path(__file__).parent / "format_1/subgraphs/state/state.db.gz"
 def old(tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "old/state.db").write_bytes(gzip.decompress(SAMPLE.read_bytes()))
-    with closing(Store(tmp_path / "old", owner=True)) as store:
+    with closing(open_store(tmp_path / "old", owner=True)) as store:
         yield store
 
 
@@ -38,11 +38,11 @@ def test_every_earlier_format_has_its_migration():
 
 def test_a_migrated_state_has_the_tables_of_a_new_one(old, tmp_path):
     def tables(store):
-        names = store.rows("SELECT type, name FROM sqlite_master")
+        names = store.rows("SELECT type, name FROM sqlite_master WHERE name != 'sqlite_sequence'")
         return {name: store.rows("SELECT * FROM pragma_table_info(?)", name[1]) for name in names}
 
     migrate(old, lambda: None)
-    with closing(Store(tmp_path / "new", owner=True)) as new:
+    with closing(open_store(tmp_path / "new", owner=True)) as new:
         assert (old.format, tables(old)) == (FORMAT, tables(new))
     assert not (old.folder / "before-migration").exists()
 

@@ -13,7 +13,7 @@ from graphvigil import InputError
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors import incidents
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from tests.support.durable import Durable
 from tests.support.inputs.cases import PATH, noisy
 from tests.support.inputs.events import LOOPS, random_events, triangle
@@ -72,6 +72,25 @@ def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_pa
         monkeypatch.setattr(incidents, "name_for", lambda *facts: "another")
         durable.restart()
         assert [i.name for i in durable.engine.detectors["loops"].incidents.open] == [told.incident]
+
+
+def test_an_alert_rewrites_no_other_open_incident(tmp_path):
+    with Durable(tmp_path, Settings(detectors=LOOPS)) as durable:
+
+        def stored_after(events):
+            durable.feed(events)
+            durable.driver.flush(1e9, idle=True)
+            alerts = durable.commit()
+            return alerts[0].incident, dict(durable.store.rows("SELECT name, data FROM incidents"))
+
+        first, _ = stored_after(triangle("a", time=0))
+        with durable.store.transaction() as db:
+            db.execute("UPDATE incidents SET data = ?", (b"untouched",))
+        second, stored = stored_after(triangle("b", time=1))
+        assert (stored[first], stored.keys()) == (b"untouched", {first, second})
+        assert stored_after(triangle("a", "remove_edge", time=2))[1].keys() == {second}
+        durable.restart()
+        assert durable.recovered.faithful
 
 
 @pytest.mark.parametrize(
@@ -157,7 +176,7 @@ def test_old_history_is_pruned_but_no_open_incident(tmp_path):
     file = write_lines(tmp_path / "events.jsonl", events + triangle("over", "remove_edge", time=99))
     assert len(until_idle(tmp_path, **watching(file))[1]) == 3
     until_idle(tmp_path, **watching(file, retention="1ms"))
-    with closing(Store(tmp_path / "state", owner=False)) as store:
+    with closing(open_store(tmp_path / "state", owner=False)) as store:
         assert fired(json.loads(data) for (data,) in store.rows("SELECT data FROM alerts")) == [
             "open"
         ]

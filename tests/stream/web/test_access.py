@@ -117,9 +117,10 @@ def test_the_life_of_a_subscription(tmp_path, caplog):
             assert [s["name"] for s in api.get("subscriptions")["subscriptions"]] == ["log"]
     assert [alert["nodes"][0] for alert in hook.taken] == ["b0", "c0"]
     assert Webhook(SECRET).verify(*hook.posts[-1][1:3])
-    assert (tmp_path / "state/subscriptions.json").stat().st_mode & 0o077 == 0
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("*/state.db*"))
-    assert not re.search(f"hunter2|{SECRET[6:]}|{TOKEN}", f"{answers}{caplog.text}{stored}")
+    files = list(tmp_path.glob("*/state.db*"))
+    assert {file.stat().st_mode & 0o077 for file in files} == {0}
+    assert TOKEN.encode() not in b"".join(file.read_bytes() for file in files)
+    assert not re.search(f"hunter2|{SECRET[6:]}|{TOKEN}", f"{answers}{caplog.text}")
 
 
 @pytest.mark.parametrize(

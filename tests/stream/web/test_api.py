@@ -9,7 +9,7 @@ import pytest
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.sources.partitions.merge import PATIENCE
 from graphvigil.stream.state import inbox
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store import open_store
 from graphvigil.stream.web import requests
 from tests.support.inputs.cases import OUTBREAK, PATH, noisy
 from tests.support.inputs.events import LOOPS, triangle
@@ -138,7 +138,7 @@ def test_untimed_posts_alone_close_periods(tmp_path):
 
 def test_a_full_inbox_refuses_more(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "MOST", 3)
-    with closing(Store(tmp_path, owner=True)) as store:
+    with closing(open_store(tmp_path, owner=True)) as store:
         assert [inbox.add(store, [b"{}"] * 2) for _ in range(3)] == [range(1, 3), range(3, 5), None]
 
 

@@ -15,8 +15,8 @@ from graphvigil.simulation import CALM, CYCLE, SETTINGS, Simulation
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.settings.connections import Broker
 from graphvigil.stream.sources.publish import publish
-from graphvigil.stream.state.commit import Committer
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.recovery import recover
+from graphvigil.stream.state.store import open_store
 from tests.support.crashes.doomed import STEPS
 from tests.support.engines import counts_held, placed
 from tests.support.hook import Hook
@@ -29,8 +29,8 @@ _RULE = "login-then-copy"
 def stored(config):
     """The graph, the counts and the scores of a state."""
     settings = load_settings(config)
-    with closing(Store(settings.state, owner=True)) as store:
-        engine = Committer(store).recover(None).engine
+    with closing(open_store(settings.state, owner=True)) as store:
+        engine = recover(store, None).engine
     graph = engine.graph
     edges = {
         (*sorted((graph.ids[int(u)], graph.ids[int(v)])), t)

@@ -22,9 +22,10 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Position, Rejected
-from graphvigil.stream.state.commit import Committer
+from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.memory import open_memory
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.recovery import recover
+from graphvigil.stream.state.store import open_store
 from tests.support.engines import counts_held, edges_of
 
 NOW, START = 1.7e9, 18_000 * DAY
@@ -86,12 +87,13 @@ class Following:
     """A service by hand. It decodes ahead of what it applies, and can be killed at any time."""
 
     def __init__(self, folder, partitions):
-        self.store, self._logs = Store(folder, owner=True), partitions
+        self.store, self._logs = open_store(folder, owner=True), partitions
         self.restart()
 
     def restart(self):
-        self._committer, memory = Committer(self.store), open_memory(self.store)
-        recovered, positions = self._committer.recover(None), self._committer.positions()
+        recovered, positions = recover(self.store, None), stored_positions(self.store)
+        self._committer = Committer(self.store, recovered and recovered.shelf)
+        memory = open_memory(self.store)
         self.engine = recovered.engine if recovered else self._committer.new_engine(SETTINGS, None)
         self._driver, self._partitions, self._read = Driver(self.engine, journalled=True), [], []
         source = SourceSettings(file="f", debezium=True, map=RULES)

@@ -1,0 +1,107 @@
+"""The interface of the store, which every read and write of a state passes, and its errors."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.state.store.tables import FORMAT
+
+
+class StateError(InputError):
+    """The state cannot be read or written."""
+
+
+class NoStateError(StateError):
+    """No service has created the state yet."""
+
+
+class InUseError(StateError):
+    """Another process holds the state."""
+
+
+class Transaction(ABC):
+    """An open transaction of the store. It is the only one, so nothing changes beside it."""
+
+    @abstractmethod
+    def execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        """Run one SQL statement, and return its rows."""
+
+    @abstractmethod
+    def executemany(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run one SQL statement for each row of values, in order."""
+
+    def numbers(self, counter: str, count: int = 1) -> range:
+        """Draw the next `count` numbers of a named counter. They start at 1 and never recur."""
+        if not count:
+            return range(0)
+        self.execute(
+            """INSERT INTO counters VALUES (?, ?)
+            ON CONFLICT (name) DO UPDATE SET value = counters.value + excluded.value""",
+            (counter, count),
+        )
+        ((last,),) = self.execute("SELECT value FROM counters WHERE name = ?", (counter,))
+        return range(last - count + 1, last + 1)
+
+
+class Store(ABC):
+    """The database of a state. Any thread may use it."""
+
+    name: str
+    """Where the state is, for messages. It holds no secret."""
+    folder: Path | None = None
+    """The state's folder, if it is on the local disk."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[Transaction]:
+        """Open a transaction, which is stored whole and durably when the block ends, or not at
+        all. Transactions run one after another."""
+
+    @abstractmethod
+    def rows(self, query: str, *values: object) -> list[Any]:
+        """Return the rows of a query. It sees the calling thread's open transaction or snapshot,
+        and otherwise the last commit. It neither waits for a transaction nor holds one up."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Within the block, all queries of the calling thread see the same commit."""
+
+    @property
+    @abstractmethod
+    def format(self) -> int:
+        """The number of the format in which the state is stored."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the database, and let another service have the state."""
+
+    def counter(self, name: str) -> int:
+        """The last number that was drawn from a named counter, or 0."""
+        return sum(n for (n,) in self.rows("SELECT value FROM counters WHERE name = ?", name))
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Within the block, a stored record that cannot be decoded is reported as damage."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, zlib.error) as error:
+            raise self.damaged(error) from None
+
+    def damaged(self, cause: object) -> StateError:
+        """Make the error for a state that cannot be trusted."""
+        return StateError(
+            f"the state in {self.name} is damaged ({cause}). Move it away, and restore a backup "
+            "or start again from the beginning of the sources"
+        )
+
+    def _refuse_if_newer(self, stored_format: int) -> None:
+        if stored_format > FORMAT:
+            raise StateError(
+                f"the state in {self.name} has format {stored_format}, from a newer graphvigil. "
+                f"This one reads up to format {FORMAT}; upgrade it"
+            )
