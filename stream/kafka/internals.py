@@ -1,12 +1,13 @@
 """The only place that relies on more of kafka-python than it documents.
 
-There are three such uses, for which it has no public way. tests/stream/sources/test_kafka.py and
+There are four such uses, for which it has no public way. tests/stream/sources/test_kafka.py and
 tests/stream/kafka/ hold them, and pyproject.toml caps its version.
 
 - It accepts `allow_auto_create_topics`, but never hands it to the metadata that it governs.
 - It does not say which topic, by its id, the records that it fetched are from.
 - It parses each record into objects, at ten times the cost of all that we then do with it, and
   cannot get past one that it fails on. So our consumer yields whole record batches.
+- It fails on a control batch that compaction has emptied, which Kafka's own client passes over.
 """
 
 from collections.abc import Iterator
@@ -53,9 +54,18 @@ class _Fetched:
 
     def next_batch(self) -> Any:
         batch = self._records.next_batch()
-        if type(batch) is DefaultRecordBatch and not batch.is_control_batch:
-            batch.__class__ = _Whole
+        if type(batch) is DefaultRecordBatch:
+            batch.__class__ = _ControlBatch if batch.is_control_batch else _Whole
         return batch
+
+
+class _ControlBatch(DefaultRecordBatch):  # type: ignore[misc]
+    """The batch that ends a transaction. Compaction may have removed its one record, the marker."""
+
+    __slots__ = ()
+
+    def __next__(self) -> Any:
+        return super().__next__() if self.records_count else None
 
 
 class _Whole(DefaultRecordBatch):  # type: ignore[misc]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kafka import TopicPartition
-from kafka.consumer.fetcher import Fetcher
+from kafka.consumer.fetcher import Fetcher, IsolationLevel
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 from kafka.record.util import calc_crc32c
 
@@ -34,7 +34,15 @@ def resealed(batch):
 
 
 def polled(data, start=0, reader=_unparsed):
-    return reader(start, TopicPartition("t", 0), MemoryRecords(data), check_crcs=True).take(9999)
+    options = {"check_crcs": True, "isolation_level": IsolationLevel.READ_COMMITTED}
+    return reader(start, TopicPartition("t", 0), MemoryRecords(data), **options).take(9999)
+
+
+def emptied(first, last, control):
+    """What compaction keeps of a producer's last batch: the header."""
+    attributes = 0x10 | 0x20 * control
+    fields = first, 49, 0, 2, 0, attributes, last - first, -1, 5, 7, 0, -1, 0
+    return resealed(struct.pack("!qiibIhiqqqhii", *fields))
 
 
 def ours(data, start=0):
@@ -63,6 +71,12 @@ def test_any_batches_give_the_records_that_the_library_finds(batches, start):
     data = b"".join(packed(records, 10 * n + 10, c) for n, (records, c) in enumerate(batches))
     start += 10 * (start < len(batches[0][0]))
     assert ours(data, start) == theirs(data, start)
+
+
+@pytest.mark.parametrize("control", [False, True])
+def test_a_batch_that_compaction_has_emptied_is_passed_over(control):
+    data = packed([(1, None, b"a")]) + emptied(1, 3, control) + packed([(1, None, b"z")], 4)
+    assert [(offset, value) for offset, _, _, value, *_ in ours(data)] == [(0, b"a"), (4, b"z")]
 
 
 def test_records_of_an_older_format_are_read():
