@@ -23,7 +23,7 @@ TEXT_COLUMNS = (
     "type",
     "key",
     "stratum",
-    "label",
+    "label",  # empty text takes a node's label away
     "name",
     "event_id",
     "fault",  # why the event is set aside
@@ -164,6 +164,11 @@ class Batch:
     def among(self, codes: Array, texts: Collection[str]) -> Array:
         """Which of the codes stand for one of `texts`."""
         return self.mapped(codes, texts.__contains__, False)
+
+    def labels(self, rows: Array) -> Array:
+        """Return the codes of the labels that some events give, with `ABSENT` for a cleared one."""
+        codes = self["label"][rows]
+        return np.where(self.among(codes, ("",)), np.int32(ABSENT), codes)
 
     def attribute(self, name: str) -> tuple[Array, Array]:
         """One attribute by row: its number or NaN, and the code of its text or `ABSENT`."""

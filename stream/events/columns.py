@@ -72,6 +72,7 @@ def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Ba
         own: Sequence[Any] = events if whole else list(map(events.__getitem__, rows.tolist()))
         for field, column in _COLUMNS[_KINDS[op]].items():
             values = list(map(attrgetter(field), own))
+            values = list(map(_label, values)) if column == "label" else values
             absent = values.count(None)
             if column == "time":
                 filled = _times(_other_times(values, own) if absent else values, zone, rows, faults)
@@ -83,7 +84,7 @@ def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Ba
                     nans = (row for row, v in zip(rows.tolist(), values, strict=True) if v != v)
                     faults |= dict.fromkeys(nans, f"`{field}` is nan")
             else:
-                texts = map(_AS_TEXT[column], values) if column in _AS_TEXT else values
+                texts = map(_name, values) if column == "name" else values
                 filled = np.fromiter(map(codes.__getitem__, texts), np.int32, len(values))
             batch[column][slice(None) if whole else rows] = filled
         if op in (ops.NODE, ops.EDGE):
@@ -116,6 +117,8 @@ def events_of(batch: Batch) -> Iterator[Event]:
         columns = {f: v for f, v in every.items() if f == "time" or v.count(None) < len(rows)}
         for row, values in zip(rows.tolist(), zip(*columns.values(), strict=True), strict=True):
             fields = dict(zip(columns, values, strict=True))
+            if (label := fields.pop("label", None)) is not None:
+                fields["label"] = label or None
             if row in attrs:
                 fields["attrs"] = attrs[row]
             if op == ops.COUNT and fields.get("value") is None and fields.get("total") is None:
@@ -142,10 +145,10 @@ def _name(given: object) -> str | None:
 
 
 def _label(given: object) -> object:
+    """Return a label as the batch holds it: None leaves the node's alone, and "" takes it away."""
+    if given is None or given is msgspec.UNSET:
+        return "" if given is None else None
     return ";".join(given) if isinstance(given, list) else given
-
-
-_AS_TEXT = {"name": _name, "label": _label}
 
 
 def _other_times(times: list[Any], events: Sequence[Any]) -> list[Any]:

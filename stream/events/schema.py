@@ -24,7 +24,8 @@ class Node(_Event, tag="node"):
 
     op = "node"
     id: Id
-    label: Id | list[str] | None = None
+    label: Id | list[str] | msgspec.UnsetType | None = msgspec.UNSET
+    """`null`, like an empty label, takes the node's label away."""
     attrs: dict[str, int | float | str | bool | None] = {}
     name: Any = None
     """Only to be shown beside the id."""

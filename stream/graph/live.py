@@ -217,7 +217,7 @@ class LiveGraph:
             codes = batch.mapped(batch["name"][named], self.names.code, np.int32(ABSENT))
             yield self.names, named, np.zeros(len(named)), codes
         if len(labelled := rows[batch["label"][rows] != ABSENT]):
-            column, texts = self._column(LABEL), batch["label"][labelled]
+            column, texts = self._column(LABEL), batch.labels(labelled)
             codes = batch.mapped(texts, column.code, np.int32(ABSENT))
             yield column, labelled, batch.mapped(texts, text_code, np.nan), codes
         attrs, names = batch.attrs[setting[batch.attrs["row"]]], dict[str, int]()

@@ -114,7 +114,7 @@ class Intake:
                 return Values.of_numbers(batch["time"][rows])
             raw, own = np.full(len(rows), np.nan), attribute == (TYPE if of_edges else LABEL)
             if own:
-                codes = batch["type" if of_edges else "label"][rows]
+                codes = batch["type"][rows] if of_edges else batch.labels(rows)
             else:
                 places, codes = self._places(rows, attribute), np.full(len(rows), ABSENT)
                 given = batch.attrs[places[places >= 0]]

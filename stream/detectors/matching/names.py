@@ -136,7 +136,7 @@ def _firsts(intake: Intake) -> list[tuple[str, str, float]]:
         for kind, op in ((_OF_NODES, NODE), (_OF_EDGES, EDGE)):
             if len(own := rows[batch["op"][rows] == op]):
                 found.append((kind, name, times[own.min()]))
-    labelled = intake.nodes[batch["label"][intake.nodes] != ABSENT]
+    labelled = intake.nodes[batch.labels(intake.nodes) != ABSENT]
     codes, first = np.unique(batch["label"][labelled], return_index=True)
     labels = zip(batch.texts_of(codes), times[labelled[first]], strict=True)
     return found + [(LABELS, text, time) for text, time in labels]

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
@@ -12,7 +12,7 @@ from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
 from graphvigil.stream.events.schema import Event
-from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.settings.connections import Rule, Source
 from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.decoding.debezium.drafts import Drafter
 from graphvigil.stream.sources.decoding.debezium.rows import Rows
@@ -20,8 +20,10 @@ from graphvigil.stream.sources.decoding.mappings import (
     applies,
     draft_of,
     event_of,
+    suffixes_of,
     tested_by,
     why_unmapped,
+    with_suffixes,
 )
 from graphvigil.stream.sources.decoding.mappings import field as field_of
 from graphvigil.stream.sources.partitions.memory import Memory
@@ -68,6 +70,7 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
     if not source.map:
         return unmapped(zone)
     passed_over, paths = 0.0, tested_by(source.map)
+    mappings = list(_with_their_suffixes(source.map))
 
     def decoded(records: Records, now: float) -> Batch:
         reasons: dict[int, str] = {}
@@ -76,9 +79,9 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
             nonlocal passed_over
             if not isinstance(record := parsed(records.values[index], _json), dict):
                 raise EventError("the record is not a JSON object")
-            if rules := [rule for rule in source.map if applies(rule, record)]:
+            if fitting := [(rule, own) for rule, own in mappings if applies(rule, record)]:
                 passed_over = -math.inf
-                return [event_of(draft_of(rule, record)) for rule in rules]
+                return [event_of(with_suffixes(draft_of(r, record), own)) for r, own in fitting]
             reasons[index] = why_unmapped(paths, record)
             if (passed_over := passed_over + 1) == _UNMAPPED:
                 log.warning(
@@ -91,6 +94,18 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
         return mark_unmapped(gathered(outcomes, now, zone), reasons)
 
     return decoded
+
+
+def _with_their_suffixes(rules: Sequence[Rule]) -> Iterator[tuple[Rule, dict[str, str]]]:
+    """Yield each mapping with the suffixes of its ids. One that removes an edge by its `key` comes
+    once more for each suffix of a key, so that it removes all the edges of a record."""
+    pairs = list(zip(rules, suffixes_of(rules), strict=True))
+    of_edges = sorted({own["key"] for rule, own in pairs if rule.op == "edge" and "key" in own})
+    for rule, own in pairs:
+        yield rule, own
+        if rule.op == "remove_edge" and "key" in rule.fields:
+            for suffix in of_edges:
+                yield rule, {"key": suffix, "event_id": f"{own.get('event_id', '')} key{suffix}"}
 
 
 def items_of(record: object, path: str) -> list[bytes]:

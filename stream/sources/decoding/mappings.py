@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from itertools import count
 from typing import Any, get_args
 
 import msgspec
@@ -32,6 +33,12 @@ def field(record: Any, path: str) -> Any:
         return record[path]
     head, dot, rest = path.partition(".")
     return field(record.get(head), rest) if dot else None
+
+
+def _has(record: Any, path: str) -> bool:
+    """Whether a record has a value at a path, be it `null`."""
+    head, _, rest = path.partition(".")
+    return isinstance(record, dict) and (path in record or _has(record.get(head), rest))
 
 
 def applies(rule: Rule, record: Row) -> bool:
@@ -65,10 +72,12 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
             raise EventError(f"the record has no `{path}`, from which `{name}` comes")
         if name in ("source", "target") and isinstance(draft[name], str) and draft[name] in NO_ID:
             raise EventError(f"the record's `{path}` is {draft[name]!r}, which names no node")
+    if draft.get("label", "") is None and not _has(record, rule.fields["label"]):
+        del draft["label"]
     if rule.attrs:
         attrs = {name: field(record, path) for name, path in rule.attrs.items()}
         draft["attrs"] = {
-            n: v for n, v in attrs.items() if v is not None or rule.attrs[n] in record
+            n: v for n, v in attrs.items() if v is not None or _has(record, rule.attrs[n])
         }
     for name in AMOUNTS:  # logs and databases often quote their numbers
         if isinstance(draft.get(name), str):
@@ -78,6 +87,41 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
         local = local if rule.local_time is None else rule.local_time
         draft["time"] = _time(draft["time"], rule.time_unit, local)
     return draft
+
+
+def suffixes_of(rules: Sequence[Rule]) -> list[dict[str, str]]:
+    """Return, for each mapping, the text to append to its `event_id` and to its `key`.
+
+    The events of one record must not repeat or replace each other. So where several mappings can
+    apply to one record and take an id from the same field, each but the first has a suffix.
+    """
+    suffixes: list[dict[str, str]] = [{} for _ in rules]
+    for name in ("event_id", "key"):
+        ranks: list[int] = []
+        for rule, own in zip(rules, suffixes, strict=True):
+            earlier = zip(rules, ranks, strict=False)
+            taken = {rank for other, rank in earlier if _would_clash(rule, other, name)}
+            ranks.append(next(rank for rank in count(1) if rank not in taken))
+            own |= {name: f" ({ranks[-1]})"} if ranks[-1] > 1 else {}
+    return suffixes
+
+
+def with_suffixes(draft: Draft, suffixes: dict[str, str]) -> Draft:
+    """Append its mapping's suffixes to the ids of an event, and return the event."""
+    for name, suffix in suffixes.items():
+        if type(draft.get(name)) in (str, int) and draft[name] != "":
+            draft[name] = f"{draft[name]}{suffix}"
+    return draft
+
+
+def _would_clash(one: Rule, other: Rule, name: str) -> bool:
+    """Whether two mappings can give one record's events the same `event_id`, or the same `key`."""
+    if name not in one.fields or one.fields[name] != other.fields.get(name):
+        return False
+    if any(set(other.when.get(path, own)).isdisjoint(own) for path, own in one.when.items()):
+        return False
+    same_stream = one.set.get("stream") == other.set.get("stream")
+    return name == "event_id" or (one.op == other.op != "remove_edge" and same_stream)
 
 
 def event_of(draft: Draft) -> Event:

@@ -24,6 +24,8 @@ from graphvigil.stream.sources.decoding.mappings import (
     event_of,
     field,
     real,
+    suffixes_of,
+    with_suffixes,
 )
 
 Outcome = Draft | str
@@ -39,6 +41,7 @@ class Drafter:
 
     def __init__(self, rules: Sequence[Rule], zone: ZoneInfo | None) -> None:
         self._rules, self._zone = list(enumerate(rules)), zone
+        self._suffixes = suffixes_of(rules)
         self._decimals: set[tuple[int, str]] = set()
         """The rules' columns that have been seen to be NUMERIC."""
         paths = (p for r in rules for p in (*r.fields.values(), *r.attrs.values(), *r.when))
@@ -111,7 +114,7 @@ class Drafter:
                 raise EventError(f"`{path}` was left out as unchanged; {WHOLE_ROWS}")
             if name in AMOUNTS and self._is_decimal(number, path, value):
                 raise EventError(f"`{path}` is {value!r}, {DECIMAL_ADVICE}")
-        draft = draft_of(rule, row, of_table=True)
+        draft = with_suffixes(draft_of(rule, row, of_table=True), self._suffixes[number])
         for name, value in list(draft.get("attrs", {}).items()):
             if is_unavailable(value):
                 del draft["attrs"][name]
