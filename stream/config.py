@@ -5,6 +5,7 @@ from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
+from zoneinfo import ZoneInfo
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
@@ -62,6 +63,12 @@ class DetectorSettings(Section):
     def options(self) -> Any:
         """The section under that key."""
         return getattr(self, self.key)
+
+    def given(self, zone: ZoneInfo | None) -> Self:
+        """Return these settings with the time zone that a template's conditions read."""
+        if self.key != "subgraph":
+            return self
+        return self.model_copy(update={self.key: self.options.given(zone)})
 
     @classmethod
     def known_keys(cls) -> list[str]:
@@ -143,7 +150,7 @@ class Settings(TableSettings):
         return [
             d.model_copy(update={d.key: d.options.model_copy(update={"timezone": zone})})
             if getattr(d.options, "timezone", True) is None
-            else d
+            else d.given(zone)
             for d in detectors
         ]
 

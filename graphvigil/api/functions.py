@@ -51,7 +51,7 @@ def score(
     """
     reading = _table_settings(settings)
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=True)
-    options = checked(ScoreSettings, {"template": template, **settings})
+    options = checked(ScoreSettings, {"template": template, **settings}).given(reading.timezone)
     _check_request(graph, options.template, top)
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
     batches = graph_batches(nodes, edges, reading, alone=True)
@@ -82,7 +82,7 @@ def match(
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
     if isinstance(within := settings.get("within"), timedelta):
         settings["within"] = within.total_seconds()
-    options = checked(MatchSettings, {"template": template, **settings})
+    options = checked(MatchSettings, {"template": template, **settings}).given(reading.timezone)
     _check_request(graph, options.template, top)
     return listed(history_of(nodes, edges, reading, options), options, top)
 

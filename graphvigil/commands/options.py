@@ -58,6 +58,7 @@ _TABLES = (
     click.option(
         "--cumulative/--no-cumulative", default=None, help="Whether counts are running totals."
     ),
+    click.option("--timezone", metavar="NAME", help="Of hours, and of times without an offset."),
     click.option("--weeks", type=click.Choice(get_args(Weeks)), help="How week numbers count."),
     click.option(
         "--time-unit", type=click.Choice(get_args(TimeUnit)), help="Of times that are numbers."

@@ -11,15 +11,17 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from graphvigil.runtime.dates import is_seconds, parse_time
+from graphvigil.runtime.dates import WallTime, is_seconds, parse_time
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_value, text_code
+from graphvigil.scoring.patterns.functions import CALENDAR, calendar, local, matches_regex
 from graphvigil.scoring.patterns.programs import UNKNOWN
 
 ID, TIME, TYPE = "id", "time", "type"
@@ -47,6 +49,7 @@ _FOLDS: dict[str, Any] = {
     "and": np.minimum,
     "or": np.maximum,
 }
+_T = TypeVar("_T")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _YEAR = re.compile(r"\d{4}")
 _PADDING = re.compile(r"(?<![\d:])0+(?=\d+(\.|/|$))")
@@ -81,9 +84,23 @@ class Feature:
 
     attribute: str
     reading: str
-    """`number`; `identity`, which is equal for equal values; or one of the tests `in`, `label`,
-    `starts with`, `ends with`, `contains`, `cidr` and `present`."""
+    """`number`; `size`; `identity`, which is equal for equal values; or one of the tests `in`,
+    `label`, `starts with`, `ends with`, `contains`, `=~`, `cidr` and `present`."""
     constants: frozenset[float | str] = frozenset()
+    functions: tuple[str, ...] = ()
+    """The functions, such as `lower` and `hour`, that are applied in turn before the reading."""
+    zone: ZoneInfo | None = None
+    """The time zone of `hour` and `weekday`, if it is not UTC."""
+
+    @property
+    def needs_number(self) -> bool:
+        """Whether it has no answer for a text that spells no number or date."""
+        first = next((f for f in self.functions if f != "lower"), self.reading)
+        return first in ("number", "abs", "round", *CALENDAR)
+
+    def applied_to(self, field: str) -> str:
+        """Write its functions around a field, as in `hour(p.time)`."""
+        return reduce(lambda inner, function: f"{function}({inner})", self.functions, field)
 
     @property
     def blank(self) -> float:
@@ -92,6 +109,8 @@ class Feature:
 
     def of(self, values: Values) -> Array:
         """Compute the feature for each of an attribute's `values`."""
+        for function in self.functions:
+            values = self._after(function, values)
         raw = values.raw
         found = np.full(len(raw), self.blank)
         given = ~np.isnan(raw)
@@ -100,14 +119,40 @@ class Feature:
             found[numbers] = self._of_numbers(raw[numbers])
         if (texts := given & ~numbers & (values.codes >= 0)).any():
             codes, places = np.unique(values.codes[texts], return_inverse=True)
-            answers = [self._of_text(values.texts[code]) for code in codes.tolist()]
-            found[texts] = np.array(answers, float)[places]
+            found[texts] = self._of_texts([values.texts[code] for code in codes.tolist()])[places]
         if self.reading in ("in", "label"):  # a store may hold a text's code and not all of it
             found[np.isin(raw, self._codes)] = 1
         return found
 
     def of_texts(self, texts: Sequence[str]) -> Array:
         """Compute the feature for each of some distinct texts."""
+        return self.of(Values.of(texts)) if self.functions else self._of_texts(texts)
+
+    def _after(self, function: str, values: Values) -> Values:
+        """Apply one function to some values."""
+        if function in ("size", "abs", "round"):
+            numbers = Feature(self.attribute, "size" if function == "size" else "number").of(values)
+            return Values.of_numbers(UNARY[function](numbers) if function in UNARY else numbers)
+        spelt = (values.codes >= 0) & ~np.isnan(values.raw)
+        codes, places = np.unique(values.codes[spelt], return_inverse=True)
+        texts = [values.texts[code] for code in codes.tolist()]
+        if function == "lower":
+            lowered, raw = Values.of(map(str.lower, texts)), values.raw.copy()
+            codes = np.full(len(raw), -1)
+            raw[spelt], codes[spelt] = lowered.raw[places], lowered.codes[places]
+            return Values(raw, codes, lowered.texts)
+        given = list(map(number_in, texts))
+        times, as_written = values.raw.copy(), np.zeros(len(spelt), bool)
+        times[spelt] = np.array(given, float)[places]
+        as_written[spelt] = np.array([isinstance(time, WallTime) for time in given], bool)[places]
+        clocks = np.where(as_written, times, local(times, self.zone))
+        return Values.of_numbers(calendar(function, clocks))
+
+    def _of_texts(self, texts: Sequence[str]) -> Array:
+        texts = [unicodedata.normalize("NFC", text) for text in texts]
+        if self.reading == "=~":
+            found = [matches_regex(str(pattern), texts) for pattern in self.constants]
+            return np.array(np.any([np.zeros(len(texts)), *found], axis=0), float)
         return np.fromiter(map(self._of_text, texts), float, len(texts))
 
     def _of_numbers(self, numbers: Array) -> Array:
@@ -116,14 +161,15 @@ class Feature:
         if self.reading == "in":
             return np.isin(numbers, self._raw_constants)
         distinct, places = np.unique(numbers, return_inverse=True)
-        answers = [self._of_text(numeral(number)) for number in distinct.tolist()]
-        return np.array(answers, float)[places]
+        return self._of_texts(list(map(numeral, distinct.tolist())))[places]
 
     def _of_text(self, text: str) -> float:
-        text, wanted = unicodedata.normalize("NFC", text), self.constants
+        wanted = self.constants
         match self.reading:
             case "number":
                 return number_in(text)
+            case "size":
+                return len(text)
             case "identity":
                 return identity(text)
             case "in":
@@ -172,6 +218,8 @@ class Read:
 
     part: Part
     feature: Feature
+    previous: bool = False
+    """Whether it is of the edge before each edge of a path."""
 
 
 @dataclass(frozen=True)
@@ -202,8 +250,14 @@ Reader = Callable[[str], Values]
 def passes(part: Part, attribute: str, test: str, constants: Iterable[float | str]) -> Operation:
     """Build the condition that an attribute of a template's node or edge passes a test, such as
     `in`."""
+    return read_passes(Read(part, Feature(attribute, test)), constants)
+
+
+def read_passes(read: Read, constants: Iterable[float | str]) -> Operation:
+    """Build the condition that a read, whose reading is a test, passes it against `constants`."""
     wanted = (unicodedata.normalize("NFC", c) if isinstance(c, str) else c for c in constants)
-    return Operation("=", (Read(part, Feature(attribute, test, frozenset(wanted))), 1.0))
+    feature = replace(read.feature, constants=frozenset(wanted))
+    return Operation("=", (replace(read, feature=feature), 1.0))
 
 
 def has_label(part: Part, labels: Iterable[str]) -> Operation:
@@ -217,7 +271,7 @@ def demanded(conditions: Iterable[Expression], attribute: str) -> list[frozenset
     found = []
     for condition in conditions:
         match condition:
-            case Operation("=", (Read(_, Feature(name, "in" | "label", constants)), 1.0)):
+            case Operation("=", (Read(_, Feature(name, "in" | "label", constants, ())), 1.0)):
                 found += [constants] * (name == attribute)
     return found
 
@@ -225,8 +279,9 @@ def demanded(conditions: Iterable[Expression], attribute: str) -> list[frozenset
 def number_in(text: str) -> float:
     """Return the number that a text spells, or NaN.
 
-    A truth value is 1 or 0. A date is its Unix seconds, in UTC unless it has an offset. Since any
-    text may come here, a date needs its year in full: 1.2.10 is more likely a version.
+    A truth value is 1 or 0. A date is its Unix seconds, which without an offset are a `WallTime`
+    in UTC. Since any text may come here, a date needs its year in full: 1.2.10 is more likely a
+    version.
 
     >>> number_in("1.10"), number_in("True"), number_in("1970-01-02")
     (1.1, 1.0, 86400.0)
@@ -235,7 +290,7 @@ def number_in(text: str) -> float:
         return number
     if _YEAR.search(text) and not is_seconds(text.strip()):
         with suppress(ValueError):
-            return float(parse_time(text))
+            return parse_time(text)
     return np.nan
 
 
@@ -278,12 +333,27 @@ def reads(*expressions: Expression) -> list[Read]:
 
 
 def moved(expression: Expression, place: Callable[[Part], Part]) -> Expression:
-    """Rewrite an expression to read other nodes and edges of a template, as `place` maps them."""
+    """Rewrite an expression to read other nodes and edges of a template, as `place` maps them. A
+    read of a path's previous edge goes to the edge that is numbered one lower."""
     if isinstance(expression, Operation):
         return Operation(expression.operator, tuple(moved(e, place) for e in expression.operands))
     if isinstance(expression, Read):
-        return replace(expression, part=place(expression.part))
+        is_edge, number = place(expression.part)
+        return Read(Part(is_edge, number - expression.previous), expression.feature)
     return expression
+
+
+def with_features(whole: _T, change: Callable[[Feature], Feature]) -> _T:
+    """Copy a rule, a template or a condition, with each feature in it changed."""
+    if isinstance(whole, Feature):
+        return change(whole)  # type: ignore[return-value]
+    if is_dataclass(whole) and not isinstance(whole, type):
+        parts = {f.name: with_features(getattr(whole, f.name), change) for f in fields(whole)}
+        return replace(whole, **parts)
+    if isinstance(whole, tuple | frozenset):
+        build: Any = getattr(whole, "_make", type(whole))
+        return build(with_features(each, change) for each in whole)  # type: ignore[no-any-return]
+    return whole
 
 
 def holds(conditions: Iterable[Expression], read: Reader, count: int) -> Array:

@@ -16,6 +16,7 @@ from graphvigil.scoring.patterns.conditions import (
     ITSELF,
     TIME,
     TYPE,
+    UNARY,
     Aggregate,
     Expression,
     Feature,
@@ -25,8 +26,9 @@ from graphvigil.scoring.patterns.conditions import (
     leaves,
     network,
     number_in,
-    passes,
+    read_passes,
 )
+from graphvigil.scoring.patterns.functions import CALENDAR, check_regex
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 40
 _QUOTED = r""""(?:[^"\\]|\\[\s\S])*+"|'(?:[^'\\]|\\[\s\S])*+'|(?:`[^`]*+`)++"""
@@ -60,7 +62,7 @@ having: either
 ?product: product TIMES operand -> arithmetic | operand
 ?operand: FIELD | NUMBER | NAME | QUOTED | "(" either ")"
     | OPEN (operand ("," operand)*)? "]" -> items
-    | NAME "(" [DISTINCT] [operand | STAR] ")" -> call
+    | NAME "(" [DISTINCT] [sum | STAR] ")" -> call
 
 _WHERE.4: /where\b/i
 _AND.4: /and\b/i
@@ -68,7 +70,7 @@ _OR.4: /or\b/i
 NOT.4: /not\b(?!\s*+\.)/i
 IN.4: /(not\s++)?in\b/i
 DISTINCT.4: /distinct\b(?!\s*+\.)/i
-TEXT_TEST.4: /(starts\s++with|ends\s++with|contains)\b/i
+TEXT_TEST.4: /(starts\s++with|ends\s++with|contains)\b|=~/i
 NULL_TEST.4: /is\s++(not\s++)?null\b/i
 NUMBER.3: /({_DATE}|[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d\d?)?)(?![\w.])/
 FIELD.2: /({_NAME})\s*+\.\s*+({_NAME})/
@@ -76,13 +78,15 @@ LINK: /!?<?--?>?/
 HOPS: /\*\s*+\d*+\s*+(\.\.\s*+\d*+)?/
 COMPARISON: /[<>!=]=|<>|[<>=]/
 PLUS: /[+-]/
-TIMES: /[*\/]/
+TIMES: /[*\/%]/
 STAR: "*"
 OPEN: "["
 NAME: /\w+/
 QUOTED: /{_QUOTED}/
 %ignore /\s+/
 """
+_OF_FIELDS = ("abs", "round", "size", "hour", "weekday", "lower", "prev")
+"""The functions of a field's value. All but the last two give a number."""
 KEYWORDS = ("where", "and", "or", "not", "in", "distinct", "contains")
 _EXAMPLES = {
     "template": "(a:host)-b-c, a!-c where b.load > 0.5 or (a)-[p:PAYS]->(b) where p.amount > 9",
@@ -162,6 +166,29 @@ def _is(node: Any, *kinds: str) -> bool:
     return (node.data if isinstance(node, lark.Tree) else node.type) in kinds
 
 
+def _unwrapped(node: Any) -> tuple[list[str], Any]:
+    """Split a tree such as that of `size(lower(a.id))` into its functions, the innermost first,
+    and what they are applied to."""
+    functions = []
+    while _is(node, "call"):
+        word, distinct, given = node.children
+        if word.lower() not in _OF_FIELDS or distinct or given is None:
+            break
+        functions.append(word.lower())
+        node = given
+    return functions[::-1], node
+
+
+def _is_value(node: Any) -> bool:
+    """Whether a tree is a field that may hold text, perhaps inside `lower` or `prev`."""
+    functions, inner = _unwrapped(node)
+    return _is(inner, "FIELD") and {*functions} <= {"lower", "prev"}
+
+
+def _is_computed(node: Any) -> bool:
+    return _is(node, "arithmetic", "call") and not _is_value(node)
+
+
 class ConditionReader:
     """Turns a parse tree into expressions about the named `parts`."""
 
@@ -180,14 +207,31 @@ class ConditionReader:
             return [Operation("not", (self._truth(node.children[1], depth + 1),))]
         if _is(node, "comparison"):
             return [self._comparison(node, depth)]
+        if _is(node, "membership") and (self._grouped or _is_computed(node.children[0])):
+            return [self._among_numbers(node, depth)]
         if _is(node, "text_test", "membership", "null_test") and not self._grouped:
             return [self._test(*node.children)]
         raise self._source.error(node, f"a comparison belongs here, as in {self._example}")
 
     def among(self, part: Part, attribute: str, tokens: Iterable[Any]) -> Expression:
         """Build the condition that an attribute equals one of the constants in `tokens`."""
-        textual = attribute == (TYPE if part.is_edge else ID)
-        return passes(part, attribute, "in", [self._constant(token, textual) for token in tokens])
+        return self._among(Read(part, Feature(attribute, "in")), tokens)
+
+    def _among(self, read: Read, tokens: Iterable[Any]) -> Expression:
+        textual = read.feature.attribute == (TYPE if read.part.is_edge else ID)
+        return read_passes(read, [self._constant(token, textual) for token in tokens])
+
+    def _among_numbers(self, node: Any, depth: int) -> Expression:
+        """Read `in` after something that is computed, as in `hour(p.time) in [22, 23]`."""
+        subject, word, given = node.children
+        if _is(given, "call") and not self._grouped and _is(_unwrapped(subject)[1], "FIELD"):
+            return self._test(subject, word, given)
+        if not (_is(given, "items") and (items := given.children[1:])):
+            raise self._source.error(given, "`in` takes a list of numbers here, such as [1, 2]")
+        number = self._number(subject, depth)
+        tests = (self._compared(node, "=", number, self._number(i, depth)) for i in items)
+        found = Operation("or", tuple(tests))
+        return Operation("not", (found,)) if "not" in word.lower() else found
 
     @property
     def _example(self) -> str:
@@ -208,24 +252,34 @@ class ConditionReader:
             name, _, attribute = left.partition(".")  # a node and an attribute named by digits
             left = left.update("FIELD") if name in self._parts and attribute else left
         left, right = self._dated(left, right), self._dated(right, left)
-        if not _is(left, "FIELD") and _is(right, "FIELD") and operator == "=":
+        if not _is_value(left) and _is_value(right) and operator == "=":
             left, right = right, left
-        fields = not self._grouped and _is(left, "FIELD")
-        both = fields and _is(right, "FIELD")
+        fields = not self._grouped and _is_value(left)
+        both = fields and _is_value(right)
         found: Expression
         if both and operator == "=":
             found = Operation("=", (self._read(left, "identity"), self._read(right, "identity")))
         elif fields and operator == "=" and _is(right, "NUMBER", "NAME", "QUOTED"):
-            found = self.among(*self._field(left), [right])
-        elif both and ID in (self._field(left)[1], self._field(right)[1]):
+            found = self._among(self._read(left, "in"), [right])
+        elif both and any(self._field(_unwrapped(side)[1])[1] == ID for side in (left, right)):
             raise self._source.error(
                 node, "ids are text, and have no order; a match counts once however it maps"
             )
         else:
-            found = Operation(operator, (self._number(left, depth), self._number(right, depth)))
-        if not any(leaves(found)):
-            raise self._source.error(node, f"it compares two constants; write {self._example}")
+            numbers = self._number(left, depth), self._number(right, depth)
+            found = self._compared(node, operator, *numbers)
         return Operation("not", (found,)) if sign in ("!=", "<>") else found
+
+    def _compared(self, node: Any, operator: str, *sides: Expression) -> Expression:
+        if not any(leaves(*sides)):
+            raise self._source.error(node, f"it compares two constants; write {self._example}")
+        match operator, *sides:
+            case ("=", Read(_, feature), float(n)) | ("=", float(n), Read(_, feature)):
+                last = "".join(feature.functions[-1:])
+                if last in CALENDAR and n not in CALENDAR[last]:
+                    cause = "an hour is 0 to 23, and a weekday 1 for Monday to 7 for Sunday"
+                    raise self._source.error(node, cause)
+        return Operation(operator, sides)
 
     def _dated(self, token: Any, other: Any) -> Any:
         """Read quoted text as a time if it is compared with an edge's time.
@@ -242,25 +296,34 @@ class ConditionReader:
         return token
 
     def _test(self, subject: Any, word: lark.Token, given: Any = None) -> Expression:
-        part, attribute = self._field(subject)
         words = word.lower().split()
         if word.type == "NULL_TEST":
-            present = passes(part, attribute, "present", ())
+            present = read_passes(self._read(subject, "present"), ())
             return present if "not" in words else Operation("not", (present,))
         items = given.children[1:] if _is(given, "items") else [given]
         if word.type == "TEXT_TEST":
-            return passes(
-                part, attribute, " ".join(words), [self._constant(i, True) for i in items]
-            )
+            texts = [self._regex(i) if word == "=~" else self._constant(i, True) for i in items]
+            return read_passes(self._read(subject, " ".join(words)), texts)
         if not (items and _is(given, "items", "call")):
             raise self._source.error(given, '`in` takes a list, ["x", "y"], or cidr("10.0.0.0/8")')
         tests: list[Expression] = []
         if constants := [item for item in items if not _is(item, "call")]:
-            tests.append(self.among(part, attribute, constants))
+            tests.append(self._among(self._read(subject, "in"), constants))
         if networks := [self._network(item) for item in items if _is(item, "call")]:
-            tests.append(passes(part, attribute, "cidr", networks))
+            tests.append(read_passes(self._read(subject, "cidr"), networks))
         found = tests[0] if len(tests) == 1 else Operation("or", tuple(tests))
         return Operation("not", (found,)) if "not" in words else found
+
+    def _regex(self, token: Any) -> str:
+        pattern = str(self._constant(token, textual=True))
+        if "\b" in pattern:
+            raise self._source.error(token, r"between quotes \b is a backspace; write \\b")
+        try:
+            check_regex(pattern)
+        except ValueError as error:
+            cause = str(error).removeprefix("Invalid regular expression: ")[:100]
+            raise self._source.error(token, f"RE2 cannot use that expression: {cause}") from None
+        return pattern
 
     def _network(self, call: Any) -> str:
         function, distinct, given = call.children
@@ -283,7 +346,7 @@ class ConditionReader:
             raise self._source.error(token, "nothing equals null; write `is null` or `is not null`")
         value = number_in(text)
         too_long = abs(value) >= EXACT and text.lstrip("+-").isdecimal()
-        return text if math.isnan(value) or too_long else value
+        return text if math.isnan(value) or too_long else float(value)
 
     def _number(self, node: Any, depth: int) -> Expression:
         self._check_depth(node, depth)
@@ -293,21 +356,27 @@ class ConditionReader:
             return Operation(str(sign), operands)
         if self._grouped and _is(node, "NAME") and node.lower() == "count":
             return Aggregate("count", None)
+        functions, inner = _unwrapped(node)
+        if _is(inner, "FIELD"):
+            if self._grouped:
+                raise self._source.error(node, f"put it in an aggregate, such as sum({inner})")
+            return self._read(node, "number")
+        if functions and functions[-1] in UNARY:
+            return Operation(functions[-1], (self._number(node.children[2], depth + 1),))
+        if _is(node, "call") and (word := node.children[0].lower()) in _OF_FIELDS:
+            raise self._source.error(node, f"{word}() takes a field, such as a.name or p.time")
         if _is(node, "call"):
             return self._aggregate(node)
-        if _is(node, "FIELD"):
-            if self._grouped:
-                raise self._source.error(node, f"put it in an aggregate, such as sum({node})")
-            return self._read(node, "number")
         if math.isnan(value := number_in(str(self._constant(node, textual=True)))):
             raise self._source.error(node, f"this needs a number, not {unquoted(node)[:40]!r}")
-        return value
+        return float(value)
 
     def _aggregate(self, call: Any) -> Expression:
         word, distinct, given = call.children
         function = word.lower()
         if function not in _FUNCTIONS:
-            raise self._source.error(word, f"the functions are {', '.join(_FUNCTIONS)}")
+            known = (*_FUNCTIONS, *_OF_FIELDS[:-1]) if self._grouped else _OF_FIELDS
+            raise self._source.error(word, f"the functions are {', '.join(known)}")
         if not self._grouped:
             raise self._source.error(word, f"{function}() belongs in `having`")
         if function == "count" and not distinct and (given is None or _is(given, "STAR")):
@@ -329,8 +398,13 @@ class ConditionReader:
         return Aggregate(function, read)
 
     def _read(self, token: Any, reading: str) -> Read:
-        part, attribute = self._field(token)
-        return Read(part, Feature(attribute, reading))
+        functions, inner = _unwrapped(token)
+        self._check_depth(token, len(functions))
+        if (previous := functions.count("prev")) > (not self._grouped):
+            raise self._source.error(token, "prev() looks back one edge, in a template's `where`")
+        part, attribute = self._field(inner)
+        applied = tuple(function for function in functions if function != "prev")
+        return Read(part, Feature(attribute, reading, functions=applied), bool(previous))
 
     def _field(self, token: Any) -> tuple[Part, str]:
         named = _is(token, "FIELD") and re.fullmatch(rf"({_NAME})\s*\.\s*({_NAME})", token)

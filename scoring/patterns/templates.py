@@ -95,7 +95,7 @@ class Template:
     roles: tuple[Role, ...]
     links: tuple[Link, ...]
     across: frozenset[Expression]
-    """The conditions that read more than one node or edge of the template."""
+    """The conditions that read more than one node or edge, as any with `prev` does."""
     parts: dict[str, Part] = field(compare=False)
     """The template's named nodes and links, by name."""
     text: str = field(compare=False)
@@ -208,6 +208,9 @@ class _Builder:
         across = set()
         for condition in self._reader.conditions(where) if where else ():
             parts = {read.part for read in reads(condition)}
+            if any(read.previous for read in reads(condition)):
+                across.add(self._along_a_path(condition, where))
+                continue
             if len(parts) == 1:
                 self._require(parts.pop(), condition)
             elif any(part.is_edge and self._links[part.number].forbidden for part in parts):
@@ -219,6 +222,17 @@ class _Builder:
         self._check_shape()
         roles = tuple(map(frozenset, self._roles))
         return Template(roles, tuple(self._links), frozenset(across), self._parts, "")
+
+    def _along_a_path(self, condition: Expression, where: Any) -> Expression:
+        """Check a condition that has `prev`, and return it."""
+        for read in reads(condition):
+            own = read.part in self._trees
+            link = self._links[read.part.number] if own and read.part.is_edge else None
+            if read.previous and not (link and link.hops[-1] > 1):
+                raise self._source.error(where, "prev() reads a path, as p is in (a)-[p*2..4]->(b)")
+            if not own or (link and link.forbidden):
+                raise self._source.error(where, "prev() cannot compare with what must be absent")
+        return condition
 
     def _node(self, tree: Any) -> int:
         name = _name_in(tree)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphvigil.scoring.patterns.conditions import (
     Values,
     holds,
     reads,
+    with_features,
 )
 from graphvigil.scoring.patterns.templates import Template
 from graphvigil.scoring.rules.rule import Rule
@@ -63,9 +65,10 @@ def _unmet(conditions: Iterable[Expression]) -> str | None:
     enough to try the conditions' constants, and a value in each gap between them."""
     by_attribute = defaultdict(list)
     for condition in conditions:
-        attributes = {read.feature.attribute for read in reads(condition)}
+        attributes = {r.feature.applied_to(r.feature.attribute) for r in reads(condition)}
         if len(attributes) == 1 and (constants := _constants(condition)) is not None:
-            by_attribute[attributes.pop()].append((condition, constants))
+            on_result = with_features(condition, lambda feature: replace(feature, functions=()))
+            by_attribute[attributes.pop()].append((on_result, constants))
     for attribute, found in sorted(by_attribute.items()):
         given = [constant for _, constants in found for constant in constants]
         numbers = sorted({-1e101, 1e101, *(n for c in given if (n := raw_value(c)) < TEXT)})

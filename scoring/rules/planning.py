@@ -174,10 +174,13 @@ def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
 
 
 def _across(rule: Rule, steps: list[_Step]) -> Iterator[Expression]:
-    """The conditions between parts, about steps. One about a path holds for each of its steps."""
+    """The conditions between parts, about steps. One about a path holds for each of its steps, or
+    with `prev`, for each but the first."""
     for condition in rule.template.across:
         read = sorted({read.part for read in reads(condition) if read.part.is_edge})
         choices = [[i for i, s in enumerate(steps) if s.link == part.number] for part in read]
+        chained = {read.part for read in reads(condition) if read.previous}
+        choices = [some[part in chained :] for part, some in zip(read, choices, strict=True)]
         for chosen in product(*choices):
             places = {part: Part(True, step) for part, step in zip(read, chosen, strict=True)}
             yield moved(condition, lambda part: places.get(part, part))  # noqa: B023
@@ -220,12 +223,19 @@ def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) ->
 def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
     """A number for each step, the same for steps that can stand in for each other."""
     pinned = {read.part for read in reads(*rule.template.across, *rule.having)}
+    chained = {read.part.number for read in reads(*rule.template.across) if read.previous}
     known: dict[Any, int] = {}
     colours = []
     for number, step in enumerate(steps):
         link = rule.template.links[step.link]
         own = number if rule.in_order else step.link if Part(True, step.link) in pinned else -1
-        facts = own, link.conditions, link.forbidden, step.undirected
+        facts = (
+            own,
+            number if step.link in chained else -1,
+            link.conditions,
+            link.forbidden,
+            step.undirected,
+        )
         colours.append(known.setdefault(facts, len(known)))
     return colours
 

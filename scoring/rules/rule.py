@@ -72,9 +72,9 @@ class Rule:
         if term.read is None:
             return "count"
         name = next(name for name, part in self.template.parts.items() if part == term.read.part)
-        attribute = term.read.feature.attribute
-        if attribute != (ITSELF if term.read.part.is_edge else ID):
-            name += f".{attribute}"
+        feature = term.read.feature
+        if feature.functions or feature.attribute != (ITSELF if term.read.part.is_edge else ID):
+            name = feature.applied_to(f"{name}.{feature.attribute}")
         return (
             f"count(distinct {name})" if term.function == "distinct" else f"{term.function}({name})"
         )
@@ -116,4 +116,6 @@ def rule_from(
 def _features(of_edges: bool, *expressions: Expression) -> list[Feature]:
     """In an order that is the same in every process, since stored columns go by it."""
     found = {read.feature for read in reads(*expressions) if read.part.is_edge == of_edges}
-    return sorted(found, key=lambda f: (f.attribute, f.reading, sorted(map(repr, f.constants))))
+    return sorted(
+        found, key=lambda f: (f.attribute, f.reading, sorted(map(repr, f.constants)), f.functions)
+    )

@@ -86,6 +86,17 @@ def test_what_the_simple_graph_can_settle(text, plain):
         ("a-b where a.id < b.id", "ids are text"),
         ("a-b where a.load", "a comparison belongs here"),
         ("a-b where 1 < 2", "two constants"),
+        ("a-b where upper(a.x) > 2", "column 11: the functions are abs, round"),
+        ("a-[p]-b where hour(p.time + 1) > 2", r"hour\(\) takes a field"),
+        ("a-[p]-b where weekday(p.time) in [0, 6]", "1 for Monday"),
+        ("a-[p]-b where weekday(p.time) = Sat", "needs a number"),
+        ("a-[p]-b where p.x < prev(p.x)", "reads a path"),
+        ("a-[p*2]-b where p.x < prev(a.x)", "reads a path"),
+        ("a-[p*3]-b where p.x < prev(prev(p.x))", "one edge"),
+        ("a-b where a.id =~ 'a)(b'", "column 19: RE2 cannot"),
+        (r"a-b where a.id =~ '(a)\1'", "RE2 cannot"),
+        (r"a-b where a.id =~ '\bsvc'", "backspace"),
+        pytest.param("a-b where " + "abs(" * 5000 + "a.x" + ")" * 5000 + " = 1", "nested", id="f"),
         ("a-b where sum(a.x) > 2", "belongs in `having`"),
         pytest.param("a-b where " + "not " * 5000 + "a.x = 1", "nested", id="deep"),
         pytest.param("a-b where a.x" + " + 1" * 5000 + " > 1", "nested", id="long"),
@@ -116,10 +127,12 @@ def test_a_bad_group_says_why(options, message):
 
 WORDS = """( ) [ ] { } , : | - -- --> <-- -[ ]-> ]- !- * *2..3 . a b c p a.x p.x b.id p.time 1
 -2.5 1e99 "t" ' where and or not in is null starts with contains cidr "::/0" = != < >= + / count sum
-distinct"""
+distinct % abs round lower size hour weekday prev =~ '(a+)+$' '\\' `\\d`"""
 SAMPLES = [
     "( a : x ) -[ p : T *2..3 ]-> ( b { k : 1 } ) , b !- c -- a where p.x >= 1 + a.x / 2",
     "a --> b <-- c where not ( a.x in [ 1 , 't' ] or b.id in cidr ( '::/0' ) ) and a.x = c.x",
+    "a -[ p *2 ]- b where abs ( p.x % 2 ) < prev ( p.x ) and hour ( p.time ) in [ 1 , 2 ]",
+    "a - b where lower ( a.x ) =~ 'x.*' or size ( lower ( b.id ) ) = round ( a.x / 2 )",
 ]
 
 
@@ -229,6 +242,9 @@ def test_a_node_has_each_of_its_labels():
         ("a.x = red and a.x > 1", True),
         ("a.x is null and a.x != 1", True),
         ("p.type = X and p.type in [Y, Z]", True),
+        ("hour(p.time) >= 22 and hour(p.time) < 6", True),
+        ("hour(p.time) >= 22 and weekday(p.time) < 6", False),
+        ("abs(a.x) > 5 and a.x < 3", False),
         ("a.x > 5 and a.x < 5.001", False),
         ("a.x >= 5 and 5 >= a.x and a.x != '5'", False),
         ("a.x > 5 and b.x < 3", False),

@@ -14,6 +14,7 @@ from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.reports.html import write_match
 from graphvigil.reports.printing import json_of, print_csv, print_table
+from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.tables import TableSettings
@@ -68,12 +69,12 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     given |= {"group_by": ",".join(group_by) or None, "ignore": list(map(_ignored, ignore))}
-    settings = options.checked_options(MatchSettings, given)
+    service = load_settings(config) if config else None
+    reading = service or TableSettings(**tables)
+    settings = options.checked_options(MatchSettings, given).given(reading.timezone)
     result: dict[str, Any] = {"match_count": 0, "matches": []}
     history = (
-        _archived(config, settings)
-        if config
-        else history_of(nodes, edges, TableSettings(**tables), settings)
+        _archived(service, settings) if service else history_of(nodes, edges, reading, settings)
     )
     if history:
         with progress_bar("Matching", "events") as progress:
@@ -88,9 +89,9 @@ def command(
         _print_table(result, grouped=settings.having is not None)
 
 
-def _archived(config: Path, settings: MatchSettings) -> Iterator[Batch] | None:
+def _archived(service: Settings, settings: MatchSettings) -> Iterator[Batch] | None:
     """The events in the archive of a configuration's state, or None if it holds no edge."""
-    store = open_store(load_settings(config).state, owner=False)
+    store = open_store(service.state, owner=False)
     click.get_current_context().call_on_close(store.close)
     read = {feature.attribute for feature in settings.rule(settings.ignore).node_features}
     past = Past(store, read)

@@ -52,8 +52,9 @@ def command(
     """Rank the matches of a template by how badly the edges around them fit the attributes."""
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
-    settings = options.checked_options(ScoreSettings, given)
-    batches = graph_batches(nodes, edges, TableSettings(**tables), alone=True)
+    reading = TableSettings(**tables)
+    settings = options.checked_options(ScoreSettings, given).given(reading.timezone)
+    batches = graph_batches(nodes, edges, reading, alone=True)
     with compiling_aside(["margins"]), progress_bar("Scoring", "LPs") as progress:
         query = scored_query(
             batches,

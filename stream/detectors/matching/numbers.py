@@ -40,7 +40,7 @@ class Numbers:
 
     def __init__(self, rule: Rule) -> None:
         read = reads(*rule.template.conditions, *rule.having)
-        numeric = (each for each in read if each.feature.reading == "number")
+        numeric = (each for each in read if each.feature.needs_number)
         self.wanted = sorted({(each.feature.attribute, each.part.is_edge) for each in numeric})
         self.occurring = set[tuple[str, bool]]()
         """Those that have been a number."""

@@ -1,11 +1,15 @@
 """The settings that say what a template matches, and how a rule gathers its matches."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from graphvigil.scoring.outliers.matching import MAX_MATCHES
+from graphvigil.scoring.patterns.conditions import Feature, with_features
+from graphvigil.scoring.patterns.functions import CALENDAR
 from graphvigil.scoring.patterns.templates import Template, template_from
 from graphvigil.scoring.rules.plan import MAX_WORK
 from graphvigil.scoring.rules.rule import Rule, rule_from
@@ -25,10 +29,24 @@ class TemplateSettings(Section):
     ]
     max_matches: int = Field(MAX_MATCHES, ge=1, le=100_000_000)
     max_work: int = Field(MAX_WORK, ge=1000, le=1_000_000_000)
+    _zone: ZoneInfo | None = None
+
+    def given(self, zone: ZoneInfo | None) -> Self:
+        """Return these settings with the time zone that their conditions read."""
+        copy = self.model_copy()
+        copy._zone = zone
+        return copy
 
     def rule(self, ignore: Ignored) -> Rule:
-        """The rule whose matches are the template's."""
+        """Return the rule that the settings describe."""
+        return with_features(self._rule(ignore), self._completed)
+
+    def _rule(self, ignore: Ignored) -> Rule:
         return Rule(self.template, ignored=ignore.condition)
+
+    def _completed(self, feature: Feature) -> Feature:
+        timed = not CALENDAR.keys().isdisjoint(feature.functions)
+        return replace(feature, zone=self._zone) if timed else feature
 
 
 class RuleSettings(TemplateSettings):
@@ -39,8 +57,7 @@ class RuleSettings(TemplateSettings):
     group_by: Annotated[list[Name], BeforeValidator(listed)] = Field([])
     having: str | None = None
 
-    def rule(self, ignore: Ignored) -> Rule:
-        """The rule that they describe."""
+    def _rule(self, ignore: Ignored) -> Rule:
         said = self.within, self.in_order, self.group_by, self.having
         return rule_from(self.template, *said, ignore.condition)
 

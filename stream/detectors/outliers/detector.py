@@ -158,7 +158,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
     def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
         """Under new settings, the next tick sorts out the incidents."""
         same = partial(self.settings.agrees_with, former.options)
-        matched_alike = same("template", "max_matches") and self.setup.ignore == former.ignore
+        same_rule = self.settings.rule(self.setup.ignore) == former.options.rule(former.ignore)
+        matched_alike = same_rule and same("template", "max_matches")
         if record.health:
             self._troubles = self._new_troubles(
                 record.health if matched_alike else record.health.of_names()

@@ -1,6 +1,7 @@
 """From format 2 to format 3: the tables, the partitions' watermarks, and the detectors."""
 
 import math
+import re
 import sys
 import time
 from typing import Any
@@ -14,6 +15,7 @@ from graphvigil.stream.state.migrations.format_2_scan import migrate_scan
 from graphvigil.stream.state.store import Store, Transaction
 
 Plain = dict[str, Any]
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'|`[^`]*`""")
 _TABLES = """
 CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL, latest REAL,
     place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER, data BLOB);
@@ -68,6 +70,9 @@ def _migrate_engine(engine: Plain) -> None:
     engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until, "overflow": (now, 0)}
     engine["archive"]["starting"] = 0
     engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
+    for entry in engine["settings"]["detectors"]:
+        for key in {"template", "having"} & entry.get("subgraph", {}).keys():
+            entry["subgraph"][key] = _QUOTED.sub(_escaped, entry["subgraph"][key])
     for run in engine["admission"]["event_ids"]:
         run["until"] = now
     for detector in engine["detectors"]["running"].values():
@@ -79,6 +84,11 @@ def _migrate_engine(engine: Plain) -> None:
         elif detector["stored_as"] == "subgraph" and (narrowing := state["narrowing"]):
             narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
             _migrate_follower(narrowing["follower"])
+
+
+def _escaped(quoted: re.Match[str]) -> str:
+    """Double the backslashes between quotes, which stood for themselves and now begin escapes."""
+    return quoted[0] if quoted[0][0] == "`" else quoted[0].replace("\\", "\\\\")
 
 
 def _migrate_rule(rule: Plain, reached: float, now: float) -> None:

@@ -15,14 +15,21 @@ NODES = ["n0", "n1", "n2", "n3", "m4"]
 ON_NODES = {
     "{}.id starts with 'n'": lambda node, facts: node.startswith("n"),
     "{}.risk > 0": lambda node, facts: (facts.get("risk") or 0) > 0,
+    "lower({}.id) =~ '[mn][0-24]'": lambda node, facts: node != "n3",
     "not {}.risk in [2]": lambda node, facts: facts.get("risk") in (0, 1),
 }
 ON_EDGES = {
     "{}.amount >= 2": lambda edge: edge["attrs"].get("amount", 0) >= 2,
+    "round({}.amount / 2) % 2 = 1": lambda edge: edge["attrs"].get("amount") in (1, 2),
+    "hour({0}.time) + size({0}.type) in [17] and abs({0}.n - 20) > 2": lambda edge: (
+        abs(edge["attrs"]["n"] - 20) > 2
+    ),
     "not {0}.amount = 1 or {0}.type = X": lambda edge: (
         edge["attrs"].get("amount", 1) != 1 or edge["type"] == "X"
     ),
 }
+CHAINED = "abs(round((prev({0}.amount) - {0}.amount) % 5 - 0.6)) + {0}.amount / 9 < 1"
+"""Rounding -0.6 gives -1 and 0.4 gives 0, so this holds only if an amount falls by 1."""
 
 
 def batch_from(events):
@@ -38,6 +45,8 @@ class Link:
     hops: tuple = (1,)
     absent: bool = False
     test: str | None = None
+    chained: bool = False
+    """Each edge of the path has an amount that is 1 less than the one before."""
 
     def fits(self, edge):
         return self.type in (None, edge["type"]) and (not self.test or ON_EDGES[self.test](edge))
@@ -69,6 +78,7 @@ class Case:
         where = [test.format(role) for role, test in self.tests.items()]
         where += [f"({k.test.format(f'e{i}')})" for i, k in enumerate(self.links) if k.test]
         where += [f"e{self.last}.amount >= e0.amount"] * self.rising
+        where += [CHAINED.format(f"e{i}") for i, k in enumerate(self.links) if k.chained]
         where += ["a.risk != b.risk"] * self.differing
         template = ", ".join(chains + [f"({role}:bank)" for role in self.labelled])
         return {
@@ -91,6 +101,7 @@ def _amounts(found):
 
 HAVING = [
     ("count >= 3", lambda found: len({m.edges for m in found}) >= 3),
+    ("round(sum(abs(e0.amount)) / 2) >= 3", lambda found: sum(_amounts(found)) >= 5),
     ("count = 2", lambda found: len({m.edges for m in found}) == 2),
     ("count(distinct b) >= 2", lambda found: len({m.roles["b"] for m in found}) >= 2),
     ("sum(e0.amount) > 4", lambda found: sum(_amounts(found)) > 4),
@@ -116,6 +127,7 @@ def random_case(draw, grouped=False):
         link.test = draw.choice([None] * 8 + list(ON_EDGES))
     if len(roles) == 2 and draw.random() < 0.5:
         case.links[-1].hops = draw.choice([(2,), (1, 2), (2, 3)])
+        case.links[-1].chained = draw.random() < 0.5
     case.within = draw.choice([2, 5, 9] + [None] * 3 * (not grouped))
     case.in_order, case.ttl = draw.random() < 0.4, draw.choice([math.inf, math.inf, 7])
     case.rising = len(pairs) > 1 and draw.random() < 0.2
@@ -222,6 +234,12 @@ def _holds(case, cast, played, times, edges, facts):
         and all(ON_NODES[test](cast[r], facts[cast[r]]) for r, test in case.tests.items())
         and all("label" in facts[cast[role]] for role in case.labelled)
         and (not case.differing or len(risks - {None}) == 2)
+        and all(
+            a - b == 1
+            for link, some in zip(case.links, amounts, strict=False)
+            if link.chained
+            for a, b in pairwise(some)
+        )
         and (not case.rising or all(b >= a for a, b in product(amounts[0], amounts[-1])))
         and not any(
             link.fits(edge) and (cast[link.left], cast[link.right]) in _ways(edge, link.way)
