@@ -20,6 +20,7 @@ from graphvigil.stream.detectors.matching.intake import Intake
 from graphvigil.stream.detectors.matching.narrowing import Narrowing
 from graphvigil.stream.detectors.matching.records import HealthRecord
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
+from graphvigil.stream.detectors.outliers.blindness import Blindness
 from graphvigil.stream.detectors.outliers.halt import Halt
 from graphvigil.stream.detectors.outliers.records import FitRecord, SubgraphRecord
 from graphvigil.stream.detectors.outliers.values import ScaledValues, refuse_text
@@ -50,6 +51,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         plain = self.settings.template.plain
         self._narrowing = None if plain else Narrowing(follower_for(setup, graph), setup.archive)
         self._troubles = self._new_troubles(None)
+        self._blindness = Blindness()
         self._start(None)
         self._unscored = self._behind = False
         self._tick_at: float | None = None
@@ -153,6 +155,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             inherited=None,
             narrowing=self._narrowing.record() if self._narrowing else None,
             health=self._troubles.record(),
+            blindness=self._blindness.record(),
         )
 
     def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
@@ -173,6 +176,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         assert watch
         if scaled_alike := self.setup.graph.agrees_with(former.graph, "attributes", "derived"):
             self.values.restore_fit(record.fit)
+        if matched_alike and scaled_alike and same("deviations", "threshold"):
+            self._blindness = Blindness(record.blindness)
         self.due = record.due if same("every") else -math.inf
         self._tick_at, self._asked_at = record.tick_at, record.asked_at
         self._taken_at, self._unscored = record.taken_at, True
@@ -303,6 +308,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self._troubles.note_shortfalls(self._narrowing.shortfalls, time)
             self._narrowing.shortfalls = []
         problems = outcome.problems | self._troubles.at(time)
+        problems["blind"] = self._blindness.at(time, problems["blind"])
         return outcome.alerts + self.health.report(time, **problems)
 
     def _give_up(self, error: str, time: float) -> list[Alert]:

@@ -116,6 +116,14 @@ class HaltRecord(Record):
     eased: bool
 
 
+class BlindnessRecord(Record):
+    """The `blind` problem as reported, when its cause was last seen, and whether it recurs."""
+
+    reason: str | None
+    last: float
+    recurs: bool
+
+
 class InheritedRecord(Record):
     """What format 1 held: all matches, and the exact results of those in `scored`."""
 
@@ -142,3 +150,4 @@ class SubgraphRecord(Record):
     inherited: InheritedRecord | None
     narrowing: NarrowingRecord | None
     health: HealthRecord | None
+    blindness: BlindnessRecord | None

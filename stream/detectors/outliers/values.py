@@ -167,8 +167,9 @@ class ScaledValues:
                 for name, values in zip(self.scaling.names, self.graph.values.T, strict=True):
                     if hardly_varies(values[complete]):
                         self._blindness = (
-                            f"the declared attribute `{name}` has one value on over 90% of the "
-                            "nodes, and would draw all the weight; leave it out of graph.attributes"
+                            f"the attribute `{name}` has one value on over 90% of the nodes, and "
+                            "would draw all the weight; leave it out of graph.attributes or "
+                            "graph.derived"
                         )
         if not complete.any():
             return f"no node has a value for each of {', '.join(self.scaling.names)}"

@@ -81,9 +81,11 @@ def _migrate_engine(engine: Plain) -> None:
             _migrate_rule(state, engine["reached"], engine["now"])
         elif detector["stored_as"] == "scan":
             migrate_scan(state, engine["complete"])
-        elif detector["stored_as"] == "subgraph" and (narrowing := state["narrowing"]):
-            narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
-            _migrate_follower(narrowing["follower"])
+        elif detector["stored_as"] == "subgraph":
+            state["blindness"] = None
+            if narrowing := state["narrowing"]:
+                narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
+                _migrate_follower(narrowing["follower"])
 
 
 def _escaped(quoted: re.Match[str]) -> str:

@@ -138,6 +138,18 @@ def test_a_graph_event_is_applied_however_old_it_is():
     assert edges_of(engine_of(monitor).graph) == {("a", "b"), ("b", "c"), ("a", "c")}
 
 
+def test_blindness_that_comes_back_each_night_is_one_incident_until_a_week_has_passed():
+    monitor, alerts = subgraph_monitor({"attributes": {"flag": [0, 1]}}), []
+    monitor.feed(edges("01", "12", "20", time=1e9))
+    for half_day in range(1, 40):
+        blind = half_day % 2 and half_day < 20
+        flags = [int(n == 0) if blind else (n + half_day) % 2 for n in range(30)]
+        time = {"time": 1e9 + 43200 * half_day}
+        found = after(monitor, *(node(str(n), flag=flag) | time for n, flag in enumerate(flags)))
+        alerts += [(half_day, alert["status"]) for alert in found if alert["kind"] == "health"]
+    assert alerts == [(1, "firing"), (2, "resolved"), (3, "firing"), (34, "resolved")]
+
+
 def test_a_detector_is_blind_if_hardly_any_node_is_complete():
     monitor = subgraph_monitor({"attributes": {"x": [0, 1], "y": [0, 1]}})
     nodes = [node("a", x=0.1, y=0.2), node("b", x=0.5), node("c", x=0.9), node("d", x=0.3)]
