@@ -13,6 +13,7 @@ import click
 import numpy as np
 
 from graphvigil.commands import options
+from graphvigil.commands.first_rules import first_rules
 from graphvigil.files.studies.timeline import SLACK
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.periods import period_for
@@ -69,6 +70,8 @@ def command(
         raise InputError("these files have no counts and no edges, so there is nothing to watch")
     if not (found.has_edges or found.has_coordinates):
         log.warning("These files have no edges, so each cluster will be a single node.")
+    if not (found.count_times or found.edge_times or found.attributes):
+        log.warning("This graph has no times and no attributes, so the scans await timed edges.")
     lines = [f"{key}: {_quoted(value)}" for key, value in tables.items()]
     lines += _horizon(found)
     lines += [*_graph(found, output.parent), "detectors:", *_detectors(found, output.parent)]
@@ -172,18 +175,13 @@ def _graph(found: Survey, folder: Path) -> Iterator[str]:
     if found.edges_recur:
         yield "  # An edge is forgotten this long after it was last seen."
         yield f"  edge_ttl: {format_duration(_KEPT * period_for(found.edge_times))}"
-    if _wants_subgraphs(found) and not found.attributes:
-        yield "  # The nodes have no attributes, so their degree and traffic stand in."
-        yield f"  derived: {{every: {format_duration(period_for(found.edge_times))}}}"
 
 
-def _wants_subgraphs(found: Survey) -> bool:
-    """Without times there is nothing else to look for. Otherwise the score needs triangles, and
-    attributes; a host that is seen once and then expires has neither degree nor traffic."""
-    if found.count_times or not found.edge_times:
-        return not found.count_times
-    ttl = _KEPT * period_for(found.edge_times) if found.edges_recur else 0
-    return found.has_triangles and (bool(found.attributes) or found.usual_stay >= ttl / 2)
+def _wants_outliers(found: Survey) -> bool:
+    """Whether to score triangles. That needs nodes with attributes of their own, since degree and
+    traffic in their place tell little. A graph without times has nothing else to look for."""
+    usable = bool(found.attributes) and not found.count_times
+    return usable and (found.has_triangles or not found.edge_times)
 
 
 def _detectors(found: Survey, folder: Path) -> Iterator[str]:
@@ -198,17 +196,22 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
             yield "      # Half of the cases are reported within this. The rest count as they come."
             yield f"      grace: {days}d"
     for name, (count, at, purpose) in _FLOWS.items() if not found.count_times else ():
-        if found.edge_times:
+        if found.edge_times or not found.attributes:
             yield f"  # Hosts that {purpose}."
             yield from _scan(name, [f"count: {count}", f"at: {at}"], found.edge_times, len(_FLOWS))
-    if found.has_edges:
+    for rule in first_rules(found):
+        yield f"  # {rule.purpose} It would rarely have fired on these files."
+        yield f"  - name: {rule.name}"
+        yield "    subgraph:"
+        yield from (f"      {key}: {_quoted(value)}" for key, value in rule.options.items())
+    if found.has_edges and found.attributes:
         every = format_duration(period_for(found.edge_times))
         yield "  # Triangles around which the edges contradict the nodes' attributes."
         for line in (
             "- name: odd-triangles",
             f"  subgraph: {{template: triangle, every: {every}}}",
         ):
-            yield f"  {line}" if _wants_subgraphs(found) else f"  # {line}"
+            yield f"  {line}" if _wants_outliers(found) else f"  # {line}"
 
 
 def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:

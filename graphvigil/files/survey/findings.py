@@ -1,19 +1,23 @@
 """The facts about a set of files from which `init` chooses a configuration."""
 
+import re
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from graphvigil.files.survey.traffic import Traffic
 from graphvigil.files.tables.table import Table
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.nodes import COORDINATES, coordinates_among
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NODE, Batch
+
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}|[\da-fA-F]{0,4}(:[\da-fA-F]{0,4}){2,7}")
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Survey:
     count_times: dict[str, set[float]] = field(default_factory=dict)
     """The distinct times of the counts, by stream."""
     edge_times: set[float] = field(default_factory=set)
+    traffic: Traffic = field(default_factory=Traffic)
     has_coordinates: bool = False
     report_delays: list[Array] = field(default_factory=list)
     """The seconds from onset to report, for the cases that have a report date."""
@@ -45,14 +50,12 @@ class Survey:
     """The files that could not be used, each with the reason."""
     _numbers: dict[str, int] = field(default_factory=dict)
     _pairs: list[Array] = field(default_factory=list)
-    _seen: Array = field(default_factory=lambda: np.empty((2, 0)))
-    """Two rows by node number: the times of each node's first edge and of its last."""
 
     @property
-    def usual_stay(self) -> float:
-        """The median time from a node's first edge to its last."""
-        stays = np.diff(self._seen, axis=0)
-        return float(np.median(stays[stays >= 0])) if (stays >= 0).any() else 0.0
+    def has_addresses(self) -> bool:
+        """Whether most of the edges' nodes are IP addresses, to judge by the first thousand."""
+        ids = list(islice(self._numbers, 1000))
+        return 2 * sum(bool(_ADDRESS.fullmatch(node)) for node in ids) > len(ids)
 
     @property
     def has_triangles(self) -> bool:
@@ -91,10 +94,6 @@ class Survey:
     def _note_edges(self, batch: Batch, rows: Array) -> None:
         codes, places = np.unique([batch["node"][rows], batch["target"][rows]], return_inverse=True)
         numbers = [self._numbers.setdefault(n, len(self._numbers)) for n in batch.texts_of(codes)]
-        ends = np.sort(np.array(numbers, np.int64)[places].reshape(2, -1), axis=0)
-        self._pairs.append(distinct(ends[0] << 32 | ends[1]))
-        more = len(self._numbers) - self._seen.shape[1]
-        self._seen = np.pad(self._seen, ((0, 0), (0, more)), constant_values=np.nan)
-        for end in ends:
-            np.fmin.at(self._seen[0], end, batch["time"][rows])
-            np.fmax.at(self._seen[1], end, batch["time"][rows])
+        ends = np.array(numbers, np.int64)[places].reshape(2, -1)
+        self._pairs.append(distinct(ends.min(axis=0) << 32 | ends.max(axis=0)))
+        self.traffic.note(batch, rows, ends)

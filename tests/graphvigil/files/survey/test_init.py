@@ -82,22 +82,17 @@ def test_a_flow_log_gets_scans_of_volume_and_peers_in_each_direction():
     counted = {(scan.count, scan.at) for scan in written.scans}
     assert counted >= {(count, at) for count in ("edges", "peers") for at in ("source", "target")}
     assert sum(scan.alpha for scan in written.scans) == pytest.approx(0.01)
-    assert written.graph.derived
-    assert written.detectors[-1].name == "odd-triangles"
-
-
-@pytest.mark.parametrize(
-    "pairs",
-    [
-        [(f"pc{i % 5}", f"server{i % 3}") for i in range(500)],
-        [(f"pc{i % 3}", f"site{i}" if i % 2 else f"pc{(i + 1) % 3}") for i in range(500)],
-    ],
-    ids=["no triangles", "hosts seen once"],
-)
-def test_no_subgraph_detector_is_written_where_it_would_be_blind(pairs):
-    written = flow_log(pairs)
     assert len(written.scans) == len(written.detectors)
     assert not written.graph.derived
+
+
+@pytest.mark.parametrize(("kind", "scored"), [("pc", True), ("server", False)])
+def test_outliers_are_scored_only_with_attributes_and_triangles(kind, scored):
+    flow_log((f"pc{i % 5}", f"{kind}{i * i % 7}") for i in range(500))
+    Path("hosts.csv").write_text("id,load\n" + "".join(f"pc{i},{i / 7}\n" for i in range(7)))
+    Path("graphvigil.yaml").unlink()
+    cli("init", "flows.csv", "hosts.csv")
+    assert (settings().detectors[-1].name == "odd-triangles") == scored
 
 
 def test_two_days_do_not_share_a_period_when_the_clocks_change():

@@ -1,0 +1,75 @@
+"""The timed edges that `init` has read, kept in columns so that rules can be fitted to them."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.stream.events.batch import Batch
+
+MOST_EDGES = 5_000_000
+"""Edges after so many are not kept."""
+_QUANTITIES = {
+    "amount": (r"(.*_)?(amount|amt)", r"(.*_)?(amount|amt)_.*"),
+    "port": (r"(.*_)?((dst|dest|destination|target|resp)_?|d)(port|p)|dpt", r"port"),
+    "bytes": (
+        r"(.*_)?((orig|src|source|sent|out)_?|s)bytes|(.*_)?bytes_?(sent|out|toserver)",
+        r"(.*_)?(bytes|octets)",
+    ),
+}
+"""For each quantity that a rule may read, patterns for its attribute's name, the surest first."""
+
+
+class TimedEdges(NamedTuple):
+    """Edges as parallel arrays, with nodes as numbers."""
+
+    sources: Array
+    targets: Array
+    times: Array
+
+
+class Traffic:
+    """Gathers timed edges, with those of their attributes that may be amounts, ports or bytes."""
+
+    def __init__(self) -> None:
+        self._parts: list[TimedEdges] = []
+        self._values: dict[str, list[tuple[Array, Array]]] = {}
+        """By attribute, pairs of arrays: the places of edges, and their numbers."""
+        self.count = 0
+
+    @property
+    def edges(self) -> TimedEdges:
+        """All the edges that were kept, of which there must be one."""
+        return TimedEdges(*map(np.concatenate, zip(*self._parts, strict=True)))
+
+    def note(self, batch: Batch, rows: Array, ends: Array) -> None:
+        """Keep the timed ones of some rows of a batch. `ends` has their sources and targets."""
+        timed = np.flatnonzero(~np.isnan(batch["time"][rows]))[: MOST_EDGES - self.count]
+        if not len(timed):
+            return
+        kept = batch[rows[timed]]
+        self._parts.append(TimedEdges(ends[0, timed], ends[1, timed], kept["time"].copy()))
+        attrs = kept.attrs[np.isfinite(kept.attrs["number"])]
+        for name in set(kept.texts_of(kept.used(attrs["name"]))):
+            if any(_fits(name, p) for patterns in _QUANTITIES.values() for p in patterns):
+                own = attrs[kept.among(attrs["name"], [name])]
+                self._values.setdefault(name, []).append((self.count + own["row"], own["number"]))
+        self.count += len(timed)
+
+    def quantity(self, kind: str) -> tuple[str, Array] | None:
+        """Return the name of the attribute that holds the `amount`, `port` or `bytes`, and its
+        value on each edge or NaN. Return None unless a quarter of the edges have such a number."""
+        for pattern in _QUANTITIES[kind]:
+            for name in sorted(name for name in self._values if _fits(name, pattern)):
+                values = np.full(self.count, np.nan)
+                for places, numbers in self._values[name]:
+                    values[places] = numbers
+                if 4 * np.isfinite(values).sum() >= self.count:
+                    return name, values
+        return None
+
+
+def _fits(name: str, pattern: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).strip("_").lower()
+    return bool(re.fullmatch(pattern, words))
