@@ -23,6 +23,7 @@ COMMANDS = {
     "rejected": "List the records that were set aside, or feed them in again.",
     "parked": "List the alerts that a receiver refused, or send them again.",
     "backup": "Copy the state of a service, which may be running.",
+    "restore": "Put a backup into an empty state.",
     "compile": "Compile now what the commands would compile at their first use.",
     "match": "List the matches of a rule in a history of edges, once.",
     "score": "Rank the matches of a template once.",

@@ -17,6 +17,7 @@ from graphvigil.stream.settings.base import Duration, File, Name, Optional, Sect
 from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
 from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore
+from graphvigil.stream.settings.state import StateLocation
 from graphvigil.stream.settings.subscriptions import Subscription
 from graphvigil.stream.settings.tables import TableSettings
 
@@ -104,7 +105,7 @@ class Settings(TableSettings):
     """A whole configuration."""
 
     detectors: list[DetectorSettings] = Field(min_length=1)
-    state: File = Field(Path("state"), validate_default=True)
+    state: StateLocation = Field(Path("state"), validate_default=True)
     http: Annotated[Annotated[tuple[str, int], PlainValidator(_address)] | None, Optional] = (
         "127.0.0.1",
         9464,

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.outside import program, unavailable
 from tests.support.programs.broker import Broker, missing_program
 from tests.support.programs.jars import REGISTRY
+from tests.support.programs.postgres import Postgres, programs
 from tests.support.programs.registry import Registry
 
 # Seeded by default. EXAMPLES=2000 searches further, with fresh seeds.
@@ -20,7 +21,7 @@ settings.register_profile(
 settings.load_profile("project")
 
 
-OUTSIDE = {"broker", "registry"}
+OUTSIDE = {"broker", "postgres", "registry"}
 """The fixtures that start an outside program."""
 
 
@@ -52,3 +53,20 @@ def registry(tmp_path_factory):
     running = Registry(tmp_path_factory.mktemp("registry")).start()
     yield running
     running.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        unavailable("PostgreSQL is not installed")
+    running = Postgres()
+    yield running
+    running.close()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def location(request, tmp_path):
+    """The setting `state`, for a test that is to pass on both databases."""
+    if request.param == "sqlite":
+        return tmp_path / "state"
+    return request.getfixturevalue("postgres").state()

@@ -68,7 +68,8 @@ class Dispatch:
         clock: Clock = REAL_TIME,
     ) -> None:
         self._store, self._show, self._caught_up, self._clock = store, show, caught_up, clock
-        self.added = {subscription.name: subscription for subscription in subscriptions.read(store)}
+        self.added: dict[str, Subscription] = {}
+        """The subscriptions that the API has made, by name."""
         self.subscribers: dict[str, tuple[Subscription, Targets]] = {}
         self.workers: list[Worker] = []
         """All but that of standard output."""
@@ -80,7 +81,8 @@ class Dispatch:
         return [*self.workers, *self._shown]
 
     def routes(self, settings: Settings) -> Routes:
-        """Make the receivers of some settings, and of the API. It can fail, and changes nothing."""
+        """Make the receivers of some settings, and of the API. It can fail, and stores nothing."""
+        self.added = {each.name: each for each in subscriptions.read(self._store)}
         wanted = self.added | {s.name: s for s in settings.subscriptions}
         return [(subscription, receivers_for(subscription)) for subscription in wanted.values()]
 
@@ -168,14 +170,20 @@ class Dispatch:
             time.sleep(_NAP)
         self.check()
 
-    def close(self) -> None:
-        """Stop the workers, once the sound ones have had a few seconds to finish."""
-        deadline = time.time() + _LAST_DELIVERIES
+    def close(self, seconds: float = _LAST_DELIVERIES) -> None:
+        """Stop the workers, once those that are not failing have had some `seconds` to finish."""
+        deadline = time.time() + seconds
         while time.time() < deadline and any(c.busy and not c.failing for c in self._all):
             time.sleep(_NAP)
         self.stop()
+        deadline = time.time() + seconds / 2
         for worker in self._all:
-            worker.join(2.0)
+            worker.join(max(0.0, deadline - time.time()))
+
+    def retire(self) -> None:
+        """Stop the workers at once and for good, since this service no longer leads."""
+        for worker in self._all:
+            worker.retire()
 
     def _targets(self, subscription: Subscription, receivers: list[Receiver]) -> Targets:
         workers = []

@@ -30,13 +30,23 @@ from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.migrations import migrate
 from graphvigil.stream.state.recovery import Recovered, recover
-from graphvigil.stream.state.store import StateError, open_store
+from graphvigil.stream.state.store import (
+    LEASE,
+    DeposedError,
+    InUseError,
+    StateError,
+    UnavailableError,
+    open_store,
+)
 from graphvigil.stream.web.requests import Requests
 
 log = logging.getLogger(__name__)
 
 Load = Callable[[Driver, Callable[[], None]], None]
 """Feeds in what a new state starts from, and calls its second argument often."""
+_HANDOVER = 0.3
+"""The seconds that a stopping leader gives its deliveries, before another service takes them on."""
+_NAP, _RETRY = 0.05, 0.5
 
 
 class _StoppedError(Exception):
@@ -73,6 +83,8 @@ class Service:
         self._reload: Callable[[], Settings] | None = None
         self._next: Settings | None = None
         """Settings that have been read, and wait for the detectors that they change."""
+        self._outage: str | None = None
+        """Why the database cannot be used, while that lasts."""
         self.stopping = self.ready = False
         disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -115,18 +127,71 @@ class Service:
             stack.callback(self._disconnect)
             self._connections = _Connections([], [], ExitStack())
             try:
-                self._start(load, exit_when_idle, accept_gaps)
-                self._follow(exit_when_idle)
+                self._prepare(accept_gaps)
+                while True:
+                    try:
+                        self._start(load, exit_when_idle, accept_gaps)
+                        return self._follow(exit_when_idle)
+                    except UnavailableError as error:
+                        self._step_down(error)
             except _StoppedError:
                 log.info("Stopping.")
 
+    def _prepare(self, accept_gaps: bool) -> None:
+        """Migrate the state, find out whether the sources open, and compile the kernels."""
+        migrate(self._store, self._recover)
+        self._connections = self._connect(self._settings, accept_gaps)
+        if self._store.shared:  # they are opened again where the leader has left off
+            self._connections.stack.close()
+        warm_up(self._settings, self._check_stop)
+
+    def _recover(self) -> Recovered | None:
+        cluster = self._cluster_for(self._settings)
+        return recover(self._store, cluster, lambda *_: self._check_stop())
+
+    def _await_lead(self, patient: bool) -> None:
+        """Wait until this service leads. A `patient` run, which is to end when idle, waits only
+        for the lease of a leader that has died."""
+        deadline = time.monotonic() + (LEASE + 1 if patient else math.inf)
+        while not self._store.lead():
+            self._note_outage(None)
+            if time.monotonic() > deadline:
+                raise InUseError(f"another graphvigil leads in {self._store.name}; stop it first")
+            self._check_stop()
+            time.sleep(_NAP)
+        self._note_outage(None)
+
+    def _step_down(self, error: UnavailableError) -> None:
+        """Give up all that is not known to be committed. The next start recovers the engine."""
+        self.ready = False
+        self._dispatch.retire()
+        if isinstance(error, DeposedError):
+            log.warning("This service no longer leads, since another has taken over.")
+        else:
+            self._note_outage(str(error))
+        if self._loop:
+            self._loop.jobs.keep_only(())
+        self._loop = None
+        self._store.resign()
+        self._connections.stack.close()
+        gc.unfreeze()  # for the engine to go
+        self._check_stop()
+        time.sleep(_RETRY)
+
+    def _note_outage(self, cause: str | None) -> None:
+        if cause and not self._outage:
+            log.error("Nothing is read or sent until the state can be used again: %s.", cause)
+        elif self._outage and not cause:
+            log.info("The database is back.")
+        self._outage = cause
+
     def _start(self, load: Load, patient: bool, accept_gaps: bool) -> None:
+        """Become the leader, and go on from the last commit or else from what `load` feeds in."""
+        self._await_lead(patient)
+        started, recovered = time.time(), self._recover()
         settings, cluster = self._settings, self._cluster_for(self._settings)
-        recovering = partial(recover, self._store, cluster, lambda *_: self._check_stop())
-        migrate(self._store, recovering)
-        self._connections = self._connect(settings, accept_gaps)
-        warm_up(settings, self._check_stop)
-        started, recovered = time.time(), recovering()
+        if self._store.shared:
+            self._connections = self._connect(settings, accept_gaps)
         self._committer = committer = Committer(self._store, recovered.shelf if recovered else None)
         engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
         loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
@@ -170,6 +235,8 @@ class Service:
         loop = self._loop
         assert loop
         while not self.stopping:
+            if not self._store.leading:
+                raise DeposedError
             if self._reload or self._next:
                 self._try_to_reload(loop)
             loop.turn()
@@ -181,7 +248,11 @@ class Service:
 
     def _pause(self, loop: Loop) -> None:
         if self.stopping:
-            loop.stop()
+            loop.stop(checkpoint=not self._store.shared)
+            if self._store.shared:
+                self._dispatch.close(_HANDOVER)
+                self._dispatch.retire()
+                self._store.resign()
             raise _StoppedError
         self._requests.serve(loop.driver)
 
@@ -265,6 +336,7 @@ class Service:
             lambda: self._settings,
             lambda: self._loop if self.ready else None,
             self._outlines,
+            lambda: self._outage,
         )
         self.url = stack.enter_context(closing(HttpServer(address, context))).url
         log.info("The console is at %s", self.url)

@@ -146,11 +146,11 @@ class Loop:
         applied = sum(n for (kind, how), n in outcomes if how != "rejected" and kind != "unknown")
         log.info("Idle after %d events, and %d set aside.", applied, self._rejected)
 
-    def stop(self) -> None:
-        """Commit for the last time, with a checkpoint unless a job is under way."""
+    def stop(self, *, checkpoint: bool = True) -> None:
+        """Commit for the last time, and store a `checkpoint` too unless a job is under way."""
         self.driver.pending.notes += self.health.feeds.notes(time.time(), at_once=True)
-        self.commit(whole=True)
-        if self.debt and self._settled():
+        self.commit(whole=checkpoint)
+        if checkpoint and self.debt and self._settled():
             self._begin_checkpoint()
             self.commit(whole=True)
 

@@ -69,6 +69,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """The metrics that are worked out at each scrape."""
         snapshot = self._snapshot()
+        yield _gauge("leader", "1 on the service that leads, else 0.", [((), 1)])
         kinds = [(op, outcome) for op in OPS for outcome in OUTCOMES]
         kinds += [("unknown", "rejected"), ("unknown", "ignored")]
         events = [(kind, snapshot.outcomes.get(kind, 0)) for kind in kinds]

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphvigil.stream.config import Settings
@@ -30,7 +31,8 @@ def open_sources(
     """Each source in turn. A partition's key outlives a change of a broker's address, and a move
     of the whole folder. `reached` gives the time that the engine has come to."""
     namesakes, files = Counter[str](), [source.file for source in settings.sources if source.file]
-    keys = {file: f"file {os.path.relpath(file, settings.state)}" for file in files}
+    folder = settings.state if isinstance(settings.state, Path) else Path("/")
+    keys = {file: f"file {os.path.relpath(file, folder)}" for file in files}
     unnamed = [c for k, c in committed.items() if k.startswith("file ") and k not in keys.values()]
     for source in settings.sources:
         opened: Source

@@ -15,7 +15,7 @@ MOST = 200_000
 def add(store: Store, events: list[bytes]) -> range | None:
     """Store a request's events, and give their numbers. None if too many are waiting."""
     data = msgspec.msgpack.encode(events)
-    with store.transaction() as db:
+    with store.transaction(any_member=True) as db:
         if db.execute("SELECT coalesce(sum(events), 0) FROM inbox")[0][0] >= MOST:
             return None
         numbers = db.numbers("inbox", len(events))

@@ -97,7 +97,7 @@ def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[lis
 
 @contextmanager
 def _changing(store: Store, incident: str) -> Iterator[tuple[Transaction, _Standing]]:
-    with store.transaction() as db:
+    with store.transaction(any_member=True) as db:
         query = f"SELECT {', '.join(_Standing._fields)} FROM register WHERE incident = ?"
         if not (rows := db.execute(query, (incident,))):
             raise UnknownError(f"there is no incident `{incident}`")

@@ -1,7 +1,7 @@
 """Changes that a command asks of the state.
 
-Two connections that write to one database can, rarely, corrupt it under SQLite before 3.51.3. So a
-command leaves its request in a file, for whichever process holds the state to carry out.
+Two connections that write to one database can, rarely, corrupt it under SQLite before 3.51.3. So
+with a state in a folder, a command leaves its request in a file for the folder's owner.
 """
 
 import os
@@ -59,5 +59,5 @@ def carry_out(store: Store) -> None:
 
 
 def _apply(store: Store, request: Request) -> None:
-    with store.transaction() as db:
+    with store.transaction(any_member=True) as db:
         db.execute(_STATEMENTS[request.action], (request.after, request.last))

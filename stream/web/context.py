@@ -38,6 +38,8 @@ class Context:
     """None while the service starts or stops."""
     outlines: Callable[[Settings], dict[str, Any] | None]
     """Gives those of `graph.boundaries`, if there are any."""
+    outage: Callable[[], str | None]
+    """Gives the reason why the database cannot be used, while that lasts."""
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property
@@ -60,7 +62,7 @@ class Context:
     def unready(self) -> str | None:
         """Why the service is not ready, if it is not."""
         if not (running := self.running()):
-            return "starting or stopping"
+            return self.outage() or "starting or stopping"
         return next(filter(None, (source.trouble() for source in running.sources)), None)
 
 

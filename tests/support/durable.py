@@ -4,8 +4,10 @@ import json
 import random
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from graphvigil.stream.driver import Driver, Jobs
+from graphvigil.stream.settings.state import StateLocation
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import unmapped
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
@@ -13,8 +15,21 @@ from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.recovery import recover
 from graphvigil.stream.state.store import open_store
+from tests.support.running import eventually
 
 NOW = 1e9
+
+
+def located(state):
+    """A folder or a database's address, as the settings hold it."""
+    return TypeAdapter(StateLocation).validate_python(state)
+
+
+def led(state):
+    """The store of a state, as its leader has it."""
+    store = open_store(located(state), owner=True)
+    eventually(store.lead)
+    return store
 
 
 class SlowJobs(Jobs):
@@ -49,8 +64,8 @@ class SlowJobs(Jobs):
 
 
 class Durable:
-    def __init__(self, folder, settings, jobs=Jobs, partitions=1):
-        self.store, self._settings, self._jobs = open_store(folder, owner=True), settings, jobs
+    def __init__(self, state, settings, jobs=Jobs, partitions=1):
+        self.store, self._settings, self._jobs = led(state), settings, jobs
         self._partitions = partitions
         self.restart()
 

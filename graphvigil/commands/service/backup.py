@@ -21,4 +21,4 @@ def command(config: Path, folder: Path) -> None:
     """Copy the state, as of its last commit, into a new FOLDER. The service may be running."""
     with closing(open_store(load_settings(config).state, owner=False)) as store:
         back_up(store, folder)
-    log.info("To restore it, stop the service and put %s in place of the state folder.", folder)
+    log.info("`graphvigil restore CONFIG %s` puts it into an empty state.", folder)

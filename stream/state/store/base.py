@@ -10,6 +10,9 @@ from typing import Any
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.state.store.tables import FORMAT
 
+LEASE = 5
+"""The seconds after a leader's last sign of life at which another service may take over."""
+
 
 class StateError(InputError):
     """The state cannot be read or written."""
@@ -21,6 +24,17 @@ class NoStateError(StateError):
 
 class InUseError(StateError):
     """Another process holds the state."""
+
+
+class UnavailableError(StateError):
+    """The state cannot be used for now. A transaction that raises this may have been stored."""
+
+
+class DeposedError(UnavailableError):
+    """A service that is not the leader has tried to do the leader's work."""
+
+    def __str__(self) -> str:
+        return "another service leads now"
 
 
 class Transaction(ABC):
@@ -54,11 +68,16 @@ class Store(ABC):
     """Where the state is, for messages. It holds no secret."""
     folder: Path | None = None
     """The state's folder, if it is on the local disk."""
+    shared = False
+    """Whether several services can use the state, of which one leads."""
 
     @abstractmethod
-    def transaction(self) -> AbstractContextManager[Transaction]:
+    def transaction(self, *, any_member: bool = False) -> AbstractContextManager[Transaction]:
         """Open a transaction, which is stored whole and durably when the block ends, or not at
-        all. Transactions run one after another."""
+        all. Transactions run one after another.
+
+        It raises `DeposedError` unless this service leads, or it is for `any_member`.
+        """
 
     @abstractmethod
     def rows(self, query: str, *values: object) -> list[Any]:
@@ -77,6 +96,18 @@ class Store(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close the database, and let another service have the state."""
+
+    @property
+    def leading(self) -> bool:
+        """Whether this service leads, as far as it knows. The owner of a folder always does."""
+        return True
+
+    def lead(self) -> bool:
+        """Become the leader unless another service is. Return whether this one now leads."""
+        return True
+
+    def resign(self) -> None:  # noqa: B027
+        """Let another service lead at once."""
 
     def counter(self, name: str) -> int:
         """The last number that was drawn from a named counter, or 0."""

@@ -75,7 +75,7 @@ class SqliteStore(Store):
             raise
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self, *, any_member: bool = False) -> Iterator[Transaction]:
         """Open a transaction, which is on the disk once the block has ended."""
         with self._explained(), self._writer.transaction("BEGIN IMMEDIATE"):
             yield self._writer

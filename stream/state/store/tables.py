@@ -34,7 +34,9 @@ TABLES = {
     "parked": """(name TEXT, alert INTEGER, reason TEXT, retry INTEGER DEFAULT 0,
         PRIMARY KEY (name, alert))""",
 }
-"""The columns of each table, by its name."""
+"""The columns of each table, by its name. Its primary key is the first one, or the first two."""
+BULKY = "checkpoint", "journal", "archive", "inbox"
+"""The tables in which the `data` of one row can take megabytes."""
 
 SCHEMA = [
     *(f"CREATE TABLE {name} {columns}" for name, columns in TABLES.items()),

@@ -2,13 +2,14 @@ import base64
 import json
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook
 
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.store.sqlite import SqliteStore
 from tests.support.hook import Hook
 from tests.support.inputs.events import LOOPS, in_turn, triangle
 from tests.support.monitors import fired
@@ -54,16 +55,16 @@ def test_alerts_count_as_waiting_while_a_slow_receiver_is_at_work(tmp_path):
     assert len(hook.taken) == 40
 
 
-def test_a_refused_alert_is_parked_and_can_be_sent_again(tmp_path):
+def test_a_refused_alert_is_parked_and_can_be_sent_again(location, tmp_path):
     with Hook(lambda alert: 413 if "b0" in alert["nodes"] else 200) as hook:
         settings = watching(tmp_path, in_turn("a", "b", "c"), hook={"webhook": hook.url})
-        until_idle(tmp_path, **settings)
+        until_idle(tmp_path, state=location, **settings)
         config = tmp_path / "graphvigil.yaml"
         (parked,) = lines(cli("parked", config).stdout)
         assert (fired(hook.taken), fired([parked["alert"]])) == (["a", "c"], ["b"])
         hook.answer = lambda _: 200
         cli("parked", config, "--retry")
-        until_idle(tmp_path, **settings)
+        until_idle(tmp_path, state=location, **settings)
     assert (fired(hook.taken), cli("parked", config).stdout) == (["a", "b", "c"], "")
 
 
@@ -126,7 +127,9 @@ def test_chat_hears_of_the_past_only_what_is_still_open_and_as_mere_text(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_dead_target_of_an_apprise_url_neither_holds_up_nor_repeats_for_another(tmp_path):
+def test_a_dead_target_of_an_apprise_url_neither_holds_up_nor_repeats_for_another(
+    location, tmp_path
+):
     def chat(*hooks):
         return {"apprise": ", ".join(f"json://127.0.0.1:{hook.port}/" for hook in hooks)}
 
@@ -135,10 +138,10 @@ def test_a_dead_target_of_an_apprise_url_neither_holds_up_nor_repeats_for_anothe
 
     with Hook() as healthy, Hook(lambda _: 500) as failing, Hook() as mended:
         settings = watching(tmp_path, in_turn("a", "b"), chat=chat(failing, healthy))
-        with serving(tmp_path, **settings) as api:
+        with serving(tmp_path, state=location, **settings) as api:
             eventually(lambda: len(failing.posts) > 2 and len(healthy.taken) >= 2)
             assert api.get("subscriptions")["subscriptions"][0]["failing"]
-        until_idle(tmp_path, **watching(tmp_path, [], chat=chat(healthy, mended)))
+        until_idle(tmp_path, state=location, **watching(tmp_path, [], chat=chat(healthy, mended)))
     assert heard(healthy) == heard(mended) == ["a", "b"]
 
 
@@ -214,14 +217,14 @@ def test_notify_test(tmp_path):
     assert not (tmp_path / "state").exists()
 
 
-def test_a_parked_alert_that_is_sent_again_is_followed_by_the_last_word(tmp_path):
+def test_a_parked_alert_that_is_sent_again_is_followed_by_the_last_word(location, tmp_path):
     events = [*in_turn("a"), *triangle("a", "remove_edge", time=100)]
     with Hook(lambda alert: 400 if alert["status"] == "firing" else 200) as hook:
         settings = watching(tmp_path, events, hook={"webhook": hook.url})
-        until_idle(tmp_path, **settings)
+        until_idle(tmp_path, state=location, **settings)
         hook.answer = lambda _: 200
         cli("parked", tmp_path / "graphvigil.yaml", "--retry")
-        until_idle(tmp_path, **settings)
+        until_idle(tmp_path, state=location, **settings)
     assert [alert["status"] for alert in hook.taken] == ["resolved", "firing", "resolved"]
 
 
@@ -253,14 +256,14 @@ def test_a_slip_in_the_configuration_shows_no_secret(receiver, tmp_path):
 
 
 @pytest.mark.slow
-def test_commands_leave_the_writing_to_a_service_that_is_running(tmp_path, monkeypatch):
-    writers, transaction = set(), Store.transaction
+def test_commands_leave_the_writing_to_a_service_that_is_running(location, tmp_path, monkeypatch):
+    writers, transaction = set(), SqliteStore.transaction
     monkeypatch.setattr(
-        Store, "transaction", lambda store: writers.add(store) or transaction(store)
+        SqliteStore, "transaction", lambda store, **_: writers.add(store) or transaction(store)
     )
     with Hook(lambda _: 413) as hook:
         settings = watching(tmp_path, [*in_turn("a"), "bad"], hook={"webhook": hook.url})
-        with serving(tmp_path, **settings) as api:
+        with serving(tmp_path, state=location, **settings) as api:
             config = tmp_path / "graphvigil.yaml"
             eventually(lambda: cli("parked", config).stdout and api.get("rejected")["rejected"])
             cli("parked", config, "--retry")
@@ -269,4 +272,4 @@ def test_commands_leave_the_writing_to_a_service_that_is_running(tmp_path, monke
             eventually(lambda: [r["number"] for r in api.get("rejected")["rejected"]] == [2])
             cli("parked", config, "--drop")
             eventually(lambda: not cli("parked", config).stdout)
-    assert len(writers) == 1
+    assert len(writers) == isinstance(location, Path)

@@ -14,7 +14,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors import incidents
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.state.store import open_store
-from tests.support.durable import Durable
+from tests.support.durable import Durable, located
 from tests.support.inputs.cases import PATH, noisy
 from tests.support.inputs.events import LOOPS, random_events, triangle
 from tests.support.monitors import fired
@@ -38,11 +38,13 @@ def watching(file, **more):
     return {"sources": [{"file": str(file)}], "detectors": [*LOOPS, outbreak], **more}
 
 
-def test_a_restart_goes_on_without_firing_anew_or_solving_again(tmp_path):
+def test_a_restart_goes_on_without_firing_anew_or_solving_again(location, tmp_path):
     events = random_events(random.Random(1), [f"n{i}" for i in range(14)], 400, 100)
     odd = [{"name": "d", "subgraph": {"template": "triangle", "deviations": 1}}]
     settings = watching(write_lines(tmp_path / "events.jsonl", events), detectors=odd)
-    (first, alerts), (second, again) = (until_idle(tmp_path, **settings) for _ in range(2))
+    (first, alerts), (second, again) = (
+        until_idle(tmp_path, state=location, **settings) for _ in range(2)
+    )
     assert (len(alerts) > 0, again) == (True, [])
     before, after = (running.engine.detectors["d"] for running in (first, second))
     assert after.work.dirtied == 0 < before.work.dirtied
@@ -64,8 +66,8 @@ def test_the_stored_sample_of_format_1_opens_whole(tmp_path):
     assert lines(cli("rejected", tmp_path / "graphvigil.yaml").stdout)[0]["event"] == '"bad"'
 
 
-def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_path, monkeypatch):
-    with Durable(tmp_path, Settings(detectors=LOOPS)) as durable:
+def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(location, monkeypatch):
+    with Durable(location, Settings(detectors=LOOPS)) as durable:
         durable.feed(triangle("t", time=0))
         durable.driver.flush(1e9)
         (told,) = durable.commit()
@@ -74,8 +76,8 @@ def test_incidents_stay_as_they_were_told_if_the_journal_now_gives_others(tmp_pa
         assert [i.name for i in durable.engine.detectors["loops"].incidents.open] == [told.incident]
 
 
-def test_an_alert_rewrites_no_other_open_incident(tmp_path):
-    with Durable(tmp_path, Settings(detectors=LOOPS)) as durable:
+def test_an_alert_rewrites_no_other_open_incident(location):
+    with Durable(location, Settings(detectors=LOOPS)) as durable:
 
         def stored_after(events):
             durable.feed(events)
@@ -171,36 +173,36 @@ def test_a_scan_keeps_what_it_has_learnt_under_another_statistic(tmp_path):
     assert alerts[-1]["nodes"] == ["c", "d"]
 
 
-def test_old_history_is_pruned_but_no_open_incident(tmp_path):
+def test_old_history_is_pruned_but_no_open_incident(location, tmp_path):
     events = ["bad", *triangle("open", time=0), *triangle("over", time=0)]
     file = write_lines(tmp_path / "events.jsonl", events + triangle("over", "remove_edge", time=99))
-    assert len(until_idle(tmp_path, **watching(file))[1]) == 3
-    until_idle(tmp_path, **watching(file, retention="1ms"))
-    with closing(open_store(tmp_path / "state", owner=False)) as store:
+    assert len(until_idle(tmp_path, state=location, **watching(file))[1]) == 3
+    until_idle(tmp_path, state=location, **watching(file, retention="1ms"))
+    with closing(open_store(located(location), owner=False)) as store:
         assert fired(json.loads(data) for (data,) in store.rows("SELECT data FROM alerts")) == [
             "open"
         ]
         assert not store.rows("SELECT * FROM rejected")
 
 
-def test_a_removed_subscription_is_owed_nothing_that_was_pruned(tmp_path, caplog):
+def test_a_removed_subscription_is_owed_nothing_that_was_pruned(location, tmp_path, caplog):
     events = triangle("t", time=0) + triangle("t", "remove_edge", time=99)
     settings = watching(write_lines(tmp_path / "events.jsonl", events), retention="1ms")
     for subscriptions in ([{"name": "s", "file": "a"}],) * 2 + ([],):
-        until_idle(tmp_path, **settings, subscriptions=subscriptions)
+        until_idle(tmp_path, state=location, **settings, subscriptions=subscriptions)
     assert "s is removed, with 0 alerts" in caplog.text
 
 
-def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(tmp_path):
+def test_a_period_that_was_held_back_at_a_stop_closes_after_the_restart(location, tmp_path):
     hot = {"op": "count", "node": "a", "value": 50, "baseline": 1, "time": 0}
     files = (
         write_lines(tmp_path / "a", [hot, *[hot | {"time": 2 * DAY}] * 2]),
         write_lines(tmp_path / "b", []),
     )
     settings = watching(files[0], sources=[{"file": file} for file in files])
-    with in_process(tmp_path, **settings) as (running, alerts):
+    with in_process(tmp_path, state=location, **settings) as (running, alerts):
         eventually(lambda: running.engine.admission.outcomes["count", "applied"] == 3)
-    assert len(alerts + until_idle(tmp_path, **settings)[1]) == 1
+    assert len(alerts + until_idle(tmp_path, state=location, **settings)[1]) == 1
 
 
 def test_a_rule_that_is_added_later_reads_any_attribute_that_was_sent(tmp_path):
@@ -211,13 +213,15 @@ def test_a_rule_that_is_added_later_reads_any_attribute_that_was_sent(tmp_path):
     assert fired(until_idle(tmp_path, **watching(file, detectors=[rule]))[1]) == ["t"]
 
 
-def test_a_detector_that_returns_gives_new_ids_and_old_derived_values_go(tmp_path):
+def test_a_detector_that_returns_gives_new_ids_and_old_derived_values_go(location, tmp_path):
     settings = watching(
         write_lines(tmp_path / "events.jsonl", triangle("t", time=0)), grace="0.05ms"
     )
-    alerts = until_idle(tmp_path, graph={"derived": {}}, **settings)[1]
-    alerts += until_idle(tmp_path, **settings | {"detectors": settings["detectors"][1:]})[1]
-    running, last = until_idle(tmp_path, **settings)
+    alerts = until_idle(tmp_path, state=location, graph={"derived": {}}, **settings)[1]
+    alerts += until_idle(
+        tmp_path, state=location, **settings | {"detectors": settings["detectors"][1:]}
+    )[1]
+    running, last = until_idle(tmp_path, state=location, **settings)
     told = [alert for alert in alerts + last if alert["kind"] == "subgraph"]
     assert [alert["status"] for alert in told] == ["firing", "resolved", "firing"]
     assert told[0]["incident"] != told[2]["incident"]

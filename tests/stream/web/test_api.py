@@ -72,10 +72,10 @@ def test_a_bad_request_takes_nothing(tmp_path, body, status, cause):
         api.get("node", 404, id="a")
 
 
-def test_an_event_that_cannot_be_applied_is_named_and_kept(tmp_path):
+def test_an_event_that_cannot_be_applied_is_named_and_kept(location, tmp_path):
     old = {"op": "edge", "source": "a", "target": "b", "time": 0}
     excess = old | {"target": "c"}
-    with serving(tmp_path, detectors=LOOPS, graph={"max_edges": 1}) as api:
+    with serving(tmp_path, state=location, detectors=LOOPS, graph={"max_edges": 1}) as api:
         api.post(old | {"time": 99 * DAY})
         (refusal,) = api.post([old, excess])["rejected"]
         assert refusal["event"] == 2
@@ -154,8 +154,8 @@ def test_a_busy_service_still_takes_events_and_lists_incidents(tmp_path, monkeyp
             assert opened(api, 1)
 
 
-def test_incidents_are_filtered_paged_and_acknowledged(tmp_path):
-    with serving(tmp_path, detectors=LOOPS) as api:
+def test_incidents_are_filtered_paged_and_acknowledged(location, tmp_path):
+    with serving(tmp_path, state=location, detectors=LOOPS) as api:
         for count, name in enumerate("abcde", 1):
             api.post(triangle(name))
             opened(api, count)
@@ -177,7 +177,7 @@ def test_incidents_are_filtered_paged_and_acknowledged(tmp_path):
         assert api("PUT", path)["acknowledged"]
         api("PUT", path, json={"note": "a drill"})
         api("PUT", "incidents/none/acknowledgement", 404)
-    with serving(tmp_path, detectors=LOOPS) as api:
+    with serving(tmp_path, state=location, detectors=LOOPS) as api:
         assert opened(api, 1, acknowledged=True)[0]["note"] == "a drill"
         api("DELETE", path)
         opened(api, 5, acknowledged=False)

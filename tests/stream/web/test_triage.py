@@ -25,8 +25,8 @@ def course_until(api, day):
     )
 
 
-def test_nothing_that_was_said_is_lost(tmp_path):
-    with serving(tmp_path, detectors=LOOPS) as api:
+def test_nothing_that_was_said_is_lost(location, tmp_path):
+    with serving(tmp_path, state=location, detectors=LOOPS) as api:
         api.post(triangle("t"))
         path = f"incidents/{whole(api)['incident']}"
         for body in ({"note": "first", "author": "a"}, {}, {"note": "first"}, {"note": "second"}):
@@ -41,7 +41,7 @@ def test_nothing_that_was_said_is_lost(tmp_path):
         api("PUT", f"{path}/verdict", 422, json={"verdict": "maybe"})
         opened(api, 1, verdict="real")
         assert api("DELETE", f"{path}/verdict")["verdict"] is None
-    with serving(tmp_path, detectors=LOOPS) as api:
+    with serving(tmp_path, state=location, detectors=LOOPS) as api:
         notes = whole(api, verdict="none")["notes"][::-1]
     assert [(n["action"], n["author"], n["note"], n["verdict"]) for n in notes] == [
         ("acknowledged", "a", "first", None),
@@ -53,8 +53,8 @@ def test_nothing_that_was_said_is_lost(tmp_path):
     ]
 
 
-def test_a_verdict_keeps_an_incident_past_its_retention(tmp_path):
-    with serving(tmp_path, detectors=LOOPS, retention="1s") as api:
+def test_a_verdict_keeps_an_incident_past_its_retention(location, tmp_path):
+    with serving(tmp_path, state=location, detectors=LOOPS, retention="1s") as api:
         api.post(triangle("a") + triangle("b"))
         opened(api, 2)
         path = f"incidents/{whole(api, node='a0')['incident']}"
@@ -90,13 +90,13 @@ def test_a_search_gives_the_closest_first(tmp_path):
         api.get("neighbours", 404, id="web")
 
 
-def test_a_course_has_the_counts_as_sent_through_a_restart_and_a_late_count(tmp_path):
+def test_a_course_has_the_counts_as_sent_through_a_restart_and_a_late_count(location, tmp_path):
     events = noisy(range(56), range(40, 46))
     late = count("c", 33 * DAY, value=3)
     passing = [count(n, 0, value=0) for n in range(30)]  # so that the others' places will change
-    with serving(tmp_path, detectors=OUTBREAK, horizon="30d") as api:
+    with serving(tmp_path, state=location, detectors=OUTBREAK, horizon="30d") as api:
         api.post(PATH + passing + events[: 8 * 38])
-    with serving(tmp_path, detectors=OUTBREAK, horizon="30d") as api:
+    with serving(tmp_path, state=location, detectors=OUTBREAK, horizon="30d") as api:
         api.post(events[8 * 38 : 8 * 45])
         assert course_until(api, 43)["raised"][-5:] == [False, True, True, True, True]
         api.post([late, *events[8 * 45 :]])
@@ -111,10 +111,10 @@ def test_a_course_has_the_counts_as_sent_through_a_restart_and_a_late_count(tmp_
     assert course["total_expected"] == pytest.approx(6 * 20, rel=0.2)
 
 
-def test_the_real_incidents_are_the_known_events_of_a_backtest(tmp_path):
+def test_the_real_incidents_are_the_known_events_of_a_backtest(location, tmp_path):
     events = PATH + noisy(range(60), [30, 50])
     rarely = [{"name": "out/break", "scan": {"stream": "cases", "recurrence": "1000d"}}]
-    with serving(tmp_path, detectors=rarely) as api:
+    with serving(tmp_path, state=location, detectors=rarely) as api:
         api.post(events)
         for incident, verdict in zip(opened(api, 2, open=False), ["real", "expected"], strict=True):
             api("PUT", f"incidents/{incident['incident']}/verdict", json={"verdict": verdict})
