@@ -3,6 +3,8 @@
 A replicate keeps all that the fit used, so the test is exact, however few the cases of a stratum.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
@@ -98,3 +100,43 @@ class Permuted:
             cells.append(random.permutation(periods) * self._shape[1] + nodes)
         shuffled = np.bincount(np.concatenate(cells), minlength=counts.size)
         return np.asarray(counts + shuffled.reshape(self._shape))
+
+
+class Labelled:
+    """The Bernoulli model (Kulldorff, 1997), for cases among cases and controls.
+
+    Within a stratum, each person is as likely as any other to be a case. The arguments go by row:
+    its stratum, its flat index in an array of `shape`, its cases, and its people of both kinds.
+    """
+
+    def __init__(
+        self, strata: Array, cells: Array, cases: Array, people: Array, shape: tuple[int, ...]
+    ) -> None:
+        if people.sum() >= 1e9:
+            raise ScanError("a billion controls cannot be shuffled; give them as a `population`")
+        self._shape, self._strata = shape, list[tuple[Array, Array, int]]()
+        for stratum in np.unique(strata[people > 0]):
+            rows = np.flatnonzero(strata == stratum)
+            own, places = np.unique(cells[rows], return_inverse=True)
+            sizes = np.bincount(places, people[rows]).astype(np.int64)
+            self._strata.append((own, sizes, int(cases[rows].sum())))
+
+    @property
+    def trials(self) -> Array:
+        """The cases and controls of each cell."""
+        return self._summed(lambda people, _: people)
+
+    @property
+    def baselines(self) -> Array:
+        """The expected cases of each cell."""
+        return self._summed(lambda people, cases: people * cases / people.sum())
+
+    def draw(self, random: np.random.Generator) -> Array:
+        """Simulate each cell's cases, by shuffling the labels within each stratum."""
+        return self._summed(random.multivariate_hypergeometric)
+
+    def _summed(self, of_stratum: Callable[[Array, int], Array]) -> Array:
+        sums = np.zeros(self._shape)
+        for cells, people, cases in self._strata:
+            sums.ravel()[cells] += of_stratum(people, cases)
+        return sums

@@ -17,14 +17,20 @@ EARTH_KM = 6371.0
 NEIGHBOURS = 5
 _PLANE = ("x", "y")
 _GLOBE = (("lon", "lat"), ("longitude", "latitude"), ("lng", "lat"), ("long", "lat"))
-COORDINATES = frozenset(name for pair in (_PLANE, *_GLOBE) for name in pair)
+COORDINATE_PAIRS = (_PLANE, *_GLOBE)
+COORDINATES = frozenset(name for pair in COORDINATE_PAIRS for name in pair)
 
 
 def coordinates_among(columns: Iterable[str]) -> tuple[list[str], bool]:
     """Return the names of the two coordinate columns, if there are any, and whether in degrees."""
     names = {name.lower(): name for name in columns}
-    pair = next((pair for pair in (_PLANE, *_GLOBE) if names.keys() >= set(pair)), ())
+    pair = next((pair for pair in COORDINATE_PAIRS if names.keys() >= set(pair)), ())
     return [names[name] for name in pair], pair != _PLANE
+
+
+def wrapped(longitudes: Array) -> Array:
+    """Bring longitudes within -180 to 180, where some maps count from 0 to 360."""
+    return np.where(abs(longitudes) > 180, (longitudes + 180) % 360 - 180, longitudes)
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,8 @@ class Nodes:
     """The nodes' display names by id, for reports."""
     periods: int | None = None
     redraw: Redraw | None = None
+    trials: Array | None = None
+    """In a case-control study, the cases and the controls together, in the shape of the counts."""
 
     @property
     def shape(self) -> tuple[int, ...]:

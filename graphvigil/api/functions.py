@@ -96,6 +96,7 @@ def scan(
     counts: Any = None,
     boundaries: Any = None,
     population: Any = None,
+    controls: Any = None,
     time: Any = None,
     stream: str | None = None,
     explain: bool = False,
@@ -120,6 +121,7 @@ def scan(
     if graph is not None:
         nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
     given = {"boundaries": boundaries, "population": population, "time": time, "stream": stream}
+    given["controls"] = as_counts(controls)
     snapshot = read_scan_data(
         edges, as_counts(counts), nodes, settings=options, options=reading, **given
     )

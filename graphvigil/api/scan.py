@@ -18,11 +18,13 @@ from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import method_for
 from graphvigil.scanstats.intervals import Intervals
-from graphvigil.scanstats.nodes import Nodes
+from graphvigil.scanstats.nodes import Nodes, wrapped
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import format_duration
 
 log = logging.getLogger(__name__)
+
+_BERNOULLI = "kulldorff: the Bernoulli likelihood ratio of the cases' share, inside against outside"
 
 
 class Scanned(NamedTuple):
@@ -42,7 +44,7 @@ def scanned(
     explain: bool = False,
 ) -> Scanned:
     """Find the best clusters in the data, and test them against simulated data."""
-    model = settings.compiled
+    model = settings.compiled if nodes.trials is None else settings.with_controls
     result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
     if not nodes.ids:
         return Scanned(result)
@@ -54,6 +56,8 @@ def scanned(
         )
     if explain:
         result["explanation"] = model.explain(scan)
+        if nodes.trials is not None and model.statistic == "kulldorff" and not model.likelihood:
+            result["explanation"]["statistic"] = _BERNOULLI
         if settings.max_radius:
             result["explanation"]["sets"] += f", within {settings.max_radius:g} km of a member"
         if settings.exact and not scan.search.shapes:
@@ -116,6 +120,8 @@ def as_features(nodes: ScanData, clusters: list[dict[str, Any]]) -> dict[str, An
     place = {node: i for i, node in enumerate(nodes.ids)}
     with as_input_errors():
         points = None if nodes.areas else nodes.places.points
+    if points is not None and nodes.places.globe:
+        points = np.column_stack([wrapped(points[:, 0]), points[:, 1]])
 
     def geometry(ids: list[str]) -> dict[str, Any] | None:
         if points is None:

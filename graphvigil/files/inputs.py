@@ -1,10 +1,11 @@
-"""The event files and tables of `replay`, `backtest`, `send` and `history`."""
+"""The event files and tables of `replay`, `backtest`, `load`, `send` and `history`."""
 
 import hashlib
 import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,18 @@ from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.starting import starting_tables
 from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.ids import warn_of_strangers, warn_of_twins
 from graphvigil.files.tables.kinds import any_table, table_events
 from graphvigil.files.tables.table import refuse_unknown_columns
 from graphvigil.scoring.attributes import digest as digest_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
+from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NOTHING, Batch
+from graphvigil.stream.events.columns import events_of
+from graphvigil.stream.events.schema import Event
 from graphvigil.stream.sources.batches import BatchSource, Finite
-from graphvigil.stream.sources.partitions.positions import Rejected
+from graphvigil.stream.sources.partitions.positions import Applied, Rejected
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +48,7 @@ class Input:
         if path and holds_events(path):
             self.events = EventFile(path, settings)
         else:
-            table = any_table(source, settings)
+            table = any_table(source, settings, partial(_areas_of, settings))
             self.events, self._is_wide = table_events(table, settings, totals=totals), table.is_wide
             if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
                 self.selectable = table.header.names
@@ -131,6 +135,21 @@ class Inputs:
         inputs = [Finite(one.name, one.batches(named=named), one.is_timed) for one in self.each]
         return BatchSource(inputs, self._settings, now)
 
+    def events(self, now: float, *, named: bool = True) -> Iterator[tuple[str, float, Event]]:
+        """Yield the sound events, merged by time, each after the name of its input and the time
+        that the inputs have reached with it. An event without a time stays so."""
+        source = self.source(now, named=named)
+        for release in source.merged():
+            batch = release.batch
+            release.report(len(batch), now, applied := Applied())
+            self.reject_all(applied.rejected)
+            untimed = batch["time"] == now
+            batch["time"][untimed], batch["place"][untimed] = np.nan, -np.inf
+            sound = (batch["fault"] == ABSENT) & (batch["op"] < NOTHING)
+            names = (release.partitions[at].name for at in batch["partition"][sound].tolist())
+            yield from zip(names, batch["place"][sound].tolist(), events_of(batch), strict=True)
+        self.sum_up()
+
     def reject(self, name: object, line: object, reason: str) -> None:
         """Count an input line that is set aside, and log it if it is among the first few."""
         self.set_aside += 1
@@ -163,6 +182,11 @@ class Inputs:
                 known = {node for table in starting_tables(settings) for node in table.ids}
             for one in self.each:
                 warn_of_strangers(one.events.ids, one.name, known, str(start), all_of_them=whole)
+
+
+def _areas_of(settings: Settings) -> Boundaries | None:
+    path = settings.graph.boundaries
+    return read_boundaries(path, settings) if path else None
 
 
 def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:

@@ -1,7 +1,7 @@
 """The named statistics. docs/scans.md defines them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from graphvigil.scanstats.errors import ScanError
@@ -30,18 +30,21 @@ class Named:
     reads: str = "count"
 
 
-def _poisson(test: Test, nodes: Nodes, _: float) -> Statistic:
+def _ratio(test: Test, nodes: Nodes, _: float) -> Statistic:
+    """Counts are Poisson, except that cases among controls are compared as binomial ones."""
     if nodes.counts is None or nodes.baselines is None:
         raise ScanError(
             "this statistic needs a column `count`; for values or p-values, name another"
         )
-    return CountRatio(test, nodes.counts.ravel(), nodes.baselines.ravel(), None, nodes.redraw)
+    trials = nodes.trials.ravel() if nodes.trials is not None and test.against_outside else None
+    test = test if trials is None else replace(test, family="Binomial")
+    return CountRatio(test, nodes.counts.ravel(), nodes.baselines.ravel(), trials, nodes.redraw)
 
 
 STATISTICS = {
-    "poisson": Named(partial(_poisson, Test()), "C log(C/B) + B - C, where C > B"),
+    "poisson": Named(partial(_ratio, Test()), "C log(C/B) + B - C, where C > B"),
     "kulldorff": Named(
-        partial(_poisson, Test(against_outside=True)),
+        partial(_ratio, Test(against_outside=True)),
         "C log(C/B) + (T - C) log((T - C)/(T - B)), where C > B and all B sum to the total count T",
     ),
     "sum": Named(lambda nodes, _: Sum(values_of(nodes, False)), "Σ value", reads="value"),

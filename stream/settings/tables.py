@@ -11,7 +11,7 @@ from graphvigil.stream.settings.base import Name, Section, Zone
 Role = Literal[
     "id", "label", "name", "population",
     "source", "target", "type", "key", "op",
-    "node", "count", "value", "total", "p", "baseline", "denominator", "stream",
+    "node", "count", "value", "total", "p", "baseline", "denominator", "controls", "stream",
     "time", "reported", "year", "month", "week", "day",
 ]  # fmt: skip
 """What a table's column can stand for."""

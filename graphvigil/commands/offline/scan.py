@@ -1,7 +1,7 @@
 """`graphvigil scan`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ _COLUMNS = [
     "optimal",
     "gap",
 ]
+_FILES = "counts", "controls", "population", "boundaries", "edges", "nodes"
 _LISTED = 10
 """The most cases of a cluster that a table names."""
 
@@ -43,6 +44,7 @@ _LISTED = 10
 @click.option("--boundaries", type=options.FILE, help="Shapefile, GeoJSON or GeoPackage.")
 @click.option("--nodes", type=options.FILE, help="Table: id, population, coordinates, and more.")
 @click.option("--population", type=options.FILE, help="Table: node, population, year, strata.")
+@click.option("--controls", type=options.FILE, help="Table of the controls, like --counts.")
 @click.option("--statistic", type=click.Choice(list(STATISTICS)), help="poisson by default.")
 @click.option("--max-size", help="The most nodes in a cluster, or none. 15 without a MODEL.")
 @click.option("--max-radius", metavar="KM", help="All members lie within this of one of them.")
@@ -78,9 +80,7 @@ def command(
     **given: Any,
 ) -> None:
     """Find the sets of nodes whose counts are most unusual, by a statistic or an APDL MODEL."""
-    files = {
-        key: given.pop(key) for key in ("counts", "population", "boundaries", "edges", "nodes")
-    }
+    files = {key: given.pop(key) for key in _FILES}
     settings = options.checked_options(OneScan, given | {"model": model and model_in(model)})
     if explain and not (any(files.values()) or report or form == "geojson"):
         return _print({"explanation": settings.compiled.explain()}, form, None)
@@ -115,9 +115,10 @@ def _print(result: dict[str, Any], form: str, snapshot: ScanData | None) -> None
     elif form == "csv":
         columns = [*_COLUMNS, *["start", "end"] * bool(snapshot.labels)]
         header = ["cluster", "node", *columns, *["cases"] * bool(snapshot.cases)]
+        header += ["last_day"] * bool(snapshot.labels)
         print_csv(header, _csv_rows(result["clusters"], columns, snapshot))
     else:
-        _print_table(result["clusters"], ["start", "end"] * bool(snapshot.labels))
+        _print_table(result["clusters"], snapshot.last_days)
 
 
 def _csv_rows(
@@ -131,10 +132,12 @@ def _csv_rows(
         for case in cluster.get("cases", ()):
             own[snapshot.ids[homes[case]]].append(case)
         for node, ids in own.items():
-            yield [rank, node, *map(cluster.get, columns), *[";".join(ids)] * bool(cases)]
+            row = [rank, node, *map(cluster.get, columns), *[";".join(ids)] * bool(cases)]
+            yield [*row, snapshot.last_days[cluster["end"]]] if snapshot.labels else row
 
 
-def _print_table(clusters: list[dict[str, Any]], times: list[str]) -> None:
+def _print_table(clusters: list[dict[str, Any]], last_days: Mapping[str, str]) -> None:
+    times = ["start", "end"] * bool(last_days)
     if not clusters:
         click.echo("No set scores above 0.")
         return
@@ -148,7 +151,7 @@ def _print_table(clusters: list[dict[str, Any]], times: list[str]) -> None:
                 f"{cluster['observed']:.10g}",
                 f"{cluster['expected']:.2f}",
                 "-" if cluster["relative_risk"] is None else f"{cluster['relative_risk']:.2f}",
-                *(cluster[key] for key in times),
+                *((cluster["start"], last_days[cluster["end"]]) if times else ()),
                 ", ".join(cluster["nodes"])
                 + " (at the size limit)" * cluster["at_size_limit"]
                 + " (proven best)" * cluster["optimal"]

@@ -1,9 +1,7 @@
 """`graphvigil send`."""
 
 import logging
-import math
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +11,6 @@ from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.batch import ABSENT, NOTHING
-from graphvigil.stream.events.columns import events_of
-from graphvigil.stream.events.schema import Event
-from graphvigil.stream.sources.partitions.positions import Applied
 from graphvigil.stream.sources.publish import publish
 from graphvigil.terminal import bar
 
@@ -41,19 +35,6 @@ def command(config: Path, files: tuple[Path, ...], totals: bool, tables: dict[st
             "The edges have no times, so they happen now, and counts from the past that follow "
             "them will be late. Send them together with those counts, or name them in graph.edges."
         )
-    events = bar("Sending", "events", _merged(inputs), inputs.total)
+    merged = ((place, event) for _, place, event in inputs.events(time.time()))
+    events = bar("Sending", "events", merged, inputs.total)
     log.info("Sent %d events to %s.", publish(broker, broker.topics[0], events), broker.topics[0])
-
-
-def _merged(inputs: Inputs) -> Iterator[tuple[float, Event]]:
-    """Each event with the time that the files have reached. One without a time stays so."""
-    source = inputs.source(time.time())
-    for release in source.merged():
-        batch = release.batch
-        release.report(len(batch), source.now, applied := Applied())
-        inputs.reject_all(applied.rejected)
-        untimed = batch["time"] == source.now
-        batch["time"][untimed], batch["place"][untimed] = math.nan, -math.inf
-        sent = (batch["fault"] == ABSENT) & (batch["op"] < NOTHING)
-        yield from zip(batch["place"][sent].tolist(), events_of(batch), strict=True)
-    inputs.sum_up()

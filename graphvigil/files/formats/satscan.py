@@ -30,15 +30,15 @@ class _Headless(Text):
 
 
 def cases(path: Path) -> dict[str, Text]:
-    """Read a SaTScan `.cas` file, whose columns are a place, its cases, perhaps a time, and
-    strata."""
+    """Read a SaTScan `.cas` or `.ctl` file, whose columns are a place, its cases or controls,
+    perhaps a time, and strata."""
     text = _MONTH.sub(r"\1/1", _read(path))
     return _sheet(text, "node", "count", _time_name(text, 2))
 
 
 def is_cas(name: str) -> bool:
-    """Whether a file name is that of a SaTScan case file, whose times are scanned together."""
-    return name.lower().removesuffix(".gz").endswith(".cas")
+    """Whether a file name is that of SaTScan's cases or controls, whose times go together."""
+    return name.lower().removesuffix(".gz").endswith((".cas", ".ctl"))
 
 
 def population(path: Path) -> dict[str, Text]:

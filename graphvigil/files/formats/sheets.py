@@ -79,6 +79,7 @@ FORMATS = {
     ".mtx": Format("Matrix Market", _graph("matrix_market")),
     **dict.fromkeys(BOUNDARIES, Format("boundaries", attribute_sheets)),
     ".cas": Format("SaTScan's cases", satscan.cases),
+    ".ctl": Format("SaTScan's controls", satscan.cases),
     ".pop": Format("SaTScan's populations", satscan.population),
     ".geo": Format("SaTScan's coordinates", satscan.coordinates),
 }

@@ -3,19 +3,21 @@
 import logging
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.files.studies import population
 from graphvigil.files.studies.cells import PlacedRows
+from graphvigil.files.studies.controls import Controls
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
 from graphvigil.files.tables.table import listed
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.expected import Permuted
+from graphvigil.scanstats.expected import Labelled, Permuted
 from graphvigil.scanstats.nodes import Redraw
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ class Expectations:
     censuses: PlacedRows | None
     timeline: Timeline
     settings: OneScan
+    controls: Controls | None = None
     left_out: Array = field(init=False)
     """Marks the cells that take no part: with a suppressed count, or with cases but no
     population."""
@@ -51,6 +54,14 @@ class Expectations:
     def __post_init__(self) -> None:
         self._sums = self._grid(self.rows.summed(self.counts.amounts))
         self.left_out = np.isnan(self._sums) & self._grid(self.rows.filled)
+        if self.controls:
+            self.left_out.ravel()[self.controls.rows.cells[np.isnan(self.controls.amounts)]] = True
+
+    @cached_property
+    def labelled(self) -> Labelled | None:
+        """The Bernoulli model of a study with controls."""
+        with as_input_errors():
+            return self.controls and self.controls.labelled(self.counts, self.rows, self.left_out)
 
     @property
     def has_people(self) -> bool:
@@ -69,6 +80,8 @@ class Expectations:
         stated = next((rows for rows in self.tables if rows.table.has("baseline")), None)
         if not counted and (settings.permutation or self.censuses):
             raise self.counts.table.error("--permutation and --population need a `count`")
+        if self.labelled:
+            return self._among_controls(self.labelled)
         if settings.baseline is not None:
             return Baselines(
                 settings.baseline * self._cover, f"{settings.baseline:g} at every node"
@@ -148,6 +161,20 @@ class Expectations:
         if (people.layers or self.settings.over_time) and not (self._sums % 1 > 0).any():
             redraw = Redraw(fit.draw, basis.split(",")[0] + ", shared out anew at random")
         return Baselines(fit.baselines, basis, redraw)
+
+    def _among_controls(self, fit: Labelled) -> Baselines:
+        settings = self.settings
+        if settings.baseline or settings.permutation or self.censuses:
+            raise self.counts.table.error(
+                "its controls say what is expected, and so do --baseline, --permutation and "
+                "--population. Give one, or --column controls=none"
+            )
+        for rows, role in product(self.tables, ("baseline", "population")):
+            if rows.table.has(role):
+                rows.table.warn(f"beside controls, `{rows.table[role].name}` is not used.")
+        within = ", within each stratum" * bool(self.counts.strata)
+        redraw = Redraw(fit.draw, f"the labels of cases and controls, shuffled{within}")
+        return Baselines(fit.baselines, f"the cases, shared by cases and controls{within}", redraw)
 
     def _permuted(self) -> Baselines:
         counts, rows = self.counts, self.rows

@@ -11,6 +11,7 @@ from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, 
 from graphvigil.files.tables.counts import amounts_in
 from graphvigil.files.tables.table import Table
 from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.scoring.attributes import raw_value
 
 
@@ -57,9 +58,11 @@ class PlacedRows:
 
 class LazyColumns(Mapping[str, Array]):
     """The columns of a scan's tables by name, each read into an array only when asked for. Where
-    names clash, those that are `worked_out` win, and then those of the earlier table."""
+    names clash, those that are `worked_out` win, and then those of the earlier table. Only a
+    coordinate that it lacks comes from a later one."""
 
     def __init__(self, tables: list[PlacedRows]) -> None:
+        self._tables = tables
         self.worked_out: dict[str, Callable[[], Array]] = {}
         self._where: dict[str, tuple[PlacedRows, Column]] = {}
         for rows in reversed(tables):
@@ -87,7 +90,12 @@ class LazyColumns(Mapping[str, Array]):
         rows, column = self._where[name]
         if column is rows.table.get("denominator"):
             return rows.summed(amounts_in(rows.table, "denominator"))
-        return rows.once(column.name, _raw(rows.table, column, is_label=name == "label"))
+        values = rows.once(column.name, _raw(rows.table, column, is_label=name == "label"))
+        for later in self._tables if name in COORDINATES else ():
+            if np.isnan(values).any() and (same := later.table.named(name)) is not None:
+                more = later.once(same.name, _raw(later.table, same, is_label=False))
+                values = np.where(np.isnan(values), more, values)
+        return values
 
 
 def _raw(table: Table, column: Column, *, is_label: bool) -> Array:

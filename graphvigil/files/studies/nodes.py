@@ -1,7 +1,7 @@
 """The data of a one-off scan, as it comes from the tables."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ class ScanData(Nodes):
 
     labels: Sequence[str] = ()
     """The start of each period, in a scan over time."""
+    last_days: Mapping[str, str] = field(default_factory=dict)
+    """By a period's label, its last day, which is what people are shown as a cluster's end."""
     period: float = 0.0
     areas: "Areas | None" = None
     cases: CaseIds | None = None

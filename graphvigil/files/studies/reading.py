@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.baselines import Expectations
 from graphvigil.files.studies.cells import LazyColumns, PlacedRows
+from graphvigil.files.studies.controls import Controls, shared_periods
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import CaseIds, ScanData
 from graphvigil.files.studies.population import population_table
@@ -23,7 +25,14 @@ from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.counts import CountTable, amounts_in
 from graphvigil.files.tables.events import edge_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
-from graphvigil.files.tables.line_lists import latest, place_column, read_counted, with_column
+from graphvigil.files.tables.line_lists import (
+    latest,
+    place_column,
+    read_counted,
+    warn_of_unread,
+    with_column,
+)
+from graphvigil.files.tables.points import has_only_points, located, read_points
 from graphvigil.files.tables.table import (
     DEFAULTS,
     Table,
@@ -35,7 +44,7 @@ from graphvigil.files.tables.times import time_like
 from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import map_from
-from graphvigil.scanstats.nodes import NEIGHBOURS, coordinates_among
+from graphvigil.scanstats.nodes import COORDINATES, NEIGHBOURS, coordinates_among
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import EDGE
@@ -45,6 +54,8 @@ from graphvigil.stream.settings.tables import TableSettings
 log = logging.getLogger(__name__)
 
 _AMOUNTS = ("count", "value", "p")
+_READ_BY_NAME = (*_AMOUNTS, *COORDINATES, "population")
+"""The columns that a study reads from a table of counts, besides those that the counts need."""
 _PLAIN = OneScan.model_validate({})
 
 
@@ -55,6 +66,7 @@ def read_scan_data(
     *,
     boundaries: Any = None,
     population: Any = None,
+    controls: Any = None,
     time: object = None,
     stream: str | None = None,
     settings: OneScan = _PLAIN,
@@ -76,8 +88,19 @@ def read_scan_data(
     facts = [] if nodes is None else [node_table(nodes, options, links.ids if links else ())]
     facts += [areas.as_nodes(), areas.table] if areas else []
     mapped = _mapped(links, facts)
-    table = _counts_table(counts, facts, options, mapped)
+    table, own_points = _counts_table(counts, facts, options, mapped, areas)
     counted = _chosen(latest(read_counted(table, once=True)), time, stream, settings.over_time)
+    warn_of_unread(counted, {*settings.compiled.columns, *_READ_BY_NAME})
+    compared, points = None, [own_points]
+    if controls is not None:
+        if counted.controls is not None:
+            raise table.error("it has controls of its own; give those or --controls")
+        other, its_points = _controls_table(controls, options, mapped, areas)
+        compared = _chosen(latest(read_counted(other, once=True)), time, None, settings.over_time)
+        warn_of_unread(compared)
+        points.append(its_points)
+    facts += [each for each in points if each is not None]
+    mapped.update(*(each["id"].coded.names for each in points if each is not None))
     timed = bool(counted.times.columns)
     people = (
         None
@@ -87,24 +110,21 @@ def read_scan_data(
     _refuse_unknown_columns(table, people, options)
     _refuse_unknown_expectations([table, *facts, *([] if people is None else [people])], options)
 
-    names = {counted.nodes.names[code] for code in np.unique(counted.nodes.codes)}
-    source = links.name if links is not None else facts[0].name if facts else ""
-    warn_of_strangers(names, table.name, mapped or names, source)
+    names, source = set[str](), links.name if links is not None else facts[0].name if facts else ""
+    for each in (counted,) if compared is None else (counted, compared):
+        own = {each.nodes.names[code] for code in np.unique(each.nodes.codes)}
+        warn_of_strangers(own, each.table.name, mapped or own, source)
+        names |= own
     ids = sorted(mapped | names)
     place = {node: i for i, node in enumerate(ids)}
-    rows = PlacedRows(counted.table, counted.nodes, place)
-    if settings.over_time:
-        timeline = in_periods(counted, settings.period, len(ids))
-        rows.spread_over(timeline.rows, len(timeline.starts))
-    else:
-        timeline = as_one_period(counted)
+    rows, timeline, among = _placed(counted, compared, place, settings)
     described = [PlacedRows(each, each.ids("id"), place) for each in facts]
     # A line list's other columns are about its patients, and so is its `name`.
     tables = described if counted.is_line_list and facts else [rows, *described]
     censuses = None if people is None else PlacedRows(people, people.ids("node"), place)
     if people is not None:
         warn_of_strangers(people["node"].coded.names, people.name, ids, source or table.name)
-    expecting = Expectations(ids, counted, rows, tables, censuses, timeline, settings)
+    expecting = Expectations(ids, counted, rows, tables, censuses, timeline, settings, among)
     snapshot = replace(
         _observed(expecting, LazyColumns(tables)),
         names=_names(described if counted.is_line_list else tables, ids),
@@ -112,6 +132,28 @@ def read_scan_data(
         cases=_cases(counted, rows, timeline, expecting.left_out),
     )
     return replace(snapshot, graph=map_from(_pairs(links, areas, snapshot, place), len(ids)))
+
+
+def _placed(
+    counted: CountTable, compared: CountTable | None, place: Mapping[str, int], settings: OneScan
+) -> tuple[PlacedRows, Timeline, Controls | None]:
+    """Place the counts in their periods and nodes, and any controls, which are among them or in a
+    table that is `compared`."""
+    rows, controls = PlacedRows(counted.table, counted.nodes, place), None
+    if compared is not None:
+        others = PlacedRows(compared.table, compared.nodes, place)
+        controls = Controls(compared, others, compared.amounts)
+    elif counted.controls is not None:
+        controls = Controls(counted, rows, counted.controls)
+    if not settings.over_time:
+        return rows, as_one_period(counted), controls
+    if compared is None:
+        timeline = in_periods(counted, settings.period, len(place))
+    else:
+        timeline, periods = shared_periods(counted, compared, settings.period, len(place))
+        others.spread_over(periods, len(timeline.starts))
+    rows.spread_over(timeline.rows, len(timeline.starts))
+    return rows, timeline, controls
 
 
 def _refuse_two_baselines(settings: OneScan, population: Any) -> None:
@@ -136,12 +178,17 @@ def _mapped(links: Events | None, facts: list[Table]) -> set[str]:
 
 
 def _counts_table(
-    source: Any, facts: list[Table], options: TableSettings, mapped: Collection[str]
-) -> Table:
+    source: Any,
+    facts: list[Table],
+    options: TableSettings,
+    mapped: Collection[str],
+    areas: Boundaries | None,
+) -> tuple[Table, Table | None]:
+    """Return the table that has the counts, and a node table of any cases at their own points."""
     if source is None:
         for table, role in ((t, role) for t in facts for role in _AMOUNTS if t.has(role)):
             own = replace(table, options=with_column(options, "node", table["id"].name))
-            return own.take(~table[role].empty)  # As in a graph, where some nodes lack the key.
+            return own.take(~table[role].empty), None  # In a graph, some nodes lack the key.
         raise InputError(
             "give `counts`, or give the nodes a `count`, a `value` or a `p`, as with "
             "--column count=NAME"
@@ -151,11 +198,25 @@ def _counts_table(
     layouts = [("node", amount) for amount in _AMOUNTS]
     read = partial(long_or_wide, source, *layouts, name="counts")
     try:
-        return read(options=options)
-    except InputError:
-        if not (name := place_column(source, options, mapped)):
-            raise
-    return read(options=with_column(options, "node", name))
+        table = read(options=options)
+    except InputError as error:
+        if name := place_column(source, options, mapped):
+            return read(options=with_column(options, "node", name)), None
+        table = read_points(source, options, error)
+    return located(table, areas) if has_only_points(table) else (table, None)
+
+
+def _controls_table(
+    source: Any, options: TableSettings, mapped: Collection[str], areas: Boundaries | None
+) -> tuple[Table, Table | None]:
+    """Read the controls as counts: from a column `controls`, or else as the cases are read."""
+    columns = {**options.columns, "count": options.columns.get("controls", "controls")}
+    own = options.model_copy(update={"columns": columns | {"controls": "none"}})
+    with suppress(InputError):
+        table, points = _counts_table(source, [], own, mapped, areas)
+        if table.has("count"):
+            return table, points
+    return _counts_table(source, [], options, mapped, areas)
 
 
 def _refuse_unknown_columns(counts: Table, people: Table | None, options: TableSettings) -> None:
@@ -234,7 +295,9 @@ def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
         code=raw_value,
         periods=len(timeline.starts) if over_time else None,
         redraw=baselines.redraw if baselines else None,
+        trials=expecting.labelled.trials.reshape(rows.shape) if expecting.labelled else None,
         labels=timeline.labels if over_time else (),
+        last_days=dict(zip(timeline.labels, timeline.last_days, strict=True)) if over_time else {},
         period=timeline.length,
     )
 
@@ -279,5 +342,5 @@ def _cases(
         return None
     ids = np.array(counts.keys.names, object)[counts.keys.codes]
     order = np.argsort(counts.times.seconds, kind="stable")
-    order = order[((ids != "") & ~left_out.ravel()[rows.cells])[order]]
+    order = order[((ids != "") & (counts.amounts > 0) & ~left_out.ravel()[rows.cells])[order]]
     return CaseIds(ids[order], timeline.rows[order], rows.places[order])

@@ -33,6 +33,11 @@ class OneScan(SearchSettings):
         usual = "kulldorff" if self.permutation else "poisson"
         return self.model or Model.named(self.statistic or usual)
 
+    @property
+    def with_controls(self) -> Model:
+        """The model to scan cases and controls with, which by default is `kulldorff`."""
+        return self.model or Model.named(self.statistic or "kulldorff")
+
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         for key in ("period", "max_duration", "prospective", "permutation"):

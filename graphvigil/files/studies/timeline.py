@@ -64,6 +64,16 @@ class Timeline:
         digits = 19 if (self.starts % DAY).any() else 10
         return [format_time(start)[:digits] for start in self.starts]
 
+    @property
+    def last_days(self) -> list[str]:
+        """The last day of each period that the data covers, or for short periods the last second.
+        Numbered steps keep their numbers."""
+        if abs(self.starts).max() < 1e6 and self.length < DAY:
+            return self.labels
+        ends = np.append(self.starts[1:], self.steps[-1])
+        digits = 19 if (self.starts % DAY).any() or self.length < DAY else 10
+        return [format_time(end - 1)[:digits] for end in ends]
+
     def weights(self, censuses: Array) -> Array:
         """Return, by period and census, how much that census counts toward the period's
         person-time."""

@@ -14,8 +14,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import holds_events
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.maps import map_for
-from graphvigil.files.tables.batches import Events
-from graphvigil.files.tables.boundaries import read_boundaries
+from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.counts import strata_columns
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events
 from graphvigil.files.tables.kinds import any_table, kind_of
@@ -34,8 +33,8 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
     several node tables, the one with the most columns starts the graph."""
     shaped = (path for path in paths if sheet_of(path)[0].suffix.lower() in BOUNDARIES)
     found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
-    areas = found.boundaries and read_boundaries(found.boundaries, options)
-    files = list(_recognised([p for p in paths if p != found.boundaries], options, found))
+    areas = read_boundaries(found.boundaries, options) if found.boundaries else None
+    files = list(_recognised([p for p in paths if p != found.boundaries], options, found, areas))
     if name := _unnamed_place(files, found, options, areas.areas.ids if areas else []):
         return survey(paths, tables | {"columns": {**options.columns, "node": name}}, boundaries)
     for error in found.passed_over.values():
@@ -83,8 +82,6 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
     inputs = Inputs(sources, settings, sure_of_times=True)
     inputs.compare_with_graph(known)
     for one in inputs.each:
-        if isinstance(one.events, Events) and one.events.unread:
-            _say_what_is_unread(one.events)
         for batch in one.batches(named=False):
             for row, reason in batch.faults().items():
                 inputs.reject(one.name, int(batch["offset"][row]), reason)
@@ -93,14 +90,14 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
 
 
 def _recognised(
-    paths: list[Path], options: TableSettings, found: Survey
+    paths: list[Path], options: TableSettings, found: Survey, areas: Boundaries | None
 ) -> Iterator[tuple[Path, str, Table | None]]:
     """Yield the path, kind and table of each usable file or sheet. Note the rest in
     `passed_over`."""
     for path in chain.from_iterable(map(_sheets, paths)):
         try:
             if not holds_events(path):
-                table = any_table(path, options)
+                table = any_table(path, options, lambda: areas)
                 yield path, _kind(table), table
             elif rules := map_for(path, options):
                 found.maps[path] = rules
@@ -148,12 +145,6 @@ def _is_census(table: Table) -> bool:
     parted = "year" in time_columns(table) or strata_columns(table)
     several = len(table["id"].coded.names) < len(table)
     return table.has("population") and several and bool(parted)
-
-
-def _say_what_is_unread(counts: Events) -> None:
-    hint = ". If one holds the visits or tests behind each count, give --column denominator=NAME"
-    hint *= "denominator" not in counts.numbers and ("key",) not in counts.texts
-    log.info("%s: no use is made of %s%s.", counts.name, ", ".join(counts.unread[:20]), hint)
 
 
 def _sheets(path: Path) -> list[Path]:

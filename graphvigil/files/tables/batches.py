@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -84,8 +84,6 @@ class Events:
     attributes: Sequence[Attribute] = ()
     doubt: str = ""
     """If the times may not be Unix seconds, what they look like and what to do. Otherwise empty."""
-    unread: Sequence[str] = field(default_factory=list)
-    """The names of the table's columns that were not used."""
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -51,7 +51,9 @@ class CountTable:
     keys: Coded | None = None
     """The ids of a line list's cases."""
     reported: Array | None = None
-    """The time at which each case of a line list was reported."""
+    """The time at which each row was reported."""
+    controls: Array | None = None
+    """Each row's controls. Its denominator is then its cases and controls together."""
 
     def take(self, rows: Array) -> "CountTable":
         """Return the counts of only some rows, given by their indices or by a mask."""
@@ -71,6 +73,7 @@ class CountTable:
             denominators=None if self.denominators is None else self.denominators[rows],
             keys=part(self.keys),
             reported=None if self.reported is None else self.reported[rows],
+            controls=None if self.controls is None else self.controls[rows],
         )
 
 
@@ -86,7 +89,10 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     replacing = replacing or role == "total"
     nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
     _refuse_a_node_of_sums(table, nodes)
-    read = map(table.get, (role, "node", "stream", "baseline", "denominator"))
+    has_controls = role == "count" and table.options.columns.get("controls") != "none"
+    has_controls &= table.has("controls")
+    people = "controls" if has_controls else "denominator"
+    read = map(table.get, (role, "node", "stream", "baseline", people))
     unread = table.others(*read, *times.columns, *layers)
     streams = table["stream"].coded if table.has("stream") else None
     strata = strata_of(layers)
@@ -103,8 +109,8 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
         keys = (nodes, streams, *(other.coded for other in layers if other is not layer))
         wholes = grouped(times.seconds, *(key.codes for key in keys if key))
         refuse_a_stratum_of_sums(table, layer, wholes, amounts)
-    denominators = _stated(table, "denominator")
-    if denominators is not None:
+    if (denominators := _stated(table, people)) is not None:
+        denominators = denominators + amounts if has_controls else denominators
         amounts[np.isnan(denominators)] = np.nan
     if gaps := int(np.isnan(amounts).sum()):
         row = int(np.isnan(amounts).argmax())
@@ -121,15 +127,16 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
             denominators[np.isnan(amounts)] = np.nan
             if 2 * np.sum((amounts > 0) & (denominators < amounts)) > np.sum(amounts > 0):
                 raise table.error(
-                    f"--cumulative: `{table['denominator'].name}` is no running total, as the "
+                    f"--cumulative: `{table[people].name}` is no running total, as the "
                     "counts are; a population belongs in the node table"
                 )
     elif table.options.cumulative is None and role in ("count", "value", "total"):
         _refuse_running_totals(table, role, amounts[order], series[order], times.seconds[order])
     others = [column.name for column in unread]
-    return CountTable(
+    counts = CountTable(
         table, role, nodes, times, streams, strata, amounts, baselines, denominators, others
     )
+    return replace(counts, controls=denominators - amounts) if has_controls else counts
 
 
 def strata_columns(table: Table) -> list[Column]:
@@ -142,7 +149,7 @@ def strata_columns(table: Table) -> list[Column]:
 def amounts_in(table: Table, role: str) -> Array:
     """Read a role's column as numbers, with NaN for suppressed ones. Refuse any out of range."""
     low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
-    low = 0 if role in ("baseline", "denominator") else low
+    low = 0 if role in ("baseline", "denominator", "controls") else low
     numbers = table.numbers(table[role], SUPPRESSED)
     cause = f"`{table[role].name}` must be from {low:g} to {high:g}"
     table.refuse((numbers < low) | (numbers > high), cause)

@@ -147,7 +147,6 @@ def count_events(counts: CountTable, *, totals: bool = False) -> Events:
         numbers={name: column for name, column in numbers.items() if column is not None},
         texts={(name,): Texts.of(coded) for name, coded in texts.items() if coded},
         doubt=counts.times.doubt,
-        unread=counts.unread,
     )
 
 

@@ -4,15 +4,17 @@ It needs the extra `geo`.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import shapely
+import shapely.affinity
 from pyproj import CRS, Transformer
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.nodes import wrapped
 
 _TOUCH = 1e-8
 """Two areas touch if the gap between them is within this share of the map's width."""
@@ -60,6 +62,22 @@ class Areas:
         pairs = shapely.STRtree(self.shapes).query(self.shapes, "dwithin", gap).T
         return np.asarray(pairs[pairs[:, 0] < pairs[:, 1]])
 
+    def holding(self, points: Array, *, degrees: bool) -> Array:
+        """Return the index of the area that holds each point, or -1. One on a border is in the
+        first of its areas. Points are in `degrees`, or else in the areas' own coordinates."""
+        tree = shapely.STRtree(self._on_globe if degrees and self.in_degrees else self.shapes)
+        if degrees:
+            points = np.column_stack([wrapped(points[:, 0]), points[:, 1]])
+        rows, areas = tree.query(shapely.points(points), "intersects")
+        owners = np.full(len(points), len(self.ids))
+        np.minimum.at(owners, rows, areas)
+        return np.where(owners < len(self.ids), owners, -1)
+
+    def as_shown(self, points: Array) -> Array:
+        """Convert points from the areas' own coordinates to those of `centres`."""
+        moved = replace(self, shapes=shapely.points(points))
+        return np.asarray(shapely.get_coordinates(moved._shown))
+
     def centres(self) -> Array:
         """Return each area's centroid as (x, y). An area may lie on both sides of the date line."""
         shapes = self._shown.copy()
@@ -87,11 +105,11 @@ class Areas:
 
     def joined(self, ids: Collection[str]) -> dict[str, Any] | None:
         """Return the union of the areas with these ids as a GeoJSON geometry, or None if there are
-        none."""
+        none. As RFC 7946 asks, outer rings run anticlockwise and none crosses the date line."""
         wanted = set(ids)
         if not (own := [at for at, area in enumerate(self.ids) if area in wanted]):
             return None
-        whole = shapely.union_all(shapely.make_valid(self._shown[own]))
+        whole = shapely.union_all(self._on_globe[own] if self.in_degrees else self.shapes[own])
         return dict(shapely.orient_polygons(whole).__geo_interface__)
 
     @property
@@ -101,11 +119,32 @@ class Areas:
         return known and not self.crs.name.lower().startswith("undefined")
 
     @cached_property
+    def _on_globe(self) -> Array:
+        """The shapes with longitudes from -180 to 180, cut where they cross the date line."""
+        shapes = self._shown.copy()
+        west, _, east, _ = shapely.bounds(shapes).T
+        for at in np.flatnonzero((east - west > 180) | (east > 180) | (west < -180)):
+            shapes[at] = shapely.union_all([_cut(part) for part in shapely.get_parts(shapes[at])])
+        return np.asarray(shapely.make_valid(shapes, method="structure", keep_collapsed=True))
+
+    @cached_property
     def _shown(self) -> Array:
         if not self._on_earth:
             return self.shapes
         move = Transformer.from_crs(self.crs, "OGC:CRS84", always_xy=True).transform
         return np.asarray(shapely.transform(self.shapes, move, interleaved=False))
+
+
+def _cut(part: Any) -> Any:
+    """Bring a point or a polygon within ±180°. An edge of over 180° goes the short way round,
+    unless it runs along a pole from one side of the map to the other."""
+    steps = abs(np.diff(shapely.get_coordinates(part)[:, 0]))
+    if ((steps > 180) & (steps < 360)).any():
+        part = shapely.transform(part, lambda xy: xy + 360 * (xy < [0, -np.inf]))
+    part = shapely.make_valid(part, method="structure", keep_collapsed=True)
+    turns = [shapely.affinity.translate(part, shift) for shift in (-360, 0, 360)]
+    pieces = shapely.get_parts(shapely.intersection(turns, shapely.box(-180, -90, 180, 90)))
+    return shapely.union_all(pieces[shapely.get_dimensions(pieces) == shapely.get_dimensions(part)])
 
 
 def _widths(bounds: Array) -> Any:

@@ -3,9 +3,10 @@
 from typing import Any
 
 from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.tables import points
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.events import count_events, edge_events, node_events
-from graphvigil.files.tables.line_lists import is_line_list, read_counted
+from graphvigil.files.tables.line_lists import is_line_list, read_counted, warn_of_unread
 from graphvigil.files.tables.table import LayoutError, Table, advice
 from graphvigil.files.tables.times import time_columns
 from graphvigil.files.tables.wide import long_or_wide
@@ -15,9 +16,24 @@ from graphvigil.stream.settings.tables import TableSettings
 _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
 
 
-def any_table(source: Any, options: TableSettings) -> Table:
-    """Read a table that may hold edges, nodes or counts, in long or wide form."""
-    return long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
+def any_table(source: Any, options: TableSettings, areas: points.Areas = lambda: None) -> Table:
+    """Read a table that may hold edges, nodes or counts, in long or wide form. Cases that have only
+    coordinates are placed in the `areas`."""
+    try:
+        table = long_or_wide(source, EDGES, COUNTS, NODES, options=options, name="events")
+    except LayoutError as error:
+        if not points.lists_cases(table := points.read_points(source, options, error)):
+            raise
+    if not (points.has_only_points(table) and points.lists_cases(table)):
+        return table
+    if (boundaries := areas()) is None:
+        raise LayoutError(
+            table.error(
+                "its cases have only coordinates. To watch them, give areas to count them in, as "
+                "--boundaries or `graph.boundaries`. `scan --counts` takes them as they are"
+            )
+        )
+    return points.located(table, boundaries)[0]
 
 
 def kind_of(table: Table) -> str:
@@ -47,10 +63,11 @@ def table_events(table: Table, settings: Settings, *, totals: bool = False) -> E
                 "it needs a `stream` column, unless the configuration scans exactly one stream"
             )
         counts = read_counted(table, replacing=totals)
+        warn_of_unread(counts)
         if counts.is_line_list and not counts.keys:
             table.warn(
                 "its cases have no ids, so alerts cannot list them, and a revised list would count "
-                "them twice. If a column has them, give --column key=NAME."
+                "them twice, except in `load`. If a column has them, give --column key=NAME."
             )
         return count_events(counts, totals=totals)
     if not table.header.names_outright("id"):

@@ -18,7 +18,7 @@ from graphvigil.files.tables.counts import (
     strata_columns,
     strata_of,
 )
-from graphvigil.files.tables.table import Table, option, read_table
+from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import (
     Times,
     read_times,
@@ -26,6 +26,7 @@ from graphvigil.files.tables.times import (
     time_columns,
     times_in,
 )
+from graphvigil.runtime.dates import is_date
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
@@ -33,9 +34,12 @@ from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)
 
-_CASE_ID = re.compile(r"case_?(id|no\.?|nr\.?|number)?|record_?id")
+CASE_ID = re.compile(r"case_?(id|no\.?|nr\.?|number)?|record_?id")
 _OF_A_CASE = re.compile(r"(.*_)?(age|sex|year|lat|lon|latitude|longitude|x|y|zip|id|code)(_.*)?")
 """A pattern for the names of numeric columns that describe a case, and so are no count."""
+_CASE, _CONTROL = "(?i:cases?)", "(?i:controls?)"
+_KINDS = 50
+"""A column of text with more distinct values than this is neither a stratum nor a stream."""
 _OTHER_KEYS = "name the cases' ids with --column key=NAME, or give --column key=none"
 
 
@@ -50,12 +54,50 @@ def is_line_list(table: Table) -> bool:
     if keyed_as_nodes:
         timed = bool(times) and not header.names_outright("time")
         return header.is_chosen("id") and (_keys(table)[1] or (timed and header.is_chosen("node")))
-    return bool(times.keys() - {"year"}) or _keys(table)[1]
+    of_people = table.options.columns.get("count") == "none" or _statuses(table) is not None
+    return bool(times.keys() - {"year"}) or _keys(table)[1] or of_people
 
 
 def read_counted(table: Table, **how: bool) -> CountTable:
     """Read a line list or a table of counts. `how` is passed on to `read_counts`."""
-    return _read_cases(table) if is_line_list(table) else read_counts(table, **how)
+    if is_line_list(table):
+        return _read_cases(table)
+    counts = read_counts(table, **how)
+    if (column := counts.table.get("reported")) is None or not _holds_dates(column):
+        return counts
+    unread = [name for name in counts.unread if name != column.name]
+    return replace(counts, reported=_report_times(counts.table, counts.times), unread=unread)
+
+
+def warn_of_unread(counts: CountTable, used: Collection[str] = ()) -> None:
+    """Name the columns that play no part, but tell rows of one node apart, as a stratum, a stream
+    or a denominator would. Those with the names in `used` are read by something else."""
+    table, first = counts.table, first_rows(counts.nodes.codes)
+    names = []
+    for column in (c for c in table.columns if c.name in counts.unread):
+        codes, distinct = column.encoded()
+        is_amount = not np.isnan(column.take(np.arange(min(len(column), 100))).numbers()).all()
+        of_nodes = (codes == codes[first]).all() and not (is_amount and len(distinct) > 1)
+        if not (of_nodes or key_of(column.name) in used) and (is_amount or len(distinct) <= _KINDS):
+            names.append(column.name)
+    if names:
+        table.warn(
+            f"no use is made of {listed(names, 20)}. If one matters, give --strata, --where or "
+            f"--column {'stream' if counts.is_line_list else 'denominator'}=NAME."
+        )
+
+
+def _holds_dates(column: Column) -> bool:
+    known = np.flatnonzero(~column.matches(MISSING))
+    return bool(len(known)) and (column.is_moment or is_date(column.at(int(known[0]))))
+
+
+def _statuses(table: Table) -> Column | None:
+    """Return the column of a line list that says `case` or `control` for each person, if any."""
+    texts = (column for column in table.columns if column.is_text)
+    found = (c for c in texts if len(c) and re.fullmatch(f"{_CASE}|{_CONTROL}", c.at(0)))
+    unwanted = table.options.columns.get("controls") == "none"
+    return None if unwanted else next((c for c in found if c.matches(_CONTROL).any()), None)
 
 
 def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
@@ -84,7 +126,7 @@ def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> s
 
 def _keys(table: Table) -> tuple[Column | None, bool]:
     """Return the column of case ids, if any, and whether its name makes certain that it is that."""
-    named = (column for column in table.columns if _CASE_ID.fullmatch(key_of(column.name)))
+    named = (c for c in table.others(_statuses(table)) if CASE_ID.fullmatch(key_of(c.name)))
     column, is_sure = table.get("key") or next(named, None), True
     if column is None:
         column, is_sure = table.named("id"), False
@@ -97,7 +139,8 @@ def _read_cases(table: Table) -> CountTable:
     nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
     keys, is_sure = _keys(table)
     read = map(table.get, ("node", "stream", "reported"))
-    unread = table.others(*read, keys, *times.columns, *layers)
+    statuses = _statuses(table)
+    unread = table.others(*read, keys, statuses, *times.columns, *layers)
     if not times.columns:
         refuse_a_time_passed_over(table, unread)
     if not is_sure:
@@ -110,13 +153,19 @@ def _read_cases(table: Table) -> CountTable:
             _refuse_two_cases_with_one_id(table, keys)
         else:
             _refuse_ids_of_many_cases(table, keys, nodes.codes, times.seconds)
-    return CountTable(
+    cases = CountTable(
         *(table, "count", nodes, times, table["stream"].coded if table.has("stream") else None),
         *(strata_of(layers), np.ones(len(table)), None, None, [column.name for column in unread]),
         is_line_list=True,
         keys=None if keys is None else keys.coded,
         reported=reported,
     )
+    if statuses is None:
+        return cases
+    ill, well = statuses.matches(_CASE), statuses.matches(_CONTROL)
+    table.refuse(~(ill | well), f"`{statuses.name}` is neither `case` nor `control`")
+    log.info("%s: `%s` tells its cases from its controls.", table.name, statuses.name)
+    return replace(cases, amounts=ill * 1.0, controls=well * 1.0, denominators=cases.amounts)
 
 
 def _dated(table: Table) -> Table:

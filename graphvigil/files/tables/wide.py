@@ -13,9 +13,11 @@ from graphvigil.files.formats.header import COUNTS, EDGES
 from graphvigil.files.formats.sheets import sheets_of
 from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.tables.line_lists import is_line_list
+from graphvigil.files.tables.points import describes_cases, has_only_points
 from graphvigil.files.tables.table import TOTALS, LayoutError, Table, advice, name_of, table_among
 from graphvigil.files.tables.times import time_columns
 from graphvigil.runtime.dates import is_date
+from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.stream.settings.tables import TableSettings
 
 _WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)
@@ -44,9 +46,19 @@ def long_or_wide(
     return _lengthened(table)
 
 
+def _is_of_points(table: Table) -> bool:
+    """Whether a table has cases at coordinates. `x` and `y` may also be nodes of a wide table,
+    which has one row a time and no ids of cases."""
+    if table.has("node") or not has_only_points(table):
+        return False
+    times = [column.encoded()[0] for column in time_columns(table).values()]
+    repeats = not times or np.bincount(grouped(*times)).max(initial=0) > 1
+    return repeats or coordinates_among(table.header.names)[1] or describes_cases(table)
+
+
 def _lengthened(table: Table) -> Table:
     """Convert a wide table of counts to one count a row. Return any other table as it is."""
-    if table.has(*EDGES) or table.of_graph:
+    if table.has(*EDGES) or table.of_graph or _is_of_points(table):
         return table
     if table.has("node"):
         dates = sum(map(is_date, table.header.names))

@@ -1,0 +1,114 @@
+"""Gives a node to each row of a line list that has only coordinates for its places."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files.formats.column import Column, first_rows, to_arrow
+from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.tables.boundaries import Boundaries
+from graphvigil.files.tables.counts import AMOUNTS
+from graphvigil.files.tables.line_lists import CASE_ID
+from graphvigil.files.tables.table import LayoutError, Table, option, read_table
+from graphvigil.files.tables.times import time_columns
+from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.nodes import COORDINATE_PAIRS, coordinates_among
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.settings.tables import TableSettings
+
+log = logging.getLogger(__name__)
+
+Areas = Callable[[], Boundaries | None]
+"""Reads the boundaries, if there are any."""
+
+
+def read_points(source: Any, options: TableSettings, refusal: InputError) -> Table:
+    """Read a table that has only coordinates for its places, or else raise an earlier `refusal`."""
+    with suppress(LayoutError):
+        table = read_table(source, *COORDINATE_PAIRS, options=options, name="counts")
+        if has_only_points(table):
+            return table
+    raise refusal
+
+
+def has_only_points(table: Table) -> bool:
+    """Whether a table has coordinates, and no column for its nodes. An `id` is then a case's,
+    unless there are counts beside it."""
+    if table.has(*EDGES) or table.of_graph or not coordinates_among(table.header.names)[0]:
+        return False
+    if not table.has("node"):
+        return True
+    counted = any(map(table.has, (*AMOUNTS, "controls")))
+    return key_of(table["node"].name) == "id" and not (counted or table.header.is_chosen("node"))
+
+
+def describes_cases(table: Table) -> bool:
+    """Whether a table has a column that only cases have: an onset, a report date or a case's id."""
+    names = [key_of(column.name) for column in table.columns]
+    return table.has("reported") or any("onset" in n or CASE_ID.fullmatch(n) for n in names)
+
+
+def lists_cases(table: Table) -> bool:
+    """Whether a table of points is one of dated cases, where it might also be a node table."""
+    is_dated = bool(time_columns(table).keys() - {"year"})
+    return is_dated and (describes_cases(table) or not table.has("id"))
+
+
+def located(table: Table, areas: Boundaries | None) -> tuple[Table, Table | None]:
+    """Put a `node` in place of each row's coordinates: the area that holds them, or else the point.
+
+    Also returns a node table of those points, if any row is in no area.
+    """
+    table = table.selected()
+    names, globe = coordinates_among(table.header.names)
+    columns = [column for name in names if (column := table.named(name)) is not None]
+    points = np.column_stack([table.numbers(column) for column in columns])
+    remedy = option("where", f"{names[0]}!=")
+    table.refuse(np.isnan(points).any(axis=1), f"it has no coordinates; {remedy} reads the others")
+    table.refuse(globe & (abs(points[:, 1]) > 90), f"`{names[1]}` is past 90")
+    ids, owners = np.empty(len(table), object), _owners(table, points, globe, areas)
+    if areas:
+        ids[owners >= 0] = np.array(areas.areas.ids, object)[owners[owners >= 0]]
+    alone = np.flatnonzero(owners < 0)
+    spelt = points[alone, ::-1] if globe else points[alone]  # as people write a latitude first
+    ids[alone] = [f"{first:.15g} {second:.15g}" for first, second in spelt.tolist()]
+    node = Column("node", pa.chunked_array([ids.tolist()], pa.string()))
+    chosen = {role: name for role, name in table.options.columns.items() if role != "node"}
+    undated = not (time_columns(table) or any(map(table.has, AMOUNTS)))
+    each = {"count": "none"} if undated else {}
+    options = table.options.model_copy(update={"columns": chosen | {"node": node.name} | each})
+    cases = replace(table, columns=[node, *table.others(*columns)], options=options)
+    if not len(alone):
+        return cases, None
+    rows = alone[np.unique(first_rows(node.take(alone).coded.codes))]
+    own = points[rows]
+    if areas and not globe:
+        own, globe = areas.areas.as_shown(own), areas.areas.in_degrees
+    axes = zip(("lon", "lat") if globe else ("x", "y"), own.T.copy(), strict=True)
+    facts = [Column(name, pa.chunked_array([to_arrow(values)])) for name, values in axes]
+    facts.insert(0, Column("id", node.take(rows).cells))
+    return cases, Table(table.name, facts, table.lines[rows], unit=table.unit)
+
+
+def _owners(table: Table, points: Array, globe: bool, areas: Boundaries | None) -> Array:
+    """Return the index of the area that holds each point, or -1."""
+    if areas is None or not len(points):
+        return np.full(len(points), -1)
+    owners = areas.areas.holding(points, degrees=globe)
+    if (outside := owners < 0).all():
+        raise table.error(
+            f"none of its points lies in an area of {areas.table.name}. Name degrees `lon` and "
+            "`lat`, and the coordinates of that file's own projection `x` and `y`"
+        )
+    if outside.any():
+        table.warn(
+            f"{outside.sum():,} of its {len(table):,} rows lie in no area, the first on "
+            f"{table.unit} {table.lines[outside.argmax()]}. Each is at a point of its own."
+        )
+    log.info("%s: each row is placed in the area that holds its coordinates.", table.name)
+    return owners
