@@ -1,4 +1,4 @@
-"""What the commands that run detectors share."""
+"""Progress bars, exit status and `--scores`, for the commands that run detectors."""
 
 import logging
 import sys
@@ -19,19 +19,21 @@ log = logging.getLogger(__name__)
 
 
 def detector_bar(detector: Detector[Any, Any]) -> AbstractContextManager[Progress]:
-    """Shows the progress of a detector's job."""
+    """Return a progress bar for one job of a detector."""
     return progress_bar(detector.name, detector.unit)
 
 
 def fail_if(failure: str | None) -> None:
-    """Exit with 1, giving the reason, if a run could not use its input."""
+    """Log the reason why a run could not use its input, and exit with 1. Do nothing if there is
+    none."""
     if failure:
         log.error("%s", failure)
         sys.exit(1)
 
 
 def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Engine], None]:
-    """Checks `--scores` before the long work, and returns what writes it afterwards."""
+    """Check the path of `--scores` before a long run, and return a function that writes the scores
+    there afterwards."""
     if path is None:
         return lambda _: None
     if not any(detector.key == "subgraph" for detector in settings.detectors):

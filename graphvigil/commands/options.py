@@ -1,4 +1,4 @@
-"""Arguments that several commands take."""
+"""The arguments and options that several commands share."""
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
@@ -67,7 +67,8 @@ _TABLES = (
 
 
 def tables(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that say how tables are read. Those given come in one argument, `tables`."""
+    """Add to a command the options that say how tables are read. It gets those that were given as
+    one dictionary, `tables`."""
 
     @wraps(command)
     def gathered(**given: Any) -> None:
@@ -82,7 +83,7 @@ def tables(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def as_typed(tables: Mapping[str, Any]) -> Iterator[str]:
-    """The options that would give the argument `tables`."""
+    """Yield the command-line options that give these settings for reading tables."""
     for key, value in tables.items():
         if key == "columns":
             yield from (f"--column={role}={name}" for role, name in value.items())
@@ -94,7 +95,8 @@ def as_typed(tables: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _report_path(_: object, __: object, path: Path | None) -> Path | None:
-    """Checked before the long work. The suffix also keeps it from overwriting an input."""
+    """Check the path of `--report` before the long work. Requiring `.html` also keeps it from
+    overwriting an input."""
     if path and not (path.suffix.lower() in (".html", ".htm") and path.parent.is_dir()):
         raise click.BadParameter(f"{path} must be an .html file in a folder that exists")
     return path
@@ -113,7 +115,7 @@ output_format = click.option(
 
 
 def cluster_at(address: str | None) -> Executor | None:
-    """It is closed when the command ends."""
+    """Connect to the Dask scheduler at an address, if one is given, until the command ends."""
     if not address:
         return None
     from graphvigil.stream.service.dask import Cluster  # which loads the solver
@@ -122,7 +124,8 @@ def cluster_at(address: str | None) -> Executor | None:
 
 
 def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:
-    """Holds options to the same rules as the configuration's keys of the same names."""
+    """Validate a command's options as a section of the configuration, naming the option in any
+    error."""
     try:
         return checked(section, {key: value for key, value in given.items() if value is not None})
     except SettingError as error:

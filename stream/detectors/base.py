@@ -1,4 +1,5 @@
-"""What the engine asks of a detector. A new kind subclasses it, and is listed in `KINDS`."""
+"""The interface between the engine and a detector. A new kind subclasses `Detector`, and is listed
+in `registry.KINDS`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -23,7 +24,8 @@ _Options = TypeVar("_Options", bound=Section)
 _Record = TypeVar("_Record", bound=Record)
 
 Finish = Callable[[], list[Alert]]
-"""The end of a job, on the engine's thread. It publishes the results, and gives the alerts."""
+"""The last step of a job, run on the engine's thread. It publishes the job's results, and returns
+its alerts."""
 Job = Callable[[Progress], Finish]
 """A piece of a detector's work, which may run on another thread while events are applied.
 
@@ -34,12 +36,12 @@ and `health`.
 
 
 class Clock(NamedTuple):
-    """How far the input has come. A detector has no other sense of time."""
+    """The input's progress in time, which is a detector's only sense of time."""
 
     reached: float
-    """The event time that merging has come to."""
+    """The event time up to which the partitions have been merged."""
     complete: float
-    """The event time that every partition has vouched for."""
+    """The event time up to which every partition is known to have given all its events."""
     watermark: float
     """`reached`, less the grace time."""
     now: float
@@ -47,7 +49,7 @@ class Clock(NamedTuple):
     idle: bool = False
     """Whether the input has stopped for good, so that no work should be put off."""
     cause: float = -math.inf
-    """The time of the input that is moving the clock, which `reached` comes to in steps."""
+    """The time of the input event that is moving the clock. `reached` comes up to it in steps."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,14 @@ class Setup(Generic[_Options]):
     grace: float
     horizon: float
     shown: bool = False
-    """Whether a console shows what it finds."""
+    """Whether a console shows the detector's findings."""
     cluster: Executor | None = None
-    """Where pure functions may be sent to run."""
+    """A Dask cluster to which the detector may send pure functions, if there is one."""
     ignore: Ignored = NOBODY
-    """The nodes that it must not see."""
+    """The nodes that the detector must not see."""
     archive: Archive = field(default_factory=Archive)
-    """The accepted events. When `observe` is called, it ends with the last of those shown."""
+    """The accepted events. When `observe` is called, the archive ends with the last event passed to
+    it."""
 
 
 class Measure(NamedTuple):
@@ -77,7 +80,8 @@ class Measure(NamedTuple):
     value: float
     counter: bool = False
     labelled: bool = True
-    """If not, the highest value of any detector is given."""
+    """Whether the sample is labelled with the detector's name. If not, the metric is the highest
+    value of any detector."""
 
 
 class Detector(ABC, Generic[_Options, _Record]):
@@ -90,17 +94,17 @@ class Detector(ABC, Generic[_Options, _Record]):
     """
 
     kind: ClassVar[str]
-    """The `kind` of its alerts."""
+    """The `kind` field of this detector's alerts."""
     stored_as: ClassVar[str]
-    """Its name in the state, which can never change."""
+    """The name of this kind of detector in the stored state. It can never change."""
     Options: ClassVar[type[Section]]
-    """The section of the configuration under its key."""
+    """The class of this kind's section in the configuration."""
     Stored: ClassVar[type[Record]]
-    """What `record` gives."""
+    """The class of the state that `record` returns."""
     timer: ClassVar[str] = "job"
-    """Its jobs are timed by the histogram `graphvigil_<timer>_seconds`."""
+    """The detector's jobs are timed by the histogram `graphvigil_<timer>_seconds`."""
     unit: ClassVar[str] = "steps"
-    """What its jobs count their progress in."""
+    """The unit in which the detector's jobs report their progress."""
     patience: ClassVar[int] = 1
     """An incident resolves after so many rounds without a finding."""
 
@@ -108,56 +112,66 @@ class Detector(ABC, Generic[_Options, _Record]):
         self.setup, self.name, self.settings, self.graph = setup, setup.name, setup.options, graph
         self.incidents = Incidents(self.name, self.kind, self.patience)
         self.health = Incidents(self.name, "health")
-        """The engine stores these two, and resolves them if the detector is removed."""
+        """The detector's own problems. The engine stores these and `incidents`, and resolves them
+        if the detector is removed."""
         self.due = math.inf
-        """`observe` is called when the clock has `reached` this, and must then move it on."""
+        """The event time at which the engine must next call `observe`, which must then move it
+        on."""
         self.delay = 0.0
-        """How long after an event, in event time, it may take to look at it."""
+        """How long after an event, in event time, the detector may take to look at it."""
         self.streams: Collection[str] = ()
-        """The streams whose counts it reads."""
+        """The streams whose counts the detector reads."""
         self.waiting_since = math.inf
-        """`Clock.now` when its oldest unfinished work fell due. It must be finite while there is
-        any, since it also tells the driver that a `flush` has had an effect."""
+        """The `Clock.now` at which the detector's oldest unfinished work fell due. It must be
+        finite while there is any, since it also tells the driver that a `flush` has had an
+        effect."""
         self.courses: dict[str, dict[float, Point]] = {}
-        """If it is shown, what its jobs have added to incidents' courses since the last commit."""
+        """By incident and period, the counts that jobs have added for the console's charts since
+        the last commit."""
 
     @property
     def position(self) -> int:
-        """The first event of the archive that it has yet to read. The archive keeps it."""
+        """The archive position of the first event that the detector has yet to read. The archive
+        keeps everything from there on."""
         return self.setup.archive.end
 
     @property
     def reach(self) -> float:
-        """How much of the past, in event time, the archive should keep for its windows."""
+        """How much of the past, in event time, the archive should keep for the detector's
+        windows."""
         return 0.0
 
     @property
     def last_event(self) -> float:
-        """The latest time of an event that it reads."""
+        """The time of the latest event of the sort that the detector reads."""
         return self.graph.changed_at
 
     def silent_from(self, clock: Clock) -> float:
-        """The time on the wall from which its feed has to be taken for stopped."""
+        """Return the wall-clock time from which the detector's input counts as having stopped."""
         return self.last_event + DAY + self.delay
 
     @property
     def quiet_until(self) -> float:
-        """Before the clock reaches this, no timely event but a heartbeat gives it a job."""
+        """The event time before which only a heartbeat or a late event can give the detector a
+        job."""
         return self.due if self.due < math.inf else -math.inf
 
     @classmethod
     def suits(cls, options: _Options) -> bool:
-        """Whether this kind serves these options, where several kinds share one key."""
+        """Return whether this kind of detector serves these options, where several kinds share one
+        key of the configuration."""
         return True
 
     def refuse(self, events: Batch) -> None:
-        """Mark the events that it cannot take, which are then set aside for every detector."""
+        """Mark the events of a batch that the detector cannot take. They are then set aside for
+        every detector."""
 
     def preload(self, events: Batch) -> None:
-        """See a batch of the starting graph, in which an untimed fact has the time -inf."""
+        """Take in a batch of the starting graph, in which an event without a time has the time
+        -inf."""
 
     def begin(self) -> None:
-        """The starting graph is whole."""
+        """Prepare to watch, now that the whole starting graph has been loaded."""
 
     @abstractmethod
     def observe(self, events: Batch, clock: Clock) -> None:
@@ -170,48 +184,57 @@ class Detector(ABC, Generic[_Options, _Record]):
         """
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """Nothing more is waiting, or the input has `ended` for good: look at what has come."""
+        """Ask for work on the events so far, because no more are waiting or the input has `ended`
+        for good."""
 
     @abstractmethod
     def next_job(self) -> Job | None:
-        """Its next piece of work, if any. The last one has finished."""
+        """Return the detector's next piece of work, if any. It is called only after the last has
+        finished."""
 
     def review(self) -> None:
-        """Its incidents have been set to what subscribers were told; hold them to the facts."""
+        """Check the open incidents against the detector's findings at the next chance. The engine
+        has just reset them to what subscribers were told."""
 
     def forget(self, before: float) -> float:
-        """What is dated before this time may leave memory, though a late event may still come.
-        Returns the time from which it still needs the numbers of the nodes that events have named,
-        though those may have gone. A node with a count keeps its number until `before` anyway."""
+        """Let data that is dated before this time leave memory, though a late event may still come.
+
+        Returns the time from which the graph must keep the numbers of removed nodes for the
+        detector. A node with a count keeps its number until `before` anyway.
+        """
         return math.inf
 
     def forget_removals(self, before: float) -> None:
-        """The removals that are dated up to this time need outrank no older event any more."""
+        """Drop the removals that are dated up to this time, which were kept to cancel older events
+        that arrive late."""
 
     def close(self) -> None:
-        """It is removed: stop listening to the graph."""
+        """Stop listening to the graph, because the detector is being removed."""
 
     @abstractmethod
     def record(self) -> _Record:
-        """Its state, between two jobs."""
+        """Return the detector's state, to be stored. It is called only between two jobs."""
 
     @abstractmethod
     def restore(self, record: _Record, former: Setup[_Options]) -> bool:
-        """Take over what is still true of the state of a namesake, whose setup may have differed.
-        Returns False if it watched something else, so that its incidents cannot go on."""
+        """Take over what still holds of the stored state of a detector of this name, whose setup
+        may have differed. Return False if that one watched something else, so that its incidents
+        cannot go on."""
 
     @abstractmethod
     def status(self) -> dict[str, Any]:
-        """What the API lists of it: a `state` such as `watching`, and any facts of its own."""
+        """Return the detector's entry in the API's list: a `state` such as `watching`, and any
+        facts of its own."""
 
     def details(self) -> dict[str, Any]:
-        """What its own page shows beside the status. It runs as a job does, and changes nothing."""
+        """Return what the detector's page in the console shows beside its status. This runs in
+        place of a job, and changes nothing."""
         return {}
 
     def about(self, node: str) -> dict[str, Any] | None:
-        """Its recent counts at a node, if it counts."""
+        """Return a node's recent counts for its page, or None if the detector counts nothing."""
         return None
 
     def measures(self) -> Iterable[Measure]:
-        """Its own metrics."""
+        """Return the detector's own Prometheus samples."""
         return ()

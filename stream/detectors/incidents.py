@@ -10,42 +10,47 @@ from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
 
 STRONGER = 1.5
-"""An incident is updated when it gains a node or key, or scores this many times its best notice."""
+"""An incident is updated when it scores this many times as much as in any alert so far."""
 _dated = lru_cache(maxsize=1024)(format_time)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Some nodes that stand out in one round."""
+    """A set of nodes that a detector finds unusual in one round, which is a tick or a period."""
 
     nodes: frozenset[str]
     score: float
     describe: Callable[[float], tuple[str, dict[str, Any]]]
-    """Given when the incident began, gives the summary and the evidence, if an alert goes out."""
+    """A function from the time at which the incident began to an alert's summary and evidence. It
+    is called only if an alert goes out."""
     began: float | None = None
-    """If that was before this round."""
+    """When the unusual activity began, if that was before this round."""
     beside: frozenset[str] = frozenset()
-    """An incident with one of these nodes is the same one, too."""
+    """Further nodes or keys. An open incident that has one of them is continued by this finding
+    too."""
     clear: frozenset[str] | None = None
-    """If some of the nodes may be there by chance, the others. Only they make an incident grow."""
+    """The nodes that clearly belong, if others may be there by chance. Only a new one of these
+    updates an incident."""
     tested: bool = True
-    """False for what only keeps an incident open."""
+    """Whether the finding passed the detector's threshold. If not, it only keeps an incident
+    open."""
     spread: bool = False
-    """Whether it brings nodes into its incident, which is news even if they were in it once."""
+    """Whether the finding brings nodes into its incident, which calls for an update even if they
+    were in it once."""
     draw: Callable[[Collection[str], dict[str, Any]], dict[str, Any]] | None = None
-    """Given the incident's nodes and the evidence, gives the picture."""
+    """A function from the incident's nodes and an alert's evidence to the alert's picture."""
     keys: frozenset[str] | None = None
-    """What makes it the same incident as before, if not its nodes."""
+    """Names, such as a culprit's id, that tie the finding to an incident in place of its nodes."""
 
     @property
     def identity(self) -> frozenset[str]:
-        """Its keys, or else its nodes."""
+        """The names that tie the finding to an incident: its keys, or else its nodes."""
         return self.nodes if self.keys is None else self.keys
 
 
 @dataclass(eq=False)
 class Incident:
-    """An open incident, and what has been told of it."""
+    """An open incident, with the nodes and the highest score that its alerts have told so far."""
 
     name: str
     opened: float
@@ -60,7 +65,7 @@ class Incident:
 
     @property
     def identity(self) -> frozenset[str]:
-        """Its keys, or else its nodes."""
+        """The names that tie findings to the incident: its keys, or else its nodes."""
         return self.nodes if self.keys is None else self.keys
 
     def record(self) -> "IncidentRecord":
@@ -80,18 +85,19 @@ class Incident:
 
 
 class Point(NamedTuple):
-    """One period in the course of an incident that is about counts."""
+    """The observed and expected counts of a cluster's nodes in one period, for the console's
+    chart."""
 
     start: float
     observed: float | None
-    """None if the period is missing."""
+    """The count, or None if the period has no data."""
     expected: float
     raised: bool
-    """Whether it lies between the incident's beginning and when that last stood out."""
+    """Whether the period lies between the incident's beginning and its last unusual period."""
 
 
 class IncidentRecord(Record):
-    """An open incident."""
+    """The stored form of an open incident."""
 
     name: str
     opened: float
@@ -106,7 +112,7 @@ class IncidentRecord(Record):
 
 
 class IncidentsRecord(Record):
-    """A detector's open incidents of one kind, and when the last one opened."""
+    """The stored form of a detector's open incidents of one kind, and when the last one opened."""
 
     open: list[IncidentRecord]
     last_opened: tuple[float, int] | None
@@ -130,7 +136,8 @@ class Incidents:
         self.detector, self.kind, self.patience = detector, kind, patience
         self.open = open
         self.last_opened = last_opened
-        """The latest time at which one was opened, and how many have been since the first then."""
+        """The latest time at which an incident was opened, and how many more have been since the
+        first at that time. It keeps their ids distinct."""
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -157,12 +164,12 @@ class Incidents:
         del self._by_name[incident.name]
 
     def copy(self) -> Self:
-        """The same incidents, for a job to work on."""
+        """Return a copy of the open incidents, which a job may change on another thread."""
         copies = map(replace, self.open)
         return type(self)(self.detector, self.kind, self.patience, copies, self.last_opened)
 
     def record(self) -> IncidentsRecord:
-        """The incidents, as they are stored."""
+        """Return the open incidents in their stored form."""
         return IncidentsRecord([incident.record() for incident in self.open], self.last_opened)
 
     def restore(self, record: IncidentsRecord) -> None:
@@ -185,7 +192,8 @@ class Incidents:
         ]
 
     def step(self, findings: Iterable[Finding], time: float) -> list[Alert]:
-        """Take one round's findings, which share no node or key with each other."""
+        """Open, update, merge and resolve incidents by one round's findings, and return the alerts.
+        No two of the findings may share a node or key."""
         found, heirs = self._assign(findings, time)
         alerts, still_open = [], []
         for incident in self.open:
@@ -203,14 +211,17 @@ class Incidents:
         return alerts
 
     def end_all(self, time: float, why: str) -> list[Alert]:
-        """Resolve every incident, for one reason."""
+        """Resolve every open incident with the summary `why`, and return the alerts."""
         ended, self.open = self.open, []
         return [self.alert(incident, "resolved", time, why, {}) for incident in ended]
 
     def report(self, time: float, **problems: str | None) -> list[Alert]:
-        """Take one round of a detector's own troubles, each of which is an incident while it
-        lasts. Name every present one with its message; the others resolve. Words after the
-        first of a name tell apart problems of one kind."""
+        """Set a detector's health problems, each of which is an incident while it lasts, and return
+        the alerts.
+
+        Give every present problem by name, with its message; all others resolve. Words after the
+        first in a name tell apart problems of one kind.
+        """
 
         def finding(problem: str, message: str) -> Finding:
             return Finding(
@@ -246,7 +257,7 @@ class Incidents:
         return found, heirs
 
     def begin(self, nodes: Iterable[str], time: float, began: float | None = None) -> Incident:
-        """Open an incident, of which nothing has been told yet."""
+        """Open an incident, and return it. Its first alert is left to the caller."""
         last = self.last_opened
         self.last_opened = (last[0], last[1] + 1) if last and last[0] >= time else (time, 0)
         name = name_for(self.detector, self.kind, self.last_opened, sorted(nodes))
@@ -283,7 +294,7 @@ class Incidents:
         summary: str,
         evidence: dict[str, Any],
     ) -> Alert:
-        """The next alert of an incident."""
+        """Build an incident's next alert, and count it as sent."""
         incident.notices += 1
         nodes = [] if self.kind == "health" else sorted(incident.nodes)
         return Alert(

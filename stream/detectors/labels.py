@@ -1,4 +1,4 @@
-"""Holds a detector's alerts to known events."""
+"""Compares a detector's alerts with known events, such as labelled attacks, for `backtest`."""
 
 import math
 from collections import defaultdict
@@ -10,7 +10,8 @@ from graphvigil.stream.alerts import Alert
 
 
 class Label(NamedTuple):
-    """One node's part in a known event, whose labels all have its name."""
+    """A node that took part in a known event, and when. All the labels of one event have its
+    name."""
 
     name: str
     node: str
@@ -19,21 +20,23 @@ class Label(NamedTuple):
 
 
 class Matched(NamedTuple):
-    """What some alerts made of the known events."""
+    """Which known events some alerts found, and how soon."""
 
     delays: dict[str, float | None]
-    """By event that was found, the seconds from its start, if it has one, to the first alert."""
+    """For each event that was found, the seconds from its start to the first alert, or None if it
+    has no start."""
     incidents: dict[str, set[str]]
-    """By incident, the events that it matches."""
+    """For each incident, the names of the known events that it found."""
 
     @property
     def unmatched(self) -> int:
-        """The number of incidents that match no event."""
+        """The number of incidents that found no known event."""
         return sum(not events for events in self.incidents.values())
 
 
 def matched(alerts: Iterable[Alert], labels: Sequence[Label], reach: float = 0.0) -> Matched:
-    """An alert matches an event if it names one of its nodes, for a time at which that took part.
+    """Work out which known events some alerts found. An alert finds an event if it names one of the
+    event's nodes, for a time at which that node took part.
 
     A scan's alert is for its window. Any other is for the `reach` seconds up to its time.
     """

@@ -1,4 +1,4 @@
-"""The kinds of detector."""
+"""The list of the kinds of detector, by their keys in the configuration."""
 
 from collections.abc import Iterator
 from pkgutil import resolve_name
@@ -18,15 +18,16 @@ KINDS: list[tuple[str, str]] = [
 
 
 def keys() -> list[str]:
-    """The keys under which a detector's options may stand."""
+    """Return the keys of the configuration that name a kind of detector, such as `scan`."""
     return list(dict.fromkeys(key for key, _ in KINDS))
 
 
 def kinds(key: str | None = None) -> Iterator[Kind]:
-    """The kinds under one key, or all."""
+    """Yield the detector classes under one key of the configuration, or under all."""
     return (resolve_name(name) for own, name in KINDS if key in (None, own))
 
 
 def kind_for(key: str, options: Section) -> Kind:
-    """The first kind under a key that serves these options."""
+    """Return the first detector class under a key of the configuration that serves these
+    options."""
     return next(kind for kind in kinds(key) if kind.suits(options))

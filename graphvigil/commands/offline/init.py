@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST = 36500 * DAY
 _KEPT = 24
-"""The periods for which an edge lives."""
+"""The `edge_ttl` that is written, in periods."""
 _FLOWS = {
     "volume-out": ("edges", "source", "send far more than usual, as the source of a flood does"),
     "volume-in": ("edges", "target", "receive far more than usual, as its victim does"),
@@ -37,7 +37,8 @@ _FLOWS = {
     "peers-in": ("peers", "target", "are called by far more others than usual"),
     "new-peers-clusters": ("new-peers", "both", "meet many new peers, as in lateral movement"),
 }
-"""By name, what a scan of a bare flow log counts, at which end, and what it finds."""
+"""The scans that are written for timed edges. By name: what each counts, at which end of an edge,
+and the words for its comment."""
 _SOURCES = """
 # `graphvigil run` also needs somewhere to read from:
 # sources:
@@ -94,7 +95,8 @@ def command(
 
 
 def _one_scan(found: Survey, tables: dict[str, Any]) -> list[str]:
-    """The `scan` command for counts that a replay would only warm up on, or could not place."""
+    """Return the arguments of a `scan` command to suggest, if the counts have too few periods for a
+    replay to learn from. Otherwise return none."""
     mapped = found.edges or found.boundaries or (found.has_coordinates and not found.has_edges)
     if not (mapped and found.counts and len(found.counts) == len(found.timed)):
         return []
@@ -140,7 +142,8 @@ def _spelled(time: float) -> str:
 
 
 def _quoted(value: object) -> str:
-    """JSON is YAML too. An escape cannot hide `${`, which the configuration would expand."""
+    """Write a value as YAML, by way of JSON. Refuse one with `${`, which the configuration would
+    expand however it was escaped."""
     if "${" in (text := json.dumps(value, ensure_ascii=False)):
         raise InputError(f"a configuration cannot hold {text}; rename it")
     return text
@@ -152,7 +155,8 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def _horizon(found: Survey) -> Iterator[str]:
-    """A scan takes in late counts for the horizon or for so many periods, whichever is longer."""
+    """Yield a longer `horizon`, if cases are reported too late for a scan to take them in under the
+    default one."""
     longest = max((float(delays.max()) for delays in found.report_delays), default=0.0)
     period = min(map(period_for, found.count_times.values()), default=DAY)
     if longest > max(Settings.model_fields["horizon"].default, (Control.revised - 2) * period):
@@ -215,7 +219,8 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
 
 
 def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:
-    """So many scans of one input share its false alarms `among` them."""
+    """Yield the lines of a scan detector. It gets its share of one false alarm in 100 periods,
+    `among` so many scans of one input."""
     period = period_for(times)
     yield f"  - name: {_quoted(name)}"
     yield "    scan:"

@@ -90,7 +90,7 @@ def command(
 
 
 def _archived(service: Settings, settings: MatchSettings) -> Iterator[Batch] | None:
-    """The events in the archive of a configuration's state, or None if it holds no edge."""
+    """Return the events in the archive of a configuration's state, or None if it holds no edge."""
     store = open_store(service.state, owner=False)
     click.get_current_context().call_on_close(store.close)
     read = {feature.attribute for feature in settings.rule(settings.ignore).node_features}
@@ -111,7 +111,8 @@ def _ignored(text: str) -> str | dict[str, str]:
 
 
 def _print_csv(matches: list[dict[str, Any]]) -> None:
-    """A row for each edge of each match; or with --having, for each group."""
+    """Print matches as CSV: a row for each edge of each match, or with `--having` for each
+    group."""
     first = matches[0] if matches else {}
     roles, terms = list(first.get("roles", ())), list(first.get("aggregates", ()))
     if terms:

@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 TOPIC = "graph-events"
 _PAST = CALM + CYCLE + 5
-"""The periods that have already happened at the start. They end with every kind firing."""
+"""The number of simulated periods that lie before the demo's start. At their end, every kind of
+detector is firing."""
 _LIVE_PERIODS = 1800
 
 
@@ -94,7 +95,8 @@ def _past(seed: int) -> Iterator[list[Event]]:
 
 
 def _live(seed: int, done: threading.Event, sent: float = -math.inf) -> Iterator[list[Event]]:
-    """Each period comes once it has ended. The first batch is the past, since `sent`."""
+    """Yield the simulation's events, each period's once it has ended by the wall clock. The first
+    batch holds all the past after the time `sent`."""
     start = max((time.time() // PERIOD - _PAST) * PERIOD, sent)
     start = math.ceil(start / PERIOD) * PERIOD
     simulation, told = Simulation(seed, start), 0

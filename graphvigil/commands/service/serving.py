@@ -1,4 +1,4 @@
-"""What the commands that run the service share."""
+"""Builds and runs the service, for `run` and `demo`."""
 
 import signal
 
@@ -11,7 +11,7 @@ from graphvigil.stream.service.lifecycle import Service
 
 
 def service_for(settings: Settings) -> Service:
-    """A service that prints its alerts and shows its progress."""
+    """Return a service that prints its alerts and shows its progress."""
     return Service(settings, print_alert, detector_bar, outlines_of)
 
 

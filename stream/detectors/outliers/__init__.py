@@ -1,1 +1,1 @@
-"""The subgraph detector, which alerts on the outlying matches of a template."""
+"""The outlier detector, which scores the matches of a template and alerts on the highest."""

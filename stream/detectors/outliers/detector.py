@@ -1,4 +1,4 @@
-"""Alerts on the outlying matches of a standing template."""
+"""The outlier detector: schedules its ticks and jobs, and stores and reports its state."""
 
 import math
 from collections.abc import Iterator
@@ -45,9 +45,11 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._solver, self._ticks = Solver(cluster=setup.cluster), Periods(self.settings.every)
         self._numeric = {a.name for a in setup.graph.declared or () if isinstance(a, Number)}
         self.watch: Watch | None = None
-        """None while the detector has stopped."""
+        """The matches and all that is known of them, or None while the detector has stopped at
+        `max_matches`."""
         self._halt: Halt | None = None
-        """Kept until it has matched the whole graph again."""
+        """When to try again after too many matches. It is kept until the whole graph has been
+        matched again."""
         plain = self.settings.template.plain
         self._narrowing = None if plain else Narrowing(follower_for(setup, graph), setup.archive)
         self._troubles = self._new_troubles(None)
@@ -57,30 +59,32 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._tick_at: float | None = None
         """The time of the tick that is waiting to be taken. Later ones merge into it."""
         self._asked_at = -math.inf
-        """When that fell due, by the wall clock."""
+        """The wall-clock time at which the waiting tick fell due."""
         self._taken_at = -math.inf
         """The time of the last tick after which no work was left."""
         self._publish()
 
     @property
     def position(self) -> int:
-        """Only a template with directions, types or conditions on edges reads the archive."""
+        """The archive position of the first unread event. Only a template with directions, types or
+        conditions on edges reads the archive."""
         return self._narrowing.position if self._narrowing else super().position
 
     def refuse(self, events: Batch) -> None:
-        """Text where the configuration declares a number."""
+        """Mark the node events that have text in an attribute that is declared as a number."""
         refuse_text(events, self._numeric)
 
     def preload(self, events: Batch) -> None:
-        """The starting graph has names, and its edges have directions and types."""
+        """Note the labels, types and attributes that occur in a batch of the starting graph."""
         self._note(events, -math.inf)
 
     def begin(self) -> None:
-        """The attributes are fitted to the starting graph, if it has any."""
+        """Fit the attributes' scales to the starting graph, if it has any attributes."""
         self.values.fit(final=True)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """The graph's listeners have heard of the events, so mostly a tick can be due."""
+        """Ask for a tick if one is due. The changes themselves come through the graph's
+        listeners."""
         self._note(events, clock.watermark)
         if self.due <= clock.reached > -math.inf:
             grace = self.setup.grace
@@ -89,7 +93,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self.flush(clock, ended=False)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """Ask for a tick, if anything has changed."""
+        """Ask for a tick, if the graph has changed since the last."""
         time = max(self.graph.changed_at, clock.watermark)
         if clock.reached > -math.inf:  # an untimed node or a time ahead must not date the alert
             time = min(time, clock.reached) if time > -math.inf else clock.reached
@@ -106,7 +110,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self._tick_at, self.waiting_since = time, min(self.waiting_since, clock.now)
 
     def next_job(self) -> Job | None:
-        """A piece of the ticks that are under way, with which a waiting one first merges."""
+        """Return the next piece of matching and scoring, after merging any waiting tick into those
+        under way."""
         if not (watch := self.watch):
             if (narrowing := self._narrowing) and narrowing.pending:
                 narrowing.take()
@@ -121,18 +126,21 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return partial(self._work, watch, self.incidents, watch.round.time) if watch.round else None
 
     def review(self) -> None:
-        """The next tick holds the incidents to the outliers, even if no score changes."""
+        """Have the next tick check the open incidents against the outliers, even if no score
+        changes."""
         self._unscored = True
         if self.watch:
             self.watch.findings.review()
 
     def forget(self, before: float) -> float:
-        """Until it has caught up, its copy of the graph holds nodes that may have gone since."""
+        """Return the time from which removed nodes must keep their numbers, since the detector's
+        copy of the graph holds them until it has caught up."""
         behind = self.watch and (self._behind or self.watch.query.pending)
         return self._taken_at - self.setup.grace - self.delay if behind else math.inf
 
     def forget_removals(self, before: float) -> None:
-        """Such a template also keeps removals of its own."""
+        """Drop the old removals that a template with directions, types or conditions on edges
+        keeps."""
         if self._narrowing:
             self._narrowing.forgotten = before
 
@@ -142,7 +150,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self.watch.query.close()
 
     def record(self) -> SubgraphRecord:
-        """The fit, the detector's copy of the graph, its matches and what it knows of them."""
+        """Return the state to store: the attributes' scales, the copy of the graph, the matches and
+        their scores."""
         return SubgraphRecord(
             fit=self.values.fit_record(),
             due=self.due,
@@ -159,7 +168,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         )
 
     def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
-        """Under new settings, the next tick sorts out the incidents."""
+        """Take over the parts of a stored state that the present settings leave valid. If those
+        have changed, the next tick decides which incidents go on."""
         same = partial(self.settings.agrees_with, former.options)
         same_rule = self.settings.rule(self.setup.ignore) == former.options.rule(former.ignore)
         matched_alike = same_rule and same("template", "max_matches")
@@ -202,7 +212,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return True
 
     def status(self) -> dict[str, Any]:
-        """Its template, and its matches, threshold and shared nodes as of the last job."""
+        """Return the template, and the number of matches, the threshold and the shared nodes as of
+        the last job."""
         return {
             "state": "stopped" if self._halt else "watching",
             "template": self.settings.template.text,
@@ -211,7 +222,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         } | ({"shared_nodes": self._shared} if self._shared else {})
 
     def details(self) -> dict[str, Any]:
-        """The attributes in use, and the distribution of the scores, as the sample has it."""
+        """Return the attributes in use, and a histogram of the scores that is estimated from the
+        sample."""
         if not (watch := self.watch):
             return {}
         members = watch.rule.members()
@@ -219,7 +231,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return {"attributes": self.values.scaling.report(), "histogram": histogram(scores, weights)}
 
     def measures(self) -> Iterator[Measure]:
-        """Its matches, and how many LPs it has spared."""
+        """Yield the metrics: matches, threshold, clipped values, and the linear programs solved and
+        skipped."""
         dirtied, solved = self.work.dirtied, self.work.solved
         yield Measure("matches", "Current matches.", self.matches)
         yield Measure("outlier_threshold", "The score to exceed.", self.threshold)
@@ -230,13 +243,15 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         yield Measure("clipped_values", text, self.values.clipped, counter=True, labelled=False)
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
-        """Its matches, as `score` gives them, for which all are solved. Only between two jobs."""
+        """Score every match exactly, and return the ranking that `score` prints. Call it only
+        between two jobs."""
         if not (watch := self.watch):
             raise InputError(f"`{self.name}` has no scores: it had too many matches")
         return watch.findings.listing.solved(watch.query.scorer.matches.slots).ranking(top)
 
     def top_matches(self, top: int) -> dict[str, Any]:
-        """Its highest matches as of the last tick, as the API lists them. Only between two jobs."""
+        """Return the highest matches as of the last tick, as the API lists them. Call it only
+        between two jobs."""
         entries, unscored = list[dict[str, Any]](), 0
         if (watch := self.watch) and watch.query.following:
             unscored = self.matches
@@ -275,7 +290,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self.watch, self._tick_at = None, None
 
     def _publish(self) -> None:
-        """Copy what may be read while a job runs."""
+        """Copy the figures that the engine's thread may read while a job runs."""
         watch = self.watch
         self.matches = len(watch.query.scorer.matches) if watch else 0
         self.threshold = watch.rule.threshold if watch else self.settings.threshold or 0.0
@@ -312,7 +327,8 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return outcome.alerts + self.health.report(time, **problems)
 
     def _give_up(self, error: str, time: float) -> list[Alert]:
-        """Open incidents stay open: nothing says that they are over."""
+        """Stop at too many matches, and raise the health alert. Open incidents stay open, since
+        nothing says that they are over."""
         self._stop()
         self._halt = Halt.at(self.graph, time, self.settings.every, self._halt)
         self._publish()

@@ -25,52 +25,56 @@ _SHOWN = 5
 _NAMED = 3
 _PROBED = 20
 _BULK, _MANY = 100_000, 1000
-"""A tick with more changes is a load, in which no single update tipped anything. For the second
-number, they must also come to half of the graph."""
+"""A tick with more changes than `_BULK` is a load, for which alerts list no single updates. So is
+one with more than `_MANY`, if they come to half of the graph."""
 
 
 class Findings:
-    """The culprits of a query's outliers, and what is said of them."""
+    """Names the culprit of each outlying match, which is the node most to blame for its score, and
+    writes the alerts about each culprit."""
 
     def __init__(self, query: StandingQuery, rule: OutlierRule) -> None:
         self._query, self._rule, self._scorer, self._ids = query, rule, query.scorer, query.live.ids
         self.listing = Listing(query.live, query.values, query.settings, query.scorer)
         self._blame, self._found = Blame(), dict[int, Finding]()
         self._blamed: Array = np.empty(0, bool)
-        """By slot: whether `_blame` has the match."""
+        """For each match's slot, whether its culprits have been named."""
         self._stale: Array = np.empty(0, bool)
-        """By slot: whether it has been scored since it was blamed."""
+        """For each match's slot, whether it has been scored again since its culprits were named."""
         self._reported = False
-        """Whether the incidents are known to be in step with `_found`."""
+        """Whether the open incidents are known to agree with the present findings."""
 
     @property
     def unexplained(self) -> int:
-        """How many outliers have no culprit, and so no incident."""
+        """The number of outliers that have no culprit, and so no incident."""
         return sum(not culprits for culprits in self._blame.culprits.values())
 
     def review(self) -> None:
-        """The next `report` holds the incidents to the outliers, even if none has changed."""
+        """Have the next `report` check the incidents against the outliers, even if none has
+        changed."""
         self._reported = False
 
     def accuse(self, nodes: Collection[int]) -> None:
-        """Prefer these culprits where nothing has changed, so that their incidents go on."""
+        """Prefer these nodes as culprits where no recent change points to one, so that their
+        incidents go on."""
         self._blame.accused = nodes
 
     def admit(self, new: Array) -> None:
-        """Take in the slots of new matches, which others may have had."""
+        """Make room for new matches, and forget the former matches that had their slots."""
         room = len(self._scorer.scores)
         self._blamed, self._stale = extended(self._blamed, room), extended(self._stale, room)
         self._drop(new[self._blamed[new]])
 
     def rescored(self, slots: Array) -> None:
-        """These matches have new scores."""
+        """Note that the matches in these slots have new scores, so that their culprits are named
+        again."""
         for slot in slots[self._blamed[slots]].tolist():
             self._stale[slot] = True
             self._blame.changed.update(self._blame.culprits[slot])
 
     def blame(self, outliers: Array, *, refitted: bool) -> bool:
-        """Name the culprits of a piece of the outliers, the highest first. Returns whether that
-        leaves none of those with a score to do."""
+        """Name the culprits of as many outliers as fit one job, the highest first. Return whether
+        every scored outlier now has been dealt with."""
         query, scorer, room = self._query, self._scorer, len(self._scorer.scores)
         self._drop(np.flatnonzero(self._blamed[:room] & ~self._rule.flagged[:room]))
         due = outliers[self._stale[outliers] | ~self._blamed[outliers]]
@@ -87,10 +91,11 @@ class Findings:
     def report(
         self, incidents: Incidents, time: float, *, done: bool, rebuilding: bool
     ) -> tuple[Incidents, list[Alert]]:
-        """The incidents after this round, and its alerts.
+        """Return the detector's incidents as the present culprits leave them, and the alerts for
+        the changes.
 
-        Until the tick is `done`, an incident may open or resolve, but is not updated for each
-        node that it gains. While the detector is `rebuilding` what it knew, none resolves.
+        Until the tick is `done`, an incident may open or resolve, but is not updated for each node
+        that it gains. While the detector is `rebuilding` its matches, none resolves.
         """
         blame, shared = self._blame, np.flatnonzero(self._scorer.shared).tolist()
         if self._reported and not blame.changed and not shared:
@@ -126,7 +131,8 @@ class Findings:
         return incidents, incidents.step(every, time)
 
     def record(self, slots: Array) -> BlameRecord:
-        """The blame as it is stored, in which the matches have the order of the sorted `slots`."""
+        """Return the culprits in their stored form, with the matches numbered by their places in
+        the sorted `slots`."""
         blame = self._blame
         rows = [(slot, node) for slot, nodes in blame.culprits.items() for node in nodes or [-1]]
         culprits = np.array(rows, np.int64).reshape(-1, 2)
@@ -139,7 +145,8 @@ class Findings:
         return BlameRecord(causes, culprits, self._stale[slots])
 
     def restore(self, record: BlameRecord, slots: Array) -> None:
-        """`slots` has the slot of each stored match. They have been admitted."""
+        """Take over stored culprits. `slots` has the slot of each stored match, which must have
+        been admitted."""
         blame = self._blame
         for c in record.causes:
             blame.causes[c.node] = Cause(cast(Change | None, c.change), c.partners, c.attribute)
@@ -167,7 +174,8 @@ class Findings:
         )
 
     def _of_shared(self, node: int) -> Finding | None:
-        """A shared node is found if, in the whole graph, it makes outliers of matches near it."""
+        """Return a finding for a node that is linked to much of the graph, and so left out of the
+        scores, if putting it back would make outliers of a quarter of the matches near it."""
         graph, matches = self._query.graph, self._scorer.matches
         recent, near = self._query.recent, np.append(graph.adjacency.neighbours(node), node)
         if len(recent.edges) + len(recent.nodes) and not (
@@ -189,7 +197,8 @@ class Findings:
     def _describe(
         self, listing: Listing, slots: Array, culprit: int, cause: Cause | None, _: float
     ) -> tuple[str, dict[str, Any]]:
-        """The alert on a culprit, which is a shared node if it has no `cause`."""
+        """Return the summary and the evidence of an alert on a culprit. One without a `cause` is a
+        node that is linked to much of the graph."""
         count, scorer, graph = len(slots), listing.scorer, self._query.graph
         if not (exact := scorer.matches.status[slots] == SCORED).any():
             listing, slots = listing.solved(scorer.in_order(graph, slots)[:1]), np.arange(1)
@@ -221,7 +230,8 @@ class Findings:
         }
 
     def _story(self, cause: Cause, others: list[int]) -> str:
-        """What a culprit did, given the other ends of its odd edges."""
+        """Return the words for what a culprit did. `others` are the far ends of its unexpected
+        edges."""
         if cause.change == "linked":
             verb = "are" if len(cause.partners) > 1 else "is"
             return f"has linked to {self._some(cause.partners)}, which {verb} unlike it"
@@ -240,7 +250,7 @@ class Findings:
         return f"{', '.join(first)} and {last}" if first else last
 
     def _updates(self, match: Array, culprit: int) -> list[dict[str, Any]]:
-        """The recent changes in a match's neighbourhood, as events, the culprit's first."""
+        """Return the recent changes in a match's neighbourhood as events, the culprit's first."""
         adjacency, recent = self._query.graph.adjacency, self._query.recent
         changed = len(recent.edges) + len(recent.nodes)
         if changed > _BULK or (changed > _MANY and 4 * changed > adjacency.degrees.sum()):
@@ -263,7 +273,7 @@ class Findings:
 
 
 def _holding(incident: Incident) -> Finding:
-    """What keeps an incident open as it is."""
+    """Return a finding that keeps an incident open and causes no alert."""
     nothing = frozenset[str]()
     return Finding(
         incident.nodes,

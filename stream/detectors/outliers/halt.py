@@ -1,8 +1,4 @@
-"""When a detector that has met too many matches tries again.
-
-It tries once edges have gone: at once if the sum of the squared degrees has fallen by a tenth, and
-otherwise after a wait that starts at the detector's `every` and doubles.
-"""
+"""Decides when an outlier detector that has stopped at `max_matches` tries again."""
 
 import numpy as np
 
@@ -13,11 +9,13 @@ _LIGHTER = 0.9
 
 
 class Halt:
-    """A try costs as much as `max_matches` matches, so it needs a reason.
+    """A detector's stop at too many matches. A new try is costly, so it waits until the graph has
+    shrunk.
 
-    Matches grow with the *load*, the sum of the squared degrees. It tries at once when that is a
-    tenth below the least at which it failed, or half of its peak since. After any smaller fall, or
-    any change if the template has conditions, it waits: twice as long each time.
+    Matches grow with the *load*, the sum of the squared degrees. The detector tries at once when
+    the load is a tenth below the least at which it failed, or half of its peak since. After any
+    smaller fall, or any change if the template has conditions, it waits: first for its `every`, and
+    then twice as long each time.
     """
 
     def __init__(self, graph: LiveGraph, record: HaltRecord) -> None:
@@ -27,13 +25,15 @@ class Halt:
 
     @classmethod
     def at(cls, graph: LiveGraph, time: float, every: float, former: "Halt | None") -> "Halt":
-        """After a try at that time, which may follow a `former` halt."""
+        """Return the halt after a failed try at `time`. If it follows a `former` halt, it waits
+        twice as long."""
         load = _load(graph)
         wait, least = (2 * former._wait, min(load, former._load)) if former else (every, load)
         return cls(graph, HaltRecord(time, wait, least, load, False))
 
     def is_over(self, time: float, *, selective: bool) -> bool:
-        """Whether to try again now."""
+        """Return whether the detector should try again now. A `selective` template has conditions,
+        so any change may help."""
         graph, lighter = self._graph, False
         if self._seen != (now := (len(graph.edges), graph.changed_at)):
             load, self._seen = _load(graph), now
@@ -43,7 +43,7 @@ class Halt:
         return lighter or (self._eased and time >= self._time + self._wait)
 
     def record(self) -> HaltRecord:
-        """The halt, as it is stored."""
+        """Return the halt in its stored form."""
         return HaltRecord(self._time, self._wait, self._load, self._peak, self._eased)
 
 

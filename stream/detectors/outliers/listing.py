@@ -1,4 +1,4 @@
-"""Matches and their exact scores, as users see them."""
+"""Ranks and explains scored matches, for `score`, the API and alerts."""
 
 import time
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ from graphvigil.stream.graph.live import LiveGraph
 
 LISTED = 10
 _PATIENCE = 3.0
-"""The seconds for which a request for the top matches may keep a detector from its work. Since it
-changes nothing, it alone may read a clock."""
+"""The seconds for which a request for the top matches may keep a detector from its work. Such a
+request changes no state, so unlike a job it may depend on the wall clock."""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Describes the `SCORED` matches of a scorer. Of the live graph it reads only the ids."""
+    """Ranks and describes the matches of a scorer that have exact scores. Of the live graph it
+    reads only the ids, so a job may use it."""
 
     live: LiveGraph
     values: ScaledValues
@@ -32,15 +33,15 @@ class Listing:
     scorer: Scorer
 
     def solved(self, slots: Array, progress: Progress = quietly) -> Self:
-        """A listing of those matches, numbered from 0, with their exact scores in the whole graph.
-        The scorer is left as it is, so that looking changes nothing."""
+        """Return a listing of the matches in `slots`, numbered from 0, with their exact scores in
+        the whole graph. The detector's own scorer is left unchanged."""
         twin = self.scorer.twin(slots, whole=True)
         twin.score(self.values.graph, progress)
         return replace(self, scorer=twin)
 
     def highest(self, top: int) -> tuple[list[dict[str, Any]], int]:
-        """The `top` matches, for which it solves what it must, the highest bounds first. Also
-        returns how many others might be among them, if that takes too long."""
+        """Return the `top` highest matches, solving those whose bounds might put them there. Also
+        return how many such matches were left unsolved when time ran out."""
         matches, graph = self.scorer.matches, self.values.graph
         slots = matches.slots
         exact, bar = _nth_highest(self.scorer, slots, top)
@@ -61,18 +62,20 @@ class Listing:
         return list(map(listing.describe, listing.ranked(best))), len(rivals)
 
     def ids(self, nodes: Array) -> list[str]:
-        """The ids of some nodes, sorted."""
+        """Return the sorted ids of some node numbers."""
         return sorted(self.live.ids[node] for node in nodes.tolist())
 
     def ranked(self, slots: Array, top: int | None = None) -> list[int]:
-        """Highest score first. Ties go by node ids, so that the order of events does not show."""
+        """Sort the slots of matches by score, the highest first. Ties go by node ids, so that the
+        order of events does not show."""
         scores, nodes = self.scorer.scores, self.scorer.matches.nodes
         if top and top < len(slots):
             slots = slots[scores[slots] >= np.partition(scores[slots], -top)[-top]]
         return sorted(slots.tolist(), key=lambda slot: (-scores[slot], self.ids(nodes[slot])))[:top]
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
-        """The result of `score`: the `top` matches, or all of them. All must be scored."""
+        """Return what `score --format json` prints, with the `top` matches or all. Every match must
+        have been scored."""
         slots = self.scorer.matches.slots
         scores = self.scorer.scores[slots]
         threshold = outlier_threshold(scores, self.settings.deviations)
@@ -87,7 +90,7 @@ class Listing:
         }
 
     def describe(self, slot: int) -> dict[str, Any]:
-        """A match's nodes, score and weights."""
+        """Return a match's node ids, score and attribute weights, as JSON lists them."""
         match = self.scorer.scored(slot)
         weights = match.weights.round(9).tolist()
         return {
@@ -98,14 +101,16 @@ class Listing:
         }
 
     def chiefly(self, slot: int) -> str:
-        """Names the attributes that weigh most in a match, as an aside in a sentence."""
+        """Return an aside such as " (chiefly load and team)", naming the attributes that weigh most
+        in a match's score."""
         weights = self.describe(slot)["weights"]
         named = sorted((n for n in weights if weights[n] >= 0.1), key=weights.get, reverse=True)
         return f" (chiefly {' and '.join(named[:2])})" if named else ""
 
     def explain(self, slot: int, culprit: int | None = None) -> dict[str, Any]:
-        """Why a match scores as it does. Lists hold the clearest few, the clearest first. Unless
-        a `culprit` is known, the blame goes by the graph as it stands."""
+        """Return the explanation of a match's score: the node to blame, and the clearest few
+        unexpected and missing edges. Without a known `culprit`, the blame goes by the graph as it
+        stands."""
         scorer, ids, match = self.scorer, self.live.ids, self.scorer.scored(slot)
         found = explain(scorer.view(self.values.graph), scorer, match)
         blamed, listed = (
@@ -140,7 +145,8 @@ class Listing:
 
 
 def _nth_highest(scorer: Scorer, slots: Array, top: int) -> tuple[Array, float]:
-    """Which of `slots` have an exact score, and the lowest of the `top` such, or -inf."""
+    """Return a mask of the `slots` that have an exact score, and the `top`-th highest such score,
+    or -inf if there are fewer."""
     exact = (scorer.matches.status[slots] == SCORED) & (scorer.known.cutoffs[slots] >= 0)
     scores = scorer.scores[slots[exact]]
     return exact, float(np.partition(scores, -top)[-top]) if len(scores) >= top else -np.inf

@@ -1,4 +1,4 @@
-"""The part of the graph that is drawn for a match."""
+"""Chooses the part of the graph that the console and reports draw for an outlying match."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,8 @@ from graphvigil.stream.graph.pictures import AROUND, ATTRIBUTES, Picture, drawn,
 
 
 def of_match(live: LiveGraph, values: ScaledValues, match: Mapping[str, Any]) -> Picture:
-    """An explained match in its neighbourhood, with every node that the explanation names."""
+    """Return the picture of an explained match in its neighbourhood, with every node that the
+    explanation names."""
     neighbours = live.edges.adjacency.neighbours
     inside = [live.numbers[node] for node in match["nodes"]]
     pairs = (*match["unexpected_edges"], *match["missing_edges"])
@@ -27,7 +28,8 @@ def of_match(live: LiveGraph, values: ScaledValues, match: Mapping[str, Any]) ->
 
 
 def _value(live: LiveGraph, attribute: Attribute, node: int) -> float | str | None:
-    """That of one-hot columns is the name of the hot one."""
+    """Return a node's value of an attribute as it was sent. For a category of 0/1 columns, that is
+    the name of the column that is 1."""
     if len(attribute.columns) == 1:
         return live.given(attribute.columns[0], node)
     return next((name for name in attribute.columns if live.given(name, node) == 1), None)

@@ -1,4 +1,4 @@
-"""A standing template: gathers the graph's changes, and follows them in a copy of the graph."""
+"""Keeps a template's matches up to date in the outlier detector's own copy of the graph."""
 
 from array import array
 from functools import partial
@@ -26,22 +26,24 @@ _NO_NODES = np.empty(0, np.int32)
 
 
 class Backlog(NamedTuple):
-    """The changes that were taken and are not yet followed, in the order in which they will be."""
+    """The changes of the live graph that have yet to be applied to the copy, in the order of these
+    fields."""
 
     revalued: Array = _NO_NODES
     """Nodes whose scaled values changed."""
     recast: Array = _NO_NODES
-    """Nodes whose roles may have changed, to these."""
+    """Nodes that may now fit other roles of the template. `roles` has those, as a bit mask for
+    each."""
     roles: Array = np.empty(0, np.uint8)
     edges: Array = np.empty((0, 3), np.int32)
     """Rows of (u, v, 1 if added or 0 if removed), each pair at most once, removals first."""
 
 
 class StandingQuery:
-    """A template's matches in a copy of the live graph, and what is known of their scores.
+    """A template's matches in a copy of the live graph, with their scores or bounds on them.
 
-    `take` gathers what has changed since the last time. All else may run on another thread.
-    The template is a plain one. Given a `narrowing`, that supplies the matches.
+    `take` gathers the live graph's changes on the engine's thread. All else may run on another. A
+    template with directions, types or conditions on edges gets its matches from the `narrowing`.
     """
 
     def __init__(
@@ -58,7 +60,8 @@ class StandingQuery:
             settings.template, settings.c, settings.max_neighbourhood, settings.max_matches, solver
         )
         self.recent = Recent()
-        """What has been taken since the caller last cleared this, but for the first load."""
+        """The graph's changes since the caller last cleared this, from which culprits are named.
+        The first load is left out."""
         self._backlog = Backlog()
         u, v = live.edges.adjacency.edges().astype(np.int64).T
         self._flips = array("q", (u << 32 | v << 1 | 1).tobytes())
@@ -83,12 +86,12 @@ class StandingQuery:
 
     @property
     def following(self) -> bool:
-        """Whether `follow` has more to do."""
+        """Whether some changes that were taken have yet to be applied by `follow`."""
         return any(map(len, self._backlog)) or bool(self._narrowing and self._narrowing.following)
 
     def take(self) -> str | None:
-        """Gather the graph's changes, once the last are followed. Returns why the attributes were
-        fitted again, if they were."""
+        """Gather the live graph's changes, once the last ones have been applied. If the attributes'
+        scales were fitted again, return the reason."""
         refresh, touched = self.values.refresh(), distinct(_NO_NODES, *self._touched)
         roles = self.settings.template.playable(node_reader(self.live, touched), len(touched))
         flips, self._flips, self._touched = np.frombuffer(self._flips, np.int64), array("q"), []
@@ -102,8 +105,9 @@ class StandingQuery:
         return refresh.refitted
 
     def follow(self, work: float = np.inf, progress: Progress = quietly) -> Array:
-        """Follow the changes that were taken, with about that much work for each kind of them.
-        Returns the slots of the new matches. After `TooManyMatches` the query is of no more use."""
+        """Apply the gathered changes to the copy of the graph, with about that much `work` for each
+        kind of change. Return the slots of the new matches. After `TooManyMatches` the query is of
+        no more use."""
         scorer, graph, pause = self.scorer, self.graph, partial(progress, 0, 0)
         revalued, recast, roles, edges = self._backlog
         scorer.view(graph)
@@ -128,14 +132,15 @@ class StandingQuery:
         return scorer.admit()
 
     def find_shared(self) -> None:
-        """Set aside the nodes that are linked to much of the graph, and take back those that no
-        longer are."""
+        """Leave the nodes that are linked to much of the graph out of the scores, and take back
+        those that no longer are."""
         if len(nodes := turning(self.graph.adjacency, self.scorer.shared)):
             self.scorer.shared[nodes] ^= True
             self.scorer.revalue(self.graph, nodes.astype(np.int32))
 
     def blindness(self) -> str | None:
-        """A sentence on why no match can score above 0, if there are matches and that is so."""
+        """Return a sentence on why no match can score above 0, or None if one can or there are no
+        matches."""
         if not len(self.scorer.matches):
             return None
         why, graph = self.values.blindness(), self.graph
@@ -149,7 +154,7 @@ class StandingQuery:
         return why and f"No match can stand out, because {why}."
 
     def record(self, slots: Array) -> QueryRecord:
-        """The query as it is stored, with its matches in the order of `slots`."""
+        """Return the query in its stored form, with its matches in the order of `slots`."""
         scorer, recent = self.scorer, self.recent
         return QueryRecord(
             values=self.values.record(),
@@ -166,7 +171,8 @@ class StandingQuery:
         )
 
     def restore(self, record: QueryRecord) -> Array:
-        """Go on from a record of the same query on the same graph. Returns its matches' slots."""
+        """Take over a stored query of the same template on the same graph. Return the slots of its
+        matches."""
         scorer, adjacency = self.scorer, self.graph.adjacency
         self.values.restore(record.values)
         adjacency.apply(np.insert(record.edges, 2, 1, axis=1))
@@ -183,7 +189,8 @@ class StandingQuery:
         return slots
 
     def _sighted(self) -> bool:
-        """Whether some score is not known to be 0. The last such match usually still is one."""
+        """Return whether some match may score above 0. The last one found is tried first, since it
+        usually still does."""
         scores, status = self.scorer.scores, self.scorer.matches.status
         if not (scores[self._witness] and status[self._witness]):
             self._witness = int(np.argmax((scores != 0) & (status != 0)))
@@ -201,7 +208,9 @@ class StandingQuery:
 
 @kernel
 def _net(flips: Array) -> Array:
-    """From sorted flips, the pairs that have changed, as `Backlog.edges`. Overwrites `flips`."""
+    """Return the node pairs that were linked or unlinked on balance, as rows of (u, v, 1 if
+    linked), the removals first. `flips` has each change as u << 32 | v << 1 | linked, sorted, and
+    is overwritten."""
     count, removals, balance = 0, 0, 0
     for i in range(len(flips)):
         pair = flips[i] >> 1

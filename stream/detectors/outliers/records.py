@@ -1,4 +1,5 @@
-"""How a subgraph detector is stored. Arrays that go by match have the order of `nodes`."""
+"""The stored form of an outlier detector. An array with a row for each match has the order of
+`QueryRecord.nodes`."""
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.detectors.matching.records import HealthRecord, NarrowingRecord
@@ -6,7 +7,8 @@ from graphvigil.stream.records import Record
 
 
 class AttributeRecord(Record):
-    """An attribute in use: a number with its knots and heights, or a category with its columns."""
+    """The stored scale of one attribute: for a number the points of its piecewise linear map, and
+    for a category its columns."""
 
     name: str
     knots: tuple[float, ...]
@@ -15,7 +17,8 @@ class AttributeRecord(Record):
 
 
 class FitRecord(Record):
-    """How the attributes are scaled, and how settled that is."""
+    """The stored scales of all attributes, with the counts of nodes that decide when they are
+    fitted again."""
 
     attributes: list[AttributeRecord]
     left_out: dict[str, str]
@@ -25,7 +28,8 @@ class FitRecord(Record):
 
 
 class ValuesRecord(Record):
-    """The detector's own values by node, and the nodes in which the live graph may differ."""
+    """The stored scaled attributes of each node, and the nodes whose live values may have changed
+    since."""
 
     values: Array
     complete: Array
@@ -37,7 +41,8 @@ class ValuesRecord(Record):
 
 
 class QueryRecord(Record):
-    """The detector's own graph, the changes that it has yet to follow, and its matches."""
+    """The stored copy of the graph, the changes that have yet to be applied to it, and the matches
+    with their scores."""
 
     values: ValuesRecord
     edges: Array
@@ -53,7 +58,8 @@ class QueryRecord(Record):
 
 
 class RuleRecord(Record):
-    """The threshold, the sample, and what is remembered of each match."""
+    """The stored outlier threshold, the sample of matches that it is learnt from, and each match's
+    standing against it."""
 
     threshold: float
     normal: tuple[int, float, float]
@@ -71,7 +77,8 @@ class RuleRecord(Record):
 
 
 class CauseRecord(Record):
-    """A culprit, and what it did."""
+    """A stored culprit, which is a node to blame for outliers, and the change by which it caused
+    them."""
 
     node: int
     change: str | None
@@ -80,7 +87,8 @@ class CauseRecord(Record):
 
 
 class BlameRecord(Record):
-    """The causes, and rows of (match, culprit), with the culprit -1 where there is none."""
+    """The stored culprits. `culprits` has rows of (match, node), with the node -1 for an outlier
+    that has none."""
 
     causes: list[CauseRecord]
     culprits: Array
@@ -88,7 +96,7 @@ class BlameRecord(Record):
 
 
 class RoundRecord(Record):
-    """The ticks that are being worked on."""
+    """The stored times and progress of the ticks that the detector has begun and not finished."""
 
     time: float
     asked: list[float]
@@ -97,7 +105,7 @@ class RoundRecord(Record):
 
 
 class WatchRecord(Record):
-    """All that a detector has worked out."""
+    """The stored matches, threshold and culprits of an outlier detector that is running."""
 
     query: QueryRecord
     rule: RuleRecord
@@ -107,7 +115,8 @@ class WatchRecord(Record):
 
 
 class HaltRecord(Record):
-    """When a detector last met too many matches, and how the graph has gone since."""
+    """A stored stop at too many matches: its time, the wait until a new try, and the graph's load
+    since."""
 
     time: float
     wait: float
@@ -125,7 +134,8 @@ class BlindnessRecord(Record):
 
 
 class InheritedRecord(Record):
-    """What format 1 held: all matches, and the exact results of those in `scored`."""
+    """An outlier detector as stored format 1 held it: all matches, and the exact results of those
+    in `scored`."""
 
     nodes: Array
     rule: RuleRecord
@@ -137,7 +147,8 @@ class InheritedRecord(Record):
 
 
 class SubgraphRecord(Record):
-    """A subgraph detector. One that has stopped has a `halt`, and no `watch` until a retry."""
+    """A stored outlier detector. One that has stopped has a `halt`, and no `watch` until it tries
+    again."""
 
     fit: FitRecord
     due: float

@@ -1,8 +1,7 @@
-"""The matches whose exact scores give μ and σ: all while they are few, and then a sample.
+"""The sample of matches whose exact scores give the mean and deviation for the outlier threshold.
 
-Beyond 1,000 matches, the sample has 400 to 5,000: enough for a standard error of 1% in the
-threshold. A match is chosen by a hash of its ids, with a chance inverse to the sum of its nodes'
-degrees, and is weighted to make up for that.
+Up to 1,000 matches, it has all. Beyond that it has 400 to 5,000: enough for a standard error of 1%
+in the threshold.
 """
 
 import numpy as np
@@ -16,43 +15,46 @@ from graphvigil.scoring.outliers.scorer import Scorer
 FEW = 1000
 """Up to so many matches, all are in the sample."""
 LEAST, MOST = 400, 5000
-"""The range of its size beyond that."""
+"""The least and the greatest size of a sample of more than `FEW` matches."""
 _PRECISION = 0.01
 """The standard error that is sought, as a part of the threshold."""
 
 
 class Sample:
-    """A match is in it if a hash of its ids, as a number from 0 to 1, is below `rate` / its size.
+    """A weighted sample of matches. A match is in it if a hash of its ids, as a number from 0 to 1,
+    is below `rate` divided by the sum of its nodes' degrees.
 
     Small neighbourhoods are thus drawn more often, and weigh less. They are cheap to solve, and
-    have the extreme scores that make up σ.
+    have the extreme scores that make up the deviation.
     """
 
     def __init__(self) -> None:
         self.rate, self.target = np.inf, min(FEW, LEAST)
         self.sizes: Array = np.empty(0, np.float32)
-        """By slot: the sum of its nodes' degrees when it was last `drawn`, up to the limit of a
-        neighbourhood. It is infinite for a match that holds a shared node."""
+        """For each match's slot, the sum of its nodes' degrees at the last `draw`, up to the limit
+        of a neighbourhood. It is infinite for a match that holds a node that is left out of the
+        scores."""
         self.draws: Array = np.empty(0, np.float32)
-        """By slot: its hash times its size."""
+        """For each match's slot, its hash times its size. The match is sampled if this is below
+        `rate`."""
 
     def draw(self, graph: Graph, scorer: Scorer, slots: Array) -> None:
-        """Measure those matches anew."""
+        """Compute the sizes and hashes that decide whether the matches in `slots` are sampled."""
         room = len(scorer.scores)
         self.sizes, self.draws = extended(self.sizes, room), extended(self.draws, room)
         nodes = graph.adjacency.rows, graph.ranks, scorer.shared
         _draw(*nodes, scorer.matches.table, scorer.max_neighbourhood, slots, self.sizes, self.draws)
 
     def among(self, slots: Array) -> Array:
-        """Which of `slots` are in the sample."""
+        """Return a mask of the `slots` whose matches are in the sample."""
         return np.asarray(self.draws[slots] < self.rate)
 
     def weights(self, slots: Array) -> Array:
-        """How many matches each of these members stands for."""
+        """Return how many matches each of these sampled matches stands for."""
         return np.asarray(np.maximum(1, self.sizes[slots].astype(float) / self.rate))
 
     def takes_all(self, count: int) -> bool:
-        """Whether it would have every one of so many matches."""
+        """Return whether `count` matches are few enough for the sample to hold them all."""
         return count <= max(FEW, self.target)
 
     def plan(self, slots: Array) -> None:
@@ -67,7 +69,8 @@ class Sample:
         self.rate = np.inf if self.takes_all(counts.sum()) else float(np.float32(rates[enough]))
 
     def needed(self, scores: Array, weights: Array, deviations: float) -> int:
-        """The size that would give μ + δσ precisely enough, to judge by these members."""
+        """Return the sample size that would give the threshold, the mean plus so many `deviations`,
+        precisely enough, to judge by the scores sampled so far."""
         mean, deviation = moments(scores, weights)
         if not deviation:
             return self.target

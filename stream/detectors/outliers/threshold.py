@@ -1,9 +1,5 @@
-"""Decides, tick after tick, which matches need a closer look, and which are outliers.
-
-The threshold is learnt from the scores before the tick, without the outliers. All present scores
-are used while there are fewer than 10, and whenever the ordinary matches have grown by a tenth,
-since a growing graph would otherwise keep the low threshold of its first matches.
-"""
+"""Sets the outlier threshold at each tick, and decides which matches need exact scores and which
+are outliers."""
 
 import numpy as np
 
@@ -20,13 +16,17 @@ _FEWEST = 10
 """With fewer scores, none can lie 3 deviations above their mean."""
 _GROWTH = 1.1
 _SHRUNK = 0.7
-"""A sample is drawn anew when it is down to this part of its target."""
+"""The sample's rate is set anew when the number of matches has fallen to this share of what it was
+set for."""
 LONGEST_WAIT = 50
-"""Ticks through which a match has stayed open are counted up to this."""
+"""The most ticks that are counted for a match that waits for its score."""
 
 
 class OutlierRule:
-    """The threshold is fixed, or μ + δσ of the scores before the tick that are above suspicion.
+    """The score above which a match is an outlier, and the matches that are.
+
+    The threshold is fixed, or the mean μ plus δ deviations σ of the scores before the tick, without
+    those of outliers. While there are fewer than 10, all present scores are used.
 
     Were a wave of outliers let into μ and σ, it would raise the threshold and hide. That also
     holds for a match that only the rising threshold has cleared, so it stays out until its own
@@ -36,7 +36,7 @@ class OutlierRule:
     matches. So whenever the ordinary matches have grown by a tenth, all present scores set the
     threshold anew. A wave of outliers adds no ordinary matches, and so cannot bring that about.
 
-    Only the sample and the matches under suspicion need exact scores. For the others, a bound at
+    Only the sample and present or recent outliers need exact scores. For the others, a bound at
     or under the threshold will do.
     """
 
@@ -44,20 +44,24 @@ class OutlierRule:
         self._scorer, self._deviations, self._fixed = scorer, deviations, fixed
         self.threshold, self.sample = fixed or 0.0, Sample()
         self.sampling = False
-        """Whether the threshold awaits the scores of the sample."""
+        """Whether the threshold cannot be set until the sampled matches have been scored."""
         self._normal = 0, 0.0, 0.0
-        """The number, mean and deviation of the sampled scores above suspicion."""
+        """The number, mean and deviation of the sampled scores, without those of present or recent
+        outliers."""
         self._set_from = self._planned_for = 0
-        """How many matches there were when they last set the threshold, and the sample's rate."""
+        """The number of matches when the threshold was last set from all scores, and when the
+        sample's rate was."""
         self._anew = False
         self._peaks: Array = np.empty(0)
-        """By slot: the last score above the threshold, or NaN once it has fallen clearly."""
+        """For each match's slot, its last score above the threshold, or NaN once the score has
+        fallen clearly."""
         self.flagged: Array = np.empty(0, bool)
         self.waits: Array = np.empty(0, np.int8)
-        """By slot: for how many ticks it has been dirty."""
+        """For each match's slot, the number of ticks for which it has waited to be scored again."""
 
     def record(self, slots: Array) -> RuleRecord:
-        """The rule as it is stored, with a row for each of `slots`."""
+        """Return the threshold and the sample in their stored form, with a row for each of
+        `slots`."""
         sample = self.sample
         by_slot = self._peaks, self.flagged, self.waits, sample.sizes, sample.draws
         counts = self._set_from, self._planned_for, sample.target
@@ -67,7 +71,8 @@ class OutlierRule:
         )
 
     def restore(self, record: RuleRecord, slots: Array) -> None:
-        """`slots` has the slot of each row, or -1. They have been admitted."""
+        """Take over a stored threshold and sample. `slots` has the slot of each stored match, which
+        must have been admitted, or -1 for one that is gone."""
         sample, kept = self.sample, slots >= 0
         self.threshold, self._normal = record.threshold, record.normal
         self._set_from, self._planned_for = record.set_from, record.planned_for
@@ -80,13 +85,14 @@ class OutlierRule:
                 column[slots[kept]] = rows[kept]
 
     def restart(self, *, forget: bool = False) -> None:
-        """Have the next tick set the threshold anew, and perhaps `forget` every suspicion."""
+        """Have the next tick learn the threshold anew. With `forget`, no match counts as an outlier
+        until then."""
         self._normal, self._planned_for = (0, 0.0, 0.0), 0
         if forget:
             self.threshold, self._peaks[:], self.flagged[:] = self._fixed or 0.0, np.nan, False
 
     def admit(self, graph: Graph, new: Array) -> None:
-        """Take in the slots of new matches."""
+        """Make room for the new matches in these slots, and decide which of them are sampled."""
         room = len(self._scorer.scores)
         self._peaks, self.flagged = (
             extended(self._peaks, room, np.nan),
@@ -98,7 +104,8 @@ class OutlierRule:
         self.sample.draw(graph, self._scorer, new)
 
     def begin(self, graph: Graph) -> None:
-        """A tick's changes are matched: set its threshold, or start `sampling` for that."""
+        """Set the threshold for a tick whose matches are up to date, or start `sampling` if it has
+        to be learnt anew."""
         matches, sample = self._scorer.matches, self.sample
         count, (normal, mean, deviation) = len(matches), self._normal
         dirty = np.flatnonzero(matches.status == DIRTY)
@@ -115,8 +122,9 @@ class OutlierRule:
             self.sampling = normal < _FEWEST or count > _GROWTH * self._set_from
 
     def open(self, graph: Graph) -> Array:
-        """The matches that need a closer look, the most urgent first: the new, and then those that
-        were near the threshold. Each tick that a match waits through moves it up."""
+        """Return the slots of the matches that need a new bound or an exact score, the most urgent
+        first: the new, and then those that were near the threshold. Each tick that a match waits
+        through moves it up."""
         scorer, sample = self._scorer, self.sample
         by_slot = scorer.matches.status, scorer.scores, sample.draws
         slots = _open(*by_slot, sample.rate, self.threshold, self.sampling).nonzero()[0]
@@ -128,18 +136,20 @@ class OutlierRule:
         return scorer.in_order(graph, slots, urgency)
 
     def bars(self, slots: Array) -> Array:
-        """For each of these open matches, the score up to which a bound will do."""
+        """Return, for each of these matches, the score up to which an upper bound will do in place
+        of the exact score."""
         self.waits[slots] = 0
         exact = self.sample.among(slots) | ~np.isnan(self._peaks[slots])
         return np.where(exact, EXACTLY, self.threshold)
 
     def members(self) -> Array:
-        """The slots of the sampled matches whose scores are known."""
+        """Return the slots of the sampled matches whose exact scores are known."""
         drawn = (self.sample.draws < self.sample.rate).nonzero()[0]
         return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
 
     def conclude_sampling(self) -> None:
-        """The sample is scored. Enlarge it, or end `sampling` and set the threshold if due."""
+        """Now that the sample is scored, enlarge it if it is too small, or else end `sampling` and
+        set the threshold if that is due."""
         sample, members, count = self.sample, self.members(), len(self._scorer.matches)
         scores, weights = self._scorer.scores[members], sample.weights(members)
         ordinary = count * weights[scores <= self.threshold].sum() / max(1, weights.sum())
@@ -156,14 +166,15 @@ class OutlierRule:
         self.sampling = False
 
     def flag(self) -> Array:
-        """Hold the exact scores to the threshold. Returns the slots of the outliers."""
+        """Compare the exact scores with the threshold, and return the slots of the outliers."""
         scorer = self._scorer
         by_slot = scorer.scores, scorer.matches.status, scorer.known.cutoffs, self._peaks
         _judge(*by_slot, self.flagged, self.threshold, self._anew)
         return np.flatnonzero(self.flagged)
 
     def end(self) -> None:
-        """No match is open: the scores above suspicion will give the next threshold."""
+        """Finish a tick: note the sampled scores that are no outliers, from which the next
+        threshold is set."""
         members, self._anew = self.members(), False
         self._note_normal(members[np.isnan(self._peaks[members])])
 
@@ -176,7 +187,9 @@ class OutlierRule:
 def _open(
     status: Array, scores: Array, draws: Array, rate: float, threshold: float, sampling: bool
 ) -> Array:
-    """By slot: whether the match is dirty, or its bound will not do."""
+    """Return a mask of the matches that need work: those whose neighbourhood has changed, and those
+    with only a bound that are sampled or may pass the threshold. While `sampling`, only sampled
+    ones count."""
     found = np.empty(len(status), np.bool_)
     for slot in range(len(status)):
         sampled = draws[slot] < rate
@@ -195,10 +208,11 @@ def _judge(
     threshold: float,
     anew: bool,
 ) -> None:
-    """Update `peaks` and `flagged`. A match whose score is not known stays as it was.
+    """Mark in `flagged` the matches that are outliers, and keep in `peaks` their last scores above
+    the threshold. A match whose exact score is not known stays as it was.
 
-    A match that has only slipped under the threshold hovers, and stays flagged. One that has
-    fallen clearly, or to 0, which is no evidence at all, does not.
+    A match that has only slipped under the threshold stays flagged. One that has fallen clearly, or
+    to 0, which is no evidence at all, does not.
     """
     band = 0.2 * abs(threshold) if threshold else 0.02
     for slot in range(len(status)):

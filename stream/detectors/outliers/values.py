@@ -1,4 +1,4 @@
-"""One detector's own copy of the nodes' attributes, scaled for the LP."""
+"""An outlier detector's own copy of the nodes' attributes, scaled to [0, 1] for scoring."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -34,31 +34,34 @@ from graphvigil.stream.settings.ignoring import NOBODY, Ignored
 log = logging.getLogger(__name__)
 
 SETTLED_AT = 100
-"""A fit to fewer streamed nodes than this is made again when their number has doubled."""
+"""Scales that were fitted to fewer streamed nodes than this are fitted again when their number has
+doubled."""
 _CHECKED = 20
-"""A settled fit is checked each time that so many nodes have been set, and a twentieth of all."""
+"""Settled scales are checked each time that this many nodes, and a twentieth of all, have been
+set."""
 _NONE = np.empty(0, np.int32)
 _CELLS = 200_000
-"""Values scaled at a time, which bounds the temporary arrays."""
+"""The number of values that are scaled at a time, which bounds the temporary arrays."""
 
 
 class Refresh(NamedTuple):
-    """What a `refresh` has changed."""
+    """The changes that `ScaledValues.refresh` has made to the scaled attributes."""
 
     revalued: Array = _NONE
-    """The nodes whose scaled values differ."""
+    """The nodes whose scaled values have changed, by an event or by new scales."""
     moved: Array = _NONE
-    """Those of them that would differ without a new fit."""
+    """The nodes whose values an event has changed."""
     moves: Array = np.empty((0, 0))
-    """What was added to their values, or NaN for a node that had no values."""
+    """For each of `moved`, what was added to its scaled values, or NaN if it had none."""
     refitted: str | None = None
-    """Why a settled fit was made again, if it was."""
+    """The reason why settled scales were fitted again, if they were."""
 
 
 class ScaledValues:
-    """The graph that the LP reads. Its values follow the live graph only at a `refresh`.
+    """The nodes' attributes as the scorer reads them, scaled to [0, 1], and the scales themselves.
+    They follow the live graph only at a `refresh`.
 
-    An ignored node has no values there, and so takes part in no pair.
+    An ignored node has no values here, and so takes part in no score.
     """
 
     def __init__(
@@ -88,7 +91,7 @@ class ScaledValues:
         return any(map(len, self._touched))
 
     def fit_record(self) -> FitRecord:
-        """The fit, as it is stored."""
+        """Return the attributes' scales in their stored form."""
         attributes = [
             AttributeRecord(a.name, a.knots, a.heights, ())
             if isinstance(a, Number)
@@ -99,13 +102,13 @@ class ScaledValues:
         return FitRecord(attributes, left_out, self._settled, self._fitted_to, self._unfitted)
 
     def record(self) -> ValuesRecord:
-        """The values, as they are stored."""
+        """Return the nodes' scaled values in their stored form."""
         graph, touched = self.graph, distinct(_NONE, *self._touched)
         arrays = graph.values.copy(), graph.complete.copy(), graph.ranks.copy(), touched
         return ValuesRecord(*arrays, self._unchecked, self._blindness, self._overrun)
 
     def restore_fit(self, record: FitRecord) -> None:
-        """Scale the values as a stored fit did."""
+        """Take over stored scales for the attributes."""
         attributes = [
             Number(a.name, a.knots, a.heights) if a.knots else Category(a.name, a.columns)
             for a in record.attributes
@@ -115,7 +118,7 @@ class ScaledValues:
         self._unfitted = record.unfitted
 
     def restore(self, record: ValuesRecord) -> None:
-        """Take over stored values, after their fit."""
+        """Take over the nodes' stored values. Call `restore_fit` first."""
         graph = self.graph
         graph.values, graph.complete, graph.ranks = record.values, record.complete, record.ranks
         graph.adjacency.reserve(len(graph.ranks))
@@ -124,7 +127,8 @@ class ScaledValues:
         self._reserve()
 
     def fit(self, *, final: bool) -> None:
-        """Fit the attributes to the nodes as they are, unless they are settled."""
+        """Fit the attributes' scales to the present nodes, unless the scales are declared or
+        settled. A `final` fit settles them."""
         if self._settled:
             return
         columns, nodes = self._known()
@@ -138,7 +142,8 @@ class ScaledValues:
             self._adopt(scaling)
 
     def refresh(self) -> Refresh:
-        """Scale the values that have changed, and fit them again if that is due."""
+        """Scale the attributes of the nodes that have changed, and fit the scales again if that is
+        due."""
         nodes, settled = distinct(_NONE, *self._touched), self._settled
         self._unfitted += len(nodes)
         if self._unfitted and not settled and len(self._live.edges):
@@ -157,7 +162,7 @@ class ScaledValues:
         return Refresh(distinct(moved, self._rescale()[0]), moved, kept, why)
 
     def blindness(self) -> str | None:
-        """Why no match can get a positive score, if that is so."""
+        """Return the reason why these attributes let no match score above 0, or None."""
         complete = self.graph.complete
         if not self.scaling.attributes:
             return f"no attribute can be used ({self.scaling})"
@@ -176,7 +181,8 @@ class ScaledValues:
         return self._overrun or self._blindness
 
     def _known(self) -> tuple[dict[str, Array], Array]:
-        """The attributes' columns, and the nodes that have some value."""
+        """Return the live graph's attribute columns, and the nodes that have some value and are not
+        ignored."""
         columns = {name: self._live.columns[name] for name in self._live.columns if name != LABEL}
         known = np.zeros(self._live.capacity, bool)
         for column in columns.values():
@@ -185,7 +191,8 @@ class ScaledValues:
         return columns, nodes[~self._ignore.covers(node_reader(self._live, nodes), len(nodes))]
 
     def _check(self) -> str | None:
-        """Hold the scales to the nodes as they are. Returns why they were fitted again, if so."""
+        """Check that the scales still suit the nodes, and fit them again if not. Return the reason
+        for a new fit."""
         self._unfitted = 0
         if self._declared:
             nodes, self._overrun = np.flatnonzero(self.graph.complete), None
@@ -211,7 +218,8 @@ class ScaledValues:
         graph.complete, graph.ranks = extended(graph.complete, nodes), extended(graph.ranks, nodes)
 
     def _rescale(self) -> tuple[Array, Array]:
-        """Scale the nodes that were touched. Returns those that have changed, and by how much."""
+        """Scale the attributes of the nodes that have been set. Return the nodes whose values
+        changed, and by how much."""
         live, graph, touched = self._live, self.graph, distinct(_NONE, *self._touched)
         self._touched.clear()
         step, changed, moves = _CELLS // max(1, len(self.scaling.attributes)), [], []
@@ -230,7 +238,8 @@ class ScaledValues:
         return np.concatenate(changed), np.concatenate(moves)
 
     def _raw(self, nodes: Array) -> dict[str, Array]:
-        """What the attributes are scaled from. In a category, "1.10" is not "1.1"."""
+        """Return some nodes' unscaled values, by column. A category's numbers go by their spelling,
+        so "1.10" is not "1.1"."""
         read, columns = node_reader(self._live, nodes), {}
         seen = ~self._ignore.covers(read, len(nodes))
         for attribute in self.scaling.attributes:

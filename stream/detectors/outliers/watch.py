@@ -1,4 +1,5 @@
-"""Works through a detector's ticks in pieces, between which all of it can be stored."""
+"""Works through an outlier detector's ticks in small jobs, between which its state can be
+stored."""
 
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -26,32 +27,35 @@ _MANY = 100
 
 @dataclass
 class Round:
-    """The ticks that have been taken, and merged, since no work was left."""
+    """The ticks that have begun since the detector last had no work left. They are worked on as
+    one."""
 
     time: float
-    """That of the last."""
+    """The event time of the latest tick."""
     asked: list[float]
-    """When each fell due by the wall clock, as far back as one is still waited for."""
+    """The wall-clock time at which each tick fell due, back to the oldest that a match still waits
+    from."""
     begun: bool = False
-    """Whether the last one's changes are all matched."""
+    """Whether the matches are up to date with the latest tick's changes."""
     refitted: str | None = None
 
 
 class Outcome(NamedTuple):
-    """What a piece of work has come to."""
+    """The result of one job of an outlier detector: its incidents, its alerts and the work done."""
 
     incidents: Incidents
     alerts: list[Alert]
     work: Work
     problems: dict[str, str | None] | None = None
-    """For the detector's health. None if it is too early to tell."""
+    """The health problems by name, or None if the job ended too early to tell."""
 
 
 class Watch:
-    """A template's matches, from the changes of the graph to the incidents.
+    """The steps of an outlier detector: update the matches, score them, name the culprits, and
+    report incidents.
 
-    `take` runs on the engine's thread, and `work` anywhere. How the work is cut depends on the
-    graph alone, so the results do not depend on the machine or on a restart.
+    `take` runs on the engine's thread, and `work` anywhere. How the work is cut into jobs depends
+    on the graph alone, so the results do not depend on the machine or on a restart.
     """
 
     def __init__(
@@ -68,18 +72,22 @@ class Watch:
         self.findings = Findings(self.query, self.rule)
         self.round: Round | None = None
         self.rebuilding = True
-        """Whether it has yet to get through a tick, so that an incident may still be found."""
+        """Whether no tick has yet been finished under these settings, so that an open incident may
+        still be found again."""
         self._queue: Array | None = None
-        """The open matches in order, if they are known."""
+        """The slots of the matches that wait for a score, the most urgent first, or None if they
+        must be found anew."""
         self._admit(np.empty(0, np.int64))
 
     @property
     def receptive(self) -> bool:
-        """Whether it can take another tick. One that is being matched or sampled must go on."""
+        """Whether another tick can begin. It cannot while matches are being updated or the sample
+        is being scored."""
         return not self.round or (self.round.begun and not self.rule.sampling)
 
     def take(self, time: float, asked_at: float) -> None:
-        """Gather the changes for a tick, and merge it with those that are under way."""
+        """Gather the graph's changes for a new tick, and merge it with any ticks that are under
+        way."""
         self.round = ticks = self.round or Round(time, [])
         ticks.time, ticks.begun = time, False
         ticks.asked.append(asked_at)
@@ -89,7 +97,7 @@ class Watch:
             self.rule.restart()
 
     def work(self, incidents: Incidents, progress: Progress) -> Outcome:
-        """Do one piece of the round. May raise `TooManyMatches`."""
+        """Do one job's share of the ticks that are under way. May raise `TooManyMatches`."""
         ticks, query, rule = self.round, self.query, self.rule
         assert ticks
         if not ticks.begun:
@@ -117,7 +125,7 @@ class Watch:
         return Outcome(incidents, alerts, work, problems)
 
     def record(self) -> WatchRecord:
-        """The watch, as it is stored."""
+        """Return the matches, the threshold and the culprits in their stored form."""
         slots, ticks = self.query.scorer.matches.slots, self.round
         return WatchRecord(
             self.query.record(slots),
@@ -128,8 +136,9 @@ class Watch:
         )
 
     def restore(self, record: WatchRecord, *, judged_alike: bool) -> None:
-        """Go on from a record under the same template and LP. Unless it was `judged_alike`, the
-        next tick sets the threshold anew."""
+        """Take over matches and scores that were stored under the same template and scoring
+        settings. Unless the threshold's settings are the same too (`judged_alike`), the next tick
+        sets it anew."""
         scorer, slots = self.query.scorer, self.query.restore(record.query)
         scores = scorer.scores[slots]
         self._admit(slots)
@@ -149,7 +158,8 @@ class Watch:
                 self.round.begun = False
 
     def inherit(self, record: InheritedRecord) -> None:
-        """Match the graph, and take over what format 1 knew. May raise `TooManyMatches`."""
+        """Match the whole graph, and take over the scores that stored format 1 held. May raise
+        `TooManyMatches`."""
         query, scorer = self.query, self.query.scorer
         query.take()
         self._admit(query.follow())
@@ -166,7 +176,8 @@ class Watch:
         self.findings.admit(new)
 
     def _settle(self, progress: Progress) -> tuple[Work, Array]:
-        """Bound or solve a piece of the open matches. Also returns those that are left."""
+        """Bound or solve as many of the waiting matches as fit one job. Return the work done, and
+        the matches that still wait."""
         graph, scorer, rule, work = self.query.graph, self.query.scorer, self.rule, Work()
         queue = rule.open(graph) if self._queue is None else self._queue
         if len(queue):
@@ -180,7 +191,8 @@ class Watch:
         return work, queue
 
     def _out_of_reach(self) -> str | None:
-        """Among a few matches, a threshold that is too high is soon learnt anew."""
+        """Return a sentence if the learnt threshold is above every possible score. A few matches do
+        not count, since their threshold is soon learnt anew."""
         learnt = self._settings.threshold is None and len(self.query.scorer.matches) >= _MANY
         if not learnt or self.rule.threshold < 1:
             return None
