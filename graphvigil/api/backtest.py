@@ -13,7 +13,7 @@ from graphvigil.api import loading
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.labels import Label, matched
+from graphvigil.stream.detectors.labels import EventLabel, matched
 from graphvigil.stream.detectors.scan.analysis.backtest import Outcome, Plan, backtest
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.scan.reading import Reading
@@ -47,7 +47,7 @@ def backtested(
     inputs: Inputs,
     plan: Plan,
     recurrences: Sequence[float],
-    labels: Sequence[Label],
+    labels: Sequence[EventLabel],
     pool: Executor,
 ) -> dict[str, Any]:
     """Replay the inputs, and report each detector's incidents and how well they fit the `labels`.
@@ -118,7 +118,7 @@ def _summary(settings: ScanSettings, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _labelled(alerts: list[Alert], labels: Sequence[Label], reach: float) -> dict[str, Any]:
+def _labelled(alerts: list[Alert], labels: Sequence[EventLabel], reach: float) -> dict[str, Any]:
     if not labels:
         return {}
     match, names = matched(alerts, labels, reach), dict.fromkeys(label.name for label in labels)

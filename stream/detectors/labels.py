@@ -9,7 +9,7 @@ from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.alerts import Alert
 
 
-class Label(NamedTuple):
+class EventLabel(NamedTuple):
     """A node that took part in a known event, and when. All the labels of one event have its
     name."""
 
@@ -19,7 +19,7 @@ class Label(NamedTuple):
     end: float = math.inf
 
 
-class Matched(NamedTuple):
+class FoundEvents(NamedTuple):
     """Which known events some alerts found, and how soon."""
 
     delays: dict[str, float | None]
@@ -34,13 +34,15 @@ class Matched(NamedTuple):
         return sum(not events for events in self.incidents.values())
 
 
-def matched(alerts: Iterable[Alert], labels: Sequence[Label], reach: float = 0.0) -> Matched:
+def matched(
+    alerts: Iterable[Alert], labels: Sequence[EventLabel], reach: float = 0.0
+) -> FoundEvents:
     """Work out which known events some alerts found. An alert finds an event if it names one of the
     event's nodes, for a time at which that node took part.
 
     A scan's alert is for its window. Any other is for the `reach` seconds up to its time.
     """
-    by_node, starts, result = defaultdict(list), dict[str, float](), Matched({}, {})
+    by_node, starts, result = defaultdict(list), dict[str, float](), FoundEvents({}, {})
     for label in labels:
         by_node[label.node].append(label)
         starts[label.name] = min(label.start, starts.get(label.name, math.inf))

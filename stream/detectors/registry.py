@@ -11,7 +11,7 @@ Kind = type[Detector[Any, Any]]
 
 KINDS: list[tuple[str, str]] = [
     ("subgraph", "graphvigil.stream.detectors.rule.detector:RuleDetector"),
-    ("subgraph", "graphvigil.stream.detectors.outliers.detector:SubgraphDetector"),
+    ("subgraph", "graphvigil.stream.detectors.outliers.detector:OutlierDetector"),
     ("scan", "graphvigil.stream.detectors.scan.detector:ScanDetector"),
 ]
 """Each kind's key in the configuration, and its class, which is loaded only if it is used."""

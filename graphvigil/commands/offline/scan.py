@@ -124,7 +124,7 @@ def _print(result: dict[str, Any], form: str, snapshot: ScanData | None) -> None
 def _csv_rows(
     clusters: list[dict[str, Any]], columns: list[str], snapshot: ScanData
 ) -> Iterator[list[Any]]:
-    """A row for each member, with its own cases."""
+    """Yield a CSV row for each node of each cluster, with the ids of the cases at that node."""
     cases = snapshot.cases
     homes = dict(zip(cases.ids, cases.nodes.tolist(), strict=True)) if cases else {}
     for rank, cluster in enumerate(clusters, 1):

@@ -7,12 +7,12 @@ import numpy as np
 from graphvigil.files.tables.table import Table, read_table
 from graphvigil.files.tables.times import times_in
 from graphvigil.runtime.kernels import Array
-from graphvigil.stream.detectors.labels import Label
+from graphvigil.stream.detectors.labels import EventLabel
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.spreadsheets import unguarded
 
 
-def read_labels(path: Path, options: TableSettings) -> list[Label]:
+def read_labels(path: Path, options: TableSettings) -> list[EventLabel]:
     """Read known incidents from rows of `node`, and perhaps `name`, `start` and `end`. A row
     without a name is an incident by itself, and one without a time is open at that end."""
     table = read_table(path, ("node",), options=options)
@@ -26,7 +26,7 @@ def read_labels(path: Path, options: TableSettings) -> list[Label]:
         (column and column.at(row)) or f"{node}, {table.unit} {table.lines[row]}"
         for row, node in enumerate(nodes)
     )
-    return list(map(Label, names, nodes, starts.tolist(), ends.tolist()))
+    return list(map(EventLabel, names, nodes, starts.tolist(), ends.tolist()))
 
 
 def _times(table: Table, name: str, absent: float) -> Array:

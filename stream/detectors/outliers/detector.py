@@ -24,14 +24,14 @@ from graphvigil.stream.detectors.outliers.blindness import Blindness
 from graphvigil.stream.detectors.outliers.halt import Halt
 from graphvigil.stream.detectors.outliers.records import FitRecord, SubgraphRecord
 from graphvigil.stream.detectors.outliers.values import ScaledValues, refuse_text
-from graphvigil.stream.detectors.outliers.watch import Outcome, Watch
+from graphvigil.stream.detectors.outliers.watch import JobResult, OutlierWatch
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.graph.live import LiveGraph
 
 
-class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
+class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
     """Scores the matches of a template at each tick, and alerts on those that stand out."""
 
     kind = stored_as = "subgraph"
@@ -44,7 +44,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self.work = Work()
         self._solver, self._ticks = Solver(cluster=setup.cluster), Periods(self.settings.every)
         self._numeric = {a.name for a in setup.graph.declared or () if isinstance(a, Number)}
-        self.watch: Watch | None = None
+        self.watch: OutlierWatch | None = None
         """The matches and all that is known of them, or None while the detector has stopped at
         `max_matches`."""
         self._halt: Halt | None = None
@@ -226,8 +226,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         sample."""
         if not (watch := self.watch):
             return {}
-        members = watch.rule.members()
-        scores, weights = watch.query.scorer.scores[members], watch.rule.sample.weights(members)
+        members = watch.thresholding.members()
+        scores = watch.query.scorer.scores[members]
+        weights = watch.thresholding.sample.weights(members)
         return {"attributes": self.values.scaling.report(), "histogram": histogram(scores, weights)}
 
     def measures(self) -> Iterator[Measure]:
@@ -272,7 +273,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         if narrowing:
             narrowing.afresh = True
         settings = self.settings.on_the_simple_graph(ignore)
-        self.watch = Watch(self.graph, self.values, settings, self._solver, narrowing)
+        self.watch = OutlierWatch(self.graph, self.values, settings, self._solver, narrowing)
 
     def _new_troubles(self, record: HealthRecord | None) -> Health:
         troubles = Health(self.settings.rule(self.setup.ignore), limits_of(self.setup), record)
@@ -293,7 +294,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         """Copy the figures that the engine's thread may read while a job runs."""
         watch = self.watch
         self.matches = len(watch.query.scorer.matches) if watch else 0
-        self.threshold = watch.rule.threshold if watch else self.settings.threshold or 0.0
+        self.threshold = watch.thresholding.threshold if watch else self.settings.threshold or 0.0
         shared = watch.query.scorer.shared.nonzero()[0] if watch else ()
         self._shared = sorted(self.graph.ids[node] for node in shared)
         self._behind = bool(watch and watch.round)
@@ -301,7 +302,9 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         if watch and watch.round:
             self.waiting_since = watch.round.asked[0]
 
-    def _work(self, watch: Watch, incidents: Incidents, time: float, progress: Progress) -> Finish:
+    def _work(
+        self, watch: OutlierWatch, incidents: Incidents, time: float, progress: Progress
+    ) -> Finish:
         try:
             return partial(self._finish, watch, watch.work(incidents, progress), time)
         except TooManyMatches as error:
@@ -312,7 +315,7 @@ class SubgraphDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._narrowing.pass_by()
         return list
 
-    def _finish(self, watch: Watch, outcome: Outcome, time: float) -> list[Alert]:
+    def _finish(self, watch: OutlierWatch, outcome: JobResult, time: float) -> list[Alert]:
         self.incidents, self.work = outcome.incidents, self.work + outcome.work
         self._taken_at = self._taken_at if watch.round else time
         self._publish()

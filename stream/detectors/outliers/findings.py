@@ -18,7 +18,7 @@ from graphvigil.stream.detectors.outliers.listing import LISTED, Listing
 from graphvigil.stream.detectors.outliers.picture import of_match
 from graphvigil.stream.detectors.outliers.query import StandingQuery
 from graphvigil.stream.detectors.outliers.records import BlameRecord, CauseRecord
-from graphvigil.stream.detectors.outliers.threshold import OutlierRule
+from graphvigil.stream.detectors.outliers.threshold import Thresholding
 from graphvigil.stream.graph.pictures import Picture
 
 _SHOWN = 5
@@ -29,12 +29,13 @@ _BULK, _MANY = 100_000, 1000
 one with more than `_MANY`, if they come to half of the graph."""
 
 
-class Findings:
+class CulpritFindings:
     """Names the culprit of each outlying match, which is the node most to blame for its score, and
     writes the alerts about each culprit."""
 
-    def __init__(self, query: StandingQuery, rule: OutlierRule) -> None:
-        self._query, self._rule, self._scorer, self._ids = query, rule, query.scorer, query.live.ids
+    def __init__(self, query: StandingQuery, thresholding: Thresholding) -> None:
+        self._query, self._thresholding = query, thresholding
+        self._scorer, self._ids = query.scorer, query.live.ids
         self.listing = Listing(query.live, query.values, query.settings, query.scorer)
         self._blame, self._found = Blame(), dict[int, Finding]()
         self._blamed: Array = np.empty(0, bool)
@@ -76,13 +77,13 @@ class Findings:
         """Name the culprits of as many outliers as fit one job, the highest first. Return whether
         every scored outlier now has been dealt with."""
         query, scorer, room = self._query, self._scorer, len(self._scorer.scores)
-        self._drop(np.flatnonzero(self._blamed[:room] & ~self._rule.flagged[:room]))
+        self._drop(np.flatnonzero(self._blamed[:room] & ~self._thresholding.flagged[:room]))
         due = outliers[self._stale[outliers] | ~self._blamed[outliers]]
         if not len(due := due[scorer.matches.status[due] == SCORED]):
             return True
         due, view = scorer.in_order(query.graph, due), scorer.view(query.graph)
         due = due[np.argsort(-scorer.scores[due], kind="stable")]
-        some, threshold = due[: scorer.piece(view, due, PIECE / 10)], self._rule.threshold
+        some, threshold = due[: scorer.piece(view, due, PIECE / 10)], self._thresholding.threshold
         for slot in some.tolist():
             self._blame.judge(view, scorer, slot, threshold, query.recent, refitted=refitted)
         self._blamed[some], self._stale[some] = True, False
@@ -186,7 +187,7 @@ class Findings:
         slots = slots[np.isin(matches.nodes[slots], near).any(axis=1)]
         lots = graph.ranks[matches.nodes[slots]].sum(axis=1) & 0xFFFFFFFF
         listing = self.listing.solved(slots[np.argsort(lots)[:_PROBED]])
-        outliers = np.flatnonzero(listing.scorer.scores > self._rule.threshold)
+        outliers = np.flatnonzero(listing.scorer.scores > self._thresholding.threshold)
         if 4 * len(outliers) < max(1, min(len(slots), _PROBED)) or not graph.complete[node]:
             return None
         nodes = listing.ids(np.append(listing.scorer.matches.nodes[outliers], node))
@@ -203,7 +204,7 @@ class Findings:
         if not (exact := scorer.matches.status[slots] == SCORED).any():
             listing, slots = listing.solved(scorer.in_order(graph, slots)[:1]), np.arange(1)
             scorer, exact = listing.scorer, np.ones(1, bool)
-        top, threshold = listing.ranked(slots[exact], _SHOWN), self._rule.threshold
+        top, threshold = listing.ranked(slots[exact], _SHOWN), self._thresholding.threshold
         evidence, match, others = listing.explain(top[0], culprit), scorer.scored(top[0]), []
         if len(match.weights):
             odd = odd_edges(scorer.view(graph), scorer, match, threshold)

@@ -25,7 +25,7 @@ from graphvigil.stream.graph.reading import node_reader
 _NO_NODES = np.empty(0, np.int32)
 
 
-class Backlog(NamedTuple):
+class PendingChanges(NamedTuple):
     """The changes of the live graph that have yet to be applied to the copy, in the order of these
     fields."""
 
@@ -62,7 +62,7 @@ class StandingQuery:
         self.recent = Recent()
         """The graph's changes since the caller last cleared this, from which culprits are named.
         The first load is left out."""
-        self._backlog = Backlog()
+        self._backlog = PendingChanges()
         u, v = live.edges.adjacency.edges().astype(np.int64).T
         self._flips = array("q", (u << 32 | v << 1 | 1).tobytes())
         """Each edge that appeared or vanished, packed as u << 32 | v << 1 | appeared."""
@@ -98,7 +98,7 @@ class StandingQuery:
         flips.sort()
         if self._narrowing:
             self._narrowing.take()
-        self._backlog = Backlog(refresh.revalued, touched, roles, _net(flips))
+        self._backlog = PendingChanges(refresh.revalued, touched, roles, _net(flips))
         if len(self.scorer.matches) or self.graph.adjacency.degrees.any():
             moves = refresh.moves.reshape(len(refresh.moved), self.graph.values.shape[1])
             self.recent = self.recent.then(Recent(self._backlog.edges, refresh.moved, moves))
@@ -124,7 +124,7 @@ class StandingQuery:
             scorer.matcher.follow(graph.adjacency, some, pause)
             if work < np.inf:
                 break
-        self._backlog = Backlog(revalued, recast, roles, edges)
+        self._backlog = PendingChanges(revalued, recast, roles, edges)
         while self._narrowing and self._narrowing.following and not any(map(len, self._backlog)):
             self._narrowing.follow(scorer.matches, self.live.numbers)
             if work < np.inf:
@@ -177,7 +177,7 @@ class StandingQuery:
         self.values.restore(record.values)
         adjacency.apply(np.insert(record.edges, 2, 1, axis=1))
         self._flips, self._touched = array("q", record.flips.tobytes()), [record.touched]
-        self._backlog, self.recent = Backlog(**record.backlog), Recent(**record.recent)
+        self._backlog, self.recent = PendingChanges(**record.backlog), Recent(**record.recent)
         scorer.view(self.graph)
         scorer.shared[record.shared] = True
         slots = scorer.matcher.restore(adjacency, record.roles, record.nodes)

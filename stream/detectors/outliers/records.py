@@ -57,7 +57,7 @@ class QueryRecord(Record):
     known: dict[str, Array]
 
 
-class RuleRecord(Record):
+class ThresholdRecord(Record):
     """The stored outlier threshold, the sample of matches that it is learnt from, and each match's
     standing against it."""
 
@@ -108,7 +108,7 @@ class WatchRecord(Record):
     """The stored matches, threshold and culprits of an outlier detector that is running."""
 
     query: QueryRecord
-    rule: RuleRecord
+    rule: ThresholdRecord
     blame: BlameRecord
     round: RoundRecord | None
     rebuilding: bool
@@ -138,7 +138,7 @@ class InheritedRecord(Record):
     in `scored`."""
 
     nodes: Array
-    rule: RuleRecord
+    rule: ThresholdRecord
     scored: Array
     weights: Array
     levels: Array

@@ -9,7 +9,7 @@ from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
 from graphvigil.scoring.outliers.lp.solving import EXACTLY
 from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, FREE, SCORED
 from graphvigil.scoring.outliers.scorer import Scorer, threshold_from
-from graphvigil.stream.detectors.outliers.records import RuleRecord
+from graphvigil.stream.detectors.outliers.records import ThresholdRecord
 from graphvigil.stream.detectors.outliers.sample import Sample, moments
 
 _FEWEST = 10
@@ -22,7 +22,7 @@ LONGEST_WAIT = 50
 """The most ticks that are counted for a match that waits for its score."""
 
 
-class OutlierRule:
+class Thresholding:
     """The score above which a match is an outlier, and the matches that are.
 
     The threshold is fixed, or the mean μ plus δ deviations σ of the scores before the tick, without
@@ -59,18 +59,18 @@ class OutlierRule:
         self.waits: Array = np.empty(0, np.int8)
         """For each match's slot, the number of ticks for which it has waited to be scored again."""
 
-    def record(self, slots: Array) -> RuleRecord:
+    def record(self, slots: Array) -> ThresholdRecord:
         """Return the threshold and the sample in their stored form, with a row for each of
         `slots`."""
         sample = self.sample
         by_slot = self._peaks, self.flagged, self.waits, sample.sizes, sample.draws
         counts = self._set_from, self._planned_for, sample.target
         states = float(sample.rate), self.sampling, self._anew
-        return RuleRecord(
+        return ThresholdRecord(
             self.threshold, self._normal, *counts, *states, *(column[slots] for column in by_slot)
         )
 
-    def restore(self, record: RuleRecord, slots: Array) -> None:
+    def restore(self, record: ThresholdRecord, slots: Array) -> None:
         """Take over a stored threshold and sample. `slots` has the slot of each stored match, which
         must have been admitted, or -1 for one that is gone."""
         sample, kept = self.sample, slots >= 0

@@ -15,10 +15,10 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.matching.narrowing import Narrowing
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
-from graphvigil.stream.detectors.outliers.findings import Findings
+from graphvigil.stream.detectors.outliers.findings import CulpritFindings
 from graphvigil.stream.detectors.outliers.query import StandingQuery
 from graphvigil.stream.detectors.outliers.records import InheritedRecord, RoundRecord, WatchRecord
-from graphvigil.stream.detectors.outliers.threshold import LONGEST_WAIT, OutlierRule
+from graphvigil.stream.detectors.outliers.threshold import LONGEST_WAIT, Thresholding
 from graphvigil.stream.detectors.outliers.values import ScaledValues
 from graphvigil.stream.graph.live import LiveGraph
 
@@ -40,7 +40,7 @@ class Round:
     refitted: str | None = None
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     """The result of one job of an outlier detector: its incidents, its alerts and the work done."""
 
     incidents: Incidents
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
     """The health problems by name, or None if the job ended too early to tell."""
 
 
-class Watch:
+class OutlierWatch:
     """The steps of an outlier detector: update the matches, score them, name the culprits, and
     report incidents.
 
@@ -68,8 +68,8 @@ class Watch:
     ) -> None:
         self.query = StandingQuery(live, values, settings, solver, narrowing)
         self._settings = settings
-        self.rule = OutlierRule(self.query.scorer, settings.deviations, settings.threshold)
-        self.findings = Findings(self.query, self.rule)
+        self.thresholding = Thresholding(self.query.scorer, settings.deviations, settings.threshold)
+        self.findings = CulpritFindings(self.query, self.thresholding)
         self.round: Round | None = None
         self.rebuilding = True
         """Whether no tick has yet been finished under these settings, so that an open incident may
@@ -83,7 +83,7 @@ class Watch:
     def receptive(self) -> bool:
         """Whether another tick can begin. It cannot while matches are being updated or the sample
         is being scored."""
-        return not self.round or (self.round.begun and not self.rule.sampling)
+        return not self.round or (self.round.begun and not self.thresholding.sampling)
 
     def take(self, time: float, asked_at: float) -> None:
         """Gather the graph's changes for a new tick, and merge it with any ticks that are under
@@ -94,42 +94,43 @@ class Watch:
         del ticks.asked[1 : 1 - LONGEST_WAIT]
         if why := self.query.take():
             ticks.refitted = why
-            self.rule.restart()
+            self.thresholding.restart()
 
-    def work(self, incidents: Incidents, progress: Progress) -> Outcome:
+    def work(self, incidents: Incidents, progress: Progress) -> JobResult:
         """Do one job's share of the ticks that are under way. May raise `TooManyMatches`."""
-        ticks, query, rule = self.round, self.query, self.rule
+        ticks, query, thresholding = self.round, self.query, self.thresholding
         assert ticks
         if not ticks.begun:
             self._admit(query.follow(PIECE / 2, progress))
             if query.following:
-                return Outcome(incidents, [], Work())
+                return JobResult(incidents, [], Work())
             if self._settings.threshold is None:
                 query.find_shared()
-            rule.begin(query.graph)
+            thresholding.begin(query.graph)
             ticks.begun, self._queue = True, None
         work, waiting = self._settle(progress)
-        if rule.sampling:
-            return Outcome(incidents, [], work)
-        done = self.findings.blame(rule.flag(), refitted=bool(ticks.refitted)) and not len(waiting)
+        if thresholding.sampling:
+            return JobResult(incidents, [], work)
+        blamed = self.findings.blame(thresholding.flag(), refitted=bool(ticks.refitted))
+        done = blamed and not len(waiting)
         incidents, alerts = self.findings.report(
             incidents, ticks.time, done=done, rebuilding=self.rebuilding
         )
         blind = query.blindness() or self._out_of_reach()
         problems = {"blind": blind, "refitted": self._of_refit(ticks.refitted)}
         if done:
-            rule.end()
+            thresholding.end()
             self.round, self.rebuilding, query.recent = None, False, Recent()
         else:
-            del ticks.asked[: -int(rule.waits[waiting].max(initial=1))]
-        return Outcome(incidents, alerts, work, problems)
+            del ticks.asked[: -int(thresholding.waits[waiting].max(initial=1))]
+        return JobResult(incidents, alerts, work, problems)
 
     def record(self) -> WatchRecord:
         """Return the matches, the threshold and the culprits in their stored form."""
         slots, ticks = self.query.scorer.matches.slots, self.round
         return WatchRecord(
             self.query.record(slots),
-            self.rule.record(slots),
+            self.thresholding.record(slots),
             self.findings.record(slots),
             RoundRecord(**asdict(ticks)) if ticks else None,
             self.rebuilding,
@@ -143,13 +144,13 @@ class Watch:
         scores = scorer.scores[slots]
         self._admit(slots)
         scorer.scores[slots] = scores
-        self.rule.restore(record.rule, slots)
+        self.thresholding.restore(record.rule, slots)
         self.findings.restore(record.blame, slots)
         if ticks := record.round:
             self.round = Round(ticks.time, ticks.asked, ticks.begun, ticks.refitted)
         self.rebuilding = record.rebuilding
         if not judged_alike:
-            self.rule.restart(forget=True)
+            self.thresholding.restart(forget=True)
             self.rebuilding = True
             if self._settings.threshold is not None:
                 shared, scorer.shared[:] = np.flatnonzero(scorer.shared), False
@@ -163,7 +164,7 @@ class Watch:
         query, scorer = self.query, self.query.scorer
         query.take()
         self._admit(query.follow())
-        self.rule.restore(record.rule, scorer.matches.slots_of(record.nodes))
+        self.thresholding.restore(record.rule, scorer.matches.slots_of(record.nodes))
         slots = scorer.matches.slots_of(record.scored)
         if (kept := slots >= 0).any() and record.weights.shape[1] == query.graph.values.shape[1]:
             found = unsolved(record.weights[kept])
@@ -172,21 +173,22 @@ class Watch:
             scorer.known.cutoffs[slots[kept]] = record.cutoffs[kept]
 
     def _admit(self, new: Array) -> None:
-        self.rule.admit(self.query.graph, new)
+        self.thresholding.admit(self.query.graph, new)
         self.findings.admit(new)
 
     def _settle(self, progress: Progress) -> tuple[Work, Array]:
         """Bound or solve as many of the waiting matches as fit one job. Return the work done, and
         the matches that still wait."""
-        graph, scorer, rule, work = self.query.graph, self.query.scorer, self.rule, Work()
-        queue = rule.open(graph) if self._queue is None else self._queue
+        graph, scorer = self.query.graph, self.query.scorer
+        thresholding, work = self.thresholding, Work()
+        queue = thresholding.open(graph) if self._queue is None else self._queue
         if len(queue):
             some, queue = queue[: (count := scorer.piece(graph, queue, PIECE))], queue[count:]
-            work = scorer.settle(graph, some, rule.bars(some), progress)
+            work = scorer.settle(graph, some, thresholding.bars(some), progress)
             self.findings.rescored(some)
-        while rule.sampling and not len(queue):
-            rule.conclude_sampling()
-            queue = rule.open(graph)
+        while thresholding.sampling and not len(queue):
+            thresholding.conclude_sampling()
+            queue = thresholding.open(graph)
         self._queue = queue
         return work, queue
 
@@ -194,7 +196,7 @@ class Watch:
         """Return a sentence if the learnt threshold is above every possible score. A few matches do
         not count, since their threshold is soon learnt anew."""
         learnt = self._settings.threshold is None and len(self.query.scorer.matches) >= _MANY
-        if not learnt or self.rule.threshold < 1:
+        if not learnt or self.thresholding.threshold < 1:
             return None
         return (
             "No match can stand out, because the scores vary so much that the learnt threshold is "

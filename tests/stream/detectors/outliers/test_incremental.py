@@ -152,10 +152,10 @@ def test_under_a_fixed_threshold_bounds_miss_no_outlier(seed, template, threshol
                 )
                 if scorer.matches.status[slot] == BOUNDED:
                     assert true - 1e-7 <= known <= threshold
-                    assert not watch.rule.flagged[slot]
+                    assert not watch.thresholding.flagged[slot]
                 else:
                     assert known == pytest.approx(true, abs=1e-6)
-                    assert watch.rule.flagged[slot] or known <= threshold
+                    assert watch.thresholding.flagged[slot] or known <= threshold
             top = detector_of(monitor).top_matches(4)["matches"]
             highest = sorted(expected.values(), reverse=True)[:4]
             assert [match["score"] for match in top] == pytest.approx(highest, abs=1e-6)
