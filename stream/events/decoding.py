@@ -18,8 +18,9 @@ from graphvigil.stream.events.schema import Event
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_NESTING = 100
-FRAME = 5
-"""A schema registry's clients start a record with so many bytes: a zero, and a schema's id."""
+FRAME_SIZES = {0: 5, 1: 17}
+"""By its first byte, the length of the frame with which a schema registry's clients start a record:
+a 0 and a schema's number, or a 1 and a schema's GUID."""
 _NO_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 _event = msgspec.json.Decoder(Event).decode
 
@@ -82,7 +83,7 @@ def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
     """What `read` makes of a record that is within the limits. Raises `EventError` otherwise."""
     if not raw:
         raise EventError("the record is empty")
-    if not raw[0] and len(raw) > FRAME and not (raw := raw[FRAME:]).startswith(b"{"):
+    if raw[0] in FRAME_SIZES and not (raw := raw[len(frame_of(raw)) :]).startswith(b"{"):
         raise EventError(
             "it is not JSON, and starts as a schema registry's records do; for Avro, give its "
             "Kafka source a `schema_registry`"
@@ -95,6 +96,12 @@ def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
     except msgspec.DecodeError as error:
         hint = f"; `op` is one of {', '.join(OPS)}" if "$.op" in str(error) else ""
         raise EventError(f"{str(error)[:300]}{hint}") from None
+
+
+def frame_of(raw: bytes | None) -> bytes:
+    """Return the bytes that name a record's schema in a registry, or none if it has no frame."""
+    size = FRAME_SIZES.get(raw[0], 0) if raw else 0
+    return raw[:size] if raw and len(raw) >= size else b""
 
 
 def _numbered(batch: Batch, now: float) -> Batch:

@@ -16,9 +16,14 @@ ORDER = np.dtype([("time", ">f8"), ("number", ">i8")])
 """The latest time so far, and a rising number."""
 _ORDER_NAME = np.frombuffer(ORDER_HEADER.encode(), np.uint8)
 _ORDER_SIZE = ORDER.itemsize
-_FIELDS = "offset", "timestamp", "key", "key_end", "value", "value_end", "order", "name", "name_end"
+_KEY_SCHEMA = np.frombuffer(b"__key_schema_id", np.uint8)
+_VALUE_SCHEMA = np.frombuffer(b"__value_schema_id", np.uint8)
+"""The headers in which Confluent's serializers can put the frame that names a schema."""
+_SPANS = "key", "value", "key_frame", "value_frame", "name"
+_FIELDS = "offset", "timestamp", "order", *_SPANS, *(f"{name}_end" for name in _SPANS)
 _RECORD = np.dtype([(name, "i8") for name in _FIELDS])
-"""Where a record's parts are, or -1. `name` spans its headers, if some name is not ASCII."""
+"""Where in the data each part of a record starts, or -1 if it is absent, and where the part ends.
+`name` spans all the headers, and is present only if the name of one is not ASCII."""
 _LEAST_RECORD, _RUN = 7, 8192
 
 
@@ -66,8 +71,10 @@ class Columns:
     offsets: Array
     timestamps: Array
     """In milliseconds, or negative for none."""
-    keys: Spans
-    values: Spans
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    """A schema's frame that came in a header stands before its key or value here, so that it stays
+    with a record that is set aside."""
     orders: Array | None
     """Their `ORDER` headers, if all have one."""
     faults: dict[int, str]
@@ -114,11 +121,23 @@ def _columns(data: bytes, raw: Array, run: Array, faults: dict[int, str]) -> Col
     return Columns(
         offsets,
         run["timestamp"],
-        Spans(data, run["key"], run["key_end"]),
-        Spans(data, run["value"], run["value_end"]),
+        _framed(data, run, "key"),
+        _framed(data, run, "value"),
         orders,
         {index: faults[offsets[index]] for index in faulty},
     )
+
+
+def _framed(data: bytes, run: Array, part: str) -> Sequence[bytes | None]:
+    """Return the keys or the values of some records, each after any frame from its headers."""
+    bare = Spans(data, run[part], run[f"{part}_end"])
+    if (run[f"{part}_frame"] < 0).all():
+        return bare
+    frames = Spans(data, run[f"{part}_frame"], run[f"{part}_frame_end"])
+    return [
+        frame + raw if frame and raw is not None else raw
+        for frame, raw in zip(frames, bare, strict=True)
+    ]
 
 
 def _names_are_text(raw: Array, at: int, end: int) -> bool:
@@ -164,6 +183,7 @@ def _split(raw: Array, batches: Array) -> Array:
             record["offset"], record["timestamp"] = last_offset, timestamp
             record["value"], record["value_end"] = end - length, end
             record["key"] = record["order"] = record["name"] = -1
+            record["key_frame"] = record["value_frame"] = -1
     return records[:count]
 
 
@@ -182,20 +202,32 @@ def _read_record(raw: Array, at: int, limit: int, record: Any) -> int:
     record["value_end"] = at
     headers, at = _varint(raw, at, end)
     record["order"], record["name"], record["name_end"], first = -1, -1, end, at
+    record["key_frame"] = record["value_frame"] = -1
     while headers > 0 and at < end:
         name, name_end = _bytes(raw, at, end)
         value, at = _bytes(raw, name_end, end)
         if name < 0 or at > end:
             return limit + 1
-        ours = name_end - name == len(_ORDER_NAME) and value >= 0 and at - value == _ORDER_SIZE
         for i in range(name, name_end):
-            ours = ours and raw[i] == _ORDER_NAME[i - name]
             if raw[i] > 127:
                 record["name"] = first
-        if ours:
+        if _spells(raw, name, name_end, _ORDER_NAME) and value >= 0 and at - value == _ORDER_SIZE:
             record["order"] = value
+        elif _spells(raw, name, name_end, _KEY_SCHEMA):
+            record["key_frame"], record["key_frame_end"] = value, at
+        elif _spells(raw, name, name_end, _VALUE_SCHEMA):
+            record["value_frame"], record["value_frame_end"] = value, at
         headers -= 1
     return end if at == end and not headers else limit + 1
+
+
+@kernel
+def _spells(raw: Array, start: int, end: int, word: Array) -> bool:
+    """Whether the bytes from `start` to `end` are those of `word`."""
+    same = end - start == len(word)
+    for i in range(len(word)):
+        same = same and raw[start + i] == word[i]
+    return same
 
 
 @kernel

@@ -148,6 +148,8 @@ class KafkaSource(Source):
             if partition not in polled and not (polled and ends is self._reviewed):
                 self._pass_markers(partition, reading, ends, now)
             self._review(partition, reading, ends, now)
+        if any_read or not self._reviewed:
+            any_read |= self._push_pending(now)
         self._reviewed, self._read_at = ends, now
         return any_read
 
@@ -180,6 +182,14 @@ class KafkaSource(Source):
             reading.partition.push(records := reading.held.popleft(), now)
             reading.passed, reading.stalled, pushed = records.position(-1).offset, 0.0, True
         return pushed
+
+    def _push_pending(self, now: float) -> bool:
+        """Give an empty record to each partition whose decoder has events to make without one."""
+        pending = [r for r in self._readings.values() if r.partition.has_pending_events()]
+        for reading in pending:
+            position = Position(reading.passed, reading.passed, reading.identity)
+            reading.partition.push(Records([None], [position].__getitem__, now), now)
+        return bool(pending)
 
     def _pass_markers(
         self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from graphvigil.stream.config import Settings
 from graphvigil.stream.settings.connections import Source as SourceSettings
 from graphvigil.stream.sources.base import Source
+from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
 from graphvigil.stream.sources.file import FileSource
 from graphvigil.stream.sources.partitions.memory import INHERITED, Memory
@@ -94,4 +95,6 @@ def _partition(
         lambda position: {"topic": topic, "partition": number, "offset": position.number},
         number,
     )
+    if isinstance(decoder, DebeziumDecoder):
+        partition.has_pending_events = decoder.has_pending_events
     return partition

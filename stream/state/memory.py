@@ -21,7 +21,9 @@ def open_memory(store: Store) -> Memory:
                 f"SELECT key, part, data FROM memory WHERE key IN ({marks})", *some
             )
 
-    return Memory(stored)
+    return Memory(
+        stored, lambda part: store.rows("SELECT key, data FROM memory WHERE part = ?", part)
+    )
 
 
 def add(db: Transaction, notes: list[Note]) -> None:

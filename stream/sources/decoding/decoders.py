@@ -65,7 +65,7 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
         return _of_items(source.each, decoder_for(source.model_copy(update={"each": None}), zone))
     if source.debezium:
         at, drafter = origin or Origin(), Drafter(source.map, zone)
-        rows = Rows(drafter, at.memory, at.topic, at.inherited)
+        rows = Rows(drafter, at.memory, at.topic, at.partition, at.inherited)
         return DebeziumDecoder(drafter, rows, at.table, at.partition, at.horizon, at.reached)
     if not source.map:
         return unmapped(zone)

@@ -18,6 +18,7 @@ Row = dict[str, Any]
 Draft = dict[str, Any]
 """An event as JSON would have it."""
 AMOUNTS = ("value", "total", "baseline", "denominator")
+IDS = ("id", "source", "target", "node", "key")
 _OPTIONAL = ("label", "name", "baseline", "event_id")
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
 _KINDS = {kind.op: kind for kind in get_args(Event)}
@@ -72,6 +73,8 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
             raise EventError(f"the record has no `{path}`, from which `{name}` comes")
         if name in ("source", "target") and isinstance(draft[name], str) and draft[name] in NO_ID:
             raise EventError(f"the record's `{path}` is {draft[name]!r}, which names no node")
+        if of_table and name in IDS and isinstance(draft[name], float):
+            draft[name] = _whole(draft[name], path)
     if draft.get("label", "") is None and not _has(record, rule.fields["label"]):
         del draft["label"]
     if rule.attrs:
@@ -153,6 +156,16 @@ def _time(given: object, unit: str, local: bool) -> str | float:
         return given
     number = _number(given, "time") if isinstance(given, str) else real(given)
     return local_time(number, unit) if local else number / _PER_SECOND[unit]
+
+
+def _whole(number: float, path: str) -> int:
+    """Return the id that a NUMERIC column stands for, which Debezium may give as a float."""
+    if not (number.is_integer() and abs(number) < 2**53):
+        raise EventError(
+            f"`{path}` is {number!r}, which is no exact id; set the connector's "
+            "`decimal.handling.mode` to `string`"
+        )
+    return int(number)
 
 
 def _number(text: str, name: str) -> float:

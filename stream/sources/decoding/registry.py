@@ -1,5 +1,5 @@
-"""Reads the records of a schema registry's framing: a zero byte, the id of a schema in four bytes,
-and then Avro or JSON. The registry's API is Confluent's."""
+"""Reads Avro and JSON records whose schemas are in a schema registry with Confluent's API. Such a
+record starts with a frame of a few bytes, which names its schema."""
 
 import logging
 import threading
@@ -9,12 +9,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
+from uuid import UUID
 
 import msgspec
 
 from graphvigil.stream.errors import EventError, InputError
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.decoding import FRAME
+from graphvigil.stream.events.decoding import frame_of
 from graphvigil.stream.http import Client
 from graphvigil.stream.settings.connections import SchemaRegistry
 from graphvigil.stream.sources.partitions.partition import Decoder, Records
@@ -22,12 +23,13 @@ from graphvigil.stream.sources.partitions.partition import Decoder, Records
 log = logging.getLogger(__name__)
 
 Reader = Callable[[bytes], bytes]
-"""Makes JSON of a framed record, or raises `EventError`."""
+"""Turns the bytes after a record's frame into JSON, or raises `EventError`."""
 PATIENCE = 30.0
 """A registry that is starting, or lags behind its leader, may deny a schema for this long."""
 _PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _RETRY_WAITS = 1.0
 _MOST_REFERENCES = 200
+_BY_NUMBER, _BY_GUID = "/schemas/ids/", "/schemas/guids/"
 
 
 class _Reference(msgspec.Struct):
@@ -100,16 +102,15 @@ class Registry:
 
     def _frames(self, records: Records) -> set[bytes]:
         framed = chain(records.values, (self._debezium and records.keys) or ())
-        starts = {raw[:FRAME] for raw in framed if raw}
-        return {start for start in starts if len(start) == FRAME and not start[0]}
+        return set(map(frame_of, framed)) - {b""}
 
     def _unframed(self, records: Sequence[bytes | None], faults: dict[int, str]) -> list[Any]:
         """Those with no frame are left as they are. So are those that fail, with their `faults`."""
         plain, readers, absent = list(records), self._readers, self._not_there
         for index, raw in enumerate(plain):
-            if raw and not raw[0] and len(raw) >= FRAME:
+            if raw and (frame := frame_of(raw)):
                 try:
-                    plain[index] = readers.get(raw[:FRAME], absent)(raw)
+                    plain[index] = readers.get(frame, absent)(raw[len(frame) :])
                 except EventError as error:
                     faults.setdefault(index, str(error))
         return plain
@@ -141,15 +142,16 @@ class Registry:
     def _fetch_wanted(self) -> str | None:
         trouble = None
         for frame, denied_since in list(self._wanted.items()):
-            number, now, denied = int.from_bytes(frame), time.monotonic(), set[bytes]()
+            schema_id = UUID(bytes=frame[1:]) if frame[0] else int.from_bytes(frame)
+            now, denied = time.monotonic(), set[bytes]()
             try:
-                reader = self._reader(number)
+                reader = self._reader(schema_id)
             except ConnectionError as error:
                 with self._fetched:
                     self._wanted = dict.fromkeys(self._wanted)
                 return f"the schema registry is not answering: {error}"
             except _UnknownError:
-                denial = f"the schema registry at {self._client.host} has no schema {number}"
+                denial = f"the schema registry at {self._client.host} has no schema {schema_id}"
                 self._wanted[frame] = denied_since = denied_since or now
                 if now < denied_since + PATIENCE:
                     trouble = denial
@@ -162,18 +164,18 @@ class Registry:
                 self._fetched.notify_all()
         return trouble
 
-    def _reader(self, number: int) -> Reader:
-        if number >= 2**31:
+    def _reader(self, schema_id: int | UUID) -> Reader:
+        if isinstance(schema_id, int) and schema_id >= 2**31:
             return _refusing("it starts with a zero byte, but not with the id of a schema")
-        schema = self._get(f"/schemas/ids/{number}")
+        schema = self._get(f"{_BY_GUID if isinstance(schema_id, UUID) else _BY_NUMBER}{schema_id}")
         if schema.schema_type == "JSON":
-            return lambda raw: raw[FRAME:]
+            return lambda raw: raw
         if schema.schema_type not in (None, "AVRO"):
             return _refusing(f"its schema is {schema.schema_type:.20}, and not Avro or JSON")
         try:
             return self._avro.reader(self._with_references(schema, set()), self._debezium)
         except EventError as error:
-            return _refusing(f"its schema, number {number}, cannot be used: {error}")
+            return _refusing(f"its schema, {schema_id}, cannot be used: {error}")
 
     def _with_references(self, schema: _Schema, seen: set[str]) -> list[str]:
         """The texts of a schema and of all that it refers to, each before those that need it."""
@@ -194,6 +196,8 @@ class Registry:
         trusted = str(settings.ssl_cafile) if settings.ssl_cafile else True
         with self._client.request("GET", path, auth=login, verify=trusted) as answer:
             status, body = answer.status_code, answer.content
+        if status == 404 and path.startswith(_BY_GUID):  # many registries lack this part of the API
+            raise _UnknownError
         try:
             if status == 200:
                 return msgspec.json.decode(body, type=_Schema)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 Stored = Callable[[Sequence[bytes]], Iterable[tuple[bytes, str, bytes]]]
+StoredPart = Callable[[str], Iterable[tuple[bytes, bytes]]]
 INHERITED = b"inherited"
 """The key whose parts are the partitions that were read before anything was remembered."""
 
@@ -30,13 +31,16 @@ class Note:
 
 class Memory:
     """Values by key and part. `stored` gives the key, the part and the value of all that the last
-    commit has under some keys.
+    commit has under some keys, and `stored_part` the key and the value of all under one part.
 
     Partitions are committed apart, so no two may write to the same part.
     """
 
-    def __init__(self, stored: Stored = lambda _: ()) -> None:
-        self._stored, self._notes = stored, dict[bytes, dict[str, Note]]()
+    def __init__(
+        self, stored: Stored = lambda _: (), stored_part: StoredPart = lambda _: ()
+    ) -> None:
+        self._stored, self._stored_part = stored, stored_part
+        self._notes = dict[bytes, dict[str, Note]]()
         self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes]]()
 
     @contextmanager
@@ -57,6 +61,11 @@ class Memory:
         if notes := self._notes.get(key):
             return parts | {part: note.data for part, note in notes.items()}
         return parts
+
+    def recall_part(self, part: str) -> dict[bytes, bytes]:
+        """Return the latest value of one part under every key. This reads the whole memory."""
+        noted = {key: notes[part].data for key, notes in self._notes.items() if part in notes}
+        return dict(self._stored_part(part)) | noted
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> Note:
         """Change a value, and return what a commit must store."""

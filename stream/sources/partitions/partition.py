@@ -186,6 +186,8 @@ class RecordPartition(Partition):
         self._records: deque[tuple[int, Records]] = deque()
         """Each with the offset of its first record. Offsets count the records that were pushed."""
         self._pushed = 0
+        self.has_pending_events: Callable[[], bool] = lambda: False
+        """Whether the decoder has events that wait for a record, which may be an empty one."""
         self._claims: deque[Array] = deque()
         """The times that the events claim which have not been applied."""
         self._settled = Watermark(*self._limits)

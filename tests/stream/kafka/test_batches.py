@@ -14,7 +14,8 @@ from graphvigil.stream.kafka.batches import ORDER_HEADER, split
 from graphvigil.stream.kafka.internals import _unparsed
 
 BYTES = st.none() | st.binary(max_size=200)
-HEADER = st.tuples(st.text(max_size=5), BYTES) | st.tuples(
+NAME = st.text(max_size=5) | st.sampled_from(["__key_schema_id", "__value_schema_id"])
+HEADER = st.tuples(NAME, BYTES) | st.tuples(
     st.just(ORDER_HEADER), st.integers(0, 9).map(lambda n: struct.pack("!dq", n / 2, n)) | BYTES
 )
 RECORD = st.tuples(st.integers(0, 2**42), BYTES, BYTES, st.lists(HEADER, max_size=3))
@@ -59,8 +60,15 @@ def theirs(data, start=0):
         fitting = [v for name, v in headers if name == ORDER_HEADER and len(v or b"") == 16]
         return fitting[-1] if fitting else None
 
+    def framed(record, part):
+        raw, frame = getattr(record, part), dict(record.headers).get(f"__{part}_schema_id")
+        return None if raw is None else (frame or b"") + raw
+
     records = polled(data, start, Fetcher.PartitionRecords)
-    return [(r.offset, r.timestamp, r.key, r.value, order(r.headers), None) for r in records]
+    return [
+        (r.offset, r.timestamp, framed(r, "key"), framed(r, "value"), order(r.headers), None)
+        for r in records
+    ]
 
 
 @given(

@@ -1,14 +1,21 @@
 """Avro and JSON through a real schema registry."""
 
+import io
 import json
+import threading
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import UUID
 
+import fastavro
 import pytest
 from kafka import KafkaProducer
 
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.sources.decoding import registry as schemas
+from graphvigil.stream.sources.decoding.avro import reader
 from tests.support.engines import counts_held, edges_of, engine_of_state
 from tests.support.inputs.events import LOOPS, triangle
 from tests.support.monitors import fired
@@ -18,6 +25,7 @@ from tests.support.web import serving
 
 pytestmark = pytest.mark.xdist_group("registry")
 MILLISECONDS = {"type": "long", "logicalType": "timestamp-millis"}
+NANOSECONDS = {"type": "long", "logicalType": "timestamp-nanos"}
 
 
 def record(name, **fields):
@@ -187,3 +195,88 @@ def test_the_json_behind_a_frame_is_read_with_no_registry(tmp_path):
     (file := tmp_path / "events.jsonl").write_bytes(b"".join(framed))
     result = cli("replay", write_config(tmp_path, detectors=LOOPS), file)
     assert fired(lines(result.stdout)) == ["t"]
+
+
+def test_a_topic_of_several_types_has_a_union_of_references_as_its_schema(
+    registry, broker, tmp_path
+):
+    named, topic = {}, broker.topic(1)
+    names = "bank.Paid", "bank.Asked"
+    for name in names:
+        registry.register(name, record(name, a="string", b="string", at=NANOSECONDS), named=named)
+    references = [{"name": name, "subject": name, "version": 1} for name in names]
+    number = registry.number_of("mixed-value", names, references=references)
+
+    def framed(name, event):
+        body = io.BytesIO()
+        value = {"a": event["source"], "b": event["target"], "at": 1_600_000_000 * 10**9}
+        fastavro.schemaless_writer(body, "long", names.index(name))
+        fastavro.schemaless_writer(body, named[name], value)
+        return b"\0" + number.to_bytes(4) + body.getvalue()
+
+    produce(broker, topic, [framed(name, e) for name in names for e in triangle(name)])
+    fields = {"source": "a", "target": "b", "time": "at"}
+    rules = [{"op": "edge", "when": {"@type": "bank.Asked"}, "fields": fields}]
+    sources = through(registry, broker, topic, map=rules)
+    alerts = until_idle(tmp_path, sources=sources, detectors=LOOPS)[1]
+    assert fired(alerts) == ["bank.Asked"]
+    assert alerts[0]["time"].startswith("2020-09-13T12:26:40")
+
+
+@pytest.mark.parametrize(
+    ("kind", "logical", "written", "read"),
+    [
+        ("bytes", {"logicalType": "decimal", "precision": 2, "scale": 3}, b"\7", "Bw=="),
+        ("bytes", {"logicalType": "decimal"}, b"\7", "Bw=="),
+        ("long", {"logicalType": "decimal", "precision": 0}, 7, 7),
+        ("string", {"logicalType": "timestamp-millis"}, "noon", "noon"),
+        ("bytes", {"logicalType": "decimal", "precision": 3, "scale": 1}, b"\7", 0.7),
+        ("long", {"logicalType": "timestamp-nanos"}, 1_500_000_999, "1970-01-01T00:00:01.500000Z"),
+        ("long", {"logicalType": "local-timestamp-nanos"}, 10**9, "1970-01-01T00:00:01"),
+    ],
+)
+def test_a_logical_type_is_read_and_an_invalid_one_gives_its_underlying_type(
+    kind, logical, written, read
+):
+    schema = record("R", values={"type": "array", "items": {"type": kind, **logical}})
+    fastavro.schemaless_writer(body := io.BytesIO(), {"type": "array", "items": kind}, [written])
+    as_json = reader([json.dumps(schema)], debezium=False)
+    assert json.loads(as_json(body.getvalue())) == {"values": [read]}
+
+
+@contextmanager
+def with_guids(registry):
+    """Confluent's `/schemas/guids/`, which Apicurio lacks: a schema's GUID is here its number."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            number = UUID(self.path.removeprefix("/schemas/guids/")).int
+            status, body = get(f"{registry.url}/schemas/ids/{number}")
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_schemas_id_may_come_in_a_header(registry, broker, tmp_path, monkeypatch):
+    def send(name, frame):
+        with KafkaProducer(bootstrap_servers=broker.address) as producer:
+            for raw in map(framed, triangle(name, time=0)):
+                producer.send(topic, raw[5:], headers=[("__value_schema_id", frame(raw[:5]))])
+
+    monkeypatch.setattr(schemas, "PATIENCE", 0.3)
+    monkeypatch.setattr(schemas, "_RETRY_WAITS", 60)
+    framed, topic = registry.register("edges", EDGE), broker.topic(1)
+    send("number", lambda frame: frame)
+    send("guid", lambda frame: b"\1" + frame.rjust(16, b"\0"))
+    alerts = until_idle(tmp_path, sources=through(registry, broker, topic), detectors=LOOPS)[1]
+    assert fired(alerts) == ["number"]
+    assert cli("rejected", tmp_path / "graphvigil.yaml").stdout.count("has no schema 0000") == 3
+    cli("rejected", tmp_path / "graphvigil.yaml", "--retry")
+    with with_guids(registry) as url:
+        sources = source(broker, topic, schema_registry=url)
+        assert fired(until_idle(tmp_path, sources=sources, detectors=LOOPS)[1]) == ["guid"]

@@ -40,11 +40,16 @@ class Registry:
         self.process.kill()
         self.process.wait()
 
-    def register(self, subject, schema, kind="AVRO", references=(), named=None):
-        """Returns what makes a framed record of a value. `named` has the schemas referred to."""
+    def number_of(self, subject, schema, kind="AVRO", references=()):
+        """Registers a schema, and returns its id."""
         body = {"schema": json.dumps(schema), "schemaType": kind, "references": list(references)}
         number = self._post(subject, body)
         self._registered.append((subject, body, number))
+        return number
+
+    def register(self, subject, schema, kind="AVRO", references=(), named=None):
+        """Returns what makes a framed record of a value. `named` has the schemas referred to."""
+        number = self.number_of(subject, schema, kind, references)
         frame = b"\0" + number.to_bytes(4)
         if kind == "JSON":
             return lambda value: frame + json.dumps(value).encode()

@@ -1,7 +1,7 @@
 """Reads a record of Debezium's, in any of its forms, as the change of one row."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
@@ -19,9 +19,9 @@ _OF_THE_LOG = ("lsn", "pos", "scn", "change_lsn")
 class Change:
     """What has happened to one row."""
 
-    op: Literal["c", "r", "u", "d", "tombstone"]
-    """It was created, read by a snapshot, updated or deleted. A flattened row that does not say
-    counts as read."""
+    op: Literal["c", "r", "u", "d", "t", "tombstone"]
+    """The row was created, read by a snapshot, updated or deleted, or its table was truncated. A
+    flattened row that does not say counts as read."""
     table: str | None = None
     """After its database and schema, as far as those are known, with dots between."""
     time: float | None = None
@@ -29,6 +29,8 @@ class Change:
     after: Row | None = None
     source: Row | None = None
     """Debezium's own facts about it, unless it was flattened."""
+    has_schema: bool = False
+    """Whether the types of the columns came with the record."""
 
     @property
     def logged(self) -> bool:
@@ -66,20 +68,26 @@ def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
     if not isinstance(value, dict):
         raise EventError("the record is not a JSON object")
     if not ("op" in value and isinstance(source := value.get("source"), dict)):
-        return None if _is_no_row(value) else _flattened(typed(value, schema, times))
+        if _is_no_row(value):
+            return None
+        return replace(_flattened(typed(value, schema, times)), has_schema=schema is not None)
     op = value["op"]
     if op == "m":
         return None
-    if op not in ("c", "r", "u", "d"):
-        what = "a table was truncated" if op == "t" else "it is not a Debezium change event"
-        raise EventError(f"{what}, which cannot be applied")
+    if op not in ("c", "r", "u", "d", "t"):
+        raise EventError("it is not a Debezium change event")
+    if source.get("connector") == "mongodb":
+        raise EventError(
+            "MongoDB's documents come as text, which is not read; add the transformation "
+            "`ExtractNewDocumentState` to the connector"
+        )
     before, after = (_row(value, schema, name, times) for name in ("before", "after"))
-    if op != "d" and after is None:
+    if op not in ("d", "t") and after is None:
         raise EventError("the change has no row")
     table = ".".join(str(source[part]) for part in ("db", "schema", "table") if source.get(part))
     time = real(source.get("ts_ms")) / 1000
     named = table if source.get("table") else None
-    return Change(op, named, time, before, None if op == "d" else after, source)
+    return Change(op, named, time, before, None if op == "d" else after, source, schema is not None)
 
 
 def _is_no_row(value: Row) -> bool:

@@ -21,6 +21,8 @@ DECIMAL_ADVICE = (
     "which looks like a NUMERIC without its scale; set the connector's `decimal.handling.mode` to "
     "`double`, or its converter's `schemas.enable` to `true`"
 )
+ID_ADVICE = DECIMAL_ADVICE.replace("`double`", "`string`")
+"""For a column that names something, where a `double` would round long numbers."""
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _UNAVAILABLE = "__debezium_unavailable_value"
 _PLACEHOLDERS = (_UNAVAILABLE, base64.b64encode(_UNAVAILABLE.encode()).decode(), [_UNAVAILABLE])
@@ -61,7 +63,7 @@ def is_blank(value: object) -> bool:
 def may_be_decimal(value: object, *, unpadded: bool) -> bool:
     """Whether it is the base64 of a whole number of up to 9 bytes, as a NUMERIC is. Without its
     padding that could be any short word, so it counts only if `unpadded`."""
-    if not (isinstance(value, str) and _BASE64.fullmatch(value)):
+    if not (isinstance(value, str) and _BASE64.fullmatch(value)) or value.isdigit():
         return False
     try:
         exact = base64.b64encode(base64.b64decode(value)).decode() == value

@@ -88,6 +88,10 @@ class DebeziumDecoder:
         batch.refuse(faults, faults.__getitem__)
         return mark_unmapped(check(batch, now), unmapped)
 
+    def has_pending_events(self) -> bool:
+        """Whether another partition has read a TRUNCATE that this one has yet to apply."""
+        return bool(self._rows.truncations.pending())
+
     def _effects(self, records: Records, now: float) -> list[Effect]:
         arrivals = np.broadcast_to(records.arrivals, len(records.values)).tolist()
         keys = list(map(self._rows.key, records.keys or [None] * len(arrivals)))
@@ -95,6 +99,8 @@ class DebeziumDecoder:
         part = "retried" if records.retried else self._partition
         effects = [Effect(part, now, now + self._horizon) for _ in keys]
         self._latest = max(self._latest, self._reached())
+        if effects and not records.retried:
+            self._rows.catch_up(effects[0])
         with self._rows.loading(keys):
             for index, (key, arrival, effect) in enumerate(
                 zip(keys, arrivals, effects, strict=True)
@@ -126,6 +132,8 @@ class DebeziumDecoder:
                 raise EventError(_NO_TABLE)
             if (row := change.after) and not any(applies(rule, row) for rule in rules):
                 effect.unmapped = why_unmapped(tested_by(rules), row)
+            if row and not change.has_schema:
+                self._drafter.refuse_decimal_ids(change.table, row)
             time = arrival if change.time is None else change.time
             if change.op == "tombstone" and self._latest > -math.inf:
                 time = min(time, self._latest)

@@ -11,12 +11,14 @@ from graphvigil.stream.settings.connections import Rule, as_compared
 from graphvigil.stream.sources.decoding.debezium.changes import is_called
 from graphvigil.stream.sources.decoding.debezium.columns import (
     DECIMAL_ADVICE,
+    ID_ADVICE,
     is_blank,
     is_unavailable,
     may_be_decimal,
 )
 from graphvigil.stream.sources.decoding.mappings import (
     AMOUNTS,
+    IDS,
     Draft,
     Row,
     applies,
@@ -54,6 +56,14 @@ class Drafter:
         return [
             (n, rule) for n, rule in self._rules if not rule.table or is_called(table, rule.table)
         ]
+
+    def refuse_decimal_ids(self, table: str | None, row: Row) -> None:
+        """Raise `EventError` if an id in a row without a schema looks like a NUMERIC's bytes, which
+        would name another node than the same number does in any other table."""
+        for number, rule in self.rules_for(table):
+            for name, path in rule.fields.items():
+                if name in IDS and self._is_decimal(number, path, value := field(row, path)):
+                    raise EventError(f"`{path}` is {value!r}, {ID_ADVICE}")
 
     def made(self, table: str | None, row: Row, name: str | None) -> list[Outcome]:
         """A row's events. Its edges get keys that start with its `name`, if it has one."""

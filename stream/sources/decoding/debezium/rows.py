@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -28,11 +29,20 @@ from graphvigil.stream.sources.decoding.debezium.drafts import (
     subject_of,
     undoing,
 )
+from graphvigil.stream.sources.decoding.debezium.truncations import TruncationRecord, Truncations
 from graphvigil.stream.sources.decoding.mappings import Draft, Row
 from graphvigil.stream.sources.partitions.memory import Memory, Note
 
 _SHORT = 16
 """A value of so few characters is never left out of an update."""
+_SHARED_KEY = (
+    "a new row came under the key of a live one, and has taken its place; unless the table was "
+    "just truncated, make the connector's `message.key.columns` unique to a row"
+)
+_UNKNOWN_ROWS = (
+    "a table was truncated, and the events of its rows that are not remembered stay: rows without "
+    "a key, rows from the starting tables, and rows last read by version 0.2.0 or earlier"
+)
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -115,16 +125,29 @@ class _Step:
 
 
 class Rows:
-    """The rows of a topic.
+    """The rows of the tables in one partition of a topic.
 
+    A row is stored in the memory under its key, in a part that stands for its partition and table.
     `inherited` are the kinds of event that a row may stand for although it is not remembered.
     """
 
     def __init__(
-        self, drafter: Drafter, memory: Memory, topic: str, inherited: Collection[str]
+        self,
+        drafter: Drafter,
+        memory: Memory,
+        topic: str,
+        partition: str,
+        inherited: Collection[str],
     ) -> None:
         self._drafter, self._memory, self._topic = drafter, memory, topic
-        self._inherited = inherited
+        self._inherited, self._unkeyed = inherited, set[str | None]()
+        self._part = cache(lambda table: _digest(partition, table).hex()[:16])
+        self._shared_keys = set[str | None]()
+        """The tables that were reported to have two rows under one key. That is said only once,
+        since a TRUNCATE that another partition has yet to read makes every new row look so."""
+        self._unbroken = range(0)
+        """The latest offsets with no gap, in which compaction cannot have removed a delete."""
+        self.truncations = Truncations(memory, topic, partition)
 
     def key(self, raw: bytes | None) -> Key | None:
         """The row that a record's key names, if it has one."""
@@ -141,29 +164,86 @@ class Rows:
         """Add to `effect` what follows from a change, which happened at `time`."""
         if fault := fault_of_time(time, effect.now):
             raise EventError(fault)
+        first = self._unbroken.start if offset == self._unbroken.stop else offset
+        self._unbroken = range(first, offset + 1)
+        if change.op == "t":
+            return self._truncate(change, offset, time, effect)
         if key is None:
             return self._follow_unkeyed(change, time, effect)
-        row = self._recall(key)
-        if row and _is_repeat(change, row, time):
+        part, row = self._recall(key)
+        last = self.truncations.applied.get(str(change.table))
+        truncated = last and change.op != "tombstone" and last.follows(time, change.log_place)
+        if row and (truncated or _is_repeat(change, row, time)):
             row.repeated_delete = change.op == "d"
+        elif truncated:
+            return None
         else:
             row = self._changed(change, key, row, time, effect)
-        row.offset, expires = offset, None if row.alive else effect.expires
-        effect.notes.append(self._memory.note(key.identity, "", _encode(row), expires))
+        row.offset, own = offset, self._part(change.table)
+        if part is not None and not change.after:
+            own = part
+        elif part not in (None, own):  # as when the topic has been given more partitions
+            effect.notes.append(self._memory.note(key.identity, str(part), b"", effect.now))
+        self._store(key.identity, own, row, effect)
+
+    def catch_up(self, effect: Effect) -> None:
+        """Take back this partition's rows of each table whose TRUNCATE came in another one."""
+        for table, truncation in self.truncations.pending():
+            self._take_back(table, truncation, -1, effect)
 
     def has_changed(self, key: Key | None, offset: int) -> bool:
         """Whether a row has had a change after the one at an offset."""
-        row = key and self._recall(key)
+        row = key and self._recall(key)[1]
         return row is not None and row.offset > offset
 
-    def _recall(self, key: Key) -> RowRecord | None:
-        stored = self._memory.recall(key.identity)
-        return _read_row(stored[""]) if stored else None
+    def _recall(self, key: Key) -> tuple[str | None, RowRecord | None]:
+        """Return the part of the memory that has a row, and the row. Its former parts are empty."""
+        for part, data in self._memory.recall(key.identity).items():
+            if data:
+                return part, _read_row(data)
+        return None, None
+
+    def _store(self, identity: bytes, part: str, row: RowRecord, effect: Effect) -> None:
+        expires = None if row.alive else effect.expires
+        effect.notes.append(self._memory.note(identity, part, _encode(row), expires))
+
+    def _truncate(self, change: Change, offset: int, time: float, effect: Effect) -> None:
+        """Take back a table's rows, and report it if there may be some that are not remembered."""
+        table, truncation = str(change.table), TruncationRecord(time, change.log_place)
+        self._take_back(table, truncation, offset, effect)
+        ops = {rule.op for _, rule in self._drafter.rules_for(table)}
+        if (
+            not self._topic
+            or ops.intersection(self._inherited)
+            or self._memory.recall(_digest("unkeyed", self._topic, table))
+            or any(data and _read_row(data).alive for data in self._memory.recall_part("").values())
+        ):
+            effect.faults.append(_UNKNOWN_ROWS)
+
+    def _take_back(
+        self, table: str, truncation: TruncationRecord, offset: int, effect: Effect
+    ) -> None:
+        """Delete the rows that came before a truncation, by the database's log or by `offset`."""
+        if not self.truncations.is_new(table, truncation):
+            return
+        for identity, data in self._memory.recall_part(part := self._part(table)).items():
+            if not (data and (row := _read_row(data)).alive):
+                continue
+            if row.offset < offset or truncation.follows(row.time, row.log_place):
+                step = _Step(identity.hex(), max(truncation.time, row.time), False, True, False)
+                self._replace(row.made, [], step, effect)
+                gone = RowRecord(False, [], {}, step.time, row.offset, row.log_place, False)
+                self._store(identity, part, gone, effect)
+        effect.notes.append(self.truncations.note(table, truncation))
 
     def _follow_unkeyed(self, change: Change, time: float, effect: Effect) -> None:
         """Without a key, only `before` can say what a row was."""
         if change.op == "tombstone":
             return
+        if change.table not in self._unkeyed:
+            self._unkeyed.add(change.table)
+            mark = _digest("unkeyed", self._topic, change.table)
+            effect.notes.append(self._memory.note(mark, effect.partition, b"", None))
         old, _ = self._unremembered(change, {}, UNDOABLE, effect)
         made = self._drafter.made(change.table, change.after, None) if change.after else []
         new = effect.sound(made)
@@ -215,7 +295,12 @@ class Rows:
         else:
             again = bool(row and place and place == row.log_place)
         step = _Step(name, time, change.op == "u", row is not None, again)
+        known = len(effect.events)
         self._replace(old, new, step, effect)
+        shared = row and len(effect.events) > known and _is_another_row(change, row, self._unbroken)
+        if shared and change.table not in self._shared_keys:
+            self._shared_keys.add(change.table)
+            effect.faults.append(_SHARED_KEY)
         if not row and self._inherited:
             _name_counts(effect.events, change)
         return RowRecord(bool(after), new, long, step.time, 0, place, False)
@@ -297,6 +382,17 @@ def _is_repeat(change: Change, row: RowRecord, time: float) -> bool:
         return row.repeated_delete or not row.alive
     place = change.log_place
     return bool(place and row.log_place and place < row.log_place and time <= row.time)
+
+
+def _is_another_row(change: Change, row: RowRecord, unbroken: range) -> bool:
+    """Whether a change brings a second row under the key of a live one: it comes from the same
+    snapshot, or is a later insert within the `unbroken` offsets."""
+    if not row.alive or change.time is None or row.offset == unbroken[-1]:  # the last: a retry
+        return False
+    if change.op == "r":
+        return bool(change.source) and not row.log_place and change.time == row.time
+    later = change.log_place and row.log_place and change.log_place > row.log_place
+    return change.op == "c" and row.offset in unbroken and bool(later or change.time > row.time)
 
 
 def _completed(change: Change, row: RowRecord | None, read: Collection[str]) -> tuple[Row, Row]:

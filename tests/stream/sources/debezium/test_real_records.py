@@ -168,3 +168,43 @@ def test_a_numeric_without_its_schema_names_the_setting_and_loses_nothing_else(b
     assert list(counts_held(engine.detectors["by-date"]).values()) == [{"a": 5, "b": 7}]
     assert engine.graph.given("age", engine.graph.numbers["1"]) == 99
     assert not engine.graph.present()[engine.graph.numbers["6"]]
+
+
+def test_a_truncate_in_one_partition_takes_back_the_rows_of_all(broker, tmp_path):
+    records = [record for record in real_records() if record[0] in ("rekeyed", "links")]
+    settings = following(broker, topics := topics_for(broker, records, 3))
+    send(broker, topics, records)
+    until_idle(tmp_path, **settings)
+    last = [change for table, _, change in records if table == "rekeyed" and change][-1]
+
+    def later(steps, **fields):
+        facts = last["source"] | {name: last["source"][name] + steps for name in ("lsn", "ts_ms")}
+        return last | {"before": None, "source": facts, **fields}
+
+    truncate = later(1, op="t", after=None)
+    insert = later(2, op="c", after={"id": 1, "payer": 8, "payee": 9})
+    send(broker, topics, [("rekeyed", None, truncate), ("rekeyed", b'{"id":1}', insert)])
+    for _ in range(2):
+        until_idle(tmp_path, **settings)
+        graph = engine_of_state(tmp_path / "state").graph
+        assert edges_of(graph) == {("2", "5"), ("3", "4"), ("8", "9")}
+    assert cli("rejected", tmp_path / "graphvigil.yaml").stdout == ""
+
+
+def test_a_rule_finds_its_match_in_a_snapshot_that_is_in_the_order_of_keys(broker, tmp_path):
+    read = next(change for _, _, change in real_records() if change["op"] == "r")
+    facts, now = read["source"] | {"table": "links"}, read["source"]["ts_ms"] // 1000
+    ring = [(1, 2, 300), (2, 3, 200), (3, 1, 100)]
+    rows = [row for n, edge in enumerate(ring) for row in (edge, *[(10 + n, 20 + n, 0)] * 50)]
+    records = [
+        ("links", b'{"id":%d}' % n, read | {"source": facts, "after": after})
+        for n, (a, b, ago) in enumerate(rows)
+        for after in [{"id": n, "a": a, "b": b, "at": now - ago - 10 * 86_400 * bool(ago)}]
+    ]
+    topics = topics_for(broker, records, 3)
+    send(broker, topics, records)
+    rules = [{"op": "edge", "fields": {"source": "a", "target": "b", "time": "at"}}]
+    rule = {"template": "(a)-->(b)-->(c)-->(a)", "alert": "any-match", "within": "1h"}
+    detectors = {"detectors": [{"name": "rings", "subgraph": rule}]}
+    alerts = until_idle(tmp_path, **following(broker, topics, rules=rules) | detectors)[1]
+    assert [sorted(a["nodes"]) for a in alerts if a["status"] == "firing"] == [["1", "2", "3"]]

@@ -1,6 +1,7 @@
 """Changes of a model table, through the decoder, the engine and the state."""
 
 import base64
+import itertools
 import json
 import random
 import tempfile
@@ -42,7 +43,7 @@ def change(op, before, after, lsn=1, ms=START * 1000):
     return {"op": op, "before": before, "after": after, "source": source}
 
 
-def history(draw, whole_rows):
+def history(draw, whole_rows, truncating):
     """A table at its end, and the keys and values of the records that led there."""
 
     def row(key):
@@ -67,6 +68,10 @@ def history(draw, whole_rows):
         elif what < 0.16:  # the connector starts again from an earlier change
             log += log[draw.randint(streamed, len(log)) :]
             streamed = len(log)
+        elif truncating and what < 0.24:
+            ms += 100  # in another partition, only its time tells that a snapshot came before it
+            log.append((key, change("t", None, None, lsn, ms)))
+            table.clear()
         elif key not in table:
             table[key] = row(key)
             log.append((key, change("c", None, table[key], lsn, ms)))
@@ -88,6 +93,9 @@ class Following:
 
     def __init__(self, folder, partitions):
         self.store, self._logs = open_store(folder, owner=True), partitions
+        ops = {value["op"] for log in partitions for _, value, _ in log if value}
+        self._racing = "t" in ops and len(partitions) > 1
+        """Whether a row can be read before the TRUNCATE that has freed its key."""
         self.restart()
 
     def restart(self):
@@ -113,12 +121,18 @@ class Following:
         first = self._read[number]
         if some := self._logs[number][first : first + most]:
             self._read[number] += len(some)
-            keys = [json.dumps({"id": key}).encode() for key, _ in some]
-            values = [value and json.dumps(value).encode() for _, value in some]
+            keys = [json.dumps({"id": key}).encode() for key, *_ in some]
+            values = [value and json.dumps(value).encode() for _, value, _ in some]
             records = Records(
-                values, lambda i: Position(first + i + 1, first + i, ""), START + 200, keys
+                values, lambda i: Position(first + i + 1, some[i][2], ""), START + 200, keys
             )
             self._partitions[number].push(records, NOW)
+
+    def push_pending(self):
+        for partition, read in zip(self._partitions, self._read, strict=True):
+            if partition.decoder.has_pending_events():
+                position = Position(read, read, "")
+                partition.push(Records([None], [position].__getitem__, START + 200), NOW)
 
     def apply(self, *, ended=False):
         self._driver.turn(NOW, ended=ended)
@@ -127,17 +141,19 @@ class Following:
 
     def commit(self):
         self._committer.commit(self.engine, pending := self._driver.take(), {}, whole=True)
-        assert not pending.rejected
+        assert all(self._racing and "just truncated" in r.reason for r in pending.rejected)
 
 
 @pytest.mark.slow
 @settings(max_examples=2 * settings.default.max_examples)
 @given(st.integers(0, 2**32), st.integers(1, 4), st.booleans(), st.booleans())
 def test_the_graph_and_the_counts_equal_the_table(seed, partitions, whole_rows, compacted):
-    table, log = history(draw := random.Random(seed), whole_rows)
+    table, log = history(draw := random.Random(seed), whole_rows, truncating=not compacted)
+    offsets = [itertools.count() for _ in range(partitions)]
+    log = [(key, value, next(offsets[key % partitions])) for key, value in log]
     if compacted:
         cleaned = draw.randint(0, len(log))
-        last = {key: at for at, (key, _) in enumerate(log[:cleaned])}
+        last = {key: at for at, (key, *_) in enumerate(log[:cleaned])}
         kept = draw.randint(0, cleaned)  # what had been read before
         log = [r for at, r in enumerate(log) if not kept <= at < cleaned or last[r[0]] == at]
     logs = [[record for record in log if record[0] % partitions == n] for n in range(partitions)]
@@ -145,13 +161,19 @@ def test_the_graph_and_the_counts_equal_the_table(seed, partitions, whole_rows, 
         service = Following(Path(folder), logs)
         for _ in range(draw.randrange(25)):
             service.read(draw.randrange(partitions), draw.randint(1, 9))
-            steps = [service.apply, lambda: service.apply(ended=True), service.commit]
-            for step in draw.sample(steps, draw.randrange(3)):
+            steps = [
+                service.push_pending,
+                service.apply,
+                lambda: service.apply(ended=True),
+                service.commit,
+            ]
+            for step in draw.sample(steps, draw.randrange(4)):
                 step()
             if draw.random() < 0.15:
                 service.restart()
         for number in draw.sample(range(partitions), partitions):
             service.read(number, len(log))
+        service.push_pending()
         service.apply(ended=True)
         service.commit()
         service.store.close()
@@ -175,13 +197,13 @@ class Topic:
 
     def __init__(self, *rules, inherited=(), zone=None):
         source = SourceSettings(file="f", debezium=True, map=list(rules))
-        self._decode = decoder_for(source, zone, Origin("t", inherited=inherited))
+        self._decode = decoder_for(source, zone, Origin("t", "t", "0", inherited=inherited))
         self._offset = 0
 
     def events(self, value, key=1, retried=None):
         self._offset += 1
         place = Position(0, retried.number if retried else self._offset, "")
-        key = key if isinstance(key, dict) else {"id": key}
+        key = key if isinstance(key, dict | None) else {"id": key}
         raw, keys = value and json.dumps(value).encode(), [json.dumps(key).encode()]
         self.records = Records([raw], lambda _: place, START, keys, retried=retried)
         batch = self._decode(self.records, NOW)
@@ -341,3 +363,56 @@ def test_a_flattened_row_is_not_taken_for_the_end_of_a_transaction():
     topic = Topic(EDGE)
     assert topic(ROW | {"status": "open", "event_count": 3}) == ["edge a b keyed"]
     assert (topic({"status": "END", "id": "5:9", "event_count": 3}, 2), topic.faults) == ([], [])
+
+
+def test_a_truncate_takes_back_the_rows_before_it_and_once_only():
+    topic = Topic(EDGE, COUNT, NODE)
+    log = [change("c", None, ROW, 1), change("t", None, None, 2), change("c", None, ROW, 3)]
+    made = ["count a 2.0", "edge a b keyed", "node P"]
+    taken_back = ["remove_edge keyed", "count a -2.0", "remove_node P"]
+    assert [(topic(record), topic.faults) for record in log] == [
+        (events, []) for events in (made, taken_back, made)
+    ]
+    assert list(map(topic, log)) == [[]] * 3
+
+
+def test_a_truncate_says_so_if_some_rows_are_not_remembered():
+    inheriting, unkeyed = Topic(EDGE, inherited=["edge"]), Topic(EDGE)
+    unkeyed(change("c", None, ROW), key=None)
+    for topic in (inheriting, unkeyed):
+        topic(change("c", None, ROW))
+        assert topic(change("t", None, None, 2), key=None) == ["remove_edge keyed"]
+        assert "not remembered" in topic.faults[0]
+
+
+@pytest.mark.parametrize("op", "cr")
+def test_a_second_row_under_one_key_names_the_setting(op):
+    topic = Topic(EDGE)
+    topic(change(op, None, ROW), key={"a": "a"})
+    topic(change(op, None, ROW | {"id": 2, "b": "c"}, 2), key={"a": "a"})
+    assert "`message.key.columns`" in topic.faults[0]
+
+
+def test_a_numeric_id_is_its_number_or_is_refused_by_name():
+    def created(a, **field):
+        record = change("c", None, ROW | {"a": a})
+        schema = {"fields": [{"field": "after", "fields": [{"field": "a", **field}]}]}
+        topic = Topic(EDGE)
+        return topic({"schema": schema, "payload": record} if field else record) or topic.faults[0]
+
+    decimal = "org.apache.kafka.connect.data.Decimal"
+    assert created("Bw==", name=decimal, parameters={"scale": "0"}) == ["edge 7 b keyed"]
+    assert created("Arw=", name=decimal, parameters={"scale": "2"}) == ["edge 7 b keyed"]
+    assert created({"scale": 1, "value": "Rg=="}) == created(7.0) == ["edge 7 b keyed"]
+    assert created("Bw==", type="string") == ["edge Bw== b keyed"]
+    for inexact in ("Bw==", 2.0**60, 7.5):
+        assert "`decimal.handling.mode` to `string`" in created(inexact)
+
+
+@pytest.mark.parametrize("op", "cd")
+def test_mongodbs_documents_are_refused_with_the_transformation_that_they_need(op):
+    source = {"connector": "mongodb", "db": "shop", "collection": "t", "ts_ms": START * 1000}
+    after = json.dumps({"_id": {"$numberLong": "1"}, "a": "a", "b": "b"}) if op == "c" else None
+    topic = Topic(EDGE)
+    assert topic({"op": op, "before": None, "after": after, "source": source}) == []
+    assert "`ExtractNewDocumentState`" in topic.faults[0]
