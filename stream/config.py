@@ -17,6 +17,7 @@ from graphvigil.stream.settings.base import Duration, File, Name, Optional, Sect
 from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
 from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore
+from graphvigil.stream.settings.lists import Lists, ListsSettings
 from graphvigil.stream.settings.state import StateLocation
 from graphvigil.stream.settings.subscriptions import Subscription
 from graphvigil.stream.settings.tables import TableSettings
@@ -65,11 +66,19 @@ class DetectorSettings(Section):
         """The section under that key."""
         return getattr(self, self.key)
 
-    def given(self, zone: ZoneInfo | None) -> Self:
-        """Return these settings with the time zone that a template's conditions read."""
+    @property
+    def lists(self) -> Lists:
+        """The lists that it looks in."""
+        return getattr(self.options, "lists", {})
+
+    def given(self, zone: ZoneInfo | None, lists: Lists) -> Self:
+        """Return these settings with the time zone and the lists that a template reads."""
         if self.key != "subgraph":
             return self
-        return self.model_copy(update={self.key: self.options.given(zone)})
+        try:
+            return self.model_copy(update={self.key: self.options.given(zone, lists)})
+        except ValueError as error:
+            raise ValueError(f"in `{self.name}`, {error}") from None
 
     @classmethod
     def known_keys(cls) -> list[str]:
@@ -101,7 +110,7 @@ class ArchiveSettings(Section):
     max_size: pydantic.ByteSize = Field(default=pydantic.ByteSize(10 * 1000**3), ge=100_000)
 
 
-class Settings(TableSettings):
+class Settings(TableSettings, ListsSettings):
     """A whole configuration."""
 
     detectors: list[DetectorSettings] = Field(min_length=1)
@@ -138,9 +147,17 @@ class Settings(TableSettings):
         """What the engine reads, which holds no secret, as it is stored."""
         read = {"detectors", "graph", "grace", "horizon", "archive", "timezone"}
         unread = {"nodes", "edges", "boundaries", "near_neighbours"}
-        return self.model_dump(
+        plain = self.model_dump(
             mode="json", include=read, exclude={"graph": unread}, exclude_unset=True
         )
+        lists = {name: {"entries": entries or ()} for name, entries in self.listed.items()}
+        return plain | ({"lists": lists} if lists else {})
+
+    def with_lists(self, changed: Lists) -> Self:
+        """Return the configuration with other entries in some of its lists."""
+        new = {n: self.lists[n].model_copy(update={"entries": e}) for n, e in changed.items()}
+        detectors = [d.given(self.timezone, {**self.listed, **changed}) for d in self.detectors]
+        return self.model_copy(update={"lists": self.lists | new, "detectors": detectors})
 
     @pydantic.field_validator("detectors")
     @classmethod
@@ -148,10 +165,11 @@ class Settings(TableSettings):
         cls, detectors: list[DetectorSettings], info: pydantic.ValidationInfo
     ) -> list[DetectorSettings]:
         zone = info.data.get("timezone")
+        lists = {name: each.entries for name, each in info.data.get("lists", {}).items()}
         return [
             d.model_copy(update={d.key: d.options.model_copy(update={"timezone": zone})})
             if getattr(d.options, "timezone", True) is None
-            else d.given(zone)
+            else d.given(zone, lists)
             for d in detectors
         ]
 

@@ -164,7 +164,7 @@ class Driver:
 
     def configure(self, settings: Settings, cluster: Executor | None) -> None:
         """Go on under other settings. The detectors that they change must be settled."""
-        self._note(Configure(settings.recorded()))
+        self._note(Configure.of(settings, self.engine.settings))
         self.pending.alerts += self.engine.configure(settings, cluster)
         self._lent &= self.engine.busy
 

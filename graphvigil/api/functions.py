@@ -11,7 +11,7 @@ import networkx as nx
 from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.api.scan import scanned
 from graphvigil.api.score import scored_query
-from graphvigil.files.config import checked
+from graphvigil.files.config import checked, completed
 from graphvigil.files.formats.frames import as_counts
 from graphvigil.files.formats.graphs import graph_sheets
 from graphvigil.files.studies.errors import as_input_errors
@@ -24,6 +24,7 @@ from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.detectors.scan.settings import model_in
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.graph import GraphSettings
+from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import TableSettings
 
 
@@ -41,7 +42,7 @@ def score(
     """Rank a template's matches in a NetworkX graph, or in `nodes` and `edges` data frames.
 
     Returns what `graphvigil score --format json` prints. `settings` are `c`, `deviations`,
-    `max_neighbourhood` and `max_matches`, and those that say how tables are read.
+    `max_neighbourhood`, `max_matches` and `lists`, and those that say how tables are read.
 
     >>> ring = nx.cycle_graph(5)
     >>> nx.set_node_attributes(ring, dict(enumerate([0.0, 0.1, 0.2, 0.3, 1.0])), "load")
@@ -51,7 +52,9 @@ def score(
     """
     reading = _table_settings(settings)
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=True)
-    options = checked(ScoreSettings, {"template": template, **settings}).given(reading.timezone)
+    lists = checked(ListsSettings, {"lists": settings.pop("lists", None)})
+    options = checked(ScoreSettings, {"template": template, **settings})
+    options = completed(options, reading.timezone, lists)
     _check_request(graph, options.template, top)
     declared = checked(GraphSettings, {"attributes": attributes and dict(attributes)})
     batches = graph_batches(nodes, edges, reading, alone=True)
@@ -70,8 +73,8 @@ def match(
     """List a rule's matches in a NetworkX graph, or in `edges` and `nodes` data frames.
 
     Returns what `graphvigil match --format json` prints. `settings` are `within`, `in_order`,
-    `group_by`, `having`, `ignore`, `max_work` and `max_matches`, and those that say how tables are
-    read.
+    `group_by`, `having`, `ignore`, `lists`, `max_work` and `max_matches`, and those that say how
+    tables are read.
 
     >>> payments = nx.MultiDiGraph()
     >>> _ = payments.add_edges_from((a, b, {"time": 1.6e9, "amount": 50}) for a, b in ["xy", "yx"])
@@ -82,7 +85,9 @@ def match(
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
     if isinstance(within := settings.get("within"), timedelta):
         settings["within"] = within.total_seconds()
-    options = checked(MatchSettings, {"template": template, **settings}).given(reading.timezone)
+    lists = checked(ListsSettings, {"lists": settings.pop("lists", None)})
+    options = checked(MatchSettings, {"template": template, **settings})
+    options = completed(options, reading.timezone, lists)
     _check_request(graph, options.template, top)
     return listed(history_of(nodes, edges, reading, options), options, top)
 

@@ -12,6 +12,7 @@ from graphvigil.files.config import SettingError, checked
 from graphvigil.runtime.dates import Weeks
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section
+from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import Role, TableSettings, TimeUnit
 
 _S = TypeVar("_S", bound=Section)
@@ -40,6 +41,24 @@ def _own_names(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str]:
     return columns
 
 
+def _lists(_: object, __: object, pairs: tuple[str, ...]) -> ListsSettings:
+    files = {name: path for name, _, path in (pair.partition("=") for pair in pairs)}
+    if not all(files.values()):
+        raise click.BadParameter("write NAME=FILE")
+    try:
+        return checked(ListsSettings, {"lists": files})
+    except SettingError as error:
+        raise InputError(f"--list: {error.cause}") from None
+
+
+lists = click.option(
+    "--list",
+    "lists",
+    multiple=True,
+    metavar="NAME=FILE",
+    callback=_lists,
+    help='The file of a list that the template has as list("NAME").',
+)
 _TABLES = (
     click.option(
         "--column",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from zoneinfo import ZoneInfo
 
 import pydantic
 from ruamel.yaml import YAML
@@ -14,12 +15,16 @@ from ruamel.yaml.nodes import ScalarNode
 
 from graphvigil.files.formats.text import read_utf8
 from graphvigil.files.studies.population import read_census
+from graphvigil.files.tables.lists import read_list
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.matching.templates import TemplateSettings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.base import Section, UnknownKeyError
+from graphvigil.stream.settings.lists import ListsSettings
 
 Keys = Sequence[str | int]
 _S = TypeVar("_S", bound=Section)
+_T = TypeVar("_T", bound=TemplateSettings)
 _FALSE_SPACE = re.compile(r"(?m)^ *[\t\xa0]+ *[^#\s]|^[ -]*\w+:\xa0")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
@@ -62,9 +67,11 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path}: cannot read it as YAML: {error}") from None
 
 
-def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settings:
+def load_settings(
+    path: Path, tables: Mapping[str, Any] | None = None, *, read_lists: bool = True
+) -> Settings:
     """Read a configuration file. `tables` are the command's options for reading tables. They
-    replace its keys, or add `columns`."""
+    replace its keys, or add `columns`. The service reads the files of lists itself."""
     document = read_yaml(path)
     if not isinstance(document, Mapping):
         raise InputError(f"{path}: a configuration is a YAML mapping with a `detectors` list")
@@ -73,15 +80,18 @@ def load_settings(path: Path, tables: Mapping[str, Any] | None = None) -> Settin
         for key, value in (tables or {}).items():
             own = given.get(key)
             given[key] = own | value if isinstance(own, dict) and key == "columns" else value
-        return checked(Settings, given, path.parent)
+        return checked(Settings, given, path.parent, read_lists=read_lists)
     except SettingError as error:
         raise InputError(f"{place_of(path, document, error.keys)}: {error}") from None
 
 
-def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) -> _S:
+def checked(
+    section: type[_S], given: Mapping[str, Any], folder: Path = Path(), *, read_lists: bool = True
+) -> _S:
     """Validate `given` as a `section` of settings. Raises `SettingError` for the first mistake."""
+    context = {"folder": folder, "read_list": read_list if read_lists else None}
     try:
-        built = section.model_validate(given, context={"folder": folder})
+        built = section.model_validate(given, context=context)
         return cast(_S, _with_censuses(built)) if isinstance(built, Settings) else built
     except pydantic.ValidationError as error:
         first = error.errors()[0]
@@ -90,6 +100,14 @@ def checked(section: type[_S], given: Mapping[str, Any], folder: Path = Path()) 
         keys = (*keys, raised.key)
     plain = {"missing": "this key is required", "model_type": "this needs keys and values under it"}
     raise SettingError(keys, str(raised or plain.get(first["type"], first["msg"])))
+
+
+def completed(options: _T, zone: ZoneInfo | None, lists: ListsSettings) -> _T:
+    """Give a template that stands outside a configuration its time zone and its lists."""
+    try:
+        return options.given(zone, lists.listed)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _with_censuses(settings: Settings) -> Settings:

@@ -6,13 +6,12 @@ and the rest runs on floats. Truth has three values, as in Cypher: a comparison 
 and stays so under `not`. Only a true condition holds.
 """
 
-import ipaddress
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -22,6 +21,8 @@ from graphvigil.runtime.dates import WallTime, is_seconds, parse_time
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_value, text_code
 from graphvigil.scoring.patterns.functions import CALENDAR, calendar, local, matches_regex
+from graphvigil.scoring.patterns.lists import WatchList
+from graphvigil.scoring.patterns.networks import address, network
 from graphvigil.scoring.patterns.programs import UNKNOWN
 
 ID, TIME, TYPE = "id", "time", "type"
@@ -52,7 +53,6 @@ _FOLDS: dict[str, Any] = {
 _T = TypeVar("_T")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _YEAR = re.compile(r"\d{4}")
-_PADDING = re.compile(r"(?<![\d:])0+(?=\d+(\.|/|$))")
 
 
 class Values(NamedTuple):
@@ -85,12 +85,14 @@ class Feature:
     attribute: str
     reading: str
     """`number`; `size`; `identity`, which is equal for equal values; or one of the tests `in`,
-    `label`, `starts with`, `ends with`, `contains`, `=~`, `cidr` and `present`."""
+    `label`, `starts with`, `ends with`, `contains`, `=~`, `cidr`, `list` and `present`."""
     constants: frozenset[float | str] = frozenset()
     functions: tuple[str, ...] = ()
     """The functions, such as `lower` and `hour`, that are applied in turn before the reading."""
     zone: ZoneInfo | None = None
     """The time zone of `hour` and `weekday`, if it is not UTC."""
+    entries: WatchList | None = None
+    """For the test `list`, the list whose name is the one constant."""
 
     @property
     def needs_number(self) -> bool:
@@ -150,6 +152,8 @@ class Feature:
 
     def _of_texts(self, texts: Sequence[str]) -> Array:
         texts = [unicodedata.normalize("NFC", text) for text in texts]
+        if self.reading == "list":
+            return np.array(self._list.has_texts(texts), float)
         if self.reading == "=~":
             found = [matches_regex(str(pattern), texts) for pattern in self.constants]
             return np.array(np.any([np.zeros(len(texts)), *found], axis=0), float)
@@ -158,6 +162,8 @@ class Feature:
     def _of_numbers(self, numbers: Array) -> Array:
         if self.reading in ("identity", "number"):
             return numbers
+        if self.reading == "list":
+            return self._list.has_numbers(numbers)
         if self.reading == "in":
             return np.isin(numbers, self._raw_constants)
         distinct, places = np.unique(numbers, return_inverse=True)
@@ -183,9 +189,14 @@ class Feature:
             case "contains":
                 return any(str(part) in text for part in wanted)
             case "cidr":
-                found = _address(text)
+                found = address(text)
                 return found is not None and any(found in each for each in self._networks)
         return True
+
+    @property
+    def _list(self) -> WatchList:
+        assert self.entries is not None, "a rule is given its lists before it is matched"
+        return self.entries
 
     @cached_property
     def _raw_constants(self) -> Array:
@@ -297,24 +308,6 @@ def number_in(text: str) -> float:
 def labels_in(text: str) -> set[str]:
     """Split a node's `label` into its labels: the whole text, and each part between semicolons."""
     return {text, *map(str.strip, text.split(";"))} - {""}
-
-
-def network(text: str) -> Any:
-    """Parse an IP network, in which IPv4 numbers may be padded with zeros. Raises `ValueError`."""
-    return ipaddress.ip_network(_unpadded(text.strip()), strict=False)
-
-
-@lru_cache(maxsize=65536)
-def _address(text: str) -> Any:
-    try:
-        found = ipaddress.ip_address(_unpadded(text))
-    except ValueError:
-        return None
-    return getattr(found, "ipv4_mapped", None) or found
-
-
-def _unpadded(text: str) -> str:
-    return text if ":" in text or len(text) > 20 else _PADDING.sub("", text)
 
 
 def leaves(*expressions: Expression) -> Iterator[Read | Aggregate]:

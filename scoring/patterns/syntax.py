@@ -24,11 +24,11 @@ from graphvigil.scoring.patterns.conditions import (
     Part,
     Read,
     leaves,
-    network,
     number_in,
     read_passes,
 )
 from graphvigil.scoring.patterns.functions import CALENDAR, check_regex
+from graphvigil.scoring.patterns.networks import network
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 40
 _QUOTED = r""""(?:[^"\\]|\\[\s\S])*+"|'(?:[^'\\]|\\[\s\S])*+'|(?:`[^`]*+`)++"""
@@ -87,6 +87,7 @@ QUOTED: /{_QUOTED}/
 """
 _OF_FIELDS = ("abs", "round", "size", "hour", "weekday", "lower", "prev")
 """The functions of a field's value. All but the last two give a number."""
+_SETS = 'cidr("10.0.0.0/8") or list("name")'
 KEYWORDS = ("where", "and", "or", "not", "in", "distinct", "contains")
 _EXAMPLES = {
     "template": "(a:host)-b-c, a!-c where b.load > 0.5 or (a)-[p:PAYS]->(b) where p.amount > 9",
@@ -305,12 +306,14 @@ class ConditionReader:
             texts = [self._regex(i) if word == "=~" else self._constant(i, True) for i in items]
             return read_passes(self._read(subject, " ".join(words)), texts)
         if not (items and _is(given, "items", "call")):
-            raise self._source.error(given, '`in` takes a list, ["x", "y"], or cidr("10.0.0.0/8")')
+            raise self._source.error(given, f'`in` takes ["x", "y"], {_SETS}')
         tests: list[Expression] = []
         if constants := [item for item in items if not _is(item, "call")]:
             tests.append(self._among(self._read(subject, "in"), constants))
-        if networks := [self._network(item) for item in items if _is(item, "call")]:
+        sets = [self._set(item) for item in items if _is(item, "call")]
+        if networks := [text for test, text in sets if test == "cidr"]:
             tests.append(read_passes(self._read(subject, "cidr"), networks))
+        tests += [read_passes(self._read(subject, t), [name]) for t, name in sets if t == "list"]
         found = tests[0] if len(tests) == 1 else Operation("or", tuple(tests))
         return Operation("not", (found,)) if "not" in words else found
 
@@ -325,12 +328,14 @@ class ConditionReader:
             raise self._source.error(token, f"RE2 cannot use that expression: {cause}") from None
         return pattern
 
-    def _network(self, call: Any) -> str:
+    def _set(self, call: Any) -> tuple[str, str]:
+        """Read a call of `cidr` or `list` as that word, and the network or the list's name."""
         function, distinct, given = call.children
-        if function.lower() != "cidr" or distinct or given is None or not _is(given, "QUOTED"):
-            raise self._source.error(call, 'write a network like cidr("10.0.0.0/8")')
+        test = function.lower()
+        if test not in ("cidr", "list") or distinct or given is None or not _is(given, "QUOTED"):
+            raise self._source.error(call, f"write {_SETS}")
         try:
-            return str(network(unquoted(given)))
+            return test, unquoted(given) if test == "list" else str(network(unquoted(given)))
         except ValueError:
             raise self._source.error(given, "that is not a network such as 10.0.0.0/8") from None
 

@@ -101,7 +101,11 @@ class Detectors:
         alike = all(old.get(key) == new.get(key) for key in _SHARED)
         alike = alike and all(detector.setup.cluster is cluster for detector in self)
         changed = (entry for entry in new["detectors"] if not (alike and entry in old["detectors"]))
-        return {entry["name"] for entry in changed if entry["name"] in entries}
+        lists = {entry.name: entry.lists for entry in self._settings.detectors}
+        relisted = {
+            entry.name for entry in settings.detectors if entry.lists != lists.get(entry.name)
+        }
+        return ({entry["name"] for entry in changed} | relisted) & entries.keys()
 
     def configure(self, settings: Settings, cluster: Executor | None, time: float) -> list[Alert]:
         """Change to other settings. Returns the alerts that end the incidents of what is gone."""

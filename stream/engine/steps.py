@@ -42,9 +42,23 @@ class Done(Record, tag="done"):
 
 
 class Configure(Record, tag="configure"):
-    """A call of `Engine.configure`."""
+    """A call of `Engine.configure`. A list that stays as it is has None for its entries."""
 
     settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, settings: Settings, former: Settings) -> "Configure":
+        """Record the change from the `former` settings to others."""
+        recorded = settings.recorded()
+        for name, _ in settings.listed.items() & former.listed.items():
+            recorded["lists"][name] = None
+        return cls(recorded)
+
+    def after(self, former: Settings) -> Settings:
+        """Return the settings that this step makes of the `former` ones."""
+        lists = self.settings.get("lists", {})
+        whole = {name: given or {"entries": former.listed[name]} for name, given in lists.items()}
+        return Settings.model_validate(self.settings | {"lists": whole})
 
 
 Step = Apply | Flush | Start | Done | Configure
@@ -78,6 +92,6 @@ class Repeater:
             case Done() if job := self.started.pop(step.detector, None):
                 alerts += engine.finish(engine.detectors[step.detector], job(self._progress))
             case Configure():
-                alerts += engine.configure(Settings.model_validate(step.settings), engine.cluster)
+                alerts += engine.configure(step.after(engine.settings), engine.cluster)
                 self.started = {n: job for n, job in self.started.items() if n in engine.busy}
         return alerts

@@ -19,8 +19,10 @@ from graphvigil.stream.driver import Driver, Jobs, Watch, unwatched
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.lists import ListFiles
 from graphvigil.stream.service.loop import Loop
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
+from graphvigil.stream.settings.lists import ReadList
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
@@ -65,7 +67,7 @@ class _Connections:
 class Service:
     """The service. `show` gets every alert, and `display` wraps each job to show its progress.
 
-    `outlines` reads the boundaries that the console draws.
+    `outlines` reads the boundaries that the console draws, and `read_list` the files of lists.
     """
 
     def __init__(
@@ -74,9 +76,10 @@ class Service:
         show: Callable[[Alert], None],
         display: Watch = unwatched,
         outlines: Callable[[Settings], dict[str, Any] | None] = lambda _: None,
+        read_list: ReadList | None = None,
     ) -> None:
         self._settings, self._show, self._display = settings, show, display
-        self._outlines = outlines
+        self._outlines, self._lists = outlines, ListFiles(read_list)
         self._loop: Loop | None = None
         self._clusters: dict[str | None, Cluster | None] = {None: None}
         self._requests, self.url = Requests(), ""
@@ -125,6 +128,7 @@ class Service:
             stack.enter_context(compiling_aside(rehearsals_for(settings)))
             stack.callback(self._dispatch.close)
             stack.callback(self._disconnect)
+            stack.callback(self._lists.close)
             self._connections = _Connections([], [], ExitStack())
             try:
                 self._prepare(accept_gaps)
@@ -189,6 +193,9 @@ class Service:
         """Become the leader, and go on from the last commit or else from what `load` feeds in."""
         self._await_lead(patient)
         started, recovered = time.time(), self._recover()
+        self._lists.forget()
+        stored = recovered.engine.settings.listed if recovered else {}
+        self._settings = self._lists.opened(self._settings, stored)
         settings, cluster = self._settings, self._cluster_for(self._settings)
         if self._store.shared:
             self._connections = self._connect(settings, accept_gaps)
@@ -223,6 +230,7 @@ class Service:
         loop.debt = math.inf
 
     def _go_on(self, loop: Loop) -> None:
+        self._lists.follow()
         loop.follow(self._connections.sources, self._cluster_for(self._settings))
         loop.commit(whole=not self.ready)
         self._dispatch.start()
@@ -239,12 +247,24 @@ class Service:
                 raise DeposedError
             if self._reload or self._next:
                 self._try_to_reload(loop)
+            else:
+                self._take_lists(loop)
             loop.turn()
             self._requests.serve(loop.driver)
             if exit_when_idle and loop.idle:
                 loop.finish(partial(self._pause, loop))
                 return self._dispatch.drain(self._check_stop)
         self._pause(loop)
+
+    def _take_lists(self, loop: Loop) -> None:
+        """A list that has changed is a change of the detectors that look in it, and no more."""
+        settings, cluster = self._lists.changes(self._settings), loop.engine.cluster
+        loop.list_trouble = self._lists.trouble
+        if settings and loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):
+            for name, entries in settings.listed.items() - self._settings.listed.items():
+                log.info("The list `%s` now has %s entries.", name, f"{len(entries or ()):,}")
+            self._settings = settings
+            loop.driver.configure(settings, cluster)
 
     def _pause(self, loop: Loop) -> None:
         if self.stopping:
@@ -262,7 +282,7 @@ class Service:
         try:
             if read := self._reload:
                 self._reload = self._next = None
-                self._next = self._checked(read())
+                self._next = self._lists.opened(self._checked(read()), {})
             settings = self._next
             assert settings
             cluster = self._cluster_for(settings)

@@ -66,6 +66,8 @@ class Loop:
         self.driver = Driver(engine, self.jobs, journalled=True)
         self.health = Health(stored_health(store), open_memory(store), time.time())
         self.sources: Sequence[Source] = []
+        self.list_trouble: str | None = None
+        """Why some lists are not what their files hold."""
         self.caught_up = False
         """Whether what is open now is open in the present."""
         self.debt, self.cost = 0.0, 0.0
@@ -230,7 +232,9 @@ class Loop:
 
     def _report(self, now: float, *, ended: bool = False) -> None:
         dask, lags = self._cluster.trouble if self._cluster else None, self.snapshot.lags(now)
-        alerts = self.health.report(now, self.engine, lags, ended=ended, dask=dask)
+        alerts = self.health.report(
+            now, self.engine, lags, ended=ended, dask=dask, list=self.list_trouble
+        )
         self.driver.pending.alerts += alerts
         self.driver.pending.notes += self.health.feeds.notes(now, at_once=bool(alerts))
 

@@ -16,9 +16,9 @@ from graphvigil.scoring.patterns.conditions import (
     Reader,
     has_label,
     holds,
-    network,
     passes,
 )
+from graphvigil.scoring.patterns.networks import network
 from graphvigil.scoring.patterns.templates import NODE
 
 _KINDS = ("id", "label", "cidr")

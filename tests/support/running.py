@@ -17,6 +17,7 @@ from graphvigil.api import loading
 from graphvigil.cli import main
 from graphvigil.files.config import load_settings
 from graphvigil.files.starting import outlines_of
+from graphvigil.files.tables.lists import read_list
 from graphvigil.stream.service.lifecycle import Service
 from tests.support.inputs.events import LOOPS
 from tests.support.programs.broker import free_port
@@ -126,7 +127,8 @@ def service(folder, **settings):
 def in_process(folder, **settings):
     """A service on a thread, which starts far sooner than a process. Yields it and its alerts."""
     alerts, failures, config = [], [], write_config(folder, **settings)
-    running = Service(load_settings(config), alerts.append, outlines=outlines_of)
+    loaded = load_settings(config, read_lists=False)
+    running = Service(loaded, alerts.append, outlines=outlines_of, read_list=read_list)
 
     def run():
         try:

@@ -11,12 +11,13 @@ import click
 
 from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
-from graphvigil.files.config import load_settings
+from graphvigil.files.config import completed, load_settings
 from graphvigil.reports.html import write_match
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_time
+from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.state.past import Past
 from graphvigil.stream.state.store import open_store
@@ -45,6 +46,7 @@ _TOP = 20
 @click.option("--all", "everything", is_flag=True, help="Print every match.")
 @click.option("--max-work", type=int, help="The steps that the search from one edge may take.")
 @click.option("--max-matches", type=int, help="Without --within, refuse more matches than this.")
+@options.lists
 @options.tables
 @options.report
 @options.output_format
@@ -56,6 +58,7 @@ def command(
     ignore: tuple[str, ...],
     top: int | None,
     everything: bool,
+    lists: ListsSettings,
     tables: dict[str, Any],
     report: Path | None,
     form: str,
@@ -71,7 +74,9 @@ def command(
     given |= {"group_by": ",".join(group_by) or None, "ignore": list(map(_ignored, ignore))}
     service = load_settings(config) if config else None
     reading = service or TableSettings(**tables)
-    settings = options.checked_options(MatchSettings, given).given(reading.timezone)
+    if service:
+        lists = lists.model_copy(update={"lists": service.lists | lists.lists})
+    settings = completed(options.checked_options(MatchSettings, given), reading.timezone, lists)
     result: dict[str, Any] = {"match_count": 0, "matches": []}
     history = (
         _archived(service, settings) if service else history_of(nodes, edges, reading, settings)

@@ -7,6 +7,7 @@ import click
 
 from graphvigil.api.score import scored_query
 from graphvigil.commands import options
+from graphvigil.files.config import completed
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.reports.html import write_score
 from graphvigil.reports.printing import json_of, print_csv, print_table
@@ -14,6 +15,7 @@ from graphvigil.scoring.outliers.baselines import METHODS
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.service.warmup import compiling_aside
 from graphvigil.stream.settings.graph import GraphSettings
+from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.terminal import printable, progress_bar
 
@@ -33,6 +35,7 @@ _TOP = 20
 @click.option("--method", type=click.Choice(METHODS), default="local", show_default=True)
 @click.option("--max-neighbourhood", type=int, help="Sample neighbourhoods larger than this.")
 @click.option("--max-matches", type=int, help="Refuse a template with more matches than this.")
+@options.lists
 @options.tables
 @options.dask
 @options.report
@@ -43,6 +46,7 @@ def command(
     top: int | None,
     everything: bool,
     method: str,
+    lists: ListsSettings,
     tables: dict[str, Any],
     dask: str | None,
     report: Path | None,
@@ -53,7 +57,7 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     reading = TableSettings(**tables)
-    settings = options.checked_options(ScoreSettings, given).given(reading.timezone)
+    settings = completed(options.checked_options(ScoreSettings, given), reading.timezone, lists)
     batches = graph_batches(nodes, edges, reading, alone=True)
     with compiling_aside(["margins"]), progress_bar("Scoring", "LPs") as progress:
         query = scored_query(

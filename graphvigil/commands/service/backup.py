@@ -19,6 +19,6 @@ log = logging.getLogger(__name__)
 @click.argument("folder", type=options.FILE)
 def command(config: Path, folder: Path) -> None:
     """Copy the state, as of its last commit, into a new FOLDER. The service may be running."""
-    with closing(open_store(load_settings(config).state, owner=False)) as store:
+    with closing(open_store(load_settings(config, read_lists=False).state, owner=False)) as store:
         back_up(store, folder)
     log.info("`graphvigil restore CONFIG %s` puts it into an empty state.", folder)

@@ -28,7 +28,7 @@ def command(config: Path, names: tuple[str, ...]) -> None:
 
     It passes every filter, is tried once, and touches no state.
     """
-    settings = load_settings(config)
+    settings = load_settings(config, read_lists=False)
     known = {s.name: s for s in (*_added(settings), *settings.subscriptions)}
     if not known or set(names) - known.keys():
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 @click.option("--drop", "action", flag_value="drop parked", help="Give them up.")
 def command(config: Path, action: requests.Action | None) -> None:
     """List the alerts that a receiver refused for good, as JSON lines."""
-    with closing(open_store(load_settings(config).state, owner=False)) as store:
+    with closing(open_store(load_settings(config, read_lists=False).state, owner=False)) as store:
         if action:
             count, last = len(outbox.parked(store)), outbox.last_parked(store)
             requests.submit(store, requests.Request(action, 0, last))

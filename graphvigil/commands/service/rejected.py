@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 )
 def command(config: Path, after: int, raw: bool, retry: bool) -> None:
     """List the records that the service has set aside, as JSON lines."""
-    with closing(open_store(load_settings(config).state, owner=False)) as store:
+    with closing(open_store(load_settings(config, read_lists=False).state, owner=False)) as store:
         if retry:
             count, last = rejects.count_after(store, after), rejects.last_number(store)
             requests.submit(store, requests.Request("retry rejected", after, last))

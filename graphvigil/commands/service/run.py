@@ -31,7 +31,7 @@ def command(
         raise click.UsageError("--scores needs --exit-when-idle")
 
     def read() -> Settings:
-        settings = load_settings(config)
+        settings = load_settings(config, read_lists=False)
         if not (settings.sources or settings.http or exit_when_idle):
             raise InputError(f"{config}: there is nothing to follow without `sources` or `http`")
         return settings.model_copy(update={"compute": Compute(dask=dask)}) if dask else settings

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 @options.tables
 def command(config: Path, files: tuple[Path, ...], totals: bool, tables: dict[str, Any]) -> None:
     """Publish event files or tables, merged by time, to the first Kafka topic of the sources."""
-    settings = load_settings(config, tables)
+    settings = load_settings(config, tables, read_lists=False)
     broker = next((source.kafka for source in settings.sources if source.kafka), None)
     if broker is None:
         raise InputError(f"{config}: `sources` has no Kafka topic to send to")

@@ -5,6 +5,7 @@ import signal
 from graphvigil.api import loading
 from graphvigil.commands.detecting import detector_bar
 from graphvigil.files.starting import outlines_of
+from graphvigil.files.tables.lists import read_list
 from graphvigil.reports.printing import print_alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
@@ -12,7 +13,7 @@ from graphvigil.stream.service.lifecycle import Service
 
 def service_for(settings: Settings) -> Service:
     """Return a service that prints its alerts and shows its progress."""
-    return Service(settings, print_alert, detector_bar, outlines_of)
+    return Service(settings, print_alert, detector_bar, outlines_of, read_list)
 
 
 def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) -> None:

@@ -61,21 +61,21 @@ class Follower:
         """No event that it has yet to read takes effect before this time."""
         return float(self._round_start(np.array(self.front)))
 
-    def join(self, archive: View, graph: LiveGraph, kept: Intake | None) -> None:
-        """Start at the archive's end, after catching up with its recent past.
+    def join(self, archive: View, graph: LiveGraph, kept: Intake | None, at: int) -> None:
+        """Start `at` a position of the archive, after catching up with the past before it.
 
         For what the archive has lost, it takes the occurrences that another rule has `kept`, and
         the graph's nodes and edges. The graph knows no direction, type or attribute of an edge, so
         its edges stand only for links that ask for none.
         """
         rule, lost = self.matcher.rule, archive.lost_until
-        self.position, self.front = archive.end, archive.place_at(archive.end)
+        self.position, self.front = at, archive.place_at(at)
         if lost > -math.inf:
             self._seeds = [*seeds.described_nodes(graph, rule, lost), *([kept] if kept else [])]
             if any(link.bare for link in rule.template.links):
                 self._seeds.append(seeds.linked_pairs(graph, lost, kept))
-        since = min(self.front - self.lookback, archive.place_at(archive.end - _RECALLED))
-        until = max(EARLIEST, self.front if archive.end > archive.start else graph.changed_at)
+        since = min(self.front - self.lookback, archive.place_at(at - _RECALLED))
+        until = max(EARLIEST, self.front if at > archive.start else graph.changed_at)
         self.rereading = Rereading.of(rule, [(since, math.inf)], until)
 
     @property
@@ -178,7 +178,7 @@ def follower_for(
     if record and before and archive.lost_until > -math.inf:
         kept = seeds.kept_edges(_drained(record, before, limits), FIRST_SERIAL + archive.start)
     if archive.end or graph.ids:
-        follower.join(archive, graph, kept)
+        follower.join(archive, graph, kept, record.position if record else archive.end)
     return follower
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import Annotated, Any, Self
+from unicodedata import normalize
 from zoneinfo import ZoneInfo
 
 import pydantic
@@ -10,11 +11,14 @@ from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 from graphvigil.scoring.outliers.matching import MAX_MATCHES
 from graphvigil.scoring.patterns.conditions import Feature, with_features
 from graphvigil.scoring.patterns.functions import CALENDAR
+from graphvigil.scoring.patterns.lists import WatchList
+from graphvigil.scoring.patterns.syntax import TemplateError, nearest
 from graphvigil.scoring.patterns.templates import Template, template_from
 from graphvigil.scoring.rules.plan import MAX_WORK
 from graphvigil.scoring.rules.rule import Rule, rule_from
 from graphvigil.stream.settings.base import Name, Section, Span, listed
 from graphvigil.stream.settings.ignoring import NOBODY, Ignored
+from graphvigil.stream.settings.lists import Lists
 
 
 def _template(value: Any) -> Template:
@@ -30,11 +34,29 @@ class TemplateSettings(Section):
     max_matches: int = Field(MAX_MATCHES, ge=1, le=100_000_000)
     max_work: int = Field(MAX_WORK, ge=1000, le=1_000_000_000)
     _zone: ZoneInfo | None = None
+    _lists: Lists = pydantic.PrivateAttr(default_factory=dict)
 
-    def given(self, zone: ZoneInfo | None) -> Self:
-        """Return these settings with the time zone that their conditions read."""
-        copy = self.model_copy()
-        copy._zone = zone
+    @property
+    def lists(self) -> Lists:
+        """The lists that the conditions look in."""
+        return self._lists
+
+    def given(self, zone: ZoneInfo | None, lists: Lists) -> Self:
+        """Return these settings with the time zone and the lists that their conditions read.
+        Raises `TemplateError` if they name a list that is not among `lists`."""
+        copy, used = self.model_copy(), dict[str, WatchList | None]()
+        known = {normalize("NFC", name): entries for name, entries in lists.items()}
+
+        def note(feature: Feature) -> Feature:
+            for name in map(str, feature.constants if feature.reading == "list" else ()):
+                if name not in known:
+                    hint = f"; the nearest is `{nearest(name, known)}`" if known else ""
+                    raise TemplateError(f"there is no list `{name[:200]}` in `lists`{hint}")
+                used[name] = known[name]
+            return feature
+
+        with_features(self._rule(NOBODY), note)
+        copy._zone, copy._lists = zone, used
         return copy
 
     def rule(self, ignore: Ignored) -> Rule:
@@ -45,6 +67,8 @@ class TemplateSettings(Section):
         return Rule(self.template, ignored=ignore.condition)
 
     def _completed(self, feature: Feature) -> Feature:
+        if feature.reading == "list":
+            feature = replace(feature, entries=self._lists.get(str(*feature.constants)))
         timed = not CALENDAR.keys().isdisjoint(feature.functions)
         return replace(feature, zone=self._zone) if timed else feature
 
