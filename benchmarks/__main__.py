@@ -11,6 +11,7 @@ BENCHMARKS = {
     "dense": "speed.dense",
     "cycles": "rules.cycles",
     "floods": "rules.floods",
+    "lists": "lists.main",
     "endurance": "rules.endurance",
     "many-rules": "rules.many",
     "arrivals": "arrivals.arrivals",

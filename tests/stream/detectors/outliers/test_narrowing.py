@@ -63,6 +63,7 @@ def test_in_a_stream_the_scored_matches_are_the_standing_ones_with_fresh_scores(
     draw = random.Random(seed)
     case = rules.random_case(draw)
     case.within, case.in_order, case.group_by, case.links[0].hops = None, False, [], (1,)
+    case.links[0].chained = False
     case.links = [link for link in case.links if len(link.hops) == 1] or case.links[:1]
     events, template = rules.random_events(draw, case), case.settings["template"]
     for event in events:
