@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread each, as in the program: the workers already use every core.
+export OPENBLAS_NUM_THREADS ?= 1
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: demo install kernels test test-quick lint broker bench soak pins vendor
+.PHONY: demo install kernels test test-quick test-floors lint broker bench soak pins vendor
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
@@ -17,7 +19,17 @@ test: kernels
 	$(PYTEST) $(ARGS)
 
 test-quick: kernels
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) -m 'not slow' --hypothesis-profile=quick $(ARGS)
+
+# The oldest release that pyproject.toml allows of each dependency, in an environment of its own.
+test-floors: .venv/.developer
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/floors
+	$(BIN)/uv pip compile pyproject.toml --extra avro --extra dask --extra geo --extra metis \
+		--extra postgresql --resolution lowest-direct --no-header --quiet > .venv/floors/floors.txt
+	$(BIN)/uv pip install --quiet --python .venv/floors --constraint .venv/floors/floors.txt \
+		--editable '.[dev]'
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/floors-kernels $(MAKE) test-quick BIN=.venv/floors/bin \
+		--old-file=.venv/.developer
 
 lint: .venv/.developer
 	$(BIN)/ruff check .

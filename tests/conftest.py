@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -18,6 +19,7 @@ settings.register_profile(
     max_examples=int(os.environ.get("EXAMPLES", "60")),
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("project"), max_examples=20)
 settings.load_profile("project")
 
 
@@ -34,6 +36,12 @@ def pytest_collection_modifyitems(items):
         ):
             item.add_marker("slow")
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def pytest_collection_finish():
+    """As in the program, the garbage collector is spared the libraries' many objects."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

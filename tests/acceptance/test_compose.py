@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+import tomllib
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
@@ -90,3 +92,9 @@ def test_a_feeder_that_starts_again_repeats_no_period(broker, monkeypatch):
     events = [json.loads(record.value) for record in broker.read(topic)]
     ends = sorted(event["time"] for event in events if event["op"] == "heartbeat")
     assert {b - a for a, b in pairwise(ends)} == {PERIOD}
+
+
+def test_the_image_has_every_extra_that_the_manual_offers():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (installed,) = re.findall(r'"/source\[(.*)\]"', (ROOT / "Dockerfile").read_text())
+    assert set(installed.split(",")) == project["optional-dependencies"].keys() - {"dev"}

@@ -114,6 +114,7 @@ def test_what_it_finds_depends_on_neither_batches_nor_partitions(variety, tmp_pa
     assert one == three
 
 
+@pytest.mark.slow
 @every_variety
 def test_behind_its_input_and_killed_it_tells_each_incident_in_order(variety, tmp_path):
     settings, events = Settings(**config_of(variety)), stream(3)
@@ -124,6 +125,7 @@ def test_behind_its_input_and_killed_it_tells_each_incident_in_order(variety, tm
         assert told == run(tmp_path / "calm", settings, events, 60)
 
 
+@pytest.mark.slow
 @every_variety
 def test_fed_an_event_at_a_time_it_alerts_at_the_same_event_whether_or_not_they_wait(variety):
     waiting, prompt = Monitor(config_of(variety)), Monitor(config_of(variety))

@@ -170,6 +170,7 @@ def test_a_sparse_source_is_rejecting_at_its_third_bad_record(watched):
     assert watched.run(600, every=120, a=[IN_MS]) == fires(360, "rejecting")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 500, 999])
 def test_one_bad_line_in_a_thousand_is_no_incident(watched, place):
     watched.start().run(1, a=[EDGE] * place + ["x"] + [EDGE] * (999 - place))
@@ -181,6 +182,7 @@ def test_a_short_burst_of_bad_records_is_no_incident(watched):
     assert watched.run(120, a=[EDGE]) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "statuses"), [(0.2, []), (0.55, ["firing"]), (0.8, ["firing"])])
 def test_a_source_that_always_loses_some_does_not_flap(watched, share, statuses):
     draw = random.Random(0).random

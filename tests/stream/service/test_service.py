@@ -4,18 +4,23 @@ import json
 import re
 import signal
 import socket
+import threading
 import time
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
-from tests.support.inputs.events import LOOPS, triangle
+from graphvigil.stream.service.jobs import BackgroundJobs
+from tests.support.inputs.events import LOOPS, edges, node, triangle
 from tests.support.monitors import fired
-from tests.support.outside import data
 from tests.support.running import (
     Running,
     cli,
     eventually,
+    get,
+    in_process,
     lines,
     run_until_idle,
     service,
@@ -80,20 +85,35 @@ def test_exit_when_idle_closes_no_unfinished_period_and_leaves_a_torn_line(tmp_p
     )
 
 
-@pytest.mark.slow
-def test_answers_and_stops_while_scoring_is_busy(tmp_path):
-    graph = {name: data("yeast") / f"{name}.csv" for name in ("nodes", "edges")}
-    file = write_lines(tmp_path / "events.jsonl", [])
+def test_answers_and_stops_while_scoring_is_busy(tmp_path, monkeypatch):
+    def start(self, detector, job, **options):
+        def held(progress):
+            def report(*done):  # which raises once the job is to stop
+                scoring.set()
+                eventually(lambda: progress(*done))
+
+            try:
+                return job(report)
+            finally:
+                ended.set()
+
+        really_start(self, detector, held, **options)
+
+    really_start, scoring, ended = BackgroundJobs.start, threading.Event(), threading.Event()
+    monkeypatch.setattr(BackgroundJobs, "start", start)
+    nodes = [node(name, x=number / 9) for number, name in enumerate("abcdef")]
+    file = write_lines(tmp_path / "events.jsonl", nodes + edges(*combinations("abcdef", 2)))
+    settings = {"sources": [{"file": file}], "http": "127.0.0.1:0"}
     detectors = [{"name": "d", "subgraph": {"template": "triangle"}}]
-    with service(tmp_path, graph=graph, sources=[{"file": file}], detectors=detectors) as running:
-        eventually(lambda: running.metric("graph_edges"))
-        for _ in range(20):
-            time.sleep(0.1)
-            assert running.get("healthz")[0] == running.get("readyz")[0] == 200
-        assert running.metric("detector_lag_seconds") > 0  # the first tick is still under way
-    assert "Stopping" in running.log
+    with in_process(tmp_path, detectors=detectors, **settings) as (running, _):
+        eventually(scoring.is_set)
+        ended.clear()
+        assert get(f"{running.url}/healthz")[0] == get(f"{running.url}/readyz")[0] == 200
+        assert not ended.is_set()
+    eventually(ended.is_set)
 
 
+@pytest.mark.slow
 def test_a_sighup_while_it_starts_does_not_kill_it(tmp_path):
     running = Running(tmp_path, {"detectors": LOOPS})
     try:
@@ -101,9 +121,8 @@ def test_a_sighup_while_it_starts_does_not_kill_it(tmp_path):
         if not status.exists():
             pytest.skip("it takes Linux to see when a process has first thought of signals")
         eventually(lambda: int(re.search(r"SigIgn:\s*(\w+)", status.read_text())[1], 16) & 1)
-        while running.get("readyz")[0] != 200:
-            running.process.send_signal(signal.SIGHUP)
-            time.sleep(0.2)
+        hang_up = partial(running.process.send_signal, signal.SIGHUP)
+        eventually(lambda: running.get("readyz")[0] == 200 or hang_up())
     finally:
         running.process.terminate()
     assert running.process.wait(60) == 0, running.log

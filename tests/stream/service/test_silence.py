@@ -55,6 +55,7 @@ def test_a_busy_source_is_silent_within_a_minute_even_if_it_is_new(hour, gap):
     assert 30 < time - arrivals[-1] <= 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0, 14.5 * HOUR, 3 * DAY, 4 * DAY + 16 * HOUR])
 @pytest.mark.parametrize(("gap", "closes", "days"), [(20, 17, 5), (900, 17, 5), (60, 20, 6)])
 def test_nights_and_weekends_raise_nothing_from_the_first_day(start, gap, closes, days):
@@ -88,6 +89,7 @@ def test_one_outage_is_no_habit(later):
     assert alarms(arrivals[kept], 3 * WEEK) == pytest.approx(expected, abs=60)
 
 
+@pytest.mark.slow
 def test_a_weekly_rest_becomes_a_habit():
     arrivals = np.arange(0, 6 * WEEK, 300)
     rests = (arrivals % WEEK > 2 * DAY + 11 * HOUR) & (arrivals % WEEK < 2 * DAY + 15 * HOUR)

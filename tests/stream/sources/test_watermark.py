@@ -236,6 +236,7 @@ def test_one_host_whose_clock_stays_ahead_moves_nothing(at_a_time):
     assert [nodes for kind, nodes in opened(alerts) if kind == "cluster"] == [["c", "d"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_a_time", [1, 10**6])
 @pytest.mark.parametrize(
     "events",
@@ -284,6 +285,7 @@ def test_a_node_dated_ahead_outranks_no_real_update():
     assert engine_of(monitor).graph.given("load", 0) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", [HOUR, 7 * DAY])
 @pytest.mark.parametrize("off", [YEAR, 40 * YEAR])
 def test_a_first_count_long_before_the_rest_teaches_no_zeros_even_if_it_came_alone(period, off):

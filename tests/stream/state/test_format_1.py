@@ -3,7 +3,6 @@
 Each is seen only as a user sees it, so these tests hold whatever the present format is.
 """
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,11 +96,9 @@ def with_own_cause(wanted, found):
 
 def settled(api, ids, done, seconds=300):
     """The view once it is `done`. Nodes are read one by one, so it is the second in a row."""
-    deadline = time.time() + seconds
-    while not (done(look(api, ids)) and done(view := look(api, ids))):
-        assert time.time() < deadline, view
-        time.sleep(0.3)
-    return view
+    return eventually(
+        lambda: done(look(api, ids)) and done(view := look(api, ids)) and view, seconds
+    )
 
 
 def notes_and_incidents(api, view):

@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.sources.partitions.merge import PATIENCE
+from graphvigil.stream.sources.partitions import merge
 from graphvigil.stream.state import inbox
 from graphvigil.stream.state.store import open_store
 from graphvigil.stream.web import requests
@@ -114,13 +114,15 @@ def test_posted_events_merge_with_a_source(tmp_path):
         assert {i["nodes"][0] for i in opened(api, 2)} == {"t0", "u0"}
 
 
-def test_an_untimed_post_does_not_make_a_feed_from_the_past_late(tmp_path):
+def test_an_untimed_post_does_not_make_a_feed_from_the_past_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(merge, "PATIENCE", 0.0)
     first, rest = (noisy(d, [29]) for d in (range(10), range(10, 32)))
     file = write_lines(tmp_path / "events.jsonl", PATH + first)
     with serving(tmp_path, detectors=OUTBREAK, sources=[{"file": file}]) as api:
         eventually(lambda: api.get("detectors")["detectors"][0]["warm_up"]["done"])
         assert api.post([PAIR[0], {"op": "count", "node": "a"}])["applied"]
-        time.sleep(PATIENCE + 0.5)
+        posted_at, partitions = time.time(), api.service._loop.driver.partitions
+        eventually(lambda: all(partition.drained_at > posted_at for partition in partitions))
         assert api.get("node", id="7")["degree"] == 1
         write_lines(file, rest)
         assert opened(api, 1)[0]["nodes"] == ["c", "d"]

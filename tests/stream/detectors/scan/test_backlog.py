@@ -124,6 +124,7 @@ def readings_of(durable):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ttl", [None, "3h"])
 @pytest.mark.parametrize("counting", COUNTING)
 def test_each_period_has_the_counts_edges_and_attributes_that_it_had(counting, ttl, tmp_path):
@@ -181,6 +182,7 @@ def test_so_does_a_scan_over_edges(tmp_path):
         assert told(finished(durable)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_it_may_be_killed_at_any_step_while_events_go_on(seed, tmp_path, monkeypatch):
     def disturb():

@@ -288,6 +288,7 @@ def outcomes_at(node, counts):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_slow_climb_is_neither_back_nor_accepted(seed):
     means = np.full((150, len(IDS)), 20.0)

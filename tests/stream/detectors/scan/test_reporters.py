@@ -60,6 +60,7 @@ def story(alerts):
     return [(a["id"], a["status"], a["nodes"], a["score"]) for a in alerts]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clocked", [False, True])
 @pytest.mark.parametrize(("period", "rate"), [(WEEK, 20), (WEEK, 2), (DAY, 20)])
 def test_uploads_by_district_give_the_alerts_of_the_counts_in_order(period, rate, clocked):
@@ -124,6 +125,7 @@ def test_nodes_that_rest_every_weekend_count_zero_then():
     assert replayed(config_of(DAY), silent) == replayed(config_of(DAY), zeros) != []
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 2)
 @given(st.integers(0, 10**6))
 def test_the_counts_end_the_same_in_any_order(seed):

@@ -16,6 +16,7 @@ from tests.support.inputs.streams import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Poisson", "weekly, yearly and size 8", "mostly zeros"])
 def test_incidents_open_about_as_often_as_asked(kind):
     alerts, problems, _ = watch(calm(kind, 400 + WARM_UP), recurrence="40d")
@@ -38,6 +39,7 @@ def test_a_week_is_learnt_and_nothing_looks_ahead():
     assert watch(counts)[2].baseline.rows[-2].means(0).tolist() == rows[-2].means(0).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"statistic": "kulldorff"}, {"statistic": "berk-jones"}, {"statistic": "elevated-mean"}],
@@ -131,6 +133,7 @@ def test_a_nightly_job_soon_stops_alerting_but_one_at_another_hour_does_not():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", [0, 1])
 def test_office_hours_are_learnt(floor):
     hours = np.arange(24 * 14)
