@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from graphvigil.files.logs import EventFile, holds_events
+from graphvigil.files.logs import EventFile, holds_events, holds_records, records_table
 from graphvigil.files.tables.events import graph_batches, graph_tables
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.rules import groups, recording
@@ -49,9 +49,12 @@ class MatchSettings(RuleSettings):
 def history_of(
     nodes: Any, edges: Any, tables: TableSettings, rule: MatchSettings
 ) -> Iterator[Batch]:
-    """Yield the events to match in: those of a node table, then of an edge table or an event
-    file."""
-    if not (isinstance(edges, str | os.PathLike) and holds_events(Path(edges))):
+    """Yield the events to match in: those of a node table, then of an edge table, a system's
+    log or an event file."""
+    is_json = isinstance(edges, str | os.PathLike) and holds_events(Path(edges))
+    if is_json and holds_records(Path(edges)):
+        is_json, edges = False, records_table(Path(edges), tables)
+    if not is_json:
         timed = rule.in_order or rule.within is not None
         for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
             if events.doubt and np.ptp(events.times) < (rule.within or 0):

@@ -82,6 +82,9 @@ _TABLES = (
     click.option(
         "--time-unit", type=click.Choice(get_args(TimeUnit)), help="Of times that are numbers."
     ),
+    click.option("--date-format", metavar="PATTERN", help="How dates are written, as %m/%d/%Y."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--missing", multiple=True, metavar="CODE", help="A code for no value, as -99."),
 )
 
 

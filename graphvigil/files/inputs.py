@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.files.formats.sheets import parts_of
 from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.starting import starting_tables
@@ -49,7 +50,8 @@ class Input:
             self.events = EventFile(path, settings)
         else:
             table = any_table(source, settings, partial(_areas_of, settings))
-            self.events, self._is_wide = table_events(table, settings, totals=totals), table.is_wide
+            self.events = table_events(table, settings, partial(_mapped, settings), totals=totals)
+            self._is_wide = table.is_wide
             if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
                 self.selectable = table.header.names
         self.name = self.events.name
@@ -189,8 +191,13 @@ def _areas_of(settings: Settings) -> Boundaries | None:
     return read_boundaries(path, settings) if path else None
 
 
+def _mapped(settings: Settings) -> set[str]:
+    """Return the ids in the last table of the starting graph: its edges, if it has any."""
+    return {node for table in starting_tables(settings)[-1:] for node in table.ids}
+
+
 def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:
-    """Refuse, or warn of, a table whose times look like days, years or steps and not Unix seconds.
+    """Refuse, or warn of, a table whose times look like steps and not Unix seconds.
     Read as seconds, such times would all fall into one period."""
     scans = [s for s in settings.scans if events.kind == ("edges" if s.count else "counts")]
     if 0 < np.ptp(events.times) < max((scan.period for scan in scans), default=0):
@@ -204,5 +211,8 @@ def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> No
 
 
 def _digest(path: Path) -> str:
-    with open_bytes(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16] + sheet_of(path)[1]
+    digest = hashlib.sha256()
+    for part in parts_of(path) or [path]:
+        with open_bytes(part) as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:16] + sheet_of(path)[1]

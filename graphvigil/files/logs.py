@@ -1,33 +1,39 @@
-"""Reads files of JSON lines: events, or a system's own records that a `map` turns into events."""
+"""Reads files of JSON: events, or a system's own records, by a `map` or as a table."""
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 
+from graphvigil.files.formats.frames import tabulated
+from graphvigil.files.formats.header import ANY, EDGES, ENDS
+from graphvigil.files.formats.records import NOT_JSON, flattened, lines_in, records_in, wrapping
 from graphvigil.files.formats.sheets import has_sheets
-from graphvigil.files.formats.text import open_bytes
 from graphvigil.files.tables.ids import twins_among
+from graphvigil.files.tables.table import Table, table_among
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch
 from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.sources.decoding.decoders import decoder_for, unmapped
-from graphvigil.stream.sources.file import filled_lines
 from graphvigil.stream.sources.partitions.partition import Decoder, Records
 from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.sources.partitions.usage import Reasons
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 1 << 20
+_BATCH = 2**13
 _SAMPLED = 1000
+_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class NoUsableEventError(InputError):
@@ -36,21 +42,28 @@ class NoUsableEventError(InputError):
 
 def holds_events(path: Path) -> bool:
     """Whether the file is JSON lines, and no table."""
-    first = b"" if has_sheets(path) else next(_filled_lines(path), (0, b""))[1]
+    first = b"" if has_sheets(path) else next((lines[0] for _, lines in lines_in(path)), b"")
     return first.startswith(b"{") or bool({".jsonl", ".ndjson", ".json"} & set(path.suffixes))
 
 
 class EventFile:
-    """A file of JSON lines, read as batches in its own order. An event's `offset` is its line."""
+    """A file of JSON, read as batches. Events come in the file's order, and a system's own records
+    in order of time. An event's `offset` is its line."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.name, self._path = str(path), path
         source = source_for(path, settings)
+        self._each = source.each if source else None
+        self._is_log = bool(source and source.map and not source.debezium)
         self._decode = (
-            decoder_for(source, settings.timezone) if source else unmapped(settings.timezone)
+            _decoder(source, settings.timezone) if source else unmapped(settings.timezone)
         )
-        self._size = sum(len(lines) for _, lines in _chunks(path))
-        batches = self.batches()
+        if self._is_log and not self._each and (key := wrapping(first_records(path))):
+            log.warning(
+                "%s: if the items of `%s` are its records, give `each: %s`.", path, key, key
+            )
+        self._size = sum(len(lines) for _, lines in records_in(path, self._each))
+        batches = self._as_written()
         first = next(batches, Batch.blank(0))
         faults = first.faults()
         if len(first) == len(faults) > 0 and all(len(b) == len(b.faults()) for b in batches):
@@ -77,8 +90,22 @@ class EventFile:
     def batches(self) -> Iterator[Batch]:
         """Yield the file's events. A line that is no event gives a row that is marked as
         refused."""
+        if not self._is_log:
+            yield from self._as_written()
+            return
+        whole = Batch.join([batch.compact() for batch in self._as_written()])
+        # A record's events stay together, and one without a time stays after the record before it.
+        firsts = np.searchsorted(whole["offset"], whole["offset"])
+        dated = np.maximum.accumulate(np.where(np.isnan(whole["time"][firsts]), 0, firsts))
+        order = np.argsort(np.nan_to_num(whole["time"][dated], nan=-np.inf), kind="stable")
+        whole, firsts = whole[order], firsts[order]
+        starts = np.flatnonzero(np.diff(firsts, prepend=-1))[::_BATCH].tolist()
+        for start, stop in pairwise([*starts, len(whole)]):
+            yield whole[start:stop].compact()
+
+    def _as_written(self) -> Iterator[Batch]:
         now = time.time()
-        for numbers, lines in _chunks(self._path):
+        for numbers, lines in records_in(self._path, self._each):
             batch = _decoded(self._decode, lines, now)
             batch["offset"][:] = numbers[batch["offset"]]
             yield batch
@@ -96,18 +123,25 @@ def source_for(path: Path, settings: Settings) -> Source | None:
     mapped = [source for source in settings.sources if source.map]
     if not (mapped and holds_records(path)):
         return None
-    lines = [line for _, line in islice(_filled_lines(path), _SAMPLED)]
-    fits = [_events_by(source, lines) for source in mapped]
+    fits = [_events_by(source, path) for source in mapped]
     best = [source for source, fit in zip(mapped, fits, strict=True) if fit == max(fits)]
-    if max(fits) and any(source.map != best[0].map for source in best):
+    if max(fits) and any((s.map, s.each) != (best[0].map, best[0].each) for s in best):
         raise InputError(
             f"{path}: the `map` of several sources fits it; name it as the `file` of one of them"
         )
     return best[0]
 
 
-def _events_by(source: Source, lines: list[bytes]) -> int:
-    batch = _decoded(decoder_for(source, None), lines, time.time())
+def _decoder(source: Source, zone: ZoneInfo | None) -> Decoder:
+    """Return a source's decoder for records that `records_in` has unwrapped already."""
+    return decoder_for(source.model_copy(update={"each": None}), zone)
+
+
+def _events_by(source: Source, path: Path) -> int:
+    lines = []
+    with suppress(InputError):
+        lines = [line for _, line in islice(_numbered(path, source.each), _SAMPLED)]
+    batch = _decoded(_decoder(source, None), lines, time.time())
     return len(np.unique(batch["offset"][(batch["fault"] == ABSENT) & (batch["op"] != NOTHING)]))
 
 
@@ -124,24 +158,31 @@ def holds_records(path: Path) -> bool:
 def first_records(path: Path) -> list[dict[str, Any]]:
     """Return the JSON objects among the first lines of a file."""
     records = []
-    for _, line in islice(_filled_lines(path), _SAMPLED):
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            records.append(msgspec.json.decode(line, type=dict[str, Any]))
+    for _, line in islice(_numbered(path), _SAMPLED):
+        with suppress(*NOT_JSON):
+            records.append(_object(line))
     return records
 
 
-def _filled_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    for numbers, lines in _chunks(path):
-        yield from zip(numbers.tolist(), lines, strict=True)
+def records_table(path: Path, options: TableSettings, most: int | None = None) -> Table:
+    """Read a system's own records as a table, with a column for each field. A sample of the `most`
+    first passes over lines that are no records."""
+    rows = {}
+    for number, line in islice(_numbered(path, wrapping(first_records(path))), most):
+        try:
+            rows[number] = dict(flattened(_object(line)))
+        except NOT_JSON as error:
+            if most is None:
+                raise InputError(f"{path}, line {number}: {error}") from None
+    table = table_among({"": tabulated(list(rows.values()))}, [ANY], options, str(path))
+    table = replace(table, lines=np.array(list(rows), int)[table.lines], unit="line")
+    # Another kind of record in the log may have fields such as `from` and `to`.
+    pairs = [pair for ends in ENDS if None not in (pair := [*map(table.named, ends)])]
+    pairs.sort(key=lambda pair: sum(column.empty.sum() for column in pair if column))
+    ends = {role: c.name for pair in pairs[:1] for role, c in zip(EDGES, pair, strict=True) if c}
+    return replace(table, options=options.model_copy(update={"columns": ends | options.columns}))
 
 
-def _chunks(path: Path) -> Iterator[tuple[np.ndarray, list[bytes]]]:
-    """Yield the numbers and the bytes of a file's lines that are not blank, a megabyte at a
-    time."""
-    with open_bytes(path) as file:
-        first = 1
-        while lines := file.readlines(_CHUNK):
-            filled, places = filled_lines(lines)
-            if filled:
-                yield first + np.fromiter(places, np.int64), filled
-            first += len(lines)
+def _numbered(path: Path, each: str | None = None) -> Iterator[tuple[int, bytes]]:
+    chunks = records_in(path, each)
+    return chain.from_iterable(zip(n.tolist(), lines, strict=True) for n, lines in chunks)

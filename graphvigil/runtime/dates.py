@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from shlex import quote
 from typing import Literal
 
 from epiweeks import Week
@@ -42,6 +43,11 @@ _CLOCK = re.compile(
 )
 _BEFORE_CLOCK = re.compile(rf"[ T:](?={CLOCK})")
 _WEEK = re.compile(r"(?i)(?P<year>(19|20)\d\d)(?:[-/_ ]?(?P<mark>W)|[-/_ ])?(?P<week>\d\d?)")
+_PERIOD = re.compile(
+    r"(?i)(?P<year>\d{4})[-/ ]?(?:Q(?P<quarter>[1-4])|M(?P<month>\d\d))"
+    r"|Q(?P<early>[1-4])[-/ ](?P<late>\d{4})"
+)
+"""A pattern for a quarter or a month as statistics offices write it: 2023Q1, Q1 2023, 2023M01."""
 
 
 class WallTime(float):
@@ -68,7 +74,10 @@ def parse_time(text: str) -> float:
         day, *clock = _BEFORE_CLOCK.split(text.strip(), maxsplit=1)
     if is_seconds(day) and clock:
         raise DateError(text, f"cannot read the time {text[:40]!r}")
-    start, offset = _read_date(day[:100]), read_clock("".join(clock))
+    return _sum(_read_date(day[:100]), read_clock("".join(clock)))
+
+
+def _sum(start: float, offset: float) -> float:
     return WallTime(start + offset) if type(start) is type(offset) is WallTime else start + offset
 
 
@@ -84,7 +93,7 @@ def is_date(text: str) -> bool:
         with suppress(ValueError):
             _read(day, spelling)
             return True
-    return bool((week := _WEEK.fullmatch(text)) and week["mark"])
+    return bool(_PERIOD.fullmatch(text) or ((week := _WEEK.fullmatch(text)) and week["mark"]))
 
 
 def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
@@ -98,7 +107,7 @@ def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
         return {
             t: week_start(t, int(w["year"]), int(w["week"]), weeks) for t, w in numbered.items()
         }
-    readings, failures = [], []
+    readings, failures = {}, []
     for spelling in ("", *_spellings(next(iter(texts)))):
         reading: dict[str, float] = {}
         try:
@@ -109,18 +118,44 @@ def read_dates(texts: Collection[str], weeks: Weeks | None) -> dict[str, float]:
             continue
         if not spelling:
             return reading
-        readings.append(reading)
+        readings[spelling] = reading
     if not readings:
         text = max(failures, key=lambda failure: failure[0])[1]
         if could_be_weeks:
-            raise DateError(text, f"{text!r} looks like a year and a week", f"give {WEEKS}")
+            months = re.sub(r"^\d{4}(\D?)\d+", r"%Y\1%m", text)
+            advice = f"give {WEEKS}, or --date-format {quote(months)} for months"
+            raise DateError(text, f"{text!r} could be a year and a week or a month", advice)
         if is_date(text):  # A spreadsheet converts only the dates that fit its own order.
             raise DateError(text, f"{text!r} is spelled unlike the dates before it")
         raise DateError(text, f"cannot read the time {text[:40]!r}")
+    first, *_, last = [*readings.values()] * 2
     for text in texts:
-        if readings[0][text] != readings[-1][text]:
-            raise DateError(text, f"{text!r} could be day first or month first")
-    return readings[0]
+        if first[text] != last[text]:
+            advice = " or ".join(f"--date-format {quote(spelling)}" for spelling in readings)
+            cause = f"{text!r} could be day first or month first"
+            raise DateError(text, cause, f"write it like 2020-03-02, or for a table give {advice}")
+    return first
+
+
+def read_by_format(text: str, pattern: str) -> float:
+    """Read a time by a `strptime` pattern. A time of day may follow one that has only a date."""
+    day, *clock = [text] if re.search("%[HIXc]", pattern) else _BEFORE_CLOCK.split(text, maxsplit=1)
+    try:
+        start = seconds_of(datetime.strptime(day, pattern))
+    except ValueError:
+        raise DateError(text, f"{text[:40]!r} is not like {pattern}", "see --date-format") from None
+    return _sum(start, read_clock(clock[0])) if clock else start
+
+
+def checked_format(pattern: str) -> str:
+    """Return a `strptime` pattern, or raise `ValueError` if it would lose a part of a time."""
+    written = (moment := datetime(2021, 11, 23, 17, 45, 56, tzinfo=UTC)).strftime(pattern)
+    with suppress(ValueError, re.error):
+        if re.search("%[YyGxc]", pattern):
+            read = datetime.strptime(written, pattern).replace(tzinfo=UTC)
+            if read.strftime(pattern) == written and read.hour in (0, moment.hour):
+                return pattern
+    raise ValueError("write a strptime pattern with a year, like %m/%d/%Y; for weeks give --weeks")
 
 
 def week_start(text: str, year: int, week: int, weeks: Weeks | None) -> float:
@@ -155,9 +190,12 @@ def seconds_of(moment: datetime) -> float:
 
 
 def _standard(text: str) -> float:
-    """Read Unix seconds or ISO 8601, the two forms that need no context."""
+    """Read Unix seconds, ISO 8601 or a `_PERIOD`: the forms that need no context."""
     if _SECONDS.fullmatch(text):
         return float(text)
+    if len(text) < 9 and (found := _PERIOD.fullmatch(text)):
+        month = int(found["month"] or 3 * int(found["quarter"] or found["early"]) - 2)
+        return seconds_of(datetime(int(found["year"] or found["late"]), month, 1))
     return seconds_of(datetime.fromisoformat(text.upper().replace(" UTC", "Z")))
 
 

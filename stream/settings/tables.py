@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from graphvigil.runtime.dates import Weeks
+from graphvigil.runtime.dates import Weeks, checked_format
 from graphvigil.stream.settings.base import Name, Section, Zone
 
 Role = Literal[
@@ -37,6 +37,10 @@ def _condition(text: object) -> Condition:
     return Condition(found[1].strip(), found[3].strip(), found[2] == "=")
 
 
+def _codes(given: object) -> list[str]:
+    return list(map(str, given if isinstance(given, list | tuple) else [given]))
+
+
 _OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 
 
@@ -52,3 +56,6 @@ class TableSettings(Section):
     cumulative: bool | None = None
     weeks: Weeks | None = None
     time_unit: TimeUnit | None = None
+    date_format: Annotated[Name, AfterValidator(checked_format)] | None = None
+    decimal: Literal[".", ","] | None = None
+    missing: Annotated[list[Name], BeforeValidator(_codes)] = Field(default=[])

@@ -122,12 +122,14 @@ def _one_scan(found: Survey, tables: dict[str, Any]) -> list[str]:
 
 
 def _service(found: Survey, folder: Path) -> Iterator[str]:
-    yield "\nsources:" if found.maps else _SOURCES
-    for path, rules in found.maps.items():
+    yield "\nsources:" if found.sources else _SOURCES
+    for path, source in found.sources.items():
         yield f"  - file: {_quoted(_seen_from(folder, path))}"
+        if "each" in source:
+            yield f"    each: {_quoted(source['each'])}"
         yield "    # How a record becomes an event. `replay` applies it to older logs too."
         yield "    map:"
-        for rule in rules:
+        for rule in source["map"]:
             for i, (key, value) in enumerate(rule.items()):
                 yield f"      {' ' if i else '-'} {key}: {_quoted(value)}"
     yield _SUBSCRIPTIONS

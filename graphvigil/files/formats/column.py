@@ -137,6 +137,13 @@ class Column:
         """Return the column as text, with each match of a regular expression replaced."""
         return Column(self.name, pc.replace_substring_regex(self.texts, pattern, by))
 
+    def with_texts(self, rows: Array, texts: list[str]) -> "Column":
+        """Return the column as text, with these `texts` in the rows of these rising indices."""
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(rows))
+        cells = pa.chunked_array([*self.texts.chunks, pa.array(texts, pa.string())])
+        return replace(self, cells=cells.take(to_arrow(order)))
+
     @property
     def lengths(self) -> Array:
         """The number of characters in each text."""

@@ -141,12 +141,20 @@ class Text:
                 names[-1] = "time"
         return TableStart(Header(names, own), delimiter, self._comments)
 
+    @property
+    def _declared(self) -> dict[str, list[str]]:
+        """What the header of a Zeek log declares, by key such as `#types`. Empty for other text."""
+        rows = (line.rstrip("\r\n").split("\t") for line in self.top[: self._comments])
+        declared = {key: values for key, *values in rows}
+        return declared if "#fields" in declared else {}
+
     def split(self, start: TableStart) -> SplitRows:
         """Split the lines below the header into columns. This frees the text, so call it only
         once."""
         data, self.data, delimiter = self.data, b"", start.delimiter
         skipped = sum(len(line.encode()) for line in self.top[: start.line])
-        quoted = data.find(b'"', skipped) >= 0
+        zeek = self._declared
+        quoted = not zeek and data.find(b'"', skipped) >= 0
         if delimiter == " " or (quoted and b' "' in data):
             data, skipped = _without_padding(data[skipped:], delimiter), 0
         names = start.header.names
@@ -171,8 +179,12 @@ class Text:
         for at, column in enumerate(columns[needed:] * (not self.from_cells), needed + 1):
             widths |= dict.fromkeys(records[~column.empty][:1].tolist(), at)
         places = np.searchsorted(records, list(widths))
-        if self.top[:1] and self.top[0].startswith("#separator"):  # Zeek's words for no value
-            columns = [column.replaced(r"^(-|\(empty\))$", "") for column in columns]
+        if zeek:
+            unset = (*zeek.get("#unset_field", ["-"]), *zeek.get("#empty_field", ["(empty)"]))
+            columns = [c.replaced(f"^({'|'.join(map(re.escape, unset))})$", "") for c in columns]
+            for at, kind in enumerate(zeek.get("#types", [])[: len(columns)]):
+                if kind == "bool":
+                    columns[at] = columns[at].replaced("^T$", "true").replaced("^F$", "false")
         widths = dict(zip(lines[places].tolist(), widths.values(), strict=True))
         return SplitRows(columns[:needed], lines, widths)
 
@@ -221,6 +233,7 @@ def _parsed(data: Any, delimiter: str, width: int, quoted: bool, ragged: _Ragged
         arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK),
         arrow_csv.ParseOptions(
             delimiter=delimiter,
+            quote_char=quoted and '"',
             newlines_in_values=quoted,
             ignore_empty_lines=False,
             invalid_row_handler=ragged,

@@ -76,7 +76,8 @@ def graphml(path: Path) -> dict[str, Any]:
 
 
 def _regular(data: bytes) -> str:
-    """Rewrite GraphML for NetworkX: keys get types, values lose padding, and edges are directed."""
+    """Rewrite GraphML for NetworkX: keys get types, values lose padding, edges are directed, and
+    nested graphs give their nodes and edges to the outermost."""
     root = ElementTree.fromstring(data)
     for parent in root.iter():
         for element in list(parent):
@@ -93,6 +94,11 @@ def _regular(data: bytes) -> str:
                 element.set("edgedefault", "directed")
             elif tag == "edge":
                 _drop(element.attrib, "directed")
+    for top in root.findall("{*}graph"):
+        for inner in top.findall(".//{*}graph"):
+            for element in inner.findall("{*}node") + inner.findall("{*}edge"):
+                inner.remove(element)
+                top.append(element)
     return ElementTree.tostring(root, encoding="unicode")
 
 

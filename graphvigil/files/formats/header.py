@@ -9,15 +9,19 @@ from unicodedata import normalize
 
 NODES, EDGES, COUNTS = ("id",), ("source", "target"), ("node", "count")
 """The roles that a table of nodes, of edges and of counts must each have."""
-_ENDS = (
+ANY = ()
+"""The layout that any header of several columns fits."""
+ENDS = (
     *(("source", "target"), ("from", "to"), ("src", "dst"), ("source_id", "target_id")),
     *(("node1", "node2"), ("fromnodeid", "tonodeid"), ("id.orig_h", "id.resp_h")),
     *(("src_ip", "dest_ip"), ("src_ip", "dst_ip"), ("source.ip", "destination.ip")),
+    ("id_orig_h", "id_resp_h"),
 )
+"""The usual names of an edge's two ends."""
 _ONSET = ("onset", "onset_date", "date_onset", "date_of_onset")
 ALIASES = {
-    "source": tuple(source for source, _ in _ENDS),
-    "target": (*(target for _, target in _ENDS), "dest", "destination"),
+    "source": tuple(source for source, _ in ENDS),
+    "target": (*(target for _, target in ENDS), "dest", "destination"),
     "id": ("id", "node", "node_id"),
     "node": ("node", "node_id", "id"),
     "time": ("time", "date", "timestamp", "datetime", "ts", "@timestamp", *_ONSET),
@@ -49,7 +53,7 @@ class Header:
         """Return the index of the column that has a role, or None."""
         places, usual = self._places, ALIASES.get(role, (role,))
         if role in EDGES:  # Beside `from` and `to`, a `source` is something else.
-            usual = (*(p[role == "target"] for p in _ENDS if {*p} <= places.keys()), *usual)
+            usual = (*(p[role == "target"] for p in ENDS if {*p} <= places.keys()), *usual)
         own = [key_of(self.own[name]) for name in (role, *usual) if name in self.own]
         return next((places[name] for name in (*own, *usual) if name in places), None)
 
@@ -68,6 +72,7 @@ class Header:
 
     def fits(self, layouts: Layouts) -> bool:
         """Whether the header has all the roles of at least one of `layouts`."""
+        layouts = [layout for layout in layouts if layout or len(self.names) > 1]
         return any(all(self.place(role) is not None for role in layout) for layout in layouts)
 
 

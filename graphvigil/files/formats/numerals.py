@@ -8,9 +8,9 @@ DECIMAL_COMMA = r"[+-]?\d+,\d+([eE][+-]?\d+)?"
 TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """A pattern for numbers such as 1,234, whose one mark could be for decimals or for thousands."""
 _MARK = "[,.' \u00a0\u202f\u2019]"
-MAYBE_GROUPED = rf"[+-]?\d{{1,3}}({_MARK}\d{{3}})+([.,]\d+)?"
+MAYBE_GROUPED = rf"[+-]?\d{{1,3}}({_MARK}\d{{2,3}})+([.,]\d+)?"
 _GROUPED = re.compile(
-    rf"(?P<whole>[+-]?[1-9]\d{{0,2}}(?P<mark>{_MARK})\d{{3}}((?P=mark)\d{{3}})*)"
+    rf"(?P<whole>[+-]?[1-9]\d{{0,2}}(?P<mark>{_MARK})(\d\d,)*\d{{3}}((?P=mark)\d{{3}})*)"
     r"((?!(?P=mark))[.,](?P<decimals>\d+))?",
     re.ASCII,
 )
@@ -18,7 +18,7 @@ ADDRESS = r"\d+(\.\d+){3}"
 
 
 def grouped(text: str) -> float:
-    """Read a number with marks between its thousands, such as 1,234,567.8, or return NaN."""
+    """Read a number with marks between its thousands, as 1,234.5 or 1,23,456, or return NaN."""
     if (found := _GROUPED.fullmatch(text)) and not re.fullmatch(ADDRESS, text):
         return float(f"{found['whole'].replace(found['mark'], '')}.{found['decimals'] or 0}")
     return math.nan

@@ -25,7 +25,10 @@ class _Headless(Text):
     names: tuple[str, ...] = ()
 
     def start(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
-        header, first = Header(list(self.names), own), "".join(self.top[:1])
+        names = list(self.names)
+        if names[1:2] == ["count"] and own.get("time") == "none":
+            names[2:] = (f"stratum{n}" for n in range(1, len(names) - 1))
+        header, first = Header(names, own), "".join(self.top[:1])
         return TableStart(header, "," if "," in first else " ", 0) if header.fits(layouts) else None
 
 
@@ -33,7 +36,8 @@ def cases(path: Path) -> dict[str, Text]:
     """Read a SaTScan `.cas` or `.ctl` file, whose columns are a place, its cases or controls,
     perhaps a time, and strata."""
     text = _MONTH.sub(r"\1/1", _read(path))
-    return _sheet(text, "node", "count", _time_name(text, 2))
+    is_timed = all(_NUMBER.fullmatch(row[2]) for row in _rows(text[:1000])[:1] if len(row) > 2)
+    return _sheet(text, "node", "count", *[_time_name(text, 2)] * is_timed)
 
 
 def is_cas(name: str) -> bool:

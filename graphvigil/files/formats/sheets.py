@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
@@ -60,9 +61,25 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
 
 
 def _parquet(path: Path) -> Sheets:
+    """Read a Parquet file, or a folder of parts. A folder such as `day=5` gives a column."""
     from pyarrow import parquet
 
-    return {"": parquet.ParquetFile(pa.BufferReader(read_bytes(path))).read(use_threads=False)}
+    tables = []
+    for part in parts_of(path) or [path]:
+        table = parquet.ParquetFile(pa.BufferReader(read_bytes(part))).read(use_threads=False)
+        for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix()):
+            text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            if name not in table.column_names:
+                table = table.append_column(name, pa.repeat(text, len(table)))
+        tables.append(table)
+    return {"": pa.concat_tables(tables, promote_options="permissive")}
+
+
+def parts_of(path: Path) -> list[Path]:
+    """List the Parquet files in a folder, without those that Spark and Hive hide by `_` or `.`."""
+    files = sorted(file for file in path.rglob("*") if file.is_file())
+    files = [f for f in files if not any(name[0] in "_." for name in f.relative_to(path).parts)]
+    return files if any(file.suffix.lower() in (".parquet", ".pq") for file in files) else []
 
 
 def _graph(reader: str) -> Callable[[Path], Sheets]:
@@ -164,4 +181,6 @@ def not_read(name: str, kind: str) -> FormatError:
 
 
 def _suffix(path: Path) -> str:
+    if path.is_dir() and parts_of(path):
+        return ".parquet"
     return Path(sheet_of(path)[0].name.lower().removesuffix(".gz")).suffix

@@ -48,13 +48,16 @@ class Expectations:
     settings: OneScan
     controls: Controls | None = None
     left_out: Array = field(init=False)
-    """Marks the cells that take no part: with a suppressed count, or with cases but no
+    """Marks the cells that take no part: with only suppressed counts, or with cases but no
     population."""
 
     def __post_init__(self) -> None:
-        self._sums = self._grid(self.rows.summed(self.counts.amounts))
-        self.left_out = np.isnan(self._sums) & self._grid(self.rows.filled)
-        if self.controls:
+        self._known = ~np.isnan(self.counts.amounts)
+        self._sums = self._grid(self.rows.summed(np.nan_to_num(self.counts.amounts)))
+        self.left_out = self._grid(self.rows.summed(self._known) == 0)
+        self._sums[self.left_out] = np.nan
+        if self.controls:  # Labels are shuffled among all of a node's people, so all must be known.
+            self.left_out.ravel()[self.rows.cells[~self._known]] = True
             self.left_out.ravel()[self.controls.rows.cells[np.isnan(self.controls.amounts)]] = True
 
     @cached_property
@@ -72,7 +75,8 @@ class Expectations:
     def at_risk(self) -> Array:
         """Return the population of each cell, or 0 if it is left out, in the shape of the
         counts."""
-        return np.asarray((self._people.by_period * ~self.left_out).reshape(self.rows.shape))
+        people = self._people.counted(self.rows, self.counts)
+        return np.asarray((people * ~self.left_out).reshape(self.rows.shape))
 
     def baselines(self) -> Baselines | None:
         """Return the expected counts, or None for values or p-values that come without any."""
@@ -126,10 +130,10 @@ class Expectations:
         strata. In a node table they hold for each period."""
         table, stated = source.table, amounts_in(source.table, "baseline")
         counted = ~np.isnan(self._sums)
-        needed = (counted if source is self.rows else counted.sum(axis=0) > 0).ravel()[source.cells]
+        needed = self._known if source is self.rows else (counted.sum(axis=0) > 0)[source.cells]
         table.refuse(np.isnan(stated) & needed, lambda r: table.not_a_number(table["baseline"], r))
         if source is self.rows:
-            expected = self._grid(source.summed(stated)) * ~self.left_out
+            expected = self._grid(source.summed(np.where(self._known, stated, 0)))
         else:
             expected = source.once("baseline", stated) * self._cover
         basis = "the baseline column"

@@ -100,8 +100,7 @@ class LazyColumns(Mapping[str, Array]):
 
 def _raw(table: Table, column: Column, *, is_label: bool) -> Array:
     """Read a column as floats: numbers as they are, and text as the code that `raw_value` gives."""
-    numbers, unclear = table.read_numbers(column)
-    table.refuse(unclear, lambda row: table.unclear(column, row))
+    numbers = table.read_numbers(column)
     if column.is_text:
         codes, texts = column.coded
         absent = "" if is_label else MISSING

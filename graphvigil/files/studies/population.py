@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.formats.column import Column, first_rows, grouped, joined
+from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.timeline import Timeline, calendar_unit, on_the_wall
 from graphvigil.files.tables.counts import (
@@ -18,6 +19,7 @@ from graphvigil.files.tables.counts import (
 )
 from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.files.tables.wide import with_populations
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.expected import Standardised
 from graphvigil.stream.detectors.scan.population import PopulationTable, stratum_key
@@ -46,20 +48,36 @@ class People:
     @property
     def by_period(self) -> Array:
         """By period and node, the mean number of people."""
-        people = self.numbers.sum(axis=0)
-        if self.weights is None:
-            return np.asarray(people)
+        return self._means(self.numbers.sum(axis=0))
+
+    def counted(self, rows: PlacedRows, counts: CountTable) -> Array:
+        """Return `by_period` without the strata whose counts are suppressed."""
+        if not (self.layers and np.isnan(counts.amounts).any()):
+            return self.by_period
+        return np.asarray((self._means(self.numbers) * ~self._hidden(rows, counts)).sum(axis=0))
+
+    def _means(self, people: Array) -> Array:
+        if self.weights is None or self.weights.size == 1:
+            return people
         spans = np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
-        return np.asarray(people if self.weights.size == 1 else self.weights / spans @ people)
+        return np.asarray(self.weights / spans @ people)
+
+    def _hidden(self, rows: PlacedRows, counts: CountTable) -> Array:
+        """Mark, by stratum, period and node, the counts of which every row is suppressed."""
+        _check_size(counts.table, len(self.numbers) * (cells := np.prod(rows.shape)))
+        hidden, gaps = np.zeros((len(self.numbers), cells), bool), np.isnan(counts.amounts)
+        hidden[self.strata[gaps], rows.cells[gaps]] = True
+        hidden[self.strata[~gaps], rows.cells[~gaps]] = False
+        return hidden.reshape(len(hidden), -1, rows.shape[-1])
 
     def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Array) -> Standardised:
-        """Share each stratum's cases out by its population, over the cells that are not
-        `left_out`."""
+        """Share each stratum's cases out by its population, over the cells that are not `left_out`
+        and in which its count is not suppressed."""
         numbers, weights = self.numbers, self.weights
-        if (left_out & (self.by_period > 0)).any():
-            _check_size(counts.table, len(numbers) * left_out.size)
-            numbers, weights = (numbers if weights is None else weights @ numbers) * ~left_out, None
-        amounts = np.where(left_out.ravel()[rows.cells], 0, counts.amounts)
+        if (left_out & (self.by_period > 0)).any() or np.isnan(counts.amounts).any():
+            kept = ~(self._hidden(rows, counts) | left_out)
+            numbers, weights = (numbers if weights is None else weights @ numbers) * kept, None
+        amounts = np.where(left_out.ravel()[rows.cells], 0, np.nan_to_num(counts.amounts))
         cases = rows.netted(amounts, self.strata)
         empty = (numbers.sum(axis=(1, 2)) == 0)[self.strata] & (cases > 0)
         counts.table.refuse(empty, lambda row: self._nobody(counts.table, row))
@@ -77,7 +95,11 @@ class People:
 def population_table(source: Any, options: TableSettings, *, timed: bool) -> Table:
     """Read a population table, keeping the rows that meet `where`. If the counts are `timed`, a
     condition on time is not applied, so that every census is kept."""
-    table = read_table(source, ("node", "population"), options=options, name="population")
+    table = read_table(
+        source, ("node", "population"), ("node",), options=options, name="population"
+    )
+    table = with_populations(table)
+    options = table.options
     times = time_columns(table).values() if timed else ()
     where = [test for test in options.where if table.named(test.column) not in times]
     table = replace(table, options=options.model_copy(update={"where": where})).selected()
@@ -90,6 +112,7 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """Build the population at risk from a separate table, whose rows for one cell add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
+    _refuse_a_stratum_read_as_time(table, counts)
     if np.ptp(times) and not counts.times.columns:
         column = next(iter(time_columns(table).values()))
         example = option("where", f"{column.name}={column.at(0)}")
@@ -99,6 +122,16 @@ def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) ->
     layers = [c for c in strata_columns(counts.table) if table.named(c.name) is not None]
     _refuse_a_stratum_under_another_name(table, counts.table, layers)
     return _people(people, amounts, times, counts, timeline, layers, repeated=False)
+
+
+def _refuse_a_stratum_read_as_time(people: Table, counts: CountTable) -> None:
+    """Refuse a `.cas` file whose third column may be the covariate that its population has."""
+    more = len(strata_columns(people)) > len(strata_columns(counts.table))
+    if more and is_cas(counts.table.name) and (abs(counts.times.seconds) < 1e6).all():
+        raise counts.table.error(
+            f"it has fewer covariates than {people.name}, so its third column could be a time or a "
+            "covariate; if it has no times, give --column time=none"
+        )
 
 
 def _refuse_a_stratum_under_another_name(

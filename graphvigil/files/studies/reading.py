@@ -22,7 +22,7 @@ from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline, as_one_period, in_periods
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
-from graphvigil.files.tables.counts import CountTable, amounts_in
+from graphvigil.files.tables.counts import CountTable, amounts_in, refuse_a_node_of_sums
 from graphvigil.files.tables.events import edge_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.files.tables.line_lists import (
@@ -89,7 +89,9 @@ def read_scan_data(
     facts += [areas.as_nodes(), areas.table] if areas else []
     mapped = _mapped(links, facts)
     table, own_points = _counts_table(counts, facts, options, mapped, areas)
-    counted = _chosen(latest(read_counted(table, once=True)), time, stream, settings.over_time)
+    counted = latest(read_counted(table, once=True))
+    refuse_a_node_of_sums(counted, lambda: links.ids if links else mapped)
+    counted = _chosen(counted, time, stream, settings.over_time)
     warn_of_unread(counted, {*settings.compiled.columns, *_READ_BY_NAME})
     compared, points = None, [own_points]
     if controls is not None:
@@ -279,7 +281,8 @@ def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
     def given(role: str) -> Array | None:
         if role != counts.role and not table.has(role):
             return None
-        sums = rows.summed(counts.amounts if role == counts.role else amounts_in(table, role))
+        amounts = counts.amounts if role == counts.role else amounts_in(table, role)
+        sums = rows.summed(np.nan_to_num(amounts, nan=role == "p"))
         sums[expecting.left_out.reshape(rows.shape)] = np.nan
         return np.nan_to_num(sums, nan=role == "p")
 

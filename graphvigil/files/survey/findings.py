@@ -35,8 +35,8 @@ class Survey:
     """The files to replay."""
     counts: list[Table] = field(default_factory=list)
     """The files to replay that are tables of counts."""
-    maps: dict[Path, list[dict[str, Any]]] = field(default_factory=dict)
-    """For each file of a system's own JSON records, the `map` that makes events of them."""
+    sources: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    """For each file of a system's own JSON records, the `map` and `each` that make events."""
     attributes: set[str] = field(default_factory=set)
     has_edges: bool = False
     count_times: dict[str, set[float]] = field(default_factory=dict)

@@ -1,69 +1,85 @@
-"""Guesses the `map` that makes events of a system's own JSON records."""
+"""Guesses the source, with its `map`, that makes events of a system's own JSON records."""
 
-from collections.abc import Iterator
+import logging
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphvigil.files.formats.frames import tabulated
 from graphvigil.files.formats.header import COUNTS, EDGES
-from graphvigil.files.logs import first_records, holds_records
-from graphvigil.files.tables.table import Table, read_table
+from graphvigil.files.formats.records import wrapping
+from graphvigil.files.logs import first_records, records_table
+from graphvigil.files.survey.roles import guessed_roles, guessed_time, named_ends, said, unit_of
+from graphvigil.files.tables.table import LayoutError, Table, advice, listed
 from graphvigil.files.tables.times import refuse_a_time_passed_over
+from graphvigil.runtime.kernels import Array
 from graphvigil.stream.settings.tables import TableSettings
 
-_ATTRS = 20
-_UNITS = {"ms": 1e11, "us": 1e14, "ns": 1e17}
-"""For each unit, the number above which a time is taken to be in it, and not in a coarser one."""
+log = logging.getLogger(__name__)
+
+_ATTRS, _SAMPLED = 20, 100_000
+_KIND = re.compile(r"(?i)_path|@stream|(.*\.)?(event|method|operation|log)[_.]?(type|name|code)")
+"""A pattern for the name of the field that says what kind of record it is."""
 
 
-def map_for(path: Path, options: TableSettings) -> list[dict[str, Any]]:
-    """Guess a `map` for a file of JSON records from their field names. Empty for a file of
-    events."""
-    if not holds_records(path):
-        return []
-    records = [dict(_flat(record)) for record in first_records(path)]
-    table = read_table(tabulated(records), EDGES, COUNTS, options=options, name=str(path))
+def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
+    """Guess the `map`, and any `each`, for a file of JSON records."""
+    table = records_table(path, options, _SAMPLED)
+    if not ("source" in options.columns or table.has(*COUNTS)):
+        usual = [*map(table.get, EDGES)]
+        ends = {r: c for r, c in named_ends(table).items() if c not in usual}
+        table = _with(table, said(table, ends))
+    table = _with(table, guessed_roles(table, set, is_read=table.header.fits([EDGES, COUNTS])))
+    if not table.header.fits([EDGES, COUNTS]):
+        names = listed(table.header.names, 60)
+        cause = f"cannot tell which fields name the nodes, of {names}. {advice([EDGES, COUNTS])}"
+        raise LayoutError(table.error(cause))
     op = "edge" if table.has(*EDGES) else "count"
     roles = {"edge": (*EDGES, "type"), "count": ("node", "count", "stream")}[op]
+    whole = ~np.any([table.no_ids(table[role]) for role in roles[:2]], axis=0)
+    when, table = _conditions(table, whole), table.take(whole)
+    if table.has("time") and table["time"].empty.any() and not table.header.is_chosen("time"):
+        table = _with(table, said(table, guessed_time(table.columns)))
     columns = {role: table[role] for role in (*roles, "time") if table.has(role)}
-    when = _conditions(table, roles[:2])
+    columns = {role: c for role, c in columns.items() if role == "time" or not c.empty.any()}
     others = [c for c in table.others(*columns.values()) if c.name not in when]
     if "time" not in columns:
         refuse_a_time_passed_over(table, others)
     fields = {role.replace("count", "value"): column.name for role, column in columns.items()}
     rule: dict[str, Any] = {"op": op, "fields": fields}
-    if "time" in columns:
-        latest = np.nan_to_num(columns["time"].numbers()).max()
-        units = [unit for unit, least in _UNITS.items() if latest > least]
-        rule |= {"time_unit": unit} if (unit := options.time_unit or [None, *units][-1]) else {}
-    if op == "edge" and others:
+    if "time" in columns and (unit := options.time_unit or unit_of(columns["time"]) or "s") != "s":
+        rule["time_unit"] = unit
+    if op == "edge" and (others := [column for column in others if not column.empty.all()]):
         fullest = sorted(others, key=lambda column: column.empty.sum())[:_ATTRS]
-        rule["attrs"] = {c.name.replace(".", "_"): c.name for c in fullest if "[" not in c.name}
-    return [rule | ({"when": when} if when else {})]
+        rule["attrs"] = {re.sub(r"\W+", "_", c.name).strip("_"): c.name for c in fullest}
+    each = wrapping(first_records(path))
+    return ({"each": each} if each else {}) | {"map": [rule | ({"when": when} if when else {})]}
 
 
-def _conditions(table: Table, needed: tuple[str, ...]) -> dict[str, list[str]]:
-    """Build a rule's `when` from `--where`, and from the kinds of record wanted in a Suricata
-    log."""
+def _with(table: Table, roles: dict[str, str]) -> Table:
+    columns = dict[str, str](table.options.columns.items()) | roles
+    return replace(table, options=table.options.model_copy(update={"columns": columns}))
+
+
+def _conditions(table: Table, whole: Array) -> dict[str, list[str]]:
+    """Build a rule's `when` from `--where`, and from the kinds of record that are `whole`: those
+    that have the fields which the rule needs."""
     when: dict[str, list[str]] = {}
     for test in table.options.where:
         if (column := table.named(test.column)) is not None:
             if not test.equal:
                 raise table.error(f"--where {test}: a `map` can only name the values to keep")
             when.setdefault(column.name, []).append(test.value)
-    if (kinds := table.named("event_type")) is not None and kinds.name not in when:
-        whole = ~np.any([table[role].empty for role in needed], axis=0)
-        names = kinds.take(np.flatnonzero(whole)).coded.names
-        if "flow" in names or not whole.all():  # A flow has other records too, such as its alerts.
-            when[kinds.name] = ["flow"] if "flow" in names else names
+    kinds = [c for c in table.columns if _KIND.fullmatch(c.name) and not c.empty[whole].any()]
+    if (kind := max(kinds, key=lambda column: len(column.coded.names), default=None)) is not None:
+        names = kind.take(np.flatnonzero(whole)).coded.names
+        # A connection has other records too, such as its alerts, and must count once.
+        names = [name for name in names if name in ("flow", "conn")] or names
+        if kind.name not in when and len(names) < len(kind.coded.names):
+            log.info(
+                "%s: only records whose `%s` is %s are used.", table.name, kind.name, listed(names)
+            )
+            when[kind.name] = names
     return when
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.") if prefix.count(".") < 3 else ()
-        elif not isinstance(value, list):
-            yield prefix + key, value

@@ -1,26 +1,31 @@
 """Works out the part that each of a user's files plays: map, nodes, counts, events and so on."""
 
 import logging
+import re
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
+from functools import cache
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
-from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.header import ANY, COUNTS, EDGES, NODES
 from graphvigil.files.formats.shapes import BOUNDARIES
 from graphvigil.files.formats.sheets import FormatError, has_sheets, sheets_in
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.logs import holds_events
+from graphvigil.files.logs import holds_events, holds_records
 from graphvigil.files.survey.findings import Survey
-from graphvigil.files.survey.maps import map_for
+from graphvigil.files.survey.maps import source_of
+from graphvigil.files.survey.roles import guessed_roles, unit_of
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.counts import strata_columns
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events
 from graphvigil.files.tables.kinds import any_table, kind_of
 from graphvigil.files.tables.line_lists import is_line_list, place_column
-from graphvigil.files.tables.table import LayoutError, Table, advice
+from graphvigil.files.tables.table import LayoutError, Table, advice, read_table
 from graphvigil.files.tables.times import refuse_a_time_passed_over, time_columns
+from graphvigil.files.tables.wide import with_populations
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.tables import TableSettings
@@ -35,8 +40,8 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
     found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
     areas = read_boundaries(found.boundaries, options) if found.boundaries else None
     files = list(_recognised([p for p in paths if p != found.boundaries], options, found, areas))
-    if name := _unnamed_place(files, found, options, areas.areas.ids if areas else []):
-        return survey(paths, tables | {"columns": {**options.columns, "node": name}}, boundaries)
+    if guesses := _guesses(files, found, options, areas.areas.ids if areas else []):
+        return survey(paths, tables | guesses, boundaries)
     for error in found.passed_over.values():
         if not (isinstance(error, LayoutError | FormatError) and (files or areas)):
             raise error
@@ -67,7 +72,7 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
         tables
         | {
             "graph": {"nodes": found.nodes, "edges": found.edges, "boundaries": found.boundaries},
-            "sources": [{"file": path, "map": rules} for path, rules in found.maps.items()],
+            "sources": [{"file": path, **source} for path, source in found.sources.items()],
             "detectors": [{"name": "any", "scan": {"stream": "cases"}}],
         }
     )
@@ -99,34 +104,49 @@ def _recognised(
             if not holds_events(path):
                 table = any_table(path, options, lambda: areas)
                 yield path, _kind(table), table
-            elif rules := map_for(path, options):
-                found.maps[path] = rules
-                yield path, f"records, each of which gives one {rules[0]['op']}", None
+            elif holds_records(path):
+                found.sources[path] = source = source_of(path, options)
+                yield path, f"records, each of which gives one {source['map'][0]['op']}", None
             else:
                 yield path, "events", None
         except InputError as error:
             found.passed_over[path] = error
 
 
-def _unnamed_place(
+def _guesses(
     files: list[tuple[Path, str, Table | None]],
     found: Survey,
     options: TableSettings,
     ids: list[str],
-) -> str | None:
-    """Find the column of a line list that holds the map's ids, where its name does not show
-    that."""
-    tables = [(kind, table) for _, kind, table in files if table is not None]
-    dated = [table for kind, table in tables if kind == "nodes" and table.has("time")]
-    if not (doubtful := [*found.passed_over, *dated]):
-        return None
-    known = set(ids)
-    for kind, table in tables:
-        if kind != "counts" and not any(table is other for other in dated):
-            known.update(
-                *(table[role].coded.names for role in (EDGES if kind == "edges" else NODES))
-            )
-    return next(filter(None, (place_column(source, options, known) for source in doubtful)), None)
+) -> dict[str, Any]:
+    """Guess further settings for the first table that needs any, and log them. With those the
+    files are surveyed anew, so that the ids of one can show the place column of another."""
+    tables = [(path, kind, table) for path, kind, table in files if table is not None]
+    dated = [table for _, kind, table in tables if kind == "nodes" and table.has("time")]
+
+    @cache
+    def mapped() -> set[str]:
+        maps = [(k, t) for _, k, t in tables if k in ("nodes", "edges") and t not in dated]
+        ends = (table[role] for kind, table in maps for role in (NODES, EDGES)[kind == "edges"])
+        return set(ids).union(*(column.coded.names for column in ends))
+
+    read = {path: table for path, _, table in tables if not table.of_graph}
+    for path in (*read, *filterfalse(holds_events, found.passed_over)):
+        with suppress(InputError):
+            table = read.get(path)
+            if table is None or table.is_wide:
+                table = read_table(path, ANY, options=options)
+            if not any(name[0].isalpha() for name in table.header.names) or not len(table):
+                continue
+            if roles := guessed_roles(table, mapped, is_read=path in read):
+                return {"columns": {**options.columns, **roles}}
+    if name := next(filter(None, (place_column(t, options, mapped()) for t in dated)), None):
+        return {"columns": {**options.columns, "node": name}}
+    units = {unit_of(t["time"]) for t in read.values() if "time" in time_columns(t)} - {None}
+    if len(units) == 1 and units != {"s"} and not (options.time_unit or options.date_format):
+        log.info("Guessed --time-unit %s, from the size of the times.", *units)
+        return {"time_unit": units.pop()}
+    return {}
 
 
 def _kind(table: Table) -> str:
@@ -142,6 +162,8 @@ def _kind(table: Table) -> str:
 
 def _is_census(table: Table) -> bool:
     """Whether a node table has several populations for a node, by years or by strata."""
+    if any(re.fullmatch(r"(?i)pop\D*\d{4}", name) for name in table.header.names):
+        table = with_populations(table)
     parted = "year" in time_columns(table) or strata_columns(table)
     several = len(table["id"].coded.names) < len(table)
     return table.has("population") and several and bool(parted)

@@ -49,16 +49,11 @@ def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
         raise table.error(f"a column's name has over {MAX_ID_LENGTH} characters")
     if _holds_codes(column):
         column = replace(column, is_category=True)
-    numbers, unclear = table.read_numbers(column)
-    if column.is_category:
-        numbers[:] = np.nan
-    elif pa.types.is_integer(column.cells.type):
+    numbers = np.full(len(column), np.nan) if column.is_category else table.read_numbers(column)
+    if pa.types.is_integer(column.cells.type):
         numbers[abs(numbers) >= EXACT] = np.nan
     elif column.is_text:
         numbers[column.among(column.starts_with("0") | (numbers >= EXACT), _CODE)] = np.nan
-        if unclear.any():
-            fault(table.error(table.unclear(column, row := int(unclear.argmax())), row))
-            numbers[unclear] = np.nan
     table.refuse(abs(numbers) > MAX_NUMBER, f"`{column.name}` is larger than {MAX_NUMBER:g}")
     if not (rest := np.isnan(numbers) & ~column.empty).any():
         return Attribute(column.name, numbers, None)
@@ -92,7 +87,7 @@ def _holds_codes(column: Column) -> bool:
 
 
 def _stray(distinct: Column, words: Array, codes: Array, numbers: int) -> int | None:
-    """Find the first row that has a number such as `$5`, or a word in a column of mostly numbers.
+    """Find the first row that has a number such as `5%`, or a word in a column of mostly numbers.
 
     One such typo would make a category of the whole column.
     """

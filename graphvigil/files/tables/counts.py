@@ -1,13 +1,14 @@
 """Reads a table of counts, and refuses one in which it is unclear which rows add up."""
 
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
-from graphvigil.files.tables.table import Table, listed, option
+from graphvigil.files.tables.table import TOTALS, Table, listed, option
 from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over
 from graphvigil.runtime.dates import is_date
 from graphvigil.runtime.kernels import Array
@@ -17,13 +18,17 @@ AMOUNTS = ("count", "value", "total", "p")
 """The roles that can hold a row's amount. The first of them that a table has is read."""
 SUPPRESSED = (
     r"(?i)(|n/?a|#n/a|nan|null|none|\?|x+|\*+|\.+|[-\x{2013}\x{2014}]+|:|~|(<=?|\x{2264}) ?\d+"
-    r"|\[[cxz]\]|s|n\.?[ar]\.?|suppressed|masked|redacted|missing|unknown|not (available|reported))"
+    r"|\d\d? ?(-|\x{2013}|to) ?\d\d?|\x{2026}|\[[a-z]+\]|s|n\.?[apr]\.?|suppressed|masked|redacted"
+    r"|missing|unknown|not (available|reported))"
 )
-"""A pattern for the cells that mean a withheld or unknown count, such as `<5` or `*`."""
+"""A pattern for the cells that mean a withheld or unknown count, such as `<5`, `1-4` or `*`."""
 LARGEST = 1e12
+_SUM = 20
+"""A smaller count equals the sum of the others too easily by chance."""
 _RISES = 30
 """Counts that rise this many times, with hardly a fall, are taken for running totals."""
 _WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
+_NINES = re.compile(r"-99+(\.9+)?")
 _STRATUM = re.compile(r"(?i)stratum\d*")
 _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
 
@@ -88,7 +93,6 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     role = next(role for role in AMOUNTS if table.has(role))
     replacing = replacing or role == "total"
     nodes, times, layers = table.ids("node"), read_times(table), strata_columns(table)
-    _refuse_a_node_of_sums(table, nodes)
     has_controls = role == "count" and table.options.columns.get("controls") != "none"
     has_controls &= table.has("controls")
     people = "controls" if has_controls else "denominator"
@@ -151,6 +155,15 @@ def amounts_in(table: Table, role: str) -> Array:
     low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
     low = 0 if role in ("baseline", "denominator", "controls") else low
     numbers = table.numbers(table[role], SUPPRESSED)
+    codes = np.unique(numbers[numbers < 0])
+    if "none" not in table.options.missing and all(_NINES.fullmatch(f"{n:.15g}") for n in codes):
+        table.refuse(
+            numbers < 0,
+            lambda row: (
+                f"`{table[role].name}` is {(code := f'{numbers[row]:.15g}')}, which looks like a "
+                f"code for no value; give --missing {code}, or --missing none if it is a number"
+            ),
+        )
     cause = f"`{table[role].name}` must be from {low:g} to {high:g}"
     table.refuse((numbers < low) | (numbers > high), cause)
     return numbers
@@ -170,12 +183,30 @@ def strata_of(layers: list[Column]) -> Coded | None:
     return Coded(codes.astype(np.int32), names)
 
 
-def _refuse_a_node_of_sums(table: Table, nodes: Coded) -> None:
-    for code, name in enumerate(nodes.names):
-        if name.lower() in ("total", "totals", "grand total") and not table.of_graph:
+def refuse_a_node_of_sums(counts: CountTable, mapped: Callable[[], Collection[str]]) -> None:
+    """Refuse a node that is the sum of the others, as a country's row is among its regions.
+
+    It is off the map, whose ids `mapped` gives. It has a name such as `Total`, or nearly always
+    counts as much as the rest, or a little more for cases of no known place.
+    """
+    table, (codes, names) = counts.table, counts.nodes
+    if table.of_graph or counts.is_line_list or not len(table):
+        return
+    suspects = np.array(list(map(re.compile(TOTALS).fullmatch, names)), bool)
+    amounts = np.where(gaps := np.isnan(counts.amounts), 0, counts.amounts)
+    totals = np.bincount(codes, amounts)
+    largest = int(totals.argmax())
+    if totals[largest] >= max(_SUM, 0.45 * totals.sum()) and len(np.unique(totals)) > 2:
+        own = codes == largest
+        times = grouped(counts.times.seconds, *[counts.streams.codes] if counts.streams else [])
+        whole, rest, hidden = (np.bincount(times, w) for w in (amounts * own, amounts * ~own, gaps))
+        fits = ((whole >= 0.98 * rest) & (whole <= 1.1 * rest + 10 * hidden))[whole > 0]
+        suspects[largest] |= fits.mean() > 0.8
+    for code in np.flatnonzero(suspects).tolist():
+        if (name := names[code]) not in mapped():
             remedy = option("where", f"{table['node'].name}!={name}")
-            cause = f"the node {name!r} looks like a sum of the others; leave it out with {remedy}"
-            table.refuse(nodes.codes == code, cause)
+            cause = f"the node {name!r} is not on the map, and looks like a sum of the others"
+            table.refuse(codes == code, f"{cause}; leave it out with {remedy}")
 
 
 def _refuse_ambiguous_sums(

@@ -25,7 +25,7 @@ from graphvigil.files.tables.table import (
 from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
-from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
 from graphvigil.stream.events.columns import MAX_NAME
 from graphvigil.stream.settings.tables import TableSettings
 
@@ -77,7 +77,7 @@ def edge_events(
     """
     table = table.selected() if time_columns(table) and not as_map else table
     table.refuse_a_last_row_of_sums()
-    ids = table.ids(*EDGES)
+    table, ids = _with_both_ends(table)
     times = _times_of_map(table) if as_map else read_times(table)
     keys = _edge_keys(table, ids)
     columns = table.others(*map(table.get, (*EDGES, "op", "type")), keys, *times.columns)
@@ -105,6 +105,21 @@ def edge_events(
         attributes=[] if bare else attributes_of(table, columns, strict=False),
         doubt=times.doubt,
     )
+
+
+def _with_both_ends(table: Table) -> tuple[Table, Coded]:
+    """Leave out the rows of an edge table that lack a source or a target, and read the others'."""
+    ids = table.ids(*EDGES, gaps=not table.has("op"))
+    if {*NO_ID, *table.options.missing}.isdisjoint(ids.names):
+        return table, ids
+    gaps = table.no_ids(table["source"]) | table.no_ids(table["target"])
+    if gaps.any() and not gaps.all():
+        table.warn(
+            f"left out {gaps.sum():,} of its {len(table):,} rows, which have no source or no "
+            f"target. The first is {table.unit} {table.lines[gaps.argmax()]}."
+        )
+        table = table.take(~gaps)
+    return table, table.ids(*EDGES)
 
 
 def _edge_keys(table: Table, ids: Coded) -> Column | None:

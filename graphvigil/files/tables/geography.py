@@ -16,8 +16,9 @@ from pyproj import CRS, Transformer
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.nodes import wrapped
 
-_TOUCH = 1e-8
-"""Two areas touch if the gap between them is within this share of the map's width."""
+_TOUCH = 1e-4
+"""Two areas touch if the gap between them is within this share of the smaller one's width.
+Published boundaries often miss each other by such a sliver."""
 _POINTS, _DETAIL = 1500, 25
 """An outline is simplified to within 1 part in so many of the map's width, and of its own."""
 
@@ -58,9 +59,14 @@ class Areas:
 
     def adjacent(self) -> Array:
         """Return the pairs (u, v), with u < v, of areas that touch, if only at a point."""
-        gap = _TOUCH * _widths(shapely.total_bounds(self.shapes))
-        pairs = shapely.STRtree(self.shapes).query(self.shapes, "dwithin", gap).T
-        return np.asarray(pairs[pairs[:, 0] < pairs[:, 1]])
+        gaps, tree = _TOUCH * _widths(shapely.bounds(self.shapes)), shapely.STRtree(self.shapes)
+        pairs = tree.query(self.shapes, "dwithin", gaps).T
+        if self.in_degrees and not (self._on_earth and self.crs.is_projected):
+            turned = shapely.transform(self.shapes, lambda xy: xy + np.array([360, 0]))
+            across = tree.query(turned, "dwithin", gaps).T  # the date line
+            pairs = np.concatenate([pairs, across, across[:, ::-1]])
+        pairs, found = np.unique(np.sort(pairs), axis=0, return_counts=True)
+        return np.asarray(pairs[(found > 1) & (pairs[:, 0] < pairs[:, 1])])
 
     def holding(self, points: Array, *, degrees: bool) -> Array:
         """Return the index of the area that holds each point, or -1. One on a border is in the

@@ -1,10 +1,12 @@
 """Decides whether a table holds edges, counts or nodes, and turns it into events accordingly."""
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 from graphvigil.files.formats.header import COUNTS, EDGES, NODES
 from graphvigil.files.tables import points
 from graphvigil.files.tables.batches import Events
+from graphvigil.files.tables.counts import refuse_a_node_of_sums
 from graphvigil.files.tables.events import count_events, edge_events, node_events
 from graphvigil.files.tables.line_lists import is_line_list, read_counted, warn_of_unread
 from graphvigil.files.tables.table import LayoutError, Table, advice
@@ -52,8 +54,11 @@ def kind_of(table: Table) -> str:
     return "nodes"
 
 
-def table_events(table: Table, settings: Settings, *, totals: bool = False) -> Events:
-    """Turn a table of edges, counts or nodes into events for a configuration's detectors."""
+def table_events(
+    table: Table, settings: Settings, mapped: Callable[[], Collection[str]], *, totals: bool = False
+) -> Events:
+    """Turn a table of edges, counts or nodes into events for a configuration's detectors.
+    `mapped` gives the ids of the starting graph."""
     kind = kind_of(table)
     if kind == "edges":
         return edge_events(table, {scan.field for scan in settings.scans if scan.field})
@@ -63,6 +68,7 @@ def table_events(table: Table, settings: Settings, *, totals: bool = False) -> E
                 "it needs a `stream` column, unless the configuration scans exactly one stream"
             )
         counts = read_counted(table, replacing=totals)
+        refuse_a_node_of_sums(counts, mapped)
         warn_of_unread(counts)
         if counts.is_line_list and not counts.keys:
             table.warn(

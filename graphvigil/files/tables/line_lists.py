@@ -72,6 +72,8 @@ def read_counted(table: Table, **how: bool) -> CountTable:
 def warn_of_unread(counts: CountTable, used: Collection[str] = ()) -> None:
     """Name the columns that play no part, but tell rows of one node apart, as a stratum, a stream
     or a denominator would. Those with the names in `used` are read by something else."""
+    if not counts.unread:
+        return
     table, first = counts.table, first_rows(counts.nodes.codes)
     names = []
     for column in (c for c in table.columns if c.name in counts.unread):

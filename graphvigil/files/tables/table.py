@@ -11,28 +11,32 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.formats import numerals
+from graphvigil.files.formats.amounts import decimal_marks, undressed
+from graphvigil.files.formats.asides import asides_of
 from graphvigil.files.formats.column import MISSING, Coded, Column, joined
 from graphvigil.files.formats.delimited import SplitError, SplitRows, TableStart, Text
 from graphvigil.files.formats.frames import INDEX, OF_GRAPH, columns_of
 from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_of
+from graphvigil.files.formats.numerals import TWO_WAYS
 from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
 from graphvigil.files.tables.ids import DRESSED, twins_among
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.checks import MAX_ID_LENGTH
+from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
 from graphvigil.stream.settings.tables import Condition, TableSettings
 
 log = logging.getLogger(__name__)
 
-TOTALS = r"(?i)(totals?|grand total|sum):?"
+TOTALS = (
+    r"(?i)((grand |sub)?total(s|e|es|t| general| g.n.ral| geral)?|sum|summe|(ins)?gesamt|zusammen"
+    r"|totaal|ensemble|razem|og.łem|celkem|i alt|yhteens.|toplam|итого|всего|合計|合计|総数|总计):?"
+)
 """A pattern for what people call a row or a column that adds up the others."""
 DEFAULTS = TableSettings()
-_SAMPLED, _MARKED = 10_000, 200
-"""A decimal mark is judged by so many rows, and in each column by so many cells that have it."""
 _COMPARED = 100_000
 _OF_GRAPH = {"id": "id", "node": "id", "source": "source", "target": "target"}
 """The columns that hold a graph's ids. No attribute and no option can take over these roles."""
+_KEYS = "id", "node", *EDGES, "key", "stream", "stratum", "year", "month", "week", "day"
 _ROUNDED_ID = r"\d([.,]\d+[eE]\+\d+|e\+\d\d)"
 
 
@@ -76,7 +80,8 @@ class Table:
 
     def __getitem__(self, role: str) -> Column:
         if (column := self.get(role)) is None:
-            raise self.error(f"it has no `{role}`. {advice([[role]], self.header.names)}")
+            roles = EDGES if role in EDGES else [role]
+            raise self.error(f"it has no `{role}`. {advice([roles], self.header.names)}")
         return column
 
     def named(self, name: str) -> Column | None:
@@ -150,15 +155,18 @@ class Table:
             if at is not None and re.fullmatch(TOTALS, last[at]):
                 column = self.columns[at]
                 if column.matches(TOTALS).sum() == 1:
-                    cause = "the last row looks like a sum of the others; delete it, or move it up"
+                    remedy = option("where", f"{column.name}!={last[at]}")
+                    cause = f"the last row looks like a sum; delete it, or give {remedy}"
                     raise self.error(cause, len(self) - 1)
 
-    def ids(self, *roles: str) -> Coded:
-        """Read and check the node ids in the columns of these roles, joined end to end."""
+    def ids(self, *roles: str, gaps: bool = False) -> Coded:
+        """Read and check the node ids in the columns of these roles, joined end to end. With
+        `gaps`, a cell that holds no id is not refused."""
         columns = [self[role] for role in roles]
         codes, distinct = joined("", columns).encoded()
+        absent = np.zeros(len(distinct), bool) if gaps else self.no_ids(distinct)
         faults = {
-            "`{column}` is empty, but must name a node; {remedy}": distinct.empty,
+            "`{column}` is {shown}, but must name a node; {remedy}": absent,
             "the id {id!r} was rounded as a number; save ids as text": distinct.matches(
                 _ROUNDED_ID
             ),
@@ -167,10 +175,11 @@ class Table:
         for cause, faulty in faults.items():
             if faulty.any():
                 which, row = divmod(int(faulty[codes].argmax()), len(self))
-                name = columns[which].name
-                remedy = f"{option('where', f'{name}!=')} reads the other rows"
+                name, text = columns[which].name, columns[which].at(row)
+                remedy = f"{option('where', f'{name}!={text}')} reads the other rows"
                 remedy = "fill it in, or delete the row" if roles != ("node",) else remedy
-                said = cause.format(column=name, id=columns[which].at(row), remedy=remedy)
+                shown = repr(text) if text else "empty"
+                said = cause.format(column=name, id=text, shown=shown, remedy=remedy)
                 raise self.error(said, row)
         names = distinct.texts.to_pylist()
         dressed = np.flatnonzero(distinct.matches(DRESSED))[:_COMPARED].tolist()
@@ -178,10 +187,14 @@ class Table:
             self.warn(doubt)
         return Coded(codes, names)
 
+    def no_ids(self, column: Column) -> Array:
+        """Mark the cells of a column that stand for no id, such as `-`. A graph's ids all count."""
+        codes = {*NO_ID, *(code for code in self.options.missing if not code.isdecimal())}
+        return column.empty if self.of_graph else column.matches("|".join(map(re.escape, codes)))
+
     def numbers(self, column: Column, gaps: str | None = MISSING) -> Array:
         """Read a column that must be numbers. Cells that match the pattern `gaps` become NaN."""
-        numbers, unclear = self.read_numbers(column)
-        self.refuse(unclear, lambda row: self.unclear(column, row))
+        numbers = self.read_numbers(column)
         faulty = np.isnan(numbers) | column.is_moment
         if gaps is not None:
             faulty &= ~column.among(faulty, gaps)
@@ -190,74 +203,49 @@ class Table:
 
     def not_a_number(self, column: Column, row: int) -> str:
         """Word the error for a cell that should be a number."""
-        return (
-            f"`{column.name}` is {column.at(row)[:40]!r}, which is not a plain number like 1234.5"
-        )
+        text = column.at(row)[:40]
+        remedy = f"; if it means no value, give {option('missing', text)}" * bool(text)
+        return f"`{column.name}` is {text!r}, which is not a plain number like 1234.5{remedy}"
 
-    def unclear(self, column: Column, row: int) -> str:
-        """Word the error for a number such as 1,234, whose mark could be for decimals or
-        thousands."""
-        text = column.at(row)
-        return (
-            f"`{column.name}` is {text!r}, where {text[-4]!r} could mark decimals or thousands; "
-            "save it without thousands separators"
-        )
+    def read_numbers(self, column: Column) -> Array:
+        """Return a column's numbers, with NaN for its other cells. Refuse two currencies, and a
+        number such as 1,234 if nothing shows whether its mark is for decimals or thousands."""
+        numbers = column.numbers()
+        if not column.is_text:
+            return numbers
+        is_whole = column in map(self.get, ("count", "controls", "denominator", "population"))
+        if not is_whole and (gaps := np.isnan(numbers) & ~column.empty).any():
+            plain, currencies = undressed(column, gaps)
+            if len(currencies) > 1:
+                cause = f"`{column.name}` has amounts in {listed(currencies)}; convert them to one"
+                self.refuse(column.contains(currencies[1]), cause)
+            column, numbers = plain, numbers if plain is column else plain.numbers()
+        decimal = self._decimal_of(column)
+        for mark in {".", ","} - {decimal}:
+            if (two_ways := column.among(column.contains(mark), TWO_WAYS)).any():
+                if not decimal and mark == "." and self.delimiter != ";" and "," not in self._marks:
+                    continue
+                among_whole = is_whole and not self._marks and column.matches(r"\d{1,3}").any()
+                if not (decimal or among_whole):
+                    text = column.at(row := int(two_ways.argmax()))
+                    cause = f"`{column.name}` is {text!r}, where {mark!r} could mark decimals or"
+                    raise self.error(f"{cause} thousands; give --decimal . or --decimal ,", row)
+                numbers[two_ways] = np.round(numbers[two_ways] * 1000)
+        return numbers
 
-    def read_numbers(self, column: Column) -> tuple[Array, Array]:
-        """Return a column's numbers, with NaN for its other cells, and a mask of the unclear ones.
-
-        Numbers such as 1,234 and 1.234 are unclear unless the table shows what their mark stands
-        for.
-        """
-        numbers, unclear = column.numbers(), np.zeros(len(column), bool)
-        for mark in ".," if column.is_text else ():
-            if not self._is_decimal(mark, column):
-                two_ways = column.among(column.contains(mark), numerals.TWO_WAYS)
-                if two_ways.any() and self._marks_thousands(mark, column):
-                    numbers[two_ways] = np.round(numbers[two_ways] * 1000)
-                else:
-                    unclear |= two_ways
-        return numbers, unclear
-
-    def _is_decimal(self, mark: str, column: Column) -> bool:
-        shown, semicolons = self._decimal_columns, self.delimiter == ";"
-        if column.name in shown[mark] or mark == ",":
-            return column.name in shown[mark] or semicolons
-        return not shown[","] and (bool(shown["."]) or not semicolons)
-
-    def _marks_thousands(self, mark: str, column: Column) -> bool:
-        """Whether a point or comma in a column separates thousands.
-
-        It does if the table's decimal mark is the other one, or if the column counts whole people
-        and also has numbers below 1,000.
-        """
-        shown, other = self._decimal_columns, ".,"[mark == "."]
-        if shown[mark] or self.delimiter != {",": ",", ".": ";"}[mark]:
-            return False
-        is_whole = column in map(self.get, ("count", "denominator", "population"))
-        plainly = rf"\d{{1,3}}([{mark}]\d{{3}}){{2,}}.*|.*\d[{mark}]\d{{3}}[{other}]\d+"
-        return bool(shown[other] or column.matches(plainly + r"|\d{1,3}" * is_whole).any())
+    def _decimal_of(self, column: Column) -> str | None:
+        """Return a column's decimal mark: the one that it shows, the option's, or the table's."""
+        if len(own := decimal_marks([column])) == 1:
+            return own.pop()
+        if self.options.decimal or not (column.contains(".") | column.contains(",")).any():
+            return self.options.decimal
+        # Beside other delimiters, a cell such as 1,2 may well be a list.
+        usable = self._marks <= {"."} or (self._marks == {","} and self.delimiter == ";")
+        return min(self._marks, default=None) if usable else None
 
     @cached_property
-    def _decimal_columns(self) -> dict[str, set[str]]:
-        """For the point and the comma, the columns that show it to be a decimal mark."""
-        shown: dict[str, set[str]] = {".": set(), ",": set()}
-        for column in (column for column in self.columns if column.is_text):
-            top = Column(column.name, column.cells.slice(0, _SAMPLED))
-            for mark, other, spelling in (
-                (".", ",", numerals.PLAIN),
-                (",", ".", numerals.DECIMAL_COMMA),
-            ):
-                marked = top.take(np.flatnonzero(top.contains(mark))[:_MARKED])
-                after_groups = rf"|[+-]?\d{{1,3}}([{other}]\d{{3}})+[{mark}]\d{{1,2}}"
-                if (
-                    len(marked)
-                    and marked.among(
-                        ~marked.matches(numerals.TWO_WAYS), spelling + after_groups
-                    ).any()
-                ):
-                    shown[mark].add(column.name)
-        return shown
+    def _marks(self) -> set[str]:
+        return decimal_marks(self.columns)
 
 
 def read_table(
@@ -302,7 +290,32 @@ def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: 
     table = replace(table, columns=[c.composed() for c in _named(rows.columns, options)])
     if len(set(names := table.header.names)) < len(names):
         raise table.error(f"two columns are named `{max(names, key=names.count)}`")
-    return _without_asides(table, rows)
+    if table.of_graph:
+        return _without_codes(table)
+    ragged = np.zeros(len(table), bool)
+    ragged[np.searchsorted(table.lines, list(rows.widths))] = True
+    aside, notes = asides_of(table.columns, ragged, is_text=table.unit == "line")
+    if len(notes):
+        words = " ".join(filter(None, (column.at(notes[0]) for column in table.columns)))[:40]
+        more = f", and {len(notes) - 1} more" * (len(notes) > 1)
+        table.warn(f"passed over the note {words!r} on {table.unit} {table.lines[notes[0]]}{more}.")
+    width = len(rows.columns)
+    table.refuse(
+        ragged & ~aside,
+        lambda row: f"it has {rows.widths[table.lines[row]]} cells, but the header has {width}",
+    )
+    return _without_codes(table.take(~aside))
+
+
+def _without_codes(table: Table) -> Table:
+    """Write `NA` for each `missing` code in a table's values. Ids, times and strata stay."""
+    if not table.options.missing:
+        return table
+    codes = "|".join(re.escape(code) + r"([.,]0+)?" for code in table.options.missing)
+    kept = [*map(table.get, _KEYS), *map(table.named, table.options.strata)]
+    found = ((c, np.flatnonzero(c.matches(codes) & (c not in kept))) for c in table.columns)
+    columns = [c.with_texts(rows, ["NA"] * len(rows)) if len(rows) else c for c, rows in found]
+    return replace(table, columns=columns)
 
 
 def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
@@ -327,38 +340,6 @@ def _header(
     columns = list(columns_of(sheet))
     fits = Header([column.name for column in columns], options.columns).fits(layouts)
     return columns if fits else None
-
-
-def _without_asides(table: Table, rows: SplitRows) -> Table:
-    """Drop a table's blank rows, comments, repeated headers, and notes that follow those."""
-    filled = sum((~column.empty for column in table.columns), np.zeros(len(table), np.int32))
-    aside, first = filled == 0, table.columns[0]
-    if table.unit == "line":
-        comments = first.among(first.starts_with("#") | first.starts_with("%"), r"(?s)[#%]( .*)?")
-        if table.delimiter != " " and (full := comments & (filled == len(table.columns))).any():
-            table.warn(f"passed over line {table.lines[full.argmax()]} as a comment.")
-        aside |= comments
-        again = first.starts_with(first.name) & (not first.name.isdecimal())
-        for column in table.columns:
-            again = column.among(again, re.escape(column.name))
-        aside |= again
-    after = (np.flatnonzero(aside) + 1).tolist() if len(table.columns) > 1 else ()
-    for row in after:
-        while row < len(table) and filled[row] == 1 and not aside[row]:
-            if " " not in (words := "".join(column.at(row) for column in table.columns)):
-                break
-            table.warn(f"passed over the note {words[:40]!r} on {table.unit} {table.lines[row]}.")
-            aside[row] = True
-            row += 1
-    ragged = np.zeros(len(table), bool)
-    ragged[np.searchsorted(table.lines, list(rows.widths))] = True
-    table.refuse(
-        ragged & ~aside,
-        lambda row: (
-            f"it has {rows.widths[table.lines[row]]} cells, but the header has {len(rows.columns)}"
-        ),
-    )
-    return table.take(~aside)
 
 
 def _no_header(sheet: Any, layouts: Layouts, name: str) -> InputError:

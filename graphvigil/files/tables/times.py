@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from time import time as wall_clock
 from typing import NamedTuple
 
@@ -27,11 +28,11 @@ from graphvigil.stream.events.times import DAY, WEEK, in_zone
 log = logging.getLogger(__name__)
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
+_PER_SECOND = 1, 1e3, 1e6, 1e9
 _QUARTER = 900
 """The seconds in a quarter of an hour, within which no zone changes its offset."""
 _STEPS = 5
 """A time column needs this many distinct small whole numbers to be taken for step numbers."""
-_SERIALS = "a spreadsheet's days"
 _TIME_NAME = re.compile(
     r"(.*_)?(timestamp|date|step)|timestep|(week|month|day|period)(_n[our]\w*)?"
 )
@@ -44,8 +45,7 @@ class Times(NamedTuple):
     columns: list[Column]
     """The columns that the times were read from. With none, every time is NaN."""
     doubt: str = ""
-    """If the numbers may not be Unix seconds, what they look like and what to do. Otherwise
-    empty."""
+    """If the numbers may be steps and not Unix seconds, what to do. Otherwise empty."""
 
 
 def time_columns(table: Table) -> dict[str, Column]:
@@ -91,14 +91,15 @@ def read_times(table: Table) -> Times:
         return Times(np.full(len(table), np.nan), list(columns.values()))
     if "year" in columns:
         seconds, on_wall = _of_calendar(table, columns), np.ones(len(table), bool)
+    elif pattern := _format_of(table, columns["time"]):
+        read = partial(dates.read_by_format, pattern=pattern)
+        seconds, on_wall = _spelled(table, columns["time"], columns.get("clock"), read)
     elif "clock" in columns:
         seconds, on_wall = _spelled(table, columns["time"], columns["clock"])
     elif (numbers := _numbers(table, columns["time"])) is not None:
         unit = table.options.time_unit
         seconds, on_wall = numbers * _SECONDS[unit or "s"], np.zeros(len(table), bool)
-        doubt = "" if unit else _doubt(columns["time"].name, numbers)
-        if doubt.startswith(_SERIALS) and (numbers * 1000 % 1 > 0.01).any():
-            raise table.error(f"its times look like {doubt}")
+        doubt = "" if unit else _doubt(table, columns["time"].name, numbers)
     else:
         seconds, on_wall = _moments(table, columns["time"])
     _refuse_far_times(table, seconds)
@@ -106,6 +107,17 @@ def read_times(table: Table) -> Times:
         quarters, places = np.unique(seconds[on_wall] // _QUARTER * _QUARTER, return_inverse=True)
         seconds[on_wall] += np.array([in_zone(WallTime(q), zone) - q for q in quarters])[places]
     return Times(seconds, list(columns.values()), doubt)
+
+
+def _format_of(table: Table, column: Column) -> str | None:
+    """Return `date_format`, unless this column is plainly in ISO 8601 or Unix seconds instead, as
+    that of another table may be."""
+    if not (pattern := table.options.date_format) or column.is_moment:
+        return None
+    with suppress(DateError):
+        dates.read_by_format(column.at(0), pattern)
+        return pattern
+    return None if re.fullmatch(rf"\d{{4}}-\d\d.*|{PLAIN}", column.at(0)) else pattern
 
 
 def times_in(table: Table, column: Column, rows: Array) -> Array:
@@ -135,7 +147,7 @@ def refuse_a_time_passed_over(table: Table, unread: Iterable[Column]) -> None:
     if named and named != "none" and len(table.columns) > 2:
         table.warn(f"it has no column `{named}`, so its rows have no time.")
     for column in unread if len(table) and not named else ():
-        if _looks_like_times(column):
+        if looks_like_times(column):
             year = ", or name its year with --column year=NAME" * (column is table.get("week"))
             raise table.error(
                 f"it has no `time`, but `{column.name}` looks like one. Give "
@@ -144,7 +156,8 @@ def refuse_a_time_passed_over(table: Table, unread: Iterable[Column]) -> None:
             )
 
 
-def _looks_like_times(column: Column) -> bool:
+def looks_like_times(column: Column) -> bool:
+    """Whether a column starts with dates or recent Unix times, or is whole numbers named so."""
     top = Column(column.name, column.cells.slice(0, 1000))
     top = top.take(np.flatnonzero(~top.empty))
     if not len(top) or top.is_moment:
@@ -152,7 +165,7 @@ def _looks_like_times(column: Column) -> bool:
     if _TIME_NAME.fullmatch(key_of(column.name)) and top.matches(r"\d+").all():
         return True
     numbers = top.numbers()
-    recent = (((n := numbers / per) > 8e8) & (n < wall_clock() + DAY) for per in (1, 1000))
+    recent = (((n := numbers / per) > 8e8) & (n < wall_clock() + DAY) for per in _PER_SECOND)
     return any(mask.all() for mask in recent) or all(map(dates.is_date, top.coded.names[:5]))
 
 
@@ -166,25 +179,25 @@ def _numbers(table: Table, column: Column) -> Array | None:
         return None
     if table.options.weeks and column.matches(r"(19|20)\d\d[0-5]\d").all():
         return None
-    numbers, unclear = table.read_numbers(column)
+    numbers = table.read_numbers(column)
     gaps = np.isnan(numbers)
     if gaps.any() and not (table.of_graph and column.empty[gaps].all()):
         return None
-    table.refuse(unclear, lambda row: table.unclear(column, row))
     return numbers
 
 
-def _doubt(name: str, numbers: Array) -> str:
+def _doubt(table: Table, name: str, numbers: Array) -> str:
+    """Refuse times that look like a calendar's numbers, and word the doubt about step numbers."""
     low, high = numbers.min(), numbers.max()
-    if not high < 210_000:
-        return ""
     whole, seconds = (numbers % 1 == 0).all(), "or give --time-unit s if they are seconds"
-    if whole and low >= 1900 and high < 2100:
-        return f"years; give {option('column', f'year={name}')}, {seconds}"
-    if whole and low > 190_000 and (numbers % 100 < 60).all():
-        return f"years and weeks or months; write months like 2020-03, give {WEEKS}, {seconds}"
-    if low >= 30_000 and high < 60_000:
-        return f"{_SERIALS}; write dates like 2020-03-02, {seconds}"
+    months = f"give --date-format %Y%m for months, {WEEKS}"
+    for fits, look in (
+        (whole and 1900 <= low <= high < 2100, f"years; give {option('column', f'year={name}')}"),
+        (whole and 190_000 < low <= high < 210_000, f"years and weeks or months; {months}"),
+        (30_000 <= low <= high < 60_000, "a spreadsheet's days; write dates like 2020-03-02"),
+    ):
+        if fits:
+            raise table.error(f"its times look like {look}, {seconds}")
     steps = len(np.unique(numbers))
     if whole and high < 10_000 and steps >= max(_STEPS, (high - low) / 2):
         return (
@@ -210,9 +223,17 @@ def _moments(table: Table, column: Column) -> tuple[Array, Array]:
     return _spelled(table, days.take(codes), clocks.take(codes))
 
 
-def _spelled(table: Table, days: Column, clocks: Column) -> tuple[Array, Array]:
-    weeks = table.options.weeks
-    starts = _each(table, days, lambda texts: dates.read_dates(texts, weeks).values())
+def _spelled(
+    table: Table, days: Column, clocks: Column | None, read: Callable[[str], float] | None = None
+) -> tuple[Array, Array]:
+    """Add up dates and times of day. Each date is `read` alone, or else as its column shows."""
+
+    def read_all(texts: list[str]) -> Iterable[float]:
+        return map(read, texts) if read else dates.read_dates(texts, table.options.weeks).values()
+
+    starts = _each(table, days, read_all)
+    if clocks is None:
+        return starts
     offsets = _each(table, clocks, lambda texts: map(dates.read_clock, texts))
     return starts[0] + offsets[0], starts[1] & offsets[1]
 

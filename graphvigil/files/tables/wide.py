@@ -14,7 +14,7 @@ from graphvigil.files.formats.sheets import sheets_of
 from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.tables.line_lists import is_line_list
 from graphvigil.files.tables.points import describes_cases, has_only_points
-from graphvigil.files.tables.table import TOTALS, LayoutError, Table, advice, name_of, table_among
+from graphvigil.files.tables.table import LayoutError, Table, advice, listed, name_of, table_among
 from graphvigil.files.tables.times import time_columns
 from graphvigil.runtime.dates import is_date
 from graphvigil.scanstats.nodes import coordinates_among
@@ -22,6 +22,7 @@ from graphvigil.stream.settings.tables import TableSettings
 
 _WIDE = ("node",), ("time",), ("year",), ("week",), ("month",)
 _REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
+_YEAR = r"(?:19|20)\d\d"
 _DATED = re.compile(r"\d+[-/.]\d+")
 
 
@@ -61,10 +62,13 @@ def _lengthened(table: Table) -> Table:
     if table.has(*EDGES) or table.of_graph or _is_of_points(table):
         return table
     if table.has("node"):
+        if not any(map(table.has, ("time", "year", *AMOUNTS))) and not table.named("id"):
+            years = [column for column in table.columns if re.fullmatch(_YEAR, column.name)]
+            if len(years) > 1:
+                return _melted(table, years, "year")
         dates = sum(map(is_date, table.header.names))
         if table.has("time") or table.has("count") or dates < 2:
             return table
-        table = table.selected()
         # A mistyped date is kept, to be refused as a time.
         counted = [c for c in table.columns if is_date(c.name) or _DATED.match(c.name)]
         return _melted(table, counted, "time")
@@ -76,18 +80,31 @@ def _lengthened(table: Table) -> Table:
         return table
     table = table.selected()
     _refuse_a_long_table(table, [table.named(key.name) for key in keys if key is not None])
-    for column in counted:
-        if re.fullmatch(TOTALS, column.name):
-            raise table.error(
-                f"the column `{column.name}` looks like a sum of the others; delete it"
-            )
-    return _melted(table, [c for c in table.columns if c.name in {c.name for c in counted}], "node")
+    return _melted(table, counted, "node")
 
 
-def _melted(table: Table, counted: list[Column], role: str) -> Table:
+def with_populations(table: Table) -> Table:
+    """Convert a table with a population column for each year, such as `POP2020`, to one population
+    a row. Return any other table as it is."""
+    found = {c: m for c in table.columns if (m := re.fullmatch(rf"(\D*?)[ _]?({_YEAR})", c.name))}
+    if table.has("population") or not found:
+        return table
+    stems = list(dict.fromkeys(match[1] for match in found.values()))
+    named = table.options.columns.get("population")
+    fitting = [stem for stem in stems if stem.lower() == (named or stem).lower()]
+    if len(fitting) != 1:
+        raise table.error(f"choose among {listed(stems)}, as in --column population={stems[0]}")
+    years = [replace(c, name=match[2]) for c, match in found.items() if match[1] == fitting[0]]
+    table = replace(table, columns=table.others(*found) + years)
+    return _melted(table, years, "year", "population")
+
+
+def _melted(table: Table, counted: list[Column], role: str, amount: str = "count") -> Table:
     """Make a row of each filled cell in the `counted` columns, with the column's name as `role`."""
+    table = table.selected()
     table.refuse_a_last_row_of_sums()
-    cells, height = joined("count", counted), len(table)
+    counted = [c for c in table.columns if c.name in {column.name for column in counted}]
+    cells, height = joined(amount, counted), len(table)
     numbers = cells.numbers()
     gaps = np.isnan(numbers)
     if (faulty := gaps & ~cells.among(gaps, SUPPRESSED)).any():
@@ -102,7 +119,7 @@ def _melted(table: Table, counted: list[Column], role: str) -> Table:
     names = pa.chunked_array([pa.array([column.name for column in counted], pa.string())])
     rest = [column.take(rows) for column in table.others(*counted)]
     added = [Column(role, names.take(to_arrow(which))), cells.take(which * height + rows)]
-    own = {key: name for key, name in table.options.columns.items() if key not in (role, "count")}
+    own = {key: name for key, name in table.options.columns.items() if key not in (role, amount)}
     options = table.options.model_copy(update={"columns": own | {role: role}})
     lines = table.lines[rows]
     return replace(table, columns=added + rest, lines=lines, options=options, is_wide=True)

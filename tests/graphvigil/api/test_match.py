@@ -161,7 +161,7 @@ def matched(tmp_path, rows, template, **options):
     return ["".join(match["nodes"]) for match in found]
 
 
-@pytest.mark.parametrize("amounts", [("900", "$1150"), ("low", "high")])
+@pytest.mark.parametrize("amounts", [("900", "1150%"), ("low", "high")])
 def test_numbers_that_a_rule_cannot_read_are_refused(tmp_path, amounts):
     rows = "source,target,amount / a,b,{} / c,d,{}".format(*amounts)
     with pytest.raises(InputError, match=r"`amount` is '\S+' on an edge"):

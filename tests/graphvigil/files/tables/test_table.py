@@ -40,13 +40,10 @@ def test_a_table_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "doubt"),
     [
-        ("time,node,count\n43903,a,1\n", "look like a spreadsheet's days"),
-        ("source,target,time\na,b,1969\n", "look like years"),
         ("source,target\n7,8.0\n8,9.0\n", "the ids '8' and '8.0' are read as two nodes"),
         ("node,count\nBonn,1\nBONN,2\n", "the ids 'Bonn' and 'BONN' are read as two nodes"),
         ('{"op": "edge", "source": "K\xf6ln", "target": "KÖLN"}', "are read as two nodes"),
         ("id,team\na,red\nb,Red\n", "'Red' and 'red' are two categories"),
-        ("time,node,count\n202011,a,1\n", "look like years and weeks"),
         ("id,x\na,1\n\nAs of March,\n", "passed over the note 'As of March' on line 4"),
     ],
 )
@@ -55,9 +52,9 @@ def test_a_likely_slip_is_pointed_out(tmp_path, caplog, text, doubt):
     assert doubt in caplog.text
 
 
-def test_seconds_that_only_resemble_days_are_read_where_they_span_periods(tmp_path):
+def test_seconds_that_only_resemble_days_are_read_with_their_unit(tmp_path):
     (path := tmp_path / "c.csv").write_text("time,node,count\n36000,a,1\n36060,a,2\n")
-    settings = Settings(detectors=[{"name": "d", "scan": {"stream": "cases", "period": "1m"}}])
+    settings = Settings(detectors=[{"name": "d", "scan": {"stream": "cases"}}], time_unit="s")
     assert [event.time for event in merged([path], settings)] == [36000, 36060]
 
 
@@ -94,16 +91,16 @@ def test_a_gzipped_file(tmp_path):
         ("node,2020-03-13,2020-03-14,2020-03-32\na,1,2,3\n", "cannot read the time '2020-03-32'"),
         ("date,time,node,count\n2020-03-13,14,a,1\n", "could be an hour or Unix seconds"),
         ("time,node,count\n2020-12-03,a,1\n13/03/2020,a,1\n", "line 3: .* spelled unlike"),
-        ("date,node,count\n43903,a,1\n43904,a,2\n", "one period.* a spreadsheet's days"),
-        ("time,a,b\n2019,1,2\n2020,3,4\n", "one period.* look like years;"),
-        ("time,node,count\n202052,a,1\n202101,a,2\n", "one period.* years and weeks"),
+        ("date,node,count\n43903,a,1\n43904,a,2\n", "a spreadsheet's days"),
+        ("time,a,b\n2019,1,2\n2020,3,4\n", "look like years;"),
+        ("time,node,count\n202052,a,1\n202101,a,2\n", "years and weeks"),
         (",x\na,1\n", "an index without a name"),
         ("id,x,x\na,1,2\n", "two columns are named `x`"),
         ("id,x\na,1\na,2\n", "line 3: the id 'a' has another row"),
         ("id,x\na,1\nb,2\nc,3o\nd,4\ne,5\n", "line 4: `x` is '3o'"),
         ("id,x\na,45%\n", "line 2: `x` is '45%'"),
         (b"id,x\nZ\x81rich,1\n", "not text in UTF-8, UTF-16 or Windows-1252"),
-        ('{\n "op": "heartbeat"\n}', "line 1: .* no line holds a whole JSON event"),
+        ('{\n "op": "heartbeat"\n', "line 1: .* no line holds a whole JSON event"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, text, message):
@@ -114,7 +111,7 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, text, message):
 def test_tables_are_sorted_and_merged_and_untimed_rows_come_first(tmp_path):
     events = read(tmp_path, "source,target,time\na,b,9\nb,c,5\n", "id,name,x,team\na,Ann,NA,red\n")
     assert events == [
-        Node("a", None, {"team": "red"}, name="Ann", time=5.0),
+        Node("a", attrs={"team": "red"}, name="Ann", time=5.0),
         Edge("b", "c", time=5.0),
         Edge("a", "b", time=9.0),
     ]

@@ -1,0 +1,144 @@
+"""Guesses, from names and values, the roles of the columns that the readers do not know."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Set
+from itertools import combinations
+
+import numpy as np
+
+from graphvigil.files.formats.column import Column
+from graphvigil.files.formats.header import EDGES
+from graphvigil.files.formats.numerals import ADDRESS
+from graphvigil.files.tables.counts import AMOUNTS
+from graphvigil.files.tables.table import Table, option
+from graphvigil.files.tables.times import looks_like_times, time_columns
+from graphvigil.runtime.dates import is_date
+
+log = logging.getLogger(__name__)
+
+_SIDES = re.findall(
+    r"(\w+)/(\w+)",
+    "source/target source/destination source/dest src/dst src/dest orig/resp orig/dest from/to "
+    "origin/destination sender/receiver sender/recipient sender/beneficiary payer/payee "
+    "originator/beneficiary debtor/creditor debit/credit client/server caller/callee",
+)
+"""Words by which the names of an edge's two ends differ."""
+_MEASURE = re.compile(r"port|pkts|packets|bytes|amount|balance|mask|vlan|lat$|lon$|currency")
+_ADDRESS = rf"{ADDRESS}|[0-9a-fA-F:]*::[0-9a-fA-F:.]*|([0-9a-fA-F]+:){{7}}\w+|0x[0-9a-fA-F]{{40}}"
+_ID = re.compile(r".*([a-z]I[dD]|[_. -][iI][dD])")
+_COUNT = re.compile(r"(?i)(.*[_ ])?(cases|deaths|count|obs_value|visits)|anzahl.*|casos|f.e?lle")
+_TIME = re.compile(r"(?i)time|date|datum|stamp|start|first|seen|created|day|period|step|\bts\b")
+_OTHER_TIME = re.compile(r"(?i)birth|dob|(\b|_)end|last|expir|update|report|receive|ingest")
+_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11, "s": -np.inf}
+"""For each unit, the number above which a time is taken to be in it, and not in a coarser one."""
+
+
+def guessed_roles(table: Table, mapped: Callable[[], Set[str]], *, is_read: bool) -> dict[str, str]:
+    """Guess the columns of the roles that a table lacks, and log the guesses. `mapped` gives the
+    ids of the other files. `is_read` says that the table can be read without a guess."""
+    roles: dict[str, Column] = {}
+    is_counted = any(map(table.has, AMOUNTS))
+    if not (table.has(*EDGES) or (is_read and is_counted and table.header.names_outright("node"))):
+        roles = named_ends(table)
+        if not (roles or is_read):
+            roles = _place(table, mapped()) or _unnamed_ends(table)
+    is_wide = sum(map(is_date, table.header.names)) > 1
+    if ("node" in roles or (table.has("node") and not is_read)) and not (is_counted or is_wide):
+        counts = [c for c in table.others(*roles.values()) if _COUNT.fullmatch(c.name)]
+        roles |= {"count": counts[0]} if len(counts) == 1 else {}
+    has_events = table.has(*EDGES) or table.header.names_outright("node") or roles.keys() - {"id"}
+    if has_events and not (is_wide or time_columns(table)):
+        roles |= guessed_time(table.others(*roles.values(), *map(table.get, (*EDGES, *AMOUNTS))))
+    return said(table, {r: c for r, c in roles.items() if r not in table.options.columns})
+
+
+def said(table: Table, roles: dict[str, Column]) -> dict[str, str]:
+    """Log guessed roles as the options that would give them, and return their columns' names."""
+    if roles:
+        guesses = " ".join(option("column", f"{role}={c.name}") for role, c in roles.items())
+        log.info("%s: guessed %s. If that is wrong, give your own.", table.name, guesses)
+    return {role: column.name for role, column in roles.items()}
+
+
+def named_ends(table: Table) -> dict[str, Column]:
+    """Find the columns that are named as a pair, like `fromId` and `toId`. Of several, take the one
+    that most rows have, then addresses, and then the one with the most ids."""
+    pairs = [p for p in _named_pairs(table) if not any(map(looks_like_times, p))]
+    filled = [int((~(table.no_ids(a) | table.no_ids(b))).sum()) for a, b in pairs]
+    usual = [pair for pair, rows in zip(pairs, filled, strict=True) if 2 * rows > max(filled)]
+    best = max(usual, key=lambda p: (all(map(_has_addresses, p)), len(_ids(*p))), default=())
+    return dict(zip(EDGES, best, strict=False))
+
+
+def _named_pairs(table: Table) -> Iterator[tuple[Column, Column]]:
+    columns = {c.name.lower(): c for c in table.columns if not _MEASURE.search(c.name.lower())}
+    for name, column in columns.items():
+        for source, target in _SIDES:
+            if source in name and (other := name.replace(source, target, 1)) in columns:
+                yield column, columns[other]
+        if name[0] == "s" and f"d{name[1:]}" in columns and _has_addresses(column):
+            yield column, columns[f"d{name[1:]}"]
+
+
+def _unnamed_ends(table: Table) -> dict[str, Column]:
+    """Find the only two columns of addresses, of names that both have, or of ids, in order."""
+    words = [c for c in table.columns if np.isnan(c.numbers()).all() and not looks_like_times(c)]
+    words = [column for column in words if len(_ids(column)) > 2][:30]
+    for pairs in (
+        combinations(filter(_has_addresses, table.columns), 2),
+        (p for p in combinations(words, 2) if len(_ids(p[0]) & _ids(p[1])) > 1 and _differ(*p)),
+        combinations((column for column in table.columns if _ID.fullmatch(column.name)), 2),
+    ):
+        if found := list(pairs):
+            return dict(zip(EDGES, found[0], strict=True)) if len(found) == 1 else {}
+    return {}
+
+
+def _place(table: Table, mapped: Set[str]) -> dict[str, Column]:
+    """Find the only column that mostly holds the map's ids: the `node`, or a node table's `id`."""
+    fitting = [c for c in table.columns if 2 * len(_ids(c) & mapped) > max(2, len(_ids(c)))]
+    if len(fitting) != 1:
+        return {}
+    # A column such as `accountId`, whose values all differ, is a node table's id.
+    is_key = _ID.fullmatch(fitting[0].name) and len(_ids(fitting[0])) == len(table)
+    is_counted = any(map(_COUNT.fullmatch, table.header.names)) or any(map(table.has, AMOUNTS))
+    return {"id" if is_key and not is_counted else "node": fitting[0]}
+
+
+def guessed_time(columns: list[Column]) -> dict[str, Column]:
+    """Find the column of times: the first that most rows have, that varies, and that is named as
+    the time of the event. Numbers count only under such a name."""
+    roles = {}
+    for column in columns:
+        is_named = bool(_TIME.search(column.name))
+        if is_named and column.matches(r"(19|20)\d\d").all():
+            roles[column] = "year"
+        elif looks_like_times(column) and (is_named or column.is_moment or is_date(column.at(0))):
+            roles[column] = "time"
+
+    def merit(column: Column) -> tuple[int, bool, bool]:
+        return -column.empty.sum(), not _OTHER_TIME.search(column.name), len(_ids(column)) > 1
+
+    return {roles[best]: best for best in sorted(roles, key=merit, reverse=True)[:1]}
+
+
+def unit_of(times: Column) -> str | None:
+    """Guess the unit of times that are numbers from their size. Dates have none."""
+    if times.is_moment or np.isnan(numbers := times.numbers()).all():
+        return None
+    return next(unit for unit, least in _UNITS.items() if np.nanmax(numbers) > least)
+
+
+def _ids(*columns: Column) -> set[str]:
+    return {name for column in columns for name in column.coded.names} - {""}
+
+
+def _differ(one: Column, other: Column) -> bool:
+    rows = range(min(len(one), 100))
+    return 2 * sum(one.at(row) != other.at(row) for row in rows) > len(rows)
+
+
+def _has_addresses(column: Column) -> bool:
+    top = column.take(np.flatnonzero(~column.empty)[:1000])
+    return bool(2 * top.matches(_ADDRESS).sum() > len(top))
