@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -41,9 +42,11 @@ def _offsets(times: Array, zone: ZoneInfo) -> Array:
     return np.array([offset.total_seconds() if offset else 0.0 for offset in found])[places]
 
 
+@lru_cache
 def check_regex(pattern: str) -> None:
     """Raise `ValueError` unless a text is a regular expression that `matches_regex` can use."""
-    _search(pattern, [""])  # alone, since `a)(b` would pass inside parentheses
+    if ")" in pattern:
+        _search(pattern, [""])  # alone, since `a)(b` would pass inside parentheses
     matches_regex(pattern, [""])
 
 

@@ -31,6 +31,8 @@ from graphvigil.scoring.patterns.functions import CALENDAR, check_regex
 from graphvigil.scoring.patterns.networks import network
 
 MAX_LENGTH, MAX_DEPTH = 100_000, 40
+MAX_REGEXES, MAX_REGEX_LENGTH = 16, 2000
+"""RE2 limits the work of compiling one expression, and these that of a whole template."""
 _QUOTED = r""""(?:[^"\\]|\\[\s\S])*+"|'(?:[^'\\]|\\[\s\S])*+'|(?:`[^`]*+`)++"""
 _NAME = rf"\w++|{_QUOTED}"
 _ESCAPE = re.compile(
@@ -196,6 +198,7 @@ class ConditionReader:
     def __init__(self, source: Source, parts: Mapping[str, Part]) -> None:
         self._source, self._parts = source, parts
         self._grouped = source.kind == "having"
+        self._regexes = 0
 
     def conditions(self, node: Any, depth: int = 0) -> list[Expression]:
         """Turn a condition's parse tree into a list of expressions that must all hold."""
@@ -319,6 +322,10 @@ class ConditionReader:
 
     def _regex(self, token: Any) -> str:
         pattern = str(self._constant(token, textual=True))
+        self._regexes += 1
+        if self._regexes > MAX_REGEXES or len(pattern) > MAX_REGEX_LENGTH:
+            limits = f"{MAX_REGEXES} regular expressions of {MAX_REGEX_LENGTH:,} characters"
+            raise self._source.error(token, f"it may have {limits} at most")
         if "\b" in pattern:
             raise self._source.error(token, r"between quotes \b is a backspace; write \\b")
         try:

@@ -148,7 +148,7 @@ def test_random_regular_expressions_agree_with_python_or_are_refused():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["(a+)+", "(a|aa)*", "(a*)*b", "(.*a){30}", "(a?){100}a{100}", "(" * 900 + "a" + ")*" * 900],
+    ["(a+)+", "(a|aa)*", "(a*)*b", "(.*a){30}", "(a?){100}a{100}", "(" * 600 + "a" + ")*" * 600],
     ids=range(6),
 )
 def test_an_expression_that_would_make_a_backtracker_run_for_ever_is_answered(pattern):
@@ -159,5 +159,5 @@ def test_an_expression_that_would_make_a_backtracker_run_for_ever_is_answered(pa
     "pattern", ["((a{999}){999}){999}", r"\pL{999}" * 50, "(" * 50_000], ids=range(3)
 )
 def test_an_expression_that_is_too_large_is_refused(pattern):
-    with pytest.raises(TemplateError, match="column 18: RE2 cannot"):
+    with pytest.raises(TemplateError, match="column 18: (RE2 cannot|it may have)"):
         template_from(f"a-b where a.v =~ `{pattern}`")

@@ -93,6 +93,7 @@ def test_what_the_simple_graph_can_settle(text, plain):
         ("a-[p]-b where p.x < prev(p.x)", "reads a path"),
         ("a-[p*2]-b where p.x < prev(a.x)", "reads a path"),
         ("a-[p*3]-b where p.x < prev(prev(p.x))", "one edge"),
+        ("a-b where a.id =~ [" + "x," * 16 + "y]", "column 52: .* 16 regular expressions"),
         ("a-b where a.id =~ 'a)(b'", "column 19: RE2 cannot"),
         (r"a-b where a.id =~ '(a)\1'", "RE2 cannot"),
         (r"a-b where a.id =~ '\bsvc'", "backspace"),

@@ -33,8 +33,7 @@ def read_list(path: Path, column: str | None = None) -> WatchList:
 
 
 def _place(names: list[str], column: str | None) -> int | None:
-    header = Header(names, {})
-    return header.named(column) if column else header.place("id")
+    return Header(names, {}).named(column or "id")
 
 
 def _column(table: Any, column: str | None) -> Iterator[str]:
@@ -46,7 +45,7 @@ def _column(table: Any, column: str | None) -> Iterator[str]:
 
 def _cells(path: Path, text: Text, column: str | None) -> Iterator[str]:
     """Yield the cells of one column of delimited text, leaving out comments."""
-    start = text.start([NODES], {"id": column} if column else {})
+    start = text.start([NODES], {"id": column or "id"})
     place = _place(start.header.names, column) if start else None
     if start and place is not None and (column or _is_plainly_a_header(text, start)):
         delimiter, skipped = start.delimiter, start.line

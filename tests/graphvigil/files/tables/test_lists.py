@@ -20,7 +20,8 @@ TEMPLATE = "(a)-->(b) where b.id in list('mules')"
     [
         ("l.txt", "007\r\n\r\n  Smith, Ann \r\nNA", None, ["007", "Smith, Ann", "NA"]),
         ("l.txt", "# mules, by id\n#12\nx  # since May\n", None, ["#12", "x"]),
-        ("l.txt", "a\nnode\nb\n", None, ["a", "node", "b"]),
+        ("l.txt", "a\nid\nb\n", None, ["a", "id", "b"]),
+        ("l.csv", "a,edge\nb,node\nc,edge\n", None, ["a", "b", "c"]),
         ("l.txt", "; made today\n1.2.3.0/24 ; SBL1\n", None, ["1.2.3.0/24"]),
         ("l.txt", "", None, []),
         ("l.csv", "\ufeffid\na\n", None, ["a"]),
