@@ -46,6 +46,8 @@ MAX_EDGES = 16
 """The most edges in a template, with each path at its longest. The most nodes is one more."""
 MAX_LENGTHS = 64
 """The most combinations of lengths that a template's paths may have."""
+MAX_READS = 100_000
+"""The most fields that the conditions between parts may read, over all lengths of paths."""
 NODE, EDGE = Part(False, 0), Part(True, 0)
 """The placeholders by which a condition on a single node, or a single edge, refers to it."""
 _SHAPES: dict[str, Callable[[str], Iterable[Iterable[str]]]] = {
@@ -220,6 +222,7 @@ class _Builder:
             else:
                 across.add(condition)
         self._check_shape()
+        self._check_size(across, where)
         roles = tuple(map(frozenset, self._roles))
         return Template(roles, tuple(self._links), frozenset(across), self._parts, "")
 
@@ -307,6 +310,15 @@ class _Builder:
             self._links[part.number] = replace(link, conditions=conditions)
         else:
             self._roles[part.number].add(moved(condition, lambda _: NODE))
+
+    def _check_size(self, across: Iterable[Expression], where: Any) -> None:
+        longest = {Part(True, n): link.hops[-1] for n, link in enumerate(self._links)}
+        size = sum(
+            len(read) * math.prod(longest.get(part, 1) for part in {each.part for each in read})
+            for read in map(reads, across)
+        )
+        if size * math.prod(len(link.hops) for link in self._links) > MAX_READS:
+            raise self._source.error(where, "it is too long to test on every edge of the paths")
 
     def _check_shape(self) -> None:
         required = [link for link in self._links if not link.forbidden]

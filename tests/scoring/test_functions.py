@@ -159,5 +159,5 @@ def test_an_expression_that_would_make_a_backtracker_run_for_ever_is_answered(pa
     "pattern", ["((a{999}){999}){999}", r"\pL{999}" * 50, "(" * 50_000], ids=range(3)
 )
 def test_an_expression_that_is_too_large_is_refused(pattern):
-    with pytest.raises(TemplateError, match="column 18: (RE2 cannot|it may have)"):
+    with pytest.raises(TemplateError, match=r"column 18: (RE2 cannot|it may have)"):
         template_from(f"a-b where a.v =~ `{pattern}`")

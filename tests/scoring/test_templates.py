@@ -98,6 +98,7 @@ def test_what_the_simple_graph_can_settle(text, plain):
         (r"a-b where a.id =~ '(a)\1'", "RE2 cannot"),
         (r"a-b where a.id =~ '\bsvc'", "backspace"),
         pytest.param("a-b where " + "abs(" * 5000 + "a.x" + ")" * 5000 + " = 1", "nested", id="f"),
+        pytest.param("a-[p*..8]-b where p.x + a.x in [" + "1," * 999 + "1]", "too long", id="wide"),
         ("a-b where sum(a.x) > 2", "belongs in `having`"),
         pytest.param("a-b where " + "not " * 5000 + "a.x = 1", "nested", id="deep"),
         pytest.param("a-b where a.x" + " + 1" * 5000 + " > 1", "nested", id="long"),
