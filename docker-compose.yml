@@ -46,21 +46,27 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
 
-  # Makes the API's token, once. Prometheus reads it too.
+  # Makes the API's token, which Prometheus reads too, and the database's password, once.
   token:
     <<: *graphvigil
     entrypoint: [sh, -ec]
     command:
-      - test -s /var/lib/token/token || python -c 'import secrets; print(secrets.token_hex(16))' >/var/lib/token/token
+      - >-
+        for file in /var/lib/token/token /var/lib/token/password; do
+        test -s $$file || python -c 'import secrets; print(secrets.token_hex(16))' >$$file; done
     volumes: ["token:/var/lib/token"]
     healthcheck: {disable: true}
 
-  graphvigil:
+  graphvigil: &service
     <<: *graphvigil
     restart: unless-stopped
     entrypoint: [sh, -ec]
     command:
-      - GRAPHVIGIL_TOKEN=$$(cat /var/lib/token/token) exec graphvigil run /etc/graphvigil/graphvigil.yaml
+      - >-
+        GRAPHVIGIL_TOKEN=$$(cat /var/lib/token/token) PGPASSWORD=$$(cat /var/lib/token/password)
+        exec graphvigil run /etc/graphvigil/graphvigil.yaml
+    environment:
+      GRAPHVIGIL_STATE: ${GRAPHVIGIL_STATE:-/var/lib/graphvigil/state}
     ports: ["127.0.0.1:9464:9464"]
     volumes:
       - ./configs/compose/graphvigil.yaml:/etc/graphvigil/graphvigil.yaml:ro
@@ -72,6 +78,26 @@ services:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz')"]
     depends_on:
       topics: {condition: service_completed_successfully}
+      token: {condition: service_completed_successfully}
+
+  # Without configs/compose/standby.env it meets the first service's folder, and is refused.
+  standby:
+    <<: *service
+    profiles: [standby]
+    ports: ["127.0.0.1:9465:9464"]
+
+  postgres:
+    image: postgres:15
+    profiles: [standby]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: graphvigil
+      POSTGRES_PASSWORD_FILE: /var/lib/token/password
+    volumes: ["postgres:/var/lib/postgresql/data", "token:/var/lib/token:ro"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, graphvigil]
+    depends_on:
       token: {condition: service_completed_successfully}
 
   feeder:
@@ -137,6 +163,7 @@ volumes:
   alertmanager:
   grafana:
   kafka:
+  postgres:
   prometheus:
   state:
   token:

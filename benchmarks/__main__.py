@@ -62,6 +62,8 @@ BENCHMARKS = {
     "wide": "resilience.wide",
     "archive": "state.archive",
     "incidents": "state.incidents",
+    "takeover": "failover.takeover",
+    "postgresql": "sources.postgresql",
     "restart": "state.restart",
     "dask": "state.dask",
     "memory": "service.memory",

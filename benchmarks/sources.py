@@ -17,6 +17,7 @@ from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
 from graphvigil.stream.state.commit import Committer
 from tests.support.programs.broker import Broker
+from tests.support.programs.postgres import Postgres
 from tests.support.programs.registry import Registry
 from tests.support.running import eventually
 
@@ -53,9 +54,9 @@ def _published(broker, records):
     return {"bootstrap_servers": broker.address, "topics": [topic]}
 
 
-def _rate(folder, source, events):
-    """Events a second of the service's CPU, from when it is ready to the last."""
-    state = tempfile.mkdtemp(dir=folder)
+def _rate(folder, source, events, state=None, clock="cpu"):
+    """Events a second of the service's CPU or of the `wall`, from when it is ready to the last."""
+    state = state or tempfile.mkdtemp(dir=folder)
     settings = Settings(state=state, http=None, sources=[source], detectors=_DETECTORS)
     service = Service(settings, lambda alert: None)
     thread = threading.Thread(target=service.run)
@@ -69,7 +70,7 @@ def _rate(folder, source, events):
     finally:
         service.stop()
         thread.join()
-    return (events - before) / spent.cpu
+    return (events - before) / getattr(spent, clock)
 
 
 def _bare_loop(kafka):
@@ -122,3 +123,25 @@ def ingest():
             f"{name}: {rate:,.0f} events a second of CPU, {rate / rates[0]:.2f} of the bare loop "
             f"and {rate / rates[1]:.2f} of JSON"
         )
+
+
+def postgresql():
+    """The counts as JSON into a state on SQLite and into one in PostgreSQL on the same machine."""
+    warm_up(Settings(detectors=_DETECTORS))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback((broker := Broker(folder).start()).stop)
+        stack.callback((postgres := Postgres()).close)
+        source = {
+            "kafka": _published(broker, ((c["node"].encode(), _json(c)) for c in _counts(_EVENTS)))
+        }
+        for clock in ("cpu", "wall"):
+            rates = [
+                [_rate(folder, source, _EVENTS, state, clock) for state in (None, postgres.state())]
+                for _ in range(5)
+            ]
+            local, remote = np.median(rates, axis=0)
+            print(
+                f"Events a second of {clock}: {local:,.0f} on SQLite and {remote:,.0f} on "
+                f"PostgreSQL, which is {remote / local:.2f} of it"
+            )

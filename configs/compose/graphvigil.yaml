@@ -1,5 +1,5 @@
 # The service of docker-compose.yml, with detectors for the simulated network of its feeder.
-state: /var/lib/graphvigil/state
+state: ${GRAPHVIGIL_STATE}
 http: 0.0.0.0:9464
 token: ${GRAPHVIGIL_TOKEN}
 sources:

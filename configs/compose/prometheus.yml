@@ -9,3 +9,4 @@ scrape_configs:
   - job_name: graphvigil
     authorization: {credentials_file: /var/lib/token/token}
     static_configs: [{targets: ["graphvigil:9464"]}]
+    dns_sd_configs: [{names: [standby], type: A, port: 9464}] # found only while it runs

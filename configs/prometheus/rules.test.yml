@@ -184,3 +184,60 @@ tests:
               summary: The graph or the archive is at 90% of a limit, or past it.
       - alertname: GraphvigilFull
         eval_time: 8m
+  - name: NoLeader fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_leader{job="graphvigil"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: graphvigil, severity: critical}
+            exp_annotations:
+              summary: No service leads, so nothing is being watched.
+  - name: NoLeader is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_leader{job="graphvigil"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilNoLeader
+        eval_time: 30m
+        exp_alerts: []
+  - name: StandbyBehind fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_standby_lag_seconds{job="graphvigil"}', values: 99x40}
+    alert_rule_test:
+      - alertname: GraphvigilStandbyBehind
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: graphvigil, severity: warning}
+            exp_annotations:
+              summary: A standby is far behind the leader, so it would be slow to take over.
+  - name: StandbyBehind is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_standby_lag_seconds{job="graphvigil"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilStandbyBehind
+        eval_time: 30m
+        exp_alerts: []
+  - name: ConfigurationDiffers fires
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_configuration_differs{job="graphvigil"}', values: 1x40}
+    alert_rule_test:
+      - alertname: GraphvigilConfigurationDiffers
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {job: graphvigil, severity: warning}
+            exp_annotations:
+              summary: A standby would lead with another configuration; its log says where.
+  - name: ConfigurationDiffers is quiet
+    interval: 1m
+    input_series:
+      - {series: 'graphvigil_configuration_differs{job="graphvigil"}', values: 0x40}
+    alert_rule_test:
+      - alertname: GraphvigilConfigurationDiffers
+        eval_time: 30m
+        exp_alerts: []

@@ -71,3 +71,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A new configuration was refused, and the old one is running.
+      - alert: GraphvigilNoLeader
+        expr: max by (job) (graphvigil_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No service leads, so nothing is being watched.
+      - alert: GraphvigilStandbyBehind
+        expr: graphvigil_standby_lag_seconds > 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby is far behind the leader, so it would be slow to take over.
+      - alert: GraphvigilConfigurationDiffers
+        expr: graphvigil_configuration_differs == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A standby would lead with another configuration; its log says where.

@@ -119,6 +119,18 @@ class Archive:
             self._recent = (*self._recent[:sealed], whole)
             self._saved, self._tail_size = self._tail, 0
 
+    def follow(self, shelf: Shelf) -> bool:
+        """Read from another shelf, on which the leader has stored the events that the journal is
+        about to add. Return False, and change nothing, if that lacks events that it has now."""
+        stored = shelf.segments()
+        if not stored or stored[-1].stop < self.end:
+            return False
+        self._shelf, self._tail, self._saved = shelf, stored[-1].stop, stored[-1].stop
+        self._segments = tuple(segment for segment in stored if segment.stop > self.start)
+        self._sums = list(accumulate((segment.size for segment in self._segments), initial=0))
+        self._recent, self._arrivals, self._tail_size = (), (math.inf, -math.inf), 0
+        return True
+
     def skip_to_stored(self) -> None:
         """The journal has been repeated. After an upgrade, that may have accepted fewer events."""
         self.end = max(self.end, self._tail)

@@ -75,23 +75,27 @@ class Dispatch:
         """All but that of standard output."""
         self._shown: list[Worker] = []
         self._former: dict[str, Worker] = {}
+        self._configured: set[str] = set()
+        self._sending = False
+        """Whether the workers run, as they do only on the leader."""
 
     @property
     def _all(self) -> list[Worker]:
         return [*self.workers, *self._shown]
 
+    @property
+    def _readers(self) -> list[str]:
+        return [worker.cursor.name for worker in self._all]
+
     def routes(self, settings: Settings) -> Routes:
         """Make the receivers of some settings, and of the API. It can fail, and stores nothing."""
-        self.added = {each.name: each for each in subscriptions.read(self._store)}
-        wanted = self.added | {s.name: s for s in settings.subscriptions}
+        wanted = self._stored() | {s.name: s for s in settings.subscriptions}
         return [(subscription, receivers_for(subscription)) for subscription in wanted.values()]
 
     def arrange(self, settings: Settings, routes: Routes) -> None:
-        """Make the workers for new routes. The configuration takes over an added subscription of
-        the same name."""
-        store, configured = self._store, {s.name for s in settings.subscriptions}
-        for name in configured & self.added.keys():
-            self._forget(name)
+        """Make the workers for new routes, without starting them."""
+        store, self._configured = self._store, {s.name for s in settings.subscriptions}
+        self.added = {s.name: s for s, _ in routes if s.name not in self._configured}
         self._former = {worker.cursor.name: worker for worker in self._all}
         self.subscribers = {s.name: (s, self._targets(s, receivers)) for s, receivers in routes}
         self.workers[:] = [w for _, targets in self.subscribers.values() for w in targets.workers]
@@ -99,55 +103,55 @@ class Dispatch:
             self.workers.append(DeadLetters(store, settings.dead_letters.kafka, self._clock))
         shown = outbox.STANDARD_OUTPUT, Filters(), Display(self._show), bool
         self._shown = [Subscriber(store, "standard output", *shown, self._clock)]
-        readers = [worker.cursor.name for worker in self._all]
-        for reader in self._former.keys() - readers:
+        for reader in self._former.keys() - self._readers:
             self._former[reader].retire()
-        for name, left in outbox.keep_readers(store, readers).items():
+
+    def adopt(self) -> None:
+        """On the leader, store the places of the arranged workers and of no others. A subscription
+        of the configuration takes over one of the API that has the same name."""
+        with self._store.transaction() as db:
+            for name in self._configured:
+                subscriptions.delete(db, name)
+        for name, left in outbox.keep_readers(self._store, self._readers).items():
             log.warning(
                 "The subscription %s is removed, with %d alerts that it had not read.", name, left
             )
 
     def start(self) -> None:
         """Start the workers that `arrange` made."""
+        self._sending = True
         for worker in self._all:
             worker.start(self._former.pop(worker.cursor.name, None))
 
     def add(self, subscription: Subscription) -> Targets:
-        """Store and start a subscription that the API was given."""
-        name = subscription.name
-        if name in self.subscribers:
-            raise ConflictError(f"there is a subscription named `{name}` already")
-        if len(self.added) >= _MOST_ADDED:
-            raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
-        targets = self._targets(subscription, receivers_for(subscription))
-        with self._store.transaction() as db:
+        """Store a subscription that the API was given. It starts with the next alert."""
+        name, store = subscription.name, self._store
+        readers = [outbox.reader_of(name, each.target) for each in receivers_for(subscription)]
+        with store.transaction(any_member=True) as db:
+            if name in self._configured or name in (stored := self._stored()):
+                raise ConflictError(f"there is a subscription named `{name}` already")
+            if len(stored) >= _MOST_ADDED:
+                raise ConflictError(f"the API makes at most {_MOST_ADDED} subscriptions")
             subscriptions.add(db, subscription)
-            for worker in targets.workers:
-                outbox.reset_reader(db, worker.cursor.name, outbox.last_number(self._store))
-        self.added = self.added | {name: subscription}
-        self.subscribers = self.subscribers | {name: (subscription, targets)}
-        for worker in targets.workers:
-            worker.start(None)
-            self.workers.append(worker)
-        log.info("The subscription %s is added.", name)
-        return targets
+            for reader in readers:
+                outbox.reset_reader(db, reader, outbox.last_number(store))
+            stored = self._stored()
+        self._change_to(stored)
+        return self.subscribers[name][1]
 
     def remove(self, name: str) -> bool:
-        """Stop and forget a subscription of the API. False if there is none of that name."""
-        if name not in self.subscribers:
-            return False
-        targets = self.subscribers[name][1]
-        if name not in self.added:
+        """Delete a subscription of the API. Return False if there is none of that name."""
+        if name in self._configured:
             raise ConflictError(f"`{name}` is in the configuration; remove it there")
-        self._forget(name)
-        self.subscribers = {other: s for other, s in self.subscribers.items() if other != name}
-        for worker in targets.workers:
-            self.workers.remove(worker)
-            worker.retire()
-            with self._store.transaction() as db:
-                outbox.reset_reader(db, worker.cursor.name, None)
-        log.info("The subscription %s is removed.", name)
-        return True
+        with self._store.transaction(any_member=True) as db:
+            removed = (stored := self._stored()).pop(name, None)
+            subscriptions.delete(db, name)
+        self._change_to(stored)
+        return removed is not None
+
+    def refresh(self) -> None:
+        """Take on the subscriptions that another service's API has added or deleted."""
+        self._change_to(self._stored())
 
     def check(self, wake: bool = False) -> None:
         """Raise the error of any worker that could not use the state, and perhaps `wake` all."""
@@ -182,6 +186,7 @@ class Dispatch:
 
     def retire(self) -> None:
         """Stop the workers at once and for good, since this service no longer leads."""
+        self._sending = False
         for worker in self._all:
             worker.retire()
 
@@ -196,7 +201,27 @@ class Dispatch:
             )
         return Targets(workers)
 
-    def _forget(self, name: str) -> None:
-        with self._store.transaction() as db:
-            subscriptions.delete(db, name)
-        self.added = {other: s for other, s in self.added.items() if other != name}
+    def _stored(self) -> dict[str, Subscription]:
+        return {each.name: each for each in subscriptions.read(self._store)}
+
+    def _change_to(self, stored: dict[str, Subscription]) -> None:
+        """Retire and make workers, so that the API's subscriptions are the `stored` ones."""
+        added = {name: each for name, each in stored.items() if name not in self._configured}
+        if added == self.added:
+            return
+        subscribers, new = dict(self.subscribers), list[Worker]()
+        for name in (name for name, each in self.added.items() if added.get(name) != each):
+            for worker in subscribers.pop(name)[1].workers:
+                self.workers.remove(worker)
+                worker.retire()
+            log.info("The subscription %s is removed.", name)
+        for name in (name for name in added if name not in subscribers):
+            subscribers[name] = added[name], self._targets(added[name], receivers_for(added[name]))
+            new += subscribers[name][1].workers
+            log.info("The subscription %s is added.", name)
+        self.added, self.subscribers = added, subscribers
+        self.workers += new
+        if self._sending:
+            outbox.keep_readers(self._store, self._readers)
+            for each in new:
+                each.start(None)

@@ -68,6 +68,11 @@ class Worker:
         self.cursor.load()
         self._thread.start()
 
+    def mirror(self, *, failing: bool) -> None:
+        """On a standby, where no worker is started: take on the backlog of the leader's worker."""
+        self.cursor.load_position()
+        self._last, self.parked, self.failing = self._last_number(), self.cursor.parked(), failing
+
     def wake(self) -> None:
         """Tell it that more has been committed."""
         self._last = self._last_number()

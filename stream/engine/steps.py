@@ -1,6 +1,7 @@
 """The steps that an engine takes. It has no other input, so a journal of them restores it."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from graphvigil.runtime.progress import Progress, quietly
@@ -67,8 +68,15 @@ Step = Apply | Flush | Start | Done | Configure
 class Repeater:
     """Has an engine take stored steps again. `started` holds the jobs that never finished."""
 
-    def __init__(self, engine: Engine, progress: Progress = quietly) -> None:
-        self._engine, self._progress, self.started = engine, progress, dict[str, Job]()
+    def __init__(
+        self,
+        engine: Engine,
+        progress: Progress = quietly,
+        begun: Callable[[Job], Job] = lambda job: job,
+    ) -> None:
+        """`begun` gets each job of a `Start` step, and returns the job to run at its `Done`."""
+        self._engine, self._progress, self._begun = engine, progress, begun
+        self.started = dict[str, Job]()
 
     def take(self, step: Step) -> list[Alert]:
         """Take one step, and return the alerts that it raises."""
@@ -88,7 +96,7 @@ class Repeater:
             case Flush():
                 engine.flush(step.now, idle=step.idle)
             case Start() if job := engine.start(engine.detectors[step.detector]):
-                self.started[step.detector] = job
+                self.started[step.detector] = self._begun(job)
             case Done() if job := self.started.pop(step.detector, None):
                 alerts += engine.finish(engine.detectors[step.detector], job(self._progress))
             case Configure():

@@ -1,11 +1,11 @@
-"""The life of the service: it starts from its state, follows its sources, reloads, and stops."""
+"""The life of the service: it stands by, leads from the last commit, reloads, and stops."""
 
 import gc
 import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.lists import ListFiles
 from graphvigil.stream.service.loop import Loop
+from graphvigil.stream.service.standby import Standby
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
 from graphvigil.stream.settings.lists import ReadList
 from graphvigil.stream.sources import posted
@@ -31,7 +32,7 @@ from graphvigil.stream.state import inbox
 from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.migrations import migrate
-from graphvigil.stream.state.recovery import Recovered, recover
+from graphvigil.stream.state.recovery import Recovered, Recovery, recover
 from graphvigil.stream.state.store import (
     LEASE,
     DeposedError,
@@ -81,6 +82,7 @@ class Service:
         self._settings, self._show, self._display = settings, show, display
         self._outlines, self._lists = outlines, ListFiles(read_list)
         self._loop: Loop | None = None
+        self._standby: Standby | None = None
         self._clusters: dict[str | None, Cluster | None] = {None: None}
         self._requests, self.url = Requests(), ""
         self._reload: Callable[[], Settings] | None = None
@@ -88,7 +90,9 @@ class Service:
         """Settings that have been read, and wait for the detectors that they change."""
         self._outage: str | None = None
         """Why the database cannot be used, while that lasts."""
-        self.stopping = self.ready = False
+        self.stopping = False
+        self.ready = False
+        """Whether it leads, and has started to read its sources."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
 
     @property
@@ -102,6 +106,11 @@ class Service:
         """What has become of the records of its sources in this run."""
         assert self._loop
         return self._loop.health.feeds.usage
+
+    @property
+    def answering(self) -> bool:
+        """Whether its API answers in full, as the leader or as a standby."""
+        return self._running() is not None
 
     def stop(self) -> None:
         """Have it stop. Like `reload`, this is safe in a signal handler and from any thread."""
@@ -153,17 +162,53 @@ class Service:
         cluster = self._cluster_for(self._settings)
         return recover(self._store, cluster, lambda *_: self._check_stop())
 
-    def _await_lead(self, patient: bool) -> None:
-        """Wait until this service leads. A `patient` run, which is to end when idle, waits only
-        for the lease of a leader that has died."""
-        deadline = time.monotonic() + (LEASE + 1 if patient else math.inf)
+    def _take_lead(self, patient: bool) -> Recovered | None:
+        """Wait until this service leads, and return the engine of the last commit. A `patient` run,
+        which ends when idle, does not stand by, and waits only for a dead leader's lease."""
+        if self._store.shared and not patient:
+            return self._stand_by()
+        deadline = time.monotonic() + LEASE + 1
         while not self._store.lead():
-            self._note_outage(None)
             if time.monotonic() > deadline:
                 raise InUseError(f"another graphvigil leads in {self._store.name}; stop it first")
             self._check_stop()
             time.sleep(_NAP)
         self._note_outage(None)
+        return self._recover()
+
+    def _stand_by(self) -> Recovered | None:
+        """Follow the leader until its lease is free. Only a standby that has caught up takes it."""
+        store, cluster = self._store, self._cluster_for(self._settings)
+        recovery = Recovery(store, cluster, lambda *_: self._check_stop(), eager=True)
+        (standby := Standby(store, recovery, self._dispatch, self._requests)).configure(
+            self._settings
+        )
+        while not store.leading:
+            self._check_stop()
+            try:
+                if self._reload or self._next:
+                    self._reload_as_standby(standby)
+                caught_up = standby.turn()
+                self._note_outage(None)
+                if caught_up and not store.lead():
+                    if not self._standby:
+                        log.info("Standing by.")
+                    self._standby = standby
+                    time.sleep(_NAP)
+            except UnavailableError as error:
+                self._note_outage(str(error))
+                time.sleep(_RETRY)
+        if self._standby:
+            log.info("Taking over.")
+        return recovery.finish()
+
+    def _reload_as_standby(self, standby: Standby) -> None:
+        with self._refusing_faults():
+            settings = self._next_settings()
+            self._connect(settings, accept_gaps=False).stack.close()
+            standby.configure(settings)
+            self._settings, self._next = settings, None
+            log.info("The configuration is reloaded. It applies once this service leads.")
 
     def _step_down(self, error: UnavailableError) -> None:
         """Give up all that is not known to be committed. The next start recovers the engine."""
@@ -175,7 +220,7 @@ class Service:
             self._note_outage(str(error))
         if self._loop:
             self._loop.jobs.keep_only(())
-        self._loop = None
+        self._loop = self._standby = None
         self._store.resign()
         self._connections.stack.close()
         gc.unfreeze()  # for the engine to go
@@ -191,8 +236,7 @@ class Service:
 
     def _start(self, load: Load, patient: bool, accept_gaps: bool) -> None:
         """Become the leader, and go on from the last commit or else from what `load` feeds in."""
-        self._await_lead(patient)
-        started, recovered = time.time(), self._recover()
+        recovered = self._take_lead(patient)
         self._lists.forget()
         stored = recovered.engine.settings.listed if recovered else {}
         self._settings = self._lists.opened(self._settings, stored)
@@ -203,8 +247,9 @@ class Service:
         engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
         loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
         self._dispatch.arrange(settings, self._connections.routes)
+        self._dispatch.adopt()
         if recovered:
-            self._resume(loop, recovered, time.time() - started)
+            self._resume(loop, recovered, cluster)
         else:
             load(loading := Driver(engine, Jobs(self._display)), self._while_loading)
             loop.driver.pending.alerts += loading.take().alerts
@@ -212,21 +257,21 @@ class Service:
         self._loop = loop
         self._go_on(loop)
 
-    def _resume(self, loop: Loop, recovered: Recovered, seconds: float) -> None:
+    def _resume(self, loop: Loop, recovered: Recovered, cluster: Cluster | None) -> None:
         """The stored engine goes on, and changes to the present settings as at a reload."""
-        loop.cost = seconds / 4 * (not recovered.entries)
-        loop.debt = seconds * bool(recovered.entries) if recovered.faithful else math.inf
+        loop.cost = recovered.loading / 4
+        loop.debt = recovered.repeating if recovered.faithful else math.inf
         settings, engine = self._settings, recovered.engine
-        if engine.settings.recorded() == settings.recorded():
+        if engine.settings.recorded() == settings.recorded() and engine.cluster is cluster:
             engine.settings = settings
             loop.driver.resume(recovered.started)
             return
         kept = {detector.name for detector in settings.detectors} & recovered.started.keys()
         loop.driver.resume({name: recovered.started[name] for name in kept})
-        while not loop.driver.settle(engine.detectors.changed_by(settings, engine.cluster)):
+        while not loop.driver.settle(engine.detectors.changed_by(settings, cluster)):
             self._check_stop()
             time.sleep(0.01)
-        loop.driver.configure(settings, engine.cluster)
+        loop.driver.configure(settings, cluster)
         loop.debt = math.inf
 
     def _go_on(self, loop: Loop) -> None:
@@ -236,7 +281,7 @@ class Service:
         self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
-        self.ready = True
+        self.ready, self._standby = True, None
         log.info("Running %s.", ", ".join(detector.name for detector in self._settings.detectors))
 
     def _follow(self, exit_when_idle: bool) -> None:
@@ -279,40 +324,50 @@ class Service:
     def _try_to_reload(self, loop: Loop) -> None:
         """The old configuration runs on until the new one has been read and has connected. A
         detector that it leaves alone is not interrupted, and one that it removes is abandoned."""
-        try:
-            if read := self._reload:
-                self._reload = self._next = None
-                self._next = self._lists.opened(self._checked(read()), {})
-            settings = self._next
-            assert settings
+        connections = None
+        with self._refusing_faults():
+            settings = self._next_settings()
             cluster = self._cluster_for(settings)
-            if not loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):
-                return
-            self._next = None
-            loop.commit()
-            connections = self._connect(settings, accept_gaps=False)
-        except (StateError, _StoppedError):
-            raise
-        except Exception as error:
-            self._next = None
-            cause = error if isinstance(error, InputError) else type(error).__name__
-            log.error("The configuration is not reloaded: %s", cause)
-            return loop.metrics.reloads.inc()
+            if loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):
+                loop.commit()
+                connections, self._next = self._connect(settings, accept_gaps=False), None
+        if not connections:
+            return
         self._dispatch.stop()
         self._connections.stack.close()
         self._connections, self._settings = connections, settings
         loop.driver.configure(settings, cluster)
         loop.debt = math.inf
         self._dispatch.arrange(settings, connections.routes)
+        self._dispatch.adopt()
         self._close_clusters(but=settings.compute.dask)
         gc.unfreeze()  # for the old detectors to go
         gc.collect()
         self._go_on(loop)
 
-    def _checked(self, settings: Settings) -> Settings:
-        if (settings.state, settings.http) != (self._settings.state, self._settings.http):
+    def _next_settings(self) -> Settings:
+        """Return the settings of a pending reload, which are read if they have not been yet."""
+        if read := self._reload:
+            self._reload, self._next = None, None
+            self._next = self._lists.opened(read(), {})
+        assert self._next
+        if (self._next.state, self._next.http) != (self._settings.state, self._settings.http):
             raise InputError("`state` and `http` change only with a restart")
-        return settings
+        return self._next
+
+    @contextmanager
+    def _refusing_faults(self) -> Iterator[None]:
+        """Within the block, a fault of a new configuration is logged and ends the reload."""
+        try:
+            yield
+        except (StateError, _StoppedError):
+            raise
+        except Exception as error:
+            self._next = None
+            cause = error if isinstance(error, InputError) else type(error).__name__
+            log.error("The configuration is not reloaded: %s", cause)
+            if self._loop:
+                self._loop.metrics.reloads.inc()
 
     def _connect(self, settings: Settings, accept_gaps: bool) -> _Connections:
         """Open a configuration's sources and receivers. It changes nothing."""
@@ -339,7 +394,7 @@ class Service:
                 cluster.shutdown()
 
     def _disconnect(self) -> None:
-        self.ready = False
+        self.ready, self._standby = False, None
         if self._loop:
             self._loop.jobs.keep_only(())
         self._connections.stack.close()
@@ -354,12 +409,17 @@ class Service:
             self._requests,
             self._dispatch,
             lambda: self._settings,
-            lambda: self._loop if self.ready else None,
+            self._running,
             self._outlines,
             lambda: self._outage,
         )
         self.url = stack.enter_context(closing(HttpServer(address, context))).url
         log.info("The console is at %s", self.url)
+
+    def _running(self) -> Loop | Standby | None:
+        """The part of the service that answers the API, if one does."""
+        standby = self._standby
+        return self._loop if self.ready else standby if standby and standby.warm else None
 
     def _while_loading(self) -> None:
         self._check_stop()

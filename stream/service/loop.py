@@ -13,6 +13,7 @@ from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.driver import Driver, Pending, Watch
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import DAY, format_time
+from graphvigil.stream.service.bulletin import Bulletin, digests
 from graphvigil.stream.service.dask import Cluster
 from graphvigil.stream.service.health import Health
 from graphvigil.stream.service.jobs import BackgroundJobs
@@ -64,7 +65,8 @@ class Loop:
         self.engine, self._display = engine, display
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
-        self.health = Health(stored_health(store), open_memory(store), time.time())
+        self._memory, self._bulletin = open_memory(store), Bulletin()
+        self.health = Health(stored_health(store), self._memory, time.time())
         self.sources: Sequence[Source] = []
         self.list_trouble: str | None = None
         """Why some lists are not what their files hold."""
@@ -88,6 +90,7 @@ class Loop:
         """Go on with the sources of a new configuration."""
         self.sources, self._cluster = sources, cluster
         self._retried = Retried(self.engine.settings)
+        self._digests = digests(self.engine.settings) if self._store.shared else {}
         self.driver.follow([*sources, Source(self._retried)])
         self.health.feeds.follow(sources, self.engine.settings.timezone)
         self.jobs.keep_only(self.engine.detectors.names)
@@ -220,6 +223,9 @@ class Loop:
             source.gaps.clear()
         self.health.notice("rejected_dropped", self._overflow.trim(), now)
         self._report(now)
+        if self._store.shared:
+            self._dispatch.refresh()
+            self._tell_standbys()
         if not (self._retried.unapplied or self.driver.pending.retried):
             page = rejects.page(self._store, 0, to_retry=True)
             self._retried.retry(page, self.driver.partitions, now)
@@ -237,6 +243,14 @@ class Loop:
         )
         self.driver.pending.alerts += alerts
         self.driver.pending.notes += self.health.feeds.notes(now, at_once=bool(alerts))
+
+    def _tell_standbys(self) -> None:
+        """Have the next commit store a new bulletin, if anything in it has changed."""
+        starving = {d.name: sorted(self.health.starving(d)) for d in self.engine.detectors}
+        failing = [worker.name for worker in self._dispatch.workers if worker.failing]
+        if (bulletin := Bulletin(self._digests, starving, failing)) != self._bulletin:
+            self._bulletin = bulletin
+            self.driver.pending.notes.append(bulletin.note(self._memory))
 
     def _log(self, rejected: Rejected, now: float) -> None:
         """Only the first of a flood."""

@@ -69,7 +69,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """The metrics that are worked out at each scrape."""
         snapshot = self._snapshot()
-        yield _gauge("leader", "1 on the service that leads, else 0.", [((), 1)])
+        yield _leader(True)
         kinds = [(op, outcome) for op in OPS for outcome in OUTCOMES]
         kinds += [("unknown", "rejected"), ("unknown", "ignored")]
         events = [(kind, snapshot.outcomes.get(kind, 0)) for kind in kinds]
@@ -124,6 +124,27 @@ class Metrics(Collector):
             registry=self.registry,
             buckets=_SECONDS,
         )
+
+
+class StandbyMetrics(Collector):
+    """The few metrics of a standby. It has no others, so that sums over services stay right."""
+
+    def __init__(self, lag: Callable[[], float], differs: Callable[[], bool]) -> None:
+        self._lag, self._differs, self.registry = lag, differs, CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        """Return the metrics as they are at a scrape."""
+        yield _leader(False)
+        text = "The time since a standby had taken all of the leader's commits."
+        yield _gauge("standby_lag_seconds", text, [((), self._lag())])
+        text = "1 while a standby's configuration differs from the leader's."
+        yield _gauge("configuration_differs", text, [((), self._differs())])
+
+
+def _leader(leading: bool) -> Metric:
+    return _gauge("leader", "Whether this service leads: 1, or else 0.", [((), leading)])
 
 
 def _of_detectors(snapshot: Snapshot) -> Iterator[Metric]:

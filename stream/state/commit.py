@@ -6,7 +6,8 @@ commits, a little with each.
 """
 
 import math
-from collections import defaultdict
+import time
+from collections import defaultdict, deque
 from concurrent.futures import Executor
 
 from graphvigil.stream.config import Settings
@@ -25,6 +26,11 @@ from graphvigil.stream.state.store import Store, Transaction
 _AT_A_TIME = 1 << 22
 """The bytes of a checkpoint that one commit writes. It deletes four times as many. Every alert and
 posted event of that moment waits for them."""
+_KEPT_FOR_STANDBYS = 30.0
+"""In a shared state, the journal and the archive keep for so many seconds what a checkpoint has
+made needless."""
+_ARCHIVE_START = "archive start"
+"""The counter that holds the first position of the archive that the checkpoint needs."""
 _SERVICE = "service"
 """The kind under which the incidents that the service itself raises are stored."""
 
@@ -51,7 +57,10 @@ class Committer:
         self._covers: int | None = None
         """Until the draft is adopted, the last entry of the journal that it makes needless."""
         self._archive_start = 0
-        """And where its archive starts."""
+        """Where the draft's archive starts."""
+        self._needless = deque([(0.0, journal.covered(store), store.counter(_ARCHIVE_START))])
+        """For each adopted checkpoint: when to delete the journal up to which entry, and the
+        archive before which position."""
 
     @property
     def checkpointing(self) -> bool:
@@ -99,9 +108,14 @@ class Committer:
         if draft and self._covers is not None and draft.write(db, most):
             draft.adopt(db)
             journal.cover(db, self._covers)
-            journal.clear(db, self._covers)
-            self.shelf.delete(db, self._archive_start)
-            self._covers = None
+            db.set_counter(_ARCHIVE_START, self._archive_start)
+            due = time.monotonic() + _KEPT_FOR_STANDBYS * self._store.shared
+            self._needless.append((due, self._covers, self._archive_start))
+            self._covers, self.shelf.dropped = None, 0
+        while self._needless and self._needless[0][0] <= time.monotonic():
+            _, entry, position = self._needless.popleft()
+            journal.clear(db, entry)
+            self.shelf.delete(db, position)
         if draft and self._covers is None and draft.sweep(db, 4 * most):
             self._draft = None
 

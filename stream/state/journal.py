@@ -37,8 +37,7 @@ def covered(store: Store) -> int:
 
 def cover(db: Transaction, last: int) -> None:
     """Note that a new checkpoint covers the entries up to a number."""
-    db.execute("DELETE FROM counters WHERE name = 'covered'")
-    db.numbers("covered", last)
+    db.set_counter("covered", last)
 
 
 def clear(db: Transaction, last: int) -> None:

@@ -149,11 +149,15 @@ class Cursor:
         """Once it is, it stores nothing, since its name may go to another."""
 
     def load(self) -> None:
-        """Read what was last saved."""
-        store, name = self._store, self.name
-        for (position,) in store.rows("SELECT position FROM readers WHERE name = ?", name):
-            self.position = self._saved = position
-        self.told = {row[0] for row in store.rows("SELECT incident FROM told WHERE name = ?", name)}
+        """Read the reader's position and the incidents that it was told of, as last saved."""
+        self.load_position()
+        query = "SELECT incident FROM told WHERE name = ?"
+        self.told = {incident for (incident,) in self._store.rows(query, self.name)}
+
+    def load_position(self) -> None:
+        """Read only the reader's position, as last saved."""
+        for (saved,) in self._store.rows("SELECT position FROM readers WHERE name = ?", self.name):
+            self.position = self._saved = saved
 
     def following(self) -> list[Stored]:
         """The next page of alerts."""

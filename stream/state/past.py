@@ -17,7 +17,7 @@ from graphvigil.stream.events.schema import Node
 from graphvigil.stream.graph.attributes import Column, ColumnRecord
 from graphvigil.stream.records import converted
 from graphvigil.stream.state.checkpoint import Checkpoints
-from graphvigil.stream.state.shelves import StoredShelf
+from graphvigil.stream.state.shelves import PinnedShelf
 from graphvigil.stream.state.store import FORMAT, StateError, Store
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,9 @@ class Past:
                 f"the state in {store.name} is from an earlier graphvigil, and has no archive; "
                 "`graphvigil run` starts one"
             )
-        self._shelf = StoredShelf(store)
         with store.snapshot(), store.decoding():
-            stored, engine = self._shelf.segments(), Checkpoints(store).outline()
-            self._segments = [segment for segment in stored if segment.ops & _OF_THE_GRAPH]
-            # The service rewrites the newest segments. Any other stays as it is until it goes.
-            newest = [s for s in self._segments if s.stop > stored[-1].stop - SEGMENT]
-            self._newest = {segment: self._shelf.get(segment) for segment in newest}
+            self._shelf, engine = PinnedShelf(store), Checkpoints(store).outline()
+            self._segments = [each for each in self._shelf.segments() if each.ops & _OF_THE_GRAPH]
             self.lost_until: float = engine["archive"]["lost_until"] if engine else -math.inf
             """No event that is dated later had left the archive."""
             graph = engine["graph"] if self.lost_until > -math.inf else {"attributes": {}}
@@ -70,7 +66,7 @@ class Past:
         dropped = 0
         for segment in self._segments:
             try:
-                events = unpacked(self._newest.get(segment) or self._shelf.get(segment))
+                events = unpacked(self._shelf.get(segment))
             except KeyError:
                 dropped += segment.stop - segment.start
                 continue

@@ -3,8 +3,10 @@
 import sqlite3
 import threading
 import weakref
+from itertools import takewhile
 from zlib import crc32
 
+from graphvigil.stream.archive import archive
 from graphvigil.stream.archive.segments import Segment
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.errors import InputError
@@ -25,10 +27,8 @@ class StoredShelf(Shelf):
         """The bytes that wait for a checkpoint, to be deleted."""
 
     def segments(self) -> list[Segment]:
-        """Those that have been committed."""
-        columns = ", ".join(Segment._fields)
-        rows = self._store.rows(f"SELECT {columns} FROM archive ORDER BY start")
-        return [Segment(*row) for row in rows]
+        """Return the segments that have been committed, in order."""
+        return self._stored_from(0)
 
     def get(self, segment: Segment) -> bytes:
         """A segment's data."""
@@ -59,7 +59,41 @@ class StoredShelf(Shelf):
     def delete(self, db: Transaction, before: float) -> None:
         """Delete the segments that lie before a position."""
         db.execute("DELETE FROM archive WHERE start < ?", (before,))
-        self.dropped = 0
+
+    def _stored_from(self, start: int) -> list[Segment]:
+        query = f"SELECT {', '.join(Segment._fields)} FROM archive WHERE start >= ? ORDER BY start"
+        return [Segment(*row) for row in self._store.rows(query, start)]
+
+
+class PinnedShelf(StoredShelf):
+    """The table `archive` as it was at one commit, for a reader beside the service that writes it.
+
+    The writer replaces its newest segments with larger ones, so their data is kept in memory. Any
+    other segment stays as it is until it is deleted.
+    """
+
+    def __init__(self, store: Store, former: "PinnedShelf | None" = None, start: int = 0) -> None:
+        """Call it within a snapshot. It reads only what a `former` one lacks, and may leave out the
+        segments that lie before the position `start`."""
+        super().__init__(store)
+        known, pinned = (former._segments, former._pinned) if former else ([], {})
+        lasting = [each for each in known[: len(known) - len(pinned)] if each.stop > start]
+        self._segments: list[Segment] = lasting + self._stored_from(
+            lasting[-1].stop if lasting else 0
+        )
+        end = self._segments[-1].stop if self._segments else 0
+        newest = takewhile(lambda each: each.stop > end - archive.SEGMENT, reversed(self._segments))
+        self._pinned: dict[Segment, bytes] = {}
+        for segment in newest:
+            self._pinned[segment] = pinned.get(segment) or self.get(segment)
+
+    def segments(self) -> list[Segment]:
+        """Return the segments of its commit, in order."""
+        return self._segments
+
+    def get(self, segment: Segment) -> bytes:
+        """Return a segment's data. Raises `KeyError` if the writer has deleted it."""
+        return self._pinned.get(segment) or super().get(segment)
 
 
 class ScratchShelf(Shelf):

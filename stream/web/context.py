@@ -61,7 +61,7 @@ class Context:
 
     def unready(self) -> str | None:
         """Why the service is not ready, if it is not."""
-        if not (running := self.running()):
+        if self.outage() or not (running := self.running()):
             return self.outage() or "starting or stopping"
         return next(filter(None, (source.trouble() for source in running.sources)), None)
 

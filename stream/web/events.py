@@ -123,7 +123,8 @@ def _stored(context: Context, body: bytes) -> tuple[int, range]:
         raise InputError("the body holds no event")
     store, running = context.store, context.running()
     takers = [s for s in running.sources if isinstance(s, posted.PostedSource)] if running else []
-    faults = takers[0].faults(records, now) if takers else decode(records, now).faults()
+    zone = context.settings().timezone
+    faults = takers[0].faults(records, now) if takers else decode(records, now, zone).faults()
     for row, reason in faults.items():
         raise InputError(f"none was taken because of event {row + 1}: {reason}")
     earlier, numbers = rejects.last_number(store), inbox.add(store, records)

@@ -1,12 +1,12 @@
 """Lets other threads ask the service's own thread, which alone may touch the engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from graphvigil.stream.driver import Driver
+from graphvigil.stream.engine.engine import Engine
 
 PATIENCE = 5.0
 _T = TypeVar("_T")
@@ -17,6 +17,20 @@ class BusyError(Exception):
 
     def __str__(self) -> str:
         return "the service is starting or busy; try again"
+
+
+class EngineKeeper(Protocol):
+    """The object that changes the engine: the leader's driver, or a standby."""
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that the questions are about."""
+
+    def settle(self, names: Collection[str]) -> bool:
+        """Return whether none of the named detectors is in a job."""
+
+    def lend(self, name: str, look: Callable[[], None]) -> None:
+        """Run a function that reads a settled detector, before that detector's next job."""
 
 
 class _Request(NamedTuple):
@@ -31,6 +45,11 @@ class Requests:
     def __init__(self) -> None:
         self._waiting: SimpleQueue[_Request] = SimpleQueue()
         self._closed = False
+
+    @property
+    def waiting(self) -> bool:
+        """Whether any question waits for its answer."""
+        return not self._waiting.empty()
 
     def ask(self, question: Callable[[Any], _T], detector: str | None = None) -> _T:
         """The answer to a question about the engine, from between two batches of events; or to
@@ -48,22 +67,22 @@ class Requests:
             if (answer := self._waiting.get().answer).set_running_or_notify_cancel():
                 answer.set_exception(BusyError())
 
-    def serve(self, driver: Driver) -> None:
+    def serve(self, keeper: EngineKeeper) -> None:
         """Answer only what is there now, so that a flood of requests cannot hold up the events."""
         for _ in range(self._waiting.qsize()):
             request = self._waiting.get()
-            if not request.answer.cancelled() and not _served(request, driver):
+            if not request.answer.cancelled() and not _served(request, keeper):
                 self._waiting.put(request)
 
 
-def _served(request: _Request, driver: Driver) -> bool:
-    name, detectors = request.detector, driver.engine.detectors
+def _served(request: _Request, keeper: EngineKeeper) -> bool:
+    name, detectors = request.detector, keeper.engine.detectors
     if name is None:
-        _answer(request, driver.engine)
+        _answer(request, keeper.engine)
     elif name not in detectors.names:
         _answer(request._replace(question=detectors.__getitem__), name)  # which says so
-    elif driver.settle([name]):
-        driver.lend(name, partial(_answer, request, detectors[name]))
+    elif keeper.settle([name]):
+        keeper.lend(name, partial(_answer, request, detectors[name]))
     else:
         return False
     return True

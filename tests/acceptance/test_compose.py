@@ -37,11 +37,21 @@ def test_ports_are_on_loopback_and_mounted_files_exist(services):
     assert "\nUSER 10001\n" in (ROOT / "Dockerfile").read_text()
 
 
+def test_the_standby_profile_gives_both_services_one_state_in_postgresql():
+    command = [program("docker-compose"), "--env-file", "configs/compose/standby.env", "config"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    services = YAML(typ="safe").load(result.stdout)["services"]
+    (state,) = {services[n]["environment"]["GRAPHVIGIL_STATE"] for n in ("graphvigil", "standby")}
+    user = services["postgres"]["environment"]["POSTGRES_USER"]
+    assert state == f"postgresql://{user}@postgres:5432/{user}"
+
+
 def test_its_commands_and_configurations_work_together_on_loopback(services, tmp_path):
     program("java")
     inner, outer, controller, http = (f"127.0.0.1:{free_port()}" for _ in range(4))
     moved = {
         "kafka:19092": inner,
+        "dns_sd_configs": "#",
         **{"//:19092": f"//{inner}", "//:9092": f"//{outer}"},
         **{"127.0.0.1:9092": outer, "127.0.0.1:9093": controller},
         **dict.fromkeys(["0.0.0.0:9464", "graphvigil:9464"], http),
@@ -58,7 +68,9 @@ def test_its_commands_and_configurations_work_together_on_loopback(services, tmp
     def started(name):
         words = [*services[name].get("entrypoint", COMMAND), *map(here, services[name]["command"])]
         path = f"{Path(COMMAND[0]).parent}{os.pathsep}{os.environ['PATH']}"
-        return subprocess.Popen(words, env=os.environ | {"PATH": path})
+        state = here(services["graphvigil"]["environment"]["GRAPHVIGIL_STATE"]).partition(":-")[2]
+        environment = os.environ | {"PATH": path, "GRAPHVIGIL_STATE": state.rstrip("}")}
+        return subprocess.Popen(words, env=environment)
 
     properties = {
         key.removeprefix("KAFKA_").lower().replace("_", "."): here(value)

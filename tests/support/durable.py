@@ -75,9 +75,10 @@ class Durable:
     def __exit__(self, *_):
         self.store.close()
 
-    def restart(self):
-        """As after a kill, but that all that was fed must have been applied."""
-        self.recovered = recovered = recover(self.store, None)
+    def restart(self, standby=None):
+        """As after a kill, but that all that was fed must have been applied. A `standby` is a
+        recovery that has followed it, and now takes over."""
+        self.recovered = recovered = standby.finish() if standby else recover(self.store, None)
         self._committer = committer = Committer(self.store, recovered and recovered.shelf)
         self.engine = recovered.engine if recovered else committer.new_engine(self._settings, None)
         self.driver = Driver(self.engine, self._jobs(), journalled=True)

@@ -139,7 +139,7 @@ def in_process(folder, **settings):
     thread = threading.Thread(target=run)
     thread.start()
     try:
-        eventually(lambda: running.ready or failures)
+        eventually(lambda: running.answering or failures)
         yield running, alerts
     finally:
         running.stop()

@@ -60,6 +60,14 @@ class Transaction(ABC):
         ((last,),) = self.execute("SELECT value FROM counters WHERE name = ?", (counter,))
         return range(last - count + 1, last + 1)
 
+    def set_counter(self, counter: str, value: int) -> None:
+        """Give a named counter a value."""
+        self.execute(
+            """INSERT INTO counters VALUES (?, ?)
+            ON CONFLICT (name) DO UPDATE SET value = excluded.value""",
+            (counter, value),
+        )
+
 
 class Store(ABC):
     """The database of a state. Any thread may use it."""
@@ -110,7 +118,7 @@ class Store(ABC):
         """Let another service lead at once."""
 
     def counter(self, name: str) -> int:
-        """The last number that was drawn from a named counter, or 0."""
+        """Return a named counter's value, such as the last number drawn from it, or 0."""
         return sum(n for (n,) in self.rows("SELECT value FROM counters WHERE name = ?", name))
 
     @contextmanager
@@ -130,7 +138,8 @@ class Store(ABC):
             "or start again from the beginning of the sources"
         )
 
-    def _refuse_if_newer(self, stored_format: int) -> None:
+    def refuse_if_newer(self, stored_format: int) -> None:
+        """Raise `StateError` if the state's format is from a later release."""
         if stored_format > FORMAT:
             raise StateError(
                 f"the state in {self.name} has format {stored_format}, from a newer graphvigil. "

@@ -140,7 +140,7 @@ class PostgresStore(Store):
     def _vacant(self) -> bool:
         """Whether the lease has expired. Raises if this release is too old to lead."""
         ((expired, stored),) = self.rows("SELECT expires < clock_timestamp(), format FROM lease")
-        self._refuse_if_newer(stored)
+        self.refuse_if_newer(stored)
         return bool(expired)
 
     def _begin(self) -> int:
@@ -175,7 +175,7 @@ class PostgresStore(Store):
             raise NoStateError(f"{self.name} holds no state yet; `graphvigil run` makes it")
         if "lease" not in tables:
             raise StateError(f"{self.name} holds another program's tables; name another `schema`")
-        self._refuse_if_newer(self.format)
+        self.refuse_if_newer(self.format)
 
     def _tables(self) -> list[str]:
         query = "SELECT tablename FROM pg_tables WHERE schemaname = ?"

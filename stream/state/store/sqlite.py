@@ -141,7 +141,7 @@ class SqliteStore(Store):
         used = self._claim is not None and os.fstat(self._claim).st_size
         if (blank and (used or not owner)) or (not blank and application != _APPLICATION):
             raise self.damaged(f"{FILE} is empty or gone" if blank else "it is another program's")
-        self._refuse_if_newer(version)
+        self.refuse_if_newer(version)
         with self._explained():
             # Without the last two, macOS leaves a commit in the disk's own cache.
             for setting in ("synchronous = FULL", "fullfsync = ON", "checkpoint_fullfsync = ON"):

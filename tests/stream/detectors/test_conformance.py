@@ -7,9 +7,11 @@ from functools import partial
 import pytest
 
 from graphvigil import Monitor
+from graphvigil.stream.archive import archive
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.state import encoding
+from graphvigil.stream.state.recovery import Recovery
 from tests.support import toy
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import engine_of
@@ -100,6 +102,30 @@ def test_restored_at_any_step_it_goes_on_as_if_undisturbed(variety, graph, tmp_p
     assert expected or variety == "new-peers"
     jobs = partial(SlowJobs, 0, patient=True)
     assert run(tmp_path / "killed", settings, events, 15, restarts(0), jobs=jobs) == expected
+
+
+@pytest.mark.slow
+@every_variety
+@pytest.mark.parametrize("kept", [True, False], ids=["journal-kept", "overtaken"])
+def test_a_standby_that_takes_over_goes_on_as_if_undisturbed(variety, kept, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "SEGMENT", 50)
+    settings, events = Settings(**config_of(variety)), stream(4)
+    draw, standbys = random.Random(1), []
+
+    def disturb(durable):
+        durable.store.shared = kept
+        if not standbys:
+            standbys.append(Recovery(durable.store, None, eager=True))
+        alerts = durable.checkpoint() if draw.random() < 0.3 else []
+        if draw.random() < 0.6:
+            standbys[0].advance()
+        if draw.random() < 0.15:
+            durable.restart(standbys.pop())
+            assert durable.recovered.faithful
+        return alerts
+
+    expected, jobs = run(tmp_path / "calm", settings, events, 15), partial(SlowJobs, 0, True)
+    assert run(tmp_path / "standby", settings, events, 15, disturb, jobs=jobs) == expected
 
 
 @pytest.mark.slow

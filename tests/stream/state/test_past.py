@@ -10,7 +10,6 @@ import pytest
 
 from graphvigil.stream.archive import archive
 from graphvigil.stream.config import Settings
-from graphvigil.stream.state import past
 from graphvigil.stream.state.past import Past
 from graphvigil.stream.state.store import open_store
 from tests.support.durable import Durable
@@ -46,8 +45,7 @@ def in_archive(folder, *arguments):
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    for module in (archive, past):
-        monkeypatch.setattr(module, "SEGMENT", 20)
+    monkeypatch.setattr(archive, "SEGMENT", 20)
 
 
 @pytest.mark.parametrize("rule", [RING, (*RING, "--in-order", "--ignore=r3-1"), FAN_IN])

@@ -48,7 +48,7 @@ def stored(config):
     return edges, attributes, counts, scores
 
 
-def soak(broker, folder, kills, seed=0, restart_broker=None):
+def soak(broker, folder, kills, seed=0, restart_broker=None, state="state"):
     """Returns how many kills came at each step."""
     draw, topic, simulation = random.Random(seed), broker.topic(3), Simulation(seed, 1.6e9)
     periods = np.array_split(np.arange(CALM + CYCLE * max(2, kills // 5)), kills)
@@ -56,12 +56,13 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
     settings = {"sources": [{"kafka": kafka | {"topics": [topic]}}], **SETTINGS}
     config, hook, steps = folder / "graphvigil.yaml", Hook(), Counter()
     hooked = {"subscriptions": [{"name": "hook", "webhook": hook.url}], **settings}
+    hooked["state"] = str(state)
     config.write_text(json.dumps({"http": "none", **hooked}))
     with ExitStack() as receiver:
         for kill, numbers in enumerate(periods):
             events = [event for number in numbers for event in simulation.period(int(number))[0]]
             place = events[-1].time
-            odd = [(place, event) for event in (Edge("far", "ahead", time=9e9), *_backlog(kill))]
+            odd = [(place, event) for event in (Edge("far", "ahead", time=9e9), *late_pair(kill))]
             publish(Broker(**kafka), topic, [*placed(events), *odd])
             if kill % 4 == 3:
                 receiver.close()
@@ -79,11 +80,11 @@ def soak(broker, folder, kills, seed=0, restart_broker=None):
     assert stored(config) == stored(folder / "calm/graphvigil.yaml")
     offsets = [(e["partition"], e["offset"]) for e in lines(cli("rejected", config).stdout)]
     assert len(offsets) == len(set(offsets)) == kills
-    _check_alerts(hook.taken, expected, kills)
+    check_alerts(hook.taken, expected, kills)
     return steps
 
 
-def _backlog(number):
+def late_pair(number):
     """A login and the copy that followed it, days late and the wrong way round."""
     began, host = 1.6e9 - 86400 * (number + 1), f"late-{number}"
     copy = Edge(host, "stash", time=began + 5, type="COPY", attrs={"bytes": 3e9})
@@ -110,7 +111,7 @@ def _run_until_killed(config, step, nth, share, meanwhile):
     return step if reached else "any time"
 
 
-def _check_alerts(delivered, expected, kills):
+def check_alerts(delivered, expected, kills):
     once = {}
     for alert in delivered:
         assert once.setdefault(alert["id"], alert) == alert
