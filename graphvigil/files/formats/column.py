@@ -187,6 +187,9 @@ class Column:
     def _spelled(self) -> Array:
         numbers = np.full(len(self), np.nan)
         signed = self.replaced("\N{MINUS SIGN}", "-")
+        if len(wide := np.flatnonzero(signed.matches(numerals.FULL_WIDTH))):
+            texts = [normalize("NFKC", text) for text in signed.take(wide).cells.to_pylist()]
+            signed = signed.with_texts(wide, texts)
         simple = signed.matches(f"{numerals.PLAIN}|{numerals.DECIMAL_COMMA}")
         plain = signed.take(np.flatnonzero(simple)).replaced(",", ".")
         numbers[simple] = to_numpy(plain.cells.cast(pa.float64()))

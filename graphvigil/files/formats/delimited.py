@@ -144,7 +144,7 @@ class Text:
     @property
     def _declared(self) -> dict[str, list[str]]:
         """What the header of a Zeek log declares, by key such as `#types`. Empty for other text."""
-        rows = (line.rstrip("\r\n").split("\t") for line in self.top[: self._comments])
+        rows = (line.rstrip().split("\t") for line in self.top[: self._comments])
         declared = {key: values for key, *values in rows}
         return declared if "#fields" in declared else {}
 

@@ -7,6 +7,7 @@ PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 DECIMAL_COMMA = r"[+-]?\d+,\d+([eE][+-]?\d+)?"
 TWO_WAYS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """A pattern for numbers such as 1,234, whose one mark could be for decimals or for thousands."""
+FULL_WIDTH = r"[\x{ff0d}\x{ff0e}\x{ff10}-\x{ff19}]+"
 _MARK = "[,.' \u00a0\u202f\u2019]"
 MAYBE_GROUPED = rf"[+-]?\d{{1,3}}({_MARK}\d{{2,3}})+([.,]\d+)?"
 _GROUPED = re.compile(

@@ -85,11 +85,14 @@ def _read(path: Path, layer: str) -> Layer:
 
 def _with_ids(table: Any, file: Path) -> Any:
     """Add a GeoJSON file's feature ids as a column `id`. GDAL takes numeric ones for row
-    numbers."""
-    if not file.suffix.lower().endswith("json") or "id" in map(str.lower, table.column_names):
+    numbers, and passes over a faulty feature, which is refused here."""
+    if not file.suffix.lower().endswith("json"):
         return table
     features = json.loads(read_bytes(file)).get("features", ())
-    if len(features) != len(table) or not all("id" in feature for feature in features):
+    if len(features) > len(table):
+        raise ValueError(f"{len(features) - len(table)} of its features are not of type `Feature`")
+    has_ids = len(features) == len(table) and all("id" in feature for feature in features)
+    if not has_ids or "id" in map(str.lower, table.column_names):
         return table
     return table.append_column("id", pa.array([as_text(feature["id"]) for feature in features]))
 

@@ -112,7 +112,7 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """Build the population at risk from a separate table, whose rows for one cell add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
-    _refuse_a_stratum_read_as_time(table, counts)
+    refuse_a_stratum_read_as_time(table, counts.table)
     if np.ptp(times) and not counts.times.columns:
         column = next(iter(time_columns(table).values()))
         example = option("where", f"{column.name}={column.at(0)}")
@@ -124,11 +124,11 @@ def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) ->
     return _people(people, amounts, times, counts, timeline, layers, repeated=False)
 
 
-def _refuse_a_stratum_read_as_time(people: Table, counts: CountTable) -> None:
+def refuse_a_stratum_read_as_time(people: Table, counts: Table) -> None:
     """Refuse a `.cas` file whose third column may be the covariate that its population has."""
-    more = len(strata_columns(people)) > len(strata_columns(counts.table))
-    if more and is_cas(counts.table.name) and (abs(counts.times.seconds) < 1e6).all():
-        raise counts.table.error(
+    more = len(strata_columns(people)) > len(strata_columns(counts))
+    if more and is_cas(counts.name) and (abs(read_times(counts).seconds) < 1e6).all():
+        raise counts.error(
             f"it has fewer covariates than {people.name}, so its third column could be a time or a "
             "covariate; if it has no times, give --column time=none"
         )

@@ -15,6 +15,7 @@ from graphvigil.files.formats.sheets import FormatError, has_sheets, sheets_in
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import holds_events, holds_records
+from graphvigil.files.studies.population import refuse_a_stratum_read_as_time
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.maps import source_of
 from graphvigil.files.survey.roles import guessed_roles, unit_of
@@ -55,6 +56,8 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
             sources.append(path)
         elif kind == "population":
             found.population = path
+            for counts in (t for _, k, t in files if k == "counts" and t is not None):
+                refuse_a_stratum_read_as_time(table, counts)
         elif table is widest:
             found.nodes, graph["nodes"] = path, table
         elif kind == "nodes" and len(table.columns) == 1:

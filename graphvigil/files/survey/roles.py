@@ -41,8 +41,11 @@ def guessed_roles(table: Table, mapped: Callable[[], Set[str]], *, is_read: bool
     is_counted = any(map(table.has, AMOUNTS))
     if not (table.has(*EDGES) or (is_read and is_counted and table.header.names_outright("node"))):
         roles = named_ends(table)
+        if is_read and roles and not _are_of_one_kind(*roles.values()):
+            roles = {}  # Attributes may be named so too, as `debit` and `credit` are.
         if not (roles or is_read):
-            roles = _place(table, mapped()) or _unnamed_ends(table)
+            has_counts = table.has("count") or any(map(_COUNT.fullmatch, table.header.names))
+            roles = _place(table, mapped()) or ({} if has_counts else _unnamed_ends(table))
     is_wide = sum(map(is_date, table.header.names)) > 1
     if ("node" in roles or (table.has("node") and not is_read)) and not (is_counted or is_wide):
         counts = [c for c in table.others(*roles.values()) if _COUNT.fullmatch(c.name)]
@@ -64,7 +67,7 @@ def said(table: Table, roles: dict[str, Column]) -> dict[str, str]:
 def named_ends(table: Table) -> dict[str, Column]:
     """Find the columns that are named as a pair, like `fromId` and `toId`. Of several, take the one
     that most rows have, then addresses, and then the one with the most ids."""
-    pairs = [p for p in _named_pairs(table) if not any(map(looks_like_times, p))]
+    pairs = [pair for pair in _named_pairs(table) if all(map(_may_be_ids, pair))]
     filled = [int((~(table.no_ids(a) | table.no_ids(b))).sum()) for a, b in pairs]
     usual = [pair for pair, rows in zip(pairs, filled, strict=True) if 2 * rows > max(filled)]
     best = max(usual, key=lambda p: (all(map(_has_addresses, p)), len(_ids(*p))), default=())
@@ -87,7 +90,7 @@ def _unnamed_ends(table: Table) -> dict[str, Column]:
     words = [column for column in words if len(_ids(column)) > 2][:30]
     for pairs in (
         combinations(filter(_has_addresses, table.columns), 2),
-        (p for p in combinations(words, 2) if len(_ids(p[0]) & _ids(p[1])) > 1 and _differ(*p)),
+        (p for p in combinations(words, 2) if _are_of_one_kind(*p)),
         combinations((column for column in table.columns if _ID.fullmatch(column.name)), 2),
     ):
         if found := list(pairs):
@@ -134,9 +137,18 @@ def _ids(*columns: Column) -> set[str]:
     return {name for column in columns for name in column.coded.names} - {""}
 
 
-def _differ(one: Column, other: Column) -> bool:
+def _may_be_ids(column: Column) -> bool:
+    is_time = _TIME.search(column.name) and looks_like_times(column)
+    is_dated = len(column) and (column.is_moment or is_date(column.at(0)))
+    return not (is_time or is_dated or column.matches(r"-?\d+[.,]\d\d?").any())
+
+
+def _are_of_one_kind(one: Column, other: Column) -> bool:
+    """Whether two columns both hold addresses, or share ids without being much the same."""
     rows = range(min(len(one), 100))
-    return 2 * sum(one.at(row) != other.at(row) for row in rows) > len(rows)
+    differ = 2 * sum(one.at(row) != other.at(row) for row in rows) > len(rows)
+    shared = len(_ids(one) & _ids(other)) > 1
+    return differ and (shared or (_has_addresses(one) and _has_addresses(other)))
 
 
 def _has_addresses(column: Column) -> bool:

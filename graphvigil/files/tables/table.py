@@ -155,8 +155,9 @@ class Table:
             if at is not None and re.fullmatch(TOTALS, last[at]):
                 column = self.columns[at]
                 if column.matches(TOTALS).sum() == 1:
-                    remedy = option("where", f"{column.name}!={last[at]}")
-                    cause = f"the last row looks like a sum; delete it, or give {remedy}"
+                    remedy = f", or give {option('where', f'{column.name}!={last[at]}')}"
+                    remedy *= not self.header.names_outright("id")  # It chooses no nodes.
+                    cause = f"the last row looks like a sum of the others; delete it{remedy}"
                     raise self.error(cause, len(self) - 1)
 
     def ids(self, *roles: str, gaps: bool = False) -> Coded:
@@ -204,7 +205,8 @@ class Table:
     def not_a_number(self, column: Column, row: int) -> str:
         """Word the error for a cell that should be a number."""
         text = column.at(row)[:40]
-        remedy = f"; if it means no value, give {option('missing', text)}" * bool(text)
+        remedy = f"; if it means no value, give {option('missing', text)}"
+        remedy *= not re.fullmatch(MISSING, text)
         return f"`{column.name}` is {text!r}, which is not a plain number like 1234.5{remedy}"
 
     def read_numbers(self, column: Column) -> Array:
@@ -223,9 +225,11 @@ class Table:
         decimal = self._decimal_of(column)
         for mark in {".", ","} - {decimal}:
             if (two_ways := column.among(column.contains(mark), TWO_WAYS)).any():
-                if not decimal and mark == "." and self.delimiter != ";" and "," not in self._marks:
+                is_usual = mark == ("," if self.delimiter == ";" else ".")
+                if is_usual and mark == "." and not (decimal or is_whole or "," in self._marks):
                     continue
-                among_whole = is_whole and not self._marks and column.matches(r"\d{1,3}").any()
+                among_whole = is_whole and not is_usual and not self._marks
+                among_whole = among_whole and bool(column.matches(r"\d{1,3}").any())
                 if not (decimal or among_whole):
                     text = column.at(row := int(two_ways.argmax()))
                     cause = f"`{column.name}` is {text!r}, where {mark!r} could mark decimals or"

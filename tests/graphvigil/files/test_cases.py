@@ -45,6 +45,7 @@ def run(monkeypatch):
         ("thousands", f"match --edges tx.csv {ANY}", "'1,200'.*--decimal"),
         ("thousands", "init tx.csv", "--decimal"),
         ("cas-covariates", SATSCAN, "time or a covariate.*--column time=none"),
+        ("cas-covariates", "init x.cas x.pop x.geo", "--column time=none"),
         ("month-first", f"match --edges tx.csv {ANY}", "--date-format %m/%d/%Y"),
         ("periods", f"{COUNTS} slashes.csv --over-time", "--weeks iso.*--date-format %Y/%m"),
     ],
@@ -279,3 +280,19 @@ def test_zeek_declares_its_word_for_no_value(tmp_path):
         "#separator \\x09\n#unset_field\tNIL\n#fields\tid.orig_h\tid.resp_h\tx\ty\na\tb\tNIL\t1\n"
     )
     assert events(saved(tmp_path, text, "conn.log"))[0].attrs == {"y": 1}
+
+
+@pytest.mark.parametrize("text", ["node,count\na,1.240\nb,12\n", "node;count\na;1,240\nb;12\n"])
+def test_a_count_of_people_is_not_taken_for_a_fraction(tmp_path, text):
+    with pytest.raises(InputError, match="--decimal"):
+        events(saved(tmp_path, text))
+
+
+def test_full_width_digits(tmp_path):
+    assert amounts(tmp_path, "\uff11\uff12\uff0e\uff15", "7") == [12.5, 7]
+
+
+def test_a_faulty_feature_of_geojson_is_not_passed_over(tmp_path):
+    text = (CASES / "sliver-border/areas.geojson").read_text().replace('"Feature"', '"Area"', 1)
+    with pytest.raises(InputError, match="1 of its features"):
+        graphvigil.scan(boundaries=saved(tmp_path, text, "a.geojson"), counts={"b": 1})

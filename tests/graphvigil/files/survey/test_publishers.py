@@ -203,3 +203,19 @@ def test_init_finds_the_place_and_the_count_of_a_table(name):
     command = shlex.split(cli("init", "edges.csv", name).stdout)[1:]
     best = json.loads(cli(*command, "--format=json", "--replicates=0").stdout)["clusters"][0]
     assert (best["nodes"], best["observed"], best["expected"]) == (["01001"], 90, 31.5)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["Date,Memo,Debit,Credit\n2024-01-05,rent,9.50,0.00\n", "regionId,causeId,deaths\n1,2,30\n"],
+)
+def test_amounts_and_the_keys_of_counts_are_not_taken_for_ends(content):
+    Path("t.csv").write_text(content)
+    assert "guessed --column source" not in cli("init", "t.csv", code=2).stderr
+
+
+def test_a_transaction_with_an_id_is_no_node():
+    rows = (f"t{n},{a},{b},{at(t)}\n" for n, (a, b, t) in enumerate(chain(ACCOUNTS)))
+    Path("t.csv").write_text("id,sender,receiver,created\n" + "".join(rows))
+    said = cli("init", "t.csv").stderr
+    assert "source=sender --column target=receiver --column time=created" in said
