@@ -73,8 +73,8 @@ def match(
     """List a rule's matches in a NetworkX graph, or in `edges` and `nodes` data frames.
 
     Returns what `graphvigil match --format json` prints. `settings` are `within`, `in_order`,
-    `group_by`, `having`, `ignore`, `lists`, `max_work` and `max_matches`, and those that say how
-    tables are read.
+    `group_by`, `having`, `not_followed_by`, `not_preceded_by`, `ignore`, `lists`, `max_work` and
+    `max_matches`, and those that say how tables are read.
 
     >>> payments = nx.MultiDiGraph()
     >>> _ = payments.add_edges_from((a, b, {"time": 1.6e9, "amount": 50}) for a, b in ["xy", "yx"])

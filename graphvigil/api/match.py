@@ -14,8 +14,10 @@ from pydantic import Field
 from graphvigil.files.logs import EventFile, holds_events, holds_records, records_table
 from graphvigil.files.tables.events import graph_batches, graph_tables
 from graphvigil.runtime.progress import Progress, quietly
-from graphvigil.scoring.rules import groups, recording
+from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.contradictions import contradiction
+from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
+from graphvigil.scoring.rules.grouping.layout import ENDED, MEMBER
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.plan import MAX_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
@@ -55,7 +57,8 @@ def history_of(
     if is_json and holds_records(Path(edges)):
         is_json, edges = False, records_table(Path(edges), tables)
     if not is_json:
-        timed = rule.in_order or rule.within is not None
+        absent = rule.not_followed_by or rule.not_preceded_by
+        timed = rule.in_order or rule.within is not None or bool(absent)
         for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
             if events.doubt and np.ptp(events.times) < (rule.within or 0):
                 raise InputError(f"{events.name}: its times look like {events.doubt}")
@@ -78,16 +81,18 @@ def listed(
     """Match a rule in some events, and return what `match --format json` prints. It lists the first
     `top` matches or groups by time, or all of them."""
     rule = settings.rule(settings.ignore)
-    rule = rule if rule.having else replace(rule, group_by=())
-    limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches)
+    rule = rule if rule.having else replace(rule, group_by=(), group_values=())
+    limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches, patience=10)
     matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
     feed, total = Feed(matcher, details := Details()), 0
     names, numbers, misfits, timed = Names(rule), Numbers(rule), list[Misfits](), False
+    end = -math.inf
     for batch in batches:
         batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
         names.note(intake := Intake(batch))
         misfits += numbers.misfits(intake)
         total += feed.take(intake)
+        end = float(intake.times.max(initial=end, where=~batch["undated"]))
         timed = timed or bool((intake.times[intake.edges] > -math.inf).any())
     check_names(rule, names)
     _check_numbers(numbers, misfits)
@@ -98,14 +103,13 @@ def listed(
     def steps() -> Iterator[Step]:
         finished = False
         while not finished:
-            step = matcher.step(math.inf, math.inf)
+            step = matcher.step(end, math.inf, final=True)
             if (step.news["kind"] == recording.REFUSED).any():
                 raise InputError(
                     f"the template {rule.template.text} has more than {limits.max_matches:,} "
                     "matches; narrow it, or raise max_matches"
                 )
-            named = step.news["about"][step.news["kind"] == recording.HUB]
-            hubs.update(matcher.ids[node] for node in named.tolist())
+            hubs.update(hub for _, hub in step.hubs)
             yield step
             progress(total - matcher.waiting, total)
             finished = step.finished
@@ -119,7 +123,7 @@ def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
     """Warn that matches may be missing at these nodes, where a search reached `max_work`."""
     if hubs:
         log.warning(
-            "Matches through %s may be missing: an edge there took more than max_work, %s steps.",
+            "Matches through %s may be missing: max_work, %s, is too little for an edge there.",
             ", ".join(sorted(hubs)[:10]) + " and others" * (len(hubs) > 10),
             f"{max_work:,}",
         )
@@ -172,7 +176,13 @@ def _matches(
         count += len(born)
         for entry in evidence.shown(matcher, details, born[: top and top - len(entries)]):
             time = evidence.dated(max(evidence.times_in(entry), default=-math.inf))
-            entries.append(entry | {"time": time, "summary": evidence.in_words(entry)})
+            entries.append(
+                entry
+                | {
+                    "time": time,
+                    "summary": evidence.in_words(entry) + evidence.absences_in_words(rule),
+                }
+            )
     return count, entries
 
 
@@ -184,19 +194,19 @@ def _groups(
     rule, entries = matcher.rule, dict[int, evidence.Shown]()
     counts: dict[int, list[int]] = {}
     for step in steps:
-        named = np.flatnonzero(step.notices["kind"] <= groups.MEMBER)
-        matches = iter(evidence.shown(matcher, details, step.notices["match"][named]))
-        notices = zip(step.notices.tolist(), step.aggregates, strict=True)
+        rows = step.notices.rows
+        matches = iter(evidence.shown(matcher, details, rows["match"][rows["kind"] == MEMBER]))
+        notices = zip(rows.tolist(), step.notices.values, strict=True)
         for (time, key, count, kind, _), values in notices:
             if key not in counts and (top is None or len(entries) < top):
                 entries[key] = {"nodes": set(), "matches": [], "time": time}
             episodes = counts.setdefault(key, [0])
-            episodes[-1:] = [count, 0] if kind == groups.ENDED else [count]
-            match = next(matches) if kind <= groups.MEMBER else None
+            episodes[-1:] = [count, 0] if kind == ENDED else [count]
+            match = next(matches) if kind == MEMBER else None
             if match and (entry := entries.get(key)):
                 entry["nodes"].update(match["nodes"])
                 entry.setdefault("aggregates", evidence.aggregates_of(rule, values))
-                if len(entry["matches"]) < groups.EXAMPLES:
+                if len(entry["matches"]) < EXAMPLES:
                     entry["matches"].append(match)
     return len(counts), [_group(rule, entry, sum(counts[key])) for key, entry in entries.items()]
 

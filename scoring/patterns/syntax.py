@@ -95,7 +95,7 @@ _EXAMPLES = {
     "template": "(a:host)-b-c, a!-c where b.load > 0.5 or (a)-[p:PAYS]->(b) where p.amount > 9",
     "having": "count(distinct a) >= 10 and sum(p.amount) > 1000",
 }
-_FUNCTIONS = ("count", "sum", "min", "max", "avg")
+_FUNCTIONS = ("count", "sum", "min", "max", "avg", "stddev")
 
 
 class TemplateError(ValueError):
@@ -129,7 +129,7 @@ class Source(NamedTuple):
         line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
         place = f"line {line}, column {column}" if "\n" in self.text else f"column {column}"
         shown = self.text if len(self.text) <= 200 else self.text[:200] + "…"
-        what = "the template" if self.kind == "template" else "`having`"
+        what = "the template" if self.kind == "template" else f"`{self.kind}`"
         place = "its end" if at >= len(self.text) else place
         return TemplateError(f"cannot read {what} {shown!r} at {place}: {cause}")
 
@@ -190,6 +190,10 @@ def _is_value(node: Any) -> bool:
 
 def _is_computed(node: Any) -> bool:
     return _is(node, "arithmetic", "call") and not _is_value(node)
+
+
+def _is_gap(node: Any) -> bool:
+    return _is(node, "NAME") and node.lower() == "gap"
 
 
 class ConditionReader:
@@ -368,6 +372,8 @@ class ConditionReader:
             return Operation(str(sign), operands)
         if self._grouped and _is(node, "NAME") and node.lower() == "count":
             return Aggregate("count", None)
+        if self._grouped and _is_gap(node):
+            return Aggregate("latest", None, of_gaps=True)
         functions, inner = _unwrapped(node)
         if _is(inner, "FIELD"):
             if self._grouped:
@@ -395,7 +401,8 @@ class ConditionReader:
             return Aggregate("count", None)
         if given is None or (distinct and function != "count"):
             raise self._source.error(call, "write it like count(distinct a) or sum(p.amount)")
-        if function == "count":
+        gaps = _is_gap(given) and not distinct and "gap" not in self._parts
+        if function == "count" and not gaps:
             if _is(given, "NAME", "QUOTED", "NUMBER"):
                 part = self._part(unquoted(given), given)
                 read = Read(
@@ -404,10 +411,14 @@ class ConditionReader:
             else:
                 read = self._read(given, "identity")
             return Aggregate("distinct" if distinct else "count", read)
-        read = self._read(given, "number")
+        of = None if gaps else self._read(given, "number")
         if function == "avg":
-            return Operation("/", (Aggregate("sum", read), Aggregate("count", read)))
-        return Aggregate(function, read)
+            return Operation("/", (Aggregate("sum", of, gaps), Aggregate("count", of, gaps)))
+        return Aggregate(function, of, gaps)
+
+    def field(self, text: str) -> Read:
+        """Read a field such as `p.port` as a value that is compared only for equality."""
+        return self._read(lark.Token("FIELD", text, 0), "identity")
 
     def _read(self, token: Any, reading: str) -> Read:
         functions, inner = _unwrapped(token)

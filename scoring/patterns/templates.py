@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -50,6 +51,8 @@ MAX_READS = 100_000
 """The most fields that the conditions between parts may read, over all lengths of paths."""
 NODE, EDGE = Part(False, 0), Part(True, 0)
 """The placeholders by which a condition on a single node, or a single edge, refers to it."""
+OUTER = 100
+"""In a template that a rule wants absent, a part of the rule itself has its number plus this."""
 _SHAPES: dict[str, Callable[[str], Iterable[Iterable[str]]]] = {
     "clique": lambda names: combinations(names, 2),
     "path": pairwise,
@@ -101,11 +104,18 @@ class Template:
     parts: dict[str, Part] = field(compare=False)
     """The template's named nodes and links, by name."""
     text: str = field(compare=False)
+    outer: frozenset[Expression] = frozenset()
+    """The conditions that read a part of another template; see `OUTER`."""
 
     @property
     def size(self) -> int:
         """The number of the template's nodes, without those inside paths."""
         return len(self.roles)
+
+    @property
+    def longest(self) -> int:
+        """The most edges in a match."""
+        return sum(link.hops[-1] for link in self.links if not link.forbidden)
 
     @cached_property
     def edges(self) -> frozenset[tuple[int, int]]:
@@ -121,7 +131,7 @@ class Template:
     def plain(self) -> bool:
         """Whether the template can be matched on the simple undirected graph. It then has no
         direction, path, parallel links, or condition other than on a single node."""
-        bare = all(link.bare and link.hops == range(1, 2) for link in self.links)
+        bare = all(k.bare and k.hops == range(1, 2) and k.left != k.right for k in self.links)
         return bare and not self.across and len(self.links) == len(self.edges | self.forbidden)
 
     @property
@@ -156,18 +166,18 @@ class Template:
         return bits
 
 
-def template_from(source: "str | nx.Graph[Any]") -> Template:
+def template_from(source: "str | nx.Graph[Any]", outer: Template | None = None) -> Template:
     """Read a template from a named shape such as `triangle`, from text, or from a NetworkX graph.
 
     A graph's nodes may have a `label` and `where`, a list of (attribute, comparison, value). Its
     edges may have a `type` or `label`, `where`, a `name`, and values that they must equal. An edge
-    with `forbidden=True` must be absent.
+    with `forbidden=True` must be absent. Conditions may also read the parts of an `outer` template.
 
     >>> template_from("(a:host)-b-c, a!-c where b.load > 0.5").forbidden
     frozenset({(0, 2)})
     """
     text = source.strip() if isinstance(source, str) else _written(source)
-    return replace(_Builder(Source(_spelt_out(text), "template")).template(), text=text)
+    return replace(_Builder(Source(_spelt_out(text), "template"), outer).template(), text=text)
 
 
 def _spelt_out(text: str) -> str:
@@ -190,10 +200,12 @@ def _spelt_out(text: str) -> str:
 class _Builder:
     """Gathers a template from its parse tree."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, outer: Template | None) -> None:
         self._source = source
         self._parts: dict[str, Part] = {}
-        self._reader = ConditionReader(source, self._parts)
+        given = outer.parts.items() if outer else ()
+        self._outer = {name: Part(part.is_edge, OUTER + part.number) for name, part in given}
+        self._reader = ConditionReader(source, ChainMap(self._parts, self._outer))
         self._roles: list[set[Expression]] = []
         self._links: list[Link] = []
         self._trees: dict[Part, Any] = {}
@@ -207,13 +219,14 @@ class _Builder:
                 right = self._node(node)
                 self._link(link, left, right)
                 left = right
-        across = set()
+        across, outer = set(), set()
         for condition in self._reader.conditions(where) if where else ():
             parts = {read.part for read in reads(condition)}
             if any(read.previous for read in reads(condition)):
                 across.add(self._along_a_path(condition, where))
-                continue
-            if len(parts) == 1:
+            elif any(part.number >= OUTER for part in parts):
+                outer.add(condition)
+            elif len(parts) == 1:
                 self._require(parts.pop(), condition)
             elif any(part.is_edge and self._links[part.number].forbidden for part in parts):
                 raise self._source.error(
@@ -224,7 +237,9 @@ class _Builder:
         self._check_shape()
         self._check_size(across, where)
         roles = tuple(map(frozenset, self._roles))
-        return Template(roles, tuple(self._links), frozenset(across), self._parts, "")
+        return Template(
+            roles, tuple(self._links), frozenset(across), self._parts, "", frozenset(outer)
+        )
 
     def _along_a_path(self, condition: Expression, where: Any) -> Expression:
         """Check a condition that has `prev`, and return it."""
@@ -258,9 +273,9 @@ class _Builder:
             raise self._source.error(tree, "an edge points one way, as in -->, <-- or -[:PAYS]->")
         direction, hops = (">" in drawn) - ("<" in drawn), self._hops(marks.get("HOPS"))
         link = Link(left, right, direction, hops=hops, forbidden="!" in drawn)
-        if left == right and hops.start < 2:
+        if left == right and hops.start < 2 and len(tree.children) == 1 and not direction:
             raise self._source.error(
-                tree, "a node is linked to itself; a path back to it has 2 edges or more"
+                tree, "a node is linked to itself; if that is meant, write (a)-->(a)"
             )
         if link.forbidden and hops != range(1, 2):
             raise self._source.error(tree, "only a single edge can be required to be absent")
@@ -291,6 +306,8 @@ class _Builder:
     def _describe(self, part: Part, tree: Any) -> None:
         """Take in the name, labels or types, and properties that are written on a part."""
         if name := _name_in(tree):
+            if name in self._outer and (part.is_edge or self._outer[name].is_edge):
+                raise self._source.error(tree, f"the rule itself has used the name {name}")
             self._parts[name] = part
         for labels in tree.find_data("labels"):
             names = [unquoted(label.children[0]) for label in labels.children]

@@ -38,7 +38,7 @@ def _of_groups(rule: Rule) -> str | None:
             case Operation(
                 sign, (Aggregate("distinct", Read(Part(False, role))) as term, float(n))
             ):
-                fixed = role in rule.group_by or not rule.group_by
+                fixed = role in rule.group_by or not rule.grouped
                 most = 1 if rule.group_by else nodes
                 if fixed and not COMPARISONS[sign](np.arange(most + 1), n).any():
                     return (

@@ -21,6 +21,7 @@ from graphvigil.scoring.rules.occurrences import (
     pool_has_room,
     pop,
     push,
+    relist,
     unindex,
 )
 from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan, Scalars
@@ -47,7 +48,7 @@ EVENT = np.dtype(
 FINISHED, PAUSED, CRAMPED = range(3)
 """Why `follow` stopped: it is done; it has worked for long; or it needs more room."""
 SPARE = 8
-"""One event records at most so many matches beyond those that `max_work` pays for."""
+"""One event records at most so many matches beyond those that `max_work` allows."""
 _SLICE, MUCH_NEWS = 20_000_000, 32_768
 """It pauses once it has taken so many steps, or has so much news."""
 _AHEAD = 32
@@ -70,7 +71,9 @@ def follow(
     done, room = 0, rule.max_work // MATCH_WORK + SPARE
     while pool_has_room(store) and progress.matches + room <= len(found.matches):
         progress.spent += progress.work
-        progress.event, progress.work, progress.longest = progress.event + 1, 0, 0
+        progress.spent += MATCH_WORK * progress.listed
+        progress.event += 1
+        progress.work = progress.listed = progress.longest = progress.deferred = 0
         if progress.doubts:
             _verify(plan, store, found, scratch)
             continue
@@ -98,7 +101,8 @@ def follow(
         event = events[done]
         event.fits = event.fits if event.fits and _castable(plan, store, event) else 0
         stale, required = event.time + rule.lateness < tally.now, event.fits & ~rule.forbidden
-        late = stale or event.time < tally.disturbed
+        late = stale or event.time < (tally.now if rule.settles else tally.disturbed)
+        late |= event.time < tally.disturbed
         if stale and required:
             event.fits &= rule.forbidden
             tally.disturbed = max(tally.disturbed, event.time + rule.reach)
@@ -108,7 +112,7 @@ def follow(
             _remove_pair(plan, store, found, scratch, event)
         else:
             late |= _set_node(plan, store, found, scratch, event, values, done)
-        if late:
+        if late or progress.deferred:
             _note_late(plan, found, event, tally.now + 0.0, required != 0)
         done += 1
     return done, CRAMPED
@@ -182,7 +186,8 @@ def _set_edge(
     if new >= 0:
         if event.fits & rule.forbidden and not rule.windowed:
             _doubt_around(store, found, u + 0, v + 0)
-        search(plan, store, found, scratch, u + 0, v + 0, new, FIND, -1)
+        if event.time >= tally.searching:
+            search(plan, store, found, scratch, u + 0, v + 0, new, FIND, -1)
     return bool(gone)
 
 
@@ -200,9 +205,7 @@ def _alive(plan: Plan, store: Store, event: Any) -> bool:
 def _castable(plan: Plan, store: Store, event: Any) -> bool:
     """Whether the ids of an edge's ends let it stand for some step."""
     source, target = store.nodes[event.source], store.nodes[event.target]
-    if event.source == event.target:
-        return False
-    usable = event.fits & plan.rule.forbidden != 0
+    usable, loop = event.fits & plan.rule.forbidden != 0, event.source == event.target
     for number in range(len(plan.variants)):
         for s in range(plan.variants[number].edges if not usable else 0):
             step = plan.steps[number, s]
@@ -214,7 +217,8 @@ def _castable(plan: Plan, store: Store, event: Any) -> bool:
                 source.roles >> a & target.roles >> b,
                 source.roles >> b & target.roles >> a,
             )
-            usable = usable or event.fits >> step.link & (forward | back & step.undirected) & 1 != 0
+            fits = event.fits >> step.link & (forward | back & step.undirected) & 1 != 0
+            usable = usable or (fits and (step.source == step.target) == loop)
     return bool(usable)
 
 
@@ -329,6 +333,8 @@ def _retire(store: Store, number: int, forbidden: int) -> None:
         if latest.serial != edge.serial and latest.key == 0 and not needed & ~latest.fits:
             needed = 0
     if needed:
+        for side in range(2):
+            relist(store, number + 0, side, edge.fits & ~needed, edge.time + 0.0, False)
         edge.fits = needed
     elif edge.fits:
         unindex(store, number, True)

@@ -1,8 +1,9 @@
 """Follows one rule through a stream of events, in the order of their times."""
 
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import NamedTuple
 
@@ -13,14 +14,18 @@ from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.patterns.conditions import ID, ITSELF
 from graphvigil.scoring.patterns.programs import STACK
 from graphvigil.scoring.patterns.templates import MAX_EDGES
-from graphvigil.scoring.rules import following, groups, recording, search, snapshots
-from graphvigil.scoring.rules.occurrences import ENTRY, Store, repacked
+from graphvigil.scoring.rules import following, recording, search, snapshots
+from graphvigil.scoring.rules.absence import Absences, Facts
+from graphvigil.scoring.rules.grouping.gathering import Gathering, Notices
+from graphvigil.scoring.rules.grouping.layout import NOTICE
+from graphvigil.scoring.rules.occurrences import BUCKETS, ENTRY, Store, with_room_to_index
 from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
 from graphvigil.scoring.rules.planning import plan_for
-from graphvigil.scoring.rules.rows import grown, joined, picked
-from graphvigil.scoring.rules.rule import Rule
+from graphvigil.scoring.rules.rows import grown, picked
+from graphvigil.scoring.rules.rule import Absence, Rule
 from graphvigil.scoring.rules.snapshots import Snapshot
 from graphvigil.scoring.rules.tables import with_room
+from graphvigil.scoring.rules.waiting import EventQueue
 
 _CHUNK = 32_768
 """The most events in one step."""
@@ -34,20 +39,16 @@ class Step(NamedTuple):
     """What one step found. The matches and nodes that it names hold until the next call."""
 
     news: Array
-    notices: Array
-    aggregates: Array
-    """By notice."""
+    notices: Notices
     late: Array
+    hubs: list[tuple[float, str]]
+    """When a search gave up, and at which node."""
+    work: int
     finished: bool
 
 
-NOTHING = Step(
-    np.zeros(0, recording.NEWS),
-    np.zeros(0, groups.NOTICE),
-    np.zeros((0, 0)),
-    np.zeros(0, recording.LATE),
-    True,
-)
+_NO_NOTICES = Notices(np.zeros(0, NOTICE), np.zeros((0, 0)))
+NOTHING = Step(np.zeros(0, recording.NEWS), _NO_NOTICES, np.zeros(0, recording.LATE), [], 0, True)
 """What a step finds when no event waits and nothing is due."""
 
 
@@ -57,33 +58,57 @@ class RuleMatcher:
     A rule with a window also gives notices of its groups, unless `grouping` is off.
     """
 
+    queue: EventQueue
     _store: Store
     _found: recording.Found
-    _queue: list[tuple[Array, Array]]
-    _soonest: float
     _tidy_at: float
 
     def __init__(
         self, rule: Rule, limits: Limits, saved: Snapshot | None = None, *, grouping: bool = True
     ) -> None:
-        self.rule, self.limits, self._plan = rule, limits, plan_for(rule, limits)
-        self.forgotten = -math.inf
-        """Removals up to this time need outrank no older event."""
+        self._grouping = grouping and rule.within is not None
+        self.rule, self.limits = rule, limits
+        self._plan = plan_for(rule, limits, grouping=self._grouping)
+        self.forgotten = self.searching = -math.inf
+        """Removals up to the first time need outrank no older event. Edges from before the second
+        are kept, but not searched from."""
         self.known: Callable[[Array], Array] | None = None
         """Given the news of some births, says which of those matches are to be passed over."""
-        self._grouping = grouping and rule.within is not None
         self._room = limits.max_work // MATCH_WORK + following.SPARE
         self._blanks = np.array([feature.blank for feature in rule.node_features])
-        sightings = 2 * self._room * (1 + len(rule.terms)) * (rule.within is not None)
+        sightings = 2 * self._room * (2 + len(rule.terms)) * (rule.within is not None)
         self._scratch = recording.Scratch(
             np.zeros(MAX_EDGES + 2, np.int64),
             np.zeros(MAX_EDGES + 1, np.int64),
             np.zeros(MAX_EDGES + 1, search.LEVEL),
-            np.empty(limits.max_work + 2 * search.GLANCE * MAX_EDGES, ENTRY),
+            np.empty(0, ENTRY),
+            np.zeros(2 * (BUCKETS + MAX_EDGES + 3), search.SPAN),
             np.zeros(1 << sightings.bit_length(), recording.SIGHTING),
-            np.zeros(STACK),
+            np.zeros(2 * STACK),
         )
-        self._adopt(saved or snapshots.blank(rule, self._plan))
+        blank = snapshots.blank(rule, self._plan)
+        saved = snapshots.widened(saved, blank) if saved else blank
+        self.origin = saved.origin
+        """The time of its earliest event, and up to which it may lack some. See `since`."""
+        self._absences = Absences(rule, saved.matches) if rule.absences else None
+        self.absent = [
+            RuleMatcher(each.rule, self._limits_for(each), own, grouping=False)
+            for each, own in zip(rule.absences, saved.absent or repeat(None), strict=False)
+        ]
+        """The matchers of the templates that must be absent, which need the same events."""
+        for answers, kept in zip(
+            self._absences.answers if self._absences else (), saved.answers, strict=False
+        ):
+            if kept:
+                answers.add(Facts(*kept[:-1]), kept[-1], -math.inf)
+                answers.take_fresh()
+        self._adopt(saved)
+
+    @property
+    def since(self) -> float:
+        """The time from which it has had every event."""
+        earliest, lost = self.origin
+        return lost if lost > -math.inf else earliest
 
     @property
     def now(self) -> float:
@@ -95,13 +120,9 @@ class RuleMatcher:
         """The earliest time at which there is something to do."""
         heaped = self._store.tally["heaped"][0]
         expiry = self._store.heap["time"][0] if heaped else math.inf
-        waiting = self._book.state["unchecked"][0] or self._book.state["news"][0]
-        return float(min(self._soonest, expiry, self.now if waiting else self._ending))
-
-    @property
-    def soonest(self) -> float:
-        """When the first of the events that wait takes effect."""
-        return self._soonest
+        waits = self._absences.due if self._absences else math.inf
+        own = min(self.queue.soonest, expiry, waits, self._groups.due(self.now))
+        return float(min([own, *(matcher.due for matcher in self.absent)]))
 
     @property
     def reach(self) -> float:
@@ -109,14 +130,9 @@ class RuleMatcher:
         return self._plan.rule.reach
 
     @property
-    def queued(self) -> Array:
-        """The events that wait, in the order in which they take effect."""
-        return self._waiting()[0]
-
-    @property
     def waiting(self) -> int:
         """The number of events that wait."""
-        return sum(len(events) for events, _ in self._queue)
+        return len(self.queue) + sum(matcher.waiting for matcher in self.absent)
 
     @property
     def standing(self) -> int:
@@ -125,19 +141,35 @@ class RuleMatcher:
 
     @property
     def held(self) -> int:
-        """The rows that it holds: of nodes, occurrences, removals, matches and groups."""
-        store, found, book = self._store, self._found, self._book
+        """The rows that it holds: of nodes, occurrences, removals, matches, groups and answers."""
+        answers = self._absences.answers if self._absences else []
+        return self._own_rows + sum(map(len, answers)) + sum(each.held for each in self.absent)
+
+    @property
+    def _own_rows(self) -> int:
+        store, found, book = self._store, self._found, self._groups.book
         counts = store.tally["occurrences"], found.progress["matches"], book.state["groups"]
         tables = store.removals, book.members
         return len(self.ids) + sum(int(n[-1]) for n in (*counts, *(t["key"] for t in tables)))
 
     def serials(self) -> Array:
-        """Of the occurrences that it holds, and of the events that wait."""
+        """Those of the occurrences that it holds, and of the events that wait."""
         held = self._store.occurrences["serial"][: self._store.tally["occurrences"][0]]
-        return np.concatenate([held, *(events["serial"] for events, _ in self._queue)])
+        return np.concatenate([held, self.queue.events["serial"]])
+
+    def values(self) -> Array:
+        """Every value that it holds of a node, an edge or a match, or for an event that waits."""
+        store, found = self._store, self._found
+        tables = (
+            store.node_values[: len(self.ids)],
+            store.edge_values[: store.tally["occurrences"][0]],
+            found.values[: found.progress["matches"][0], len(self.rule.terms) :],
+            self.queue.in_order()[1],
+        )
+        return np.concatenate([table.ravel() for table in tables])
 
     def numbers(self, ids: Sequence[str], hashes: Callable[[list[str]], Array]) -> Array:
-        """The numbers by which `add` knows some nodes. They hold until the next step.
+        """The numbers by which the `queue` knows some nodes. They hold until the next step.
 
         `hashes` must give an id the same 64 bits in every process, since they are stored.
         """
@@ -153,6 +185,7 @@ class RuleMatcher:
             nodes = store.nodes[first:last]
             nodes["hash"] = hashes(new)
             nodes["removed"] = nodes["busy_until"] = store.node_times[first:last] = -np.inf
+            nodes["flooded_until"] = nodes["spent_until"] = -np.inf
             store.node_values[first:last] = self._blanks
             for column, feature in enumerate(self.rule.node_features):
                 if feature.attribute == ID:
@@ -164,38 +197,29 @@ class RuleMatcher:
             numbers[numbers < 0] = list(map(known.__getitem__, unknown))
         return numbers
 
-    def add(self, events: Array, values: Array) -> None:
-        """Queue `following.EVENT` rows, with the features of each one's node or edge. Those of one
-        time take effect in the order of their serials."""
-        if len(events):
-            self._queue.append((events, values))
-            self._soonest, self._sorted = min(self._soonest, float(events["at"].min())), False
-
-    def ready(self, until: float) -> int:
-        """How many events wait whose time has come by `until`."""
-        return bisect_right(self.queued["at"], until) if self._soonest <= until else 0
-
     def hasten(self, after: float, at: float) -> None:
         """Have the events that wait for a time `after` one take effect `at` an earlier one."""
-        start = self.ready(after)
-        if len(early := self.queued[start:]):
+        start = self.queue.ready(after)
+        if len(early := self.queue.events[start:]):
             removing = (early["op"] != following.EDGE) | (early["key"] != 0)
             removing |= early["fits"] & self._plan.rule.forbidden != 0
             tally = self._store.tally
             tally["disturbed"] = early["at"].max(initial=tally["disturbed"][0], where=removing)
-            early["at"] = max(at, self.queued["at"][start - 1]) if start else at
-            self._soonest, self._sorted = float(self.queued["at"][0]), False
+            self.queue.bring_forward(start, at)
 
-    def step(self, until: float, ceiling: float | None = None) -> Step:
+    def step(self, until: float, ceiling: float | None = None, *, final: bool = False) -> Step:
         """Do a bounded part of the work for the events before `until`.
 
         With a `ceiling`, it takes the events up to that time too, and closes the round without
-        waiting for its end. If `until` is then infinite, the input is over, and every episode ends.
+        waiting for its end. If it is `final`, the input is over, and every episode ends.
         """
-        if self.held > self._tidy_at + self.waiting:
+        hubs: list[tuple[float, str]] = []
+        if not self._find_answers(until, ceiling, hubs):
+            return NOTHING._replace(hubs=hubs, finished=False)
+        if self._own_rows > self._tidy_at + len(self.queue):
             self._tidy()
-        (events, values), closing = self._waiting(), ceiling is not None
-        due = self.ready(until if ceiling is None else ceiling)
+        (events, values), closing = self.queue.in_order(), ceiling is not None
+        due = self.queue.ready(until if ceiling is None else ceiling)
         if not closing and due <= CROWD:
             due = bisect_left(events["at"], until, hi=due)
         if due > _CHUNK:  # stop at the start of a round, if one is in reach
@@ -204,16 +228,44 @@ class RuleMatcher:
             count, reach = (some, start) if some else (_CHUNK, -math.inf)
         else:
             count, reach = due, until
-        reach = reach if reach < math.inf else -math.inf
         done, finished = self._follow(events[:count], values[:count], reach)
-        self._queue = [(events[done:], values[done:])]
-        self._soonest = float(events["at"][done]) if done < len(events) else math.inf
+        self.queue.drop(done)
         finished = finished and count == due
-        news = self._found.news[: self._found.progress["news"][0]]
+        closed, progress = closing and finished, self._found.progress[0]
+        news, notices = self._news(closed), _NO_NOTICES
+        if self._grouping:
+            over = (
+                math.inf
+                if final and finished
+                else self.now
+                if closed
+                else self._round_start(self.now)
+            )
+            notices = self._groups.gather(self._store, self._found, self.now, closed, over)
+        named = news[news["kind"] == recording.HUB].tolist()
+        hubs += [(time, self.ids[node]) for time, _, node in named]
+        late = self._found.late[: progress["late"]]
+        return Step(news, notices, late, hubs, int(progress["spent"]), finished)
+
+    def show(self) -> Notices:
+        """Notices of the open episodes that have had matches since their last, which is no news."""
+        return self._groups.show(self._found)
+
+    def sift(self, news: Array) -> None:
+        """Mark the births in some news that are `known`."""
         if self.known and len(born := np.flatnonzero(news["kind"] == recording.BORN)):
             news["kind"][born[self.known(picked(news, born))]] = recording.KNOWN
-        gathered = self._gather(closing and finished, finished and until == math.inf)
-        return Step(news, *gathered, self._found.late[: self._found.progress["late"][0]], finished)
+
+    def facts(self, matches: Array) -> Facts:
+        """The times, serials and kept values of some matches."""
+        used = self._found.edges[matches]
+        times = self._store.occurrences["time"][used]
+        return Facts(
+            times.min(axis=1, initial=math.inf, where=used >= 0),
+            times.max(axis=1, initial=-math.inf, where=used >= 0),
+            np.where(used >= 0, self._store.occurrences["serial"][used], -1),
+            self._found.values[matches, len(self.rule.terms) :],
+        )
 
     def cast(self, matches: Array) -> Array:
         """The numbers of the nodes of some matches, a row each, padded with -1."""
@@ -224,7 +276,7 @@ class RuleMatcher:
         return np.asarray(self._found.matches["key"][matches])
 
     def times(self, matches: Array) -> Array:
-        """For each of some matches, the time of its latest edge."""
+        """For each of some matches, the time of its latest edge, or of the end of its wait."""
         return np.asarray(self._found.matches["time"][matches])
 
     def digests(self, matches: Array) -> Array:
@@ -232,12 +284,6 @@ class RuleMatcher:
         digests, rows = np.empty(len(matches), np.int64), np.ascontiguousarray(matches, np.int32)
         recording.digest(self._store.occurrences, self._found, rows, digests)
         return digests
-
-    def last_serials(self, matches: Array) -> Array:
-        """For each of some matches, the highest serial of its edges."""
-        used = self._found.edges[matches]
-        serials = self._store.occurrences["serial"][used]
-        return np.asarray(serials.max(axis=1, initial=-1, where=used >= 0))
 
     def edges(self, matches: Array) -> tuple[Array, Array]:
         """The distinct occurrences in some matches, and for each match their places among those,
@@ -253,51 +299,91 @@ class RuleMatcher:
 
     def snapshot(self) -> Snapshot:
         """All that a new matcher needs to go on from here."""
-        state, forgotten = (self._store, self._found, self._book), min(self.forgotten, self.now)
-        return snapshots.taken(
-            self._plan, self.ids, state, self._waiting(), self._blanks, forgotten
+        answers = self._absences.answers if self._absences else []
+        wholes = (each.whole(self._answers_since) for each in answers)
+        return replace(
+            self._own_snapshot(),
+            absent=[matcher.snapshot() for matcher in self.absent],
+            answers=[[*whole[0], whole[1]] if whole else [] for whole in wholes],
         )
 
     def remnant(self, serial: int, time: float) -> Snapshot:
         """What it still has of its first events; see `snapshots.remnant`."""
-        return snapshots.remnant(self.snapshot(), self._blanks, serial, time)
+        own = snapshots.remnant(self._own_snapshot(), self._blanks, serial, time)
+        return replace(own, absent=[matcher.remnant(serial, time) for matcher in self.absent])
 
     def rewind(self) -> None:
         """Forget the standing matches, to find them all anew in the next steps."""
-        self._adopt(snapshots.rewound(self.snapshot()))
+        self._adopt(snapshots.rewound(self._own_snapshot()))
+
+    @property
+    def _answers_since(self) -> float:
+        """No match that is still to be judged can have an answer that begins before this time."""
+        rule = self._plan.rule
+        return self.now - rule.reach - rule.retention - rule.lasting
+
+    def _limits_for(self, absence: Absence) -> Limits:
+        """An answer is of use, however late, while a match may wait for it or an incident last."""
+        disorder = self._plan.rule.retention + self._plan.rule.lasting + absence.within
+        ttl = self.limits.ttl if absence.rule.within else math.inf
+        return self.limits._replace(ttl=ttl, disorder=disorder, defers=False)
+
+    def _find_answers(
+        self, until: float, ceiling: float | None, hubs: list[tuple[float, str]]
+    ) -> bool:
+        """Take a step of each absent template. Returns whether all have come to `until`."""
+        finished = True
+        for matcher, answers in zip(
+            self.absent, self._absences.answers if self._absences else (), strict=True
+        ):
+            matcher.forgotten = self.forgotten
+            step = matcher.step(until, ceiling)
+            if len(born := step.news[step.news["kind"] == recording.BORN]):
+                answers.add(matcher.facts(born["about"]), born["time"].copy(), self._answers_since)
+            hubs += step.hubs
+            finished = finished and step.finished
+        return finished
+
+    def _news(self, closed: bool) -> Array:
+        """The news of a step, as the groups and the caller are to have it."""
+        found = self._found
+        news = found.news[: found.progress["news"][0]]
+        if not self._absences:
+            self.sift(news)
+            return news
+        now = self.now if closed else math.nextafter(self.now, -math.inf)
+        news = self._absences.judged(found.matches, news, now, self.since, self)
+        self._found = found = grown(found, len(news), "news")
+        found.news[: len(news)], found.progress["news"] = news, len(news)
+        return news
+
+    def _own_snapshot(self) -> Snapshot:
+        state, queued = (self._store, self._found, self._groups.book), self.queue.in_order()
+        forgotten = min(self.forgotten, self.now)
+        saved = snapshots.taken(self._plan, self.ids, state, queued, self._blanks, forgotten)
+        return replace(saved, origin=self.origin)
 
     def _tidy(self) -> None:
         """Free the memory of all that has ended, unless that is little."""
         held = self._store.occurrences["fits"][: self._store.tally["occurrences"][0]]
         live = int(np.count_nonzero(held))
-        if 2 * (live + min(len(self.ids), 2 * live)) > self.held + len(self.ids) // 2:
-            self._tidy_at = self.held * 5 // 4 + _SMALL
+        if 2 * (live + min(len(self.ids), 2 * live)) > self._own_rows + len(self.ids) // 2:
+            self._tidy_at = self._own_rows * 5 // 4 + _SMALL
         else:
-            self._adopt(self.snapshot())
+            self._adopt(self._own_snapshot())
 
     def _adopt(self, saved: Snapshot) -> None:
         self.ids = saved.ids
         """By number."""
         self._numbers = {node: number for number, node in enumerate(saved.ids)}
-        self._store, self._found, self._book = snapshots.rebuilt(self._plan, saved)
+        self._store, self._found, book = snapshots.rebuilt(self._plan, saved)
+        self._groups = Gathering(self._plan, book)
         self._scratch.sightings["event"] = 0
         following.recast(self._plan, self._store, self._scratch, 0, len(self.ids))
-        self._queue, self._sorted = [(saved.events, saved.event_values)], False
-        self._soonest = float(saved.events["at"].min(initial=math.inf))
-        self._ending = self._endings().min(initial=math.inf)
-        self._tidy_at = 2 * self.held + _SMALL
-
-    def _waiting(self) -> tuple[Array, Array]:
-        if not self._sorted:
-            parts = [part for part in self._queue if len(part[0])]
-            parts = parts or self._queue[:1]
-            events, values = map(joined, zip(*parts, strict=True)) if parts[1:] else parts[0]
-            at, serials = events["at"], events["serial"]
-            if np.where(at[1:] == at[:-1], serials[1:] < serials[:-1], at[1:] < at[:-1]).any():
-                order = np.lexsort((serials, at))
-                events, values = picked(events, order), values[order]
-            self._queue, self._sorted = [(events, values)], True
-        return self._queue[0]
+        self.queue = EventQueue(saved.events, saved.event_values)
+        if self._absences:
+            self._absences.renumbered(saved.matches)
+        self._tidy_at = 2 * self._own_rows + _SMALL
 
     def _round_start(self, time: float) -> float:
         every = self.limits.every
@@ -307,6 +393,7 @@ class RuleMatcher:
         """Returns how many of the events were applied, and whether time has come to `until`."""
         store, progress, scalars = self._store, self._found.progress, self._plan.rule
         progress["news"] = progress["late"] = progress["spent"] = progress["work"] = 0
+        progress["listed"], store.tally["searching"] = 0, self.searching
         progress["matches"] *= scalars.recorded
         rows = int(store.tally["occurrences"][0]) + len(events)
         store = grown(
@@ -314,10 +401,12 @@ class RuleMatcher:
         )
         keyed, others = (events["key"] != 0).sum(), (events["op"] != following.EDGE).sum()
         self._store = store._replace(
-            between=with_room(store.between, len(events)),
             keyed=with_room(store.keyed, int(keyed)),
             removals=with_room(store.removals, int(keyed + others)),
         )
+        candidates = min(2 * rows * self.rule.template.longest, scalars.max_work * scalars.patience)
+        if candidates > len(self._scratch.candidates):
+            self._scratch = self._scratch._replace(candidates=np.empty(2 * candidates, ENTRY))
         self._found, done = grown(self._found, len(events), "late"), 0
         while True:
             self._make_room(len(events) - done)
@@ -328,11 +417,8 @@ class RuleMatcher:
                 return done, status == following.FINISHED
 
     def _make_room(self, events: int) -> None:
-        store, found = self._store, self._found
-        tally, count = store.tally[0], int(found.progress["matches"][0])
-        if tally["pooled"] + 3 * (2 * tally["longest"] + 1) > len(store.pool):
-            pool = repacked(store.pool, store.tally, store.around, store.between)
-            self._store = store._replace(pool=pool)
+        self._store, found = with_room_to_index(self._store, events), self._found
+        count = int(found.progress["matches"][0])
         if count + self._room > len(found.matches):
             columns = "matches", "nodes", "edges", "chains", "values", "doubts"
             found = grown(found, count * 3 // 2 + events + 2 * self._room, *columns)
@@ -341,43 +427,4 @@ class RuleMatcher:
                 found = found._replace(
                     standing=with_room(found.standing, len(found.matches) - count)
                 )
-            self._found, self._book = found, grown(self._book, len(found.matches), "older")
-
-    def _gather(self, closing: bool, final: bool) -> tuple[Array, Array]:
-        """The notices for the news, and for the episodes that have ended, with their aggregates."""
-        book, done, now = self._book, 0, self.now
-        book.state["notices"] = 0
-        while self._grouping:
-            state = self._plan, self._store.nodes, self._found, book
-            done, needed = groups.gather(*state, done, now, closing)
-            if not needed:
-                break
-            counts, needed = book.state[0], needed + 256
-            book = grown(book, 2 * counts["notices"] + needed, "notices", "noticed")
-            if counts["groups"] + 2 > len(book.groups):
-                columns = "groups", "newer", "results", "waiting"
-                book = grown(book, counts["groups"] * 3 // 2 + 256, *columns)
-            self._book = book = book._replace(
-                places=with_room(book.places, 256),
-                members=with_room(book.members, needed * self._found.nodes.shape[1]),
-                counters=with_room(book.counters, needed * len(self.rule.terms)),
-            )
-        notices, aggregates = (a[: book.state["notices"][0]] for a in (book.notices, book.noticed))
-        if not (len(notices) or self._ending < now or final):
-            return notices, aggregates
-        endings = self._endings()
-        over = endings < (now if closing else self._round_start(now))
-        ended = np.flatnonzero(book.groups["episode"] if final else over)
-        last = np.zeros(len(ended), groups.NOTICE)
-        last["time"], last["kind"] = endings[ended], groups.ENDED
-        last["key"], last["count"] = book.groups["key"][ended], book.groups["count"][ended]
-        book.groups["episode"][ended], endings[ended] = 0, math.inf
-        self._ending = endings.min(initial=math.inf)
-        return np.concatenate([notices, last]), np.concatenate([aggregates, book.results[ended]])
-
-    def _endings(self) -> Array:
-        """By group, when its episode ends unless a match comes first."""
-        held = self._book.groups[: self._book.state["groups"][0]]
-        if self._plan.rule.within == math.inf:
-            return np.full(len(held), math.inf)
-        return np.where(held["episode"] != 0, held["last"] + self._plan.rule.within, math.inf)
+            self._found = found

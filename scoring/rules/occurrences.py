@@ -2,7 +2,8 @@
 
 Every index is a list of entries inside one pool, sorted by time and then by number. A node has two,
 `around[2 * node]` for what leaves it and `around[2 * node + 1]` for what enters it. Each ordered
-pair has one in the table `between`. A full list moves to the pool's end, as in `Adjacency`.
+pair has one in the table `between`. A node's list that grows long gets a `key`, and its edges are
+then also listed there by link and bucket, for `lookups`. A full list moves to the pool's end.
 """
 
 from typing import Any, NamedTuple
@@ -10,9 +11,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphvigil.runtime.kernels import Array, inlined, kernel, tight
-from graphvigil.scoring.rules.tables import claim, hashed, slot_of
+from graphvigil.scoring.rules.plan import BY_RANGE, BY_VALUE
+from graphvigil.scoring.rules.tables import (
+    claim,
+    has_room,
+    hashed,
+    hashed_value,
+    slot_of,
+    with_room,
+)
 
-NODE = np.dtype([("hash", "i8"), ("removed", "f8"), ("busy_until", "f8"), ("roles", "i8")])
+LONG = 64
+"""A list of so many edges is long."""
+_STEPS, _LEAST, _MOST = 16, -10, 60
+BUCKETS = 2 * (_STEPS * (_MOST - _LEAST) + 1)
+"""Numbers of each sign have `_STEPS` buckets for each power of two from `_LEAST` to `_MOST`, and
+one for the least. Those count from 1; bucket 0 is for edges that lack the number."""
+
+NODE = np.dtype(
+    [
+        ("hash", "i8"),
+        ("removed", "f8"),
+        ("busy_until", "f8"),  # until then, searches first try only its latest edges
+        ("flooded_until", "f8"),  # it has had too many matches
+        ("spent_until", "f8"),  # even a patient search has failed there
+        ("roles", "i8"),
+    ]
+)
 OCCURRENCE = np.dtype(
     [
         ("time", "f8"),
@@ -33,6 +58,7 @@ TALLY = np.dtype(
     [
         ("now", "f8"),
         ("disturbed", "f8"),  # an event from before this time may lack what it would have matched
+        ("searching", "f8"),  # an edge from before this time is not searched from
         ("occurrences", "i8"),
         ("retired", "i8"),  # those before this one are past their window
         ("pooled", "i8"),
@@ -61,6 +87,7 @@ class Store(NamedTuple):
     """A table of when each key was last given or removed, and each pair removed."""
     heap: Array
     """Entries by when their occurrences expire, if they do."""
+    lookups: Array
 
 
 @inlined
@@ -116,7 +143,73 @@ def fetch(store: Store, edges: Array, first: int, last: int) -> int:
 def pool_has_room(store: Store) -> bool:
     """Whether any occurrence can be indexed."""
     tally = store.tally[0]
-    return bool(tally.pooled + 3 * (2 * tally.longest + 1) <= len(store.pool))
+    entries, lists = room_for_one(len(store.lookups), tally.longest)
+    return bool(tally.pooled + entries <= len(store.pool)) and has_room(store.between, lists)
+
+
+@tight
+def room_for_one(links: int, longest: int) -> tuple[int, int]:
+    """The most entries and new lists that indexing an occurrence takes."""
+    return (3 + 2 * links) * (2 * longest + 1) + 10 * links * LONG, 1 + 2 * links * LONG
+
+
+@tight
+def bucket_of(value: float) -> int:
+    """The bucket of a number."""
+    if np.isnan(value):
+        return 0
+    size = int(np.float64(abs(value)).view(np.int64) >> 48) - (1023 + _LEAST) * _STEPS + 1
+    size = min(max(size, 0), BUCKETS // 2 - 1)
+    return int(BUCKETS // 2 + 1 + size if value >= 0 else BUCKETS // 2 - size)
+
+
+@tight
+def bucket_start(bucket: int) -> float:
+    """The number at which a bucket borders on the one below."""
+    size = abs(bucket - BUCKETS // 2 - 1)
+    bound = np.int64(size - 1 + (1023 + _LEAST) * _STEPS << 48).view(np.float64) if size else 0.0
+    return float((np.inf if size >= BUCKETS // 2 else bound) * (1 if 2 * bucket > BUCKETS else -1))
+
+
+@inlined
+def lookup_key(store: Store, around: int, link: int, bucket: int) -> Any:
+    """The key of the list that has one link's and one bucket's edges of a node's list."""
+    return hashed(hashed(store.nodes[around >> 1].hash + 2 * link + (around & 1)) + 2 * bucket)
+
+
+@tight
+def relist(store: Store, number: int, side: int, fits: int, time: float, adding: bool) -> None:
+    """Enter an occurrence in the lookups of some links at one of its ends, or take it out."""
+    edge = store.occurrences[number]
+    around, other = (2 * edge.target + 1, edge.source) if side else (2 * edge.source, edge.target)
+    for link in range(len(store.lookups) if store.around[around].key else 0):
+        lookup, bucket = store.lookups[link], 0
+        if fits >> link & lookup.sides >> side & 1:
+            if lookup.kind == BY_VALUE:
+                bucket = hashed_value(store.edge_values[number, lookup.column]) >> 8
+            elif lookup.kind == BY_RANGE:
+                bucket = bucket_of(store.edge_values[number, lookup.column])
+                lookup.lowest = min(lookup.lowest, bucket or lookup.lowest)
+                lookup.highest = max(lookup.highest, bucket)
+            listed = store.between[claim(store.between, lookup_key(store, around, link, bucket))]
+            if adding:
+                _insert(store.pool, store.tally[0], listed, time, number, other)
+            else:
+                _delete(store.pool, listed, time, number)
+
+
+@tight
+def _relist_long(store: Store, number: int, side: int, around: int, time: float) -> None:
+    """Enter an occurrence in the lookups of a long list; or all, if that has just become long."""
+    listed = store.around[around]
+    if listed.key:
+        relist(store, number, side, store.occurrences[number].fits + 0, time, True)
+        return
+    listed.key = 1
+    for at in range(listed.start, listed.start + listed.size):
+        entry = store.pool[at]
+        fits = store.occurrences[entry.occurrence].fits + 0
+        relist(store, entry.occurrence + 0, side, fits, entry.time + 0.0, True)
 
 
 @inlined
@@ -128,13 +221,21 @@ def index(store: Store, number: int, timed: bool) -> None:
     _insert(store.pool, tally, store.around[2 * edge.source], time, number, edge.target)
     _insert(store.pool, tally, store.around[2 * edge.target + 1], time, number, edge.source)
     _insert(store.pool, tally, pair, time, number, edge.target)
+    for side in range(2):
+        around = 2 * edge.target + 1 if side else 2 * edge.source
+        if store.around[around].key or store.around[around].size >= LONG:
+            _relist_long(store, number + 0, side, around, time)
 
 
 @inlined
 def unindex(store: Store, number: int, timed: bool) -> None:
     """Take an occurrence out of its lists, and mark it as gone."""
     edge = store.occurrences[number]
-    time, edge.fits = edge.time if timed else 0.0, 0
+    time = edge.time if timed else 0.0
+    if store.around[2 * edge.source].key or store.around[2 * edge.target + 1].key:
+        for side in range(2):
+            relist(store, number + 0, side, edge.fits + 0, time, False)
+    edge.fits = 0
     pair = store.between[slot_of(store.between, pair_key(store.nodes, edge.source, edge.target))]
     _delete(store.pool, store.around[2 * edge.source], time, number)
     _delete(store.pool, store.around[2 * edge.target + 1], time, number)
@@ -205,13 +306,14 @@ def _sooner(time: float, number: int, entry: Any) -> bool:
 
 
 @kernel
-def repacked(pool: Array, tally: Array, around: Array, between: Array) -> Array:
+def repacked(pool: Array, tally: Array, around: Array, between: Array, links: int) -> Array:
     """A new pool without the gaps that moves left behind, and with room for any occurrence."""
     needed = longest = 0
     for lists in (around, between):
         for i in range(len(lists)):
             needed, longest = needed + lists[i].size, max(longest, lists[i].size)
-    packed = np.empty(3 * needed + 12 * longest + len(around) + len(between) + 1024, pool.dtype)
+    spare = 2 * room_for_one(links, longest)[0] + len(around) + len(between)
+    packed = np.empty(3 * needed + spare, pool.dtype)
     used = 0
     for lists in (around, between):
         for i in range(len(lists)):
@@ -222,6 +324,18 @@ def repacked(pool: Array, tally: Array, around: Array, between: Array) -> Array:
             used += listed.room
     tally[0].pooled, tally[0].longest = used, longest
     return packed
+
+
+def with_room_to_index(store: Store, edges: int) -> Store:
+    """The store, with room to index one more occurrence, and likely so many."""
+    tally, links = store.tally[0], len(store.lookups)
+    entries, lists = room_for_one(links, int(tally["longest"]))
+    store = store._replace(between=with_room(store.between, lists + edges))
+    if tally["pooled"] + entries <= len(store.pool):
+        return store
+    return store._replace(
+        pool=repacked(store.pool, store.tally, store.around, store.between, links)
+    )
 
 
 @tight

@@ -15,13 +15,22 @@ from graphvigil.runtime.kernels import Array
 MAX_WORK = 100_000
 """The steps that one event's search may take. A step is one occurrence looked at."""
 MATCH_WORK = 100
-"""The steps that a match counts as."""
-MATCHES, COUNT, SUM, MIN, MAX, DISTINCT = range(6)
-"""A term's `function`."""
+"""One event may have one match for each so many steps of `max_work`."""
+MATCHES, COUNT, MIN, MAX, SUM, SIZE, STDDEV, LATEST, DISTINCT = range(9)
+"""A term's `function`. `SIZE` is the number of values that a sum has."""
+BY_LINK, BY_VALUE, BY_RANGE = range(3)
+"""How a link's edges are looked up at a hub."""
+ROUNDING = 4e-7
+"""A window is longer by this, which is how far off the difference of two Unix times can be."""
 FIXED = 8
 """Bit FIXED + r of a node's roles says that its id, which cannot change, allows role r."""
 
-STEP = np.dtype([(name, "i8") for name in ("source", "target", "link", "undirected")])
+_OTHER = ("other", "other_is_edge", "other_column")
+STEP = np.dtype([(name, "i8") for name in ("source", "target", "link", "undirected", *_OTHER)])
+"""If its link is looked up by value, `other` is the part whose value that must equal, or -1."""
+LOOKUP = np.dtype([(n, "i8") for n in ("kind", "column", "time", "sides", "lowest", "highest")])
+"""By link: the columns of the value that it is looked up by and of its time, or -1; as bits,
+whether it is looked up at its source and at its target; and the range of the buckets in use."""
 VARIANT = np.dtype([(name, "i8") for name in ("nodes", "edges", "steps", "start", "end")])
 """Its first `edges` steps are required and the rest forbidden. Its program is `start` to `end`."""
 ANCHOR = np.dtype(
@@ -29,7 +38,7 @@ ANCHOR = np.dtype(
 )
 """`needs` has bits for the lists that must not be empty: what leaves and what enters the first
 node, and the same for the second. Its next four are for those that must reach the edge's time."""
-TERM = np.dtype([(name, "i8") for name in ("function", "is_edge", "part", "column")])
+TERM = np.dtype([(name, "i8") for name in ("function", "is_edge", "part", "column", "of_gaps")])
 
 
 class Limits(NamedTuple):
@@ -43,6 +52,11 @@ class Limits(NamedTuple):
     """The length of a round, in which a group gives one notice at most."""
     max_work: int = MAX_WORK
     max_matches: int = 2**26
+    patience: int = 1000
+    """A search that is not put off may take so many times `max_work`."""
+    defers: bool = False
+    """Whether to put off a search from an edge that takes more than `max_work`, by noting the edge
+    as late."""
 
 
 class Scalars(NamedTuple):
@@ -50,6 +64,10 @@ class Scalars(NamedTuple):
 
     windowed: bool
     within: float
+    lasting: float
+    """How long an episode stays open."""
+    settles: bool
+    """Whether more matches can make `having` false."""
     in_order: bool
     ttl: float
     lateness: float
@@ -61,14 +79,22 @@ class Scalars(NamedTuple):
     every: float
     max_work: int
     max_matches: int
+    patience: int
+    defers: bool
     recorded: bool
-    """Whether a match is kept after it is found, and so must hear of its edges' removal."""
+    """Whether a match is kept after the step that finds it."""
+    chained: bool
+    """Whether it must hear of its edges' removal."""
+    entries: int
+    """The most that one match adds to a table of its group."""
     copies: int
     """How many like occurrences between two nodes a match can use; 0 if each one matters."""
     forbidden: int
     """As bits, the links that must be absent."""
     grouped: int
     """As bits, the nodes of `group_by`."""
+    group_values: int
+    """So many of the `kept` values are its other parts."""
     compares_nodes: bool
     uniform: bool
     """Whether every occurrence that is kept fits every link."""
@@ -96,4 +122,9 @@ class Plan(NamedTuple):
     roles: Array
     """The program for each bit of a node's roles."""
     terms: Array
+    totals: Array
+    kept: Array
+    """These two are terms too, with no function: what an episode adds up, and the values that are
+    kept with a match as it forms."""
+    lookups: Array
     code: Array

@@ -15,6 +15,8 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.patterns.conditions import (
     ID,
+    ITSELF,
+    TIME,
     UNARY,
     Aggregate,
     Expression,
@@ -34,14 +36,23 @@ from graphvigil.scoring.patterns.programs import (
     SPAN,
 )
 from graphvigil.scoring.patterns.templates import MAX_EDGES
+from graphvigil.scoring.rules.grouping.settling import OF_AGE, guarded
 from graphvigil.scoring.rules.plan import (
     ANCHOR,
+    BY_LINK,
+    BY_RANGE,
+    BY_VALUE,
     COUNT,
     DISTINCT,
     FIXED,
+    LATEST,
+    LOOKUP,
     MATCHES,
     MAX,
     MIN,
+    ROUNDING,
+    SIZE,
+    STDDEV,
     STEP,
     SUM,
     TERM,
@@ -50,12 +61,10 @@ from graphvigil.scoring.rules.plan import (
     Plan,
     Scalars,
 )
-from graphvigil.scoring.rules.rule import Rule
+from graphvigil.scoring.rules.rule import Rule, equalities
 
-_FUNCTIONS = {"count": COUNT, "sum": SUM, "min": MIN, "max": MAX, "distinct": DISTINCT}
+_FUNCTIONS = {"sum": SUM, "min": MIN, "max": MAX, "stddev": STDDEV, "latest": LATEST}
 _MAX_SYMMETRIES = 720
-_ROUNDING = 4e-7
-"""A window is longer by this, which is how far off the difference of two Unix times can be."""
 _Locate = Callable[[Read | Aggregate], tuple[int, int, int]]
 """Gives the op that loads a leaf, the part whose row holds it, and its column."""
 
@@ -97,69 +106,142 @@ class _Step(NamedTuple):
     undirected: bool
 
 
-def plan_for(rule: Rule, given: Limits) -> Plan:
-    """Compile a rule."""
+def plan_for(rule: Rule, given: Limits, *, grouping: bool = True) -> Plan:
+    """Compile a rule. Without `grouping`, its matches are only listed."""
     links, assembler = rule.template.links, _Assembler()
 
     def locate(leaf: Read | Aggregate) -> tuple[int, int, int]:
         if isinstance(leaf, Aggregate):
-            return OF_NODE, 0, rule.terms.index(leaf)
+            return (OF_EDGE, 1, 0) if leaf == OF_AGE else (OF_NODE, 0, rule.terms.index(leaf))
         features = rule.edge_features if leaf.part.is_edge else rule.node_features
         op = OF_EDGE if leaf.part.is_edge else OF_NODE
         return op, leaf.part.number, features.index(leaf.feature)
 
     layouts = [_steps(rule, lengths) for lengths in product(*(link.hops for link in links))]
     variants, steps = np.zeros(len(layouts), VARIANT), np.zeros((len(layouts), MAX_EDGES), STEP)
+    lookups = np.array([(BY_LINK, -1, -1, 0, 1 << 30, 0)] * len(links), LOOKUP)
     anchors: list[list[tuple[tuple[int, ...], list[int]]]] = [[], [], []]
     for number, layout in enumerate(layouts):
         nodes = 1 + max(max(step.source, step.target) for step in layout)
         edges = sum(not links[step.link].forbidden for step in layout)
-        variants[number] = nodes, edges, len(layout), *assembler.add(_across(rule, layout), locate)
-        steps[number, : len(layout)] = layout
+        across = list(_across(rule, layout))
+        variants[number] = nodes, edges, len(layout), *assembler.add(across, locate)
+        steps[number, : len(layout)] = [(*step, -1, 0, 0) for step in layout]
+        _choose_lookups(across, steps[number, :edges], lookups, locate)
         for kind, anchor, above in _anchors(rule, layout, nodes):
             anchors[kind].append(((number, *anchor), above))
     roles = np.zeros(2 * FIXED, SPAN)
     for number, role in enumerate(rule.roles):
         fixed = [each for each in role if all(r.feature.attribute == ID for r in reads(each))]
         roles[number], roles[FIXED + number] = (assembler.add(c, locate) for c in (role, fixed))
-    terms = [
-        (_FUNCTIONS[term.function], term.read.part.is_edge, *locate(term.read)[1:])
-        if term.read
-        else (MATCHES, False, 0, 0)
-        for term in rule.terms
-    ]
-    within = math.inf if rule.within is None else rule.within
-    parallel = max(max(Counter(frozenset(s[:2]) for s in each).values()) for each in layouts)
-    retention = 2 * within + float(given.disorder)
-    # A change of a node or a removal may complete a match later, and a group looks back from it.
-    lingers = rule.reads_nodes or any(link.forbidden for link in links)
-    lingers = lingers or (bool(rule.having) and int(variants["edges"].max()) > 1)
-    scalars = Scalars(
-        rule.within is not None,
-        within + _ROUNDING,
-        rule.in_order,
-        float(given.ttl),
-        within + float(given.disorder),
-        retention,
-        float(given.ttl) if rule.within is None else retention if lingers else within + _ROUNDING,
-        float(given.every),
-        given.max_work,
-        given.max_matches,
-        rule.within is None or bool(rule.having),
-        parallel if rule.within is None and not rule.in_order else 0,
-        sum(link.forbidden << number for number, link in enumerate(links)),
-        sum(1 << node for node in rule.group_by),
-        any(not read.part.is_edge for read in reads(*rule.template.across)),
-        len({(k.conditions, k.bare, k.forbidden) for k in links}) == 1,
-        sum((not role) << number for number, role in enumerate(rule.roles)),
-        rule.template.size,
-        len(anchors[0]),
-        len(anchors[0]) + len(anchors[1]),
-        *assembler.add(rule.having, locate),
+
+    def table(wanted: Iterable[tuple[int, Read | None, bool]]) -> Array:
+        rows = (
+            (function, *((read.part.is_edge, *locate(read)[1:]) if read else (0, 0, 0)), of_gaps)
+            for function, read, of_gaps in wanted
+        )
+        return np.array(list(rows), TERM)
+
+    scalars = _scalars(rule, given, layouts, grouping)._replace(
+        gap_anchors=len(anchors[0]), node_anchors=len(anchors[0]) + len(anchors[1])
     )
+    start, end = assembler.add(map(guarded, rule.having), locate)
+    lookups["sides"] *= (lookups["kind"] != BY_LINK) | (not scalars.uniform)
     listed, orders = zip(*(each for kind in anchors for each in kind), strict=True)
-    arrays = np.array(list(listed), ANCHOR), np.array(orders, np.int64), roles
-    return Plan(scalars, variants, steps, *arrays, np.array(terms, TERM), assembler.code)
+    return Plan(
+        scalars._replace(having_start=start, having_end=end),
+        variants,
+        steps,
+        np.array(list(listed), ANCHOR),
+        np.array(orders, np.int64),
+        roles,
+        table((_function(term), term.read, term.of_gaps) for term in rule.terms),
+        table((0, read, False) for read in rule.totals),
+        table((0, read, False) for read in rule.kept_values),
+        lookups,
+        assembler.code,
+    )
+
+
+def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bool) -> Scalars:
+    """All but the places of its anchors and of its `having`."""
+    links, longest = rule.template.links, rule.template.longest
+    within = math.inf if rule.within is None else rule.within
+    lateness = within + rule.wait + float(given.disorder)
+    # A change of a node or a removal may complete a match later, and a group looks back from it.
+    lingers = rule.reads_nodes or any(link.forbidden for link in links) or rule.waits
+    reach = within + (lateness if lingers or (rule.having and longest > 1) else ROUNDING)
+    reach += (within if rule.settles else 0) + sum(a.within for a in rule.absences if not a.follows)
+    parallel = max(max(Counter(frozenset(s[:2]) for s in each).values()) for each in layouts)
+    compared = reads(*rule.template.across, *rule.group_values)
+    return Scalars(
+        windowed=rule.within is not None,
+        within=within + ROUNDING,
+        lasting=max(within, rule.lasting) + ROUNDING,
+        settles=rule.settles,
+        in_order=rule.in_order,
+        ttl=float(given.ttl),
+        lateness=lateness,
+        retention=within + lateness,
+        reach=float(given.ttl) if rule.within is None else reach,
+        every=float(given.every),
+        max_work=given.max_work,
+        max_matches=given.max_matches,
+        patience=given.patience,
+        defers=given.defers and rule.within is not None,
+        recorded=rule.within is None or grouping or bool(rule.absences),
+        chained=rule.within is None or bool(rule.having),
+        entries=longest + 1 + longest * max(len(rule.terms), len(rule.totals)),
+        copies=parallel if rule.within is None and not rule.in_order else 0,
+        forbidden=sum(link.forbidden << number for number, link in enumerate(links)),
+        grouped=sum(1 << node for node in rule.group_by),
+        group_values=len(rule.group_values),
+        compares_nodes=any(not r.part.is_edge and r.feature.reading != ITSELF for r in compared),
+        uniform=len({(k.conditions, k.bare, k.forbidden) for k in links}) == 1,
+        unselective=sum((not role) << number for number, role in enumerate(rule.roles)),
+        named=rule.template.size,
+        gap_anchors=0,
+        node_anchors=0,
+        having_start=0,
+        having_end=0,
+    )
+
+
+def _function(term: Aggregate) -> int:
+    """To count a node or an edge counts matches. To count a value counts each edge or node once."""
+    if term.function != "count":
+        return _FUNCTIONS.get(term.function, DISTINCT)
+    if not (term.read or term.of_gaps):
+        return MATCHES
+    whole = term.read and ITSELF in (term.read.feature.attribute, term.read.feature.reading)
+    return COUNT if whole else SIZE
+
+
+def _choose_lookups(
+    across: list[Expression], steps: Array, lookups: Array, locate: _Locate
+) -> None:
+    """Fill in how the required steps of one variant are looked up. A link goes by a value that must
+    equal another if it has one, and else by a number that is compared."""
+    for own, other in (pair[::way] for pair in equalities(across) for way in (1, -1)):
+        if own.part.is_edge and own.part != other.part:
+            step, column = steps[own.part.number], locate(own)[2]
+            lookup = lookups[step["link"]]
+            if lookup["kind"] != BY_VALUE:
+                lookup["kind"], lookup["column"] = BY_VALUE, column
+            if lookup["column"] == column:
+                step["other"], step["other_column"] = locate(other)[1:]
+                step["other_is_edge"] = other.part.is_edge
+    for read in sorted(reads(*across), key=locate):
+        if read.part.is_edge and read.feature.reading == "number":
+            lookup = lookups[steps[read.part.number]["link"]]
+            if read.feature.attribute == TIME:
+                lookup["time"] = locate(read)[2]
+            elif lookup["kind"] == BY_LINK:
+                lookup["kind"], lookup["column"] = BY_RANGE, locate(read)[2]
+    degrees = Counter([*steps["source"].tolist(), *steps["target"].tolist()])
+    for step in steps:
+        sides = (degrees[step["source"]] > 1) + 2 * (degrees[step["target"]] > 1)
+        lookups[step["link"]]["sides"] |= 3 if sides and step["undirected"] else sides
 
 
 def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
@@ -168,7 +250,7 @@ def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
     for number, (link, length) in enumerate(zip(links, lengths, strict=True)):
         for ends in pairwise([link.left, *range(nodes, nodes + length - 1), link.right]):
             source, target = ends[::-1] if link.direction < 0 else ends
-            steps.append(_Step(source, target, number, not link.direction))
+            steps.append(_Step(source, target, number, not link.direction and source != target))
         nodes += length - 1
     return sorted(steps, key=lambda step: links[step.link].forbidden)
 
@@ -222,7 +304,7 @@ def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) ->
 
 def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
     """A number for each step, the same for steps that can stand in for each other."""
-    pinned = {read.part for read in reads(*rule.template.across, *rule.having)}
+    pinned = {read.part for read in reads(*rule.template.across, *rule.having, *rule.kept_values)}
     chained = {read.part.number for read in reads(*rule.template.across) if read.previous}
     known: dict[Any, int] = {}
     colours = []
@@ -242,7 +324,7 @@ def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
 
 def _symmetries(rule: Rule, steps: list[_Step], colours: list[int], nodes: int) -> Symmetries:
     """The ways to exchange nodes that change neither a match, nor its group, nor its values."""
-    pinned = {read.part for read in reads(*rule.template.across, *rule.having)}
+    pinned = {read.part for read in reads(*rule.template.across, *rule.having, *rule.kept_values)}
     pinned |= {Part(False, node) for node in rule.group_by}
     degrees = Counter(node for step in steps for node in step[:2])
     kinds = [

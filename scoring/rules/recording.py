@@ -6,14 +6,14 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.rules.occurrences import Store
-from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCH_WORK, MATCHES, MAX, MIN, Plan
-from graphvigil.scoring.rules.tables import claim, hashed, slot_of
+from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCHES, MAX, MIN, Plan
+from graphvigil.scoring.rules.tables import claim, hashed, hashed_value, slot_of
 
 FIND, RECALL = range(2)
 """Why a search runs: to record matches, or to note those that a change is not to report again."""
-BORN, DIED, HUB, REFUSED, KNOWN = range(5)
-"""The kinds of news. `HUB` is about a node, `REFUSED` says that `max_matches` was reached, and
-`KNOWN` is the birth of a match that the caller has had already."""
+BORN, DIED, HUB, REFUSED, KNOWN, REFUTED = range(6)
+"""The kinds of news. `HUB` is about a node, `REFUSED` says that `max_matches` was reached,
+`KNOWN` is a birth that is no news, and `REFUTED` says that what a match lacked has come late."""
 BUSY_FOR = 3600.0
 """For so long after a search failed at a hub, its long lists are not tried again in full."""
 
@@ -21,13 +21,17 @@ MATCH = np.dtype(
     [
         ("time", "f8"),  # of its latest edge
         ("key", "i8"),  # of its group; for a standing match, of its nodes and its group
+        ("due", "f8"),  # see `absence.Waits`
+        ("ordinal", "i8"),  # its number in its episode, until a notice has shown it
+        ("before", "i4"),  # the last match before it that no notice has shown
         ("earlier", "i4"),  # its neighbours by time in its group
         ("later", "i4"),
         ("variant", "i2"),
+        ("stage", "i1"),
         ("alive", "?"),
         ("repeat", "?"),  # another mapping of a match that is already recorded
         ("withdrawn", "?"),  # its group has heard that it is not alive
-        ("dropped", "?"),  # its group has begun anew without it
+        ("dropped", "?"),  # it is not in its group's list
         ("counted", "?"),  # in an incident
         ("summed", "?"),  # in its group's aggregates
     ],
@@ -42,6 +46,9 @@ PROGRESS = np.dtype(
     [
         *((name, "i8") for name in ("matches", "standing", "news", "doubts", "event", "work")),
         ("late", "i8"),
+        ("listed", "i8"),  # the matches of this event
+        ("cut", "i8"),  # whether this search has left candidates untried
+        ("deferred", "i8"),  # whether one of this event's was put off
         ("spent", "i8"),  # the work of the events since the news was last read
         ("busiest", "i8"),  # the node whose list was the longest in this event's searches
         ("longest", "i8"),
@@ -61,7 +68,7 @@ class Found(NamedTuple):
     chains: Array
     """For each edge of a match, the next entry with that occurrence: match << 4 | step, or -1."""
     values: Array
-    """What it adds to each term of `having`, or NaN."""
+    """What it adds to each term of `having`, or NaN; and then the rule's `kept_values`."""
     standing: Array
     doubts: Array
     """Standing matches that may have ended."""
@@ -76,6 +83,7 @@ class Scratch(NamedTuple):
     edges: Array
     levels: Array
     candidates: Array
+    spans: Array
     sightings: Array
     stack: Array
 
@@ -88,15 +96,29 @@ def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None
     progress.news += 1
 
 
-@tight
-def _keys(table: Array, nodes: Array, count: int, grouped: int) -> tuple[int, int]:
-    """The hashes of a match's set of nodes, and of its group."""
-    whole = group = 0
-    for i in range(count):
-        whole += table[nodes[i]].hash
-        if grouped >> i & 1:
-            group += hashed(table[nodes[i]].hash + i)
-    return whole, group if grouped else whole
+@inlined
+def _keys(
+    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int
+) -> tuple[int, int, int]:
+    """Note a match's kept values in its row. Returns the hashes of its set of nodes, of its group,
+    and of the values that are no part of that."""
+    whole = group = others = 0
+    for i in range(plan.variants[number].nodes):
+        whole += store.nodes[scratch.nodes[i]].hash
+        if plan.rule.grouped >> i & 1:
+            group += hashed(store.nodes[scratch.nodes[i]].hash + i)
+    for k in range(len(plan.kept)):
+        kept, value = plan.kept[k], np.nan
+        for s in range(plan.variants[number].edges if kept.is_edge else 0):
+            if plan.steps[number, s].link == kept.part:
+                value = store.edge_values[scratch.edges[s], kept.column]
+        value = value if kept.is_edge else store.node_values[scratch.nodes[kept.part], kept.column]
+        found.values[found.progress[0].matches, len(plan.terms) + k] = value
+        if k < plan.rule.group_values:
+            group += hashed(hashed_value(value) + 2 * k)
+        else:
+            others += hashed(hashed_value(value) + 2 * k)
+    return whole, group if plan.rule.grouped or plan.rule.group_values else whole, others
 
 
 @inlined
@@ -105,7 +127,7 @@ def record_nodes(
 ) -> bool:
     """Record a standing match, unless its nodes have one. Returns whether it is the doubted one."""
     progress, now = found.progress[0], store.tally[0].now
-    whole, group = _keys(store.nodes, scratch.nodes, plan.variants[number].nodes, plan.rule.grouped)
+    whole, group, _ = _keys(plan, store, found, scratch, number)
     key = hashed(hashed(whole) + group)
     if found.standing[slot_of(found.standing, key)].lives:
         return False
@@ -118,7 +140,7 @@ def record_nodes(
             first, last = min(first, time), max(last, time)
     if first + plan.rule.ttl <= last:  # an edge came early, and another will not live to see it
         return False
-    progress.work += MATCH_WORK
+    progress.listed += 1
     if progress.standing >= plan.rule.max_matches:
         if not now < progress.refused + BUSY_FOR:
             progress.refused = max(now, -1e15)
@@ -139,14 +161,23 @@ def record_occurrences(
     """Record a match once for each group. Another mapping of it adds only the parts that are new
     to a term."""
     progress, variant = found.progress[0], plan.variants[number]
-    _, group = _keys(store.nodes, scratch.nodes, variant.nodes, plan.rule.grouped)
-    match = group
+    _, group, others = _keys(plan, store, found, scratch, number)
+    match = group + others
     for s in range(variant.edges):
         match += hashed(scratch.edges[s])
+    if others:  # a match that was there before a change is not new in another mapping either
+        known = hashed(match - others + 1)
+        if purpose == RECALL:
+            _first_sight(scratch.sightings, known, progress.event)
+        elif (
+            scratch.sightings[_slot_for(scratch.sightings, known, progress.event)].event
+            == progress.event
+        ):
+            return
     useful = new = _first_sight(scratch.sightings, hashed(match), progress.event)
     for t in range(len(plan.terms)):
         term, value, parts = plan.terms[t], np.nan, t
-        if term.function == MATCHES:
+        if term.function == MATCHES or term.of_gaps:
             found.values[progress.matches, t] = 1.0 if new else np.nan
             continue
         for s in range(variant.edges if term.is_edge else 1):
@@ -158,7 +189,7 @@ def record_occurrences(
         fresh = _first_sight(scratch.sightings, hashed(match + hashed(parts)), progress.event)
         found.values[progress.matches, t], useful = value if fresh else np.nan, useful or fresh
     if useful:
-        progress.work += MATCH_WORK
+        progress.listed += 1
         if purpose == FIND:
             _append(plan, store, found, scratch, number, hashed(group), not new)
             tell(found.news, progress, store.tally[0].now, BORN, progress.matches - 1)
@@ -174,14 +205,19 @@ def combined(function: int, a: float, b: float) -> float:
 
 @tight
 def _first_sight(sightings: Array, key: int, event: int) -> bool:
-    """A hash set that each event finds empty, since only its own number marks a slot as taken."""
+    """Add to a hash set that each event finds empty. Returns whether the key is new to it."""
+    slot = sightings[_slot_for(sightings, key, event)]
+    new, slot.key, slot.event = slot.event != event, key, event
+    return bool(new)
+
+
+@inlined
+def _slot_for(sightings: Array, key: int, event: int) -> int:
+    """The slot with a key, or a free one. Only the event's own number marks a slot as taken."""
     at = (key >> 8) & (len(sightings) - 1)
-    while sightings[at].event == event:
-        if sightings[at].key == key:
-            return False
+    while sightings[at].event == event and sightings[at].key != key:
         at = (at + 1) & (len(sightings) - 1)
-    sightings[at].key, sightings[at].event = key, event
-    return True
+    return at
 
 
 @inlined
@@ -192,8 +228,9 @@ def _append(
     found.progress[0].matches += 1
     match = found.matches[row]
     match.time, match.key, match.variant, match.repeat = -np.inf, key, number, repeat
-    match.alive = True
-    match.withdrawn = match.dropped = match.counted = match.summed = False
+    match.alive = match.dropped = True
+    match.withdrawn = match.counted = match.summed = False
+    match.stage = match.ordinal = 0
     for i in range(found.nodes.shape[1]):
         found.nodes[row, i] = scratch.nodes[i] if i < variant.nodes else -1
     for s in range(found.edges.shape[1]):
@@ -201,7 +238,7 @@ def _append(
         if s < variant.edges:
             edge = store.occurrences[scratch.edges[s]]
             match.time = max(match.time, edge.time)
-            if plan.rule.recorded:
+            if plan.rule.chained:
                 found.chains[row, s], edge.match = edge.match, row << 4 | s
 
 

@@ -26,6 +26,14 @@ def ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
     return np.arange(len(owners)) + (starts - (sizes.cumsum() - sizes))[owners], owners
 
 
+def keyed_times(keys: Array, times: Any) -> Array:
+    """Pairs of a key and a time as complex numbers, which NumPy orders by one part and then the
+    other."""
+    pairs = np.empty(len(keys), complex)
+    pairs.real, pairs.imag = keys, times
+    return pairs
+
+
 def padded(array: Array, count: int) -> Array:
     """`array` with at least so many rows, the new ones zeros. It grows by a quarter or more."""
     if count <= len(array):

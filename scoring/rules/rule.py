@@ -1,24 +1,52 @@
 """A rule: a template, and how its matches are held to time and gathered into groups."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from graphvigil.scoring.patterns.conditions import (
     ID,
     ITSELF,
+    TIME,
     Aggregate,
     Expression,
     Feature,
     Operation,
+    Part,
+    Read,
     leaves,
     reads,
 )
 from graphvigil.scoring.patterns.syntax import ConditionReader, Source, TemplateError, nearest
-from graphvigil.scoring.patterns.templates import Role, Template
+from graphvigil.scoring.patterns.templates import OUTER, Role, Template, template_from
+from graphvigil.scoring.rules.grouping.settling import guarded
 
 _MAX_TERMS = 16
+
+
+@dataclass(frozen=True)
+class Absence:
+    """A template that must have no match for some time after a rule's match, or before it."""
+
+    rule: "Rule"
+    within: float
+    follows: bool
+    conditions: tuple[Expression, ...]
+    """Those between the two matches, among them that a role of both is one node."""
+
+    @staticmethod
+    def of_rule(read: Read) -> Read | None:
+        """A leaf of `conditions` as the outer rule reads it; None if it is of the absent match."""
+        is_edge, number = read.part
+        return replace(read, part=Part(is_edge, number - OUTER)) if number >= OUTER else None
+
+    @cached_property
+    def equal(self) -> list[tuple[Read, Read]]:
+        """The values of the rule's match that must equal values of the absent one."""
+        pairs = (pair[::way] for pair in equalities(self.conditions) for way in (1, -1))
+        return [(own, b) for a, b in pairs if (own := self.of_rule(a)) and not self.of_rule(b)]
 
 
 @dataclass(frozen=True)
@@ -33,6 +61,55 @@ class Rule:
     having: tuple[Expression, ...] = ()
     ignored: Expression | None = None
     """The condition on a node that keeps it out of every match."""
+    group_values: tuple[Read, ...] = ()
+    """The attributes in `group_by`."""
+    absences: tuple[Absence, ...] = ()
+
+    @property
+    def grouped(self) -> bool:
+        """Whether it has a `group_by`."""
+        return bool(self.group_by or self.group_values)
+
+    @cached_property
+    def kept_values(self) -> list[Read]:
+        """The values that are kept with a match: `group_values`, and what `absences` compare."""
+        leaves = (read for absence in self.absences for read in reads(*absence.conditions))
+        compared = sorted({own for read in leaves if (own := Absence.of_rule(read))}, key=_order)
+        return [*self.group_values, *(read for read in compared if read not in self.group_values)]
+
+    @cached_property
+    def totals(self) -> list[Read]:
+        """The numbers on edges that an incident adds up: those that the rule bounds or sums."""
+        links = [(n, link) for n, link in enumerate(self.template.links) if not link.forbidden]
+        found = {Read(Part(True, n), r.feature) for n, k in links for r in reads(*k.conditions)}
+        found |= {term.read for term in self.terms if term.function == "sum" and term.read}
+        numbers = (
+            r
+            for r in found
+            if r.part.is_edge and r.feature == Feature(r.feature.attribute, "number")
+        )
+        wanted = (read for read in numbers if read.feature.attribute != TIME)
+        return sorted(wanted, key=_order)[:_MAX_TERMS] if self.within is not None else []
+
+    @cached_property
+    def settles(self) -> bool:
+        """Whether more matches can make `having` false."""
+        return tuple(map(guarded, self.having)) != self.having
+
+    @property
+    def wait(self) -> float:
+        """How long after a match its `not_followed_by` is decided."""
+        return max((absence.within for absence in self.absences if absence.follows), default=0.0)
+
+    @property
+    def waits(self) -> bool:
+        """Whether it alerts on what has not happened, and so must not run ahead of its input."""
+        return self.settles or bool(self.absences)
+
+    @property
+    def lasting(self) -> float:
+        """How long an incident stays open. A late answer may still come meanwhile."""
+        return max(self.within or 0.0, self.wait)
 
     @cached_property
     def roles(self) -> list[Role]:
@@ -49,7 +126,7 @@ class Rule:
     def node_features(self) -> list[Feature]:
         """What must be known of each node."""
         conditions = (condition for role in self.roles for condition in role)
-        return _features(False, *conditions, *self.template.across, *self.having)
+        return _features(False, *conditions, *self.template.across, *self.having, *self.kept_values)
 
     @property
     def reads_nodes(self) -> bool:
@@ -59,7 +136,8 @@ class Rule:
     @cached_property
     def edge_features(self) -> list[Feature]:
         """What must be kept of each occurrence, beside which links it fits."""
-        return _features(True, *self.template.across, *self.having)
+        needed = _features(True, *self.template.across, *self.having, *self.kept_values)
+        return list(dict.fromkeys([*needed, *_features(True, *self.totals)]))
 
     @cached_property
     def names(self) -> dict[int, str]:
@@ -69,15 +147,20 @@ class Rule:
 
     def written(self, term: Aggregate) -> str:
         """An aggregate as `having` would have it."""
-        if term.read is None:
-            return "count"
-        name = next(name for name, part in self.template.parts.items() if part == term.read.part)
-        feature = term.read.feature
-        if feature.functions or feature.attribute != (ITSELF if term.read.part.is_edge else ID):
-            name = feature.applied_to(f"{name}.{feature.attribute}")
+        if term.function == "latest" or not (term.read or term.of_gaps):
+            return "gap" if term.of_gaps else "count"
+        name = self.spelt(term.read) if term.read else "gap"
         return (
             f"count(distinct {name})" if term.function == "distinct" else f"{term.function}({name})"
         )
+
+    def spelt(self, read: Read) -> str:
+        """A value of a node or an edge as a condition would have it, such as `p.amount`."""
+        name = next((name for name, part in self.template.parts.items() if part == read.part), "")
+        feature = read.feature
+        if not feature.functions and feature.attribute == (ITSELF if read.part.is_edge else ID):
+            return name
+        return feature.applied_to(f"{name}.{feature.attribute}" if name else feature.attribute)
 
 
 def rule_from(
@@ -89,18 +172,13 @@ def rule_from(
     ignored: Expression | None = None,
 ) -> Rule:
     """Read `group_by` and `having` against the template. `having` alone looks at all time."""
-    nodes = {name: part.number for name, part in template.parts.items() if not part.is_edge}
-    for name in group_by:
-        if name not in nodes:
-            hint = f"; the nearest is {nearest(name, nodes)}" if nodes else ""
-            raise TemplateError(f"`group_by` names {name}, which is no node of the template{hint}")
-    grouped = tuple(dict.fromkeys(nodes[name] for name in group_by))
+    nodes, values = _grouping(template, group_by)
     if having is None:
-        return Rule(template, within, in_order, grouped, (), ignored)
+        return Rule(template, within, in_order, nodes, (), ignored, values)
     source = Source(having.strip(), "having")
     conditions = ConditionReader(source, template.parts).conditions(source.tree().children[0])
     window = math.inf if within is None else within
-    rule = Rule(template, window, in_order, grouped, tuple(conditions), ignored)
+    rule = Rule(template, window, in_order, nodes, tuple(conditions), ignored, values)
     if len(rule.terms) > _MAX_TERMS:
         raise source.error(0, f"it may have {_MAX_TERMS} aggregates at most")
     for term in rule.terms:
@@ -113,9 +191,70 @@ def rule_from(
     return rule
 
 
+def without(rule: Rule, text: Any, within: float, *, follows: bool) -> Rule:
+    """The rule with one more absence, whose template is read against the rule's own."""
+    template, outer = template_from(text, rule.template), rule.template
+    key, conditions = "not_followed_by" if follows else "not_preceded_by", set(template.outer)
+    for read in reads(*conditions):
+        own = Absence.of_rule(read)
+        if not _is_single((outer if own else template), (own or read).part):
+            raise TemplateError(f"`{key}` can compare only single edges that are there, not paths")
+    for name in template.parts.keys() & outer.parts.keys():
+        parts = template.parts[name], Part(False, OUTER + outer.parts[name].number)
+        conditions.add(Operation("=", tuple(Read(part, Feature(ID, ITSELF)) for part in parts)))
+    inner = sorted({read for read in reads(*conditions) if not Absence.of_rule(read)}, key=_order)
+    span = 0.0 if template.longest == 1 else within
+    absent = Rule(template, span, ignored=rule.ignored, group_values=tuple(inner))
+    if rule.within is None and outer.longest > 1:
+        raise TemplateError(f"`{key}` needs `within`, the most time that a match may span")
+    absences = *rule.absences, Absence(absent, within, follows, tuple(sorted(conditions, key=repr)))
+    return replace(rule, within=within if rule.within is None else rule.within, absences=absences)
+
+
+def equalities(conditions: Iterable[Expression]) -> list[tuple[Read, Read]]:
+    """The pairs of values that some conditions require to be equal."""
+    found = []
+    for condition in conditions:
+        match condition:
+            case Operation("=", (Read() as a, Read() as b)):
+                found.append((a, b))
+    return sorted(found, key=lambda pair: [_order(read) for read in pair])
+
+
+def _grouping(template: Template, names: Sequence[str]) -> tuple[tuple[int, ...], tuple[Read, ...]]:
+    """The nodes and the attributes that `group_by` names."""
+    roles = {name: part.number for name, part in template.parts.items() if not part.is_edge}
+    nodes, values = list[int](), list[Read]()
+    for name in names:
+        if name in roles:
+            nodes.append(roles[name])
+        elif "." in name:
+            read = ConditionReader(Source(name, "group_by"), template.parts).field(name)
+            if not _is_single(template, read.part):
+                raise TemplateError(
+                    f"`group_by` names {name}, which is not of one edge that is there"
+                )
+            values.append(read)
+        else:
+            hint = f"; the nearest is {nearest(name, roles)}" if roles else ""
+            raise TemplateError(f"`group_by` names {name}, which is no node of the template{hint}")
+    return tuple(dict.fromkeys(nodes)), tuple(dict.fromkeys(values))
+
+
+def _is_single(template: Template, part: Part) -> bool:
+    link = template.links[part.number] if part.is_edge else None
+    return not link or (link.hops == range(1, 2) and not link.forbidden)
+
+
+def _order(read: Read) -> tuple[Any, ...]:
+    """An order that is the same in every process, since stored columns go by it."""
+    feature = read.feature
+    constants = sorted(map(repr, feature.constants))
+    return feature.attribute, feature.reading, constants, feature.functions, read.part
+
+
 def _features(of_edges: bool, *expressions: Expression) -> list[Feature]:
-    """In an order that is the same in every process, since stored columns go by it."""
-    found = {read.feature for read in reads(*expressions) if read.part.is_edge == of_edges}
-    return sorted(
-        found, key=lambda f: (f.attribute, f.reading, sorted(map(repr, f.constants)), f.functions)
+    found = sorted(
+        (read for read in reads(*expressions) if read.part.is_edge == of_edges), key=_order
     )
+    return list(dict.fromkeys(read.feature for read in found))

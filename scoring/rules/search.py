@@ -2,6 +2,10 @@
 
 The search has no fixed order. At each depth it counts, for every step that touches what is already
 chosen, the occurrences in the times still allowed, and takes the step that has fewest.
+
+At a hub it first tries only so much. If that leaves candidates untried, the search is put off, or
+done again with patience. It gives up only on an edge that has too many matches, or once even
+patience has run out, and then names the hub.
 """
 
 from typing import Any
@@ -10,6 +14,7 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.patterns.programs import truth
+from graphvigil.scoring.rules.lookups import look_up, narrowed_times
 from graphvigil.scoring.rules.occurrences import Store, during, pair_key
 from graphvigil.scoring.rules.plan import MATCH_WORK, Plan
 from graphvigil.scoring.rules.recording import (
@@ -28,6 +33,8 @@ GLANCE = 8
 """Of a list that is too long, so many of the latest are still tried."""
 
 LEVEL = np.dtype([(name, "i8") for name in ("step", "node", "next", "end")])
+SPAN = np.dtype([(name, "i8") for name in ("start", "end", "far")])
+"""A part of the pool with candidates. If `far` is a node, they must lead to it."""
 
 
 @tight
@@ -47,6 +54,45 @@ def search(
 
     Given a `doubted` match, it looks only for other edges among the same nodes.
     """
+    rule, progress, now = plan.rule, found.progress[0], store.tally[0].now
+    for attempt in range(1 if doubted >= 0 else 0, 2):
+        progress.cut = 0
+        budget = rule.max_work * (rule.patience if attempt else 1)
+        _visit(plan, store, found, scratch, u, v, edge, purpose, doubted, budget, attempt == 0)
+        if not progress.cut:
+            return
+        number = progress.busiest if progress.longest else u
+        hub, until = store.nodes[number], max(now, -1e15) + BUSY_FOR
+        hub.busy_until = hub.busy_until if hub.busy_until > now else until
+        flooded = progress.listed > rule.max_work // MATCH_WORK
+        if flooded or attempt:
+            if max(hub.flooded_until, hub.spent_until) <= now:
+                tell(found.news, progress, now, HUB, number)
+            hub.flooded_until = hub.busy_until if flooded else hub.flooded_until
+            hub.spent_until = hub.spent_until if flooded else hub.busy_until
+            return
+        if hub.spent_until > now or (hub.flooded_until > now and progress.listed >= GLANCE):
+            return
+        if rule.defers and edge >= 0:
+            progress.deferred = 1
+            return
+
+
+@inlined
+def _visit(
+    plan: Plan,
+    store: Store,
+    found: Found,
+    scratch: Scratch,
+    u: int,
+    v: int,
+    edge: int,
+    purpose: int,
+    doubted: int,
+    budget: int,
+    hasty: bool,
+) -> None:
+    """One attempt at a search, until the event's work reaches a `budget`."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
@@ -63,6 +109,7 @@ def search(
         variant = plan.variants[anchor.variant]
         if anchor.needs & lacking or not (
             (edge < 0 or store.occurrences[edge].fits >> anchor.link & 1)
+            and (u == v) == (anchor.first == anchor.second)
             and store.nodes[u].roles >> min(anchor.first, rule.named) & 1
             and (v < 0 or store.nodes[v].roles >> min(anchor.second, rule.named) & 1)
         ):
@@ -83,15 +130,15 @@ def search(
                     span, stack = (plan.code, variant.start, variant.end), scratch.stack
                     holds = truth(*span, store.node_values, nodes, store.edge_values, edges, stack)
                 if holds and depth < variant.edges:
-                    _expand(plan, store, found, scratch, number, level, doubted)
+                    _expand(plan, store, found, scratch, number, level, doubted, budget, hasty)
                 elif holds == 1 and not _blocked(plan, store, progress, nodes, anchor.variant):
                     if rule.windowed:
                         record_occurrences(plan, store, found, scratch, anchor.variant, purpose)
                     elif record_nodes(plan, store, found, scratch, anchor.variant, doubted):
                         return
                 progress.work += 1
-                if progress.work > rule.max_work:
-                    _name_hub(store.nodes, store.tally[0].now, found.news, progress, u)
+                if progress.work > budget or progress.listed > rule.max_work // MATCH_WORK:
+                    progress.cut = 1
                     return
             entering = level.next < level.end
             if entering:
@@ -105,7 +152,15 @@ def search(
 
 @inlined
 def _expand(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, anchor: int, level: Any, doubted: int
+    plan: Plan,
+    store: Store,
+    found: Found,
+    scratch: Scratch,
+    anchor: int,
+    level: Any,
+    doubted: int,
+    budget: int,
+    hasty: bool,
 ) -> None:
     """Choose the most selective step, and list its candidates."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
@@ -134,14 +189,14 @@ def _expand(
     step = plan.steps[number, level.step]
     source, target = nodes[step.source], nodes[step.target]
     level.node = step.source if source < 0 else step.target if target < 0 else -1
-    near, most = max(source, target), fewest
+    near, spans, total = max(source, target), 0, 0
     if fewest > progress.longest:
         progress.busiest, progress.longest = near, fewest
-    if doubted < 0 and progress.work + fewest > rule.max_work:
-        progress.busiest, most = near, GLANCE
-        _name_hub(store.nodes, store.tally[0].now, found.news, progress, near)
-    elif doubted < 0 and store.nodes[near].busy_until > store.tally[0].now:
-        most = fewest if fewest <= rule.max_work // (10 * MATCH_WORK) else GLANCE
+    long = fewest > _SHORT and doubted < 0
+    if long and rule.copies == 0:
+        earliest, latest = narrowed_times(
+            plan, store, scratch, number, level.step, earliest, latest
+        )
     # A doubted match is looked for among its own nodes alone, pair by pair.
     choices = found.nodes.shape[1] if doubted >= 0 and level.node >= 0 else 1
     for choice in range(choices if fewest else 0):
@@ -150,37 +205,72 @@ def _expand(
             break
         a, b = (far, near) if near == target else (near, far)
         for way in range(1 + step.undirected):
-            start, end = during(store.pool, _list_of(store, a, b, way), earliest, latest)
-            start = max(start, end - min(most, len(scratch.candidates) - level.end))
-            progress.work += end - start
-            for at in range(start, end):
-                occurrence, node = (
-                    store.pool[at].occurrence,
-                    far if far >= 0 else store.pool[at].other,
-                )
-                fit = rule.uniform or store.occurrences[occurrence].fits >> step.link & 1 != 0
-                if level.node < 0:
-                    for s in range(variant.edges):
-                        fit = fit and edges[s] != occurrence
-                elif fit:
-                    role = min(level.node, rule.named)
-                    fit = (
-                        rule.unselective >> role & 1 != 0
-                        or store.nodes[node].roles >> role & 1 != 0
-                    )
-                    for i in range(variant.nodes):
-                        fit = fit and nodes[i] != node
-                        higher = plan.above[anchor, level.node] >> i & 1
-                        if (
-                            fit
-                            and nodes[i] >= 0
-                            and higher | plan.above[anchor, i] >> level.node & 1
-                        ):
-                            fit = (store.nodes[node].hash > store.nodes[nodes[i]].hash) == higher
-                if fit:
-                    candidate = scratch.candidates[level.end]
-                    candidate.occurrence, candidate.other = occurrence, node
-                    level.end += 1
+            listed, looked = spans, -1
+            if long:
+                around, times = 2 * near + (way ^ (near == target)), (earliest, latest)
+                looked = look_up(plan, store, scratch, number, level.step, around, times, spans)
+            span = scratch.spans[max(spans, looked)]
+            span.start, span.end = during(store.pool, _list_of(store, a, b, way), earliest, latest)
+            size = 0
+            for at in range(listed, looked):
+                size += scratch.spans[at].end - scratch.spans[at].start
+            if looked < 0 or size > span.end - span.start:
+                scratch.spans[spans].start, scratch.spans[spans].end = span.start, span.end
+                size, looked = span.end - span.start, spans + 1
+            spans, total = looked, total + size
+            for at in range(listed, spans):
+                scratch.spans[at].far = far
+    # Short spans go first, since an unusual value is more telling than one of a flood.
+    few = rule.max_work // (10 * MATCH_WORK)
+    glancing = hasty and total > few and store.nodes[near].busy_until > store.tally[0].now
+    for at in range(spans if spans == 1 else 2 * spans):
+        span = scratch.spans[at % spans]
+        size = span.end - span.start
+        if spans == 1 or (size > few) == (at >= spans):
+            most = GLANCE if glancing and size > few else max(GLANCE, (budget - progress.work) // 2)
+            most = min(most, len(scratch.candidates) - level.end)
+            if most < size:
+                progress.cut, progress.busiest, span.start = 1, near, span.end - most
+            progress.work += span.end - span.start
+            _list_candidates(plan, store, scratch, anchor, level, span)
+            span.start = span.end
+
+
+@inlined
+def _list_candidates(
+    plan: Plan, store: Store, scratch: Scratch, anchor: int, level: Any, span: Any
+) -> None:
+    """Add the occurrences in a span that fit the level's step, and whose far end fits its node."""
+    rule, nodes, edges, number = (
+        plan.rule,
+        scratch.nodes,
+        scratch.edges,
+        plan.anchors[anchor].variant,
+    )
+    variant, link = plan.variants[number], plan.steps[number, level.step].link
+    for at in range(span.start, span.end):
+        occurrence, node = store.pool[at].occurrence, store.pool[at].other
+        fit = rule.uniform or store.occurrences[occurrence].fits >> link & 1 != 0
+        if span.far >= 0:
+            edge, node = store.occurrences[occurrence], span.far
+            fit = fit and (edge.source == node or edge.target == node)
+            step = plan.steps[number, level.step]
+            fit = fit and (edge.source == edge.target) == (step.source == step.target)
+        if level.node < 0:
+            for s in range(variant.edges):
+                fit = fit and edges[s] != occurrence
+        elif fit:
+            role = min(level.node, rule.named)
+            fit = rule.unselective >> role & 1 != 0 or store.nodes[node].roles >> role & 1 != 0
+            for i in range(variant.nodes):
+                fit = fit and nodes[i] != node
+                higher = plan.above[anchor, level.node] >> i & 1
+                if fit and nodes[i] >= 0 and higher | plan.above[anchor, i] >> level.node & 1:
+                    fit = (store.nodes[node].hash > store.nodes[nodes[i]].hash) == higher
+        if fit:
+            candidate = scratch.candidates[level.end]
+            candidate.occurrence, candidate.other = occurrence, node
+            level.end += 1
 
 
 @inlined
@@ -219,12 +309,3 @@ def _blocked(plan: Plan, store: Store, progress: Any, nodes: Array, number: int)
                 blocked = store.occurrences[store.pool[at].occurrence].fits >> step.link & 1 != 0
                 at, progress.work = at - 1, progress.work + 1
     return blocked
-
-
-@tight
-def _name_hub(nodes: Array, now: float, news: Array, progress: Any, otherwise: int) -> None:
-    hub = progress.busiest if progress.longest else otherwise
-    if nodes[hub].busy_until <= now:
-        nodes[hub].busy_until = max(now, -1e15) + BUSY_FOR
-        progress.work += MATCH_WORK
-        tell(news, progress, now, HUB, hub)

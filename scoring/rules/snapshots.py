@@ -3,7 +3,7 @@
 Taking a snapshot and rebuilding from it is how a matcher is stored, and also how it frees memory.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
@@ -11,13 +11,14 @@ from numpy.lib.recfunctions import repack_fields
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.patterns.programs import STACK
-from graphvigil.scoring.rules import groups as grouping
 from graphvigil.scoring.rules import occurrences as stored
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.following import EVENT
-from graphvigil.scoring.rules.groups import Groups
+from graphvigil.scoring.rules.grouping import layout as grouping
+from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
+from graphvigil.scoring.rules.grouping.layout import Groups
 from graphvigil.scoring.rules.occurrences import Store
-from graphvigil.scoring.rules.plan import Plan
+from graphvigil.scoring.rules.plan import DISTINCT, MAX, Plan
 from graphvigil.scoring.rules.recording import Found
 from graphvigil.scoring.rules.rows import joined, picked
 from graphvigil.scoring.rules.rule import Rule
@@ -51,6 +52,11 @@ class Snapshot:
     groups: Array
     results: Array
     members: Array
+    origin: tuple[float, float] = (np.inf, -np.inf)
+    """See `RuleMatcher.origin`."""
+    absent: list["Snapshot"] = field(default_factory=list)
+    answers: list[list[Array]] = field(default_factory=list)
+    """By absence: its matcher; and the `Facts` of any answers, then when each was found."""
 
 
 def blank(rule: Rule, plan: Plan) -> Snapshot:
@@ -72,9 +78,9 @@ def blank(rule: Rule, plan: Plan) -> Snapshot:
         matches=np.zeros(0, recording.MATCH),
         match_nodes=np.zeros((0, plan.variants["nodes"].max()), np.int32),
         match_edges=np.zeros((0, plan.variants["edges"].max()), np.int32),
-        match_values=np.zeros((0, terms)),
+        match_values=np.zeros((0, terms + len(plan.kept))),
         groups=np.zeros(0, list(grouping.LASTING)),
-        results=np.zeros((0, terms)),
+        results=np.zeros((0, terms + 2 * len(plan.totals))),
         members=np.zeros(0, grouping.MEMBERSHIP),
     )
 
@@ -98,13 +104,18 @@ def taken(
     lasting = recent | (groups["episode"] != 0)
     members = entries_of(book.members)
     matches = found.matches[: found.progress["matches"][0] * rule.recorded]
+    matches = joined([matches])
     if rule.windowed:
-        since = found.matches["time"][groups["newest"][recent]] - rule.within - rule.lateness
-        order = np.argsort(groups["key"][recent])
-        keys, since = np.r_[groups["key"][recent][order], 0], np.r_[since[order], np.inf]
-        place = np.searchsorted(keys[:-1], matches["key"])
-        wanted = (keys[place] == matches["key"]) & (matches["time"] >= since[place])
-        kept = np.flatnonzero(wanted & ~matches["dropped"])
+        since, shown = np.full(len(groups), np.inf), groups["count"] - EXAMPLES
+        since[recent] = (
+            found.matches["time"][groups["newest"][recent]] - rule.within - rule.lateness
+        )
+        order = np.argsort(groups["key"])
+        place = np.searchsorted(groups["key"][order], matches["key"])
+        since, shown = (np.r_[column[order], 0][place] for column in (since, shown))
+        matches["dropped"] |= matches["time"] < since
+        matches["ordinal"] *= matches["ordinal"] > shown
+        kept = np.flatnonzero(~matches["dropped"] | (matches["ordinal"] + matches["stage"] > 0))
     else:
         kept = np.flatnonzero(matches["alive"])
 
@@ -141,7 +152,7 @@ def taken(
         match_values=found.values[kept],
         groups=repack_fields(picked(groups, lasting)[_LASTING]),
         results=book.results[: len(groups)][lasting],
-        members=members[np.isin(members["episode"], groups["episode"])],
+        members=members[np.isin(members["episode"], groups["episode"]) & (members["until"] >= now)],
     )
 
 
@@ -169,7 +180,8 @@ def remnant(saved: Snapshot, blanks: Array, serial: int, time: float) -> Snapsho
     saved.occurrences["fits"] *= saved.occurrences["serial"] < serial
     start = rewound(replace(saved, events=saved.events[:0], event_values=saved.event_values[:0]))
     start.events["at"], fixed = start.events["time"], saved.node_times == np.inf
-    start.nodes["removed"] = start.nodes["busy_until"] = -np.inf
+    for name in ("removed", "busy_until", "flooded_until", "spent_until"):
+        start.nodes[name] = -np.inf
     return replace(
         start,
         now=-np.inf,
@@ -179,6 +191,16 @@ def remnant(saved: Snapshot, blanks: Array, serial: int, time: float) -> Snapsho
         node_times=np.where(fixed, np.inf, -np.inf),
         **{name: getattr(saved, name)[:0] for name in ("removals", "groups", "results", "members")},
     )
+
+
+def widened(saved: Snapshot, blank: Snapshot) -> Snapshot:
+    """The snapshot with as many columns of values as a `blank` one. Stored format 2 had no totals,
+    which are the last."""
+    wide = {}
+    for name, fill in (("edge_values", np.nan), ("event_values", np.nan), ("results", 0.0)):
+        if missing := getattr(blank, name).shape[1] - getattr(saved, name).shape[1]:
+            wide[name] = np.pad(getattr(saved, name), ((0, 0), (0, missing)), constant_values=fill)
+    return replace(saved, **wide)  # type: ignore[arg-type]
 
 
 def _renumbering(wanted: Array, *references: Array) -> tuple[Array, Array]:
@@ -195,14 +217,15 @@ def rebuilt(plan: Plan, saved: Snapshot) -> tuple[Store, Found, Groups]:
     """The working state, but for the nodes' roles. It takes over the snapshot's arrays."""
     store, found = _store(plan, saved), _found(plan, saved)
     store.occurrences["match"] = -1
-    recording.rechain(store.occurrences, found.edges, found.chains, len(saved.matches))
+    chained = len(saved.matches) * plan.rule.chained
+    recording.rechain(store.occurrences, found.edges, found.chains, chained)
     return store, found, _groups(plan, saved, found.matches)
 
 
 def _store(plan: Plan, saved: Snapshot) -> Store:
     occurrences, tally = saved.occurrences, np.zeros(1, stored.TALLY)
     tally["now"], tally["occurrences"] = saved.now, len(occurrences)
-    tally["disturbed"] = saved.disturbed
+    tally["disturbed"], tally["searching"] = saved.disturbed, -np.inf
     if plan.rule.retention < np.inf:
         tally["retired"] = np.count_nonzero(
             occurrences["arrived"] + plan.rule.retention < saved.now
@@ -221,10 +244,11 @@ def _store(plan: Plan, saved: Snapshot) -> Store:
         keyed=table_of(np.zeros(0, stored.KEYED), int(occurrences["key"].astype(bool).sum())),
         removals=table_of(saved.removals),
         heap=np.zeros(len(occurrences) * (plan.rule.ttl < np.inf), stored.ENTRY),
+        lookups=plan.lookups.copy(),
     )
     done, timed = 0, plan.rule.copies == 0
     while (done := stored.index_from(store, done, timed, plan.rule.ttl)) < len(occurrences):
-        store = store._replace(pool=stored.repacked(store.pool, tally, store.around, store.between))
+        store = stored.with_room_to_index(store, (len(occurrences) - done) // 8)
     return store
 
 
@@ -252,20 +276,32 @@ def _groups(plan: Plan, saved: Snapshot, matches: Array) -> Groups:
     count, terms = len(saved.groups), len(plan.terms)
     groups, places = np.zeros(count, grouping.GROUP), np.zeros(count, grouping.PLACE)
     groups[_LASTING] = saved.groups[_LASTING]
-    groups["newest"], groups["broken"] = -1, True
+    groups["newest"], groups["unshown"], groups["broken"] = -1, -1, True
     groups["unchecked"], groups["waiting"] = groups["stale"] < np.inf, groups["news"]
     places["key"], places["group"] = groups["key"], np.arange(count) + 1
-    if terms and len(matches):
-        order = np.lexsort((matches["time"], matches["key"]))
-        joined = matches["key"][order[1:]] == matches["key"][order[:-1]]
-        matches["earlier"][order] = np.r_[-1, np.where(joined, order[:-1], -1)]
-        matches["later"][order] = np.r_[np.where(joined, order[1:], -1), -1]
-        matches["summed"] = False
-        ends, by_key = np.flatnonzero(np.r_[~joined, True]), np.argsort(groups["key"])
-        owners = by_key[np.searchsorted(groups["key"][by_key], matches["key"][order[ends]])]
-        groups["newest"][owners], groups["held"][owners] = order[ends], np.diff(ends, prepend=-1)
+    matches["summed"], by_key = False, np.argsort(groups["key"])
+    chains = (
+        ("earlier", "newest", "time", ~matches["dropped"]),
+        ("before", "unshown", "ordinal", matches["ordinal"] > 0),
+    )
+    for link, head, rank, chosen in chains:
+        if len(order := np.flatnonzero(chosen)):
+            order = order[np.lexsort((matches[rank][order], matches["key"][order]))]
+            alike = matches["key"][order[1:]] == matches["key"][order[:-1]]
+            ends = np.flatnonzero(np.r_[~alike, True])
+            owners = by_key[np.searchsorted(groups["key"][by_key], matches["key"][order[ends]])]
+            matches[link][order] = np.r_[-1, np.where(alike, order[:-1], -1)]
+            groups[head][owners] = order[ends]
+            if link == "earlier":
+                matches["later"][order] = np.r_[np.where(alike, order[1:], -1), -1]
+                groups["held"][owners] = np.diff(ends, prepend=-1)
+    timed = np.flatnonzero(groups["leaving"] + plan.rule.within < np.inf)
+    timers = np.zeros(len(timed), stored.ENTRY)
+    timers["time"], timers["occurrence"] = groups["leaving"][timed] + plan.rule.within, timed
+    shared = bool(((plan.terms["function"] > MAX) & (plan.terms["function"] != DISTINCT)).any())
+    shared = shared or bool(plan.terms["of_gaps"].any())
     state, waiting = np.zeros(1, grouping.STATE), np.zeros((count, 2), np.int64)
-    state["now"], state["groups"] = saved.gathered, count
+    state["now"], state["groups"], state["heaped"] = saved.gathered, count, len(timers)
     for column, flag in enumerate(("unchecked", "news")):
         rows = np.flatnonzero(groups[flag])
         waiting[: len(rows), column], state[flag] = rows, len(rows)
@@ -274,13 +310,16 @@ def _groups(plan: Plan, saved: Snapshot, matches: Array) -> Groups:
         groups,
         table_of(places),
         newer=np.zeros((count, terms)),
+        moments=np.zeros((count, terms * shared), grouping.MOMENTS),
         results=saved.results,
+        timers=timers[np.argsort(timers["time"], kind="stable")],
         older=np.zeros((len(matches), terms)),
         counters=table_of(np.zeros(0, grouping.COUNTER)),
         members=table_of(saved.members),
         waiting=waiting,
         notices=np.zeros(0, grouping.NOTICE),
-        noticed=np.zeros((0, terms)),
+        noticed=np.zeros((0, saved.results.shape[1])),
         stack=np.zeros(STACK),
-        row=np.zeros(1, np.int64),
+        rows=np.zeros(2, np.int64),
+        aged=np.zeros((1, 1)),
     )

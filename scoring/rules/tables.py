@@ -44,6 +44,12 @@ def hashed(value: Any) -> Any:
 
 
 @inlined
+def hashed_value(value: Any) -> Any:
+    """A key for a float, the same for any two that are equal, and for all that are NaN."""
+    return hashed(0 if np.isnan(value) else np.float64(value + 0.0).view(np.int64) + 1)
+
+
+@inlined
 def slot_of(table: Array, key: int) -> int:
     """The slot with that key, or else a free one, whose zeros say that there is none."""
     mask = len(table) - 2

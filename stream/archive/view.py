@@ -65,6 +65,15 @@ class View:
     segments: tuple[Segment, ...]
     recent: tuple[Recent, ...]
 
+    @property
+    def earliest(self) -> float:
+        """About the earliest time of an event: a stored run with untimed events is passed over."""
+        times = [segment.earliest for segment in self.segments]
+        for part in self.recent:
+            dated = part.events["time"][part.events["time"] > -math.inf]
+            times.append(float(dated.min(initial=math.inf)))
+        return min((time for time in times if time > -math.inf), default=math.inf)
+
     def read(self, start: int, stop: int) -> Batch:
         """The events from one position up to another."""
         return Batch.join([self._events(part)[rows] for part, rows in self._parts(start, stop)])

@@ -128,6 +128,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         self.courses: dict[str, dict[float, Point]] = {}
         """By incident and period, the counts that jobs have added for the console's charts since
         the last commit."""
+        self.refreshed: dict[str, Alert] = {}
+        """By incident, its present state, if that has changed since then without an alert."""
 
     @property
     def position(self) -> int:

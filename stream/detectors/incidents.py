@@ -296,6 +296,17 @@ class Incidents:
     ) -> Alert:
         """Build an incident's next alert, and count it as sent."""
         incident.notices += 1
+        return self.state(incident, time, summary, evidence, status)
+
+    def state(
+        self,
+        incident: Incident,
+        time: float,
+        summary: str,
+        evidence: dict[str, Any],
+        status: Status = "updated",
+    ) -> Alert:
+        """An incident as it is now, in the form of an alert. It counts as none of its notices."""
         nodes = [] if self.kind == "health" else sorted(incident.nodes)
         return Alert(
             id=name_for(incident.name, incident.notices, status, time, nodes),

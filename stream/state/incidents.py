@@ -70,6 +70,16 @@ def note(db: Transaction, notices: list[Notice]) -> None:
     db.executemany("INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING", members)
 
 
+def refresh(db: Transaction, states: Collection[Alert]) -> None:
+    """Give some incidents the words and evidence that they have now, though no alert said them."""
+    db.executemany(
+        "UPDATE register SET score = ?, summary = ?, evidence = ? WHERE incident = ?",
+        [(each.score, each.summary, _encode(each.evidence), each.incident) for each in states],
+    )
+    members = [(node, each.incident) for each in states for node in each.nodes]
+    db.executemany("INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING", members)
+
+
 def trace(db: Transaction, courses: Mapping[str, Mapping[float, Point]]) -> None:
     """Store some periods of some incidents, in place of what was known of those periods."""
     db.executemany(

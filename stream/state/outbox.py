@@ -53,6 +53,10 @@ def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
         notices.append(incidents.Notice(number, alert, nodes))
     db.executemany("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", rows)
     incidents.note(db, notices)
+    for detector in engine.detectors:
+        if detector.refreshed:
+            incidents.refresh(db, detector.refreshed.values())
+            detector.refreshed.clear()
 
 
 def last_number(store: Store) -> int:

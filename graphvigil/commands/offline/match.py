@@ -26,6 +26,7 @@ from graphvigil.terminal import progress_bar
 log = logging.getLogger(__name__)
 
 _TOP = 20
+_ABSENT: dict[str, Any] = {"nargs": 2, "metavar": "TEMPLATE DURATION"}
 
 
 @click.command()
@@ -35,8 +36,12 @@ _TOP = 20
 @click.option("--template", required=True, help="Such as '(a)-[:PAYS*3..5]->(a)' or triangle.")
 @click.option("--within", metavar="DURATION", help="The most time that a match may span.")
 @click.option("--in-order", is_flag=True, help="Times do not fall along the edges as written.")
-@click.option("--group-by", metavar="ROLE", multiple=True, help="A role that names a group.")
+@click.option(
+    "--group-by", metavar="ROLE", multiple=True, help="A role or a field, such as p.port."
+)
 @click.option("--having", metavar="CONDITION", help="List the groups that meet this.")
+@click.option("--not-followed-by", **_ABSENT, help="Nothing like this comes so soon after it.")
+@click.option("--not-preceded-by", **_ABSENT, help="Nothing like this came so shortly before it.")
 @click.option(
     "--ignore", metavar="ID", multiple=True, help="A node to leave out; or label=NAME, cidr=NET."
 )
@@ -72,6 +77,8 @@ def command(
     if top and everything:
         raise click.UsageError("give --top or --all, not both")
     given |= {"group_by": ",".join(group_by) or None, "ignore": list(map(_ignored, ignore))}
+    for key in ("not_followed_by", "not_preceded_by"):
+        given[key] = given[key] and dict(zip(("template", "within"), given[key], strict=True))
     service = load_settings(config) if config else None
     reading = service or TableSettings(**tables)
     if service:

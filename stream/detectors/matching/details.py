@@ -1,13 +1,14 @@
 """The types, keys and attributes of a rule's occurrences, which only its evidence reads."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scoring.attributes import EXACT
+from graphvigil.scoring.attributes import EXACT, TEXT, identity
+from graphvigil.scoring.patterns.conditions import Values
 from graphvigil.scoring.rules.rows import joined, padded, ranges
 from graphvigil.stream.detectors.matching.intake import Intake
 from graphvigil.stream.events.batch import ABSENT
@@ -27,7 +28,11 @@ class Details:
     _count: int
     _sorted: bool
 
-    def __init__(self, rows: Array | None = None, texts: Iterable[str] = ()) -> None:
+    def __init__(
+        self, rows: Array | None = None, texts: Iterable[str] = (), spellings: Iterable[str] = ()
+    ) -> None:
+        self.spellings = {identity(text): text for text in spellings}
+        """The texts among the values that the rule groups by, by the floats that stand for them."""
         self._hold(np.zeros(0, DETAIL) if rows is None else rows, list(texts))
 
     @property
@@ -42,7 +47,7 @@ class Details:
     @property
     def crowded(self) -> bool:
         """Whether it has doubled since it last dropped what is not needed."""
-        return self._count > 2 * self._kept + 8192
+        return self._count + len(self.spellings) > 2 * self._kept + 8192
 
     def add(self, intake: Intake, rows: Array, serials: Array) -> None:
         """Take in the edges in some rows."""
@@ -87,8 +92,22 @@ class Details:
                 found[owner]["attrs"][self.texts[name]] = int(number) if whole else number
         return found
 
-    def keep(self, serials: Array) -> None:
-        """Drop all but some occurrences."""
+    def spell(self, values: Values) -> None:
+        """Take in some values that the rule groups by."""
+        texts = (values.texts[code] for code in np.unique(values.codes[values.codes >= 0]).tolist())
+        self.spellings |= {identity(text): text for text in texts}
+
+    def spelt(self, value: float) -> str | float | None:
+        """A value that the rule groups by, as it was sent."""
+        if value >= TEXT or math.isnan(value):
+            return self.spellings.get(value)
+        return int(value) if value.is_integer() and abs(value) <= EXACT else value
+
+    def keep(self, serials: Array, values: Callable[[], Array] | None = None) -> None:
+        """Drop all but some occurrences, and the spellings of all but some values."""
+        if values and self.spellings:
+            held = np.intersect1d(np.fromiter(self.spellings, float), values())
+            self.spellings = {value: self.spellings[value] for value in held.tolist()}
         rows, texts = self.rows[np.isin(self.rows["serial"], serials)], self.texts
         self._hold(rows, [])
         for column in ("name", "text"):
@@ -96,7 +115,7 @@ class Details:
 
     def _hold(self, rows: Array, texts: list[str]) -> None:
         self._rows, self._serials, self.texts = rows, rows["serial"].copy(), texts
-        self._count = self._kept = len(rows)
+        self._count, self._kept = len(rows), len(rows) + len(self.spellings)
         self._sorted = True
         self._codes = {text: code for code, text in enumerate(texts)}
 

@@ -21,14 +21,29 @@ from graphvigil.stream.events.digests import digests
 class Feed:
     """Queues events in a matcher, and notes in `details` what evidence will show of them."""
 
-    def __init__(self, matcher: RuleMatcher, details: Details, serial: int = 0) -> None:
+    def __init__(self, matcher: RuleMatcher, details: Details | None, serial: int = 0) -> None:
         self.matcher, self.details, self.serial = matcher, details, serial
         """The next one for events that have no serials."""
         self._mutable = [f for f in matcher.rule.node_features if f.attribute != ID]
+        self._absent = [Feed(absent, None) for absent in matcher.absent]
 
     def take(self, intake: Intake, earliest: Callable[[Array], Array] | None = None) -> int:
         """Queue what the rule can use, and return how many events that is. Each takes effect at its
         own time, or at the time that `earliest` gives for its row."""
+        serials = intake.serials
+        if serials is None:
+            serials, self.serial = (
+                self.serial + np.arange(len(intake.batch)),
+                self.serial + len(intake.batch),
+            )
+        if any(not absence.follows for absence in self.matcher.rule.absences):
+            first, lost = self.matcher.origin
+            self.matcher.origin = min(first, intake.earliest), lost
+        return sum(feed._take(intake, serials, earliest) for feed in (self, *self._absent))
+
+    def _take(
+        self, intake: Intake, serials: Array, earliest: Callable[[Array], Array] | None
+    ) -> int:
         rule, batch = self.matcher.rule, intake.batch
         edges, fits = self._fitting(intake)
         nodes = intake.nodes
@@ -44,11 +59,7 @@ class Feed:
         values = np.full((len(rows), width), following.UNCHANGED)
         if earliest:
             events["at"] = np.maximum(events["at"], earliest(rows))
-        if intake.serials is None:
-            events["serial"] = self.serial + np.arange(len(rows))
-            self.serial += len(rows)
-        else:
-            events["serial"] = intake.serials[rows]
+        events["serial"] = serials[rows]
         places = np.searchsorted(rows, edges) if others else slice(None)
         events["fits"][places], serials = fits, events["serial"][places]
         read = intake.reader(edges, of_edges=True)
@@ -58,10 +69,15 @@ class Feed:
         if others:
             self._describe_nodes(intake, rows, events["op"], values)
         self._number(batch, events)
-        self.matcher.add(events, values)
-        self.details.add(intake, edges, serials)
-        if self.details.crowded:
-            self.details.keep(self.matcher.serials())
+        self.matcher.queue.add(events, values)
+        if details := self.details:
+            details.add(intake, edges, serials)
+            for value in rule.group_values:
+                if value.feature.attribute != ID:
+                    own = read if value.part.is_edge else intake.reader(nodes, of_edges=False)
+                    details.spell(own(value.feature.attribute))
+            if details.crowded:
+                details.keep(self.matcher.serials(), self.matcher.values)
         return len(rows)
 
     def _fitting(self, intake: Intake) -> tuple[Array, Array]:

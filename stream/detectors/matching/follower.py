@@ -25,6 +25,8 @@ from graphvigil.stream.graph.live import LiveGraph
 EARLIEST = -sys.float_info.max
 READ = 65_536
 """The most events that it reads at a time."""
+_STEPS_AN_EVENT = 50
+"""So many steps of search cost as much as to read an event."""
 _RECALLED = 2_000_000
 """A new rule starts from at least so many of the latest events, to learn how long its groups have
 been active."""
@@ -50,7 +52,9 @@ class Follower:
         cls, rule: Rule, limits: Limits, grace: float, record: FollowerRecord
     ) -> "Follower":
         """The follower that a record was made of."""
-        details = Details(records.table_from(record.details, DETAIL), record.texts)
+        details = Details(
+            records.table_from(record.details, DETAIL), record.texts, record.spellings
+        )
         self = cls(RuleMatcher(rule, limits, records.snapshot_from(record.matcher)), grace, details)
         self.position, self.front, self._feed.serial = record.position, record.front, record.serial
         self.rereading = Rereading(record.rereading) if record.rereading else None
@@ -71,10 +75,15 @@ class Follower:
         rule, lost = self.matcher.rule, archive.lost_until
         self.position, self.front = at, archive.place_at(at)
         if lost > -math.inf:
-            self._seeds = [*seeds.described_nodes(graph, rule, lost), *([kept] if kept else [])]
+            rules = rule, *(absence.rule for absence in rule.absences)
+            self._seeds = [
+                seed for each in rules for seed in seeds.described_nodes(graph, each, lost)
+            ]
+            self._seeds += [kept] if kept else []
             if any(link.bare for link in rule.template.links):
                 self._seeds.append(seeds.linked_pairs(graph, lost, kept))
         since = min(self.front - self.lookback, archive.place_at(at - _RECALLED))
+        self.matcher.origin = archive.earliest, max(lost, since)
         until = max(EARLIEST, self.front if at > archive.start else graph.changed_at)
         self.rereading = Rereading.of(rule, [(since, math.inf)], until)
 
@@ -85,8 +94,11 @@ class Follower:
         absent = any(link.forbidden for link in matcher.rule.template.links)
         return max(matcher.reach, matcher.limits.ttl) if absent else matcher.reach
 
-    def catch_up(self, archive: View, note: Callable[[Intake], None] | None = None) -> Step:
-        """Take one step through the past. The events that it reads are also given to `note`."""
+    def catch_up(
+        self, archive: View, note: Callable[[Intake], None] | None = None, *, final: bool = False
+    ) -> Step:
+        """Take one step through the past. The events that it reads are also given to `note`. If
+        that is `final`, it will not read on afterwards."""
         rereading = self.rereading
         assert rereading
         self._sow()
@@ -96,16 +108,17 @@ class Follower:
                 note(intake)
         assert rereading.loaded is not None
         if rereading.last:
-            step = self.close(rereading.until - self._grace, rereading.until)
+            step = self.close(rereading.until - self._grace, rereading.until, final=final)
             self.rereading = None if step.finished else rereading
         else:
             step = self.matcher.step(min(rereading.loaded, rereading.until - self._grace))
             rereading.loaded = None if step.finished else rereading.loaded
+        rereading.events += step.work // _STEPS_AN_EVENT
         return step
 
     def read(self, archive: View, stop: int) -> Intake | None:
         """Queue the next events before position `stop`, unless the matcher has enough to do."""
-        if self.position >= stop or self.matcher.ready(self.settled) > CROWD:
+        if self.position >= stop or self.matcher.queue.ready(self.settled) > CROWD:
             return None
         stop = min(stop, self.position + READ)
         self.take(intake := intake_at(archive, self.position, stop))
@@ -119,28 +132,33 @@ class Follower:
         )
         self.front = float(intake.fronts.max(initial=self.front))
 
-    def close(self, until: float, reached: float) -> Step:
+    def close(self, until: float, reached: float, *, final: bool = False) -> Step:
         """A step that waits for nothing that is dated up to about the time `reached`.
 
-        Without a window, neither do the events that are dated further ahead.
+        Without a window, neither do the events that are dated further ahead. But a rule that
+        alerts on what has not happened goes no further than `until`.
         """
         reached = max(reached, self.front)
         ceiling = reached + self.matcher.limits.disorder
         if self.matcher.rule.within is None:
             self.matcher.hasten(ceiling, reached)
-        return self.matcher.step(until, ceiling)
+        ceiling = until if self.matcher.rule.waits else ceiling
+        return self.matcher.step(until if until < math.inf else -math.inf, ceiling, final=final)
 
     def record(self) -> FollowerRecord:
         """Its state."""
         self._sow()
         saved = self.matcher.snapshot()
-        self.details.keep(np.r_[saved.occurrences["serial"], saved.events["serial"]])
+        self.details.keep(
+            np.r_[saved.occurrences["serial"], saved.events["serial"]], self.matcher.values
+        )
         return FollowerRecord(
             records.matcher_record(saved),
             self.front,
             self._feed.serial,
             records.columns_of(self.details.rows, DetailsRecord),
             list(self.details.texts),
+            list(self.details.spellings.values()),
             self.position,
             self.rereading.record() if self.rereading else None,
         )
@@ -160,7 +178,8 @@ def limits_of(setup: Setup[SubgraphSettings]) -> Limits:
     """What a detector's rule runs under."""
     options, ttl = setup.options, setup.graph.edge_ttl or math.inf
     bounds = options.max_work, options.max_matches
-    return Limits(ttl, setup.grace + options.every, options.every, *bounds)
+    limits = Limits(ttl, setup.grace + options.every, options.every, *bounds)
+    return limits._replace(patience=1) if options.scored else limits._replace(defers=True)
 
 
 def follower_for(

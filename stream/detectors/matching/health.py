@@ -9,8 +9,8 @@ import numpy as np
 
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.contradictions import contradiction
-from graphvigil.scoring.rules.matcher import RuleMatcher, Step
-from graphvigil.scoring.rules.plan import Limits
+from graphvigil.scoring.rules.matcher import Step
+from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.matching.intake import Intake
 from graphvigil.stream.detectors.matching.names import Names
@@ -34,13 +34,10 @@ class Shortfall(NamedTuple):
     hub: str | None
 
 
-def shortfalls(matcher: RuleMatcher, step: Step) -> list[Shortfall]:
+def shortfalls(step: Step) -> list[Shortfall]:
     """What a step could not do."""
-    kinds = step.news["kind"]
-    news = step.news[(kinds == recording.HUB) | (kinds == recording.REFUSED)].tolist()
-    return [
-        Shortfall(t, matcher.ids[node] if kind == recording.HUB else None) for t, kind, node in news
-    ]
+    refused = step.news["time"][step.news["kind"] == recording.REFUSED].tolist()
+    return [*(Shortfall(*hub) for hub in step.hubs), *(Shortfall(time, None) for time in refused)]
 
 
 class _Trouble(NamedTuple):
@@ -61,6 +58,7 @@ class Health:
         self._told = set(record.told if record else ())
         self._checked = record.checked if record else -math.inf
         self._first_edge = record.first_edge if record else math.inf
+        self._matched = record.matched if record else math.inf
 
     @property
     def due(self) -> float:
@@ -71,7 +69,9 @@ class Health:
         """Its state."""
         troubles = [(t.problem, t.message, t.since, t.until) for t in self._troubles]
         names = {kind: dict(seen) for kind, seen in self.names.seen.items()}
-        return HealthRecord(troubles, sorted(self._told), self._checked, self._first_edge, names)
+        return HealthRecord(
+            troubles, sorted(self._told), self._checked, self._first_edge, self._matched, names
+        )
 
     @property
     def curious(self) -> bool:
@@ -98,6 +98,11 @@ class Health:
             if len(timed) < len(times):  # of a starting table, which is before all time
                 log.warning("%s", misfits.message(0))
 
+    def note_match(self, time: float) -> None:
+        """The rule has matched, so from now on nothing says that it never does."""
+        if self._matched == math.inf:
+            self._matched = max(time, math.nextafter(self._checked, math.inf))
+
     def note_shortfalls(self, found: Iterable[Shortfall], began: float) -> None:
         """Take in what could not be done. `began` stands for the time of untimed events."""
         limits = self._limits
@@ -115,9 +120,10 @@ class Health:
                 named = {t.problem for t in self._troubles if t.until > since}
                 problem = f"hub {name}" if len(named) < _HUBS or f"hub {name}" in named else "hub"
                 message = (
-                    f"{name} is a hub: the search from one edge took over {limits.max_work:,} "
-                    "steps there, so matches through it may be missed. Add it to `ignore`, "
-                    "narrow the rule, or raise max_work."
+                    f"{name} is a hub: one edge there had over {limits.max_work // MATCH_WORK:,} "
+                    f"matches, or took over {limits.max_work * limits.patience:,} steps to search, "
+                    "so some matches through it are passed over. Add it to `ignore`, narrow the "
+                    "rule, or raise max_work."
                 )
             self._add(_Trouble(problem, message, since, since + _LASTS))
 
@@ -146,7 +152,7 @@ class Health:
         """
         time = self._checked if ended is None else max(ended, self._checked)
         found = {t.problem: t.message for t in self._troubles if t.since <= time < t.until}
-        if ended is None and time < self._first_round:
+        if time >= self._matched or (ended is None and time < self._first_round):
             return found
         if self._contradiction:
             found["never_matches"] = f"The template can never match: {self._contradiction}."
@@ -168,6 +174,7 @@ class Health:
 
     def _moments(self) -> Iterator[float]:
         times = [time for trouble in self._troubles for time in trouble[2:]]
+        times.append(self._matched)
         seen = self.names.seen
         known = max((seen[k].get(n, math.inf) for k, n in self.names.wanted), default=-math.inf)
         if self._contradiction or self._round_end(known) > self._checked:

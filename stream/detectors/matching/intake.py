@@ -13,7 +13,15 @@ from graphvigil.scoring.rules import following
 from graphvigil.scoring.rules.rows import ranges
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.archive.view import View
-from graphvigil.stream.events.batch import ABSENT, EDGE, NODE, REMOVE_EDGE, REMOVE_NODE, Batch
+from graphvigil.stream.events.batch import (
+    ABSENT,
+    EDGE,
+    HEARTBEAT,
+    NODE,
+    REMOVE_EDGE,
+    REMOVE_NODE,
+    Batch,
+)
 from graphvigil.stream.events.digests import digests
 
 FIRST_SERIAL = 1 << 40
@@ -70,6 +78,12 @@ class Intake:
         """By row, when it came: its front, or its own time if the stream had none yet."""
         timed = (self.fronts == -np.inf) & ~self.batch["undated"]
         return np.where(timed, self.times, self.fronts)
+
+    @cached_property
+    def earliest(self) -> float:
+        """The time of the earliest event that has one."""
+        dated = (self.times > -np.inf) & ~self.batch["undated"] & (self.batch["op"] <= HEARTBEAT)
+        return float(self.times.min(initial=np.inf, where=dated))
 
     @cached_property
     def detailed(self) -> bool:

@@ -69,7 +69,11 @@ class Names:
             choices += [
                 (_TYPES, names, not link.forbidden) for names in demanded(link.conditions, TYPE)
             ]
-        for read in reads(*template.conditions, *rule.having):
+        absent = (link for each in rule.absences for link in each.rule.template.links)
+        choices += [
+            (_TYPES, names, False) for k in absent for names in demanded(k.conditions, TYPE)
+        ]
+        for read in reads(*template.conditions, *rule.having, *rule.kept_values):
             name, of_edge = read.feature.attribute, read.part.is_edge
             own = (ITSELF, TIME, TYPE) if of_edge else (LABEL, ID)
             if name not in own and read.feature.reading != "present":

@@ -72,7 +72,7 @@ class Narrowing:
             self._overflowed = False
             matcher.rewind()
         step, done = self._step()
-        self.shortfalls += [each for each in shortfalls(matcher, step) if each.hub]
+        self.shortfalls += [each for each in shortfalls(step) if each.hub]
         if (step.news["kind"] == recording.REFUSED).any():
             self._overflowed = True
             raise TooManyMatches(f"more than {matcher.limits.max_matches:,} matches")

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scoring.rules import following, groups, occurrences, recording
+from graphvigil.scoring.rules import following, occurrences, recording
+from graphvigil.scoring.rules.grouping import layout
 from graphvigil.scoring.rules.snapshots import Snapshot
 from graphvigil.stream.events.record import BatchRecord
 from graphvigil.stream.records import Record
@@ -20,6 +21,8 @@ class NodesRecord(Record):
     hash: Array
     removed: Array
     busy_until: Array
+    flooded_until: Array
+    spent_until: Array
 
 
 class OccurrencesRecord(Record):
@@ -64,6 +67,10 @@ class MatchesRecord(Record):
     repeat: Array
     withdrawn: Array
     counted: Array
+    dropped: Array
+    ordinal: Array
+    stage: Array
+    due: Array
 
 
 class GroupsRecord(Record):
@@ -73,19 +80,22 @@ class GroupsRecord(Record):
     last: Array
     met: Array
     stale: Array
+    born: Array
+    leaving: Array
     episode: Array
     count: Array
     members: Array
     told: Array
-    examples: Array
+    answered: Array
     news: Array
 
 
 class MembersRecord(Record):
-    """The nodes of the open episodes, each hashed together with its episode."""
+    """The nodes and edges of the open episodes, each hashed together with its episode."""
 
     key: Array
     episode: Array
+    until: Array
 
 
 class MatcherRecord(Record):
@@ -110,6 +120,9 @@ class MatcherRecord(Record):
     groups: GroupsRecord
     results: Array
     members: MembersRecord
+    origin: tuple[float, float]
+    absent: list["MatcherRecord"]
+    answers: list[list[Array]]
 
 
 class DetailsRecord(Record):
@@ -139,6 +152,7 @@ class FollowerRecord(Record):
     serial: int
     details: DetailsRecord
     texts: list[str]
+    spellings: list[str]
     position: int
     rereading: RereadingRecord | None
 
@@ -165,6 +179,7 @@ class EpisodeRecord(Record):
     count: int
     examples: list[dict[str, Any]]
     aggregates: dict[str, float | int | None]
+    totals: dict[str, float | int]
     first: float
     opened: float
     ends: float
@@ -197,6 +212,7 @@ class BackfillRecord(Record):
     ahead: ToldRecord
     floor: int
     pending: list[tuple[float, float]]
+    later: list[tuple[float, float]]
     first: int
     previewed: int
     loaded: tuple[float, float]
@@ -211,11 +227,12 @@ class HealthRecord(Record):
     told: list[str]
     checked: float
     first_edge: float
+    matched: float
     names: dict[str, dict[str, float]]
 
     def of_names(self) -> "HealthRecord":
         """What is left of it under another rule."""
-        return HealthRecord([], [], -np.inf, self.first_edge, self.names)
+        return HealthRecord([], [], -np.inf, self.first_edge, np.inf, self.names)
 
 
 class RuleRecord(Record):
@@ -231,6 +248,7 @@ class RuleRecord(Record):
     pending: bool
     flush: tuple[float, float | None, bool, bool]
     now: float
+    refresh_at: float
 
 
 _TABLES: dict[str, tuple[type[Record], Any]] = {
@@ -239,8 +257,8 @@ _TABLES: dict[str, tuple[type[Record], Any]] = {
     "removals": (RemovalsRecord, occurrences.REMOVAL),
     "events": (EventsRecord, following.EVENT),
     "matches": (MatchesRecord, recording.MATCH),
-    "groups": (GroupsRecord, list(groups.LASTING)),
-    "members": (MembersRecord, groups.MEMBERSHIP),
+    "groups": (GroupsRecord, list(layout.LASTING)),
+    "members": (MembersRecord, layout.MEMBERSHIP),
 }
 
 
@@ -262,6 +280,7 @@ def matcher_record(saved: Snapshot) -> MatcherRecord:
     """A snapshot, as it is stored."""
     fields = dict(vars(saved))
     fields |= {name: columns_of(fields[name], kind) for name, (kind, _) in _TABLES.items()}
+    fields["absent"] = list(map(matcher_record, saved.absent))
     return MatcherRecord(**fields)
 
 
@@ -270,4 +289,5 @@ def snapshot_from(record: MatcherRecord) -> Snapshot:
     fields = {name: getattr(record, name) for name in record.__struct_fields__}
     fields |= {name: value.copy() for name, value in fields.items() if hasattr(value, "copy")}
     fields |= {name: table_from(fields[name], dtype) for name, (_, dtype) in _TABLES.items()}
+    fields["absent"] = list(map(snapshot_from, record.absent))
     return Snapshot(**fields)

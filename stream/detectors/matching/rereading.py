@@ -28,7 +28,8 @@ class Rereading:
     def of(cls, rule: Rule, spans: Iterable[tuple[float, float]], until: float) -> "Rereading":
         """Of the edges in some spans of time. What happened to nodes comes first, and from all
         time, since it holds until it is changed."""
-        ops = _OF_NODES if rule.reads_nodes else 1 << REMOVE_NODE
+        rules = rule, *(absence.rule for absence in rule.absences)
+        ops = _OF_NODES if any(each.reads_nodes for each in rules) else 1 << REMOVE_NODE
         stretches = [(-math.inf, math.inf, ops), *((*span, _OF_EDGES) for span in spans)]
         return cls(RereadingRecord(stretches, [], None, until, 0))
 

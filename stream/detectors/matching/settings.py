@@ -13,7 +13,7 @@ from graphvigil.stream.events.times import format_duration
 from graphvigil.stream.settings.base import Span
 from graphvigil.stream.settings.ignoring import Ignored
 
-_OF_RULES = ("within", "in_order", "group_by", "having")
+_OF_RULES = ("within", "in_order", "group_by", "having", "not_followed_by", "not_preceded_by")
 
 
 class ScoreSettings(TemplateSettings):
@@ -54,6 +54,10 @@ class ScoreSettings(TemplateSettings):
             raise ValueError(
                 "a path that is scored has one length, as in *3; a range needs `alert: any-match`"
             )
+        if self.scored and any(k.left == k.right and 1 in k.hops for k in self.template.links):
+            raise ValueError(
+                "scores pass over an edge from a node to itself; use `alert: any-match`"
+            )
         if self.scored and self.size > MAX_NODES:
             raise ValueError(f"a match that is scored has {MAX_NODES} nodes at most")
         return self
@@ -79,6 +83,14 @@ class SubgraphSettings(RuleSettings, ScoreSettings):
             self.group_by and f"by {', '.join(self.group_by)}",
             self.having and f"having {self.having}",
         ]
+        for word, absent in (
+            ("followed", self.not_followed_by),
+            ("preceded", self.not_preceded_by),
+        ):
+            if absent:
+                parts.append(
+                    f"not {word} by {absent.template} within {format_duration(absent.within)}"
+                )
         return ", ".join(str(part) for part in parts if part)
 
     @pydantic.model_validator(mode="after")

@@ -15,7 +15,7 @@ from graphvigil.scoring.patterns.lists import WatchList
 from graphvigil.scoring.patterns.syntax import TemplateError, nearest
 from graphvigil.scoring.patterns.templates import Template, template_from
 from graphvigil.scoring.rules.plan import MAX_WORK
-from graphvigil.scoring.rules.rule import Rule, rule_from
+from graphvigil.scoring.rules.rule import Rule, rule_from, without
 from graphvigil.stream.settings.base import Name, Section, Span, listed
 from graphvigil.stream.settings.ignoring import NOBODY, Ignored
 from graphvigil.stream.settings.lists import Lists
@@ -73,6 +73,13 @@ class TemplateSettings(Section):
         return replace(feature, zone=self._zone) if timed else feature
 
 
+class AbsenceSettings(Section):
+    """A template that must have no match for some time before or after a rule's match."""
+
+    template: str
+    within: Span
+
+
 class RuleSettings(TemplateSettings):
     """A template with a window and groups."""
 
@@ -80,10 +87,17 @@ class RuleSettings(TemplateSettings):
     in_order: bool = False
     group_by: Annotated[list[Name], BeforeValidator(listed)] = Field([])
     having: str | None = None
+    not_followed_by: AbsenceSettings | None = None
+    not_preceded_by: AbsenceSettings | None = None
 
     def _rule(self, ignore: Ignored) -> Rule:
         said = self.within, self.in_order, self.group_by, self.having
-        return rule_from(self.template, *said, ignore.condition)
+        rule = rule_from(self.template, *said, ignore.condition)
+        for absent, follows in ((self.not_followed_by, True), (self.not_preceded_by, False)):
+            rule = (
+                without(rule, absent.template, absent.within, follows=follows) if absent else rule
+            )
+        return rule
 
     @pydantic.model_validator(mode="after")
     def _readable(self) -> Self:

@@ -2,20 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules import recording
-from graphvigil.scoring.rules.groups import EXAMPLES
+from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.detectors.matching.follower import Follower
 from graphvigil.stream.detectors.matching.records import EpisodeRecord
 from graphvigil.stream.detectors.rule import evidence
 from graphvigil.stream.detectors.rule.evidence import Shown
+
+FEW = 20
+"""Without a window, an incident of up to so many nodes is updated for each that it gains."""
 
 
 class Report(NamedTuple):
@@ -35,6 +39,11 @@ class Report(NamedTuple):
     first: float = math.inf
     opened: float = math.inf
     """With a window: the time of its earliest match, and when it first met the rule."""
+    totals: Mapping[str, float] = MappingProxyType({})
+    answered: bool = False
+    """Whether it has ended because what its matches had lacked has come."""
+    quiet: bool = False
+    """Whether it only brings the incident up to date, and is worth no alert."""
 
 
 @dataclass(eq=False)
@@ -49,6 +58,11 @@ class _Cluster:
     births: int = 0
     born_at: float = -math.inf
     changed_at: float = -math.inf
+    joined: set[str] = field(default_factory=set)
+    """Nodes that it has gained this round."""
+    changes: int = 0
+    """How many nodes have joined or left, or matches come, since it was last reported whole."""
+    merged: bool = False
 
 
 class Clusters:
@@ -74,8 +88,8 @@ class Clusters:
             cluster = _Cluster(None, uses=Counter(dict.fromkeys(joined, 0)), idle=set(joined))
             self._owners |= dict.fromkeys(joined, cluster)
             self._changed[cluster] = None
-        for match, nodes in self._with_nodes(matcher.alive()):
-            self._count(match, nodes, 1, time)
+        for match, nodes, key in self._with_nodes(matcher.alive()):
+            self._count(match, nodes, key, 1, time)
         return [report for report in self._reports() if not report.ended]
 
     def newest(self, top: int | None) -> list[Shown]:
@@ -93,20 +107,27 @@ class Clusters:
         dated = np.where(born, self._follower.matcher.times(news["about"]), -math.inf)
         changes, times = np.where(born, 1, -1).tolist(), np.maximum(news["time"], dated).tolist()
         items = zip(self._with_nodes(news["about"]), changes, times, ends, strict=True)
-        for (match, nodes), change, time, last in items:
-            self._count(match, nodes, change, time)
+        for (match, nodes, key), change, time, last in items:
+            self._count(match, nodes, key, change, time)
             if last:
                 reports += self._reports()
         return reports
 
-    def _with_nodes(self, matches: Array) -> Iterator[tuple[int, list[str]]]:
-        ids, cast = self._follower.matcher.ids, self._follower.matcher.cast(matches).tolist()
-        nodes = ([ids[node] for node in row if node >= 0] for row in cast)
-        return zip(matches.tolist(), nodes, strict=True)
+    def _with_nodes(self, matches: Array) -> Iterator[tuple[int, list[str], str | None]]:
+        """Each of some matches, with its nodes and the key of its group."""
+        matcher = self._follower.matcher
+        rule, values = matcher.rule, matcher.facts(matches).values.tolist()
+        for match, row, own in zip(
+            matches.tolist(), matcher.cast(matches).tolist(), values, strict=True
+        ):
+            nodes = [matcher.ids[node] for node in row if node >= 0]
+            group = [*(nodes[role] for role in rule.group_by), *own]
+            yield match, nodes, repr(group) if group else None
 
-    def _count(self, match: int, nodes: list[str], change: int, time: float) -> None:
-        group_by, owners = self._follower.matcher.rule.group_by, self._owners
-        key = repr([nodes[role] for role in group_by]) if group_by else None
+    def _count(
+        self, match: int, nodes: list[str], key: str | None, change: int, time: float
+    ) -> None:
+        owners = self._owners
         names = [key] if key else nodes
         met = dict.fromkeys(owners[name] for name in names if name in owners)
         cluster = max(met, key=lambda each: len(each.uses)) if met else _Cluster(key)
@@ -115,6 +136,7 @@ class Clusters:
                 self._merge(other, cluster)
         for name in names:
             owners[name] = cluster
+        cluster.joined.update(node for node in nodes if node not in cluster.uses)
         for node in nodes:
             cluster.uses[node] += change
         cluster.matches += change
@@ -132,6 +154,7 @@ class Clusters:
         self._changed.pop(smaller, None)
         dict.update(larger.uses, smaller.uses)
         larger.idle |= smaller.idle
+        larger.merged = True
         larger.matches, larger.births = (
             larger.matches + smaller.matches,
             larger.births + smaller.births,
@@ -141,9 +164,31 @@ class Clusters:
     def _reports(self) -> list[Report]:
         reports, changed, self._changed = [], self._changed, {}
         for cluster in changed:
-            key, examples = cluster.key, self._shown(np.array(cluster.born[::-1], int))
+            key = cluster.key
             left = frozenset(node for node in cluster.idle if not cluster.uses[node])
-            if cluster.births:
+            # To report a large cluster whole at each small change would take quadratic time.
+            cluster.changes += len(cluster.joined) + len(left) + cluster.births
+            whole = (
+                cluster.merged
+                or not cluster.matches
+                or 16 * cluster.changes >= len(cluster.uses) - FEW
+            )
+            examples = self._shown(np.array(cluster.born[::-1] * whole, int))
+            if not whole:
+                joined = frozenset({*cluster.joined, next(iter(cluster.uses))})
+                reports.append(
+                    Report(
+                        cluster.changed_at,
+                        key,
+                        joined,
+                        cluster.matches,
+                        [],
+                        {},
+                        left=left,
+                        quiet=True,
+                    )
+                )
+            elif cluster.births:
                 count = cluster.matches or cluster.births
                 reports.append(
                     Report(cluster.born_at, key, frozenset(cluster.uses), count, examples, {})
@@ -152,10 +197,15 @@ class Clusters:
                 del cluster.uses[node]
             for name in left if key is None else [key] * (not cluster.matches):
                 del self._owners[name]
-            if cluster.idle:
+            if whole and cluster.idle:
                 facts = key, frozenset(cluster.uses), cluster.matches, examples
                 reports.append(Report(cluster.changed_at, *facts, {}, not cluster.matches, left))
             cluster.idle, cluster.born, cluster.births = set(), [], 0
+            cluster.joined, cluster.merged, cluster.changes = (
+                set(),
+                False,
+                cluster.changes * (not whole),
+            )
         return sorted(reports, key=lambda report: (report.time, min(report.nodes | report.left)))
 
     def _shown(self, matches: Array) -> list[Shown]:

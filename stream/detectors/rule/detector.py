@@ -12,7 +12,7 @@ import numpy as np
 from graphvigil.runtime.dates import parse_time
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.rules import recording
-from graphvigil.scoring.rules.matcher import NOTHING
+from graphvigil.scoring.rules.matcher import NOTHING, Step
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors import registry
@@ -37,6 +37,8 @@ from graphvigil.stream.graph.live import LiveGraph
 
 log = logging.getLogger(__name__)
 
+_REFRESH = 1.0
+
 
 class _Target(NamedTuple):
     """How far the matcher is to go."""
@@ -58,6 +60,7 @@ class _Input(NamedTuple):
     began: float
     urgent: bool
     """Whether the archive is past its limit, so that no backfill may be put off."""
+    refresh_at: float
 
 
 @dataclass
@@ -72,6 +75,7 @@ class _Outcome:
     rest: _Target | None = None
     """What it has not reached yet."""
     backfilled: Found | None = None
+    refreshed: bool = False
 
 
 class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
@@ -87,6 +91,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     Options, Stored = SubgraphSettings, RuleRecord
     timer, unit = "matching", "events"
     _flushed: int
+    _waits: bool
     _unsettled: bool
     """Whether its incidents have yet to be held to its matches."""
 
@@ -96,6 +101,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """The matches that stand now, or with a window, that have been found."""
         self._shown, self._now, self._forgotten = setup.archive.end, 0.0, -math.inf
         """The position up to which it has been shown events, and the wall clock then."""
+        self._refresh_at = math.inf
+        """When, by the wall clock, its incidents are to show the matches that raised no alert."""
         self._began = -math.inf
         """When it first had a clock, which dates the matches among untimed edges."""
         self._until, self._flush, self._pending = -math.inf, _Target(-math.inf), False
@@ -119,8 +126,10 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     @property
     def reach(self) -> float:
         """What a late edge may match with, and what a new rule starts from."""
-        within = self.settings.within
-        return 2 * within + self.setup.grace if within else self.setup.graph.edge_ttl or 0.0
+        matcher = self._follower.matcher
+        if (within := matcher.rule.within) is None:
+            return self.setup.graph.edge_ttl or 0.0
+        return max(2 * within + self.setup.grace, matcher.reach)
 
     def preload(self, events: Batch) -> None:
         """The starting graph's edges are occurrences like any other."""
@@ -133,7 +142,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             placed = events["place"][events["place"] > -math.inf]
             self._began = min(float(placed[0]), clock.reached) if len(placed) else clock.reached
         every, unread = self.settings.every, self._shown - self._read
-        until = clock.watermark // every * every if clock.watermark > -math.inf else -math.inf
+        watermark = self._watermark(clock)
+        until = watermark // every * every if watermark > -math.inf else -math.inf
         if until > self._until:
             self._until = until
             self._pending = self._pending or unread > 0 or self._next <= until
@@ -145,11 +155,18 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Match all that has come, without waiting for the watermark."""
         if self._began == -math.inf:
             self._began = clock.reached if clock.reached > -math.inf else clock.now
-        due = self._next <= clock.watermark or self._soonest <= clock.reached
+        watermark = self._watermark(clock)
+        due = self._next <= watermark or (self._soonest <= clock.reached and not self._waits)
         due = due or self._backfill_at < (math.inf if clock.idle else clock.now)
-        if due or ended or self._pending or self._shown > self._flushed:
+        if (
+            due
+            or self._refresh_at <= clock.now
+            or ended
+            or self._pending
+            or self._shown > self._flushed
+        ):
             self._flush, self._now = (
-                _Target(clock.watermark, clock.reached, clock.idle, ended),
+                _Target(watermark, clock.reached, clock.idle, ended),
                 clock.now,
             )
             self.waiting_since, self._pending = min(self.waiting_since, clock.now), True
@@ -160,7 +177,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             self.waiting_since = math.inf
             return None
         archive, target = self.setup.archive, self._flush
-        given = _Input(archive.view, self._shown, self._now, self._began, archive.overfull)
+        given = _Input(
+            archive.view, self._shown, self._now, self._began, archive.overfull, self._refresh_at
+        )
         target = target._replace(until=max(target.until, self._until))
         self._pending, self._flush = False, _Target(-math.inf)
         self._follower.matcher.forgotten = self._forgotten
@@ -183,12 +202,13 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._follower.matcher.forgotten = self._forgotten
         parts = self._follower.record(), self._book.record(), self._backfill.record()
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
-        return RuleRecord(*parts, self._health.record(), self.matches, *pace)  # type: ignore[arg-type]
+        return RuleRecord(*parts, self._health.record(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
         """Under another rule it matches the recent past anew, and sorts out the incidents."""
         self.matches, self._began, self._until = record.matches, record.began, record.until
         self._pending, self._flush, self._now = record.pending, _Target(*record.flush), record.now
+        self._refresh_at = record.refresh_at
         if record.follower and record.health:
             follower = follower_for(self.setup, self.graph, record.follower, former)
             if follower.matcher.rule == former.options.rule(former.ignore):
@@ -203,7 +223,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Its template, and how many matches it has."""
         template = self.settings.template.text
         return {
-            "state": "watching",
+            "state": "warming-up" if self._warming else "watching",
             "template": template,
             "matches": self.matches,
             "threshold": None,
@@ -244,6 +264,12 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         finally:
             scorer.close()
 
+    def _watermark(self, clock: Clock) -> float:
+        """A rule that alerts on what has not happened also waits for sources that are cut off."""
+        if self._waits and not clock.idle:
+            return min(clock.watermark, clock.complete - self.setup.grace)
+        return clock.watermark
+
     def _adopt(
         self,
         follower: Follower,
@@ -252,6 +278,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         health: HealthRecord | None = None,
     ) -> None:
         self._follower, matcher = follower, follower.matcher
+        self._waits = matcher.rule.waits
         self._episodes = None if matcher.rule.within is None else Episodes(follower, episodes)
         self._book = self._episodes or Clusters(follower)
         self._backfill = Backfill(follower, self._episodes, backfill)
@@ -266,17 +293,20 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             )
         if health is None or follower.rereading:
             self._health.names.note_graph(self.graph)
-        self._alerting, self._unsettled = Alerting(matcher.rule, self.graph), True
+        refreshed = self.refreshed if self.setup.shown else None
+        self._alerting, self._unsettled = Alerting(matcher.rule, self.graph, refreshed), True
         self._take_stock()
 
     def _take_stock(self) -> None:
         """Copy what may be read while a job runs."""
         follower, matcher = self._follower, self._follower.matcher
         self._flushed = self._backfill.previewed
-        ending = self._episodes.due if self._episodes else math.inf
+        ending = min(self._episodes.due if self._episodes else math.inf, self._backfill.ripe)
+        looked_back = [a.within for a in matcher.rule.absences if not a.follows]
+        self._warming = bool(looked_back) and not matcher.now >= matcher.since + looked_back[0]
         self._next = -math.inf if follower.rereading else min(matcher.due, self._health.due, ending)
         self._soonest, self._rows, self._backfill_at = (
-            matcher.soonest,
+            matcher.queue.soonest,
             matcher.held,
             self._backfill.due,
         )
@@ -291,8 +321,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         if follower.position == given.stop:  # the wall clock may have moved time on since
             follower.rereading.until = max(follower.rereading.until, target.until)
         step = follower.catch_up(given.archive, self._health.names.note)
-        self._health.note_shortfalls(shortfalls(follower.matcher, step), given.began)
-        self._backfill.note_step(step, self._episodes.read(step) if self._episodes else [])
+        self._health.note_shortfalls(shortfalls(step), given.began)
+        self._backfill.note_step(step, self._reports(step) if self._episodes else [])
         return partial(self._publish, _Outcome(rest=target))
 
     def _step(
@@ -321,23 +351,31 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def _match(self, given: _Input, target: _Target, outcome: _Outcome) -> None:
         """Read on, and take one step of the live matcher."""
         follower, matcher, began = self._follower, self._follower.matcher, given.began
+        since = matcher.since
         if intake := follower.read(given.archive, given.stop):
             self._health.note_events(intake)
-            self._backfill.note_events(intake, given.now)
-        goal = target if follower.position >= given.stop else _Target(follower.settled)
-        if not matcher.waiting and matcher.due > goal.until:
+            self._backfill.note_events(intake, given.now, since)
+        held_back = self._waits and follower.settled > target.until
+        whole = follower.position >= given.stop or (held_back and not intake)
+        goal = target if whole else _Target(target.until if held_back else follower.settled)
+        if not (matcher.waiting or self._waits) and matcher.due > goal.until:
             step = NOTHING
         elif goal.reached is None:
             step = matcher.step(goal.until)
         else:
             step = follower.close(goal.until, goal.reached)
-        self._health.note_shortfalls(shortfalls(matcher, step), began)
+        self._health.note_shortfalls(shortfalls(step), began)
         reached = max(matcher.now, goal.until) if step.finished else matcher.now
-        reports = self._book.read(step)
+        reports = self._reports(step)
         reports += self._episodes.expire(reached) if self._episodes and step.finished else []
         self._backfill.note_step(step, reports)
         outcome.reports = [r if r.time > EARLIEST else r._replace(time=began) for r in reports]
         outcome.found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
+        if outcome.reports:
+            self._health.note_match(outcome.reports[0].time)
+        if self._episodes and (goal.idle or given.now >= given.refresh_at):
+            outcome.reports += self._episodes.read(matcher.show()) if self.setup.shown else []
+            outcome.refreshed = True
         outcome.rest = None if step.finished and goal is target else target
         if goal.reached is not None:
             reached = max(reached, began)
@@ -345,10 +383,18 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
                 self._backfill.note_early()
         outcome.changes += self._health.changes(reached, ended=goal.ended and step.finished)
 
+    def _reports(self, step: Step) -> list[Report]:
+        book = self._book
+        return book.read(step.notices) if isinstance(book, Episodes) else book.read(step)
+
     def _publish(self, outcome: _Outcome) -> list[Alert]:
         matcher, rest, late = self._follower.matcher, outcome.rest, outcome.backfilled
         found = outcome.found + (late.matches if late else 0)
         self.matches = self.matches + found if self._episodes else matcher.standing
+        if outcome.refreshed:
+            self._refresh_at = math.inf
+        elif outcome.found and self._episodes and self.setup.shown:
+            self._refresh_at = min(self._refresh_at, self._now + _REFRESH)
         self._take_stock()
         self._pending = self._pending or rest is not None
         if rest and rest.reached is not None and self._flush.reached is None:

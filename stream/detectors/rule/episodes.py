@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from graphvigil.scoring.rules import groups
-from graphvigil.scoring.rules.groups import EXAMPLES, GROWTH
-from graphvigil.scoring.rules.matcher import Step
+from graphvigil.scoring.rules.grouping.episodes import EXAMPLES, GROWTH
+from graphvigil.scoring.rules.grouping.gathering import Notices
+from graphvigil.scoring.rules.grouping.layout import ANSWERED, ENDED, EXAMPLE, MEMBER, SEEN
 from graphvigil.stream.detectors.matching.follower import Follower
 from graphvigil.stream.detectors.matching.records import EpisodeRecord
 from graphvigil.stream.detectors.rule import evidence
@@ -22,6 +22,7 @@ class _Episode:
     examples: list[Shown] = field(default_factory=list)
     """The newest last."""
     aggregates: dict[str, float | None] = field(default_factory=dict)
+    totals: dict[str, float] = field(default_factory=dict)
     first: float = math.inf
     opened: float = math.inf
     ends: float = -math.inf
@@ -30,7 +31,9 @@ class _Episode:
     def report(self, time: float, key: int, *, ended: bool = False) -> Report:
         nodes, examples = frozenset(self.nodes), self.examples[: -EXAMPLES - 1 : -1]
         facts = nodes, self.count, examples, self.aggregates, ended
-        return Report(time, str(key), *facts, first=self.first, opened=self.opened)
+        return Report(
+            time, str(key), *facts, first=self.first, opened=self.opened, totals=self.totals
+        )
 
 
 class Episodes:
@@ -45,7 +48,7 @@ class Episodes:
         self._open: dict[int, _Episode] = {}
         self._joined: dict[int, _Episode] = {}
         for e in stored:
-            facts = set(e.nodes), e.count, list(e.examples), dict(e.aggregates)
+            facts = set(e.nodes), e.count, list(e.examples), dict(e.aggregates), dict(e.totals)
             held = self._joined if e.ends > -math.inf else self._open
             held[e.key] = _Episode(*facts, e.first, e.opened, e.ends)
 
@@ -60,7 +63,7 @@ class Episodes:
         return [
             EpisodeRecord(
                 *(key, sorted(e.nodes), e.count, list(e.examples), dict(e.aggregates)),
-                *(e.first, e.opened, e.ends),
+                *(dict(e.totals), e.first, e.opened, e.ends),
             )
             for key, e in (*self._open.items(), *self._joined.items())
         ]
@@ -83,12 +86,12 @@ class Episodes:
         """Take in an episode that lasts until its report's time. Returns a report if it is news."""
         before = self._whole(key := int(report.key or 0))
         facts = set(report.nodes), report.matches, report.examples[::-1], report.aggregates
-        found = _Episode(*facts, report.first, report.opened, report.time)
+        found = _Episode(*facts, dict(report.totals), report.first, report.opened, report.time)
         self._joined[key] = self._merged(self._joined.get(key), found)
         whole = self._whole(key)
         if whole.nodes <= before.nodes and whole.count <= GROWTH * before.count:
             return []
-        last = report.time - (self._follower.matcher.rule.within or 0)
+        last = report.time - self._follower.matcher.rule.lasting
         return [whole.report(last if before.count else report.opened, key)]
 
     def expire(self, now: float) -> list[Report]:
@@ -96,34 +99,31 @@ class Episodes:
         over = [k for k, e in self._joined.items() if e.ends < now and k not in self._open]
         return [self._end_joined(key) for key in over]
 
-    def read(self, step: Step) -> list[Report]:
-        """The reports that a step's notices come to, in the order of their times."""
-        matcher, details, notices = self._follower.matcher, self._follower.details, step.notices
-        if not len(notices):
+    def read(self, notices: Notices) -> list[Report]:
+        """The reports that some notices come to, in the order of their times."""
+        matcher, details, rows = self._follower.matcher, self._follower.details, notices.rows
+        if not len(rows):
             return []
-        kinds, reports = notices["kind"], []
-        shown = notices["match"][kinds == groups.EXAMPLE]
-        examples = zip(
-            evidence.shown(matcher, details, shown), matcher.times(shown).tolist(), strict=True
-        )
-        members = iter(matcher.cast(notices["match"][kinds == groups.MEMBER]).tolist())
-        for at, (time, key, count, kind, _) in enumerate(notices.tolist()):
+        rule, reports, joining = matcher.rule, [], rows["match"][rows["kind"] == MEMBER]
+        examples = iter(evidence.shown(matcher, details, rows["match"][rows["kind"] == EXAMPLE]))
+        members = zip(matcher.cast(joining).tolist(), matcher.times(joining).tolist(), strict=True)
+        for at, (time, key, count, kind, _) in enumerate(rows.tolist()):
             if not (episode := self._open.get(key)):
                 if key in self._joined and self._joined[key].ends < time:
                     reports.append(self._end_joined(key))
                 episode = self._open[key] = _Episode(opened=time)
-            if kind == groups.MEMBER:
-                episode.nodes.update(matcher.ids[node] for node in next(members) if node >= 0)
-            elif kind == groups.EXAMPLE:
-                example, dated = next(examples)
-                episode.examples.append(example)
-                episode.nodes.update(example["nodes"])
+            if kind == MEMBER:
+                nodes, dated = next(members)
+                episode.nodes.update(matcher.ids[node] for node in nodes if node >= 0)
                 episode.first = min(episode.first, dated)
+            elif kind == EXAMPLE:
+                episode.examples.append(next(examples))
             else:
                 episode.count, episode.examples = count, episode.examples[-EXAMPLES:]
-                if matcher.rule.having:
-                    episode.aggregates = evidence.aggregates_of(matcher.rule, step.aggregates[at])
-                reports += self._reports(time, key, ended=kind == groups.ENDED)
+                episode.aggregates = evidence.aggregates_of(rule, notices.values[at])
+                episode.totals = evidence.totals_of(rule, notices.values[at])
+                for report in self._reports(time, key, ended=kind >= ENDED):
+                    reports.append(report._replace(answered=kind == ANSWERED, quiet=kind == SEEN))
         return sorted(reports, key=lambda report: (report.time, report.key))
 
     def _reports(self, time: float, key: int, *, ended: bool) -> list[Report]:
@@ -157,7 +157,10 @@ class Episodes:
             one.nodes | other.nodes,
             max(one.count, other.count) if overlapping else one.count + other.count,
             examples[-EXAMPLES:],
-            (one if one.count > other.count else other).aggregates,
+            (larger := one if one.count > other.count else other).aggregates,
+            larger.totals
+            if overlapping
+            else {n: one.totals.get(n, 0) + other.totals.get(n, 0) for n in larger.totals},
             min(one.first, other.first),
             min(one.opened, other.opened),
             max(one.ends, other.ends),

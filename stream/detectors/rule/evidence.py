@@ -31,7 +31,7 @@ def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]
             *columns, details.of(occurrences["serial"]), strict=True
         )
     ]
-    return [
+    found: list[Shown] = [
         {
             "nodes": sorted([ids[node] for node in nodes if node >= 0]),
             "roles": {name: ids[nodes[number]] for number, name in names.items()},
@@ -39,6 +39,15 @@ def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]
         }
         for nodes, own in zip(matcher.cast(matches).tolist(), places.tolist(), strict=True)
     ]
+    rule = matcher.rule
+    for match, row in zip(
+        found, matcher.facts(matches).values.tolist() if rule.group_values else (), strict=False
+    ):
+        match["values"] = {
+            (name := rule.spelt(read)): match["roles"].get(name) or details.spelt(value)
+            for read, value in zip(rule.group_values, row, strict=False)
+        }
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -52,17 +61,35 @@ def times_in(match: Shown) -> list[float]:
     return [_seconds(edge["time"]) for edge in match["edges"] if edge["time"]]
 
 
-def group_of(rule: Rule, match: Shown) -> dict[str, str]:
-    """The nodes that play the roles of `group_by`."""
-    return {name: match["roles"][name] for name in map(rule.names.__getitem__, rule.group_by)}
+def group_of(rule: Rule, match: Shown) -> dict[str, Any]:
+    """The nodes and the values that a match has for the parts of `group_by`."""
+    roles = {name: match["roles"][name] for name in map(rule.names.__getitem__, rule.group_by)}
+    return roles | dict(match.get("values", {}))
 
 
 def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
     """The terms of `having`, by how they are written."""
     return {
         rule.written(term): None if math.isnan(value) else int(value) if value % 1 == 0 else value
-        for term, value in zip(rule.terms, values.tolist(), strict=True)
+        for term, value in zip(rule.terms, values.tolist(), strict=False)
     }
+
+
+def totals_of(rule: Rule, values: Array) -> dict[str, float]:
+    """An episode's totals, from a row that has the terms of `having` and then those."""
+    totals: dict[str, float] = {}
+    for read, value in zip(rule.totals, values[len(rule.terms) :].tolist(), strict=False):
+        totals[rule.spelt(read)] = int(value) if value % 1 == 0 else float(f"{value:.13g}")
+    return totals
+
+
+def absences_in_words(rule: Rule) -> str:
+    """Such as ", not followed by (b)-->(a) within 30 min"; or nothing."""
+    return "".join(
+        f", not {'followed' if each.follows else 'preceded'} by {each.rule.template.text} "
+        f"within {duration(each.within)}"
+        for each in rule.absences
+    )
 
 
 def in_words(match: Shown) -> str:
@@ -84,9 +111,9 @@ def in_words(match: Shown) -> str:
     return words
 
 
-def group_in_words(rule: Rule, group: dict[str, str], aggregates: dict[str, float | None]) -> str:
+def group_in_words(rule: Rule, group: dict[str, Any], aggregates: dict[str, float | None]) -> str:
     """Such as "payee x: count(distinct payer) is 12 within 7 d"."""
-    who = ", ".join(f"{name} {node}" for name, node in group.items())
+    who = ", ".join(f"{name} {'unknown' if node is None else node}" for name, node in group.items())
     facts = " and ".join(f"{term} is {figure(value)}" for term, value in aggregates.items())
     window = f" within {duration(rule.within)}" if (rule.within or math.inf) < math.inf else ""
     return f"{who}{': ' * bool(who)}{facts}{window}"

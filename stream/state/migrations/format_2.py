@@ -82,6 +82,8 @@ def _migrate_engine(engine: Plain) -> None:
         elif detector["stored_as"] == "scan":
             migrate_scan(state, engine["complete"])
         elif detector["stored_as"] == "subgraph":
+            if state["health"]:
+                state["health"]["matched"] = math.inf
             state["blindness"] = None
             if narrowing := state["narrowing"]:
                 narrowing |= {"unarchived": narrowing.pop("arrived"), "stop": 0}
@@ -97,11 +99,32 @@ def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
     """An open episode is taken to have begun when the state was stored."""
     until, closing, ended = rule["flush"]
     rule["flush"], rule["now"] = (until, reached if closing else None, False, ended), now
+    rule["refresh_at"] = math.inf
     rule["pending"], rule["backfill"] = rule["pending"] or closing, None
     for episode in rule["episodes"]:
-        episode |= {"first": reached, "opened": reached, "ends": -math.inf}
+        episode |= {"first": reached, "opened": reached, "ends": -math.inf, "totals": {}}
+    if rule["health"]:
+        rule["health"]["matched"] = math.inf
     if rule["follower"]:
         _migrate_follower(rule["follower"])
+
+
+def _migrate_matcher(matcher: Plain) -> None:
+    """Its groups count as old enough for any `having`, and its hubs as having had a flood."""
+
+    def add(table: Plain, **fills: Any) -> None:
+        size = len(next(iter(table.values())))
+        table |= {name: np.full(size, fill) for name, fill in fills.items()}
+
+    nodes, groups = matcher["nodes"], matcher["groups"]
+    add(nodes, spent_until=-math.inf)
+    nodes["flooded_until"] = nodes["busy_until"]
+    add(groups, born=-math.inf, leaving=math.inf, answered=0)
+    del groups["examples"]
+    # Only a rule with `having` has groups and matches; any other's are in no group's list.
+    add(matcher["matches"], dropped=not len(groups["key"]), ordinal=0, stage=0, due=0.0)
+    add(matcher["members"], until=math.inf)
+    matcher |= {"origin": (math.inf, -math.inf), "absent": [], "answers": []}
 
 
 def _migrate_follower(follower: Plain) -> None:
@@ -111,6 +134,8 @@ def _migrate_follower(follower: Plain) -> None:
     events["serial"] = serials = events["serial"].copy()
     for row in np.flatnonzero(events["at"][1:] == events["at"][:-1]).tolist():
         serials[row + 1] = serials[row + 1] if serials[row + 1] >= 0 else serials[row]
+    _migrate_matcher(matcher)
+    follower["spellings"] = []
     rereading = {"stretches": [], "slices": [], "loaded": until, "until": until, "events": 0}
     follower |= {"position": 0, "rereading": None if until is None else rereading}
 

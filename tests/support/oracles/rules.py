@@ -1,6 +1,7 @@
 """Random rules and streams, and what they match, worked out the slow and obvious way."""
 
 import math
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise, product
@@ -71,6 +72,9 @@ class Case:
     group_by: list = field(default_factory=list)
     having: tuple | None = None
     ttl: float = math.inf
+    followed: tuple | None = None
+    preceded: tuple | None = None
+    """Each an item of `ABSENT`, and its time."""
 
     @property
     def settings(self):
@@ -87,7 +91,26 @@ class Case:
             "in_order": self.in_order,
             "group_by": self.group_by,
             "having": self.having and self.having[0],
+        } | {
+            key: {"template": absent[0], "within": absent[-1]}
+            for key, absent in (
+                ("not_followed_by", self.followed),
+                ("not_preceded_by", self.preceded),
+            )
+            if absent
         }
+
+    @property
+    def wait(self):
+        return self.followed[-1] if self.followed else 0
+
+    @property
+    def lasting(self):
+        return max(self.within, self.wait)
+
+    @property
+    def settles(self):
+        return bool(self.having) and self.having[0] in SETTLING
 
     @property
     def last(self):
@@ -95,24 +118,60 @@ class Case:
 
 
 def _amounts(found):
-    amounts = {(m.edges, e["n"]): e["attrs"].get("amount") for m in found for e in m.played[0]}
+    amounts = {e["n"]: e["attrs"].get("amount") for m in found for e in m.played[0]}
     return [amount for amount in amounts.values() if amount is not None]
 
 
-HAVING = [
-    ("count >= 3", lambda found: len({m.edges for m in found}) >= 3),
-    ("round(sum(abs(e0.amount)) / 2) >= 3", lambda found: sum(_amounts(found)) >= 5),
-    ("count = 2", lambda found: len({m.edges for m in found}) == 2),
-    ("count(distinct b) >= 2", lambda found: len({m.roles["b"] for m in found}) >= 2),
-    ("sum(e0.amount) > 4", lambda found: sum(_amounts(found)) > 4),
+def _gaps(found):
+    return [b - a for a, b in pairwise(sorted({m.edges: m.time for m in found}.values()))]
+
+
+def _count(found):
+    return len({m.edges for m in found})
+
+
+def _range(values):
+    return max(values, default=0) - min(values, default=0)
+
+
+RISING = {
+    "count >= 3": lambda found: _count(found) >= 3,
+    "round(sum(abs(e0.amount)) / 2) >= 3": lambda found: sum(_amounts(found)) >= 5,
+    "count(distinct b) >= 2": lambda found: len({m.roles["b"] for m in found}) >= 2,
+    "sum(e0.amount) > 4": lambda found: sum(_amounts(found)) > 4,
+    "not max(e0.amount) - min(e0.amount) < 1": lambda found: _range(_amounts(found)) >= 1,
+}
+SETTLING = {
+    "count = 2": lambda found: _count(found) == 2,
+    "count < 2": lambda found: _count(found) < 2,
+    "avg(e0.amount) > 2": lambda found: statistics.fmean(_amounts(found) or [0]) > 2,
+    "stddev(e0.amount) > 0.6": lambda found: (
+        len(_amounts(found)) > 1 and statistics.stdev(_amounts(found)) > 0.6
+    ),
+    "max(gap) > 1.5 and min(gap) < 1.5": lambda found: (
+        max(_gaps(found), default=0) > 1.5 > min(_gaps(found), default=9)
+    ),
+    "stddev(gap) < 0.55 or gap > 1.5": lambda found: (
+        (len(_gaps(found)) > 1 and statistics.stdev(_gaps(found)) < 0.55)
+        or [0, *_gaps(found)][-1] > 1.5
+    ),
+}
+"""More matches can make these false."""
+HAVING = [*RISING.items(), *SETTLING.items()]
+ABSENT = [
+    ("(b)-[:Y]->(a)", [Link("b", "a", 1, "Y")], lambda own, other: True),
+    ("(a)--(x)", [Link("a", "x", 0)], lambda own, other: True),
+    ("(b)-->(x)-->(a)", [Link("b", "x", 1), Link("x", "a", 1)], lambda own, other: True),
     (
-        "max(e0.amount) - min(e0.amount) = 1 or count(distinct b) > 2",
-        lambda found: (
-            max(_amounts(found), default=0) - min(_amounts(found), default=0) == 1
-            or len({m.roles["b"] for m in found}) > 2
+        "(x)-[q:Y]->(y) where q.amount = e0.amount and y.id != a.id",
+        [Link("x", "y", 1, "Y")],
+        lambda own, other: (
+            other.played[0][0]["attrs"].get("amount", -1) == own.played[0][0]["attrs"].get("amount")
+            and other.roles["y"] != own.roles["a"]
         ),
     ),
 ]
+"""Templates that must be absent, with their links and their conditions on two mappings."""
 
 
 def random_case(draw, grouped=False):
@@ -136,7 +195,18 @@ def random_case(draw, grouped=False):
     case.differing = draw.random() < 0.1
     case.group_by = draw.choice([[], ["a"], ["a"], ["a", "b"]] if grouped else [[], [], ["a"]])
     if grouped:
-        case.having = draw.choice([*HAVING, None])
+        case.having = draw.choice([*HAVING, *RISING.items(), None])
+    single = case.links[0].hops == (1,)
+    if single and draw.random() < 0.15:
+        case.group_by = [*case.group_by, draw.choice(["e0.amount", "b.risk"])]
+    if draw.random() < 0.1:
+        case.links.append(Link(*[draw.choice(roles)] * 2, 1))
+    if case.within and draw.random() < 0.3:
+        for key in draw.choice(
+            [["followed"], ["followed"], ["preceded"], ["followed", "preceded"]]
+        ):
+            setattr(case, key, (*draw.choice(ABSENT[: 3 + single]), draw.choice([1, 3, 6])))
+        case.ttl = math.inf
     if not case.having and draw.random() < 0.25:
         case.links.append(Link(*draw.sample(roles, 2), draw.choice(ways), "Z", absent=True))
     return case
@@ -188,9 +258,10 @@ class Mapping:
     edges: frozenset
     time: float
     group: object
+    first: float
 
 
-def _mappings(case, edges, facts, since):
+def _mappings(case, edges, facts, since=-math.inf):
     required = [link for link in case.links if not link.absent]
     for lengths in product(*(link.hops for link in required)):
         steps = [
@@ -206,7 +277,10 @@ def _mappings(case, edges, facts, since):
                 if required[i].fits(edge) and edge["time"] >= since
                 for u, v in _ways(edge, required[i].way)
                 for cast, used in partial
-                if cast.get(a, u) == u and cast.get(b, v) == v and edge not in used
+                if cast.get(a, u) == u
+                and cast.get(b, v) == v
+                and (a == b) == (u == v)
+                and edge not in used
             ]
         for cast, used in partial:
             played = [[] for _ in required]
@@ -214,10 +288,11 @@ def _mappings(case, edges, facts, since):
                 played[i].append(edge)
             times, nodes = [edge["time"] for edge in used], frozenset(cast.values())
             if len(nodes) == len(cast) and _holds(case, cast, played, times, edges, facts):
-                group = tuple(cast[role] for role in case.group_by) or nodes
-                yield Mapping(
-                    cast, nodes, played, frozenset(e["n"] for e in used), max(times), group
-                )
+                values = {"e0.amount": played[0][0]["attrs"].get("amount")}
+                values |= {"b.risk": facts[cast.get("b")].get("risk")}
+                group = tuple((cast | values)[part] for part in case.group_by) or nodes
+                numbers = frozenset(edge["n"] for edge in used)
+                yield Mapping(cast, nodes, played, numbers, max(times), group, min(times))
 
 
 def _ways(edge, way):
@@ -226,7 +301,7 @@ def _ways(edge, way):
 
 
 def _holds(case, cast, played, times, edges, facts):
-    risks = {facts[cast[role]].get("risk") for role in "ab"}
+    risks = {facts[cast.get(role)].get("risk") for role in "ab"}
     amounts = [[edge["attrs"].get("amount", math.nan) for edge in some] for some in played]
     return (
         max(times) - min(times) <= (case.within or math.inf)
@@ -255,7 +330,7 @@ def history(case, events, disorder=0):
     edges, facts = [], defaultdict(dict)
 
     def now(time):
-        since = time - 2 * (case.within or math.inf) - disorder
+        since = time - 2 * (case.within or math.inf) - case.wait - disorder
         return time, list(_mappings(case, edges, facts, since))
 
     for event in events:
@@ -266,7 +341,7 @@ def history(case, events, disorder=0):
             edges = [edge for edge in edges if edge.get("key") != event["key"]]
         elif event["op"] == "remove_edge":
             edges = [edge for edge in edges if {edge["source"], edge["target"]} != ends]
-        if event["op"] == "edge" and len(ends) == 2:
+        if event["op"] == "edge":
             edges.append(event | {"n": event["attrs"]["n"]})
         elif event["op"] == "node":
             facts[event["id"]] |= event["attrs"] | ({"label": 1} if "label" in event else {})
@@ -276,37 +351,112 @@ def history(case, events, disorder=0):
         yield now(event["time"])
 
 
-def births(case, events, disorder=0):
-    """The time and the mapping of each match as it comes about, once for each of its groups."""
+def _new_mappings(states, name):
     before = set()
-    for time, found in history(case, events, disorder):
-        present = {(m.edges if case.within else m.nodes, m.group): m for m in found}
-        yield from ((time, m) for key, m in present.items() if key not in before)
-        before = set(present)
+    for time, found in states:
+        yield from ((time, mapping) for mapping in found if name(mapping) not in before)
+        before = set(map(name, found))
+
+
+def _answers(absent, events):
+    """Each mapping of an absent template, with the time when it came about."""
+    states = history(Case(absent[1], within=absent[-1]), events)
+    return list(_new_mappings(states, lambda m: (m.edges, tuple(m.roles.values()))))
+
+
+def _answered(absent, answers, mapping, low, high):
+    """The times at which answers came about that lie in a span."""
+    return [
+        time
+        for time, other in answers
+        if low <= other.first
+        and other.time <= high
+        and other.edges.isdisjoint(mapping.edges)
+        and all(mapping.roles[role] == other.roles.get(role, mapping.roles[role]) for role in "ab")
+        and absent[2](mapping, other)
+    ]
+
+
+def births(case, events, disorder=0):
+    """The time and the mapping of each match as it is reported, once for each of its groups."""
+
+    def name(mapping):
+        return mapping.edges if case.within else mapping.nodes, mapping.group
+
+    after, before = (each and _answers(each, events) for each in (case.followed, case.preceded))
+    found = {}
+    for time, m in _new_mappings(history(case, events, disorder), name):
+        time = max(time, m.time + case.wait)
+        if case.followed and _answered(case.followed, after, m, m.time, m.time + case.wait):
+            continue
+        low = m.first - (case.preceded[-1] if case.preceded else math.inf)
+        if case.preceded and (
+            low < events[0]["time"] or _answered(case.preceded, before, m, low, m.first - 1e-4)
+        ):
+            continue
+        if time <= events[-1]["time"]:
+            found.setdefault((time, name(m)), []).append(m)
+    for (time, _), mappings in sorted(found.items(), key=lambda item: item[0][0]):
+        yield from ((time, m) for m in (mappings if case.having else mappings[:1]))
 
 
 def episodes(case, events, disorder=0):
-    """For a rule with a window: each group's episodes, as (group, start, matches, nodes)."""
-    born, ended, current = defaultdict(list), [], {}
+    """For a rule with a window: each group's episodes, with their matches, nodes and times."""
+    born, states, found = defaultdict(list), list(history(case, events, disorder)), []
     for time, match in births(case, events, disorder):
-        born[time].append(match)
-    for time, found in dict(history(case, events, disorder)).items():
-        for group in {match.group for match in born[time]}:
-            if group in current and current[group]["last"] + case.within < time:
-                ended.append(current.pop(group))
-            counted = [match for match in born[time] if match.group == group]
-            if case.having:
-                counted = [m for m in found if m.group == group and m.time >= time - case.within]
-                if not (any(m.time == time for m in counted) and case.having[1](counted)):
-                    counted = []
-            if counted:
-                blank = {"group": group, "start": time, "matches": set(), "nodes": set()}
-                episode = current.setdefault(group, blank)
-                episode["matches"] |= {(m.edges, 0 if case.having else time) for m in counted}
-                episode["nodes"] |= {node for match in counted for node in match.nodes}
-            if group in current:
-                current[group]["last"] = time
-    return [*ended, *current.values()]
+        born[match.group].append((time, match))
+    for group, own in born.items():
+        current = None
+        for time, counted, met in _moments(case, own, states, events[-1]["time"] - disorder):
+            if current and current["last"] + case.lasting + 1e-6 < time:
+                current = None
+            if met and not current:
+                last = [match for at, match in own if at <= time][-1:]
+                found.append(current := {"group": group, "start": time, "matches": set()})
+                current["nodes"], counted = set(), counted or last
+            if current and (met or not case.settles):
+                current["last"] = time
+            if met:
+                current["matches"] |= {(m.edges, 0 if case.having else time) for m in counted}
+                current["nodes"] |= {node for match in counted for node in match.nodes}
+    return found
+
+
+def _moments(case, own, states, end):
+    """Each time that a group is tested, its matches then, and whether it meets the rule.
+    A match leaves its window just after the time that it is last in it."""
+    times = {time for time, _ in own}
+    if not case.having:
+        yield from ((t, [m for at, m in own if at == t], True) for t in sorted(times))
+        return
+
+    def window(time):
+        alive = {m.edges for m in [found for at, found in states if at <= time][-1]}
+        since = time - case.within - case.wait
+        return [m for at, m in own if at <= time and m.time >= since and m.edges in alive]
+
+    def age(time):
+        dates = sorted(m.time + case.wait for at, m in own if at <= time)
+        return time - max(b for a, b in pairwise([-math.inf, *dates]) if b - a > case.within)
+
+    if case.settles:
+        leaving = {m.time + case.wait + case.within for _, m in own}
+        times |= {time + 1e-7 * 3 for time in leaving} | {
+            t for t in leaving if age(t) == case.within
+        }
+        times |= {
+            t
+            for t, _ in states
+            if len(window(t)) < len(window(t - 1e-7 * 2) if t > states[0][0] else ())
+        }
+    for time in sorted(time for time in times if time <= end + 1e-7 or not case.settles):
+        counted = window(time)
+        due = (
+            age(time) >= case.within
+            if case.settles
+            else any(m.time + case.wait == time for m in counted)
+        )
+        yield time, counted, due and case.having[1](counted)
 
 
 def edges_in(match):

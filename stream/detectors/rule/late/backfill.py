@@ -64,6 +64,8 @@ class Backfill:
         """The spans of time for the next sweep, and the position of their first event."""
         if record and record.pending:
             self._add(np.array(record.pending), record.first)
+        self._later = list(record.later if record else ())
+        """Spans that were swept before their matches' waits had ended, and so need it again."""
         self.previewed = record.previewed if record else 0
         """The position at which the live matcher last had done all that it could."""
         self._loaded = record.loaded if record else (math.inf, -math.inf)
@@ -85,9 +87,26 @@ class Backfill:
         """The time on the wall clock from which quiet input is to start a sweep."""
         return self._due[1] if len(self._pending) else math.inf
 
-    def note_events(self, intake: Intake, now: float) -> None:
-        """Nodes that are described without a time, during a load of history or just after it, are
-        described for that history too: the tables of a database come in any order."""
+    @property
+    def ripe(self) -> float:
+        """The event time from which a span is to be swept again."""
+        return min((high for _, high in self._later), default=math.inf) + self._foresight
+
+    @property
+    def _foresight(self) -> float:
+        """How long after an event a rule that waits may still alert because of it."""
+        return self._matcher.rule.wait + 3 * (self._matcher.rule.within or 0)
+
+    def note_events(self, intake: Intake, now: float, since: float) -> None:
+        """Take in some events, before which the live matcher had all `since` some time.
+
+        Nodes that are described without a time, during a load of history or just after it, are
+        described for that history too: the tables of a database come in any order.
+        """
+        looked_back = [a.within for a in self._matcher.rule.absences if not a.follows]
+        if looked_back and (first := self._matcher.since) < since < self._matcher.now:
+            spans = np.array([[first, since + looked_back[0]]])  # which can now be judged
+            self._add(spans, self._live.position - len(intake.batch))
         if not self._matcher.rule.reads_nodes:
             return
         times = intake.times[intake.edges]
@@ -115,8 +134,8 @@ class Backfill:
     def note_early(self) -> None:
         """The live matcher has done all that it can. Have the events that are dated further ahead
         looked at, if they are new or may match those that are."""
-        live, waiting = self._live, self._matcher.queued
-        if self._episodes and self.previewed < live.position:
+        live, waiting = self._live, self._matcher.queue.events
+        if self._episodes and not self._matcher.rule.waits and self.previewed < live.position:
             near = waiting["at"] <= live.front + self._matcher.limits.disorder + self._matcher.reach
             times = waiting["at"][near | (waiting["serial"] >= FIRST_SERIAL + self.previewed)]
             if len(times):
@@ -124,14 +143,22 @@ class Backfill:
         self.previewed = live.position
 
     def start(self, archive: View, now: float | None) -> None:
-        """Start a sweep if one is due. `now` is given if the input is quiet."""
+        """Start a sweep if one is due. `now` is given if the input is quiet. A rule that alerts on
+        what has not happened waits for that, since a load may still bring it."""
+        if self.ripe <= self._matcher.now:
+            ripe = [span for span in self._later if span[1] + self._foresight <= self._matcher.now]
+            self._later = [span for span in self._later if span not in ripe]
+            self._add(np.array(ripe), self._live.position)
         self._floor = max(self._floor, self._told.forget(archive.start))
         self._ahead.forget(time=self._matcher.now)
-        due = self._live.position >= self._due[0] or (now is not None and now >= self._due[1])
+        due = self._live.position >= self._due[0] and not self._matcher.rule.waits
+        due = due or (now is not None and now >= self._due[1])
         if due and len(self._pending) and not self.sweep:
             spans = [(low, high) for low, high in self._pending.tolist()]
             self.sweep = Sweep.around(spans, self._first, self._live, archive)
-            self._pending = self._pending[:0]
+            self._pending, since = self._pending[:0], self._matcher.now - self._foresight
+            if self._matcher.rule.waits:
+                self._later += [(max(low, since), high) for low, high in spans if high > since]
 
     def advance(self, archive: View, now: float) -> Found:
         """Take one step of the sweep."""
@@ -141,7 +168,11 @@ class Backfill:
         assert rereading
         floor = max(archive.start, min(self._floor, sweep.first))
         matcher.known = partial(self._known_to_sweep, sweep, floor) if self._by_match else None
-        step, past, present = sweep.follower.catch_up(archive), list[Report](), list[Report]()
+        step, past, present = (
+            sweep.follower.catch_up(archive, final=True),
+            list[Report](),
+            list[Report](),
+        )
         if self._episodes:
             self._sort(self._episodes, sweep.episodes(step), past, present)
         else:
@@ -151,7 +182,7 @@ class Backfill:
             pause = max(0, cost - _FREE) / _PACE
             self.sweep, self._due = None, (self._live.position + 2 * cost, now + pause)
         found = int(np.count_nonzero(step.news["kind"] == recording.BORN)) * self._by_match
-        return Found(past, present, shortfalls(matcher, step), found)
+        return Found(past, present, shortfalls(step), found)
 
     def record(self) -> BackfillRecord:
         """Its state."""
@@ -160,6 +191,7 @@ class Backfill:
             self._ahead.record(),
             self._floor,
             [(low, high) for low, high in self._pending.tolist()],
+            list(self._later),
             self._first,
             self.previewed,
             self._loaded,
@@ -196,9 +228,9 @@ class Backfill:
         matcher, position = sweep.follower.matcher, self._live.position
         digests = matcher.digests(born["about"])
         new = sweep.wants(born["time"]) & ~self._told.covers(digests, -math.inf, math.inf)
-        new &= matcher.last_serials(born["about"]) >= FIRST_SERIAL + floor
+        new &= matcher.facts(born["about"]).serials.max(axis=1) >= FIRST_SERIAL + floor
         self._told.add(digests[new], -math.inf, math.inf, position)
-        ends = born["time"] + 3 * (matcher.rule.within or 0) + 2 * matcher.limits.disorder
+        ends = born["time"] + 3 * matcher.rule.lasting + 2 * matcher.limits.disorder
         ahead = new & (ends >= self._matcher.now)
         self._ahead.add(digests[ahead], -math.inf, ends[ahead], position)
         return np.asarray(~new)
@@ -228,7 +260,7 @@ class Backfill:
     def _keys_and_lasts(self, ended: list[Report]) -> tuple[Array, Array]:
         """The keys of some episodes' groups, and the times of their last matches."""
         keys = np.array([int(report.key or 0) for report in ended], np.int64)
-        return keys, np.array([report.time for report in ended]) - (self._matcher.rule.within or 0)
+        return keys, np.array([report.time for report in ended]) - self._matcher.rule.lasting
 
 
 def under_another_rule(record: BackfillRecord) -> BackfillRecord:

@@ -33,7 +33,10 @@ class Sweep:
         self.follower, self._lows, self._highs = follower, list(lows), list(highs)
         self.first = first
         """The position of the first event that it was made for."""
-        self._episodes = Episodes(follower)
+        self._episodes, matcher = Episodes(follower), follower.matcher
+        rule, matcher.forgotten = matcher.rule, math.inf
+        if rule.within is not None and not (rule.having or rule.absences):
+            matcher.searching = lows[0]
         self._born: dict[int, float] = {}
         """Without a window: the standing matches that have not been told, and since when."""
 
@@ -49,23 +52,29 @@ class Sweep:
             rule.reads_nodes or (matcher.serials() < lost).any()
         ):
             saved = matcher.remnant(lost, archive.lost_until)
-            details = Details(live.details.rows, live.details.texts)
+            details = Details(
+                live.details.rows, live.details.texts, live.details.spellings.values()
+            )
             details.keep(saved.events["serial"])
-        follower = Follower(RuleMatcher(rule, matcher.limits, saved), 0.0, details)
-        follower.position, follower.matcher.forgotten = live.position, math.inf
+        follower = Follower(
+            RuleMatcher(rule, matcher.limits._replace(defers=False), saved), 0.0, details
+        )
+        follower.position = live.position
+        follower.matcher.origin = matcher.origin[0], archive.lost_until
         lows, highs = [low for low, _ in spans], [high + matcher.reach for _, high in spans]
         read = [(low - live.lookback, high + matcher.reach + _MARGIN) for low, high in spans]
-        until = matcher.now if rule.within is None else math.inf
+        until = matcher.now if rule.within is None or rule.waits else math.inf
         follower.rereading = Rereading.of(rule, read, until)
         return cls(follower, lows, highs, first)
 
     @classmethod
     def restored(cls, record: SweepRecord, live: RuleMatcher) -> "Sweep":
         """The sweep that a record was made of."""
-        follower = Follower.restored(live.rule, live.limits, 0.0, record.follower)
+        follower = Follower.restored(
+            live.rule, live.limits._replace(defers=False), 0.0, record.follower
+        )
         self = cls(follower, record.lows, record.highs, record.first)
         self._episodes, self._born = Episodes(follower, record.episodes), dict(record.born)
-        follower.matcher.forgotten = math.inf
         return self
 
     def wants(self, times: Array) -> Array:
@@ -76,7 +85,7 @@ class Sweep:
 
     def episodes(self, step: Step) -> list[Report]:
         """With a window: the episodes that have ended in a step, whole."""
-        ended = [report for report in self._episodes.read(step) if report.ended]
+        ended = [report for report in self._episodes.read(step.notices) if report.ended]
         wanted = self.wants(np.array([report.opened for report in ended]))
         return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]
 
@@ -90,7 +99,9 @@ class Sweep:
             news["time"],
             news["kind"] == recording.BORN,
         )
-        fresh = self.wants(times) & (matcher.last_serials(news["about"]) >= FIRST_SERIAL + floor)
+        fresh = self.wants(times) & (
+            matcher.facts(news["about"]).serials.max(axis=1) >= FIRST_SERIAL + floor
+        )
         rows, ends, since = (
             np.flatnonzero(~born | (fresh & ~told.covers(keys, times, times))),
             [],

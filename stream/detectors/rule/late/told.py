@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scoring.rules.rows import joined, padded, picked
+from graphvigil.scoring.rules.rows import joined, keyed_times, padded, picked
 from graphvigil.stream.detectors.matching import records
 from graphvigil.stream.detectors.matching.records import ToldRecord
 
@@ -41,7 +41,7 @@ class Told:
         """For each key, whether it was reported for some of the time from its first to its last."""
         if self._count > self._indexed * 9 // 8:
             self._index, self._indexed = _indexed(self._rows[: self._count]), self._count
-        covered, wanted = np.zeros(len(keys), bool), _pairs(keys, lasts)
+        covered, wanted = np.zeros(len(keys), bool), keyed_times(keys, lasts)
         for pairs, ends in (self._index, _indexed(self._rows[self._indexed : self._count])):
             before = np.searchsorted(pairs, wanted, "right") - 1
             covered |= (pairs.real[before] == wanted.real) & (ends[before] >= firsts)
@@ -71,12 +71,5 @@ def _indexed(rows: Array) -> tuple[Array, Array]:
     """The key and the first time of some rows, sorted, and the latest end of that key's rows so
     far. A row that no key has comes first."""
     rows = joined([np.array([(np.iinfo(np.int64).min, -math.inf, -math.inf, 0)], _ROW), rows])
-    order = np.argsort(pairs := _pairs(rows["key"], rows["first"]))
-    return pairs[order], np.maximum.accumulate(_pairs(rows["key"], rows["last"])[order]).imag
-
-
-def _pairs(keys: Array, times: Any) -> Array:
-    """As complex numbers, which NumPy orders by one part and then the other."""
-    pairs = np.empty(len(keys), complex)
-    pairs.real, pairs.imag = keys, times
-    return pairs
+    order = np.argsort(pairs := keyed_times(rows["key"], rows["first"]))
+    return pairs[order], np.maximum.accumulate(keyed_times(rows["key"], rows["last"])[order]).imag

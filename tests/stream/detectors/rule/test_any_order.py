@@ -15,14 +15,10 @@ from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import edges_of
 from tests.support.oracles import rules
 
-MONOTONE = [
-    having for having in rules.HAVING if having[0].count(">") == 1 and "or" not in having[0]
-]
-
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr(archive, "_SEGMENT", 8)
+    monkeypatch.setattr(archive, "SEGMENT", 8)
     monkeypatch.setattr(view, "_SAMPLED", 2)
     monkeypatch.setattr(view, "_SLICE", 8)
     monkeypatch.setattr(follower, "READ", 11)
@@ -79,7 +75,8 @@ def run(draw, case, events, folder):
 
 def group_of(case, alerts):
     match = alerts[0].evidence["matches"][0]
-    return tuple(match["roles"][role] for role in case.group_by) or frozenset(match["nodes"])
+    parts = match["roles"] | match.get("values", {})
+    return tuple(parts[role] for role in case.group_by) or frozenset(match["nodes"])
 
 
 def check_matches(case, events, incidents, exact):
@@ -119,8 +116,7 @@ def check_standing(case, events, incidents, exact):
     born = {match.nodes for _, match in rules.births(case, events)}
     named = [{node for alert in alerts for node in alert.nodes} for alerts in incidents]
     assert all(any(nodes <= told for told in named) for nodes in born)
-    end = [{"op": "heartbeat", "time": events[-1]["time"] + 60}]
-    *_, (_, standing) = rules.history(case, events + end)
+    *_, (_, standing) = rules.history(case, events)
     still_open = [
         n for n, own in zip(named, incidents, strict=True) if own[-1].status != "resolved"
     ]
@@ -140,7 +136,9 @@ def check(seed, folder):
     events = rules.random_events(draw, case)
     if exact:
         case.links = [link for link in case.links if not link.absent]
-        case.having = case.having and draw.choice(MONOTONE)
+        case.having = case.having and draw.choice(list(rules.RISING.items()))
+        case.followed = case.preceded = None
+        case.group_by = [part for part in case.group_by if part != "b.risk"]
         described, later = events[: len(rules.NODES)], events[len(rules.NODES) :]
         edges = [event for event in later if event["op"] == "edge"]
         events = described + [{k: v for k, v in edge.items() if k != "key"} for edge in edges]
@@ -148,6 +146,7 @@ def check(seed, folder):
         event["time"] += number / 64
     incidents, edges = run(draw, case, arrivals(draw, events), folder / "any")
     assert edges == run(draw, case, events, folder / "sorted")[1]
+    events = [*events, {"op": "heartbeat", "time": events[-1]["time"] + 60}]
     checker = check_groups if case.having else check_matches if case.within else check_standing
     return checker(case, events, incidents, exact)
 

@@ -44,7 +44,14 @@ def check_match(draw, case, events):
     if case.having:
         for episode in rules.episodes(case, events):
             wanted[episode["group"]] += len(episode["matches"])
-        got = {tuple(m["roles"].values()) or frozenset(m["nodes"]): m["match_count"] for m in found}
+        got = {
+            tuple(m["roles"][part] for part in case.group_by) or frozenset(m["nodes"]): m[
+                "match_count"
+            ]
+            for m in found
+        }
+        if case.settles:  # whose matches may count in several episodes
+            got, wanted = set(got), set(wanted)
     elif case.within:
         wanted.update(match.edges for _, match in rules.births(case, events))
         got = Counter(map(rules.edges_in, found))
@@ -66,7 +73,7 @@ def config_of(case):
 
 
 def ending(events):
-    return [{"op": "heartbeat", "time": events[-1]["time"] + later} for later in (20, 40)]
+    return [{"op": "heartbeat", "time": events[-1]["time"] + later} for later in (20, 60)]
 
 
 def check_alerts(case, events, alerts):
@@ -77,12 +84,18 @@ def check_alerts(case, events, alerts):
     if case.within:
         assert {alert["status"] for alert in last.values()} <= {"resolved"}
         episodes = rules.episodes(case, events, GRACE + EVERY)
-        episodes = [e for e in episodes if e["last"] + case.within < events[-1]["time"] - GRACE]
         wanted = [
-            (e["last"] + case.within, len(e["matches"]), sorted(e["nodes"])) for e in episodes
+            (e["last"] + case.lasting, len(e["matches"]), sorted(e["nodes"])) for e in episodes
         ]
         got = [(parse_time(a["time"]), a["score"], a["nodes"]) for a in last.values()]
-        assert sorted(got) == sorted(wanted), case.settings
+        if any("answered" in alert["evidence"] for alert in last.values()):
+            assert sum(score for _, score, _ in got) == sum(count for _, count, _ in wanted)
+        elif case.settles:
+            assert sorted(round(each[0]) for each in got) == sorted(
+                round(each[0]) for each in wanted
+            )
+        else:
+            assert sorted(got) == sorted(wanted), case.settings
         return bool(wanted)
     born = list(rules.births(case, events))
     told = [(parse_time(alert["time"]), set(alert["nodes"])) for alert in alerts]

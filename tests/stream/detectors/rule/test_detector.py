@@ -4,55 +4,28 @@ import random
 import pytest
 
 from graphvigil import InputError, Monitor
-from graphvigil.files.config import checked
 from graphvigil.runtime.dates import parse_time
-from graphvigil.stream.config import Settings
 from tests.support.engines import engine_of
+from tests.support.rules import (
+    DAY,
+    HOUR,
+    T,
+    config,
+    edge,
+    later,
+    node,
+    problems,
+    reconfigured,
+    run,
+    story,
+)
 
-T, HOUR, DAY = 1_600_000_000, 3600, 86400
 FAN_IN = {
     "template": "(payer)-[p:PAYS]->(payee)",
     "within": "7d",
     "group_by": ["payee"],
     "having": "count(distinct payer) >= 3 and sum(p.amount) > 1000",
 }
-
-
-def config(ignore=(), graph=None, **options):
-    detector = {"name": "rule", "subgraph": {"alert": "any-match", **options}, "ignore": ignore}
-    return {"detectors": [detector], "graph": graph or {}}
-
-
-def edge(ends, after, amount=None, **more):
-    source, target = ends
-    facts = {"type": "PAYS", "attrs": {"amount": amount}} if amount else {}
-    return {"op": "edge", "time": T + after, "source": source, "target": target, **facts, **more}
-
-
-def node(name, after=0, **facts):
-    return {"op": "node", "time": T + after, "id": name, **facts}
-
-
-def later(after):
-    return [{"op": "heartbeat", "time": T + after + step} for step in (0, 1)]
-
-
-def story(alerts, kind="subgraph"):
-    return [(a["status"], "".join(a["nodes"])) for a in alerts if a["kind"] == kind]
-
-
-def problems(alerts):
-    return [(a["status"], a["summary"]) for a in alerts if a["kind"] == "health"]
-
-
-def run(events, **options):
-    monitor = Monitor(config(**options))
-    return monitor.feed(events) + monitor.finish()
-
-
-def reconfigured(monitor, **options):
-    monitor._driver.configure(checked(Settings, config(**options)), None)
-    return monitor.tick()
 
 
 def test_a_ring_is_told_with_its_roles_and_edges():
@@ -175,7 +148,7 @@ def test_a_hub_is_named_and_matching_goes_on_elsewhere():
     alerts = run(events, template="a-->b-->c", within="10m", group_by=["b"])
     (fired, summary), (ended, _) = problems(alerts)
     assert (fired, ended) == ("firing", "resolved")
-    assert summary.startswith("hub is a hub: the search from one edge took over 100,000 steps")
+    assert summary.startswith("hub is a hub: one edge there had over 1,000 matches")
     firing = [
         alert["evidence"]["group"]["b"] for alert in alerts[:] if "group" in alert["evidence"]
     ]

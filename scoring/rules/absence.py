@@ -1,0 +1,288 @@
+"""Holds a rule's matches to `not_followed_by` and `not_preceded_by`.
+
+The template that must be absent has a matcher of its own, whose matches are called *answers* here.
+They are kept by a hash of whatever must equal the rule's match, and by time. So a match costs one
+binary search, however many others wait.
+"""
+
+import heapq
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.patterns.conditions import Read, evaluated
+from graphvigil.scoring.rules.plan import ROUNDING
+from graphvigil.scoring.rules.recording import BORN, KNOWN, NEWS, REFUTED
+from graphvigil.scoring.rules.rows import joined, keyed_times, picked, ranges
+from graphvigil.scoring.rules.rule import Absence, Rule
+
+SETTLED, WAITING, UNANSWERED = range(3)
+"""The `stage` of a rule's match. One that is `UNANSWERED` has been reported."""
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Facts(NamedTuple):
+    """What is compared of some matches: a row each."""
+
+    first: Array
+    last: Array
+    """The times of its earliest and its latest edge."""
+    serials: Array
+    """Those of its edges, padded with -1."""
+    values: Array
+    """A column for each of its rule's `kept_values`."""
+
+
+@dataclass
+class _Run:
+    """Answers in the order of their `places`: their keys, and then their first edges' times."""
+
+    places: Array
+    found: Array
+    """The clock when each was found."""
+    facts: Facts
+
+
+class Answers:
+    """The recent matches of one template that must be absent."""
+
+    def __init__(self, rule: Rule, absence: Absence) -> None:
+        self.absence, self._runs = absence, list[_Run]()
+        self._outer, self._inner = rule.kept_values, absence.rule.kept_values
+        self._equal = [(self._outer.index(o), self._inner.index(i)) for o, i in absence.equal]
+        self._fresh: list[Array] = []
+        self._refuting = absence.follows and not rule.having
+
+    def __len__(self) -> int:
+        return sum(len(run.places) for run in self._runs)
+
+    def add(self, facts: Facts, found: Array, since: float) -> None:
+        """Take in some answers. Those that begin before the time `since` are needed no more."""
+        keys = _hashed(facts.values[:, [inner for _, inner in self._equal]])
+        self._fresh += [keys] * self._refuting
+        run = _Run(keyed_times(keys, facts.first), found, facts)
+        merged = [run]
+        while self._runs and len(self._runs[-1].places) <= 2 * sum(len(r.places) for r in merged):
+            merged.append(self._runs.pop())
+        self._runs.append(_sorted(merged, since))
+
+    def whole(self, since: float) -> tuple[Facts, Array] | None:
+        """All the answers from some time on, and when each was found."""
+        run = _sorted(self._runs, since) if self._runs else None
+        return (run.facts, run.found) if run else None
+
+    def keys_of(self, matches: Facts) -> Array:
+        """The hash that an answer to each of the rule's matches must have."""
+        return _hashed(matches.values[:, [outer for outer, _ in self._equal]])
+
+    def take_fresh(self) -> Array:
+        """The hashes of the answers that have come since the last call."""
+        fresh, self._fresh = self._fresh, []
+        return np.concatenate([np.zeros(0, np.int64), *fresh])
+
+    def first_to(self, matches: Facts, lows: Array, highs: Array) -> Array:
+        """For each of the rule's matches, when an answer was found that lies from its low to its
+        high time; or infinity. It tries one answer each, then two more, then four."""
+        keys, found = self.keys_of(matches), np.full(len(lows), math.inf)
+        for run in self._runs:
+            starts = np.searchsorted(run.places, keyed_times(keys, lows))
+            stops, size = np.searchsorted(run.places, keyed_times(keys, highs), "right"), 1
+            while len(rows := np.flatnonzero(starts < stops)):
+                sizes = np.minimum(stops[rows] - starts[rows], size)
+                answers, owners = ranges(starts[rows], sizes)
+                owners = rows[owners]
+                fits = self._fit(matches, owners, run.facts, answers)
+                fits &= run.facts.last[answers] <= highs[owners]
+                np.minimum.at(found, owners[fits], run.found[answers[fits]])
+                starts[rows] += sizes
+                starts[owners[fits]] = stops[owners[fits]]
+                size = max(1, min(2 * size, 1_000_000 // len(rows)))
+        return found
+
+    def _fit(self, matches: Facts, owners: Array, answers: Facts, rows: Array) -> Array:
+        """Whether each answer meets the conditions with its match, and has none of its edges."""
+
+        def leaf(read: Read) -> Array:
+            outer = self.absence.of_rule(read)
+            if outer:
+                return np.asarray(matches.values[owners, self._outer.index(outer)])
+            return np.asarray(answers.values[rows, self._inner.index(read)])
+
+        own, theirs = matches.serials[owners, :, None], answers.serials[rows, None, :]
+        fits = ~((own == theirs) & (own >= 0)).any(axis=(1, 2))
+        with np.errstate(all="ignore"):
+            for condition in self.absence.conditions:
+                fits &= evaluated(condition, leaf) == 1
+        return np.asarray(fits)
+
+
+class Waits:
+    """The rule's matches that wait for their deadline, and those that were reported and may still
+    be answered. Their rows say the same in `stage` and `due`, by which they are stored."""
+
+    def __init__(self, matches: Array) -> None:
+        self._heap: list[tuple[float, int, Array]] = []
+        self._pushed = 0
+        self._push(matches, np.flatnonzero(matches["stage"] == WAITING))
+        self.unanswered = np.flatnonzero(matches["stage"] == UNANSWERED)
+        self.keys: Array | None = None
+        """Those that an answer to each of the `unanswered` must have, once they are known."""
+        self._refuted = float(matches["due"][self.unanswered].min(initial=math.inf))
+
+    @property
+    def due(self) -> float:
+        """When a match's wait next ends, or a late answer takes effect."""
+        return min(self._heap[0][0] if self._heap else math.inf, self._refuted)
+
+    def hold(self, matches: Array, news: Array, wait: float) -> None:
+        """Have the matches that some news tells of wait, in place of that news."""
+        born = np.flatnonzero(news["kind"] == BORN)
+        rows, news["kind"][born] = news["about"][born], KNOWN
+        matches["time"][rows] += wait
+        matches["stage"][rows] = WAITING
+        matches["due"][rows] = np.maximum(matches["time"][rows], news["time"][born])
+        self._push(matches, rows)
+
+    def release(self, matches: Array, now: float) -> Array:
+        """The rows of the matches whose wait has ended by some time."""
+        ended = [np.zeros(0, np.int64)]
+        while self._heap and self._heap[0][0] <= now:
+            rows = heapq.heappop(self._heap)[2]
+            over = matches["due"][rows] <= now
+            ended.append(rows[over])
+            self._push(matches, rows[~over])
+        matches["stage"][rows := np.sort(np.concatenate(ended))] = SETTLED
+        return rows
+
+    def refutations(self, matches: Array, now: float, lasting: float) -> Array:
+        """News of the reported matches that have been answered by some time. It forgets those, and
+        the ones that are `lasting` old."""
+        rows = self.unanswered
+        due = matches["due"][rows]
+        answered = due <= now
+        kept = ~answered & (matches["time"][rows] + lasting >= now)
+        matches["stage"][rows[~kept]] = SETTLED
+        assert self.keys is not None
+        self.unanswered, self.keys = rows[kept], self.keys[kept]
+        self._refuted = float(due[kept].min(initial=math.inf))
+        return news_of(rows[answered], due[answered], REFUTED)
+
+    def _push(self, matches: Array, rows: Array) -> None:
+        """In pieces by time, so that a step looks at few that are not due."""
+        rows = rows[np.argsort(matches["due"][rows], kind="stable")]
+        for start in range(0, len(rows), 4096):
+            self._pushed += 1
+            piece = rows[start : start + 4096].astype(np.int64)
+            heapq.heappush(self._heap, (float(matches["due"][piece[0]]), self._pushed, piece))
+
+
+def spans_for(absence: Absence, matches: Facts) -> tuple[Array, Array]:
+    """The times between which an answer to each match must lie, both included."""
+    if absence.follows:
+        return matches.last, matches.last + absence.within + ROUNDING
+    return matches.first - absence.within - ROUNDING, np.nextafter(matches.first, -math.inf)
+
+
+def news_of(rows: Array, times: Array, kind: int) -> Array:
+    """News of one kind about some matches."""
+    news = np.zeros(len(rows), NEWS)
+    news["about"], news["time"], news["kind"] = rows, times, kind
+    return news
+
+
+def in_order(*parts: Array) -> Array:
+    """Several lists of news as one, in the order of their times."""
+    news = joined(parts)
+    return picked(news, np.argsort(news["time"], kind="stable"))
+
+
+def _hashed(values: Array) -> Array:
+    keys = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        keys = (keys + (column + 0.0).view(np.uint64)) * _MIXER
+        keys = (keys ^ keys >> np.uint64(29)) * _MIXER
+    return keys.view(np.int64)
+
+
+def _sorted(runs: list[_Run], since: float) -> _Run:
+    places = np.concatenate([run.places for run in runs])
+    order = np.flatnonzero(places.imag >= since)
+    order = order[np.argsort(places[order], kind="stable")]
+    facts = (np.concatenate(column)[order] for column in zip(*(r.facts for r in runs), strict=True))
+    return _Run(places[order], np.concatenate([run.found for run in runs])[order], Facts(*facts))
+
+
+class Absences:
+    """Holds back the news of a rule's matches until their `answers` are known to be absent."""
+
+    def __init__(self, rule: Rule, matches: Array) -> None:
+        self._rule, self._waits = rule, Waits(matches)
+        self.answers = [Answers(rule, absence) for absence in rule.absences]
+
+    @property
+    def due(self) -> float:
+        """When there is next something to decide."""
+        return self._waits.due
+
+    def renumbered(self, matches: Array) -> None:
+        """The matches have been given other rows."""
+        self._waits = Waits(matches)
+
+    def judged(
+        self, matches: Array, news: Array, now: float, origin: float, source: "MatchSource"
+    ) -> Array:
+        """Return a step's news with the births that are decided by some time, in place of those
+        that it had. No answer is known from before the time `origin`."""
+        self._waits.hold(matches, news, self._rule.wait)
+        rows = self._waits.release(matches, now)
+        facts, absent = source.facts(rows), np.ones(len(rows), bool)
+        for answers in self.answers:
+            lows, highs = spans_for(answers.absence, facts)
+            absent &= (answers.first_to(facts, lows, highs) == math.inf) & (
+                answers.absence.follows | (lows + 2 * ROUNDING >= origin)
+            )
+        rows = rows[absent]
+        # Several mappings of one match may have been judged, and it counts once.
+        own = rows[~matches["repeat"][rows]]
+        matches["repeat"][own] = True
+        births = keyed_times(source.digests(own), matches["due"][own])
+        matches["repeat"][own[np.unique(births, return_index=True)[1]]] = False
+        rows = rows if self._rule.having else rows[~matches["repeat"][rows]]
+        news = in_order(news, news_of(rows, matches["due"][rows], BORN))
+        source.sift(news)
+        born = news["about"][news["kind"] == BORN]
+        if not self._rule.wait or self._rule.having:
+            return news
+        return in_order(news, self._refutations(matches, born, now, source))
+
+    def _refutations(self, matches: Array, born: Array, now: float, source: "MatchSource") -> Array:
+        """A match that has been reported is answered by whatever follows it while it lasts."""
+        waits, (answers,) = self._waits, [a for a in self.answers if a.absence.follows]
+        fresh, told = answers.take_fresh(), matches["due"][born]
+        if waits.keys is None:
+            waits.keys = answers.keys_of(source.facts(waits.unanswered))
+        asked = np.r_[waits.unanswered[np.isin(waits.keys, fresh)], born]
+        matches["stage"][born], matches["due"][born] = UNANSWERED, math.inf
+        waits.unanswered = np.r_[waits.unanswered, born]
+        facts = source.facts(asked)
+        waits.keys = np.r_[waits.keys, answers.keys_of(facts)[len(asked) - len(born) :]]
+        found = answers.first_to(facts, facts.last, matches["time"][asked] + self._rule.lasting)
+        found[len(asked) - len(born) :] = np.maximum(found[len(asked) - len(born) :], told)
+        matches["due"][asked] = np.minimum(matches["due"][asked], found)
+        return waits.refutations(matches, now, self._rule.lasting)
+
+
+class MatchSource(Protocol):
+    """What `Absences` asks of the rule's matcher about some rows of its matches."""
+
+    def facts(self, matches: Array) -> Facts:
+        """What is compared of each."""
+
+    def digests(self, matches: Array) -> Array:
+        """A hash of each one's group and edges."""
+
+    def sift(self, news: Array) -> None:
+        """Mark the births in some news that are known already."""

@@ -1,0 +1,96 @@
+"""Runs the kernels of a rule's groups, and gives them the room that they ask for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.rules.grouping import episodes, groups
+from graphvigil.scoring.rules.grouping.layout import ENDED, SEEN, Groups
+from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.plan import Plan
+from graphvigil.scoring.rules.recording import Found
+from graphvigil.scoring.rules.rows import grown
+from graphvigil.scoring.rules.tables import with_room
+
+
+class Notices(NamedTuple):
+    """Rows of `layout.NOTICE`, and for each its group's aggregates and then its totals."""
+
+    rows: Array
+    values: Array
+
+
+class Gathering:
+    """The groups of one matcher."""
+
+    def __init__(self, plan: Plan, book: Groups) -> None:
+        self._plan, self.book = plan, book
+        self._ending = float(self._endings().min(initial=math.inf))
+        """No episode ends before this."""
+
+    def due(self, now: float) -> float:
+        """The earliest time at which there is something to do."""
+        state = self.book.state[0]
+        leaving = self.book.timers["time"][0] if state["heaped"] else math.inf
+        waiting = state["unchecked"] or state["news"]
+        return now if waiting else min(self._ending, math.nextafter(leaving, math.inf))
+
+    def gather(self, store: Store, found: Found, now: float, closing: bool, over: float) -> Notices:
+        """Read the news, and end the episodes that are over before some time."""
+        book, done, entries = (
+            grown(self.book, len(found.matches), "older"),
+            0,
+            self._plan.rule.entries,
+        )
+        book.state["notices"] = 0
+        while True:
+            done, needed = groups.gather(self._plan, store, found, book, done, now, closing)
+            if not needed:
+                break
+            counts, needed = book.state[0], needed + 256
+            book = grown(book, 2 * counts["notices"] + needed, "notices", "noticed")
+            book = grown(book, 2 * counts["heaped"] + 256, "timers")
+            if counts["groups"] + 2 > len(book.groups):
+                columns = "groups", "newer", "moments", "results", "waiting"
+                book = grown(book, counts["groups"] * 3 // 2 + 256, *columns)
+            book = book._replace(
+                places=with_room(book.places, 256),
+                members=with_room(book.members, needed * entries),
+                counters=with_room(book.counters, needed * entries),
+            )
+        self.book = book
+        if book.state["notices"][0] or self._ending < over or over == math.inf:
+            endings, held = self._endings(), book.groups[: book.state["groups"][0]]
+            ended = np.flatnonzero(held["episode"] if over == math.inf else endings < over)
+            self._conclude(found, ended, ENDED)
+            endings[ended] = math.inf
+            self._ending = float(endings.min(initial=math.inf))
+        return self._notices()
+
+    def show(self, found: Found) -> Notices:
+        """Give notices of the open episodes that have had matches since their last."""
+        held = self.book.groups[: self.book.state["groups"][0]]
+        self.book.state["notices"] = 0
+        self._conclude(found, np.flatnonzero((held["unshown"] >= 0) & ~held["news"]), SEEN)
+        return self._notices()
+
+    def _conclude(self, found: Found, numbers: Array, kind: int) -> None:
+        if len(numbers):
+            shown = np.minimum(self.book.groups["count"][numbers], episodes.EXAMPLES) + 2
+            room = int(self.book.state["notices"][0] + shown.sum())
+            self.book = grown(self.book, room, "notices", "noticed")
+            episodes.conclude(self._plan, found, self.book, numbers, kind)
+
+    def _notices(self) -> Notices:
+        count = self.book.state["notices"][0]
+        return Notices(self.book.notices[:count], self.book.noticed[:count])
+
+    def _endings(self) -> Array:
+        """By group, when its episode ends unless a match comes first."""
+        held, rule = self.book.groups[: self.book.state["groups"][0]], self._plan.rule
+        if rule.lasting == math.inf:
+            return np.full(len(held), math.inf)
+        since = held["met" if rule.settles else "last"]
+        return np.where(held["episode"] != 0, since + rule.lasting, math.inf)
