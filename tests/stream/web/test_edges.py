@@ -70,7 +70,7 @@ def test_it_says_when_edges_have_left_the_archive(tmp_path):
     ("asked", "cause"),
     [
         ({"id": None}, "id: Field required"),
-        ({"from": "yesterday"}, "from: the time 'yesterday' is neither RFC 3339 nor Unix seconds"),
+        ({"from": "yesterday"}, "from: cannot read the time 'yesterday'"),
         ({"to": "2024-03-01T12:00:00 01:00"}, "write + as %2B"),
         ({"from": NOON * 1000}, "is it in milliseconds?"),
         ({"from": NOON, "to": NOON - 1}, "to: it is before `from`"),
