@@ -67,6 +67,12 @@ def told(alerts, detector):
     ]
 
 
+def loops(alerts):
+    """Without its health: on a busy machine, the rule too may be a second behind."""
+    found = (a for a in alerts if (a.detector, a.kind) == ("loops", "subgraph"))
+    return sorted((alert.status, alert.nodes[0]) for alert in found)
+
+
 def test_events_alerts_the_api_and_a_reload_go_on_beside_it(tmp_path):
     file = write_lines(tmp_path / "events.jsonl", triangle("first", time=0))
     settings = {"sources": [{"file": file}], "http": "127.0.0.1:0"}
@@ -74,7 +80,7 @@ def test_events_alerts_the_api_and_a_reload_go_on_beside_it(tmp_path):
         api = Api(service.url)
         eventually(lambda: told(alerts, "stuck") == [("firing", "behind")])
         assert api.post(triangle("second", time=60))["applied"]
-        eventually(lambda: len(told(alerts, "loops")) == 2)
+        eventually(lambda: loops(alerts) == [("firing", "first0"), ("firing", "second0")])
         assert api.get("node", id="second0")["degree"] == 2
         status = api.get("detectors")["detectors"][0]
         assert (status["problems"], status["lag"] > 1) == (["behind"], True)
@@ -95,7 +101,7 @@ def test_its_work_outlives_a_stop_and_a_reload_that_leaves_it_alone(tmp_path, ga
         eventually(lambda: service.engine.admission.outcomes["edge", "applied"] == 6)
         config = write_config(tmp_path, detectors=[STUCK, *LOOPS], **settings)
         service.reload(lambda: load_settings(config))
-        eventually(lambda: len(told(alerts, "loops")) == 2)
+        eventually(lambda: loops(alerts) == [("firing", "t0"), ("firing", "u0")])
     gate.set()
     later = until_idle(tmp_path, detectors=[STUCK, *LOOPS], **settings)[1]
     assert fired(a for a in later if a["kind"] != "health") == ["t"] * 3
