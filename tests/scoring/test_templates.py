@@ -69,7 +69,7 @@ def test_what_the_simple_graph_can_settle(text, plain):
         ("a-b, a!-b", "both required and forbidden"),
         ("a-[:X]->b, b!<--a", "both required and forbidden"),
         ("a-a, a-b", "linked to itself"),
-        ("a-[*1..3]->a", "linked to itself"),
+        ("a-b-b", "linked to itself"),
         ("a-b-", "at its end"),
         ("a<->b", "column 2: an edge points one way"),
         ("a-b\nwhere c.load > 1", "line 2, column 7: it names c"),
