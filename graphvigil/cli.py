@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "Run the whole service on a simulated network, with no broker.",
     "init": "Look at your files, and write a configuration for them.",
     "run": "Run the service.",
+    "load": "Apply what is new in tables to the state, and deliver the new alerts.",
     "replay": "Run the detectors over event files or tables.",
     "test": "Check that the detectors raise the alerts that test files expect.",
     "backtest": "Measure how often the detectors alert, and what they would find.",

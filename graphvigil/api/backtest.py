@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,13 @@ class KeptPeriods(list[Reading]):
         self.append(reading)
 
 
+class Backtested(NamedTuple):
+    """The result that `backtest` prints, and the first and the last time of its history."""
+
+    result: dict[str, Any]
+    span: tuple[float, float]
+
+
 def backtested(
     settings: Settings,
     inputs: Inputs,
@@ -49,7 +56,7 @@ def backtested(
     recurrences: Sequence[float],
     labels: Sequence[EventLabel],
     pool: Executor,
-) -> dict[str, Any]:
+) -> Backtested:
     """Replay the inputs, and report each detector's incidents and how well they fit the `labels`.
 
     A scan is tried at each of `recurrences`, or else at its own, a quarter of it and four times it.
@@ -97,7 +104,7 @@ def backtested(
                 )
             results.append({"detector": scan.name, **_summary(tried, outcome)})
             results[-1] |= _labelled(outcome.alerts, labels, 0.0)
-    return {"results": results}
+    return Backtested({"results": results}, (driver.began, engine.clock.reached))
 
 
 def _summary(settings: ScanSettings, outcome: Outcome) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import wraps
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
+from click.core import ParameterSource
 
 from graphvigil.files.config import SettingError, checked
 from graphvigil.runtime.dates import Weeks
@@ -16,6 +18,9 @@ from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import Role, TableSettings, TimeUnit
 
 _S = TypeVar("_S", bound=Section)
+
+_UNTOLD = "report", "form", "plot", "scores", "dask"
+"""The options that have no bearing on a result."""
 
 FILE = click.Path(path_type=Path, readable=False)
 config = click.argument("config", type=FILE)
@@ -116,6 +121,26 @@ def as_typed(tables: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"--{option}={v}" for v in ([value] if isinstance(value, str) else value))
 
 
+def as_asked() -> str:
+    """The running command with the options that it was given, for its report. Files are named
+    without their folders, since a report is passed around."""
+    context = click.get_current_context()
+    words = ["graphvigil", context.info_name or ""]
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        if context.get_parameter_source(name) == ParameterSource.DEFAULT or name in _UNTOLD:
+            continue
+        flag = parameter.opts[:1] if isinstance(parameter, click.Option) else []
+        given = context.params[name]
+        given = tuple(map("=".join, given.items())) if isinstance(given, dict) else given
+        for value in given if isinstance(given, tuple) else [given]:
+            if isinstance(value, bool):
+                words += flag if value else parameter.secondary_opts
+            elif value is not None:
+                words += [*flag, value.name if isinstance(value, Path) else str(value)]
+    return shlex.join(words)
+
+
 def _report_path(_: object, __: object, path: Path | None) -> Path | None:
     """Check the path of `--report` before the long work. Requiring `.html` also keeps it from
     overwriting an input."""
@@ -133,6 +158,9 @@ report = click.option(
 )
 output_format = click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv"]), default="table"
+)
+alert_format = click.option(
+    "--format", "form", type=click.Choice(["json", "table", "csv"]), default="json"
 )
 
 

@@ -3,28 +3,40 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from html import escape
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
+import numpy as np
 
 from graphvigil.api.scan import Scanned
+from graphvigil.files.starting import outlines_of
 from graphvigil.files.studies.nodes import ScanData
+from graphvigil.reports.incidents import Entry
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
+from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
+from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.outliers.listing import Listing
 from graphvigil.stream.detectors.outliers.picture import of_match
+from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_duration, format_local
 from graphvigil.stream.graph import pictures
 from graphvigil.stream.web.console import FOLDER
 
 _DRAWN = 5
+_INCIDENTS_DRAWN = 30
 _LISTED = 200
+_STATUSES = "open", "resolved", "merged"
+_DURATIONS = "period", "recurrence", "grace", "within", "every"
 _MAPPED = 100_000
 _IMPORT = re.compile(r'(?<= from ")\./(\w+\.js)')
 _PAGE = """<!doctype html>
@@ -52,9 +64,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def write_score(
-    path: Path, files: Iterable[Path | None], query: Listing, result: dict[str, Any]
-) -> None:
+def write_score(path: Path, asked: str, query: Listing, result: dict[str, Any]) -> None:
     """Write the report of `score`. The matches that are drawn share no node, or they would all show
     the same fault."""
     result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots
@@ -66,19 +76,68 @@ def write_score(
             picture = of_match(query.live, query.values, match)
             drawn.append({"match": match, "picture": picture})
     title = f"Top matches of {query.settings.template.text}"
-    scores = histogram(query.scorer.scores[slots])
-    _write(path, "score", title, files, result=result, drawn=drawn, histogram=scores)
+    scores = histogram(query.scorer.scores[slots], threshold=result["threshold"])
+    _write(path, "score", title, asked, result=result, drawn=drawn, histogram=scores)
 
 
 def write_match(
-    path: Path, files: Iterable[Path | None], template: str, result: dict[str, Any]
+    path: Path, asked: str, template: str, times: list[float], result: dict[str, Any]
 ) -> None:
-    """Write the report of `match`: the first few matches or groups drawn, and a list of more."""
+    """Write the report of `match`: the first few matches or groups drawn, and a list of more.
+    `times` has those of the first and the last edge."""
     result = result | {"matches": result["matches"][:_LISTED]}
-    _write(path, "match", f"Matches of {template}", files, result=result)
+    period = _period(min(times), max(times), None) if times else None
+    data = {"result": result, "period": period, "examples": EXAMPLES}
+    _write(path, "match", f"Matches of {template}", asked, **data)
 
 
-def write_scan(path: Path, files: Iterable[Path | None], nodes: ScanData, found: Scanned) -> None:
+def write_replay(path: Path, asked: str, engine: Engine, began: float, all_: list[Entry]) -> None:
+    """Write the report of `replay`: a list of the incidents, a map, and the course of each.
+
+    Of too many, the open ones are kept first, and then the strongest.
+    """
+    settings, graph = engine.settings, engine.graph
+    found = [entry for entry in all_ if entry["kind"] != "health"]
+    numbered = (entry | {"number": number} for number, entry in enumerate(found, 1))
+    ranked = sorted(numbered, key=lambda e: (_STATUSES.index(e["status"]), -e["score"]))
+    for entry in ranked[_INCIDENTS_DRAWN:]:
+        entry |= {"picture": None, "course": None, "evidence": None, "cases": [], "alerts": []}
+    located = coordinates_among(graph.columns)[0] and len(graph.numbers) <= _MAPPED
+    nodes = graph.numbers.items() if located else ()
+    places = [{"id": node, **pictures.facts_of(graph, number, ())} for node, number in nodes]
+    data = {
+        "incidents": ranked[:_LISTED],
+        "counts": Counter(entry["status"] for entry in found),
+        "problems": [entry for entry in all_ if entry["kind"] == "health"][:_LISTED],
+        "warming": [d.name for d in engine.detectors if d.status()["state"] == "warming-up"],
+        "places": [place for place in places if "at" in place],
+        "boundaries": outlines_of(settings),
+        "zone": str(settings.timezone or "UTC"),
+        "period": _period(began, engine.clock.reached, settings.timezone),
+    }
+    _write(path, "replay", "Incidents", asked, **data, **_configured(settings))
+
+
+def _period(first: float, last: float, zone: ZoneInfo | None) -> str | None:
+    if not -np.inf < first <= last < np.inf:
+        return None
+    return f"{format_local(first, zone)} to {format_local(last, zone)}"
+
+
+def _configured(settings: Settings) -> dict[str, Any]:
+    """Describe a configuration's detectors by their plain keys, and name its `history` files."""
+    detectors = {}
+    for detector in settings.detectors:
+        given = detector.options.model_dump(mode="json", exclude_unset=True).items()
+        plain = ((key, value) for key, value in given if isinstance(value, str | int | float))
+        detectors[detector.name] = ", ".join(
+            f"{key}: {format_duration(float(value)) if key in _DURATIONS else value}"
+            for key, value in plain
+        )
+    return {"detectors": detectors, "history": [file.name for file in settings.history]}
+
+
+def write_scan(path: Path, asked: str, nodes: ScanData, found: Scanned) -> None:
     """Write the report of `scan`: a map if the nodes have coordinates, and the first few
     clusters."""
     drawn, places = [], None
@@ -86,8 +145,14 @@ def write_scan(path: Path, files: Iterable[Path | None], nodes: ScanData, found:
         drawn = [_cluster(nodes, scan, cluster) for cluster in found.clusters[:_DRAWN]]
         places = _places(nodes, scan, found.clusters)
     boundaries = nodes.areas.outlines() if nodes.areas and nodes.areas.are_polygons else None
-    data = {"result": found.result, "drawn": drawn, "places": places, "boundaries": boundaries}
-    _write(path, "scan", "Clusters", files, **data)
+    data: dict[str, Any] = {
+        "result": found.result,
+        "drawn": drawn,
+        "places": places,
+        "boundaries": boundaries,
+    }
+    data |= {"period": nodes.span, "last_days": nodes.last_days}
+    _write(path, "scan", "Clusters", asked, **data)
 
 
 def _facts(nodes: ScanData, node: int) -> dict[str, Any]:
@@ -129,15 +194,17 @@ def _places(nodes: ScanData, scan: Scan, clusters: Sequence[Cluster]) -> list[An
     return [place for place in places if "at" in place] or None
 
 
-def write_backtest(path: Path, files: Iterable[Path | None], result: dict[str, Any]) -> None:
-    _write(path, "backtest", "Backtest", files, result=result)
+def write_backtest(
+    path: Path, asked: str, settings: Settings, span: tuple[float, float], result: dict[str, Any]
+) -> None:
+    """Write the report of `backtest`, whose history ran from one time of `span` to the other."""
+    data = {"result": result, "period": _period(*span, settings.timezone)}
+    _write(path, "backtest", "Backtest", asked, **data, **_configured(settings))
 
 
-def _write(path: Path, kind: str, title: str, files: Iterable[Path | None], **data: Any) -> None:
-    """Write a report's page. It names its input files without their folders, as it is passed
-    around."""
-    about = f"By graphvigil {kind}, from {', '.join(file.name for file in files if file)}."
-    carried = msgspec.json.encode({"kind": kind, "title": title, "about": about, **data})
+def _write(path: Path, kind: str, title: str, asked: str, **data: Any) -> None:
+    """Write a report's page, which starts with the command that was `asked`."""
+    carried = msgspec.json.encode({"kind": kind, "title": title, "asked": asked, **data})
     vendor = FOLDER / "vendor"
     page = _PAGE.format(
         title=escape(title),

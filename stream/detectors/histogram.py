@@ -9,11 +9,21 @@ from graphvigil.runtime.kernels import Array
 _BINS = 40
 
 
-def histogram(scores: Array, weights: Array | None = None) -> dict[str, list[float]]:
-    """Return the `edges` of even bins over some scores, and the `counts` in them. Each score counts
-    as its weight, or as 1."""
+def histogram(
+    scores: Array, weights: Array | None = None, threshold: float | None = None
+) -> dict[str, list[float]]:
+    """The edges of some even bins, and how many scores are in each, if each counts `weights`.
+
+    A `threshold` among the scores is one of the edges, so that no bar lies on both of its sides.
+    """
     low, high = (scores.min(), scores.max()) if len(scores) else (0.0, 0.0)
     spare = 0.5 * max(1, abs(high)) * (high - low <= 1e-9 * max(1, abs(high)))
     bins = int(np.clip(2 * math.sqrt(len(scores)), 5, _BINS))
-    counts, edges = np.histogram(scores, bins, (low - spare, high + spare), weights=weights)
+    edges = np.linspace(low - spare, high + spare, bins + 1)
+    if threshold is not None and edges[0] <= threshold < edges[-1]:
+        width = edges[1] - edges[0]
+        below = math.floor((threshold - edges[0]) / width) + 1
+        edges = threshold + width * (np.arange(bins + 2) - below)
+    own = np.clip(np.searchsorted(edges, scores) - 1, 0, len(edges) - 2)
+    counts = np.bincount(own, weights, len(edges) - 1)
     return {"edges": edges.round(9).tolist(), "counts": counts.round().astype(int).tolist()}

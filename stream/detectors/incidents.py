@@ -96,6 +96,22 @@ class Point(NamedTuple):
     """Whether the period lies between the incident's beginning and its last unusual period."""
 
 
+def course_of(points: list[Point]) -> dict[str, Any]:
+    """Return an incident's counts by period, and their totals over the periods that are raised."""
+    raised = [point for point in points if point.raised and point.observed is not None]
+    observed = sum(point.observed or 0 for point in raised)
+    expected = round(sum(point.expected for point in raised), 6)
+    return {
+        "periods": [format_time(point.start) for point in points],
+        "observed": [point.observed for point in points],
+        "expected": [point.expected for point in points],
+        "raised": [bool(point.raised) for point in points],
+        "total_observed": observed,
+        "total_expected": expected,
+        "ratio": round(observed / expected, 6) if expected > 0 else None,
+    }
+
+
 class IncidentRecord(Record):
     """The stored form of an open incident."""
 

@@ -95,6 +95,18 @@ def format_time(seconds: float) -> str:
     return (_EPOCH + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
 
 
+def format_local(seconds: float, zone: ZoneInfo | None) -> str:
+    """A time as people read it, on the clocks of a zone. Midnight is just the day."""
+    wall = format_time(math.floor(Periods(DAY, zone=zone).on_the_wall(seconds)))
+    return wall[:19].replace("T", " ").removesuffix(" 00:00:00")
+
+
+def format_last(end: float, periods: Periods) -> str:
+    """The last day of a period that has this `end`, or its last second if it is no whole days."""
+    last = format_local(end - 1, periods.zone)
+    return last.removesuffix(" 23:59:59") if periods.length >= DAY else last
+
+
 def parse_duration(value: object) -> float:
     """Seconds, or text such as `10s` or `1h30m`."""
     if isinstance(value, float) and value >= 0:

@@ -24,7 +24,7 @@ from graphvigil.stream.service.loop import Loop
 from graphvigil.stream.service.standby import Standby
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
 from graphvigil.stream.settings.lists import ReadList
-from graphvigil.stream.sources import posted
+from graphvigil.stream.sources import loaded, posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
 from graphvigil.stream.sources.partitions.usage import Usage
@@ -33,6 +33,7 @@ from graphvigil.stream.state.commit import Committer, stored_positions
 from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.migrations import migrate
 from graphvigil.stream.state.recovery import Recovered, Recovery, recover
+from graphvigil.stream.state.requests import PendingLoad
 from graphvigil.stream.state.store import (
     LEASE,
     DeposedError,
@@ -298,6 +299,7 @@ class Service:
             self._requests.serve(loop.driver)
             if exit_when_idle and loop.idle:
                 loop.finish(partial(self._pause, loop))
+                self._loads.settle()
                 return self._dispatch.drain(self._check_stop)
         self._pause(loop)
 
@@ -379,6 +381,10 @@ class Service:
             for source in open_sources(settings, positions, memory, reached, accept_gaps):
                 sources.append(stack.enter_context(closing(source)))
                 self._check_stop()
+            stored = lambda: stored_positions(self._store).get(loaded.KEY)  # noqa: E731
+            waiting = PendingLoad(self._store)
+            self._loads = loaded.LoadedSource(settings, waiting, memory, stored, self._busy)
+            sources.append(self._loads)
             requests, last = partial(inbox.requests, self._store), positions.get(posted.KEY)
             api = posted.PostedSource(requests, last, settings, sources, reached)
             return _Connections([*sources, api], routes, stack.pop_all())
@@ -424,6 +430,9 @@ class Service:
     def _while_loading(self) -> None:
         self._check_stop()
         self._committer.store_archive()
+
+    def _busy(self) -> bool:
+        return not self._loop or self._loop.driver.unfinished
 
     def _caught_up(self) -> bool:
         return bool(self._loop and self._loop.caught_up)

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.detectors.incidents import IncidentRecord, Incidents, IncidentsRecord, Point
+from graphvigil.stream.detectors.incidents import (
+    IncidentRecord,
+    Incidents,
+    IncidentsRecord,
+    Point,
+    course_of,
+)
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import converted
 from graphvigil.stream.state import encoding, notes
@@ -194,16 +200,5 @@ def _course(store: Store, incident: str) -> dict[str, Any] | None:
     query = f"SELECT {', '.join(Point._fields)} FROM courses WHERE incident = ? ORDER BY start"
     if not (points := [Point(*row) for row in store.rows(query, incident)]):
         return None
-    raised = [point for point in points if point.raised and point.observed is not None]
-    observed = sum(point.observed or 0 for point in raised)
-    expected = round(sum(point.expected for point in raised), 6)
-    return {
-        "periods": [format_time(point.start) for point in points],
-        "observed": [point.observed for point in points],
-        "expected": [point.expected for point in points],
-        "raised": [bool(point.raised) for point in points],
-        "total_observed": observed,
-        "total_expected": expected,
-        "ratio": round(observed / expected, 6) if expected > 0 else None,
-        "node_count": store.rows("SELECT count(*) FROM members WHERE incident = ?", incident)[0][0],
-    }
+    nodes = store.rows("SELECT count(*) FROM members WHERE incident = ?", incident)[0][0]
+    return course_of(points) | {"node_count": nodes}

@@ -6,7 +6,9 @@ with a state in a folder, a command leaves its request in a file for the folder'
 
 import os
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from tempfile import NamedTemporaryFile
 from typing import Literal
 
 import msgspec
@@ -15,7 +17,7 @@ from graphvigil.stream.records import Record
 from graphvigil.stream.state.store import InUseError, StateError, Store, open_store
 
 Action = Literal["retry rejected", "retry parked", "drop parked"]
-_SUFFIX = ".request"
+_SUFFIX, _LOAD = ".request", "pending.load"
 _PATIENCE, _NAP = 10.0, 0.05
 _STATEMENTS = {
     "retry rejected": "UPDATE rejected SET retry = 1 WHERE number > ? AND number <= ?",
@@ -61,3 +63,58 @@ def carry_out(store: Store) -> None:
 def _apply(store: Store, request: Request) -> None:
     with store.transaction(any_member=True) as db:
         db.execute(_STATEMENTS[request.action], (request.after, request.last))
+
+
+class PendingLoad:
+    """The one `graphvigil load` that waits for the service to apply it.
+
+    It is a file in a state's folder, for the reason above, and otherwise a row of the database.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._path = store, store.folder and store.folder / _LOAD
+
+    def waits(self) -> bool:
+        """Whether there is one."""
+        if self._path:
+            return self._path.exists()
+        return bool(self._store.rows("SELECT 1 FROM memory WHERE key = ?", _LOAD.encode()))
+
+    def read(self) -> bytes | None:
+        """Return its content, or None if there is none."""
+        if not self._path:
+            rows = self._store.rows("SELECT data FROM memory WHERE key = ?", _LOAD.encode())
+            return bytes(rows[0][0]) if rows else None
+        with self._explained(), suppress(FileNotFoundError):
+            return self._path.read_bytes()
+        return None
+
+    def offer(self, data: bytes) -> None:
+        """Store a load whole and durably, unless another already waits."""
+        if not self._path:
+            with self._store.transaction(any_member=True) as db:
+                statement = "INSERT INTO memory VALUES (?, '', ?, NULL) ON CONFLICT DO NOTHING"
+                db.execute(statement, (_LOAD.encode(), data))
+            return
+        with self._explained(), NamedTemporaryFile(dir=self._path.parent) as draft:
+            draft.write(data)
+            draft.flush()
+            os.fchmod(draft.fileno(), 0o644)  # the service may be another user
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):
+                os.link(draft.name, self._path)
+
+    def delete(self) -> None:
+        """Make room for the next."""
+        if self._path:
+            with self._explained():
+                return self._path.unlink(missing_ok=True)
+        with self._store.transaction() as db:
+            db.execute("DELETE FROM memory WHERE key = ?", (_LOAD.encode(),))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StateError(f"cannot use {self._path}: {error.strerror}") from None

@@ -65,6 +65,11 @@ def test_the_scan_tutorial(tmp_path):
     assert (tmp_path / "clusters.html").exists()
 
 
+def test_the_weekly_tutorial(tmp_path):
+    follow("tutorial-weekly.md", tmp_path)
+    assert (tmp_path / "weekly/incidents.html").exists()
+
+
 def test_the_kafka_tutorial(tmp_path, broker):
     topics = {"graph-events": broker.topic(3), "graph-alerts": broker.topic(1)}
     follow("tutorial-kafka.md", tmp_path, **topics, **{"127.0.0.1:9092": broker.address})

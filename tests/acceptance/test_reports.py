@@ -1,15 +1,19 @@
 """Reports, opened from a file in a real Chromium that may fetch nothing else."""
 
 import csv
+import io
 import json
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from graphvigil.runtime.dates import parse_time
+from graphvigil.stream.detectors.histogram import histogram
 from tests.support.inputs.cases import PATH, noisy
 from tests.support.programs.broker import ROOT
-from tests.support.running import cli, write_config, write_lines
+from tests.support.running import cli, lines, write_config, write_lines
 from tests.support.web import MARKUP, browsing, charted, drawn, fits
 
 NAME = f"</script><!--{MARKUP}"
@@ -114,6 +118,55 @@ def test_backtest(tmp_path):
         found = [100 * row["planted"][2]["found"] for row in result["results"]]
         assert charted(page)["Size 5, 1 long"] == found
         expect(page.locator("h2")).to_have_text(NAME)
+
+
+def test_replay(tmp_path):
+    places = [
+        (node, NAME if node == "c" else node.upper(), x, 0) for x, node in enumerate("abcdef")
+    ]
+    nodes = table(tmp_path / "n.csv", [("id", "name", "x", "y"), *places])
+    events = write_lines(tmp_path / "e.jsonl", PATH + noisy(range(60), outbreak=[50, 51]))
+    scan = {"name": "flu", "scan": {"stream": "cases"}}
+    config = write_config(tmp_path, graph={"nodes": nodes}, detectors=[scan])
+    path, replay = tmp_path / "r.html", ("replay", config, events)
+    assert cli(*replay, "--report", path).stdout == (plain := cli(*replay).stdout)
+    rows = list(csv.DictReader(io.StringIO(cli(*replay, "--format=csv").stdout)))
+    assert [r["incident"] for r in rows] == [*dict.fromkeys(a["incident"] for a in lines(plain))]
+    row = max(rows, key=lambda row: float(row["score"]))
+    began, last = parse_time(row["began"]), parse_time(row["last"])
+    counts = [e for e in lines(events.read_text()) if e.get("node") in row["nodes"].split(";")]
+    total = sum(e["value"] for e in counts if began <= e["time"] < last + 86400)
+    assert float(row["observed"]) == total
+    assert f"{NAME} (c)" in cli(*replay, "--format=table").stdout
+    with browsing(path.as_uri(), viewport={"width": 360, "height": 740}) as page:
+        page.goto(path.as_uri())
+        expect(page.locator("code")).to_have_text("graphvigil replay graphvigil.yaml e.jsonl")
+        expect(page.locator(".facts").first).to_contain_text("1970-01-01")
+        expect(page.locator("tbody").first).to_contain_text(NAME)
+        assert page.locator(".map").first.locator("svg > path.dot").count() == 6
+        assert sum(filter(None, charted(page)["Observed during the cluster"])) == total
+        assert fits(page)
+        assert page.locator("img").count() == 0
+
+
+def test_a_group_says_that_it_shows_only_some_edges_and_is_painted_for_print(tmp_path):
+    edges = table(tmp_path / "e.csv", [("source", "target"), *((n, "hub") for n in range(30))])
+    group = "--template=(a)-->(b)", "--group-by=b", "--having=count > 9"
+    with reported(tmp_path, "match", "--edges", edges, *group) as (page, _):
+        expect(page.get_by_text("Only the edges of the first 20 of its 30 matches")).to_be_visible()
+        expect(page.locator("code")).to_contain_text("--group-by b --having 'count > 9'")
+        page.emulate_media(media="print")
+        lower_half_is_painted = """(c) => c.getContext('2d')
+            .getImageData(0, c.height / 2, c.width, c.height / 2).data.some(Boolean)"""
+        assert page.locator("canvas.printed").evaluate(lower_half_is_painted)
+
+
+@pytest.mark.parametrize("threshold", [-1, 0, 0.25, 0.5, 0.93, 1, 2])
+def test_no_bar_of_a_histogram_lies_across_its_threshold(threshold):
+    scores = np.arange(21) / 20
+    bars = histogram(scores, threshold=threshold)
+    middles, counts = np.convolve(bars["edges"], [0.5, 0.5], "valid"), np.array(bars["counts"])
+    assert (counts[middles > threshold].sum(), counts.sum()) == ((scores > threshold).sum(), 21)
 
 
 def test_a_report_cannot_overwrite_a_table(tmp_path):

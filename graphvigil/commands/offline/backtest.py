@@ -118,9 +118,9 @@ def command(
     known = read_labels(labels, settings) if labels else []
     inputs = Inputs(files, settings, totals=totals)
     with Processes(cores()) as pool:
-        result = backtested(settings, inputs, Plan(**plan), recurrence, known, pool)
+        result, span = backtested(settings, inputs, Plan(**plan), recurrence, known, pool)
     if report:
-        write_backtest(report, (config, *settings.history, *files, labels), result)
+        write_backtest(report, options.as_asked(), settings, span, result)
     if plot:
         from graphvigil.reports.plots import draw_backtest  # Matplotlib is slow to load
 

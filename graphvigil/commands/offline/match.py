@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
@@ -15,7 +16,7 @@ from graphvigil.files.config import completed, load_settings
 from graphvigil.reports.html import write_match
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.stream.config import Settings
-from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import TableSettings
@@ -88,17 +89,27 @@ def command(
     history = (
         _archived(service, settings) if service else history_of(nodes, edges, reading, settings)
     )
+    times: list[float] = []
     if history:
+        history = _noting_times(history, times)
         with progress_bar("Matching", "events") as progress:
             result = listed(history, settings, None if everything else top or _TOP, progress)
     if report:
-        write_match(report, (nodes, edges, config), settings.template.text, result)
+        write_match(report, options.as_asked(), settings.template.text, times, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":
         _print_csv(result["matches"])
     else:
         _print_table(result, grouped=settings.having is not None)
+
+
+def _noting_times(history: Iterator[Batch], times: list[float]) -> Iterator[Batch]:
+    """Pass batches on, and add the first and the last time of each one's edges to `times`."""
+    for batch in history:
+        own = batch["time"][(batch["op"] == EDGE) & np.isfinite(batch["time"])]
+        times += [own.min(), own.max()] if len(own) else []
+        yield batch
 
 
 def _archived(service: Settings, settings: MatchSettings) -> Iterator[Batch] | None:

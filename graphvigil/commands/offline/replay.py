@@ -12,6 +12,7 @@ from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import NoUsableEventError
+from graphvigil.reports.incidents import RunIncidents, print_incidents
 from graphvigil.reports.printing import print_alert
 from graphvigil.stream.driver import Driver, Jobs
 from graphvigil.stream.engine.engine import Engine
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 @options.tables
 @options.scores
 @options.dask
+@options.report
+@options.alert_format
 def command(
     config: Path,
     files: tuple[Path, ...],
@@ -35,15 +38,20 @@ def command(
     tables: dict[str, Any],
     scores: Path | None,
     dask: str | None,
+    report: Path | None,
+    form: str,
 ) -> None:
     """Run the detectors over event files or tables, merged by time, and print the alerts.
 
-    Notifies nobody and touches no state.
+    A table, CSV and the report have the incidents, where JSON has each of their alerts. It
+    notifies nobody and touches no state.
     """
     settings = load_settings(config, tables)
     click.get_current_context().with_resource(compiling_aside(rehearsals_for(settings)))
     cluster = options.cluster_at(dask or settings.compute.dask)
-    engine = Engine(settings, cluster, shelf=ScratchShelf())
+    summed_up = bool(report) or form != "json"
+    engine = Engine(settings, cluster, shown=summed_up, shelf=ScratchShelf())
+    incidents = RunIncidents(engine)
     driver, write_scores = (
         Driver(engine, Jobs(detector_bar)),
         scores_writer(scores, settings, config, *files),
@@ -51,7 +59,10 @@ def command(
 
     def show() -> None:
         for alert in driver.take().alerts:
-            print_alert(alert)
+            if summed_up:
+                incidents.note(alert)
+            if form == "json":
+                print_alert(alert)
 
     try:
         inputs = Inputs(files, settings, totals=totals)
@@ -63,5 +74,12 @@ def command(
             log.warning(
                 "%s was still warming up at the end, and so could raise no alert.", detector.name
             )
+    entries = incidents.entries()
+    if form != "json":
+        print_incidents(entries, form)
+    if report:
+        from graphvigil.reports.html import write_replay  # which loads every kind of detector
+
+        write_replay(report, options.as_asked(), engine, driver.began, entries)
     write_scores(engine)
     fail_if(usage.failure(settings.streams))

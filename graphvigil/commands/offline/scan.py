@@ -93,7 +93,7 @@ def command(
     with progress_bar("Simulating", "replicates") as progress:
         found = scanned(snapshot, settings, progress, options.cluster_at(dask), explain=explain)
     if report:
-        write_scan(report, (model, *files.values()), snapshot, found)
+        write_scan(report, options.as_asked(), snapshot, found)
     _print(found.result, form, snapshot)
 
 

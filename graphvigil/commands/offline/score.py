@@ -70,7 +70,7 @@ def command(
         )
     result = query.ranking(None if everything else top or _TOP)
     if report:
-        write_score(report, (nodes, edges), query, result)
+        write_score(report, options.as_asked(), query, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
     elif form == "csv":

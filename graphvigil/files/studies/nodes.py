@@ -36,6 +36,8 @@ class ScanData(Nodes):
     """The start of each period, in a scan over time."""
     last_days: Mapping[str, str] = field(default_factory=dict)
     """By a period's label, its last day, which is what people are shown as a cluster's end."""
+    span: str | None = None
+    """The first and the last day of the counts, in words, if they have times."""
     period: float = 0.0
     areas: "Areas | None" = None
     cases: CaseIds | None = None

@@ -301,6 +301,7 @@ def _observed(expecting: Expectations, columns: LazyColumns) -> ScanData:
         trials=expecting.labelled.trials.reshape(rows.shape) if expecting.labelled else None,
         labels=timeline.labels if over_time else (),
         last_days=dict(zip(timeline.labels, timeline.last_days, strict=True)) if over_time else {},
+        span=timeline.span if counts.times.columns and len(table) else None,
         period=timeline.length,
     )
 

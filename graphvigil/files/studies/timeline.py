@@ -1,7 +1,7 @@
 """A study's periods, and how much of each the data covers."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -73,6 +73,11 @@ class Timeline:
         ends = np.append(self.starts[1:], self.steps[-1])
         digits = 19 if (self.starts % DAY).any() or self.length < DAY else 10
         return [format_time(end - 1)[:digits] for end in ends]
+
+    @property
+    def span(self) -> str:
+        """The first and the last day that the data covers, in words."""
+        return f"{replace(self, starts=self.steps[:1]).labels[0]} to {self.last_days[-1]}"
 
     def weights(self, censuses: Array) -> Array:
         """Return, by period and census, how much that census counts toward the period's

@@ -229,7 +229,8 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         members = watch.thresholding.members()
         scores = watch.query.scorer.scores[members]
         weights = watch.thresholding.sample.weights(members)
-        return {"attributes": self.values.scaling.report(), "histogram": histogram(scores, weights)}
+        bars = histogram(scores, weights, self.threshold)
+        return {"attributes": self.values.scaling.report(), "histogram": bars}
 
     def measures(self) -> Iterator[Measure]:
         """Yield the metrics: matches, threshold, clipped values, and the linear programs solved and

@@ -121,12 +121,12 @@ export function traceChart({ periods, scores, thresholds }, zone) {
 export function histogramChart({ edges, counts }, threshold, unit) {
   const top = Math.max(1, ...counts);
   const log = top > 50;
-  const marked = counts.map((count, i) => count > 0 && threshold != null && edges[i] >= threshold);
   const data = counts.map((count, i) => ({
     x: (edges[i] + edges[i + 1]) / 2,
     y: count || null,
     range: `${number(edges[i])} to ${number(edges[i + 1])}`,
   }));
+  const marked = data.map(({ x, y }) => y > 0 && threshold != null && x > threshold);
   const label = `The distribution of scores, from ${number(edges[0])} to ${number(edges.at(-1))}`;
   const ticks = { callback: (value) => (Math.log10(value) % 1 ? null : number(value)) };
   const ends = [log ? 0.5 : 0, log ? 2 * top : top + 1].map((y) => ({ x: threshold, y }));
@@ -158,6 +158,7 @@ export function histogramChart({ edges, counts }, threshold, unit) {
       ...bars("", data, colours, {
         marked,
         meaning: "Above the threshold",
+        barThickness: "flex",
         barPercentage: 0.92,
         categoryPercentage: 1,
       }),

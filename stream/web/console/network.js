@@ -4,6 +4,7 @@ import { address, exact, h, linking, number } from "./dom.js";
 import { drawing, keys, zoomButtons } from "./drawing.js";
 
 const LABELLED = 24;
+const SHARPNESS = 3;
 const KM_A_DEGREE = 111.2;
 
 /** Whether there are coordinates for all of what the picture is of. */
@@ -39,6 +40,7 @@ export function network(picture, marks, label, legend) {
         })
         .run();
     zoom = zoomer(graph, marks.map);
+    if (matchMedia("print").matches) (zoom(), element.append(printed(graph)));
     const resizing = new ResizeObserver(() => zoom());
     resizing.observe(element);
     graph.on(
@@ -57,6 +59,15 @@ export function network(picture, marks, label, legend) {
   });
   const buttons = zoomButtons((factor) => zoom(factor));
   return h("figure", {}, buttons, canvas, caption, h("figcaption", {}, keys(legend)));
+}
+
+/** The library paints at the next frame, which printing does not wait for. This copy is painted now. */
+function printed(graph) {
+  const [width, height] = [SHARPNESS * graph.width(), SHARPNESS * graph.height()];
+  const canvas = h("canvas", { class: "printed", width, height });
+  const pan = { x: SHARPNESS * graph.pan("x"), y: SHARPNESS * graph.pan("y") };
+  graph.renderTo(canvas.getContext("2d"), SHARPNESS * graph.zoom(), pan, 1);
+  return canvas;
 }
 
 function described({ id, name, label, attrs = {}, observed, expected, degree }) {

@@ -18,12 +18,13 @@ import {
 } from "./dom.js";
 import { attributeTable, caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
 import { areaMap } from "./map.js";
+import { replay } from "./replay.js";
 import { ruleFinding } from "./rules.js";
 
 const SIGNIFICANT = 0.05;
 const DRAWN = 5;
 
-function match({ result: { match_count, matches, hubs } }) {
+function match({ result: { match_count, matches, hubs }, examples }) {
   if (!match_count) return empty("The template does not occur in these edges");
   const noun = matches[0].aggregates ? "Group" : "Match";
   const columns = [
@@ -37,6 +38,10 @@ function match({ result: { match_count, matches, hubs } }) {
       .slice(0, DRAWN)
       .map((each, i) => [
         h("h2", { class: "sentence" }, `${noun} ${i + 1}: ${each.summary}`),
+        each.match_count > examples &&
+          aside(
+            `Only the edges of the first ${examples} of its ${each.match_count.toLocaleString("en")} matches are shown.`,
+          ),
         ruleFinding([each]),
       ]),
     card(`The first ${matches.length}`, table(columns, matches, "wide")),
@@ -88,13 +93,13 @@ function overview(clusters, places, boundaries) {
   );
 }
 
-function scan({ result: { clusters, statistic }, drawn, places, boundaries }) {
+function scan({ result: { clusters, statistic }, drawn, places, boundaries, last_days }) {
   if (!clusters.length) return empty("No set scores above 0");
-  const when = ({ start, end }) => (start === end ? start : `${start} to ${end}`);
+  const when = ({ start, end }) => (start === last_days[end] ? start : `${start} to ${last_days[end]}`);
   const figure = (title, key) => [title, (cluster) => number(cluster[key]), "figure"];
   const columns = [
     ["Rank", (_, i) => `${i + 1}`],
-    ...(clusters[0].start == null ? [] : [["Periods, by their first day", when, "whole"]]),
+    ...(clusters[0].start == null ? [] : [["When", when, "whole"]]),
     figure("Score", "score"),
     figure("p-value", "p_value"),
     figure("Observed", "observed"),
@@ -123,7 +128,7 @@ function scan({ result: { clusters, statistic }, drawn, places, boundaries }) {
           "h2",
           { class: "sentence" },
           `Cluster ${i + 1}: ${plural(nodes.length, "node")} with ${how}`,
-          start != null && `, in the period${start === end ? "" : "s"} of ${when(clusters[i])}`,
+          start != null && [", ", h("span", { class: "period" }, when(clusters[i]))],
         ),
         aside(remarks(clusters[i])),
         clusterFinding(picture, { began: start, ended: end }, boundaries),
@@ -159,7 +164,8 @@ function backtest({ result: { results } }) {
       name,
       powerChart(own),
       aside(
-        "Size is the planted excess, in multiples of the usual count. Lasting and delay are in periods.",
+        "On average, each planted node gets Size × (its mean over the last 8 periods + 3) more ",
+        "cases a period; a ramp doubles each period up to that. Lasting and Delay are in periods.",
       ),
       table(columns, rows),
       ...known(own),
@@ -180,13 +186,25 @@ function known(results) {
   return results[0].labels ? [h("h3", {}, "Known events"), table(columns, results)] : [];
 }
 
+/** The command, the period of the data, and the detectors of any configuration. */
+function question({ asked, period, history = [], detectors = {} }) {
+  return [
+    facts({
+      Period: period,
+      Asked: h("code", {}, asked),
+      "After the history in": history.length > 0 && history.join(", "),
+    }),
+    Object.entries(detectors).map(([name, keys]) => aside(h("b", {}, name), ` has ${keys}`)),
+  ];
+}
+
 const report = JSON.parse(document.querySelector("#report").textContent);
 document
   .querySelector("main")
   .append(
     ...present(
       h("h1", {}, report.title),
-      aside(report.about),
-      { match, score, scan, backtest }[report.kind](report),
+      question(report),
+      { match, score, scan, backtest, replay }[report.kind](report),
     ),
   );

@@ -1,0 +1,125 @@
+"""The weekly routine: `load` of each week's export, alone and beside a running service."""
+
+import csv
+import io
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from graphvigil.commands.service import load as command
+from graphvigil.stream.sources import loaded
+from tests.support.running import cli, in_process, lines, write_config
+
+MONDAYS = pd.date_range("2024-01-01", periods=48, freq="7D")
+
+
+@pytest.fixture(autouse=True)
+def keep_signals(monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+
+def settings(folder, **more):
+    (folder / "edges.csv").write_text("source,target\na,b\nb,c\nc,d\nd,e\ne,f\n")
+    (folder / "nodes.csv").write_text("id,name\na,Ash\nb,Birch\nc,Cedar\nd,Dock\ne,Elm\nf,Fir\n")
+    scan = {"name": "flu", "scan": {"stream": "cases", "period": "1w"}}
+    graph = {"nodes": folder / "nodes.csv", "edges": folder / "edges.csv"}
+    return {"graph": graph, "detectors": [scan], **more}
+
+
+def history():
+    """Cases that are reported late, of which some are later moved. b and c rise in weeks 36-38."""
+    random, rows = np.random.default_rng(0), []
+    for day in range(44 * 7):
+        for node in "abcdef":
+            for _ in range(random.poisson(0.5 + 3 * (node in "bc" and 36 <= day // 7 <= 38))):
+                onset = MONDAYS[0] + pd.Timedelta(days=day)
+                known = onset + pd.Timedelta(days=int(random.geometric(0.3)) - 1)
+                rows.append((f"k{len(rows)}", node, onset, known))
+                if random.random() < 0.05:
+                    rows.append((rows[-1][0], "f", onset, known + pd.Timedelta(days=9)))
+    return pd.DataFrame(rows, columns=["case_id", "node", "onset", "reported"])
+
+
+def export(folder, cases, monday):
+    known = cases[cases["reported"] < monday].drop_duplicates("case_id", keep="last")
+    known.to_csv(path := folder / f"{monday:%F}.csv", index=False)
+    return path
+
+
+def told(alerts):
+    return [{key: alert[key] for key in alert.keys() - {"raised"}} for alert in alerts]
+
+
+def test_weekly_loads_raise_the_alerts_of_one_replay(tmp_path):
+    config, cases = write_config(tmp_path, **settings(tmp_path)), history()
+    cases = cases[cases["reported"] < MONDAYS[44]]
+    first = cases[cases["reported"] < MONDAYS[34]]  # A first export knows only what then stood.
+    cases = cases.drop(first.index[first.duplicated("case_id", keep="last")])
+    cases.to_csv(tmp_path / "all.csv", index=False)
+    alerts = []
+    for monday in MONDAYS[34:45]:
+        alerts += lines(cli("load", config, export(tmp_path, cases, monday)).stdout)
+    replayed = lines(cli("replay", config, tmp_path / "all.csv").stdout)
+    closed = [alert for alert in replayed if alert["time"] <= f"{MONDAYS[43]:%F}T00:00:00Z"]
+    assert told(alerts)[: len(closed)] == told(closed)
+    assert told(alerts) == told(replayed)[: len(alerts)]
+    assert any(alert["nodes"] == ["b", "c"] and alert["status"] == "firing" for alert in alerts)
+    again = cli("load", config, export(tmp_path, cases, MONDAYS[44]))
+    assert (again.stdout, "0 new rows, 0 revised, 0 withdrawn" in again.stderr) == ("", True)
+
+
+def weekly_counts(folder, weeks, last=4):
+    rows = [
+        (n, f"{monday:%F}", 4 + (w + ord(n)) % 3)
+        for w, monday in enumerate(MONDAYS[:weeks])
+        for n in "abcdef"
+    ]
+    rows[-4] = (*rows[-4][:2], last)
+    pd.DataFrame(rows, columns=["node", "date", "count"]).to_csv(folder / "c.csv", index=False)
+    return folder / "c.csv"
+
+
+def test_the_last_week_of_a_table_is_scanned_and_delivered_at_once(tmp_path, location):
+    receiver = {"name": "file", "file": tmp_path / "alerts.jsonl"}
+    given = settings(tmp_path, state=str(location), subscriptions=[receiver])
+    config = write_config(tmp_path, **given)
+    assert cli("load", config, weekly_counts(tmp_path, 30)).stdout == ""
+    done = cli("load", config, weekly_counts(tmp_path, 31, last=40), "--format=csv")
+    (row,) = csv.DictReader(io.StringIO(done.stdout))
+    assert (row["status"], row["nodes"], row["names"]) == ("firing", "c", "Cedar")
+    assert f"flu has scanned the periods before {MONDAYS[31]:%F}." in done.stderr
+    assert [alert["incident"] for alert in lines(receiver["file"].read_text())] == [row["incident"]]
+
+
+def test_a_running_service_applies_the_load(tmp_path, location):
+    with in_process(tmp_path, **settings(tmp_path, state=str(location))) as (_, alerts):
+        config = tmp_path / "graphvigil.yaml"
+        assert cli("load", config, weekly_counts(tmp_path, 30)).stdout == ""
+        (alert,) = lines(cli("load", config, weekly_counts(tmp_path, 31, last=40)).stdout)
+    assert (alert["nodes"], alert["evidence"]["observed"]) == (["c"], 40)
+    assert [one.id for one in alerts] == [alert["id"]]
+
+
+def test_an_interrupted_load_goes_on_and_counts_nothing_twice(tmp_path, monkeypatch):
+    config, counts = write_config(tmp_path, **settings(tmp_path)), weekly_counts(tmp_path, 31, 40)
+    serve, push = command.serve, loaded.LoadedSource._push
+
+    def halting(service, **how):
+        def push_half(source, load, now):
+            if source._next < 100:
+                push(source, load, now)
+            elif source._stored_offset(load):
+                service.stop()
+
+        patch.setattr(loaded.LoadedSource, "_push", push_half)
+        serve(service, **how)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loaded, "_AT_A_TIME", 50)
+        patch.setattr(command, "serve", halting)
+        assert "unfinished" in cli("load", config, counts, code=1).stderr
+    done = cli("load", config, counts)
+    assert "Finishing an earlier load" in done.stderr
+    assert told(lines(done.stdout)) == told(lines(cli("replay", config, counts).stdout)) != []

@@ -1,0 +1,150 @@
+"""What `load` sends of an export, held to a plain recount of the rows."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+
+from graphvigil import InputError
+from graphvigil.files.exports import changes
+from graphvigil.files.inputs import Inputs
+from graphvigil.runtime.dates import parse_time
+from graphvigil.stream.config import Settings
+
+DAY, NOW = 86400, 2e9
+
+
+class State:
+    """Remembers as a state does, and counts by week as the manual says a scan does."""
+
+    def __init__(self, folder, period="1w"):
+        scan = {"name": "s", "scan": {"stream": "s", "period": period}}
+        self.settings, self.folder = Settings(detectors=[scan]), folder
+        self.stored, self.log, self.cases = {}, [], {}
+
+    def load(self, *frames, now=NOW):
+        paths = [self.folder / f"{number}.csv" for number in range(len(frames))]
+        for frame, path in zip(frames, paths, strict=True):
+            frame.to_csv(path, index=False)
+        self.last = changes(Inputs(paths, self.settings), self.stored, "", self.settings, now)
+        self.stored = {k: v for k, v in (self.stored | self.last.remembered).items() if v}
+        events = list(map(msgspec.json.decode, self.last.events))
+        self.log += [event for event in events if "key" not in event]
+        self.cases |= {event["key"]: event for event in events if "key" in event}
+        return events
+
+    def counts(self):
+        """By node and week: the latest total, plus the values after it. NaN if it is missing."""
+        sums = {}
+        for event in sorted([*self.log, *self.cases.values()], key=lambda event: event["time"]):
+            cell = event["node"], week_of(event["time"])
+            amount = event.get("total", event.get("value", np.nan))
+            sums[cell] = amount + (0 if "total" in event else sums.get(cell, 0))
+        return {cell: str(float(total)) for cell, total in sums.items() if total}
+
+
+def week_of(time):
+    return (time - 4 * DAY) // (7 * DAY)
+
+
+def recount(frame):
+    weeks = week_of(frame["date"].map(parse_time))
+    amounts = frame["count"] if "count" in frame else pd.Series(1.0, frame.index)
+    sums = amounts.groupby([frame["node"], weeks]).agg(lambda own: own.sum(skipna=False))
+    return {cell: str(float(total)) for cell, total in sums.items() if total}
+
+
+def days(numbers):
+    return [f"{pd.Timestamp('2024-01-01') + pd.Timedelta(days=int(n)):%F}" for n in numbers]
+
+
+def cases(ids, nodes, on):
+    return pd.DataFrame({"case_id": [*ids], "node": [*nodes], "date": days(on)})
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["ids", "no ids", "counts"])
+def test_revised_exports_add_up_to_the_last(tmp_path, kind, seed):
+    random, state = np.random.default_rng(seed), State(tmp_path)
+    rows = pd.DataFrame([(n, day) for day in range(35) for n in "abcd"], columns=["node", "day"])
+    rows = rows.assign(case_id=[f"k{n}" for n in rows.index], count=random.poisson(3, 140) * 1.0)
+    columns = ["node", "date", *{"ids": ["case_id"], "no ids": [], "counts": ["count"]}[kind]]
+    for week in range(1, 6):
+        some = random.choice(np.flatnonzero((rows["day"] > 0) & (rows["day"] < 7 * week - 1)), 4)
+        if kind == "counts":
+            rows.loc[rows["count"].isna(), "count"] = 2
+            rows.loc[some[:3], "count"] = [np.nan, 0, 9]
+        else:
+            rows.loc[some[:3], "node"] = random.choice([*"abcd"], 3)
+        export = rows[rows["day"] < 7 * week].drop(some[3]).sample(frac=1, random_state=seed)
+        export = export.assign(date=days(export["day"]))[columns]
+        assert len(state.load(export)) <= 28 + 16
+        assert state.counts() == recount(export)
+        assert state.load(export) == []
+
+
+def test_a_rolling_window_and_a_list_of_corrections_withdraw_nothing(tmp_path):
+    state, whole = State(tmp_path), cases("ABCDEFGH", "aaaabbbb", range(8))
+    state.load(whole)
+    assert state.load(whole[4:]) == []
+    corrected = whole.iloc[[0, 7]].assign(node="c")
+    assert [(e["key"], e["node"]) for e in state.load(corrected)] == [("A", "c"), ("H", "c")]
+    assert [(e["key"], e["value"]) for e in state.load(whole.drop(3))] == [
+        *[("D", 0), ("A", 1), ("H", 1)]
+    ]
+
+
+def test_files_of_different_regions_leave_each_other_alone(tmp_path):
+    state = State(tmp_path)
+    east, west = cases("ABCDEF", "aaaaaa", range(6)), cases("XYZ", "bbb", [1, 2, 3])
+    state.load(east, west)
+    assert state.load(east) == state.load(west) == state.load(west, east) == []
+    moved = state.load(east.drop(2), pd.concat([west, east[2:3].assign(node="b")]))
+    assert [(e["key"], e["node"], e["value"]) for e in moved] == [("C", "b", 1)]
+
+
+def test_a_whole_export_after_weekly_pieces_repeats_them(tmp_path):
+    state, whole = State(tmp_path), pd.DataFrame({"node": "a", "date": days(range(14)), "count": 2})
+    state.load(whole[:7])
+    state.load(whole[7:])
+    assert state.load(whole) == []
+    assert len(state.stored) == 1
+
+
+def test_a_falling_denominator_is_sent_as_a_total(tmp_path):
+    state = State(tmp_path)
+    table = pd.DataFrame({"node": "a", "date": days([0, 1]), "count": 2, "denominator": 50})
+    state.load(table)
+    (event,) = state.load(table.assign(denominator=[50, 30]))
+    assert (event["total"], event["denominator"]) == (4, 80)
+
+
+def test_a_partial_list_without_ids_is_refused(tmp_path):
+    state, whole = State(tmp_path), cases("ABCDEFGH", "a" * 8, range(8)).drop(columns="case_id")
+    state.load(whole)
+    with pytest.raises(InputError, match="without ids"):
+        state.load(whole.iloc[[0, 7]])
+
+
+def test_only_new_edges_are_sent(tmp_path):
+    state = State(tmp_path)
+    edges = pd.DataFrame({"source": "a", "target": [*"bbc"], "time": days([0, 0, 1])})
+    assert len(state.load(edges[1:])) == 2
+    assert [event["target"] for event in state.load(edges)] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("period", "dates", "until"),
+    [
+        ("1w", days([0, 7]), "2024-01-15"),
+        ("1w", days([0]), "2024-01-08"),
+        ("1w", days(range(10)), "2024-01-11"),
+        ("1mo", ["2024-01-01", "2024-02-01", "2024-03-01"], "2024-04-01"),
+    ],
+)
+def test_an_export_is_complete_to_the_end_of_its_last_step(tmp_path, period, dates, until):
+    state, table = State(tmp_path, period), pd.DataFrame({"node": "a", "date": dates, "count": 3})
+    state.load(table)
+    assert state.last.until == parse_time(until) + state.settings.grace
+    state.load(table, now=parse_time(until) - 1)
+    assert state.last.until == -np.inf
