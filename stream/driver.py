@@ -25,12 +25,13 @@ Watch = Callable[[Detector[Any, Any]], AbstractContextManager[Progress]]
 
 
 def unwatched(detector: Detector[Any, Any]) -> AbstractContextManager[Progress]:
-    """The `Watch` that tells nobody."""
+    """A `Watch` that neither times a job nor shows its progress."""
     return nullcontext(quietly)
 
 
 class Jobs:
-    """Runs the detectors' jobs. These run at once; the service's run in the background."""
+    """Runs the detectors' jobs at once, on the calling thread. The service has a subclass that runs
+    them in the background."""
 
     def __init__(self, watch: Watch = unwatched) -> None:
         self._watch, self._results = watch, dict[str, Finish]()
@@ -42,16 +43,17 @@ class Jobs:
 
     @property
     def overdue(self) -> bool:
-        """Whether the caller should have its turn back."""
+        """Whether the driver should stop applying events and return to its caller."""
         return False
 
     def start(self, detector: Detector[Any, Any], job: Job, *, timed: bool = True) -> None:
-        """Start a detector's job. Unless it is `timed`, nothing watches it."""
+        """Start a detector's job. A job that is not `timed` is left out of metrics and progress
+        bars."""
         with (self._watch if timed else unwatched)(detector) as progress:
             self._results[detector.name] = job(progress)
 
     def result(self, name: str) -> Finish | None:
-        """What a detector's job has returned, if it does so soon enough."""
+        """Return the result of a detector's job, or None if the job is still running."""
         return self._results.pop(name)
 
     def done(self, name: str) -> bool:
@@ -59,13 +61,13 @@ class Jobs:
         return True
 
     def soon_done(self, names: Collection[str]) -> bool:
-        """Whether all those detectors' jobs are likely to have returned in a moment."""
+        """Return whether the jobs of all the named detectors are likely to return in a moment."""
         return True
 
 
 @dataclass
 class Pending(Applied):
-    """All that has happened since it was last taken."""
+    """The alerts, steps, positions and rejected records that wait for the next commit."""
 
     alerts: list[Alert] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -84,16 +86,17 @@ class Driver:
         self.sources: Sequence[Source] = []
         self.pending, self._merger = Pending(), Merger(engine.clock.reached)
         self._release: Release | None = None
-        """What the engine has not yet finished with."""
+        """The merged events that the engine has not finished applying."""
         self._idle: Apply | None = None
-        """A step that only let time pass. It is kept back until another depends on it."""
+        """A step that only let time pass. It enters the journal only once a later step depends on
+        it."""
         self._held, self._wanted, self._lent = set[str](), set[str](), set[str]()
         self.began = math.inf
-        """The first time that it has reached."""
+        """The time of the first event that the driver has applied."""
 
     @property
     def partitions(self) -> list[Partition]:
-        """Those of all sources."""
+        """The partitions of all sources."""
         return [partition for source in self.sources for partition in source.partitions]
 
     @property
@@ -108,7 +111,8 @@ class Driver:
         return bool(self.backlogged or self.engine.busy or waiting)
 
     def follow(self, sources: Sequence[Source]) -> None:
-        """Go on with other sources. What was read of the former ones and not applied is dropped."""
+        """Change to other sources. Events that were read from the former ones and not applied are
+        dropped."""
         self.sources, self._release, self._merger = sources, None, Merger(self.engine.clock.reached)
 
     def resume(self, jobs: Mapping[str, Job]) -> None:
@@ -117,7 +121,7 @@ class Driver:
             self.jobs.start(self.engine.detectors[name], job)
 
     def read(self) -> bool:
-        """Have each source read on. Returns whether any had something."""
+        """Have each source read its next records. Return whether any source had some."""
         crowded = sum(partition.unapplied for partition in self.partitions) >= BUFFERED
         return any([source.read(only_empty=crowded) for source in self.sources])  # noqa: C419
 
@@ -134,15 +138,15 @@ class Driver:
         return self._apply(release, now)
 
     def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
-        """Have the detectors look at what has come; see `Engine.flush`."""
+        """Have the detectors look at the events so far without waiting; see `Engine.flush`."""
         self.engine.flush(now, idle=idle, ended=ended)
         if idle or any(detector.waiting_since < math.inf for detector in self.engine.detectors):
             self._note(Flush(now, idle))
         self._work()
 
     def settle(self, names: Collection[str]) -> bool:
-        """Whether none of these detectors is in a job. If one is, the next turn tries to leave
-        them all between two jobs."""
+        """Return whether none of the named detectors is in a job. If one is, the next turn tries to
+        leave them all between two jobs."""
         busy = self.engine.busy.intersection(names)
         if not all(map(self.jobs.done, busy)):
             self._wanted |= busy
@@ -152,7 +156,8 @@ class Driver:
         return True
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
-        """Have something that changes no state run in place of a settled detector's next job."""
+        """Run a function that only reads a settled detector, on that detector's thread and before
+        its next job."""
 
         def job(_: Progress) -> Finish:
             look()
@@ -169,7 +174,7 @@ class Driver:
         self._lent &= self.engine.busy
 
     def take(self) -> Pending:
-        """What has happened since the last time."""
+        """Return the pending work, and begin to gather anew."""
         pending, self.pending = self.pending, Pending()
         return pending
 

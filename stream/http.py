@@ -31,8 +31,9 @@ class Client:
 
     @contextmanager
     def request(self, method: str, path: str = "", **options: Any) -> Iterator[requests.Response]:
-        """The answer, whose body is still to be read. Raises `ConnectionError` with a reason that
-        is safe to show, also if the body is not read in time."""
+        """Send a request, and give the response with its body still to be read. Raises
+        `ConnectionError` with a reason that is safe to show, also if the body is not read in
+        time."""
         options |= {"allow_redirects": False, "stream": True, "timeout": self._adapter.timeout}
         try:
             with (
@@ -44,7 +45,7 @@ class Client:
             raise ConnectionError(f"cannot reach {self.host} ({type(error).__name__})") from None
 
     def close(self) -> None:
-        """Drop its connections."""
+        """Close the client's connections."""
         self._session.close()
 
 

@@ -1,4 +1,5 @@
-"""What other threads may read of an engine: plain values, copied by the thread that changes it."""
+"""A snapshot of the engine: plain values that the engine's thread copies for other threads to
+read."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,28 +20,28 @@ class Limit(NamedTuple):
     """How much of one limit is used."""
 
     what: str
-    """The key of the configuration that sets it."""
+    """The key of the configuration that sets the limit."""
     used: float
     limit: float
     past_it: str
-    """What happens once it is reached, in words."""
+    """The consequence of reaching the limit, in words."""
 
 
 @dataclass(frozen=True)
 class DetectorView:
-    """One detector."""
+    """One detector's status and metrics in a snapshot."""
 
     status: dict[str, Any]
-    """As the API lists it."""
+    """The detector's status, as the API lists it."""
     measures: list[Measure]
     firing: Mapping[str, int]
-    """Its open incidents, by their kind."""
+    """The number of the detector's open incidents, by their kind."""
     waiting_since: float
     last_event: float
     silent_from: float
 
     def condition(self, now: float) -> str:
-        """The worst that can be said of it, which is its state if all is well."""
+        """Return the detector's worst problem, or its state if it has none."""
         state, problems = self.status["state"], self.status["problems"]
         faults = ["stopped"] * (state == "stopped")
         faults += [problem for problem in (*STARVING, *_DISABLING) if problem in problems]

@@ -11,5 +11,5 @@ def guarded(cell: object) -> object:
 
 
 def unguarded(cell: str) -> str:
-    """The text that was `guarded`."""
+    """Return a cell's text without the apostrophe that `guarded` put in front of it."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell

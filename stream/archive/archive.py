@@ -17,15 +17,18 @@ from graphvigil.stream.records import Record
 SEGMENT = 16_384
 """The newest events become a segment once there are so many."""
 _BATCHES = 256
-"""So many batches of them are joined into one, which costs far less to hold and to store."""
+"""So many batches of the newest events are joined into one, which costs far less to hold and to
+store."""
 _PARTS = 8
-"""They also become a segment after this part of the horizon, or at this part of the size limit."""
+"""The newest events also become a segment after this fraction of the horizon, or at this fraction
+of the size limit."""
 _IN_MEMORY = 131_072
 """So many of the newest events stay in memory for a reader that has yet to take them."""
 
 
 class ArchiveRecord(Record):
-    """Which positions the archive holds. See `View`."""
+    """The stored bounds of the archive: its first and last positions, and the events that it has
+    lost. See `View`."""
 
     start: int
     end: int
@@ -42,12 +45,14 @@ class Archive:
     """
 
     def __init__(self, shelf: Shelf | None = None, record: ArchiveRecord | None = None) -> None:
-        """The shelf may hold events past the record's end, which the journal will add again."""
+        """Open the archive on a shelf. That may hold events past the end in the `record`, which the
+        journal will add again."""
         self._shelf = shelf or Shelf()
         stored = self._shelf.segments()
         self.start, self.end = (stored[0].start, stored[-1].stop) if stored else (0, 0)
         self._tail = self._saved = self.end
-        """Where the tail begins, and how much of it is on the shelf."""
+        """`_tail` is the position at which the tail begins, and `_saved` the position up to which
+        it is on the shelf."""
         self._lost_until = -math.inf
         self._overflow = -math.inf, 0
         """When the last segment arrived that was dropped for lack of room, and the limit then."""
@@ -65,11 +70,11 @@ class Archive:
         """The running total of bytes before each segment, and after the last."""
         self._settled, self._tail_size = self.end, 0
         self.overfull = False
-        """Whether the last `prune` left it past its limit, for the sake of unread events."""
+        """Whether the last `prune` left the archive past its limit, to keep unread events."""
 
     @property
     def size(self) -> int:
-        """The bytes that are stored."""
+        """The bytes that the archive's segments take."""
         return self._sums[-1] - self._sums[0] + self._tail_size
 
     def wanted_size(self, since: float, unread: int) -> int:
@@ -84,7 +89,7 @@ class Archive:
 
     @property
     def view(self) -> View:
-        """The events that it holds now."""
+        """A view of the archive's present events, which any thread may read."""
         held = self._shelf, self._segments, self._recent
         return View(self.start, self.end, self._lost_until, *held)
 
@@ -95,17 +100,17 @@ class Archive:
         self.settle(now)
 
     def offer(self, events: Batch) -> None:
-        """Show it a batch, of which it is to `accept` more and more, and then `settle`."""
+        """Begin to add a batch. Then `accept` its events, some at a time, and `settle`."""
         stored = max(0, self._tail - self.end)
         if len(events) > stored:
             self._recent += (Recent(self.end + stored, self.end + len(events), events[stored:]),)
 
     def accept(self, end: int) -> None:
-        """The offered events up to this position are now part of it."""
+        """Make the offered events up to the position `end` part of the archive."""
         self.end = end
 
     def settle(self, now: float) -> None:
-        """No more of the offered events will be accepted."""
+        """End the offered batch, and drop any of its events that were not accepted."""
         if self._recent and (last := self._recent[-1]).stop > self.end:
             taken = Recent(last.start, self.end, last.events[: max(0, self.end - last.start)])
             self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
@@ -132,11 +137,12 @@ class Archive:
         return True
 
     def skip_to_stored(self) -> None:
-        """The journal has been repeated. After an upgrade, that may have accepted fewer events."""
+        """Move the archive's end to that of its stored events, once the journal has been repeated.
+        After an upgrade, the journal may have accepted fewer events than are stored."""
         self.end = max(self.end, self._tail)
 
     def save(self) -> None:
-        """Put what is new of the tail on the shelf, for a commit."""
+        """Put the tail's new events on the shelf, for a commit."""
         if self.end > self._saved:
             events = self.view.read(self._saved, self.end)
             segment, data = packed(events, self._saved, self._arrivals[-1])
@@ -150,8 +156,9 @@ class Archive:
             self._recent = tuple(part for part in self._recent if part.stop > kept)
 
     def prune(self, now: float, horizon: float, needed: float, unread: int, max_size: int) -> None:
-        """Drop the oldest segments: those that arrived over `horizon` ago and lie before the time
-        that is `needed`, and any that take it past `max_size`. What is `unread` always stays."""
+        """Drop the oldest segments: any that arrived over `horizon` ago and lie before the time
+        that is `needed`, and any that take the archive past `max_size`. Events from the position
+        `unread` on always stay."""
         if self._arrivals[0] < now - horizon / _PARTS or self._tail_size > max_size / _PARTS:
             self._seal()
         count, size = 0, self.size
@@ -169,7 +176,7 @@ class Archive:
         self.overfull = self.size > max_size
 
     def record(self) -> ArchiveRecord:
-        """Its bounds, as they are stored."""
+        """Return the archive's bounds, as they are stored."""
         return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow, self.starting)
 
     def _seal(self) -> None:

@@ -14,7 +14,7 @@ from graphvigil.stream.events.batch import EDGE, Batch
 
 
 class Mark(NamedTuple):
-    """Where an edge sorts: by its time, and among equal times by its position."""
+    """An edge event's place in a listing: its time, and among equal times its position."""
 
     time: float
     position: int
@@ -26,7 +26,7 @@ class Page:
 
     edges: Batch
     next: Mark | None
-    """That of the last edge, if more follow it."""
+    """The mark of the page's last edge, if more edges follow it."""
     complete: bool
     """False if events of the times that were asked for may have left the archive."""
 

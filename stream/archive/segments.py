@@ -13,22 +13,22 @@ _TEXTS = tuple(name for name in TEXT_COLUMNS if name not in ("event_id", "fault"
 
 
 class Segment(NamedTuple):
-    """What is known of a run of stored events without reading it."""
+    """The description of a run of stored events, which is known without reading them."""
 
     start: int
     stop: int
-    """The position of its first event, and the one after its last."""
+    """`start` is the position of the segment's first event, and `stop` the one after its last."""
     earliest: float
     latest: float
-    """The range of its events' times."""
+    """`earliest` and `latest` are the range of the events' times."""
     place: float
-    """How far the stream's time had come with them."""
+    """The time that the merged stream had reached with these events."""
     arrived: float
-    """The wall clock when the last of them was accepted."""
+    """The wall clock when the segment's last event was accepted."""
     ops: int
-    """A bit for each kind of event that it has."""
+    """A bit for each kind of event in the segment."""
     size: int
-    """In bytes."""
+    """The size of the segment's data in bytes."""
 
 
 class _Packed(msgspec.Struct, array_like=True):
@@ -40,7 +40,7 @@ class _Packed(msgspec.Struct, array_like=True):
 
 
 def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
-    """Some events as they are stored. Their event ids are left out."""
+    """Compress a batch into a segment's description and data. The event ids are left out."""
     numbers = {name: batch[name].copy() for name in (*NUMBER_COLUMNS, "place", "op", "undated")}
     times, places, ops = numbers["time"], numbers["place"], numbers["op"]
     columns = {name: column for name, column in numbers.items() if not np.isnan(column).all()}
@@ -67,7 +67,7 @@ def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
 
 
 def unpacked(data: bytes) -> Batch:
-    """The events that were `packed`."""
+    """Decompress a segment's data into a batch of events."""
     stored = msgspec.msgpack.decode(data, type=_Packed)
     batch = Batch.blank(stored.events)
     batch.texts = msgspec.msgpack.decode(zstandard.decompress(stored.texts))
@@ -82,20 +82,22 @@ def unpacked(data: bytes) -> Batch:
 
 
 def times_and_ops(data: bytes) -> tuple[Array, Array]:
-    """Only those two columns of the events that were `packed`, which is much quicker."""
+    """Decompress only the times and the ops of a segment's events, which is much quicker than all
+    columns."""
     columns = msgspec.msgpack.decode(data, type=_Packed).columns
     times = _column(columns["time"], np.dtype(np.int64)).cumsum().view(np.float64)
     return times, _column(columns["op"], np.dtype(np.uint8))
 
 
 def may_mention(data: bytes, text: str) -> bool:
-    """False only if no event that was `packed` has this text. It decodes none of them."""
+    """Return False only if no event in a segment's data has this text. It decodes no event."""
     texts = zstandard.decompress(msgspec.msgpack.decode(data, type=_Packed).texts)
     return msgspec.msgpack.encode(text) in texts
 
 
 def _distinct_texts(batch: Batch, columns: list[Array]) -> list[str]:
-    """The texts that some columns use, each once. The columns are changed to places in those."""
+    """Return each text that some columns of codes use, once, and renumber the codes to index that
+    list."""
     used, known = batch.used(*columns), dict[str, int]()
     renamed = np.full(len(batch.texts) + 1, ABSENT, np.int32)
     renamed[used] = [known.setdefault(text, len(known)) for text in batch.texts_of(used)]
@@ -105,7 +107,8 @@ def _distinct_texts(batch: Batch, columns: list[Array]) -> list[str]:
 
 
 def _planes(column: Array) -> bytes:
-    """The lowest byte of every value, then the next, and so on: like bytes compress together."""
+    """Reorder a column's bytes: the lowest byte of every value, then the next, and so on. Similar
+    bytes then compress together."""
     ordered = np.ascontiguousarray(column, column.dtype.newbyteorder("<"))
     return ordered.view(np.uint8).reshape(len(column), -1).T.tobytes()
 

@@ -1,4 +1,4 @@
-"""Where the archive's segments are kept."""
+"""The shelf: the place where the archive's segments are kept."""
 
 from graphvigil.stream.archive.segments import Segment
 
@@ -13,7 +13,7 @@ class Shelf:
         self._held: dict[int, tuple[Segment, bytes]] = {}
 
     def segments(self) -> list[Segment]:
-        """All that it holds, in order."""
+        """Return all segments on the shelf, in order."""
         return sorted(segment for segment, _ in self._held.values())
 
     def get(self, segment: Segment) -> bytes:
@@ -27,6 +27,6 @@ class Shelf:
         self._held[segment.start] = segment, data
 
     def drop(self, segments: list[Segment]) -> None:
-        """The oldest segments are needed no more."""
+        """Delete the oldest segments, which the archive no longer needs."""
         for segment in segments:
             del self._held[segment.start]

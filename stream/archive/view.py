@@ -35,15 +35,15 @@ class Stretch(NamedTuple):
     low: float
     high: float
     ops: int
-    """A bit for each kind."""
+    """A bit for each kind of event that is wanted."""
 
     def meets(self, segment: Segment) -> bool:
-        """Whether a segment may have any of its events."""
+        """Return whether a segment may hold any event of this stretch."""
         overlaps = self.low <= segment.latest and segment.earliest < self.high
         return overlaps and bool(self.ops & segment.ops)
 
     def holds(self, times: Array, ops: Array) -> Array:
-        """Which of some events are in it."""
+        """Return a mask of the events, given by their times and ops, that lie in this stretch."""
         kinds = (self.ops >> np.arange(8) & 1).astype(bool)
         return np.asarray((times >= self.low) & (times < self.high) & kinds[ops])
 
@@ -58,9 +58,9 @@ class View:
 
     start: int
     end: int
-    """The position of its first event, and the one after its last."""
+    """`start` is the position of the view's first event, and `end` the one after its last."""
     lost_until: float
-    """It lacks no accepted event that is later than this. It is -inf if it lacks none at all."""
+    """The latest time of an event that has left the archive, or -inf if none has."""
     shelf: Shelf
     segments: tuple[Segment, ...]
     recent: tuple[Recent, ...]
@@ -87,7 +87,7 @@ class View:
             yield events.compact() if 4 * len(rows) < len(events.texts) else events
 
     def sliced(self, stretches: Iterable[Stretch], stop: int) -> list[Stretch]:
-        """Some stretches, cut by time into slices that are small enough to sort in memory."""
+        """Cut stretches by time into slices that are small enough to sort in memory."""
         slices = []
         for whole in stretches:
             found = self._found(whole, stop)
@@ -99,14 +99,15 @@ class View:
         return slices
 
     def place_at(self, position: int) -> float:
-        """How far the stream's time had come at a position; -inf if that is its first or before."""
+        """Return the time that the merged stream had reached at a position, or -inf at the
+        archive's start."""
         if position <= self.start:
             return -math.inf
         return float(self.read(position - 1, position)["place"][0])
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment | Recent, slice]]:
-        """What holds the events between two positions, in memory where that can be, and in which
-        of its rows."""
+        """Yield the segments, or the batches still in memory, that hold the events between two
+        positions, each with the rows that do."""
         at, stop = max(start, self.start), min(stop, self.end)
         in_memory = self.recent[0].start if self.recent else self.end
         while at < stop:

@@ -34,7 +34,8 @@ class DeadLetters(Worker):
             self.cursor.save()
 
     def _send(self, rejected: Rejected) -> None:
-        """Each has a key of its own, as a compacted topic needs one and keeps the last of each."""
+        """Publish one rejected record under a key of its own, since a compacted topic needs a key
+        and keeps only the last record of each."""
         key = msgspec.json.encode({"number": rejected.number, **rejected.place})
         facts = {**rejected.place, "reason": rejected.reason}
         headers = [(f"graphvigil-{name}", str(fact).encode()) for name, fact in facts.items()]

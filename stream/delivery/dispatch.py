@@ -1,4 +1,5 @@
-"""All the workers of a service, through reloads and changes by the API."""
+"""Keeps a delivery worker for each subscription's target, through reloads and changes by the
+API."""
 
 import logging
 import time
@@ -29,7 +30,7 @@ Routes = list[tuple[Subscription, list[Receiver]]]
 
 
 class ConflictError(InputError):
-    """The subscriptions that there are forbid this change."""
+    """A subscription cannot be added or deleted, because of the subscriptions that exist."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Targets:
 
     @property
     def waiting(self) -> int:
-        """The alerts that some target has yet to be sent."""
+        """The number of alerts that the slowest target has yet to be sent."""
         return max(worker.waiting for worker in self.workers)
 
     @property
     def parked(self) -> int:
-        """The alerts that its targets have refused."""
+        """The number of alerts that the subscription's targets have refused."""
         return sum(worker.parked for worker in self.workers)
 
     @property
@@ -72,7 +73,7 @@ class Dispatch:
         """The subscriptions that the API has made, by name."""
         self.subscribers: dict[str, tuple[Subscription, Targets]] = {}
         self.workers: list[Worker] = []
-        """All but that of standard output."""
+        """All workers but the one that prints to standard output."""
         self._shown: list[Worker] = []
         self._former: dict[str, Worker] = {}
         self._configured: set[str] = set()
@@ -88,7 +89,8 @@ class Dispatch:
         return [worker.cursor.name for worker in self._all]
 
     def routes(self, settings: Settings) -> Routes:
-        """Make the receivers of some settings, and of the API. It can fail, and stores nothing."""
+        """Make the receivers for the subscriptions of some settings and of the API. It can fail,
+        and changes nothing."""
         wanted = self._stored() | {s.name: s for s in settings.subscriptions}
         return [(subscription, receivers_for(subscription)) for subscription in wanted.values()]
 
@@ -167,7 +169,7 @@ class Dispatch:
             worker.stop()
 
     def drain(self, pause: Callable[[], None]) -> None:
-        """Wait until all that is committed has been sent. `pause` may raise to give up."""
+        """Wait until every committed alert has been sent. `pause` may raise to give up."""
         self.check(wake=True)
         while any(worker.busy for worker in self._all):
             pause()

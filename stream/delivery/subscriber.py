@@ -86,7 +86,8 @@ class Subscriber(Worker):
             self._tell(stored)
 
     def _tell(self, stored: Stored) -> None:
-        """An incident that has only now come to pass the filters is firing, for this reader."""
+        """Send an alert if its status is wanted. An update of an incident that this reader has not
+        been told of may be sent as `firing`."""
         alert, statuses = stored.alert, self._filters.statuses
         first = alert.status == "updated" and alert.incident not in self.cursor.told
         if first and (self._receiver.pages or "updated" not in (statuses or ["updated"])):
@@ -108,7 +109,8 @@ class Subscriber(Worker):
             self.parked = self.cursor.parked()
 
     def _remind(self) -> None:
-        """A reminder that fails is left to the next, which comes sooner then."""
+        """Tell the receiver again of the open incidents, if that is due. After a failed reminder
+        the next one comes sooner."""
         receiver, now = self._receiver, self._clock.now()
         if now < self._reminded_at + receiver.reminder:
             return

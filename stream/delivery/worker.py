@@ -21,14 +21,14 @@ class _ClosedError(Exception):
 
 
 class Clock:
-    """The time that workers go by. A test passes one that does not really wait."""
+    """The timer of the delivery workers. A test passes one that does not really wait."""
 
     def now(self) -> float:
         """Seconds since some fixed moment."""
         return time.monotonic()
 
     def sleep(self, seconds: float, unless: threading.Event) -> None:
-        """Wait so long, or until the event is set."""
+        """Wait for some `seconds`, or until the event `unless` is set."""
         unless.wait(seconds)
 
 
@@ -54,16 +54,17 @@ class Worker:
 
     @property
     def waiting(self) -> int:
-        """How many committed messages it has yet to send or pass over, whatever it is doing."""
+        """The number of committed messages that the worker has yet to send or pass over."""
         return max(0, self._last - self.cursor.position)
 
     @property
     def busy(self) -> bool:
-        """Whether something that was committed before the last `wake` is still to be sent."""
+        """Whether a message that was committed before the last `wake` is still to be sent."""
         return self._served < self._wakes and self._thread.is_alive()
 
     def start(self, former: "Worker | None") -> None:
-        """Start the thread. It waits for its `former` self, which may be amid a message."""
+        """Start the worker's thread. It first waits for the `former` worker of the same reader,
+        which may be in the middle of a message."""
         self._former, self._last = former, self._last_number()
         self.cursor.load()
         self._thread.start()
@@ -74,23 +75,23 @@ class Worker:
         self._last, self.parked, self.failing = self._last_number(), self.cursor.parked(), failing
 
     def wake(self) -> None:
-        """Tell it that more has been committed."""
+        """Tell the worker that more messages have been committed."""
         self._last = self._last_number()
         self._wakes += 1
         self._woken.set()
 
     def stop(self) -> None:
-        """Have it end after the try that is under way."""
+        """Have the worker end after the try that is under way."""
         self._closing.set()
         self._woken.set()
 
     def retire(self) -> None:
-        """Stop it for good. It stores nothing more, since its name may go to another."""
+        """Stop the worker for good. It stores nothing more, since its name may go to another."""
         self.cursor.retired = True
         self.stop()
 
     def join(self, seconds: float | None) -> None:
-        """Wait for the thread to end, but no longer than that."""
+        """Wait up to some `seconds` for the worker's thread to end."""
         if self._thread.is_alive():
             self._thread.join(seconds)
 
@@ -134,7 +135,8 @@ class Worker:
             self._ended = self.failing = True
 
     def _persist(self, send: Callable[[], None]) -> str | None:
-        """Try until it has arrived. Returns the reason if it never will."""
+        """Call `send` until it succeeds, with growing pauses. Return the reason if the receiver
+        refuses the message for good."""
         pause = _FIRST_PAUSE
         while not self._closing.is_set():
             try:

@@ -36,7 +36,7 @@ class Admitted:
     """A batch that is ready to be applied."""
 
     events: Batch
-    """Numbered, and with the op `NOTHING` in place of whatever is not to be applied."""
+    """The batch's events with node numbers. One that is not to be applied has the op `NOTHING`."""
     ops: Array
     outcomes: Array
     id_rows: Array
@@ -45,12 +45,13 @@ class Admitted:
 
 
 class Admission:
-    """`admit` a batch, apply some or all of it, and `settle` that much."""
+    """The engine's check for repeats and unusable events. Call `admit` on a batch, apply some or
+    all of it, and then `settle` that much."""
 
     def __init__(self, graph: LiveGraph, record: AdmissionRecord | None = None) -> None:
         self._graph, self.event_ids = graph, EventIds(record.event_ids if record else None)
         self.outcomes: Counter[tuple[str, str]] = Counter()
-        """Events by kind and outcome."""
+        """The number of events so far, by their kind and their outcome."""
         self._unread: set[str] = set()
 
     def admit(
@@ -82,7 +83,8 @@ class Admission:
         return Admitted(events, ops, outcomes, rows, ids)
 
     def settle(self, admitted: Admitted, applied: int, now: float, span: float) -> None:
-        """The first so many events have been applied: count them, and remember their ids."""
+        """Count the events that have been applied from the start of a batch, and remember their
+        ids."""
         events = admitted.events[:applied]
         outcomes = np.where(events["late"], _LATE, admitted.outcomes[:applied])
         counts = np.bincount(outcomes * len(_KINDS) + admitted.ops[:applied])
@@ -103,7 +105,8 @@ class Admission:
         return AdmissionRecord(list(self.event_ids.runs))
 
     def _unread_counts(self, batch: Batch, streams: list[str]) -> Array:
-        """Which counts no detector reads. One without a stream gets it, if there is only one."""
+        """Return a mask of the count events that no detector reads. A count without a stream gets
+        the scanned stream, if there is only one."""
         counts, codes = batch["op"] == COUNT, batch["stream"]
         if (bare := counts & (codes == ABSENT)).any() and len(streams) == 1:
             codes[bare] = batch.code(streams[0])
@@ -118,7 +121,7 @@ class Admission:
 
 
 def _event_ids(batch: Batch) -> tuple[Array, Array]:
-    """The rows that have an id, and the digests of those, by digest."""
+    """Return the rows that have an event id and the digests of those ids, sorted by digest."""
     rows = np.flatnonzero((batch["event_id"] != ABSENT) & (batch["fault"] == ABSENT))
     if not len(rows):
         return rows, rows
@@ -128,7 +131,7 @@ def _event_ids(batch: Batch) -> tuple[Array, Array]:
 
 
 def _without(batch: Batch, dropped: Array) -> Batch:
-    """The same rows, of which the `dropped` hold nothing."""
+    """Return a batch with the `dropped` rows blanked out."""
     if not dropped.any():
         return batch
     copy = batch[np.arange(len(batch))]

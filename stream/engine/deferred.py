@@ -19,19 +19,20 @@ _OTHER_TIMES = frozenset(["timestamp", "ts", "@timestamp", "date"])
 
 
 class Deferred:
-    """Events, as mappings, that an engine has yet to be given."""
+    """A buffer of events, as mappings, that can wait before an engine applies them."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._events: list[dict[str, Any]] = []
         self._arrivals: list[float] = []
         self._last = 0
-        """How many came in the last call."""
+        """The number of events that the last call added."""
         self._quiet = math.inf, -math.inf
-        """The times between which an event changes nothing that anyone could see."""
+        """The span of event time within which an event can raise no alert, and so can wait."""
 
     def add(self, given: object, now: float) -> bool:
-        """Take an event or a short list of them, if they can wait. Returns whether they could."""
+        """Buffer an event or a short list of events, if they can wait. Return whether they
+        could."""
         events = [given] if isinstance(given, dict) else given
         if not isinstance(events, list) or len(events) > _FEW or len(self._events) > _MOST:
             return False
@@ -45,7 +46,8 @@ class Deferred:
         return True
 
     def take(self) -> Iterator[tuple[list[dict[str, Any]], Array]]:
-        """Give up the events and when they came: those of the earlier calls, then of the last."""
+        """Empty the buffer. Return the events with their times of arrival: first those of the
+        earlier calls, then those of the last."""
         events, arrivals, cut = self._events, self._arrivals, len(self._events) - self._last
         self._events, self._arrivals, self._last = [], [], 0
         for some in (slice(cut), slice(cut, None)):
@@ -53,7 +55,7 @@ class Deferred:
                 yield events[some], np.array(arrivals[some])
 
     def _time(self, event: object, now: float) -> float:
-        """An event's time; NaN if it is a heartbeat, or its time takes more looking into."""
+        """Return an event's time, or NaN if it is a heartbeat or its time needs full parsing."""
         if not isinstance(event, dict) or event.get("op") == "heartbeat":
             return math.nan
         if (time := event.get("time")) is None:

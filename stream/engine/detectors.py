@@ -19,7 +19,7 @@ _SHARED = "graph", "grace", "horizon", "timezone"
 
 
 class DetectorRecord(Record):
-    """A detector. `state` is the record of the kind that is `stored_as` that."""
+    """A stored detector. `stored_as` names its kind, and `state` is that kind's own record."""
 
     stored_as: str
     incidents: IncidentsRecord
@@ -28,8 +28,8 @@ class DetectorRecord(Record):
 
 
 class DetectorsRecord(Record):
-    """The detectors by name. `retired` has the name, the kind of alert and the last opening of
-    those that are gone, so that no id recurs if one returns."""
+    """The stored detectors by name. For each removed detector, `retired` has its name, its kind of
+    alert and its last opening of an incident, so that no id recurs if it returns."""
 
     running: dict[str, DetectorRecord]
     retired: list[tuple[str, str, tuple[float, int] | None]]
@@ -70,7 +70,7 @@ class Detectors:
 
     @property
     def names(self) -> list[str]:
-        """Their names."""
+        """The names of the detectors."""
         return list(self._all)
 
     @property
@@ -80,7 +80,7 @@ class Detectors:
 
     @property
     def incidents(self) -> list[Incidents]:
-        """Those of each detector, and those of its health."""
+        """The open incidents of each detector: its findings, and separately its health."""
         return [each for detector in self for each in (detector.incidents, detector.health)]
 
     def of(self, kind: type[_D]) -> list[_D]:
@@ -95,7 +95,7 @@ class Detectors:
         raise UnknownError(f"there is no subgraph detector{f' named `{name}`' if name else ''}")
 
     def changed_by(self, settings: Settings, cluster: Executor | None) -> set[str]:
-        """The detectors that are in other settings too, but not as they are."""
+        """Return the names of the detectors that other settings keep but change."""
         old, new = self._settings.recorded(), settings.recorded()
         entries = {entry["name"]: entry for entry in old["detectors"]}
         alike = all(old.get(key) == new.get(key) for key in _SHARED)
@@ -108,7 +108,8 @@ class Detectors:
         return ({entry["name"] for entry in changed} | relisted) & entries.keys()
 
     def configure(self, settings: Settings, cluster: Executor | None, time: float) -> list[Alert]:
-        """Change to other settings. Returns the alerts that end the incidents of what is gone."""
+        """Change to other settings. Return the alerts that resolve the incidents of removed
+        detectors."""
         changed, gone, self._all = self.changed_by(settings, cluster), self._all, {}
         self._settings, new = settings, list[Incidents]()
         for entry in settings.detectors:

@@ -62,13 +62,14 @@ class Engine:
         shelf: Shelf | None = None,
         record: EngineRecord | None = None,
     ) -> None:
-        """The archive is kept on the `shelf`. With a `record`, that and the settings must be its
-        own."""
+        """The archive is kept on the `shelf`. To restore an engine, give its `record` with the
+        shelf and the settings that it had."""
         self.settings, self.cluster, self._shown = settings, cluster, shown
         self.graph = LiveGraph(settings.graph.edge_ttl)
         self.archive = Archive(shelf, record.archive if record else None)
         self.clock, self._tidy_at = Clock(_NEVER, _NEVER, _NEVER, 0.0), (_NEVER, _NEVER)
-        """It next tidies at this event time, or at this time on the wall clock."""
+        """Memory is next freed at the first of `_tidy_at` in event time, or at the second on the
+        wall clock."""
         self._removals = RecentRemovals(record.removals if record else None)
         self.admission = Admission(self.graph, record.admission if record else None)
         if record:
@@ -97,7 +98,8 @@ class Engine:
 
     @property
     def overfull(self) -> bool:
-        """Whether the archive is past its limit, as it is while a detector has yet to read it."""
+        """Whether the archive is past its size limit, which it can be while a detector has yet to
+        read the oldest events."""
         return self.archive.size > self.settings.archive.max_size
 
     def start_from(self, batches: Iterable[Batch], now: float = 0.0) -> None:
@@ -164,7 +166,7 @@ class Engine:
         return None if done else start
 
     def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
-        """Have the detectors look at what has come, without waiting for their time.
+        """Have the detectors look at the events so far, without waiting until they fall due.
 
         If the input is `idle` for good, no grace is needed. If it has `ended`, periods close too.
         """
@@ -177,14 +179,15 @@ class Engine:
             detector.flush(clock, ended=ended)
 
     def start(self, detector: Detector[Any, Any]) -> Job | None:
-        """A detector's next job, if it has one and is not busy."""
+        """Return a detector's next job and mark the detector busy, or return None if it is busy or
+        has no job."""
         if detector.name in self.busy or not (job := detector.next_job()):
             return None
         self.busy.add(detector.name)
         return job
 
     def finish(self, detector: Detector[Any, Any], finish: Finish) -> list[Alert]:
-        """Take what a detector's job has returned, and give its alerts."""
+        """Publish the result of a detector's job, and return its alerts."""
         alerts = finish()
         self.busy.remove(detector.name)
         for alert in alerts:
@@ -286,7 +289,7 @@ class Engine:
         self.archive.release(unread)
 
     def _tidy(self, now: float) -> None:
-        """Free the memory of what is past the horizon, and of edges that have expired."""
+        """Free the memory of the events past the horizon, and of the edges that have expired."""
         watermark, lasting = self.clock.complete - self.settings.grace, self.graph.edges.ttl
         before, horizon = watermark - self.span, self.settings.horizon
         removed = min(before, self._removals.forgettable(now, horizon))

@@ -1,4 +1,4 @@
-"""How far back the removals that arrived lately are dated, so that none is forgotten too soon.
+"""Tracks the event times of the removals that arrived lately, so that none is forgotten too soon.
 
 The graph and the rules know only a removal's own time. A removal must outrank older events for
 `horizon` after it arrived, whatever that time is.
@@ -20,7 +20,7 @@ class RecentRemovals:
         self.eras = list(eras or ())
 
     def note(self, events: Batch, now: float, horizon: float) -> None:
-        """Take in some events that have just been applied."""
+        """Note the removals among some events that have just been applied."""
         ops, times = events["op"], events["time"]
         removing = (ops == REMOVE_EDGE) | (ops == REMOVE_NODE) | (ops == NODE)
         removing |= (ops == EDGE) & (events["key"] != ABSENT)

@@ -10,7 +10,8 @@ from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.stream.records import Record, frozen
 
 _LONGEST = 1 << 22
-"""Runs are merged only up to this length, which bounds the pause and the spare memory."""
+"""Sorted runs of digests are merged only up to this length, which bounds the pause and the spare
+memory."""
 
 
 class Run(Record):
@@ -21,7 +22,7 @@ class Run(Record):
 
 
 class EventIds:
-    """A set of digests, of which the old ones can be forgotten."""
+    """The digests of recent event ids, as a set whose old members can be forgotten."""
 
     def __init__(self, runs: list[Run] | None = None) -> None:
         self.runs = [Run(frozen(run.digests), run.until) for run in runs or ()]
@@ -30,7 +31,7 @@ class EventIds:
         return sum(len(run.digests) for run in self.runs)
 
     def known(self, digests: Array) -> Array:
-        """Which of some digests are in the set. It is quickest if they are sorted."""
+        """Return a mask of the digests that are in the set. It is quickest if they are sorted."""
         found = np.zeros(len(digests), bool)
         for run in self.runs:
             _look_up(run.digests, digests, found)
@@ -55,7 +56,8 @@ class EventIds:
 
 @kernel
 def _look_up(run: Array, digests: Array, found: Array) -> None:
-    """Digests are spread evenly, so a few steps of interpolation land beside each one's place."""
+    """Find digests in a sorted run by interpolation search, which is quick because digests are
+    spread evenly."""
     density, last = len(run) / 2.0**64, len(run) - 1
     for i, digest in enumerate(digests):
         at = min(last, int((digest + 2.0**63) * density))

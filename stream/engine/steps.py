@@ -37,7 +37,7 @@ class Start(Record, tag="start"):
 
 
 class Done(Record, tag="done"):
-    """That job has finished."""
+    """A detector's job, which an earlier `Start` step began, has finished."""
 
     detector: str
 
@@ -66,7 +66,8 @@ Step = Apply | Flush | Start | Done | Configure
 
 
 class Repeater:
-    """Has an engine take stored steps again. `started` holds the jobs that never finished."""
+    """Has an engine take the steps of a journal again. `started` holds the jobs that have not
+    finished, by detector."""
 
     def __init__(
         self,

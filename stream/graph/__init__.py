@@ -1,1 +1,1 @@
-"""The live graph: what is in it now, and what it held during a period."""
+"""The live graph: its present nodes and edges, and the edges that it held during a past period."""

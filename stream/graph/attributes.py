@@ -12,11 +12,13 @@ from graphvigil.stream.records import Record
 
 _NEVER = -math.inf
 _SPARSE = 16
-"""A column that nothing reads takes room by the value, until one node in so many has one."""
+"""A column that no detector reads stores only the values that it has, until one node in so many has
+a value."""
 
 
 class ColumnRecord(Record):
-    """A column. Its arrays go by `nodes`, or without those by node number."""
+    """A stored attribute. Its arrays have an entry for each of `nodes`, or without those for each
+    node number."""
 
     nodes: Array | None
     values: Array
@@ -32,11 +34,11 @@ class Column:
         self.values: Array = np.empty(0)
         self.times: Array = np.empty(0)
         self.codes: Array | None = None
-        """Places in `texts`. None until the column has had text."""
+        """By node, the index of its text in `texts`. None until the attribute has had a text."""
         self.texts: list[str] = []
         self._places: dict[str, int] = {}
         self._slots: dict[int, int] | None = {}
-        """While the column is sparse, where its arrays have each node."""
+        """While the column is sparse, the index of each node in its arrays."""
 
     def given(self, node: int) -> float | str | None:
         """A node's value as its event had it."""
@@ -48,7 +50,7 @@ class Column:
         return None if math.isnan(value := float(self.values[slot])) else value
 
     def dense(self, capacity: int) -> "Column":
-        """The column, with its arrays by node number from now on."""
+        """Index the column's arrays by node number from now on, and return the column."""
         if self._slots is not None:
             held, self._slots = np.fromiter(self._slots, np.int64), None
             values, times, codes = self.values, self.times, self.codes
@@ -65,13 +67,13 @@ class Column:
             self._extend(capacity)
 
     def code(self, text: str) -> int:
-        """The place of a text in `texts`."""
+        """Return the index of a text in `texts`."""
         if (code := self._places.setdefault(text, len(self.texts))) == len(self.texts):
             self.texts.append(text)
         return code
 
     def set(self, nodes: Array, values: Array, codes: Array, times: Array, capacity: int) -> None:
-        """Take some values in order. NaN with no text takes a value away."""
+        """Set the values of some nodes, in order. NaN with no text removes a value."""
         if self._slots is not None and (len(self._slots) + len(nodes)) * _SPARSE > capacity:
             self.dense(capacity)
         if (slots := self._slots) is not None:
@@ -83,7 +85,7 @@ class Column:
         _set(*held, nodes, values, codes, times)
 
     def holds(self, nodes: Array) -> Array:
-        """Which of the nodes may have a value."""
+        """Return a mask of the nodes that may have a value in this column."""
         if self._slots is None:
             return np.ones(len(nodes), bool)
         return np.fromiter(map(self._slots.__contains__, nodes.tolist()), bool, len(nodes))
@@ -95,7 +97,8 @@ class Column:
         self.times[nodes[self.times[nodes] < math.inf]] = _NEVER
 
     def forget(self, before: float) -> bool:
-        """Drop the texts that no node has. Returns whether nothing at all is left to remember."""
+        """Drop the texts that no node has. Return whether the column is now empty and can be
+        dropped."""
         if self.codes is not None:
             used = np.zeros(len(self.texts) + 1, bool)
             used[self.codes] = True
@@ -116,7 +119,7 @@ class Column:
 
     @classmethod
     def restored(cls, record: ColumnRecord) -> "Column":
-        """The column that a record was made of."""
+        """Make a column from its stored record."""
         column, nodes = cls(), record.nodes
         column.values, column.times, column.codes = record.values, record.times, record.codes
         column.texts, column._places = record.texts, {t: i for i, t in enumerate(record.texts)}

@@ -13,12 +13,13 @@ from graphvigil.stream.records import Record
 from graphvigil.stream.settings.graph import DerivedSettings
 
 _STEPS = 100
-"""Values are rounded to one of so many, so that a small change solves no LP again."""
+"""Derived values are rounded to so many steps, so that a small change makes no LP be solved
+again."""
 _TOPS = {"degree": 1e4, "volume": 1e6}
 
 
 class DerivedRecord(Record):
-    """What the next refresh will be made of."""
+    """The stored traffic and timing from which the derived attributes are next worked out."""
 
     traffic: Array
     due: float
@@ -45,7 +46,8 @@ class Derived:
             np.add.at(self._traffic[:, end], batch[name][edges], 1)
 
     def advance(self, watermark: float, reached: float) -> None:
-        """Refresh, if a period with edges has ended. The first is the one that time starts in."""
+        """Refresh the derived attributes if a period with edges has ended. The first period is the
+        one in which time starts."""
         if self.due == -math.inf:
             self.due = self._periods.start(self._periods.holding(reached) + 1)
         elif self._traffic.any() or not self._graph.deriving:

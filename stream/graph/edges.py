@@ -30,7 +30,8 @@ from graphvigil.stream.graph.occurrences import (
 from graphvigil.stream.records import Record
 
 REMOVE, ADD, REMOVE_NODE, STALE_ADD = range(4)
-"""Operations. The last occurs only in a journal: an addition that came after a later event."""
+"""The operations on the edge table. `STALE_ADD` occurs only in an `EdgeJournal`, for an addition
+that came after a later event."""
 STARTING = -math.inf
 """The time of an edge that never expires and yields to any event."""
 _PIECE = 50_000
@@ -41,7 +42,8 @@ Notes = list[tuple[float, float, float, float]]
 
 @dataclass(frozen=True)
 class EdgeJournal:
-    """What some events did to the edges. Both arrays have rows of (u, v, operation, time)."""
+    """The changes that some events made to the edges. Both arrays have rows of (u, v, operation,
+    time)."""
 
     flips: Array
     """Edges that appeared or vanished, in order."""
@@ -56,11 +58,11 @@ class EdgesRecord(Record):
     removed: tuple[Array, Array]
     removed_at: Array
     keyed: tuple[Array, Array, Array]
-    """The digest of each key, its pair and its time."""
+    """For the occurrences with a key: each key's digest, its pair of nodes and its time."""
 
 
 class EdgeTable:
-    """Which pairs of nodes are linked, and since when."""
+    """The live edges: the pairs of nodes that are linked, each with the time of its last event."""
 
     def __init__(self, ttl: float | None) -> None:
         self.adjacency = Adjacency()
@@ -69,7 +71,8 @@ class EdgeTable:
         """By node, the time of its last removal."""
         self._tables = _new_tables()
         self._flat = *self._tables[:3], *self._tables[3]
-        """The same, for the frequent calls: Numba takes long to find the type of a tuple."""
+        """The table's arrays as separate arguments, for the frequent calls: Numba takes long to
+        find the type of a tuple."""
         self._heaped = STARTING
         """Every edge added up to this time is in the heap."""
         self.expired = STARTING
@@ -110,7 +113,8 @@ class EdgeTable:
         return EdgeJournal(*_expire(*graph, *times, self.ttl, *self._flat))
 
     def forget_removals(self, before: float) -> None:
-        """An addition from before this time can no longer be told from a current one."""
+        """Forget the removals up to a time. An addition from before that can then no longer be told
+        from a current one."""
         _forget(self._tables, before, self.expired)
 
     def remembered(self) -> Array:
@@ -248,7 +252,8 @@ def _apply(
     entries: Any,
     heads: Any,
 ) -> tuple[int, Array, Array]:
-    """Stops early, at the returned event, if the pool is full."""
+    """Apply edge events to the table's arrays. If the pool of neighbours is full, it stops early
+    and returns the index of that event."""
     keyed = entries, heads
     tables = added, removed, soon, keyed
     flips, retired = _notes(), _notes()

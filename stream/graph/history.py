@@ -22,7 +22,8 @@ class HistoryRecord(Record):
 
 
 class EdgeHistory:
-    """Listens to a graph until it is closed."""
+    """Records the edges that leave a graph, so that it can list the edges of a past period. It
+    listens to the graph until it is closed."""
 
     def __init__(self, graph: LiveGraph, periods: Periods) -> None:
         self.graph, self._periods = graph, periods
@@ -30,11 +31,13 @@ class EdgeHistory:
         self._size, self._allowed = 0, 100_000
         self.start = STARTING
         self.edition: object | None = None
-        """Stays the same object while later periods have the edges that `alive` last gave."""
+        """A token that stays the same object while later periods have the edges that `alive` last
+        gave."""
         graph.edge_listeners.append(self._note)
 
     def alive(self, start: float, end: float) -> Array:
-        """Rows of (u, v), perhaps repeated, for the times from `start` up to but not `end`."""
+        """Return the edges that were alive at some time from `start` up to but not including `end`,
+        as rows of (u, v), perhaps repeated."""
         self.forget(start)
         self._compact()
         events = np.concatenate([self._retired[0], self.graph.edges.additions()])
@@ -46,7 +49,7 @@ class EdgeHistory:
 
     @property
     def nodes(self) -> list[Array]:
-        """The numbers of the nodes that its retired events name."""
+        """Return the numbers of the nodes that the history's retired edge events name."""
         return [rows[:, :2].astype(np.int64) for rows in self._retired]
 
     def follow(self, graph: LiveGraph) -> None:
@@ -62,7 +65,7 @@ class EdgeHistory:
         self.follow(graph)
 
     def close(self) -> None:
-        """Stop listening."""
+        """Stop recording the graph's changes."""
         self.graph.edge_listeners.remove(self._note)
 
     def record(self) -> HistoryRecord:
@@ -74,7 +77,8 @@ class EdgeHistory:
         self._retired, self._size, self.start = [record.retired], len(record.retired), record.start
 
     def forget(self, before: float) -> None:
-        """No period that starts earlier will be asked for."""
+        """Allow the history before a time to be dropped, since no period that starts earlier will
+        be asked for."""
         self.start = max(self.start, before)
 
     def _note(self, journal: EdgeJournal) -> None:
@@ -94,7 +98,8 @@ class EdgeHistory:
         return np.asarray((times == STARTING) | (times > self.start - self.graph.edges.ttl))
 
     def _compact(self) -> None:
-        """Keep only what can matter from `start` on: little more than a row an edge and period."""
+        """Keep only the edge events that can matter from `start` on: little more than a row for
+        each edge and period."""
         events = np.concatenate(self._retired)
         u, v = events[:, :2].astype(np.int64).T
         kinds, times, keys = events[:, 2], events[:, 3], _pairs(events)

@@ -1,4 +1,4 @@
-"""Refuses what would make the graph larger than its settings allow."""
+"""Refuses the events that would make the graph larger than its settings allow."""
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def _refuse_attributes(batch: Batch, graph: LiveGraph) -> None:
 def _refuse_growth(
     batch: Batch, graph: LiveGraph, settings: GraphSettings, nodes: int, edges: int
 ) -> None:
-    """There is room for so many more `nodes` and `edges`."""
+    """Mark the events that do not fit in the room for so many more `nodes` and `edges`."""
     new_nodes, new_edges, refused = set[str](), set[frozenset[str]](), dict[int, str]()
     events = zip(batch["op"].tolist(), *map(batch.spelt, ("fault", "node", "target")), strict=True)
     for row, (op, fault, *ends) in enumerate(events):

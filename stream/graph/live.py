@@ -59,18 +59,18 @@ class LiveGraph:
         """Whether the derived attributes still await their first values."""
         self.edge_listeners: list[Callable[[EdgeJournal], None]] = []
         self.node_listeners: list[Callable[[Array], None]] = []
-        """Told which nodes are new, or may have a new label or attribute."""
+        """Functions that are told which nodes are new, or may have a new label or attribute."""
         self._declared = Column().dense(0)
         self._counted_at: Array = np.empty(0)
         self._named_at: Array = np.empty(0)
-        """When an event last named the node; NaN until one has been applied."""
+        """By node, the time of the last event that named it, or NaN until one has been applied."""
         self._spare: list[int] = []
         self._counts_since = _NEVER
         self._kept: list[Array] = []
 
     @property
     def capacity(self) -> int:
-        """The length of every array by node."""
+        """The length of every array that is indexed by node number."""
         return len(self._named_at)
 
     @property
@@ -89,7 +89,8 @@ class LiveGraph:
         return np.full(self.capacity, ABSENT, np.int32) if absent else column.codes, column.texts  # type: ignore[return-value]
 
     def present(self) -> Array:
-        """By number: whether a node was declared, or has an edge or a remembered count."""
+        """Return a mask, by node number, of the nodes that were declared, or have an edge or a
+        remembered count."""
         counted_at = self._counted_at
         counted = (counted_at > self._counts_since) & (counted_at >= self.edges.removed_at)
         return np.asarray(
@@ -132,7 +133,7 @@ class LiveGraph:
             self._tell_of_edges(self.edges.expire(watermark))
 
     def derive(self, name: str, values: Array) -> None:
-        """Set an attribute of every node, over anything that an event could say."""
+        """Set a derived attribute of every node, which no event can then overwrite."""
         column = self.attributes.setdefault(name, Column()).dense(self.capacity)
         changed = (column.values != values) & ~(np.isnan(values) & np.isnan(column.values))
         column.values[:], column.times[:], column.codes = values, math.inf, None
@@ -194,7 +195,8 @@ class LiveGraph:
         self.edges.restore(record.edges)
 
     def _set_nodes(self, batch: Batch, times: Array) -> None:
-        """A removal is a value of NaN in every column, so one rule settles all conflicts."""
+        """Apply the node events of a batch to the attributes. A removal is a value of NaN in every
+        column, so one rule settles all conflicts."""
         nodes, removals = batch["node_number"], np.flatnonzero(batch["op"] == ops.REMOVE_NODE)
         setting = (batch["op"] == ops.NODE) & (times >= self.edges.removed_at[nodes])
         given = {column: cells for column, *cells in self._cells(batch, setting)}

@@ -16,14 +16,16 @@ from graphvigil.runtime.kernels import Array, inlined, kernel
 from graphvigil.scoring.arrays import mix
 
 GONE = -1
-"""The pair of a key that has no occurrence."""
+"""The value that stands for the pair of a key whose occurrence has been withdrawn."""
 _ENTRY = numba.types.Tuple((numba.int64, numba.float64, numba.int64, numba.int64))
-"""The pair, the time, and the keys of the next later and the next earlier occurrence, or 0."""
+"""The type of an occurrence's entry: its pair, its time, and the keys of the next later and the
+next earlier occurrence, or 0."""
 
 
 @kernel
 def new_occurrences() -> Any:
-    """The entries by key, and by pair the key of its latest occurrence."""
+    """Make two empty tables: the occurrences by key, and by pair the key of its latest
+    occurrence."""
     return Dict.empty(numba.int64, _ENTRY), Dict.empty(numba.int64, numba.int64)
 
 
@@ -74,8 +76,8 @@ def clear(occurrences: Any, pair: int, until: float) -> None:
 
 @kernel
 def forget(occurrences: Any, before: float, expired: float) -> None:
-    """Drop the keys that have been gone since `before`, and the occurrences up to `expired` that
-    a later one keeps company. The latest of a pair goes with its edge."""
+    """Drop the keys that have been withdrawn since `before`, and the occurrences up to `expired`
+    that have a later one. A pair's latest occurrence goes with its edge."""
     entries = occurrences[0]
     for key in list(entries.keys()):
         pair, time, later, _ = entries[key]
@@ -88,7 +90,7 @@ def forget(occurrences: Any, before: float, expired: float) -> None:
 
 @kernel
 def listed(occurrences: Any) -> tuple[Array, Array, Array]:
-    """Every key, its pair and its time."""
+    """Return every occurrence's key, pair and time, as three arrays."""
     entries = occurrences[0]
     keys, pairs = np.empty(len(entries), np.int64), np.empty(len(entries), np.int64)
     times = np.empty(len(entries))
@@ -99,7 +101,7 @@ def listed(occurrences: Any) -> tuple[Array, Array, Array]:
 
 @kernel
 def fill(occurrences: Any, keys: Array, pairs: Array, times: Array) -> None:
-    """Put back what `listed` gave. It is quick if the times rise."""
+    """Insert the occurrences that `listed` returned. It is quick if their times rise."""
     for i, key in enumerate(keys):
         if pairs[i] == GONE:
             occurrences[0][key] = np.int64(GONE), times[i], np.int64(0), np.int64(0)

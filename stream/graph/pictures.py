@@ -21,7 +21,7 @@ ATTRIBUTES = 12
 
 
 def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
-    """A node among up to `most` of those within so many hops."""
+    """Return the picture of a node among up to `most` of the nodes within so many hops."""
     neighbours, shown = live.edges.adjacency.neighbours, list(live.attributes)[:ATTRIBUTES]
     nodes = reached([node], [node], neighbours, hops, most)
     return drawn(
@@ -32,7 +32,8 @@ def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
 def of_pairs(
     live: LiveGraph, pairs: Iterable[tuple[str, str]], attributes: Iterable[str]
 ) -> Picture:
-    """Some edges, which may have gone since, as far as their nodes are still known."""
+    """Return the picture of some edges, which may have gone since, as far as their nodes are still
+    known."""
     edges = sorted({(min(pair), max(pair)) for pair in pairs if live.numbers.keys() >= {*pair}})
     nodes = [live.numbers[node] for node in sorted({node for pair in edges for node in pair})]
     shown, degrees = sorted(attributes)[:ATTRIBUTES], live.edges.adjacency.degrees
@@ -51,7 +52,8 @@ def of_cluster(
     expected: Array,
     facts: Callable[[int], dict[str, Any]],
 ) -> Picture:
-    """A cluster and what is near it. On a map there is room for more of its surroundings."""
+    """Return the picture of a cluster and the nodes near it. A map has room for more of its
+    surroundings."""
 
     def described(node: int) -> dict[str, Any]:
         amounts = {"observed": float(observed[node]), "expected": round(float(expected[node]), 6)}
@@ -83,7 +85,8 @@ def place_of(columns: Mapping[str, Array], node: int) -> dict[str, Any]:
 def reached(
     first: list[int], centre: list[int], neighbours: Neighbours, hops: int, most: int
 ) -> list[int]:
-    """All of `first`, and then the nodes nearest to `centre`. A hub takes only its share."""
+    """Choose the nodes of a picture: all of `first`, and then the nodes nearest to `centre`. A
+    hub's neighbours take only their share of the room."""
     nodes, ring, seen = dict.fromkeys(first), centre[:most], set(centre)
     for _ in range(hops):
         lists = [neighbours(node)[: 2 * most].tolist() for node in ring]
@@ -102,7 +105,8 @@ def drawn(
     neighbours: Neighbours,
     described: Callable[[int], dict[str, Any]],
 ) -> Picture:
-    """The picture of some nodes. Of too many edges, those of the first nodes are kept."""
+    """Return the picture of some nodes. If they have too many edges, the edges of the first nodes
+    are kept."""
     entries = {node: described(node) for node in nodes}
     shown, inner, edges = np.array(nodes), set(inside), list[list[str]]()
     for place, node in enumerate(nodes):

@@ -35,7 +35,8 @@ class Replica(LiveGraph):
             return tuple(column[columns[-1] <= lost_until] for column in columns)
 
         def rewound(column: ColumnRecord) -> ColumnRecord:
-            """A value that was set later stands in for the lost one, and yields to any event."""
+            """Copy a column as of the archive's start. A value that was set later stands in for the
+            lost one, and yields to any event."""
             if lost_until == -math.inf:
                 return Column().record()
             return replace(column, times=np.where(column.times > lost_until, -np.inf, column.times))
@@ -51,7 +52,7 @@ class Replica(LiveGraph):
 
     @property
     def nodes(self) -> Array:
-        """The numbers of the nodes that it holds anything of."""
+        """Return the numbers of the nodes that the replica holds any fact about."""
         return np.flatnonzero(~np.isnan(self._named_at))
 
     def number(self, batch: Batch) -> Batch:
@@ -73,4 +74,4 @@ class Replica(LiveGraph):
         return replace(super().record(), ids=[])
 
     def _free(self, nodes: Array) -> None:
-        """The numbers are the live graph's to free."""
+        """Free no node numbers, since only the live graph may."""

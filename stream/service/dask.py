@@ -21,15 +21,15 @@ _PATIENCE = 5
 
 
 def _checked(release: str, function: Callable[..., _T], *arguments: Any) -> _T:
-    """Runs on a worker."""
+    """Call a function on a Dask worker, unless the worker has another release of graphvigil."""
     if version("graphvigil") != release:
         raise RuntimeError(f"it has graphvigil {version('graphvigil')}, not {release}")
     return function(*arguments)
 
 
 class Cluster(Executor):
-    """Dask runs a lost worker's tasks again by itself. A thread here waits for each task, and does
-    it locally if the cluster cannot."""
+    """An executor that runs tasks on a Dask cluster. Dask itself repeats a lost worker's tasks. A
+    thread here waits for each task, and runs it locally if the cluster cannot."""
 
     def __init__(self, address: str) -> None:
         if not find_spec("distributed"):

@@ -17,7 +17,7 @@ from graphvigil.stream.state import encoding
 
 _PROBLEMS = ("rejecting", "silent")
 _KEY = b"feed"
-"""The key in the memory, whose parts are the feeds."""
+"""The key under which the store's `Memory` holds the feeds' habits, with a part for each feed."""
 _STORED_EVERY = 30.0
 _LISTENING = 5.0
 """A partition that was last read to its end so many seconds ago may have unread records."""
@@ -26,7 +26,8 @@ _MOST_STREAMS = 1000
 
 
 class FeedRecord(Record):
-    """The habits of a file or a topic."""
+    """The stored habits of a file or a topic: its usual gaps and its usual share of lost
+    records."""
 
     gaps: GapsRecord
     losses: LossesRecord
@@ -52,7 +53,7 @@ class Feed:
         self._streams = set(record.streams if record else ())
         self._gone = record.gone if record else 0.0
         self.usage = Usage()
-        """Of all its records since the service started or reloaded."""
+        """The counts of the feed's used and rejected records since the last start or reload."""
 
     def record(self) -> FeedRecord:
         """The habits, as they are stored."""
@@ -61,7 +62,7 @@ class Feed:
         return FeedRecord(gaps, losses, self._mapping, streams, self._gone)
 
     def look(self, now: float, seconds: float) -> None:
-        """Take in what has become of its records in the last so many seconds."""
+        """Update the feed's habits and problems with its records of the last so many `seconds`."""
         partitions = [p for p in self._source.partitions if _key_of(p) == self.key]
         usage = Usage().update(*(partition.take_usage() for partition in partitions))
         self.usage.update(usage)
@@ -75,17 +76,18 @@ class Feed:
             self._silence.wait(now, seconds)
 
     def end(self, now: float, scanned: Collection[str]) -> None:
-        """The run is over, so no change can be waited for: go by all of its records."""
+        """Judge the feed by all of its records, since the run is over and no change can be
+        awaited."""
         if bool(self.usage.failure(scanned)) != bool(self._losses.state.reason):
             self._losses.change(now)
 
     def problems(self) -> list[str]:
-        """The names of its present problems."""
+        """Return the names of the feed's present problems."""
         silent = self._gone >= LASTING or self._silence.silent
         return ["rejecting"] * bool(self._losses.state.reason) + ["silent"] * silent
 
     def describe(self, problem: str) -> tuple[str, str]:
-        """The summary of one of its present problems, and the reason in it."""
+        """Return the summary and the reason for one of the feed's present problems."""
         if problem == "rejecting" and (why := self._losses.state.reason):
             return f"Most records of {self.name} cannot be used. The commonest reason: {why}", why
         quiet = _roughly(self._silence.gaps.quiet)
@@ -93,8 +95,9 @@ class Feed:
         return f"Nothing comes from {self.name}: {why}.", why
 
     def feeds(self, streams: Collection[str]) -> bool:
-        """Whether it may bring events for a detector of these streams, or with none, of the graph.
-        Before its first usable event it may bring anything."""
+        """Return whether the feed may bring events for a detector of these count streams, or with
+        no streams for a detector of the graph. Before its first usable event it may bring
+        anything."""
         return not self._streams or not self._streams.isdisjoint(streams or [GRAPH])
 
 
@@ -110,7 +113,7 @@ class Feeds:
 
     @property
     def usage(self) -> Usage:
-        """What has become of all their records since the service started or reloaded."""
+        """The counts of used and rejected records of all feeds since the last start or reload."""
         return Usage().update(*(feed.usage for feed in self))
 
     def conditions(self) -> dict[tuple[str, str], bool]:
@@ -130,7 +133,8 @@ class Feeds:
                 self._feeds[key] = Feed(key, name, source, zone, record)
 
     def notes(self, now: float, *, at_once: bool) -> list[Note]:
-        """The habits for the next commit to store, if that is due or wanted `at_once`."""
+        """Return the feeds' habits for the next commit to store, if that is due or wanted
+        `at_once`."""
         if not at_once and abs(now - self._stored_at) < _STORED_EVERY:
             return []
         self._stored_at = now

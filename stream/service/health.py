@@ -27,7 +27,7 @@ _LONGEST_TURN = 5.0
 
 
 def limits_of(engine: Engine) -> list[Limit]:
-    """The limits that can be `full`."""
+    """Return how much is used of each limit that can raise the problem `full`."""
     graph, settings = engine.graph, engine.settings
     unread = min(detector.position for detector in engine.detectors)
     wanted = engine.archive.wanted_size(engine.clock.now - settings.horizon, unread)
@@ -45,8 +45,8 @@ def limits_of(engine: Engine) -> list[Limit]:
 
 
 class Health:
-    """The service's own incidents, and for each detector whether it is behind. The habits of the
-    sources are kept in the `memory`."""
+    """The health incidents that the service itself raises: about its sources, its limits, and
+    detectors that are behind."""
 
     def __init__(
         self,
@@ -54,7 +54,8 @@ class Health:
         memory: Memory | None = None,
         started: float = -math.inf,
     ) -> None:
-        """`started` is when this run of the service began to work."""
+        """`stored` has the open incidents by detector, `memory` keeps the sources' habits, and
+        `started` is when this run of the service began to work."""
         self.feeds = Feeds(memory or Memory())
         self._started = started
         self._left_behind = {name for name, record in stored.items() if record.open}
@@ -145,6 +146,7 @@ class Health:
 
 
 def _finding(name: str, summary: str, **evidence: object) -> Finding:
-    """The first word of the name is the problem, and the rest tells apart problems of one kind."""
+    """Make the finding of a health problem. The first word of `name` is the problem, and the rest
+    tells apart problems of one kind."""
     evidence = {"problem": name.split()[0], **evidence}
     return Finding(frozenset([name]), 0.0, lambda _: (summary, evidence))

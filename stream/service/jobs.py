@@ -44,21 +44,22 @@ class _Worker:
 
 
 class BackgroundJobs(Jobs):
-    """If it is `patient`, events wait for every job, however long. The turns stay short even so."""
+    """Runs each detector's jobs on a thread of its own. If it is `patient`, events wait for every
+    job, however long, though each turn of the service stays short."""
 
     def __init__(self, watch: Watch, *, patient: bool) -> None:
         super().__init__(watch)
         self.patient, self._workers, self._turn_ends = patient, dict[str, _Worker](), 0.0
         self._held_since = 0.0
-        """When the events that are next began to wait."""
+        """When the next events began to wait for jobs."""
         self.seconds = 0.0
-        """What all jobs have taken."""
+        """The seconds that all jobs have taken together."""
         self.returned = threading.Event()
         """Set whenever a job returns."""
 
     def begin_turn(self, *, backlogged: bool) -> None:
-        """The service has its turn back after a short while from now. If it is `backlogged`, it
-        goes on with the batch of the last turn."""
+        """Start the short time for which this turn of the service may wait for jobs. A `backlogged`
+        service goes on with the batch of its last turn."""
         now = time.monotonic()
         self._turn_ends = now + _TURN
         if not (backlogged or self.awaited):
@@ -87,7 +88,8 @@ class BackgroundJobs(Jobs):
         worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))
 
     def result(self, name: str) -> Finish | None:
-        """Waits while the turn lasts and the job is awaited. Raises whatever the job did."""
+        """Return a detector's finished job, or None if it does not finish while the turn may wait.
+        An error of the job is raised here."""
         worker, now = self._workers[name], time.monotonic()
         assert worker.result
         until = min(self._turn_ends, math.inf if self.patient else worker.awaited_until)
@@ -102,13 +104,14 @@ class BackgroundJobs(Jobs):
         return result is None or result.done()
 
     def soon_done(self, names: Collection[str]) -> bool:
-        """A job that has run for long may well run for long yet."""
+        """Return whether each named detector's job has returned or has only just started. A job
+        that has run for long may well run for long yet."""
         young = time.monotonic() - _MOMENT
         names = self._workers.keys() & names
         return all(self.done(name) or self._workers[name].started > young for name in names)
 
     def keep_only(self, names: Collection[str]) -> None:
-        """Abandon the work of all other detectors."""
+        """Abandon the jobs, and end the threads, of all detectors but the named ones."""
         for name in self._workers.keys() - set(names):
             worker = self._workers.pop(name)
             worker.abandoned = True

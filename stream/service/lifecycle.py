@@ -54,12 +54,13 @@ _NAP, _RETRY = 0.05, 0.5
 
 
 class _StoppedError(Exception):
-    """Abandons whatever work is under way. What it had not committed is read again next time."""
+    """Ends the work under way when the service is told to stop. Events that were not committed are
+    read again at the next start."""
 
 
 @dataclass(frozen=True)
 class _Connections:
-    """All that can fail to open for a sound configuration."""
+    """The open sources and receivers of one configuration."""
 
     sources: list[Source]
     routes: Routes
@@ -88,7 +89,8 @@ class Service:
         self._requests, self.url = Requests(), ""
         self._reload: Callable[[], Settings] | None = None
         self._next: Settings | None = None
-        """Settings that have been read, and wait for the detectors that they change."""
+        """The settings of a reload, which wait until the detectors that they change are between
+        jobs."""
         self._outage: str | None = None
         """Why the database cannot be used, while that lasts."""
         self.stopping = False
@@ -104,7 +106,7 @@ class Service:
 
     @property
     def usage(self) -> Usage:
-        """What has become of the records of its sources in this run."""
+        """The counts of used and rejected records of all sources in this run."""
         assert self._loop
         return self._loop.health.feeds.usage
 
@@ -114,11 +116,12 @@ class Service:
         return self._running() is not None
 
     def stop(self) -> None:
-        """Have it stop. Like `reload`, this is safe in a signal handler and from any thread."""
+        """Ask the service to stop. This is safe in a signal handler and from any thread."""
         self.stopping = True
 
     def reload(self, read: Callable[[], Settings]) -> None:
-        """Have it go on under the settings that `read` gives."""
+        """Ask the service to change to the settings that `read` returns. This is safe in a signal
+        handler and from any thread."""
         self._reload = read
 
     def run(
@@ -128,7 +131,8 @@ class Service:
         exit_when_idle: bool = False,
         accept_gaps: bool = False,
     ) -> None:
-        """Run until it is stopped, or with `exit_when_idle` until the sources are at their end."""
+        """Run the service until `stop` is called, or with `exit_when_idle` until the sources are at
+        their end."""
         settings = self._settings
         with ExitStack() as stack:
             self._store = stack.enter_context(closing(open_store(settings.state, owner=True)))
@@ -259,7 +263,8 @@ class Service:
         self._go_on(loop)
 
     def _resume(self, loop: Loop, recovered: Recovered, cluster: Cluster | None) -> None:
-        """The stored engine goes on, and changes to the present settings as at a reload."""
+        """Go on with a recovered engine, and change it to the present settings as a reload
+        would."""
         loop.cost = recovered.loading / 4
         loop.debt = recovered.repeating if recovered.faithful else math.inf
         settings, engine = self._settings, recovered.engine
@@ -324,8 +329,8 @@ class Service:
         self._requests.serve(loop.driver)
 
     def _try_to_reload(self, loop: Loop) -> None:
-        """The old configuration runs on until the new one has been read and has connected. A
-        detector that it leaves alone is not interrupted, and one that it removes is abandoned."""
+        """Change to a new configuration, once it has been read and its sources have opened. An
+        unchanged detector is not interrupted, and the job of a removed one is abandoned."""
         connections = None
         with self._refusing_faults():
             settings = self._next_settings()
@@ -372,7 +377,8 @@ class Service:
                 self._loop.metrics.reloads.inc()
 
     def _connect(self, settings: Settings, accept_gaps: bool) -> _Connections:
-        """Open a configuration's sources and receivers. It changes nothing."""
+        """Open a configuration's sources and receivers, without changing the service or the
+        state."""
         Settings.model_validate(settings.recorded())  # as the next start will read it
         routes, positions = self._dispatch.routes(settings), stored_positions(self._store)
         with ExitStack() as stack:

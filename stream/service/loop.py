@@ -37,8 +37,8 @@ _COMMIT_EVERY = 0.25
 _LEAST_DEBT, _DEBT_TIMES = 0.5, 10
 """A checkpoint is due after this many seconds of work, and this many times what the last took."""
 _MOST_REDONE = 3.0
-"""It is also due after so many seconds of jobs, if that is twice what the last took. A restart
-does those jobs again, and must get past them even if it is soon killed too."""
+"""A checkpoint is also due after so many seconds of jobs, if that is twice what the last checkpoint
+took. A restart repeats those jobs, and must get past them even if it is soon killed too."""
 _FLUSH_EVERY = 0.3
 _CAUGHT_UP = 1.0
 """A partition that was read to its end this recently is caught up."""
@@ -71,9 +71,11 @@ class Loop:
         self.list_trouble: str | None = None
         """Why some lists are not what their files hold."""
         self.caught_up = False
-        """Whether what is open now is open in the present."""
+        """Whether the service has read up to the present, so that its open incidents are
+        current."""
         self.debt, self.cost = 0.0, 0.0
-        """The seconds of work since the last checkpoint, and what that took."""
+        """The seconds of work since the last checkpoint, and the seconds that the checkpoint
+        took."""
         self._worked = 0.0
         self._cluster: Cluster | None = None
         self._last_read = self._committed_at = self._checkpointed_at = self._minute = time.time()
@@ -83,7 +85,7 @@ class Loop:
         self._rejected = self._logged = 0
         self._overflow = rejects.Overflow(store)
         self.snapshot = snapshot_of(engine, self.health, None)
-        """What other threads may read of the engine."""
+        """The engine's plain values as of the last commit, which any thread may read."""
         self.follow([], None)
 
     def follow(self, sources: Sequence[Source], cluster: Cluster | None) -> None:
@@ -98,7 +100,7 @@ class Loop:
         self.metrics.expect(self.engine.detectors)
 
     def turn(self, *, ended: bool = False) -> None:
-        """Read, apply and commit what is there, or else wait a moment."""
+        """Read, apply and commit the events that have come, or wait a moment if there are none."""
         self.jobs.returned.clear()
         paused = self.engine.overfull and self.driver.unfinished
         read = not (ended or paused) and self.driver.read()
@@ -160,7 +162,7 @@ class Loop:
             self.commit(whole=True)
 
     def commit(self, *, whole: bool = False) -> None:
-        """Store what is pending, and then tell of it."""
+        """Commit the pending work, update the metrics, and wake the deliveries."""
         started, pending = time.time(), self.driver.take()
         checkpointing, raised = self._committer.checkpointing, format_time(started)
         for alert in pending.alerts:
@@ -192,7 +194,7 @@ class Loop:
 
     @contextmanager
     def _watch(self, detector: Detector[Any, Any]) -> Iterator[Progress]:
-        """Runs on the detector's own thread."""
+        """Time a job and show its progress. It runs on the detector's own thread."""
         self._causes[detector.name] = min(detector.waiting_since, self._last_read)
         with self.metrics.timer(detector).time(), self._display(detector) as progress:
             yield progress
@@ -253,7 +255,7 @@ class Loop:
             self.driver.pending.notes.append(bulletin.note(self._memory))
 
     def _log(self, rejected: Rejected, now: float) -> None:
-        """Only the first of a flood."""
+        """Log a rejected record, unless many have been logged in this minute."""
         if now > self._minute + 60:
             self._minute, self._logged = now, 0
         self._rejected, self._logged = self._rejected + 1, self._logged + 1

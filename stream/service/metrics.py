@@ -53,7 +53,8 @@ class Metrics(Collector):
         )
 
     def expect(self, detectors: Iterable[Detector[Any, Any]]) -> None:
-        """Have these detectors' series exist from the start."""
+        """Create the metric series of these detectors, so that they exist before their first
+        job."""
         for detector in detectors:
             if detector.timer not in self._timers:
                 self._timers[detector.timer] = self._histogram(detector.timer, "Time of one job.")
@@ -168,7 +169,7 @@ def _of_detectors(snapshot: Snapshot) -> Iterator[Metric]:
 
 
 def _summed(samples: Samples) -> Samples:
-    """Two clusters can have topics of the same name."""
+    """Add up the samples with equal labels, since two clusters can have topics of the same name."""
     sums: dict[Sequence[str], float] = {}
     for labels, value in samples:
         sums[labels] = sums.get(labels, 0) + value

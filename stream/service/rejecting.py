@@ -16,11 +16,13 @@ from graphvigil.stream.sources.partitions.usage import Reasons, Usage
 LASTING = 30.0
 """The seconds for which a change must last."""
 _LEAST_LEAD, _ODDS = 3, 1e5
-"""A lead must be of so many records, and come by chance once in so many."""
+"""Lost records must outnumber used ones by the first number, and by so much that chance would do it
+only once in the second number of tries."""
 _RECOVERY = 2
 """A source is well again once it has over so many used records for each lost one."""
 _YOUNG = 100
-"""Until so many records are used, whatever a map passes over between them is its habit."""
+"""Until a source has had so many used records, the records that its `map` passes over count as
+usual."""
 _HABITUAL = 0.01
 """The least share of a habitual reason, against the used records."""
 
@@ -30,23 +32,23 @@ class LossesRecord(Record):
 
     used: int
     lost: int
-    """Outside incidents."""
+    """The records that were lost while the source was not rejecting."""
     unmapped: dict[str, int]
     """By the kind of reason, the records that its map has passed over in good times."""
     reason: str | None
-    """While it is rejecting, the commonest reason."""
+    """The commonest reason for losing a record, while the source is rejecting."""
     since: float
-    """When it began to be rejecting."""
+    """When the source began to be rejecting."""
     lead: int
     lasted: float
     """The seconds for which the lead has been above zero."""
     counts: dict[str, int]
     examples: dict[str, str]
-    """These two are the `Reasons` of the records that were lost in those seconds."""
+    """`counts` and `examples` are the `Reasons` of the records lost while the lead has lasted."""
 
 
 class Losses:
-    """The lost records of one source."""
+    """Counts one source's lost records, and decides when the source is `rejecting`."""
 
     def __init__(self, record: LossesRecord | None = None) -> None:
         self.state = record or LossesRecord(0, 0, {}, None, 0.0, 0, 0.0, {}, {})
@@ -55,7 +57,7 @@ class Losses:
         """By kind of reason, the unmapped records since the last used one."""
 
     def record(self) -> LossesRecord:
-        """The state, as it is stored."""
+        """Return the counts of lost records, as they are stored."""
         self.state.counts, self.state.examples = dict(self._recent.counts), self._recent.examples
         return self.state
 
@@ -100,8 +102,8 @@ class Losses:
         return {kind for kind, n in self.state.unmapped.items() if n >= _HABITUAL * self.state.used}
 
     def _needed(self) -> float:
-        """A walk that steps up with the probability p < 1/2 gets h above its start with the
-        probability (p / (1 - p))^h."""
+        """Return the lead of lost over used records that chance seldom gives. A walk that steps up
+        with the probability p < 1/2 gets h above its start with the probability (p / (1 - p))^h."""
         odds = (self.state.used + 5) / (self.state.lost + 0.1)
         return max(_LEAST_LEAD, math.log(_ODDS) / math.log(max(odds, 1.5)))
 

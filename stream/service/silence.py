@@ -17,13 +17,14 @@ SILENT_AFTER = 2.5
 """A source is silent after so many usual gaps."""
 _LEAST_GAP = 20.0
 _FEWEST, _KEPT = 4, 200
-"""A habit is known from the first number of gaps, and rests on the last so many."""
+"""A source's habit is known once it has had the first number of gaps, and rests on at most the
+second number of recent ones."""
 _SAMPLED_LIVE, _SAMPLED_OLD = 5.0, 60.0
 """At most one gap is kept in so many seconds, for events of the present and for older ones. So one
 short load of history is no habit."""
 _SPREAD, _FEW = 3.5, 8
-"""Random arrivals then look silent after some 14 mean gaps. With so few gaps to go by, the spread
-counts twice."""
+"""The usual gap is at least the first number times the gaps' spread, so random arrivals look silent
+after some 14 mean gaps. With only as many gaps as the second number, the spread counts twice."""
 _DAYS = 28
 _NIGHT = 8 * 3600.0
 _TRIAL = 900.0
@@ -35,7 +36,7 @@ class GapsRecord(Record):
 
     recent: list[float]
     sampled_at: float
-    """When the last of the `recent` ended."""
+    """When the last of the `recent` gaps ended."""
     first: float
     """When the first record came, or infinity."""
     longest: dict[int, float]
@@ -43,7 +44,7 @@ class GapsRecord(Record):
     quiet: float
     """The seconds of the present gap."""
     missed: float
-    """The same in usual gaps."""
+    """The length of the present gap, counted in usual gaps."""
     hours: list[int]
     """The hours that the present gap has touched."""
 
@@ -95,8 +96,8 @@ class Silence:
         gaps.quiet, gaps.missed, gaps.hours, self._usual = 0.0, 0.0, [], None
 
     def _learnt(self, hour: int) -> float:
-        """The longest of the median recent gap, a multiple of their spread, and the gap that is
-        usual at this hour."""
+        """Return the source's learnt gap: the longest of its median recent gap, a multiple of the
+        gaps' spread, and the gap that is usual at this hour."""
         if (count := len(self.gaps.recent)) < _FEWEST:
             return math.inf
         median, high = np.quantile(self.gaps.recent, [0.5, 0.9]).tolist()
@@ -134,7 +135,7 @@ class Silence:
 
 
 def _kind_of_day(hour: int) -> int:
-    """0 from Monday to Friday, 1 on Saturday and 2 on Sunday."""
+    """Return the kind of a day: 0 from Monday to Friday, 1 on Saturday and 2 on Sunday."""
     return max(0, (hour // 24 + 3) % 7 - 4)
 
 
@@ -143,5 +144,5 @@ def _is_workday_between(hour: int, start: int, stop: int) -> bool:
 
 
 def _upper_quartile(gaps: list[float]) -> float:
-    """Never the longest of several."""
+    """Return the upper quartile of some gaps, which of several gaps is never the longest."""
     return sorted(gaps, reverse=True)[(len(gaps) + 2) // 4]

@@ -10,7 +10,8 @@ _MEASURE_EVERY = 0.25
 
 
 def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapshot:
-    """The engine as it is. The graph is counted again only a few times a second."""
+    """Take a snapshot of the engine. The graph's size is reused from the `last` one if that is
+    recent."""
     detectors, graph, now = {}, engine.graph, time.monotonic()
     for detector in engine.detectors:
         own = (problem.split()[0] for i in detector.health.open for problem in i.nodes)

@@ -56,8 +56,8 @@ class _Aside(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def compiling_aside(rehearsals: Collection[str]) -> Iterator[None]:
-    """Once this process has anything to compile, another one does some of `REHEARSALS`, on another
-    core. What that has compiled, this one finds on disk when it comes to need it."""
+    """Within the block, once this process has anything to compile, a second process compiles the
+    named `REHEARSALS` on another core. This process later finds the results on disk."""
     aside = _Aside(rehearsals)
     try:
         with event.install_listener("numba:compile", aside):
@@ -69,7 +69,8 @@ def compiling_aside(rehearsals: Collection[str]) -> Iterator[None]:
 
 
 def rehearsals_for(settings: Settings) -> list[str]:
-    """Those of `REHEARSALS` that are worth doing aside for a configuration."""
+    """Return the names of the `REHEARSALS` that a second process should compile for a
+    configuration."""
     kinds, wide = _kinds(settings), len(settings.graph.attributes or ()) > MAX_ATTRIBUTES
     scored = "subgraph" in kinds
     wanted = {"margins": scored, "wide-margins": scored and wide, "rules": "rule" in kinds}
@@ -90,7 +91,8 @@ def warm_up(settings: Settings, between: Callable[[], None] = lambda: None) -> N
 
 
 def _kinds(settings: Settings) -> set[str]:
-    """As they are stored. A template that is not plain is matched as a rule's is."""
+    """Return the stored kinds of a configuration's detectors. A template that is not plain adds
+    `rule`, since it is matched as a rule's is."""
     kinds = {kind_for(entry.key, entry.options).stored_as for entry in settings.detectors}
     return kinds if _all_plain(settings) else kinds | {"rule"}
 
@@ -152,7 +154,7 @@ REHEARSALS: dict[str, Callable[[], None]] = {
     "wide-margins": partial(_margins, MAX_ATTRIBUTES + 1),
     "rules": _rules,
 }
-"""The kernels that take longest to compile, by a way that needs none of the engine's."""
+"""By name, functions that compile the slowest kernels without needing the engine's."""
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:

@@ -1,1 +1,2 @@
-"""What the service keeps in its `state` folder. docs/state.md says what each failure does."""
+"""The state: all that the service stores, in a folder or in PostgreSQL. docs/state.md says what
+each failure does to it."""

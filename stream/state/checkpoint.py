@@ -28,10 +28,10 @@ class Checkpoints:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._frozen: dict[int, tuple[Array, int]] = {}
-        """By their identity, the read-only arrays of the present checkpoint and their parts."""
+        """The read-only arrays of the present checkpoint with their parts' numbers, by `id`."""
 
     def read(self) -> Any:
-        """The record as plain data, or None if there is none."""
+        """Return the engine's stored record as plain data, or None if there is no checkpoint."""
         arrays: dict[int, Array] = {}
 
         def array(part: int, kind: str, shape: list[int]) -> Array:
@@ -42,13 +42,14 @@ class Checkpoints:
         return self._decoded(array)
 
     def outline(self) -> Any:
-        """The same, but with a function that reads it in place of each large array."""
+        """Return the engine's stored record as plain data, but with each large array left unread: a
+        function that reads it stands in its place."""
         return self._decoded(
             lambda part, *form: lambda: encoding.array_of(content(self._store, part), *form)
         )
 
     def draft(self, record: Any) -> "Draft":
-        """A new checkpoint, none of which is written yet."""
+        """Prepare a new checkpoint of a record, without writing any of it yet."""
         last = self._store.rows("SELECT coalesce(max(part), 0) FROM checkpoint")[0][0]
         parts: dict[int, tuple[Array, int]] = {}
         new: list[tuple[int, Array]] = []
@@ -76,7 +77,8 @@ class Draft:
         self._root, self._kept, self._pieces = root, kept, _pieces(parts)
 
     def write(self, db: Transaction, most: float) -> bool:
-        """Write about so many bytes of it. Returns whether that was the last of them."""
+        """Write about `most` bytes of the new checkpoint. Return whether all of it is now
+        written."""
         for part, piece, data in self._pieces:
             _insert(db, part, piece, data)
             if (most := most - len(data)) <= 0:
@@ -84,12 +86,12 @@ class Draft:
         return True
 
     def adopt(self, db: Transaction) -> None:
-        """Make it the checkpoint."""
+        """Make the new checkpoint the one that a restart loads."""
         db.execute("DELETE FROM checkpoint WHERE part = ?", (_ROOT,))
         _insert(db, _ROOT, 0, encoding.encode(self._root))
 
     def sweep(self, db: Transaction, most: float) -> bool:
-        """Delete about so many bytes of other checkpoints. Returns whether that was all."""
+        """Delete about `most` bytes of older checkpoints. Return whether none are left."""
         for part, piece, size in db.execute("SELECT part, piece, length(data) FROM checkpoint"):
             if part not in self._kept:
                 db.execute("DELETE FROM checkpoint WHERE part = ? AND piece = ?", (part, piece))
@@ -99,7 +101,7 @@ class Draft:
 
 
 def content(store: Store, part: int) -> bytearray:
-    """The bytes of one part; none if it is absent."""
+    """Return the bytes of one part of the checkpoint, which are empty if it is absent."""
     whole, piece = bytearray(), 0
     query = "SELECT checksum, data FROM checkpoint WHERE part = ? AND piece = ?"
     while rows := store.rows(query, part, piece):
@@ -111,7 +113,7 @@ def content(store: Store, part: int) -> bytearray:
 
 
 def _pieces(parts: list[tuple[int, Array]]) -> Iterator[tuple[int, int, memoryview]]:
-    """Each array is let go of once it is written."""
+    """Cut the parts into numbered pieces, and release each array once it has been cut."""
     while parts:
         part, array = parts.pop()
         data = encoding.bytes_of(array)

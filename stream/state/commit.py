@@ -24,8 +24,8 @@ from graphvigil.stream.state.shelves import StoredShelf
 from graphvigil.stream.state.store import Store, Transaction
 
 _AT_A_TIME = 1 << 22
-"""The bytes of a checkpoint that one commit writes. It deletes four times as many. Every alert and
-posted event of that moment waits for them."""
+"""The bytes of a new checkpoint that one commit writes, while it deletes four times as many of an
+old one. Every alert and posted event of that moment waits for the commit."""
 _KEPT_FOR_STANDBYS = 30.0
 """In a shared state, the journal and the archive keep for so many seconds what a checkpoint has
 made needless."""
@@ -55,7 +55,7 @@ class Committer:
         self.shelf = shelf or StoredShelf(store)
         self._draft: Draft | None = None
         self._covers: int | None = None
-        """Until the draft is adopted, the last entry of the journal that it makes needless."""
+        """Until the new checkpoint is adopted, the last entry of the journal that it covers."""
         self._archive_start = 0
         """Where the draft's archive starts."""
         self._needless = deque([(0.0, journal.covered(store), store.counter(_ARCHIVE_START))])
@@ -68,27 +68,30 @@ class Committer:
         return self._draft is not None
 
     def new_engine(self, settings: Settings, cluster: Executor | None) -> Engine:
-        """The engine of a state that has none. A first start that was cut short may have left
-        part of an archive, which goes."""
+        """Make the engine of a state that has no commit yet. Delete any part of an archive that an
+        interrupted first start has left."""
         with self._store.transaction() as db:
             self.shelf.delete(db, math.inf)
         return Engine(settings, cluster, shown=True, shelf=self.shelf)
 
     def store_archive(self) -> None:
-        """Before the first checkpoint: move what a long history has archived out of memory."""
+        """Write out the archive's new segments before the first checkpoint, so that a long history
+        does not fill the memory."""
         with self._store.transaction() as db:
             self.shelf.write(db)
         self.shelf.committed()
 
     def begin_checkpoint(self, engine: Engine) -> None:
-        """Have the next commits store the engine as it is. It must have no steps pending."""
+        """Have the next commits store a checkpoint of the engine as it is now. All of the engine's
+        steps must have been committed."""
         self._draft = self._checkpoints.draft(engine.record())
         self._covers, self._archive_start = journal.last_number(self._store), engine.archive.start
 
     def commit(
         self, engine: Engine, pending: Pending, health: dict[str, Incidents], *, whole: bool = False
     ) -> None:
-        """Store all that is pending in one transaction; if `whole`, with all of any checkpoint."""
+        """Store the pending work in one transaction, with a piece of any checkpoint that is under
+        way, or with the `whole` of it."""
         engine.archive.save()
         with self._store.transaction() as db:
             self._store_engine(db, pending, whole)  # 1. the events, and the steps that they caused

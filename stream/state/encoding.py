@@ -11,11 +11,12 @@ from graphvigil.runtime.kernels import Array
 _INLINE, _APART = 1, 2
 _TYPES = frozenset(["|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"])
 _SMALL = 4096
-"""An array of no more bytes is not worth a part of its own."""
+"""An array of up to so many bytes is stored within its record, and not as a separate part."""
 
 
 def encode(record: Any, set_apart: Callable[[Array], int] | None = None) -> bytes:
-    """A record's bytes. `set_apart` takes each large array instead, and gives its number."""
+    """Encode a record. If `set_apart` is given, it takes each large array and returns the number
+    that is stored in the array's place."""
 
     def extension(value: Any) -> object:
         if not isinstance(value, np.ndarray):
@@ -33,7 +34,7 @@ def encode(record: Any, set_apart: Callable[[Array], int] | None = None) -> byte
 def decode(
     data: bytes | bytearray, part: Callable[[int, str, list[int]], Array] | None = None
 ) -> Any:
-    """Plain data with arrays in it. `part` gives an array that was set apart."""
+    """Decode a record into plain data and arrays. `part` reads an array that was set apart."""
 
     def array(code: int, data: memoryview) -> Array:
         kind, shape, content = msgspec.msgpack.decode(data)
@@ -45,13 +46,13 @@ def decode(
 
 
 def bytes_of(array: Array) -> memoryview:
-    """An array's content, as it is stored."""
+    """Return an array's values as little-endian bytes."""
     ordered = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
     return ordered.reshape(-1).view(np.uint8).data
 
 
 def array_of(content: bytearray, kind: str, shape: list[int]) -> Array:
-    """The array that has that content."""
+    """Make an array of a NumPy type and a shape from its stored bytes."""
     if kind not in _TYPES:
         raise ValueError(f"an array has the type {kind!r}")
     return np.frombuffer(content, kind).reshape(shape)

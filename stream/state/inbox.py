@@ -13,7 +13,8 @@ MOST = 200_000
 
 
 def add(store: Store, events: list[bytes]) -> range | None:
-    """Store a request's events, and give their numbers. None if too many are waiting."""
+    """Store the events of one HTTP request, and return their numbers. Return None, and store
+    nothing, if too many events are waiting."""
     data = msgspec.msgpack.encode(events)
     with store.transaction(any_member=True) as db:
         if db.execute("SELECT coalesce(sum(events), 0) FROM inbox")[0][0] >= MOST:
@@ -25,12 +26,13 @@ def add(store: Store, events: list[bytes]) -> range | None:
 
 
 def holds(store: Store, number: int) -> bool:
-    """Whether the request that ends with that event is still to be applied."""
+    """Return whether the request whose last event has this number is still to be applied."""
     return bool(store.rows("SELECT 1 FROM inbox WHERE number = ?", number))
 
 
 def requests(store: Store, after: int, most: int) -> list[tuple[int, float, list[bytes]]]:
-    """The next requests with later events: the number of the last, the time, and the events.
+    """Return the posted requests with events `after` a number. Each is the number of its last
+    event, its time of arrival, and its events.
 
     They hold over `most` of those, unless there are no more requests.
     """

@@ -135,7 +135,8 @@ def stored_open(store: Store, kind: str | None = None) -> dict[tuple[str, str], 
 
 
 def prune(db: Transaction, before: float) -> None:
-    """Delete the resolved incidents with no verdict, and no alert or note since that time."""
+    """Delete the resolved incidents that have no verdict, and whose last alert or note is from
+    `before` a time."""
     old = "FROM register WHERE at < ? AND status = 'resolved' AND verdict IS NULL"
     for table in ("notes", "members", "courses"):
         db.execute(f"DELETE FROM {table} WHERE incident IN (SELECT incident {old})", (before,))
@@ -143,14 +144,15 @@ def prune(db: Transaction, before: float) -> None:
 
 
 def page(store: Store, limit: int, is_open: bool | None, **wanted: object) -> list[dict[str, Any]]:
-    """Some incidents, the newest first. `wanted` has keys of `_CONDITIONS`, and None for any."""
+    """Return up to `limit` incidents, the newest first. `wanted` holds filters, under the keys of
+    `_CONDITIONS`, and None passes any value."""
     where, values = _where(is_open, wanted)
     query = f"SELECT {', '.join(_LISTED)} FROM register WHERE {where} ORDER BY number DESC LIMIT ?"
     return [_entry(row) for row in store.rows(query, *values, limit)]
 
 
 def count_open(store: Store, **wanted: object) -> int:
-    """How many of the open incidents are as `wanted`."""
+    """Count the open incidents that pass the filters in `wanted`."""
     where, values = _where(True, wanted)
     return int(store.rows(f"SELECT count(*) FROM register WHERE {where}", *values)[0][0])
 

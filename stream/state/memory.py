@@ -1,4 +1,5 @@
-"""What the decoders remember, such as what each of Debezium's rows stands for."""
+"""Stores the facts that sources remember between records, such as the events that each of
+Debezium's rows has made."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ _READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000
 
 
 def open_memory(store: Store) -> Memory:
-    """The memory as of the last commit."""
+    """Return a `Memory` that reads the store's last commit."""
 
     def stored(keys: Sequence[bytes]) -> Iterator[tuple[bytes, str, bytes]]:
         for start in range(0, len(keys), _READ_AT_A_TIME):
@@ -27,7 +28,7 @@ def open_memory(store: Store) -> Memory:
 
 
 def add(db: Transaction, notes: list[Note]) -> None:
-    """Store some notes, and drop some of what has expired."""
+    """Store new values of the sources' memory, and delete some values that have expired."""
     latest = {(note.key, note.part): note for note in sorted(notes, key=attrgetter("number"))}
     rows = [(*place, note.data, note.expires) for place, note in sorted(latest.items())]
     db.executemany(

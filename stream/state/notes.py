@@ -1,4 +1,4 @@
-"""What people have said of incidents: notes, acknowledgements and verdicts. Entries only add up."""
+"""Stores people's notes, acknowledgements and verdicts on incidents, as a log that only grows."""
 
 import time
 from collections import defaultdict
@@ -18,7 +18,7 @@ _FIELDS = ("number", "at", "action", "author", "note", "verdict")
 
 
 class Remark(NamedTuple):
-    """Who does something to an incident, and what they say. Either may be empty."""
+    """The author and the text that come with an action on an incident. Either may be empty."""
 
     author: str = ""
     note: str = ""
@@ -31,7 +31,7 @@ class _Standing(NamedTuple):
 
 
 def add(store: Store, incident: str, remark: Remark) -> None:
-    """Add a note."""
+    """Add a note to an incident."""
     with _changing(store, incident) as (db, _):
         _append(db, incident, "note", remark)
 
@@ -65,14 +65,14 @@ def judge(store: Store, incident: str, verdict: Verdict | None, remark: Remark) 
 
 
 def of(store: Store, incident: str) -> list[dict[str, Any]]:
-    """An incident's entries, the newest first."""
+    """Return an incident's notes, acknowledgements and verdicts, the newest first."""
     query = f"SELECT {', '.join(_FIELDS)} FROM notes WHERE incident = ? ORDER BY number DESC"
     entries = (dict(zip(_FIELDS, row, strict=True)) for row in store.rows(query, incident))
     return [entry | {"at": format_time(entry["at"])} for entry in entries]
 
 
 def verdicts(store: Store) -> dict[str, dict[Verdict, int]]:
-    """By any detector's name, how many of its findings have each verdict."""
+    """Count the incidents that have each verdict, by detector. Health incidents are left out."""
     counts = defaultdict[str, dict[Verdict, int]](lambda: dict.fromkeys(get_args(Verdict), 0))
     query = """SELECT detector, verdict, count(*) FROM register
         WHERE verdict IS NOT NULL AND kind != 'health' GROUP BY detector, verdict"""
@@ -111,7 +111,7 @@ def _append(
     remark: Remark,
     verdict: Verdict | None = None,
 ) -> None:
-    """The incident's retention starts again."""
+    """Add an entry to an incident's log, which starts the incident's retention anew."""
     now = time.time()
     row = *db.numbers("notes"), incident, now, action, remark.author, remark.note, verdict
     db.execute("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?, ?)", row)

@@ -13,17 +13,17 @@ from graphvigil.stream.state import incidents
 from graphvigil.stream.state.store import Store, Transaction
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
-"""The names of two readers that are no subscriptions."""
+"""The names of the two readers of the outbox that belong to no subscription."""
 _OF_A_READER = ("readers", "told", "parked")
 _PAGE = 200
 _TARGET = "\x1f"
 
 
 class About(msgspec.Struct):
-    """What filters need and an alert does not say."""
+    """The facts that a subscription's filters need, and that the alert itself does not hold."""
 
     labels: set[float]
-    """Of its nodes, as `text_code` gives them."""
+    """The labels of the incident's nodes, as `text_code` gives them."""
     more_nodes: list[str]
 
 
@@ -37,7 +37,7 @@ class Stored:
 
 
 def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
-    """Store some alerts, each with what filters need, and note them in their incidents."""
+    """Store new alerts, each with the facts that filters need, and update their incidents."""
     labels, numbers = engine.graph.columns.get(LABEL) if alerts else None, engine.graph.numbers
     notices, rows, now = list[incidents.Notice](), [], time.time()
     for number, alert in zip(db.numbers("alerts", len(alerts)), alerts, strict=True):
@@ -65,7 +65,7 @@ def last_number(store: Store) -> int:
 
 
 def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
-    """The numbers and the JSON of the next alerts."""
+    """Return the number and the JSON of up to `limit` alerts `after` a number."""
     query = "SELECT number, data FROM alerts WHERE number > ? ORDER BY number LIMIT ?"
     return store.rows(query, after, limit)
 
@@ -84,8 +84,8 @@ def reader_of(subscription: str, target: str) -> str:
 
 
 def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
-    """Keep the places of these readers only. Returns the subscriptions that are gone, each with
-    how many alerts it had not looked at.
+    """Keep the positions of the named readers of alerts, and delete all others. Return the
+    subscriptions that are gone, each with the number of alerts that it had not read.
 
     A new reader starts at the end, unless its subscription has lost a target. Then it is that
     target under a mended address, and takes over what was waiting. Dead letters start at 0.
@@ -124,8 +124,9 @@ def _subscription_of(reader: str) -> str:
 
 
 def prune(store: Store, before: float) -> None:
-    """Never an alert that is undelivered, parked, the last of an open incident or of one with a
-    verdict, nor a rejected event that a dead-letter topic is still owed."""
+    """Delete the alerts, incidents and rejected records from `before` a time. Keep an alert that is
+    undelivered, parked, the last of an open incident or of one with a verdict, and a rejected
+    record that has yet to reach the dead-letter topic."""
     with store.transaction() as db:
         db.execute(
             """DELETE FROM alerts WHERE at < ?1
@@ -150,7 +151,8 @@ class Cursor:
         self.position = self._saved = 0
         self.told, self._changed = set[str](), set[str]()
         self.retired = False
-        """Once it is, it stores nothing, since its name may go to another."""
+        """Whether the reader has been stopped for good. It then stores nothing, since its name may
+        go to another."""
 
     def load(self) -> None:
         """Read the reader's position and the incidents that it was told of, as last saved."""
@@ -164,7 +166,7 @@ class Cursor:
             self.position = self._saved = saved
 
     def following(self) -> list[Stored]:
-        """The next page of alerts."""
+        """Return the next page of alerts after the reader's position."""
         return self._read(f"WHERE number > ? ORDER BY number LIMIT {_PAGE}", self.position)
 
     def open(self) -> list[Stored]:
@@ -173,7 +175,7 @@ class Cursor:
         return self._read(query, self.position)
 
     def to_retry(self) -> list[Stored]:
-        """Its parked alerts that are to be sent again."""
+        """Return the reader's parked alerts that are to be sent again."""
         wanted = "SELECT alert FROM parked WHERE name = ? AND retry = 1"
         return self._read(f"WHERE number IN ({wanted}) ORDER BY number", self.name)
 
@@ -183,11 +185,11 @@ class Cursor:
         return self._read(query, stored.alert.incident, stored.number, self.position)
 
     def parked(self) -> int:
-        """How many of its alerts are parked."""
+        """Count the reader's parked alerts."""
         return int(self._store.rows("SELECT count(*) FROM parked WHERE name = ?", self.name)[0][0])
 
     def note(self, alert: Alert) -> None:
-        """Remember that it was told of an incident, or of its end."""
+        """Remember that the reader was told of an incident, or of the incident's end."""
         (self.told.discard if alert.status == "resolved" else self.told.add)(alert.incident)
         self._changed.add(alert.incident)
 
@@ -201,7 +203,8 @@ class Cursor:
                 db.execute("INSERT INTO parked VALUES (?, ?, ?, 0)", (self.name, number, reason))
 
     def save(self) -> None:
-        """Store its place and what it was told, if they have changed."""
+        """Store the reader's position and the incidents that it was told of, if they have
+        changed."""
         if self._saved == self.position and not self._changed:
             return
         with self._store.transaction() as db:

@@ -53,12 +53,12 @@ class Past:
 
     @property
     def has_edges(self) -> bool:
-        """Whether the archive holds any edge."""
+        """Whether the archive holds any edge event."""
         return any(segment.ops & 1 << EDGE for segment in self._segments)
 
     def batches(self) -> Iterator[Batch]:
-        """The events in the order of their arrival. As in a file, a node event that came without
-        a time has none."""
+        """Yield the archived events in the order of their arrival. As in a file, a node event that
+        came without a time has none."""
         for name, column in self._columns.items():
             nodes = self._lasting(name, column)
             while some := list(islice(nodes, SEGMENT)):
@@ -76,7 +76,8 @@ class Past:
             log.warning("%s events left the archive before they could be read.", f"{dropped:,}")
 
     def _lasting(self, name: str, record: ColumnRecord) -> Iterator[Node]:
-        """An untimed event for each value that is no newer than what the archive has lost."""
+        """Yield an untimed node event for each stored value whose own event has left the
+        archive."""
         column = Column.restored(record)
         slots = np.flatnonzero(~np.isnan(record.values) & (record.times <= self.lost_until))
         for number in (slots if record.nodes is None else record.nodes[slots]).tolist():

@@ -26,23 +26,23 @@ def add(db: Transaction, rejected: list[Rejected], retried: list[int]) -> None:
 
 
 def last_number(store: Store) -> int:
-    """That of the last record to be set aside, or 0."""
+    """Return the number of the last rejected record that is still stored, or 0."""
     return store.rows("SELECT max(number) FROM rejected")[0][0] or 0
 
 
 def count_after(store: Store, number: int) -> int:
-    """How many have a higher number."""
+    """Count the rejected records whose numbers are higher than `number`."""
     return int(store.rows("SELECT count(*) FROM rejected WHERE number > ?", number)[0][0])
 
 
 def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:
-    """The place and the reason of one partition's records with a higher number."""
+    """Return the place and the reason of one source's rejected records `after` a number."""
     query = "SELECT place, reason FROM rejected WHERE number > ? AND source = ?"
     return [(msgspec.json.decode(place), why) for place, why in store.rows(query, after, source)]
 
 
 def page(store: Store, after: int, *, to_retry: bool = False, size: int = _PAGE) -> list[Rejected]:
-    """The next records with a higher number. A command may ask it of a state of format 1, which
+    """Return the next rejected records `after` a number. It also reads a state of format 1, which
     lacks the last columns."""
     wanted = "number > ? AND retry = 1" if to_retry else "number > ?"
     query = f"SELECT * FROM rejected WHERE {wanted} ORDER BY number LIMIT ?"
@@ -59,16 +59,17 @@ class Overflow:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._bytes = self._measured()
-        """No less than what they take."""
+        """An upper bound on the bytes of the rejected records."""
 
     def note(self, rejected: list[Rejected]) -> None:
-        """Some more have been stored."""
+        """Add the size of newly stored records to the total."""
         self._bytes += sum(
             len(r.event) + len(r.reason) + len(r.memo or b"") + _OVERHEAD for r in rejected
         )
 
     def trim(self) -> list[str]:
-        """Make room if they take too much. Returns what to say of it, if any were deleted."""
+        """Delete the oldest rejected records if all take too much room. Return a message for the
+        operator if any were deleted."""
         if self._bytes > MOST_BYTES:
             self._bytes = self._measured()
         if self._bytes <= MOST_BYTES:

@@ -1,4 +1,4 @@
-"""Changes that a command asks of the state.
+"""Requests of the commands `rejected` and `parked` to retry or drop stored records and alerts.
 
 Two connections that write to one database can, rarely, corrupt it under SQLite before 3.51.3. So
 with a state in a folder, a command leaves its request in a file for the folder's owner.
@@ -27,7 +27,8 @@ _STATEMENTS = {
 
 
 class Request(Record):
-    """What to do with the records or the alerts whose numbers are `after` one, up to the `last`."""
+    """An action on the rejected records or parked alerts with numbers above `after`, up to
+    `last`."""
 
     action: Action
     after: int

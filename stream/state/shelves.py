@@ -14,7 +14,7 @@ from graphvigil.stream.state.store import Store, Transaction
 
 
 class StoredShelf(Shelf):
-    """The state's table `archive`. What is put on it waits in memory for the next commit.
+    """The archive's segments in the state. A new segment waits in memory for the next commit.
 
     A dropped segment stays in the table until a checkpoint is past it, since after a restart the
     journal's jobs read the archive again.
@@ -24,7 +24,8 @@ class StoredShelf(Shelf):
         super().__init__()
         self._store = store
         self.dropped = 0
-        """The bytes that wait for a checkpoint, to be deleted."""
+        """The bytes of the dropped segments, which wait for a checkpoint before they are
+        deleted."""
 
     def segments(self) -> list[Segment]:
         """Return the segments that have been committed, in order."""
@@ -42,18 +43,18 @@ class StoredShelf(Shelf):
         raise KeyError(segment.start)
 
     def drop(self, segments: list[Segment]) -> None:
-        """Only notes how much there is to `delete`."""
+        """Note the size of segments that are no longer needed. `delete` removes them later."""
         self.dropped += sum(segment.size for segment in segments)
 
     def write(self, db: Transaction) -> None:
-        """Add what waits to a transaction. Call `committed` once that has ended."""
+        """Write the waiting segments in a transaction. Call `committed` once that has ended."""
         for segment, data in self._held.values():
             db.execute("DELETE FROM archive WHERE start >= ? AND start < ?", segment[:2])
             values = (*segment, crc32(data), data)
             db.execute("INSERT INTO archive VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def committed(self) -> None:
-        """What waited can now be read from the table."""
+        """Free the memory of the segments that the last transaction wrote."""
         self._held = {}
 
     def delete(self, db: Transaction, before: float) -> None:
@@ -107,7 +108,7 @@ class ScratchShelf(Shelf):
         self._run("CREATE TABLE archive (start INTEGER PRIMARY KEY, data BLOB)")
 
     def segments(self) -> list[Segment]:
-        """It starts with none."""
+        """Return no segments, since a temporary file starts empty."""
         return []
 
     def get(self, segment: Segment) -> bytes:

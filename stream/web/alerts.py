@@ -26,12 +26,12 @@ class Alerts(Shape):
 
     alerts: list[Alert]
     last: int
-    """The `after` with which to go on."""
+    """The value to give as `after` for the next page."""
 
 
 class Bell:
-    """Looks out for all the streams at once, so that an idle one costs nothing. It rings when there
-    is a new alert or a new token, and when the service stops."""
+    """Polls the state on behalf of all streams of alerts, so that an idle stream costs nothing. It
+    wakes them at a new alert or a new token, and when the service stops."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._listeners = context, set[asyncio.Event]()
@@ -39,7 +39,7 @@ class Bell:
 
     @contextmanager
     def listening(self) -> Iterator[asyncio.Event]:
-        """An event that each ring sets."""
+        """Within the block, give an event that is set whenever the streams are woken."""
         self._listeners.add(rung := asyncio.Event())
         if not self._watch or self._watch.done():
             self._watch = asyncio.create_task(self._look_out())
@@ -64,7 +64,7 @@ class Bell:
 def list_alerts(
     context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:
-    """The oldest first."""
+    """List the stored alerts by page, the oldest first."""
     rows = outbox.following(context.store, after, limit)
     last = rows[-1][0] if rows else min(after, outbox.last_number(context.store))
     return {"alerts": [msgspec.json.decode(data) for _, data in rows], "last": last}
@@ -90,7 +90,8 @@ def follow_alerts(
 
 
 async def _events(context: Context, bell: Bell, position: int) -> AsyncIterator[bytes]:
-    """The first id comes alone, so that a client that has had no alert yet can resume too."""
+    """Yield the alerts after a position as server-sent events. The first id comes alone, so that a
+    client that has had no alert yet can resume too."""
     yield b"retry: 1000\nid: %d\n\n" % position
     token = context.settings().token
     with suppress(StateError), bell.listening() as rung:

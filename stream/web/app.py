@@ -66,7 +66,7 @@ def application(context: Context) -> FastAPI:
 
 
 def _explained(status: int, _: Request, error: Exception) -> Response:
-    """Never with the input, which may be a secret."""
+    """Turn an error into a JSON response. It never quotes the input, which may be a secret."""
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"][1:])) or "the body"

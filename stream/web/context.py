@@ -1,4 +1,4 @@
-"""What the HTTP handlers may reach of the service."""
+"""The parts of the service that HTTP handlers may use."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -35,9 +35,9 @@ class Context:
     dispatch: Dispatch
     settings: Callable[[], Settings]
     running: Callable[[], Running | None]
-    """None while the service starts or stops."""
+    """Gives the leader's loop or the standby, or None while the service starts or stops."""
     outlines: Callable[[Settings], dict[str, Any] | None]
-    """Gives those of `graph.boundaries`, if there are any."""
+    """Gives the outlines of `graph.boundaries` for the console's map, if that is set."""
     outage: Callable[[], str | None]
     """Gives the reason why the database cannot be used, while that lasts."""
     closing: threading.Event = field(default_factory=threading.Event)

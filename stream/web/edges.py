@@ -85,7 +85,8 @@ def _mark(text: str) -> Mark:
 
 
 def _shown(edge: Edge) -> dict[str, Any]:
-    """As in a rule's evidence: whole numbers stay whole, and an untimed edge has no time."""
+    """Return an edge event as the API shows it. As in a rule's evidence, whole numbers stay whole,
+    and an untimed edge has no time."""
     attrs = {
         name: int(value) if _is_whole(value) else value
         for name, value in (edge.attrs or {}).items()

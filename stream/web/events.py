@@ -44,12 +44,12 @@ class Refusal(Shape):
     """A posted event that was set aside."""
 
     event: int
-    """Its place in the request, from 1."""
+    """The event's place in the request, from 1."""
     reason: str
 
 
 class Receipt(Shape):
-    """What became of some posted events."""
+    """The outcome of posting some events."""
 
     stored: int
     applied: bool
@@ -58,7 +58,7 @@ class Receipt(Shape):
 
 
 class Rejected(Shape):
-    """Its other keys say where it came from."""
+    """A record that was set aside. Its other keys say where it came from."""
 
     model_config = ConfigDict(extra="allow")
     number: int
@@ -72,7 +72,7 @@ class RejectedPage(Shape):
 
     rejected: list[Rejected]
     last: int
-    """The `after` with which to go on."""
+    """The value to give as `after` for the next page."""
 
 
 @router.post(
@@ -115,7 +115,8 @@ def list_rejected(
 
 
 def _stored(context: Context, body: bytes) -> tuple[int, range]:
-    """The last rejected record so far, and the events' numbers in the inbox."""
+    """Check a request's events and store them in the inbox. Return the number of the last rejected
+    record so far, and the events' numbers."""
     records, now = _records(body.removeprefix(codecs.BOM_UTF8)), time.time()
     if len(records) > MAX_EVENTS:
         raise HTTPException(413, f"a request may hold {MAX_EVENTS:,} events")

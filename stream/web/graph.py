@@ -36,7 +36,7 @@ class Boundaries(Shape):
 
 @router.get("/detectors", response_model=Detectors, response_model_exclude_unset=True)
 def list_detectors(context: Served) -> Any:
-    """In the order of the configuration."""
+    """List the detectors with their status, in the order of the configuration."""
     return {"detectors": list(_statuses(context).values())}
 
 
@@ -47,14 +47,14 @@ def list_detectors(context: Served) -> Any:
     responses=problems(404),
 )
 def get_detector(context: Served, name: str) -> Any:
-    """With the distribution of its scores."""
+    """Get one detector's status, with the distribution of its scores."""
     details = context.requests.ask(lambda detector: detector.details(), name)
     return _statuses(context)[name] | details
 
 
 @router.get("/matches", response_model=Matches, responses=problems(404))
 def top_matches(context: Served, detector: str | None = None, top: Limit = 20) -> Any:
-    """Of a subgraph detector, by default the first, as of its last tick."""
+    """List the top matches of a subgraph detector, by default the first, as of its last tick."""
     name = context.ask(lambda engine: engine.detectors.subgraph(detector).name)
     return context.requests.ask(lambda found: found.top_matches(top), name)
 

@@ -1,4 +1,4 @@
-"""Who may ask. It answers before any body is read.
+"""Access control for HTTP requests, which is applied before any body is read.
 
 With a token, that is the only proof, and no cookie lets another page borrow it. Without one the
 service is on loopback, where the danger is a page in the operator's browser: one of another origin,
@@ -16,7 +16,8 @@ from graphvigil.stream.web.context import Context
 
 API = "/api/v1"
 MAX_BODY, MAX_POSTED = 100_000, 10_000_000
-"""Bytes. The routes hold a body of no stated length to the same."""
+"""The largest body in bytes of any request, and of posted events. The routes hold a body of no
+stated length to the same limits."""
 _PUBLIC = frozenset(["/", "/healthz", "/readyz", f"{API}/docs", f"{API}/openapi.json"])
 _STATIC = ("/console/", "/swagger/")
 _HEADERS = {
@@ -29,7 +30,8 @@ _HEADERS = {
 
 
 class Guard:
-    """Wraps the application: refuses who may not ask, and adds the headers that protect a page."""
+    """ASGI middleware that refuses unauthorised requests, and adds the headers that protect a
+    page."""
 
     def __init__(self, app: ASGIApp, context: Context) -> None:
         self._app, self._context = app, context

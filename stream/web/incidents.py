@@ -44,16 +44,16 @@ class Incidents(Shape):
 
 
 class Acknowledgement(Shape):
-    """What may be said with an acknowledgement."""
+    """The optional note and author of an acknowledgement."""
 
     model_config = ConfigDict(extra="forbid")
     note: str = Field("", max_length=_NOTE)
     author: str = Field("", max_length=_AUTHOR)
-    """Who says it. The service takes their word for that."""
+    """The name of the person who acts. The service does not check it."""
 
     @property
     def remark(self) -> Remark:
-        """As it is stored."""
+        """The author and the note, as they are stored."""
         return Remark(self.author, self.note)
 
 
@@ -64,7 +64,7 @@ class NewNote(Acknowledgement):
 
 
 class Judgement(Acknowledgement):
-    """A verdict, and what may be said with it."""
+    """A verdict on an incident, with an optional note and author."""
 
     verdict: Verdict
 
@@ -81,7 +81,7 @@ def list_incidents(
     before: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     limit: Limit = 50,
 ) -> Any:
-    """The last to open comes first."""
+    """List incidents by page, the last to open first."""
     wanted: dict[str, object] = {"kind": kind, "detector": detector, "node": node}
     wanted |= {"acknowledged": acknowledged, "verdict": verdict}
     found = incidents.page(context.store, limit + 1, is_open, before=before, **wanted)
@@ -98,7 +98,7 @@ def list_incidents(
 
 @router.get(_ONE, **_BARE)
 def get_incident(context: Served, incident: str) -> Any:
-    """With its evidence, its alerts and its notes."""
+    """Get one incident with its evidence, its alerts and its notes."""
     if not (found := incidents.whole(context.store, incident)):
         raise UnknownError(f"there is no incident `{incident}`")
     return found | {"timezone": context.zone(found["detector"])}
@@ -106,35 +106,35 @@ def get_incident(context: Served, incident: str) -> Any:
 
 @router.put(f"{_ONE}/acknowledgement", **_WITH_BODY)
 def acknowledge(context: Served, incident: str, body: Acknowledgement | None = None) -> Any:
-    """Marks it as seen. That silences no subscription."""
+    """Mark an incident as seen. That silences no subscription."""
     notes.acknowledge(context.store, incident, body.remark if body else Remark())
     return get_incident(context, incident)
 
 
 @router.delete(f"{_ONE}/acknowledgement", **_BARE)
 def withdraw_acknowledgement(context: Served, incident: str, author: Author = "") -> Any:
-    """Its note stays among the `notes`."""
+    """Take back an incident's acknowledgement. Its note stays among the `notes`."""
     notes.unacknowledge(context.store, incident, Remark(author))
     return get_incident(context, incident)
 
 
 @router.post(f"{_ONE}/notes", status_code=201, **_WITH_BODY)
 def add_note(context: Served, incident: str, body: NewNote) -> Any:
-    """A note can be neither changed nor deleted."""
+    """Add a note to an incident. A note can be neither changed nor deleted."""
     notes.add(context.store, incident, body.remark)
     return get_incident(context, incident)
 
 
 @router.put(f"{_ONE}/verdict", **_WITH_BODY)
 def give_verdict(context: Served, incident: str, body: Judgement) -> Any:
-    """An incident that has one is kept beyond `retention`."""
+    """Give an incident a verdict. An incident that has one is kept beyond `retention`."""
     notes.judge(context.store, incident, body.verdict, body.remark)
     return get_incident(context, incident)
 
 
 @router.delete(f"{_ONE}/verdict", **_BARE)
 def withdraw_verdict(context: Served, incident: str, author: Author = "") -> Any:
-    """That it was given stays among the `notes`."""
+    """Take back an incident's verdict. The `notes` still show that it was given."""
     notes.judge(context.store, incident, None, Remark(author))
     return get_incident(context, incident)
 

@@ -1,4 +1,5 @@
-"""The live graph's nodes. The service's thread only copies, and a request's own does the rest."""
+"""The API's routes for the live graph's nodes. The service's thread only copies the data, and the
+request's own thread does the rest."""
 
 import heapq
 from typing import Annotated, Any
@@ -35,7 +36,7 @@ class Nodes(Shape):
 
     nodes: list[Found]
     count: int
-    """Of all that fit."""
+    """The number of all nodes that fit the search."""
 
 
 class Neighbours(Shape):
@@ -49,7 +50,8 @@ class Neighbours(Shape):
 
 @router.get("/nodes", response_model=Nodes)
 def search_nodes(context: Served, q: str, limit: Limit = 50) -> Any:
-    """Those with `q` in their id or name, in any case. Whole hits come first, then beginnings."""
+    """Find the nodes with `q` in their id or name, in any case. Whole hits come first, then
+    beginnings."""
     ids, present, stored = context.ask(
         lambda e: (list(e.graph.ids), e.graph.present(), e.graph.names.record())
     )
@@ -82,7 +84,7 @@ def search_nodes(context: Served, q: str, limit: Limit = 50) -> Any:
 def get_node(
     context: Served, node: Id, hops: Annotated[int, Query(ge=1, le=3)] = 1, limit: Limit = 100
 ) -> Any:
-    """Its attributes, its neighbourhood of up to `limit` nodes, and its recent counts."""
+    """Get a node's attributes, its neighbourhood of up to `limit` nodes, and its recent counts."""
     found = context.ask(lambda engine: _node(engine, node, hops, limit))
     counts = [each | {"timezone": context.zone(each["detector"])} for each in found["counts"]]
     return found | {"counts": counts}

@@ -1,4 +1,4 @@
-"""What is served beside the API: the console, the API's own page, metrics and health."""
+"""The pages beside the API: the console, the API's own documentation, metrics and health."""
 
 from fastapi import APIRouter, FastAPI, Request
 from prometheus_client import CollectorRegistry
@@ -49,7 +49,8 @@ async def healthz() -> Response:
 
 @_router.api_route("/readyz", methods=["GET", "HEAD"])
 async def readyz(request: Request, context: Served) -> Response:
-    """The reason can name a broker, so only those hear it who may use the API."""
+    """Say whether the service is ready. The reason why not can name a broker, so only callers who
+    may use the API get it."""
     if not (reason := context.unready()):
         return PlainTextResponse("ready\n")
     return PlainTextResponse(

@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 class BusyError(Exception):
-    """The service did not get to the request, and never will."""
+    """The service's thread did not answer a question in time, and the question is withdrawn."""
 
     def __str__(self) -> str:
         return "the service is starting or busy; try again"
@@ -61,14 +61,15 @@ class Requests:
         return answer.result()
 
     def close(self) -> None:
-        """Refuse those that wait, and all to come."""
+        """Refuse the waiting questions, and all later ones."""
         self._closed = True
         while not self._waiting.empty():
             if (answer := self._waiting.get().answer).set_running_or_notify_cancel():
                 answer.set_exception(BusyError())
 
     def serve(self, keeper: EngineKeeper) -> None:
-        """Answer only what is there now, so that a flood of requests cannot hold up the events."""
+        """Answer the questions that are waiting now and no later ones, so that a flood of them
+        cannot hold up the events."""
         for _ in range(self._waiting.qsize()):
             request = self._waiting.get()
             if not request.answer.cancelled() and not _served(request, keeper):

@@ -44,20 +44,20 @@ class Series(Shape):
     """Observed and expected counts by period."""
 
     periods: list[str]
-    """When each began."""
+    """The start of each period."""
     observed: list[float]
     expected: list[float]
 
 
 class Facts(Shape):
-    """What is known of a node."""
+    """A node's name, label, place and attributes."""
 
     id: str
     name: str | None = None
     label: str | None = None
     attrs: dict[str, float | str] = {}
     at: list[float] | None = None
-    """Its x and y, or with `degrees` its longitude and latitude."""
+    """The node's x and y, or with `degrees` its longitude and latitude."""
     degrees: bool = False
     degree: int
 
@@ -66,7 +66,7 @@ class DrawnNode(Facts):
     """A node in a picture."""
 
     inside: bool
-    """Whether it is what the picture is of, or only nearby."""
+    """Whether the node is part of the picture's subject, and not only near it."""
     observed: float | None = None
     expected: float | None = None
 
@@ -80,7 +80,7 @@ class Picture(Shape):
 
 
 class Notice(Shape):
-    """What every alert says."""
+    """The fields that every alert has."""
 
     id: str
     status: Status
@@ -98,8 +98,8 @@ class Alert(Notice):
     nodes: list[str]
     evidence: dict[str, Any]
     raised: str | None = None
-    """When it could first be known, by the wall clock. Only an alert from before an upgrade may
-    lack it."""
+    """When the alert could first be known, by the wall clock. Only an alert from before an upgrade
+    may lack it."""
     backfill: bool = False
 
 
@@ -107,27 +107,27 @@ class Incident(Shape):
     """An incident, as it is listed."""
 
     number: int
-    """Its place in the order of opening."""
+    """The incident's place in the order of opening."""
     incident: str
     detector: str
     kind: str
     status: Status
     opened: str
     time: str
-    """Of its last alert."""
+    """The time of the incident's last alert."""
     score: float
     summary: str
     node_count: int
     nodes: list[str]
     acknowledged: str | None
-    """When, by the wall clock."""
+    """When the incident was acknowledged, by the wall clock."""
     note: str | None
-    """The last that came with its acknowledgement."""
+    """The last note that came with the incident's acknowledgement."""
     verdict: Verdict | None
     merged_into: str | None
-    """If it resolved only because it became a part of another incident, that one."""
+    """The incident that this one became a part of, if that is why it resolved."""
     timezone: str
-    """That of its detector. The times here are in UTC all the same."""
+    """The time zone of the incident's detector. The times here are in UTC all the same."""
 
 
 class PastNotice(Notice):
@@ -135,7 +135,7 @@ class PastNotice(Notice):
 
     merged_into: str | None
     at: str
-    """When it was raised, by the wall clock."""
+    """When the alert was raised, by the wall clock."""
 
 
 class Note(Shape):
@@ -143,46 +143,49 @@ class Note(Shape):
 
     number: int
     at: str
-    """By the wall clock."""
+    """When the note was made, by the wall clock."""
     action: Action
     author: str
     note: str
     verdict: Verdict | None
-    """That which the action `verdict` gave. Without one, it took the last one back."""
+    """The verdict that the action `verdict` gave. Without one, the action took the last verdict
+    back."""
 
 
 class Course(Shape):
     """A cluster's observed and expected counts by period."""
 
     periods: list[str]
-    """When each began."""
+    """The start of each period."""
     observed: list[float | None]
-    """Null for a period that is missing."""
+    """The count of each period, or null for a period that is missing."""
     expected: list[float]
     raised: list[bool]
-    """Whether the period is one from its beginning to the last in which it stood out."""
+    """For each period, whether it lies between the cluster's beginning and the last period in which
+    it stood out."""
     total_observed: float
     total_expected: float
     ratio: float | None
-    """These three are of the `raised` periods."""
+    """`total_observed`, `total_expected` and their `ratio` are over the `raised` periods."""
     node_count: int
-    """The counts are of all the nodes that it has had."""
+    """The number of nodes that the cluster has ever had. The counts are of all of them."""
 
 
 class WholeIncident(Incident):
     """An incident, with its evidence and all that has happened to it."""
 
     evidence: dict[str, Any]
-    """Like `summary`, `score`, `nodes` and `picture`, as of the last alert before it resolved."""
+    """The evidence of the incident's last alert before it resolved. The same goes for `summary`,
+    `score`, `nodes` and `picture`."""
     picture: Picture | None
     history: list[PastNotice]
-    """Its last 100 alerts, the newest first."""
+    """The incident's last 100 alerts, the newest first."""
     notes: list[Note]
-    """All that people have said of it and done to it, the newest first."""
+    """People's notes on the incident and actions on it, the newest first."""
     course: Course | None
     """A cluster's counts, from before it began up to the last period that has closed."""
     absorbed: list[str]
-    """The incidents that merged into it."""
+    """The incidents that merged into this one."""
 
 
 class Histogram(Shape):
@@ -198,7 +201,8 @@ class Window(Shape):
     length: int
     periods: list[str]
     scores: list[float]
-    """The best outside the open incidents, allowing for overdispersion."""
+    """The best score of each recent period outside the open incidents, allowing for
+    overdispersion."""
     thresholds: list[float | None]
     histogram: Histogram
 
@@ -211,33 +215,34 @@ class WarmUp(Shape):
 
 
 class Detector(Shape):
-    """A kind of detector may have further keys of its own."""
+    """A detector's status. A kind of detector may add keys of its own."""
 
     model_config = ConfigDict(extra="allow")
     name: str
     kind: str
-    """That of its alerts, such as `subgraph` or `cluster`."""
+    """The kind of the detector's alerts, such as `subgraph` or `cluster`."""
     state: str
     """`watching`, `warming-up` or `stopped`."""
     condition: str
-    """Its state, unless it cannot be relied on: then one of its `problems`, or `silent` if its
-    events have stopped, or `waiting` if none has come yet."""
+    """The detector's state, unless that cannot be relied on: then one of its `problems`, or
+    `silent` if its events have stopped, or `waiting` if none has come yet."""
     last_event: str | None
-    """The latest time of an event that it reads."""
+    """The latest time of an event that the detector reads."""
     timezone: str
     verdicts: dict[Verdict, int]
-    """How many of its incidents have each."""
+    """The number of the detector's incidents that have each verdict."""
     lag: float
-    """The age in seconds of the oldest input that it has not dealt with."""
+    """The age in seconds of the oldest input that the detector has not dealt with."""
     open: int
-    """Its open incidents."""
+    """The number of the detector's open incidents."""
     problems: list[str]
-    """Of its open health incidents, and of the service's that keep events from it."""
+    """The problems of the detector's open health incidents, and the service's problems that keep
+    events from it."""
     template: str | None = None
     matches: int | None = None
     threshold: float | None = None
     shared_nodes: list[str] | None = None
-    """Those that are linked to so much of the graph that they are left out of the scores."""
+    """The nodes that are linked to so much of the graph that they are left out of the scores."""
     subject: str | None = None
     statistic: str | None = None
     period: str | None = None
@@ -246,13 +251,13 @@ class Detector(Shape):
 
 
 class WholeDetector(Detector):
-    """A detector, with what its own page shows."""
+    """A detector's status, with the details that its page in the console shows."""
 
     attributes: dict[Literal["used", "left_out"], dict[str, str]] | None = None
     histogram: Histogram | None = None
     windows: list[Window] | None = None
     rule: str | None = None
-    """What a rule asks beside its template."""
+    """A rule's settings other than its template."""
 
 
 class Occurrence(Shape):
@@ -276,7 +281,8 @@ class Match(Shape):
     sampled: bool
     roles: dict[str, str] | None = None
     edges: list[Occurrence] | None = None
-    """These two are a rule's, whose matches all have the score 0."""
+    """The match's edge events. Only a rule's matches have this field and the one before, and they
+    all have the score 0."""
 
 
 class Matches(Shape):
@@ -286,7 +292,8 @@ class Matches(Shape):
     match_count: int
     matches: list[Match]
     unscored: int = 0
-    """How many others might be among them, for which there was no time."""
+    """The number of other matches that might belong among the top ones, but that there was no time
+    to score."""
 
 
 class Counts(Series):

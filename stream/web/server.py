@@ -12,7 +12,7 @@ from graphvigil.stream.web.guard import Guard
 
 
 class HttpServer:
-    """Listens from when it is made until it is closed."""
+    """The HTTP server, which listens from when it is made until it is closed."""
 
     def __init__(self, address: tuple[str, int], context: Context) -> None:
         host, port = address
@@ -36,7 +36,7 @@ class HttpServer:
         self._thread.start()
 
     def close(self) -> None:
-        """End the streams, refuse what waits, and stop listening."""
+        """End the streams of alerts, refuse the waiting questions, and stop listening."""
         self._context.closing.set()
         self._context.requests.close()
         self._server.should_exit = True

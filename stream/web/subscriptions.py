@@ -20,7 +20,8 @@ _APPRISE_OPTIONS = ("to", "cc", "bcc", "from", "name", "user", "pass", "smtp", "
 
 
 class NewSubscription(Subscription):
-    """As in the configuration, but it cannot name a file of the service's machine."""
+    """A subscription as in the configuration, except that it cannot name a file of the service's
+    machine."""
 
     name: str = pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 ._-]*$", max_length=200)
     file: SkipJsonSchema[Any] = None
@@ -64,7 +65,7 @@ async def _needs_token(context: Served) -> None:
 
 @router.get("")
 def list_subscriptions(context: Served) -> Subscriptions:
-    """Those of the configuration, and those that the API created."""
+    """List the subscriptions of the configuration, and those that the API created."""
     known = context.dispatch.subscribers.values()
     return Subscriptions(subscriptions=[_state(context, *pair) for pair in known])
 
@@ -73,7 +74,7 @@ def list_subscriptions(context: Served) -> Subscriptions:
     "", status_code=201, dependencies=[Depends(_needs_token)], responses=problems(400, 409, 413)
 )
 def create_subscription(context: Served, subscription: NewSubscription) -> SubscriptionState:
-    """It starts with the next alert, and outlives a restart."""
+    """Create a subscription. It starts with the next alert, and outlives a restart."""
     settings = context.settings()
     try:
         settings.check_subscription(subscription)
@@ -86,7 +87,7 @@ def create_subscription(context: Served, subscription: NewSubscription) -> Subsc
     "/{name}", status_code=204, dependencies=[Depends(_needs_token)], responses=problems(404, 409)
 )
 def delete_subscription(context: Served, name: str) -> None:
-    """Its waiting alerts are dropped."""
+    """Delete a subscription that the API created. Its waiting alerts are dropped."""
     if not context.ask(lambda _: context.dispatch.remove(name)):
         raise UnknownError(f"there is no subscription named `{name}`")
 

@@ -1,4 +1,4 @@
-"""Where alerts go."""
+"""Receivers: the places that alerts are sent to, with one module for each kind."""
 
 from importlib import import_module
 
@@ -12,7 +12,7 @@ _RECEIVERS = {
     "apprise": "chat.AppriseReceiver",
     "file": "lines.FileReceiver",
 }
-"""By a subscription's key. Each is loaded only if it is used."""
+"""The kinds of receiver, by their key in a subscription. Each is imported only if it is used."""
 
 
 def kind_of(subscription: Subscription) -> str:

@@ -80,7 +80,8 @@ class AlertmanagerReceiver(Receiver):
             raise min(failures, key=lambda failure: isinstance(failure, RefusedError))
 
     def _form(self, alert: Alert, now: float) -> dict[str, Any]:
-        """Labels are the identity, so all that can change goes into annotations."""
+        """Return an alert in Alertmanager's form. Labels are its identity there, so every fact that
+        can change goes into annotations."""
         own = {"detector": alert.detector, "kind": alert.kind, "incident": alert.incident}
         facts = {"summary": inert(alert.summary), "nodes": listed(alert, 100), "id": alert.id}
         lasts = -_DOUBT if alert.status == "resolved" else _LIFETIME * self.reminder

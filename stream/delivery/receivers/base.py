@@ -1,4 +1,4 @@
-"""What a worker asks of a receiver. No error's text may hold a secret."""
+"""The interface of a receiver of alerts, and its errors. No error's text may hold a secret."""
 
 import math
 import re
@@ -28,14 +28,17 @@ class Receiver:
     from starting."""
 
     pages = False
-    """Whether it wakes people, who should hear of the past only what is still open."""
+    """Whether the receiver wakes people, who should hear of past incidents only if they are still
+    open."""
     quick = False
-    """Whether it is so quick that its place is better stored after many alerts than after each."""
+    """Whether sending is so quick that the position is better stored after many alerts than after
+    each."""
     reminder = math.inf
-    """The seconds after which it must be told again what is firing."""
+    """The seconds after which the receiver must be told again of the open incidents."""
 
     target = ""
-    """What tells it from the other targets of its subscription, if there are any. It is stored."""
+    """The stored name that tells this receiver from the other targets of its subscription, if there
+    are any."""
 
     @classmethod
     def targets(cls, settings: Any) -> list["Receiver"]:
@@ -47,7 +50,8 @@ class Receiver:
         raise NotImplementedError
 
     def remind(self, alerts: list[Alert]) -> None:
-        """Say again that these are firing. Only one that has a `reminder` is asked to."""
+        """Tell the receiver again that these incidents are open. It is called only if `reminder` is
+        set."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ _LIKE = str.maketrans("*~|[]_", "\u2217\u223c\u2223\uff3b\uff3d\uff3f")
 
 
 def _unmarked(text: str) -> str:
-    """Markdown's signs become their look-alikes. An underscore within a word is none."""
+    """Replace Markdown's signs in a text by look-alikes. An underscore within a word stays."""
     return re.sub(r"[*~|\[\]]|(?<![^\W_])_", lambda sign: sign[0].translate(_LIKE), text)
 
 

@@ -15,7 +15,7 @@ _REFUSALS = {
     errors.RecordListTooLargeError: "it is too large for",
     errors.InvalidRecordError: "it is not a valid record for",
 }
-"""These blame the message. Any other failure may be mended."""
+"""Kafka's errors that mean a message can never be sent. Any other failure may pass."""
 
 
 class KafkaReceiver(Receiver):

@@ -7,7 +7,7 @@ from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, 
 from graphvigil.stream.http import Client, parse_date
 
 REFUSALS = (400, 413, 415, 422)
-"""These blame the message. Any other failure is the receiver's, and may be mended."""
+"""The HTTP statuses that mean a message can never be sent. Any other failure may pass."""
 
 
 def post(client: Client, body: bytes, headers: Mapping[str, str]) -> float | None:

@@ -20,7 +20,7 @@ _SETTLED, _LONG_AGO = 7, 64
 
 
 def analyst_from(old: Plain, scan: ScanSettings) -> Plain:
-    """The analyst's record."""
+    """Convert the baselines and calibration of a scan from format 1 to format 2."""
     recent, calibration, nodes = old["recent"], old["calibration"], len(old["recent"]["ids"])
     last_seen, rows = recent["last_seen"], recent["rows"]
     spans = [{"first": r["period"], "last": r["period"], "edges": r["edges"]} for r in rows]

@@ -19,7 +19,7 @@ Fact = tuple[str, float, float, int, bool]
 
 
 def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, int]) -> Plain:
-    """The scan's record. `numbers` are those of the graph's nodes."""
+    """Convert a scan's record to format 2. `numbers` has the graph's node numbers by id."""
     scan, book = ScanSettings.model_validate(options), old["book"]
     of_peers = scan.count in ("peers", "new-peers")
     met, recent = old["peers"]["last_met"], sorted(p for p in book["tallies"] if p < book["open"])
@@ -46,7 +46,8 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
 
 
 def _ledger(book: Plain, scan: ScanSettings, numbers: dict[str, int]) -> Plain:
-    """A count that came late was added at once, and is now handed over with the next period."""
+    """Convert a scan's counts by period. Format 1 added a late count at once; now it is handed over
+    with the next period."""
     periods, first, begun = scan.periods, book["open"], math.isfinite(book["due"])
     of_peers = scan.count in ("peers", "new-peers")
     facts = {p: list(_facts(tally, periods.start(p))) for p, tally in book["tallies"].items()}
@@ -107,7 +108,8 @@ def _facts_of_amount(
 
 
 def _packed(facts: Iterable[Fact], numbers: dict[str, int], of_peers: bool) -> Packed:
-    """A node that the graph has forgotten was counted too long ago for anything to amend that."""
+    """Pack one period's counts. Those of nodes that the graph has forgotten are too old to be
+    amended."""
     rows = []
     for name, time, amount, field, replaces in facts:
         node, peer = _ends(name) if of_peers else (name, name)

@@ -9,7 +9,8 @@ Plain = dict[str, Any]
 
 
 def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]:
-    """What the detector is stored as, and its record. All shared one fit in format 1."""
+    """Return the stored kind and the format 2 record of a subgraph detector. In format 1 all such
+    detectors shared one fit."""
     if options.get("alert") == "any-match":
         return "rule", _rule(old, saved)
     stopped = old["matches"] is None
@@ -31,7 +32,8 @@ def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]
 
 
 def _inherited(old: Plain) -> Plain:
-    """Format 1 had the exact score of every match, and so no sample."""
+    """Convert an outlier detector's scores. Format 1 had the exact score of every match, and so no
+    sample."""
     weights, levels, sizes, _, cutoffs = old["results"]
     sample = {"planned_for": 0, "target": 1000, "rate": math.inf, "sampling": False, "anew": False}
     blank = dict.fromkeys(("waits", "sizes", "draws"), np.empty(0))
@@ -47,7 +49,8 @@ def _inherited(old: Plain) -> Plain:
 
 
 def _rule(old: Plain, saved: Plain) -> Plain:
-    """It finds its matches again in the live graph, and holds its open incidents to them."""
+    """Make the record of a rule that will find its matches again in the live graph, and keep the
+    open incidents that they support."""
     return {
         "follower": None,
         "episodes": [],

@@ -64,7 +64,8 @@ def _migrate_incidents(db: Transaction, detector: str, kind: str, record: Plain)
 
 
 def _migrate_engine(engine: Plain) -> None:
-    """When its event ids and removals arrived is not known, so they count as having just done."""
+    """Convert the engine's record. Format 2 did not store when event ids and removals arrived, so
+    they count as having arrived now."""
     now, graph = time.time(), engine["graph"]
     lost_until = max(graph["changed_at"], -sys.float_info.max) if graph["ids"] else -math.inf
     engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until, "overflow": (now, 0)}
@@ -96,7 +97,7 @@ def _escaped(quoted: re.Match[str]) -> str:
 
 
 def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
-    """An open episode is taken to have begun when the state was stored."""
+    """Convert a rule's record. An open episode is taken to have begun when it was stored."""
     until, closing, ended = rule["flush"]
     rule["flush"], rule["now"] = (until, reached if closing else None, False, ended), now
     rule["refresh_at"] = math.inf
@@ -128,7 +129,8 @@ def _migrate_matcher(matcher: Plain) -> None:
 
 
 def _migrate_follower(follower: Plain) -> None:
-    """Waiting events of one time kept their order without serials, and now go by those."""
+    """Convert a matcher's record. Waiting events of one time get the serial numbers that now keep
+    them in order."""
     matcher, until = follower["matcher"], follower.pop("seeded_until")
     events, matcher["disturbed"] = matcher["events"], -math.inf
     events["serial"] = serials = events["serial"].copy()
@@ -141,7 +143,7 @@ def _migrate_follower(follower: Plain) -> None:
 
 
 def _migrate_positions(db: Transaction) -> None:
-    """A partition keeps its time and its usual step, and knows no recent senders."""
+    """Give each partition a watermark, from its time and its usual step between events."""
     for key, data in db.execute("SELECT * FROM positions"):
         committed = msgspec.msgpack.decode(data)
         step = committed.pop("pace")["step"]
