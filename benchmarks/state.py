@@ -22,8 +22,8 @@ from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
-from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.dask import DaskExecutor
+from graphvigil.stream.service.health import ServiceHealth
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.service.warmup import warm_up
 from tests.support.durable import Durable
@@ -64,7 +64,7 @@ def incidents():
                 ends = ((f"a{n}", f"b{n}") for n in numbers)
                 durable.feed([{"op": "edge", "source": a, "target": b, "time": 0} for a, b in ends])
                 durable.driver.flush(1e9, idle=True)
-                snapshot_of(durable.engine, Health({}), None)
+                snapshot_of(durable.engine, ServiceHealth({}), None)
                 assert len(durable.commit()) == len(numbers)
 
             alert(range(count))
@@ -163,7 +163,7 @@ def dask():
     with (
         tempfile.TemporaryDirectory() as name,
         dask_cluster(name) as workers,
-        Cluster(workers.address) as cluster,
+        DaskExecutor(workers.address) as cluster,
     ):
         for what, work in works.items():
             work(weighed := _Weighing())

@@ -168,9 +168,9 @@ def cluster_at(address: str | None) -> Executor | None:
     """Connect to the Dask scheduler at an address, if one is given, until the command ends."""
     if not address:
         return None
-    from graphvigil.stream.service.dask import Cluster  # which loads the solver
+    from graphvigil.stream.service.dask import DaskExecutor  # which loads the solver
 
-    return click.get_current_context().with_resource(Cluster(address))
+    return click.get_current_context().with_resource(DaskExecutor(address))
 
 
 def checked_options(section: type[_S], given: Mapping[str, Any]) -> _S:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphvigil.stream.archive.segments import Segment, packed
 from graphvigil.stream.archive.shelf import Shelf
-from graphvigil.stream.archive.view import Recent, View
+from graphvigil.stream.archive.view import RecentEvents, View
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.records import Record
 
@@ -63,7 +63,7 @@ class Archive:
             self._overflow = record.overflow
             self._tail = self._saved = max(self._tail, record.end)
         self._segments = tuple(segment for segment in stored if segment.stop > self.start)
-        self._recent: tuple[Recent, ...] = ()
+        self._recent: tuple[RecentEvents, ...] = ()
         self._arrivals: tuple[float, float] = math.inf, -math.inf
         """When the first and the last events of the tail were added."""
         self._sums = list(accumulate((segment.size for segment in self._segments), initial=0))
@@ -103,7 +103,9 @@ class Archive:
         """Begin to add a batch. Then `accept` its events, some at a time, and `settle`."""
         stored = max(0, self._tail - self.end)
         if len(events) > stored:
-            self._recent += (Recent(self.end + stored, self.end + len(events), events[stored:]),)
+            self._recent += (
+                RecentEvents(self.end + stored, self.end + len(events), events[stored:]),
+            )
 
     def accept(self, end: int) -> None:
         """Make the offered events up to the position `end` part of the archive."""
@@ -112,7 +114,7 @@ class Archive:
     def settle(self, now: float) -> None:
         """End the offered batch, and drop any of its events that were not accepted."""
         if self._recent and (last := self._recent[-1]).stop > self.end:
-            taken = Recent(last.start, self.end, last.events[: max(0, self.end - last.start)])
+            taken = RecentEvents(last.start, self.end, last.events[: max(0, self.end - last.start)])
             self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
         if self.end > max(self._tail, self._settled):
             self._arrivals, self._settled = (min(self._arrivals[0], now), now), self.end
@@ -120,7 +122,9 @@ class Archive:
         if self.end - self._tail >= SEGMENT:
             self._seal()
         elif len(self._recent) - sealed >= _BATCHES:
-            whole = Recent(self._tail, self.end, self.view.read(self._tail, self.end).compact())
+            whole = RecentEvents(
+                self._tail, self.end, self.view.read(self._tail, self.end).compact()
+            )
             self._recent = (*self._recent[:sealed], whole)
             self._saved, self._tail_size = self._tail, 0
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.stream.archive.segments import Segment, may_mention, unpacked
-from graphvigil.stream.archive.view import Recent, Stretch, View
+from graphvigil.stream.archive.view import RecentEvents, Stretch, View
 from graphvigil.stream.events.batch import EDGE, Batch
 
 
@@ -42,11 +42,14 @@ def edges_of(
     stretch = Stretch(after.time, math.nextafter(until, math.inf), 1 << EDGE)
     in_memory = view.recent[0].start if view.recent else view.end
     stored = (s for s in view.segments if s.start < in_memory and stretch.meets(s))
-    parts: list[Recent | Segment] = [*view.recent, *sorted(stored, key=attrgetter("earliest"))]
+    parts: list[RecentEvents | Segment] = [
+        *view.recent,
+        *sorted(stored, key=attrgetter("earliest")),
+    ]
     found, complete = Batch.blank(0), not after.time <= view.lost_until > -math.inf
     for part in parts:
         between()
-        if isinstance(part, Recent):
+        if isinstance(part, RecentEvents):
             events = part.events
         elif len(found) > most and part.earliest > found["time"][most]:
             break

@@ -21,7 +21,7 @@ _SAMPLED = 64
 """Slices are cut by the time of one event in so many."""
 
 
-class Recent(NamedTuple):
+class RecentEvents(NamedTuple):
     """Some consecutive events that are still in memory."""
 
     start: int
@@ -63,7 +63,7 @@ class View:
     """The latest time of an event that has left the archive, or -inf if none has."""
     shelf: Shelf
     segments: tuple[Segment, ...]
-    recent: tuple[Recent, ...]
+    recent: tuple[RecentEvents, ...]
 
     @property
     def earliest(self) -> float:
@@ -105,7 +105,7 @@ class View:
             return -math.inf
         return float(self.read(position - 1, position)["place"][0])
 
-    def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment | Recent, slice]]:
+    def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment | RecentEvents, slice]]:
         """Yield the segments, or the batches still in memory, that hold the events between two
         positions, each with the rows that do."""
         at, stop = max(start, self.start), min(stop, self.end)
@@ -118,10 +118,10 @@ class View:
 
     def _found(
         self, stretch: Stretch, stop: int
-    ) -> Iterator[tuple[Segment | Recent, Array, Array]]:
+    ) -> Iterator[tuple[Segment | RecentEvents, Array, Array]]:
         """Each part that has some events of a stretch, with their rows and times."""
         for part, some in self._parts(self.start, stop):
-            if isinstance(part, Recent):
+            if isinstance(part, RecentEvents):
                 times, ops = part.events["time"], part.events["op"]
             elif stretch.meets(part):
                 times, ops = times_and_ops(self.shelf.get(part))
@@ -130,5 +130,5 @@ class View:
             if len(rows := np.flatnonzero(stretch.holds(times[some], ops[some])) + some.start):
                 yield part, rows, times[rows]
 
-    def _events(self, part: Segment | Recent) -> Batch:
-        return part.events if isinstance(part, Recent) else unpacked(self.shelf.get(part))
+    def _events(self, part: Segment | RecentEvents) -> Batch:
+        return part.events if isinstance(part, RecentEvents) else unpacked(self.shelf.get(part))

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from graphvigil.stream.delivery.receivers.kafka import KafkaReceiver
-from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Timer, Worker
 from graphvigil.stream.settings.connections import KafkaOutput
 from graphvigil.stream.sources.partitions.positions import Rejected
 from graphvigil.stream.state import outbox, rejects
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 class DeadLetters(Worker):
     """The worker that sends rejected records to a Kafka topic."""
 
-    def __init__(self, store: Store, settings: KafkaOutput, clock: Clock = REAL_TIME) -> None:
+    def __init__(self, store: Store, settings: KafkaOutput, clock: Timer = REAL_TIME) -> None:
         super().__init__("dead letters", outbox.Cursor(store, outbox.DEAD_LETTERS), clock)
         self._store, self._topic = store, KafkaReceiver(settings)
 

@@ -13,7 +13,7 @@ from graphvigil.stream.delivery.receivers import numbered, receivers_for
 from graphvigil.stream.delivery.receivers.base import Receiver
 from graphvigil.stream.delivery.receivers.lines import Display
 from graphvigil.stream.delivery.subscriber import Subscriber
-from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Timer, Worker
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.subscriptions import Filters, Subscription
 from graphvigil.stream.state import outbox, subscriptions
@@ -66,7 +66,7 @@ class Dispatch:
         store: Store,
         show: Callable[[Alert], None],
         caught_up: Callable[[], bool],
-        clock: Clock = REAL_TIME,
+        clock: Timer = REAL_TIME,
     ) -> None:
         self._store, self._show, self._caught_up, self._clock = store, show, caught_up, clock
         self.added: dict[str, Subscription] = {}

@@ -9,7 +9,7 @@ import msgspec
 from graphvigil.scoring.attributes import text_code
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.delivery.receivers.base import Receiver, RefusedError, UndeliveredError
-from graphvigil.stream.delivery.worker import REAL_TIME, Clock, Worker
+from graphvigil.stream.delivery.worker import REAL_TIME, Timer, Worker
 from graphvigil.stream.settings.subscriptions import Filters
 from graphvigil.stream.state import outbox
 from graphvigil.stream.state.outbox import Cursor, Stored
@@ -49,7 +49,7 @@ class Subscriber(Worker):
         filters: Filters,
         receiver: Receiver,
         caught_up: Callable[[], bool],
-        clock: Clock = REAL_TIME,
+        clock: Timer = REAL_TIME,
     ) -> None:
         super().__init__(name, Cursor(store, reader), clock)
         self._store, self._filters, self._receiver = store, filters, receiver

@@ -20,7 +20,7 @@ class _ClosedError(Exception):
     pass
 
 
-class Clock:
+class Timer:
     """The timer of the delivery workers. A test passes one that does not really wait."""
 
     def now(self) -> float:
@@ -32,7 +32,7 @@ class Clock:
         unless.wait(seconds)
 
 
-REAL_TIME = Clock()
+REAL_TIME = Timer()
 
 
 class Worker:
@@ -41,7 +41,7 @@ class Worker:
     A subclass says what one `_round` sends.
     """
 
-    def __init__(self, name: str, cursor: Cursor, clock: Clock) -> None:
+    def __init__(self, name: str, cursor: Cursor, clock: Timer) -> None:
         self.name, self.cursor, self._clock = name, cursor, clock
         self.outcomes = {"delivered": 0, "failed": 0, "refused": 0}
         self.parked = self._last = 0

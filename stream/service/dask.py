@@ -27,7 +27,7 @@ def _checked(release: str, function: Callable[..., _T], *arguments: Any) -> _T:
     return function(*arguments)
 
 
-class Cluster(Executor):
+class DaskExecutor(Executor):
     """An executor that runs tasks on a Dask cluster. Dask itself repeats a lost worker's tasks. A
     thread here waits for each task, and runs it locally if the cluster cannot."""
 

@@ -25,7 +25,7 @@ _LIVE = 300.0
 _MOST_STREAMS = 1000
 
 
-class FeedRecord(Record):
+class SourceFeedRecord(Record):
     """The stored habits of a file or a topic: its usual gaps and its usual share of lost
     records."""
 
@@ -38,11 +38,16 @@ class FeedRecord(Record):
     """The seconds for which it could not be read."""
 
 
-class Feed:
+class SourceFeed:
     """One followed file, or all partitions of one topic."""
 
     def __init__(
-        self, key: str, name: str, source: Source, zone: ZoneInfo | None, record: FeedRecord | None
+        self,
+        key: str,
+        name: str,
+        source: Source,
+        zone: ZoneInfo | None,
+        record: SourceFeedRecord | None,
     ) -> None:
         assert source.settings
         self.key, self.name, self._source = key, name, source
@@ -55,11 +60,11 @@ class Feed:
         self.usage = Usage()
         """The counts of the feed's used and rejected records since the last start or reload."""
 
-    def record(self) -> FeedRecord:
+    def record(self) -> SourceFeedRecord:
         """The habits, as they are stored."""
         streams = sorted(self._streams)[:_MOST_STREAMS]
         gaps, losses = self._silence.gaps, self._losses.record()
-        return FeedRecord(gaps, losses, self._mapping, streams, self._gone)
+        return SourceFeedRecord(gaps, losses, self._mapping, streams, self._gone)
 
     def look(self, now: float, seconds: float) -> None:
         """Update the feed's habits and problems with its records of the last so many `seconds`."""
@@ -105,10 +110,10 @@ class Feeds:
     """The feeds of the present configuration. Their habits are kept in the `memory`."""
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._feeds = memory, dict[str, Feed]()
+        self._memory, self._feeds = memory, dict[str, SourceFeed]()
         self._stored_at = -math.inf
 
-    def __iter__(self) -> Iterator[Feed]:
+    def __iter__(self) -> Iterator[SourceFeed]:
         return iter(self._feeds.values())
 
     @property
@@ -129,8 +134,8 @@ class Feeds:
             for key, name in names.items():
                 record = former[key].record() if key in former else None
                 if not record and key in stored:
-                    record = converted(encoding.decode(stored[key]), FeedRecord)
-                self._feeds[key] = Feed(key, name, source, zone, record)
+                    record = converted(encoding.decode(stored[key]), SourceFeedRecord)
+                self._feeds[key] = SourceFeed(key, name, source, zone, record)
 
     def notes(self, now: float, *, at_once: bool) -> list[Note]:
         """Return the feeds' habits for the next commit to store, if that is due or wanted

@@ -44,7 +44,7 @@ def limits_of(engine: Engine) -> list[Limit]:
     ]
 
 
-class Health:
+class ServiceHealth:
     """The health incidents that the service itself raises: about its sources, its limits, and
     detectors that are behind."""
 

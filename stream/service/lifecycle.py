@@ -18,7 +18,7 @@ from graphvigil.stream.delivery.dispatch import Dispatch, Routes
 from graphvigil.stream.driver import Driver, Jobs, Watch, unwatched
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.dask import DaskExecutor
 from graphvigil.stream.service.lists import ListFiles
 from graphvigil.stream.service.loop import Loop
 from graphvigil.stream.service.standby import Standby
@@ -85,7 +85,7 @@ class Service:
         self._outlines, self._lists = outlines, ListFiles(read_list)
         self._loop: Loop | None = None
         self._standby: Standby | None = None
-        self._clusters: dict[str | None, Cluster | None] = {None: None}
+        self._clusters: dict[str | None, DaskExecutor | None] = {None: None}
         self._requests, self.url = Requests(), ""
         self._reload: Callable[[], Settings] | None = None
         self._next: Settings | None = None
@@ -262,7 +262,7 @@ class Service:
         self._loop = loop
         self._go_on(loop)
 
-    def _resume(self, loop: Loop, recovered: Recovered, cluster: Cluster | None) -> None:
+    def _resume(self, loop: Loop, recovered: Recovered, cluster: DaskExecutor | None) -> None:
         """Go on with a recovered engine, and change it to the present settings as a reload
         would."""
         loop.cost = recovered.loading / 4
@@ -395,9 +395,9 @@ class Service:
             api = posted.PostedSource(requests, last, settings, sources, reached)
             return _Connections([*sources, api], routes, stack.pop_all())
 
-    def _cluster_for(self, settings: Settings) -> Cluster | None:
+    def _cluster_for(self, settings: Settings) -> DaskExecutor | None:
         if (address := settings.compute.dask) not in self._clusters and address:
-            self._clusters[address] = Cluster(address)
+            self._clusters[address] = DaskExecutor(address)
         return self._clusters[address]
 
     def _close_clusters(self, but: str | None) -> None:

@@ -14,8 +14,8 @@ from graphvigil.stream.driver import Driver, Pending, Watch
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.service.bulletin import Bulletin, digests
-from graphvigil.stream.service.dask import Cluster
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.dask import DaskExecutor
+from graphvigil.stream.service.health import ServiceHealth
 from graphvigil.stream.service.jobs import BackgroundJobs
 from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.service.snapshot import snapshot_of
@@ -66,7 +66,7 @@ class Loop:
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
         self._memory, self._bulletin = open_memory(store), Bulletin()
-        self.health = Health(stored_health(store), self._memory, time.time())
+        self.health = ServiceHealth(stored_health(store), self._memory, time.time())
         self.sources: Sequence[Source] = []
         self.list_trouble: str | None = None
         """Why some lists are not what their files hold."""
@@ -77,7 +77,7 @@ class Loop:
         """The seconds of work since the last checkpoint, and the seconds that the checkpoint
         took."""
         self._worked = 0.0
-        self._cluster: Cluster | None = None
+        self._cluster: DaskExecutor | None = None
         self._last_read = self._committed_at = self._checkpointed_at = self._minute = time.time()
         self._causes: dict[str, float] = {}
         """By detector, when the input behind its last job was taken."""
@@ -88,7 +88,7 @@ class Loop:
         """The engine's plain values as of the last commit, which any thread may read."""
         self.follow([], None)
 
-    def follow(self, sources: Sequence[Source], cluster: Cluster | None) -> None:
+    def follow(self, sources: Sequence[Source], cluster: DaskExecutor | None) -> None:
         """Go on with the sources of a new configuration."""
         self.sources, self._cluster = sources, cluster
         self._retried = Retried(self.engine.settings)

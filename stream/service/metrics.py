@@ -14,7 +14,7 @@ from graphvigil.stream.delivery.worker import Worker
 from graphvigil.stream.detectors.base import Detector, Measure
 from graphvigil.stream.engine.admission import OUTCOMES
 from graphvigil.stream.events.batch import OPS
-from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.dask import DaskExecutor
 from graphvigil.stream.snapshot import Snapshot
 from graphvigil.stream.sources.base import Source
 
@@ -31,7 +31,7 @@ class Metrics(Collector):
         snapshot: Callable[[], Snapshot],
         sources: Sequence[Source],
         workers: Sequence[Worker],
-        cluster: Cluster | None = None,
+        cluster: DaskExecutor | None = None,
     ) -> None:
         self._snapshot, self._sources, self._workers = snapshot, sources, workers
         self._cluster, self._timers = cluster, dict[str, Histogram]()

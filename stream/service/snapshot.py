@@ -3,13 +3,13 @@
 import time
 
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.service.health import Health, limits_of
+from graphvigil.stream.service.health import ServiceHealth, limits_of
 from graphvigil.stream.snapshot import DetectorView, Snapshot
 
 _MEASURE_EVERY = 0.25
 
 
-def snapshot_of(engine: Engine, health: Health, last: Snapshot | None) -> Snapshot:
+def snapshot_of(engine: Engine, health: ServiceHealth, last: Snapshot | None) -> Snapshot:
     """Take a snapshot of the engine. The graph's size is reused from the `last` one if that is
     recent."""
     detectors, graph, now = {}, engine.graph, time.monotonic()

@@ -11,7 +11,7 @@ from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service.bulletin import Bulletin, digests
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.health import ServiceHealth
 from graphvigil.stream.service.metrics import StandbyMetrics
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.snapshot import Snapshot
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _REFRESH_EVERY = 1.0
 
 
-class _LeadersHealth(Health):
+class _LeadersHealth(ServiceHealth):
     """The service's health as the leader has stored it."""
 
     def __init__(self, store: Store, bulletin: Bulletin) -> None:

@@ -50,7 +50,7 @@ _NOTE = f"""INSERT INTO register (number, alert, at, incident, detector, kind, o
     {", ".join(map(_UNLESS_RESOLVED.format, _DESCRIPTION))}"""
 
 
-class Notice(NamedTuple):
+class NumberedAlert(NamedTuple):
     """An alert with its number in the outbox, and all nodes of its incident."""
 
     number: int
@@ -58,7 +58,7 @@ class Notice(NamedTuple):
     nodes: list[str]
 
 
-def note(db: Transaction, notices: list[Notice]) -> None:
+def note(db: Transaction, notices: list[NumberedAlert]) -> None:
     """Bring the register up to date with some alerts.
 
     A resolved incident keeps the summary, the evidence and the picture of its previous alert.

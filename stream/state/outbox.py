@@ -39,7 +39,7 @@ class Stored:
 def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
     """Store new alerts, each with the facts that filters need, and update their incidents."""
     labels, numbers = engine.graph.columns.get(LABEL) if alerts else None, engine.graph.numbers
-    notices, rows, now = list[incidents.Notice](), [], time.time()
+    notices, rows, now = list[incidents.NumberedAlert](), [], time.time()
     for number, alert in zip(db.numbers("alerts", len(alerts)), alerts, strict=True):
         nodes = alert.nodes
         if len(nodes) == MAX_NODES:
@@ -50,7 +50,7 @@ def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
         )
         about = msgspec.json.encode(About({c for c in codes if c == c}, nodes[MAX_NODES:]))
         rows.append((number, now, alert.incident, alert.json(), about))
-        notices.append(incidents.Notice(number, alert, nodes))
+        notices.append(incidents.NumberedAlert(number, alert, nodes))
     db.executemany("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", rows)
     incidents.note(db, notices)
     for detector in engine.detectors:

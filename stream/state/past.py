@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _OF_THE_GRAPH = 1 << NODE | 1 << EDGE | 1 << REMOVE_NODE | 1 << REMOVE_EDGE
 
 
-class Past:
+class ArchiveReader:
     """The events about nodes and edges that a state held at one commit.
 
     A node's label and attributes outlast the events that set them, so those of the `attributes`

@@ -3,7 +3,7 @@ import threading
 from graphvigil.api.score import scored_query
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
-from graphvigil.stream.service.dask import Cluster
+from graphvigil.stream.service.dask import DaskExecutor
 from graphvigil.stream.settings.graph import GraphSettings
 from tests.support.inputs.events import LOOPS, triangle
 from tests.support.outside import data
@@ -21,7 +21,7 @@ def ranking(cluster=None):
 def test_a_cluster_gives_the_local_results_also_as_it_falls_apart(tmp_path):
     files = [f"--{name}={ROOT / 'configs/ny_leukemia' / name}.csv" for name in ("edges", "counts")]
     scan, local = ["scan", *files, "--max-size=5", "--format=json"], ranking()
-    with dask_cluster(tmp_path) as dask, Cluster(dask.address) as cluster:
+    with dask_cluster(tmp_path) as dask, DaskExecutor(dask.address) as cluster:
         assert cli(*scan, f"--dask={dask.address}").stdout == cli(*scan).stdout
 
         def kill_one_midway():

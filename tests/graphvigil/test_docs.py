@@ -14,7 +14,7 @@ from graphvigil.scoring.patterns.templates import template_from
 from graphvigil.stream.config import Settings
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.decoding import decode
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.health import ServiceHealth
 from graphvigil.stream.service.metrics import Metrics
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.settings.base import Section
@@ -96,7 +96,7 @@ def test_every_key_and_metric_is_described():
             assert re.search(f"`{key}[`:]", PAGES["configuration"]), key
     kinds = {"scan": {"stream": "s"}}, {"subgraph": {"template": "a-b"}}, LOOPS[0]
     engine = Engine(Settings(detectors=[kind | {"name": str(i)} for i, kind in enumerate(kinds)]))
-    metrics = Metrics(lambda: snapshot_of(engine, Health({}), None), [], [])
+    metrics = Metrics(lambda: snapshot_of(engine, ServiceHealth({}), None), [], [])
     metrics.expect(engine.detectors)
     for family in metrics.registry.collect():
         if family.name.startswith("graphvigil_"):

@@ -20,7 +20,7 @@ from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.settings.lists import ListsSettings
 from graphvigil.stream.settings.tables import TableSettings
-from graphvigil.stream.state.past import Past
+from graphvigil.stream.state.past import ArchiveReader
 from graphvigil.stream.state.store import open_store
 from graphvigil.terminal import progress_bar
 
@@ -117,7 +117,7 @@ def _archived(service: Settings, settings: MatchSettings) -> Iterator[Batch] | N
     store = open_store(service.state, owner=False)
     click.get_current_context().call_on_close(store.close)
     read = {feature.attribute for feature in settings.rule(settings.ignore).node_features}
-    past = Past(store, read)
+    past = ArchiveReader(store, read)
     if past.lost_until > -math.inf:
         dated = past.lost_until > -sys.float_info.max
         lost = f"dated up to {format_time(past.lost_until)}" if dated else "without a time"

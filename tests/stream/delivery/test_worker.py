@@ -8,7 +8,7 @@ import pytest
 from graphvigil.stream.delivery.receivers.base import Receiver, UndeliveredError
 from graphvigil.stream.delivery.receivers.webhook import WebhookReceiver
 from graphvigil.stream.delivery.subscriber import Subscriber
-from graphvigil.stream.delivery.worker import Clock
+from graphvigil.stream.delivery.worker import Timer
 from graphvigil.stream.settings.subscriptions import Filters, WebhookSettings
 from graphvigil.stream.state.store import open_store
 from tests.support.hook import Hook
@@ -16,7 +16,7 @@ from tests.support.inputs.events import in_turn
 from tests.support.running import eventually, until_idle, watching
 
 
-class Skipping(Clock):
+class Skipping(Timer):
     def __init__(self):
         self.time, self.pauses = 0.0, []
 

@@ -15,7 +15,7 @@ from graphvigil.stream.delivery.subscriber import wanted
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service import feeds, rejecting
-from graphvigil.stream.service.health import Health
+from graphvigil.stream.service.health import ServiceHealth
 from graphvigil.stream.service.snapshot import snapshot_of
 from graphvigil.stream.settings.subscriptions import Filters
 from graphvigil.stream.sources.base import Source
@@ -71,7 +71,7 @@ class Watched:
         self.sources["a"].trouble = lambda: self.gone
         self.driver = Driver(self.engine)
         self.driver.follow(list(self.sources.values()))
-        self.health = Health(stored_health(self.store), open_memory(self.store))
+        self.health = ServiceHealth(stored_health(self.store), open_memory(self.store))
         self.health.feeds.follow(self.driver.sources, None)
         return self
 
@@ -295,7 +295,7 @@ def test_the_time_that_the_service_was_down_is_no_lag(watched):
     def restarted(seconds_down):
         watched.now += seconds_down
         stored = {name: incidents.record() for name, incidents in health.incidents.items()}
-        return Health(stored, None, watched.now)
+        return ServiceHealth(stored, None, watched.now)
 
     def after(seconds):
         watched.now += seconds

@@ -10,7 +10,7 @@ import pytest
 
 from graphvigil.stream.archive import archive
 from graphvigil.stream.config import Settings
-from graphvigil.stream.state.past import Past
+from graphvigil.stream.state.past import ArchiveReader
 from graphvigil.stream.state.store import open_store
 from tests.support.durable import Durable
 from tests.support.running import cli, until_idle, write_config, write_lines
@@ -109,7 +109,7 @@ def test_the_service_may_rewrite_and_drop_segments_while_they_are_read(
         for first, count in (0, 20), (20, 20), (40, 20), (60, 2), (62, 2):
             durable.feed(bulk(first, count))
             durable.commit()
-        batches = Past(store, ()).batches()
+        batches = ArchiveReader(store, ()).batches()
         read = [next(batches)]
         for first in range(100, 2100, 100):
             durable.feed(bulk(first, 100))

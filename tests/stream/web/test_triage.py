@@ -74,7 +74,7 @@ def test_a_node_has_the_incidents_that_only_blame_it(tmp_path):
     alert = Alert("1", "i", "firing", "loops", "subgraph", time, ["a"], 1, "Odd.", evidence)
     with serving(tmp_path, detectors=LOOPS) as api:
         with api.service._store.transaction() as db:
-            incidents.note(db, [incidents.Notice(1, alert, alert.nodes)])
+            incidents.note(db, [incidents.NumberedAlert(1, alert, alert.nodes)])
         assert api.get("incidents", node="culprit")["firing"] == 1
         assert api.get("incidents", node="culp")["firing"] == 0
 
