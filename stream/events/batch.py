@@ -50,7 +50,7 @@ ATTRIBUTE = np.dtype([("number", "f8"), ("row", "i4"), ("name", "i4"), ("text", 
 """One attribute of one event: a number, or text, or with neither a `null`. Text may come with
 the number that it is to count as, such as the code of a category."""
 
-_BYTES = np.dtype((np.void, ROW.itemsize))
+_BYTES, _ATTRIBUTE_BYTES = (np.dtype((np.void, kind.itemsize)) for kind in (ROW, ATTRIBUTE))
 """NumPy copies whole rows many times faster than it does their fields."""
 _BLANK = np.zeros(1, ROW)
 _BLANK[[*NUMBER_COLUMNS, "place"]] = (*[np.nan] * len(NUMBER_COLUMNS), -np.inf)
@@ -114,7 +114,8 @@ class Batch:
             attrs = self.attrs
             if len(attrs):
                 start, stop, _ = which.indices(len(self))
-                attrs = attrs[slice(*_bisect(attrs["row"], (start, stop)))].copy()
+                attrs = attrs[slice(*_bisect(attrs["row"], (start, stop)))]
+                attrs = attrs.view(_ATTRIBUTE_BYTES).copy().view(ATTRIBUTE)
                 attrs["row"] -= start
             return Batch(self.rows[which], self.texts, attrs)
         rows = np.flatnonzero(which) if which.dtype == bool else which
