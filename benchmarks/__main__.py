@@ -14,6 +14,7 @@ BENCHMARKS = {
     "lists": "lists.main",
     "endurance": "rules.endurance",
     "many-rules": "rules.many",
+    "book": "book.book",
     "arrivals": "arrivals.arrivals",
     "behind": "arrivals.behind",
     "yeast": "speed.yeast",
