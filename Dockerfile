@@ -1,7 +1,8 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/graphvigil \
-    && /opt/graphvigil/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[avro,dask,geo,metis,postgresql]"
+    && /opt/graphvigil/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
+        "/source[avro,dask,geo,postgresql]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/graphvigil /opt/graphvigil

@@ -14,7 +14,12 @@ from graphvigil.runtime.dates import WallTime
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.events.times import DAY, WEEK
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
-from graphvigil.stream.settings.connections import Compute, DeadLetterSettings, KafkaOutput, Source
+from graphvigil.stream.settings.connections import (
+    Compute,
+    DeadLetterSettings,
+    KafkaOutput,
+    SourceSettings,
+)
 from graphvigil.stream.settings.graph import GraphSettings
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore
 from graphvigil.stream.settings.lists import Lists, ListsSettings
@@ -126,7 +131,7 @@ class Settings(TableSettings, ListsSettings):
     history: Annotated[list[File], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
         Field([])
     )
-    sources: list[Source] = Field([])
+    sources: list[SourceSettings] = Field([])
     graph: GraphSettings = GraphSettings()
     subscriptions: list[Subscription] = Field([])
     dead_letters: DeadLetterSettings | None = None

@@ -22,7 +22,7 @@ from graphvigil.files.tables.table import Table, table_among
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch
-from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.sources.decoding.decoders import decoder_for, unmapped
 from graphvigil.stream.sources.partitions.partition import Decoder, Records
@@ -111,7 +111,7 @@ class EventFile:
             yield batch
 
 
-def source_for(path: Path, settings: Settings) -> Source | None:
+def source_for(path: Path, settings: Settings) -> SourceSettings | None:
     """Return the configured source whose `map` applies to a file, if any.
 
     That is the one that follows the file. Records from elsewhere, such as an older log or a
@@ -132,12 +132,12 @@ def source_for(path: Path, settings: Settings) -> Source | None:
     return best[0]
 
 
-def _decoder(source: Source, zone: ZoneInfo | None) -> Decoder:
+def _decoder(source: SourceSettings, zone: ZoneInfo | None) -> Decoder:
     """Return a source's decoder for records that `records_in` has unwrapped already."""
     return decoder_for(source.model_copy(update={"each": None}), zone)
 
 
-def _events_by(source: Source, path: Path) -> int:
+def _events_by(source: SourceSettings, path: Path) -> int:
     lines = []
     with suppress(InputError):
         lines = [line for _, line in islice(_numbered(path, source.each), _SAMPLED)]

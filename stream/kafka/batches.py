@@ -65,7 +65,7 @@ class Spans(Sequence[bytes | None]):
 
 
 @dataclass(frozen=True)
-class Columns:
+class RecordColumns:
     """Consecutive records of one partition."""
 
     offsets: Array
@@ -81,7 +81,7 @@ class Columns:
     """By index, why a record cannot be read. A damaged batch is one such record."""
 
 
-def split(polled: Iterable[Any], start: int) -> list[Columns]:
+def split(polled: Iterable[Any], start: int) -> list[RecordColumns]:
     """The records from the offset `start` on, in short runs that all have an `ORDER` header or
     none."""
     batches = [r.value if isinstance(r.value, RecordBatch) else _repacked(r) for r in polled]
@@ -113,12 +113,12 @@ def warm_up() -> None:
     _names_are_text(raw, 0, 2)
 
 
-def _columns(data: bytes, raw: Array, run: Array, faults: dict[int, str]) -> Columns:
+def _columns(data: bytes, raw: Array, run: Array, faults: dict[int, str]) -> RecordColumns:
     orders, offsets = None, run["offset"].copy()
     if run["order"][0] >= 0:
         orders = raw[run["order"][:, None] + np.arange(ORDER.itemsize)].view(ORDER)[:, 0]
     faulty = np.flatnonzero(np.isin(offsets, list(faults))).tolist() if faults else []
-    return Columns(
+    return RecordColumns(
         offsets,
         run["timestamp"],
         _framed(data, run, "key"),

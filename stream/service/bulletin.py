@@ -7,7 +7,7 @@ import msgspec
 
 from graphvigil.stream.alerts import name_for
 from graphvigil.stream.config import Settings
-from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 from graphvigil.stream.state import encoding
 
 _KEY = b"leader"
@@ -30,7 +30,7 @@ class Bulletin(msgspec.Struct):
         """Return the last bulletin that was committed, or an empty one."""
         return msgspec.json.decode(memory.recall(_KEY).get("", b"{}"), type=cls)
 
-    def note(self, memory: Memory) -> Note:
+    def note(self, memory: Memory) -> MemoryNote:
         """Return the note with which a commit stores this bulletin."""
         return memory.note(_KEY, "", msgspec.json.encode(self), None)
 

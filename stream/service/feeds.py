@@ -10,7 +10,7 @@ from graphvigil.stream.records import Record, converted
 from graphvigil.stream.service.rejecting import LASTING, Losses, LossesRecord
 from graphvigil.stream.service.silence import GapsRecord, Silence
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 from graphvigil.stream.sources.partitions.partition import Partition
 from graphvigil.stream.sources.partitions.usage import GRAPH, Usage
 from graphvigil.stream.state import encoding
@@ -137,7 +137,7 @@ class Feeds:
                     record = converted(encoding.decode(stored[key]), SourceFeedRecord)
                 self._feeds[key] = SourceFeed(key, name, source, zone, record)
 
-    def notes(self, now: float, *, at_once: bool) -> list[Note]:
+    def notes(self, now: float, *, at_once: bool) -> list[MemoryNote]:
         """Return the feeds' habits for the next commit to store, if that is due or wanted
         `at_once`."""
         if not at_once and abs(now - self._stored_at) < _STORED_EVERY:

@@ -100,7 +100,7 @@ def _texts(given: object) -> object:
     return list(map(as_compared, given if isinstance(given, list) else [given]))
 
 
-class Rule(Section):
+class EventMapping(Section):
     """Makes one event of each record that it applies to."""
 
     op: Literal["node", "edge", "count", "remove_node", "remove_edge", "heartbeat"]
@@ -131,14 +131,14 @@ class Rule(Section):
         return self
 
 
-class Source(Section):
+class SourceSettings(Section):
     """One source of events, and how its records become them."""
 
     kafka: KafkaInput | None = None
     file: File | None = None
-    map: Annotated[list[Rule], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = (
-        Field([])
-    )
+    map: Annotated[
+        list[EventMapping], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)
+    ] = Field([])
     each: Name | None = None
     debezium: bool = False
     expect_every: Span | None = None

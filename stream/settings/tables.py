@@ -18,7 +18,7 @@ Role = Literal[
 TimeUnit = Literal["ns", "us", "ms", "s", "m", "h", "d", "w"]
 
 
-class Condition(NamedTuple):
+class RowFilter(NamedTuple):
     """A test of one column's text, by which rows are chosen."""
 
     column: str
@@ -29,12 +29,12 @@ class Condition(NamedTuple):
         return f"{self.column}{'=' if self.equal else '!='}{self.value}"
 
 
-def _condition(text: object) -> Condition:
-    if isinstance(text, Condition):
+def _condition(text: object) -> RowFilter:
+    if isinstance(text, RowFilter):
         return text
     if not (isinstance(text, str) and (found := re.fullmatch(r"(?s)(.+?)(!?=)(.*)", text))):
         raise ValueError("write a condition as COLUMN=VALUE or COLUMN!=VALUE")
-    return Condition(found[1].strip(), found[3].strip(), found[2] == "=")
+    return RowFilter(found[1].strip(), found[3].strip(), found[2] == "=")
 
 
 def _codes(given: object) -> list[str]:
@@ -50,7 +50,7 @@ class TableSettings(Section):
     timezone: Zone | None = None
     columns: dict[Role, Name] = Field(default={})
     where: Annotated[
-        list[Annotated[Condition, PlainValidator(_condition), PlainSerializer(str)]], _OneOrMore
+        list[Annotated[RowFilter, PlainValidator(_condition), PlainSerializer(str)]], _OneOrMore
     ] = Field(default=[])
     strata: Annotated[list[Name], _OneOrMore] = Field(default=[])
     cumulative: bool | None = None

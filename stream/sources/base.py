@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graphvigil.stream.settings.connections import Source as SourceSettings
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.sources.partitions.partition import Partition, RecordPartition
 
 

@@ -17,7 +17,7 @@ from graphvigil.stream.events.decoding import MAX_EVENT_BYTES
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Committed, Position
-from graphvigil.stream.sources.rotation import Family, ends_with, identity_of
+from graphvigil.stream.sources.rotation import RotatedFiles, ends_with, identity_of
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class FileSource(Source):
         self,
         path: Path,
         partition: RecordPartition,
-        family: Family,
+        family: RotatedFiles,
         committed: Committed | None,
         unnamed: Collection[Committed],
     ) -> None:

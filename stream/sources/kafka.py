@@ -19,10 +19,10 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError, 
 
 from graphvigil.stream import kafka
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.kafka.batches import Columns, split, warm_up
+from graphvigil.stream.kafka.batches import RecordColumns, split, warm_up
 from graphvigil.stream.settings.connections import KafkaInput
 from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.decoding.registry import Registry
+from graphvigil.stream.sources.decoding.registry import SchemaReader
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Committed, Position
 
@@ -72,7 +72,7 @@ class KafkaSource(Source):
         make: Callable[[str, int], RecordPartition],
         committed: Mapping[str, Committed],
         accept_gaps: bool,
-        registry: Registry | None = None,
+        registry: SchemaReader | None = None,
     ) -> None:
         super().__init__()
         self._settings, self._make, self._committed = settings, make, committed
@@ -299,7 +299,7 @@ class KafkaSource(Source):
         return {tp: OffsetAndMetadata(r.passed, "", -1) for tp, r in list(self._readings.items())}
 
 
-def _records(run: Columns, identity: str, now: float) -> Records:
+def _records(run: RecordColumns, identity: str, now: float) -> Records:
     offsets, stamps, orders = run.offsets, run.timestamps / 1000, run.orders
     return Records(
         run.values[:],

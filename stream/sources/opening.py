@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphvigil.stream.config import Settings
-from graphvigil.stream.settings.connections import Source as SourceSettings
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
@@ -16,10 +16,10 @@ from graphvigil.stream.sources.file import FileSource
 from graphvigil.stream.sources.partitions.memory import INHERITED, Memory
 from graphvigil.stream.sources.partitions.partition import RecordPartition
 from graphvigil.stream.sources.partitions.positions import Committed, Position
-from graphvigil.stream.sources.rotation import Family
+from graphvigil.stream.sources.rotation import RotatedFiles
 
 if TYPE_CHECKING:
-    from graphvigil.stream.sources.decoding.registry import Registry
+    from graphvigil.stream.sources.decoding.registry import SchemaReader
 
 
 def open_sources(
@@ -41,16 +41,16 @@ def open_sources(
             name, key = str(source.file), keys[source.file]
             decoder, where = decoder_for(source, settings.timezone), partial(_line, name)
             partition = RecordPartition(name, key, settings, decoder, where)
-            family = Family(source.file, keys)
+            family = RotatedFiles(source.file, keys)
             opened = FileSource(source.file, partition, family, committed.get(key), unnamed)
         else:
-            from graphvigil.stream.sources.decoding.registry import Registry
+            from graphvigil.stream.sources.decoding.registry import SchemaReader
             from graphvigil.stream.sources.kafka import KafkaSource  # its client is slow to load
 
             assert source.kafka
             namesakes.update(source.kafka.topics)
             schemas = source.schema_registry or source.kafka.schema_registry
-            registry = Registry(schemas, debezium=source.debezium) if schemas else None
+            registry = SchemaReader(schemas, debezium=source.debezium) if schemas else None
             make = partial(
                 _partition, namesakes.copy(), source, settings, memory, reached, registry
             )
@@ -69,7 +69,7 @@ def _partition(
     settings: Settings,
     memory: Memory,
     reached: Callable[[], float],
-    registry: "Registry | None",
+    registry: "SchemaReader | None",
     topic: str,
     number: int,
 ) -> RecordPartition:

@@ -24,7 +24,7 @@ def ends_with(descriptor: int, offset: int, tail: bytes) -> bool:
     return os.pread(descriptor, len(tail), offset - len(tail)) == tail
 
 
-class Family:
+class RotatedFiles:
     """A file and its rotations, such as log.jsonl.1 or log-2020-03-02.jsonl. The files of other
     sources are none of them."""
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 from graphvigil.stream.state.store import Store, Transaction
 
 _READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000
@@ -27,7 +27,7 @@ def open_memory(store: Store) -> Memory:
     )
 
 
-def add(db: Transaction, notes: list[Note]) -> None:
+def add(db: Transaction, notes: list[MemoryNote]) -> None:
     """Store new values of the sources' memory, and delete some values that have expired."""
     latest = {(note.key, note.part): note for note in sorted(notes, key=attrgetter("number"))}
     rows = [(*place, note.data, note.expires) for place, note in sorted(latest.items())]

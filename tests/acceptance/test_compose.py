@@ -106,7 +106,7 @@ def test_a_feeder_that_starts_again_repeats_no_period(broker, monkeypatch):
     assert {b - a for a, b in pairwise(ends)} == {PERIOD}
 
 
-def test_the_image_has_every_extra_that_the_manual_offers():
+def test_the_image_has_every_extra_that_installs_on_any_processor():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (installed,) = re.findall(r'"/source\[(.*)\]"', (ROOT / "Dockerfile").read_text())
-    assert set(installed.split(",")) == project["optional-dependencies"].keys() - {"dev"}
+    assert set(installed.split(",")) == project["optional-dependencies"].keys() - {"dev", "metis"}

@@ -10,7 +10,7 @@ import pytest
 import graphvigil
 from graphvigil.scoring.patterns.conditions import number_in
 from graphvigil.stream.events.decoding import decode
-from graphvigil.stream.settings.connections import Rule
+from graphvigil.stream.settings.connections import EventMapping
 from graphvigil.stream.sources.decoding.mappings import draft_of
 from tests.support.inputs.tables import events, saved
 
@@ -75,7 +75,7 @@ def test_only_a_time_without_an_offset_is_in_the_zone(text, hours):
 
 
 def test_a_mapped_date_takes_no_unit():
-    rule = Rule(op="count", fields={"node": "n", "time": "t"}, time_unit="ms")
+    rule = EventMapping(op="count", fields={"node": "n", "time": "t"}, time_unit="ms")
     assert draft_of(rule, {"n": "a", "t": "20200304"})["time"] == "20200304"
     assert draft_of(rule, {"n": "a", "t": f"{MARCH_4}000"})["time"] == MARCH_4
 

@@ -23,7 +23,7 @@ from graphvigil.files.tables.ids import DRESSED, twins_among
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
-from graphvigil.stream.settings.tables import Condition, TableSettings
+from graphvigil.stream.settings.tables import RowFilter, TableSettings
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class Table:
             raise self.error(f"no row meets --where {', '.join(map(str, self.options.where))}")
         return self.take(kept)
 
-    def _passing(self, column: Column, tests: Sequence[Condition]) -> Array:
+    def _passing(self, column: Column, tests: Sequence[RowFilter]) -> Array:
         codes, names = column.coded
         wanted, barred = ({t.value for t in tests if t.equal == kind} for kind in (True, False))
         if absent := wanted - set(names):

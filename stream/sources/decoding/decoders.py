@@ -12,7 +12,7 @@ from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
 from graphvigil.stream.events.schema import Event
-from graphvigil.stream.settings.connections import Rule, Source
+from graphvigil.stream.settings.connections import EventMapping, SourceSettings
 from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.decoding.debezium.drafts import Drafter
 from graphvigil.stream.sources.decoding.debezium.rows import Rows
@@ -59,7 +59,9 @@ def unmapped(zone: ZoneInfo | None) -> Decoder:
     return lambda records, now: decode(records.values, now, zone)
 
 
-def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = None) -> Decoder:
+def decoder_for(
+    source: SourceSettings, zone: ZoneInfo | None, origin: Origin | None = None
+) -> Decoder:
     """The decoder of one partition of a source."""
     if source.each:
         return _of_items(source.each, decoder_for(source.model_copy(update={"each": None}), zone))
@@ -96,7 +98,9 @@ def decoder_for(source: Source, zone: ZoneInfo | None, origin: Origin | None = N
     return decoded
 
 
-def _with_their_suffixes(rules: Sequence[Rule]) -> Iterator[tuple[Rule, dict[str, str]]]:
+def _with_their_suffixes(
+    rules: Sequence[EventMapping],
+) -> Iterator[tuple[EventMapping, dict[str, str]]]:
     """Yield each mapping with the suffixes of its ids. One that removes an edge by its `key` comes
     once more for each suffix of a key, so that it removes all the edges of a record."""
     pairs = list(zip(rules, suffixes_of(rules), strict=True))

@@ -11,7 +11,7 @@ from graphvigil.runtime.dates import is_seconds
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.checks import NO_ID
 from graphvigil.stream.events.schema import Event
-from graphvigil.stream.settings.connections import Rule, as_compared
+from graphvigil.stream.settings.connections import EventMapping, as_compared
 
 Row = dict[str, Any]
 """A record, or a row of a table."""
@@ -42,12 +42,12 @@ def _has(record: Any, path: str) -> bool:
     return isinstance(record, dict) and (path in record or _has(record.get(head), rest))
 
 
-def applies(rule: Rule, record: Row) -> bool:
+def applies(rule: EventMapping, record: Row) -> bool:
     """Whether a record has the values that a rule's `when` asks for."""
     return all(as_compared(field(record, path)) in values for path, values in rule.when.items())
 
 
-def tested_by(rules: Iterable[Rule]) -> list[str]:
+def tested_by(rules: Iterable[EventMapping]) -> list[str]:
     """The paths that the `when` of some rules look at."""
     return list(dict.fromkeys(path for rule in rules for path in rule.when))
 
@@ -60,7 +60,7 @@ def why_unmapped(paths: Sequence[str], record: Row) -> str:
     return f"no rule of the `map` applies to the record's `{'`, `'.join(paths)}`"
 
 
-def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
+def draft_of(rule: EventMapping, record: Row, *, of_table: bool = False) -> Draft:
     """The event that a rule makes of a record, which must have the fields that it names.
 
     A number of days is a date, and so a local time. So are microseconds `of_table`, which is how
@@ -92,7 +92,7 @@ def draft_of(rule: Rule, record: Row, *, of_table: bool = False) -> Draft:
     return draft
 
 
-def suffixes_of(rules: Sequence[Rule]) -> list[dict[str, str]]:
+def suffixes_of(rules: Sequence[EventMapping]) -> list[dict[str, str]]:
     """Return, for each mapping, the text to append to its `event_id` and to its `key`.
 
     The events of one record must not repeat or replace each other. So where several mappings can
@@ -117,7 +117,7 @@ def with_suffixes(draft: Draft, suffixes: dict[str, str]) -> Draft:
     return draft
 
 
-def _would_clash(one: Rule, other: Rule, name: str) -> bool:
+def _would_clash(one: EventMapping, other: EventMapping, name: str) -> bool:
     """Whether two mappings can give one record's events the same `event_id`, or the same `key`."""
     if name not in one.fields or one.fields[name] != other.fields.get(name):
         return False

@@ -47,7 +47,7 @@ class _UnknownError(Exception):
     """The registry says that it has no such schema."""
 
 
-class Registry:
+class SchemaReader:
     """The schemas of one registry. A thread fetches each when it is first asked for, and keeps
     trying for as long as the registry is down. With `debezium`, its types of time are read."""
 

@@ -1,6 +1,6 @@
 """What decoders remember from one record to the next, and through a restart.
 
-Decoding runs ahead of applying. So what a record changes is a `Note`, which later records see at
+Decoding runs ahead of applying. So what a record changes is a note, which later records see at
 once, but which is stored only in the commit that stores that record's position.
 """
 
@@ -16,7 +16,7 @@ INHERITED = b"inherited"
 
 
 @dataclass(slots=True, eq=False)
-class Note:
+class MemoryNote:
     """A new value for one part of what is known under a key."""
 
     memory: "Memory"
@@ -40,7 +40,7 @@ class Memory:
         self, stored: Stored = lambda _: (), stored_part: StoredPart = lambda _: ()
     ) -> None:
         self._stored, self._stored_part = stored, stored_part
-        self._notes = dict[bytes, dict[str, Note]]()
+        self._notes = dict[bytes, dict[str, MemoryNote]]()
         self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes]]()
 
     @contextmanager
@@ -67,13 +67,13 @@ class Memory:
         noted = {key: notes[part].data for key, notes in self._notes.items() if part in notes}
         return dict(self._stored_part(part)) | noted
 
-    def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> Note:
+    def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> MemoryNote:
         """Change a value, and return what a commit must store."""
-        note = Note(self, next(self._numbers), key, part, data, expires)
+        note = MemoryNote(self, next(self._numbers), key, part, data, expires)
         self._notes.setdefault(key, {})[part] = note
         return note
 
-    def release(self, note: Note) -> None:
+    def release(self, note: MemoryNote) -> None:
         """Let go of a note that has been committed."""
         notes = self._notes.get(note.key, {})
         if note.part in notes and notes[note.part].number <= note.number:

@@ -13,7 +13,7 @@ import numpy as np
 from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
-from graphvigil.stream.sources.partitions.memory import Note
+from graphvigil.stream.sources.partitions.memory import MemoryNote
 from graphvigil.stream.sources.partitions.positions import (
     Applied,
     Committed,
@@ -143,7 +143,7 @@ class Records:
     """By index, why a record could not be read at all."""
     retried: Rejected | None = None
     """How its one record was set aside, if that is being fed in again."""
-    notes: deque[tuple[int, Note]] = field(default_factory=deque)
+    notes: deque[tuple[int, MemoryNote]] = field(default_factory=deque)
     """The decoder adds what is to be stored with each record's position, by index."""
     memos: list[Any] = field(default_factory=list)
     """It may also add for each record what is to be kept with it, should it be set aside."""

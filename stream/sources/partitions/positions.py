@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.partitions.memory import Note
+from graphvigil.stream.sources.partitions.memory import MemoryNote
 from graphvigil.stream.sources.partitions.watermark import WatermarkRecord
 
 
@@ -77,5 +77,5 @@ class Applied:
     rejected: list[Rejected] = field(default_factory=list)
     retried: list[int] = field(default_factory=list)
     """The numbers of the rejected records that were fed in again."""
-    notes: list[Note] = field(default_factory=list)
+    notes: list[MemoryNote] = field(default_factory=list)
     """What the decoders have to remember of those records."""

@@ -3,7 +3,7 @@
 import json
 
 from graphvigil.stream.events.batch import ABSENT, EDGE
-from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.sources.decoding.decoders import decoder_for
 from graphvigil.stream.sources.partitions.partition import Records
 from graphvigil.stream.sources.partitions.positions import Position
@@ -11,7 +11,7 @@ from graphvigil.stream.sources.partitions.positions import Position
 
 def test_each_item_is_a_record_and_is_refused_alone():
     rule = {"op": "edge", "fields": {"source": "by", "target": "of"}}
-    source = Source(file="log.json", each="body.Records", map=[rule])
+    source = SourceSettings(file="log.json", each="body.Records", map=[rule])
     items = [{"by": "a", "of": "b"}, {"by": "-", "of": "c"}, {"by": "b", "of": "d"}]
     wrappers = [{"body": {"Records": items}}, {"body": {"Records": []}}, {"body": 1}]
     values = [json.dumps(wrapper).encode() for wrapper in wrappers]

@@ -12,7 +12,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.sources.decoding.decoders import unmapped
 from graphvigil.stream.sources.file import FileSource
 from graphvigil.stream.sources.partitions.partition import RecordPartition
-from graphvigil.stream.sources.rotation import Family
+from graphvigil.stream.sources.rotation import RotatedFiles
 from tests.support.engines import counts_held
 from tests.support.inputs.events import LOOPS, triangle
 from tests.support.monitors import fired
@@ -132,7 +132,7 @@ def test_a_state_or_a_file_that_has_moved_is_not_read_again(tmp_path):
 def test_two_rotations_between_two_reads_skip_nothing(tmp_path):
     file = write_lines(tmp_path / "log.jsonl", counts(1))
     partition = RecordPartition("log", "log", Settings(detectors=LOOPS), unmapped(None), dict)
-    with closing(FileSource(file, partition, Family(file, []), None, [])) as followed:
+    with closing(FileSource(file, partition, RotatedFiles(file, []), None, [])) as followed:
         for age, value in ((2, 2), (1, 3)):
             os.utime(file.rename(tmp_path / f"log.jsonl.{age}"), (1e9 - age, 1e9 - age))
             write_lines(file, counts(value))

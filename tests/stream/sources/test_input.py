@@ -13,7 +13,7 @@ from graphvigil.stream.errors import EventError
 from graphvigil.stream.events import columns
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.events.schema import encode
-from graphvigil.stream.settings.connections import Source
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.sources.decoding.decoders import decoder_for
 from graphvigil.stream.sources.partitions.partition import Records
 from graphvigil.stream.sources.partitions.positions import Position
@@ -69,7 +69,9 @@ def one(raw, key=None):
 
 
 def events_of(record, **options):
-    decoded = decoder_for(Source(file="f", **options), None)(one(json.dumps(record).encode()), NOW)
+    decoded = decoder_for(SourceSettings(file="f", **options), None)(
+        one(json.dumps(record).encode()), NOW
+    )
     for reason in decoded.faults().values():
         raise EventError(reason)
     made = columns.events_of(decoded)
@@ -137,7 +139,7 @@ SOUND = [
     ),
 ]
 DECODERS = [
-    decoder_for(Source(file="f", **options), None)
+    decoder_for(SourceSettings(file="f", **options), None)
     for options in ({}, {"map": FLOWS}, {"map": TABLES, "debezium": True})
 ]
 

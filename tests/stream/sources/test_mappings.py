@@ -6,7 +6,7 @@ from graphvigil import Monitor
 from graphvigil.scoring.attributes import LABEL
 from graphvigil.stream.events.columns import batch_of, events_of
 from graphvigil.stream.events.schema import Node, encode
-from graphvigil.stream.settings.connections import Rule
+from graphvigil.stream.settings.connections import EventMapping
 from graphvigil.stream.sources.decoding.mappings import suffixes_of
 from tests.support.engines import edges_of, engine_of, engine_of_state
 from tests.support.running import cli, lines, until_idle, write_config, write_lines
@@ -65,7 +65,7 @@ def test_only_mappings_that_would_clash_get_a_suffix():
         edge("E", "device", key="other"),
         *map(count, "sts"),
     ]
-    found = [own.get("key") for own in suffixes_of([Rule(**m) for m in mappings])]
+    found = [own.get("key") for own in suffixes_of([EventMapping(**m) for m in mappings])]
     assert found == [None, None, " (2)", " (3)", None, None, None, " (2)"]
 
 

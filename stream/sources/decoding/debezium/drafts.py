@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.times import in_zone
-from graphvigil.stream.settings.connections import Rule, as_compared
+from graphvigil.stream.settings.connections import EventMapping, as_compared
 from graphvigil.stream.sources.decoding.debezium.changes import is_called
 from graphvigil.stream.sources.decoding.debezium.columns import (
     DECIMAL_ADVICE,
@@ -41,7 +41,7 @@ WHOLE_ROWS = "have the database log whole rows, as with REPLICA IDENTITY FULL"
 class Drafter:
     """Applies some rules to rows. A rule that fails leaves the others' events as they are."""
 
-    def __init__(self, rules: Sequence[Rule], zone: ZoneInfo | None) -> None:
+    def __init__(self, rules: Sequence[EventMapping], zone: ZoneInfo | None) -> None:
         self._rules, self._zone = list(enumerate(rules)), zone
         self._suffixes = suffixes_of(rules)
         self._decimals: set[tuple[int, str]] = set()
@@ -51,7 +51,7 @@ class Drafter:
         """Those that some rule reads."""
         self.times = {rule.fields["time"] for rule in rules if "time" in rule.fields}
 
-    def rules_for(self, table: str | None) -> list[tuple[int, Rule]]:
+    def rules_for(self, table: str | None) -> list[tuple[int, EventMapping]]:
         """The rules that read a table, with their numbers."""
         return [
             (n, rule) for n, rule in self._rules if not rule.table or is_called(table, rule.table)
@@ -82,7 +82,7 @@ class Drafter:
 
     def formerly_made(
         self, table: str | None, before: Row | None, key: Row
-    ) -> tuple[list[Draft], list[Rule]]:
+    ) -> tuple[list[Draft], list[EventMapping]]:
         """What a row that is not remembered stood for, and the rules for which its old values do
         not tell.
 
@@ -116,7 +116,7 @@ class Drafter:
                     drafts.append(self._draft(number, bare, row, []))
         return drafts, unknown
 
-    def _draft(self, number: int, rule: Rule, row: Row, faults: list[Outcome]) -> Draft:
+    def _draft(self, number: int, rule: EventMapping, row: Row, faults: list[Outcome]) -> Draft:
         for name, path in rule.fields.items():
             if not isinstance(value := field(row, path), str):
                 continue

@@ -31,7 +31,7 @@ from graphvigil.stream.sources.decoding.debezium.drafts import (
 )
 from graphvigil.stream.sources.decoding.debezium.truncations import TruncationRecord, Truncations
 from graphvigil.stream.sources.decoding.mappings import Draft, Row
-from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 
 _SHORT = 16
 """A value of so few characters is never left out of an update."""
@@ -46,7 +46,7 @@ _UNKNOWN_ROWS = (
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-class RowRecord(Record, array_like=True):
+class TableRowRecord(Record, array_like=True):
     """One row as of its last change."""
 
     alive: bool
@@ -68,7 +68,7 @@ class ShareRecord(Record, array_like=True):
     time: float
 
 
-_read_row = msgspec.json.Decoder(RowRecord).decode
+_read_row = msgspec.json.Decoder(TableRowRecord).decode
 _read_share = msgspec.json.Decoder(ShareRecord).decode
 
 
@@ -91,7 +91,7 @@ class Effect:
     events: list[Draft] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     """Why some events could not be made."""
-    notes: list[Note] = field(default_factory=list)
+    notes: list[MemoryNote] = field(default_factory=list)
     unmapped: str | None = None
     """Why no rule applies to the row, if none does."""
     snapshot: float | None = None
@@ -196,14 +196,14 @@ class Rows:
         row = key and self._recall(key)[1]
         return row is not None and row.offset > offset
 
-    def _recall(self, key: Key) -> tuple[str | None, RowRecord | None]:
+    def _recall(self, key: Key) -> tuple[str | None, TableRowRecord | None]:
         """Return the part of the memory that has a row, and the row. Its former parts are empty."""
         for part, data in self._memory.recall(key.identity).items():
             if data:
                 return part, _read_row(data)
         return None, None
 
-    def _store(self, identity: bytes, part: str, row: RowRecord, effect: Effect) -> None:
+    def _store(self, identity: bytes, part: str, row: TableRowRecord, effect: Effect) -> None:
         expires = None if row.alive else effect.expires
         effect.notes.append(self._memory.note(identity, part, _encode(row), expires))
 
@@ -232,7 +232,7 @@ class Rows:
             if row.offset < offset or truncation.follows(row.time, row.log_place):
                 step = _Step(identity.hex(), max(truncation.time, row.time), False, True, False)
                 self._replace(row.made, [], step, effect)
-                gone = RowRecord(False, [], {}, step.time, row.offset, row.log_place, False)
+                gone = TableRowRecord(False, [], {}, step.time, row.offset, row.log_place, False)
                 self._store(identity, part, gone, effect)
         effect.notes.append(self.truncations.note(table, truncation))
 
@@ -276,8 +276,8 @@ class Rows:
         return [d for d in old if d["op"] == "node" or d["op"] in ops], "edge" in unknown
 
     def _changed(
-        self, change: Change, key: Key, row: RowRecord | None, time: float, effect: Effect
-    ) -> RowRecord:
+        self, change: Change, key: Key, row: TableRowRecord | None, time: float, effect: Effect
+    ) -> TableRowRecord:
         """The row after a change. Its order in the partition decides, so its time never falls."""
         if row:
             old, unkeyed, time = row.made, False, max(time, row.time)
@@ -303,7 +303,7 @@ class Rows:
             effect.faults.append(_SHARED_KEY)
         if not row and self._inherited:
             _name_counts(effect.events, change)
-        return RowRecord(bool(after), new, long, step.time, 0, place, False)
+        return TableRowRecord(bool(after), new, long, step.time, 0, place, False)
 
     def _replace(self, old: list[Draft], new: list[Draft], step: _Step, effect: Effect) -> None:
         """Add the events that lead from what a row has made to what it makes now."""
@@ -375,7 +375,7 @@ def _pair_of(edge: Draft) -> Subject | None:
     return subject_of({name: value for name, value in edge.items() if name != "key"})
 
 
-def _is_repeat(change: Change, row: RowRecord, time: float) -> bool:
+def _is_repeat(change: Change, row: TableRowRecord, time: float) -> bool:
     """A connector that restarts sends its last changes again. After a failover the log's places
     can fall too, but then the time has not."""
     if change.op == "tombstone":
@@ -384,7 +384,7 @@ def _is_repeat(change: Change, row: RowRecord, time: float) -> bool:
     return bool(place and row.log_place and place < row.log_place and time <= row.time)
 
 
-def _is_another_row(change: Change, row: RowRecord, unbroken: range) -> bool:
+def _is_another_row(change: Change, row: TableRowRecord, unbroken: range) -> bool:
     """Whether a change brings a second row under the key of a live one: it comes from the same
     snapshot, or is a later insert within the `unbroken` offsets."""
     if not row.alive or change.time is None or row.offset == unbroken[-1]:  # the last: a retry
@@ -395,7 +395,9 @@ def _is_another_row(change: Change, row: RowRecord, unbroken: range) -> bool:
     return change.op == "c" and row.offset in unbroken and bool(later or change.time > row.time)
 
 
-def _completed(change: Change, row: RowRecord | None, read: Collection[str]) -> tuple[Row, Row]:
+def _completed(
+    change: Change, row: TableRowRecord | None, read: Collection[str]
+) -> tuple[Row, Row]:
     """The new row, with the long values that the change has left out as far as they are known; and
     its long values among the columns that are `read`."""
     after, long = change.after or {}, {}

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.partitions.memory import Memory, Note
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 
 
 class TruncationRecord(Record, array_like=True):
@@ -49,7 +49,7 @@ class Truncations:
         )
         return [item for item in known if self.is_new(*item)]
 
-    def note(self, table: str, truncation: TruncationRecord) -> Note:
+    def note(self, table: str, truncation: TruncationRecord) -> MemoryNote:
         """Mark a truncation as applied, and return the note that must be stored with its events."""
         self.applied[table] = truncation
         data = msgspec.json.encode(self.applied)

@@ -18,7 +18,7 @@ from graphvigil.stream.driver import Driver
 from graphvigil.stream.events import columns
 from graphvigil.stream.events.schema import encode
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.settings.connections import Source as SourceSettings
+from graphvigil.stream.settings.connections import SourceSettings
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
