@@ -14,7 +14,7 @@ NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING, SKIP = range(8)
 a partition's position with no record at all."""
 OPS = ("node", "edge", "count", "remove_node", "remove_edge", "heartbeat")
 ABSENT = -1
-"""The code of no text."""
+"""The value in a text column of an event that lacks that field."""
 
 TEXT_COLUMNS = (
     "node",  # a node's id, an edge's source, or the node of a count
@@ -29,7 +29,8 @@ TEXT_COLUMNS = (
     "fault",  # why the event is set aside
 )
 NUMBER_COLUMNS = ("time", "value", "total", "baseline", "denominator")
-"""NaN is absent. A count with neither a value nor a total is missing, which is not zero."""
+"""The columns that hold numbers, with NaN for none. A count with neither a value nor a total is
+missing, which is not zero."""
 ROW = np.dtype(
     [
         *((name, "f8") for name in NUMBER_COLUMNS),
@@ -73,18 +74,18 @@ class Batch:
     rows: Array
     texts: list[str]
     attrs: Array = field(default_factory=lambda: _NO_ATTRIBUTES)
-    """Of the type `ATTRIBUTE`, in the order of their rows."""
+    """The events' attributes, as an array of `ATTRIBUTE` in the order of their rows."""
 
     @classmethod
     def blank(cls, size: int, op: int = NOTHING, texts: list[str] | None = None) -> Self:
-        """So many events of one kind, with every field absent."""
+        """Return a batch of `size` events of one kind, with every field absent."""
         rows = _BLANK.view(_BYTES).repeat(size).view(ROW)
         rows["op"] = op
         return cls(rows, [] if texts is None else texts)
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
-        """The events of all, one batch after another."""
+        """Concatenate batches into one."""
         if len(batches := [batch for batch in batches if len(batch)]) < 2:
             return batches[0] if batches else cls.blank(0)
         rows = np.concatenate([batch.rows.view(_BYTES) for batch in batches]).view(ROW)
@@ -129,7 +130,7 @@ class Batch:
         return taken
 
     def compact(self) -> "Batch":
-        """A copy that holds only the texts that it uses, each once."""
+        """Return a copy of the batch whose `texts` hold only those in use, each once."""
         copy = Batch(self.rows.view(_BYTES).copy().view(ROW), [], self.attrs.copy())
         columns = [codes for codes in copy._codes() if codes.max(initial=ABSENT) != ABSENT]
         used, known = self.used(*columns), dict[str, int]()
@@ -141,29 +142,30 @@ class Batch:
         return copy
 
     def used(self, *columns: Array) -> Array:
-        """The distinct codes in some text columns, in order."""
+        """Return the distinct codes in some text columns, sorted, without `ABSENT`."""
         seen = np.zeros(len(self.texts) + 1, bool)
         for codes in columns:
             seen[codes] = True
         return np.flatnonzero(seen[:-1])
 
     def texts_of(self, codes: Array) -> list[str]:
-        """What some codes stand for, none of which may be absent."""
+        """Return the text of each code. No code may be `ABSENT`."""
         return list(map(self.texts.__getitem__, codes.tolist()))
 
     def spelt(self, column: str) -> list[str | None]:
-        """A text column as text."""
+        """Return a text column as strings, with None where the field is absent."""
         return [None if code == ABSENT else self.texts[code] for code in self[column].tolist()]
 
     def mapped(self, codes: Array, function: Callable[[str], Any], absent: Any) -> Array:
-        """`function` of the text of each code, called once for each distinct one."""
+        """Return `function` of each code's text, or `absent`. It is called once for each distinct
+        code."""
         used = self.used(codes)
         results = np.full(len(self.texts) + 1, absent)
         results[used] = list(map(function, self.texts_of(used)))
         return np.asarray(results[codes])
 
     def among(self, codes: Array, texts: Collection[str]) -> Array:
-        """Which of the codes stand for one of `texts`."""
+        """Return a mask of the codes whose text is one of `texts`."""
         return self.mapped(codes, texts.__contains__, False)
 
     def labels(self, rows: Array) -> Array:
@@ -172,19 +174,21 @@ class Batch:
         return np.where(self.among(codes, ("",)), np.int32(ABSENT), codes)
 
     def attribute(self, name: str) -> tuple[Array, Array]:
-        """One attribute by row: its number or NaN, and the code of its text or `ABSENT`."""
+        """Return one attribute of every event, as two columns: its number or NaN, and its text's
+        code or `ABSENT`."""
         own = self.attrs[self.among(self.attrs["name"], (name,))]
         numbers, texts = np.full(len(self), np.nan), np.full(len(self), ABSENT, np.int32)
         numbers[own["row"]], texts[own["row"]] = own["number"], own["text"]
         return numbers, texts
 
     def code(self, text: str) -> int:
-        """A new code for a text."""
+        """Add a text to the batch, and return its code."""
         self.texts.append(text)
         return len(self.texts) - 1
 
     def refuse(self, rows: Iterable[int], reason: str | Callable[[int], str]) -> None:
-        """Mark some events to be set aside. An event keeps its first reason."""
+        """Mark the events in some rows to be set aside. An event that is already marked keeps its
+        first reason."""
         faults, codes = self["fault"], dict[str, int]()
         for row in rows:
             if faults[row] == ABSENT:
@@ -201,5 +205,6 @@ class Batch:
 
 
 def _bisect(column: Array, values: Iterable[int]) -> list[int]:
-    """NumPy's own search would first copy a strided column."""
+    """Return where each value belongs in a sorted column. NumPy's own search would first copy a
+    strided column."""
     return [bisect_left(column, value) for value in values]

@@ -59,12 +59,13 @@ def _check_attributes(batch: Batch) -> None:
 
 
 def _of_nodes(batch: Batch) -> np.ndarray:
-    """An edge is never refused for an attribute that nothing may read."""
+    """Return the attributes of a batch's node events. An edge's are not checked, since no rule may
+    read them."""
     return np.asarray(batch.attrs[batch["op"][batch.attrs["row"]] == NODE])
 
 
 def fault_of_time(time: float, now: float) -> str | None:
-    """Why no event can have that time, if none can."""
+    """Return the reason why an event's time is too far in the past or the future, or None."""
     if not time > now + MAX_AHEAD and not time < _YEAR_1000:
         return None
     if time < now:

@@ -58,7 +58,7 @@ Codes = defaultdict[Any, int]
 
 
 def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Batch:
-    """A row for each event, and for each None a row that holds nothing.
+    """Convert events to a batch, with a row for each event and an empty row for each None.
 
     Times without an offset are in `zone`. An event whose fields do not fit is marked as refused.
     """
@@ -104,7 +104,7 @@ def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Ba
 
 
 def events_of(batch: Batch) -> Iterator[Event]:
-    """An object for each event that is not refused."""
+    """Convert a batch back to event objects, leaving out refused and empty rows."""
     attrs: dict[int, dict[str, Any]] = defaultdict(dict)
     for number, row, name, text in batch.attrs.tolist():
         given = batch.texts[text] if text != ABSENT else None if math.isnan(number) else number
@@ -152,7 +152,8 @@ def _label(given: object) -> object:
 
 
 def _other_times(times: list[Any], events: Sequence[Any]) -> list[Any]:
-    """Where `time` is absent, the first of its other names that is there.
+    """Return each event's `time`, or where that is absent its `timestamp`, `ts`, `@timestamp` or
+    `date`.
 
     A whole number under `date` becomes text, so that 20200304 is a date there.
     """
@@ -193,7 +194,8 @@ def _times(given: list[Any], zone: ZoneInfo | None, rows: Array, faults: dict[in
 def _default_values(
     batch: Batch, counts: Sequence[Count], rows: Array, faults: dict[int, str]
 ) -> None:
-    """A count that states no number is one event, unless it says that it is missing."""
+    """Give the value 1 to each count that states no number, unless the count says that it is
+    missing."""
     bare = np.flatnonzero(np.isnan(batch["value"][rows]) & np.isnan(batch["total"][rows]))
     batch["value"][rows[bare]] = 1.0
     for i in bare.tolist():
@@ -220,8 +222,11 @@ def _attributes(given: list[dict[str, Any] | None], rows: Array, codes: Codes, o
 
 
 def _number_or_text(value: Any, op: int) -> tuple[float, str | None]:
-    """A whole number too long for a float stays whole, as text. An edge's attribute is never
-    refused, so there a list, an object or an outsize number becomes text too."""
+    """Split an attribute's value into a number and a text, of which one is absent.
+
+    A whole number too long for a float becomes text. An edge's attribute is never refused, so there
+    a list, an object or an outsize number becomes text too.
+    """
     if value is None or isinstance(value, str):
         return math.nan, value
     if isinstance(value, float | int):

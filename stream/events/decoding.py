@@ -25,11 +25,12 @@ _NO_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
 _event = msgspec.json.Decoder(Event).decode
 
 Outcome = Sequence[Event] | EventError
-"""What one record has given."""
+"""The events that one record has made, or the error that it raised."""
 
 
 def decode(records: Sequence[Any], now: float, zone: ZoneInfo | None = None) -> Batch:
-    """A row for each record, which is one event as bytes. `offset` is its place among them."""
+    """Decode records that are each one JSON event into a batch, with each record's index as
+    `offset`."""
     with suppress(EventError, msgspec.DecodeError, UnicodeDecodeError, TypeError):
         for raw in (raw for raw in records if len(raw) > 2 * MAX_NESTING):
             _check_size(raw)
@@ -43,7 +44,8 @@ def convert(
     now: float,
     zone: ZoneInfo | None = None,
 ) -> Batch:
-    """The same for Python's own objects. `as_json` takes over for one that is not plain data."""
+    """Convert events given as Python dictionaries into a batch. `as_json` encodes any that is not
+    plain data."""
     with suppress(msgspec.ValidationError, UnicodeEncodeError):
         batch = batch_of(msgspec.convert(mappings, list[Event]), zone)
         "".join(batch.texts).encode()  # Python's text may hold half a character, and JSON's not.
@@ -53,7 +55,7 @@ def convert(
 
 
 def attempt(read: Callable[[Any], Sequence[Event]], record: Any) -> Outcome:
-    """The events that `read` makes of a record, or the error that it raises."""
+    """Return the events that `read` makes of a record, or the `EventError` that it raises."""
     try:
         return read(record)
     except EventError as error:
@@ -61,7 +63,8 @@ def attempt(read: Callable[[Any], Sequence[Event]], record: Any) -> Outcome:
 
 
 def gathered(outcomes: Sequence[Outcome], now: float, zone: ZoneInfo | None = None) -> Batch:
-    """The events of some records. Each record has at least one row, and `offset` is its place.
+    """Build a checked batch from each record's outcome. A record has at least one row, whose
+    `offset` is the record's index.
 
     A record is refused whole if one of its events is.
     """
@@ -80,7 +83,8 @@ def gathered(outcomes: Sequence[Outcome], now: float, zone: ZoneInfo | None = No
 
 
 def parsed(raw: bytes | None, read: Callable[[bytes], Any]) -> Any:
-    """What `read` makes of a record that is within the limits. Raises `EventError` otherwise."""
+    """Parse a record's JSON with `read`. Raises `EventError` if it is empty, malformed, too large
+    or nested too deeply."""
     if not raw:
         raise EventError("the record is empty")
     if raw[0] in FRAME_SIZES and not (raw := raw[len(frame_of(raw)) :]).startswith(b"{"):

@@ -8,7 +8,8 @@ from graphvigil.stream.records import Record
 
 
 class BatchRecord(Record):
-    """A batch by columns. One in which every value is absent is left out."""
+    """A batch of events as it is stored, by columns. A column in which every value is absent is
+    left out."""
 
     op: Array
     place: Array
@@ -18,7 +19,7 @@ class BatchRecord(Record):
 
 
 def record_of(batch: Batch) -> BatchRecord:
-    """All of a batch that the engine reads."""
+    """Return the stored form of a batch, with the columns that the engine reads."""
     if len(batch.texts) > 4 * len(batch):
         batch = batch.compact()
     columns = {n: batch[n].copy() for n in NUMBER_COLUMNS if not np.isnan(batch[n]).all()}
@@ -31,7 +32,7 @@ def record_of(batch: Batch) -> BatchRecord:
 
 
 def batch_from(record: BatchRecord) -> Batch:
-    """The batch that a record was made of."""
+    """Rebuild a batch from its stored form."""
     batch = Batch.blank(len(record.op), texts=record.texts)
     for name, column in {"op": record.op, "place": record.place, **record.columns}.items():
         batch[name][:] = column

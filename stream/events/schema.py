@@ -28,7 +28,7 @@ class Node(_Event, tag="node"):
     """`null`, like an empty label, takes the node's label away."""
     attrs: dict[str, int | float | str | bool | None] = {}
     name: Any = None
-    """Only to be shown beside the id."""
+    """A name for people, which is only shown beside the id."""
 
 
 class RemoveNode(_Event, tag="remove_node"):
@@ -75,7 +75,8 @@ class Count(_Event, tag="count"):
     key: Id | None = None
     missing: bool = False
     count: Any = None
-    """Only there to be refused: ignoring it would count 1 in silence."""
+    """A likely mistake for `value`, declared so that it is refused. Ignoring it would silently
+    count 1."""
 
 
 class Heartbeat(_Event, tag="heartbeat"):

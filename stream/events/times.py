@@ -23,7 +23,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 @dataclass(frozen=True)
 class Periods:
-    """Spans of time, numbered from the one that starts at `origin`. Works on arrays too.
+    """A division of time into periods of one `length`, numbered from the one that starts at
+    `origin`. Its methods take arrays too.
 
     In a `zone`, the origin is on the wall clock, and periods of two hours or more keep to it.
     A length that is a multiple of `MONTH` stands for so many calendar months, or years.
@@ -56,7 +57,8 @@ class Periods:
         return in_zone(WallTime(wall), self.zone)
 
     def _months_on(self, number: float) -> float:
-        """A period starts as long after the first of its month as the origin does."""
+        """Return the wall-clock start of a period of calendar months. It is as long after the first
+        of its month as the origin is."""
         if not abs(number) < math.inf:
             return number
         month = np.datetime64(math.floor(self.origin), "s").astype("datetime64[M]")
@@ -64,7 +66,7 @@ class Periods:
         return self.origin + int((later - month.astype("datetime64[s]")).astype(np.int64))
 
     def on_the_wall(self, time: float) -> float:
-        """What a clock in the zone shows at that time."""
+        """Return what a clock in the zone shows at a time, as seconds since 1970 on that clock."""
         moment = (_EPOCH + timedelta(seconds=time)).astimezone(self.zone or UTC)
         return moment.replace(tzinfo=UTC).timestamp()
 
@@ -78,7 +80,8 @@ class Periods:
 
     @cached_property
     def _first(self) -> float:
-        """Some zones have moved by part of an hour since 1970, so a later offset serves."""
+        """The Unix time at which period 0 starts. It uses a recent UTC offset, since some zones
+        have moved by part of an hour since 1970."""
         later = self.origin if abs(self.origin) > WEEK else 1.7e9
         return self.origin + in_zone(WallTime(later), self.zone) - later
 

@@ -17,13 +17,13 @@ TIMEOUT_MS = 10_000
 
 
 def where(broker: Broker) -> str:
-    """A cluster as messages name it."""
+    """Return the words by which messages name a Kafka cluster."""
     return f"the Kafka broker at {', '.join(broker.bootstrap_servers)}"
 
 
 def consumer(broker: Broker, **options: Any) -> Consumer:
-    """A consumer that never skips, commits, or reads an uncommitted record by itself. What it polls
-    goes through `batches.split`."""
+    """Connect a consumer that never skips records, commits offsets or reads uncommitted records by
+    itself. It polls whole batches, for `batches.split`."""
     options = {"isolation_level": "read_committed", **_options(broker), **options}
     with _connecting(broker):
         return Consumer(auto_offset_reset="none", enable_auto_commit=False, **options)
@@ -83,7 +83,8 @@ def _tls(broker: Broker) -> ssl.SSLContext:
 
 
 class _LastComplaint(logging.Handler):
-    """kafka-python retries until a timeout, and gives the real cause only to its log."""
+    """A log handler that keeps the last cause of a lost connection. kafka-python retries until a
+    timeout, and gives the real cause only to its log."""
 
     text = ""
 

@@ -11,9 +11,10 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from graphvigil.runtime.kernels import Array, kernel
 
 ORDER_HEADER = "graphvigil-order"
-"""Set by `send`: a record's place among all that it published, as `ORDER` packs it."""
+"""The header in which `send` gives a record's place among all that it published, packed as
+`ORDER`."""
 ORDER = np.dtype([("time", ">f8"), ("number", ">i8")])
-"""The latest time so far, and a rising number."""
+"""The layout of `send`'s header: the latest event time so far, and a rising sequence number."""
 _ORDER_NAME = np.frombuffer(ORDER_HEADER.encode(), np.uint8)
 _ORDER_SIZE = ORDER.itemsize
 _KEY_SCHEMA = np.frombuffer(b"__key_schema_id", np.uint8)
@@ -36,12 +37,14 @@ class RecordBatch(NamedTuple):
     last_offset: int
     timestamp: int
     own_timestamps: bool
-    """Whether each record's differs from `timestamp` as it says, or the broker set them all."""
+    """Whether each record adds its own difference to `timestamp`. Otherwise the broker set them all
+    to it."""
     fault: str | None
 
 
 class Spans(Sequence[bytes | None]):
-    """Some parts of one piece of data, which are copied only when they are asked for."""
+    """A sequence of slices of one buffer, each copied only when it is asked for. A start of -1
+    gives None."""
 
     def __init__(self, data: bytes, starts: Array, ends: Array) -> None:
         self._data, self._starts, self._ends = data, starts, ends
@@ -66,24 +69,25 @@ class Spans(Sequence[bytes | None]):
 
 @dataclass(frozen=True)
 class RecordColumns:
-    """Consecutive records of one partition."""
+    """Consecutive records of one Kafka partition, as columns."""
 
     offsets: Array
     timestamps: Array
-    """In milliseconds, or negative for none."""
+    """Kafka's timestamp of each record, in milliseconds, or negative for none."""
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
     """A schema's frame that came in a header stands before its key or value here, so that it stays
     with a record that is set aside."""
     orders: Array | None
-    """Their `ORDER` headers, if all have one."""
+    """The value of each record's `ORDER_HEADER`, or None unless all have one."""
     faults: dict[int, str]
-    """By index, why a record cannot be read. A damaged batch is one such record."""
+    """The reason for each record that cannot be read, by index. A damaged batch is one such
+    record."""
 
 
 def split(polled: Iterable[Any], start: int) -> list[RecordColumns]:
-    """The records from the offset `start` on, in short runs that all have an `ORDER` header or
-    none."""
+    """Parse polled batches into their records from the offset `start` on. They come in short runs,
+    in which either all records or none have an `ORDER_HEADER`."""
     batches = [r.value if isinstance(r.value, RecordBatch) else _repacked(r) for r in polled]
     data = b"".join(batch.data for batch in batches)
     raw = np.frombuffer(data, np.uint8)
@@ -151,7 +155,7 @@ def _names_are_text(raw: Array, at: int, end: int) -> bool:
 
 
 def _repacked(record: Any) -> RecordBatch:
-    """A record of an older format, which the library has parsed."""
+    """Wrap a record from before Kafka 0.11, which the library has parsed, as a batch of one."""
     builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 2**31)
     builder.append(0, 0, record.key, record.value, [])
     data = builder.build()[builder.HEADER_STRUCT.size :]
@@ -189,7 +193,8 @@ def _split(raw: Array, batches: Array) -> Array:
 
 @kernel
 def _read_record(raw: Array, at: int, limit: int, record: Any) -> int:
-    """Fill in a record. Returns where it ends, which is past `limit` if it is malformed."""
+    """Parse the record that starts at `at` into `record`, and return where it ends, which is past
+    `limit` if it is malformed."""
     length, at = _varint(raw, at, limit)
     if not 0 < length <= limit - at:
         return limit + 1
@@ -232,14 +237,15 @@ def _spells(raw: Array, start: int, end: int, word: Array) -> bool:
 
 @kernel
 def _next_header(raw: Array, at: int, end: int) -> tuple[int, int, int]:
-    """Where a sound header's name starts and ends, and where the header ends."""
+    """Return where the name of the header at `at` starts and ends, and where the header ends."""
     name, name_end = _bytes(raw, at, end)
     return name, name_end, _bytes(raw, name_end, end)[1]
 
 
 @kernel
 def _bytes(raw: Array, at: int, end: int) -> tuple[int, int]:
-    """Where the bytes after a length start, or -1 for null, and where they end."""
+    """Read a length and its bytes at `at`. Return where the bytes start, or -1 for null, and where
+    they end."""
     length, at = _varint(raw, at, end)
     if length > end - at:
         return -1, end + 1
@@ -248,7 +254,8 @@ def _bytes(raw: Array, at: int, end: int) -> tuple[int, int]:
 
 @kernel
 def _varint(raw: Array, at: int, end: int) -> tuple[int, int]:
-    """A number and where it ends, which is past `end` if it is cut short."""
+    """Read a zigzag varint at `at`. Return it and where it ends, which is past `end` if it is cut
+    short."""
     bits, shift = np.uint64(0), 0
     while at < end and shift < 64:
         byte, at = raw[at], at + 1

@@ -22,7 +22,8 @@ from graphvigil.stream.kafka.batches import RecordBatch
 
 
 class Connections(KafkaNetClient):  # type: ignore[misc]
-    """A client's connections, as its `kafka_client` option takes them. They create no topic."""
+    """kafka-python's network client, made never to create a topic. It goes in the `kafka_client`
+    option."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -38,7 +39,8 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
         self._fetcher.PartitionRecords = _unparsed
 
     def topic_id(self, topic: str) -> str:
-        """The id that the topic had when the broker was last asked. Empty if it gave none."""
+        """Return the id that a topic had when the broker was last asked, or "" if the broker gave
+        none."""
         return str(self._cluster.topic_id(topic) or "")
 
 
@@ -47,7 +49,8 @@ def _unparsed(offset: int, partition: Any, records: Any, **options: Any) -> Any:
 
 
 class _Fetched:
-    """The batches of one answer. The library still passes over markers and aborted ones."""
+    """The record batches of one fetch, changed so that the library leaves their records unparsed.
+    It still passes over transaction markers and aborted batches."""
 
     def __init__(self, records: Any) -> None:
         self._records = records
@@ -69,7 +72,8 @@ class _ControlBatch(DefaultRecordBatch):  # type: ignore[misc]
 
 
 class _Whole(DefaultRecordBatch):  # type: ignore[misc]
-    """A batch that passes for its last record."""
+    """A record batch that yields a single record, with the batch's last offset and the whole
+    `RecordBatch` as its value."""
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""What every part of the configuration is made of."""
+"""The base class of the configuration's sections, and the types of value that they share."""
 
 import difflib
 import os
@@ -22,12 +22,12 @@ from graphvigil.stream.events.times import DAY, parse_duration
 
 
 def beside_file(path: Path, info: pydantic.ValidationInfo) -> Path:
-    """A path, taken from the folder of the configuration."""
+    """Resolve a path in the configuration against the folder of the configuration's file."""
     return Path((info.context or {}).get("folder", "")) / os.path.expanduser(path)  # noqa: PTH111
 
 
 def listed(value: object) -> object:
-    """A list, which may be written as text with commas."""
+    """Split text at its commas into a list. Any other value is returned as it is."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
@@ -81,13 +81,14 @@ class Section(pydantic.BaseModel):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        """The keys that it may have."""
+        """Return the keys that this section accepts."""
         return list(cls.model_fields)
 
     @pydantic.model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: object) -> object:
-        """A key that is left empty counts as absent, unless it is one that can be turned off."""
+        """Refuse unknown keys, and drop those left empty, except for keys that an empty value turns
+        off."""
         if not isinstance(given, dict):
             return given
         for key in given:

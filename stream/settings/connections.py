@@ -34,7 +34,7 @@ Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
 class Broker(Section):
-    """The keys are kafka-python's."""
+    """The settings of a connection to a Kafka cluster, under kafka-python's names."""
 
     bootstrap_servers: Annotated[
         list[Annotated[str, AfterValidator(_server)]], BeforeValidator(listed), Field(min_length=1)
@@ -78,7 +78,7 @@ Schemas = Annotated[SchemaRegistry, JustUrl] | None
 
 
 class KafkaInput(Broker):
-    """Some topics to read."""
+    """The `kafka` section of a source: a cluster, and the topics to read from it."""
 
     topics: Annotated[list[Topic], BeforeValidator(listed), Field(min_length=1)]
     group_id: Name = "graphvigil"
@@ -86,13 +86,13 @@ class KafkaInput(Broker):
 
 
 class KafkaOutput(Broker):
-    """A topic to write to."""
+    """A Kafka cluster, and the topic to write to."""
 
     topic: Topic
 
 
 def as_compared(value: object) -> str:
-    """A value of a rule's `when`, or of the record that it is held against."""
+    """Return a value as the text by which a mapping's `when` is compared with a record."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -101,7 +101,7 @@ def _texts(given: object) -> object:
 
 
 class EventMapping(Section):
-    """Makes one event of each record that it applies to."""
+    """One entry of a source's `map`, which makes one event of each record that it applies to."""
 
     op: Literal["node", "edge", "count", "remove_node", "remove_edge", "heartbeat"]
     fields: dict[str, Name] = Field({})
@@ -163,12 +163,12 @@ class SourceSettings(Section):
 
 
 class DeadLetterSettings(Section):
-    """Where rejected records are passed on to."""
+    """The `dead_letters` section: the topic to which set-aside records are passed on."""
 
     kafka: KafkaOutput
 
 
 class Compute(Section):
-    """Where heavy work is done."""
+    """The `compute` section: the Dask cluster, if any, that does heavy work."""
 
     dask: Name | None = None

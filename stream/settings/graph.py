@@ -31,7 +31,7 @@ def _attribute(name: str, scale: Any) -> Attribute:
 
 
 class DerivedSettings(Section):
-    """Which attributes are worked out from the edges, and how often."""
+    """The node attributes, such as the degree, that are computed from the edges, and how often."""
 
     attributes: Annotated[
         list[Literal["degree", "volume", "outgoing"]],
@@ -42,7 +42,7 @@ class DerivedSettings(Section):
 
 
 class GraphSettings(Section):
-    """What the graph starts from, its attributes and its limits."""
+    """The `graph` section: the files that the graph starts from, its attributes and its limits."""
 
     nodes: File | None = None
     edges: File | None = None
@@ -59,7 +59,8 @@ class GraphSettings(Section):
 
     @property
     def declared(self) -> tuple[Attribute, ...] | None:
-        """The attributes that the LP is to read, the derived ones too; None if they are fitted."""
+        """The node attributes that outlier scores read, derived ones included, or None if they are
+        to be fitted from the data."""
         if not self.derived:
             return self.attributes
         given = (a for a in self.attributes or () if a.name not in self.derived.attributes)

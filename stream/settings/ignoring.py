@@ -27,17 +27,18 @@ _HOW = "write `ignore` like [treasury, {label: bank}, {cidr: 10.9.0.0/16}]"
 
 @dataclass(frozen=True)
 class Ignored:
-    """Nodes by their ids, their labels, or the networks that their ids lie in. False if none."""
+    """The nodes that a detector ignores, given by id, by label, or by the IP network of their id.
+    It is false if there are none."""
 
     entries: frozenset[tuple[str, str]] = frozenset()
-    """Each has one of `id`, `label` and `cidr`, and a value."""
+    """Pairs of a kind, which is `id`, `label` or `cidr`, and a value."""
 
     def __bool__(self) -> bool:
         return bool(self.entries)
 
     @cached_property
     def condition(self) -> Expression | None:
-        """What an ignored node meets."""
+        """The condition that is true of an ignored node, or None if no node is ignored."""
         ids, labels, networks = ([v for k, v in self.entries if k == kind] for kind in _KINDS)
         tests = [passes(NODE, ID, "in", ids)] * bool(ids) + [has_label(NODE, labels)] * bool(labels)
         tests += [passes(NODE, ID, "cidr", networks)] * bool(networks)
@@ -45,11 +46,11 @@ class Ignored:
 
     @property
     def reads_labels(self) -> bool:
-        """Whether it can change for a node."""
+        """Whether nodes are ignored by label, so that a node can become ignored or cease to be."""
         return any(kind == "label" for kind, _ in self.entries)
 
     def covers(self, read: Reader, count: int) -> Array:
-        """For each of `count` nodes, whether it is ignored."""
+        """Return a mask of the ignored among `count` nodes, whose ids and labels `read` gives."""
         return holds([self.condition or 0.0], read, count)
 
 

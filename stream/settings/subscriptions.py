@@ -1,4 +1,4 @@
-"""Who hears of which alerts."""
+"""The settings of subscriptions: the receivers of alerts, and the filters on what each gets."""
 
 from typing import Annotated, Self
 

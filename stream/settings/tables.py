@@ -1,4 +1,4 @@
-"""How tables are read."""
+"""The settings that say how to read a table's columns, rows and times."""
 
 import re
 from typing import Annotated, Literal, NamedTuple
@@ -45,7 +45,8 @@ _OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) els
 
 
 class TableSettings(Section):
-    """What a table cannot say of itself. Options and Python arguments have the same names."""
+    """The facts about a table that its file does not give, such as its columns' roles and its time
+    zone. Command-line options and Python arguments have the same names."""
 
     timezone: Zone | None = None
     columns: dict[Role, Name] = Field(default={})

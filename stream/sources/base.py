@@ -1,4 +1,4 @@
-"""What the driver and the service ask of a source."""
+"""The interface of a source of events, as the driver and the service use it."""
 
 from collections.abc import Sequence
 
@@ -7,35 +7,42 @@ from graphvigil.stream.sources.partitions.partition import Partition, RecordPart
 
 
 class Source:
-    """Some partitions, and the means to read them. A lasting one is made with what the last commit
-    holds of them, by key, and goes on from there. This plain one reads nothing by itself."""
+    """A source of events: its partitions, and the means to read records into them.
+
+    A source that outlasts a restart is built with its partitions' committed positions, and goes on
+    from them. This base class reads nothing by itself.
+    """
 
     def __init__(self, *partitions: Partition) -> None:
         self.partitions: Sequence[Partition] = partitions
         self.gaps: list[str] = []
-        """What it has had to skip, in words. The service takes these, and raises them."""
+        """A message for each stretch of input that had to be skipped. The service raises them as
+        alerts."""
         self.settings: SourceSettings | None = None
-        """Its entry among the `sources` of the configuration, if it has one."""
+        """The source's entry under `sources` in the configuration, if it has one."""
 
     def read(self, *, only_empty: bool) -> bool:
-        """Give its partitions what is there, without waiting; with `only_empty`, only those that
-        have nothing waiting. Returns whether there was any."""
+        """Push the records that have arrived into the partitions, without waiting, and return
+        whether there were any. With `only_empty`, skip partitions that still hold unmerged
+        events."""
         return False
 
     def lag(self) -> dict[RecordPartition, int]:
-        """Records, or bytes of a file, not yet read. Called from other threads."""
+        """Return each partition's unread records, or a file's unread bytes. Any thread may call
+        this."""
         return {}
 
     def trouble(self) -> str | None:
-        """Why the source cannot be read just now. Called from other threads."""
+        """Return the reason why the source cannot be read just now, or None. Any thread may call
+        this."""
         return None
 
     def gone(self) -> str | None:
-        """Why no more records can come from it as things stand, if none can."""
+        """Return the reason why no more records can come, such as a missing file, or None."""
         return self.trouble()
 
     def end(self) -> None:
-        """The service is about to exit as idle: say what is left unread."""
+        """Log any input that is left unread, just before the service exits as idle."""
 
     def close(self) -> None:
-        """Let go of its files and connections."""
+        """Close the source's files and connections."""

@@ -14,9 +14,10 @@ from graphvigil.stream.sources.partitions.partition import Partition
 
 
 class Finite(NamedTuple):
-    """One input: its name, its batches with the line as `offset`, and whether it has times.
+    """An input that has an end, such as a file to replay: its name, its batches of events, and
+    whether the events have times.
 
-    Events that became known after their times say when in `place`.
+    An event's `offset` is its line. An event that became known after its time says when in `place`.
     """
 
     name: str
@@ -25,8 +26,11 @@ class Finite(NamedTuple):
 
 
 class BatchSource(Source):
-    """At equal times the earlier input goes first. One without times goes before all, at the first
-    time of any other, so that it can go with old history."""
+    """A source that reads finite inputs, each as one partition.
+
+    At equal times the earlier input goes first. An input without times goes before all others and
+    takes their first time, so that a table of nodes can go with old history.
+    """
 
     def __init__(self, inputs: Sequence[Finite], settings: Settings, now: float) -> None:
         super().__init__()
@@ -46,18 +50,18 @@ class BatchSource(Source):
 
     @property
     def ended(self) -> bool:
-        """Whether everything has been read and taken."""
+        """Whether every input has been read to its end, and all its events have been merged."""
         return all(partition.ended and not partition.waiting for partition in self.partitions)
 
     def read(self, *, only_empty: bool = True) -> bool:
-        """Read on in each input that has nothing waiting."""
+        """Read the next batch of each input that has no unmerged events left."""
         empty = [i for i, p in enumerate(self.partitions) if not (p.waiting or p.ended)]
         for order in empty:
             self._read(order)
         return bool(empty)
 
     def merged(self) -> Iterator[Release]:
-        """All the events by time, where there is no engine to drive."""
+        """Yield all the inputs' events in order of time, for a caller that has no engine."""
         merger = Merger()
         while not self.ended:
             self.read()
@@ -65,7 +69,8 @@ class BatchSource(Source):
 
     @staticmethod
     def _first_place(partition: Partition) -> float:
-        """The first time that an input has borne out. An event long before that is a slip."""
+        """Return the first time that a partition's watermark has reached. An event long before that
+        is likely to have a mistyped date."""
         places = (batch["place"][batch["place"] > -math.inf] for batch in partition.waiting)
         return next((float(some[0]) for some in places if len(some)), -math.inf)
 

@@ -26,8 +26,11 @@ _TAIL = 1024
 
 
 class FileSource(Source):
-    """One followed file. `unnamed` is what the state holds of files that no source names; one may
-    be this file, if the state or the file has moved."""
+    """A source that follows one growing file of JSON lines.
+
+    `unnamed` holds the committed positions of files that the configuration no longer names. One of
+    them may be this file's, if the state or the file has moved.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class FileSource(Source):
         return bool(chunk)
 
     def gone(self) -> str | None:
-        """Why no file is found under its name, if none is."""
+        """Return a reason if no file exists under the followed name."""
         try:
             self._path.stat()
         except OSError as error:
@@ -90,12 +93,12 @@ class FileSource(Source):
         return None
 
     def end(self) -> None:
-        """Name a last line that is still being written."""
+        """Warn if the file ends in a line that is still being written."""
         if self._partial.strip():
             log.warning("%s, line %d is unfinished, and is left for later.", self._path, self._line)
 
     def lag(self) -> dict[RecordPartition, int]:
-        """The bytes not yet read."""
+        """Return the number of bytes in the file that are not yet read."""
         try:
             return {self._partition: max(0, self._path.stat().st_size - self._offset)}
         except OSError:
@@ -123,7 +126,8 @@ class FileSource(Source):
         self._partition.skip_to(Position(0, 1, self._identity), time.time())
 
     def _start_again(self) -> bool:
-        """The file no longer holds what was read. A copy beside it may hold the rest."""
+        """Recover from a file that was truncated or overwritten, by going on in a rotated copy that
+        has the unread lines, or else from the file's start."""
         partial = self._partial
         position = Position(
             self._offset - len(partial),
@@ -155,7 +159,8 @@ class FileSource(Source):
         return True
 
     def _push(self, lines: list[bytes], ends: Array, now: float) -> None:
-        """Hand over the lines that are not blank, of which the first is the present one."""
+        """Push the lines that are not blank into the partition. `ends` has each line's end in
+        bytes."""
         if self._line == 1:
             self._identity = identity_of(self._file.fileno(), int(ends[0]))
         first, identity, (events, places) = self._line, self._identity, filled_lines(lines)
@@ -182,7 +187,7 @@ class FileSource(Source):
 
 
 def filled_lines(lines: list[bytes]) -> tuple[list[bytes], Sequence[int]]:
-    """The lines that are not blank, stripped, and the index of each."""
+    """Return the lines that are not blank, stripped, and the index that each had in `lines`."""
     stripped = list(map(bytes.strip, map(bytes.removeprefix, lines, repeat(codecs.BOM_UTF8))))
     if all(stripped):
         return stripped, range(len(lines))
@@ -190,7 +195,7 @@ def filled_lines(lines: list[bytes]) -> tuple[list[bytes], Sequence[int]]:
 
 
 def _is_whole(line: bytes) -> bool:
-    """A finished JSON object need not wait for its newline."""
+    """Whether a line is a complete JSON object, and so need not wait for its newline."""
     try:
         return isinstance(msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8)), dict)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -41,30 +41,36 @@ class _Ends:
     asked_at: float
     offsets: dict[TopicPartition, int]
     identities: dict[str, str]
-    """By topic. A topic that is made anew has another."""
+    """Each topic's id, which changes when a topic is deleted and created again."""
 
 
 @dataclass
 class _Reading:
-    """How far one partition has been read."""
+    """The progress of reading one Kafka partition."""
 
     partition: RecordPartition
     identity: str
     fetched: int
-    """The offset after all that the consumer has given."""
+    """The offset after the last record that the consumer has fetched."""
     passed: int
-    """The offset after all that the partition has been given."""
+    """The offset after the last record that was pushed into our own partition."""
     held: deque[Records] = field(default_factory=deque)
-    """The records in between, which wait for their schemas or their turn."""
+    """The records that are fetched but not yet pushed, which wait for their schemas or their
+    turn."""
     goal: _Ends | None = None
-    """The oldest ends that it has yet to reach. A busy one may never reach the latest."""
+    """The oldest end offsets that reading has yet to reach. A busy partition may never reach the
+    latest."""
     stalled: float = 0.0
-    """For how many seconds of asking its unread records have not come."""
+    """The seconds for which the partition has had unread records that the broker did not send."""
 
 
 class KafkaSource(Source):
-    """Some topics of one cluster. `make` gives our partition for a topic and a number. Unless it
-    may `accept_gaps`, it stops at records that are gone. It closes its `registry` with itself."""
+    """A source that reads some topics of one Kafka cluster.
+
+    `make` builds our partition for a topic and a partition's number. Unless `accept_gaps` is set,
+    the source refuses to start if unread records are gone. It closes the `registry` when it is
+    closed.
+    """
 
     def __init__(
         self,
@@ -113,7 +119,8 @@ class KafkaSource(Source):
         self._thread.start()
 
     def read(self, *, only_empty: bool) -> bool:
-        """Poll once."""
+        """Poll the consumer once, push its records into the partitions, and return whether there
+        were any."""
         ends, consumer = self._ends, self._consumer
         self._assign(ends)
         full = {
@@ -154,7 +161,7 @@ class KafkaSource(Source):
         return any_read
 
     def lag(self) -> dict[RecordPartition, int]:
-        """The records of each partition that are not yet read."""
+        """Return the number of unread records in each partition."""
         ends = self._ends.offsets
         return {
             reading.partition: max(0, ends[partition] - reading.passed)
@@ -162,7 +169,7 @@ class KafkaSource(Source):
         }
 
     def trouble(self) -> str | None:
-        """Why the broker or the registry cannot be reached, if it cannot."""
+        """Return the reason why the broker or the schema registry cannot be reached, or None."""
         return self._trouble or (self._registry.trouble if self._registry else None)
 
     def close(self) -> None:
@@ -174,7 +181,8 @@ class KafkaSource(Source):
             self._registry.close()
 
     def _push(self, reading: _Reading, now: float) -> bool:
-        """Hand on the records whose schemas are there, but not for so long that all else waits."""
+        """Push the held records whose schemas are known, for a limited time so that other work goes
+        on."""
         pushed = False
         while reading.held and not (pushed and time.time() >= now + _DECODE_FOR):
             if self._registry and not self._registry.ready(reading.held[0]):
@@ -194,8 +202,8 @@ class KafkaSource(Source):
     def _pass_markers(
         self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float
     ) -> None:
-        """Transactions and compaction leave offsets that no record has. A position is stored past
-        them, or their removal by retention would look like a loss."""
+        """Move a partition's position past offsets that have no record, as transactions and
+        compaction leave them. Otherwise their removal by retention would look like a loss."""
         if reading.passed < ends.offsets[partition] and not (reading.held or self._trouble):
             position = self._consumer.position(partition, timeout_ms=0) or 0
             if position > reading.passed:
@@ -205,7 +213,8 @@ class KafkaSource(Source):
     def _review(
         self, partition: TopicPartition, reading: _Reading, ends: _Ends, now: float
     ) -> None:
-        """Tell the partition how long ago it had been read to its end, and whether it is stuck."""
+        """Tell a partition when it was last read to its end, and whether its records have stopped
+        coming."""
         for goal in (reading.goal or ends, ends):
             if reading.passed < goal.offsets[partition]:
                 reading.goal = goal
@@ -295,7 +304,8 @@ class KafkaSource(Source):
         self._watcher.close(timeout_ms=500)
 
     def _offsets(self) -> dict[TopicPartition, OffsetAndMetadata]:
-        """Committed only so that lag tools see them; reading never resumes from them."""
+        """Return the offsets to commit to Kafka. They serve tools that show lag; reading resumes
+        from the state."""
         return {tp: OffsetAndMetadata(r.passed, "", -1) for tp, r in list(self._readings.items())}
 
 

@@ -29,8 +29,11 @@ def open_sources(
     reached: Callable[[], float],
     accept_gaps: bool,
 ) -> Iterator[Source]:
-    """Each source in turn. A partition's key outlives a change of a broker's address, and a move
-    of the whole folder. `reached` gives the time that the engine has come to."""
+    """Open and yield each configured source. `reached` returns the engine's event time.
+
+    The key under which a partition's position is stored outlives a change of the broker's address,
+    and a move of the whole folder.
+    """
     namesakes, files = Counter[str](), [source.file for source in settings.sources if source.file]
     folder = settings.state if isinstance(settings.state, Path) else Path("/")
     keys = {file: f"file {os.path.relpath(file, folder)}" for file in files}
@@ -73,7 +76,8 @@ def _partition(
     topic: str,
     number: int,
 ) -> RecordPartition:
-    """Two clusters can have topics of the same name."""
+    """Build our partition, with its decoder, for one partition of a Kafka topic. `nth` tells apart
+    topics of the same name in different clusters."""
     name = f"topic {topic} {nth[topic]}"
     upgraded = any(key.startswith(f"{name} ") for key in memory.recall(INHERITED))
     loaded = {"node": settings.graph.nodes, "edge": settings.graph.edges, "count": None}

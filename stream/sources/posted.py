@@ -22,12 +22,14 @@ KEY = "api"
 _KEPT = 4
 _AT_A_TIME = 50_000
 Requests = Callable[[int, int], list[tuple[int, float, list[bytes]]]]
-"""Given an event's number, the next requests that hold later ones, and over so many of those unless
-there are no more: for each the number of its last event, when it came, and its events."""
+"""Reads stored POST requests: given an event's number and a count, it returns the next requests,
+until they hold more than that many events. Each is its last event's number, its arrival and its
+events."""
 
 
 class PostedSource(Source):
-    """It has no partition until it is first used, as even an idle one delays the others a little.
+    """The source of the events that were posted to the API. It has no partition until the first
+    post, since even an idle partition delays the others a little.
 
     While the `others` lead a stream that lies in the past, an event without a time does not move
     the watermark. One try of the API would make all that they still have to bring late.
@@ -53,8 +55,8 @@ class PostedSource(Source):
             self._partition.resume(committed)
 
     def faults(self, events: list[bytes], now: float) -> dict[int, str]:
-        """What is wrong with a request's events, by row. Any thread may ask. A sound request is
-        kept as it was decoded, for when it comes back from the inbox."""
+        """Check a request's events, and return the reason for each bad one by its index. Any thread
+        may call this. A sound request's batch is kept, so that it need not be decoded again."""
         batch = decode(events, now, self._zone)
         if not (faults := batch.faults()):
             if len(self._decoded) >= _KEPT:
@@ -63,7 +65,8 @@ class PostedSource(Source):
         return faults
 
     def read(self, *, only_empty: bool) -> bool:
-        """Take the requests that have been stored since the last time."""
+        """Push the requests that were stored since the last call, and return whether there were
+        any."""
         partition, now = self._partition, time.time()
         if only_empty and partition.waiting:
             return False

@@ -19,7 +19,8 @@ _IN_FLIGHT = 10_000
 
 
 def key_of(event: Event) -> bytes:
-    """A record's key. Events about one node or one pair share a partition, and so keep order."""
+    """Return the Kafka key for an event. Events about one node or one pair share a key, and so keep
+    their order."""
     if isinstance(event, Node | RemoveNode):
         return str(event.id).encode()
     if isinstance(event, Count):
@@ -32,7 +33,8 @@ def key_of(event: Event) -> bytes:
 
 
 def front_of(broker: Broker, topic: str) -> float:
-    """The latest time that earlier calls have sent, as the partitions' last records show it."""
+    """Return the latest event time that `send` has written to a topic, by its partitions' last
+    records."""
     front, deadline = -math.inf, time.time() + kafka.TIMEOUT_MS / 1000
     reader = kafka.consumer(broker, fetch_max_wait_ms=20)
     try:

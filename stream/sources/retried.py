@@ -1,4 +1,4 @@
-"""Rejected records that are fed in again, as a partition."""
+"""The partition through which records that were set aside are fed in again."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,8 @@ from graphvigil.stream.sources.partitions.positions import Applied, Position, Re
 
 
 class Retried(Partition):
-    """Its events are applied at once, and move no time."""
+    """A partition of set-aside records that the user has asked to retry. Its events are applied at
+    once, and do not move event time."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__("retried", settings)
@@ -24,7 +25,8 @@ class Retried(Partition):
     def retry(
         self, records: Iterable[Rejected], partitions: Iterable[Partition], now: float
     ) -> None:
-        """Feed in what was refused of some records, through their sources' present decoders."""
+        """Decode some set-aside records with their sources' present decoders, and queue the events
+        that had been refused."""
         decoders = {p.key: p.decoder for p in partitions if isinstance(p, RecordPartition)}
         for old in records:
             place = Position(0, int(old.place.get("offset", 0)), "")
@@ -44,14 +46,15 @@ class Retried(Partition):
             self.waiting.append(batch)
 
     def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
-        """Those records are no longer set aside, unless they have been anew."""
+        """Report the records behind some applied rows as retried, so that their old entries are
+        removed."""
         super().applied(batch, rows, now, result)
         for number in np.unique(batch["offset"][rows]).tolist():
             result.retried.append(number)
             result.notes += (note for _, note in self._records.pop(number).notes)
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """As it was, with its new reason."""
+        """Return a retried record that has failed again, with its new reason."""
         record = self._records[offset]
         assert record.retried
         if not record.memos:  # its source is gone, and what was refused of it has not changed

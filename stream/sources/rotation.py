@@ -14,7 +14,8 @@ HEAD = 1024
 
 
 def identity_of(descriptor: int, offset: int) -> str:
-    """What a file is known by. Only what lies before `offset` counts: more may be on its way."""
+    """Return an open file's identity: its inode and a checksum of its first line. Only bytes before
+    `offset` count, since the line may be unfinished."""
     head = os.pread(descriptor, min(HEAD, offset), 0).partition(b"\n")[0]
     return f"{os.fstat(descriptor).st_ino} {crc32(head)}"
 
@@ -25,8 +26,8 @@ def ends_with(descriptor: int, offset: int, tail: bytes) -> bool:
 
 
 class RotatedFiles:
-    """A file and its rotations, such as log.jsonl.1 or log-2020-03-02.jsonl. The files of other
-    sources are none of them."""
+    """A log file and its rotated copies, such as log.jsonl.1 or log-2020-03-02.jsonl. The files of
+    `others` sources never count as copies."""
 
     def __init__(self, path: Path, others: Collection[Path]) -> None:
         self._path, self._others = path, {other.resolve() for other in others}
@@ -34,7 +35,8 @@ class RotatedFiles:
         self._named = re.compile(rf"{name}[._-]([\dT._-]+|old|bak)|{stem}[._-][\dT._-]+{suffix}")
 
     def holder(self, position: Position) -> Path | None:
-        """The file that has what was read up to there: the very same one, or else a copy."""
+        """Return the file whose content matches a stored position: the same inode, or else a copy.
+        None if no file does."""
         offset, _, identity, tail = position
         inode, head = identity.split()
         siblings = self._siblings()
@@ -51,7 +53,7 @@ class RotatedFiles:
         return None
 
     def after(self, nanoseconds: int) -> Path:
-        """The rotation that was next to be written to after that time, or else the file itself."""
+        """Return the oldest rotated copy that was modified after a time, or else the live file."""
         later = {
             path: stat.st_mtime_ns
             for path, stat in self._siblings().items()

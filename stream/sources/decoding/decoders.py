@@ -38,31 +38,32 @@ _json = msgspec.json.Decoder().decode
 
 @dataclass(frozen=True)
 class Origin:
-    """Where Debezium's records come from, and what following their rows needs. A file has none."""
+    """The Kafka partition that Debezium's records come from, and the state needed to follow its
+    rows. The defaults serve a file."""
 
     table: str | None = None
-    """That of a record which names none: its topic, whose name ends with it."""
+    """The table of a record that names none: the topic's name, which ends with the table's."""
     topic: str = ""
     partition: str = ""
-    """Their names in the `memory`."""
+    """The names of the topic and of the partition in the `memory`."""
     memory: Memory = field(default_factory=Memory)
     inherited: Collection[str] = ()
     """The kinds of event that a row may stand for although it is not remembered."""
     horizon: float = 0.0
     """How long a deleted row is remembered."""
     reached: Callable[[], float] = lambda: -math.inf
-    """Gives the time that events have come to."""
+    """Returns the event time that the engine or the partition has reached."""
 
 
 def unmapped(zone: ZoneInfo | None) -> Decoder:
-    """The decoder of records that are events."""
+    """Return the decoder for a source without a `map`, whose records are already events."""
     return lambda records, now: decode(records.values, now, zone)
 
 
 def decoder_for(
     source: SourceSettings, zone: ZoneInfo | None, origin: Origin | None = None
 ) -> Decoder:
-    """The decoder of one partition of a source."""
+    """Build the decoder that turns the records of one of a source's partitions into events."""
     if source.each:
         return _of_items(source.each, decoder_for(source.model_copy(update={"each": None}), zone))
     if source.debezium:

@@ -1,4 +1,4 @@
-"""What one rule of a `map` makes of a record."""
+"""Applies one mapping of a source's `map` to a record, to make an event."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -14,20 +14,21 @@ from graphvigil.stream.events.schema import Event
 from graphvigil.stream.settings.connections import EventMapping, as_compared
 
 Row = dict[str, Any]
-"""A record, or a row of a table."""
+"""A decoded JSON record, or a row of a database table, by field."""
 Draft = dict[str, Any]
-"""An event as JSON would have it."""
+"""An event as a plain dictionary, whose fields are not yet checked."""
 AMOUNTS = ("value", "total", "baseline", "denominator")
 IDS = ("id", "source", "target", "node", "key")
 _OPTIONAL = ("label", "name", "baseline", "event_id")
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
 _KINDS = {kind.op: kind for kind in get_args(Event)}
-"""Converting to one of them is many times quicker than to their union."""
+"""The class of event for each `op`. Converting to one is many times quicker than to their union."""
 _EPOCH = datetime(1970, 1, 1)
 
 
 def field(record: Any, path: str) -> Any:
-    """A record's value at a path, or None. A key that has dots goes before nested objects."""
+    """Return a record's value at a dotted path, or None. A key that has dots goes before nested
+    objects."""
     if not isinstance(record, dict):
         return None
     if path in record:
@@ -43,17 +44,18 @@ def _has(record: Any, path: str) -> bool:
 
 
 def applies(rule: EventMapping, record: Row) -> bool:
-    """Whether a record has the values that a rule's `when` asks for."""
+    """Whether a record has the values that a mapping's `when` asks for."""
     return all(as_compared(field(record, path)) in values for path, values in rule.when.items())
 
 
 def tested_by(rules: Iterable[EventMapping]) -> list[str]:
-    """The paths that the `when` of some rules look at."""
+    """Return the paths of the fields that the mappings test in their `when`."""
     return list(dict.fromkeys(path for rule in rules for path in rule.when))
 
 
 def why_unmapped(paths: Sequence[str], record: Row) -> str:
-    """The reason why no rule applies to a record, given the `paths` that they look at."""
+    """Return the message for a record that no mapping applies to. `paths` are the fields that they
+    test."""
     for path in paths:
         if field(record, path) is None:
             return f"no rule of the `map` applies to a record without `{path}`"
@@ -61,10 +63,10 @@ def why_unmapped(paths: Sequence[str], record: Row) -> str:
 
 
 def draft_of(rule: EventMapping, record: Row, *, of_table: bool = False) -> Draft:
-    """The event that a rule makes of a record, which must have the fields that it names.
+    """Return the event that a mapping makes of a record. Raises `EventError` if a field is missing.
 
-    A number of days is a date, and so a local time. So are microseconds `of_table`, which is how
-    Debezium gives a TIMESTAMP.
+    A number of days is a date, and so a local time. With `of_table`, so are microseconds, which is
+    how Debezium gives a TIMESTAMP.
     """
     draft: Draft = {"op": rule.op, **rule.set}
     for name, path in rule.fields.items():
@@ -128,7 +130,7 @@ def _would_clash(one: EventMapping, other: EventMapping, name: str) -> bool:
 
 
 def event_of(draft: Draft) -> Event:
-    """The event that a draft stands for, if its fields have the right types."""
+    """Convert a dictionary to an event. Raises `EventError` if a field has the wrong type."""
     try:
         event: Event = msgspec.convert(draft, _KINDS[draft["op"]])
     except msgspec.ValidationError as error:
@@ -144,7 +146,8 @@ def real(value: object) -> float:
 
 
 def local_time(number: float, unit: str) -> str | float:
-    """What a clock shows so long after 1970 began on it, or the seconds if no calendar has that."""
+    """Return a count of `unit`s since 1970 as ISO 8601 with no zone, or as seconds if it is beyond
+    the calendar."""
     try:
         return (_EPOCH + timedelta(seconds=number / _PER_SECOND[unit])).isoformat()
     except OverflowError:

@@ -48,8 +48,11 @@ class _UnknownError(Exception):
 
 
 class SchemaReader:
-    """The schemas of one registry. A thread fetches each when it is first asked for, and keeps
-    trying for as long as the registry is down. With `debezium`, its types of time are read."""
+    """Turns records into JSON by the schemas of one schema registry.
+
+    A thread fetches each schema when it is first needed, and keeps trying while the registry is
+    down. With `debezium`, keys are read too, and Debezium's types of time.
+    """
 
     def __init__(self, settings: SchemaRegistry, *, debezium: bool = False) -> None:
         try:
@@ -62,16 +65,17 @@ class SchemaReader:
         self._client = Client(settings.url.get_secret_value().rstrip("/"))
         self._readers: dict[bytes, Reader] = {}
         self._wanted: dict[bytes, float | None] = {}
-        """By frame, since when the registry has denied its schema."""
+        """The frames whose schemas are being fetched, each with the time since when the registry
+        has denied having it."""
         self._denied: set[bytes] = set()
         self._asked, self._closing = threading.Event(), threading.Event()
         self._fetched = threading.Condition()
         self.trouble: str | None = None
-        """Why records are waiting, if they are."""
+        """The reason why records are waiting for the registry, or None."""
         self._thread = threading.Thread(target=self._work, name="schema-registry", daemon=True)
 
     def before(self, decoder: Decoder) -> Decoder:
-        """A decoder of records that are `ready`, which hands them to another as JSON."""
+        """Wrap a decoder of JSON so that it takes framed records, whose schemas must be `ready`."""
 
         def decode(records: Records, now: float) -> Batch:
             if records.retried:
@@ -85,7 +89,8 @@ class SchemaReader:
         return decode
 
     def ready(self, records: Records, wait: float = 0.0) -> bool:
-        """Whether the schemas of some records are there. Those that are not are asked for."""
+        """Whether the schemas of all the records have been fetched, within `wait` seconds. Missing
+        ones are requested."""
         frames = self._frames(records)
         with self._fetched:
             for frame in frames - self._readers.keys() - self._wanted.keys():
@@ -96,7 +101,7 @@ class SchemaReader:
             return self._fetched.wait_for(lambda: frames <= self._readers.keys(), wait)
 
     def close(self) -> None:
-        """End the thread."""
+        """Stop the thread that fetches schemas."""
         self._closing.set()
         self._asked.set()
 
@@ -105,7 +110,8 @@ class SchemaReader:
         return set(map(frame_of, framed)) - {b""}
 
     def _unframed(self, records: Sequence[bytes | None], faults: dict[int, str]) -> list[Any]:
-        """Those with no frame are left as they are. So are those that fail, with their `faults`."""
+        """Return the records as JSON. One without a frame stays as it is. So does one that cannot
+        be read, whose reason is added to `faults`."""
         plain, readers, absent = list(records), self._readers, self._not_there
         for index, raw in enumerate(plain):
             if raw and (frame := frame_of(raw)):
@@ -116,7 +122,8 @@ class SchemaReader:
         return plain
 
     def _ask_again(self, records: Records) -> None:
-        """A schema that was denied may be there by now. Only the first to need it waits for it."""
+        """Request once more the denied schemas of a retried record. Only the first record to need a
+        schema waits for it."""
         with self._fetched:
             for frame in self._frames(records) & self._denied:
                 self._denied.remove(frame)
@@ -178,7 +185,8 @@ class SchemaReader:
             return _refusing(f"its schema, {schema_id}, cannot be used: {error}")
 
     def _with_references(self, schema: _Schema, seen: set[str]) -> list[str]:
-        """The texts of a schema and of all that it refers to, each before those that need it."""
+        """Return the texts of a schema and of all that it refers to, each before the schemas that
+        need it."""
         texts = []
         for reference in schema.references or ():
             path = f"/subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
@@ -190,7 +198,8 @@ class SchemaReader:
         return [*texts, schema.schema]
 
     def _get(self, path: str) -> _Schema:
-        """Any answer but a schema, or a registry's own word that there is none, is an outage."""
+        """Fetch one schema. Raises `_UnknownError` if the registry says that it has none, and
+        `ConnectionError` for any other answer."""
         settings = self._settings
         login = settings.password and (settings.username, settings.password.get_secret_value())
         trusted = str(settings.ssl_cafile) if settings.ssl_cafile else True

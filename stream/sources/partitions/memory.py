@@ -12,26 +12,28 @@ from itertools import count
 Stored = Callable[[Sequence[bytes]], Iterable[tuple[bytes, str, bytes]]]
 StoredPart = Callable[[str], Iterable[tuple[bytes, bytes]]]
 INHERITED = b"inherited"
-"""The key whose parts are the partitions that were read before anything was remembered."""
+"""The key whose parts name the partitions that version 0.1.0 read, before rows were remembered."""
 
 
 @dataclass(slots=True, eq=False)
 class MemoryNote:
-    """A new value for one part of what is known under a key."""
+    """A write to the decoders' memory that is not yet committed: new `data` for one part of a
+    key."""
 
     memory: "Memory"
     number: int
-    """Of two notes on one part, the higher holds."""
+    """Rises with each note. Of two notes on one part, the higher wins."""
     key: bytes
     part: str
     data: bytes
     expires: float | None
-    """When it may be dropped, by the wall clock."""
+    """The wall-clock time after which the value may be deleted, or None to keep it."""
 
 
 class Memory:
-    """Values by key and part. `stored` gives the key, the part and the value of all that the last
-    commit has under some keys, and `stored_part` the key and the value of all under one part.
+    """The decoders' durable store of bytes, by key and part, with uncommitted notes laid over it.
+    `stored` reads the committed key, part and value under some keys, and `stored_part` the key and
+    value under one part.
 
     Partitions are committed apart, so no two may write to the same part.
     """
@@ -45,7 +47,8 @@ class Memory:
 
     @contextmanager
     def loading(self, keys: Sequence[bytes]) -> Iterator[None]:
-        """Read many keys at once, for a time in which nothing is committed."""
+        """Read some keys from the state in one query, and serve them from that within the context.
+        Nothing may be committed meanwhile."""
         self._loaded = {key: {} for key in keys}
         try:
             for key, part, data in self._stored(keys):
@@ -55,7 +58,7 @@ class Memory:
             self._loaded = {}
 
     def recall(self, key: bytes) -> dict[str, bytes]:
-        """The latest value of each part of a key."""
+        """Return the latest value of each part of a key, by part."""
         if (parts := self._loaded.get(key)) is None:
             parts = {part: data for _, part, data in self._stored([key])}
         if notes := self._notes.get(key):
@@ -68,13 +71,13 @@ class Memory:
         return dict(self._stored_part(part)) | noted
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> MemoryNote:
-        """Change a value, and return what a commit must store."""
+        """Set the value of one part of a key, and return the note that a commit must store."""
         note = MemoryNote(self, next(self._numbers), key, part, data, expires)
         self._notes.setdefault(key, {})[part] = note
         return note
 
     def release(self, note: MemoryNote) -> None:
-        """Let go of a note that has been committed."""
+        """Drop a committed note, whose value is from now on read from the state."""
         notes = self._notes.get(note.key, {})
         if note.part in notes and notes[note.part].number <= note.number:
             del notes[note.part]

@@ -22,24 +22,24 @@ from graphvigil.stream.sources.partitions.watermark import NEAR
 SETTLE = 0.25
 PATIENCE = 3.0
 BUFFERED = 100_000
-"""Past this many waiting events, only partitions with none are read."""
+"""The number of unmerged events past which only partitions that hold none are read."""
 _first = itemgetter(0)
 
 
 @dataclass(frozen=True)
 class Release:
-    """Events that no partition can still precede, in order."""
+    """A batch of events in order of time, which no partition can still precede."""
 
     batch: Batch
     partitions: Sequence[Partition]
-    """Those that the batch's `partition` column counts."""
+    """The partitions, in the order in which the batch's `partition` column numbers them."""
     complete: float
-    """No event of these or later ones is expected before this time."""
+    """The time before which no further event is expected, so that earlier periods may close."""
     until: float
-    """The time that has been reached after these events."""
+    """The event time that is reached once the batch is applied."""
 
     def report(self, count: int, now: float, result: Applied) -> None:
-        """Tell the partitions that the first so many events have been applied."""
+        """Tell the partitions that the batch's first `count` events have been applied."""
         origins = self.batch["partition"][:count]
         for number in np.flatnonzero(np.bincount(origins)).tolist():
             rows = np.flatnonzero(origins == number)
@@ -47,18 +47,20 @@ class Release:
 
 
 class Merger:
-    """The one merge by time, for the service, `replay`, `send` and `Monitor`."""
+    """Merges the events of several partitions by time, for the service, `replay`, `send` and
+    `Monitor`."""
 
     def __init__(self, reached: float = -math.inf) -> None:
-        """`reached` is how far events had been released before."""
+        """`reached` is the event time up to which events were released before a restart."""
         self._shown: list[tuple[float, Place]] = [(-math.inf, NOWHERE)]
-        """When the latest place over all partitions moved, and to where."""
+        """The history of the latest place over all partitions: when it moved, and to where."""
         self._moved_at, self._reached = -math.inf, reached
 
     def release(
         self, partitions: Sequence[Partition], now: float, grace: float, *, ended: bool = False
     ) -> Release:
-        """Take the events that are ready; all of them if the input has `ended`."""
+        """Take from the partitions the events that no other can still precede, or all of them if
+        the input has `ended`."""
         latest = max((partition.front for partition in partitions), default=NOWHERE)
         if latest > self._shown[-1][1]:
             if latest.time > self._shown[-1][1].time:  # it moved now, unless before a restart
@@ -88,7 +90,8 @@ class Merger:
         return max(partition.front, self._shown[earlier - 1][1])
 
     def _thin_out(self, now: float) -> None:
-        """Forgetting when the front moved only makes partitions vouch for less."""
+        """Drop most old entries of the history of places. That only makes idle partitions hold the
+        others back longer."""
         if len(self._shown) > 10_000:
             old = bisect_right(self._shown, now - 2 * PATIENCE, key=_first)
             self._shown[1:old] = self._shown[1:old][::-100][::-1]

@@ -29,27 +29,28 @@ _REST_APPLIED = "; the record's other events were applied"
 
 
 class Partition:
-    """Gives each event its place, and holds it until the merger takes it.
+    """One ordered input's queue of events, which wait in it until the merger takes them.
 
     An event's place is the time that the partition had come to with it; see `Watermark`.
     """
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.key = name, name
-        """What it is called in messages, and in the state."""
+        """The partition's name in messages, and its key in the state."""
         self.waiting: deque[Batch] = deque()
         self.front, self.unapplied = NOWHERE, 0
         self.drained_at = -math.inf
-        """Everything that it held at this time on the wall clock has been read."""
+        """The last wall-clock time at which the input had been read to its end."""
         self.reachable, self.ended = True, False
         self.resumed: Committed | None = None
-        """Where it went on from."""
+        """The committed position from which reading resumed, or None."""
         self._limits = settings.grace, settings.horizon
         self._watermark = Watermark(*self._limits)
         self._usage = Usage()
 
     def add(self, batch: Batch, now: float, arrivals: Any = None, *, stamps: bool = True) -> Array:
-        """Take the next events, whose `order` is filled in, and return the times that they claim.
+        """Queue a batch of events, whose `order` is filled in, and return their claims on the
+        watermark.
 
         An event without a time has its arrival. An untimed node moves no time: a node table has no
         times, and sending one must not make the history that follows it late. Without `stamps`, no
@@ -73,14 +74,14 @@ class Partition:
         return claims
 
     def drained(self, at: float) -> None:
-        """Note that nothing was left to read at some time. A lone first event that is of the
-        present then moves time, since no history has followed it."""
+        """Note that the input had been read to its end at a wall-clock time. If its only event is
+        dated now, that then sets the partition's time, since no history has followed it."""
         self.drained_at = at
         if self.front.time == -math.inf:
             self.front = Place(self._watermark.present, self.front.order)
 
     def take(self, bound: Place) -> list[Batch]:
-        """Give up the events that are no later than `bound`."""
+        """Remove and return the queued events whose place is no later than `bound`."""
         taken = []
         while self.waiting:
             batch = self.waiting.popleft()
@@ -102,7 +103,7 @@ class Partition:
         self._usage.count(batch, rows, result.rejected[before:])
 
     def take_usage(self) -> Usage:
-        """What has become of the records that were applied since the last call."""
+        """Return, and reset, the counts of the records that were used, set aside or unmapped."""
         usage, self._usage = self._usage, Usage()
         return usage
 
@@ -123,7 +124,8 @@ class Partition:
             )
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """The record at an offset, as it is set aside."""
+        """Describe the record at an offset as a set-aside record. `parts` are its refused
+        events."""
         return Rejected(self.key, {"file": self.name, "line": offset}, reason, b"", parts)
 
 
@@ -133,23 +135,25 @@ class Records:
 
     values: Sequence[Any]
     position: Callable[[int], Position]
-    """Gives that of the record at an index."""
+    """Returns the position of the record at an index."""
     arrivals: Any
-    """When each reached the source, or all of them."""
+    """The wall-clock time at which each record reached the source, or one time for all."""
     keys: Sequence[bytes | None] | None = None
     sent: tuple[Array, Array] | None = None
-    """The times and the numbers of the places that `send` gave them, if it gave all one."""
+    """The times and the sequence numbers that `send` put in the records' headers, if all have
+    them."""
     faults: dict[int, str] = field(default_factory=dict)
-    """By index, why a record could not be read at all."""
+    """The reason for each record that could not be read at all, by index."""
     retried: Rejected | None = None
-    """How its one record was set aside, if that is being fed in again."""
+    """The set-aside record that this is a retry of, or None."""
     notes: deque[tuple[int, MemoryNote]] = field(default_factory=deque)
-    """The decoder adds what is to be stored with each record's position, by index."""
+    """The memory notes that the decoder made, by record index, to be committed with that record."""
     memos: list[Any] = field(default_factory=list)
-    """It may also add for each record what is to be kept with it, should it be set aside."""
+    """For each record, any data that the decoder wants stored with it if it is set aside."""
 
     def decoded(self, decoder: "Decoder", now: float) -> Batch:
-        """Their events. Those of a record with a fault are refused for it."""
+        """Decode the records into a batch, in which the events of an unreadable record are
+        refused."""
         batch = decoder(self, now)
         if self.faults:
             indexes = batch["offset"]
@@ -159,17 +163,18 @@ class Records:
         return batch
 
     def memo(self, index: int) -> bytes | None:
-        """That of one record, as it is stored."""
+        """Return the decoder's memo for the record at an index, as JSON, or None."""
         return msgspec.json.encode(self.memos[index]) if self.memos else None
 
 
 Decoder = Callable[[Records, float], Batch]
-"""Takes records and the wall clock. Gives at least a row for each, with its index as `offset`."""
+"""A function from records and the wall clock to a batch. The batch has at least one row for each
+record, whose `offset` is that record's index."""
 
 
 class RecordPartition(Partition):
-    """A partition of raw records, which it keeps until they are applied, for its position to be
-    committed and for any to be set aside as it came."""
+    """A partition of raw records. It keeps each until its events are applied, so that its position
+    can be committed, or the record set aside as it came."""
 
     def __init__(
         self,
@@ -180,21 +185,23 @@ class RecordPartition(Partition):
         where: Callable[[Position], dict[str, str | int]],
         number: int | None = None,
     ) -> None:
-        """`where` names a record's place for people. `number` is a Kafka partition's."""
+        """`where` describes a position for people, such as by file and line. `number` is a Kafka
+        partition's."""
         super().__init__(name, settings)
         self.key, self.decoder, self.number, self._where = key, decoder, number, where
         self._records: deque[tuple[int, Records]] = deque()
-        """Each with the offset of its first record. Offsets count the records that were pushed."""
+        """The unapplied records, in runs, each with the count of all records pushed before it."""
         self._pushed = 0
         self.has_pending_events: Callable[[], bool] = lambda: False
         """Whether the decoder has events that wait for a record, which may be an empty one."""
         self._claims: deque[Array] = deque()
-        """The times that the events claim which have not been applied."""
+        """The watermark claims of the events that are not yet applied."""
         self._settled = Watermark(*self._limits)
-        """The watermark as of the last event that has, which is stored with its position."""
+        """The watermark as of the last applied event, which is stored with that event's
+        position."""
 
     def resume(self, committed: Committed) -> None:
-        """Go on from where a commit left it."""
+        """Restore the partition's time from its last commit."""
         self.front, self.resumed = committed.front, committed
         self._watermark = Watermark(*self._limits, committed.watermark)
         self._settled = Watermark(*self._limits, committed.watermark)
@@ -202,7 +209,8 @@ class RecordPartition(Partition):
     def push(
         self, records: Records, now: float, batch: Batch | None = None, *, stamps: bool = True
     ) -> None:
-        """Take the next records, and decode them unless their `batch` is given. See `add`."""
+        """Queue the events of some records, which are decoded here unless their `batch` is given.
+        For `stamps`, see `add`."""
         batch = records.decoded(self.decoder, now) if batch is None else batch
         indexes = batch["offset"].copy()
         arrivals = records.arrivals[indexes] if np.ndim(records.arrivals) else records.arrivals
@@ -216,11 +224,13 @@ class RecordPartition(Partition):
         self._claims.append(self.add(batch, now, arrivals, stamps=stamps))
 
     def skip_to(self, position: Position, now: float) -> None:
-        """Have a position committed that no record has."""
+        """Queue a move to a position that no record has, so that the position is committed in its
+        turn."""
         self.push(Records([b""], lambda _: position, 0.0), now, Batch.blank(1, SKIP))
 
     def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
-        """Its position then is that of the last of them."""
+        """Add to `result` the position and the memory notes of the records whose rows were
+        applied."""
         super().applied(batch, rows, now, result)
         left = len(rows)
         while left:
@@ -241,7 +251,8 @@ class RecordPartition(Partition):
             self._records.popleft()
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """With its bytes and its place."""
+        """Describe the record at an offset as a set-aside record, with its bytes and its
+        location."""
         records, index = self._find(offset)
         value, where = records.values[index], self._where(records.position(index))
         key, memo = records.keys[index] if records.keys else None, records.memo(index)
@@ -255,14 +266,14 @@ class RecordPartition(Partition):
 
 
 def place_of(batch: Batch, row: int) -> Place:
-    """The place of one event."""
+    """Return the place in the merged order of the event in one row of a batch."""
     return Place(float(batch["place"][row]), int(batch["order"][row]))
 
 
 @kernel
 def _run_forward(events: Array, time: float, order: int, now: float) -> None:
-    """Make the places rise from the partition's front. The events of one record share the last
-    one's, and so are applied and committed together."""
+    """Raise the events' places so that they never fall, starting from the partition's `time` and
+    `order`. The events of one record share one place, and so are committed together."""
     for event in events:
         claim = min(event["place"], now)
         if claim > time or (claim == time and event["order"] > order):

@@ -18,26 +18,27 @@ class Place(NamedTuple):
 
 
 class Position(NamedTuple):
-    """The end of a record in its partition or file."""
+    """The point in a Kafka partition or a file just after one record."""
 
     offset: int
-    """Where reading goes on."""
+    """The Kafka offset, or the byte of the file, at which reading goes on."""
     number: int
-    """The record's own offset or line, to be shown."""
+    """The record's own offset or line number, as people are shown it."""
     identity: str
-    """Of the topic or the file."""
+    """The topic's id, or the file's inode and checksum, by which a replacement is noticed."""
     tail: bytes = b""
     """A file's bytes just before `offset`."""
 
 
 class Committed(Record):
-    """How far a partition has been applied."""
+    """A partition's stored progress: the position, the place and the watermark of its last applied
+    record."""
 
     position: Position
     front: Place
     watermark: WatermarkRecord
     at: float
-    """By the wall clock."""
+    """The wall-clock time at which that record was applied."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,21 @@ class Rejected:
     """A record that was set aside."""
 
     source: str
-    """The key of its partition."""
+    """The key in the state of the partition that the record came from."""
     place: dict[str, str | int]
     reason: str
     event: Any
-    """The record as it came."""
+    """The record's bytes, as they came."""
     parts: list[int] = field(default_factory=list)
-    """Which of its events were refused, if it was mapped to several and others were applied."""
+    """The indexes of the refused events, if the record made several and the others were applied."""
     number: int = 0
     at: float = 0.0
     key: bytes | None = None
     memo: bytes | None = None
-    """What its decoder needs to feed in just what was refused, if `parts` are not enough."""
+    """Data that the record's decoder needs for a retry, where `parts` are not enough."""
 
     def entry(self) -> dict[str, Any]:
-        """The record as it is listed."""
+        """Return the record as `graphvigil rejected` and the API list it."""
         text = self.event.decode(errors="replace")
         entry = {"number": self.number, "at": format_time(self.at), **self.place}
         exact = (
@@ -70,12 +71,13 @@ class Rejected:
 
 @dataclass
 class Applied:
-    """What has become of the records that were applied."""
+    """The effects on the sources' stored state of applying some records, which the next commit
+    stores."""
 
     positions: dict[str, Committed] = field(default_factory=dict)
-    """By the key of each partition that has moved."""
+    """The new progress of each partition that has moved, by the partition's key."""
     rejected: list[Rejected] = field(default_factory=list)
     retried: list[int] = field(default_factory=list)
     """The numbers of the rejected records that were fed in again."""
     notes: list[MemoryNote] = field(default_factory=list)
-    """What the decoders have to remember of those records."""
+    """The decoders' writes to their memory for the applied records."""

@@ -13,7 +13,7 @@ from graphvigil.stream.events.batch import ABSENT, COUNT, HEARTBEAT, NOTHING, SK
 from graphvigil.stream.sources.partitions.positions import Rejected
 
 GRAPH = ""
-"""Stands for nodes and edges among the names of streams."""
+"""The name that stands for nodes and edges in a set of the names of streams."""
 _MOST_REASONS = 100
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
 
@@ -44,11 +44,12 @@ class Reasons:
 
     @property
     def commonest(self) -> str:
-        """An example of the commonest kind."""
+        """A full reason of the kind that was counted most often."""
         return self.examples[self.counts.most_common(1)[0][0]]
 
     def add(self, reason: str, count: int = 1) -> None:
-        """Count some records. Past a hundred kinds, a new kind takes over the rarest's count."""
+        """Count records under a reason. Past a hundred kinds, a new kind takes over the rarest's
+        count."""
         kind = _VALUE.sub("#", reason)
         if kind not in self.counts and len(self.counts) >= _MOST_REASONS:
             rarest = min(self.counts, key=self.counts.__getitem__)
@@ -58,7 +59,7 @@ class Reasons:
         self.examples.setdefault(kind, reason)
 
     def update(self, other: "Reasons", but: Collection[str] = ()) -> None:
-        """Add the counts of another, leaving out the kinds in `but`."""
+        """Add the counts of another `Reasons`, leaving out the kinds in `but`."""
         for kind, count in other.counts.items():
             if kind not in but:
                 self.add(other.examples[kind], count)
@@ -66,8 +67,8 @@ class Reasons:
 
 @dataclass
 class Usage:
-    """What became of some records. One that rightly holds no event, such as a heartbeat of
-    Debezium's, counts only in `read`."""
+    """Counts of the records that were read, used, set aside or unmapped. A record that rightly
+    holds no event, such as a heartbeat of Debezium's, counts only in `read`."""
 
     read: int = 0
     used: int = 0

@@ -19,7 +19,7 @@ from graphvigil.stream.events.times import DAY
 from graphvigil.stream.records import Record
 
 NEAR = 900.0
-"""A time this close to the wall clock is of the present."""
+"""The seconds from the wall clock within which an event's time counts as the present."""
 _EVENTS, _SENDERS = 64, 7
 """The median is over the last so many senders within the last so many events."""
 _STEPS, _SLACK = 32, 1.5
@@ -33,7 +33,8 @@ _DATED, _PRESENT, _ARRIVED, _HEARTBEAT = range(4)
 """What a claim rests on: a date; a date of the present; an arrival just now; or a heartbeat."""
 
 CLAIM = np.dtype([("time", "f8"), ("sender", "i8"), ("basis", "i8")])
-"""The time that an event says it is, up to the wall clock, or -inf if it says nothing."""
+"""An event's evidence of how far time has come: its time, capped at the wall clock, or -inf for
+none."""
 _STATE = np.dtype(
     [
         ("time", "f8"),
@@ -64,8 +65,11 @@ class WatermarkRecord(Record):
 
 
 def claims_of(batch: Batch, untimed: Array, silent: Array, now: float) -> Array:
-    """The `CLAIM` of each event. The `untimed` have their arrival for a time, and the `silent`
-    claim nothing. An event's sender is its node, or an edge's source."""
+    """Return each event's claim on the watermark: its time, its sender, and what the time rests on.
+
+    The events marked `untimed` have their arrival for a time, and those marked `silent` claim
+    nothing. An event's sender is its node, or an edge's source.
+    """
     claims, times = np.zeros(len(batch), CLAIM), batch["time"]
     claims["time"] = np.where(silent, -math.inf, np.minimum(times, now))
     senders, used = np.zeros(len(batch.texts) + 1, np.int64), batch.used(batch["node"])
@@ -77,7 +81,7 @@ def claims_of(batch: Batch, untimed: Array, silent: Array, now: float) -> Array:
 
 
 class Watermark:
-    """The time of one partition.
+    """The event time that one partition has reached, which a single wrong date cannot move.
 
     A step of `grace` is always usual. A heartbeat is believed at once, but one that leaps more
     than `horizon` needs the next event to be as late.
@@ -97,11 +101,11 @@ class Watermark:
         return float(self._state["present"][0])
 
     def advance(self, claims: Array) -> Array:
-        """Take the next claims, and return the time after each."""
+        """Apply the claims of the next events, and return the watermark after each."""
         return _advance(self._state, *self._rings, claims, *self._limits)
 
     def record(self) -> WatermarkRecord:
-        """The watermark, as it is stored."""
+        """Return the watermark in its stored form."""
         return WatermarkRecord(*self._state[0].tolist(), *(ring.tolist() for ring in self._rings))
 
 
@@ -152,7 +156,7 @@ def _advance(
 
 @kernel
 def _usual(steps: Array, pace: float, grace: float) -> float:
-    """The longest step that one event may make."""
+    """Return the longest step by which a single event may move the watermark."""
     longest = second = 0.0
     for step in steps:
         longest, second = max(longest, step), max(second, min(longest, step))

@@ -17,29 +17,32 @@ _OF_THE_LOG = ("lsn", "pos", "scn", "change_lsn")
 
 @dataclass(slots=True)
 class Change:
-    """What has happened to one row."""
+    """One change of one database row, as a record of Debezium's reports it."""
 
     op: Literal["c", "r", "u", "d", "t", "tombstone"]
     """The row was created, read by a snapshot, updated or deleted, or its table was truncated. A
     flattened row that does not say counts as read."""
     table: str | None = None
-    """After its database and schema, as far as those are known, with dots between."""
+    """The table's name, after its database and schema where those are known, with dots between."""
     time: float | None = None
     before: Row | None = None
     after: Row | None = None
     source: Row | None = None
-    """Debezium's own facts about it, unless it was flattened."""
+    """The record's `source` block, with its place in the database's log. A flattened record has
+    none."""
     has_schema: bool = False
     """Whether the types of the columns came with the record."""
 
     @property
     def logged(self) -> bool:
-        """Whether it has a place in the database's log, by which a repeat can be known."""
+        """Whether the change has a position in the database's log, by which a repeat can be
+        recognised."""
         return self.op != "r" and any(field(self.source, key) for key in _OF_THE_LOG)
 
     @property
     def log_place(self) -> list[Any] | None:
-        """Its place in the log of PostgreSQL or MySQL, which rises with each change of a row."""
+        """The change's position in the log of PostgreSQL or MySQL, which rises with each change of
+        a row. None for a snapshot or another database."""
         if self.op == "r" or not self.source:
             return None
         if isinstance(lsn := self.source.get("lsn"), int):
@@ -49,7 +52,8 @@ class Change:
 
 
 def key_of(raw: bytes | None) -> Row | None:
-    """The columns of a record's key. None if it has no key, as in a table without a primary one."""
+    """Return the columns of a record's key, or None if it has none, as in a table without a primary
+    key."""
     if not raw:
         return None
     try:
@@ -60,8 +64,8 @@ def key_of(raw: bytes | None) -> Row | None:
 
 
 def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
-    """The change in a record's value, or None if it is about no row. `times` are the columns from
-    which events take their time."""
+    """Parse a record's value into a change, or None if it is about no row. `times` names the
+    columns from which events take their time."""
     value, schema = _unwrapped(parsed(raw, _json)) if raw else (None, None)
     if value is None:
         return Change("tombstone")
@@ -91,7 +95,7 @@ def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
 
 
 def _is_no_row(value: Row) -> bool:
-    """Whether it is a heartbeat, a bound of a transaction, or a change of schema."""
+    """Whether a record is a heartbeat, the start or end of a transaction, or a change of schema."""
     bound = value.get("status") in ("BEGIN", "END") and "event_count" in value
     return value.keys() == {"ts_ms"} or bound or value.keys() >= {"source", "ddl"}
 
@@ -102,7 +106,8 @@ def is_called(table: str | None, name: str) -> bool:
 
 
 def _flattened(row: Row) -> Change:
-    """`ExtractNewRecordState` leaves the bare row, and whichever fields it was told to add."""
+    """Read a record that `ExtractNewRecordState` has reduced to the bare row and some `__`
+    fields."""
     op, table = row.get("__op"), row.get("__table", row.get("__source_table"))
     stamp = row.get("__source_ts_ms", row.get("__ts_ms"))
     table, time = table and str(table), None if stamp is None else real(stamp) / 1000
@@ -112,7 +117,7 @@ def _flattened(row: Row) -> Change:
 
 
 def _unwrapped(record: Any) -> tuple[Any, Any]:
-    """Kafka Connect's JSON puts a value and its schema side by side."""
+    """Return a record's value and its Kafka Connect schema, which is None if the record is bare."""
     if isinstance(record, dict) and "payload" in record and record.keys() <= {"schema", "payload"}:
         return record["payload"], record.get("schema")
     return record, None

@@ -16,7 +16,7 @@ LOCAL_TIMES = {
     "org.apache.kafka.connect.data.Date": "d",
     "org.apache.kafka.connect.data.Timestamp": "ms",
 }
-"""By the name that a schema gives it, the unit of a date or a time that has no zone."""
+"""The unit of each of Debezium's types of date or time that has no zone, by the type's name."""
 DECIMAL_ADVICE = (
     "which looks like a NUMERIC without its scale; set the connector's `decimal.handling.mode` to "
     "`double`, or its converter's `schemas.enable` to `true`"
@@ -31,7 +31,7 @@ _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,2}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2
 
 
 def typed(row: Row, schema: Any, times: Collection[str] = ()) -> Row:
-    """A row with numbers for its decimals, and ISO 8601 for those columns that are to be `times`.
+    """Convert a row's decimals to numbers, and the columns named in `times` to ISO 8601, in place.
 
     `schema` is Kafka Connect's for the row, if there is one.
     """
@@ -51,18 +51,20 @@ def typed(row: Row, schema: Any, times: Collection[str] = ()) -> Row:
 
 
 def is_unavailable(value: object) -> bool:
-    """Whether it stands in for a long value that an update has left as it was."""
+    """Whether a value is Debezium's placeholder for a long value that an update has left
+    unchanged."""
     return value in _PLACEHOLDERS
 
 
 def is_blank(value: object) -> bool:
-    """Whether it is what an old row has in a column that the database did not log."""
+    """Whether a value is the filler, such as 0 or "", that an old row has in a column that the
+    database did not log."""
     return value in _BLANKS or (isinstance(value, str) and value.startswith("1970-01-01T00:00:00"))
 
 
 def may_be_decimal(value: object, *, unpadded: bool) -> bool:
-    """Whether it is the base64 of a whole number of up to 9 bytes, as a NUMERIC is. Without its
-    padding that could be any short word, so it counts only if `unpadded`."""
+    """Whether a value is base64 of up to 9 bytes, as a NUMERIC without its schema is. Text without
+    `=` could be any short word, so it counts only if `unpadded` is set."""
     if not (isinstance(value, str) and _BASE64.fullmatch(value)) or value.isdigit():
         return False
     try:
@@ -73,7 +75,8 @@ def may_be_decimal(value: object, *, unpadded: bool) -> bool:
 
 
 def _decimal(digits: Any, scale: Any, otherwise: object) -> object:
-    """Its bytes are the number times 10^scale, in two's complement, the highest first."""
+    """Decode a NUMERIC, or return `otherwise`. `digits` is base64 of the number times 10^scale, in
+    big-endian two's complement."""
     try:
         whole = int.from_bytes(base64.b64decode(digits, validate=True), signed=True)
         scale = int(scale)

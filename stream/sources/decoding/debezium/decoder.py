@@ -37,12 +37,12 @@ _NO_TABLE = (
 
 
 class MemoRecord(Record):
-    """What is kept with a record that is set aside. Its events cannot be worked out again, since
-    its row is remembered as having made them."""
+    """The events that a set-aside change has made, stored with it for a retry. They cannot be
+    worked out again, since the row is remembered as having made them."""
 
     events: list[Draft]
     faults: int
-    """How many rows of faults followed them."""
+    """The number of events that could not be made."""
 
 
 class DebeziumDecoder:
@@ -66,7 +66,8 @@ class DebeziumDecoder:
         self._unread = set[str | None]()
 
     def __call__(self, records: Records, now: float) -> Batch:
-        """A row for each event and for each fault. Unlike a `map`'s, each is refused alone."""
+        """Decode some records into a batch, with a row for each event and for each fault. One bad
+        event does not refuse the others of its record."""
         events: list[Event | None] = []
         faults, unmapped, sizes = dict[int, str](), dict[int, str](), []
         for index, effect in enumerate(effects := self._effects(records, now)):
@@ -151,8 +152,8 @@ class DebeziumDecoder:
     def _decode_again(
         self, records: Records, key: Key | None, arrival: float, effect: Effect
     ) -> None:
-        """The events that were refused, and those that could not be made, unless a later change of
-        the row has made them needless."""
+        """Retry a set-aside change: add its refused events, and make those that had failed, unless
+        the row has changed since."""
         assert records.retried
         parts = records.retried.parts
         memo = msgspec.json.decode(records.retried.memo or b"", type=MemoRecord)

@@ -1,4 +1,5 @@
-"""What the rules make of a row, and what takes that back."""
+"""Works out the events that a source's mappings make of a database row, and the events that undo
+them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,7 +32,7 @@ from graphvigil.stream.sources.decoding.mappings import (
 )
 
 Outcome = Draft | str
-"""An event, or why one could not be made."""
+"""An event, or the reason why a mapping could not make one."""
 Subject = tuple[str, ...]
 _NAMING = {"edge": ("source", "target"), "node": ("id",)}
 UNDOABLE = ("node", "edge", "count")
@@ -39,20 +40,22 @@ WHOLE_ROWS = "have the database log whole rows, as with REPLICA IDENTITY FULL"
 
 
 class Drafter:
-    """Applies some rules to rows. A rule that fails leaves the others' events as they are."""
+    """Applies a source's mappings to database rows. A mapping that fails does not affect the
+    others."""
 
     def __init__(self, rules: Sequence[EventMapping], zone: ZoneInfo | None) -> None:
         self._rules, self._zone = list(enumerate(rules)), zone
         self._suffixes = suffixes_of(rules)
         self._decimals: set[tuple[int, str]] = set()
-        """The rules' columns that have been seen to be NUMERIC."""
+        """The columns, with their mapping's number, that have been seen to hold a NUMERIC's
+        bytes."""
         paths = (p for r in rules for p in (*r.fields.values(), *r.attrs.values(), *r.when))
         self.columns = {column for path in paths for column in (path, path.partition(".")[0])}
-        """Those that some rule reads."""
+        """The columns that some mapping reads."""
         self.times = {rule.fields["time"] for rule in rules if "time" in rule.fields}
 
     def rules_for(self, table: str | None) -> list[tuple[int, EventMapping]]:
-        """The rules that read a table, with their numbers."""
+        """Return the mappings that read a table, each with its index in the `map`."""
         return [
             (n, rule) for n, rule in self._rules if not rule.table or is_called(table, rule.table)
         ]
@@ -66,7 +69,8 @@ class Drafter:
                     raise EventError(f"`{path}` is {value!r}, {ID_ADVICE}")
 
     def made(self, table: str | None, row: Row, name: str | None) -> list[Outcome]:
-        """A row's events. Its edges get keys that start with its `name`, if it has one."""
+        """Return the events that a row stands for. If the row has a `name`, its edges get keys that
+        start with it."""
         outcomes: list[Outcome] = []
         for number, rule in self.rules_for(table):
             if applies(rule, row):
@@ -83,8 +87,8 @@ class Drafter:
     def formerly_made(
         self, table: str | None, before: Row | None, key: Row
     ) -> tuple[list[Draft], list[EventMapping]]:
-        """What a row that is not remembered stood for, and the rules for which its old values do
-        not tell.
+        """Work out, from its old values, the events that a row stood for when it is not remembered.
+        Also return the mappings for which those values are not enough.
 
         By default a database logs only the `key` of those, and the other columns come blank.
         """
@@ -146,8 +150,8 @@ class Drafter:
 
 
 def subject_of(draft: Draft) -> Subject | None:
-    """The thing that an event sets, and that a later one replaces. A `value` only adds, and so has
-    none."""
+    """Return the edge, node or total that an event sets, and that a later event would replace. None
+    for a count that only adds."""
     match draft:
         case {"op": "edge", "key": key}:
             return "edge", str(key)
@@ -162,7 +166,8 @@ def subject_of(draft: Draft) -> Subject | None:
 
 
 def undoing(draft: Draft, time: float) -> Draft | None:
-    """The event that takes back another at some time. A count keeps its own."""
+    """Return the event that undoes another at `time`, or None. A count is undone at its own
+    time."""
     match draft:
         case {"op": "edge", "key": key}:
             return {"op": "remove_edge", "time": time, "key": key}

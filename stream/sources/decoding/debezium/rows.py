@@ -47,12 +47,13 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class TableRowRecord(Record, array_like=True):
-    """One row as of its last change."""
+    """The stored state of one database row: whether it exists, the events that it has `made`, and
+    when it last changed."""
 
     alive: bool
     made: list[Draft]
     long_values: Row
-    """Those that an update may leave out."""
+    """The row's long values, by column, which a later update may leave out as unchanged."""
     time: float
     offset: int
     log_place: list[Any] | None
@@ -61,8 +62,8 @@ class TableRowRecord(Record, array_like=True):
 
 
 class ShareRecord(Record, array_like=True):
-    """How many rows of one partition stand for a node, a total or an edge with a key of its own,
-    and the time of their last event about it."""
+    """The number of one partition's rows that stand for the same node, total or keyed edge, and the
+    time of their last event about it."""
 
     rows: int
     time: float
@@ -73,7 +74,7 @@ _read_share = msgspec.json.Decoder(ShareRecord).decode
 
 
 class Key(NamedTuple):
-    """A row's key: its columns, and what the row goes by in the memory."""
+    """A database row's key: its columns, and the digest under which the row is stored."""
 
     columns: Row
     identity: bytes
@@ -81,25 +82,25 @@ class Key(NamedTuple):
 
 @dataclass(slots=True)
 class Effect:
-    """What one change comes to."""
+    """The result of decoding one change: its events, its faults, and the notes to store."""
 
     partition: str
-    """Whose shares it changes."""
+    """The partition under whose name the change updates `ShareRecord`s."""
     now: float
     expires: float
-    """When to forget whatever it has removed."""
+    """The wall-clock time at which rows that the change deletes may be forgotten."""
     events: list[Draft] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    """Why some events could not be made."""
+    """The reason for each event that could not be made."""
     notes: list[MemoryNote] = field(default_factory=list)
     unmapped: str | None = None
-    """Why no rule applies to the row, if none does."""
+    """The reason why no mapping applies to the row, or None."""
     snapshot: float | None = None
-    """When a snapshot read the row, if that is what the change is."""
+    """The time at which a snapshot read the row, or None if the change is no snapshot."""
 
     def sound(self, outcomes: list[Outcome]) -> list[Draft]:
-        """The events among some outcomes. The others join its faults, and so does one far in the
-        future, since the row's later events would have to come after it."""
+        """Return the usable events among some outcomes, and add the rest to `faults`. An event far
+        in the future is a fault, since the row's later events would have to come after it."""
         events = []
         for outcome in outcomes:
             if isinstance(outcome, str):
@@ -113,15 +114,15 @@ class Effect:
 
 @dataclass(slots=True)
 class _Step:
-    """The change of a row that is being followed."""
+    """The facts about one row's change that decide the times and the keys of its events."""
 
     name: str
-    """The row's, with which the keys of its edges start."""
+    """The row's digest in hexadecimal, with which the keys of its edges start."""
     time: float
     updated: bool
     remembered: bool
     again: bool
-    """Whether it may only repeat what is known, as a snapshot does."""
+    """Whether the change may be a repeat of the row's known values, as a snapshot is."""
 
 
 class Rows:
@@ -150,18 +151,20 @@ class Rows:
         self.truncations = Truncations(memory, topic, partition)
 
     def key(self, raw: bytes | None) -> Key | None:
-        """The row that a record's key names, if it has one."""
+        """Parse a record's key into the row's `Key`, or None if the record has none."""
         columns = key_of(raw)
         return None if columns is None else Key(columns, _digest(self._topic, columns))
 
     def loading(self, keys: Iterable[Key | None]) -> AbstractContextManager[None]:
-        """Around the following of some rows, which is much quicker so."""
+        """Return a context in which the rows with these keys are read from the state in one
+        query."""
         return self._memory.loading([key.identity for key in keys if key])
 
     def follow(
         self, change: Change, key: Key | None, offset: int, time: float, effect: Effect
     ) -> None:
-        """Add to `effect` what follows from a change, which happened at `time`."""
+        """Apply a change at `time` to the remembered rows, and add its events and notes to
+        `effect`."""
         if fault := fault_of_time(time, effect.now):
             raise EventError(fault)
         first = self._unbroken.start if offset == self._unbroken.stop else offset
@@ -192,7 +195,7 @@ class Rows:
             self._take_back(table, truncation, -1, effect)
 
     def has_changed(self, key: Key | None, offset: int) -> bool:
-        """Whether a row has had a change after the one at an offset."""
+        """Whether a row has changed again since the record at `offset`."""
         row = key and self._recall(key)[1]
         return row is not None and row.offset > offset
 
@@ -237,7 +240,7 @@ class Rows:
         effect.notes.append(self.truncations.note(table, truncation))
 
     def _follow_unkeyed(self, change: Change, time: float, effect: Effect) -> None:
-        """Without a key, only `before` can say what a row was."""
+        """Follow a change that has no key, for which only its `before` says what to take back."""
         if change.op == "tombstone":
             return
         if change.table not in self._unkeyed:
@@ -259,7 +262,8 @@ class Rows:
     def _unremembered(
         self, change: Change, key: Row, ops: Collection[str], effect: Effect
     ) -> tuple[list[Draft], bool]:
-        """The events of some kinds that a row stood for, and whether it had an unknown edge.
+        """Return the events to take back for a row that is not remembered, of the kinds in `ops`,
+        and whether it had an edge whose ends are unknown.
 
         Its node is always among them: to remove one that no row stands for can do no harm.
         """
@@ -278,7 +282,8 @@ class Rows:
     def _changed(
         self, change: Change, key: Key, row: TableRowRecord | None, time: float, effect: Effect
     ) -> TableRowRecord:
-        """The row after a change. Its order in the partition decides, so its time never falls."""
+        """Add a change's events to `effect`, and return the row's new state. The order in the
+        partition decides, so a row's time never falls."""
         if row:
             old, unkeyed, time = row.made, False, max(time, row.time)
         else:
@@ -306,7 +311,7 @@ class Rows:
         return TableRowRecord(bool(after), new, long, step.time, 0, place, False)
 
     def _replace(self, old: list[Draft], new: list[Draft], step: _Step, effect: Effect) -> None:
-        """Add the events that lead from what a row has made to what it makes now."""
+        """Add to `effect` the events that lead from a row's `old` events to its `new` ones."""
         subjects, former = list(map(subject_of, new)), {}
         added = [draft for draft, subject in zip(new, subjects, strict=True) if not subject]
         for draft in old:
@@ -331,7 +336,8 @@ class Rows:
     def _share(
         self, event: Draft, subject: Subject | None, gained: int, step: _Step, effect: Effect
     ) -> int:
-        """Note that `gained` more rows stand for the subject of an event. Returns how many do.
+        """Count `gained` more rows as standing for an event's node, total or edge, and return how
+        many do.
 
         Several rows can stand for one node, and it is removed only with the last. They may be in
         several partitions, so the event is given a time after that of the one decoded before it.
@@ -349,7 +355,8 @@ class Rows:
 
 
 def _event(draft: Draft, former: Draft | None, step: _Step) -> Draft | None:
-    """The event that sets a row's node, total or edge, or None if that tells nothing new.
+    """Return the event that sets a row's node, total or edge, or None if the `former` event said
+    the same.
 
     An edge's draft is given the time of its event, which its replacement must not fall behind.
     """
@@ -376,8 +383,8 @@ def _pair_of(edge: Draft) -> Subject | None:
 
 
 def _is_repeat(change: Change, row: TableRowRecord, time: float) -> bool:
-    """A connector that restarts sends its last changes again. After a failover the log's places
-    can fall too, but then the time has not."""
+    """Whether a change was already applied, as when a restarted connector sends its last changes
+    again. After a failover the log's positions can fall too, but then the time has not."""
     if change.op == "tombstone":
         return row.repeated_delete or not row.alive
     place = change.log_place
@@ -398,8 +405,8 @@ def _is_another_row(change: Change, row: TableRowRecord, unbroken: range) -> boo
 def _completed(
     change: Change, row: TableRowRecord | None, read: Collection[str]
 ) -> tuple[Row, Row]:
-    """The new row, with the long values that the change has left out as far as they are known; and
-    its long values among the columns that are `read`."""
+    """Return the changed row with the long values that the update left out filled in, and the long
+    values to remember, of the columns in `read`."""
     after, long = change.after or {}, {}
     for column in after.keys() & read:
         value = after[column]
@@ -413,7 +420,8 @@ def _completed(
 
 
 def _name_counts(events: list[Draft], change: Change) -> None:
-    """Where no row is remembered, an id from the database's log shows a count to be a repeat."""
+    """Give counts an `event_id` from the database's log, so that a repeat is dropped even though
+    their row is not remembered."""
     if change.logged:
         facts = repr((change.source, change.before, change.after)).encode()
         name = blake2b(facts, digest_size=12).hexdigest()
