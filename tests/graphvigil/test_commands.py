@@ -51,6 +51,7 @@ def test_score_python_and_replay_agree(tables, tmp_path):
     assert "overwrite an input" in cli("replay", config, config, "--scores", config, code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["uniform", "global", "partition"])
 def test_a_baseline_method_takes_the_extremes_under_its_weights(tables, method):
     graph = nx.relabel_nodes(tables[0], str)

@@ -38,6 +38,7 @@ def test_exact_equals_brute_force(monkeypatch, thorough):
         check_exact(Over(problem, Intervals(3 + n % 2, 2 + n % 3 // 2, n % 5 == 0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", STATISTICS)
 def test_circles_equal_brute_force(statistic):
     check_exact(Over(Problem(Case(2, 6), statistic, "circle", "", False, 3), Intervals(4, 2)))

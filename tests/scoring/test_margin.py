@@ -38,6 +38,7 @@ def listed_for(classes, weights, k):
     return completed(classes, shortlist(classes, linked_pairs(classes), weights, k), weights, k)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 10**6),

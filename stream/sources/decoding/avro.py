@@ -95,7 +95,7 @@ def _usable(schema: Any, debezium: bool) -> Any:
 
 
 def _is_valid_decimal(schema: dict[str, Any]) -> bool:
-    if schema.get("type") not in ("bytes", "fixed"):
+    if schema.get("type") not in ("bytes", "fixed") or not schema.get("precision"):
         return False
     try:
         fastavro.parse_schema(schema)

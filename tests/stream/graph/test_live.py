@@ -157,6 +157,7 @@ def occurrences_after(events, ttl, watermark):
     return {pair for pair in pairs if len(pair) == 2}
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([None, 9]))
 def test_a_pair_is_linked_while_any_of_its_occurrences_lives(seed, ttl):
     draw, graph, seen = random.Random(seed), LiveGraph(ttl), []

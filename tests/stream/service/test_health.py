@@ -122,6 +122,7 @@ def resolves(second):
     return [(pytest.approx(second, abs=1), "resolved", None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "good", "bad", "reason"),
     [

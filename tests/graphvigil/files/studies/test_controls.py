@@ -76,6 +76,7 @@ def test_an_older_place_is_no_cluster_within_strata():
     assert best(edges=PATH, counts=crude)["score"] > 10
 
 
+@pytest.mark.slow
 def test_controls_over_time_may_outlast_the_cases():
     cases = pd.DataFrame({"node": [*"abcb"], "year": [2020] * 3 + [2021], "cases": [2, 2, 2, 9]})
     rows = [(node, year, 10) for node in "abc" for year in range(2019, 2023)]

@@ -120,6 +120,7 @@ def outbreak():
     return cases.assign(case_id=[f"k{n}" for n in range(len(cases))], name="A. Patient")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [[], ["--permutation"], ["--exact"]])
 def test_a_cluster_has_its_periods_and_its_cases_and_nothing_else_of_them(tmp_path, model):
     cases, report = outbreak(), tmp_path / "r.html"

@@ -145,6 +145,7 @@ def test_a_missing_count_is_neither_scanned_nor_learnt():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("window", "age"), [(1, 1), (7, 5), (1, 12), (7, 30), (7, 76)])
 @pytest.mark.parametrize("closed", ["whole", "empty"])
 def test_a_period_that_gains_counts_is_scanned_again_once(window, age, closed):
