@@ -96,10 +96,12 @@ def _holds_dates(column: Column) -> bool:
 
 def _statuses(table: Table) -> Column | None:
     """Return the column of a line list that says `case` or `control` for each person, if any."""
-    texts = (column for column in table.columns if column.is_text)
-    found = (c for c in texts if len(c) and re.fullmatch(f"{_CASE}|{_CONTROL}", c.at(0)))
-    unwanted = table.options.columns.get("controls") == "none"
-    return None if unwanted else next((c for c in found if c.matches(_CONTROL).any()), None)
+    wanted = table.options.columns.get("controls") != "none"
+    for column in (column for column in table.columns if column.is_text and wanted):
+        values = column.encoded()[1]
+        if (well := values.matches(_CONTROL)).any() and (well.all() or values.matches(_CASE).any()):
+            return column
+    return None
 
 
 def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
@@ -165,7 +167,10 @@ def _read_cases(table: Table) -> CountTable:
     if statuses is None:
         return cases
     ill, well = statuses.matches(_CASE), statuses.matches(_CONTROL)
-    table.refuse(~(ill | well), f"`{statuses.name}` is neither `case` nor `control`")
+    table.refuse(
+        ~(ill | well),
+        f"`{statuses.name}` is neither `case` nor `control`; --where can leave it out",
+    )
     log.info("%s: `%s` tells its cases from its controls.", table.name, statuses.name)
     return replace(cases, amounts=ill * 1.0, controls=well * 1.0, denominators=cases.amounts)
 

@@ -94,7 +94,7 @@ def test_controls_over_time_may_outlast_the_cases():
         ({"counts": BOTH.assign(controls=0)}, "it has no controls"),
         ({"counts": BOTH.assign(controls=2.5)}, "whole people"),
         ({"counts": BOTH.assign(controls=-1)}, "must be from 0"),
-        ({"counts": people("cases")[:3].assign(s=["case", "control", "?"])}, "neither `case`"),
+        ({"counts": people("cases")[:3].assign(s=["?", "case", "control"])}, "neither `case`"),
     ],
 )
 def test_doubtful_controls_are_refused(given, cause):
