@@ -122,9 +122,9 @@ def test_memory_levels_off_when_nodes_come_and_go():
 
 def test_only_the_event_with_an_attribute_too_many_is_refused():
     graph = LiveGraph()
-    apply(graph, Node("a", None, {"first": 1.0}, time=0.0))
+    apply(graph, Node("a", attrs={"first": 1.0}, time=0.0))
     events = batch_of(
-        [Node("b", None, dict.fromkeys(map(str, range(n)), 1.0)) for n in (MAX_ATTRS, 9)]
+        [Node("b", attrs=dict.fromkeys(map(str, range(n)), 1.0)) for n in (MAX_ATTRS, 9)]
     )
     refuse_excess(events, graph, GraphSettings())
     assert events.faults() == {0: "the graph would have more than 2000 attributes"}
@@ -132,7 +132,7 @@ def test_only_the_event_with_an_attribute_too_many_is_refused():
 
 def test_an_attribute_that_few_nodes_have_takes_room_for_those_alone():
     graph = LiveGraph()
-    apply(graph, *(Node(n, None, {f"own {n % 1000}": "1.10"}, time=0.0) for n in range(5000)))
+    apply(graph, *(Node(n, attrs={f"own {n % 1000}": "1.10"}, time=0.0) for n in range(5000)))
     apply(graph, RemoveNode(1007, time=1.0))
     assert sum(column.values.nbytes for column in graph.attributes.values()) < 100_000
     held = [graph.given("own 7", graph.numbers[node]) for node in ("7", "8", "1007", "2007")]
