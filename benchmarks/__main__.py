@@ -17,6 +17,8 @@ BENCHMARKS = {
     "book": "book.book",
     "arrivals": "arrivals.arrivals",
     "behind": "arrivals.behind",
+    "decoys": "hiding.decoys",
+    "absences": "hiding.absences",
     "yeast": "speed.yeast",
     "updates": "ticks.updates",
     "hub": "ticks.hub",
