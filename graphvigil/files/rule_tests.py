@@ -1,5 +1,6 @@
 """Reads the YAML files of `graphvigil test`: tests, each with events and the alerts it expects."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -118,14 +119,14 @@ class _Reader:
                 events += [(place, copy) for copy in copies]
                 time = copies[-1]["time"]
         events.sort(key=lambda placed: placed[1]["time"])
-        if test.until is not None:
-            with self._at("until"):
-                end = self._time(test.until)
-                if events and end < events[-1][1]["time"]:
-                    raise ValueError("this is before the last event")
-            # A long leap of time counts only when a second event agrees with it.
-            events += [(self._place("until"), {"op": "heartbeat", "time": end})] * 2
-        return events
+        if test.until is None and test.files:
+            return events
+        with self._at("until"):
+            last = events[-1][1]["time"] if events else -math.inf
+            if (end := last if test.until is None else self._time(test.until)) < last:
+                raise ValueError("this is before the last event")
+        # A leap of time could be a mistyped date, so it counts only when later events agree.
+        return events + [(self._place("until"), {"op": "heartbeat", "time": end})] * 2
 
     def _expected(self, alert: _WrittenAlert, detectors: list[str]) -> dict[str, Any]:
         if alert.detector is None and len(detectors) > 1:
