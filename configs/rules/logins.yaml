@@ -21,6 +21,15 @@ detectors:
       group_by: [user, host]
       having: "count(distinct failure) >= 5"
 
+  # One address fails to log in as many users, too seldom each to lock an account.
+  - name: password-spray
+    subgraph:
+      template: "(user)-[failure:FAILED_LOGIN]->(host)"
+      alert: any-match
+      within: 1h
+      group_by: [failure.address]
+      having: "count(distinct user) >= 10"
+
   # A user logs in from two countries within an hour.
   - name: two-countries
     subgraph:
@@ -29,3 +38,19 @@ detectors:
       within: 1h
       group_by: [user]
       having: "count(distinct login.country) >= 2"
+
+  # A service account logs in to a host that it has not used for 30 days.
+  - name: service-on-new-host
+    subgraph:
+      template: "(user)-[:LOGIN]->(host) where user.id =~ '(?i)svc[-_].*'"
+      alert: any-match
+      within: 1h
+      not_preceded_by: {template: "(user)-[:LOGIN]->(host)", within: 30d}
+
+  # A privileged role that was granted for a task has not been revoked after eight hours.
+  - name: privilege-kept
+    subgraph:
+      template: "(user)-[:GRANT]->(role)"
+      alert: any-match
+      within: 1h
+      not_followed_by: {template: "(user)-[:REVOKE]->(role)", within: 8h}

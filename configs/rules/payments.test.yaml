@@ -118,6 +118,25 @@ tests:
       - {time: 3h, repeat: 2, every: 1d, source: a, target: b, attrs: {amount: 2000.5}}
     alerts: []
 
+  - name: a large payment after 100 silent days
+    detectors: [dormant-account]
+    events:
+      - {time: 0, source: a, target: shop, attrs: {amount: 20}}
+      - {time: 100d, source: a, target: b, attrs: {amount: 15000}}
+    alerts: [{time: 100d, nodes: [a, b]}]
+  - name: a large payment from an account in use
+    detectors: [dormant-account]
+    events:
+      - {time: 0, repeat: 4, every: 30d, source: a, target: shop, attrs: {amount: 20}}
+      - {time: 100d, source: a, target: b, attrs: {amount: 15000}}
+    alerts: []
+  - name: the data is too short to tell
+    detectors: [dormant-account]
+    events:
+      - {time: 0, source: c, target: shop, attrs: {amount: 20}}
+      - {time: 50d, source: a, target: b, attrs: {amount: 15000}}
+    alerts: []
+
   - name: a payment to a watched account
     detectors: [watched-payee]
     events:
@@ -127,4 +146,15 @@ tests:
     detectors: [watched-payee]
     events:
       - {time: 1h, source: a, target: mule-10, attrs: {amount: 10}}
+    alerts: []
+
+  - name: an account pays itself
+    detectors: [self-payment]
+    events:
+      - {time: 1h, source: a, target: a, attrs: {amount: 5000}}
+    alerts: [{nodes: [a]}]
+  - name: an account pays another
+    detectors: [self-payment]
+    events:
+      - {time: 1h, source: a, target: b, attrs: {amount: 5000}}
     alerts: []

@@ -81,9 +81,25 @@ detectors:
       group_by: [payer]
       having: "count >= 2"
 
+  # An account that has not paid or been paid for 90 days makes a large payment.
+  - name: dormant-account
+    subgraph:
+      template: "(payer)-[p]->(payee) where p.amount >= 10000"
+      alert: any-match
+      within: 1d
+      group_by: [payer]
+      not_preceded_by: {template: "(payer)-[earlier]-() where earlier.amount > 0", within: 90d}
+
   # Someone pays an account on the watch list.
   - name: watched-payee
     subgraph:
       template: "(payer)-[p]->(payee) where p.amount > 0 and payee.id in list('watched')"
+      alert: any-match
+      within: 1d
+
+  # An account pays itself a large sum, which only inflates its turnover.
+  - name: self-payment
+    subgraph:
+      template: "(account)-[p]->(account) where p.amount >= 1000"
       alert: any-match
       within: 1d

@@ -36,9 +36,7 @@ def test_each_rule_opens_the_incidents_that_sql_does(book, tmp_path):
             if (alert["detector"], alert["kind"], alert["status"])
             == (rule.name, "subgraph", "firing")
         ]
-        by_sql = [
-            (key, time // tick) for key, time in incidents(db, rule.name, rule.options.within)
-        ]
+        by_sql = [(key, time // tick) for key, time in incidents(db, rule)]
         assert sorted(fired) == by_sql != [], rule.name
 
 

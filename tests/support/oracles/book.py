@@ -6,7 +6,6 @@ are drawn from hashes, so that every rule fires on them.
 
 from itertools import pairwise
 
-from graphvigil.stream.events.times import parse_duration
 from tests.support.programs.broker import ROOT
 
 BOOK = ROOT / "configs/rules"
@@ -93,6 +92,29 @@ _WINDOW = "OVER (PARTITION BY key ORDER BY e1.time RANGE $within PRECEDING)"
 _PAIR = "list_sort([source, target])"
 _OUTWARD = "inside(source) AND NOT inside(target)"
 _BEGUN = "(SELECT min(time) FROM edges)"
+_BEACONS = f"""
+    WITH calls AS (
+        SELECT [source, target] AS key, time, time - lag(time) OVER (PARTITION BY key ORDER BY time)
+            AS gap
+        FROM edges WHERE {_OUTWARD} AND port != 123
+    ), summed AS (
+        SELECT key, time, sum(coalesce(gap, 0) * coalesce(gap, 0)) OVER w AS squares,
+            max(time) FILTER (gap IS NULL OR gap > $within) OVER w AS born
+        FROM calls WINDOW w AS (PARTITION BY key ORDER BY time)
+    ), moments AS (  -- each call, its leaving the window, and the group's coming of age
+        SELECT key, time::DOUBLE AS moment, time, squares, born FROM summed
+        UNION ALL SELECT DISTINCT key, time + $within + 0.5, NULL, NULL, NULL FROM calls
+        UNION ALL SELECT DISTINCT key, born + $within, NULL, NULL, NULL FROM summed
+    ), windows AS (
+        SELECT key, moment, max(born) OVER w AS born, count(time) OVER w - 1 AS gaps,
+            (max(time) OVER w - min(time) OVER w) / gaps AS mean,
+            (max(squares) OVER w - min(squares) OVER w - gaps * mean * mean) / (gaps - 1)
+                AS variance
+        FROM moments WINDOW w AS (PARTITION BY key ORDER BY moment RANGE $within PRECEDING)
+    )
+    SELECT key, floor(moment) AS time, true AS met FROM windows
+    WHERE moment >= born + $within AND gaps >= 9 AND mean >= 10 AND variance <= 0.01 * mean * mean
+    AND moment <= (SELECT max(time) FROM edges)"""
 MATCHES = {
     "ring": " UNION ALL ".join(map(_ring, (3, 4, 5))),
     "layering": " UNION ALL ".join(map(_layers, (3, 4))),
@@ -117,7 +139,19 @@ MATCHES = {
         "amount > 0 AND amount % 1000 = 0 AND time % 86400 < 5 * 3600",
         "count() OVER w >= 2",
     ),
+    "dormant-account": _edges(
+        "[source]",
+        f"amount >= 10000 AND time - 90 * 86400 >= {_BEGUN} AND NOT EXISTS ("
+        "FROM (SELECT rowid AS row, unnest([source, target]) AS node, time FROM edges "
+        "WHERE amount > 0 AND source != target) o WHERE o.node = e.source AND o.row != e.rowid "
+        "AND o.time BETWEEN e.time - 90 * 86400 AND e.time)",
+    ),
     "watched-payee": _edges(_PAIR, "amount > 0 AND target IN ('mule-1', 'mule-2')"),
+    "self-payment": "SELECT [source] AS key, time, true AS met FROM edges "
+    "WHERE source = target AND amount >= 1000",
+    "host-sweep": _edges(
+        "[source, port::TEXT]", "inside(target)", "count(DISTINCT target) OVER w >= 20"
+    ),
     "port-scan": _edges("[source, target]", "inside(target)", "count(DISTINCT port) OVER w >= 100"),
     "pivot": "SELECT DISTINCT [e0.target] AS key, e1.time, true AS met "
     + _path(
@@ -125,6 +159,7 @@ MATCHES = {
         "e0.port IN (22, 3389) AND e1.port IN (22, 445, 3389) "
         "AND NOT inside(e0.source) AND inside(e0.target) AND inside(e1.target)",
     ),
+    "beacon": _BEACONS,
     "exfiltration": _edges(
         "[source, target]", f"{_OUTWARD} AND bytes > 0", "sum(bytes) OVER w >= 1e9"
     ),
@@ -133,24 +168,48 @@ MATCHES = {
     f"count(DISTINCT e0.rowid) {_WINDOW} >= 5 AS met "
     "FROM edges e0 JOIN edges e1 USING (source, target) WHERE e0.type = 'FAILED_LOGIN' "
     "AND e1.type = 'LOGIN' AND e1.time BETWEEN e0.time AND e0.time + $within",
+    "password-spray": _edges(
+        "[address]", "type = 'FAILED_LOGIN'", "count(DISTINCT source) OVER w >= 10"
+    ),
     "two-countries": _edges("[source]", "type = 'LOGIN'", "count(DISTINCT country) OVER w >= 2"),
+    "service-on-new-host": _edges(
+        _PAIR,
+        "type = 'LOGIN' AND lower(source[:4]) IN ('svc-', 'svc_') "
+        f"AND time - 30 * 86400 >= {_BEGUN} "
+        "AND NOT EXISTS (FROM edges o WHERE o.type = 'LOGIN' AND o.source = e.source "
+        "AND o.target = e.target AND o.rowid != e.rowid "
+        "AND o.time BETWEEN e.time - 30 * 86400 AND e.time)",
+    ),
+    "privilege-kept": "SELECT key, time + 8 * 3600 AS time, met FROM ("
+    + _edges(
+        _PAIR,
+        "type = 'GRANT' AND time + 8 * 3600 < (SELECT max(time) FROM edges) "
+        "AND NOT EXISTS (FROM edges o WHERE o.type = 'REVOKE' AND o.source = e.source "
+        "AND o.target = e.target AND o.time BETWEEN e.time AND e.time + 8 * 3600)",
+    )
+    + ")",
 }
 """By rule, a query for its matches: each one's group, its time, and whether the group then meets
 `having`. A rule without `group_by` has the match's sorted nodes for its group."""
 
 
-def incidents(db, rule, within):
+def incidents(db, rule):
     """Each incident of a rule as its group and the time at which it fires. A group's matches are
-    one run until `within` passes without any, and a run fires at the first that meets `having`."""
+    one run until `within`, or a longer wait, passes without any. A run fires at the first match
+    that meets `having`."""
+    within, wait = rule.options.within, rule.options.not_followed_by
+    pause = max(within, wait.within if wait else 0)
     query = f"""
-        WITH moments AS (SELECT key, time, bool_or(met) AS met FROM ({MATCHES[rule]}) GROUP BY ALL),
+        WITH matches AS ({MATCHES[rule.name]}),
+        moments AS (SELECT key, time, bool_or(met) AS met FROM matches GROUP BY ALL),
         gaps AS (
             SELECT *, time - lag(time) OVER (PARTITION BY key ORDER BY time) AS gap FROM moments
         ),
         runs AS (
-            SELECT *, count() FILTER (gap > $within) OVER (PARTITION BY key ORDER BY time) AS run
+            SELECT *, count() FILTER (gap > {pause}) OVER (PARTITION BY key ORDER BY time)
+                AS run
             FROM gaps
         )
         SELECT key, min(time) FROM runs WHERE met GROUP BY key, run"""
-    rows = db.sql(query.replace("$within", f"{parse_duration(within):.0f}")).fetchall()
+    rows = db.sql(query.replace("$within", f"{within:.0f}")).fetchall()
     return sorted((tuple(key), time) for key, time in rows)
