@@ -42,7 +42,7 @@ _MACROS = """
 
 def dress(db, book, folder):
     """Make the table `edges` for one of the books, from the folder of its data set."""
-    db.execute(_MACROS)
+    db.execute("SET enable_progress_bar = false;" + _MACROS)
     db.execute(
         "CREATE TABLE raw AS SELECT * REPLACE (time::BIGINT AS time), row_number() OVER () AS n "
         "FROM read_csv(?, all_varchar = true)",
