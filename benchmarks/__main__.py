@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 BENCHMARKS = {
     "compiling": "compiling.compiling",
@@ -81,4 +82,6 @@ if len(names) > 1:
 subprocess.run([sys.executable, "-m", "graphvigil", "compile"], check=True, capture_output=True)
 module, function = BENCHMARKS[names[0]].split(".")
 print(f"\n== {names[0]}", flush=True)
-getattr(importlib.import_module(f"benchmarks.{module}"), function)()
+(file,) = Path(__file__).parent.rglob(f"{module}.py")
+dotted = ".".join(file.relative_to(Path(__file__).parents[1]).with_suffix("").parts)
+getattr(importlib.import_module(dotted), function)()

@@ -31,7 +31,7 @@ OUTSIDE = {"broker", "postgres", "registry"}
 def pytest_collection_modifyitems(items):
     """Slow tests go first, so that no worker is left alone with one at the end."""
     for item in items:
-        if item.path.parent.name == "acceptance" or OUTSIDE & set(
+        if item.nodeid.startswith("tests/acceptance/") or OUTSIDE & set(
             getattr(item, "fixturenames", ())
         ):
             item.add_marker("slow")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import graphvigil
-from benchmarks.generator import clean_graph
+from benchmarks.graphs.generator import clean_graph
 from tests.support.oracles import reference
 from tests.support.programs.broker import ROOT
 from tests.support.running import cli, lines, spawn, write_config, write_lines

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks.culprits import opened, plantings, tampered
+from benchmarks.graphs.culprits import opened, plantings, tampered
 from tests.support.inputs.events import edges, node
 from tests.support.monitors import after, statuses, subgraph_monitor
 

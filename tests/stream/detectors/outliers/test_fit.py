@@ -3,7 +3,7 @@
 import networkx as nx
 import numpy as np
 
-from benchmarks.culprits import opened
+from benchmarks.graphs.culprits import opened
 from tests.support.inputs.events import edges, node
 from tests.support.monitors import after, statuses, subgraph_monitor
 

@@ -5,8 +5,8 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from benchmarks.generator import clean_graph
-from benchmarks.ticks import edge, triangles
+from benchmarks.graphs.generator import clean_graph
+from benchmarks.graphs.ticks import edge, triangles
 from graphvigil import simulation
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.rules import IDLE, replayed, settings_of
+from benchmarks.graphs.rules import IDLE, replayed, settings_of
 from graphvigil.files.config import checked, read_yaml
 from graphvigil.stream.config import Settings
 from tests.support.oracles.book import BOOK, SOURCES, dress

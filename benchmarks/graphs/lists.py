@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import timed
-from benchmarks.rules import applied, settings_of, traffic
+from benchmarks.graphs.rules import applied, settings_of, traffic
 from graphvigil.scoring.patterns.lists import WatchList
 from graphvigil.stream.engine.engine import Engine
 

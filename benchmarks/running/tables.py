@@ -46,7 +46,7 @@ def _reader(name):
 
 
 def _in_a_process(*arguments):
-    command = [sys.executable, "-m", "benchmarks.tables", *map(str, arguments)]
+    command = [sys.executable, "-m", "benchmarks.running.tables", *map(str, arguments)]
     return [float(figure) for figure in subprocess.check_output(command).split()]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.rules import applied, settings_of
+from benchmarks.graphs.rules import applied, settings_of
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.batch import EDGE, Batch
 from tests.support.running import eventually, in_process, write_lines

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks.common import peak_megabytes
-from benchmarks.rules import SWEEP, settings_of
+from benchmarks.graphs.rules import SWEEP, settings_of
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.state.shelves import ScratchShelf

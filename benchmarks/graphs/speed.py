@@ -9,7 +9,7 @@ from ortools.linear_solver.python import model_builder_helper as glop
 from scipy import sparse
 
 from benchmarks.common import files_of, peak_megabytes, scored, timed
-from benchmarks.ticks import triangles, warm
+from benchmarks.graphs.ticks import triangles, warm
 from graphvigil.files.tables.events import graph_batches
 from graphvigil.scoring.outliers.lp.solving import Solver
 from graphvigil.scoring.outliers.matches import DIRTY

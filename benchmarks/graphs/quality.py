@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import DATA, files_of, scored, scores_by_nodes
-from benchmarks.generator import clean_graph, frames_for
+from benchmarks.graphs.generator import clean_graph, frames_for
 from graphvigil.scoring.outliers.baselines import METHODS
 
 

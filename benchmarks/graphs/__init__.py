@@ -1,0 +1,1 @@
+"""Benchmarks of matching, rules and outliers in graphs."""
