@@ -7,7 +7,7 @@ detectors:
   # A host tries one port on many of ours. Put your own scanners in `ignore`.
   - name: host-sweep
     subgraph:
-      template: "(client)-[f]->(server) where server.id in list('inside')"
+      template: "(client)-[f]->(server) where f.port is not null and server.id in list('inside')"
       alert: any-match
       within: 5m
       group_by: [client, f.port]
@@ -16,7 +16,7 @@ detectors:
   # A host tries many ports on one of ours.
   - name: port-scan
     subgraph:
-      template: "(client)-[f]->(server) where server.id in list('inside')"
+      template: "(client)-[f]->(server) where f.port is not null and server.id in list('inside')"
       alert: any-match
       within: 5m
       group_by: [client, server]
