@@ -65,14 +65,18 @@ class Follower:
         """No event that it has yet to read takes effect before this time."""
         return float(self._round_start(np.array(self.front)))
 
-    def join(self, archive: View, graph: LiveGraph, kept: Intake | None, at: int) -> None:
-        """Start `at` a position of the archive, after catching up with the past before it.
+    def join(
+        self, archive: View, graph: LiveGraph, kept: Intake | None, former: FollowerRecord | None
+    ) -> None:
+        """Start at the archive's end, or where a `former` rule had come to, after catching up with
+        the past. The events that the former had read but not yet applied are not past.
 
         For what the archive has lost, it takes the occurrences that another rule has `kept`, and
         the graph's nodes and edges. The graph knows no direction, type or attribute of an edge, so
         its edges stand only for links that ask for none.
         """
         rule, lost = self.matcher.rule, archive.lost_until
+        at = former.position if former else archive.end
         self.position, self.front = at, archive.place_at(at)
         if lost > -math.inf:
             rules = rule, *(absence.rule for absence in rule.absences)
@@ -82,10 +86,14 @@ class Follower:
             self._seeds += [kept] if kept else []
             if any(link.bare for link in rule.template.links):
                 self._seeds.append(seeds.linked_pairs(graph, lost, kept))
-        since = min(self.front - self.lookback, archive.place_at(at - _RECALLED))
+        until = self.front if at > archive.start else graph.changed_at
+        if former and former.rereading:
+            until = former.rereading.until
+        elif former:
+            until = min(until, former.matcher.events.at.min(initial=math.inf) + self._grace)
+        since = min(min(self.front, until) - self.lookback, archive.place_at(at - _RECALLED))
         self.matcher.origin = archive.earliest, max(lost, since)
-        until = max(EARLIEST, self.front if at > archive.start else graph.changed_at)
-        self.rereading = Rereading.of(rule, [(since, math.inf)], until)
+        self.rereading = Rereading.of(rule, [(since, math.inf)], max(EARLIEST, float(until)))
 
     @property
     def lookback(self) -> float:
@@ -108,7 +116,11 @@ class Follower:
                 note(intake)
         assert rereading.loaded is not None
         if rereading.last:
-            step = self.close(rereading.until - self._grace, rereading.until, final=final)
+            until = rereading.until - self._grace
+            if rereading.until < self.front and not final:
+                step = self.matcher.step(until)
+            else:
+                step = self.close(until, rereading.until, final=final)
             self.rereading = None if step.finished else rereading
         else:
             step = self.matcher.step(min(rereading.loaded, rereading.until - self._grace))
@@ -197,7 +209,7 @@ def follower_for(
     if record and before and archive.lost_until > -math.inf:
         kept = seeds.kept_edges(_drained(record, before, limits), FIRST_SERIAL + archive.start)
     if archive.end or graph.ids:
-        follower.join(archive, graph, kept, record.position if record else archive.end)
+        follower.join(archive, graph, kept, record)
     return follower
 
 

@@ -318,7 +318,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Go through the past. Only what still holds at the end of that will alert."""
         follower = self._follower
         assert follower.rereading
-        if follower.position == given.stop:  # the wall clock may have moved time on since
+        current = follower.position == given.stop and follower.rereading.until >= follower.front
+        if current and not follower.matcher.rule.waits:  # a wait that ends meanwhile must alert
+            # The wall clock may have moved time on since.
             follower.rereading.until = max(follower.rereading.until, target.until)
         step = follower.catch_up(given.archive, self._health.names.note)
         self._health.note_shortfalls(shortfalls(step), given.began)

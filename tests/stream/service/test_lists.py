@@ -6,6 +6,7 @@ import pytest
 
 from graphvigil.files.tables.lists import read_list
 from graphvigil.scoring.patterns.lists import WatchList
+from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service import lists
 from graphvigil.stream.state import encoding
@@ -78,6 +79,37 @@ def test_a_rule_that_is_behind_when_its_list_changes_misses_nothing(tmp_path, mo
         durable.feed([heartbeat(300)], 20)
         durable.settle()
         assert told(durable.commit()) == [("firing", "a", "m"), ("resolved", "a", "m")]
+
+
+def test_nor_does_one_that_has_read_more_than_it_has_matched(tmp_path, monkeypatch):
+    with Durable(tmp_path, Settings(**config("b.id", {"mules": ["m"]}, within=5))) as durable:
+        rule, turns = durable.engine.detectors["r"], iter([True])
+        next_job = rule.next_job
+        monkeypatch.setattr(matcher, "_CHUNK", 2)
+        monkeypatch.setattr(rule, "next_job", lambda: None)
+        durable.feed([*(payment(f"a{n}", "m", 100 * n) for n in range(6)), heartbeat(900)])
+        monkeypatch.setattr(rule, "next_job", lambda: next(turns, None) and next_job())
+        durable.feed([])
+        first = told(durable.commit())
+        assert 0 < len(first) < 6
+        relist(durable, "m", "n")
+        durable.feed([heartbeat(1000)], 20)
+        durable.settle()
+        wanted = [(status, f"a{n}", "m") for status in ("firing", "resolved") for n in range(6)]
+        assert sorted(first + told(durable.commit())) == wanted
+
+
+def test_a_wait_outlasts_a_change_of_the_list_in_its_absent_template(tmp_path):
+    absent = {"template": "(b)-->(c) where c.id in list('mules')", "within": 100}
+    rule = {"template": "(a)-->(b) where a.id = 'a'", "within": 1, "not_followed_by": absent}
+    with Durable(tmp_path, Settings(**config("", {"mules": ["m"]}, **rule))) as durable:
+        pairs = enumerate(["ax", "ay", "xm", "yn"])
+        durable.feed([*(payment(a, b, at) for at, (a, b) in pairs), heartbeat(50)])
+        durable.settle()
+        relist(durable, "n")
+        durable.feed([heartbeat(60), heartbeat(200)], 10)
+        durable.settle()
+        assert [t for t in told(durable.commit()) if t[0] == "firing"] == [("firing", "a", "x")]
 
 
 def test_an_outlier_detector_matches_by_the_new_list(tmp_path):

@@ -13,13 +13,16 @@ from graphvigil.stream.events.schema import Event
 
 START = 900_000_000
 NODES = ["n0", "n1", "n2", "n3", "m4"]
+LISTS = {"watched": ["n1", "m4", "n2", 1, 3]}
 ON_NODES = {
+    "{}.id in list('watched')": lambda node, facts: node in LISTS["watched"],
     "{}.id starts with 'n'": lambda node, facts: node.startswith("n"),
     "{}.risk > 0": lambda node, facts: (facts.get("risk") or 0) > 0,
     "lower({}.id) =~ '[mn][0-24]'": lambda node, facts: node != "n3",
     "not {}.risk in [2]": lambda node, facts: facts.get("risk") in (0, 1),
 }
 ON_EDGES = {
+    "{}.amount not in list('watched')": lambda edge: edge["attrs"].get("amount") == 2,
     "{}.amount >= 2": lambda edge: edge["attrs"].get("amount", 0) >= 2,
     "round({}.amount / 2) % 2 = 1": lambda edge: edge["attrs"].get("amount") in (1, 2),
     "hour({0}.time) + size({0}.type) in [17] and abs({0}.n - 20) > 2": lambda edge: (

@@ -14,7 +14,7 @@ LOADS = {"graph": {"attributes": {"load": [0, 1]}}}
 
 def monitor_for(template, ignore=(), **shared):
     detector = {"name": "d", "subgraph": {"template": template}, "ignore": ignore}
-    return Monitor(LOADS | {"detectors": [detector]} | shared)
+    return Monitor(LOADS | {"lists": rules.LISTS, "detectors": [detector]} | shared)
 
 
 def scores_in(result):

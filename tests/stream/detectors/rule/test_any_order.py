@@ -41,7 +41,8 @@ def run(draw, case, events, folder):
     """The alerts of each incident, and the graph's edges at the end."""
     options = case.settings | {"alert": "any-match", "every": 2}
     graph = {"edge_ttl": case.ttl} if case.ttl < math.inf else {}
-    settings = Settings(grace=3, graph=graph, detectors=[{"name": "r", "subgraph": options}])
+    detectors = [{"name": "r", "subgraph": options}]
+    settings = Settings(grace=3, graph=graph, lists=rules.LISTS, detectors=detectors)
     slow, alerts = draw.random() < 0.5, []
     jobs = {"jobs": lambda: SlowJobs(draw.random(), patient=False)} if slow else {}
     with Durable(folder, settings, partitions=draw.choice([1, 3]), **jobs) as durable:

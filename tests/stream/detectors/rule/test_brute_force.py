@@ -11,6 +11,7 @@ from graphvigil.api.match import MatchSettings, listed
 from graphvigil.runtime.dates import parse_time
 from graphvigil.scoring.rules import matcher
 from graphvigil.stream.config import Settings
+from graphvigil.stream.settings.lists import ListsSettings
 from tests.support.durable import Durable
 from tests.support.oracles import rules
 
@@ -37,7 +38,10 @@ def check_match(draw, case, events):
     case.ttl, case.group_by = math.inf, case.group_by if case.having else []
     shuffled = rules.disordered(draw, events, 1000)
     try:
-        found = listed([rules.batch_from(shuffled)], MatchSettings(**case.settings))["matches"]
+        settings = MatchSettings(**case.settings).given(
+            None, ListsSettings(lists=rules.LISTS).listed
+        )
+        found = listed([rules.batch_from(shuffled)], settings)["matches"]
     except InputError:  # it names a label or a type that no event has
         found = []
     wanted = Counter()
@@ -69,7 +73,12 @@ def test_match_lists_each_match_and_group_once(stepping):
 def config_of(case):
     options = case.settings | {"alert": "any-match", "every": EVERY}
     graph = {"edge_ttl": case.ttl} if case.ttl < math.inf else {}
-    return {"grace": GRACE, "graph": graph, "detectors": [{"name": "r", "subgraph": options}]}
+    return {
+        "grace": GRACE,
+        "lists": rules.LISTS,
+        "graph": graph,
+        "detectors": [{"name": "r", "subgraph": options}],
+    }
 
 
 def ending(events):
