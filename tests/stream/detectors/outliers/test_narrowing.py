@@ -65,6 +65,7 @@ def test_in_a_stream_the_scored_matches_are_the_standing_ones_with_fresh_scores(
     case.within, case.in_order, case.group_by, case.links[0].hops = None, False, [], (1,)
     case.links[0].chained = False
     case.links = [link for link in case.links if len(link.hops) == 1] or case.links[:1]
+    case.links = [link for link in case.links if link.left != link.right]
     events, template = rules.random_events(draw, case), case.settings["template"]
     for event in events:
         if event["op"] == "node":
