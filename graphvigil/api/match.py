@@ -23,8 +23,8 @@ from graphvigil.scoring.rules.plan import MAX_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.matching.details import Details
-from graphvigil.stream.detectors.matching.feed import Feed
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.feed import MatcherFeed
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.names import Names
 from graphvigil.stream.detectors.matching.numbers import Misfits, Numbers
 from graphvigil.stream.detectors.matching.templates import RuleSettings
@@ -84,12 +84,12 @@ def listed(
     rule = rule if rule.having else replace(rule, group_by=(), group_values=())
     limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches, patience=10)
     matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
-    feed, total = Feed(matcher, details := Details()), 0
+    feed, total = MatcherFeed(matcher, details := Details()), 0
     names, numbers, misfits, timed = Names(rule), Numbers(rule), list[Misfits](), False
     end = -math.inf
     for batch in batches:
         batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
-        names.note(intake := Intake(batch))
+        names.note(intake := IndexedBatch(batch))
         misfits += numbers.misfits(intake)
         total += feed.take(intake)
         end = float(intake.times.max(initial=end, where=~batch["undated"]))

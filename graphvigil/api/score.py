@@ -16,7 +16,7 @@ from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.matching.follower import Follower
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.names import LABELS, Names
 from graphvigil.stream.detectors.matching.narrowing import Narrowing
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
@@ -63,7 +63,7 @@ def scored_query(
             archive.add(batch, 0.0)
             narrowing.observe()
         if not names.complete:
-            names.note(Intake(batch))
+            names.note(IndexedBatch(batch))
     check_names(rule, names, lenient=[LABELS])
     values.fit(final=True)
     query.take()

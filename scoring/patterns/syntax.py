@@ -102,7 +102,7 @@ class TemplateError(ValueError):
     """A template or a rule that cannot be read or matched."""
 
 
-class Source(NamedTuple):
+class TemplateText(NamedTuple):
     """The text of a `template` or of a `having`, which can be parsed, and pointed into by
     errors."""
 
@@ -199,7 +199,7 @@ def _is_gap(node: Any) -> bool:
 class ConditionReader:
     """Turns a parse tree into expressions about the named `parts`."""
 
-    def __init__(self, source: Source, parts: Mapping[str, Part]) -> None:
+    def __init__(self, source: TemplateText, parts: Mapping[str, Part]) -> None:
         self._source, self._parts = source, parts
         self._grouped = source.kind == "having"
         self._regexes = 0

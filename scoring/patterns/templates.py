@@ -30,8 +30,8 @@ from graphvigil.scoring.patterns.conditions import (
 from graphvigil.scoring.patterns.syntax import (
     KEYWORDS,
     ConditionReader,
-    Source,
     TemplateError,
+    TemplateText,
     quoted,
     unquoted,
 )
@@ -177,7 +177,9 @@ def template_from(source: "str | nx.Graph[Any]", outer: Template | None = None) 
     frozenset({(0, 2)})
     """
     text = source.strip() if isinstance(source, str) else _written(source)
-    return replace(_Builder(Source(_spelt_out(text), "template"), outer).template(), text=text)
+    return replace(
+        _Builder(TemplateText(_spelt_out(text), "template"), outer).template(), text=text
+    )
 
 
 def _spelt_out(text: str) -> str:
@@ -186,7 +188,7 @@ def _spelt_out(text: str) -> str:
     if not named:
         return text
     shape, size = ("cycle", "3") if named[0] == "triangle" else (named[1], named[2] or "")
-    least, source = 3 if shape == "cycle" else 2, Source(text, "template")
+    least, source = 3 if shape == "cycle" else 2, TemplateText(text, "template")
     if shape not in _SHAPES:
         raise TemplateError(
             f"unknown template {text[:200]!r} at column 1: use triangle, clique:N, path:N, "
@@ -200,7 +202,7 @@ def _spelt_out(text: str) -> str:
 class _Builder:
     """Gathers a template from its parse tree."""
 
-    def __init__(self, source: Source, outer: Template | None) -> None:
+    def __init__(self, source: TemplateText, outer: Template | None) -> None:
         self._source = source
         self._parts: dict[str, Part] = {}
         given = outer.parts.items() if outer else ()

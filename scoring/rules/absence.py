@@ -24,8 +24,9 @@ SETTLED, WAITING, UNANSWERED = range(3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Facts(NamedTuple):
-    """What is compared of some matches: a row each."""
+class MatchFacts(NamedTuple):
+    """The times, edges and values by which matches are compared with the matches of an absent
+    template. Each array has a row for a match."""
 
     first: Array
     last: Array
@@ -43,11 +44,11 @@ class _Run:
     places: Array
     found: Array
     """The clock when each was found."""
-    facts: Facts
+    facts: MatchFacts
 
 
 class Answers:
-    """The recent matches of one template that must be absent."""
+    """The recent matches of one template that a rule wants absent, indexed by key and time."""
 
     def __init__(self, rule: Rule, absence: Absence) -> None:
         self.absence, self._runs = absence, list[_Run]()
@@ -59,7 +60,7 @@ class Answers:
     def __len__(self) -> int:
         return sum(len(run.places) for run in self._runs)
 
-    def add(self, facts: Facts, found: Array, since: float) -> None:
+    def add(self, facts: MatchFacts, found: Array, since: float) -> None:
         """Take in some answers. Those that begin before the time `since` are needed no more."""
         keys = _hashed(facts.values[:, [inner for _, inner in self._equal]])
         self._fresh += [keys] * self._refuting
@@ -69,12 +70,13 @@ class Answers:
             merged.append(self._runs.pop())
         self._runs.append(_sorted(merged, since))
 
-    def whole(self, since: float) -> tuple[Facts, Array] | None:
-        """All the answers from some time on, and when each was found."""
+    def whole(self, since: float) -> tuple[MatchFacts, Array] | None:
+        """Return all answers from some time on, and when each was found; or None if there are
+        none."""
         run = _sorted(self._runs, since) if self._runs else None
         return (run.facts, run.found) if run else None
 
-    def keys_of(self, matches: Facts) -> Array:
+    def keys_of(self, matches: MatchFacts) -> Array:
         """The hash that an answer to each of the rule's matches must have."""
         return _hashed(matches.values[:, [outer for outer, _ in self._equal]])
 
@@ -83,9 +85,9 @@ class Answers:
         fresh, self._fresh = self._fresh, []
         return np.concatenate([np.zeros(0, np.int64), *fresh])
 
-    def first_to(self, matches: Facts, lows: Array, highs: Array) -> Array:
-        """For each of the rule's matches, when an answer was found that lies from its low to its
-        high time; or infinity. It tries one answer each, then two more, then four."""
+    def first_to(self, matches: MatchFacts, lows: Array, highs: Array) -> Array:
+        """For each of the rule's matches, return when an answer was found that lies between its low
+        and high times, or infinity. Each is tried against one answer, then two more, then four."""
         keys, found = self.keys_of(matches), np.full(len(lows), math.inf)
         for run in self._runs:
             starts = np.searchsorted(run.places, keyed_times(keys, lows))
@@ -102,7 +104,7 @@ class Answers:
                 size = max(1, min(2 * size, 1_000_000 // len(rows)))
         return found
 
-    def _fit(self, matches: Facts, owners: Array, answers: Facts, rows: Array) -> Array:
+    def _fit(self, matches: MatchFacts, owners: Array, answers: MatchFacts, rows: Array) -> Array:
         """Whether each answer meets the conditions with its match, and has none of its edges."""
 
         def leaf(read: Read) -> Array:
@@ -138,7 +140,8 @@ class Waits:
         return min(self._heap[0][0] if self._heap else math.inf, self._refuted)
 
     def hold(self, matches: Array, news: Array, wait: float) -> None:
-        """Have the matches that some news tells of wait, in place of that news."""
+        """Make the matches that were born in some news wait for their deadline, and cancel the news
+        of their births."""
         born = np.flatnonzero(news["kind"] == BORN)
         rows, news["kind"][born] = news["about"][born], KNOWN
         matches["time"][rows] += wait
@@ -147,7 +150,8 @@ class Waits:
         self._push(matches, rows)
 
     def release(self, matches: Array, now: float) -> Array:
-        """The rows of the matches whose wait has ended by some time."""
+        """Return the rows of the matches whose wait has ended by some time, and stop holding
+        them."""
         ended = [np.zeros(0, np.int64)]
         while self._heap and self._heap[0][0] <= now:
             rows = heapq.heappop(self._heap)[2]
@@ -158,8 +162,8 @@ class Waits:
         return rows
 
     def refutations(self, matches: Array, now: float, lasting: float) -> Array:
-        """News of the reported matches that have been answered by some time. It forgets those, and
-        the ones that are `lasting` old."""
+        """Return news of the reported matches that a late answer has reached by some time. Those,
+        and the ones that are `lasting` old, are watched no more."""
         rows = self.unanswered
         due = matches["due"][rows]
         answered = due <= now
@@ -171,7 +175,8 @@ class Waits:
         return news_of(rows[answered], due[answered], REFUTED)
 
     def _push(self, matches: Array, rows: Array) -> None:
-        """In pieces by time, so that a step looks at few that are not due."""
+        """Queue waiting matches in pieces by deadline, so that a step looks at few that are not yet
+        due."""
         rows = rows[np.argsort(matches["due"][rows], kind="stable")]
         for start in range(0, len(rows), 4096):
             self._pushed += 1
@@ -179,7 +184,7 @@ class Waits:
             heapq.heappush(self._heap, (float(matches["due"][piece[0]]), self._pushed, piece))
 
 
-def spans_for(absence: Absence, matches: Facts) -> tuple[Array, Array]:
+def spans_for(absence: Absence, matches: MatchFacts) -> tuple[Array, Array]:
     """The times between which an answer to each match must lie, both included."""
     if absence.follows:
         return matches.last, matches.last + absence.within + ROUNDING
@@ -187,14 +192,14 @@ def spans_for(absence: Absence, matches: Facts) -> tuple[Array, Array]:
 
 
 def news_of(rows: Array, times: Array, kind: int) -> Array:
-    """News of one kind about some matches."""
+    """Build news of one kind, such as a birth, about some rows of matches."""
     news = np.zeros(len(rows), NEWS)
     news["about"], news["time"], news["kind"] = rows, times, kind
     return news
 
 
 def in_order(*parts: Array) -> Array:
-    """Several lists of news as one, in the order of their times."""
+    """Merge several lists of news about matches into one, in the order of their times."""
     news = joined(parts)
     return picked(news, np.argsort(news["time"], kind="stable"))
 
@@ -212,11 +217,14 @@ def _sorted(runs: list[_Run], since: float) -> _Run:
     order = np.flatnonzero(places.imag >= since)
     order = order[np.argsort(places[order], kind="stable")]
     facts = (np.concatenate(column)[order] for column in zip(*(r.facts for r in runs), strict=True))
-    return _Run(places[order], np.concatenate([run.found for run in runs])[order], Facts(*facts))
+    return _Run(
+        places[order], np.concatenate([run.found for run in runs])[order], MatchFacts(*facts)
+    )
 
 
 class Absences:
-    """Holds back the news of a rule's matches until their `answers` are known to be absent."""
+    """Holds a rule's matches back until it is known that no match of an absent template answers
+    them."""
 
     def __init__(self, rule: Rule, matches: Array) -> None:
         self._rule, self._waits = rule, Waits(matches)
@@ -228,14 +236,15 @@ class Absences:
         return self._waits.due
 
     def renumbered(self, matches: Array) -> None:
-        """The matches have been given other rows."""
+        """Rebuild the queue of waiting matches, after the matcher has moved them to other rows."""
         self._waits = Waits(matches)
 
     def judged(
         self, matches: Array, news: Array, now: float, origin: float, source: "MatchSource"
     ) -> Array:
-        """Return a step's news with the births that are decided by some time, in place of those
-        that it had. No answer is known from before the time `origin`."""
+        """Hold back the matches born in a step's news, and return that news with the births of the
+        held matches that are unanswered at their deadline. No answer is known from before the time
+        `origin`."""
         self._waits.hold(matches, news, self._rule.wait)
         rows = self._waits.release(matches, now)
         facts, absent = source.facts(rows), np.ones(len(rows), bool)
@@ -259,7 +268,8 @@ class Absences:
         return in_order(news, self._refutations(matches, born, now, source))
 
     def _refutations(self, matches: Array, born: Array, now: float, source: "MatchSource") -> Array:
-        """A match that has been reported is answered by whatever follows it while it lasts."""
+        """Return news of the reported matches that have been answered since, while their incidents
+        last."""
         waits, (answers,) = self._waits, [a for a in self.answers if a.absence.follows]
         fresh, told = answers.take_fresh(), matches["due"][born]
         if waits.keys is None:
@@ -278,11 +288,11 @@ class Absences:
 class MatchSource(Protocol):
     """What `Absences` asks of the rule's matcher about some rows of its matches."""
 
-    def facts(self, matches: Array) -> Facts:
-        """What is compared of each."""
+    def facts(self, matches: Array) -> MatchFacts:
+        """Return the times, edges and kept values of each match."""
 
     def digests(self, matches: Array) -> Array:
-        """A hash of each one's group and edges."""
+        """Return a hash of each match's group and edges."""
 
     def sift(self, news: Array) -> None:
         """Mark the births in some news that are known already."""

@@ -14,7 +14,7 @@ import numpy as np
 from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.occurrences import (
-    Store,
+    EdgeIndex,
     fetch,
     index,
     pair_key,
@@ -25,7 +25,7 @@ from graphvigil.scoring.rules.occurrences import (
     unindex,
 )
 from graphvigil.scoring.rules.plan import FIXED, MATCH_WORK, Plan, Scalars
-from graphvigil.scoring.rules.recording import DIED, FIND, RECALL, Found, Scratch, tell
+from graphvigil.scoring.rules.recording import DIED, FIND, RECALL, MatchTable, Scratch, tell
 from graphvigil.scoring.rules.search import search
 from graphvigil.scoring.rules.tables import claim, slot_of
 
@@ -59,14 +59,15 @@ _RECENT = 32
 @tight
 def follow(
     plan: Plan,
-    store: Store,
-    found: Found,
+    store: EdgeIndex,
+    found: MatchTable,
     scratch: Scratch,
     events: Array,
     values: Array,
     until: float,
 ) -> tuple[int, int]:
-    """Apply events, and then let time come to `until`. Returns how many, and why it stopped."""
+    """Apply queued events to a rule's edges, find the matches that each makes or ends, and then let
+    time come to `until`. Returns how many were applied, and why it stopped."""
     rule, tally, progress = plan.rule, store.tally[0], found.progress[0]
     done, room = 0, rule.max_work // MATCH_WORK + SPARE
     while pool_has_room(store) and progress.matches + room <= len(found.matches):
@@ -119,8 +120,9 @@ def follow(
 
 
 @tight
-def recast(plan: Plan, store: Store, scratch: Scratch, first: int, last: int) -> None:
-    """Work out the roles that some nodes can play."""
+def recast(plan: Plan, store: EdgeIndex, scratch: Scratch, first: int, last: int) -> None:
+    """Work out which of the template's roles each of some nodes can play, from its id and
+    values."""
     nodes, values = scratch.nodes, store.node_values
     for node in range(first, last):
         nodes[0], roles = node, 0
@@ -132,9 +134,10 @@ def recast(plan: Plan, store: Store, scratch: Scratch, first: int, last: int) ->
 
 
 @inlined
-def _note_late(plan: Plan, found: Found, event: Any, now: float, required: bool) -> None:
-    """An edge may have had matches at its own time, and a removal may have changed its group. What
-    happened to a node, or to an edge that must be absent, may have allowed some ever since."""
+def _note_late(plan: Plan, found: MatchTable, event: Any, now: float, required: bool) -> None:
+    """Note the span of time that must be matched again because an event came late. For an edge that
+    is its own time. A change of a node, or of an edge that must be absent, may matter at any time
+    since."""
     progress, removes = found.progress[0], event.op != EDGE or event.key != 0
     lasting = event.op >= NODE or (removes and plan.rule.forbidden != 0)
     if lasting or required or (removes and len(plan.terms) > 0):
@@ -145,7 +148,13 @@ def _note_late(plan: Plan, found: Found, event: Any, now: float, required: bool)
 
 @inlined
 def _set_edge(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
+    plan: Plan,
+    store: EdgeIndex,
+    found: MatchTable,
+    scratch: Scratch,
+    event: Any,
+    values: Array,
+    row: int,
 ) -> bool:
     """Add an occurrence in place of the one with its key, or only remove that. Returns whether it
     is an edge that has been removed or replaced, or has expired, before it came."""
@@ -192,7 +201,7 @@ def _set_edge(
 
 
 @inlined
-def _alive(plan: Plan, store: Store, event: Any) -> bool:
+def _alive(plan: Plan, store: EdgeIndex, event: Any) -> bool:
     """Whether an edge has not expired, and neither its pair nor an end has been removed since."""
     if event.time < max(store.nodes[event.source].removed, store.nodes[event.target].removed):
         return False
@@ -202,7 +211,7 @@ def _alive(plan: Plan, store: Store, event: Any) -> bool:
 
 
 @inlined
-def _castable(plan: Plan, store: Store, event: Any) -> bool:
+def _castable(plan: Plan, store: EdgeIndex, event: Any) -> bool:
     """Whether the ids of an edge's ends let it stand for some step."""
     source, target = store.nodes[event.source], store.nodes[event.target]
     usable, loop = event.fits & plan.rule.forbidden != 0, event.source == event.target
@@ -237,8 +246,9 @@ def _removed_since(removals: Array, key: int, time: float) -> bool:
 
 
 @inlined
-def _renew(plan: Plan, store: Store, event: Any, values: Array, row: int) -> bool:
-    """If a pair has as many like occurrences as a match can use, let the oldest become this one."""
+def _renew(plan: Plan, store: EdgeIndex, event: Any, values: Array, row: int) -> bool:
+    """If a pair already has as many alike edges as a match can use, give the oldest this edge's
+    time in place of storing another. Returns whether it has so many."""
     pair = store.between[slot_of(store.between, pair_key(store.nodes, event.source, event.target))]
     count, oldest, end, now = 0, -1, pair.start + pair.size, store.tally[0].now
     renewing = event.key == 0 and event.time <= now
@@ -261,8 +271,9 @@ def _renew(plan: Plan, store: Store, event: Any, values: Array, row: int) -> boo
 
 
 @inlined
-def _recall(plan: Plan, store: Store, found: Found, scratch: Scratch, number: int) -> None:
-    """If removing an occurrence may complete matches, note those that are there already."""
+def _recall(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int) -> None:
+    """Before removing an edge that blocks matches, note the matches around it that exist already,
+    so that they are not reported again."""
     edge = store.occurrences[number]
     if plan.rule.windowed and edge.fits & plan.rule.forbidden:
         node = _quieter(store.around, edge.source + 0, edge.target + 0)
@@ -270,8 +281,9 @@ def _recall(plan: Plan, store: Store, found: Found, scratch: Scratch, number: in
 
 
 @tight
-def _remove(rule: Scalars, store: Store, found: Found, number: int) -> None:
-    """Remove an occurrence, and withdraw or doubt the matches that use it."""
+def _remove(rule: Scalars, store: EdgeIndex, found: MatchTable, number: int) -> None:
+    """Remove an edge. The matches that use it are withdrawn, or without a window, queued to be
+    searched for again."""
     edge, progress, tally = store.occurrences[number], found.progress[0], store.tally[0]
     unindex(store, number, rule.copies == 0)
     tally.disturbed = max(tally.disturbed, tally.now)
@@ -287,7 +299,9 @@ def _remove(rule: Scalars, store: Store, found: Found, number: int) -> None:
 
 
 @inlined
-def _remove_pair(plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any) -> None:
+def _remove_pair(
+    plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, event: Any
+) -> None:
     u, v, freed = event.source + 0, event.target + 0, False
     if not _removed_since(store.removals, _either_way(store.nodes, event), event.time):
         store.removals[claim(store.removals, _either_way(store.nodes, event))].time = event.time
@@ -306,8 +320,9 @@ def _remove_pair(plan: Plan, store: Store, found: Found, scratch: Scratch, event
 
 
 @inlined
-def _expire(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
-    """Take the heap's first occurrence, which may since have been renewed or removed."""
+def _expire(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch) -> None:
+    """Remove the edge whose time to live ends first, unless it has been renewed or removed
+    since."""
     tally, number, due = store.tally[0], store.heap[0].occurrence + 0, store.heap[0].time
     edge = store.occurrences[number]
     pop(store.heap, tally)
@@ -322,7 +337,7 @@ def _expire(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
 
 
 @inlined
-def _retire(store: Store, number: int, forbidden: int) -> None:
+def _retire(store: EdgeIndex, number: int, forbidden: int) -> None:
     """Drop an occurrence that is past its window, unless it alone shows that a pair is linked."""
     edge = store.occurrences[number]
     needed = edge.fits & forbidden
@@ -342,7 +357,13 @@ def _retire(store: Store, number: int, forbidden: int) -> None:
 
 @inlined
 def _set_node(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, event: Any, values: Array, row: int
+    plan: Plan,
+    store: EdgeIndex,
+    found: MatchTable,
+    scratch: Scratch,
+    event: Any,
+    values: Array,
+    row: int,
 ) -> bool:
     """Give a node new values. Those of a removal are all blank, and its edges go too. Returns
     whether a later event has outranked any of them."""
@@ -386,7 +407,7 @@ def _set_node(
 
 
 @inlined
-def _swap_values(store: Store, node: int, time: float, values: Array, row: int) -> None:
+def _swap_values(store: EdgeIndex, node: int, time: float, values: Array, row: int) -> None:
     """Exchange a node's values with those of an event that is no older."""
     for column in range(store.node_values.shape[1]):
         old, new = store.node_values[node, column], values[row, column]
@@ -404,8 +425,8 @@ def _quieter(around: Array, u: int, v: int) -> int:
 
 
 @tight
-def _doubt_around(store: Store, found: Found, u: int, v: int) -> None:
-    """Doubt the standing matches that have both nodes."""
+def _doubt_around(store: EdgeIndex, found: MatchTable, u: int, v: int) -> None:
+    """Queue the standing matches that have two given nodes, to be searched for again."""
     node, progress = _quieter(store.around, u, v), found.progress[0]
     for side in range(2):
         listed = store.around[2 * node + side]
@@ -420,8 +441,9 @@ def _doubt_around(store: Store, found: Found, u: int, v: int) -> None:
 
 
 @inlined
-def _verify(plan: Plan, store: Store, found: Found, scratch: Scratch) -> None:
-    """Find the last doubted match a new witness, or tell of its end."""
+def _verify(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch) -> None:
+    """Search again for the last queued standing match among its own nodes, and give news of its end
+    if no edges support it."""
     progress = found.progress[0]
     progress.doubts, progress.standing = progress.doubts - 1, progress.standing - 1
     row = found.doubts[progress.doubts] + 0

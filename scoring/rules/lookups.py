@@ -9,7 +9,7 @@ import numpy as np
 
 from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.intervals import possible
-from graphvigil.scoring.rules.occurrences import Store, bucket_start, during, lookup_key
+from graphvigil.scoring.rules.occurrences import EdgeIndex, bucket_start, during, lookup_key
 from graphvigil.scoring.rules.plan import BY_RANGE, BY_VALUE, Plan
 from graphvigil.scoring.rules.recording import Scratch
 from graphvigil.scoring.rules.tables import hashed_value, slot_of
@@ -20,9 +20,10 @@ _TIMES = 4096
 
 @tight
 def narrowed_times(
-    plan: Plan, store: Store, scratch: Scratch, variant: int, step: int, low: float, high: float
+    plan: Plan, store: EdgeIndex, scratch: Scratch, variant: int, step: int, low: float, high: float
 ) -> tuple[float, float]:
-    """The part of a span of time in which the conditions allow a step's edge."""
+    """Narrow a span of time to the part in which the rule's conditions allow an edge for a step of
+    the template."""
     column = store.lookups[plan.steps[variant, step].link].time
     if column < 0 or not 0 < high - low < np.inf:
         return low, high
@@ -34,7 +35,7 @@ def narrowed_times(
 @tight
 def look_up(
     plan: Plan,
-    store: Store,
+    store: EdgeIndex,
     scratch: Scratch,
     variant: int,
     step: int,
@@ -42,8 +43,9 @@ def look_up(
     times: tuple[float, float],
     spans: int,
 ) -> int:
-    """Add to the first so many `scratch.spans` the parts of the pool that hold a step's candidates
-    in one of a node's lists. Returns how many there are then, or -1 if the list has no lookup."""
+    """Find the candidate edges for a step of the template in one of a hub's lists, by value. Their
+    places in the pool are added to the first so many `scratch.spans`. Returns the new number of
+    spans, or -1 if the list has no such index."""
     link = plan.steps[variant, step].link
     lookup, first, last = store.lookups[link], 0, 0
     if not (store.around[around].key and lookup.sides >> (around & 1) & 1):
@@ -72,7 +74,7 @@ def look_up(
 @inlined
 def _narrowed(
     plan: Plan,
-    store: Store,
+    store: EdgeIndex,
     scratch: Scratch,
     variant: int,
     step: int,
@@ -82,8 +84,8 @@ def _narrowed(
     origin: float,
     width: float,
 ) -> tuple[int, int]:
-    """The first and last of some cells that a value can lie in, by bisection from each end. The
-    cells are buckets, or have a `width`."""
+    """Narrow a range of cells to those in which an edge's value could meet the conditions, by
+    bisection from each end. The cells are buckets of numbers, or have a `width`."""
     span = plan.code, plan.variants[variant].start, plan.variants[variant].end
     state = store.node_values, scratch.nodes, store.edge_values, scratch.edges, scratch.stack
     for side in range(2):

@@ -15,15 +15,15 @@ from graphvigil.scoring.patterns.conditions import ID, ITSELF
 from graphvigil.scoring.patterns.programs import STACK
 from graphvigil.scoring.patterns.templates import MAX_EDGES
 from graphvigil.scoring.rules import following, recording, search, snapshots
-from graphvigil.scoring.rules.absence import Absences, Facts
+from graphvigil.scoring.rules.absence import Absences, MatchFacts
 from graphvigil.scoring.rules.grouping.gathering import Gathering, Notices
 from graphvigil.scoring.rules.grouping.layout import NOTICE
-from graphvigil.scoring.rules.occurrences import BUCKETS, ENTRY, Store, with_room_to_index
+from graphvigil.scoring.rules.occurrences import BUCKETS, ENTRY, EdgeIndex, with_room_to_index
 from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
 from graphvigil.scoring.rules.planning import plan_for
 from graphvigil.scoring.rules.rows import grown, picked
 from graphvigil.scoring.rules.rule import Absence, Rule
-from graphvigil.scoring.rules.snapshots import Snapshot
+from graphvigil.scoring.rules.snapshots import MatcherSnapshot
 from graphvigil.scoring.rules.tables import with_room
 from graphvigil.scoring.rules.waiting import EventQueue
 
@@ -36,7 +36,8 @@ _SMALL = 8192
 
 
 class Step(NamedTuple):
-    """What one step found. The matches and nodes that it names hold until the next call."""
+    """The results of one bounded piece of a rule's matching. The rows of matches and nodes in it
+    are valid until the matcher's next step."""
 
     news: Array
     notices: Notices
@@ -59,12 +60,17 @@ class RuleMatcher:
     """
 
     queue: EventQueue
-    _store: Store
-    _found: recording.Found
+    _store: EdgeIndex
+    _found: recording.MatchTable
     _tidy_at: float
 
     def __init__(
-        self, rule: Rule, limits: Limits, saved: Snapshot | None = None, *, grouping: bool = True
+        self,
+        rule: Rule,
+        limits: Limits,
+        saved: MatcherSnapshot | None = None,
+        *,
+        grouping: bool = True,
     ) -> None:
         self._grouping = grouping and rule.within is not None
         self.rule, self.limits = rule, limits
@@ -100,13 +106,13 @@ class RuleMatcher:
             self._absences.answers if self._absences else (), saved.answers, strict=False
         ):
             if kept:
-                answers.add(Facts(*kept[:-1]), kept[-1], -math.inf)
+                answers.add(MatchFacts(*kept[:-1]), kept[-1], -math.inf)
                 answers.take_fresh()
         self._adopt(saved)
 
     @property
     def since(self) -> float:
-        """The time from which it has had every event."""
+        """The event time from which the matcher has been given every event."""
         earliest, lost = self.origin
         return lost if lost > -math.inf else earliest
 
@@ -117,7 +123,7 @@ class RuleMatcher:
 
     @property
     def due(self) -> float:
-        """The earliest time at which there is something to do."""
+        """The earliest event time at which the matcher has something to do."""
         heaped = self._store.tally["heaped"][0]
         expiry = self._store.heap["time"][0] if heaped else math.inf
         waits = self._absences.due if self._absences else math.inf
@@ -131,7 +137,7 @@ class RuleMatcher:
 
     @property
     def waiting(self) -> int:
-        """The number of events that wait."""
+        """The number of queued events, those of absent templates included."""
         return len(self.queue) + sum(matcher.waiting for matcher in self.absent)
 
     @property
@@ -141,7 +147,7 @@ class RuleMatcher:
 
     @property
     def held(self) -> int:
-        """The rows that it holds: of nodes, occurrences, removals, matches, groups and answers."""
+        """The number of rows in memory: of nodes, edges, removals, matches, groups and answers."""
         answers = self._absences.answers if self._absences else []
         return self._own_rows + sum(map(len, answers)) + sum(each.held for each in self.absent)
 
@@ -153,12 +159,13 @@ class RuleMatcher:
         return len(self.ids) + sum(int(n[-1]) for n in (*counts, *(t["key"] for t in tables)))
 
     def serials(self) -> Array:
-        """Those of the occurrences that it holds, and of the events that wait."""
+        """Return the serials of the edges that the matcher holds, and of its queued events."""
         held = self._store.occurrences["serial"][: self._store.tally["occurrences"][0]]
         return np.concatenate([held, self.queue.events["serial"]])
 
     def values(self) -> Array:
-        """Every value that it holds of a node, an edge or a match, or for an event that waits."""
+        """Return every value that the matcher holds for a node, an edge, a match or a queued
+        event."""
         store, found = self._store, self._found
         tables = (
             store.node_values[: len(self.ids)],
@@ -169,7 +176,8 @@ class RuleMatcher:
         return np.concatenate([table.ravel() for table in tables])
 
     def numbers(self, ids: Sequence[str], hashes: Callable[[list[str]], Array]) -> Array:
-        """The numbers by which the `queue` knows some nodes. They hold until the next step.
+        """Return the matcher's numbers for some node ids, adding those that are new. They are valid
+        until the next step.
 
         `hashes` must give an id the same 64 bits in every process, since they are stored.
         """
@@ -198,7 +206,8 @@ class RuleMatcher:
         return numbers
 
     def hasten(self, after: float, at: float) -> None:
-        """Have the events that wait for a time `after` one take effect `at` an earlier one."""
+        """Have the queued events that are dated `after` one time take effect `at` an earlier
+        one."""
         start = self.queue.ready(after)
         if len(early := self.queue.events[start:]):
             removing = (early["op"] != following.EDGE) | (early["key"] != 0)
@@ -208,7 +217,7 @@ class RuleMatcher:
             self.queue.bring_forward(start, at)
 
     def step(self, until: float, ceiling: float | None = None, *, final: bool = False) -> Step:
-        """Do a bounded part of the work for the events before `until`.
+        """Apply a bounded number of the queued events before `until`, and return what they changed.
 
         With a `ceiling`, it takes the events up to that time too, and closes the round without
         waiting for its end. If it is `final`, the input is over, and every episode ends.
@@ -248,7 +257,8 @@ class RuleMatcher:
         return Step(news, notices, late, hubs, int(progress["spent"]), finished)
 
     def show(self) -> Notices:
-        """Notices of the open episodes that have had matches since their last, which is no news."""
+        """Return notices of the open episodes that have gained matches without becoming worth an
+        alert."""
         return self._groups.show(self._found)
 
     def sift(self, news: Array) -> None:
@@ -256,11 +266,11 @@ class RuleMatcher:
         if self.known and len(born := np.flatnonzero(news["kind"] == recording.BORN)):
             news["kind"][born[self.known(picked(news, born))]] = recording.KNOWN
 
-    def facts(self, matches: Array) -> Facts:
+    def facts(self, matches: Array) -> MatchFacts:
         """The times, serials and kept values of some matches."""
         used = self._found.edges[matches]
         times = self._store.occurrences["time"][used]
-        return Facts(
+        return MatchFacts(
             times.min(axis=1, initial=math.inf, where=used >= 0),
             times.max(axis=1, initial=-math.inf, where=used >= 0),
             np.where(used >= 0, self._store.occurrences["serial"][used], -1),
@@ -294,11 +304,11 @@ class RuleMatcher:
         return picked(self._store.occurrences, rows), places
 
     def alive(self) -> Array:
-        """The standing matches."""
+        """Return the rows of the matches that stand now, for a rule without a window."""
         return np.flatnonzero(self._found.matches["alive"][: self._found.progress["matches"][0]])
 
-    def snapshot(self) -> Snapshot:
-        """All that a new matcher needs to go on from here."""
+    def snapshot(self) -> MatcherSnapshot:
+        """Return all the state that a new matcher needs to go on from here."""
         answers = self._absences.answers if self._absences else []
         wholes = (each.whole(self._answers_since) for each in answers)
         return replace(
@@ -307,8 +317,9 @@ class RuleMatcher:
             answers=[[*whole[0], whole[1]] if whole else [] for whole in wholes],
         )
 
-    def remnant(self, serial: int, time: float) -> Snapshot:
-        """What it still has of its first events; see `snapshots.remnant`."""
+    def remnant(self, serial: int, time: float) -> MatcherSnapshot:
+        """Return the edges and node values that the matcher still has of events that the archive
+        has lost; see `snapshots.remnant`."""
         own = snapshots.remnant(self._own_snapshot(), self._blanks, serial, time)
         return replace(own, absent=[matcher.remnant(serial, time) for matcher in self.absent])
 
@@ -318,12 +329,13 @@ class RuleMatcher:
 
     @property
     def _answers_since(self) -> float:
-        """No match that is still to be judged can have an answer that begins before this time."""
+        """The earliest time at which an answer can begin and still concern a match."""
         rule = self._plan.rule
         return self.now - rule.reach - rule.retention - rule.lasting
 
     def _limits_for(self, absence: Absence) -> Limits:
-        """An answer is of use, however late, while a match may wait for it or an incident last."""
+        """Return the limits for an absent template's matcher, which takes late events for as long
+        as a match may wait or an incident last."""
         disorder = self._plan.rule.retention + self._plan.rule.lasting + absence.within
         ttl = self.limits.ttl if absence.rule.within else math.inf
         return self.limits._replace(ttl=ttl, disorder=disorder, defers=False)
@@ -345,7 +357,8 @@ class RuleMatcher:
         return finished
 
     def _news(self, closed: bool) -> Array:
-        """The news of a step, as the groups and the caller are to have it."""
+        """Return the last step's news about matches, after absences and `known` have been applied
+        to it."""
         found = self._found
         news = found.news[: found.progress["news"][0]]
         if not self._absences:
@@ -357,14 +370,14 @@ class RuleMatcher:
         found.news[: len(news)], found.progress["news"] = news, len(news)
         return news
 
-    def _own_snapshot(self) -> Snapshot:
+    def _own_snapshot(self) -> MatcherSnapshot:
         state, queued = (self._store, self._found, self._groups.book), self.queue.in_order()
         forgotten = min(self.forgotten, self.now)
         saved = snapshots.taken(self._plan, self.ids, state, queued, self._blanks, forgotten)
         return replace(saved, origin=self.origin)
 
     def _tidy(self) -> None:
-        """Free the memory of all that has ended, unless that is little."""
+        """Free the memory of ended edges, matches and groups, unless there are few."""
         held = self._store.occurrences["fits"][: self._store.tally["occurrences"][0]]
         live = int(np.count_nonzero(held))
         if 2 * (live + min(len(self.ids), 2 * live)) > self._own_rows + len(self.ids) // 2:
@@ -372,7 +385,7 @@ class RuleMatcher:
         else:
             self._adopt(self._own_snapshot())
 
-    def _adopt(self, saved: Snapshot) -> None:
+    def _adopt(self, saved: MatcherSnapshot) -> None:
         self.ids = saved.ids
         """By number."""
         self._numbers = {node: number for number, node in enumerate(saved.ids)}
@@ -390,7 +403,8 @@ class RuleMatcher:
         return time // every * every if math.isfinite(time + every) else -math.inf
 
     def _follow(self, events: Array, values: Array, until: float) -> tuple[int, bool]:
-        """Returns how many of the events were applied, and whether time has come to `until`."""
+        """Run the kernel over some events. Returns how many were applied, and whether time has come
+        to `until`."""
         store, progress, scalars = self._store, self._found.progress, self._plan.rule
         progress["news"] = progress["late"] = progress["spent"] = progress["work"] = 0
         progress["listed"], store.tally["searching"] = 0, self.searching

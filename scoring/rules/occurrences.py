@@ -68,7 +68,7 @@ TALLY = np.dtype(
 )
 
 
-class Store(NamedTuple):
+class EdgeIndex(NamedTuple):
     """The nodes and occurrences that a rule can still use."""
 
     tally: Array
@@ -92,7 +92,7 @@ class Store(NamedTuple):
 
 @inlined
 def pair_key(nodes: Array, source: int, target: int) -> Any:
-    """The key of an ordered pair."""
+    """Hash an ordered pair of nodes, for the table of the edges between pairs."""
     return hashed(nodes[source].hash * 3 + nodes[target].hash)
 
 
@@ -123,7 +123,7 @@ def during(pool: Array, listed: Any, earliest: float, latest: float) -> tuple[in
 
 
 @tight
-def fetch(store: Store, edges: Array, first: int, last: int) -> int:
+def fetch(store: EdgeIndex, edges: Array, first: int, last: int) -> int:
     """Bring the lists of some edges into the processor's cache. These reads do not wait for each
     other, as those of `index` and `unindex` do. The result means nothing, but must be kept."""
     total = 0
@@ -140,8 +140,8 @@ def fetch(store: Store, edges: Array, first: int, last: int) -> int:
 
 
 @inlined
-def pool_has_room(store: Store) -> bool:
-    """Whether any occurrence can be indexed."""
+def pool_has_room(store: EdgeIndex) -> bool:
+    """Whether the index has room for one more edge, whatever its ends."""
     tally = store.tally[0]
     entries, lists = room_for_one(len(store.lookups), tally.longest)
     return bool(tally.pooled + entries <= len(store.pool)) and has_room(store.between, lists)
@@ -155,7 +155,7 @@ def room_for_one(links: int, longest: int) -> tuple[int, int]:
 
 @tight
 def bucket_of(value: float) -> int:
-    """The bucket of a number."""
+    """Return the bucket of a number: the narrow range by which a hub's edges are indexed."""
     if np.isnan(value):
         return 0
     size = int(np.float64(abs(value)).view(np.int64) >> 48) - (1023 + _LEAST) * _STEPS + 1
@@ -172,14 +172,15 @@ def bucket_start(bucket: int) -> float:
 
 
 @inlined
-def lookup_key(store: Store, around: int, link: int, bucket: int) -> Any:
+def lookup_key(store: EdgeIndex, around: int, link: int, bucket: int) -> Any:
     """The key of the list that has one link's and one bucket's edges of a node's list."""
     return hashed(hashed(store.nodes[around >> 1].hash + 2 * link + (around & 1)) + 2 * bucket)
 
 
 @tight
-def relist(store: Store, number: int, side: int, fits: int, time: float, adding: bool) -> None:
-    """Enter an occurrence in the lookups of some links at one of its ends, or take it out."""
+def relist(store: EdgeIndex, number: int, side: int, fits: int, time: float, adding: bool) -> None:
+    """Add an edge to the index by value at one of its ends, for the links that it `fits`; or take
+    it out."""
     edge = store.occurrences[number]
     around, other = (2 * edge.target + 1, edge.source) if side else (2 * edge.source, edge.target)
     for link in range(len(store.lookups) if store.around[around].key else 0):
@@ -199,8 +200,9 @@ def relist(store: Store, number: int, side: int, fits: int, time: float, adding:
 
 
 @tight
-def _relist_long(store: Store, number: int, side: int, around: int, time: float) -> None:
-    """Enter an occurrence in the lookups of a long list; or all, if that has just become long."""
+def _relist_long(store: EdgeIndex, number: int, side: int, around: int, time: float) -> None:
+    """Add an edge to the index by value of a node's long list, and build that index if the list has
+    just become long."""
     listed = store.around[around]
     if listed.key:
         relist(store, number, side, store.occurrences[number].fits + 0, time, True)
@@ -213,8 +215,9 @@ def _relist_long(store: Store, number: int, side: int, around: int, time: float)
 
 
 @inlined
-def index(store: Store, number: int, timed: bool) -> None:
-    """Enter an occurrence in its three lists. Unless `timed`, they go by number alone."""
+def index(store: EdgeIndex, number: int, timed: bool) -> None:
+    """Add an edge to the lists of its source, its target and its pair. Unless `timed`, those are
+    ordered by number alone."""
     edge, tally = store.occurrences[number], store.tally[0]
     time = edge.time if timed else 0.0
     pair = store.between[claim(store.between, pair_key(store.nodes, edge.source, edge.target))]
@@ -228,7 +231,7 @@ def index(store: Store, number: int, timed: bool) -> None:
 
 
 @inlined
-def unindex(store: Store, number: int, timed: bool) -> None:
+def unindex(store: EdgeIndex, number: int, timed: bool) -> None:
     """Take an occurrence out of its lists, and mark it as gone."""
     edge = store.occurrences[number]
     time = edge.time if timed else 0.0
@@ -260,7 +263,7 @@ def _insert(pool: Array, tally: Any, listed: Any, time: float, number: int, othe
 
 @tight
 def _delete(pool: Array, listed: Any, time: float, number: int) -> None:
-    """Closes the gap from the nearer end."""
+    """Take an entry out of a list in the pool, closing the gap from the nearer end."""
     start, end = listed.start, listed.start + listed.size
     at = start if pool[start].occurrence == number else first_from(pool, start, end, time, number)
     listed.size -= 1
@@ -275,7 +278,7 @@ def _delete(pool: Array, listed: Any, time: float, number: int) -> None:
 
 @tight
 def push(heap: Array, tally: Any, time: float, number: int) -> None:
-    """Add to the heap."""
+    """Add a time and a row's number to a binary heap that has the earliest first."""
     at = tally.heaped
     tally.heaped += 1
     while at and _sooner(time, number, heap[(at - 1) >> 1]):
@@ -326,8 +329,9 @@ def repacked(pool: Array, tally: Array, around: Array, between: Array, links: in
     return packed
 
 
-def with_room_to_index(store: Store, edges: int) -> Store:
-    """The store, with room to index one more occurrence, and likely so many."""
+def with_room_to_index(store: EdgeIndex, edges: int) -> EdgeIndex:
+    """Return the store with its index grown, if need be, to take at least one more edge, and
+    probably so many."""
     tally, links = store.tally[0], len(store.lookups)
     entries, lists = room_for_one(links, int(tally["longest"]))
     store = store._replace(between=with_room(store.between, lists + edges))
@@ -339,7 +343,7 @@ def with_room_to_index(store: Store, edges: int) -> Store:
 
 
 @tight
-def index_from(store: Store, first: int, timed: bool, ttl: float) -> int:
+def index_from(store: EdgeIndex, first: int, timed: bool, ttl: float) -> int:
     """Index stored occurrences anew. Returns the one at which the pool was full, or their count."""
     for number in range(first, store.tally[0].occurrences):
         edge = store.occurrences[number]

@@ -42,7 +42,7 @@ TERM = np.dtype([(name, "i8") for name in ("function", "is_edge", "part", "colum
 
 
 class Limits(NamedTuple):
-    """What a rule runs under, beside what it says."""
+    """The settings that bound a rule's matcher in time, memory and work."""
 
     ttl: float = math.inf
     """How long an occurrence lives."""
@@ -60,7 +60,7 @@ class Limits(NamedTuple):
 
 
 class Scalars(NamedTuple):
-    """The scalars of a plan."""
+    """The single numbers and flags of a compiled rule, as kernels read them."""
 
     windowed: bool
     within: float

@@ -70,7 +70,7 @@ _Locate = Callable[[Read | Aggregate], tuple[int, int, int]]
 
 
 class _Assembler:
-    """Gathers programs into one array."""
+    """Compiles conditions into programs for the stack machine, all in one array."""
 
     def __init__(self) -> None:
         self._code: list[tuple[float, int, int, int]] = []
@@ -164,7 +164,8 @@ def plan_for(rule: Rule, given: Limits, *, grouping: bool = True) -> Plan:
 
 
 def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bool) -> Scalars:
-    """All but the places of its anchors and of its `having`."""
+    """Work out a compiled rule's numbers and flags, all but the places of its anchors and its
+    `having`."""
     links, longest = rule.template.links, rule.template.longest
     within = math.inf if rule.within is None else rule.within
     lateness = within + rule.wait + float(given.disorder)
@@ -208,7 +209,8 @@ def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bo
 
 
 def _function(term: Aggregate) -> int:
-    """To count a node or an edge counts matches. To count a value counts each edge or node once."""
+    """Choose the kernel's function for an aggregate. To count a node or an edge counts matches; to
+    count a field counts each edge or node once."""
     if term.function != "count":
         return _FUNCTIONS.get(term.function, DISTINCT)
     if not (term.read or term.of_gaps):
@@ -245,7 +247,8 @@ def _choose_lookups(
 
 
 def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
-    """The required steps as written, and then the forbidden ones."""
+    """Spell a template out as single edges, given the length of each path: the required ones as
+    written, and then the forbidden ones."""
     links, steps, nodes = rule.template.links, list[_Step](), rule.template.size
     for number, (link, length) in enumerate(zip(links, lengths, strict=True)):
         for ends in pairwise([link.left, *range(nodes, nodes + length - 1), link.right]):
@@ -271,7 +274,8 @@ def _across(rule: Rule, steps: list[_Step]) -> Iterator[Expression]:
 def _anchors(
     rule: Rule, steps: list[_Step], nodes: int
 ) -> Iterator[tuple[int, tuple[int, ...], list[int]]]:
-    """Each anchor's kind; its step, link and nodes; and the order that breaks its symmetries."""
+    """Yield the places where a search can start: each one's kind; its step, link and nodes; and the
+    order of nodes that breaks the template's symmetries."""
     links, colours = rule.template.links, _colours(rule, steps)
     symmetries = _symmetries(rule, steps, colours, nodes)
     alike: dict[tuple[int, int], dict[tuple[int, ...], tuple[int, int]]] = defaultdict(dict)
@@ -293,7 +297,8 @@ def _anchors(
 
 
 def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) -> int:
-    """What the other steps ask of the lists at the ends of the step `start`."""
+    """Return, as bits, which lists at the ends of the edge `start` must hold something for the
+    template's other edges to match."""
     needs = 0
     for number, step in enumerate(steps):
         if number != start and not (step.undirected or rule.template.links[step.link].forbidden):
@@ -303,7 +308,8 @@ def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) ->
 
 
 def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
-    """A number for each step, the same for steps that can stand in for each other."""
+    """Give each edge of a template a number, the same for edges that can stand in for each
+    other."""
     pinned = {read.part for read in reads(*rule.template.across, *rule.having, *rule.kept_values)}
     chained = {read.part.number for read in reads(*rule.template.across) if read.previous}
     known: dict[Any, int] = {}

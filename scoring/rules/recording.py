@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphvigil.runtime.kernels import Array, inlined, tight
-from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCHES, MAX, MIN, Plan
 from graphvigil.scoring.rules.tables import claim, hashed, hashed_value, slot_of
 
@@ -58,7 +58,7 @@ PROGRESS = np.dtype(
 )
 
 
-class Found(NamedTuple):
+class MatchTable(NamedTuple):
     """The recorded matches, a row each, and the news of them that has not been read."""
 
     progress: Array
@@ -90,7 +90,7 @@ class Scratch(NamedTuple):
 
 @tight
 def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None:
-    """Add to the news."""
+    """Append an item, such as the birth of a match, to the news of a step."""
     item = news[progress.news]
     item.time, item.kind, item.about = time, kind, about
     progress.news += 1
@@ -98,7 +98,7 @@ def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None
 
 @inlined
 def _keys(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int
+    plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int
 ) -> tuple[int, int, int]:
     """Note a match's kept values in its row. Returns the hashes of its set of nodes, of its group,
     and of the values that are no part of that."""
@@ -123,9 +123,10 @@ def _keys(
 
 @inlined
 def record_nodes(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, doubted: int
+    plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int, doubted: int
 ) -> bool:
-    """Record a standing match, unless its nodes have one. Returns whether it is the doubted one."""
+    """Record a match of a rule without a window, unless the same nodes already match. Returns
+    whether it is the match that was being searched for again."""
     progress, now = found.progress[0], store.tally[0].now
     whole, group, _ = _keys(plan, store, found, scratch, number)
     key = hashed(hashed(whole) + group)
@@ -156,10 +157,10 @@ def record_nodes(
 
 @inlined
 def record_occurrences(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, purpose: int
+    plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int, purpose: int
 ) -> None:
-    """Record a match once for each group. Another mapping of it adds only the parts that are new
-    to a term."""
+    """Record a match of a rule with a window, once for each group. Another mapping of the same
+    edges is recorded only if it adds something to an aggregate."""
     progress, variant = found.progress[0], plan.variants[number]
     _, group, others = _keys(plan, store, found, scratch, number)
     match = group + others
@@ -197,7 +198,7 @@ def record_occurrences(
 
 @tight
 def combined(function: int, a: float, b: float) -> float:
-    """Two parts of a term as one. NaN is nothing."""
+    """Combine two partial values of an aggregate. NaN stands for no value."""
     if np.isnan(a) or np.isnan(b) or function == DISTINCT:
         return a if np.isnan(b) else b
     return min(a, b) if function == MIN else max(a, b) if function == MAX else a + b
@@ -205,7 +206,8 @@ def combined(function: int, a: float, b: float) -> float:
 
 @tight
 def _first_sight(sightings: Array, key: int, event: int) -> bool:
-    """Add to a hash set that each event finds empty. Returns whether the key is new to it."""
+    """Add a key to the hash set of what the present event has matched. Returns whether the key is
+    new."""
     slot = sightings[_slot_for(sightings, key, event)]
     new, slot.key, slot.event = slot.event != event, key, event
     return bool(new)
@@ -222,7 +224,13 @@ def _slot_for(sightings: Array, key: int, event: int) -> int:
 
 @inlined
 def _append(
-    plan: Plan, store: Store, found: Found, scratch: Scratch, number: int, key: int, repeat: bool
+    plan: Plan,
+    store: EdgeIndex,
+    found: MatchTable,
+    scratch: Scratch,
+    number: int,
+    key: int,
+    repeat: bool,
 ) -> None:
     row, variant = found.progress[0].matches, plan.variants[number]
     found.progress[0].matches += 1
@@ -243,7 +251,7 @@ def _append(
 
 
 @tight
-def digest(occurrences: Array, found: Found, rows: Array, digests: Array) -> None:
+def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Array) -> None:
     """Fill in a hash of each match's group and of its edges' serials."""
     for at, row in enumerate(rows):
         total = found.matches[row].key
@@ -254,7 +262,8 @@ def digest(occurrences: Array, found: Found, rows: Array, digests: Array) -> Non
 
 @tight
 def rechain(occurrences: Array, edges: Array, chains: Array, count: int) -> None:
-    """Chain the first `count` matches to their occurrences, which have no chains yet."""
+    """Link each of the first `count` matches to the edges that it uses, so that a removal finds
+    it."""
     for row in range(count):
         for s in range(edges.shape[1]):
             if edges[row, s] >= 0:

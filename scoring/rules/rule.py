@@ -19,7 +19,7 @@ from graphvigil.scoring.patterns.conditions import (
     leaves,
     reads,
 )
-from graphvigil.scoring.patterns.syntax import ConditionReader, Source, TemplateError, nearest
+from graphvigil.scoring.patterns.syntax import ConditionReader, TemplateError, TemplateText, nearest
 from graphvigil.scoring.patterns.templates import OUTER, Role, Template, template_from
 from graphvigil.scoring.rules.grouping.settling import guarded
 
@@ -51,7 +51,8 @@ class Absence:
 
 @dataclass(frozen=True)
 class Rule:
-    """What to match. Without `within`, a match is a set of nodes that lasts as its edges do."""
+    """A template with its window, groups and absences. Without `within`, a match is a set of nodes
+    that lasts as long as its edges do."""
 
     template: Template
     within: float | None = None
@@ -67,7 +68,7 @@ class Rule:
 
     @property
     def grouped(self) -> bool:
-        """Whether it has a `group_by`."""
+        """Whether the rule has a `group_by`."""
         return bool(self.group_by or self.group_values)
 
     @cached_property
@@ -103,7 +104,8 @@ class Rule:
 
     @property
     def waits(self) -> bool:
-        """Whether it alerts on what has not happened, and so must not run ahead of its input."""
+        """Whether the rule alerts on what has not happened, and so must not run ahead of its
+        input."""
         return self.settles or bool(self.absences)
 
     @property
@@ -113,7 +115,8 @@ class Rule:
 
     @cached_property
     def roles(self) -> list[Role]:
-        """Those of the template, and then that of a node inside a path."""
+        """The conditions on each node of the template, and last on a node inside a path, with
+        `ignore` added to each."""
         seen = frozenset([Operation("not", (self.ignored,))] if self.ignored else [])
         return [role | seen for role in (*self.template.roles, frozenset())]
 
@@ -124,29 +127,29 @@ class Rule:
 
     @cached_property
     def node_features(self) -> list[Feature]:
-        """What must be known of each node."""
+        """The values that the matcher must keep of each node."""
         conditions = (condition for role in self.roles for condition in role)
         return _features(False, *conditions, *self.template.across, *self.having, *self.kept_values)
 
     @property
     def reads_nodes(self) -> bool:
-        """Whether it reads anything of a node that an event can change."""
+        """Whether the rule reads a label or an attribute of a node, which events can change."""
         return any(feature.attribute != ID for feature in self.node_features)
 
     @cached_property
     def edge_features(self) -> list[Feature]:
-        """What must be kept of each occurrence, beside which links it fits."""
+        """The values that the matcher must keep of each edge, beside which links it fits."""
         needed = _features(True, *self.template.across, *self.having, *self.kept_values)
         return list(dict.fromkeys([*needed, *_features(True, *self.totals)]))
 
     @cached_property
     def names(self) -> dict[int, str]:
-        """Of the template nodes that have one."""
+        """The names of the template's nodes, by number, for those that have one."""
         parts = self.template.parts.items()
         return {part.number: name for name, part in parts if not part.is_edge}
 
     def written(self, term: Aggregate) -> str:
-        """An aggregate as `having` would have it."""
+        """Write an aggregate as `having` would, such as `sum(p.amount)`."""
         if term.function == "latest" or not (term.read or term.of_gaps):
             return "gap" if term.of_gaps else "count"
         name = self.spelt(term.read) if term.read else "gap"
@@ -171,11 +174,12 @@ def rule_from(
     having: str | None = None,
     ignored: Expression | None = None,
 ) -> Rule:
-    """Read `group_by` and `having` against the template. `having` alone looks at all time."""
+    """Build a rule, reading `group_by` and `having` against its template. `having` without `within`
+    looks at all time."""
     nodes, values = _grouping(template, group_by)
     if having is None:
         return Rule(template, within, in_order, nodes, (), ignored, values)
-    source = Source(having.strip(), "having")
+    source = TemplateText(having.strip(), "having")
     conditions = ConditionReader(source, template.parts).conditions(source.tree().children[0])
     window = math.inf if within is None else within
     rule = Rule(template, window, in_order, nodes, tuple(conditions), ignored, values)
@@ -229,7 +233,7 @@ def _grouping(template: Template, names: Sequence[str]) -> tuple[tuple[int, ...]
         if name in roles:
             nodes.append(roles[name])
         elif "." in name:
-            read = ConditionReader(Source(name, "group_by"), template.parts).field(name)
+            read = ConditionReader(TemplateText(name, "group_by"), template.parts).field(name)
             if not _is_single(template, read.part):
                 raise TemplateError(
                     f"`group_by` names {name}, which is not of one edge that is there"
@@ -247,7 +251,8 @@ def _is_single(template: Template, part: Part) -> bool:
 
 
 def _order(read: Read) -> tuple[Any, ...]:
-    """An order that is the same in every process, since stored columns go by it."""
+    """A sort key for the values that a rule reads. It is the same in every process, since stored
+    columns go by it."""
     feature = read.feature
     constants = sorted(map(repr, feature.constants))
     return feature.attribute, feature.reading, constants, feature.functions, read.part

@@ -15,12 +15,12 @@ import numpy as np
 from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.lookups import look_up, narrowed_times
-from graphvigil.scoring.rules.occurrences import Store, during, pair_key
+from graphvigil.scoring.rules.occurrences import EdgeIndex, during, pair_key
 from graphvigil.scoring.rules.plan import MATCH_WORK, Plan
 from graphvigil.scoring.rules.recording import (
     BUSY_FOR,
     HUB,
-    Found,
+    MatchTable,
     Scratch,
     record_nodes,
     record_occurrences,
@@ -40,8 +40,8 @@ SPAN = np.dtype([(name, "i8") for name in ("start", "end", "far")])
 @tight
 def search(
     plan: Plan,
-    store: Store,
-    found: Found,
+    store: EdgeIndex,
+    found: MatchTable,
     scratch: Scratch,
     u: int,
     v: int,
@@ -49,8 +49,9 @@ def search(
     purpose: int,
     doubted: int,
 ) -> None:
-    """Visit the mappings that use the occurrence `edge` from u to v; or, without one, that need
-    an edge between u and v to be absent; or, without v either, that have u.
+    """Find and record the matches that use the edge `edge` from u to v. Without an edge, find those
+    that need an edge between u and v to be absent; and without v either, those that have the node
+    u.
 
     Given a `doubted` match, it looks only for other edges among the same nodes.
     """
@@ -81,8 +82,8 @@ def search(
 @inlined
 def _visit(
     plan: Plan,
-    store: Store,
-    found: Found,
+    store: EdgeIndex,
+    found: MatchTable,
     scratch: Scratch,
     u: int,
     v: int,
@@ -92,7 +93,8 @@ def _visit(
     budget: int,
     hasty: bool,
 ) -> None:
-    """One attempt at a search, until the event's work reaches a `budget`."""
+    """Try a search once, depth first from each anchor, until the event's work reaches a
+    `budget`."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
@@ -153,8 +155,8 @@ def _visit(
 @inlined
 def _expand(
     plan: Plan,
-    store: Store,
-    found: Found,
+    store: EdgeIndex,
+    found: MatchTable,
     scratch: Scratch,
     anchor: int,
     level: Any,
@@ -162,7 +164,8 @@ def _expand(
     budget: int,
     hasty: bool,
 ) -> None:
-    """Choose the most selective step, and list its candidates."""
+    """Choose the template's edge that has the fewest candidates, given the nodes chosen so far, and
+    list those."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     number = plan.anchors[anchor].variant
     first, second = nodes[plan.anchors[anchor].first], nodes[plan.anchors[anchor].second]
@@ -238,7 +241,7 @@ def _expand(
 
 @inlined
 def _list_candidates(
-    plan: Plan, store: Store, scratch: Scratch, anchor: int, level: Any, span: Any
+    plan: Plan, store: EdgeIndex, scratch: Scratch, anchor: int, level: Any, span: Any
 ) -> None:
     """Add the occurrences in a span that fit the level's step, and whose far end fits its node."""
     rule, nodes, edges, number = (
@@ -274,7 +277,9 @@ def _list_candidates(
 
 
 @inlined
-def _plainly_apart(store: Store, source: int, target: int, reverse: int, at_target: bool) -> bool:
+def _plainly_apart(
+    store: EdgeIndex, source: int, target: int, reverse: int, at_target: bool
+) -> bool:
     """Whether a short list at one end shows that a pair has no occurrence. A search meets the
     lists of its first nodes again and again, whereas each new pair costs a trip to memory."""
     near, far = (target, source) if at_target else (source, target)
@@ -288,7 +293,7 @@ def _plainly_apart(store: Store, source: int, target: int, reverse: int, at_targ
 
 
 @inlined
-def _list_of(store: Store, source: int, target: int, reverse: int) -> Any:
+def _list_of(store: EdgeIndex, source: int, target: int, reverse: int) -> Any:
     """The occurrences from `source` to `target`, or the other way. -1 stands for any node."""
     if min(source, target) < 0:
         return store.around[2 * max(source, target) + (reverse ^ (source < 0))]
@@ -297,7 +302,7 @@ def _list_of(store: Store, source: int, target: int, reverse: int) -> Any:
 
 
 @inlined
-def _blocked(plan: Plan, store: Store, progress: Any, nodes: Array, number: int) -> bool:
+def _blocked(plan: Plan, store: EdgeIndex, progress: Any, nodes: Array, number: int) -> bool:
     """Whether an edge that must be absent is there."""
     blocked = False
     for s in range(plan.variants[number].edges, plan.variants[number].steps):

@@ -17,9 +17,9 @@ from graphvigil.scoring.rules.following import EVENT
 from graphvigil.scoring.rules.grouping import layout as grouping
 from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
 from graphvigil.scoring.rules.grouping.layout import Groups
-from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import DISTINCT, MAX, Plan
-from graphvigil.scoring.rules.recording import Found
+from graphvigil.scoring.rules.recording import MatchTable
 from graphvigil.scoring.rules.rows import joined, picked
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.scoring.rules.tables import entries_of, table_of
@@ -28,8 +28,9 @@ _LASTING = [name for name, _ in grouping.LASTING]
 
 
 @dataclass
-class Snapshot:
-    """Tables of records, in which nodes, occurrences and matches are named by their rows."""
+class MatcherSnapshot:
+    """The state of a rule's matcher as plain tables, in which nodes, edges and matches are named by
+    their rows."""
 
     now: float
     gathered: float
@@ -54,15 +55,15 @@ class Snapshot:
     members: Array
     origin: tuple[float, float] = (np.inf, -np.inf)
     """See `RuleMatcher.origin`."""
-    absent: list["Snapshot"] = field(default_factory=list)
+    absent: list["MatcherSnapshot"] = field(default_factory=list)
     answers: list[list[Array]] = field(default_factory=list)
-    """By absence: its matcher; and the `Facts` of any answers, then when each was found."""
+    """By absence: its matcher; and the `MatchFacts` of any answers, then when each was found."""
 
 
-def blank(rule: Rule, plan: Plan) -> Snapshot:
+def blank(rule: Rule, plan: Plan) -> MatcherSnapshot:
     """The snapshot of a matcher that has seen nothing."""
     of_nodes, of_edges, terms = len(rule.node_features), len(rule.edge_features), len(rule.terms)
-    return Snapshot(
+    return MatcherSnapshot(
         now=-np.inf,
         gathered=-np.inf,
         disturbed=-np.inf,
@@ -88,12 +89,13 @@ def blank(rule: Rule, plan: Plan) -> Snapshot:
 def taken(
     plan: Plan,
     ids: list[str],
-    state: tuple[Store, Found, Groups],
+    state: tuple[EdgeIndex, MatchTable, Groups],
     queue: tuple[Array, Array],
     blanks: Array,
     forgotten: float,
-) -> Snapshot:
-    """A snapshot. It lacks the removals, and the blank values, up to the time `forgotten`."""
+) -> MatcherSnapshot:
+    """Copy a matcher's state into a snapshot, leaving out all that has ended, and the removals and
+    blank values up to the time `forgotten`."""
     store, found, book = state
     rule, now = plan.rule, float(store.tally["now"][0])
     # An edge that is past its window is not held, and so needs no removal to outrank it.
@@ -133,7 +135,7 @@ def taken(
     for column in ends:
         column[:] = numbers[column]
     removals = entries_of(store.removals)
-    return Snapshot(
+    return MatcherSnapshot(
         now=now,
         gathered=float(book.state["now"][0]),
         disturbed=float(store.tally["disturbed"][0]),
@@ -156,8 +158,8 @@ def taken(
     )
 
 
-def rewound(saved: Snapshot) -> Snapshot:
-    """The snapshot with no matches, and with its occurrences waiting to be matched anew."""
+def rewound(saved: MatcherSnapshot) -> MatcherSnapshot:
+    """Return a snapshot without its matches, and with its edges queued to be matched anew."""
     live = saved.occurrences["fits"] != 0
     events = np.zeros(np.count_nonzero(live), EVENT)
     for name in ("time", "key", "serial", "source", "target", "fits"):
@@ -173,7 +175,7 @@ def rewound(saved: Snapshot) -> Snapshot:
     )
 
 
-def remnant(saved: Snapshot, blanks: Array, serial: int, time: float) -> Snapshot:
+def remnant(saved: MatcherSnapshot, blanks: Array, serial: int, time: float) -> MatcherSnapshot:
     """What a new matcher starts from, if it is to be given all events but the first: the
     occurrences before some `serial`, each waiting for its time, and the nodes' values up to `time`.
     """
@@ -193,7 +195,7 @@ def remnant(saved: Snapshot, blanks: Array, serial: int, time: float) -> Snapsho
     )
 
 
-def widened(saved: Snapshot, blank: Snapshot) -> Snapshot:
+def widened(saved: MatcherSnapshot, blank: MatcherSnapshot) -> MatcherSnapshot:
     """The snapshot with as many columns of values as a `blank` one. Stored format 2 had no totals,
     which are the last."""
     wide = {}
@@ -213,8 +215,9 @@ def _renumbering(wanted: Array, *references: Array) -> tuple[Array, Array]:
     return np.flatnonzero(wanted[:-1]), numbers
 
 
-def rebuilt(plan: Plan, saved: Snapshot) -> tuple[Store, Found, Groups]:
-    """The working state, but for the nodes' roles. It takes over the snapshot's arrays."""
+def rebuilt(plan: Plan, saved: MatcherSnapshot) -> tuple[EdgeIndex, MatchTable, Groups]:
+    """Rebuild a matcher's indexes, matches and groups from a snapshot, whose arrays it takes over.
+    The nodes' roles are left to the caller."""
     store, found = _store(plan, saved), _found(plan, saved)
     store.occurrences["match"] = -1
     chained = len(saved.matches) * plan.rule.chained
@@ -222,7 +225,7 @@ def rebuilt(plan: Plan, saved: Snapshot) -> tuple[Store, Found, Groups]:
     return store, found, _groups(plan, saved, found.matches)
 
 
-def _store(plan: Plan, saved: Snapshot) -> Store:
+def _store(plan: Plan, saved: MatcherSnapshot) -> EdgeIndex:
     occurrences, tally = saved.occurrences, np.zeros(1, stored.TALLY)
     tally["now"], tally["occurrences"] = saved.now, len(occurrences)
     tally["disturbed"], tally["searching"] = saved.disturbed, -np.inf
@@ -231,7 +234,7 @@ def _store(plan: Plan, saved: Snapshot) -> Store:
             occurrences["arrived"] + plan.rule.retention < saved.now
         )
     pairs = len(distinct(occurrences["source"].astype(np.int64) << 32 | occurrences["target"]))
-    store = Store(
+    store = EdgeIndex(
         tally,
         saved.nodes,
         saved.node_values,
@@ -252,12 +255,12 @@ def _store(plan: Plan, saved: Snapshot) -> Store:
     return store
 
 
-def _found(plan: Plan, saved: Snapshot) -> Found:
+def _found(plan: Plan, saved: MatcherSnapshot) -> MatchTable:
     progress, count = np.zeros(1, recording.PROGRESS), len(saved.matches)
     standing = np.ones(0 if plan.rule.windowed else count, recording.STANDING)
     standing["key"] = saved.matches["key"][: len(standing)]
     progress["matches"], progress["standing"], progress["refused"] = count, len(standing), -np.inf
-    return Found(
+    return MatchTable(
         progress,
         saved.matches,
         saved.match_nodes,
@@ -271,8 +274,9 @@ def _found(plan: Plan, saved: Snapshot) -> Found:
     )
 
 
-def _groups(plan: Plan, saved: Snapshot, matches: Array) -> Groups:
-    """Each window starts empty and `broken`, to be summed when its group next has a match."""
+def _groups(plan: Plan, saved: MatcherSnapshot, matches: Array) -> Groups:
+    """Rebuild a rule's groups from a snapshot. Each window starts empty and `broken`, to be summed
+    when its group is next tested."""
     count, terms = len(saved.groups), len(plan.terms)
     groups, places = np.zeros(count, grouping.GROUP), np.zeros(count, grouping.PLACE)
     groups[_LASTING] = saved.groups[_LASTING]

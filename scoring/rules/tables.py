@@ -39,7 +39,7 @@ def has_room(table: Array, room: int) -> bool:
 
 @inlined
 def hashed(value: Any) -> Any:
-    """A key for an integer."""
+    """Hash an integer to a key for these tables, which is never 0."""
     return np.int64(mix(value)) | 1
 
 

@@ -10,8 +10,8 @@ from graphvigil.scoring.rules.rows import joined, picked
 
 
 class EventQueue:
-    """Rows of `following.EVENT`, each with the features of its node or edge. They take effect in
-    the order of their `at`, and then of their serials."""
+    """The events that wait in a rule's matcher for their time, each with the values of its node or
+    edge. They take effect in the order of their `at`, and then of their serials."""
 
     def __init__(self, events: Array, values: Array) -> None:
         self._parts, self._sorted = [(events, values)], False
@@ -49,7 +49,7 @@ class EventQueue:
         self.soonest = float(events["at"][count]) if count < len(events) else math.inf
 
     def in_order(self) -> tuple[Array, Array]:
-        """The events and their features."""
+        """Return the queued events and their values, in the order in which they take effect."""
         if not self._sorted:
             parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
             events, values = map(joined, zip(*parts, strict=True)) if parts[1:] else parts[0]

@@ -11,7 +11,7 @@ from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.starting import starting_batches
 from graphvigil.stream.delivery.receivers import receivers_for
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.names import Names
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.batch import Batch
@@ -42,7 +42,7 @@ def command(config: Path) -> None:
 
 def _noted(batches: Iterable[Batch], names: list[Names]) -> Iterator[Batch]:
     for batch in batches:
-        intake = Intake(batch)
+        intake = IndexedBatch(batch)
         for each in names:
             each.note(intake)
         yield batch

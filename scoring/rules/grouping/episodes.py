@@ -6,9 +6,9 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array, inlined, tight
 from graphvigil.scoring.rules.grouping.layout import ENDED, EXAMPLE, MEMBER, TOLD, Groups
-from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import Plan
-from graphvigil.scoring.rules.recording import Found
+from graphvigil.scoring.rules.recording import MatchTable
 from graphvigil.scoring.rules.tables import claim, hashed, hashed_value
 
 EXAMPLES = 20
@@ -19,7 +19,9 @@ gains one of its first so many nodes."""
 
 
 @tight
-def count(plan: Plan, store: Store, found: Found, book: Groups, number: int, row: int) -> None:
+def count(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
+) -> None:
     """Count a match in its group's episode, opening one if need be."""
     group, state, match = book.groups[number], book.state[0], found.matches[row]
     totals, gained = len(plan.totals), False
@@ -73,8 +75,8 @@ def ending(plan: Plan, group: Any) -> Any:
 
 
 @tight
-def tell(plan: Plan, found: Found, book: Groups, number: int) -> None:
-    """Give notice of a group's episode, if it has news."""
+def tell(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
+    """Give a notice of a group's open episode, if it has begun or grown enough for an alert."""
     group, totals = book.groups[number], len(plan.totals)
     if group.episode and group.news:
         group.told, last = group.count, book.results.shape[1] - totals
@@ -85,15 +87,15 @@ def tell(plan: Plan, found: Found, book: Groups, number: int) -> None:
 
 
 @tight
-def end(plan: Plan, found: Found, book: Groups, number: int, kind: int, time: float) -> None:
-    """End a group's episode."""
+def end(plan: Plan, found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
+    """End a group's open episode, with a notice of some kind."""
     tell(plan, found, book, number)
     show(found, book, number, kind, time)
     book.groups[number].episode = 0
 
 
 @tight
-def conclude(plan: Plan, found: Found, book: Groups, numbers: Array, kind: int) -> None:
+def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: int) -> None:
     """End some groups' episodes; or, with another `kind` of notice, only show them."""
     for number in numbers:
         if kind == ENDED:
@@ -103,8 +105,9 @@ def conclude(plan: Plan, found: Found, book: Groups, numbers: Array, kind: int) 
 
 
 @tight
-def show(found: Found, book: Groups, number: int, kind: int, time: float) -> None:
-    """Give a notice, after those of the latest matches that have not been shown."""
+def show(found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
+    """Give a notice of a group's episode, after one for each of its latest matches that no notice
+    has shown."""
     group, shown, oldest = book.groups[number], 0, -1
     while group.unshown >= 0:
         row = group.unshown + 0

@@ -8,22 +8,23 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules.grouping import episodes, groups
 from graphvigil.scoring.rules.grouping.layout import ENDED, SEEN, Groups
-from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import Plan
-from graphvigil.scoring.rules.recording import Found
+from graphvigil.scoring.rules.recording import MatchTable
 from graphvigil.scoring.rules.rows import grown
 from graphvigil.scoring.rules.tables import with_room
 
 
 class Notices(NamedTuple):
-    """Rows of `layout.NOTICE`, and for each its group's aggregates and then its totals."""
+    """What a step has to say about a rule's groups: rows of `layout.NOTICE`, and for each its
+    group's aggregates and then its totals."""
 
     rows: Array
     values: Array
 
 
 class Gathering:
-    """The groups of one matcher."""
+    """The groups of one rule's matcher, with the arrays that their kernels work on."""
 
     def __init__(self, plan: Plan, book: Groups) -> None:
         self._plan, self.book = plan, book
@@ -31,14 +32,17 @@ class Gathering:
         """No episode ends before this."""
 
     def due(self, now: float) -> float:
-        """The earliest time at which there is something to do."""
+        """The earliest event time at which a group must be tested, told of or ended."""
         state = self.book.state[0]
         leaving = self.book.timers["time"][0] if state["heaped"] else math.inf
         waiting = state["unchecked"] or state["news"]
         return now if waiting else min(self._ending, math.nextafter(leaving, math.inf))
 
-    def gather(self, store: Store, found: Found, now: float, closing: bool, over: float) -> Notices:
-        """Read the news, and end the episodes that are over before some time."""
+    def gather(
+        self, store: EdgeIndex, found: MatchTable, now: float, closing: bool, over: float
+    ) -> Notices:
+        """Take a step's new and withdrawn matches to their groups, end the episodes that are over
+        before some time, and return the notices."""
         book, done, entries = (
             grown(self.book, len(found.matches), "older"),
             0,
@@ -69,14 +73,14 @@ class Gathering:
             self._ending = float(endings.min(initial=math.inf))
         return self._notices()
 
-    def show(self, found: Found) -> Notices:
+    def show(self, found: MatchTable) -> Notices:
         """Give notices of the open episodes that have had matches since their last."""
         held = self.book.groups[: self.book.state["groups"][0]]
         self.book.state["notices"] = 0
         self._conclude(found, np.flatnonzero((held["unshown"] >= 0) & ~held["news"]), SEEN)
         return self._notices()
 
-    def _conclude(self, found: Found, numbers: Array, kind: int) -> None:
+    def _conclude(self, found: MatchTable, numbers: Array, kind: int) -> None:
         if len(numbers):
             shown = np.minimum(self.book.groups["count"][numbers], episodes.EXAMPLES) + 2
             room = int(self.book.state["notices"][0] + shown.sum())

@@ -12,17 +12,24 @@ from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.grouping import episodes, windows
 from graphvigil.scoring.rules.grouping.layout import ANSWERED, ENDED, Groups
-from graphvigil.scoring.rules.occurrences import Store, pop, push
+from graphvigil.scoring.rules.occurrences import EdgeIndex, pop, push
 from graphvigil.scoring.rules.plan import ROUNDING, Plan
-from graphvigil.scoring.rules.recording import BORN, DIED, REFUTED, Found
+from graphvigil.scoring.rules.recording import BORN, DIED, REFUTED, MatchTable
 from graphvigil.scoring.rules.tables import claim, has_room
 
 
 @tight
 def gather(
-    plan: Plan, store: Store, found: Found, book: Groups, first: int, until: float, closing: bool
+    plan: Plan,
+    store: EdgeIndex,
+    found: MatchTable,
+    book: Groups,
+    first: int,
+    until: float,
+    closing: bool,
 ) -> tuple[int, int]:
-    """Read the news from `first` on, and let time pass `until`; `closing` also ends that round.
+    """Take the new and withdrawn matches, from news item `first` on, to their groups, and let time
+    pass `until`; `closing` also ends that round.
 
     Returns how far it read, and 0 if it is done or else how many matches it needs room for.
     """
@@ -68,7 +75,9 @@ def gather(
 
 
 @inlined
-def _take(plan: Plan, store: Store, found: Found, book: Groups, row: int, kind: int) -> None:
+def _take(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, row: int, kind: int
+) -> None:
     state, match, rule = book.state[0], found.matches[row], plan.rule
     place = book.places[claim(book.places, match.key)]
     if not place.group:
@@ -102,7 +111,9 @@ def _take(plan: Plan, store: Store, found: Found, book: Groups, row: int, kind: 
 
 
 @inlined
-def _enter(plan: Plan, store: Store, found: Found, book: Groups, number: int, row: int) -> None:
+def _enter(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
+) -> None:
     """Put a match in its place in its group's list, which is in the order of their times."""
     group, match, rule, now = book.groups[number], found.matches[row], plan.rule, book.state[0].now
     if group.last + rule.within + rule.lateness < now:
@@ -128,7 +139,9 @@ def _enter(plan: Plan, store: Store, found: Found, book: Groups, number: int, ro
 
 
 @tight
-def _check(plan: Plan, store: Store, found: Found, book: Groups, number: int, now: float) -> None:
+def _check(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, now: float
+) -> None:
     """Slide a group's window over its new matches, and test `having`: at each of their times, or if
     it has to settle, `now`. Without a `now`, the oldest match is leaving."""
     group, rule, matches = book.groups[number], plan.rule, found.matches
@@ -166,7 +179,7 @@ def _check(plan: Plan, store: Store, found: Found, book: Groups, number: int, no
 
 
 @tight
-def _test(plan: Plan, store: Store, found: Found, book: Groups, number: int) -> None:
+def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
     """If a group meets `having`, count the matches of its window in its episode."""
     group, rule, now, spare = (
         book.groups[number],

@@ -8,7 +8,8 @@ _RISING = {"count": 1, "distinct": 1, "sum": 1, "max": 1, "min": -1}
 
 
 def guarded(condition: Expression, wanted: bool = True) -> Expression:
-    """Rewrite a condition so that such parts hold only for a group that is `OF_AGE`."""
+    """Rewrite a `having` so that each comparison which more matches could make false holds only for
+    a group that is a whole window old."""
     assert isinstance(condition, Operation)
     sign, operands = condition.operator, condition.operands
     if sign in ("and", "or", "not"):

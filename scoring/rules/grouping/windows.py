@@ -13,7 +13,7 @@ import numpy as np
 
 from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.rules.grouping.layout import Groups
-from graphvigil.scoring.rules.occurrences import Store
+from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import (
     COUNT,
     DISTINCT,
@@ -25,12 +25,14 @@ from graphvigil.scoring.rules.plan import (
     SUM,
     Plan,
 )
-from graphvigil.scoring.rules.recording import Found, combined
+from graphvigil.scoring.rules.recording import MatchTable, combined
 from graphvigil.scoring.rules.tables import claim, hashed, hashed_value
 
 
 @tight
-def push(plan: Plan, store: Store, found: Found, book: Groups, number: int, row: int) -> None:
+def push(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
+) -> None:
     """Add the next match to a group's window."""
     group, match, terms = book.groups[number], found.matches[row], plan.terms
     group.head = group.head if group.size else row
@@ -56,7 +58,9 @@ def push(plan: Plan, store: Store, found: Found, book: Groups, number: int, row:
 
 
 @tight
-def evict(plan: Plan, store: Store, found: Found, book: Groups, number: int, before: float) -> None:
+def evict(
+    plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, before: float
+) -> None:
     """Take the matches before some time out of a group's window."""
     group, terms = book.groups[number], plan.terms
     while group.size and found.matches[group.head].time < before:
@@ -80,7 +84,7 @@ def evict(plan: Plan, store: Store, found: Found, book: Groups, number: int, bef
 
 
 @inlined
-def _flip(plan: Plan, found: Found, book: Groups, number: int) -> None:
+def _flip(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
     """Make the whole window its older part."""
     group, terms = book.groups[number], plan.terms
     group.older = group.size
@@ -94,7 +98,7 @@ def _flip(plan: Plan, found: Found, book: Groups, number: int) -> None:
 
 
 @tight
-def empty(plan: Plan, store: Store, found: Found, book: Groups, number: int) -> None:
+def empty(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
     """Take every match out of a window, which late ones may have entered unsummed."""
     group, terms = book.groups[number], plan.terms
     row = group.head + 0
@@ -147,7 +151,14 @@ def rounded(total: float) -> float:
 
 @tight
 def _share(
-    plan: Plan, store: Store, found: Found, book: Groups, number: int, row: int, t: int, change: int
+    plan: Plan,
+    store: EdgeIndex,
+    found: MatchTable,
+    book: Groups,
+    number: int,
+    row: int,
+    t: int,
+    change: int,
 ) -> None:
     """Count a match in or out of a term in which each edge, node or value counts once."""
     term, match = plan.terms[t], found.matches[row]

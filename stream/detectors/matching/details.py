@@ -10,7 +10,7 @@ from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import EXACT, TEXT, identity
 from graphvigil.scoring.patterns.conditions import Values
 from graphvigil.scoring.rules.rows import joined, padded, ranges
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.events.batch import ABSENT
 
 MAX_ATTRS, MAX_TEXT = 32, 256
@@ -21,7 +21,8 @@ OWN_FIELDS = {-2: "type", -3: "key"}
 
 
 class Details:
-    """Rows of `DETAIL`, with names and texts as codes."""
+    """The types, keys and attributes of the edges that a rule holds, kept only to be shown in its
+    alerts. Each is a row of `DETAIL`, with names and texts as codes."""
 
     _rows: Array
     _serials: Array
@@ -37,7 +38,7 @@ class Details:
 
     @property
     def rows(self) -> Array:
-        """All that it holds, in the order of their serials."""
+        """The rows of all details, in the order of their edges' serials."""
         if not self._sorted:
             rows = self._rows[: self._count]
             rows[:], self._sorted = rows.take(np.argsort(rows["serial"], kind="stable")), True
@@ -46,11 +47,11 @@ class Details:
 
     @property
     def crowded(self) -> bool:
-        """Whether it has doubled since it last dropped what is not needed."""
+        """Whether the details have doubled since those of dropped edges were last cleared out."""
         return self._count + len(self.spellings) > 2 * self._kept + 8192
 
-    def add(self, intake: Intake, rows: Array, serials: Array) -> None:
-        """Take in the edges in some rows."""
+    def add(self, intake: IndexedBatch, rows: Array, serials: Array) -> None:
+        """Note the details of the edges in some rows of an intake, under their serials."""
         if not intake.detailed:
             return
         batch, (attrs, owners) = intake.batch, intake.attributes(rows)
@@ -75,7 +76,7 @@ class Details:
         self._serials[end - len(new) : end] = new["serial"][order]
 
     def of(self, serials: Array) -> list[dict[str, Any]]:
-        """The `type` and `attrs` of some occurrences, and the `key` of each that has one."""
+        """Return the `type`, the `attrs` and any `key` of the edges with some serials."""
         found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
         rows = self.rows
         starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
@@ -93,18 +94,19 @@ class Details:
         return found
 
     def spell(self, values: Values) -> None:
-        """Take in some values that the rule groups by."""
+        """Remember how the texts are spelt among some values that the rule groups by."""
         texts = (values.texts[code] for code in np.unique(values.codes[values.codes >= 0]).tolist())
         self.spellings |= {identity(text): text for text in texts}
 
     def spelt(self, value: float) -> str | float | None:
-        """A value that the rule groups by, as it was sent."""
+        """Turn a float that stands for a value of `group_by` back into that number or text."""
         if value >= TEXT or math.isnan(value):
             return self.spellings.get(value)
         return int(value) if value.is_integer() and abs(value) <= EXACT else value
 
     def keep(self, serials: Array, values: Callable[[], Array] | None = None) -> None:
-        """Drop all but some occurrences, and the spellings of all but some values."""
+        """Drop the details of all edges but those with some serials, and the spellings of all but
+        some values."""
         if values and self.spellings:
             held = np.intersect1d(np.fromiter(self.spellings, float), values())
             self.spellings = {value: self.spellings[value] for value in held.tolist()}
@@ -120,7 +122,8 @@ class Details:
         self._codes = {text: code for code, text in enumerate(texts)}
 
     def _coded(self, codes: Array, texts: list[str]) -> Array:
-        """Codes into `texts` as codes into its own. Negative ones stay."""
+        """Translate codes into `texts` to codes into this store's own texts. Negative codes
+        stay."""
         if not len(codes):
             return codes
         distinct, places = np.unique(codes, return_inverse=True)

@@ -12,24 +12,25 @@ from graphvigil.scoring.rules import following
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.rows import picked
 from graphvigil.stream.detectors.matching.details import Details
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.columns import composed
 from graphvigil.stream.events.digests import digests
 
 
-class Feed:
+class MatcherFeed:
     """Queues events in a matcher, and notes in `details` what evidence will show of them."""
 
     def __init__(self, matcher: RuleMatcher, details: Details | None, serial: int = 0) -> None:
         self.matcher, self.details, self.serial = matcher, details, serial
         """The next one for events that have no serials."""
         self._mutable = [f for f in matcher.rule.node_features if f.attribute != ID]
-        self._absent = [Feed(absent, None) for absent in matcher.absent]
+        self._absent = [MatcherFeed(absent, None) for absent in matcher.absent]
 
-    def take(self, intake: Intake, earliest: Callable[[Array], Array] | None = None) -> int:
-        """Queue what the rule can use, and return how many events that is. Each takes effect at its
-        own time, or at the time that `earliest` gives for its row."""
+    def take(self, intake: IndexedBatch, earliest: Callable[[Array], Array] | None = None) -> int:
+        """Queue in the matcher the events that its rule can use, and return their number. Each
+        takes effect at its own time, but no sooner than the time that `earliest` gives for its
+        row."""
         serials = intake.serials
         if serials is None:
             serials, self.serial = (
@@ -42,7 +43,7 @@ class Feed:
         return sum(feed._take(intake, serials, earliest) for feed in (self, *self._absent))
 
     def _take(
-        self, intake: Intake, serials: Array, earliest: Callable[[Array], Array] | None
+        self, intake: IndexedBatch, serials: Array, earliest: Callable[[Array], Array] | None
     ) -> int:
         rule, batch = self.matcher.rule, intake.batch
         edges, fits = self._fitting(intake)
@@ -80,8 +81,9 @@ class Feed:
                 details.keep(self.matcher.serials(), self.matcher.values)
         return len(rows)
 
-    def _fitting(self, intake: Intake) -> tuple[Array, Array]:
-        """The rows of the edges that can stand for some link, and as bits, for which."""
+    def _fitting(self, intake: IndexedBatch) -> tuple[Array, Array]:
+        """Return the rows of the edges that fit some link of the template, and for each, as bits,
+        which links."""
         rule = self.matcher.rule
         rows = intake.edges_of(rule.template.types)
         fits, read = np.zeros(len(rows), np.int32), intake.reader(rows, of_edges=True)
@@ -92,7 +94,7 @@ class Feed:
             fits[fit] |= 1 << number
         return rows[fits != 0], fits[fits != 0]
 
-    def _describe_nodes(self, intake: Intake, rows: Array, ops: Array, values: Array) -> None:
+    def _describe_nodes(self, intake: IndexedBatch, rows: Array, ops: Array, values: Array) -> None:
         places = np.flatnonzero(ops == following.NODE)
         read, features = (
             intake.reader(rows[places], of_edges=False),
@@ -104,7 +106,8 @@ class Feed:
             values[ops == following.REMOVE_NODE, column] = feature.blank
 
     def _number(self, batch: Batch, events: Array) -> None:
-        """Turn the codes of nodes into numbers. An event that only takes a key away needs none."""
+        """Replace the text codes of the events' nodes by the matcher's numbers. An event that only
+        removes a key needs none."""
         ends = np.array([events["source"], events["target"]])
         ends[:, np.flatnonzero((events["op"] <= following.REMOVE_KEY) & (events["fits"] == 0))] = (
             ABSENT

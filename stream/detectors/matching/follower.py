@@ -15,8 +15,8 @@ from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors.base import Setup
 from graphvigil.stream.detectors.matching import records, seeds
 from graphvigil.stream.detectors.matching.details import DETAIL, Details
-from graphvigil.stream.detectors.matching.feed import Feed
-from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, Intake, intake_at
+from graphvigil.stream.detectors.matching.feed import MatcherFeed
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, IndexedBatch, intake_at
 from graphvigil.stream.detectors.matching.records import DetailsRecord, FollowerRecord
 from graphvigil.stream.detectors.matching.rereading import Rereading
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
@@ -45,13 +45,13 @@ class Follower:
         """The next event to read, and how far the stream's time had come before it."""
         self.rereading: Rereading | None = None
         """The past that it has to `catch_up` with, before it reads on."""
-        self._feed, self._seeds = Feed(matcher, self.details), list[Intake]()
+        self._feed, self._seeds = MatcherFeed(matcher, self.details), list[IndexedBatch]()
 
     @classmethod
     def restored(
         cls, rule: Rule, limits: Limits, grace: float, record: FollowerRecord
     ) -> "Follower":
-        """The follower that a record was made of."""
+        """Rebuild a follower from its stored record."""
         details = Details(
             records.table_from(record.details, DETAIL), record.texts, record.spellings
         )
@@ -62,11 +62,12 @@ class Follower:
 
     @property
     def settled(self) -> float:
-        """No event that it has yet to read takes effect before this time."""
+        """The time before which no unread event can take effect, so that the matcher may safely go
+        that far."""
         return float(self._round_start(np.array(self.front)))
 
     def join(
-        self, archive: View, graph: LiveGraph, kept: Intake | None, former: FollowerRecord | None
+        self, archive: View, graph: LiveGraph, kept: IndexedBatch | None, former: FollowerRecord | None
     ) -> None:
         """Start at the archive's end, or where a `former` rule had come to, after catching up with
         the past. The events that the former had read but not yet applied are not past.
@@ -97,16 +98,20 @@ class Follower:
 
     @property
     def lookback(self) -> float:
-        """How far before some time the edges lie that may decide what matches then."""
+        """How many seconds of earlier edges can affect what the rule matches at a given time."""
         matcher = self.matcher
         absent = any(link.forbidden for link in matcher.rule.template.links)
         return max(matcher.reach, matcher.limits.ttl) if absent else matcher.reach
 
     def catch_up(
-        self, archive: View, note: Callable[[Intake], None] | None = None, *, final: bool = False
+        self,
+        archive: View,
+        note: Callable[[IndexedBatch], None] | None = None,
+        *,
+        final: bool = False,
     ) -> Step:
-        """Take one step through the past. The events that it reads are also given to `note`. If
-        that is `final`, it will not read on afterwards."""
+        """Do one bounded step of matching past events from the archive. The events that are read
+        also go to `note`. If `final`, the last step ends every open episode."""
         rereading = self.rereading
         assert rereading
         self._sow()
@@ -128,7 +133,7 @@ class Follower:
         rereading.events += step.work // _STEPS_AN_EVENT
         return step
 
-    def read(self, archive: View, stop: int) -> Intake | None:
+    def read(self, archive: View, stop: int) -> IndexedBatch | None:
         """Queue the next events before position `stop`, unless the matcher has enough to do."""
         if self.position >= stop or self.matcher.queue.ready(self.settled) > CROWD:
             return None
@@ -137,15 +142,16 @@ class Follower:
         self.position = stop
         return intake
 
-    def take(self, intake: Intake) -> None:
-        """Queue the events that come next."""
+    def take(self, intake: IndexedBatch) -> None:
+        """Queue the next events of the stream in the matcher."""
         self._feed.take(
             intake, lambda rows: self._round_start(np.maximum(intake.fronts[rows], self.front))
         )
         self.front = float(intake.fronts.max(initial=self.front))
 
     def close(self, until: float, reached: float, *, final: bool = False) -> Step:
-        """A step that waits for nothing that is dated up to about the time `reached`.
+        """Do a step of matching that also takes the events up to about the time `reached`, without
+        waiting for their round to end.
 
         Without a window, neither do the events that are dated further ahead. But a rule that
         alerts on what has not happened goes no further than `until`.
@@ -158,7 +164,7 @@ class Follower:
         return self.matcher.step(until if until < math.inf else -math.inf, ceiling, final=final)
 
     def record(self) -> FollowerRecord:
-        """Its state."""
+        """Return the follower's state, as it is stored."""
         self._sow()
         saved = self.matcher.snapshot()
         self.details.keep(
@@ -187,7 +193,7 @@ class Follower:
 
 
 def limits_of(setup: Setup[SubgraphSettings]) -> Limits:
-    """What a detector's rule runs under."""
+    """Gather a detector's limits on time and work, as its matcher takes them."""
     options, ttl = setup.options, setup.graph.edge_ttl or math.inf
     bounds = options.max_work, options.max_matches
     limits = Limits(ttl, setup.grace + options.every, options.every, *bounds)
@@ -200,7 +206,8 @@ def follower_for(
     record: FollowerRecord | None = None,
     former: Setup[SubgraphSettings] | None = None,
 ) -> Follower:
-    """The follower of a detector, perhaps from the record of one with a `former` setup."""
+    """Make a detector's follower: from its stored record if the rule is unchanged since the
+    `former` setup, and else anew from the archive."""
     rule, limits, archive = setup.options.rule(setup.ignore), limits_of(setup), setup.archive.view
     before = former.options.rule(former.ignore) if former else None
     if record and before == rule:
@@ -214,7 +221,7 @@ def follower_for(
 
 
 def _drained(record: FollowerRecord, rule: Rule, limits: Limits) -> FollowerRecord:
-    """The record, once the events that are due in it have been applied."""
+    """Return a follower's record as it is after applying the queued events whose time has come."""
     matcher = RuleMatcher(rule, limits, records.snapshot_from(record.matcher), grouping=False)
     while not matcher.step(-math.inf, record.front + limits.disorder).finished:
         pass

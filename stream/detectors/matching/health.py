@@ -12,7 +12,7 @@ from graphvigil.scoring.rules.contradictions import contradiction
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.scoring.rules.plan import MATCH_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.names import Names
 from graphvigil.stream.detectors.matching.numbers import Numbers
 from graphvigil.stream.detectors.matching.records import HealthRecord
@@ -28,14 +28,15 @@ _HUBS = 50
 
 
 class Shortfall(NamedTuple):
-    """A search that was cut short at a `hub`; or without one, a match past `max_matches`."""
+    """A moment at which a rule passed over matches: at a `hub`, or if that is None, because it held
+    `max_matches`."""
 
     time: float
     hub: str | None
 
 
 def shortfalls(step: Step) -> list[Shortfall]:
-    """What a step could not do."""
+    """List the moments at which a step of matching passed over matches."""
     refused = step.news["time"][step.news["kind"] == recording.REFUSED].tolist()
     return [*(Shortfall(*hub) for hub in step.hubs), *(Shortfall(time, None) for time in refused)]
 
@@ -48,7 +49,8 @@ class _Trouble(NamedTuple):
 
 
 class Health:
-    """Each trouble lasts from one event time to another, so batches make no difference."""
+    """A rule's own problems, such as a hub or a misspelt name. Each lasts from one event time to
+    another, so it does not depend on how events are batched."""
 
     def __init__(self, rule: Rule, limits: Limits, record: HealthRecord | None = None) -> None:
         self._rule, self._limits, self._contradiction = rule, limits, contradiction(rule)
@@ -62,11 +64,11 @@ class Health:
 
     @property
     def due(self) -> float:
-        """The next time at which its problems may change."""
+        """The next event time at which the rule's problems may change."""
         return min(self._moments(), default=math.inf)
 
     def record(self) -> HealthRecord:
-        """Its state."""
+        """Return the problems and the names seen, as they are stored."""
         troubles = [(t.problem, t.message, t.since, t.until) for t in self._troubles]
         names = {kind: dict(seen) for kind, seen in self.names.seen.items()}
         return HealthRecord(
@@ -75,12 +77,13 @@ class Health:
 
     @property
     def curious(self) -> bool:
-        """Whether `note_events` can still tell it anything."""
+        """Whether further events could still reveal a missing name or a value that is no number."""
         untimed = bool(self._contradiction) and self._first_edge == math.inf
         return untimed or not self.names.complete or bool(self._numbers.wanted)
 
-    def note_events(self, intake: Intake) -> None:
-        """Take in the names in some events, and the values that should be numbers."""
+    def note_events(self, intake: IndexedBatch) -> None:
+        """Check some events for the names that the rule needs, and for values that should be
+        numbers."""
         self.names.note(intake)
         if self._first_edge == math.inf:
             placed = intake.moments[intake.edges]
@@ -99,12 +102,13 @@ class Health:
                 log.warning("%s", misfits.message(0))
 
     def note_match(self, time: float) -> None:
-        """The rule has matched, so from now on nothing says that it never does."""
+        """Note that the rule has alerted, which ends any `never_matches` problem."""
         if self._matched == math.inf:
             self._matched = max(time, math.nextafter(self._checked, math.inf))
 
     def note_shortfalls(self, found: Iterable[Shortfall], began: float) -> None:
-        """Take in what could not be done. `began` stands for the time of untimed events."""
+        """Open a problem for each moment at which matches were passed over. `began` stands for the
+        time of untimed events."""
         limits = self._limits
         for time, name in found:
             since = max(time, self._checked) if time > -1e15 else began
@@ -128,7 +132,8 @@ class Health:
             self._add(_Trouble(problem, message, since, since + _LASTS))
 
     def changes(self, until: float, *, ended: bool) -> Iterator[tuple[float, Problems]]:
-        """Each time up to `until` at which the problems became others, and what they then were."""
+        """Yield each time up to `until` at which the rule's set of problems changed, with the new
+        set."""
         while (due := self.due) <= until:
             self._checked = due
             if (problems := self.problems()).keys() != self._told:
@@ -140,13 +145,14 @@ class Health:
             yield until, problems
 
     def at(self, time: float) -> Problems:
-        """Those that it has at some time, for a detector that looks only at its ticks."""
+        """Return the rule's health problems as of `time`."""
         for _ in self.changes(time, ended=False):
             pass
         return self.problems()
 
     def problems(self, ended: float | None = None) -> Problems:
-        """Those that it has now, or when the input has `ended`.
+        """Return the rule's present health problems, or those at the time when the input has
+        `ended`.
 
         A name is missed at once if it looks like a slip, and else an hour after the first edge.
         """

@@ -29,8 +29,9 @@ FIRST_SERIAL = 1 << 40
 this. Any other has a lower one."""
 
 
-class Intake:
-    """Some events, and the indexes into them that rules share.
+class IndexedBatch:
+    """A batch of events with indexes by edge type and attribute, which all rules that read it
+    share.
 
     `keys` stands in for keys of which only the hashes are known. Edges that are not `directed` say
     no more than that their ends are linked. Events from the archive have their `serials`.
@@ -58,8 +59,8 @@ class Intake:
 
     @cached_property
     def events(self) -> Array:
-        """By row, as much of a `following.EVENT` as is the same for every rule. Its ends are codes
-        of texts, and it takes effect at its own time."""
+        """The batch as rows of `following.EVENT`, filled in as far as is the same for every rule.
+        Nodes are still text codes."""
         batch, events = self.batch, np.zeros(len(self.batch), following.EVENT)
         events["at"] = events["time"] = self.times
         events["key"] = self.keys
@@ -75,7 +76,8 @@ class Intake:
 
     @cached_property
     def moments(self) -> Array:
-        """By row, when it came: its front, or its own time if the stream had none yet."""
+        """For each event, the stream's time when it arrived; or its own time, if the stream had
+        none yet."""
         timed = (self.fronts == -np.inf) & ~self.batch["undated"]
         return np.where(timed, self.times, self.fronts)
 
@@ -109,18 +111,20 @@ class Intake:
         return np.sort(np.concatenate([self.edges[:0], *rows]))
 
     def attributes(self, rows: Array) -> tuple[Array, Array]:
-        """The attributes of some rows, and for each, which of those rows it belongs to."""
+        """Return the attributes of the events in some rows, and for each attribute, the index of
+        its row among those."""
         places, owners = ranges(self._starts[rows], self._starts[rows + 1] - self._starts[rows])
         return self.batch.attrs.take(places), owners
 
     def named(self, rows: Array, attribute: str) -> Array:
-        """By row of some node events, whether it gives an attribute a value, or takes it away."""
+        """For each of some node events, say whether it sets or clears an attribute."""
         if attribute == LABEL:
             return np.asarray(self.batch["label"][rows] != ABSENT)
         return np.asarray(self._places(rows, attribute) >= 0)
 
     def reader(self, rows: Array, *, of_edges: bool) -> Reader:
-        """Reads the fields and attributes of some rows."""
+        """Return a function that gives a field's or an attribute's values for the events in some
+        rows."""
         batch = self.batch
 
         def read(attribute: str) -> Values:
@@ -174,14 +178,15 @@ def _hashed_keys(batch: Batch) -> Array:
     return keys
 
 
-_last: list[tuple[Shelf, int, int, Intake]] = []
+_last: list[tuple[Shelf, int, int, IndexedBatch]] = []
 
 
-def intake_at(archive: View, start: int, stop: int) -> Intake:
-    """The events from one position to another. Rules that read the same ones in turn share it."""
+def intake_at(archive: View, start: int, stop: int) -> IndexedBatch:
+    """Read the archive's events between two positions. Rules that ask for the same ones in turn
+    share the result."""
     for shelf, *positions, intake in _last[:]:
         if shelf is archive.shelf and positions == [start, stop]:
             return intake
-    intake = Intake(archive.read(start, stop), serials=FIRST_SERIAL + np.arange(start, stop))
+    intake = IndexedBatch(archive.read(start, stop), serials=FIRST_SERIAL + np.arange(start, stop))
     _last[:] = [(archive.shelf, start, stop, intake)]
     return intake

@@ -20,7 +20,7 @@ from graphvigil.scoring.patterns.conditions import (
 )
 from graphvigil.scoring.patterns.syntax import nearest
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.events.batch import ABSENT, EDGE, NODE
 from graphvigil.stream.graph.live import LiveGraph
 
@@ -43,7 +43,7 @@ _ALIKE = 0.75
 
 
 class Missing(NamedTuple):
-    """A name that a rule asks for, and that has not occurred."""
+    """A label, type or attribute that a rule asks for, and that no event has had."""
 
     kind: str
     name: str
@@ -55,7 +55,8 @@ class Missing(NamedTuple):
 
 
 class Names:
-    """By kind and name, when each first occurred. It stops looking once all it wants have."""
+    """The labels, edge types and attributes that have occurred, and when each first did. It stops
+    looking once it has seen all that a rule asks for."""
 
     def __init__(self, rule: Rule, seen: Mapping[str, Mapping[str, float]] | None = None) -> None:
         self.seen = {kind: dict((seen or {}).get(kind, {})) for kind in KINDS}
@@ -84,7 +85,7 @@ class Names:
 
     @property
     def complete(self) -> bool:
-        """Whether every name that it wants has occurred."""
+        """Whether every label, type and attribute that the rule asks for has occurred."""
         return all(name in self.seen[kind] for kind, name in self.wanted)
 
     def note_graph(self, graph: LiveGraph) -> None:
@@ -94,13 +95,14 @@ class Names:
             for kind, text in found or [(_OF_NODES, name)]:
                 self._note(kind, text, -math.inf)
 
-    def note(self, intake: Intake) -> None:
-        """Take in the names in some events."""
+    def note(self, intake: IndexedBatch) -> None:
+        """Note the labels, types and attributes that occur in some events."""
         for kind, text, time in () if self.complete else _firsts(intake):
             self._note(kind, text, time)
 
     def missing(self, by: float = math.inf) -> Iterator[Missing]:
-        """The wanted names that had not occurred by some time."""
+        """Yield the labels, types and attributes that the rule asks for and that had not occurred
+        by some time."""
         seen = {kind: {n: t for n, t in self.seen[kind].items() if t <= by} for kind in KINDS}
         for (kind, name), choices in sorted(self.wanted.items(), key=lambda item: item[0]):
             if name not in seen[kind]:
@@ -131,8 +133,9 @@ class Names:
 
 
 @lru_cache(maxsize=1)
-def _firsts(intake: Intake) -> list[tuple[str, str, float]]:
-    """The names in some events, each with its kind and when it first came. Rules share them."""
+def _firsts(intake: IndexedBatch) -> list[tuple[str, str, float]]:
+    """List the labels, types and attributes in some events, each with its kind and first time.
+    Rules share the result."""
     batch, times = intake.batch, intake.fronts
     found = [(_TYPES, name, times[rows.min()]) for name, rows in intake.by_type.items()]
     for name, places in intake.by_name.items():

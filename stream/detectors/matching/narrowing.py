@@ -13,14 +13,15 @@ from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.detectors.matching.follower import Follower
 from graphvigil.stream.detectors.matching.health import Shortfall, shortfalls
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.records import NarrowingRecord
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.record import batch_from, record_of
 
 
 class Narrowing:
-    """Keeps a scorer's matches equal to the standing matches of a rule without a window.
+    """Finds an outlier detector's matches by the rule matcher, for a template with directions,
+    types or conditions on edges, and keeps the scorer's matches equal to them.
 
     `observe`, `pending` and `take` belong on the engine's thread, and `follow` may run on another.
     """
@@ -51,7 +52,7 @@ class Narrowing:
 
     @property
     def pending(self) -> bool:
-        """Whether its matches may have changed since the last `take`."""
+        """Whether the template's matches may have changed since the last `take`."""
         unread = self._shown > self._stop or self._unarchived is not None
         return unread or self._due <= self._watermark
 
@@ -60,7 +61,7 @@ class Narrowing:
         self._shown, self._watermark = self._archive.end, max(self._watermark, watermark)
 
     def take(self) -> None:
-        """Gather the events for a tick."""
+        """Fix which events the next tick is to match: all that have been observed."""
         self._view, self._stop, self._until = self._archive.view, self._shown, self._watermark
         self._due, self.following = math.inf, True
 
@@ -90,12 +91,13 @@ class Narrowing:
             self.following, self._due = False, matcher.due
 
     def pass_by(self) -> None:
-        """As `follow`, while there is no scorer: only the occurrences are kept up."""
+        """Apply a bounded part of the events while the detector has stopped scoring, so that the
+        matcher's edges stay current."""
         self.following = not self._step()[1]
         self._overflowed, self._due = True, self._follower.matcher.due
 
     def record(self) -> NarrowingRecord:
-        """Its state, between two calls of `follow`."""
+        """Return the state that is stored, between two calls of `follow`."""
         self._follower.matcher.forgotten = self.forgotten
         unarchived = record_of(self._unarchived) if self._unarchived else None
         progress = self._stop, self._watermark, self._until, self.following
@@ -103,13 +105,13 @@ class Narrowing:
         return NarrowingRecord(self._follower.record(), unarchived, *progress, *flags)
 
     def _step(self) -> tuple[Step, bool]:
-        """One step towards the tick, and whether that is reached."""
+        """Do one step of matching, and say whether all the tick's events have now been applied."""
         follower = self._follower
         follower.matcher.forgotten = self.forgotten
         if follower.rereading:
             return follower.catch_up(self._view), False
         if self._unarchived is not None:
-            follower.take(Intake(self._unarchived))
+            follower.take(IndexedBatch(self._unarchived))
             self._unarchived = None
         follower.read(self._view, self._stop)
         if follower.position < self._stop:
@@ -118,7 +120,8 @@ class Narrowing:
         return step, step.finished
 
     def _numbered(self, rows: Array, numbers: Mapping[str, int]) -> Array:
-        """Some matches as rows of the graph's nodes, each sorted, in an order of their own."""
+        """Return some matches as sorted rows of the live graph's node numbers, leaving out any
+        whose node has gone."""
         matcher = self._follower.matcher
         own, places = np.unique(cast := matcher.cast(rows), return_inverse=True)
         found = np.array([numbers.get(matcher.ids[node], -1) for node in own.tolist()], np.int32)

@@ -10,7 +10,7 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.patterns.conditions import number_in, reads
 from graphvigil.scoring.rules.rule import Rule
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.events.batch import ABSENT
 
 _PLAIN = re.compile(r"[1-9][0-9]{0,20}(\.[0-9]{0,20})?").fullmatch
@@ -27,7 +27,7 @@ class Misfits(NamedTuple):
     texts: list[str]
 
     def message(self, at: int) -> str:
-        """What is wrong with one of them."""
+        """Explain to a user what is wrong with one of the values."""
         return (
             f"`{self.attribute}` is {self.texts[at][:40]!r} on "
             f"{'an edge' if self.of_edges else 'a node'}, which is not a plain number like 1234.5, "
@@ -36,7 +36,7 @@ class Misfits(NamedTuple):
 
 
 class Numbers:
-    """The attributes that a rule compares by order, computes with, or aggregates."""
+    """Watches the attributes that a rule uses as numbers, for values that are none."""
 
     def __init__(self, rule: Rule) -> None:
         read = reads(*rule.template.conditions, *rule.having)
@@ -46,8 +46,9 @@ class Numbers:
         """Those that have been a number."""
         self._types = rule.template.types
 
-    def misfits(self, intake: Intake) -> Iterator[Misfits]:
-        """Among the nodes, and the edges of the rule's types."""
+    def misfits(self, intake: IndexedBatch) -> Iterator[Misfits]:
+        """Yield, attribute by attribute, the node events and the edges of the rule's types whose
+        value is text that spells no number."""
         batch = intake.batch
         for attribute, of_edges in self.wanted:
             if (places := intake.by_name.get(attribute)) is None:

@@ -7,7 +7,7 @@ import numpy as np
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules import following, occurrences, recording
 from graphvigil.scoring.rules.grouping import layout
-from graphvigil.scoring.rules.snapshots import Snapshot
+from graphvigil.scoring.rules.snapshots import MatcherSnapshot
 from graphvigil.stream.events.record import BatchRecord
 from graphvigil.stream.records import Record
 
@@ -26,7 +26,8 @@ class NodesRecord(Record):
 
 
 class OccurrencesRecord(Record):
-    """The occurrences that it keeps. `fits` has a bit for each link of the template."""
+    """The stored edges that a rule can still match. `fits` has a bit for each link of the
+    template."""
 
     time: Array
     arrived: Array
@@ -45,7 +46,7 @@ class RemovalsRecord(Record):
 
 
 class EventsRecord(Record):
-    """The events that wait for their time."""
+    """The stored events that are queued in a rule's matcher until their time comes."""
 
     at: Array
     time: Array
@@ -58,7 +59,8 @@ class EventsRecord(Record):
 
 
 class MatchesRecord(Record):
-    """The standing matches, or those in their groups' windows."""
+    """A rule's stored matches: those that stand, lie in a group's window, wait for an absence, or
+    have yet to be shown."""
 
     time: Array
     key: Array
@@ -99,7 +101,8 @@ class MembersRecord(Record):
 
 
 class MatcherRecord(Record):
-    """A matcher. Arrays of values have a column for each feature or term of the rule."""
+    """A rule's stored matcher. Arrays of values have a column for each feature or term of the
+    rule."""
 
     now: float
     gathered: float
@@ -186,7 +189,7 @@ class EpisodeRecord(Record):
 
 
 class ToldRecord(Record):
-    """What has been reported; see `Told`."""
+    """The stored memory of which matches and groups a rule has reported."""
 
     key: Array
     first: Array
@@ -195,7 +198,8 @@ class ToldRecord(Record):
 
 
 class SweepRecord(Record):
-    """A backfill that is under way; see `Sweep`."""
+    """A stored backfill that is under way: its matcher, and the spans of time that it reports
+    for."""
 
     follower: FollowerRecord
     episodes: list[EpisodeRecord]
@@ -206,7 +210,8 @@ class SweepRecord(Record):
 
 
 class BackfillRecord(Record):
-    """The times that are to be matched again, and what need not be reported again."""
+    """A rule's stored backfills: the spans of time to be matched again, and what has already been
+    reported."""
 
     told: ToldRecord
     ahead: ToldRecord
@@ -221,7 +226,8 @@ class BackfillRecord(Record):
 
 
 class HealthRecord(Record):
-    """Troubles as (problem, message, since, until), and when each wanted name first occurred."""
+    """A rule's stored health problems, as (problem, message, since, until), and when each label,
+    type and attribute first occurred."""
 
     troubles: list[tuple[str, str, float, float]]
     told: list[str]
@@ -231,12 +237,13 @@ class HealthRecord(Record):
     names: dict[str, dict[str, float]]
 
     def of_names(self) -> "HealthRecord":
-        """What is left of it under another rule."""
+        """Return the part of a rule's health that still holds when the rule is changed: the names
+        that have occurred."""
         return HealthRecord([], [], -np.inf, self.first_edge, np.inf, self.names)
 
 
 class RuleRecord(Record):
-    """A rule detector. Without a `follower`, it starts as a new one does."""
+    """A stored rule detector. Without a `follower`, it starts as a new one does."""
 
     follower: FollowerRecord | None
     episodes: list[EpisodeRecord]
@@ -263,7 +270,7 @@ _TABLES: dict[str, tuple[type[Record], Any]] = {
 
 
 def columns_of(table: Array, kind: type[_R]) -> _R:
-    """The columns of a structured array that a record names."""
+    """Build a record from the columns of a structured array that have its fields' names."""
     return kind(*(table[name].copy() for name in kind.__struct_fields__))
 
 
@@ -276,18 +283,18 @@ def table_from(record: Record, dtype: Any) -> Array:
     return table
 
 
-def matcher_record(saved: Snapshot) -> MatcherRecord:
-    """A snapshot, as it is stored."""
+def matcher_record(saved: MatcherSnapshot) -> MatcherRecord:
+    """Convert a matcher's snapshot to the record that is stored."""
     fields = dict(vars(saved))
     fields |= {name: columns_of(fields[name], kind) for name, (kind, _) in _TABLES.items()}
     fields["absent"] = list(map(matcher_record, saved.absent))
     return MatcherRecord(**fields)
 
 
-def snapshot_from(record: MatcherRecord) -> Snapshot:
-    """The snapshot that a record was made of."""
+def snapshot_from(record: MatcherRecord) -> MatcherSnapshot:
+    """Convert a matcher's stored record back to a snapshot."""
     fields = {name: getattr(record, name) for name in record.__struct_fields__}
     fields |= {name: value.copy() for name, value in fields.items() if hasattr(value, "copy")}
     fields |= {name: table_from(fields[name], dtype) for name, (_, dtype) in _TABLES.items()}
     fields["absent"] = list(map(snapshot_from, record.absent))
-    return Snapshot(**fields)
+    return MatcherSnapshot(**fields)

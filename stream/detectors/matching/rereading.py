@@ -7,7 +7,7 @@ import numpy as np
 
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.archive.view import Stretch, View
-from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, Intake
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, IndexedBatch
 from graphvigil.stream.detectors.matching.records import RereadingRecord
 from graphvigil.stream.events.batch import EDGE, NODE, REMOVE_EDGE, REMOVE_NODE
 
@@ -15,7 +15,8 @@ _OF_NODES, _OF_EDGES = 1 << NODE | 1 << REMOVE_NODE, 1 << EDGE | 1 << REMOVE_EDG
 
 
 class Rereading:
-    """The slices that are left to read. After the last, the matcher is to go on `until` a time."""
+    """A pass over past events of the archive in order of time, with the slices that are left to
+    read. After the last, the matcher is to go on `until` a time."""
 
     def __init__(self, record: RereadingRecord) -> None:
         self._stretches = [Stretch(*each) for each in record.stretches]
@@ -26,8 +27,8 @@ class Rereading:
 
     @classmethod
     def of(cls, rule: Rule, spans: Iterable[tuple[float, float]], until: float) -> "Rereading":
-        """Of the edges in some spans of time. What happened to nodes comes first, and from all
-        time, since it holds until it is changed."""
+        """Plan a pass over the edges in some spans of time. Node events are read first, and from
+        all time, since a node's values hold until they change."""
         rules = rule, *(absence.rule for absence in rule.absences)
         ops = _OF_NODES if any(each.reads_nodes for each in rules) else 1 << REMOVE_NODE
         stretches = [(-math.inf, math.inf, ops), *((*span, _OF_EDGES) for span in spans)]
@@ -38,21 +39,21 @@ class Rereading:
         """Whether every slice has been read."""
         return not (self._stretches or self._slices)
 
-    def load(self, archive: View, stop: int) -> Iterator[Intake]:
-        """The events of the next slice, of those that came before position `stop`."""
+    def load(self, archive: View, stop: int) -> Iterator[IndexedBatch]:
+        """Yield the events of the next slice of time, leaving out those from position `stop` on."""
         if self._stretches:
             self._slices, self._stretches = archive.sliced(self._stretches, stop), []
         some = self._slices.pop(0)
         self.loaded = some.high if some.ops == _OF_EDGES else -math.inf
         for events in archive.pieces(some, stop):
             self.events += len(events)
-            yield Intake(events, serials=FIRST_SERIAL + events["offset"])
+            yield IndexedBatch(events, serials=FIRST_SERIAL + events["offset"])
             # What was first said of a node without a time is taken to have always been so.
             if len(undated := events[np.flatnonzero(events["undated"] & (events["op"] == NODE))]):
                 undated["time"][:] = -math.inf
-                yield Intake(undated, serials=-1 - undated["offset"])
+                yield IndexedBatch(undated, serials=-1 - undated["offset"])
 
     def record(self) -> RereadingRecord:
-        """What is left, as it is stored."""
+        """Return the slices that are left, as they are stored."""
         lists = ([(s.low, s.high, s.ops) for s in each] for each in (self._stretches, self._slices))
         return RereadingRecord(next(lists), next(lists), self.loaded, self.until, self.events)

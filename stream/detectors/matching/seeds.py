@@ -7,14 +7,15 @@ from graphvigil.scoring.attributes import LABEL
 from graphvigil.scoring.patterns.conditions import ID
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.matching.details import OWN_FIELDS
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.records import FollowerRecord
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, EDGE, NODE, Batch
 from graphvigil.stream.graph.live import LiveGraph
 
 
-def described_nodes(graph: LiveGraph, rule: Rule, until: float) -> list[Intake]:
-    """Events that give the nodes the values that the rule reads, if those were set by some time."""
+def described_nodes(graph: LiveGraph, rule: Rule, until: float) -> list[IndexedBatch]:
+    """Make node events from the live graph, for the values that a rule reads and that were set by
+    some time."""
     intakes = []
     for name in sorted({feature.attribute for feature in rule.node_features} - {ID}):
         if name in graph.columns:
@@ -37,13 +38,15 @@ def described_nodes(graph: LiveGraph, rule: Rule, until: float) -> list[Intake]:
             attrs["text"] = np.where(codes[nodes] == ABSENT, ABSENT, codes[nodes] + len(nodes))
             if name == LABEL:
                 batch["label"][:] = attrs["text"]
-            intakes.append(Intake(batch))
+            intakes.append(IndexedBatch(batch))
     return intakes
 
 
-def linked_pairs(graph: LiveGraph, until: float, beside: Intake | None = None) -> Intake:
-    """The live graph's edges up to some time. They have perhaps a key, but no direction, type or
-    attributes. The pairs that have an edge `beside` them are left out."""
+def linked_pairs(
+    graph: LiveGraph, until: float, beside: IndexedBatch | None = None
+) -> IndexedBatch:
+    """Make edge events from the live graph's edges up to some time, leaving out the pairs that have
+    an edge in `beside`. They have no direction, type or attributes."""
     table = graph.edges.record()
     (pairs, times), (keys, keyed_pairs, keyed_times) = table.added, table.keyed
     alone, live = ~np.isin(pairs, keyed_pairs), np.isin(keyed_pairs, pairs)
@@ -56,12 +59,12 @@ def linked_pairs(graph: LiveGraph, until: float, beside: Intake | None = None) -
     batch = Batch.blank(len(rows), EDGE, list(graph.ids))
     batch["node"][:], batch["target"][:] = pairs[rows] >> 32, pairs[rows] & 0xFFFFFFFF
     batch["time"][:] = times[rows]
-    return Intake(batch, keys[rows], directed=False)
+    return IndexedBatch(batch, keys[rows], directed=False)
 
 
-def kept_edges(record: FollowerRecord, before: int) -> Intake:
-    """The occurrences before some serial that another rule has kept, with their types and
-    attributes."""
+def kept_edges(record: FollowerRecord, before: int) -> IndexedBatch:
+    """Make edge events from the edges that a former rule had kept, up to some serial, with their
+    types and attributes."""
     held, details, ids = record.matcher.occurrences, record.details, record.matcher.ids
     rows = np.flatnonzero((held.fits != 0) & (held.serial < before))
     rows = rows[np.argsort(held.serial[rows])]
@@ -80,7 +83,7 @@ def kept_edges(record: FollowerRecord, before: int) -> Intake:
     batch.attrs = attrs = np.zeros(np.count_nonzero(kept), ATTRIBUTE)
     attrs["row"], attrs["name"] = owners[kept], details.name[kept]
     attrs["number"], attrs["text"] = details.number[kept], details.text[kept]
-    return Intake(batch, held.key[rows])
+    return IndexedBatch(batch, held.key[rows])
 
 
 def _pairs_in(batch: Batch, graph: LiveGraph) -> Array:

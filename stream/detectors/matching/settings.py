@@ -17,7 +17,7 @@ _OF_RULES = ("within", "in_order", "group_by", "having", "not_followed_by", "not
 
 
 class ScoreSettings(TemplateSettings):
-    """What to match, and how to score it."""
+    """A template whose matches are scored as outliers, and the settings of that score."""
 
     c: float = Field(100.0, gt=0)
     deviations: float = Field(3.0, ge=0)
@@ -76,7 +76,7 @@ class SubgraphSettings(RuleSettings, ScoreSettings):
         return self.alert == "outliers"
 
     def rule_in_words(self) -> str:
-        """What it asks beside its template."""
+        """Describe the rule's window, groups and absences for people, such as "within 1h, by a"."""
         parts = [
             self.within and f"within {format_duration(self.within)}",
             self.in_order and "in order",

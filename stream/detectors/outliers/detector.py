@@ -16,7 +16,7 @@ from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.matching.follower import follower_for, limits_of
 from graphvigil.stream.detectors.matching.health import Health
-from graphvigil.stream.detectors.matching.intake import Intake
+from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.narrowing import Narrowing
 from graphvigil.stream.detectors.matching.records import HealthRecord
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
@@ -285,7 +285,7 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         if self._narrowing:
             self._narrowing.observe(watermark)
         if len(events) and self._troubles.curious:
-            self._troubles.note_events(Intake(events))
+            self._troubles.note_events(IndexedBatch(events))
 
     def _stop(self) -> None:
         self.close()

@@ -15,12 +15,13 @@ from graphvigil.stream.graph.live import LiveGraph
 
 
 class Alerting:
-    """Takes each report to the few incidents that it concerns, however many are open."""
+    """Turns reports of a rule's matches into alerts. It finds each report's incidents by an index,
+    so its cost does not grow with the number that are open."""
 
     def __init__(
         self, rule: Rule, graph: LiveGraph, refreshed: dict[str, Alert] | None = None
     ) -> None:
-        """It notes in `refreshed` the state of each incident that changes without an alert."""
+        """Incidents that change without an alert have their new state noted in `refreshed`."""
         self._rule, self._graph, self._refreshed = rule, graph, refreshed
         self._owners: dict[str, Incident] = {}
         self._open: dict[Incident, int] = {}
@@ -28,11 +29,12 @@ class Alerting:
         self._places = count()
 
     def take(self, incidents: Incidents, reports: Iterable[Report]) -> list[Alert]:
-        """The alerts for some changes."""
+        """Apply some reports to the open incidents, and return the alerts that result."""
         return [alert for report in reports for alert in self._take(incidents, report)]
 
     def settle(self, incidents: Incidents, reports: list[Report], time: float) -> list[Alert]:
-        """Hold the incidents to reports of all that there is. Those with none resolve."""
+        """Make the open incidents agree with reports of all present matches, as after a restart or
+        a change of rule. Any incident without a report resolves."""
         self._open = {incident: next(self._places) for incident in incidents.open}
         self._owners = {name: each for each in incidents.open for name in each.identity}
         unreported, alerts = dict(self._open), []
@@ -93,7 +95,8 @@ class Alerting:
         return alerts
 
     def _tell(self, incidents: Incidents, report: Report) -> list[Alert]:
-        """With a window, the matcher has already decided that the report is worth an alert."""
+        """Open, update or resolve the incident of a report, for a rule with a window, whose matcher
+        has already decided what is worth an alert."""
         key, time = str(report.key), report.time
         if not (incident := self._owners.get(key)):
             if report.ended or report.quiet:
@@ -117,7 +120,8 @@ class Alerting:
         return [alert]
 
     def _refresh(self, incidents: Incidents, incident: Incident, report: Report | None) -> None:
-        """Without a report, an alert is about to say all."""
+        """Note an incident's state from a report that raises no alert; or without a report, drop
+        the note, since an alert is about to replace it."""
         if self._refreshed is not None:
             self._refreshed.pop(incident.name, None)
             if report:

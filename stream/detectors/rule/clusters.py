@@ -23,7 +23,7 @@ FEW = 20
 
 
 class Report(NamedTuple):
-    """The state of one incident, at a time at which it changed."""
+    """The nodes and matches of one of a rule's incidents, at a time at which they changed."""
 
     time: float
     key: str | None
@@ -78,11 +78,12 @@ class Clusters:
         self._changed: dict[_Cluster, None] = {}
 
     def record(self) -> list[EpisodeRecord]:
-        """Nothing."""
+        """Return an empty list: clusters are rebuilt from the matcher, and not stored."""
         return []
 
     def everything(self, time: float, told: Iterable[frozenset[str]]) -> list[Report]:
-        """Start anew from the matcher's matches. The nodes of each of `told` stay together."""
+        """Rebuild all clusters from the standing matches, and report each. The nodes of each open
+        incident in `told` stay in one cluster."""
         matcher, self._owners = self._follower.matcher, {}
         for joined in () if matcher.rule.group_by else told:
             cluster = _Cluster(None, uses=Counter(dict.fromkeys(joined, 0)), idle=set(joined))
@@ -93,12 +94,12 @@ class Clusters:
         return [report for report in self._reports() if not report.ended]
 
     def newest(self, top: int | None) -> list[Shown]:
-        """Some of the matches."""
+        """Return the newest standing matches, as alerts show them."""
         return self._shown(self._follower.matcher.alive()[::-1][:top])
 
     def read(self, step: Step) -> list[Report]:
-        """The reports that a step's news comes to, round by round. A match that has come and gone
-        within a round is reported as there, and then as gone."""
+        """Turn the births and ends of matches in a step into reports, round by round. A match that
+        came and went within a round is reported as there, and then as gone."""
         news = step.news[step.news["kind"] <= recording.DIED]
         born = news["kind"] == recording.BORN
         rounds = np.floor(news["time"] / self._follower.matcher.limits.every)

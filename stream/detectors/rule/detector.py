@@ -30,7 +30,7 @@ from graphvigil.stream.detectors.matching.settings import SubgraphSettings
 from graphvigil.stream.detectors.rule.alerting import Alerting
 from graphvigil.stream.detectors.rule.clusters import Clusters, Report
 from graphvigil.stream.detectors.rule.episodes import Episodes
-from graphvigil.stream.detectors.rule.late.backfill import Backfill, Found, under_another_rule
+from graphvigil.stream.detectors.rule.late.backfill import Backfill, Backfilled, under_another_rule
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
@@ -41,7 +41,8 @@ _REFRESH = 1.0
 
 
 class _Target(NamedTuple):
-    """How far the matcher is to go."""
+    """The event time that a job is to bring the rule's matcher to, and whether the input is quiet
+    or over."""
 
     until: float
     reached: float | None = None
@@ -51,7 +52,7 @@ class _Target(NamedTuple):
 
 
 class _Input(NamedTuple):
-    """What a job is given to work on."""
+    """The archive and the clocks, as a job of the rule sees them."""
 
     archive: View
     stop: int
@@ -65,7 +66,7 @@ class _Input(NamedTuple):
 
 @dataclass
 class _Outcome:
-    """What one job has found."""
+    """The reports and health changes that one job of the rule has found."""
 
     standing: tuple[list[Report], float] | None = None
     """All that there was before it, and when, if the incidents are to be held to that."""
@@ -74,7 +75,7 @@ class _Outcome:
     found: int = 0
     rest: _Target | None = None
     """What it has not reached yet."""
-    backfilled: Found | None = None
+    backfilled: Backfilled | None = None
     refreshed: bool = False
 
 
@@ -110,33 +111,36 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     @classmethod
     def suits(cls, options: SubgraphSettings) -> bool:
-        """It serves `alert: any-match`."""
+        """Whether the settings are those of a rule, with `alert: any-match`."""
         return options.alert == "any-match"
 
     @property
     def quiet_until(self) -> float:
-        """Nothing is matched before the watermark has passed the present round."""
+        """The event time before which no timely event can alert, since its round has not ended."""
         return self._until + self.settings.every + self.setup.grace
 
     @property
     def position(self) -> int:
-        """The first event that it has yet to read, or to read again."""
+        """The archive position of the first event that the rule has yet to read, or to match
+        again."""
         return self._needed
 
     @property
     def reach(self) -> float:
-        """What a late edge may match with, and what a new rule starts from."""
+        """How many seconds of past events the archive must keep for this rule's late edges."""
         matcher = self._follower.matcher
         if (within := matcher.rule.within) is None:
             return self.setup.graph.edge_ttl or 0.0
         return max(2 * within + self.setup.grace, matcher.reach)
 
     def preload(self, events: Batch) -> None:
-        """The starting graph's edges are occurrences like any other."""
+        """Note that the archive has grown by a batch of the starting graph, to be read like any
+        events."""
         self._shown = self.setup.archive.end
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Only notes how far the archive has come, and whether a round has ended."""
+        """Note how far the archive and the clock have come, and ask for a job if a round has
+        ended."""
         self._shown, self._now = self.setup.archive.end, clock.now
         if self._began == -math.inf:
             placed = events["place"][events["place"] > -math.inf]
@@ -152,7 +156,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             self.waiting_since = min(self.waiting_since, clock.now)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """Match all that has come, without waiting for the watermark."""
+        """Ask for a job that matches all events so far, without waiting for their round to end."""
         if self._began == -math.inf:
             self._began = clock.reached if clock.reached > -math.inf else clock.now
         watermark = self._watermark(clock)
@@ -172,7 +176,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             self.waiting_since, self._pending = min(self.waiting_since, clock.now), True
 
     def next_job(self) -> Job | None:
-        """One step of the matcher, and one of any backfill."""
+        """Return a job that does one step of live matching and one of any backfill, if there is
+        work."""
         if not (self._pending or self._backfill.sweep) or self._began == -math.inf:
             self.waiting_since = math.inf
             return None
@@ -190,22 +195,23 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return partial(self._step, given, target, told)
 
     def review(self) -> None:
-        """Its next job holds the incidents to the matches."""
+        """Have the next job make the open incidents agree with the present matches."""
         self._unsettled = self._pending = True
 
     def forget_removals(self, before: float) -> None:
-        """Its next job may."""
+        """Let the next job drop the removals that are dated up to some time."""
         self._forgotten = before
 
     def record(self) -> RuleRecord:
-        """Its occurrences, matches and groups."""
+        """Return the rule's edges, matches, groups and backfills, as they are stored."""
         self._follower.matcher.forgotten = self._forgotten
         parts = self._follower.record(), self._book.record(), self._backfill.record()
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
         return RuleRecord(*parts, self._health.record(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
-        """Under another rule it matches the recent past anew, and sorts out the incidents."""
+        """Go on from a stored record. If the rule has changed, it matches the recent past anew, and
+        then opens and resolves incidents to agree."""
         self.matches, self._began, self._until = record.matches, record.began, record.until
         self._pending, self._flush, self._now = record.pending, _Target(*record.flush), record.now
         self._refresh_at = record.refresh_at
@@ -220,7 +226,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return True
 
     def status(self) -> dict[str, Any]:
-        """Its template, and how many matches it has."""
+        """Return the rule's state, template and number of matches, for the API."""
         template = self.settings.template.text
         return {
             "state": "warming-up" if self._warming else "watching",
@@ -230,25 +236,26 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         }
 
     def details(self) -> dict[str, Any]:
-        """What the rule asks beside its template."""
+        """Return the rule's window, groups and absences in words, for its page."""
         return {"rule": self.settings.rule_in_words()}
 
     def measures(self) -> Iterator[Measure]:
-        """Its matches, and what it holds."""
+        """Yield the metrics of the rule's matches and of its memory."""
         yield Measure("matches", "Current matches.", self.matches)
         yield Measure(
             "rule_rows", "Nodes, edges, matches and groups that a rule holds.", self._rows
         )
 
     def top_matches(self, top: int) -> dict[str, Any]:
-        """Its newest matches, as the API lists them. Only between two jobs."""
+        """Return the rule's newest matches, as the API lists them. Call it only between two
+        jobs."""
         unscored = {"score": 0.0, "outlier": True, "weights": {}, "sampled": False}
         entries = [match | unscored for match in self._book.newest(top)]
         return {"detector": self.name, "match_count": self.matches, "matches": entries}
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
-        """Its matches with their scores, worked out now, where the live graph alone settles them.
-        Otherwise its newest matches. Only between two jobs."""
+        """Return the rule's matches with outlier scores, if its template is plain and has no
+        window; otherwise its newest matches. Call it only between two jobs."""
         rule = self._follower.matcher.rule
         if not rule.template.plain or rule.within is not None or rule.in_order:
             return {"match_count": self.matches, "matches": self._book.newest(top)}
@@ -265,7 +272,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             scorer.close()
 
     def _watermark(self, clock: Clock) -> float:
-        """A rule that alerts on what has not happened also waits for sources that are cut off."""
+        """Return the time that the rule may go to. One that alerts on what has not happened also
+        waits for sources that are cut off."""
         if self._waits and not clock.idle:
             return min(clock.watermark, clock.complete - self.setup.grace)
         return clock.watermark
@@ -298,7 +306,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._take_stock()
 
     def _take_stock(self) -> None:
-        """Copy what may be read while a job runs."""
+        """Copy the facts that the engine's thread reads while a job is changing the matcher."""
         follower, matcher = self._follower, self._follower.matcher
         self._flushed = self._backfill.previewed
         ending = min(self._episodes.due if self._episodes else math.inf, self._backfill.ripe)
@@ -315,7 +323,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         )
 
     def _catch_up(self, given: _Input, target: _Target, progress: Progress) -> Finish:
-        """Go through the past. Only what still holds at the end of that will alert."""
+        """Run one step of a new rule through the archive's past. Only incidents that are still open
+        at the end will alert."""
         follower = self._follower
         assert follower.rereading
         current = follower.position == given.stop and follower.rereading.until >= follower.front
@@ -330,7 +339,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def _step(
         self, given: _Input, target: _Target, told: list[frozenset[str]] | None, progress: Progress
     ) -> Finish:
-        """Given the nodes that have been `told`, it first reports all that there is."""
+        """Run one job: a step of live matching, and one of any backfill. Given the nodes of the
+        incidents already `told`, it first reports all present matches."""
         outcome, backfill = _Outcome(), self._backfill
         if told is not None:
             time = max(self._follower.matcher.now, given.began)
@@ -351,7 +361,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return partial(self._publish, outcome)
 
     def _match(self, given: _Input, target: _Target, outcome: _Outcome) -> None:
-        """Read on, and take one step of the live matcher."""
+        """Read on in the archive, do one step of the live matcher, and note the results in
+        `outcome`."""
         follower, matcher, began = self._follower, self._follower.matcher, given.began
         since = matcher.since
         if intake := follower.read(given.archive, given.stop):
@@ -413,8 +424,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             alert.raised = alert.time
         return alerts + self._backfilled(late) if late else alerts
 
-    def _backfilled(self, found: Found) -> list[Alert]:
-        """Incidents that are over open and resolve apart from the others."""
+    def _backfilled(self, found: Backfilled) -> list[Alert]:
+        """Return the alerts of a backfill. Incidents that are already over fire and resolve at
+        once, apart from the open ones."""
         apart = Incidents(self.name, self.kind, last_opened=self.incidents.last_opened)
         alerts = Alerting(self._follower.matcher.rule, self.graph).take(apart, found.past)
         self.incidents.last_opened = apart.last_opened

@@ -37,7 +37,8 @@ class _Episode:
 
 
 class Episodes:
-    """The open episodes, of which the matcher gives notices.
+    """The open episodes of a rule with a window. An episode is a run of matches in one group, and
+    becomes one incident.
 
     One that a backfill has found may `join` them. It shares an incident with the matcher's episode
     of the same group, until both are over.
@@ -54,7 +55,7 @@ class Episodes:
 
     @property
     def due(self) -> float:
-        """When `expire` next has something to end."""
+        """The event time at which the next episode that a backfill found is to end."""
         alone = (e.ends for key, e in self._joined.items() if key not in self._open)
         return math.nextafter(min(alone, default=math.inf), math.inf)
 
@@ -69,12 +70,12 @@ class Episodes:
         ]
 
     def everything(self, time: float, _: Iterable[frozenset[str]]) -> list[Report]:
-        """A report of each episode that has had one."""
+        """Return a report of every open episode that has a match."""
         wholes = ((key, self._whole(key)) for key in sorted(self._open | self._joined))
         return [episode.report(time, key) for key, episode in wholes if episode.count]
 
     def newest(self, top: int | None) -> list[Shown]:
-        """Some matches of the open episodes."""
+        """Return the newest matches of the open episodes, as alerts show them."""
         episodes = map(self._whole, list(self._open | self._joined)[::-1][:top])
         return [example for episode in episodes for example in episode.examples[::-1]][:top]
 
@@ -83,7 +84,8 @@ class Episodes:
         return self._whole(int(report.key or 0)).first
 
     def join(self, report: Report) -> list[Report]:
-        """Take in an episode that lasts until its report's time. Returns a report if it is news."""
+        """Add an episode that a backfill found and that lasts until its report's time. Returns a
+        report if its incident is new or has grown."""
         before = self._whole(key := int(report.key or 0))
         facts = set(report.nodes), report.matches, report.examples[::-1], report.aggregates
         found = _Episode(*facts, dict(report.totals), report.first, report.opened, report.time)
@@ -95,12 +97,14 @@ class Episodes:
         return [whole.report(last if before.count else report.opened, key)]
 
     def expire(self, now: float) -> list[Report]:
-        """End the episodes that have joined, and that were over before some time."""
+        """End the episodes that backfills found and that were over before some time, and report
+        each."""
         over = [k for k, e in self._joined.items() if e.ends < now and k not in self._open]
         return [self._end_joined(key) for key in over]
 
     def read(self, notices: Notices) -> list[Report]:
-        """The reports that some notices come to, in the order of their times."""
+        """Apply the matcher's notices to the episodes, and return the resulting reports in the
+        order of their times."""
         matcher, details, rows = self._follower.matcher, self._follower.details, notices.rows
         if not len(rows):
             return []
@@ -127,7 +131,8 @@ class Episodes:
         return sorted(reports, key=lambda report: (report.time, report.key))
 
     def _reports(self, time: float, key: int, *, ended: bool) -> list[Report]:
-        """For a notice of the matcher's own episode, which may only repeat one that has joined."""
+        """Report a change of the live matcher's episode, unless it only repeats what a backfill has
+        reported."""
         whole, joined = self._whole(key), self._joined.get(key)
         if ended:
             del self._open[key]
@@ -147,7 +152,8 @@ class Episodes:
         return self._merged(self._joined.get(key), self._open.get(key) or _Episode())
 
     def _merged(self, one: _Episode | None, other: _Episode) -> _Episode:
-        """With `having`, both may have counted the same matches. Otherwise neither has."""
+        """Combine two parts of one group's episode. With `having`, both may have counted the same
+        matches; otherwise they share none."""
         if not one:
             return other
         overlapping = bool(self._follower.matcher.rule.having)

@@ -20,7 +20,8 @@ _UNITS = (("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("s", 1.0))
 
 
 def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]:
-    """Some matches as an alert's evidence, and `match`, list them."""
+    """Describe some matches as alerts and `match` list them: each with its nodes, roles and
+    edges."""
     if not len(matches):
         return []
     ids, names, (occurrences, places) = matcher.ids, matcher.rule.names, matcher.edges(matches)
@@ -52,12 +53,12 @@ def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]
 
 @lru_cache(maxsize=1024)
 def dated(time: float) -> str | None:
-    """A time in RFC 3339, or None for that of an untimed edge."""
+    """Write a time in RFC 3339, or return None for the time of an untimed edge."""
     return format_time(time) if time > -math.inf else None
 
 
 def times_in(match: Shown) -> list[float]:
-    """Those of its edges that have one."""
+    """Return the times of a listed match's edges, leaving out untimed ones."""
     return [_seconds(edge["time"]) for edge in match["edges"] if edge["time"]]
 
 
@@ -68,7 +69,7 @@ def group_of(rule: Rule, match: Shown) -> dict[str, Any]:
 
 
 def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
-    """The terms of `having`, by how they are written."""
+    """Return a group's aggregates by how `having` writes them, such as "sum(p.amount)"."""
     return {
         rule.written(term): None if math.isnan(value) else int(value) if value % 1 == 0 else value
         for term, value in zip(rule.terms, values.tolist(), strict=False)
@@ -76,7 +77,8 @@ def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
 
 
 def totals_of(rule: Rule, values: Array) -> dict[str, float]:
-    """An episode's totals, from a row that has the terms of `having` and then those."""
+    """Return an episode's totals by field, from a row that has its aggregates and then its
+    totals."""
     totals: dict[str, float] = {}
     for read, value in zip(rule.totals, values[len(rule.terms) :].tolist(), strict=False):
         totals[rule.spelt(read)] = int(value) if value % 1 == 0 else float(f"{value:.13g}")
@@ -84,7 +86,8 @@ def totals_of(rule: Rule, values: Array) -> dict[str, float]:
 
 
 def absences_in_words(rule: Rule) -> str:
-    """Such as ", not followed by (b)-->(a) within 30 min"; or nothing."""
+    """Describe a rule's absences for a summary, such as ", not followed by (b)-->(a) within 30
+    min"."""
     return "".join(
         f", not {'followed' if each.follows else 'preceded'} by {each.rule.template.text} "
         f"within {duration(each.within)}"
@@ -93,7 +96,8 @@ def absences_in_words(rule: Rule) -> str:
 
 
 def in_words(match: Shown) -> str:
-    """Such as "a → b → c → a: 3 PAYS edges of 4,200 in all (amount), within 5 h"."""
+    """Describe a match in one line, such as "a → b → c → a: 3 PAYS edges of 4,200 in all (amount),
+    within 5 h"."""
     edges = match["edges"]
     types = {edge["type"] for edge in edges}
     kind = f"{types.pop()} " if len(types) == 1 and None not in types else ""
@@ -112,7 +116,7 @@ def in_words(match: Shown) -> str:
 
 
 def group_in_words(rule: Rule, group: dict[str, Any], aggregates: dict[str, float | None]) -> str:
-    """Such as "payee x: count(distinct payer) is 12 within 7 d"."""
+    """Describe a group in one line, such as "payee x: count(distinct payer) is 12 within 7 d"."""
     who = ", ".join(f"{name} {'unknown' if node is None else node}" for name, node in group.items())
     facts = " and ".join(f"{term} is {figure(value)}" for term, value in aggregates.items())
     window = f" within {duration(rule.within)}" if (rule.within or math.inf) < math.inf else ""
@@ -134,7 +138,7 @@ def duration(seconds: Any) -> str:
 
 
 def _drawn(edges: list[Shown]) -> str:
-    """Edges that follow on from each other make one chain."""
+    """Draw some edges as text with arrows. Edges that follow on from each other make one chain."""
     ends = [(edge["source"], edge["target"]) for edge in edges]
     chains, last = list[str](), None
     for (source, target), coming in pairwise([*ends, ()]):

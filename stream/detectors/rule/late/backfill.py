@@ -13,7 +13,7 @@ from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors.matching.follower import Follower
 from graphvigil.stream.detectors.matching.health import Shortfall, shortfalls
-from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, Intake
+from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, IndexedBatch
 from graphvigil.stream.detectors.matching.records import BackfillRecord
 from graphvigil.stream.detectors.rule.clusters import Report
 from graphvigil.stream.detectors.rule.episodes import Episodes
@@ -32,8 +32,8 @@ _LOADING = 3600.0
 """A load of history is under way until no old edge has come for so long."""
 
 
-class Found(NamedTuple):
-    """What one step of a sweep has found that had not been told."""
+class Backfilled(NamedTuple):
+    """The matches that one step of a backfill has found, and that the rule had not yet reported."""
 
     past: list[Report]
     """The whole courses of incidents that are over."""
@@ -44,7 +44,8 @@ class Found(NamedTuple):
 
 
 class Backfill:
-    """Watches a `live` follower for events that it could not match in their own time.
+    """Notes the times of events that a rule's `live` follower could not match in their own time,
+    and has those stretches of the archive matched again by a `Sweep`.
 
     Sweeps are spaced out so that they cost a bounded share: the next is due once twice as many
     events have come as the last one read, or after a pause in proportion to that.
@@ -53,7 +54,7 @@ class Backfill:
     def __init__(
         self, live: Follower, episodes: Episodes | None, record: BackfillRecord | None = None
     ) -> None:
-        """A rule with a window has `episodes`."""
+        """Give `episodes` for a rule with a window, and None for one without."""
         self._live, self._episodes, self._matcher = live, episodes, live.matcher
         self._told = Told(record.told if record else None)
         self._ahead = Told(record.ahead if record else None)
@@ -78,18 +79,20 @@ class Backfill:
 
     @property
     def position(self) -> float:
-        """The first event that a sweep has yet to look at."""
+        """The archive position of the first late event that no sweep has finished with, or
+        infinity."""
         first = self._first if len(self._pending) else math.inf
         return min(first, self.sweep.first) if self.sweep else first
 
     @property
     def due(self) -> float:
-        """The time on the wall clock from which quiet input is to start a sweep."""
+        """The time on the wall clock from which a pause in the input is to start the next sweep."""
         return self._due[1] if len(self._pending) else math.inf
 
     @property
     def ripe(self) -> float:
-        """The event time from which a span is to be swept again."""
+        """The event time at which a span is to be swept a second time, because its matches' waits
+        have ended."""
         return min((high for _, high in self._later), default=math.inf) + self._foresight
 
     @property
@@ -97,8 +100,9 @@ class Backfill:
         """How long after an event a rule that waits may still alert because of it."""
         return self._matcher.rule.wait + 3 * (self._matcher.rule.within or 0)
 
-    def note_events(self, intake: Intake, now: float, since: float) -> None:
-        """Take in some events, before which the live matcher had all `since` some time.
+    def note_events(self, intake: IndexedBatch, now: float, since: float) -> None:
+        """Ask for a sweep where some new events change how the past is judged. Before them, the
+        live matcher had every event `since` some time.
 
         Nodes that are described without a time, during a load of history or just after it, are
         described for that history too: the tables of a database come in any order.
@@ -119,7 +123,8 @@ class Backfill:
             self._add(spans, self._live.position - len(intake.batch))
 
     def note_step(self, step: Step, reports: list[Report]) -> None:
-        """Take in what the live matcher has found, and what it was too late for."""
+        """Remember what a step of the live matcher has reported, and the times of the events that
+        it was too late for."""
         if self._passing:
             return
         if len(late := step.late):
@@ -132,8 +137,8 @@ class Backfill:
             self._tell([report for report in reports if report.ended])
 
     def note_early(self) -> None:
-        """The live matcher has done all that it can. Have the events that are dated further ahead
-        looked at, if they are new or may match those that are."""
+        """Ask for a sweep of the events that are dated ahead of the stream, if they are new or may
+        match new ones. Call it when the live matcher has nothing left to do."""
         live, waiting = self._live, self._matcher.queue.events
         if self._episodes and not self._matcher.rule.waits and self.previewed < live.position:
             near = waiting["at"] <= live.front + self._matcher.limits.disorder + self._matcher.reach
@@ -144,7 +149,7 @@ class Backfill:
 
     def start(self, archive: View, now: float | None) -> None:
         """Start a sweep if one is due. `now` is given if the input is quiet. A rule that alerts on
-        what has not happened waits for that, since a load may still bring it."""
+        what has not happened sweeps only then, since a load may still bring the missing event."""
         if self.ripe <= self._matcher.now:
             ripe = [span for span in self._later if span[1] + self._foresight <= self._matcher.now]
             self._later = [span for span in self._later if span not in ripe]
@@ -160,8 +165,8 @@ class Backfill:
             if self._matcher.rule.waits:
                 self._later += [(max(low, since), high) for low, high in spans if high > since]
 
-    def advance(self, archive: View, now: float) -> Found:
-        """Take one step of the sweep."""
+    def advance(self, archive: View, now: float) -> Backfilled:
+        """Do one bounded step of the running sweep, and return what it found that is news."""
         sweep = self.sweep
         assert sweep
         matcher, rereading = sweep.follower.matcher, sweep.follower.rereading
@@ -182,10 +187,10 @@ class Backfill:
             pause = max(0, cost - _FREE) / _PACE
             self.sweep, self._due = None, (self._live.position + 2 * cost, now + pause)
         found = int(np.count_nonzero(step.news["kind"] == recording.BORN)) * self._by_match
-        return Found(past, present, shortfalls(step), found)
+        return Backfilled(past, present, shortfalls(step), found)
 
     def record(self) -> BackfillRecord:
-        """Its state."""
+        """Return the backfills' state, as it is stored."""
         return BackfillRecord(
             self._told.record(),
             self._ahead.record(),
@@ -201,12 +206,12 @@ class Backfill:
 
     @property
     def _passing(self) -> bool:
-        """What a new rule passes while it catches up counts as told, unless it may be of late
-        events that the former rule had yet to report."""
+        """Whether a changed rule is catching up while late events still await a sweep. The matches
+        that it passes must then not count as reported."""
         return bool(self._live.rereading and len(self._pending))
 
     def _add(self, spans: Array, position: int) -> None:
-        """Spans are joined unless the stretches that are read for them lie well apart."""
+        """Add spans of time to those that await a sweep, joining any that lie close together."""
         self._first = max(0, min(self._first, position) if len(self._pending) else position)
         spans = np.concatenate([self._pending, spans])
         lows, highs = np.sort(spans[:, 0]), np.sort(spans[:, 1])
@@ -238,8 +243,9 @@ class Backfill:
     def _sort(
         self, live: Episodes, ended: list[Report], past: list[Report], present: list[Report]
     ) -> None:
-        """An episode that would still be open joins the live ones. With `having`, one is no news if
-        its group had an incident at the time."""
+        """Sort a sweep's episodes into those that are `past`, and those that would still be open
+        and so join the `present` ones. With `having`, one is dropped if its group had an incident
+        at the time."""
         keys, lasts = self._keys_and_lasts(ended)
         told = self._told.covers(keys, [report.opened for report in ended], lasts)
         new = []
@@ -264,7 +270,8 @@ class Backfill:
 
 
 def under_another_rule(record: BackfillRecord) -> BackfillRecord:
-    """What is left of a backfill when its rule changes: the times that it had yet to look at."""
+    """Return what stays of a rule's backfills when the rule is changed: the spans of time that had
+    yet to be matched."""
     pending, first, nothing = list(record.pending), record.first, Told().record()
     if sweep := record.sweep:
         first = min(first, sweep.first) if pending else sweep.first

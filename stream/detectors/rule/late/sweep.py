@@ -24,8 +24,9 @@ _MARGIN = 1.0
 
 
 class Sweep:
-    """Reports what began between its `lows` and `highs`. It also reads what lies before those, but
-    only so as to judge them rightly."""
+    """One backfill: a second matcher that goes through stretches of the archive in order of time.
+    It reports what began between its `lows` and `highs`, and reads earlier events only to judge
+    that rightly."""
 
     def __init__(
         self, follower: Follower, lows: Sequence[float], highs: Sequence[float], first: int
@@ -44,8 +45,8 @@ class Sweep:
     def around(
         cls, spans: Sequence[tuple[float, float]], first: int, live: Follower, archive: View
     ) -> "Sweep":
-        """For the events of some spans of time, among those that the `live` follower has read.
-        What that still holds of the events that the archive has lost stands in for them."""
+        """Set up a sweep for some spans of time, over the events that the `live` follower has read.
+        Edges and values that the archive has lost are taken from that follower."""
         matcher, saved, details = live.matcher, None, Details()
         rule, lost = matcher.rule, FIRST_SERIAL + archive.start
         if archive.lost_until > -math.inf and (
@@ -69,7 +70,7 @@ class Sweep:
 
     @classmethod
     def restored(cls, record: SweepRecord, live: RuleMatcher) -> "Sweep":
-        """The sweep that a record was made of."""
+        """Rebuild a sweep from its stored record."""
         follower = Follower.restored(
             live.rule, live.limits._replace(defers=False), 0.0, record.follower
         )
@@ -78,21 +79,22 @@ class Sweep:
         return self
 
     def wants(self, times: Array) -> Array:
-        """Which of some times it is to report for."""
+        """Say for each of some times whether it lies in a span that the sweep reports for."""
         return np.asarray(
             np.searchsorted(self._lows, times, "right") > np.searchsorted(self._highs, times)
         )
 
     def episodes(self, step: Step) -> list[Report]:
-        """With a window: the episodes that have ended in a step, whole."""
+        """For a rule with a window, return the wanted episodes that ended in a step, each as one
+        report."""
         ended = [report for report in self._episodes.read(step.notices) if report.ended]
         wanted = self.wants(np.array([report.opened for report in ended]))
         return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]
 
     def transients(self, step: Step, told: Told, floor: int) -> list[Report]:
-        """Without a window: the coming and going of the matches that have ended in a step and were
-        never `told`, which they now are. One that still stands is known to the live matcher.
-        Matches among the events before position `floor` count as told."""
+        """For a rule without a window, report the start and the end of each match that ended in a
+        step and was never `told`, and mark it as told. Matches that still stand are the live
+        matcher's to report, and those among events before position `floor` count as told."""
         matcher, news = self.follower.matcher, step.news[step.news["kind"] <= recording.DIED]
         keys, times, born = (
             matcher.keys(news["about"]),
@@ -123,6 +125,6 @@ class Sweep:
         return Clusters(self.follower).read(step._replace(news=lives))
 
     def record(self) -> SweepRecord:
-        """Its state."""
+        """Return the sweep's state, as it is stored."""
         parts = self.follower.record(), self._episodes.record()
         return SweepRecord(*parts, self._lows, self._highs, self.first, list(self._born.items()))

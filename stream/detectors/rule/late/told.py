@@ -16,8 +16,9 @@ MOST = 1_000_000
 
 
 class Told:
-    """Rows that say: what has this `key` was reported for the time from `first` to `last`, when the
-    rule had read the archive up to `position`. They are in the order of their positions."""
+    """The matches and groups that a rule has reported. Each row has a `key`, the span of time from
+    `first` to `last` that it was reported for, and the archive `position` that the rule had then
+    reached."""
 
     _rows: Array
     _count: int
@@ -31,14 +32,14 @@ class Told:
         return self._count
 
     def add(self, keys: Any, firsts: Any, lasts: Any, position: int) -> None:
-        """Note some reports."""
+        """Remember that some keys have been reported, each for a span of time."""
         self._rows = padded(self._rows, self._count + len(keys))
         new = self._rows[self._count : self._count + len(keys)]
         new["key"], new["first"], new["last"], new["position"] = keys, firsts, lasts, position
         self._count += len(keys)
 
     def covers(self, keys: Array, firsts: Any, lasts: Any) -> Array:
-        """For each key, whether it was reported for some of the time from its first to its last."""
+        """Say for each key whether it has been reported for any part of a span of time."""
         if self._count > self._indexed * 9 // 8:
             self._index, self._indexed = _indexed(self._rows[: self._count]), self._count
         covered, wanted = np.zeros(len(keys), bool), keyed_times(keys, lasts)
@@ -59,7 +60,7 @@ class Told:
         return floor
 
     def record(self) -> ToldRecord:
-        """Its rows, as they are stored."""
+        """Return the reports, as they are stored."""
         return records.columns_of(self._rows[: self._count], ToldRecord)
 
     def _hold(self, rows: Array) -> None:
@@ -68,8 +69,8 @@ class Told:
 
 
 def _indexed(rows: Array) -> tuple[Array, Array]:
-    """The key and the first time of some rows, sorted, and the latest end of that key's rows so
-    far. A row that no key has comes first."""
+    """Sort some rows for binary search. Returns their keys and first times, and for each the latest
+    end of its key's rows so far. A row that matches no key comes first."""
     rows = joined([np.array([(np.iinfo(np.int64).min, -math.inf, -math.inf, 0)], _ROW), rows])
     order = np.argsort(pairs := keyed_times(rows["key"], rows["first"]))
     return pairs[order], np.maximum.accumulate(keyed_times(rows["key"], rows["last"])[order]).imag
