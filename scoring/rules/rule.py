@@ -109,6 +109,11 @@ class Rule:
         return self.settles or bool(self.absences)
 
     @property
+    def has_deadlines(self) -> bool:
+        """Whether the mere passing of time can make the rule alert."""
+        return self.settles or self.wait > 0
+
+    @property
     def lasting(self) -> float:
         """How long an incident stays open. A late answer may still come meanwhile."""
         return max(self.within or 0.0, self.wait)

@@ -67,7 +67,11 @@ class Follower:
         return float(self._round_start(np.array(self.front)))
 
     def join(
-        self, archive: View, graph: LiveGraph, kept: IndexedBatch | None, former: FollowerRecord | None
+        self,
+        archive: View,
+        graph: LiveGraph,
+        kept: IndexedBatch | None,
+        former: FollowerRecord | None,
     ) -> None:
         """Start at the archive's end, or where a `former` rule had come to, after catching up with
         the past. The events that the former had read but not yet applied are not past.

@@ -140,8 +140,14 @@ class Backfill:
         """Ask for a sweep of the events that are dated ahead of the stream, if they are new or may
         match new ones. Call it when the live matcher has nothing left to do."""
         live, waiting = self._live, self._matcher.queue.events
-        if self._episodes and not self._matcher.rule.waits and self.previewed < live.position:
-            near = waiting["at"] <= live.front + self._matcher.limits.disorder + self._matcher.reach
+        if (
+            self._episodes
+            and not self._matcher.rule.has_deadlines
+            and self.previewed < live.position
+        ):
+            ceiling = live.front + self._matcher.limits.disorder
+            waiting = waiting[waiting["at"] > ceiling]
+            near = waiting["at"] <= ceiling + self._matcher.reach
             times = waiting["at"][near | (waiting["serial"] >= FIRST_SERIAL + self.previewed)]
             if len(times):
                 self._add(np.c_[times, times], self.previewed)
@@ -162,7 +168,7 @@ class Backfill:
             spans = [(low, high) for low, high in self._pending.tolist()]
             self.sweep = Sweep.around(spans, self._first, self._live, archive)
             self._pending, since = self._pending[:0], self._matcher.now - self._foresight
-            if self._matcher.rule.waits:
+            if self._matcher.rule.has_deadlines:
                 self._later += [(max(low, since), high) for low, high in spans if high > since]
 
     def advance(self, archive: View, now: float) -> Backfilled:

@@ -64,7 +64,7 @@ class Sweep:
         follower.matcher.origin = matcher.origin[0], archive.lost_until
         lows, highs = [low for low, _ in spans], [high + matcher.reach for _, high in spans]
         read = [(low - live.lookback, high + matcher.reach + _MARGIN) for low, high in spans]
-        until = matcher.now if rule.within is None or rule.waits else math.inf
+        until = matcher.now if rule.within is None or rule.has_deadlines else math.inf
         follower.rereading = Rereading.of(rule, read, until)
         return cls(follower, lows, highs, first)
 

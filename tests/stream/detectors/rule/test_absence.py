@@ -88,6 +88,13 @@ def test_a_look_back_warms_up_and_then_reports_what_is_new():
     assert engine_of(monitor).detectors["rule"].status()["state"] == "watching"
 
 
+def test_a_look_back_judges_a_last_event_that_comes_after_a_long_gap():
+    monitor = Monitor(config(**NEW_DEVICE))
+    alerts = monitor.feed([*(edge("ax", 60 * n) for n in range(50)), edge("ay", 40 * DAY)])
+    assert story(alerts + monitor.tick()) == [("firing", "ay")]
+    assert story(monitor.feed(later(40 * DAY + 60)) + monitor.finish()) == []
+
+
 def test_a_look_back_that_is_added_later_is_warm_at_once():
     monitor = Monitor(config(template="a-[:NONE]->b"))
     monitor.feed([*(edge("ax", day * DAY) for day in range(40)), edge("bx", 39 * DAY + 9)])
