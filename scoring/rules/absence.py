@@ -136,7 +136,8 @@ class Waits:
 
     @property
     def due(self) -> float:
-        """When a match's wait next ends, or a late answer takes effect."""
+        """The next event time at which a match stops waiting for the event that must be absent, or
+        is withdrawn because that event came late."""
         return min(self._heap[0][0] if self._heap else math.inf, self._refuted)
 
     def hold(self, matches: Array, news: Array, wait: float) -> None:
@@ -232,7 +233,8 @@ class Absences:
 
     @property
     def due(self) -> float:
-        """When there is next something to decide."""
+        """The next event time at which a match stops waiting for the event that must be absent, or
+        is withdrawn because that event came late."""
         return self._waits.due
 
     def renumbered(self, matches: Array) -> None:

@@ -51,7 +51,7 @@ def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
     codes = {name: column for name, column in codes.items() if column.max() != ABSENT}
     attrs = {name: batch.attrs[name].copy() for name in ("row", "number", "name", "text")}
     attrs["row"] = np.diff(attrs["row"], prepend=np.int32(0))
-    texts = _distinct_texts(batch, [*codes.values(), attrs["name"], attrs["text"]])
+    texts = batch.renumber([*codes.values(), attrs["name"], attrs["text"]])
     compressor = zstandard.ZstdCompressor(level=1)
     blocks = (
         {name: compressor.compress(_planes(column)) for name, column in some.items()}
@@ -93,17 +93,6 @@ def may_mention(data: bytes, text: str) -> bool:
     """Return False only if no event in a segment's data has this text. It decodes no event."""
     texts = zstandard.decompress(msgspec.msgpack.decode(data, type=_Packed).texts)
     return msgspec.msgpack.encode(text) in texts
-
-
-def _distinct_texts(batch: Batch, columns: list[Array]) -> list[str]:
-    """Return each text that some columns of codes use, once, and renumber the codes to index that
-    list."""
-    used, known = batch.used(*columns), dict[str, int]()
-    renamed = np.full(len(batch.texts) + 1, ABSENT, np.int32)
-    renamed[used] = [known.setdefault(text, len(known)) for text in batch.texts_of(used)]
-    for codes in columns:
-        codes[:] = renamed[codes]
-    return list(known)
 
 
 def _planes(column: Array) -> bytes:

@@ -133,13 +133,25 @@ class Batch:
         """Return a copy of the batch whose `texts` hold only those in use, each once."""
         copy = Batch(self.rows.view(_BYTES).copy().view(ROW), [], self.attrs.copy())
         columns = [codes for codes in copy._codes() if codes.max(initial=ABSENT) != ABSENT]
-        used, known = self.used(*columns), dict[str, int]()
-        renamed = np.full(len(self.texts) + 1, ABSENT, np.int32)
-        renamed[used] = [known.setdefault(text, len(known)) for text in self.texts_of(used)]
+        copy.texts = self.renumber(columns)
+        return copy
+
+    def renumber(self, columns: Sequence[Array]) -> list[str]:
+        """Return each text that some columns of codes use, once, and change the codes in place to
+        index that list."""
+        texts = self.texts_of(used := self.used(*columns))
+        distinct, renamed = (
+            list(dict.fromkeys(texts)),
+            np.full(len(self.texts) + 1, ABSENT, np.int32),
+        )
+        if len(distinct) == len(texts):
+            renamed[used] = np.arange(len(used))
+        else:
+            places = dict(zip(distinct, range(len(distinct)), strict=True))
+            renamed[used] = np.fromiter(map(places.__getitem__, texts), np.int32, len(texts))
         for codes in columns:
             codes[:] = renamed[codes]
-        copy.texts = list(known)
-        return copy
+        return distinct
 
     def used(self, *columns: Array) -> Array:
         """Return the distinct codes in some text columns, sorted, without `ABSENT`."""

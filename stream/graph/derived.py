@@ -72,7 +72,8 @@ class Derived:
             self.due = self._periods.start(self._periods.holding(watermark) + 1)
 
     def record(self) -> DerivedRecord:
-        """The traffic, as it is stored."""
+        """Return the state to store: each node's edge events sent and received since the last
+        refresh, when the next refresh is due, and whether there has been one."""
         return DerivedRecord(self._traffic.copy(), float(self.due), not self._graph.deriving)
 
     def restore(self, record: DerivedRecord) -> None:
