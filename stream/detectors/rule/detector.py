@@ -2,35 +2,25 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from graphvigil.runtime.dates import parse_time
-from graphvigil.runtime.progress import Progress, quietly
-from graphvigil.scoring.rules import recording
-from graphvigil.scoring.rules.matcher import NOTHING, Step
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.alerts import Alert
-from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors import registry
-from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
+from graphvigil.stream.detectors.base import Clock, Detector, Job, Measure, Setup
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.matching.follower import EARLIEST, READ, Follower, follower_for
-from graphvigil.stream.detectors.matching.health import Health, Problems, shortfalls
+from graphvigil.stream.detectors.matching.follower import READ, follower_for
 from graphvigil.stream.detectors.matching.records import (
-    BackfillRecord,
-    EpisodeRecord,
-    HealthRecord,
     RuleRecord,
 )
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
 from graphvigil.stream.detectors.rule.alerting import Alerting
-from graphvigil.stream.detectors.rule.clusters import Clusters, Report
-from graphvigil.stream.detectors.rule.episodes import Episodes
-from graphvigil.stream.detectors.rule.late.backfill import Backfill, Backfilled, under_another_rule
+from graphvigil.stream.detectors.rule.late.backfill import Backfilled, under_another_rule
+from graphvigil.stream.detectors.rule.work import JobInput, JobResult, RuleWork, Target
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
@@ -38,45 +28,7 @@ from graphvigil.stream.graph.live import LiveGraph
 log = logging.getLogger(__name__)
 
 _REFRESH = 1.0
-
-
-class _Target(NamedTuple):
-    """The event time that a job is to bring the rule's matcher to, and whether the input is quiet
-    or over."""
-
-    until: float
-    reached: float | None = None
-    """The stream's time, if the input is quiet, so that nothing is to wait for its round's end."""
-    idle: bool = False
-    ended: bool = False
-
-
-class _Input(NamedTuple):
-    """The archive and the clocks, as a job of the rule sees them."""
-
-    archive: View
-    stop: int
-    """The position up to which the rule has been shown events."""
-    now: float
-    began: float
-    urgent: bool
-    """Whether the archive is past its limit, so that no backfill may be put off."""
-    refresh_at: float
-
-
-@dataclass
-class _Outcome:
-    """The reports and health changes that one job of the rule has found."""
-
-    standing: tuple[list[Report], float] | None = None
-    """All that there was before it, and when, if the incidents are to be held to that."""
-    reports: list[Report] = field(default_factory=list)
-    changes: list[tuple[float, Problems]] = field(default_factory=list)
-    found: int = 0
-    rest: _Target | None = None
-    """What it has not reached yet."""
-    backfilled: Backfilled | None = None
-    refreshed: bool = False
+"""An incident shows a match that raised no alert after so many seconds."""
 
 
 class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
@@ -106,8 +58,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """When, by the wall clock, its incidents are to show the matches that raised no alert."""
         self._began = -math.inf
         """When it first had a clock, which dates the matches among untimed edges."""
-        self._until, self._flush, self._pending = -math.inf, _Target(-math.inf), False
-        self._adopt(follower_for(setup, graph))
+        self._until, self._flush, self._pending = -math.inf, Target(-math.inf), False
+        self._adopt(RuleWork(follower_for(setup, graph)))
 
     @classmethod
     def suits(cls, options: SubgraphSettings) -> bool:
@@ -128,7 +80,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     @property
     def reach(self) -> float:
         """How many seconds of past events the archive must keep for this rule's late edges."""
-        matcher = self._follower.matcher
+        matcher = self._work.follower.matcher
         if (within := matcher.rule.within) is None:
             return self.setup.graph.edge_ttl or 0.0
         return max(2 * within + self.setup.grace, matcher.reach)
@@ -170,7 +122,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             or self._shown > self._flushed
         ):
             self._flush, self._now = (
-                _Target(watermark, clock.reached, clock.idle, ended),
+                Target(watermark, clock.reached, clock.idle, ended),
                 clock.now,
             )
             self.waiting_since, self._pending = min(self.waiting_since, clock.now), True
@@ -178,21 +130,27 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def next_job(self) -> Job | None:
         """Return a job that does one step of live matching and one of any backfill, if there is
         work."""
-        if not (self._pending or self._backfill.sweep) or self._began == -math.inf:
+        if not (self._pending or self._work.backfill.sweep) or self._began == -math.inf:
             self.waiting_since = math.inf
             return None
         archive, target = self.setup.archive, self._flush
-        given = _Input(
-            archive.view, self._shown, self._now, self._began, archive.overfull, self._refresh_at
+        given = JobInput(
+            archive.view,
+            self._shown,
+            self._now,
+            self._began,
+            archive.overfull,
+            self._refresh_at,
+            self.setup.shown,
         )
         target = target._replace(until=max(target.until, self._until))
-        self._pending, self._flush = False, _Target(-math.inf)
-        self._follower.matcher.forgotten = self._forgotten
-        if self._follower.rereading:
-            return partial(self._catch_up, given, target)
+        self._pending, self._flush = False, Target(-math.inf)
+        self._work.follower.matcher.forgotten = self._forgotten
+        if self._work.follower.rereading:
+            return self._job(partial(self._work.catch_up, given, target))
         told = [incident.nodes for incident in self.incidents.open] if self._unsettled else None
         self._read, self._unsettled = self._shown, False
-        return partial(self._step, given, target, told)
+        return self._job(partial(self._work.step, given, target, told))
 
     def review(self) -> None:
         """Have the next job make the open incidents agree with the present matches."""
@@ -204,24 +162,27 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def record(self) -> RuleRecord:
         """Return the rule's edges, matches, groups and backfills, as they are stored."""
-        self._follower.matcher.forgotten = self._forgotten
-        parts = self._follower.record(), self._book.record(), self._backfill.record()
+        self._work.follower.matcher.forgotten = self._forgotten
+        parts = self._work.follower.record(), self._work.book.record(), self._work.backfill.record()
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
-        return RuleRecord(*parts, self._health.record(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
+        return RuleRecord(*parts, self._work.health.record(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
         """Go on from a stored record. If the rule has changed, it matches the recent past anew, and
         then opens and resolves incidents to agree."""
         self.matches, self._began, self._until = record.matches, record.began, record.until
-        self._pending, self._flush, self._now = record.pending, _Target(*record.flush), record.now
+        self._pending, self._flush, self._now = record.pending, Target(*record.flush), record.now
         self._refresh_at = record.refresh_at
         if record.follower and record.health:
             follower = follower_for(self.setup, self.graph, record.follower, former)
             if follower.matcher.rule == former.options.rule(former.ignore):
-                self._adopt(follower, record.episodes, record.backfill, record.health)
+                self._adopt(
+                    RuleWork(follower, record.episodes, record.backfill, record.health),
+                    restored=True,
+                )
                 return True
             backfill = record.backfill and under_another_rule(record.backfill)
-            self._adopt(follower, (), backfill, record.health.of_names())
+            self._adopt(RuleWork(follower, (), backfill, record.health.of_names()), restored=True)
         self.review()
         return True
 
@@ -250,15 +211,15 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Return the rule's newest matches, as the API lists them. Call it only between two
         jobs."""
         unscored = {"score": 0.0, "outlier": True, "weights": {}, "sampled": False}
-        entries = [match | unscored for match in self._book.newest(top)]
+        entries = [match | unscored for match in self._work.book.newest(top)]
         return {"detector": self.name, "match_count": self.matches, "matches": entries}
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
         """Return the rule's matches with outlier scores, if its template is plain and has no
         window; otherwise its newest matches. Call it only between two jobs."""
-        rule = self._follower.matcher.rule
+        rule = self._work.follower.matcher.rule
         if not rule.template.plain or rule.within is not None or rule.in_order:
-            return {"match_count": self.matches, "matches": self._book.newest(top)}
+            return {"match_count": self.matches, "matches": self._work.book.newest(top)}
         options = self.settings.model_copy(update={"alert": "outliers", "group_by": []})
         scorer: Any = registry.kind_for("subgraph", options)(
             replace(self.setup, options=options), self.graph
@@ -278,135 +239,53 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             return min(clock.watermark, clock.complete - self.setup.grace)
         return clock.watermark
 
-    def _adopt(
-        self,
-        follower: Follower,
-        episodes: Iterable[EpisodeRecord] = (),
-        backfill: BackfillRecord | None = None,
-        health: HealthRecord | None = None,
-    ) -> None:
-        self._follower, matcher = follower, follower.matcher
-        self._waits = matcher.rule.waits
-        self._episodes = None if matcher.rule.within is None else Episodes(follower, episodes)
-        self._book = self._episodes or Clusters(follower)
-        self._backfill = Backfill(follower, self._episodes, backfill)
-        self._read = follower.position
+    def _adopt(self, work: RuleWork, *, restored: bool = False) -> None:
+        self._work, follower, matcher = work, work.follower, work.follower.matcher
+        self._waits, self._read = matcher.rule.waits, follower.position
         """Up to which position its jobs have been given events."""
-        self._health = Health(matcher.rule, matcher.limits, health)
         if (ttl := self.setup.graph.edge_ttl) and ttl < (matcher.rule.within or 0):
             log.warning(
                 "%s: edges expire after the graph's `edge_ttl` of %s, so it finds no match that "
                 "takes longer, although its `within` is longer.",
                 *(self.name, format_duration(ttl)),
             )
-        if health is None or follower.rereading:
-            self._health.names.note_graph(self.graph)
+        if not restored or follower.rereading:
+            self._work.health.names.note_graph(self.graph)
         refreshed = self.refreshed if self.setup.shown else None
         self._alerting, self._unsettled = Alerting(matcher.rule, self.graph, refreshed), True
         self._take_stock()
 
     def _take_stock(self) -> None:
         """Copy the facts that the engine's thread reads while a job is changing the matcher."""
-        follower, matcher = self._follower, self._follower.matcher
-        self._flushed = self._backfill.previewed
-        ending = min(self._episodes.due if self._episodes else math.inf, self._backfill.ripe)
+        follower, matcher = self._work.follower, self._work.follower.matcher
+        self._flushed = self._work.backfill.previewed
+        ending = min(
+            self._work.episodes.due if self._work.episodes else math.inf, self._work.backfill.ripe
+        )
         looked_back = [a.within for a in matcher.rule.absences if not a.follows]
         self._warming = bool(looked_back) and not matcher.now >= matcher.since + looked_back[0]
-        self._next = -math.inf if follower.rereading else min(matcher.due, self._health.due, ending)
+        self._next = (
+            -math.inf if follower.rereading else min(matcher.due, self._work.health.due, ending)
+        )
         self._soonest, self._rows, self._backfill_at = (
             matcher.queue.soonest,
             matcher.held,
-            self._backfill.due,
+            self._work.backfill.due,
         )
         self._needed = (
-            0 if follower.rereading else int(min(follower.position, self._backfill.position))
+            0 if follower.rereading else int(min(follower.position, self._work.backfill.position))
         )
 
-    def _catch_up(self, given: _Input, target: _Target, progress: Progress) -> Finish:
-        """Run one step of a new rule through the archive's past. Only incidents that are still open
-        at the end will alert."""
-        follower = self._follower
-        assert follower.rereading
-        current = follower.position == given.stop and follower.rereading.until >= follower.front
-        if current and not follower.matcher.rule.waits:  # a wait that ends meanwhile must alert
-            # The wall clock may have moved time on since.
-            follower.rereading.until = max(follower.rereading.until, target.until)
-        step = follower.catch_up(given.archive, self._health.names.note)
-        self._health.note_shortfalls(shortfalls(step), given.began)
-        self._backfill.note_step(step, self._reports(step) if self._episodes else [])
-        return partial(self._publish, _Outcome(rest=target))
+    def _job(self, work: Callable[[], JobResult]) -> Job:
+        return lambda _: partial(self._publish, work())
 
-    def _step(
-        self, given: _Input, target: _Target, told: list[frozenset[str]] | None, progress: Progress
-    ) -> Finish:
-        """Run one job: a step of live matching, and one of any backfill. Given the nodes of the
-        incidents already `told`, it first reports all present matches."""
-        outcome, backfill = _Outcome(), self._backfill
-        if told is not None:
-            time = max(self._follower.matcher.now, given.began)
-            outcome.standing = self._book.everything(time, told), time
-            outcome.changes.append((time, self._health.problems()))
-        self._match(given, target, outcome)
-        if not outcome.rest:
-            quiet = None if target.reached is None else given.now
-            backfill.start(given.archive, math.inf if target.idle or given.urgent else quiet)
-        if backfill.sweep:
-            outcome.backfilled = found = backfill.advance(given.archive, given.now)
-            now = self._follower.matcher.now
-            self._health.note_shortfalls(
-                (s._replace(time=now) for s in found.shortfalls), given.began
-            )
-        if target.idle and backfill.position < math.inf:
-            outcome.rest = target
-        return partial(self._publish, outcome)
-
-    def _match(self, given: _Input, target: _Target, outcome: _Outcome) -> None:
-        """Read on in the archive, do one step of the live matcher, and note the results in
-        `outcome`."""
-        follower, matcher, began = self._follower, self._follower.matcher, given.began
-        since = matcher.since
-        if intake := follower.read(given.archive, given.stop):
-            self._health.note_events(intake)
-            self._backfill.note_events(intake, given.now, since)
-        held_back = self._waits and follower.settled > target.until
-        whole = follower.position >= given.stop or (held_back and not intake)
-        goal = target if whole else _Target(target.until if held_back else follower.settled)
-        if not (matcher.waiting or self._waits) and matcher.due > goal.until:
-            step = NOTHING
-        elif goal.reached is None:
-            step = matcher.step(goal.until)
-        else:
-            step = follower.close(goal.until, goal.reached)
-        self._health.note_shortfalls(shortfalls(step), began)
-        reached = max(matcher.now, goal.until) if step.finished else matcher.now
-        reports = self._reports(step)
-        reports += self._episodes.expire(reached) if self._episodes and step.finished else []
-        self._backfill.note_step(step, reports)
-        outcome.reports = [r if r.time > EARLIEST else r._replace(time=began) for r in reports]
-        outcome.found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
-        if outcome.reports:
-            self._health.note_match(outcome.reports[0].time)
-        if self._episodes and (goal.idle or given.now >= given.refresh_at):
-            outcome.reports += self._episodes.read(matcher.show()) if self.setup.shown else []
-            outcome.refreshed = True
-        outcome.rest = None if step.finished and goal is target else target
-        if goal.reached is not None:
-            reached = max(reached, began)
-            if step.finished:
-                self._backfill.note_early()
-        outcome.changes += self._health.changes(reached, ended=goal.ended and step.finished)
-
-    def _reports(self, step: Step) -> list[Report]:
-        book = self._book
-        return book.read(step.notices) if isinstance(book, Episodes) else book.read(step)
-
-    def _publish(self, outcome: _Outcome) -> list[Alert]:
-        matcher, rest, late = self._follower.matcher, outcome.rest, outcome.backfilled
+    def _publish(self, outcome: JobResult) -> list[Alert]:
+        matcher, rest, late = self._work.follower.matcher, outcome.rest, outcome.backfilled
         found = outcome.found + (late.matches if late else 0)
-        self.matches = self.matches + found if self._episodes else matcher.standing
+        self.matches = self.matches + found if self._work.episodes else matcher.standing
         if outcome.refreshed:
             self._refresh_at = math.inf
-        elif outcome.found and self._episodes and self.setup.shown:
+        elif outcome.found and self._work.episodes and self.setup.shown:
             self._refresh_at = min(self._refresh_at, self._now + _REFRESH)
         self._take_stock()
         self._pending = self._pending or rest is not None
@@ -428,9 +307,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Return the alerts of a backfill. Incidents that are already over fire and resolve at
         once, apart from the open ones."""
         apart = Incidents(self.name, self.kind, last_opened=self.incidents.last_opened)
-        alerts = Alerting(self._follower.matcher.rule, self.graph).take(apart, found.past)
+        alerts = Alerting(self._work.follower.matcher.rule, self.graph).take(apart, found.past)
         self.incidents.last_opened = apart.last_opened
         alerts += self._alerting.take(self.incidents, found.present)
         for alert in alerts:
-            alert.raised = format_time(max(parse_time(alert.time), self._follower.front))
+            alert.raised = format_time(max(parse_time(alert.time), self._work.follower.front))
         return alerts

@@ -1,0 +1,156 @@
+"""The work of a rule detector's jobs, which may run on a thread of their own."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.scoring.rules import recording
+from graphvigil.scoring.rules.matcher import NOTHING, Step
+from graphvigil.stream.archive.view import View
+from graphvigil.stream.detectors.matching.follower import EARLIEST, Follower
+from graphvigil.stream.detectors.matching.health import Health, Problems, shortfalls
+from graphvigil.stream.detectors.matching.records import (
+    BackfillRecord,
+    EpisodeRecord,
+    HealthRecord,
+)
+from graphvigil.stream.detectors.rule.clusters import Clusters, Report
+from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.late.backfill import Backfill, Backfilled
+
+
+class Target(NamedTuple):
+    """The event time that a job is to bring the rule's matcher to, and whether the input is quiet
+    or over."""
+
+    until: float
+    reached: float | None = None
+    """The stream's time, if the input is quiet, so that nothing is to wait for its round's end."""
+    idle: bool = False
+    ended: bool = False
+
+
+class JobInput(NamedTuple):
+    """The archive and the clocks, as a job of the rule sees them."""
+
+    archive: View
+    stop: int
+    """The position up to which the rule has been shown events."""
+    now: float
+    began: float
+    urgent: bool
+    """Whether the archive is past its limit, so that no backfill may be put off."""
+    refresh_at: float
+    shown: bool
+
+
+@dataclass
+class JobResult:
+    """The reports and health changes that one job of the rule has found."""
+
+    standing: tuple[list[Report], float] | None = None
+    """All that there was before it, and when, if the incidents are to be held to that."""
+    reports: list[Report] = field(default_factory=list)
+    changes: list[tuple[float, Problems]] = field(default_factory=list)
+    found: int = 0
+    rest: Target | None = None
+    """What it has not reached yet."""
+    backfilled: Backfilled | None = None
+    refreshed: bool = False
+
+
+class RuleWork:
+    """The parts of a rule that only its jobs change: the matcher with its position in the archive,
+    the open episodes or clusters, the backfills and the health problems."""
+
+    def __init__(
+        self,
+        follower: Follower,
+        episodes: Iterable[EpisodeRecord] = (),
+        backfill: BackfillRecord | None = None,
+        health: HealthRecord | None = None,
+    ) -> None:
+        self.follower, matcher = follower, follower.matcher
+        self.episodes = None if matcher.rule.within is None else Episodes(follower, episodes)
+        self.book = self.episodes or Clusters(follower)
+        self.backfill = Backfill(follower, self.episodes, backfill)
+        self.health = Health(matcher.rule, matcher.limits, health)
+
+    def catch_up(self, given: JobInput, target: Target) -> JobResult:
+        """Run one step of a new rule through the archive's past. Only incidents that are still open
+        at the end will alert."""
+        follower = self.follower
+        assert follower.rereading
+        current = follower.position == given.stop and follower.rereading.until >= follower.front
+        if current and not follower.matcher.rule.waits:  # a wait that ends meanwhile must alert
+            # The wall clock may have moved time on since.
+            follower.rereading.until = max(follower.rereading.until, target.until)
+        step = follower.catch_up(given.archive, self.health.names.note)
+        self.health.note_shortfalls(shortfalls(step), given.began)
+        self.backfill.note_step(step, self._reports(step) if self.episodes else [])
+        return JobResult(rest=target)
+
+    def step(self, given: JobInput, target: Target, told: list[frozenset[str]] | None) -> JobResult:
+        """Run one job: a step of live matching, and one of any backfill. Given the nodes of the
+        incidents already `told`, it first reports all present matches."""
+        outcome, backfill = JobResult(), self.backfill
+        if told is not None:
+            time = max(self.follower.matcher.now, given.began)
+            outcome.standing = self.book.everything(time, told), time
+            outcome.changes.append((time, self.health.problems()))
+        self._match(given, target, outcome)
+        if not outcome.rest:
+            quiet = None if target.reached is None else given.now
+            backfill.start(given.archive, math.inf if target.idle or given.urgent else quiet)
+        if backfill.sweep:
+            outcome.backfilled = found = backfill.advance(given.archive, given.now)
+            now = self.follower.matcher.now
+            self.health.note_shortfalls(
+                (s._replace(time=now) for s in found.shortfalls), given.began
+            )
+        if target.idle and backfill.position < math.inf:
+            outcome.rest = target
+        return outcome
+
+    def _match(self, given: JobInput, target: Target, outcome: JobResult) -> None:
+        """Read on in the archive, do one step of the live matcher, and note the results in
+        `outcome`."""
+        follower, matcher, began = self.follower, self.follower.matcher, given.began
+        since = matcher.since
+        if intake := follower.read(given.archive, given.stop):
+            self.health.note_events(intake)
+            self.backfill.note_events(intake, given.now, since)
+        held_back = matcher.rule.waits and follower.settled > target.until
+        whole = follower.position >= given.stop or (held_back and not intake)
+        goal = target if whole else Target(target.until if held_back else follower.settled)
+        if not (matcher.waiting or matcher.rule.waits) and matcher.due > goal.until:
+            step = NOTHING
+        elif goal.reached is None:
+            step = matcher.step(goal.until)
+        else:
+            step = follower.close(goal.until, goal.reached)
+        self.health.note_shortfalls(shortfalls(step), began)
+        reached = max(matcher.now, goal.until) if step.finished else matcher.now
+        reports = self._reports(step)
+        reports += self.episodes.expire(reached) if self.episodes and step.finished else []
+        self.backfill.note_step(step, reports)
+        outcome.reports = [r if r.time > EARLIEST else r._replace(time=began) for r in reports]
+        outcome.found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
+        if outcome.reports:
+            self.health.note_match(outcome.reports[0].time)
+        if self.episodes and (goal.idle or given.now >= given.refresh_at):
+            outcome.reports += self.episodes.read(matcher.show()) if given.shown else []
+            outcome.refreshed = True
+        outcome.rest = None if step.finished and goal is target else target
+        if goal.reached is not None:
+            reached = max(reached, began)
+            if step.finished:
+                self.backfill.note_early()
+        outcome.changes += self.health.changes(reached, ended=goal.ended and step.finished)
+
+    def _reports(self, step: Step) -> list[Report]:
+        book = self.book
+        return book.read(step.notices) if isinstance(book, Episodes) else book.read(step)
