@@ -141,7 +141,9 @@ class Loop:
             source.end()
         for last in (False, True):
             if last:
+                worked = self.jobs.seconds
                 self.driver.flush(time.time(), idle=True)
+                self.debt += self.jobs.seconds - worked
             self.turn(ended=True)
             while self.driver.unfinished or any(p.unapplied for p in self.driver.partitions):
                 pause()
