@@ -152,6 +152,7 @@ def check(seed, folder):
     return checker(case, events, incidents, exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_in_any_order_a_rule_reports_what_it_would_in_order_and_each_once(first, tmp_path):
     assert sum(check(seed, tmp_path / str(seed)) for seed in range(first, first + 20)) > 5

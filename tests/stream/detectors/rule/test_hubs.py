@@ -22,6 +22,7 @@ CONDITIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", CONDITIONS)
 @pytest.mark.parametrize(
     "shape", [THROUGH, "(a)-[p]->(m)-[q]->(a) where ", "(a)-[p]-(m)-[q]->(b) where "]
