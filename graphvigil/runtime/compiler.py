@@ -39,7 +39,6 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         options = _OPTIONS | {"_nrt": counts, "forceinline": inline}
         self.part = _Part(function, targetoptions=options | {"no_cpython_wrapper": True})
         super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
-        self.enable_caching()
 
     @property
     def _numba_type_(self) -> Any:
@@ -50,9 +49,10 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         it."""
         name = f"{Path(self.__code__.co_filename).stem}.{self.__name__}.lock"
         with ExitStack() as stack:
-            with suppress(OSError):  # with no lock, the work may only be done twice
-                lock = stack.enter_context(Path(self.stats.cache_path, name).open("a"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            if folder := self.stats.cache_path:
+                with suppress(OSError):  # with no lock, the work may only be done twice
+                    lock = stack.enter_context(Path(folder, name).open("a"))
+                    fcntl.flock(lock, fcntl.LOCK_EX)
             return super().compile(sig)
 
 

@@ -1,5 +1,6 @@
 """The decorators that compile kernels."""
 
+import logging
 import re
 from collections.abc import Callable
 from functools import cache
@@ -40,10 +41,24 @@ def _cached(function: Callable[..., Any], *, counts: bool, inline: bool) -> Any:
     # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
     function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename)):x}"
     if not TESTED[0] <= numba.version_info.short <= TESTED[1]:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    from graphvigil.runtime.compiler import Kernel  # which another version may be unable to import
+        dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    else:
+        from graphvigil.runtime.compiler import Kernel  # which another version may fail to import
 
-    return Kernel(function, counts=counts, inline=inline)
+        dispatcher = Kernel(function, counts=counts, inline=inline)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:  # neither the installation nor the user's cache can be written to
+        _warn_of_no_cache()
+    return dispatcher
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "Compiled code cannot be kept, so every start compiles it again. Set NUMBA_CACHE_DIR to a "
+        "folder that this user can write to."
+    )
 
 
 @cache

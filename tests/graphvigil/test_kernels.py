@@ -113,3 +113,18 @@ def test_an_unknown_numba_compiles_kernels_by_plain_njit(tmp_path):
     for hits in (0, 1):
         printed = subprocess.check_output([sys.executable, program], env=environment, text=True)
         assert printed == f"3.0 ('too few', -2) {hits}\nCPUDispatcher False\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_home", [True, False])
+def test_a_read_only_install_uses_the_users_cache_or_warns_and_keeps_nothing(tmp_path, has_home):
+    """A file in a folder's place keeps even root from writing there."""
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "__pycache__").touch()
+    home = tmp_path / "home"
+    home.mkdir() if has_home else home.touch()
+    environment = {"HOME": str(home), "PYTHONPATH": ":".join(sys.path)}
+    for hits in (0, int(has_home)):
+        run = subprocess.run([sys.executable, program], env=environment, capture_output=True)
+        assert run.stdout.decode() == f"3.0 ('too few', -2) {hits}\n", run.stderr
+        assert run.stderr.count(b"NUMBA_CACHE_DIR") == (not has_home)
