@@ -3,7 +3,6 @@
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
@@ -12,7 +11,7 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, sizes_of
 
 
-def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
     """Add a period that has just closed as a row. No later period has any say in it.
 
     Raises `ScanError` if it can have no expected counts.
@@ -23,7 +22,7 @@ def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Ro
         raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
     now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
     _take_denominators(control, baseline, seen.denominators)
-    row, given = _forecast(control, baseline, seen, graph), ~np.isnan(seen.baselines)
+    row, given = _forecast(control, baseline, seen), ~np.isnan(seen.baselines)
     _judge_silence(design, baseline, row, seen)
     row.unknown |= (seen.denominators == 0) & (row.counts == 0)
     if not learnt:
@@ -31,6 +30,8 @@ def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Ro
     elif baseline.periods < control.settled and given.any():
         row.unknown |= ~given  # Nothing is known of such a node yet.
     now.doubt[given | (not learnt)], row.counts[row.unknown] = 0, 0
+    youth = max(0.0, control.warm_up / max(1, row.number) - 1) * learnt
+    row.doubt[:] = now.doubt + control.widening * youth * ~given
     row.state(seen.baselines)
     fit(design, baseline, row)
     if learnt and lags:
@@ -52,7 +53,7 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
     if design.source != "learnt":
         row.common[:] = counts.sum() / (base @ row.levels[FAST] + TINY)
     elif design.adjusted and row.number:
-        _fit_common(control, baseline, row, counts, base * baseline.now.proven)
+        _fit_common(design, baseline, row, counts, base * baseline.now.proven)
     if design.relative or row.backlog:
         means = baseline.due(FAST, row)
         factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
@@ -88,12 +89,12 @@ def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
     return np.asarray((row.counts == 0) & (surprise > control.silent_node))
 
 
-def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
     levels, guarded = baseline.levels, baseline.rows[len(baseline.rows) - baseline.guarded :]
     totals = (row.for_common() for row in guarded)
     outlook, common = baseline.common.expect(control, seen.calendar, totals)
     batch = baseline.spreads[FAST].batch
-    prior, credit = levels.prior(control, graph, batch, ~np.isnan(baseline.denominators))
+    prior, credit = levels.prior(control, batch, ~np.isnan(baseline.denominators))
     prior = prior if baseline.periods else np.ones(len(prior))
     guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
     baseline.now.guesses = guesses, common
@@ -178,16 +179,16 @@ def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Arra
     return np.asarray(shares * learnt / (shares @ row.base + TINY))
 
 
-def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
     """Move the forecast of the common level toward the counts, as far as is ordinary."""
-    common, outlook = baseline.common, row.outlook
+    control, common, outlook = design.control, baseline.common, row.outlook
     for reference in (SLOW, FAST):
         means = row.levels[reference] * base * outlook.forecast
         noise = baseline.dispersion(control, reference, means)
         row.ratio = common_ratio(counts, means, noise)
         row.common[reference] = common.corrected(control, outlook, row.ratio)
     common.note(row.calendar, float(row.common[SLOW]))
-    if row.number >= control.warm_up:
+    if row.number >= design.first_scanned:
         limits = common.limits(control, row.calendar, outlook, row.ratio)
         row.everywhere = bool(row.common[SLOW] > limits[SLOW])
         row.common[:] = np.minimum(row.common, limits)
