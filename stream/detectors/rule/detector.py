@@ -211,7 +211,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def explain(self, node: str, time: float | None) -> dict[str, Any]:
         """How many of the matches that it still holds have the node."""
-        held = self._book.newest(_EXPLAINED)
+        held = self._work.book.newest(_EXPLAINED)
         own = sum(node in match["nodes"] for match in held)
         which = f"its newest {_EXPLAINED:,}" if len(held) == _EXPLAINED else f"the {len(held)}"
         summary = f"This node is in {own} of {which} matches that it holds."
