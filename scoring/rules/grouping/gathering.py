@@ -49,10 +49,16 @@ class Gathering:
             self._plan.rule.entries,
         )
         book.state["notices"] = 0
+        # A window of all time is whole only when the input is over.
+        ageing = self._plan.rule.settles and self._plan.rule.within == over == math.inf
         while True:
             done, needed = groups.gather(self._plan, store, found, book, done, now, closing)
-            if not needed:
+            if not (needed or ageing):
                 break
+            if not needed:
+                ageing, count = False, book.state["groups"][0]
+                book.groups["born"][:count], book.groups["unchecked"][:count] = -math.inf, True
+                book.waiting[:count, 0], book.state["unchecked"] = np.arange(count), count
             counts, needed = book.state[0], needed + 256
             book = grown(book, 2 * counts["notices"] + needed, "notices", "noticed")
             book = grown(book, 2 * counts["heaped"] + 256, "timers")

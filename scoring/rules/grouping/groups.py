@@ -122,7 +122,7 @@ def _enter(
             old = found.matches[group.newest]
             old.dropped, group.newest, group.held = True, old.earlier, 0
     if group.newest < 0 or found.matches[group.newest].time + rule.within < match.time:
-        group.born = match.time
+        group.born = match.time if rule.within < np.inf else np.inf
     earlier, later = group.newest + 0, -1
     while earlier >= 0 and found.matches[earlier].time > match.time:
         earlier, later = found.matches[earlier].earlier, earlier
@@ -133,7 +133,7 @@ def _enter(
         found.matches[later].earlier, group.broken = row, True
     else:
         group.newest = row
-    if match.time < group.born <= match.time + rule.within:
+    if match.time < group.born <= match.time + rule.within < np.inf:
         group.born = match.time
     group.last, group.held = now, group.held + 1
 
@@ -189,7 +189,7 @@ def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number:
     )
     windows.aggregate(plan, book, number, spare)
     book.rows[0], book.rows[1] = spare, 0
-    book.aged[0, 0] = now >= group.born + rule.within - 2 * ROUNDING or now == np.inf
+    book.aged[0, 0] = group.born == -np.inf or now >= group.born + rule.within - 2 * ROUNDING
     span = plan.code, rule.having_start, rule.having_end
     if truth(*span, book.results, book.rows, book.aged, book.rows, book.stack) != 1:
         return

@@ -1,5 +1,6 @@
 """What a rule's groups add up, and what their incidents show."""
 
+import pandas as pd
 import pytest
 
 from graphvigil import InputError, Monitor, match
@@ -20,6 +21,14 @@ def test_an_edge_in_two_matches_counts_once(term, value):
     rule = {"template": "(a)-[p]->(m)-[q]->(b)", "within": "1d", "group_by": ["m"]}
     assert not run(events, **rule, having=f"{term}(p.amount) > {value}")
     assert run(events, **rule, having=f"{term}(p.amount) >= {value} and count >= 2")
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_without_a_window_match_tests_too_few_at_the_end_of_its_input(timed):
+    edges = pd.DataFrame([edge(ends, n) for n, ends in enumerate(["ax", "bx", "by", "bz"])])
+    edges = edges[["source", "target", *["time"] * timed]]
+    found = match(edges=edges, template="a-->b", group_by="a", having="count < 3")["matches"]
+    assert [group["roles"] for group in found] == [{"a": "a"}]
 
 
 def test_a_huge_amount_leaves_no_trace_in_a_sum():
@@ -49,8 +58,7 @@ def test_a_transfer_to_oneself_matches_only_a_template_that_asks_for_it():
     events = [edge("aa", 0, 5), edge("ab", 1, 5)]
     assert story(run(events, template="(a)-[p]->(a)", within=5)) == [("firing", "a")]
     assert story(run(events, template="(a)-->(b)", within=5)) == [("firing", "ab")]
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame(events)[["source", "target"]]
+    frame = pd.DataFrame(events)[["source", "target"]]
     assert match(edges=frame, template="(a)-->(a)")["match_count"] == 1
 
 
