@@ -146,7 +146,7 @@ class Settings(TableSettings, ListsSettings):
     @property
     def streams(self) -> list[str]:
         """The streams that are scanned."""
-        return list(dict.fromkeys(name for scan in self.scans for name in scan.counted_streams))
+        return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
 
     def recorded(self) -> dict[str, Any]:
         """What the engine reads, which holds no secret, as it is stored."""

@@ -1,16 +1,15 @@
 """The Python interface: score, match or scan a graph once."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
 
 from graphvigil.api.match import MatchSettings, history_of, listed
-from graphvigil.api.scan import scanned_streams
+from graphvigil.api.scan import scanned
 from graphvigil.api.score import scored_query
 from graphvigil.files.config import checked, completed
 from graphvigil.files.formats.frames import as_counts
@@ -104,7 +103,7 @@ def scan(
     population: Any = None,
     controls: Any = None,
     time: Any = None,
-    stream: str | Sequence[str] | None = None,
+    stream: str | None = None,
     explain: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -126,13 +125,12 @@ def scan(
     reading, options = _table_settings(settings), checked(OneScan, settings)
     if graph is not None:
         nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
-    given = {"boundaries": boundaries, "population": population, "time": time}
+    given = {"boundaries": boundaries, "population": population, "time": time, "stream": stream}
     given["controls"] = as_counts(controls)
-    read = partial(
-        read_scan_data, edges, as_counts(counts), nodes, settings=options, options=reading, **given
+    snapshot = read_scan_data(
+        edges, as_counts(counts), nodes, settings=options, options=reading, **given
     )
-    streams = [stream] if isinstance(stream, str) else stream or ()
-    return scanned_streams(read, streams, options, explain=explain)[1].result
+    return scanned(snapshot, options, explain=explain).result
 
 
 def _check_request(graph: Any, template: Template, top: int | None) -> None:

@@ -17,13 +17,9 @@ class Control:
 
     # Baseline
     settled: int = 7
-    """The periods that a scan must learn before it can tell an outlier from its own error."""
+    """The periods that a scan must learn before its expected counts are worth scanning against."""
     warm_up: int = 21
-    """The periods during which a new scan expects a wider range of counts."""
-    first_scanned: int = 4
     """The periods that a scan must learn before it may raise an alert."""
-    widening: float = 0.1
-    """The relative variance that is added to a level halfway through the warm-up."""
     guard: int = 8
     """The guard band: the latest periods, which the slow reference and dispersion have yet to
     learn."""
@@ -38,7 +34,7 @@ class Control:
     """The weights of a node's own forecast errors, and of all nodes' mean, in mixing its
     averages."""
     prior_batches: tuple[float, float] = (0.03, 4.0)
-    """The least and the most batches of counts that the level of all nodes is worth as a node's
+    """The least and the most batches of counts that the neighbours' level is worth as a node's
     prior."""
     fallen: float = 3
     """A node's past is forgotten once its slow level is surely this many times its fastest
@@ -48,6 +44,8 @@ class Control:
     crowd: int = 10
     """The fewest nodes that count as a crowd: of newcomers in a period, or in a lasting
     incident."""
+    neighbours: bool = True
+    """Whether a node's level is shrunk toward its neighbours', and not toward the whole graph's."""
     cycle_turns: float = 14
     """The number of days, weeks or years that a daily, weekly or yearly cycle remembers."""
     ordinary: float = 3.5
@@ -95,9 +93,13 @@ class Control:
     """The share of the variance beyond Poisson's that lasts through a window."""
 
     # Candidates
-    sizes: tuple[int, ...] = (1, 4, 16)
-    """The size limits of connected sets. The best set under each limit is calibrated apart, or a
-    small outbreak would be named among nodes that are high by chance."""
+    slow_reference: bool = True
+    sizes: tuple[int, ...] = (1, 2, 4, 8, 16)
+    """The size limits of connected sets. The best set under each limit is calibrated apart."""
+    small: int = 4
+    """The largest size limit that is spared the `handicap`. Discs, which are few, are spared
+    too."""
+    discs: bool = True
     seeds: int = 40
     """Sets grow from this many nodes, or from one in that many if those are more."""
     hub_degree: tuple[int, float] = (10, 4)
@@ -112,6 +114,8 @@ class Control:
     first_replicates: int = 60
     edge: float = 0.1
     """The share of the highest best scores that counts as the tail of their distribution."""
+    handicap: float = 1.5
+    """A large shape of cluster gets e to minus this of the false alarms that a small one gets."""
     outbreaks: float = 20
     """The number of highest real scores passed over as outbreaks when real and simulated are
     compared. The comparison is at no quantile below the median or in the tail."""
@@ -126,20 +130,26 @@ class Control:
     heavy: float = 1e12
     """The surprise past which the tail of best scores is taken as a power law, and not
     exponential."""
+    alarm_memory: float = 1.2
+    """The memory of the count of recent alarms, as a multiple of the scan's recurrence."""
+    alarm_credit: float = 1
+    """The threshold rises once recent alarms, plus one, exceed those due by chance by this many."""
+    clear: float = 10
+    """An alarm this many times rarer than it need be is a clear outbreak, and raises no
+    threshold."""
 
     # Outbreaks
     quiet: int = 3
-    """An incident resolves after at least this many periods in which its nodes do not stand out."""
-    telling: float = 8
-    """An incident stays open until its outbreak would have brought this many extra cases."""
+    """An incident resolves after this many periods in which its nodes do not stand out."""
     going_on: float = 2.7
     """The log-likelihood ratio that keeps an incident open. Chance passes it once in 100."""
     mild: float = 2
     drift: float = 4
     """A rise below `mild` times may be an error of the baseline. Where counts are far from
     Poisson's, it needs up to `drift` times more."""
-    raised: float = 1.25
-    """Counts that are significantly high, and this many times those expected, are not back."""
+    nearly: float = 0.4
+    """After a rise of at least `mild` times, counts are back to normal only below this power of
+    it."""
     borne_out: float = 10.0
     """The log-likelihood ratio with which a later period proves that an incident was no false
     alarm."""
@@ -153,7 +163,6 @@ class Control:
 
 
 FLOWS = Control(
-    first_scanned=20,
     memories=(5, 20, 150),
     outlier=15,
     spread_credit=15,

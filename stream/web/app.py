@@ -21,7 +21,6 @@ from graphvigil.stream.web import (
     nodes,
     pages,
     subscriptions,
-    why,
 )
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.guard import API, MAX_BODY
@@ -58,7 +57,7 @@ def application(context: Context) -> FastAPI:
         app.add_exception_handler(kind, partial(_explained, status))
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
-    for module in (events, incidents, alerts, graph, nodes, why, edges, subscriptions):
+    for module in (events, incidents, alerts, graph, nodes, edges, subscriptions):
         app.include_router(
             module.router, prefix=API, dependencies=[bearer], responses=problems(401, 403, 422, 503)
         )

@@ -16,7 +16,7 @@ from graphvigil.commands import options
 from graphvigil.commands.first_rules import first_rules
 from graphvigil.files.studies.timeline import SLACK
 from graphvigil.files.survey.findings import Survey
-from graphvigil.files.survey.periods import period_for, period_of_cases
+from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.recognition import survey
 from graphvigil.files.tables.line_lists import read_counted
 from graphvigil.scanstats.surveillance.control import Control
@@ -83,7 +83,7 @@ def command(
         raise InputError(f"{output}: {error.strerror}") from None
     if arguments := _one_scan(found, tables):
         log.info(
-            "Wrote %s. Its scan warms up for %d periods, and these counts have fewer. "
+            "Wrote %s. Its scan learns from %d periods, and these counts have fewer. "
             "To scan them once:",
             *(output, WARM_UP),
         )
@@ -193,8 +193,7 @@ def _wants_outliers(found: Survey) -> bool:
 def _detectors(found: Survey, folder: Path) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
-        period = period_of_cases(times, found.count_sums[stream])
-        yield from _scan(f"{stream}-clusters", [f"stream: {_quoted(stream)}"], times, period, 1)
+        yield from _scan(f"{stream}-clusters", [f"stream: {_quoted(stream)}"], times, 1)
         if found.population:
             yield "      # Rates are of these people, and adjusted for any `strata`."
             yield f"      population: {_quoted(_seen_from(folder, found.population))}"
@@ -205,8 +204,7 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
     for name, (count, at, purpose) in _FLOWS.items() if not found.count_times else ():
         if found.edge_times or not found.attributes:
             yield f"  # Hosts that {purpose}."
-            counted, times = [f"count: {count}", f"at: {at}"], found.edge_times
-            yield from _scan(name, counted, times, period_for(times), len(_FLOWS))
+            yield from _scan(name, [f"count: {count}", f"at: {at}"], found.edge_times, len(_FLOWS))
     for rule in first_rules(found):
         yield f"  # {rule.purpose} It would rarely have fired on these files."
         yield f"  - name: {rule.name}"
@@ -222,19 +220,16 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
             yield f"  {line}" if _wants_outliers(found) else f"  # {line}"
 
 
-def _scan(
-    name: str, counted: list[str], times: set[float], period: float, among: int
-) -> Iterator[str]:
+def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:
     """Yield the lines of a scan detector. It gets its share of one false alarm in 100 periods,
     `among` so many scans of one input."""
+    period = period_for(times)
     yield f"  - name: {_quoted(name)}"
     yield "    scan:"
     yield from (f"      {line}" for line in counted)
     yield f"      period: {format_duration(period)}"
     clocks = np.array(sorted(times)) % DAY
-    daily = (
-        period == period_for(times) >= DAY and not ((clocks > SLACK) & (clocks < DAY - SLACK)).any()
-    )
+    daily = period >= DAY and not ((clocks > SLACK) & (clocks < DAY - SLACK)).any()
     if daily and len(times) and np.ptp(clocks) > DAY / 2:
         yield "      # The times lie on both sides of midnight in UTC, so periods start at noon."
         yield "      origin: 1970-01-01T12:00"

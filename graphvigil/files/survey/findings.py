@@ -41,8 +41,6 @@ class Survey:
     has_edges: bool = False
     count_times: dict[str, set[float]] = field(default_factory=dict)
     """The distinct times of the counts, by stream."""
-    count_sums: dict[str, float] = field(default_factory=dict)
-    """The cases in all, by stream."""
     edge_times: set[float] = field(default_factory=set)
     traffic: Traffic = field(default_factory=Traffic)
     has_coordinates: bool = False
@@ -84,11 +82,6 @@ class Survey:
         for code in np.unique(batch["stream"][ops == COUNT]):
             own = np.unique(times[(ops == COUNT) & (batch["stream"] == code) & timed])
             self.count_times.setdefault(batch.texts[code], set()).update(own.tolist())
-            amounts = np.fmax(batch["value"], batch["total"])[
-                (ops == COUNT) & (batch["stream"] == code)
-            ]
-            name = batch.texts[code]
-            self.count_sums[name] = self.count_sums.get(name, 0.0) + float(np.nansum(abs(amounts)))
         self.has_edges |= bool((ops == EDGE).any())
         self._note_edges(batch, np.flatnonzero((ops == EDGE) & (batch["node"] != batch["target"])))
         self.edge_times.update(np.unique(times[(ops == EDGE) & timed] // 60 * 60).tolist())

@@ -9,13 +9,6 @@ _ENOUGH = 60
 """The periods that the data should span, so that a scan warms up and has some left."""
 
 
-def period_of_cases(times: set[float], cases: float) -> float:
-    """Choose the period for so many cases in all. A disease with under one case a day is scanned
-    by the week, so that its windows hold a telling number of them."""
-    period, span = period_for(times), max(times, default=0) - min(times, default=0)
-    return WEEK if period < WEEK and span >= _ENOUGH * WEEK and cases < span / DAY else period
-
-
 def period_for(times: set[float]) -> float:
     """Choose a scan's period for events at these times, no shorter than their usual step."""
     steps = np.diff(sorted(times))

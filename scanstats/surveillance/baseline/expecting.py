@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
@@ -11,7 +12,7 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, sizes_of
 
 
-def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
+def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Row:
     """Add a period that has just closed as a row. No later period has any say in it.
 
     Raises `ScanError` if it can have no expected counts.
@@ -22,7 +23,7 @@ def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
         raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
     now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
     _take_denominators(control, baseline, seen.denominators)
-    row, given = _forecast(control, baseline, seen), ~np.isnan(seen.baselines)
+    row, given = _forecast(control, baseline, seen, graph), ~np.isnan(seen.baselines)
     _judge_silence(design, baseline, row, seen)
     row.unknown |= (seen.denominators == 0) & (row.counts == 0)
     if not learnt:
@@ -30,8 +31,6 @@ def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
     elif baseline.periods < control.settled and given.any():
         row.unknown |= ~given  # Nothing is known of such a node yet.
     now.doubt[given | (not learnt)], row.counts[row.unknown] = 0, 0
-    youth = max(0.0, control.warm_up / max(1, row.number) - 1) * learnt
-    row.doubt[:] = now.doubt + control.widening * youth * ~given
     row.state(seen.baselines)
     fit(design, baseline, row)
     if learnt and lags:
@@ -53,7 +52,7 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
     if design.source != "learnt":
         row.common[:] = counts.sum() / (base @ row.levels[FAST] + TINY)
     elif design.adjusted and row.number:
-        _fit_common(design, baseline, row, counts, base * baseline.now.proven)
+        _fit_common(control, baseline, row, counts, base * baseline.now.proven)
     if design.relative or row.backlog:
         means = baseline.due(FAST, row)
         factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
@@ -89,12 +88,12 @@ def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
     return np.asarray((row.counts == 0) & (surprise > control.silent_node))
 
 
-def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
+def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) -> Row:
     levels, guarded = baseline.levels, baseline.rows[len(baseline.rows) - baseline.guarded :]
     totals = (row.for_common() for row in guarded)
     outlook, common = baseline.common.expect(control, seen.calendar, totals)
     batch = baseline.spreads[FAST].batch
-    prior, credit = levels.prior(control, batch, ~np.isnan(baseline.denominators))
+    prior, credit = levels.prior(control, graph, batch, ~np.isnan(baseline.denominators))
     prior = prior if baseline.periods else np.ones(len(prior))
     guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
     baseline.now.guesses = guesses, common
@@ -179,16 +178,16 @@ def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Arra
     return np.asarray(shares * learnt / (shares @ row.base + TINY))
 
 
-def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
     """Move the forecast of the common level toward the counts, as far as is ordinary."""
-    control, common, outlook = design.control, baseline.common, row.outlook
+    common, outlook = baseline.common, row.outlook
     for reference in (SLOW, FAST):
         means = row.levels[reference] * base * outlook.forecast
         noise = baseline.dispersion(control, reference, means)
         row.ratio = common_ratio(counts, means, noise)
         row.common[reference] = common.corrected(control, outlook, row.ratio)
     common.note(row.calendar, float(row.common[SLOW]))
-    if row.number >= design.first_scanned:
+    if row.number >= control.warm_up:
         limits = common.limits(control, row.calendar, outlook, row.ratio)
         row.everywhere = bool(row.common[SLOW] > limits[SLOW])
         row.common[:] = np.minimum(row.common, limits)

@@ -32,7 +32,7 @@ def learn(design: Design, baseline: Baseline, watched: Array) -> None:
             _learn_errors(control, baseline, row, after)
         baseline.guarded -= 1
     permuted = control.permuted * (design.source == "permutation")
-    while len(rows) > max(design.window, control.guard, permuted - 1):
+    while len(rows) > max(design.window - 1, control.guard, permuted - 1):
         old = rows.pop(0)
         common = float(old.common[FAST])
         baseline.past[old.period] = Past(common, old.missing, np.flatnonzero(old.reported))

@@ -33,24 +33,6 @@ class Design(NamedTuple):
     """Whether the statistic compares a set with the other nodes, and so ignores a rise
     everywhere."""
 
-    @property
-    def holds_levels(self) -> bool:
-        """Whether nodes have learnt levels of their own, which are held still over a window."""
-        return self.adjusted and self.source == "learnt"
-
-    @property
-    def first_scanned(self) -> int:
-        """The periods that are learnt before any is scanned. That takes the whole warm-up for a
-        test that cannot widen, and for periods within a day, where no width covers the morning."""
-        early = self.adjusted and len(self.rhythm.cycles) < 2
-        return self.control.first_scanned if early else self.control.warm_up - 1
-
-    def scans(self, row: Row) -> bool:
-        """Whether a period has expected counts that are sound enough to scan it against."""
-        return (
-            row.number >= self.first_scanned or bool(len(row.stated)) or self.source == "population"
-        )
-
 
 @dataclass
 class Pass:
@@ -123,8 +105,6 @@ class Baseline:
         """Build an empty baseline, which has seen no node and no period."""
         control, rhythm = design.control, design.rhythm
         cycles = [Cycle.new(*cycle, i) for i, cycle in enumerate(rhythm.cycles)]
-        if rhythm.year < 367:  # Shorter periods are too many for a node's level to span a year.
-            cycles.append(Cycle.new(max(1, min(26, int(rhythm.year))), rhythm.year, -1))
         return cls(Levels.new(control.memories), cycles, Common.new(control, rhythm))
 
     def reindex(self, control: Control, sources: Array, targets: Array) -> None:
@@ -162,11 +142,19 @@ class Baseline:
         error."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
 
+    def noise(self, control: Control, reference: int, row: Row, means: Array) -> Array:
+        """Return the variance-to-mean ratio that a period's counts are judged by.
+
+        Where a denominator has just grown, a rate is taken to be no more precise than it was, since
+        nothing is known of those who are new.
+        """
+        growth = np.fmax(1, row.denominators / self.volumes) if len(row.denominators) else 1.0
+        return np.asarray(self.dispersion(control, reference, means / growth) * growth)
+
     def accept(self, nodes: Array, levels: Array) -> None:
         """Make `levels` the normal levels of these nodes from now on."""
         sums = self.levels.sums
         sums[0][:, nodes] = sums[1][:, nodes] * levels
-        self.rows[-1].reported[nodes] = True  # No window holds them to a level from before.
 
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array
@@ -188,7 +176,6 @@ class Baseline:
             denominators=denominators.astype(np.float32) if known.any() else NONE,
             base=base.astype(np.float32),
             levels=levels.astype(np.float32),
-            doubt=np.zeros(nodes, np.float32),
             stated=NONE,
             reported=np.zeros(nodes, bool),
             unknown=np.isnan(counts),

@@ -10,7 +10,7 @@ from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
 from graphvigil.scanstats.surveillance.baseline.levels import Lesson
-from graphvigil.scanstats.surveillance.control import TINY
+from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.counts import Ratio
 
 
@@ -55,8 +55,6 @@ class Row:
     """By node, its denominator times its own seasonal factors."""
     levels: Array
     """The nodes' levels when the period closed, by reference and node."""
-    doubt: Array
-    """By node, the variance of its level, divided by the square of that level."""
     stated: Array
     """By node, a mean that replaces the learnt one, or NaN. Empty if no node has one."""
     reported: Array
@@ -94,7 +92,6 @@ class Row:
     def reindex(self, sources: Array) -> None:
         self.counts, self.base = taken(self.counts, sources), taken(self.base, sources)
         self.levels, self.reported = taken(self.levels, sources), taken(self.reported, sources)
-        self.doubt = taken(self.doubt, sources)
         self.lesson = taken(self.lesson, sources, np.nan)
         self.unknown = taken(self.unknown, sources, self.missing)
         if len(self.stated):
@@ -122,6 +119,10 @@ class Row:
             self.stated = (
                 np.where(np.isnan(means), self.stated, means) if len(self.stated) else means
             )
+
+    def is_scanned(self, control: Control) -> bool:
+        """Whether the period's expected counts are reliable enough for it to be scanned."""
+        return self.number >= control.settled or bool(len(self.stated))
 
     @property
     def taught(self) -> Array:

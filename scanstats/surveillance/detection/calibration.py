@@ -25,20 +25,30 @@ class Calibration:
     """The number of each period in `seen`."""
     extent: list[float] = field(default_factory=list)
     """The graph's size and activity when the replicates were last all replaced."""
+    alarms: float = 0.0
+    due: float = 0.0
+    """Decayed counts of the recent incidents, and of those that chance alone should have opened."""
 
-    def replicates_wanted(
-        self, control: Control, channels: tuple[int, int], extent: list[float], period: int
-    ) -> int:
+    def replicates_wanted(self, control: Control, extent: list[float], period: int) -> int:
         """Return how many replicates to simulate in this period.
 
-        A few each period keep up with slow change. If any of `extent` has doubled or halved, or
-        the numbers of windows and shapes differ, the old ones are dropped and many are wanted.
+        A few each period keep up with slow change. If any of `extent` has doubled or halved, the
+        old ones are dropped, and many are wanted.
         """
-        alike = self.simulated.shape[1:] == channels and len(self.extent) == len(extent)
-        if not alike or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
+        if not self.extent or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
             self.simulated, self.extent = self.simulated[:0], extent
             return control.first_replicates
-        return 2 if len(self.simulated) < control.history / 2 else period % 2
+        return 4 if len(self.simulated) < control.history / 2 else period % 2
+
+    def count(self, control: Control, alpha: float, p_value: float | None) -> None:
+        """Count a period toward the recent rate of alarms, with the p-value of any incident it
+        opened.
+
+        One far past the bar says little of where the bar should be, and must not hide the next.
+        """
+        kept = 1 - alpha / control.alarm_memory
+        alarm = p_value is not None and p_value > alpha / control.clear
+        self.alarms, self.due = kept * self.alarms + alarm, kept * self.due + alpha
 
     def add_replicates(self, control: Control, scores: Array) -> None:
         self.simulated = _appended(self.simulated, scores, control.history)
@@ -83,24 +93,29 @@ class Bar:
     """The thresholds and p-values for one period's best scores, worked out in three steps.
 
     1. Simulation puts all channels on one scale, by where the tail of each begins and how fast it
-       falls. The tail of a best score is close to exponential (Abrams and others, 2010).
+       falls. The tail of a best score is close to exponential (Abrams and others, 2010). The
+       `large` shapes get a smaller share of the false alarms.
     2. A channel whose real scores run higher than simulated ones is deflated by that factor, as in
        genomic control (Devlin and Roeder, 1999).
     3. The highest channel is held to the peaks over a threshold of the real periods (Davison and
-       Smith, 1990), with simulation as the prior.
+       Smith, 1990), with simulation as the prior. If incidents still open too often, the
+       bar rises until they do not.
     """
 
-    def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
+    def __init__(
+        self, control: Control, past: Calibration, references: int, large: Array, alpha: float
+    ) -> None:
         self._control, self._alpha = control, alpha
+        self._steer = max(1.0, (past.alarms + 1) / (past.due + control.alarm_credit)) ** 2
         scores = np.sort(past.simulated, axis=0).astype(float)
         top = max(2, int(control.edge * len(scores)))
         edges, beyond = scores[-top - 1], scores[-top:] - scores[-top - 1]
         self._scales = (beyond.sum(axis=(0, 1)) + 1) / ((beyond > 0).sum(axis=(0, 1)) + 1)
-        self._edges = np.maximum(edges, self._scales)
-        highest = ((past.simulated - self._edges) / self._scales).max(axis=(1, 2))
+        self._edges, handicaps = np.maximum(edges, self._scales), control.handicap * large
+        highest = ((past.simulated - self._edges) / self._scales - handicaps).max(axis=(1, 2))
         # With this, minus the log of a simulated period's p-value is its surprise.
         shift = math.log(len(scores) / top / math.sqrt(references)) - np.sort(highest)[-top - 1]
-        self._shift, shape = shift, (references, *edges.shape)
+        self._shifts, shape = shift - handicaps, (references, *edges.shape)
         seen = past.seen if past.seen.shape[1:] == shape else np.empty((0, *shape))
         # The guard band keeps a growing outbreak from raising its own bar.
         self._seen = seen[: len(seen) - min(control.guard, len(seen) // 2)] * self._edges
@@ -114,7 +129,7 @@ class Bar:
             self._inflation = ratio ** (periods / (periods + control.model_credit / ratio))
 
     def excess(self, reference: int) -> float:
-        """Return how many times higher than simulated ones a single node's rare scores run."""
+        """Return how many times higher than simulated ones the rare scores of a single node run."""
         return float(self._inflation[reference, 0, 0]) * max(1.0, self._tail.scale)
 
     def relative(self, scores: Array) -> Array:
@@ -125,7 +140,7 @@ class Bar:
     def surprises(self, scores: Array) -> Array:
         """Put the scores of all channels on one scale, on which the highest is a standard
         exponential."""
-        plain = (scores / self._inflation - self._edges) / self._scales + self._shift
+        plain = (scores / self._inflation - self._edges) / self._scales + self._shifts
         heavy = self._control.heavy
         return np.asarray(np.minimum(plain, heavy * np.log1p(abs(plain) / heavy)))
 
@@ -139,7 +154,7 @@ class Bar:
         """By channel, the score that is just significant."""
         heavy = self._control.heavy
         needed = heavy * math.expm1(min(self._tail.surprise(self._alpha) / heavy, 50))
-        plain = self._edges + self._scales * (needed - self._shift)
+        plain = self._edges + self._scales * (needed - self._shifts)
         return np.asarray(np.maximum(plain, 1e-9) * self._inflation)
 
     @cached_property
@@ -156,5 +171,5 @@ class Bar:
         peaks = np.maximum.reduceat(seen, firsts) - start if len(firsts) else np.empty(0)
         peaks = peaks[peaks < control.plausible + max(0.0, -math.log(share) - start)]
         count = len(peaks) + credit
-        share = count / (len(seen) + credit / share)
+        share = self._steer * count / (len(seen) + credit / share)
         return Tail(start, share, float(peaks.sum() + credit) / count, count)

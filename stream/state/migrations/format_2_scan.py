@@ -23,24 +23,3 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
-    _migrate_model(scan["analyst"])
-
-
-def _migrate_model(model: Plain) -> None:
-    """The scores of the calibration were of other shapes, so it starts afresh at the next period.
-    An open incident's totals left periods out, and are counted again from the kept periods."""
-    for row in model["baseline"]["rows"]:
-        row["doubt"] = np.zeros(len(row["counts"]), np.float32)
-    baseline = model["baseline"]
-    if (year := baseline["common"]["cycles"][-1]["periods"]) < 367:
-        nodes, slots = len(baseline["ages"]), max(1, min(26, int(year)))
-        sums = {"sums": np.zeros((2, slots, nodes), np.float32), "level": np.zeros((2, nodes))}
-        baseline["cycles"].append(
-            {"periods": year, "phase": -1, "spread": 0.0, "first": None} | sums
-        )
-    del model["calibration"]["alarms"], model["calibration"]["due"]
-    last = max((row["calendar"][0] for row in model["baseline"]["rows"]), default=0)
-    for course in model["courses"].values():
-        del course["observed"], course["expected"]
-        course |= {"reference": 1, "last": last, "everywhere": False, "parts": [], "totals": {}}
-    model["parts"] = {}

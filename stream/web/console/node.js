@@ -42,7 +42,7 @@ export function nodePage(parameters, refresh) {
     );
   }
 
-  function asItIs({ node, near, why, page }) {
+  function asItIs({ node, near, page }) {
     const attributes = Object.entries(node.attrs);
     const columns = [
       ["Name", ([name]) => name],
@@ -56,11 +56,6 @@ export function nodePage(parameters, refresh) {
     fill(
       right,
       attributes.length > 0 && card("Attributes", table(columns, attributes)),
-      why?.detectors.length > 0 &&
-        card(
-          "What each detector makes of it",
-          facts(Object.fromEntries(why.detectors.map((each) => [each.detector, each.summary]))),
-        ),
       node.counts
         .filter(({ periods }) => periods.length)
         .map((counts) =>
@@ -79,22 +74,20 @@ export function nodePage(parameters, refresh) {
       const asked = [
         get("node", { id, limit: DRAWN }),
         get("neighbours", { id, after, limit: LISTED }),
-        // A detector that is busy must not keep the rest of the page away.
-        get("why", { node: id }).catch(() => null),
       ];
-      const [node, near, why] = await Promise.all(asked).catch((error) => {
+      const [node, near] = await Promise.all(asked).catch((error) => {
         if (error.status === 404 && Object.values(incidents).some((p) => p.incidents.length))
           return [];
         throw error;
       });
-      return { incidents, node, near, why, page };
+      return { incidents, node, near, page };
     },
-    render: ({ incidents, node, near, why, page }) => [
+    render: ({ incidents, node, near, page }) => [
       node
         ? facts({ Name: node.name, Label: node.label, Degree: node.degree.toLocaleString("en") })
         : h("p", { class: "banner" }, "This node is no longer in the graph."),
       incidentLists(incidents, { node: id }) ?? aside("It has been in no incident."),
-      node != null && asItIs({ node, near, why, page }),
+      node != null && asItIs({ node, near, page }),
     ],
   };
 }

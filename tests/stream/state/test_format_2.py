@@ -75,27 +75,6 @@ def near(found, wanted, *, may_grow=False):
     return found
 
 
-def modelled(found, wanted, key=""):
-    """`found`, with the figures of `wanted` that come from a scan's model where they are alike. The
-    model has changed since, so it expects a little otherwise, and its thresholds start afresh."""
-    match found, wanted:
-        case dict(), dict():
-            return {name: modelled(own, wanted.get(name), name) for name, own in found.items()}
-        case list(), list() if len(found) == len(wanted):
-            return [modelled(*pair, key) for pair in zip(found, wanted, strict=True)]
-        case float(), float() if key in ("p_value", "recurrence_periods"):
-            return wanted
-        case float(), float() if key == "total_expected":  # The release left quiet periods out.
-            return wanted if 0.95 * wanted <= found <= 2 * wanted else found
-        case float(), float() if "expected" in key:  # An alert may now go by the other reference.
-            return wanted if found == pytest.approx(wanted, rel=0.25, abs=0.25) else found
-        case float(), float() if key in ("score", "ratio"):
-            return wanted if found == pytest.approx(wanted, rel=0.05) else found
-        case str(), str() if key == "reference":
-            return wanted
-    return found
-
-
 def changes(alerts, known=()):
     """The incidents that opened or resolved. Updates depend on when ticks fall."""
     return sorted(
@@ -287,9 +266,8 @@ class TestScans(Checks):
     name = "scans"
 
     def test_counts_and_baselines_go_on_with_repeats_late_counts_and_cases(self, run, was):
-        assert near(run.opened["counts"], was.opened["counts"]) == was.opened["counts"]
-        wanted = was.continued["counts"]
-        assert modelled(run.continued["counts"], wanted) == wanted
+        for view, wanted in (run.opened, was.opened), (run.continued, was.continued):
+            assert near(view["counts"], wanted["counts"]) == wanted["counts"]
 
     def test_the_job_that_was_under_way_is_finished(self, run, stored):
         assert nodes_of(stored["alerts"], "weekly") == []
@@ -306,9 +284,9 @@ class TestScans(Checks):
             return [picked(alert, *shown) for alert in alerts if alert["detector"] == detector]
 
         wanted = figures(was.told)
-        assert near(modelled(figures(run.told), wanted), wanted, may_grow=True) == wanted
+        assert near(figures(run.told), wanted, may_grow=True) == wanted
 
     def test_the_courses_of_the_incidents_go_on(self, run, was, stored):
         for name in stored["incidents"]:
             found, wanted = (each.continued["incidents"][name]["course"] for each in (run, was))
-            assert near(modelled(found, wanted), wanted, may_grow=True) == wanted
+            assert near(found, wanted, may_grow=True) == wanted

@@ -1,4 +1,4 @@
-"""The stored form of what a scan has learnt. The working classes say what each field means."""
+"""What a scanner has learnt, as it is stored. The working classes say what each field means."""
 
 import dataclasses
 from typing import Any
@@ -99,7 +99,6 @@ class RowRecord(Record):
     denominators: Array
     base: Array
     levels: Array
-    doubt: Array
     stated: Array
     reported: Array
     unknown: Array
@@ -153,6 +152,8 @@ class CalibrationRecord(Record):
     seen: Array
     periods: Array
     extent: list[float]
+    alarms: float
+    due: float
 
 
 class StaysRecord(Record):
@@ -162,32 +163,12 @@ class StaysRecord(Record):
     sums: Array
 
 
-class TotalsRecord(Record):
-    """One node's counts in an open incident."""
-
-    first: int
-    observed: float
-    expected: float
-    quiet_observed: float
-    quiet_expected: float
-
-
 class CourseRecord(Record):
     """What an open incident has come to."""
 
-    reference: int
-    last: int
-    everywhere: bool
-    parts: list[str]
-    totals: dict[str, TotalsRecord]
+    observed: float
+    expected: float
     accepted: dict[str, tuple[float, float]]
-
-
-class PartRecord(Record):
-    """The model of one stream or stratum."""
-
-    baseline: BaselineRecord
-    stays: StaysRecord
 
 
 class ScannerRecord(Record):
@@ -197,7 +178,6 @@ class ScannerRecord(Record):
     baseline: BaselineRecord
     calibration: CalibrationRecord
     stays: StaysRecord
-    parts: dict[str, PartRecord]
     courses: dict[str, CourseRecord]
     ready: bool
     trace: list[tuple[int, dict[int, tuple[float, float | None]]]]

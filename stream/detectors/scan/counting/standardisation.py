@@ -48,7 +48,7 @@ class Standardisation:
             entries, names = entries[entries["field"] != DENOMINATOR], [*census.strata, "|other"]
             entries["part"] = own[entries["part"]]
             entries = joined([entries, self._counted(closed.period)])
-        elif self._settings.count or not parts:
+        elif not (self._settings.stream and parts):
             return closed
         weights = self._learn(entries, names)
 

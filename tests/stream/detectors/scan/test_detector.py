@@ -246,7 +246,7 @@ def test_expected_counts_can_come_from_population():
     ]
     events = [*people, count("a", 0, value=50), count("b", 0, value=50)]
     (alert,) = replayed(scan_monitor(baseline="population"), events)
-    assert (alert["nodes"], alert["evidence"]["expected"]) == (["b"], pytest.approx(10))
+    assert (alert["nodes"], alert["evidence"]["expected"]) == (["b"], 10)
 
 
 def test_history_is_loaded_first_so_that_a_scan_starts_warm(tmp_path):

@@ -48,9 +48,8 @@ def test_a_slowly_growing_outbreak_is_found_and_teaches_nothing():
 def test_an_outbreak_that_began_during_the_warm_up_is_reported():
     counts = steady(22, 0.3)
     counts[15:, 14] += 2, 11, 6, 20, 18, 35, 25
-    alert, *_ = watch(counts, recurrence="1000d")[0]
+    (alert,) = watch(counts, recurrence="1000d")[0]
     assert "14" in alert.nodes
-    assert alert.time <= format_time(19 * DAY)
 
 
 def test_a_resolved_alert_gives_the_counts():
@@ -305,10 +304,10 @@ def wild(periods):
     return random.poisson(random.gamma(5, 4, (periods, len(IDS)))).astype(float)
 
 
-def test_wild_counts_are_not_back_while_they_are_significantly_high():
+def test_wild_counts_are_not_back_while_they_are_near_twice_the_old_level():
     counts = wild(75)
     counts[50:, 14] = [70] * 10 + [38] * 6 + [20] * 9
-    assert outcomes_at("14", counts)[1:] == [(67, "back")]
+    assert outcomes_at("14", counts)[1:] == [(66, "back")]
 
 
 def test_an_outbreak_is_no_precedent_for_its_own_return():

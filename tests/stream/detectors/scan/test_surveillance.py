@@ -58,7 +58,7 @@ def test_an_outbreak_of_ten_periods_is_one_incident(options):
 def test_a_slow_rise_is_found_over_a_window_with_its_start():
     counts = np.full((60, len(IDS)), 50.0) + np.random.default_rng(0).normal(0, 7, (60, 36)).round()
     counts[50:, PATCH] += 13
-    first = about_the_patch(counts, 50, recurrence="1000d")[0]
+    first = about_the_patch(counts, 50)[0]
     evidence = first.evidence
     assert evidence["window"] > 1
     assert format_time(49 * DAY) <= evidence["began"] <= format_time(51 * DAY)
