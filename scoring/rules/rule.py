@@ -211,6 +211,11 @@ def without(rule: Rule, text: Any, within: float, *, follows: bool) -> Rule:
     for name in template.parts.keys() & outer.parts.keys():
         parts = template.parts[name], Part(False, OUTER + outer.parts[name].number)
         conditions.add(Operation("=", tuple(Read(part, Feature(ID, ITSELF)) for part in parts)))
+    if not conditions and not all(part.is_edge for part in template.parts.values()):
+        raise TemplateError(
+            f"`{key}` shares no role with the rule, so a match anywhere would count. Use the "
+            "rule's names for the same nodes; or if that is meant, leave the nodes without names"
+        )
     inner = sorted({read for read in reads(*conditions) if not Absence.of_rule(read)}, key=_order)
     span = 0.0 if template.longest == 1 else within
     absent = Rule(template, span, ignored=rule.ignored, group_values=tuple(inner))

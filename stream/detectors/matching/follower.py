@@ -40,7 +40,7 @@ class Follower:
     """
 
     def __init__(self, matcher: RuleMatcher, grace: float, details: Details | None = None) -> None:
-        self.matcher, self.details, self._grace = matcher, details or Details(), grace
+        self.matcher, self.details, self.grace = matcher, details or Details(), grace
         self.position, self.front = 0, -math.inf
         """The next event to read, and how far the stream's time had come before it."""
         self.rereading: Rereading | None = None
@@ -95,7 +95,7 @@ class Follower:
         if former and former.rereading:
             until = former.rereading.until
         elif former:
-            until = min(until, former.matcher.events.at.min(initial=math.inf) + self._grace)
+            until = min(until, former.matcher.events.at.min(initial=math.inf) + self.grace)
         since = min(min(self.front, until) - self.lookback, archive.place_at(at - _RECALLED))
         self.matcher.origin = archive.earliest, max(lost, since)
         self.rereading = Rereading.of(rule, [(since, math.inf)], max(EARLIEST, float(until)))
@@ -125,14 +125,14 @@ class Follower:
                 note(intake)
         assert rereading.loaded is not None
         if rereading.last:
-            until = rereading.until - self._grace
+            until = rereading.until - self.grace
             if rereading.until < self.front and not final:
                 step = self.matcher.step(until)
             else:
                 step = self.close(until, rereading.until, final=final)
             self.rereading = None if step.finished else rereading
         else:
-            step = self.matcher.step(min(rereading.loaded, rereading.until - self._grace))
+            step = self.matcher.step(min(rereading.loaded, rereading.until - self.grace))
             rereading.loaded = None if step.finished else rereading.loaded
         rereading.events += step.work // _STEPS_AN_EVENT
         return step
@@ -187,9 +187,9 @@ class Follower:
 
     def _round_start(self, fronts: Array) -> Array:
         every = self.matcher.limits.every
-        if self._grace == math.inf:
+        if self.grace == math.inf:
             return np.full_like(fronts, -math.inf)
-        return np.asarray(np.floor((fronts - self._grace) / every) * every)
+        return np.asarray(np.floor((fronts - self.grace) / every) * every)
 
     def _sow(self) -> None:
         while self._seeds:

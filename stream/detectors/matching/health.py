@@ -158,11 +158,13 @@ class Health:
         """
         time = self._checked if ended is None else max(ended, self._checked)
         found = {t.problem: t.message for t in self._troubles if t.since <= time < t.until}
-        if time >= self._matched or (ended is None and time < self._first_round):
+        if ended is None and time < self._first_round:
             return found
-        if self._contradiction:
+        if self._contradiction and time < self._matched:
             found["never_matches"] = f"The template can never match: {self._contradiction}."
         for missing in self.names.missing(time if ended is None else math.inf):
+            if time >= self._matched and missing[:2] not in self.names.beside:
+                continue
             problem = f"never_matches {missing.kind} {missing.name}"
             overdue = ended is not None or time >= self._first_edge + _HOUR
             if missing.suspect < math.inf or (missing.fatal and overdue) or problem in self._told:

@@ -83,8 +83,9 @@ class IndexedBatch:
 
     @cached_property
     def earliest(self) -> float:
-        """The time of the earliest event that has one."""
+        """The time of the earliest dated event. A node may be dated from long before its feed."""
         dated = (self.times > -np.inf) & ~self.batch["undated"] & (self.batch["op"] <= HEARTBEAT)
+        dated &= self.batch["op"] != NODE
         return float(self.times.min(initial=np.inf, where=dated))
 
     @cached_property

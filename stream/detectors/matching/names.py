@@ -70,18 +70,30 @@ class Names:
             choices += [
                 (_TYPES, names, not link.forbidden) for names in demanded(link.conditions, TYPE)
             ]
+        own_choices = len(choices)
         absent = (link for each in rule.absences for link in each.rule.template.links)
         choices += [
             (_TYPES, names, False) for k in absent for names in demanded(k.conditions, TYPE)
         ]
-        for read in reads(*template.conditions, *rule.having, *rule.kept_values):
+        needed = reads(*template.conditions, *rule.having)
+        others = [c for a in rule.absences for c in (*a.rule.template.conditions, *a.conditions)]
+        for read in (*needed, *reads(*rule.kept_values, *others)):
             name, of_edge = read.feature.attribute, read.part.is_edge
             own = (ITSELF, TIME, TYPE) if of_edge else (LABEL, ID)
             if name not in own and read.feature.reading != "present":
-                choices.append((_OF_EDGES if of_edge else _OF_NODES, frozenset([name]), True))
-        for kind, names, needed in choices:
+                choices.append(
+                    (_OF_EDGES if of_edge else _OF_NODES, frozenset([name]), read in needed)
+                )
+        self.beside = {
+            (kind, name)
+            for kind, names, fatal in choices[own_choices:]
+            if not fatal
+            for name in names
+        }
+        """The names in `group_by` and in absent templates. A slip there makes false alerts."""
+        for kind, names, fatal in choices:
             for name in names:
-                self.wanted[kind, name] += [names] * needed
+                self.wanted[kind, name] += [names] * fatal
 
     @property
     def complete(self) -> bool:
@@ -120,6 +132,7 @@ class Names:
         if kind == _OF_NODES and name == "label" and seen[LABELS]:
             return "; write a label as in (a:host)", min(seen[LABELS].values())
         strangers = [each for each in known if (kind, each) not in self.wanted]
+        strangers = list(known) if (kind, name) in self.beside else strangers
         if close := nearest(name, strangers, _ALIKE):
             return f"; the nearest that occurs is `{close}`", known[close]
         return f"; the nearest that occurs is `{nearest(name, known)}`" if known else "", math.inf

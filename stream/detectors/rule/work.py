@@ -108,6 +108,8 @@ class RuleWork:
         if backfill.sweep:
             outcome.backfilled = found = backfill.advance(given.archive, given.now)
             now = self.follower.matcher.now
+            if found.past or found.present:
+                self.health.note_match(now)
             self.health.note_shortfalls(
                 (s._replace(time=now) for s in found.shortfalls), given.began
             )

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.patterns.conditions import ID, reads
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.archive.view import View
@@ -113,6 +114,16 @@ class Backfill:
             self._add(spans, self._live.position - len(intake.batch))
         if not self._matcher.rule.reads_nodes:
             return
+        summed = (read for read in reads(*self._matcher.rule.having) if not read.part.is_edge)
+        if any(read.feature.attribute != ID for read in summed):
+            # A match keeps the values that its nodes had, so a late one must be summed again.
+            dates = intake.times[intake.nodes]
+            late = dates < np.maximum(
+                self._matcher.now, intake.fronts[intake.nodes] - self._live.grace
+            )
+            if late.any():
+                spans = np.array([[dates[late].min(), self._live.front]])
+                self._add(spans, self._live.position - len(intake.batch))
         times = intake.times[intake.edges]
         if len(old := times[(times < now - DAY) & (times > -math.inf)]):
             earlier = self._loaded[0] if now < self._loaded[1] + _LOADING else math.inf

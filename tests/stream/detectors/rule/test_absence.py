@@ -7,7 +7,19 @@ import pytest
 from graphvigil import InputError, Monitor
 from graphvigil.runtime.dates import parse_time
 from tests.support.engines import engine_of
-from tests.support.rules import DAY, HOUR, T, config, edge, later, reconfigured, run, story
+from tests.support.rules import (
+    DAY,
+    HOUR,
+    T,
+    config,
+    edge,
+    later,
+    node,
+    problems,
+    reconfigured,
+    run,
+    story,
+)
 from tests.support.running import cli, write_lines
 
 UNANSWERED = {
@@ -88,6 +100,17 @@ def test_a_look_back_warms_up_and_then_reports_what_is_new():
     assert engine_of(monitor).detectors["rule"].status()["state"] == "watching"
 
 
+def test_a_node_that_is_dated_long_ago_ends_no_warm_up():
+    assert not run([node("a", -900 * DAY), edge("ax", 0), edge("bx", 5), *later(60)], **NEW_DEVICE)
+
+
+def test_a_slip_in_an_absent_template_is_told_although_the_rule_fires():
+    absent = {"template": "(b)-[q:ANSWERS]->(a) where q.tiket = p.ticket", "within": 60}
+    events = [ask("ax", 0, attrs={"ticket": 1}), answer("xa", 1, attrs={"ticket": 1}), *later(HOUR)]
+    ((status, summary),) = problems(run(events, **UNANSWERED | {"not_followed_by": absent}))
+    assert (status, "`tiket`" in summary) == ("firing", True)
+
+
 def test_a_look_back_judges_a_last_event_that_comes_after_a_long_gap():
     monitor = Monitor(config(**NEW_DEVICE))
     alerts = monitor.feed([*(edge("ax", 60 * n) for n in range(50)), edge("ay", 40 * DAY)])
@@ -152,6 +175,7 @@ def test_a_beacon_is_told_from_a_person():
     ("template", "absent", "message"),
     [
         ("a-->b-->c", "(c)-->(a)", "needs `within`"),
+        ("u-->s", "(b)-->(a)", "shares no role"),
         ("a-[p]->b", "(b)-[p]->(a)", "has used the name p"),
         ("a-[p]->b", "(b)-[q*2]->(a) where q.x = p.x", "only single edges"),
         ("a-[p]->b", "(b)-[q]->(a) where q.x = r.x", "it names r"),

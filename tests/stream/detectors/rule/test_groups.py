@@ -31,6 +31,15 @@ def test_without_a_window_match_tests_too_few_at_the_end_of_its_input(timed):
     assert [group["roles"] for group in found] == [{"a": "a"}]
 
 
+def test_a_node_value_that_comes_late_reaches_its_aggregate():
+    rule = {"template": "a-->b", "within": "1h", "group_by": ["a"]}
+    monitor = Monitor(config(**rule, having="count(distinct b.country) >= 2"))
+    events = [node("x", attrs={"country": "NO"}), edge("ax", 10), edge("ay", 20), *later(400)]
+    assert not monitor.feed(events)
+    alerts = monitor.feed(node("y", 5, attrs={"country": "SE"})) + monitor.tick()
+    assert story(alerts) == [("firing", "axy")]
+
+
 def test_a_huge_amount_leaves_no_trace_in_a_sum():
     events = [edge("ax", 0, 1e20), *(edge("ax", 8 + n, 0.1) for n in range(1, 5))]
     rule = {"template": "(a)-[p]->(b)", "within": 10, "group_by": ["a"]}
