@@ -50,6 +50,8 @@ def guessed_roles(table: Table, mapped: Callable[[], Set[str]], *, is_read: bool
     if ("node" in roles or (table.has("node") and not is_read)) and not (is_counted or is_wide):
         counts = [c for c in table.others(*roles.values()) if _COUNT.fullmatch(c.name)]
         roles |= {"count": counts[0]} if len(counts) == 1 else {}
+        if roles.keys() == {"node"} and _may_hold_counts(table, roles["node"]):
+            return {}  # With only that guess, each of its rows would be read as one case.
     has_events = table.has(*EDGES) or table.header.names_outright("node") or roles.keys() - {"id"}
     if has_events and not (is_wide or time_columns(table)):
         roles |= guessed_time(table.others(*roles.values(), *map(table.get, (*EDGES, *AMOUNTS))))
@@ -107,6 +109,15 @@ def _place(table: Table, mapped: Set[str]) -> dict[str, Column]:
     is_key = _ID.fullmatch(fitting[0].name) and len(_ids(fitting[0])) == len(table)
     is_counted = any(map(_COUNT.fullmatch, table.header.names)) or any(map(table.has, AMOUNTS))
     return {"id" if is_key and not is_counted else "node": fitting[0]}
+
+
+def _may_hold_counts(table: Table, node: Column) -> bool:
+    """Whether a table has numbers, and one row for each place and time, as a list of cases seldom
+    has."""
+    keys = [node, *time_columns(table).values()]
+    rows = np.stack([column.coded.codes for column in keys], axis=1)
+    has_numbers = any(not np.isnan(column.numbers()).all() for column in table.others(*keys))
+    return has_numbers and len(np.unique(rows, axis=0)) == len(table)
 
 
 def guessed_time(columns: list[Column]) -> dict[str, Column]:
