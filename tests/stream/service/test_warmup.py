@@ -15,7 +15,8 @@ WIDE = {"attributes": {f"a{n}": [0, 1] for n in range(33)}}
 
 LATE = """
 import json
-from graphvigil import Monitor, compiler
+from graphvigil import Monitor
+from graphvigil.runtime import compiler
 from graphvigil.simulation import CALM, SETTINGS, Simulation
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.warmup import warm_up
