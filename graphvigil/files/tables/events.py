@@ -118,8 +118,28 @@ def _with_both_ends(table: Table) -> tuple[Table, Coded]:
             f"left out {gaps.sum():,} of its {len(table):,} rows, which have no source or no "
             f"target. The first is {table.unit} {table.lines[gaps.argmax()]}."
         )
+        holed = [table[end].empty.any() for end in EDGES]
         table = table.take(~gaps)
+        ends = [table[end] for end in EDGES]
+        # Data frames write a column of whole numbers with a gap in it as 1.0, 2.0 and so on.
+        floated = [h and end.matches(r"\d+\.0").all() for h, end in zip(holed, ends, strict=True)]
+        if any(floated):
+            return table, _without_points(table, floated)
     return table, table.ids(*EDGES)
+
+
+def _without_points(table: Table, floated: list[bool]) -> Coded:
+    """Read the ids of an edge table's ends, without the `.0` of those in the `floated` columns."""
+    numbers, codes = dict[str, int](), []
+    for end, cut in zip(EDGES, floated, strict=True):
+        own = table.ids(end)
+        names = (name.removesuffix(".0") if cut else name for name in own.names)
+        codes.append(
+            np.array([numbers.setdefault(n, len(numbers)) for n in names], own.codes.dtype)[
+                own.codes
+            ]
+        )
+    return Coded(np.concatenate(codes), list(numbers))
 
 
 def _edge_keys(table: Table, ids: Coded) -> Column | None:

@@ -184,7 +184,8 @@ class Table:
                 raise self.error(said, row)
         names = distinct.texts.to_pylist()
         dressed = np.flatnonzero(distinct.matches(DRESSED))[:_COMPARED].tolist()
-        if doubt := twins_among(names, [names[at] for at in dressed]):
+        doubt = twins_among(names, [names[at] for at in dressed])
+        if doubt and not (gaps and "" in names):  # then they are read again, without the gaps
             self.warn(doubt)
         return Coded(codes, names)
 

@@ -129,7 +129,7 @@ def test_every_form_through_every_way_in(tmp_path_factory, fault, tables):
     scores = [by_command("score", "--nodes", n, "--edges", e, *options) for n, e, _ in files]
     scores += [by_python(graphvigil.score, nodes=n, edges=e) for n, e, _ in files + frames]
     assert_all_equal(scores + [by_python(graphvigil.score, graph) for graph in graphs])
-    assert isinstance(scores[0], str) == (fault in ("typo", "twice", "no end"))
+    assert isinstance(scores[0], str) == (fault in ("typo", "twice"))
 
     rule = "(a)-[p]->(b) where p.amount > 4 and a.up = b.up"
     options = ["--template", rule, "--all", "--format=json"]
@@ -143,7 +143,7 @@ def test_every_form_through_every_way_in(tmp_path_factory, fault, tables):
     scans += [by_python(graphvigil.scan, edges=e, counts=c, **few) for _, e, c in files + frames]
     scans += [by_python(graphvigil.scan, g, counts=tables["counts"], **few) for g in graphs]
     assert_all_equal(scans)
-    assert isinstance(scans[0], str) == (fault in ("no end", "ages", "negative", "no baseline"))
+    assert isinstance(scans[0], str) == (fault in ("ages", "negative", "no baseline"))
 
     detectors = [{"name": "s", "scan": {"stream": "cases"}}]
     alerts, checks, configurations = [], [], []
