@@ -122,7 +122,9 @@ def _with_both_ends(table: Table) -> tuple[Table, Coded]:
         table = table.take(~gaps)
         ends = [table[end] for end in EDGES]
         # Data frames write a column of whole numbers with a gap in it as 1.0, 2.0 and so on.
-        floated = [h and end.matches(r"\d+\.0").all() for h, end in zip(holed, ends, strict=True)]
+        floated = [
+            bool(h and end.matches(r"\d+\.0").all()) for h, end in zip(holed, ends, strict=True)
+        ]
         if any(floated):
             return table, _without_points(table, floated)
     return table, table.ids(*EDGES)
