@@ -13,7 +13,7 @@ from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.events.times import format_time, in_zone
 from graphvigil.stream.web.context import Context, Served
-from graphvigil.stream.web.nodes import Id
+from graphvigil.stream.web.graph.nodes import Id
 from graphvigil.stream.web.requests import BusyError
 from graphvigil.stream.web.schemas import MAX_NUMBER, Limit, Occurrence, Shape
 
