@@ -1,6 +1,5 @@
 """The whole configuration."""
 
-import re
 from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
@@ -8,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from graphvigil.runtime.dates import WallTime
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.events.times import DAY, WEEK
+from graphvigil.stream.settings.access import HOW_TO_MAKE_A_TOKEN, NamedToken, TlsSettings, Token
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
 from graphvigil.stream.settings.connections import (
     Compute,
@@ -30,20 +30,12 @@ from graphvigil.stream.settings.tables import TableSettings
 if TYPE_CHECKING:
     from graphvigil.stream.detectors.scan.settings import ScanSettings
 
-_MAKE_ONE = "`openssl rand -hex 16` makes one"
-
 
 def _address(text: object) -> tuple[str, int]:
     host, _, port = str(text).rpartition(":")
     if not (port.isdecimal() and int(port) < 65536):
         raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464")
     return host.strip("[]") or "127.0.0.1", int(port)
-
-
-def _token(token: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"[!-~]{16,1000}", token.get_secret_value()):
-        raise ValueError(f"a token is 16 or more ASCII characters without spaces; {_MAKE_ONE}")
-    return token
 
 
 def is_loopback(host: str) -> bool:
@@ -124,7 +116,9 @@ class Settings(TableSettings, ListsSettings):
         "127.0.0.1",
         9464,
     )
-    token: Annotated[SecretStr, AfterValidator(_token)] | None = None
+    token: Token | None = None
+    tokens: list[NamedToken] = Field([])
+    tls: TlsSettings | None = None
     grace: Duration = 10.0
     horizon: Span = 30 * DAY
     archive: ArchiveSettings = ArchiveSettings()
@@ -147,6 +141,12 @@ class Settings(TableSettings, ListsSettings):
     def streams(self) -> list[str]:
         """The streams that are scanned."""
         return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
+
+    @property
+    def all_tokens(self) -> list[NamedToken]:
+        """The `tokens`, and `token` as an admin's whose name is empty."""
+        unnamed = self.token and NamedToken.model_construct(name="", token=self.token, role="admin")
+        return [*self.tokens, unnamed] if unnamed else self.tokens
 
     def recorded(self) -> dict[str, Any]:
         """What the engine reads, which holds no secret, as it is stored."""
@@ -197,8 +197,10 @@ class Settings(TableSettings, ListsSettings):
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.http and not (self.token or is_loopback(self.http[0])):
-            raise ValueError(f"`http` on {self.http[0]} needs a `token`; {_MAKE_ONE}")
+        if self.http and not (self.all_tokens or is_loopback(self.http[0])):
+            raise ValueError(f"`http` on {self.http[0]} needs a `token`; {HOW_TO_MAKE_A_TOKEN}")
+        if len({each.token for each in self.all_tokens}) < len(self.all_tokens):
+            raise ValueError(f"two tokens are the same; {HOW_TO_MAKE_A_TOKEN}")
         detectors = [detector.name for detector in self.detectors]
         inputs, files = self._topics, self._files
         _no_repeats("two detectors are named", detectors)

@@ -11,7 +11,7 @@ from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 from graphvigil.stream.state import encoding
 
 _KEY = b"leader"
-_OWN = {"state", "http", "token", "compute"}
+_OWN = {"state", "http", "token", "tokens", "tls", "compute"}
 """The settings that may differ between the services that share a state."""
 
 

@@ -23,6 +23,7 @@ from graphvigil.stream.service.lists import ListFiles
 from graphvigil.stream.service.loop import Loop
 from graphvigil.stream.service.standby import Standby
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
+from graphvigil.stream.settings.access import TlsSettings
 from graphvigil.stream.settings.lists import ReadList
 from graphvigil.stream.sources import loaded, posted
 from graphvigil.stream.sources.base import Source
@@ -87,6 +88,7 @@ class Service:
         self._standby: Standby | None = None
         self._clusters: dict[str | None, DaskExecutor | None] = {None: None}
         self._requests, self.url = Requests(), ""
+        self._renew_certificate: Callable[[TlsSettings | None], None] = lambda _: None
         self._reload: Callable[[], Settings] | None = None
         self._next: Settings | None = None
         """The settings of a reload, which wait until the detectors that they change are between
@@ -360,6 +362,10 @@ class Service:
         assert self._next
         if (self._next.state, self._next.http) != (self._settings.state, self._settings.http):
             raise InputError("`state` and `http` change only with a restart")
+        if bool(self._next.tls) != bool(self._settings.tls):
+            raise InputError("`tls` is turned on or off only with a restart")
+        if read:
+            self._renew_certificate(self._next.tls)
         return self._next
 
     @contextmanager
@@ -425,7 +431,8 @@ class Service:
             self._outlines,
             lambda: self._outage,
         )
-        self.url = stack.enter_context(closing(HttpServer(address, context))).url
+        server = stack.enter_context(closing(HttpServer(address, context)))
+        self.url, self._renew_certificate = server.url, server.renew
         log.info("The console is at %s", self.url)
 
     def _running(self) -> Loop | Standby | None:

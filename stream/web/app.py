@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from graphvigil.stream.delivery.dispatch import ConflictError
 from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
-from graphvigil.stream.web import alerts, events, incidents, pages, subscriptions
+from graphvigil.stream.web import access, alerts, events, incidents, pages, subscriptions
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.graph import detectors, edges, nodes
 from graphvigil.stream.web.guard import API, MAX_BODY
@@ -49,9 +49,10 @@ def application(context: Context) -> FastAPI:
         app.add_exception_handler(kind, partial(_explained, status))
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
-    for module in (events, incidents, alerts, detectors, nodes, edges, subscriptions):
+    checks = [bearer, Depends(access.authorised, scope="function")]
+    for module in (events, incidents, alerts, detectors, nodes, edges, subscriptions, access):
         app.include_router(
-            module.router, prefix=API, dependencies=[bearer], responses=problems(401, 403, 422, 503)
+            module.router, prefix=API, dependencies=checks, responses=problems(401, 403, 422, 503)
         )
     pages.add_to(app)
     return app

@@ -15,6 +15,7 @@ from graphvigil.stream.events.batch import OPS
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.sources import posted
 from graphvigil.stream.state import inbox, rejects
+from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.guard import MAX_POSTED
 from graphvigil.stream.web.schemas import MAX_NUMBER, Limit, Shape, problems
@@ -78,7 +79,7 @@ class RejectedPage(Shape):
 @router.post(
     "/events",
     max_body_size=MAX_POSTED,
-    openapi_extra={"requestBody": _BODY},
+    openapi_extra=needs("ingest") | {"requestBody": _BODY},
     response_description="Committed and applied.",
     responses={202: {"model": Receipt, "description": "Committed, and soon to be applied."}}
     | problems(413, 429),
@@ -105,7 +106,7 @@ async def post_events(
     return Receipt(stored=len(numbers), applied=True, rejected=refusals)
 
 
-@router.get("/rejected", response_model=RejectedPage)
+@router.get("/rejected", response_model=RejectedPage, openapi_extra=needs("read"))
 def list_rejected(
     context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:

@@ -1,14 +1,16 @@
 """The pages beside the API: the console, the API's own documentation, metrics and health."""
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 
+from graphvigil.stream.settings.access import INCLUDED_ROLES
+from graphvigil.stream.web.access import authorised, needs
 from graphvigil.stream.web.console import FOLDER
 from graphvigil.stream.web.context import Served
-from graphvigil.stream.web.guard import API, refusal
+from graphvigil.stream.web.guard import API, Caller, identify
 
 _router = APIRouter(include_in_schema=False)
 
@@ -32,7 +34,12 @@ async def docs() -> Response:
     return FileResponse(FOLDER / "openapi.html")
 
 
-@_router.api_route("/metrics", methods=["GET", "HEAD"])
+@_router.api_route(
+    "/metrics",
+    methods=["GET", "HEAD"],
+    dependencies=[Depends(authorised)],
+    openapi_extra=needs("read"),
+)
 async def metrics(request: Request, context: Served) -> Response:
     """The Prometheus metrics, of which there are none while the service starts."""
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
@@ -50,9 +57,9 @@ async def healthz() -> Response:
 @_router.api_route("/readyz", methods=["GET", "HEAD"])
 async def readyz(request: Request, context: Served) -> Response:
     """Say whether the service is ready. The reason why not can name a broker, so only callers who
-    may use the API get it."""
+    may read the API get it."""
     if not (reason := context.unready()):
         return PlainTextResponse("ready\n")
-    return PlainTextResponse(
-        f"{'not ready' if refusal(context, request.headers) else reason}\n", 503
-    )
+    caller = identify(context, request.headers)
+    may_read = isinstance(caller, Caller) and "read" in INCLUDED_ROLES[caller.role]
+    return PlainTextResponse(f"{reason if may_read else 'not ready'}\n", 503)

@@ -13,7 +13,7 @@ MAX_NUMBER = 2**53
 _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
-    403: "The request is not allowed from there, or without a token.",
+    403: "The token lacks the `x-role`, or the request needs a token and the service has none.",
     404: "There is no such thing.",
     409: "The present state forbids it.",
     413: "The body is too large.",

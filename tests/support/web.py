@@ -17,6 +17,16 @@ TOKEN = "0123456789abcdef"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+def token_of(role):
+    return f"{role}-{TOKEN}"
+
+
+TEAM = [
+    {"name": name, "token": token_of(role), "role": role}
+    for role, name in {"read": "Rui", "triage": "Tove", "ingest": "feed", "admin": "Ada"}.items()
+]
+
+
 class Api:
     def __init__(self, url, token=None):
         self.url, self.session = url, requests.Session()

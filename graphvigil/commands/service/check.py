@@ -23,6 +23,8 @@ from graphvigil.terminal import printable
 def command(config: Path) -> None:
     """Validate a configuration, its templates, models and files. Contacts no broker."""
     settings = load_settings(config)
+    if settings.tls:
+        settings.tls.load()
     rules = [d.options.rule(d.ignore) for d in settings.detectors if d.key == "subgraph"]
     names = list(map(Names, rules))
     starting = starting_batches(settings)

@@ -20,6 +20,8 @@ _TABLES = """
 CREATE TABLE archive (start INTEGER PRIMARY KEY, stop INTEGER, earliest REAL, latest REAL,
     place REAL, arrived REAL, ops INTEGER, size INTEGER, checksum INTEGER, data BLOB);
 CREATE TABLE subscriptions (name TEXT PRIMARY KEY, number INTEGER, data BLOB);
+CREATE TABLE changes (number INTEGER PRIMARY KEY, at REAL, author TEXT, operation TEXT,
+    subject TEXT);
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER);
 INSERT INTO counters SELECT name, max(seq) FROM sqlite_sequence GROUP BY name;
 INSERT INTO counters SELECT 'notes', coalesce(max(number), 0) FROM notes;

@@ -29,6 +29,7 @@ TABLES = {
     "rejected": """(number INTEGER PRIMARY KEY, at REAL, source TEXT, place BLOB, reason TEXT,
         event BLOB, parts BLOB, retry INTEGER DEFAULT 0, key BLOB, memo BLOB)""",
     "subscriptions": "(name TEXT PRIMARY KEY, number INTEGER, data BLOB)",
+    "changes": "(number INTEGER PRIMARY KEY, at REAL, author TEXT, operation TEXT, subject TEXT)",
     "readers": "(name TEXT PRIMARY KEY, position INTEGER)",
     "told": "(name TEXT, incident TEXT, PRIMARY KEY (name, incident))",
     "parked": """(name TEXT, alert INTEGER, reason TEXT, retry INTEGER DEFAULT 0,

@@ -6,5 +6,6 @@ SwaggerUIBundle({
   url: "openapi.json",
   domNode: document.body.appendChild(document.createElement("main")),
   validatorUrl: null,
+  showExtensions: true,
   defaultModelsExpandDepth: 0,
 });

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter
 
 from graphvigil.stream.state import notes
+from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.schemas import (
     Detector,
@@ -34,7 +35,12 @@ class Boundaries(Shape):
     """Whether a point is a longitude and a latitude."""
 
 
-@router.get("/detectors", response_model=Detectors, response_model_exclude_unset=True)
+@router.get(
+    "/detectors",
+    response_model=Detectors,
+    response_model_exclude_unset=True,
+    openapi_extra=needs("read"),
+)
 def list_detectors(context: Served) -> Any:
     """List the detectors with their status, in the order of the configuration."""
     return {"detectors": list(_statuses(context).values())}
@@ -45,6 +51,7 @@ def list_detectors(context: Served) -> Any:
     response_model=WholeDetector,
     response_model_exclude_unset=True,
     responses=problems(404),
+    openapi_extra=needs("read"),
 )
 def get_detector(context: Served, name: str) -> Any:
     """Get one detector's status, with the distribution of its scores."""
@@ -52,14 +59,16 @@ def get_detector(context: Served, name: str) -> Any:
     return _statuses(context)[name] | details
 
 
-@router.get("/matches", response_model=Matches, responses=problems(404))
+@router.get(
+    "/matches", response_model=Matches, responses=problems(404), openapi_extra=needs("read")
+)
 def top_matches(context: Served, detector: str | None = None, top: Limit = 20) -> Any:
     """List the top matches of a subgraph detector, by default the first, as of its last tick."""
     name = context.ask(lambda engine: engine.detectors.subgraph(detector).name)
     return context.requests.ask(lambda found: found.top_matches(top), name)
 
 
-@router.get("/boundaries", response_model=Boundaries)
+@router.get("/boundaries", response_model=Boundaries, openapi_extra=needs("read"))
 def get_boundaries(context: Served) -> Any:
     """The outlines of `graph.boundaries`, simplified for drawing; none without that setting."""
     return context.outlines(context.settings()) or {"outlines": {}, "degrees": False}

@@ -12,6 +12,7 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.columns import events_of
 from graphvigil.stream.events.schema import Edge
 from graphvigil.stream.events.times import format_time, in_zone
+from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.graph.nodes import Id
 from graphvigil.stream.web.requests import BusyError
@@ -34,7 +35,9 @@ class Edges(Shape):
     """False if events of these times may have left the archive."""
 
 
-@router.get("/edges", response_model=Edges, response_model_exclude_unset=True)
+@router.get(
+    "/edges", response_model=Edges, response_model_exclude_unset=True, openapi_extra=needs("read")
+)
 def list_edges(
     context: Served,
     node: Id,

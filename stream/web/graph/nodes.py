@@ -14,6 +14,7 @@ from graphvigil.stream.graph import pictures
 from graphvigil.stream.graph.attributes import Column
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.state import incidents
+from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Served
 from graphvigil.stream.web.schemas import Limit, Node, Shape, problems
 
@@ -48,7 +49,7 @@ class Neighbours(Shape):
     """The `after` of the next page, if there is one."""
 
 
-@router.get("/nodes", response_model=Nodes)
+@router.get("/nodes", response_model=Nodes, openapi_extra=needs("read"))
 def search_nodes(context: Served, q: str, limit: Limit = 50) -> Any:
     """Find the nodes with `q` in their id or name, in any case. Whole hits come first, then
     beginnings."""
@@ -80,7 +81,7 @@ def search_nodes(context: Served, q: str, limit: Limit = 50) -> Any:
     return {"nodes": entries, "count": len(found)}
 
 
-@router.get("/node", response_model=Node, responses=problems(404))
+@router.get("/node", response_model=Node, responses=problems(404), openapi_extra=needs("read"))
 def get_node(
     context: Served, node: Id, hops: Annotated[int, Query(ge=1, le=3)] = 1, limit: Limit = 100
 ) -> Any:
@@ -90,7 +91,9 @@ def get_node(
     return found | {"counts": counts}
 
 
-@router.get("/neighbours", response_model=Neighbours, responses=problems(404))
+@router.get(
+    "/neighbours", response_model=Neighbours, responses=problems(404), openapi_extra=needs("read")
+)
 def list_neighbours(context: Served, node: Id, after: str = "", limit: Limit = 100) -> Any:
     """All of a node's neighbours, by page, in the order of their ids."""
     ids = context.ask(lambda engine: _neighbours(engine.graph, node))

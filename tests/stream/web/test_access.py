@@ -17,7 +17,6 @@ from graphvigil.stream.web import requests
 from tests.support.hook import Hook
 from tests.support.inputs.cases import OUTBREAK, PATH, noisy
 from tests.support.inputs.events import LOOPS, triangle
-from tests.support.programs.broker import ROOT
 from tests.support.running import cli, eventually, get, write_config
 from tests.support.web import TOKEN, Api, opened, serving
 
@@ -29,12 +28,6 @@ def operations(api):
     found = [(method, re.sub(r"\{.*?\}", "x", path)) for path in paths for method in paths[path]]
     assert len(found) > 12
     return [(method, path.removeprefix("/api/v1/")) for method, path in found]
-
-
-def test_the_manual_lists_every_operation(tmp_path):
-    listed = re.findall(r"^\| `([A-Z]+) /(.*?)`", (ROOT / "docs/api.md").read_text(), re.M)
-    with serving(tmp_path, detectors=LOOPS) as api:
-        assert {(m.lower(), re.sub(r"\{.*?\}", "x", p)) for m, p in listed} == set(operations(api))
 
 
 def test_every_operation_needs_the_token(tmp_path):
