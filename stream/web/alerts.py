@@ -12,6 +12,7 @@ from starlette.responses import StreamingResponse
 
 from graphvigil.stream.state import outbox
 from graphvigil.stream.state.store import StateError
+from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.schemas import MAX_NUMBER, Alert, Limit, Shape
 
@@ -31,7 +32,7 @@ class Alerts(Shape):
 
 class Bell:
     """Polls the state on behalf of all streams of alerts, so that an idle stream costs nothing. It
-    wakes them at a new alert or a new token, and when the service stops."""
+    wakes them at a new alert or a change of tokens, and when the service stops."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._listeners = context, set[asyncio.Event]()
@@ -54,13 +55,13 @@ class Bell:
             last = None
             with suppress(StateError):  # which each stream then meets for itself
                 last = await run_in_threadpool(outbox.last_number, context.store)
-            if seen != (seen := (last, context.settings().token, context.closing.is_set())):
+            if seen != (seen := (last, context.settings().all_tokens, context.closing.is_set())):
                 for rung in self._listeners:
                     rung.set()
             await asyncio.sleep(_POLL)
 
 
-@router.get("", response_model=Alerts)
+@router.get("", response_model=Alerts, openapi_extra=needs("read"))
 def list_alerts(
     context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:
@@ -71,7 +72,10 @@ def list_alerts(
 
 
 @router.get(
-    "/stream", response_class=StreamingResponse, responses={200: {"content": {_EVENTS: {}}}}
+    "/stream",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_EVENTS: {}}}},
+    openapi_extra=needs("read"),
 )
 def follow_alerts(
     request: Request,
@@ -93,9 +97,9 @@ async def _events(context: Context, bell: Bell, position: int) -> AsyncIterator[
     """Yield the alerts after a position as server-sent events. The first id comes alone, so that a
     client that has had no alert yet can resume too."""
     yield b"retry: 1000\nid: %d\n\n" % position
-    token = context.settings().token
+    tokens = context.settings().all_tokens
     with suppress(StateError), bell.listening() as rung:
-        while not context.closing.is_set() and context.settings().token == token:
+        while not context.closing.is_set() and context.settings().all_tokens == tokens:
             rung.clear()
             if rows := await run_in_threadpool(outbox.following, context.store, position, _PAGE):
                 yield b"".join(b"id: %d\ndata: %s\n\n" % row for row in rows)

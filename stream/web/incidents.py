@@ -14,7 +14,9 @@ from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.spreadsheets import guarded
 from graphvigil.stream.state import incidents, notes
 from graphvigil.stream.state.notes import Remark, Verdict
+from graphvigil.stream.web.access import Calling, needs
 from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.guard import Caller
 from graphvigil.stream.web.schemas import (
     MAX_NUMBER,
     Incident,
@@ -30,7 +32,7 @@ _ONE, _CSV = "/incidents/{incident}", "text/csv"
 _AUTHOR, _NOTE = 100, 2000
 _WITH_BODY: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(400, 404, 413)}
 _BARE: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(404)}
-Author = Annotated[str, Query(max_length=_AUTHOR, description="Who does it.")]
+Author = Annotated[str, Query(max_length=_AUTHOR, description="Unless the token has a name.")]
 
 
 class Incidents(Shape):
@@ -47,14 +49,13 @@ class Acknowledgement(Shape):
     """The optional note and author of an acknowledgement."""
 
     model_config = ConfigDict(extra="forbid")
-    note: str = Field("", max_length=_NOTE)
-    author: str = Field("", max_length=_AUTHOR)
-    """The name of the person who acts. The service does not check it."""
+    note: str = Field(default="", max_length=_NOTE)
+    author: str = Field(default="", max_length=_AUTHOR)
+    """The name of the person who acts, unchecked. A named token's own name replaces it."""
 
-    @property
-    def remark(self) -> Remark:
+    def remark(self, caller: Caller) -> Remark:
         """The author and the note, as they are stored."""
-        return Remark(self.author, self.note)
+        return Remark(caller.author(self.author), self.note)
 
 
 class NewNote(Acknowledgement):
@@ -69,7 +70,7 @@ class Judgement(Acknowledgement):
     verdict: Verdict
 
 
-@router.get("/incidents", response_model=Incidents)
+@router.get("/incidents", response_model=Incidents, openapi_extra=needs("read"))
 def list_incidents(
     context: Served,
     is_open: Annotated[bool | None, Query(alias="open")] = None,
@@ -96,7 +97,7 @@ def list_incidents(
     }
 
 
-@router.get(_ONE, **_BARE)
+@router.get(_ONE, **_BARE, openapi_extra=needs("read"))
 def get_incident(context: Served, incident: str) -> Any:
     """Get one incident with its evidence, its alerts and its notes."""
     if not (found := incidents.whole(context.store, incident)):
@@ -104,42 +105,51 @@ def get_incident(context: Served, incident: str) -> Any:
     return found | {"timezone": context.zone(found["detector"])}
 
 
-@router.put(f"{_ONE}/acknowledgement", **_WITH_BODY)
-def acknowledge(context: Served, incident: str, body: Acknowledgement | None = None) -> Any:
+@router.put(f"{_ONE}/acknowledgement", **_WITH_BODY, openapi_extra=needs("triage"))
+def acknowledge(
+    context: Served, caller: Calling, incident: str, body: Acknowledgement | None = None
+) -> Any:
     """Mark an incident as seen. That silences no subscription."""
-    notes.acknowledge(context.store, incident, body.remark if body else Remark())
+    notes.acknowledge(context.store, incident, (body or Acknowledgement()).remark(caller))
     return get_incident(context, incident)
 
 
-@router.delete(f"{_ONE}/acknowledgement", **_BARE)
-def withdraw_acknowledgement(context: Served, incident: str, author: Author = "") -> Any:
+@router.delete(f"{_ONE}/acknowledgement", **_BARE, openapi_extra=needs("triage"))
+def withdraw_acknowledgement(
+    context: Served, caller: Calling, incident: str, author: Author = ""
+) -> Any:
     """Take back an incident's acknowledgement. Its note stays among the `notes`."""
-    notes.unacknowledge(context.store, incident, Remark(author))
+    notes.unacknowledge(context.store, incident, Remark(caller.author(author)))
     return get_incident(context, incident)
 
 
-@router.post(f"{_ONE}/notes", status_code=201, **_WITH_BODY)
-def add_note(context: Served, incident: str, body: NewNote) -> Any:
+@router.post(f"{_ONE}/notes", status_code=201, **_WITH_BODY, openapi_extra=needs("triage"))
+def add_note(context: Served, caller: Calling, incident: str, body: NewNote) -> Any:
     """Add a note to an incident. A note can be neither changed nor deleted."""
-    notes.add(context.store, incident, body.remark)
+    notes.add(context.store, incident, body.remark(caller))
     return get_incident(context, incident)
 
 
-@router.put(f"{_ONE}/verdict", **_WITH_BODY)
-def give_verdict(context: Served, incident: str, body: Judgement) -> Any:
+@router.put(f"{_ONE}/verdict", **_WITH_BODY, openapi_extra=needs("triage"))
+def give_verdict(context: Served, caller: Calling, incident: str, body: Judgement) -> Any:
     """Give an incident a verdict. An incident that has one is kept beyond `retention`."""
-    notes.judge(context.store, incident, body.verdict, body.remark)
+    notes.judge(context.store, incident, body.verdict, body.remark(caller))
     return get_incident(context, incident)
 
 
-@router.delete(f"{_ONE}/verdict", **_BARE)
-def withdraw_verdict(context: Served, incident: str, author: Author = "") -> Any:
+@router.delete(f"{_ONE}/verdict", **_BARE, openapi_extra=needs("triage"))
+def withdraw_verdict(context: Served, caller: Calling, incident: str, author: Author = "") -> Any:
     """Take back an incident's verdict. The `notes` still show that it was given."""
-    notes.judge(context.store, incident, None, Remark(author))
+    notes.judge(context.store, incident, None, Remark(caller.author(author)))
     return get_incident(context, incident)
 
 
-@router.get("/labels", response_class=Response, responses={200: {"content": {_CSV: {}}}})
+@router.get(
+    "/labels",
+    response_class=Response,
+    responses={200: {"content": {_CSV: {}}}},
+    openapi_extra=needs("read"),
+)
 def export_labels(context: Served, detector: str | None = None, verdict: Verdict = "real") -> Any:
     """The incidents with that verdict, as the known events of `backtest --labels`."""
     text, rows = io.StringIO(), notes.labels(context.store, verdict, detector)

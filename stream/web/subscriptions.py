@@ -11,6 +11,7 @@ from graphvigil.stream.delivery.dispatch import Targets
 from graphvigil.stream.delivery.receivers import kind_of
 from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.settings.subscriptions import Filters, Subscription
+from graphvigil.stream.web.access import Calling, needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.schemas import Shape, problems
 
@@ -59,11 +60,11 @@ class Subscriptions(Shape):
 
 
 async def _needs_token(context: Served) -> None:
-    if not context.settings().token:
+    if not context.settings().all_tokens:
         raise HTTPException(403, "to change subscriptions, give the service a `token`")
 
 
-@router.get("")
+@router.get("", openapi_extra=needs("read"))
 def list_subscriptions(context: Served) -> Subscriptions:
     """List the subscriptions of the configuration, and those that the API created."""
     known = context.dispatch.subscribers.values()
@@ -71,11 +72,17 @@ def list_subscriptions(context: Served) -> Subscriptions:
 
 
 @router.post(
-    "", status_code=201, dependencies=[Depends(_needs_token)], responses=problems(400, 409, 413)
+    "",
+    status_code=201,
+    dependencies=[Depends(_needs_token)],
+    responses=problems(400, 409, 413),
+    openapi_extra=needs("admin"),
 )
-def create_subscription(context: Served, subscription: NewSubscription) -> SubscriptionState:
+def create_subscription(
+    context: Served, caller: Calling, subscription: NewSubscription
+) -> SubscriptionState:
     """Create a subscription. It starts with the next alert, and outlives a restart."""
-    settings = context.settings()
+    settings, caller.created = context.settings(), subscription.name
     try:
         settings.check_subscription(subscription)
     except ValueError as error:
@@ -84,7 +91,11 @@ def create_subscription(context: Served, subscription: NewSubscription) -> Subsc
 
 
 @router.delete(
-    "/{name}", status_code=204, dependencies=[Depends(_needs_token)], responses=problems(404, 409)
+    "/{name}",
+    status_code=204,
+    dependencies=[Depends(_needs_token)],
+    responses=problems(404, 409),
+    openapi_extra=needs("admin"),
 )
 def delete_subscription(context: Served, name: str) -> None:
     """Delete a subscription that the API created. Its waiting alerts are dropped."""
