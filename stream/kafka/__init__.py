@@ -84,19 +84,23 @@ def _tls(broker: Broker) -> ssl.SSLContext:
 
 class _LastComplaint(logging.Handler):
     """A log handler that keeps the last cause of a lost connection. kafka-python retries until a
-    timeout, and gives the real cause only to its log."""
+    timeout, and gives the real cause only to its log. That timeout may cut its last attempt short,
+    so an attempt that timed out does not replace an earlier cause."""
 
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         cause = record.getMessage().partition("Connection lost: ")[2]
+        timed_out = "Timeout" in cause or "TimedOut" in cause
+        if not cause or (timed_out and self.text):
+            return
         if "ECONNREFUSED" in cause:
             self.text = "the connection was refused"
-        elif any(sign in cause for sign in ("disconnected", "Invalid frame", "RequestTimedOut")):
+        elif "disconnected" in cause or "Invalid frame" in cause or "RequestTimedOut" in cause:
             self.text = "it gave no proper answer; check `security_protocol` and the credentials"
         elif "AuthenticationFailed" in cause:
             self.text = "it refused the login; check `security_protocol` and the credentials"
-        elif cause:
+        else:
             self.text = cause.removeprefix("KafkaConnectionError: ")
 
 
