@@ -185,6 +185,14 @@ class Detector(ABC, Generic[_Options, _Record]):
         any job can start within a batch.
         """
 
+    def disturbed_by(self, events: Batch) -> bool:
+        """Return whether these events, which the graph is about to apply, would change a part of
+        the graph's past that the detector has yet to look at."""
+        return False
+
+    def fall_behind(self, clock: Clock) -> None:
+        """Leave the live graph as it is now, and read further events from the archive."""
+
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """Ask for work on the events so far, because no more are waiting or the input has `ended`
         for good."""
