@@ -4,13 +4,13 @@
 // `head` that stays as it is, `load`, which fetches its data, and `render`, which shows that.
 
 import { follow, token } from "./api.js";
-import { detectorPage, detectorsPage } from "./detectors.js";
+import { detectorPage, detectorsPage } from "./pages/detectors.js";
 import { address, aside, card, empty, fill, h, present } from "./dom.js";
 import { redraw } from "./drawing.js";
-import { incidentPage } from "./incident.js";
-import { incidentsPage } from "./incidents.js";
-import { nodePage } from "./node.js";
-import { searchPage } from "./search.js";
+import { incidentPage } from "./pages/incident.js";
+import { incidentsPage } from "./pages/incidents.js";
+import { nodePage } from "./pages/node.js";
+import { searchPage } from "./pages/search.js";
 
 const PAGES = new Map([
   ["", incidentsPage],

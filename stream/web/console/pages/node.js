@@ -1,10 +1,10 @@
 // A node: its incidents, and its attributes, neighbours and recent counts as they are now.
 
-import { get } from "./api.js";
-import { countsChart } from "./charts.js";
-import { aside, card, cell, facts, fill, h, nodeNames, plural, steady, table } from "./dom.js";
+import { get } from "../api.js";
+import { countsChart } from "../charts.js";
+import { aside, card, cell, facts, fill, h, nodeNames, plural, steady, table } from "../dom.js";
 import { firingFirst, incidentLists } from "./incidents.js";
-import { network } from "./network.js";
+import { network } from "../network.js";
 
 const DRAWN = 60;
 const LISTED = 100;

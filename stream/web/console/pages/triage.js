@@ -1,7 +1,7 @@
 // What people do about an incident, and the timeline of that and of its alerts.
 
-import { send } from "./api.js";
-import { address, badge, card, fill, h, steady, time } from "./dom.js";
+import { send } from "../api.js";
+import { address, badge, card, fill, h, steady, time } from "../dom.js";
 import { VERDICTS } from "./status.js";
 
 /** Returns `controls(incident)`, and `reached`, to call whenever the service has answered.

@@ -1,6 +1,6 @@
 // How an incident or a detector stands, in a word.
 
-import { badge } from "./dom.js";
+import { badge } from "../dom.js";
 
 export const VERDICTS = { real: "Real", false_alarm: "False alarm", expected: "Expected" };
 

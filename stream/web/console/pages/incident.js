@@ -1,7 +1,7 @@
 // One incident: why it fired, and what has happened since.
 
-import { askForBoundaries, boundaries, get } from "./api.js";
-import { countsChart } from "./charts.js";
+import { askForBoundaries, boundaries, get } from "../api.js";
+import { countsChart } from "../charts.js";
 import {
   address,
   aside,
@@ -15,9 +15,9 @@ import {
   steady,
   table,
   time,
-} from "./dom.js";
-import { caseList, clusterFinding, matchFinding, matchTable } from "./findings.js";
-import { isOfRule, onlySome, ruleFinding } from "./rules.js";
+} from "../dom.js";
+import { caseList, clusterFinding, matchFinding, matchTable } from "../findings.js";
+import { isOfRule, onlySome, ruleFinding } from "../rules.js";
 import { statusBadge } from "./status.js";
 import { timeline, triage } from "./triage.js";
 

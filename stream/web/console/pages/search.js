@@ -1,7 +1,7 @@
 // The nodes that have some text in their id or name.
 
-import { get } from "./api.js";
-import { aside, card, empty, h, nodeName, plural, table } from "./dom.js";
+import { get } from "../api.js";
+import { aside, card, empty, h, nodeName, plural, table } from "../dom.js";
 
 export function searchPage(parameters) {
   const q = parameters.get("q")?.trim();

@@ -1,8 +1,8 @@
 // The list of incidents, with its filters.
 
-import { askForBoundaries, boundaries, get } from "./api.js";
-import { address, card, empty, h, number, pager, plural, time } from "./dom.js";
-import { areaMap } from "./map.js";
+import { askForBoundaries, boundaries, get } from "../api.js";
+import { address, card, empty, h, number, pager, plural, time } from "../dom.js";
+import { areaMap } from "../map.js";
 import { conditionBadge, statusBadge, VERDICTS } from "./status.js";
 
 const MAPPED = 12;

@@ -1,7 +1,7 @@
 // The detectors: whether each can alert, and how near its scores come to that.
 
-import { download, get } from "./api.js";
-import { histogramChart, traceChart } from "./charts.js";
+import { download, get } from "../api.js";
+import { histogramChart, traceChart } from "../charts.js";
 import {
   address,
   aside,
@@ -15,9 +15,9 @@ import {
   percent,
   plural,
   time,
-} from "./dom.js";
-import { attributeTable, matchTable } from "./findings.js";
-import { isOfRule, roleTable } from "./rules.js";
+} from "../dom.js";
+import { attributeTable, matchTable } from "../findings.js";
+import { isOfRule, roleTable } from "../rules.js";
 import { conditionBadge, STARVING, VERDICTS } from "./status.js";
 
 export const detectorsPage = () => ({
