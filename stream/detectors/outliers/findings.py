@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -209,9 +210,10 @@ class CulpritFindings:
         if len(match.weights):
             odd = odd_edges(scorer.view(graph), scorer, match, threshold)
             others = odd.others[odd.ends == culprit].tolist()
-        edges = evidence["unexpected_edges"]
-        if others and not any(self._ids[culprit] in edge for edge in edges):
-            edges[LISTED - 1 :] = [listing.ids(np.array([culprit, others[0]]))]
+        named = cause.partners if cause and cause.change == "linked" else others
+        linked = np.isin(named := named[:_NAMED], graph.adjacency.neighbours(culprit))
+        own = [listing.ids(np.array([culprit, n])) for n in compress(named, linked)]
+        _include(evidence, own or [listing.ids(np.array([culprit, n])) for n in others[:1]])
         if cause is None:
             degree = graph.adjacency.degrees[culprit]
             story = f"is linked to {degree:,} nodes, many unlike it{listing.chiefly(top[0])}."
@@ -271,6 +273,16 @@ class CulpritFindings:
 
     def _draw(self, _: Collection[str], evidence: dict[str, Any]) -> Picture:
         return of_match(self._query.live, self._query.values, evidence["matches"][0] | evidence)
+
+
+def _include(evidence: dict[str, Any], own: list[list[str]]) -> None:
+    """Make sure that the culprit's `own` edges, which the summary names, are among the unexpected
+    edges of the evidence. They displace the least clear of the others."""
+    edges = evidence["unexpected_edges"]
+    spare = [edge for edge in edges if edge not in own][LISTED - len(own) :]
+    edges = [e for e in edges if e not in spare] + [edge for edge in own if edge not in edges]
+    count = max(evidence["unexpected_count"], len(edges))
+    evidence |= {"unexpected_edges": edges, "unexpected_count": count}
 
 
 def _holding(incident: Incident) -> Finding:

@@ -30,9 +30,18 @@ def test_a_node_that_links_to_two_strangers_is_one_incident_that_leads_with_it()
     assert (evidence["blamed"], evidence["change"]) == (host, "linked")
     assert alert["summary"].startswith(f"{host} has linked to ")
     assert {host, first, second} <= set(alert["nodes"])
-    assert any(host in pair for pair in evidence["unexpected_edges"])
+    assert all(sorted([host, n]) in evidence["unexpected_edges"] for n in (first, second))
     gone = edges((first, host), (host, second), op="remove_edge", time=1)
     assert statuses(after(monitor, *gone)) == ["resolved"]
+
+
+@pytest.mark.parametrize("place", [0.3, 0.7])
+def test_each_link_that_a_summary_names_is_an_unexpected_edge(place):
+    monitor, _, busy = town()
+    host, nearer, far = busy[0], busy[int(place * len(busy))], busy[-1]
+    (alert,) = after(monitor, *edges((host, nearer), (host, far)))
+    assert {nearer, far} <= set(alert["summary"].replace(",", " ").split())
+    assert all(sorted([host, n]) in alert["evidence"]["unexpected_edges"] for n in (nearer, far))
 
 
 @pytest.mark.parametrize("side", [1, -1])
