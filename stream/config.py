@@ -64,6 +64,13 @@ class DetectorSettings(Section):
         return getattr(self, self.key)
 
     @property
+    def method(self) -> str:
+        """How it detects, in the manual's word: `rule`, `outlier` or `scan`."""
+        if self.key != "subgraph":
+            return self.key
+        return "outlier" if self.options.scored else "rule"
+
+    @property
     def lists(self) -> Lists:
         """The lists that it looks in."""
         return getattr(self.options, "lists", {})

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from prometheus_client import disable_created_metrics
 
@@ -45,6 +45,9 @@ from graphvigil.stream.state.store import (
 )
 from graphvigil.stream.web.requests import Requests
 
+if TYPE_CHECKING:
+    from graphvigil.stream.web.context import TryRule
+
 log = logging.getLogger(__name__)
 
 Load = Callable[[Driver, Callable[[], None]], None]
@@ -68,6 +71,10 @@ class _Connections:
     stack: ExitStack
 
 
+def _no_trials(*_: object) -> NoReturn:
+    raise InputError("this service was started without trials")
+
+
 class Service:
     """The service. `show` gets every alert, and `display` wraps each job to show its progress.
 
@@ -81,9 +88,11 @@ class Service:
         display: Watch = unwatched,
         outlines: Callable[[Settings], dict[str, Any] | None] = lambda _: None,
         read_list: ReadList | None = None,
+        try_rule: "TryRule" = _no_trials,
     ) -> None:
         self._settings, self._show, self._display = settings, show, display
         self._outlines, self._lists = outlines, ListFiles(read_list)
+        self._try_rule = try_rule
         self._loop: Loop | None = None
         self._standby: Standby | None = None
         self._clusters: dict[str | None, DaskExecutor | None] = {None: None}
@@ -430,6 +439,7 @@ class Service:
             self._running,
             self._outlines,
             lambda: self._outage,
+            self._try_rule,
         )
         server = stack.enter_context(closing(HttpServer(address, context)))
         self.url, self._renew_certificate = server.url, server.renew

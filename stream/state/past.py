@@ -22,7 +22,8 @@ from graphvigil.stream.state.store import FORMAT, StateError, Store
 
 log = logging.getLogger(__name__)
 
-_OF_THE_GRAPH = 1 << NODE | 1 << EDGE | 1 << REMOVE_NODE | 1 << REMOVE_EDGE
+_OF_NODES = 1 << NODE | 1 << REMOVE_NODE
+_OF_THE_GRAPH = _OF_NODES | 1 << EDGE | 1 << REMOVE_EDGE
 
 
 class ArchiveReader:
@@ -32,15 +33,19 @@ class ArchiveReader:
     whose events have left the archive are taken from the stored graph.
     """
 
-    def __init__(self, store: Store, attributes: Collection[str]) -> None:
+    def __init__(self, store: Store, attributes: Collection[str], newest: float = math.inf) -> None:
+        """`newest` limits it to the segments with that many of the last events. Of older segments
+        it reads only what they say of nodes."""
         if store.format < FORMAT:
             raise StateError(
                 f"the state in {store.name} is from an earlier graphvigil, and has no archive; "
                 "`graphvigil run` starts one"
             )
+        self._reads_nodes = bool(attributes)
         with store.snapshot(), store.decoding():
             self._shelf, engine = PinnedShelf(store), Checkpoints(store).outline()
             self._segments = [each for each in self._shelf.segments() if each.ops & _OF_THE_GRAPH]
+            self._start = self._segments[-1].stop - newest if self._segments else 0
             self.lost_until: float = engine["archive"]["lost_until"] if engine else -math.inf
             """No event that is dated later had left the archive."""
             graph = engine["graph"] if self.lost_until > -math.inf else {"attributes": {}}
@@ -56,6 +61,12 @@ class ArchiveReader:
         """Whether the archive holds any edge event."""
         return any(segment.ops & 1 << EDGE for segment in self._segments)
 
+    @property
+    def complete(self) -> bool:
+        """Whether it reads every edge event that the service has accepted."""
+        skipped = any(s.stop <= self._start and s.ops & 1 << EDGE for s in self._segments)
+        return self.lost_until == -math.inf and not skipped
+
     def batches(self) -> Iterator[Batch]:
         """Yield the archived events in the order of their arrival. As in a file, a node event that
         came without a time has none."""
@@ -65,13 +76,16 @@ class ArchiveReader:
                 yield batch_of(some)
         dropped = 0
         for segment in self._segments:
+            older = segment.stop <= self._start
+            if older and not (self._reads_nodes and segment.ops & _OF_NODES):
+                continue
             try:
                 events = unpacked(self._shelf.get(segment))
             except KeyError:
                 dropped += segment.stop - segment.start
                 continue
             events["time"][events["undated"] & (events["op"] == NODE)] = math.nan
-            yield events
+            yield events[np.isin(events["op"], (NODE, REMOVE_NODE))] if older else events
         if dropped:
             log.warning("%s events left the archive before they could be read.", f"{dropped:,}")
 

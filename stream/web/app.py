@@ -14,7 +14,7 @@ from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
 from graphvigil.stream.web import access, alerts, events, incidents, pages, subscriptions
 from graphvigil.stream.web.context import Context
-from graphvigil.stream.web.graph import detectors, edges, nodes
+from graphvigil.stream.web.graph import detectors, edges, nodes, trials
 from graphvigil.stream.web.guard import API, MAX_BODY
 from graphvigil.stream.web.requests import BusyError
 from graphvigil.stream.web.schemas import problems
@@ -50,7 +50,17 @@ def application(context: Context) -> FastAPI:
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
     checks = [bearer, Depends(access.authorised, scope="function")]
-    for module in (events, incidents, alerts, detectors, nodes, edges, subscriptions, access):
+    for module in (
+        events,
+        incidents,
+        alerts,
+        detectors,
+        nodes,
+        edges,
+        trials,
+        subscriptions,
+        access,
+    ):
         app.include_router(
             module.router, prefix=API, dependencies=checks, responses=problems(401, 403, 422, 503)
         )

@@ -1,7 +1,7 @@
 """The parts of the service that HTTP handlers may use."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Protocol, TypeVar
 
@@ -16,6 +16,8 @@ from graphvigil.stream.state.store import Store
 from graphvigil.stream.web.requests import BusyError, Requests
 
 _T = TypeVar("_T")
+TryRule = Callable[[Settings, str, Mapping[str, Any], int, threading.Event], dict[str, Any]]
+"""Tries the named rule with some changes on so many events, unless the event is set meanwhile."""
 
 
 class Running(Protocol):
@@ -40,6 +42,9 @@ class Context:
     """Gives the outlines of `graph.boundaries` for the console's map, if that is set."""
     outage: Callable[[], str | None]
     """Gives the reason why the database cannot be used, while that lasts."""
+    try_rule: TryRule
+    trying: threading.Lock = field(default_factory=threading.Lock)
+    """Held during a trial, so that there is one at a time."""
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property

@@ -221,6 +221,8 @@ class Detector(Shape):
     name: str
     kind: str
     """The kind of the detector's alerts, such as `subgraph` or `cluster`."""
+    method: str | None
+    """`rule`, `outlier` or `scan`."""
     state: str
     """`watching`, `warming-up` or `stopped`."""
     condition: str
@@ -257,7 +259,9 @@ class WholeDetector(Detector):
     histogram: Histogram | None = None
     windows: list[Window] | None = None
     rule: str | None = None
-    """A rule's settings other than its template."""
+    """A rule's settings other than its template, in words."""
+    settings: dict[str, Any] | None = None
+    """A rule's keys as the configuration spells them, from which a trial can start."""
 
 
 class Occurrence(Shape):

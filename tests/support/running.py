@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from graphvigil.api import loading
+from graphvigil.api.trials import try_rule
 from graphvigil.cli import main
 from graphvigil.files.config import load_settings
 from graphvigil.files.starting import outlines_of
@@ -128,7 +129,9 @@ def in_process(folder, **settings):
     """A service on a thread, which starts far sooner than a process. Yields it and its alerts."""
     alerts, failures, config = [], [], write_config(folder, **settings)
     loaded = load_settings(config, read_lists=False)
-    running = Service(loaded, alerts.append, outlines=outlines_of, read_list=read_list)
+    running = Service(
+        loaded, alerts.append, outlines=outlines_of, read_list=read_list, try_rule=try_rule
+    )
 
     def run():
         try:

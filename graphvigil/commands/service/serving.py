@@ -3,6 +3,7 @@
 import signal
 
 from graphvigil.api import loading
+from graphvigil.api.trials import try_rule
 from graphvigil.commands.detecting import detector_bar
 from graphvigil.files.starting import outlines_of
 from graphvigil.files.tables.lists import read_list
@@ -13,7 +14,7 @@ from graphvigil.stream.service.lifecycle import Service
 
 def service_for(settings: Settings) -> Service:
     """Return a service that prints its alerts and shows its progress."""
-    return Service(settings, print_alert, detector_bar, outlines_of, read_list)
+    return Service(settings, print_alert, detector_bar, outlines_of, read_list, try_rule)
 
 
 def serve(service: Service, *, exit_when_idle: bool, accept_gaps: bool = False) -> None:

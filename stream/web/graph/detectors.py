@@ -5,9 +5,11 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from graphvigil.stream.events.times import format_duration
 from graphvigil.stream.state import notes
 from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
+from graphvigil.stream.web.graph.trials import RuleChanges
 from graphvigil.stream.web.schemas import (
     Detector,
     Limit,
@@ -35,6 +37,12 @@ class Boundaries(Shape):
     """Whether a point is a longitude and a latitude."""
 
 
+@router.get("/pulse", status_code=204, openapi_extra=needs("read"))
+def check_pulse(context: Served) -> None:
+    """Answer once the thread that applies events has taken a turn, or with 503 after 5 seconds."""
+    context.ask(lambda _: None)
+
+
 @router.get(
     "/detectors",
     response_model=Detectors,
@@ -56,7 +64,11 @@ def list_detectors(context: Served) -> Any:
 def get_detector(context: Served, name: str) -> Any:
     """Get one detector's status, with the distribution of its scores."""
     details = context.requests.ask(lambda detector: detector.details(), name)
-    return _statuses(context)[name] | details
+    rules = (
+        d.options for d in context.settings().detectors if d.name == name and d.method == "rule"
+    )
+    rule = next(rules, None)
+    return _statuses(context)[name] | details | ({"settings": _spelt(rule)} if rule else {})
 
 
 @router.get(
@@ -74,10 +86,21 @@ def get_boundaries(context: Served) -> Any:
     return context.outlines(context.settings()) or {"outlines": {}, "degrees": False}
 
 
+def _spelt(rule: Any) -> dict[str, Any]:
+    """Return the keys of a rule that a trial can change, as a configuration spells them."""
+    keys: dict[str, Any] = rule.model_dump(include=set(RuleChanges.model_fields))
+    for section in (keys, keys["not_followed_by"], keys["not_preceded_by"]):
+        if section and section["within"]:
+            section["within"] = format_duration(section["within"])
+    return keys
+
+
 def _statuses(context: Context) -> dict[str, dict[str, Any]]:
     snapshot, now, verdicts = context.snapshot, time.time(), notes.verdicts(context.store)
+    methods = {each.name: each.method for each in context.settings().detectors}
     return {
         name: snapshot.status(name, now)
+        | {"method": methods.get(name)}
         | {"timezone": context.zone(name), "verdicts": verdicts[name]}
         for name in snapshot.detectors
     }
