@@ -108,6 +108,12 @@ class Scan:
         statistic = self.statistic.drawn(random)
         return self._floored(statistic, self.search.for_tests.best(statistic, self.marks)[0])
 
+    def quick_best(self, statistic: Statistic, taken: Array) -> BestSet:
+        """Return a statistic's best set by the search of the replicates, outside the cells that
+        are `taken` by period and node."""
+        marks = np.where(taken[0], BANNED, self.marks).astype(np.int8)
+        return BestSet(*self.search.for_tests.best(statistic, marks))
+
     def _cluster(self, found: BestSet, tested: float, bound: float | None) -> Cluster:
         statistic, nodes = self.statistic, np.sort(found.nodes)
         observed, expected = self.amounts(found.interval)

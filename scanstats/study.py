@@ -85,6 +85,9 @@ class Study(Scan):
         statistic = self.statistic.drawn(random)
         return self._floored(statistic, self._screened(statistic, None).value)
 
+    def quick_best(self, statistic: Statistic, taken: Array) -> BestSet:
+        return self._screened(statistic, taken)
+
     def _during(
         self, statistic: Statistic, interval: Interval, taken: Array | None
     ) -> tuple[Statistic, Array]:

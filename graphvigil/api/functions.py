@@ -1,15 +1,16 @@
 """The Python interface: score, match or scan a graph once."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
 
 from graphvigil.api.match import MatchSettings, history_of, listed
-from graphvigil.api.scan import scanned
+from graphvigil.api.scan import scanned_streams
 from graphvigil.api.score import scored_query
 from graphvigil.files.config import checked, completed
 from graphvigil.files.formats.frames import as_counts
@@ -103,7 +104,7 @@ def scan(
     population: Any = None,
     controls: Any = None,
     time: Any = None,
-    stream: str | None = None,
+    stream: str | Sequence[str] | None = None,
     explain: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -125,12 +126,13 @@ def scan(
     reading, options = _table_settings(settings), checked(OneScan, settings)
     if graph is not None:
         nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
-    given = {"boundaries": boundaries, "population": population, "time": time, "stream": stream}
+    given = {"boundaries": boundaries, "population": population, "time": time}
     given["controls"] = as_counts(controls)
-    snapshot = read_scan_data(
-        edges, as_counts(counts), nodes, settings=options, options=reading, **given
+    read = partial(
+        read_scan_data, edges, as_counts(counts), nodes, settings=options, options=reading, **given
     )
-    return scanned(snapshot, options, explain=explain).result
+    streams = [stream] if isinstance(stream, str) else stream or ()
+    return scanned_streams(read, streams, options, explain=explain)[1].result
 
 
 def _check_request(graph: Any, template: Template, top: int | None) -> None:

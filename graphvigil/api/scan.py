@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import method_for
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.nodes import Nodes, wrapped
+from graphvigil.scanstats.streams import StreamsScan
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import format_duration
 
@@ -69,6 +71,47 @@ def scanned(
         found.sort(key=lambda each: -each.score)
         result["clusters"] = [_described(each, scan, nodes, null) for each in found]
     return Scanned(result, found, scan)
+
+
+def scanned_streams(
+    read: Callable[..., ScanData],
+    streams: Sequence[str],
+    settings: OneScan,
+    progress: Progress = quietly,
+    cluster: Executor | None = None,
+    *,
+    explain: bool = False,
+) -> tuple[ScanData, Scanned]:
+    """Scan one stream, or several together. `read` is `read_scan_data` with all but the streams."""
+    if len(streams := list(dict.fromkeys(streams))) < 2:
+        nodes = read(stream=next(iter(streams), None))
+        return nodes, scanned(nodes, settings, progress, cluster, explain=explain)
+    data = {stream: read(stream=stream, among=streams) for stream in streams}
+    nodes, model = replace(data[streams[0]], cases=None), settings.compiled
+    plain = not (settings.model or settings.exact) and model.name in ("poisson", "kulldorff")
+    if not plain or nodes.trials is not None:
+        raise InputError(
+            "several streams are scanned by `poisson` or `kulldorff`, "
+            "without a model, controls or --exact"
+        )
+    with as_input_errors():
+        _check_radius(nodes, settings.max_radius)
+        limits = settings.limit, settings.max_radius, _intervals(nodes, settings)
+        scan = StreamsScan({stream: model.scan(own, *limits) for stream, own in data.items()})
+        found = list(islice(scan.clusters(), settings.top))
+    result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
+    if explain:
+        result["explanation"] = model.explain(scan)
+        result["explanation"]["statistic"] += ", summed over the streams in which a set is high"
+    if found:
+        test = found[0].tested, settings.replicates, settings.seed
+        null = scan.null_scores(*test, progress, cluster)
+        found.sort(key=lambda each: -each.score)
+        result["clusters"] = [
+            _described(each, scan, nodes, null) | {"by_stream": scan.by_stream(each)}
+            for each in found
+        ]
+    return nodes, Scanned(result, found, scan)
 
 
 def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from graphvigil.api.scan import as_features, scanned
+from graphvigil.api.scan import as_features, scanned_streams
 from graphvigil.commands import options
 from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import ScanData
@@ -54,7 +55,7 @@ _LISTED = 10
 @click.option("--max-duration", metavar="DURATION", help="Of a cluster. Half the study by default.")
 @click.option("--prospective", is_flag=True, help="Only clusters that reach the last period.")
 @click.option("--permutation", is_flag=True, help="The space-time permutation model.")
-@click.option("--stream", help="Scan the rows of this stream.")
+@click.option("--stream", multiple=True, help="Scan this stream. Repeat it to scan several as one.")
 @click.option("--baseline", type=float, help="Expect this count at every node.")
 @click.option("--exact", is_flag=True, help="Prove each cluster the best, or report the gap.")
 @click.option("--time-limit", help="For --exact, over all clusters. 60s by default.")
@@ -71,7 +72,7 @@ _LISTED = 10
 def command(
     model: Path | None,
     time: str | None,
-    stream: str | None,
+    stream: tuple[str, ...],
     explain: bool,
     tables: dict[str, Any],
     dask: str | None,
@@ -87,11 +88,19 @@ def command(
     if not (files["counts"] or files["boundaries"] or files["nodes"]):
         raise click.UsageError("Missing option '--counts'.")
     reading = TableSettings(**tables)
-    snapshot = read_scan_data(**files, time=time, stream=stream, settings=settings, options=reading)
-    if form == "geojson":
-        _check_coordinates(snapshot)
+    read = partial(read_scan_data, **files, time=time, settings=settings, options=reading)
+
+    def checked(**streams: Any) -> ScanData:
+        snapshot = read(**streams)
+        if form == "geojson":
+            _check_coordinates(snapshot)
+        return snapshot
+
     with progress_bar("Simulating", "replicates") as progress:
-        found = scanned(snapshot, settings, progress, options.cluster_at(dask), explain=explain)
+        pool = options.cluster_at(dask)
+        snapshot, found = scanned_streams(
+            checked, stream, settings, progress, pool, explain=explain
+        )
     if report:
         write_scan(report, options.as_asked(), snapshot, found)
     _print(found.result, form, snapshot)
@@ -161,6 +170,9 @@ def _print_table(clusters: list[dict[str, Any]], last_days: Mapping[str, str]) -
         ),
     )
     for rank, cluster in enumerate(clusters, 1):
+        for name, own in cluster.get("by_stream", {}).items():
+            figures = f"{own['observed']:.10g} observed, {own['expected']:.2f} expected"
+            click.echo(printable(f"Cluster {rank}, {name}: {figures}, score {own['score']:.6f}"))
         if cases := cluster.get("cases"):
             more = f" and {len(cases) - _LISTED:,} more; --format csv lists all"
             listed = ", ".join(cases[:_LISTED]) + more * (len(cases) > _LISTED)

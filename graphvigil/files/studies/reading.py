@@ -1,7 +1,7 @@
 """The map and the numbers of one scan, read from tables."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -69,6 +69,7 @@ def read_scan_data(
     controls: Any = None,
     time: object = None,
     stream: str | None = None,
+    among: Sequence[str] = (),
     settings: OneScan = _PLAIN,
     options: TableSettings = DEFAULTS,
 ) -> ScanData:
@@ -77,7 +78,8 @@ def read_scan_data(
     Each source is a path, a frame or a NetworkX graph.
 
     A node without a row counts 0. Without `counts`, the nodes or the boundaries have them. Without
-    `edges`, the boundaries say which nodes are adjacent, or else their coordinates do.
+    `edges`, the boundaries say which nodes are adjacent, or else their coordinates do. The nodes
+    and periods are those of all the streams that this one is scanned `among`.
     """
     _refuse_two_baselines(settings, population)
     links = None
@@ -89,9 +91,11 @@ def read_scan_data(
     facts += [areas.as_nodes(), areas.table] if areas else []
     mapped = _mapped(links, facts)
     table, own_points = _counts_table(counts, facts, options, mapped, areas)
-    counted = latest(read_counted(table, once=True))
-    refuse_a_node_of_sums(counted, lambda: links.ids if links else mapped)
-    counted = _chosen(counted, time, stream, settings.over_time)
+    every = latest(read_counted(table, once=True))
+    refuse_a_node_of_sums(every, lambda: links.ids if links else mapped)
+    counted = _chosen(every, time, stream, settings.over_time)
+    if among and every.streams:
+        every = every.take(np.isin(np.array(every.streams.names), among)[every.streams.codes])
     warn_of_unread(counted, {*settings.compiled.columns, *_READ_BY_NAME})
     compared, points = None, [own_points]
     if controls is not None:
@@ -113,20 +117,21 @@ def read_scan_data(
     _refuse_unknown_expectations([table, *facts, *([] if people is None else [people])], options)
 
     names, source = set[str](), links.name if links is not None else facts[0].name if facts else ""
-    for each in (counted,) if compared is None else (counted, compared):
+    spanned = every if among else compared
+    for each in (counted,) if spanned is None else (counted, spanned):
         own = {each.nodes.names[code] for code in np.unique(each.nodes.codes)}
         warn_of_strangers(own, each.table.name, mapped or own, source)
         names |= own
     ids = sorted(mapped | names)
     place = {node: i for i, node in enumerate(ids)}
-    rows, timeline, among = _placed(counted, compared, place, settings)
+    rows, timeline, controlled = _placed(counted, compared, spanned, place, settings)
     described = [PlacedRows(each, each.ids("id"), place) for each in facts]
     # A line list's other columns are about its patients, and so is its `name`.
     tables = described if counted.is_line_list and facts else [rows, *described]
     censuses = None if people is None else PlacedRows(people, people.ids("node"), place)
     if people is not None:
         warn_of_strangers(people["node"].coded.names, people.name, ids, source or table.name)
-    expecting = Expectations(ids, counted, rows, tables, censuses, timeline, settings, among)
+    expecting = Expectations(ids, counted, rows, tables, censuses, timeline, settings, controlled)
     snapshot = replace(
         _observed(expecting, LazyColumns(tables)),
         names=_names(described if counted.is_line_list else tables, ids),
@@ -137,10 +142,14 @@ def read_scan_data(
 
 
 def _placed(
-    counted: CountTable, compared: CountTable | None, place: Mapping[str, int], settings: OneScan
+    counted: CountTable,
+    compared: CountTable | None,
+    spanned: CountTable | None,
+    place: Mapping[str, int],
+    settings: OneScan,
 ) -> tuple[PlacedRows, Timeline, Controls | None]:
     """Place the counts in their periods and nodes, and any controls, which are among them or in a
-    table that is `compared`."""
+    table that is `compared`. The periods also cover the table that is `spanned`."""
     rows, controls = PlacedRows(counted.table, counted.nodes, place), None
     if compared is not None:
         others = PlacedRows(compared.table, compared.nodes, place)
@@ -149,11 +158,12 @@ def _placed(
         controls = Controls(counted, rows, counted.controls)
     if not settings.over_time:
         return rows, as_one_period(counted), controls
-    if compared is None:
+    if spanned is None:
         timeline = in_periods(counted, settings.period, len(place))
     else:
-        timeline, periods = shared_periods(counted, compared, settings.period, len(place))
-        others.spread_over(periods, len(timeline.starts))
+        timeline, periods = shared_periods(counted, spanned, settings.period, len(place))
+        if compared is not None:
+            others.spread_over(periods, len(timeline.starts))
     rows.spread_over(timeline.rows, len(timeline.starts))
     return rows, timeline, controls
 
