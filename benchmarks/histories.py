@@ -38,7 +38,8 @@ def history(name, **scan):
         scan["origin"], tables["columns"] = "2010-10-03", {"denominator": "patients"}
     files += [DATA / name / "corrections.csv"] * (name == "us_covid")
     detectors = [{"name": "d", "scan": {"stream": "s", **scan}}]
-    settings = Settings(graph={"edges": DATA / name / "edges.csv"}, detectors=detectors, **tables)
+    graph = {"edges": edges} if (edges := DATA / name / "edges.csv").exists() else {}
+    settings = Settings(graph=graph, detectors=detectors, **tables)
     return readings_of(settings, files)["d"]
 
 

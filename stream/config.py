@@ -147,7 +147,7 @@ class Settings(TableSettings, ListsSettings):
     @property
     def streams(self) -> list[str]:
         """The streams that are scanned."""
-        return list(dict.fromkeys(scan.stream for scan in self.scans if scan.stream))
+        return list(dict.fromkeys(name for scan in self.scans for name in scan.counted_streams))
 
     @property
     def all_tokens(self) -> list[NamedToken]:

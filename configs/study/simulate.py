@@ -1,14 +1,18 @@
-"""Writes this folder's files again: an invented island, its people, and four years of cases."""
+"""Writes this folder's files again: an invented island, its people, and four years of cases.
+
+Given another folder and a seed, it draws the cases again there.
+"""
 
 import csv
 import json
+import sys
 from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import shapely
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
 RATES = {"0-39": 4e-5, "40-69": 2e-4, "70+": 1.4e-3}
 """Cases for a person and year."""
 FIRST, DAYS = date(2021, 1, 1), 1461
@@ -32,7 +36,7 @@ shares = np.where(retired[:, None], [0.25, 0.35, 0.4], [0.5, 0.39, 0.11])
 before = (random.uniform(8000, 24000, (48, 1)) * shares).round()
 after = (before * random.uniform(0.95, 1.12, (48, 3))).round()
 
-cases = []
+cases, random = [], np.random.default_rng(int(sys.argv[2])) if sys.argv[2:] else random
 for day in range(DAYS):
     onset = FIRST + timedelta(day)
     people = before + (after - before) * np.clip((day - 182) / 1096, 0, 1)

@@ -140,16 +140,18 @@ class Control:
 
     # Outbreaks
     quiet: int = 3
-    """An incident resolves after this many periods in which its nodes do not stand out."""
+    """An incident resolves after at least this many periods in which its nodes do not stand out."""
+    telling: float = 8
+    """An incident stays open until its outbreak would have brought this many extra cases."""
     going_on: float = 2.7
     """The log-likelihood ratio that keeps an incident open. Chance passes it once in 100."""
     mild: float = 2
     drift: float = 4
     """A rise below `mild` times may be an error of the baseline. Where counts are far from
     Poisson's, it needs up to `drift` times more."""
-    nearly: float = 0.4
-    """After a rise of at least `mild` times, counts are back to normal only below this power of
-    it."""
+    raised: float = 1.5
+    """An incident stays open while its counts are this many times those expected, and
+    significantly high by the Poisson law."""
     borne_out: float = 10.0
     """The log-likelihood ratio with which a later period proves that an incident was no false
     alarm."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.arrays import Map, taken
 from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
 from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion
@@ -32,6 +32,16 @@ class Design(NamedTuple):
     relative: bool = False
     """Whether the statistic compares a set with the other nodes, and so ignores a rise
     everywhere."""
+
+    @property
+    def learns_levels(self) -> bool:
+        """Whether counts are judged against the nodes' own levels, and so by both references."""
+        return self.adjusted and self.source == "learnt"
+
+    def scans(self, row: Row) -> bool:
+        """Whether a period has expected counts that are sound enough to scan it against."""
+        given = len(row.stated) or self.source == "population"
+        return bool(given or row.number >= self.control.settled)
 
 
 @dataclass
@@ -142,14 +152,15 @@ class Baseline:
         error."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
 
-    def noise(self, control: Control, reference: int, row: Row, means: Array) -> Array:
-        """Return the variance-to-mean ratio that a period's counts are judged by.
-
-        Where a denominator has just grown, a rate is taken to be no more precise than it was, since
-        nothing is known of those who are new.
-        """
-        growth = np.fmax(1, row.denominators / self.volumes) if len(row.denominators) else 1.0
-        return np.asarray(self.dispersion(control, reference, means / growth) * growth)
+    def resume(self, design: Design) -> None:
+        """Set the working values again for a second look at the periods that have been learnt."""
+        control, newest = design.control, self.rows[-1]
+        batch, rates = self.spreads[FAST].batch, ~np.isnan(self.denominators)
+        no_map = Map(np.zeros(len(rates) + 1, np.int64), np.empty(0, np.int32))
+        credit = self.levels.prior(control, no_map, batch, rates)[1]
+        doubt = batch / (self.levels.sums[0, -1] + credit) * (design.source == "learnt")
+        doubt *= np.isnan(newest.stated) if len(newest.stated) else 1
+        self.now = Pass(newest.period, self.lateness.arrived(control), doubt)
 
     def accept(self, nodes: Array, levels: Array) -> None:
         """Make `levels` the normal levels of these nodes from now on."""

@@ -10,7 +10,7 @@ from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
 from graphvigil.scanstats.surveillance.baseline.levels import Lesson
-from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.control import TINY
 from graphvigil.scanstats.surveillance.counts import Ratio
 
 
@@ -119,10 +119,6 @@ class Row:
             self.stated = (
                 np.where(np.isnan(means), self.stated, means) if len(self.stated) else means
             )
-
-    def is_scanned(self, control: Control) -> bool:
-        """Whether the period's expected counts are reliable enough for it to be scanned."""
-        return self.number >= control.settled or bool(len(self.stated))
 
     @property
     def taught(self) -> Array:

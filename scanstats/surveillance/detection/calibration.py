@@ -29,13 +29,16 @@ class Calibration:
     due: float = 0.0
     """Decayed counts of the recent incidents, and of those that chance alone should have opened."""
 
-    def replicates_wanted(self, control: Control, extent: list[float], period: int) -> int:
+    def replicates_wanted(
+        self, control: Control, channels: tuple[int, int], extent: list[float], period: int
+    ) -> int:
         """Return how many replicates to simulate in this period.
 
-        A few each period keep up with slow change. If any of `extent` has doubled or halved, the
-        old ones are dropped, and many are wanted.
+        A few each period keep up with slow change. If any of `extent` has doubled or halved, or
+        the numbers of windows and shapes differ, the old ones are dropped and many are wanted.
         """
-        if not self.extent or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
+        alike = self.simulated.shape[1:] == channels and len(self.extent) == len(extent)
+        if not alike or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
             self.simulated, self.extent = self.simulated[:0], extent
             return control.first_replicates
         return 4 if len(self.simulated) < control.history / 2 else period % 2
@@ -49,6 +52,14 @@ class Calibration:
         kept = 1 - alpha / control.alarm_memory
         alarm = p_value is not None and p_value > alpha / control.clear
         self.alarms, self.due = kept * self.alarms + alarm, kept * self.due + alpha
+
+    def extend(self, windows: int, shapes: int) -> None:
+        """Make room in the history for further channels. A longer window starts with the past of
+        the longest so far, and a new shape with that of single nodes."""
+        if len(self.seen):
+            lengths = np.minimum(np.arange(windows), self.seen.shape[2] - 1)
+            kinds = np.arange(shapes) * (np.arange(shapes) < self.seen.shape[3])
+            self.seen = self.seen[:, :, lengths][..., kinds]
 
     def add_replicates(self, control: Control, scores: Array) -> None:
         self.simulated = _appended(self.simulated, scores, control.history)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -28,6 +28,8 @@ class Found:
     length: int
     p_value: float | None
     """The cluster's p-value, or None if it is not significant and only keeps an incident open."""
+    parts: tuple[str, ...] = ()
+    """The streams or strata that carry the cluster, if it stands out in those and not in all."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +56,36 @@ class Judge:
         self._windows, self._seed = windows, windows.period % 2**32
         self._null: Array | None = None
         self._highest: Array | float = 0.0
-        self._bar: Bar | None = None
-        if testing.replicates is None:
-            count = 0
-            if windows.rows[-1].counts.any() or not len(calibration.simulated):
-                count = calibration.replicates_wanted(control, windows.extent, self._seed)
-            # One at a time, so that a large graph holds no more than one replicate.
-            for at in range(0, count, count if testing.pool else 1) if count else ():
-                numbers = range(at, count if testing.pool else at + 1)
-                scores = replicated(windows.replicate, numbers, self._seed, testing.pool)
-                calibration.add_replicates(control, windows.on_gumbel_scale(np.array(scores)))
-            self._bar = Bar(control, calibration, windows.references, windows.large, testing.alpha)
+
+    def simulate(self) -> None:
+        """Add this period's few replicates to the calibration. Call this before any test."""
+        windows, pool, calibration = self._windows, self._testing.pool, self._calibration
+        channels = len(windows.lengths), windows.shapes
+        idle = not windows.rows[-1].counts.any() and calibration.simulated.shape[1:] == channels
+        if self._testing.replicates or idle:
+            return
+        if calibration.seen.shape[2:] != channels:
+            calibration.extend(*channels)
+        count = calibration.replicates_wanted(self._control, channels, windows.extent, self._seed)
+        # One at a time, so that a large graph holds no more than one replicate.
+        for at in range(0, count, count if pool else 1) if count else ():
+            numbers = range(at, count if pool else at + 1)
+            scores = replicated(windows.replicate, numbers, self._seed, pool)
+            calibration.add_replicates(self._control, np.array(scores))
+
+    @cached_property
+    def bar(self) -> Bar | None:
+        """The thresholds of this period, or None for a plain Monte Carlo test."""
+        if self._testing.replicates:
+            return None
+        windows, alpha = self._windows, self._testing.alpha
+        return Bar(self._control, self._calibration, windows.references, windows.large, alpha)
 
     def inflation(self, reference: int) -> float:
         """Return how many times higher than chance a single node's scores run, by a reference."""
-        return self._bar.excess(reference) if self._bar else 1.0
+        return self.bar.excess(reference) if self.bar else 1.0
 
-    def search(self, windows: Windows, banned: Array, alert: bool) -> Iterator[Found]:
+    def search(self, windows: Windows, banned: Array, alert: bool = True) -> Iterator[Found]:
         """Yield the new significant clusters outside `banned`, the most significant first.
 
         A group around a hub comes before its members, so that one burst is one cluster.
@@ -78,8 +93,8 @@ class Judge:
         banned, lengths = banned.copy(), windows.lengths
         channels = list(product(range(windows.references), lengths))
         for turn in range(self._control.max_clusters):
-            bests = [windows.best(n, windows.adjusted(r, n), banned) for r, n in channels]
-            scores = windows.on_gumbel_scale(np.array([values for values, _ in bests]))
+            bests = [windows.search(r, n, banned) for r, n in channels]
+            scores = np.array([values for values, _ in bests])
             scores = scores.reshape(windows.references, len(lengths), -1)
             self._highest = self._highest if turn else np.maximum(self._highest, scores)
             if not alert or not scores.any():
@@ -91,11 +106,14 @@ class Judge:
                 merit[..., np.arange(merit.shape[-1]) != windows.hub_shape] = -np.inf
             channel, shape = divmod(int(merit.round(9).argmax()), merit.shape[-1])
             reference, length = channels[channel]
-            nodes = windows.members(reference, length, shape, bests[channel][1][shape], banned)
+            best = bests[channel][1][shape]
+            parts = windows.carriers(reference, length, shape, best)
+            view = windows.only(parts)
+            nodes = view.members(reference, length, shape, best, banned)
             banned[nodes] = True
-            p = max(p, windows.lone_chance(reference, length, nodes))
+            p = max(p, view.lone_chance(reference, length, nodes))
             if p <= self._testing.alpha:
-                yield Found(nodes, reference, length, p)
+                yield Found(nodes, reference, length, p, parts)
 
     def p_value_of(self, reference: int, nodes: int, strength: float) -> float | None:
         """Return the p-value that a set of so many nodes would have had if a search had found it.
@@ -103,17 +121,16 @@ class Judge:
         `strength` is its likelihood ratio in the last period. Returns None unless it is
         significant.
         """
-        windows, sizes = self._windows, self._control.sizes
-        shapes = self._calibration.simulated.shape[-1] if self._bar else 1
-        scores = np.zeros((windows.references, len(windows.lengths), shapes))
-        largest = max(0, windows.hub_shape - 2)
-        scores[reference, 0, min(int(np.searchsorted(sizes, nodes)), largest)] = strength
+        windows = self._windows
+        scores = np.zeros((windows.references, len(windows.lengths), windows.shapes))
+        shape = min(int(np.searchsorted(self._control.sizes, nodes)), max(0, windows.hub_shape - 2))
+        scores[reference, 0, shape] = strength
         p = self._tested(scores)[0]
         return p if p <= self._testing.alpha else None
 
     def trace(self, alert: bool) -> Trace:
         """Return, for each window, the score that came nearest to an alert, and its threshold."""
-        scores, bar = np.asarray(self._highest), self._bar
+        scores, bar = np.asarray(self._highest), self.bar
         nearness = bar.surprises(scores) if bar else scores
         trace: Trace = {}
         for i, length in enumerate(self._windows.lengths):
@@ -129,14 +146,14 @@ class Judge:
 
     def learn(self) -> None:
         """Add the highest scores of all this period's searches to the history."""
-        if self._bar:
-            relative = self._bar.relative(np.asarray(self._highest))
+        if self.bar:
+            relative = self.bar.relative(np.asarray(self._highest))
             self._calibration.learn(self._control, self._windows.period, relative)
 
     def _tested(self, scores: Array) -> tuple[float, Array]:
         """Return the p-value of the highest score, and how far each score is above its
         threshold."""
-        if bar := self._bar:
+        if bar := self.bar:
             p = bar.p_value(float(np.where(scores > 0, bar.surprises(scores), -np.inf).max()))
             return p, scores - bar.thresholds
         windows, testing, top = self._windows, self._testing, float(scores.max())
@@ -150,4 +167,4 @@ class Judge:
 
 
 def _best_of(windows: Windows, random: np.random.Generator) -> float:
-    return float(windows.on_gumbel_scale(windows.replicate(random)).max())
+    return float(windows.replicate(random).max())

@@ -1,29 +1,56 @@
 """Follows the nodes of open incidents, until they are back or have found a new level."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map, taken
 from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.control import SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 
 
+def from_its_start(windows: Windows, found: Found) -> Found:
+    """Return a cluster with its window narrowed, or widened, to the period in which it began."""
+    view, ages = windows.only(found.parts), [windows.period - r.period + 1 for r in windows.rows]
+    ages.reverse()
+    strengths = [view.strength(found.reference, age, found.nodes) for age in ages]
+    return replace(found, length=ages[int(np.round(strengths, 9).argmax())])
+
+
+class Pace(NamedTuple):
+    """How an open incident has gone so far."""
+
+    opened: int
+    """The period in which it opened."""
+    since: int
+    """The periods since it last stood out."""
+    excess: float
+    """Its counts beyond the expected ones, per period."""
+
+    def telling(self, control: Control, windows: Windows, nodes: int = 1) -> int:
+        """Return the periods in which the outbreak brings a telling number of cases, to each of so
+        many `nodes`. A rare disease needs many, but gets no more than the longest window."""
+        periods = math.ceil(control.telling * nodes / self.excess) if self.excess > TINY else 0
+        return max(control.quiet, min(periods, windows.lengths[-1]))
+
+
 def followed(
-    control: Control, windows: Windows, judge: Judge, nodes: Array, quiet: int, opened: int
+    control: Control, windows: Windows, judge: Judge, nodes: Array, pace: Pace
 ) -> Found | None:
     """Return the nodes of an open incident that are still high, or None if the incident is quiet.
 
-    It opened in the period `opened`, and last stood out `quiet` + 1 periods ago. Showing that known
-    nodes are still high needs far less evidence than finding a cluster anywhere. Nodes that have
-    not been high of late drop out.
+    Showing that known nodes are still high needs far less evidence than finding a cluster anywhere.
+    Nodes that have not been high of late drop out.
     """
     strongest, reference, length, by_node = 0.0, 0, 1, windows.of_rates
-    for r, n in product(range(windows.references), sorted({1, quiet + 1})):
+    lengths = sorted({1, min(pace.since, pace.telling(control, windows))})
+    for r, n in product(range(windows.references), lengths):
         strength = windows.strength(r, n, nodes)
         if by_node:
             counts, means = windows.adjusted(r, n)
@@ -39,25 +66,21 @@ def followed(
         return None
     if by_node:
         (counts, means), (news, levels) = (
-            windows.sums(reference, control.quiet),
+            windows.sums(reference, pace.telling(control, windows, len(nodes))),
             windows.adjusted(reference, length),
         )
         lately = windows.ratios(counts[nodes], means[nodes])
         nodes = nodes[lately + windows.ratios(news[nodes], levels[nodes]) > 1e-9]
     if strongest > control.borne_out:
-        judge.borne_out(opened)
+        judge.borne_out(pace.opened)
     p = judge.p_value_of(reference, len(nodes), windows.strength(reference, length, nodes))
     return Found(nodes, reference, length, p)
 
 
-def lingers(control: Control, windows: Windows, nodes: Array, ratio: float) -> bool:
-    """Whether nodes that counted `ratio` times their expectation are still well above it.
-
-    Wild counts often fail to stand out for a few periods, which is no sign that they have fallen.
-    """
-    counts, means = windows.lately()
-    marked = windows.of_rates and ratio >= control.mild
-    return bool(marked and counts[nodes].sum() > ratio**control.nearly * means[nodes].sum())
+def is_high(control: Control, windows: Windows, observed: float, expected: float) -> bool:
+    """Whether a count is significantly above its expected one by the Poisson law."""
+    ratio = windows.ratios(np.array(max(0.0, observed)), np.array(expected))
+    return bool(windows.of_rates and observed > expected and ratio > control.going_on)
 
 
 def beside(graph: Map, nodes: Array) -> Array:
@@ -109,7 +132,7 @@ class Stays:
         # Noise makes even a climb look level now and then, so it must for a whole guard band.
         self.periods[nodes[trends > control.steady[1]]] = control.accepted - control.guard
         done = (self.periods[nodes] >= control.accepted) & (trends >= control.steady[0])
-        done &= row.reported[nodes]
+        done &= (row.reported | (row.counts > control.raised * row.means(SLOW)))[nodes]
         steep = trends * control.steady[0] > 1  # The stay counts from the end of such a climb.
         anew = nodes[done | steep]
         self.periods[anew], self.sums[..., anew] = 0, 0

@@ -1,8 +1,10 @@
-"""The sums over the windows that end with one period, and the search of each."""
+"""The search of the windows that end with one period."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -16,20 +18,22 @@ from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.space import BANNED
 from graphvigil.scanstats.statistics.base import Statistic
-from graphvigil.scanstats.statistics.likelihood import CountRatio, Test, positive_means
+from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, TINY, Control
-from graphvigil.scanstats.surveillance.counts import as_poisson
 from graphvigil.scanstats.surveillance.detection.candidates import (
     Layout,
     best_sets,
     discs_of,
     group_of,
 )
+from graphvigil.scanstats.surveillance.detection.sums import Pool, Series, Sums
 
-Sums = tuple[Array, Array]
-"""A window's observed counts and expected counts, each by node."""
+History = tuple[Baseline, Sequence[Row]]
+"""The baseline of a series of counts, and its periods up to the one that is scanned."""
+_CARRIES = 1.0
+"""The log-likelihood ratio with which a stream or stratum counts as carrying a cluster."""
 _PRUNED = 100
 """The largest set that is pruned. Larger ones come from spanning trees, with no needless leaves."""
 
@@ -64,6 +68,8 @@ class Question:
     """The ids and attributes of the nodes."""
     layout: Callable[[int, int], Layout]
     """A function that gives a window's graph, from its last period and its length."""
+    pooled: bool = False
+    """Whether the parts are of different streams, whose total has no baseline worth testing."""
 
 
 class Windows:
@@ -73,35 +79,46 @@ class Windows:
 
     The Poisson statistics are sought in every shape of `candidates`. Any other model, and sets
     beyond those sizes, have one more shape, which the general search covers.
+
+    Counts may have *parts*: streams, or strata. The last shape is then the set with the highest sum
+    of the ratios of the parts in which it is high (Kulldorff and others, 2007). It is chosen among
+    the best sets of each part and of the whole.
     """
 
     def __init__(
-        self, design: Design, question: Question, baseline: Baseline, rows: Sequence[Row]
+        self, design: Design, question: Question, whole: History, parts: Mapping[str, History]
     ) -> None:
-        self._design, self._question, self._baseline = design, question, baseline
+        self._design, self._question = design, question
         control, model, limit = design.control, question.model, question.limit
-        self.of_rates, self._now = model.of_rates, baseline.now
+        self.of_rates, rows = model.of_rates, whole[1]
         self.lengths, self.period = question.lengths, rows[-1].period
         earlier = (row for row in rows[:-1] if self.period - row.period < self.lengths[-1])
-        usable = (r for r in earlier if r.is_scanned(control) or design.source == "population")
-        self.rows = [*usable, rows[-1]]
-        learnt = design.adjusted and design.source == "learnt"
-        self._floor = control.night * (learnt and len(design.rhythm.cycles) > 1)
-        self.references = 1 + (learnt and control.slow_reference)
+        self.rows = [*filter(design.scans, earlier), rows[-1]]
+        periods = [row.period for row in self.rows]
+        self._total = Series(design, *whole, periods)
+        self.parts = {name: Series(design, *part, periods) for name, part in parts.items()}
+        self.series = Pool(self.parts.values()) if question.pooled and parts else self._total
+        self.references = 1 + (design.learns_levels and control.slow_reference)
         plain = design.adjusted and not (model.source or question.radius)
-        plain = plain and model.name in ("poisson", "kulldorff")
-        sizes = sorted({min(size, limit or size) for size in control.sizes})
-        self._sizes = np.array(sizes if plain else [], np.int64)
-        self._general = not plain or not limit or limit > sizes[-1]
-        self.hub_shape = len(sizes) + 1 if plain else -1
+        self._plain = plain and model.name in ("poisson", "kulldorff")
+        self._sizes = np.array(sorted({min(size, limit or size) for size in control.sizes}))
+        self._general = not self._plain or not limit or limit > control.sizes[-1]
+        self.hub_shape = len(self._sizes) + 1 if self._plain else -1
+        self.shapes = self.hub_shape + 1 + self._general + (len(parts) > 1)
         large = [*(self._sizes > control.small), False, True, *[True] * self._general]
-        self.large = np.array(large if plain else [False])
+        self.large = np.array([*(large if self._plain else [False]), *[False] * (len(parts) > 1)])
         """By shape, whether it is handicapped: the larger sizes, the hub's group and the general
         search, unless that is the only one."""
         self._scans: dict[int, Scan] = {}
-        self._adjusted: dict[tuple[int, int], Sums] = {}
         if self._general:
             self._scan(1)
+
+    def only(self, parts: Collection[str]) -> Self:
+        """Return the same windows with the counts of some parts alone, or of all if none is
+        named."""
+        view, chosen = copy.copy(self), [self.parts[name] for name in parts if name in self.parts]
+        view.series = Pool(chosen) if chosen else self.series
+        return view
 
     def layout(self, length: int) -> Layout:
         return self._question.layout(self.period, length)
@@ -109,81 +126,74 @@ class Windows:
     def within(self, length: int) -> list[Row]:
         return [row for row in self.rows if self.period - row.period < length]
 
-    def means(self, reference: int, row: Row) -> Array:
-        """Return each node's expected count in a period, less what is not yet due to be
-        reported."""
-        means = row.means(reference, floor=self._floor)
-        return np.asarray(means * self._now.share(row))
-
     def sums(self, reference: int, length: int) -> Sums:
         """Return a window's counts and expected counts by node, not adjusted for dispersion."""
-        counts, means = np.zeros((2, len(self.rows[-1].counts)))
-        for row in self.within(length):
-            counts += np.maximum(row.counts, 0) if self.of_rates else row.counts
-            means += self.means(reference, row)
-        return counts, positive_means(counts, means)
-
-    def lately(self) -> Sums:
-        """Return the counts and slow expected counts of the last periods, which could end an
-        incident. The night's floor is left out, or every night would end it."""
-        rows, reference = self.within(self._design.control.quiet), self.references - 1
-        means = np.sum([self._baseline.due(reference, row) for row in rows], axis=0)
-        return self.sums(reference, self._design.control.quiet)[0], means
+        counts, means = self.series.cells(reference, length)
+        return (np.maximum(counts, 0) if self.of_rates else counts).sum(axis=0), means.sum(axis=0)
 
     def adjusted(self, reference: int, length: int) -> Sums:
-        """Return a window's counts and expected counts by node, rescaled to vary as Poisson counts
-        do.
+        """Return a window's sums by node as they are tested: rescaled to vary as Poisson counts do,
+        and without the excess that incidents account for."""
+        return (self.series.adjusted if self.of_rates else self.sums)(reference, length)
 
-        A count that an incident accounts for is taken to be just as expected.
-
-        Each period is adjusted by itself, since one wild count is far more common than several
-        high ones in a row. The sums are then adjusted for the errors that last.
-        """
-        if not self.of_rates:
-            return self.sums(reference, length)
-        if (reference, length) not in self._adjusted:
-            control, adjusted = self._design.control, self._design.adjusted
-            lengths = [length] if (reference, 1) in self._adjusted else [*self.lengths, length]
-            wanted = {n: len(self.within(n)) for n in lengths}
-            counts, means, whole = np.zeros((3, len(self.rows[-1].counts)))
-            for periods, row in enumerate(self.rows[::-1][: max(wanted.values())], 1):
-                cells = positive_means(row.counts, self.means(reference, row))
-                own = np.where(row.reported, cells, np.maximum(row.counts, 0))
-                whole += cells
-                if adjusted:
-                    noise = self._baseline.noise(control, reference, row, cells)
-                    own, cells = as_poisson(own, cells, noise, control.wild)
-                counts, means = counts + own, means + cells
-                for n in (n for n in wanted if wanted[n] == periods):
-                    lasting = 1 + (periods - 1) * control.persistence * (1 - means / (whole + TINY))
-                    self._adjusted[reference, n] = counts / lasting, means / lasting
-        return self._adjusted[reference, length]
+    def claim(self, nodes: Array, length: int) -> None:
+        """Mark some nodes' counts in a window, in every part, as accounted for by an incident."""
+        for series in (self._total, *self.parts.values()):
+            series.claim(nodes, length)
 
     def forget(self) -> None:
-        """Drop the cached adjusted sums. Call this after an incident has claimed more counts."""
-        self._adjusted.clear()
+        """Drop the cached sums, after counts have changed or have been claimed."""
+        for series in (self._total, *self.parts.values()):
+            series.forget()
 
-    def best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
+    def search(self, reference: int, length: int, banned: Array) -> tuple[Array, list[Array]]:
         """Search a window. Returns the score and the nodes of each shape's best set outside
         `banned`."""
+        parts = [part.adjusted(reference, length) for part in self.parts.values()]
+        return self._search(length, self.adjusted(reference, length), parts, banned)
+
+    def carriers(self, reference: int, length: int, shape: int, found: Array) -> tuple[str, ...]:
+        """Return the parts that carry a set from `search`, or none if it was found in the whole."""
+        if len(self.parts) < 2 or shape != self.shapes - 1:
+            return ()
+        nodes = found[found >= 0]
+        ratios = {name: self.only([name]).strength(reference, length, nodes) for name in self.parts}
+        least = min(_CARRIES, max(ratios.values()))
+        return tuple(name for name, ratio in ratios.items() if ratio >= least)
+
+    def _search(
+        self, length: int, whole: Sums, parts: list[Sums], banned: Array
+    ) -> tuple[Array, list[Array]]:
+        values, sets = self._best(length, whole, banned)
+        if len(parts) < 2:
+            return values, sets
+        each = [sets, *(self._best(length, part, banned)[1] for part in parts)]
+        candidates = [s[s >= 0] for own in each for i, s in enumerate(own) if i != self.hub_shape]
+        cells: Array = np.array(parts)
+        totals = np.array([cells[..., nodes].sum(axis=-1) for nodes in candidates])
+        scores = self.ratios(totals[..., 0], totals[..., 1]).sum(axis=1)
+        return np.append(values, scores.max()), [*sets, candidates[int(scores.argmax())]]
+
+    def _best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
         values, sets, (counts, means) = np.empty(0), [], sums
-        if len(self._sizes):
+        if self._plain:
             total = float(counts.sum()) * self._design.relative
             means = means * (total / (means.sum() + TINY)) if total else means
             seeds = max(self._design.control.seeds, len(counts) // self._design.control.seeds)
-            found = best_sets(self.layout(length), counts, means, total, banned, self._sizes, seeds)
+            layout = self.layout(length)
+            found = best_sets(layout, counts, means, total, banned, self._sizes, seeds)
             values, sets = found.values, list(found.sets)
         if self._general:
             scan, statistic = self._scan(length), self._statistic(length, sums)
             marks = np.where(banned, BANNED, scan.marks).astype(np.int8)
             value, nodes = scan.search.best(statistic, marks)
             values, sets = np.append(values, value if value > 1e-12 else 0.0), [*sets, nodes]
-        return values, sets
+        return self.on_gumbel_scale(values), sets
 
     def members(
         self, reference: int, length: int, shape: int, found: Array, banned: Array
     ) -> Array:
-        """Return the nodes to report for a set from `best`, without those neither high nor a
+        """Return the nodes to report for a set from `search`, without those neither high nor a
         bridge."""
         nodes, (counts, means) = found[found >= 0], self.adjusted(reference, length)
         if shape == self.hub_shape:
@@ -202,14 +212,18 @@ class Windows:
         if not model.of_rates:
             scan = self._scan(1)
             drawn = self._statistic(1, self.adjusted(FAST, 1)).drawn(random)
-            return np.array([[max(0.0, scan.search.best(drawn, scan.marks)[0])]])
-        counts, means, values = np.zeros(len(nobody)), np.zeros(len(nobody)), []
+            best = max(0.0, scan.search.best(drawn, scan.marks)[0])
+            return self.on_gumbel_scale(np.array([[best]]))
+        series: list[Series | Pool] = [self.series, *self.parts.values()]
+        (counts, means), values = np.zeros((2, len(series), len(nobody))), []
         for length in self.lengths:
-            more = np.maximum(self.adjusted(FAST, length)[1] - means, 0)
+            more = np.maximum([one.adjusted(FAST, length)[1] for one in series] - means, 0)
             counts, means = counts + random.poisson(np.minimum(more, 1e18)), means + more
-            conditional = model.relative or self._design.source != "learnt"
-            factor = counts.sum() / (means.sum() + TINY) if conditional else 1.0
-            values.append(self.best(length, (counts, means * factor), nobody)[0])
+            factors = np.ones(len(series))
+            if model.relative or self._design.source != "learnt":
+                factors = counts.sum(axis=1) / (means.sum(axis=1) + TINY)
+            whole, *parts = zip(counts, means * factors[:, None], strict=True)
+            values.append(self._search(length, whole, parts, nobody)[0])
         return np.array(values)
 
     def on_gumbel_scale(self, values: Array) -> Array:
@@ -224,7 +238,8 @@ class Windows:
         """The numbers of edges and of active nodes, on which a best score under the null chiefly
         depends."""
         active = -np.expm1(-self.adjusted(FAST, self.lengths[-1])[1])
-        return [len(self.layout(self.lengths[-1]).links.neighbours), float(active.sum())]
+        edges = len(self.layout(self.lengths[-1]).links.neighbours)
+        return [edges, float(active.sum()), *[1.0] * len(self.parts)]
 
     def strength(self, reference: int, length: int, nodes: Array) -> float:
         """Score one given set in a window: by the Poisson likelihood ratio, for any model of
@@ -243,7 +258,7 @@ class Windows:
         It is the chance of a case in one period at some node that is about as quiet. No smooth tail
         fits so coarse a score.
         """
-        counts, means = self.sums(reference, length)[0], self.means(reference, self.rows[-1])
+        counts, means = self.sums(reference, length)[0], self.sums(reference, 1)[1]
         if not self.of_rates or counts[nodes].sum() != 1:
             return 0.0
         alike = means <= self._design.control.surge * means[nodes].sum()
@@ -267,19 +282,20 @@ class Windows:
         scan, statistic = self._scan(length), self._statistic(length, sums)
         return scan.reported(statistic, scan.search.value(statistic, nodes))
 
-    def expected(self, reference: int, length: int, row: Row) -> Array:
-        """Return a period's expected counts under the model's null, which may differ from the
-        baseline."""
+    def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
+        """Return a window's counts by period and node, and their means under the model's null,
+        which may differ from the baseline. With `shown`, they reach that many periods back."""
+        counts, means = self.series.cells(reference, length, shown)
         model = self._question.model
         if not model.of_rates:
-            return self._statistic(1, self.sums(FAST, 1)).expected
+            return counts, self._statistic(1, self.sums(FAST, 1)).expected[None]
         factor = 1.0
         if model.likelihood:
             factor = model.likelihood.mean.multiple_of(Polynomial.of(BASELINES)) or 1.0
         if model.relative:
-            counts, means = self.sums(reference, length)
-            factor = counts.sum() / (means.sum() + TINY)
-        return np.asarray(positive_means(row.counts, self.means(reference, row)) * factor)
+            observed, expected = self.sums(reference, length)
+            factor = observed.sum() / (expected.sum() + TINY)
+        return counts, means * factor
 
     @cached_property
     def _test(self) -> Test:

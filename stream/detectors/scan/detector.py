@@ -14,6 +14,7 @@ from graphvigil.scanstats.surveillance.control import FAST
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
+from graphvigil.stream.detectors.scan.analysis.explaining import Review
 from graphvigil.stream.detectors.scan.analysis.record import ScannerRecord, record_of, scanner_of
 from graphvigil.stream.detectors.scan.analysis.scanner import QUIET_PERIODS, WARM_UP, Scanner
 from graphvigil.stream.detectors.scan.counting.extraction import unfit
@@ -75,7 +76,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._feed = Feed(setup, graph)
         self._intake, self.counts = self._feed.intake, self._feed.intake.counts
         self.due, self.delay = -math.inf, 2 * settings.period + self.counts.grace
-        self.streams = [settings.stream] if settings.stream else []
+        self.streams = settings.counted_streams
         self.divert: Callable[[Reading], None] | None = None
         """Takes each period in place of the scanner."""
         self._reader = Reader(settings, self._intake, setup.ignore)
@@ -97,7 +98,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     @property
     def reach(self) -> float:
         """Enough for a scan that starts afresh to be warm, and then to fill its longest window."""
-        return (WARM_UP + self.settings.window) * self.settings.period + self.delay
+        return (WARM_UP + self.settings.window_lengths[-1]) * self.settings.period + self.delay
 
     @property
     def quiet_until(self) -> float:
@@ -107,7 +108,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     @property
     def last_event(self) -> float:
         """The latest time of a count of its stream, or else of a change to the graph."""
-        return self.counts.progress.front if self.settings.stream else super().last_event
+        return self.counts.progress.front if self.streams else super().last_event
 
     def silent_from(self, clock: Clock) -> float:
         """When a period is overdue. While other input closes them, `no_counts` judges the feed."""
@@ -153,11 +154,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         cause = intake.closing(self.counts.periods.start(closed.period + 1)).cause
         if again or (young and closed.first):
             self._unlearn()
+        parts = self._standard.with_people(self._reader.parts(closed, list(intake.strata)))
         closed = self._standard.weighed(closed, list(intake.strata))
         self.scanner.incidents = incidents.copy()
         reading = self._reader.reading(closed, None if self.divert else self.scanner.nodes.counting)
-        if self.settings.stream:
-            reading = self._missing.checked(reading)
+        if self.streams:
+            reading = self._missing.checked(replace(reading, parts=parts))
         return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
 
     def forget(self, before: float) -> float:
@@ -189,7 +191,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             partial(self.settings.agrees_with, former.options),
             self.scanner.calibration,
         )
-        if not same("stream", "count", "field", "at", "period", "origin", "timezone"):
+        if not same("stream", "streams", "count", "field", "at", "period", "origin", "timezone"):
             return False
         self._feed.restore(record.feed)
         self.scanner = scanner_of(record.analyst)
@@ -248,6 +250,14 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             "unclosed": {format_time(start(period)): n for period, n in unclosed.items()},
         }
 
+    def explain(self, node: str, time: float | None) -> dict[str, Any]:
+        """A node's counts in one period, against what was expected and what would have alerted."""
+        return Review(self.scanner, self.settings, time).why(node)
+
+    def watchlist(self) -> list[dict[str, Any]]:
+        """The unusual clusters of the last period that raised no alert."""
+        return Review(self.scanner, self.settings, None).watchlist()
+
     def measures(self) -> Iterator[Measure]:
         """Whether it is warming up."""
         yield Measure("scan_warming_up", "1 while a scan cannot alert yet.", not self._watching)
@@ -267,8 +277,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         scanner = self.scanner
         self.ready, self._learnt = scanner.ready, scanner.baseline.periods
         self._places = scanner.nodes.places
-        control, known = self.settings.design.control, np.zeros(1, bool)
-        rows = (row for row in scanner.baseline.rows if self.ready or row.is_scanned(control))
+        design, known = self.settings.design, np.zeros(1, bool)
+        rows = (row for row in scanner.baseline.rows if self.ready or design.scans(row))
         self._rows = [replace(row, unknown=known) for row in rows]
 
     def _analyse(self, reading: Reading, late: int, cause: float, progress: Progress) -> Finish:

@@ -1,4 +1,4 @@
-"""What a closed period hands to the analysis."""
+"""The reading of a closed period: all that the analysis gets to know of it."""
 
 import math
 from collections.abc import Mapping
@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphvigil.runtime.kernels import Array
+
+_APART = "|\x1f"
+"""Begins as a further cell of the stratum, which a table of populations passes over."""
 
 
 class Amendment(NamedTuple):
@@ -38,3 +41,26 @@ class Reading:
     denominators: Mapping[str, float] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
     """The nodes that should have reported and have not. Their counts are missing."""
+    parts: Mapping[str, "Reading"] = field(default_factory=dict)
+    """The numbers of each stream or stratum apart, by `part_name`. The graph is the whole's."""
+
+    @property
+    def late(self) -> list[Amendment]:
+        """All that late events have changed. The parts say so even where the total is missing."""
+        own = [late for part in self.parts.values() for late in part.amendments]
+        return own if self.parts else self.amendments
+
+    def blank(self) -> "Reading":
+        """Return the same period with nothing counted, and no graph."""
+        return Reading(self.period, {}, {}, [], self.edges[:0])
+
+
+def part_name(stratum: str, stream: str | None) -> str:
+    """Return the name of a stratum's counts. A scan of several streams adds the `stream`."""
+    return stratum if stream is None else f"{stratum}{_APART}{stream}"
+
+
+def stratum_and_stream(part: str) -> tuple[str, str]:
+    """Split a `part_name`. Either half is empty if the part has none."""
+    stratum, found, stream = part.rpartition(_APART)
+    return (stratum, stream) if found else (part, "")

@@ -1,4 +1,4 @@
-"""Scans."""
+"""The settings of a search for clusters, and of a live scan."""
 
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,9 @@ from graphvigil.stream.settings.base import (
     Zone,
     beside_file,
 )
+
+MAX_PARTS = 24
+"""The most streams in one scan, and the most strata of a stream that it follows apart."""
 
 
 def model_in(path: Path) -> Model:
@@ -111,6 +114,7 @@ class ScanSettings(SearchSettings):
     """A live scan: what it counts, in which periods, and how rarely it may alarm by chance."""
 
     stream: Name | None = None
+    streams: Annotated[list[Name], Field(min_length=1, max_length=MAX_PARTS)] | None = None
     count: Literal["edges", "peers", "new-peers"] | None = None
     field: Name | None = None
     at: Literal["source", "target", "both"] = "both"
@@ -170,9 +174,14 @@ class ScanSettings(SearchSettings):
         return self.compiled.of_rates and not (likelihood and likelihood.test.low < 0)
 
     @property
+    def counted_streams(self) -> list[str]:
+        """The streams whose counts it scans: none if it counts edges."""
+        return self.streams or ([self.stream] if self.stream else [])
+
+    @property
     def subject(self) -> str:
         """What it counts, in words."""
-        return self.stream or self.field or str(self.count).replace("-", " ")
+        return ", ".join(self.counted_streams) or self.field or str(self.count).replace("-", " ")
 
     @property
     def columns(self) -> frozenset[str]:
@@ -182,7 +191,8 @@ class ScanSettings(SearchSettings):
 
     @property
     def window_lengths(self) -> list[int]:
-        """Each is twice the last, as windows of nearly the same length find the same."""
+        """The windows' lengths. Each is twice the last, as windows of nearly the same length find
+        the same."""
         longest = self.window if self.compiled.of_rates else 1
         return [*(2**k for k in range(6) if 2**k < longest), longest]
 
@@ -207,4 +217,10 @@ class ScanSettings(SearchSettings):
             raise ValueError("`replicates` goes with `calibration: monte-carlo`")
         if "window" in given and self.window > self.window_lengths[-1]:
             raise ValueError("only counts against their baselines add up over a `window`")
-        return self._one_of("stream", "count")
+        if self.streams and (self.stream or self.count):
+            raise ValueError("`streams` takes the place of `stream`, and does not go with `count`")
+        if self.streams and len(set(self.streams)) < len(self.streams):
+            raise ValueError("`streams` names a stream twice")
+        if self.streams and not self.compiled.of_rates:
+            raise ValueError("only counts against their baselines add up over `streams`")
+        return self if self.streams else self._one_of("stream", "count")

@@ -23,3 +23,17 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
+    _migrate_courses(scan["analyst"], scan["chronicle"]["slow"])
+    scan["analyst"]["parts"] = {}
+
+
+def _migrate_courses(model: Plain, slow: list[str]) -> None:
+    """An open incident keeps its totals, and adds to them by node from the period after the last in
+    which any incident stood out. `slow` names the incidents that the slow reference found."""
+    rows = model["baseline"]["rows"]
+    claimed = [row for row in rows if row["reported"].any()] or rows[:1]
+    for name, course in model["courses"].items():
+        last = claimed[-1]["calendar"][0]
+        course["earlier"] = last + 1.0, course.pop("observed"), course.pop("expected")
+        course |= {"reference": int(name in slow), "last": last, "everywhere": False}
+        course |= {"parts": [], "totals": {}}

@@ -284,6 +284,10 @@ class TestScans(Checks):
             return [picked(alert, *shown) for alert in alerts if alert["detector"] == detector]
 
         wanted = figures(was.told)
+        if detector == "traffic":  # The release left h4's one quiet period out of its totals.
+            course = next(i for i in was.continued["incidents"].values() if i["nodes"] == ["h4"])
+            wanted[-1]["evidence"] = ended = dict(wanted[-1]["evidence"])
+            ended["total_expected"] += course["course"]["expected"][-1]
         assert near(figures(run.told), wanted, may_grow=True) == wanted
 
     def test_the_courses_of_the_incidents_go_on(self, run, was, stored):

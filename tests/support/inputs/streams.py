@@ -1,5 +1,6 @@
 """Simulated streams, and a quick way to run a scan over them."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import networkx as nx
@@ -41,6 +42,13 @@ KINDS = list(calm(None, 1))
 def readings(counts):
     for day, row in enumerate(counts):
         yield Reading(day, {IDS[v]: float(row[v]) for v in np.flatnonzero(row)}, {}, IDS, GRID)
+
+
+def in_parts(parts):
+    """The readings of some streams or strata, given each one's counts by its name."""
+    each = zip(*map(readings, parts.values()), strict=True)
+    for whole, own in zip(readings(sum(parts.values())), each, strict=True):
+        yield replace(whole, parts=dict(zip(parts, own, strict=True)))
 
 
 def watch(counts, late=None, **options):

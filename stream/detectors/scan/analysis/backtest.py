@@ -127,12 +127,24 @@ def trial(
     """Give a copy of the scanner those periods, each with some `extra` cases by node."""
     scanner = pickle.loads(pickle.dumps(scanner))
     for delay, (reading, cases) in enumerate(zip(readings, extra, strict=False)):
-        more = {node: reading.counts.get(node, 0.0) + count for node, count in cases.items()}
-        planted = replace(reading, counts={**reading.counts, **more})
+        planted = with_cases(reading, cases)
         for alert in scanner.step(settings, planted, quietly)[0]:
             if alert.status != "resolved" and (shared := cases.keys() & alert.nodes):
                 return delay, len(shared) / len(cases.keys() | alert.nodes)
     return None
+
+
+def with_cases(reading: Reading, cases: Mapping[str, float]) -> Reading:
+    """Return a period with more cases by node, which its parts share as they do their counts."""
+    more = {node: reading.counts.get(node, 0.0) + count for node, count in cases.items()}
+    parts = dict(reading.parts)
+    sizes = np.array([np.nansum(np.abs([*part.counts.values()])) for part in parts.values()]) + 1e-9
+    if parts:
+        random = np.random.default_rng(reading.period % 2**32)
+        shared = random.multinomial(np.array([*cases.values()], np.int64), sizes / sizes.sum())
+        for name, own in zip(reading.parts, shared.T.tolist(), strict=True):
+            parts[name] = with_cases(parts[name], dict(zip(cases, own, strict=True)))
+    return replace(reading, counts={**reading.counts, **more}, parts=parts)
 
 
 def _sent(arguments: bytes) -> list[tuple[Kind, Hit | None]]:

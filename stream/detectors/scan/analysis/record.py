@@ -1,4 +1,4 @@
-"""What a scanner has learnt, as it is stored. The working classes say what each field means."""
+"""The stored form of what a scan has learnt. The working classes say what each field means."""
 
 import dataclasses
 from typing import Any
@@ -163,12 +163,33 @@ class StaysRecord(Record):
     sums: Array
 
 
+class TotalsRecord(Record):
+    """One node's counts in an open incident."""
+
+    first: int
+    observed: float
+    expected: float
+    quiet_observed: float
+    quiet_expected: float
+
+
 class CourseRecord(Record):
     """What an open incident has come to."""
 
-    observed: float
-    expected: float
+    reference: int
+    last: int
+    everywhere: bool
+    parts: list[str]
+    totals: dict[str, TotalsRecord]
     accepted: dict[str, tuple[float, float]]
+    earlier: tuple[float, float, float]
+
+
+class PartRecord(Record):
+    """The model of one stream or stratum."""
+
+    baseline: BaselineRecord
+    stays: StaysRecord
 
 
 class ScannerRecord(Record):
@@ -178,6 +199,7 @@ class ScannerRecord(Record):
     baseline: BaselineRecord
     calibration: CalibrationRecord
     stays: StaysRecord
+    parts: dict[str, PartRecord]
     courses: dict[str, CourseRecord]
     ready: bool
     trace: list[tuple[int, dict[int, tuple[float, float | None]]]]

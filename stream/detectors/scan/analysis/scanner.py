@@ -1,7 +1,7 @@
-"""Takes a scan's periods in turn, and raises its incidents. Holds all that the scan has learnt."""
+"""Takes each closed period through the statistical model, and raises a scan's incidents."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ from graphvigil.scanstats.surveillance.baseline.amending import amend
 from graphvigil.scanstats.surveillance.baseline.expecting import expect
 from graphvigil.scanstats.surveillance.baseline.learning import learn
 from graphvigil.scanstats.surveillance.baseline.model import Baseline
+from graphvigil.scanstats.surveillance.baseline.partial import from_known_parts, incomplete
 from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
 from graphvigil.scanstats.surveillance.detection.calibration import Calibration
@@ -32,8 +33,8 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
 from graphvigil.stream.detectors.scan.calendar import calendar_of
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
-from graphvigil.stream.detectors.scan.reading import Reading
-from graphvigil.stream.detectors.scan.reporting.evidence import Course
+from graphvigil.stream.detectors.scan.reading import Reading, part_name, stratum_and_stream
+from graphvigil.stream.detectors.scan.reporting.course import Course
 from graphvigil.stream.detectors.scan.reporting.incidents import Findings
 from graphvigil.stream.detectors.scan.reporting.picture import Facts
 from graphvigil.stream.detectors.scan.settings import ScanSettings
@@ -45,17 +46,27 @@ _NO_MAP = Map(np.zeros(1, np.int64), np.empty(0, np.int32))
 
 
 @dataclass
+class Part:
+    """The model of one stream or stratum among a scan's counts, or of their total."""
+
+    baseline: Baseline
+    stays: Stays = field(default_factory=Stays)
+
+
+@dataclass
 class Scanner:
-    """Runs the stages of `scanstats.surveillance` on named nodes. It reads nothing but readings."""
+    """All that a scan has learnt. It runs the stages of `scanstats.surveillance` on readings."""
 
     nodes: ScannedNodes
     baseline: Baseline
     calibration: Calibration = field(default_factory=Calibration)
     stays: Stays = field(default_factory=Stays)
+    parts: dict[str, Part] = field(default_factory=dict)
+    """By stream or stratum. `baseline` and `stays` are those of the total."""
     courses: dict[str, Course] = field(default_factory=dict)
     """By open incident."""
     ready: bool = False
-    """Whether the last period could have raised an alert."""
+    """Whether the warm-up is over."""
     trace: list[tuple[int, Trace]] = field(default_factory=list)
     """Of the last periods."""
 
@@ -63,6 +74,8 @@ class Scanner:
         self.incidents = Incidents("", "cluster", QUIET_PERIODS)
         """Its detector stores these, and lends them to it."""
         self._layouts: dict[tuple[int, ...], Layout] = {}
+        self._columns: Mapping[str, Mapping[str, float]] = {}
+        """The node attributes of the last reading."""
 
     @classmethod
     def new(cls, name: str, settings: ScanSettings) -> Self:
@@ -87,41 +100,65 @@ class Scanner:
         design, baseline, control = settings.design, self.baseline, settings.design.control
         if not baseline.rows and reading.counts:
             self._learn_lull(settings, reading, progress)
-        question = self._admit(settings, reading)
+        self._admit(settings, reading)
         if not (self.nodes.ids and (baseline.rows or reading.counts or reading.amendments)):
             if reading.vouched:
                 baseline.silence.note(control, reading.period)
             return [], {}
-        graph = self.layout(settings, reading.period).links
         try:
+            graph = self.layout(settings, reading.period).links
             row = expect(design, baseline, self._observed(settings, reading), graph)
+            readings = self._expect_parts(settings, reading, row)
         except ScanError as error:
             return [], {"model": f"Nothing is scanned: {error}."}
-        amended = amend(design, baseline, self._late(settings, reading))
+        amended = self._amended(settings, readings)
         stated = bool(reading.baselines) or settings.baseline == "population"
         stated |= self.ready and row.missing
         self.ready = stated or baseline.periods >= control.warm_up
         alerts, problems = list[Alert](), dict[str, str]()
         if stated or baseline.periods >= control.settled:
-            if row.missing:
-                problems["no_counts"] = _no_counts(settings, row)
-            textbook = settings.replicates if settings.calibration == "monte-carlo" else None
-            testing = Testing(settings.alpha, textbook, progress, cluster)
+            problems |= self._silences(settings)
             try:
-                alerts = self._scan(settings, question, testing, amended, facts)
+                testing = testing_of(settings, progress, cluster)
+                alerts = self._scan(settings, reading, testing, amended, facts)
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
         deque(amended, 0)  # Late counts are learnt even where nothing is scanned.
         watched = self.members(self.incidents.open)
-        learn(design, baseline, watched)
-        if settings.baseline != "population" and not row.missing:
-            self._accept(control, row, watched)
+        for name, part in self.models.items():
+            learn(design, part.baseline, watched)
+            if settings.baseline != "population" and not part.baseline.rows[-1].missing:
+                self._accept(control, name, part, watched)
         newest = (self.nodes.spans[-1].first,)
         self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
 
+    def windows(
+        self, settings: ScanSettings, rows: Mapping[str | None, Sequence[Row]] | None = None
+    ) -> Windows:
+        """Return the windows that end with the newest period, or with the last of some `rows`.
+        Those go by part, with None for the total."""
+        scanned, layout = self.nodes, partial(self.layout, settings)
+        columns = {name: scanned.by_node(values, np.nan) for name, values in self._columns.items()}
+        nodes = Nodes(scanned.ids, _NO_MAP, columns=columns, code=raw_value)
+        limits = settings.limit, settings.max_radius, settings.window_lengths
+        question = Question(settings.compiled, *limits, nodes, layout, bool(settings.streams))
+        rows = rows or self.rows
+        parts = {name: (part.baseline, rows[name]) for name, part in self.parts.items()}
+        return Windows(settings.design, question, (self.baseline, rows[None]), parts)
+
+    @property
+    def rows(self) -> dict[str | None, list[Row]]:
+        """The recent periods by part, with None for the total."""
+        return {name: part.baseline.rows for name, part in self.models.items()}
+
+    @property
+    def models(self) -> dict[str | None, Part]:
+        """The model of each part, with None for the total."""
+        return dict([(None, Part(self.baseline, self.stays)), *self.parts.items()])
+
     def members(self, incidents: Iterable[Incident]) -> Array:
-        """By node, whether it is in one of those."""
+        """Mark the nodes that are in any of some incidents."""
         members = np.zeros(len(self.nodes.ids), bool)
         members[self.nodes.places_of(node for i in incidents for node in i.nodes)] = True
         return members
@@ -147,22 +184,67 @@ class Scanner:
             zeros = dict.fromkeys(first.counts, 0.0)
             for period in range(max(start, last - control.revised), last + 1):
                 quiet = replace(first, period=period, counts=zeros, amendments=[], vouched=True)
+                parts = {
+                    name: replace(quiet, parts={}) for name, p in first.parts.items() if p.counts
+                }
+                quiet = replace(quiet, parts=parts)
                 self.step(settings, quiet, progress)
 
-    def _admit(self, settings: ScanSettings, reading: Reading) -> Question:
+    def _admit(self, settings: ScanSettings, reading: Reading) -> None:
         scanned, control, lengths = self.nodes, settings.design.control, settings.window_lengths
         pinned = {*settings.compiled.ids, *(node for i in self.incidents.open for node in i.nodes)}
         memory = max(control.revised, 2 * WEEK / settings.period)
         if moved := scanned.admit(reading, pinned, lengths[-1], memory, settings.needs_whole_graph):
-            self.baseline.reindex(control, *moved)
-            self.stays.reindex(moved[0])
+            for part in self.models.values():
+                part.baseline.reindex(control, *moved)
+                part.stays.reindex(moved[0])
             self._layouts = {}
-        columns = {
-            name: scanned.by_node(values, np.nan) for name, values in reading.columns.items()
-        }
-        nodes = Nodes(scanned.ids, _NO_MAP, columns=columns, code=raw_value)
-        limits, layout = (settings.limit, settings.max_radius), partial(self.layout, settings)
-        return Question(settings.compiled, *limits, lengths, nodes, layout)
+        self._columns = reading.columns
+
+    def _expect_parts(
+        self, settings: ScanSettings, whole: Reading, row: Row
+    ) -> dict[str | None, Reading]:
+        """Give the period to the model of each part that has ever counted, and return the readings
+        by part. A stratum is missing where the total is, but a stream has its own gaps."""
+        design, readings = settings.design, dict[str | None, Reading]([(None, whole)])
+        for name, own in whole.parts.items():
+            if name not in self.parts and (own.counts or own.amendments):
+                part, new = Part(Baseline.new(design)), np.full(len(self.nodes.ids), -1)
+                part.baseline.reindex(design.control, new, new[:0])
+                part.stays.reindex(new)
+                self.parts[name] = part
+        graph, blank = self.layout(settings, whole.period).links, whole.blank()
+        for name, part in self.parts.items():
+            own, (stratum, stream) = whole.parts.get(name, blank), stratum_and_stream(name)
+            # A count that is missing and names no stratum stands for all the strata.
+            plain = whole.parts.get(part_name("", stream or None), blank).counts
+            absent = [*whole.absent, *(node for node, count in plain.items() if count != count)]
+            own = replace(own, columns={**whole.columns, **own.columns}, absent=absent)
+            others = (p for n, p in whole.parts.items() if stratum_and_stream(n)[1] == stream)
+            if not stream or (stratum and any(other.counts for other in others)):
+                own = replace(own, vouched=not row.missing)
+            expect(design, part.baseline, self._observed(settings, own), graph)
+            readings[name] = own
+        if parts := self._part_rows(row.period):
+            from_known_parts(design, self.baseline, row, parts, incomplete(row, parts))
+        return readings
+
+    def _part_rows(self, period: int) -> list[Row]:
+        """Return a period's row in each part that keeps it."""
+        rows = (row for part in self.parts.values() for row in part.baseline.rows)
+        return [row for row in rows if row.period == period]
+
+    def _silences(self, settings: ScanSettings) -> dict[str, str]:
+        """Return the problem of a feed that is down, or that of each stream that is."""
+        if self.baseline.rows[-1].missing:
+            return {"no_counts": _no_counts(settings, settings.subject, self.baseline.rows[-1:])}
+        problems = {}
+        for stream in settings.streams or ():
+            own = (p for name, p in self.parts.items() if stratum_and_stream(name)[1] == stream)
+            rows = [part.baseline.rows[-1] for part in own]
+            if any(row.missing for row in rows):
+                problems[f"no_counts {stream}"] = _no_counts(settings, stream, rows)
+        return problems
 
     def _observed(self, settings: ScanSettings, reading: Reading) -> Observed:
         given = reading.baselines, reading.denominators, reading.columns.get("population", {})
@@ -174,65 +256,103 @@ class Scanner:
             *(self.nodes.by_node(values, np.nan) for values in given),
         )
 
-    def _late(self, settings: ScanSettings, reading: Reading) -> list[Late]:
-        late, ordered = [], sorted(reading.amendments, key=lambda amendment: amendment.period)
+    def _late(self, settings: ScanSettings, reading: Reading) -> dict[int, list[Late]]:
+        late, ordered = {}, sorted(reading.amendments, key=lambda amendment: amendment.period)
         for period, group in groupby(ordered, lambda amendment: amendment.period):
             _, names, *numbers = zip(*group, strict=True)
             calendar, nodes = calendar_of(settings.periods, period), self.nodes.places_of(names)
-            late.append(Late(calendar, nodes, *np.array(numbers, float)))
+            known = nodes >= 0
+            late[period] = [Late(calendar, nodes[known], *np.array(numbers, float)[:, known])]
         return late
+
+    def _amended(
+        self, settings: ScanSettings, readings: Mapping[str | None, Reading]
+    ) -> Iterator[dict[str | None, Row]]:
+        """Put late counts into their periods, oldest first. For each period that gained
+        any, yield its row by part. They are learnt once the caller has had its look."""
+        late = {name: self._late(settings, reading) for name, reading in readings.items()}
+        for period in sorted({period for own in late.values() for period in own}):
+            total = next((row for row in self.baseline.rows if row.period == period), None)
+            partly = (
+                incomplete(total, parts) if total and (parts := self._part_rows(period)) else None
+            )
+            steps = {
+                name: amend(settings.design, part.baseline, late[name].get(period, []))
+                for name, part in self.models.items()
+            }
+            gained = {name: row for name, step in steps.items() if (row := next(step, None))}
+            if total and partly is not None and partly.any():
+                from_known_parts(settings.design, self.baseline, total, parts, partly)
+                gained |= {None: total} if gained else {}
+            if None in gained:
+                yield gained
+            for step in steps.values():
+                deque(step, 0)
 
     def _scan(
         self,
         settings: ScanSettings,
-        question: Question,
+        reading: Reading,
         testing: Testing,
-        amended: Iterable[Row],
+        amended: Iterable[dict[str | None, Row]],
         facts: Facts | None,
     ) -> list[Alert]:
         """Look again at each period that gained counts, follow the open incidents, and then search
         the newest period."""
-        design, rows, incidents = settings.design, self.baseline.rows, self.incidents
-        look = partial(Windows, design, question, self.baseline)
-        windows, findings = look(rows), Findings(settings, self.nodes, facts)
+        design, windows, newest = settings.design, self.windows(settings), self.baseline.rows[-1]
+        findings = Findings(settings, self.nodes, self.incidents, self.courses, facts)
         judge = Judge(design.control, testing, self.calibration, windows)
-        rebuilt = deque[Row](maxlen=design.window)
-        for late in amended:
-            rebuilt.extend([late] * (late.period < rows[0].period))
-            then = look([row for row in (*rebuilt, *rows) if row.period <= late.period])
-            findings.search(then, judge, late.reported, self.ready)
+        judge.simulate()
+        rebuilt = {name: deque[Row](maxlen=design.window) for name in self.models}
+        for gained in amended:
+            late, rows = gained[None], self.rows
+            for name, row in gained.items():
+                rebuilt[name].extend([row] * (row.period < rows[name][0].period))
+            then = {
+                n: [r for r in (*rebuilt[n], *rows[n]) if r.period <= late.period] for n in rows
+            }
+            findings.search(self.windows(settings, then), judge, late.reported, self.ready)
+        if amendments := reading.late:
             windows.forget()
         taken = np.zeros(len(self.nodes.ids), bool)
-        if not rows[-1].missing:
-            taken = findings.follow(windows, judge, incidents.open)
+        if not newest.missing:
+            taken = findings.follow(windows, judge)
         findings.search(windows, judge, taken, self.ready)
-        if 3 * taken.sum() < len(taken) and not rows[-1].missing:
+        if 3 * taken.sum() < len(taken) and not newest.missing:
             judge.learn()
         if facts:
             self.trace = [*self.trace[1 - _TRACED :], (windows.period, judge.trace(self.ready))]
-        alerts = findings.alerts(windows, incidents, self.courses)
+        alerts = findings.alerts(windows, amendments)
         if self.ready:
             opened = (alert.evidence["p_value"] for alert in alerts if alert.status == "firing")
             self.calibration.count(design.control, testing.alpha, min(opened, default=None))
         return alerts
 
-    def _accept(self, control: Control, row: Row, watched: Array) -> None:
+    def _accept(self, control: Control, name: str | None, part: Part, watched: Array) -> None:
         """Take the level of a node that has long been steady in an incident as its new one."""
+        row = part.baseline.rows[-1]
         watched = watched & np.isnan(row.stated) if len(row.stated) else watched
-        nodes, levels = self.stays.settled(control, row, watched)
-        self.baseline.accept(nodes, levels)
+        nodes, levels = part.stays.settled(control, row, watched)
+        part.baseline.accept(nodes, levels)
         for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
-            name, scale = self.nodes.ids[node], float(row.base[node]) * row.turned_out
-            owner = next(i.name for i in self.incidents.open if name in i.nodes)
-            counts = level * scale, float(row.levels[SLOW, node]) * scale
-            self.courses.setdefault(owner, Course()).accepted.setdefault(name, counts)
+            owner = next(i.name for i in self.incidents.open if self.nodes.ids[node] in i.nodes)
+            if (course := self.courses.get(owner)) and (name is None or name in course.parts):
+                old = float(self.baseline.rows[-1].means(SLOW)[node])
+                rise = (level - row.levels[SLOW, node]) * row.base[node] * row.turned_out
+                course.accepted.setdefault(self.nodes.ids[node], (old + float(rise), old))
 
 
-def _no_counts(settings: ScanSettings, row: Row) -> str:
-    usual = row.common[FAST] * row.base.astype(float) @ row.levels[FAST]
-    start = datetime.fromtimestamp(settings.periods.start(row.period), settings.timezone or UTC)
+def testing_of(settings: ScanSettings, progress: Progress, pool: Executor | None) -> Testing:
+    """Return the test of significance that a scan's settings ask for."""
+    textbook = settings.replicates if settings.calibration == "monte-carlo" else None
+    return Testing(settings.alpha, textbook, progress, pool)
+
+
+def _no_counts(settings: ScanSettings, subject: str, rows: list[Row]) -> str:
+    usual = sum(row.common[FAST] * row.base.astype(float) @ row.levels[FAST] for row in rows)
+    start = datetime.fromtimestamp(settings.periods.start(rows[0].period), settings.timezone or UTC)
     return (
-        f"{settings.subject}: {row.counts.sum():.10g} counted in the period from "
+        f"{subject}: {sum(row.counts.sum() for row in rows):.10g} counted in the period from "
         f"{start.isoformat().replace('+00:00', 'Z')}, where about {usual:.0f} are usual. "
         "Is the feed running?"
     )

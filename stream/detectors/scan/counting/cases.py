@@ -59,8 +59,12 @@ class Cases:
     What an alert lists depends on the places of the counts, and not on when its scan ran.
     """
 
-    def __init__(self, counts: PeriodCounts, graph: LiveGraph, horizon: float) -> None:
-        """A case can be revised for as long as a late count is still looked at."""
+    def __init__(
+        self, counts: PeriodCounts, graph: LiveGraph, horizon: float, *, by_stream: bool
+    ) -> None:
+        """A case can be revised for as long as a late count is still looked at. With
+        `by_stream`, the same key in two streams is two cases."""
+        self._by_stream = by_stream
         self._counts, self._graph, self._horizon = counts, graph, horizon
         self._span = counts.reach * counts.periods.length
         self._latest: dict[str, Case] = {}
@@ -142,6 +146,9 @@ class Cases:
         counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
         repeats, undone, sources = [], [], []
         cases = _cases_in(events, rows[counts], entries["part"][counts])
+        if self._by_stream:
+            streams = events[rows[counts]].spelt("stream")
+            cases = [(repr((s, key)), case) for s, (key, case) in zip(streams, cases, strict=True)]
         retired = self._are_retired(cases, events["place"][rows[counts]])
         for row, (key, case), old in zip(rows[counts].tolist(), cases, retired, strict=True):
             former, self._latest[key] = self._latest.get(key), case

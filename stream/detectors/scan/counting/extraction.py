@@ -1,27 +1,34 @@
-"""What a scan counts of a batch: the counts of its stream, or its edge events."""
+"""Picks from a batch of events what a scan counts: its streams' counts, or the edge events."""
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.detectors.scan.counting.entries import BASELINE, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.detectors.scan.reading import part_name
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
 from graphvigil.stream.events.checks import MAX_AMOUNT
 
 
-def counts_in(events: Batch, stream: str, strata: dict[str, int]) -> tuple[Array, Array]:
-    """The entries of one stream's counts, and the row of each. New `strata` get their numbers.
+def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> tuple[Array, Array]:
+    """Return the entries of a scan's counts, and the row of each. New `parts` get their numbers.
 
-    A count names no stream if it came before any stream was scanned, and is then of this one.
+    A count names no stream if it came before any stream was scanned, and is then of the first.
     """
-    rows = np.flatnonzero(events["op"] == COUNT)
-    rows = rows[events.mapped(events["stream"][rows], stream.__eq__, True)]
+    rows, streams = np.flatnonzero(events["op"] == COUNT), settings.counted_streams
+    rows = rows[events.mapped(events["stream"][rows], streams.__contains__, True)]
     entries, totals = _entries(events, rows, "node_number"), events["total"][rows]
     entries["replaces"] = ~np.isnan(totals)
     entries["amount"] = np.where(np.isnan(totals), events["value"][rows], totals)
-    if ((codes := events["stratum"][rows]) != ABSENT).any():
-        entries["part"] = events.mapped(codes, lambda s: strata.setdefault(s, len(strata) + 1), 0)
+    apart: list[str | None] = [*settings.streams] if settings.streams else [None]
+    for stream in apart:
+        of_stream = events.mapped(events["stream"][rows], str(stream).__eq__, stream == streams[0])
+        own = np.flatnonzero(of_stream) if stream else np.arange(len(rows))
+        codes, places = np.unique(events["stratum"][rows[own]], return_inverse=True)
+        names = [part_name("" if c == ABSENT else events.texts[c], stream) for c in codes.tolist()]
+        numbers = [parts.setdefault(name, len(parts) + 1) if name else 0 for name in names]
+        entries["part"][own] = np.array(numbers, int)[places]
     pieces, sources = [entries], [rows]
     for field, name in ((DENOMINATOR, "denominator"), (BASELINE, "baseline")):
         if (given := ~np.isnan(amounts := events[name][rows])).any():

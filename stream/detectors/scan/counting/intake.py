@@ -56,8 +56,8 @@ class Intake:
         self._setup, self._settings = setup, setup.options
         settings, periods, horizon = setup.options, setup.options.periods, setup.horizon
         grace = setup.grace if settings.grace is None else settings.grace
-        self.counts = PeriodCounts(periods, grace, horizon, reported=bool(settings.stream))
-        self.cases = Cases(self.counts, graph, horizon)
+        self.counts = PeriodCounts(periods, grace, horizon, reported=not settings.count)
+        self.cases = Cases(self.counts, graph, horizon, by_stream=bool(settings.streams))
         self.peers = Peers(settings.count == "new-peers", horizon / settings.period)
         self.edges, self.columns = EdgeHistory(graph, periods), ColumnHistory(settings.columns)
         self.strata: dict[str, int] = {}
@@ -112,7 +112,7 @@ class Intake:
     def forget(self, before: float, incidents: Incidents) -> list[Array]:
         """Drop what is dated before that time, unless an open period or incident needs it. Returns
         the numbers of the nodes that it still holds anything of."""
-        self.cases.forget(before, incidents, self._settings.window)
+        self.cases.forget(before, incidents, self._settings.window_lengths[-1])
         first = before if self.counts.open is None else min(self.counts.due, self.complete)
         self.edges.forget(first - 2 * self._settings.period)
         self.columns.forget(first)
@@ -135,9 +135,11 @@ class Intake:
         self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
 
     def _count(self, events: Batch, clock: Clock) -> None:
-        stream, graph, places = self._settings.stream, self.edges.graph, events["place"].copy()
+        stream, graph, places = not self._settings.count, self.edges.graph, events["place"].copy()
         entries, rows = (
-            counts_in(events, stream, self.strata) if stream else edges_in(events, self._settings)
+            counts_in(events, self._settings, self.strata)
+            if stream
+            else edges_in(events, self._settings)
         )
         if ignore := self._setup.ignore:
             seen = ~among_ignored(ignore, graph, events["node_number"][rows])
@@ -166,9 +168,11 @@ class Intake:
         or a period short of it, but no more."""
         time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
         ahead = min(max(DAY, self._settings.period), self._setup.horizon)
-        of, stream = heartbeat.spelt("stream")[0], self._settings.stream
-        if of in (None, stream) and time <= place + ahead:
-            self.counts.vouch(time, place_before, own=of == stream)
+        of, streams = heartbeat.spelt("stream")[0], self._settings.counted_streams
+        # One stream's heartbeat says nothing of the other streams of a scan.
+        own = [of] == streams or not (of or streams)
+        if (own or of is None) and time <= place + ahead:
+            self.counts.vouch(time, place_before, own=own)
             if of:
                 self.counts.begin(time)
 

@@ -1,6 +1,7 @@
-"""Makes a closed period into a reading, which names its nodes and shares nothing with the graph."""
+"""Turns a closed period into a `Reading`, which has node ids and shares nothing with the graph."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,8 +12,13 @@ from graphvigil.stream.detectors.scan.counting.entries import BASELINE, COUNT, D
 from graphvigil.stream.detectors.scan.counting.intake import Intake
 from graphvigil.stream.detectors.scan.counting.periods import Amended, Closed
 from graphvigil.stream.detectors.scan.nodes import needed
-from graphvigil.stream.detectors.scan.reading import Amendment, Reading
-from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.detectors.scan.reading import (
+    Amendment,
+    Reading,
+    part_name,
+    stratum_and_stream,
+)
+from graphvigil.stream.detectors.scan.settings import MAX_PARTS, ScanSettings
 from graphvigil.stream.graph.reading import among_ignored
 from graphvigil.stream.settings.ignoring import Ignored
 
@@ -50,6 +56,36 @@ class Reader:
             self._by_id(*sums(closed.entries, DENOMINATOR)),
         )
 
+    def parts(self, closed: Closed, names: list[str]) -> dict[str, Reading]:
+        """Return a period's reading for each stream or stratum apart. `names` are those of the
+        parts from 1 on. The strata of a stream past the first `MAX_PARTS` are taken together."""
+        settings, numbers, strata = self._settings, defaultdict(list), Counter[str]()
+        for number, name in enumerate(["", *names]):
+            stratum, stream = stratum_and_stream(name)
+            strata[stream] += bool(stratum)
+            if stratum and strata[stream] > MAX_PARTS:
+                name = part_name("", stream or None)
+            numbers[name].append(number)
+        if len(numbers) < 2 or not settings.compiled.of_rates:
+            return {}
+        return {name: self._part(closed, numbers[name]) for name in sorted(numbers)}
+
+    def _part(self, closed: Closed, numbers: list[int]) -> Reading:
+        def own(entries: Array) -> Array:
+            return np.asarray(entries[np.isin(entries["part"], numbers)])
+
+        amendments, entries = list[Amendment](), own(closed.entries)
+        for late in closed.amended:
+            before = None if late.before is None else own(late.before)
+            amendments += self._amendments(Amended(late.period, before, own(late.after)))
+        counts, baselines, people = (
+            self._by_id(*sums(entries, field)) for field in (COUNT, BASELINE, DENOMINATOR)
+        )
+        no_edges = np.empty((0, 2), int)
+        return Reading(
+            closed.period, counts, baselines, [], no_edges, closed.vouched, amendments, {}, people
+        )
+
     def _linked(self, start: float, end: float, named: set[str] | None) -> tuple[list[str], Array]:
         """A small scan beside a large graph that stands still does not go through it again."""
         if self._last and self._last[0] == (self._edges.edition, named):
@@ -73,7 +109,7 @@ class Reader:
     def _amendments(self, amended: Amended) -> Iterator[Amendment]:
         period, after = amended.period, self._counts(amended.period, amended.after)
         if amended.before is None:
-            if not self._settings.stream or not amended.after["replaces"].any():
+            if self._settings.count or not amended.after["replaces"].any():
                 yield from (Amendment(period, n, math.nan, added) for n, added in after.items())
             return
         before = self._counts(period, amended.before)

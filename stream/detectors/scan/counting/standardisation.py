@@ -48,7 +48,7 @@ class Standardisation:
             entries, names = entries[entries["field"] != DENOMINATOR], [*census.strata, "|other"]
             entries["part"] = own[entries["part"]]
             entries = joined([entries, self._counted(closed.period)])
-        elif not (self._settings.stream and parts):
+        elif self._settings.count or not parts:
             return closed
         weights = self._learn(entries, names)
 
@@ -67,6 +67,27 @@ class Standardisation:
             for one in closed.amended
         ]
         return replace(closed, entries=weighed(entries), amended=amended)
+
+    def with_people(self, parts: dict[str, Reading]) -> dict[str, Reading]:
+        """Give each stratum or stream the people that the table of populations has for it. Under
+        `baseline: population` its people are its population, and otherwise its denominators."""
+        census, result = self._population, {}
+        for name, part in parts.items():
+            people = part.denominators
+            if census:
+                start, stratum = self._settings.periods.start, census.stratum_of(name)
+                table = census.at((start(part.period) + start(part.period + 1)) / 2)
+                known = stratum in census.strata
+                own = table[census.strata.index(stratum)] if known else table.sum(axis=0)
+                people = {node: n for node, n in zip(census.ids, own.tolist(), strict=True) if n}
+            late = [one._replace(denominator=np.nan) for one in part.amendments]
+            if self._settings.baseline == "population":
+                columns = {"population": people} if people else {}
+                result[name] = replace(part, columns=columns, denominators={}, amendments=late)
+            else:
+                late = late if census else part.amendments
+                result[name] = replace(part, denominators=people, amendments=late)
+        return result
 
     def as_population(self, reading: Reading) -> Reading:
         """Under `baseline: population`, standardised denominators are the nodes' populations."""

@@ -66,9 +66,7 @@ class Curves:
 
     def _judged(self) -> list[Row]:
         """The model's periods, but for the first few, of which it expected nothing sound."""
-        settings, rows = self._settings, self._baseline.rows
-        stated = settings.baseline == "population"
-        return [row for row in rows if stated or row.is_scanned(settings.design.control)]
+        return list(filter(self._settings.design.scans, self._baseline.rows))
 
     def _follow_nodes(self) -> None:
         """New nodes come last, so places change only when some have been dropped."""

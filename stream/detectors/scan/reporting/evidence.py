@@ -1,27 +1,53 @@
-"""Puts a cluster, and the end of an incident, into words and numbers."""
+"""Puts a cluster into the words and numbers of an alert."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.surveillance.control import TINY
 from graphvigil.scanstats.surveillance.detection.judge import Found
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import MAX_NODES
+from graphvigil.stream.detectors.scan.reading import stratum_and_stream
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import format_time
 
 _CELLS = 5000
 """The most counts by node and period in one alert."""
+_REST = "(other)"
+"""The name of the counts that have no stratum, or one that is not followed apart."""
+_SHOWN = 7
+"""An alert shows at least so many periods."""
 
 
-def cells_of(windows: Windows, found: Found, nodes: Array | slice) -> tuple[Array, Array, Array]:
-    """Those nodes' counts and expected counts by period, and which periods are in the window."""
-    rows, reference, length = windows.rows, found.reference, found.length
-    counts = np.array([row.counts[nodes] for row in rows])
-    means = np.array([windows.expected(reference, length, row)[nodes] for row in rows])
-    return counts, means, np.array([windows.period - row.period < length for row in rows])
+def cells_of(windows: Windows, found: Found) -> tuple[Array, Array, Array]:
+    """Return the counts and expected counts by period and node that an alert shows, and which of
+    those periods are in the cluster's window."""
+    counts, means = windows.cells(found.reference, found.length, _SHOWN)
+    return counts, means, np.arange(len(counts)) >= len(counts) - len(windows.within(found.length))
+
+
+def by_part(windows: Windows, found: Found) -> dict[str, Array]:
+    """Return a cluster's observed and expected count in each stream or stratum. The expected ones
+    are scaled to add up to the cluster's."""
+
+    def sums(view: Windows) -> Array:
+        cells = view.cells(found.reference, found.length)
+        return np.array([own[:, found.nodes].sum() for own in cells])
+
+    parts = {name: sums(windows.only([name])) for name in windows.parts}
+    scale = sums(windows)[1] / (sum(own[1] for own in parts.values()) + TINY) if parts else 1
+    return {name: own * [1, scale] for name, own in parts.items()}
+
+
+def score_of(settings: ScanSettings, windows: Windows, found: Found) -> float:
+    """Return the score that an alert shows. For a cluster that some strata carry, or one of several
+    streams, that is the sum of the Poisson ratios of the parts in which it is high."""
+    if not (found.parts or (settings.streams and windows.parts)):
+        return windows.score(found.reference, found.length, found.nodes)
+    observed, expected = np.array(list(by_part(windows, found).values())).T
+    return float(windows.ratios(np.maximum(observed, 0), expected).sum())
 
 
 def describe(
@@ -29,14 +55,20 @@ def describe(
 ) -> tuple[str, dict[str, Any]]:
     """The summary and the evidence of a `firing` or `updated` alert."""
     periods, names = settings.periods, [ids[node] for node in found.nodes.tolist()]
-    counts, means, inside = cells_of(windows, found, found.nodes)
+    counts, means, inside = cells_of(windows, found)
+    counts, means = counts[:, found.nodes], means[:, found.nodes]
     own_counts, own_means = counts[inside].sum(axis=0), means[inside].sum(axis=0)
     bridges = (own_counts == 0) & settings.seeks_excess
     order = np.lexsort((names, -abs(own_counts - own_means), bridges)).tolist()
     observed, expected = float(own_counts.sum()), float(own_means.sum())
     span = f" in {found.length} periods" * (found.length > 1)
-    counted = _named([names[i] for i in order if not bridges[i]] or names)
-    summary = f"{settings.subject}: {observed:.10g} counted at {counted}{span}, {_where(expected)}."
+    counted = named([names[i] for i in order if not bridges[i]] or names)
+    summary = f"{settings.subject}: {observed:.10g} counted at {counted}{span}, {where(expected)}."
+    parts = by_part(windows, found)
+    if carriers := [name for name in found.parts if parts[name][0] > parts[name][1]]:
+        own = np.sum([parts[name] for name in carriers], axis=0)
+        labels = [" ".join(filter(None, stratum_and_stream(c)[::-1])) or _REST for c in carriers]
+        summary += f" Carried by {named(labels)}: {own[0]:.10g}, {where(own[1])}."
     p = found.p_value and float(f"{found.p_value:.6g}")
     return summary, {
         "began": format_time(began),
@@ -49,7 +81,8 @@ def describe(
         "p_value": p,
         "recurrence_periods": p and float(f"{1 / p:.3g}"),
         "at_size_limit": len(names) == settings.limit,
-        "periods": [format_time(periods.start(row.period)) for row in windows.rows],
+        "periods": [format_time(periods.start(row.period)) for row in windows.rows[-len(counts) :]],
+        **_breakdowns(parts, found.parts),
         "by_node": {
             names[i]: {
                 "observed": float(own_counts[i]),
@@ -63,63 +96,25 @@ def describe(
     }
 
 
-@dataclass
-class Course:
-    """What an open incident has come to."""
-
-    observed: float = 0.0
-    expected: float = 0.0
-    """Both are summed over the periods in which its nodes stood out."""
-    accepted: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """By node that has found a new level, that count a period and the one expected before."""
-
-    @property
-    def ratio(self) -> float:
-        """Observed over expected, or 0 if nothing was expected."""
-        return self.observed / self.expected if self.expected > 0 else 0.0
-
-    def add(self, other: "Course") -> None:
-        """Take in a further period, or an incident that has merged into this one."""
-        self.observed += other.observed
-        self.expected += other.expected
-        self.accepted |= other.accepted
-
-    def confirm(self, recent: list[float]) -> None:
-        """Forget the accepted nodes whose `recent` counts a period are nearer the old level."""
-        self.accepted = {
-            node: (new, old)
-            for (node, (new, old)), count in zip(self.accepted.items(), recent, strict=True)
-            if (count**2 > new * old) == (new > old)
-        }
-
-    def ending(
-        self, subject: str, periods: int, last: tuple[float, float] | None
-    ) -> tuple[str, dict[str, Any]]:
-        """The summary and the evidence of the `resolved` alert, given what was counted and expected
-        in the `last` periods, if that is known."""
-        (observed, expected), outcome = last or (0.0, 0.0), "back" if last else "unknown"
-        summary = f"No longer known. {subject}: counts of these nodes are missing."
-        if last:
-            summary = f"Back at the old level. {subject}: {observed:.10g} counted in the last"
-            summary += f" {periods} periods, {_where(expected)}."
-        if self.accepted:
-            new, old = np.sum(list(self.accepted.values()), axis=0)
-            summary = f"Accepted as the new level. {subject}: about {new:.1f} counted a period"
-            summary += f" at {_named(sorted(self.accepted))}, {_where(old)}."
-        return f"{summary} While it lasted: {self.observed:.10g}, {_where(self.expected)}.", {
-            "outcome": "accepted" if self.accepted else outcome,
-            "window": periods,
-            "observed": observed,
-            "expected": round(expected, 6),
-            "total_observed": self.observed,
-            "total_expected": round(self.expected, 6),
-            **({"accepted": sorted(self.accepted)[:MAX_NODES]} if self.accepted else {}),
-        }
+def _breakdowns(parts: dict[str, Array], carriers: tuple[str, ...]) -> dict[str, Any]:
+    """Return `by_stratum` and `by_stream`, as far as the counts have strata and streams."""
+    evidence: dict[str, Any] = {}
+    for half, key in enumerate(("by_stratum", "by_stream")):
+        labels = {name: stratum_and_stream(name)[half] for name in parts}
+        for label in sorted(set(labels.values())) if any(labels.values()) else ():
+            own = [name for name in parts if labels[name] == label]
+            observed, expected = np.sum([parts[name] for name in own], axis=0).tolist()
+            carries = observed > expected and (not carriers or any(n in carriers for n in own))
+            figures = {"observed": observed, "expected": round(expected, 6), "carries": carries}
+            evidence.setdefault(key, {})[label or _REST] = figures
+    return evidence
 
 
-def _named(names: list[str]) -> str:
+def named(names: list[str]) -> str:
+    """List the first few names, and say how many more there are."""
     return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
-def _where(expected: float) -> str:
+def where(expected: float) -> str:
+    """Put an expected count into a clause."""
     return f"where {expected:.{1 if expected > 0.1 else 3}f} were expected"

@@ -1,111 +1,192 @@
-"""Gathers the clusters of one period, and makes alerts of them."""
+"""Opens, continues and resolves a scan's incidents, from the clusters of one period."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.surveillance.detection import outbreaks
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
-from graphvigil.scanstats.surveillance.detection.outbreaks import beside, followed, joining, lingers
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
-from graphvigil.stream.detectors.scan.reporting.evidence import Course, describe
+from graphvigil.stream.detectors.scan.reading import Amendment
+from graphvigil.stream.detectors.scan.reporting.course import Course
+from graphvigil.stream.detectors.scan.reporting.evidence import describe, score_of
 from graphvigil.stream.detectors.scan.reporting.picture import Facts, of_window
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 
 
 class Findings:
-    """Each cluster claims its counts as it is added, so that no other is made of them."""
+    """The clusters of one period. Each claims its counts, so that no other is made of them."""
 
-    def __init__(self, settings: ScanSettings, scanned: ScannedNodes, facts: Facts | None) -> None:
-        self._settings, self._nodes, self._facts = settings, scanned, facts
-        self._control = settings.design.control
-        self._claims: list[tuple[Finding, Course]] = []
+    def __init__(
+        self,
+        settings: ScanSettings,
+        nodes: ScannedNodes,
+        incidents: Incidents,
+        courses: dict[str, Course],
+        facts: Facts | None,
+    ) -> None:
+        """The `incidents`, and their `courses` by name, are changed in place."""
+        self._settings, self._nodes, self._facts = settings, nodes, facts
+        self._control, self._incidents, self._courses = settings.design.control, incidents, courses
+        self._claims: list[tuple[Finding, Found, Windows]] = []
+        wide = (i for i in incidents.open if i.name in courses and courses[i.name].everywhere)
+        self._everywhere = frozenset(min(incident.nodes) for incident in wide)
+        """A node of each incident, or new cluster, that is part of a rise of all nodes."""
 
     def search(self, windows: Windows, judge: Judge, banned: Array, alert: bool) -> None:
-        """Add the new clusters outside `banned`, each from the period in which it began."""
-        ages = [windows.period - row.period + 1 for row in windows.rows[::-1]]
-        for found in list(judge.search(windows, banned, alert)):
-            strengths = [windows.strength(found.reference, age, found.nodes) for age in ages]
-            length = ages[int(np.round(strengths, 9).argmax())]
-            self._claim(windows, replace(found, length=length), spread=True)
+        """Add the new clusters outside `banned`, each from the period in which it began.
 
-    def follow(self, windows: Windows, judge: Judge, incidents: list[Incident]) -> Array:
+        While all nodes rise together, the clusters are one incident, whether they adjoin or not.
+        """
+        for found in list(judge.search(windows, banned, alert)):
+            self._claim(windows, outbreaks.from_its_start(windows, found), spread=True)
+            if windows.rows[-1].everywhere:
+                finding, found, _ = self._claims.pop()
+                self._claims.append(
+                    (replace(finding, beside=finding.beside | self._everywhere), found, windows)
+                )
+                self._everywhere |= {min(finding.nodes)}
+
+    def follow(self, windows: Windows, judge: Judge) -> Array:
         """Add what has become of the open incidents. Returns the nodes that are still in them."""
-        settings, control = self._settings, self._control
+        settings, control, incidents = self._settings, self._control, self._incidents.open
         taken, watched = np.zeros((2, len(self._nodes.ids)), bool)
         members = [np.sort(self._nodes.places_of(incident.nodes)) for incident in incidents]
         watched[np.concatenate([np.empty(0, int), *members])] = True
         for incident, own in zip(incidents, members, strict=True):
-            opened = int(settings.periods.holding(incident.opened)) - 1
-            found = followed(control, windows, judge, own, incident.quiet, opened)
-            if found and not settings.model and not settings.max_radius:
-                spread = joining(control, windows, judge, found, taken | watched)
-                found = replace(found, nodes=np.union1d(found.nodes, spread))
-            if found:
+            pace = self._pace(incident, windows)
+            for parts in dict.fromkeys([(), tuple(self._courses[incident.name].parts)]):
+                view = windows.only(parts)
+                if not (found := outbreaks.followed(control, view, judge, own, pace)):
+                    continue
+                if not settings.model and not settings.max_radius:
+                    spread = outbreaks.joining(control, view, judge, found, taken | watched)
+                    found = replace(found, nodes=np.union1d(found.nodes, spread))
                 taken[found.nodes] = True
-                self._claim(windows, found, spread=not watched[found.nodes].all())
+                self._claim(windows, replace(found, parts=parts), not watched[found.nodes].all())
+                break
         if taken.any():
             windows.forget()
         return np.asarray(taken)
 
-    def alerts(
-        self, windows: Windows, incidents: Incidents, courses: dict[str, Course]
-    ) -> list[Alert]:
-        """Step the incidents, and keep their `courses`. None ends while it lingers or in a missing
-        period, nor by the missing counts of its own nodes until they fill the window."""
-        settings, rows, control = self._settings, windows.rows, self._control
+    def alerts(self, windows: Windows, amendments: Collection[Amendment]) -> list[Alert]:
+        """Step the incidents, keep their totals, and return the alerts."""
+        incidents, courses, settings = self._incidents, self._courses, self._settings
+        waits = {
+            i.name: self._pace(i, windows).telling(self._control, windows) for i in incidents.open
+        }
         for incident in incidents.open:
-            nodes = self._nodes.places_of(incident.nodes)
-            unknown = np.array([row.unknown[nodes] for row in rows])
-            held = rows[-1].missing or bool((unknown[-1] & ~unknown.all(axis=0)).any())
-            if not held and incident.quiet + 1 >= control.quiet:
-                held = lingers(control, windows, nodes, courses.get(incident.name, Course()).ratio)
-            incident.quiet -= held
-        findings = [finding for finding, _ in self._claims]
+            (course := courses[incident.name]).amend(amendments)
+            own = (found for f, found, _ in self._claims if f.nodes & incident.nodes)
+            course.reference = next((found.reference for found in own), course.reference)
+            self._add_newest(course, windows)
+            self._add_earlier(course, incident, incident.nodes, windows)
+            incident.quiet -= self._is_held(incident, windows, waits[incident.name])
+        findings = [finding for finding, _, _ in self._claims]
         alerts = incidents.step(findings, settings.periods.start(windows.period + 1))
-        owners = {node: incident.name for incident in incidents.open for node in incident.nodes}
-        for finding, more in self._claims:
-            courses.setdefault(owners[min(finding.nodes)], Course()).add(more)
         for alert in (alert for alert in alerts if alert.status == "resolved"):
-            course = courses.pop(alert.incident, Course())
+            course = courses.pop(alert.incident)
             if heir := alert.evidence.get("merged_into"):
-                courses.setdefault(heir, Course()).add(course)
-                continue
-            nodes, quiet = self._nodes.places_of(alert.nodes), control.quiet
-            sums = windows.lately()
-            observed, expected = (float(part[nodes].sum()) for part in sums)
-            periods = len(windows.within(quiet))
-            places = self._nodes.places_of(course.accepted)
-            course.confirm((np.append(sums[0], 0)[places] / periods).tolist())
-            last = None if rows[-1].unknown[nodes].any() else (observed, expected)
-            alert.summary, evidence = course.ending(settings.subject, periods, last)
-            alert.evidence |= evidence
+                for each in (course, courses[heir]):
+                    each.stands_out(windows.period)
+                courses[heir].absorb(course)
+            else:
+                self._end(alert, course, windows, waits[alert.incident])
+        owners = {node: incident for incident in incidents.open for node in incident.nodes}
+        for finding, found, then in self._claims:
+            incident = owners[min(finding.nodes)]
+            course = courses.setdefault(
+                incident.name, Course(found.reference, then.period, then.rows[-1].everywhere)
+            )
+            course.parts = sorted({*course.parts, *found.parts})
+            if then.period == windows.period:
+                course.stands_out(windows.period)
+            self._add_earlier(course, incident, {*course.totals, *finding.nodes}, then, windows)
         return alerts
 
+    def _pace(self, incident: Incident, windows: Windows) -> outbreaks.Pace:
+        last = windows.period - 1 - incident.quiet
+        course = self._courses.setdefault(incident.name, Course(windows.references - 1, last))
+        opened = int(self._settings.periods.holding(incident.opened)) - 1
+        return outbreaks.Pace(opened, max(1, windows.period - course.last), course.excess)
+
+    def _is_held(self, incident: Incident, windows: Windows, wait: int) -> bool:
+        """Whether a quiet period brings an incident no nearer to its end. None ends in a missing
+        period, nor by the missing counts of its own nodes until they last, nor before its `wait`,
+        nor while it is high."""
+        nodes, course = self._nodes.places_of(incident.nodes), self._courses[incident.name]
+        unknown = np.array([row.unknown[nodes] for row in windows.within(self._control.guard)])
+        if windows.rows[-1].missing or (unknown[-1] & ~unknown.all(axis=0)).any():
+            return True
+        if incident.quiet + 1 < self._control.quiet:
+            return False
+        if windows.period - course.last < wait:
+            return True
+        nodes = self._nodes.places_of(incident.nodes - course.accepted.keys())
+        for view in (windows, windows.only(course.parts)):
+            sums = view.series.forecast(windows.references - 1, wait)
+            observed, expected = (part[nodes].sum() for part in sums)
+            marked = observed > self._control.raised * expected
+            if marked and outbreaks.is_high(self._control, view, observed, expected):
+                return True
+        return False
+
+    def _end(self, alert: Alert, course: Course, windows: Windows, wait: int) -> None:
+        nodes, periods = self._nodes.places_of(alert.nodes), len(windows.within(wait))
+        counts, means = windows.series.forecast(windows.references - 1, wait)
+        accepted = np.append(counts, 0)[self._nodes.places_of(course.accepted)]
+        course.confirm((accepted / periods).tolist())
+        last = float(counts[nodes].sum()), float(means[nodes].sum())
+        outcome = "faded" if outbreaks.is_high(self._control, windows, *last) else "back"
+        outcome = "unknown" if windows.rows[-1].unknown[nodes].any() else outcome
+        alert.summary, evidence = course.ending(self._settings, outcome, periods, last)
+        alert.evidence |= evidence
+
+    def _add_newest(self, course: Course, windows: Windows) -> None:
+        places = self._nodes.places_of(course.totals)
+        sums = (np.append(part, 0)[places].tolist() for part in windows.cells(course.reference, 1))
+        for node, observed, expected in zip(list(course.totals), *sums, strict=True):
+            course.add(node, windows.period, observed, expected)
+
+    def _add_earlier(
+        self, course: Course, incident: Incident, nodes: Iterable[str], *views: Windows
+    ) -> None:
+        """Add the periods since an incident began that are not yet in some nodes' totals, as far
+        as the `views` reach back."""
+        began = int(max(self._settings.periods.holding(incident.began), course.earlier.until))
+        totals = course.totals
+        firsts = {node: totals[node].first if node in totals else np.inf for node in sorted(nodes)}
+        places = self._nodes.places
+        lacking = [node for node, first in firsts.items() if first > began and node in places]
+        for view in views if lacking else ():
+            rows = view.within(length := view.period - began + 1)
+            cells = view.cells(course.reference, length) if rows else ((), ())
+            for row, counts, means in zip(rows, *cells, strict=True):
+                for node in (node for node in lacking if row.period < firsts[node]):
+                    at = places[node]
+                    course.add(node, row.period, float(counts[at]), float(means[at]))
+            began = max(began, view.period + 1)
+
     def _claim(self, windows: Windows, found: Found, spread: bool) -> None:
-        nodes, reference, length = found.nodes, found.reference, found.length
-        settings, news = self._settings, Course()
-        for row in windows.within(length):
-            fresh = nodes[~row.reported[nodes]]
-            row.reported[nodes] = True
-            expected = windows.means(reference, row)[fresh].sum()
-            news.add(Course(float(row.counts[fresh].sum()), float(expected)))
-        facts = self._facts
+        settings, nodes, length, facts = self._settings, found.nodes, found.length, self._facts
+        windows.claim(nodes, length)
         finding = Finding(
             self._named(nodes),
-            round(windows.score(reference, length, nodes), 9),
+            round(score_of(settings, windows, found), 9),
             partial(describe, settings, self._nodes.ids, windows, found),
             began=settings.periods.start(windows.period - length + 1),
-            beside=self._named(beside(windows.layout(length).whole, nodes)),
+            beside=self._named(outbreaks.beside(windows.layout(length).whole, nodes)),
             spread=spread,
             tested=found.p_value is not None,
-            draw=of_window(facts, self._nodes, settings.periods, windows, found) if facts else None,
+            draw=facts and of_window(facts, self._nodes, settings.periods, windows, found),
         )
-        self._claims.append((finding, news))
+        self._claims.append((finding, found, windows))
 
     def _named(self, nodes: Array) -> frozenset[str]:
         return frozenset(map(self._nodes.ids.__getitem__, nodes.tolist()))

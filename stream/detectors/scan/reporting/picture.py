@@ -25,12 +25,14 @@ def of_window(
 
     def draw(cluster: Collection[str], _: dict[str, Any]) -> Picture:
         ids, inside = scanned.ids, sorted(scanned.places_of(cluster).tolist())
-        counts, means, within = cells_of(windows, found, slice(None))
+        counts, means, within = cells_of(windows, found)
         sums = counts[within].sum(axis=0), means[within].sum(axis=0)
         graph = windows.layout(found.length).whole
         return of_cluster(graph, ids, inside, *sums, lambda node: facts(ids[node])) | {
             "series": {
-                "periods": [format_time(periods.start(row.period)) for row in windows.rows],
+                "periods": [
+                    format_time(periods.start(r.period)) for r in windows.rows[-len(counts) :]
+                ],
                 "observed": counts[:, inside].sum(axis=1).tolist(),
                 "expected": means[:, inside].sum(axis=1).round(6).tolist(),
             }

@@ -307,7 +307,7 @@ def wild(periods):
 def test_wild_counts_are_not_back_while_they_are_near_twice_the_old_level():
     counts = wild(75)
     counts[50:, 14] = [70] * 10 + [38] * 6 + [20] * 9
-    assert outcomes_at("14", counts)[1:] == [(66, "back")]
+    assert outcomes_at("14", counts)[1:] == [(66, "faded")]
 
 
 def test_an_outbreak_is_no_precedent_for_its_own_return():

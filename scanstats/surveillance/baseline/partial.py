@@ -1,0 +1,36 @@
+"""Keeps a node in the scan when the count of one of its strata, or streams, is missing."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from graphvigil.runtime.kernels import Array
+from graphvigil.scanstats.surveillance.baseline.expecting import fit
+from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
+from graphvigil.scanstats.surveillance.baseline.rows import Row
+from graphvigil.scanstats.surveillance.control import FAST
+
+
+def incomplete(total: Row, parts: Collection[Row]) -> Array:
+    """Mark the nodes whose count in a period is missing in the total or in any part of it."""
+    return np.asarray(np.any([total.unknown, *(part.unknown for part in parts)], axis=0))
+
+
+def from_known_parts(
+    design: Design, baseline: Baseline, total: Row, parts: Collection[Row], nodes: Array
+) -> None:
+    """Make the total of each marked node the sum of its parts that are known, and expect of it what
+    is expected of those parts. A node with no known part stays missing."""
+    parts = [part for part in parts if design.scans(part)]
+    if total.missing or not (parts and nodes.any()):
+        return
+    means = np.sum([part.means(FAST) for part in parts], axis=0) / total.factor
+    whole = total.common[FAST] * total.base.astype(float) * total.levels[FAST]
+    nodes = nodes & (means > 0) & (whole > 0)
+    total.counts[nodes] = np.sum([part.counts[nodes] for part in parts], axis=0)
+    total.unknown[nodes] = False
+    total.base[nodes] *= means[nodes] / whole[nodes]
+    if len(total.stated):
+        total.state(np.where(nodes & ~np.isnan(total.stated), means, np.nan))
+    if total.period >= baseline.rows[-baseline.guarded].period:
+        fit(design, baseline, total)

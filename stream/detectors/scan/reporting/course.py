@@ -1,0 +1,142 @@
+"""The running totals of an open incident, and the words and numbers of its end."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphvigil.stream.alerts import MAX_NODES
+from graphvigil.stream.detectors.scan.reading import Amendment
+from graphvigil.stream.detectors.scan.reporting.evidence import named, where
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.times import format_time
+
+
+@dataclass
+class Totals:
+    """One node's counts in an incident, from the period `first` until the incident last stood out.
+    Those of the quiet periods since then are kept apart, in case it stands out again."""
+
+    first: int
+    observed: float = 0.0
+    expected: float = 0.0
+    quiet_observed: float = 0.0
+    quiet_expected: float = 0.0
+
+
+class Earlier(NamedTuple):
+    """An incident's totals before the period `until`, from a release that kept none by node."""
+
+    until: float = -math.inf
+    observed: float = 0.0
+    expected: float = 0.0
+
+
+@dataclass
+class Course:
+    """The running totals of an open incident, and what is needed to follow it."""
+
+    reference: int
+    """The reference by which the incident last stood out, which gives its expected counts."""
+    last: int
+    """The period in which it last stood out."""
+    everywhere: bool = False
+    """Whether it opened while all nodes rose together."""
+    parts: list[str] = field(default_factory=list)
+    """The streams or strata that have carried it."""
+    totals: dict[str, Totals] = field(default_factory=dict)
+    """By each node that has ever been in it."""
+    accepted: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """By node that has found a new level, that count a period and the one expected before."""
+    earlier: Earlier = field(default_factory=Earlier)
+
+    @property
+    def excess(self) -> float:
+        """The counts beyond the expected ones, per period, until it last stood out."""
+        first = min((own.first for own in self.totals.values()), default=self.last)
+        excess = sum(own.observed - own.expected for own in self.totals.values())
+        return excess / max(1, self.last - first + 1)
+
+    def add(self, node: str, period: int, observed: float, expected: float) -> None:
+        """Add a node's count in one period to its totals."""
+        own = self.totals.setdefault(node, Totals(period))
+        own.first = min(own.first, period)
+        if period <= self.last:
+            own.observed, own.expected = own.observed + observed, own.expected + expected
+        else:
+            own.quiet_observed += observed
+            own.quiet_expected += expected
+
+    def amend(self, amendments: Iterable[Amendment]) -> None:
+        """Add the late counts of the periods that are in the totals."""
+        for period, node, before, after, *_ in amendments:
+            if node in self.totals and period >= self.totals[node].first:
+                self.add(node, period, float(np.nan_to_num(after) - np.nan_to_num(before)), 0.0)
+
+    def stands_out(self, period: int) -> None:
+        """Note that the incident stands out in the newest period, so the quiet ones count too."""
+        self.last = period
+        for node, own in self.totals.items():
+            sums = own.observed + own.quiet_observed, own.expected + own.quiet_expected
+            self.totals[node] = Totals(own.first, *sums)
+
+    def absorb(self, other: "Course") -> None:
+        """Take in an incident that has merged into this one. Both must have last stood out in the
+        same period."""
+        for node, own in other.totals.items():
+            if node not in self.totals or own.first < self.totals[node].first:
+                self.totals[node] = own
+        self.parts = sorted({*self.parts, *other.parts})
+        self.accepted |= other.accepted
+        sums = np.add(self.earlier[1:], other.earlier[1:]).tolist()
+        self.earlier = Earlier(max(self.earlier.until, other.earlier.until), *sums)
+        self.everywhere |= other.everywhere
+
+    def confirm(self, recent: list[float]) -> None:
+        """Take the accepted nodes' `recent` counts a period for their new levels, and forget the
+        nodes that are nearer the old level."""
+        self.accepted = {
+            node: (count, old)
+            for (node, (new, old)), count in zip(self.accepted.items(), recent, strict=True)
+            if (count**2 > new * old) == (new > old)
+        }
+
+    def ending(
+        self, settings: ScanSettings, outcome: str, periods: int, last: tuple[float, float]
+    ) -> tuple[str, dict[str, Any]]:
+        """Return the summary and the evidence of the `resolved` alert, given what was counted and
+        expected in the `last` so many `periods`."""
+        observed, expected = (0.0, 0.0) if outcome == "unknown" else last
+        subject, start = settings.subject, settings.periods.start
+        counted = f"{subject}: {observed:.10g} counted in the last {periods} periods"
+        summary = {
+            "back": f"Back at the old level. {counted}, {where(expected)}.",
+            "faded": f"No longer unusual, but above the old level. {counted}, {where(expected)}.",
+            "unknown": f"No longer known. {subject}: counts of these nodes are missing.",
+        }[outcome]
+        if self.accepted:
+            new, old = np.sum(list(self.accepted.values()), axis=0)
+            summary = f"Accepted as the new level. {subject}: about {new:.1f} counted a period"
+            summary += f" at {named(sorted(self.accepted))}, {where(old)} before."
+        totals = sorted(self.totals.items())
+        total = np.sum([self.earlier[1:], *((t.observed, t.expected) for _, t in totals)], axis=0)
+        return f"{summary} While it lasted: {total[0]:.10g}, {where(total[1])}.", {
+            "outcome": "accepted" if self.accepted else outcome,
+            "window": periods,
+            "observed": observed,
+            "expected": round(expected, 6),
+            "total_observed": float(total[0]),
+            "total_expected": round(float(total[1]), 6),
+            "total_until": format_time(start(self.last + 1)),
+            "total_by_node": {
+                node: {
+                    "from": format_time(start(own.first)),
+                    "observed": own.observed,
+                    "expected": round(own.expected, 6),
+                }
+                for node, own in totals[:MAX_NODES]
+            },
+            **({"accepted": sorted(self.accepted)[:MAX_NODES]} if self.accepted else {}),
+        }

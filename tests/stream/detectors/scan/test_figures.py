@@ -1,0 +1,92 @@
+"""The figures of alerts, of `why` and of the watch list, against a recount of the input."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+
+from graphvigil.cli import main
+from graphvigil.runtime.dates import parse_time
+from graphvigil.stream.detectors.scan.analysis.explaining import Review
+from graphvigil.stream.detectors.scan.analysis.record import record_of
+from graphvigil.stream.detectors.scan.settings import ScanSettings
+from graphvigil.stream.events.times import DAY
+from graphvigil.stream.state import encoding
+from tests.support.inputs.cases import PATH, noisy
+from tests.support.inputs.streams import PATCH, steady, watch
+
+
+def day_of(time):
+    return round(parse_time(time) / DAY)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_figure_is_a_recount_and_nothing_is_back_while_it_is_high(seed):
+    random, counts = np.random.default_rng(seed), steady(52, 6)
+    late = random.poisson(0.5, counts.shape) * (seed == 2) * 1.0
+    counts[25:40, PATCH] += random.poisson(30 * random.random((15, 3))) * (
+        random.random((15, 1)) < 0.7
+    )
+    alerts = watch(counts, late=late)[0]
+
+    def recount(alert, node, first, end):
+        arrived = min(end, day_of(alert.time) - 2)
+        return counts[first:end, int(node)].sum() + late[first:arrived, int(node)].sum()
+
+    assert any("outcome" in alert.evidence for alert in alerts)
+    for alert, evidence in ((a, a.evidence) for a in alerts if "merged_into" not in a.evidence):
+        if alert.status != "resolved":
+            days = (first := day_of(evidence["period_start"])), first + evidence["window"]
+            assert evidence["observed"] == sum(
+                recount(alert, n, *days) for n in evidence["by_node"]
+            )
+            continue
+        days = day_of(alert.time) - evidence["window"], day_of(alert.time)
+        observed, expected = evidence["observed"], evidence["expected"]
+        assert observed == sum(recount(alert, node, *days) for node in alert.nodes)
+        assert evidence["outcome"] != "back" or stats.poisson.sf(observed - 1, expected) > 0.005
+        totals, until = evidence["total_by_node"], day_of(evidence["total_until"])
+        own = {node: recount(alert, node, day_of(totals[node]["from"]), until) for node in totals}
+        assert own == {node: totals[node]["observed"] for node in totals}
+        assert evidence["total_observed"] == sum(own.values())
+
+
+def test_why_says_how_many_more_would_have_alerted_and_changes_nothing():
+    counts, settings = steady(26), ScanSettings(stream="cases")
+    scanner = watch(counts)[2]
+    before = encoding.encode(record_of(scanner))
+    answer = Review(scanner, settings, None).why("14")
+    assert answer["observed"] == counts[-1, 14]
+    assert answer["score"] < answer["threshold"]
+    assert Review(scanner, settings, 20 * DAY).why("14")["observed"] == counts[20, 14]
+    assert "not closed" in Review(scanner, settings, 30 * DAY).why("14")["summary"]
+    assert encoding.encode(record_of(scanner)) == before
+
+    counts[-1, 14] += answer["more_needed"] + 2
+    assert any("14" in alert.nodes for alert in watch(counts)[0])
+    counts[-1, 14] -= 4
+    alerts, _, scanner = watch(counts)
+    assert not any("14" in alert.nodes for alert in alerts)
+    listed = Review(scanner, settings, None).watchlist()[0]
+    assert "14" in listed["nodes"]
+    assert 5 <= listed["recurrence_periods"] < 100
+
+
+def test_the_command_explains_a_past_period_for_every_kind_of_detector(tmp_path):
+    events = PATH + noisy(range(26))
+    detectors = [
+        {"name": "cases", "scan": {"stream": "cases"}},
+        {"name": "pairs", "subgraph": {"template": "(a)--(b)", "alert": "any-match"}},
+        {"name": "odd", "subgraph": {"template": "(a)--(b)"}},
+    ]
+    (config := tmp_path / "c.yaml").write_text(json.dumps({"detectors": detectors}))
+    (file := tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, events)))
+    options = ["why", str(config), str(file), "--format=json", "--time=1970-01-24"]
+    result = CliRunner().invoke(main, [*options, "--node=c"], catch_exceptions=False)
+    scan, rule, outliers = json.loads(result.stdout)["detectors"]
+    own = (e for e in events if e.get("node") == "c" and e["time"] // DAY == 23)
+    assert scan["observed"] == sum(event["value"] for event in own)
+    assert rule["matches"] == outliers["matches"] == 2
+    assert CliRunner().invoke(main, [*options, "--node=nobody"]).exit_code == 2
