@@ -18,6 +18,7 @@ COMMANDS = {
     "replay": "Run the detectors over event files or tables.",
     "test": "Check that the detectors raise the alerts that test files expect.",
     "backtest": "Measure how often the detectors alert, and what they would find.",
+    "why": "Say why a node raised no alert, and what would have.",
     "send": "Publish event files or tables to Kafka.",
     "check": "Validate a configuration.",
     "notify-test": "Send a test alert to subscriptions.",
@@ -30,7 +31,7 @@ COMMANDS = {
     "score": "Rank the matches of a template once.",
     "scan": "Find the connected regions with too many events, once.",
 }
-_OFFLINE = {"init", "replay", "test", "backtest", "match", "score", "scan"}
+_OFFLINE = {"why", "init", "replay", "test", "backtest", "match", "score", "scan"}
 
 
 class _Commands(click.Group):

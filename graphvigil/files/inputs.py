@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -124,6 +125,8 @@ class Inputs:
             if isinstance(one.events, Events) and one.events.doubt:
                 _settle_doubt(one.events, settings, sure_of_times)
         self.total, self.set_aside, self._settings = sum(map(len, self.each)), 0, settings
+        self.until = math.inf
+        """The events that are dated at this time or later are left out."""
         warn_of_twins({one.name: one.events.ids for one in self.each})
 
     @property
@@ -134,8 +137,15 @@ class Inputs:
 
     def source(self, now: float, *, named: bool = True) -> BatchSource:
         """Return a source that merges the inputs by time. See `Input.batches` for `named`."""
-        inputs = [Finite(one.name, one.batches(named=named), one.is_timed) for one in self.each]
+        inputs = [
+            Finite(one.name, map(self._earlier, one.batches(named=named)), one.is_timed)
+            for one in self.each
+        ]
         return BatchSource(inputs, self._settings, now)
+
+    def _earlier(self, batch: Batch) -> Batch:
+        later = batch["time"] >= self.until
+        return batch[np.flatnonzero(~later)] if later.any() else batch
 
     def events(self, now: float, *, named: bool = True) -> Iterator[tuple[str, float, Event]]:
         """Yield the sound events, merged by time, each after the name of its input and the time

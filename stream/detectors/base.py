@@ -245,6 +245,24 @@ class Detector(ABC, Generic[_Options, _Record]):
         """Return a node's recent counts for its page, or None if the detector counts nothing."""
         return None
 
+    def why(self, node: str, time: float | None) -> dict[str, Any]:
+        """Return what it holds of a node, and the open incidents that the node is in. It runs as a
+        job does, and changes nothing."""
+        own = [incident.name for incident in self.incidents.open if node in incident.nodes]
+        answer = {"detector": self.name, "kind": self.kind, "incidents": own}
+        answer |= self.explain(node, time)
+        inside = f" It is in the open incident {', '.join(own)}." * bool(own)
+        return answer | {"summary": f"{answer['summary']}{inside}"}
+
+    def explain(self, node: str, time: float | None) -> dict[str, Any]:
+        """Return a `summary` of what a node counted or scored, with any figures. A detector that
+        keeps no past answers for the present, whatever the `time`."""
+        return {"summary": "It keeps no figures by node."}
+
+    def watchlist(self) -> list[dict[str, Any]]:
+        """Return what is unusual but has raised no alert. It runs as a job does."""
+        return []
+
     def measures(self) -> Iterable[Measure]:
         """Return the detector's own Prometheus samples."""
         return ()

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import count, repeat
+from unicodedata import normalize
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array, kernel
 from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import LABEL, raw_value, text_code
-from graphvigil.stream.errors import EventError
+from graphvigil.stream.errors import EventError, UnknownError
 from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.columns import composed
@@ -87,6 +88,12 @@ class LiveGraph:
         column = self.attributes.get(attribute, Column()).dense(self.capacity)
         absent = column.codes is None
         return np.full(self.capacity, ABSENT, np.int32) if absent else column.codes, column.texts  # type: ignore[return-value]
+
+    def id_of(self, name: str) -> str:
+        """Return the id of the node that a user has named. Raises `UnknownError` if none has it."""
+        if (number := self.numbers.get(name, self.numbers.get(normalize("NFC", name)))) is None:
+            raise UnknownError(f"there is no node `{name}`")
+        return self.ids[number]
 
     def present(self) -> Array:
         """Return a mask, by node number, of the nodes that were declared, or have an edge or a

@@ -251,6 +251,24 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
             raise InputError(f"`{self.name}` has no scores: it had too many matches")
         return watch.findings.listing.solved(watch.query.scorer.matches.slots).ranking(top)
 
+    def explain(self, node: str, time: float | None) -> dict[str, Any]:
+        """The score of the node's highest match as of the last tick, against the threshold."""
+        if not (watch := self.watch) or watch.query.following:
+            return {"summary": "It has stopped, or has yet to score its matches."}
+        count, best = watch.findings.listing.of_node(self.graph.numbers.get(node, -1))
+        if best is None:
+            return {"summary": "This node is in no match of the template.", "matches": 0}
+        summary = f"This node is in {count} matches. That of {', '.join(best['nodes'])} scores"
+        return {
+            "summary": f"{summary} {best['score']:.4g}, and the threshold is {self.threshold:.4g}.",
+            "matches": count,
+            "score": best["score"],
+            "threshold": self.threshold if math.isfinite(self.threshold) else None,
+            "more_needed": max(0.0, self.threshold - best["score"])
+            if math.isfinite(self.threshold)
+            else None,
+        }
+
     def top_matches(self, top: int) -> dict[str, Any]:
         """Return the highest matches as of the last tick, as the API lists them. Call it only
         between two jobs."""

@@ -61,6 +61,15 @@ class Listing:
             best = best[np.argpartition(twin.scores[best], -top)[-top:]]
         return list(map(listing.describe, listing.ranked(best))), len(rivals)
 
+    def of_node(self, node: int) -> tuple[int, dict[str, Any] | None]:
+        """Return how many matches hold a node, and the highest of the few with the highest bounds,
+        which it solves."""
+        slots = self.scorer.matches.slots
+        if not len(own := slots[(self.scorer.matches.nodes[slots] == node).any(axis=1)]):
+            return 0, None
+        listing = self.solved(own[np.argsort(-self.scorer.scores[own], kind="stable")[:LISTED]])
+        return len(own), listing.describe(listing.ranked(listing.scorer.matches.slots)[0])
+
     def ids(self, nodes: Array) -> list[str]:
         """Return the sorted ids of some node numbers."""
         return sorted(self.live.ids[node] for node in nodes.tolist())

@@ -227,6 +227,7 @@ def test_a_scan_shows_its_warm_up_its_threshold_and_its_cluster(tmp_path):
     places = [{"op": "node", "id": n, "attrs": {"Lat": i, "Lon": 9}} for i, n in enumerate("abcd")]
     with serving(tmp_path, detectors=OUTBREAK) as api:
         api.post([place | {"time": 0} for place in places] + PATH + noisy(range(10)))
+        eventually(lambda: api.get("detectors")["detectors"][0]["warm_up"]["done"] > 5)
         (early,) = api.get("detectors")["detectors"]
         assert early["state"] == "warming-up"
         assert 5 < early["warm_up"]["done"] < early["warm_up"]["of"]
@@ -243,6 +244,13 @@ def test_a_scan_shows_its_warm_up_its_threshold_and_its_cluster(tmp_path):
         pairs = zip(window["periods"], window["scores"], window["thresholds"], strict=True)
         assert [start for start, score, bar in pairs if bar and score > bar] == [evidence["began"]]
         assert sum(window["histogram"]["counts"]) == len(window["scores"])
+        (then,) = api.get("why", node="c", time=evidence["began"])["detectors"]
+        assert then["observed"] == inside["c"]["observed"]
+        assert "An incident accounts for" in then["summary"]
+        (calm,) = api.get("why", node="h")["detectors"]
+        assert calm["more_needed"] > 0
+        api("GET", "why", params={"node": "nobody"}, status=404)
+        assert all(entry["p_value"] <= 0.25 for entry in api.get("watchlist")["watchlist"])
 
 
 def test_top_matches_are_those_of_score(tmp_path):
