@@ -132,6 +132,15 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._feed.observe(events, clock)
         self.due, self.waiting_since = self._feed.due, min(self.waiting_since, self._feed.since)
 
+    def disturbed_by(self, events: Batch) -> bool:
+        """Whether some late events would change the graph of a period that waits to be scanned."""
+        return self._feed.disturbed_by(events)
+
+    def fall_behind(self, clock: Clock) -> None:
+        """Count further events from the archive, beside a copy of the graph."""
+        self._feed.fall_behind(clock)
+        self.due = self._feed.due
+
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """At the end of the input, every period with counts closes, unless it is far ahead."""
         if ended:

@@ -7,7 +7,7 @@ from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.counting.backlog import Backlog, BacklogRecord
 from graphvigil.stream.detectors.scan.counting.intake import Intake, IntakeRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.events.batch import COUNT, HEARTBEAT, NODE, REMOVE_NODE, Batch
 from graphvigil.stream.graph.edges import STARTING
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.replica import Replica
@@ -71,8 +71,25 @@ class Feed:
             behind = len(events) and intake.due <= clock.reached and intake.waiting >= QUEUED
             intake.take(events, clock)
             if behind:
-                replica = Replica(graph, graph.record())
-                self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
+                self.fall_behind(clock)
+
+    def disturbed_by(self, events: Batch) -> bool:
+        """Return whether these events would change the graph of a period that waits to be scanned,
+        which must be scanned as it was when it became ready."""
+        if self._backlog or not self.intake.waiting:
+            return False
+        ops = events["op"]
+        past = events["time"] < self.intake.closable
+        if self._setup.ignore.reads_labels or self._setup.options.columns:
+            # The graph keeps only a node's latest values.
+            past |= (ops == NODE) | (ops == REMOVE_NODE)
+        return bool((past & (ops < HEARTBEAT) & (ops != COUNT)).any())
+
+    def fall_behind(self, clock: Clock) -> None:
+        """Copy the graph, and leave further events in the archive."""
+        if not self._backlog:
+            archive, replica = self._archive, Replica(self._graph, self._graph.record())
+            self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
 
     def read(self, stop: int | None) -> bool:
         """Unless a period waits, count a little more of the backlog, and none past the position

@@ -11,7 +11,6 @@ import pytest
 from graphvigil import Monitor
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.counting import backlog
-from graphvigil.stream.detectors.scan.counting.feed import QUEUED
 from graphvigil.stream.driver import Jobs
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.state import encoding
@@ -148,12 +147,10 @@ def test_each_period_has_the_counts_edges_and_attributes_that_it_had(counting, t
         fed(durable, events[:50])
         durable.driver.jobs.stuck = True
         fed(durable, events[50:400])
-        queued = len(found) + QUEUED + 1  # these periods see the graph as it was left behind
         assert durable.engine.detectors["d"].position < 150
         durable.driver.jobs.stuck = False
         fed(durable, events[400:])
-    assert len(found) == len(expected)
-    assert found[queued:] == expected[queued:]
+    assert found == expected
 
 
 def test_an_added_scan_tells_of_the_open_incidents_and_of_none_that_had_ended(tmp_path):
