@@ -14,7 +14,7 @@ from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
 from graphvigil.stream.web import access, alerts, events, incidents, pages, subscriptions
 from graphvigil.stream.web.context import Context
-from graphvigil.stream.web.graph import detectors, edges, nodes, trials
+from graphvigil.stream.web.graph import detectors, edges, nodes, trials, why
 from graphvigil.stream.web.guard import API, MAX_BODY
 from graphvigil.stream.web.requests import BusyError
 from graphvigil.stream.web.schemas import problems
@@ -56,6 +56,7 @@ def application(context: Context) -> FastAPI:
         alerts,
         detectors,
         nodes,
+        why,
         edges,
         trials,
         subscriptions,
