@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -187,15 +187,16 @@ class Driver:
         finished, left = Counter[str](), list[str]()
 
         def work() -> bool:
-            for detector in engine.detectors:
-                while job := engine.start(detector):
-                    self.jobs.start(detector, job)
-                    if (finish := self.jobs.result(detector.name)) is None:
-                        left.append(detector.name)
-                        return False
-                    self.pending.alerts += engine.finish(detector, finish)
-                    finished[detector.name] += 1
-            return not self.jobs.overdue
+            with self._alerts_in_order():
+                for wave in engine.waves:
+                    while not left and (started := self._start(wave)):
+                        for detector in started:
+                            if (finish := self.jobs.result(detector.name)) is None:
+                                left.append(detector.name)
+                                continue
+                            self.pending.alerts += engine.finish(detector, finish)
+                            finished[detector.name] += 1
+            return not (left or self.jobs.overdue)
 
         count = engine.apply(batch, release.complete, release.until, now, work)
         self._release = None if count is None else replace(release, batch=batch[count:])
@@ -212,15 +213,33 @@ class Driver:
         return len(batch)
 
     def _work(self) -> None:
-        for detector in self.engine.detectors:
-            name = detector.name
-            if name in self._held and (not self.jobs.done(name) or self.jobs.soon_done(self._held)):
-                continue
-            while name not in self.engine.busy or self._collect(detector):
-                if not (job := self.engine.start(detector)):
-                    break
-                self._note(Start(name))
-                self.jobs.start(detector, job)
+        with self._alerts_in_order():
+            for wave in self.engine.waves:
+                going, busy = [d for d in wave if not self._holds(d.name)], self.engine.busy
+                while going := self._start(
+                    [d for d in going if d.name not in busy or self._collect(d)]
+                ):
+                    self._note(*(Start(detector.name) for detector in going))
+
+    def _holds(self, name: str) -> bool:
+        """Whether a detector is to stay between two jobs, for a caller of `settle`."""
+        return name in self._held and (not self.jobs.done(name) or self.jobs.soon_done(self._held))
+
+    def _start(self, detectors: list[Detector[Any, Any]]) -> list[Detector[Any, Any]]:
+        """Start the next job of each of some detectors, and return those that had one."""
+        jobs = self.engine.start_all(detectors)
+        for detector, job in jobs.items():
+            self.jobs.start(detector, job)
+        return list(jobs)
+
+    @contextmanager
+    def _alerts_in_order(self) -> Iterator[None]:
+        """Sort the block's alerts by detector, as they would come if jobs ran one at a time."""
+        alerts, first = self.pending.alerts, len(self.pending.alerts)
+        yield
+        if len(alerts) > first + 1:
+            places = {name: place for place, name in enumerate(self.engine.detectors.names)}
+            alerts[first:] = sorted(alerts[first:], key=lambda alert: places[alert.detector])
 
     def _collect(self, detector: Detector[Any, Any]) -> bool:
         if (finish := self.jobs.result(detector.name)) is None:

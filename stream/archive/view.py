@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
@@ -62,7 +62,7 @@ class View:
     lost_until: float
     """The latest time of an event that has left the archive, or -inf if none has."""
     shelf: Shelf
-    segments: tuple[Segment, ...]
+    segments: Sequence[Segment]
     recent: tuple[RecentEvents, ...]
 
     @property

@@ -102,6 +102,12 @@ class Engine:
         read the oldest events."""
         return self.archive.size > self.settings.archive.max_size
 
+    @property
+    def waves(self) -> list[list[Detector[Any, Any]]]:
+        """The detectors, in groups whose jobs are all to start before any is waited for. Alone, a
+        process does best to run one job at a time; a cluster takes them all at once."""
+        return [list(self.detectors)] if self.cluster else [[each] for each in self.detectors]
+
     def start_from(self, batches: Iterable[Batch], now: float = 0.0) -> None:
         """Load the starting graph."""
         for batch in batches:
@@ -185,6 +191,10 @@ class Engine:
             return None
         self.busy.add(detector.name)
         return job
+
+    def start_all(self, detectors: Iterable[Detector[Any, Any]]) -> dict[Detector[Any, Any], Job]:
+        """`start` each of some detectors, and return the jobs of those that have one."""
+        return {detector: job for detector in detectors if (job := self.start(detector))}
 
     def finish(self, detector: Detector[Any, Any], finish: Finish) -> list[Alert]:
         """Publish the result of a detector's job, and return its alerts."""

@@ -75,7 +75,8 @@ class Repeater:
         progress: Progress = quietly,
         begun: Callable[[Job], Job] = lambda job: job,
     ) -> None:
-        """`begun` gets each job of a `Start` step, and returns the job to run at its `Done`."""
+        """`begun` gets each job that may run beside others, and returns a job that gives its
+        result."""
         self._engine, self._progress, self._begun = engine, progress, begun
         self.started = dict[str, Job]()
 
@@ -87,10 +88,13 @@ class Repeater:
                 left = Counter(step.jobs)
 
                 def work() -> bool:
-                    for detector in engine.detectors:
-                        while left[detector.name] and (job := engine.start(detector)):
-                            left[detector.name] -= 1
-                            alerts.extend(engine.finish(detector, job(self._progress)))
+                    for wave in engine.waves:
+                        while jobs := engine.start_all(d for d in wave if left[d.name]):
+                            if len(jobs) > 1:
+                                jobs = {d: self._begun(job) for d, job in jobs.items()}
+                            for detector, job in jobs.items():
+                                left[detector.name] -= 1
+                                alerts.extend(engine.finish(detector, job(self._progress)))
                     return True
 
                 engine.apply(batch_from(step.batch), step.complete, step.until, step.now, work)

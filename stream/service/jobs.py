@@ -10,13 +10,14 @@ import threading
 import time
 from collections.abc import Collection
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
 
 from graphvigil.runtime.progress import Progress
 from graphvigil.stream.detectors.base import Detector, Finish, Job
+from graphvigil.stream.detectors.resident import RemoteJob
 from graphvigil.stream.driver import Jobs, Watch, unwatched
 
 _TURN = 0.2
@@ -77,15 +78,20 @@ class BackgroundJobs(Jobs):
         return time.monotonic() > self._turn_ends
 
     def start(self, detector: Detector[Any, Any], job: Job, *, timed: bool = True) -> None:
-        """Hand a job to its detector's thread."""
+        """Hand a job to its detector's thread, or send it to its cluster."""
         if not (worker := self._workers.get(detector.name)):
             worker = self._workers[detector.name] = _Worker()
             name = f"detector-{detector.name}"
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
         worker.started, lag = time.monotonic(), time.time() - detector.waiting_since
         worker.awaited_until = min(self._held_since, worker.started - lag) + _WAIT
-        worker.result = result = Future[Finish]()
-        worker.queue.put(((self._watch if timed else unwatched)(detector), job, result))
+        watch = (self._watch if timed else unwatched)(detector)
+        if isinstance(job, RemoteJob):
+            worker.result = job.finish
+            self._send(watch, job)
+        else:
+            worker.result = Future[Finish]()
+            worker.queue.put((watch, job, worker.result))
 
     def result(self, name: str) -> Finish | None:
         """Return a detector's finished job, or None if it does not finish while the turn may wait.
@@ -116,6 +122,18 @@ class BackgroundJobs(Jobs):
             worker = self._workers.pop(name)
             worker.abandoned = True
             worker.queue.put(None)
+
+    def _send(self, watch: AbstractContextManager[Progress], job: RemoteJob) -> None:
+        watching = ExitStack()
+        watching.enter_context(watch)
+
+        def returned(_: object) -> None:
+            watching.close()
+            self.seconds += job.seconds
+            self.returned.set()
+
+        job.finish.add_done_callback(returned)
+        job.send()
 
     def _serve(self, worker: _Worker) -> None:
         while work := worker.queue.get():

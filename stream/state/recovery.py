@@ -14,6 +14,7 @@ from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Finish, Job
 from graphvigil.stream.detectors.incidents import IncidentsRecord
+from graphvigil.stream.detectors.resident import RemoteJob
 from graphvigil.stream.engine.engine import Engine, EngineRecord
 from graphvigil.stream.engine.steps import Repeater, Step
 from graphvigil.stream.records import converted
@@ -154,7 +155,7 @@ class Recovery:
 
     def _begun(self, job: Job) -> Job:
         """Start a job now if this recovery is eager. Return the job that gives its result."""
-        if not self._eager:
+        if not self._eager or isinstance(job, RemoteJob):
             return job
         result = Future[Finish]()
         work = partial(self._run, self.engine, job, result)

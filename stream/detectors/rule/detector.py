@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +14,13 @@ from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Job, Measure, Setup
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.matching.follower import READ, follower_for
-from graphvigil.stream.detectors.matching.records import (
-    RuleRecord,
-)
+from graphvigil.stream.detectors.matching.records import RuleRecord
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
+from graphvigil.stream.detectors.resident import resident_on
 from graphvigil.stream.detectors.rule.alerting import Alerting
+from graphvigil.stream.detectors.rule.evidence import Shown
 from graphvigil.stream.detectors.rule.late.backfill import Backfilled, under_another_rule
-from graphvigil.stream.detectors.rule.work import JobInput, JobResult, RuleWork, Target
+from graphvigil.stream.detectors.rule.work import JobInput, JobResult, RuleWork, Stock, Target
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
@@ -43,8 +43,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     kind, stored_as = "subgraph", "rule"
     Options, Stored = SubgraphSettings, RuleRecord
     timer, unit = "matching", "events"
-    _flushed: int
-    _waits: bool
+    _stock: Stock
     _unsettled: bool
     """Whether its incidents have yet to be held to its matches."""
 
@@ -75,15 +74,14 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def position(self) -> int:
         """The archive position of the first event that the rule has yet to read, or to match
         again."""
-        return self._needed
+        return self._stock.needed
 
     @property
     def reach(self) -> float:
         """How many seconds of past events the archive must keep for this rule's late edges."""
-        matcher = self._work.follower.matcher
-        if (within := matcher.rule.within) is None:
+        if (within := self._rule.within) is None:
             return self.setup.graph.edge_ttl or 0.0
-        return max(2 * within + self.setup.grace, matcher.reach)
+        return max(2 * within + self.setup.grace, self._reach)
 
     def preload(self, events: Batch) -> None:
         """Note that the archive has grown by a batch of the starting graph, to be read like any
@@ -102,7 +100,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         until = watermark // every * every if watermark > -math.inf else -math.inf
         if until > self._until:
             self._until = until
-            self._pending = self._pending or unread > 0 or self._next <= until
+            self._pending = self._pending or unread > 0 or self._stock.due <= until
         self._pending = self._pending or unread > READ
         if self._pending:
             self.waiting_since = min(self.waiting_since, clock.now)
@@ -112,14 +110,16 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         if self._began == -math.inf:
             self._began = clock.reached if clock.reached > -math.inf else clock.now
         watermark = self._watermark(clock)
-        due = self._next <= watermark or (self._soonest <= clock.reached and not self._waits)
-        due = due or self._backfill_at < (math.inf if clock.idle else clock.now)
+        due = self._stock.due <= watermark or (
+            self._stock.soonest <= clock.reached and not self._waits
+        )
+        due = due or self._stock.backfill_at < (math.inf if clock.idle else clock.now)
         if (
             due
             or self._refresh_at <= clock.now
             or ended
             or self._pending
-            or self._shown > self._flushed
+            or self._shown > self._stock.previewed
         ):
             self._flush, self._now = (
                 Target(watermark, clock.reached, clock.idle, ended),
@@ -130,27 +130,27 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def next_job(self) -> Job | None:
         """Return a job that does one step of live matching and one of any backfill, if there is
         work."""
-        if not (self._pending or self._work.backfill.sweep) or self._began == -math.inf:
+        if not (self._pending or self._stock.sweeping) or self._began == -math.inf:
             self.waiting_since = math.inf
             return None
-        archive, target = self.setup.archive, self._flush
+        archive, target, told = self.setup.archive, self._flush, None
         given = JobInput(
-            archive.view,
             self._shown,
             self._now,
             self._began,
             archive.overfull,
             self._refresh_at,
             self.setup.shown,
+            self._forgotten,
         )
         target = target._replace(until=max(target.until, self._until))
-        self._pending, self._flush = False, Target(-math.inf)
-        self._work.follower.matcher.forgotten = self._forgotten
-        if self._work.follower.rereading:
-            return self._job(partial(self._work.catch_up, given, target))
-        told = [incident.nodes for incident in self.incidents.open] if self._unsettled else None
-        self._read, self._unsettled = self._shown, False
-        return self._job(partial(self._work.step, given, target, told))
+        self._pending, self._flush, unread = False, Target(-math.inf), range(0)
+        if not self._stock.rereading:
+            told = [incident.nodes for incident in self.incidents.open] if self._unsettled else None
+            self._read, self._unsettled = self._shown, False
+            unread = range(self._stock.position, min(self._shown, self._stock.position + READ))
+        work = partial(RuleWork.run, given=given, target=target, told=told)
+        return self._work.job(work, archive.view, unread, self._publish)
 
     def review(self) -> None:
         """Have the next job make the open incidents agree with the present matches."""
@@ -162,10 +162,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def record(self) -> RuleRecord:
         """Return the rule's edges, matches, groups and backfills, as they are stored."""
-        self._work.follower.matcher.forgotten = self._forgotten
-        parts = self._work.follower.record(), self._work.book.record(), self._work.backfill.record()
+        parts = self._work.ask(partial(RuleWork.record, forgotten=self._forgotten))
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
-        return RuleRecord(*parts, self._work.health.record(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
+        return RuleRecord(*parts, self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
         """Go on from a stored record. If the rule has changed, it matches the recent past anew, and
@@ -190,7 +189,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Return the rule's state, template and number of matches, for the API."""
         template = self.settings.template.text
         return {
-            "state": "warming-up" if self._warming else "watching",
+            "state": "warming-up" if self._stock.warming else "watching",
             "template": template,
             "matches": self.matches,
             "threshold": None,
@@ -204,22 +203,22 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Yield the metrics of the rule's matches and of its memory."""
         yield Measure("matches", "Current matches.", self.matches)
         yield Measure(
-            "rule_rows", "Nodes, edges, matches and groups that a rule holds.", self._rows
+            "rule_rows", "Nodes, edges, matches and groups that a rule holds.", self._stock.rows
         )
 
     def top_matches(self, top: int) -> dict[str, Any]:
         """Return the rule's newest matches, as the API lists them. Call it only between two
         jobs."""
         unscored = {"score": 0.0, "outlier": True, "weights": {}, "sampled": False}
-        entries = [match | unscored for match in self._work.book.newest(top)]
+        entries = [match | unscored for match in self._newest(top)]
         return {"detector": self.name, "match_count": self.matches, "matches": entries}
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
         """Return the rule's matches with outlier scores, if its template is plain and has no
         window; otherwise its newest matches. Call it only between two jobs."""
-        rule = self._work.follower.matcher.rule
+        rule = self._rule
         if not rule.template.plain or rule.within is not None or rule.in_order:
-            return {"match_count": self.matches, "matches": self._work.book.newest(top)}
+            return {"match_count": self.matches, "matches": self._newest(top)}
         options = self.settings.model_copy(update={"alert": "outliers", "group_by": []})
         scorer: Any = registry.kind_for("subgraph", options)(
             replace(self.setup, options=options), self.graph
@@ -240,8 +239,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return clock.watermark
 
     def _adopt(self, work: RuleWork, *, restored: bool = False) -> None:
-        self._work, follower, matcher = work, work.follower, work.follower.matcher
-        self._waits, self._read = matcher.rule.waits, follower.position
+        follower, matcher = work.follower, work.follower.matcher
+        self._rule, self._reach, self._waits = matcher.rule, matcher.reach, matcher.rule.waits
+        self._read = follower.position
         """Up to which position its jobs have been given events."""
         if (ttl := self.setup.graph.edge_ttl) and ttl < (matcher.rule.within or 0):
             log.warning(
@@ -250,44 +250,23 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
                 *(self.name, format_duration(ttl)),
             )
         if not restored or follower.rereading:
-            self._work.health.names.note_graph(self.graph)
+            work.health.names.note_graph(self.graph)
         refreshed = self.refreshed if self.setup.shown else None
         self._alerting, self._unsettled = Alerting(matcher.rule, self.graph, refreshed), True
-        self._take_stock()
+        self._stock, self._work = work.stock(), resident_on(self.setup.cluster, work)
 
-    def _take_stock(self) -> None:
-        """Copy the facts that the engine's thread reads while a job is changing the matcher."""
-        follower, matcher = self._work.follower, self._work.follower.matcher
-        self._flushed = self._work.backfill.previewed
-        ending = min(
-            self._work.episodes.due if self._work.episodes else math.inf, self._work.backfill.ripe
-        )
-        looked_back = [a.within for a in matcher.rule.absences if not a.follows]
-        self._warming = bool(looked_back) and not matcher.now >= matcher.since + looked_back[0]
-        self._next = (
-            -math.inf if follower.rereading else min(matcher.due, self._work.health.due, ending)
-        )
-        self._soonest, self._rows, self._backfill_at = (
-            matcher.queue.soonest,
-            matcher.held,
-            self._work.backfill.due,
-        )
-        self._needed = (
-            0 if follower.rereading else int(min(follower.position, self._work.backfill.position))
-        )
+    def _newest(self, top: int | None) -> list[Shown]:
+        return self._work.ask(partial(RuleWork.newest, top=top))
 
-    def _job(self, work: Callable[[], JobResult]) -> Job:
-        return lambda _: partial(self._publish, work())
-
-    def _publish(self, outcome: JobResult) -> list[Alert]:
-        matcher, rest, late = self._work.follower.matcher, outcome.rest, outcome.backfilled
+    def _publish(self, result: tuple[JobResult, Stock]) -> list[Alert]:
+        outcome, self._stock = result
+        windowed, rest, late = self._rule.within is not None, outcome.rest, outcome.backfilled
         found = outcome.found + (late.matches if late else 0)
-        self.matches = self.matches + found if self._work.episodes else matcher.standing
+        self.matches = self.matches + found if windowed else self._stock.standing
         if outcome.refreshed:
             self._refresh_at = math.inf
-        elif outcome.found and self._work.episodes and self.setup.shown:
+        elif outcome.found and windowed and self.setup.shown:
             self._refresh_at = min(self._refresh_at, self._now + _REFRESH)
-        self._take_stock()
         self._pending = self._pending or rest is not None
         if rest and rest.reached is not None and self._flush.reached is None:
             self._flush = rest
@@ -307,9 +286,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         """Return the alerts of a backfill. Incidents that are already over fire and resolve at
         once, apart from the open ones."""
         apart = Incidents(self.name, self.kind, last_opened=self.incidents.last_opened)
-        alerts = Alerting(self._work.follower.matcher.rule, self.graph).take(apart, found.past)
+        alerts = Alerting(self._rule, self.graph).take(apart, found.past)
         self.incidents.last_opened = apart.last_opened
         alerts += self._alerting.take(self.incidents, found.present)
         for alert in alerts:
-            alert.raised = format_time(max(parse_time(alert.time), self._work.follower.front))
+            alert.raised = format_time(max(parse_time(alert.time), self._stock.front))
         return alerts

@@ -1,4 +1,4 @@
-"""The work of a rule detector's jobs, which may run on a thread of their own."""
+"""The work of a rule detector's jobs, which may run on another thread or machine."""
 
 import math
 from collections.abc import Iterable
@@ -15,10 +15,12 @@ from graphvigil.stream.detectors.matching.health import Health, Problems, shortf
 from graphvigil.stream.detectors.matching.records import (
     BackfillRecord,
     EpisodeRecord,
+    FollowerRecord,
     HealthRecord,
 )
 from graphvigil.stream.detectors.rule.clusters import Clusters, Report
 from graphvigil.stream.detectors.rule.episodes import Episodes
+from graphvigil.stream.detectors.rule.evidence import Shown
 from graphvigil.stream.detectors.rule.late.backfill import Backfill, Backfilled
 
 
@@ -34,9 +36,8 @@ class Target(NamedTuple):
 
 
 class JobInput(NamedTuple):
-    """The archive and the clocks, as a job of the rule sees them."""
+    """The clocks and limits, as a job of the rule sees them."""
 
-    archive: View
     stop: int
     """The position up to which the rule has been shown events."""
     now: float
@@ -45,6 +46,32 @@ class JobInput(NamedTuple):
     """Whether the archive is past its limit, so that no backfill may be put off."""
     refresh_at: float
     shown: bool
+    forgotten: float
+    """The removals that are dated up to this time may be dropped."""
+
+
+class Stock(NamedTuple):
+    """The facts about a rule's working state that its detector reads between jobs."""
+
+    position: int
+    """The archive position of the next event to read."""
+    needed: int
+    """The archive position of the first event that is still to be read or matched again."""
+    previewed: int
+    """The position at which the matcher had last done all that it could."""
+    front: float
+    """How far the stream's time had come with the events that have been read."""
+    due: float
+    """The event time at which there is next something to do."""
+    soonest: float
+    """The time of the first queued event."""
+    backfill_at: float
+    """The wall-clock time from which a pause in the input is to start a backfill."""
+    rereading: bool
+    sweeping: bool
+    warming: bool
+    standing: int
+    rows: int
 
 
 @dataclass
@@ -79,7 +106,53 @@ class RuleWork:
         self.backfill = Backfill(follower, self.episodes, backfill)
         self.health = Health(matcher.rule, matcher.limits, health)
 
-    def catch_up(self, given: JobInput, target: Target) -> JobResult:
+    def run(
+        self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
+    ) -> tuple[JobResult, Stock]:
+        """Run one job. Given the nodes of the incidents already `told`, it first reports all
+        present matches."""
+        self.follower.matcher.forgotten = given.forgotten
+        if self.follower.rereading:
+            return self._catch_up(archive, given, target), self.stock()
+        return self._step(archive, given, target, told), self.stock()
+
+    def stock(self) -> Stock:
+        """Return the facts that the detector reads between jobs."""
+        follower, matcher, backfill = self.follower, self.follower.matcher, self.backfill
+        ending = min(self.episodes.due if self.episodes else math.inf, backfill.ripe)
+        looked_back = [a.within for a in matcher.rule.absences if not a.follows]
+        return Stock(
+            position=follower.position,
+            needed=0 if follower.rereading else int(min(follower.position, backfill.position)),
+            previewed=backfill.previewed,
+            front=follower.front,
+            due=-math.inf if follower.rereading else min(matcher.due, self.health.due, ending),
+            soonest=matcher.queue.soonest,
+            backfill_at=backfill.due,
+            rereading=bool(follower.rereading),
+            sweeping=bool(backfill.sweep),
+            warming=bool(looked_back) and not matcher.now >= matcher.since + looked_back[0],
+            standing=matcher.standing,
+            rows=matcher.held,
+        )
+
+    def record(
+        self, forgotten: float
+    ) -> tuple[FollowerRecord, list[EpisodeRecord], BackfillRecord, HealthRecord]:
+        """Return the parts as they are stored, without the removals up to the time `forgotten`."""
+        self.follower.matcher.forgotten = forgotten
+        return (
+            self.follower.record(),
+            self.book.record(),
+            self.backfill.record(),
+            self.health.record(),
+        )
+
+    def newest(self, top: int | None) -> list[Shown]:
+        """Return the newest matches, as alerts show them."""
+        return self.book.newest(top)
+
+    def _catch_up(self, archive: View, given: JobInput, target: Target) -> JobResult:
         """Run one step of a new rule through the archive's past. Only incidents that are still open
         at the end will alert."""
         follower = self.follower
@@ -88,25 +161,26 @@ class RuleWork:
         if current and not follower.matcher.rule.waits:  # a wait that ends meanwhile must alert
             # The wall clock may have moved time on since.
             follower.rereading.until = max(follower.rereading.until, target.until)
-        step = follower.catch_up(given.archive, self.health.names.note)
+        step = follower.catch_up(archive, self.health.names.note)
         self.health.note_shortfalls(shortfalls(step), given.began)
         self.backfill.note_step(step, self._reports(step) if self.episodes else [])
         return JobResult(rest=target)
 
-    def step(self, given: JobInput, target: Target, told: list[frozenset[str]] | None) -> JobResult:
-        """Run one job: a step of live matching, and one of any backfill. Given the nodes of the
-        incidents already `told`, it first reports all present matches."""
+    def _step(
+        self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
+    ) -> JobResult:
+        """Run a step of live matching, and one of any backfill."""
         outcome, backfill = JobResult(), self.backfill
         if told is not None:
             time = max(self.follower.matcher.now, given.began)
             outcome.standing = self.book.everything(time, told), time
             outcome.changes.append((time, self.health.problems()))
-        self._match(given, target, outcome)
+        self._match(archive, given, target, outcome)
         if not outcome.rest:
             quiet = None if target.reached is None else given.now
-            backfill.start(given.archive, math.inf if target.idle or given.urgent else quiet)
+            backfill.start(archive, math.inf if target.idle or given.urgent else quiet)
         if backfill.sweep:
-            outcome.backfilled = found = backfill.advance(given.archive, given.now)
+            outcome.backfilled = found = backfill.advance(archive, given.now)
             now = self.follower.matcher.now
             if found.past or found.present:
                 self.health.note_match(now)
@@ -117,12 +191,12 @@ class RuleWork:
             outcome.rest = target
         return outcome
 
-    def _match(self, given: JobInput, target: Target, outcome: JobResult) -> None:
+    def _match(self, archive: View, given: JobInput, target: Target, outcome: JobResult) -> None:
         """Read on in the archive, do one step of the live matcher, and note the results in
         `outcome`."""
         follower, matcher, began = self.follower, self.follower.matcher, given.began
         since = matcher.since
-        if intake := follower.read(given.archive, given.stop):
+        if intake := follower.read(archive, given.stop):
             self.health.note_events(intake)
             self.backfill.note_events(intake, given.now, since)
         held_back = matcher.rule.waits and follower.settled > target.until

@@ -1,0 +1,119 @@
+"""Lets another process read the archive: it is sent the events that it will probably need, and asks
+for any others."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graphvigil.stream.archive.segments import Segment, packed, unpacked
+from graphvigil.stream.archive.shelf import Shelf
+from graphvigil.stream.archive.view import View
+from graphvigil.stream.events.batch import Batch
+
+Question = Segment | None
+"""A borrower asks for a segment's data, or with None for the list of all segments."""
+_KEPT = 8
+"""So many compressed runs of events are kept, for the other detectors that read the same."""
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """The bounds of a view, and its events at some positions in compressed form."""
+
+    start: int
+    end: int
+    lost_until: float
+    positions: range
+    data: bytes
+
+
+class Lender:
+    """The archive's side of a loan. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._latest: list[tuple[Shelf, range, tuple[Segment, bytes]]] = []
+        self._excerpts: list[tuple[tuple[Any, ...], Excerpt]] = []
+
+    def excerpt(self, view: View, positions: range) -> Excerpt:
+        """Return an excerpt of a view. Those who ask for the same one in turn get one object, so
+        that it is sent once."""
+        positions = range(max(positions.start, view.start), min(positions.stop, view.end))
+        key = view.shelf, view.start, view.end, view.lost_until, positions
+        for known, excerpt in self._excerpts:
+            if known == key:
+                return excerpt
+        data = self._packed(view, positions)[1] if positions else b""
+        excerpt = Excerpt(view.start, view.end, view.lost_until, positions, data)
+        self._excerpts = [(key, excerpt), *self._excerpts[: _KEPT - 1]]
+        return excerpt
+
+    def answer(self, view: View, question: Question) -> bytes:
+        """Answer a borrower. The events that are not yet in a segment count as one more."""
+        tail = range(view.segments[-1].stop if view.segments else view.start, view.end)
+        if question is None:
+            return pickle.dumps([*view.segments, *([self._packed(view, tail)[0]] if tail else [])])
+        if question.start >= tail.start:
+            return self._packed(view, tail)[1]
+        return view.shelf.get(question)
+
+    def _packed(self, view: View, positions: range) -> tuple[Segment, bytes]:
+        for shelf, known, segment in self._latest:
+            if shelf is view.shelf and known == positions:
+                return segment
+        segment = packed(view.read(positions.start, positions.stop), positions.start, 0.0)
+        self._latest = [(view.shelf, positions, segment), *self._latest[: _KEPT - 1]]
+        return segment
+
+
+class BorrowedShelf(Shelf):
+    """The borrower's side of a loan: an excerpt, and a function that asks the lender."""
+
+    def __init__(self, excerpt: Excerpt, ask: Callable[[Question], bytes]) -> None:
+        self.excerpt, self._ask = excerpt, ask
+
+    @cached_property
+    def events(self) -> Batch:
+        """The events of the excerpt."""
+        return unpacked(self.excerpt.data)
+
+    def view(self) -> View:
+        """Return a view that reads just as the lender's does."""
+        bounds = self.excerpt.start, self.excerpt.end, self.excerpt.lost_until
+        return _BorrowedView(*bounds, self, _Contents(self), ())
+
+    def segments(self) -> list[Segment]:
+        """Ask for the list of the archive's segments."""
+        return list(pickle.loads(self._ask(None)))
+
+    def get(self, segment: Segment) -> bytes:
+        """Ask for a segment's data."""
+        return self._ask(segment)
+
+
+class _Contents(Sequence[Segment]):
+    """The list of a shelf's segments, which is long, and so is fetched only if it is read."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+
+    @cached_property
+    def _segments(self) -> list[Segment]:
+        return self._shelf.segments()
+
+    def __len__(self) -> int:
+        return len(self._segments)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._segments[index]
+
+
+class _BorrowedView(View):
+    shelf: BorrowedShelf
+
+    def read(self, start: int, stop: int) -> Batch:
+        sent = self.shelf.excerpt.positions
+        if sent and (start, stop) == (sent.start, sent.stop):
+            return self.shelf.events
+        return super().read(start, stop)
