@@ -156,7 +156,12 @@ class Engine:
                 cut = heartbeats.pop() + 1
                 time, done, everyone = min(float(places[cut - 1]), until), False, True
             if cut > start:
-                self._change_graph(events[start:cut], now)
+                piece = events[start:cut]
+                for detector in self.detectors:
+                    if detector.disturbed_by(piece):
+                        show(detector)
+                        detector.fall_behind(self.clock)
+                self._change_graph(piece, now)
                 self.archive.accept(first + int(accepted.searchsorted(cut)))
                 start = cut
             if not self._pass(time, complete, everyone, show, work):
