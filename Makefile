@@ -11,8 +11,9 @@ demo: install
 
 install: .venv/.installed
 
-# Compiles them once, where parallel tests would each do it.
+# Compiles them once, and the bytecode too, where parallel tests would each do it.
 kernels: .venv/.developer
+	$(BIN)/python -m compileall -q graphvigil stream scoring scanstats
 	$(BIN)/graphvigil compile
 
 test: kernels

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # which loads `sparse` only when it is used
+import scipy
 
 from graphvigil.runtime.kernels import Array
 

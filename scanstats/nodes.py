@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import scipy  # which loads `spatial` only when it is used
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map

@@ -12,6 +12,7 @@ import atexit
 import fcntl
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -37,8 +38,13 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any], *, counts: bool, inline: bool) -> None:
         options = _OPTIONS | {"_nrt": counts, "forceinline": inline}
-        self.part = _Part(function, targetoptions=options | {"no_cpython_wrapper": True})
         super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
+
+    @cached_property
+    def part(self) -> "_Part":
+        """The version that other kernels call. Only compiling needs it."""
+        options = self.targetoptions | {"no_cpython_wrapper": True}
+        return _Part(self.py_func, targetoptions=options)
 
     @property
     def _numba_type_(self) -> Any:

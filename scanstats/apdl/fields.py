@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csgraph
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.apdl.algebra import Field, Polynomial
@@ -108,7 +108,9 @@ class Evaluator:
         if not len(sources):
             return np.zeros(self._count, bool)
         graph = self.nodes.graph.matrix
-        reach = csgraph.dijkstra(graph, indices=sources, unweighted=True, limit=hops, min_only=True)
+        reach = scipy.sparse.csgraph.dijkstra(
+            graph, indices=sources, unweighted=True, limit=hops, min_only=True
+        )
         return np.asarray(np.isfinite(reach))
 
     def _circle(self, x: float, y: float, radius: float) -> Array:

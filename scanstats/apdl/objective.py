@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import csgraph
-from scipy.spatial.distance import cdist
+import scipy
 
 from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS, Evaluator
@@ -76,12 +75,14 @@ class Objective:
         if (by_hops or distance) and count > MAX_PAIRED:
             raise ScanError(f"terms over all pairs of nodes take at most {MAX_PAIRED:,} nodes")
         if by_hops:
-            between = csgraph.shortest_path(nodes.graph.matrix, unweighted=True)
+            between = scipy.sparse.csgraph.shortest_path(nodes.graph.matrix, unweighted=True)
             terms = terms._replace(hops=np.ascontiguousarray(np.minimum(between, count)))
         pairs = hops * terms.hops if hops else 0
         if distance:
             places = nodes.places
-            pairs = pairs + distance * places.true_distance(cdist(places.straight, places.straight))
+            pairs = pairs + distance * places.true_distance(
+                scipy.spatial.distance.cdist(places.straight, places.straight)
+            )
         return terms._replace(pairs=np.asarray(pairs)) if hops or distance else terms
 
 

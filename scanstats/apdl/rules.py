@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
-from scipy.spatial import KDTree
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
@@ -183,8 +182,8 @@ def _quota(bound: Bound, data: Evaluator) -> tuple[Array, float, float]:
     return uses, low, high
 
 
-def _balls(nodes: Nodes, hops: int) -> "csr_array[np.bool_]":
-    balls = eye_array(len(nodes.ids), dtype=np.bool_, format="csr")
+def _balls(nodes: Nodes, hops: int) -> "scipy.sparse.csr_array[np.bool_]":
+    balls = scipy.sparse.eye_array(len(nodes.ids), dtype=np.bool_, format="csr")
     step, before = balls + nodes.graph.matrix, 0
     while hops and balls.nnz > before:
         if (
@@ -196,21 +195,25 @@ def _balls(nodes: Nodes, hops: int) -> "csr_array[np.bool_]":
     return balls
 
 
-def _discs(places: Places, radius: float) -> "csr_array[np.bool_]":
-    tree, reach, count = KDTree(places.straight), places.chord(radius), len(places.points)
+def _discs(places: Places, radius: float) -> "scipy.sparse.csr_array[np.bool_]":
+    tree, reach, count = (
+        scipy.spatial.KDTree(places.straight),
+        places.chord(radius),
+        len(places.points),
+    )
     if tree.count_neighbors(tree, reach) > MAX_WINDOWS:
         raise ScanError("this radius reaches too many nodes")
     pairs = map_from(tree.query_pairs(reach, output_type="ndarray"), count).matrix
-    return eye_array(count, dtype=np.bool_, format="csr") + pairs
+    return scipy.sparse.eye_array(count, dtype=np.bool_, format="csr") + pairs
 
 
-def _nearest(nodes: Nodes, most: int) -> "csr_array[np.bool_]":
+def _nearest(nodes: Nodes, most: int) -> "scipy.sparse.csr_array[np.bool_]":
     """Return a matrix that marks each node's `most` nearest nodes, always including itself."""
     count, points = len(nodes.ids), nodes.places.straight
     if count * (most := min(most, count)) > MAX_WINDOWS:
         raise ScanError("this reaches too many nodes")
-    nearest = np.asarray(KDTree(points).query(points, list(range(1, most + 1)))[1])
+    nearest = np.asarray(scipy.spatial.KDTree(points).query(points, list(range(1, most + 1)))[1])
     absent = np.flatnonzero((nearest != np.arange(count)[:, None]).all(axis=1))
     nearest[absent, -1] = absent
     rows = np.ones(nearest.size, bool), nearest.ravel(), np.arange(count + 1) * most
-    return csr_array(rows, shape=(count, count))
+    return scipy.sparse.csr_array(rows, shape=(count, count))

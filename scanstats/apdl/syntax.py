@@ -8,6 +8,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 from lark.indenter import Indenter
 
+from graphvigil.runtime.grammars import lalr_parser
 from graphvigil.scanstats.errors import ScanError
 
 MAX_LENGTH = 1_000_000
@@ -144,7 +145,7 @@ class _Blocks(Indenter):
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", postlex=_Blocks(), propagate_positions=True)
+    return lalr_parser(_GRAMMAR, __file__, lexer="basic", postlex=_Blocks())
 
 
 def normalised(text: str) -> str:

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from graphvigil.runtime.kernels import Array, kernel, tight
 from graphvigil.scanstats.errors import ScanError
@@ -45,7 +45,7 @@ class Circles:
     def on(cls, places: Places, most: int, radius: float | None = None) -> "Circles":
         """List the circles of up to `most` nodes, and up to `radius`, around each of the places."""
         points, reach = places.straight, math.inf if radius is None else places.chord(radius)
-        tree = KDTree(points)
+        tree = scipy.spatial.KDTree(points)
         if radius is not None:
             most = min(most, int(tree.query_ball_point(points, reach, return_length=True).max()))
         _check(len(points) * most * 4, cls.name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import special
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.laws import CURVED
@@ -35,7 +35,7 @@ _GUIDES = 5
 
 def poisson_tail(counts: Array, means: Array) -> Array:
     """Return the chance that a Poisson count with each mean is at least the given count."""
-    tail = special.gammainc(np.where(counts > 0, counts, 1), means)
+    tail = scipy.special.gammainc(np.where(counts > 0, counts, 1), means)
     return np.where(counts > 0, np.maximum(tail, TINY), 1.0)
 
 
@@ -53,7 +53,7 @@ def p_values_of(nodes: Nodes) -> Readings:
 def _fishers(p: Array, summed: Summing) -> Array:
     """Combine each node's p-values from several periods into one, by Fisher's method."""
     given = np.maximum(summed(1.0 * (p < 1)), 1)
-    return np.asarray(np.maximum(special.gammaincc(given, summed(-np.log(p))), TINY))
+    return np.asarray(np.maximum(scipy.special.gammaincc(given, summed(-np.log(p))), TINY))
 
 
 class _AtLevels(OfReadings):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.errors import ScanError
@@ -87,7 +87,9 @@ def _look_standard(values: Array) -> bool:
     """Whether values look standard Normal: by a Kolmogorov-Smirnov test, and by their lower half.
     The test is at 5%. No cluster touches the lower half."""
     count, ordered = len(values), np.sort(values)
-    distance = abs(special.ndtr(ordered) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+    distance = (
+        abs(scipy.special.ndtr(ordered) - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+    )
     lower = float(np.mean(ordered[: max(1, count // 2)] ** 2))
     return count >= 20 and distance < 1.36 / count**0.5 and abs(lower - 1) < 4 / count**0.5
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import lark
 
 from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.grammars import lalr_parser
 from graphvigil.scoring.attributes import EXACT
 from graphvigil.scoring.patterns.conditions import (
     ID,
@@ -136,7 +137,7 @@ class TemplateText(NamedTuple):
 
 @cache
 def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", start=list(_EXAMPLES), propagate_positions=True)
+    return lalr_parser(_GRAMMAR, __file__, start=list(_EXAMPLES))
 
 
 def unquoted(token: str) -> str:

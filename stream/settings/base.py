@@ -77,6 +77,7 @@ class Section(pydantic.BaseModel):
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
+        defer_build=True,
     )
 
     @classmethod
