@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _REFRESH = 1.0
 """An incident shows a match that raised no alert after so many seconds."""
+_EXPLAINED = 10_000
+"""The most matches that are looked through for one node."""
 
 
 class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
@@ -205,6 +207,14 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         yield Measure(
             "rule_rows", "Nodes, edges, matches and groups that a rule holds.", self._stock.rows
         )
+
+    def explain(self, node: str, time: float | None) -> dict[str, Any]:
+        """Say how many of the matches that the rule still holds have a node."""
+        held = self._newest(_EXPLAINED)
+        own = sum(node in match["nodes"] for match in held)
+        which = f"its newest {_EXPLAINED:,}" if len(held) == _EXPLAINED else f"the {len(held)}"
+        summary = f"This node is in {own} of {which} matches that it holds."
+        return {"summary": summary, "matches": own}
 
     def top_matches(self, top: int) -> dict[str, Any]:
         """Return the rule's newest matches, as the API lists them. Call it only between two

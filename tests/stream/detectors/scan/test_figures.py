@@ -88,6 +88,6 @@ def test_the_command_explains_a_past_period_for_every_kind_of_detector(tmp_path)
     scan, rule, outliers = json.loads(result.stdout)["detectors"]
     own = (e for e in events if e.get("node") == "c" and e["time"] // DAY == 23)
     assert scan["observed"] == sum(event["value"] for event in own)
-    assert outliers["matches"] == 2
+    assert rule["matches"] == outliers["matches"] == 2
     assert rule["detector"] == "pairs"
     assert CliRunner().invoke(main, [*options, "--node=nobody"]).exit_code == 2
