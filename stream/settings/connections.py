@@ -109,6 +109,7 @@ class EventMapping(Section):
     attrs: dict[Name, Name] = Field({})
     when: dict[Name, Annotated[list[str], BeforeValidator(_texts)]] = Field({})
     table: Name | None = None
+    primary_key: Annotated[list[Name], BeforeValidator(listed)] = Field([])
     time_unit: Literal["s", "ms", "us", "ns", "d"] = "s"
     local_time: bool | None = None
 
@@ -155,8 +156,8 @@ class SourceSettings(Section):
                 raise ValueError(
                     "with `debezium`, a count needs its `time`, and no rule an `event_id`"
                 )
-        if not self.debezium and any(rule.table for rule in self.map):
-            raise ValueError("`table` goes with `debezium: true`")
+        if not self.debezium and any(rule.table or rule.primary_key for rule in self.map):
+            raise ValueError("`primary_key` or `table` goes with `debezium: true`")
         if self.schema_registry and (not self.kafka or self.kafka.schema_registry):
             raise ValueError("a `schema_registry` goes with `kafka`, and is given once")
         return self._one_of("kafka", "file")

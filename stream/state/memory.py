@@ -9,6 +9,7 @@ from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 from graphvigil.stream.state.store import Store, Transaction
 
 _READ_AT_A_TIME, _DROPPED_AT_A_TIME = 500, 10_000
+_AS_ROW = attrgetter("key", "part", "data", "expires")
 
 
 def open_memory(store: Store) -> Memory:
@@ -30,7 +31,7 @@ def open_memory(store: Store) -> Memory:
 def add(db: Transaction, notes: list[MemoryNote]) -> None:
     """Store new values of the sources' memory, and delete some values that have expired."""
     latest = {(note.key, note.part): note for note in sorted(notes, key=attrgetter("number"))}
-    rows = [(*place, note.data, note.expires) for place, note in sorted(latest.items())]
+    rows = map(_AS_ROW, sorted(latest.values(), key=attrgetter("key")))
     db.executemany(
         """INSERT INTO memory VALUES (?, ?, ?, ?)
         ON CONFLICT (key, part) DO UPDATE SET data = excluded.data, expires = excluded.expires""",

@@ -11,7 +11,7 @@ import graphvigil
 from graphvigil.scoring.patterns.conditions import number_in
 from graphvigil.stream.events.decoding import decode
 from graphvigil.stream.settings.connections import EventMapping
-from graphvigil.stream.sources.decoding.mappings import draft_of
+from graphvigil.stream.sources.decoding.mappings import drafts_of
 from tests.support.inputs.tables import events, saved
 
 MARCH_4, HOUR = 1583280000, 3600
@@ -76,8 +76,8 @@ def test_only_a_time_without_an_offset_is_in_the_zone(text, hours):
 
 def test_a_mapped_date_takes_no_unit():
     rule = EventMapping(op="count", fields={"node": "n", "time": "t"}, time_unit="ms")
-    assert draft_of(rule, {"n": "a", "t": "20200304"})["time"] == "20200304"
-    assert draft_of(rule, {"n": "a", "t": f"{MARCH_4}000"})["time"] == MARCH_4
+    drafts = drafts_of(rule, [{"n": "a", "t": time} for time in ("20200304", f"{MARCH_4}000")], {})
+    assert [draft["time"] for draft in drafts] == ["20200304", MARCH_4]
 
 
 @pytest.mark.parametrize(

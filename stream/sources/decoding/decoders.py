@@ -4,26 +4,26 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
 
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.decoding import attempt, decode, gathered, parsed
-from graphvigil.stream.events.schema import Event
+from graphvigil.stream.events.decoding import decode, gathered, parsed
 from graphvigil.stream.settings.connections import EventMapping, SourceSettings
 from graphvigil.stream.sources.decoding.debezium.decoder import DebeziumDecoder
 from graphvigil.stream.sources.decoding.debezium.drafts import Drafter
 from graphvigil.stream.sources.decoding.debezium.rows import Rows
 from graphvigil.stream.sources.decoding.mappings import (
-    applies,
-    draft_of,
-    event_of,
+    Row,
+    applying,
+    checked_events,
+    drafts_of,
     suffixes_of,
     tested_by,
     why_unmapped,
-    with_suffixes,
 )
 from graphvigil.stream.sources.decoding.mappings import field as field_of
 from graphvigil.stream.sources.partitions.memory import Memory
@@ -70,33 +70,47 @@ def decoder_for(
         at, drafter = origin or Origin(), Drafter(source.map, zone)
         rows = Rows(drafter, at.memory, at.topic, at.partition, at.inherited)
         return DebeziumDecoder(drafter, rows, at.table, at.partition, at.horizon, at.reached)
-    if not source.map:
-        return unmapped(zone)
-    passed_over, paths = 0.0, tested_by(source.map)
-    mappings = list(_with_their_suffixes(source.map))
+    return _MappingDecoder(source.map, zone) if source.map else unmapped(zone)
 
-    def decoded(records: Records, now: float) -> Batch:
-        reasons: dict[int, str] = {}
 
-        def mapped(index: int) -> Sequence[Event]:
-            nonlocal passed_over
-            if not isinstance(record := parsed(records.values[index], _json), dict):
-                raise EventError("the record is not a JSON object")
-            if fitting := [(rule, own) for rule, own in mappings if applies(rule, record)]:
-                passed_over = -math.inf
-                return [event_of(with_suffixes(draft_of(r, record), own)) for r, own in fitting]
-            reasons[index] = why_unmapped(paths, record)
-            if (passed_over := passed_over + 1) == _UNMAPPED:
+class _MappingDecoder:
+    """Makes events of a system's own JSON records by a source's `map`. A record is refused whole if
+    one of its events is."""
+
+    def __init__(self, rules: Sequence[EventMapping], zone: ZoneInfo | None) -> None:
+        self._mappings, self._tested = list(_with_their_suffixes(rules)), tested_by(rules)
+        self._zone, self._passed_over = zone, 0.0
+
+    def __call__(self, records: Records, now: float) -> Batch:
+        rows, outcomes = dict[int, Row](), list[Any]()
+        for index, raw in enumerate(records.values):
+            try:
+                if not isinstance(record := parsed(raw, _json), dict):
+                    raise EventError("the record is not a JSON object")
+                rows[index] = record
+                outcomes.append([])
+            except EventError as error:
+                outcomes.append(error.with_traceback(None))
+        indexes, objects = list(rows), list(rows.values())
+        for rule, suffixes in self._mappings:
+            chosen = applying(rule, objects)
+            drafts = drafts_of(rule, [objects[at] for at in chosen], suffixes)
+            for at, event in zip(chosen, checked_events(rule.op, drafts), strict=True):
+                if type(made := outcomes[indexes[at]]) is list:
+                    made.append(event)
+                    outcomes[indexes[at]] = EventError(event) if type(event) is str else made
+        reasons = {i: why_unmapped(self._tested, rows[i]) for i in indexes if not outcomes[i]}
+        self._warn_if_none_applies(rows, reasons)
+        return mark_unmapped(gathered(outcomes, now, self._zone), reasons)
+
+    def _warn_if_none_applies(self, rows: dict[int, Row], passed_over: Collection[int]) -> None:
+        for index, row in rows.items() if self._passed_over < _UNMAPPED else ():
+            self._passed_over += 1 if index in passed_over else math.inf
+            if self._passed_over == _UNMAPPED:
                 log.warning(
                     "No rule of the `map` has applied to the first %d records. One has %.200r.",
-                    *(_UNMAPPED, {path: field_of(record, path) for path in paths}),
+                    *(_UNMAPPED, {path: field_of(row, path) for path in self._tested}),
                 )
-            return []
-
-        outcomes = [attempt(mapped, index) for index in range(len(records.values))]
-        return mark_unmapped(gathered(outcomes, now, zone), reasons)
-
-    return decoded
 
 
 def _with_their_suffixes(

@@ -1,8 +1,13 @@
-"""Applies one mapping of a source's `map` to a record, to make an event."""
+"""Applies one mapping of a source's `map` to some records, to make an event of each.
 
-from collections.abc import Iterable, Sequence
+The work goes a field at a time, so that a record costs no Python call unless a value needs one.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import count
+from functools import partial
+from itertools import count, repeat
 from typing import Any, get_args
 
 import msgspec
@@ -17,6 +22,8 @@ Row = dict[str, Any]
 """A decoded JSON record, or a row of a database table, by field."""
 Draft = dict[str, Any]
 """An event as a plain dictionary, whose fields are not yet checked."""
+Outcome = Draft | str
+"""An event, or the reason why a mapping could not make one."""
 AMOUNTS = ("value", "total", "baseline", "denominator")
 IDS = ("id", "source", "target", "node", "key")
 _OPTIONAL = ("label", "name", "baseline", "event_id")
@@ -43,9 +50,18 @@ def _has(record: Any, path: str) -> bool:
     return isinstance(record, dict) and (path in record or _has(record.get(head), rest))
 
 
-def applies(rule: EventMapping, record: Row) -> bool:
-    """Whether a record has the values that a mapping's `when` asks for."""
-    return all(as_compared(field(record, path)) in values for path, values in rule.when.items())
+def values_at(records: Sequence[Row], path: str) -> list[Any]:
+    """Return each record's value at a dotted path, or None."""
+    return list(map(field if "." in path else dict.get, records, repeat(path)))
+
+
+def applying(rule: EventMapping, records: Sequence[Row]) -> Sequence[int]:
+    """Return the indices of the records that have the values which a mapping's `when` asks for."""
+    chosen: Sequence[int] = range(len(records))
+    for path, wanted in rule.when.items():
+        values = values_at(records, path)
+        chosen = [at for at in chosen if as_compared(values[at]) in wanted]
+    return chosen
 
 
 def tested_by(rules: Iterable[EventMapping]) -> list[str]:
@@ -62,36 +78,70 @@ def why_unmapped(paths: Sequence[str], record: Row) -> str:
     return f"no rule of the `map` applies to the record's `{'`, `'.join(paths)}`"
 
 
-def draft_of(rule: EventMapping, record: Row, *, of_table: bool = False) -> Draft:
-    """Return the event that a mapping makes of a record. Raises `EventError` if a field is missing.
+def drafts_of(
+    rule: EventMapping, records: Sequence[Row], suffixes: dict[str, str], *, of_table: bool = False
+) -> list[Outcome]:
+    """Return the event that a mapping makes of each record, with `suffixes` appended to its ids.
 
     A number of days is a date, and so a local time. With `of_table`, so are microseconds, which is
     how Debezium gives a TIMESTAMP.
     """
-    draft: Draft = {"op": rule.op, **rule.set}
+    fixed: Draft = {"op": rule.op, **rule.set}
+    columns = {name: [value] * len(records) for name, value in fixed.items()}
+    columns |= {name: values_at(records, path) for name, path in rule.fields.items()}
+    faults: dict[int, str] = {}
+
+    def convert(name: str, function: Callable[[Any], Any], *kinds: type) -> None:
+        """Apply a function to a field's values of these types, or else to all."""
+        values = columns.get(name, [])
+        for at, value in enumerate(values) if not kinds or {*kinds} & {*map(type, values)} else ():
+            try:
+                values[at] = function(value) if not kinds or type(value) in kinds else value
+            except EventError as error:
+                faults.setdefault(at, str(error))
+
     for name, path in rule.fields.items():
-        draft[name] = field(record, path)
-        if draft[name] is None and name not in _OPTIONAL:
-            raise EventError(f"the record has no `{path}`, from which `{name}` comes")
-        if name in ("source", "target") and isinstance(draft[name], str) and draft[name] in NO_ID:
-            raise EventError(f"the record's `{path}` is {draft[name]!r}, which names no node")
-        if of_table and name in IDS and isinstance(draft[name], float):
-            draft[name] = _whole(draft[name], path)
-    if draft.get("label", "") is None and not _has(record, rule.fields["label"]):
-        del draft["label"]
-    if rule.attrs:
-        attrs = {name: field(record, path) for name, path in rule.attrs.items()}
-        draft["attrs"] = {
-            n: v for n, v in attrs.items() if v is not None or _has(record, rule.attrs[n])
-        }
+        if name not in _OPTIONAL:
+            convert(name, partial(_absent, path, name), type(None))
+        if name in ("source", "target") and not NO_ID.isdisjoint(texts_among(columns[name])):
+            convert(name, partial(_node_id, path), str)
+        if of_table and name in IDS:
+            convert(name, partial(_whole, path), float)
     for name in AMOUNTS:  # logs and databases often quote their numbers
-        if isinstance(draft.get(name), str):
-            draft[name] = _number(draft[name], name)
+        convert(name, partial(_number, name), str)
     if "time" in rule.fields and (rule.time_unit != "s" or rule.local_time):
         local = rule.time_unit == "d" or (of_table and rule.time_unit == "us")
         local = local if rule.local_time is None else rule.local_time
-        draft["time"] = _time(draft["time"], rule.time_unit, local)
-    return draft
+        convert("time", partial(_time, rule.time_unit, local))
+    for name, suffix in suffixes.items():
+        convert(name, partial(_suffixed, suffix), str, int)
+    if rule.attrs:
+        attrs = {name: values_at(records, path) for name, path in rule.attrs.items()}
+        columns["attrs"] = _as_rows(attrs, rule.attrs, records)
+    label = {"label": rule.fields["label"]} if "label" in rule.fields else {}
+    outcomes: list[Outcome] = [*_as_rows(columns, label, records)]
+    for at, fault in faults.items():
+        outcomes[at] = fault
+    return outcomes
+
+
+def _as_rows(
+    columns: dict[str, list[Any]], optional: dict[str, str], records: Sequence[Row]
+) -> list[Row]:
+    """Turn columns into a dictionary for each record. An `optional` value is left out where the
+    record has nothing at its path, since a `null` there means to take the value away."""
+    rows = list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
+    for name, path in optional.items():
+        for row, record in zip(rows, records, strict=True) if None in columns[name] else ():
+            if row[name] is None and not _has(record, path):
+                del row[name]
+    return rows
+
+
+def texts_among(values: list[Any]) -> list[str]:
+    """Return the values that are text."""
+    kinds = set(map(type, values))
+    return values if kinds == {str} else [v for v in values if type(v) is str] * (str in kinds)
 
 
 def suffixes_of(rules: Sequence[EventMapping]) -> list[dict[str, str]]:
@@ -111,14 +161,6 @@ def suffixes_of(rules: Sequence[EventMapping]) -> list[dict[str, str]]:
     return suffixes
 
 
-def with_suffixes(draft: Draft, suffixes: dict[str, str]) -> Draft:
-    """Append its mapping's suffixes to the ids of an event, and return the event."""
-    for name, suffix in suffixes.items():
-        if type(draft.get(name)) in (str, int) and draft[name] != "":
-            draft[name] = f"{draft[name]}{suffix}"
-    return draft
-
-
 def _would_clash(one: EventMapping, other: EventMapping, name: str) -> bool:
     """Whether two mappings can give one record's events the same `event_id`, or the same `key`."""
     if name not in one.fields or one.fields[name] != other.fields.get(name):
@@ -130,17 +172,29 @@ def _would_clash(one: EventMapping, other: EventMapping, name: str) -> bool:
 
 
 def event_of(draft: Draft) -> Event:
-    """Convert a dictionary to an event. Raises `EventError` if a field has the wrong type."""
-    try:
-        event: Event = msgspec.convert(draft, _KINDS[draft["op"]])
-    except msgspec.ValidationError as error:
-        raise EventError(f"as a mapped `{draft['op']}`: {str(error)[:300]}") from None
+    """Convert a dictionary, whose fields are known to have the right types, to an event."""
+    event: Event = msgspec.convert(draft, _KINDS[draft["op"]])
     return event
 
 
-def real(value: object) -> float:
+def checked_events(op: str, outcomes: list[Outcome]) -> list[Event | str]:
+    """Convert one mapping's outcomes to events. One with a field of the wrong type becomes the
+    reason for that, and a reason stays."""
+    kind: Any = _KINDS[op]
+    with suppress(msgspec.ValidationError):
+        return list(msgspec.convert(outcomes, list[kind | str]))
+    events: list[Event | str] = []
+    for outcome in outcomes:
+        try:
+            events.append(outcome if isinstance(outcome, str) else event_of(outcome))
+        except msgspec.ValidationError as error:
+            events.append(f"as a mapped `{op}`: {str(error)[:300]}")
+    return events
+
+
+def real(value: Any) -> float:
     """A JSON number as a float. Raises `EventError` for anything else."""
-    if isinstance(value, bool) or not isinstance(value, float | int) or abs(value) > 1e100:
+    if type(value) not in (float, int) or abs(value) > 1e100:
         raise EventError(f"{str(value)[:40]!r} is not a number that can be used here")
     return float(value)
 
@@ -154,14 +208,28 @@ def local_time(number: float, unit: str) -> str | float:
         return number / _PER_SECOND[unit]
 
 
-def _time(given: object, unit: str, local: bool) -> str | float:
+def _absent(path: str, name: str, _: None) -> None:
+    raise EventError(f"the record has no `{path}`, from which `{name}` comes")
+
+
+def _node_id(path: str, text: str) -> str:
+    if text in NO_ID:
+        raise EventError(f"the record's `{path}` is {text!r}, which names no node")
+    return text
+
+
+def _suffixed(suffix: str, value: str | int) -> str:
+    return f"{value}{suffix}" if value != "" else ""
+
+
+def _time(unit: str, local: bool, given: object) -> str | float:
     if isinstance(given, str) and not is_seconds(given):  # a date needs no unit
         return given
-    number = _number(given, "time") if isinstance(given, str) else real(given)
+    number = _number("time", given) if isinstance(given, str) else real(given)
     return local_time(number, unit) if local else number / _PER_SECOND[unit]
 
 
-def _whole(number: float, path: str) -> int:
+def _whole(path: str, number: float) -> int:
     """Return the id that a NUMERIC column stands for, which Debezium may give as a float."""
     if not (number.is_integer() and abs(number) < 2**53):
         raise EventError(
@@ -171,7 +239,7 @@ def _whole(number: float, path: str) -> int:
     return int(number)
 
 
-def _number(text: str, name: str) -> float:
+def _number(name: str, text: str) -> float:
     try:
         return real(msgspec.json.decode(text, type=float))
     except msgspec.DecodeError:

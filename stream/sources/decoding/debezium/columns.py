@@ -3,10 +3,10 @@
 import base64
 import binascii
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
-from graphvigil.stream.sources.decoding.mappings import Row, local_time
+from graphvigil.stream.sources.decoding.mappings import Row, field, local_time
 
 LOCAL_TIMES = {
     "io.debezium.time.Date": "d",
@@ -24,28 +24,46 @@ DECIMAL_ADVICE = (
 ID_ADVICE = DECIMAL_ADVICE.replace("`double`", "`string`")
 """For a column that names something, where a `double` would round long numbers."""
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
-_UNAVAILABLE = "__debezium_unavailable_value"
-_PLACEHOLDERS = (_UNAVAILABLE, base64.b64encode(_UNAVAILABLE.encode()).decode(), [_UNAVAILABLE])
+UNAVAILABLE = "__debezium_unavailable_value"
+_PLACEHOLDERS = (UNAVAILABLE, base64.b64encode(UNAVAILABLE.encode()).decode(), [UNAVAILABLE])
 _BLANKS = (None, 0, "", "AA==", "1970-01-01")
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,2}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
 
 
-def typed(row: Row, schema: Any, times: Collection[str] = ()) -> Row:
-    """Convert a row's decimals to numbers, and the columns named in `times` to ISO 8601, in place.
+class ColumnType(NamedTuple):
+    """A column that a Kafka Connect schema declares a decimal, or a date or time without a zone."""
 
-    `schema` is Kafka Connect's for the row, if there is one.
-    """
-    fields = schema.get("fields") if isinstance(schema, dict) else None
-    for field in fields if isinstance(fields, list) else ():
-        if not isinstance(field, dict) or not isinstance(column := field.get("field"), str):
-            continue
-        kind, value, parameters = str(field.get("name")), row.get(column), field.get("parameters")
-        if kind == _DECIMAL and isinstance(value, str) and isinstance(parameters, dict):
-            row[column] = _decimal(value, parameters.get("scale"), value)
-        elif kind in LOCAL_TIMES and column in times and isinstance(value, int):
-            row[column] = local_time(value, LOCAL_TIMES[kind])
+    column: str
+    scale: Any
+    time_unit: str | None
+
+
+def types_in(schema: Any) -> dict[str, list[ColumnType]]:
+    """List the columns that need converting, by row: `before`, `after`, and "" for a bare one."""
+    rows = {"": schema} | {part["field"]: part for part in _fields(schema)}
+    types: dict[str, list[ColumnType]] = {name: [] for name in ("", "before", "after")}
+    for name, own in types.items():
+        for part in _fields(rows.get(name)):
+            if (kind := str(part.get("name"))) == _DECIMAL or kind in LOCAL_TIMES:
+                scale = field(part, "parameters.scale")
+                own.append(ColumnType(part["field"], scale, LOCAL_TIMES.get(kind)))
+    return types
+
+
+def _fields(schema: Any) -> list[Row]:
+    parts = field(schema, "fields")
+    return [p for p in parts if isinstance(field(p, "field"), str)] if type(parts) is list else []
+
+
+def typed(row: Row, types: Iterable[ColumnType], times: Collection[str] = ()) -> Row:
+    """Convert a row's decimals to numbers, and the columns in `times` to ISO 8601, in place."""
+    for column, scale, unit in types:
+        if isinstance(value := row.get(column), str) and not unit:
+            row[column] = _decimal(value, scale, value)
+        elif unit and column in times and isinstance(value, int):
+            row[column] = local_time(value, unit)
     for column, value in row.items():
-        if isinstance(value, dict) and value.keys() == {"scale", "value"}:  # of no fixed scale
+        if type(value) is dict and value.keys() == {"scale", "value"}:  # of no fixed scale
             row[column] = _decimal(value["value"], value["scale"], value)
     return row
 

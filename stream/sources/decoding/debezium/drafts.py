@@ -1,18 +1,18 @@
-"""Works out the events that a source's mappings make of a database row, and the events that undo
-them."""
+"""Works out the events that a source's mappings make of database rows."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from graphvigil.runtime.dates import parse_time
-from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.times import in_zone
 from graphvigil.stream.settings.connections import EventMapping, as_compared
-from graphvigil.stream.sources.decoding.debezium.changes import is_called
+from graphvigil.stream.sources.decoding.debezium.changes import Change, is_called
 from graphvigil.stream.sources.decoding.debezium.columns import (
     DECIMAL_ADVICE,
     ID_ADVICE,
+    UNAVAILABLE,
     is_blank,
     is_unavailable,
     may_be_decimal,
@@ -21,68 +21,85 @@ from graphvigil.stream.sources.decoding.mappings import (
     AMOUNTS,
     IDS,
     Draft,
+    Outcome,
     Row,
-    applies,
-    draft_of,
-    event_of,
+    applying,
+    checked_events,
+    drafts_of,
     field,
-    real,
     suffixes_of,
-    with_suffixes,
+    texts_among,
+    values_at,
 )
 
-Outcome = Draft | str
-"""An event, or the reason why a mapping could not make one."""
-Subject = tuple[str, ...]
-_NAMING = {"edge": ("source", "target"), "node": ("id",)}
+NAMING = {"edge": ("source", "target"), "node": ("id",)}
 UNDOABLE = ("node", "edge", "count")
 WHOLE_ROWS = "have the database log whole rows, as with REPLICA IDENTITY FULL"
+_TABLES = 1000
+_SHORT = 16
+"""A value of so few characters is never left out of an update."""
 
 
 class Drafter:
-    """Applies a source's mappings to database rows. A mapping that fails does not affect the
-    others."""
+    """Applies a source's mappings to the rows of one table at a time. A mapping that fails for a
+    row does not affect the others."""
 
     def __init__(self, rules: Sequence[EventMapping], zone: ZoneInfo | None) -> None:
-        self._rules, self._zone = list(enumerate(rules)), zone
-        self._suffixes = suffixes_of(rules)
+        self._rules, self._zone, self._suffixes = rules, zone, suffixes_of(rules)
         self._decimals: set[tuple[int, str]] = set()
         """The columns, with their mapping's number, that have been seen to hold a NUMERIC's
         bytes."""
         paths = (p for r in rules for p in (*r.fields.values(), *r.attrs.values(), *r.when))
-        self.columns = {column for path in paths for column in (path, path.partition(".")[0])}
-        """The columns that some mapping reads."""
+        self._columns = {column for path in paths for column in (path, path.partition(".")[0])}
         self.times = {rule.fields["time"] for rule in rules if "time" in rule.fields}
+        self.rules_for = lru_cache(_TABLES)(self._rules_for)
+        self.primary_key = lru_cache(_TABLES)(self._primary_key)
 
-    def rules_for(self, table: str | None) -> list[tuple[int, EventMapping]]:
-        """Return the mappings that read a table, each with its index in the `map`."""
-        return [
-            (n, rule) for n, rule in self._rules if not rule.table or is_called(table, rule.table)
-        ]
+    def _rules_for(self, table: str | None) -> dict[int, EventMapping]:
+        """Return the mappings that read a table, by their index in the `map`."""
+        return {n: r for n, r in enumerate(self._rules) if not r.table or is_called(table, r.table)}
 
-    def refuse_decimal_ids(self, table: str | None, row: Row) -> None:
-        """Raise `EventError` if an id in a row without a schema looks like a NUMERIC's bytes, which
+    def _primary_key(self, table: str | None) -> set[str]:
+        """Return the columns that the mappings name as a table's `primary_key`."""
+        return {column for rule in self.rules_for(table).values() for column in rule.primary_key}
+
+    def decimal_ids(self, table: str | None, rows: list[Row]) -> dict[int, str]:
+        """Find the rows, given without a schema, in which an id looks like a NUMERIC's bytes. That
         would name another node than the same number does in any other table."""
-        for number, rule in self.rules_for(table):
-            for name, path in rule.fields.items():
-                if name in IDS and self._is_decimal(number, path, value := field(row, path)):
-                    raise EventError(f"`{path}` is {value!r}, {ID_ADVICE}")
+        faults: dict[int, str] = {}
+        for number, rule in self.rules_for(table).items():
+            for path in (path for name, path in rule.fields.items() if name in IDS):
+                faults = self._as_decimals(number, path, rows, ID_ADVICE) | faults
+        return faults
 
-    def made(self, table: str | None, row: Row, name: str | None) -> list[Outcome]:
-        """Return the events that a row stands for. If the row has a `name`, its edges get keys that
-        start with it."""
-        outcomes: list[Outcome] = []
-        for number, rule in self.rules_for(table):
-            if applies(rule, row):
-                try:
-                    draft = self._draft(number, rule, row, outcomes)
-                except EventError as error:
-                    outcomes.append(str(error))
-                    continue
-                if name and rule.op == "edge":
-                    draft.setdefault("key", f"{name}/{number}")
-                outcomes.append(draft)
-        return outcomes
+    def draft(self, table: str | None, changes: list[Change]) -> None:
+        """Fill in the `made` and the `long_values` of changes that leave a row. The edges of a row
+        that has an identity get keys that start with it."""
+        rows = [change.after or {} for change in changes]
+        made: list[list[Outcome]] = [[] for _ in changes]
+        for number, rule in self.rules_for(table).items():
+            chosen, keyed = applying(rule, rows), rule.op == "edge"
+            outcomes, dropped = self._drafts(number, rule, [rows[at] for at in chosen])
+            for place, fault in dropped:
+                made[chosen[place]].append(fault)
+            for at, outcome in zip(chosen, outcomes, strict=True):
+                if keyed and changes[at].identity and not isinstance(outcome, str):
+                    outcome.setdefault("key", f"{changes[at].identity.hex()}/{number}")
+                made[at].append(outcome)
+        for change, own, long in zip(changes, made, _long_values(rows, self._columns), strict=True):
+            change.made, change.long_values = own, long
+
+    def complete(self, change: Change, remembered: Row) -> None:
+        """Fill in the long values that an update has left out, from those `remembered` or from its
+        old row, and draft its events anew."""
+        after, before = change.after or {}, change.before or {}
+        for column, value in (change.long_values or {}).items():
+            if is_unavailable(value):
+                known = remembered.get(column, before.get(column))
+                after[column] = value if known is None else known
+        self.draft(change.table, [change])
+        long = (change.long_values or {}).items()
+        change.long_values = {column: value for column, value in long if not is_unavailable(value)}
 
     def formerly_made(
         self, table: str | None, before: Row | None, key: Row
@@ -95,10 +112,10 @@ class Drafter:
         row = key | (before or {})
         filled = {column for column, value in row.items() if not is_blank(value)}
         drafts, unknown = [], []
-        for number, rule in self.rules_for(table):
+        for number, rule in self.rules_for(table).items():
             if rule.op not in UNDOABLE:
                 continue
-            naming = _NAMING.get(rule.op, rule.fields)
+            naming = NAMING.get(rule.op, rule.fields)
             fields = {name: path for name, path in rule.fields.items() if name in naming}
             needed = {*fields.values(), *(rule.when if rule.op == "count" else ())} - key.keys()
             if key:
@@ -114,68 +131,72 @@ class Drafter:
                 continue
             if needed and not whole:
                 unknown.append(rule)
-            elif rule.op != "count" or applies(rule, row):
+            elif rule.op != "count" or applying(rule, [row]):
                 bare = rule.model_copy(update={"fields": fields, "attrs": {}})
-                with suppress(EventError):  # then it stood for nothing
-                    drafts.append(self._draft(number, bare, row, []))
+                (outcome,), _ = self._drafts(number, bare, [row])
+                drafts += [] if isinstance(outcome, str) else [outcome]  # it stood for nothing
         return drafts, unknown
 
-    def _draft(self, number: int, rule: EventMapping, row: Row, faults: list[Outcome]) -> Draft:
-        for name, path in rule.fields.items():
-            if not isinstance(value := field(row, path), str):
-                continue
-            if is_unavailable(value):
-                raise EventError(f"`{path}` was left out as unchanged; {WHOLE_ROWS}")
-            if name in AMOUNTS and self._is_decimal(number, path, value):
-                raise EventError(f"`{path}` is {value!r}, {DECIMAL_ADVICE}")
-        draft = with_suffixes(draft_of(rule, row, of_table=True), self._suffixes[number])
-        for name, value in list(draft.get("attrs", {}).items()):
-            if is_unavailable(value):
-                del draft["attrs"][name]
-            elif self._is_decimal(number, rule.attrs[name], value):
-                del draft["attrs"][name]
-                faults.append(f"`{rule.attrs[name]}` is {value!r}, {DECIMAL_ADVICE}")
-        event_of(draft)
-        if isinstance(draft.get("time"), str):
-            try:
-                draft["time"] = in_zone(parse_time(draft["time"]), self._zone)
-            except (ValueError, OverflowError) as error:
-                raise EventError(str(error)) from None
-        return draft
+    def _drafts(
+        self, number: int, rule: EventMapping, rows: list[Row]
+    ) -> tuple[list[Outcome], list[tuple[int, str]]]:
+        """Return a mapping's outcome for each row, and each attribute that had to be left out of
+        one, as the row's index and the reason."""
+        outcomes, dropped = drafts_of(rule, rows, self._suffixes[number], of_table=True), []
+        for name, path in reversed(rule.fields.items()):
+            faults = dict.fromkeys(
+                _left_out(values_at(rows, path)),
+                f"`{path}` was left out as unchanged; {WHOLE_ROWS}",
+            )
+            if name in AMOUNTS:
+                faults |= self._as_decimals(number, path, rows, DECIMAL_ADVICE)
+            for at, fault in faults.items():
+                outcomes[at] = fault
+        for name, path in rule.attrs.items():
+            faults = self._as_decimals(number, path, rows, DECIMAL_ADVICE)
+            for at in (*faults, *_left_out(values_at(rows, path))):
+                if not isinstance(draft := outcomes[at], str):
+                    del draft["attrs"][name]
+                    dropped += [(at, faults[at])] if at in faults else []
+        for at, event in enumerate(checked_events(rule.op, outcomes)):
+            if isinstance(event, str):
+                outcomes[at] = event
+            elif isinstance(event.time, str) and not isinstance(draft := outcomes[at], str):
+                try:
+                    draft["time"] = in_zone(parse_time(event.time), self._zone)
+                except (ValueError, OverflowError) as error:
+                    outcomes[at] = str(error)
+        return outcomes, dropped
 
-    def _is_decimal(self, number: int, path: str, value: object) -> bool:
-        if found := may_be_decimal(value, unpadded=(number, path) in self._decimals):
-            self._decimals.add((number, path))
-        return found
-
-
-def subject_of(draft: Draft) -> Subject | None:
-    """Return the edge, node or total that an event sets, and that a later event would replace. None
-    for a count that only adds."""
-    match draft:
-        case {"op": "edge", "key": key}:
-            return "edge", str(key)
-        case {"op": "edge", "source": source, "target": target}:
-            return "pair", *sorted(map(str, (source, target)))
-        case {"op": "node", "id": node}:
-            return "node", str(node)
-        case {"op": "count", "total": _}:
-            cell = (str(draft.get(name)) for name in ("stream", "node", "stratum"))
-            return "total", *cell, repr(float(draft["time"]))
-    return None
+    def _as_decimals(self, number: int, path: str, rows: list[Row], advice: str) -> dict[int, str]:
+        """Return a message for each row whose value at `path` looks like a NUMERIC's bytes."""
+        values, column, faults = values_at(rows, path), (number, path), {}
+        if column in self._decimals or "=" in "".join(texts_among(values)):
+            for at, value in enumerate(values):
+                if may_be_decimal(value, unpadded=column in self._decimals):
+                    self._decimals.add(column)
+                    faults[at] = f"`{path}` is {value!r}, {advice}"
+        return faults
 
 
-def undoing(draft: Draft, time: float) -> Draft | None:
-    """Return the event that undoes another at `time`, or None. A count is undone at its own
-    time."""
-    match draft:
-        case {"op": "edge", "key": key}:
-            return {"op": "remove_edge", "time": time, "key": key}
-        case {"op": "edge" | "node" as op}:
-            return {"op": f"remove_{op}", "time": time, **{n: draft[n] for n in _NAMING[op]}}
-        case {"op": "count"}:
-            factor, amount = (0, "total") if "total" in draft else (-1, "value")
-            names = [amount, *["denominator"] * ("denominator" in draft)]
-            kept = {name: value for name, value in draft.items() if name != "baseline"}
-            return kept | {name: factor * real(draft.get(name, 1)) for name in names}
-    return None
+def _left_out(values: list[Any]) -> list[int]:
+    """Return the indices of Debezium's placeholders for unchanged long values."""
+    if not (list in map(type, values) or _longest(values) >= len(UNAVAILABLE)):
+        return []
+    return [at for at, value in enumerate(values) if is_unavailable(value)]
+
+
+def _long_values(rows: list[Row], columns: Collection[str]) -> list[Row]:
+    """Return each row's values, in these columns, that a database may store apart from the row."""
+    long: list[Row] = [{} for _ in rows]
+    for column in columns:
+        values = [row.get(column) for row in rows]
+        if {list, dict} & {*map(type, values)} or _longest(values) > _SHORT:
+            for own, value in zip(long, values, strict=True):
+                if type(value) in (list, dict) or (type(value) is str and len(value) > _SHORT):
+                    own[column] = value
+    return long
+
+
+def _longest(values: list[Any]) -> int:
+    return max(map(len, texts_among(values)), default=0)

@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import random
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -141,7 +142,7 @@ class Following:
 
     def commit(self):
         self._committer.commit(self.engine, pending := self._driver.take(), {}, whole=True)
-        assert all(self._racing and "just truncated" in r.reason for r in pending.rejected)
+        assert all(self._racing and "after a TRUNCATE" in r.reason for r in pending.rejected)
 
 
 @pytest.mark.slow
@@ -389,8 +390,27 @@ def test_a_truncate_says_so_if_some_rows_are_not_remembered():
 def test_a_second_row_under_one_key_names_the_setting(op):
     topic = Topic(EDGE)
     topic(change(op, None, ROW), key={"a": "a"})
-    topic(change(op, None, ROW | {"id": 2, "b": "c"}, 2), key={"a": "a"})
-    assert "`message.key.columns`" in topic.faults[0]
+    for n, end in enumerate("cd", 2):
+        topic(change(op, None, ROW | {"id": n, "b": end}, n), key={"a": "a"})
+        assert re.search("`primary_key`.*`message.key.columns`", topic.faults[0])
+
+
+@pytest.mark.parametrize("op", "cr")
+def test_rows_that_share_a_key_are_told_apart_by_their_primary_key(op):
+    topic, other = Topic(COUNT | {"primary_key": "id"}), ROW | {"id": 2, "n": 5}
+    for record, events in [
+        (change(op, None, ROW), ["count a 2.0"]),
+        (change(op, None, other, 2), ["count a 5.0"]),
+        (change("u", None, ROW | {"n": 3}, 3), ["count a -2.0", "count a 3.0"]),
+        (change("u", other, other | {"id": 7}, 4), ["count a -5.0", "count a 5.0"]),
+        (change("d", BLANK, None, 5), ["count a -3.0"]),
+        (None, []),
+        (change("d", BLANK | {"id": 7}, None, 6), ["count a -5.0"]),
+    ]:
+        assert (topic(record, key={"a": "a"}), topic.faults) == (events, [])
+    for record in None, change("d", {"a": "z"}, None, 7):
+        assert topic(record, key={"a": "z"}) == []
+        assert "`primary_key`" in topic.faults[0]
 
 
 def test_a_numeric_id_is_its_number_or_is_refused_by_name():

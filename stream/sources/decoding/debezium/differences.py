@@ -1,0 +1,189 @@
+"""Works out the events that lead from what a database row stood for to what it stands for now."""
+
+import math
+from hashlib import blake2b
+
+import msgspec
+
+from graphvigil.stream.events.checks import fault_of_time
+from graphvigil.stream.records import Record
+from graphvigil.stream.sources.decoding.debezium.drafts import NAMING
+from graphvigil.stream.sources.decoding.mappings import Draft, Outcome, real
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
+
+Subject = tuple[str, ...]
+encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class ShareRecord(Record, array_like=True):
+    """The number of one partition's rows that stand for the same node, total or keyed edge, and the
+    time of their last event about it."""
+
+    rows: int
+    time: float
+
+
+_read_share = msgspec.json.Decoder(ShareRecord).decode
+
+
+class Effect(msgspec.Struct, gc=False):
+    """The result of decoding one change: its events, its faults, and the notes to store."""
+
+    partition: str
+    """The partition under whose name the change updates `ShareRecord`s."""
+    now: float
+    expires: float
+    """The wall-clock time at which rows that the change deletes may be forgotten."""
+    events: list[Draft] = msgspec.field(default_factory=list)
+    faults: list[str] = msgspec.field(default_factory=list)
+    """The reason for each event that could not be made."""
+    notes: list[MemoryNote] = msgspec.field(default_factory=list)
+    unmapped: str | None = None
+    """The reason why no mapping applies to the row, or None."""
+    snapshot: float | None = None
+    """The time at which a snapshot read the row, or None if the change is no snapshot."""
+
+    def sound(self, outcomes: list[Outcome] | None) -> list[Draft]:
+        """Return the usable events among some outcomes, and add the rest to `faults`. An event far
+        in the future is a fault, since the row's later events would have to come after it."""
+        events = []
+        for outcome in outcomes or ():
+            if isinstance(outcome, str):
+                self.faults.append(outcome)
+            elif fault := fault_of_time(outcome.get("time", self.now), self.now):
+                self.faults.append(fault)
+            else:
+                events.append(outcome)
+        return events
+
+
+class Step(msgspec.Struct, gc=False):
+    """The facts about one row's change that decide the times and the keys of its events."""
+
+    name: str
+    """The row's digest in hexadecimal, with which the keys of its edges start."""
+    time: float
+    updated: bool
+    remembered: bool
+    again: bool
+    """Whether the change may be a repeat of the row's known values, as a snapshot is."""
+
+
+def add_difference(
+    old: list[Draft], new: list[Draft], step: Step, memory: Memory, effect: Effect
+) -> None:
+    """Add to `effect` the events that lead from a row's `old` events to its `new` ones."""
+    added, setting, former = [], [], {}
+    for draft in new:
+        if subject := subject_of(draft):
+            setting.append((subject, draft))
+        else:
+            added.append(draft)
+    for draft in old:
+        if (subject := subject_of(draft)) and any(subject == own for own, _ in setting):
+            former[subject] = draft
+        elif draft in added and (step.again or draft["op"] == "count"):
+            added.remove(draft)
+        else:
+            if draft["op"] == "edge":
+                step.time = max(step.time, draft.get("time", step.time))
+            event = undoing(draft, step.time)
+            if event and _share(event, subject, -step.remembered, step, memory, effect) <= 0:
+                effect.events.append(event)
+    for draft in added:
+        effect.events.append(draft if "time" in draft else {"time": step.time} | draft)
+    for subject, draft in setting:
+        if event := _event(draft, was := former.get(subject), step):
+            _share(event, subject, not (step.remembered and was), step, memory, effect)
+            effect.events.append(event)
+
+
+def share_key(subject: Subject | None, name: str) -> bytes | None:
+    """Return the memory's key for the count of the rows that stand for a subject, or None if no row
+    but that of this `name` can."""
+    is_own = not subject or subject[0] == "pair" or subject[1].startswith(name)
+    return None if is_own else digest(*subject or ())
+
+
+def _share(
+    event: Draft, subject: Subject | None, gained: int, step: Step, memory: Memory, effect: Effect
+) -> int:
+    """Count `gained` more rows as standing for an event's node, total or edge, and return how
+    many do.
+
+    Several rows can stand for one node, and it is removed only with the last. They may be in
+    several partitions, so the event is given a time after that of the one decoded before it.
+    """
+    if not (identity := share_key(subject, step.name)):
+        return 0
+    own = effect.partition
+    shares = {part: _read_share(data) for part, data in memory.recall(identity).items()}
+    latest = max((share.time for share in shares.values()), default=-math.inf)
+    event["time"] = max(float(event["time"]), math.nextafter(latest, math.inf))
+    rows = gained + (shares[own].rows if own in shares else 0)
+    shares[own], expires = ShareRecord(rows, event["time"]), None if rows else effect.expires
+    effect.notes.append(memory.note(identity, own, encode(shares[own]), expires))
+    return sum(share.rows for share in shares.values())
+
+
+def _event(draft: Draft, former: Draft | None, step: Step) -> Draft | None:
+    """Return the event that sets a row's node, total or edge, or None if the `former` event said
+    the same.
+
+    An edge's draft is given the time of its event, which its replacement must not fall behind.
+    """
+    was = former if step.remembered else None
+    if draft["op"] != "edge":
+        if draft == was and (step.again or draft["op"] == "count"):
+            return None
+        if step.updated and draft["op"] == "node":  # it must outdo any removal since it was made
+            return draft | {"time": step.time}
+        return {"time": step.time} | draft
+    own, floor = draft.get("time"), was["time"] if was else -math.inf
+    if was and draft | {"time": floor} == was and (step.again if own is None else own <= floor):
+        draft["time"] = floor
+        return None
+    if own is not None and was and pair_of(was) == pair_of(draft):
+        draft["time"] = max(own, floor)
+    elif own is None or former or step.remembered:
+        draft["time"] = max(step.time, floor, -math.inf if own is None else own)
+    return dict(draft)
+
+
+def pair_of(edge: Draft) -> Subject | None:
+    """Return the two nodes of an edge, whatever its key."""
+    return subject_of({name: value for name, value in edge.items() if name != "key"})
+
+
+def subject_of(draft: Draft) -> Subject | None:
+    """Return the edge, node or total that an event sets, and that a later event would replace. None
+    for a count that only adds."""
+    if (op := draft["op"]) == "edge" and "key" in draft:
+        return "edge", str(draft["key"])
+    if op == "edge":
+        return "pair", *sorted((str(draft["source"]), str(draft["target"])))
+    if op == "count" and "total" in draft:
+        cell = (str(draft.get(name)) for name in ("stream", "node", "stratum"))
+        return "total", *cell, repr(float(draft["time"]))
+    return ("node", str(draft["id"])) if op == "node" else None
+
+
+def undoing(draft: Draft, time: float) -> Draft | None:
+    """Return the event that undoes another at `time`, or None. A count is undone at its own
+    time."""
+    match draft:
+        case {"op": "edge", "key": key}:
+            return {"op": "remove_edge", "time": time, "key": key}
+        case {"op": "edge" | "node" as op}:
+            return {"op": f"remove_{op}", "time": time, **{n: draft[n] for n in NAMING[op]}}
+        case {"op": "count"}:
+            factor, amount = (0, "total") if "total" in draft else (-1, "value")
+            names = [amount, *["denominator"] * ("denominator" in draft)]
+            kept = {name: value for name, value in draft.items() if name != "baseline"}
+            return kept | {name: factor * real(draft.get(name, 1)) for name in names}
+    return None
+
+
+def digest(*parts: object) -> bytes:
+    """Return the key in the memory that stands for some JSON values."""
+    return blake2b(encode(parts), digest_size=16).digest()

@@ -1,0 +1,54 @@
+"""Follows the changes of rows that the state does not remember: rows without a key, and rows from
+the starting tables. Only a change's own `before` says what such a row stood for."""
+
+from collections.abc import Collection
+from hashlib import blake2b
+
+from graphvigil.stream.errors import EventError
+from graphvigil.stream.sources.decoding.debezium.changes import Change
+from graphvigil.stream.sources.decoding.debezium.differences import Effect, subject_of, undoing
+from graphvigil.stream.sources.decoding.debezium.drafts import UNDOABLE, WHOLE_ROWS, Drafter
+from graphvigil.stream.sources.decoding.mappings import Draft
+
+
+def follow_unkeyed(drafter: Drafter, change: Change, time: float, effect: Effect) -> None:
+    """Add to `effect` the events of a change that has no key."""
+    old, _ = former_events(drafter, change, UNDOABLE, effect)
+    new = effect.sound(change.made)
+    subjects = set(map(subject_of, new)) - {None}
+    effect.events += filter(None, (undoing(d, time) for d in old if subject_of(d) not in subjects))
+    for draft in new:  # an update must outdo any removal since the row was made
+        dated = change.op == "u" and draft["op"] != "count"
+        effect.events.append(draft | {"time": time} if dated else {"time": time} | draft)
+    name_counts(effect.events, change)
+
+
+def former_events(
+    drafter: Drafter, change: Change, ops: Collection[str], effect: Effect
+) -> tuple[list[Draft], bool]:
+    """Return the events to take back for a row that is not remembered, of the kinds in `ops`,
+    and whether it had an edge whose ends are unknown.
+
+    Its node is always among them: to remove one that no row stands for can do no harm.
+    """
+    if change.op in ("c", "r"):
+        return [], False
+    old, rules = drafter.formerly_made(change.table, change.before, change.key or {})
+    if change.op == "u":  # a node or a total is simply set anew
+        rules = [rule for rule in rules if rule.op != "node" and "total" not in rule.fields]
+    unknown = [rule.op for rule in rules if rule.op in ops]
+    fault = f"the {{}} that this row stood for is not known, and so stays; {WHOLE_ROWS}"
+    if change.op == "u" and "count" in unknown:  # its new count would come on top of the old
+        raise EventError(fault.format("count"))
+    effect.faults += map(fault.format, unknown)
+    return [d for d in old if d["op"] == "node" or d["op"] in ops], "edge" in unknown
+
+
+def name_counts(events: list[Draft], change: Change) -> None:
+    """Give counts an `event_id` from the database's log, so that a repeat is dropped even though
+    their row is not remembered."""
+    if change.logged:
+        facts = repr((change.source, change.before, change.after)).encode()
+        name = blake2b(facts, digest_size=12).hexdigest()
+        for number, event in enumerate(events):
+            event |= {"event_id": f"{name}-{number}"} if event["op"] == "count" else {}
