@@ -100,8 +100,12 @@ def test_avro_gives_the_alerts_of_json_through_a_new_schema_and_a_restart_of_the
             eventually(lambda: "schema registry" in get(f"{api.url}/readyz")[1])
         finally:
             registry.start()
-        eventually(lambda: len(api.get("alerts")["alerts"]) >= len(expected))
-        assert sorted(story(api.get("alerts")["alerts"])) == sorted(story(expected))
+
+        def detected():  # A registry that is slow to start also opens a `health` incident.
+            return [a for a in api.get("alerts")["alerts"] if a["kind"] != "health"]
+
+        eventually(lambda: len(detected()) >= len(expected))
+        assert sorted(story(detected())) == sorted(story(expected))
         assert (api.get("rejected")["rejected"], get(f"{api.url}/readyz")[0]) == ([], 200)
 
 
