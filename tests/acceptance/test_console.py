@@ -25,9 +25,10 @@ def first_of(page, api, kind):
     page.goto(api.url)
     page.get_by_label("Kind").select_option(kind)
     expect(page.locator(".incidents li").first).to_be_visible()
-    expect(
-        page.locator(".incidents li").filter(has_not=page.get_by_text(kind, exact=True))
-    ).to_have_count(0)
+    word = page.get_by_text(
+        re.compile("^(outlier|rule)$") if kind == "subgraph" else kind, exact=True
+    )
+    expect(page.locator(".incidents li").filter(has_not=word)).to_have_count(0)
     page.locator(".incidents a").last.press("Enter")
     page.wait_for_url(re.compile("incident.id="))
     return api.get(f"incidents/{page.url.rpartition('=')[2]}")

@@ -1,4 +1,4 @@
-"""An scanner's daily work in the console. The tests share one service and one Chromium."""
+"""An analyst's daily work in the console. The tests share one service and one Chromium."""
 
 import re
 from datetime import timedelta
@@ -192,6 +192,8 @@ def test_a_cluster_shows_its_whole_course_in_the_configured_zone(page, api):
     expect(fact(page, "Began")).to_have_text("2024-12-16")
     expect(fact(page, "As of the period from")).to_have_text("2024-12-30")
     expect(fact(page, "Observed in all")).to_have_text(f"{sum(red.values()):,}")
+    expect(page.get_by_text("over the 15 periods in red")).to_be_visible()
+    expect(fact(page, "Observed at 2 nodes, 1 period")).to_have_text(str(red["2024-12-16"]))
     assert float(fact(page, "Overall ratio").text_content()) == pytest.approx(5, rel=0.2)
     for address in ("node?id=75103", "detector?name=fever"):
         page.goto(f"{api.url}/#/{address}")
@@ -252,7 +254,7 @@ def test_from_the_list_to_a_rules_transfers_on_a_phone(page, api):
     assert sum("arrow" in classes for classes in drawn(page).values()) == 3
     transfers = page.locator(".card", has=page.get_by_role("heading", name="Edges"))
     for source, amount in zip(RING, triage.AMOUNTS, strict=True):
-        row = transfers.locator("tr", has=page.get_by_text(str(amount), exact=True))
+        row = transfers.locator("tr", has=page.get_by_text(f"{amount:,.2f}", exact=True))
         expect(row.locator("td").first).to_have_text(source)
         expect(row).to_contain_text(re.compile("PAYS2024-12-31 10:.* CET"))
     assert fits(page)
@@ -267,18 +269,6 @@ def test_printing_cuts_no_table(page, api):
     page.emulate_media(media="print")
     assert not is_cut(page, tall=True)
     expect(page.locator("header")).to_be_hidden()
-
-
-def test_an_error_goes_when_the_service_is_back_and_the_note_stays(page, api):
-    visit(page, api, opened(api, ("outage", "ends")))
-    page.get_by_label("Note", exact=True).fill("typed meanwhile")
-    page.route("**/api/v1/**", lambda route: route.abort())
-    button(page, "Acknowledge").click()
-    expect(page.get_by_text("That was not saved")).to_be_visible()
-    expect(page.get_by_text("may be out of date")).to_be_visible()
-    page.unroute("**/api/v1/**")
-    expect(page.locator(".notice:visible")).to_have_count(0)
-    expect(page.get_by_label("Note", exact=True)).to_have_value("typed meanwhile")
 
 
 def test_verdicts_have_shares_and_export_as_labels(page, api):

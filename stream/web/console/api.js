@@ -2,15 +2,19 @@
 
 export class ApiError extends Error {
   /** `status` is 0 if the service could not be reached. */
-  constructor(status, message) {
+  constructor(status, message, timedOut = false) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, timedOut });
   }
 }
 
+const PATIENCE_MS = 20_000;
+/** A little longer than the service itself waits for its busy thread. */
+const PULSE_MS = 6500;
+
 export const token = {
   get: () => sessionStorage.getItem("token"),
-  set: (value) => sessionStorage.setItem("token", value),
+  set: (value) => ((me = null), sessionStorage.setItem("token", value)),
   forget: () => sessionStorage.removeItem("token"),
 };
 
@@ -19,8 +23,8 @@ async function request(path, options) {
     ...options.headers,
     ...(token.get() && { authorization: `Bearer ${token.get()}` }),
   };
-  const response = await fetch(`api/v1/${path}`, { ...options, headers }).catch(() => {
-    throw new ApiError(0, "The service does not answer.");
+  const response = await fetch(`api/v1/${path}`, { ...options, headers }).catch(({ name }) => {
+    throw new ApiError(0, "The service does not answer.", name === "TimeoutError");
   });
   if (response.ok) return response;
   const { detail } = await response
@@ -31,10 +35,19 @@ async function request(path, options) {
 
 function ask(path, query = {}) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return request(`${path}?${given}`, { signal: AbortSignal.timeout(20_000) });
+  return request(`${path}?${given}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
 }
 
 export const get = async (path, query) => (await ask(path, query)).json();
+
+export const pulse = () => request("pulse", { signal: AbortSignal.timeout(PULSE_MS) });
+
+/** The `name` and `role` of the token, once `identify` has found them. */
+export let me = null;
+
+export const identify = async () => (me ??= await get("me"));
+
+export const mayTriage = () => ["triage", "admin"].includes(me?.role);
 
 /** Saves an answer as a file. A plain link could not send the token. */
 export async function download(path, query, name) {
@@ -54,20 +67,21 @@ export const askForBoundaries = () =>
     () => (asked = null),
   ));
 
-export const send = (method, path, body) =>
-  request(path, {
+export async function send(method, path, body, patience = PATIENCE_MS) {
+  const response = await request(path, {
     method,
     body: JSON.stringify(body),
     headers: { "content-type": "application/json" },
-    signal: AbortSignal.timeout(20_000),
+    signal: AbortSignal.timeout(patience),
   });
+  return response.json();
+}
 
-/** Calls `arrived` with each new alert, for ever, and `connected` with `live`, `offline` or
- * `refused`. An EventSource could not send the token. */
+/** Calls `arrived` with each new alert, for ever, and `connected` with whether alerts can
+ * arrive. An EventSource could not send the token. */
 export async function follow(arrived, connected) {
   let last = null;
   for (;;) {
-    let state = "offline";
     try {
       await visible();
       const hiding = new AbortController();
@@ -78,16 +92,15 @@ export async function follow(arrived, connected) {
       });
       const headers = last ? { "last-event-id": last } : {};
       const response = await request("alerts/stream", { headers, signal: hiding.signal });
-      connected("live");
+      connected(true);
       for await (const line of linesOf(response)) {
         if (line.startsWith("id: ")) last = line.slice(4);
         if (line.startsWith("data: ")) arrived(JSON.parse(line.slice(6)));
       }
-    } catch (error) {
+    } catch {
       // Whatever broke the stream, the remedy is to connect again.
-      if (error.status === 401) state = "refused";
     }
-    connected(state);
+    connected(false);
     await new Promise((resolve) => setTimeout(resolve, 1000));
   }
 }

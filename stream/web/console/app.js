@@ -3,14 +3,17 @@
 // A page is a function of the address's parameters and of `refresh`. It returns its `title`, a
 // `head` that stays as it is, `load`, which fetches its data, and `render`, which shows that.
 
-import { follow, token } from "./api.js";
-import { detectorPage, detectorsPage } from "./pages/detectors.js";
+import { identify, me, token } from "./api.js";
+import { watchService } from "./connection.js";
 import { address, aside, card, empty, fill, h, present } from "./dom.js";
 import { redraw } from "./drawing.js";
+import { changesPage } from "./pages/changes.js";
+import { detectorPage, detectorsPage } from "./pages/detectors.js";
 import { incidentPage } from "./pages/incident.js";
 import { incidentsPage } from "./pages/incidents.js";
 import { nodePage } from "./pages/node.js";
 import { searchPage } from "./pages/search.js";
+import { forgetDrafts } from "./pages/triage.js";
 
 const PAGES = new Map([
   ["", incidentsPage],
@@ -19,11 +22,16 @@ const PAGES = new Map([
   ["detector", detectorPage],
   ["node", nodePage],
   ["search", searchPage],
+  ["changes", changesPage],
 ]);
+/** By a page, the entry of the menu that it belongs under, if that is not its own. */
+const SECTIONS = { incident: "", detector: "detectors" };
 const REFRESH_MS = 3000;
 const TYPING_MS = 250;
 const main = document.querySelector("main");
-const [search, signOut] = ["#search", "#sign-out"].map((id) => document.querySelector(id));
+const [search, signOut, identity] = ["#search", "#sign-out", "#identity"].map((id) =>
+  document.querySelector(id),
+);
 let refresh, typing;
 
 function open() {
@@ -40,14 +48,17 @@ function open() {
     if (loading) return void (again = true);
     [loading, again] = [true, false];
     try {
+      await identify();
       const data = await page.load();
       notice.textContent = "";
       signOut.hidden = token.get() == null;
+      identity.textContent = me.name ? `${me.name} (${me.role})` : "";
       if (shown !== (shown = JSON.stringify(data)))
         keepingFocus(() => fill(body, page.render(data)));
     } catch (error) {
       if (refresh !== update) return;
-      if (error.status === 401) return askForToken();
+      if (error.status === 401) return askForToken("That is not its token.");
+      if (error.status === 403 && token.get()) return askForToken("That token may not read.");
       if (shown && error.status !== 404)
         notice.textContent = `${error.message} What is shown may be out of date.`;
       else ((shown = null), body.replaceChildren(failure(error)));
@@ -58,7 +69,7 @@ function open() {
 
   refresh = update;
   document.title = `${page.title} · graphvigil`;
-  const section = name.startsWith("detector") ? "#/detectors" : "#/";
+  const section = `#/${SECTIONS[name] ?? name}`;
   for (const link of document.querySelectorAll("nav a"))
     link.ariaCurrent = link.getAttribute("href") === section ? "page" : null;
   if (name !== "search" || document.activeElement !== search.q)
@@ -90,8 +101,9 @@ function failure({ status, message }) {
   return empty("This cannot be shown", message, " The console keeps trying.");
 }
 
-function askForToken() {
-  signOut.hidden = true;
+/** `refusal` is shown if there was a token. */
+function askForToken(refusal) {
+  [signOut.hidden, identity.textContent] = [true, ""];
   const input = h("input", {
     type: "password",
     id: "token",
@@ -106,13 +118,12 @@ function askForToken() {
     h("label", {}, "Token", input),
     h("button", { class: "primary" }, "Sign in"),
   );
-  const wrong =
-    token.get() != null && h("p", { class: "notice", role: "alert" }, "That is not its token.");
+  const wrong = token.get() != null && h("p", { class: "notice", role: "alert" }, refusal);
   main.replaceChildren(
     h(
       "div",
       { class: "narrow" },
-      card("This service needs its token", wrong, form, aside("It is kept until this tab closes.")),
+      card("This service needs a token", wrong, form, aside("It is kept until this tab closes.")),
     ),
   );
   input.focus();
@@ -143,7 +154,7 @@ search.addEventListener(
   "input",
   () => (clearTimeout(typing), (typing = setTimeout(find, TYPING_MS))),
 );
-signOut.addEventListener("click", () => (token.forget(), location.reload()));
+signOut.addEventListener("click", () => (token.forget(), forgetDrafts(), location.reload()));
 addEventListener("hashchange", () => {
   clearTimeout(typing);
   main.focus({ preventScroll: true });
@@ -153,15 +164,8 @@ addEventListener("hashchange", () => {
 setInterval(() => document.hidden || refresh(), REFRESH_MS);
 setTheme(localStorage.theme);
 open();
-follow(
-  (alert) => {
-    document.querySelector("#news").textContent =
-      `${alert.detector} ${alert.status}: ${alert.summary}`;
-    refresh();
-  },
-  (state) =>
-    Object.assign(document.querySelector("#connection"), {
-      textContent: { live: "Live", offline: "Offline", refused: "" }[state],
-      className: state,
-    }),
-);
+watchService((alert) => {
+  document.querySelector("#news").textContent =
+    `${alert.detector} ${alert.status}: ${alert.summary}`;
+  refresh();
+});

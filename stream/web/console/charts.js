@@ -1,6 +1,6 @@
 // Charts, by Chart.js.
 
-import { h, number, onTheWall } from "./dom.js";
+import { duration, h, number, onTheWall } from "./dom.js";
 import { drawing } from "./drawing.js";
 
 const DASHES = [[], [10, 4], [2, 3], [10, 3, 2, 3]];
@@ -104,6 +104,33 @@ export function countsChart({ periods, observed, expected, raised }, { began, en
       }),
     ],
   }));
+}
+
+/** The number of a node's edges in each of some 40 steps of time. All times are in seconds. */
+export function edgesChart(sent, received, start, end, zone) {
+  const steps = [1, 10, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400];
+  const step = steps.find((each) => (end - start) / each <= 60) ?? Math.ceil((end - start) / 60);
+  const { day, clock } = onTheWall(1000 * start, zone);
+  const first =
+    Math.floor(start) - ((((Date.parse(`${day}T${clock}Z`) / 1000) % step) + step) % step);
+  const periods = Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, i) =>
+    new Date(1000 * (first + i * step)).toISOString(),
+  );
+  function layer(label, times, backgroundColor) {
+    const data = periods.map(() => 0);
+    for (const time of times) data[Math.floor((time - first) / step)] += 1;
+    return { type: "bar", label, data, backgroundColor, pointStyle: "rect", maxBarThickness: 48 };
+  }
+  const { labels, x } = timeAxis(periods, zone);
+  return chart(
+    `${sent.length} edges from it and ${received.length} to it, over time`,
+    (colours) => ({
+      labels,
+      x: { ...x, stacked: true },
+      y: { name: `Edges in ${duration(step)}`, stacked: true, ticks: { precision: 0 } },
+      datasets: [layer("From it", sent, colours.accent), layer("To it", received, colours.warning)],
+    }),
+  );
 }
 
 export function traceChart({ periods, scores, thresholds }, zone) {

@@ -102,6 +102,14 @@ export const cell = (value, text = exact(value)) =>
 /** The same in a narrow column: a long tail of decimals is cut, and says so. */
 export const brief = (value) => cell(value, exact(value).replace(/(\.0*\d{4})\d{3,}/, "$1…"));
 
+/** A quantity such as money, whole but with its thousands marked, and with cents if it has any. */
+export const amount = (value, cents = !Number.isInteger(value)) =>
+  value.toLocaleString("en", {
+    minimumFractionDigits: cents ? 2 : 0,
+    maximumFractionDigits:
+      Math.abs(value) < 1 ? 12 : Math.max(2, 14 - Math.floor(Math.log10(Math.abs(value)))),
+  });
+
 export const percent = (share) =>
   share == null ? "–" : share.toLocaleString("en", { style: "percent", maximumFractionDigits: 1 });
 

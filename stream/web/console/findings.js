@@ -29,6 +29,8 @@ export function matchFinding(picture, match) {
   const { unexpected_edges: unexpected, missing_edges: missing, blamed } = match;
   const legend = {
     inside: "The match",
+    nearby: "Its neighbours",
+    link: "Linked",
     ...(blamed != null && { blamed: "Most to blame" }),
     ...(unexpected.length && { unexpected: "Linked, yet unlike" }),
     ...(missing.length && { missing: "Alike, yet not linked" }),
@@ -130,7 +132,12 @@ export function clusterFinding(
   const parts = wider
     ? { cluster: "The strongest cluster", lesser: "The rest of the incident" }
     : { cluster: "The cluster" };
-  const legend = { ...parts, nearby: "Nearby", size: "A node's area follows its count" };
+  const legend = {
+    ...parts,
+    nearby: "Nearby",
+    link: "Linked",
+    size: "A node's area follows its count",
+  };
   const [named, scope] = [namer(picture), wider ? `, at ${inside.length} nodes` : ""];
   const columns = [
     ["Node", ({ id }) => named(id)],

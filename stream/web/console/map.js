@@ -112,6 +112,8 @@ export function areaMap(nodes, boundaries, clusters, { label, legend, close = fa
     !i ? `under ${step}` : step ? `${STEPS[i - 1]}–${step}` : `${STEPS[i - 1]} or more`,
   );
   const shades = Object.fromEntries(ranges.map((text, i) => [`risk-${i}`, text]));
+  if ([...shapes.values()].some(({ node }) => shade(node) === "risk-none"))
+    shades["risk-none"] = "no figure";
   return h(
     "figure",
     {},
@@ -137,9 +139,13 @@ function zoomer(picture, [left, top, right, bottom], margin) {
     picture.setAttribute("viewBox", [view.x - size[0] / 2, view.y - size[1] / 2, ...size]);
     picture.style.setProperty("--unit", unit);
   }
-  picture.addEventListener("pointermove", ({ buttons, movementX, movementY }) => {
-    if (!buttons) return;
-    view = { ...view, x: view.x - movementX * unit, y: view.y - movementY * unit };
+  // Browsers disagree on the `movementX` of a finger, so the pointer's last place is kept here.
+  let held = null;
+  picture.addEventListener("pointerdown", (event) => event.isPrimary && (held = event));
+  picture.addEventListener("pointermove", (event) => {
+    if (!event.buttons || event.pointerId !== held?.pointerId) return;
+    const [right, down] = [event.clientX - held.clientX, event.clientY - held.clientY];
+    [view, held] = [{ ...view, x: view.x - right * unit, y: view.y - down * unit }, event];
     zoom();
   });
   return zoom;

@@ -11,7 +11,7 @@ const KM_A_DEGREE = 111.2;
 export const isMapped = (picture) => picture.nodes.every((node) => node.at || !node.inside);
 
 /** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster`, `map` and the
- * set of a cluster's `strongest` nodes; or `arrows`, each with a `source`, a `target` and a `type`. */
+ * set of a cluster's `strongest` nodes; or `arrows`, each with a `source`, a `target`, a `type` and a `text`. */
 export function network(picture, marks, label, legend) {
   const caption = h("p", { class: "hover muted" });
   let zoom = () => {};
@@ -109,7 +109,7 @@ function elementsOf(picture, marks) {
   for (const arrow of arrows) {
     const data = { source: own.get(arrow.source), target: own.get(arrow.target) };
     edges.set(`${data.source} ${data.target} ${arrow.type}`, {
-      data: { ...data, text: arrows.length <= LABELLED ? (arrow.type ?? "") : "" },
+      data: { ...data, text: arrows.length <= LABELLED ? arrow.text : "" },
       classes: ["within", "arrow"],
     });
   }
@@ -117,7 +117,10 @@ function elementsOf(picture, marks) {
     data: {
       id: own.get(node.id),
       node,
-      text: named.has(node.id) || nodes.length <= LABELLED ? node.name || node.id : "",
+      text:
+        named.has(node.id) || nodes.length <= LABELLED
+          ? (node.name || node.id) + (node.role ? ` (${node.role})` : "")
+          : "",
       size: cluster
         ? 6 + 16 * Math.sqrt(Math.max(0, node.observed) / most)
         : node.inside
@@ -155,7 +158,7 @@ function styleOf(colours) {
       "font-size": 11,
       "text-valign": "bottom",
       "text-margin-y": 3,
-      "text-max-width": 120,
+      "text-max-width": 140,
       "text-wrap": "ellipsis",
       "text-outline-color": colours.card,
       "text-outline-width": 2,
@@ -169,6 +172,7 @@ function styleOf(colours) {
     },
     "node.inside.cluster.lesser": { "background-color": colours.warning, "z-index": 1 },
     "node.blamed": { "border-width": 4, "border-color": colours.alarm, "z-index": 3 },
+    "node.high": { "text-valign": "top", "text-margin-y": -3 },
     "node.crowded": { label: "" },
     edge: { width: 1, "line-color": colours.edge, opacity: 0.45, "curve-style": "straight" },
     "edge.within": { width: 2, "line-color": colours.accent, opacity: 1, "z-index": 1 },
@@ -179,8 +183,12 @@ function styleOf(colours) {
       "target-arrow-color": colours.accent,
       "arrow-scale": 1.4,
       label: "data(text)",
-      color: colours.muted,
-      "font-size": 10,
+      color: colours.text,
+      "font-size": 11,
+      "text-wrap": "wrap",
+      "text-background-color": colours.card,
+      "text-background-opacity": 1,
+      "text-background-padding": 2,
       "text-outline-color": colours.card,
       "text-outline-width": 2,
     },
@@ -214,11 +222,13 @@ function zoomer(graph, map) {
     middle,
     span: span + 2 * usual,
   }));
+  const longest = Math.max(...graph.nodes().map((node) => node.data("text").length));
+  const margin = Math.min(144, Math.max(80, 7 * longest));
   let factor = 1;
   return (by = 1) => {
     factor = by ? factor * by : 1;
     graph.resize();
-    const room = [graph.width() - 100, graph.height() - 60];
+    const room = [graph.width() - margin, graph.height() - 70];
     const fitting = (axes) => axes.map(({ span }, i) => room[i] / (span || Infinity) || Infinity);
     const close = Math.min(...fitting(near)) / 1.1;
     const zoomed = map && close > Math.min(...fitting(whole)) && close < Infinity;
@@ -229,10 +239,12 @@ function zoomer(graph, map) {
     );
     graph.nodes().positions((node) => ({
       x: (places.get(node.id()).x - x.middle) * scales[0] + graph.width() / 2,
-      y: (places.get(node.id()).y - y.middle) * scales[1] + graph.height() / 2 - 6,
+      y: (places.get(node.id()).y - y.middle) * scales[1] + graph.height() / 2,
     }));
+    // A label below a node at the top would cover the heads of the arrows that come up to it.
+    for (const node of graph.edges(".arrow").connectedNodes())
+      node.toggleClass("high", node.position("y") < graph.height() / 2);
     graph.pan(by ? { x: graph.pan("x") * by, y: graph.pan("y") * by } : { x: 0, y: 0 });
-    graph.userPanningEnabled(factor > 1 || matchMedia("(pointer: fine)").matches);
     thinLabels(graph);
   };
 }
@@ -243,7 +255,7 @@ function thinLabels(graph) {
     100 * node.hasClass("blamed") + 50 * node.hasClass("inside") + node.data("size");
   const taken = [];
   for (const node of graph.nodes("[text != '']").sort((a, b) => weight(b) - weight(a))) {
-    const own = { ...node.position(), half: Math.min(60, 3.4 * node.data("text").length) };
+    const own = { ...node.position(), half: Math.min(70, 3.4 * node.data("text").length) };
     const crowded =
       taken.length >= LABELLED ||
       taken.some(

@@ -68,7 +68,9 @@ function problemTable(problems) {
 
 /** Each node is shaded as of the last alert of the first incident that has it. */
 function overview(incidents, places, boundaries) {
-  const clusters = incidents.filter(({ kind, status }) => kind === "cluster" && status !== "merged");
+  const clusters = incidents.filter(
+    ({ kind, status }) => kind === "cluster" && status !== "merged",
+  );
   if (!clusters.length || !(places.length || boundaries)) return null;
   const counted = clusters.flatMap(({ picture }) => picture?.nodes.filter((n) => n.inside) ?? []);
   const marked = clusters.map(({ nodes, status, number }) => ({
@@ -99,7 +101,11 @@ function whole(incident, boundaries, zone) {
   ];
   return [
     h("h2", { class: "sentence" }, `Incident ${incident.number}: `, title),
-    aside(badge(incident.status, TONES[incident.status]), ` ${incident.detector}: `, where(incident)),
+    aside(
+      badge(incident.status, TONES[incident.status]),
+      ` ${incident.detector}: `,
+      where(incident),
+    ),
     course && card("Its course, over every node that it had", countsChart(course, { zone })),
     finding(incident, boundaries, zone),
     cases.length > 0 && [

@@ -95,7 +95,8 @@ function overview(clusters, places, boundaries) {
 
 function scan({ result: { clusters, statistic }, drawn, places, boundaries, last_days }) {
   if (!clusters.length) return empty("No set scores above 0");
-  const when = ({ start, end }) => (start === last_days[end] ? start : `${start} to ${last_days[end]}`);
+  const when = ({ start, end }) =>
+    start === last_days[end] ? start : `${start} to ${last_days[end]}`;
   const figure = (title, key) => [title, (cluster) => number(cluster[key]), "figure"];
   const columns = [
     ["Rank", (_, i) => `${i + 1}`],

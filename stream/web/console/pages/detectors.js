@@ -1,6 +1,6 @@
 // The detectors: whether each can alert, and how near its scores come to that.
 
-import { download, get } from "../api.js";
+import { download, get, mayTriage } from "../api.js";
 import { histogramChart, traceChart } from "../charts.js";
 import {
   address,
@@ -14,11 +14,13 @@ import {
   number,
   percent,
   plural,
+  steady,
   time,
 } from "../dom.js";
 import { attributeTable, matchTable } from "../findings.js";
 import { isOfRule, roleTable } from "../rules.js";
 import { conditionBadge, STARVING, VERDICTS } from "./status.js";
+import { trialCard } from "./trial.js";
 
 export const detectorsPage = () => ({
   title: "Detectors",
@@ -33,6 +35,7 @@ export const detectorsPage = () => ({
 
 export function detectorPage(parameters, refresh) {
   const name = parameters.get("name");
+  const trial = steady((settings, timezone) => trialCard({ name, settings, timezone }));
   let chosen = 0;
   return {
     title: name,
@@ -46,6 +49,7 @@ export function detectorPage(parameters, refresh) {
       h("h1", {}, name, " ", conditionBadge(detector)),
       overview(detector),
       top ? subgraph(detector, top) : scan(detector, chosen, (i) => ((chosen = i), refresh())),
+      detector.settings != null && mayTriage() && trial(detector.settings, detector.timezone),
       card("Verdicts", verdicts(detector)),
     ],
   };
@@ -104,12 +108,11 @@ function overview(detector) {
     names.length > 0 &&
     incidents({ kind: "health", ...query }, names.join(", ").replaceAll("_", " "));
   return facts({
+    Kind: detector.method,
     Template: detector.template,
     Rule: detector.rule || null,
     Matches: detector.matches?.toLocaleString("en"),
-    Threshold:
-      detector.kind === "subgraph" &&
-      (detector.threshold == null ? "Any match" : number(detector.threshold)),
+    Threshold: detector.method === "outlier" && number(detector.threshold),
     "Shared nodes, left out": detector.shared_nodes?.length > 0 && nodeNames(detector.shared_nodes),
     Counts: detector.subject,
     Statistic: detector.statistic,

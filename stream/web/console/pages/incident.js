@@ -4,6 +4,7 @@ import { askForBoundaries, boundaries, get } from "../api.js";
 import { countsChart } from "../charts.js";
 import {
   address,
+  amount,
   aside,
   card,
   facts,
@@ -27,13 +28,12 @@ const UNDRAWN = { acknowledged: null, note: null, notes: null, verdict: null };
 
 export function incidentPage(parameters, refresh) {
   const path = `incidents/${encodeURIComponent(parameters.get("id") || "-")}`;
-  const { controls, reached } = triage(path, refresh);
+  const controls = triage(path, refresh);
   const finding = steady((incident) => ({ subgraph, cluster, health })[incident.kind](incident));
   return {
     title: "Incident",
     async load() {
       const [incident] = await Promise.all([get(path), askForBoundaries()]);
-      reached();
       return incident;
     },
     render: (incident) => [
@@ -67,7 +67,9 @@ function merges({ merged_into, absorbed }) {
 }
 
 function origin(incident) {
-  const { detector, kind } = incident;
+  const { detector, evidence } = incident;
+  const matched =
+    incident.kind === "subgraph" && (evidence.matches.every(isOfRule) ? "rule" : "outlier");
   const link =
     detector === "graphvigil"
       ? detector
@@ -77,7 +79,7 @@ function origin(incident) {
     { class: "meta" },
     statusBadge(incident),
     h("strong", {}, link),
-    h("span", {}, kind),
+    h("span", {}, matched || incident.kind),
   );
 }
 
@@ -103,7 +105,7 @@ function rule(incident) {
   const { matches, match_count, aggregates } = incident.evidence;
   const figures = Object.entries(aggregates ?? {}).map(([term, value]) => [
     term,
-    value?.toLocaleString("en", { maximumSignificantDigits: 15 }),
+    value == null ? null : amount(value),
   ]);
   return [
     facts({
@@ -148,15 +150,17 @@ function subgraph(incident) {
 function cluster(incident) {
   const { evidence, picture, score, node_count, course, timezone: zone } = incident;
   const own = Object.keys(evidence.by_node).length;
+  const scope = `${plural(own, "node")}, ${plural(evidence.window ?? 1, "period")}`;
   return [
     h("h2", {}, "When it last fired or updated, ", asOf(incident)),
-    own < node_count &&
-      aside(
-        `These figures are of its strongest cluster, which has ${own} of the incident's ${node_count} nodes.`,
-      ),
+    aside(
+      own < node_count
+        ? `These are the figures of the headline: its strongest cluster, with ${own} of the incident's ${node_count} nodes, in the window that alerted.`
+        : "These are the figures of the headline: the window that alerted, as it was counted then.",
+    ),
     facts({
-      Observed: number(evidence.observed),
-      Expected: number(evidence.expected),
+      [`Observed at ${scope}`]: number(evidence.observed),
+      "Expected there": number(evidence.expected),
       Score: number(score),
       "p-value": evidence.p_value != null && number(evidence.p_value),
       ...(!course && { Began: evidence.began && time(evidence.began, zone), ...times(incident) }),
@@ -177,6 +181,10 @@ function wholeCourse(incident) {
   const raised = course.periods.filter((_, i) => course.raised[i]);
   return card(
     `Its whole course, at ${plural(course.node_count, "node")}`,
+    aside(
+      `These totals are of every node that it has had, over the ${plural(raised.length, "period")} in red. `,
+      "The headline counts only the window of its last alert.",
+    ),
     facts({
       "Observed in all": number(course.total_observed),
       "Expected in all": number(course.total_expected),

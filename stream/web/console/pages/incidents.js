@@ -3,13 +3,13 @@
 import { askForBoundaries, boundaries, get } from "../api.js";
 import { address, card, empty, h, number, pager, plural, time } from "../dom.js";
 import { areaMap } from "../map.js";
-import { conditionBadge, statusBadge, VERDICTS } from "./status.js";
+import { conditionBadge, kindOf, knownDetectors, statusBadge, VERDICTS } from "./status.js";
 
 const MAPPED = 12;
 
 const CHOICES = {
   open: ["Status", { true: "Open", false: "Resolved" }],
-  kind: ["Kind", { subgraph: "Subgraph", cluster: "Cluster", health: "Health" }],
+  kind: ["Kind", { subgraph: "Rule or outlier", cluster: "Cluster", health: "Health" }],
   detector: ["Detector", {}],
   acknowledged: ["Acknowledged", { false: "No", true: "Yes" }],
   verdict: ["Verdict", { ...VERDICTS, none: "None yet" }],
@@ -28,9 +28,9 @@ export function incidentsPage(parameters, refresh) {
     head: [h("h1", {}, "Incidents"), form],
     async load() {
       const asked = query;
-      const [found, { detectors }] = await Promise.all([
+      const [found, detectors] = await Promise.all([
         firingFirst(asked),
-        get("detectors").catch(() => ({})),
+        knownDetectors(),
         askForBoundaries(),
       ]);
       return {
@@ -185,7 +185,7 @@ function nothing(filtered, node) {
 }
 
 function row(incident, onMap) {
-  const { detector, kind, opened, score, summary, acknowledged, verdict, status } = incident;
+  const { detector, opened, score, summary, acknowledged, verdict, status } = incident;
   return h(
     "li",
     { class: status },
@@ -195,9 +195,9 @@ function row(incident, onMap) {
       "p",
       { class: "meta" },
       h("strong", {}, detector),
-      h("span", {}, kind),
+      h("span", {}, kindOf(incident)),
       onMap > 0 && h("span", {}, `${onMap} on the map`),
-      kind !== "health" && h("span", {}, `score ${number(score)}`),
+      ["cluster", "outlier"].includes(kindOf(incident)) && h("span", {}, `score ${number(score)}`),
       h("span", {}, "opened ", time(opened, incident.timezone)),
       acknowledged != null && h("span", {}, "✓ acknowledged"),
       verdict != null && h("span", {}, `verdict: ${VERDICTS[verdict].toLowerCase()}`),

@@ -3,8 +3,10 @@
 import { get } from "../api.js";
 import { countsChart } from "../charts.js";
 import { aside, card, cell, facts, fill, h, nodeNames, plural, steady, table } from "../dom.js";
-import { firingFirst, incidentLists } from "./incidents.js";
 import { network } from "../network.js";
+import { pastEdges } from "./edges.js";
+import { firingFirst, incidentLists } from "./incidents.js";
+import { knownDetectors } from "./status.js";
 
 const DRAWN = 60;
 const LISTED = 100;
@@ -16,8 +18,10 @@ export function nodePage(parameters, refresh) {
   const [left, right] = [h("div"), h("div")];
   const both = h("div", { class: "split" }, left, right);
 
+  const archived = steady(() => pastEdges(id));
+
   const neighbourhood = steady((picture, degree) => {
-    const legend = { inside: "This node", nearby: "Its neighbours" };
+    const legend = { inside: "This node", nearby: "Its neighbours", link: "Linked" };
     return card(
       "Neighbourhood",
       network(picture, {}, "The node and its neighbours", legend),
@@ -70,14 +74,16 @@ export function nodePage(parameters, refresh) {
     head: h("h1", {}, h("bdi", {}, id)),
     async load() {
       const [page, after] = [passed.length, passed.at(-1)];
-      const incidents = await firingFirst({ node: id, limit: 10 });
+      const [incidents] = await Promise.all([
+        firingFirst({ node: id, limit: 10 }),
+        knownDetectors(),
+      ]);
       const asked = [
         get("node", { id, limit: DRAWN }),
         get("neighbours", { id, after, limit: LISTED }),
       ];
       const [node, near] = await Promise.all(asked).catch((error) => {
-        if (error.status === 404 && Object.values(incidents).some((p) => p.incidents.length))
-          return [];
+        if (error.status === 404) return [];
         throw error;
       });
       return { incidents, node, near, page };
@@ -85,9 +91,16 @@ export function nodePage(parameters, refresh) {
     render: ({ incidents, node, near, page }) => [
       node
         ? facts({ Name: node.name, Label: node.label, Degree: node.degree.toLocaleString("en") })
-        : h("p", { class: "banner" }, "This node is no longer in the graph."),
+        : h(
+            "p",
+            { class: "banner" },
+            Object.values(incidents).some((page) => page.incidents.length)
+              ? "This node is no longer in the graph."
+              : "No node of this id is in the graph now.",
+          ),
       incidentLists(incidents, { node: id }) ?? aside("It has been in no incident."),
       node != null && asItIs({ node, near, page }),
+      archived(),
     ],
   };
 }

@@ -1,19 +1,28 @@
-// How an incident or a detector stands, in a word.
+// What an incident or a detector is, and how it stands, in a word.
 
+import { get } from "../api.js";
 import { badge } from "../dom.js";
 
 export const VERDICTS = { real: "Real", false_alarm: "False alarm", expected: "Expected" };
 
 export const STARVING = ["full", "rejecting", "silent"];
 
-const DOUBTFUL = [
-  "warming-up",
-  "waiting",
-  "behind",
-  "hub",
-  "late_counts",
-  "refitted",
-];
+const DOUBTFUL = ["warming-up", "waiting", "behind", "hub", "late_counts", "refitted"];
+
+let detectors = [];
+
+/** Fetches the detectors, which the two functions below then know. Null if the service cannot tell. */
+export const knownDetectors = () =>
+  get("detectors").then(
+    (found) => (detectors = found.detectors),
+    () => null,
+  );
+
+export const serviceZone = () => detectors[0]?.timezone;
+
+/** Rules and outliers share the kind `subgraph`, so only their detectors tell them apart. */
+export const kindOf = ({ kind, detector }) =>
+  kind === "subgraph" ? (detectors.find(({ name }) => name === detector)?.method ?? "match") : kind;
 
 export const statusBadge = ({ status, merged_into }) =>
   badge(merged_into ? "merged" : status === "resolved" ? "resolved" : "firing");

@@ -1,40 +1,48 @@
 // What people do about an incident, and the timeline of that and of its alerts.
 
-import { send } from "../api.js";
-import { address, badge, card, fill, h, steady, time } from "../dom.js";
+import { mayTriage, me, send } from "../api.js";
+import { saving } from "../connection.js";
+import { address, aside, badge, card, fill, h, steady, time } from "../dom.js";
 import { VERDICTS } from "./status.js";
 
-/** Returns `controls(incident)`, and `reached`, to call whenever the service has answered.
+const DRAFT = "draft ";
+const PARTS = { notes: "note", acknowledgement: "acknowledgement", verdict: "verdict" };
+
+export function forgetDrafts() {
+  for (const key of Object.keys(localStorage)) if (key.startsWith(DRAFT)) delete localStorage[key];
+}
+
+/** Returns `controls(incident)`.
  *
  * No button turns into its opposite, so a second click can only say the same again. Whatever has
- * been typed goes with the next action, and stays until the service has it. */
+ * been typed goes with the next action, and the browser keeps it until the service has it. */
 export function triage(path, refresh) {
+  const [draft, page] = [DRAFT + path, location.hash];
   const field = (id, name, maxlength, more) =>
     h("input", { id, "aria-label": name, placeholder: name, maxlength, ...more });
-  const note = field("note", "Note", 2000, { autocomplete: "off" });
+  const keep = (text) => (text ? (localStorage[draft] = text) : delete localStorage[draft]);
+  const note = field("note", "Note", 2000, {
+    autocomplete: "off",
+    value: localStorage[draft],
+    oninput: () => keep(note.value),
+  });
   const author = field("author", "Your name", 100, {
     value: localStorage.author,
     oninput: () => (localStorage.author = author.value),
   });
-  const problem = h("p", { class: "notice", role: "alert" });
-  let [last, outage] = [Promise.resolve(), false];
+  let last = Promise.resolve();
 
   /** One after the other, so that a note is sent once. */
   function act(method, part, fields) {
     last = last.then(async () => {
       const [typed, who] = [note.value, { author: author.value.trim() }];
       if (part === "notes" && !typed.trim()) return;
-      try {
-        if (method === "DELETE") await send(method, `${path}/${part}?${new URLSearchParams(who)}`);
-        else {
-          await send(method, `${path}/${part}`, { ...fields, ...who, note: typed.trim() });
-          note.value = note.value.replace(typed, "");
-        }
-        problem.textContent = "";
-      } catch (error) {
-        problem.textContent = `That was not saved. ${error.message}`;
-        outage = error.status === 0 || error.status >= 500;
+      async function save() {
+        if (method === "DELETE") return send(method, `${path}/${part}?${new URLSearchParams(who)}`);
+        await send(method, `${path}/${part}`, { ...fields, ...who, note: typed.trim() });
+        keep((note.value = note.value.replace(typed, "")));
       }
+      await saving(PARTS[part], save, page);
       refresh();
     });
   }
@@ -81,16 +89,21 @@ export function triage(path, refresh) {
   });
   const [whole, bar] = [card(), h("div", { class: "triage" })];
 
-  function controls(incident) {
-    fill(bar, buttons(incident.acknowledged != null, incident.verdict), form);
-    return fill(whole, bar, problem, lastNote(incident));
-  }
-
-  function reached() {
-    if (outage) [problem.textContent, outage] = ["", false];
-  }
-
-  return { controls, reached };
+  return (incident) => {
+    const { acknowledged, verdict } = incident;
+    author.hidden = me.name !== "";
+    if (mayTriage()) fill(bar, buttons(acknowledged != null, verdict), form);
+    else
+      fill(
+        bar,
+        aside(
+          acknowledged ? "✓ Acknowledged. " : "Not acknowledged. ",
+          verdict != null && `Verdict: ${VERDICTS[verdict].toLowerCase()}. `,
+          "Your token may only read.",
+        ),
+      );
+    return fill(whole, bar, lastNote(incident));
+  };
 }
 
 const said = ({ author, note }) => [
