@@ -14,7 +14,6 @@ from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
-from graphvigil.reports.html import write_scan
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.scanstats.statistics import STATISTICS
 from graphvigil.stream.detectors.scan.settings import model_in
@@ -102,6 +101,8 @@ def command(
             checked, stream, settings, progress, pool, explain=explain
         )
     if report:
+        from graphvigil.reports.html import write_scan  # which loads every kind of detector
+
         write_scan(report, options.as_asked(), snapshot, found)
     _print(found.result, form, snapshot)
 

@@ -9,7 +9,6 @@ from graphvigil.api.score import scored_query
 from graphvigil.commands import options
 from graphvigil.files.config import completed
 from graphvigil.files.tables.events import graph_batches
-from graphvigil.reports.html import write_score
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.scoring.outliers.baselines import METHODS
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
@@ -70,6 +69,8 @@ def command(
         )
     result = query.ranking(None if everything else top or _TOP)
     if report:
+        from graphvigil.reports.html import write_score  # which loads every kind of detector
+
         write_score(report, options.as_asked(), query, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
