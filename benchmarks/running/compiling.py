@@ -1,15 +1,18 @@
-"""What the first use of a command costs, while nothing is compiled yet."""
+"""What a command costs on a small input: at its first use, while nothing is compiled, and later."""
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 
-from benchmarks.common import files_of
+import graphvigil
+from benchmarks.common import DATA, files_of, timed
 from tests.support.programs.broker import ROOT
 from tests.support.running import COMMAND
 
 _LEUKEMIA, _RULES = ROOT / "configs/ny_leukemia", ROOT / "configs/rules"
+_LIBRARIES = "import numba, pyarrow.compute, pydantic.fields; numba.njit(lambda: 0)()"
 
 
 def _until_output(cache, *arguments):
@@ -40,3 +43,36 @@ def compiling():
         with tempfile.TemporaryDirectory() as cache:
             first, second = (_until_output(cache, *arguments) for _ in range(2))
         print(f"{arguments[0]}: at first {first}; then {second}", flush=True)
+
+
+def _least_cpu(command):
+    """The CPU time of a process from start to exit, at the best of four runs."""
+    silent, times = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}, []
+    for _ in range(4):
+        _, status, usage = os.wait4(subprocess.Popen(command, **silent).pid, 0)
+        assert not status, command
+        times.append(usage.ru_utime + usage.ru_stime)
+    return min(times)
+
+
+def small():
+    """Commands on small inputs, against a process that only loads the libraries that they need."""
+    floor = _least_cpu([sys.executable, "-c", _LIBRARIES])
+    print(f"Loading the libraries, and running an empty kernel: {floor:.2f} s")
+    nodes, edges = files_of("disney")
+    circles, cases = ROOT / "configs/circles.apdl", DATA / "new_mexico"
+    study = {"counts": cases / "nm.cas", "nodes": cases / "nm.geo", "population": cases / "nm.pop"}
+    tables = [f"--{name}={path}" for name, path in study.items()]
+    for arguments in (
+        ["check", _RULES / "payments.yaml"],
+        ["match", f"--edges={_RULES}/payments.csv", "--template=triangle"],
+        ["score", f"--nodes={nodes}", f"--edges={edges}", "--template=triangle"],
+        ["replay", _RULES / "payments.yaml", _RULES / "payments.csv"],
+        ["scan", circles, *tables, "--over-time", "--period=1y"],
+    ):
+        spent = _least_cpu([*COMMAND, *arguments])
+        print(f"{arguments[0]}: {spent:.2f} s, ratio {spent / floor:.1f}", flush=True)
+    for _ in range(2):
+        with timed() as spent:
+            graphvigil.scan(**study, model=circles.read_text(), over_time=True, period="1y")
+    print(f"That scan, of New Mexico, in a process that has done it before: {spent.cpu:.2f} s")
