@@ -64,9 +64,9 @@ class SlowJobs(Jobs):
 
 
 class Durable:
-    def __init__(self, state, settings, jobs=Jobs, partitions=1):
+    def __init__(self, state, settings, jobs=Jobs, partitions=1, cluster=None):
         self.store, self._settings, self._jobs = led(state), settings, jobs
-        self._partitions = partitions
+        self._partitions, self._cluster = partitions, cluster
         self.restart()
 
     def __enter__(self):
@@ -78,9 +78,10 @@ class Durable:
     def restart(self, standby=None):
         """As after a kill, but that all that was fed must have been applied. A `standby` is a
         recovery that has followed it, and now takes over."""
-        self.recovered = recovered = standby.finish() if standby else recover(self.store, None)
+        settings, cluster = self._settings, self._cluster
+        self.recovered = recovered = standby.finish() if standby else recover(self.store, cluster)
         self._committer = committer = Committer(self.store, recovered and recovered.shelf)
-        self.engine = recovered.engine if recovered else committer.new_engine(self._settings, None)
+        self.engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
         self.driver = Driver(self.engine, self._jobs(), journalled=True)
         decoder, positions = unmapped(self._settings.timezone), stored_positions(self.store)
         keys = list(map(str, range(self._partitions)))
