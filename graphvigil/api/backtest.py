@@ -56,12 +56,14 @@ def backtested(
     recurrences: Sequence[float],
     labels: Sequence[EventLabel],
     pool: Executor,
+    cluster: Executor | None = None,
 ) -> Backtested:
     """Replay the inputs, and report each detector's incidents and how well they fit the `labels`.
 
     A scan is tried at each of `recurrences`, or else at its own, a quarter of it and four times it.
+    Its trials run on the `pool`. The other detectors work on the `cluster`, if there is one.
     """
-    driver = Driver(engine := Engine(settings, shelf=ScratchShelf()))
+    driver = Driver(engine := Engine(settings, cluster, shelf=ScratchShelf()))
     scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)
     readings = {scan.name: KeptPeriods() for scan in scans}
     for scan in scans:

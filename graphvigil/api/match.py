@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,34 +12,33 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from graphvigil.api.search import Search, can_be_sliced, indexed
 from graphvigil.files.logs import EventFile, holds_events, holds_records, records_table
+from graphvigil.files.pieces import batches_by_piece, is_large_parquet
 from graphvigil.files.tables.events import graph_batches, graph_tables
 from graphvigil.runtime.progress import Progress, quietly
-from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.contradictions import contradiction
-from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
-from graphvigil.scoring.rules.grouping.layout import ENDED, MEMBER
-from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.plan import MAX_WORK, Limits
 from graphvigil.scoring.rules.rule import Rule
+from graphvigil.stream.archive.sorting import Sorter
 from graphvigil.stream.config import Settings
-from graphvigil.stream.detectors.matching.details import Details
-from graphvigil.stream.detectors.matching.feed import MatcherFeed
 from graphvigil.stream.detectors.matching.intake import IndexedBatch
 from graphvigil.stream.detectors.matching.names import Names
 from graphvigil.stream.detectors.matching.numbers import Misfits, Numbers
 from graphvigil.stream.detectors.matching.templates import RuleSettings
-from graphvigil.stream.detectors.rule import evidence
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.settings.ignoring import NOBODY, Ignore
 from graphvigil.stream.settings.tables import TableSettings
+from graphvigil.stream.state.shelves import ScratchShelf
 
 log = logging.getLogger(__name__)
 
 LISTING_WORK = 100 * MAX_WORK
 """The most steps of search from one edge in a one-off command, which can afford more than a
 service."""
+IN_MEMORY = 2_000_000
+"""So many events are searched without a temporary file."""
 
 
 class MatchSettings(RuleSettings):
@@ -56,9 +56,12 @@ def history_of(
     is_json = isinstance(edges, str | os.PathLike) and holds_events(Path(edges))
     if is_json and holds_records(Path(edges)):
         is_json, edges = False, records_table(Path(edges), tables)
+    absent = rule.not_followed_by or rule.not_preceded_by
+    timed = rule.in_order or rule.within is not None or bool(absent)
+    if not is_json and is_large_parquet(edges):
+        yield from batches_by_piece(nodes, Path(edges), tables, rule.within, timed=timed)
+        return
     if not is_json:
-        absent = rule.not_followed_by or rule.not_preceded_by
-        timed = rule.in_order or rule.within is not None or bool(absent)
         for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
             if events.doubt and np.ptp(events.times) < (rule.within or 0):
                 raise InputError(f"{events.name}: its times look like {events.doubt}")
@@ -77,46 +80,69 @@ def listed(
     settings: MatchSettings,
     top: int | None = None,
     progress: Progress = quietly,
+    cluster: Executor | None = None,
 ) -> dict[str, Any]:
     """Match a rule in some events, and return what `match --format json` prints. It lists the first
-    `top` matches or groups by time, or all of them."""
+    `top` matches or groups by time, or all of them.
+
+    Many events are first sorted by time in a temporary file, so that only a window of them is ever
+    in memory. A `cluster` then searches several slices of time at once.
+    """
     rule = settings.rule(settings.ignore)
     rule = rule if rule.having else replace(rule, group_by=(), group_values=())
     limits = Limits(max_work=settings.max_work, max_matches=settings.max_matches, patience=10)
-    matcher = RuleMatcher(rule, limits, grouping=bool(rule.having))
-    feed, total = MatcherFeed(matcher, details := Details()), 0
-    names, numbers, misfits, timed = Names(rule), Numbers(rule), list[Misfits](), False
-    end = -math.inf
+    if cluster and not can_be_sliced(rule):
+        log.warning(
+            "This search does not use the cluster: with --having, without --within, or with a `!` "
+            "edge, a match depends on all the past."
+        )
+        cluster = None
+    survey, held, sorter = _Survey(rule), list[IndexedBatch](), None
     for batch in batches:
-        batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
-        names.note(intake := IndexedBatch(batch))
-        misfits += numbers.misfits(intake)
-        total += feed.take(intake)
-        end = float(intake.times.max(initial=end, where=~batch["undated"]))
-        timed = timed or bool((intake.times[intake.edges] > -math.inf).any())
-    check_names(rule, names)
-    _check_numbers(numbers, misfits)
-    if not timed and (rule.in_order or (rule.within or math.inf) < math.inf):
-        raise InputError("`within` and `in_order` need edges with a `time`, and these have none")
-    hubs = set[str]()
+        held.append(survey.noted(batch))
+        if cluster or survey.events > IN_MEMORY:
+            sorter = sorter or Sorter(ScratchShelf())
+            while held:
+                sorter.add(held.pop(0).batch)
+    survey.check()
+    search = Search(rule, limits, survey.earliest, survey.end, top)
+    if not sorter:
+        found = search.in_memory(held, progress)
+    elif cluster:
+        found = search.in_slices(sorter.blocks(), sorter.shelf.get, cluster, progress)
+    else:
+        found = search.in_blocks(sorter.blocks(), sorter.shelf.get, progress)
+    warn_of_hubs(found.hubs, limits.max_work)
+    hubs = {"hubs": sorted(found.hubs)} if found.hubs else {}
+    return {"match_count": found.total, "matches": found.entries} | hubs
 
-    def steps() -> Iterator[Step]:
-        finished = False
-        while not finished:
-            step = matcher.step(end, math.inf, final=True)
-            if (step.news["kind"] == recording.REFUSED).any():
-                raise InputError(
-                    f"the template {rule.template.text} has more than {limits.max_matches:,} "
-                    "matches; narrow it, or raise max_matches"
-                )
-            hubs.update(hub for _, hub in step.hubs)
-            yield step
-            progress(total - matcher.waiting, total)
-            finished = step.finished
 
-    count, entries = (_groups if rule.having else _matches)(matcher, details, steps(), top)
-    warn_of_hubs(hubs, limits.max_work)
-    return {"match_count": count, "matches": entries} | ({"hubs": sorted(hubs)} if hubs else {})
+class _Survey:
+    """The extent of a history, and the names and values in it that a rule reads."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule, self._names, self._numbers = rule, Names(rule), Numbers(rule)
+        self._misfits, self._timed = list[Misfits](), False
+        self.events, self.earliest, self.end = 0, math.inf, -math.inf
+
+    def noted(self, batch: Batch) -> IndexedBatch:
+        """Take note of a batch, and return it with its indexes."""
+        self._names.note(intake := indexed(batch))
+        self._misfits += self._numbers.misfits(intake)
+        self._timed = self._timed or bool((intake.times[intake.edges] > -math.inf).any())
+        self.events, self.earliest = self.events + len(batch), min(self.earliest, intake.earliest)
+        self.end = float(intake.times.max(initial=self.end, where=~batch["undated"]))
+        return intake
+
+    def check(self) -> None:
+        """Refuse a rule that does not suit the history."""
+        rule = self._rule
+        check_names(rule, self._names)
+        _check_numbers(self._numbers, self._misfits)
+        if not self._timed and (rule.in_order or (rule.within or math.inf) < math.inf):
+            raise InputError(
+                "`within` and `in_order` need edges with a `time`, and these have none"
+            )
 
 
 def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
@@ -158,67 +184,3 @@ def _check_numbers(numbers: Numbers, found: Iterable[Misfits]) -> None:
         doubts.setdefault(misfits.attribute, misfits.message(0))
     for doubt in doubts.values():
         log.warning("%s", doubt)
-
-
-def _matches(
-    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
-) -> tuple[int, list[evidence.Shown]]:
-    """Return the number of matches, and the first `top`. A set of nodes that matches, ends and
-    matches again is listed once."""
-    rule, count, seen = matcher.rule, 0, set[int]()
-    entries: list[evidence.Shown] = []
-    for step in steps:
-        born = step.news["about"][step.news["kind"] == recording.BORN]
-        if rule.within is None:
-            keys, first = np.unique(matcher.keys(born), return_index=True)
-            born = born[np.sort(first[[key not in seen for key in keys.tolist()]])]
-            seen.update(keys.tolist())
-        count += len(born)
-        for entry in evidence.shown(matcher, details, born[: top and top - len(entries)]):
-            time = evidence.dated(max(evidence.times_in(entry), default=-math.inf))
-            entries.append(
-                entry
-                | {
-                    "time": time,
-                    "summary": evidence.in_words(entry) + evidence.absences_in_words(rule),
-                }
-            )
-    return count, entries
-
-
-def _groups(
-    matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
-) -> tuple[int, list[evidence.Shown]]:
-    """Return the number of groups that met `having`, and the first `top`. A group's entry has the
-    first time that it met the rule, and the aggregates as of then."""
-    rule, entries = matcher.rule, dict[int, evidence.Shown]()
-    counts: dict[int, list[int]] = {}
-    for step in steps:
-        rows = step.notices.rows
-        matches = iter(evidence.shown(matcher, details, rows["match"][rows["kind"] == MEMBER]))
-        notices = zip(rows.tolist(), step.notices.values, strict=True)
-        for (time, key, count, kind, _), values in notices:
-            if key not in counts and (top is None or len(entries) < top):
-                entries[key] = {"nodes": set(), "matches": [], "time": time}
-            episodes = counts.setdefault(key, [0])
-            episodes[-1:] = [count, 0] if kind == ENDED else [count]
-            match = next(matches) if kind == MEMBER else None
-            if match and (entry := entries.get(key)):
-                entry["nodes"].update(match["nodes"])
-                entry.setdefault("aggregates", evidence.aggregates_of(rule, values))
-                if len(entry["matches"]) < EXAMPLES:
-                    entry["matches"].append(match)
-    return len(counts), [_group(rule, entry, sum(counts[key])) for key, entry in entries.items()]
-
-
-def _group(rule: Rule, entry: evidence.Shown, count: int) -> evidence.Shown:
-    group = evidence.group_of(rule, entry["matches"][0])
-    return {
-        "nodes": sorted(entry["nodes"]),
-        "roles": group,
-        "edges": [edge for match in entry["matches"] for edge in match["edges"]],
-        "time": evidence.dated(entry["time"]),
-        "aggregates": entry["aggregates"],
-        "match_count": count,
-        "summary": evidence.group_in_words(rule, group, entry["aggregates"]),
-    }

@@ -81,6 +81,7 @@ _LABELLED = {
 @click.option(
     "--plot", type=options.FILE, help="Draw the result into this .png, .svg or .pdf file."
 )
+@options.dask
 @options.report
 @options.output_format
 def command(
@@ -91,6 +92,7 @@ def command(
     recurrence: tuple[float, ...],
     labels: Path | None,
     plot: Path | None,
+    dask: str | None,
     report: Path | None,
     form: str,
     **plan: Any,
@@ -117,8 +119,10 @@ def command(
     plan["shapes"] = [shape for shape in Plan.shapes if shape in plan["shapes"]]
     known = read_labels(labels, settings) if labels else []
     inputs = Inputs(files, settings, totals=totals)
+    cluster = options.cluster_at(dask or settings.compute.dask)
     with Processes(cores()) as pool:
-        result, span = backtested(settings, inputs, Plan(**plan), recurrence, known, pool)
+        given = Plan(**plan), recurrence, known, cluster or pool
+        result, span = backtested(settings, inputs, *given, cluster)
     if report:
         write_backtest(report, options.as_asked(), settings, span, result)
     if plot:

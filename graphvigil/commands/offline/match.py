@@ -52,6 +52,7 @@ _ABSENT: dict[str, Any] = {"nargs": 2, "metavar": "TEMPLATE DURATION"}
 @click.option("--all", "everything", is_flag=True, help="Print every match.")
 @click.option("--max-work", type=int, help="The steps that the search from one edge may take.")
 @click.option("--max-matches", type=int, help="Without --within, refuse more matches than this.")
+@options.dask
 @options.lists
 @options.tables
 @options.report
@@ -64,6 +65,7 @@ def command(
     ignore: tuple[str, ...],
     top: int | None,
     everything: bool,
+    dask: str | None,
     lists: ListsSettings,
     tables: dict[str, Any],
     report: Path | None,
@@ -93,7 +95,8 @@ def command(
     if history:
         history = _noting_times(history, times)
         with progress_bar("Matching", "events") as progress:
-            result = listed(history, settings, None if everything else top or _TOP, progress)
+            top, cluster = None if everything else top or _TOP, options.cluster_at(dask)
+            result = listed(history, settings, top, progress, cluster)
     if report:
         write_match(report, options.as_asked(), settings.template.text, times, result)
     if form == "json":

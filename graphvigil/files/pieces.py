@@ -1,0 +1,127 @@
+"""Reads a table of edges in Parquet a piece at a time, since it may be larger than memory."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from graphvigil.files.formats.header import EDGES
+from graphvigil.files.formats.sheets import parts_of
+from graphvigil.files.tables.events import graph_tables
+from graphvigil.files.tables.table import Table, refuse_unknown_columns, table_among
+from graphvigil.runtime.kernels import Array
+from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.settings.tables import RowFilter, TableSettings
+
+PIECE = 1 << 20
+"""The rows in a piece."""
+
+
+def is_large_parquet(source: Any) -> bool:
+    """Whether a source is a Parquet file, or a folder of them, with more rows than a piece."""
+    if not isinstance(source, str | os.PathLike) or not (parts := _parts(Path(source))):
+        return False
+    from pyarrow import parquet
+
+    try:
+        return sum(parquet.read_metadata(part).num_rows for part in parts) > PIECE
+    except (OSError, pa.ArrowException):  # which the reader of whole tables puts into words
+        return False
+
+
+def batches_by_piece(
+    nodes: Any, path: Path, options: TableSettings, within: float | None, *, timed: bool
+) -> Iterator[Batch]:
+    """Yield the events of a table of `nodes`, and then those of each piece of the edges, in order
+    of time within the piece. As when a table is read whole, times that look like step numbers are
+    refused if one window of `within` seconds would hold them all."""
+    doubts, first, last = list[str](), math.inf, -math.inf
+    for table in _selected(path, options):
+        *declared, edges = graph_tables(nodes, table, table.options, alone=True, timed=timed)
+        for events in (*declared, edges):
+            yield from events.batches()
+        nodes, doubts = None, [*doubts, edges.doubt]
+        first, last = min(first, edges.times.min()), max(last, edges.times.max())
+        del table, edges, events  # so that two pieces are never held
+    if all(doubts) and last - first < (within or 0):
+        raise InputError(f"{path}: its times look like {doubts[0]}")
+
+
+def _selected(path: Path, options: TableSettings) -> Iterator[Table]:
+    """Yield the rows of each piece that meet `where`. A value that it asks for need not be in every
+    piece, but must be in one."""
+    unmet = {test for test in options.where if test.equal}
+    plain, start, warned, found = options.model_copy(update={"where": []}), 0, set[str](), False
+    for piece in _pieces(path):
+        table = table_among({"": piece}, (EDGES,), plain, str(path))
+        refuse_unknown_columns({table.name: table.header.names}, options)
+        table, start = replace(table, lines=table.lines + start, _warned=warned), start + len(piece)
+        holding = {test: _holding(table, test) for test in options.where}
+        unmet -= {test for test, rows in holding.items() if rows.any()}
+        kept = np.ones(len(table), bool)
+        for column in table.columns:
+            own = [test for test in holding if table.named(test.column) is column]
+            if wanted := [holding[test] for test in own if test.equal]:
+                kept &= np.logical_or.reduce(wanted)
+            for test in own:
+                kept &= test.equal | ~holding[test]
+        if kept.any():
+            found = True
+            yield table.take(kept)
+        del piece, table
+    for test in sorted(unmet, key=str):
+        raise InputError(f"{path}: --where: `{test.column}` is never {test.value!r}")
+    if not found:
+        raise InputError(f"{path}: no row meets --where {', '.join(map(str, options.where))}")
+
+
+def _holding(table: Table, test: RowFilter) -> Array:
+    """Mark the rows that have a test's value in its column."""
+    column = table.named(test.column)
+    assert column is not None
+    codes, names = column.coded
+    return np.asarray(np.array([name == test.value for name in names], bool)[codes])
+
+
+def _pieces(path: Path) -> Iterator[pa.Table]:
+    """Yield the rows of all parts in pieces, each with the columns and types of the whole."""
+    from pyarrow import parquet
+
+    try:
+        parts = _parts(path)
+        empty = [_with_folders(parquet.read_schema(p).empty_table(), p, path) for p in parts]
+        held, rows = [blank := pa.concat_tables(empty, promote_options="permissive")], 0
+        for part in parts:
+            with parquet.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
+                for batch in file.iter_batches(max(1, PIECE // 16), use_threads=False):
+                    held.append(_with_folders(pa.Table.from_batches([batch]), part, path))
+                    if (rows := rows + len(batch)) >= PIECE:
+                        yield pa.concat_tables(held, promote_options="permissive")
+                        held, rows = [blank], 0
+        if rows:
+            yield pa.concat_tables(held, promote_options="permissive")
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: cannot read it as Parquet: {str(error)[:200]}") from None
+
+
+def _with_folders(table: pa.Table, part: Path, root: Path) -> pa.Table:
+    """Add the columns that a part's folders give, such as `day=5`."""
+    for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(root).as_posix()):
+        text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(text, len(table)))
+    return table
+
+
+def _parts(path: Path) -> list[Path]:
+    return parts_of(path) or [path] * (
+        path.suffix.lower() in (".parquet", ".pq") and path.is_file()
+    )
