@@ -217,6 +217,24 @@ def test_a_node_shows_its_edges_over_time(page, api, ring):
     expect(past.locator("tbody tr").last).to_contain_text("12,500.50")
 
 
+def test_from_the_watch_list_to_why_a_node_has_not_alerted(page, api):
+    page.get_by_role("link", name="Watch list").click()
+    near = page.locator("tbody tr", has_text=team.BUSY)
+    expect(near).to_contain_text(api.get("watchlist")["watchlist"][0]["recurrence"])
+    assert fits(page)
+    near.get_by_role("link", name=team.BUSY).click()
+    why = card(page, "What each detector makes of it")
+    answers = api.get("why", node=team.BUSY)["detectors"]
+    expect(why.locator("dd")).to_contain_text([each["summary"] for each in answers])
+    why.get_by_label("at another time").fill("2025-03-01T12:00")
+    button(why, "Ask again").click()
+    then = api.get("why", node=team.BUSY, time="2025-03-01")["detectors"][-1]
+    assert then["summary"] != answers[-1]["summary"]
+    expect(why).to_contain_text(then["summary"])
+    why.get_by_text("By window").click()
+    expect(why.locator("td.figure").first).to_have_text(f"{then['observed']:g}")
+
+
 @pytest.mark.slow
 def test_a_changed_rule_is_tried_on_the_archive(page, ring, monkeypatch):
     monkeypatch.setattr(trials, "SECONDS", 600)

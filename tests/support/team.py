@@ -1,9 +1,12 @@
-"""A service that a team with named tokens works on, with two rules over payments."""
+"""A service that a team with named tokens works on, with two rules over payments, and a scan."""
 
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import count, pairwise
 
+import numpy as np
+
+from tests.support.running import eventually
 from tests.support.triage import of_node
 from tests.support.web import TEAM, TOKEN, serving
 
@@ -14,13 +17,16 @@ NAMES = "Acme Trading", "J. Silva", "Nordic Import"
 DETECTORS = [
     {"name": "rings", "subgraph": {"template": RING, "within": "30d", "alert": "any-match"}},
     {"name": "large", "subgraph": {"template": LARGE, "within": "30d", "alert": "any-match"}},
+    {"name": "refunds", "scan": {"stream": "refunds"}},
 ]
-_minutes = count()
+BUSY = "branch-3"
+"""It has had many refunds on the last day, but too few for an alert."""
+_TODAY, _minutes = datetime(2025, 3, 3), count()
 
 
 def payment(source, target, amount):
     """Each is a minute after the one before."""
-    time = datetime(2025, 3, 3, 9) + timedelta(minutes=next(_minutes))
+    time = _TODAY + timedelta(hours=1, minutes=next(_minutes))
     edge = {"op": "edge", "source": source, "target": target, "type": "PAYS"}
     return edge | {"time": f"{time.isoformat()}Z", "attrs": {"amount": amount, "branch": 10234}}
 
@@ -39,7 +45,21 @@ def launder(api, prefix):
     return of_node(api, ids[0], detector="rings")
 
 
+def _refunds():
+    draw, events = np.random.default_rng(1), []
+    for ago in range(50, 0, -1):
+        each = {"op": "count", "stream": "refunds", "time": str(_TODAY - timedelta(ago))}
+        for node in (f"branch-{n}" for n in range(8)):
+            value = 35 if (ago, node) == (1, BUSY) else int(draw.poisson(20))
+            events.append(each | {"node": node, "value": value})
+    return events
+
+
 @contextmanager
 def bank(folder):
     with serving(folder, detectors=DETECTORS, token=TOKEN, tokens=TEAM) as api:
+        api.session.post(f"{api.url}/api/v1/events", json=_refunds()).raise_for_status()
+        api.post(payment("first", "payment", 1))
+        why = f"{api.url}/api/v1/why?node={BUSY}"
+        eventually(lambda: "2025-03-02" in api.session.get(why).text)
         yield api

@@ -14,6 +14,7 @@ import { incidentsPage } from "./pages/incidents.js";
 import { nodePage } from "./pages/node.js";
 import { searchPage } from "./pages/search.js";
 import { forgetDrafts } from "./pages/triage.js";
+import { watchlistPage } from "./pages/why.js";
 
 const PAGES = new Map([
   ["", incidentsPage],
@@ -22,6 +23,7 @@ const PAGES = new Map([
   ["detector", detectorPage],
   ["node", nodePage],
   ["search", searchPage],
+  ["watchlist", watchlistPage],
   ["changes", changesPage],
 ]);
 /** By a page, the entry of the menu that it belongs under, if that is not its own. */

@@ -121,7 +121,7 @@ export function matchTable(matches) {
  * With `boundaries`, the nodes are drawn as their outlines. */
 export function clusterFinding(
   picture,
-  { window = 1, began, ended, by_node, zone } = {},
+  { window = 1, began, ended, by_node, by_stream, by_stratum, zone } = {},
   boundaries = null,
 ) {
   const map = isMapped(picture);
@@ -170,6 +170,17 @@ export function clusterFinding(
         countsChart(picture.series, { began, ended, zone }),
       ),
     card(window > 1 ? `By node, over ${window} periods` : "By node", table(columns, inside)),
+    breakdown("Stream", by_stream, columns.slice(1)),
+    breakdown("Stratum", by_stratum, columns.slice(1)),
+  );
+}
+
+/** A cluster's counts in each of its `parts`, such as streams, with those marked that carry it. */
+function breakdown(title, parts, figures) {
+  const rows = Object.entries(parts ?? {}).map(([name, part]) => ({ name, ...part }));
+  const named = ({ name, carries }) => [name, " ", carries && badge("high", "firing")];
+  return (
+    rows.length > 0 && card(`By ${title.toLowerCase()}`, table([[title, named], ...figures], rows))
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { address, card, empty, h, pager, table, time } from "../dom.js";
-import { knownDetectors, serviceZone } from "./status.js";
+import { knownDetectors, zoneOf } from "./status.js";
 
 const OPERATIONS = {
   acknowledge: ["Acknowledged", "incident"],
@@ -26,7 +26,7 @@ export function changesPage(parameters) {
     return page ? h("a", { href: address(page, { id }) }, `${page} ${id.slice(0, 8)}`) : id;
   };
   const columns = [
-    ["When", ({ at }) => time(at, serviceZone())],
+    ["When", ({ at }) => time(at, zoneOf())],
     ["Who", who],
     ["Did", ({ operation }) => OPERATIONS[operation]?.[0] ?? operation.replaceAll("_", " ")],
     ["To", subject],

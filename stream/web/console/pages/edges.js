@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { edgesChart } from "../charts.js";
 import { aside, card, fill, h, nodeName, plural, time } from "../dom.js";
 import { edgeTable } from "../rules.js";
-import { knownDetectors, serviceZone } from "./status.js";
+import { knownDetectors, zoneOf } from "./status.js";
 
 const SPANS = { Hour: 3600, Day: 86400, Week: 7 * 86400, Month: 30 * 86400, All: Infinity };
 const [PAGE, MOST, LISTED] = [1000, 5000, 200];
@@ -69,7 +69,7 @@ async function read(id, from, to) {
 }
 
 function shown(id, { edges, next, complete }, from, to) {
-  const [zone, timed] = [serviceZone(), edges.filter((edge) => edge.time)];
+  const [zone, timed] = [zoneOf(), edges.filter((edge) => edge.time)];
   const times = (end) => timed.filter((edge) => edge[end] === id).map((e) => seconds(e.time));
   const last = timed.length ? seconds(timed.at(-1).time) : to;
   const [start, end] = [

@@ -19,7 +19,7 @@ import {
 } from "../dom.js";
 import { caseList, clusterFinding, matchFinding, matchTable } from "../findings.js";
 import { isOfRule, onlySome, ruleFinding } from "../rules.js";
-import { statusBadge } from "./status.js";
+import { detectorLink, statusBadge } from "./status.js";
 import { timeline, triage } from "./triage.js";
 
 const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node changed" };
@@ -70,15 +70,11 @@ function origin(incident) {
   const { detector, evidence } = incident;
   const matched =
     incident.kind === "subgraph" && (evidence.matches.every(isOfRule) ? "rule" : "outlier");
-  const link =
-    detector === "graphvigil"
-      ? detector
-      : h("a", { href: address("detector", { name: detector }) }, detector);
   return h(
     "p",
     { class: "meta" },
     statusBadge(incident),
-    h("strong", {}, link),
+    h("strong", {}, detectorLink(detector)),
     h("span", {}, matched || incident.kind),
   );
 }

@@ -7,6 +7,7 @@ import { network } from "../network.js";
 import { pastEdges } from "./edges.js";
 import { firingFirst, incidentLists } from "./incidents.js";
 import { knownDetectors } from "./status.js";
+import { whyCard } from "./why.js";
 
 const DRAWN = 60;
 const LISTED = 100;
@@ -18,7 +19,7 @@ export function nodePage(parameters, refresh) {
   const [left, right] = [h("div"), h("div")];
   const both = h("div", { class: "split" }, left, right);
 
-  const archived = steady(() => pastEdges(id));
+  const [archived, why] = [pastEdges, whyCard].map((build) => steady(() => build(id)));
 
   const neighbourhood = steady((picture, degree) => {
     const legend = { inside: "This node", nearby: "Its neighbours", link: "Linked" };
@@ -59,6 +60,7 @@ export function nodePage(parameters, refresh) {
     );
     fill(
       right,
+      why(),
       attributes.length > 0 && card("Attributes", table(columns, attributes)),
       node.counts
         .filter(({ periods }) => periods.length)

@@ -1,7 +1,7 @@
 // What an incident or a detector is, and how it stands, in a word.
 
 import { get } from "../api.js";
-import { badge } from "../dom.js";
+import { address, badge, h } from "../dom.js";
 
 export const VERDICTS = { real: "Real", false_alarm: "False alarm", expected: "Expected" };
 
@@ -11,14 +11,20 @@ const DOUBTFUL = ["warming-up", "waiting", "behind", "hub", "late_counts", "refi
 
 let detectors = [];
 
-/** Fetches the detectors, which the two functions below then know. Null if the service cannot tell. */
+/** Fetches the detectors, which `zoneOf` and `kindOf` then know. Null if the service cannot tell. */
 export const knownDetectors = () =>
   get("detectors").then(
     (found) => (detectors = found.detectors),
     () => null,
   );
 
-export const serviceZone = () => detectors[0]?.timezone;
+/** A detector's time zone, or else that of the first. */
+export const zoneOf = (detector) =>
+  (detectors.find(({ name }) => name === detector) ?? detectors[0])?.timezone;
+
+/** The service raises its own problems as `graphvigil`, which has no page. */
+export const detectorLink = (name) =>
+  name === "graphvigil" ? name : h("a", { href: address("detector", { name }) }, name);
 
 /** Rules and outliers share the kind `subgraph`, so only their detectors tell them apart. */
 export const kindOf = ({ kind, detector }) =>
