@@ -102,6 +102,10 @@ class Store(ABC):
         """The number of the format in which the state is stored."""
 
     @abstractmethod
+    def begin_migration(self, db: Transaction, to_format: int) -> None:
+        """Have a transaction, which may take long, leave the state in another format."""
+
+    @abstractmethod
     def close(self) -> None:
         """Close the database, and let another service have the state."""
 

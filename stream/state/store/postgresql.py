@@ -39,8 +39,10 @@ _RENEW_EVERY, _LONGEST_WAIT = 1.0, 60.0
 _BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '250ms';
     SELECT epoch FROM lease FOR UPDATE; SET LOCAL lock_timeout = 0"""
 _RENEW = f"UPDATE lease SET expires = clock_timestamp() + interval '{LEASE} s'"
+_MIGRATING = "graphvigil migrating"
 _EVICT = f"""SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE relation = 'lease'::regclass AND mode = 'RowShareLock' AND datname = current_database()
+    AND application_name != '{_MIGRATING}'
     AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{LEASE} s'"""
 
 
@@ -105,6 +107,12 @@ class PostgresStore(Store):
     def format(self) -> int:
         """The number of the format in which the state is stored."""
         return int(self.rows("SELECT format FROM lease")[0][0])
+
+    def begin_migration(self, db: Transaction, to_format: int) -> None:
+        """Have a transaction leave the state in another format. It may be silent for longer than a
+        lease, so it goes by a name that keeps others from ending it."""
+        db.execute(f"SET LOCAL application_name = '{_MIGRATING}'")
+        db.execute("UPDATE lease SET format = ?", (to_format,))
 
     @property
     def leading(self) -> bool:

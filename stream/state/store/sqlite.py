@@ -97,6 +97,10 @@ class SqliteStore(Store):
         """The number of the format in which the state is stored."""
         return int(self.rows("SELECT * FROM pragma_user_version")[0][0])
 
+    def begin_migration(self, db: Transaction, to_format: int) -> None:
+        """Have a transaction leave the state in another format."""
+        db.execute(f"PRAGMA user_version = {to_format}")
+
     def copy_file(self, target: Path) -> None:
         """Copy the last commit, in whatever format it is, into a new SQLite file, and check it."""
         try:

@@ -3,14 +3,23 @@
 import gzip
 import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from graphvigil.stream.state import inbox
-from graphvigil.stream.state.store import DeposedError, StateError, UnavailableError, open_store
+from graphvigil.stream.state import inbox, migrations
+from graphvigil.stream.state.store import (
+    FORMAT,
+    LEASE,
+    DeposedError,
+    StateError,
+    UnavailableError,
+    base,
+    open_store,
+)
 from graphvigil.stream.state.store.tables import TABLES
 from tests.support.durable import led, located
 from tests.support.hook import Hook
@@ -160,3 +169,56 @@ def test_a_backup_of_an_earlier_format_is_migrated_as_it_is_restored(sample, loc
     still_open = {row[1] for row in restored["register"] if row[6] != "resolved"}
     assert {row[0] for row in restored["incidents"]} == still_open != set()
     assert (backup / "state.db").read_bytes() == old
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """Makes this release one of the next format, which has one more table."""
+
+    def add_a_table(store, db):
+        db.execute("CREATE TABLE sizes (name TEXT PRIMARY KEY, size REAL, data BLOB) WITHOUT ROWID")
+        db.execute("INSERT INTO sizes VALUES (?, ?, ?)", ("journal", 0.5, b"\0"))
+
+    def upgrade():
+        monkeypatch.setitem(migrations.MIGRATIONS, FORMAT, add_a_table)
+        for module in (migrations, base):
+            monkeypatch.setattr(module, "FORMAT", FORMAT + 1)
+
+    return upgrade
+
+
+def test_one_migration_serves_both_databases_and_is_all_or_nothing(upgrade, location):
+    with closing(led(location)) as store:
+        upgrade()
+        with pytest.raises(ZeroDivisionError):
+            migrations.migrate(store, lambda: 1 / 0)
+        assert store.format == FORMAT
+        migrations.migrate(store, lambda: store.rows("SELECT * FROM sizes"))
+        assert store.format == FORMAT + 1
+        assert store.rows("SELECT * FROM sizes") == [("journal", 0.5, b"\0")]
+
+
+def test_a_migration_waits_for_the_older_leader_and_is_not_cut_short(upgrade, postgres):
+    state, waiting = postgres.state(), threading.Event()
+    silent = f"""SELECT 1 FROM pg_stat_activity WHERE application_name = 'graphvigil migrating'
+        AND state_change < clock_timestamp() - interval '{LEASE + 2} s'"""
+    with (
+        closing(led(state)) as older,
+        closing(open_store(located(state), owner=True)) as newer,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def write():
+            with older.transaction(any_member=True):
+                pass
+
+        def slow_check():
+            pool.submit(write)
+            eventually(lambda: postgres.execute(silent), 30)
+
+        upgrade()
+        migrated = pool.submit(migrations.migrate, newer, slow_check, waiting.set)
+        assert waiting.wait(60)
+        older.resign()
+        migrated.result()
+        assert older.format == FORMAT + 1
