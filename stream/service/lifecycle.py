@@ -15,6 +15,7 @@ from prometheus_client import disable_created_metrics
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.dispatch import Dispatch, Routes
+from graphvigil.stream.delivery.prolonging import Prolonger
 from graphvigil.stream.driver import Driver, Jobs, Watch, unwatched
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
@@ -25,6 +26,7 @@ from graphvigil.stream.service.standby import Standby
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
 from graphvigil.stream.settings.access import TlsSettings
 from graphvigil.stream.settings.lists import ReadList
+from graphvigil.stream.settings.subscriptions import AlertmanagerSettings
 from graphvigil.stream.sources import loaded, posted
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.opening import open_sources
@@ -104,6 +106,8 @@ class Service:
         jobs."""
         self._outage: str | None = None
         """Why the database cannot be used, while that lasts."""
+        self._interrupted = False
+        """Whether it has neither led nor stood by since the database was last away."""
         self.stopping = False
         self.ready = False
         """Whether it leads, and has started to read its sources."""
@@ -154,6 +158,8 @@ class Service:
             stack.callback(self._dispatch.close)
             stack.callback(self._disconnect)
             stack.callback(self._lists.close)
+            if self._store.shared:
+                stack.enter_context(closing(Prolonger(self._unreminded)))
             self._connections = _Connections([], [], ExitStack())
             try:
                 self._prepare(accept_gaps)
@@ -168,7 +174,7 @@ class Service:
 
     def _prepare(self, accept_gaps: bool) -> None:
         """Migrate the state, find out whether the sources open, and compile the kernels."""
-        migrate(self._store, self._recover)
+        migrate(self._store, self._recover, self._check_stop)
         self._connections = self._connect(self._settings, accept_gaps)
         if self._store.shared:  # they are opened again where the leader has left off
             self._connections.stack.close()
@@ -209,7 +215,7 @@ class Service:
                 if caught_up and not store.lead():
                     if not self._standby:
                         log.info("Standing by.")
-                    self._standby = standby
+                    self._standby, self._interrupted = standby, False
                     time.sleep(_NAP)
             except UnavailableError as error:
                 self._note_outage(str(error))
@@ -248,7 +254,12 @@ class Service:
             log.error("Nothing is read or sent until the state can be used again: %s.", cause)
         elif self._outage and not cause:
             log.info("The database is back.")
-        self._outage = cause
+        self._outage, self._interrupted = cause, self._interrupted or bool(cause)
+
+    def _unreminded(self) -> list[AlertmanagerSettings]:
+        """The Alertmanagers that may be getting no reminders, since the database is or was away."""
+        subscribers = self._dispatch.subscribers.values() if self._interrupted else ()
+        return [each.alertmanager for each, _ in subscribers if each.alertmanager]
 
     def _start(self, load: Load, patient: bool, accept_gaps: bool) -> None:
         """Become the leader, and go on from the last commit or else from what `load` feeds in."""
@@ -298,7 +309,7 @@ class Service:
         self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
         gc.freeze()
-        self.ready, self._standby = True, None
+        self.ready, self._standby, self._interrupted = True, None, False
         log.info("Running %s.", ", ".join(detector.name for detector in self._settings.detectors))
 
     def _follow(self, exit_when_idle: bool) -> None:
