@@ -12,8 +12,8 @@ import numpy as np
 
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.rules import recording
-from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
 from graphvigil.scoring.rules.grouping.layout import ENDED, MEMBER
+from graphvigil.scoring.rules.grouping.streaks import EXAMPLES
 from graphvigil.scoring.rules.matcher import CROWD, RuleMatcher, Step
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.rules.rule import Rule
@@ -204,8 +204,8 @@ def _groups(
         for (time, key, count, kind, _), values in notices:
             if key not in counts and (top is None or len(entries) < top):
                 entries[key] = {"nodes": set(), "matches": [], "time": time}
-            episodes = counts.setdefault(key, [0])
-            episodes[-1:] = [count, 0] if kind == ENDED else [count]
+            streaks = counts.setdefault(key, [0])
+            streaks[-1:] = [count, 0] if kind == ENDED else [count]
             match = next(matches) if kind == MEMBER else None
             if match and (entry := entries.get(key)):
                 entry["nodes"].update(match["nodes"])

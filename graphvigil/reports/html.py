@@ -21,7 +21,7 @@ from graphvigil.reports.incidents import Entry
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.nodes import coordinates_among
-from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
+from graphvigil.scoring.rules.grouping.streaks import EXAMPLES
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.histogram import histogram
 from graphvigil.stream.detectors.outliers.listing import Listing

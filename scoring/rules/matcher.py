@@ -220,7 +220,7 @@ class RuleMatcher:
         """Apply a bounded number of the queued events before `until`, and return what they changed.
 
         With a `ceiling`, it takes the events up to that time too, and closes the round without
-        waiting for its end. If it is `final`, the input is over, and every episode ends.
+        waiting for its end. If it is `final`, the input is over, and every streak ends.
         """
         hubs: list[tuple[float, str]] = []
         if not self._find_answers(until, ceiling, hubs):
@@ -257,7 +257,7 @@ class RuleMatcher:
         return Step(news, notices, late, hubs, int(progress["spent"]), finished)
 
     def show(self) -> Notices:
-        """Return notices of the open episodes that have gained matches without becoming worth an
+        """Return notices of the open streaks that have gained matches without becoming worth an
         alert."""
         return self._groups.show(self._found)
 

@@ -65,7 +65,7 @@ class Scalars(NamedTuple):
     windowed: bool
     within: float
     lasting: float
-    """How long an episode stays open."""
+    """How long a streak stays open."""
     settles: bool
     """Whether more matches can make `having` false."""
     in_order: bool
@@ -124,7 +124,7 @@ class Plan(NamedTuple):
     terms: Array
     totals: Array
     kept: Array
-    """These two are terms too, with no function: what an episode adds up, and the values that are
+    """These two are terms too, with no function: what a streak adds up, and the values that are
     kept with a match as it forms."""
     lookups: Array
     code: Array

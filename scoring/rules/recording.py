@@ -22,7 +22,7 @@ MATCH = np.dtype(
         ("time", "f8"),  # of its latest edge
         ("key", "i8"),  # of its group; for a standing match, of its nodes and its group
         ("due", "f8"),  # see `absence.Waits`
-        ("ordinal", "i8"),  # its number in its episode, until a notice has shown it
+        ("ordinal", "i8"),  # its number in its streak, until a notice has shown it
         ("before", "i4"),  # the last match before it that no notice has shown
         ("earlier", "i4"),  # its neighbours by time in its group
         ("later", "i4"),

@@ -15,8 +15,8 @@ from graphvigil.scoring.rules import occurrences as stored
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.following import EVENT
 from graphvigil.scoring.rules.grouping import layout as grouping
-from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
 from graphvigil.scoring.rules.grouping.layout import Groups
+from graphvigil.scoring.rules.grouping.streaks import EXAMPLES
 from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import DISTINCT, MAX, Plan
 from graphvigil.scoring.rules.recording import MatchTable
@@ -103,7 +103,7 @@ def taken(
 
     groups = book.groups[: book.state["groups"][0]]
     recent = ~(groups["last"] + rule.within + rule.lateness < now) & (groups["held"] > 0)
-    lasting = recent | (groups["episode"] != 0)
+    lasting = recent | (groups["streak"] != 0)
     members = entries_of(book.members)
     matches = found.matches[: found.progress["matches"][0] * rule.recorded]
     matches = joined([matches])
@@ -154,7 +154,7 @@ def taken(
         match_values=found.values[kept],
         groups=repack_fields(picked(groups, lasting)[_LASTING]),
         results=book.results[: len(groups)][lasting],
-        members=members[np.isin(members["episode"], groups["episode"]) & (members["until"] >= now)],
+        members=members[np.isin(members["streak"], groups["streak"]) & (members["until"] >= now)],
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scoring.rules.grouping import episodes, groups
+from graphvigil.scoring.rules.grouping import groups, streaks
 from graphvigil.scoring.rules.grouping.layout import ENDED, SEEN, Groups
 from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import Plan
@@ -29,7 +29,7 @@ class Gathering:
     def __init__(self, plan: Plan, book: Groups) -> None:
         self._plan, self.book = plan, book
         self._ending = float(self._endings().min(initial=math.inf))
-        """No episode ends before this."""
+        """No streak ends before this."""
 
     def due(self, now: float) -> float:
         """The earliest event time at which a group must be tested, told of or ended."""
@@ -41,7 +41,7 @@ class Gathering:
     def gather(
         self, store: EdgeIndex, found: MatchTable, now: float, closing: bool, over: float
     ) -> Notices:
-        """Take a step's new and withdrawn matches to their groups, end the episodes that are over
+        """Take a step's new and withdrawn matches to their groups, end the streaks that are over
         before some time, and return the notices."""
         book, done, entries = (
             grown(self.book, len(found.matches), "older"),
@@ -73,14 +73,14 @@ class Gathering:
         self.book = book
         if book.state["notices"][0] or self._ending < over or over == math.inf:
             endings, held = self._endings(), book.groups[: book.state["groups"][0]]
-            ended = np.flatnonzero(held["episode"] if over == math.inf else endings < over)
+            ended = np.flatnonzero(held["streak"] if over == math.inf else endings < over)
             self._conclude(found, ended, ENDED)
             endings[ended] = math.inf
             self._ending = float(endings.min(initial=math.inf))
         return self._notices()
 
     def show(self, found: MatchTable) -> Notices:
-        """Give notices of the open episodes that have had matches since their last."""
+        """Give notices of the open streaks that have had matches since their last."""
         held = self.book.groups[: self.book.state["groups"][0]]
         self.book.state["notices"] = 0
         self._conclude(found, np.flatnonzero((held["unshown"] >= 0) & ~held["news"]), SEEN)
@@ -88,19 +88,19 @@ class Gathering:
 
     def _conclude(self, found: MatchTable, numbers: Array, kind: int) -> None:
         if len(numbers):
-            shown = np.minimum(self.book.groups["count"][numbers], episodes.EXAMPLES) + 2
+            shown = np.minimum(self.book.groups["count"][numbers], streaks.EXAMPLES) + 2
             room = int(self.book.state["notices"][0] + shown.sum())
             self.book = grown(self.book, room, "notices", "noticed")
-            episodes.conclude(self._plan, found, self.book, numbers, kind)
+            streaks.conclude(self._plan, found, self.book, numbers, kind)
 
     def _notices(self) -> Notices:
         count = self.book.state["notices"][0]
         return Notices(self.book.notices[:count], self.book.noticed[:count])
 
     def _endings(self) -> Array:
-        """By group, when its episode ends unless a match comes first."""
+        """By group, when its streak ends unless a match comes first."""
         held, rule = self.book.groups[: self.book.state["groups"][0]], self._plan.rule
         if rule.lasting == math.inf:
             return np.full(len(held), math.inf)
         since = held["met" if rule.settles else "last"]
-        return np.where(held["episode"] != 0, since + rule.lasting, math.inf)
+        return np.where(held["streak"] != 0, since + rule.lasting, math.inf)

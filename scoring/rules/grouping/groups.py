@@ -10,7 +10,7 @@ import numpy as np
 
 from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.programs import truth
-from graphvigil.scoring.rules.grouping import episodes, windows
+from graphvigil.scoring.rules.grouping import streaks, windows
 from graphvigil.scoring.rules.grouping.layout import ANSWERED, ENDED, Groups
 from graphvigil.scoring.rules.occurrences import EdgeIndex, pop, push
 from graphvigil.scoring.rules.plan import ROUNDING, Plan
@@ -42,7 +42,7 @@ def gather(
         checking = state.unchecked > 0 and (last or now > state.now)
         number = book.waiting[state.unchecked - 1, 0] if checking else -1
         number = book.timers[0].occurrence + 0 if timed and not checking else number
-        needed = 4 * episodes.EXAMPLES + (book.groups[number].held if number >= 0 else 0)
+        needed = 4 * streaks.EXAMPLES + (book.groups[number].held if number >= 0 else 0)
         if not (
             state.notices + needed <= len(book.notices)
             and state.groups + 2 <= len(book.groups)
@@ -59,7 +59,7 @@ def gather(
         elif state.news and (last or np.floor(now / every) > np.floor(state.now / every)):
             state.news -= 1
             book.groups[book.waiting[state.news, 1]].waiting = False
-            episodes.tell(plan, found, book, book.waiting[state.news, 1])
+            streaks.tell(plan, found, book, book.waiting[state.news, 1])
         elif timed:
             group, state.now = book.groups[number], now
             current = book.timers[0].time == group.leaving + plan.rule.within
@@ -87,12 +87,12 @@ def _take(
         blank.newest, blank.unshown, blank.broken = -1, -1, True
     number = place.group - 1
     group = book.groups[number]
-    if group.episode and episodes.ending(plan, group) < state.now:
-        episodes.end(plan, found, book, number, ENDED, episodes.ending(plan, group))
+    if group.streak and streaks.ending(plan, group) < state.now:
+        streaks.end(plan, found, book, number, ENDED, streaks.ending(plan, group))
     if kind == REFUTED:
         group.answered += 1
-        if group.episode and group.answered >= group.count:
-            episodes.end(plan, found, book, number, ANSWERED, state.now + 0.0)
+        if group.streak and group.answered >= group.count:
+            streaks.end(plan, found, book, number, ANSWERED, state.now + 0.0)
         return
     if kind == DIED:
         match.withdrawn, group.broken = True, group.broken or match.summed
@@ -100,7 +100,7 @@ def _take(
             return
     elif not len(plan.terms):
         group.last = state.now
-        episodes.count(plan, store, found, book, number, row)
+        streaks.count(plan, store, found, book, number, row)
         return
     else:
         _enter(plan, store, found, book, number, row)
@@ -180,7 +180,7 @@ def _check(
 
 @tight
 def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
-    """If a group meets `having`, count the matches of its window in its episode."""
+    """If a group meets `having`, count the matches of its window in its streak."""
     group, rule, now, spare = (
         book.groups[number],
         plan.rule,
@@ -193,8 +193,8 @@ def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number:
     span = plan.code, rule.having_start, rule.having_end
     if truth(*span, book.results, book.rows, book.aged, book.rows, book.stack) != 1:
         return
-    if group.episode and episodes.ending(plan, group) < now:
-        episodes.end(plan, found, book, number, ENDED, episodes.ending(plan, group))
+    if group.streak and streaks.ending(plan, group) < now:
+        streaks.end(plan, found, book, number, ENDED, streaks.ending(plan, group))
     met = rule.settles
     for t in range(len(plan.terms) if met else 0):
         book.results[number, t] = book.results[spare, t]
@@ -206,10 +206,10 @@ def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number:
                 book.results[number, t] = book.results[spare, t]
             one.counted = met = True
             if not one.repeat:
-                episodes.count(plan, store, found, book, number, row)
+                streaks.count(plan, store, found, book, number, row)
         group.uncounted = -1 if row == group.tail else one.later
-    if rule.settles and group.episode:
+    if rule.settles and group.streak:
         group.met = now
     elif rule.settles:
         # Its window is empty, so its last match has to show which group it is.
-        episodes.count(plan, store, found, book, number, group.newest + 0)
+        streaks.count(plan, store, found, book, number, group.newest + 0)

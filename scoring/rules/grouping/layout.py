@@ -8,7 +8,7 @@ from graphvigil.runtime.kernels import Array
 
 EXAMPLE, MEMBER, TOLD, SEEN, ENDED, ANSWERED = range(6)
 """The kinds of notice: a match to show; one that is among the first, or brings a new node; the end
-of a round in which the episode began or grew; its state, where that is no news; its end; and its
+of a round in which the streak began or grew; its state, where that is no news; its end; and its
 end because all that its matches had waited for in vain has come after all."""
 
 LASTING = (
@@ -18,8 +18,8 @@ LASTING = (
     ("stale", "f8"),  # the windows that end from here on have yet to be checked
     ("born", "f8"),  # the time of its first match since its window was empty
     ("leaving", "f8"),  # the time of the match that is the next to leave, if that needs a test
-    ("episode", "i8"),  # a key, or 0 if none is open
-    ("count", "i8"),  # of the episode's matches, its nodes, and the matches at its last notice
+    ("streak", "i8"),  # a key, or 0 if none is open
+    ("count", "i8"),  # of the streak's matches, its nodes, and the matches at its last notice
     ("members", "i8"),
     ("told", "i8"),
     ("answered", "i8"),
@@ -39,8 +39,8 @@ GROUP = np.dtype(
 )
 PLACE = np.dtype([("key", "i8"), ("group", "i8")])
 COUNTER = np.dtype([("key", "i8"), ("count", "i8")])
-MEMBERSHIP = np.dtype([("key", "i8"), ("episode", "i8"), ("until", "f8")])
-"""A node or an edge that an episode has counted, and until when another match can have it."""
+MEMBERSHIP = np.dtype([("key", "i8"), ("streak", "i8"), ("until", "f8")])
+"""A node or an edge that a streak has counted, and until when another match can have it."""
 MOMENTS = np.dtype(
     [(name, "f8") for name in ("size", "shift", "sum", "sum_error", "squares", "squares_error")]
 )
@@ -62,7 +62,7 @@ class Groups(NamedTuple):
     moments: Array
     """By group and term."""
     results: Array
-    """By group: the terms when it last met the rule; the episode's totals; and those as they were
+    """By group: the terms when it last met the rule; the streak's totals; and those as they were
     last told. The last row is scratch."""
     older: Array
     """By match and term."""

@@ -115,7 +115,7 @@ class Follower:
         final: bool = False,
     ) -> Step:
         """Do one bounded step of matching past events from the archive. The events that are read
-        also go to `note`. If `final`, the last step ends every open episode."""
+        also go to `note`. If `final`, the last step ends every open streak."""
         rereading = self.rereading
         assert rereading
         self._sow()

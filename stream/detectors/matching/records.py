@@ -76,7 +76,7 @@ class MatchesRecord(Record):
 
 
 class GroupsRecord(Record):
-    """The groups that have an open episode, or matches in their window."""
+    """The groups that have an open streak, or matches in their window."""
 
     key: Array
     last: Array
@@ -84,7 +84,7 @@ class GroupsRecord(Record):
     stale: Array
     born: Array
     leaving: Array
-    episode: Array
+    streak: Array
     count: Array
     members: Array
     told: Array
@@ -93,10 +93,10 @@ class GroupsRecord(Record):
 
 
 class MembersRecord(Record):
-    """The nodes and edges of the open episodes, each hashed together with its episode."""
+    """The nodes and edges of the open streaks, each hashed together with its streak."""
 
     key: Array
-    episode: Array
+    streak: Array
     until: Array
 
 
@@ -174,8 +174,8 @@ class NarrowingRecord(Record):
     overflowed: bool
 
 
-class EpisodeRecord(Record):
-    """An open episode of a group. Its examples are as an alert lists them."""
+class StreakRecord(Record):
+    """An open streak of a group. Its examples are as an alert lists them."""
 
     key: int
     nodes: list[str]
@@ -202,7 +202,7 @@ class SweepRecord(Record):
     for."""
 
     follower: FollowerRecord
-    episodes: list[EpisodeRecord]
+    streaks: list[StreakRecord]
     lows: list[float]
     highs: list[float]
     first: int
@@ -246,7 +246,7 @@ class RuleRecord(Record):
     """A stored rule detector. Without a `follower`, it starts as a new one does."""
 
     follower: FollowerRecord | None
-    episodes: list[EpisodeRecord]
+    streaks: list[StreakRecord]
     backfill: BackfillRecord | None
     health: HealthRecord | None
     matches: int

@@ -11,10 +11,10 @@ import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules import recording
-from graphvigil.scoring.rules.grouping.episodes import EXAMPLES
+from graphvigil.scoring.rules.grouping.streaks import EXAMPLES
 from graphvigil.scoring.rules.matcher import Step
 from graphvigil.stream.detectors.matching.follower import Follower
-from graphvigil.stream.detectors.matching.records import EpisodeRecord
+from graphvigil.stream.detectors.matching.records import StreakRecord
 from graphvigil.stream.detectors.rule import evidence
 from graphvigil.stream.detectors.rule.evidence import Shown
 
@@ -77,7 +77,7 @@ class Clusters:
         """By group, or else by node."""
         self._changed: dict[_Cluster, None] = {}
 
-    def record(self) -> list[EpisodeRecord]:
+    def record(self) -> list[StreakRecord]:
         """Return an empty list: clusters are rebuilt from the matcher, and not stored."""
         return []
 

@@ -178,7 +178,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             follower = follower_for(self.setup, self.graph, record.follower, former)
             if follower.matcher.rule == former.options.rule(former.ignore):
                 self._adopt(
-                    RuleWork(follower, record.episodes, record.backfill, record.health),
+                    RuleWork(follower, record.streaks, record.backfill, record.health),
                     restored=True,
                 )
                 return True

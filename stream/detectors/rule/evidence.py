@@ -77,7 +77,7 @@ def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
 
 
 def totals_of(rule: Rule, values: Array) -> dict[str, float]:
-    """Return an episode's totals by field, from a row that has its aggregates and then its
+    """Return a streak's totals by field, from a row that has its aggregates and then its
     totals."""
     totals: dict[str, float] = {}
     for read, value in zip(rule.totals, values[len(rule.terms) :].tolist(), strict=False):

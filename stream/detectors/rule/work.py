@@ -14,14 +14,14 @@ from graphvigil.stream.detectors.matching.follower import EARLIEST, Follower
 from graphvigil.stream.detectors.matching.health import Health, Problems, shortfalls
 from graphvigil.stream.detectors.matching.records import (
     BackfillRecord,
-    EpisodeRecord,
     FollowerRecord,
     HealthRecord,
+    StreakRecord,
 )
 from graphvigil.stream.detectors.rule.clusters import Clusters, Report
-from graphvigil.stream.detectors.rule.episodes import Episodes
 from graphvigil.stream.detectors.rule.evidence import Shown
 from graphvigil.stream.detectors.rule.late.backfill import Backfill, Backfilled
+from graphvigil.stream.detectors.rule.streaks import Streaks
 
 
 class Target(NamedTuple):
@@ -91,19 +91,19 @@ class JobResult:
 
 class RuleWork:
     """The parts of a rule that only its jobs change: the matcher with its position in the archive,
-    the open episodes or clusters, the backfills and the health problems."""
+    the open streaks or clusters, the backfills and the health problems."""
 
     def __init__(
         self,
         follower: Follower,
-        episodes: Iterable[EpisodeRecord] = (),
+        streaks: Iterable[StreakRecord] = (),
         backfill: BackfillRecord | None = None,
         health: HealthRecord | None = None,
     ) -> None:
         self.follower, matcher = follower, follower.matcher
-        self.episodes = None if matcher.rule.within is None else Episodes(follower, episodes)
-        self.book = self.episodes or Clusters(follower)
-        self.backfill = Backfill(follower, self.episodes, backfill)
+        self.streaks = None if matcher.rule.within is None else Streaks(follower, streaks)
+        self.book = self.streaks or Clusters(follower)
+        self.backfill = Backfill(follower, self.streaks, backfill)
         self.health = Health(matcher.rule, matcher.limits, health)
 
     def run(
@@ -119,7 +119,7 @@ class RuleWork:
     def stock(self) -> Stock:
         """Return the facts that the detector reads between jobs."""
         follower, matcher, backfill = self.follower, self.follower.matcher, self.backfill
-        ending = min(self.episodes.due if self.episodes else math.inf, backfill.ripe)
+        ending = min(self.streaks.due if self.streaks else math.inf, backfill.ripe)
         looked_back = [a.within for a in matcher.rule.absences if not a.follows]
         return Stock(
             position=follower.position,
@@ -138,7 +138,7 @@ class RuleWork:
 
     def record(
         self, forgotten: float
-    ) -> tuple[FollowerRecord, list[EpisodeRecord], BackfillRecord, HealthRecord]:
+    ) -> tuple[FollowerRecord, list[StreakRecord], BackfillRecord, HealthRecord]:
         """Return the parts as they are stored, without the removals up to the time `forgotten`."""
         self.follower.matcher.forgotten = forgotten
         return (
@@ -163,7 +163,7 @@ class RuleWork:
             follower.rereading.until = max(follower.rereading.until, target.until)
         step = follower.catch_up(archive, self.health.names.note)
         self.health.note_shortfalls(shortfalls(step), given.began)
-        self.backfill.note_step(step, self._reports(step) if self.episodes else [])
+        self.backfill.note_step(step, self._reports(step) if self.streaks else [])
         return JobResult(rest=target)
 
     def _step(
@@ -211,14 +211,14 @@ class RuleWork:
         self.health.note_shortfalls(shortfalls(step), began)
         reached = max(matcher.now, goal.until) if step.finished else matcher.now
         reports = self._reports(step)
-        reports += self.episodes.expire(reached) if self.episodes and step.finished else []
+        reports += self.streaks.expire(reached) if self.streaks and step.finished else []
         self.backfill.note_step(step, reports)
         outcome.reports = [r if r.time > EARLIEST else r._replace(time=began) for r in reports]
         outcome.found = int(np.count_nonzero(step.news["kind"] == recording.BORN))
         if outcome.reports:
             self.health.note_match(outcome.reports[0].time)
-        if self.episodes and (goal.idle or given.now >= given.refresh_at):
-            outcome.reports += self.episodes.read(matcher.show()) if given.shown else []
+        if self.streaks and (goal.idle or given.now >= given.refresh_at):
+            outcome.reports += self.streaks.read(matcher.show()) if given.shown else []
             outcome.refreshed = True
         outcome.rest = None if step.finished and goal is target else target
         if goal.reached is not None:
@@ -229,4 +229,4 @@ class RuleWork:
 
     def _reports(self, step: Step) -> list[Report]:
         book = self.book
-        return book.read(step.notices) if isinstance(book, Episodes) else book.read(step)
+        return book.read(step.notices) if isinstance(book, Streaks) else book.read(step)

@@ -99,13 +99,14 @@ def _escaped(quoted: re.Match[str]) -> str:
 
 
 def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
-    """Convert a rule's record. An open episode is taken to have begun when it was stored."""
+    """Convert a rule's record. An open streak is taken to have begun when it was stored."""
     until, closing, ended = rule["flush"]
     rule["flush"], rule["now"] = (until, reached if closing else None, False, ended), now
     rule["refresh_at"] = math.inf
     rule["pending"], rule["backfill"] = rule["pending"] or closing, None
-    for episode in rule["episodes"]:
-        episode |= {"first": reached, "opened": reached, "ends": -math.inf, "totals": {}}
+    rule["streaks"] = rule.pop("episodes")
+    for streak in rule["streaks"]:
+        streak |= {"first": reached, "opened": reached, "ends": -math.inf, "totals": {}}
     if rule["health"]:
         rule["health"]["matched"] = math.inf
     if rule["follower"]:
@@ -124,6 +125,8 @@ def _migrate_matcher(matcher: Plain) -> None:
     nodes["flooded_until"] = nodes["busy_until"]
     add(groups, born=-math.inf, leaving=math.inf, answered=0)
     del groups["examples"]
+    for table in (groups, matcher["members"]):
+        table["streak"] = table.pop("episode")
     # Only a rule with `having` has groups and matches; any other's are in no group's list.
     add(matcher["matches"], dropped=not len(groups["key"]), ordinal=0, stage=0, due=0.0)
     add(matcher["members"], until=math.inf)

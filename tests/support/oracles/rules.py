@@ -403,8 +403,8 @@ def births(case, events, disorder=0):
         yield from ((time, m) for m in (mappings if case.having else mappings[:1]))
 
 
-def episodes(case, events, disorder=0):
-    """For a rule with a window: each group's episodes, with their matches, nodes and times."""
+def streaks(case, events, disorder=0):
+    """For a rule with a window: each group's streaks, with their matches, nodes and times."""
     born, states, found = defaultdict(list), list(history(case, events, disorder)), []
     for time, match in births(case, events, disorder):
         born[match.group].append((time, match))

@@ -17,9 +17,9 @@ from graphvigil.stream.detectors.matching.health import Shortfall, shortfalls
 from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL, IndexedBatch
 from graphvigil.stream.detectors.matching.records import BackfillRecord
 from graphvigil.stream.detectors.rule.clusters import Report
-from graphvigil.stream.detectors.rule.episodes import Episodes
 from graphvigil.stream.detectors.rule.late.sweep import Sweep
 from graphvigil.stream.detectors.rule.late.told import Told
+from graphvigil.stream.detectors.rule.streaks import Streaks
 from graphvigil.stream.events.times import DAY
 
 _SPANS = 16
@@ -53,10 +53,10 @@ class Backfill:
     """
 
     def __init__(
-        self, live: Follower, episodes: Episodes | None, record: BackfillRecord | None = None
+        self, live: Follower, streaks: Streaks | None, record: BackfillRecord | None = None
     ) -> None:
-        """Give `episodes` for a rule with a window, and None for one without."""
-        self._live, self._episodes, self._matcher = live, episodes, live.matcher
+        """Give `streaks` for a rule with a window, and None for one without."""
+        self._live, self._streaks, self._matcher = live, streaks, live.matcher
         self._told = Told(record.told if record else None)
         self._ahead = Told(record.ahead if record else None)
         """The matches that a sweep has told, and that the live matcher may yet come to."""
@@ -74,7 +74,7 @@ class Backfill:
         """The earliest edge of the history that is being loaded, and when the last came."""
         self._due = record.due if record else (0, -math.inf)
         self.sweep = Sweep.restored(record.sweep, live.matcher) if record and record.sweep else None
-        self._by_match = episodes is not None and not live.matcher.rule.having
+        self._by_match = streaks is not None and not live.matcher.rule.having
         """Whether it remembers single matches, and not the times for which each key was told."""
         live.matcher.known = self._known_to_live if self._by_match else None
 
@@ -140,7 +140,7 @@ class Backfill:
             return
         if len(late := step.late):
             self._add(np.c_[late["first"], late["last"]], int(late["serial"].min()) - FIRST_SERIAL)
-        if not self._episodes:
+        if not self._streaks:
             born = step.news[step.news["kind"] == recording.BORN]
             first, last = np.sort([self._matcher.times(born["about"]), born["time"]], axis=0)
             self._told.add(self._matcher.keys(born["about"]), first, last, self._live.position)
@@ -152,7 +152,7 @@ class Backfill:
         match new ones. Call it when the live matcher has nothing left to do."""
         live, waiting = self._live, self._matcher.queue.events
         if (
-            self._episodes
+            self._streaks
             and not self._matcher.rule.has_deadlines
             and self.previewed < live.position
         ):
@@ -195,8 +195,8 @@ class Backfill:
             list[Report](),
             list[Report](),
         )
-        if self._episodes:
-            self._sort(self._episodes, sweep.episodes(step), past, present)
+        if self._streaks:
+            self._sort(self._streaks, sweep.streaks(step), past, present)
         else:
             past = sweep.transients(step, self._told, floor)
         if not sweep.follower.rereading:
@@ -258,9 +258,9 @@ class Backfill:
         return np.asarray(~new)
 
     def _sort(
-        self, live: Episodes, ended: list[Report], past: list[Report], present: list[Report]
+        self, live: Streaks, ended: list[Report], past: list[Report], present: list[Report]
     ) -> None:
-        """Sort a sweep's episodes into those that are `past`, and those that would still be open
+        """Sort a sweep's streaks into those that are `past`, and those that would still be open
         and so join the `present` ones. With `having`, one is dropped if its group had an incident
         at the time."""
         keys, lasts = self._keys_and_lasts(ended)
@@ -281,7 +281,7 @@ class Backfill:
         self._told.add(keys, [report.first for report in ended], lasts, self._live.position)
 
     def _keys_and_lasts(self, ended: list[Report]) -> tuple[Array, Array]:
-        """The keys of some episodes' groups, and the times of their last matches."""
+        """The keys of some streaks' groups, and the times of their last matches."""
         keys = np.array([int(report.key or 0) for report in ended], np.int64)
         return keys, np.array([report.time for report in ended]) - self._matcher.rule.lasting
 

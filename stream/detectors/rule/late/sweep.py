@@ -16,8 +16,8 @@ from graphvigil.stream.detectors.matching.intake import FIRST_SERIAL
 from graphvigil.stream.detectors.matching.records import SweepRecord
 from graphvigil.stream.detectors.matching.rereading import Rereading
 from graphvigil.stream.detectors.rule.clusters import Clusters, Report
-from graphvigil.stream.detectors.rule.episodes import Episodes
 from graphvigil.stream.detectors.rule.late.told import Told
+from graphvigil.stream.detectors.rule.streaks import Streaks
 
 _MARGIN = 1.0
 """A stretch does not include its end, so it ends this much later."""
@@ -34,7 +34,7 @@ class Sweep:
         self.follower, self._lows, self._highs = follower, list(lows), list(highs)
         self.first = first
         """The position of the first event that it was made for."""
-        self._episodes, matcher = Episodes(follower), follower.matcher
+        self._streaks, matcher = Streaks(follower), follower.matcher
         rule, matcher.forgotten = matcher.rule, math.inf
         if rule.within is not None and not (rule.having or rule.absences):
             matcher.searching = lows[0]
@@ -75,7 +75,7 @@ class Sweep:
             live.rule, live.limits._replace(defers=False), 0.0, record.follower
         )
         self = cls(follower, record.lows, record.highs, record.first)
-        self._episodes, self._born = Episodes(follower, record.episodes), dict(record.born)
+        self._streaks, self._born = Streaks(follower, record.streaks), dict(record.born)
         return self
 
     def wants(self, times: Array) -> Array:
@@ -84,10 +84,10 @@ class Sweep:
             np.searchsorted(self._lows, times, "right") > np.searchsorted(self._highs, times)
         )
 
-    def episodes(self, step: Step) -> list[Report]:
-        """For a rule with a window, return the wanted episodes that ended in a step, each as one
+    def streaks(self, step: Step) -> list[Report]:
+        """For a rule with a window, return the wanted streaks that ended in a step, each as one
         report."""
-        ended = [report for report in self._episodes.read(step.notices) if report.ended]
+        ended = [report for report in self._streaks.read(step.notices) if report.ended]
         wanted = self.wants(np.array([report.opened for report in ended]))
         return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]
 
@@ -126,5 +126,5 @@ class Sweep:
 
     def record(self) -> SweepRecord:
         """Return the sweep's state, as it is stored."""
-        parts = self.follower.record(), self._episodes.record()
+        parts = self.follower.record(), self._streaks.record()
         return SweepRecord(*parts, self._lows, self._highs, self.first, list(self._born.items()))

@@ -97,20 +97,20 @@ def check_matches(case, events, incidents, exact):
 
 
 def check_groups(case, events, incidents, exact):
-    """Each episode has had an incident, which holds no match that another does."""
-    episodes, spans, listed = rules.episodes(case, events, 5), defaultdict(list), Counter()
+    """Each streak has had an incident, which holds no match that another does."""
+    streaks, spans, listed = rules.streaks(case, events, 5), defaultdict(list), Counter()
     for alerts in incidents:
         matches = [match for alert in alerts for match in alert.evidence["matches"]]
         first = min(parse_time(edge["time"]) for match in matches for edge in match["edges"])
         spans[group := group_of(case, alerts)].append((first, parse_time(alerts[-1].time)))
         listed.update({(group, rules.edges_in(match)) for match in matches})
-    for episode in episodes:
-        start, last = episode["start"] - 1e-3, episode["last"] + 1e-3
-        assert any(first <= last and start <= end for first, end in spans[episode["group"]])
+    for streak in streaks:
+        start, last = streak["start"] - 1e-3, streak["last"] + 1e-3
+        assert any(first <= last and start <= end for first, end in spans[streak["group"]])
     if exact:
-        assert set(spans) == {episode["group"] for episode in episodes}
+        assert set(spans) == {streak["group"] for streak in streaks}
         assert set(listed.values()) <= {1}
-    return bool(episodes)
+    return bool(streaks)
 
 
 def check_standing(case, events, incidents, exact):

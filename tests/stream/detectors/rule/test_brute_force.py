@@ -46,15 +46,15 @@ def check_match(draw, case, events):
         found = []
     wanted = Counter()
     if case.having:
-        for episode in rules.episodes(case, events):
-            wanted[episode["group"]] += len(episode["matches"])
+        for streak in rules.streaks(case, events):
+            wanted[streak["group"]] += len(streak["matches"])
         got = {
             tuple(m["roles"][part] for part in case.group_by) or frozenset(m["nodes"]): m[
                 "match_count"
             ]
             for m in found
         }
-        if case.settles:  # whose matches may count in several episodes
+        if case.settles:  # whose matches may count in several streaks
             got, wanted = set(got), set(wanted)
     elif case.within:
         wanted.update(match.edges for _, match in rules.births(case, events))
@@ -92,9 +92,9 @@ def check_alerts(case, events, alerts):
     events = events + ending(events)
     if case.within:
         assert {alert["status"] for alert in last.values()} <= {"resolved"}
-        episodes = rules.episodes(case, events, GRACE + EVERY)
+        streaks = rules.streaks(case, events, GRACE + EVERY)
         wanted = [
-            (e["last"] + case.lasting, len(e["matches"]), sorted(e["nodes"])) for e in episodes
+            (e["last"] + case.lasting, len(e["matches"]), sorted(e["nodes"])) for e in streaks
         ]
         got = [(parse_time(a["time"]), a["score"], a["nodes"]) for a in last.values()]
         if any("answered" in alert["evidence"] for alert in last.values()):

@@ -1,4 +1,4 @@
-"""Counts a group's matches into its open episode, and gives the notices that become its alerts."""
+"""Counts a group's matches into its open streak, and gives the notices that become its alerts."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from graphvigil.scoring.rules.recording import MatchTable
 from graphvigil.scoring.rules.tables import claim, hashed, hashed_value
 
 EXAMPLES = 20
-"""An episode shows so many of its latest matches."""
+"""A streak shows so many of its latest matches."""
 GROWTH, NAMED = 1.5, 500
-"""An episode is told of again when its matches or a total have grown by this factor, or when it
+"""A streak is told of again when its matches or a total have grown by this factor, or when it
 gains one of its first so many nodes."""
 
 
@@ -22,12 +22,12 @@ gains one of its first so many nodes."""
 def count(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
 ) -> None:
-    """Count a match in its group's episode, opening one if need be."""
+    """Count a match in its group's streak, opening one if need be."""
     group, state, match = book.groups[number], book.state[0], found.matches[row]
     totals, gained = len(plan.totals), False
     first = book.results.shape[1] - 2 * totals
-    if not group.episode:
-        group.episode = hashed(group.key + hashed_value(state.now))
+    if not group.streak:
+        group.streak = hashed(group.key + hashed_value(state.now))
         group.count = group.members = group.told = group.answered = 0
         for column in range(first, first + 2 * totals):
             book.results[number, column] = 0.0
@@ -35,7 +35,7 @@ def count(
     group.count, group.met = group.count + 1, state.now
     match.ordinal, match.before, group.unshown = group.count, group.unshown, row
     for node in found.nodes[row]:
-        if node >= 0 and _is_new(book.members, store.nodes[node].hash, group.episode, np.inf):
+        if node >= 0 and _is_new(book.members, store.nodes[node].hash, group.streak, np.inf):
             group.members, gained = group.members + 1, True
     for t in range(totals):
         for s in range(plan.variants[match.variant].edges):
@@ -47,7 +47,7 @@ def count(
                 state.now + plan.rule.reach + plan.rule.retention,
             )
             alone = found.edges.shape[1] == 1
-            if abs(value) > 0 and (alone or _is_new(book.members, name, group.episode, until)):
+            if abs(value) > 0 and (alone or _is_new(book.members, name, group.streak, until)):
                 book.results[number, first + t] += value
         total, told = book.results[number, first + t], book.results[number, first + totals + t]
         news = news or abs(total) > GROWTH * abs(told)
@@ -61,24 +61,24 @@ def count(
 
 
 @inlined
-def _is_new(members: Array, name: int, episode: int, until: float) -> bool:
-    member = members[claim(members, hashed(name + episode))]
-    new, member.episode, member.until = not member.episode, episode, until
+def _is_new(members: Array, name: int, streak: int, until: float) -> bool:
+    member = members[claim(members, hashed(name + streak))]
+    new, member.streak, member.until = not member.streak, streak, until
     return new
 
 
 @inlined
 def ending(plan: Plan, group: Any) -> Any:
-    """When a group's episode ends, unless a match comes first. Where more matches can make `having`
-    false, only meeting it keeps the episode open."""
+    """When a group's streak ends, unless a match comes first. Where more matches can make `having`
+    false, only meeting it keeps the streak open."""
     return (group.met if plan.rule.settles else group.last) + plan.rule.lasting
 
 
 @tight
 def tell(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
-    """Give a notice of a group's open episode, if it has begun or grown enough for an alert."""
+    """Give a notice of a group's open streak, if it has begun or grown enough for an alert."""
     group, totals = book.groups[number], len(plan.totals)
-    if group.episode and group.news:
+    if group.streak and group.news:
         group.told, last = group.count, book.results.shape[1] - totals
         for t in range(totals):
             book.results[number, last + t] = book.results[number, last - totals + t]
@@ -88,15 +88,15 @@ def tell(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
 
 @tight
 def end(plan: Plan, found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
-    """End a group's open episode, with a notice of some kind."""
+    """End a group's open streak, with a notice of some kind."""
     tell(plan, found, book, number)
     show(found, book, number, kind, time)
-    book.groups[number].episode = 0
+    book.groups[number].streak = 0
 
 
 @tight
 def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: int) -> None:
-    """End some groups' episodes; or, with another `kind` of notice, only show them."""
+    """End some groups' streaks; or, with another `kind` of notice, only show them."""
     for number in numbers:
         if kind == ENDED:
             end(plan, found, book, number, ENDED, ending(plan, book.groups[number]))
@@ -106,7 +106,7 @@ def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: 
 
 @tight
 def show(found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
-    """Give a notice of a group's episode, after one for each of its latest matches that no notice
+    """Give a notice of a group's streak, after one for each of its latest matches that no notice
     has shown."""
     group, shown, oldest = book.groups[number], 0, -1
     while group.unshown >= 0:
