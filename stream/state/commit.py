@@ -18,10 +18,11 @@ from graphvigil.stream.engine.steps import Configure
 from graphvigil.stream.records import converted
 from graphvigil.stream.sources import posted
 from graphvigil.stream.sources.partitions.positions import Committed
-from graphvigil.stream.state import encoding, inbox, incidents, journal, memory, outbox, rejects
+from graphvigil.stream.state import encoding, inbox, journal, memory, outbox, rejects
 from graphvigil.stream.state.checkpoint import Checkpoints, Draft
 from graphvigil.stream.state.shelves import StoredShelf
 from graphvigil.stream.state.store import Store, Transaction
+from graphvigil.stream.state.triage import incidents
 
 _AT_A_TIME = 1 << 22
 """The bytes of a new checkpoint that one commit writes, while it deletes four times as many of an

@@ -9,8 +9,8 @@ import msgspec
 from graphvigil.scoring.attributes import LABEL
 from graphvigil.stream.alerts import MAX_NODES, Alert
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.state import incidents
 from graphvigil.stream.state.store import Store, Transaction
+from graphvigil.stream.state.triage import incidents
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of the two readers of the outbox that belong to no subscription."""

@@ -18,10 +18,11 @@ from graphvigil.stream.detectors.resident import RemoteJob
 from graphvigil.stream.engine.engine import Engine, EngineRecord
 from graphvigil.stream.engine.steps import Repeater, Step
 from graphvigil.stream.records import converted
-from graphvigil.stream.state import incidents, journal
+from graphvigil.stream.state import journal
 from graphvigil.stream.state.checkpoint import Checkpoints
 from graphvigil.stream.state.shelves import PinnedShelf, StoredShelf
 from graphvigil.stream.state.store import Store
+from graphvigil.stream.state.triage import incidents
 
 _ENTRIES_AT_A_TIME = 8
 _MOST_BEHIND = 3.0

@@ -12,8 +12,8 @@ from starlette.responses import Response
 from graphvigil.stream.alerts import MAX_NODES, Kind
 from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.spreadsheets import guarded
-from graphvigil.stream.state import incidents, notes
-from graphvigil.stream.state.notes import Remark, Verdict
+from graphvigil.stream.state.triage import incidents, notes
+from graphvigil.stream.state.triage.notes import Remark, Verdict
 from graphvigil.stream.web.access import Calling, needs
 from graphvigil.stream.web.context import Served
 from graphvigil.stream.web.guard import Caller

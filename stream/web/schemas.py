@@ -6,7 +6,7 @@ from fastapi import Query
 from pydantic import BaseModel, ConfigDict
 
 from graphvigil.stream.alerts import Status
-from graphvigil.stream.state.notes import Action, Verdict
+from graphvigil.stream.state.triage.notes import Action, Verdict
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
 MAX_NUMBER = 2**53

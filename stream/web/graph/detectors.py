@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter
 
 from graphvigil.stream.events.times import format_duration
-from graphvigil.stream.state import notes
+from graphvigil.stream.state.triage import notes
 from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.graph.trials import RuleChanges

@@ -13,7 +13,7 @@ from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.graph import pictures
 from graphvigil.stream.graph.attributes import Column
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.state import incidents
+from graphvigil.stream.state.triage import incidents
 from graphvigil.stream.web.access import needs
 from graphvigil.stream.web.context import Served
 from graphvigil.stream.web.schemas import Limit, Node, Shape, problems

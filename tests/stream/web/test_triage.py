@@ -7,7 +7,8 @@ import pytest
 
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.events.times import DAY, format_time
-from graphvigil.stream.state import incidents, outbox
+from graphvigil.stream.state import outbox
+from graphvigil.stream.state.triage import incidents
 from tests.support.inputs.cases import OUTBREAK, PATH, count, noisy
 from tests.support.inputs.events import LOOPS, triangle
 from tests.support.running import cli, eventually, write_config, write_lines

@@ -21,8 +21,9 @@ from graphvigil.stream.detectors.incidents import (
 )
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import converted
-from graphvigil.stream.state import encoding, notes
+from graphvigil.stream.state import encoding
 from graphvigil.stream.state.store import Store, Transaction
+from graphvigil.stream.state.triage import notes
 
 _LISTED = (
     *("number", "incident", "detector", "kind", "status", "opened", "time", "score", "summary"),
