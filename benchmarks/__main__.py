@@ -66,6 +66,8 @@ BENCHMARKS = {
     "wide": "resilience.wide",
     "archive": "state.archive",
     "incidents": "state.incidents",
+    "episodes": "oncall.episodes",
+    "episode-list": "oncall.episode_list",
     "takeover": "failover.takeover",
     "postgresql": "sources.postgresql",
     "restart": "state.restart",

@@ -13,6 +13,7 @@ from graphvigil.runtime.dates import WallTime
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.events.times import DAY, WEEK
 from graphvigil.stream.settings.access import HOW_TO_MAKE_A_TOKEN, NamedToken, TlsSettings, Token
+from graphvigil.stream.settings.alerts import AlertSettings
 from graphvigil.stream.settings.base import Duration, File, Name, Optional, Section, Span
 from graphvigil.stream.settings.connections import (
     Compute,
@@ -46,7 +47,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class DetectorSettings(Section):
+class DetectorSettings(AlertSettings):
     """A detector's name, and under the key of its kind that kind's own section."""
 
     model_config = pydantic.ConfigDict(extra="allow")

@@ -170,6 +170,8 @@ class Dispatch:
 
     def drain(self, pause: Callable[[], None]) -> None:
         """Wait until every committed alert has been sent. `pause` may raise to give up."""
+        for worker in self._all:
+            worker.draining = True
         self.check(wake=True)
         while any(worker.busy for worker in self._all):
             pause()
@@ -196,10 +198,9 @@ class Dispatch:
         workers = []
         for name, receiver in numbered(subscription.name, receivers).items():
             reader = outbox.reader_of(subscription.name, receiver.target)
+            route = name, reader, subscription, receiver
             workers.append(
-                Subscriber(
-                    self._store, name, reader, subscription, receiver, self._caught_up, self._clock
-                )
+                Subscriber(self._store, *route, self._caught_up, self._clock, subscription.pacing)
             )
         return Targets(workers)
 

@@ -27,6 +27,10 @@ class Timer:
         """Seconds since some fixed moment."""
         return time.monotonic()
 
+    def wall(self) -> float:
+        """The time on the wall clock, by which silences end and stored alerts are dated."""
+        return time.time()
+
     def sleep(self, seconds: float, unless: threading.Event) -> None:
         """Wait for some `seconds`, or until the event `unless` is set."""
         unless.wait(seconds)
@@ -45,6 +49,10 @@ class Worker:
         self.name, self.cursor, self._clock = name, cursor, clock
         self.outcomes = {"delivered": 0, "failed": 0, "refused": 0}
         self.parked = self._last = 0
+        self.queued = 0
+        """The number of messages that the worker has read, but is holding back for a while."""
+        self.draining = False
+        """Whether to hold nothing back, since the service is about to exit."""
         self.failing = self._ended = False
         self._former: Worker | None = None
         self.failure: StateError | None = None
@@ -55,7 +63,7 @@ class Worker:
     @property
     def waiting(self) -> int:
         """The number of committed messages that the worker has yet to send or pass over."""
-        return max(0, self._last - self.cursor.position)
+        return max(0, self._last - self.cursor.position) + self.queued
 
     @property
     def busy(self) -> bool:
@@ -73,6 +81,7 @@ class Worker:
         """On a standby, where no worker is started: take on the backlog of the leader's worker."""
         self.cursor.load_position()
         self._last, self.parked, self.failing = self._last_number(), self.cursor.parked(), failing
+        self.queued = self.cursor.queued()
 
     def wake(self) -> None:
         """Tell the worker that more messages have been committed."""
@@ -98,6 +107,9 @@ class Worker:
     def _last_number(self) -> int:
         raise NotImplementedError
 
+    def _load(self) -> None:
+        self.cursor.load()
+
     def _round(self) -> None:
         raise NotImplementedError
 
@@ -109,7 +121,7 @@ class Worker:
             self._former.join(None)
             self._former = None
         try:
-            self.cursor.load()
+            self._load()
             while not self._closing.is_set():
                 self._woken.clear()
                 wakes = self._wakes

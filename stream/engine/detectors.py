@@ -13,6 +13,7 @@ from graphvigil.stream.detectors.incidents import Incidents, IncidentsRecord
 from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, converted
+from graphvigil.stream.settings.alerts import AlertSettings
 
 _D = TypeVar("_D")
 _SHARED = "graph", "grace", "horizon", "timezone"
@@ -97,6 +98,9 @@ class Detectors:
     def changed_by(self, settings: Settings, cluster: Executor | None) -> set[str]:
         """Return the names of the detectors that other settings keep but change."""
         old, new = self._settings.recorded(), settings.recorded()
+        for entry in (*old["detectors"], *new["detectors"]):
+            for key in AlertSettings.model_fields:  # which no detector reads
+                entry.pop(key, None)
         entries = {entry["name"]: entry for entry in old["detectors"]}
         alike = all(old.get(key) == new.get(key) for key in _SHARED)
         alike = alike and all(detector.setup.cluster is cluster for detector in self)

@@ -17,12 +17,15 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job
 from graphvigil.stream.engine.admission import Admission, AdmissionRecord
 from graphvigil.stream.engine.detectors import Detectors, DetectorsRecord
+from graphvigil.stream.engine.episodes import Episodes, EpisodesRecord
 from graphvigil.stream.engine.removals import RecentRemovals
+from graphvigil.stream.engine.ties import Ties
 from graphvigil.stream.events.batch import HEARTBEAT, Batch
 from graphvigil.stream.events.times import DAY, format_time
 from graphvigil.stream.graph.derived import Derived, DerivedRecord
 from graphvigil.stream.graph.live import GraphRecord, LiveGraph, as_starting
 from graphvigil.stream.records import Record
+from graphvigil.stream.settings.alerts import describe
 
 _NEVER = -math.inf
 _EARLIEST = -sys.float_info.max
@@ -44,6 +47,7 @@ class EngineRecord(Record):
     graph: GraphRecord
     derived: DerivedRecord | None
     detectors: DetectorsRecord
+    episodes: EpisodesRecord
 
 
 class Engine:
@@ -82,6 +86,7 @@ class Engine:
             self.derived.restore(record.derived)
         stored = record.detectors if record else None
         self.detectors = Detectors(self.graph, self.archive, settings, cluster, shown, stored)
+        self.episodes = Episodes(record.episodes if record else None)
         self.busy: set[str] = set()
         """The detectors whose job has started and not finished."""
 
@@ -209,6 +214,18 @@ class Engine:
             alert.raised = alert.raised or self._raised(alert)
             alert.backfill = parse_time(alert.time) < self.clock.now - max(DAY, detector.delay)
             alert.picture = alert.picture() if alert.picture and self._shown else None
+        counts_edges = detector.kind == "cluster" and not detector.streams
+        return self.complete(alerts, counts_edges=counts_edges)
+
+    def complete(
+        self, alerts: list[Alert], former: Settings | None = None, *, counts_edges: bool = False
+    ) -> list[Alert]:
+        """Give new alerts their episodes, and what their detectors' settings say of them: the
+        present settings, or else the `former` ones."""
+        if alerts:
+            entries = *(former.detectors if former else ()), *self.settings.detectors
+            describe(alerts, {entry.name: entry for entry in entries})
+            self.episodes.join(alerts, Ties(self.graph, counts_edges=counts_edges).of)
         return alerts
 
     def configure(self, settings: Settings, cluster: Executor | None = None) -> list[Alert]:
@@ -217,10 +234,10 @@ class Engine:
         The graph stays, a detector keeps whatever its new settings leave true, and the incidents of
         one that is gone resolve.
         """
-        graph, former, self.settings = self.graph, self.settings.graph.derived, settings
+        graph, before, self.settings = self.graph, self.settings, settings
         self._set_clock(_NEVER, _NEVER, self.clock.now)
         graph.edges.ttl = settings.graph.edge_ttl or math.inf
-        if (derived := settings.graph.derived) != former:
+        if (derived := settings.graph.derived) != (former := before.graph.derived):
             graph.drop(set(former.attributes if former else ()))
             self.derived, graph.deriving = Derived(graph, derived) if derived else None, False
             if self.derived:
@@ -231,7 +248,7 @@ class Engine:
         alerts = self.detectors.configure(settings, cluster, time)
         for alert in alerts:
             alert.raised = alert.time
-        return alerts
+        return self.complete(alerts, before)
 
     def record(self) -> EngineRecord:
         """The engine as it is stored. No detector may be busy."""
@@ -248,6 +265,7 @@ class Engine:
             self.graph.record(),
             self.derived.record() if self.derived else None,
             self.detectors.record(),
+            self.episodes.record(),
         )
 
     def _dues(self) -> list[float]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from graphvigil.stream.alerts import Alert
+from graphvigil.stream.alerts import SERVICE, Alert
 from graphvigil.stream.detectors.base import Detector
 from graphvigil.stream.detectors.incidents import Finding, Incidents, IncidentsRecord
 from graphvigil.stream.engine.engine import Engine
@@ -16,7 +16,6 @@ from graphvigil.stream.sources.partitions.memory import Memory
 
 log = logging.getLogger(__name__)
 
-SERVICE = "graphvigil"
 BEHIND, _CAUGHT_UP = 30.0, 5.0
 """A detector is behind from the first lag, in seconds, until it is back at the second."""
 _NOTICE_SHOWN = 3600.0

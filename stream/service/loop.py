@@ -245,7 +245,7 @@ class Loop:
         alerts = self.health.report(
             now, self.engine, lags, ended=ended, dask=dask, list=self.list_trouble
         )
-        self.driver.pending.alerts += alerts
+        self.driver.pending.alerts += self.engine.complete(alerts)
         self.driver.pending.notes += self.health.feeds.notes(now, at_once=bool(alerts))
 
     def _tell_standbys(self) -> None:

@@ -4,6 +4,7 @@ import time
 
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.service.health import ServiceHealth, limits_of
+from graphvigil.stream.settings.alerts import AlertSettings
 from graphvigil.stream.snapshot import DetectorView, Snapshot
 
 _MEASURE_EVERY = 0.25
@@ -13,11 +14,17 @@ def snapshot_of(engine: Engine, health: ServiceHealth, last: Snapshot | None) ->
     """Take a snapshot of the engine. The graph's size is reused from the `last` one if that is
     recent."""
     detectors, graph, now = {}, engine.graph, time.monotonic()
+    keys = AlertSettings.model_fields
+    given = {d.name: {key: getattr(d, key) for key in keys} for d in engine.settings.detectors}
     for detector in engine.detectors:
         own = (problem.split()[0] for i in detector.health.open for problem in i.nodes)
         problems = [*own, *health.problems(detector.name)]
         shown = sorted([*problems, *health.starving(detector)])
-        status = {"name": detector.name, "kind": detector.kind, "open": len(detector.incidents)}
+        status = given[detector.name] | {
+            "name": detector.name,
+            "kind": detector.kind,
+            "open": len(detector.incidents),
+        }
         detectors[detector.name] = DetectorView(
             status | {"problems": shown} | detector.status(),
             list(detector.measures()),

@@ -1,15 +1,30 @@
 """The settings of subscriptions: the receivers of alerts, and the filters on what each gets."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, Secret, SecretStr
 from standardwebhooks import Webhook
 
-from graphvigil.stream.alerts import Kind, Status
+from graphvigil.stream.alerts import Kind, Severity, Status
 from graphvigil.stream.events.columns import composed
-from graphvigil.stream.settings.base import File, JustUrl, Name, Names, Section, Span, Url, listed
+from graphvigil.stream.settings.base import (
+    Duration,
+    File,
+    JustUrl,
+    Name,
+    Names,
+    Section,
+    Span,
+    Url,
+    listed,
+)
+from graphvigil.stream.settings.bodies import template_from
 from graphvigil.stream.settings.connections import KafkaOutput
+
+_OWN_HEADERS = "host", "content-length", "transfer-encoding", "connection"
+_CHAT_STORM = 10
 
 
 def _signing_key(secret: SecretStr) -> SecretStr:
@@ -22,11 +37,32 @@ def _signing_key(secret: SecretStr) -> SecretStr:
     return secret
 
 
+def _header_value(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret.get_secret_value()):
+        raise ValueError("a header's value is one line of ASCII, with no space at either end")
+    return secret
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("this is not the name of a header")
+    if name.lower() in _OWN_HEADERS or name.lower().startswith("webhook-"):
+        raise ValueError(f"the service sets the header `{name}` itself")
+    return name.lower()
+
+
 class WebhookSettings(Section):
-    """An address to post alerts to."""
+    """An address to post alerts to, and the form of the requests."""
 
     url: Url
     secret: Annotated[SecretStr, AfterValidator(_signing_key)] | None = None
+    headers: dict[
+        Annotated[str, AfterValidator(_header_name)],
+        Annotated[SecretStr, AfterValidator(_header_value)],
+    ] = Field({})
+    body: Annotated[Secret[Any], BeforeValidator(template_from)] | None = None
+    pages: bool = False
+    """Whether the receiver wakes people, who are then told of no incident that is long over."""
 
 
 class AlertmanagerSettings(Section):
@@ -50,8 +86,24 @@ class Filters(Section):
     kinds: Annotated[list[Kind], BeforeValidator(listed), Field(min_length=1)] | None = None
     statuses: Annotated[list[Status], BeforeValidator(listed), Field(min_length=1)] | None = None
     min_score: float | None = None
+    min_severity: Severity | None = None
+    tags: Names | None = None
     nodes: Annotated[Names, AfterValidator(composed)] | None = None
     labels: Names | None = None
+
+
+class GroupSettings(Section):
+    """How long a message about an episode waits for more alerts, and how often one may follow."""
+
+    wait: Duration = 30.0
+    every: Duration = 300.0
+
+
+class Pacing(NamedTuple):
+    """Whether a receiver gets one message an episode, and how many a minute are a storm."""
+
+    group: GroupSettings | None = None
+    storm: int | None = None
 
 
 class Subscription(Filters):
@@ -63,9 +115,19 @@ class Subscription(Filters):
     alertmanager: Annotated[AlertmanagerSettings, JustUrl] | None = None
     apprise: Annotated[AppriseSettings, JustUrl] | None = None
     file: File | None = None
+    group: GroupSettings | None = None
+    storm: Annotated[int, Field(ge=1, le=100_000)] | Literal["none"] | None = None
+
+    @property
+    def pacing(self) -> Pacing:
+        """How the subscription's messages are paced. Only chat has a `storm` by default."""
+        storm = self.storm or (_CHAT_STORM if self.apprise else None)
+        return Pacing(self.group, None if storm == "none" else storm)
 
     @pydantic.model_validator(mode="after")
     def _one_receiver(self) -> Self:
         if self.alertmanager and self.statuses:
             raise ValueError("Alertmanager needs every status, so leave out `statuses`")
+        if self.alertmanager and any(self.pacing):
+            raise ValueError("Alertmanager groups alerts itself, so leave out `group` and `storm`")
         return self._one_of("kafka", "webhook", "alertmanager", "apprise", "file")

@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.json import decode
 
 from graphvigil.scoring.attributes import LABEL
-from graphvigil.stream.alerts import MAX_NODES, Alert
+from graphvigil.stream.alerts import MAX_NODES, Alert, Status
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.state.store import Store, Transaction
-from graphvigil.stream.state.triage import incidents
+from graphvigil.stream.state.triage import incidents, silences
 
 STANDARD_OUTPUT, DEAD_LETTERS = "", "\n"
 """The names of the two readers of the outbox that belong to no subscription."""
-_OF_A_READER = ("readers", "told", "parked")
+_OF_A_READER = ("readers", "told", "parked", "held")
+_TAKEN_OVER = {
+    "told": "incident",
+    "parked": "alert, reason, retry",
+    "held": "alert, stage, episode, status",
+}
 _PAGE = 200
 _TARGET = "\x1f"
 
@@ -34,6 +41,18 @@ class Stored:
     number: int
     alert: Alert
     about: About
+    at: float = 0.0
+    """When the alert was committed, by the wall clock."""
+
+
+class Held(NamedTuple):
+    """An alert that a reader has passed, but still needs."""
+
+    stored: Stored
+    stage: Literal["silenced", "waiting", "sent"]
+    """A `sent` alert is held until its whole group has resolved."""
+    episode: str | None = None
+    """The group that the alert is in, if the reader groups."""
 
 
 def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
@@ -57,6 +76,11 @@ def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
         if detector.refreshed:
             incidents.refresh(db, detector.refreshed.values())
             detector.refreshed.clear()
+
+
+def with_status(stored: Stored, status: Status) -> Stored:
+    """Return a stored alert as one of another status."""
+    return replace(stored, alert=msgspec.structs.replace(stored.alert, status=status))
 
 
 def last_number(store: Store) -> int:
@@ -99,7 +123,7 @@ def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
             former = hindmost.get(_subscription_of(name))
             position = gone[former] if former else 0 if name == DEAD_LETTERS else end
             db.execute("INSERT INTO readers VALUES (?, ?)", (name, position))
-            for table, columns in (("told", "incident"), ("parked", "alert, reason, retry")):
+            for table, columns in _TAKEN_OVER.items():
                 copy = f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE name = ?"
                 db.execute(copy, (name, former))
         for name in gone:
@@ -124,18 +148,20 @@ def _subscription_of(reader: str) -> str:
 
 
 def prune(store: Store, before: float) -> None:
-    """Delete the alerts, incidents and rejected records from `before` a time. Keep an alert that is
-    undelivered, parked, the last of an open incident or of one with a verdict, and a rejected
-    record that has yet to reach the dead-letter topic."""
+    """Delete the alerts, incidents, silences and rejected records from `before` a time. Keep an
+    alert that is undelivered, parked, held, the last of an open incident or of one with a verdict,
+    and a rejected record that has yet to reach the dead-letter topic."""
     with store.transaction() as db:
         db.execute(
             """DELETE FROM alerts WHERE at < ?1
             AND number <= (SELECT min(position) FROM readers WHERE name != ?2)
-            AND number NOT IN (SELECT alert FROM open_incidents UNION SELECT alert FROM parked)
+            AND number NOT IN (SELECT alert FROM open_incidents UNION SELECT alert FROM parked
+                UNION SELECT alert FROM held)
             AND incident NOT IN (SELECT incident FROM register WHERE verdict IS NOT NULL)""",
             (before, DEAD_LETTERS),
         )
         incidents.prune(db, before)
+        silences.prune(db, before)
         db.execute(
             """DELETE FROM rejected WHERE at < ?1 AND retry = 0
             AND number <= coalesce((SELECT position FROM readers WHERE name = ?2), number)""",
@@ -144,12 +170,14 @@ def prune(store: Store, before: float) -> None:
 
 
 class Cursor:
-    """One reader's place, the open incidents that it was told of, and its parked alerts."""
+    """A reader's place, the open incidents that it was told of, and its parked and held alerts."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self.name = store, name
         self.position = self._saved = 0
         self.told, self._changed = set[str](), set[str]()
+        self._holds: dict[int, Held | None] = {}
+        """The unsaved changes to the held alerts, by number."""
         self.retired = False
         """Whether the reader has been stopped for good. It then stores nothing, since its name may
         go to another."""
@@ -188,24 +216,48 @@ class Cursor:
         """Count the reader's parked alerts."""
         return int(self._store.rows("SELECT count(*) FROM parked WHERE name = ?", self.name)[0][0])
 
-    def note(self, alert: Alert) -> None:
-        """Remember that the reader was told of an incident, or of the incident's end."""
-        (self.told.discard if alert.status == "resolved" else self.told.add)(alert.incident)
-        self._changed.add(alert.incident)
+    def held(self) -> list[Held]:
+        """Return the alerts that the reader holds, as last saved, in order."""
+        query = "SELECT alert, stage, episode, status FROM held WHERE name = ? ORDER BY alert"
+        own = "WHERE number IN (SELECT alert FROM held WHERE name = ?)"
+        alerts = {stored.number: stored for stored in self._read(own, self.name)}
+        return [
+            Held(with_status(alerts[number], status), stage, episode)
+            for number, stage, episode, status in self._store.rows(query, self.name)
+        ]
 
-    def park(self, number: int, reason: str | None) -> None:
-        """Park an alert, or with no reason take it out again."""
+    def queued(self) -> int:
+        """Count the held alerts that wait to be sent, as last saved."""
+        query = "SELECT count(*) FROM held WHERE name = ? AND stage = 'waiting'"
+        return int(self._store.rows(query, self.name)[0][0])
+
+    def hold(self, held: Held) -> None:
+        """Have the next `save` store an alert as held."""
+        self._holds[held.stored.number] = held
+
+    def release(self, number: int) -> None:
+        """Have the next `save` give up a held alert."""
+        self._holds[number] = None
+
+    def note(self, incident: str, *, told: bool) -> None:
+        """Remember whether the reader takes an incident to be open."""
+        (self.told.add if told else self.told.discard)(incident)
+        self._changed.add(incident)
+
+    def park(self, numbers: list[int], reason: str | None) -> None:
+        """Park some alerts, or with no reason take them out again."""
         with self._store.transaction() as db:
             if self.retired:
                 return
-            db.execute("DELETE FROM parked WHERE name = ? AND alert = ?", (self.name, number))
-            if reason:
-                db.execute("INSERT INTO parked VALUES (?, ?, ?, 0)", (self.name, number, reason))
+            keys = [(self.name, number) for number in set(numbers)]
+            db.executemany("DELETE FROM parked WHERE name = ? AND alert = ?", keys)
+            rows = [(*key, reason) for key in keys if reason]
+            db.executemany("INSERT INTO parked VALUES (?, ?, ?, 0)", rows)
 
     def save(self) -> None:
-        """Store the reader's position and the incidents that it was told of, if they have
-        changed."""
-        if self._saved == self.position and not self._changed:
+        """Store the reader's position, the incidents that it was told of and the alerts that it
+        holds, if they have changed."""
+        if self._saved == self.position and not self._changed and not self._holds:
             return
         with self._store.transaction() as db:
             if self.retired:
@@ -219,16 +271,23 @@ class Cursor:
                 "INSERT INTO told VALUES (?, ?)",
                 [(self.name, i) for i in self._changed & self.told],
             )
-        self._saved, self._changed = self.position, set()
+            keys = [(self.name, number) for number in self._holds]
+            db.executemany("DELETE FROM held WHERE name = ? AND alert = ?", keys)
+            db.executemany(
+                "INSERT INTO held VALUES (?, ?, ?, ?, ?)",
+                [
+                    (self.name, stored.number, stage, episode, stored.alert.status)
+                    for stored, stage, episode in filter(None, self._holds.values())
+                ],
+            )
+        self._saved, self._changed, self._holds = self.position, set(), {}
 
     def _read(self, clauses: str, *values: object) -> list[Stored]:
-        rows = self._store.rows(f"SELECT number, data, about FROM alerts {clauses}", *values)
+        rows = self._store.rows(f"SELECT number, data, about, at FROM alerts {clauses}", *values)
         try:
             return [
-                Stored(
-                    n, msgspec.json.decode(data, type=Alert), msgspec.json.decode(about, type=About)
-                )
-                for n, data, about in rows
+                Stored(n, decode(data, type=Alert), decode(about, type=About), at)
+                for n, data, about, at in rows
             ]
         except msgspec.DecodeError as error:
             raise self._store.damaged(error) from None

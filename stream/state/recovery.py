@@ -193,4 +193,6 @@ def _hold_to_what_was_told(store: Store, engine: Engine) -> bool:
                 own.restore(told)
                 detector.review()
                 faithful = False
+    if not faithful:
+        engine.episodes.keep_open({i.name for told in stored.values() for i in told.open})
     return faithful

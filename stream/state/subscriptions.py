@@ -1,6 +1,7 @@
 """The subscriptions that were made through the API, stored with their secrets."""
 
 import json
+from operator import methodcaller
 from pathlib import Path
 
 import pydantic
@@ -24,7 +25,7 @@ def read(store: Store) -> list[Subscription]:
 
 def add(db: Transaction, subscription: Subscription) -> None:
     """Store a subscription under a name that no stored one has."""
-    plain, reveal = subscription.model_dump(exclude_none=True), pydantic.SecretStr.get_secret_value
+    plain, reveal = subscription.model_dump(exclude_none=True), methodcaller("get_secret_value")
     try:
         data = json.dumps(plain, default=reveal, ensure_ascii=False).encode()
     except UnicodeEncodeError:

@@ -61,14 +61,17 @@ class Bell:
             await asyncio.sleep(_POLL)
 
 
-@router.get("", response_model=Alerts, openapi_extra=needs("read"))
+@router.get(
+    "", response_model=Alerts, response_model_exclude_unset=True, openapi_extra=needs("read")
+)
 def list_alerts(
     context: Served, after: Annotated[int, Query(ge=0, le=MAX_NUMBER)] = 0, limit: Limit = 100
 ) -> Any:
     """List the stored alerts by page, the oldest first."""
     rows = outbox.following(context.store, after, limit)
     last = rows[-1][0] if rows else min(after, outbox.last_number(context.store))
-    return {"alerts": [msgspec.json.decode(data) for _, data in rows], "last": last}
+    always = {"raised": None, "backfill": False}
+    return {"alerts": [always | msgspec.json.decode(data) for _, data in rows], "last": last}
 
 
 @router.get(

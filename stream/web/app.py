@@ -12,7 +12,16 @@ from starlette.responses import JSONResponse, Response
 from graphvigil.stream.delivery.dispatch import ConflictError
 from graphvigil.stream.errors import InputError, UnknownError
 from graphvigil.stream.state.store import StateError
-from graphvigil.stream.web import access, alerts, events, incidents, pages, subscriptions
+from graphvigil.stream.web import (
+    access,
+    alerts,
+    episodes,
+    events,
+    incidents,
+    pages,
+    silences,
+    subscriptions,
+)
 from graphvigil.stream.web.context import Context
 from graphvigil.stream.web.graph import detectors, edges, nodes, trials, why
 from graphvigil.stream.web.guard import API, MAX_BODY
@@ -50,18 +59,8 @@ def application(context: Context) -> FastAPI:
     # `Guard` checks the token. This only says so in the OpenAPI document.
     bearer = Depends(HTTPBearer(scheme_name="token", auto_error=False))
     checks = [bearer, Depends(access.authorised, scope="function")]
-    for module in (
-        events,
-        incidents,
-        alerts,
-        detectors,
-        nodes,
-        why,
-        edges,
-        trials,
-        subscriptions,
-        access,
-    ):
+    triage, graph = (episodes, incidents, silences), (detectors, nodes, why, edges, trials)
+    for module in (events, *triage, alerts, *graph, subscriptions, access):
         app.include_router(
             module.router, prefix=API, dependencies=checks, responses=problems(401, 403, 422, 503)
         )

@@ -3,19 +3,22 @@ is busy."""
 
 import csv
 import io
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import ConfigDict, Field
 from starlette.responses import Response
 
-from graphvigil.stream.alerts import MAX_NODES, Kind
+from graphvigil.stream.alerts import MAX_NODES, Kind, Severity
 from graphvigil.stream.errors import UnknownError
+from graphvigil.stream.events.times import format_time
 from graphvigil.stream.spreadsheets import guarded
-from graphvigil.stream.state.triage import incidents, notes
+from graphvigil.stream.state.triage import incidents, notes, silences
 from graphvigil.stream.state.triage.notes import Remark, Verdict
 from graphvigil.stream.web.access import Calling, needs
-from graphvigil.stream.web.context import Served
+from graphvigil.stream.web.context import Context, Served
 from graphvigil.stream.web.guard import Caller
 from graphvigil.stream.web.schemas import (
     MAX_NUMBER,
@@ -32,6 +35,13 @@ _ONE, _CSV = "/incidents/{incident}", "text/csv"
 _AUTHOR, _NOTE = 100, 2000
 _WITH_BODY: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(400, 404, 413)}
 _BARE: dict[str, Any] = {"response_model": WholeIncident, "responses": problems(404)}
+_AS_CSV: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {_CSV: {}}}}}
+_EXPORTED = (
+    *("incident", "episode", "detector", "kind", "severity", "tags", "status", "opened", "time"),
+    *("score", "summary", "node_count", "nodes", "acknowledged", "note", "verdict", "merged_into"),
+    "silenced_until",
+)
+_PAGE = 1000
 Author = Annotated[str, Query(max_length=_AUTHOR, description="Unless the token has a name.")]
 
 
@@ -70,31 +80,78 @@ class Judgement(Acknowledgement):
     verdict: Verdict
 
 
-@router.get("/incidents", response_model=Incidents, openapi_extra=needs("read"))
-def list_incidents(
-    context: Served,
-    is_open: Annotated[bool | None, Query(alias="open")] = None,
+async def common_filters(
     kind: Kind | None = None,
     detector: str | None = None,
     node: Annotated[str | None, Query(description="One that it ever had, or blamed.")] = None,
     acknowledged: bool | None = None,
+    min_severity: Severity | None = None,
+    tag: str | None = None,
+) -> dict[str, Any]:
+    """Gather the filters that the lists of incidents and of episodes both take."""
+    wanted = {"kind": kind, "detector": detector, "node": node, "acknowledged": acknowledged}
+    return wanted | {"min_severity": min_severity, "tag": tag}
+
+
+async def _filters(
+    common: Annotated[dict[str, Any], Depends(common_filters)],
     verdict: Literal[Verdict, "none"] | None = None,
+    episode: str | None = None,
+) -> dict[str, Any]:
+    return common | {"verdict": verdict, "episode": episode}
+
+
+Filters = Annotated[dict[str, Any], Depends(_filters)]
+IsOpen = Annotated[bool | None, Query(alias="open")]
+
+
+def completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give stored incidents their `timezone` and `silenced_until`."""
+    active = silences.active(context.store, time.time())
+    for entry in entries:
+        covering = active if entry["status"] != "resolved" else ()
+        end = silences.until(covering, entry["detector"], entry["tags"], entry["nodes"])
+        entry["silenced_until"] = end and format_time(end)
+        entry["timezone"] = context.zone(entry["detector"])
+    return entries
+
+
+def listed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return stored incidents as a list gives them."""
+    return [entry | {"nodes": entry["nodes"][:MAX_NODES]} for entry in completed(context, entries)]
+
+
+@router.get("/incidents", response_model=Incidents, openapi_extra=needs("read"))
+def list_incidents(
+    context: Served,
+    wanted: Filters,
+    is_open: IsOpen = None,
     before: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     limit: Limit = 50,
 ) -> Any:
     """List incidents by page, the last to open first."""
-    wanted: dict[str, object] = {"kind": kind, "detector": detector, "node": node}
-    wanted |= {"acknowledged": acknowledged, "verdict": verdict}
     found = incidents.page(context.store, limit + 1, is_open, before=before, **wanted)
     return {
-        "incidents": [
-            entry
-            | {"nodes": entry["nodes"][:MAX_NODES], "timezone": context.zone(entry["detector"])}
-            for entry in found[:limit]
-        ],
+        "incidents": listed(context, found[:limit]),
         "next": found[limit - 1]["number"] if len(found) > limit else None,
         "firing": incidents.count_open(context.store, **wanted),
     }
+
+
+@router.get("/incidents.csv", **_AS_CSV, openapi_extra=needs("read"))
+def export_incidents(context: Served, wanted: Filters, is_open: IsOpen = None) -> Any:
+    """Export all the incidents that fit the filters, the last to open first. Semicolons separate
+    the items of `tags` and of `nodes`."""
+
+    def rows() -> Iterator[list[object]]:
+        before = None
+        while page := incidents.page(context.store, _PAGE, is_open, before=before, **wanted):
+            for entry in completed(context, page):
+                entry |= {key: ";".join(entry[key]) for key in ("tags", "nodes")}
+                yield [entry[key] for key in _EXPORTED]
+            before = page[-1]["number"]
+
+    return _csv_file("incidents.csv", _EXPORTED, rows())
 
 
 @router.get(_ONE, **_BARE, openapi_extra=needs("read"))
@@ -102,7 +159,7 @@ def get_incident(context: Served, incident: str) -> Any:
     """Get one incident with its evidence, its alerts and its notes."""
     if not (found := incidents.whole(context.store, incident)):
         raise UnknownError(f"there is no incident `{incident}`")
-    return found | {"timezone": context.zone(found["detector"])}
+    return completed(context, [found])[0]
 
 
 @router.put(f"{_ONE}/acknowledgement", **_WITH_BODY, openapi_extra=needs("triage"))
@@ -144,17 +201,16 @@ def withdraw_verdict(context: Served, caller: Calling, incident: str, author: Au
     return get_incident(context, incident)
 
 
-@router.get(
-    "/labels",
-    response_class=Response,
-    responses={200: {"content": {_CSV: {}}}},
-    openapi_extra=needs("read"),
-)
+@router.get("/labels", **_AS_CSV, openapi_extra=needs("read"))
 def export_labels(context: Served, detector: str | None = None, verdict: Verdict = "real") -> Any:
     """The incidents with that verdict, as the known events of `backtest --labels`."""
-    text, rows = io.StringIO(), notes.labels(context.store, verdict, detector)
-    writer = csv.writer(text)
-    writer.writerow(["name", "node", "start", "end"])
+    rows = notes.labels(context.store, verdict, detector)
+    return _csv_file("labels.csv", ["name", "node", "start", "end"], rows)
+
+
+def _csv_file(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
     writer.writerows(map(guarded, row) for row in rows)
-    saved = {"content-disposition": 'attachment; filename="labels.csv"'}
+    saved = {"content-disposition": f'attachment; filename="{name}"'}
     return Response(text.getvalue(), 200, saved, _CSV)

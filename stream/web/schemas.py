@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BaseModel, ConfigDict
 
-from graphvigil.stream.alerts import Status
+from graphvigil.stream.alerts import Severity, Status
 from graphvigil.stream.state.triage.notes import Action, Verdict
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most entries to give.")]
@@ -99,7 +99,14 @@ class Alert(Notice):
     evidence: dict[str, Any]
     raised: str | None = None
     """When the alert could first be known, by the wall clock. Only an alert from before an upgrade
-    may lack it."""
+    may lack it, and the next two."""
+    episode: str | None = None
+    severity: Severity | None = None
+    tags: list[str] = []
+    description: str | None = None
+    runbook: str | None = None
+    merged_episodes: list[str] = []
+    """The episodes that have become a part of this alert's episode."""
     backfill: bool = False
 
 
@@ -126,6 +133,13 @@ class Incident(Shape):
     verdict: Verdict | None
     merged_into: str | None
     """The incident that this one became a part of, if that is why it resolved."""
+    episode: str
+    severity: Severity
+    tags: list[str]
+    description: str | None
+    runbook: str | None
+    silenced_until: str | None
+    """For an open incident, when the last of the silences that now cover it ends."""
     timezone: str
     """The time zone of the incident's detector. The times here are in UTC all the same."""
 
@@ -142,6 +156,7 @@ class Note(Shape):
     """Something that a person has said of an incident, or done to it."""
 
     number: int
+    incident: str
     at: str
     """When the note was made, by the wall clock."""
     action: Action
@@ -181,7 +196,7 @@ class WholeIncident(Incident):
     history: list[PastNotice]
     """The incident's last 100 alerts, the newest first."""
     notes: list[Note]
-    """People's notes on the incident and actions on it, the newest first."""
+    """Notes and actions on the incident and on any that merged into it, the newest first."""
     course: Course | None
     """A cluster's counts, from before it began up to the last period that has closed."""
     absorbed: list[str]
@@ -231,6 +246,10 @@ class Detector(Shape):
     last_event: str | None
     """The latest time of an event that the detector reads."""
     timezone: str
+    severity: Severity
+    tags: list[str]
+    description: str | None
+    runbook: str | None
     verdicts: dict[Verdict, int]
     """The number of the detector's incidents that have each verdict."""
     lag: float

@@ -47,7 +47,7 @@ class SubscriptionState(Shape):
     name: str
     receiver: str
     origin: Literal["configuration", "api"]
-    filters: dict[str, list[str] | float]
+    filters: dict[str, list[str] | float | str]
     waiting: int
     parked: int
     failing: bool

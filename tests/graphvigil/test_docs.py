@@ -64,7 +64,7 @@ def test_every_constraint_in_the_reference_compiles():
 @pytest.mark.parametrize("text", blocks("yaml"), ids=lambda _: "")
 def test_configurations(text, tmp_path, monkeypatch):
     monkeypatch.setenv("HOOK_SECRET", "whsec_c2VjcmV0")
-    for name in re.findall(r"\$\{(\w+_TOKEN)\}", text):
+    for name in re.findall(r"\$\{(\w+_(?:TOKEN|KEY))\}", text):
         monkeypatch.setenv(name, name * 2)
     (tmp_path / "graphvigil.yaml").write_text(text)
     assert "is valid" in cli("check", tmp_path / "graphvigil.yaml").stdout

@@ -9,6 +9,7 @@ import click
 
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
+from graphvigil.stream.alerts import SERVICE, episode_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.delivery.receivers import numbered, receivers_for
 from graphvigil.stream.delivery.receivers.base import EndedError, RefusedError, UndeliveredError
@@ -32,8 +33,10 @@ def command(config: Path, names: tuple[str, ...]) -> None:
     known = {s.name: s for s in (*_added(settings), *settings.subscriptions)}
     if not known or set(names) - known.keys():
         raise InputError(f"{config}: its subscriptions are {', '.join(known) or 'none'}")
-    health, now, failed = Incidents("graphvigil", "health"), time.time(), False
+    health, now, failed = Incidents(SERVICE, "health"), time.time(), False
     alerts = health.report(now, test="This is a test of the subscription.") + health.report(now)
+    for alert in alerts:
+        alert.episode, alert.severity = episode_of(alert.incident), "warning"
     targets = [numbered(name, receivers_for(known[name])) for name in names or known]
     for name, receiver in (target for some in targets for target in some.items()):
         outcome = "delivered"

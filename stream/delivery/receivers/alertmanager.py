@@ -52,6 +52,8 @@ class AlertmanagerReceiver(Receiver):
     def __init__(self, settings: AlertmanagerSettings) -> None:
         self.reminder, self._labels = settings.resend, settings.labels
         self._instances = [_Instance(url.get_secret_value()) for url in settings.url]
+        self._known_as: dict[str, dict[str, str]] = {}
+        """By open incident, the labels under which it was last sent."""
 
     def deliver(self, alert: Alert) -> None:
         """Post one alert."""
@@ -68,25 +70,49 @@ class AlertmanagerReceiver(Receiver):
             instance.client.close()
 
     def _tell(self, alerts: list[Alert]) -> None:
+        """Post some alerts. One whose labels have changed also ends under its former labels."""
         failures: list[Exception] = []
+        labelled = [(alert, self._labels_of(alert)) for alert in alerts]
+        renamed = [
+            (msgspec.structs.replace(alert, status="resolved"), self._known_as[alert.incident])
+            for alert, labels in labelled
+            if self._known_as.get(alert.incident, labels) != labels
+        ]
+
+        def body_at(now: float) -> bytes:
+            return msgspec.json.encode([self._form(*each, now) for each in (*renamed, *labelled)])
+
         for instance in self._instances:
             try:
-                instance.post(lambda now: msgspec.json.encode([self._form(a, now) for a in alerts]))
+                instance.post(body_at)
             except (UndeliveredError, RefusedError) as error:
                 failures.append(error)
             except EndedError as error:
                 failures.append(UndeliveredError(str(error)))
         if len(failures) == len(self._instances):
             raise min(failures, key=lambda failure: isinstance(failure, RefusedError))
+        for alert, labels in labelled:
+            self._known_as[alert.incident] = labels
+            if alert.status == "resolved":
+                del self._known_as[alert.incident]
 
-    def _form(self, alert: Alert, now: float) -> dict[str, Any]:
-        """Return an alert in Alertmanager's form. Labels are its identity there, so every fact that
-        can change goes into annotations."""
+    def _labels_of(self, alert: Alert) -> dict[str, str]:
+        """Return an alert's labels. Of the subscription's own `labels`, none can replace the three
+        that name the incident."""
+        given = {"severity": alert.severity, "episode": alert.episode, "tags": ",".join(alert.tags)}
         own = {"detector": alert.detector, "kind": alert.kind, "incident": alert.incident}
+        labels = {name: value for name, value in given.items() if value}
+        return {"alertname": "graphvigil", **labels, **self._labels, **own}
+
+    def _form(self, alert: Alert, labels: dict[str, str], now: float) -> dict[str, Any]:
+        """Return an alert in Alertmanager's form. Labels are its identity there, so the facts that
+        change often go into annotations."""
         facts = {"summary": inert(alert.summary), "nodes": listed(alert, 100), "id": alert.id}
+        given = {"description": alert.description, "runbook_url": alert.runbook}
+        facts |= {name: text for name, text in given.items() if text}
         lasts = -_DOUBT if alert.status == "resolved" else _LIFETIME * self.reminder
         return {
-            "labels": {"alertname": "graphvigil", **self._labels, **own},
+            "labels": labels,
             "annotations": facts | {"score": f"{alert.score:.6g}", "time": alert.time},
             "startsAt": format_time(min(parse_time(alert.evidence["opened"]), now - _DOUBT - 1)),
             "endsAt": format_time(now + lasts),

@@ -21,6 +21,7 @@ from graphvigil.stream.settings.subscriptions import AppriseSettings
 
 _STATUS = re.compile(r"error=(\d{3})\b")
 _TIMEOUT = 60
+_INCIDENTS_SHOWN = 5
 _LIKE = str.maketrans("*~|[]_", "\u2217\u223c\u2223\uff3b\uff3d\uff3f")
 
 
@@ -68,14 +69,21 @@ class AppriseReceiver(Receiver):
         """Send one alert as a message."""
         # Apprise escapes plain text for the markup of most services, but not of all.
         lines = [inert(alert.summary), *[f"Nodes: {listed(alert)}"] * bool(alert.nodes)]
+        if len(alert.incidents) > 1:
+            some = alert.incidents[:_INCIDENTS_SHOWN]
+            lines += [inert("- {detector}, {status}: {summary}".format(**each)) for each in some]
+        lines += [inert(alert.description)] if alert.description else []
         lines += [
             f"Score {alert.score:.4g}, at {alert.time}.",
             f"Incident {alert.incident}, alert {alert.id}.",
         ]
+        # A runbook comes from the configuration, and not from events, so it may stay a link.
+        runbook = f"\nRunbook: {alert.runbook}" if alert.runbook else ""
+        urgency = f", {alert.severity}" * (alert.severity in ("info", "critical"))
         self._reached = False
         result = self._apprise.notify(
-            _unmarked("\n".join(lines)),
-            inert(f"{alert.status.capitalize()}: {alert.detector} ({alert.kind})"),
+            _unmarked("\n".join(lines)) + runbook,
+            inert(f"{alert.status.capitalize()}: {alert.detector} ({alert.kind}{urgency})"),
             apprise.NotifyType.SUCCESS
             if alert.status == "resolved"
             else apprise.NotifyType.WARNING,

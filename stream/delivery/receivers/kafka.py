@@ -1,4 +1,4 @@
-"""Publishes alerts to a Kafka topic, keyed by incident so that each incident stays in order."""
+"""Publishes alerts to a Kafka topic, keyed so that each incident or episode stays in order."""
 
 from typing import Any
 
@@ -27,7 +27,8 @@ class KafkaReceiver(Receiver):
 
     def deliver(self, alert: Alert) -> None:
         """Publish one alert."""
-        self.send(alert.json(), alert.incident.encode(), [])
+        key = (alert.incidents and alert.episode) or alert.incident
+        self.send(alert.json(), key.encode(), [])
 
     def send(self, value: bytes, key: bytes | None, headers: list[tuple[str, bytes]]) -> None:
         """Publish one record and wait for the broker, or raise as `deliver` does."""

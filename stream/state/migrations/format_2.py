@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from graphvigil.stream.alerts import episode_of
 from graphvigil.stream.state import encoding, subscriptions
 from graphvigil.stream.state.checkpoint import Checkpoints
 from graphvigil.stream.state.migrations.format_2_scan import migrate_scan
@@ -33,7 +34,29 @@ DROP TABLE incidents;
 CREATE TABLE incidents (name TEXT PRIMARY KEY, detector TEXT, kind TEXT, data BLOB);
 CREATE TABLE last_opened (detector TEXT, kind TEXT, time REAL, serial INTEGER,
     PRIMARY KEY (detector, kind));
+CREATE TABLE silences (number INTEGER PRIMARY KEY, detector TEXT, node TEXT, tag TEXT, starts REAL,
+    ends REAL, author TEXT, reason TEXT, ended_by TEXT);
+CREATE TABLE held (name TEXT, alert INTEGER, stage TEXT, episode TEXT, status TEXT,
+    PRIMARY KEY (name, alert));
+ALTER TABLE register ADD COLUMN episode TEXT;
+ALTER TABLE register ADD COLUMN severity INTEGER;
+ALTER TABLE register ADD COLUMN tags TEXT;
+ALTER TABLE register ADD COLUMN description TEXT;
+ALTER TABLE register ADD COLUMN runbook TEXT;
+CREATE INDEX register_by_episode
+    ON register (episode, detector, kind, severity, status, acknowledged, opened, time);
+CREATE TABLE episodes (episode TEXT PRIMARY KEY, number INTEGER, firing INTEGER, severity INTEGER,
+    agreeing INTEGER, incident_count INTEGER, open_count INTEGER, acknowledged TEXT,
+    opened TEXT, time TEXT, lead TEXT, detectors TEXT, kinds TEXT, tags TEXT) WITHOUT ROWID;
+CREATE INDEX episodes_by_rank ON episodes (firing, severity, agreeing, number);
+CREATE INDEX episodes_by_number ON episodes (number);
+CREATE TABLE merged_episodes (episode TEXT PRIMARY KEY, heir TEXT);
+CREATE INDEX merged_episodes_by_heir ON merged_episodes (heir);
 """
+_LONE_EPISODES = """INSERT INTO episodes SELECT episode, number, status != 'resolved', severity,
+    1, 1, status != 'resolved', acknowledged, opened, time, incident,
+    char(10) || json_quote(detector) || char(10), char(10) || json_quote(kind) || char(10), tags
+    FROM register"""
 
 
 def migrate(store: Store, db: Transaction) -> None:
@@ -47,6 +70,7 @@ def migrate(store: Store, db: Transaction) -> None:
         row = plain["name"], *db.numbers("subscriptions"), msgspec.json.encode(plain)
         db.execute("INSERT INTO subscriptions VALUES (?, ?, ?)", row)
     _migrate_positions(db)
+    _add_episodes(db)
     if (engine := Checkpoints(store).read()) is not None:
         _migrate_engine(engine)
         db.execute("DELETE FROM checkpoint")
@@ -65,13 +89,21 @@ def _migrate_incidents(db: Transaction, detector: str, kind: str, record: Plain)
             db.execute("INSERT INTO last_opened VALUES (?, ?, ?, ?)", (*key, *own["last_opened"]))
 
 
+def _add_episodes(db: Transaction) -> None:
+    """Make each incident an episode of its own, with the severity `warning` and no tags."""
+    rows = [(episode_of(name), name) for (name,) in db.execute("SELECT incident FROM register")]
+    update = "UPDATE register SET episode = ?, severity = 1, tags = char(10) WHERE incident = ?"
+    db.executemany(update, rows)
+    db.execute(_LONE_EPISODES)
+
+
 def _migrate_engine(engine: Plain) -> None:
     """Convert the engine's record. Format 2 did not store when event ids and removals arrived, so
     they count as having arrived now."""
     now, graph = time.time(), engine["graph"]
     lost_until = max(graph["changed_at"], -sys.float_info.max) if graph["ids"] else -math.inf
     engine["archive"] = {"start": 0, "end": 0, "lost_until": lost_until, "overflow": (now, 0)}
-    engine["archive"]["starting"] = 0
+    engine["archive"]["starting"], engine["episodes"] = 0, {"members": [], "count": 0}
     engine["tidy_at"], engine["removals"] = (engine["tidy_at"], -math.inf), [(now, -math.inf)]
     for entry in engine["settings"]["detectors"]:
         for key in {"template", "having"} & entry.get("subgraph", {}).keys():

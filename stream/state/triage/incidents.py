@@ -6,12 +6,12 @@ detectors knew them at their last alerts.
 """
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
-from graphvigil.stream.alerts import Alert
+from graphvigil.stream.alerts import SEVERITIES, Alert
 from graphvigil.stream.detectors.incidents import (
     IncidentRecord,
     Incidents,
@@ -23,11 +23,14 @@ from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import converted
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.store import Store, Transaction
-from graphvigil.stream.state.triage import notes
+from graphvigil.stream.state.triage import episodes, notes
+from graphvigil.stream.state.triage.lists import has, packed, rows_among, unpacked
+from graphvigil.stream.state.triage.silences import Silence
 
 _LISTED = (
     *("number", "incident", "detector", "kind", "status", "opened", "time", "score", "summary"),
     *("node_count", "nodes", "acknowledged", "note", "verdict", "merged_into"),
+    *("episode", "severity", "tags", "description", "runbook"),
 )
 _OPEN = "status != 'resolved'"
 _CONDITIONS = {
@@ -37,18 +40,26 @@ _CONDITIONS = {
     "verdict": "coalesce(verdict, 'none') = ?",
     "node": "incident IN (SELECT incident FROM members WHERE node = ?)",
     "before": "number < ?",
+    "episode": "episode = ?",
+    "min_severity": "severity >= ?",
+    "tag": has("tags"),
 }
-_HISTORY = 100
+_HISTORY, _OF_AN_EPISODE = 100, 200
 _encode, _decode = msgspec.json.encode, msgspec.json.decode
 _DESCRIPTION = "score", "summary", "nodes", "node_count", "evidence", "picture"
+_SETTINGS = "severity", "tags", "description", "runbook"
 _UNLESS_RESOLVED = (
     "{0} = CASE excluded.status WHEN 'resolved' THEN register.{0} ELSE excluded.{0} END"
 )
 _NOTE = f"""INSERT INTO register (number, alert, at, incident, detector, kind, opened, status, time,
-    merged_into, {", ".join(_DESCRIPTION)}) VALUES ({", ".join("?" * 16)})
+    merged_into, {", ".join((*_DESCRIPTION, "episode", *_SETTINGS))}, acknowledged)
+    VALUES ({", ".join("?" * 21)},
+    (SELECT acknowledged FROM episodes WHERE episode = ?17 AND severity >= ?18))
     ON CONFLICT (incident) DO UPDATE SET alert = excluded.alert, at = excluded.at,
     status = excluded.status, time = excluded.time, merged_into = excluded.merged_into,
-    {", ".join(map(_UNLESS_RESOLVED.format, _DESCRIPTION))}"""
+    episode = excluded.episode,
+    {", ".join(map(_UNLESS_RESOLVED.format, (*_DESCRIPTION, *_SETTINGS)))}"""
+"""A new incident of an acknowledged episode is acknowledged too, unless it is more severe."""
 
 
 class NumberedAlert(NamedTuple):
@@ -60,7 +71,7 @@ class NumberedAlert(NamedTuple):
 
 
 def note(db: Transaction, notices: list[NumberedAlert]) -> None:
-    """Bring the register up to date with some alerts.
+    """Bring the incidents and their episodes up to date with some alerts.
 
     A resolved incident keeps the summary, the evidence and the picture of its previous alert.
     """
@@ -71,10 +82,17 @@ def note(db: Transaction, notices: list[NumberedAlert]) -> None:
         status = alert.status, alert.time, evidence.get("merged_into")
         words = alert.score, alert.summary, _encode(nodes).decode(), len(nodes)
         shown = _encode(evidence), _encode(alert.picture)
-        rows.append((number, number, now, *identity, *status, *words, *shown))
+        given = alert.episode, alert.rank, packed(alert.tags), alert.description, alert.runbook
+        rows.append((number, number, now, *identity, *status, *words, *shown, *given))
         members += ((node, alert.incident) for node in (*nodes, evidence.get("blamed")) if node)
+    alerts = [notice.alert for notice in notices]
+    query = "SELECT episode FROM register WHERE incident IN (...)"
+    changed = {name for (name,) in rows_among(db, query, {alert.incident for alert in alerts})}
+    changed.update(name for alert in alerts for name in (alert.episode, *alert.merged_episodes))
     db.executemany(_NOTE, rows)
     db.executemany("INSERT INTO members VALUES (?, ?) ON CONFLICT DO NOTHING", members)
+    episodes.merge(db, alerts)
+    episodes.refresh(db, changed)
 
 
 def refresh(db: Transaction, states: Collection[Alert]) -> None:
@@ -136,12 +154,19 @@ def stored_open(store: Store, kind: str | None = None) -> dict[tuple[str, str], 
 
 
 def prune(db: Transaction, before: float) -> None:
-    """Delete the resolved incidents that have no verdict, and whose last alert or note is from
-    `before` a time."""
-    old = "FROM register WHERE at < ? AND status = 'resolved' AND verdict IS NULL"
+    """Delete the incidents of resolved episodes that have no verdict, and whose last alert or note
+    is from `before` a time."""
+    old = """FROM register WHERE at < ? AND verdict IS NULL
+        AND episode IN (SELECT episode FROM episodes WHERE firing = 0)"""
+    changed = [name for (name,) in db.execute(f"SELECT DISTINCT episode {old}", (before,))]
     for table in ("notes", "members", "courses"):
         db.execute(f"DELETE FROM {table} WHERE incident IN (SELECT incident {old})", (before,))
     db.execute(f"DELETE {old}", (before,))
+    episodes.refresh(db, changed)
+    db.execute(
+        """DELETE FROM merged_episodes
+        WHERE NOT EXISTS (SELECT 1 FROM episodes WHERE episodes.episode = heir)"""
+    )
 
 
 def page(store: Store, limit: int, is_open: bool | None, **wanted: object) -> list[dict[str, Any]]:
@@ -166,12 +191,55 @@ def whole(store: Store, incident: str) -> dict[str, Any] | None:
         return _entry(row) | {
             "evidence": _decode(evidence),
             "picture": _decode(picture),
-            "history": _history(store, incident),
-            "notes": notes.of(store, incident),
+            "history": _history(store, "incident = ?", incident, _HISTORY),
+            "notes": notes.of_incident(store, incident),
             "course": _course(store, incident),
             "absorbed": [other for (other,) in store.rows(query, incident)],
         }
     return None
+
+
+def of_episode(store: Store, episode: str) -> dict[str, Any]:
+    """Return the `incidents`, the `pictures` by incident, the `timeline` and the `notes` of an
+    episode. Of very many incidents, the open and the severe ones are given."""
+    query = f"""SELECT picture, {", ".join(_LISTED)} FROM register WHERE number IN (
+        SELECT number FROM register WHERE episode = ?
+        ORDER BY {_OPEN} DESC, severity DESC, number LIMIT {_OF_AN_EPISODE})
+        ORDER BY {_OPEN} DESC, severity DESC, number"""
+    found = [(_entry(row), picture) for picture, *row in store.rows(query, episode)]
+    own = "incident IN (SELECT incident FROM register WHERE episode = ?)"
+    return {
+        "incidents": [entry for entry, _ in found],
+        "pictures": {entry["incident"]: _decode(picture) for entry, picture in found},
+        "timeline": _history(store, own, episode, _OF_AN_EPISODE),
+        "notes": notes.of_episode(store, episode),
+    }
+
+
+def open_in(
+    store: Store, names: Collection[str]
+) -> Iterator[tuple[str, str, list[str], list[str]]]:
+    """Yield the episode, the detector, the tags and the nodes of each open incident of some
+    episodes."""
+    query = (
+        f"SELECT episode, detector, tags, nodes FROM register WHERE episode IN (...) AND {_OPEN}"
+    )
+    for episode, detector, tags, nodes in rows_among(store, query, names):
+        yield episode, detector, unpacked(tags), _decode(nodes)
+
+
+def count_covered(store: Store, silence: Silence) -> int:
+    """Count the open incidents that fit a silence."""
+    wanted = {"detector": silence.detector, "tag": silence.tag, "node": silence.node}
+    where, values = _where(True, wanted)
+    facts = f"detector, tags, {'nodes' if silence.node else 'NULL'}"
+    query = f"SELECT {facts}, count(*) FROM register WHERE {where} GROUP BY detector, tags"
+    return sum(
+        count * silence.covers(detector, unpacked(tags), _decode(nodes or "[]"))
+        for detector, tags, nodes, count in store.rows(
+            query + ", nodes" * bool(silence.node), *values
+        )
+    )
 
 
 def members(store: Store) -> list[str]:
@@ -179,20 +247,23 @@ def members(store: Store) -> list[str]:
     return [node for (node,) in store.rows("SELECT DISTINCT node FROM members")]
 
 
-def _where(is_open: bool | None, wanted: Mapping[str, object]) -> tuple[str, list[object]]:
-    given = {_CONDITIONS[key]: value for key, value in wanted.items() if value is not None}
+def _where(is_open: bool | None, wanted: Mapping[str, Any]) -> tuple[str, list[object]]:
+    given = {key: value for key, value in wanted.items() if value is not None}
+    given |= {key: packed([given[key]]) for key in given.keys() & {"tag"}}
+    given |= {key: SEVERITIES.index(given[key]) for key in given.keys() & {"min_severity"}}
     status = {None: "TRUE", True: _OPEN, False: f"NOT {_OPEN}"}[is_open]
-    return " AND ".join([status, *given]), list(given.values())
+    return " AND ".join([status, *map(_CONDITIONS.__getitem__, given)]), list(given.values())
 
 
 def _entry(row: list[Any]) -> dict[str, Any]:
     entry = dict(zip(_LISTED, row, strict=True))
+    entry["severity"], entry["tags"] = SEVERITIES[entry["severity"]], unpacked(entry["tags"])
     return entry | {"nodes": _decode(entry["nodes"])}
 
 
-def _history(store: Store, incident: str) -> list[dict[str, Any]]:
-    query = "SELECT at, data FROM alerts WHERE incident = ? ORDER BY number DESC LIMIT ?"
-    alerts = ((at, _decode(data)) for at, data in store.rows(query, incident, _HISTORY))
+def _history(store: Store, condition: str, name: str, limit: int) -> list[dict[str, Any]]:
+    query = f"SELECT at, data FROM alerts WHERE {condition} ORDER BY number DESC LIMIT ?"
+    alerts = ((at, _decode(data)) for at, data in store.rows(query, name, limit))
     return [
         alert | {"at": format_time(at), "merged_into": alert["evidence"].get("merged_into")}
         for at, alert in alerts

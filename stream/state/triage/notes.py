@@ -1,4 +1,7 @@
-"""Stores people's notes, acknowledgements and verdicts on incidents, as a log that only grows."""
+"""Stores people's notes, acknowledgements and verdicts on incidents, as a log that only grows.
+
+An episode has no log of its own. What is done to it is entered under its lead incident.
+"""
 
 import time
 from collections import defaultdict
@@ -11,10 +14,11 @@ import msgspec
 from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.state.store import Store, Transaction
+from graphvigil.stream.state.triage import episodes
 
 Verdict = Literal["real", "false_alarm", "expected"]
 Action = Literal["note", "acknowledged", "unacknowledged", "verdict"]
-_FIELDS = ("number", "at", "action", "author", "note", "verdict")
+_FIELDS = ("number", "incident", "at", "action", "author", "note", "verdict")
 
 
 class Remark(NamedTuple):
@@ -64,11 +68,45 @@ def judge(store: Store, incident: str, verdict: Verdict | None, remark: Remark) 
             _append(db, incident, "verdict", remark, verdict)
 
 
-def of(store: Store, incident: str) -> list[dict[str, Any]]:
-    """Return an incident's notes, acknowledgements and verdicts, the newest first."""
-    query = f"SELECT {', '.join(_FIELDS)} FROM notes WHERE incident = ? ORDER BY number DESC"
-    entries = (dict(zip(_FIELDS, row, strict=True)) for row in store.rows(query, incident))
-    return [entry | {"at": format_time(entry["at"])} for entry in entries]
+def add_to_episode(store: Store, episode: str, remark: Remark) -> None:
+    """Add a note to an episode."""
+    with _changing_episode(store, episode) as (db, _, lead, _):
+        _append(db, lead, "note", remark)
+
+
+def acknowledge_episode(store: Store, episode: str, remark: Remark) -> None:
+    """Mark all incidents of an episode as seen. To do so again only adds the note, if any."""
+    with _changing_episode(store, episode) as (db, name, lead, acknowledged):
+        db.execute(
+            """UPDATE register SET acknowledged = ?, note = ?
+            WHERE episode = ? AND acknowledged IS NULL""",
+            (format_time(round(time.time())), remark.note, name),
+        )
+        if remark.note or not acknowledged:
+            _append(db, lead, "note" if acknowledged else "acknowledged", remark)
+
+
+def unacknowledge_episode(store: Store, episode: str, remark: Remark) -> None:
+    """Take back the acknowledgements of all incidents of an episode."""
+    with _changing_episode(store, episode) as (db, name, lead, _):
+        seen = "WHERE episode = ? AND acknowledged IS NOT NULL"
+        if db.execute(f"SELECT 1 FROM register {seen} LIMIT 1", (name,)):
+            db.execute(f"UPDATE register SET acknowledged = NULL, note = NULL {seen}", (name,))
+            _append(db, lead, "unacknowledged", remark)
+
+
+def of_incident(store: Store, incident: str) -> list[dict[str, Any]]:
+    """Return the log of an incident and of all that have merged into it, the newest entry first."""
+    absorbed = """WITH RECURSIVE absorbed (name) AS (
+        SELECT incident FROM register WHERE incident = ?
+        UNION SELECT incident FROM register JOIN absorbed ON merged_into = name)
+        SELECT name FROM absorbed"""
+    return _entries(store, absorbed, incident)
+
+
+def of_episode(store: Store, episode: str) -> list[dict[str, Any]]:
+    """Return the log of all incidents of an episode, the newest entry first."""
+    return _entries(store, "SELECT incident FROM register WHERE episode = ?", episode)
 
 
 def verdicts(store: Store) -> dict[str, dict[Verdict, int]]:
@@ -98,10 +136,31 @@ def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[lis
 @contextmanager
 def _changing(store: Store, incident: str) -> Iterator[tuple[Transaction, _Standing]]:
     with store.transaction(any_member=True) as db:
-        query = f"SELECT {', '.join(_Standing._fields)} FROM register WHERE incident = ?"
+        query = f"SELECT episode, {', '.join(_Standing._fields)} FROM register WHERE incident = ?"
         if not (rows := db.execute(query, (incident,))):
             raise UnknownError(f"there is no incident `{incident}`")
-        yield db, _Standing(*rows[0])
+        yield db, _Standing(*rows[0][1:])
+        episodes.refresh(db, rows[0][:1])
+
+
+@contextmanager
+def _changing_episode(store: Store, episode: str) -> Iterator[tuple[Transaction, str, str, bool]]:
+    """Give a transaction, the episode's present id, its lead incident, and whether it is
+    acknowledged."""
+    with store.transaction(any_member=True) as db:
+        name = episodes.current(store, episode)
+        query = "SELECT lead, acknowledged FROM episodes WHERE episode = ?"
+        ((lead, acknowledged),) = db.execute(query, (name,))
+        yield db, name, lead, bool(acknowledged)
+        episodes.refresh(db, [name])
+
+
+def _entries(store: Store, incidents: str, name: str) -> list[dict[str, Any]]:
+    """Return the log of the incidents that a query selects, the newest entry first."""
+    query = f"SELECT {', '.join(_FIELDS)} FROM notes WHERE incident IN ({incidents})"
+    rows = store.rows(f"{query} ORDER BY number DESC", name)
+    entries = (dict(zip(_FIELDS, row, strict=True)) for row in rows)
+    return [entry | {"at": format_time(entry["at"])} for entry in entries]
 
 
 def _append(

@@ -16,6 +16,7 @@ from tests.support.samples import Sample, look, picked
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("format-2")]
 SAMPLES = Path(__file__).parent / "format_2"
+ADDED = {"raised", "episode", "merged_episodes", "severity"}
 PASSED_OVER = {"behind", "silent", "rejecting", "full"}
 """Problems that go by the wall clock, or that the release did not know."""
 PARTS = "cj"
@@ -39,10 +40,10 @@ def passed_over(alerts):
 
 
 def comparable(alerts):
-    """The alerts that every release should raise, without the wall clock's time."""
+    """The alerts that every release should raise, without the fields that format 3 added."""
     aside = passed_over(alerts)
     return [
-        {key: value for key, value in alert.items() if key != "raised"}
+        {key: value for key, value in alert.items() if key not in ADDED}
         for alert in alerts
         if alert["incident"] not in aside
     ]
@@ -58,6 +59,7 @@ def view_of(api, ids):
     for detector in view["detectors"].values():
         detector["problems"] = sorted(set(detector["problems"]) - PASSED_OVER)
     names = dict.fromkeys(alert["incident"] for alert in alerts)
+    view["episodes"] = {e["episode"]: e for e in api.get("episodes", limit=1000)["episodes"]}
     return view | {"alerts": alerts, "incidents": {n: api.get(f"incidents/{n}") for n in names}}
 
 
@@ -160,6 +162,14 @@ class Checks:
         said = "notes", "verdict", "acknowledged", "note"
         for name, incident in found.items():
             assert picked(run.continued["incidents"][name], *said) == picked(incident, *said)
+
+    def test_each_stored_incident_is_an_episode(self, run, stored):
+        for name, incident in stored["incidents"].items():
+            episode = run.opened["episodes"][run.opened["incidents"][name]["episode"]]
+            assert (incident["detector"], episode["severity"]) == (
+                episode["detectors"][0],
+                "warning",
+            )
 
     def test_the_graph_is_there_and_goes_on(self, run, was):
         assert run.opened["nodes"] == was.opened["nodes"]

@@ -73,6 +73,7 @@ def test_a_node_has_the_incidents_that_only_blame_it(tmp_path):
     time = format_time(0)
     evidence = {"opened": time, "blamed": "culprit"}
     alert = Alert("1", "i", "firing", "loops", "subgraph", time, ["a"], 1, "Odd.", evidence)
+    alert.episode = "e"
     with serving(tmp_path, detectors=LOOPS) as api:
         with api.service._store.transaction() as db:
             incidents.note(db, [incidents.NumberedAlert(1, alert, alert.nodes)])

@@ -1,0 +1,86 @@
+"""Chooses the nodes through which an incident may join others in an episode.
+
+An incident is tied to each of its nodes that is no hub. A hub, such as a DNS server, takes part in
+many unrelated incidents, and so it counts only where it is what the incident is about.
+
+A scan of edges reports only one end of them: the victim of a flood, or its source. So its cluster
+is also tied to the node at the other end of most of its edges, if there is one.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from graphvigil.stream.alerts import Alert
+from graphvigil.stream.graph.live import LiveGraph
+
+_HUB_DEGREE, _HUB_FACTOR = 10, 4
+"""A hub has more neighbours than the first, and more than the second times the median."""
+_SAMPLED = 4096
+"""The median is taken over about so many nodes."""
+
+
+class Tie(NamedTuple):
+    """A node through which an incident may join others."""
+
+    node: str
+    own: bool
+    """Whether the node is in the incident, and not only at the other end of its edges."""
+
+    @property
+    def meets(self) -> list["Tie"]:
+        """The ties of the incidents that this one links to. The node must be in one of the two."""
+        return [Tie(self.node, own) for own in (True, False) if own or self.own]
+
+
+class Ties:
+    """Finds the ties of one detector's incidents, in the live graph as it is now."""
+
+    def __init__(self, graph: LiveGraph, *, counts_edges: bool) -> None:
+        self._graph, self._counts_edges = graph, counts_edges
+        self._degrees = graph.edges.adjacency.degrees[: len(graph.ids)]
+
+    def of(self, alert: Alert) -> set[Tie]:
+        """Return the ties of an incident, from one of its `firing` or `updated` alerts."""
+        plain = [node for node in alert.nodes if not self._is_hub(node)]
+        ties = {Tie(node, True) for node in (*plain, *_subjects(alert))}
+        peer = self._main_peer(plain) if self._counts_edges else None
+        return ties if peer is None or Tie(peer, True) in ties else ties | {Tie(peer, False)}
+
+    @cached_property
+    def _median_degree(self) -> float:
+        sample = self._degrees[:: 1 + len(self._degrees) // _SAMPLED]
+        return float(np.median(sample[sample > 0])) if sample.any() else 0.0
+
+    def _degree(self, node: str) -> int:
+        number = self._graph.numbers.get(node, len(self._degrees))
+        return int(self._degrees[number]) if number < len(self._degrees) else 0
+
+    def _is_hub(self, node: str) -> bool:
+        degree = self._degree(node)
+        return degree > _HUB_DEGREE and degree > _HUB_FACTOR * self._median_degree
+
+    def _main_peer(self, nodes: list[str]) -> str | None:
+        """Return the node at the other end of over half of some nodes' live edges, if any."""
+        graph = self._graph
+        near = [
+            graph.edges.adjacency.neighbours(graph.numbers[n]) for n in nodes if self._degree(n)
+        ]
+        if not near:
+            return None
+        peers, counts = np.unique(np.concatenate(near), return_counts=True)
+        return graph.ids[int(peers[counts.argmax()])] if 2 * counts.max() > counts.sum() else None
+
+
+def _subjects(alert: Alert) -> list[str]:
+    """Return the nodes that an incident is about: the nodes that count in a cluster, an outlier's
+    culprit, or the one node by which a rule groups its matches."""
+    evidence = alert.evidence
+    if counted := evidence.get("by_node"):
+        return [node for node, counts in counted.items() if not counts.get("bridge")]
+    if blamed := evidence.get("blamed"):
+        return [blamed]
+    roles = evidence["matches"][0]["roles"] if "group" in evidence else {}
+    grouped = [node for role, node in roles.items() if role in evidence["group"]]
+    return grouped if len(grouped) == 1 else []
