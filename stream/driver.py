@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from graphvigil.runtime.progress import Progress, quietly
@@ -39,6 +40,10 @@ class Jobs:
     @property
     def awaited(self) -> bool:
         """Whether events should wait for a job that is running."""
+        return False
+
+    def awaits(self, name: str) -> bool:
+        """Return whether events should wait for a job of the named detector."""
         return False
 
     @property
@@ -151,8 +156,8 @@ class Driver:
         if not all(map(self.jobs.done, busy)):
             self._wanted |= busy
             return False
-        for name in sorted(busy):
-            self._collect(self.engine.detectors[name])
+        for name in filter(busy.__contains__, self.engine.detectors.names):
+            self._collect(self.engine.detectors[name], self.jobs.result)
         return True
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
@@ -191,7 +196,7 @@ class Driver:
                 for wave in engine.waves:
                     while not left and (started := self._start(wave)):
                         for detector in started:
-                            if (finish := self.jobs.result(detector.name)) is None:
+                            if (finish := self._result(detector.name)) is None:
                                 left.append(detector.name)
                                 continue
                             self.pending.alerts += engine.finish(detector, finish)
@@ -217,7 +222,7 @@ class Driver:
             for wave in self.engine.waves:
                 going, busy = [d for d in wave if not self._holds(d.name)], self.engine.busy
                 while going := self._start(
-                    [d for d in going if d.name not in busy or self._collect(d)]
+                    [d for d in going if d.name not in busy or self._collect(d, self._result)]
                 ):
                     self._note(*(Start(detector.name) for detector in going))
 
@@ -234,15 +239,26 @@ class Driver:
 
     @contextmanager
     def _alerts_in_order(self) -> Iterator[None]:
-        """Sort the block's alerts by detector, as they would come if jobs ran one at a time."""
+        """Sort the block's alerts by detector, as they would come if jobs ran one at a time.
+        Alerts among which episodes merge keep their order, in which alone they make sense."""
         alerts, first = self.pending.alerts, len(self.pending.alerts)
         yield
-        if len(alerts) > first + 1:
+        if len(alerts) > first + 1 and not any(a.merged_episodes for a in alerts[first:]):
             places = {name: place for place, name in enumerate(self.engine.detectors.names)}
             alerts[first:] = sorted(alerts[first:], key=lambda alert: places[alert.detector])
 
-    def _collect(self, detector: Detector[Any, Any]) -> bool:
-        if (finish := self.jobs.result(detector.name)) is None:
+    def _result(self, name: str) -> Finish | None:
+        """Return a job's result, but not before that of an earlier detector that keeps up. So
+        incidents are joined into episodes in the same order as in a replay."""
+        earlier = takewhile(name.__ne__, self.engine.detectors.names)
+        if any(map(self.jobs.awaits, self.engine.busy.intersection(earlier))):
+            return None
+        return self.jobs.result(name)
+
+    def _collect(
+        self, detector: Detector[Any, Any], result: Callable[[str], Finish | None]
+    ) -> bool:
+        if (finish := result(detector.name)) is None:
             return False
         self.pending.alerts += self.engine.finish(detector, finish)
         if detector.name not in self._lent:
