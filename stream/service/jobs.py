@@ -69,8 +69,12 @@ class BackgroundJobs(Jobs):
     @property
     def awaited(self) -> bool:
         """Whether events should wait for a job that is running."""
-        now, workers = time.monotonic(), self._workers.values()
-        return any(w.result and (self.patient or w.awaited_until > now) for w in workers)
+        return any(map(self.awaits, self._workers))
+
+    def awaits(self, name: str) -> bool:
+        """Return whether events should wait for a job of the named detector."""
+        worker = self._workers[name]
+        return bool(worker.result) and (self.patient or worker.awaited_until > time.monotonic())
 
     @property
     def overdue(self) -> bool:
