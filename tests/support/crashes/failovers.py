@@ -73,9 +73,9 @@ def leader_among(members):
 
 
 def soak(broker, postgres, folder, count, seed=0):
-    """Returns how often each fault was done. The topic has one partition, since with more the
-    pauses between faults, and not only the events, would decide which counts come late."""
-    draw, topic, simulation = random.Random(seed), broker.topic(1), Simulation(seed, 1.6e9)
+    """Do `count` faults, each after new events on three partitions. Return how often each kind was
+    done."""
+    draw, topic, simulation = random.Random(seed), broker.topic(3), Simulation(seed, 1.6e9)
     periods = np.array_split(np.arange(CALM + CYCLE * max(2, count // 5)), count + 1)
     kafka, state, done = {"bootstrap_servers": broker.address}, postgres.state(), Counter()
     settings = {"sources": [{"kafka": kafka | {"topics": [topic]}}], **SETTINGS}
