@@ -63,9 +63,7 @@ def history_of(
         return
     if not is_json:
         for events in graph_tables(nodes, edges, tables, alone=True, timed=timed):
-            if events.doubt and np.ptp(events.times) < (rule.within or 0):
-                raise InputError(f"{events.name}: its times look like {events.doubt}")
-            events.warn_of_doubt()
+            events.refuse_steps_within(rule.within)
             yield from events.batches()
         return
     yield from graph_batches(nodes, None, tables)

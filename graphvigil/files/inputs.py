@@ -15,7 +15,7 @@ import numpy as np
 from graphvigil.files.formats.sheets import parts_of
 from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
-from graphvigil.files.starting import starting_tables
+from graphvigil.files.starting import map_ids, starting_tables
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.ids import warn_of_strangers, warn_of_twins
@@ -51,7 +51,8 @@ class Input:
             self.events = EventFile(path, settings)
         else:
             table = any_table(source, settings, partial(_areas_of, settings))
-            self.events = table_events(table, settings, partial(_mapped, settings), totals=totals)
+            self.events = table_events(table, settings, partial(map_ids, settings), totals=totals)
+            self.events.refuse_steps_within(_longest_span(settings, self.events.kind))
             self._is_wide = table.is_wide
             if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
                 self.selectable = table.header.names
@@ -104,26 +105,13 @@ class Input:
 
 
 class Inputs:
-    """All the input files of a command. Tables are checked whole before any event is given.
+    """All the input files of a command. Tables are checked whole before any event is given."""
 
-    With `sure_of_times`, numbers that may be no Unix seconds are refused, whatever the detectors.
-    """
-
-    def __init__(
-        self,
-        sources: Sequence[Any],
-        settings: Settings,
-        *,
-        totals: bool = False,
-        sure_of_times: bool = False,
-    ) -> None:
+    def __init__(self, sources: Sequence[Any], settings: Settings, *, totals: bool = False) -> None:
         self.each = [Input(source, settings, totals=totals) for source in sources]
         chosen = {one.name: one.selectable for one in self.each if one.selectable}
         if chosen and (any(one.kind == "counts" for one in self.each) or not settings.streams):
             refuse_unknown_columns(chosen, settings)
-        for one in self.each:
-            if isinstance(one.events, Events) and one.events.doubt:
-                _settle_doubt(one.events, settings, sure_of_times)
         self.total, self.set_aside, self._settings = sum(map(len, self.each)), 0, settings
         self.until = math.inf
         """The events that are dated at this time or later are left out."""
@@ -201,23 +189,11 @@ def _areas_of(settings: Settings) -> Boundaries | None:
     return read_boundaries(path, settings) if path else None
 
 
-def _mapped(settings: Settings) -> set[str]:
-    """Return the ids in the last table of the starting graph: its edges, if it has any."""
-    return {node for table in starting_tables(settings)[-1:] for node in table.ids}
-
-
-def _settle_doubt(events: Events, settings: Settings, sure_of_times: bool) -> None:
-    """Refuse, or warn of, a table whose times look like steps and not Unix seconds.
-    Read as seconds, such times would all fall into one period."""
-    scans = [s for s in settings.scans if events.kind == ("edges" if s.count else "counts")]
-    if 0 < np.ptp(events.times) < max((scan.period for scan in scans), default=0):
-        raise InputError(
-            f"{events.name}: as Unix seconds its times span less than one period, and they look "
-            f"like {events.doubt}"
-        )
-    if sure_of_times and np.ptp(events.times):
-        raise InputError(f"{events.name}: its times look like {events.doubt}")
-    events.warn_of_doubt()
+def _longest_span(settings: Settings, kind: str) -> float:
+    """Return the longest period or window among the detectors that read a kind of table."""
+    periods = [s.period for s in settings.scans if kind == ("edges" if s.count else "counts")]
+    rules = [d.options for d in settings.detectors if d.method == "rule" and kind == "edges"]
+    return max([0.0, *periods, *(rule.within or 0 for rule in rules)])
 
 
 def _digest(path: Path) -> str:

@@ -180,7 +180,7 @@ def records_table(path: Path, options: TableSettings, most: int | None = None) -
     pairs = [pair for ends in ENDS if None not in (pair := [*map(table.named, ends)])]
     pairs.sort(key=lambda pair: sum(column.empty.sum() for column in pair if column))
     ends = {role: c.name for pair in pairs[:1] for role, c in zip(EDGES, pair, strict=True) if c}
-    return replace(table, options=options.model_copy(update={"columns": ends | options.columns}))
+    return table.with_roles(**{role: n for role, n in ends.items() if role not in options.columns})
 
 
 def _numbered(path: Path, each: str | None = None) -> Iterator[tuple[int, bytes]]:

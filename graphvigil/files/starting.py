@@ -1,12 +1,14 @@
 """The graph that a configuration starts from: its tables, its boundaries and near neighbours."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.studies.cells import LazyColumns, PlacedRows
 from graphvigil.files.studies.errors import as_input_errors
@@ -14,6 +16,7 @@ from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
+from graphvigil.files.tables.table import read_table
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.config import Settings
@@ -36,6 +39,20 @@ def starting_tables(settings: Settings) -> list[Events]:
     if graph.near_neighbours:
         tables.append(_near_neighbours(settings))
     return tables
+
+
+def map_ids(settings: Settings) -> set[str]:
+    """Return the ids of the starting graph's edges, or else of its areas and its nodes."""
+    graph, ids = settings.graph, set[str]()
+    with suppress(InputError):  # `send` can do without these files
+        if graph.edges:
+            table = read_table(graph.edges, EDGES, options=settings)
+            return {node for end in EDGES for node in table[end].coded.names}
+        ids.update(node_table(graph.nodes, settings)["id"].coded.names if graph.nodes else ())
+        ids.update(
+            read_boundaries(graph.boundaries, settings).areas.ids if graph.boundaries else ()
+        )
+    return ids
 
 
 def starting_batches(settings: Settings) -> Iterator[Batch]:

@@ -7,7 +7,8 @@ from graphvigil.stream.events.times import DAY, format_time
 
 MAX_ID_LENGTH = 256
 NO_ID = frozenset(
-    ["", "-", "--", "\u2013", "\u2014", "?", "N/A", "n/a", "#N/A", "null", "NULL", "(null)", "\\N"]
+    {"", "-", "--", "\u2013", "\u2014", "?", "N/A", "n/a", "#N/A", "null", "NULL", "(null)", "\\N"}
+    | {"NaN", "nan", "<NA>", "None", "(empty)"}
 )
 """What logs and exports write where they have no id. `NA` is not among them: it is Namibia."""
 MAX_ATTRS = 2000

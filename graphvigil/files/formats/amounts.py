@@ -13,14 +13,17 @@ from graphvigil.runtime.kernels import Array
 _SAMPLED, _MARKED = 10_000, 200
 """A decimal mark is judged by so many rows, and in each column by so many cells that have it."""
 _CODES = (
-    "AED ARS AUD BDT BGN BRL BTC CAD CHF CLP CNY COP CZK DKK EGP ETH EUR GBP GHS HKD HUF IDR ILS "
-    "INR ISK JPY KES KRW KWD KZT MAD MXN MYR NGN NOK NZD PEN PHP PKR PLN QAR RMB RON RSD RUB SAR "
-    "SEK SGD THB TRY TWD UAH USD USDC USDT VND XAF XOF ZAR "
+    "AED ARS AUD BDT BGN BHD BRL BTC CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB ETH EUR GBP "
+    "GEL GHS GTQ HKD HUF IDR ILS INR IQD ISK JOD JPY KES KRW KWD KZT LKR MAD MUR MXN MYR NGN NOK "
+    "NPR NZD OMR PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TND TRY TWD TZS UAH UGX USD "
+    "USDC USDT UYU UZS VND XAF XOF ZAR ZMW Bs "
     "Fr Ft KSh Ksh Kč RM Rp Rs S/ SFr TL kr lei zł грн лв руб 円 元 원"  # noqa: RUF001
 )
 _CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|(?:{'|'.join(sorted(_CODES.split(), reverse=True))})\.?"
+_MINUS = r"\-\x{2212}\x{2013}"
 _AMOUNT = (
-    rf"[-+\x{{2212}}(]?(?:{_CURRENCY})?\pZ?[-(]?\d[\d.,'\x{{2019}}\pZ]*\)?\pZ?(?:{_CURRENCY})?[)-]?"
+    rf"[+({_MINUS}]?(?:{_CURRENCY})?\pZ?[({_MINUS}]?\d[\d.,'\x{{2019}}\pZ]*([.,][{_MINUS}])?\)?"
+    rf"\pZ?(?:{_CURRENCY})?[)-]?"
 )
 _HEX = r"0[xX][0-9a-fA-F]{1,13}"
 
@@ -34,10 +37,11 @@ def undressed(column: Column, gaps: Array) -> tuple[Column, list[str]]:
     top = column.take(np.flatnonzero(~column.empty)[:_MARKED])
     if not top.matches(_AMOUNT).any() or 2 * top.matches(f"{_AMOUNT}|{_HEX}|\\D?").mean() < 1:
         return column, []
-    codes, distinct = column.take(rows := np.flatnonzero(gaps)).encoded()
+    codes, distinct = column.take(rows := np.flatnonzero(gaps)).encoded
     amounts = distinct.take(np.flatnonzero(distinct.matches(_AMOUNT)))
     currencies = amounts.replaced(rf"^.*?({_CURRENCY}).*$|^.*$", r"\1").coded.names
     bare = distinct.replaced(rf"\pZ?(?:{_CURRENCY})\pZ?", "")
+    bare = bare.replaced(f"[{_MINUS}]", "-").replaced(r"([.,])-(\)?)$", r"\100\2")  # no cents
     bare = bare.replaced(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2").texts
     texts = np.array(
         pc.if_else(distinct.matches(_AMOUNT), bare, distinct.texts).to_pylist(), object
@@ -51,7 +55,7 @@ def decimal_marks(columns: Iterable[Column]) -> set[str]:
     """Return the decimal marks that some columns show, by numbers that can be read only one way."""
     shown = set()
     for column in (column for column in columns if column.is_text):
-        top = Column(column.name, column.cells.slice(0, _SAMPLED))
+        top = column.head(_SAMPLED)
         for mark, other, simple in (".", ",", PLAIN), (",", ".", DECIMAL_COMMA):
             marked = top.take(np.flatnonzero(top.contains(mark))[:_MARKED])
             clear = ~marked.matches(f"{TWO_WAYS}|{ADDRESS}")

@@ -9,7 +9,10 @@ from graphvigil.runtime.kernels import Array
 
 _FOOTER = 500
 """The most rows in a footer."""
-_NOTE = re.compile(r"[\W_]{3,}|[^\w\s]+ .*|\(.* .*\)|\D+: .*|(\S+ ){5}.*")
+_NOTE = re.compile(
+    r"[\W_]{3,}|[^\w\s]+ .*|\(.* .*\)|\D+: .*|(\S+ ){5}.*|\d+ (row|record)s?\b.*|(?i:copyright) .*"
+    r"|[^\0-\x7f]+[:\uff1a].*|[※\x1a].*"
+)
 """A pattern for what no id looks like: a rule, a footnote, `Source: …` or a sentence."""
 
 

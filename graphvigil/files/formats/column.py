@@ -3,7 +3,7 @@
 Arrays cross between Arrow and NumPy as buffers, as Arrow's own conversions import pandas.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -61,6 +61,10 @@ class Column:
             return replace(self, cells=self.cells.slice(int(rows[0]), len(rows)))
         return replace(self, cells=self.cells.take(to_arrow(rows)))
 
+    def head(self, rows: int) -> "Column":
+        """Return a column of the first few cells."""
+        return replace(self, cells=self.cells.slice(0, rows))
+
     def at(self, row: int) -> str:
         """The text of one cell."""
         return str(replace(self, cells=self.cells.slice(row, 1)).texts[0].as_py())
@@ -82,15 +86,16 @@ class Column:
     @cached_property
     def coded(self) -> Coded:
         """The cells' texts, as a list of the distinct ones and each row's index in it."""
-        codes, distinct = self.encoded()
+        codes, distinct = self.encoded
         return Coded(codes, distinct.texts.to_pylist())
 
+    @cached_property
     def encoded(self) -> tuple[Array, "Column"]:
-        """Return each cell's index among the distinct texts, and a column of those texts in order
-        of first appearance."""
+        """Each cell's index among the distinct texts, and a column of those as they first come."""
         chunks = pc.dictionary_encode(self.texts).chunks
         codes = to_numpy(pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()))
-        return codes, text_column(self.name, (chunk.dictionary for chunk in chunks[-1:]))
+        distinct = pa.chunked_array([chunk.dictionary for chunk in chunks[-1:]], pa.string())
+        return codes, Column(self.name, distinct)
 
     def matches(self, pattern: str) -> Array:
         """Return whether each cell's whole text matches a regular expression, in RE2's syntax."""
@@ -121,8 +126,8 @@ class Column:
         if all(is_normalized("NFC", b.tobytes().decode(errors="ignore")) for b in beyond_ascii):
             return self
         codes, names = self.coded
-        texts = pa.array([normalize("NFC", name) for name in names], pa.string())
-        return replace(self, cells=pa.chunked_array([texts.take(to_arrow(codes))]))
+        texts = column_of("", [normalize("NFC", name) for name in names])
+        return replace(self, cells=texts.take(codes).cells)
 
     def _may_have(self, text: str) -> bool:
         """Return False if a quick look at the column's bytes shows that no cell contains `text`."""
@@ -141,8 +146,7 @@ class Column:
         """Return the column as text, with these `texts` in the rows of these rising indices."""
         order = np.arange(len(self))
         order[rows] = len(self) + np.arange(len(rows))
-        cells = pa.chunked_array([*self.texts.chunks, pa.array(texts, pa.string())])
-        return replace(self, cells=cells.take(to_arrow(order)))
+        return replace(self, cells=joined("", [self, column_of("", texts)]).take(order).cells)
 
     @property
     def lengths(self) -> Array:
@@ -179,7 +183,7 @@ class Column:
             self.cells.slice(0, 100).cast(pa.float64(), safe=False)  # text fails quickly
             numbers = to_numpy(self.cells.cast(pa.float64(), safe=False))
         except pa.ArrowInvalid:
-            codes, distinct = self.encoded()
+            codes, distinct = self.encoded
             numbers = distinct._spelled()[codes]
         numbers[np.isinf(numbers)] = np.nan
         return numbers
@@ -198,29 +202,26 @@ class Column:
         return numbers
 
 
-def text_column(name: str, chunks: Iterable[Any]) -> Column:
-    """Build a column from Arrow arrays of text, joined end to end."""
-    return Column(name, pa.chunked_array(list(chunks), pa.string()))
+def column_of(name: str, values: Array | Sequence[str]) -> Column:
+    """Build a column from an array of numbers, or from a list of texts."""
+    cells = to_arrow(values) if isinstance(values, np.ndarray) else pa.array(values, pa.string())
+    return Column(name, pa.chunked_array([cells]))
 
 
 def joined(name: str, columns: Iterable[Column]) -> Column:
     """Build one column from the texts of several, joined end to end."""
-    return text_column(name, (chunk for column in columns for chunk in column.texts.chunks))
+    return Column(name, pa.chunked_array([c for x in columns for c in x.texts.chunks], pa.string()))
 
 
 def to_numpy(cells: Any) -> Array:
     """Copy a chunked Arrow array of numbers or booleans to NumPy. A null becomes NaN."""
     if cells.null_count or not len(cells):
-        return np.array(cells.to_numpy() if len(cells) else (), _dtype(cells))
+        is_float = cells.null_count or pa.types.is_floating(cells.type)
+        kind = bool if pa.types.is_boolean(cells.type) else np.float64 if is_float else np.int32
+        return np.array(cells.to_numpy() if len(cells) else (), kind)
     if pa.types.is_boolean(cells.type):
         return to_numpy(cells.cast(pa.uint8())).view(bool)
     return np.concatenate([np.from_dlpack(chunk) for chunk in cells.chunks if len(chunk)])
-
-
-def _dtype(cells: Any) -> type:
-    if pa.types.is_boolean(cells.type):
-        return bool
-    return np.float64 if cells.null_count or pa.types.is_floating(cells.type) else np.int32
 
 
 def to_arrow(numbers: Array) -> Any:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from graphvigil.files.formats.column import Column, text_column, to_arrow, to_numpy
+from graphvigil.files.formats.column import Column, column_of, joined, to_numpy
 from graphvigil.files.formats.header import ALIASES, EDGES, ChosenNames, Header, Layouts, tidy_name
 from graphvigil.files.formats.numerals import ADDRESS
 from graphvigil.runtime.dates import is_date
@@ -220,13 +220,13 @@ class _Ragged:
         numbers = np.r_[numbers, list(self._rows)]
         order = np.argsort(numbers, kind="stable")
         added = zip(cells, zip(*self._rows.values(), strict=True), strict=True)
-        whole = (text_column("", [*old.chunks, pa.array(new, pa.string())]) for old, new in added)
-        return [column.cells.take(to_arrow(order)) for column in whole], numbers[order]
+        whole = (joined("", [Column("", old), column_of("", new)]) for old, new in added)
+        return [column.take(order).cells for column in whole], numbers[order]
 
 
 def _parsed(data: Any, delimiter: str, width: int, quoted: bool, ragged: _Ragged) -> list[Any]:
     if not data.size:
-        return [text_column("", []).cells] * width
+        return [column_of("", []).cells] * width
     names = [str(at) for at in range(width)]
     table = arrow_csv.read_csv(
         pa.BufferReader(data),

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphvigil.files.formats.column import Column, to_arrow
+from graphvigil.files.formats.column import Column, column_of
 from graphvigil.files.formats.header import tidy_name
 from graphvigil.stream.errors import InputError
 
@@ -179,14 +179,14 @@ def as_text(value: Any) -> str:
 def columns_of(table: Any) -> Iterator[Column]:
     """Yield an Arrow table's columns, leaving out geometries. A list gives a column for each item,
     and a struct one for each field."""
-    about = {key: json.loads(table.schema.metadata[key]) for key in _notes(table)}
-    pandas, shapes = about.get(b"pandas", {}), about.get(b"geo", {}).get("columns", ())
+    pandas = table.schema.pandas_metadata or {}
+    shapes = json.loads((table.schema.metadata or {}).get(b"geo", "{}")).get("columns", ())
     categories = {c["name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"}
     for index in pandas.get("index_columns", ()):
         if isinstance(index, dict) and index["name"]:  # pandas keeps a run of numbers only here
             run = np.arange(index["start"], index["stop"], index["step"])
             if len(run) == len(table):
-                yield Column(tidy_name(index["name"]), pa.chunked_array([to_arrow(run)]))
+                yield column_of(tidy_name(index["name"]), run)
     for field, cells in zip(table.schema, table.columns, strict=True):
         extension = (field.metadata or {}).get(b"ARROW:extension:name", b"")
         if field.name in shapes or extension.startswith(_GEOMETRY):
@@ -201,10 +201,6 @@ def columns_of(table: Any) -> Iterator[Column]:
                 yield Column(f"{name}[{i}]", _simple(pa.chunked_array([item])))
         else:
             yield Column(name, _simple(cells), pa.types.is_dictionary(kind) or name in categories)
-
-
-def _notes(table: Any) -> set[bytes]:
-    return {b"pandas", b"geo"}.intersection(table.schema.metadata or ())
 
 
 def _simple(cells: Any) -> Any:
@@ -227,9 +223,8 @@ def _simple(cells: Any) -> Any:
             cells = cells.cast(pa.string()).cast(pa.float64())
         gaps = pc.is_nan(cells)
         return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
-    if any(f(kind) for f in (types.is_integer, types.is_boolean, types.is_timestamp)):
-        return cells
-    if types.is_duration(kind):
+    kept = types.is_integer, types.is_boolean, types.is_timestamp, types.is_duration
+    if any(is_kind(kind) for is_kind in kept):
         return cells
     try:
         return pc.utf8_trim_whitespace(cells.cast(pa.string()))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.formats.column import Column, first_rows, grouped, joined
-from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.timeline import Timeline, calendar_unit, on_the_wall
 from graphvigil.files.tables.counts import (
     CountTable,
     amounts_in,
+    refuse_a_covariate_read_as_time,
     refuse_a_stratum_of_sums,
     strata_columns,
     strata_of,
@@ -112,7 +112,7 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
     """Build the population at risk from a separate table, whose rows for one cell add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
-    refuse_a_stratum_read_as_time(table, counts.table)
+    refuse_a_covariate_read_as_time(counts.table, len(strata_columns(table)))
     if np.ptp(times) and not counts.times.columns:
         column = next(iter(time_columns(table).values()))
         example = option("where", f"{column.name}={column.at(0)}")
@@ -122,16 +122,6 @@ def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) ->
     layers = [c for c in strata_columns(counts.table) if table.named(c.name) is not None]
     _refuse_a_stratum_under_another_name(table, counts.table, layers)
     return _people(people, amounts, times, counts, timeline, layers, repeated=False)
-
-
-def refuse_a_stratum_read_as_time(people: Table, counts: Table) -> None:
-    """Refuse a `.cas` file whose third column may be the covariate that its population has."""
-    more = len(strata_columns(people)) > len(strata_columns(counts))
-    if more and is_cas(counts.name) and (abs(read_times(counts).seconds) < 1e6).all():
-        raise counts.error(
-            f"it has fewer covariates than {people.name}, so its third column could be a time or a "
-            "covariate; if it has no times, give --column time=none"
-        )
 
 
 def _refuse_a_stratum_under_another_name(

@@ -25,13 +25,7 @@ from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
 from graphvigil.files.tables.counts import CountTable, amounts_in, refuse_a_node_of_sums
 from graphvigil.files.tables.events import edge_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
-from graphvigil.files.tables.line_lists import (
-    latest,
-    place_column,
-    read_counted,
-    warn_of_unread,
-    with_column,
-)
+from graphvigil.files.tables.line_lists import latest, place_column, read_counted, warn_of_unread
 from graphvigil.files.tables.points import has_only_points, located, read_points
 from graphvigil.files.tables.table import (
     DEFAULTS,
@@ -39,6 +33,7 @@ from graphvigil.files.tables.table import (
     listed,
     read_table,
     refuse_unknown_columns,
+    with_roles,
 )
 from graphvigil.files.tables.times import time_like
 from graphvigil.files.tables.wide import long_or_wide
@@ -81,7 +76,9 @@ def read_scan_data(
     `edges`, the boundaries say which nodes are adjacent, or else their coordinates do. The nodes
     and periods are those of all the streams that this one is scanned `among`.
     """
-    _refuse_two_baselines(settings, population)
+    if population is not None and (settings.permutation or settings.baseline):
+        flag = "--permutation" if settings.permutation else "--baseline"
+        raise InputError(f"--population and {flag} both say what is expected; give one")
     links = None
     if edges is not None:
         edge_table = read_table(edges, EDGES, options=options, name="edges")
@@ -107,12 +104,9 @@ def read_scan_data(
         points.append(its_points)
     facts += [each for each in points if each is not None]
     mapped.update(*(each["id"].coded.names for each in points if each is not None))
-    timed = bool(counted.times.columns)
-    people = (
-        None
-        if population is None
-        else population_table(population, options if table.is_wide else table.options, timed=timed)
-    )
+    people, own_options = None, options if table.is_wide else table.options
+    if population is not None:
+        people = population_table(population, own_options, timed=bool(counted.times.columns))
     _refuse_unknown_columns(table, people, options)
     _refuse_unknown_expectations([table, *facts, *([] if people is None else [people])], options)
 
@@ -168,12 +162,6 @@ def _placed(
     return rows, timeline, controls
 
 
-def _refuse_two_baselines(settings: OneScan, population: Any) -> None:
-    if population is not None and (settings.permutation or settings.baseline):
-        other = "--permutation" if settings.permutation else "--baseline"
-        raise InputError(f"--population and {other} both say what is expected; give one")
-
-
 def _mapped(links: Events | None, facts: list[Table]) -> set[str]:
     """Return the ids in the edge and node tables, and warn of any that the first node table
     lacks."""
@@ -199,21 +187,21 @@ def _counts_table(
     """Return the table that has the counts, and a node table of any cases at their own points."""
     if source is None:
         for table, role in ((t, role) for t in facts for role in _AMOUNTS if t.has(role)):
-            own = replace(table, options=with_column(options, "node", table["id"].name))
+            own = replace(table, options=with_roles(options, node=table["id"].name))
             return own.take(~table[role].empty), None  # In a graph, some nodes lack the key.
         raise InputError(
             "give `counts`, or give the nodes a `count`, a `value` or a `p`, as with "
             "--column count=NAME"
         )
     if (name := options.columns.get("id")) and "node" not in options.columns:
-        options = with_column(options, "node", name)
+        options = with_roles(options, node=name)
     layouts = [("node", amount) for amount in _AMOUNTS]
     read = partial(long_or_wide, source, *layouts, name="counts")
     try:
         table = read(options=options)
     except InputError as error:
         if name := place_column(source, options, mapped):
-            return read(options=with_column(options, "node", name)), None
+            return read(options=with_roles(options, node=name)), None
         table = read_points(source, options, error)
     return located(table, areas) if has_only_points(table) else (table, None)
 
@@ -222,8 +210,7 @@ def _controls_table(
     source: Any, options: TableSettings, mapped: Collection[str], areas: Boundaries | None
 ) -> tuple[Table, Table | None]:
     """Read the controls as counts: from a column `controls`, or else as the cases are read."""
-    columns = {**options.columns, "count": options.columns.get("controls", "controls")}
-    own = options.model_copy(update={"columns": columns | {"controls": "none"}})
+    own = with_roles(options, count=options.columns.get("controls", "controls"), controls="none")
     with suppress(InputError):
         table, points = _counts_table(source, [], own, mapped, areas)
         if table.has("count"):
@@ -268,10 +255,9 @@ def _chosen(counts: CountTable, time: object, stream: str | None, over_time: boo
         raise table.error("it has no times for --time to choose from")
     if time is None or (wanted := time_like(time, table)) not in times:
         first, last = (format_time(t) if abs(t) > 1e6 else f"{t:g}" for t in times[[0, -1]])
-        doubt = f". They look like {counts.times.doubt}" * bool(counts.times.doubt and time)
         raise table.error(
             f"choose one of its {len(times)} times, {first} to {last}, with --time, or search "
-            f"them all with --over-time{doubt}"
+            "them all with --over-time"
         )
     return counts.take(counts.times.seconds == wanted)
 

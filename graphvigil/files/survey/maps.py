@@ -2,7 +2,6 @@
 
 import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,9 @@ def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
     if not ("source" in options.columns or table.has(*COUNTS)):
         usual = [*map(table.get, EDGES)]
         ends = {r: c for r, c in named_ends(table).items() if c not in usual}
-        table = _with(table, said(table, ends))
-    table = _with(table, guessed_roles(table, set, is_read=table.header.fits([EDGES, COUNTS])))
+        table = table.with_roles(**said(table, ends))
+    is_read = table.header.fits([EDGES, COUNTS])
+    table = table.with_roles(**guessed_roles(table, set, is_read=is_read))
     if not table.header.fits([EDGES, COUNTS]):
         names = listed(table.header.names, 60)
         cause = f"cannot tell which fields name the nodes, of {names}. {advice([EDGES, COUNTS])}"
@@ -41,7 +41,7 @@ def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
     whole = ~np.any([table.no_ids(table[role]) for role in roles[:2]], axis=0)
     when, table = _conditions(table, whole), table.take(whole)
     if table.has("time") and table["time"].empty.any() and not table.header.is_chosen("time"):
-        table = _with(table, said(table, guessed_time(table.columns)))
+        table = table.with_roles(**said(table, guessed_time(table.columns)))
     columns = {role: table[role] for role in (*roles, "time") if table.has(role)}
     columns = {role: c for role, c in columns.items() if role == "time" or not c.empty.any()}
     others = [c for c in table.others(*columns.values()) if c.name not in when]
@@ -56,11 +56,6 @@ def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
         rule["attrs"] = {re.sub(r"\W+", "_", c.name).strip("_"): c.name for c in fullest}
     each = wrapping(first_records(path))
     return ({"each": each} if each else {}) | {"map": [rule | ({"when": when} if when else {})]}
-
-
-def _with(table: Table, roles: dict[str, str]) -> Table:
-    columns = dict[str, str](table.options.columns.items()) | roles
-    return replace(table, options=table.options.model_copy(update={"columns": columns}))
 
 
 def _conditions(table: Table, whole: Array) -> dict[str, list[str]]:

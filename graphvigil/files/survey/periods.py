@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphvigil.stream.events.times import DAY, MONTH, WEEK
+from graphvigil.stream.events.times import DAY, MONTH
 
-_PERIODS = (60.0, 600.0, 3600.0, DAY, WEEK)
+_PERIODS = (60.0, 600.0, 3600.0, DAY)
 _ENOUGH = 60
 """The periods that the data should span, so that a scan warms up and has some left."""
 
@@ -20,5 +20,5 @@ def period_for(times: set[float]) -> float:
     if step >= 0.95 * DAY:
         return min(round(step / DAY), 364) * DAY if steps.min() > 1.5 * DAY else DAY
     return max(
-        [p for p in _PERIODS[:4] if span / p >= _ENOUGH] + [min(p for p in _PERIODS if p >= step)]
+        [p for p in _PERIODS if span / p >= _ENOUGH] + [min(p for p in _PERIODS if p >= step)]
     )

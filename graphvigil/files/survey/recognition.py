@@ -15,17 +15,16 @@ from graphvigil.files.formats.sheets import FormatError, has_sheets, sheets_in
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import holds_events, holds_records
-from graphvigil.files.studies.population import refuse_a_stratum_read_as_time
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.maps import source_of
 from graphvigil.files.survey.roles import guessed_roles, unit_of
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
-from graphvigil.files.tables.counts import strata_columns
+from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, strata_columns
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events
 from graphvigil.files.tables.kinds import any_table, kind_of
 from graphvigil.files.tables.line_lists import is_line_list, place_column
 from graphvigil.files.tables.table import LayoutError, Table, advice, read_table
-from graphvigil.files.tables.times import refuse_a_time_passed_over, time_columns
+from graphvigil.files.tables.times import is_dated, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
@@ -57,7 +56,7 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
         elif kind == "population":
             found.population = path
             for counts in (t for _, k, t in files if k == "counts" and t is not None):
-                refuse_a_stratum_read_as_time(table, counts)
+                refuse_a_covariate_read_as_time(counts, len(strata_columns(table)))
         elif table is widest:
             found.nodes, graph["nodes"] = path, table
         elif kind == "nodes" and len(table.columns) == 1:
@@ -87,7 +86,7 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
         known.update(events.ids)
         for batch in events.batches():
             found.note(batch)
-    inputs = Inputs(sources, settings, sure_of_times=True)
+    inputs = Inputs(sources, settings)
     inputs.compare_with_graph(known)
     for one in inputs.each:
         for batch in one.batches(named=False):
@@ -147,7 +146,8 @@ def _guesses(
         return {"columns": {**options.columns, "node": name}}
     units = {unit_of(t["time"]) for t in read.values() if "time" in time_columns(t)} - {None}
     if len(units) == 1 and units != {"s"} and not (options.time_unit or options.date_format):
-        log.info("Guessed --time-unit %s, from the size of the times.", *units)
+        why = "as the times are step numbers" if units == {"d"} else "from the size of the times"
+        log.info("Guessed --time-unit %s, %s. If that is wrong, give your own.", *units, why)
         return {"time_unit": units.pop()}
     return {}
 
@@ -156,8 +156,7 @@ def _kind(table: Table) -> str:
     kind = kind_of(table)
     if kind == "nodes" and _is_census(table):
         return "population"
-    is_timed = time_columns(table).keys() - {"year"}
-    if kind == "nodes" and is_timed and not table.header.names_outright("id"):
+    if kind == "nodes" and is_dated(table) and not table.header.names_outright("id"):
         remedy = advice([COUNTS[1:]], table.header.names)
         raise LayoutError(table.error(f"it has times and nodes, but no `count`. {remedy}"))
     return kind

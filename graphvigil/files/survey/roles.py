@@ -12,7 +12,7 @@ from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.numerals import ADDRESS
 from graphvigil.files.tables.counts import AMOUNTS
 from graphvigil.files.tables.table import Table, option
-from graphvigil.files.tables.times import looks_like_times, time_columns
+from graphvigil.files.tables.times import are_steps, looks_like_times, time_columns
 from graphvigil.runtime.dates import is_date
 
 log = logging.getLogger(__name__)
@@ -138,9 +138,12 @@ def guessed_time(columns: list[Column]) -> dict[str, Column]:
 
 
 def unit_of(times: Column) -> str | None:
-    """Guess the unit of times that are numbers from their size. Dates have none."""
+    """Guess the unit of times that are numbers from their size. Steps are taken for days, and
+    dates have none."""
     if times.is_moment or np.isnan(numbers := times.numbers()).all():
         return None
+    if are_steps(numbers) and not 1900 <= numbers.min() <= numbers.max() < 2100:
+        return "d"
     return next(unit for unit, least in _UNITS.items() if np.nanmax(numbers) > least)
 
 

@@ -57,7 +57,7 @@ def _attribute(table: Table, column: Column, strict: bool) -> Attribute:
     table.refuse(abs(numbers) > MAX_NUMBER, f"`{column.name}` is larger than {MAX_NUMBER:g}")
     if not (rest := np.isnan(numbers) & ~column.empty).any():
         return Attribute(column.name, numbers, None)
-    codes, distinct = column.encoded()
+    codes, distinct = column.encoded
     words = np.zeros(len(distinct), bool)
     words[codes[rest]] = True
     words &= ~distinct.among(words, MISSING)
@@ -81,7 +81,7 @@ def _holds_codes(column: Column) -> bool:
         return False
     if _OF_CODES.fullmatch(key_of(column.name)):
         return bool(column.among(dotted, rf"\d+\.\d+0|{_VERSION}").any())
-    top = replace(column, cells=column.cells.slice(0, _CATEGORIES))
+    top = column.head(_CATEGORIES)
     others = top.matches(rf"{_VERSION}|[A-Za-z]+\d+\.\d+") & np.isnan(top.numbers())
     return bool(5 * others.sum() > len(top) and column.among(dotted, r"\d+\.\d*0").any())
 

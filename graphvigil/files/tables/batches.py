@@ -1,6 +1,5 @@
 """A table's events, held in columns and handed out as batches in order of time."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,9 +9,8 @@ import pyarrow as pa
 
 from graphvigil.files.formats.column import Coded, Column
 from graphvigil.runtime.kernels import Array
+from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, Batch
-
-log = logging.getLogger(__name__)
 
 _BATCH = 2**16
 _CELLS = 2**19
@@ -98,13 +96,11 @@ class Events:
         """Whether any row has a time."""
         return not np.isnan(self.times).all()
 
-    def warn_of_doubt(self) -> None:
-        """Log a warning if the table's times were read as Unix seconds but look like something
-        else."""
-        if self.doubt:
-            log.warning(
-                "%s: its times are read as Unix seconds, but look like %s.", self.name, self.doubt
-            )
+    def refuse_steps_within(self, span: float | None) -> None:
+        """Refuse times that look like step numbers if, as seconds, one period or window of this
+        `span` would hold them all."""
+        if self.doubt and np.ptp(self.times) < (span or 0):
+            raise InputError(f"{self.name}: its times look like {self.doubt}")
 
     def batches(self) -> Iterator[Batch]:
         """Yield the events in order of report date or time, and then of line, which is their

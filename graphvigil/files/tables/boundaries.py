@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
-from graphvigil.files.formats.column import Column, first_rows, to_arrow
+from graphvigil.files.formats.column import Column, column_of, first_rows
 from graphvigil.files.formats.frames import arrow_table
 from graphvigil.files.formats.header import EDGES, NODES
 from graphvigil.files.formats.shapes import Layer, chosen_layer
@@ -32,12 +31,6 @@ class Boundaries:
     table: Table
     areas: "Areas"
 
-    @property
-    def centres(self) -> dict[str, Array]:
-        """The areas' centres, as the columns `lon` and `lat`, or `x` and `y`."""
-        names = ("lon", "lat") if self.areas.in_degrees else ("x", "y")
-        return dict(zip(names, self.areas.centres().T, strict=True))
-
     def adjacent(self) -> Array:
         """Return the pairs of areas that touch. If the shapes are points, pair near neighbours."""
         if not self.areas.are_polygons:
@@ -57,7 +50,8 @@ class Boundaries:
         rows = np.flatnonzero(first_rows(ids.codes) == np.arange(len(self.table)))
         roles = ((role, self.table.get(role)) for role in ("id", "name", "population"))
         columns = [Column(role, c.take(rows).cells) for role, c in roles if c is not None]
-        columns += [Column(n, pa.chunked_array([to_arrow(v)])) for n, v in self.centres.items()]
+        axes = ("lon", "lat") if self.areas.in_degrees else ("x", "y")
+        columns += map(column_of, axes, self.areas.centres().T)
         return Table(self.table.name, columns, self.table.lines[rows], unit="row")
 
     def as_edges(self) -> Table:
@@ -67,8 +61,7 @@ class Boundaries:
 
 def pairs_as_edges(name: str, ids: list[str], pairs: Array) -> Table:
     """Build an edge table from pairs of indices into `ids`."""
-    texts, ends = pa.chunked_array([ids], pa.string()), zip(EDGES, pairs.T, strict=True)
-    columns = [Column(end, texts).take(places) for end, places in ends]
+    columns = [column_of(end, ids).take(places) for end, places in zip(EDGES, pairs.T, strict=True)]
     return Table(name, columns, np.arange(len(pairs)), unit="row")
 
 

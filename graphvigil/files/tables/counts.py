@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
+from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.tables.table import TOTALS, Table, listed, option
 from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over
 from graphvigil.runtime.dates import is_date
@@ -25,10 +27,13 @@ SUPPRESSED = (
 LARGEST = 1e12
 _SUM = 20
 """A smaller count equals the sum of the others too easily by chance."""
+_LARGEST_REGION = 0.08
+"""Where a table has the sums of its regions, the largest is at least this share of its sum."""
 _RISES = 30
 """Counts that rise this many times, with hardly a fall, are taken for running totals."""
 _WHOLE = r"(?i)(all|totals?|overall|both|gesamt|insgesamt)([ _-].*)?"
-_NINES = re.compile(r"-99+(\.9+)?")
+_CODE = re.compile(r"-(99|88|77|(\d)\2\2+)(\.9+)?|9999+")
+"""A pattern for the numbers that statisticians write for no value."""
 _STRATUM = re.compile(r"(?i)stratum\d*")
 _ROW_NUMBER = re.compile(r"(.*[_.])?(#|id|uid|uuid|no\.?|nr\.?|number|row|line|index|key|record)")
 
@@ -62,24 +67,14 @@ class CountTable:
 
     def take(self, rows: Array) -> "CountTable":
         """Return the counts of only some rows, given by their indices or by a mask."""
-
-        def part(coded: Coded | None) -> Coded | None:
-            return coded and Coded(coded.codes[rows], coded.names)
-
-        return replace(
-            self,
-            table=self.table.take(rows),
-            nodes=Coded(self.nodes.codes[rows], self.nodes.names),
-            times=self.times._replace(seconds=self.times.seconds[rows]),
-            streams=part(self.streams),
-            strata=part(self.strata),
-            amounts=self.amounts[rows],
-            baselines=None if self.baselines is None else self.baselines[rows],
-            denominators=None if self.denominators is None else self.denominators[rows],
-            keys=part(self.keys),
-            reported=None if self.reported is None else self.reported[rows],
-            controls=None if self.controls is None else self.controls[rows],
-        )
+        parts: dict[str, Any] = {"table": self.table.take(rows)}
+        parts["times"] = self.times._replace(seconds=self.times.seconds[rows])
+        for name, part in vars(self).items():
+            if isinstance(part, Coded):
+                parts[name] = Coded(part.codes[rows], part.names)
+            elif isinstance(part, np.ndarray):
+                parts[name] = part[rows]
+        return replace(self, **parts)
 
 
 def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> CountTable:
@@ -143,6 +138,16 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
     return replace(counts, controls=denominators - amounts) if has_controls else counts
 
 
+def refuse_a_covariate_read_as_time(counts: Table, covariates: int) -> None:
+    """Refuse a `.cas` file whose third column may be one of its population's `covariates`."""
+    fewer = is_cas(counts.name) and len(strata_columns(counts)) < covariates
+    if fewer and (abs(read_times(counts).seconds) < 1e6).all():
+        raise counts.error(
+            "it has fewer covariates than the population, so its third column could be a time or a "
+            "covariate; if it has no times, give --column time=none"
+        )
+
+
 def strata_columns(table: Table) -> list[Column]:
     """Return the columns that define strata: those in `strata`, or else `stratum`, `stratum1`…"""
     usual = [name for name in table.header.names if _STRATUM.fullmatch(name)]
@@ -155,10 +160,9 @@ def amounts_in(table: Table, role: str) -> Array:
     low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
     low = 0 if role in ("baseline", "denominator", "controls") else low
     numbers = table.numbers(table[role], SUPPRESSED)
-    codes = np.unique(numbers[numbers < 0])
-    if "none" not in table.options.missing and all(_NINES.fullmatch(f"{n:.15g}") for n in codes):
+    if "none" not in table.options.missing:
         table.refuse(
-            numbers < 0,
+            _codes_among(numbers),
             lambda row: (
                 f"`{table[role].name}` is {(code := f'{numbers[row]:.15g}')}, which looks like a "
                 f"code for no value; give --missing {code}, or --missing none if it is a number"
@@ -167,6 +171,19 @@ def amounts_in(table: Table, role: str) -> Array:
     cause = f"`{table[role].name}` must be from {low:g} to {high:g}"
     table.refuse((numbers < low) | (numbers > high), cause)
     return numbers
+
+
+def _codes_among(numbers: Array) -> Array:
+    """Mark the numbers that look like a code for no value: -99 or the like where nothing else is
+    negative, a -9 that recurs so, and a 9999 that is far above all the rest."""
+    negative, top = numbers[numbers < 0], np.fmax.reduce(numbers, initial=0)
+    others = [n for n in np.unique(negative) if not _CODE.fullmatch(f"{n:.15g}")]
+    if len(negative) and (not others or (others == [-9] and (negative == -9).sum() > 1)):
+        return np.asarray(numbers < 0)
+    is_code = (
+        _CODE.fullmatch(f"{top:.15g}") and 0 < 20 * numbers[numbers < top].max(initial=0) < top
+    )
+    return np.asarray((numbers == top) & bool(is_code))
 
 
 def _stated(table: Table, role: str) -> Array | None:
@@ -184,29 +201,43 @@ def strata_of(layers: list[Column]) -> Coded | None:
 
 
 def refuse_a_node_of_sums(counts: CountTable, mapped: Callable[[], Collection[str]]) -> None:
-    """Refuse a node that is the sum of the others, as a country's row is among its regions.
+    """Refuse a node that is a sum of others, as a country's row is among its regions.
 
-    It is off the map, whose ids `mapped` gives. It has a name such as `Total`, or nearly always
-    counts as much as the rest, or a little more for cases of no known place.
+    It is off the map, whose ids `mapped` gives. It has a name such as `Total`, or counts as much as
+    the map's nodes do, alone or with the rest that are off it. With no map, all others are on it.
     """
     table, (codes, names) = counts.table, counts.nodes
     if table.of_graph or counts.is_line_list or not len(table):
         return
     suspects = np.array(list(map(re.compile(TOTALS).fullmatch, names)), bool)
-    amounts = np.where(gaps := np.isnan(counts.amounts), 0, counts.amounts)
-    totals = np.bincount(codes, amounts)
-    largest = int(totals.argmax())
-    if totals[largest] >= max(_SUM, 0.45 * totals.sum()) and len(np.unique(totals)) > 2:
-        own = codes == largest
-        times = grouped(counts.times.seconds, *[counts.streams.codes] if counts.streams else [])
-        whole, rest, hidden = (np.bincount(times, w) for w in (amounts * own, amounts * ~own, gaps))
-        fits = ((whole >= 0.98 * rest) & (whole <= 1.1 * rest + 10 * hidden))[whole > 0]
-        suspects[largest] |= fits.mean() > 0.8
-    for code in np.flatnonzero(suspects).tolist():
-        if (name := names[code]) not in mapped():
-            remedy = option("where", f"{table['node'].name}!={name}")
-            cause = f"the node {name!r} is not on the map, and looks like a sum of the others"
-            table.refuse(codes == code, f"{cause}; leave it out with {remedy}")
+    totals = np.bincount(codes, np.nan_to_num(counts.amounts))
+    if not (suspects.any() or totals.max() >= max(_SUM, _LARGEST_REGION * totals.sum())):
+        return
+    known = set(mapped())
+    off = np.array([name not in known for name in names])
+    largest = np.arange(len(names)) == np.where(off, totals, -np.inf).argmax()
+    if len(names) > 3 and len(np.unique(totals)) > 2:
+        suspects |= largest * _adds_up(counts, largest, ~largest, 1)
+    if 0 < off.sum() < len(names) / 2:
+        levels = round(totals[off].sum() / max(1, totals[~off].sum()))
+        suspects |= largest * (
+            _adds_up(counts, largest, ~off, 1) or _adds_up(counts, off, ~off, min(levels, 3))
+        )
+    for code in np.flatnonzero(suspects & off)[:1]:
+        remedy = option("where", f"{table['node'].name}!={names[code]}")
+        cause = f"the node {names[code]!r} is not on the map, and looks like a sum of the others"
+        table.refuse(codes == code, f"{cause}; leave it out with {remedy}")
+
+
+def _adds_up(counts: CountTable, wholes: Array, parts: Array, levels: int) -> bool:
+    """Whether the nodes marked in `wholes` nearly always count `levels` times as much as those in
+    `parts`, or a little more, for cases that are suppressed or of no known place."""
+    codes, gaps = counts.nodes.codes, np.isnan(counts.amounts)
+    times = grouped(counts.times.seconds, *[counts.streams.codes] if counts.streams else [])
+    weights = (np.where(gaps, 0, counts.amounts) * nodes[codes] for nodes in (wholes, parts))
+    whole, rest, hidden = (np.bincount(times, w) for w in (*weights, gaps))
+    fits = (whole >= 0.98 * levels * rest) & (whole <= levels * (1.15 * rest + 10 * hidden))
+    return bool(whole.sum() >= _SUM and fits[whole > 0].mean() > 0.8)
 
 
 def _refuse_ambiguous_sums(
@@ -217,7 +248,7 @@ def _refuse_ambiguous_sums(
     first = first_rows(cells)
     differing = []
     for column in unread:
-        codes, distinct = column.encoded()
+        codes, distinct = column.encoded
         differs = codes != codes[first]
         revises = replacing and is_date(column.at(0))
         adds_up = _STRATUM.fullmatch(column.name) or revises

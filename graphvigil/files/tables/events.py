@@ -44,20 +44,18 @@ def node_events(table: Table) -> Events:
         texts["name",] = _texts_in(name.replaced(f"(?s)^(.{{{MAX_NAME}}}).+", r"\1"))
     columns = table.others(*map(table.get, ("id", "label", "name")), *times.columns)
     ops = np.full(len(table), NODE, np.uint8)
-    events = Events(
-        table.name, "nodes", ops, table.lines, ids.names, {"time": times.seconds}, texts
-    )
-    return replace(events, attributes=attributes_of(table, columns, strict=True), doubt=times.doubt)
+    numbers, attributes = {"time": times.seconds}, attributes_of(table, columns, strict=True)
+    return Events(table.name, "nodes", ops, table.lines, ids.names, numbers, texts, attributes)
 
 
 def refuse_two_rows_for_one_id(table: Table) -> None:
     """Refuse a node table that lists a node twice with different values."""
-    codes, distinct = table["id"].encoded()
+    codes, distinct = table["id"].encoded
     if len(distinct) == len(table):
         return
     first = first_rows(codes)
     for column in table.columns:
-        values = column.encoded()[0]
+        values = column.encoded[0]
         table.refuse(
             values != values[first],
             lambda row, name=column.name: (  # type: ignore[misc]
@@ -118,37 +116,19 @@ def _with_both_ends(table: Table) -> tuple[Table, Coded]:
             f"left out {gaps.sum():,} of its {len(table):,} rows, which have no source or no "
             f"target. The first is {table.unit} {table.lines[gaps.argmax()]}."
         )
-        holed = [table[end].empty.any() for end in EDGES]
+        holed = [end for end in EDGES if table[end].empty.any()]
         table = table.take(~gaps)
-        ends = [table[end] for end in EDGES]
         # Data frames write a column of whole numbers with a gap in it as 1.0, 2.0 and so on.
-        floated = [
-            bool(h and end.matches(r"\d+\.0").all()) for h, end in zip(holed, ends, strict=True)
-        ]
-        if any(floated):
-            return table, _without_points(table, floated)
+        for end in (table[end] for end in holed if table[end].matches(r"\d+\.0").all()):
+            table = table.with_column(end.replaced(r"\.0$", ""))
     return table, table.ids(*EDGES)
-
-
-def _without_points(table: Table, floated: list[bool]) -> Coded:
-    """Read the ids of an edge table's ends, without the `.0` of those in the `floated` columns."""
-    numbers, codes = dict[str, int](), []
-    for end, cut in zip(EDGES, floated, strict=True):
-        own = table.ids(end)
-        names = (name.removesuffix(".0") if cut else name for name in own.names)
-        codes.append(
-            np.array([numbers.setdefault(n, len(numbers)) for n in names], own.codes.dtype)[
-                own.codes
-            ]
-        )
-    return Coded(np.concatenate(codes), list(numbers))
 
 
 def _edge_keys(table: Table, ids: Coded) -> Column | None:
     """Return an edge table's `key` column, or None if it only numbers each pair's edges from 0."""
     if (keys := table.get("key")) is None or table.options.columns.get("key") == "none":
         return None
-    codes, distinct = keys.encoded()
+    codes, distinct = keys.encoded
     if len(distinct) == len(table) or table.has("op"):
         return keys
     pairs = grouped(*ids.codes.reshape(2, -1))
@@ -220,7 +200,6 @@ def graph_batches(
 ) -> Iterator[Batch]:
     """Yield the events of a node table and an edge table, each a path, a frame or a graph."""
     for events in graph_tables(nodes, edges, options, **use):
-        events.warn_of_doubt()
         yield from events.batches()
 
 
@@ -264,11 +243,11 @@ def _texts(table: Table, *roles: str) -> dict[tuple[str, ...], Texts]:
         long = column.lengths > MAX_ID_LENGTH
         table.refuse(long, f"`{column.name}` has over {MAX_ID_LENGTH} characters")
     for role in columns.keys() - {"key"}:
-        distinct = columns[role].encoded()[1]
+        distinct = columns[role].encoded[1]
         warn_of_near_twins(table, distinct, ~distinct.empty)
     return {(role,): _texts_in(column) for role, column in columns.items()}
 
 
 def _texts_in(column: Column) -> Texts:
-    codes, distinct = column.encoded()
+    codes, distinct = column.encoded
     return Texts.among(codes, distinct, ~distinct.empty)

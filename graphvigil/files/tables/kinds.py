@@ -6,13 +6,14 @@ from typing import Any
 from graphvigil.files.formats.header import COUNTS, EDGES, NODES
 from graphvigil.files.tables import points
 from graphvigil.files.tables.batches import Events
-from graphvigil.files.tables.counts import refuse_a_node_of_sums
+from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, refuse_a_node_of_sums
 from graphvigil.files.tables.events import count_events, edge_events, node_events
 from graphvigil.files.tables.line_lists import is_line_list, read_counted, warn_of_unread
 from graphvigil.files.tables.table import LayoutError, Table, advice
-from graphvigil.files.tables.times import time_columns
+from graphvigil.files.tables.times import is_dated
 from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.stream.config import Settings
+from graphvigil.stream.detectors.scan.population import PopulationTable
 from graphvigil.stream.settings.tables import TableSettings
 
 _AMOUNTS = COUNTS, ("node", "value"), ("node", "total")
@@ -48,8 +49,7 @@ def kind_of(table: Table) -> str:
     if is_line_list(table):
         return "counts"
     keyed_as_nodes = table.header.names_outright("id") and not table.header.names_outright("node")
-    is_timed = bool(time_columns(table).keys() - {"year"})
-    if table.header.fits(_AMOUNTS) and (is_timed or not keyed_as_nodes):
+    if table.header.fits(_AMOUNTS) and (is_dated(table) or not keyed_as_nodes):
         return "counts"
     return "nodes"
 
@@ -67,6 +67,9 @@ def table_events(
             raise table.error(
                 "it needs a `stream` column, unless the configuration scans exactly one stream"
             )
+        for people in (scan.population for scan in settings.scans):
+            if isinstance(people, PopulationTable):
+                refuse_a_covariate_read_as_time(table, len(people.layers))
         counts = read_counted(table, replacing=totals)
         refuse_a_node_of_sums(counts, mapped)
         warn_of_unread(counts)

@@ -21,6 +21,7 @@ from graphvigil.files.tables.counts import (
 from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import (
     Times,
+    is_dated,
     read_times,
     refuse_a_time_passed_over,
     time_columns,
@@ -55,7 +56,7 @@ def is_line_list(table: Table) -> bool:
         timed = bool(times) and not header.names_outright("time")
         return header.is_chosen("id") and (_keys(table)[1] or (timed and header.is_chosen("node")))
     of_people = table.options.columns.get("count") == "none" or _statuses(table) is not None
-    return bool(times.keys() - {"year"}) or _keys(table)[1] or of_people
+    return is_dated(table) or _keys(table)[1] or of_people
 
 
 def read_counted(table: Table, **how: bool) -> CountTable:
@@ -77,8 +78,8 @@ def warn_of_unread(counts: CountTable, used: Collection[str] = ()) -> None:
     table, first = counts.table, first_rows(counts.nodes.codes)
     names = []
     for column in (c for c in table.columns if c.name in counts.unread):
-        codes, distinct = column.encoded()
-        is_amount = not np.isnan(column.take(np.arange(min(len(column), 100))).numbers()).all()
+        codes, distinct = column.encoded
+        is_amount = not np.isnan(column.head(100).numbers()).all()
         of_nodes = (codes == codes[first]).all() and not (is_amount and len(distinct) > 1)
         if not (of_nodes or key_of(column.name) in used) and (is_amount or len(distinct) <= _KINDS):
             names.append(column.name)
@@ -98,7 +99,9 @@ def _statuses(table: Table) -> Column | None:
     """Return the column of a line list that says `case` or `control` for each person, if any."""
     wanted = table.options.columns.get("controls") != "none"
     for column in (column for column in table.columns if column.is_text and wanted):
-        values = column.encoded()[1]
+        if not (column.contains("trol") | column.contains("TROL")).any():
+            continue
+        values = column.encoded[1]
         if (well := values.matches(_CONTROL)).any() and (well.all() or values.matches(_CASE).any()):
             return column
     return None
@@ -153,10 +156,10 @@ def _read_cases(table: Table) -> CountTable:
     if keys is not None:
         long = keys.lengths > MAX_ID_LENGTH
         table.refuse(long, f"`{keys.name}` has over {MAX_ID_LENGTH} characters")
-        if reported is None:
-            _refuse_two_cases_with_one_id(table, keys)
-        else:
+        if reported is not None:
             _refuse_ids_of_many_cases(table, keys, nodes.codes, times.seconds)
+        elif len(keys.encoded[1]) < len(table):
+            _refuse_two_cases_with_one_id(table, keys)
     cases = CountTable(
         *(table, "count", nodes, times, table["stream"].coded if table.has("stream") else None),
         *(strata_of(layers), np.ones(len(table)), None, None, [column.name for column in unread]),
@@ -182,8 +185,7 @@ def _dated(table: Table) -> Table:
         return table
     table.warn(f"{gaps.sum():,} cases have no `{onset.name}`, so their `{report.name}` stands in.")
     blank = pc.match_substring_regex(onset.texts, f"^(?:{MISSING})$")
-    filled = Column(onset.name, pc.if_else(blank, report.texts, onset.texts))
-    return replace(table, columns=[filled if c is onset else c for c in table.columns])
+    return table.with_column(Column(onset.name, pc.if_else(blank, report.texts, onset.texts)))
 
 
 def _report_times(table: Table, onsets: Times) -> Array | None:
@@ -208,7 +210,7 @@ def _refuse_a_count_passed_over(table: Table, unread: list[Column], keys: Column
         numbers = column.numbers()
         if _OF_A_CASE.fullmatch(key_of(column.name)) or not 2 * (numbers >= 0).sum() > len(table):
             continue
-        rows = grouped(*(other.encoded()[0] for other in table.others(column, keys)))
+        rows = grouped(*(other.encoded[0] for other in table.others(column, keys)))
         if not column.is_moment and np.bincount(rows).max() == 1:
             raise table.error(
                 f"it has no `count`, but `{column.name}` may be one. Give "
@@ -219,7 +221,7 @@ def _refuse_a_count_passed_over(table: Table, unread: list[Column], keys: Column
 
 def _refuse_two_cases_with_one_id(table: Table, keys: Column) -> None:
     """Refuse differing rows with one case id, where no report date says which is the later."""
-    first, rows = first_rows(keys.coded.codes), grouped(*(c.encoded()[0] for c in table.columns))
+    first, rows = first_rows(keys.coded.codes), grouped(*(c.encoded[0] for c in table.columns))
     table.refuse(
         (rows != rows[first]) & ~keys.empty,
         lambda row: (
@@ -255,8 +257,3 @@ def latest(counts: CountTable) -> CountTable:
     kept = np.array([not name for name in keys.names], bool)[keys.codes]
     kept[order[np.unique(keys.codes[order], return_index=True)[1]]] = True
     return counts.take(kept)
-
-
-def with_column(options: TableSettings, role: str, name: str) -> TableSettings:
-    """Return the options with column `name` given a `role`, as by `--column role=name`."""
-    return options.model_copy(update={"columns": {**options.columns, role: name}})

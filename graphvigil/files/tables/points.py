@@ -7,15 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from graphvigil.files.formats.column import Column, first_rows, to_arrow
+from graphvigil.files.formats.column import Column, column_of, first_rows
 from graphvigil.files.formats.header import EDGES, key_of
 from graphvigil.files.tables.boundaries import Boundaries
 from graphvigil.files.tables.counts import AMOUNTS
 from graphvigil.files.tables.line_lists import CASE_ID
 from graphvigil.files.tables.table import LayoutError, Table, option, read_table
-from graphvigil.files.tables.times import time_columns
+from graphvigil.files.tables.times import is_dated, time_columns
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.nodes import COORDINATE_PAIRS, coordinates_among
 from graphvigil.stream.errors import InputError
@@ -55,8 +54,7 @@ def describes_cases(table: Table) -> bool:
 
 def lists_cases(table: Table) -> bool:
     """Whether a table of points is one of dated cases, where it might also be a node table."""
-    is_dated = bool(time_columns(table).keys() - {"year"})
-    return is_dated and (describes_cases(table) or not table.has("id"))
+    return is_dated(table) and (describes_cases(table) or not table.has("id"))
 
 
 def located(table: Table, areas: Boundaries | None) -> tuple[Table, Table | None]:
@@ -77,21 +75,18 @@ def located(table: Table, areas: Boundaries | None) -> tuple[Table, Table | None
     alone = np.flatnonzero(owners < 0)
     spelt = points[alone, ::-1] if globe else points[alone]  # as people write a latitude first
     ids[alone] = [f"{first:.15g} {second:.15g}" for first, second in spelt.tolist()]
-    node = Column("node", pa.chunked_array([ids.tolist()], pa.string()))
-    chosen = {role: name for role, name in table.options.columns.items() if role != "node"}
-    undated = not (time_columns(table) or any(map(table.has, AMOUNTS)))
-    each = {"count": "none"} if undated else {}
-    options = table.options.model_copy(update={"columns": chosen | {"node": node.name} | each})
-    cases = replace(table, columns=[node, *table.others(*columns)], options=options)
+    node = column_of("node", ids.tolist())
+    cases = replace(table, columns=[node, *table.others(*columns)]).with_roles(node=node.name)
+    if not (time_columns(table) or any(map(table.has, AMOUNTS))):
+        cases = cases.with_roles(count="none")
     if not len(alone):
         return cases, None
     rows = alone[np.unique(first_rows(node.take(alone).coded.codes))]
     own = points[rows]
     if areas and not globe:
         own, globe = areas.areas.as_shown(own), areas.areas.in_degrees
-    axes = zip(("lon", "lat") if globe else ("x", "y"), own.T.copy(), strict=True)
-    facts = [Column(name, pa.chunked_array([to_arrow(values)])) for name, values in axes]
-    facts.insert(0, Column("id", node.take(rows).cells))
+    axes = map(column_of, ("lon", "lat") if globe else ("x", "y"), own.T)
+    facts = [Column("id", node.take(rows).cells), *axes]
     return cases, Table(table.name, facts, table.lines[rows], unit=table.unit)
 
 

@@ -93,6 +93,14 @@ class Table:
         names = {column.name for column in read if column is not None}
         return [column for column in self.columns if column.name not in names]
 
+    def with_roles(self, **names: str | None) -> "Table":
+        """Return the table with columns given roles, as by `--column`. None takes that back."""
+        return replace(self, options=with_roles(self.options, **names))
+
+    def with_column(self, new: Column) -> "Table":
+        """Return the table with a new column in place of the one of that name."""
+        return replace(self, columns=[new if c.name == new.name else c for c in self.columns])
+
     def take(self, rows: Array) -> "Table":
         """Return a table of only some rows, given by their indices or by a mask."""
         if rows.dtype == bool:
@@ -164,24 +172,20 @@ class Table:
         """Read and check the node ids in the columns of these roles, joined end to end. With
         `gaps`, a cell that holds no id is not refused."""
         columns = [self[role] for role in roles]
-        codes, distinct = joined("", columns).encoded()
+        codes, distinct = (joined("", columns) if columns[1:] else columns[0]).encoded
         absent = np.zeros(len(distinct), bool) if gaps else self.no_ids(distinct)
-        faults = {
-            "`{column}` is {shown}, but must name a node; {remedy}": absent,
-            "the id {id!r} was rounded as a number; save ids as text": distinct.matches(
-                _ROUNDED_ID
-            ),
-            f"`{{column}}` has over {MAX_ID_LENGTH} characters": distinct.lengths > MAX_ID_LENGTH,
-        }
-        for cause, faulty in faults.items():
-            if faulty.any():
-                which, row = divmod(int(faulty[codes].argmax()), len(self))
-                name, text = columns[which].name, columns[which].at(row)
-                remedy = f"{option('where', f'{name}!={text}')} reads the other rows"
-                remedy = "fill it in, or delete the row" if roles != ("node",) else remedy
-                shown = repr(text) if text else "empty"
-                said = cause.format(column=name, id=text, shown=shown, remedy=remedy)
-                raise self.error(said, row)
+        rounded, long = distinct.matches(_ROUNDED_ID), distinct.lengths > MAX_ID_LENGTH
+        if (faulty := absent | rounded | long).any():
+            which, row = divmod(at := int(faulty[codes].argmax()), len(self))
+            name, text = columns[which].name, columns[which].at(row)
+            if long[codes[at]]:
+                raise self.error(f"`{name}` has over {MAX_ID_LENGTH} characters", row)
+            if rounded[codes[at]]:
+                raise self.error(f"the id {text!r} was rounded as a number; save ids as text", row)
+            remedy = f"{option('where', f'{name}!={text}')} reads the other rows"
+            remedy = "fill it in, or delete the row" if roles != ("node",) else remedy
+            shown = repr(text) if text else "empty"
+            raise self.error(f"`{name}` is {shown}, but must name a node; {remedy}", row)
         names = distinct.texts.to_pylist()
         dressed = np.flatnonzero(distinct.matches(DRESSED))[:_COMPARED].tolist()
         doubt = twins_among(names, [names[at] for at in dressed])
@@ -217,6 +221,7 @@ class Table:
         if not column.is_text:
             return numbers
         is_whole = column in map(self.get, ("count", "controls", "denominator", "population"))
+        currencies: list[str] = []
         if not is_whole and (gaps := np.isnan(numbers) & ~column.empty).any():
             plain, currencies = undressed(column, gaps)
             if len(currencies) > 1:
@@ -227,7 +232,8 @@ class Table:
         for mark in {".", ","} - {decimal}:
             if (two_ways := column.among(column.contains(mark), TWO_WAYS)).any():
                 is_usual = mark == ("," if self.delimiter == ";" else ".")
-                if is_usual and mark == "." and not (decimal or is_whole or "," in self._marks):
+                is_doubtful = is_whole or currencies or "," in self._marks  # as €1.200 is
+                if is_usual and mark == "." and not (decimal or is_doubtful):
                     continue
                 among_whole = is_whole and not is_usual and not self._marks
                 among_whole = among_whole and bool(column.matches(r"\d{1,3}").any())
@@ -264,6 +270,12 @@ def read_table(
         return source
     name = name_of(source, name)
     return table_among(sheets_of(source, name), layouts, options, name)
+
+
+def with_roles(options: TableSettings, **names: str | None) -> TableSettings:
+    """Return the options with columns given roles, as by `--column`. None takes that back."""
+    columns = dict[str, str | None](options.columns.items()) | names
+    return options.model_copy(update={"columns": {r: name for r, name in columns.items() if name}})
 
 
 def name_of(source: Any, name: str) -> str:

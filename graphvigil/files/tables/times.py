@@ -1,6 +1,5 @@
 """The times of a table's rows, from one column or from those of a calendar."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from graphvigil.files.formats.column import Column, grouped, text_column
+from graphvigil.files.formats.column import Column, column_of, grouped
 from graphvigil.files.formats.frames import as_text
 from graphvigil.files.formats.header import EDGES, key_of
 from graphvigil.files.formats.numerals import DECIMAL_COMMA, PLAIN
@@ -24,8 +23,6 @@ from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.events.times import DAY, WEEK, in_zone
-
-log = logging.getLogger(__name__)
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
 _PER_SECOND = 1, 1e3, 1e6, 1e9
@@ -69,6 +66,11 @@ def time_columns(table: Table) -> dict[str, Column]:
     return {}
 
 
+def is_dated(table: Table) -> bool:
+    """Whether a table has times finer than a `year`, which could also be an attribute."""
+    return bool(time_columns(table).keys() - {"year"})
+
+
 def _time_and_date(table: Table) -> dict[str, Column]:
     """Return the `time` column, or a `date` and a `clock` if `time` is only the time of day."""
     time, date = table["time"], table.get("date")
@@ -103,6 +105,8 @@ def read_times(table: Table) -> Times:
     else:
         seconds, on_wall = _moments(table, columns["time"])
     _refuse_far_times(table, seconds)
+    if doubt:
+        table.warn(f"its times are read as Unix seconds, but look like {doubt}.")
     if (zone := table.options.timezone) and on_wall.any():
         quarters, places = np.unique(seconds[on_wall] // _QUARTER * _QUARTER, return_inverse=True)
         seconds[on_wall] += np.array([in_zone(WallTime(q), zone) - q for q in quarters])[places]
@@ -122,8 +126,8 @@ def _format_of(table: Table, column: Column) -> str | None:
 
 def times_in(table: Table, column: Column, rows: Array) -> Array:
     """Read some rows of any column as times, by the rules that hold for the table's `time`."""
-    options = table.options.model_copy(update={"columns": {"time": column.name}})
-    return read_times(replace(table, columns=[column], options=options).take(rows)).seconds
+    alone = replace(table, columns=[column]).with_roles(time=column.name)
+    return read_times(alone.take(rows)).seconds
 
 
 def time_like(time: object, table: Table) -> float:
@@ -133,7 +137,7 @@ def time_like(time: object, table: Table) -> float:
     week = table.get("week")
     weeks = options.weeks or ("mmwr" if week and "mmwr" in week.name.lower() else None)
     options = options.model_copy(update={"columns": {}, "weeks": weeks})
-    column = text_column(role, [pa.array([text])])
+    column = column_of(role, [text])
     try:
         return float(read_times(Table("", [column], np.zeros(1, int), options)).seconds[0])
     except InputError as error:
@@ -158,7 +162,7 @@ def refuse_a_time_passed_over(table: Table, unread: Iterable[Column]) -> None:
 
 def looks_like_times(column: Column) -> bool:
     """Whether a column starts with dates or recent Unix times, or is whole numbers named so."""
-    top = Column(column.name, column.cells.slice(0, 1000))
+    top = column.head(1000)
     top = top.take(np.flatnonzero(~top.empty))
     if not len(top) or top.is_moment:
         return bool(len(top))
@@ -198,13 +202,14 @@ def _doubt(table: Table, name: str, numbers: Array) -> str:
     ):
         if fits:
             raise table.error(f"its times look like {look}, {seconds}")
-    steps = len(np.unique(numbers))
-    if whole and high < 10_000 and steps >= max(_STEPS, (high - low) / 2):
-        return (
-            f"step numbers, {low:g} to {high:g}; say how long a step is, as in --time-unit d, "
-            f"{seconds}"
-        )
-    return ""
+    remedy = f"say how long a step is, as in --time-unit d, {seconds}"
+    return f"step numbers, {low:g} to {high:g}; {remedy}" * are_steps(numbers)
+
+
+def are_steps(times: Array) -> bool:
+    """Whether times look like the numbers of steps, 1, 2, 3 and so on, and not like seconds."""
+    is_small = times.max() < 10_000 and (times % 1 == 0).all()
+    return bool(is_small and len(np.unique(times)) >= max(_STEPS, np.ptp(times) / 2))
 
 
 def _moments(table: Table, column: Column) -> tuple[Array, Array]:
@@ -217,7 +222,7 @@ def _moments(table: Table, column: Column) -> tuple[Array, Array]:
             break
     if column.is_moment and (table.of_graph or not column.cells.null_count):
         return column.numbers(), np.full(len(table), column.cells.type.tz is None)
-    codes, distinct = column.encoded()
+    codes, distinct = column.encoded
     days = distinct.replaced(rf"[ T:]{CLOCK}$", "")
     clocks = distinct.replaced(rf"^.*?(?:[ T:]({CLOCK}))?$", r"\1")
     return _spelled(table, days.take(codes), clocks.take(codes))

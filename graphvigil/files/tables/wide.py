@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from graphvigil.files.formats.column import Column, grouped, joined, to_arrow
+from graphvigil.files.formats.column import Column, column_of, grouped, joined
 from graphvigil.files.formats.header import COUNTS, EDGES
 from graphvigil.files.formats.sheets import sheets_of
 from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
@@ -52,7 +51,7 @@ def _is_of_points(table: Table) -> bool:
     which has one row a time and no ids of cases."""
     if table.has("node") or not has_only_points(table):
         return False
-    times = [column.encoded()[0] for column in time_columns(table).values()]
+    times = [column.encoded[0] for column in time_columns(table).values()]
     repeats = not times or np.bincount(grouped(*times)).max(initial=0) > 1
     return repeats or coordinates_among(table.header.names)[1] or describes_cases(table)
 
@@ -116,13 +115,11 @@ def _melted(table: Table, counted: list[Column], role: str, amount: str = "count
         )
     kept = np.flatnonzero(~cells.empty.reshape(len(counted), height).T)
     rows, which = np.divmod(kept, len(counted))
-    names = pa.chunked_array([pa.array([column.name for column in counted], pa.string())])
+    names = column_of(role, [column.name for column in counted]).take(which)
     rest = [column.take(rows) for column in table.others(*counted)]
-    added = [Column(role, names.take(to_arrow(which))), cells.take(which * height + rows)]
-    own = {key: name for key, name in table.options.columns.items() if key not in (role, amount)}
-    options = table.options.model_copy(update={"columns": own | {role: role}})
-    lines = table.lines[rows]
-    return replace(table, columns=added + rest, lines=lines, options=options, is_wide=True)
+    columns = [names, cells.take(which * height + rows), *rest]
+    long = replace(table, columns=columns, lines=table.lines[rows], is_wide=True)
+    return long.with_roles(**{role: role, amount: None})
 
 
 def _refuse_a_long_table(table: Table, keys: list[Column | None]) -> None:

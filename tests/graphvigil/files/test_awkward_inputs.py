@@ -32,7 +32,6 @@ def result_of(command):
 @pytest.mark.parametrize(
     ("case", "command", "named"),
     [
-        ("step-numbers", "init edges.csv", ["step numbers", "--time-unit"]),
         ("strata-summed", f"{SCAN} --time 2020-W05", ["`age`", "--where age=all", "--strata age"]),
         ("strata-summed", f"{SCAN} --strata age", ["--where age!=all"]),
         ("strata-with-baselines", "replay c.yaml counts.csv", ["`age`", "--where", "--strata"]),
@@ -70,6 +69,12 @@ def test_a_scan_finds_the_right_cluster(enter, case, options, node, observed, ex
     (best,) = result_of(f"{SCAN} {options}")["clusters"]
     assert (best["nodes"], best["observed"]) == ([node], observed)
     assert expected is None or best["expected"] == pytest.approx(expected, rel=0.01)
+
+
+def test_init_takes_step_numbers_for_days_and_says_so(enter):
+    enter("step-numbers")
+    assert "--time-unit d, as the times are step numbers" in cli("init", "edges.csv").stderr
+    assert 'time_unit: "d"' in Path("graphvigil.yaml").read_text()
 
 
 def test_a_node_with_cases_but_no_population_is_named(enter):

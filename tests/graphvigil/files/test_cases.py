@@ -1,7 +1,6 @@
 """Invented files, in `cases/`, that were once misread or refused, and others of their kinds."""
 
 import json
-import re
 import shlex
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from tests.support.running import cli, lines
 CASES = Path(__file__).parent / "cases"
 SCAN = "scan --replicates 0 --top 1"
 COUNTS = f"{SCAN} --edges edges.csv --counts"
-AREAS = f"{SCAN} --boundaries areas.geojson --counts counts.csv"
-SATSCAN = f"{SCAN} --counts x.cas --population x.pop --nodes x.geo"
 LARGE = "--template '(a)-[p]->(b) where p.amount > 1000'"
 ANY = "--template '(a)-->(b)'"
 
@@ -31,27 +28,8 @@ def run(monkeypatch):
     return in_case
 
 
-@pytest.mark.parametrize(
-    ("case", "command", "named"),
-    [
-        ("yyyymm", f"{COUNTS} counts.csv --over-time", "--date-format %Y%m"),
-        ("yyyymm", "replay c.yaml counts.csv", "--date-format %Y%m"),
-        ("yyyymm", "init counts.csv", "--date-format %Y%m"),
-        ("yyyymm", "init counts.csv --date-format %Y%W", "--weeks"),
-        ("minus-99", f"{COUNTS} counts.csv", "line 3: `count` is -99.*--missing -99"),
-        ("minus-99", "init weeks.csv", "--missing -99"),
-        ("national-row", f"{COUNTS} counts.csv", "line 6: .*--where node!=Germany"),
-        ("national-row", "init edges.csv counts.csv", "line 6: .*--where node!=Germany"),
-        ("thousands", f"match --edges tx.csv {ANY}", "'1,200'.*--decimal"),
-        ("thousands", "init tx.csv", "--decimal"),
-        ("cas-covariates", SATSCAN, "time or a covariate.*--column time=none"),
-        ("cas-covariates", "init x.cas x.pop x.geo", "--column time=none"),
-        ("month-first", f"match --edges tx.csv {ANY}", "--date-format %m/%d/%Y"),
-        ("periods", f"{COUNTS} slashes.csv --over-time", "--weeks iso.*--date-format %Y/%m"),
-    ],
-)
-def test_a_file_with_two_readings_is_refused_with_the_option(run, case, command, named):
-    assert re.search(named, run(case, command, code=2).stderr)
+def test_weeks_in_a_date_format_need_their_kind(run):
+    assert "--weeks" in run("yyyymm", "init counts.csv --date-format %Y%W", code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -61,16 +39,6 @@ def test_a_file_with_two_readings_is_refused_with_the_option(run, case, command,
         ("minus-99", f"{COUNTS} counts.csv --missing -99", {"nodes": [*"abc"], "observed": 58}),
         ("suppressed-part", f"{COUNTS} counts.csv --strata age", {"observed": 90}),
         ("suppressed-range", f"{COUNTS} counts.csv", {"expected": 24.5}),
-        (
-            "sliver-border",
-            AREAS,
-            {"nodes": [*"ab"]},
-        ),
-        (
-            "antimeridian",
-            AREAS,
-            {"nodes": [*"ab"]},
-        ),
         (
             "footers",
             f"{COUNTS} deaths.txt --column node=County --column count=Deaths",
@@ -92,11 +60,6 @@ def test_a_file_with_two_readings_is_refused_with_the_option(run, case, command,
 def test_the_cluster(run, case, command, cluster):
     (best,) = json.loads(run(case, f"{command} --format json").stdout)["clusters"]
     assert {key: best[key] for key in ("nodes", *cluster)} == {"nodes": ["a"]} | cluster
-
-
-def test_an_undated_case_file_is_adjusted_for_its_covariate(run):
-    result = run("cas-covariates", f"{SATSCAN} --column time=none --format json")
-    assert all(cluster["score"] < 1e-9 for cluster in json.loads(result.stdout)["clusters"])
 
 
 @pytest.mark.parametrize(
@@ -157,10 +120,20 @@ def amounts(folder, *cells, **options):
         ("120\xa0000,50\xa0kr", "950,00-"),
         ("₹1,20,000.50", "₹(950.00)"),
         ("120,000.50 USD", "(950.00)"),
+        ("120.000,50 Kč", "\N{EN DASH}950,- Kč"),
+        ("Fr. 120'000.50", "Fr. -950.\N{EN DASH}"),
+        ("Bs. 120.000,50", "Bs. -950,00"),
     ],
 )
 def test_amounts_in_other_currencies(tmp_path, cells):
     assert amounts(tmp_path, *cells) == [120000.5, -950]
+
+
+@pytest.mark.parametrize("sign", ["€", "Rp "])
+def test_three_digits_after_a_point_are_not_taken_for_cents(tmp_path, sign):
+    with pytest.raises(InputError, match="--decimal"):
+        amounts(tmp_path, f"{sign}1.200", f"{sign}950")
+    assert amounts(tmp_path, f"{sign}1.200", f"{sign}950", decimal=",") == [1200, 950]
 
 
 def test_two_currencies_are_refused(tmp_path):
@@ -186,9 +159,42 @@ def test_a_missing_code_is_no_value_but_may_be_an_id(tmp_path):
     assert amounts(tmp_path, "5", "k.A.", missing="k.A.") == [5, None]
 
 
-@pytest.mark.parametrize(("cell", "options"), [(-3, {}), (-99, {"missing": "none"})])
+@pytest.mark.parametrize(("cell", "options"), [(-3, {}), (-9, {}), (-99, {"missing": "none"})])
 def test_a_correction_is_a_count(tmp_path, cell, options):
     assert events(saved(tmp_path, f"node,count\na,{cell}\n"), **options)[0].value == cell
+
+
+@pytest.mark.parametrize("code", [-9, -88, -888, -666666666, 9999])
+def test_other_codes_for_no_value_are_refused(tmp_path, code):
+    with pytest.raises(InputError, match=f"line 3: .*--missing {code},"):
+        events(saved(tmp_path, f"node,count\na,50\nb,{code}\nc,{code}\n"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "refused"),
+    [
+        ("UK,200\nEngland,150", "UK"),
+        ("Italia,200\nNord,110\nSud,90", "Italia"),
+        ("Nord,110\nSud,90", "Nord"),
+        ("España,225", "España"),
+        ("Norge,200", "Norge"),
+        ("Unknown,7", None),
+        ("Island,90", None),
+        ("Island,700", None),
+    ],
+)
+def test_the_sums_of_regions_are_known_by_the_map(tmp_path, rows, refused):
+    path = saved(tmp_path, f"node,count\na,50\nb,50\nc,50\nd,50\n{rows}\n")
+    graph = {"edges": saved(tmp_path, "source,target\na,b\nc,d\n", "edges.csv")}
+    if refused:
+        with pytest.raises(InputError, match=f"--where node!={refused}"):
+            events(path, graph=graph)
+    else:
+        assert len(events(path, graph=graph)) == 5
+
+
+def test_one_of_two_like_counts_is_no_sum(tmp_path):
+    assert len(events(saved(tmp_path, "node,count\na,50\nb,<5\nc,49\n"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -216,6 +222,10 @@ def test_a_countrys_row_is_refused_unless_it_is_on_the_map(tmp_path, rows):
         "* provisoire,\nSource : Insee,\n",
         "\nNotes\n1,Figures are provisional,and rounded\n",
         "(2 rows affected)\n",
+        "2 rows selected.\n",
+        "資料\uff1a厚生労働省\n",
+        "Copyright Eurostat,\n",
+        "\x1a",
     ],
 )
 def test_a_footer_is_passed_over(tmp_path, caplog, footer):
