@@ -4,7 +4,7 @@ BIN := .venv/bin
 export OPENBLAS_NUM_THREADS ?= 1
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup --no-loadscope-reorder
 
-.PHONY: demo install kernels test test-quick test-floors lint broker bench soak pins vendor
+.PHONY: demo install kernels test test-quick floors test-floors check-floors lint broker bench soak pins vendor
 
 demo: install
 	$(BIN)/graphvigil demo $(ARGS)
@@ -23,14 +23,23 @@ test-quick: kernels
 	$(PYTEST) -m 'not slow' --hypothesis-profile=quick $(ARGS)
 
 # The oldest release that pyproject.toml allows of each dependency, in an environment of its own.
-test-floors: .venv/.developer
+floors: .venv/.developer
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/floors
 	$(BIN)/uv pip compile pyproject.toml --extra avro --extra dask --extra geo --extra metis \
 		--extra postgresql --resolution lowest-direct --no-header --quiet > .venv/floors/floors.txt
 	$(BIN)/uv pip install --quiet --python .venv/floors --constraint .venv/floors/floors.txt \
 		--editable '.[dev]'
-	NUMBA_CACHE_DIR=$(CURDIR)/.venv/floors-kernels $(MAKE) test-quick BIN=.venv/floors/bin \
-		--old-file=.venv/.developer
+
+test-floors check-floors: export NUMBA_CACHE_DIR = $(CURDIR)/.venv/floors-kernels
+
+test-floors: floors
+	$(MAKE) test-quick BIN=.venv/floors/bin --old-file=.venv/.developer
+
+# Only tests that compile little, so that it takes under a minute.
+check-floors: floors
+	.venv/floors/bin/pytest -q -m 'not slow' --hypothesis-profile=quick tests/graphvigil/test_imports.py \
+		tests/graphvigil/test_kernels.py tests/graphvigil/files/test_config.py \
+		tests/graphvigil/files/formats/test_delimited.py
 
 lint: .venv/.developer
 	$(BIN)/ruff check .
