@@ -49,7 +49,7 @@ def test_match(tmp_path, options):
     with reported(tmp_path, "match", *arguments) as (page, result):
         expect(page.locator("h2.sentence")).to_contain_text(result["matches"][0]["summary"])
         assert all("inside" in drawn(page)[node] for node in ("a", NAME, "c"))
-        expect(page.get_by_role("cell", name="1100.5")).to_be_visible()
+        expect(page.get_by_role("cell", name="1,100.50")).to_be_visible()
 
 
 def test_a_short_id_is_not_broken_beside_a_long_list(tmp_path):
