@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import graphvigil
 from graphvigil.cli import main
 from graphvigil.commands.service import send
-from tests.support.running import lines, write_config
+from tests.support.running import cli, lines, write_config
 
 CASES = Path(__file__).parent / "cases"
 LARGE = "(a)-[p]->(b) where p.amount > 1000"
@@ -105,7 +105,7 @@ class Ways:
 
     def __init__(self, case, folder, monkeypatch):
         self.case, self.folder, self._monkeypatch = case, folder, monkeypatch
-        self.path = CASES / case.path
+        self.path, self.settings = CASES / case.path, {}
         self.beside = {option: self.path.with_name(name) for option, name in case.beside.items()}
         self.rule = {"template": case.template} | ({"within": case.within} if case.within else {})
 
@@ -128,7 +128,7 @@ class Ways:
         scan = {"stream": "cases", "period": "1mo", "population": graph.pop("population", None)}
         kind = {"subgraph": self.rule | {"alert": "any-match"}} if self.case.template else None
         detectors = [{"name": "d", **(kind or {"scan": scan})}]
-        return write_config(self.folder, graph=graph, detectors=detectors, **more)
+        return write_config(self.folder, graph=graph, detectors=detectors, **self.settings | more)
 
     def _alerted(self, alerts):
         if self.case.template:
@@ -234,3 +234,37 @@ def test_every_way_in_gives_the_same_verdict(case, way, tmp_path, monkeypatch, c
     else:
         assert read() in (None, set(case.found.split()))
         assert re.search(case.said, caplog.text)
+
+
+@pytest.mark.parametrize("way", ["replay", "load", "monitor", "match", "python_match"])
+def test_wrapped_records_give_their_chain(way, tmp_path, monkeypatch):
+    ends = {"source": "userIdentity.arn", "target": "requestParameters.roleArn"}
+    fields = ends | {"time": "eventTime"}
+    ways = Ways(
+        edges("wrapped-records/trail.json", "(a)-->(b)-->(c)", columns=fields),
+        tmp_path,
+        monkeypatch,
+    )
+    source = {"file": ways.path, "each": "Records", "map": [{"op": "edge", "fields": fields}]}
+    ways.settings = {"sources": [source]}
+    assert getattr(ways, way)() == {"role/admin", "role/dev", "user/u1"}
+
+
+@pytest.mark.parametrize("way", ["replay", "load", "monitor"])
+def test_dates_in_eight_digits_give_their_alert(way, tmp_path):
+    path = CASES / "date-as-digits/events.jsonl"
+    settings = {"detectors": [{"name": "d", "scan": {"stream": "cases"}}]}
+    if way == "monitor":
+        monitor = graphvigil.Monitor(settings)
+        alerts = monitor.feed(lines(path.read_text())) + monitor.finish()
+    else:
+        alerts = lines(cli(way, write_config(tmp_path, **settings), path).stdout)
+    assert alerts[0]["time"].startswith("2020-03-05")  # the end of 4 March
+
+
+def test_nested_nodes_keep_their_attributes_in_python_and_in_a_configuration():
+    path, rule = CASES / "nested-graphml/g.graphml", "a-b where a.load > 0.5"
+    assert graphvigil.match(nodes=path, edges=path, template=rule)["match_count"] == 1
+    detectors = [{"name": "d", "subgraph": {"template": rule, "alert": "any-match"}}]
+    monitor = graphvigil.Monitor({"graph": {"nodes": path, "edges": path}, "detectors": detectors})
+    assert [sorted(alert["nodes"]) for alert in monitor.finish()] == [["x", "y"]]
