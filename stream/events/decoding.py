@@ -116,7 +116,9 @@ def _numbered(batch: Batch, now: float) -> Batch:
 def _check_size(raw: bytes) -> None:
     if len(raw) > MAX_EVENT_BYTES:
         raise EventError(f"the event is larger than {MAX_EVENT_BYTES:,} bytes")
-    if len(raw) > MAX_NESTING and raw.count(b"{") + raw.count(b"[") > MAX_NESTING:
+    opened = raw.count(b"{") + raw.count(b"[") if len(raw) > MAX_NESTING else 0
+    # The next object of a list, such as a schema's next column, lies no deeper.
+    if opened > MAX_NESTING and opened - raw.count(b"},{") > MAX_NESTING:
         brackets = (1 if b in b"[{" else -1 for b in _NO_BRACKET.sub(b"", raw))
         if any(depth > MAX_NESTING for depth in accumulate(brackets)):
             raise EventError(f"the event is nested too deeply, past {MAX_NESTING} levels")
