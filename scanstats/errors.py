@@ -1,7 +1,9 @@
 """Failures that are the user's to fix."""
 
+from graphvigil.runtime.errors import InputError
 
-class ScanError(ValueError):
+
+class ScanError(InputError):
     """The data and the model do not go together."""
 
 

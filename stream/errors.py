@@ -1,8 +1,6 @@
 """Failures that are the user's to fix. Their messages name the place and the cause."""
 
-
-class InputError(ValueError):
-    """A file, a setting or an outside service cannot be used as it is."""
+from graphvigil.runtime.errors import InputError as InputError
 
 
 class EventError(InputError):

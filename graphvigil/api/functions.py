@@ -15,7 +15,6 @@ from graphvigil.api.score import scored_query
 from graphvigil.files.config import checked, completed
 from graphvigil.files.formats.frames import as_counts
 from graphvigil.files.formats.graphs import graph_sheets
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.tables.events import graph_batches
@@ -119,8 +118,7 @@ def scan(
     (['1', '2', '3'], 17.0, 3.0)
     """
     if isinstance(model, str) and "\n" in model:
-        with as_input_errors():
-            settings["model"] = compile_model(model)
+        settings["model"] = compile_model(model)
     elif model is not None:
         settings["model"] = model_in(Path(model))
     reading, options = _table_settings(settings), checked(OneScan, settings)

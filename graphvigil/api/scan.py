@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.runtime.kernels import Array
@@ -50,12 +49,11 @@ def scanned(
     result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
     if not nodes.ids:
         return Scanned(result)
-    with as_input_errors():
-        _check_radius(nodes, settings.max_radius)
-        scan = model.scan(nodes, settings.limit, settings.max_radius, _intervals(nodes, settings))
-        found = list(
-            islice(scan.clusters(settings.time_limit if settings.exact else None), settings.top)
-        )
+    _check_radius(nodes, settings.max_radius)
+    scan = model.scan(nodes, settings.limit, settings.max_radius, _intervals(nodes, settings))
+    found = list(
+        islice(scan.clusters(settings.time_limit if settings.exact else None), settings.top)
+    )
     if explain:
         result["explanation"] = model.explain(scan)
         if nodes.trials is not None and model.statistic == "kulldorff" and not model.likelihood:
@@ -94,11 +92,10 @@ def scanned_streams(
             "several streams are scanned by `poisson` or `kulldorff`, "
             "without a model, controls or --exact"
         )
-    with as_input_errors():
-        _check_radius(nodes, settings.max_radius)
-        limits = settings.limit, settings.max_radius, _intervals(nodes, settings)
-        scan = StreamsScan({stream: model.scan(own, *limits) for stream, own in data.items()})
-        found = list(islice(scan.clusters(), settings.top))
+    _check_radius(nodes, settings.max_radius)
+    limits = settings.limit, settings.max_radius, _intervals(nodes, settings)
+    scan = StreamsScan({stream: model.scan(own, *limits) for stream, own in data.items()})
+    found = list(islice(scan.clusters(), settings.top))
     result: dict[str, Any] = {"statistic": model.statistic, "clusters": []}
     if explain:
         result["explanation"] = model.explain(scan)
@@ -161,8 +158,7 @@ def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Array) -> di
 def as_features(nodes: ScanData, clusters: list[dict[str, Any]]) -> dict[str, Any]:
     """Build GeoJSON with a feature for each cluster: its members' areas joined, or their points."""
     place = {node: i for i, node in enumerate(nodes.ids)}
-    with as_input_errors():
-        points = None if nodes.areas else nodes.places.points
+    points = None if nodes.areas else nodes.places.points
     if points is not None and nodes.places.globe:
         points = np.column_stack([wrapped(points[:, 0]), points[:, 1]])
 

@@ -11,7 +11,6 @@ import numpy as np
 from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.text import sheet_of
 from graphvigil.files.studies.cells import LazyColumns, PlacedRows
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
@@ -68,8 +67,7 @@ def _near_neighbours(settings: Settings) -> Events:
     ids = table.ids("id")
     columns = LazyColumns([PlacedRows(table, ids, {node: at for at, node in enumerate(ids.names)})])
     nodes = Nodes(ids.names, map_from(np.empty((0, 2), int), len(ids.names)), columns=columns)
-    with as_input_errors():
-        pairs = np.unique(np.sort(nodes.places.neighbours()), axis=0)
+    pairs = np.unique(np.sort(nodes.places.neighbours()), axis=0)
     edges = pairs_as_edges(table.name, ids.names, pairs[pairs[:, 0] < pairs[:, 1]])
     return edge_events(edges, as_map=True)
 

@@ -10,7 +10,6 @@ import click
 
 from graphvigil.api.scan import as_features, scanned_streams
 from graphvigil.commands import options
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.files.studies.settings import OneScan
@@ -108,9 +107,8 @@ def command(
 
 
 def _check_coordinates(snapshot: ScanData) -> None:
-    with as_input_errors():
-        if not (snapshot.areas.in_degrees if snapshot.areas else snapshot.places.globe):
-            log.warning("The coordinates are no degrees, so a GIS must be told their system.")
+    if not (snapshot.areas.in_degrees if snapshot.areas else snapshot.places.globe):
+        log.warning("The coordinates are no degrees, so a GIS must be told their system.")
 
 
 def _print(result: dict[str, Any], form: str, snapshot: ScanData | None) -> None:

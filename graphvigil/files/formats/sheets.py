@@ -61,18 +61,23 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
 
 
 def _parquet(path: Path) -> Sheets:
-    """Read a Parquet file, or a folder of parts. A folder such as `day=5` gives a column."""
+    """Read a Parquet file, or a folder of parts."""
     from pyarrow import parquet
 
     tables = []
     for part in parts_of(path) or [path]:
         table = parquet.ParquetFile(pa.BufferReader(read_bytes(part))).read(use_threads=False)
-        for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(path).as_posix()):
-            text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            if name not in table.column_names:
-                table = table.append_column(name, pa.repeat(text, len(table)))
-        tables.append(table)
+        tables.append(with_folders(table, part, path))
     return {"": pa.concat_tables(tables, promote_options="permissive")}
+
+
+def with_folders(table: Any, part: Path, root: Path) -> Any:
+    """Add to a Parquet part's table the columns that its folders give, such as `day=5`."""
+    for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(root).as_posix()):
+        text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(text, len(table)))
+    return table
 
 
 def parts_of(path: Path) -> list[Path]:

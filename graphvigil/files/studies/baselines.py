@@ -11,7 +11,6 @@ import numpy as np
 from graphvigil.files.studies import population
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.controls import Controls
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
@@ -63,8 +62,7 @@ class Expectations:
     @cached_property
     def labelled(self) -> Labelled | None:
         """The Bernoulli model of a study with controls."""
-        with as_input_errors():
-            return self.controls and self.controls.labelled(self.counts, self.rows, self.left_out)
+        return self.controls and self.controls.labelled(self.counts, self.rows, self.left_out)
 
     @property
     def has_people(self) -> bool:
@@ -185,8 +183,7 @@ class Expectations:
         counts.table.refuse(np.isnan(counts.amounts), "--permutation cannot do without this count")
         strata = counts.strata.codes if counts.strata else np.zeros(len(rows.cells), int)
         periods, shape = self.timeline.rows, (len(self.timeline.starts), len(self.ids))
-        with as_input_errors():
-            fit = Permuted(strata, periods, rows.places, rows.netted(counts.amounts, strata), shape)
+        fit = Permuted(strata, periods, rows.places, rows.netted(counts.amounts, strata), shape)
         within = ", within each stratum" * bool(counts.strata)
         redraw = Redraw(fit.draw, f"the cases' periods, shuffled{within}")
         return Baselines(fit.baselines, f"each node's share of each period's cases{within}", redraw)

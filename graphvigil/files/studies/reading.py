@@ -15,7 +15,6 @@ from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.baselines import Expectations
 from graphvigil.files.studies.cells import LazyColumns, PlacedRows
 from graphvigil.files.studies.controls import Controls, shared_periods
-from graphvigil.files.studies.errors import as_input_errors
 from graphvigil.files.studies.nodes import CaseIds, ScanData
 from graphvigil.files.studies.population import population_table
 from graphvigil.files.studies.settings import OneScan
@@ -321,8 +320,7 @@ def _pairs(
             "`lat` and `lon`, or `x` and `y`"
         )
     log.info("There are no edges, so each node is adjacent to the %d nearest.", NEIGHBOURS)
-    with as_input_errors():
-        return nodes.places.neighbours()
+    return nodes.places.neighbours()
 
 
 def _names(tables: list[PlacedRows], ids: list[str]) -> dict[str, str]:

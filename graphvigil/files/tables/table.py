@@ -109,27 +109,27 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def selected(self) -> "Table":
-        """Return a table of the rows that meet the `where` conditions on its own columns.
-
-        Several values for one column are alternatives.
-        """
-        kept = np.ones(len(self), bool)
-        for column in self.columns:
-            if tests := [test for test in self.options.where if self.named(test.column) is column]:
-                kept &= self._passing(column, tests)
-        if len(self) and not kept.any():
+        """Return the rows that meet `where`. Refuse a value that its column never has."""
+        for test in self.options.where:
+            column = self.named(test.column)
+            if test.equal and column is not None and test.value not in column.coded.names:
+                said = f"is never {test.value!r}; it is {listed(column.coded.names)}"
+                raise self.error(f"--where: `{column.name}` {said}")
+        if not (kept := self.meeting(self.options.where)).any() and len(self):
             raise self.error(f"no row meets --where {', '.join(map(str, self.options.where))}")
         return self.take(kept)
 
-    def _passing(self, column: Column, tests: Sequence[RowFilter]) -> Array:
-        codes, names = column.coded
-        wanted, barred = ({t.value for t in tests if t.equal == kind} for kind in (True, False))
-        if absent := wanted - set(names):
-            raise self.error(
-                f"--where: `{column.name}` is never {min(absent)!r}; it is {listed(names)}"
-            )
-        passing = [name not in barred and (name in wanted or not wanted) for name in names]
-        return np.asarray(np.array(passing, bool)[codes])
+    def meeting(self, where: Sequence[RowFilter]) -> Array:
+        """Mark the rows that meet the conditions on the table's own columns. Several values for one
+        column are alternatives."""
+        kept = np.ones(len(self), bool)
+        for column in self.columns:
+            if tests := [test for test in where if self.named(test.column) is column]:
+                codes, names = column.coded
+                wanted, barred = ({t.value for t in tests if t.equal == e} for e in (True, False))
+                passing = [name not in barred and (name in wanted or not wanted) for name in names]
+                kept &= np.array(passing, bool)[codes]
+        return kept
 
     def error(self, cause: object, row: int | None = None) -> InputError:
         """Build an `InputError` that names the table, and the row if one is given."""
