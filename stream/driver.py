@@ -14,7 +14,7 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector, Finish, Job
 from graphvigil.stream.engine.engine import Engine
-from graphvigil.stream.engine.steps import Apply, Configure, Done, Flush, Start, Step
+from graphvigil.stream.engine.steps import Apply, Complete, Configure, Done, Flush, Start, Step
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partitions.merge import BUFFERED, Merger, Release
@@ -156,8 +156,9 @@ class Driver:
         if not all(map(self.jobs.done, busy)):
             self._wanted |= busy
             return False
-        for name in filter(busy.__contains__, self.engine.detectors.names):
-            self._collect(self.engine.detectors[name], self.jobs.result)
+        with self._completing():
+            for name in sorted(busy):
+                self._collect(self.engine.detectors[name], self.jobs.result)
         return True
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
@@ -192,7 +193,7 @@ class Driver:
         finished, left = Counter[str](), list[str]()
 
         def work() -> bool:
-            with self._alerts_in_order():
+            with self._completing(noted=False):
                 for wave in engine.waves:
                     while not left and (started := self._start(wave)):
                         for detector in started:
@@ -218,7 +219,7 @@ class Driver:
         return len(batch)
 
     def _work(self) -> None:
-        with self._alerts_in_order():
+        with self._completing():
             for wave in self.engine.waves:
                 going, busy = [d for d in wave if not self._holds(d.name)], self.engine.busy
                 while going := self._start(
@@ -238,14 +239,15 @@ class Driver:
         return list(jobs)
 
     @contextmanager
-    def _alerts_in_order(self) -> Iterator[None]:
-        """Sort the block's alerts by detector, as they would come if jobs ran one at a time.
-        Alerts among which episodes merge keep their order, in which alone they make sense."""
+    def _completing(self, *, noted: bool = True) -> Iterator[None]:
+        """Have the engine complete the block's alerts together, in a step that is `noted` unless it
+        is part of an `Apply`."""
         alerts, first = self.pending.alerts, len(self.pending.alerts)
         yield
-        if len(alerts) > first + 1 and not any(a.merged_episodes for a in alerts[first:]):
-            places = {name: place for place, name in enumerate(self.engine.detectors.names)}
-            alerts[first:] = sorted(alerts[first:], key=lambda alert: places[alert.detector])
+        if len(alerts) > first:
+            alerts[first:] = self.engine.complete(alerts[first:])
+            if noted:
+                self._note(Complete())
 
     def _result(self, name: str) -> Finish | None:
         """Return a job's result, but not before that of an earlier detector that keeps up. So

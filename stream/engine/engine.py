@@ -207,25 +207,26 @@ class Engine:
         return {detector: job for detector in detectors if (job := self.start(detector))}
 
     def finish(self, detector: Detector[Any, Any], finish: Finish) -> list[Alert]:
-        """Publish the result of a detector's job, and return its alerts."""
+        """Publish the result of a detector's job, and return its alerts, to be `complete`d."""
         alerts = finish()
         self.busy.remove(detector.name)
         for alert in alerts:
             alert.raised = alert.raised or self._raised(alert)
             alert.backfill = parse_time(alert.time) < self.clock.now - max(DAY, detector.delay)
             alert.picture = alert.picture() if alert.picture and self._shown else None
-        counts_edges = detector.kind == "cluster" and not detector.streams
-        return self.complete(alerts, counts_edges=counts_edges)
+        return alerts
 
-    def complete(
-        self, alerts: list[Alert], former: Settings | None = None, *, counts_edges: bool = False
-    ) -> list[Alert]:
+    def complete(self, alerts: list[Alert], former: Settings | None = None) -> list[Alert]:
         """Give new alerts their episodes, and what their detectors' settings say of them: the
-        present settings, or else the `former` ones."""
+        present settings, or else the `former` ones. Return the alerts sorted by detector, as they
+        would come if jobs ran one at a time."""
         if alerts:
+            places = {name: place for place, name in enumerate(self.detectors.names)}
+            alerts = sorted(alerts, key=lambda alert: places.get(alert.detector, -1))
             entries = *(former.detectors if former else ()), *self.settings.detectors
             describe(alerts, {entry.name: entry for entry in entries})
-            self.episodes.join(alerts, Ties(self.graph, counts_edges=counts_edges).of)
+            of_edges = {d.name for d in self.detectors if d.kind == "cluster" and not d.streams}
+            self.episodes.join(alerts, Ties(self.graph, of_edges).of)
         return alerts
 
     def configure(self, settings: Settings, cluster: Executor | None = None) -> list[Alert]:

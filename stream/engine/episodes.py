@@ -5,9 +5,9 @@ Each incident starts as an episode of its own, and a link merges the younger of 
 the older. The merge is refused if it could leave an incident more than `MAX_DEPTH` links from the
 first incident of its episode, so no chain of links grows without end.
 
-Alerts are never held back for a slower detector. So an episode's id, which is made from its first
-incident to be reported, depends on the order in which the detectors' jobs finish. The journal
-keeps that order, and so a restart and a standby have the same episodes.
+An episode's id is made from its first incident to be reported. Detectors that keep up report in
+the order of the configuration, but no alert waits for one that is behind. The journal keeps the
+order, so a restart and a standby have the same episodes.
 """
 
 import math
@@ -90,7 +90,7 @@ class Episodes:
                 self._resolve(member)
 
     def join(self, alerts: Sequence[Alert], ties_of: Callable[[Alert], set[Tie]]) -> None:
-        """Give the alerts of one job their `episode`, and any `merged_episodes`."""
+        """Give some new alerts their `episode`, and any `merged_episodes`."""
         ends = {a.incident: parse_time(a.time) for a in alerts if a.status == "resolved"}
         for alert in alerts:
             if alert.kind == "health":

@@ -42,6 +42,10 @@ class Done(Record, tag="done"):
     detector: str
 
 
+class Complete(Record, tag="complete"):
+    """A call of `Engine.complete`, for the alerts of the `Done` steps since the last one."""
+
+
 class Configure(Record, tag="configure"):
     """A call of `Engine.configure`. A list that stays as it is has None for its entries."""
 
@@ -62,7 +66,7 @@ class Configure(Record, tag="configure"):
         return Settings.model_validate(self.settings | {"lists": whole})
 
 
-Step = Apply | Flush | Start | Done | Configure
+Step = Apply | Flush | Start | Done | Complete | Configure
 
 
 class Repeater:
@@ -79,6 +83,7 @@ class Repeater:
         result."""
         self._engine, self._progress, self._begun = engine, progress, begun
         self.started = dict[str, Job]()
+        self._raised: list[Alert] = []
 
     def take(self, step: Step) -> list[Alert]:
         """Take one step, and return the alerts that it raises."""
@@ -88,13 +93,15 @@ class Repeater:
                 left = Counter(step.jobs)
 
                 def work() -> bool:
+                    raised = []
                     for wave in engine.waves:
                         while jobs := engine.start_all(d for d in wave if left[d.name]):
                             if len(jobs) > 1:
                                 jobs = {d: self._begun(job) for d, job in jobs.items()}
                             for detector, job in jobs.items():
                                 left[detector.name] -= 1
-                                alerts.extend(engine.finish(detector, job(self._progress)))
+                                raised += engine.finish(detector, job(self._progress))
+                    alerts.extend(engine.complete(raised))
                     return True
 
                 engine.apply(batch_from(step.batch), step.complete, step.until, step.now, work)
@@ -103,7 +110,9 @@ class Repeater:
             case Start() if job := engine.start(engine.detectors[step.detector]):
                 self.started[step.detector] = self._begun(job)
             case Done() if job := self.started.pop(step.detector, None):
-                alerts += engine.finish(engine.detectors[step.detector], job(self._progress))
+                self._raised += engine.finish(engine.detectors[step.detector], job(self._progress))
+            case Complete():
+                alerts, self._raised = engine.complete(self._raised), []
             case Configure():
                 alerts += engine.configure(step.after(engine.settings), engine.cluster)
                 self.started = {n: job for n, job in self.started.items() if n in engine.busy}

@@ -7,6 +7,7 @@ A scan of edges reports only one end of them: the victim of a flood, or its sour
 is also tied to the node at the other end of most of its edges, if there is one.
 """
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,17 +36,17 @@ class Tie(NamedTuple):
 
 
 class Ties:
-    """Finds the ties of one detector's incidents, in the live graph as it is now."""
+    """Finds the ties of incidents, in the live graph as it is now."""
 
-    def __init__(self, graph: LiveGraph, *, counts_edges: bool) -> None:
-        self._graph, self._counts_edges = graph, counts_edges
+    def __init__(self, graph: LiveGraph, scans_of_edges: Collection[str]) -> None:
+        self._graph, self._scans_of_edges = graph, scans_of_edges
         self._degrees = graph.edges.adjacency.degrees[: len(graph.ids)]
 
     def of(self, alert: Alert) -> set[Tie]:
         """Return the ties of an incident, from one of its `firing` or `updated` alerts."""
         plain = [node for node in alert.nodes if not self._is_hub(node)]
         ties = {Tie(node, True) for node in (*plain, *_subjects(alert))}
-        peer = self._main_peer(plain) if self._counts_edges else None
+        peer = self._main_peer(plain) if alert.detector in self._scans_of_edges else None
         return ties if peer is None or Tie(peer, True) in ties else ties | {Tie(peer, False)}
 
     @cached_property
