@@ -111,6 +111,15 @@ def _run_until_killed(config, step, nth, share, meanwhile):
     return step if reached else "any time"
 
 
+def check_episodes(alerts):
+    """No restart moves an incident to another episode: only a merge that an alert tells of."""
+    joined = {}
+    for alert in alerts:
+        merged = alert.get("merged_episodes", ())
+        joined |= {name: alert["episode"] for name, episode in joined.items() if episode in merged}
+        assert joined.setdefault(alert["incident"], alert["episode"]) == alert["episode"]
+
+
 def check_alerts(delivered, expected, kills):
     once = {}
     for alert in delivered:
@@ -118,9 +127,11 @@ def check_alerts(delivered, expected, kills):
     # Being killed does put a detector behind, and it says so by the wall clock.
     behind = {a["incident"] for a in once.values() if "behind its input" in a["summary"]}
     told = [alert for alert in once.values() if alert["incident"] not in behind]
+    # Outliers depend on when ticks fall, and a cluster may share an episode with them.
+    timed = {"raised": None, "episode": None, "merged_episodes": None}
+    check_episodes(told)
     clusters = [
-        [a | {"raised": None} for a in alerts if a["kind"] != "subgraph"]
-        for alerts in (told, expected)
+        [a | timed for a in alerts if a["kind"] != "subgraph"] for alerts in (told, expected)
     ]
     assert clusters[0] == clusters[1] != []
     matches = [
