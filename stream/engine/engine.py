@@ -21,7 +21,7 @@ from graphvigil.stream.engine.episodes import Episodes, EpisodesRecord
 from graphvigil.stream.engine.removals import RecentRemovals
 from graphvigil.stream.engine.ties import Ties
 from graphvigil.stream.events.batch import HEARTBEAT, Batch
-from graphvigil.stream.events.times import DAY, format_time
+from graphvigil.stream.events.times import DAY, WEEK, format_time
 from graphvigil.stream.graph.derived import Derived, DerivedRecord
 from graphvigil.stream.graph.live import GraphRecord, LiveGraph, as_starting
 from graphvigil.stream.records import Record
@@ -29,6 +29,9 @@ from graphvigil.stream.settings.alerts import describe
 
 _NEVER = -math.inf
 _EARLIEST = -sys.float_info.max
+_STALE_DELAYS = 5
+"""An incident takes in new ones for a week after its last alert, or for so many times a detector's
+`delay` if that is longer. For a scan, that is ten periods."""
 _TIDIED = 8
 """So many times in the span of what is remembered."""
 
@@ -226,7 +229,8 @@ class Engine:
             entries = *(former.detectors if former else ()), *self.settings.detectors
             describe(alerts, {entry.name: entry for entry in entries})
             of_edges = {d.name for d in self.detectors if d.kind == "cluster" and not d.streams}
-            self.episodes.join(alerts, Ties(self.graph, of_edges).of)
+            stale = max(WEEK, *(_STALE_DELAYS * detector.delay for detector in self.detectors))
+            self.episodes.join(alerts, Ties(self.graph, of_edges).of, stale)
         return alerts
 
     def configure(self, settings: Settings, cluster: Executor | None = None) -> list[Alert]:

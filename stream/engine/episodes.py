@@ -1,6 +1,9 @@
 """Joins the incidents of all detectors into episodes, so that one attack is one page.
 
 Two incidents are *linked* if they overlap in time and are tied to the same node (see `ties`).
+An incident that has long had no alert is linked to no new one, or a standing finding that was
+acknowledged months ago would swallow every later attack on its nodes.
+
 Each incident starts as an episode of its own, and a link merges the younger of two episodes into
 the older. The merge is refused if it could leave an incident more than `MAX_DEPTH` links from the
 first incident of its episode, so no chain of links grows without end.
@@ -39,6 +42,7 @@ class MemberRecord(Record):
     depth: int
     began: float
     ended: float
+    told: float
     ties: list[tuple[str, bool]]
 
 
@@ -68,6 +72,8 @@ class _Member:
     """The incident is at most so many links from the first of its episode."""
     began: float
     ended: float
+    told: float
+    """The time of the incident's last `firing` or `updated` alert."""
     ties: set[Tie] = field(default_factory=set)
 
 
@@ -82,15 +88,18 @@ class Episodes:
         episodes: dict[str, _Episode] = {}
         for each in record.members if record else ():
             episode = episodes.setdefault(each.episode, _Episode(each.episode, each.founded))
-            facts = each.number, each.depth, each.began, each.ended
+            facts = each.number, each.depth, each.began, each.ended, each.told
             self._open[each.incident] = member = _Member(each.incident, episode, *facts)
             episode.members.add(member)
             self._tie(member, {Tie(*tie) for tie in each.ties})
             if member.ended < math.inf:
                 self._resolve(member)
 
-    def join(self, alerts: Sequence[Alert], ties_of: Callable[[Alert], set[Tie]]) -> None:
-        """Give some new alerts their `episode`, and any `merged_episodes`."""
+    def join(
+        self, alerts: Sequence[Alert], ties_of: Callable[[Alert], set[Tie]], stale: float
+    ) -> None:
+        """Give some new alerts their `episode`, and any `merged_episodes`. An incident is linked to
+        none that begins `stale` seconds after its last alert, or later."""
         ends = {a.incident: parse_time(a.time) for a in alerts if a.status == "resolved"}
         for alert in alerts:
             if alert.kind == "health":
@@ -102,7 +111,8 @@ class Episodes:
             if alert.status != "resolved":
                 began = parse_time(alert.evidence.get("began") or alert.evidence["opened"])
                 member.began, ties = min(member.began, float(began)), ties_of(alert)
-                linked += self._overlapping(member, ties - member.ties)
+                member.told = max(member.told, float(parse_time(alert.time)))
+                linked += self._overlapping(member, ties - member.ties, stale)
                 self._tie(member, ties)
             elif heir := alert.evidence.get("merged_into"):
                 linked += [self._open[heir]] if heir in self._open else []
@@ -122,7 +132,7 @@ class Episodes:
         members = [
             MemberRecord(
                 *(m.incident, m.episode.name, m.episode.founded, m.number, m.depth),
-                *(m.began, m.ended, [(tie.node, tie.own) for tie in sorted(m.ties)]),
+                *(m.began, m.ended, m.told, [(tie.node, tie.own) for tie in sorted(m.ties)]),
             )
             for m in (*self._resolved.values(), *self._open.values())
         ]
@@ -133,15 +143,16 @@ class Episodes:
             self._forget(stale)
         self._count += 1
         episode = _Episode(episode_of(alert.incident), self._count)
-        member = _Member(alert.incident, episode, self._count, 0, math.inf, math.inf)
+        member = _Member(alert.incident, episode, self._count, 0, math.inf, math.inf, -math.inf)
         episode.members.add(member)
         self._open[alert.incident] = member
         return member
 
-    def _overlapping(self, member: _Member, ties: Iterable[Tie]) -> list[_Member]:
+    def _overlapping(self, member: _Member, ties: Iterable[Tie], stale: float) -> list[_Member]:
         """Return the incidents that meet one of some ties, and overlap a member in time."""
         met = set[_Member]().union(*(self._tied.get(t, ()) for tie in ties for t in tie.meets))
-        return [other for other in met if other.began < member.ended and member.began < other.ended]
+        until = min(member.ended, member.told + stale)
+        return [m for m in met if m.began < until and member.began < min(m.ended, m.told + stale)]
 
     def _link(self, member: _Member, others: list[_Member]) -> list[str]:
         """Merge a member's episode with those of some others, as far as `MAX_DEPTH` allows. Return

@@ -82,6 +82,11 @@ def test_a_chain_of_incidents_is_cut():
     assert sizes(told(*steps)) == [MAX_DEPTH + 1] * 3
 
 
+@pytest.mark.parametrize(("days", "wanted"), [(6, [2]), (8, [1, 1])])
+def test_an_old_standing_incident_does_not_swallow_a_new_one(days, wanted):
+    assert sizes(told(links("x", "ab", time=0), links("y", "bc", time=days * 86400))) == wanted
+
+
 def test_many_incidents_around_one_host_are_one_episode():
     ports = [
         edge | {"attrs": {"port": port, "rule": "x"}}
@@ -138,7 +143,7 @@ def random_alerts(draw, nodes):
 def joined_by(alerts, restart=lambda: False):
     joiner, plain = Episodes(), []
     for alert in alerts:
-        joiner.join([alert], lambda alert: {Tie(node, True) for node in alert.nodes})
+        joiner.join([alert], lambda alert: {Tie(node, True) for node in alert.nodes}, np.inf)
         plain.append(
             {key: getattr(alert, key) for key in ("incident", "episode", "merged_episodes")}
         )
