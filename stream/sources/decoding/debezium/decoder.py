@@ -3,8 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from itertools import repeat
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -32,6 +31,8 @@ from graphvigil.stream.sources.partitions.usage import mark_unmapped
 log = logging.getLogger(__name__)
 
 _WARNED = 20
+_AT_A_TIME = 250
+"""So many records' objects stay in the processor's cache from one step to the next."""
 _NO_TABLE = (
     "the row names no table, and no rule is for the one that ends its topic's name; add `table` to "
     "the `add.fields` of `ExtractNewRecordState`"
@@ -42,7 +43,7 @@ _LONE_TOMBSTONE = (
 )
 
 
-class MemoRecord(Record):
+class MemoRecord(Record, gc=False):
     """The events that a set-aside change has made, stored with it for a retry. They cannot be
     worked out again, since the row is remembered as having made them."""
 
@@ -77,23 +78,24 @@ class DebeziumDecoder:
         """Decode some records into a batch, with a row for each event and for each fault. One bad
         event does not refuse the others of its record."""
         drafts: list[Draft | None] = []
-        faults, unmapped, sizes = dict[int, str](), dict[int, str](), []
-        for index, effect in enumerate(effects := self._effects(records, now)):
+        faults, unmapped, sizes, snapshots = dict[int, str](), dict[int, str](), [], []
+        for index, effect in enumerate(self._effects(records, now)):
             start = len(drafts)
             drafts += effect.events
             if effect.faults or not effect.events:
                 faults |= dict(enumerate(effect.faults, len(drafts)))
                 drafts += [None] * max(len(effect.faults), 1)
-            if effect.unmapped and not (effect.events or effect.faults):
-                unmapped[index] = effect.unmapped
+                if effect.unmapped and not (effect.events or effect.faults):
+                    unmapped[index] = effect.unmapped
             for note in effect.notes:
                 records.notes.append((index, note))
             records.memos.append(MemoRecord(effect.events, len(effect.faults)))
             sizes.append(len(drafts) - start)
+            snapshots.append(effect.snapshot)
         batch = batch_of([event_of(draft) if draft else None for draft in drafts])
         batch["offset"][:] = np.repeat(np.arange(len(sizes)), sizes)
         # A snapshot says when it read a row, and not since when its node has been so.
-        read = np.repeat(np.array([effect.snapshot for effect in effects], float), sizes)
+        read = np.repeat(np.array(snapshots, float), sizes)
         batch["undated"][:] = (batch["op"] == NODE) & (batch["time"] == read)
         batch.refuse(faults, faults.__getitem__)
         return mark_unmapped(check(batch, now), unmapped)
@@ -102,46 +104,48 @@ class DebeziumDecoder:
         """Whether another partition has read a TRUNCATE that this one has yet to apply."""
         return bool(self._rows.truncations.pending())
 
-    def _effects(self, records: Records, now: float) -> list[Effect]:
-        """Read all the records, draft their events a table at a time, and follow them in order."""
-        arrivals = np.broadcast_to(records.arrivals, len(records.values)).tolist()
+    def _effects(self, records: Records, now: float) -> Iterator[Effect]:
+        """Yield each record's effect. A few hundred records at a time are read, have their events
+        drafted by table, and are followed in order."""
+        count = len(records.values)
+        arrivals = np.broadcast_to(records.arrivals, count).tolist()
+        keys, offsets = list(records.keys or [None] * count), _offsets(records)
         # A retry is committed apart from the partition, so its shares are apart too.
         part, expires = "retried" if records.retried else self._partition, now + self._horizon
-        effects = list(map(Effect, repeat(part, len(arrivals)), repeat(now), repeat(expires)))
         self._latest = max(self._latest, self._reached())
-        if effects and not records.retried:
-            self._rows.catch_up(effects[0])
-        changes, by_table = dict[int, Change](), defaultdict[str | None, list[int]](list)
-        for index, effect in enumerate(effects):
-            try:
-                if change := self._read(records, index, effect):
-                    changes[index] = change
-                    by_table[change.table].append(index)
-            except EventError as error:
-                effect.faults.append(str(error))
-        for table, indexes in by_table.items():
-            self._draft(table, indexes, changes, effects)
-        if records.retried and records.retried.memo:
-            self._retry(records, changes.get(0), arrivals[0], effects[0])
-            return effects
-        with self._rows.loading(list(changes.values())):
-            for index, change in changes.items():
-                self._follow(
-                    change, records.position(index).number, arrivals[index], effects[index]
-                )
-        return effects
+        for start in range(0, count, _AT_A_TIME):
+            indexes = range(start, min(start + _AT_A_TIME, count))
+            effects = {index: Effect(part, now, expires) for index in indexes}
+            if not (start or records.retried):
+                self._rows.catch_up(effects[0])
+            changes, by_table = dict[int, Change](), defaultdict[str | None, list[int]](list)
+            for index, effect in effects.items():
+                try:
+                    if fault := records.faults.get(index):
+                        raise EventError(fault)
+                    if change := self._read(records.values[index], keys[index], effect):
+                        changes[index] = change
+                        by_table[change.table].append(index)
+                except EventError as error:
+                    effect.faults.append(str(error))
+            for table, own in by_table.items():
+                self._draft(table, own, changes, effects)
+            with self._rows.loading(list(changes.values())):
+                if records.retried and records.retried.memo:
+                    self._retry(records, changes.pop(0, None), arrivals[0], effects[0])
+                for index, change in changes.items():
+                    self._follow(change, offsets[index], arrivals[index], effects[index])
+            yield from effects.values()
 
-    def _read(self, records: Records, index: int, effect: Effect) -> Change | None:
+    def _read(self, value: bytes | None, key: bytes | None, effect: Effect) -> Change | None:
         """Parse a record into a change of a table that some mapping reads, or else return None."""
-        if fault := records.faults.get(index):
-            raise EventError(fault)
-        if (change := change_of(records.values[index], self._drafter.times)) is None:
+        if (change := change_of(value, self._drafter.times)) is None:
             return None
         named = change.table
         if not named or ("." not in named and is_called(self._table, named)):
             change.table = self._table
         if change.op == "tombstone" or self._drafter.rules_for(change.table):
-            change.key = key_of(records.keys[index]) if records.keys else None
+            change.key = key_of(key)
             return self._identified(change)
         if not (named or change.source):
             raise EventError(_NO_TABLE)
@@ -173,7 +177,7 @@ class DebeziumDecoder:
         table: str | None,
         indexes: list[int],
         changes: dict[int, Change],
-        effects: list[Effect],
+        effects: dict[int, Effect],
     ) -> None:
         """Draft the events of one table's changes. A change whose ids cannot be read is taken out
         of `changes`, and its effect gets the reason."""
@@ -230,3 +234,12 @@ class DebeziumDecoder:
         if key is None and effect.events:  # then they were all made anew
             effect.events = [e for e in effect.events if e not in memo.events]
         effect.events[:0] = [e for n, e in enumerate(memo.events) if not parts or n in parts]
+
+
+def _offsets(records: Records) -> Sequence[int]:
+    """Return each record's offset. They rise, so the first and the last show if there is a gap."""
+    if count := len(records.values):
+        first, last = (records.position(index).number for index in (0, count - 1))
+        if last - first == count - 1:
+            return range(first, last + 1)
+    return [records.position(index).number for index in range(count)]
