@@ -2,24 +2,20 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from graphvigil.files.formats.header import EDGES
-from graphvigil.files.formats.sheets import parts_of
+from graphvigil.files.formats.sheets import parts_of, with_folders
 from graphvigil.files.tables.events import graph_tables
 from graphvigil.files.tables.table import Table, refuse_unknown_columns, table_among
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.settings.tables import RowFilter, TableSettings
+from graphvigil.stream.settings.tables import TableSettings
 
 PIECE = 1 << 20
 """The rows in a piece."""
@@ -64,16 +60,8 @@ def _selected(path: Path, options: TableSettings) -> Iterator[Table]:
         table = table_among({"": piece}, (EDGES,), plain, str(path))
         refuse_unknown_columns({table.name: table.header.names}, options)
         table, start = replace(table, lines=table.lines + start, _warned=warned), start + len(piece)
-        holding = {test: _holding(table, test) for test in options.where}
-        unmet -= {test for test, rows in holding.items() if rows.any()}
-        kept = np.ones(len(table), bool)
-        for column in table.columns:
-            own = [test for test in holding if table.named(test.column) is column]
-            if wanted := [holding[test] for test in own if test.equal]:
-                kept &= np.logical_or.reduce(wanted)
-            for test in own:
-                kept &= test.equal | ~holding[test]
-        if kept.any():
+        unmet = {test for test in unmet if not table.meeting([test]).any()}
+        if (kept := table.meeting(options.where)).any():
             found = True
             yield table.take(kept)
         del piece, table
@@ -83,26 +71,18 @@ def _selected(path: Path, options: TableSettings) -> Iterator[Table]:
         raise InputError(f"{path}: no row meets --where {', '.join(map(str, options.where))}")
 
 
-def _holding(table: Table, test: RowFilter) -> Array:
-    """Mark the rows that have a test's value in its column."""
-    column = table.named(test.column)
-    assert column is not None
-    codes, names = column.coded
-    return np.asarray(np.array([name == test.value for name in names], bool)[codes])
-
-
 def _pieces(path: Path) -> Iterator[pa.Table]:
     """Yield the rows of all parts in pieces, each with the columns and types of the whole."""
     from pyarrow import parquet
 
     try:
         parts = _parts(path)
-        empty = [_with_folders(parquet.read_schema(p).empty_table(), p, path) for p in parts]
+        empty = [with_folders(parquet.read_schema(p).empty_table(), p, path) for p in parts]
         held, rows = [blank := pa.concat_tables(empty, promote_options="permissive")], 0
         for part in parts:
             with parquet.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
                 for batch in file.iter_batches(max(1, PIECE // 16), use_threads=False):
-                    held.append(_with_folders(pa.Table.from_batches([batch]), part, path))
+                    held.append(with_folders(pa.Table.from_batches([batch]), part, path))
                     if (rows := rows + len(batch)) >= PIECE:
                         yield pa.concat_tables(held, promote_options="permissive")
                         held, rows = [blank], 0
@@ -110,15 +90,6 @@ def _pieces(path: Path) -> Iterator[pa.Table]:
             yield pa.concat_tables(held, promote_options="permissive")
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: cannot read it as Parquet: {str(error)[:200]}") from None
-
-
-def _with_folders(table: pa.Table, part: Path, root: Path) -> pa.Table:
-    """Add the columns that a part's folders give, such as `day=5`."""
-    for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(root).as_posix()):
-        text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        if name not in table.column_names:
-            table = table.append_column(name, pa.repeat(text, len(table)))
-    return table
 
 
 def _parts(path: Path) -> list[Path]:
