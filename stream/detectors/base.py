@@ -225,6 +225,11 @@ class Detector(ABC, Generic[_Options, _Record]):
     def record(self) -> _Record:
         """Return the detector's state, to be stored. It is called only between two jobs."""
 
+    def begin_record(self) -> Callable[[], _Record]:
+        """Return a function that gives `record`. Detectors on a cluster all begin before any is
+        waited for."""
+        return self.record
+
     @abstractmethod
     def restore(self, record: _Record, former: Setup[_Options]) -> bool:
         """Take over what still holds of the stored state of a detector of this name, whose setup

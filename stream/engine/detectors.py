@@ -140,9 +140,10 @@ class Detectors:
 
     def record(self) -> DetectorsRecord:
         """The detectors, as they are stored."""
+        begun = {detector: detector.begin_record() for detector in self}
         running = {
-            d.name: DetectorRecord(d.stored_as, d.incidents.record(), d.health.record(), d.record())
-            for d in self
+            d.name: DetectorRecord(d.stored_as, d.incidents.record(), d.health.record(), state())
+            for d, state in begun.items()
         }
         return DetectorsRecord(running, [(*key, last) for key, last in self._retired.items()])
 
