@@ -22,7 +22,7 @@ def api(tmp_path_factory):
 
 def first_of(page, api, kind):
     """From the list, by its filter and the keyboard."""
-    page.goto(api.url)
+    page.goto(f"{api.url}/#/incidents?open=")
     page.get_by_label("Kind").select_option(kind)
     expect(page.locator(".incidents li").first).to_be_visible()
     word = page.get_by_text(

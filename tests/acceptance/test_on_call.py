@@ -3,6 +3,8 @@
 The tests share one service and one Chromium.
 """
 
+import csv
+import re
 from itertools import count
 from threading import Event
 
@@ -11,11 +13,12 @@ import yaml
 from playwright.sync_api import expect
 
 from graphvigil.api import trials
-from graphvigil.stream.state import notes
 from graphvigil.stream.state.store import StateError
+from graphvigil.stream.state.triage import notes
 from graphvigil.stream.web import requests
 from tests.support import team
 from tests.support.running import eventually
+from tests.support.triage import of_node
 from tests.support.web import browsing, charted, chromium, drawn, fits, token_of
 
 pytestmark = pytest.mark.xdist_group("on_call")
@@ -107,6 +110,99 @@ def test_the_token_is_the_author_and_its_role_decides_what_is_offered(page, ring
     expect(page.locator("main button:not(.zoom *)")).to_have_count(0)
 
 
+def test_one_attack_is_one_episode_with_one_acknowledgement(page, api, ring):
+    first, _, last = ring["nodes"]
+    go(page, f"?node={first}")
+    row = page.locator(".incidents li")
+    expect(row).to_have_count(1)
+    expect(row).to_contain_text("2 incidents of 2 detectors")
+    expect(row.locator(".severity")).to_have_text("critical")
+    assert fits(page)
+    row.click()
+    expect(page.locator("h1")).to_have_text(ring["summary"])
+    assert set(page.locator(".timeline a").all_text_contents()) == {"rings", "large"}
+    assert all("sliced" in drawn(page)[node] for node in ring["nodes"])
+    slices = page.evaluate(
+        f"""{GRAPH}.nodes().map((n) =>
+            [n.data('node').id, [1, 2].map((i) => n.numericStyle(`pie-${{i}}-background-size`))])"""
+    )
+    legend = page.locator("figcaption span").all_text_contents()[:2]
+    assert dict(slices)[first] == [0.5, 0.5]
+    assert dict(zip(legend, dict(slices)[last], strict=True)) == {"rings": 1, "large": 0}
+    page.get_by_label("Note", exact=True).fill("both are mine")
+    button(page, "Acknowledge").click()
+    expect(page.locator(".incidents").get_by_text("✓ acknowledged")).to_have_count(2)
+    expect(page.locator(".timeline").get_by_text("both are mine")).to_have_count(1)
+    assert fits(page)
+    page.locator(".incidents li").last.click()
+    page.get_by_role("link", name="See the whole episode").click()
+    expect(button(page, "Undo")).to_be_visible()
+
+
+def test_severity_tags_and_runbooks_are_shown_filtered_and_exported(page, api, ring):
+    visit(page, ring)
+    expect(page.locator(".guidance")).to_contain_text("Money that comes back")
+    expect(page.get_by_role("link", name="Runbook")).to_have_attribute("href", ring["runbook"])
+    visit(page, of_node(api, ring["nodes"][0], detector="large"))
+    expect(page.locator(".guidance")).to_have_text("Runbook: Call the <b>payer</b>.")
+    page.get_by_role("link", name="fraud").click()
+    expect(page.get_by_label("Tag")).to_have_value("fraud")
+
+    go(page, f"incidents?node={ring['nodes'][0]}")
+    expect(page.locator("h1")).to_have_text("Incidents")
+    detectors = page.locator(".incidents strong")
+    for severity, tag in ("critical", ""), ("", "fraud"), ("", "aml"):
+        page.get_by_label("Severity").select_option(severity)
+        page.get_by_label("Tag").select_option(tag)
+        expect(detectors).to_have_count(2 if tag == "fraud" else 1)
+    expect(detectors).to_have_text("rings")
+    with page.expect_download() as saved:
+        button(page, "Export CSV").click()
+    rows = csv.DictReader(saved.value.path().read_text().splitlines())
+    assert [row["incident"] for row in rows] == [ring["incident"]]
+
+
+def test_a_silence_takes_two_clicks_and_is_listed_and_ended(page, api, ring):
+    visit(page, ring)
+    button(page, "Silence…").click()
+    assert fits(page)
+    button(page, "Silence").click()
+    expect(page.get_by_text("Silenced until")).to_be_visible()
+    (made,) = api.get("silences", active=True)["silences"]
+    assert (made["detector"], made["author"], made["open_incidents"]) == ("rings", "Tove", 1)
+    page.get_by_role("link", name="See the silences").click()
+    row = page.locator("tbody tr", has_text=f"rings at {made['node']}")
+    expect(row).to_contain_text("active")
+    assert fits(page)
+    button(row, "End now").click()
+    expect(row).to_contain_text("ended by Tove")
+
+    go(page, f"episode?id={ring['episode']}")
+    button(page, "Silence…").click()
+    button(page, "Silence").click()
+    expect(page.locator(".incidents").get_by_text("silenced until")).to_have_count(2)
+    for each in api.get("silences", active=True)["silences"]:
+        api("DELETE", f"silences/{each['id']}")
+
+
+def test_a_merge_keeps_the_acknowledgement_and_the_notes_in_sight(page, api):
+    a, b, c, d = (f"merging{next(_numbers)}" for _ in range(4))
+    incidents = []
+    for owner, owned in (a, b), (c, d):
+        api.post(team.payment(owner, owned, 0) | {"type": "OWNS"})
+        incidents.append(of_node(api, owner))
+    older, younger = incidents
+    seen = {"note": "calling the bank", "author": "Ola"}
+    api("PUT", f"incidents/{younger['incident']}/acknowledgement", json=seen)
+    api.post(team.payment(b, c, 0) | {"type": "OWNS"})
+    of_node(api, d, open=False)
+    go(page, f"incident?id={older['incident']}")
+    expect(page.locator(".timeline")).to_contain_text("the bank (on a merged incident)")
+    expect(page.locator(".card", has=page.locator(".triage"))).to_contain_text(
+        re.compile("✓.*Ola: calling the bank")
+    )
+
+
 def test_a_failed_save_stays_on_show_and_a_note_outlasts_leaving(page, api, ring, monkeypatch):
     def fail(*_):
         raise StateError("the disk is full")
@@ -162,7 +258,7 @@ def test_a_frozen_service_is_not_live(page, monkeypatch):
 
 
 def test_a_ring_is_a_rule_with_amounts_names_and_a_legend(page, ring):
-    go(page, f"?node={ring['nodes'][2]}")
+    go(page, f"incidents?node={ring['nodes'][2]}")
     expect(page.locator(".incidents .meta").get_by_text("rule", exact=True)).to_have_count(1)
     visit(page, ring)
     expect(page.locator(".meta").first).to_contain_text("ringsrule")

@@ -99,12 +99,11 @@ def test_what_is_firing_comes_first_with_a_count(page, api):
     api.post(calls(*pairs, op="remove_edge"))
     of_node(api, "brief-11", open=False)
     firing = api.get("incidents", open=True)["incidents"]
-    page.goto(api.url)
+    page.goto(f"{api.url}/#/incidents")
     expect(page.get_by_role("heading", name=f"Firing: {len(firing)}")).to_be_visible()
-    badges = page.locator(".incidents .badge").all_text_contents()
+    badges = page.locator(".incidents li > .badge").all_text_contents()
     assert badges[: len(firing) + 1].count("firing") == badges.count("firing") == len(firing)
     assert badges.count("resolved") >= 12
-    expect(page.get_by_text("All clear")).to_have_count(0)
 
 
 def test_signing_in_and_out_and_all_clear(page, tmp_path):
@@ -119,9 +118,9 @@ def test_signing_in_and_out_and_all_clear(page, tmp_path):
         expect(page.locator(".banner")).to_contain_text("loops waiting")
         quiet.post(triangle("t")[:2])
         expect(page.get_by_text("All clear")).to_be_visible()
-        page.route("**/incidents?*", lambda route: route.abort())
+        page.route("**/episodes?*", lambda route: route.abort())
         expect(page.get_by_text("All clear")).to_be_hidden()
-        page.unroute("**/incidents?*")
+        page.unroute("**/episodes?*")
         quiet.post(triangle("t"))
         expect(page.get_by_role("heading", name="Firing: 1")).to_be_visible()
         expect(page.get_by_text("All clear")).to_have_count(0)
@@ -223,9 +222,9 @@ def test_an_incident_that_merged_says_so(page, api):
     older, younger = opened(api, ("old-1", "old-2")), opened(api, ("young-1", "young-2"))
     api.post(calls(("old-2", "young-2")))
     of_node(api, "young-1", open=False)
-    page.goto(f"{api.url}/#/?node=young-1")
+    page.goto(f"{api.url}/#/incidents?node=young-1")
     page.locator(".incidents li", has=page.locator(".badge.merged")).click()
-    expect(page.locator(".meta .badge")).to_have_text("merged")
+    expect(page.locator(".meta .badge").first).to_have_text("merged")
     expect(page.locator(".badge.resolved")).to_have_count(0)
     link = page.get_by_role("link", name="Go to that incident")
     assert link.bounding_box()["y"] < page.locator("h1").bounding_box()["y"]

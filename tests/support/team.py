@@ -1,4 +1,4 @@
-"""A service that a team with named tokens works on, with two rules over payments, and a scan."""
+"""A service that a team with named tokens works on, with three rules and a scan."""
 
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -15,8 +15,21 @@ LARGE = "(payer)-[p:PAYS]->(payee) where p.amount > 9000"
 AMOUNTS = 12500.5, 8800, 8650.25
 NAMES = "Acme Trading", "J. Silva", "Nordic Import"
 DETECTORS = [
-    {"name": "rings", "subgraph": {"template": RING, "within": "30d", "alert": "any-match"}},
-    {"name": "large", "subgraph": {"template": LARGE, "within": "30d", "alert": "any-match"}},
+    {
+        "name": "rings",
+        "subgraph": {"template": RING, "within": "30d", "alert": "any-match"},
+        "severity": "critical",
+        "tags": ["fraud", "aml"],
+        "description": "Money that comes back to where it started.",
+        "runbook": "https://wiki.example.org/rings",
+    },
+    {
+        "name": "large",
+        "subgraph": {"template": LARGE, "within": "30d", "alert": "any-match"},
+        "tags": ["fraud"],
+        "runbook": "Call the <b>payer</b>.",
+    },
+    {"name": "partners", "subgraph": {"template": "(a)-[:OWNS]-(b)", "alert": "any-match"}},
     {"name": "refunds", "scan": {"stream": "refunds"}},
 ]
 BUSY = "branch-3"

@@ -9,15 +9,20 @@ import { address, aside, card, empty, fill, h, present } from "./dom.js";
 import { redraw } from "./drawing.js";
 import { changesPage } from "./pages/changes.js";
 import { detectorPage, detectorsPage } from "./pages/detectors.js";
+import { episodePage, episodesPage } from "./pages/episodes.js";
 import { incidentPage } from "./pages/incident.js";
 import { incidentsPage } from "./pages/incidents.js";
 import { nodePage } from "./pages/node.js";
 import { searchPage } from "./pages/search.js";
+import { silencesPage } from "./pages/silences.js";
 import { forgetDrafts } from "./pages/triage.js";
 import { watchlistPage } from "./pages/why.js";
 
 const PAGES = new Map([
-  ["", incidentsPage],
+  ["", episodesPage],
+  ["episode", episodePage],
+  ["incidents", incidentsPage],
+  ["silences", silencesPage],
   ["incident", incidentPage],
   ["detectors", detectorsPage],
   ["detector", detectorPage],
@@ -27,7 +32,7 @@ const PAGES = new Map([
   ["changes", changesPage],
 ]);
 /** By a page, the entry of the menu that it belongs under, if that is not its own. */
-const SECTIONS = { incident: "", detector: "detectors" };
+const SECTIONS = { episode: "", incident: "incidents", detector: "detectors" };
 const REFRESH_MS = 3000;
 const TYPING_MS = 250;
 const main = document.querySelector("main");
@@ -43,7 +48,7 @@ function open() {
     h("div", {}, aside("Loading…")),
   ];
   const parameters = new URLSearchParams(query);
-  const page = (PAGES.get(name) ?? incidentsPage)(parameters, () => update());
+  const page = (PAGES.get(name) ?? episodesPage)(parameters, () => update());
   let [shown, loading, again] = [null, false, false];
 
   async function update() {
@@ -94,7 +99,7 @@ function keepingFocus(change) {
 
 function failure({ status, message }) {
   if (status === 404)
-    return empty("Not found", message, " ", h("a", { href: "#/" }, "See the incidents"));
+    return empty("Not found", message, " ", h("a", { href: "#/" }, "See the episodes"));
   if (status === 503)
     return empty(
       "One moment",

@@ -3,6 +3,9 @@
 import { h } from "./dom.js";
 
 const NAMES = ["text", "muted", "line", "edge", "card", "accent", "alarm", "warning", "good"];
+/** The number of colours that tell detectors apart. */
+export const SLICES = 8;
+NAMES.push(...Array.from({ length: SLICES }, (_, i) => `slice-${i}`));
 
 class Drawing extends HTMLElement {
   connectedCallback() {

@@ -1,7 +1,7 @@
 // Draws a picture of the graph, by Cytoscape.js. Zooming moves the nodes apart, and keeps their size.
 
 import { address, exact, h, linking, number } from "./dom.js";
-import { drawing, keys, zoomButtons } from "./drawing.js";
+import { drawing, keys, SLICES, zoomButtons } from "./drawing.js";
 
 const LABELLED = 24;
 const SHARPNESS = 3;
@@ -11,7 +11,8 @@ const KM_A_DEGREE = 111.2;
 export const isMapped = (picture) => picture.nodes.every((node) => node.at || !node.inside);
 
 /** `marks` may have `unexpected` and `missing` pairs, the `blamed` node, and `cluster`, `map` and the
- * set of a cluster's `strongest` nodes; or `arrows`, each with a `source`, a `target`, a `type` and a `text`. */
+ * set of a cluster's `strongest` nodes; or `arrows`, each with a `source`, a `target`, a `type` and a `text`; or
+ * `detectors`, each of which gives a slice of its colour to the nodes that name it. */
 export function network(picture, marks, label, legend) {
   const caption = h("p", { class: "hover muted" });
   let zoom = () => {};
@@ -92,7 +93,7 @@ function elementsOf(picture, marks) {
   const edges = new Map();
   const plain = picture.edges.map((pair) => [
     pair,
-    pair.every((id) => inside.has(id)) ? "within" : "",
+    !marks.detectors && pair.every((id) => inside.has(id)) ? "within" : "",
   ]);
   for (const [pair, classes] of [
     ...plain,
@@ -117,6 +118,7 @@ function elementsOf(picture, marks) {
     data: {
       id: own.get(node.id),
       node,
+      ...(node.inside && marks.detectors && slicesOf(node.detectors, marks.detectors)),
       text:
         named.has(node.id) || nodes.length <= LABELLED
           ? (node.name || node.id) + (node.role ? ` (${node.role})` : "")
@@ -132,12 +134,19 @@ function elementsOf(picture, marks) {
     position: map ? projected(node, centre) : undefined,
     classes: [
       node.inside && "inside",
+      node.inside && marks.detectors && "sliced",
       node.id === blamed && "blamed",
       cluster && "cluster",
       strongest?.has(node.id) === false && node.inside && "lesser",
     ].filter(Boolean),
   }));
   return [...drawn, ...edges.values()];
+}
+
+function slicesOf(own, detectors) {
+  const sizes = Array(SLICES).fill(0);
+  for (const name of own) sizes[Math.min(detectors.indexOf(name), SLICES - 1)] += 100 / own.length;
+  return Object.fromEntries(sizes.map((size, i) => [`slice${i}`, size]));
 }
 
 /** North is up. Degrees are flattened around `centre`, and across the date line. */
@@ -171,6 +180,12 @@ function styleOf(colours) {
       "border-color": colours.card,
     },
     "node.inside.cluster.lesser": { "background-color": colours.warning, "z-index": 1 },
+    "node.sliced": Object.fromEntries(
+      Array.from({ length: SLICES }, (_, i) => [
+        [`pie-${i + 1}-background-color`, colours[`slice-${i}`]],
+        [`pie-${i + 1}-background-size`, `data(slice${i})`],
+      ]).flat(),
+    ),
     "node.blamed": { "border-width": 4, "border-color": colours.alarm, "z-index": 3 },
     "node.high": { "text-valign": "top", "text-margin-y": -3 },
     "node.crowded": { label: "" },

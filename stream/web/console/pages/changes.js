@@ -10,6 +10,11 @@ const OPERATIONS = {
   add_note: ["Added a note", "incident"],
   give_verdict: ["Gave a verdict", "incident"],
   withdraw_verdict: ["Took back a verdict", "incident"],
+  acknowledge_episode: ["Acknowledged", "episode"],
+  withdraw_episode_acknowledgement: ["Took back an acknowledgement", "episode"],
+  add_episode_note: ["Added a note", "episode"],
+  create_silence: ["Made a silence", "silences"],
+  end_silence: ["Ended a silence", "silences"],
   create_subscription: ["Created a subscription"],
   delete_subscription: ["Deleted a subscription"],
   try_rule: ["Tried a changed rule"],
@@ -23,7 +28,9 @@ export function changesPage(parameters) {
       : h("span", { class: "muted" }, "No named token");
   const subject = ({ operation, subject: id }) => {
     const page = OPERATIONS[operation]?.[1];
-    return page ? h("a", { href: address(page, { id }) }, `${page} ${id.slice(0, 8)}`) : id;
+    return page
+      ? h("a", { href: address(page, { id }) }, `${page.replace(/s$/, "")} ${id.slice(0, 8)}`)
+      : id;
   };
   const columns = [
     ["When", ({ at }) => time(at, zoneOf())],

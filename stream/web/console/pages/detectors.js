@@ -19,7 +19,7 @@ import {
 } from "../dom.js";
 import { attributeTable, matchTable } from "../findings.js";
 import { isOfRule, roleTable } from "../rules.js";
-import { conditionBadge, STARVING, VERDICTS } from "./status.js";
+import { conditionBadge, guidance, severityBadge, STARVING, tagLinks, VERDICTS } from "./status.js";
 import { trialCard } from "./trial.js";
 
 export const detectorsPage = () => ({
@@ -29,7 +29,7 @@ export const detectorsPage = () => ({
   render: (detectors) =>
     detectors.map((detector) => {
       const link = h("a", { href: address("detector", { name: detector.name }) }, detector.name);
-      return card([link, " ", conditionBadge(detector)], overview(detector));
+      return card([link, " ", conditionBadge(detector)], guidance(detector), overview(detector));
     }),
 });
 
@@ -47,6 +47,7 @@ export function detectorPage(parameters, refresh) {
     },
     render: ({ detector, top }) => [
       h("h1", {}, name, " ", conditionBadge(detector)),
+      guidance(detector),
       overview(detector),
       top ? subgraph(detector, top) : scan(detector, chosen, (i) => ((chosen = i), refresh())),
       detector.settings != null && mayTriage() && trial(detector.settings, detector.timezone),
@@ -69,7 +70,11 @@ function verdicts({ name, verdicts: counts }) {
     h(
       "dt",
       {},
-      h("a", { href: address("", { detector: name, verdict }) }, `${text}: ${counts[verdict]}`),
+      h(
+        "a",
+        { href: address("incidents", { detector: name, verdict }) },
+        `${text}: ${counts[verdict]}`,
+      ),
     ),
     h(
       "dd",
@@ -100,7 +105,7 @@ function verdicts({ name, verdicts: counts }) {
 function overview(detector) {
   const { name, open, problems, warm_up, last_event } = detector;
   const incidents = (query, text) =>
-    h("a", { href: address("", { detector: name, open: true, ...query }) }, text);
+    h("a", { href: address("incidents", { detector: name, open: true, ...query }) }, text);
   // The service raises the problems of sources and limits under its own name.
   const starved = problems.filter((problem) => STARVING.includes(problem));
   const own = problems.filter((problem) => !STARVING.includes(problem));
@@ -109,6 +114,8 @@ function overview(detector) {
     incidents({ kind: "health", ...query }, names.join(", ").replaceAll("_", " "));
   return facts({
     Kind: detector.method,
+    Severity: severityBadge(detector),
+    Tags: detector.tags.length > 0 && h("span", { class: "row choices" }, tagLinks(detector)),
     Template: detector.template,
     Rule: detector.rule || null,
     Matches: detector.matches?.toLocaleString("en"),

@@ -19,28 +19,42 @@ import {
 } from "../dom.js";
 import { caseList, clusterFinding, matchFinding, matchTable } from "../findings.js";
 import { isOfRule, onlySome, ruleFinding } from "../rules.js";
-import { detectorLink, statusBadge } from "./status.js";
+import { silencer } from "./silences.js";
+import { detectorLink, guidance, severityBadge, statusBadge, tagLinks } from "./status.js";
 import { timeline, triage } from "./triage.js";
 
 const CHANGES = { edge: "Edge added", remove_edge: "Edge removed", node: "Node changed" };
 /** A change in these must not have the pictures drawn anew. */
-const UNDRAWN = { acknowledged: null, note: null, notes: null, verdict: null };
+const UNDRAWN = {
+  acknowledged: null,
+  note: null,
+  notes: null,
+  verdict: null,
+  silenced_until: null,
+};
 
 export function incidentPage(parameters, refresh) {
   const path = `incidents/${encodeURIComponent(parameters.get("id") || "-")}`;
-  const controls = triage(path, refresh);
+  const [controls, silence] = [triage(path, refresh), silencer(refresh)];
   const finding = steady((incident) => ({ subgraph, cluster, health })[incident.kind](incident));
   return {
     title: "Incident",
     async load() {
       const [incident] = await Promise.all([get(path), askForBoundaries()]);
-      return incident;
+      const query = { episode: incident.episode, limit: 2 };
+      return { incident, joined: (await get("incidents", query)).incidents.length > 1 };
     },
-    render: (incident) => [
+    render: ({ incident, joined }) => [
       origin(incident),
       merges(incident),
       h("h1", { class: "sentence" }, incident.summary),
-      controls(incident),
+      guidance(incident),
+      joined &&
+        aside(
+          "Other incidents belong with this one. ",
+          h("a", { href: address("episode", { id: incident.episode }) }, "See the whole episode"),
+        ),
+      controls(incident, silence(incident, [incident])),
       incident.course != null && wholeCourse(incident),
       finding({ ...incident, ...UNDRAWN, course: incident.course != null }),
       card("Timeline", timeline(incident)),
@@ -60,7 +74,7 @@ function merges({ merged_into, absorbed }) {
       ),
     absorbed.length > 0 &&
       aside(
-        "Merged into this one, each with its own notes: ",
+        "Merged into this one, with their notes in its timeline: ",
         absorbed.map((id, i) => [i ? ", " : "", link(id, id.slice(0, 8))]),
       ),
   ];
@@ -74,8 +88,10 @@ function origin(incident) {
     "p",
     { class: "meta" },
     statusBadge(incident),
+    severityBadge(incident),
     h("strong", {}, detectorLink(detector)),
     h("span", {}, matched || incident.kind),
+    tagLinks(incident),
   );
 }
 

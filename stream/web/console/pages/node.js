@@ -55,12 +55,12 @@ export function nodePage(parameters, refresh) {
     ];
     fill(
       left,
-      neighbourhood(node.neighbourhood, node.degree),
-      near.count > 0 && neighbourList(near, page),
+      node.degree > 0 && neighbourhood(node.neighbourhood, node.degree),
+      near.count > 0 ? neighbourList(near, page) : why(),
     );
     fill(
       right,
-      why(),
+      near.count > 0 && why(),
       attributes.length > 0 && card("Attributes", table(columns, attributes)),
       node.counts
         .filter(({ periods }) => periods.length)

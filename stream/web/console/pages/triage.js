@@ -12,7 +12,7 @@ export function forgetDrafts() {
   for (const key of Object.keys(localStorage)) if (key.startsWith(DRAFT)) delete localStorage[key];
 }
 
-/** Returns `controls(incident)`.
+/** Returns `controls(subject, silence)`, for an incident or an episode and its `silencer`.
  *
  * No button turns into its opposite, so a second click can only say the same again. Whatever has
  * been typed goes with the next action, and the browser keeps it until the service has it. */
@@ -62,7 +62,7 @@ export function triage(path, refresh) {
     h("button", { id: "add" }, "Add note"),
   );
 
-  const buttons = steady((seen, given) => {
+  const buttons = steady((seen, given, judged) => {
     const verdicts = Object.entries(VERDICTS).map(([verdict, text]) =>
       button(verdict, text, ["PUT", "verdict", { verdict }], {
         "aria-pressed": `${verdict === given}`,
@@ -78,22 +78,26 @@ export function triage(path, refresh) {
         }),
         seen && button("undo", "Undo", ["DELETE", "acknowledgement"]),
       ),
-      h(
-        "div",
-        { class: "row", role: "group", "aria-label": "Verdict" },
-        h("span", { class: "muted spare" }, "Verdict"),
-        verdicts,
-        given != null && button("withdraw", "Clear", ["DELETE", "verdict"]),
-      ),
+      judged &&
+        h(
+          "div",
+          { class: "row", role: "group", "aria-label": "Verdict" },
+          h("span", { class: "muted spare" }, "Verdict"),
+          verdicts,
+          given != null && button("withdraw", "Clear", ["DELETE", "verdict"]),
+        ),
     ];
   });
   const [whole, bar] = [card(), h("div", { class: "triage" })];
 
-  return (incident) => {
+  return (incident, silence) => {
     const { acknowledged, verdict } = incident;
     author.hidden = me.name !== "";
-    if (mayTriage()) fill(bar, buttons(acknowledged != null, verdict), form);
-    else
+    if (mayTriage()) {
+      const [first, ...rest] = buttons(acknowledged != null, verdict, "verdict" in incident);
+      if (!first.contains(silence.button)) first.append(silence.button);
+      fill(bar, first, rest, form);
+    } else
       fill(
         bar,
         aside(
@@ -102,7 +106,7 @@ export function triage(path, refresh) {
           "Your token may only read.",
         ),
       );
-    return fill(whole, bar, lastNote(incident));
+    return fill(whole, bar, silence.panel, mergedAcknowledgement(incident), lastNote(incident));
   };
 }
 
@@ -111,6 +115,23 @@ const said = ({ author, note }) => [
   author !== "" && note !== "" && ": ",
   h("span", { class: "note" }, note),
 ];
+
+/** Someone may be at work on an incident that has since become a part of this one. */
+function mergedAcknowledgement({ acknowledged, absorbed = [], notes, timezone }) {
+  const last = (id) =>
+    notes.find(({ incident, action }) => incident === id && action.endsWith("acknowledged"));
+  const seen = absorbed.map(last).find((note) => note?.action === "acknowledged");
+  if (acknowledged != null || !seen) return null;
+  return h(
+    "p",
+    {},
+    "✓ An incident that merged into this one was acknowledged",
+    seen.author !== "" && [" by ", h("strong", {}, h("bdi", {}, seen.author))],
+    ", ",
+    time(seen.at, timezone),
+    ".",
+  );
+}
 
 /** Whoever takes an incident over should not have to scroll for it. */
 function lastNote({ notes, timezone }) {
@@ -127,22 +148,28 @@ function lastNote({ notes, timezone }) {
 }
 
 /** The newest first, by when each reached the service. An alert shows its own time. */
-export function timeline({ history, notes, timezone }) {
+export function timeline({ incident: own, history, notes, timezone }) {
   const entry = (at, mark, shown, what) => ({
     at: Date.parse(at),
     item: h("li", {}, mark, time(shown, timezone), h("span", {}, what)),
   });
-  const alerts = history.map(({ at, status, time, summary, merged_into: id }) =>
-    id
-      ? entry(at, badge("merged"), time, h("a", { href: address("incident", { id }) }, summary))
-      : entry(at, badge(status), time, summary),
+  const link = (id, text) => h("a", { href: address("incident", { id }) }, text);
+  const alerts = history.map(({ at, status, time, summary, merged_into, incident, detector }) =>
+    entry(at, badge(merged_into ? "merged" : status), time, [
+      detector != null && [link(incident, detector), ": "],
+      merged_into ? link(merged_into, summary) : summary,
+    ]),
   );
+  const whose = ({ incident }) =>
+    own != null &&
+    incident !== own &&
+    h("span", { class: "muted" }, " (on ", link(incident, "a merged incident"), ")");
   const marks = ({ action, verdict }) =>
     ({ unacknowledged: "undone", verdict: VERDICTS[verdict]?.toLowerCase() ?? "no verdict" })[
       action
     ] ?? action;
   const remarks = notes.map((note) =>
-    entry(note.at, badge(marks(note), "remark"), note.at, said(note)),
+    entry(note.at, badge(marks(note), "remark"), note.at, [said(note), whose(note)]),
   );
   const entries = [...remarks, ...alerts].sort((a, b) => b.at - a.at);
   return h(
