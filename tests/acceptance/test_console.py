@@ -20,16 +20,16 @@ def api(tmp_path_factory):
         yield Api(url)
 
 
-def first_of(page, api, kind):
+def first_of(page, api, word):
     """From the list, by its filter and the keyboard."""
     page.goto(f"{api.url}/#/incidents?open=")
-    page.get_by_label("Kind").select_option(kind)
-    expect(page.locator(".incidents li").first).to_be_visible()
-    word = page.get_by_text(
-        re.compile("^(outlier|rule)$") if kind == "subgraph" else kind, exact=True
-    )
-    expect(page.locator(".incidents li").filter(has_not=word)).to_have_count(0)
-    page.locator(".incidents a").last.press("Enter")
+    kind = "cluster" if word == "cluster" else "subgraph"
+    with page.expect_response(re.compile(f"incidents.*kind={kind}")):
+        page.get_by_label("Kind").select_option(kind)
+    rows = page.locator(".incidents li")
+    other = page.get_by_text("outlier" if word == "cluster" else "cluster", exact=True)
+    expect(rows.filter(has=other)).to_have_count(0)
+    rows.filter(has=page.get_by_text(word, exact=True)).locator("a").last.press("Enter")
     page.wait_for_url(re.compile("incident.id="))
     return api.get(f"incidents/{page.url.rpartition('=')[2]}")
 
@@ -37,7 +37,7 @@ def first_of(page, api, kind):
 @pytest.mark.parametrize("device", [{}, PHONE], ids=["laptop", "phone"])
 def test_from_the_list_to_both_kinds_of_incident(api, device):
     with browsing(api.url, **device) as page:
-        incident = first_of(page, api, "subgraph")
+        incident = first_of(page, api, "outlier")
         evidence, picture = incident["evidence"], drawn(page)
         expect(page.locator("h1")).to_have_text(incident["summary"])
         for kind in ("unexpected", "missing"):

@@ -245,7 +245,6 @@ def test_a_hung_service_is_not_live(page, api, monkeypatch):
     expect(page.locator("#outage")).to_be_hidden()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("device", ["desktop"], indirect=True)
 def test_a_frozen_service_is_not_live(page, monkeypatch):
     mended = Event()
@@ -331,7 +330,6 @@ def test_from_the_watch_list_to_why_a_node_has_not_alerted(page, api):
     expect(why.locator("td.figure").first).to_have_text(f"{then['observed']:g}")
 
 
-@pytest.mark.slow
 def test_a_changed_rule_is_tried_on_the_archive(page, ring, monkeypatch):
     monkeypatch.setattr(trials, "SECONDS", 600)
     go(page, "detector?name=large")

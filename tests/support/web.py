@@ -108,10 +108,11 @@ def drawn(page):
 
 def charted(page, nth=0):
     """A chart's data by its label."""
-    canvas = page.locator(".chart canvas").nth(nth)
-    return dict(
-        canvas.evaluate("(c) => Chart.getChart(c).data.datasets.map((d) => [d.label, d.data])")
-    )
+    script = """(nth) => {  // in one step, since a refresh may replace the canvas
+        const canvas = document.querySelectorAll('.chart canvas')[nth];
+        return canvas && Chart.getChart(canvas).data.datasets.map((d) => [d.label, d.data]);
+    }"""
+    return dict(eventually(lambda: page.evaluate(script, nth)))
 
 
 def fits(page):
