@@ -40,7 +40,12 @@ class Resident(Generic[_State]):
 
     def ask(self, question: Callable[[_State], _Result]) -> _Result:
         """Call a function on the state between two jobs, and return its result."""
-        return question(self._state)
+        return self.begin_asking(question)()
+
+    def begin_asking(self, question: Callable[[_State], _Result]) -> Callable[[], _Result]:
+        """Return a function that waits for what `ask` would return, so that many states can be
+        asked at once."""
+        return partial(question, self._state)
 
 
 class RemoteJob:
@@ -49,8 +54,6 @@ class RemoteJob:
 
     def __init__(self, send: Callable[[], None]) -> None:
         self.send, self.finish = send, Future[Finish]()
-        self.seconds = 0.0
-        """Once it has finished, its share of the time that the cluster took."""
 
     def __call__(self, _: Progress) -> Finish:
         """Send the job, and wait for it."""

@@ -42,6 +42,7 @@ class _Worker:
     started: float = 0.0
     awaited_until: float = 0.0
     abandoned: bool = False
+    on_cluster: bool = False
 
 
 class BackgroundJobs(Jobs):
@@ -54,7 +55,9 @@ class BackgroundJobs(Jobs):
         self._held_since = 0.0
         """When the next events began to wait for jobs."""
         self.seconds = 0.0
-        """The seconds that all jobs have taken together."""
+        """About the seconds that it would take to repeat all jobs so far. Jobs that overlap on a
+        cluster count once."""
+        self._last_return = 0.0
         self.returned = threading.Event()
         """Set whenever a job returns."""
 
@@ -89,10 +92,11 @@ class BackgroundJobs(Jobs):
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
         worker.started, lag = time.monotonic(), time.time() - detector.waiting_since
         worker.awaited_until = min(self._held_since, worker.started - lag) + _WAIT
+        worker.on_cluster = detector.setup.cluster is not None
         watch = (self._watch if timed else unwatched)(detector)
         if isinstance(job, RemoteJob):
             worker.result = job.finish
-            self._send(watch, job)
+            self._send(worker, watch, job)
         else:
             worker.result = Future[Finish]()
             worker.queue.put((watch, job, worker.result))
@@ -127,17 +131,24 @@ class BackgroundJobs(Jobs):
             worker.abandoned = True
             worker.queue.put(None)
 
-    def _send(self, watch: AbstractContextManager[Progress], job: RemoteJob) -> None:
-        watching = ExitStack()
+    def _send(
+        self, worker: _Worker, watch: AbstractContextManager[Progress], job: RemoteJob
+    ) -> None:
+        watching, started = ExitStack(), worker.started
         watching.enter_context(watch)
 
         def returned(_: object) -> None:
             watching.close()
-            self.seconds += job.seconds
+            self._count(worker, started)
             self.returned.set()
 
         job.finish.add_done_callback(returned)
         job.send()
+
+    def _count(self, worker: _Worker, started: float) -> None:
+        since = max(started, self._last_return) if worker.on_cluster else started
+        self._last_return = now = time.monotonic()
+        self.seconds += now - since
 
     def _serve(self, worker: _Worker) -> None:
         while work := worker.queue.get():
@@ -161,7 +172,7 @@ class BackgroundJobs(Jobs):
                     show(done, total)
 
                 finish = job(progress)
-            self.seconds += time.monotonic() - started
+            self._count(worker, started)
             result.set_result(finish)
         except Exception as error:
             result.set_exception(error)

@@ -50,10 +50,9 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The result of an order, the seconds that it took, and a new checkpoint if one was due."""
+    """The result of an order, and a new checkpoint if one was due."""
 
     result: Any
-    seconds: float
     checkpoint: bytes | None
 
 
@@ -111,9 +110,9 @@ class Host:
                         shelves = {excerpt: BorrowedShelf(excerpt, answer)}
                     arguments.append(shelves[excerpt].view())
                 result = pickle.loads(call.function)(*arguments)
-                held.seconds += (seconds := time.monotonic() - started)
+                held.seconds += time.monotonic() - started
                 held.size += len(call.function) + (len(excerpt.data) if excerpt else 0)
-            outcomes.append(Outcome(result, seconds, _checkpoint_if_due(held)))
+            outcomes.append(Outcome(result, _checkpoint_if_due(held)))
         return outcomes
 
 

@@ -72,23 +72,25 @@ class RemoteResident(Resident[_State]):
         """Return a job that runs on the host, and that takes the `unread` events with it."""
         job = RemoteJob(self._hosts.send)
 
-        def done(result: _Result, seconds: float) -> None:
-            job.seconds = seconds
+        def done(result: _Result) -> None:
             job.finish.set_result(partial(publish, result))
 
         call = Call(pickle.dumps(work), self._hosts.lender.excerpt(archive, unread))
         self._hosts.post(_Pending(self, call, archive, done, job.finish.set_exception))
         return job
 
-    def ask(self, question: Callable[[_State], _Result]) -> _Result:
-        """Call a function on the state, wherever that is, and wait for its result."""
+    def begin_asking(self, question: Callable[[_State], _Result]) -> Callable[[], _Result]:
+        """Have a function called on the state, wherever that is."""
         if self._checkpoint is None:
-            return super().ask(question)
+            return super().begin_asking(question)
         answer, call = Future[_Result](), Call(pickle.dumps(question), None)
-        done = lambda result, _: answer.set_result(result)  # noqa: E731
-        self._hosts.post(_Pending(self, call, None, done, answer.set_exception))
-        self._hosts.send()
-        return answer.result()
+        self._hosts.post(_Pending(self, call, None, answer.set_result, answer.set_exception))
+
+        def result() -> _Result:
+            self._hosts.send()
+            return answer.result()
+
+        return result
 
     def order(self, call: Call) -> Order:
         """Return the order for a call, with the state if the host lacks it."""
@@ -110,12 +112,12 @@ class RemoteResident(Resident[_State]):
 
 @dataclass(eq=False)
 class _Pending:
-    """A call that has yet to return. `done` takes its result and seconds, `failed` its error."""
+    """A call that has yet to return. `done` takes its result, and `failed` its error."""
 
     resident: RemoteResident[Any]
     call: Call
     archive: View | None
-    done: Callable[[Any, float], None]
+    done: Callable[[Any], None]
     failed: Callable[[Exception], None]
     fetched: int = 0
     """The bytes of the archive that it has asked for."""
@@ -262,10 +264,9 @@ class Link:
             return
         failure = hosts.failure if connection.workers else None
         connection.count(len(calls), on_cluster=bool(self.worker), failure=failure)
-        sharing = max(1, len(connection.workers)) if self.worker else 1
         for pending, outcome in zip(calls, outcomes, strict=True):
             pending.resident.note(pending.call, outcome.checkpoint)
-            pending.done(outcome.result, outcome.seconds / sharing)
+            pending.done(outcome.result)
 
     def _serve(self, request: Request, calls: list[_Pending]) -> list[Outcome]:
         def answer(asking: Asking) -> bytes:
