@@ -16,6 +16,7 @@ BENCHMARKS = {
     "endurance": "rules.endurance",
     "many-rules": "rules.many",
     "book": "book.book",
+    "large": "large.large",
     "arrivals": "arrivals.arrivals",
     "behind": "arrivals.behind",
     "decoys": "hiding.decoys",
@@ -72,6 +73,7 @@ BENCHMARKS = {
     "postgresql": "sources.postgresql",
     "restart": "state.restart",
     "dask": "state.dask",
+    "cluster": "cluster.detectors",
     "memory": "service.memory",
 }
 
