@@ -60,6 +60,9 @@ def test_from_the_list_to_both_kinds_of_incident(api, device):
             == incident["nodes"]
         )
         assert len(charted(page)["Observed"]) > len(incident["picture"]["series"]["observed"])
+        expect(page.get_by_text("The headline counts only the window")).to_be_visible()
+        if incident["status"] == "resolved" and not incident["merged_into"]:
+            expect(page.get_by_text("counts each node only from the period")).to_be_visible()
         assert fits(page)
 
         page.get_by_role("link", name="login-burst").click()
@@ -82,7 +85,7 @@ def test_a_new_alert_arrives_and_a_name_stays_text(api):
     events = [node(MARKUP, 1), *(node(name, i / 100) for i, name in enumerate("pqrst"))]
     with browsing(api.url) as page:
         page.add_init_script("setInterval = () => {}")  # so that only the stream can bring it
-        page.goto(api.url)
+        page.goto(f"{api.url}/#/incidents")
         expect(page.get_by_role("status")).to_have_text("Live")
         expect(page.locator(".incidents li").first).to_be_visible()
         api.post(events + [{"op": "edge", "source": a, "target": b} for a, b in pairs])

@@ -57,7 +57,7 @@ export function incidentPage(parameters, refresh) {
       controls(incident, silence(incident, [incident])),
       incident.course != null && wholeCourse(incident),
       finding({ ...incident, ...UNDRAWN, course: incident.course != null }),
-      card("Timeline", timeline(incident)),
+      card("Timeline", timeline(incident), lastingTotal(incident)),
     ],
   };
 }
@@ -187,6 +187,16 @@ function cluster(incident) {
     evidence.cases != null && caseList(evidence.cases, evidence.new_cases, evidence.case_count),
   ];
 }
+
+/** The alert that ends a cluster has a total of its own, which differs from that of the course. */
+const lastingTotal = ({ course, status, merged_into }) =>
+  course != null &&
+  status === "resolved" &&
+  merged_into == null &&
+  aside(
+    "“While it lasted” counts each node only from the period in which it joined. ",
+    `“Observed in all”, ${number(course.total_observed)}, counts every node from the cluster's beginning.`,
+  );
 
 function wholeCourse(incident) {
   const { course, timezone: zone } = incident;
