@@ -45,15 +45,14 @@ ALTER TABLE register ADD COLUMN description TEXT;
 ALTER TABLE register ADD COLUMN runbook TEXT;
 CREATE INDEX register_by_episode
     ON register (episode, detector, kind, severity, status, acknowledged, opened, time);
-CREATE TABLE episodes (episode TEXT PRIMARY KEY, number INTEGER, firing INTEGER, severity INTEGER,
-    agreeing INTEGER, incident_count INTEGER, open_count INTEGER, acknowledged TEXT,
-    opened TEXT, time TEXT, lead TEXT, detectors TEXT, kinds TEXT, tags TEXT) WITHOUT ROWID;
+CREATE TABLE episodes (number INTEGER PRIMARY KEY, episode TEXT UNIQUE, firing INTEGER,
+    severity INTEGER, agreeing INTEGER, incident_count INTEGER, open_count INTEGER,
+    acknowledged TEXT, opened TEXT, time TEXT, lead TEXT, detectors TEXT, kinds TEXT, tags TEXT);
 CREATE INDEX episodes_by_rank ON episodes (firing, severity, agreeing, number);
-CREATE INDEX episodes_by_number ON episodes (number);
 CREATE TABLE merged_episodes (episode TEXT PRIMARY KEY, heir TEXT);
 CREATE INDEX merged_episodes_by_heir ON merged_episodes (heir);
 """
-_LONE_EPISODES = """INSERT INTO episodes SELECT episode, number, status != 'resolved', severity,
+_LONE_EPISODES = """INSERT INTO episodes SELECT number, episode, status != 'resolved', severity,
     1, 1, status != 'resolved', acknowledged, opened, time, incident,
     char(10) || json_quote(detector) || char(10), char(10) || json_quote(kind) || char(10), tags
     FROM register"""

@@ -26,7 +26,7 @@ _LISTED = (
 )
 _CONDITIONS = {
     "episode": "episode = ?",
-    "is_open": "(firing = 1) = ?",
+    "is_open": "firing = ?",
     "acknowledged": "(acknowledged IS NOT NULL) = ?",
     "min_severity": "severity >= ?",
     "tag": has("tags"),
@@ -126,6 +126,7 @@ def count_open(store: Store, **wanted: Any) -> int:
 def _where(wanted: Mapping[str, Any]) -> tuple[str, list[object]]:
     given = {key: value for key, value in wanted.items() if value is not None}
     given |= {key: packed([given[key]]) for key in given.keys() & {"tag", "detector", "kind"}}
+    given |= {key: int(given[key]) for key in given.keys() & {"is_open"}}
     given |= {key: SEVERITIES.index(given[key]) for key in given.keys() & {"min_severity"}}
     return " AND ".join(["TRUE", *map(_CONDITIONS.__getitem__, given)]), list(given.values())
 
