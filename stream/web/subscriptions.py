@@ -24,6 +24,7 @@ class NewSubscription(Subscription):
     """A subscription as in the configuration, except that it cannot name a file of the service's
     machine."""
 
+    model_config = pydantic.ConfigDict(defer_build=False)  # or the first request logs a warning
     name: str = pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 ._-]*$", max_length=200)
     file: SkipJsonSchema[Any] = None
 

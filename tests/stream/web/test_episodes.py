@@ -87,8 +87,9 @@ def test_an_incident_shows_what_was_said_of_those_that_merged_into_it(location, 
     with serving(tmp_path, state=location, detectors=RULES, retention="1s") as api:
         names = [raised(api, links("x", pair))[0]["incident"] for pair in ("ab", "cd", "ef", "gh")]
         api("PUT", f"incidents/{names[2]}/acknowledgement", json={"note": "mine", "author": "a"})
-        for events in (links("x", "de"), links("x", "bc"), unlinks("gh")):
-            raised(api, events)
+        raised(api, links("x", "de"))
+        raised(api, links("x", "bc"))
+        api.post(unlinks("gh"))
         eventually(lambda: len(listed(api)) == 1)  # once the last has been pruned
         (note,) = api.get(f"incidents/{names[0]}")["notes"]
         assert listed(api, "incident_count") == [3]
