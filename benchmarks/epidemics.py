@@ -156,16 +156,12 @@ def faint(choices, trials):
 
 ABLATIONS = {
     "Nothing": {},
-    "The slow reference": {"slow_reference": False},
     "The fast levels": {"memories": (250, 250, 250)},
     "The guard band": {"guard": 1},
-    "Shrinking toward neighbours": {"neighbours": False},
     "The period's say in the common level": {"caution": 1e9},
     "The longer tail of one count": {"wild": 0},
     "Errors that last": {"persistence": 0},
-    "Sizes calibrated apart": {"sizes": (16,)},
-    "Discs": {"discs": False},
-    "The handicap of large shapes": {"handicap": 0},
+    "Single nodes calibrated apart": {"sizes": (16,)},
     "Calibration by history": {"model_credit": 1e9, "plausible": 0, "tail_credit": 1e9},
 }
 

@@ -1,6 +1,7 @@
 """The real streams as a scan reads them, and outbreaks planted into them."""
 
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analysis.backtest import USUAL_OVER, patch, trial
 from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.detectors.scan.detector import ScanDetector
+from graphvigil.stream.detectors.scan.reporting.incidents import is_wide
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_time
@@ -33,9 +35,10 @@ def readings_of(settings, files):
 def history(name, **scan):
     """A data set's counts, with the default settings but for its period."""
     tables, files = {}, [DATA / name / "counts.csv"]
-    scan["period"] = "7d" if name in WEEKLY else "1d"
+    scan["period"] = "1d" if name.endswith("covid") else "7d"
     if name == "ilinet":
         scan["origin"], tables["columns"] = "2010-10-03", {"denominator": "patients"}
+    tables |= {"strata": ["age"]} if name == "berlin_norovirus" else {}
     files += [DATA / name / "corrections.csv"] * (name == "us_covid")
     detectors = [{"name": "d", "scan": {"stream": "s", **scan}}]
     graph = {"edges": edges} if (edges := DATA / name / "edges.csv").exists() else {}
@@ -55,6 +58,8 @@ class Run:
     alerts: list = field(default_factory=list)
     firing: dict = field(default_factory=dict)
     """By the date of each period that could alert, the nodes that were then in an incident."""
+    local: dict = field(default_factory=dict)
+    """The same, without any incident that reports a rise of all nodes."""
     found: dict = field(default_factory=dict)
     """By kind of outbreak, whether each was found."""
 
@@ -95,6 +100,8 @@ def run(settings, readings, outbreaks=None, trials=0, start=0):
         if scanner.ready:
             day = format_time(settings.periods.start(reading.period + 1))[:10]
             result.firing[day] = {node for i in scanner.incidents.open for node in i.nodes}
+            local = filterfalse(is_wide, scanner.incidents.open)
+            result.local[day] = {node for incident in local for node in incident.nodes}
     return result
 
 

@@ -17,8 +17,12 @@ class Control:
 
     # Baseline
     settled: int = 7
-    """The periods that a scan must learn before its expected counts are worth scanning against."""
+    """The periods that a scan must learn before it can tell an outlier from its own error."""
     warm_up: int = 21
+    """The periods during which a new scan expects a wider range of counts."""
+    widening: float = 0.1
+    """The relative variance that is added to a level halfway through the warm-up."""
+    first_scanned: int = 4
     """The periods that a scan must learn before it may raise an alert."""
     guard: int = 8
     """The guard band: the latest periods, which the slow reference and dispersion have yet to
@@ -28,24 +32,15 @@ class Control:
     memories: tuple[float, ...] = (5, 20, 250)
     """The memories of a node's moving averages, in periods. The last is the slow reference's."""
     common_memories: tuple[float, ...] = (2, 6, 25, 150)
-    loss_memory: float = 50
-    """The memory, in periods, of the forecast errors by which the moving averages are mixed."""
     loss_weights: tuple[float, float] = (0.5, 3.0)
     """The weights of a node's own forecast errors, and of all nodes' mean, in mixing its
     averages."""
     prior_batches: tuple[float, float] = (0.03, 4.0)
-    """The least and the most batches of counts that the neighbours' level is worth as a node's
+    """The least and the most batches of counts that the level of all nodes is worth as a node's
     prior."""
-    fallen: float = 3
-    """A node's past is forgotten once its slow level is surely this many times its fastest
-    average."""
-    arrival_memory: int = 5
-    """The number of recent periods whose new nodes show what to expect of the next new node."""
     crowd: int = 10
     """The fewest nodes that count as a crowd: of newcomers in a period, or in a lasting
     incident."""
-    neighbours: bool = True
-    """Whether a node's level is shrunk toward its neighbours', and not toward the whole graph's."""
     cycle_turns: float = 14
     """The number of days, weeks or years that a daily, weekly or yearly cycle remembers."""
     ordinary: float = 3.5
@@ -63,8 +58,6 @@ class Control:
     """A count is capped at this many standard deviations above its forecast before it is learnt."""
     permuted: int = 28
     """The periods over which the permutation model takes its totals."""
-    delay_memory: float = 20
-    """The memory, in periods, of how late a node's counts come."""
     silent_node: float = 8.0
     silent_feed: float = 13.0
     """A node's zero, or a feed's silence, is missing data once its chance is below e to minus
@@ -93,13 +86,8 @@ class Control:
     """The share of the variance beyond Poisson's that lasts through a window."""
 
     # Candidates
-    slow_reference: bool = True
-    sizes: tuple[int, ...] = (1, 2, 4, 8, 16)
+    sizes: tuple[int, ...] = (1, 16)
     """The size limits of connected sets. The best set under each limit is calibrated apart."""
-    small: int = 4
-    """The largest size limit that is spared the `handicap`. Discs, which are few, are spared
-    too."""
-    discs: bool = True
     seeds: int = 40
     """Sets grow from this many nodes, or from one in that many if those are more."""
     hub_degree: tuple[int, float] = (10, 4)
@@ -114,8 +102,6 @@ class Control:
     first_replicates: int = 60
     edge: float = 0.1
     """The share of the highest best scores that counts as the tail of their distribution."""
-    handicap: float = 1.5
-    """A large shape of cluster gets e to minus this of the false alarms that a small one gets."""
     outbreaks: float = 20
     """The number of highest real scores passed over as outbreaks when real and simulated are
     compared. The comparison is at no quantile below the median or in the tail."""
@@ -124,19 +110,12 @@ class Control:
     compared."""
     tail_credit: float = 3
     """The number of real peaks that simulation is worth in fitting the tail of the best scores."""
-    plausible: float = 3
+    plausible: float = 6
     """A peak of surprise further than this beyond the start of the tail is taken for an
-    outbreak."""
+    outbreak. It lies well past the threshold, so that marginal alarms teach the tail too."""
     heavy: float = 1e12
     """The surprise past which the tail of best scores is taken as a power law, and not
     exponential."""
-    alarm_memory: float = 1.2
-    """The memory of the count of recent alarms, as a multiple of the scan's recurrence."""
-    alarm_credit: float = 1
-    """The threshold rises once recent alarms, plus one, exceed those due by chance by this many."""
-    clear: float = 10
-    """An alarm this many times rarer than it need be is a clear outbreak, and raises no
-    threshold."""
 
     # Outbreaks
     quiet: int = 3
@@ -145,16 +124,12 @@ class Control:
     """An incident stays open until its outbreak would have brought this many extra cases."""
     going_on: float = 2.7
     """The log-likelihood ratio that keeps an incident open. Chance passes it once in 100."""
-    mild: float = 2
     drift: float = 4
-    """A rise below `mild` times may be an error of the baseline. Where counts are far from
+    """A rise below `surge` times may be an error of the baseline. Where counts are far from
     Poisson's, it needs up to `drift` times more."""
     raised: float = 1.5
-    """An incident stays open while its counts are this many times those expected, and
-    significantly high by the Poisson law."""
-    borne_out: float = 10.0
-    """The log-likelihood ratio with which a later period proves that an incident was no false
-    alarm."""
+    """An incident stays open while its counts are significantly high by the Poisson law, and this
+    many times those expected or nearer its own level than the old one."""
     joining: float = 4.0
     """The log-likelihood ratio that a nearby node needs in order to join an open incident."""
     accepted: int = 26
@@ -165,6 +140,8 @@ class Control:
 
 
 FLOWS = Control(
+    first_scanned=21,
+    widening=0,
     memories=(5, 20, 150),
     outlier=15,
     spread_credit=15,
@@ -172,6 +149,7 @@ FLOWS = Control(
     burst=200,
     wild=0,
     outbreaks=0,
+    plausible=3,
     heavy=3,
 )
 """The parameters for counts of edge events, whose bursts are far wilder than their usual noise.

@@ -23,7 +23,7 @@ from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.times import DAY, format_duration, format_time
+from graphvigil.stream.events.times import DAY, WEEK, format_duration, format_time
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def command(
         raise InputError(f"{output}: {error.strerror}") from None
     if arguments := _one_scan(found, tables):
         log.info(
-            "Wrote %s. Its scan learns from %d periods, and these counts have fewer. "
+            "Wrote %s. Its scan warms up for %d periods, and these counts have fewer. "
             "To scan them once:",
             *(output, WARM_UP),
         )
@@ -133,6 +133,14 @@ def _service(found: Survey, folder: Path) -> Iterator[str]:
             for i, (key, value) in enumerate(rule.items()):
                 yield f"      {' ' if i else '-'} {key}: {_quoted(value)}"
     yield _SUBSCRIPTIONS
+
+
+def _is_rare(times: set[float]) -> bool:
+    """Whether counts at these times span over a year, and leave as many days empty as under one
+    case a day would."""
+    days = {time // DAY for time in times}
+    span = max(days, default=0) - min(days, default=0)
+    return span > 365 and len(days) < (1 - 1 / math.e) * span
 
 
 def _periods_in(times: set[float]) -> float:
@@ -224,12 +232,15 @@ def _scan(name: str, counted: list[str], times: set[float], among: int) -> Itera
     """Yield the lines of a scan detector. It gets its share of one false alarm in 100 periods,
     `among` so many scans of one input."""
     period = period_for(times)
+    rare = period == DAY and counted[0].startswith("stream") and _is_rare(times)
     yield f"  - name: {_quoted(name)}"
     yield "    scan:"
     yield from (f"      {line}" for line in counted)
-    yield f"      period: {format_duration(period)}"
+    if rare:
+        yield "      # Cases are under one a day, so it takes weeks to gather a telling number."
+    yield f"      period: {format_duration(period := WEEK if rare else period)}"
     clocks = np.array(sorted(times)) % DAY
-    daily = period >= DAY and not ((clocks > SLACK) & (clocks < DAY - SLACK)).any()
+    daily = period >= DAY and not rare and not ((clocks > SLACK) & (clocks < DAY - SLACK)).any()
     if daily and len(times) and np.ptp(clocks) > DAY / 2:
         yield "      # The times lie on both sides of midnight in UTC, so periods start at noon."
         yield "      origin: 1970-01-01T12:00"

@@ -72,7 +72,7 @@ def command(
     for detector in engine.detectors:
         if detector.status()["state"] == "warming-up":
             log.warning(
-                "%s was still warming up at the end, and so could raise no alert.", detector.name
+                "%s was still warming up at the end, and so may have missed much.", detector.name
             )
     entries = incidents.entries()
     if form != "json":

@@ -126,12 +126,18 @@ def teach(
     counts: Array,
     exposure: Array,
     noise: Array,
+    claimed: tuple[Array | float, Array | float] = (0.0, 0.0),
 ) -> None:
     """Update several cycles with a period's counts, each with what the others leave unexplained. A
-    cycle starts to learn only once the shorter ones have turned."""
+    cycle starts to learn only once the shorter ones have turned.
+
+    The year also learns the counts and exposures that incidents have `claimed`, or a season that
+    had once raised an alert would do so every year.
+    """
     factors = [cycle.factors(calendar, noise) for cycle in cycles]
     for i, cycle in enumerate(cycles):
         others = np.prod(factors[:i] + factors[i + 1 :], axis=0)
-        cycle.learn(control, calendar, counts, exposure * others, noise)
+        more, longer = claimed if cycle.phase < 0 else (0.0, 0.0)
+        cycle.learn(control, calendar, counts + more, (exposure + longer) * others, noise)
         if not cycle.has_turned(calendar):
             break

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
@@ -38,7 +38,7 @@ class Dispersion:
     def of(self, control: Control, means: Array) -> Array:
         """Return each node's variance-to-mean ratio for a count with the given mean."""
         factor = (self.own[0] + control.spread_credit) / (self.own[1] + control.spread_credit)
-        return np.asarray(np.maximum(1.0, self._common(means) * factor))
+        return np.asarray(np.maximum(1.0, self.shared(means) * factor))
 
     def learn(self, control: Control, counts: Array, means: Array, pace: float) -> None:
         """Update the dispersion with one period's counts. A node with a mean of 0 is passed over.
@@ -61,10 +61,11 @@ class Dispersion:
             unit = information.sum() / (information / usual**2).sum()
             moments = kept * self.moments + rows * (information * unit / usual**2) @ rows.T
             self.terms = _fitted(moments, control.spread_credit / 2 * unit / self.batch**2)
-        self.moments, factors = moments, (1 + excess) / self._common(means)
+        self.moments, factors = moments, (1 + excess) / self.shared(means)
         self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
 
-    def _common(self, means: Array) -> Array:
+    def shared(self, means: Array) -> Array:
+        """Return the variance-to-mean ratio that all nodes share, without their own factors."""
         a, b, c = self.terms
         return np.asarray(1 + a + b * np.sqrt(means) + c * means)
 
@@ -79,5 +80,5 @@ def _fitted(moments: Array, ridge: float) -> Array:
     square = moments[:3, :3] + np.diag([0, ridge, ridge])
     scale = np.sqrt(np.diag(square)) + 1e-150
     root = np.linalg.cholesky(square / np.outer(scale, scale) + 1e-2 * np.eye(3))
-    solution = optimize.nnls(root.T, np.linalg.solve(root, moments[:3, 3] / scale))[0]
+    solution = scipy.optimize.nnls(root.T, np.linalg.solve(root, moments[:3, 3] / scale))[0]
     return np.asarray(solution / scale)

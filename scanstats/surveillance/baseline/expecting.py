@@ -3,7 +3,6 @@
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
@@ -12,7 +11,7 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, sizes_of
 
 
-def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
     """Add a period that has just closed as a row. No later period has any say in it.
 
     Raises `ScanError` if it can have no expected counts.
@@ -23,7 +22,8 @@ def expect(design: Design, baseline: Baseline, seen: Observed, graph: Map) -> Ro
         raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
     now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
     _take_denominators(control, baseline, seen.denominators)
-    row, given = _forecast(control, baseline, seen, graph), ~np.isnan(seen.baselines)
+    row, given = _forecast(control, baseline, seen), ~np.isnan(seen.baselines)
+    row.wide = seen.wide
     _judge_silence(design, baseline, row, seen)
     row.unknown |= (seen.denominators == 0) & (row.counts == 0)
     if not learnt:
@@ -52,7 +52,7 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
     if design.source != "learnt":
         row.common[:] = counts.sum() / (base @ row.levels[FAST] + TINY)
     elif design.adjusted and row.number:
-        _fit_common(control, baseline, row, counts, base * baseline.now.proven)
+        _fit_common(design, baseline, row, counts, base * baseline.now.proven)
     if design.relative or row.backlog:
         means = baseline.due(FAST, row)
         factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
@@ -88,18 +88,18 @@ def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
     return np.asarray((row.counts == 0) & (surprise > control.silent_node))
 
 
-def _forecast(control: Control, baseline: Baseline, seen: Observed, graph: Map) -> Row:
+def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
     levels, guarded = baseline.levels, baseline.rows[len(baseline.rows) - baseline.guarded :]
     totals = (row.for_common() for row in guarded)
     outlook, common = baseline.common.expect(control, seen.calendar, totals)
     batch = baseline.spreads[FAST].batch
-    prior, credit = levels.prior(control, graph, batch, ~np.isnan(baseline.denominators))
+    prior, credit = levels.prior(control, batch, ~np.isnan(baseline.denominators))
     prior = prior if baseline.periods else np.ones(len(prior))
     guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
     baseline.now.guesses = guesses, common
     counting = sum(row.counts * row.taught for row in guarded) > 0
     baseline.now.proven = counting | (baseline.ages >= control.revised)
-    baseline.now.doubt = batch / (levels.sums[0, -1] + credit)
+    baseline.now.doubt = baseline.doubt(control, credit, baseline.periods)
     both = np.array([levels.mixed(control, guesses), levels.slow(prior, credit)])
     row = baseline.row(control, seen.calendar, outlook, seen.counts, both)
     _expect_newcomers(control, baseline, row)
@@ -112,7 +112,7 @@ def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
     A node is first seen because it counts. So each is expected to count what is typical of
     newcomers, unless far more come than usual.
     """
-    recent = baseline.rows[::-1][: control.arrival_memory]
+    recent = baseline.rows[::-1][: int(control.memories[0])]
     if not recent or not (new := baseline.ages == 0).any():
         return
     cohorts = [earlier.counts[baseline.ages == age] for age, earlier in enumerate(recent, 1)]
@@ -178,16 +178,23 @@ def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Arra
     return np.asarray(shares * learnt / (shares @ row.base + TINY))
 
 
-def _fit_common(control: Control, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
-    """Move the forecast of the common level toward the counts, as far as is ordinary."""
-    common, outlook = baseline.common, row.outlook
+def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+    """Move the forecast of the common level toward the counts, as far as is ordinary.
+
+    Once an incident has reported a rise of all nodes, the level is whatever the counts show.
+    """
+    control, common, outlook = design.control, baseline.common, row.outlook
     for reference in (SLOW, FAST):
         means = row.levels[reference] * base * outlook.forecast
         noise = baseline.dispersion(control, reference, means)
         row.ratio = common_ratio(counts, means, noise)
         row.common[reference] = common.corrected(control, outlook, row.ratio)
+        if row.wide and (rise := row.ratio.value):  # The first pass had the noise of a lower level.
+            noise = baseline.dispersion(control, reference, means * rise)
+            rise *= common_ratio(counts, means * rise, noise).value or 1.0
+            row.common[reference] = outlook.forecast * rise
     common.note(row.calendar, float(row.common[SLOW]))
-    if row.number >= control.warm_up:
+    if row.number >= design.first_scanned and not row.wide:
         limits = common.limits(control, row.calendar, outlook, row.ratio)
         row.everywhere = bool(row.common[SLOW] > limits[SLOW])
         row.common[:] = np.minimum(row.common, limits)

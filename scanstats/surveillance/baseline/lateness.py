@@ -28,7 +28,7 @@ class Lateness:
     def learn(self, control: Control, timely: Array, late: dict[int, Array]) -> None:
         """Learn delays from a period's `timely` counts, and the `late` ones that came with it, by
         delay."""
-        kept = 1 - 1 / control.delay_memory
+        kept = 1 - 1 / control.memories[1]
         late = {lag: more for lag, more in late.items() if lag < control.guard and more.any()}
         if late:
             self.sums = np.pad(self.sums, ((0, control.guard - len(self.sums)), (0, 0)))
@@ -44,7 +44,7 @@ class Lateness:
             return np.empty((0, self.sums.shape[1]), np.float32)
         # A young stream has had fewer chances to show its longer delays.
         chances = np.maximum(1, self.periods - np.arange(len(self.sums)))
-        sums = self.sums / (1 - (1 - 1 / control.delay_memory) ** chances[:, None])
+        sums = self.sums / (1 - (1 - 1 / control.memories[1]) ** chances[:, None])
         credit = control.prior_batches[1]
         sums += credit * sums.sum(axis=1, keepdims=True) / (sums.sum() + TINY)
         shares = sums.cumsum(axis=0) / (sums.sum(axis=0) + TINY)

@@ -32,7 +32,7 @@ def learn(design: Design, baseline: Baseline, watched: Array) -> None:
             _learn_errors(control, baseline, row, after)
         baseline.guarded -= 1
     permuted = control.permuted * (design.source == "permutation")
-    while len(rows) > max(design.window - 1, control.guard, permuted - 1):
+    while len(rows) > max(design.window, control.guard, permuted - 1):
         old = rows.pop(0)
         common = float(old.common[FAST])
         baseline.past[old.period] = Past(common, old.missing, np.flatnonzero(old.reported))
@@ -74,8 +74,10 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
         volumes += taught * (row.denominators - volumes) / control.memories[1]
         baseline.volumes = np.where(np.isnan(baseline.denominators), np.nan, volumes)
     if baseline.cycles:
-        plain = taught * row.turned_out * (row.denominators if len(row.denominators) else 1.0)
-        teach(baseline.cycles, control, row.calendar, lesson.counts, plain, noise)
+        plain = row.turned_out * (row.denominators if len(row.denominators) else 1.0)
+        capped = np.clip(row.counts, 0, control.surge * row.means(SLOW))
+        claimed = capped * row.reported, plain * (row.reported & ~row.unknown)
+        teach(baseline.cycles, control, row.calendar, lesson.counts, taught * plain, noise, claimed)
     if row.number >= control.settled:
         common.learn_bias(control, lesson.counts.sum(), row.levels[SLOW] @ lesson.exposures)
     age = baseline.ages - baseline.guarded
@@ -106,6 +108,7 @@ def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Ro
     taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
     taught &= ~far(after) if after else True
     taught &= ~row.reported if row.number < control.settled else True  # Nothing caps it yet.
+    taught &= ~row.reported if after and after[-1].wide else True  # It was no error of the nodes'.
     baseline.running = far([row])
     counts = np.nan_to_num(row.lesson) if row.number < control.settled else row.counts
     for reference, spread in enumerate(baseline.spreads):

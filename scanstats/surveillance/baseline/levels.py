@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.arrays import Map, taken
+from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, deviance
 
@@ -67,7 +67,7 @@ class Levels:
         """Forget the past of a series that has surely fallen far below its slow level. An outbreak
         that was learnt, in the warm-up or as a new level, would hide the next that grows."""
         counts, exposures = self.sums
-        most = control.fallen * ceiling(counts[0], dispersion, control.ordinary)
+        most = control.surge * ceiling(counts[0], dispersion, control.ordinary)
         fallen = counts[-1] * exposures[0] > most * exposures[-1]
         self.sums[..., fallen] = self.sums[:, :1, fallen]
 
@@ -100,28 +100,23 @@ class Levels:
     def judge(self, control: Control, guesses: Array, lesson: Lesson, sizes: Array) -> None:
         """Record the loss of each of the `guesses` on a period, under negative binomials of
         `sizes`."""
-        self.losses *= 1 - 1 / control.loss_memory
+        self.losses *= 1 - 2 / control.spread_memory
         for losses, guess in zip(self.losses, guesses, strict=True):
             loss = deviance(lesson.counts, guess * lesson.exposures, sizes)
             losses += np.minimum(loss, 2 * control.jolt)
 
-    def prior(
-        self, control: Control, graph: Map, batch: float, rates: Array
-    ) -> tuple[Array, float]:
-        """Return the neighbours' level that each node is shrunk toward, and the counts that it is
+    def prior(self, control: Control, batch: float, rates: Array) -> tuple[Array, float]:
+        """Return the overall level that each node is shrunk toward, and the counts that it is
         worth.
 
-        It is worth more, the more alike the series are. This is Marshall's (1991) local estimator.
+        It is worth more, the more alike the series are. This is Marshall's (1991) global estimator.
 
         The series that are `rates` and those that are plain counts say nothing of each other.
         """
         (counts, exposures), (least, most) = self.sums[:, -1], control.prior_batches
         prior = np.empty(len(counts))
         for like in (like for like in (rates, ~rates) if like.any()):
-            own = counts * like, exposures * like
-            overall = (own[0].sum() + batch / 2) / (own[1].sum() or 1.0)
-            near = [around(graph, sums)[like] * control.neighbours for sums in own]
-            prior[like] = (near[0] + most * batch) / (near[1] + most * batch / overall)
+            prior[like] = (counts[like].sum() + batch / 2) / (exposures[like].sum() or 1.0)
         alike = prior * exposures
         weight = 1 / (alike + batch) ** 2
         spread = weight @ ((counts - alike) ** 2 - batch * counts) / (weight @ alike**2 + TINY)
@@ -131,9 +126,3 @@ class Levels:
         sums *= 1 - lesson.pace * self.rates[:, None]
         sums[0] += lesson.counts
         sums[1] += lesson.exposures
-
-
-def around(graph: Map, values: Array) -> Array:
-    """Return, for each node, the sum of its neighbours' values."""
-    sums = np.add.reduceat(np.append(values[graph.neighbours], 0), graph.starts[:-1])
-    return np.asarray(sums * (graph.starts[1:] > graph.starts[:-1]))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
-from graphvigil.scanstats.arrays import Map, taken
+from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
 from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion
@@ -38,10 +38,17 @@ class Design(NamedTuple):
         """Whether counts are judged against the nodes' own levels, and so by both references."""
         return self.adjusted and self.source == "learnt"
 
+    @property
+    def first_scanned(self) -> int:
+        """The periods that are learnt before any is scanned. That takes the whole warm-up for a
+        test that cannot widen, and for periods within a day, where no width covers the morning."""
+        early = self.learns_levels and len(self.rhythm.cycles) < 2
+        return self.control.first_scanned if early else self.control.warm_up
+
     def scans(self, row: Row) -> bool:
         """Whether a period has expected counts that are sound enough to scan it against."""
         given = len(row.stated) or self.source == "population"
-        return bool(given or row.number >= self.control.settled)
+        return bool(given or row.number >= min(self.control.settled, self.first_scanned))
 
 
 @dataclass
@@ -115,6 +122,8 @@ class Baseline:
         """Build an empty baseline, which has seen no node and no period."""
         control, rhythm = design.control, design.rhythm
         cycles = [Cycle.new(*cycle, i) for i, cycle in enumerate(rhythm.cycles)]
+        if rhythm.year < 367:  # Shorter periods are too many for a node's level to span a year.
+            cycles.append(Cycle.new(max(1, min(26, int(rhythm.year))), rhythm.year, -1))
         return cls(Levels.new(control.memories), cycles, Common.new(control, rhythm))
 
     def reindex(self, control: Control, sources: Array, targets: Array) -> None:
@@ -152,13 +161,34 @@ class Baseline:
         error."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
 
+    def doubt(self, control: Control, credit: float, periods: int) -> Array:
+        """Return the relative variance of each node's level after so many `periods`, with a prior
+        worth `credit` counts. It is wider in the warm-up, when little is known of the noise."""
+        youth = max(0.0, control.warm_up / max(1, periods) - 1)
+        sampling = self.spreads[FAST].batch / (self.levels.sums[0, -1] + credit)
+        return np.asarray(sampling + control.widening * youth)
+
+    def learn_claimed(self, nodes: Array) -> None:
+        """Learn some nodes' claimed counts in the guard band after all, as shares of each period's
+        total. The rise that they were claimed for has turned out to be everywhere."""
+        for row in self.rows[-self.guarded :]:
+            exposures, claimed = row.base * ~row.unknown, np.zeros(len(row.counts), bool)
+            claimed[nodes], counts = row.reported[nodes], np.maximum(row.counts, 0)
+            common = counts.sum() / (exposures @ row.levels[SLOW] + TINY)
+            self.levels.revise(counts * claimed, exposures * claimed * common, 0)
+
+    def accept_everywhere(self, control: Control) -> None:
+        """Make the common level of the last periods the usual one from now on."""
+        recent = [row.turned_out / row.outlook.seasonal for row in self.rows[-control.guard :]]
+        sums = self.common.levels.sums
+        sums[0] = sums[1] * np.median(recent)
+
     def resume(self, design: Design) -> None:
         """Set the working values again for a second look at the periods that have been learnt."""
         control, newest = design.control, self.rows[-1]
         batch, rates = self.spreads[FAST].batch, ~np.isnan(self.denominators)
-        no_map = Map(np.zeros(len(rates) + 1, np.int64), np.empty(0, np.int32))
-        credit = self.levels.prior(control, no_map, batch, rates)[1]
-        doubt = batch / (self.levels.sums[0, -1] + credit) * (design.source == "learnt")
+        doubt = self.doubt(control, self.levels.prior(control, batch, rates)[1], newest.number)
+        doubt *= design.source == "learnt"
         doubt *= np.isnan(newest.stated) if len(newest.stated) else 1
         self.now = Pass(newest.period, self.lateness.arrived(control), doubt)
 
@@ -166,6 +196,7 @@ class Baseline:
         """Make `levels` the normal levels of these nodes from now on."""
         sums = self.levels.sums
         sums[0][:, nodes] = sums[1][:, nodes] * levels
+        self.rows[-1].reported[nodes] = True  # No window holds them to a level from before.
 
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array

@@ -1,7 +1,7 @@
 """The forms of one period's data: as the baseline model is given it, and as it keeps it."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Observed(NamedTuple):
     """The number of nodes that reported in the period, if only a zero."""
     vouched: bool
     """Whether the feed is known to have been running."""
+    wide: bool
+    """Whether an open incident reports a rise of all nodes."""
     baselines: Array
     denominators: Array
     population: Array
@@ -78,6 +80,8 @@ class Row:
     """The common level in hindsight, which the nodes' levels are learnt against."""
     everywhere: bool = False
     """Whether all nodes rose together in the period by more than is ordinary."""
+    wide: bool = False
+    """Whether an incident already reports such a rise, so that `common` has all of it."""
     missing: bool = False
     backlog: int = 0
     """The number of missing periods just before this one, whose counts it may hold."""
@@ -99,19 +103,24 @@ class Row:
         if len(self.denominators):
             self.denominators = taken(self.denominators, sources, 1)
 
-    def means(self, reference: int, levels: Array | None = None, floor: float = 0) -> Array:
+    def means(self, reference: int, levels: Array | None = None) -> Array:
         """Return each node's expected count in the whole period, by a reference or by other
-        `levels`. No result is below `floor` times the node's mean over the cycles."""
+        `levels`."""
         levels = self.levels[reference] if levels is None else levels
         means = self.common[reference] * self.base.astype(float) * levels
-        if floor:
-            least = floor * self.outlook.usual / self.outlook.seasonal * levels
-            means = np.maximum(
-                means, least * self.denominators if len(self.denominators) else least
-            )
         if len(self.stated):
             means = np.where(np.isnan(self.stated), means, self.stated)
         return np.asarray(means * self.factor * ~self.unknown)
+
+    def blank(self, period: int) -> "Row":
+        """Return a row of the same nodes for another period, in which nothing is known."""
+        calendar, nobody = self.calendar._replace(period=period), np.zeros(len(self.counts), bool)
+        nothing: dict[str, Any] = {"counts": nobody * 0.0, "reported": nobody, "unknown": ~nobody}
+        return replace(self, calendar=calendar, stated=self.stated[:0], number=0, **nothing)
+
+    def as_usual(self) -> "Row":
+        """Return the period as it would be expected without a rise of all nodes."""
+        return replace(self, common=np.full(2, self.outlook.usual)) if self.wide else self
 
     def state(self, means: Array) -> None:
         """Replace the period's learnt expected counts by `means`, wherever those are not NaN."""
@@ -129,7 +138,9 @@ class Row:
     def claimed(self) -> bool:
         """Whether an incident accounts for the period's rise of all nodes, which is then not
         learnt."""
-        return self.everywhere and bool(3 * self.counts[self.reported].sum() > self.counts.sum())
+        return self.wide or (
+            self.everywhere and bool(3 * self.counts[self.reported].sum() > self.counts.sum())
+        )
 
     @property
     def pace(self) -> float:

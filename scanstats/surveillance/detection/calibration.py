@@ -21,13 +21,8 @@ class Calibration:
     seen: Array = field(default_factory=lambda: np.empty((0, 0, 0, 0), np.float32))
     """The best scores of real periods by channel, as multiples of where the simulated tail
     began."""
-    periods: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """The number of each period in `seen`."""
     extent: list[float] = field(default_factory=list)
     """The graph's size and activity when the replicates were last all replaced."""
-    alarms: float = 0.0
-    due: float = 0.0
-    """Decayed counts of the recent incidents, and of those that chance alone should have opened."""
 
     def replicates_wanted(
         self, control: Control, channels: tuple[int, int], extent: list[float], period: int
@@ -41,17 +36,7 @@ class Calibration:
         if not alike or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
             self.simulated, self.extent = self.simulated[:0], extent
             return control.first_replicates
-        return 4 if len(self.simulated) < control.history / 2 else period % 2
-
-    def count(self, control: Control, alpha: float, p_value: float | None) -> None:
-        """Count a period toward the recent rate of alarms, with the p-value of any incident it
-        opened.
-
-        One far past the bar says little of where the bar should be, and must not hide the next.
-        """
-        kept = 1 - alpha / control.alarm_memory
-        alarm = p_value is not None and p_value > alpha / control.clear
-        self.alarms, self.due = kept * self.alarms + alarm, kept * self.due + alpha
+        return 2 if len(self.simulated) < control.history / 2 else period % 2
 
     def extend(self, windows: int, shapes: int) -> None:
         """Make room in the history for further channels. A longer window starts with the past of
@@ -64,14 +49,8 @@ class Calibration:
     def add_replicates(self, control: Control, scores: Array) -> None:
         self.simulated = _appended(self.simulated, scores, control.history)
 
-    def learn(self, control: Control, period: int, relative: Array) -> None:
+    def learn(self, control: Control, relative: Array) -> None:
         self.seen = _appended(self.seen, relative[None], control.history)
-        self.periods = np.append(self.periods, period)[-len(self.seen) :]
-
-    def excuse(self, first: int, last: int) -> None:
-        """Forget the periods that led up to an outbreak, now that later ones have borne it out."""
-        kept = (self.periods < first) | (self.periods > last)
-        self.seen, self.periods = self.seen[kept], self.periods[kept]
 
 
 def _appended(old: Array, new: Array, most: int) -> Array:
@@ -104,29 +83,24 @@ class Bar:
     """The thresholds and p-values for one period's best scores, worked out in three steps.
 
     1. Simulation puts all channels on one scale, by where the tail of each begins and how fast it
-       falls. The tail of a best score is close to exponential (Abrams and others, 2010). The
-       `large` shapes get a smaller share of the false alarms.
+       falls. The tail of a best score is close to exponential (Abrams and others, 2010).
     2. A channel whose real scores run higher than simulated ones is deflated by that factor, as in
        genomic control (Devlin and Roeder, 1999).
     3. The highest channel is held to the peaks over a threshold of the real periods (Davison and
-       Smith, 1990), with simulation as the prior. If incidents still open too often, the
-       bar rises until they do not.
+       Smith, 1990), with simulation as the prior.
     """
 
-    def __init__(
-        self, control: Control, past: Calibration, references: int, large: Array, alpha: float
-    ) -> None:
+    def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
         self._control, self._alpha = control, alpha
-        self._steer = max(1.0, (past.alarms + 1) / (past.due + control.alarm_credit)) ** 2
         scores = np.sort(past.simulated, axis=0).astype(float)
         top = max(2, int(control.edge * len(scores)))
         edges, beyond = scores[-top - 1], scores[-top:] - scores[-top - 1]
         self._scales = (beyond.sum(axis=(0, 1)) + 1) / ((beyond > 0).sum(axis=(0, 1)) + 1)
-        self._edges, handicaps = np.maximum(edges, self._scales), control.handicap * large
-        highest = ((past.simulated - self._edges) / self._scales - handicaps).max(axis=(1, 2))
+        self._edges = np.maximum(edges, self._scales)
+        highest = ((past.simulated - self._edges) / self._scales).max(axis=(1, 2))
         # With this, minus the log of a simulated period's p-value is its surprise.
         shift = math.log(len(scores) / top / math.sqrt(references)) - np.sort(highest)[-top - 1]
-        self._shifts, shape = shift - handicaps, (references, *edges.shape)
+        self._shift, shape = shift, (references, *edges.shape)
         seen = past.seen if past.seen.shape[1:] == shape else np.empty((0, *shape))
         # The guard band keeps a growing outbreak from raising its own bar.
         self._seen = seen[: len(seen) - min(control.guard, len(seen) // 2)] * self._edges
@@ -151,9 +125,7 @@ class Bar:
     def surprises(self, scores: Array) -> Array:
         """Put the scores of all channels on one scale, on which the highest is a standard
         exponential."""
-        plain = (scores / self._inflation - self._edges) / self._scales + self._shifts
-        heavy = self._control.heavy
-        return np.asarray(np.minimum(plain, heavy * np.log1p(abs(plain) / heavy)))
+        return self._tamed(self._standardised(scores))
 
     def p_value(self, surprise: float) -> float:
         """Return the chance that a period with no outbreak reaches this surprise in some
@@ -165,22 +137,32 @@ class Bar:
         """By channel, the score that is just significant."""
         heavy = self._control.heavy
         needed = heavy * math.expm1(min(self._tail.surprise(self._alpha) / heavy, 50))
-        plain = self._edges + self._scales * (needed - self._shifts)
+        plain = self._edges + self._scales * (needed - self._shift)
         return np.asarray(np.maximum(plain, 1e-9) * self._inflation)
+
+    def _standardised(self, scores: Array) -> Array:
+        slopes = 1 / (self._inflation * self._scales)
+        return np.asarray(scores * slopes + (self._shift - self._edges / self._scales))
+
+    def _tamed(self, surprises: Array) -> Array:
+        """Put high surprises on a log scale, where the tail of the scores is a power law."""
+        heavy = self._control.heavy
+        return np.asarray(np.minimum(surprises, heavy * np.log1p(abs(surprises) / heavy)))
 
     @cached_property
     def _tail(self) -> Tail:
         """The tail fitted to real periods' surprises, without peaks so far out as to be
         outbreaks."""
         control, credit = self._control, self._control.tail_credit
-        seen = self.surprises(self._seen).max(axis=(1, 2, 3))
+        seen = self._tamed(self._standardised(self._seen).max(axis=(1, 2, 3)))
         share = max(2 * control.edge, min(0.9, 2 * self._alpha))
         top = int(min(share * len(seen), (share / 4 + self._alpha) * len(seen) + 15))
         start = max(0.0, float(np.sort(seen)[-top - 1])) if len(seen) >= 50 else -math.log(share)
         # A run of high periods would open one incident, so only its peak counts.
         firsts = np.flatnonzero(np.diff(seen > start, prepend=False) & (seen > start))
         peaks = np.maximum.reduceat(seen, firsts) - start if len(firsts) else np.empty(0)
+        peaks = peaks[:-1] if len(peaks) and seen[-1] > start else peaks  # It may be an outbreak.
         peaks = peaks[peaks < control.plausible + max(0.0, -math.log(share) - start)]
         count = len(peaks) + credit
-        share = self._steer * count / (len(seen) + credit / share)
+        share = count / (len(seen) + credit / share)
         return Tail(start, share, float(peaks.sum() + credit) / count, count)

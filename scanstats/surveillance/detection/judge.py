@@ -79,7 +79,7 @@ class Judge:
         if self._testing.replicates:
             return None
         windows, alpha = self._windows, self._testing.alpha
-        return Bar(self._control, self._calibration, windows.references, windows.large, alpha)
+        return Bar(self._control, self._calibration, windows.references, alpha)
 
     def inflation(self, reference: int) -> float:
         """Return how many times higher than chance a single node's scores run, by a reference."""
@@ -139,16 +139,11 @@ class Judge:
             trace[length] = round(float(scores[:, i].flat[at]), 6), needed
         return trace
 
-    def borne_out(self, period: int) -> None:
-        """Remove from the calibration the periods that led up to an incident now proved an
-        outbreak."""
-        self._calibration.excuse(period - self._control.guard, period)
-
     def learn(self) -> None:
         """Add the highest scores of all this period's searches to the history."""
         if self.bar:
             relative = self.bar.relative(np.asarray(self._highest))
-            self._calibration.learn(self._control, self._windows.period, relative)
+            self._calibration.learn(self._control, relative)
 
     def _tested(self, scores: Array) -> tuple[float, Array]:
         """Return the p-value of the highest score, and how far each score is above its

@@ -3,22 +3,22 @@
 import math
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import Map, taken
-from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import SLOW, TINY, Control
+from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.windows import Windows
 
 
-def from_its_start(windows: Windows, found: Found) -> Found:
-    """Return a cluster with its window narrowed, or widened, to the period in which it began."""
+def from_its_start(control: Control, windows: Windows, found: Found) -> Found:
+    """Return a cluster with its window narrowed, or widened, to the period in which it began. That
+    is sought within the guard band, or twice as far back as the window reaches."""
     view, ages = windows.only(found.parts), [windows.period - r.period + 1 for r in windows.rows]
-    ages.reverse()
+    ages = [age for age in ages[::-1] if age <= max(2 * found.length, control.guard)]
     strengths = [view.strength(found.reference, age, found.nodes) for age in ages]
     return replace(found, length=ages[int(np.round(strengths, 9).argmax())])
 
@@ -26,8 +26,6 @@ def from_its_start(windows: Windows, found: Found) -> Found:
 class Pace(NamedTuple):
     """How an open incident has gone so far."""
 
-    opened: int
-    """The period in which it opened."""
     since: int
     """The periods since it last stood out."""
     excess: float
@@ -41,23 +39,29 @@ class Pace(NamedTuple):
 
 
 def followed(
-    control: Control, windows: Windows, judge: Judge, nodes: Array, pace: Pace
+    control: Control,
+    windows: Windows,
+    judge: Judge,
+    nodes: Array,
+    pace: Pace,
+    *,
+    alone: bool = True,
 ) -> Found | None:
     """Return the nodes of an open incident that are still high, or None if the incident is quiet.
 
     Showing that known nodes are still high needs far less evidence than finding a cluster anywhere.
-    Nodes that have not been high of late drop out.
+    With `alone`, one high node is enough. Nodes that have not been high of late drop out.
     """
     strongest, reference, length, by_node = 0.0, 0, 1, windows.of_rates
     lengths = sorted({1, min(pace.since, pace.telling(control, windows))})
     for r, n in product(range(windows.references), lengths):
         strength = windows.strength(r, n, nodes)
-        if by_node:
+        if by_node and alone:
             counts, means = windows.adjusted(r, n)
-            alone = windows.ratios(counts[nodes], means[nodes]).max() - np.log(len(nodes))
-            strength = max(strength, alone)
+            single = windows.ratios(counts[nodes], means[nodes]).max() - np.log(len(nodes))
+            strength = max(strength, single)
         observed, expected = (part[nodes].sum() for part in windows.sums(r, n))
-        if observed < control.mild * expected:
+        if observed < control.surge * expected:
             beyond_poisson = 1 - windows.adjusted(r, n)[1][nodes].sum() / expected
             strength /= judge.inflation(r) * (1 + control.drift * beyond_poisson)
         if strength > strongest:
@@ -71,8 +75,6 @@ def followed(
         )
         lately = windows.ratios(counts[nodes], means[nodes])
         nodes = nodes[lately + windows.ratios(news[nodes], levels[nodes]) > 1e-9]
-    if strongest > control.borne_out:
-        judge.borne_out(pace.opened)
     p = judge.p_value_of(reference, len(nodes), windows.strength(reference, length, nodes))
     return Found(nodes, reference, length, p)
 
@@ -110,21 +112,30 @@ class Stays:
     """Each node's counts and exposures in its incident, summed with a short memory and a long
     one."""
 
+    @classmethod
+    def of_one(cls) -> Self:
+        """Build the stays of a single series, such as the total of all nodes."""
+        return cls(np.zeros(1, np.int32), np.zeros((2, 2, 1), np.float32))
+
     def reindex(self, sources: Array) -> None:
         self.periods, self.sums = taken(self.periods, sources), taken(self.sums, sources)
 
-    def settled(self, control: Control, row: Row, watched: Array) -> tuple[Array, Array]:
-        """Add a period. Returns the `watched` nodes that have long been steady, and their new
-        levels."""
+    def settled(
+        self, control: Control, counts: Array, exposures: Array, watched: Array, high: Array
+    ) -> tuple[Array, Array]:
+        """Add a period's counts. Returns the `watched` nodes that have long been steady and are
+        still `high`, and their new levels."""
         self.periods = (self.periods + 1) * watched
         self.sums *= watched
         if not watched.any():
             return self.periods[:0], np.empty(0)
         self.sums *= 1 - 1 / np.array([[control.guard], [control.accepted]], np.float32)
-        self.sums[0] += np.maximum(row.counts, 0) * watched
-        self.sums[1] += row.base * row.turned_out * watched
+        self.sums[0] += np.maximum(counts, 0) * watched
+        self.sums[1] += exposures * watched
         nodes = np.flatnonzero(self.periods > control.accepted - control.guard)
         recent, whole = self.sums[0][:, nodes] / (self.sums[1][:, nodes] + TINY)
+        few = self.sums[0][0, nodes] < control.telling  # So few recent counts show no trend.
+        recent = np.where(few, whole, recent)
         trends = recent / (whole + TINY)
         if len(nodes) >= control.crowd:  # Any that were left behind would stand out once it ended.
             shared = np.median(trends)
@@ -132,7 +143,7 @@ class Stays:
         # Noise makes even a climb look level now and then, so it must for a whole guard band.
         self.periods[nodes[trends > control.steady[1]]] = control.accepted - control.guard
         done = (self.periods[nodes] >= control.accepted) & (trends >= control.steady[0])
-        done &= (row.reported | (row.counts > control.raised * row.means(SLOW)))[nodes]
+        done &= high[nodes]
         steep = trends * control.steady[0] > 1  # The stay counts from the end of such a climb.
         anew = nodes[done | steep]
         self.periods[anew], self.sums[..., anew] = 0, 0

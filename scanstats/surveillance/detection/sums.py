@@ -1,5 +1,6 @@
 """Observed and expected counts over the windows that end with one period."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
+from graphvigil.scanstats.surveillance.control import SLOW, TINY
 from graphvigil.scanstats.surveillance.counts import as_poisson
 
 Sums = tuple[Array, Array]
@@ -18,111 +19,209 @@ Sums = tuple[Array, Array]
 
 
 class Cells(NamedTuple):
-    """A series' recent periods, as arrays by period and node."""
+    """A series' recent periods, as arrays by period and node. `means`, `levels` and `units` go by
+    reference first."""
 
     counts: Array
-    means: Array
-    """By reference first, the counts that should have been reported by now."""
     claimed: Array
     """Marks the counts that an incident accounts for."""
+    means: Array
+    """The counts that should have been reported by now."""
+    levels: Array
+    units: Array
+    """The part of `means` that each unit of a level brings: 0 where a mean is stated."""
 
 
 class Series:
-    """The recent periods of one series of counts: a stream, a stratum, or the total of them."""
+    """The recent periods of one series of counts: a stream, a stratum, or the total of them.
+
+    In a *long* window, which reaches past the guard band, a slow rise would have raised its own
+    baseline. So there each node is held to the level that it had when the window began. That is the
+    higher of its two, since the return from a dip is no outbreak.
+    """
 
     def __init__(
         self, design: Design, baseline: Baseline, rows: Sequence[Row], periods: Sequence[int]
     ) -> None:
         """Arrays by period go by `periods`, of which `rows` may lack some."""
         self._design, self._baseline, self._now = design, baseline, baseline.now
-        self._ages, self._nodes = [periods[-1] - period for period in periods], len(baseline.ages)
-        places = {period: place for place, period in enumerate(periods)}
-        self._rows = {places[row.period]: row for row in rows if row.period in places}
-        self._adjusted: dict[int, Sums] = {}
+        self._periods, self._nodes = periods, len(baseline.ages)
+        kept = {row.period: row for row in rows}
+        self._rows = [kept.get(period) or baseline.rows[-1].blank(period) for period in periods]
+        self._short = design.control.guard if design.learns_levels else design.window
+        self._by_length: dict[int, Sums] = {}
+        self._long: dict[tuple[int, int], Sums] = {}
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
         """Return the counts by period and node in a window, and the counts that should have been
         reported by now. With `shown`, they reach that many periods back."""
-        first = self._first(max(length, shown))
-        return self._cells.counts[first:], self._cells.means[reference, first:]
+        first, cells = self._first(max(length, shown)), self._cells
+        counts, means = cells.counts[first:], cells.means[reference, first:]
+        if length > self._short:
+            means = positive_means(counts, self._held(reference, first)[0])
+        return counts, means
 
     def adjusted(self, reference: int, length: int) -> Sums:
         """Return a window's counts and expected counts by node, rescaled to vary as Poisson counts
         do. A count that an incident accounts for is taken to be just as expected."""
-        if reference not in self._adjusted:
-            self._adjusted[reference] = self._by_length(reference)
-        counts, means = self._adjusted[reference]
-        periods = len(self._ages) - self._first(length)
-        return counts[periods - 1], means[periods - 1]
+        first = self._first(length)
+        if first < self._first(self._short):
+            if (reference, first) not in self._long:
+                self._long[reference, first] = self._adjusted_long(reference, first)
+            return self._long[reference, first]
+        if reference not in self._by_length:
+            self._by_length[reference] = self._adjusted_short(reference)
+        counts, means = self._by_length[reference]
+        return counts[len(self._rows) - first - 1], means[len(self._rows) - first - 1]
 
     def forecast(self, reference: int, length: int) -> Sums:
         """Return a window's counts by node, and the sums of each period's own expected counts.
         These have no floor for the night."""
-        rows = [row for place, row in self._rows.items() if self._ages[place] < length]
         sums = np.zeros((2, self._nodes))
-        for row in rows:
+        for row in self._rows[self._first(length) :]:
             sums += row.counts, row.means(reference) * self._now.share(row)
         return sums[0], sums[1]
 
     def claim(self, nodes: Array, length: int) -> None:
         """Mark some nodes' counts in a window as accounted for by an incident."""
-        for place, row in self._rows.items():
-            row.reported[nodes] |= self._ages[place] < length
+        for row in self._rows[self._first(length) :]:
+            row.reported[nodes] = True
 
     def forget(self) -> None:
         """Drop the cached sums, after counts have changed or have been claimed."""
-        self._adjusted.clear()
-        vars(self).pop("_cells", None)
+        self._by_length, self._long = {}, {}
+        for name in ("_cells", "_since", "_lessons"):
+            vars(self).pop(name, None)
 
     def _first(self, length: int) -> int:
         """Return the place of a window's first period."""
-        return sum(age >= length for age in self._ages)
+        return bisect_right(self._periods, self._periods[-1] - length)
 
-    def _by_length(self, reference: int) -> Sums:
+    def _adjusted_short(self, reference: int) -> Sums:
         """Return the adjusted sums of the last period, of the last two, and so on.
 
         Each period is adjusted by itself, since one wild count is far more common than several
         high ones in a row. The sums are then adjusted for the errors that last.
         """
-        control, cells = self._design.control, self._cells
-        means = plain = cells.means[reference]
-        counts = np.where(cells.claimed, means, np.maximum(cells.counts, 0))
+        control, cells, first = self._design.control, self._cells, self._first(self._short)
+        means = plain = cells.means[reference, first:]
+        counts = np.where(cells.claimed[first:], means, np.maximum(cells.counts[first:], 0))
         if self._design.adjusted:
-            growth = self._growth()
-            noise = self._baseline.spreads[reference].of(control, means / growth) * growth
-            noise += means * self._now.doubt
+            noise = self._noise(reference, first, means) + means * self._now.doubt
             scaled = as_poisson(counts.ravel(), means.ravel(), noise.ravel(), control.wild)
             counts, means = (part.reshape(noise.shape) for part in scaled)
-        counts, means, plain = (part[::-1].cumsum(axis=0) for part in (counts, means, plain))
+        counts, means, plain = np.array([counts, means, plain])[:, ::-1].cumsum(axis=1)
         earlier = np.arange(len(counts))[:, None]
         lasting = 1 + earlier * control.persistence * (1 - means / (plain + TINY))
         return counts / lasting, means / lasting
 
-    def _growth(self) -> Array | float:
-        """Return by how many times each denominator exceeds its node's usual one. A rate is then no
-        more precise than it was, since nothing is known of the people who are new."""
-        rows = {place: row for place, row in self._rows.items() if len(row.denominators)}
-        if not rows:
-            return 1.0
-        growth = np.ones((len(self._ages), self._nodes))
-        given = np.array([row.denominators for row in rows.values()])
-        growth[list(rows)] = np.fmax(1, given / self._baseline.volumes)
-        return growth
+    def _adjusted_long(self, reference: int, first: int) -> Sums:
+        """Return the adjusted sums of a long window, whose counts are capped as they are learnt.
+
+        A sum varies with the noise of its periods, the error of the level that it is held to, and
+        the drift of the true level since then. The drift is a share of all nodes' noise beyond
+        Poisson's, or else what they show in the same window, whichever is more. A node's own noise
+        has no say in that, since a slow rise passes for noise.
+        """
+        control, cells = self._design.control, self._cells
+        means, inside = self._held(reference, first)
+        means, periods = means * inside, inside.sum(axis=0)
+        counts, whole = (self._lessons[first:] * inside).sum(axis=0), means.sum(axis=0)
+        noise = (self._noise(reference, first, means) * means).sum(axis=0) / (whole + TINY)
+        noise = np.maximum(noise, 1)
+        memory = control.memories[-1] if reference == SLOW else 2 * control.memories[1]
+        known = np.minimum(self._known - periods, memory)
+        learnt = cells.units[reference, first:].any(axis=0)
+        error = np.maximum(learnt * noise * periods / np.maximum(known, 1), whole * self._now.doubt)
+        own = noise + error
+        shared = self._baseline.spreads[reference].shared(whole / np.maximum(periods, 1))
+        lasting = np.maximum(periods - 1, 0) * control.persistence * (shared - 1)
+        shown = whole * drift(counts, whole, own, control.crowd)
+        return as_poisson(counts, whole, own + np.maximum(lasting, shown), 0.0)
+
+    def _held(self, reference: int, first: int) -> tuple[Array, Array]:
+        """Return a long window's expected counts, and which cells it tests. A node's own window
+        begins with its first known count after the last that an incident claimed."""
+        cells = self._cells
+        means, units = cells.means[reference, first:], cells.units[reference, first:]
+        inside = (np.arange(first, len(self._rows))[:, None] >= self._since) & (means > 0)
+        held = cells.levels[:, first + inside.argmax(axis=0), np.arange(self._nodes)].max(axis=0)
+        return np.where(inside & (units > 0), units * held, means), inside
+
+    def _noise(self, reference: int, first: int, means: Array) -> Array:
+        """Return the variance-to-mean ratio of each cell from the place `first` on.
+
+        Where a denominator has just grown, a rate is taken to be no more precise than it was, since
+        nothing is known of the people who are new.
+        """
+        spread, control = self._baseline.spreads[reference], self._design.control
+        if not len(self._rows[-1].denominators):
+            return spread.of(control, means)
+        growth = np.fmax(1, self._denominators[first:] / self._baseline.volumes)
+        return np.asarray(spread.of(control, means / growth) * growth)
+
+    @cached_property
+    def _known(self) -> Array:
+        """By node, the number of periods for which the scan has known it."""
+        ages, periods = self._baseline.ages, self._rows[-1].number + 1
+        return np.where(ages < self._design.control.revised, np.minimum(ages + 1, periods), periods)
+
+    @cached_property
+    def _denominators(self) -> Array:
+        ones = np.ones(self._nodes, np.float32)
+        return np.array([r.denominators if len(r.denominators) else ones for r in self._rows])
+
+    @cached_property
+    def _since(self) -> Array:
+        """By node, the first place from which a long window may hold it to its level."""
+        unfit = self._cells.claimed | (self._cells.levels[SLOW] <= 0)
+        unfit[[not self._design.scans(row) for row in self._rows]] = True
+        return np.asarray((unfit * np.arange(1, len(unfit) + 1)[:, None]).max(axis=0))
+
+    @cached_property
+    def _lessons(self) -> Array:
+        """The counts by period and node, with outliers capped."""
+        counts = np.maximum(self._cells.counts, 0)
+        return np.asarray(np.fmin(counts, np.array([row.lesson for row in self._rows])))
 
     @cached_property
     def _cells(self) -> Cells:
-        design, shape = self._design, (len(self._ages), self._nodes)
-        floor = design.control.night * (design.learns_levels and len(design.rhythm.cycles) > 1)
-        cells = Cells(np.zeros(shape), np.zeros((2, *shape)), np.zeros(shape, bool))
-        for place, row in self._rows.items():
-            cells.counts[place], cells.claimed[place] = row.counts, row.reported
+        design, rows = self._design, self._rows
+        counts, levels = np.array([r.counts for r in rows]), np.array([r.levels for r in rows])
+        common, base = np.array([r.common for r in rows]).T, np.array([r.base for r in rows])
+        units, levels = common[..., None] * base, levels.swapaxes(0, 1)
+        if design.learns_levels and len(design.rhythm.cycles) > 1:  # Some nodes never sleep.
+            least = [design.control.night * r.outlook.usual / r.outlook.seasonal for r in rows]
+            units = np.maximum(units, np.array(least)[:, None] * self._denominators)
+        due = ~np.array([r.unknown for r in rows]) * np.array([[r.factor] for r in rows])
+        for place in range(self._first(len(self._now.arrived)), len(rows)):
+            due[place] *= self._now.share(rows[place])
+        units *= due
+        means = units * levels
+        for place, row in enumerate(rows):
             if not design.scans(row):  # A stratum that is too new has its counts for its means.
-                cells.means[:, place] = np.maximum(row.counts, 0)
-                continue
-            for reference in (FAST, SLOW):
-                means = row.means(reference, floor=floor) * self._now.share(row)
-                cells.means[reference, place] = positive_means(row.counts, means)
-        return cells
+                means[:, place], units[:, place] = np.maximum(row.counts, 0), 0
+            elif len(row.stated):
+                stated = ~np.isnan(row.stated)
+                means[:, place, stated] = (row.stated * due[place])[stated]
+                units[:, place, stated] = 0
+        claimed = np.array([row.reported for row in rows])
+        return Cells(counts, claimed, positive_means(counts, means), levels, units)
+
+
+def drift(counts: Array, means: Array, noise: Array, fewest: int) -> float:
+    """Estimate the relative variance by which the nodes have drifted from their `means` in a
+    window, beyond their `noise`: the variance that leaves two thirds of them within one deviation.
+
+    This is genomic control (Devlin and Roeder, 1999) across the nodes, so it needs no history. It
+    is 0 unless the `fewest` nodes expect a few batches of counts each.
+    """
+    telling = np.flatnonzero(means > 3 * noise)
+    if len(telling) < fewest:
+        return 0.0
+    squares = 4 * (np.sqrt(counts[telling]) - np.sqrt(means[telling])) ** 2
+    each, rank = (squares - noise[telling]) / means[telling], 2 * len(telling) // 3
+    return max(0.0, float(np.partition(each, rank)[rank]))
 
 
 class Pool:

@@ -21,7 +21,7 @@ from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import FAST, TINY, Control
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
 from graphvigil.scanstats.surveillance.detection.candidates import (
     Layout,
     best_sets,
@@ -33,7 +33,8 @@ from graphvigil.scanstats.surveillance.detection.sums import Pool, Series, Sums
 History = tuple[Baseline, Sequence[Row]]
 """The baseline of a series of counts, and its periods up to the one that is scanned."""
 _CARRIES = 1.0
-"""The log-likelihood ratio with which a stream or stratum counts as carrying a cluster."""
+"""The log-likelihood ratio with which a stream or stratum counts as carrying a cluster, if that is
+also a tenth of the highest."""
 _PRUNED = 100
 """The largest set that is pruned. Larger ones come from spanning trees, with no needless leaves."""
 
@@ -51,7 +52,7 @@ def layout_of(
         is_hub = degrees > (usual if isinstance(hubs, str) else hubs)
     if is_hub.any():
         links = map_from(edges[~is_hub[edges].any(axis=1)], nodes)
-    size = min(limit or control.sizes[-1], control.sizes[-1]) if control.discs else 1
+    size = min(limit or control.sizes[-1], control.sizes[-1])
     return Layout(links, whole, np.flatnonzero(is_hub).astype(np.int32), discs_of(links, size))
 
 
@@ -98,18 +99,15 @@ class Windows:
         self._total = Series(design, *whole, periods)
         self.parts = {name: Series(design, *part, periods) for name, part in parts.items()}
         self.series = Pool(self.parts.values()) if question.pooled and parts else self._total
-        self.references = 1 + (design.learns_levels and control.slow_reference)
+        self.references = 1 + design.learns_levels
         plain = design.adjusted and not (model.source or question.radius)
         self._plain = plain and model.name in ("poisson", "kulldorff")
         self._sizes = np.array(sorted({min(size, limit or size) for size in control.sizes}))
         self._general = not self._plain or not limit or limit > control.sizes[-1]
         self.hub_shape = len(self._sizes) + 1 if self._plain else -1
         self.shapes = self.hub_shape + 1 + self._general + (len(parts) > 1)
-        large = [*(self._sizes > control.small), False, True, *[True] * self._general]
-        self.large = np.array([*(large if self._plain else [False]), *[False] * (len(parts) > 1)])
-        """By shape, whether it is handicapped: the larger sizes, the hub's group and the general
-        search, unless that is the only one."""
         self._scans: dict[int, Scan] = {}
+        self._layouts: dict[int, Layout] = {}
         if self._general:
             self._scan(1)
 
@@ -121,7 +119,10 @@ class Windows:
         return view
 
     def layout(self, length: int) -> Layout:
-        return self._question.layout(self.period, length)
+        """Return the graph of a window."""
+        if length not in self._layouts:
+            self._layouts[length] = self._question.layout(self.period, length)
+        return self._layouts[length]
 
     def within(self, length: int) -> list[Row]:
         return [row for row in self.rows if self.period - row.period < length]
@@ -149,6 +150,8 @@ class Windows:
     def search(self, reference: int, length: int, banned: Array) -> tuple[Array, list[Array]]:
         """Search a window. Returns the score and the nodes of each shape's best set outside
         `banned`."""
+        if reference == SLOW and length > self._design.control.guard:  # It has the same levels.
+            return np.zeros(self.shapes), []
         parts = [part.adjusted(reference, length) for part in self.parts.values()]
         return self._search(length, self.adjusted(reference, length), parts, banned)
 
@@ -158,7 +161,7 @@ class Windows:
             return ()
         nodes = found[found >= 0]
         ratios = {name: self.only([name]).strength(reference, length, nodes) for name in self.parts}
-        least = min(_CARRIES, max(ratios.values()))
+        least = min(highest := max(ratios.values()), max(_CARRIES, highest / 10))
         return tuple(name for name, ratio in ratios.items() if ratio >= least)
 
     def _search(
@@ -214,17 +217,24 @@ class Windows:
             drawn = self._statistic(1, self.adjusted(FAST, 1)).drawn(random)
             best = max(0.0, scan.search.best(drawn, scan.marks)[0])
             return self.on_gumbel_scale(np.array([[best]]))
-        series: list[Series | Pool] = [self.series, *self.parts.values()]
-        (counts, means), values = np.zeros((2, len(series), len(nobody))), []
-        for length in self.lengths:
-            more = np.maximum([one.adjusted(FAST, length)[1] for one in series] - means, 0)
-            counts, means = counts + random.poisson(np.minimum(more, 1e18)), means + more
-            factors = np.ones(len(series))
-            if model.relative or self._design.source != "learnt":
-                factors = counts.sum(axis=1) / (means.sum(axis=1) + TINY)
-            whole, *parts = zip(counts, means * factors[:, None], strict=True)
+        steps, means = self._null_means
+        counts = random.poisson(steps).cumsum(axis=0, dtype=float)
+        if model.relative or self._design.source != "learnt":
+            means = means * (counts.sum(axis=2) / (means.sum(axis=2) + TINY))[..., None]
+        values = []
+        for length, *sums in zip(self.lengths, counts, means, strict=True):
+            whole, *parts = zip(*sums, strict=True)
             values.append(self._search(length, whole, parts, nobody)[0])
         return np.array(values)
+
+    @cached_property
+    def _null_means(self) -> tuple[Array, Array]:
+        """By window, series and node: what a window adds to the means of the shorter one, and its
+        means."""
+        series: list[Series | Pool] = [self.series, *self.parts.values()]
+        means = [[one.adjusted(FAST, length)[1] for one in series] for length in self.lengths]
+        whole = np.maximum.accumulate(means)
+        return np.minimum(np.diff(whole, axis=0, prepend=0), 1e18), whole
 
     def on_gumbel_scale(self, values: Array) -> Array:
         return self._scan(1).statistic.on_gumbel_scale(values) if self._general else values

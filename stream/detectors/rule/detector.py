@@ -213,7 +213,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         held = self._newest(_EXPLAINED)
         own = sum(node in match["nodes"] for match in held)
         which = f"its newest {_EXPLAINED:,}" if len(held) == _EXPLAINED else f"the {len(held)}"
-        summary = f"This node is in {own} of {which} matches that it holds."
+        summary = f"This node is in {own or 'none'} of {which} matches that it holds."
+        summary = summary if held else "It holds no match, of this node or any other."
         return {"summary": summary, "matches": own}
 
     def top_matches(self, top: int) -> dict[str, Any]:

@@ -5,14 +5,14 @@ from graphvigil.stream.events.times import DAY, WEEK, YEAR, Periods
 
 
 def rhythm_of(length: float) -> Rhythm:
-    """That of periods of so many seconds."""
+    """Return how periods of `length` seconds fit into the day, the week and the year."""
     days = [*range(1, 8), 14] if length <= DAY / 2 else [7, 14, 21] if length <= DAY else []
     cycles = [(slots, span / length) for span, slots in _cycles_of(length)]
     return Rhythm(cycles, YEAR / length, [round(day * DAY / length) for day in days])
 
 
 def calendar_of(periods: Periods, period: int) -> Calendar:
-    """The phases of a period's middle, by the local clock."""
+    """Return where a period's middle lies in the day, week and year, by the local clock."""
     start, end = periods.start(period), periods.start(period + 1)
     middle = periods.on_the_wall((start + end) / 2)
     spans = [*(span for span, _ in _cycles_of(periods.length)), YEAR]

@@ -3,17 +3,20 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.progress import Progress
+from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scanstats.surveillance.control import FAST
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.base import Clock, Detector, Finish, Job, Measure, Setup
 from graphvigil.stream.detectors.histogram import histogram
+from graphvigil.stream.detectors.incidents import Point
+from graphvigil.stream.detectors.resident import LocalFunction
 from graphvigil.stream.detectors.scan.analysis.explaining import Review
 from graphvigil.stream.detectors.scan.analysis.record import ScannerRecord, record_of, scanner_of
 from graphvigil.stream.detectors.scan.analysis.scanner import QUIET_PERIODS, WARM_UP, Scanner
@@ -30,6 +33,7 @@ from graphvigil.stream.detectors.scan.counting.standardisation import (
 )
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.reporting.curves import Curves, CurvesRecord
+from graphvigil.stream.detectors.scan.reporting.picture import Facts
 from graphvigil.stream.detectors.scan.reporting.withheld import Withheld, WithheldRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import Batch
@@ -41,7 +45,7 @@ from graphvigil.stream.records import Record
 log = logging.getLogger(__name__)
 
 _FEW = 5
-"""So few late counts in a period are no sign of trouble."""
+"""Up to this many late counts in a period raise no `late_counts` problem."""
 _FLOOD = 0.1
 """A scan that is warming up starts again if late counts add this share to all that it has had.
 Once it is ready they must double that, and once it has had an incident it never does."""
@@ -92,17 +96,17 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     @property
     def position(self) -> int:
-        """The first event that it has yet to count."""
+        """The position in the archive of the first event that the scan has yet to count."""
         return self._feed.position
 
     @property
     def reach(self) -> float:
-        """Enough for a scan that starts afresh to be warm, and then to fill its longest window."""
+        """The seconds of archive that a new scan needs to warm up and fill its longest window."""
         return (WARM_UP + self.settings.window_lengths[-1]) * self.settings.period + self.delay
 
     @property
     def quiet_until(self) -> float:
-        """The periods of a stream that runs late can close at any time."""
+        """The time before which no period closes. Those of a late stream can at any time."""
         return -math.inf if self.counts.progress.lateness else super().quiet_until
 
     @property
@@ -111,18 +115,18 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return self.counts.progress.front if self.streams else super().last_event
 
     def silent_from(self, clock: Clock) -> float:
-        """When a period is overdue. While other input closes them, `no_counts` judges the feed."""
+        """Return when the feed is overdue. While other input closes periods, `no_counts` tells."""
         allowed = self.delay + self.settings.period + self.counts.progress.lateness
         return max(self.last_event, clock.reached) + max(_SILENCE, allowed)
 
     def refuse(self, events: Batch) -> None:
-        """An edge whose counted field is no number."""
+        """Refuse the edge events whose counted `field` is no number."""
         if (field := self.settings.field) and len(events.attrs):
             reason = f"`{field}` must be a number no larger than 1e12"
             events.refuse(np.flatnonzero(unfit(events, field)), reason)
 
     def preload(self, events: Batch) -> None:
-        """An edge of the starting graph is to no new peer."""
+        """Take the starting graph, whose edges never count as new peers."""
         self._intake.preload(events)
 
     def observe(self, events: Batch, clock: Clock) -> None:
@@ -149,7 +153,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             self.waiting_since = min(self.waiting_since, self._feed.since)
 
     def next_job(self) -> Job | None:
-        """The scan of the next period that may close, for which it may first read the archive."""
+        """Return the job that scans the next period to close. It may first read the archive."""
         intake, self.waiting_since = self._intake, self._feed.since
         read = self._feed.read(self._withheld.until if self._withheld else None)
         self.due = self._feed.due
@@ -172,11 +176,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
 
     def forget(self, before: float) -> float:
-        """It holds counts and edges by their nodes' numbers."""
+        """Drop old counts and edges, and have the graph keep the nodes of those that stay."""
         return self._feed.forget(before, (self._withheld or self).incidents)
 
     def forget_removals(self, before: float) -> None:
-        """A scan that is behind has a graph of its own."""
+        """Forget old removals in the copy of the graph that a scan has while it is behind."""
         self._feed.forget_removals(before)
 
     def close(self) -> None:
@@ -184,7 +188,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._intake.edges.close()
 
     def record(self) -> ScanRecord:
-        """Its periods, and what it has learnt."""
+        """Return the scan's periods, and all that it has learnt, in their stored form."""
         return ScanRecord(
             self._feed.record(),
             record_of(self.scanner),
@@ -195,7 +199,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         )
 
     def restore(self, record: ScanRecord, former: Setup[ScanSettings]) -> bool:
-        """Nothing is kept if it now counts other things, or in other periods."""
+        """Take over a stored scan. Returns False if it counted other things, or other periods."""
         same, unjudged = (
             partial(self.settings.agrees_with, former.options),
             self.scanner.calibration,
@@ -217,7 +221,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return True
 
     def status(self) -> dict[str, Any]:
-        """What it scans, and how far it has warmed up."""
+        """Return what the scan counts, and how far it has warmed up."""
         settings = self.settings
         return {
             "state": "watching" if self._watching else "warming-up",
@@ -248,7 +252,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return {"windows": windows}
 
     def about(self, node: str) -> dict[str, Any]:
-        """Its observed and expected counts in the recent periods, and those of the open ones."""
+        """Return a node's observed and expected counts in recent periods, and in open ones."""
         place, start = self._places.get(node), self.periods.start
         rows = [row for row in self._rows if place is not None and place < len(row.counts)]
         unclosed = {} if self.settings.of_peers else self.counts.unclosed(self.graph.numbers[node])
@@ -268,8 +272,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return Review(self.scanner, self.settings, None).watchlist()
 
     def measures(self) -> Iterator[Measure]:
-        """Whether it is warming up."""
-        yield Measure("scan_warming_up", "1 while a scan cannot alert yet.", not self._watching)
+        """Yield the metric of whether the scan is warming up."""
+        yield Measure("scan_warming_up", "1 while a scan is warming up.", not self._watching)
 
     @property
     def _watching(self) -> bool:
@@ -294,13 +298,14 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         if self.divert:
             self.divert(reading)
             return list
-        setup, facts = self.setup, self._facts if self.setup.shown else None
-        before = list(self.scanner.incidents.open)
-        alerts, problems = self.scanner.step(self.settings, reading, progress, setup.cluster, facts)
-        after = self.scanner.incidents.open
-        courses = (
-            self._curves.step(reading.amendments, before, after, alerts) if setup.shown else {}
-        )
+        cluster = self.setup.cluster
+        facts = LocalFunction(self._facts) if self.setup.shown else None
+        step = partial(_step, self.scanner, self._curves, self.settings, reading, facts)
+        if cluster and self.settings.calibration != "monte-carlo":
+            stepped = cluster.submit(step, quietly, None).result()
+        else:  # the many replicates of a Monte Carlo test are worth spreading over all workers
+            stepped = step(progress, cluster)
+        self.scanner, self._curves, alerts, problems, courses = stepped
         if late > max(len(reading.counts), _FEW):
             problems["late_counts"] = (
                 f"Many counts ({late}) came after their period had closed, so they are scanned a "
@@ -346,3 +351,21 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def _facts(self, node: str) -> dict[str, Any]:
         number = self.graph.numbers.get(node)
         return {} if number is None else facts_of(self.graph, number, ())
+
+
+def _step(
+    scanner: Scanner,
+    curves: Curves,
+    settings: ScanSettings,
+    reading: Reading,
+    facts: Facts | None,
+    progress: Progress,
+    pool: Executor | None,
+) -> tuple[Scanner, Curves, list[Alert], dict[str, str], dict[str, list[Point]]]:
+    """Analyse one period. Returns the scanner and its curves too, since on a cluster's worker it
+    changes copies of them; and then the alerts, the problems and the incidents' courses."""
+    before = list(scanner.incidents.open)
+    alerts, problems = scanner.step(settings, reading, progress, pool, facts)
+    after = scanner.incidents.open
+    courses = curves.step(reading.amendments, before, after, alerts) if facts else {}
+    return scanner, curves, alerts, problems, courses

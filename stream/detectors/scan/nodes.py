@@ -12,14 +12,14 @@ from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading
 
 _FEW = 1000
-"""So many nodes cost too little to choose among them."""
+"""A scan holds every node of a graph that has no more than this many."""
 _SPARE = 1.75
 """Nodes that seem gone are kept until the scan holds this many times those that are present."""
 
 
 def needed(counting: Array, edges: Array) -> Array:
-    """Of a graph's linked nodes, those that a scan holds: all, unless few of them are `counting`,
-    and otherwise those and the nodes that could bridge two of them."""
+    """Mark the linked nodes that a scan holds. That is all of them, unless few are `counting`;
+    then it is those few, and the nodes that could bridge two of them."""
     linked = np.bincount(edges.ravel(), minlength=len(counting)) > 0
     if linked.sum() <= max(_FEW, 4 * counting.sum()):
         return np.asarray(linked)
@@ -90,11 +90,11 @@ class ScannedNodes:
         return np.where(kept < before, kept, -1), targets[:before]
 
     def places_of(self, nodes: Iterable[str]) -> Array:
-        """With -1 for a node that it does not hold."""
+        """Return the place of each node in the scan's arrays, or -1 if it has none."""
         return np.fromiter(map(self.places.get, nodes, repeat(-1)), np.int64)
 
     def by_node(self, values: Mapping[str, float], absent: float) -> Array:
-        """A column of those values, with `absent` for the other nodes."""
+        """Turn values by id into an array by place, with `absent` for the other nodes."""
         column = np.full(len(self.ids) + 1, absent)
         column[self.places_of(values)] = np.fromiter(values.values(), float)
         return column[:-1]

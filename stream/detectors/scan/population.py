@@ -26,16 +26,16 @@ class PopulationTable:
     strata: list[str]
     """Each is its cells' keys, joined by `|`."""
     layers: list[int]
-    """Which cells of a count's stratum those are."""
+    """The positions of those cells among the cells of a count's stratum."""
     times: Array
     people: Array
 
     def at(self, time: float) -> Array:
-        """By stratum and node, on the line between the two nearest times."""
+        """Return the people by stratum and node, interpolated between the two nearest times."""
         return np.asarray(interpolation(self.times, np.array([time]))[0] @ self.people)
 
     def stratum_of(self, name: str) -> str:
-        """The name here of a count's stratum, which may not be among `strata`."""
+        """Return this table's name for a count's stratum. The table may lack that stratum."""
         cells = name.split("|")
         return "|".join(stratum_key(cells[at]) for at in self.layers if at < len(cells))
 
@@ -51,7 +51,7 @@ class PopulationTable:
 
     @classmethod
     def read(cls, written: dict[str, Any]) -> Self:
-        """The census that was `as_written`."""
+        """Rebuild a table from its `as_written` form."""
         try:
             people = np.load(io.BytesIO(base64.b64decode(written["people"])))
             names = written["ids"], written["strata"], written["layers"]

@@ -12,7 +12,7 @@ _APART = "|\x1f"
 
 
 class Amendment(NamedTuple):
-    """What late events have made of one node's numbers in a closed period."""
+    """A change that late events have made to one node's numbers in a closed period."""
 
     period: int
     node: str

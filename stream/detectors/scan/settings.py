@@ -58,7 +58,7 @@ def _statistic(name: str) -> str:
 
 
 class SearchSettings(Section):
-    """What to look for."""
+    """The statistic and the limits of a search for clusters."""
 
     statistic: Annotated[str, AfterValidator(_statistic)] | None = None
     model: (
@@ -73,12 +73,12 @@ class SearchSettings(Section):
 
     @cached_property
     def compiled(self) -> Model:
-        """The program, or that of the named statistic."""
+        """The APDL `model`, or else the model of the named `statistic`."""
         return self.model or Model.named(self.statistic or "poisson")
 
     @property
     def limit(self) -> int | None:
-        """A program has no size limit unless one is stated."""
+        """The most nodes in a cluster. A `model` has no limit unless one is stated."""
         return None if self.model and "max_size" not in self.model_fields_set else self.max_size
 
     @pydantic.model_validator(mode="after")
@@ -122,7 +122,7 @@ class ScanSettings(SearchSettings):
     origin: Annotated[float, PlainValidator(_origin), PlainSerializer(_origin_text)] | None = None
     timezone: Zone | None = None
     grace: Duration | None = None
-    window: int = Field(7, ge=1, le=60)
+    window: int | None = Field(None, ge=1, le=60)
     baseline: Literal["learnt", "population", "permutation"] = "learnt"
     population: (
         Annotated[
@@ -152,7 +152,7 @@ class ScanSettings(SearchSettings):
 
     @cached_property
     def design(self) -> Design:
-        """What these settings ask of the model."""
+        """The form of the statistical model that these settings ask for."""
         control, window = FLOWS if self.count else Control(), self.window_lengths[-1]
         rhythm, relative = rhythm_of(self.period), self.compiled.relative
         return Design(control, rhythm, window, self.baseline, self.adjusted, relative)
@@ -180,7 +180,7 @@ class ScanSettings(SearchSettings):
 
     @property
     def subject(self) -> str:
-        """What it counts, in words."""
+        """The name of what the scan counts, as its alerts give it."""
         return ", ".join(self.counted_streams) or self.field or str(self.count).replace("-", " ")
 
     @property
@@ -192,13 +192,14 @@ class ScanSettings(SearchSettings):
     @property
     def window_lengths(self) -> list[int]:
         """The windows' lengths. Each is twice the last, as windows of nearly the same length find
-        the same."""
-        longest = self.window if self.compiled.of_rates else 1
+        the same. Long ones need learnt levels that stay sound for that long."""
+        long = not self.count and self.adjusted and self.baseline == "learnt" and self.period >= DAY
+        longest = (self.window or (32 if long else 7)) if self.compiled.of_rates else 1
         return [*(2**k for k in range(6) if 2**k < longest), longest]
 
     @property
     def periods(self) -> Periods:
-        """Its periods. Weeks start on Monday unless there is an `origin`."""
+        """The scan's periods. Weeks start on Monday unless there is an `origin`."""
         origin = 4 * DAY * (self.period % WEEK == 0) if self.origin is None else self.origin
         if self.timezone and self.origin is not None and type(origin) is not WallTime:
             origin = Periods(DAY, zone=self.timezone).on_the_wall(origin)
@@ -215,7 +216,7 @@ class ScanSettings(SearchSettings):
             raise ValueError("`population` goes with a `stream`, and not with `permutation`")
         if "replicates" in given and self.calibration == "history":
             raise ValueError("`replicates` goes with `calibration: monte-carlo`")
-        if "window" in given and self.window > self.window_lengths[-1]:
+        if (self.window or 1) > self.window_lengths[-1]:
             raise ValueError("only counts against their baselines add up over a `window`")
         if self.streams and (self.stream or self.count):
             raise ValueError("`streams` takes the place of `stream`, and does not go with `count`")

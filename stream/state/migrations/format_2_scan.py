@@ -24,7 +24,27 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
     _migrate_courses(scan["analyst"], scan["chronicle"]["slow"])
-    scan["analyst"]["parts"] = {}
+    _migrate_model(scan["analyst"])
+
+
+def _migrate_model(model: Plain) -> None:
+    """Each node gains a season, which is yet to be learnt. The calibration keeps the history of the
+    sizes of clusters that are still sought apart."""
+    baseline, calibration = model["baseline"], model["calibration"]
+    model["parts"] = {}
+    model["wave"] = {"periods": np.zeros(1, np.int32), "sums": np.zeros((2, 2, 1), np.float32)}
+    for row in baseline["rows"]:
+        row["wide"] = False
+    if (year := baseline["common"]["cycles"][-1]["periods"]) < 367:
+        nodes, slots = len(baseline["ages"]), max(1, min(26, int(year)))
+        sums = {"sums": np.zeros((2, slots, nodes), np.float32), "level": np.zeros((2, nodes))}
+        season = {"periods": year, "phase": -1, "spread": 0.0, "first": None}
+        baseline["cycles"].append(season | sums)
+    del calibration["alarms"], calibration["due"], calibration["periods"]
+    for name in ("simulated", "seen"):
+        shapes = calibration[name].shape[-1]
+        if (sizes := min(shapes - 2, 5)) > 2:  # They were 1, 2, 4, 8 and 16, up to `max_size`.
+            calibration[name] = calibration[name][..., [0, sizes - 1, *range(sizes, shapes)]]
 
 
 def _migrate_courses(model: Plain, slow: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -18,9 +19,7 @@ def test_meningococcal_cases_give_the_alerts_of_their_counts(tmp_path):
     for name in ("cases", "counts"):
         table, config = folder / f"{name}.csv", tmp_path / f"{name}.yaml"
         cli("init", table, folder / "edges.csv", folder / "nodes.csv", "-o", config)
-        config.write_text(
-            config.read_text().replace("period: 1d", "period: 2w").replace("100d", "1y")
-        )
+        assert re.search("period: (1w|7d)", config.read_text())  # It is a rare disease.
         printed = cli("replay", config, table).stdout
         alerts[name] = [json.loads(line) for line in printed.splitlines()]
         assert "serogroup" not in printed

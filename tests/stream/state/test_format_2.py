@@ -1,16 +1,22 @@
 """States that were stored in format 2 open whole, and go on as they would have under its release.
 
-Each is seen only as a user sees it, so these tests hold whatever the present format is.
+Nearly all these tests see a state only as a user sees it, so they hold whatever the present
+format is.
 """
 
 import gzip
 import json
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from graphvigil.stream.state.checkpoint import Checkpoints
+from graphvigil.stream.state.migrations import migrate
+from graphvigil.stream.state.store import open_store
 from tests.support.hook import Hook
 from tests.support.samples import Sample, look, picked
 
@@ -19,6 +25,10 @@ SAMPLES = Path(__file__).parent / "format_2"
 ADDED = {"raised", "episode", "merged_episodes", "severity"}
 PASSED_OVER = {"behind", "silent", "rejecting", "full"}
 """Problems that go by the wall clock, or that the release did not know."""
+ESTIMATES = {"expected", "expected_by_period", "total_expected", "ratio", "reference", "score"}
+ESTIMATES |= {"p_value", "recurrence_periods"}
+"""The model no longer shrinks a node toward its neighbours, and calibrates other shapes. So from
+the same learnt levels it expects slightly other counts than the release, with other p-values."""
 PARTS = "cj"
 """In `rules`, an id begins with `c` if it is in the checkpoint, and `j` if only in the journal."""
 
@@ -77,6 +87,16 @@ def near(found, wanted, *, may_grow=False):
     return found
 
 
+def without_estimates(found):
+    """A view or an alert without the figures that a scan's model estimates."""
+    match found:
+        case dict():
+            return {k: without_estimates(v) for k, v in found.items() if k not in ESTIMATES}
+        case list():
+            return list(map(without_estimates, found))
+    return found
+
+
 def changes(alerts, known=()):
     """The incidents that opened or resolved. Updates depend on when ticks fall."""
     return sorted(
@@ -89,10 +109,11 @@ def changes(alerts, known=()):
 def settled(api, ids, wanted, seconds=60):
     """The view once it has come as far as `wanted`, or else as it is in the end."""
     deadline, awaited = time.time() + seconds, picked(wanted, "nodes", "counts", "matches")
+    awaited = without_estimates(awaited)
     while time.time() < deadline:
         if len(changes(alerts_of(api))) >= len(changes(wanted["alerts"])):
             view = view_of(api, ids)
-            if near(picked(view, *awaited), awaited) == awaited:
+            if near(without_estimates(picked(view, *awaited)), awaited) == awaited:
                 return view
         time.sleep(0.2)
     return view_of(api, ids)
@@ -275,9 +296,34 @@ class TestRules(Checks):
 class TestScans(Checks):
     name = "scans"
 
+    def test_all_that_the_scans_have_learnt_is_kept_exactly(self, tmp_path):
+        with Hook() as hook:
+            folder = Sample(SAMPLES / self.name, tmp_path, hook).folder / "state"
+        engines = []
+        for migrated in (False, True):
+            with closing(open_store(folder, owner=True)) as store:
+                if migrated:
+                    migrate(store, lambda: None)
+                engines.append(Checkpoints(store).read()["detectors"]["running"])
+        for name in ("outbreak", "traffic", "weekly"):
+            was, now = (engine[name]["state"]["analyst"] for engine in engines)
+            now["baseline"]["cycles"] = now["baseline"]["cycles"][: len(was["baseline"]["cycles"])]
+            assert not any(row.pop("wide") for row in now["baseline"]["rows"])
+            learnt = "roster", "baseline", "stays", "ready"
+            np.testing.assert_equal(picked(now, *learnt), picked(was, *learnt))
+            for incident, course in was["courses"].items():
+                totals = [course["observed"], course["expected"]]
+                assert list(now["courses"][incident]["earlier"][1:]) == totals
+            histories = [model["calibration"]["seen"] for model in (now, was)]
+            np.testing.assert_equal(*(seen[..., :1] for seen in histories))
+
     def test_counts_and_baselines_go_on_with_repeats_late_counts_and_cases(self, run, was):
         for view, wanted in (run.opened, was.opened), (run.continued, was.continued):
-            assert near(view["counts"], wanted["counts"]) == wanted["counts"]
+            assert without_estimates(view["counts"]) == without_estimates(wanted["counts"])
+            for detector, nodes in wanted["counts"].items():
+                for node, own in nodes.items():
+                    expected = pytest.approx(own["expected"], rel=0.02, abs=0.15)
+                    assert view["counts"][detector][node]["expected"] == expected
 
     def test_the_job_that_was_under_way_is_finished(self, run, stored):
         assert nodes_of(stored["alerts"], "weekly") == []
@@ -293,14 +339,16 @@ class TestScans(Checks):
             shown = "status", "time", "nodes", "score", "evidence"
             return [picked(alert, *shown) for alert in alerts if alert["detector"] == detector]
 
-        wanted = figures(was.told)
-        if detector == "traffic":  # The release left h4's one quiet period out of its totals.
-            course = next(i for i in was.continued["incidents"].values() if i["nodes"] == ["h4"])
-            wanted[-1]["evidence"] = ended = dict(wanted[-1]["evidence"])
-            ended["total_expected"] += course["course"]["expected"][-1]
-        assert near(figures(run.told), wanted, may_grow=True) == wanted
+        found, wanted = figures(run.told), figures(was.told)
+        if detector != "weekly":  # That scan has given populations, and the textbook test.
+            scores = [[alert["score"] for alert in alerts] for alerts in (found, wanted)]
+            assert scores[0] == pytest.approx(scores[1], rel=0.05)
+            found, wanted = without_estimates([found, wanted])
+        assert near(found, wanted, may_grow=True) == wanted
 
     def test_the_courses_of_the_incidents_go_on(self, run, was, stored):
         for name in stored["incidents"]:
             found, wanted = (each.continued["incidents"][name]["course"] for each in (run, was))
+            assert found["total_expected"] == pytest.approx(wanted["total_expected"], rel=0.05)
+            found, wanted = without_estimates([found, wanted])
             assert near(found, wanted, may_grow=True) == wanted

@@ -30,7 +30,9 @@ _FLOOR = 3.0
 
 @dataclass(frozen=True)
 class Plan:
-    """Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period.
+    """The outbreaks to plant.
+
+    Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period.
 
     A step does so in each period. A ramp doubles each period, and reaches that in its last.
     """
@@ -51,14 +53,14 @@ class Plan:
 
 @dataclass
 class Outcome:
-    """What a scan made of a history."""
+    """The alerts that a scan raised over a history, and the planted outbreaks that it found."""
 
     periods: int = 0
-    """Those in which an alert could be raised."""
+    """The number of periods in which an alert could be raised."""
     firing: int = 0
     alerts: list[Alert] = field(default_factory=list)
     found: dict[Kind, list[Hit | None]] = field(default_factory=dict)
-    """By kind of outbreak and trial."""
+    """By kind of outbreak, each trial's hit, or None for a miss."""
 
     @property
     def opened(self) -> int:
@@ -73,7 +75,9 @@ def backtest(
     progress: Progress,
     pool: Executor,
 ) -> Outcome:
-    """A planted outbreak is seen by a copy of the scanner, so it changes no later trial, and
+    """Run a scan over past periods, with the trials of a `plan`.
+
+    A planted outbreak is seen by a copy of the scanner, so it changes no later trial, and
     the results do not depend on the `pool`."""
     scanner, outcome = Scanner.new("backtest", settings), Outcome()
     outcome.found = {kind: [] for kind in plan.kinds}
@@ -95,7 +99,7 @@ def backtest(
             if len(waiting) > _UNDER_WAY:
                 note(waiting.popleft().result())
         outcome.alerts += scanner.step(settings, reading, quietly)[0]
-        outcome.periods += scanner.ready
+        outcome.periods += scanner.can_alert(settings)
         outcome.firing += len(scanner.incidents) > 0
         progress(i + 1, len(readings))
     for future in waiting:
@@ -106,7 +110,7 @@ def backtest(
 def patch(
     scanner: Scanner, settings: ScanSettings, size: int, random: np.random.Generator
 ) -> list[str]:
-    """Random adjacent nodes that are in no open incident; fewer where no more adjoin."""
+    """Choose `size` adjacent nodes at random outside the open incidents, or as many as adjoin."""
     graph = scanner.layout(settings, scanner.baseline.rows[-1].period).links
     free = ~scanner.members(scanner.incidents.open)
     nodes, choices = list[int](), np.flatnonzero(free)
@@ -124,12 +128,13 @@ def trial(
     readings: Iterable[Reading],
     extra: Iterable[Mapping[str, float]],
 ) -> Hit | None:
-    """Give a copy of the scanner those periods, each with some `extra` cases by node."""
+    """Give a copy of the scanner some periods with `extra` cases by node, and return its hit."""
     scanner = pickle.loads(pickle.dumps(scanner))
     for delay, (reading, cases) in enumerate(zip(readings, extra, strict=False)):
         planted = with_cases(reading, cases)
         for alert in scanner.step(settings, planted, quietly)[0]:
-            if alert.status != "resolved" and (shared := cases.keys() & alert.nodes):
+            local = alert.status != "resolved" and "everywhere" not in alert.evidence
+            if local and (shared := cases.keys() & alert.nodes):
                 return delay, len(shared) / len(cases.keys() | alert.nodes)
     return None
 

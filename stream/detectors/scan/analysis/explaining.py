@@ -92,8 +92,8 @@ class Review:
         if not rows or rows[-1].period != self._period:
             first = format_time(settings.periods.start(kept[0].period))
             return f"That period is not kept. The earliest that is begins at {first}."
-        if not (self._scanner.ready and settings.design.scans(rows[-1])):
-            return "The scan was still warming up, and could raise no alert."
+        if not (self._scanner.can_alert(settings) and settings.design.scans(rows[-1])):
+            return "The scan had only just begun, and could raise no alert."
         try:
             windows = self._scanner.windows(settings, self._rows)
         except ScanError as error:
@@ -161,5 +161,5 @@ class Review:
             "summary": summary,
             "score": round(score_of(settings, windows, found), 6),
             **{key: evidence[key] for key in shown},
-            "recurrence": format_duration(round(settings.period / evidence["p_value"])),
+            "recurrence": format_duration(round(1 / evidence["p_value"]) * settings.period),
         }

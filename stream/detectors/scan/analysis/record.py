@@ -19,7 +19,7 @@ class SpanRecord(Record):
 
 
 class ScannedNodesRecord(Record):
-    """The nodes, which all other arrays go by."""
+    """The scan's nodes, in the order that all its arrays go by."""
 
     ids: list[str]
     counted: Array
@@ -28,7 +28,7 @@ class ScannedNodesRecord(Record):
 
 
 class LevelsRecord(Record):
-    """Levels at several speeds."""
+    """Moving averages of counts at several speeds."""
 
     rates: Array
     sums: Array
@@ -67,14 +67,14 @@ class DispersionRecord(Record):
 
 
 class PrecedentsRecord(Record):
-    """The recent peaks, or dips."""
+    """Recent counts that were far above, or far below, their forecasts."""
 
     cells: dict[int, tuple[Array, Array]]
     since: Array
 
 
 class LatenessRecord(Record):
-    """How late counts come."""
+    """The distribution of reporting delays."""
 
     sums: Array
     batches: float
@@ -89,7 +89,7 @@ class SilenceRecord(Record):
 
 
 class RowRecord(Record):
-    """A recent period."""
+    """One recent period's counts, with what was expected of them."""
 
     calendar: tuple[int, list[float], float]
     """Its number, its phases and its length."""
@@ -110,13 +110,14 @@ class RowRecord(Record):
     total: tuple[float, float]
     turned_out: float
     everywhere: bool
+    wide: bool
     missing: bool
     backlog: int
     number: int
 
 
 class PastRecord(Record):
-    """An older period."""
+    """The little that is kept of a period too old for any window."""
 
     common: float
     missing: bool
@@ -124,7 +125,7 @@ class PastRecord(Record):
 
 
 class BaselineRecord(Record):
-    """The counts to expect."""
+    """All that a scan has learnt about the counts to expect."""
 
     levels: LevelsRecord
     cycles: list[CycleRecord]
@@ -150,14 +151,11 @@ class CalibrationRecord(Record):
 
     simulated: Array
     seen: Array
-    periods: Array
     extent: list[float]
-    alarms: float
-    due: float
 
 
 class StaysRecord(Record):
-    """The nodes' stays in incidents."""
+    """How long each node has been in an incident, and at what level."""
 
     periods: Array
     sums: Array
@@ -174,7 +172,7 @@ class TotalsRecord(Record):
 
 
 class CourseRecord(Record):
-    """What an open incident has come to."""
+    """The running totals of an open incident."""
 
     reference: int
     last: int
@@ -199,6 +197,7 @@ class ScannerRecord(Record):
     baseline: BaselineRecord
     calibration: CalibrationRecord
     stays: StaysRecord
+    wave: StaysRecord
     parts: dict[str, PartRecord]
     courses: dict[str, CourseRecord]
     ready: bool
@@ -206,13 +205,13 @@ class ScannerRecord(Record):
 
 
 def record_of(scanner: Scanner) -> ScannerRecord:
-    """Fields go by name, so this fails if a working class and its record no longer agree."""
+    """Return a scanner's stored form. This fails if a class and its record have other fields."""
     fields = _plain(scanner)
     return converted({"roster": fields.pop("nodes"), **fields}, ScannerRecord)
 
 
 def scanner_of(record: ScannerRecord) -> Scanner:
-    """The scanner that was stored."""
+    """Rebuild a scanner from its stored form."""
     fields = _plain(record)
     return converted({"nodes": fields.pop("roster"), **fields}, Scanner)
 

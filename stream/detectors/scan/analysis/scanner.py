@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.surveillance.baseline.amending import amend
 from graphvigil.scanstats.surveillance.baseline.expecting import expect
 from graphvigil.scanstats.surveillance.baseline.learning import learn
-from graphvigil.scanstats.surveillance.baseline.model import Baseline
+from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.partial import from_known_parts, incomplete
 from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
@@ -35,7 +35,7 @@ from graphvigil.stream.detectors.scan.calendar import calendar_of
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Reading, part_name, stratum_and_stream
 from graphvigil.stream.detectors.scan.reporting.course import Course
-from graphvigil.stream.detectors.scan.reporting.incidents import Findings
+from graphvigil.stream.detectors.scan.reporting.incidents import WIDE, Findings, is_wide
 from graphvigil.stream.detectors.scan.reporting.picture import Facts
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import WEEK
@@ -61,25 +61,27 @@ class Scanner:
     baseline: Baseline
     calibration: Calibration = field(default_factory=Calibration)
     stays: Stays = field(default_factory=Stays)
+    wave: Stays = field(default_factory=Stays.of_one)
+    """How long, and how high, a rise of all nodes has lasted."""
     parts: dict[str, Part] = field(default_factory=dict)
     """By stream or stratum. `baseline` and `stays` are those of the total."""
     courses: dict[str, Course] = field(default_factory=dict)
-    """By open incident."""
+    """The running totals of each open incident, by its name."""
     ready: bool = False
     """Whether the warm-up is over."""
     trace: list[tuple[int, Trace]] = field(default_factory=list)
-    """Of the last periods."""
+    """The best scores and the thresholds of the last periods, for the console."""
 
     def __post_init__(self) -> None:
         self.incidents = Incidents("", "cluster", QUIET_PERIODS)
-        """Its detector stores these, and lends them to it."""
+        """The open incidents. The detector stores them, and sets them before each step."""
         self._layouts: dict[tuple[int, ...], Layout] = {}
         self._columns: Mapping[str, Mapping[str, float]] = {}
         """The node attributes of the last reading."""
 
     @classmethod
     def new(cls, name: str, settings: ScanSettings) -> Self:
-        """One that has seen nothing."""
+        """Build the scanner of the detector `name`, before its first period."""
         scanner = cls(ScannedNodes(), Baseline.new(settings.design))
         scanner.incidents.detector = name
         return scanner
@@ -106,8 +108,7 @@ class Scanner:
                 baseline.silence.note(control, reading.period)
             return [], {}
         try:
-            graph = self.layout(settings, reading.period).links
-            row = expect(design, baseline, self._observed(settings, reading), graph)
+            row = expect(design, baseline, self._observed(settings, reading))
             readings = self._expect_parts(settings, reading, row)
         except ScanError as error:
             return [], {"model": f"Nothing is scanned: {error}."}
@@ -118,12 +119,15 @@ class Scanner:
         alerts, problems = list[Alert](), dict[str, str]()
         if stated or baseline.periods >= control.settled:
             problems |= self._silences(settings)
+        if stated or design.scans(row):
             try:
                 testing = testing_of(settings, progress, cluster)
                 alerts = self._scan(settings, reading, testing, amended, facts)
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
         deque(amended, 0)  # Late counts are learnt even where nothing is scanned.
+        if design.learns_levels and not (settings.count or row.missing):
+            self._follow_wave(design, row)
         watched = self.members(self.incidents.open)
         for name, part in self.models.items():
             learn(design, part.baseline, watched)
@@ -132,6 +136,11 @@ class Scanner:
         newest = (self.nodes.spans[-1].first,)
         self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
+
+    def can_alert(self, settings: ScanSettings) -> bool:
+        """Whether the newest period can raise an alert, if only about a steep rise."""
+        early = (row.number >= settings.design.first_scanned for row in self.baseline.rows[-1:])
+        return self.ready or any(early)
 
     def windows(
         self, settings: ScanSettings, rows: Mapping[str | None, Sequence[Row]] | None = None
@@ -158,13 +167,13 @@ class Scanner:
         return dict([(None, Part(self.baseline, self.stays)), *self.parts.items()])
 
     def members(self, incidents: Iterable[Incident]) -> Array:
-        """Mark the nodes that are in any of some incidents."""
-        members = np.zeros(len(self.nodes.ids), bool)
-        members[self.nodes.places_of(node for i in incidents for node in i.nodes)] = True
+        """Mark the nodes that are in any of some incidents, other than a rise of all nodes."""
+        members, local = np.zeros(len(self.nodes.ids), bool), filterfalse(is_wide, incidents)
+        members[self.nodes.places_of(node for i in local for node in i.nodes)] = True
         return members
 
     def layout(self, settings: ScanSettings, last: int, length: int = 1) -> Layout:
-        """The graph of every edge that was alive in a window."""
+        """Return the graph of all edges alive in the `length` periods up to `last`."""
         spans = self.nodes.within(last, length)
         if (key := tuple(span.first for span in spans)) not in self._layouts:
             keys = np.concatenate([span.edges for span in spans])
@@ -213,7 +222,7 @@ class Scanner:
                 part.baseline.reindex(design.control, new, new[:0])
                 part.stays.reindex(new)
                 self.parts[name] = part
-        graph, blank = self.layout(settings, whole.period).links, whole.blank()
+        blank = whole.blank()
         for name, part in self.parts.items():
             own, (stratum, stream) = whole.parts.get(name, blank), stratum_and_stream(name)
             # A count that is missing and names no stratum stands for all the strata.
@@ -223,7 +232,7 @@ class Scanner:
             others = (p for n, p in whole.parts.items() if stratum_and_stream(n)[1] == stream)
             if not stream or (stratum and any(other.counts for other in others)):
                 own = replace(own, vouched=not row.missing)
-            expect(design, part.baseline, self._observed(settings, own), graph)
+            expect(design, part.baseline, self._observed(settings, own))
             readings[name] = own
         if parts := self._part_rows(row.period):
             from_known_parts(design, self.baseline, row, parts, incomplete(row, parts))
@@ -253,6 +262,7 @@ class Scanner:
             self.nodes.by_node({**dict.fromkeys(reading.absent, np.nan), **reading.counts}, 0.0),
             len(reading.counts),
             reading.vouched,
+            any(map(is_wide, self.incidents.open)),
             *(self.nodes.by_node(values, np.nan) for values in given),
         )
 
@@ -303,6 +313,7 @@ class Scanner:
         findings = Findings(settings, self.nodes, self.incidents, self.courses, facts)
         judge = Judge(design.control, testing, self.calibration, windows)
         judge.simulate()
+        alert = self.can_alert(settings)
         rebuilt = {name: deque[Row](maxlen=design.window) for name in self.models}
         for gained in amended:
             late, rows = gained[None], self.rows
@@ -311,31 +322,66 @@ class Scanner:
             then = {
                 n: [r for r in (*rebuilt[n], *rows[n]) if r.period <= late.period] for n in rows
             }
-            findings.search(self.windows(settings, then), judge, late.reported, self.ready)
+            findings.search(self.windows(settings, then), judge, late.reported, alert)
         if amendments := reading.late:
             windows.forget()
         taken = np.zeros(len(self.nodes.ids), bool)
         if not newest.missing:
             taken = findings.follow(windows, judge)
-        findings.search(windows, judge, taken, self.ready)
-        if 3 * taken.sum() < len(taken) and not newest.missing:
+        findings.search(windows, judge, taken, alert)
+        if (
+            3 * taken.sum() < len(taken)
+            and not newest.missing
+            and (self.ready or newest.number >= design.control.settled)
+        ):
             judge.learn()
         if facts:
-            self.trace = [*self.trace[1 - _TRACED :], (windows.period, judge.trace(self.ready))]
-        alerts = findings.alerts(windows, amendments)
-        if self.ready:
-            opened = (alert.evidence["p_value"] for alert in alerts if alert.status == "firing")
-            self.calibration.count(design.control, testing.alpha, min(opened, default=None))
-        return alerts
+            self.trace = [*self.trace[1 - _TRACED :], (windows.period, judge.trace(alert))]
+        usual = None
+        if newest.wide:
+            rows = {name: [row.as_usual() for row in own] for name, own in self.rows.items()}
+            findings.follow_wave(usual := self.windows(settings, rows), judge)
+        return findings.alerts(windows, usual, amendments)
+
+    def _follow_wave(self, design: Design, row: Row) -> None:
+        """Take an incident that has come to hold most of the map for a rise of all nodes, and
+        accept the level of such a rise once it has long been steady.
+
+        That incident gives up its claim to the nodes' counts. They are learnt again, and scanned
+        against the common level as it now is, so a local outbreak within the wave is still found.
+        """
+        control, means = design.control, row.as_usual().means(SLOW)
+        for incident in self.incidents.open if row.everywhere else ():
+            nodes = self.nodes.places_of(incident.nodes)
+            high = nodes[row.counts[nodes] > means[nodes]]
+            if len(high) >= control.crowd and 2 * means[high].sum() > means.sum():
+                incident.keys = WIDE
+                for part in self.models.values():
+                    part.baseline.learn_claimed(nodes)
+        wave = next(filter(is_wide, self.incidents.open), None)
+        observed, expected, watched = row.counts.sum(), means.sum(), np.array([wave is not None])
+        high = watched & (row.common[SLOW] > control.raised * row.outlook.usual)
+        done, levels = self.wave.settled(control, observed, expected, watched, high)
+        if wave and len(done):
+            olds = means[self.nodes.places_of(wave.nodes)].tolist()
+            rises = ((float(levels[0]) * old, old) for old in olds)
+            self.courses[wave.name].accepted |= zip(wave.nodes, rises, strict=True)
+            for part in self.models.values():
+                part.baseline.accept_everywhere(control)
 
     def _accept(self, control: Control, name: str | None, part: Part, watched: Array) -> None:
         """Take the level of a node that has long been steady in an incident as its new one."""
         row = part.baseline.rows[-1]
         watched = watched & np.isnan(row.stated) if len(row.stated) else watched
-        nodes, levels = part.stays.settled(control, row, watched)
+        if not (watched.any() or part.stays.periods.any()):
+            return
+        high = row.reported | (row.counts > control.raised * row.means(SLOW))
+        exposures = row.base * row.turned_out
+        nodes, levels = part.stays.settled(control, row.counts, exposures, watched, high)
         part.baseline.accept(nodes, levels)
         for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
-            owner = next(i.name for i in self.incidents.open if self.nodes.ids[node] in i.nodes)
+            local = filterfalse(is_wide, self.incidents.open)
+            owner = next(i.name for i in local if self.nodes.ids[node] in i.nodes)
             if (course := self.courses.get(owner)) and (name is None or name in course.parts):
                 old = float(self.baseline.rows[-1].means(SLOW)[node])
                 rise = (level - row.levels[SLOW, node]) * row.base[node] * row.turned_out

@@ -15,22 +15,23 @@ Snapshot = tuple[float, dict[str, Array]]
 
 
 class ColumnHistory:
-    """The graph has moved on by the time a period closes, so the columns are copied as it ends."""
+    """Copies of some node attributes, taken as each period ends. The graph itself has moved on by
+    the time that the period closes."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = {name: LABEL if name == "label" else name for name in names}
         self.snapshots: list[Snapshot] = []
 
     def note(self, graph: LiveGraph, time: float) -> None:
-        """A period has ended by `time`. Columns that have not changed are not copied again."""
+        """Copy the attributes at `time`, when a period has ended, unless none has changed."""
         columns, last = graph.columns, self.snapshots[-1][1] if self.snapshots else {}
         now = {name: columns[own] for name, own in self._names.items() if own in columns}
         if not all(np.array_equal(now[n], last.get(n, ()), equal_nan=True) for n in now):
             self.snapshots.append((time, {name: frozen(now[name].copy()) for name in now}))
 
     def at(self, graph: LiveGraph, end: float) -> dict[str, Array]:
-        """By name and node: the present value, unless that dates from `end` or later and there
-        was one before."""
+        """Return the attributes by name and node, as they were at a period's `end`. A node that had
+        no value then has its present one."""
         self.forget(end)
         former = self.snapshots[0][1] if self.snapshots else {}
         columns = {}
@@ -45,6 +46,6 @@ class ColumnHistory:
         return columns
 
     def forget(self, before: float) -> None:
-        """No period that ends earlier will be asked for."""
+        """Drop the copies that only periods ending before a time could need."""
         while len(self.snapshots) > 1 and self.snapshots[1][0] <= before:
             del self.snapshots[0]

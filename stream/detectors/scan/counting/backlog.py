@@ -28,7 +28,8 @@ class BacklogRecord(Record):
 
 
 class Backlog:
-    """Shows an intake the archive's events and the clock, just as the engine would have."""
+    """A scan's position in the archive. From there it gives the scan's `Intake` the events and the
+    clock, just as the engine would have."""
 
     def __init__(
         self, archive: Archive, graph: Replica, position: int, reached: float, live: Clock
@@ -42,14 +43,14 @@ class Backlog:
 
     @classmethod
     def restored(cls, archive: Archive, graph: Replica, record: BacklogRecord) -> "Backlog":
-        """The backlog that a record was made of."""
+        """Rebuild a backlog from its stored form."""
         backlog = cls(archive, graph, record.position, record.reached, record.live)
         backlog._began = record.began
         return backlog
 
     @property
     def since(self) -> float:
-        """About when its first event began to wait, by the wall clock."""
+        """The wall clock's time at about which the first unread event began to wait."""
         read = (s.arrived for s in self._archive.view.segments[::-1] if s.stop <= self.position)
         return max(self._began, next(read, -math.inf))
 
@@ -66,7 +67,7 @@ class Backlog:
             self._advance(intake, self._unread(stop), grace)
 
     def record(self) -> BacklogRecord:
-        """The backlog, as it is stored."""
+        """Return the backlog in its stored form."""
         graph = self.graph.record()
         return BacklogRecord(self.position, self._reached, self._began, self.live, graph)
 
@@ -76,7 +77,7 @@ class Backlog:
         return self._piece[len(self._piece) - (stop - self.position) :]  # type: ignore[no-any-return]
 
     def _applied(self, events: Batch) -> Batch:
-        """A copy of the next events, which the graph has applied."""
+        """Apply the next events to the backlog's graph, and return a copy of them."""
         events = self.graph.number(events[np.arange(len(events))])
         self.graph.apply(events, self.live.now)
         self.position += len(events)

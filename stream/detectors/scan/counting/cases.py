@@ -18,13 +18,13 @@ from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, frozen
 
 MAX_CASES = 1000
-"""An alert lists no more, and then the latest."""
+"""The most cases that an alert lists. Of more, it lists the latest."""
 _RETIRED = 2_000_000
-"""So many cases are still known again once they are too old to be revised."""
+"""The most cases, too old to be revised, whose repeats are still recognised."""
 
 
 class Case(NamedTuple):
-    """What the latest count with some key said."""
+    """The latest version of a case, which is a count that has a key."""
 
     time: float
     node: str
@@ -54,7 +54,7 @@ class CasesRecord(Record):
 
 
 class Cases:
-    """Puts a stream's entries into its counts, so that a count replaces the last with its key.
+    """A scan's cases by key. A count replaces the last one with its key, and is not added to it.
 
     What an alert lists depends on the places of the counts, and not on when its scan ran.
     """
@@ -124,7 +124,7 @@ class Cases:
             del self._mentions[period]
 
     def record(self) -> CasesRecord:
-        """The cases, as they are stored."""
+        """Return the cases in their stored form."""
         mentions = {period: list(own) for period, own in self._mentions.items()}
         told = {incident: sorted(keys) for incident, keys in self._told.items()}
         return CasesRecord(dict(self._latest), mentions, told, self._retired)
@@ -138,7 +138,8 @@ class Cases:
     def _revised(
         self, events: Batch, entries: Array, rows: Array
     ) -> tuple[Array, Array, dict[int, str]]:
-        """Without repeats, and with entries that take back what a revised case had added.
+        """Return the entries and their rows without repeats, and with further entries that take
+        back what a revised case had added.
 
         Also gives the key of each entry that counts a case, by its place among them.
         """
@@ -167,7 +168,7 @@ class Cases:
         return entries, rows, dict(zip(counts.tolist(), keys, strict=True))
 
     def _are_retired(self, cases: list[tuple[str, Case]], places: Array) -> list[bool]:
-        """Whether each has come before, unchanged, and has since been retired."""
+        """Mark the cases that repeat, unchanged, one that is too old to be revised."""
         old = np.flatnonzero([case.time for _, case in cases] < places - self._horizon)
         known = np.zeros(len(cases), bool)
         if len(old) and len(self._retired):
@@ -184,7 +185,7 @@ class Cases:
         return [(case.time, -n, node, case.part, field, False) for field, n in amounts.items()]
 
     def _within(self, nodes: Collection[str], periods: range, now: int) -> list[str]:
-        """The keys of the cases there that the scan of the period `now` knew of, by time."""
+        """List by time the keys of some nodes' cases in `periods`, as known in period `now`."""
         values: dict[tuple[float, str], float] = defaultdict(float)
         for period in (period for period in self._mentions if period in periods):
             for mention in self._mentions[period]:

@@ -33,7 +33,7 @@ COUNTED = np.dtype([("time", "f8"), ("end", "f8"), ("node", "i8"), ("row", "i8")
 
 
 class ProgressRecord(Record):
-    """A stream's progress."""
+    """The stored form of a `StreamProgress`."""
 
     closable: float
     front: float
@@ -47,7 +47,10 @@ class ProgressRecord(Record):
 
 
 class StreamProgress:
-    """It depends only on the counts, the heartbeats and the places at which they came."""
+    """The watermark of one stream: the time up to which its periods may close.
+
+    It depends only on the counts, the heartbeats, and how far the input had come with each.
+    """
 
     def __init__(self, length: float, grace: float) -> None:
         self._rule = length, grace
@@ -93,7 +96,7 @@ class StreamProgress:
         return float(_closable(*self._arguments, complete))
 
     def record(self) -> ProgressRecord:
-        """The progress, as it is stored."""
+        """Return the progress in its stored form."""
         ends, streaks = self._reporters["end"].copy(), self._reporters["streak"].copy()
         fields: list[Any] = [
             *self._state.tolist(),

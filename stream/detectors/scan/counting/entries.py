@@ -1,4 +1,4 @@
-"""The counts of one period, as a log of entries in which time decides what stands."""
+"""The counts of one period, as a log of entries. A total replaces the entries dated before it."""
 
 import zlib
 from typing import Any
@@ -40,7 +40,7 @@ def joined(pieces: list[Array]) -> Array:
 
 
 def packed(entries: Array) -> Packed:
-    """Entries in a tenth of their room, or less."""
+    """Compress entries, to a tenth of their size or less."""
     planes = (
         entries[name].copy().view(np.uint8).reshape(-1, ENTRY[name].itemsize).T for name in _STORED
     )
@@ -49,7 +49,7 @@ def packed(entries: Array) -> Packed:
 
 
 def unpacked(record: Packed) -> Array:
-    """The entries that were packed."""
+    """Decompress packed entries."""
     entries, at = np.empty(record.size, ENTRY), 0
     data = np.frombuffer(zlib.decompress(record.data.data), np.uint8)
     for name in _STORED:
@@ -60,7 +60,7 @@ def unpacked(record: Packed) -> Array:
 
 
 def sums(entries: Array, field: int) -> tuple[Array, Array]:
-    """The nodes that have that field, in order, and its sum over each one's parts."""
+    """Return the nodes that have a `field`, in order, and each one's sum of it over its parts."""
     own = entries[entries["field"] == field]
     nodes, places = np.unique(own["node"], return_inverse=True)
     return nodes, np.bincount(places, own["amount"], len(nodes))
@@ -72,8 +72,8 @@ def _cell(entry: Any) -> int:
 
 
 def settled(entries: Array) -> Array:
-    """What stands of a log: for each node, part and field the latest entry that replaces, and the
-    sum of those that add after it. At equal times, the later in the log is the later.
+    """Compact a period's entries: keep each node, part and field's last total, and the sum of the
+    values after it. At equal times, the later in the log is the later.
 
     The sum has the time of its last term, so a total that comes afterwards but is dated among
     those terms has them all added to it.

@@ -41,7 +41,7 @@ def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> t
 
 
 def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
-    """The entries of the edge events, and the row of each. For peers, `part` is the other end."""
+    """Return the entries of edge events, and the row of each. A peer is an entry's `part`."""
     edges = (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
     rows = np.flatnonzero(edges & ~unfit(events, settings.field) if settings.field else edges)
     amounts = np.nan_to_num(_field_of(events, settings.field)[rows]) if settings.field else 1.0
@@ -57,7 +57,7 @@ def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
 
 
 def unfit(events: Batch, field: str) -> Array:
-    """Which events are edges with something in that field that cannot be counted."""
+    """Mark the edge events whose `field` is text, or a number too large to be counted."""
     return np.asarray((np.abs(_field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE))
 
 

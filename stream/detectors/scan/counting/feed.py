@@ -18,7 +18,7 @@ QUEUED = 4
 
 
 class FeedRecord(Record):
-    """See `Feed`."""
+    """The stored form of a `Feed`."""
 
     intake: IntakeRecord
     started: bool
@@ -26,7 +26,9 @@ class FeedRecord(Record):
 
 
 class Feed:
-    """A scan that keeps up counts each event as it comes, beside the live graph. One that is new
+    """The source of a scan's events.
+
+    A scan that keeps up counts each event as it comes, beside the live graph. One that is new
     or behind has a *backlog*: a position in the archive, and a replica of the graph there. It
     reads on a period at a time, and rejoins the live graph at the archive's end."""
 
@@ -121,7 +123,7 @@ class Feed:
             self._backlog.graph.forget(before, before, self.intake.edges.start)
 
     def record(self) -> FeedRecord:
-        """The feed, as it is stored."""
+        """Return the feed in its stored form."""
         backlog = self._backlog.record() if self._backlog else None
         return FeedRecord(self.intake.record(), self.started, backlog)
 

@@ -24,11 +24,11 @@ from graphvigil.stream.records import Record
 
 
 class Closing(NamedTuple):
-    """When the periods up to some `end` became ready to close."""
+    """The moment at which the periods up to some `end` became ready to close."""
 
     end: float
     since: float
-    """The wall clock then."""
+    """The wall clock's time at that moment."""
     cause: float
     """The time of the input that made them ready."""
 
@@ -47,7 +47,9 @@ class IntakeRecord(Record):
 
 
 class Intake:
-    """Takes events and a clock, from the engine or from the archive alike.
+    """The counting side of a scan: its periods' counts, and the graph that each period had.
+
+    It takes events and a clock, from the engine or from the archive alike.
 
     Its graph is `edges.graph`, which must have applied those events.
     """
@@ -67,13 +69,13 @@ class Intake:
 
     @property
     def waiting(self) -> int:
-        """How many periods may close."""
+        """The number of periods that are ready to close."""
         if self.counts.open is None or self.counts.due > self.closable:
             return 0
         return max(1, int(self.counts.periods.holding(self.closable)) - self.counts.open)
 
     def closing(self, end: float) -> Closing:
-        """That of the period with this end, before which all are closed. If it is not ready, or
+        """Return when the first open period, which has this `end`, became ready. If it is not, or
         was so before a restart, `since` is inf and `cause` is -inf."""
         while self._closings and self._closings[0].end < end:
             self._closings.popleft()
@@ -85,7 +87,7 @@ class Intake:
         self.know(events["node_number"][edges], events["target_number"][edges])
 
     def know(self, nodes: Array, peers: Array) -> None:
-        """Note some pairs that are never new to each other."""
+        """Note pairs of nodes that never count as new peers of each other."""
         if self._settings.count == "new-peers":
             self.peers.know(self.edges.graph.ids, nodes, peers)
 
@@ -119,7 +121,7 @@ class Intake:
         return [*self.counts.nodes(peers=self._settings.of_peers), *self.edges.nodes]
 
     def record(self) -> IntakeRecord:
-        """The intake, as it is stored."""
+        """Return the intake in its stored form."""
         parts = self.counts.record(), self.cases.record(), self.peers.record(), self.edges.record()
         snapshots, strata = list(self.columns.snapshots), list(self.strata)
         return IntakeRecord(*parts, snapshots, self.closable, self.complete, strata)
@@ -185,7 +187,7 @@ class Intake:
                 self._closings.append(Closing(end, now, cause))
 
     def _schedule(self, reached: float) -> None:
-        """It is due when a period can close, and if it reads attributes also when one ends."""
+        """Set `due` to when a period can next close, or end if the scan reads attributes."""
         periods, grace = self.counts.periods, self.counts.grace
         self.due = float(periods.start(periods.holding(reached - grace) + 1)) + grace
         if self._settings.columns:

@@ -35,8 +35,8 @@ class MissingReports:
         self._reporters, self._usual = (record.reporters, record.usual) if record else ({}, 1.0)
 
     def checked(self, reading: Reading) -> Reading:
-        """The next period, with its `absent` regulars if they are far more than usual. An empty
-        period is a matter of the whole feed, and one that a heartbeat closed is complete."""
+        """Return the next period, with its `absent` regulars if they are far more than usual. An
+        empty period is a matter of the whole feed, and one that a heartbeat closed is complete."""
         period, counts = reading.period, reading.counts
         recent = {n: seen for n, seen in self._reporters.items() if seen[0] >= period - RECENT}
         for late in reading.amendments:
@@ -55,7 +55,7 @@ class MissingReports:
         return reading
 
     def record(self) -> MissingReportsRecord:
-        """The attendance, as it is stored. Each period makes a new mapping of the reporters."""
+        """Return the stored form. It needs no copy, as each period makes a new mapping."""
         return MissingReportsRecord(self._reporters, self._usual)
 
 

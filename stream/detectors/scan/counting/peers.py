@@ -40,7 +40,7 @@ class Peers:
         self._meet(undirected(*_ends(ids, nodes, peers)), math.inf, -math.inf)
 
     def count(self, ids: list[str], nodes: Array, peers: Array, period: int) -> tuple[Array, Array]:
-        """Of distinct pairs that met in a period: the nodes, and the peers that each has gained."""
+        """Take distinct pairs that met in a period. Returns the nodes, and their further peers."""
         held, ends = self._held, _ends(ids, nodes, peers)
         counted = held.counted.get(period, ends[0][:0])
         new = ~np.isin(directed(*ends), counted)
@@ -56,7 +56,7 @@ class Peers:
         return own, np.bincount(places, new, len(own))
 
     def record(self) -> PeersRecord:
-        """The pairs, as they are stored. No array of them is ever changed in place."""
+        """Return the pairs in their stored form. No array of them is ever changed in place."""
         return PeersRecord(self._held.pairs, self._held.last_met, dict(self._held.counted))
 
     def restore(self, record: PeersRecord) -> None:

@@ -75,7 +75,7 @@ class Closed:
 
 
 class Added(NamedTuple):
-    """What became of some events' entries."""
+    """The periods into which some events' entries were put."""
 
     periods: Array
     """By entry, its own period."""
@@ -98,7 +98,7 @@ class PeriodCountsRecord(Record):
     kept_from: float
     """No entries are kept of the closed periods before this one."""
     handed: float
-    """How many entries it has handed over in all."""
+    """The number of entries in all the periods that have closed."""
     too_late: dict[int, int]
 
 
@@ -148,7 +148,7 @@ class PeriodCounts:
 
     @property
     def oldest(self) -> float:
-        """The start of the earliest period of which it holds anything."""
+        """The start of the earliest period whose entries are kept."""
         held = [*self._open_entries, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
@@ -258,7 +258,7 @@ class PeriodCounts:
         return Closed(period, entries, amended, lost + sum(map(len, late.values())), vouched, first)
 
     def record(self) -> PeriodCountsRecord:
-        """The counts, as it is stored."""
+        """Return the periods in their stored form."""
         return PeriodCountsRecord(
             self.progress.record(),
             self.open,
@@ -286,7 +286,7 @@ class PeriodCounts:
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
 
     def _append(self, pieces: list[Array], entries: Array) -> None:
-        """Small pieces are joined, and a very long log is settled."""
+        """Add entries to a period's log. Small pieces are joined, and a long log is settled."""
         while pieces and len(pieces[-1]) <= len(entries):
             entries = joined([pieces.pop(), entries])
         pieces.append(settled(entries) if len(entries) > _OPEN_DETAILED else entries)

@@ -24,16 +24,17 @@ from graphvigil.stream.settings.ignoring import Ignored
 
 
 class Reader:
-    """Reads the graph, and so belongs on the thread that changes it."""
+    """Makes the readings of one scan. It reads the graph, so it runs on the graph's thread."""
 
     def __init__(self, settings: ScanSettings, intake: Intake, ignore: Ignored) -> None:
         self._settings, self._ignore = settings, ignore
         self._edges, self._columns, self._peers = intake.edges, intake.columns, intake.peers
         self._last: tuple[object, list[str], Array] | None = None
-        """What the last graph was chosen by, and that graph."""
+        """A cache: what the last period's graph depended on, and its nodes and edges."""
 
     def reading(self, closed: Closed, counting: list[str] | None) -> Reading:
-        """Given the nodes that have been `counting`, it omits those that would not be held."""
+        """Return a closed period's reading. Given the nodes that have been `counting`, it omits the
+        parts of the graph that the scan would not hold."""
         period, periods = closed.period, self._settings.periods
         start, end = periods.start(period), periods.start(period + 1)
         amendments = [each for amended in closed.amended for each in self._amendments(amended)]
@@ -87,7 +88,7 @@ class Reader:
         )
 
     def _linked(self, start: float, end: float, named: set[str] | None) -> tuple[list[str], Array]:
-        """A small scan beside a large graph that stands still does not go through it again."""
+        """Return a period's linked nodes and edges. A large graph that is unchanged is cached."""
         if self._last and self._last[0] == (self._edges.edition, named):
             self._edges.forget(start)
             return self._last[1:]

@@ -40,7 +40,7 @@ class Standardisation:
         self._people: dict[str, float] = {}
 
     def weighed(self, closed: Closed, parts: list[str]) -> Closed:
-        """The period with its denominators standardised. `parts` names the strata from 1 on."""
+        """Return a period with standardised denominators. `parts` names the strata from 1 on."""
         entries, census, names = closed.entries, self._population, ["", *parts]
         if census:
             places = {name: at for at, name in enumerate(census.strata)}
@@ -102,11 +102,11 @@ class Standardisation:
         return replace(reading, columns=columns, denominators={}, amendments=amendments)
 
     def record(self) -> StandardisationRecord:
-        """What it has learnt, as it is stored."""
+        """Return the learnt weights in their stored form."""
         return StandardisationRecord(dict(self._strata), self._people)
 
     def restore(self, record: StandardisationRecord) -> None:
-        """Take over what was stored."""
+        """Take over stored weights."""
         self._strata, self._people = record.strata, record.people
 
     def _counted(self, period: int) -> Array:

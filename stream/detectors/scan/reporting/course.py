@@ -53,6 +53,19 @@ class Course:
     earlier: Earlier = field(default_factory=Earlier)
 
     @property
+    def total(self) -> tuple[float, float]:
+        """The counts, and the expected ones, until it last stood out."""
+        each = ((own.observed, own.expected) for _, own in sorted(self.totals.items()))
+        observed, expected = np.sum([self.earlier[1:], *each], axis=0).tolist()
+        return observed, expected
+
+    @property
+    def ratio(self) -> float:
+        """How many times the expected count it has had, and at least 1."""
+        observed, expected = self.total
+        return max(1.0, observed / expected) if expected > 0 else math.inf
+
+    @property
     def excess(self) -> float:
         """The counts beyond the expected ones, per period, until it last stood out."""
         first = min((own.first for own in self.totals.values()), default=self.last)
@@ -120,15 +133,14 @@ class Course:
             new, old = np.sum(list(self.accepted.values()), axis=0)
             summary = f"Accepted as the new level. {subject}: about {new:.1f} counted a period"
             summary += f" at {named(sorted(self.accepted))}, {where(old)} before."
-        totals = sorted(self.totals.items())
-        total = np.sum([self.earlier[1:], *((t.observed, t.expected) for _, t in totals)], axis=0)
+        totals, total = sorted(self.totals.items()), self.total
         return f"{summary} While it lasted: {total[0]:.10g}, {where(total[1])}.", {
             "outcome": "accepted" if self.accepted else outcome,
             "window": periods,
             "observed": observed,
             "expected": round(expected, 6),
-            "total_observed": float(total[0]),
-            "total_expected": round(float(total[1]), 6),
+            "total_observed": total[0],
+            "total_expected": round(total[1], 6),
             "total_until": format_time(start(self.last + 1)),
             "total_by_node": {
                 node: {

@@ -32,7 +32,7 @@ class CurvesRecord(Record):
 
 
 class Curves:
-    """Follows a scanner, and keeps a little of each period for longer than that does."""
+    """The epidemic curves of a scan's incidents. It keeps counts for longer than the model does."""
 
     def __init__(
         self, settings: ScanSettings, nodes: ScannedNodes, baseline: Baseline, record: CurvesRecord
@@ -101,7 +101,7 @@ class Curves:
         self._earlier |= {period: frozen(cells) for period, cells in copies.items()}
 
     def _courses(self, incidents: Collection[Incident]) -> dict[str, list[Point]]:
-        """One period at a time, since each is as large as the graph."""
+        """Return each incident's points. It takes one period at a time, to spare memory."""
         if not (incidents and self._rows):
             return {}
         members = {i: self._nodes.places_of(i.told_nodes) for i in incidents}

@@ -51,9 +51,16 @@ def score_of(settings: ScanSettings, windows: Windows, found: Found) -> float:
 
 
 def describe(
-    settings: ScanSettings, ids: list[str], windows: Windows, found: Found, began: float
+    settings: ScanSettings,
+    ids: list[str],
+    windows: Windows,
+    found: Found,
+    began: float,
+    *,
+    everywhere: bool = False,
 ) -> tuple[str, dict[str, Any]]:
-    """The summary and the evidence of a `firing` or `updated` alert."""
+    """Return the summary and the evidence of a `firing` or `updated` alert. It may be about a rise
+    that is `everywhere`."""
     periods, names = settings.periods, [ids[node] for node in found.nodes.tolist()]
     counts, means, inside = cells_of(windows, found)
     counts, means = counts[:, found.nodes], means[:, found.nodes]
@@ -64,6 +71,7 @@ def describe(
     span = f" in {found.length} periods" * (found.length > 1)
     counted = named([names[i] for i in order if not bridges[i]] or names)
     summary = f"{settings.subject}: {observed:.10g} counted at {counted}{span}, {where(expected)}."
+    summary += " The rise is everywhere." * everywhere
     parts = by_part(windows, found)
     if carriers := [name for name in found.parts if parts[name][0] > parts[name][1]]:
         own = np.sum([parts[name] for name in carriers], axis=0)
@@ -82,6 +90,7 @@ def describe(
         "recurrence_periods": p and float(f"{1 / p:.3g}"),
         "at_size_limit": len(names) == settings.limit,
         "periods": [format_time(periods.start(row.period)) for row in windows.rows[-len(counts) :]],
+        **({"everywhere": True} if everywhere else {}),
         **_breakdowns(parts, found.parts),
         "by_node": {
             names[i]: {

@@ -19,6 +19,14 @@ from graphvigil.stream.detectors.scan.reporting.evidence import describe, score_
 from graphvigil.stream.detectors.scan.reporting.picture import Facts, of_window
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 
+WIDE = frozenset(["\x1feverywhere"])
+"""The key of an incident that reports a rise of all nodes. Its nodes can be in others too."""
+
+
+def is_wide(incident: Incident) -> bool:
+    """Whether an incident reports a rise of all nodes."""
+    return incident.keys == WIDE
+
 
 class Findings:
     """The clusters of one period. Each claims its counts, so that no other is made of them."""
@@ -36,7 +44,7 @@ class Findings:
         self._control, self._incidents, self._courses = settings.design.control, incidents, courses
         self._claims: list[tuple[Finding, Found, Windows]] = []
         wide = (i for i in incidents.open if i.name in courses and courses[i.name].everywhere)
-        self._everywhere = frozenset(min(incident.nodes) for incident in wide)
+        self._everywhere = frozenset(min(incident.identity) for incident in wide)
         """A node of each incident, or new cluster, that is part of a rise of all nodes."""
 
     def search(self, windows: Windows, judge: Judge, banned: Array, alert: bool) -> None:
@@ -45,7 +53,9 @@ class Findings:
         While all nodes rise together, the clusters are one incident, whether they adjoin or not.
         """
         for found in list(judge.search(windows, banned, alert)):
-            self._claim(windows, outbreaks.from_its_start(windows, found), spread=True)
+            self._claim(
+                windows, outbreaks.from_its_start(self._control, windows, found), spread=True
+            )
             if windows.rows[-1].everywhere:
                 finding, found, _ = self._claims.pop()
                 self._claims.append(
@@ -55,7 +65,8 @@ class Findings:
 
     def follow(self, windows: Windows, judge: Judge) -> Array:
         """Add what has become of the open incidents. Returns the nodes that are still in them."""
-        settings, control, incidents = self._settings, self._control, self._incidents.open
+        settings, control = self._settings, self._control
+        incidents = [incident for incident in self._incidents.open if not is_wide(incident)]
         taken, watched = np.zeros((2, len(self._nodes.ids)), bool)
         members = [np.sort(self._nodes.places_of(incident.nodes)) for incident in incidents]
         watched[np.concatenate([np.empty(0, int), *members])] = True
@@ -75,19 +86,31 @@ class Findings:
             windows.forget()
         return np.asarray(taken)
 
-    def alerts(self, windows: Windows, amendments: Collection[Amendment]) -> list[Alert]:
-        """Step the incidents, keep their totals, and return the alerts."""
+    def follow_wave(self, usual: Windows, judge: Judge) -> None:
+        """Add what has become of a rise of all nodes, in windows that have the `usual` level."""
+        for incident in filter(is_wide, self._incidents.open):
+            pace, nodes = self._pace(incident, usual), np.arange(len(self._nodes.ids))
+            if found := outbreaks.followed(self._control, usual, judge, nodes, pace, alone=False):
+                self._claims.append((self._finding(usual, found, wide=True), found, usual))
+
+    def alerts(
+        self, windows: Windows, usual: Windows | None, amendments: Collection[Amendment]
+    ) -> list[Alert]:
+        """Step the incidents, keep their totals, and return the alerts. A rise of all nodes goes by
+        the windows that have the `usual` level."""
         incidents, courses, settings = self._incidents, self._courses, self._settings
+        views = {i.name: usual if usual and is_wide(i) else windows for i in incidents.open}
         waits = {
             i.name: self._pace(i, windows).telling(self._control, windows) for i in incidents.open
         }
         for incident in incidents.open:
-            (course := courses[incident.name]).amend(amendments)
-            own = (found for f, found, _ in self._claims if f.nodes & incident.nodes)
+            view, course = views[incident.name], courses[incident.name]
+            own = (found for f, found, _ in self._claims if f.identity & incident.identity)
             course.reference = next((found.reference for found in own), course.reference)
-            self._add_newest(course, windows)
-            self._add_earlier(course, incident, incident.nodes, windows)
-            incident.quiet -= self._is_held(incident, windows, waits[incident.name])
+            course.amend(amendments)
+            self._add_newest(course, view)
+            self._add_earlier(course, incident, incident.nodes, view)
+            incident.quiet -= self._is_held(incident, view, waits[incident.name])
         findings = [finding for finding, _, _ in self._claims]
         alerts = incidents.step(findings, settings.periods.start(windows.period + 1))
         for alert in (alert for alert in alerts if alert.status == "resolved"):
@@ -97,29 +120,34 @@ class Findings:
                     each.stands_out(windows.period)
                 courses[heir].absorb(course)
             else:
-                self._end(alert, course, windows, waits[alert.incident])
-        owners = {node: incident for incident in incidents.open for node in incident.nodes}
+                self._end(alert, course, views[alert.incident], waits[alert.incident])
+        owners = {node: incident for incident in incidents.open for node in incident.identity}
         for finding, found, then in self._claims:
-            incident = owners[min(finding.nodes)]
+            incident = owners[min(finding.identity)]
             course = courses.setdefault(
                 incident.name, Course(found.reference, then.period, then.rows[-1].everywhere)
             )
             course.parts = sorted({*course.parts, *found.parts})
             if then.period == windows.period:
                 course.stands_out(windows.period)
-            self._add_earlier(course, incident, {*course.totals, *finding.nodes}, then, windows)
+            self._add_earlier(
+                course,
+                incident,
+                {*course.totals, *finding.nodes},
+                then,
+                views.get(incident.name, windows),
+            )
         return alerts
 
     def _pace(self, incident: Incident, windows: Windows) -> outbreaks.Pace:
         last = windows.period - 1 - incident.quiet
         course = self._courses.setdefault(incident.name, Course(windows.references - 1, last))
-        opened = int(self._settings.periods.holding(incident.opened)) - 1
-        return outbreaks.Pace(opened, max(1, windows.period - course.last), course.excess)
+        return outbreaks.Pace(max(1, windows.period - course.last), course.excess)
 
     def _is_held(self, incident: Incident, windows: Windows, wait: int) -> bool:
         """Whether a quiet period brings an incident no nearer to its end. None ends in a missing
         period, nor by the missing counts of its own nodes until they last, nor before its `wait`,
-        nor while it is high."""
+        nor while it is still high."""
         nodes, course = self._nodes.places_of(incident.nodes), self._courses[incident.name]
         unknown = np.array([row.unknown[nodes] for row in windows.within(self._control.guard)])
         if windows.rows[-1].missing or (unknown[-1] & ~unknown.all(axis=0)).any():
@@ -132,7 +160,7 @@ class Findings:
         for view in (windows, windows.only(course.parts)):
             sums = view.series.forecast(windows.references - 1, wait)
             observed, expected = (part[nodes].sum() for part in sums)
-            marked = observed > self._control.raised * expected
+            marked = observed > min(self._control.raised, course.ratio**0.5) * expected
             if marked and outbreaks.is_high(self._control, view, observed, expected):
                 return True
         return False
@@ -174,19 +202,22 @@ class Findings:
             began = max(began, view.period + 1)
 
     def _claim(self, windows: Windows, found: Found, spread: bool) -> None:
-        settings, nodes, length, facts = self._settings, found.nodes, found.length, self._facts
-        windows.claim(nodes, length)
-        finding = Finding(
-            self._named(nodes),
+        windows.claim(found.nodes, found.length)
+        beside = outbreaks.beside(windows.layout(found.length).whole, found.nodes)
+        finding = replace(self._finding(windows, found), beside=self._named(beside), spread=spread)
+        self._claims.append((finding, found, windows))
+
+    def _finding(self, windows: Windows, found: Found, *, wide: bool = False) -> Finding:
+        settings, facts = self._settings, self._facts
+        return Finding(
+            self._named(found.nodes),
             round(score_of(settings, windows, found), 9),
-            partial(describe, settings, self._nodes.ids, windows, found),
-            began=settings.periods.start(windows.period - length + 1),
-            beside=self._named(outbreaks.beside(windows.layout(length).whole, nodes)),
-            spread=spread,
+            partial(describe, settings, self._nodes.ids, windows, found, everywhere=wide),
+            began=settings.periods.start(windows.period - found.length + 1),
             tested=found.p_value is not None,
             draw=facts and of_window(facts, self._nodes, settings.periods, windows, found),
+            keys=WIDE if wide else None,
         )
-        self._claims.append((finding, found, windows))
 
     def _named(self, nodes: Array) -> frozenset[str]:
         return frozenset(map(self._nodes.ids.__getitem__, nodes.tolist()))

@@ -21,7 +21,7 @@ def of_window(
     windows: Windows,
     found: Found,
 ) -> Callable[[Collection[str], dict[str, Any]], Picture]:
-    """What draws an incident's nodes, with the counts in the window of one of its clusters."""
+    """Return a function that draws an incident's nodes, with the counts of a cluster's window."""
 
     def draw(cluster: Collection[str], _: dict[str, Any]) -> Picture:
         ids, inside = scanned.ids, sorted(scanned.places_of(cluster).tolist())

@@ -11,7 +11,7 @@ from graphvigil.stream.records import Record
 
 
 class WithheldRecord(Record):
-    """See `Withheld`. The alerts are in JSON."""
+    """The stored form of `Withheld`. The alerts are in JSON."""
 
     until: int
     incidents: IncidentsRecord
@@ -29,7 +29,7 @@ class Withheld:
     incidents: Incidents
     health: Incidents
     alerts: list[Alert] = field(default_factory=list)
-    """Those of the open incidents, with their pictures drawn."""
+    """The alerts of the open incidents, with their pictures drawn."""
     courses: dict[str, dict[float, Point]] = field(default_factory=dict)
 
     def restore(self, record: WithheldRecord) -> None:

@@ -265,7 +265,9 @@ def test_the_starting_graph_is_its_map_and_is_not_counted(lost, tmp_path):
 
 
 def test_past_the_horizon_the_archive_keeps_enough_to_warm_a_changed_scan():
-    monitor, events = Monitor({"horizon": "1d", "detectors": [CASES]}), outbreaks(50)
+    scan = CASES["scan"] | {"window": 7}
+    monitor = Monitor({"horizon": "1d", "detectors": [CASES | {"scan": scan}]})
+    events = outbreaks(50)
     engine = engine_of(monitor)
     for at in range(0, len(events), 8):
         some = batch(events[at : at + 8])
@@ -273,7 +275,7 @@ def test_past_the_horizon_the_archive_keeps_enough_to_warm_a_changed_scan():
         now = float(some["time"][-1])
         engine.apply(some, now, now, NOW + now, lambda: monitor._driver._work() or True)
     assert 15 * DAY < engine.archive.view.lost_until < 21 * DAY
-    shifted = {"name": "d", "scan": CASES["scan"] | {"origin": "1970-01-02"}}
+    shifted = {"name": "d", "scan": scan | {"origin": "1970-01-02"}}
     monitor._driver.take()
     monitor._driver.configure(Settings(horizon="1d", detectors=[shifted]), None)
     assert [a["nodes"] for a in monitor.finish() if a["status"] == "firing"] == [["e", "f"]]

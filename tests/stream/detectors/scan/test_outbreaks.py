@@ -48,8 +48,9 @@ def test_a_slowly_growing_outbreak_is_found_and_teaches_nothing():
 def test_an_outbreak_that_began_during_the_warm_up_is_reported():
     counts = steady(22, 0.3)
     counts[15:, 14] += 2, 11, 6, 20, 18, 35, 25
-    (alert,) = watch(counts, recurrence="1000d")[0]
+    alert, *_ = watch(counts, recurrence="1000d")[0]
     assert "14" in alert.nodes
+    assert alert.time <= format_time(19 * DAY)
 
 
 def test_a_resolved_alert_gives_the_counts():
@@ -378,7 +379,8 @@ def test_a_feed_that_is_connected_after_its_heartbeats_begin_warms_up_from_then(
 def test_a_step_down_is_no_outbreak():
     counts = steady(90, 5)
     counts[:60] = steady(60, 50)
-    assert not stepped(readings(counts), period="7d", recurrence="700d")[0]
+    alerts = stepped(readings(counts), period="7d", recurrence="700d")[0]
+    assert not [a for a in alerts if a.status == "firing" and a.time > format_time(60 * 7 * DAY)]
 
 
 @pytest.mark.parametrize(
@@ -390,6 +392,46 @@ def test_the_end_of_a_wide_outbreak_opens_no_incident(nodes, periods, outcome):
     alerts = stepped(readings(np.random.default_rng(0).poisson(means) * 1.0))[0]
     told = [a.evidence.get("outcome", a.status) for a in alerts if a.status != "updated"]
     assert told == ["firing", outcome]
+
+
+def test_a_local_outbreak_is_found_within_a_rise_of_all_nodes():
+    means = np.full((75, len(IDS)), 10.0)
+    means[40:65] *= 5
+    means[55:, 14] *= 3
+    counts = np.random.default_rng(0).poisson(means) * 1.0
+    alerts = stepped(readings(counts))[0]
+    wave, local = (alert for alert in alerts if alert.status == "firing")
+    assert (len(wave.nodes) > 30, local.nodes) == (True, ["14"])
+    assert format_time(55 * DAY) < local.time <= format_time(58 * DAY)
+    assert local.evidence["expected"] / local.evidence["window"] == pytest.approx(50, rel=0.15)
+    (ended,) = (alert for alert in alerts if alert.status == "resolved")
+    assert (ended.incident, ended.evidence["total_observed"]) == (
+        wave.incident,
+        counts[40:65].sum(),
+    )
+
+
+def test_a_creeping_rise_is_found_over_a_long_window_against_the_level_at_its_start():
+    means = np.full((90, len(IDS)), 20.0)
+    means[40:, 14] += 0.5 * np.arange(50)
+    first = about_the_patch(np.random.default_rng(0).poisson(means) * 1.0, 40)[0].evidence
+    assert first["window"] > 8
+    assert first["by_node"]["14"]["expected"] / first["window"] == pytest.approx(21, rel=0.15)
+
+
+def test_a_steep_rise_is_reported_in_the_first_week():
+    counts = steady(7, 3)
+    counts[6, 14] = 80
+    assert [alert.nodes for alert in stepped(readings(counts), recurrence="100d")[0]] == [["14"]]
+
+
+def test_each_node_has_a_season_of_its_own():
+    waves = np.sin(2 * np.pi * (np.arange(190)[:, None] / 52.18 + np.arange(len(IDS)) / 6))
+    means = 30 * np.exp(0.7 * waves)
+    scanner = stepped(
+        readings(np.random.default_rng(0).poisson(means) * 1.0), period="7d", recurrence="7000d"
+    )[1]
+    assert np.median(abs(np.log(scanner.baseline.rows[-1].means(1) / means[-1]))) < 0.15
 
 
 def test_the_night_does_not_end_an_outbreak():
