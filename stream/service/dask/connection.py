@@ -14,8 +14,11 @@ from graphvigil.stream.errors import InputError
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-PATIENCE = 5
-"""Seconds to wait for the scheduler's answer."""
+_CONNECT_WITHIN = 5
+"""Seconds to wait for a connection to the scheduler."""
+ANSWER_WITHIN = 60
+"""Seconds to wait for an answer of a scheduler that is connected. To give up one that is only busy
+would make every rule start again from its checkpoint."""
 
 
 class Connection:
@@ -70,8 +73,10 @@ class Connection:
 
         client, cause = self.client, self._failure
         try:
-            client = client or Client(self._address, set_as_default=False, timeout=PATIENCE)
-            if not (workers := client.sync(client.scheduler.ncores, callback_timeout=PATIENCE)):
+            client = client or Client(self._address, set_as_default=False, timeout=_CONNECT_WITHIN)
+            if not (
+                workers := client.sync(client.scheduler.ncores, callback_timeout=ANSWER_WITHIN)
+            ):
                 raise LookupError
             self.workers, self.client = sorted(workers), client
         except Exception as error:  # Dask fails in many ways, which all mean the same here

@@ -9,13 +9,11 @@ from typing import Any, TypeVar
 
 from graphvigil.scoring.outliers.lp.solving import cores
 from graphvigil.stream.detectors.resident import Cluster, Resident
-from graphvigil.stream.service.dask.connection import Connection, pickled
+from graphvigil.stream.service.dask.connection import ANSWER_WITHIN, Connection, pickled
 from graphvigil.stream.service.dask.residents import Hosts, RemoteResident
 
 _T = TypeVar("_T")
 _IN_FLIGHT = 64
-_FETCHING = 60
-"""The most seconds that a result may take to arrive."""
 
 
 class DaskExecutor(Cluster):
@@ -58,7 +56,7 @@ class DaskExecutor(Cluster):
                 future.add_done_callback(lambda _: ended.set())
                 while not ended.wait(0.2) and connection.client is client:
                     pass
-                result: _T = pickle.loads(future.result(_FETCHING if ended.is_set() else 1e-3))
+                result: _T = pickle.loads(future.result(ANSWER_WITHIN if ended.is_set() else 1e-3))
                 connection.count(1, on_cluster=True)
                 return result
             except Exception as error:  # a true fault of the function is raised again below

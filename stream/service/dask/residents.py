@@ -25,7 +25,7 @@ from graphvigil.stream.archive.lending import Lender
 from graphvigil.stream.archive.view import View
 from graphvigil.stream.detectors.base import Job
 from graphvigil.stream.detectors.resident import RemoteJob, Resident
-from graphvigil.stream.service.dask.connection import PATIENCE, Connection
+from graphvigil.stream.service.dask.connection import ANSWER_WITHIN, Connection
 from graphvigil.stream.service.dask.host import (
     MOST_LOGGED,
     Asking,
@@ -297,7 +297,7 @@ class Link:
         while self.reachable and not future.done():
             time.sleep(_POLL / 10)
         with client.as_current():  # an actor's handle finds its client only so
-            return future.result(PATIENCE)
+            return future.result(ANSWER_WITHIN)
 
     def _awaited(self, future: Any) -> Any:
         while self.reachable:
