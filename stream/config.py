@@ -1,5 +1,6 @@
 """The whole configuration."""
 
+import logging
 from functools import cache
 from ipaddress import ip_address
 from pathlib import Path
@@ -30,6 +31,8 @@ from graphvigil.stream.settings.tables import TableSettings
 
 if TYPE_CHECKING:
     from graphvigil.stream.detectors.scan.settings import ScanSettings
+
+log = logging.getLogger(__name__)
 
 
 def _address(text: object) -> tuple[str, int]:
@@ -228,6 +231,12 @@ class Settings(TableSettings, ListsSettings):
         name, known = subscription.name, {"graphvigil", *(d.name for d in self.detectors)}
         if unknown := set(subscription.detectors or ()) - known:
             raise ValueError(f"subscription `{name}` names no known detector: `{min(unknown)}`")
+        for tag in sorted(
+            set(subscription.tags or ()).difference(*(d.tags for d in self.detectors))
+        ):
+            log.warning(
+                "Subscription `%s` asks for the tag `%s`, which no detector has.", name, tag
+            )
         if subscription.file and subscription.file.resolve() in self._files:
             raise ValueError(f"subscription `{name}` writes to {subscription.file}, a source")
         self._check_output(subscription.kafka)

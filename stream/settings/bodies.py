@@ -6,15 +6,17 @@ braces it holds, can change the body's structure or be taken for another placeho
 
 import difflib
 import re
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from graphvigil.stream.alerts import Alert
+from graphvigil.stream.alerts import SEVERITIES, Alert, Status
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}:\s][^{}:]*?)\s*(?::\s*([1-9]\d{0,8})\s*)?\}\}")
 _FIELDS = [name for name in Alert.__struct_fields__ if name != "picture"]
 _OTHERWISE = "*"
+_CLOSED = {"status": get_args(Status), "severity": SEVERITIES}
+"""The fields that have only a few values."""
 
 
 def template_from(given: object) -> Any:
@@ -24,7 +26,8 @@ def template_from(given: object) -> Any:
         text = given if isinstance(given, str) else msgspec.json.encode(given)
         template = msgspec.json.decode(text, type=dict[str, Any] | list[Any])
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        raise ValueError('a body is a JSON object, such as {"text": "{{summary}}"}') from None
+        example = 'with each placeholder in quotes, such as {"text": "{{summary}}"}'
+        raise ValueError(f"a body is a JSON object, {example}") from None
     _check(template)
     return template
 
@@ -47,10 +50,20 @@ def _check(part: Any, depth: int = 0) -> None:
     elif isinstance(part, dict):
         if any("{{" in key for key in part) and not _choice(part):
             raise ValueError('a placeholder is a key only in a choice: {"{{status}}": {...}}')
+        if choice := _choice(part):
+            _check_cases(*choice)
         _check([*part, *part.values()], depth + 1)
     elif isinstance(part, list):
         for item in part:
             _check(item, depth + 1)
+
+
+def _check_cases(key: str, cases: dict[str, Any]) -> None:
+    """Refuse a choice by status or severity that misspells a value, or has no case for one."""
+    if values := _CLOSED.get(key.strip("{ }")):
+        covered = _OTHERWISE in cases or cases.keys() >= set(values)
+        if not covered or cases.keys() - {*values, _OTHERWISE}:
+            raise ValueError(f"the cases of {key} are {', '.join(values)}, with * for any left out")
 
 
 def _choice(part: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:

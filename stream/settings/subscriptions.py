@@ -40,6 +40,8 @@ def _signing_key(secret: SecretStr) -> SecretStr:
 def _header_value(secret: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret.get_secret_value()):
         raise ValueError("a header's value is one line of ASCII, with no space at either end")
+    if re.search(r"\{\{.*\}\}", secret.get_secret_value()):
+        raise ValueError("placeholders are filled only in the `body`")
     return secret
 
 
@@ -99,6 +101,18 @@ class GroupSettings(Section):
     every: Duration = 300.0
 
 
+def _switched(given: object) -> object:
+    return {} if given is True else None if given is False else given
+
+
+def _storm(given: object) -> object:
+    if given is False or given in ("none", "off"):
+        return "none"
+    if given is not None and not (str(given).isdecimal() and 1 <= int(str(given)) <= 100_000):
+        raise ValueError("give a number of messages from 1 to 100000, or `none`")
+    return given
+
+
 class Pacing(NamedTuple):
     """Whether a receiver gets one message an episode, and how many a minute are a storm."""
 
@@ -115,8 +129,8 @@ class Subscription(Filters):
     alertmanager: Annotated[AlertmanagerSettings, JustUrl] | None = None
     apprise: Annotated[AppriseSettings, JustUrl] | None = None
     file: File | None = None
-    group: GroupSettings | None = None
-    storm: Annotated[int, Field(ge=1, le=100_000)] | Literal["none"] | None = None
+    group: Annotated[GroupSettings | None, BeforeValidator(_switched)] = None
+    storm: Annotated[int | Literal["none"] | None, BeforeValidator(_storm)] = None
 
     @property
     def pacing(self) -> Pacing:

@@ -48,6 +48,18 @@ def test_filters_by_severity_and_tag(filters, wanted, tmp_path):
     assert [a["detector"] for a in lines((tmp_path / "alerts.jsonl").read_text())] == list(wanted)
 
 
+def test_check_names_slips_in_a_subscription(tmp_path, caplog):
+    def check(code, **given):
+        hooked = [{"name": "s", "file": "alerts.jsonl", **given}]
+        return cli(
+            "check", write_config(tmp_path, detectors=RULES, subscriptions=hooked), code=code
+        )
+
+    said = check(0, tags="eu, ue", group=True, storm=False).stderr
+    assert "the tag `ue`, which no detector has" in said + caplog.text
+    assert "from 1 to 100000" in check(2, storm=0).stderr
+
+
 def test_a_broken_source_is_as_severe_as_the_detectors_that_it_starves(tmp_path):
     with Hook() as hook:
         pager = {"webhook": hook.url, "min_severity": "critical", "tags": "fraud"}
@@ -95,7 +107,7 @@ def test_chat_gets_the_runbook_and_by_default_a_storm_summed_up(tmp_path):
         (["{{score}}", "{{score}}!", "{{backfill}}", 7], [2.5, "2.5!", False, 7]),
         (["{{evidence.totals.p}}", "{{evidence.no.such}}", "<{{runbook}}>"], [3, None, "<>"]),
         (["{{summary:4}}", "{{nodes:1}}", "{{nodes.9}}"], ["Odd.", [NASTY], None]),
-        ({"{{status}}": {"firing": {"by": "{{detector}}"}}}, {"by": "d"}),
+        ({"{{status}}": {"firing": {"by": "{{detector}}"}, "*": 0}}, {"by": "d"}),
         ({"{{severity}}": {"critical": 1, "*": 2}}, 2),
     ],
 )
@@ -114,6 +126,9 @@ def test_a_body_is_filled_with_values(template, wanted):
         ({"body": {"{{id}}": "hush"}}, "only in a choice"),
         ({"body": '{"hush": {{nodes}}}'}, "a JSON object"),
         ({"headers": {"key": "hush\r\nx: y"}}, "one line"),
+        ({"body": {"hush": {"{{status}}": {"resolve": 1, "*": 2}}}}, "firing, updated, resolved"),
+        ({"body": {"hush": {"{{severity}}": {"info": 1}}}}, "info, warning, critical"),
+        ({"headers": {"key": "hush {{episode}}"}}, "only in the `body`"),
         ({"headers": {"a b": "hush"}}, "name of a header"),
         ({"headers": {"Content-Length": "hush"}}, "itself"),
     ],
