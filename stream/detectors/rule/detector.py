@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -164,9 +164,13 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     def record(self) -> RuleRecord:
         """Return the rule's edges, matches, groups and backfills, as they are stored."""
-        parts = self._work.ask(partial(RuleWork.record, forgotten=self._forgotten))
+        return self.begin_record()()
+
+    def begin_record(self) -> Callable[[], RuleRecord]:
+        """Ask the working state for its part of the record."""
+        parts = self._work.begin_asking(partial(RuleWork.record, forgotten=self._forgotten))
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
-        return RuleRecord(*parts, self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
+        return lambda: RuleRecord(*parts(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
         """Go on from a stored record. If the rule has changed, it matches the recent past anew, and
