@@ -1,5 +1,6 @@
 """Factors for the time of day, the day of the week, and the season."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -108,7 +109,8 @@ class Cycle:
         are."""
         if self.phase >= 0 or sums.shape[1] <= 12:
             return sums
-        return np.asarray(sums + (np.roll(sums, 1, 1) + np.roll(sums, -1, 1)) / 2)
+        ring = np.concatenate([sums[:, -1:], sums, sums[:, :1]], axis=1)
+        return np.asarray(sums + (ring[:, :-2] + ring[:, 2:]) / 2)
 
     def _slot(self, calendar: Calendar) -> int:
         return int(calendar.phases[self.phase] * self.sums.shape[1])
@@ -136,7 +138,7 @@ def teach(
     """
     factors = [cycle.factors(calendar, noise) for cycle in cycles]
     for i, cycle in enumerate(cycles):
-        others = np.prod(factors[:i] + factors[i + 1 :], axis=0)
+        others = math.prod(factors[:i] + factors[i + 1 :])
         more, longer = claimed if cycle.phase < 0 else (0.0, 0.0)
         cycle.learn(control, calendar, counts + more, (exposure + longer) * others, noise)
         if not cycle.has_turned(calendar):

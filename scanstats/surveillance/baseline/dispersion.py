@@ -9,6 +9,8 @@ from graphvigil.runtime.kernels import Array
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
+_RIDGED, _JITTER = np.diag([0.0, 1, 1]), 1e-2 * np.eye(3)
+
 
 @dataclass
 class Dispersion:
@@ -77,8 +79,8 @@ def _fitted(moments: Array, ridge: float) -> Array:
     Where all means are tiny, the ridge leaves the excess to the constant,
     or the other terms would grow huge and hide any node whose mean rises.
     """
-    square = moments[:3, :3] + np.diag([0, ridge, ridge])
-    scale = np.sqrt(np.diag(square)) + 1e-150
-    root = np.linalg.cholesky(square / np.outer(scale, scale) + 1e-2 * np.eye(3))
+    square = moments[:3, :3] + ridge * _RIDGED
+    scale = np.sqrt(square.diagonal()) + 1e-150
+    root = np.linalg.cholesky(square / (scale[:, None] * scale) + _JITTER)
     solution = scipy.optimize.nnls(root.T, np.linalg.solve(root, moments[:3, 3] / scale))[0]
     return np.asarray(solution / scale)

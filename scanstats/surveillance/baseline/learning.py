@@ -98,7 +98,7 @@ def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Ro
         baseline.common.learn_errors(control, row.outlook, row.ratio, total)
 
     def far(rows: list[Row]) -> Array:
-        means = np.sum([later.means(SLOW, row.levels[SLOW]) for later in rows], axis=0)
+        means = np.add.reduce([later.means(SLOW, row.levels[SLOW]) for later in rows])
         noise = baseline.spreads[FAST].of(control, means / len(rows))
         counts = np.maximum(sum(later.counts for later in rows), 0)
         fall = 2 * (np.sqrt(means) - np.sqrt(counts)) / np.sqrt(noise)

@@ -47,8 +47,10 @@ class Design(NamedTuple):
 
     def scans(self, row: Row) -> bool:
         """Whether a period has expected counts that are sound enough to scan it against."""
+        if row.number >= self.control.settled:
+            return True
         given = len(row.stated) or self.source == "population"
-        return bool(given or row.number >= min(self.control.settled, self.first_scanned))
+        return bool(given or row.number >= self.first_scanned)
 
 
 @dataclass

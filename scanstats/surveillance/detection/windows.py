@@ -180,7 +180,7 @@ class Windows:
     def _best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
         values, sets, (counts, means) = np.empty(0), [], sums
         if self._plain:
-            total = float(counts.sum()) * self._design.relative
+            total = float(counts.sum()) if self._design.relative else 0.0
             means = means * (total / (means.sum() + TINY)) if total else means
             seeds = max(self._design.control.seeds, len(counts) // self._design.control.seeds)
             layout = self.layout(length)
