@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections import Counter
 from itertools import cycle, product
 from pathlib import Path
 
@@ -57,9 +58,16 @@ def detectors():
             remote, alerts = _served(folder / "remote", settings, kill_one_midway)
         print(
             f"On four workers, one of them killed: {remote.cpu:.1f} s of the service's CPU in "
-            f"{remote.wall:.0f} s, ratio {remote.cpu / local.cpu:.2f}; the alerts "
-            + ("are the same" if alerts == expected else "DIFFER")
+            f"{remote.wall:.0f} s, ratio {remote.cpu / local.cpu:.2f}"
         )
+    differing = Counter(
+        field
+        for name in alerts.keys() & expected.keys()
+        for field in alerts[name].keys() | expected[name].keys()
+        if alerts[name].get(field) != expected[name].get(field)
+    )
+    print(f"{len(alerts.keys() ^ expected.keys())} alerts are of one run alone.")
+    print(f"Of the others, so many differ in each field: {dict(differing) or 'none'}")
 
 
 def _served(folder, settings, on_alert):
@@ -69,7 +77,7 @@ def _served(folder, settings, on_alert):
 
     def show(alert):
         if alert.kind != "health":
-            alerts[alert.id] = json.loads(alert.json()) | {"raised": None, "episode": None}
+            alerts[alert.id] = json.loads(alert.json()) | {"raised": None}
             on_alert(alerts)
 
     service = Service(load_settings(write_config(folder, **settings)), show)

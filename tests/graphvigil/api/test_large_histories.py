@@ -44,7 +44,7 @@ def test_blocks_and_slices_give_the_answer_of_a_search_in_memory(monkeypatch):
     for module, name in ((matcher, "_CHUNK"), (matcher, "CROWD"), (search, "CROWD")):
         monkeypatch.setattr(module, name, 20)
     matches, cluster = 0, Counting(1)
-    for seed in range(80):
+    for seed in range(160):
         draw = random.Random(seed)
         case = rules.random_case(draw, grouped=seed % 3 == 0)
         events = rules.disordered(draw, rules.random_events(draw, case, 120), seed % 2 * 1000)
