@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.files.formats.sheets import parts_of
+from graphvigil.files.formats.parts import parts_of
 from graphvigil.files.formats.text import open_bytes, sheet_of
 from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.starting import map_ids, starting_tables

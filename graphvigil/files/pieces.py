@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from graphvigil.files.formats.header import EDGES
-from graphvigil.files.formats.sheets import parts_of, with_folders
+from graphvigil.files.formats.parts import blaming, parts_of, stacked, with_folders
 from graphvigil.files.tables.events import graph_tables
 from graphvigil.files.tables.table import Table, refuse_unknown_columns, table_among
 from graphvigil.stream.errors import InputError
@@ -27,10 +27,13 @@ def is_large_parquet(source: Any) -> bool:
         return False
     from pyarrow import parquet
 
-    try:
-        return sum(parquet.read_metadata(part).num_rows for part in parts) > PIECE
-    except (OSError, pa.ArrowException):  # which the reader of whole tables puts into words
-        return False
+    rows = 0
+    for part in parts:
+        if part.suffix.lower() == ".gz":  # which can only be read whole
+            return False
+        with blaming(part):
+            rows += parquet.read_metadata(part).num_rows
+    return rows > PIECE
 
 
 def batches_by_piece(
@@ -75,21 +78,27 @@ def _pieces(path: Path) -> Iterator[pa.Table]:
     """Yield the rows of all parts in pieces, each with the columns and types of the whole."""
     from pyarrow import parquet
 
-    try:
-        parts = _parts(path)
-        empty = [with_folders(parquet.read_schema(p).empty_table(), p, path) for p in parts]
-        held, rows = [blank := pa.concat_tables(empty, promote_options="permissive")], 0
-        for part in parts:
-            with parquet.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(max(1, PIECE // 16), use_threads=False):
-                    held.append(with_folders(pa.Table.from_batches([batch]), part, path))
-                    if (rows := rows + len(batch)) >= PIECE:
-                        yield pa.concat_tables(held, promote_options="permissive")
-                        held, rows = [blank], 0
-        if rows:
+    empty = {}
+    for part in _parts(path):
+        with blaming(part):
+            empty[part] = with_folders(parquet.read_schema(part).empty_table(), part, path)
+    with blaming(path):
+        blank, names = stacked(empty)
+    held, rows = [blank], 0
+    for part in empty:
+        with (
+            blaming(part),
+            parquet.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file,
+        ):
+            for batch in file.iter_batches(max(1, PIECE // 16), use_threads=False):
+                table = with_folders(pa.Table.from_batches([batch]), part, path)
+                held.append(table.rename_columns(names[part]))
+                if (rows := rows + len(batch)) >= PIECE:
+                    yield pa.concat_tables(held, promote_options="permissive")
+                    held, rows = [blank], 0
+    if rows:
+        with blaming(path):
             yield pa.concat_tables(held, promote_options="permissive")
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path}: cannot read it as Parquet: {str(error)[:200]}") from None
 
 
 def _parts(path: Path) -> list[Path]:

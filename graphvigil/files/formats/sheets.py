@@ -9,14 +9,13 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
-import pyarrow as pa
 from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 from graphvigil.files.formats import satscan
 from graphvigil.files.formats.delimited import Text
 from graphvigil.files.formats.frames import arrow_table, as_text, is_frame, refusing_surrogates
+from graphvigil.files.formats.parts import parts_of, read_parquet
 from graphvigil.files.formats.shapes import BOUNDARIES, attribute_sheets
 from graphvigil.files.formats.text import read_bytes, read_utf8, sheet_of
 from graphvigil.stream.errors import InputError
@@ -60,33 +59,6 @@ def _as_csv(rows: Iterable[Iterable[Any]]) -> Text:
     return Text(text.getvalue().encode(), from_cells=True)
 
 
-def _parquet(path: Path) -> Sheets:
-    """Read a Parquet file, or a folder of parts."""
-    from pyarrow import parquet
-
-    tables = []
-    for part in parts_of(path) or [path]:
-        table = parquet.ParquetFile(pa.BufferReader(read_bytes(part))).read(use_threads=False)
-        tables.append(with_folders(table, part, path))
-    return {"": pa.concat_tables(tables, promote_options="permissive")}
-
-
-def with_folders(table: Any, part: Path, root: Path) -> Any:
-    """Add to a Parquet part's table the columns that its folders give, such as `day=5`."""
-    for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(root).as_posix()):
-        text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        if name not in table.column_names:
-            table = table.append_column(name, pa.repeat(text, len(table)))
-    return table
-
-
-def parts_of(path: Path) -> list[Path]:
-    """List the Parquet files in a folder, without those that Spark and Hive hide by `_` or `.`."""
-    files = sorted(file for file in path.rglob("*") if file.is_file())
-    files = [f for f in files if not any(name[0] in "_." for name in f.relative_to(path).parts)]
-    return files if any(file.suffix.lower() in (".parquet", ".pq") for file in files) else []
-
-
 def _graph(reader: str) -> Callable[[Path], Sheets]:
     """Return a function that calls this reader in `graphs`, and only then imports NetworkX."""
     return lambda path: getattr(import_module("graphvigil.files.formats.graphs"), reader)(path)
@@ -95,7 +67,7 @@ def _graph(reader: str) -> Callable[[Path], Sheets]:
 FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb"), Format("a workbook", _workbook)),
     ".ods": Format("a workbook", partial(_workbook, merges=False)),
-    **dict.fromkeys((".parquet", ".pq"), Format("Parquet", _parquet)),
+    **dict.fromkeys((".parquet", ".pq"), Format("Parquet", lambda path: {"": read_parquet(path)})),
     **dict.fromkeys((".graphml", ".graphmlz"), Format("GraphML", _graph("graphml"))),
     ".gexf": Format("GEXF", _graph("gexf")),
     ".mtx": Format("Matrix Market", _graph("matrix_market")),
