@@ -1,7 +1,8 @@
 """Sums up the alerts of a run as one entry for each incident, and prints alerts for people."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,8 @@ from graphvigil.stream.detectors.incidents import course_of
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_last, format_local
+
+log = logging.getLogger(__name__)
 
 Entry = dict[str, Any]
 _CSV = (
@@ -86,7 +89,9 @@ class RunIncidents:
 
 
 def print_incidents(entries: list[Entry], form: str) -> None:
-    """Print a row for each incident, as a `table` or as `csv`."""
+    """Print a row for each finding, as a `table` or as `csv`, and warn of health incidents."""
+    _warn_of((e["detector"], e["summary"]) for e in entries if e["kind"] == "health")
+    entries = [entry for entry in entries if entry["kind"] != "health"]
     if form == "csv":
         return print_csv(_CSV, ([_cell(entry, key) for key in _CSV] for entry in entries))
     plain = "raised", "status", "detector", "began", "last"
@@ -105,7 +110,12 @@ def print_incidents(entries: list[Entry], form: str) -> None:
 def print_alerts(
     alerts: Collection[Alert], form: str, zone: ZoneInfo | None, names: Mapping[str, str]
 ) -> None:
-    """Print a row for each alert, as a `table` or as `csv`. `names` are the nodes' by id."""
+    """Print a row for each alert, as a `table` or as `csv`. `names` are the nodes' by id.
+    A health alert is a warning instead."""
+    _warn_of(
+        (a.detector, a.summary) for a in alerts if a.kind == "health" and a.status != "resolved"
+    )
+    alerts = [alert for alert in alerts if alert.kind != "health"]
     header = ["time", "status", "detector", "incident", "summary"]
     rows = [[_local(a.time, zone), a.status, a.detector, a.incident, a.summary] for a in alerts]
     for row, alert in zip(rows, alerts, strict=True):
@@ -119,6 +129,11 @@ def print_alerts(
         print_csv([*header, "nodes", "names", "new_cases"], rows)
     elif rows:
         print_table([*header, "nodes"], rows)
+
+
+def _warn_of(problems: Iterable[tuple[str, str]]) -> None:
+    for detector, summary in dict.fromkeys(problems):
+        log.warning("%s: %s", detector, summary)
 
 
 def _cell(entry: Entry, key: str) -> Any:

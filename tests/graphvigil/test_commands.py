@@ -186,3 +186,15 @@ def test_scan_explains_a_model_and_points_at_its_mistakes(tmp_path):
         "             ^",
         "hint: did you mean `poisson`?",
     ]
+
+
+@pytest.mark.parametrize("form", ["table", "csv"])
+def test_a_health_incident_is_a_warning_and_no_row_among_the_findings(tmp_path, form):
+    rows = (f"2024-03-1{day},a,b,{amount}" for day, amount in enumerate(["9 CR"] * 3 + [2000]))
+    (edges := tmp_path / "e.csv").write_text("\n".join(["date,source,target,amount", *rows]))
+    rule = {"template": "(a)-[p]->(b) where p.amount > 1000", "alert": "any-match", "within": "1d"}
+    config = write_config(tmp_path, detectors=[{"name": "big", "subgraph": rule}])
+    result = cli("replay", config, edges, "--format", form)
+    (row,) = result.stdout.splitlines()[1:]
+    assert "2024-03-13" in row
+    assert "warning: big: " in result.stderr
