@@ -5,6 +5,7 @@ most once in 100 periods.
 """
 
 import json
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,10 +16,14 @@ from graphvigil.api.match import MatchSettings, listed
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.traffic import TimedEdges
+from graphvigil.files.tables.table import listed as quoted
+from graphvigil.files.tables.table import option
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, EDGE, Batch
 from graphvigil.stream.events.times import DAY, format_duration
+
+log = logging.getLogger(__name__)
 
 _PERIODS_PER_ALERT = 100
 _FEWEST_EDGES = 200
@@ -40,19 +45,44 @@ class FirstRule(NamedTuple):
     """The keys under `subgraph`."""
 
 
-def first_rules(found: Survey) -> Iterator[FirstRule]:
-    """Yield the rules that fit the timed edges of a survey: none, unless they have amounts, or
-    look like flows by their ports, bytes or addresses."""
-    traffic = found.traffic
-    if traffic.count < _FEWEST_EDGES or not found.edges_recur:
+def first_rules(found: Survey) -> list[FirstRule]:
+    """Return the rules that fit the timed edges of a survey: none, unless they have amounts, or
+    look like flows by their ports, bytes or addresses. Log why there are none, and which of the
+    edges' attributes no rule reads."""
+    rules = list(_fitting(found)) if found.edges_recur else []
+    texts = " ".join(f"{r.options['template']} {r.options.get('having', '')} " for r in rules)
+    read = {n for n in found.traffic.attributes if any(f".{_written(n)}{c}" in texts for c in " )")}
+    if unread := sorted(found.traffic.attributes - read):
+        log.info("No detector uses the edges' %s.", quoted(unread, 20))
+    return rules
+
+
+def _fitting(found: Survey) -> Iterator[FirstRule]:
+    if (traffic := found.traffic).count < _FEWEST_EDGES:
+        log.info("Wrote no rules: it takes %d timed edges to set their thresholds.", _FEWEST_EDGES)
         return
     edges, period = traffic.edges, period_for(found.edge_times)
     allowed = int(np.ptp(edges.times) / (_PERIODS_PER_ALERT * period))
     ports, sizes = traffic.quantity("port"), traffic.quantity("bytes")
     if amounts := traffic.quantity("amount"):
+        for name, currencies in traffic.mixed_currencies().items():
+            log.warning(
+                "`%s` has %s, but the rules compare `%s` as if it were all in one currency. "
+                "Convert the amounts, or watch one currency, as with %s.",
+                *(name, quoted(currencies), amounts[0], option("where", f"{name}={currencies[0]}")),
+            )
         yield from _for_payments(edges, *amounts, period, allowed)
     elif ports or sizes or found.has_addresses:
         yield from _for_flows(edges, ports, sizes, period, allowed)
+    elif traffic.amount:
+        log.warning(
+            "Wrote no rules for payments: too few edges have a number as `%s`.", traffic.amount
+        )
+    elif traffic.attributes:
+        log.warning(
+            "Wrote no rules for payments, since no column of numbers is named like `amount`. "
+            "If one holds amounts, give --column amount=NAME."
+        )
 
 
 def _for_payments(

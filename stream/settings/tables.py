@@ -10,7 +10,7 @@ from graphvigil.stream.settings.base import Name, Section, Zone
 
 Role = Literal[
     "id", "label", "name", "population",
-    "source", "target", "type", "key", "op",
+    "source", "target", "type", "key", "op", "amount",
     "node", "count", "value", "total", "p", "baseline", "denominator", "controls", "stream",
     "time", "reported", "year", "month", "week", "day",
 ]  # fmt: skip

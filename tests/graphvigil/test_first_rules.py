@@ -85,3 +85,17 @@ def test_the_threshold_of_a_count_is_the_highest_that_any_window_has(seed):
 def test_they_fire_rarely_on_real_data(tmp_path, name, hundreds_of_periods):
     config, _ = rules_for(tmp_path, table := data(name) / "edges.csv.gz")
     assert max(fired(config, table).values(), default=0) <= hundreds_of_periods
+
+
+def test_init_says_what_it_leaves_unused_and_takes_an_amount_of_any_name(tmp_path):
+    payments = PAYMENTS[0][::20].rename(columns={"Amount Paid": "montant (€)"})
+    payments.assign(devise=["EUR"] * 200 + ["JPY"] * 50).to_csv(path := tmp_path / "p.csv")
+    said = cli("init", path, "-o", tmp_path / "a.yaml").stderr
+    assert "give --column amount=NAME" in said
+    assert "No detector uses the edges' 'devise', 'montant (€)'." in said
+    init = "init", path, "--column=amount=Montant (€)", "-o"
+    said = cli(*init, config := tmp_path / "b.yaml").stderr
+    assert [d.name for d in load_settings(config).detectors][-4:] == PAYMENTS[2]
+    assert "No detector uses the edges' 'devise'." in said
+    assert "`devise` has 'EUR', 'JPY'" in said
+    assert "currency" not in cli(*init, tmp_path / "c.yaml", "--where=devise=EUR").stderr

@@ -19,6 +19,7 @@ from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.recognition import survey
 from graphvigil.files.tables.line_lists import read_counted
+from graphvigil.files.tables.table import listed
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP
@@ -77,6 +78,11 @@ def command(
     lines += _horizon(found)
     lines += [*_graph(found, output.parent), "detectors:", *_detectors(found, output.parent)]
     lines += _service(found, output.parent)
+    if found.attributes and not (found.has_edges and _wants_outliers(found)):
+        log.info("No detector uses the nodes' %s.", listed(sorted(found.attributes), 20))
+    for table in found.counts:
+        if unread := read_counted(table).unread:
+            log.info("%s: no detector uses %s.", table.name, listed(unread, 20))
     try:
         output.write_text("\n".join(lines) + "\n", encoding="utf-8")
     except OSError as error:
@@ -211,7 +217,7 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
             yield f"      grace: {days}d"
     for name, (count, at, purpose) in _FLOWS.items() if not found.count_times else ():
         if found.edge_times or not found.attributes:
-            yield f"  # Hosts that {purpose}."
+            yield f"  # Nodes that {purpose}."
             yield from _scan(name, [f"count: {count}", f"at: {at}"], found.edge_times, len(_FLOWS))
     for rule in first_rules(found):
         yield f"  # {rule.purpose} It would rarely have fired on these files."

@@ -12,14 +12,14 @@ from graphvigil.runtime.kernels import Array
 
 _SAMPLED, _MARKED = 10_000, 200
 """A decimal mark is judged by so many rows, and in each column by so many cells that have it."""
-_CODES = (
+CURRENCY_CODES = (
     "AED ARS AUD BDT BGN BHD BRL BTC CAD CHF CLP CNY COP CRC CZK DKK DOP DZD EGP ETB ETH EUR GBP "
     "GEL GHS GTQ HKD HUF IDR ILS INR IQD ISK JOD JPY KES KRW KWD KZT LKR MAD MUR MXN MYR NGN NOK "
     "NPR NZD OMR PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TND TRY TWD TZS UAH UGX USD "
     "USDC USDT UYU UZS VND XAF XOF ZAR ZMW Bs "
     "Fr Ft KSh Ksh Kč RM Rp Rs S/ SFr TL kr lei zł грн лв руб 円 元 원"  # noqa: RUF001
 )
-_CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|(?:{'|'.join(sorted(_CODES.split(), reverse=True))})\.?"
+_CURRENCY = rf"[A-Z]{{0,3}}\p{{Sc}}|(?:{'|'.join(sorted(CURRENCY_CODES.split(), reverse=True))})\.?"
 _MINUS = r"\-\x{2212}\x{2013}"
 _AMOUNT = (
     rf"[+({_MINUS}]?(?:{_CURRENCY})?\pZ?[({_MINUS}]?\d[\d.,'\x{{2019}}\pZ]*([.,][{_MINUS}])?\)?"

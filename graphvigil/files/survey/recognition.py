@@ -38,6 +38,7 @@ def survey(paths: list[Path], tables: dict[str, Any], boundaries: Path | None = 
     several node tables, the one with the most columns starts the graph."""
     shaped = (path for path in paths if sheet_of(path)[0].suffix.lower() in BOUNDARIES)
     found, options = Survey(tables, boundaries or next(shaped, None)), TableSettings(**tables)
+    found.traffic.amount = options.columns.get("amount", "")
     areas = read_boundaries(found.boundaries, options) if found.boundaries else None
     files = list(_recognised([p for p in paths if p != found.boundaries], options, found, areas))
     if guesses := _guesses(files, found, options, areas.areas.ids if areas else []):
