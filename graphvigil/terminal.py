@@ -23,7 +23,18 @@ def printable(text: str) -> str:
 
 
 class _Log(logging.Handler):
+    """Writes to standard error. A command may read a file more than once, so unless it `repeats`,
+    each message of the files' readers is written once."""
+
+    def __init__(self, *, repeats: bool) -> None:
+        super().__init__()
+        self._repeats, self._said = repeats, set[str]()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if not self._repeats and record.name.startswith("graphvigil.files"):
+            if record.getMessage() in self._said:
+                return
+            self._said.add(record.getMessage())
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         record.line = level + printable(record.getMessage())
         tqdm.write(self.format(record), file=sys.stderr)
@@ -46,7 +57,7 @@ class _Compiling(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def start_logging(verbose: bool, *, timestamps: bool) -> Iterator[None]:
-    handler, root = _Log(), logging.getLogger()
+    handler, root = _Log(repeats=timestamps), logging.getLogger()
     handler.setFormatter(logging.Formatter("%(asctime)s " * timestamps + "%(line)s"))
     root.addHandler(handler)
     logging.getLogger("urllib3").propagate = False  # its warnings quote URLs, which may be secret

@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 
 def _address(text: object) -> tuple[str, int]:
     host, _, port = str(text).rpartition(":")
-    if not (port.isdecimal() and int(port) < 65536):
-        raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464")
+    if "/" in host or not (port.isdecimal() and int(port) < 65536):
+        raise ValueError(f"{text!r} is not an address such as 127.0.0.1:9464; write only HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import logging
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -13,7 +14,10 @@ from charset_normalizer import from_bytes
 
 from graphvigil.stream.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAVE = 'Save it as UTF-8, which Excel calls "CSV UTF-8"'
 
 
 def sheet_of(path: Path) -> tuple[Path, str]:
@@ -44,10 +48,16 @@ def read_bytes(path: Path) -> bytes:
 
 def read_utf8(path: Path) -> bytes:
     """Read a text file in UTF-8, UTF-16 or Windows-1252, preferred in that order, as UTF-8
-    bytes."""
+    bytes. Nearly any bytes pass for Windows-1252, so a warning says that it was assumed."""
     data = read_bytes(path)
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"))
     if not readings:
-        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252")
+        raise InputError(f"{path}: it is not text in UTF-8, UTF-16 or Windows-1252. {_SAVE}")
     best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding))
+    if best.encoding == "cp1252" and not data.isascii() and b"\0" not in data:
+        log.warning(
+            "%s: it is not UTF-8, so it is read as Windows-1252, which garbles the letters of all "
+            "but Western European languages. %s.",
+            *(path, _SAVE),
+        )
     return (data if best.encoding == "utf_8" else str(best).encode()).removeprefix(BOM_UTF8)

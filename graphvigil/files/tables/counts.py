@@ -113,9 +113,11 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
         amounts[np.isnan(denominators)] = np.nan
     if gaps := int(np.isnan(amounts).sum()):
         row = int(np.isnan(amounts).argmax())
+        is_code = table.options.missing and table[role].at(row) == "NA"  # Codes are rewritten so.
+        first = f"on {table.unit} {table.lines[row]}" if is_code else repr(table[role].at(row))
         table.warn(
             f"{gaps:,} of its {len(table):,} counts are suppressed or missing, and are not taken "
-            f"for 0. The first is {table[role].at(row)!r}, of the node {nodes.at(row)!r}."
+            f"for 0. The first is {first}, of the node {nodes.at(row)!r}."
         )
     order = np.argsort(cells, kind="stable")
     if table.options.cumulative:
@@ -225,7 +227,8 @@ def refuse_a_node_of_sums(counts: CountTable, mapped: Callable[[], Collection[st
         )
     for code in np.flatnonzero(suspects & off)[:1]:
         remedy = option("where", f"{table['node'].name}!={names[code]}")
-        cause = f"the node {names[code]!r} is not on the map, and looks like a sum of the others"
+        unmapped = " is not on the map, and" * bool(known)
+        cause = f"the node {names[code]!r}{unmapped} looks like a sum of the others"
         table.refuse(codes == code, f"{cause}; leave it out with {remedy}")
 
 

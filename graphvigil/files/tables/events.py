@@ -1,5 +1,6 @@
 """Turns tables of nodes, edges and counts into events."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from graphvigil.files.tables.counts import CountTable
 from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.files.tables.table import (
     DEFAULTS,
+    TOTALS,
     LayoutError,
     Table,
     option,
@@ -108,6 +110,10 @@ def edge_events(
 def _with_both_ends(table: Table) -> tuple[Table, Coded]:
     """Leave out the rows of an edge table that lack a source or a target, and read the others'."""
     ids = table.ids(*EDGES, gaps=not table.has("op"))
+    for end in map(table.__getitem__, EDGES) if len(table) and not table.of_graph else ():
+        if re.fullmatch(TOTALS, last := end.at(len(table) - 1)):
+            remedy = option("where", f"{end.name}!={last}")
+            table.warn(f"{last!r} is read as a node. If its rows are sums, give {remedy}.")
     if {*NO_ID, *table.options.missing}.isdisjoint(ids.names):
         return table, ids
     gaps = table.no_ids(table["source"]) | table.no_ids(table["target"])

@@ -64,6 +64,7 @@ def test_without_a_token_other_pages_are_refused(tmp_path, headers):
     [
         ({"http": "0.0.0.0:9464"}, "needs a `token`"),
         ({"http": "[::]:9464"}, "needs a `token`"),
+        ({"http": "https://127.0.0.1:9464"}, "write only HOST:PORT"),
         ({"token": "hunter2"}, "16 or more"),
     ],
 )

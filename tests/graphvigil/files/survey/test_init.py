@@ -112,3 +112,31 @@ def test_the_horizon_is_raised_only_for_cases_that_are_too_late_to_be_scanned(de
     cli("init", "edges.csv", "cases.csv")
     assert load_settings(Path("graphvigil.yaml")).horizon == horizon * DAY
     assert "Set aside" not in cli("replay", "graphvigil.yaml", "cases.csv").stderr
+
+
+def test_an_encoding_that_is_assumed_is_named_once():
+    Path("places.csv").write_text("source,target\nŁódź,Gdańsk\n", encoding="cp1250")
+    said = cli("init", "places.csv").stderr
+    assert said.count("read as Windows-1252") == 1
+    assert "Save it as UTF-8" in said
+    Path("places.csv").write_text("source,target\nŁódź,Gdańsk\n", encoding="utf-16")
+    assert "1252" not in cli("init", "places.csv", "-o", "other.yaml").stderr
+
+
+def test_messages_tell_of_what_the_files_have_and_only_once():
+    rows = "Datum;node;count;clerk\n2023-01-02;a;3;x\n2023-01-02;b;/;x\n2023-01-03;a;4;x\n"
+    Path("counts.csv").write_text(rows + "\nSource: our own count\n")
+    said = cli("init", "counts.csv", "edges.csv", "--missing=/").stderr
+    assert "The first is on line 3, of the node 'b'" in said
+    assert "no detector uses 'clerk'" in said
+    assert said.count("passed over the note") == 1
+
+
+def test_without_a_map_a_node_of_sums_is_not_said_to_be_off_it():
+    Path("counts.csv").write_text("date,node,count\n2023-01-02,Total,3\n2023-01-02,a,3\n")
+    assert "the node 'Total' looks like a sum" in cli("init", "counts.csv", code=2).stderr
+
+
+def test_subtotals_among_edges_are_pointed_out():
+    Path("paid.csv").write_text("source,target,amount\na,b,1\na,Summe,1\nc,b,2\nc,Summe,2\n")
+    assert "give --where target!=Summe" in cli("init", "paid.csv").stderr
