@@ -190,8 +190,9 @@ class Detector(ABC, Generic[_Options, _Record]):
         the graph's past that the detector has yet to look at."""
         return False
 
-    def fall_behind(self, clock: Clock) -> None:
-        """Leave the live graph as it is now, and read further events from the archive."""
+    def keep_past(self, events: Batch, clock: Clock) -> None:
+        """Copy the part of the graph's past that these events are about to change. The detector
+        has just observed all the events before them."""
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """Ask for work on the events so far, because no more are waiting or the input has `ended`

@@ -168,7 +168,7 @@ class Engine:
                 for detector in self.detectors:
                     if detector.disturbed_by(piece):
                         show(detector)
-                        detector.fall_behind(self.clock)
+                        detector.keep_past(piece, self.clock)
                 self._change_graph(piece, now)
                 self.archive.accept(first + int(accepted.searchsorted(cut)))
                 start = cut

@@ -13,12 +13,24 @@ from graphvigil.stream.graph.edges import ADD, REMOVE_NODE, STALE_ADD, STARTING,
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record
 
+_MOST_PINS = 8
+"""More periods wait only while a source is cut off. They then see late edges too."""
+
+
+class PinRecord(Record):
+    """A copy of a graph's edge events, for the periods that end by `until`."""
+
+    until: float
+    retired: Array
+    additions: Array
+
 
 class HistoryRecord(Record):
     """The retired edge events, and the time from which periods may still be asked for."""
 
     retired: Array
     start: float
+    pins: list[PinRecord]
 
 
 class EdgeHistory:
@@ -30,6 +42,7 @@ class EdgeHistory:
         self._retired: list[Array] = [np.empty((0, 4))]
         self._size, self._allowed = 0, 100_000
         self.start = STARTING
+        self.pins: list[PinRecord] = []
         self.edition: object | None = None
         """A token that stays the same object while later periods have the edges that `alive` last
         gave."""
@@ -40,17 +53,35 @@ class EdgeHistory:
         as rows of (u, v), perhaps repeated."""
         self.forget(start)
         self._compact()
-        events = np.concatenate([self._retired[0], self.graph.edges.additions()])
+        pin = next((pin for pin in self.pins if pin.until >= end), None)
+        self.pins = [pin for pin in self.pins if pin.until > end]
+        if pin:
+            events = np.concatenate([self._compacted(pin.retired), pin.additions])
+        else:
+            events = np.concatenate([self._retired[0], self.graph.edges.additions()])
         chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
         lasting = self.graph.edges.ttl == np.inf or (events[:, 3] == STARTING).all()
-        steady = lasting and chosen.all() and not len(self._retired[0])
+        steady = lasting and chosen.all() and not (pin or len(self._retired[0]))
         self.edition = object() if steady else None
         return events[chosen, :2].astype(np.int64)
 
+    def pin(self, until: float) -> None:
+        """Have the periods that end by `until` keep their present edges, whatever events come."""
+        if len(self.pins) < _MOST_PINS and all(pin.until < until for pin in self.pins):
+            self.pins.append(
+                PinRecord(until, np.concatenate(self._retired), self.graph.edges.additions())
+            )
+            self.edition = None
+
+    def unpin(self, after: float) -> None:
+        """Drop the pins of the periods that end after a time, which then see later events again."""
+        self.pins = [pin for pin in self.pins if pin.until <= after]
+
     @property
     def nodes(self) -> list[Array]:
-        """Return the numbers of the nodes that the history's retired edge events name."""
-        return [rows[:, :2].astype(np.int64) for rows in self._retired]
+        """Return the numbers of the nodes that the history's edge events name."""
+        pinned = [rows for pin in self.pins for rows in (pin.retired, pin.additions)]
+        return [rows[:, :2].astype(np.int64) for rows in (*self._retired, *pinned)]
 
     def follow(self, graph: LiveGraph) -> None:
         """Listen to another graph, which has the same node numbers."""
@@ -70,11 +101,12 @@ class EdgeHistory:
 
     def record(self) -> HistoryRecord:
         """The history, as it is stored."""
-        return HistoryRecord(np.concatenate(self._retired), float(self.start))
+        return HistoryRecord(np.concatenate(self._retired), float(self.start), list(self.pins))
 
     def restore(self, record: HistoryRecord) -> None:
         """Take over a stored history."""
         self._retired, self._size, self.start = [record.retired], len(record.retired), record.start
+        self.pins = list(record.pins)
 
     def forget(self, before: float) -> None:
         """Allow the history before a time to be dropped, since no period that starts earlier will
@@ -98,9 +130,13 @@ class EdgeHistory:
         return np.asarray((times == STARTING) | (times > self.start - self.graph.edges.ttl))
 
     def _compact(self) -> None:
-        """Keep only the edge events that can matter from `start` on: little more than a row for
-        each edge and period."""
-        events = np.concatenate(self._retired)
+        self._retired = [self._compacted(np.concatenate(self._retired))]
+        self._size = len(self._retired[0])
+        self._allowed = 100_000 + 2 * self._size
+
+    def _compacted(self, events: Array) -> Array:
+        """Return those of some retired edge events that can matter from `start` on: little more
+        than a row for each edge and period."""
         u, v = events[:, :2].astype(np.int64).T
         kinds, times, keys = events[:, 2], events[:, 3], _pairs(events)
         rank = np.argsort(np.argsort(times, kind="stable"))
@@ -125,9 +161,7 @@ class EdgeHistory:
             (kinds == ADD) & (rank > np.maximum(ended[u], ended[v])) & self._unexpired(events)
         )
         keep &= ~past | outlived
-        self._retired = [events[keep]]
-        self._size = int(keep.sum())
-        self._allowed = 100_000 + 2 * self._size
+        return np.asarray(events[keep])
 
 
 def _pairs(events: Array) -> Array:

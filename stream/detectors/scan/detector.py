@@ -140,9 +140,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         """Whether some late events would change the graph of a period that waits to be scanned."""
         return self._feed.disturbed_by(events)
 
-    def fall_behind(self, clock: Clock) -> None:
-        """Count further events from the archive, beside a copy of the graph."""
-        self._feed.fall_behind(clock)
+    def keep_past(self, events: Batch, clock: Clock) -> None:
+        """Keep the graph of the periods that wait to be scanned as it is now."""
+        self._feed.keep_past(events, clock)
         self.due = self._feed.due
 
     def flush(self, clock: Clock, *, ended: bool) -> None:

@@ -21,6 +21,7 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     ledger["progress"] |= {"front_place": math.inf, "reporters": reporters}
     counted = "ledger", "cases", "peers", "edges", "columns", "closable", "strata"
     intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
+    intake["edges"] = intake["edges"] | {"pins": []}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
     _migrate_courses(scan["analyst"], scan["chronicle"]["slow"])

@@ -90,6 +90,7 @@ class Backlog:
         cause = float(places[min(cut, len(events) - 1)])
         if len(beats := np.flatnonzero(events["op"][: cut + 1] == HEARTBEAT)):
             cut, cause = int(beats[0]) + 1, float(places[beats[0]])
+        intake.keep_past(events[:cut])
         events, cause = self._applied(events[:cut]), max(cause, self._reached)
         for time in [intake.due] * (self._reached < intake.due < cause) + [cause]:
             self._reached, complete = time, min(time, self.live.complete)

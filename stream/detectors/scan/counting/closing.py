@@ -95,6 +95,12 @@ class StreamProgress:
         """The time up to which periods may close, now that the input is complete up to there."""
         return float(_closable(*self._arguments, complete))
 
+    def would_close(self, complete: float) -> float:
+        """What `closable` would return, without taking the input to be complete that far."""
+        state, reporters, delays, habit, length, grace = self._arguments
+        copies = state.copy(), reporters, delays, habit.copy()
+        return float(_closable(*copies, length, grace, complete))
+
     def record(self) -> ProgressRecord:
         """Return the progress in its stored form."""
         ends, streaks = self._reporters["end"].copy(), self._reporters["streak"].copy()

@@ -7,7 +7,7 @@ from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.counting.backlog import Backlog, BacklogRecord
 from graphvigil.stream.detectors.scan.counting.intake import Intake, IntakeRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.batch import COUNT, HEARTBEAT, NODE, REMOVE_NODE, Batch
+from graphvigil.stream.events.batch import NODE, REMOVE_NODE, Batch
 from graphvigil.stream.graph.edges import STARTING
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.graph.replica import Replica
@@ -73,25 +73,19 @@ class Feed:
             behind = len(events) and intake.due <= clock.reached and intake.waiting >= QUEUED
             intake.take(events, clock)
             if behind:
-                self.fall_behind(clock)
+                self._fall_behind(clock)
 
     def disturbed_by(self, events: Batch) -> bool:
-        """Return whether these events would change the graph of a period that waits to be scanned,
-        which must be scanned as it was when it became ready."""
-        if self._backlog or not self.intake.waiting:
-            return False
-        ops = events["op"]
-        past = events["time"] < self.intake.closable
-        if self._setup.ignore.reads_labels or self._setup.options.columns:
-            # The graph keeps only a node's latest values.
-            past |= (ops == NODE) | (ops == REMOVE_NODE)
-        return bool((past & (ops < HEARTBEAT) & (ops != COUNT)).any())
+        """Return whether these events may change the graph of a period that has ended, and that
+        has yet to be scanned."""
+        return not self._backlog and (self.intake.disturbed_by(events) or self._relabels(events))
 
-    def fall_behind(self, clock: Clock) -> None:
-        """Copy the graph, and leave further events in the archive."""
-        if not self._backlog:
-            archive, replica = self._archive, Replica(self._graph, self._graph.record())
-            self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
+    def keep_past(self, events: Batch, clock: Clock) -> None:
+        """Keep the graph of such periods as it was before these events."""
+        if not self._backlog and self._relabels(events):
+            self._fall_behind(clock)
+        elif not self._backlog:
+            self.intake.keep_past(events)
 
     def read(self, stop: int | None) -> bool:
         """Unless a period waits, count a little more of the backlog, and none past the position
@@ -140,6 +134,19 @@ class Feed:
         """How far the intake's time is behind the engine's."""
         live = self._backlog.live.complete if self._backlog else -math.inf
         return live - self.intake.complete if live > self.intake.complete else 0.0
+
+    def _relabels(self, events: Batch) -> bool:
+        """Whether some events change nodes whose values a waiting period will read. The graph keeps
+        only a node's latest values."""
+        reads = self._setup.ignore.reads_labels or self._setup.options.columns
+        if not (reads and self.intake.waiting):
+            return False
+        return bool(((events["op"] == NODE) | (events["op"] == REMOVE_NODE)).any())
+
+    def _fall_behind(self, clock: Clock) -> None:
+        """Copy the graph, and leave further events in the archive."""
+        archive, replica = self._archive, Replica(self._graph, self._graph.record())
+        self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
 
     def _follow(self, backlog: Backlog) -> None:
         self._backlog = backlog

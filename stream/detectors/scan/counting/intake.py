@@ -15,7 +15,7 @@ from graphvigil.stream.detectors.scan.counting.extraction import counts_in, edge
 from graphvigil.stream.detectors.scan.counting.peers import Peers, PeersRecord
 from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts, PeriodCountsRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.batch import EDGE, HEARTBEAT, Batch
+from graphvigil.stream.events.batch import EDGE, HEARTBEAT, REMOVE_EDGE, REMOVE_NODE, Batch
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.graph.history import EdgeHistory, HistoryRecord
 from graphvigil.stream.graph.live import LiveGraph
@@ -91,6 +91,23 @@ class Intake:
         if self._settings.count == "new-peers":
             self.peers.know(self.edges.graph.ids, nodes, peers)
 
+    def disturbed_by(self, events: Batch) -> bool:
+        """Return whether `keep_past` may have anything to do before these events."""
+        return bool(self.edges.pins) or self._late_change(events) > -math.inf
+
+    def keep_past(self, events: Batch) -> None:
+        """Pin the edges of the periods that some late events come too late for, before the graph
+        applies those events.
+
+        That goes by the events' places, as it does for late counts. So a period has the same edges
+        however long it waits for an idle partition, or for its turn to be scanned.
+        """
+        if self.edges.pins and len(events):  # a partition that lagged may still add to them
+            self.edges.unpin(self._ready_at(float(events["place"][0])))
+        place = self._late_change(events)
+        if place > -math.inf and (until := self._ready_at(place)) >= self.counts.due:
+            self.edges.pin(until)
+
     def take(self, events: Batch, clock: Clock) -> None:
         """Count some events, of which only the last can be a heartbeat, and then let time pass."""
         if len(events):
@@ -135,6 +152,27 @@ class Intake:
         self.columns.snapshots = record.columns
         self.closable, self.complete = record.closable, record.complete
         self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
+
+    def _passed(self, places: Array) -> Array:
+        """The time past which no period can be ready when the input is at each of some places."""
+        vouched = np.minimum(places, self.counts.progress.heartbeat)
+        return np.asarray(np.maximum(places - self.counts.grace, vouched))
+
+    def _late_change(self, events: Batch) -> float:
+        """The place of the first event that may change the edges of a period which is ready there,
+        and not yet closed; or -inf."""
+        places, ops = events["place"], events["op"]
+        if not len(events) or self._passed(places[-1:])[0] < self.counts.due:
+            return -math.inf
+        passed = self._passed(places)
+        late = (ops == EDGE) | (ops == REMOVE_EDGE) | (ops == REMOVE_NODE)
+        late &= (events["time"] < passed) & (passed >= self.counts.due)
+        return float(places[late.argmax()]) if late.any() else -math.inf
+
+    def _ready_at(self, place: float) -> float:
+        """The end of the last period that could close if the input were complete up to a place."""
+        periods, time = self.counts.periods, self.counts.progress.would_close(place)
+        return float(periods.start(periods.holding(time))) if time > -math.inf else time
 
     def _count(self, events: Batch, clock: Clock) -> None:
         stream, graph, places = not self._settings.count, self.edges.graph, events["place"].copy()

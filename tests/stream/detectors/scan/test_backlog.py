@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from graphvigil import Monitor
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.counting import backlog
 from graphvigil.stream.driver import Jobs
@@ -110,7 +111,7 @@ class Stuck(Jobs):
         return not self.stuck
 
 
-def readings_of(durable):
+def readings_of(durable, seen=None):
     def note(reading):
         linked = {frozenset(reading.linked[end] for end in edge) for edge in reading.edges}
         late = sorted(map(repr, reading.amendments))
@@ -118,7 +119,7 @@ def readings_of(durable):
             (reading.period, reading.counts, linked, reading.columns, late, reading.vouched)
         )
 
-    seen = []
+    seen = [] if seen is None else seen
     durable.engine.detectors["d"].divert = note
     return seen
 
@@ -151,6 +152,45 @@ def test_each_period_has_the_counts_edges_and_attributes_that_it_had(counting, t
         durable.driver.jobs.stuck = False
         fed(durable, events[400:])
     assert found == expected
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_late_edges_stay_out_of_a_period_that_waits_for_an_idle_partition(restarts, tmp_path):
+    def readings(folder, delay):
+        """The input is known to be complete only `delay` behind its last event."""
+        with Durable(folder, settings_of(CASES)) as durable:
+            seen = readings_of(durable)
+            for events in days:
+                some = batch(events)
+                some["place"][:] = reached = np.maximum.accumulate(some["time"])
+                for complete in reached[-1] - delay, reached[-1]:
+                    durable.engine.apply(some, complete, reached[-1], NOW, lambda: work(durable))
+                    some = some[:0]
+                    if restarts and complete < reached[-1]:
+                        durable.checkpoint()
+                        durable.restart()
+                        readings_of(durable, seen)
+        return seen
+
+    def work(durable):
+        while job := durable.engine.start(scan := durable.engine.detectors["d"]):
+            durable.engine.finish(scan, job(quietly))
+        return True
+
+    days = [
+        [
+            {"op": "edge", "source": "a", "target": f"timely{day}", "time": day * DAY},
+            {"op": "count", "stream": "cases", "node": "a", "time": day * DAY},
+            {"op": "heartbeat", "time": (day + 1) * DAY},
+            {"op": "edge", "source": "a", "target": f"late{day}", "time": 1},
+            {"op": "remove_edge", "source": "a", "target": f"late{day - 1}", "time": 2},
+        ]
+        for day in range(4)
+    ]
+    prompt = readings(tmp_path / "prompt", 0)
+    late = [{n for pair in linked for n in pair if "late" in n} for _, _, linked, *_ in prompt]
+    assert late == [set(), {"late0"}, {"late1"}, {"late2"}]
+    assert readings(tmp_path / "delayed", HOUR) == prompt
 
 
 def test_an_added_scan_tells_of_the_open_incidents_and_of_none_that_had_ended(tmp_path):
