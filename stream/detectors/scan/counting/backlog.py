@@ -34,7 +34,8 @@ class Backlog:
     def __init__(
         self, archive: Archive, graph: Replica, position: int, reached: float, live: Clock
     ) -> None:
-        """The `graph` and the time that was `reached` are as of the `position`."""
+        """Start a scan's backlog at a `position` in the archive. `graph` is the graph there, and
+        `reached` the event time there."""
         self._archive, self.graph, self.position, self._reached = archive, graph, position, reached
         self.live, self._began = live, live.now
         """The engine's latest clock, and the wall clock when the scan was left behind."""
@@ -84,7 +85,8 @@ class Backlog:
         return events
 
     def _advance(self, intake: Intake, events: Batch, grace: float) -> None:
-        """Go as far as the event that makes the intake due, or just past a heartbeat."""
+        """Apply and count archived events up to the one at which a period may close, or just past a
+        heartbeat."""
         places = np.maximum.accumulate(events["place"])
         cut = int(places.searchsorted(max(intake.due, -sys.float_info.max)))
         cause = float(places[min(cut, len(events) - 1)])

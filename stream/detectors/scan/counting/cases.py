@@ -62,8 +62,8 @@ class Cases:
     def __init__(
         self, counts: PeriodCounts, graph: LiveGraph, horizon: float, *, by_stream: bool
     ) -> None:
-        """A case can be revised for as long as a late count is still looked at. With
-        `by_stream`, the same key in two streams is two cases."""
+        """Track the keyed cases that a scan counts. A case can be revised for as long as a late
+        count is still looked at. With `by_stream`, the same key in two streams is two cases."""
         self._by_stream = by_stream
         self._counts, self._graph, self._horizon = counts, graph, horizon
         self._span = counts.reach * counts.periods.length
@@ -89,7 +89,8 @@ class Cases:
         return rows[seen > own], closable
 
     def list_in(self, alerts: list[Alert], period: int, former: Incidents) -> None:
-        """Give the alerts of one period's scan their cases. The `former` incidents preceded it."""
+        """Add to each alert of one period's scan the keys of the cases that it covers. `former` has
+        the incidents as they were before that period."""
         if not (self._mentions or len(self._retired)):
             return
         periods, incidents = self._counts.periods, {i.name: i for i in former.open}

@@ -74,29 +74,30 @@ class StreamProgress:
         return float(max(self._state[_LATENESS], self._habit[WAIT] / MARGIN))
 
     def follow(self, counts: Array, places: Array, complete: float) -> tuple[Array, Array]:
-        """Take the places of some events, and the `COUNTED` among them. An event that is no count
-        moves time only as far as the input is `complete`.
-
-        Returns the time up to which periods could close as each count came, and after each event.
-        """
+        """Advance a stream's progress by some events, given as their `places` in the merged input
+        and the `COUNTED` among them. An event that is no count moves time only as far as the input
+        is `complete`. Returns the time up to which periods could close as each count came, and
+        after each event."""
         if (nodes := int(counts["node"].max(initial=-1)) + 1) > len(self._reporters):
             self._reporters = extended(self._reporters, nodes, NEW)
         return _follow(*self._arguments, counts, places, complete)
 
     def begin(self, end: float) -> None:
-        """Take the end of the first period, before any count has come."""
+        """Set the end of a stream's first period, before any count has come."""
         self._state[_FIRST_END] = end
 
     def vouch(self, time: float) -> None:
-        """Take a heartbeat."""
+        """Note a heartbeat, which says that the stream has sent all its counts up to `time`."""
         self._state[_HEARTBEAT] = max(self.heartbeat, time)
 
     def closable(self, complete: float) -> float:
-        """The time up to which periods may close, now that the input is complete up to there."""
+        """Return the time up to which the stream's periods may close, now that all input has come
+        up to the time `complete`."""
         return float(_closable(*self._arguments, complete))
 
     def would_close(self, complete: float) -> float:
-        """What `closable` would return, without taking the input to be complete that far."""
+        """Return the time up to which the stream's periods could close if all input had come up to
+        the time `complete`. It changes nothing."""
         state, reporters, delays, habit, length, grace = self._arguments
         copies = state.copy(), reporters, delays, habit.copy()
         return float(_closable(*copies, length, grace, complete))

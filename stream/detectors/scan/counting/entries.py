@@ -35,7 +35,7 @@ class Packed(Record):
 
 
 def joined(pieces: list[Array]) -> Array:
-    """The entries of several logs, in order."""
+    """Concatenate several arrays of count entries, in order."""
     return np.concatenate([piece.view(_BYTES) for piece in (NO_ENTRIES, *pieces)]).view(ENTRY)
 
 

@@ -62,7 +62,8 @@ def unfit(events: Batch, field: str) -> Array:
 
 
 def _field_of(events: Batch, name: str) -> Array:
-    """An attribute of each event as a raw value: text that is no number is a very large one."""
+    """Return one attribute of each event as a float. Text that is no number becomes a very large
+    one."""
     numbers, texts = events.attribute(name)
     return np.where(texts == ABSENT, numbers, events.mapped(texts, raw_value, np.nan))
 

@@ -41,7 +41,7 @@ class Feed:
 
     @property
     def position(self) -> int:
-        """The first event that the intake has yet to count."""
+        """The archive position of the first event that the scan has yet to count."""
         if not self.started:
             return self._archive.start
         return self._backlog.position if self._backlog else self._archive.end
@@ -58,7 +58,8 @@ class Feed:
         return min(closing, self._backlog.since if self._backlog else math.inf)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Take the engine's latest events, or leave them in the archive."""
+        """Count the engine's latest events, unless the scan is behind and will read them from the
+        archive."""
         archive, graph, intake = self._archive, self._graph, self.intake
         if not self.started:
             replica = Replica.before_archive(graph, archive.view.lost_until)
@@ -81,7 +82,7 @@ class Feed:
         return not self._backlog and (self.intake.disturbed_by(events) or self._relabels(events))
 
     def keep_past(self, events: Batch, clock: Clock) -> None:
-        """Keep the graph of such periods as it was before these events."""
+        """Keep the graph of the periods that wait to be scanned as it was before these events."""
         if not self._backlog and self._relabels(events):
             self._fall_behind(clock)
         elif not self._backlog:
@@ -103,7 +104,9 @@ class Feed:
         return True
 
     def forget(self, before: float, incidents: Incidents) -> float:
-        """See `Detector.forget`. Archived events name their nodes by id, and so need no numbers."""
+        """Drop the counts and edges dated before a time, and return the time from which the graph
+        must keep removed nodes' numbers. Archived events name their nodes by id, and so need no
+        numbers."""
         self._graph.keep(self.intake.forget(before - self._lag, incidents))
         if self._backlog:
             self._graph.keep([self._backlog.graph.nodes])
@@ -111,7 +114,8 @@ class Feed:
         return self.intake.edges.start
 
     def forget_removals(self, before: float) -> None:
-        """The live graph forgets its removals up to that time, and the replica does in step."""
+        """Have the graph of a scan that is behind forget its removals in step with the live graph,
+        which forgets those up to `before`."""
         if self._backlog:
             before -= self._lag
             self._backlog.graph.forget(before, before, self.intake.edges.start)

@@ -82,7 +82,8 @@ class Intake:
         return self._closings[0] if self._closings else Closing(end, math.inf, -math.inf)
 
     def preload(self, events: Batch) -> None:
-        """Take some events of the starting graph, whose edges are to no new peer."""
+        """Note the edges among some events of the starting graph, so that their ends never count as
+        new peers."""
         edges = events["op"] == EDGE
         self.know(events["node_number"][edges], events["target_number"][edges])
 
@@ -92,7 +93,8 @@ class Intake:
             self.peers.know(self.edges.graph.ids, nodes, peers)
 
     def disturbed_by(self, events: Batch) -> bool:
-        """Return whether `keep_past` may have anything to do before these events."""
+        """Return whether these events may change the edges of a period that has ended and is not
+        yet closed, so that `keep_past` must come first."""
         return bool(self.edges.pins) or self._late_change(events) > -math.inf
 
     def keep_past(self, events: Batch) -> None:
@@ -121,8 +123,8 @@ class Intake:
             self._schedule(clock.reached)
 
     def end(self, clock: Clock) -> list[float]:
-        """The input has ended, so every period with counts may close. Returns the starts of those
-        that are too far ahead for that."""
+        """Let every period with counts close, since the input has ended. Returns the starts of the
+        periods that are too far ahead for that."""
         timely = -math.inf if self.counts.progress.lateness else clock.complete
         last, early = self.counts.ending(clock.reached)
         self._may_close(max(timely, last), clock.now, clock.cause)
@@ -204,8 +206,8 @@ class Intake:
         return max(end, math.nextafter(self.closable, math.inf))
 
     def _vouch(self, heartbeat: Batch, place_before: float) -> None:
-        """A heartbeat that has moved time is believed. The wall clock may have stopped time a day
-        or a period short of it, but no more."""
+        """Let a heartbeat close the periods up to its time, if it has moved the input's time there.
+        The wall clock may have stopped time a day or a period short of it, but no more."""
         time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
         ahead = min(max(DAY, self._settings.period), self._setup.horizon)
         of, streams = heartbeat.spelt("stream")[0], self._settings.counted_streams

@@ -31,7 +31,8 @@ class Peers:
     """
 
     def __init__(self, only_new: bool, horizon: float) -> None:
-        """`horizon` is in periods."""
+        """Count each node's distinct peers, or only its new ones. A peer is new again after
+        `horizon` periods without an edge."""
         self._only_new, self._memory = only_new, max(_KNOWN_FOR, horizon)
         self._held = PeersRecord(np.empty(0, np.int64), np.empty(0), {})
 
@@ -40,7 +41,8 @@ class Peers:
         self._meet(undirected(*_ends(ids, nodes, peers)), math.inf, -math.inf)
 
     def count(self, ids: list[str], nodes: Array, peers: Array, period: int) -> tuple[Array, Array]:
-        """Take distinct pairs that met in a period. Returns the nodes, and their further peers."""
+        """Note the distinct pairs of nodes that met in a period. Returns the nodes, and how many
+        peers each has gained."""
         held, ends = self._held, _ends(ids, nodes, peers)
         counted = held.counted.get(period, ends[0][:0])
         new = ~np.isin(directed(*ends), counted)

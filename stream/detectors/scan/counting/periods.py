@@ -50,7 +50,7 @@ _OPEN_DETAILED = 2_000_000
 
 @dataclass(frozen=True)
 class Amended:
-    """A closed period that has gained counts. All are settled entries."""
+    """A closed period that late counts have changed, with its entries before and after them."""
 
     period: int
     before: Array | None
@@ -86,7 +86,8 @@ class Added(NamedTuple):
 
 
 class PeriodCountsRecord(Record):
-    """The periods of a scan. `late` has the period to hand them over with, and their own."""
+    """The stored form of a scan's open and recent periods. Each item of `late` has the period with
+    which some late entries are to be scanned, their own period, and the entries."""
 
     progress: ProgressRecord
     open: int | None
@@ -109,7 +110,8 @@ class PeriodCounts:
     """
 
     def __init__(self, periods: Periods, grace: float, horizon: float, *, reported: bool) -> None:
-        """The counts of a stream are `reported`, and may be revised. Those of edges only add up."""
+        """Start gathering a scan's counts into `periods`. The counts of a stream are `reported`,
+        and may be revised. Those of edges only add up."""
         self.periods, self.grace, self._reported = periods, grace, reported
         self._ahead = max(horizon, 2 * periods.length)
         self.reach = max(Control.revised, math.ceil(horizon / periods.length) + 2)
@@ -153,14 +155,16 @@ class PeriodCounts:
         return float(self.periods.start(min(held))) if held else math.inf
 
     def nodes(self, *, peers: bool) -> Iterator[Array]:
-        """The numbers of the nodes that it holds entries of, and perhaps of their `peers`."""
+        """Yield the numbers of the nodes that have counts in the periods held, and with `peers`
+        also of their peers."""
         yield np.flatnonzero(self._last_kept >= min(self._closed, default=math.inf))
         for pieces in (*self._open_entries.values(), *self._late.values()):
             yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
     def add(self, entries: Array, rows: Array, places: Array, complete: float) -> Added:
-        """Take some entries, each from one of the `rows` of some events that came at `places`.
-        The input is `complete` up to that time."""
+        """Put count entries into their periods, on time or as late ones. Each is from one of the
+        `rows` of some events that came at `places`. All input has come up to the time
+        `complete`."""
         counts = np.empty(len(entries), COUNTED)
         counts["time"], counts["row"] = entries["time"], rows
         counts["node"] = entries["node"] if self._reported else -1
@@ -187,7 +191,8 @@ class PeriodCounts:
         return Added(periods, then_open, closable)
 
     def begin(self, time: float) -> None:
-        """Take a time from which the stream is known to be running, if it has yet to count."""
+        """Open a stream's first period at a time from which it is known to be running, unless it
+        has counted already."""
         if self.open is None:
             self.open = int(self.periods.holding(time))
             self._counted = 0, self.open

@@ -124,7 +124,8 @@ class Reader:
                 yield Amendment(period, node, 0.0 if math.isnan(was) else was, count, *more)
 
     def _changed(self, before: Array, after: Array, field: int) -> Callable[[str], float]:
-        """Gives a node's new sum of that field, or NaN if it is as it was."""
+        """Return a function from a node's id to its new sum of a field after late counts, which is
+        NaN if the sum is as it was."""
         old, new = (self._by_id(*sums(entries, field)) for entries in (before, after))
         return lambda node: math.nan if new.get(node) == old.get(node) else new.get(node, math.nan)
 

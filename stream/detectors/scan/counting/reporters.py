@@ -41,7 +41,8 @@ wait, the earliest `end` of a recent reporter, and how many have it (0 if that i
 
 
 class ReportersRecord(Record):
-    """By node number the fields of `REPORTER`, and by bin the faded number of reports."""
+    """The stored form of who reports to a stream and how late: each node's latest period and
+    streak, and a histogram of the reports' delays."""
 
     ends: Array
     streaks: Array
@@ -49,7 +50,7 @@ class ReportersRecord(Record):
 
 
 def no_delays() -> Array:
-    """The bins of a stream that has yet to report."""
+    """Return an empty histogram of reporting delays."""
     return np.zeros(_BINS)
 
 
@@ -82,7 +83,7 @@ def learn(delays: Array, habit: Array, delay: float, length: float) -> None:
 
 @inlined
 def fade(delays: Array, habit: Array, length: float) -> None:
-    """The stream has begun a new period."""
+    """Give the past reporting delays less weight, as the stream begins a new period."""
     for at in range(_BINS):
         delays[at] *= _FADING
     habit[_TIES] = 0
@@ -91,7 +92,8 @@ def fade(delays: Array, habit: Array, length: float) -> None:
 
 @inlined
 def set_wait(delays: Array, habit: Array, length: float) -> None:
-    """Work out the wait from the delays. One report alone is no habit."""
+    """Set how long a period waits for its reports, from the histogram of their delays. One late
+    report alone causes no wait."""
     straggled = 0.0
     for at in range(1, _BINS):
         straggled += delays[at]
@@ -105,7 +107,8 @@ def set_wait(delays: Array, habit: Array, length: float) -> None:
 
 @inlined
 def awaited(reporters: Array, habit: Array, newest: float, place: float, length: float) -> float:
-    """The time past which no period may close at `place`. The stream's `newest` period ends so."""
+    """Return the time past which no period may close, for want of reports, when the input is at
+    `place`. `newest` is the end of the stream's newest period."""
     if not habit[WAIT]:
         return math.inf
     if not habit[_TIES]:

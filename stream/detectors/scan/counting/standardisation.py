@@ -122,7 +122,8 @@ class Standardisation:
         return entries
 
     def _learn(self, entries: Array, names: list[str]) -> Array:
-        """Returns each part's weight. Only a count that is known and has a denominator teaches."""
+        """Learn each stratum's relative rate from a period's entries, and return it as a weight.
+        Only a count that is known and has a denominator is used."""
         cells, amounts = (
             entries["node"].astype(np.int64) * len(names) + entries["part"],
             entries["amount"],
