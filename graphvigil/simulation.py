@@ -87,8 +87,8 @@ class Simulation:
         return [*events, Heartbeat(STREAM, time=time + PERIOD)], news
 
     def repairs(self) -> list[Event]:
-        """Return events that remove any odd links which an earlier run with this seed left
-        behind."""
+        """Return events that remove any planted anomalous edges which an earlier run of the demo
+        with this seed left behind."""
         pairs = (pair for host in self._busy for pair in self._odd_links(host))
         return [RemoveEdge(*pair, time=self._start) for pair in pairs]
 

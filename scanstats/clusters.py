@@ -109,8 +109,8 @@ class Scan:
         return self._floored(statistic, self.search.for_tests.best(statistic, self.marks)[0])
 
     def quick_best(self, statistic: Statistic, taken: Array) -> BestSet:
-        """Return a statistic's best set by the search of the replicates, outside the cells that
-        are `taken` by period and node."""
+        """Find a statistic's best set of nodes by the quicker search that simulated data gets. The
+        set avoids `taken`, a mask by period and node."""
         marks = np.where(taken[0], BANNED, self.marks).astype(np.int8)
         return BestSet(*self.search.for_tests.best(statistic, marks))
 

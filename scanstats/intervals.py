@@ -23,8 +23,8 @@ ONLY = Interval(0, 1)
 
 
 class Intervals(NamedTuple):
-    """The runs of periods that a cluster may span: up to `longest`, and if `prospective`, to the
-    end."""
+    """The runs of consecutive periods that a cluster may span. Each is at most `longest` periods
+    long, and if `prospective` it must end with the last period."""
 
     periods: int = 1
     longest: int = 1

@@ -1,4 +1,4 @@
-"""What a scan is given: a map, and what is known of each node."""
+"""The input of a scan: a graph, and the counts, coordinates and other data of its nodes."""
 
 import difflib
 import math
@@ -43,7 +43,8 @@ class Places:
 
     @property
     def straight(self) -> Array:
-        """Coordinates in which straight-line distances are ordered as the true ones are."""
+        """The nodes' Cartesian coordinates, three-dimensional on a globe, so that straight-line
+        distances are in the same order as the true ones."""
         if not self.globe:
             return self.points
         lon, lat = np.radians(self.points).T
@@ -153,7 +154,8 @@ class Nodes:
 
 
 class _Averaged(Mapping[str, Array]):
-    """A study's columns averaged over its periods, each worked out only when it is asked for."""
+    """A mapping of node columns in which each is averaged over the time periods, only when it is
+    asked for."""
 
     def __init__(self, columns: Mapping[str, Array]) -> None:
         self._columns = columns

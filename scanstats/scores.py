@@ -1,4 +1,5 @@
-"""The score of a set, in the two forms that kernels use: exact, and as a guide of two sums."""
+"""Compiled scoring of a set of nodes: exactly, or by a quick stand-in that needs only two sums over
+the set."""
 
 import math
 from typing import NamedTuple
@@ -59,8 +60,9 @@ class Score(NamedTuple):
 
 @tight
 def height(curve: Curve, a: float, b: float) -> float:
-    """Evaluate a curve at a set's two sums. A likelihood ratio on the side that is not sought is
-    negated, which leads a search back."""
+    """Compute a set's score from its two sums `a` and `b`, such as its observed and expected
+    counts. A likelihood ratio on the side that is not sought is negated, which leads a search
+    back."""
     kind, sign, bend, total = curve
     if kind == SUM:
         return a
@@ -131,8 +133,8 @@ def _likelihood(score: Score, nodes: Array, size: int, spare: Array, rough: bool
 
 @tight
 def _ranks(score: Score, nodes: Array, size: int, spare: Array) -> float:
-    """Compute a set's score of p-values. `spare` gets the nodes that count, in rising order of
-    p."""
+    """Score the set `nodes[:size]` by a statistic of its p-values, such as Berk-Jones. `spare`
+    receives the nodes whose p-values count, in rising order of p."""
     p, kind = score.y, score.kind
     most = 1 if kind == TIPPETT else int(score.level) if kind == TRUNCATED else size
     kept = 0

@@ -35,8 +35,9 @@ def replicated(
     seed: int,
     pool: Executor | None = None,
 ) -> list[_T]:
-    """Run the replicates with these `numbers`: a few here, and more on `pool` or else in threads.
-    Each has its own seed, so it does not matter where it runs."""
+    """Run the Monte Carlo replicates with these `numbers`, and return their results. A few run in
+    this thread, and more on `pool` or else in new threads. Each has its own seed, so it does not
+    matter where it runs."""
     if len(numbers) < _ROUND:
         return _some(replicate, numbers, seed)
     step = max(_ROUND // 2, len(numbers) // 32)

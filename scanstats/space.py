@@ -70,8 +70,8 @@ def has_compactness(terms: Terms) -> bool:
 
 @tight
 def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -> tuple[float, int]:
-    """Return what adding `nodes[size]` to `nodes[:size]` gains in prior and pair costs, and in
-    cut."""
+    """Return two effects of adding `nodes[size]` to the set `nodes[:size]`: its prior less its pair
+    costs, and the change in the number of edges that leave the set."""
     node = nodes[size]
     gain, cut = terms.prior[node], 0
     for i in range(size if len(terms.pairs) else 0):
@@ -122,7 +122,8 @@ def objective(
 
 @tight
 def fits(space: Space, used: Array, node: int) -> bool:
-    """Whether a set that has `used` so much of each quota can take this node too."""
+    """Whether a node can join a set without passing any upper limit on a sum over the set. `used`
+    holds those sums so far."""
     room = True
     for j in range(len(used)):
         room &= used[j] + space.uses[node, j] <= space.highs[j]
@@ -137,7 +138,8 @@ def spend(space: Space, used: Array, node: int, sign: float) -> None:
 
 @tight
 def falls_short(space: Space, used: Array, held: int) -> bool:
-    """Whether a set with `held` of the required nodes still lacks one, or some of a quota."""
+    """Whether a set still lacks a required node, or is below a lower limit on a sum. It has `held`
+    of the required nodes, and its sums are `used`."""
     short = held < space.needed
     for j in range(len(used)):
         short |= used[j] < space.lows[j]

@@ -13,12 +13,16 @@ from graphvigil.scanstats.statistics.likelihood import CountRatio
 
 
 class StreamsScan(Scan):
-    """A set scores the sum of the log-likelihood ratios of the streams in which it is high
-    (Kulldorff and others, 2007). It is chosen among the best sets of each stream and of their
-    total, in the real data and in replicates alike. `statistic` is that of the total."""
+    """A scan of several streams of counts at once. A set scores the sum of the log-likelihood
+    ratios of the streams in which it is high (Kulldorff and others, 2007).
+
+    The set is chosen among the best sets of each stream and of their total, in the real data and in
+    replicates alike. `statistic` is that of the total.
+    """
 
     def __init__(self, scans: Mapping[str, Scan]) -> None:
-        """The scans are of one `CountRatio`, over the same nodes and periods."""
+        """Combine one scan for each stream, by name. All must use the same `CountRatio` test, over
+        the same nodes and periods."""
         self._first = first = next(iter(scans.values()))
         self._streams = {name: scan.statistic for name, scan in scans.items()}
         super().__init__(_total(list(self._streams.values())), first.search, first.marks)

@@ -28,8 +28,9 @@ _BOUNDED = 1000
 
 
 class Study(Scan):
-    """A scan whose statistic goes by period and then by node. A cluster is a set of nodes in one
-    of `intervals`, and no two clusters hold the same node in the same period."""
+    """A space-time scan, whose statistic goes by period and then by node. A cluster is a set of
+    nodes in one of the time `intervals`, and no two clusters hold the same node in the same
+    period."""
 
     def __init__(
         self,
@@ -102,8 +103,8 @@ class Study(Scan):
         return BestSet(*self.search.best(*self._during(statistic, interval, taken)), interval)
 
     def _in_every_interval(self, taken: Array, known: dict[Interval, BestSet]) -> BestSet:
-        """Search every interval for the best set. Each result stays `known` until some of it is
-        taken."""
+        """Search every time interval, and return the best set of all. `known` caches each
+        interval's result, until a reported cluster has `taken` some of it."""
         best = BestSet()
         for interval in self.intervals.every():
             if interval not in known or taken[slice(*interval), known[interval].nodes].any():
@@ -149,8 +150,8 @@ class Study(Scan):
         return [Interval(*row) for row in chosen.tolist()]
 
     def _proven(self, best: BestSet, taken: Array, limit: TimeLimit) -> tuple[BestSet, float]:
-        """Run a proof in every interval. Returns the best set, and a bound on the score of any
-        other."""
+        """Run the exact search in every time interval, within a time `limit`. Returns the best set,
+        and an upper bound on the score of any other."""
         bound, late = best.value, 0
         for interval in self.intervals.every():
             late += limit.spent

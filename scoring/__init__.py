@@ -1,1 +1,2 @@
-"""Subgraph outliers on arrays: templates, matching and the margin LP. No I/O."""
+"""Pattern matching on arrays: templates, rules over edge events, and the scoring of subgraph
+outliers. No I/O."""

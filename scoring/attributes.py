@@ -1,8 +1,8 @@
-"""Turns raw attribute columns into the values whose differences the LP weighs.
+"""Scales the nodes' raw attribute columns, so that outlier scoring can compare their values.
 
-A raw column is an array by node: NaN where there is no value, a number as it is, and text as a
-code too large to be a number. Scaled numbers lie in [0, 1] and scaled categories are whole
-numbers, so min(|a - b|, 1) is the difference for both.
+A raw column is an array by node: NaN where there is no value, a number as it is, and text as a code
+too large to be a number. Scaled numbers lie in [0, 1] and scaled categories are whole numbers, so
+min(|a - b|, 1) is the difference for both.
 """
 
 import hashlib
@@ -96,7 +96,7 @@ class Number:
 
 
 def _bound(number: float) -> str:
-    """To six digits, but with all those before the point."""
+    """Format a number to six significant digits, but keep all the digits before the point."""
     return f"{number:.0f}" if 1e5 < abs(number) < EXACT else f"{number:g}"
 
 

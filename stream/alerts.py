@@ -19,7 +19,8 @@ MAX_NODES = 500
 
 
 class Alert(msgspec.Struct, omit_defaults=True):
-    """One notice of an incident, as subscribers get it."""
+    """The message that subscribers get when a detector's incident fires, is updated or is
+    resolved."""
 
     id: str
     incident: str
@@ -54,15 +55,17 @@ class Alert(msgspec.Struct, omit_defaults=True):
         return SEVERITIES.index(self.severity or "warning")
 
     def json(self) -> bytes:
-        """The message."""
+        """Encode the alert as JSON for subscribers, without its `picture`."""
         return msgspec.json.encode(msgspec.structs.replace(self, picture=None))
 
 
 def name_for(*facts: object) -> str:
-    """An id that depends on the facts alone, so that reading the same events gives it again."""
+    """Hash some facts into an id. The id depends on nothing else, so reading the same events gives
+    it again."""
     return hashlib.blake2b(msgspec.json.encode(facts), digest_size=12).hexdigest()
 
 
 def episode_of(incident: str) -> str:
-    """Return the id of the episode that an incident starts."""
+    """Derive the id of an episode, a group of related incidents, from the id of its first
+    incident."""
     return name_for("episode", incident)

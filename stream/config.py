@@ -1,4 +1,4 @@
-"""The whole configuration."""
+"""The model of the whole configuration file, with the checks that span its sections."""
 
 import logging
 from functools import cache
@@ -51,7 +51,8 @@ def is_loopback(host: str) -> bool:
 
 
 class DetectorSettings(AlertSettings):
-    """A detector's name, and under the key of its kind that kind's own section."""
+    """One entry of the configuration's `detectors`: a name, and a section of options under a key
+    that gives the kind of detector, such as `scan`."""
 
     model_config = pydantic.ConfigDict(extra="allow")
     name: Name
@@ -59,28 +60,29 @@ class DetectorSettings(AlertSettings):
 
     @property
     def key(self) -> str:
-        """Such as `scan`."""
+        """The configuration key that gives the kind of detector, such as `scan` or `subgraph`."""
         return next(iter(self.model_extra or ()))
 
     @property
     def options(self) -> Any:
-        """The section under that key."""
+        """The settings specific to this kind of detector, such as its `scan` section."""
         return getattr(self, self.key)
 
     @property
     def method(self) -> str:
-        """How it detects, in the manual's word: `rule`, `outlier` or `scan`."""
+        """The detection method, as the manual names it: `rule`, `outlier` or `scan`."""
         if self.key != "subgraph":
             return self.key
         return "outlier" if self.options.scored else "rule"
 
     @property
     def lists(self) -> Lists:
-        """The lists that it looks in."""
+        """The watch lists that the detector's conditions refer to, by name."""
         return getattr(self.options, "lists", {})
 
     def given(self, zone: ZoneInfo | None, lists: Lists) -> Self:
-        """Return these settings with the time zone and the lists that a template reads."""
+        """Return the settings with a time zone and watch lists bound to the detector's graph
+        pattern. Those of any but a `subgraph` detector are returned unchanged."""
         if self.key != "subgraph":
             return self
         try:
@@ -90,7 +92,8 @@ class DetectorSettings(AlertSettings):
 
     @classmethod
     def known_keys(cls) -> list[str]:
-        """Its own, and those of the kinds of detector."""
+        """Return the keys that a detector's entry accepts: the common ones, and one for each kind
+        of detector."""
         return [*cls.model_fields, *registry.keys()]
 
     @pydantic.model_validator(mode="after")
@@ -108,12 +111,14 @@ class DetectorSettings(AlertSettings):
 
 @cache
 def _under_a_key(section: type[Section]) -> pydantic.TypeAdapter[dict[str, Any]]:
-    """So that an error's place has the key in it."""
+    """Build a validator for `{key: section}`, so that the path in a validation error includes the
+    key."""
     return pydantic.TypeAdapter(dict[str, section], config={"hide_input_in_errors": True})  # type: ignore[valid-type]
 
 
 class ArchiveSettings(Section):
-    """The limit on the stored events."""
+    """The `archive` section of the configuration: the most bytes that stored past events may
+    take."""
 
     max_size: pydantic.ByteSize = Field(default=pydantic.ByteSize(10 * 1000**3), ge=100_000)
 
@@ -145,22 +150,24 @@ class Settings(TableSettings, ListsSettings):
 
     @property
     def scans(self) -> list["ScanSettings"]:
-        """The options of each scan."""
+        """The settings of each configured scan-statistic detector."""
         return [detector.options for detector in self.detectors if detector.key == "scan"]
 
     @property
     def streams(self) -> list[str]:
-        """The streams that are scanned."""
+        """The distinct names of the streams of counts that the scan detectors read."""
         return list(dict.fromkeys(name for scan in self.scans for name in scan.counted_streams))
 
     @property
     def all_tokens(self) -> list[NamedToken]:
-        """The `tokens`, and `token` as an admin's whose name is empty."""
+        """All API tokens: the named `tokens`, and any single `token` as an admin token with an
+        empty name."""
         unnamed = self.token and NamedToken.model_construct(name="", token=self.token, role="admin")
         return [*self.tokens, unnamed] if unnamed else self.tokens
 
     def recorded(self) -> dict[str, Any]:
-        """What the engine reads, which holds no secret, as it is stored."""
+        """Return the settings that affect detection, as plain data to store with the state. They
+        hold no secret."""
         read = {"detectors", "graph", "grace", "horizon", "archive", "timezone"}
         unread = {"nodes", "edges", "boundaries", "near_neighbours"}
         plain = self.model_dump(
@@ -170,7 +177,8 @@ class Settings(TableSettings, ListsSettings):
         return plain | ({"lists": lists} if lists else {})
 
     def with_lists(self, changed: Lists) -> Self:
-        """Return the configuration with other entries in some of its lists."""
+        """Return a copy of the configuration in which the `changed` watch lists have their new
+        entries."""
         new = {n: self.lists[n].model_copy(update={"entries": e}) for n, e in changed.items()}
         detectors = [d.given(self.timezone, {**self.listed, **changed}) for d in self.detectors]
         return self.model_copy(update={"lists": self.lists | new, "detectors": detectors})
@@ -194,7 +202,8 @@ class Settings(TableSettings, ListsSettings):
     def _weekly(
         cls, detectors: list[DetectorSettings], info: pydantic.ValidationInfo
     ) -> list[DetectorSettings]:
-        """Periods of US epidemiological weeks start on Sunday."""
+        """If `weeks` is `mmwr` (US epidemiological weeks), start on Sunday each scan whose period
+        is whole weeks and that sets no `origin`."""
         sunday = {"origin": WallTime(3 * DAY)} if info.data.get("weeks") == "mmwr" else {}
         return [
             d.model_copy(update={"scan": d.options.model_copy(update=sunday)})

@@ -26,24 +26,27 @@ Watch = Callable[[Detector[Any, Any]], AbstractContextManager[Progress]]
 
 
 def unwatched(detector: Detector[Any, Any]) -> AbstractContextManager[Progress]:
-    """A `Watch` that neither times a job nor shows its progress."""
+    """Return a context manager for a detector's job that neither times it nor shows its
+    progress."""
     return nullcontext(quietly)
 
 
 class Jobs:
-    """Runs the detectors' jobs at once, on the calling thread. The service has a subclass that runs
-    them in the background."""
+    """Runs each detector's jobs, its heavy computations, synchronously, on the calling thread. The
+    service has a subclass that runs them on other threads."""
 
     def __init__(self, watch: Watch = unwatched) -> None:
         self._watch, self._results = watch, dict[str, Finish]()
 
     @property
     def awaited(self) -> bool:
-        """Whether events should wait for a job that is running."""
+        """Whether applying events must pause until some running detector job ends. Never so here,
+        where jobs run synchronously."""
         return False
 
     def awaits(self, name: str) -> bool:
-        """Return whether events should wait for a job of the named detector."""
+        """Return whether applying events must pause until the named detector's job ends. Never so
+        here, where jobs run synchronously."""
         return False
 
     @property
@@ -72,16 +75,19 @@ class Jobs:
 
 @dataclass
 class Pending(Applied):
-    """The alerts, steps, positions and rejected records that wait for the next commit."""
+    """The output that waits for the next commit to the state: alerts, journal steps, source
+    positions and rejected records."""
 
     alerts: list[Alert] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
 
 
 class Driver:
-    """Reads the sources, merges their events, has the engine apply them, and runs the jobs.
+    """Reads the sources, merges their events by time, has the engine apply them, and runs the
+    detectors' jobs.
 
-    If it is `journalled`, it also notes the steps that would bring another engine to this state.
+    If `journalled`, it also records each operation, so that another engine can replay them and
+    reach the same state.
     """
 
     def __init__(
@@ -116,8 +122,8 @@ class Driver:
         return bool(self.backlogged or self.engine.busy or waiting)
 
     def follow(self, sources: Sequence[Source]) -> None:
-        """Change to other sources. Events that were read from the former ones and not applied are
-        dropped."""
+        """Switch to reading events from these sources. Events that were read from the former ones
+        and not applied are dropped."""
         self.sources, self._release, self._merger = sources, None, Merger(self.engine.clock.reached)
 
     def resume(self, jobs: Mapping[str, Job]) -> None:
@@ -143,15 +149,17 @@ class Driver:
         return self._apply(release, now)
 
     def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
-        """Have the detectors look at the events so far without waiting; see `Engine.flush`."""
+        """Have the detectors evaluate the events applied so far, without waiting for their next
+        scheduled run; see `Engine.flush`."""
         self.engine.flush(now, idle=idle, ended=ended)
         if idle or any(detector.waiting_since < math.inf for detector in self.engine.detectors):
             self._note(Flush(now, idle))
         self._work()
 
     def settle(self, names: Collection[str]) -> bool:
-        """Return whether none of the named detectors is in a job. If one is, the next turn tries to
-        leave them all between two jobs."""
+        """Collect the results of the named detectors' jobs, and return True once they are all idle.
+        If one is still running, return False; the next `turn` then tries to leave them all between
+        two jobs."""
         busy = self.engine.busy.intersection(names)
         if not all(map(self.jobs.done, busy)):
             self._wanted |= busy
@@ -162,8 +170,8 @@ class Driver:
         return True
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
-        """Run a function that only reads a settled detector, on that detector's thread and before
-        its next job."""
+        """Run a read-only function, `look`, on the thread of the named detector, before its next
+        job. The detector must be idle."""
 
         def job(_: Progress) -> Finish:
             look()
@@ -174,13 +182,15 @@ class Driver:
         self.jobs.start(self.engine.detectors[name], job, timed=False)
 
     def configure(self, settings: Settings, cluster: Executor | None) -> None:
-        """Go on under other settings. The detectors that they change must be settled."""
+        """Switch the engine to new settings, and queue any alerts that this raises. The detectors
+        that change must have no job running."""
         self._note(Configure.of(settings, self.engine.settings))
         self.pending.alerts += self.engine.configure(settings, cluster)
         self._lent &= self.engine.busy
 
     def take(self) -> Pending:
-        """Return the pending work, and begin to gather anew."""
+        """Return and clear the alerts, journal steps, source positions and rejected records
+        gathered since the last call."""
         pending, self.pending = self.pending, Pending()
         return pending
 
@@ -228,7 +238,8 @@ class Driver:
                     self._note(*(Start(detector.name) for detector in going))
 
     def _holds(self, name: str) -> bool:
-        """Whether a detector is to stay between two jobs, for a caller of `settle`."""
+        """Whether the named detector's next job must be held back, because a caller of `settle` is
+        waiting for it to be idle."""
         return name in self._held and (not self.jobs.done(name) or self.jobs.soon_done(self._held))
 
     def _start(self, detectors: list[Detector[Any, Any]]) -> list[Detector[Any, Any]]:
@@ -240,8 +251,8 @@ class Driver:
 
     @contextmanager
     def _completing(self, *, noted: bool = True) -> Iterator[None]:
-        """Have the engine complete the block's alerts together, in a step that is `noted` unless it
-        is part of an `Apply`."""
+        """When the `with` block ends, pass the alerts that it raised to `Engine.complete` as one
+        group. If `noted`, journal that call; an `Apply` step includes it already."""
         alerts, first = self.pending.alerts, len(self.pending.alerts)
         yield
         if len(alerts) > first:
@@ -250,8 +261,9 @@ class Driver:
                 self._note(Complete())
 
     def _result(self, name: str) -> Finish | None:
-        """Return a job's result, but not before that of an earlier detector that keeps up. So
-        incidents are joined into episodes in the same order as in a replay."""
+        """Return the result of the named detector's job, or None while it runs or events wait for a
+        detector listed before it. So incidents are joined into episodes in the same order as in a
+        replay."""
         earlier = takewhile(name.__ne__, self.engine.detectors.names)
         if any(map(self.jobs.awaits, self.engine.busy.intersection(earlier))):
             return None

@@ -8,4 +8,4 @@ class EventError(InputError):
 
 
 class UnknownError(InputError):
-    """There is nothing of that name."""
+    """A request names a detector, node, incident or other thing that does not exist."""

@@ -58,8 +58,8 @@ def parse_date(header: str) -> float | None:
 
 
 class _Adapter(HTTPAdapter):
-    """Cuts the connection when an answer is overdue. The library's own timeout is for each read,
-    so a byte now and then would put it off for ever."""
+    """A `requests` adapter that cuts the connection when the whole response is overdue. The
+    library's own timeout is for each read, so a byte now and then would put it off for ever."""
 
     def __init__(self, timeout: float) -> None:
         super().__init__()

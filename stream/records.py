@@ -1,4 +1,5 @@
-"""Records: the explicit form in which a component is stored, apart from its working classes."""
+"""Typed records in which components save their state, separate from the classes that they work
+with."""
 
 from typing import Any, TypeVar
 
@@ -9,15 +10,17 @@ _T = TypeVar("_T")
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True):
-    """Plain data, arrays and other records. No field has a default, so none can go missing.
+    """The base class of saved state: a struct of plain data, arrays and other records. No field has
+    a default, so none can go missing.
 
-    A record shares no memory with what may still change, since it is written while work goes on.
-    An array that will never change can be `frozen` instead, and is then also stored only once.
+    A record shares no memory with what may still change, since it is written while work goes on. An
+    array that will never change can be `frozen` instead, and is then also stored only once.
     """
 
 
 def converted(plain: Any, kind: type[_T]) -> _T:
-    """Decoded data as a record. Raises `msgspec.ValidationError` unless it fits exactly."""
+    """Convert decoded plain data to the record type `kind`. Raises `msgspec.ValidationError` unless
+    it fits exactly."""
     return msgspec.convert(plain, kind, dec_hook=_array)
 
 

@@ -17,7 +17,7 @@ STARVING = ("full", "rejecting", "silent")
 
 
 class Limit(NamedTuple):
-    """How much of one limit is used."""
+    """The current use of a configured resource limit, and the consequence of reaching it."""
 
     what: str
     """The key of the configuration that sets the limit."""
@@ -41,7 +41,8 @@ class DetectorView:
     silent_from: float
 
     def condition(self, now: float) -> str:
-        """Return the detector's worst problem, or its state if it has none."""
+        """Return one word for the detector's health: its worst problem, such as `stopped` or
+        `silent`, or its state if it has none."""
         state, problems = self.status["state"], self.status["problems"]
         faults = ["stopped"] * (state == "stopped")
         faults += [problem for problem in (*STARVING, *_DISABLING) if problem in problems]
@@ -54,7 +55,8 @@ class DetectorView:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """An engine, as of its last commit."""
+    """A read-only copy of the engine's status and metrics as of its last commit, for other
+    threads."""
 
     detectors: Mapping[str, DetectorView]
     outcomes: Mapping[tuple[str, str], int]
@@ -69,7 +71,8 @@ class Snapshot:
     """When the nodes and edges were counted."""
 
     def lags(self, now: float) -> dict[str, float]:
-        """By detector, the age of the oldest input that it has yet to deal with."""
+        """Return, by detector name, the age in seconds of its oldest unprocessed input, or 0 if it
+        has none."""
         since = {name: view.waiting_since for name, view in self.detectors.items()}
         return {name: max(0.0, now - at) if at < math.inf else 0.0 for name, at in since.items()}
 

@@ -29,10 +29,12 @@ log = logging.getLogger(__name__)
 
 
 class KeptPeriods(list[Reading]):
-    """A scan's closed periods, kept so that they can be analysed many times."""
+    """A list of a scan detector's input for each finished time period, kept so that a backtest can
+    analyse it many times."""
 
     def keep(self, reading: Reading) -> None:
-        """Append a period. If its graph is that of the period before, the two share one copy."""
+        """Append one time period's scan input. If its graph equals that of the period before, the
+        two share one copy."""
         if (
             self
             and self[-1].linked == reading.linked
@@ -58,10 +60,12 @@ def backtested(
     pool: Executor,
     cluster: Executor | None = None,
 ) -> Backtested:
-    """Replay the inputs, and report each detector's incidents and how well they fit the `labels`.
+    """Replay historical inputs, and report each detector's incidents and how well they match the
+    known events in `labels`.
 
-    A scan is tried at each of `recurrences`, or else at its own, a quarter of it and four times it.
-    Its trials run on the `pool`. The other detectors work on the `cluster`, if there is one.
+    A scan is tried at each of `recurrences` (times between false alarms), or else at its own, a
+    quarter of it and four times it. Its planted outbreaks run on the `pool`. The other detectors
+    work on the `cluster`, if there is one.
     """
     driver = Driver(engine := Engine(settings, cluster, shelf=ScratchShelf()))
     scans, alerts = engine.detectors.of(ScanDetector), defaultdict[str, list[Alert]](list)

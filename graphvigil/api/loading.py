@@ -1,4 +1,5 @@
-"""Feeds files to a driver: what a configuration starts from, and the input of a replay."""
+"""Applies files of events to an engine: a configuration's starting graph and history, and the input
+of a replay."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator

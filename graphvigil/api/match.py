@@ -50,8 +50,8 @@ class MatchSettings(RuleSettings):
 def history_of(
     nodes: Any, edges: Any, tables: TableSettings, rule: MatchSettings
 ) -> Iterator[Batch]:
-    """Yield the events to match in: those of a node table, then of an edge table, a system's
-    log or an event file."""
+    """Yield batches of events for `match` to search: those of a node table, then of `edges`, which
+    is a table, a JSON log or an event file."""
     is_json = isinstance(edges, str | os.PathLike) and holds_events(Path(edges))
     if is_json and holds_records(Path(edges)):
         is_json, edges = False, records_table(Path(edges), tables)
@@ -115,7 +115,8 @@ def listed(
 
 
 class _Survey:
-    """The extent of a history, and the names and values in it that a rule reads."""
+    """Gathers a history's size, time span, and the names and values that a rule reads, to check
+    that the rule suits the data."""
 
     def __init__(self, rule: Rule) -> None:
         self._rule, self._names, self._numbers = rule, Names(rule), Numbers(rule)
@@ -123,7 +124,8 @@ class _Survey:
         self.events, self.earliest, self.end = 0, math.inf, -math.inf
 
     def noted(self, batch: Batch) -> IndexedBatch:
-        """Take note of a batch, and return it with its indexes."""
+        """Add a batch's times, names and values to the summary of the history, and return the batch
+        indexed for matching."""
         self._names.note(intake := indexed(batch))
         self._misfits += self._numbers.misfits(intake)
         self._timed = self._timed or bool((intake.times[intake.edges] > -math.inf).any())
@@ -132,7 +134,8 @@ class _Survey:
         return intake
 
     def check(self) -> None:
-        """Refuse a rule that does not suit the history."""
+        """Raise `InputError` if the rule cannot match the events seen: it needs names, numbers or
+        edge times that they lack."""
         rule = self._rule
         check_names(rule, self._names)
         _check_numbers(self._numbers, self._misfits)
@@ -143,7 +146,8 @@ class _Survey:
 
 
 def warn_of_hubs(hubs: Collection[str], max_work: int) -> None:
-    """Warn that matches may be missing at these nodes, where a search reached `max_work`."""
+    """Log a warning that matches through these nodes may be missing, because the search there hit
+    its limit of `max_work` steps."""
     if hubs:
         log.warning(
             "Matches through %s may be missing: max_work, %s, is too little for an edge there.",

@@ -61,14 +61,15 @@ class Monitor:
 
     @property
     def rejected(self) -> list[tuple[Any, str]]:
-        """The events that the last `feed` set aside, each with its reason."""
+        """The events that the last `feed` call could not use, each with the reason."""
         self._catch_up()
         return self._rejected
 
     def feed(self, events: Any) -> list[dict[str, Any]]:
-        """Apply one event, or many, or a data frame.
+        """Apply one event, many events or a data frame to the graph and the detectors.
 
-        Returns the alerts of the ticks and periods that they passed.
+        Returns the alerts of the scheduled evaluations and scan periods that fell due as the
+        events' time advanced.
         """
         self._rejected = []
         if not self._driver.pending.alerts and self._deferred.add(events, time.time()):
@@ -94,7 +95,8 @@ class Monitor:
         return batch
 
     def _catch_up(self) -> None:
-        """Apply the deferred events. Only those of the last `feed` count as just rejected."""
+        """Apply the events that earlier `feed` calls only buffered. `rejected` then lists only
+        those of the last call."""
         for values, arrivals in self._deferred.take():
             records, now = Records(values, lambda _: Position(0, 0, ""), arrivals), time.time()
             self._partition.push(records, now)
@@ -108,8 +110,8 @@ class Monitor:
         pending.rejected = []
 
     def _table(self, frame: Any) -> Input:
-        """Read and check a data frame. The first of each kind has its ids compared with the
-        graph's."""
+        """Read and check a data frame as input. For the first of each kind (nodes, edges or
+        counts), warn of ids that look like respellings of the graph's."""
         engine = self._driver.engine
         (table,) = Inputs([frame], engine.settings).each
         if table.kind not in self._kinds:
@@ -119,13 +121,15 @@ class Monitor:
         return table
 
     def tick(self) -> list[dict[str, Any]]:
-        """Score the pending graph changes now."""
+        """Have the detectors evaluate the graph changes fed so far, without waiting for their
+        schedule, and return the alerts."""
         self._catch_up()
         self._driver.flush(time.time())
         return self._alerts()
 
     def finish(self) -> list[dict[str, Any]]:
-        """Score what is pending and close the last period."""
+        """End the input: evaluate all remaining events, close the scans' last time period, and
+        return the alerts."""
         self._catch_up()
         self._driver.turn(now := time.time(), ended=True)
         self._driver.flush(now, idle=True, ended=True)

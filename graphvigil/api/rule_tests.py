@@ -71,8 +71,8 @@ def _sort(alert: Fields) -> tuple[str, str, bool]:
 
 
 def _compare(expected: list[Fields], raised: list[Fields]) -> Iterator[str]:
-    """Pair the expected alerts with the raised ones of their sort, so that as many pairs as
-    possible agree. Yield the fields in which a pair differs, and the alerts left without one."""
+    """Yield lines that describe missing, differing and unexpected alerts. Expected and raised
+    alerts of one detector and status are first paired so that as many as possible agree."""
     wrong = [[list(_mismatches(wanted, alert)) for alert in raised] for wanted in expected]
     costs = np.zeros((len(expected), len(raised)))
     for row, column in np.ndindex(costs.shape):
@@ -114,7 +114,8 @@ def _objects(value: Any) -> bool:
 
 
 def _same(wanted: Any, found: Any) -> bool:
-    """Whether two values are equal: numbers to six digits, and an id also if written as one."""
+    """Whether an expected value equals the one found. Floats are compared to six digits, and an
+    expected integer also matches its text, as an id does."""
     if isinstance(wanted, float) and isinstance(found, int | float):
         return math.isclose(wanted, found, rel_tol=1e-6)
     if isinstance(wanted, list) and isinstance(found, list):

@@ -80,7 +80,8 @@ def scanned_streams(
     *,
     explain: bool = False,
 ) -> tuple[ScanData, Scanned]:
-    """Scan one stream, or several together. `read` is `read_scan_data` with all but the streams."""
+    """Read and scan one named series of counts (a stream), or several jointly, and return the data
+    and the clusters found. `read` is `read_scan_data` with all arguments bound but the streams."""
     if len(streams := list(dict.fromkeys(streams))) < 2:
         nodes = read(stream=next(iter(streams), None))
         return nodes, scanned(nodes, settings, progress, cluster, explain=explain)
@@ -112,8 +113,8 @@ def scanned_streams(
 
 
 def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
-    """Return the runs of periods that a cluster may span, or None for a scan without time. A
-    cluster lasts at most half the study, unless `max_duration` says otherwise."""
+    """Return the time intervals that a cluster may span, or None for a scan without time. A cluster
+    lasts at most half of the data's periods, unless `max_duration` says otherwise."""
     if nodes.periods is None:
         return None
     longest = max(1, nodes.periods // 2)
@@ -126,7 +127,8 @@ def _intervals(nodes: ScanData, settings: OneScan) -> Intervals | None:
 
 
 def _check_radius(nodes: Nodes, radius: float | None) -> None:
-    """Object to a `max_radius` that suggests the coordinates are metres or degrees, and not km."""
+    """Warn or raise `InputError` if `radius`, in km, is so far from the map's scale that the
+    coordinates are probably degrees or metres."""
     if radius is None or len(nodes.ids) < 10 or (places := nodes.places).globe:
         return
     units = "`x` and `y` are read as kilometres; for degrees, name them `lon` and `lat`"

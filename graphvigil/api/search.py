@@ -36,7 +36,8 @@ _UNDER_WAY = 24
 
 @dataclass
 class Found:
-    """The number of matches or groups, the first of them, and the hubs that cut a search short."""
+    """The result of a rule search: the number of matches or groups, the first few, and the nodes at
+    which the search hit its work limit."""
 
     total: int = 0
     entries: list[evidence.Shown] = field(default_factory=list)
@@ -44,13 +45,15 @@ class Found:
 
 
 def indexed(batch: Batch) -> IndexedBatch:
-    """Index a batch of a history, in which each event's place is its own time."""
+    """Index a batch of historical events for rule matching, after setting each event's ordering
+    time, `place`, to its own timestamp."""
     batch["place"][:] = np.where(np.isnan(batch["time"]), -math.inf, batch["time"])
     return IndexedBatch(batch)
 
 
 def can_be_sliced(rule: Rule) -> bool:
-    """Whether each match of a rule depends only on the edges of a limited time before it."""
+    """Whether a rule can be searched in separate slices of time: each match must depend only on the
+    edges of a limited time before it."""
     rules = rule, *(absence.rule for absence in rule.absences)
     forbids = any(link.forbidden for each in rules for link in each.template.links)
     return rule.within is not None and rule.within < math.inf and not (rule.having or forbids)
@@ -58,8 +61,8 @@ def can_be_sliced(rule: Rule) -> bool:
 
 @dataclass(frozen=True)
 class Search:
-    """A rule to match in a history that lasts from `earliest` to `end`. It lists the first `top` of
-    the matches that are complete at a time from `since` up to, but not at, `before`."""
+    """A one-off search for a rule in events dated from `earliest` to `end`. It lists the first
+    `top` of the matches that are complete at a time from `since` up to, but not at, `before`."""
 
     rule: Rule
     limits: Limits
@@ -70,12 +73,14 @@ class Search:
     before: float = math.inf
 
     def in_memory(self, events: list[IndexedBatch], progress: Progress) -> Found:
-        """Search batches in any order. It empties the list."""
+        """Find the rule's matches in a list of event batches, which may be in any order. The list
+        is emptied."""
         total = sum(len(intake.batch) for intake in events)
         return self._run(((events.pop(0), -math.inf) for _ in range(len(events))), total, progress)
 
     def in_blocks(self, blocks: Sequence[Block], read: Read, progress: Progress = quietly) -> Found:
-        """Search sorted blocks, of which only a few are in memory at a time."""
+        """Find the rule's matches in stored, time-sorted blocks of events, of which only a few are
+        in memory at a time."""
         total = sum(block.segment.stop - block.segment.start for block in blocks)
         events = ((indexed(batch), time) for batch, time in merged(blocks, read))
         return self._run(events, total, progress)
@@ -83,8 +88,9 @@ class Search:
     def in_slices(
         self, blocks: Sequence[Block], read: Read, cluster: Executor, progress: Progress
     ) -> Found:
-        """Search sorted blocks on a cluster, for a rule that `can_be_sliced`. Each slice of time
-        also gets the edges that its matches can reach back to, and all that was said of nodes."""
+        """Find the rule's matches in parallel on a cluster, a task for each slice of time; the rule
+        must pass `can_be_sliced`. Each task also gets the earlier edges that its matches can reach
+        back to, and all earlier node events."""
         rule, whole, waiting = self.rule, Found(), deque[tuple[Future[Found], int]]()
         overlap = RuleMatcher(rule, self.limits, grouping=False).reach + rule.wait
         cuts = self._cuts([block.earliest for block in blocks if not block.of_nodes], overlap)
@@ -109,8 +115,8 @@ class Search:
         return whole
 
     def _cuts(self, starts: list[float], overlap: float) -> list[float]:
-        """Choose the times between slices, among those at which blocks start. No slice is shorter
-        than the overlap, so that no edge is searched more than twice."""
+        """Choose the times at which to split a history for parallel search, among the `starts` of
+        its blocks. No slice is shorter than `overlap`, so no edge is searched more than twice."""
         step, cuts = min(_MOST_BLOCKS, max(_LEAST_BLOCKS, len(starts) // _SLICES)), [-math.inf]
         for time in starts[step::step]:
             if max(cuts[-1], self.earliest) + overlap <= time <= self.end:
@@ -120,7 +126,8 @@ class Search:
     def _run(
         self, events: Iterable[tuple[IndexedBatch, float]], total: int, progress: Progress
     ) -> Found:
-        """Search some batches, each with a time before which no later one has an event."""
+        """Run the rule matcher over batches of events, and return the matches or groups found. Each
+        batch comes with a time before which no later batch has an event."""
         rule, hubs = self.rule, set[str]()
         matcher = RuleMatcher(rule, self.limits, grouping=bool(rule.having))
         matcher.origin = self.earliest, -math.inf
@@ -165,9 +172,8 @@ def _matches(
     since: float,
     before: float,
 ) -> tuple[int, list[evidence.Shown]]:
-    """Return the number of matches `since` one time and `before` another, and the first `top`.
-    A set of nodes that matches, ends and
-    matches again is listed once."""
+    """Count the matches in the matcher's output, `steps`, from the time `since` up to `before`, and
+    describe the first `top`. A set of nodes that matches, ends and matches again is listed once."""
     rule, count, seen = matcher.rule, 0, set[int]()
     entries: list[evidence.Shown] = []
     for step in steps:
@@ -193,8 +199,9 @@ def _matches(
 def _groups(
     matcher: RuleMatcher, details: Details, steps: Iterable[Step], top: int | None
 ) -> tuple[int, list[evidence.Shown]]:
-    """Return the number of groups that met `having`, and the first `top`. A group's entry has the
-    first time that it met the rule, and the aggregates as of then."""
+    """Count the groups of matches that met the rule's `having` condition, and describe the first
+    `top`. A group's entry has the first time that it met the condition, and the aggregates as of
+    then."""
     rule, entries = matcher.rule, dict[int, evidence.Shown]()
     counts: dict[int, list[int]] = {}
     for step in steps:

@@ -78,7 +78,8 @@ def try_rule(
 
 
 def _compare(trial: _Trial) -> dict[str, Any]:
-    """Return the matches that the change adds, keeps and drops, and the period that was read."""
+    """Match a rule in the archived events with and without the trial's changes. Return the changed
+    rule's matches, those added and dropped, and the time span that was read."""
     present = trial.detector.options
     try:
         given = present.model_dump(exclude_unset=True) | dict(trial.changes)
@@ -131,7 +132,8 @@ def _noting_times(batches: Iterator[Batch], times: list[float]) -> Iterator[Batc
 
 
 def _identity(entry: dict[str, Any]) -> str:
-    """A group is known by its values, and a match by its edges, whatever the roles are called."""
+    """Return a key by which to compare the results of two rules: a match's edges, or a group's
+    values, whatever the pattern's variables are called."""
     parts = entry["roles"].values() if "aggregates" in entry else entry["edges"]
     return repr(sorted(map(repr, parts)))
 

@@ -1,1 +1,1 @@
-"""One module a command."""
+"""The subcommands of the command line, each in a module of its own."""

@@ -37,7 +37,8 @@ _MOST_TRIED = 200_000
 
 
 class FirstRule(NamedTuple):
-    """A rule for a first configuration."""
+    """A starter rule that `graphvigil init` writes into a new configuration: its name, purpose and
+    settings."""
 
     name: str
     purpose: str
@@ -153,8 +154,8 @@ def _written(attribute: str) -> str:
 
 
 def _rare_count(groups: Array, members: Array, times: Array, window: float, allowed: int) -> int:
-    """Return a number of distinct members within a window that groups exceed at most `allowed`
-    times."""
+    """Choose a threshold for the number of distinct members that a group has within `window`, so
+    that the data exceeds it at most `allowed` times."""
     order = np.lexsort((times, members, groups))
     groups, members, times = groups[order], members[order], times[order]
     # A member counts from its first edge until a window after the last of an unbroken run.
@@ -184,8 +185,8 @@ def _rare_peak(
 def _rare_amount(
     edges: TimedEdges, name: str, amounts: Array, template: str, within: float, allowed: int
 ) -> float | None:
-    """Return the lowest amount tried that, at the end of the template, leaves it at most `allowed`
-    matches. Return None if even the largest payments have more."""
+    """Choose a threshold amount to append to `template`: the lowest tried with which the edges have
+    at most `allowed` matches. Return None if even the largest payments have more."""
     positive, lowest = amounts[amounts > 0], None
     tried = map(_rounded_up, np.quantile(positive, 1 - np.array(_SHARES))) if len(positive) else ()
     for least in dict.fromkeys(tried):

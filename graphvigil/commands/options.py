@@ -122,8 +122,8 @@ def as_typed(tables: Mapping[str, Any]) -> Iterator[str]:
 
 
 def as_asked() -> str:
-    """The running command with the options that it was given, for its report. Files are named
-    without their folders, since a report is passed around."""
+    """Rebuild the current command line as text, to show in an HTML report. Files are named without
+    their folders, since a report is passed around."""
     context = click.get_current_context()
     words = ["graphvigil", context.info_name or ""]
     for parameter in context.command.params:

@@ -70,8 +70,9 @@ def read_yaml(path: Path) -> Any:
 def load_settings(
     path: Path, tables: Mapping[str, Any] | None = None, *, read_lists: bool = True
 ) -> Settings:
-    """Read a configuration file. `tables` are the command's options for reading tables. They
-    replace its keys, or add `columns`. The service reads the files of lists itself."""
+    """Read and validate a YAML configuration file. `tables` are command-line options for reading
+    tables, which override its keys or add to its `columns`. Without `read_lists`, watch-list files
+    are left for the service to read."""
     document = read_yaml(path)
     if not isinstance(document, Mapping):
         raise InputError(f"{path}: a configuration is a YAML mapping with a `detectors` list")
@@ -103,7 +104,8 @@ def checked(
 
 
 def completed(options: _T, zone: ZoneInfo | None, lists: ListsSettings) -> _T:
-    """Give a template that stands outside a configuration its time zone and its lists."""
+    """Bind a time zone and watch lists to the graph pattern settings of a one-off command, which
+    has no configuration to supply them."""
     try:
         return options.given(zone, lists.listed)
     except ValueError as error:

@@ -33,7 +33,8 @@ _SUMMARY = "%s: %d new rows, %d revised, %d withdrawn and %d unchanged."
 
 
 class Row(NamedTuple):
-    """An event of an export, with the time at which it became known and its number in the load."""
+    """One row of a file given to `graphvigil load`: its event, the time at which it became known
+    (`place`), and its position in the input."""
 
     place: float
     number: int
@@ -46,7 +47,8 @@ Series = dict[bytes, Row]
 
 @dataclass
 class _Export:
-    """The rows of one file in one stream of counts, or its rows about the graph."""
+    """The rows that one file given to `graphvigil load` has for one stream of counts, or else its
+    node and edge rows."""
 
     name: str
     stream: str | None
@@ -56,7 +58,8 @@ class _Export:
     _seen: Counter[bytes] = field(default_factory=Counter)
 
     def add(self, row: Row) -> None:
-        """Rows that look the same, such as two cases without ids on one day, are numbered."""
+        """File a row under its identity: its key, or else its node, stratum and time. Keyless rows
+        that look the same, such as two cases on one day, are numbered."""
         event = row.event
         if isinstance(event, Count) and event.key is not None:
             identity = encode((self.stream, event.key))
@@ -67,13 +70,14 @@ class _Export:
         self.versions[identity].append(row)
 
     def overlap(self, series: Series) -> tuple[int, int]:
-        """Return how many rows of a series it repeats unchanged, and how many it has at all."""
+        """Compare this file with previously loaded rows, `series`. Return how many it repeats
+        unchanged, and how many it has, changed or not."""
         shared = self.versions.keys() & series.keys()
         return sum(self.versions[i][-1].event == series[i].event for i in shared), len(shared)
 
     @property
     def rows(self) -> Series:
-        """The latest version of each row."""
+        """The latest version of each of the file's rows, by the row's identity."""
         return {identity: versions[-1] for identity, versions in self.versions.items()}
 
     @property
@@ -86,8 +90,9 @@ class _Export:
 def changes(
     inputs: Inputs, stored: Mapping[str, bytes], after: str, settings: Settings, now: float
 ) -> Load:
-    """Return what must be applied to a state that remembers the `stored` series, and log it.
-    `after` names the state's last load."""
+    """Compare input files with the `stored` rows of earlier loads, log a summary, and return a
+    `Load` of the events for new, revised and withdrawn rows. `after` is the id of the previous
+    load."""
     exports = _exports_in(inputs, now)
     for part, data in stored.items():
         series = msgspec.msgpack.decode(zlib.decompress(data), type=Series)
@@ -123,7 +128,9 @@ def _exports_in(inputs: Inputs, now: float) -> list[_Export]:
 
 
 def _withdrawn(export: _Export, former: Series) -> set[bytes]:
-    """Return the identities of the loaded counts that an export takes back by lacking them."""
+    """Return the identities of previously loaded counts that a new export deletes by omitting them
+    within its dates. If it omits half or more, it deletes none, and a list of cases without ids is
+    refused."""
     if not export.stream:
         return set()
     times = [_time(row) for row in export.rows.values()]
@@ -169,7 +176,8 @@ def _differences(
 
 
 def _revision(old: Event, row: Row, totals: "_PeriodTotals") -> Row:
-    """Return the event that puts a row in place of its `old` version.
+    """Return the row to send so that a count that was loaded as `old` is corrected to its new
+    value.
 
     A keyed count and a total replace the old one by themselves. Other counts add up, so their
     difference is sent, or the period's total where no difference can say it.
@@ -188,14 +196,16 @@ def _revision(old: Event, row: Row, totals: "_PeriodTotals") -> Row:
 
 
 class _PeriodTotals:
-    """Adds up a series' counts within the periods of the scans that read its stream."""
+    """Sums a loaded file's counts by node, stratum and scan period, for corrections that must be
+    sent as totals."""
 
     def __init__(self, export: _Export, series: Series, settings: Settings) -> None:
         self._export, self._series, self._periods = export, series, _periods_of(export, settings)
         self._by_node: dict[object, list[Count]] = defaultdict(list)
 
     def up_to(self, count: Count) -> Count:
-        """Return a count as the total of its node, stratum and period, up to its own time."""
+        """Convert a count event to a `total`: the sum of its node's and stratum's counts from the
+        start of its scan period up to its own time."""
         for _, _, event in () if self._by_node else self._series.values():
             assert isinstance(event, Count)
             self._by_node[event.node, event.stratum].append(event)
@@ -218,8 +228,9 @@ class _PeriodTotals:
 
 
 def _complete_until(export: _Export, settings: Settings, now: float) -> float:
-    """Return the end of the last day, week or month that an export of counts has rows for, so that
-    a period which it fills is scanned at once. That is -inf if the end is still to come."""
+    """Return the time up to which a file of counts is complete, so that a period which it fills is
+    scanned at once: the end of its last day, week or month, plus `grace`. Return -inf if that is
+    still to come."""
     rows, scanned = export.rows.values(), _periods_of(export, settings)
     times = np.unique([max(row.place, _time(row)) for row in rows])
     longest = min([periods.length for periods in scanned] + [DAY] * export.lists_cases, default=0)

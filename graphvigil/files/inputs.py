@@ -136,8 +136,8 @@ class Inputs:
         return batch[np.flatnonzero(~later)] if later.any() else batch
 
     def events(self, now: float, *, named: bool = True) -> Iterator[tuple[str, float, Event]]:
-        """Yield the sound events, merged by time, each after the name of its input and the time
-        that the inputs have reached with it. An event without a time stays so."""
+        """Yield (input name, ordering time, event) for the valid events of all inputs, merged by
+        time, and log the invalid ones. An event without a time stays so."""
         source = self.source(now, named=named)
         for release in source.merged():
             batch = release.batch
@@ -167,8 +167,8 @@ class Inputs:
             log.warning("Set aside %d of %d events.", self.set_aside, self.total)
 
     def compare_with_graph(self, known: Collection[str] | None = None) -> None:
-        """Warn of ids in the inputs that the starting graph lacks. It is read unless its ids are
-        `known`.
+        """Warn of node ids in the inputs that the configuration's starting graph lacks. Its ids are
+        `known`, or else read from its files.
 
         Edges and events may bring new nodes, but a count off the graph is in no cluster.
         """

@@ -1,4 +1,5 @@
-"""Reads files of JSON: events, or a system's own records, by a `map` or as a table."""
+"""Reads JSON files: of graphvigil's own events, or of another system's log records, which become
+events by a source's `map` or are read as a table."""
 
 import logging
 import time
@@ -37,7 +38,7 @@ _object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class NoUsableEventError(InputError):
-    """A file is in the right form, but every one of its records is set aside."""
+    """A file is valid JSON, but every one of its records was rejected as an event."""
 
 
 def holds_events(path: Path) -> bool:
@@ -47,8 +48,8 @@ def holds_events(path: Path) -> bool:
 
 
 class EventFile:
-    """A file of JSON, read as batches. Events come in the file's order, and a system's own records
-    in order of time. An event's `offset` is its line."""
+    """Reads a JSON file as batches of events. Native events keep the file's order, and log records
+    converted by a `map` are sorted by time. An event's `offset` is its line."""
 
     def __init__(self, path: Path, settings: Settings) -> None:
         self.name, self._path = str(path), path
@@ -112,10 +113,11 @@ class EventFile:
 
 
 def source_for(path: Path, settings: Settings) -> SourceSettings | None:
-    """Return the configured source whose `map` applies to a file, if any.
+    """Return the configured source whose `map` should convert a JSON file's records to events, or
+    None.
 
-    That is the one that follows the file. Records from elsewhere, such as an older log or a
-    topic's dump, take the map that makes events of most of them.
+    A source that names this file wins. Otherwise, as for an older log or a topic's dump, it is the
+    source whose map converts the most records.
     """
     for source in settings.sources:
         if source.file and source.file.resolve() == path.resolve():
@@ -133,7 +135,8 @@ def source_for(path: Path, settings: Settings) -> SourceSettings | None:
 
 
 def _decoder(source: SourceSettings, zone: ZoneInfo | None) -> Decoder:
-    """Return a source's decoder for records that `records_in` has unwrapped already."""
+    """Return a source's decoder from records to events, with `each` turned off because `records_in`
+    has already split the records' lists into items."""
     return decoder_for(source.model_copy(update={"each": None}), zone)
 
 
@@ -150,7 +153,8 @@ def _decoded(decoder: Decoder, lines: list[bytes], now: float) -> Batch:
 
 
 def holds_records(path: Path) -> bool:
-    """Whether a file of JSON lines holds a system's own records, and not events with an `op`."""
+    """Whether a file of JSON lines holds another system's log records, and not graphvigil events
+    with an `op`."""
     records = first_records(path)
     return bool(records) and not any(record.get("op") in OPS for record in records)
 
@@ -165,8 +169,8 @@ def first_records(path: Path) -> list[dict[str, Any]]:
 
 
 def records_table(path: Path, options: TableSettings, most: int | None = None) -> Table:
-    """Read a system's own records as a table, with a column for each field. A sample of the `most`
-    first passes over lines that are no records."""
+    """Read a JSON log as a table, with a column for each field. If `most` is given, read only that
+    many lines, and skip malformed ones instead of raising an error."""
     rows = {}
     for number, line in islice(_numbered(path, wrapping(first_records(path))), most):
         try:

@@ -22,7 +22,8 @@ PIECE = 1 << 20
 
 
 def is_large_parquet(source: Any) -> bool:
-    """Whether a source is a Parquet file, or a folder of them, with more rows than a piece."""
+    """Whether a source is a Parquet file, or a folder of them, with over `PIECE` rows, and so is to
+    be read in chunks."""
     if not isinstance(source, str | os.PathLike) or not (parts := _parts(Path(source))):
         return False
     from pyarrow import parquet
@@ -39,8 +40,8 @@ def is_large_parquet(source: Any) -> bool:
 def batches_by_piece(
     nodes: Any, path: Path, options: TableSettings, within: float | None, *, timed: bool
 ) -> Iterator[Batch]:
-    """Yield the events of a table of `nodes`, and then those of each piece of the edges, in order
-    of time within the piece. As when a table is read whole, times that look like step numbers are
+    """Yield batches of events from a table of `nodes` and then a large Parquet table of edges,
+    which is read and sorted by time one chunk at a time. Times that look like step numbers are
     refused if one window of `within` seconds would hold them all."""
     doubts, first, last = list[str](), math.inf, -math.inf
     for table in _selected(path, options):
@@ -55,8 +56,8 @@ def batches_by_piece(
 
 
 def _selected(path: Path, options: TableSettings) -> Iterator[Table]:
-    """Yield the rows of each piece that meet `where`. A value that it asks for need not be in every
-    piece, but must be in one."""
+    """Yield a Parquet edge table in chunks, keeping the rows that meet the `where` filters. A value
+    that a filter asks for need not be in every chunk, but must be in one."""
     unmet = {test for test in options.where if test.equal}
     plain, start, warned, found = options.model_copy(update={"where": []}), 0, set[str](), False
     for piece in _pieces(path):
@@ -75,7 +76,8 @@ def _selected(path: Path, options: TableSettings) -> Iterator[Table]:
 
 
 def _pieces(path: Path) -> Iterator[pa.Table]:
-    """Yield the rows of all parts in pieces, each with the columns and types of the whole."""
+    """Yield a Parquet file or folder as Arrow tables of about `PIECE` rows, each with the columns
+    and types of the whole."""
     from pyarrow import parquet
 
     empty = {}

@@ -42,7 +42,8 @@ class _WrittenAlert(Section):
 
 
 class _WrittenTest(Section):
-    """A test as its file has it."""
+    """The schema of one test in a YAML file for `graphvigil test`: its input and the alerts that it
+    expects."""
 
     name: Name
     detectors: Names | None = None
@@ -94,7 +95,8 @@ class _Reader:
         self._settings, self._start = settings, 0.0
 
     def read(self, test: _WrittenTest) -> RuleTest:
-        """Check a test against the configuration, and spell out its times and repeats."""
+        """Convert a test from a YAML file to a `RuleTest`: check its detectors against the
+        configuration, resolve its times, and expand repeated events."""
         known = [detector.name for detector in self._settings.detectors]
         with self._at("detectors"):
             detectors = [_among(known, name) for name in test.detectors or known]
@@ -167,7 +169,8 @@ def _among(detectors: Collection[str], name: str) -> str:
 
 
 def _repeated(written: dict[str, Any], time: float) -> Iterator[dict[str, Any]]:
-    """Yield the events that one entry of `events` stands for, the first of them at `time`.
+    """Expand one event of a YAML test into `repeat` copies, `every` so long apart, the first at
+    `time`. Without `repeat`, yield it once.
 
     An unknown key is refused. The service would ignore it, so a test could pass by a misspelling.
     """

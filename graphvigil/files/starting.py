@@ -41,7 +41,8 @@ def starting_tables(settings: Settings) -> list[Events]:
 
 
 def map_ids(settings: Settings) -> set[str]:
-    """Return the ids of the starting graph's edges, or else of its areas and its nodes."""
+    """Return the node ids of the configuration's starting graph: those in its edge table, or if it
+    has none, those in its node table and boundary file."""
     graph, ids = settings.graph, set[str]()
     with suppress(InputError):  # `send` can do without these files
         if graph.edges:

@@ -65,8 +65,8 @@ _PAGE = """<!doctype html>
 
 
 def write_score(path: Path, asked: str, query: Listing, result: dict[str, Any]) -> None:
-    """Write the report of `score`. The matches that are drawn share no node, or they would all show
-    the same fault."""
+    """Write the HTML report of `graphvigil score`, with the command line `asked`. The top matches
+    that are drawn share no node, or they would all show the same fault."""
     result, slots = result | {"matches": result["matches"][:_LISTED]}, query.scorer.matches.slots
     drawn, taken = list[dict[str, Any]](), set[str]()
     for slot, entry in zip(query.ranked(slots, _LISTED), result["matches"], strict=False):
@@ -92,7 +92,8 @@ def write_match(
 
 
 def write_replay(path: Path, asked: str, engine: Engine, began: float, all_: list[Entry]) -> None:
-    """Write the report of `replay`: a list of the incidents, a map, and the course of each.
+    """Write the HTML report of `graphvigil replay`: a list of the incidents, a map, and how each
+    developed over time.
 
     Of too many, the open ones are kept first, and then the strongest.
     """
@@ -203,7 +204,8 @@ def write_backtest(
 
 
 def _write(path: Path, kind: str, title: str, asked: str, **data: Any) -> None:
-    """Write a report's page, which starts with the command that was `asked`."""
+    """Write a report as one self-contained HTML file, with its data, scripts and styles inlined.
+    `asked` is the command line, which heads the page."""
     carried = msgspec.json.encode({"kind": kind, "title": title, "asked": asked, **data})
     vendor = FOLDER / "vendor"
     page = _PAGE.format(

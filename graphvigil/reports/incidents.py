@@ -26,13 +26,15 @@ _NAMED = 6
 
 
 class RunIncidents:
-    """Gathers the alerts of an engine that is `shown`, and so draws pictures and keeps courses."""
+    """Collects the alerts of a replay and sums them up by incident. The engine must have `shown`
+    set, so that it keeps graph drawings and each cluster's counts over time."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._alerts = engine, defaultdict[str, list[Alert]](list)
 
     def note(self, alert: Alert) -> None:
-        """Take the next alert. Only the last picture of each incident is kept."""
+        """Add an alert to those of its incident. Only the incident's latest graph drawing is
+        kept."""
         own = self._alerts[alert.incident]
         if own and alert.status != "resolved":
             own[-1].picture = None
@@ -72,7 +74,9 @@ class RunIncidents:
         }
 
     def _course(self, alert: Alert) -> Entry:
-        """Return a cluster's counts by period, and the totals and days of those that stood out."""
+        """Return the observed and expected counts by period of an alert's cluster, with the totals
+        and the first and last dates of its elevated periods. The result is empty for other
+        incidents."""
         detector = self._engine.detectors[alert.detector]
         points = sorted(detector.courses.get(alert.incident, {}).values(), key=lambda p: p.start)
         starts = [point.start for point in points if point.raised]

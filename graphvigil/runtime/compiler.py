@@ -33,8 +33,8 @@ atexit.register(global_compiler_lock.acquire)
 
 
 class Kernel(CPUDispatcher):  # type: ignore[misc]
-    """A compiled function that Python calls, whose machine code is cached on disk. When another
-    kernel calls it, that gets its `_Part` instead."""
+    """A Numba-compiled function that Python calls, whose machine code is cached on disk. Other
+    compiled functions call a lighter version of it, its `_Part`."""
 
     def __init__(self, function: Callable[..., Any], *, counts: bool, inline: bool) -> None:
         options = _OPTIONS | {"_nrt": counts, "forceinline": inline}
@@ -42,7 +42,8 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
 
     @cached_property
     def part(self) -> "_Part":
-        """The version that other kernels call. Only compiling needs it."""
+        """The version of this Numba function that other compiled functions call, without a Python
+        wrapper. Only compiling needs it."""
         options = self.targetoptions | {"no_cpython_wrapper": True}
         return _Part(self.py_func, targetoptions=options)
 

@@ -190,7 +190,8 @@ def seconds_of(moment: datetime) -> float:
 
 
 def _standard(text: str) -> float:
-    """Read Unix seconds, ISO 8601 or a `_PERIOD`: the forms that need no context."""
+    """Parse a time that has only one meaning, as Unix seconds: a number, ISO 8601, or a quarter or
+    month such as 2023Q1 or 2023M01."""
     if _SECONDS.fullmatch(text):
         return float(text)
     if len(text) < 9 and (found := _PERIOD.fullmatch(text)):

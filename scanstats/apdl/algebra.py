@@ -1,4 +1,5 @@
-"""The symbols that a program computes with before there is any data.
+"""The symbolic numbers, conditions and sets that an APDL program computes with before there is any
+data.
 
 Every number is a polynomial in normal form, so two spellings of the same quantity are equal.
 """
@@ -111,7 +112,8 @@ class Polynomial:
 
     @property
     def known(self) -> bool:
-        """Whether the data alone gives its value, as it has no parameter and no measure of S."""
+        """Whether the data alone gives the polynomial's value: it has no unknown parameter, and no
+        function of the sought set S."""
         return all(isinstance(atom, Field) for atom in self.atoms)
 
     @property
@@ -173,7 +175,8 @@ def either(first: Truth, second: Truth) -> Truth:
 
 @dataclass(frozen=True)
 class Members:
-    """A symbolic set of nodes: the condition for a member that is in S, and for one outside S."""
+    """A symbolic set of nodes, as two conditions for membership: one for nodes in the sought set S,
+    and one for nodes outside S."""
 
     inside: Truth
     outside: Truth

@@ -68,7 +68,8 @@ class Model:
 
     @property
     def reads(self) -> str:
-        """The column that the model's statistic is taken of: `count`, `value` or `p`."""
+        """The name of the node column that the model's statistic scores: `count`, `value` or
+        `p`."""
         return "count" if self.likelihood else STATISTICS[self.objective.statistic.kind].reads
 
     @property

@@ -1,4 +1,5 @@
-"""What a program maximises, F(S) + λΦ(S), and its binding to data."""
+"""The objective that an APDL program maximises, a score F(S) plus other terms λΦ(S), and the code
+that computes its parts from the data."""
 
 import math
 from dataclasses import dataclass, field

@@ -106,8 +106,8 @@ class Constraints:
     def bind(
         self, data: Evaluator, max_size: int | None, radius: float | None
     ) -> tuple[Space, Array]:
-        """Apply the constraints to data. Returns the allowed sets, and marks for the banned
-        nodes."""
+        """Apply the constraints to data. Returns a `Space` that describes the sets a search may
+        return, and an array by node that marks the banned nodes."""
         nodes = data.nodes
         allowed, required = np.ones(len(nodes.ids), bool), np.zeros(len(nodes.ids), bool)
         for rule in self.memberships:
@@ -166,7 +166,8 @@ class Constraints:
 
 
 def _quota(bound: Bound, data: Evaluator) -> tuple[Array, float, float]:
-    """Turn a bound on a sum over S into what each node adds, and the least and most total."""
+    """Turn a limit on a sum over the sought set S into each node's contribution to that sum, and
+    the least and the greatest total allowed."""
     each, rest = summed(bound.difference) or (ZERO, ZERO)
     uses, edge = data.numbers(each, "what is summed"), -float(data.numbers(rest, "the limit")[0])
     relation = bound.relation

@@ -182,8 +182,8 @@ def _against_outside(
 
 
 class _Unknowns:
-    """A program's constraints on its unknown numbers. Each must be used, or be of no
-    consequence."""
+    """The constraints that an APDL program puts on its unknown parameters, such as `q > 1`. Each
+    must be used in deriving the likelihood ratio, or be of no consequence."""
 
     def __init__(self, bounds: list[Bound]) -> None:
         self._parts: dict[Bound, dict[Atom | None, float]] = {}

@@ -80,8 +80,8 @@ Rule = Bound | Everywhere | ShapeRule
 
 @dataclass(frozen=True)
 class Rules:
-    """The value of a condition on S or on an unknown: constraints, which cannot be tested by
-    `if`."""
+    """The constraints that an APDL condition evaluates to when it depends on the sought set S or on
+    an unknown. An `if` cannot test them."""
 
     parts: tuple[Rule, ...]
 

@@ -132,8 +132,8 @@ class _Prover:
             heapq.heappush(self._queue, entry)
 
     def _linear(self, plane: Plane) -> tuple[Array, float, tuple[int, int]]:
-        """Return a plane's node weights, constant and range of sizes, with the objective's terms
-        added. Those are the prior, and a Steiner cost of at least |S| - 1."""
+        """Add the objective's prior and a Steiner cost of at least |S| - 1 to a linear bound on the
+        score. Returns the bound's node weights, constant and range of set sizes."""
         self._budget.spend(_CALL + len(self._marks))
         space, terms = self._search.space, self._search.terms
         sizes = max(plane.least, space.least), min(plane.most, self._most)
@@ -151,8 +151,8 @@ class _Prover:
         return constant + weights[nodes].sum(), nodes
 
     def _solve(self, box: Box) -> tuple[float, list[Box]]:
-        """Search one box. Return a bound on its sets that may yet be better, and its parts if it
-        splits."""
+        """Search one region of the statistic's parameters for a better set. Returns a bound on the
+        scores not yet ruled out there, and any smaller regions that it was split into."""
         left, hard = -math.inf, []
         for plane in box.planes():
             for root, marks, later in self._roots(plane):
@@ -173,9 +173,11 @@ class _Prover:
         return left, []
 
     def _roots(self, plane: Plane) -> Iterator[tuple[int | None, Array, float]]:
-        """Divide the sets by a root: their heaviest node, a required one, or their window's centre.
+        """Split the search under one linear bound into subproblems, each with a root node: a set's
+        heaviest node, a required one, or the centre of its allowed neighbourhood.
 
-        Gives that root, the marks for its part, and a bound on this part and all later ones.
+        Yields the root, marks that ban the nodes left out, and a bound on this subproblem and all
+        later ones.
         """
         space, marks, bound = self._search.space, self._marks.copy(), self._relaxed(plane)[0]
         weights, constant, (least, most) = self._linear(plane)

@@ -50,9 +50,10 @@ def _headroom(
     held: int,
     meter: Array,
 ) -> float:
-    """Bound the weight that `fewest` to `most` more nodes can add, from the `waiting` ones outward.
+    """Return an upper bound on the weight that a connected set can gain from `fewest` to `most`
+    more nodes, reached outward from the candidates in `waiting`.
 
-    Minus infinity if the nodes in reach cannot make up for what the set lacks.
+    It is minus infinity if the nodes in reach cannot meet the set's remaining constraints.
     """
     marks, queue = work.marks, work.queue
     for j in range(len(lacking)):
@@ -99,8 +100,8 @@ def explore(
     floor: float,
     meter: Array,
 ) -> tuple[float, Array]:
-    """Return the score and nodes of the best set that holds `root`, or `floor` and none if it is
-    less.
+    """Find the best set that holds `root`, by branch and bound. Returns its score and nodes, or
+    `floor` and no nodes if no set beats `floor`.
 
     `weights` include the prior. The nodes that may come next wait in `pool[firsts[d]:lasts[d]]`,
     where d is the set's size. The work is abandoned once a budget's `meter` says so.

@@ -1,4 +1,5 @@
-"""How much a proof may cost: an amount of work, or the time that a user has granted."""
+"""Limits on the exact search that proves a cluster the best: an amount of work, or the time that a
+user has granted."""
 
 import math
 import time

@@ -67,9 +67,10 @@ class Programme:
         self._solver = _Solver(self._gains, whole=False)
 
     def heaviest(self, floor: float, budget: Budget) -> tuple[float, Array | None]:
-        """Return a bound on the weight of the sets not yet returned, and a set that reaches it.
+        """Solve for the heaviest allowed set of nodes that has not been returned before. Returns a
+        bound on the weight of such sets, and the set.
 
-        There is no set if the bound is at most `floor`, or if the budget ran out.
+        The set is None if the bound is at most `floor`, or if the budget ran out.
         """
         n, bound = len(self._among), math.inf
         while not budget.spent:

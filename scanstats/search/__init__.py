@@ -48,8 +48,9 @@ class Search:
 
     @property
     def for_tests(self) -> "Search":
-        """The search that p-values go by, in the data and in every replicate. It is this search,
-        but without polishing where that would take most of the time."""
+        """The search that p-values are based on, for real and simulated data alike. It is this
+        search, without the final refinement of large sets where that would take most of the
+        time."""
         return replace(self, polished=False) if self.wide and self.polished else self
 
     @property
@@ -90,8 +91,8 @@ class Search:
         return best, best_nodes
 
     def sweeps(self, statistic: Statistic) -> bool:
-        """Whether `swept` can be used: the sets are circles, and the value is a function of two
-        sums."""
+        """Whether the fast search of all circles, `swept`, can be used: the sets are circles, and
+        their value is a function of two sums."""
         return (
             isinstance(self.shapes, Circles)
             and not (has_compactness(self.terms) or self.terms.prior.any())

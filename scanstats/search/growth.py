@@ -33,8 +33,8 @@ _TRIAL, _PACE = 5, 0.5
 
 
 class Task(NamedTuple):
-    """What a search kernel is to maximise: a score, its guide, the allowed sets and the other
-    terms."""
+    """The problem given to a compiled search: the score to maximise, a quick stand-in for it, the
+    allowed sets, and the objective's other terms."""
 
     score: Score
     guide: Guide
@@ -89,7 +89,8 @@ def better(value: float, size: int, best: float, best_size: int) -> bool:
 
 @tight
 def tangent(curve: Curve, a: float, b: float) -> tuple[float, float]:
-    """Return the slopes of a curve along its two sums, at the point (a, b)."""
+    """Return the partial derivatives of a score with respect to the two sums that it depends on, at
+    the point (a, b)."""
     if curve.kind == SUM:
         return 1.0, 0.0
     step, here = 1e-6 * (abs(a) + b) + 1e-30, height(curve, a, b)
@@ -99,7 +100,8 @@ def tangent(curve: Curve, a: float, b: float) -> tuple[float, float]:
 
 @tight
 def _true(task: Task, work: Workspace, size: int, guided: float, steer: bool) -> float:
-    """Return the true score of `chosen[:size]`. With `steer`, it is negative where the guide is."""
+    """Return the true score of the set `work.chosen[:size]`, whose quick estimate is `guided`. With
+    `steer`, a score of 0 is replaced by a negative estimate, to lead the search back."""
     value = guided
     if not task.guide.exact:
         value = exact(task.score, work.chosen, size, work.spare, True)
@@ -112,8 +114,9 @@ def _true(task: Task, work: Workspace, size: int, guided: float, steer: bool) ->
 def _tried(
     task: Task, work: Workspace, size: int, added: int, guided: float, cut: int, careful: bool
 ) -> float:
-    """Value `chosen[: size + added]`, leaving out the prior and pair costs of the first `size`
-    nodes."""
+    """Compute the objective that a growing set of `size` nodes would have with the next `added`
+    nodes of `work.chosen`, less the prior and pair costs of the first `size`. It is minus infinity
+    if a limit on a sum would be passed."""
     space, terms, chosen = task.space, task.terms, work.chosen
     room, gained = True, 0.0
     for i in range(size, size + added):
@@ -253,12 +256,13 @@ def _scrambled(node: int) -> int:
 def grow(
     task: Task, work: Workspace, size: int, cap: int, toll: float, careful: bool, seeded: bool
 ) -> tuple[float, int]:
-    """Extend `chosen[:size]`, each of whose nodes touches an earlier one, up to about `cap` nodes.
+    """Grow the set `work.chosen[:size]` greedily up to about `cap` nodes. Returns the value and
+    size of its best stage that meets the constraints.
 
-    Returns the value and size of its best stage that meets the constraints. A `careful` step is
-    chosen by the score itself, and any other by the guide. A `seeded` set stops where it meets one
-    that grew before it, as it would go on in the same way, or once it lags far behind those.
-    With no `toll`, a set tries to meet its quotas by ordinary steps.
+    Each starting node must touch an earlier one. A `careful` step is chosen by the true score, and
+    any other by its quick stand-in. A `seeded` set stops where it equals one grown before, as it
+    would go on in the same way, or once it lags far behind the earlier sets. With no `toll`, a set
+    tries to meet lower limits on sums by ordinary steps.
     """
     space, terms, guide = task.space, task.terms, task.guide
     marks, chosen, frontier, used = work.marks, work.chosen, work.frontier, work.used

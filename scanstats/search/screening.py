@@ -1,4 +1,4 @@
-"""Cheap looks at a study's intervals, which say where the default search is worth running.
+"""Cheap estimates that tell a space-time scan which time intervals are worth a full search.
 
 Sets grow from a few nodes in about 5 intervals for each period. The 3 best intervals get the
 default search, and each set that it finds is tried in every interval.

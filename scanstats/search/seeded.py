@@ -20,9 +20,11 @@ _VISITS = 400_000
 
 @kernel
 def promise(task: Task, marks: Array) -> Array:
-    """Rate each node as a seed: its own score, plus some of its score with its high neighbours.
+    """Rate each node as a starting point for growing a cluster: its own score, plus some of its
+    score together with its high neighbours.
 
-    For a window's centre, the neighbours are the window. Minus infinity for a banned node.
+    Where a set must lie within a radius of one node, that node is rated with all the nodes in
+    reach. A banned node gets minus infinity.
     """
     curve, own_a, own_b, _ = task.guide
     space, prior = task.space, task.terms.prior
@@ -49,7 +51,8 @@ def promise(task: Task, marks: Array) -> Array:
 
 @tight
 def set_window(space: Space, marks: Array, given: Array, centre: int, opened: bool) -> None:
-    """Give the nodes in the window of `centre` their `given` marks, or ban them again."""
+    """Open or close to the search the nodes that a set centred on `centre` may hold. If `opened`
+    they get their `given` marks, and otherwise they are banned."""
     if len(space.windows):
         for at in range(space.window_starts[centre], space.window_starts[centre + 1]):
             marks[space.windows[at]] = given[space.windows[at]] if opened else BANNED
@@ -57,7 +60,8 @@ def set_window(space: Space, marks: Array, given: Array, centre: int, opened: bo
 
 @tight
 def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
-    """Move one connected part of `left`, whose spent places hold -1, into `chosen`."""
+    """Move one connected component of the nodes in `left` into `chosen`, and return its size. Nodes
+    that have been moved become -1 in `left`."""
     size = 0
     for i in range(len(left)):
         if left[i] >= 0 and size and space.connected:

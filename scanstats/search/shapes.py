@@ -1,6 +1,6 @@
 """Searches circles and rectangles of nodes. All are tried, so the best one is proven.
 
-Both come as chains: lists of nodes, some of whose beginnings are shapes.
+Both come as chains: ordered lists of nodes, some of whose prefixes are circles or rectangles.
 """
 
 import math
@@ -103,8 +103,8 @@ def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Arr
 def _offer(
     task: Task, work: Workspace, chain: Array, ends: Array, best: float, kept: int
 ) -> tuple[float, int]:
-    """Score each start of a chain that `ends` marks, keeping the best set so far in
-    `chosen[:kept]`."""
+    """Score each prefix of the list of nodes `chain` that `ends` marks as a whole shape. Returns
+    the value and size of the best set so far, which is kept in `work.chosen`."""
     score, guide, space, terms = task
     plain = guide.exact and not has_compactness(terms)
     floor = -math.inf if score.kind == SUM or score.kind == MEAN else 0.0

@@ -49,9 +49,10 @@ def best_circles(
     intervals: Intervals,
     taken: Array | None = None,
 ) -> list[BestSet]:
-    """Find, for each data set, the circle and interval that score best by any of its guides.
+    """Find the best-scoring circle of nodes and time interval for each of several data sets.
 
-    A guide's arrays and `taken` go by period and then by node.
+    A data set is a list of guides, which are scores of two sums, and its best by any of them
+    counts. A guide's arrays and the mask `taken` go by period and then by node.
     """
     skipped = intervals.periods - intervals.longest if intervals.prospective else 0
 
@@ -106,8 +107,8 @@ def spread(curve: Curve, b: float) -> tuple[float, float]:
 
 @tight
 def level(curve: Curve, value: float) -> float:
-    """Convert a score to the bar of the cheap test in `spread`. It errs low, so ties are looked
-    at."""
+    """Convert a score to the bar of a cheap test, which skips the sets that cannot beat that score
+    (see `spread`). The bar errs low, so ties are still scored."""
     root = value if curve.kind > NORMAL else math.sqrt(value)
     return root - 1e-7 * abs(root)
 
@@ -123,8 +124,8 @@ def _sweep(
     longest: int,
     prospective: bool,
 ) -> tuple[Array, Array]:
-    """Try every circle and interval. Returns by data set the best value, and where it lies. That is
-    its centre, size, first period and end."""
+    """Score every circle in every time interval. Returns, by data set, the best value and a row of
+    its circle's centre and size and its interval's first period and end."""
     own_a, own_b, own_taken = sums
     _, rows, count = own_a.shape
     marks, used, sign = work.marks, work.used, curve.sign

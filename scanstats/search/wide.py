@@ -18,8 +18,8 @@ _PRICINGS = 10
 
 
 def wide_sets(task: Task, marks: Array, small: Array, *, polished: bool) -> list[Array]:
-    """Propose large sets that may score well, given the best `small` one. They may break a quota.
-    Nearly all the time goes to having the best one `polished`."""
+    """Propose large sets of nodes that may score well, given the best `small` one. They may break a
+    limit on a sum. If `polished`, the best is refined further, which takes nearly all the time."""
     curve, a, b, _ = task.guide
     alone = tangent(curve, float(a[small].sum()), float(b[small].sum()))
     null = 0.0 if curve.kind >= NORMAL else 1.0  # a / b where nothing is unusual
@@ -85,7 +85,8 @@ def _heaviest(task: Task, weights: Array, rounds: int, best: Array | None = None
 
 
 def _within_quotas(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
-    """Find a heavy set, bisecting on a price for the quota or size limit that it breaks most."""
+    """Find a set of nodes with a high total weight, and try to bring it within the limit on size or
+    on a sum that it breaks most, by bisecting on a price for that limit."""
     space, weights = task.space, _weights(task, marks, slope)
     nodes = _heaviest(task, weights, 1)
     used = np.append(space.uses[nodes].sum(axis=0), len(nodes))

@@ -1,4 +1,4 @@
-"""What every statistic offers to the searches and to the test."""
+"""The interface of a scan statistic, and the linear bounds on scores that the exact search uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -25,21 +25,22 @@ class Plane:
 
 
 class Box:
-    """A region of a statistic's parameters, in which the highest of some planes bounds the
-    score."""
+    """A region of a statistic's parameters, for the exact search. Within it, the score of any set
+    is at most the highest of a few linear functions, the `planes`."""
 
     def planes(self) -> Iterable[Plane]:
         raise NotImplementedError
 
     def split(self, nodes: Array) -> list["Box"]:
-        """Divide the box into parts that bound the score of `nodes` more tightly. Empty if it
-        cannot."""
+        """Divide this region of parameters into smaller ones that bound the score of `nodes` more
+        tightly. Returns an empty list if it cannot."""
         return []
 
 
 @dataclass(frozen=True)
 class Flat(Box):
-    """A box that has a single plane as its bound, and cannot be split."""
+    """A region of a statistic's parameters in which one linear function bounds the score. It cannot
+    be split."""
 
     plane: Plane
 
@@ -69,16 +70,17 @@ class Statistic(ABC):
 
     @abstractmethod
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        """Return boxes that cover all parameters, to bound sets of up to `most` nodes in a proof.
-        `best` is a good set, or empty."""
+        """Return regions that cover all the statistic's parameters, each with linear bounds on the
+        scores of sets of up to `most` nodes, for the exact search. `best` is a good set, or
+        empty."""
 
     @abstractmethod
     def drawn(self, random: np.random.Generator) -> Self:
         """Return the same statistic on simulated data that has no cluster."""
 
     def summable(self) -> list[Guide]:
-        """Return guides whose arrays add up over periods. If all are `exact`, the highest is the
-        score."""
+        """Return quick stand-ins for the score whose arrays can be summed over time periods. If all
+        are `exact`, the highest is the score."""
         return self.guides()
 
     def merged(self, summed: Summing) -> "Statistic":

@@ -1,4 +1,5 @@
-"""A study's statistic, narrowed to one interval so that any search of nodes can work on it."""
+"""Narrows a space-time statistic to one time interval, so that any search of nodes can work on
+it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,10 +14,12 @@ from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
 
 class During(Statistic):
-    """A study's statistic within one interval, where each node's periods add up to one observation.
+    """Scores sets of nodes over one run of periods, so that a search over nodes alone serves a scan
+    in space and time.
 
-    `cells` goes by period and then by node. Where it sets the inside against the outside, the other
-    periods are outside too, and follow the nodes as observations that no set can hold.
+    `cells` is the statistic with one value for each period and node, in that order. Each node's
+    values within the interval are summed. If the score compares a set with all other data, the sums
+    of the other periods follow the nodes, and a search never chooses them.
     """
 
     def __init__(self, cells: Statistic, nodes: int, interval: Interval) -> None:
@@ -48,8 +51,8 @@ class During(Statistic):
 
 @dataclass(frozen=True)
 class _OverNodes(Box):
-    """A box whose planes have weights for the nodes only, and none for the observations after
-    them."""
+    """A wrapper that cuts a `Box`'s linear bounds down to the nodes' weights, dropping the extra
+    observations that stand for periods outside the interval."""
 
     box: Box
     nodes: int

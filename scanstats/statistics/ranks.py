@@ -126,7 +126,8 @@ class Tippett(OfReadings):
 
 @dataclass(frozen=True)
 class _SmallestBox(Box):
-    """A box for Tippett's statistic, over the sets whose smallest p-value is that of `node`."""
+    """An upper bound on Tippett's statistic, for the sets of `least` to `most` nodes whose smallest
+    p-value is that of `node`."""
 
     p: Array
     node: int
@@ -158,8 +159,8 @@ class RankTruncated(OfReadings):
         return [Guide(Curve(SUM), gain, self.score.m, False) for gain in gains]
 
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        """Bound the score by one plane: the k largest numbers sum to at most k t plus all excess
-        over t."""
+        """Return one linear upper bound on the score, for the exact search. It holds because the k
+        largest numbers sum to at most k t plus all their excess over t."""
         logs, count = -np.log(self.score.y), int(self.score.level)
         cut = np.sort(logs[best])[-count] if len(best) >= count else 0.0
         return [Flat(Plane(np.maximum(logs - cut, 0), count * cut))]

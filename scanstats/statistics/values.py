@@ -27,8 +27,8 @@ def _standardised(data: Array, summed: Summing) -> Array:
 
 @dataclass(frozen=True)
 class Readings:
-    """The values or p-values of the nodes, what a cluster reports of them, and how to simulate
-    them."""
+    """The values or p-values that a statistic scores, with the observed and expected amounts to
+    report for each node, and a way to simulate data with no cluster."""
 
     data: Array
     observed: Array

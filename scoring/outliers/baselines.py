@@ -1,6 +1,8 @@
-"""The three methods that Gupta et al. (2014) compare with. None learns weights for each match.
+"""The three simpler ways to score matches that Gupta et al. (2014) compare with. None learns
+attribute weights for each match.
 
-Given weights, H is the largest distance of a linked pair and L the smallest of an unlinked one.
+Given weights, a match's score is H - L: the largest distance of a linked pair, less the smallest of
+an unlinked one.
 """
 
 import numpy as np
@@ -20,8 +22,8 @@ _TRIES = 20
 
 
 def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
-    """Score all matches by a comparison method, in place of `scorer.score`. Its random choices go
-    by node ranks."""
+    """Score all matches by the comparison method `uniform`, `global` or `partition`, in place of
+    `scorer.score`. Its random choices go by hashes of the node ids, and so are repeatable."""
     slots = scorer.matches.slots
     if not len(slots) or not graph.values.shape[1]:
         scorer.score(graph)

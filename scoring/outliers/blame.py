@@ -38,7 +38,8 @@ _TRIED = 3
 
 @dataclass
 class Cause:
-    """What a blamed node did, as far as is known, and the slots of the matches that it spoils."""
+    """Why a node is blamed for outlying matches: the change that it made, if that is known, and the
+    indices of those matches."""
 
     change: Change | None = None
     partners: list[int] = field(default_factory=list)
@@ -60,7 +61,8 @@ class Cause:
 
 
 class OddEdges(NamedTuple):
-    """The odd edges of a match, each from both of its ends, the oddest first."""
+    """The edges around a match whose two ends have unusually different attributes, the most unusual
+    first. Each is listed once from each end."""
 
     ends: Array
     others: Array
@@ -79,7 +81,8 @@ def odd_edges(graph: Graph, scorer: Scorer, match: Scored, threshold: float) -> 
 
 
 class Blame:
-    """The culprits of each outlying match, and their causes."""
+    """Tracks the nodes that are blamed for each outlying match, its culprits, and why each is
+    blamed."""
 
     def __init__(self) -> None:
         self.causes: dict[int, Cause] = {}
@@ -99,7 +102,8 @@ class Blame:
         del self.culprits[slot]
 
     def assign(self, slot: int, culprits: list[int]) -> None:
-        """Make these the culprits of a match."""
+        """Set the nodes that are blamed for the match at index `slot`, in place of any earlier
+        ones."""
         former, self.culprits[slot] = self.culprits.get(slot, []), culprits
         self.changed.update(former, culprits)
         for node in culprits:
@@ -123,10 +127,11 @@ class Blame:
         *,
         refitted: bool = False,
     ) -> None:
-        """Choose the culprits of an outlying match that is new or has a new score.
+        """Choose the nodes to blame for the outlying match at index `slot`, which is new or has a
+        new score.
 
-        If the attributes were just `refitted`, a match that only that has changed gets no culprit
-        of its own.
+        If the attributes' scaling was just `refitted`, a match that only this has changed gets no
+        new node blamed for it.
         """
         match, former = scorer.scored(slot), self.culprits.get(slot)
         if not len(match.weights):
@@ -167,8 +172,8 @@ class Blame:
         shares: dict[int, float],
         recent: Recent,
     ) -> int | None:
-        """Return the node whose recent change made a match's odd edges, if any, and update its
-        cause."""
+        """Return the node whose recent change of values, or new edges, made a match's edges
+        unusual, and record that change as its cause. Returns None if there is no such node."""
         least = _SHARE * odd.oddness.sum() / 2
         shifts = _lengthening(graph, recent, odd.ends, odd.others) @ match.weights
         moves = np.where(shifts >= _MOVED * odd.oddness, np.minimum(shifts, odd.oddness), 0)
@@ -273,8 +278,8 @@ def _score_without(graph: Graph, scorer: Scorer, slot: int, node: int, bar: floa
 
 
 def _lengthening(graph: Graph, recent: Recent, ends: Array, others: Array) -> Array:
-    """Return how much the recent move of each edge's end widened its difference in each
-    attribute."""
+    """For each edge and attribute, return how much the recent change in the values of its node in
+    `ends` widened the difference from its node in `others`."""
     apart = graph.values[ends] - graph.values[others]
     before = apart - recent.moves_of(ends, apart.shape[1])
     return np.asarray(np.minimum(np.abs(apart), 1) - np.minimum(np.abs(before), 1))

@@ -15,7 +15,8 @@ CLOSE = 1e-9
 
 @dataclass(frozen=True)
 class Explanation:
-    """The pairs on the wrong side of a match's margin."""
+    """Why a match is an outlier: the linked pairs of nodes that are too unlike, the unlinked pairs
+    that are too alike, and the node most likely to blame."""
 
     members: Array
     unexpected: Array
@@ -28,7 +29,8 @@ class Explanation:
 
 
 def neighbourhood(graph: Graph, scorer: Scorer, match: Array) -> tuple[Array, Array]:
-    """Return the nodes of a match's LP by rank, and the edges among them as pairs of indices."""
+    """Return the nodes that a match is scored on, its own and their neighbours, in the order of
+    their ids' hashes. Also returns the edges among them, as pairs of indices."""
     place, adjacency = scorer.solver.scratch(graph), graph.adjacency
     nodes, _ = members(gather(graph, np.array([match]), scorer.max_neighbourhood), 0, place)
     nodes = nodes[np.argsort(graph.ranks[nodes])]

@@ -64,13 +64,13 @@ class Matcher:
 
     @property
     def roles(self) -> Array:
-        """For each node, a bit for each template node that it was last said to be able to stand
-        for."""
+        """For each graph node, a bit mask of the template nodes whose conditions it met when it was
+        last checked."""
         return self._roles
 
     def restore(self, graph: Adjacency, roles: Array, matches: Array) -> Array:
-        """Take over the stored `matches` and `roles` of a graph, without a search. Returns their
-        slots."""
+        """Load saved `matches` into the matcher without a search, and return their indices in its
+        table. `roles` has each node's bit mask of the template nodes that it can stand for."""
         self._prepare(graph)
         self._roles[: len(roles)] = roles[: len(self._roles)]
         for role in range(self._support.shape[1]):
@@ -82,7 +82,8 @@ class Matcher:
     def recast(
         self, graph: Adjacency, nodes: Array, roles: Array, pause: Pause = lambda: None
     ) -> None:
-        """Update the matches after `nodes` get new roles, as `Template.playable` computes them."""
+        """Update the matches after a change in which template nodes each of `nodes` can stand for.
+        `roles` has their new bit masks, from `Template.playable`."""
         pattern, scratch = self._prepare(graph)
         changed = self._roles[nodes] != roles
         nodes = nodes[changed].astype(np.int64)
@@ -95,7 +96,8 @@ class Matcher:
             pause()
 
     def follow(self, graph: Adjacency, changes: Array, pause: Pause = lambda: None) -> None:
-        """Apply `changes` to the graph one by one, as `Adjacency.apply` does, matching each.
+        """Apply edge `changes` to the graph one by one, as `Adjacency.apply` does, and add or drop
+        the matches that each makes or breaks.
 
         The graph gets all of them even if `TooManyMatches` is raised.
         """
@@ -158,7 +160,8 @@ def _count_support(roles: Array, support: Array, node: int, neighbour: int, step
 def _is_match(
     rows: Array, pool: Array, shapes: Array, roles: Array, nodes: Array, u: int, v: int
 ) -> bool:
-    """Whether the template maps onto the sorted `nodes` once the pair (u, v) is flipped."""
+    """Whether the template would map onto the sorted `nodes` if the edge (u, v) were toggled: added
+    if it is absent, or removed if present."""
     present, playable = 0, 0
     for i in range(len(nodes)):
         playable |= np.int64(roles[nodes[i]]) << (8 * i)  # type: ignore[assignment]
@@ -176,8 +179,8 @@ def _is_match(
 def _list_candidates(
     rows: Array, pool: Array, steps: Array, plan: int, depth: int, found: Array, path: Array
 ) -> int:
-    """List the candidates for a search step: the nodes linked to all the earlier ones it must
-    be."""
+    """List in `found[depth]` the graph nodes that can extend a partial match, by being linked to
+    all the chosen nodes that the template requires. Returns how many there are."""
     floor, shortest = 0, -1
     linked, wider = steps[plan, depth, LINKED] + 0, steps[plan, depth, REFINES]
     for i in range(depth):
@@ -223,10 +226,11 @@ def _search(
     v: int,
     adding: bool,
 ) -> bool:
-    """Visit every mapping anchored at the pair (u, v), or at u alone if v is -1.
+    """Find every mapping of the template that uses the pair (u, v), or the node u if v is -1, and
+    update the stored matches.
 
-    Either adds its node set, or drops it unless it would survive flipping the pair. Returns
-    False if the store filled up, after which the same call can be made again.
+    If `adding`, each is stored. Otherwise each is dropped, unless it would survive toggling the
+    edge (u, v). Returns False if the store filled up, after which the same call can be made again.
     """
     shapes, needs, roles, support = pattern
     table, status, heads, buckets, tally = store
@@ -319,7 +323,8 @@ def _follow(
 def _set_roles(
     rows: Array, pool: Array, pattern: Pattern, store: Store, nodes: Array, new_roles: Array
 ) -> None:
-    """Record the nodes' new roles, and drop the matches that those no longer allow."""
+    """Record which template nodes each of `nodes` can now stand for, and drop the matches that this
+    no longer allows."""
     shapes, needs, roles, support = pattern
     table, status, heads, buckets, tally = store
     for i in range(len(nodes)):

@@ -91,8 +91,8 @@ class Scorer:
         return self.known.scores
 
     def scored(self, slot: int) -> Scored:
-        """Return the score, weights and margin of the match in a slot, whose status must be
-        `SCORED`."""
+        """Return the score, attribute weights and margin of the match at index `slot`. Its exact
+        score must be known."""
         known = self.known
         weights = known.weights[slot, : None if known.sizes[slot].all() else 0]
         high, low = known.levels[slot].tolist()
@@ -101,8 +101,9 @@ class Scorer:
         return Scored(self.matches.nodes[slot], score, weights, high, -low, sampled)
 
     def twin(self, slots: Array, *, whole: bool = False) -> Self:
-        """Return a copy with only these matches, numbered from 0, to score without changing this
-        one. If it is for the `whole` graph, no node is shared in it."""
+        """Return a copy of the scorer with only the matches in `slots`, numbered from 0, to score
+        without changing this one. With `whole`, the copy also takes in the hub nodes that are
+        otherwise left out as shared."""
         twin, twin.matches = copy.copy(self), copy.copy(self.matches)
         twin.matches.table = self.matches.table[slots]
         twin.matches.status = self.matches.status[slots]
@@ -112,8 +113,8 @@ class Scorer:
         return twin
 
     def view(self, graph: Graph) -> Graph:
-        """Return `graph` as the LPs see it, without its shared nodes, and make room for its
-        size."""
+        """Return `graph` as scoring sees it, with the hub nodes in `shared` left out. Also grows
+        the scorer's arrays to fit the graph."""
         nodes, size = len(graph.adjacency.rows), graph.values.shape[1]
         if len(self.shared) < nodes:
             self.shared, self._reach = extended(self.shared, nodes), extended(self._reach, nodes)
@@ -126,13 +127,15 @@ class Scorer:
         return replace(graph, complete=graph.complete[:nodes] & ~self.shared[:nodes])
 
     def revalue(self, graph: Graph, nodes: Array, work: float = np.inf) -> int:
-        """Mark the scores that changes in the values of `nodes` make stale, within about `work` ns.
-        Returns how many nodes are done. All must be, before anything else is done."""
+        """Mark as stale the scores that depend on `nodes`, whose attribute values have changed, for
+        about `work` nanoseconds. Returns how many nodes are done. All must be done before any other
+        call."""
         scene = self._scene(graph)
         return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
 
     def relink(self, graph: Graph, edges: Array, work: float = np.inf) -> int:
-        """Update what is known of scores for as many of the changed `edges` as `work` allows.
+        """Adjust, or mark as stale, the scores that changed `edges` affect, for about `work`
+        nanoseconds.
 
         Edges are rows of (u, v, 1 if added or 0 if removed), each pair at most once. Returns how
         many are done, which `matcher` must then put into the graph.
@@ -180,8 +183,8 @@ class Scorer:
     def settle(
         self, graph: Graph, slots: Array, bars: Array | float, progress: Progress = quietly
     ) -> Work:
-        """Score the matches in `slots`, or for each just show that it scores at most its bar.
-        Matches with equal neighbourhoods share one LP."""
+        """Score the matches in `slots`, or just bound a score where that shows it to be at most its
+        threshold in `bars`. Matches with equal neighbourhoods share one linear program."""
         view, known, bars = self.view(graph), self.known, np.full(len(slots), bars)
         if view is not graph:
             idle = self.shared[self.matches.nodes[slots]].any(axis=1)

@@ -22,7 +22,8 @@ dropped."""
 
 
 class Known(NamedTuple):
-    """What is known of each match's LP, in arrays by slot."""
+    """Each match's score or upper bound, with the weights and margin behind it, in arrays with a
+    row for each match."""
 
     scores: Array
     """Each match's score: exact if it is `SCORED`, and an upper bound if it is `BOUNDED`."""
@@ -129,7 +130,8 @@ def _flip(values: Array, known: Known, c: float, slot: int, u: int, v: int, step
 def _count_pairs(
     scene: Scene, known: Known, place: Array, others: Array, slot: int, node: int, step: int
 ) -> None:
-    """Add to a bound the pairs of `node` with `others` (step 1), or take them from it (-1)."""
+    """Update the upper bound on a match's score as the pairs of `node` with `others` join its
+    neighbourhood (`step` 1) or leave it (-1)."""
     rows, pool, values = scene.rows, scene.pool, scene.values
     weights, levels, terms = known.weights[slot], known.levels[slot], known.terms[slot]
     start, linked, both = rows[node, START], 0, levels[1] != 0 or terms[DEPTH] > 0
@@ -149,9 +151,11 @@ def _count_pairs(
 def _come_or_go(
     scene: Scene, known: Known, scratch: Visits, slot: int, node: int, step: int
 ) -> int:
-    """Adjust a bound as `node` becomes a neighbour of the match (step 1) or ceases to be (-1).
+    """Update the upper bound on a match's score as `node` becomes a neighbour of the match (`step`
+    1) or ceases to be (-1).
 
-    In a sample it takes another's place, or gives up its own. Returns how many nodes were read.
+    Where the neighbours are sampled, it displaces another or makes room for one. Returns the work
+    done, in nodes read.
     """
     rows, pool, ranks, complete = scene.rows, scene.pool, scene.ranks, scene.complete
     place, found, cutoff = scratch.place, scratch.found, known.cutoffs[slot]

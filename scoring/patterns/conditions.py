@@ -80,7 +80,8 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Feature:
-    """A way to read one attribute as a number. A test gives 1 or 0."""
+    """A recipe that turns one attribute of a node or edge into a number, for a condition to use. A
+    test, such as `contains`, gives 1 or 0."""
 
     attribute: str
     reading: str
@@ -96,12 +97,12 @@ class Feature:
 
     @property
     def needs_number(self) -> bool:
-        """Whether it has no answer for a text that spells no number or date."""
+        """Whether the feature needs a number or a date, and so has no value for any other text."""
         first = next((f for f in self.functions if f != "lower"), self.reading)
         return first in ("number", "abs", "round", *CALENDAR)
 
     def applied_to(self, field: str) -> str:
-        """Write its functions around a field, as in `hour(p.time)`."""
+        """Return a field's name wrapped in the feature's functions, as in `hour(p.time)`."""
         return reduce(lambda inner, function: f"{function}({inner})", self.functions, field)
 
     @property
@@ -265,7 +266,8 @@ def passes(part: Part, attribute: str, test: str, constants: Iterable[float | st
 
 
 def read_passes(read: Read, constants: Iterable[float | str]) -> Operation:
-    """Build the condition that a read, whose reading is a test, passes it against `constants`."""
+    """Build the condition that a node's or edge's attribute passes the test that `read` names, such
+    as `in` or `contains`, against `constants`."""
     wanted = (unicodedata.normalize("NFC", c) if isinstance(c, str) else c for c in constants)
     feature = replace(read.feature, constants=frozenset(wanted))
     return Operation("=", (replace(read, feature=feature), 1.0))

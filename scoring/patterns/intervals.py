@@ -25,11 +25,13 @@ def possible(
     stack: Array,
     asked: tuple[int, int, float, float],
 ) -> bool:
-    """Say whether a program may be true, if the value that is `asked` about lies in an interval.
+    """Return whether a compiled condition could be true if one value of an edge lies in an
+    interval, by interval arithmetic.
 
-    That is given as a part, a column and two bounds. The rest is as for `programs.truth`. Each
-    place of the stack takes two floats. A truth value's bounds are 0 or 1, and what is missing or
-    not yet chosen may be anything, so the answer errs only towards yes.
+    `asked` holds the edge's number in the template, the value's column and the two bounds. The rest
+    is as for `programs.truth`, but each stack item takes two floats. A truth value's bounds are 0
+    or 1, and what is missing or not yet chosen may be anything, so the answer errs only towards
+    yes.
     """
     top, stack[0], stack[1] = 0, 1.0, 1.0
     for at in range(start, end):

@@ -18,8 +18,9 @@ _WIDTHS = 4, 16
 
 @dataclass(frozen=True)
 class WatchList:
-    """A list as sorted, read-only arrays, so that a look-up is a binary search and the state stores
-    them once. Its fields are stored."""
+    """A set of ids, values and IP networks that conditions can test against. It is held as sorted,
+    read-only arrays, so that a look-up is a binary search and the state stores them once. Its
+    fields are stored."""
 
     checksum: str
     """Equal for lists with the same entries, in whatever order."""
@@ -69,7 +70,7 @@ class WatchList:
         return cls(checksum, digests, np.sort(np.array(numbers)), networks)
 
     def has_numbers(self, numbers: Array) -> Array:
-        """Return whether an entry spells each of some numbers."""
+        """Return, for each of `numbers`, whether it is on the watch list."""
         return _among(numbers, self.numbers)
 
     def has_texts(self, texts: Sequence[str]) -> Array:
@@ -89,7 +90,7 @@ class WatchList:
         return found
 
     def covers(self, other: "WatchList") -> bool:
-        """Whether it has every entry of another list."""
+        """Whether this watch list holds every entry of another."""
         return bool(_among(other.texts, self.texts).all())
 
 

@@ -49,8 +49,9 @@ def shapes(template: Template) -> Array:
 
 
 def signatures(template: Template) -> Array:
-    """Return how many neighbours fit for role b a node needs to play role a, as entry (a, b). The
-    last column is the degree that it needs."""
+    """Return the neighbours that a graph node needs in order to stand for each template node. Entry
+    (a, b) is how many must be fit for template node b, to stand for a. The last column is the
+    degree needed."""
     needs = np.zeros((template.size, template.size + 1), np.int32)
     for a, b in [*template.edges, *((b, a) for a, b in template.edges)]:
         needs[a] += [role == template.roles[b] for role in template.roles] + [True]
@@ -60,8 +61,8 @@ def signatures(template: Template) -> Array:
 def unlike(
     anchors: Iterable[tuple[int, ...]], symmetries: Symmetries
 ) -> Iterator[tuple[tuple[int, ...], Symmetries]]:
-    """Yield one anchor of each set that the symmetries exchange, with the symmetries that fix
-    it."""
+    """Yield the starting points of a search, `anchors`, leaving out any that a symmetry of the
+    template maps an earlier one to. Each comes with the symmetries that keep it fixed."""
     covered: set[tuple[int, ...]] = set()
     for anchor in anchors:
         if anchor not in covered:

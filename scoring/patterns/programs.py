@@ -27,10 +27,12 @@ def truth(
     edges: Array,
     stack: Array,
 ) -> float:
-    """Run a program on the rows `nodes` and `edges`. An empty program is true.
+    """Evaluate the compiled condition `code[start:end]` on a match, whose `nodes` and `edges` are
+    rows of the value tables. Returns 1 for true, 0 for false or 0.5 for unknown. An empty condition
+    is true.
 
-    A part whose row is -1 has no values, so the result is false only if it will be false whatever
-    is chosen for that part.
+    A node or edge whose row is -1 has no values, so the result is false only if it will be false
+    whatever is chosen for it.
     """
     top, stack[0] = 0, 1.0
     for at in range(start, end):

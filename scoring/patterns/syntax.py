@@ -149,7 +149,8 @@ def unquoted(token: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """Write any text as a template must have it."""
+    """Return a text as a quoted string of the template language, with backslashes and quotes
+    escaped."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
@@ -198,7 +199,8 @@ def _is_gap(node: Any) -> bool:
 
 
 class ConditionReader:
-    """Turns a parse tree into expressions about the named `parts`."""
+    """Turns the parse tree of a condition into expressions about a template's named nodes and
+    edges, `parts`."""
 
     def __init__(self, source: TemplateText, parts: Mapping[str, Part]) -> None:
         self._source, self._parts = source, parts
@@ -341,7 +343,8 @@ class ConditionReader:
         return pattern
 
     def _set(self, call: Any) -> tuple[str, str]:
-        """Read a call of `cidr` or `list` as that word, and the network or the list's name."""
+        """Parse a call of `cidr` or `list`. Returns the function's name, and its argument: a
+        network, or the name of a watch list."""
         function, distinct, given = call.children
         test = function.lower()
         if test not in ("cidr", "list") or distinct or given is None or not _is(given, "QUOTED"):

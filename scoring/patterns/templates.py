@@ -244,7 +244,8 @@ class _Builder:
         )
 
     def _along_a_path(self, condition: Expression, where: Any) -> Expression:
-        """Check a condition that has `prev`, and return it."""
+        """Return a condition that uses `prev`, after checking that `prev` reads a path and that the
+        condition reads nothing which must be absent. Raises `TemplateError` otherwise."""
         for read in reads(condition):
             own = read.part in self._trees
             link = self._links[read.part.number] if own and read.part.is_edge else None
@@ -306,7 +307,8 @@ class _Builder:
         return range(least, most + 1)
 
     def _describe(self, part: Part, tree: Any) -> None:
-        """Take in the name, labels or types, and properties that are written on a part."""
+        """Record the name written on a template's node or edge, and turn its labels or types and
+        its properties into conditions."""
         if name := _name_in(tree):
             if name in self._outer and (part.is_edge or self._outer[name].is_edge):
                 raise self._source.error(tree, f"the rule itself has used the name {name}")

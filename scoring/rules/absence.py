@@ -1,4 +1,5 @@
-"""Holds a rule's matches to `not_followed_by` and `not_preceded_by`.
+"""Enforces a rule's `not_followed_by` and `not_preceded_by`: a match counts only if another
+template has no match just after it, or just before.
 
 The template that must be absent has a matcher of its own, whose matches are called *answers* here.
 They are kept by a hash of whatever must equal the rule's match, and by time. So a match costs one
@@ -39,7 +40,8 @@ class MatchFacts(NamedTuple):
 
 @dataclass
 class _Run:
-    """Answers in the order of their `places`: their keys, and then their first edges' times."""
+    """One sorted batch of matches of a template that must be absent, ordered by key and then by the
+    time of their first edge."""
 
     places: Array
     found: Array
@@ -61,7 +63,8 @@ class Answers:
         return sum(len(run.places) for run in self._runs)
 
     def add(self, facts: MatchFacts, found: Array, since: float) -> None:
-        """Take in some answers. Those that begin before the time `since` are needed no more."""
+        """Index new matches of the template that must be absent, each with the time when it was
+        `found`. Any that begin before the time `since` may be dropped."""
         keys = _hashed(facts.values[:, [inner for _, inner in self._equal]])
         self._fresh += [keys] * self._refuting
         run = _Run(keyed_times(keys, facts.first), found, facts)
@@ -71,23 +74,26 @@ class Answers:
         self._runs.append(_sorted(merged, since))
 
     def whole(self, since: float) -> tuple[MatchFacts, Array] | None:
-        """Return all answers from some time on, and when each was found; or None if there are
-        none."""
+        """Return the indexed matches of the absent template that begin at `since` or later, and
+        when each was found. Returns None if nothing is indexed."""
         run = _sorted(self._runs, since) if self._runs else None
         return (run.facts, run.found) if run else None
 
     def keys_of(self, matches: MatchFacts) -> Array:
-        """The hash that an answer to each of the rule's matches must have."""
+        """For each of the rule's matches, return the hash key that a match of the absent template
+        must have in order to cancel it."""
         return _hashed(matches.values[:, [outer for outer, _ in self._equal]])
 
     def take_fresh(self) -> Array:
-        """The hashes of the answers that have come since the last call."""
+        """Return and clear the hash keys of the absent template's matches that were added since the
+        last call."""
         fresh, self._fresh = self._fresh, []
         return np.concatenate([np.zeros(0, np.int64), *fresh])
 
     def first_to(self, matches: MatchFacts, lows: Array, highs: Array) -> Array:
-        """For each of the rule's matches, return when an answer was found that lies between its low
-        and high times, or infinity. Each is tried against one answer, then two more, then four."""
+        """For each of the rule's matches, look for a match of the absent template that cancels it,
+        between its times in `lows` and `highs`. Returns when that was found, or infinity.
+        Candidates are tried one, then two, then four at a time."""
         keys, found = self.keys_of(matches), np.full(len(lows), math.inf)
         for run in self._runs:
             starts = np.searchsorted(run.places, keyed_times(keys, lows))
@@ -105,7 +111,8 @@ class Answers:
         return found
 
     def _fit(self, matches: MatchFacts, owners: Array, answers: MatchFacts, rows: Array) -> Array:
-        """Whether each answer meets the conditions with its match, and has none of its edges."""
+        """Whether each match of the absent template, in `rows`, cancels the rule's match in
+        `owners`: the two meet the conditions between them, and share no edge."""
 
         def leaf(read: Read) -> Array:
             outer = self.absence.of_rule(read)
@@ -122,8 +129,9 @@ class Answers:
 
 
 class Waits:
-    """The rule's matches that wait for their deadline, and those that were reported and may still
-    be answered. Their rows say the same in `stage` and `due`, by which they are stored."""
+    """Tracks a rule's matches that wait for their `not_followed_by` deadline, and the reported ones
+    that a late event may still withdraw. The `stage` and `due` of each match say the same, and are
+    what is stored."""
 
     def __init__(self, matches: Array) -> None:
         self._heap: list[tuple[float, int, Array]] = []
@@ -141,8 +149,8 @@ class Waits:
         return min(self._heap[0][0] if self._heap else math.inf, self._refuted)
 
     def hold(self, matches: Array, news: Array, wait: float) -> None:
-        """Make the matches that were born in some news wait for their deadline, and cancel the news
-        of their births."""
+        """Make the new matches in the change records `news` wait `wait` seconds for their deadline,
+        and mark their records so that they are not reported yet."""
         born = np.flatnonzero(news["kind"] == BORN)
         rows, news["kind"][born] = news["about"][born], KNOWN
         matches["time"][rows] += wait
@@ -163,8 +171,9 @@ class Waits:
         return rows
 
     def refutations(self, matches: Array, now: float, lasting: float) -> Array:
-        """Return news of the reported matches that a late answer has reached by some time. Those,
-        and the ones that are `lasting` old, are watched no more."""
+        """Return change records that withdraw the reported matches whose missing event has come
+        after all, by the time `now`. Those matches, and any older than `lasting`, are watched no
+        more."""
         rows = self.unanswered
         due = matches["due"][rows]
         answered = due <= now
@@ -186,21 +195,23 @@ class Waits:
 
 
 def spans_for(absence: Absence, matches: MatchFacts) -> tuple[Array, Array]:
-    """The times between which an answer to each match must lie, both included."""
+    """For each of a rule's matches, return the earliest and the latest time, both included, in
+    which the absent template must have no match."""
     if absence.follows:
         return matches.last, matches.last + absence.within + ROUNDING
     return matches.first - absence.within - ROUNDING, np.nextafter(matches.first, -math.inf)
 
 
 def news_of(rows: Array, times: Array, kind: int) -> Array:
-    """Build news of one kind, such as a birth, about some rows of matches."""
+    """Build change records of one `kind`, such as `BORN` for a new match, for the matches in `rows`
+    at their `times`."""
     news = np.zeros(len(rows), NEWS)
     news["about"], news["time"], news["kind"] = rows, times, kind
     return news
 
 
 def in_order(*parts: Array) -> Array:
-    """Merge several lists of news about matches into one, in the order of their times."""
+    """Merge several arrays of change records about matches into one, sorted by time."""
     news = joined(parts)
     return picked(news, np.argsort(news["time"], kind="stable"))
 
@@ -224,8 +235,8 @@ def _sorted(runs: list[_Run], since: float) -> _Run:
 
 
 class Absences:
-    """Holds a rule's matches back until it is known that no match of an absent template answers
-    them."""
+    """Holds a rule's matches back until it is known that its `not_followed_by` and
+    `not_preceded_by` templates have no match that cancels them."""
 
     def __init__(self, rule: Rule, matches: Array) -> None:
         self._rule, self._waits = rule, Waits(matches)
@@ -244,9 +255,9 @@ class Absences:
     def judged(
         self, matches: Array, news: Array, now: float, origin: float, source: "MatchSource"
     ) -> Array:
-        """Hold back the matches born in a step's news, and return that news with the births of the
-        held matches that are unanswered at their deadline. No answer is known from before the time
-        `origin`."""
+        """Apply `not_followed_by` and `not_preceded_by` to the change records `news`, and return
+        the records to act on. New matches are held back, and held ones are announced at their
+        deadline if nothing has cancelled them. Events from before the time `origin` are unknown."""
         self._waits.hold(matches, news, self._rule.wait)
         rows = self._waits.release(matches, now)
         facts, absent = source.facts(rows), np.ones(len(rows), bool)
@@ -270,8 +281,8 @@ class Absences:
         return in_order(news, self._refutations(matches, born, now, source))
 
     def _refutations(self, matches: Array, born: Array, now: float, source: "MatchSource") -> Array:
-        """Return news of the reported matches that have been answered since, while their incidents
-        last."""
+        """Start to watch the newly reported matches, `born`, and return change records that
+        withdraw any reported match whose missing event has come while its incident lasts."""
         waits, (answers,) = self._waits, [a for a in self.answers if a.absence.follows]
         fresh, told = answers.take_fresh(), matches["due"][born]
         if waits.keys is None:
@@ -288,13 +299,16 @@ class Absences:
 
 
 class MatchSource(Protocol):
-    """What `Absences` asks of the rule's matcher about some rows of its matches."""
+    """The interface through which `Absences` asks a rule's matcher about its matches, which are
+    named by their row numbers."""
 
     def facts(self, matches: Array) -> MatchFacts:
-        """Return the times, edges and kept values of each match."""
+        """Return each match's first and last times, the serial numbers of its edges, and the
+        attribute values that are kept with it."""
 
     def digests(self, matches: Array) -> Array:
         """Return a hash of each match's group and edges."""
 
     def sift(self, news: Array) -> None:
-        """Mark the births in some news that are known already."""
+        """In the change records `news`, mark the new matches that are known already, so that they
+        are not reported again."""

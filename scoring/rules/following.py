@@ -1,7 +1,9 @@
-"""Applies events to a rule's occurrences one by one, and searches from each for what it changes.
+"""Applies events to a rule's stored edges one by one, and searches from each for the matches that
+it makes or ends.
 
-A standing match keeps one set of occurrences as its witness. When one of those goes, or something
-else may have spoilt the match, it is *doubted*, and searched for again among its own nodes.
+A match of a rule without a window keeps one set of edges as its witness. When one of those goes, or
+something else may have spoilt the match, it is *doubted*, and searched for again among its own
+nodes.
 
 An event that comes after its time is matched all the same. But if something that it might have
 matched has gone meanwhile, it is also noted as *late*, for the caller to look at its time again.
@@ -121,8 +123,8 @@ def follow(
 
 @tight
 def recast(plan: Plan, store: EdgeIndex, scratch: Scratch, first: int, last: int) -> None:
-    """Work out which of the template's roles each of some nodes can play, from its id and
-    values."""
+    """Work out which template nodes each graph node from `first` up to `last` can stand for, by its
+    id and values, and store that as its bit mask `roles`."""
     nodes, values = scratch.nodes, store.node_values
     for node in range(first, last):
         nodes[0], roles = node, 0
@@ -156,8 +158,9 @@ def _set_edge(
     values: Array,
     row: int,
 ) -> bool:
-    """Add an occurrence in place of the one with its key, or only remove that. Returns whether it
-    is an edge that has been removed or replaced, or has expired, before it came."""
+    """Apply an event that adds an edge, replacing any with the same key, or that removes the edge
+    with that key, and update the matches. Returns whether the new edge was already removed,
+    replaced or expired when it came."""
     rule, tally, u, v = plan.rule, store.tally[0], event.source, event.target
     old = freed = new = -1
     outranked = False
@@ -212,7 +215,8 @@ def _alive(plan: Plan, store: EdgeIndex, event: Any) -> bool:
 
 @inlined
 def _castable(plan: Plan, store: EdgeIndex, event: Any) -> bool:
-    """Whether the ids of an edge's ends let it stand for some step."""
+    """Whether an event's edge could stand for some edge of the template, as far as the ids of its
+    two ends tell."""
     source, target = store.nodes[event.source], store.nodes[event.target]
     usable, loop = event.fits & plan.rule.forbidden != 0, event.source == event.target
     for number in range(len(plan.variants)):
@@ -365,8 +369,9 @@ def _set_node(
     values: Array,
     row: int,
 ) -> bool:
-    """Give a node new values. Those of a removal are all blank, and its edges go too. Returns
-    whether a later event has outranked any of them."""
+    """Apply an event that sets a node's values, and update the matches. A removal blanks the
+    values, and removes the node's edges too. Returns whether a later event had already overridden
+    any of the change."""
     number, tally = event.source + 0, store.tally[0]
     node, changed, outranked = store.nodes[number], False, False
     if event.time < node.removed:
@@ -426,7 +431,8 @@ def _quieter(around: Array, u: int, v: int) -> int:
 
 @tight
 def _doubt_around(store: EdgeIndex, found: MatchTable, u: int, v: int) -> None:
-    """Queue the standing matches that have two given nodes, to be searched for again."""
+    """Queue the current matches that hold both u and v, to be searched for again in case they have
+    ended."""
     node, progress = _quieter(store.around, u, v), found.progress[0]
     for side in range(2):
         listed = store.around[2 * node + side]
@@ -442,8 +448,8 @@ def _doubt_around(store: EdgeIndex, found: MatchTable, u: int, v: int) -> None:
 
 @inlined
 def _verify(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch) -> None:
-    """Search again for the last queued standing match among its own nodes, and give news of its end
-    if no edges support it."""
+    """Recheck the last match that was queued as perhaps ended, by searching among its own nodes,
+    and record its end if no edges support it."""
     progress = found.progress[0]
     progress.doubts, progress.standing = progress.doubts - 1, progress.standing - 1
     row = found.doubts[progress.doubts] + 0

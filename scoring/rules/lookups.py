@@ -43,9 +43,9 @@ def look_up(
     times: tuple[float, float],
     spans: int,
 ) -> int:
-    """Find the candidate edges for a step of the template in one of a hub's lists, by value. Their
-    places in the pool are added to the first so many `scratch.spans`. Returns the new number of
-    spans, or -1 if the list has no such index."""
+    """Use a busy node's index by value to find the candidates for one edge of the template. Their
+    ranges in `store.pool` are appended to `scratch.spans`, of which `spans` are in use. Returns the
+    new number in use, or -1 if no index applies."""
     link = plan.steps[variant, step].link
     lookup, first, last = store.lookups[link], 0, 0
     if not (store.around[around].key and lookup.sides >> (around & 1) & 1):
@@ -84,8 +84,9 @@ def _narrowed(
     origin: float,
     width: float,
 ) -> tuple[int, int]:
-    """Narrow a range of cells to those in which an edge's value could meet the conditions, by
-    bisection from each end. The cells are buckets of numbers, or have a `width`."""
+    """Narrow the range of bins `first` to `last` to the bins in which an edge's value could meet
+    the rule's conditions, by bisection from each end. Bins are `width` wide from `origin`, or
+    without a width are the buckets of `bucket_of`."""
     span = plan.code, plan.variants[variant].start, plan.variants[variant].end
     state = store.node_values, scratch.nodes, store.edge_values, scratch.edges, scratch.stack
     for side in range(2):

@@ -54,9 +54,11 @@ NOTHING = Step(np.zeros(0, recording.NEWS), _NO_NOTICES, np.zeros(0, recording.L
 
 
 class RuleMatcher:
-    """Holds events until their time has come, and then finds the matches that they make and end.
+    """Matches one rule against a stream: it holds events until their time has come, and then finds
+    the matches that they make and end.
 
-    A rule with a window also gives notices of its groups, unless `grouping` is off.
+    For a rule with a window it also gathers the matches into groups and reports on them, unless
+    `grouping` is off.
     """
 
     queue: EventQueue
@@ -147,7 +149,8 @@ class RuleMatcher:
 
     @property
     def held(self) -> int:
-        """The number of rows in memory: of nodes, edges, removals, matches, groups and answers."""
+        """The number of records that the matcher holds in memory: nodes, edges, removals, matches
+        and groups, with those for the templates that must be absent."""
         answers = self._absences.answers if self._absences else []
         return self._own_rows + sum(map(len, answers)) + sum(each.held for each in self.absent)
 
@@ -159,7 +162,8 @@ class RuleMatcher:
         return len(self.ids) + sum(int(n[-1]) for n in (*counts, *(t["key"] for t in tables)))
 
     def serials(self) -> Array:
-        """Return the serials of the edges that the matcher holds, and of its queued events."""
+        """Return the serial numbers of the events behind the matcher's stored edges, and of its
+        queued events."""
         held = self._store.occurrences["serial"][: self._store.tally["occurrences"][0]]
         return np.concatenate([held, self.queue.events["serial"]])
 
@@ -206,8 +210,8 @@ class RuleMatcher:
         return numbers
 
     def hasten(self, after: float, at: float) -> None:
-        """Have the queued events that are dated `after` one time take effect `at` an earlier
-        one."""
+        """Bring forward the queued events that are due later than the time `after`, so that they
+        take effect at the earlier time `at`."""
         start = self.queue.ready(after)
         if len(early := self.queue.events[start:]):
             removing = (early["op"] != following.EDGE) | (early["key"] != 0)
@@ -219,8 +223,9 @@ class RuleMatcher:
     def step(self, until: float, ceiling: float | None = None, *, final: bool = False) -> Step:
         """Apply a bounded number of the queued events before `until`, and return what they changed.
 
-        With a `ceiling`, it takes the events up to that time too, and closes the round without
-        waiting for its end. If it is `final`, the input is over, and every streak ends.
+        With a `ceiling`, it takes the events up to that time too, and reports on groups without
+        waiting for the end of the reporting interval. If it is `final`, the input is over, and
+        every open incident ends.
         """
         hubs: list[tuple[float, str]] = []
         if not self._find_answers(until, ceiling, hubs):
@@ -257,17 +262,19 @@ class RuleMatcher:
         return Step(news, notices, late, hubs, int(progress["spent"]), finished)
 
     def show(self) -> Notices:
-        """Return notices of the open streaks that have gained matches without becoming worth an
-        alert."""
+        """Return status records for the open incidents that have gained matches, but too few for
+        another alert."""
         return self._groups.show(self._found)
 
     def sift(self, news: Array) -> None:
-        """Mark the births in some news that are `known`."""
+        """In the change records `news`, mark the new matches that the `known` callback recognises,
+        so that they are not reported again."""
         if self.known and len(born := np.flatnonzero(news["kind"] == recording.BORN)):
             news["kind"][born[self.known(picked(news, born))]] = recording.KNOWN
 
     def facts(self, matches: Array) -> MatchFacts:
-        """The times, serials and kept values of some matches."""
+        """Return each match's first and last times, the serial numbers of its edges, and the
+        attribute values that are kept with it."""
         used = self._found.edges[matches]
         times = self._store.occurrences["time"][used]
         return MatchFacts(
@@ -282,22 +289,25 @@ class RuleMatcher:
         return np.asarray(self._found.nodes[matches])
 
     def keys(self, matches: Array) -> Array:
-        """For each of some standing matches, a key that stays the same while it lasts."""
+        """Return a key for each of some matches of a rule without a window. It stays the same while
+        the match lasts."""
         return np.asarray(self._found.matches["key"][matches])
 
     def times(self, matches: Array) -> Array:
-        """For each of some matches, the time of its latest edge, or of the end of its wait."""
+        """Return each match's time: that of its latest edge, or its `not_followed_by` deadline if
+        the rule has one."""
         return np.asarray(self._found.matches["time"][matches])
 
     def digests(self, matches: Array) -> Array:
-        """For each of some matches of a rule with a window, a hash that any matcher gives it."""
+        """Return a hash of each match's group and edges, for a rule with a window. Any matcher of
+        the rule gives a match the same hash."""
         digests, rows = np.empty(len(matches), np.int64), np.ascontiguousarray(matches, np.int32)
         recording.digest(self._store.occurrences, self._found, rows, digests)
         return digests
 
     def edges(self, matches: Array) -> tuple[Array, Array]:
-        """The distinct occurrences in some matches, and for each match their places among those,
-        in the order written and padded with -1."""
+        """Return the distinct edges that some matches use, and for each match a row of indices into
+        them, in the template's order and padded with -1."""
         used = self._found.edges[matches]
         rows = distinct(used[used >= 0])
         places = np.where(used >= 0, np.searchsorted(rows, used), -1)
@@ -318,18 +328,20 @@ class RuleMatcher:
         )
 
     def remnant(self, serial: int, time: float) -> MatcherSnapshot:
-        """Return the edges and node values that the matcher still has of events that the archive
-        has lost; see `snapshots.remnant`."""
+        """Return a starting state for replaying the event archive, with only what the archive has
+        lost: the edges from before event number `serial`, and the node values up to `time`."""
         own = snapshots.remnant(self._own_snapshot(), self._blanks, serial, time)
         return replace(own, absent=[matcher.remnant(serial, time) for matcher in self.absent])
 
     def rewind(self) -> None:
-        """Forget the standing matches, to find them all anew in the next steps."""
+        """Forget the current matches and queue the stored edges again, so that the next steps find
+        every match anew."""
         self._adopt(snapshots.rewound(self._own_snapshot()))
 
     @property
     def _answers_since(self) -> float:
-        """The earliest time at which an answer can begin and still concern a match."""
+        """The earliest time at which a match of a template that must be absent can begin, and still
+        cancel a match of the rule."""
         rule = self._plan.rule
         return self.now - rule.reach - rule.retention - rule.lasting
 
@@ -343,7 +355,8 @@ class RuleMatcher:
     def _find_answers(
         self, until: float, ceiling: float | None, hubs: list[tuple[float, str]]
     ) -> bool:
-        """Take a step of each absent template. Returns whether all have come to `until`."""
+        """Advance the matcher of each template that must be absent by one step, and index its new
+        matches. Returns whether all have reached the time `until`."""
         finished = True
         for matcher, answers in zip(
             self.absent, self._absences.answers if self._absences else (), strict=True
@@ -357,8 +370,8 @@ class RuleMatcher:
         return finished
 
     def _news(self, closed: bool) -> Array:
-        """Return the last step's news about matches, after absences and `known` have been applied
-        to it."""
+        """Return the last step's records of new and ended matches, after applying `not_followed_by`
+        and `not_preceded_by`, and marking the matches that are known already."""
         found = self._found
         news = found.news[: found.progress["news"][0]]
         if not self._absences:

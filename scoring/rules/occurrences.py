@@ -69,7 +69,8 @@ TALLY = np.dtype(
 
 
 class EdgeIndex(NamedTuple):
-    """The nodes and occurrences that a rule can still use."""
+    """The nodes and edges that a rule can still match, with the indexes that find edges by node,
+    pair, key and time."""
 
     tally: Array
     nodes: Array
@@ -98,7 +99,8 @@ def pair_key(nodes: Array, source: int, target: int) -> Any:
 
 @inlined
 def first_from(pool: Array, low: int, high: int, time: float, occurrence: int) -> int:
-    """The first place in `pool[low:high]` that is not before this time and number."""
+    """Return the first index in the sorted `pool[low:high]` whose entry is not before (`time`,
+    `occurrence`), by binary search."""
     while low < high:
         middle = (low + high) >> 1
         entry = pool[middle]
@@ -111,7 +113,8 @@ def first_from(pool: Array, low: int, high: int, time: float, occurrence: int) -
 
 @tight
 def during(pool: Array, listed: Any, earliest: float, latest: float) -> tuple[int, int]:
-    """The part of the pool that holds a list's entries between two times, both included."""
+    """Return the start and end, in `pool`, of the entries of one time-sorted list of edges that lie
+    from `earliest` to `latest`, both included."""
     low, high = listed.start, listed.start + listed.size
     if low == high or pool[high - 1].time < earliest:
         return low, low
@@ -149,7 +152,8 @@ def pool_has_room(store: EdgeIndex) -> bool:
 
 @tight
 def room_for_one(links: int, longest: int) -> tuple[int, int]:
-    """The most entries and new lists that indexing an occurrence takes."""
+    """Return the most pool entries, and the most new lists, that adding one edge to the index can
+    take."""
     return (3 + 2 * links) * (2 * longest + 1) + 10 * links * LONG, 1 + 2 * links * LONG
 
 
@@ -165,7 +169,8 @@ def bucket_of(value: float) -> int:
 
 @tight
 def bucket_start(bucket: int) -> float:
-    """The number at which a bucket borders on the one below."""
+    """Return the lower limit of the numbers in a bucket, one of the narrow ranges by which a hub's
+    edges are indexed."""
     size = abs(bucket - BUCKETS // 2 - 1)
     bound = np.int64(size - 1 + (1023 + _LEAST) * _STEPS << 48).view(np.float64) if size else 0.0
     return float((np.inf if size >= BUCKETS // 2 else bound) * (1 if 2 * bucket > BUCKETS else -1))
@@ -173,14 +178,16 @@ def bucket_start(bucket: int) -> float:
 
 @inlined
 def lookup_key(store: EdgeIndex, around: int, link: int, bucket: int) -> Any:
-    """The key of the list that has one link's and one bucket's edges of a node's list."""
+    """Return the hash key of one list in a busy node's index by value: its edges in one direction
+    that fit the template's `link` and whose value falls in `bucket`."""
     return hashed(hashed(store.nodes[around >> 1].hash + 2 * link + (around & 1)) + 2 * bucket)
 
 
 @tight
 def relist(store: EdgeIndex, number: int, side: int, fits: int, time: float, adding: bool) -> None:
-    """Add an edge to the index by value at one of its ends, for the links that it `fits`; or take
-    it out."""
+    """Add an edge to the index by value of its source (`side` 0) or target (1), or remove it unless
+    `adding`. `fits` is a bit mask of the template edges to list it under. Only busy nodes have such
+    an index."""
     edge = store.occurrences[number]
     around, other = (2 * edge.target + 1, edge.source) if side else (2 * edge.source, edge.target)
     for link in range(len(store.lookups) if store.around[around].key else 0):
@@ -232,7 +239,7 @@ def index(store: EdgeIndex, number: int, timed: bool) -> None:
 
 @inlined
 def unindex(store: EdgeIndex, number: int, timed: bool) -> None:
-    """Take an occurrence out of its lists, and mark it as gone."""
+    """Remove an edge from the lists of its source, its target and its pair, and mark it as gone."""
     edge = store.occurrences[number]
     time = edge.time if timed else 0.0
     if store.around[2 * edge.source].key or store.around[2 * edge.target + 1].key:
@@ -310,7 +317,8 @@ def _sooner(time: float, number: int, entry: Any) -> bool:
 
 @kernel
 def repacked(pool: Array, tally: Array, around: Array, between: Array, links: int) -> Array:
-    """A new pool without the gaps that moves left behind, and with room for any occurrence."""
+    """Return a compacted copy of the array that holds all the lists of edges, with room to index
+    any one more edge. The lists are updated to point into it."""
     needed = longest = 0
     for lists in (around, between):
         for i in range(len(lists)):
@@ -344,7 +352,8 @@ def with_room_to_index(store: EdgeIndex, edges: int) -> EdgeIndex:
 
 @tight
 def index_from(store: EdgeIndex, first: int, timed: bool, ttl: float) -> int:
-    """Index stored occurrences anew. Returns the one at which the pool was full, or their count."""
+    """Rebuild the indexes of the stored edges, from number `first` on. Returns the number of the
+    edge at which room ran out, or the count of edges if all are done."""
     for number in range(first, store.tally[0].occurrences):
         edge = store.occurrences[number]
         if edge.fits:

@@ -164,8 +164,9 @@ def plan_for(rule: Rule, given: Limits, *, grouping: bool = True) -> Plan:
 
 
 def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bool) -> Scalars:
-    """Work out a compiled rule's numbers and flags, all but the places of its anchors and its
-    `having`."""
+    """Work out the single numbers and flags of a compiled rule, such as its window and how long it
+    keeps edges. The offsets of its search's starting points and of its `having` code are left at
+    0."""
     links, longest = rule.template.links, rule.template.longest
     within = math.inf if rule.within is None else rule.within
     lateness = within + rule.wait + float(given.disorder)
@@ -222,8 +223,9 @@ def _function(term: Aggregate) -> int:
 def _choose_lookups(
     across: list[Expression], steps: Array, lookups: Array, locate: _Locate
 ) -> None:
-    """Fill in how the required steps of one variant are looked up. A link goes by a value that must
-    equal another if it has one, and else by a number that is compared."""
+    """Choose how each required edge of a template is looked up at a busy node, and write that to
+    `steps` and `lookups`. It goes by a value that must equal another if there is one, and else by a
+    number that is compared."""
     for own, other in (pair[::way] for pair in equalities(across) for way in (1, -1)):
         if own.part.is_edge and own.part != other.part:
             step, column = steps[own.part.number], locate(own)[2]
@@ -259,8 +261,9 @@ def _steps(rule: Rule, lengths: tuple[int, ...]) -> list[_Step]:
 
 
 def _across(rule: Rule, steps: list[_Step]) -> Iterator[Expression]:
-    """The conditions between parts, about steps. One about a path holds for each of its steps, or
-    with `prev`, for each but the first."""
+    """Yield the conditions that read several nodes or edges, rewritten for the single edges in
+    `steps`. A condition on a path holds for each of its edges, or with `prev`, for each but the
+    first."""
     for condition in rule.template.across:
         read = sorted({read.part for read in reads(condition) if read.part.is_edge})
         choices = [[i for i, s in enumerate(steps) if s.link == part.number] for part in read]
@@ -274,8 +277,9 @@ def _across(rule: Rule, steps: list[_Step]) -> Iterator[Expression]:
 def _anchors(
     rule: Rule, steps: list[_Step], nodes: int
 ) -> Iterator[tuple[int, tuple[int, ...], list[int]]]:
-    """Yield the places where a search can start: each one's kind; its step, link and nodes; and the
-    order of nodes that breaks the template's symmetries."""
+    """Yield the starting points of a search for a template: a required edge, a forbidden edge or a
+    node. Each comes as its kind, a row that names its edge and nodes, and the order of nodes that
+    breaks the template's symmetries."""
     links, colours = rule.template.links, _colours(rule, steps)
     symmetries = _symmetries(rule, steps, colours, nodes)
     alike: dict[tuple[int, int], dict[tuple[int, ...], tuple[int, int]]] = defaultdict(dict)
@@ -297,8 +301,8 @@ def _anchors(
 
 
 def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) -> int:
-    """Return, as bits, which lists at the ends of the edge `start` must hold something for the
-    template's other edges to match."""
+    """Return a bit mask of the incoming and outgoing edges that the two ends of template edge
+    `start` must have, for the template's other edges to match."""
     needs = 0
     for number, step in enumerate(steps):
         if number != start and not (step.undirected or rule.template.links[step.link].forbidden):

@@ -59,7 +59,8 @@ PROGRESS = np.dtype(
 
 
 class MatchTable(NamedTuple):
-    """The recorded matches, a row each, and the news of them that has not been read."""
+    """The arrays that hold a rule's matches, a row each, and the unread records of which have begun
+    or ended."""
 
     progress: Array
     matches: Array
@@ -90,7 +91,8 @@ class Scratch(NamedTuple):
 
 @tight
 def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None:
-    """Append an item, such as the birth of a match, to the news of a step."""
+    """Append a change record to `news`, such as that a match has begun or ended. `about` is the
+    match's row, or a node."""
     item = news[progress.news]
     item.time, item.kind, item.about = time, kind, about
     progress.news += 1
@@ -100,8 +102,8 @@ def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None
 def _keys(
     plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int
 ) -> tuple[int, int, int]:
-    """Note a match's kept values in its row. Returns the hashes of its set of nodes, of its group,
-    and of the values that are no part of that."""
+    """Store the attribute values that are kept with a newly found match. Returns three hashes: of
+    its set of nodes, of its group, and of the kept values that are not in `group_by`."""
     whole = group = others = 0
     for i in range(plan.variants[number].nodes):
         whole += store.nodes[scratch.nodes[i]].hash
@@ -215,7 +217,8 @@ def _first_sight(sightings: Array, key: int, event: int) -> bool:
 
 @inlined
 def _slot_for(sightings: Array, key: int, event: int) -> int:
-    """The slot with a key, or a free one. Only the event's own number marks a slot as taken."""
+    """Return the index of `key` in the hash set `sightings`, or that of a free slot for it. Slots
+    that other events filled count as free."""
     at = (key >> 8) & (len(sightings) - 1)
     while sightings[at].event == event and sightings[at].key != key:
         at = (at + 1) & (len(sightings) - 1)
@@ -252,7 +255,8 @@ def _append(
 
 @tight
 def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Array) -> None:
-    """Fill in a hash of each match's group and of its edges' serials."""
+    """Write to `digests` a hash of each match in `rows`, made from its group's key and its edges'
+    serial numbers."""
     for at, row in enumerate(rows):
         total = found.matches[row].key
         for number in found.edges[row]:

@@ -11,17 +11,18 @@ _Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 
 
 def picked(array: Array, rows: Array) -> Array:
-    """A copy of the rows at some places, or where a mask is set."""
+    """Return a copy of some rows of an array, chosen by their indices or by a mask."""
     return array.take(np.flatnonzero(rows) if rows.dtype == bool else rows, axis=0)
 
 
 def joined(arrays: Sequence[Array]) -> Array:
-    """A new array with the rows of all."""
+    """Concatenate arrays of the same type, quickly even if they hold records."""
     return np.concatenate([_plain(array) for array in arrays]).view(arrays[0].dtype)
 
 
 def ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
-    """All the places in some ranges, and for each, which range it is in."""
+    """Expand ranges, given by their `starts` and `sizes`. Returns every index in them, and the
+    number of the range that each comes from."""
     owners = np.repeat(np.arange(len(starts)), sizes)
     return np.arange(len(owners)) + (starts - (sizes.cumsum() - sizes))[owners], owners
 
@@ -44,7 +45,8 @@ def padded(array: Array, count: int) -> Array:
 
 
 def grown(arrays: _Arrays, count: int, *names: str) -> _Arrays:
-    """A named tuple in which some arrays have at least so many rows."""
+    """Return a named tuple of arrays, with the fields in `names` padded to at least `count`
+    rows."""
     short = {n: padded(a, count) for n in names if len(a := getattr(arrays, n)) < count}
     return arrays._replace(**short) if short else arrays  # type: ignore[attr-defined]
 

@@ -38,7 +38,8 @@ class Absence:
 
     @staticmethod
     def of_rule(read: Read) -> Read | None:
-        """A leaf of `conditions` as the outer rule reads it; None if it is of the absent match."""
+        """If `read` is a value of the main rule's match, return it renumbered as that rule knows
+        it. Return None if it is a value of the match that must be absent."""
         is_edge, number = read.part
         return replace(read, part=Part(is_edge, number - OUTER)) if number >= OUTER else None
 
@@ -73,7 +74,8 @@ class Rule:
 
     @cached_property
     def kept_values(self) -> list[Read]:
-        """The values that are kept with a match: `group_values`, and what `absences` compare."""
+        """The attribute values that are stored with each match: those in `group_by`, and those that
+        `not_followed_by` or `not_preceded_by` compares."""
         leaves = (read for absence in self.absences for read in reads(*absence.conditions))
         compared = sorted({own for read in leaves if (own := Absence.of_rule(read))}, key=_order)
         return [*self.group_values, *(read for read in compared if read not in self.group_values)]
@@ -115,7 +117,8 @@ class Rule:
 
     @property
     def lasting(self) -> float:
-        """How long an incident stays open. A late answer may still come meanwhile."""
+        """How long an incident stays open, in seconds. Meanwhile, a late event that meets
+        `not_followed_by` can still withdraw its matches."""
         return max(self.within or 0.0, self.wait)
 
     @cached_property
@@ -163,7 +166,7 @@ class Rule:
         )
 
     def spelt(self, read: Read) -> str:
-        """A value of a node or an edge as a condition would have it, such as `p.amount`."""
+        """Write a value of a node or an edge as it appears in a condition, such as `p.amount`."""
         name = next((name for name, part in self.template.parts.items() if part == read.part), "")
         feature = read.feature
         if not feature.functions and feature.attribute == (ITSELF if read.part.is_edge else ID):
@@ -201,7 +204,9 @@ def rule_from(
 
 
 def without(rule: Rule, text: Any, within: float, *, follows: bool) -> Rule:
-    """The rule with one more absence, whose template is read against the rule's own."""
+    """Return the rule with a `not_followed_by` added, or unless `follows` a `not_preceded_by`.
+    `text` is the template that must be absent for `within` seconds, and may use the rule's own
+    names."""
     template, outer = template_from(text, rule.template), rule.template
     key, conditions = "not_followed_by" if follows else "not_preceded_by", set(template.outer)
     for read in reads(*conditions):

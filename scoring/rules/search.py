@@ -49,11 +49,11 @@ def search(
     purpose: int,
     doubted: int,
 ) -> None:
-    """Find and record the matches that use the edge `edge` from u to v. Without an edge, find those
-    that need an edge between u and v to be absent; and without v either, those that have the node
-    u.
+    """Find and record the matches that use the edge `edge` from u to v. If `edge` is -1, find those
+    that need an edge between u and v to be absent; and if v is -1 too, those that have the node u.
 
-    Given a `doubted` match, it looks only for other edges among the same nodes.
+    Given the row of a match that may have ended, `doubted`, it looks only for other edges among the
+    same nodes.
     """
     rule, progress, now = plan.rule, found.progress[0], store.tally[0].now
     for attempt in range(1 if doubted >= 0 else 0, 2):
@@ -93,8 +93,8 @@ def _visit(
     budget: int,
     hasty: bool,
 ) -> None:
-    """Try a search once, depth first from each anchor, until the event's work reaches a
-    `budget`."""
+    """Make one depth-first attempt to find the matches through an edge, a pair or a node, from each
+    position that it can have in the template. It stops once the event's work passes `budget`."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
@@ -243,7 +243,8 @@ def _expand(
 def _list_candidates(
     plan: Plan, store: EdgeIndex, scratch: Scratch, anchor: int, level: Any, span: Any
 ) -> None:
-    """Add the occurrences in a span that fit the level's step, and whose far end fits its node."""
+    """Append to `scratch.candidates` the edges in a `span` of the index that can extend a partial
+    match: each fits the template edge being tried, and its far end fits that edge's node."""
     rule, nodes, edges, number = (
         plan.rule,
         scratch.nodes,
@@ -280,8 +281,9 @@ def _list_candidates(
 def _plainly_apart(
     store: EdgeIndex, source: int, target: int, reverse: int, at_target: bool
 ) -> bool:
-    """Whether a short list at one end shows that a pair has no occurrence. A search meets the
-    lists of its first nodes again and again, whereas each new pair costs a trip to memory."""
+    """Whether two nodes have no edge in the given direction, as a short list of edges at one of
+    them shows; False if it cannot tell. A search meets the lists of its first nodes again and
+    again, whereas looking up a new pair costs a trip to memory."""
     near, far = (target, source) if at_target else (source, target)
     apart = min(near, far) >= 0
     if apart:
@@ -294,7 +296,8 @@ def _plainly_apart(
 
 @inlined
 def _list_of(store: EdgeIndex, source: int, target: int, reverse: int) -> Any:
-    """The occurrences from `source` to `target`, or the other way. -1 stands for any node."""
+    """Return the index's list of the edges from `source` to `target`, or with `reverse` the other
+    way. -1 stands for any node."""
     if min(source, target) < 0:
         return store.around[2 * max(source, target) + (reverse ^ (source < 0))]
     key = pair_key(store.nodes, target if reverse else source, source if reverse else target)

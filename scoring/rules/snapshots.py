@@ -176,9 +176,9 @@ def rewound(saved: MatcherSnapshot) -> MatcherSnapshot:
 
 
 def remnant(saved: MatcherSnapshot, blanks: Array, serial: int, time: float) -> MatcherSnapshot:
-    """What a new matcher starts from, if it is to be given all events but the first: the
-    occurrences before some `serial`, each waiting for its time, and the nodes' values up to `time`.
-    """
+    """Cut a snapshot down to the starting state for a replay of events whose earliest are lost. It
+    keeps the edges from before event number `serial`, each queued for its time, and the nodes'
+    values up to `time`."""
     saved.occurrences["fits"] *= saved.occurrences["serial"] < serial
     start = rewound(replace(saved, events=saved.events[:0], event_values=saved.event_values[:0]))
     start.events["at"], fixed = start.events["time"], saved.node_times == np.inf
@@ -196,8 +196,8 @@ def remnant(saved: MatcherSnapshot, blanks: Array, serial: int, time: float) -> 
 
 
 def widened(saved: MatcherSnapshot, blank: MatcherSnapshot) -> MatcherSnapshot:
-    """The snapshot with as many columns of values as a `blank` one. Stored format 2 had no totals,
-    which are the last."""
+    """Pad a saved snapshot's tables of values to as many columns as the `blank` one has. Stored
+    format 2 lacks the last columns, which hold totals."""
     wide = {}
     for name, fill in (("edge_values", np.nan), ("event_values", np.nan), ("results", 0.0)):
         if missing := getattr(blank, name).shape[1] - getattr(saved, name).shape[1]:
@@ -206,7 +206,8 @@ def widened(saved: MatcherSnapshot, blank: MatcherSnapshot) -> MatcherSnapshot:
 
 
 def _renumbering(wanted: Array, *references: Array) -> tuple[Array, Array]:
-    """The rows that are wanted or referred to, and by old row the new one; -1 stays -1."""
+    """Choose the rows of a table to keep: those `wanted`, and those that `references` name. Returns
+    them, and an array that maps old row numbers to new ones, in which -1 stays -1."""
     wanted = np.r_[wanted, False]
     for rows in references:
         wanted[rows] = True

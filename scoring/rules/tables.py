@@ -14,14 +14,15 @@ from graphvigil.scoring.arrays import mix
 
 
 def table_of(entries: Array, room: int = 0) -> Array:
-    """A table that holds `entries`, with room for so many more."""
+    """Build a hash table, as an array of records, that holds `entries` and has `room` for so many
+    more."""
     table = np.zeros((1 << int(2 * (len(entries) + room) + 15).bit_length()) + 1, entries.dtype)
     _fill(table, entries)
     return table
 
 
 def entries_of(table: Array) -> Array:
-    """The slots that are taken."""
+    """Return the records that a hash table holds, without its free slots."""
     return np.asarray(table[:-1][table["key"][:-1] != 0])
 
 
@@ -33,7 +34,7 @@ def with_room(table: Array, room: int) -> Array:
 
 @inlined
 def has_room(table: Array, room: int) -> bool:
-    """Whether `with_room` would leave the table as it is."""
+    """Whether a hash table can take `room` more entries without growing."""
     return bool(3 * (table[len(table) - 1].key + room) < 2 * len(table))
 
 
@@ -51,7 +52,8 @@ def hashed_value(value: Any) -> Any:
 
 @inlined
 def slot_of(table: Array, key: int) -> int:
-    """The slot with that key, or else a free one, whose zeros say that there is none."""
+    """Return the index of `key` in a hash table. If it is absent, return that of a free slot, which
+    is all zeros."""
     mask = len(table) - 2
     at = (key >> 8) & mask
     while table[at].key != key and table[at].key != 0:
@@ -61,7 +63,7 @@ def slot_of(table: Array, key: int) -> int:
 
 @inlined
 def claim(table: Array, key: int) -> int:
-    """The slot with that key, taking a free one if there is none."""
+    """Return the index of `key` in a hash table, inserting the key if it is absent."""
     at = slot_of(table, key)
     if table[at].key == 0:
         table[at].key = key

@@ -37,7 +37,8 @@ class EventQueue:
         return bisect_right(self.events["at"], until) if self.soonest <= until else 0
 
     def bring_forward(self, start: int, at: float) -> None:
-        """Have all but the first events take effect at an earlier time, though after those."""
+        """Make the queued events from index `start` on take effect at the earlier time `at`, but
+        not before the events ahead of them."""
         times = self.events["at"]
         times[start:] = max(at, times[start - 1]) if start else at
         self.soonest, self._sorted = float(times[0]), False

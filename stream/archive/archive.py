@@ -45,8 +45,8 @@ class Archive:
     """
 
     def __init__(self, shelf: Shelf | None = None, record: ArchiveRecord | None = None) -> None:
-        """Open the archive on a shelf. That may hold events past the end in the `record`, which the
-        journal will add again."""
+        """Open the event archive on the segment storage `shelf`, with the bounds in `record`. The
+        storage may hold events past that end, which replaying the journal will add again."""
         self._shelf = shelf or Shelf()
         stored = self._shelf.segments()
         self.start, self.end = (stored[0].start, stored[-1].stop) if stored else (0, 0)
@@ -112,7 +112,8 @@ class Archive:
         self.end = end
 
     def settle(self, now: float) -> None:
-        """End the offered batch, and drop any of its events that were not accepted."""
+        """Finish adding the batch given to `offer`: drop its events that were not accepted, and
+        compress the newest events into a segment if there are enough."""
         if self._recent and (last := self._recent[-1]).stop > self.end:
             taken = RecentEvents(last.start, self.end, last.events[: max(0, self.end - last.start)])
             self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
@@ -129,8 +130,9 @@ class Archive:
             self._saved, self._tail_size = self._tail, 0
 
     def follow(self, shelf: Shelf) -> bool:
-        """Read from another shelf, on which the leader has stored the events that the journal is
-        about to add. Return False, and change nothing, if that lacks events that it has now."""
+        """Switch a standby's archive to newer segment storage, in which the leader has stored the
+        events that the journal is about to add. Return False, and change nothing, if that storage
+        lacks events that the archive has."""
         stored = shelf.segments()
         if not stored or stored[-1].stop < self.end:
             return False
@@ -146,7 +148,8 @@ class Archive:
         self.end = max(self.end, self._tail)
 
     def save(self) -> None:
-        """Put the tail's new events on the shelf, for a commit."""
+        """Compress the events added since the last save, and hand them to the segment storage for
+        the next commit."""
         if self.end > self._saved:
             events = self.view.read(self._saved, self.end)
             segment, data = packed(events, self._saved, self._arrivals[-1])
@@ -184,7 +187,7 @@ class Archive:
         return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow, self.starting)
 
     def _seal(self) -> None:
-        """Turn the whole tail into segments."""
+        """Compress all the newest events, which are still in memory, into permanent segments."""
         count, view = max(1, (self.end - self._tail) // SEGMENT), self.view
         sealed: list[Segment] = []
         for start, stop in pairwise(

@@ -20,7 +20,8 @@ _KEPT = 8
 
 @dataclass(frozen=True, eq=False)
 class Excerpt:
-    """The bounds of a view, and its events at some positions in compressed form."""
+    """The part of the event archive that is sent to another process: the archive's bounds, and the
+    compressed events at some positions."""
 
     start: int
     end: int
@@ -30,15 +31,15 @@ class Excerpt:
 
 
 class Lender:
-    """The archive's side of a loan. Any thread may use it."""
+    """Serves the event archive's contents to other processes. Any thread may use it."""
 
     def __init__(self) -> None:
         self._latest: list[tuple[Shelf, range, tuple[Segment, bytes]]] = []
         self._excerpts: list[tuple[tuple[Any, ...], Excerpt]] = []
 
     def excerpt(self, view: View, positions: range) -> Excerpt:
-        """Return an excerpt of a view. Those who ask for the same one in turn get one object, so
-        that it is sent once."""
+        """Return the archive's bounds and its compressed events at some `positions`, for another
+        process. Repeated requests get the same object, so that it is sent once."""
         positions = range(max(positions.start, view.start), min(positions.stop, view.end))
         key = view.shelf, view.start, view.end, view.lost_until, positions
         for known, excerpt in self._excerpts:
@@ -50,7 +51,8 @@ class Lender:
         return excerpt
 
     def answer(self, view: View, question: Question) -> bytes:
-        """Answer a borrower. The events that are not yet in a segment count as one more."""
+        """Return the data of the archive segment that another process asks for, or for None the
+        pickled list of segments. Events not yet in a segment count as one more segment."""
         tail = range(view.segments[-1].stop if view.segments else view.start, view.end)
         if question is None:
             return pickle.dumps([*view.segments, *([self._packed(view, tail)[0]] if tail else [])])
@@ -68,7 +70,8 @@ class Lender:
 
 
 class BorrowedShelf(Shelf):
-    """The borrower's side of a loan: an excerpt, and a function that asks the lender."""
+    """Reads the event archive of another process, from an `excerpt` that was sent ahead and a
+    function that asks for anything else."""
 
     def __init__(self, excerpt: Excerpt, ask: Callable[[Question], bytes]) -> None:
         self.excerpt, self._ask = excerpt, ask
@@ -79,7 +82,8 @@ class BorrowedShelf(Shelf):
         return unpacked(self.excerpt.data)
 
     def view(self) -> View:
-        """Return a view that reads just as the lender's does."""
+        """Return a view of the other process's event archive, which reads just as the original
+        does."""
         bounds = self.excerpt.start, self.excerpt.end, self.excerpt.lost_until
         return _BorrowedView(*bounds, self, _Contents(self), ())
 

@@ -34,7 +34,8 @@ class Page:
 def edges_of(
     view: View, node: str, after: Mark, until: float, most: int, between: Callable[[], None]
 ) -> Page:
-    """A node's first `most` edges past a mark, up to and including the time `until`.
+    """Return a page of a node's archived edge events by time: the first `most` past the cursor
+    `after`, up to and including the time `until`.
 
     Segments are read by their earliest time, until no other can have an edge for the page.
     `between` is called before each, and may raise to abandon the search.
@@ -73,7 +74,9 @@ def edges_of(
 
 
 def _own(events: Batch, start: int, node: str, stretch: Stretch, after: Mark) -> Batch:
-    """A copy of the node's edges, among some events of which the first has position `start`."""
+    """Return a copy of the edge events that touch `node`, lie in the time range `stretch` and come
+    past the cursor `after`. Each gets its archive position, counted from `start`, as its
+    `offset`."""
     times, positions = events["time"], start + np.arange(len(events))
     wanted = stretch.holds(times, events["op"])
     wanted &= (times > after.time) | (positions > after.position)

@@ -33,14 +33,16 @@ class Block(NamedTuple):
 
 
 class Sorter:
-    """Takes events in any order, and shelves those about nodes and edges in sorted blocks."""
+    """The first half of an external sort: takes events in any order, and stores those about nodes
+    and edges in blocks sorted by time."""
 
     def __init__(self, shelf: Shelf) -> None:
         self.shelf, self._blocks, self._run = shelf, list[Block](), list[Batch]()
         self._added = self._stored = 0
 
     def add(self, events: Batch) -> None:
-        """Take a batch, which is changed."""
+        """Add a batch of events to be sorted. Its `value` column is overwritten with the order of
+        arrival."""
         events[_ARRIVAL][:] = np.arange(self._added, self._added + len(events))
         self._added += len(events)
         self._run.append(events)

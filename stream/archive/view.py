@@ -30,7 +30,8 @@ class RecentEvents(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """The events of some kinds, from one time up to but not including another."""
+    """A filter for archived events: those of some kinds, from the time `low` up to but not
+    including `high`."""
 
     low: float
     high: float
@@ -79,15 +80,16 @@ class View:
         return Batch.join([self._events(part)[rows] for part, rows in self._parts(start, stop)])
 
     def pieces(self, stretch: Stretch, stop: int | None = None) -> Iterator[Batch]:
-        """The events of a stretch that came before position `stop`, in the order of their
-        positions. Each has its position as its `offset`."""
+        """Yield, in batches and in archive order, the events before position `stop` that have the
+        times and kinds in `stretch`. Each has its archive position as its `offset`."""
         for part, rows, _ in self._found(stretch, self.end if stop is None else stop):
             events = self._events(part)[rows]
             events["offset"][:] = part.start + rows
             yield events.compact() if 4 * len(rows) < len(events.texts) else events
 
     def sliced(self, stretches: Iterable[Stretch], stop: int) -> list[Stretch]:
-        """Cut stretches by time into slices that are small enough to sort in memory."""
+        """Split time ranges of the archive into shorter ones, each with few enough events before
+        position `stop` to sort in memory."""
         slices = []
         for whole in stretches:
             found = self._found(whole, stop)
@@ -119,7 +121,8 @@ class View:
     def _found(
         self, stretch: Stretch, stop: int
     ) -> Iterator[tuple[Segment | RecentEvents, Array, Array]]:
-        """Each part that has some events of a stretch, with their rows and times."""
+        """Yield each segment or in-memory batch that has events of the times and kinds in `stretch`
+        before position `stop`, with those events' rows and times."""
         for part, some in self._parts(self.start, stop):
             if isinstance(part, RecentEvents):
                 times, ops = part.events["time"], part.events["op"]

@@ -109,8 +109,8 @@ class Dispatch:
             self._former[reader].retire()
 
     def adopt(self) -> None:
-        """On the leader, store the places of the arranged workers and of no others. A subscription
-        of the configuration takes over one of the API that has the same name."""
+        """On the leader, store a delivery position for each current worker, and delete all others.
+        A subscription in the configuration replaces one of the same name made through the API."""
         with self._store.transaction() as db:
             for name in self._configured:
                 subscriptions.delete(db, name)

@@ -15,7 +15,7 @@ from graphvigil.stream.state.outbox import Cursor, Held, Stored
 
 
 class Due(NamedTuple):
-    """Some waiting alerts, and the messages that tell of them."""
+    """Some queued alerts that are due, and the messages to send for them."""
 
     alerts: list[Stored]
     messages: list[Alert]
@@ -25,7 +25,8 @@ class AlertQueue:
     """Waiting alerts, each of which is a message of its own, and is due at once."""
 
     def __init__(self, cursor: Cursor, held: list[Held]) -> None:
-        """`held` is what the reader had queued when it last stopped."""
+        """Make a queue of alerts to send, starting with those in `held` that were still waiting
+        when delivery last stopped."""
         self._cursor, self._waiting = cursor, dict[int, Stored]()
         for each in held:
             if each.stage == "waiting":
@@ -45,7 +46,8 @@ class AlertQueue:
         self._cursor.hold(Held(stored, "waiting"))
 
     def merge(self, alert: Alert) -> None:
-        """Take note of an alert's `merged_episodes`, whether or not the alert is wanted."""
+        """Do nothing: a queue that sends alerts singly need not regroup them when episodes merge.
+        It is called for every alert, wanted or not."""
 
     def withdraw(self, unwanted: Callable[[Stored], bool]) -> list[Stored]:
         """Take some waiting alerts out of the queue, and return them in order."""
@@ -94,7 +96,8 @@ class _Group:
         return any(stored.alert.rank > known for stored in self.waiting) or self.over
 
     def messages(self) -> list[Alert]:
-        """An episode that is over before its news has gone out still has that news told first."""
+        """Return the messages to send for an episode's waiting alerts. If it resolved before they
+        went out, a firing or updated message still precedes the resolved one."""
         messages = []
         if any(stored.alert.status != "resolved" for stored in self.waiting):
             alerts = [stored.alert for stored in self.latest(resolved=not self.over).values()]
@@ -127,7 +130,8 @@ class EpisodeQueue(AlertQueue):
             self._cursor.hold(Held(stored, "waiting", self._put(stored, None).episode))
 
     def merge(self, alert: Alert) -> None:
-        """Move the alerts of `merged_episodes` that no message has yet told of."""
+        """Move the queued alerts of an alert's `merged_episodes` into its own episode, for each
+        merged episode about which no message has been sent."""
         for name in alert.merged_episodes:
             if (group := self._groups.get(name)) and not group.sent:
                 self._drop(group)

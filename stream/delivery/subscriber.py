@@ -28,8 +28,8 @@ _SILENCES_LAST = 1.0
 
 
 def wanted(filters: Filters, stored: Stored) -> bool:
-    """Whether an alert passes all the filters but `statuses`. A health alert has no score and no
-    nodes, so those filters pass it. It also passes as from each detector that is starved."""
+    """Whether an alert passes all of a subscription's filters but `statuses`. A health alert passes
+    those on score and nodes, and also counts as from each detector whose input it affects."""
     alert, about = stored.alert, stored.about
     starved = alert.evidence.get("detectors", ()) if alert.kind == "health" else ()
     if filters.detectors and {alert.detector, *starved}.isdisjoint(filters.detectors):
@@ -117,8 +117,8 @@ class Subscriber(Worker):
         cursor.save()
 
     def _retry(self) -> None:
-        """Send parked alerts again, each followed by the last of its incident, or else the
-        receiver would be left with old news."""
+        """Resend the refused alerts that are marked for a retry, each followed by its incident's
+        latest alert, so that the receiver is not left out of date."""
         for parked in self.cursor.to_retry():
             for stored in (parked, *self.cursor.superseding(parked)):
                 if self._pacing.group:
@@ -156,8 +156,9 @@ class Subscriber(Worker):
                 self._pass(stored)
 
     def _pass(self, stored: Stored, *, first: bool = False) -> None:
-        """Send or queue an alert if its status is wanted. An update of an incident that this reader
-        has not been told of may go as `firing`, and does if it must be the `first`."""
+        """Send or queue an alert if its status is wanted. An update of an incident that is new to
+        the receiver goes as `firing` if `first` is set, the receiver pages people, or updates are
+        filtered out."""
         alert, statuses, pacing = stored.alert, self._filters.statuses, self._pacing
         first |= self._receiver.pages or "updated" not in (statuses or ["updated"])
         if first and alert.status == "updated" and alert.incident not in self.cursor.told:

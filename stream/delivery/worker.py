@@ -78,7 +78,8 @@ class Worker:
         self._thread.start()
 
     def mirror(self, *, failing: bool) -> None:
-        """On a standby, where no worker is started: take on the backlog of the leader's worker."""
+        """On a standby, where nothing is sent, load the leader's counts of waiting and refused
+        messages for this receiver, so that they can be reported."""
         self.cursor.load_position()
         self._last, self.parked, self.failing = self._last_number(), self.cursor.parked(), failing
         self.queued = self.cursor.queued()

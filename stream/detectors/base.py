@@ -139,8 +139,7 @@ class Detector(ABC, Generic[_Options, _Record]):
 
     @property
     def reach(self) -> float:
-        """How much of the past, in event time, the archive should keep for the detector's
-        windows."""
+        """The seconds of past events that the archive should keep for this detector's windows."""
         return 0.0
 
     @property
@@ -154,8 +153,8 @@ class Detector(ABC, Generic[_Options, _Record]):
 
     @property
     def quiet_until(self) -> float:
-        """The event time before which only a heartbeat or a late event can give the detector a
-        job."""
+        """The event time before which the detector has no work to do, unless a heartbeat or a late
+        event comes."""
         return self.due if self.due < math.inf else -math.inf
 
     @classmethod
@@ -165,8 +164,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         return True
 
     def refuse(self, events: Batch) -> None:
-        """Mark the events of a batch that the detector cannot take. They are then set aside for
-        every detector."""
+        """Mark as rejected the events of a batch that are invalid for this detector. No detector
+        then sees them."""
 
     def preload(self, events: Batch) -> None:
         """Take in a batch of the starting graph, in which an event without a time has the time
@@ -177,12 +176,12 @@ class Detector(ABC, Generic[_Options, _Record]):
 
     @abstractmethod
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Take in the events since the last call, which the graph has applied. Those that were
-        refused or are repeats have the op `NOTHING`.
+        """Process the events that the graph has applied since the last call, and note the clock.
+        Rejected and duplicate events have the op `NOTHING`.
 
-        It is called when the detector is `due`, at the end of each batch, and after a heartbeat,
-        which is then the last of the events. While its `position` lags, it is also called before
-        any job can start within a batch.
+        The engine calls this when the detector is `due`, at the end of each batch, and after a
+        heartbeat, which is then the last of the events. While the detector's `position` lags behind
+        the archive, it is also called before any job can start within a batch.
         """
 
     def disturbed_by(self, events: Batch) -> bool:
@@ -195,8 +194,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         has just observed all the events before them."""
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """Ask for work on the events so far, because no more are waiting or the input has `ended`
-        for good."""
+        """Have the detector schedule work on the events so far without waiting until it is due,
+        because no more events are waiting or the input has `ended` for good."""
 
     @abstractmethod
     def next_job(self) -> Job | None:
@@ -204,14 +203,15 @@ class Detector(ABC, Generic[_Options, _Record]):
         finished."""
 
     def review(self) -> None:
-        """Check the open incidents against the detector's findings at the next chance. The engine
-        has just reset them to what subscribers were told."""
+        """Ask the detector to check its open incidents against its findings at the next chance,
+        because the engine has just reset the incidents to match the alerts that were sent."""
 
     def forget(self, before: float) -> float:
-        """Let data that is dated before this time leave memory, though a late event may still come.
+        """Let the detector free its data dated before the time `before`, though a late event may
+        still come.
 
-        Returns the time from which the graph must keep the numbers of removed nodes for the
-        detector. A node with a count keeps its number until `before` anyway.
+        Returns the time from which the graph must keep the internal numbers of removed nodes for
+        the detector. A node with a count keeps its number until `before` anyway.
         """
         return math.inf
 
@@ -227,15 +227,15 @@ class Detector(ABC, Generic[_Options, _Record]):
         """Return the detector's state, to be stored. It is called only between two jobs."""
 
     def begin_record(self) -> Callable[[], _Record]:
-        """Return a function that gives `record`. Detectors on a cluster all begin before any is
-        waited for."""
+        """Start taking a snapshot of the detector's state, and return a function that waits for it.
+        Detectors on a cluster can thus all start before any is waited for."""
         return self.record
 
     @abstractmethod
     def restore(self, record: _Record, former: Setup[_Options]) -> bool:
-        """Take over what still holds of the stored state of a detector of this name, whose setup
-        may have differed. Return False if that one watched something else, so that its incidents
-        cannot go on."""
+        """Load the saved state of a detector of this name, as far as it is still valid after any
+        change from the `former` setup. Return False if that detector watched something else, so
+        that its incidents cannot go on."""
 
     @abstractmethod
     def status(self) -> dict[str, Any]:
@@ -252,8 +252,9 @@ class Detector(ABC, Generic[_Options, _Record]):
         return None
 
     def why(self, node: str, time: float | None) -> dict[str, Any]:
-        """Return what it holds of a node, and the open incidents that the node is in. It runs as a
-        job does, and changes nothing."""
+        """Explain why a node has or has not raised an alert: return the detector's figures for the
+        node, a summary, and the open incidents that include it. This runs in place of a job, and
+        changes nothing."""
         own = [incident.name for incident in self.incidents.open if node in incident.nodes]
         answer = {"detector": self.name, "kind": self.kind, "incidents": own}
         answer |= self.explain(node, time)
@@ -266,7 +267,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         return {"summary": "It keeps no figures by node."}
 
     def watchlist(self) -> list[dict[str, Any]]:
-        """Return what is unusual but has raised no alert. It runs as a job does."""
+        """Return the detector's near misses: findings that are unusual but have raised no alert.
+        This runs in place of a job."""
         return []
 
     def measures(self) -> Iterable[Measure]:

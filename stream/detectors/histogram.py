@@ -12,9 +12,11 @@ _BINS = 40
 def histogram(
     scores: Array, weights: Array | None = None, threshold: float | None = None
 ) -> dict[str, list[float]]:
-    """The edges of some even bins, and how many scores are in each, if each counts `weights`.
+    """Return a histogram of scores, optionally weighted, as the `edges` of even bins and their
+    `counts`.
 
-    A `threshold` among the scores is one of the edges, so that no bar lies on both of its sides.
+    A `threshold` within the scores' range is one of the edges, so that no bar lies on both of its
+    sides.
     """
     low, high = (scores.min(), scores.max()) if len(scores) else (0.0, 0.0)
     spare = 0.5 * max(1, abs(high)) * (high - low <= 1e-9 * max(1, abs(high)))

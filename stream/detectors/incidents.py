@@ -44,13 +44,15 @@ class Finding:
 
     @property
     def identity(self) -> frozenset[str]:
-        """The names that tie the finding to an incident: its keys, or else its nodes."""
+        """The names by which a finding is matched to an open incident: its `keys` if it has any, or
+        else its node ids."""
         return self.nodes if self.keys is None else self.keys
 
 
 @dataclass(eq=False)
 class Incident:
-    """An open incident, with the nodes and the highest score that its alerts have told so far."""
+    """An open incident: its present nodes and score, and all the nodes and the highest score that
+    its alerts have reported so far."""
 
     name: str
     opened: float
@@ -97,7 +99,8 @@ class Point(NamedTuple):
 
 
 def course_of(points: list[Point]) -> dict[str, Any]:
-    """Return an incident's counts by period, and their totals over the periods that are raised."""
+    """Return the data for an incident's chart: observed and expected counts by period, and their
+    totals and ratio over the periods from its beginning to its last unusual one."""
     raised = [point for point in points if point.raised and point.observed is not None]
     observed = sum(point.observed or 0 for point in raised)
     expected = round(sum(point.expected for point in raised), 6)
@@ -172,7 +175,8 @@ class Incidents:
         return self._by_name.get(name)
 
     def add(self, incident: Incident) -> None:
-        """Count an incident among the open ones. If it is one already, it keeps its place."""
+        """Add an incident to the open ones, without an alert. One that is already open keeps its
+        position in their order."""
         self._by_name[incident.name] = incident
 
     def remove(self, incident: Incident) -> None:
@@ -250,7 +254,9 @@ class Incidents:
     def _assign(
         self, findings: Iterable[Finding], time: float
     ) -> tuple[dict[Incident, list[Finding]], dict[Incident, Incident]]:
-        """Each incident's findings, and for each that is merged, into which."""
+        """Match findings to the open incidents that share a node or key with them, opening new
+        incidents for the rest. Return the findings by incident, and a map from each merged incident
+        to the older one that absorbs it."""
         owners = {node: incident for incident in self.open for node in incident.identity}
         found: dict[Incident, list[Finding]] = {}
         heirs: dict[Incident, Incident] = {}
@@ -322,7 +328,8 @@ class Incidents:
         evidence: dict[str, Any],
         status: Status = "updated",
     ) -> Alert:
-        """An incident as it is now, in the form of an alert. It counts as none of its notices."""
+        """Return an incident's present state in the form of an alert, without counting it as
+        sent."""
         nodes = [] if self.kind == "health" else sorted(incident.nodes)
         return Alert(
             id=name_for(incident.name, incident.notices, status, time, nodes),

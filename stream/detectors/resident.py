@@ -43,8 +43,8 @@ class Resident(Generic[_State]):
         return self.begin_asking(question)()
 
     def begin_asking(self, question: Callable[[_State], _Result]) -> Callable[[], _Result]:
-        """Return a function that waits for what `ask` would return, so that many states can be
-        asked at once."""
+        """Start a call of `question` on the detector's working state, and return a function that
+        waits for the result, so that many states can be queried at once."""
         return partial(question, self._state)
 
 

@@ -1,1 +1,2 @@
-"""Batches in, alerts out. No I/O and no clock."""
+"""The engine, which applies batches of events to the live graph and its detectors, and returns
+alerts. It does no I/O and reads no clock."""

@@ -45,8 +45,9 @@ class Admitted:
 
 
 class Admission:
-    """The engine's check for repeats and unusable events. Call `admit` on a batch, apply some or
-    all of it, and then `settle` that much."""
+    """Filters duplicate and unusable events out of each batch before the engine applies it. Call
+    `admit` on a batch, apply some or all of it, and then call `settle` with how much was
+    applied."""
 
     def __init__(self, graph: LiveGraph, record: AdmissionRecord | None = None) -> None:
         self._graph, self.event_ids = graph, EventIds(record.event_ids if record else None)
@@ -57,7 +58,9 @@ class Admission:
     def admit(
         self, batch: Batch, settings: Settings, detectors: Detectors, clock: Clock
     ) -> Admitted:
-        """Mark the events that must be set aside, and number the nodes of the others."""
+        """Check a batch of events: mark the invalid ones as rejected, blank out those and the
+        duplicates, and give the nodes of the rest their numbers in the graph. Return the batch,
+        ready to apply."""
         events, ops = batch, batch["op"].copy()
         outcomes = np.where(ops == NOTHING, _IGNORED, _APPLIED)
         np.maximum(batch["place"], clock.complete, out=batch["place"])
@@ -83,8 +86,8 @@ class Admission:
         return Admitted(events, ops, outcomes, rows, ids)
 
     def settle(self, admitted: Admitted, applied: int, now: float, span: float) -> None:
-        """Count the events that have been applied from the start of a batch, and remember their
-        ids."""
+        """Record that the first `applied` events of a checked batch were applied: add them to the
+        counts by outcome, and remember their ids to detect duplicates."""
         events = admitted.events[:applied]
         outcomes = np.where(events["late"], _LATE, admitted.outcomes[:applied])
         counts = np.bincount(outcomes * len(_KINDS) + admitted.ops[:applied])

@@ -31,8 +31,8 @@ class Deferred:
         """The span of event time within which an event can raise no alert, and so can wait."""
 
     def add(self, given: object, now: float) -> bool:
-        """Buffer an event or a short list of events, if they can wait. Return whether they
-        could."""
+        """Buffer an event or a short list of events, if none of them could raise an alert yet.
+        Return whether they were buffered; if not, the caller must apply them."""
         events = [given] if isinstance(given, dict) else given
         if not isinstance(events, list) or len(events) > _FEW or len(self._events) > _MOST:
             return False
@@ -46,8 +46,8 @@ class Deferred:
         return True
 
     def take(self) -> Iterator[tuple[list[dict[str, Any]], Array]]:
-        """Empty the buffer. Return the events with their times of arrival: first those of the
-        earlier calls, then those of the last."""
+        """Empty the buffer, and yield its events with their times of arrival in up to two groups:
+        those of earlier calls of `add`, then those of the last call."""
         events, arrivals, cut = self._events, self._arrivals, len(self._events) - self._last
         self._events, self._arrivals, self._last = [], [], 0
         for some in (slice(cut), slice(cut, None)):

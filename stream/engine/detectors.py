@@ -1,4 +1,5 @@
-"""The detectors of a configuration, through restarts and changes of it."""
+"""Creates the detectors that a configuration names, and carries their state across restarts and
+reloads."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -76,7 +77,7 @@ class Detectors:
 
     @property
     def streams(self) -> list[str]:
-        """The streams whose counts are read."""
+        """The names of the streams of count events that any detector reads."""
         return list(dict.fromkeys(stream for detector in self for stream in detector.streams))
 
     @property
@@ -89,14 +90,16 @@ class Detectors:
         return [detector for detector in self if isinstance(detector, kind)]
 
     def subgraph(self, name: str | None) -> Any:
-        """The detector with that name, or the first, among those that list matches."""
+        """Return the subgraph (template-matching) detector with this name, or the first if `name`
+        is None. Raises `UnknownError` if there is none."""
         for detector in self:
             if detector.kind == "subgraph" and name in (None, detector.name):
                 return detector
         raise UnknownError(f"there is no subgraph detector{f' named `{name}`' if name else ''}")
 
     def changed_by(self, settings: Settings, cluster: Executor | None) -> set[str]:
-        """Return the names of the detectors that other settings keep but change."""
+        """Return the names of the detectors that are in both the present and the given settings,
+        and whose configuration or cluster would change."""
         old, new = self._settings.recorded(), settings.recorded()
         for entry in (*old["detectors"], *new["detectors"]):
             for key in AlertSettings.model_fields:  # which no detector reads

@@ -37,7 +37,8 @@ _TIDIED = 8
 
 
 class EngineRecord(Record):
-    """The whole engine, under the settings that it ran with."""
+    """A checkpoint of the engine: its graph, detectors, event archive and clocks, with the settings
+    that it ran under."""
 
     settings: dict[str, Any]
     reached: float
@@ -54,10 +55,10 @@ class EngineRecord(Record):
 
 
 class Engine:
-    """The live graph and its detectors.
+    """Applies events to the live graph, shows them to the detectors, and collects their alerts.
 
     The caller runs the detectors' jobs, wherever it likes: `start` gives one, and `finish` takes
-    its result. If a console shows it, it is `shown`, and its alerts have pictures.
+    its result. With `shown`, a console is attached, and alerts get pictures.
     """
 
     def __init__(
@@ -69,8 +70,8 @@ class Engine:
         shelf: Shelf | None = None,
         record: EngineRecord | None = None,
     ) -> None:
-        """The archive is kept on the `shelf`. To restore an engine, give its `record` with the
-        shelf and the settings that it had."""
+        """Create an engine whose archive of events uses the storage `shelf`. To restore an engine
+        from a checkpoint, give its `record` with the storage and the settings that it had."""
         self.settings, self.cluster, self._shown = settings, cluster, shown
         self.graph = LiveGraph(settings.graph.edge_ttl)
         self.archive = Archive(shelf, record.archive if record else None)
@@ -95,13 +96,13 @@ class Engine:
 
     @property
     def span(self) -> float:
-        """How long event ids and counts are remembered: the horizon, and then for as long as a
-        period may stay open."""
+        """The seconds for which event ids and counts are remembered: the `horizon` setting, plus
+        the longest time that any detector may take to look at an event."""
         return self.settings.horizon + max(detector.delay for detector in self.detectors)
 
     @property
     def quiet_until(self) -> float:
-        """Before the clock reaches this, no timely event but a heartbeat can raise an alert."""
+        """The event time before which only a heartbeat or a late event can raise an alert."""
         return min(*self._dues(), *(detector.quiet_until for detector in self.detectors))
 
     @property
@@ -135,11 +136,12 @@ class Engine:
     def apply(
         self, batch: Batch, complete: float, until: float, now: float, work: Callable[[], bool]
     ) -> int | None:
-        """Apply a batch in the order of its places, and then let time pass `until` there.
+        """Apply a batch of events to the graph and the detectors in stream order, and then advance
+        event time to `until`.
 
-        Events that must be set aside are marked in the batch. The batch is cut wherever a detector
-        falls due, and there `work` is called to run jobs. If that returns False, this stops, and
-        returns how many events it has applied. It returns None if it has done everything.
+        Rejected events are marked in the batch. Wherever a detector falls due, `work` is called to
+        run jobs. If that returns False, stop and return how many events were applied. Return None
+        if everything was done.
         """
         self._set_clock(_NEVER, _NEVER, now)
         admitted = self.admission.admit(batch, self.settings, self.detectors, self.clock)
@@ -206,11 +208,13 @@ class Engine:
         return job
 
     def start_all(self, detectors: Iterable[Detector[Any, Any]]) -> dict[Detector[Any, Any], Job]:
-        """`start` each of some detectors, and return the jobs of those that have one."""
+        """Take the next job of each given detector that is free and has one, and mark those
+        detectors busy. Return the jobs by detector."""
         return {detector: job for detector in detectors if (job := self.start(detector))}
 
     def finish(self, detector: Detector[Any, Any], finish: Finish) -> list[Alert]:
-        """Publish the result of a detector's job, and return its alerts, to be `complete`d."""
+        """Publish the result of a detector's job, mark the detector free, and return the job's
+        alerts. The caller must then pass them to `complete`."""
         alerts = finish()
         self.busy.remove(detector.name)
         for alert in alerts:
@@ -220,9 +224,9 @@ class Engine:
         return alerts
 
     def complete(self, alerts: list[Alert], former: Settings | None = None) -> list[Alert]:
-        """Give new alerts their episodes, and what their detectors' settings say of them: the
-        present settings, or else the `former` ones. Return the alerts sorted by detector, as they
-        would come if jobs ran one at a time."""
+        """Group new alerts into episodes of related incidents, and add the fields that their
+        detectors' settings give them, using the `former` settings for a removed detector. Return
+        the alerts sorted by detector, as they would come if jobs ran one at a time."""
         if alerts:
             places = {name: place for place, name in enumerate(self.detectors.names)}
             alerts = sorted(alerts, key=lambda alert: places.get(alert.detector, -1))
@@ -234,10 +238,11 @@ class Engine:
         return alerts
 
     def configure(self, settings: Settings, cluster: Executor | None = None) -> list[Alert]:
-        """Go on under other settings. No detector that is `changed_by` them may be busy.
+        """Switch the running engine to new settings, and return the alerts that resolve the
+        incidents of removed detectors. No detector whose settings change may be running a job.
 
-        The graph stays, a detector keeps whatever its new settings leave true, and the incidents of
-        one that is gone resolve.
+        The graph stays, and each detector keeps the state that is still valid under its new
+        settings.
         """
         graph, before, self.settings = self.graph, self.settings, settings
         self._set_clock(_NEVER, _NEVER, self.clock.now)
@@ -285,8 +290,9 @@ class Engine:
         show: Callable[[Detector[Any, Any]], None],
         work: Callable[[], bool],
     ) -> bool:
-        """Let time pass. It stops first where each detector falls due, so that after a gap in
-        time, what was gathered is looked at before it expires."""
+        """Advance event time to `until`, and return False if `work` asks to stop. Time halts
+        wherever a detector falls due, so that after a gap the detector sees its data before that
+        expires."""
         reached, grace = self.clock.reached, self.settings.grace
         for time in (*sorted({due for due in self._dues() if reached < due < until}), until):
             clock = self._set_clock(time, min(max(time, reached), complete), self.clock.now, until)
@@ -315,7 +321,8 @@ class Engine:
             self.derived.note(events)
 
     def _raised(self, alert: Alert) -> str:
-        """The time of the input that has caused the alert."""
+        """Return the timestamp at which an alert counts as raised: that of the input event that is
+        moving the clock, or without one the alert's own."""
         return format_time(self.clock.cause) if self.clock.cause > _NEVER else alert.time
 
     def _keep_archive(self, now: float) -> None:

@@ -33,7 +33,8 @@ period only after its end, and late events bring incidents of the past."""
 
 
 class MemberRecord(Record):
-    """The stored form of an incident in its episode."""
+    """The saved state of one incident as a member of an episode, which is a group of incidents that
+    overlap in time and share nodes."""
 
     incident: str
     episode: str
@@ -47,8 +48,8 @@ class MemberRecord(Record):
 
 
 class EpisodesRecord(Record):
-    """The incidents that others can still join, with the resolved ones in the order of their ends,
-    and how many incidents there have been."""
+    """The saved grouping of incidents into episodes: the incidents that others can still join, with
+    the resolved ones in the order of their ends, and how many incidents there have been."""
 
     members: list[MemberRecord]
     count: int
@@ -78,7 +79,8 @@ class _Member:
 
 
 class Episodes:
-    """The open and the recently resolved incidents, each in its episode."""
+    """Groups the open and recently resolved incidents of all detectors into episodes: sets of
+    incidents that overlap in time and share nodes."""
 
     def __init__(self, record: EpisodesRecord | None = None) -> None:
         self._open: dict[str, _Member] = {}
@@ -98,8 +100,9 @@ class Episodes:
     def join(
         self, alerts: Sequence[Alert], ties_of: Callable[[Alert], set[Tie]], stale: float
     ) -> None:
-        """Give some new alerts their `episode`, and any `merged_episodes`. An incident is linked to
-        none that begins `stale` seconds after its last alert, or later."""
+        """Group the incidents of new alerts with related incidents, and set each alert's `episode`
+        and `merged_episodes`. An incident is not linked to one that begins `stale` seconds or more
+        after its last alert."""
         ends = {a.incident: parse_time(a.time) for a in alerts if a.status == "resolved"}
         for alert in alerts:
             if alert.kind == "health":
@@ -149,14 +152,16 @@ class Episodes:
         return member
 
     def _overlapping(self, member: _Member, ties: Iterable[Tie], stale: float) -> list[_Member]:
-        """Return the incidents that meet one of some ties, and overlap a member in time."""
+        """Return the incidents that share a linking node in `ties` with the incident `member`, and
+        overlap it in time. An incident counts as over `stale` seconds after its last alert."""
         met = set[_Member]().union(*(self._tied.get(t, ()) for tie in ties for t in tie.meets))
         until = min(member.ended, member.told + stale)
         return [m for m in met if m.began < until and member.began < min(m.ended, m.told + stale)]
 
     def _link(self, member: _Member, others: list[_Member]) -> list[str]:
-        """Merge a member's episode with those of some others, as far as `MAX_DEPTH` allows. Return
-        the ids of the episodes that have ceased."""
+        """Merge the episodes (groups of incidents) of `member` and of `others`, the younger into
+        the older, unless an incident could end up over `MAX_DEPTH` links from its episode's first.
+        Return the ids of the episodes that were merged away."""
         ceased = []
         for other in sorted(others, key=attrgetter("episode.founded", "depth", "number")):
             older, younger = sorted((member.episode, other.episode), key=attrgetter("founded"))
@@ -170,8 +175,9 @@ class Episodes:
         return ceased
 
     def _tie(self, member: _Member, ties: set[Tie]) -> None:
-        """Replace a member's ties. A node that then has too many lets go of the incident that is
-        the least likely to be joined: the first to have resolved, or else the deepest."""
+        """Set the nodes through which an incident can be linked to others. A node with too many
+        incidents drops the one least likely to be joined: the first to have resolved, or else the
+        furthest in links from its episode's first."""
         for tie in member.ties - ties:
             self._untie(member, tie)
         for tie in ties - member.ties:

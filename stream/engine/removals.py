@@ -12,9 +12,9 @@ _ERAS = 8
 
 
 class RecentRemovals:
-    """For each eighth of the horizon on the wall clock: its end, and the earliest time of an event
-    in it that can take something away. That is a removal, a node's values, or an edge with a key.
-    """
+    """Tracks how far back the recently arrived removals are dated, so that none is forgotten too
+    soon. For each eighth of the horizon on the wall clock, it keeps the end and the earliest time
+    of an event that can take something away: a removal, a node's values, or an edge with a key."""
 
     def __init__(self, eras: list[tuple[float, float]] | None = None) -> None:
         self.eras = list(eras or ())
@@ -32,6 +32,7 @@ class RecentRemovals:
         self.eras[-1] = self.eras[-1][0], min(self.eras[-1][1], earliest)
 
     def forgettable(self, now: float, horizon: float) -> float:
-        """The latest time of a removal that is sure to have arrived over `horizon` ago."""
+        """Return the event time up to which removals of nodes and edges may be forgotten, because
+        all such removals arrived over `horizon` seconds ago."""
         self.eras = [era for era in self.eras if era[0] > now - horizon]
         return math.nextafter(min((era[1] for era in self.eras), default=math.inf), -math.inf)

@@ -15,7 +15,8 @@ memory."""
 
 
 class Run(Record):
-    """Sorted digests, of events that arrived no later than `until`."""
+    """A sorted array of hashes of event ids, for detecting duplicates. All of its events arrived no
+    later than `until`."""
 
     digests: Array
     until: float
@@ -38,7 +39,8 @@ class EventIds:
         return found
 
     def add(self, digests: Array, until: float) -> None:
-        """Add sorted, new digests. Those that share `until` are forgotten together."""
+        """Remember the sorted hashes of new event ids that arrived no later than `until`. Hashes
+        that share `until` are forgotten together."""
         runs = self.runs
         while runs and runs[-1].until >= until:
             held = len(runs[-1].digests)

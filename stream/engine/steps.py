@@ -14,7 +14,8 @@ from graphvigil.stream.records import Record
 
 
 class Apply(Record, tag="apply"):
-    """A call of `Engine.apply`, with how many jobs each detector finished within it."""
+    """A journal entry for one batch of events given to `Engine.apply`, with how many jobs each
+    detector finished within that call."""
 
     batch: BatchRecord
     complete: float
@@ -24,7 +25,8 @@ class Apply(Record, tag="apply"):
 
 
 class Flush(Record, tag="flush"):
-    """A call of `Engine.flush`."""
+    """A journal entry for a call of `Engine.flush`, which has the detectors look at the events so
+    far without waiting until they fall due."""
 
     now: float
     idle: bool
@@ -43,11 +45,13 @@ class Done(Record, tag="done"):
 
 
 class Complete(Record, tag="complete"):
-    """A call of `Engine.complete`, for the alerts of the `Done` steps since the last one."""
+    """A journal entry for a call of `Engine.complete`, which finalises the alerts of the jobs that
+    have finished since the last such entry."""
 
 
 class Configure(Record, tag="configure"):
-    """A call of `Engine.configure`. A list that stays as it is has None for its entries."""
+    """A journal entry for a change of the engine's settings. To save space, a watch list that is
+    unchanged is recorded as None."""
 
     settings: dict[str, Any]
 
@@ -60,7 +64,8 @@ class Configure(Record, tag="configure"):
         return cls(recorded)
 
     def after(self, former: Settings) -> Settings:
-        """Return the settings that this step makes of the `former` ones."""
+        """Return the full settings that this journal entry switches to, filling in its unchanged
+        watch lists from the `former` settings."""
         lists = self.settings.get("lists", {})
         whole = {name: given or {"entries": former.listed[name]} for name, given in lists.items()}
         return Settings.model_validate(self.settings | {"lists": whole})
@@ -79,14 +84,14 @@ class Repeater:
         progress: Progress = quietly,
         begun: Callable[[Job], Job] = lambda job: job,
     ) -> None:
-        """`begun` gets each job that may run beside others, and returns a job that gives its
-        result."""
+        """Prepare to replay a journal on an engine. `begun` may start in the background each job
+        that can run beside others, and returns a job that gives its result."""
         self._engine, self._progress, self._begun = engine, progress, begun
         self.started = dict[str, Job]()
         self._raised: list[Alert] = []
 
     def take(self, step: Step) -> list[Alert]:
-        """Take one step, and return the alerts that it raises."""
+        """Replay one journal entry on the engine, and return the alerts that it raises."""
         engine, alerts = self._engine, list[Alert]()
         match step:
             case Apply():

@@ -31,19 +31,24 @@ class Tie(NamedTuple):
 
     @property
     def meets(self) -> list["Tie"]:
-        """The ties of the incidents that this one links to. The node must be in one of the two."""
+        """The ties (linking nodes) that another incident may have to be linked with this tie's
+        incident. They name the same node, which must be a member of at least one of the two
+        incidents."""
         return [Tie(self.node, own) for own in (True, False) if own or self.own]
 
 
 class Ties:
-    """Finds the ties of incidents, in the live graph as it is now."""
+    """Chooses, from the live graph as it is now, the nodes through which each incident can be
+    linked to related incidents."""
 
     def __init__(self, graph: LiveGraph, scans_of_edges: Collection[str]) -> None:
         self._graph, self._scans_of_edges = graph, scans_of_edges
         self._degrees = graph.edges.adjacency.degrees[: len(graph.ids)]
 
     def of(self, alert: Alert) -> set[Tie]:
-        """Return the ties of an incident, from one of its `firing` or `updated` alerts."""
+        """Return the nodes through which a `firing` or `updated` alert's incident can be linked to
+        others: its nodes that are not hubs, the nodes that it is about, and for a scan of edges,
+        the node at the other end of most of them."""
         plain = [node for node in alert.nodes if not self._is_hub(node)]
         ties = {Tie(node, True) for node in (*plain, *_subjects(alert))}
         peer = self._main_peer(plain) if alert.detector in self._scans_of_edges else None

@@ -20,7 +20,8 @@ def digests(texts: Sequence[str]) -> Array:
 
 @kernel
 def _digests(characters: Array, lengths: Array) -> Array:
-    """Three characters, of 21 bits each, are mixed in at a time."""
+    """Return a non-zero 64-bit hash of each text, given the texts' joined code points and their
+    lengths. Three characters, of 21 bits each, are mixed in at a time."""
     results, start = np.empty(len(lengths), np.int64), 0
     for i, length in enumerate(lengths):
         state, end = mix(length), start + length

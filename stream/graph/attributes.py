@@ -91,7 +91,8 @@ class Column:
         return np.fromiter(map(self._slots.__contains__, nodes.tolist()), bool, len(nodes))
 
     def blank(self, nodes: Array) -> None:
-        """Forget when some nodes lost their values, since their numbers are free for others."""
+        """Reset the update times of some deleted nodes in this attribute column, since their
+        numbers will be reused."""
         if self._slots is not None:
             nodes = np.array([self._slots[n] for n in self._slots.keys() & nodes.tolist()], int)
         self.times[nodes[self.times[nodes] < math.inf]] = _NEVER
@@ -112,7 +113,7 @@ class Column:
         return bool(empty and self.times.max(initial=_NEVER) <= before)
 
     def record(self) -> ColumnRecord:
-        """The column, as it is stored."""
+        """Return a copy of the attribute's values, update times and texts, for a checkpoint."""
         nodes = None if self._slots is None else np.fromiter(self._slots, np.int64)
         codes = None if self.codes is None else self.codes.copy()
         return ColumnRecord(nodes, self.values.copy(), self.times.copy(), codes, list(self.texts))

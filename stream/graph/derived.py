@@ -27,8 +27,8 @@ class DerivedRecord(Record):
 
 
 class Derived:
-    """The derived attributes. They change only at a refresh, since each change dirties every
-    match near its node."""
+    """Computes node attributes, such as degree and volume, from the edges. They change only at a
+    periodic refresh, since each change makes every match near its node be scored again."""
 
     def __init__(self, graph: LiveGraph, settings: DerivedSettings) -> None:
         self._graph, self.settings, self._periods = graph, settings, Periods(settings.every)
@@ -39,7 +39,8 @@ class Derived:
         graph.deriving = True
 
     def note(self, batch: Batch) -> None:
-        """Count the edge events of a numbered batch."""
+        """Add a batch's edge events to each node's counts of edges sent and received. The batch's
+        node numbers must be filled in."""
         edges = batch["op"] == EDGE
         self._traffic = extended(self._traffic, self._graph.capacity)
         for end, name in enumerate(("node_number", "target_number")):
@@ -77,6 +78,7 @@ class Derived:
         return DerivedRecord(self._traffic.copy(), float(self.due), not self._graph.deriving)
 
     def restore(self, record: DerivedRecord) -> None:
-        """Take over stored traffic."""
+        """Restore from a checkpoint each node's counts of edge events sent and received, and when
+        the derived attributes are next refreshed."""
         self._traffic, self.due = record.traffic, record.due
         self._graph.deriving = not record.refreshed

@@ -127,7 +127,8 @@ class EdgeTable:
         return _events(*_entries(self._tables, True), ADD)
 
     def record(self) -> EdgesRecord:
-        """The table, as it is stored."""
+        """Return the live edges, the remembered removals and the keyed edge events, for a
+        checkpoint."""
         added, removed = _entries(self._tables, True), _entries(self._tables, False)
         keyed = occurrences.listed(self._tables[3])
         return EdgesRecord(added, removed, self.removed_at.copy(), keyed)
@@ -191,7 +192,8 @@ def _cut(
 def _remove(
     rows: Array, pool: Array, tables: Any, pair: int, time: float, flips: Notes, retired: Notes
 ) -> None:
-    """End a pair's occurrences up to `time`."""
+    """Remove the edge between a pair of nodes as of `time`: drop its edge events up to then, and
+    unlink the nodes unless there is a later one."""
     if len(tables[3][1]):
         clear(tables[3], pair, time)
     if tables[0].get(pair, math.inf) <= time:
@@ -209,7 +211,8 @@ def _withdraw(
     flips: Notes,
     retired: Notes,
 ) -> None:
-    """End the occurrence that has a key. Its edge is then as old as its next occurrence."""
+    """Retract the edge event that has `key`. The edge takes the time of its latest remaining event,
+    or is removed if none remains."""
     added, _, soon, keyed = tables
     if key not in keyed[0] or keyed[0][key][0] == GONE:
         keyed[0][key] = np.int64(GONE), time, np.int64(0), np.int64(0)
@@ -227,7 +230,8 @@ def _withdraw(
 
 @kernel
 def _list(tables: Any, pair: int, key: int, time: float) -> None:
-    """Note an occurrence of a pair that has, or with this one gets, an occurrence with a key."""
+    """Add an edge event to its node pair's list of events, which is kept once any of them has a
+    key. Those without a key share one entry."""
     added, keyed, plain = tables[0], tables[3], unkeyed(pair)
     if pair not in keyed[1] and pair in added:
         insert(keyed, plain, pair, added[pair])
@@ -311,7 +315,8 @@ def _expire(
     entries: Any,
     heads: Any,
 ) -> tuple[Array, Array]:
-    """Heap the edges added up to `wanted`, then cut those added up to `limit`."""
+    """Remove the edges last added at or before `limit`, and return the changes. First push those
+    added up to `wanted` on to the expiry heap."""
     keyed = entries, heads
     tables = added, removed, soon, keyed
     if wanted > heaped:

@@ -66,7 +66,8 @@ class EdgeHistory:
         return events[chosen, :2].astype(np.int64)
 
     def pin(self, until: float) -> None:
-        """Have the periods that end by `until` keep their present edges, whatever events come."""
+        """Take a copy of the graph's edge events, so that periods that end by `until` keep their
+        present edges whatever events come later. Only a few copies are kept."""
         if len(self.pins) < _MOST_PINS and all(pin.until < until for pin in self.pins):
             self.pins.append(
                 PinRecord(until, np.concatenate(self._retired), self.graph.edges.additions())
@@ -74,7 +75,8 @@ class EdgeHistory:
             self.edition = None
 
     def unpin(self, after: float) -> None:
-        """Drop the pins of the periods that end after a time, which then see later events again."""
+        """Drop the frozen copies of the edges for periods that end after a time, so that those
+        periods see later events again."""
         self.pins = [pin for pin in self.pins if pin.until <= after]
 
     @property
@@ -90,7 +92,8 @@ class EdgeHistory:
         graph.edge_listeners.append(self._note)
 
     def rejoin(self, graph: LiveGraph) -> None:
-        """Follow a graph that has had the same events, but whose edges may have expired further."""
+        """Switch to recording another graph that has had the same events. Edges that have already
+        expired there are kept in the history."""
         own, other = self.graph.edges.additions(), graph.edges.additions()
         self._retired.append(own[~np.isin(_pairs(own), _pairs(other))])
         self.follow(graph)
@@ -100,11 +103,11 @@ class EdgeHistory:
         self.graph.edge_listeners.remove(self._note)
 
     def record(self) -> HistoryRecord:
-        """The history, as it is stored."""
+        """Return the past edge events and the frozen copies of the edges, for a checkpoint."""
         return HistoryRecord(np.concatenate(self._retired), float(self.start), list(self.pins))
 
     def restore(self, record: HistoryRecord) -> None:
-        """Take over a stored history."""
+        """Restore the past edge events and the frozen copies of the edges from a checkpoint."""
         self._retired, self._size, self.start = [record.retired], len(record.retired), record.start
         self.pins = list(record.pins)
 

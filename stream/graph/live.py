@@ -32,7 +32,8 @@ _NO_KEYS = np.empty(0, np.int64)
 
 
 class GraphRecord(Record):
-    """The live graph. A number that is free has the id ""."""
+    """The live graph's nodes, attributes and edges, as a checkpoint stores them. An unused node
+    number has an empty id."""
 
     ids: list[str]
     attributes: dict[str, ColumnRecord]
@@ -121,7 +122,8 @@ class LiveGraph:
         return batch
 
     def apply(self, batch: Batch, now: float = math.inf) -> None:
-        """Apply a numbered batch. A time past `now` counts as `now`, so it outranks nothing."""
+        """Apply a batch of events, whose node numbers are filled in, to the graph. A time past
+        `now` counts as `now`, so that it does not override later updates."""
         if not len(batch):
             return
         times = self._named_at, self._counted_at
@@ -152,7 +154,7 @@ class LiveGraph:
         self.attributes = {n: c for n, c in self.attributes.items() if n not in attributes}
 
     def keep(self, nodes: Iterable[Array]) -> None:
-        """Have the next `forget` leave these nodes their numbers."""
+        """Protect some node numbers from being freed by the next call of `forget`."""
         self._kept += nodes
 
     def forget(self, counted: float, removed: float, unnamed_since: float) -> None:
@@ -282,7 +284,8 @@ class LiveGraph:
 
 
 def as_starting(batch: Batch) -> Batch:
-    """A batch of a starting graph, whose untimed facts yield to any event and never expire.
+    """Prepare a batch as part of the initial graph: events without a time get -inf, so that any
+    event overrides them and they never expire.
 
     Raises `EventError` if any of its events is refused.
     """

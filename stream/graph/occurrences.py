@@ -31,7 +31,8 @@ def new_occurrences() -> Any:
 
 @inlined
 def unkeyed(pair: int) -> int:
-    """The key that stands for all of a pair's occurrences that have none."""
+    """Return the substitute key under which a node pair's edge events that have no key are
+    stored."""
     return int(np.int64(mix(pair)) | 1)
 
 
@@ -42,7 +43,8 @@ def _latest(heads: Any, pair: int) -> int:
 
 @kernel
 def insert(occurrences: Any, key: int, pair: int, time: float) -> None:
-    """Put an occurrence, whose key is in no list, into that of its pair."""
+    """Insert an edge event into its node pair's linked list, which is ordered by time. Its key must
+    not be in any list yet."""
     entries, heads = occurrences
     later, earlier = 0, _latest(heads, pair)
     while earlier and entries[earlier][1] > time:
@@ -54,7 +56,8 @@ def insert(occurrences: Any, key: int, pair: int, time: float) -> None:
 
 @kernel
 def withdraw(occurrences: Any, key: int, time: float) -> float:
-    """Take a key's occurrence out of its list. Returns the time of the pair's latest, or NaN."""
+    """Remove the edge event with a key from its node pair's list, leaving a tombstone dated `time`.
+    Return the time of the pair's latest remaining event, or NaN."""
     entries, heads = occurrences
     pair, _, later, earlier = entries[key]
     entries[key] = np.int64(GONE), time, np.int64(0), np.int64(0)
@@ -64,7 +67,8 @@ def withdraw(occurrences: Any, key: int, time: float) -> float:
 
 @kernel
 def clear(occurrences: Any, pair: int, until: float) -> None:
-    """Withdraw a pair's occurrences up to a time."""
+    """Remove a node pair's edge events up to the time `until` from its list, leaving a tombstone
+    for each key."""
     entries, heads = occurrences
     key = _latest(heads, pair)
     while key:
@@ -76,8 +80,8 @@ def clear(occurrences: Any, pair: int, until: float) -> None:
 
 @kernel
 def forget(occurrences: Any, before: float, expired: float) -> None:
-    """Drop the keys that have been withdrawn since `before`, and the occurrences up to `expired`
-    that have a later one. A pair's latest occurrence goes with its edge."""
+    """Drop the tombstones of edge keys dated up to `before`, and the edge events up to `expired`
+    whose pair has a later one. A pair's latest event goes only with its edge."""
     entries = occurrences[0]
     for key in list(entries.keys()):
         pair, time, later, _ = entries[key]
@@ -101,7 +105,8 @@ def listed(occurrences: Any) -> tuple[Array, Array, Array]:
 
 @kernel
 def fill(occurrences: Any, keys: Array, pairs: Array, times: Array) -> None:
-    """Insert the occurrences that `listed` returned. It is quick if their times rise."""
+    """Rebuild the tables of keyed edge events from arrays of their keys, node pairs and times. It
+    is quick if the times rise."""
     for i, key in enumerate(keys):
         if pairs[i] == GONE:
             occurrences[0][key] = np.int64(GONE), times[i], np.int64(0), np.int64(0)

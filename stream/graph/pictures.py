@@ -105,8 +105,8 @@ def drawn(
     neighbours: Neighbours,
     described: Callable[[int], dict[str, Any]],
 ) -> Picture:
-    """Return the picture of some nodes. If they have too many edges, the edges of the first nodes
-    are kept."""
+    """Return the nodes and edges for a drawing of some nodes, marking those `inside` the finding.
+    If there are too many edges, those of the first nodes are kept."""
     entries = {node: described(node) for node in nodes}
     shown, inner, edges = np.array(nodes), set(inside), list[list[str]]()
     for place, node in enumerate(nodes):

@@ -27,8 +27,8 @@ class Replica(LiveGraph):
 
     @classmethod
     def before_archive(cls, live: LiveGraph, lost_until: float) -> Self:
-        """The graph at the start of an archive that lacks the events up to `lost_until`, as far as
-        the live graph still shows it."""
+        """Rebuild the graph as it was at the start of the event archive, which lacks the events up
+        to `lost_until`, as far as the live graph still shows it."""
         edges = (whole := live.record()).edges
 
         def early(*columns: Array) -> tuple[Array, ...]:

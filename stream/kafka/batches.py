@@ -133,7 +133,8 @@ def _columns(data: bytes, raw: Array, run: Array, faults: dict[int, str]) -> Rec
 
 
 def _framed(data: bytes, run: Array, part: str) -> Sequence[bytes | None]:
-    """Return the keys or the values of some records, each after any frame from its headers."""
+    """Return the keys or the values of some Kafka records, each prefixed with any schema id that
+    came in its headers."""
     bare = Spans(data, run[part], run[f"{part}_end"])
     if (run[f"{part}_frame"] < 0).all():
         return bare

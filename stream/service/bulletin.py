@@ -27,11 +27,13 @@ class Bulletin(msgspec.Struct):
 
     @classmethod
     def read(cls, memory: Memory) -> "Bulletin":
-        """Return the last bulletin that was committed, or an empty one."""
+        """Return the configuration digests and problems that the leader last stored for its
+        standbys, or empty ones."""
         return msgspec.json.decode(memory.recall(_KEY).get("", b"{}"), type=cls)
 
     def note(self, memory: Memory) -> MemoryNote:
-        """Return the note with which a commit stores this bulletin."""
+        """Return the state write by which the next commit publishes the leader's configuration
+        digests and problems to the standbys."""
         return memory.note(_KEY, "", msgspec.json.encode(self), None)
 
 

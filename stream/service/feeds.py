@@ -26,8 +26,8 @@ _MOST_STREAMS = 1000
 
 
 class SourceFeedRecord(Record):
-    """The stored habits of a file or a topic: its usual gaps and its usual share of lost
-    records."""
+    """The stored statistics of one input file or topic: its usual gaps between records, and its
+    usual share of unusable records."""
 
     gaps: GapsRecord
     losses: LossesRecord
@@ -39,7 +39,8 @@ class SourceFeedRecord(Record):
 
 
 class SourceFeed:
-    """One followed file, or all partitions of one topic."""
+    """Watches one input file, or all partitions of one topic, for going silent or for having most
+    of its records rejected."""
 
     def __init__(
         self,
@@ -61,13 +62,14 @@ class SourceFeed:
         """The counts of the feed's used and rejected records since the last start or reload."""
 
     def record(self) -> SourceFeedRecord:
-        """The habits, as they are stored."""
+        """Return the input's statistics on gaps and unusable records, for storing."""
         streams = sorted(self._streams)[:_MOST_STREAMS]
         gaps, losses = self._silence.gaps, self._losses.record()
         return SourceFeedRecord(gaps, losses, self._mapping, streams, self._gone)
 
     def look(self, now: float, seconds: float) -> None:
-        """Update the feed's habits and problems with its records of the last so many `seconds`."""
+        """Update an input's statistics on gaps and unusable records, and so its health problems,
+        from its records of the last so many `seconds`."""
         partitions = [p for p in self._source.partitions if _key_of(p) == self.key]
         usage = Usage().update(*(partition.take_usage() for partition in partitions))
         self.usage.update(usage)
@@ -81,13 +83,13 @@ class SourceFeed:
             self._silence.wait(now, seconds)
 
     def end(self, now: float, scanned: Collection[str]) -> None:
-        """Judge the feed by all of its records, since the run is over and no change can be
-        awaited."""
+        """At the end of a run, decide from all of an input's records whether it has the problem
+        `rejecting`, without the usual wait."""
         if bool(self.usage.failure(scanned)) != bool(self._losses.state.reason):
             self._losses.change(now)
 
     def problems(self) -> list[str]:
-        """Return the names of the feed's present problems."""
+        """Return the input's present health problems: `rejecting`, `silent`, both or neither."""
         silent = self._gone >= LASTING or self._silence.silent
         return ["rejecting"] * bool(self._losses.state.reason) + ["silent"] * silent
 
@@ -100,14 +102,14 @@ class SourceFeed:
         return f"Nothing comes from {self.name}: {why}.", why
 
     def feeds(self, streams: Collection[str]) -> bool:
-        """Return whether the feed may bring events for a detector of these count streams, or with
-        no streams for a detector of the graph. Before its first usable event it may bring
-        anything."""
+        """Whether this file or topic may bring events of these count streams, or with no streams,
+        nodes and edges. True before its first usable event."""
         return not self._streams or not self._streams.isdisjoint(streams or [GRAPH])
 
 
 class Feeds:
-    """The feeds of the present configuration. Their habits are kept in the `memory`."""
+    """The health monitors of all configured input files and topics. Their statistics are stored in
+    `memory`."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory, self._feeds = memory, dict[str, SourceFeed]()
@@ -122,12 +124,14 @@ class Feeds:
         return Usage().update(*(feed.usage for feed in self))
 
     def conditions(self) -> dict[tuple[str, str], bool]:
-        """By a feed's name and a problem, whether a feed of that name has the problem."""
+        """Return, for each input file or topic's name and each of `rejecting` and `silent`, whether
+        an input of that name has the problem."""
         well = {(feed.name, problem): False for feed in self for problem in _PROBLEMS}
         return well | {(feed.name, problem): True for feed in self for problem in feed.problems()}
 
     def follow(self, sources: Sequence[Source], zone: ZoneInfo | None) -> None:
-        """Go on with other sources. A file or a topic keeps its habits."""
+        """Monitor the files and topics of a new set of sources. One that was monitored before keeps
+        its statistics."""
         stored, former, self._feeds = self._memory.recall(_KEY), self._feeds, {}
         for source in sources:
             names = {_key_of(p): p.name for p in source.partitions} if source.settings else {}
@@ -138,8 +142,8 @@ class Feeds:
                 self._feeds[key] = SourceFeed(key, name, source, zone, record)
 
     def notes(self, now: float, *, at_once: bool) -> list[MemoryNote]:
-        """Return the feeds' habits for the next commit to store, if that is due or wanted
-        `at_once`."""
+        """Return the state writes that store each input's health statistics, or none unless they
+        are due or wanted `at_once`."""
         if not at_once and abs(now - self._stored_at) < _STORED_EVERY:
             return []
         self._stored_at = now

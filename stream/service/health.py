@@ -53,8 +53,8 @@ class ServiceHealth:
         memory: Memory | None = None,
         started: float = -math.inf,
     ) -> None:
-        """`stored` has the open incidents by detector, `memory` keeps the sources' habits, and
-        `started` is when this run of the service began to work."""
+        """Restore the service's health incidents from those `stored` by detector. `memory` keeps
+        the sources' statistics, and `started` is when this run of the service began to work."""
         self.feeds = Feeds(memory or Memory())
         self._started = started
         self._left_behind = {name for name, record in stored.items() if record.open}
@@ -70,7 +70,8 @@ class ServiceHealth:
         }
 
     def notice(self, problem: str, texts: Iterable[str], now: float) -> None:
-        """Note losses that have happened once. Each is an incident for an hour."""
+        """Log one-off losses of data, such as skipped input, and keep each open as a health
+        incident for an hour."""
         for text in texts:
             if f"{problem} {text}" not in self._notices:
                 log.error("%s", text)

@@ -81,7 +81,8 @@ class BackgroundJobs(Jobs):
 
     @property
     def overdue(self) -> bool:
-        """Whether the turn has lasted long enough."""
+        """Whether this iteration of the service's loop has used up its time for waiting on
+        detectors' jobs."""
         return time.monotonic() > self._turn_ends
 
     def start(self, detector: Detector[Any, Any], job: Job, *, timed: bool = True) -> None:

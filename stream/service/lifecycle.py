@@ -331,7 +331,8 @@ class Service:
         self._pause(loop)
 
     def _take_lists(self, loop: Loop) -> None:
-        """A list that has changed is a change of the detectors that look in it, and no more."""
+        """Apply any watch lists whose files have changed, once the detectors that use them are
+        between jobs. Other detectors are not affected."""
         settings, cluster = self._lists.changes(self._settings), loop.engine.cluster
         loop.list_trouble = self._lists.trouble
         if settings and loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):

@@ -98,12 +98,14 @@ class ListFiles:
         return " ".join(f"The list `{n}` stays as it was: {why}." for n, why in problems) or None
 
     def close(self) -> None:
-        """Begin no more reading."""
+        """Stop reading watch list files in the background, and cancel the reads that have not
+        begun."""
         self._reader.shutdown(wait=False, cancel_futures=True)
 
     def opened(self, settings: Settings, former: Lists) -> Settings:
-        """Return a configuration with its files read, which it can then `follow`. A list whose
-        file fails has its `former` entries, and without those this raises `InputError`."""
+        """Return the settings with their watch lists read from their files, which `follow` then
+        watches. A list whose file fails keeps its `former` entries; without those this raises
+        `InputError`."""
         self._opened = {}
         for name, given in settings.lists.items():
             if given.file and self._read:
@@ -121,11 +123,12 @@ class ListFiles:
         self._files = {}
 
     def follow(self) -> None:
-        """Follow the files of the configuration that was `opened` last."""
+        """Start watching for changes the watch list files that the last call of `opened` read."""
         self._files = self._opened
 
     def changes(self, settings: Settings) -> Settings | None:
-        """Return the configuration with its lists as they have been read since, if they differ."""
+        """Poll the watch lists' files, and reread changed ones in the background. Return the
+        settings with any new entries, or None if there are none."""
         if time.monotonic() > self._looked_at + LOOK_EVERY:
             self._looked_at = time.monotonic()
             for file in self._files.values():

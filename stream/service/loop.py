@@ -48,8 +48,9 @@ _LOGGED_A_MINUTE = 20
 
 
 class Loop:
-    """Takes the service's turns, on the one thread that touches the engine. `display` shows the
-    progress of a job. If it is `patient`, no event is applied while a job runs."""
+    """The service's main loop, which reads, applies and commits events on the one thread that
+    touches the engine. `display` shows a job's progress. If `patient`, no event is applied while a
+    detector's job runs."""
 
     def __init__(
         self,
@@ -249,7 +250,8 @@ class Loop:
         self.driver.pending.notes += self.health.feeds.notes(now, at_once=bool(alerts))
 
     def _tell_standbys(self) -> None:
-        """Have the next commit store a new bulletin, if anything in it has changed."""
+        """Have the next commit store the leader's configuration digests, input problems and failing
+        deliveries for the standbys, if they have changed."""
         starving = {d.name: sorted(self.health.starving(d)) for d in self.engine.detectors}
         failing = [worker.name for worker in self._dispatch.workers if worker.failing]
         if (bulletin := Bulletin(self._digests, starving, failing)) != self._bulletin:

@@ -62,8 +62,9 @@ class Losses:
         return self.state
 
     def note(self, usage: Usage, now: float, seconds: float, *, proven: bool) -> None:
-        """Take the records of the last so many seconds. A source that is not `proven` has never
-        given a usable record, so any lead is enough."""
+        """Count a source's used and unusable records of the last so many `seconds`, and switch its
+        `rejecting` state if the evidence suffices. For a source not `proven` by any usable record,
+        any excess of unusable ones is enough."""
         self._learn(usage, now)
         state, lost = self.state, Reasons()
         for reasons in (usage.set_aside, usage.unmapped, usage.trailing):
@@ -80,14 +81,16 @@ class Losses:
             self.change(now)
 
     def change(self, now: float) -> None:
-        """Begin or cease to be rejecting, if the lead points that way."""
+        """Switch the source into or out of the `rejecting` state, if the cumulative sum of evidence
+        for a change is above zero."""
         if (state := self.state).lead:
             state.reason, state.since = None if state.reason else self._recent.commonest, now
             self._start_again()
 
     def _learn(self, usage: Usage, now: float) -> None:
-        """Unmapped records that a used one follows join the habit if they are the fewer, or the
-        source is young, or it has been rejecting for a day."""
+        """Learn which kinds of unmapped record are normal for a source. Those followed by a used
+        record count as normal if they are the minority, or the source is new, or it has been
+        `rejecting` for a day."""
         state = self.state
         if usage.used:
             amid, self._trailing = self._trailing + usage.unmapped.counts, Counter()

@@ -105,8 +105,9 @@ class Silence:
         return float(max(_LEAST_GAP, median, spread, self._at(hour)))
 
     def _at(self, hour: int) -> float:
-        """The gap that was reached within an hour of this time on over a quarter of like days, or
-        twice on this day of the week. So one outage or holiday does not become a habit."""
+        """Return a source's usual gap between records at an hour: the gap reached within an hour of
+        that time on over a quarter of similar days, or twice on that weekday. So one outage or
+        holiday does not count as usual."""
         longest = self.gaps.longest
         past = {
             then: max(longest[then + shift] for shift in (-1, 0, 1))
@@ -120,8 +121,9 @@ class Silence:
         return max([_upper_quartile(list(past.values())), *weekly[-2:-1]])
 
     def _unseen(self, hour: int) -> float:
-        """The gap for an hour that no like day has shown yet. Outside office hours, a source may
-        be closed unless it has been seen to work round the clock."""
+        """Return the gap between records to allow at an hour with no history on similar days.
+        Outside office hours it is infinite, as the source may be closed, unless it has been seen to
+        work round the clock."""
         gaps = self.gaps
         if _is_workday_between(hour, 10, 16) or gaps.sampled_at < gaps.first + _TRIAL:
             return 0.0

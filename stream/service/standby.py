@@ -99,7 +99,8 @@ class Standby:
         return self.engine.busy.isdisjoint(names)
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
-        """Run a function that reads a settled detector."""
+        """Call `look`, which reads the named detector's state, at once. The detector must be
+        between jobs."""
         look()
 
     def _refresh(self) -> None:

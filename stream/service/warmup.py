@@ -56,8 +56,9 @@ class _Aside(event.Listener):  # type: ignore[misc]
 
 @contextmanager
 def compiling_aside(rehearsals: Collection[str]) -> Iterator[None]:
-    """Within the block, once this process has anything to compile, a second process compiles the
-    named `REHEARSALS` on another core. This process later finds the results on disk."""
+    """Within the block, once this process has any Numba kernel to compile, a second process runs
+    the named warm-up routines on another core. This process later finds their compiled kernels on
+    disk."""
     aside = _Aside(rehearsals)
     try:
         with event.install_listener("numba:compile", aside):
@@ -69,8 +70,8 @@ def compiling_aside(rehearsals: Collection[str]) -> Iterator[None]:
 
 
 def rehearsals_for(settings: Settings) -> list[str]:
-    """Return the names of the `REHEARSALS` that a second process should compile for a
-    configuration."""
+    """Return the names of the warm-up routines that a second process should run to compile a
+    configuration's slowest kernels."""
     kinds, wide = _kinds(settings), len(settings.graph.attributes or ()) > MAX_ATTRIBUTES
     scored = "subgraph" in kinds
     wanted = {"margins": scored, "wide-margins": scored and wide, "rules": "rule" in kinds}
@@ -91,8 +92,8 @@ def warm_up(settings: Settings, between: Callable[[], None] = lambda: None) -> N
 
 
 def _kinds(settings: Settings) -> set[str]:
-    """Return the stored kinds of a configuration's detectors. A template that is not plain adds
-    `rule`, since it is matched as a rule's is."""
+    """Return the kinds of detector (`subgraph`, `scan`, `rule`) whose kernels a configuration
+    needs. An outlier template that is matched as a rule's is adds `rule`."""
     kinds = {kind_for(entry.key, entry.options).stored_as for entry in settings.detectors}
     return kinds if _all_plain(settings) else kinds | {"rule"}
 
@@ -106,7 +107,8 @@ def _all_plain(settings: Settings) -> bool:
 def rehearse_engine(
     kinds: Collection[str], between: Callable[[], None] = lambda: None, *, expiry: bool = True
 ) -> None:
-    """Take a few events through detectors of some of `KINDS`, and store the result."""
+    """Compile the engine's kernels by running a few made-up events through detectors of these
+    `kinds`, and taking a checkpoint record."""
     detectors = [
         {"name": kind, "subgraph" if kind == "rule" else kind: _DETECTORS[kind]}
         for kind in KINDS.intersection(kinds)
@@ -133,7 +135,8 @@ def rehearse_engine(
 
 
 def _margins(attributes: int, nodes: int = 200) -> None:
-    """Solve the LP around a hub."""
+    """Compile the outlier score's kernels by solving its linear programme on a made-up graph with a
+    hub."""
     draw, adjacency = np.random.default_rng(0), Adjacency(nodes)
     pairs = (pair for n in range(2, nodes) for pair in ((0, n), (n - 1, n)))
     adjacency.apply(np.array([(*pair, 1) for pair in pairs]))

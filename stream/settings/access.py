@@ -46,7 +46,8 @@ class TlsSettings(Section):
     key: File
 
     def load(self) -> ssl.SSLContext:
-        """Read the two files. Raises `InputError` if a server cannot use them."""
+        """Build the server's TLS context from the certificate and key files. Raises `InputError` if
+        they cannot be used."""
 
         def no_password() -> NoReturn:  # OpenSSL would ask for one on the terminal
             raise InputError(f"tls: the key {self.key} must not have a password")

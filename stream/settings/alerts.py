@@ -22,10 +22,10 @@ class AlertSettings(Section):
 
 
 def describe(alerts: Sequence[Alert], detectors: Mapping[str, AlertSettings]) -> None:
-    """Copy the settings of each alert's detector into it.
+    """Copy each detector's configured severity, tags, description and runbook into its alerts.
 
-    One of the service's own alerts stands for the detectors that its problem leaves without input.
-    It has their highest severity and all their tags, so that it reaches whoever relies on them.
+    An alert about the service itself gets the highest severity and all the tags of the detectors
+    that its problem leaves without input, so that it reaches whoever relies on them.
     """
     for alert in alerts:
         if own := detectors.get(alert.detector):

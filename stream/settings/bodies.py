@@ -20,8 +20,9 @@ _CLOSED = {"status": get_args(Status), "severity": SEVERITIES}
 
 
 def template_from(given: object) -> Any:
-    """Return a template as plain data, from JSON text or from data. Raise `ValueError` if it is
-    malformed; the message quotes nothing of it but a placeholder, since it may hold a secret."""
+    """Parse and check a webhook's body template, given as JSON text or as data. Raise `ValueError`
+    if it is malformed; the message quotes nothing of it but a placeholder, since it may hold a
+    secret."""
     try:
         text = given if isinstance(given, str) else msgspec.json.encode(given)
         template = msgspec.json.decode(text, type=dict[str, Any] | list[Any])
@@ -33,7 +34,8 @@ def template_from(given: object) -> Any:
 
 
 def filled(template: Any, alert: Alert) -> bytes:
-    """Return the JSON that a template gives for an alert."""
+    """Fill a webhook body template's `{{field}}` placeholders from an alert, and return the
+    JSON."""
     return msgspec.json.encode(_filled(template, {name: getattr(alert, name) for name in _FIELDS}))
 
 
@@ -67,7 +69,8 @@ def _check_cases(key: str, cases: dict[str, Any]) -> None:
 
 
 def _choice(part: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
-    """Return the placeholder and the cases of an object that chooses a value by a field."""
+    """If a part of a body template is a switch, `{"{{field}}": {value: result}}`, return its
+    placeholder and its cases. Otherwise return None."""
     ((key, cases),) = part.items() if len(part) == 1 else [("", None)]
     return (key, cases) if _PLACEHOLDER.fullmatch(key) and isinstance(cases, dict) else None
 
@@ -88,7 +91,8 @@ def _filled(part: Any, fields: dict[str, Any]) -> Any:
 
 
 def _value(placeholder: re.Match[str], fields: dict[str, Any]) -> Any:
-    """Return the value at a placeholder's path, or None. A text or a list is cut to its limit."""
+    """Look up a placeholder's dotted path in an alert's fields, giving None if it is absent. A text
+    or a list is cut to any length after the colon, as in `{{summary:100}}`."""
     value: Any = fields
     for step in placeholder[1].split("."):
         if isinstance(value, list) and step.isdecimal() and int(step) < len(value):

@@ -92,7 +92,8 @@ class KafkaOutput(Broker):
 
 
 def as_compared(value: object) -> str:
-    """Return a value as the text by which a mapping's `when` is compared with a record."""
+    """Convert a value to text, with booleans in lower case, so that a source's `when` filter can be
+    compared with a record's field."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -101,7 +102,8 @@ def _texts(given: object) -> object:
 
 
 class EventMapping(Section):
-    """One entry of a source's `map`, which makes one event of each record that it applies to."""
+    """One rule of a source's `map`: which input records it applies to, and how their fields become
+    an event's."""
 
     op: Literal["node", "edge", "count", "remove_node", "remove_edge", "heartbeat"]
     fields: dict[str, Name] = Field({})
@@ -133,7 +135,8 @@ class EventMapping(Section):
 
 
 class SourceSettings(Section):
-    """One source of events, and how its records become them."""
+    """The settings of one input, a file or Kafka topics, and of how its records are converted to
+    events."""
 
     kafka: KafkaInput | None = None
     file: File | None = None
@@ -164,7 +167,7 @@ class SourceSettings(Section):
 
 
 class DeadLetterSettings(Section):
-    """The `dead_letters` section: the topic to which set-aside records are passed on."""
+    """The `dead_letters` section: the Kafka topic to which rejected input records are forwarded."""
 
     kafka: KafkaOutput
 

@@ -50,7 +50,8 @@ class Ignored:
         return any(kind == "label" for kind, _ in self.entries)
 
     def covers(self, read: Reader, count: int) -> Array:
-        """Return a mask of the ignored among `count` nodes, whose ids and labels `read` gives."""
+        """Return a boolean mask that says which of `count` nodes are ignored. `read` supplies their
+        ids and labels."""
         return holds([self.condition or 0.0], read, count)
 
 

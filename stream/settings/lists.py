@@ -35,7 +35,8 @@ def _text(entry: object) -> str:
 
 
 class ListSettings(Section):
-    """A list's entries, or the file that has them."""
+    """The settings of one watch list: either its entries, or the file and column to read them
+    from."""
 
     file: File | None = None
     column: Name | None = None
@@ -54,7 +55,8 @@ def _spelt_out(given: object) -> object:
 
 
 def _read(given: ListSettings, info: pydantic.ValidationInfo) -> ListSettings:
-    """Read the file, if whoever validates has given a `read_list`."""
+    """Load a watch list's entries from its file, if it has one and the validation context supplies
+    a `read_list` function."""
     if not (given.file and (read := (info.context or {}).get("read_list"))):
         return given
     return given.model_copy(update={"entries": read(given.file, given.column)})
@@ -65,7 +67,8 @@ Lists = Mapping[str, WatchList | None]
 
 
 class ListsSettings(Section):
-    """The lists by name."""
+    """The `lists` section of the configuration: the watch lists that conditions can refer to, by
+    name."""
 
     lists: dict[
         Name, Annotated[ListSettings, BeforeValidator(_spelt_out), pydantic.AfterValidator(_read)]
@@ -73,5 +76,6 @@ class ListsSettings(Section):
 
     @property
     def listed(self) -> Lists:
-        """The entries of each list."""
+        """The entries of each watch list by its name, or None for one whose file has not been
+        read."""
         return {name: each.entries for name, each in self.lists.items()}

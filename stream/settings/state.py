@@ -15,7 +15,8 @@ _URL = re.compile(r"postgres(?:ql)?://(?P<user>[^@/]*@)?(?P<place>[^@?]*)(?:\?(?
 
 @dataclass(frozen=True)
 class DatabaseUrl:
-    """The address of a state in PostgreSQL. Only `for_libpq` holds the password."""
+    """The address of the PostgreSQL database and schema that hold the service's state. Only
+    `for_libpq` includes the password."""
 
     place: str
     """The server, the database and any other schema than the default, for messages."""

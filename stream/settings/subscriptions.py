@@ -95,7 +95,8 @@ class Filters(Section):
 
 
 class GroupSettings(Section):
-    """How long a message about an episode waits for more alerts, and how often one may follow."""
+    """How a subscription batches related alerts into one message: how long the first waits for more
+    alerts, and how often another may follow."""
 
     wait: Duration = 30.0
     every: Duration = 300.0
@@ -114,14 +115,16 @@ def _storm(given: object) -> object:
 
 
 class Pacing(NamedTuple):
-    """Whether a receiver gets one message an episode, and how many a minute are a storm."""
+    """A subscription's rate limits: whether related alerts are grouped into one message, and how
+    many messages a minute count as an alert storm."""
 
     group: GroupSettings | None = None
     storm: int | None = None
 
 
 class Subscription(Filters):
-    """One receiver, and the alerts that go to it."""
+    """The settings of one destination for alerts, such as a webhook or a file, with the filters
+    that choose its alerts."""
 
     name: Annotated[Name, Field(pattern=r"\S")]
     kafka: KafkaOutput | None = None
@@ -134,7 +137,8 @@ class Subscription(Filters):
 
     @property
     def pacing(self) -> Pacing:
-        """How the subscription's messages are paced. Only chat has a `storm` by default."""
+        """The subscription's alert grouping and its `storm` limit in messages a minute. Only
+        Apprise (chat) receivers have such a limit by default."""
         storm = self.storm or (_CHAT_STORM if self.apprise else None)
         return Pacing(self.group, None if storm == "none" else storm)
 

@@ -19,7 +19,7 @@ TimeUnit = Literal["ns", "us", "ms", "s", "m", "h", "d", "w"]
 
 
 class RowFilter(NamedTuple):
-    """A test of one column's text, by which rows are chosen."""
+    """One `--where` condition on a table's rows: `COLUMN=VALUE` or `COLUMN!=VALUE`."""
 
     column: str
     value: str

@@ -69,8 +69,8 @@ class BatchSource(Source):
 
     @staticmethod
     def _first_place(partition: Partition) -> float:
-        """Return the first time that a partition's watermark has reached. An event long before that
-        is likely to have a mistyped date."""
+        """Return the first finite watermark among a partition's queued events, or -inf. An event
+        long before that time is likely to have a mistyped date."""
         places = (batch["place"][batch["place"] > -math.inf] for batch in partition.waiting)
         return next((float(some[0]) for some in places if len(some)), -math.inf)
 

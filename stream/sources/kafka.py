@@ -181,8 +181,8 @@ class KafkaSource(Source):
             self._registry.close()
 
     def _push(self, reading: _Reading, now: float) -> bool:
-        """Push the held records whose schemas are known, for a limited time so that other work goes
-        on."""
+        """Decode and queue one partition's fetched records, as far as their schemas are known, and
+        return whether any were queued. It stops after a short time, so that other work goes on."""
         pushed = False
         while reading.held and not (pushed and time.time() >= now + _DECODE_FOR):
             if self._registry and not self._registry.ready(reading.held[0]):
@@ -192,7 +192,8 @@ class KafkaSource(Source):
         return pushed
 
     def _push_pending(self, now: float) -> bool:
-        """Give an empty record to each partition whose decoder has events to make without one."""
+        """Push an empty record into each partition whose decoder has events waiting, as after
+        another partition's TRUNCATE, so that it emits them. Return whether there were any."""
         pending = [r for r in self._readings.values() if r.partition.has_pending_events()]
         for reading in pending:
             position = Position(reading.passed, reading.passed, reading.identity)

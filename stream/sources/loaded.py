@@ -45,17 +45,19 @@ class Load(msgspec.Struct):
 
 
 class Pending(Protocol):
-    """The place in the state where one load waits."""
+    """The storage for the one batch of events that `graphvigil load` has left for the service to
+    apply."""
 
     def read(self) -> bytes | None:
-        """Return the encoded load, if there is one."""
+        """Return the encoded events that `graphvigil load` has left for the service, or None."""
 
     def delete(self) -> None:
-        """Make room for the next."""
+        """Delete the stored events of a `graphvigil load`, so that the next load can be stored."""
 
 
 class LoadedSource(Source):
-    """Reads the pending load, and deletes it once the detectors have dealt with it.
+    """A source that reads the events that `graphvigil load` has left in the state, and deletes them
+    once the detectors have dealt with them.
 
     It has no partition until the first load, since even an idle one delays the others a little.
     """
@@ -68,7 +70,8 @@ class LoadedSource(Source):
         committed: Callable[[], Committed | None],
         busy: Callable[[], bool],
     ) -> None:
-        """`committed` gives its stored position, and `busy` whether any detector has work left."""
+        """Open the source of `graphvigil load`'s events. `committed` returns its stored position,
+        and `busy` whether any detector has work left."""
         super().__init__()
         self._pending, self._memory, self._looked_at = pending, memory, 0.0
         self._committed, self._busy = committed, busy
@@ -83,7 +86,8 @@ class LoadedSource(Source):
             self._partition.resume(last)
 
     def read(self, *, only_empty: bool) -> bool:
-        """Take the next events of the pending load, if there is one."""
+        """Queue the next events that `graphvigil load` has left for the service, and return whether
+        there were any."""
         partition, now = self._partition, time.time()
         if only_empty and partition.waiting:
             return False
@@ -98,7 +102,8 @@ class LoadedSource(Source):
         return False
 
     def settle(self) -> None:
-        """Delete the pending load, if all of it has been committed."""
+        """Delete the stored events of a `graphvigil load`, if all of them have been applied and
+        committed."""
         if self._load and self._stored_offset(self._load) > len(self._load.events):
             self._pending.delete()
             self._load = None
@@ -121,7 +126,9 @@ class LoadedSource(Source):
         return last.position.offset if last and last.position.identity == load.name else 0
 
     def _push(self, load: Load, now: float) -> None:
-        """After the events comes an empty record, which moves time and has the rows remembered."""
+        """Queue the next chunk of a load's events. After the last, queue one empty record that
+        moves event time to the load's end, and stores its rows for the next load to compare its own
+        with."""
         first, name, batch = self._next, load.name, None
         events, places = (each[first : first + _AT_A_TIME] for each in (load.events, load.places))
         records = Records(events, lambda i: Position(first + i + 1, first + i + 1, name), now)

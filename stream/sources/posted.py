@@ -31,8 +31,8 @@ class PostedSource(Source):
     """The source of the events that were posted to the API. It has no partition until the first
     post, since even an idle partition delays the others a little.
 
-    While the `others` lead a stream that lies in the past, an event without a time does not move
-    the watermark. One try of the API would make all that they still have to bring late.
+    While the `others` sources are ahead of it but still in the past, a posted event without a time
+    does not move the watermark. Otherwise one test post would make all their remaining events late.
     """
 
     def __init__(

@@ -55,11 +55,11 @@ def front_of(broker: Broker, topic: str) -> float:
 
 
 def publish(broker: Broker, topic: str, events: Iterable[tuple[float, Event]]) -> int:
-    """Send some events, and return their number once the broker has acknowledged them all.
+    """Send events to a Kafka topic, and return how many once the broker has acknowledged them all.
 
-    Each comes with the time that the sequence has reached, and carries that and its number.
-    Merging by time alone could not tell whether an edge came before or after the removal of its
-    node at the same time in another partition.
+    Each event is given with the watermark at that event, and carries that and a sequence number in
+    a header. Merging by time alone could not tell whether an edge came before or after the removal
+    of its node at the same time in another partition.
     """
     producer = kafka.producer(
         broker, topic, delivery_timeout_ms=60_000, linger_ms=20, batch_size=1 << 18

@@ -71,7 +71,8 @@ class Checkpoints:
 
 
 class Draft:
-    """A checkpoint that is not yet stored: `write` it, `adopt` it, and `sweep` the old one."""
+    """A checkpoint that is not yet stored. `write` stores its pieces, `adopt` makes it the current
+    one, and `sweep` deletes the old one."""
 
     def __init__(self, root: int, parts: list[tuple[int, Array]], kept: set[int]) -> None:
         self._root, self._kept, self._pieces = root, kept, _pieces(parts)

@@ -49,7 +49,8 @@ def stored_health(store: Store) -> dict[str, IncidentsRecord]:
 
 
 class Committer:
-    """Stores an engine's work. A recovered engine brings the `shelf` of its archive."""
+    """Commits the engine's events, alerts and checkpoints to the database. After a recovery, pass
+    the `shelf` that stores the engine's event archive."""
 
     def __init__(self, store: Store, shelf: StoredShelf | None = None) -> None:
         self._store, self._checkpoints = store, Checkpoints(store)

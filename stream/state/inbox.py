@@ -31,10 +31,10 @@ def holds(store: Store, number: int) -> bool:
 
 
 def requests(store: Store, after: int, most: int) -> list[tuple[int, float, list[bytes]]]:
-    """Return the posted requests with events `after` a number. Each is the number of its last
-    event, its time of arrival, and its events.
+    """Return the stored POST requests with events numbered above `after`. Each is the number of its
+    last event, its time of arrival, and its events.
 
-    They hold over `most` of those, unless there are no more requests.
+    Together they hold more than `most` such events, unless no more requests are stored.
     """
     query = """SELECT number, at, data FROM inbox WHERE number > ?1
         AND number - events < (SELECT min(number) FROM inbox WHERE number > ?1) + ?2"""
@@ -43,5 +43,6 @@ def requests(store: Store, after: int, most: int) -> list[tuple[int, float, list
 
 
 def clear(db: Transaction, last: int) -> None:
-    """Delete the requests that have been applied whole."""
+    """Delete the stored POST requests whose events have all been applied, up to the event numbered
+    `last`."""
     db.execute("DELETE FROM inbox WHERE number <= ?", (last,))

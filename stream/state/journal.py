@@ -11,13 +11,15 @@ from graphvigil.stream.state.store import Store, Transaction
 
 
 def append(db: Transaction, steps: list[Any]) -> None:
-    """Add the steps of one commit as the next entry."""
+    """Append the engine's operations from one commit to the journal, as one entry with a
+    checksum."""
     data = encoding.encode(steps)
     db.execute("INSERT INTO journal VALUES (?, ?, ?)", (*db.numbers("journal"), crc32(data), data))
 
 
 def entries(store: Store, after: int, most: int) -> list[tuple[int, Any]]:
-    """Return the number and the plain data of at `most` so many entries `after` a number."""
+    """Return up to `most` journal entries numbered above `after`, each as its number and its
+    decoded data."""
     query = "SELECT * FROM journal WHERE number > ? ORDER BY number LIMIT ?"
     rows = store.rows(query, after, most)
     if any(crc32(data) != checksum for _, checksum, data in rows):
@@ -26,20 +28,21 @@ def entries(store: Store, after: int, most: int) -> list[tuple[int, Any]]:
 
 
 def last_number(store: Store) -> int:
-    """Return the number of the last entry, even if that has been deleted, or 0."""
+    """Return the number of the last journal entry, even if that has been deleted, or 0."""
     return store.counter("journal")
 
 
 def covered(store: Store) -> int:
-    """Return the number of the last entry that the checkpoint covers, or 0."""
+    """Return the number of the last journal entry whose effects the checkpoint includes, or 0."""
     return store.counter("covered")
 
 
 def cover(db: Transaction, last: int) -> None:
-    """Note that a new checkpoint covers the entries up to a number."""
+    """Record that the new checkpoint includes the effects of the journal entries up to `last`."""
     db.set_counter("covered", last)
 
 
 def clear(db: Transaction, last: int) -> None:
-    """Delete the entries up to a number, which the checkpoint must cover."""
+    """Delete the journal entries up to `last`. The checkpoint must already include their
+    effects."""
     db.execute("DELETE FROM journal WHERE number <= ?", (last,))

@@ -46,7 +46,8 @@ class Stored:
 
 
 class Held(NamedTuple):
-    """An alert that a reader has passed, but still needs."""
+    """An alert that delivery has read past but still keeps: it is silenced, queued, or sent in a
+    group that is still open."""
 
     stored: Stored
     stage: Literal["silenced", "waiting", "sent"]
@@ -95,7 +96,8 @@ def following(store: Store, after: int, limit: int) -> list[tuple[int, bytes]]:
 
 
 def reset_reader(db: Transaction, name: str, position: int | None) -> None:
-    """Delete all that is stored of a reader. Given a `position`, it starts anew from there."""
+    """Delete the stored delivery progress of the alert consumer `name`. Given a `position`, it
+    starts anew after that alert number."""
     for table in _OF_A_READER:
         db.execute(f"DELETE FROM {table} WHERE name = ?", (name,))
     if position is not None:
@@ -103,16 +105,18 @@ def reset_reader(db: Transaction, name: str, position: int | None) -> None:
 
 
 def reader_of(subscription: str, target: str) -> str:
-    """The name under which one target of a subscription keeps its place."""
+    """Return the name under which one target of a subscription stores its position among the
+    alerts."""
     return f"{subscription}{_TARGET}{target}" if target else subscription
 
 
 def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
-    """Keep the positions of the named readers of alerts, and delete all others. Return the
-    subscriptions that are gone, each with the number of alerts that it had not read.
+    """Keep the delivery positions of the named alert consumers, and delete all others. Return the
+    subscriptions that are gone, each with its number of unread alerts.
 
-    A new reader starts at the end, unless its subscription has lost a target. Then it is that
-    target under a mended address, and takes over what was waiting. Dead letters start at 0.
+    A new consumer starts after the last alert, unless its subscription has lost a target. Then it
+    counts as that target under a corrected address, and inherits its undelivered alerts. The
+    dead-letter consumer starts at 0.
     """
     with store.transaction() as db:
         end = last_number(store)
@@ -133,12 +137,14 @@ def keep_readers(store: Store, names: Collection[str]) -> dict[str, int]:
 
 
 def last_parked(store: Store) -> int:
-    """Return the highest number of a parked alert, or 0."""
+    """Return the highest number of an alert that a receiver has refused and that is kept for a
+    retry, or 0."""
     return store.rows("SELECT max(alert) FROM parked")[0][0] or 0
 
 
 def parked(store: Store) -> list[tuple[str, str, bytes]]:
-    """The subscription, the reason and the JSON of each parked alert, the oldest first."""
+    """Return the subscription, the reason and the JSON of each alert that a receiver has refused,
+    the oldest first."""
     query = "SELECT name, reason, data FROM parked JOIN alerts ON alert = number ORDER BY number"
     return [(_subscription_of(name), reason, data) for name, reason, data in store.rows(query)]
 
@@ -170,7 +176,8 @@ def prune(store: Store, before: float) -> None:
 
 
 class Cursor:
-    """A reader's place, the open incidents that it was told of, and its parked and held alerts."""
+    """One alert consumer's stored progress: its position among the alerts, the open incidents that
+    it was told of, and its refused, silenced and queued alerts."""
 
     def __init__(self, store: Store, name: str) -> None:
         self._store, self.name = store, name
@@ -198,26 +205,31 @@ class Cursor:
         return self._read(f"WHERE number > ? ORDER BY number LIMIT {_PAGE}", self.position)
 
     def open(self) -> list[Stored]:
-        """The last alert of each open incident, as far as this reader has come."""
+        """Return the latest alert of each open incident, leaving out any that lie past this
+        consumer's position."""
         query = "WHERE number IN (SELECT alert FROM open_incidents) AND number <= ? ORDER BY number"
         return self._read(query, self.position)
 
     def to_retry(self) -> list[Stored]:
-        """Return the reader's parked alerts that are to be sent again."""
+        """Return the alerts that this consumer's receiver refused and that the user has asked to
+        send again."""
         wanted = "SELECT alert FROM parked WHERE name = ? AND retry = 1"
         return self._read(f"WHERE number IN ({wanted}) ORDER BY number", self.name)
 
     def superseding(self, stored: Stored) -> list[Stored]:
-        """The last later alert of the same incident that this reader has passed, if any."""
+        """Return the newest later alert of the same incident up to this consumer's position, as a
+        list of one or none."""
         query = "WHERE incident = ? AND number > ? AND number <= ? ORDER BY number DESC LIMIT 1"
         return self._read(query, stored.alert.incident, stored.number, self.position)
 
     def parked(self) -> int:
-        """Count the reader's parked alerts."""
+        """Count the alerts that this consumer's receiver has refused, and that are kept for a
+        retry."""
         return int(self._store.rows("SELECT count(*) FROM parked WHERE name = ?", self.name)[0][0])
 
     def held(self) -> list[Held]:
-        """Return the alerts that the reader holds, as last saved, in order."""
+        """Return this consumer's silenced, queued and already sent grouped alerts, as last saved,
+        in order."""
         query = "SELECT alert, stage, episode, status FROM held WHERE name = ? ORDER BY alert"
         own = "WHERE number IN (SELECT alert FROM held WHERE name = ?)"
         alerts = {stored.number: stored for stored in self._read(own, self.name)}
@@ -232,20 +244,23 @@ class Cursor:
         return int(self._store.rows(query, self.name)[0][0])
 
     def hold(self, held: Held) -> None:
-        """Have the next `save` store an alert as held."""
+        """Mark an alert as silenced, queued or sent in a group, so that the next `save` keeps it
+        through a restart."""
         self._holds[held.stored.number] = held
 
     def release(self, number: int) -> None:
-        """Have the next `save` give up a held alert."""
+        """Have the next `save` remove an alert from those that this consumer keeps as silenced,
+        queued or grouped."""
         self._holds[number] = None
 
     def note(self, incident: str, *, told: bool) -> None:
-        """Remember whether the reader takes an incident to be open."""
+        """Record whether this consumer's receiver has been `told` that an incident is open."""
         (self.told.add if told else self.told.discard)(incident)
         self._changed.add(incident)
 
     def park(self, numbers: list[int], reason: str | None) -> None:
-        """Park some alerts, or with no reason take them out again."""
+        """Store some alerts as refused by the receiver, with the `reason`, for a later retry. With
+        no reason, clear that mark."""
         with self._store.transaction() as db:
             if self.retired:
                 return

@@ -34,8 +34,8 @@ class ArchiveReader:
     """
 
     def __init__(self, store: Store, attributes: Collection[str], newest: float = math.inf) -> None:
-        """`newest` limits it to the segments with that many of the last events. Of older segments
-        it reads only what they say of nodes."""
+        """Open a state's event archive for reading, as of its last commit. Only the segments with
+        the `newest` so many events are read in full; of older ones, only the node events."""
         if store.format < FORMAT:
             raise StateError(
                 f"the state in {store.name} is from an earlier graphvigil, and has no archive; "
@@ -63,7 +63,8 @@ class ArchiveReader:
 
     @property
     def complete(self) -> bool:
-        """Whether it reads every edge event that the service has accepted."""
+        """Whether this reader yields every edge event that the service has accepted, with none
+        dropped or skipped."""
         skipped = any(s.stop <= self._start and s.ops & 1 << EDGE for s in self._segments)
         return self.lost_until == -math.inf and not skipped
 

@@ -51,10 +51,12 @@ class _AbandonedError(Exception):
 
 
 class Recovery:
-    """An engine that follows the commits of a state, under the settings that those had.
+    """Rebuilds the engine from a state's checkpoint, and replays the journal as it grows, under the
+    settings stored with them.
 
-    If it is `eager`, a job runs on a thread of its own from when the journal says that it started,
-    and so at the same time as the leader's. Otherwise it runs when the journal says that it ended.
+    If it is `eager`, a detector's job starts on its own thread when the journal says that it
+    started, and so runs alongside the leader's. Otherwise it runs when the journal says that it
+    ended.
     """
 
     def __init__(
@@ -118,7 +120,8 @@ class Recovery:
         return True
 
     def _repeat(self, engine: Engine) -> None:
-        """Repeat the next entries, or give up the engine if the checkpoint has overtaken it."""
+        """Replay the next few journal entries on the engine. If a newer checkpoint has overtaken
+        it, discard the engine so that the checkpoint is loaded instead."""
         store, started, first = self._store, time.monotonic(), self.position + 1
         with store.snapshot(), store.decoding():
             store.refuse_if_newer(store.format)
@@ -155,7 +158,8 @@ class Recovery:
         del self._repeater
 
     def _begun(self, job: Job) -> Job:
-        """Start a job now if this recovery is eager. Return the job that gives its result."""
+        """Start a replayed detector job on a thread at once if `eager` is set, and return a job
+        that waits for its result. Otherwise, or for a remote job, return the job unchanged."""
         if not self._eager or isinstance(job, RemoteJob):
             return job
         result = Future[Finish]()

@@ -67,22 +67,23 @@ def _apply(store: Store, request: Request) -> None:
 
 
 class PendingLoad:
-    """The one `graphvigil load` that waits for the service to apply it.
+    """Stores the one batch of events that `graphvigil load` has left for the service to apply.
 
-    It is a file in a state's folder, for the reason above, and otherwise a row of the database.
+    With a state folder it is a file, since two writers can corrupt a database of an older SQLite.
+    Otherwise it is a row of the database.
     """
 
     def __init__(self, store: Store) -> None:
         self._store, self._path = store, store.folder and store.folder / _LOAD
 
     def waits(self) -> bool:
-        """Whether there is one."""
+        """Whether the events of a `graphvigil load` are waiting for the service."""
         if self._path:
             return self._path.exists()
         return bool(self._store.rows("SELECT 1 FROM memory WHERE key = ?", _LOAD.encode()))
 
     def read(self) -> bytes | None:
-        """Return its content, or None if there is none."""
+        """Return the encoded events that `graphvigil load` has left for the service, or None."""
         if not self._path:
             rows = self._store.rows("SELECT data FROM memory WHERE key = ?", _LOAD.encode())
             return bytes(rows[0][0]) if rows else None
@@ -106,7 +107,7 @@ class PendingLoad:
                 os.link(draft.name, self._path)
 
     def delete(self) -> None:
-        """Make room for the next."""
+        """Delete the stored events of a `graphvigil load`, so that the next load can be stored."""
         if self._path:
             with self._explained():
                 return self._path.unlink(missing_ok=True)

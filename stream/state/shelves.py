@@ -14,10 +14,11 @@ from graphvigil.stream.state.store import Store, Transaction
 
 
 class StoredShelf(Shelf):
-    """The archive's segments in the state. A new segment waits in memory for the next commit.
+    """Stores the event archive's compressed segments in the state's database. A new segment waits
+    in memory for the next commit.
 
-    A dropped segment stays in the table until a checkpoint is past it, since after a restart the
-    journal's jobs read the archive again.
+    A dropped segment stays in the table until a checkpoint is past it, since replaying the journal
+    after a restart reads the archive again.
     """
 
     def __init__(self, store: Store) -> None:
@@ -32,7 +33,8 @@ class StoredShelf(Shelf):
         return self._stored_from(0)
 
     def get(self, segment: Segment) -> bytes:
-        """A segment's data."""
+        """Return an archive segment's compressed events, from memory or the database. Raises
+        `KeyError` if it has been deleted."""
         if (held := self._held.get(segment.start)) is not None:
             return held[1]
         query = "SELECT checksum, data FROM archive WHERE start = ?"
@@ -74,8 +76,9 @@ class PinnedShelf(StoredShelf):
     """
 
     def __init__(self, store: Store, former: "PinnedShelf | None" = None, start: int = 0) -> None:
-        """Call it within a snapshot. It reads only what a `former` one lacks, and may leave out the
-        segments that lie before the position `start`."""
+        """Load the list of archive segments, and the data of the newest. Call it within a database
+        snapshot. It reads only what the `former` instance lacks, and may leave out segments before
+        the position `start`."""
         super().__init__(store)
         known, pinned = (former._segments, former._pinned) if former else ([], {})
         lasting = [each for each in known[: len(known) - len(pinned)] if each.stop > start]
@@ -89,7 +92,7 @@ class PinnedShelf(StoredShelf):
             self._pinned[segment] = pinned.get(segment) or self.get(segment)
 
     def segments(self) -> list[Segment]:
-        """Return the segments of its commit, in order."""
+        """Return the archive's segments as they were when this object was made, in order."""
         return self._segments
 
     def get(self, segment: Segment) -> bytes:
@@ -98,7 +101,8 @@ class PinnedShelf(StoredShelf):
 
 
 class ScratchShelf(Shelf):
-    """A temporary file, for a run that has no state. It is gone however the process ends."""
+    """Stores the event archive's segments in a temporary file, for a run that has no state. The
+    file is gone however the process ends."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
@@ -112,11 +116,11 @@ class ScratchShelf(Shelf):
         return []
 
     def get(self, segment: Segment) -> bytes:
-        """A segment's data."""
+        """Read an archive segment's compressed events from the temporary file."""
         return self._run("SELECT data FROM archive WHERE start = ?", segment.start)[0][0]
 
     def put(self, segment: Segment, data: bytes) -> None:
-        """Keep a segment."""
+        """Write an archive segment's compressed events to the temporary file."""
         self._run("INSERT INTO archive VALUES (?, ?)", segment.start, data)
 
     def drop(self, segments: list[Segment]) -> None:

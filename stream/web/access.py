@@ -23,7 +23,8 @@ _AUDITED = ("triage", "admin")
 
 
 def needs(role: Role) -> dict[str, Any]:
-    """Return the `openapi_extra` of an operation that needs a role."""
+    """Return the `openapi_extra` by which an API route declares the role that a caller's token must
+    have."""
     return {_ROLE: role}
 
 

@@ -31,8 +31,9 @@ class Alerts(Shape):
 
 
 class Bell:
-    """Polls the state on behalf of all streams of alerts, so that an idle stream costs nothing. It
-    wakes them at a new alert or a change of tokens, and when the service stops."""
+    """Polls the database once for all clients that stream alerts over HTTP, so that an idle one
+    costs nothing. It wakes them at a new alert or a change of tokens, and when the service
+    stops."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._listeners = context, set[asyncio.Event]()
@@ -40,7 +41,8 @@ class Bell:
 
     @contextmanager
     def listening(self) -> Iterator[asyncio.Event]:
-        """Within the block, give an event that is set whenever the streams are woken."""
+        """Within the `with` block, give an `asyncio.Event` that is set at each new alert or change
+        of tokens, and when the service stops."""
         self._listeners.add(rung := asyncio.Event())
         if not self._watch or self._watch.done():
             self._watch = asyncio.create_task(self._look_out())

@@ -40,7 +40,8 @@ _STATUSES = {
 
 
 def application(context: Context) -> FastAPI:
-    """The API and the pages beside it, for one service."""
+    """Build a service's FastAPI application: the API's routes and error handlers, the console,
+    metrics and health pages."""
     app = FastAPI(
         title="graphvigil",
         summary="Post events, follow alerts, and look into the live graph and the archive.",

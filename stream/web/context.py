@@ -30,7 +30,8 @@ class Running(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """The service, as a handler sees it."""
+    """The parts of the running service that HTTP handlers may use, such as its database and
+    settings."""
 
     store: Store
     requests: Requests
@@ -49,13 +50,14 @@ class Context:
 
     @property
     def snapshot(self) -> Snapshot:
-        """The engine as of the last commit."""
+        """A read-only copy of the engine's status as of the last commit. Raises `BusyError` while
+        the service starts or stops."""
         if not (running := self.running()):
             raise BusyError
         return running.snapshot
 
     def ask(self, question: Callable[[Engine], _T]) -> _T:
-        """Have the service's own thread answer a question about the engine."""
+        """Call `question` with the engine on the service's own thread, and wait for its result."""
         return self.requests.ask(question)
 
     def zone(self, detector: str) -> str:
@@ -65,7 +67,8 @@ class Context:
         return str(getattr(next(own, None), "timezone", None) or settings.timezone or "UTC")
 
     def unready(self) -> str | None:
-        """Why the service is not ready, if it is not."""
+        """Return the reason why the service is not ready, such as a database outage or a failing
+        source, or None if it is ready."""
         if self.outage() or not (running := self.running()):
             return self.outage() or "starting or stopping"
         return next(filter(None, (source.trouble() for source in running.sources)), None)

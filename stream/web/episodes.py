@@ -171,7 +171,8 @@ def add_episode_note(context: Served, caller: Calling, episode: str, body: NewNo
 
 
 def _completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Give stored episodes their `timezone` and `silenced_until`."""
+    """Add two fields to each episode's entry: its `timezone`, and `silenced_until`, the time until
+    which all its open incidents are silenced."""
     active, ends = silences.active(context.store, time.time()), defaultdict[str, list[float]](list)
     names = [entry["episode"] for entry in entries if active and entry["open_count"]]
     for name, detector, tags, nodes in incidents.open_in(context.store, names):
@@ -184,8 +185,8 @@ def _completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str
 
 
 def _overlaid(pictures: list[tuple[str, dict[str, Any]]]) -> dict[str, Any] | None:
-    """Return the union of some detectors' pictures. If that is too large, the nodes that the most
-    detectors saw are kept."""
+    """Merge the graph drawings (nodes and edges) of several detectors into one. If that is too
+    large, keep the nodes that the most detectors flagged."""
     nodes, seen_by = dict[str, dict[str, Any]](), defaultdict[str, dict[str, None]](dict)
     for detector, picture in pictures:
         for node in picture["nodes"]:

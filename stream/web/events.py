@@ -116,8 +116,9 @@ def list_rejected(
 
 
 def _stored(context: Context, body: bytes) -> tuple[int, range]:
-    """Check a request's events and store them in the inbox. Return the number of the last rejected
-    record so far, and the events' numbers."""
+    """Validate the events in a POST body and queue them in the database. Return the number of the
+    last rejected record before them, so that new rejections can be found, and the events' own
+    numbers."""
     records, now = _records(body.removeprefix(codecs.BOM_UTF8)), time.time()
     if len(records) > MAX_EVENTS:
         raise HTTPException(413, f"a request may hold {MAX_EVENTS:,} events")

@@ -42,7 +42,8 @@ class Caller:
     """For the audit log, a handler that creates something puts its id or name here."""
 
     def author(self, typed: str = "") -> str:
-        """Return the token's name, or for a caller without one the name that was `typed`."""
+        """Return the author to record for an action: the name of the caller's token, or if it has
+        none the name that the user `typed`."""
         return self.name or typed
 
 
@@ -53,7 +54,8 @@ class Guard:
         self._app, self._context = app, context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Answer one request."""
+        """Authenticate a request and check its stated size, then refuse it or pass it on. The
+        response gets security headers."""
         public = scope["path"] in _PUBLIC or scope["path"].startswith(_STATIC)
 
         async def sealed(message: Message) -> None:

@@ -1,5 +1,5 @@
-"""Incidents, and what people say of them. They come from the state, and so answer while scoring
-is busy."""
+"""The API's routes for incidents and their acknowledgements, notes and verdicts. They read the
+database, and so answer while scoring is busy."""
 
 import csv
 import io
@@ -64,7 +64,8 @@ class Acknowledgement(Shape):
     """The name of the person who acts, unchecked. A named token's own name replaces it."""
 
     def remark(self, caller: Caller) -> Remark:
-        """The author and the note, as they are stored."""
+        """Build the `Remark` to store from this request's note and author. A named token's own name
+        replaces the author."""
         return Remark(caller.author(self.author), self.note)
 
 
@@ -106,7 +107,8 @@ IsOpen = Annotated[bool | None, Query(alias="open")]
 
 
 def completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Give stored incidents their `timezone` and `silenced_until`."""
+    """Add two fields to each incident's entry: its detector's `timezone`, and `silenced_until`, the
+    end of any silence that covers it."""
     active = silences.active(context.store, time.time())
     for entry in entries:
         covering = active if entry["status"] != "resolved" else ()
@@ -117,7 +119,8 @@ def completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str,
 
 
 def listed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Return stored incidents as a list gives them."""
+    """Prepare incidents for a list response: add `timezone` and `silenced_until`, and cut `nodes`
+    to `MAX_NODES`."""
     return [entry | {"nodes": entry["nodes"][:MAX_NODES]} for entry in completed(context, entries)]
 
 

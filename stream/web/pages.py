@@ -16,7 +16,8 @@ _router = APIRouter(include_in_schema=False)
 
 
 def add_to(app: FastAPI) -> None:
-    """Give an application these pages, and the files that they load."""
+    """Add the console, API documentation, metrics and health routes to an application, with their
+    static files."""
     app.include_router(_router)
     app.mount("/console", StaticFiles(directory=FOLDER))
     app.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))

@@ -13,7 +13,8 @@ _T = TypeVar("_T")
 
 
 class BusyError(Exception):
-    """The service's thread did not answer a question in time, and the question is withdrawn."""
+    """The service's thread did not take up another thread's query in time, so the query is
+    cancelled."""
 
     def __str__(self) -> str:
         return "the service is starting or busy; try again"
@@ -24,13 +25,14 @@ class EngineKeeper(Protocol):
 
     @property
     def engine(self) -> Engine:
-        """The engine that the questions are about."""
+        """The engine, with its graph and detectors, that other threads' queries read."""
 
     def settle(self, names: Collection[str]) -> bool:
         """Return whether none of the named detectors is in a job."""
 
     def lend(self, name: str, look: Callable[[], None]) -> None:
-        """Run a function that reads a settled detector, before that detector's next job."""
+        """Run a read-only function, `look`, before the named detector's next job. The detector must
+        be idle."""
 
 
 class _Request(NamedTuple):
@@ -40,7 +42,8 @@ class _Request(NamedTuple):
 
 
 class Requests:
-    """The questions that wait for the service's thread."""
+    """A queue of functions that other threads submit for the service's thread to run, since only it
+    may touch the engine."""
 
     def __init__(self) -> None:
         self._waiting: SimpleQueue[_Request] = SimpleQueue()
@@ -48,12 +51,13 @@ class Requests:
 
     @property
     def waiting(self) -> bool:
-        """Whether any question waits for its answer."""
+        """Whether any query from another thread is still queued for the service's thread."""
         return not self._waiting.empty()
 
     def ask(self, question: Callable[[Any], _T], detector: str | None = None) -> _T:
-        """The answer to a question about the engine, from between two batches of events; or to
-        one about a `detector`, from its own thread between two of its jobs."""
+        """Call `question` with the engine, on the service's thread between two batches of events,
+        and wait for the result. If a `detector` is named, call it with that detector instead, on
+        its thread between two jobs."""
         answer = Future[_T]()
         self._waiting.put(_Request(question, detector, answer))
         if not wait([answer], 0 if self._closed else PATIENCE).done and answer.cancel():
@@ -61,15 +65,15 @@ class Requests:
         return answer.result()
 
     def close(self) -> None:
-        """Refuse the waiting questions, and all later ones."""
+        """Fail all queued queries from other threads, and all later ones, with `BusyError`."""
         self._closed = True
         while not self._waiting.empty():
             if (answer := self._waiting.get().answer).set_running_or_notify_cancel():
                 answer.set_exception(BusyError())
 
     def serve(self, keeper: EngineKeeper) -> None:
-        """Answer the questions that are waiting now and no later ones, so that a flood of them
-        cannot hold up the events."""
+        """Run the queries that other threads have queued so far, but no later ones, so that a flood
+        of them cannot hold up the events."""
         for _ in range(self._waiting.qsize()):
             request = self._waiting.get()
             if not request.answer.cancelled() and not _served(request, keeper):

@@ -36,7 +36,7 @@ class Problem(Shape):
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """The failures of a route, as FastAPI wants them listed."""
+    """Build a FastAPI route's `responses` entries that document these HTTP error statuses."""
     return {status: {"model": Problem, "description": _PROBLEMS[status]} for status in statuses}
 
 

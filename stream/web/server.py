@@ -41,7 +41,8 @@ class HttpServer:
         self._thread.start()
 
     def renew(self, tls: TlsSettings | None) -> None:
-        """Read the certificate for later connections. If that fails, the old one stays."""
+        """Load the TLS certificate anew, for later connections. If that fails, the old one
+        stays."""
         self._tls = tls.load() if tls else None
 
     def _renewable(self) -> ssl.SSLContext:
@@ -51,7 +52,8 @@ class HttpServer:
         return self._tls
 
     def close(self) -> None:
-        """End the streams of alerts, refuse the waiting questions, and stop listening."""
+        """Shut the HTTP server down: end the clients' alert streams, fail queued queries to the
+        engine, and stop listening."""
         self._context.closing.set()
         self._context.requests.close()
         self._server.should_exit = True

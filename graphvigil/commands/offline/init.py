@@ -142,8 +142,8 @@ def _service(found: Survey, folder: Path) -> Iterator[str]:
 
 
 def _is_rare(times: set[float]) -> bool:
-    """Whether counts at these times span over a year, and leave as many days empty as under one
-    case a day would."""
+    """Whether cases at these times are sparse: they span over a year, and leave as many days empty
+    as a rate under one case a day would."""
     days = {time // DAY for time in times}
     span = max(days, default=0) - min(days, default=0)
     return span > 365 and len(days) < (1 - 1 / math.e) * span
@@ -171,8 +171,8 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def _horizon(found: Survey) -> Iterator[str]:
-    """Yield a longer `horizon`, if cases are reported too late for a scan to take them in under the
-    default one."""
+    """Yield the YAML lines that raise `horizon`, the limit on late events, if cases are reported
+    too late for a scan to take them in under the default."""
     longest = max((float(delays.max()) for delays in found.report_delays), default=0.0)
     period = min(map(period_for, found.count_times.values()), default=DAY)
     if longest > max(Settings.model_fields["horizon"].default, (Control.revised - 2) * period):
@@ -198,8 +198,9 @@ def _graph(found: Survey, folder: Path) -> Iterator[str]:
 
 
 def _wants_outliers(found: Survey) -> bool:
-    """Whether to score triangles. That needs nodes with attributes of their own, since degree and
-    traffic in their place tell little. A graph without times has nothing else to look for."""
+    """Whether `init` should enable the outlier detector on triangles. That needs nodes with
+    attributes of their own, since degree and traffic in their place tell little. A graph without
+    times has nothing else to look for."""
     usable = bool(found.attributes) and not found.count_times
     return usable and (found.has_triangles or not found.edge_times)
 
@@ -235,8 +236,8 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
 
 
 def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:
-    """Yield the lines of a scan detector. It gets its share of one false alarm in 100 periods,
-    `among` so many scans of one input."""
+    """Yield the YAML lines that configure one scan detector. The `among` scans of one input share a
+    budget of one false alarm in 100 periods."""
     period = period_for(times)
     rare = period == DAY and counted[0].startswith("stream") and _is_rare(times)
     yield f"  - name: {_quoted(name)}"

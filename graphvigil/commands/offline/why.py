@@ -71,7 +71,8 @@ def command(
 
 
 def _end_of_periods(settings: Settings, time: float) -> float:
-    """Return the time before which the events lie that any detector needs to judge `time`."""
+    """Return the time up to which a replay must read events to explain `time`: the latest end of a
+    scan period that holds it, or with no scan just after `time`."""
     ends = (
         scan.periods.start(scan.periods.holding(in_zone(time, scan.timezone)) + 1)
         for scan in settings.scans
@@ -80,7 +81,8 @@ def _end_of_periods(settings: Settings, time: float) -> float:
 
 
 def _stored(settings: Settings) -> Engine:
-    """Return the engine of a state's last commit. The service may be running."""
+    """Rebuild the engine from the last commit in the configuration's saved state. The service may
+    be running."""
     store = open_store(settings.state, owner=False)
     click.get_current_context().call_on_close(store.close)
     with store.snapshot():

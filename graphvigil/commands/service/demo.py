@@ -95,8 +95,8 @@ def _past(seed: int) -> Iterator[list[Event]]:
 
 
 def _live(seed: int, done: threading.Event, sent: float = -math.inf) -> Iterator[list[Event]]:
-    """Yield the simulation's events, each period's once it has ended by the wall clock. The first
-    batch holds all the past after the time `sent`."""
+    """Yield a list of simulated events each time a period ends by the wall clock, until `done` is
+    set. The first list holds all the simulated past after the time `sent`."""
     start = max((time.time() // PERIOD - _PAST) * PERIOD, sent)
     start = math.ceil(start / PERIOD) * PERIOD
     simulation, told = Simulation(seed, start), 0

@@ -79,7 +79,8 @@ def command(
 
 
 def _open(settings: Settings) -> Store:
-    """Open the state beside any service, after creating it if it is absent."""
+    """Open the service's database without taking ownership, so that a service may be running on it.
+    Create it if it is absent."""
     try:
         store = open_store(settings.state, owner=False)
     except NoStateError:
@@ -92,7 +93,8 @@ def _open(settings: Settings) -> Store:
 
 
 def _load(store: Store, inputs: Inputs, settings: Settings, show: _Show) -> tuple[int, int]:
-    """Return how many events were handed to the service, and how many of them it set aside."""
+    """Hand the inputs' new and revised rows to the service, wait until they are applied, and `show`
+    the new alerts. Return the numbers of events sent and rejected."""
     pending, load = PendingLoad(store), None
     alert, rejected = outbox.last_number(store), rejects.last_number(store)
     while not (load and _last_load(store) == load.name):  # Another load may have come first.
@@ -119,7 +121,8 @@ def _last_load(store: Store) -> str:
 
 
 def _have_applied(pending: PendingLoad, settings: Settings, show: _Show) -> None:
-    """Wait for the running service to apply a load, or else run one until it is idle."""
+    """Block until the queued events of `graphvigil load` are applied: by the running service, or
+    else by one that is run here until it is idle."""
     while pending.waits():
         if _is_served(settings):
             time.sleep(_NAP)

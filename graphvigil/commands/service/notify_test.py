@@ -51,7 +51,8 @@ def command(config: Path, names: tuple[str, ...]) -> None:
 
 
 def _added(settings: Settings) -> list[Subscription]:
-    """Return the subscriptions that the API has made in the state, if there is a state yet."""
+    """Return the stored subscriptions that were created through the HTTP API, or none if the
+    service has no state yet."""
     try:
         with closing(open_store(settings.state, owner=False)) as store:
             return subscriptions.read(store)

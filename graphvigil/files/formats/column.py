@@ -47,7 +47,8 @@ class Column:
 
     @property
     def is_text(self) -> bool:
-        """Whether the cells have no type of their own, so that their spelling decides."""
+        """Whether the cells are strings, so that only their spelling shows if they are numbers or
+        dates."""
         return bool(pa.types.is_string(self.cells.type))
 
     @property
@@ -231,8 +232,9 @@ def to_arrow(numbers: Array) -> Any:
 
 
 def grouped(*keys: Array) -> Array:
-    """Number the rows by their combination of keys: alike for equal keys, and in the keys' order.
-    Each key is an array of times, or of codes from 0. The numbers are below the count of rows."""
+    """Give each row a group number, the same for rows that are equal in all the `keys` arrays, and
+    rising in the keys' sort order. Each key is an array of times, or of codes from 0. The numbers
+    are below the count of rows."""
     ranks = np.zeros(len(keys[0]), np.int64)
     for key in keys:
         codes = key if key.dtype.kind == "i" else np.unique(key, return_inverse=True)[1]

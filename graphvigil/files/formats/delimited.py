@@ -72,7 +72,8 @@ class Text:
         )
 
     def start(self, layouts: Layouts, own: ChosenNames) -> TableStart | None:
-        """Find the header: the fullest line that has the columns of one of `layouts`.
+        """Find the table's header line and delimiter: of the lines that have all the columns of one
+        of `layouts`, the one with the most names. `own` gives the user's names for columns.
 
         The first such line may be only a title, such as `ID,R-17`. Without a header, the text may
         still be an edge list. Otherwise this returns None.
@@ -211,7 +212,8 @@ class _Ragged:
         return "skip"
 
     def put_back(self, cells: list[Any]) -> tuple[list[Any], Array]:
-        """Return the columns with the ragged rows in their places, and each row's number from 1."""
+        """Reinsert into the parsed columns the rows that had too few or too many cells. Also return
+        each row's number from 1."""
         numbers = np.arange(1, len(cells[0]) + len(self._left_out) + 1)
         if self._left_out:
             numbers = np.delete(numbers, np.array(self._left_out) - 1)

@@ -89,9 +89,11 @@ def as_events(events: Any) -> Iterable[Any]:
 
 
 def without_gaps(event: Any, *, in_frame: bool = False) -> Any:
-    """Return an event without its NaN fields, and without its None fields too if `in_frame`.
+    """Return an event dictionary without its NaN fields, and without its None fields too if
+    `in_frame`.
 
-    A count whose number is such a gap is missing, where one with no such field is 1.
+    A count event that loses its `value` or `total` this way is marked `missing`, since one with
+    neither field would count as 1.
     """
     if not isinstance(event, Mapping):
         return event
@@ -146,7 +148,8 @@ def arrow_array(values: Any) -> Any:
 
 
 def tabulated(records: Sequence[Mapping[Any, Any]], **first: Sequence[str]) -> Any:
-    """Build an Arrow table with the columns `first`, and then one for each key of the records."""
+    """Build an Arrow table from dictionaries, a row each and a column for each key. The keyword
+    arguments give text columns to put first."""
     columns = {name: pa.array(texts, pa.string()) for name, texts in first.items()}
     for key in dict.fromkeys(key for record in records for key in record):
         name = as_text(key) + "_" * (as_text(key).lower() in first)

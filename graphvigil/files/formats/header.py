@@ -50,7 +50,8 @@ class Header:
         return {key_of(name): at for at, name in reversed(list(enumerate(self.names)))}
 
     def place(self, role: str) -> int | None:
-        """Return the index of the column that has a role, or None."""
+        """Return the index of the column that serves as a `role`, such as `source` or `time`, by
+        the user's choice or a usual name. Return None if there is none."""
         places, usual = self._places, ALIASES.get(role, (role,))
         if role in EDGES:  # Beside `from` and `to`, a `source` is something else.
             usual = (*(p[role == "target"] for p in ENDS if {*p} <= places.keys()), *usual)
@@ -62,16 +63,18 @@ class Header:
         return self.names.index(name) if name in self.names else self._places.get(key_of(name))
 
     def names_outright(self, role: str) -> bool:
-        """Whether a column has the role's own name or the one that the user gave, and not an
-        alias."""
+        """Whether a column is named exactly as the `role`, such as `id`, or as the user chose for
+        it, and not merely by a recognised synonym."""
         return any(key_of(name) in self._places for name in (role, self.own.get(role, role)))
 
     def is_chosen(self, role: str) -> bool:
-        """Whether the user named a column for the role, and the header has that column."""
+        """Whether the user said, as with `--column`, which column serves as a `role` such as
+        `time`, and the header has that column."""
         return role in self.own and key_of(self.own[role]) in self._places
 
     def fits(self, layouts: Layouts) -> bool:
-        """Whether the header has all the roles of at least one of `layouts`."""
+        """Whether the header has a column for every role in at least one of `layouts`, each a set
+        of roles such as (`source`, `target`)."""
         layouts = [layout for layout in layouts if layout or len(self.names) > 1]
         return any(all(self.place(role) is not None for role in layout) for layout in layouts)
 

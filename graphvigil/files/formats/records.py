@@ -32,8 +32,8 @@ def lines_in(path: Path) -> Iterator[Chunk]:
 
 
 def records_in(path: Path, each: str | None = None) -> Iterator[Chunk]:
-    """Yield a file's records, or the items of their lists at `each`. A record's number is its line,
-    and an item's is its place among the items."""
+    """Yield a JSON file's records in chunks of (numbers, bytes), numbered by line. With `each`, the
+    path of a list in every record, yield those lists' items instead, numbered in sequence."""
     count = 1
     for numbers, records in _document(path) or lines_in(path):
         if not each:
@@ -49,7 +49,8 @@ def records_in(path: Path, each: str | None = None) -> Iterator[Chunk]:
 
 
 def _document(path: Path) -> list[Chunk]:
-    """Read a file that is one list, or one object over several lines. Any other gives nothing."""
+    """Read the records of a file that is a single JSON document: one list, or one object over
+    several lines. Return an empty list for any other file, such as JSON lines."""
     if not next((lines[0] for _, lines in lines_in(path)), b"}").endswith(b"}"):
         with suppress(InputError, *NOT_JSON):
             whole = msgspec.json.decode(read_utf8(path))

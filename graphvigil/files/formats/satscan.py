@@ -41,7 +41,8 @@ def cases(path: Path) -> dict[str, Text]:
 
 
 def is_cas(name: str) -> bool:
-    """Whether a file name is that of SaTScan's cases or controls, whose times go together."""
+    """Whether a file name is that of a SaTScan case or control file, `.cas` or `.ctl`. A scan
+    without time adds up such a file's rows of all times."""
     return name.lower().removesuffix(".gz").endswith((".cas", ".ctl"))
 
 

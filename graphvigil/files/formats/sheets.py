@@ -150,7 +150,8 @@ def _text(path: Path) -> Text:
 
 
 def not_read(name: str, kind: str) -> FormatError:
-    """Build the error for a file of a kind that no option would make readable."""
+    """Build the error that says that the file `name` is in an unsupported format, `kind`, and which
+    formats to use instead."""
     return FormatError(
         f"{name}: it is {kind}, which cannot be read here. Save a table as CSV, a workbook or "
         "Parquet, and a graph as an edge list or GraphML"

@@ -1,1 +1,2 @@
-"""From tables to a study: the map, periods, counts and expected counts of a one-off scan."""
+"""Builds the input of a one-off scan from tables: the graph, the time periods, and the observed and
+expected counts."""

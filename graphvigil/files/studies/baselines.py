@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class Baselines(NamedTuple):
-    """Expected counts by period and node, with a phrase for their source and a way to simulate."""
+    """Expected counts by period and node, a phrase that says how they were derived, and perhaps a
+    function that simulates counts under the null hypothesis."""
 
     expected: Array
     basis: str
@@ -61,7 +62,8 @@ class Expectations:
 
     @cached_property
     def labelled(self) -> Labelled | None:
-        """The Bernoulli model of a study with controls."""
+        """The Bernoulli null model fitted to the cases and controls, or None if the data has no
+        controls."""
         return self.controls and self.controls.labelled(self.counts, self.rows, self.left_out)
 
     @property
@@ -71,13 +73,15 @@ class Expectations:
         return stated or self.censuses is not None or self.counts.denominators is not None
 
     def at_risk(self) -> Array:
-        """Return the population of each cell, or 0 if it is left out, in the shape of the
-        counts."""
+        """Return the population at risk by period and node, in the shape of the counts, with 0
+        where the scan leaves the count out."""
         people = self._people.counted(self.rows, self.counts)
         return np.asarray((people * ~self.left_out).reshape(self.rows.shape))
 
     def baselines(self) -> Baselines | None:
-        """Return the expected counts, or None for values or p-values that come without any."""
+        """Compute the expected counts from the controls, a stated baseline, the permutation model
+        or the population, or else equal shares. Return None for measured values or p-values that
+        have no baseline."""
         settings, counted = self.settings, self.counts.role == "count"
         stated = next((rows for rows in self.tables if rows.table.has("baseline")), None)
         if not counted and (settings.permutation or self.censuses):
@@ -116,7 +120,8 @@ class Expectations:
 
     @property
     def _cover(self) -> Array:
-        """The share of a whole period that each cell's count covers."""
+        """By period and node, the fraction of a full period that the data covers, or 0 where the
+        scan leaves the count out."""
         exposure = self.timeline.exposure
         return np.asarray((exposure / exposure.max())[:, None] * ~self.left_out)
 

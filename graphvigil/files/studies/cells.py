@@ -16,7 +16,8 @@ from graphvigil.scoring.attributes import raw_value
 
 
 class PlacedRows:
-    """A table whose rows are each placed in a cell of an array by node, or by period and node."""
+    """A table together with each row's index in an array by node, or by period and node, so that
+    its columns can be gathered into such arrays."""
 
     def __init__(self, table: Table, ids: Coded, place: Mapping[str, int]) -> None:
         self.table = table
@@ -24,27 +25,31 @@ class PlacedRows:
         self.shape: tuple[int, ...] = (len(place),)
 
     def spread_over(self, periods: Array, count: int) -> None:
-        """Add an axis of `count` periods to the cells. `periods` gives that of each row."""
+        """Switch from indexing the table's rows by node to indexing them by period and node. There
+        are `count` periods, and `periods` gives each row's."""
         self.cells, self.shape = periods * self.shape[0] + self.places, (count, *self.shape)
 
     @property
     def filled(self) -> Array:
-        """Whether each cell has a row of the table."""
+        """A boolean array by node, or by period and node, that is true where the table has at least
+        one row."""
         return np.bincount(self.cells, minlength=math.prod(self.shape)).reshape(self.shape) > 0
 
     def summed(self, amounts: Array) -> Array:
-        """Add up one amount a row into the cells. A cell without a row gets NaN."""
+        """Sum `amounts`, one for each table row, into an array by node, or by period and node. An
+        element with no row is NaN."""
         sums = np.bincount(self.cells, amounts, math.prod(self.shape)).reshape(self.shape)
         return np.where(self.filled, sums, np.nan)
 
     def netted(self, amounts: Array, strata: Array) -> Array:
-        """Move the total of each cell and stratum, or 0 if it is negative, onto its first row."""
+        """Return `amounts` with the rows of each node, period and stratum summed onto the first of
+        them, and 0 in the rest. A negative sum becomes 0."""
         firsts = first_rows(grouped(strata, self.cells))
         return np.asarray(np.maximum(np.bincount(firsts, amounts, len(firsts)), 0))
 
     def once(self, name: str, values: Array) -> Array:
-        """Arrange a column's values by cell, or by node if they never change. Raises `InputError`
-        if two rows of one cell disagree."""
+        """Gather a column's `values` into an array by node, or by period and node if they vary over
+        time. Raises `InputError` if two rows of one node and period disagree."""
         known = ~np.isnan(values)
         for cells, shape in (self.places, self.shape[-1:]), (self.cells, self.shape):
             column = np.full(math.prod(shape), np.nan)
@@ -57,9 +62,9 @@ class PlacedRows:
 
 
 class LazyColumns(Mapping[str, Array]):
-    """The columns of a scan's tables by name, each read into an array only when asked for. Where
-    names clash, those that are `worked_out` win, and then those of the earlier table. Only a
-    coordinate that it lacks comes from a later one."""
+    """Maps the column names of a scan's tables to arrays, each read at its first use. If names
+    clash, a computed column in `worked_out` wins, and then the earlier table's. Only missing
+    coordinates are filled from later tables."""
 
     def __init__(self, tables: list[PlacedRows]) -> None:
         self._tables = tables

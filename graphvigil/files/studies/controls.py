@@ -15,15 +15,16 @@ from graphvigil.stream.detectors.scan.population import stratum_key
 
 
 class Controls(NamedTuple):
-    """The controls of a study: the table that has them, its rows' cells, and each row's number."""
+    """The control group of a case-control scan: its table, each row's node and period, and the
+    number of controls in each row."""
 
     counts: CountTable
     rows: PlacedRows
     amounts: Array
 
     def labelled(self, cases: CountTable, rows: PlacedRows, left_out: Array) -> Labelled:
-        """Fit the model in which any person of a stratum is as likely as another to be a case.
-        The cells that are `left_out` take no part."""
+        """Fit the Bernoulli null model to the cases and these controls: within a stratum, everyone
+        is equally likely to be a case. `left_out` marks the periods and nodes to exclude."""
         if bool(cases.strata) != bool(self.counts.strata):
             having, lacking = (cases, self.counts) if cases.strata else (self.counts, cases)
             raise lacking.table.error(f"it lacks the strata that {having.table.name} has")
@@ -40,8 +41,8 @@ class Controls(NamedTuple):
 def shared_periods(
     cases: CountTable, controls: CountTable, length: float | None, nodes: int
 ) -> tuple[Timeline, Array]:
-    """Return a timeline that spans two tables, with the periods of the cases' rows as its `rows`,
-    and the periods of the controls' rows."""
+    """Divide the time span of the cases and controls together into periods of `length`. Return the
+    timeline, whose `rows` are the cases' periods, and the period of each row of controls."""
     if np.isnan(controls.times.seconds).any() or not len(controls.table):
         raise controls.table.error("--over-time needs controls with times")
     count = len(cases.table)

@@ -33,7 +33,8 @@ _MOST = 100_000_000
 
 @dataclass(frozen=True)
 class People:
-    """The population at risk in a study, by stratum, census and node."""
+    """The population at risk in a one-off scan, by stratum (such as an age group), census date and
+    node."""
 
     numbers: Array
     """The number of people, by stratum, census and node."""
@@ -51,7 +52,8 @@ class People:
         return self._means(self.numbers.sum(axis=0))
 
     def counted(self, rows: PlacedRows, counts: CountTable) -> Array:
-        """Return `by_period` without the strata whose counts are suppressed."""
+        """Return the mean population by period and node, leaving out the strata whose case counts
+        are withheld there."""
         if not (self.layers and np.isnan(counts.amounts).any()):
             return self.by_period
         return np.asarray((self._means(self.numbers) * ~self._hidden(rows, counts)).sum(axis=0))
@@ -63,7 +65,8 @@ class People:
         return np.asarray(self.weights / spans @ people)
 
     def _hidden(self, rows: PlacedRows, counts: CountTable) -> Array:
-        """Mark, by stratum, period and node, the counts of which every row is suppressed."""
+        """Return a mask by stratum, period and node, true where the table has counts but all are
+        withheld or missing."""
         _check_size(counts.table, len(self.numbers) * (cells := np.prod(rows.shape)))
         hidden, gaps = np.zeros((len(self.numbers), cells), bool), np.isnan(counts.amounts)
         hidden[self.strata[gaps], rows.cells[gaps]] = True
@@ -71,8 +74,9 @@ class People:
         return hidden.reshape(len(hidden), -1, rows.shape[-1])
 
     def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Array) -> Standardised:
-        """Share each stratum's cases out by its population, over the cells that are not `left_out`
-        and in which its count is not suppressed."""
+        """Compute expected counts by indirect standardisation: share each stratum's cases among
+        periods and nodes by its population. Those marked in `left_out`, or whose count is withheld,
+        get no share."""
         numbers, weights = self.numbers, self.weights
         if (left_out & (self.by_period > 0)).any() or np.isnan(counts.amounts).any():
             kept = ~(self._hidden(rows, counts) | left_out)
@@ -110,7 +114,8 @@ def population_table(source: Any, options: TableSettings, *, timed: bool) -> Tab
 
 
 def from_censuses(people: PlacedRows, counts: CountTable, timeline: Timeline) -> People:
-    """Build the population at risk from a separate table, whose rows for one cell add up."""
+    """Build a scan's population at risk from a separate population table. Its rows for one node,
+    time and stratum add up."""
     table, (amounts, times) = people.table, _censuses(people.table)
     refuse_a_covariate_read_as_time(counts.table, len(strata_columns(table)))
     if np.ptp(times) and not counts.times.columns:
@@ -141,7 +146,8 @@ def _refuse_a_stratum_under_another_name(
 
 
 def read_census(source: Any, options: TableSettings) -> PopulationTable:
-    """Read a population table in the form that a live scan keeps."""
+    """Read a population table into a `PopulationTable`, of people by stratum, census date and node,
+    for a scan detector."""
     table = population_table(source, options, timed=True)
     (amounts, times), ids, layers = _censuses(table), table.ids("node"), strata_columns(table)
     names = list(dict.fromkeys(options.strata)) or [layer.name for layer in layers]
@@ -158,7 +164,8 @@ def read_census(source: Any, options: TableSettings) -> PopulationTable:
 
 
 def _censuses(table: Table) -> tuple[Array, Array]:
-    """Return the people and the time of each row. A bare year or month stands for its middle."""
+    """Return the population and the census time in each row of a population table. A bare year or
+    month stands for its middle."""
     amounts, times = amounts_in(table, "population"), read_times(table)
     table.refuse(np.isnan(amounts), lambda row: table.not_a_number(table["population"], row))
     parts = table.others(table["node"], table["population"], *times.columns)
@@ -232,10 +239,11 @@ def _by_census(
     sizes: tuple[int, int],
     repeated: bool = False,
 ) -> tuple[Array, Array]:
-    """Return the census times, and an array of people by stratum, census and node.
+    """Gather population rows into an array by stratum, census and node, and return the census times
+    and that array.
 
-    `sizes` are the numbers of strata and of nodes. The rows of one cell add up, or are averaged if
-    they are `repeated` readings of it.
+    `sizes` are the numbers of strata and of nodes. Rows for one element add up, or are averaged if
+    `repeated` says that each gives its whole population.
     """
     censuses, which = np.unique(times, return_inverse=True)
     censuses = censuses if len(censuses) else np.zeros(1)
@@ -256,7 +264,8 @@ def _filled(numbers: Array, given: Array, times: Array) -> Array:
 
 
 def _matched(counts: Table, people: Table, layers: list[Column]) -> tuple[Array, Array]:
-    """Number the strata of the counts and of the population alike, and return each row's number."""
+    """Give the strata that the `layers` columns define the same integer codes in a table of counts
+    and a population table. Return each table's codes by row."""
     codes = [np.zeros(len(counts) + len(people), int)]
     for layer in layers:
         places, names = joined("", [layer, people.named(layer.name) or layer]).coded

@@ -1,4 +1,5 @@
-"""The map and the numbers of one scan, read from tables."""
+"""Reads the input of a one-off scan from tables: the adjacency graph, and the observed and expected
+counts."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -67,13 +68,12 @@ def read_scan_data(
     settings: OneScan = _PLAIN,
     options: TableSettings = DEFAULTS,
 ) -> ScanData:
-    """Read the map and the counts of one stream, at one time or over time, for a one-off scan.
-
-    Each source is a path, a frame or a NetworkX graph.
+    """Read a one-off scan's adjacency graph and counts, at one time or over time. Each source is a
+    path, a frame or a NetworkX graph, and `stream` chooses one named series of counts.
 
     A node without a row counts 0. Without `counts`, the nodes or the boundaries have them. Without
-    `edges`, the boundaries say which nodes are adjacent, or else their coordinates do. The nodes
-    and periods are those of all the streams that this one is scanned `among`.
+    `edges`, the boundaries say which nodes are adjacent, or else their coordinates do. If the
+    stream is scanned jointly with those in `among`, the nodes and periods cover them all.
     """
     if population is not None and (settings.permutation or settings.baseline):
         flag = "--permutation" if settings.permutation else "--baseline"
@@ -141,8 +141,9 @@ def _placed(
     place: Mapping[str, int],
     settings: OneScan,
 ) -> tuple[PlacedRows, Timeline, Controls | None]:
-    """Place the counts in their periods and nodes, and any controls, which are among them or in a
-    table that is `compared`. The periods also cover the table that is `spanned`."""
+    """Assign each row of counts to its node and time period, and return those rows, the timeline
+    and any controls. Controls come from the table `compared`, or else from the counts' own. The
+    periods also cover the times in `spanned`."""
     rows, controls = PlacedRows(counted.table, counted.nodes, place), None
     if compared is not None:
         others = PlacedRows(compared.table, compared.nodes, place)
@@ -183,7 +184,9 @@ def _counts_table(
     mapped: Collection[str],
     areas: Boundaries | None,
 ) -> tuple[Table, Table | None]:
-    """Return the table that has the counts, and a node table of any cases at their own points."""
+    """Read a scan's table of counts from `source`, or without one take it from the node tables,
+    `facts`. Also return a node table for cases that have only coordinates and lie in no area, or
+    None."""
     if source is None:
         for table, role in ((t, role) for t in facts for role in _AMOUNTS if t.has(role)):
             own = replace(table, options=with_roles(options, node=table["id"].name))
@@ -208,7 +211,8 @@ def _counts_table(
 def _controls_table(
     source: Any, options: TableSettings, mapped: Collection[str], areas: Boundaries | None
 ) -> tuple[Table, Table | None]:
-    """Read the controls as counts: from a column `controls`, or else as the cases are read."""
+    """Read a case-control scan's controls as a table of counts: from a column `controls`, or else
+    as a table of cases is read. Also return a node table for any rows that are only points."""
     own = with_roles(options, count=options.columns.get("controls", "controls"), controls="none")
     with suppress(InputError):
         table, points = _counts_table(source, [], own, mapped, areas)
@@ -236,8 +240,8 @@ def _refuse_unknown_expectations(tables: list[Table], options: TableSettings) ->
 
 
 def _chosen(counts: CountTable, time: object, stream: str | None, over_time: bool) -> CountTable:
-    """Keep the counts of one stream, and of one time unless they are cases or all times are
-    wanted."""
+    """Filter a table of counts to the given `stream` and `time`, raising `InputError` if a needed
+    choice is missing. Without a `time`, a list of cases or a scan `over_time` keeps all times."""
     table = counts.table
     streams = sorted(set(counts.streams.names if counts.streams else ()) - {""})
     if stream not in streams and (stream or len(streams) > 1):
@@ -335,7 +339,8 @@ def _names(tables: list[PlacedRows], ids: list[str]) -> dict[str, str]:
 def _cases(
     counts: CountTable, rows: PlacedRows, timeline: Timeline, left_out: Array
 ) -> CaseIds | None:
-    """List the cases that have ids and are not in a cell that is `left_out`, in order of time."""
+    """Return the id, period and node of each case that has an id, in order of time, or None if the
+    table has no ids. Cases in the periods and nodes marked in `left_out` are skipped."""
     if counts.keys is None:
         return None
     ids = np.array(counts.keys.names, object)[counts.keys.codes]

@@ -1,4 +1,5 @@
-"""A study's periods, and how much of each the data covers."""
+"""Divides a one-off scan's data into time periods, and works out how much of each the data
+covers."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -35,9 +36,10 @@ _BUSY, _BUSY_ROWS = 20, 4
 
 @dataclass(frozen=True)
 class Timeline:
-    """The periods of a study, and the finer steps, such as days, in which its data comes.
+    """The time periods of a one-off scan, and the finer steps, such as days, in which its data is
+    reported.
 
-    Times are on the wall clock. Each step lies in one period, so a period that the data only partly
+    Times are local clock times. Each step lies in one period, so a period that the data only partly
     covers expects only that part.
     """
 
@@ -53,7 +55,7 @@ class Timeline:
 
     @property
     def exposure(self) -> Array:
-        """By period, the time that the data covers."""
+        """For each period of the scan, the number of seconds in it that the data covers."""
         return np.bincount(self._holding, self._covered, len(self.starts))
 
     @property
@@ -66,8 +68,8 @@ class Timeline:
 
     @property
     def last_days(self) -> list[str]:
-        """The last day of each period that the data covers, or for short periods the last second.
-        Numbered steps keep their numbers."""
+        """A label for the end of each period: the last day that the data covers, or for short
+        periods the last second. Times that are only step numbers keep their numbers."""
         if abs(self.starts).max() < 1e6 and self.length < DAY:
             return self.labels
         ends = np.append(self.starts[1:], self.steps[-1])
@@ -80,8 +82,8 @@ class Timeline:
         return f"{replace(self, starts=self.steps[:1]).labels[0]} to {self.last_days[-1]}"
 
     def weights(self, censuses: Array) -> Array:
-        """Return, by period and census, how much that census counts toward the period's
-        person-time."""
+        """Return a matrix by period and census that turns the populations at the times `censuses`
+        into each period's person-time, by interpolation."""
         shares = interpolation(censuses, (self.steps[:-1] + self.steps[1:]) / 2)
         weights = np.zeros((len(self.starts), len(censuses)))
         np.add.at(weights, self._holding, shares * self._covered[:, None])
@@ -187,7 +189,8 @@ def _at_even_steps(seconds: Array) -> Array:
 
 
 def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
-    """Return whether the data covers each step. An empty one between two busy ones is a gap."""
+    """Return, for each time interval between the boundaries `steps`, whether the counts cover it.
+    One with no rows between two with many counts is taken as missing data, with a warning."""
     own, count = np.searchsorted(steps, seconds, "right") - 1, len(steps) - 1
     rows = np.bincount(own, minlength=count)
     filled = rows > 0
@@ -205,7 +208,8 @@ def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
 
 
 def _step_of(times: Array) -> float:
-    """Infer the data's step: a unit of the calendar, or the longest time that divides its gaps."""
+    """Infer the data's reporting interval in seconds: a unit of the calendar, or the greatest
+    common divisor of the gaps between `times`."""
     if unit := calendar_unit(times):
         months = np.gcd.reduce(np.diff(_months(times)))
         return float(months * MONTH) if months in (3, 6) and len(times) > 3 else unit
@@ -213,7 +217,8 @@ def _step_of(times: Array) -> float:
 
 
 def _steps(times: Array, step: float, coarse: Array) -> Array:
-    """Return the edges of the steps that span the times, or `coarse` ones if they are too many."""
+    """Return the boundaries of intervals of `step` seconds that span the `times`. If they would be
+    too many, use the `coarse` boundaries instead."""
     if np.ptp(times) / step > _STEPS:
         return np.unique(np.r_[times[0], coarse[coarse > times[0]], times[-1] + step])
     own = Periods(step, float(times[0]))

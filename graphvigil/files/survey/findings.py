@@ -70,13 +70,15 @@ class Survey:
 
     @property
     def edges_recur(self) -> bool:
-        """Whether edges keep coming. If they stop long before the counts, they are a fixed map."""
+        """Whether timed edges keep arriving through most of the data's time span. If they stop long
+        before the counts do, they are taken as a fixed graph."""
         last = max(chain(self.edge_times, *self.count_times.values()), default=0)
         first = min(self.edge_times, default=0)
         return len(self.edge_times) > 1 and max(self.edge_times) - first > (last - first) / 2
 
     def note(self, batch: Batch) -> None:
-        """Add what a batch of events shows to the findings."""
+        """Update the facts that `init` gathers from a batch of events: the times of counts and
+        edges, node attributes, and reporting delays."""
         ops, times = np.where(batch["fault"] == ABSENT, batch["op"], -1), batch["time"]
         timed = ~np.isnan(times)
         for code in np.unique(batch["stream"][ops == COUNT]):

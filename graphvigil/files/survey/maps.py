@@ -1,4 +1,5 @@
-"""Guesses the source, with its `map`, that makes events of a system's own JSON records."""
+"""Guesses, for `init`, the source settings whose `map` converts another system's JSON log records
+to events."""
 
 import logging
 import re
@@ -24,7 +25,8 @@ _KIND = re.compile(r"(?i)_path|@stream|(.*\.)?(event|method|operation|log)[_.]?(
 
 
 def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
-    """Guess the `map`, and any `each`, for a file of JSON records."""
+    """Guess the source settings for a JSON log: the `map` from its records' fields to events, and
+    `each` if the records are wrapped in lists."""
     table = records_table(path, options, _SAMPLED)
     if not ("source" in options.columns or table.has(*COUNTS)):
         usual = [*map(table.get, EDGES)]
@@ -59,8 +61,9 @@ def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
 
 
 def _conditions(table: Table, whole: Array) -> dict[str, list[str]]:
-    """Build a rule's `when` from `--where`, and from the kinds of record that are `whole`: those
-    that have the fields which the rule needs."""
+    """Build the `when` filter of a guessed source `map`, as allowed values by field. It comes from
+    `--where`, and from the record types of the rows marked in `whole`, which have the fields that
+    an event needs."""
     when: dict[str, list[str]] = {}
     for test in table.options.where:
         if (column := table.named(test.column)) is not None:

@@ -122,8 +122,9 @@ def _guesses(
     options: TableSettings,
     ids: list[str],
 ) -> dict[str, Any]:
-    """Guess further settings for the first table that needs any, and log them. With those the
-    files are surveyed anew, so that the ids of one can show the place column of another."""
+    """Guess and log the table-reading options, such as column roles or the time unit, for the first
+    file that needs any. The caller then reads all files anew, so that the ids in one can reveal the
+    node column of another."""
     tables = [(path, kind, table) for path, kind, table in files if table is not None]
     dated = [table for _, kind, table in tables if kind == "nodes" and table.has("time")]
 

@@ -1,4 +1,5 @@
-"""Guesses, from names and values, the roles of the columns that the readers do not know."""
+"""Guesses from names and values which unrecognised columns hold a table's nodes, edge ends, counts
+and times."""
 
 import logging
 import re
@@ -35,8 +36,9 @@ _UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11, "s": -np.inf}
 
 
 def guessed_roles(table: Table, mapped: Callable[[], Set[str]], *, is_read: bool) -> dict[str, str]:
-    """Guess the columns of the roles that a table lacks, and log the guesses. `mapped` gives the
-    ids of the other files. `is_read` says that the table can be read without a guess."""
+    """Guess which columns hold a table's unrecognised edge ends, node, count or time. Log the
+    guesses, and return the column names by role. `mapped` gives the node ids of the other files.
+    `is_read` says that the table can be read without a guess."""
     roles: dict[str, Column] = {}
     is_counted = any(map(table.has, AMOUNTS))
     if not (table.has(*EDGES) or (is_read and is_counted and table.header.names_outright("node"))):
@@ -59,7 +61,8 @@ def guessed_roles(table: Table, mapped: Callable[[], Set[str]], *, is_read: bool
 
 
 def said(table: Table, roles: dict[str, Column]) -> dict[str, str]:
-    """Log guessed roles as the options that would give them, and return their columns' names."""
+    """Log guesses about what columns hold as the equivalent `--column ROLE=NAME` options, and
+    return the column names by role."""
     if roles:
         guesses = " ".join(option("column", f"{role}={c.name}") for role, c in roles.items())
         log.info("%s: guessed %s. If that is wrong, give your own.", table.name, guesses)
@@ -67,8 +70,9 @@ def said(table: Table, roles: dict[str, Column]) -> dict[str, str]:
 
 
 def named_ends(table: Table) -> dict[str, Column]:
-    """Find the columns that are named as a pair, like `fromId` and `toId`. Of several, take the one
-    that most rows have, then addresses, and then the one with the most ids."""
+    """Guess an edge table's `source` and `target` columns from paired names, like `fromId` and
+    `toId`. Of several pairs, prefer one that most rows fill, then addresses, and then the most
+    distinct ids."""
     pairs = [pair for pair in _named_pairs(table) if all(map(_may_be_ids, pair))]
     filled = [int((~(table.no_ids(a) | table.no_ids(b))).sum()) for a, b in pairs]
     usual = [pair for pair, rows in zip(pairs, filled, strict=True) if 2 * rows > max(filled)]
@@ -87,7 +91,9 @@ def _named_pairs(table: Table) -> Iterator[tuple[Column, Column]]:
 
 
 def _unnamed_ends(table: Table) -> dict[str, Column]:
-    """Find the only two columns of addresses, of names that both have, or of ids, in order."""
+    """Guess an edge table's `source` and `target` columns when no names pair up: two columns of
+    addresses, or else two that share values, or else two named as ids. Return nothing if several
+    pairs fit."""
     words = [c for c in table.columns if np.isnan(c.numbers()).all() and not looks_like_times(c)]
     words = [column for column in words if len(_ids(column)) > 2][:30]
     for pairs in (
@@ -101,7 +107,8 @@ def _unnamed_ends(table: Table) -> dict[str, Column]:
 
 
 def _place(table: Table, mapped: Set[str]) -> dict[str, Column]:
-    """Find the only column that mostly holds the map's ids: the `node`, or a node table's `id`."""
+    """Find the only column whose values are mostly among the known node ids, `mapped`. Return it
+    under the role `node`, or `id` in a node table, or else return nothing."""
     fitting = [c for c in table.columns if 2 * len(_ids(c) & mapped) > max(2, len(_ids(c)))]
     if len(fitting) != 1:
         return {}
@@ -112,8 +119,8 @@ def _place(table: Table, mapped: Set[str]) -> dict[str, Column]:
 
 
 def _may_hold_counts(table: Table, node: Column) -> bool:
-    """Whether a table has numbers, and one row for each place and time, as a list of cases seldom
-    has."""
+    """Whether a table looks like aggregated counts and not individual cases: it has a numeric
+    column, and only one row for each node and time."""
     keys = [node, *time_columns(table).values()]
     rows = np.stack([column.coded.codes for column in keys], axis=1)
     has_numbers = any(not np.isnan(column.numbers()).all() for column in table.others(*keys))

@@ -51,7 +51,8 @@ class Traffic:
         return TimedEdges(*map(np.concatenate, zip(*self._parts, strict=True)))
 
     def note(self, batch: Batch, rows: Array, ends: Array) -> None:
-        """Keep the timed ones of some rows of a batch. `ends` has their sources and targets."""
+        """Store the edges at these `rows` of a batch that have times, with any amounts, ports or
+        bytes, up to `MOST_EDGES`. `ends` has their sources and targets."""
         timed = np.flatnonzero(~np.isnan(batch["time"][rows]))[: MOST_EDGES - self.count]
         if not len(timed):
             return

@@ -30,9 +30,10 @@ _FORMULA_ERROR = r"#[A-Z][A-Z/0]+[!?]"
 
 
 def attributes_of(table: Table, columns: list[Column], *, strict: bool) -> list[Attribute]:
-    """Read columns as attributes. A cell that spoils a column of numbers is an error if `strict`.
+    """Read a table's columns as node or edge attributes, numeric or categorical. Text in a column
+    of numbers is an error if `strict`.
 
-    Otherwise it stays text and is pointed out, as the column may never be used.
+    Otherwise it stays text, with a warning, as the column may never be used.
     """
     if len(columns) > MAX_ATTRS:
         raise table.error(f"it has {len(columns):,} attributes, and may have at most {MAX_ATTRS:,}")

@@ -26,8 +26,8 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, coded: Coded, fields: int = 1) -> "Texts":
-        """Build from a `Coded` column, or from several `fields` end to end. An empty text is
-        absent."""
+        """Build `Texts` from a dictionary-encoded column, which may hold several `fields` end to
+        end. An empty text gets the code `ABSENT`."""
         names = np.array(coded.names, object)
         codes = coded.codes
         if "" in coded.names:
@@ -36,13 +36,14 @@ class Texts(NamedTuple):
 
     @classmethod
     def among(cls, codes: Array, distinct: Column, kept: Array) -> "Texts":
-        """Build from codes into a column of `distinct` texts. Those not marked in `kept` are
-        absent."""
+        """Build `Texts` from each row's index, `codes`, into a column of `distinct` texts. A text
+        not marked in `kept` gets the code `ABSENT`."""
         codes = np.where(kept[codes], codes, ABSENT)
         return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
 
     def into(self, texts: list[str], rows: Array | slice) -> Array:
-        """Add the texts of some rows to a batch's, and return their codes there."""
+        """Append the distinct strings that these `rows` use to the list `texts`, and return each
+        field's and row's index in that list."""
         codes = self.codes[:, rows].astype(np.intp)
         if (most := int(codes.max(initial=0))) > 32 * codes.size:
             used = np.unique(codes[codes != ABSENT])
@@ -66,7 +67,8 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
-    """The rows of one table as events. Arrays go by row, and fields by their names in `Batch`."""
+    """The rows of one table of nodes, edges or counts as events, held in arrays by row. Fields have
+    the names that they have in `Batch`."""
 
     name: str
     """The name of the table's file or argument, for messages."""
@@ -97,8 +99,8 @@ class Events:
         return not np.isnan(self.times).all()
 
     def refuse_steps_within(self, span: float | None) -> None:
-        """Refuse times that look like step numbers if, as seconds, one period or window of this
-        `span` would hold them all."""
+        """Raise `InputError` if the table's times look like step numbers (1, 2, 3) and, read as
+        seconds, would all fit in one period or window of `span` seconds."""
         if self.doubt and np.ptp(self.times) < (span or 0):
             raise InputError(f"{self.name}: its times look like {self.doubt}")
 

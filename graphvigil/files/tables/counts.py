@@ -78,10 +78,11 @@ class CountTable:
 
 
 def read_counts(table: Table, *, replacing: bool = False, once: bool = False) -> CountTable:
-    """Read a table of counts, applying `where`, `strata` and `cumulative`. Refuse doubtful sums.
+    """Read and check a table of counts, applying the options `where`, `strata` and `cumulative`.
+    Raise `InputError` if it is unclear which rows add up.
 
-    With `replacing`, a later row for a node and period replaces an earlier one. Counts that
-    are scanned `once` need no time, as long as nothing is added up.
+    With `replacing`, a later row for a node and period replaces an earlier one. With `once`, for a
+    one-off scan, counts need no time, as long as nothing is added up.
     """
     table = table.selected()
     table.refuse_a_last_row_of_sums()
@@ -141,7 +142,9 @@ def read_counts(table: Table, *, replacing: bool = False, once: bool = False) ->
 
 
 def refuse_a_covariate_read_as_time(counts: Table, covariates: int) -> None:
-    """Refuse a `.cas` file whose third column may be one of its population's `covariates`."""
+    """Raise `InputError` if a SaTScan `.cas` file's third column, read as a time, may really be a
+    covariate: its values are small, and the file has fewer `covariates` than the population
+    file."""
     fewer = is_cas(counts.name) and len(strata_columns(counts)) < covariates
     if fewer and (abs(read_times(counts).seconds) < 1e6).all():
         raise counts.error(
@@ -158,7 +161,8 @@ def strata_columns(table: Table) -> list[Column]:
 
 
 def amounts_in(table: Table, role: str) -> Array:
-    """Read a role's column as numbers, with NaN for suppressed ones. Refuse any out of range."""
+    """Read the column that serves as `role`, such as `count` or `population`, as numbers, with NaN
+    for withheld ones. Raise `InputError` for a number out of range."""
     low, high = {"p": (0, 1), "population": (0, 1e100)}.get(role, (-LARGEST, LARGEST))
     low = 0 if role in ("baseline", "denominator", "controls") else low
     numbers = table.numbers(table[role], SUPPRESSED)
@@ -203,10 +207,12 @@ def strata_of(layers: list[Column]) -> Coded | None:
 
 
 def refuse_a_node_of_sums(counts: CountTable, mapped: Callable[[], Collection[str]]) -> None:
-    """Refuse a node that is a sum of others, as a country's row is among its regions.
+    """Raise `InputError` if one node in a table of counts looks like a total of the others, as a
+    country's row is among its regions.
 
-    It is off the map, whose ids `mapped` gives. It has a name such as `Total`, or counts as much as
-    the map's nodes do, alone or with the rest that are off it. With no map, all others are on it.
+    Such a node is not among the graph's ids, which `mapped` gives. It has a name such as `Total`,
+    or counts as much as the graph's nodes do, alone or with the other unknown nodes. With no graph,
+    it is compared with all the others.
     """
     table, (codes, names) = counts.table, counts.nodes
     if table.of_graph or counts.is_line_list or not len(table):
@@ -284,8 +290,8 @@ def _numbers_the_rows(distinct: Column, rows: int) -> bool:
 
 
 def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -> None:
-    """Refuse two rows of one cell that both have a baseline: counts add up, but baselines do
-    not."""
+    """Raise `InputError` if two rows of one node, time, stream and stratum both state an expected
+    count: counts add up, but baselines do not."""
     if baselines is not None:
         stated = np.flatnonzero(~np.isnan(baselines))
         again = stated[first_rows(cells[stated]) != np.arange(len(stated))]

@@ -70,10 +70,11 @@ def refuse_two_rows_for_one_id(table: Table) -> None:
 def edge_events(
     table: Table, fields: Collection[str] = (), *, as_map: bool = False, bare: bool = False
 ) -> Events:
-    """Turn an edge table into events. Each column without a role becomes one of their `attrs`.
+    """Turn an edge table into events. Columns other than the ends, time, `op`, `type` and `key`
+    become the edges' attributes, unless `bare`.
 
-    The columns in `fields` are counted, and so must be numbers. Read `as_map`, the edges are
-    a graph that is simply there, and need no times. `bare` leaves out the `attrs`.
+    The columns in `fields` are summed by scans, and so must be numbers. With `as_map`, the edges
+    are a static graph, and need no times.
     """
     table = table.selected() if time_columns(table) and not as_map else table
     table.refuse_a_last_row_of_sums()
@@ -151,8 +152,8 @@ def _edge_keys(table: Table, ids: Coded) -> Column | None:
 
 
 def count_events(counts: CountTable, *, totals: bool = False) -> Events:
-    """Turn a table of counts into events. A `total` column, or with `totals` the `count` column,
-    replaces what the node had."""
+    """Turn a table of counts into count events. Those from a `total` column, or with `totals` from
+    the `count` column, replace the node's count for the period instead of adding to it."""
     totals = totals and not counts.is_line_list
     table, field = counts.table, "total" if totals or counts.role == "total" else "value"
     numbers = {
@@ -183,8 +184,8 @@ def graph_tables(
 ) -> list[Events]:
     """Read a node table and an edge table as events. Either may be None.
 
-    Where they are the input `alone`, and no map for other inputs, `where` chooses among the edges.
-    If they must be `timed`, their times are read as in a replay.
+    `alone` says that they are the whole input, not a starting graph for other files, so the `where`
+    filters apply to the edges. With `timed`, the edges' times are read as in a replay.
     """
     links = None
     if edges is not None:
@@ -232,8 +233,8 @@ def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()
 
 
 def _times_of_map(table: Table) -> Times:
-    """Read the times of a map's edges, if any. A NetworkX graph may have anything under `time`,
-    such as a travel time, so there it may fail."""
+    """Read the times, if any, of a static graph's edges. A NetworkX graph may have anything under
+    `time`, such as a travel time, so its edges get no times if they cannot be read."""
     with suppress(*[InputError] * table.of_graph):
         return read_times(table) if table.has("time") else _untimed(table)
     return _untimed(table)

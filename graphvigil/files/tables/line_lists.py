@@ -60,7 +60,8 @@ def is_line_list(table: Table) -> bool:
 
 
 def read_counted(table: Table, **how: bool) -> CountTable:
-    """Read a line list or a table of counts. `how` is passed on to `read_counts`."""
+    """Read a table with one case a row, or one of aggregated counts, as a `CountTable`. `how` is
+    passed on to `read_counts`."""
     if is_line_list(table):
         return _read_cases(table)
     counts = read_counts(table, **how)
@@ -71,8 +72,8 @@ def read_counted(table: Table, **how: bool) -> CountTable:
 
 
 def warn_of_unread(counts: CountTable, used: Collection[str] = ()) -> None:
-    """Name the columns that play no part, but tell rows of one node apart, as a stratum, a stream
-    or a denominator would. Those with the names in `used` are read by something else."""
+    """Warn of unused columns in a table of counts that may matter, since they tell one node's rows
+    apart as a stratum, a stream or a denominator would. The columns named in `used` are exempt."""
     if not counts.unread:
         return
     table, first = counts.table, first_rows(counts.nodes.codes)
@@ -108,8 +109,8 @@ def _statuses(table: Table) -> Column | None:
 
 
 def place_column(source: Any, options: TableSettings, ids: Collection[str]) -> str | None:
-    """Find the one column that holds the map's ids, in a dated table with no `node` and no
-    count."""
+    """Return the name of the only column whose values are all among the graph's node `ids`, in a
+    dated table with no `node` and no count column. Otherwise return None."""
     if "node" in options.columns:
         return None
     try:

@@ -22,7 +22,8 @@ _REMARK = re.compile(r"\s+#(\s.*)?$")
 
 
 def read_list(path: Path, column: str | None = None) -> WatchList:
-    """Read the entries under the header `column`, or else `id`, or else in the first column."""
+    """Read a watch list from a file: the entries under the header `column`, or else `id`, or else
+    in the first column."""
     sheet = next(iter(sheets_in(path).values()))
     try:
         cells = _cells(path, sheet, column) if isinstance(sheet, Text) else _column(sheet, column)
@@ -74,8 +75,8 @@ def _uncommented(line: str) -> str:
 
 
 def _is_plainly_a_header(text: Text, start: TableStart) -> bool:
-    """Whether a line with `id` in it is no entry and no comment: it comes first, or has columns, as
-    the lines below it do."""
+    """Whether the line with `id` at `start` of a watch-list file is a header, and not an entry or a
+    comment: it is the first line, or is split into columns as the lines below it are."""
     below = "".join(text.top[start.line :][:20]).strip() or start.delimiter
     parted = len(start.header.names) > 1 and start.delimiter in below
     return start.delimiter != " " and (parted or (start.line == 1 and len(start.header.names) == 1))

@@ -1,4 +1,4 @@
-"""Gives a node to each row of a line list that has only coordinates for its places."""
+"""Assigns a node to each row of a table of cases that are located only by coordinates."""
 
 import logging
 from collections.abc import Callable
@@ -27,7 +27,8 @@ Areas = Callable[[], Boundaries | None]
 
 
 def read_points(source: Any, options: TableSettings, refusal: InputError) -> Table:
-    """Read a table that has only coordinates for its places, or else raise an earlier `refusal`."""
+    """Read a table whose rows are located by coordinates and have no node column. If it is no such
+    table, raise `refusal`, the error from an earlier attempt to read it."""
     with suppress(LayoutError):
         table = read_table(source, *COORDINATE_PAIRS, options=options, name="counts")
         if has_only_points(table):
@@ -53,7 +54,7 @@ def describes_cases(table: Table) -> bool:
 
 
 def lists_cases(table: Table) -> bool:
-    """Whether a table of points is one of dated cases, where it might also be a node table."""
+    """Whether a table with coordinates lists dated cases, one a row, and not nodes."""
     return is_dated(table) and (describes_cases(table) or not table.has("id"))
 
 

@@ -46,7 +46,8 @@ class LayoutError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Named columns of equal length. A role, such as `source`, stands for its column."""
+    """An input table: named columns of equal length, and each row's line for error messages.
+    Indexing it by a role, such as `source` or `time`, gives the column that serves as that."""
 
     name: str
     """The name of the table's file or argument, for messages."""
@@ -66,16 +67,19 @@ class Table:
 
     @cached_property
     def header(self) -> Header:
-        """The columns' names, and their roles."""
+        """The table's `Header`, which has the columns' names and finds the column for a role such
+        as `source` or `time`."""
         own = dict[str, str](self.options.columns.items()) | (_OF_GRAPH if self.of_graph else {})
         return Header([column.name for column in self.columns], own)
 
     def has(self, *roles: str) -> bool:
-        """Whether there is a column for each role."""
+        """Whether the table has a column that serves as each of `roles`, such as `source` or
+        `time`."""
         return self.header.fits([roles])
 
     def get(self, role: str) -> Column | None:
-        """Return the column that has a role, or None."""
+        """Return the column that serves as `role`, such as `source` or `time`, by the user's choice
+        or a usual name. Return None if there is none."""
         return None if (at := self.header.place(role)) is None else self.columns[at]
 
     def __getitem__(self, role: str) -> Column:
@@ -94,7 +98,8 @@ class Table:
         return [column for column in self.columns if column.name not in names]
 
     def with_roles(self, **names: str | None) -> "Table":
-        """Return the table with columns given roles, as by `--column`. None takes that back."""
+        """Return a copy of the table in which each named column serves as its keyword's role, as
+        with `--column ROLE=NAME`. None removes such a choice."""
         return replace(self, options=with_roles(self.options, **names))
 
     def with_column(self, new: Column) -> "Table":
@@ -109,7 +114,8 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows])
 
     def selected(self) -> "Table":
-        """Return the rows that meet `where`. Refuse a value that its column never has."""
+        """Return the table filtered by its `--where` options. Raise `InputError` if one asks for a
+        value that its column never has, or no row is left."""
         for test in self.options.where:
             column = self.named(test.column)
             if test.equal and column is not None and test.value not in column.coded.names:
@@ -120,8 +126,8 @@ class Table:
         return self.take(kept)
 
     def meeting(self, where: Sequence[RowFilter]) -> Array:
-        """Mark the rows that meet the conditions on the table's own columns. Several values for one
-        column are alternatives."""
+        """Return a mask of the rows that pass the `where` filters, ignoring those on columns that
+        the table lacks. Several values for one column are alternatives."""
         kept = np.ones(len(self), bool)
         for column in self.columns:
             if tests := [test for test in where if self.named(test.column) is column]:
@@ -194,7 +200,8 @@ class Table:
         return Coded(codes, names)
 
     def no_ids(self, column: Column) -> Array:
-        """Mark the cells of a column that stand for no id, such as `-`. A graph's ids all count."""
+        """Return a mask of the column's cells that hold no node id, such as `-`. In a table made
+        from a graph, only empty cells do."""
         codes = {*NO_ID, *(code for code in self.options.missing if not code.isdecimal())}
         return column.empty if self.of_graph else column.matches("|".join(map(re.escape, codes)))
 
@@ -208,7 +215,7 @@ class Table:
         return numbers
 
     def not_a_number(self, column: Column, row: int) -> str:
-        """Word the error for a cell that should be a number."""
+        """Return the error message for a cell that should be a number but is not."""
         text = column.at(row)[:40]
         remedy = f"; if it means no value, give {option('missing', text)}"
         remedy *= not re.fullmatch(MISSING, text)
@@ -262,7 +269,8 @@ class Table:
 def read_table(
     source: Any, *layouts: Collection[str], options: TableSettings = DEFAULTS, name: str = ""
 ) -> Table:
-    """Read from a file, data frame or graph the table that has all the roles of one of `layouts`.
+    """Read a `Table` from a file, data frame or graph. It must have all the columns of one of
+    `layouts`, each a set of roles such as (`source`, `target`).
 
     `name` is what messages call a source that is no file.
     """
@@ -273,7 +281,8 @@ def read_table(
 
 
 def with_roles(options: TableSettings, **names: str | None) -> TableSettings:
-    """Return the options with columns given roles, as by `--column`. None takes that back."""
+    """Return table-reading options in which each named column serves as its keyword's role, as with
+    `--column ROLE=NAME`. None removes such a choice."""
     columns = dict[str, str | None](options.columns.items()) | names
     return options.model_copy(update={"columns": {r: name for r, name in columns.items() if name}})
 
@@ -284,7 +293,8 @@ def name_of(source: Any, name: str) -> str:
 
 
 def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: str) -> Table:
-    """Build a table from the one sheet whose columns fit one of `layouts`."""
+    """Build a `Table` from the only one of a file's sheets that has the columns of one of
+    `layouts`, dropping blank rows and notes. Raise `InputError` if none or several do."""
     found = {title: _header(sheet, layouts, options) for title, sheet in sheets.items()}
     fitting = {title: start for title, start in found.items() if start is not None}
     if len(fitting) > 1:
@@ -325,7 +335,8 @@ def table_among(sheets: Sheets, layouts: Layouts, options: TableSettings, name: 
 
 
 def _without_codes(table: Table) -> Table:
-    """Write `NA` for each `missing` code in a table's values. Ids, times and strata stay."""
+    """Replace the user's codes for missing values, such as -99, by `NA` in a table's cells. Columns
+    of ids, times and strata stay as they are."""
     if not table.options.missing:
         return table
     codes = "|".join(re.escape(code) + r"([.,]0+)?" for code in table.options.missing)
@@ -336,9 +347,10 @@ def _without_codes(table: Table) -> Table:
 
 
 def _named(columns: list[Column], options: TableSettings) -> Iterator[Column]:
-    """Yield the columns that have names, passing over one without, such as a row index.
+    """Yield the columns that have names, skipping one without, such as a row index.
 
-    But words or dates beside counts or edges may tell rows apart, and go by the column's number.
+    In a table of counts or edges, an unnamed column of words or dates may tell rows apart, so it is
+    kept, named by its number.
     """
     is_long = Header([column.name for column in columns], options.columns).fits((EDGES, COUNTS))
     for number, column in enumerate(columns, 1):
@@ -378,7 +390,8 @@ def _no_header(sheet: Any, layouts: Layouts, name: str) -> InputError:
 
 
 def advice(layouts: Layouts, names: Sequence[str] = ()) -> str:
-    """Word the advice on using `--column` to give columns the roles of one of `layouts`."""
+    """Return a hint for an error message that lists a table's column `names`, and the `--column
+    ROLE=NAME` options that would supply one of the required sets of columns, `layouts`."""
     ways = (" ".join(f"--column {role}=NAME" for role in layout) for layout in layouts)
     has = f"Its columns are {listed([name for name in names if name], 20)}. " * any(names)
     return f"{has}For columns of other names, give {', or '.join(ways)}"

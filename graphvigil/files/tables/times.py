@@ -1,4 +1,5 @@
-"""The times of a table's rows, from one column or from those of a calendar."""
+"""Reads the time of each row of a table, from one column or from several such as `year` and
+`week`."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -114,8 +115,9 @@ def read_times(table: Table) -> Times:
 
 
 def _format_of(table: Table, column: Column) -> str | None:
-    """Return `date_format`, unless this column is plainly in ISO 8601 or Unix seconds instead, as
-    that of another table may be."""
+    """Return the `date_format` pattern with which to read a time column. Return None if there is
+    none, or if the column is plainly in ISO 8601 or Unix seconds instead, as the option may be
+    meant for another table."""
     if not (pattern := table.options.date_format) or column.is_moment:
         return None
     with suppress(DateError):
@@ -191,7 +193,9 @@ def _numbers(table: Table, column: Column) -> Array | None:
 
 
 def _doubt(table: Table, name: str, numbers: Array) -> str:
-    """Refuse times that look like a calendar's numbers, and word the doubt about step numbers."""
+    """Check numeric times that would be read as Unix seconds. Raise `InputError` if they look like
+    years, weeks or spreadsheet days. Return a warning's text if they look like step numbers, or
+    else an empty one."""
     low, high = numbers.min(), numbers.max()
     whole, seconds = (numbers % 1 == 0).all(), "or give --time-unit s if they are seconds"
     months = f"give --date-format %Y%m for months, {WEEKS}"
@@ -231,7 +235,9 @@ def _moments(table: Table, column: Column) -> tuple[Array, Array]:
 def _spelled(
     table: Table, days: Column, clocks: Column | None, read: Callable[[str], float] | None = None
 ) -> tuple[Array, Array]:
-    """Add up dates and times of day. Each date is `read` alone, or else as its column shows."""
+    """Parse a column of dates and an optional one of times of day. Return each row's Unix seconds,
+    and whether it lacks a zone. Dates are parsed by `read`, or else in the format that the whole
+    column shows."""
 
     def read_all(texts: list[str]) -> Iterable[float]:
         return map(read, texts) if read else dates.read_dates(texts, table.options.weeks).values()

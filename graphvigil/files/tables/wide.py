@@ -28,7 +28,8 @@ _DATED = re.compile(r"\d+[-/.]\d+")
 def long_or_wide(
     source: Any, *layouts: Collection[str], options: TableSettings, name: str = ""
 ) -> Table:
-    """Read a table of one of `layouts`, or else a line list, or wide counts as one count a row."""
+    """Read a table that has the columns of one of `layouts`, or has one case a row. A wide table of
+    counts, with a column for each node or date, is converted to one count a row."""
     if isinstance(source, Table):
         return source
     name = name_of(source, name)
@@ -99,7 +100,8 @@ def with_populations(table: Table) -> Table:
 
 
 def _melted(table: Table, counted: list[Column], role: str, amount: str = "count") -> Table:
-    """Make a row of each filled cell in the `counted` columns, with the column's name as `role`."""
+    """Unpivot a wide table: each filled cell in the `counted` columns becomes a row, with its
+    column's name under `role` and its value under `amount`."""
     table = table.selected()
     table.refuse_a_last_row_of_sums()
     counted = [c for c in table.columns if c.name in {column.name for column in counted}]

@@ -13,10 +13,12 @@ from graphvigil.scanstats.surveillance.control import FAST, SLOW
 
 
 def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]:
-    """Put late counts into their periods, and yield each that needs scanning again, oldest first.
+    """Add late counts to their closed periods, and yield each period that needs scanning again,
+    oldest first.
 
-    One in the guard band has taught nothing for good, and is simply fitted again. An older one
-    corrects the levels once the caller has had its look, since an incident may claim it.
+    A period too recent to have been learnt for good is simply fitted again. An older one corrects
+    the nodes' levels only after the caller has scanned it, since an incident may account for its
+    counts.
     """
     kept = {row.period: row for row in baseline.rows}
     guarded = baseline.rows[-baseline.guarded].period
@@ -50,7 +52,8 @@ def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]
 
 
 def _put(row: Row, change: Late) -> bool:
-    """Write late counts into a period. Returns whether any rose, or a baseline was stated."""
+    """Write late counts into a closed period. Returns whether any count rose, or the late data gave
+    an expected count."""
     nodes, added = change.nodes, np.isnan(change.before)
     after = np.where(added, row.counts[nodes] + change.after, change.after)
     gained = bool((after > row.counts[nodes]).any())
@@ -67,7 +70,8 @@ def _put(row: Row, change: Late) -> bool:
 
 
 def _rebuilt(design: Design, baseline: Baseline, change: Late) -> Row:
-    """Rebuild a period that is no longer kept, from its late counts and today's slow levels."""
+    """Rebuild the record of a period that is no longer kept, from the counts that late events have
+    changed and the nodes' present long-run levels."""
     control, newest, calendar = design.control, baseline.rows[-1], change.calendar
     usual = baseline.common.expect(control, calendar, ())[0].usual
     past = baseline.past.get(calendar.period, Past(usual, True, change.nodes[:0]))

@@ -61,8 +61,8 @@ class Common:
 
     @property
     def bias(self) -> float:
-        """The factor that makes up for the outliers left out of totals. Without it, levels would
-        drift."""
+        """A factor of at least 1 on the total count of all nodes, which makes up for the outliers
+        left out of that total. Without it, the learnt levels would drift."""
         credit = 10.0
         return max(1.0, float((self.fits[0] + credit) / (self.fits[1] + credit)))
 
@@ -70,8 +70,8 @@ class Common:
         self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, fitted / self.bias]
 
     def spread(self, reference: int) -> float:
-        """Return the variance of the log common level around a reference, beyond the counts'
-        noise."""
+        """Return the variance of the log of the level that all nodes share, beyond the counts'
+        noise. `reference` says around what: the fast forecast, or the slow level."""
         return max(0.0, float(self.errors[0, reference] / self.errors[1, reference]))
 
     def expect(
@@ -86,18 +86,19 @@ class Common:
         return Outlook(float(fast) * seasonal, float(slow) * seasonal, seasonal), guesses
 
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
-        """Move the forecast common level toward what the period's counts show, if several nodes
-        do."""
+        """Return the level that all nodes share in a period: the forecast, moved toward the
+        observed `ratio` of counts to means as far as several nodes support that."""
         spread = self.spread(FAST)
         variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
         gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
         return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)
 
     def limits(self, control: Control, calendar: Calendar, outlook: Outlook, ratio: Ratio) -> Array:
-        """Return the highest common level that is ordinary, by each reference.
+        """Return the highest level, shared by all nodes, that is still ordinary in a period: one
+        limit for the fast forecast, and one for the slow reference.
 
-        A return to the usual level always is, and so is what this hour has brought on two of the
-        last days, or on the only one.
+        A return to the usual level is always ordinary, and so is a level that this hour has reached
+        on two of the last days, or on the only one.
         """
         reach = [math.exp(control.ordinary * math.sqrt(self.spread(r))) for r in (FAST, SLOW)]
         fast = max(outlook.forecast * reach[FAST], outlook.usual)

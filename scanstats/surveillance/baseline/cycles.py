@@ -116,8 +116,8 @@ class Cycle:
         return int(calendar.phases[self.phase] * self.sums.shape[1])
 
     def _noise(self, dispersion: Array) -> Array:
-        """Cap the dispersion used for shrinking: a cycle not yet learnt inflates it, and would be
-        hidden."""
+        """Return the counts' dispersion, capped for use in shrinking seasonal factors. A cycle not
+        yet learnt inflates the dispersion, and would otherwise be shrunk away."""
         return np.asarray(np.minimum(dispersion, 1 + self.level[0] / (1 + _TURNS * self.periods)))
 
 
@@ -130,11 +130,12 @@ def teach(
     noise: Array,
     claimed: tuple[Array | float, Array | float] = (0.0, 0.0),
 ) -> None:
-    """Update several cycles with a period's counts, each with what the others leave unexplained. A
-    cycle starts to learn only once the shorter ones have turned.
+    """Update the daily, weekly and yearly seasonal factors with a period's counts, each with what
+    the others leave unexplained. A cycle starts to learn only once the shorter ones have seen a
+    whole turn.
 
-    The year also learns the counts and exposures that incidents have `claimed`, or a season that
-    had once raised an alert would do so every year.
+    The year also learns the counts and exposures that incidents account for, `claimed`, or a season
+    that had once raised an alert would do so every year.
     """
     factors = [cycle.factors(calendar, noise) for cycle in cycles]
     for i, cycle in enumerate(cycles):

@@ -1,4 +1,4 @@
-"""How much more than Poisson counts the real ones vary."""
+"""Estimates overdispersion: how much more the real counts vary than Poisson counts would."""
 
 from dataclasses import dataclass, field
 
@@ -34,7 +34,8 @@ class Dispersion:
 
     @property
     def batch(self) -> float:
-        """The dispersion at a mean of 0, which is how many are typically counted at a time."""
+        """The typical amount that is counted at a time, such as one case or a flow's bytes. It is
+        the variance-to-mean ratio at a mean of 0."""
         return float(1 + self.terms[0])
 
     def of(self, control: Control, means: Array) -> Array:

@@ -12,9 +12,10 @@ from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_
 
 
 def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
-    """Add a period that has just closed as a row. No later period has any say in it.
+    """Compute the expected counts of a period that has just closed, add it to the baseline's recent
+    periods, and return its record. No later period affects them.
 
-    Raises `ScanError` if it can have no expected counts.
+    Raises `ScanError` if the period can have no expected counts.
     """
     control, lags, learnt = design.control, design.rhythm.lags, design.source == "learnt"
     people = np.nan_to_num(seen.population)
@@ -163,7 +164,8 @@ def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed)
 
 
 def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
-    """Return the nodes' levels in proportion to population, or to their recent totals.
+    """Return each node's expected level as a share of the total, in proportion to its population or
+    to its recent counts.
 
     The latter is the space-time permutation model (Kulldorff and others, 2005). The levels sum as
     the learnt ones do.
@@ -201,10 +203,11 @@ def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Array, bas
 
 
 def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
-    """Set the total count and the total expectation from which the common level learns a period.
+    """Compute a period's weighted totals of counts and of expected counts, from which the level
+    that all nodes share is learnt, and store them in `row`.
 
-    The common level is that of the many, so nodes in an incident or far from the others have no say
-    in it, and large nodes little more than the average one that counts.
+    That level is the majority's, so nodes in an incident or far from the others have no say in it,
+    and large nodes little more than the average one that counts.
     """
     forecast, counts = row.outlook.forecast, np.maximum(row.counts, 0)
     taught = row.taught & (baseline.now.proven | (row.number < control.settled))

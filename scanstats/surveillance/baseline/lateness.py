@@ -1,4 +1,5 @@
-"""What share of each node's counts has usually come, so many periods after their own closed."""
+"""Learns reporting delays: the share of each node's counts that has usually arrived so many periods
+after their own period closed."""
 
 from dataclasses import dataclass, field
 

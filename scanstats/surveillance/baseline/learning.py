@@ -12,9 +12,10 @@ from graphvigil.scanstats.surveillance.counts import ceiling, sizes_of
 
 
 def learn(design: Design, baseline: Baseline, watched: Array) -> None:
-    """End the newest period, and learn for good the one that now leaves the guard band.
+    """Update the baseline at the end of a period, and learn for good the period that now leaves the
+    guard band: the latest periods, which the long-run levels leave out.
 
-    The `watched` nodes are in incidents. A young scan has a narrower band.
+    `watched` marks the nodes in incidents. A young scan has a narrower band.
     """
     control, rows = design.control, baseline.rows
     for row in rows[-baseline.guarded :]:
@@ -42,7 +43,8 @@ def learn(design: Design, baseline: Baseline, watched: Array) -> None:
 
 
 def _learn_newest(design: Design, baseline: Baseline, row: Row, watched: Array) -> None:
-    """Learn what cannot wait for the guard band: recurring peaks, forecast errors and delays."""
+    """Learn recurring peaks, forecast errors and reporting delays from the newest period. Unlike
+    the long-run levels, these cannot wait until it is a few periods old."""
     control, lags, common = design.control, design.rhythm.lags, baseline.common
     means, counts, now = baseline.due(FAST, row), row.counts, baseline.now
     noise = baseline.dispersion(control, FAST, means)

@@ -1,4 +1,5 @@
-"""The levels of many series of counts, at several speeds."""
+"""Moving averages with short and long memories, which estimate the levels of many series of
+counts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,8 +53,8 @@ class Levels:
         self._add(self.sums, lesson)
 
     def revise(self, counts: Array, exposures: Array, age: int) -> None:
-        """Correct the averages by more counts and exposures for the period learnt `age` before the
-        last."""
+        """Correct the moving averages for late data, by adding `counts` and `exposures` to the
+        period that was learnt `age` periods before the last."""
         self.sums += np.array([counts, exposures])[:, None] * (1 - self.rates[:, None]) ** age
         np.maximum(self.sums, 0, out=self.sums)
 
@@ -72,11 +73,12 @@ class Levels:
         self.sums[..., fallen] = self.sums[:, :1, fallen]
 
     def guesses(self, guarded: Iterable[Lesson], prior: Array | float, credit: float) -> Array:
-        """Forecast each series at every speed, and last by a damped trend, with the `guarded`
-        periods.
+        """Return several forecasts of each series, a row each: one for each moving average, and
+        last a damped trend. They include the `guarded` periods, which are too recent to have been
+        learnt for good.
 
-        Each speed is shrunk toward the next slower. A fall is not continued below the newest count,
-        as it may have been a step.
+        Each average is shrunk toward the next slower. A fall is not continued below the newest
+        count, as it may have been a step.
         """
         sums, newest = self.sums.copy(), Lesson(np.zeros(1), np.zeros(1), 0)
         for newest in guarded:
@@ -98,8 +100,8 @@ class Levels:
         return np.asarray((weights * guesses).sum(axis=0) / weights.sum(axis=0))
 
     def judge(self, control: Control, guesses: Array, lesson: Lesson, sizes: Array) -> None:
-        """Record the loss of each of the `guesses` on a period, under negative binomials of
-        `sizes`."""
+        """Record how badly each forecast in `guesses` predicted a period's counts, as its deviance
+        under negative binomials of `sizes`. These losses weight later forecasts."""
         self.losses *= 1 - 2 / control.spread_memory
         for losses, guess in zip(self.losses, guesses, strict=True):
             loss = deviance(lesson.counts, guess * lesson.exposures, sizes)

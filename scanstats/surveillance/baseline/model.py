@@ -35,13 +35,15 @@ class Design(NamedTuple):
 
     @property
     def learns_levels(self) -> bool:
-        """Whether counts are judged against the nodes' own levels, and so by both references."""
+        """Whether counts are judged against levels learnt from each node's own history, and so
+        against both a fast forecast and a slow reference."""
         return self.adjusted and self.source == "learnt"
 
     @property
     def first_scanned(self) -> int:
-        """The periods that are learnt before any is scanned. That takes the whole warm-up for a
-        test that cannot widen, and for periods within a day, where no width covers the morning."""
+        """The number of periods that a live scan learns before it scans any. That is the whole
+        warm-up if the test cannot allow for uncertain levels, or if periods are shorter than a day,
+        where no allowance covers the morning's rise."""
         early = self.learns_levels and len(self.rhythm.cycles) < 2
         return self.control.first_scanned if early else self.control.warm_up
 
@@ -80,13 +82,13 @@ class Pass:
 
 @dataclass
 class Baseline:
-    """Expected counts by two references: a fast forecast, and a slow one behind a guard band.
+    """The model of the counts to expect at each node. It gives two references: a fast forecast, and
+    a slow level that leaves out the latest periods, the guard band.
 
     The fast one follows seasons and waves, and so would follow a growing outbreak too. The slow one
-    learns a period only once it has left the guard band, by when an incident has had time to claim
-    it (Noufaily and others, 2013).
-
-    Each period goes through `expecting.expect`, `amending.amend` and `learning.learn`.
+    learns a period only once it has left the guard band, by when an incident has had time to
+    account for it (Noufaily and others, 2013). Each period goes through `expecting.expect`,
+    `amending.amend` and `learning.learn`.
     """
 
     levels: Levels
@@ -129,8 +131,8 @@ class Baseline:
         return cls(Levels.new(control.memories), cycles, Common.new(control, rhythm))
 
     def reindex(self, control: Control, sources: Array, targets: Array) -> None:
-        """Take the nodes in a new order. `sources` are their former places, or -1 for new ones,
-        and `targets` the reverse.
+        """Reorder all the arrays by node, after nodes have come or gone. `sources` has each node's
+        former index, or -1 for a new one, and `targets` is the reverse.
 
         A new node starts at the level that others have kept up after they first counted.
         """
@@ -171,8 +173,9 @@ class Baseline:
         return np.asarray(sampling + control.widening * youth)
 
     def learn_claimed(self, nodes: Array) -> None:
-        """Learn some nodes' claimed counts in the guard band after all, as shares of each period's
-        total. The rise that they were claimed for has turned out to be everywhere."""
+        """Learn these nodes' recent counts after all, which were left out as part of an incident.
+        Their rise has turned out to be everywhere, so they are learnt as shares of each period's
+        total."""
         for row in self.rows[-self.guarded :]:
             exposures, claimed = row.base * ~row.unknown, np.zeros(len(row.counts), bool)
             claimed[nodes], counts = row.reported[nodes], np.maximum(row.counts, 0)
@@ -180,13 +183,15 @@ class Baseline:
             self.levels.revise(counts * claimed, exposures * claimed * common, 0)
 
     def accept_everywhere(self, control: Control) -> None:
-        """Make the common level of the last periods the usual one from now on."""
+        """Accept a lasting rise of all nodes as normal: the level that they shared in the last
+        periods becomes the usual one."""
         recent = [row.turned_out / row.outlook.seasonal for row in self.rows[-control.guard :]]
         sums = self.common.levels.sums
         sums[0] = sums[1] * np.median(recent)
 
     def resume(self, design: Design) -> None:
-        """Set the working values again for a second look at the periods that have been learnt."""
+        """Rebuild the working values in `now` for the newest period, so that periods which have
+        already been learnt can be scanned again."""
         control, newest = design.control, self.rows[-1]
         batch, rates = self.spreads[FAST].batch, ~np.isnan(self.denominators)
         doubt = self.doubt(control, self.levels.prior(control, batch, rates)[1], newest.number)
@@ -203,8 +208,8 @@ class Baseline:
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array
     ) -> Row:
-        """Build a period's row from the nodes' `levels`, not yet fitted to its counts (NaN if
-        missing)."""
+        """Build the record of one period, from its `counts` (NaN if missing) and the nodes'
+        `levels`. Its expected counts are not yet fitted to those counts."""
         known, nodes = ~np.isnan(self.denominators), len(counts)
         denominators = np.where(known, self.denominators, 1.0)
         # A daily report is no smaller on a day of 23 hours, though a stream of events is.

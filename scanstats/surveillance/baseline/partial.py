@@ -12,15 +12,16 @@ from graphvigil.scanstats.surveillance.control import FAST
 
 
 def incomplete(total: Row, parts: Collection[Row]) -> Array:
-    """Mark the nodes whose count in a period is missing in the total or in any part of it."""
+    """Return a mask of the nodes whose count in a period is missing, in the total or in any of the
+    strata or streams, `parts`, that make it up."""
     return np.asarray(np.any([total.unknown, *(part.unknown for part in parts)], axis=0))
 
 
 def from_known_parts(
     design: Design, baseline: Baseline, total: Row, parts: Collection[Row], nodes: Array
 ) -> None:
-    """Make the total of each marked node the sum of its parts that are known, and expect of it what
-    is expected of those parts. A node with no known part stays missing."""
+    """For the nodes in the mask `nodes`, set a period's total count and expected count to the sums
+    over the strata or streams, `parts`, that did report. A node with no such part stays missing."""
     parts = [part for part in parts if design.scans(part)]
     if total.missing or not (parts and nodes.any()):
         return

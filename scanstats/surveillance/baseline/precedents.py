@@ -1,4 +1,5 @@
-"""Tells a count that is far from its forecast for the first time from one that is so every day."""
+"""Remembers recent unusual counts, to tell a new spike or dip from one that comes at the same time
+every day."""
 
 from dataclasses import dataclass, field
 
@@ -26,10 +27,10 @@ class Precedents:
             self.cells[period] = targets[nodes][targets[nodes] >= 0], counts[targets[nodes] >= 0]
 
     def highest(self, period: int, lags: list[int]) -> Array:
-        """Return each node's two highest far counts at this time of earlier days, as rows; -1 for
-        none.
+        """Return each node's two highest unusual counts at this time of earlier days, `lags`
+        periods ago, as two rows with -1 for none.
 
-        One unbroken run is no precedent for itself.
+        Counts in a node's present unbroken run of unusual ones are left out.
         """
         best = np.full((2, len(self.since)), -1.0)
         for earlier in (period - lag for lag in lags if period - lag in self.cells):
@@ -40,14 +41,17 @@ class Precedents:
         return best
 
     def end_outbreaks(self, period: int, running: Array, lags: list[int]) -> None:
-        """Forget the far counts of nodes whose run now ends after lasting longer than the shortest
-        lag. That was no recurring peak, and must not excuse its own return."""
+        """Forget the unusual counts of each node whose run of them now ends after lasting longer
+        than the shortest of `lags`. Such a run was an outbreak, not a recurring peak, and must not
+        excuse its own return."""
         if lags and (ended := ~running & (period - self.since > min(lags))).any():
             for earlier, (nodes, counts) in self.cells.items():
                 self.cells[earlier] = nodes[~ended[nodes]], counts[~ended[nodes]]
 
     def note(self, period: int, far: Array, running: Array, counts: Array, lags: list[int]) -> None:
-        """Record a period's `far` counts. A node's run goes on while it is `far` or `running`."""
+        """Record a period's counts at the nodes marked as `far` from their forecasts, and drop
+        records older than the longest lag. A node's run of unusual counts goes on while it is `far`
+        or `running`."""
         self.since = np.where(far | running, np.minimum(self.since, period), np.inf)
         if lags and far.any():
             self.cells[period] = np.flatnonzero(far), counts[far]

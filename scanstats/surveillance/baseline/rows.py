@@ -104,8 +104,8 @@ class Row:
             self.denominators = taken(self.denominators, sources, 1)
 
     def means(self, reference: int, levels: Array | None = None) -> Array:
-        """Return each node's expected count in the whole period, by a reference or by other
-        `levels`."""
+        """Return each node's expected count in the whole period, by the fast or the slow
+        `reference`. Any given `levels` replace the nodes' own."""
         levels = self.levels[reference] if levels is None else levels
         means = self.common[reference] * self.base.astype(float) * levels
         if len(self.stated):
@@ -113,13 +113,14 @@ class Row:
         return np.asarray(means * self.factor * ~self.unknown)
 
     def blank(self, period: int) -> "Row":
-        """Return a row of the same nodes for another period, in which nothing is known."""
+        """Return a placeholder for another period, with the same nodes and every count missing."""
         calendar, nobody = self.calendar._replace(period=period), np.zeros(len(self.counts), bool)
         nothing: dict[str, Any] = {"counts": nobody * 0.0, "reported": nobody, "unknown": ~nobody}
         return replace(self, calendar=calendar, stated=self.stated[:0], number=0, **nothing)
 
     def as_usual(self) -> "Row":
-        """Return the period as it would be expected without a rise of all nodes."""
+        """Return the period with expected counts at the usual overall level, if an incident reports
+        a rise of all nodes. Otherwise return it unchanged."""
         return replace(self, common=np.full(2, self.outlook.usual)) if self.wide else self
 
     def state(self, means: Array) -> None:
@@ -144,19 +145,21 @@ class Row:
 
     @property
     def pace(self) -> float:
-        """The share of a whole period that this one is worth to a level: less for a quiet hour."""
+        """The weight, from 0 to 1, with which this period updates the moving averages. A quiet hour
+        says little, and gets less."""
         busy = self.turned_out * self.outlook.seasonal / self.outlook.usual
         return min(1.0, 2 * busy + 1e-6) * (self.total[1] > 0)
 
     def for_nodes(self, arrived: Array | float) -> Lesson:
-        """Return what the nodes' levels learn from the period, if `arrived` of its counts have
-        come."""
+        """Return the period's counts and exposures for updating each node's moving averages.
+        `arrived` is the share of its counts that should have been reported by now."""
         taught = self.taught
         exposures = self.base * (taught * (self.turned_out * arrived))
         return Lesson(np.where(taught, self.lesson, 0.0).astype(float), exposures, self.pace)
 
     def for_common(self) -> Lesson:
-        """Return what the level that all nodes share learns from the period."""
+        """Return the period's total count and exposure, for updating the level that all nodes
+        share."""
         count, mass = (0.0, 0.0) if self.claimed else self.total
         return Lesson(
             np.array([count]),

@@ -25,8 +25,8 @@ class EmptyRuns:
     """The first and last period of each recent run of empty periods."""
 
     def is_missing(self, control: Control, period: int, batches: float, lags: list[int]) -> bool:
-        """Record an empty period that expected so many `batches`. Return whether the feed seems
-        down.
+        """Record an empty period, and return whether the data source seems to be down. `batches` is
+        the number of independent arrivals that were expected in it.
 
         A lull that came at the same time of an earlier day or week, and ended, is no surprise.
         """

@@ -39,8 +39,9 @@ class Calibration:
         return 2 if len(self.simulated) < control.history / 2 else period % 2
 
     def extend(self, windows: int, shapes: int) -> None:
-        """Make room in the history for further channels. A longer window starts with the past of
-        the longest so far, and a new shape with that of single nodes."""
+        """Resize the history of real best scores for more window lengths and cluster shapes. A
+        longer window starts with the past of the longest so far, and a new shape with that of
+        single nodes."""
         if len(self.seen):
             lengths = np.minimum(np.arange(windows), self.seen.shape[2] - 1)
             kinds = np.arange(shapes) * (np.arange(shapes) < self.seen.shape[3])
@@ -59,8 +60,8 @@ def _appended(old: Array, new: Array, most: int) -> Array:
 
 
 class Tail(NamedTuple):
-    """The upper tail of the periods' surprises: exponential with an estimated scale, so Lomax's
-    law."""
+    """The fitted upper tail of the periods' highest standardised scores, which turns such a score
+    into a p-value. It is exponential with an estimated scale, and so follows Lomax's law."""
 
     start: float
     share: float
@@ -123,18 +124,18 @@ class Bar:
         return np.asarray(scores / self._edges)
 
     def surprises(self, scores: Array) -> Array:
-        """Put the scores of all channels on one scale, on which the highest is a standard
-        exponential."""
+        """Standardise the best scores of every reference, window and cluster shape, so that with no
+        outbreak the highest follows a standard exponential law."""
         return self._tamed(self._standardised(scores))
 
     def p_value(self, surprise: float) -> float:
-        """Return the chance that a period with no outbreak reaches this surprise in some
-        channel."""
+        """Return the chance that a period with no outbreak reaches the standardised score
+        `surprise`, by any reference, window and cluster shape."""
         return max(1e-300, self._tail.chance(surprise))
 
     @cached_property
     def thresholds(self) -> Array:
-        """By channel, the score that is just significant."""
+        """The score that is just significant, by reference, window and cluster shape."""
         heavy = self._control.heavy
         needed = heavy * math.expm1(min(self._tail.surprise(self._alpha) / heavy, 50))
         plain = self._edges + self._scales * (needed - self._shift)
@@ -145,14 +146,15 @@ class Bar:
         return np.asarray(scores * slopes + (self._shift - self._edges / self._scales))
 
     def _tamed(self, surprises: Array) -> Array:
-        """Put high surprises on a log scale, where the tail of the scores is a power law."""
+        """Compress high standardised scores to a log scale, for data whose scores have a power-law
+        tail."""
         heavy = self._control.heavy
         return np.asarray(np.minimum(surprises, heavy * np.log1p(abs(surprises) / heavy)))
 
     @cached_property
     def _tail(self) -> Tail:
-        """The tail fitted to real periods' surprises, without peaks so far out as to be
-        outbreaks."""
+        """The upper tail fitted to past periods' highest standardised scores, leaving out peaks so
+        extreme as to be outbreaks."""
         control, credit = self._control, self._control.tail_credit
         seen = self._tamed(self._standardised(self._seen).max(axis=(1, 2, 3)))
         share = max(2 * control.edge, min(0.9, 2 * self._alpha))

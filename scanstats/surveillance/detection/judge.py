@@ -82,7 +82,8 @@ class Judge:
         return Bar(self._control, self._calibration, windows.references, alpha)
 
     def inflation(self, reference: int) -> float:
-        """Return how many times higher than chance a single node's scores run, by a reference."""
+        """Return how many times higher than simulated ones a single node's real scores run, against
+        the fast or the slow `reference`. It is 1 for a plain Monte Carlo test."""
         return self.bar.excess(reference) if self.bar else 1.0
 
     def search(self, windows: Windows, banned: Array, alert: bool = True) -> Iterator[Found]:

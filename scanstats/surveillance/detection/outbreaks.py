@@ -1,4 +1,5 @@
-"""Follows the nodes of open incidents, until they are back or have found a new level."""
+"""Follows the nodes of open incidents, until their counts are back to normal or have settled at a
+new level."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,8 @@ def from_its_start(control: Control, windows: Windows, found: Found) -> Found:
 
 
 class Pace(NamedTuple):
-    """How an open incident has gone so far."""
+    """An open incident's progress: the periods since its counts last stood out, and its excess of
+    cases per period."""
 
     since: int
     """The periods since it last stood out."""
@@ -32,8 +34,9 @@ class Pace(NamedTuple):
     """Its counts beyond the expected ones, per period."""
 
     def telling(self, control: Control, windows: Windows, nodes: int = 1) -> int:
-        """Return the periods in which the outbreak brings a telling number of cases, to each of so
-        many `nodes`. A rare disease needs many, but gets no more than the longest window."""
+        """Return how many periods the outbreak takes to bring `control.telling` extra cases to each
+        of so many `nodes`. It is at least `control.quiet`. A rare disease needs many, but gets no
+        more than the longest window."""
         periods = math.ceil(control.telling * nodes / self.excess) if self.excess > TINY else 0
         return max(control.quiet, min(periods, windows.lengths[-1]))
 
@@ -105,7 +108,8 @@ def joining(control: Control, windows: Windows, judge: Judge, found: Found, take
 
 @dataclass
 class Stays:
-    """How long each node has been in an incident, and at what level."""
+    """Tracks how long each node has been in an incident and at what level, to tell when a rise has
+    become its new normal."""
 
     periods: Array = field(default_factory=lambda: np.empty(0, np.int32))
     sums: Array = field(default_factory=lambda: np.empty((2, 2, 0), np.float32))
@@ -114,7 +118,8 @@ class Stays:
 
     @classmethod
     def of_one(cls) -> Self:
-        """Build the stays of a single series, such as the total of all nodes."""
+        """Build an empty tracker of time spent in an incident for a single series, such as the
+        total of all nodes."""
         return cls(np.zeros(1, np.int32), np.zeros((2, 2, 1), np.float32))
 
     def reindex(self, sources: Array) -> None:
@@ -123,8 +128,9 @@ class Stays:
     def settled(
         self, control: Control, counts: Array, exposures: Array, watched: Array, high: Array
     ) -> tuple[Array, Array]:
-        """Add a period's counts. Returns the `watched` nodes that have long been steady and are
-        still `high`, and their new levels."""
+        """Add a period's counts, and find the nodes whose rise has become their new normal:
+        `watched` by an incident, long steady, and still `high`. Returns those nodes and their new
+        levels."""
         self.periods = (self.periods + 1) * watched
         self.sums *= watched
         if not watched.any():

@@ -43,7 +43,8 @@ class Series:
     def __init__(
         self, design: Design, baseline: Baseline, rows: Sequence[Row], periods: Sequence[int]
     ) -> None:
-        """Arrays by period go by `periods`, of which `rows` may lack some."""
+        """Line up a baseline's period records, `rows`, with `periods`. A period that has no record
+        is treated as missing data."""
         self._design, self._baseline, self._now = design, baseline, baseline.now
         self._periods, self._nodes = periods, len(baseline.ages)
         kept = {row.period: row for row in rows}
@@ -53,8 +54,9 @@ class Series:
         self._long: dict[tuple[int, int], Sums] = {}
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
-        """Return the counts by period and node in a window, and the counts that should have been
-        reported by now. With `shown`, they reach that many periods back."""
+        """Return the observed and the expected counts of the last `length` periods, by period and
+        node. Only what should have been reported by now is expected. A larger `shown` reaches that
+        many periods back."""
         first, cells = self._first(max(length, shown)), self._cells
         counts, means = cells.counts[first:], cells.means[reference, first:]
         if length > self._short:
@@ -75,8 +77,9 @@ class Series:
         return counts[len(self._rows) - first - 1], means[len(self._rows) - first - 1]
 
     def forecast(self, reference: int, length: int) -> Sums:
-        """Return a window's counts by node, and the sums of each period's own expected counts.
-        These have no floor for the night."""
+        """Return each node's observed and expected counts, summed over the last `length` periods.
+        The expected ones are each period's own, without the minimum that tests apply to quiet night
+        hours."""
         sums = np.zeros((2, self._nodes))
         for row in self._rows[self._first(length) :]:
             sums += row.counts, row.means(reference) * self._now.share(row)
@@ -94,14 +97,15 @@ class Series:
             vars(self).pop(name, None)
 
     def _first(self, length: int) -> int:
-        """Return the place of a window's first period."""
+        """Return the index of the first period in the window of the last `length` periods."""
         return bisect_right(self._periods, self._periods[-1] - length)
 
     def _adjusted_short(self, reference: int) -> Sums:
-        """Return the adjusted sums of the last period, of the last two, and so on.
+        """Return the observed and expected counts by node, rescaled to vary as Poisson counts do,
+        summed over the last period, the last two, and so on.
 
-        Each period is adjusted by itself, since one wild count is far more common than several
-        high ones in a row. The sums are then adjusted for the errors that last.
+        Each period is adjusted by itself, since one wild count is far more common than several high
+        ones in a row. The sums are then adjusted for the errors that last.
         """
         control, cells, first = self._design.control, self._cells, self._first(self._short)
         means = plain = cells.means[reference, first:]
@@ -116,12 +120,13 @@ class Series:
         return counts / lasting, means / lasting
 
     def _adjusted_long(self, reference: int, first: int) -> Sums:
-        """Return the adjusted sums of a long window, whose counts are capped as they are learnt.
+        """Return each node's observed and expected counts over a long window, from index `first`
+        on, rescaled to vary as Poisson counts do. Outliers are capped, as they are for learning.
 
-        A sum varies with the noise of its periods, the error of the level that it is held to, and
-        the drift of the true level since then. The drift is a share of all nodes' noise beyond
-        Poisson's, or else what they show in the same window, whichever is more. A node's own noise
-        has no say in that, since a slow rise passes for noise.
+        A sum varies with the noise of its periods, the error of the level that the node had when
+        the window began, and the drift of the true level since then. The drift is a share of all
+        nodes' noise beyond Poisson's, or else what they show in the same window, whichever is more.
+        A node's own noise has no say in that, since a slow rise passes for noise.
         """
         control, cells = self._design.control, self._cells
         means, inside = self._held(reference, first)
@@ -140,8 +145,9 @@ class Series:
         return as_poisson(counts, whole, own + np.maximum(lasting, shown), 0.0)
 
     def _held(self, reference: int, first: int) -> tuple[Array, Array]:
-        """Return a long window's expected counts, and which cells it tests. A node's own window
-        begins with its first known count after the last that an incident claimed."""
+        """Return a long window's expected counts by period and node, with each node's level fixed
+        at its start, and a mask of the counts to test. A node's own window begins with its first
+        known count after the last that an incident accounted for."""
         cells = self._cells
         means, units = cells.means[reference, first:], cells.units[reference, first:]
         inside = (np.arange(first, len(self._rows))[:, None] >= self._since) & (means > 0)
@@ -149,7 +155,8 @@ class Series:
         return np.where(inside & (units > 0), units * held, means), inside
 
     def _noise(self, reference: int, first: int, means: Array) -> Array:
-        """Return the variance-to-mean ratio of each cell from the place `first` on.
+        """Return the variance-to-mean ratio of each count, by period and node, from the period at
+        index `first` on.
 
         Where a denominator has just grown, a rate is taken to be no more precise than it was, since
         nothing is known of the people who are new.
@@ -173,7 +180,8 @@ class Series:
 
     @cached_property
     def _since(self) -> Array:
-        """By node, the first place from which a long window may hold it to its level."""
+        """By node, the index of the first period that a long window may test: just after the last
+        that was in an incident or had no sound expected count."""
         unfit = self._cells.claimed | (self._cells.levels[SLOW] <= 0)
         unfit[[not self._design.scans(row) for row in self._rows]] = True
         return np.asarray((unfit * np.arange(1, len(unfit) + 1)[:, None]).max(axis=0))
@@ -225,21 +233,25 @@ def drift(counts: Array, means: Array, noise: Array, fewest: int) -> float:
 
 
 class Pool:
-    """Several series taken together. Each is adjusted for its own dispersion first."""
+    """The sum of several series of counts, such as streams or strata. Each is adjusted for its own
+    dispersion first."""
 
     def __init__(self, series: Collection[Series]) -> None:
         self._series = series
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
-        """Return the sum of the series' `cells`."""
+        """Return a window's observed and expected counts by period and node, summed over the pooled
+        series."""
         return _added([series.cells(reference, length, shown) for series in self._series])
 
     def adjusted(self, reference: int, length: int) -> Sums:
-        """Return the sum of the series' `adjusted` counts."""
+        """Return a window's observed and expected counts by node, summed over the pooled series
+        after each is rescaled to vary as Poisson counts do."""
         return _added([series.adjusted(reference, length) for series in self._series])
 
     def forecast(self, reference: int, length: int) -> Sums:
-        """Return the sum of the series' `forecast`."""
+        """Return a window's observed and forecast counts by node, not adjusted, summed over the
+        pooled series."""
         return _added([series.forecast(reference, length) for series in self._series])
 
 

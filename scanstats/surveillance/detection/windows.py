@@ -1,4 +1,4 @@
-"""The search of the windows that end with one period."""
+"""Searches for the best clusters in each time window that ends with the period being scanned."""
 
 import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -112,14 +112,14 @@ class Windows:
             self._scan(1)
 
     def only(self, parts: Collection[str]) -> Self:
-        """Return the same windows with the counts of some parts alone, or of all if none is
-        named."""
+        """Return a view of these time windows that counts only the named streams or strata, or all
+        of them if none is named."""
         view, chosen = copy.copy(self), [self.parts[name] for name in parts if name in self.parts]
         view.series = Pool(chosen) if chosen else self.series
         return view
 
     def layout(self, length: int) -> Layout:
-        """Return the graph of a window."""
+        """Return the graph of the last `length` periods, prepared for the search."""
         if length not in self._layouts:
             self._layouts[length] = self._question.layout(self.period, length)
         return self._layouts[length]
@@ -138,7 +138,8 @@ class Windows:
         return (self.series.adjusted if self.of_rates else self.sums)(reference, length)
 
     def claim(self, nodes: Array, length: int) -> None:
-        """Mark some nodes' counts in a window, in every part, as accounted for by an incident."""
+        """Mark some nodes' counts in the last `length` periods as accounted for by an incident, in
+        the total and in every stream or stratum."""
         for series in (self._total, *self.parts.values()):
             series.claim(nodes, length)
 
@@ -156,7 +157,8 @@ class Windows:
         return self._search(length, self.adjusted(reference, length), parts, banned)
 
     def carriers(self, reference: int, length: int, shape: int, found: Array) -> tuple[str, ...]:
-        """Return the parts that carry a set from `search`, or none if it was found in the whole."""
+        """Return the names of the streams or strata in which a set from `search` stands out, or
+        none if it was found in their total."""
         if len(self.parts) < 2 or shape != self.shapes - 1:
             return ()
         nodes = found[found >= 0]
@@ -196,8 +198,8 @@ class Windows:
     def members(
         self, reference: int, length: int, shape: int, found: Array, banned: Array
     ) -> Array:
-        """Return the nodes to report for a set from `search`, without those neither high nor a
-        bridge."""
+        """Return the nodes to report for a set that `search` found, leaving out any that neither
+        have an excess nor keep the set connected."""
         nodes, (counts, means) = found[found >= 0], self.adjusted(reference, length)
         if shape == self.hub_shape:
             group = group_of(self.layout(length).whole, nodes[0], counts, means, banned)[1]
@@ -229,8 +231,8 @@ class Windows:
 
     @cached_property
     def _null_means(self) -> tuple[Array, Array]:
-        """By window, series and node: what a window adds to the means of the shorter one, and its
-        means."""
+        """The means for simulating counts with no cluster, as two arrays by window, series and
+        node: each window's increase over the next shorter one, and its whole means."""
         series: list[Series | Pool] = [self.series, *self.parts.values()]
         means = [[one.adjusted(FAST, length)[1] for one in series] for length in self.lengths]
         whole = np.maximum.accumulate(means)
@@ -293,8 +295,9 @@ class Windows:
         return scan.reported(statistic, scan.search.value(statistic, nodes))
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
-        """Return a window's counts by period and node, and their means under the model's null,
-        which may differ from the baseline. With `shown`, they reach that many periods back."""
+        """Return the counts of the last `length` periods by period and node, and their means under
+        the model's null hypothesis, which may differ from the baseline. A larger `shown` reaches
+        that many periods back."""
         counts, means = self.series.cells(reference, length, shown)
         model = self._question.model
         if not model.of_rates:

@@ -29,7 +29,8 @@ _ROUNDING = 1e-9
 
 @inlined
 def ceiling(levels: Array, terms: Array, k: float) -> float:
-    """Compute the upper bound on a match's score from its stored `levels` and `terms`."""
+    """Compute an upper bound on a match's outlier score, from the stored `levels` of its margin and
+    the slack and depth in `terms`. `k` is how many pairs of each kind may violate the margin."""
     if k <= terms[DEPTH]:
         return np.inf
     return float(levels[0] + levels[1] + terms[SLACK] / (k - terms[DEPTH]) + _ROUNDING)
@@ -37,10 +38,11 @@ def ceiling(levels: Array, terms: Array, k: float) -> float:
 
 @inlined
 def account(levels: Array, terms: Array, distance: float, linked: bool, step: int) -> None:
-    """Update a score's upper bound as a pair of nodes joins the LP (`step` 1) or leaves it (-1).
+    """Update the stored upper bound on a match's score as a pair of nodes joins its linear program
+    (`step` 1) or leaves it (-1).
 
-    If it may have been among the j worst, each side gives up one of those, which lowers no
-    component of their sum by more than 1.
+    The bound rests on the j worst linked and the j worst unlinked pairs. If a leaving pair may be
+    among them, each side gives up one, which lowers no component of their sum by more than 1.
     """
     side, excess = (0, distance) if linked else (1, -distance)
     terms[SLACK] += step * max(0.0, excess - levels[side])

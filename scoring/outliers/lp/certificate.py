@@ -24,11 +24,12 @@ _RESIDUAL = 2e-13
 def _free_pairs(
     pairs: Pairs, excess: Array, k: float, levels: Array
 ) -> tuple[Array, Array, Array, int, Array]:
-    """Split the pairs into those whose dual shares are fixed, and those on the margin, which are
-    free.
+    """Split the pairs of nodes into those whose dual variables, or shares, are fixed, and those on
+    the margin, whose shares are free.
 
-    Returns the fixed part of g; then each free pair's signed x and greatest share, how many of them
-    are linked, and the share that is left for each side.
+    Returns the fixed pairs' sum of share times signed attribute differences. Then come each free
+    pair's signed differences and greatest share, how many of them are linked, and the share that is
+    left for each side.
     """
     x, mass, split = pairs
     size, free = len(x), np.empty(len(mass), np.int64)
@@ -57,8 +58,8 @@ def _free_pairs(
 def _corner(
     fixed: Array, signed: Array, caps: Array, linked: int, left: Array, k: float, towards: Array
 ) -> Array:
-    """Return the dual vector g that lies furthest in the direction `towards`, over all free
-    shares."""
+    """Choose the dual variables of the pairs on the margin so that the weighted sum of all pairs'
+    attribute differences lies furthest in the direction `towards`, and return that sum."""
     gain = np.zeros(len(caps))
     for j in range(len(caps)):
         for d in range(len(fixed)):
@@ -135,8 +136,8 @@ def _refit(columns: Array, amounts: Array, count: int) -> int:
 
 @kernel
 def is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
-    """Whether `weights` provably solve the margin LP. Writes their H and -L to `levels` either
-    way."""
+    """Whether these attribute `weights` provably solve a match's max-margin linear program. Either
+    way, it writes the margin's two levels for them, H and -L, to `levels`."""
     excess = excesses(pairs.x, weights)
     set_levels(pairs, excess, k, levels)
     size = len(weights)

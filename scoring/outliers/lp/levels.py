@@ -1,7 +1,8 @@
-"""Where the margin lies among some pairs, for given weights.
+"""Finds the margin between linked and unlinked pairs of nodes for given attribute weights w: the
+distance H that linked pairs should lie within, and L that unlinked ones should exceed.
 
-Both sides are handled alike through a pair's *excess*: w·x if it is linked, -w·x if not. A pair
-violates the margin when its excess is above its side's *level*, H or -L.
+Both sides are handled alike through a pair's *excess*: its distance w·x if it is linked, and -w·x
+if not. A pair violates the margin when its excess is above its side's *level*, H or -L.
 """
 
 from typing import NamedTuple
@@ -47,7 +48,8 @@ def excesses(x: Array, weights: Array) -> Array:
 
 @kernel
 def level(excess: Array, mass: Array, k: float) -> float:
-    """Return the excess of the k-th worst pair: one side's best level, H or -L, for fixed weights.
+    """Return the k-th largest value of `excess`, where each counts `mass` times. For fixed weights,
+    that is the best level for one side of the margin.
 
     Each round keeps the one bucket of a histogram in which the mass from the top reaches k.
     """
@@ -79,7 +81,8 @@ def level(excess: Array, mass: Array, k: float) -> float:
 
 @kernel
 def set_levels(pairs: Pairs, excess: Array, k: float, levels: Array) -> None:
-    """Write the margin's best levels, H and -L, to `levels`. Without unlinked pairs, L is 0."""
+    """Write the margin's best levels to `levels`: the k-th largest distance of a linked pair (H),
+    and minus the k-th smallest of an unlinked pair (-L). Without unlinked pairs, L is 0."""
     split = pairs.split
     levels[0] = level(excess[:split], pairs.mass[:split], k)
     levels[1] = level(excess[split:], pairs.mass[split:], k) if split < len(excess) else 0.0
@@ -89,7 +92,8 @@ def set_levels(pairs: Pairs, excess: Array, k: float, levels: Array) -> None:
 def _list_worst(
     excess: Array, mass: Array, low: int, high: int, at: float, k: float, into: tuple[Array, Array]
 ) -> int:
-    """List one side's pairs from the level `at` up, with amounts that come to k."""
+    """Write to `into` the indices from `low` to `high` whose `excess` is at least `at`, and their
+    masses, with those of ties scaled so that all sum to k. Returns how many there are."""
     worst, amounts = into
     count, above, tied = 0, 0.0, 0.0
     for i in range(low, high):

@@ -60,8 +60,12 @@ class Glop:
     def solve(
         self, classes: Classes, short: Shortlist, k: float, weights: Array, levels: Array
     ) -> None:
-        """Solve one LP: replace the guess in `weights` by the optimum, and write H and -L to
-        `levels`."""
+        """Find the attribute weights that best separate a neighbourhood's linked pairs of nodes
+        from its unlinked ones.
+
+        `weights` holds a guess, and gets the optimum. `levels` gets H and -L: linked pairs should
+        lie within the distance H, and unlinked ones beyond L.
+        """
         rows = np.full(len(weights), _ROW, np.int8)
         if len(weights) > MAX_ATTRIBUTES:
             short, rows[:] = narrowed(classes, short, k, weights)

@@ -83,8 +83,9 @@ def _eligible(
 
 @kernel
 def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
-    """Return the nodes of one match's neighbourhood, and the rank at which it was cut off. `place`
-    is scratch space, all -1, by node."""
+    """Return the nodes that one match is scored on: its own and their neighbours. Past the size
+    limit the neighbours are sampled by rank, a hash of the id, and the second result is the first
+    rank left out. `place` is scratch space, all -1, by node."""
     positions, nodes, spans, near, complete, ranks, limit = lists
     most = 0
     for i in positions[row]:

@@ -35,8 +35,8 @@ class Classes(NamedTuple):
 
 
 class Shortlist(NamedTuple):
-    """An LP's linked pairs, and every unlinked pair closer than `radius` under the weights
-    `centre`."""
+    """The pairs of nodes that can matter to a match's score: all linked pairs, and every unlinked
+    pair closer than `radius` under the attribute weights `centre`."""
 
     pairs: Pairs
     centre: Array
@@ -97,7 +97,8 @@ def _chain_equals(values: Array, members: Array, place: Array) -> tuple[Array, A
 def _list_lower(
     rows: Array, pool: Array, members: Array, place: Array, u: int, a: int, into: Array
 ) -> int:
-    """List the classes, no higher than its own `a`, of the members that u is linked to."""
+    """For each of `members` that node u is linked to, write the number of its class of equal nodes
+    to `into`, if that is no higher than u's own, `a`. Returns how many were written."""
     count = 0
     if rows[u, SIZE] > 16 * len(members):
         for v in members:
@@ -174,8 +175,9 @@ def linked_pairs(classes: Classes) -> Pairs:
 def _list_near(
     scaled: Array, caps: Array, a: int, radius: float, scratch: tuple[Array, Array, Array, Array]
 ) -> int:
-    """List the classes up to `a` within `radius` of it. `scaled` has weighted values, in an even
-    number of rows, and `caps` the weights."""
+    """Find the classes of equal nodes, numbered up to `a`, that lie within the weighted distance
+    `radius` of class `a`. Writes them to the last `scratch` array, and returns how many. `scaled`
+    has weighted values, in an even number of rows, and `caps` the weights."""
     sums, flags, words, near = scratch
     end, reach = (a + _LANES) & -_LANES, np.float32(radius)
     for b in range(end):

@@ -99,11 +99,11 @@ class Solver:
         c: float,
         progress: Progress = quietly,
     ) -> tuple[Solutions, int]:
-        """Solve the LP of each match in `lists`, unless a bound shows that its score is at most
-        its entry in `bars`. Also returns how many needed GLOP.
+        """Solve the linear program of each match in `lists`, unless a bound shows that its score is
+        at most its threshold in `bars`. Returns the solutions, and how many needed the GLOP solver.
 
-        `guesses` has a row of weights for each, and is overwritten. A row of zeros stands for the
-        weights of the LP before, so similar matches should adjoin.
+        `guesses` has a row of starting weights for each, and is overwritten. A row of zeros stands
+        for the weights of the match before, so similar matches should adjoin.
         """
         total, solutions = len(guesses), unsolved(guesses)
         chunk = min(256, max(8 if guesses.shape[1] <= MAX_ATTRIBUTES else 1, total // 16))
@@ -182,7 +182,8 @@ def _single_is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) ->
 def _bound_by_links(
     linked: Pairs, k: float, weights: Array, bar: float, levels: Array, terms: Array
 ) -> float:
-    """Seek weights under which the linked pairs alone keep the score under `bar`."""
+    """Try to show from the linked pairs alone that a match's score is under `bar`. Returns an upper
+    bound on the score and updates `weights`, or returns infinity on failure."""
     trial = weights.copy()
     if bar <= 0 or descend(linked, k, trial, _STEPS, 0.9 * bar) >= bar:
         return np.inf
@@ -205,7 +206,9 @@ def _next_unproven(
     first: int,
     stop: int,
 ) -> tuple[int, Classes, Shortlist, float] | None:
-    """Bound or prove LPs from row `first` on, and return the first that needs GLOP, or None."""
+    """Work through the matches from row `first` on, settling each by a bound on its score or a
+    proof that its weights are optimal. Returns the first linear program that needs the GLOP solver,
+    or None."""
     size = values.shape[1]
     for row in range(first, stop):
         weights, levels, terms = solutions.weights[row], solutions.levels[row], solutions.terms[row]

@@ -20,8 +20,9 @@ _STEPS = 200
 def narrowed(
     classes: Classes, short: Shortlist, k: float, weights: Array
 ) -> tuple[Shortlist, Array]:
-    """Improve `weights` in place. Returns the shortlist for them, and a mask of useful
-    attributes."""
+    """Roughly solve a linear program that has many attributes, improving `weights` in place.
+    Returns the pairs of nodes that matter under the new weights, and a mask of the attributes worth
+    keeping for the exact solve."""
     shares = np.zeros(0)
     for _ in range(_STAGES):
         pairs = short.pairs
@@ -106,8 +107,9 @@ def _norm(matrix: Array, transposed: Array) -> float:
 
 @kernel
 def _stage(pairs: Pairs, k: float, weights: Array, all_shares: Array) -> Array:
-    """Improve `weights` and `all_shares` on the worst pairs. Returns the slope along each
-    weight."""
+    """Run one round of primal-dual steps on the pairs of nodes that violate the margin most,
+    improving `weights` and the dual variables `all_shares` in place. Returns the objective's slope
+    along each weight."""
     excess, most = excesses(pairs.x, weights), int(1.5 * k) + len(weights)
     for i in range(len(excess)):
         excess[i] += 2.0 * (all_shares[i] > 0)

@@ -1,4 +1,5 @@
-"""Runs the kernels of a rule's groups, and gives them the room that they ask for."""
+"""Drives the compiled code that groups a rule's matches, and grows its arrays when it runs out of
+room."""
 
 import math
 from typing import NamedTuple
@@ -16,15 +17,16 @@ from graphvigil.scoring.rules.tables import with_room
 
 
 class Notices(NamedTuple):
-    """What a step has to say about a rule's groups: rows of `layout.NOTICE`, and for each its
-    group's aggregates and then its totals."""
+    """The records from which a rule's alerts are made, each about one group of matches: rows of
+    `layout.NOTICE`, and for each its group's aggregates and then its totals."""
 
     rows: Array
     values: Array
 
 
 class Gathering:
-    """The groups of one rule's matcher, with the arrays that their kernels work on."""
+    """Sorts one rule's matches into groups, and reports when a group's incident opens, grows or
+    ends. It owns the arrays that the compiled code works on."""
 
     def __init__(self, plan: Plan, book: Groups) -> None:
         self._plan, self.book = plan, book
@@ -32,7 +34,8 @@ class Gathering:
         """No streak ends before this."""
 
     def due(self, now: float) -> float:
-        """The earliest event time at which a group must be tested, told of or ended."""
+        """Return the earliest event time at which a group of matches must be tested or reported, or
+        its incident ended."""
         state = self.book.state[0]
         leaving = self.book.timers["time"][0] if state["heaped"] else math.inf
         waiting = state["unchecked"] or state["news"]
@@ -41,8 +44,8 @@ class Gathering:
     def gather(
         self, store: EdgeIndex, found: MatchTable, now: float, closing: bool, over: float
     ) -> Notices:
-        """Take a step's new and withdrawn matches to their groups, end the streaks that are over
-        before some time, and return the notices."""
+        """Apply the latest new and withdrawn matches to their groups, end the incidents that expire
+        before the time `over`, and return the records from which alerts are made."""
         book, done, entries = (
             grown(self.book, len(found.matches), "older"),
             0,
@@ -80,7 +83,8 @@ class Gathering:
         return self._notices()
 
     def show(self, found: MatchTable) -> Notices:
-        """Give notices of the open streaks that have had matches since their last."""
+        """Return status records for the groups whose open incidents have gained matches since their
+        last record."""
         held = self.book.groups[: self.book.state["groups"][0]]
         self.book.state["notices"] = 0
         self._conclude(found, np.flatnonzero((held["unshown"] >= 0) & ~held["news"]), SEEN)
@@ -98,7 +102,8 @@ class Gathering:
         return Notices(self.book.notices[:count], self.book.noticed[:count])
 
     def _endings(self) -> Array:
-        """By group, when its streak ends unless a match comes first."""
+        """Return, by group, when its open incident ends unless a match comes first; infinity if
+        none is open."""
         held, rule = self.book.groups[: self.book.state["groups"][0]], self._plan.rule
         if rule.lasting == math.inf:
             return np.full(len(held), math.inf)

@@ -28,8 +28,9 @@ def gather(
     until: float,
     closing: bool,
 ) -> tuple[int, int]:
-    """Take the new and withdrawn matches, from news item `first` on, to their groups, and let time
-    pass `until`; `closing` also ends that round.
+    """Apply the new and withdrawn matches, from `found.news[first]` on, to their groups, and
+    advance the groups' clock to `until`. With `closing`, pending tests and reports are made at
+    once.
 
     Returns how far it read, and 0 if it is done or else how many matches it needs room for.
     """
@@ -142,8 +143,9 @@ def _enter(
 def _check(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, now: float
 ) -> None:
-    """Slide a group's window over its new matches, and test `having`: at each of their times, or if
-    it has to settle, `now`. Without a `now`, the oldest match is leaving."""
+    """Slide a group's window over its new matches, and test `having` at each of their times. A
+    `having` that more matches could make false is tested at `now` instead. A `now` of NaN means
+    that the oldest match is leaving the window."""
     group, rule, matches = book.groups[number], plan.rule, found.matches
     stale = max(group.stale, matches[group.newest].time - rule.lateness)
     since = (now if rule.settles else stale) - rule.within
@@ -180,7 +182,8 @@ def _check(
 
 @tight
 def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
-    """If a group meets `having`, count the matches of its window in its streak."""
+    """Test a group against `having`. If it holds, count the window's uncounted matches into the
+    group's incident, opening one if need be."""
     group, rule, now, spare = (
         book.groups[number],
         plan.rule,

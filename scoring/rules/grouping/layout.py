@@ -1,4 +1,5 @@
-"""The arrays that hold a rule's groups, and the notices about them."""
+"""The arrays that hold a rule's groups of matches, and the records from which their alerts are
+made."""
 
 from typing import NamedTuple
 
@@ -51,7 +52,8 @@ STATE = np.dtype(
 
 
 class Groups(NamedTuple):
-    """The groups, a row each, and the notices that have not been read."""
+    """The arrays that hold a rule's groups of matches, a row for each group, and the unread records
+    from which their alerts are made."""
 
     state: Array
     groups: Array

@@ -1,4 +1,5 @@
-"""Counts a group's matches into its open streak, and gives the notices that become its alerts."""
+"""Counts a group's matches into its streak, the run of matches that makes one incident, and writes
+the records that become its alerts."""
 
 from typing import Any
 
@@ -22,7 +23,8 @@ gains one of its first so many nodes."""
 def count(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
 ) -> None:
-    """Count a match in its group's streak, opening one if need be."""
+    """Count the match in `row` into the incident of group `number`, opening one if need be. It
+    updates the totals, and flags the group for an alert if it has grown enough."""
     group, state, match = book.groups[number], book.state[0], found.matches[row]
     totals, gained = len(plan.totals), False
     first = book.results.shape[1] - 2 * totals
@@ -69,14 +71,15 @@ def _is_new(members: Array, name: int, streak: int, until: float) -> bool:
 
 @inlined
 def ending(plan: Plan, group: Any) -> Any:
-    """When a group's streak ends, unless a match comes first. Where more matches can make `having`
-    false, only meeting it keeps the streak open."""
+    """Return when a group's open incident ends, unless a match comes first. Where more matches can
+    make `having` false, only meeting `having` keeps it open."""
     return (group.met if plan.rule.settles else group.last) + plan.rule.lasting
 
 
 @tight
 def tell(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
-    """Give a notice of a group's open streak, if it has begun or grown enough for an alert."""
+    """Write the record for an alert on a group's open incident, if that has just begun or has grown
+    enough."""
     group, totals = book.groups[number], len(plan.totals)
     if group.streak and group.news:
         group.told, last = group.count, book.results.shape[1] - totals
@@ -88,7 +91,8 @@ def tell(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
 
 @tight
 def end(plan: Plan, found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
-    """End a group's open streak, with a notice of some kind."""
+    """End a group's open incident, and write a closing record of the given `kind`, after that of
+    any pending alert."""
     tell(plan, found, book, number)
     show(found, book, number, kind, time)
     book.groups[number].streak = 0
@@ -96,7 +100,8 @@ def end(plan: Plan, found: MatchTable, book: Groups, number: int, kind: int, tim
 
 @tight
 def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: int) -> None:
-    """End some groups' streaks; or, with another `kind` of notice, only show them."""
+    """End the open incidents of the groups in `numbers`, if `kind` is `ENDED`. For any other
+    `kind`, only write records of their state."""
     for number in numbers:
         if kind == ENDED:
             end(plan, found, book, number, ENDED, ending(plan, book.groups[number]))
@@ -106,8 +111,8 @@ def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: 
 
 @tight
 def show(found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
-    """Give a notice of a group's streak, after one for each of its latest matches that no notice
-    has shown."""
+    """Write a record of the state of a group's incident, after an example record for each of its
+    latest matches that has not been shown yet."""
     group, shown, oldest = book.groups[number], 0, -1
     while group.unshown >= 0:
         row = group.unshown + 0

@@ -85,7 +85,8 @@ def evict(
 
 @inlined
 def _flip(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
-    """Make the whole window its older part."""
+    """Do the flip of the two-stack sliding window method: store with each match of a group's window
+    the aggregate from it to the end, and clear the running aggregate."""
     group, terms = book.groups[number], plan.terms
     group.older = group.size
     for t in range(len(terms)):
@@ -99,7 +100,8 @@ def _flip(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
 
 @tight
 def empty(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
-    """Take every match out of a window, which late ones may have entered unsummed."""
+    """Take every match out of a group's window, and reset its aggregates. Late matches may be in
+    the window without having been summed."""
     group, terms = book.groups[number], plan.terms
     row = group.head + 0
     while group.size and row >= 0:
@@ -160,7 +162,8 @@ def _share(
     t: int,
     change: int,
 ) -> None:
-    """Count a match in or out of a term in which each edge, node or value counts once."""
+    """Add a match to aggregate `t` of its group (`change` 1), or take it out (-1). It is for
+    aggregates in which an edge, node or value counts once, however many matches use it."""
     term, match = plan.terms[t], found.matches[row]
     by_edge = term.is_edge and term.function != DISTINCT
     for s in range(plan.variants[match.variant].edges if by_edge else 1):
@@ -188,8 +191,9 @@ def _share(
 
 @tight
 def _tally(held: Any, function: int, value: float, change: int) -> None:
-    """Add a value to some moments, or take it away. For a deviation they are about the first value,
-    since they would lose their digits if that were far from 0."""
+    """Add a value to a running count, sum and sum of squares (`change` 1), or take it away (-1).
+    For a standard deviation they are taken about the first value, since they would lose their
+    digits if that were far from 0."""
     if np.isnan(value):
         return
     if not held.size:

@@ -42,7 +42,8 @@ class Receiver:
 
     @classmethod
     def targets(cls, settings: Any) -> list["Receiver"]:
-        """The receivers that some settings name. Each gets its own thread and its own place."""
+        """Build a receiver for each destination that some settings name. Each gets its own thread
+        and its own position among the alerts."""
         return [cls(settings)]  # type: ignore[call-arg]
 
     def deliver(self, alert: Alert) -> None:

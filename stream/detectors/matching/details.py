@@ -1,4 +1,5 @@
-"""The types, keys and attributes of a rule's occurrences, which only its evidence reads."""
+"""Keeps the types, keys and attributes of the edges that a rule holds, only to show them in
+alerts."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -47,11 +48,13 @@ class Details:
 
     @property
     def crowded(self) -> bool:
-        """Whether the details have doubled since those of dropped edges were last cleared out."""
+        """Whether this store of edge attributes is due for a clean-up, having more than doubled
+        since the last."""
         return self._count + len(self.spellings) > 2 * self._kept + 8192
 
     def add(self, intake: IndexedBatch, rows: Array, serials: Array) -> None:
-        """Note the details of the edges in some rows of an intake, under their serials."""
+        """Store the types, keys and attributes of the edges in some `rows` of a batch, under the
+        edges' sequence numbers, `serials`."""
         if not intake.detailed:
             return
         batch, (attrs, owners) = intake.batch, intake.attributes(rows)
@@ -76,7 +79,8 @@ class Details:
         self._serials[end - len(new) : end] = new["serial"][order]
 
     def of(self, serials: Array) -> list[dict[str, Any]]:
-        """Return the `type`, the `attrs` and any `key` of the edges with some serials."""
+        """Return the stored `type`, `attrs` and any `key` of each edge whose sequence number is in
+        `serials`."""
         found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
         rows = self.rows
         starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
@@ -94,7 +98,8 @@ class Details:
         return found
 
     def spell(self, values: Values) -> None:
-        """Remember how the texts are spelt among some values that the rule groups by."""
+        """Remember the texts among some `group_by` values, so that alerts can turn the floats that
+        stand for them back into text."""
         texts = (values.texts[code] for code in np.unique(values.codes[values.codes >= 0]).tolist())
         self.spellings |= {identity(text): text for text in texts}
 
@@ -105,8 +110,8 @@ class Details:
         return int(value) if value.is_integer() and abs(value) <= EXACT else value
 
     def keep(self, serials: Array, values: Callable[[], Array] | None = None) -> None:
-        """Drop the details of all edges but those with some serials, and the spellings of all but
-        some values."""
+        """Free memory: keep the stored attributes only of the edges whose sequence numbers are in
+        `serials`, and if `values` is given, only the `group_by` texts whose floats it returns."""
         if values and self.spellings:
             held = np.intersect1d(np.fromiter(self.spellings, float), values())
             self.spellings = {value: self.spellings[value] for value in held.tolist()}

@@ -19,7 +19,8 @@ from graphvigil.stream.events.digests import digests
 
 
 class MatcherFeed:
-    """Queues events in a matcher, and notes in `details` what evidence will show of them."""
+    """Converts batches of events into rows in a rule matcher's queue, and saves the edges' types,
+    keys and attributes in `details`, to be shown in alerts."""
 
     def __init__(self, matcher: RuleMatcher, details: Details | None, serial: int = 0) -> None:
         self.matcher, self.details, self.serial = matcher, details, serial

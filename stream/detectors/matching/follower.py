@@ -33,10 +33,11 @@ been active."""
 
 
 class Follower:
-    """Reads the archive by position, and has a matcher apply the events by time.
+    """Reads events from the archive in order of arrival, and has a rule's matcher apply them in
+    order of event time.
 
-    An event takes effect at its own time. One that is more than `grace` late does so at the start
-    of the round that its input had come to, so it makes no difference how much is read at once.
+    An event that is more than `grace` late takes effect at the start of the round (the `every`
+    interval) that the input had reached, so results do not depend on how much is read at once.
     """
 
     def __init__(self, matcher: RuleMatcher, grace: float, details: Details | None = None) -> None:
@@ -51,7 +52,8 @@ class Follower:
     def restored(
         cls, rule: Rule, limits: Limits, grace: float, record: FollowerRecord
     ) -> "Follower":
-        """Rebuild a follower from its stored record."""
+        """Rebuild a rule's matcher and its position in the archive from their stored form, so that
+        matching goes on where it stopped."""
         details = Details(
             records.table_from(record.details, DETAIL), record.texts, record.spellings
         )
@@ -73,12 +75,13 @@ class Follower:
         kept: IndexedBatch | None,
         former: FollowerRecord | None,
     ) -> None:
-        """Start at the archive's end, or where a `former` rule had come to, after catching up with
-        the past. The events that the former had read but not yet applied are not past.
+        """Set up a new or changed rule's matcher in mid-stream: plan a pass over recent archived
+        events, after which it reads on from the archive's end, or from where the `former` rule had
+        come to. Events that the former rule had read but not applied do not count as past.
 
-        For what the archive has lost, it takes the occurrences that another rule has `kept`, and
-        the graph's nodes and edges. The graph knows no direction, type or attribute of an edge, so
-        its edges stand only for links that ask for none.
+        Events that the archive has dropped are replaced by the edges that another rule has `kept`,
+        and by the graph's nodes and edges. The graph has no direction, type or attributes for an
+        edge, so its edges serve only the template's links that ask for none.
         """
         rule, lost = self.matcher.rule, archive.lost_until
         at = former.position if former else archive.end
@@ -114,8 +117,8 @@ class Follower:
         *,
         final: bool = False,
     ) -> Step:
-        """Do one bounded step of matching past events from the archive. The events that are read
-        also go to `note`. If `final`, the last step ends every open streak."""
+        """Do one bounded step of matching past events from the archive, and pass the events read to
+        `note`. If `final`, the last step also ends every group's ongoing run of matches."""
         rereading = self.rereading
         assert rereading
         self._sow()
@@ -138,7 +141,8 @@ class Follower:
         return step
 
     def read(self, archive: View, stop: int) -> IndexedBatch | None:
-        """Queue the next events before position `stop`, unless the matcher has enough to do."""
+        """Read the archive's next events before position `stop` into the matcher's queue, and
+        return them. Return None if there are none, or if the queue is already long."""
         if self.position >= stop or self.matcher.queue.ready(self.settled) > CROWD:
             return None
         stop = min(stop, self.position + READ)
@@ -154,11 +158,11 @@ class Follower:
         self.front = float(intake.fronts.max(initial=self.front))
 
     def close(self, until: float, reached: float, *, final: bool = False) -> Step:
-        """Do a step of matching that also takes the events up to about the time `reached`, without
-        waiting for their round to end.
+        """Do one step of matching up to the time `until`, and also apply the queued events up to
+        about the time `reached`, without waiting for their `every` interval to end.
 
-        Without a window, neither do the events that are dated further ahead. But a rule that
-        alerts on what has not happened goes no further than `until`.
+        A rule without a time window also applies the events that are dated further ahead. But a
+        rule that alerts on what has not happened goes no further than `until`.
         """
         reached = max(reached, self.front)
         ceiling = reached + self.matcher.limits.disorder
@@ -168,7 +172,8 @@ class Follower:
         return self.matcher.step(until if until < math.inf else -math.inf, ceiling, final=final)
 
     def record(self) -> FollowerRecord:
-        """Return the follower's state, as it is stored."""
+        """Return the rule's matcher and its reading position in the archive, as a record for a
+        checkpoint."""
         self._sow()
         saved = self.matcher.snapshot()
         self.details.keep(
@@ -210,8 +215,9 @@ def follower_for(
     record: FollowerRecord | None = None,
     former: Setup[SubgraphSettings] | None = None,
 ) -> Follower:
-    """Make a detector's follower: from its stored record if the rule is unchanged since the
-    `former` setup, and else anew from the archive."""
+    """Create a detector's rule matcher with its reader of the archive. It is restored from `record`
+    if the rule is unchanged since the `former` setup, and otherwise set to catch up from the
+    archive."""
     rule, limits, archive = setup.options.rule(setup.ignore), limits_of(setup), setup.archive.view
     before = former.options.rule(former.ignore) if former else None
     if record and before == rule:
@@ -225,7 +231,8 @@ def follower_for(
 
 
 def _drained(record: FollowerRecord, rule: Rule, limits: Limits) -> FollowerRecord:
-    """Return a follower's record as it is after applying the queued events whose time has come."""
+    """Return a copy of a saved rule matcher in which the queued events whose time has come have
+    been applied."""
     matcher = RuleMatcher(rule, limits, records.snapshot_from(record.matcher), grouping=False)
     while not matcher.step(-math.inf, record.front + limits.disorder).finished:
         pass

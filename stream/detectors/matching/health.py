@@ -1,4 +1,5 @@
-"""What keeps a rule from seeing everything: hubs, and names or numbers it lacks."""
+"""Tracks the problems that can make a rule miss matches: hubs, too many matches, names that never
+occur, and text where a number is needed."""
 
 import logging
 import math
@@ -28,15 +29,16 @@ _HUBS = 50
 
 
 class Shortfall(NamedTuple):
-    """A moment at which a rule passed over matches: at a `hub`, or if that is None, because it held
-    `max_matches`."""
+    """A moment at which a rule skipped some matches: because the node `hub` was too costly to
+    search, or if that is None, because the rule already held `max_matches`."""
 
     time: float
     hub: str | None
 
 
 def shortfalls(step: Step) -> list[Shortfall]:
-    """List the moments at which a step of matching passed over matches."""
+    """List the moments in a step of matching at which matches were skipped, at a hub or at the
+    `max_matches` limit."""
     refused = step.news["time"][step.news["kind"] == recording.REFUSED].tolist()
     return [*(Shortfall(*hub) for hub in step.hubs), *(Shortfall(time, None) for time in refused)]
 
@@ -107,8 +109,8 @@ class Health:
             self._matched = max(time, math.nextafter(self._checked, math.inf))
 
     def note_shortfalls(self, found: Iterable[Shortfall], began: float) -> None:
-        """Open a problem for each moment at which matches were passed over. `began` stands for the
-        time of untimed events."""
+        """Open a health problem for each moment at which the rule skipped matches, at a hub or at
+        `max_matches`. `began` stands for the time of untimed events."""
         limits = self._limits
         for time, name in found:
             since = max(time, self._checked) if time > -1e15 else began
@@ -151,10 +153,11 @@ class Health:
         return self.problems()
 
     def problems(self, ended: float | None = None) -> Problems:
-        """Return the rule's present health problems, or those at the time when the input has
-        `ended`.
+        """Return the rule's present health problems as messages by name, or those at the time when
+        the input has `ended`.
 
-        A name is missed at once if it looks like a slip, and else an hour after the first edge.
+        A label, type or attribute that has never occurred is reported at once if it looks like a
+        misspelling, and otherwise an hour after the first edge.
         """
         time = self._checked if ended is None else max(ended, self._checked)
         found = {t.problem: t.message for t in self._troubles if t.since <= time < t.until}

@@ -1,4 +1,4 @@
-"""A batch as rules read it: sorted by edge type once, however many rules there are."""
+"""Indexes a batch of events by edge type and attribute, once for all the rules that read it."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -59,8 +59,8 @@ class IndexedBatch:
 
     @cached_property
     def events(self) -> Array:
-        """The batch as rows of `following.EVENT`, filled in as far as is the same for every rule.
-        Nodes are still text codes."""
+        """The batch as rows for a rule matcher's queue (`following.EVENT`), with only the fields
+        that are the same for every rule filled in. Nodes are still codes into the batch's texts."""
         batch, events = self.batch, np.zeros(len(self.batch), following.EVENT)
         events["at"] = events["time"] = self.times
         events["key"] = self.keys
@@ -83,7 +83,8 @@ class IndexedBatch:
 
     @cached_property
     def earliest(self) -> float:
-        """The time of the earliest dated event. A node may be dated from long before its feed."""
+        """The time of the batch's earliest dated event. Node events are left out, since they may be
+        dated long before the stream began."""
         dated = (self.times > -np.inf) & ~self.batch["undated"] & (self.batch["op"] <= HEARTBEAT)
         dated &= self.batch["op"] != NODE
         return float(self.times.min(initial=np.inf, where=dated))
@@ -101,7 +102,8 @@ class IndexedBatch:
 
     @cached_property
     def by_name(self) -> dict[str, Array]:
-        """The places in `batch.attrs` of each attribute."""
+        """For each attribute name, the indices of its values in the batch's table of attributes,
+        `batch.attrs`."""
         return self._grouped(self.batch.attrs["name"], np.arange(len(self.batch.attrs)))
 
     def edges_of(self, types: Collection[str] | None) -> Array:

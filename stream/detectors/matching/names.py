@@ -1,4 +1,5 @@
-"""The labels, types and attributes that a rule asks for, held against those that occur."""
+"""Finds the labels, edge types and attributes that a rule names but no event has had, such as
+misspellings."""
 
 import math
 from collections import defaultdict
@@ -101,7 +102,8 @@ class Names:
         return all(name in self.seen[kind] for kind, name in self.wanted)
 
     def note_graph(self, graph: LiveGraph) -> None:
-        """Take in the labels and attributes that nodes already have."""
+        """Record the labels and attribute names of the nodes already in the graph as having
+        occurred."""
         for name in graph.columns if not self.complete else ():
             found = [(LABELS, text) for text in graph.spellings(LABEL)[1]] if name == LABEL else []
             for kind, text in found or [(_OF_NODES, name)]:

@@ -1,4 +1,5 @@
-"""The matches that the LP scores, where direction, types or conditions on edges narrow them."""
+"""Finds the matches for an outlier detector whose template has directions, types or conditions on
+edges, which the scorer's own matcher cannot check."""
 
 import math
 from collections.abc import Mapping
@@ -61,13 +62,15 @@ class Narrowing:
         self._shown, self._watermark = self._archive.end, max(self._watermark, watermark)
 
     def take(self) -> None:
-        """Fix which events the next tick is to match: all that have been observed."""
+        """Mark all the events observed so far as the input that the next scoring round is to
+        match."""
         self._view, self._stop, self._until = self._archive.view, self._shown, self._watermark
         self._due, self.following = math.inf, True
 
     def follow(self, matches: Matches, numbers: Mapping[str, int]) -> None:
-        """Do a bounded part of the matching, and change `matches` to agree with it. `numbers` are
-        those of the live graph. Raises `TooManyMatches`."""
+        """Do a bounded amount of matching on new events, and add to and remove from the scorer's
+        `matches` to agree. `numbers` maps node ids to the live graph's node numbers. Raises
+        `TooManyMatches`."""
         matcher = self._follower.matcher
         if self._overflowed:
             self._overflowed = False
@@ -105,7 +108,8 @@ class Narrowing:
         return NarrowingRecord(self._follower.record(), unarchived, *progress, *flags)
 
     def _step(self) -> tuple[Step, bool]:
-        """Do one step of matching, and say whether all the tick's events have now been applied."""
+        """Do one bounded step of matching. Return its result, and whether all the events taken for
+        this scoring round have now been applied."""
         follower = self._follower
         follower.matcher.forgotten = self.forgotten
         if follower.rereading:

@@ -1,4 +1,4 @@
-"""Finds the values that a rule reads as numbers, and that are none."""
+"""Finds the attribute values that a rule needs as numbers, but that are non-numeric text."""
 
 import math
 import re
@@ -36,7 +36,7 @@ class Misfits(NamedTuple):
 
 
 class Numbers:
-    """Watches the attributes that a rule uses as numbers, for values that are none."""
+    """Checks events for non-numeric text in the attributes that a rule uses as numbers."""
 
     def __init__(self, rule: Rule) -> None:
         read = reads(*rule.template.conditions, *rule.having)

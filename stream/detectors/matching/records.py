@@ -1,4 +1,5 @@
-"""How a rule is stored. Nodes, occurrences and matches are named by their rows."""
+"""The records in which a rule detector's state is saved. They refer to nodes, edges and matches by
+row number."""
 
 from typing import Any, TypeVar
 
@@ -15,8 +16,8 @@ _R = TypeVar("_R", bound=Record)
 
 
 class NodesRecord(Record):
-    """The nodes that a rule knows: the hash of each id, its last removal, and until when it is a
-    hub."""
+    """The saved nodes of a rule's matcher: for each, the hash of its id, the time of its last
+    removal, and the times until which it counts as a hub."""
 
     hash: Array
     removed: Array
@@ -39,7 +40,8 @@ class OccurrencesRecord(Record):
 
 
 class RemovalsRecord(Record):
-    """When each key or pair, by its hash, was last removed."""
+    """The saved removals of a rule's matcher: the hash of each removed edge key or node pair, and
+    the time of its last removal."""
 
     key: Array
     time: Array
@@ -59,8 +61,8 @@ class EventsRecord(Record):
 
 
 class MatchesRecord(Record):
-    """A rule's stored matches: those that stand, lie in a group's window, wait for an absence, or
-    have yet to be shown."""
+    """The saved matches of a rule: those that still hold, lie in a group's time window, wait to see
+    that another pattern does not follow, or have yet to be shown."""
 
     time: Array
     key: Array
@@ -76,7 +78,8 @@ class MatchesRecord(Record):
 
 
 class GroupsRecord(Record):
-    """The groups that have an open streak, or matches in their window."""
+    """The saved state of a rule's `group_by` groups that have matches in their time window, or an
+    ongoing run of matches (a streak)."""
 
     key: Array
     last: Array
@@ -93,7 +96,8 @@ class GroupsRecord(Record):
 
 
 class MembersRecord(Record):
-    """The nodes and edges of the open streaks, each hashed together with its streak."""
+    """The saved nodes and edges that belong to each ongoing run of a group's matches (a streak).
+    Each is hashed together with its streak."""
 
     key: Array
     streak: Array
@@ -129,7 +133,8 @@ class MatcherRecord(Record):
 
 
 class DetailsRecord(Record):
-    """The types, keys and attributes of occurrences, with names and texts as codes."""
+    """The saved types, keys and attributes of the edges that a rule holds, for showing in alerts.
+    Names and texts are integer codes."""
 
     serial: Array
     number: Array
@@ -138,7 +143,8 @@ class DetailsRecord(Record):
 
 
 class RereadingRecord(Record):
-    """The stretches of the archive that a matcher has yet to go through; see `Rereading`."""
+    """The saved progress of a matcher's pass over past events: the time ranges of the archive that
+    it has yet to read."""
 
     stretches: list[tuple[float, float, int]]
     slices: list[tuple[float, float, int]]
@@ -161,8 +167,9 @@ class FollowerRecord(Record):
 
 
 class NarrowingRecord(Record):
-    """The follower of a template that is scored, and how far it is to go. `unarchived` holds the
-    events that a state of format 2 had for its next tick."""
+    """The saved rule matcher that finds an outlier detector's matches for a template with
+    directions, types or edge conditions, and how far it is to read. `unarchived` holds the events
+    that a state in storage format 2 had for its next scoring round."""
 
     follower: FollowerRecord
     unarchived: BatchRecord | None
@@ -175,7 +182,8 @@ class NarrowingRecord(Record):
 
 
 class StreakRecord(Record):
-    """An open streak of a group. Its examples are as an alert lists them."""
+    """A saved streak: an ongoing run of matches in one group of a rule, which makes one incident.
+    Its example matches are as an alert lists them."""
 
     key: int
     nodes: list[str]
@@ -237,13 +245,14 @@ class HealthRecord(Record):
     names: dict[str, dict[str, float]]
 
     def of_names(self) -> "HealthRecord":
-        """Return the part of a rule's health that still holds when the rule is changed: the names
-        that have occurred."""
+        """Return a copy of this health record for a rule that has changed: the problems are
+        cleared, and the labels, types and attributes that have occurred are kept."""
         return HealthRecord([], [], -np.inf, self.first_edge, np.inf, self.names)
 
 
 class RuleRecord(Record):
-    """A stored rule detector. Without a `follower`, it starts as a new one does."""
+    """The saved state of a rule detector. If it has no saved matcher (`follower`), the detector
+    starts as a new one does."""
 
     follower: FollowerRecord | None
     streaks: list[StreakRecord]

@@ -15,8 +15,8 @@ _OF_NODES, _OF_EDGES = 1 << NODE | 1 << REMOVE_NODE, 1 << EDGE | 1 << REMOVE_EDG
 
 
 class Rereading:
-    """A pass over past events of the archive in order of time, with the slices that are left to
-    read. After the last, the matcher is to go on `until` a time."""
+    """A pass over the archive's past events in order of time, one time range at a time, to feed a
+    rule's matcher. After the last range, the matcher is to advance to the time `until`."""
 
     def __init__(self, record: RereadingRecord) -> None:
         self._stretches = [Stretch(*each) for each in record.stretches]
@@ -36,7 +36,7 @@ class Rereading:
 
     @property
     def last(self) -> bool:
-        """Whether every slice has been read."""
+        """Whether the pass over the archive has no more time ranges to load."""
         return not (self._stretches or self._slices)
 
     def load(self, archive: View, stop: int) -> Iterator[IndexedBatch]:
@@ -54,6 +54,7 @@ class Rereading:
                 yield IndexedBatch(undated, serials=-1 - undated["offset"])
 
     def record(self) -> RereadingRecord:
-        """Return the slices that are left, as they are stored."""
+        """Return the progress of this pass over the archive, with the time ranges left to read, as
+        a record for a checkpoint."""
         lists = ([(s.low, s.high, s.ops) for s in each] for each in (self._stretches, self._slices))
         return RereadingRecord(next(lists), next(lists), self.loaded, self.until, self.events)

@@ -1,4 +1,5 @@
-"""Stands in for the events that the archive has lost, when a rule starts in mid-stream."""
+"""Makes substitute events from the live graph or a former rule's edges, for a rule that starts
+after the archive has dropped the real events."""
 
 import numpy as np
 
@@ -63,8 +64,8 @@ def linked_pairs(
 
 
 def kept_edges(record: FollowerRecord, before: int) -> IndexedBatch:
-    """Make edge events from the edges that a former rule had kept, up to some serial, with their
-    types and attributes."""
+    """Rebuild edge events, with their types and attributes, from the edges in a former rule's saved
+    matcher. Only edges whose event sequence number is below `before` are included."""
     held, details, ids = record.matcher.occurrences, record.details, record.matcher.ids
     rows = np.flatnonzero((held.fits != 0) & (held.serial < before))
     rows = rows[np.argsort(held.serial[rows])]

@@ -34,10 +34,11 @@ class ScoreSettings(TemplateSettings):
         return self.template.size + sum(link.hops.start - 1 for link in self.template.links)
 
     def on_the_simple_graph(self, ignore: Ignored) -> Self:
-        """These settings with the template that the scorer's own matcher is to follow.
+        """Return a copy of these settings for the outlier scorer's own matcher, which sees only
+        undirected, untyped edges. Its template excludes the nodes in `ignore`.
 
-        Where that cannot tell what matches, it is one of the same size that no node can play, and
-        a `Narrowing` supplies the matches.
+        A template that needs more than such edges is replaced by one of the same size that matches
+        nothing, and a `Narrowing` supplies the matches.
         """
         roles = tuple(self.rule(ignore).roles[:-1])
         template = replace(self.template, roles=roles)
@@ -64,7 +65,8 @@ class ScoreSettings(TemplateSettings):
 
 
 class SubgraphSettings(RuleSettings, ScoreSettings):
-    """A standing template: how often it is looked at, and which matches alert."""
+    """The settings of a subgraph detector: the template that it keeps matching, how often it
+    checks, and whether every match alerts or only the outliers."""
 
     every: Span = 10.0
     threshold: float | None = None
@@ -72,7 +74,7 @@ class SubgraphSettings(RuleSettings, ScoreSettings):
 
     @property
     def scored(self) -> bool:
-        """Whether the matches are to be scored, and not all to alert."""
+        """Whether matches are scored so that only outliers alert. If not, every match alerts."""
         return self.alert == "outliers"
 
     def rule_in_words(self) -> str:

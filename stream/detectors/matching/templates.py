@@ -38,7 +38,7 @@ class TemplateSettings(Section):
 
     @property
     def lists(self) -> Lists:
-        """The lists that the conditions look in."""
+        """The named watch lists that the template's conditions test values against."""
         return self._lists
 
     def given(self, zone: ZoneInfo | None, lists: Lists) -> Self:
@@ -81,7 +81,8 @@ class AbsenceSettings(Section):
 
 
 class RuleSettings(TemplateSettings):
-    """A template with a window and groups."""
+    """The settings of a rule: a template, with an optional time window, order of edges, grouping of
+    matches, and patterns that must not come before or after."""
 
     within: Span | None = None
     in_order: bool = False

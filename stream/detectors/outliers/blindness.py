@@ -18,7 +18,9 @@ class Blindness:
         self._reason, self._last, self._recurs = record.reason, record.last, record.recurs
 
     def at(self, time: float, reason: str | None) -> str | None:
-        """Take a tick's reason for blindness, or None. Return the problem to report, if any."""
+        """Take the present `reason` why no match can be an outlier, or None, and return the health
+        message to report, if any. A problem that came back within a week stays until a week passes
+        without it."""
         recent = time - self._last <= WEEK
         if reason:
             if not self._reason and recent:

@@ -79,12 +79,13 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._note(events, -math.inf)
 
     def begin(self) -> None:
-        """Fit the attributes' scales to the starting graph, if it has any attributes."""
+        """Fit the scales that map node attributes to [0, 1] to the starting graph, if it has any
+        attributes."""
         self.values.fit(final=True)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Ask for a tick if one is due. The changes themselves come through the graph's
-        listeners."""
+        """Check new events for the names that the template needs, and schedule a round of scoring
+        if one is due. The graph's changes themselves come through its listeners."""
         self._note(events, clock.watermark)
         if self.due <= clock.reached > -math.inf:
             grace = self.setup.grace
@@ -93,7 +94,8 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self.flush(clock, ended=False)
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """Ask for a tick, if the graph has changed since the last."""
+        """Schedule a round of scoring now, if the graph has changed since the last. A detector that
+        stopped at too many matches first restarts, if it is time to try again."""
         time = max(self.graph.changed_at, clock.watermark)
         if clock.reached > -math.inf:  # an untimed node or a time ahead must not date the alert
             time = min(time, clock.reached) if time > -math.inf else clock.reached
@@ -110,8 +112,8 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self._tick_at, self.waiting_since = time, min(self.waiting_since, clock.now)
 
     def next_job(self) -> Job | None:
-        """Return the next piece of matching and scoring, after merging any waiting tick into those
-        under way."""
+        """Return the next job of matching and scoring, or None if there is no work. A scheduled
+        round of scoring is first merged into any that is under way."""
         if not (watch := self.watch):
             if (narrowing := self._narrowing) and narrowing.pending:
                 narrowing.take()
@@ -139,8 +141,8 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return self._taken_at - self.setup.grace - self.delay if behind else math.inf
 
     def forget_removals(self, before: float) -> None:
-        """Drop the old removals that a template with directions, types or conditions on edges
-        keeps."""
+        """Let the matcher forget the node and edge removals dated up to `before`. Only a template
+        with directions, types or conditions on edges keeps any."""
         if self._narrowing:
             self._narrowing.forgotten = before
 
@@ -168,8 +170,9 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         )
 
     def restore(self, record: SubgraphRecord, former: Setup[SubgraphSettings]) -> bool:
-        """Take over the parts of a stored state that the present settings leave valid. If those
-        have changed, the next tick decides which incidents go on."""
+        """Load the parts of a saved state that are still valid under the present settings, and
+        return True. If the settings differ from the `former` ones, the next round of scoring
+        decides which incidents go on."""
         same = partial(self.settings.agrees_with, former.options)
         same_rule = self.settings.rule(self.setup.ignore) == former.options.rule(former.ignore)
         matched_alike = same_rule and same("template", "max_matches")
@@ -212,8 +215,9 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         return True
 
     def status(self) -> dict[str, Any]:
-        """Return the template, and the number of matches, the threshold and the shared nodes as of
-        the last job."""
+        """Return the detector's status for the API as of its last job: state, template, number of
+        matches, threshold, and any nodes left out of the scores for being linked to much of the
+        graph."""
         return {
             "state": "stopped" if self._halt else "watching",
             "template": self.settings.template.text,

@@ -1,4 +1,5 @@
-"""Turns the outlying matches into one finding for each culprit."""
+"""Blames each outlying match on a node, its culprit, and reports one incident for each such
+node."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -57,12 +58,13 @@ class CulpritFindings:
         self._reported = False
 
     def accuse(self, nodes: Collection[int]) -> None:
-        """Prefer these nodes as culprits where no recent change points to one, so that their
-        incidents go on."""
+        """Prefer these nodes when choosing which node to blame for an outlier that no recent change
+        explains, so that their open incidents go on."""
         self._blame.accused = nodes
 
     def admit(self, new: Array) -> None:
-        """Make room for new matches, and forget the former matches that had their slots."""
+        """Grow the per-match arrays for the new matches at the indices `new`, and forget which
+        nodes were blamed for the former matches at those indices."""
         room = len(self._scorer.scores)
         self._blamed, self._stale = extended(self._blamed, room), extended(self._stale, room)
         self._drop(new[self._blamed[new]])
@@ -75,8 +77,8 @@ class CulpritFindings:
             self._blame.changed.update(self._blame.culprits[slot])
 
     def blame(self, outliers: Array, *, refitted: bool) -> bool:
-        """Name the culprits of as many outliers as fit one job, the highest first. Return whether
-        every scored outlier now has been dealt with."""
+        """Find the nodes to blame for the outlying matches, the highest scores first, for as many
+        as fit one job. Return whether no scored outlier is left to do."""
         query, scorer, room = self._query, self._scorer, len(self._scorer.scores)
         self._drop(np.flatnonzero(self._blamed[:room] & ~self._thresholding.flagged[:room]))
         due = outliers[self._stale[outliers] | ~self._blamed[outliers]]
@@ -93,11 +95,11 @@ class CulpritFindings:
     def report(
         self, incidents: Incidents, time: float, *, done: bool, rebuilding: bool
     ) -> tuple[Incidents, list[Alert]]:
-        """Return the detector's incidents as the present culprits leave them, and the alerts for
-        the changes.
+        """Open, update and resolve one incident for each node that is blamed for outliers. Return
+        the resulting incidents and their alerts.
 
-        Until the tick is `done`, an incident may open or resolve, but is not updated for each node
-        that it gains. While the detector is `rebuilding` its matches, none resolves.
+        Until the round of scoring is `done`, an incident may open or resolve, but is not updated
+        for each node that it gains. While the detector is `rebuilding` its matches, none resolves.
         """
         blame, shared = self._blame, np.flatnonzero(self._scorer.shared).tolist()
         if self._reported and not blame.changed and not shared:
@@ -133,8 +135,8 @@ class CulpritFindings:
         return incidents, incidents.step(every, time)
 
     def record(self, slots: Array) -> BlameRecord:
-        """Return the culprits in their stored form, with the matches numbered by their places in
-        the sorted `slots`."""
+        """Return the nodes blamed for each outlying match, as a record for a checkpoint. Matches
+        are numbered by their positions in the sorted `slots`."""
         blame = self._blame
         rows = [(slot, node) for slot, nodes in blame.culprits.items() for node in nodes or [-1]]
         culprits = np.array(rows, np.int64).reshape(-1, 2)
@@ -147,8 +149,8 @@ class CulpritFindings:
         return BlameRecord(causes, culprits, self._stale[slots])
 
     def restore(self, record: BlameRecord, slots: Array) -> None:
-        """Take over stored culprits. `slots` has the slot of each stored match, which must have
-        been admitted."""
+        """Load the saved nodes to blame for each outlying match. `slots` has each saved match's
+        present index, for which `admit` must have been called."""
         blame = self._blame
         for c in record.causes:
             blame.causes[c.node] = Cause(cast(Change | None, c.change), c.partners, c.attribute)

@@ -25,15 +25,16 @@ class Halt:
 
     @classmethod
     def at(cls, graph: LiveGraph, time: float, every: float, former: "Halt | None") -> "Halt":
-        """Return the halt after a failed try at `time`. If it follows a `former` halt, it waits
-        twice as long."""
+        """Return the retry state of a detector that stopped at too many matches at `time`. The wait
+        before a retry is `every` seconds, or twice that of the `former` stop if there was one."""
         load = _load(graph)
         wait, least = (2 * former._wait, min(load, former._load)) if former else (every, load)
         return cls(graph, HaltRecord(time, wait, least, load, False))
 
     def is_over(self, time: float, *, selective: bool) -> bool:
-        """Return whether the detector should try again now. A `selective` template has conditions,
-        so any change may help."""
+        """Return whether a detector that stopped at too many matches should try again: the graph
+        has shrunk much, or a little and the wait is over. For a `selective` template, which has
+        conditions, any change counts as shrinking a little."""
         graph, lighter = self._graph, False
         if self._seen != (now := (len(graph.edges), graph.changed_at)):
             load, self._seen = _load(graph), now
@@ -43,7 +44,8 @@ class Halt:
         return lighter or (self._eased and time >= self._time + self._wait)
 
     def record(self) -> HaltRecord:
-        """Return the halt in its stored form."""
+        """Return the state that decides when a detector stopped at too many matches tries again, as
+        a record for a checkpoint."""
         return HaltRecord(self._time, self._wait, self._load, self._peak, self._eased)
 
 

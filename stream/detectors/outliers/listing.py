@@ -33,8 +33,8 @@ class Listing:
     scorer: Scorer
 
     def solved(self, slots: Array, progress: Progress = quietly) -> Self:
-        """Return a listing of the matches in `slots`, numbered from 0, with their exact scores in
-        the whole graph. The detector's own scorer is left unchanged."""
+        """Score the matches at the indices `slots` exactly, in the whole graph, and return a new
+        `Listing` of only those, numbered from 0. The detector's own scorer is left unchanged."""
         twin = self.scorer.twin(slots, whole=True)
         twin.score(self.values.graph, progress)
         return replace(self, scorer=twin)
@@ -62,8 +62,8 @@ class Listing:
         return list(map(listing.describe, listing.ranked(best))), len(rivals)
 
     def of_node(self, node: int) -> tuple[int, dict[str, Any] | None]:
-        """Return how many matches hold a node, and the highest of the few with the highest bounds,
-        which it solves."""
+        """Return how many matches include a node, and a description of the highest scoring, or
+        None. Only the few with the highest upper bounds are scored exactly and compared."""
         slots = self.scorer.matches.slots
         if not len(own := slots[(self.scorer.matches.nodes[slots] == node).any(axis=1)]):
             return 0, None

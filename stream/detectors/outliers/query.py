@@ -86,12 +86,14 @@ class StandingQuery:
 
     @property
     def following(self) -> bool:
-        """Whether some changes that were taken have yet to be applied by `follow`."""
+        """Whether some changes gathered from the live graph have yet to be applied to the
+        detector's copy of the graph and its matches."""
         return any(map(len, self._backlog)) or bool(self._narrowing and self._narrowing.following)
 
     def take(self) -> str | None:
-        """Gather the live graph's changes, once the last ones have been applied. If the attributes'
-        scales were fitted again, return the reason."""
+        """Collect the live graph's changes since the last call, for `follow` to apply to the
+        detector's copy. The previous changes must have been applied. Return the reason if the
+        attributes' scales were fitted again, or else None."""
         refresh, touched = self.values.refresh(), distinct(_NO_NODES, *self._touched)
         roles = self.settings.template.playable(node_reader(self.live, touched), len(touched))
         flips, self._flips, self._touched = np.frombuffer(self._flips, np.int64), array("q"), []
@@ -154,7 +156,8 @@ class StandingQuery:
         return why and f"No match can stand out, because {why}."
 
     def record(self, slots: Array) -> QueryRecord:
-        """Return the query in its stored form, with its matches in the order of `slots`."""
+        """Return the detector's copy of the graph, its pending changes, and its matches and scores,
+        as a record for a checkpoint. The matches are in the order of the indices `slots`."""
         scorer, recent = self.scorer, self.recent
         return QueryRecord(
             values=self.values.record(),
@@ -171,8 +174,8 @@ class StandingQuery:
         )
 
     def restore(self, record: QueryRecord) -> Array:
-        """Take over a stored query of the same template on the same graph. Return the slots of its
-        matches."""
+        """Load a saved copy of the graph with its matches and scores, which must be for the same
+        template and graph. Return the matches' indices in the scorer's arrays."""
         scorer, adjacency = self.scorer, self.graph.adjacency
         self.values.restore(record.values)
         adjacency.apply(np.insert(record.edges, 2, 1, axis=1))

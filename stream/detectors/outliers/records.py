@@ -7,8 +7,9 @@ from graphvigil.stream.records import Record
 
 
 class AttributeRecord(Record):
-    """The stored scale of one attribute: for a number the points of its piecewise linear map, and
-    for a category its columns."""
+    """The stored form of how one node attribute is scaled for scoring. A number is mapped piecewise
+    linearly, from the raw values `knots` to the scaled `heights`. A category has only `columns`:
+    the input column that it is read from, or several if the input is one-hot."""
 
     name: str
     knots: tuple[float, ...]
@@ -87,8 +88,8 @@ class CauseRecord(Record):
 
 
 class BlameRecord(Record):
-    """The stored culprits. `culprits` has rows of (match, node), with the node -1 for an outlier
-    that has none."""
+    """The saved culprits of an outlier detector: the nodes to blame for its outlying matches.
+    `culprits` has rows of (match, node), with the node -1 for an outlier that has none."""
 
     causes: list[CauseRecord]
     culprits: Array
@@ -96,7 +97,8 @@ class BlameRecord(Record):
 
 
 class RoundRecord(Record):
-    """The stored times and progress of the ticks that the detector has begun and not finished."""
+    """The saved times and progress of an outlier detector's unfinished round of scoring, which may
+    cover several scheduled ticks."""
 
     time: float
     asked: list[float]
@@ -115,8 +117,8 @@ class WatchRecord(Record):
 
 
 class HaltRecord(Record):
-    """A stored stop at too many matches: its time, the wait until a new try, and the graph's load
-    since."""
+    """The saved state of an outlier detector's stop at too many matches: its time, the wait until a
+    new try, and the graph's sum of squared degrees at the failure and at its peak since."""
 
     time: float
     wait: float
@@ -126,7 +128,8 @@ class HaltRecord(Record):
 
 
 class BlindnessRecord(Record):
-    """The `blind` problem as reported, when its cause was last seen, and whether it recurs."""
+    """The saved `blind` health problem, which says that no match can be an outlier: the reason as
+    reported, when it was last seen, and whether it recurs."""
 
     reason: str | None
     last: float
@@ -134,8 +137,8 @@ class BlindnessRecord(Record):
 
 
 class InheritedRecord(Record):
-    """An outlier detector as stored format 1 held it: all matches, and the exact results of those
-    in `scored`."""
+    """An outlier detector's state as read from storage format 1: all matches, the threshold, and
+    the exact scoring results of the matches in `scored`."""
 
     nodes: Array
     rule: ThresholdRecord
@@ -147,8 +150,8 @@ class InheritedRecord(Record):
 
 
 class SubgraphRecord(Record):
-    """A stored outlier detector. One that has stopped has a `halt`, and no `watch` until it tries
-    again."""
+    """The saved state of an outlier detector. One that has stopped at too many matches has a
+    `halt`, and no matches or scores (`watch`) until it tries again."""
 
     fit: FitRecord
     due: float

@@ -58,7 +58,8 @@ class Sample:
         return count <= max(FEW, self.target)
 
     def plan(self, slots: Array) -> None:
-        """Set the rate at which about `target` of these matches are drawn."""
+        """Set the sampling rate so that about `target` of the matches in `slots` are sampled, or
+        all of them if they are few."""
         sizes = self.sizes[slots]
         counts = np.bincount(sizes[sizes < np.inf].astype(np.intp), minlength=2)[1:]
         rates = np.geomspace(1e-6, len(counts), 1000)

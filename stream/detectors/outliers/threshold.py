@@ -71,8 +71,8 @@ class Thresholding:
         )
 
     def restore(self, record: ThresholdRecord, slots: Array) -> None:
-        """Take over a stored threshold and sample. `slots` has the slot of each stored match, which
-        must have been admitted, or -1 for one that is gone."""
+        """Load a saved outlier threshold and its sample of matches. `slots` has each saved match's
+        present index, for which `admit` must have been called, or -1 for a match that is gone."""
         sample, kept = self.sample, slots >= 0
         self.threshold, self._normal = record.threshold, record.normal
         self._set_from, self._planned_for = record.set_from, record.planned_for
@@ -92,7 +92,8 @@ class Thresholding:
             self.threshold, self._peaks[:], self.flagged[:] = self._fixed or 0.0, np.nan, False
 
     def admit(self, graph: Graph, new: Array) -> None:
-        """Make room for the new matches in these slots, and decide which of them are sampled."""
+        """Grow and reset the per-match arrays for the new matches at the indices `new`, and decide
+        which of them are in the sample that sets the outlier threshold."""
         room = len(self._scorer.scores)
         self._peaks, self.flagged = (
             extended(self._peaks, room, np.nan),
@@ -104,8 +105,8 @@ class Thresholding:
         self.sample.draw(graph, self._scorer, new)
 
     def begin(self, graph: Graph) -> None:
-        """Set the threshold for a tick whose matches are up to date, or start `sampling` if it has
-        to be learnt anew."""
+        """Set the outlier threshold at the start of a round of scoring, once the matches are up to
+        date. If it must be learnt anew from a sample of scores, turn on `sampling`."""
         matches, sample = self._scorer.matches, self.sample
         count, (normal, mean, deviation) = len(matches), self._normal
         dirty = np.flatnonzero(matches.status == DIRTY)
@@ -148,8 +149,9 @@ class Thresholding:
         return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
 
     def conclude_sampling(self) -> None:
-        """Now that the sample is scored, enlarge it if it is too small, or else end `sampling` and
-        set the threshold if that is due."""
+        """Once the sampled matches are scored, enlarge the sample if it is too small for a precise
+        outlier threshold. Otherwise end `sampling`, and set the threshold from the sample if that
+        is due."""
         sample, members, count = self.sample, self.members(), len(self._scorer.matches)
         scores, weights = self._scorer.scores[members], sample.weights(members)
         ordinary = count * weights[scores <= self.threshold].sum() / max(1, weights.sum())

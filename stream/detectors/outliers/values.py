@@ -127,8 +127,8 @@ class ScaledValues:
         self._reserve()
 
     def fit(self, *, final: bool) -> None:
-        """Fit the attributes' scales to the present nodes, unless the scales are declared or
-        settled. A `final` fit settles them."""
+        """Fit the scales that map attributes to [0, 1] to the present nodes, if a fit is due.
+        Declared scales, and those already fixed, are left alone. A `final` fit fixes the scales."""
         if self._settled:
             return
         columns, nodes = self._known()

@@ -27,8 +27,8 @@ _MANY = 100
 
 @dataclass
 class Round:
-    """The ticks that have begun since the detector last had no work left. They are worked on as
-    one."""
+    """An outlier detector's round of scoring that is under way. Scheduled scorings (ticks) that
+    fall due before it is finished merge into it."""
 
     time: float
     """The event time of the latest tick."""
@@ -81,13 +81,14 @@ class OutlierWatch:
 
     @property
     def receptive(self) -> bool:
-        """Whether another tick can begin. It cannot while matches are being updated or the sample
-        is being scored."""
+        """Whether the detector can take in more changes of the graph. It cannot while it is
+        updating its matches, or scoring the sample that sets the threshold."""
         return not self.round or (self.round.begun and not self.thresholding.sampling)
 
     def take(self, time: float, asked_at: float) -> None:
-        """Gather the graph's changes for a new tick, and merge it with any ticks that are under
-        way."""
+        """Collect the graph's changes and start a round of scoring at the event time `time`, or
+        merge them into the round under way. `asked_at` is the wall-clock time at which this fell
+        due."""
         self.round = ticks = self.round or Round(time, [])
         ticks.time, ticks.begun = time, False
         ticks.asked.append(asked_at)
@@ -97,7 +98,8 @@ class OutlierWatch:
             self.thresholding.restart()
 
     def work(self, incidents: Incidents, progress: Progress) -> JobResult:
-        """Do one job's share of the ticks that are under way. May raise `TooManyMatches`."""
+        """Do one bounded job of outlier detection: update the matches, score them, find the nodes
+        to blame, and update the incidents. May raise `TooManyMatches`."""
         ticks, query, thresholding = self.round, self.query, self.thresholding
         assert ticks
         if not ticks.begun:
@@ -159,8 +161,8 @@ class OutlierWatch:
                 self.round.begun = False
 
     def inherit(self, record: InheritedRecord) -> None:
-        """Match the whole graph, and take over the scores that stored format 1 held. May raise
-        `TooManyMatches`."""
+        """Find all matches in the graph, and load their scores and the threshold from a state that
+        was saved in storage format 1. May raise `TooManyMatches`."""
         query, scorer = self.query, self.query.scorer
         query.take()
         self._admit(query.follow())

@@ -1,4 +1,4 @@
-"""Turns the reports of a rule into the alerts of its incidents."""
+"""Opens, updates and resolves a rule's incidents as its matches change, and writes their alerts."""
 
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -21,7 +21,8 @@ class Alerting:
     def __init__(
         self, rule: Rule, graph: LiveGraph, refreshed: dict[str, Alert] | None = None
     ) -> None:
-        """Incidents that change without an alert have their new state noted in `refreshed`."""
+        """Prepare to turn a rule's matches into alerts. If `refreshed` is given, it receives, by
+        incident id, the new state of each incident that changes without an alert."""
         self._rule, self._graph, self._refreshed = rule, graph, refreshed
         self._owners: dict[str, Incident] = {}
         self._open: dict[Incident, int] = {}
@@ -29,7 +30,8 @@ class Alerting:
         self._places = count()
 
     def take(self, incidents: Incidents, reports: Iterable[Report]) -> list[Alert]:
-        """Apply some reports to the open incidents, and return the alerts that result."""
+        """Open, update or resolve a rule's incidents from `reports` of changes in its matches, and
+        return the alerts."""
         return [alert for report in reports for alert in self._take(incidents, report)]
 
     def settle(self, incidents: Incidents, reports: list[Report], time: float) -> list[Alert]:
@@ -120,8 +122,9 @@ class Alerting:
         return [alert]
 
     def _refresh(self, incidents: Incidents, incident: Incident, report: Report | None) -> None:
-        """Note an incident's state from a report that raises no alert; or without a report, drop
-        the note, since an alert is about to replace it."""
+        """Save an incident's present state for the console, from a `report` of its matches that
+        raises no alert. Without a report, drop the saved state, since an alert is about to replace
+        it."""
         if self._refreshed is not None:
             self._refreshed.pop(incident.name, None)
             if report:
@@ -167,7 +170,7 @@ class Alerting:
 
 
 def _has_grown(incident: Incident, nodes: frozenset[str]) -> bool:
-    """Whether some nodes are news to an incident: any new one while it is small, and then half as
-    many again."""
+    """Return whether `nodes` has enough members that an incident has never reported to justify an
+    update: any at all while the incident is small, and after that a third of `nodes`."""
     new = len(nodes - incident.told_nodes)
     return new > 0 if len(incident.told_nodes) < FEW else 3 * new >= len(nodes)

@@ -1,4 +1,5 @@
-"""What a rule's matcher has found, gathered into what its incidents are to say."""
+"""Groups the matches of a rule without a time window by `group_by` or by shared nodes, and reports
+each changed group so that its incident can be updated."""
 
 import math
 from collections import Counter
@@ -82,8 +83,9 @@ class Clusters:
         return []
 
     def everything(self, time: float, told: Iterable[frozenset[str]]) -> list[Report]:
-        """Rebuild all clusters from the standing matches, and report each. The nodes of each open
-        incident in `told` stay in one cluster."""
+        """Regroup all of a rule's present matches into clusters, by `group_by` or by shared nodes,
+        and return a report of each. `told` has the nodes of each open incident, which stay in one
+        cluster."""
         matcher, self._owners = self._follower.matcher, {}
         for joined in () if matcher.rule.group_by else told:
             cluster = _Cluster(None, uses=Counter(dict.fromkeys(joined, 0)), idle=set(joined))
@@ -94,12 +96,13 @@ class Clusters:
         return [report for report in self._reports() if not report.ended]
 
     def newest(self, top: int | None) -> list[Shown]:
-        """Return the newest standing matches, as alerts show them."""
+        """Return the `top` newest of the matches that still hold, as alerts show them."""
         return self._shown(self._follower.matcher.alive()[::-1][:top])
 
     def read(self, step: Step) -> list[Report]:
-        """Turn the births and ends of matches in a step into reports, round by round. A match that
-        came and went within a round is reported as there, and then as gone."""
+        """Update the clusters of a rule's matches with those that appeared or ended in a step of
+        matching, and return reports of the changed clusters for each `every` interval. A match that
+        came and went within one interval is reported as there, and then as gone."""
         news = step.news[step.news["kind"] <= recording.DIED]
         born = news["kind"] == recording.BORN
         rounds = np.floor(news["time"] / self._follower.matcher.limits.every)

@@ -34,12 +34,13 @@ _EXPLAINED = 10_000
 
 
 class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
-    """A subgraph detector with `alert: any-match`.
+    """A subgraph detector with `alert: any-match`: it alerts on every match of a template, or on
+    every group of matches that meets a condition.
 
-    It reads the archive, and applies the events in the order of their times once the watermark has
-    passed their round. It keeps all that it needs of the graph itself, so one job can do many
-    rounds, and the engine need not cut a batch for it. Events that are too far from the stream's
-    time for that go to its `Backfill`.
+    It reads the archive, and applies events in order of time once the watermark has passed their
+    `every` interval. It keeps all that it needs of the graph itself, so one job can do many
+    intervals, and the engine need not cut a batch for it. Events dated too far from the stream's
+    time are matched separately, by its `Backfill`.
     """
 
     kind, stored_as = "subgraph", "rule"
@@ -69,7 +70,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
 
     @property
     def quiet_until(self) -> float:
-        """The event time before which no timely event can alert, since its round has not ended."""
+        """The event time before which only a late event can raise an alert, since the rule's
+        present `every` interval and its grace time have not ended."""
         return self._until + self.settings.every + self.setup.grace
 
     @property
@@ -229,8 +231,9 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return {"detector": self.name, "match_count": self.matches, "matches": entries}
 
     def ranking(self, top: int | None = None) -> dict[str, Any]:
-        """Return the rule's matches with outlier scores, if its template is plain and has no
-        window; otherwise its newest matches. Call it only between two jobs."""
+        """Return the rule's matches ranked by outlier score. If the rule has a time window, an
+        order, or directions, types or conditions on edges, return its newest matches instead. Call
+        it only between two jobs."""
         rule = self._rule
         if not rule.template.plain or rule.within is not None or rule.in_order:
             return {"match_count": self.matches, "matches": self._newest(top)}
@@ -247,8 +250,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             scorer.close()
 
     def _watermark(self, clock: Clock) -> float:
-        """Return the time that the rule may go to. One that alerts on what has not happened also
-        waits for sources that are cut off."""
+        """Return the event time up to which the rule may match. A rule that alerts on what has not
+        happened also waits for sources that are cut off, unless the input has stopped for good."""
         if self._waits and not clock.idle:
             return min(clock.watermark, clock.complete - self.setup.grace)
         return clock.watermark
@@ -298,8 +301,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return alerts + self._backfilled(late) if late else alerts
 
     def _backfilled(self, found: Backfilled) -> list[Alert]:
-        """Return the alerts of a backfill. Incidents that are already over fire and resolve at
-        once, apart from the open ones."""
+        """Return the alerts for the matches found by matching late events again. Incidents that are
+        already over fire and resolve at once, without touching the open ones."""
         apart = Incidents(self.name, self.kind, last_opened=self.incidents.last_opened)
         alerts = Alerting(self._rule, self.graph).take(apart, found.past)
         self.incidents.last_opened = apart.last_opened

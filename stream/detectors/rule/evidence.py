@@ -77,8 +77,8 @@ def aggregates_of(rule: Rule, values: Array) -> dict[str, float | None]:
 
 
 def totals_of(rule: Rule, values: Array) -> dict[str, float]:
-    """Return a streak's totals by field, from a row that has its aggregates and then its
-    totals."""
+    """Return the totals by field of a group's run of matches, from a row of `values` that has the
+    group's aggregates and then those totals."""
     totals: dict[str, float] = {}
     for read, value in zip(rule.totals, values[len(rule.terms) :].tolist(), strict=False):
         totals[rule.spelt(read)] = int(value) if value % 1 == 0 else float(f"{value:.13g}")
@@ -86,8 +86,8 @@ def totals_of(rule: Rule, values: Array) -> dict[str, float]:
 
 
 def absences_in_words(rule: Rule) -> str:
-    """Describe a rule's absences for a summary, such as ", not followed by (b)-->(a) within 30
-    min"."""
+    """Describe, for an alert's summary, the patterns that a rule requires not to occur, such as ",
+    not followed by (b)-->(a) within 30 min"."""
     return "".join(
         f", not {'followed' if each.follows else 'preceded'} by {each.rule.template.text} "
         f"within {duration(each.within)}"
@@ -132,7 +132,7 @@ def figure(number: float | None) -> str:
 
 @lru_cache(maxsize=1024)
 def duration(seconds: Any) -> str:
-    """A length of time, rounded up to a tenth of its unit."""
+    """Format seconds as text such as "1.5 h", rounded up to a tenth of the unit."""
     unit, length = next((each for each in _UNITS if seconds >= each[1]), _UNITS[-1])
     return f"{math.ceil(round(10 * seconds / length, 4)) / 10:,g} {unit}"
 

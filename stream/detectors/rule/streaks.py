@@ -37,11 +37,11 @@ class _Streak:
 
 
 class Streaks:
-    """The open streaks of a rule with a window. A streak is a run of matches in one group, and
+    """The open streaks of a rule with a time window. A streak is a run of matches in one group, and
     becomes one incident.
 
-    One that a backfill has found may `join` them. It shares an incident with the matcher's streak
-    of the same group, until both are over.
+    A streak found among late events can be added with `join`. It shares an incident with the live
+    streak of the same group, until both are over.
     """
 
     def __init__(self, follower: Follower, stored: Iterable[StreakRecord] = ()) -> None:
@@ -55,12 +55,13 @@ class Streaks:
 
     @property
     def due(self) -> float:
-        """The event time at which the next streak that a backfill found is to end."""
+        """The event time at which the next streak (run of matches) found among late events is to
+        end, or infinity. Those whose group also has a live streak do not count."""
         alone = (e.ends for key, e in self._joined.items() if key not in self._open)
         return math.nextafter(min(alone, default=math.inf), math.inf)
 
     def record(self) -> list[StreakRecord]:
-        """The streaks, as they are stored."""
+        """Return each group's ongoing run of matches as a record for a checkpoint."""
         return [
             StreakRecord(
                 *(key, sorted(e.nodes), e.count, list(e.examples), dict(e.aggregates)),
@@ -70,22 +71,26 @@ class Streaks:
         ]
 
     def everything(self, time: float, _: Iterable[frozenset[str]]) -> list[Report]:
-        """Return a report of every open streak that has a match."""
+        """Return a report, dated `time`, of the nodes and matches of every group that has an
+        ongoing run of matches."""
         wholes = ((key, self._whole(key)) for key in sorted(self._open | self._joined))
         return [streak.report(time, key) for key, streak in wholes if streak.count]
 
     def newest(self, top: int | None) -> list[Shown]:
-        """Return the newest matches of the open streaks, as alerts show them."""
+        """Return up to `top` example matches, as alerts show them, from the groups that have an
+        ongoing run of matches. The newest run comes first."""
         streaks = map(self._whole, list(self._open | self._joined)[::-1][:top])
         return [example for streak in streaks for example in streak.examples[::-1]][:top]
 
     def since(self, report: Report) -> float:
-        """The time of the first match in the open streak of a report's group, or infinity."""
+        """Return the time of the first match in the ongoing run of matches of a report's group, or
+        infinity if the group has none."""
         return self._whole(int(report.key or 0)).first
 
     def join(self, report: Report) -> list[Report]:
-        """Add a streak that a backfill found and that lasts until its report's time. Returns a
-        report if its incident is new or has grown."""
+        """Merge a run of matches found among late events, which lasts until the report's time, into
+        its group's ongoing run. Return a list with one report if the group's incident is new or has
+        grown, and otherwise an empty one."""
         before = self._whole(key := int(report.key or 0))
         facts = set(report.nodes), report.matches, report.examples[::-1], report.aggregates
         found = _Streak(*facts, dict(report.totals), report.first, report.opened, report.time)
@@ -97,14 +102,14 @@ class Streaks:
         return [whole.report(last if before.count else report.opened, key)]
 
     def expire(self, now: float) -> list[Report]:
-        """End the streaks that backfills found and that were over before some time, and report
-        each."""
+        """End the runs of matches that were found among late events, were over before `now` and
+        have no live run in their group. Return a final report for each."""
         over = [k for k, e in self._joined.items() if e.ends < now and k not in self._open]
         return [self._end_joined(key) for key in over]
 
     def read(self, notices: Notices) -> list[Report]:
-        """Apply the matcher's notices to the streaks, and return the resulting reports in the
-        order of their times."""
+        """Update each group's ongoing run of matches from the matcher's `notices` of new members,
+        examples, counts and ends. Return reports of the changed runs, in order of time."""
         matcher, details, rows = self._follower.matcher, self._follower.details, notices.rows
         if not len(rows):
             return []
@@ -131,8 +136,9 @@ class Streaks:
         return sorted(reports, key=lambda report: (report.time, report.key))
 
     def _reports(self, time: float, key: int, *, ended: bool) -> list[Report]:
-        """Report a change of the live matcher's streak, unless it only repeats what a backfill has
-        reported."""
+        """Return a report that the group `key`'s run of matches has changed or `ended`, as a list
+        of one. The list is empty if a run found among late events already covers the change, or
+        outlasts this run."""
         whole, joined = self._whole(key), self._joined.get(key)
         if ended:
             del self._open[key]
@@ -152,8 +158,8 @@ class Streaks:
         return self._merged(self._joined.get(key), self._open.get(key) or _Streak())
 
     def _merged(self, one: _Streak | None, other: _Streak) -> _Streak:
-        """Combine two parts of one group's streak. With `having`, both may have counted the same
-        matches; otherwise they share none."""
+        """Combine two records of one group's run of matches into one. With `having`, both may have
+        counted the same matches, so the larger count is kept; otherwise the counts add up."""
         if not one:
             return other
         overlapping = bool(self._follower.matcher.rule.having)

@@ -36,7 +36,8 @@ class Target(NamedTuple):
 
 
 class JobInput(NamedTuple):
-    """The clocks and limits, as a job of the rule sees them."""
+    """The inputs to one job of a rule detector: how far to read the archive, the present times, and
+    flags that steer the work."""
 
     stop: int
     """The position up to which the rule has been shown events."""
@@ -51,7 +52,8 @@ class JobInput(NamedTuple):
 
 
 class Stock(NamedTuple):
-    """The facts about a rule's working state that its detector reads between jobs."""
+    """A summary of a rule's working state, such as its position in the archive, its next due time
+    and its number of matches. The detector reads it between jobs."""
 
     position: int
     """The archive position of the next event to read."""
@@ -109,15 +111,17 @@ class RuleWork:
     def run(
         self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
     ) -> tuple[JobResult, Stock]:
-        """Run one job. Given the nodes of the incidents already `told`, it first reports all
-        present matches."""
+        """Run one job of a rule: a bounded step of matching towards `target`. Return its results
+        and a summary of the rule's state. If `told` gives the nodes of each open incident, the job
+        first reports all present matches."""
         self.follower.matcher.forgotten = given.forgotten
         if self.follower.rereading:
             return self._catch_up(archive, given, target), self.stock()
         return self._step(archive, given, target, told), self.stock()
 
     def stock(self) -> Stock:
-        """Return the facts that the detector reads between jobs."""
+        """Return a summary of the rule's progress and size, such as its position in the archive and
+        its next due time, for the detector to read between jobs."""
         follower, matcher, backfill = self.follower, self.follower.matcher, self.backfill
         ending = min(self.streaks.due if self.streaks else math.inf, backfill.ripe)
         looked_back = [a.within for a in matcher.rule.absences if not a.follows]
@@ -139,7 +143,8 @@ class RuleWork:
     def record(
         self, forgotten: float
     ) -> tuple[FollowerRecord, list[StreakRecord], BackfillRecord, HealthRecord]:
-        """Return the parts as they are stored, without the removals up to the time `forgotten`."""
+        """Return checkpoint records of the rule's matcher, ongoing runs of matches, backfills and
+        health. Removals dated up to `forgotten` are left out."""
         self.follower.matcher.forgotten = forgotten
         return (
             self.follower.record(),

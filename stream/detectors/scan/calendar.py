@@ -22,6 +22,7 @@ def calendar_of(periods: Periods, period: int) -> Calendar:
 
 
 def _cycles_of(length: float) -> list[tuple[float, int]]:
-    """The span and the slots of each cycle below a year that is longer than a period."""
+    """Return the daily and weekly cycles that apply to periods of `length` seconds, each as (its
+    seconds, the number of bins that it is divided into)."""
     daily = [(DAY, min(24, round(DAY / length)))] if length <= DAY / 2 else []
     return daily + ([(WEEK, 7)] if length <= DAY else [])

@@ -1,4 +1,5 @@
-"""Scans each period of one stream, or of the edge events, as it closes."""
+"""The scan detector: as each period ends, it searches the counts of a stream, or of edge events,
+for connected nodes with more than expected."""
 
 import logging
 import math
@@ -56,7 +57,8 @@ _BLANK = CurvesRecord({}, [])
 
 
 class ScanRecord(Record):
-    """A scan: what it has counted, what it has learnt, and what it has yet to tell."""
+    """The saved state of a scan detector: its counts by period, its learnt model, and any alerts
+    that it is holding back."""
 
     feed: FeedRecord
     analyst: ScannerRecord
@@ -106,16 +108,20 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
 
     @property
     def quiet_until(self) -> float:
-        """The time before which no period closes. Those of a late stream can at any time."""
+        """The event time before which no period of counts can close and raise an alert. It is -inf
+        for a stream that runs late, whose periods can close at any time."""
         return -math.inf if self.counts.progress.lateness else super().quiet_until
 
     @property
     def last_event(self) -> float:
-        """The latest time of a count of its stream, or else of a change to the graph."""
+        """The event time of the latest count in the scanned streams, or for a scan of edges, the
+        time of the graph's latest change."""
         return self.counts.progress.front if self.streams else super().last_event
 
     def silent_from(self, clock: Clock) -> float:
-        """Return when the feed is overdue. While other input closes periods, `no_counts` tells."""
+        """Return the wall-clock time from which the scan's input counts as having stopped. While
+        other input keeps time moving, a silent stream is reported by the `no_counts` health problem
+        instead."""
         allowed = self.delay + self.settings.period + self.counts.progress.lateness
         return max(self.last_event, clock.reached) + max(_SILENCE, allowed)
 
@@ -126,11 +132,13 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             events.refuse(np.flatnonzero(unfit(events, field)), reason)
 
     def preload(self, events: Batch) -> None:
-        """Take the starting graph, whose edges never count as new peers."""
+        """Note the edges in a batch of the starting graph, so that their ends never count as new
+        peers of each other."""
         self._intake.preload(events)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Put the counts into their periods, unless the scan has yet to read earlier ones."""
+        """Add the counts in new events to their time periods. A scan that is behind reads them
+        later from the archive instead."""
         if not self._feed.started:
             self._withhold(self.setup.archive.end)
         self._feed.observe(events, clock)
@@ -141,12 +149,14 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return self._feed.disturbed_by(events)
 
     def keep_past(self, events: Batch, clock: Clock) -> None:
-        """Keep the graph of the periods that wait to be scanned as it is now."""
+        """Preserve the graph as it is now for the ended periods that have yet to be scanned, before
+        these events change it."""
         self._feed.keep_past(events, clock)
         self.due = self._feed.due
 
     def flush(self, clock: Clock, *, ended: bool) -> None:
-        """At the end of the input, every period with counts closes, unless it is far ahead."""
+        """If the input has `ended`, let every period with counts close and be scanned, apart from
+        any dated too far ahead. Otherwise do nothing."""
         if ended:
             if early := self._intake.end(clock):
                 log.warning(_UNSCANNED, self.name, len(early), format_time(early[0]))
@@ -176,7 +186,9 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
 
     def forget(self, before: float) -> float:
-        """Drop old counts and edges, and have the graph keep the nodes of those that stay."""
+        """Drop the counts and edges dated before a time, and have the graph keep the nodes that the
+        rest refer to. Return the time from which the graph must keep the numbers of removed
+        nodes."""
         return self._feed.forget(before, (self._withheld or self).incidents)
 
     def forget_removals(self, before: float) -> None:
@@ -199,7 +211,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         )
 
     def restore(self, record: ScanRecord, former: Setup[ScanSettings]) -> bool:
-        """Take over a stored scan. Returns False if it counted other things, or other periods."""
+        """Load a scan's saved counts and learnt model. Return False, and load nothing, if the
+        `former` setup counted something else or had other periods."""
         same, unjudged = (
             partial(self.settings.agrees_with, former.options),
             self.scanner.calibration,
@@ -236,7 +249,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         }
 
     def details(self) -> dict[str, Any]:
-        """For each window, the best score of each recent period and what would have alerted."""
+        """Return the data for the console's charts: for each window length, the best cluster score
+        of each recent period, the threshold for an alert, and a histogram of the scores."""
         trace, windows = self.scanner.trace, []
         for length in self.settings.window_lengths:
             rows = [(period, *scores[length]) for period, scores in trace if length in scores]
@@ -333,8 +347,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return finish
 
     def _tell(self, alerts: list[Alert]) -> list[Alert]:
-        """A new scan tells nothing until it has come to where it was added, and then tells of the
-        incidents that are still open."""
+        """Return the alerts to send now. A newly added scan holds all back while it works through
+        the archive's past, and then releases those of the incidents that are still open."""
         if not (withheld := self._withheld):
             return alerts
         withheld.hold(alerts)
@@ -362,8 +376,9 @@ def _step(
     progress: Progress,
     pool: Executor | None,
 ) -> tuple[Scanner, Curves, list[Alert], dict[str, str], dict[str, list[Point]]]:
-    """Analyse one period. Returns the scanner and its curves too, since on a cluster's worker it
-    changes copies of them; and then the alerts, the problems and the incidents' courses."""
+    """Scan one period's counts. Return the scanner and its chart history, since a remote worker
+    changes copies of them, and then the alerts, the health problems, and each incident's counts by
+    period."""
     before = list(scanner.incidents.open)
     alerts, problems = scanner.step(settings, reading, progress, pool, facts)
     after = scanner.incidents.open

@@ -18,8 +18,9 @@ _SPARE = 1.75
 
 
 def needed(counting: Array, edges: Array) -> Array:
-    """Mark the linked nodes that a scan holds. That is all of them, unless few are `counting`;
-    then it is those few, and the nodes that could bridge two of them."""
+    """Return a mask of the nodes with `edges` that a scan must keep. That is all of them, unless
+    the graph is large and few have reported counts (the mask `counting`); then it is those few, and
+    the nodes adjacent to two or more of them."""
     linked = np.bincount(edges.ravel(), minlength=len(counting)) > 0
     if linked.sum() <= max(_FEW, 4 * counting.sum()):
         return np.asarray(linked)
@@ -40,9 +41,11 @@ class Span:
 
 @dataclass
 class ScannedNodes:
-    """Holds the nodes that are alive, and a bounded number that may come back.
+    """The nodes that a scan keeps arrays for, and the edges among them in recent periods. It holds
+    the present nodes, and a bounded number of departed ones that may come back.
 
-    Each period's new nodes come in the order of their ids, so the order of events does not show.
+    Each period's new nodes are added in the order of their ids, so results do not depend on the
+    order of events.
     """
 
     ids: list[str] = field(default_factory=list)
@@ -57,17 +60,18 @@ class ScannedNodes:
 
     @property
     def counting(self) -> list[str]:
-        """The nodes that have reported."""
+        """The ids of the scan's nodes that have ever reported a count."""
         return [self.ids[i] for i in np.flatnonzero(~np.isnan(self.counted[0])).tolist()]
 
     def admit(
         self, reading: Reading, pinned: Collection[str], window: int, memory: float, whole: bool
     ) -> tuple[Array, Array] | None:
-        """Take on the reading's nodes and edges; with `whole`, every node of the graph.
+        """Add a period's nodes and edges to the scan, and drop nodes that are long gone. With
+        `whole`, every linked node of the graph is added. The `pinned` nodes always stay.
 
-        A node that has left the graph stays for the `window`, or for half as long as it had been
-        counting, up to `memory` periods. If the nodes change, returns the former place of each, and
-        the new place of each former one, with -1 for none.
+        A node that has left the graph stays for `window` periods, or for half as long as it had
+        reported counts, up to `memory` periods. Return None if the nodes are unchanged, and
+        otherwise each node's former index and each former node's new index, with -1 for none.
         """
         before, period = len(self.ids), reading.period
         heard = self._enrolled([*reading.counts, *(late.node for late in reading.amendments)])
@@ -94,13 +98,15 @@ class ScannedNodes:
         return np.fromiter(map(self.places.get, nodes, repeat(-1)), np.int64)
 
     def by_node(self, values: Mapping[str, float], absent: float) -> Array:
-        """Turn values by id into an array by place, with `absent` for the other nodes."""
+        """Turn values by node id into an array in the order of the scan's nodes, with `absent` for
+        the nodes that have no value."""
         column = np.full(len(self.ids) + 1, absent)
         column[self.places_of(values)] = np.fromiter(values.values(), float)
         return column[:-1]
 
     def within(self, last: int, length: int) -> list[Span]:
-        """The spans that a window meets; for one that is too old, the oldest kept."""
+        """Return the edge sets, each for a run of periods, that overlap the `length` periods up to
+        `last`. If those periods are too old, return the oldest set that is kept."""
         met = [span for span in self.spans if span.first <= last and span.last > last - length]
         return met or self.spans[:1]
 

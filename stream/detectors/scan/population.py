@@ -13,14 +13,16 @@ from graphvigil.scanstats.expected import interpolation
 
 
 def stratum_key(cell: str) -> str:
-    """The form in which the cells of strata are compared: `01` is `1`, and `Male` is `male`."""
+    """Normalise one value that defines a stratum, such as an age band or a sex, for comparison:
+    `01` becomes `1`, and `Male` becomes `male`."""
     text = " ".join(cell.split()).casefold().removesuffix(".0")
     return text.lstrip("0") or text[:1]
 
 
 @dataclass(frozen=True, eq=False)
 class PopulationTable:
-    """The people at each of some `times`, by stratum, time and node."""
+    """A table of population sizes by stratum (such as an age group), time and node, known at some
+    `times`."""
 
     ids: list[str]
     strata: list[str]
@@ -41,7 +43,8 @@ class PopulationTable:
 
     @cached_property
     def as_written(self) -> dict[str, Any]:
-        """Plain data, so that a stored state has the populations that it ran with."""
+        """The population table as JSON-ready data, so that a saved state includes the populations
+        that it ran with."""
         np.save(file := io.BytesIO(), self.people)
         plain = {"ids": self.ids, "strata": self.strata, "layers": self.layers}
         return plain | {

@@ -1,4 +1,5 @@
-"""The reading of a closed period: all that the analysis gets to know of it."""
+"""Defines `Reading`: the counts by node and the graph of one finished period, which are all that a
+scan's analysis is given."""
 
 import math
 from collections.abc import Mapping
@@ -46,7 +47,9 @@ class Reading:
 
     @property
     def late(self) -> list[Amendment]:
-        """All that late events have changed. The parts say so even where the total is missing."""
+        """The corrections that late events have made to earlier periods' counts. If the counts are
+        split by stream or stratum, the corrections come from those, which have them even where the
+        total is missing."""
         own = [late for part in self.parts.values() for late in part.amendments]
         return own if self.parts else self.amendments
 
@@ -56,11 +59,13 @@ class Reading:
 
 
 def part_name(stratum: str, stream: str | None) -> str:
-    """Return the name of a stratum's counts. A scan of several streams adds the `stream`."""
+    """Return the key under which a scan keeps one stratum's counts: the stratum's name, joined with
+    `stream` if the scan has several streams."""
     return stratum if stream is None else f"{stratum}{_APART}{stream}"
 
 
 def stratum_and_stream(part: str) -> tuple[str, str]:
-    """Split a `part_name`. Either half is empty if the part has none."""
+    """Split the key of a subset of a scan's counts, as `part_name` makes it, into (stratum,
+    stream). Either is empty if the key has none."""
     stratum, found, stream = part.rpartition(_APART)
     return (stratum, stream) if found else (part, "")

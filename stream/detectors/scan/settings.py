@@ -147,7 +147,9 @@ class ScanSettings(SearchSettings):
 
     @property
     def adjusted(self) -> bool:
-        """Whether counts are scaled for their dispersion. A model with its own law needs none."""
+        """Whether the scan corrects counts for varying more than a Poisson law allows. It does so
+        only with `calibration: history` and a statistic that compares counts with baselines; a
+        model with its own distribution needs no correction."""
         return self.calibration == "history" and self.compiled.of_rates
 
     @cached_property
@@ -159,12 +161,14 @@ class ScanSettings(SearchSettings):
 
     @property
     def needs_whole_graph(self) -> bool:
-        """Whether nodes matter that have never counted, and could bridge no two that have."""
+        """Whether the scan must keep every node of the graph, even those that have no counts and
+        join no two nodes that do. A custom `model` or a population baseline needs that."""
         return bool(self.model) or self.baseline == "population"
 
     @property
     def of_peers(self) -> bool:
-        """Whether it counts the distinct nodes that each one meets."""
+        """Whether the scan counts each node's distinct neighbours in a period (`peers` or
+        `new-peers`), and not events."""
         return self.count in ("peers", "new-peers")
 
     @property
@@ -185,14 +189,15 @@ class ScanSettings(SearchSettings):
 
     @property
     def columns(self) -> frozenset[str]:
-        """The node attributes that it reads."""
+        """The names of the node attributes that the scan reads."""
         people = {"population"} if self.baseline == "population" else set()
         return self.compiled.columns | people | (COORDINATES if self.max_radius else set())
 
     @property
     def window_lengths(self) -> list[int]:
-        """The windows' lengths. Each is twice the last, as windows of nearly the same length find
-        the same. Long ones need learnt levels that stay sound for that long."""
+        """The lengths, in periods, of the time windows that the scan searches: 1, 2, 4 and so on up
+        to the longest, since windows of nearly the same length find the same clusters. The default
+        longest is 32 only where learnt baselines stay sound for that long."""
         long = not self.count and self.adjusted and self.baseline == "learnt" and self.period >= DAY
         longest = (self.window or (32 if long else 7)) if self.compiled.of_rates else 1
         return [*(2**k for k in range(6) if 2**k < longest), longest]

@@ -33,8 +33,8 @@ class Call:
 
 
 class Order(NamedTuple):
-    """One call on the state with some number. A host that lacks the state is also sent its
-    `checkpoint`, and the calls that have been made since, to `repeat`."""
+    """A request to run one function on the detector state with some number. A worker that lacks the
+    state is also sent its `checkpoint`, and the calls since then to `repeat`."""
 
     state: int
     call: Call
@@ -43,21 +43,24 @@ class Order(NamedTuple):
 
 
 class Request(NamedTuple):
-    """Some orders, and the numbers of all states that the host is to keep."""
+    """A message to a worker: the calls to run on detectors' states, and the numbers of all states
+    that it is to keep."""
 
     orders: list[Order]
     kept: list[int]
 
 
 class Outcome(NamedTuple):
-    """The result of an order, and a new checkpoint if one was due."""
+    """The result of one call on a detector's state, and a new checkpoint of that state if one was
+    due."""
 
     result: Any
     checkpoint: bytes | None
 
 
 class Asking(NamedTuple):
-    """A host's question about the archive, for the order at some place in its request."""
+    """A worker's request for more of the event archive, with the index of the call that needs
+    it."""
 
     order: int
     question: Question
@@ -80,13 +83,15 @@ def checkpoint_of(state: object) -> bytes:
 
 
 class Host:
-    """The states that one process holds. It is of no further use once a request has failed."""
+    """Holds detectors' working states in one process, and runs calls on them. It is of no further
+    use once a request has failed."""
 
     def __init__(self) -> None:
         self._held: dict[int, _Held] = {}
 
     def serve(self, request: Request, ask: Callable[[Asking], bytes]) -> list[Outcome]:
-        """Carry out the orders of a request in turn. `ask` gets more of the archive."""
+        """Run a request's calls on the detectors' states in turn, and return their results. `ask`
+        fetches more of the event archive."""
         self._held = {number: self._held[number] for number in self._held.keys() & request.kept}
         shelves, outcomes = dict[Excerpt, BorrowedShelf](), list[Outcome]()
 
@@ -133,12 +138,14 @@ class HostActor:
         self._messages = SimpleQueue[bytes | Exception]()
 
     def serve(self, request: bytes) -> bytes:
-        """Begin on a pickled request."""
+        """Start running a pickled request's calls on a thread. Return the first pickled reply: a
+        request for archive data, or the results."""
         threading.Thread(target=self._serve, args=(request,), name="host", daemon=True).start()
         return self._next_message()
 
     def answer(self, data: bytes) -> bytes:
-        """Go on with the answer to the last question."""
+        """Give the running call the archive data that it asked for. Return the next pickled reply:
+        another such request, or the results."""
         self._answers.put(bytes(data))
         return self._next_message()
 

@@ -49,7 +49,7 @@ _numbers = count()
 
 
 class RemoteResident(Resident[_State]):
-    """A working state that moves to a host with its first job."""
+    """A handle to a detector's working state, which moves to a Dask worker with its first job."""
 
     def __init__(self, state: _State, hosts: "Hosts") -> None:
         super().__init__(state)
@@ -80,7 +80,8 @@ class RemoteResident(Resident[_State]):
         return job
 
     def begin_asking(self, question: Callable[[_State], _Result]) -> Callable[[], _Result]:
-        """Have a function called on the state, wherever that is."""
+        """Start calling `question` on a detector's state, here or on its Dask worker, and return a
+        function that waits for the result."""
         if self._checkpoint is None:
             return super().begin_asking(question)
         answer, call = Future[_Result](), Call(pickle.dumps(question), None)
@@ -93,7 +94,8 @@ class RemoteResident(Resident[_State]):
         return result
 
     def order(self, call: Call) -> Order:
-        """Return the order for a call, with the state if the host lacks it."""
+        """Build the message that has a worker run `call` on this detector's state. If the worker
+        lacks the state, it includes the last checkpoint and the calls since."""
         if self._checkpoint is None:
             self._checkpoint = checkpoint_of(self._state)
             del self._state
@@ -102,7 +104,8 @@ class RemoteResident(Resident[_State]):
         return Order(self.number, call, self._checkpoint, self.calls)
 
     def note(self, call: Call, checkpoint: bytes | None) -> None:
-        """Note that the host has made a call, and any checkpoint that it took afterwards."""
+        """Log a call that a worker has run on the detector's state, so that it can be replayed. A
+        new `checkpoint` replaces the log."""
         self.loaded = True
         if checkpoint:
             self._checkpoint, self.calls = checkpoint, []
@@ -126,8 +129,9 @@ class _Pending:
 
 
 class Hosts:
-    """Gives each state a host: on the worker that has the fewest, or with no worker to use, in this
-    process. A state moves to even out the workers only when it has a fresh checkpoint."""
+    """Assigns each detector's state to the Dask worker that has the fewest, or to this process if
+    no worker is usable. A state moves to even out the workers only when it has a fresh
+    checkpoint."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.lender = connection, Lender()
@@ -140,7 +144,7 @@ class Hosts:
         """By worker, when it may be tried again."""
 
     def post(self, pending: _Pending) -> None:
-        """Have a call go with the next `send`."""
+        """Queue a call on a detector's state, to go to its worker with the next `send`."""
         with self._lock:
             self._posted.append(pending)
 
@@ -161,7 +165,8 @@ class Hosts:
                 link.queue.put(calls)
 
     def residents_of(self, link: "Link") -> list[int]:
-        """Return the numbers of the states that a host is to keep."""
+        """Return the numbers of the detector states that are assigned to the worker behind
+        `link`."""
         with self._lock:
             return [resident.number for resident in link.residents]
 

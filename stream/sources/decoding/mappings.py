@@ -178,8 +178,8 @@ def event_of(draft: Draft) -> Event:
 
 
 def checked_events(op: str, outcomes: list[Outcome]) -> list[Event | str]:
-    """Convert one mapping's outcomes to events. One with a field of the wrong type becomes the
-    reason for that, and a reason stays."""
+    """Convert one mapping's event dictionaries to typed events of the kind `op`. One with a field
+    of the wrong type becomes an error message, and existing error messages pass through."""
     kind: Any = _KINDS[op]
     with suppress(msgspec.ValidationError):
         return list(msgspec.convert(outcomes, list[kind | str]))

@@ -75,7 +75,8 @@ class SchemaReader:
         self._thread = threading.Thread(target=self._work, name="schema-registry", daemon=True)
 
     def before(self, decoder: Decoder) -> Decoder:
-        """Wrap a decoder of JSON so that it takes framed records, whose schemas must be `ready`."""
+        """Wrap a JSON decoder so that it accepts records in a schema registry's wire format. Their
+        schemas must already have been fetched with `ready`."""
 
         def decode(records: Records, now: float) -> Batch:
             if records.retried:
@@ -110,8 +111,8 @@ class SchemaReader:
         return set(map(frame_of, framed)) - {b""}
 
     def _unframed(self, records: Sequence[bytes | None], faults: dict[int, str]) -> list[Any]:
-        """Return the records as JSON. One without a frame stays as it is. So does one that cannot
-        be read, whose reason is added to `faults`."""
+        """Convert records in a schema registry's wire format to JSON. A record without a schema id
+        stays as it is. So does an unreadable one, whose error is added to `faults`."""
         plain, readers, absent = list(records), self._readers, self._not_there
         for index, raw in enumerate(plain):
             if raw and (frame := frame_of(raw)):

@@ -17,8 +17,8 @@ INHERITED = b"inherited"
 
 @dataclass(slots=True, eq=False)
 class MemoryNote:
-    """A write to the decoders' memory that is not yet committed: new `data` for one part of a
-    key."""
+    """An uncommitted write to the decoders' key-value store: new `data` under a key and a subkey
+    (`part`)."""
 
     memory: "Memory"
     number: int
@@ -31,11 +31,11 @@ class MemoryNote:
 
 
 class Memory:
-    """The decoders' durable store of bytes, by key and part, with uncommitted notes laid over it.
-    `stored` reads the committed key, part and value under some keys, and `stored_part` the key and
-    value under one part.
+    """The decoders' durable key-value store, by key and subkey (`part`). Reads also see writes that
+    are not yet committed.
 
-    Partitions are committed apart, so no two may write to the same part.
+    `stored` reads the committed key, part and value under some keys, and `stored_part` the key and
+    value under one part. Partitions are committed separately, so no two may write to the same part.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Memory:
             self._loaded = {}
 
     def recall(self, key: bytes) -> dict[str, bytes]:
-        """Return the latest value of each part of a key, by part."""
+        """Return the values under a key, by subkey, including writes that are not yet committed."""
         if (parts := self._loaded.get(key)) is None:
             parts = {part: data for _, part, data in self._stored([key])}
         if notes := self._notes.get(key):
@@ -66,18 +66,21 @@ class Memory:
         return parts
 
     def recall_part(self, part: str) -> dict[bytes, bytes]:
-        """Return the latest value of one part under every key. This reads the whole memory."""
+        """Return, by key, every value under the subkey `part`, including uncommitted writes. This
+        scans the whole store."""
         noted = {key: notes[part].data for key, notes in self._notes.items() if part in notes}
         return dict(self._stored_part(part)) | noted
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> MemoryNote:
-        """Set the value of one part of a key, and return the note that a commit must store."""
+        """Write `data` under a key and the subkey `part`. Reads see it at once; the returned write
+        must still be committed."""
         note = MemoryNote(self, next(self._numbers), key, part, data, expires)
         self._notes.setdefault(key, {})[part] = note
         return note
 
     def release(self, note: MemoryNote) -> None:
-        """Drop a committed note, whose value is from now on read from the state."""
+        """Drop a write from the in-memory buffer once it is committed. Its value is from now on
+        read from the database."""
         notes = self._notes.get(note.key, {})
         if note.part in notes and notes[note.part].number <= note.number:
             del notes[note.part]

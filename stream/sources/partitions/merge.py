@@ -1,9 +1,9 @@
-"""Merges partitions by event time, and says how far they have come.
+"""Merges partitions by event time, and says up to which time the input is complete.
 
-A partition vouches for the latest place that it has shown. One that was read to its end also
-vouches for whatever any partition had shown a little earlier. So a partition that lags holds the
-others back, while an idle one costs only that little: `SETTLE` before events are applied, and the
-longer `PATIENCE` before periods close.
+Each partition is complete up to its own watermark. One that was read to its end also counts as
+complete up to the highest watermark of any partition a little earlier. So a lagging partition holds
+the others back, while an idle one costs only that short delay: `SETTLE` before events are applied,
+and the longer `PATIENCE` before periods close.
 """
 
 import math
@@ -51,7 +51,8 @@ class Merger:
     `Monitor`."""
 
     def __init__(self, reached: float = -math.inf) -> None:
-        """`reached` is the event time up to which events were released before a restart."""
+        """Start a merge of partitions by time. `reached` is the event time up to which events were
+        released before a restart."""
         self._shown: list[tuple[float, Place]] = [(-math.inf, NOWHERE)]
         """The history of the latest place over all partitions: when it moved, and to where."""
         self._moved_at, self._reached = -math.inf, reached
@@ -90,8 +91,8 @@ class Merger:
         return max(partition.front, self._shown[earlier - 1][1])
 
     def _thin_out(self, now: float) -> None:
-        """Drop most old entries of the history of places. That only makes idle partitions hold the
-        others back longer."""
+        """Keep the history of the highest watermark small, by dropping most of its old entries.
+        That only makes idle partitions hold the others back longer."""
         if len(self._shown) > 10_000:
             old = bisect_right(self._shown, now - 2 * PATIENCE, key=_first)
             self._shown[1:old] = self._shown[1:old][::-100][::-1]

@@ -29,9 +29,9 @@ _REST_APPLIED = "; the record's other events were applied"
 
 
 class Partition:
-    """One ordered input's queue of events, which wait in it until the merger takes them.
+    """One ordered input's queue of events, which wait there to be merged by time with other inputs.
 
-    An event's place is the time that the partition had come to with it; see `Watermark`.
+    Each event's `place`, by which it is merged, is the partition's watermark just after that event.
     """
 
     def __init__(self, name: str, settings: Settings) -> None:
@@ -49,12 +49,13 @@ class Partition:
         self._usage = Usage()
 
     def add(self, batch: Batch, now: float, arrivals: Any = None, *, stamps: bool = True) -> Array:
-        """Queue a batch of events, whose `order` is filled in, and return their claims on the
-        watermark.
+        """Queue a batch of events for merging, advance the watermark, and return the evidence of
+        time that each event gave it. The batch's `order` must be filled in.
 
-        An event without a time has its arrival. An untimed node moves no time: a node table has no
-        times, and sending one must not make the history that follows it late. Without `stamps`, no
-        untimed event does. A `place` that the sender has filled in is believed.
+        An event without a time gets its arrival time. An untimed node does not move the watermark:
+        a node table has no times, and sending one must not make the history that follows it late.
+        Without `stamps`, no untimed event does. A merge time (`place`) that the sender has filled
+        in is believed.
         """
         times, ops, arrivals = batch["time"], batch["op"], now if arrivals is None else arrivals
         untimed = np.isnan(times)
@@ -74,14 +75,16 @@ class Partition:
         return claims
 
     def drained(self, at: float) -> None:
-        """Note that the input had been read to its end at a wall-clock time. If its only event is
-        dated now, that then sets the partition's time, since no history has followed it."""
+        """Record that the input had been read to its end at the wall-clock time `at`. If the
+        partition's only event is dated about now, its time becomes the watermark, since no older
+        history has followed it."""
         self.drained_at = at
         if self.front.time == -math.inf:
             self.front = Place(self._watermark.present, self.front.order)
 
     def take(self, bound: Place) -> list[Batch]:
-        """Remove and return the queued events whose place is no later than `bound`."""
+        """Remove and return the queued events that come no later than `bound` in the merge
+        order."""
         taken = []
         while self.waiting:
             batch = self.waiting.popleft()
@@ -124,8 +127,8 @@ class Partition:
             )
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """Describe the record at an offset as a set-aside record. `parts` are its refused
-        events."""
+        """Build the rejection entry for the input record at an offset. `parts` are the indexes of
+        its refused events, if its others were applied."""
         return Rejected(self.key, {"file": self.name, "line": offset}, reason, b"", parts)
 
 
@@ -163,7 +166,8 @@ class Records:
         return batch
 
     def memo(self, index: int) -> bytes | None:
-        """Return the decoder's memo for the record at an index, as JSON, or None."""
+        """Return, as JSON, the data that the decoder needs to retry the record at an index if it is
+        rejected, or None."""
         return msgspec.json.encode(self.memos[index]) if self.memos else None
 
 
@@ -185,8 +189,8 @@ class RecordPartition(Partition):
         where: Callable[[Position], dict[str, str | int]],
         number: int | None = None,
     ) -> None:
-        """`where` describes a position for people, such as by file and line. `number` is a Kafka
-        partition's."""
+        """Make a partition that decodes raw records with `decoder`. `where` describes a position
+        for people, such as by file and line, and `number` is the Kafka partition's number."""
         super().__init__(name, settings)
         self.key, self.decoder, self.number, self._where = key, decoder, number, where
         self._records: deque[tuple[int, Records]] = deque()
@@ -209,8 +213,8 @@ class RecordPartition(Partition):
     def push(
         self, records: Records, now: float, batch: Batch | None = None, *, stamps: bool = True
     ) -> None:
-        """Queue the events of some records, which are decoded here unless their `batch` is given.
-        For `stamps`, see `add`."""
+        """Decode some records, unless their `batch` is given, and queue their events for merging.
+        Without `stamps`, events that have no time do not move the watermark."""
         batch = records.decoded(self.decoder, now) if batch is None else batch
         indexes = batch["offset"].copy()
         arrivals = records.arrivals[indexes] if np.ndim(records.arrivals) else records.arrivals
@@ -229,8 +233,8 @@ class RecordPartition(Partition):
         self.push(Records([b""], lambda _: position, 0.0), now, Batch.blank(1, SKIP))
 
     def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
-        """Add to `result` the position and the memory notes of the records whose rows were
-        applied."""
+        """Record that some rows of a merged batch were applied: add the partition's new position,
+        its rejected records and its decoder's state writes to `result`, for the next commit."""
         super().applied(batch, rows, now, result)
         left = len(rows)
         while left:
@@ -251,7 +255,7 @@ class RecordPartition(Partition):
             self._records.popleft()
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """Describe the record at an offset as a set-aside record, with its bytes and its
+        """Build the rejection entry for the input record at an offset, with its raw bytes and its
         location."""
         records, index = self._find(offset)
         value, where = records.values[index], self._where(records.position(index))
@@ -266,14 +270,15 @@ class RecordPartition(Partition):
 
 
 def place_of(batch: Batch, row: int) -> Place:
-    """Return the place in the merged order of the event in one row of a batch."""
+    """Return the merge sort key, a time and a tie-breaker, of the event in one row of a batch."""
     return Place(float(batch["place"][row]), int(batch["order"][row]))
 
 
 @kernel
 def _run_forward(events: Array, time: float, order: int, now: float) -> None:
-    """Raise the events' places so that they never fall, starting from the partition's `time` and
-    `order`. The events of one record share one place, and so are committed together."""
+    """Raise the events' merge keys (`place` and `order`) in place so that they never decrease,
+    starting from `time` and `order`. The events of one record get one key, and so are committed
+    together."""
     for event in events:
         claim = min(event["place"], now)
         if claim > time or (claim == time and event["order"] > order):

@@ -31,8 +31,8 @@ class Position(NamedTuple):
 
 
 class Committed(Record):
-    """A partition's stored progress: the position, the place and the watermark of its last applied
-    record."""
+    """A partition's stored progress: the read position, the merge key and the watermark as of its
+    last applied record."""
 
     position: Position
     front: Place
@@ -43,7 +43,8 @@ class Committed(Record):
 
 @dataclass(frozen=True)
 class Rejected:
-    """A record that was set aside."""
+    """An input record that could not be used, kept with its origin and the reason so that it can be
+    listed or retried."""
 
     source: str
     """The key in the state of the partition that the record came from."""

@@ -50,7 +50,9 @@ _UNUSED = -math.inf, math.inf, -math.inf, 0, 0, _FIRST_PACE, 1
 
 
 class WatermarkRecord(Record):
-    """A partition's time, with the recent claims and steps that its next move depends on."""
+    """The stored form of a `Watermark`: the event time that one partition has reached, the times
+    and senders of its latest events, and the sizes of its latest advances. Those decide whether a
+    leap in time is real or a wrong date."""
 
     time: float
     heartbeat: float
@@ -65,10 +67,11 @@ class WatermarkRecord(Record):
 
 
 def claims_of(batch: Batch, untimed: Array, silent: Array, now: float) -> Array:
-    """Return each event's claim on the watermark: its time, its sender, and what the time rests on.
+    """Return the evidence that each event gives the watermark: its time capped at `now`, its
+    sender, and whether that time is a date, a current date, an arrival or a heartbeat.
 
-    The events marked `untimed` have their arrival for a time, and those marked `silent` claim
-    nothing. An event's sender is its node, or an edge's source.
+    Events marked `untimed` have their arrival for a time, and those marked `silent` give no
+    evidence. An event's sender is its node, or an edge's source.
     """
     claims, times = np.zeros(len(batch), CLAIM), batch["time"]
     claims["time"] = np.where(silent, -math.inf, np.minimum(times, now))
@@ -97,11 +100,12 @@ class Watermark:
 
     @property
     def present(self) -> float:
-        """The time of the last event if that was of the present, and otherwise -inf."""
+        """The last event's time if that was close to the wall clock, and otherwise -inf."""
         return float(self._state["present"][0])
 
     def advance(self, claims: Array) -> Array:
-        """Apply the claims of the next events, and return the watermark after each."""
+        """Advance the watermark by the next events' times, senders and kinds of time (`claims`),
+        and return its value after each event."""
         return _advance(self._state, *self._rings, claims, *self._limits)
 
     def record(self) -> WatermarkRecord:
@@ -174,8 +178,9 @@ def _pace_ahead(times: Array, events: int, time: float) -> float:
 
 @kernel
 def _agreed(times: Array, senders: Array, events: int, time: float, usual: float) -> float:
-    """The lower median of the recent senders' last times, carried on through each higher one that
-    is a usual step further. A sender that is alone has its last two events for votes."""
+    """Return the watermark after a suspiciously long leap: the lower median of the recent senders'
+    last event times, raised through each later one within `usual` seconds, and at least `time`. A
+    lone sender's last two events are used instead."""
     if events < 2:
         return time
     votes, voters, count = np.empty(_SENDERS), np.empty(_SENDERS, np.int64), 0

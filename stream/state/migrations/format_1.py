@@ -40,7 +40,8 @@ CREATE TABLE courses (incident TEXT, start REAL, observed REAL, expected REAL, r
 
 
 def migrate(store: Store, db: Transaction) -> None:
-    """Rewrite whatever format 2 stores otherwise. Alerts and their readers stay as they are."""
+    """Migrate a state's tables, checkpoint and journal from format 1 to format 2. Alerts and their
+    delivery positions stay as they are."""
     _add_memory(db)
     _add_triage(db)
     _migrate_tables(db)
@@ -59,7 +60,8 @@ def migrate(store: Store, db: Transaction) -> None:
 
 
 def _add_memory(db: Transaction) -> None:
-    """Nothing is known of the rows that were read so far, but in which partitions they were."""
+    """Add format 2's storage for decoder state: the `memory` table, and two columns of `rejected`.
+    The database rows read so far are unknown, so only the partitions that were read are marked."""
     db.execute("ALTER TABLE rejected ADD COLUMN key BLOB")
     db.execute("ALTER TABLE rejected ADD COLUMN memo BLOB")
     db.execute(
@@ -73,8 +75,9 @@ def _add_memory(db: Transaction) -> None:
 
 
 def _add_triage(db: Transaction) -> None:
-    """An acknowledgement becomes the first note. An incident's nodes, and what it merged into, are
-    gathered from its own row and from those of its alerts that are still kept."""
+    """Add format 2's tables for notes, verdicts and incidents' nodes. An acknowledgement becomes
+    the first note. An incident's nodes, and the incident that it merged into, are gathered from its
+    row and its remaining alerts."""
     for statement in _TRIAGE.split(";"):
         db.execute(statement)
     query = "SELECT incident, acknowledged, note FROM register WHERE acknowledged IS NOT NULL"
@@ -119,7 +122,8 @@ def _migrate_tables(db: Transaction) -> None:
 
 
 def _with_arrays(plain: Any, store: Store, arrays: dict[int, Array]) -> Any:
-    """An array was a list of its part's number, its type and its shape."""
+    """Return decoded format 1 data with each array reference replaced by the array, read from the
+    checkpoint. A reference is a list of a part number, a type and a shape."""
     if isinstance(plain, dict):
         return {key: _with_arrays(value, store, arrays) for key, value in plain.items()}
     if not isinstance(plain, list) or not plain or isinstance(plain[0], str):
@@ -195,7 +199,8 @@ def _graph(old: Plain, changed_at: float) -> Plain:
 
 
 def _column(values: Array, times: Array, texts: dict[float, str]) -> Plain:
-    """Format 1 kept a text's code always, but the text itself only for the first thousand."""
+    """Convert a node attribute's column from format 1 to format 2. Format 1 kept every text's code,
+    but only the first thousand texts, so the others become an ellipsis."""
     column: Plain = {"nodes": None, "values": values, "times": times, "codes": None, "texts": []}
     if (worded := values >= _TEXT).any():
         used, places = np.unique(values[worded], return_inverse=True)
@@ -216,7 +221,8 @@ def _derived(old: Plain, numbers: dict[str, int]) -> Plain:
 
 
 def _steps(old: list[Plain], saved: Plain) -> list[Plain]:
-    """Format 1 ran every job at once, wherever it fell due."""
+    """Convert one journal entry's operations from format 1 to format 2. Format 1 ran every detector
+    job as soon as it was due, so they get no limit on jobs."""
     names = [entry["name"] for entry in saved["settings"]["detectors"]]
     clock, steps = saved["memory"]["clock"], list[Plain]()
     for step in old:

@@ -1,4 +1,4 @@
-"""From format 1 to format 2: a scan."""
+"""Migrates a scan detector's stored state from format 1 to format 2."""
 
 import math
 from collections.abc import Iterable, Iterator

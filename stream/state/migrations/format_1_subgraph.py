@@ -32,8 +32,8 @@ def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]
 
 
 def _inherited(old: Plain) -> Plain:
-    """Convert an outlier detector's scores. Format 1 had the exact score of every match, and so no
-    sample."""
+    """Convert an outlier detector's matches and scores from format 1 to format 2. Format 1 scored
+    every match exactly, so the result has an empty sample."""
     weights, levels, sizes, _, cutoffs = old["results"]
     sample = {"planned_for": 0, "target": 1000, "rate": math.inf, "sampling": False, "anew": False}
     blank = dict.fromkeys(("waits", "sizes", "draws"), np.empty(0))

@@ -59,7 +59,8 @@ _LONE_EPISODES = """INSERT INTO episodes SELECT number, episode, status != 'reso
 
 
 def migrate(store: Store, db: Transaction) -> None:
-    """Rewrite whatever format 3 stores otherwise. The archive starts empty."""
+    """Migrate a state's tables, subscriptions and checkpoint from format 2 to format 3. The event
+    archive starts empty."""
     incidents = db.execute("SELECT * FROM incidents")
     for statement in _TABLES.split(";"):
         db.execute(statement)
@@ -79,7 +80,8 @@ def migrate(store: Store, db: Transaction) -> None:
 
 
 def _migrate_incidents(db: Transaction, detector: str, kind: str, record: Plain) -> None:
-    """Give each open incident a row. The service's own were filed together under no detector."""
+    """Split a format 2 record of open incidents into one table row for each. The service's own
+    incidents were stored together under an empty detector name."""
     for owner, own in ({detector: record} if detector else record["incidents"]).items():
         key = owner, kind if detector else "service"
         rows = [(each["name"], *key, encoding.encode(each)) for each in own["open"]]
@@ -130,7 +132,8 @@ def _escaped(quoted: re.Match[str]) -> str:
 
 
 def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
-    """Convert a rule's record. An open streak is taken to have begun when it was stored."""
+    """Convert a rule detector's stored state from format 2 to format 3, in place. An ongoing run of
+    matches is taken to have begun at the event time `reached`."""
     until, closing, ended = rule["flush"]
     rule["flush"], rule["now"] = (until, reached if closing else None, False, ended), now
     rule["refresh_at"] = math.inf
@@ -145,7 +148,8 @@ def _migrate_rule(rule: Plain, reached: float, now: float) -> None:
 
 
 def _migrate_matcher(matcher: Plain) -> None:
-    """Its groups count as old enough for any `having`, and its hubs as having had a flood."""
+    """Convert a rule matcher's tables from format 2 to format 3, in place. Its groups of matches
+    count as old enough for any `having`, and its hub nodes as having had a flood of edges."""
 
     def add(table: Plain, **fills: Any) -> None:
         size = len(next(iter(table.values())))
@@ -165,8 +169,8 @@ def _migrate_matcher(matcher: Plain) -> None:
 
 
 def _migrate_follower(follower: Plain) -> None:
-    """Convert a matcher's record. Waiting events of one time get the serial numbers that now keep
-    them in order."""
+    """Convert the stored state of a rule's matcher and its archive position from format 2 to format
+    3, in place. Queued events with equal times get sequence numbers that keep them in order."""
     matcher, until = follower["matcher"], follower.pop("seeded_until")
     events, matcher["disturbed"] = matcher["events"], -math.inf
     events["serial"] = serials = events["serial"].copy()

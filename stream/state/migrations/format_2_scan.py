@@ -1,4 +1,4 @@
-"""From format 2 to format 3: a scan."""
+"""Migrates a scan detector's stored state from format 2 to format 3."""
 
 import math
 from typing import Any
@@ -29,8 +29,9 @@ def migrate_scan(scan: Plain, complete: float) -> None:
 
 
 def _migrate_model(model: Plain) -> None:
-    """Each node gains a season, which is yet to be learnt. The calibration keeps the history of the
-    sizes of clusters that are still sought apart."""
+    """Convert a scan's baseline and calibration from format 2 to format 3, in place. Each node
+    gains a yearly cycle, yet to be learnt. The calibration keeps only the cluster sizes that are
+    still searched separately."""
     baseline, calibration = model["baseline"], model["calibration"]
     model["parts"] = {}
     model["wave"] = {"periods": np.zeros(1, np.int32), "sums": np.zeros((2, 2, 1), np.float32)}
@@ -49,8 +50,9 @@ def _migrate_model(model: Plain) -> None:
 
 
 def _migrate_courses(model: Plain, slow: list[str]) -> None:
-    """An open incident keeps its totals, and adds to them by node from the period after the last in
-    which any incident stood out. `slow` names the incidents that the slow reference found."""
+    """Convert a scan's open incidents from format 2 to format 3, in place. Each keeps its totals,
+    and adds to them by node from the period after the last in which any incident stood out. `slow`
+    names those found against the slowly adapting baseline."""
     rows = model["baseline"]["rows"]
     claimed = [row for row in rows if row["reported"].any()] or rows[:1]
     for name, course in model["courses"].items():

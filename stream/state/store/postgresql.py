@@ -146,7 +146,8 @@ class PostgresStore(Store):
             connection.close()
 
     def _vacant(self) -> bool:
-        """Whether the lease has expired. Raises if this release is too old to lead."""
+        """Whether the leader's lease has expired. Raises `StateError` if the state's format is too
+        new for this release."""
         ((expired, stored),) = self.rows("SELECT expires < clock_timestamp(), format FROM lease")
         self.refuse_if_newer(stored)
         return bool(expired)

@@ -72,7 +72,8 @@ def merge(db: Transaction, alerts: Iterable[Alert]) -> None:
 
 
 def refresh(db: Transaction, episodes: Collection[str]) -> None:
-    """Sum up some episodes again from their incidents, and delete those that have none."""
+    """Recompute the summary rows of some episodes (groups of related incidents) from their
+    incidents, and delete those that have none."""
     parts = defaultdict[str, list[_Part]](list)
     for episode, *sums in rows_among(db, _PARTS, episodes):
         parts[episode].append(_Part(*sums))

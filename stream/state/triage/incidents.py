@@ -96,7 +96,8 @@ def note(db: Transaction, notices: list[NumberedAlert]) -> None:
 
 
 def refresh(db: Transaction, states: Collection[Alert]) -> None:
-    """Give some incidents the words and evidence that they have now, though no alert said them."""
+    """Update the stored score, summary, evidence and nodes of some incidents that have changed
+    without raising an alert."""
     db.executemany(
         "UPDATE register SET score = ?, summary = ?, evidence = ? WHERE incident = ?",
         [(each.score, each.summary, _encode(each.evidence), each.incident) for each in states],
@@ -106,7 +107,8 @@ def refresh(db: Transaction, states: Collection[Alert]) -> None:
 
 
 def trace(db: Transaction, courses: Mapping[str, Mapping[float, Point]]) -> None:
-    """Store some periods of some incidents, in place of what was known of those periods."""
+    """Store the observed and expected counts by period of some incidents, replacing any stored for
+    the same periods."""
     db.executemany(
         """INSERT INTO courses VALUES (?, ?, ?, ?, ?) ON CONFLICT (incident, start) DO UPDATE
         SET observed = excluded.observed, expected = excluded.expected, raised = excluded.raised""",

@@ -120,10 +120,9 @@ def verdicts(store: Store) -> dict[str, dict[Verdict, int]]:
 
 
 def labels(store: Store, verdict: Verdict, detector: str | None) -> Iterator[list[str]]:
-    """The incidents with a verdict as known events: rows of a name, a node, a start and an end.
-
-    One that is open has no end, and one that merged is a part of the event that it merged into.
-    """
+    """Yield the incidents with a verdict as labelled examples: a row of name, node, start and end
+    for each of their nodes. An open incident has no end, and a merged one takes the name of the
+    incident that it merged into."""
     query = """SELECT incident, coalesce(merged_into, incident), opened, evidence,
         CASE WHEN status = 'resolved' THEN time ELSE '' END FROM register
         WHERE verdict = ?1 AND detector = coalesce(?2, detector) ORDER BY number"""

@@ -1,4 +1,5 @@
-"""The detectors, their matches, and the map."""
+"""The API's routes for the detectors' status, their top matches, and the outlines of the map's
+areas."""
 
 import time
 from typing import Any
@@ -87,7 +88,8 @@ def get_boundaries(context: Served) -> Any:
 
 
 def _spelt(rule: Any) -> dict[str, Any]:
-    """Return the keys of a rule that a trial can change, as a configuration spells them."""
+    """Return the settings of a rule that `POST /trials` can change, written as in a configuration
+    file."""
     keys: dict[str, Any] = rule.model_dump(include=set(RuleChanges.model_fields))
     for section in (keys, keys["not_followed_by"], keys["not_preceded_by"]):
         if section and section["within"]:

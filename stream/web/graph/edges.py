@@ -1,4 +1,5 @@
-"""A node's edges in the archive. The request's own thread reads them."""
+"""The API's route that lists a node's past edge events from the archive, reading on the request's
+own thread."""
 
 import math
 from typing import Annotated, Any

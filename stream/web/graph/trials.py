@@ -1,4 +1,5 @@
-"""Trying a changed rule on the archive."""
+"""The API's route that tests a changed rule against archived events, leaving the running detector
+as it is."""
 
 from typing import Any
 

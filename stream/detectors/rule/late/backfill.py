@@ -1,4 +1,5 @@
-"""Decides which stretches of the archive a rule matches again, when, and what of that is news."""
+"""Decides which time ranges of the archive a rule matches again for its late events, when it does
+so, and which of the results have not been reported before."""
 
 import math
 from functools import partial
@@ -45,8 +46,9 @@ class Backfilled(NamedTuple):
 
 
 class Backfill:
-    """Notes the times of events that a rule's `live` follower could not match in their own time,
-    and has those stretches of the archive matched again by a `Sweep`.
+    """Finds the matches that a rule's `live` matcher missed because events came out of order. It
+    notes the events' times, and has a second matcher, a `Sweep`, go over those ranges of the
+    archive.
 
     Sweeps are spaced out so that they cost a bounded share: the next is due once twice as many
     events have come as the last one read, or after a pause in proportion to that.
@@ -55,7 +57,9 @@ class Backfill:
     def __init__(
         self, live: Follower, streaks: Streaks | None, record: BackfillRecord | None = None
     ) -> None:
-        """Give `streaks` for a rule with a window, and None for one without."""
+        """Set up the matching of late events for the rule that `live` runs, from a saved `record`
+        if given. `streaks` has the rule's ongoing runs of matches, or is None for a rule without a
+        time window."""
         self._live, self._streaks, self._matcher = live, streaks, live.matcher
         self._told = Told(record.told if record else None)
         self._ahead = Told(record.ahead if record else None)
@@ -80,20 +84,21 @@ class Backfill:
 
     @property
     def position(self) -> float:
-        """The archive position of the first late event that no sweep has finished with, or
-        infinity."""
+        """The archive position of the first late event that has yet to be fully matched again, or
+        infinity if there is none."""
         first = self._first if len(self._pending) else math.inf
         return min(first, self.sweep.first) if self.sweep else first
 
     @property
     def due(self) -> float:
-        """The time on the wall clock from which a pause in the input is to start the next sweep."""
+        """The wall-clock time from which a pause in the input starts the next pass over late
+        events, or infinity if none is waiting."""
         return self._due[1] if len(self._pending) else math.inf
 
     @property
     def ripe(self) -> float:
-        """The event time at which a span is to be swept a second time, because its matches' waits
-        have ended."""
+        """The earliest event time at which a range of late events must be matched a second time,
+        because the rule's wait for a following event has then ended; or infinity."""
         return min((high for _, high in self._later), default=math.inf) + self._foresight
 
     @property
@@ -102,11 +107,12 @@ class Backfill:
         return self._matcher.rule.wait + 3 * (self._matcher.rule.within or 0)
 
     def note_events(self, intake: IndexedBatch, now: float, since: float) -> None:
-        """Ask for a sweep where some new events change how the past is judged. Before them, the
-        live matcher had every event `since` some time.
+        """Schedule past time ranges to be matched again where new events change their results:
+        history older than `since`, from which the live matcher had every event, or late node
+        values.
 
-        Nodes that are described without a time, during a load of history or just after it, are
-        described for that history too: the tables of a database come in any order.
+        Node events without a time that come during or just after a load of history apply to that
+        history too, since the tables of a database come in any order.
         """
         looked_back = [a.within for a in self._matcher.rule.absences if not a.follows]
         if looked_back and (first := self._matcher.since) < since < self._matcher.now:
@@ -148,8 +154,9 @@ class Backfill:
             self._tell([report for report in reports if report.ended])
 
     def note_early(self) -> None:
-        """Ask for a sweep of the events that are dated ahead of the stream, if they are new or may
-        match new ones. Call it when the live matcher has nothing left to do."""
+        """Schedule a separate matching pass for the queued events that are dated ahead of the
+        stream, if they are new or may match new ones. Call it when the live matcher has nothing
+        left to do."""
         live, waiting = self._live, self._matcher.queue.events
         if (
             self._streaks
@@ -165,8 +172,9 @@ class Backfill:
         self.previewed = live.position
 
     def start(self, archive: View, now: float | None) -> None:
-        """Start a sweep if one is due. `now` is given if the input is quiet. A rule that alerts on
-        what has not happened sweeps only then, since a load may still bring the missing event."""
+        """Start a pass that matches late events again from the archive, if one is due. `now` is
+        given only if the input is quiet. A rule that alerts on what has not happened starts a pass
+        only then, since a load may still bring the missing event."""
         if self.ripe <= self._matcher.now:
             ripe = [span for span in self._later if span[1] + self._foresight <= self._matcher.now]
             self._later = [span for span in self._later if span not in ripe]
@@ -183,7 +191,8 @@ class Backfill:
                 self._later += [(max(low, since), high) for low, high in spans if high > since]
 
     def advance(self, archive: View, now: float) -> Backfilled:
-        """Do one bounded step of the running sweep, and return what it found that is news."""
+        """Do one bounded step of the running pass over late events, and return the matches that it
+        found and that have not been reported before."""
         sweep = self.sweep
         assert sweep
         matcher, rereading = sweep.follower.matcher, sweep.follower.rereading
@@ -223,12 +232,13 @@ class Backfill:
 
     @property
     def _passing(self) -> bool:
-        """Whether a changed rule is catching up while late events still await a sweep. The matches
-        that it passes must then not count as reported."""
+        """Whether a changed rule is catching up on the archive while late events still wait to be
+        matched. The matches that it finds on the way must then not count as reported."""
         return bool(self._live.rereading and len(self._pending))
 
     def _add(self, spans: Array, position: int) -> None:
-        """Add spans of time to those that await a sweep, joining any that lie close together."""
+        """Add time ranges to those that wait to be matched again, joining any that lie close
+        together. `position` is the archive position of their first late event."""
         self._first = max(0, min(self._first, position) if len(self._pending) else position)
         spans = np.concatenate([self._pending, spans])
         lows, highs = np.sort(spans[:, 0]), np.sort(spans[:, 1])
@@ -260,9 +270,9 @@ class Backfill:
     def _sort(
         self, live: Streaks, ended: list[Report], past: list[Report], present: list[Report]
     ) -> None:
-        """Sort a sweep's streaks into those that are `past`, and those that would still be open
-        and so join the `present` ones. With `having`, one is dropped if its group had an incident
-        at the time."""
+        """Sort the runs of matches found among late events: append reports of those that are over
+        to `past`, and merge those that would still be open into `live`, appending the changes to
+        `present`. With `having`, a run is dropped if its group had an incident at the time."""
         keys, lasts = self._keys_and_lasts(ended)
         told = self._told.covers(keys, [report.opened for report in ended], lasts)
         new = []
@@ -281,14 +291,16 @@ class Backfill:
         self._told.add(keys, [report.first for report in ended], lasts, self._live.position)
 
     def _keys_and_lasts(self, ended: list[Report]) -> tuple[Array, Array]:
-        """The keys of some streaks' groups, and the times of their last matches."""
+        """Return two arrays for reports of ended runs of matches: each run's group key, and the
+        time of its last match."""
         keys = np.array([int(report.key or 0) for report in ended], np.int64)
         return keys, np.array([report.time for report in ended]) - self._matcher.rule.lasting
 
 
 def under_another_rule(record: BackfillRecord) -> BackfillRecord:
-    """Return what stays of a rule's backfills when the rule is changed: the spans of time that had
-    yet to be matched."""
+    """Adapt a saved backfill to a changed rule: keep the time ranges that had yet to be matched,
+    including those of a pass under way, and drop that pass. The memory of reported matches is kept
+    only if some ranges remain."""
     pending, first, nothing = list(record.pending), record.first, Told().record()
     if sweep := record.sweep:
         first = min(first, sweep.first) if pending else sweep.first

@@ -24,9 +24,9 @@ _MARGIN = 1.0
 
 
 class Sweep:
-    """One backfill: a second matcher that goes through stretches of the archive in order of time.
-    It reports what began between its `lows` and `highs`, and reads earlier events only to judge
-    that rightly."""
+    """One pass over time ranges of the archive by a second matcher, to find the matches of late
+    events. It reports those that began between its `lows` and `highs`, and reads earlier events
+    only as context."""
 
     def __init__(
         self, follower: Follower, lows: Sequence[float], highs: Sequence[float], first: int
@@ -45,8 +45,9 @@ class Sweep:
     def around(
         cls, spans: Sequence[tuple[float, float]], first: int, live: Follower, archive: View
     ) -> "Sweep":
-        """Set up a sweep for some spans of time, over the events that the `live` follower has read.
-        Edges and values that the archive has lost are taken from that follower."""
+        """Set up a second matcher to go over some time ranges of the archived events that the
+        `live` matcher has read. Edges and node values that the archive has dropped are copied from
+        the live matcher."""
         matcher, saved, details = live.matcher, None, Details()
         rule, lost = matcher.rule, FIRST_SERIAL + archive.start
         if archive.lost_until > -math.inf and (
@@ -70,7 +71,8 @@ class Sweep:
 
     @classmethod
     def restored(cls, record: SweepRecord, live: RuleMatcher) -> "Sweep":
-        """Rebuild a sweep from its stored record."""
+        """Rebuild an unfinished pass over late events from its saved record, with the rule and
+        limits of the `live` matcher."""
         follower = Follower.restored(
             live.rule, live.limits._replace(defers=False), 0.0, record.follower
         )
@@ -79,22 +81,24 @@ class Sweep:
         return self
 
     def wants(self, times: Array) -> Array:
-        """Say for each of some times whether it lies in a span that the sweep reports for."""
+        """Return a mask of the `times` that lie in the time ranges for which this pass over the
+        archive reports matches."""
         return np.asarray(
             np.searchsorted(self._lows, times, "right") > np.searchsorted(self._highs, times)
         )
 
     def streaks(self, step: Step) -> list[Report]:
-        """For a rule with a window, return the wanted streaks that ended in a step, each as one
-        report."""
+        """For a rule with a time window, return one report for each run of a group's matches that
+        ended in this step of matching, and opened within the time ranges being matched again."""
         ended = [report for report in self._streaks.read(step.notices) if report.ended]
         wanted = self.wants(np.array([report.opened for report in ended]))
         return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]
 
     def transients(self, step: Step, told: Told, floor: int) -> list[Report]:
-        """For a rule without a window, report the start and the end of each match that ended in a
-        step and was never `told`, and mark it as told. Matches that still stand are the live
-        matcher's to report, and those among events before position `floor` count as told."""
+        """For a rule without a time window, return reports of the start and end of each match that
+        ended in this step and was never reported, and add those matches to `told`. Matches that
+        still hold are left to the live matcher, and those among events before archive position
+        `floor` count as reported."""
         matcher, news = self.follower.matcher, step.news[step.news["kind"] <= recording.DIED]
         keys, times, born = (
             matcher.keys(news["about"]),
@@ -125,6 +129,7 @@ class Sweep:
         return Clusters(self.follower).read(step._replace(news=lives))
 
     def record(self) -> SweepRecord:
-        """Return the sweep's state, as it is stored."""
+        """Return the state of this unfinished pass over late events, as a record for a
+        checkpoint."""
         parts = self.follower.record(), self._streaks.record()
         return SweepRecord(*parts, self._lows, self._highs, self.first, list(self._born.items()))

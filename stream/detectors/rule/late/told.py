@@ -49,8 +49,9 @@ class Told:
         return covered
 
     def forget(self, position: int = 0, time: float = -math.inf) -> int:
-        """Drop the rows up to a position, and those that end before a time. If there are too many,
-        it drops more, and returns up to which position; otherwise 0."""
+        """Forget the reports that were made up to an archive `position`, or whose time span ends
+        before `time`. If over `MOST` are held, also forget the older half, and return the position
+        up to which that went; otherwise return 0."""
         rows, floor = self._rows[: self._count], 0
         if len(rows) > MOST:
             floor = int(rows["position"][len(rows) // 2])

@@ -46,7 +46,8 @@ class Plan:
 
     @property
     def kinds(self) -> list[Kind]:
-        """Each shape, duration and size. Beside steps, a ramp of one period would repeat one."""
+        """Every (shape, duration, size) of outbreak to plant. A ramp of one period is left out if
+        steps are planted too, since it equals a step."""
         kinds = product(self.shapes, self.lasting, self.sizes)
         return [k for k in kinds if k[:2] != ("ramp", 1) or "step" not in self.shapes]
 
@@ -75,10 +76,12 @@ def backtest(
     progress: Progress,
     pool: Executor,
 ) -> Outcome:
-    """Run a scan over past periods, with the trials of a `plan`.
+    """Run a scan over past periods, and over copies with the artificial outbreaks of `plan`
+    planted. Return its real alerts, and which planted outbreaks it found.
 
-    A planted outbreak is seen by a copy of the scanner, so it changes no later trial, and
-    the results do not depend on the `pool`."""
+    Each outbreak is shown to a copy of the scanner, so it changes no later trial, and the results
+    do not depend on the `pool`.
+    """
     scanner, outcome = Scanner.new("backtest", settings), Outcome()
     outcome.found = {kind: [] for kind in plan.kinds}
     starts, waiting = None, deque[Future[list[tuple[Kind, Hit | None]]]]()
@@ -110,7 +113,8 @@ def backtest(
 def patch(
     scanner: Scanner, settings: ScanSettings, size: int, random: np.random.Generator
 ) -> list[str]:
-    """Choose `size` adjacent nodes at random outside the open incidents, or as many as adjoin."""
+    """Choose a random connected set of `size` nodes outside the open incidents, in which to plant
+    an outbreak. Return their ids, which are fewer if no more adjoin."""
     graph = scanner.layout(settings, scanner.baseline.rows[-1].period).links
     free = ~scanner.members(scanner.incidents.open)
     nodes, choices = list[int](), np.flatnonzero(free)
@@ -128,7 +132,9 @@ def trial(
     readings: Iterable[Reading],
     extra: Iterable[Mapping[str, float]],
 ) -> Hit | None:
-    """Give a copy of the scanner some periods with `extra` cases by node, and return its hit."""
+    """Test whether a copy of the scanner detects a planted outbreak: the `extra` cases by node,
+    added to each period of `readings`. Return the first alert's delay in periods and its Jaccard
+    overlap with the outbreak, or None for a miss."""
     scanner = pickle.loads(pickle.dumps(scanner))
     for delay, (reading, cases) in enumerate(zip(readings, extra, strict=False)):
         planted = with_cases(reading, cases)
@@ -140,7 +146,8 @@ def trial(
 
 
 def with_cases(reading: Reading, cases: Mapping[str, float]) -> Reading:
-    """Return a period with more cases by node, which its parts share as they do their counts."""
+    """Return a copy of a period's counts with extra `cases` added by node. The cases are also split
+    at random among its streams or strata, in proportion to their counts."""
     more = {node: reading.counts.get(node, 0.0) + count for node, count in cases.items()}
     parts = dict(reading.parts)
     sizes = np.array([np.nansum(np.abs([*part.counts.values()])) for part in parts.values()]) + 1e-9
@@ -163,8 +170,9 @@ def _trials(
     plan: Plan,
     number: int,
 ) -> Iterator[tuple[Kind, Hit | None]]:
-    """One trial of each kind, on the same nodes, after the first `USUAL_OVER` readings. The longest
-    step answers for the shorter ones."""
+    """Plant each kind of outbreak in the `plan` on one random set of nodes, after the first
+    `USUAL_OVER` periods, and yield each kind with its detection result. The longest constant
+    ("step") outbreak also gives the results of the shorter ones."""
     random, longest = np.random.default_rng([plan.seed, number]), max(plan.lasting)
     nodes, past = patch(scanner, settings, plan.nodes, random), readings[:USUAL_OVER]
     counts = np.nan_to_num([[r.counts.get(node, 0.0) for node in nodes] for r in past])

@@ -23,11 +23,12 @@ none that it brings in more than this share of the periods."""
 
 
 class Review:
-    """A second look at one of a scanner's kept periods, by today's thresholds. It changes nothing
-    that the scanner has learnt."""
+    """Examines one of a scan's recent periods again by the present thresholds, to explain why a
+    node did not alert or to list near misses. It changes nothing that the scan has learnt."""
 
     def __init__(self, scanner: Scanner, settings: ScanSettings, time: float | None) -> None:
-        """The period is the one that holds `time`, or else the last to have closed."""
+        """Prepare to examine again the scanned period that contains `time`, or the last closed
+        period if `time` is None."""
         latest, self._scanner, self._settings = scanner.baseline.rows[-1:], scanner, settings
         self._period = latest[0].period if latest else 0
         for part in scanner.models.values() if latest else ():
@@ -110,7 +111,9 @@ class Review:
         return Judge(self._settings.design.control, testing, self._scanner.calibration, windows)
 
     def _tested(self, windows: Windows, judge: Judge, place: int, length: int) -> dict[str, Any]:
-        """Return the node's own figures in a window, by the reference that it is highest above."""
+        """Return the observed and expected counts, score and threshold of the single node at index
+        `place` over the last `length` periods. They are for the baseline, fast or slow, against
+        which it scores highest."""
         node, at = np.array([place]), windows.lengths.index(length)
         scores = [windows.strength(r, length, node) for r in range(windows.references)]
         reference = int(np.argmax(scores))
@@ -125,7 +128,8 @@ class Review:
         }
 
     def _more_needed(self, judge: Judge, place: int, scale: float) -> int | None:
-        """Return the fewest further cases with which a cluster holds the node, to within 2%."""
+        """Return the fewest extra cases, to within 2%, that would put the node at index `place` in
+        an alerting cluster. Return None if even about 100 times `scale` would not."""
         low, high = -1, math.ceil(100 * (abs(scale) + 10))
         if not self._alerts_with(judge, place, high):
             return None
@@ -135,7 +139,8 @@ class Review:
         return high
 
     def _alerts_with(self, judge: Judge, place: int, more: int) -> bool:
-        """Whether so many more cases, in the part that counts most at a node, would alert there."""
+        """Return whether `more` extra cases at the node at index `place` would put it in an
+        alerting cluster. They go to the stream or stratum with the node's highest count."""
 
         def raised(rows: list[Row]) -> list[Row]:
             counts = rows[-1].counts.copy()

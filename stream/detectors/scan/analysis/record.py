@@ -11,7 +11,8 @@ from graphvigil.stream.records import Record, converted
 
 
 class SpanRecord(Record):
-    """The edges of some periods."""
+    """The saved edges of a scan's graph during the consecutive periods `first` to `last`, in which
+    they did not change."""
 
     first: int
     last: int
@@ -36,7 +37,8 @@ class LevelsRecord(Record):
 
 
 class CycleRecord(Record):
-    """The factors of a day, a week or a year."""
+    """The saved seasonal factors that a scan has learnt for one cycle: the day, the week or the
+    year."""
 
     periods: float
     phase: int
@@ -47,7 +49,8 @@ class CycleRecord(Record):
 
 
 class CommonRecord(Record):
-    """The level that all nodes share."""
+    """The saved model of the overall level of counts that all of a scan's nodes share, with its
+    seasonal cycles."""
 
     levels: LevelsRecord
     cycles: list[CycleRecord]
@@ -58,7 +61,8 @@ class CommonRecord(Record):
 
 
 class DispersionRecord(Record):
-    """The dispersion around one reference."""
+    """The saved estimate of how widely a scan's counts vary around one of its baselines, the fast
+    or the slow."""
 
     moments: Array
     terms: Array
@@ -82,7 +86,8 @@ class LatenessRecord(Record):
 
 
 class SilenceRecord(Record):
-    """The runs of empty periods."""
+    """A scan's saved runs of periods without counts, by which it tells a feed that is down from one
+    that is only quiet."""
 
     surprise: float
     lulls: list[tuple[int, int]]
@@ -117,7 +122,8 @@ class RowRecord(Record):
 
 
 class PastRecord(Record):
-    """The little that is kept of a period too old for any window."""
+    """The saved summary of a period too old for any of a scan's windows: the level common to all
+    nodes, whether its data was missing, and the nodes whose counts an incident covered."""
 
     common: float
     missing: bool
@@ -147,7 +153,8 @@ class BaselineRecord(Record):
 
 
 class CalibrationRecord(Record):
-    """The best scores of replicates and of real periods."""
+    """The saved best cluster scores of simulated and of real periods, from which a scan sets its
+    thresholds for alerts."""
 
     simulated: Array
     seen: Array
@@ -184,14 +191,16 @@ class CourseRecord(Record):
 
 
 class PartRecord(Record):
-    """The model of one stream or stratum."""
+    """The saved baseline model of one stream or stratum of a scan's counts, with how long each node
+    has been in an incident."""
 
     baseline: BaselineRecord
     stays: StaysRecord
 
 
 class ScannerRecord(Record):
-    """A scanner, but for its incidents, which its detector stores."""
+    """The saved statistical state of a scan: its nodes, baselines, calibration and incidents'
+    running totals. The detector saves the incidents themselves."""
 
     roster: ScannedNodesRecord
     baseline: BaselineRecord
@@ -205,7 +214,8 @@ class ScannerRecord(Record):
 
 
 def record_of(scanner: Scanner) -> ScannerRecord:
-    """Return a scanner's stored form. This fails if a class and its record have other fields."""
+    """Convert a scan's learnt state to a record for a checkpoint. This fails if a working class and
+    its record class have different fields."""
     fields = _plain(scanner)
     return converted({"roster": fields.pop("nodes"), **fields}, ScannerRecord)
 

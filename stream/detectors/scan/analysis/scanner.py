@@ -55,7 +55,9 @@ class Part:
 
 @dataclass
 class Scanner:
-    """All that a scan has learnt. It runs the stages of `scanstats.surveillance` on readings."""
+    """The statistical state of a scan, such as its baselines and thresholds. It takes one period of
+    counts at a time, finds unusual clusters with `scanstats.surveillance`, and learns from the
+    period."""
 
     nodes: ScannedNodes
     baseline: Baseline
@@ -94,10 +96,11 @@ class Scanner:
         cluster: Executor | None = None,
         facts: Facts | None = None,
     ) -> tuple[list[Alert], dict[str, str]]:
-        """Take the next period. Returns the alerts, and the problems of this period by name.
+        """Scan the next period's counts for clusters, and learn from them. Return the alerts, and
+        this period's health problems by name.
 
-        Where a console shows the graph, a trace is kept, and alerts get pictures. Only drawing
-        those asks for a node's `facts`.
+        `facts` is given where a console shows the graph. The best scores are then kept for its
+        charts, and alerts get pictures; `facts` is called only to draw those.
         """
         design, baseline, control = settings.design, self.baseline, settings.design.control
         if not baseline.rows and reading.counts:
@@ -138,15 +141,17 @@ class Scanner:
         return alerts, problems
 
     def can_alert(self, settings: ScanSettings) -> bool:
-        """Whether the newest period can raise an alert, if only about a steep rise."""
+        """Return whether the scan has seen enough periods for the newest to raise an alert. Before
+        the warm-up is over, only a steep rise can."""
         early = (row.number >= settings.design.first_scanned for row in self.baseline.rows[-1:])
         return self.ready or any(early)
 
     def windows(
         self, settings: ScanSettings, rows: Mapping[str | None, Sequence[Row]] | None = None
     ) -> Windows:
-        """Return the windows that end with the newest period, or with the last of some `rows`.
-        Those go by part, with None for the total."""
+        """Return the time windows of counts to search for clusters, ending with the newest period
+        or with the last of the given `rows`. `rows` has the periods of each stream or stratum by
+        name, and those of the total under None."""
         scanned, layout = self.nodes, partial(self.layout, settings)
         columns = {name: scanned.by_node(values, np.nan) for name, values in self._columns.items()}
         nodes = Nodes(scanned.ids, _NO_MAP, columns=columns, code=raw_value)
@@ -158,12 +163,14 @@ class Scanner:
 
     @property
     def rows(self) -> dict[str | None, list[Row]]:
-        """The recent periods by part, with None for the total."""
+        """The observed and expected counts of the recent periods, for each stream or stratum by
+        name, and for their total under None."""
         return {name: part.baseline.rows for name, part in self.models.items()}
 
     @property
     def models(self) -> dict[str | None, Part]:
-        """The model of each part, with None for the total."""
+        """The baseline model of each stream or stratum by name, and that of their total under
+        None."""
         return dict([(None, Part(self.baseline, self.stays)), *self.parts.items()])
 
     def members(self, incidents: Iterable[Incident]) -> Array:
@@ -183,8 +190,9 @@ class Scanner:
         return self._layouts[key]
 
     def _learn_lull(self, settings: ScanSettings, first: Reading, progress: Progress) -> None:
-        """Learn the zeros of a feed that ran for a whole warm-up before it counted anything.
-        If it then counts at a crowd of nodes, it has only now been connected."""
+        """When a feed's `first` counts come after it has run empty for a whole warm-up, train the
+        model on those empty periods as zeros. Skip that if many nodes count at once, since the feed
+        has then only now been connected."""
         lulls, self.baseline.silence.lulls = self.baseline.silence.lulls, []
         control, (start, last) = settings.design.control, lulls[-1] if lulls else (0, 0)
         counting = sum(map(bool, first.counts.values()))
@@ -213,8 +221,9 @@ class Scanner:
     def _expect_parts(
         self, settings: ScanSettings, whole: Reading, row: Row
     ) -> dict[str | None, Reading]:
-        """Give the period to the model of each part that has ever counted, and return the readings
-        by part. A stratum is missing where the total is, but a stream has its own gaps."""
+        """Compute a period's expected counts in each stream or stratum that has ever had counts.
+        Return the period's data for each by name, with the total under None. A stratum is missing
+        where the total is, but a stream has its own gaps."""
         design, readings = settings.design, dict[str | None, Reading]([(None, whole)])
         for name, own in whole.parts.items():
             if name not in self.parts and (own.counts or own.amendments):
@@ -239,12 +248,14 @@ class Scanner:
         return readings
 
     def _part_rows(self, period: int) -> list[Row]:
-        """Return a period's row in each part that keeps it."""
+        """Return one period's observed and expected counts from each stream or stratum whose model
+        still holds that period."""
         rows = (row for part in self.parts.values() for row in part.baseline.rows)
         return [row for row in rows if row.period == period]
 
     def _silences(self, settings: ScanSettings) -> dict[str, str]:
-        """Return the problem of a feed that is down, or that of each stream that is."""
+        """Return `no_counts` health problems, as messages by name, if the newest period's counts
+        are missing: one for the whole input, or else one for each silent stream."""
         if self.baseline.rows[-1].missing:
             return {"no_counts": _no_counts(settings, settings.subject, self.baseline.rows[-1:])}
         problems = {}
@@ -278,8 +289,9 @@ class Scanner:
     def _amended(
         self, settings: ScanSettings, readings: Mapping[str | None, Reading]
     ) -> Iterator[dict[str | None, Row]]:
-        """Put late counts into their periods, oldest first. For each period that gained
-        any, yield its row by part. They are learnt once the caller has had its look."""
+        """Add late counts to their past periods, oldest first. For each period that gained any,
+        yield its updated counts by stream or stratum, with the total under None. The model learns
+        them only when the caller resumes, so that they can be scanned first."""
         late = {name: self._late(settings, reading) for name, reading in readings.items()}
         for period in sorted({period for own in late.values() for period in own}):
             total = next((row for row in self.baseline.rows if row.period == period), None)
@@ -307,8 +319,8 @@ class Scanner:
         amended: Iterable[dict[str | None, Row]],
         facts: Facts | None,
     ) -> list[Alert]:
-        """Look again at each period that gained counts, follow the open incidents, and then search
-        the newest period."""
+        """Search for clusters, and return the alerts: first in each past period that gained late
+        counts, then at the open incidents' nodes, and then in the rest of the newest period."""
         design, windows, newest = settings.design, self.windows(settings), self.baseline.rows[-1]
         findings = Findings(settings, self.nodes, self.incidents, self.courses, facts)
         judge = Judge(design.control, testing, self.calibration, windows)
@@ -344,11 +356,12 @@ class Scanner:
         return findings.alerts(windows, usual, amendments)
 
     def _follow_wave(self, design: Design, row: Row) -> None:
-        """Take an incident that has come to hold most of the map for a rise of all nodes, and
-        accept the level of such a rise once it has long been steady.
+        """Reclassify an incident that has spread over most of the graph as a rise of all nodes, and
+        accept such a rise as the new normal once it has long been steady.
 
-        That incident gives up its claim to the nodes' counts. They are learnt again, and scanned
-        against the common level as it now is, so a local outbreak within the wave is still found.
+        The incident's counts are then no longer set aside. They are learnt again, and scanned
+        against the present level common to all nodes, so a local outbreak within the rise is still
+        found.
         """
         control, means = design.control, row.as_usual().means(SLOW)
         for incident in self.incidents.open if row.everywhere else ():
@@ -370,7 +383,9 @@ class Scanner:
                 part.baseline.accept_everywhere(control)
 
     def _accept(self, control: Control, name: str | None, part: Part, watched: Array) -> None:
-        """Take the level of a node that has long been steady in an incident as its new one."""
+        """Accept as normal the level of each node that has long been steady in an incident: move
+        its baseline in the stream or stratum `part` to that level, and note the change for the
+        incident's `resolved` alert."""
         row = part.baseline.rows[-1]
         watched = watched & np.isnan(row.stated) if len(row.stated) else watched
         if not (watched.any() or part.stays.periods.any()):

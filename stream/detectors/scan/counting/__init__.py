@@ -1,1 +1,2 @@
-"""Counts events into periods, closes each period, and hands it over as a `Reading`."""
+"""Counts a scan's events into time periods, decides when each period is complete, and hands its
+counts and graph to the analysis."""

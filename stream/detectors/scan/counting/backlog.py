@@ -18,7 +18,8 @@ PIECE, _STOPS = 65_536, 64
 
 
 class BacklogRecord(Record):
-    """A position in the archive, with the time and the graph there. See `Backlog`."""
+    """The saved progress of a scan that is catching up from the archive: its position there, with
+    the event time and a copy of the graph at that position."""
 
     position: int
     reached: float
@@ -28,14 +29,15 @@ class BacklogRecord(Record):
 
 
 class Backlog:
-    """A scan's position in the archive. From there it gives the scan's `Intake` the events and the
-    clock, just as the engine would have."""
+    """Replays archived events to a scan that is new or has fallen behind, with the clock that the
+    engine would have given. It keeps the scan's position in the archive, and a copy of the graph
+    there."""
 
     def __init__(
         self, archive: Archive, graph: Replica, position: int, reached: float, live: Clock
     ) -> None:
-        """Start a scan's backlog at a `position` in the archive. `graph` is the graph there, and
-        `reached` the event time there."""
+        """Prepare to replay archived events to a scan from `position`. `graph` and `reached` are
+        the graph and the event time at that position, and `live` is the engine's present clock."""
         self._archive, self.graph, self.position, self._reached = archive, graph, position, reached
         self.live, self._began = live, live.now
         """The engine's latest clock, and the wall clock when the scan was left behind."""
@@ -44,7 +46,8 @@ class Backlog:
 
     @classmethod
     def restored(cls, archive: Archive, graph: Replica, record: BacklogRecord) -> "Backlog":
-        """Rebuild a backlog from its stored form."""
+        """Rebuild a scan's place among the archived events that it has yet to count. `graph` is the
+        graph as it was there."""
         backlog = cls(archive, graph, record.position, record.reached, record.live)
         backlog._began = record.began
         return backlog
@@ -56,8 +59,8 @@ class Backlog:
         return max(self._began, next(read, -math.inf))
 
     def read(self, intake: Intake, stop: int, grace: float) -> None:
-        """Have the intake count events up to the position `stop`, but only until a period may
-        close, and no more than one job's worth."""
+        """Replay archived events before position `stop` into a scan's counts, `intake`. Return
+        early once a period is ready to close, or after one job's worth of events."""
         stop = min(stop, (self.position // PIECE + 1) * PIECE)
         if self.position < self._archive.starting:
             intake.preload(self._applied(self._unread(min(stop, self._archive.starting))))
@@ -68,7 +71,8 @@ class Backlog:
             self._advance(intake, self._unread(stop), grace)
 
     def record(self) -> BacklogRecord:
-        """Return the backlog in its stored form."""
+        """Return a catching-up scan's position in the archive, and its copy of the graph there, as
+        a record for a checkpoint."""
         graph = self.graph.record()
         return BacklogRecord(self.position, self._reached, self._began, self.live, graph)
 
@@ -78,7 +82,8 @@ class Backlog:
         return self._piece[len(self._piece) - (stop - self.position) :]  # type: ignore[no-any-return]
 
     def _applied(self, events: Batch) -> Batch:
-        """Apply the next events to the backlog's graph, and return a copy of them."""
+        """Apply the next archived events to the scan's own copy of the graph, and advance its
+        position in the archive. Return a copy of the events with their node numbers."""
         events = self.graph.number(events[np.arange(len(events))])
         self.graph.apply(events, self.live.now)
         self.position += len(events)

@@ -34,7 +34,8 @@ class Case(NamedTuple):
 
 
 class Mention(NamedTuple):
-    """A case that was put into a period, or with a negative `value` taken out again."""
+    """A log entry saying that a case (a count with a key) was added to a period, or with a negative
+    `value` taken out again. Alerts list their cases from this log."""
 
     seen: int
     """The first period whose scan knows of it."""
@@ -45,7 +46,8 @@ class Mention(NamedTuple):
 
 
 class CasesRecord(Record):
-    """A scan's cases. `told` has those that each open incident's alerts have listed."""
+    """The saved cases of a scan, which are counts that have a key. `told` has, for each open
+    incident, the keys that its alerts have listed."""
 
     latest: dict[str, Case]
     mentions: dict[int, list[Mention]]
@@ -54,9 +56,11 @@ class CasesRecord(Record):
 
 
 class Cases:
-    """A scan's cases by key. A count replaces the last one with its key, and is not added to it.
+    """Tracks a scan's cases: counts that have a key. A count replaces the last one with its key,
+    and is not added to it.
 
-    What an alert lists depends on the places of the counts, and not on when its scan ran.
+    The cases that an alert lists depend on when the counts arrived in the stream, and not on when
+    the scan ran.
     """
 
     def __init__(
@@ -76,8 +80,9 @@ class Cases:
     def add(
         self, events: Batch, entries: Array, rows: Array, complete: float
     ) -> tuple[Array, Array]:
-        """Count some entries, each from a row of `events`. Returns the rows that are late, and by
-        row the time up to which periods could close."""
+        """Add counts to their periods, where one with a key replaces the last with that key. `rows`
+        has the row in `events` of each count in `entries`. Return the rows that came late, and for
+        each event the time up to which periods could close."""
         keys: dict[int, str] = {}
         if (events["key"][rows] != ABSENT).any():
             entries, rows, keys = self._revised(events, entries, rows)
@@ -112,8 +117,9 @@ class Cases:
                 self._told.setdefault(heir, set()).update(told)
 
     def forget(self, before: float, incidents: Incidents, window: int) -> None:
-        """The horizon has come to `before`. Alerts may yet list the cases of open `incidents`, and
-        those of a `window` of periods before any whose counts are kept."""
+        """Forget the keyed cases that are too old to be revised, now that the horizon has reached
+        `before`, and keep only hashes to detect repeats. Cases stay listable for the open
+        `incidents`, and for `window` periods before any period whose counts are kept."""
         before -= self._span - self._horizon
         if gone := [(key, case) for key, case in self._latest.items() if case.time < before]:
             self._retired = frozen(np.append(self._retired, _fingerprints(gone))[-_RETIRED:])
@@ -139,10 +145,11 @@ class Cases:
     def _revised(
         self, events: Batch, entries: Array, rows: Array
     ) -> tuple[Array, Array, dict[int, str]]:
-        """Return the entries and their rows without repeats, and with further entries that take
-        back what a revised case had added.
+        """Apply the keys of cases to new counts: drop unchanged repeats, and add negative counts
+        that cancel the former version of each revised case.
 
-        Also gives the key of each entry that counts a case, by its place among them.
+        Return the resulting counts, their rows in `events`, and each case's key by its index among
+        those counts.
         """
         keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
         counts = np.flatnonzero(keyed & (entries["field"] == COUNT))

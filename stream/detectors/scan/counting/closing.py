@@ -33,7 +33,8 @@ COUNTED = np.dtype([("time", "f8"), ("end", "f8"), ("node", "i8"), ("row", "i8")
 
 
 class ProgressRecord(Record):
-    """The stored form of a `StreamProgress`."""
+    """The saved watermark of one stream of counts: the time up to which its periods may close, its
+    latest count and heartbeat, and how late it usually runs."""
 
     closable: float
     front: float
@@ -60,7 +61,8 @@ class StreamProgress:
 
     @property
     def heartbeat(self) -> float:
-        """The time that heartbeats have vouched for."""
+        """The event time of the latest heartbeat, up to which the stream is known to have sent all
+        its counts."""
         return float(self._state[_HEARTBEAT])
 
     @property
@@ -74,10 +76,10 @@ class StreamProgress:
         return float(max(self._state[_LATENESS], self._habit[WAIT] / MARGIN))
 
     def follow(self, counts: Array, places: Array, complete: float) -> tuple[Array, Array]:
-        """Advance a stream's progress by some events, given as their `places` in the merged input
-        and the `COUNTED` among them. An event that is no count moves time only as far as the input
-        is `complete`. Returns the time up to which periods could close as each count came, and
-        after each event."""
+        """Advance a stream's watermark over a batch of events. `places` has the input's event time
+        at each event's arrival, and `counts` the count events as `COUNTED` rows. Other events move
+        time only up to `complete`. Return two arrays of the time up to which periods could close:
+        as each count came, and after each event."""
         if (nodes := int(counts["node"].max(initial=-1)) + 1) > len(self._reporters):
             self._reporters = extended(self._reporters, nodes, NEW)
         return _follow(*self._arguments, counts, places, complete)
@@ -103,7 +105,8 @@ class StreamProgress:
         return float(_closable(*copies, length, grace, complete))
 
     def record(self) -> ProgressRecord:
-        """Return the progress in its stored form."""
+        """Return the stream's watermark and its learnt reporting delays, as a record for a
+        checkpoint."""
         ends, streaks = self._reporters["end"].copy(), self._reporters["streak"].copy()
         fields: list[Any] = [
             *self._state.tolist(),
@@ -112,7 +115,8 @@ class StreamProgress:
         return ProgressRecord(*fields)
 
     def restore(self, record: ProgressRecord) -> None:
-        """Take over a stored progress."""
+        """Load the stream's watermark and its learnt reporting delays from a checkpoint's
+        record."""
         self._state[:] = astuple(record)[: len(self._state)]
         stored = record.reporters
         self._reporters, self._delays = np.empty(len(stored.ends), REPORTER), stored.delays

@@ -1,4 +1,5 @@
-"""The counts of one period, as a log of entries. A total replaces the entries dated before it."""
+"""Holds one period's counts as a log of entries. Each entry adds to a node's count, or is a total
+that replaces the entries dated before it."""
 
 import zlib
 from typing import Any
@@ -28,7 +29,7 @@ _STORED = "time", "amount", "node", "part", "field", "replaces"
 
 
 class Packed(Record):
-    """Entries, compressed column by column."""
+    """A period's log of counts, compressed column by column. `size` is its number of rows."""
 
     size: int
     data: Array
@@ -40,7 +41,8 @@ def joined(pieces: list[Array]) -> Array:
 
 
 def packed(entries: Array) -> Packed:
-    """Compress entries, to a tenth of their size or less."""
+    """Compress an array of count records (`ENTRY` rows) column by column, to a tenth of its size or
+    less."""
     planes = (
         entries[name].copy().view(np.uint8).reshape(-1, ENTRY[name].itemsize).T for name in _STORED
     )
@@ -49,7 +51,7 @@ def packed(entries: Array) -> Packed:
 
 
 def unpacked(record: Packed) -> Array:
-    """Decompress packed entries."""
+    """Decompress a period's log of counts into an array of `ENTRY` rows."""
     entries, at = np.empty(record.size, ENTRY), 0
     data = np.frombuffer(zlib.decompress(record.data.data), np.uint8)
     for name in _STORED:
@@ -60,7 +62,8 @@ def unpacked(record: Packed) -> Array:
 
 
 def sums(entries: Array, field: int) -> tuple[Array, Array]:
-    """Return the nodes that have a `field`, in order, and each one's sum of it over its parts."""
+    """Sum a period's count records of one `field` (count, denominator or baseline) by node, across
+    strata. Return the sorted numbers of the nodes that have any, and their sums."""
     own = entries[entries["field"] == field]
     nodes, places = np.unique(own["node"], return_inverse=True)
     return nodes, np.bincount(places, own["amount"], len(nodes))
@@ -72,11 +75,11 @@ def _cell(entry: Any) -> int:
 
 
 def settled(entries: Array) -> Array:
-    """Compact a period's entries: keep each node, part and field's last total, and the sum of the
-    values after it. At equal times, the later in the log is the later.
+    """Compact a period's log of counts: for each node, stratum or peer, and field, keep the last
+    total and the sum of the increments after it. At equal times, the order in the log decides.
 
-    The sum has the time of its last term, so a total that comes afterwards but is dated among
-    those terms has them all added to it.
+    The sum has the time of its last increment, so a total that comes afterwards but is dated among
+    those increments has them all added to it.
     """
     kept = _standing(entries)
     return np.asarray(kept.view(_BYTES)[np.argsort(~kept["replaces"], kind="stable")].view(ENTRY))

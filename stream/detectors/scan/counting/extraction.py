@@ -12,7 +12,8 @@ from graphvigil.stream.events.checks import MAX_AMOUNT
 
 
 def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> tuple[Array, Array]:
-    """Return the entries of a scan's counts, and the row of each. New `parts` get their numbers.
+    """Extract a scan's count events from a batch as `ENTRY` rows, and return them with the batch
+    row of each. `parts` numbers the streams and strata by name, and gains any new ones.
 
     A count names no stream if it came before any stream was scanned, and is then of the first.
     """
@@ -41,7 +42,9 @@ def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> t
 
 
 def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
-    """Return the entries of edge events, and the row of each. A peer is an entry's `part`."""
+    """Turn a batch's edge events into counts at their ends, as `ENTRY` rows, and return them with
+    the batch row of each. When distinct peers are counted, the `part` column holds the other
+    end."""
     edges = (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
     rows = np.flatnonzero(edges & ~unfit(events, settings.field) if settings.field else edges)
     amounts = np.nan_to_num(_field_of(events, settings.field)[rows]) if settings.field else 1.0

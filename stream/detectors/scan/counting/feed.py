@@ -18,7 +18,8 @@ QUEUED = 4
 
 
 class FeedRecord(Record):
-    """The stored form of a `Feed`."""
+    """The saved input side of a scan: its counts by period, whether it has started, and its
+    position in the archive if it is catching up."""
 
     intake: IntakeRecord
     started: bool
@@ -48,12 +49,14 @@ class Feed:
 
     @property
     def due(self) -> float:
-        """When the engine should next call `observe`."""
+        """The event time at which the engine should next show the scan its events and clock, or
+        infinity while the scan is catching up from the archive."""
         return math.inf if self._backlog else self.intake.due
 
     @property
     def since(self) -> float:
-        """The wall clock when the oldest period or event began to wait, or inf if none does."""
+        """The wall-clock time since which the scan's oldest unscanned period or unread event has
+        waited, or inf if nothing waits."""
         closing = self.intake.closing(self.intake.counts.due).since
         return min(closing, self._backlog.since if self._backlog else math.inf)
 
@@ -82,15 +85,17 @@ class Feed:
         return not self._backlog and (self.intake.disturbed_by(events) or self._relabels(events))
 
     def keep_past(self, events: Batch, clock: Clock) -> None:
-        """Keep the graph of the periods that wait to be scanned as it was before these events."""
+        """Preserve the graph as it is now for the ended periods that have yet to be scanned, before
+        these events change it."""
         if not self._backlog and self._relabels(events):
             self._fall_behind(clock)
         elif not self._backlog:
             self.intake.keep_past(events)
 
     def read(self, stop: int | None) -> bool:
-        """Unless a period waits, count a little more of the backlog, and none past the position
-        `stop` if one is given. Returns whether there was a backlog."""
+        """If the scan is behind, count some more archived events, up to position `stop` if given,
+        unless a period is ready to be scanned. Without `stop`, rejoin the live graph at the
+        archive's end. Return whether the scan was behind."""
         if not (backlog := self._backlog):
             return False
         backlog.read(self.intake, self._archive.end if stop is None else stop, self._setup.grace)
@@ -121,12 +126,14 @@ class Feed:
             self._backlog.graph.forget(before, before, self.intake.edges.start)
 
     def record(self) -> FeedRecord:
-        """Return the feed in its stored form."""
+        """Return the scan's counts by period, and its position in the archive if it is catching up,
+        as a record for a checkpoint."""
         backlog = self._backlog.record() if self._backlog else None
         return FeedRecord(self.intake.record(), self.started, backlog)
 
     def restore(self, record: FeedRecord) -> None:
-        """Take over a stored feed."""
+        """Load a scan's counts by period from a checkpoint's record, and resume any catching up
+        from the archive."""
         self.intake.restore(record.intake)
         self.started = record.started
         if record.backlog:
@@ -135,20 +142,22 @@ class Feed:
 
     @property
     def _lag(self) -> float:
-        """How far the intake's time is behind the engine's."""
+        """The seconds of event time by which a scan that is catching up is behind the engine, or
+        0."""
         live = self._backlog.live.complete if self._backlog else -math.inf
         return live - self.intake.complete if live > self.intake.complete else 0.0
 
     def _relabels(self, events: Batch) -> bool:
-        """Whether some events change nodes whose values a waiting period will read. The graph keeps
-        only a node's latest values."""
+        """Return whether some events set or remove nodes while a period waits whose scan will read
+        node labels or attributes. The graph keeps only a node's latest values."""
         reads = self._setup.ignore.reads_labels or self._setup.options.columns
         if not (reads and self.intake.waiting):
             return False
         return bool(((events["op"] == NODE) | (events["op"] == REMOVE_NODE)).any())
 
     def _fall_behind(self, clock: Clock) -> None:
-        """Copy the graph, and leave further events in the archive."""
+        """Detach the scan from the live graph: give it a copy of the graph as it is now, and have
+        it read further events from the archive at its own pace."""
         archive, replica = self._archive, Replica(self._graph, self._graph.record())
         self._follow(Backlog(archive, replica, archive.end, clock.reached, clock))
 

@@ -24,7 +24,8 @@ from graphvigil.stream.records import Record
 
 
 class Closing(NamedTuple):
-    """The moment at which the periods up to some `end` became ready to close."""
+    """A note of when a scan's periods up to the time `end` became ready to be closed and scanned,
+    by the wall clock and in event time."""
 
     end: float
     since: float
@@ -47,11 +48,11 @@ class IntakeRecord(Record):
 
 
 class Intake:
-    """The counting side of a scan: its periods' counts, and the graph that each period had.
+    """Gathers a scan's events into counts by period, and keeps the graph that each period had until
+    it is scanned.
 
-    It takes events and a clock, from the engine or from the archive alike.
-
-    Its graph is `edges.graph`, which must have applied those events.
+    It takes events and a clock from the engine or from the archive alike. Its graph, `edges.graph`,
+    must already have applied those events.
     """
 
     def __init__(self, setup: Setup[ScanSettings], graph: LiveGraph) -> None:
@@ -75,8 +76,9 @@ class Intake:
         return max(1, int(self.counts.periods.holding(self.closable)) - self.counts.open)
 
     def closing(self, end: float) -> Closing:
-        """Return when the first open period, which has this `end`, became ready. If it is not, or
-        was so before a restart, `since` is inf and `cause` is -inf."""
+        """Return when the first open period, which ends at `end`, became ready to be scanned: by
+        the wall clock (`since`) and in event time (`cause`). If it is not ready, or was so before a
+        restart, those are inf and -inf."""
         while self._closings and self._closings[0].end < end:
             self._closings.popleft()
         return self._closings[0] if self._closings else Closing(end, math.inf, -math.inf)
@@ -88,7 +90,8 @@ class Intake:
         self.know(events["node_number"][edges], events["target_number"][edges])
 
     def know(self, nodes: Array, peers: Array) -> None:
-        """Note pairs of nodes that never count as new peers of each other."""
+        """Record each pair from `nodes` and `peers` as already linked, so that a scan of
+        `new-peers` never counts it as new."""
         if self._settings.count == "new-peers":
             self.peers.know(self.edges.graph.ids, nodes, peers)
 
@@ -98,11 +101,12 @@ class Intake:
         return bool(self.edges.pins) or self._late_change(events) > -math.inf
 
     def keep_past(self, events: Batch) -> None:
-        """Pin the edges of the periods that some late events come too late for, before the graph
-        applies those events.
+        """Freeze the edges of the periods that have ended but are not yet scanned, before the graph
+        applies late events that would change them.
 
-        That goes by the events' places, as it does for late counts. So a period has the same edges
-        however long it waits for an idle partition, or for its turn to be scanned.
+        As for counts, an event is late by how far the stream's time had come when it arrived. So a
+        period has the same edges however long it waits for an idle partition, or for its turn to be
+        scanned.
         """
         if self.edges.pins and len(events):  # a partition that lagged may still add to them
             self.edges.unpin(self._ready_at(float(events["place"][0])))
@@ -111,7 +115,8 @@ class Intake:
             self.edges.pin(until)
 
     def take(self, events: Batch, clock: Clock) -> None:
-        """Count some events, of which only the last can be a heartbeat, and then let time pass."""
+        """Add events to their periods' counts, and then advance to `clock`, which may make periods
+        ready to close. Only the last event may be a heartbeat."""
         if len(events):
             beats = events["op"][-1] == HEARTBEAT
             self._count(counted := events[: len(events) - beats], clock)
@@ -131,8 +136,8 @@ class Intake:
         return early
 
     def forget(self, before: float, incidents: Incidents) -> list[Array]:
-        """Drop what is dated before that time, unless an open period or incident needs it. Returns
-        the numbers of the nodes that it still holds anything of."""
+        """Drop the scan's cases, edges and attribute copies dated before a time, unless an open
+        period or incident needs them. Return arrays of the node numbers that are still in use."""
         self.cases.forget(before, incidents, self._settings.window_lengths[-1])
         first = before if self.counts.open is None else min(self.counts.due, self.complete)
         self.edges.forget(first - 2 * self._settings.period)
@@ -140,13 +145,15 @@ class Intake:
         return [*self.counts.nodes(peers=self._settings.of_peers), *self.edges.nodes]
 
     def record(self) -> IntakeRecord:
-        """Return the intake in its stored form."""
+        """Return the scan's counts by period, and the graph of the periods yet to be scanned, as a
+        record for a checkpoint."""
         parts = self.counts.record(), self.cases.record(), self.peers.record(), self.edges.record()
         snapshots, strata = list(self.columns.snapshots), list(self.strata)
         return IntakeRecord(*parts, snapshots, self.closable, self.complete, strata)
 
     def restore(self, record: IntakeRecord) -> None:
-        """Take over a stored intake."""
+        """Load a scan's counts by period, and the graph of the periods yet to be scanned, from a
+        checkpoint's record."""
         self.counts.restore(record.ledger)
         self.cases.restore(record.cases)
         self.peers.restore(record.peers)
@@ -156,13 +163,15 @@ class Intake:
         self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
 
     def _passed(self, places: Array) -> Array:
-        """The time past which no period can be ready when the input is at each of some places."""
+        """For each stream time in `places`, return the latest time up to which periods could be
+        ready to close: the stream time less the grace time, or later if a heartbeat allows."""
         vouched = np.minimum(places, self.counts.progress.heartbeat)
         return np.asarray(np.maximum(places - self.counts.grace, vouched))
 
     def _late_change(self, events: Batch) -> float:
-        """The place of the first event that may change the edges of a period which is ready there,
-        and not yet closed; or -inf."""
+        """Return the stream time at the arrival of the first event that is late enough to change
+        the edges of a period that is ready but not yet closed, or -inf if there is no such
+        event."""
         places, ops = events["place"], events["op"]
         if not len(events) or self._passed(places[-1:])[0] < self.counts.due:
             return -math.inf
@@ -172,7 +181,8 @@ class Intake:
         return float(places[late.argmax()]) if late.any() else -math.inf
 
     def _ready_at(self, place: float) -> float:
-        """The end of the last period that could close if the input were complete up to a place."""
+        """Return the end of the last period that could close if all input had come up to the event
+        time `place`."""
         periods, time = self.counts.periods, self.counts.progress.would_close(place)
         return float(periods.start(periods.holding(time))) if time > -math.inf else time
 
@@ -206,8 +216,9 @@ class Intake:
         return max(end, math.nextafter(self.closable, math.inf))
 
     def _vouch(self, heartbeat: Batch, place_before: float) -> None:
-        """Let a heartbeat close the periods up to its time, if it has moved the input's time there.
-        The wall clock may have stopped time a day or a period short of it, but no more."""
+        """Let a heartbeat close the periods up to its time, unless it is for another stream or is
+        dated too far ahead of the stream's time. The wall clock may have held that time back by a
+        day or a period, but no more."""
         time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
         ahead = min(max(DAY, self._settings.period), self._setup.horizon)
         of, streams = heartbeat.spelt("stream")[0], self._settings.counted_streams
@@ -227,7 +238,9 @@ class Intake:
                 self._closings.append(Closing(end, now, cause))
 
     def _schedule(self, reached: float) -> None:
-        """Set `due` to when a period can next close, or end if the scan reads attributes."""
+        """Set `due`, the event time at which the scan must next see the clock: when a period can
+        next close, or when one ends if the scan reads node attributes. Copy those attributes if a
+        period has just ended."""
         periods, grace = self.counts.periods, self.counts.grace
         self.due = float(periods.start(periods.holding(reached - grace) + 1)) + grace
         if self._settings.columns:

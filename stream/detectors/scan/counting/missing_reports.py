@@ -17,17 +17,19 @@ _FADING = 0.9
 
 
 class MissingReportsRecord(Record):
-    """Each recent reporter's last period, its streak of periods up to that one and its count in
-    it; and the highest share of the regulars that has lately been absent with a count of zero."""
+    """The saved state for telling missing reports from zeros. For each node that reported lately:
+    its last period, how many periods in a row it had reported, and its last count. `usual` is the
+    highest recent share of regular reporters that sent nothing and were taken as zero."""
 
     reporters: dict[str, tuple[int, int, float]]
     usual: float
 
 
 class MissingReports:
-    """Learns how many of a stream's regular reporters stay away when they have nothing to count.
+    """Tells nodes whose reports are missing from nodes that had nothing to count, by learning what
+    share of a stream's regular reporters usually send nothing in a period.
 
-    The usual share starts at 1, so that a young stream has time to show its nights and weekends.
+    That share starts at 1, so that a young stream has time to show its nights and weekends.
     """
 
     def __init__(self, period: float, record: MissingReportsRecord | None = None) -> None:
@@ -35,8 +37,9 @@ class MissingReports:
         self._reporters, self._usual = (record.reporters, record.usual) if record else ({}, 1.0)
 
     def checked(self, reading: Reading) -> Reading:
-        """Return the next period, with its `absent` regulars if they are far more than usual. An
-        empty period is a matter of the whole feed, and one that a heartbeat closed is complete."""
+        """Return a period's counts, with the regular reporters that sent nothing listed as `absent`
+        (missing, not zero) if they are far more than usual. None is listed if the whole period is
+        empty, or if a heartbeat said that it is complete."""
         period, counts = reading.period, reading.counts
         recent = {n: seen for n, seen in self._reporters.items() if seen[0] >= period - RECENT}
         for late in reading.amendments:
@@ -55,7 +58,8 @@ class MissingReports:
         return reading
 
     def record(self) -> MissingReportsRecord:
-        """Return the stored form. It needs no copy, as each period makes a new mapping."""
+        """Return each node's recent reporting history, and the usual share of silent nodes, as a
+        record for a checkpoint. It needs no copy, as each period makes a new mapping."""
         return MissingReportsRecord(self._reporters, self._usual)
 
 

@@ -16,8 +16,9 @@ _ODD = np.int64(0x1E3779B97F4A7C15)
 
 
 class PeersRecord(Record):
-    """The pairs that have met, as sorted digests with the last period of each; and by recent
-    period, the digests of the pairs that were counted in it."""
+    """The saved memory of a scan that counts distinct neighbours: sorted hashes of the node pairs
+    that have had an edge, with the last period of each; and by recent period, the hashes of the
+    pairs counted in it."""
 
     pairs: Array
     last_met: Array
@@ -25,9 +26,10 @@ class PeersRecord(Record):
 
 
 class Peers:
-    """Turns a period's pairs into counts by node. An answer to a known peer is nothing new.
+    """Counts each node's distinct peers (the nodes that it has edges with) in a period, or only its
+    new ones. An edge back to a known peer is not new.
 
-    Pairs go by the digests of their ids, so a node that is gone need not keep its number.
+    Pairs are kept as hashes of their ids, so a node that is gone need not keep its number.
     """
 
     def __init__(self, only_new: bool, horizon: float) -> None:
@@ -58,11 +60,13 @@ class Peers:
         return own, np.bincount(places, new, len(own))
 
     def record(self) -> PeersRecord:
-        """Return the pairs in their stored form. No array of them is ever changed in place."""
+        """Return the node pairs that have had edges, as a record for a checkpoint. The arrays need
+        no copy, since they are never changed in place."""
         return PeersRecord(self._held.pairs, self._held.last_met, dict(self._held.counted))
 
     def restore(self, record: PeersRecord) -> None:
-        """Take over stored pairs."""
+        """Load from a checkpoint's record the node pairs that have had edges, and those counted in
+        recent periods."""
         self._held = record
 
     def _meet(self, pairs: Array, period: float, since: float) -> None:

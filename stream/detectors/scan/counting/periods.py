@@ -50,7 +50,8 @@ _OPEN_DETAILED = 2_000_000
 
 @dataclass(frozen=True)
 class Amended:
-    """A closed period that late counts have changed, with its entries before and after them."""
+    """A period that had closed when late counts changed it. `before` and `after` are its count
+    records, each with a time, a node and an amount, without and with the change."""
 
     period: int
     before: Array | None
@@ -60,7 +61,8 @@ class Amended:
 
 @dataclass(frozen=True)
 class Closed:
-    """A period that has just closed."""
+    """A scan's period that has just closed and is ready for analysis: its counts, and the changes
+    that late counts have made to earlier periods."""
 
     period: int
     entries: Array
@@ -75,7 +77,8 @@ class Closed:
 
 
 class Added(NamedTuple):
-    """The periods into which some events' entries were put."""
+    """The result of adding counts to a scan's periods: each count's own period, the period with
+    which it will be scanned, and how far periods could close after each event."""
 
     periods: Array
     """By entry, its own period."""
@@ -86,8 +89,8 @@ class Added(NamedTuple):
 
 
 class PeriodCountsRecord(Record):
-    """The stored form of a scan's open and recent periods. Each item of `late` has the period with
-    which some late entries are to be scanned, their own period, and the entries."""
+    """The saved counts of a scan's open and recently closed periods. Each item of `late` has the
+    period with which some late counts are to be scanned, their own period, and the counts."""
 
     progress: ProgressRecord
     open: int | None
@@ -104,14 +107,16 @@ class PeriodCountsRecord(Record):
 
 
 class PeriodCounts:
-    """The open periods of a scan, and the recent closed ones, which late counts may amend.
+    """Holds the counts of a scan's open periods, and of the recently closed ones, which late counts
+    may amend.
 
-    Whether a count is late depends on its place in the input, and not on when `close` is called.
+    Whether a count is late depends on how far the stream's time had come when it arrived, and not
+    on when `close` is called.
     """
 
     def __init__(self, periods: Periods, grace: float, horizon: float, *, reported: bool) -> None:
-        """Start gathering a scan's counts into `periods`. The counts of a stream are `reported`,
-        and may be revised. Those of edges only add up."""
+        """Start gathering a scan's counts into `periods`. `reported` is true for a stream of
+        counts, which may be revised later, and false for counts of edges, which only add up."""
         self.periods, self.grace, self._reported = periods, grace, reported
         self._ahead = max(horizon, 2 * periods.length)
         self.reach = max(Control.revised, math.ceil(horizon / periods.length) + 2)
@@ -140,8 +145,9 @@ class PeriodCounts:
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
     def ending(self, reached: float) -> tuple[float, list[float]]:
-        """For an input that has ended at `reached`: the end of the last period that has counts to
-        hand over, and the starts of the periods that lie too far ahead to be believed."""
+        """For an input that has ended at the time `reached`, return the end of the last period that
+        has counts left to scan, and the starts of the periods dated too far ahead to be
+        believed."""
         start, held = self.periods.start, {*self._open_entries, *(then for then, _ in self._late)}
         limit = (reached if reached > -math.inf else self.due) + self._ahead
         ends = [start(period + 1) for period in held if start(period) <= limit]
@@ -162,9 +168,9 @@ class PeriodCounts:
             yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
     def add(self, entries: Array, rows: Array, places: Array, complete: float) -> Added:
-        """Put count entries into their periods, on time or as late ones. Each is from one of the
-        `rows` of some events that came at `places`. All input has come up to the time
-        `complete`."""
+        """Put counts into their periods, on time or as late ones, and return which periods they
+        went to. `rows` has the index of each count's event, and `places` the stream's time at each
+        event's arrival. All input has come up to the time `complete`."""
         counts = np.empty(len(entries), COUNTED)
         counts["time"], counts["row"] = entries["time"], rows
         counts["node"] = entries["node"] if self._reported else -1
@@ -199,9 +205,11 @@ class PeriodCounts:
             self.progress.begin(self.due)
 
     def vouch(self, time: float, place_before: float, *, own: bool) -> None:
-        """Take a heartbeat, which vouches for the periods that could not close before it.
+        """Record a heartbeat at `time`, which lets the periods up to then close, and marks those
+        that could not close before it as complete even if empty.
 
-        One that is not the feed's `own` does not, once a period has closed with no sign of it.
+        A heartbeat that is not the stream's `own` marks none, once a period has closed with no sign
+        of the stream.
         """
         if self.open is not None and (since := self.progress.closable(place_before)) < time:
             start, holding = self.periods.start, self.periods.holding
@@ -221,8 +229,9 @@ class PeriodCounts:
         return counts
 
     def reopen(self, share: float) -> bool:
-        """Open the kept periods again, with their late entries, if those that are due outnumber
-        a `share` of all the entries that it has handed over. Returns whether it has."""
+        """Reopen the kept closed periods, with their late counts merged in, so that all are scanned
+        again. Do so only if the late counts now due exceed a `share` of all the counts scanned so
+        far, and return whether they did."""
         assert self.open is not None
         due = sorted(key for key in self._late if key[0] <= self.open)
         late = sum(len(piece) for key in due for piece in self._late[key])
@@ -238,7 +247,9 @@ class PeriodCounts:
         return True
 
     def close(self, until: float) -> Closed:
-        """Close the next period that could change anything, which must end by `until`."""
+        """Close the next period, which must end by `until`, and return its counts with the late
+        changes to earlier periods. Long runs of empty periods that could change nothing are
+        skipped."""
         assert self.open is not None
         period, (counted, last) = self.open, self._counted
         following = min([int(self.periods.holding(until)) - 1, *self._open_entries])
@@ -291,7 +302,8 @@ class PeriodCounts:
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
 
     def _append(self, pieces: list[Array], entries: Array) -> None:
-        """Add entries to a period's log. Small pieces are joined, and a long log is settled."""
+        """Append counts to a period's log, which is the list of arrays `pieces`. Small arrays are
+        joined, and a very long one is compacted into sums."""
         while pieces and len(pieces[-1]) <= len(entries):
             entries = joined([pieces.pop(), entries])
         pieces.append(settled(entries) if len(entries) > _OPEN_DETAILED else entries)

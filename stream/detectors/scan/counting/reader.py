@@ -24,7 +24,8 @@ from graphvigil.stream.settings.ignoring import Ignored
 
 
 class Reader:
-    """Makes the readings of one scan. It reads the graph, so it runs on the graph's thread."""
+    """Builds the input of a scan's analysis from each closed period: counts by node id, and the
+    period's graph. It reads the live graph, so it runs on the graph's thread."""
 
     def __init__(self, settings: ScanSettings, intake: Intake, ignore: Ignored) -> None:
         self._settings, self._ignore = settings, ignore
@@ -33,8 +34,9 @@ class Reader:
         """A cache: what the last period's graph depended on, and its nodes and edges."""
 
     def reading(self, closed: Closed, counting: list[str] | None) -> Reading:
-        """Return a closed period's reading. Given the nodes that have been `counting`, it omits the
-        parts of the graph that the scan would not hold."""
+        """Build the analysis's input for a closed period: counts, attributes and late corrections
+        by node id, and the period's edges. Given the ids of the nodes that have ever had counts
+        (`counting`), it omits the parts of a large graph that are far from them."""
         period, periods = closed.period, self._settings.periods
         start, end = periods.start(period), periods.start(period + 1)
         amendments = [each for amended in closed.amended for each in self._amendments(amended)]
@@ -58,8 +60,9 @@ class Reader:
         )
 
     def parts(self, closed: Closed, names: list[str]) -> dict[str, Reading]:
-        """Return a period's reading for each stream or stratum apart. `names` are those of the
-        parts from 1 on. The strata of a stream past the first `MAX_PARTS` are taken together."""
+        """Split a closed period's counts by stream or stratum, and return each share by name, or
+        nothing if the scan does not split them. `names` has the names for the numbers from 1 on. A
+        stream's strata past the first `MAX_PARTS` are taken together."""
         settings, numbers, strata = self._settings, defaultdict(list), Counter[str]()
         for number, name in enumerate(["", *names]):
             stratum, stream = stratum_and_stream(name)

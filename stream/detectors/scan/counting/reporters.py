@@ -41,8 +41,8 @@ wait, the earliest `end` of a recent reporter, and how many have it (0 if that i
 
 
 class ReportersRecord(Record):
-    """The stored form of who reports to a stream and how late: each node's latest period and
-    streak, and a histogram of the reports' delays."""
+    """The saved reporting habits of a stream: each node's latest period and how many periods in a
+    row it has reported, and a histogram of the reports' delays."""
 
     ends: Array
     streaks: Array
@@ -58,8 +58,9 @@ def no_delays() -> Array:
 def report(
     reporters: Array, habit: Array, node: int, end: float, age: float, length: float
 ) -> bool:
-    """Note a node's first count in the period that has this `end`, `age` periods after the
-    stream's first. Returns whether the node is a regular."""
+    """Record a node's first count in the period that ends at `end`, which is `age` periods after
+    the stream's first. Return whether the node reports regularly: in the last `REGULAR` periods, or
+    in all so far."""
     reporter = reporters[node]
     if reporter.end == habit[_SLOWEST]:
         habit[_TIES] = max(0, habit[_TIES] - 1)
@@ -72,7 +73,9 @@ def report(
 
 @inlined
 def learn(delays: Array, habit: Array, delay: float, length: float) -> None:
-    """Count a report that straggled `delay` seconds past its period's end, or 0 if it did not."""
+    """Add one report to the histogram of reporting `delays`, and update how long periods wait for
+    reports. `delay` is the seconds past its period's end at which it came, or 0 if it was on
+    time."""
     at = 0
     if delay > 0:
         at = 1 + max(0, math.ceil(_PER_DOUBLING * math.log2(delay / length / _SHORTEST)))
@@ -107,8 +110,9 @@ def set_wait(delays: Array, habit: Array, length: float) -> None:
 
 @inlined
 def awaited(reporters: Array, habit: Array, newest: float, place: float, length: float) -> float:
-    """Return the time past which no period may close, for want of reports, when the input is at
-    `place`. `newest` is the end of the stream's newest period."""
+    """Return the latest time up to which periods may close while nodes' late reports are still
+    expected, or infinity if the stream needs no wait. `place` is the event time that the input has
+    reached, and `newest` the end of the stream's newest period."""
     if not habit[WAIT]:
         return math.inf
     if not habit[_TIES]:

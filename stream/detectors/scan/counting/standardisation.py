@@ -20,7 +20,8 @@ _PRIOR = 0.5
 
 
 class StandardisationRecord(Record):
-    """By stratum, its cases and those that the common rate gave it; and each node's last people."""
+    """The saved state of indirect standardisation: for each stratum, its observed cases and those
+    expected at the overall rate; and each node's latest standardised population."""
 
     strata: dict[str, tuple[float, float]]
     people: dict[str, float]
@@ -40,7 +41,9 @@ class Standardisation:
         self._people: dict[str, float] = {}
 
     def weighed(self, closed: Closed, parts: list[str]) -> Closed:
-        """Return a period with standardised denominators. `parts` names the strata from 1 on."""
+        """Return a closed period with each stratum's denominators multiplied by that stratum's
+        relative rate, which is also learnt from the period. `parts` has the names of the strata
+        numbered from 1 on."""
         entries, census, names = closed.entries, self._population, ["", *parts]
         if census:
             places = {name: at for at, name in enumerate(census.strata)}
@@ -69,8 +72,9 @@ class Standardisation:
         return replace(closed, entries=weighed(entries), amended=amended)
 
     def with_people(self, parts: dict[str, Reading]) -> dict[str, Reading]:
-        """Give each stratum or stream the people that the table of populations has for it. Under
-        `baseline: population` its people are its population, and otherwise its denominators."""
+        """Return one period's data for each stream or stratum with its population by node, from the
+        table of populations or else its own denominators. That goes in the `population` column
+        under `baseline: population`, and otherwise in the denominators."""
         census, result = self._population, {}
         for name, part in parts.items():
             people = part.denominators
@@ -90,7 +94,9 @@ class Standardisation:
         return result
 
     def as_population(self, reading: Reading) -> Reading:
-        """Under `baseline: population`, standardised denominators are the nodes' populations."""
+        """Under `baseline: population`, return a period's data with its standardised denominators
+        moved to the `population` column, where a node without one keeps its last. Otherwise, or
+        with no strata or table of populations, return the data unchanged."""
         if self._settings.baseline != "population" or not (self._population or self._strata):
             return reading
         known = self._graph.numbers
@@ -110,7 +116,8 @@ class Standardisation:
         self._strata, self._people = record.strata, record.people
 
     def _counted(self, period: int) -> Array:
-        """The census in the middle of a period, as denominators of the nodes in the graph."""
+        """Return the table's populations at the middle of a period as denominator rows (`ENTRY`),
+        one for each stratum of each node in the graph."""
         assert self._population
         start, known = self._settings.periods.start, self._graph.numbers
         people = self._population.at((start(period) + start(period + 1)) / 2)

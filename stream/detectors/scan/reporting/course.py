@@ -1,4 +1,5 @@
-"""The running totals of an open incident, and the words and numbers of its end."""
+"""Keeps the running totals of a scan's open incident, and writes the summary and evidence of its
+`resolved` alert."""
 
 import math
 from collections.abc import Iterable
@@ -16,8 +17,9 @@ from graphvigil.stream.events.times import format_time
 
 @dataclass
 class Totals:
-    """One node's counts in an incident, from the period `first` until the incident last stood out.
-    Those of the quiet periods since then are kept apart, in case it stands out again."""
+    """One node's observed and expected counts in an incident, summed from the period `first` to the
+    incident's last unusual period. Those of the quiet periods since are kept apart, in case it
+    becomes unusual again."""
 
     first: int
     observed: float = 0.0
@@ -27,7 +29,8 @@ class Totals:
 
 
 class Earlier(NamedTuple):
-    """An incident's totals before the period `until`, from a release that kept none by node."""
+    """An incident's observed and expected totals before the period `until`, loaded from a state
+    saved by a release that kept no totals by node."""
 
     until: float = -math.inf
     observed: float = 0.0
@@ -36,7 +39,8 @@ class Earlier(NamedTuple):
 
 @dataclass
 class Course:
-    """The running totals of an open incident, and what is needed to follow it."""
+    """The running state of a scan's open incident: observed and expected totals by node, its last
+    unusual period, and the baseline that it is measured against."""
 
     reference: int
     """The reference by which the incident last stood out, which gives its expected counts."""
@@ -54,20 +58,23 @@ class Course:
 
     @property
     def total(self) -> tuple[float, float]:
-        """The counts, and the expected ones, until it last stood out."""
+        """The incident's (observed, expected) counts, summed over its nodes up to its last unusual
+        period."""
         each = ((own.observed, own.expected) for _, own in sorted(self.totals.items()))
         observed, expected = np.sum([self.earlier[1:], *each], axis=0).tolist()
         return observed, expected
 
     @property
     def ratio(self) -> float:
-        """How many times the expected count it has had, and at least 1."""
+        """The incident's total observed count divided by the expected one: at least 1, and infinite
+        if nothing was expected."""
         observed, expected = self.total
         return max(1.0, observed / expected) if expected > 0 else math.inf
 
     @property
     def excess(self) -> float:
-        """The counts beyond the expected ones, per period, until it last stood out."""
+        """The incident's mean excess of observed over expected counts per period, up to its last
+        unusual period."""
         first = min((own.first for own in self.totals.values()), default=self.last)
         excess = sum(own.observed - own.expected for own in self.totals.values())
         return excess / max(1, self.last - first + 1)
@@ -89,15 +96,16 @@ class Course:
                 self.add(node, period, float(np.nan_to_num(after) - np.nan_to_num(before)), 0.0)
 
     def stands_out(self, period: int) -> None:
-        """Note that the incident stands out in the newest period, so the quiet ones count too."""
+        """Record that the incident is unusual in the newest `period`, and add the counts of the
+        quiet periods before that to its totals."""
         self.last = period
         for node, own in self.totals.items():
             sums = own.observed + own.quiet_observed, own.expected + own.quiet_expected
             self.totals[node] = Totals(own.first, *sums)
 
     def absorb(self, other: "Course") -> None:
-        """Take in an incident that has merged into this one. Both must have last stood out in the
-        same period."""
+        """Merge into this incident's running totals those of another that has merged into it. Both
+        must have the same last unusual period."""
         for node, own in other.totals.items():
             if node not in self.totals or own.first < self.totals[node].first:
                 self.totals[node] = own
@@ -108,8 +116,9 @@ class Course:
         self.everywhere |= other.everywhere
 
     def confirm(self, recent: list[float]) -> None:
-        """Take the accepted nodes' `recent` counts a period for their new levels, and forget the
-        nodes that are nearer the old level."""
+        """Check again the nodes whose changed level was accepted as normal during the incident.
+        `recent` has each one's recent count per period, which becomes its new level; a node that is
+        nearer its old level is no longer listed as accepted."""
         self.accepted = {
             node: (count, old)
             for (node, (new, old)), count in zip(self.accepted.items(), recent, strict=True)

@@ -1,4 +1,5 @@
-"""The course of each open cluster: its nodes' counts by period, from before it began until now."""
+"""Builds the epidemic curve of each open incident of a scan: its nodes' counts by period, from
+before it began until now."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -24,8 +25,9 @@ _COUNTS = 2
 
 
 class CurvesRecord(Record):
-    """`earlier` has, by period, the means of both references and the counts, by the place of each
-    node that the scan then held. `slow` names the open incidents that the slow reference found."""
+    """The saved history for a scan's epidemic curves. For each older period, `earlier` has three
+    rows by node index: the counts expected by the fast and the slow baseline, and those observed.
+    `slow` names the open incidents found against the slow baseline."""
 
     earlier: dict[int, Array]
     slow: list[str]
@@ -52,8 +54,9 @@ class Curves:
         still_open: Collection[Incident],
         alerts: Iterable[Alert],
     ) -> dict[str, list[Point]]:
-        """Follow the scanner's last step, `before` which those incidents were open. Returns the
-        recent periods of each, and of any new one, summed over every node that it has had."""
+        """Update the history of counts after a period is scanned, and return the epidemic curves by
+        incident id: recent counts by period, summed over every node that the incident has had. They
+        cover the incidents open `before` the scan, and those `still_open` after it."""
         self._follow_nodes()
         self._amend(amendments)
         self._follow_rows()
@@ -65,11 +68,13 @@ class Curves:
         return courses
 
     def _judged(self) -> list[Row]:
-        """The model's periods, but for the first few, of which it expected nothing sound."""
+        """Return the recent periods that the baseline model holds, without the scan's first few,
+        whose expected counts were unreliable."""
         return list(filter(self._settings.design.scans, self._baseline.rows))
 
     def _follow_nodes(self) -> None:
-        """New nodes come last, so places change only when some have been dropped."""
+        """Reorder the kept counts of older periods to match the scan's present list of nodes. New
+        nodes are appended, so this is needed only when some have been dropped."""
         ids = self._nodes.ids
         if ids[: len(self._ids)] != self._ids:
             former = {node: place for place, node in enumerate(self._ids)}
@@ -88,7 +93,8 @@ class Curves:
         self._earlier = dict(sorted(self._earlier.items())[::-1][:room])
 
     def _amend(self, amendments: Collection[Amendment]) -> None:
-        """Take in the late counts of the periods that the model no longer held."""
+        """Apply late counts to the older periods that the baseline model has dropped, and that are
+        kept here for the charts."""
         places = self._nodes.places
         late = [a for a in amendments if a.period in self._earlier and a.node in places]
         copies = {}
@@ -101,7 +107,8 @@ class Curves:
         self._earlier |= {period: frozen(cells) for period, cells in copies.items()}
 
     def _courses(self, incidents: Collection[Incident]) -> dict[str, list[Point]]:
-        """Return each incident's points. It takes one period at a time, to spare memory."""
+        """Return each incident's epidemic curve by id: the observed and expected counts of its
+        nodes in each kept period. It sums one period at a time, to spare memory."""
         if not (incidents and self._rows):
             return {}
         members = {i: self._nodes.places_of(i.told_nodes) for i in incidents}
@@ -119,7 +126,9 @@ class Curves:
 
 
 def _cells(row: Row) -> Array:
-    """The means once all counts have come, and the counts, which are NaN if it is missing."""
+    """Return one period as three rows by node: the counts that the fast and the slow baseline
+    expect once all reports are in, and the observed counts, which are NaN if the period is
+    missing."""
     cells = np.empty((3, len(row.counts)))
     for reference in (FAST, SLOW):
         cells[reference] = row.means(reference)

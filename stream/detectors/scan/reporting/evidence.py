@@ -22,8 +22,8 @@ _SHOWN = 7
 
 
 def cells_of(windows: Windows, found: Found) -> tuple[Array, Array, Array]:
-    """Return the counts and expected counts by period and node that an alert shows, and which of
-    those periods are in the cluster's window."""
+    """Return three arrays for a cluster's alert: observed and expected counts by recent period and
+    node, and a mask of the periods that are in the cluster's time window."""
     counts, means = windows.cells(found.reference, found.length, _SHOWN)
     return counts, means, np.arange(len(counts)) >= len(counts) - len(windows.within(found.length))
 
@@ -42,8 +42,9 @@ def by_part(windows: Windows, found: Found) -> dict[str, Array]:
 
 
 def score_of(settings: ScanSettings, windows: Windows, found: Found) -> float:
-    """Return the score that an alert shows. For a cluster that some strata carry, or one of several
-    streams, that is the sum of the Poisson ratios of the parts in which it is high."""
+    """Return the score that a cluster's alert shows. If the cluster was found in particular strata,
+    or the scan has several streams, that is the sum of the Poisson log-likelihood ratios of the
+    strata or streams in which its count is high."""
     if not (found.parts or (settings.streams and windows.parts)):
         return windows.score(found.reference, found.length, found.nodes)
     observed, expected = np.array(list(by_part(windows, found).values())).T
@@ -106,7 +107,9 @@ def describe(
 
 
 def _breakdowns(parts: dict[str, Array], carriers: tuple[str, ...]) -> dict[str, Any]:
-    """Return `by_stratum` and `by_stream`, as far as the counts have strata and streams."""
+    """Return an alert's `by_stratum` and `by_stream` evidence: a cluster's observed and expected
+    count in each, and whether that one drives the rise. A key is left out if the counts have no
+    strata, or no streams."""
     evidence: dict[str, Any] = {}
     for half, key in enumerate(("by_stratum", "by_stream")):
         labels = {name: stratum_and_stream(name)[half] for name in parts}
@@ -125,5 +128,5 @@ def named(names: list[str]) -> str:
 
 
 def where(expected: float) -> str:
-    """Put an expected count into a clause."""
+    """Format an expected count for an alert's summary, such as "where 3.2 were expected"."""
     return f"where {expected:.{1 if expected > 0.1 else 3}f} were expected"

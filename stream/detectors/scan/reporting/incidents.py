@@ -29,7 +29,8 @@ def is_wide(incident: Incident) -> bool:
 
 
 class Findings:
-    """The clusters of one period. Each claims its counts, so that no other is made of them."""
+    """Collects the clusters that a scan finds in one period, and turns them into incidents and
+    alerts. A cluster's counts are marked as used, so that no other cluster is made of them."""
 
     def __init__(
         self,
@@ -39,7 +40,8 @@ class Findings:
         courses: dict[str, Course],
         facts: Facts | None,
     ) -> None:
-        """The `incidents`, and their `courses` by name, are changed in place."""
+        """Prepare to collect one period's clusters. The `incidents`, and their running totals by id
+        in `courses`, are changed in place."""
         self._settings, self._nodes, self._facts = settings, nodes, facts
         self._control, self._incidents, self._courses = settings.design.control, incidents, courses
         self._claims: list[tuple[Finding, Found, Windows]] = []
@@ -48,7 +50,8 @@ class Findings:
         """A node of each incident, or new cluster, that is part of a rise of all nodes."""
 
     def search(self, windows: Windows, judge: Judge, banned: Array, alert: bool) -> None:
-        """Add the new clusters outside `banned`, each from the period in which it began.
+        """Search for new significant clusters outside the `banned` nodes, and add each to this
+        period's findings, dated from the period in which it began.
 
         While all nodes rise together, the clusters are one incident, whether they adjoin or not.
         """
@@ -64,7 +67,8 @@ class Findings:
                 self._everywhere |= {min(finding.nodes)}
 
     def follow(self, windows: Windows, judge: Judge) -> Array:
-        """Add what has become of the open incidents. Returns the nodes that are still in them."""
+        """Test whether each open incident's nodes are still unusual or have spread, and add those
+        clusters to this period's findings. Return a mask of their nodes."""
         settings, control = self._settings, self._control
         incidents = [incident for incident in self._incidents.open if not is_wide(incident)]
         taken, watched = np.zeros((2, len(self._nodes.ids)), bool)
@@ -87,7 +91,8 @@ class Findings:
         return np.asarray(taken)
 
     def follow_wave(self, usual: Windows, judge: Judge) -> None:
-        """Add what has become of a rise of all nodes, in windows that have the `usual` level."""
+        """Test whether an open incident about a rise of all nodes still goes on, and if so add it
+        to this period's findings. The `usual` windows expect the level from before the rise."""
         for incident in filter(is_wide, self._incidents.open):
             pace, nodes = self._pace(incident, usual), np.arange(len(self._nodes.ids))
             if found := outbreaks.followed(self._control, usual, judge, nodes, pace, alone=False):
@@ -96,8 +101,9 @@ class Findings:
     def alerts(
         self, windows: Windows, usual: Windows | None, amendments: Collection[Amendment]
     ) -> list[Alert]:
-        """Step the incidents, keep their totals, and return the alerts. A rise of all nodes goes by
-        the windows that have the `usual` level."""
+        """Open, update and resolve the incidents from this period's clusters, update their running
+        totals, and return the alerts. A rise of all nodes is measured by the `usual` windows, which
+        expect the level from before it."""
         incidents, courses, settings = self._incidents, self._courses, self._settings
         views = {i.name: usual if usual and is_wide(i) else windows for i in incidents.open}
         waits = {
@@ -145,9 +151,10 @@ class Findings:
         return outbreaks.Pace(max(1, windows.period - course.last), course.excess)
 
     def _is_held(self, incident: Incident, windows: Windows, wait: int) -> bool:
-        """Whether a quiet period brings an incident no nearer to its end. None ends in a missing
-        period, nor by the missing counts of its own nodes until they last, nor before its `wait`,
-        nor while it is still high."""
+        """Return whether a period without a finding should not count towards resolving an incident.
+        That is so if the period's data is missing, if the counts of some of its nodes have lately
+        gone missing, or if it would resolve within `wait` periods of its last unusual one or while
+        its counts are still high."""
         nodes, course = self._nodes.places_of(incident.nodes), self._courses[incident.name]
         unknown = np.array([row.unknown[nodes] for row in windows.within(self._control.guard)])
         if windows.rows[-1].missing or (unknown[-1] & ~unknown.all(axis=0)).any():
@@ -185,8 +192,8 @@ class Findings:
     def _add_earlier(
         self, course: Course, incident: Incident, nodes: Iterable[str], *views: Windows
     ) -> None:
-        """Add the periods since an incident began that are not yet in some nodes' totals, as far
-        as the `views` reach back."""
+        """Add to an incident's running totals the counts of some `nodes` in the periods since it
+        began that are not yet included, as far back as the time windows in `views` reach."""
         began = int(max(self._settings.periods.holding(incident.began), course.earlier.until))
         totals = course.totals
         firsts = {node: totals[node].first if node in totals else np.inf for node in sorted(nodes)}

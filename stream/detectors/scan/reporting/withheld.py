@@ -11,7 +11,8 @@ from graphvigil.stream.records import Record
 
 
 class WithheldRecord(Record):
-    """The stored form of `Withheld`. The alerts are in JSON."""
+    """The saved incidents and alerts that a newly added scan holds back while it works through past
+    events. The alerts are in JSON."""
 
     until: int
     incidents: IncidentsRecord
@@ -22,7 +23,8 @@ class WithheldRecord(Record):
 
 @dataclass
 class Withheld:
-    """Incidents that no subscriber knows of yet. One that ends meanwhile is never told."""
+    """The incidents and alerts that a newly added scan holds back while it works through past
+    events. An incident that ends in that time is never sent."""
 
     until: int
     """Where the archive ended when the scan was added."""
@@ -40,7 +42,8 @@ class Withheld:
         self.courses = {n: {p.start: p for p in points} for n, points in record.courses.items()}
 
     def hold(self, alerts: list[Alert]) -> None:
-        """Keep the alerts of one period, and drop all that is kept of the incidents that ended."""
+        """Add one period's alerts to those being held back, and discard the held alerts and chart
+        data of incidents that have ended."""
         still_open = {incident.name for incident in (*self.incidents.open, *self.health.open)}
         for alert in alerts:
             alert.picture = alert.picture and alert.picture()
@@ -48,7 +51,8 @@ class Withheld:
         self.courses = {name: own for name, own in self.courses.items() if name in still_open}
 
     def release(self) -> list[Alert]:
-        """The alerts of the open incidents, as a job gives them."""
+        """Return the held-back alerts of the incidents that are still open, ready to send. Each
+        picture is wrapped in a function again, as the engine expects of a job's alerts."""
         for alert in self.alerts:
             alert.picture = alert.picture and partial(dict, alert.picture)
         return self.alerts

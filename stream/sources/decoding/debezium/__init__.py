@@ -1,2 +1,3 @@
-"""Debezium's change events. The `decoder` reads them as `changes`, `drafts` the events of each
-changed row, and has `rows` compare those with the ones that the row made before."""
+"""Turns Debezium's database change records into events. `decoder` parses them with `changes`,
+`drafts` maps each changed row to events, and `rows` compares those with the row's earlier
+events."""

@@ -53,10 +53,11 @@ class MemoRecord(Record, gc=False):
 
 
 class DebeziumDecoder:
-    """Turns change events into the events that keep the graph and the counts like their tables.
+    """Decodes Debezium's change records into events that keep the graph and the counts in step with
+    the database's tables.
 
-    `table` is the one to assume where a record names none. `reached` gives the time that events
-    have come to, which is that of a tombstone.
+    `table` is assumed where a record names none. `reached` returns the current event time, which
+    dates a tombstone.
     """
 
     def __init__(
@@ -105,8 +106,8 @@ class DebeziumDecoder:
         return bool(self._rows.truncations.pending())
 
     def _effects(self, records: Records, now: float) -> Iterator[Effect]:
-        """Yield each record's effect. A few hundred records at a time are read, have their events
-        drafted by table, and are followed in order."""
+        """Yield the events, faults and state changes of each Debezium record. A few hundred records
+        at a time are parsed, mapped to events table by table, and then applied in order."""
         count = len(records.values)
         arrivals = np.broadcast_to(records.arrivals, count).tolist()
         keys, offsets = list(records.keys or [None] * count), _offsets(records)
@@ -179,8 +180,9 @@ class DebeziumDecoder:
         changes: dict[int, Change],
         effects: dict[int, Effect],
     ) -> None:
-        """Draft the events of one table's changes. A change whose ids cannot be read is taken out
-        of `changes`, and its effect gets the reason."""
+        """Map one table's changed rows to events, which are stored on the changes. A change with
+        unreadable ids is removed from `changes`, and the reason is added to its entry in
+        `effects`."""
         bare = {i: row for i in indexes if (row := changes[i].after) and not changes[i].has_schema}
         places = list(bare)
         for at, fault in self._drafter.decimal_ids(table, list(bare.values())).items():

@@ -1,4 +1,5 @@
-"""Works out the events that lead from what a database row stood for to what it stands for now."""
+"""Compares the events that a database row mapped to before and after a change, and makes the events
+that update the graph and the counts accordingly."""
 
 import math
 from hashlib import blake2b
@@ -16,8 +17,8 @@ encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class ShareRecord(Record, array_like=True):
-    """The number of one partition's rows that stand for the same node, total or keyed edge, and the
-    time of their last event about it."""
+    """A stored reference count: how many of one partition's database rows map to the same node,
+    total or keyed edge, and the time of their last event about it."""
 
     rows: int
     time: float
@@ -27,7 +28,8 @@ _read_share = msgspec.json.Decoder(ShareRecord).decode
 
 
 class Effect(msgspec.Struct, gc=False):
-    """The result of decoding one change: its events, its faults, and the notes to store."""
+    """The result of decoding one database change: its events, its error messages, and its writes to
+    the decoder's stored state."""
 
     partition: str
     """The partition under whose name the change updates `ShareRecord`s."""
@@ -99,8 +101,8 @@ def add_difference(
 
 
 def share_key(subject: Subject | None, name: str) -> bytes | None:
-    """Return the memory's key for the count of the rows that stand for a subject, or None if no row
-    but that of this `name` can."""
+    """Return the storage key for the count of database rows that map to one node, total or edge
+    (the `subject`), or None if only the row called `name` can map to it."""
     is_own = not subject or subject[0] == "pair" or subject[1].startswith(name)
     return None if is_own else digest(*subject or ())
 
@@ -108,11 +110,11 @@ def share_key(subject: Subject | None, name: str) -> bytes | None:
 def _share(
     event: Draft, subject: Subject | None, gained: int, step: Step, memory: Memory, effect: Effect
 ) -> int:
-    """Count `gained` more rows as standing for an event's node, total or edge, and return how
-    many do.
+    """Add `gained` to the count of database rows that map to an event's node, total or edge, and
+    return the count over all partitions.
 
-    Several rows can stand for one node, and it is removed only with the last. They may be in
-    several partitions, so the event is given a time after that of the one decoded before it.
+    Several rows can map to one node, which is removed only with the last. They may be in several
+    partitions, so the event is given a time after that of the one decoded before it.
     """
     if not (identity := share_key(subject, step.name)):
         return 0
@@ -127,10 +129,10 @@ def _share(
 
 
 def _event(draft: Draft, former: Draft | None, step: Step) -> Draft | None:
-    """Return the event that sets a row's node, total or edge, or None if the `former` event said
-    the same.
+    """Return the timed event that sets a database row's node, total or edge as in `draft`, or None
+    if the row's `former` event said the same.
 
-    An edge's draft is given the time of its event, which its replacement must not fall behind.
+    An edge's `draft` is updated with that time, so that a later replacement is never dated earlier.
     """
     was = former if step.remembered else None
     if draft["op"] != "edge":

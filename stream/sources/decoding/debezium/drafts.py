@@ -73,8 +73,9 @@ class Drafter:
         return faults
 
     def draft(self, table: str | None, changes: list[Change]) -> None:
-        """Fill in the `made` and the `long_values` of changes that leave a row. The edges of a row
-        that has an identity get keys that start with it."""
+        """Map each inserted or updated row to events, and store them in its change's `made`, with
+        its long column values in `long_values`. If the row has an identity, its edges get keys that
+        start with it."""
         rows = [change.after or {} for change in changes]
         made: list[list[Outcome]] = [[] for _ in changes]
         for number, rule in self.rules_for(table).items():
@@ -104,10 +105,10 @@ class Drafter:
     def formerly_made(
         self, table: str | None, before: Row | None, key: Row
     ) -> tuple[list[Draft], list[EventMapping]]:
-        """Work out, from its old values, the events that a row stood for when it is not remembered.
-        Also return the mappings for which those values are not enough.
+        """Rebuild the events that a database row mapped to from its old values, for a row with no
+        stored state. Also return the mappings for which those values are not enough.
 
-        By default a database logs only the `key` of those, and the other columns come blank.
+        By default a database logs only the old row's `key`, and the other columns come blank.
         """
         row = key | (before or {})
         filled = {column for column, value in row.items() if not is_blank(value)}
@@ -140,8 +141,8 @@ class Drafter:
     def _drafts(
         self, number: int, rule: EventMapping, rows: list[Row]
     ) -> tuple[list[Outcome], list[tuple[int, str]]]:
-        """Return a mapping's outcome for each row, and each attribute that had to be left out of
-        one, as the row's index and the reason."""
+        """Apply one mapping to database rows. Return each row's event or error message, and the row
+        index and reason for each attribute that had to be left out."""
         outcomes, dropped = drafts_of(rule, rows, self._suffixes[number], of_table=True), []
         for name, path in reversed(rule.fields.items()):
             faults = dict.fromkeys(

@@ -1,8 +1,8 @@
-"""Remembers what each row of a table stands for, so that its next change can take that back.
+"""Stores the events that each database row mapped to, so that the row's next change can undo them.
 
 A change's own `before` cannot serve: by default it holds only the key, a tombstone has none, and a
-snapshot that is repeated gives no sign of it. So the events of a change are the difference between
-what its row stood for and what it stands for now.
+repeated snapshot gives no sign of being one. So a change emits the difference between the row's old
+and new events.
 """
 
 from collections.abc import Collection
@@ -67,10 +67,10 @@ _read_row = msgspec.json.Decoder(TableRowRecord).decode
 
 
 class Rows:
-    """The rows of the tables in one partition of a topic.
+    """Tracks the database rows seen in one Kafka partition, and the events that each mapped to.
 
-    A row is stored in the memory under its key, in a part that stands for its partition and table.
-    `inherited` are the kinds of event that a row may stand for although it is not remembered.
+    A row is stored in `memory` under its key, with a subkey for its partition and table.
+    `inherited` are the kinds of event that a row may have produced although it is not stored.
     """
 
     def __init__(
@@ -91,7 +91,8 @@ class Rows:
         """Returns the digest under which the row with some key columns is stored."""
 
     def loading(self, changes: list[Change]) -> AbstractContextManager[None]:
-        """Return a context in which what these changes need is read from the state at once."""
+        """Return a context manager that prefetches, in one go, the stored rows and reference counts
+        that these database changes need."""
         keys = [change.identity for change in changes if change.identity]
         for change in changes:
             for draft in change.made or ():
@@ -126,7 +127,8 @@ class Rows:
         self._store(change.identity, own, row, effect)
 
     def catch_up(self, effect: Effect) -> None:
-        """Take back this partition's rows of each table whose TRUNCATE came in another one."""
+        """Apply each TRUNCATE that another partition has read: add to `effect` the events that undo
+        this partition's rows of that table."""
         for table, truncation in self.truncations.pending():
             self._take_back(table, truncation, -1, effect)
 
@@ -136,7 +138,8 @@ class Rows:
         return row is not None and row.offset > offset
 
     def _recall(self, identity: bytes) -> tuple[str | None, TableRowRecord | None]:
-        """Return the part of the memory that has a row, and the row. Its former parts are empty."""
+        """Look up a database row's stored state. Return the subkey that holds it and the state, or
+        two Nones. Subkeys that held it earlier are empty."""
         for part, data in self._memory.recall(identity).items():
             if data:
                 return part, _read_row(data)
@@ -147,7 +150,8 @@ class Rows:
         effect.notes.append(self._memory.note(identity, part, encode(row), expires))
 
     def _truncate(self, change: Change, offset: int, time: float, effect: Effect) -> None:
-        """Take back a table's rows, and report it if there may be some that are not remembered."""
+        """Apply a TRUNCATE: undo the events of the table's stored rows, and report a fault if the
+        table may have rows that were never stored."""
         table, truncation = str(change.table), TruncationRecord(time, change.log_place)
         self._take_back(table, truncation, offset, effect)
         ops = {rule.op for rule in self._drafter.rules_for(table).values()}
@@ -162,7 +166,8 @@ class Rows:
     def _take_back(
         self, table: str, truncation: TruncationRecord, offset: int, effect: Effect
     ) -> None:
-        """Delete the rows that came before a truncation, by the database's log or by `offset`."""
+        """Undo the events of a table's rows that came before a TRUNCATE, by the database's log or
+        by `offset`, and mark those rows as deleted."""
         if not self.truncations.is_new(table, truncation):
             return
         for identity, data in self._memory.recall_part(part := self._part(table)).items():

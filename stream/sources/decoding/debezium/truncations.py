@@ -50,7 +50,8 @@ class Truncations:
         return [item for item in known if self.is_new(*item)]
 
     def note(self, table: str, truncation: TruncationRecord) -> MemoryNote:
-        """Mark a truncation as applied, and return the note that must be stored with its events."""
+        """Mark a table's TRUNCATE as applied in this partition, and return the state write that
+        must be committed with its events."""
         self.applied[table] = truncation
         data = msgspec.json.encode(self.applied)
         return self._memory.note(self._key, self._partition, data, None)

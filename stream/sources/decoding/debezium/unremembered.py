@@ -26,10 +26,10 @@ def follow_unkeyed(drafter: Drafter, change: Change, time: float, effect: Effect
 def former_events(
     drafter: Drafter, change: Change, ops: Collection[str], effect: Effect
 ) -> tuple[list[Draft], bool]:
-    """Return the events to take back for a row that is not remembered, of the kinds in `ops`,
-    and whether it had an edge whose ends are unknown.
+    """Return the earlier events, of the kinds in `ops`, to undo for a changed database row that has
+    no stored state, and whether the row had an edge whose ends are unknown.
 
-    Its node is always among them: to remove one that no row stands for can do no harm.
+    Its node event is always included: removing a node that no row maps to does no harm.
     """
     if change.op in ("c", "r"):
         return [], False
