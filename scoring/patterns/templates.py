@@ -13,6 +13,7 @@ import lark
 import numpy as np
 
 from graphvigil.runtime.kernels import Array
+from graphvigil.scoring.patterns.condition_reader import ConditionReader
 from graphvigil.scoring.patterns.conditions import (
     COMPARISONS,
     ID,
@@ -29,7 +30,6 @@ from graphvigil.scoring.patterns.conditions import (
 )
 from graphvigil.scoring.patterns.syntax import (
     KEYWORDS,
-    ConditionReader,
     TemplateError,
     TemplateText,
     quoted,

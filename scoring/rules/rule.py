@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from graphvigil.scoring.patterns.condition_reader import ConditionReader
 from graphvigil.scoring.patterns.conditions import (
     ID,
     ITSELF,
@@ -19,7 +20,7 @@ from graphvigil.scoring.patterns.conditions import (
     leaves,
     reads,
 )
-from graphvigil.scoring.patterns.syntax import ConditionReader, TemplateError, TemplateText, nearest
+from graphvigil.scoring.patterns.syntax import TemplateError, TemplateText, nearest
 from graphvigil.scoring.patterns.templates import OUTER, Role, Template, template_from
 from graphvigil.scoring.rules.grouping.settling import guarded
 
