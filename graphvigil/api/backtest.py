@@ -14,7 +14,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.labels import EventLabel, matched
-from graphvigil.stream.detectors.scan.analysis.backtest import Outcome, Plan, backtest
+from graphvigil.stream.detectors.scan.analysis.backtest import Outcome, PlantedOutbreak, backtest
 from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
@@ -54,7 +54,7 @@ class Backtested(NamedTuple):
 def backtested(
     settings: Settings,
     inputs: Inputs,
-    plan: Plan,
+    plan: PlantedOutbreak,
     recurrences: Sequence[float],
     labels: Sequence[EventLabel],
     pool: Executor,

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _SUMMARY = "%s: %d new rows, %d revised, %d withdrawn and %d unchanged."
 
 
-class Row(NamedTuple):
+class ExportedEvent(NamedTuple):
     """One row of a file given to `graphvigil load`: its event, the time at which it became known
     (`place`), and its position in the input."""
 
@@ -41,7 +41,7 @@ class Row(NamedTuple):
     event: Event
 
 
-Series = dict[bytes, Row]
+Series = dict[bytes, ExportedEvent]
 """Rows by their identities."""
 
 
@@ -52,12 +52,12 @@ class _Export:
 
     name: str
     stream: str | None
-    versions: dict[bytes, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    versions: dict[bytes, list[ExportedEvent]] = field(default_factory=lambda: defaultdict(list))
     """By identity, its row. A case has several if the file lists each of its revisions."""
     continued: dict[str, Series] = field(default_factory=dict)
     _seen: Counter[bytes] = field(default_factory=Counter)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: ExportedEvent) -> None:
         """File a row under its identity: its key, or else its node, stratum and time. Keyless rows
         that look the same, such as two cases on one day, are numbered."""
         event = row.event
@@ -99,7 +99,7 @@ def changes(
         best = max(exports, key=lambda export: export.overlap(series), default=None)
         if best and any(best.overlap(series)):
             best.continued[part] = series
-    sent, remembered = list[Row](), dict[str, bytes]()
+    sent, remembered = list[ExportedEvent](), dict[str, bytes]()
     for export in exports:
         former = {i: row for series in export.continued.values() for i, row in series.items()}
         withdrawn = _withdrawn(export, former)
@@ -123,7 +123,7 @@ def _exports_in(inputs: Inputs, now: float) -> list[_Export]:
             raise InputError(f"{name}: its counts have no times; give --column time=NAME")
         if key not in exports:
             exports[key] = _Export(*key)
-        exports[key].add(Row(place, number, event))
+        exports[key].add(ExportedEvent(place, number, event))
     return list(exports.values())
 
 
@@ -151,7 +151,7 @@ def _withdrawn(export: _Export, former: Series) -> set[bytes]:
 
 def _differences(
     export: _Export, former: Series, withdrawn: set[bytes], current: Series, settings: Settings
-) -> Iterator[Row]:
+) -> Iterator[ExportedEvent]:
     """Yield the events that turn the `former` rows into the `current` ones."""
     outcomes, totals = Counter[str](), _PeriodTotals(export, current, settings)
     for identity, versions in export.versions.items():
@@ -169,13 +169,15 @@ def _differences(
         assert isinstance(event, Count)
         amount = "value" if event.total is None else "total"
         zeros: dict[str, Any] = {amount: 0.0, "denominator": event.denominator and 0.0}
-        yield _revision(event, Row(-math.inf, -1, replace(event, missing=False, **zeros)), totals)
+        yield _revision(
+            event, ExportedEvent(-math.inf, -1, replace(event, missing=False, **zeros)), totals
+        )
     new, revised = outcomes["new"], outcomes["revised"]
     name = export.name + f" ({export.stream})" * bool(export.stream and len(settings.streams) > 1)
     log.info(_SUMMARY, name, new, revised, len(withdrawn), len(export.versions) - new - revised)
 
 
-def _revision(old: Event, row: Row, totals: "_PeriodTotals") -> Row:
+def _revision(old: Event, row: ExportedEvent, totals: "_PeriodTotals") -> ExportedEvent:
     """Return the row to send so that a count that was loaded as `old` is corrected to its new
     value.
 
@@ -189,7 +191,7 @@ def _revision(old: Event, row: Row, totals: "_PeriodTotals") -> Row:
         return row
     people = (new.denominator or 0) - (old.denominator or 0)
     if old.value is None or people < 0:
-        return Row(row.place, 2**62, totals.up_to(new))  # after the values that it sums
+        return ExportedEvent(row.place, 2**62, totals.up_to(new))  # after the values that it sums
     return row._replace(
         event=replace(new, value=(new.value or 0) - old.value, denominator=people or None)
     )
@@ -246,9 +248,9 @@ def _periods_of(export: _Export, settings: Settings) -> list[Periods]:
     return [scan.periods for scan in settings.scans if export.stream == scan.stream]
 
 
-def _time(row: Row) -> float:
+def _time(row: ExportedEvent) -> float:
     return float(row.event.time or 0)
 
 
-def _key(row: Row) -> object:
+def _key(row: ExportedEvent) -> object:
     return isinstance(row.event, Count) and row.event.key

@@ -24,8 +24,8 @@ from graphvigil.scanstats.apdl.fields import BASELINES, COUNTS
 from graphvigil.scanstats.apdl.syntax import ApdlError, Location, Node, place_of
 from graphvigil.scanstats.apdl.values import (
     Distribution,
-    Edges,
     Hypothesis,
+    LoadedEdges,
     LoopNode,
     NodeColumn,
     Rule,
@@ -34,7 +34,7 @@ from graphvigil.scanstats.apdl.values import (
     need,
 )
 
-_LOADED = EVERY_NODE, Edges(), NodeColumn(COUNTS), NodeColumn(BASELINES)
+_LOADED = EVERY_NODE, LoadedEdges(), NodeColumn(COUNTS), NodeColumn(BASELINES)
 
 
 @dataclass(frozen=True)

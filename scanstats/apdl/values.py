@@ -38,7 +38,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Edges:
+class LoadedEdges:
     """The `E` that `LoadGraphData` gives, which a program can name but not compute with."""
 
 
@@ -97,7 +97,7 @@ _KINDS: dict[type, str] = {
     LoopNode: "a node",
     Hypothesis: "a hypothesis",
     Function: "a function",
-    Edges: "the edges",
+    LoadedEdges: "the edges",
     Distribution: "a distribution",
 }
 _HINTS: dict[type, str] = {

@@ -39,7 +39,7 @@ class MatchFacts(NamedTuple):
 
 
 @dataclass
-class _Run:
+class _SortedAnswers:
     """One sorted batch of matches of a template that must be absent, ordered by key and then by the
     time of their first edge."""
 
@@ -53,7 +53,7 @@ class Answers:
     """The recent matches of one template that a rule wants absent, indexed by key and time."""
 
     def __init__(self, rule: Rule, absence: Absence) -> None:
-        self.absence, self._runs = absence, list[_Run]()
+        self.absence, self._runs = absence, list[_SortedAnswers]()
         self._outer, self._inner = rule.kept_values, absence.rule.kept_values
         self._equal = [(self._outer.index(o), self._inner.index(i)) for o, i in absence.equal]
         self._fresh: list[Array] = []
@@ -67,7 +67,7 @@ class Answers:
         `found`. Any that begin before the time `since` may be dropped."""
         keys = _hashed(facts.values[:, [inner for _, inner in self._equal]])
         self._fresh += [keys] * self._refuting
-        run = _Run(keyed_times(keys, facts.first), found, facts)
+        run = _SortedAnswers(keyed_times(keys, facts.first), found, facts)
         merged = [run]
         while self._runs and len(self._runs[-1].places) <= 2 * sum(len(r.places) for r in merged):
             merged.append(self._runs.pop())
@@ -224,12 +224,12 @@ def _hashed(values: Array) -> Array:
     return keys.view(np.int64)
 
 
-def _sorted(runs: list[_Run], since: float) -> _Run:
+def _sorted(runs: list[_SortedAnswers], since: float) -> _SortedAnswers:
     places = np.concatenate([run.places for run in runs])
     order = np.flatnonzero(places.imag >= since)
     order = order[np.argsort(places[order], kind="stable")]
     facts = (np.concatenate(column)[order] for column in zip(*(r.facts for r in runs), strict=True))
-    return _Run(
+    return _SortedAnswers(
         places[order], np.concatenate([run.found for run in runs])[order], MatchFacts(*facts)
     )
 

@@ -54,7 +54,7 @@ _COLUMNS: dict[type, dict[str, str]] = {
 """By kind of event, the column that each field goes into."""
 _OTHER_TIMES = attrgetter(*OTHER_TIMES)
 
-Codes = defaultdict[Any, int]
+CodeBook = defaultdict[Any, int]
 
 
 def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Batch:
@@ -63,7 +63,7 @@ def batch_of(events: Sequence[Event | None], zone: ZoneInfo | None = None) -> Ba
     Times without an offset are in `zone`. An event whose fields do not fit is marked as refused.
     """
     batch = Batch.blank(len(events))
-    codes: Codes = defaultdict(count().__next__, {None: ABSENT})
+    codes: CodeBook = defaultdict(count().__next__, {None: ABSENT})
     batch["op"][:] = np.frombuffer(bytes(map(_OPS.__getitem__, map(type, events))), np.uint8)
     attrs, faults = [], dict[int, str]()
     for op in np.flatnonzero(np.bincount(batch["op"])[: ops.NOTHING]).tolist():
@@ -205,7 +205,7 @@ def _default_values(
             batch["value"][rows[i]] = np.nan
 
 
-def _attributes(given: list[dict[str, Any] | None], rows: Array, codes: Codes, op: int) -> Array:
+def _attributes(given: list[dict[str, Any] | None], rows: Array, codes: CodeBook, op: int) -> Array:
     if not any(given):
         return np.empty(0, ATTRIBUTE)
     mappings = [mapping or {} for mapping in given]

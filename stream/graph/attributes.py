@@ -27,7 +27,7 @@ class ColumnRecord(Record):
     texts: list[str]
 
 
-class Column:
+class AttributeColumn:
     """One attribute: by node its raw value, when that was set, and any text that it came as."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Column:
             return self.texts[int(self.codes[slot])]
         return None if math.isnan(value := float(self.values[slot])) else value
 
-    def dense(self, capacity: int) -> "Column":
+    def dense(self, capacity: int) -> "AttributeColumn":
         """Index the column's arrays by node number from now on, and return the column."""
         if self._slots is not None:
             held, self._slots = np.fromiter(self._slots, np.int64), None
@@ -119,7 +119,7 @@ class Column:
         return ColumnRecord(nodes, self.values.copy(), self.times.copy(), codes, list(self.texts))
 
     @classmethod
-    def restored(cls, record: ColumnRecord) -> "Column":
+    def restored(cls, record: ColumnRecord) -> "AttributeColumn":
         """Make a column from its stored record."""
         column, nodes = cls(), record.nodes
         column.values, column.times, column.codes = record.values, record.times, record.codes
@@ -137,7 +137,7 @@ class Column:
 class RawValues(Mapping[str, Array]):
     """The raw values of some columns, each as an array by node number."""
 
-    def __init__(self, columns: Mapping[str, Column], capacity: int) -> None:
+    def __init__(self, columns: Mapping[str, AttributeColumn], capacity: int) -> None:
         self._columns, self._capacity = columns, capacity
 
     def __getitem__(self, name: str) -> Array:

@@ -15,7 +15,7 @@ from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.events.columns import composed
 from graphvigil.stream.events.digests import digests
-from graphvigil.stream.graph.attributes import Column, ColumnRecord, RawValues
+from graphvigil.stream.graph.attributes import AttributeColumn, ColumnRecord, RawValues
 from graphvigil.stream.graph.edges import (
     ADD,
     REMOVE,
@@ -53,8 +53,8 @@ class LiveGraph:
         self.edges = EdgeTable(edge_ttl)
         self.numbers: dict[str, int] = {}
         self.ids: list[str] = []
-        self.attributes: dict[str, Column] = {}
-        self.names = Column()
+        self.attributes: dict[str, AttributeColumn] = {}
+        self.names = AttributeColumn()
         self.changed_at = _NEVER
         """The latest time of any event about a node or an edge."""
         self.deriving = False
@@ -62,7 +62,7 @@ class LiveGraph:
         self.edge_listeners: list[Callable[[EdgeJournal], None]] = []
         self.node_listeners: list[Callable[[Array], None]] = []
         """Functions that are told which nodes are new, or may have a new label or attribute."""
-        self._declared = Column().dense(0)
+        self._declared = AttributeColumn().dense(0)
         self._counted_at: Array = np.empty(0)
         self._named_at: Array = np.empty(0)
         """By node, the time of the last event that named it, or NaN until one has been applied."""
@@ -86,7 +86,7 @@ class LiveGraph:
 
     def spellings(self, attribute: str) -> tuple[Array, list[str]]:
         """An attribute's texts as they were sent: by node a code or `ABSENT`, and the texts."""
-        column = self.attributes.get(attribute, Column()).dense(self.capacity)
+        column = self.attributes.get(attribute, AttributeColumn()).dense(self.capacity)
         absent = column.codes is None
         return np.full(self.capacity, ABSENT, np.int32) if absent else column.codes, column.texts  # type: ignore[return-value]
 
@@ -143,7 +143,7 @@ class LiveGraph:
 
     def derive(self, name: str, values: Array) -> None:
         """Set a derived attribute of every node, which no event can then overwrite."""
-        column = self.attributes.setdefault(name, Column()).dense(self.capacity)
+        column = self.attributes.setdefault(name, AttributeColumn()).dense(self.capacity)
         changed = (column.values != values) & ~(np.isnan(values) & np.isnan(column.values))
         column.values[:], column.times[:], column.codes = values, math.inf, None
         if changed.any():
@@ -197,8 +197,13 @@ class LiveGraph:
         self.numbers = {node: number for number, node in enumerate(record.ids) if node}
         if (forms := composed(self.ids)) is not self.ids:  # Format 1 kept ids as they were sent.
             self.numbers = {node: n for n, node in enumerate(forms) if node} | self.numbers
-        self.attributes = {name: Column.restored(c) for name, c in record.attributes.items()}
-        self._declared, self.names = Column.restored(record.declared), Column.restored(record.names)
+        self.attributes = {
+            name: AttributeColumn.restored(c) for name, c in record.attributes.items()
+        }
+        self._declared, self.names = (
+            AttributeColumn.restored(record.declared),
+            AttributeColumn.restored(record.names),
+        )
         self._counted_at, self._named_at = record.counted_at, record.named_at
         self._counts_since, self.changed_at = record.counts_since, record.changed_at
         self.edges.restore(record.edges)
@@ -220,7 +225,9 @@ class LiveGraph:
                 codes = np.append(codes, np.full(len(gone), ABSENT, np.int32))[order]
             column.set(nodes[rows], values, codes, times[rows], self.capacity)
 
-    def _cells(self, batch: Batch, setting: Array) -> Iterator[tuple[Column, Array, Array, Array]]:
+    def _cells(
+        self, batch: Batch, setting: Array
+    ) -> Iterator[tuple[AttributeColumn, Array, Array, Array]]:
         """For each column that the chosen events set: their rows, raw values and text codes."""
         rows = np.flatnonzero(setting)
         yield self._declared, rows, np.ones(len(rows)), np.full(len(rows), ABSENT, np.int32)
@@ -242,8 +249,8 @@ class LiveGraph:
                 codes[np.isnan(values)] = ABSENT
             yield column, attrs["row"][own], values + 0.0, codes
 
-    def _column(self, name: str) -> Column:
-        return self.attributes.get(name) or self.attributes.setdefault(name, Column())
+    def _column(self, name: str) -> AttributeColumn:
+        return self.attributes.get(name) or self.attributes.setdefault(name, AttributeColumn())
 
     def _tell_of_nodes(self, nodes: Array) -> None:
         nodes = distinct(nodes)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.graph.attributes import Column, ColumnRecord
+from graphvigil.stream.graph.attributes import AttributeColumn, ColumnRecord
 from graphvigil.stream.graph.edges import EdgesRecord
 from graphvigil.stream.graph.live import GraphRecord, LiveGraph
 
@@ -38,7 +38,7 @@ class Replica(LiveGraph):
             """Copy a column as of the archive's start. A value that was set later stands in for the
             lost one, and yields to any event."""
             if lost_until == -math.inf:
-                return Column().record()
+                return AttributeColumn().record()
             return replace(column, times=np.where(column.times > lost_until, -np.inf, column.times))
 
         removed_at = np.where(edges.removed_at > lost_until, -np.inf, edges.removed_at)

@@ -44,7 +44,7 @@ class Load(msgspec.Struct):
     """New values for the parts of `EXPORTS`. An empty one deletes its part."""
 
 
-class Pending(Protocol):
+class WaitingLoad(Protocol):
     """The storage for the one batch of events that `graphvigil load` has left for the service to
     apply."""
 
@@ -65,7 +65,7 @@ class LoadedSource(Source):
     def __init__(
         self,
         settings: Settings,
-        pending: Pending,
+        pending: WaitingLoad,
         memory: Memory,
         committed: Callable[[], Committed | None],
         busy: Callable[[], bool],

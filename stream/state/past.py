@@ -14,7 +14,7 @@ from graphvigil.stream.archive.segments import unpacked
 from graphvigil.stream.events.batch import EDGE, NODE, REMOVE_EDGE, REMOVE_NODE, Batch
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.schema import Node
-from graphvigil.stream.graph.attributes import Column, ColumnRecord
+from graphvigil.stream.graph.attributes import AttributeColumn, ColumnRecord
 from graphvigil.stream.records import converted
 from graphvigil.stream.state.checkpoint import Checkpoints
 from graphvigil.stream.state.shelves import PinnedShelf
@@ -93,7 +93,7 @@ class ArchiveReader:
     def _lasting(self, name: str, record: ColumnRecord) -> Iterator[Node]:
         """Yield an untimed node event for each stored value whose own event has left the
         archive."""
-        column = Column.restored(record)
+        column = AttributeColumn.restored(record)
         slots = np.flatnonzero(~np.isnan(record.values) & (record.times <= self.lost_until))
         for number in (slots if record.nodes is None else record.nodes[slots]).tolist():
             node, value = self._ids[number], column.given(number)

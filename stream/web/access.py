@@ -58,7 +58,7 @@ class Identity(Shape):
     role: Role
 
 
-class Change(Shape):
+class AuditEntry(Shape):
     """An entry of the audit log."""
 
     number: int
@@ -74,7 +74,7 @@ class Change(Shape):
 class Changes(Shape):
     """A page of the audit log."""
 
-    changes: list[Change]
+    changes: list[AuditEntry]
     next: int | None
     """The `before` of the next page, if there is one."""
 

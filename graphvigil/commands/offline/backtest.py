@@ -14,7 +14,7 @@ from graphvigil.reports.html import write_backtest
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.runtime.processes import Processes
 from graphvigil.scoring.outliers.lp.solving import cores
-from graphvigil.stream.detectors.scan.analysis.backtest import Plan
+from graphvigil.stream.detectors.scan.analysis.backtest import PlantedOutbreak
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.times import parse_duration
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for
@@ -52,32 +52,38 @@ _LABELLED = {
     "sizes",
     type=click.FloatRange(0, 1000),
     multiple=True,
-    default=Plan.sizes,
+    default=PlantedOutbreak.sizes,
     help="Plant this many times the usual count.",
 )
 @click.option(
     "--shape",
     "shapes",
-    type=click.Choice(Plan.shapes),
+    type=click.Choice(PlantedOutbreak.shapes),
     multiple=True,
-    default=Plan.shapes,
+    default=PlantedOutbreak.shapes,
     help="Plant it in each period, or double up to it.",
 )
 @click.option(
     "--lasting",
     type=click.IntRange(1, 100),
     multiple=True,
-    default=Plan.lasting,
+    default=PlantedOutbreak.lasting,
     help="For this many periods.",
 )
 @click.option(
-    "--nodes", type=click.IntRange(1), default=Plan.nodes, help="At this many adjacent nodes."
+    "--nodes",
+    type=click.IntRange(1),
+    default=PlantedOutbreak.nodes,
+    help="At this many adjacent nodes.",
 )
 @click.option(
-    "--trials", type=click.IntRange(0, 10**5), default=Plan.trials, help="Outbreaks of each size."
+    "--trials",
+    type=click.IntRange(0, 10**5),
+    default=PlantedOutbreak.trials,
+    help="Outbreaks of each size.",
 )
 @click.option("--labels", type=options.FILE, help="A table of known events, to look for.")
-@click.option("--seed", type=click.IntRange(0), default=Plan.seed)
+@click.option("--seed", type=click.IntRange(0), default=PlantedOutbreak.seed)
 @click.option(
     "--plot", type=options.FILE, help="Draw the result into this .png, .svg or .pdf file."
 )
@@ -116,12 +122,12 @@ def command(
     if not all(size >= 0 for size in plan["sizes"]):
         raise InputError("--size: it must be a number")
     plan |= {key: sorted(set(plan[key])) for key in ("sizes", "lasting")}
-    plan["shapes"] = [shape for shape in Plan.shapes if shape in plan["shapes"]]
+    plan["shapes"] = [shape for shape in PlantedOutbreak.shapes if shape in plan["shapes"]]
     known = read_labels(labels, settings) if labels else []
     inputs = Inputs(files, settings, totals=totals)
     cluster = options.cluster_at(dask or settings.compute.dask)
     with Processes(cores()) as pool:
-        given = Plan(**plan), recurrence, known, cluster or pool
+        given = PlantedOutbreak(**plan), recurrence, known, cluster or pool
         result, span = backtested(settings, inputs, *given, cluster)
     if report:
         write_backtest(report, options.as_asked(), settings, span, result)

@@ -11,7 +11,7 @@ from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
 from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.tables.table import TOTALS, Table, listed, option
-from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over
+from graphvigil.files.tables.times import TimeColumn, read_times, refuse_a_time_passed_over
 from graphvigil.runtime.dates import is_date
 from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.times import DAY
@@ -46,7 +46,7 @@ class CountTable:
     role: str
     """The role of the column that the amounts come from: `count`, `value`, `total` or `p`."""
     nodes: Coded
-    times: Times
+    times: TimeColumn
     streams: Coded | None
     strata: Coded | None
     """Each row's stratum: its cells in the columns of the strata, joined by `|`."""

@@ -24,7 +24,12 @@ from graphvigil.files.tables.table import (
     read_table,
     refuse_unknown_columns,
 )
-from graphvigil.files.tables.times import Times, read_times, refuse_a_time_passed_over, time_columns
+from graphvigil.files.tables.times import (
+    TimeColumn,
+    read_times,
+    refuse_a_time_passed_over,
+    time_columns,
+)
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
 from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
@@ -232,7 +237,7 @@ def node_table(source: Any, options: TableSettings, linked: Collection[str] = ()
     return table
 
 
-def _times_of_map(table: Table) -> Times:
+def _times_of_map(table: Table) -> TimeColumn:
     """Read the times, if any, of a static graph's edges. A NetworkX graph may have anything under
     `time`, such as a travel time, so its edges get no times if they cannot be read."""
     with suppress(*[InputError] * table.of_graph):
@@ -240,8 +245,8 @@ def _times_of_map(table: Table) -> Times:
     return _untimed(table)
 
 
-def _untimed(table: Table) -> Times:
-    return Times(np.full(len(table), np.nan), [])
+def _untimed(table: Table) -> TimeColumn:
+    return TimeColumn(np.full(len(table), np.nan), [])
 
 
 def _texts(table: Table, *roles: str) -> dict[tuple[str, ...], Texts]:

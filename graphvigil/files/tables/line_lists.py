@@ -20,7 +20,7 @@ from graphvigil.files.tables.counts import (
 )
 from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import (
-    Times,
+    TimeColumn,
     is_dated,
     read_times,
     refuse_a_time_passed_over,
@@ -189,7 +189,7 @@ def _dated(table: Table) -> Table:
     return table.with_column(Column(onset.name, pc.if_else(blank, report.texts, onset.texts)))
 
 
-def _report_times(table: Table, onsets: Times) -> Array | None:
+def _report_times(table: Table, onsets: TimeColumn) -> Array | None:
     """Return when each case was reported, or its onset if that is later or the report is
     missing."""
     if (column := table.get("reported")) is None or not onsets.columns:

@@ -36,7 +36,7 @@ _TIME_NAME = re.compile(
 )
 
 
-class Times(NamedTuple):
+class TimeColumn(NamedTuple):
     """The time of each row of a table, in Unix seconds, and where it was read from."""
 
     seconds: Array
@@ -87,11 +87,11 @@ def _time_and_date(table: Table) -> dict[str, Column]:
     return {"time": time}
 
 
-def read_times(table: Table) -> Times:
+def read_times(table: Table) -> TimeColumn:
     """Read each row's time. One without an offset is in the configured zone, or else in UTC."""
     columns, doubt = time_columns(table), ""
     if not (columns and len(table)):
-        return Times(np.full(len(table), np.nan), list(columns.values()))
+        return TimeColumn(np.full(len(table), np.nan), list(columns.values()))
     if "year" in columns:
         seconds, on_wall = _of_calendar(table, columns), np.ones(len(table), bool)
     elif pattern := _format_of(table, columns["time"]):
@@ -111,7 +111,7 @@ def read_times(table: Table) -> Times:
     if (zone := table.options.timezone) and on_wall.any():
         quarters, places = np.unique(seconds[on_wall] // _QUARTER * _QUARTER, return_inverse=True)
         seconds[on_wall] += np.array([in_zone(WallTime(q), zone) - q for q in quarters])[places]
-    return Times(seconds, list(columns.values()), doubt)
+    return TimeColumn(seconds, list(columns.values()), doubt)
 
 
 def _format_of(table: Table, column: Column) -> str | None:

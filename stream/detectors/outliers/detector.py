@@ -24,7 +24,7 @@ from graphvigil.stream.detectors.outliers.blindness import Blindness
 from graphvigil.stream.detectors.outliers.halt import Halt
 from graphvigil.stream.detectors.outliers.records import FitRecord, SubgraphRecord
 from graphvigil.stream.detectors.outliers.values import ScaledValues, refuse_text
-from graphvigil.stream.detectors.outliers.watch import JobResult, OutlierWatch
+from graphvigil.stream.detectors.outliers.watch import OutlierJobResult, OutlierWatch
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import Periods
@@ -338,7 +338,7 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
         self._narrowing.pass_by()
         return list
 
-    def _finish(self, watch: OutlierWatch, outcome: JobResult, time: float) -> list[Alert]:
+    def _finish(self, watch: OutlierWatch, outcome: OutlierJobResult, time: float) -> list[Alert]:
         self.incidents, self.work = outcome.incidents, self.work + outcome.work
         self._taken_at = self._taken_at if watch.round else time
         self._publish()

@@ -40,7 +40,7 @@ class Round:
     refitted: str | None = None
 
 
-class JobResult(NamedTuple):
+class OutlierJobResult(NamedTuple):
     """The result of one job of an outlier detector: its incidents, its alerts and the work done."""
 
     incidents: Incidents
@@ -97,7 +97,7 @@ class OutlierWatch:
             ticks.refitted = why
             self.thresholding.restart()
 
-    def work(self, incidents: Incidents, progress: Progress) -> JobResult:
+    def work(self, incidents: Incidents, progress: Progress) -> OutlierJobResult:
         """Do one bounded job of outlier detection: update the matches, score them, find the nodes
         to blame, and update the incidents. May raise `TooManyMatches`."""
         ticks, query, thresholding = self.round, self.query, self.thresholding
@@ -105,14 +105,14 @@ class OutlierWatch:
         if not ticks.begun:
             self._admit(query.follow(PIECE / 2, progress))
             if query.following:
-                return JobResult(incidents, [], Work())
+                return OutlierJobResult(incidents, [], Work())
             if self._settings.threshold is None:
                 query.find_shared()
             thresholding.begin(query.graph)
             ticks.begun, self._queue = True, None
         work, waiting = self._settle(progress)
         if thresholding.sampling:
-            return JobResult(incidents, [], work)
+            return OutlierJobResult(incidents, [], work)
         blamed = self.findings.blame(thresholding.flag(), refitted=bool(ticks.refitted))
         done = blamed and not len(waiting)
         incidents, alerts = self.findings.report(
@@ -125,7 +125,7 @@ class OutlierWatch:
             self.round, self.rebuilding, query.recent = None, False, Recent()
         else:
             del ticks.asked[: -int(thresholding.waits[waiting].max(initial=1))]
-        return JobResult(incidents, alerts, work, problems)
+        return OutlierJobResult(incidents, alerts, work, problems)
 
     def record(self) -> WatchRecord:
         """Return the matches, the threshold and the culprits in their stored form."""

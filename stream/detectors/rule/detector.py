@@ -20,7 +20,7 @@ from graphvigil.stream.detectors.resident import resident_on
 from graphvigil.stream.detectors.rule.alerting import Alerting
 from graphvigil.stream.detectors.rule.evidence import Shown
 from graphvigil.stream.detectors.rule.late.backfill import Backfilled, under_another_rule
-from graphvigil.stream.detectors.rule.work import JobInput, JobResult, RuleWork, Stock, Target
+from graphvigil.stream.detectors.rule.work import JobInput, RuleJobResult, RuleWork, Stock, Target
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.times import format_duration, format_time
 from graphvigil.stream.graph.live import LiveGraph
@@ -276,7 +276,7 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
     def _newest(self, top: int | None) -> list[Shown]:
         return self._work.ask(partial(RuleWork.newest, top=top))
 
-    def _publish(self, result: tuple[JobResult, Stock]) -> list[Alert]:
+    def _publish(self, result: tuple[RuleJobResult, Stock]) -> list[Alert]:
         outcome, self._stock = result
         windowed, rest, late = self._rule.within is not None, outcome.rest, outcome.backfilled
         found = outcome.found + (late.matches if late else 0)

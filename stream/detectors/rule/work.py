@@ -77,7 +77,7 @@ class Stock(NamedTuple):
 
 
 @dataclass
-class JobResult:
+class RuleJobResult:
     """The reports and health changes that one job of the rule has found."""
 
     standing: tuple[list[Report], float] | None = None
@@ -110,7 +110,7 @@ class RuleWork:
 
     def run(
         self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
-    ) -> tuple[JobResult, Stock]:
+    ) -> tuple[RuleJobResult, Stock]:
         """Run one job of a rule: a bounded step of matching towards `target`. Return its results
         and a summary of the rule's state. If `told` gives the nodes of each open incident, the job
         first reports all present matches."""
@@ -157,7 +157,7 @@ class RuleWork:
         """Return the newest matches, as alerts show them."""
         return self.book.newest(top)
 
-    def _catch_up(self, archive: View, given: JobInput, target: Target) -> JobResult:
+    def _catch_up(self, archive: View, given: JobInput, target: Target) -> RuleJobResult:
         """Run one step of a new rule through the archive's past. Only incidents that are still open
         at the end will alert."""
         follower = self.follower
@@ -169,13 +169,13 @@ class RuleWork:
         step = follower.catch_up(archive, self.health.names.note)
         self.health.note_shortfalls(shortfalls(step), given.began)
         self.backfill.note_step(step, self._reports(step) if self.streaks else [])
-        return JobResult(rest=target)
+        return RuleJobResult(rest=target)
 
     def _step(
         self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
-    ) -> JobResult:
+    ) -> RuleJobResult:
         """Run a step of live matching, and one of any backfill."""
-        outcome, backfill = JobResult(), self.backfill
+        outcome, backfill = RuleJobResult(), self.backfill
         if told is not None:
             time = max(self.follower.matcher.now, given.began)
             outcome.standing = self.book.everything(time, told), time
@@ -196,7 +196,9 @@ class RuleWork:
             outcome.rest = target
         return outcome
 
-    def _match(self, archive: View, given: JobInput, target: Target, outcome: JobResult) -> None:
+    def _match(
+        self, archive: View, given: JobInput, target: Target, outcome: RuleJobResult
+    ) -> None:
         """Read on in the archive, do one step of the live matcher, and note the results in
         `outcome`."""
         follower, matcher, began = self.follower, self.follower.matcher, given.began

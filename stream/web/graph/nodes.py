@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import UnknownError
 from graphvigil.stream.graph import pictures
-from graphvigil.stream.graph.attributes import Column
+from graphvigil.stream.graph.attributes import AttributeColumn
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.state.triage import incidents
 from graphvigil.stream.web.access import needs
@@ -23,7 +23,7 @@ router = APIRouter(tags=["graph"])
 Id = Annotated[str, Query(alias="id")]
 
 
-class Found(Shape):
+class FoundNode(Shape):
     """A node that fits a search."""
 
     id: str
@@ -35,7 +35,7 @@ class Found(Shape):
 class Nodes(Shape):
     """The nodes that fit a search best."""
 
-    nodes: list[Found]
+    nodes: list[FoundNode]
     count: int
     """The number of all nodes that fit the search."""
 
@@ -57,7 +57,7 @@ def search_nodes(context: Served, q: str, limit: Limit = 50) -> Any:
         lambda e: (list(e.graph.ids), e.graph.present(), e.graph.names.record())
     )
     names, part = (
-        Column.restored(stored).dense(len(present)),
+        AttributeColumn.restored(stored).dense(len(present)),
         normalize("NFC", q).strip().casefold(),
     )
     hits = np.zeros(len(present), bool)

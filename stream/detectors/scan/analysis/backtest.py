@@ -29,7 +29,7 @@ _FLOOR = 3.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlantedOutbreak:
     """The outbreaks to plant.
 
     Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period.
@@ -72,7 +72,7 @@ class Outcome:
 def backtest(
     settings: ScanSettings,
     readings: Sequence[Reading],
-    plan: Plan,
+    plan: PlantedOutbreak,
     progress: Progress,
     pool: Executor,
 ) -> Outcome:
@@ -167,7 +167,7 @@ def _trials(
     scanner: Scanner,
     settings: ScanSettings,
     readings: Sequence[Reading],
-    plan: Plan,
+    plan: PlantedOutbreak,
     number: int,
 ) -> Iterator[tuple[Kind, Hit | None]]:
     """Plant each kind of outbreak in the `plan` on one random set of nodes, after the first
