@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 
 class Map(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers, Scores
 from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import InfeasibleError
@@ -17,7 +17,7 @@ from graphvigil.scanstats.intervals import ONLY, Interval, Intervals
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.sweep import BestSet
 from graphvigil.scanstats.significance import Batched, p_value, simulate
-from graphvigil.scanstats.space import BANNED, no_terms
+from graphvigil.scanstats.space import BANNED, Marks, no_terms
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.values import Readings, Sum
 
@@ -33,7 +33,7 @@ core."""
 class Cluster:
     """A set of nodes that a scan found, in an interval if the scan was over time."""
 
-    nodes: Array
+    nodes: NodeNumbers
     score: float
     observed: float
     expected: float
@@ -54,7 +54,7 @@ class Scan:
         self,
         statistic: Statistic,
         search: Search,
-        marks: Array | None = None,
+        marks: Marks | None = None,
         weight: float = 1.0,
         offset: float = 0.0,
     ) -> None:
@@ -142,7 +142,7 @@ class Scan:
         seed: int,
         progress: Progress,
         pool: Executor | None = None,
-    ) -> Array:
+    ) -> Scores:
         """Return the best scores of simulated data sets, stopping once the rank of `observed` is
         clear."""
         replicate: Callable[[np.random.Generator], float] = self.replicate
@@ -154,7 +154,7 @@ class Scan:
     def at_size_limit(self, cluster: Cluster) -> bool:
         return len(cluster.nodes) == self.search.space.most < len(self.marks)
 
-    def p_value(self, cluster: Cluster, null: Array) -> float:
+    def p_value(self, cluster: Cluster, null: Scores) -> float:
         scale = self.statistic.on_gumbel_scale
         return p_value(
             float(scale(np.array(cluster.tested))),
@@ -186,7 +186,7 @@ class Scan:
         raise InfeasibleError("the constraints cannot be met: no set of nodes obeys them all")
 
 
-def _in_growing_order(search: Search, nodes: Array) -> Array:
+def _in_growing_order(search: Search, nodes: NodeNumbers) -> Array:
     """Order a set for `grow`: its window's centre first, and each later node beside an earlier
     one."""
     space, members = search.space, set(nodes.tolist())

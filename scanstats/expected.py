@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, NodeNumbers, Times
 from graphvigil.scanstats.errors import ScanError
 
 
@@ -48,7 +48,7 @@ class Standardised:
         return counts
 
 
-def interpolation(censuses: Array, times: Array) -> Array:
+def interpolation(censuses: Array, times: Times) -> Array:
     """Return the weights, by time and census, that interpolate a population linearly. Before the
     first census and after the last, the population stays as it is."""
     return np.column_stack([np.interp(times, censuses, unit) for unit in np.eye(len(censuses))])
@@ -62,7 +62,12 @@ class Permuted:
     """
 
     def __init__(
-        self, strata: Array, periods: Array, nodes: Array, counts: Array, shape: tuple[int, int]
+        self,
+        strata: Array,
+        periods: Array,
+        nodes: NodeNumbers,
+        counts: Counts,
+        shape: tuple[int, int],
     ) -> None:
         if (counts % 1 != 0).any():
             raise ScanError("the permutation model shuffles cases, so counts must be whole numbers")

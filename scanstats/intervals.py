@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 _STRETCH = 1.5
 _SHIFTS = 2

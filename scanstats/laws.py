@@ -11,7 +11,8 @@ concave in η. Nodes add up to one observation of the same law, unless they diff
 
 import math
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 
 POISSON, CURVED, NORMAL = range(3)
 FAR = 30.0
@@ -71,7 +72,7 @@ def best_ratio(law: int, y: float, m: float, r: float) -> float:
 
 @tight
 def fit(
-    y: Array, m: Array, r: Array, nodes: Array, size: int, low: float, high: float
+    y: Array, m: Array, r: Array, nodes: NodeNumbers, size: int, low: float, high: float
 ) -> tuple[float, float]:
     """Fit one log relative risk η, from `low` to `high`, to `nodes[:size]` under the curved law.
 

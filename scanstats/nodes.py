@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Mask, Means, NodePairs
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError
 
@@ -58,7 +58,7 @@ class Places:
             distance = 2 * EARTH_KM * math.sin(min(math.pi, distance / EARTH_KM) / 2)
         return distance * (1 + 1e-12)
 
-    def neighbours(self) -> Array:
+    def neighbours(self) -> NodePairs:
         """Return the pairs (u, v) that link each place to its `NEIGHBOURS` nearest, and to any as
         near."""
         points = self.straight
@@ -93,8 +93,8 @@ class Nodes:
 
     ids: Sequence[str]
     graph: Map
-    counts: Array | None = None
-    baselines: Array | None = None
+    counts: Counts | None = None
+    baselines: Means | None = None
     values: Array | None = None
     p: Array | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)
@@ -135,7 +135,7 @@ class Nodes:
         self.refuse(column > 1e200, f"`{name}` is text, not a number,")
         return column
 
-    def refuse(self, faulty: Array, complaint: str) -> None:
+    def refuse(self, faulty: Mask, complaint: str) -> None:
         if faulty.any():
             node = self.ids[int(faulty.argmax()) % len(self.ids)]
             raise ScanError(f"{complaint} at the node {node!r}")

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 from graphvigil.scanstats.laws import CURVED, NORMAL, best_ratio, fit, peak, ratio
 
 SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL + 7)
@@ -78,7 +79,7 @@ def height(curve: Curve, a: float, b: float) -> float:
 
 
 @tight
-def exact(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> float:
+def exact(score: Score, nodes: NodeNumbers, size: int, spare: Array, rough: bool) -> float:
     """Compute the true score of the set `nodes[:size]`. `spare` is scratch space, a number a node.
 
     Refitting all other nodes takes a pass over the map, which `rough` replaces by a parabola.
@@ -94,7 +95,7 @@ def exact(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> f
 
 
 @tight
-def _likelihood(score: Score, nodes: Array, size: int, spare: Array, rough: bool) -> float:
+def _likelihood(score: Score, nodes: NodeNumbers, size: int, spare: Array, rough: bool) -> float:
     law, y, m, r, low, high, total, pooled, _ = score
     if pooled:
         a, b, c = 0.0, 0.0, 0.0
@@ -132,7 +133,7 @@ def _likelihood(score: Score, nodes: Array, size: int, spare: Array, rough: bool
 
 
 @tight
-def _ranks(score: Score, nodes: Array, size: int, spare: Array) -> float:
+def _ranks(score: Score, nodes: NodeNumbers, size: int, spare: Array) -> float:
     """Score the set `nodes[:size]` by a statistic of its p-values, such as Berk-Jones. `spare`
     receives the nodes whose p-values count, in rising order of p."""
     p, kind = score.y, score.kind
@@ -168,6 +169,6 @@ def tippett(least: float, size: int) -> float:
     return -math.log(-math.expm1(size * math.log1p(-least))) if least < 1 else 0.0
 
 
-def value_of(score: Score, nodes: Array) -> float:
+def value_of(score: Score, nodes: NodeNumbers) -> float:
     spare = np.empty(len(score.y), np.int32)
     return exact(score, np.ascontiguousarray(nodes, np.int32), len(nodes), spare, False)

@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Scores
 from graphvigil.runtime.progress import Progress
 
 _ROUND = 20
@@ -78,7 +78,7 @@ def simulate(
     return np.array(scores)
 
 
-def p_value(observed: float, null: Array, least_scale: float = 0.0) -> float:
+def p_value(observed: float, null: Scores, least_scale: float = 0.0) -> float:
     """Return a score's p-value: its rank among the `null` scores, or past them all a Gumbel tail.
 
     Where most replicates score 0, a fit to all of them is far too steep. So the tail is no lower

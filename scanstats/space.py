@@ -1,16 +1,19 @@
 """The constraints on a scan's sets, and the terms of its objective beside the score."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.scores import Score, exact
 
 OUTSIDE, FRONTIER, INSIDE, BANNED = range(4)
 """The states that a search marks each node with, in an array of one byte a node."""
 SLACK = 1e-12
+Marks: TypeAlias = Array
+"""By node, `OUTSIDE`, `FRONTIER`, `INSIDE` or `BANNED`."""
 
 
 class Space(NamedTuple):
@@ -69,7 +72,9 @@ def has_compactness(terms: Terms) -> bool:
 
 
 @tight
-def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -> tuple[float, int]:
+def joining(
+    space: Space, terms: Terms, marks: Marks, nodes: NodeNumbers, size: int
+) -> tuple[float, int]:
     """Return two effects of adding `nodes[size]` to the set `nodes[:size]`: its prior less its pair
     costs, and the change in the number of edges that leave the set."""
     node = nodes[size]
@@ -84,7 +89,7 @@ def joining(space: Space, terms: Terms, marks: Array, nodes: Array, size: int) -
 
 @tight
 def shape_cost(
-    space: Space, terms: Terms, nodes: Array, size: int, cut: int, spare: Array
+    space: Space, terms: Terms, nodes: NodeNumbers, size: int, cut: int, spare: Array
 ) -> float:
     """Compute a set's lasso, Laplacian and Steiner costs. `spare` is scratch, a number a node."""
     cost, count = terms.lasso * cut, len(terms.prior)
@@ -108,7 +113,13 @@ def shape_cost(
 
 @tight
 def objective(
-    score: Score, space: Space, terms: Terms, nodes: Array, size: int, marks: Array, spare: Array
+    score: Score,
+    space: Space,
+    terms: Terms,
+    nodes: NodeNumbers,
+    size: int,
+    marks: Marks,
+    spare: Array,
 ) -> float:
     """Compute a set's score plus its other terms, F(S) + λΦ(S). Its marks must be `OUTSIDE`."""
     value, cut = exact(score, nodes, size, spare, False), 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search.sweep import BestSet

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import prove
 from graphvigil.scanstats.exact.budget import TimeLimit
@@ -15,7 +15,7 @@ from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.growth import Task, work_for
 from graphvigil.scanstats.search.screening import best_interval, screen
 from graphvigil.scanstats.search.sweep import BestSet
-from graphvigil.scanstats.space import BANNED
+from graphvigil.scanstats.space import BANNED, Marks
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.during import During
 
@@ -36,7 +36,7 @@ class Study(Scan):
         self,
         statistic: Statistic,
         search: Search,
-        marks: Array,
+        marks: Marks,
         weight: float,
         offset: float,
         intervals: Intervals,

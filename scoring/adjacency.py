@@ -6,12 +6,21 @@ pool's end with more room, and a full pool is repacked, which reclaims what move
 refuses, and their caller repacks and resumes.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import inlined, kernel, tight
 from graphvigil.scoring.arrays import extended
 
 START, SIZE, ROOM = 0, 1, 2
+ListRows: TypeAlias = Array
+"""By node, the `START`, `SIZE` and `ROOM` of its list of neighbours in the pool."""
+ListPool: TypeAlias = Array
+"""All nodes' sorted lists of neighbours, in one array."""
+EdgeChanges: TypeAlias = Array
+"""Changes of edges, as rows of (u, v, 1 if added or 0 if removed)."""
 
 
 class Adjacency:
@@ -19,14 +28,14 @@ class Adjacency:
     pool`."""
 
     def __init__(self, nodes: int = 0) -> None:
-        self.rows: Array = np.zeros((nodes, 3), np.int32)
-        self.pool: Array = np.ones(1, np.int32)
+        self.rows: ListRows = np.zeros((nodes, 3), np.int32)
+        self.pool: ListPool = np.ones(1, np.int32)
 
     @property
     def degrees(self) -> Array:
         return self.rows[:, SIZE]
 
-    def neighbours(self, node: int) -> Array:
+    def neighbours(self, node: int) -> NodeNumbers:
         start, size, _ = self.rows[node]
         return self.pool[start : start + size]
 
@@ -37,7 +46,7 @@ class Adjacency:
         """Compact and enlarge the pool of neighbour lists, so that any one more edge fits."""
         self.pool = _repacked(self.rows, self.pool)
 
-    def apply(self, changes: Array) -> None:
+    def apply(self, changes: EdgeChanges) -> None:
         """Apply rows of (u, v, 1 to link or 0 to unlink), each pair at most once."""
         done = 0
         while (done := _apply(self.rows, self.pool, changes, done)) < len(changes):
@@ -49,7 +58,7 @@ class Adjacency:
 
 
 @inlined
-def position(pool: Array, low: int, high: int, value: int) -> int:
+def position(pool: ListPool, low: int, high: int, value: int) -> int:
     """Return the first position in the sorted `pool[low:high]` whose entry is at least `value`."""
     size = high - low
     while size > 0:  # without a branch to mispredict, so that several searches can overlap
@@ -60,7 +69,7 @@ def position(pool: Array, low: int, high: int, value: int) -> int:
 
 
 @inlined
-def has_edge(rows: Array, pool: Array, u: int, v: int) -> bool:
+def has_edge(rows: ListRows, pool: ListPool, u: int, v: int) -> bool:
     start = np.int64(rows[u, START])
     end = start + rows[u, SIZE]
     at = position(pool, int(start), end, v)
@@ -73,7 +82,7 @@ def _next_room(size: int) -> int:
 
 
 @inlined
-def _insert(rows: Array, pool: Array, u: int, v: int) -> None:
+def _insert(rows: ListRows, pool: ListPool, u: int, v: int) -> None:
     start, size = rows[u, START], rows[u, SIZE]
     if size == rows[u, ROOM]:
         for i in range(size):
@@ -90,7 +99,7 @@ def _insert(rows: Array, pool: Array, u: int, v: int) -> None:
 
 
 @inlined
-def _delete(rows: Array, pool: Array, u: int, v: int) -> None:
+def _delete(rows: ListRows, pool: ListPool, u: int, v: int) -> None:
     end = rows[u, START] + rows[u, SIZE]
     for at in range(position(pool, rows[u, START] + 0, end, v), end - 1):
         pool[at] = pool[at + 1]
@@ -98,7 +107,7 @@ def _delete(rows: Array, pool: Array, u: int, v: int) -> None:
 
 
 @inlined
-def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
+def can_link(rows: ListRows, pool: ListPool, u: int, v: int) -> bool:
     needed = pool[0] + 0
     for node in (u, v):
         needed += _next_room(rows[node, SIZE]) * (rows[node, SIZE] == rows[node, ROOM])
@@ -106,21 +115,21 @@ def can_link(rows: Array, pool: Array, u: int, v: int) -> bool:
 
 
 @tight
-def link(rows: Array, pool: Array, u: int, v: int) -> None:
+def link(rows: ListRows, pool: ListPool, u: int, v: int) -> None:
     """Add the edge (u, v), which must be absent, and for which `can_link` must hold."""
     _insert(rows, pool, u, v)
     _insert(rows, pool, v, u)
 
 
 @tight
-def unlink(rows: Array, pool: Array, u: int, v: int) -> None:
+def unlink(rows: ListRows, pool: ListPool, u: int, v: int) -> None:
     """Remove the edge (u, v), which must be present."""
     _delete(rows, pool, u, v)
     _delete(rows, pool, v, u)
 
 
 @tight
-def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
+def _apply(rows: ListRows, pool: ListPool, changes: EdgeChanges, first: int) -> int:
     for i in range(first, len(changes)):
         u, v = changes[i, 0] + 0, changes[i, 1] + 0
         if not changes[i, 2]:
@@ -133,7 +142,7 @@ def _apply(rows: Array, pool: Array, changes: Array, first: int) -> int:
 
 
 @kernel
-def _repacked(rows: Array, pool: Array) -> Array:
+def _repacked(rows: ListRows, pool: ListPool) -> Array:
     total, largest = 0, 0
     for v in range(len(rows)):
         total += rows[v, SIZE]
@@ -151,7 +160,7 @@ def _repacked(rows: Array, pool: Array) -> Array:
 
 
 @kernel
-def _edges(rows: Array, pool: Array) -> Array:
+def _edges(rows: ListRows, pool: ListPool) -> Array:
     edges = np.empty((rows[:, SIZE].sum() // 2, 2), np.int32)
     count = 0
     for u in range(len(rows)):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined
 
 
 def extended(array: Array, rows: int, fill: float = 0) -> Array:

@@ -15,7 +15,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 
 Columns = Mapping[str, Array]
 
@@ -137,7 +137,7 @@ class Scaling:
     def names(self) -> list[str]:
         return [attribute.name for attribute in self.attributes]
 
-    def apply(self, columns: Columns, nodes: Array) -> tuple[Array, int]:
+    def apply(self, columns: Columns, nodes: NodeNumbers) -> tuple[Array, int]:
         """Return the scaled attributes of `nodes`, a row each, and how many values were clipped."""
         values, clipped = np.empty((len(nodes), len(self.attributes))), 0
         for d, attribute in enumerate(self.attributes):
@@ -157,7 +157,7 @@ class Scaling:
         )
 
 
-def raw_column(columns: Columns, name: str, nodes: Array) -> Array:
+def raw_column(columns: Columns, name: str, nodes: NodeNumbers) -> Array:
     return columns[name][nodes] if name in columns else np.full(len(nodes), np.nan)
 
 
@@ -167,7 +167,7 @@ def hardly_varies(values: Array) -> bool:
     return bool(np.unique(values, return_counts=True)[1].max() > COMMONEST_SHARE * len(values))
 
 
-def fit(columns: Columns, nodes: Array) -> Scaling:
+def fit(columns: Columns, nodes: NodeNumbers) -> Scaling:
     """Choose attributes and their scales from the values that `nodes` have now."""
     raw = {name: column[nodes] for name, column in columns.items()}
     raw = {name: column for name, column in raw.items() if not np.isnan(column).all()}
@@ -191,7 +191,7 @@ def fit(columns: Columns, nodes: Array) -> Scaling:
     return Scaling(attributes, left_out)
 
 
-def outgrown(old: Scaling, new: Scaling, columns: Columns, nodes: Array) -> str | None:
+def outgrown(old: Scaling, new: Scaling, columns: Columns, nodes: NodeNumbers) -> str | None:
     """Say why the `old` scaling no longer suits `nodes`, to which `new` is fitted, or return
     None."""
     fitted = {attribute.name: attribute for attribute in new.attributes}

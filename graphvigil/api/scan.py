@@ -13,7 +13,7 @@ import scipy
 
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.settings import OneScan
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Scores
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scanstats.clusters import Cluster, Scan
 from graphvigil.scanstats.exact import method_for
@@ -138,7 +138,7 @@ def _check_radius(nodes: Nodes, radius: float | None) -> None:
         raise InputError(f"--max-radius leaves nearly every node alone. The map's {units}")
 
 
-def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Array) -> dict[str, Any]:
+def _described(cluster: Cluster, scan: Scan, nodes: ScanData, null: Scores) -> dict[str, Any]:
     rated, (first, end) = scan.statistic.rates and cluster.expected > 0, cluster.interval
     return {
         "nodes": [nodes.ids[node] for node in cluster.nodes],

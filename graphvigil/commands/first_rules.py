@@ -18,7 +18,7 @@ from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.traffic import TimedEdges
 from graphvigil.files.tables.table import listed as quoted
 from graphvigil.files.tables.table import option
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, EDGE, Batch
 from graphvigil.stream.events.times import DAY, format_duration
@@ -153,7 +153,7 @@ def _written(attribute: str) -> str:
     return attribute if plain else json.dumps(attribute, ensure_ascii=False)
 
 
-def _rare_count(groups: Array, members: Array, times: Array, window: float, allowed: int) -> int:
+def _rare_count(groups: Array, members: Array, times: Times, window: float, allowed: int) -> int:
     """Choose a threshold for the number of distinct members that a group has within `window`, so
     that the data exceeds it at most `allowed` times."""
     order = np.lexsort((times, members, groups))
@@ -204,7 +204,7 @@ def _rare_amount(
     return lowest
 
 
-def _batch(edges: TimedEdges, name: str, amounts: Array, rows: Array) -> Batch:
+def _batch(edges: TimedEdges, name: str, amounts: Array, rows: Indices) -> Batch:
     """Return some of the edges as events, with their amounts under `name`."""
     nodes, codes = np.unique([edges.sources[rows], edges.targets[rows]], return_inverse=True)
     batch = Batch.blank(len(rows), EDGE, [*map(str, nodes.tolist()), name])

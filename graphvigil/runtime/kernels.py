@@ -9,9 +9,7 @@ from typing import Any, TypeVar, cast
 from zlib import crc32
 
 import numba
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
 TESTED = (0, 62), (0, 68)
 """The first and last versions of Numba whose private parts `compiler` is known to fit."""
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.apdl.algebra import Field, Polynomial
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Nodes, Places

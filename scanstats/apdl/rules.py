@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.apdl.algebra import ZERO, Polynomial, SetMeasure
 from graphvigil.scanstats.apdl.fields import Evaluator
 from graphvigil.scanstats.apdl.functions import WINDOWS

@@ -15,7 +15,7 @@ from itertools import count
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.exact.branching import explore
 from graphvigil.scanstats.exact.budget import Budget
@@ -23,7 +23,7 @@ from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.ascent import ascend, within
 from graphvigil.scanstats.search.growth import Task
-from graphvigil.scanstats.space import BANNED, OUTSIDE
+from graphvigil.scanstats.space import BANNED, OUTSIDE, Marks
 from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
 BRANCHING = 20
@@ -39,7 +39,7 @@ class Proof:
     """The outcome of an exact search: the best set found, its score, and a bound on all others."""
 
     value: float
-    nodes: Array
+    nodes: NodeNumbers
     bound: float
     """An upper bound on the score of any set. It equals `value` once the set is proven best."""
 
@@ -63,7 +63,12 @@ def method_for(search: Search) -> str:
 
 
 def prove(
-    search: Search, statistic: Statistic, marks: Array, value: float, nodes: Array, budget: Budget
+    search: Search,
+    statistic: Statistic,
+    marks: Marks,
+    value: float,
+    nodes: NodeNumbers,
+    budget: Budget,
 ) -> Proof:
     """Search exhaustively for a set that beats `nodes`, which scores `value`, within a budget."""
     prover = _Prover(search, statistic, marks, value, nodes, budget)
@@ -82,9 +87,9 @@ class _Prover:
         self,
         search: Search,
         statistic: Statistic,
-        marks: Array,
+        marks: Marks,
         value: float,
-        nodes: Array,
+        nodes: NodeNumbers,
         budget: Budget,
     ) -> None:
         self._search, self._statistic, self._marks = search, statistic, marks
@@ -139,7 +144,7 @@ class _Prover:
         sizes = max(plane.least, space.least), min(plane.most, self._most)
         return plane.weights + terms.prior - terms.steiner, plane.constant + terms.steiner, sizes
 
-    def _relaxed(self, plane: Plane, marks: Array | None = None) -> tuple[float, Array]:
+    def _relaxed(self, plane: Plane, marks: Marks | None = None) -> tuple[float, Array]:
         """Return the weight and nodes of the heaviest set of an allowed size, ignoring other
         constraints."""
         weights, constant, (least, most) = self._linear(plane)
@@ -203,7 +208,7 @@ class _Prover:
                 yield root, marks, bound
                 marks[root] = BANNED
 
-    def _offer(self, nodes: Array) -> None:
+    def _offer(self, nodes: NodeNumbers) -> None:
         space = self._search.space
         used = space.uses[nodes].sum(axis=0)
         if (used < space.lows).any() or (used > space.highs).any():  # within the solver's tolerance
@@ -211,14 +216,14 @@ class _Prover:
         if len(nodes) and (value := self._search.value(self._statistic, nodes)) > self._value:
             self._value, self._nodes = value, nodes
 
-    def _branch(self, plane: Plane, root: int | None, marks: Array) -> float:
+    def _branch(self, plane: Plane, root: int | None, marks: Marks) -> float:
         task = Task(self._statistic.score, self._guide, self._search.space, self._search.terms)
         work = self._work._replace(marks=marks.copy())
         meter = self._budget.meter
         self._offer(explore(task, work, *self._linear(plane), root or 0, self._floor, meter)[1])
         return self._relaxed(plane, marks)[0] if self._budget.spent else -math.inf
 
-    def _reduced(self, plane: Plane, root: int | None, marks: Array) -> tuple[float, Array]:
+    def _reduced(self, plane: Plane, root: int | None, marks: Marks) -> tuple[float, Array]:
         """Return a bound on the sets that hold `root`, and the nodes that a better set could
         hold."""
         space, (weights, constant, _) = self._search.space, self._linear(plane)
@@ -252,6 +257,6 @@ class _Prover:
             if self._overshoot(plane, nodes) > 1e-5 * abs(bound) and (parts := box.split(nodes)):
                 return bound, parts
 
-    def _overshoot(self, plane: Plane, nodes: Array) -> float:
+    def _overshoot(self, plane: Plane, nodes: NodeNumbers) -> float:
         score = value_of(self._statistic.score, nodes)
         return float(plane.constant + plane.weights[nodes].sum() - score)

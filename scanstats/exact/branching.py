@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.search.growth import Task, Workspace
 from graphvigil.scanstats.space import (
     FRONTIER,

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 
 class Budget:

@@ -14,7 +14,7 @@ import numpy as np
 from ortools.linear_solver import pywraplp
 from scipy.sparse import csgraph, csr_array
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.exact.budget import Budget
 from graphvigil.scanstats.space import Space

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.scores import Score
 from graphvigil.scanstats.search.growth import Task, Workspace, better, work_for
@@ -20,7 +20,7 @@ from graphvigil.scanstats.search.seeded import TOLLS, promise, search
 from graphvigil.scanstats.search.shapes import Circles, Rectangles
 from graphvigil.scanstats.search.sweep import BestSet, best_circles
 from graphvigil.scanstats.search.wide import wide_sets
-from graphvigil.scanstats.space import Space, Terms, has_compactness, objective
+from graphvigil.scanstats.space import Marks, Space, Terms, has_compactness, objective
 from graphvigil.scanstats.statistics.base import Statistic
 
 NARROW = 20
@@ -36,7 +36,7 @@ class Search:
     space: Space
     terms: Terms
     shapes: Circles | Rectangles | None = None
-    known: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    known: NodeNumbers = field(default_factory=lambda: np.empty(0, np.int32))
     """A set that meets the constraints, to start from if they are hard to meet."""
     polished: bool = True
     """Whether a large set gets the many rounds that add the last few percent to its score."""
@@ -68,14 +68,14 @@ class Search:
         wide = "heaviest subtrees" if self.space.connected else "sorted weights"
         return f"{grown}; for large sets, {wide} at a series of relative risks"
 
-    def value(self, statistic: Statistic, nodes: Array) -> float:
+    def value(self, statistic: Statistic, nodes: NodeNumbers) -> float:
         """Compute the objective of one set: its score, with the prior and the compactness costs."""
         marks = np.zeros(len(self.terms.prior), np.int8)
         spare = np.empty(len(statistic.score.y), np.int32)
         members = np.ascontiguousarray(nodes, np.int32)
         return objective(statistic.score, self.space, self.terms, members, len(nodes), marks, spare)
 
-    def best(self, statistic: Statistic, marks: Array) -> tuple[float, Array]:
+    def best(self, statistic: Statistic, marks: Marks) -> tuple[float, Array]:
         """Return the value and nodes of the best set found outside the banned `marks`; empty if
         none."""
         if self.sweeps(statistic):
@@ -102,7 +102,7 @@ class Search:
     def swept(
         self,
         statistics: Iterable[Statistic],
-        marks: Array,
+        marks: Marks,
         intervals: Intervals,
         taken: Array | None = None,
     ) -> list[BestSet]:
@@ -111,7 +111,7 @@ class Search:
         data = [statistic.summable() for statistic in statistics]
         return best_circles(self.shapes, self.space, marks, data, intervals, taken)
 
-    def work(self, score: Score, marks: Array) -> Workspace:
+    def work(self, score: Score, marks: Marks) -> Workspace:
         """Allocate the kernels' scratch arrays, for a score that may have more observations than
         nodes."""
         work = work_for(self.space, marks)
@@ -119,7 +119,7 @@ class Search:
             return work._replace(spare=np.empty(len(score.y), np.int32))
         return work
 
-    def _guided(self, task: Task, marks: Array) -> tuple[float, Array]:
+    def _guided(self, task: Task, marks: Marks) -> tuple[float, Array]:
         space, work = self.space, self.work(task.score, marks)
         if self.shapes:
             return self.shapes.best(task, work)
@@ -140,7 +140,7 @@ class Search:
                 return large, larger
         return value, nodes
 
-    def _seeds(self, task: Task, marks: Array) -> Array:
+    def _seeds(self, task: Task, marks: Marks) -> Array:
         """Choose the nodes to grow sets from. A larger map gets more, if each takes a bounded
         time."""
         space, worth = self.space, promise(task, marks)

@@ -11,7 +11,8 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.arrays import Map
 
 

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 from graphvigil.scanstats.scores import MEAN, SUM, Curve, Guide, Score, exact, height
 from graphvigil.scanstats.space import (
     FRONTIER,
     INSIDE,
     OUTSIDE,
+    Marks,
     Space,
     Terms,
     falls_short,
@@ -45,9 +47,9 @@ class Task(NamedTuple):
 class Workspace(NamedTuple):
     """The scratch arrays of the search kernels. `used` goes by quota, and most others by node."""
 
-    marks: Array
-    chosen: Array
-    frontier: Array
+    marks: Marks
+    chosen: NodeNumbers
+    frontier: NodeNumbers
     spare: Array
     used: Array
     costs: Array
@@ -60,7 +62,7 @@ class Workspace(NamedTuple):
     """For each size, the highest value that any set grown from a seed has had."""
 
 
-def work_for(space: Space, marks: Array) -> Workspace:
+def work_for(space: Space, marks: Marks) -> Workspace:
     chosen, frontier, spare, parents, steps, queue = np.empty((6, len(marks) + 2), np.int32)
     costs = np.full(len(marks), np.inf)
     used = np.zeros(len(space.lows))

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.scores import Curve, height
 from graphvigil.scanstats.search.growth import Task, Workspace, grow
 from graphvigil.scanstats.search.seeded import TOLLS, promise, set_window

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.scores import height
 from graphvigil.scanstats.search.growth import Task, Workspace, better, grow
-from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Space
+from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Marks, Space
 
 SMALL = 40
 """The largest set that is polished by regrowing it without each of its nodes."""
@@ -19,7 +20,7 @@ _VISITS = 400_000
 
 
 @kernel
-def promise(task: Task, marks: Array) -> Array:
+def promise(task: Task, marks: Marks) -> Array:
     """Rate each node as a starting point for growing a cluster: its own score, plus some of its
     score together with its high neighbours.
 
@@ -50,7 +51,7 @@ def promise(task: Task, marks: Array) -> Array:
 
 
 @tight
-def set_window(space: Space, marks: Array, given: Array, centre: int, opened: bool) -> None:
+def set_window(space: Space, marks: Marks, given: Array, centre: int, opened: bool) -> None:
     """Open or close to the search the nodes that a set centred on `centre` may hold. If `opened`
     they get their `given` marks, and otherwise they are banned."""
     if len(space.windows):
@@ -59,7 +60,7 @@ def set_window(space: Space, marks: Array, given: Array, centre: int, opened: bo
 
 
 @tight
-def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
+def _take_part(space: Space, marks: Marks, left: Array, chosen: NodeNumbers) -> int:
     """Move one connected component of the nodes in `left` into `chosen`, and return its size. Nodes
     that have been moved become -1 in `left`."""
     size = 0
@@ -85,7 +86,7 @@ def _take_part(space: Space, marks: Array, left: Array, chosen: Array) -> int:
 
 @kernel
 def _polish(
-    task: Task, work: Workspace, nodes: Array, best: float, tolls: Array
+    task: Task, work: Workspace, nodes: NodeNumbers, best: float, tolls: Array
 ) -> tuple[float, Array]:
     """Improve a set by leaving out each node in turn, and regrowing the parts that remain. A
     window's centre stays first."""

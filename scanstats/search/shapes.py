@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.scores import MEAN, SUM, height
@@ -18,6 +19,7 @@ from graphvigil.scanstats.space import (
     BANNED,
     INSIDE,
     OUTSIDE,
+    Marks,
     Space,
     falls_short,
     fits,
@@ -83,7 +85,7 @@ def _check(shapes: float, name: str) -> None:
 
 
 @tight
-def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Array) -> bool:
+def is_connected(space: Space, marks: Marks, nodes: NodeNumbers, size: int, queue: Array) -> bool:
     """Whether the set `nodes[:size]` is connected. Its marks must be `OUTSIDE`."""
     for i in range(1, size):
         marks[nodes[i]] = INSIDE
@@ -101,7 +103,7 @@ def is_connected(space: Space, marks: Array, nodes: Array, size: int, queue: Arr
 
 @tight
 def _offer(
-    task: Task, work: Workspace, chain: Array, ends: Array, best: float, kept: int
+    task: Task, work: Workspace, chain: NodeNumbers, ends: Array, best: float, kept: int
 ) -> tuple[float, int]:
     """Score each prefix of the list of nodes `chain` that `ends` marks as a whole shape. Returns
     the value and size of the best set so far, which is kept in `work.chosen`."""

@@ -12,7 +12,8 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.search.ascent import ascend
 
@@ -113,7 +114,7 @@ def _round(
 
 
 @kernel
-def _thinned(graph: Map, weights: Array, nodes: Array, luck: Array) -> Array:
+def _thinned(graph: Map, weights: Array, nodes: NodeNumbers, luck: Array) -> Array:
     """Drop negative nodes from a connected set while that pays, with all that hangs on them alone.
 
     A depth-first search from `nodes[0]` finds what hangs on each (Hopcroft and Tarjan, 1973).

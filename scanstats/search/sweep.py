@@ -10,20 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.intervals import ONLY, Interval, Intervals, accumulated
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import MEAN, Curve, Guide, height
 from graphvigil.scanstats.search.growth import Workspace, better, work_for
 from graphvigil.scanstats.search.shapes import Circles, is_connected
-from graphvigil.scanstats.space import BANNED, Space, falls_short, fits, spend
+from graphvigil.scanstats.space import BANNED, Marks, Space, falls_short, fits, spend
 
 
 class BestSet(NamedTuple):
     """The best set that a search found, with its value and interval. Empty if no set is allowed."""
 
     value: float = -math.inf
-    nodes: Array = np.empty(0, np.int32)
+    nodes: NodeNumbers = np.empty(0, np.int32)
     interval: Interval = ONLY
 
     def beats(self, other: "BestSet") -> bool:
@@ -44,7 +45,7 @@ class Sums(NamedTuple):
 def best_circles(
     circles: Circles,
     space: Space,
-    marks: Array,
+    marks: Marks,
     data: Sequence[list[Guide]],
     intervals: Intervals,
     taken: Array | None = None,

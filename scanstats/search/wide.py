@@ -3,13 +3,13 @@ alternates: the heaviest set for some weights, then the weights at that set's ow
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import SUM, height
 from graphvigil.scanstats.search.growth import Task, tangent
 from graphvigil.scanstats.search.spanning import heaviest
-from graphvigil.scanstats.space import BANNED
+from graphvigil.scanstats.space import BANNED, Marks
 
 _WORK = 5_000_000
 """The nodes and edges that polishing a large set may visit, beyond its first two rounds."""
@@ -17,7 +17,7 @@ _ALTERNATIONS = 3
 _PRICINGS = 10
 
 
-def wide_sets(task: Task, marks: Array, small: Array, *, polished: bool) -> list[Array]:
+def wide_sets(task: Task, marks: Marks, small: Array, *, polished: bool) -> list[Array]:
     """Propose large sets of nodes that may score well, given the best `small` one. They may break a
     limit on a sum. If `polished`, the best is refined further, which takes nearly all the time."""
     curve, a, b, _ = task.guide
@@ -51,14 +51,14 @@ def wide_sets(task: Task, marks: Array, small: Array, *, polished: bool) -> list
     ]
 
 
-def _polished(task: Task, marks: Array, best: Array) -> Array:
+def _polished(task: Task, marks: Marks, best: Array) -> Array:
     curve, a, b, _ = task.guide
     weights = _weights(task, marks, tangent(curve, float(a[best].sum()), float(b[best].sum())))
     rounds = min(100, 2 + _WORK // (len(marks) + len(task.space.neighbours)))
     return _heaviest(task, weights, rounds, best)
 
 
-def _valued(task: Task, nodes: Array) -> tuple[float, Array]:
+def _valued(task: Task, nodes: NodeNumbers) -> tuple[float, Array]:
     curve, a, b, _ = task.guide
     if not len(nodes):
         return -np.inf, nodes
@@ -66,7 +66,7 @@ def _valued(task: Task, nodes: Array) -> tuple[float, Array]:
     return value + task.terms.prior[nodes].sum(), nodes
 
 
-def _weights(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
+def _weights(task: Task, marks: Marks, slope: tuple[float, float]) -> Array:
     """Give each node its weight in the objective, linearised at `slope`. A required node outweighs
     any path to it. Every member pays for one edge of a Steiner tree."""
     weights = slope[0] * task.guide.a + slope[1] * task.guide.b + task.terms.prior
@@ -84,7 +84,7 @@ def _heaviest(task: Task, weights: Array, rounds: int, best: Array | None = None
     return order[: max(space.least, int((weights > 0).sum()))][: int((weights > -np.inf).sum())]
 
 
-def _within_quotas(task: Task, marks: Array, slope: tuple[float, float]) -> Array:
+def _within_quotas(task: Task, marks: Marks, slope: tuple[float, float]) -> Array:
     """Find a set of nodes with a high total weight, and try to bring it within the limit on size or
     on a sum that it breaks most, by bisecting on a price for that limit."""
     space, weights = task.space, _weights(task, marks, slope)

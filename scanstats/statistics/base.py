@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers, Scores
 from graphvigil.scanstats.scores import Guide, Score
 
 Summing = Callable[[Array], Array]
@@ -31,7 +31,7 @@ class Box:
     def planes(self) -> Iterable[Plane]:
         raise NotImplementedError
 
-    def split(self, nodes: Array) -> list["Box"]:
+    def split(self, nodes: NodeNumbers) -> list["Box"]:
         """Divide this region of parameters into smaller ones that bound the score of `nodes` more
         tightly. Returns an empty list if it cannot."""
         return []
@@ -53,8 +53,8 @@ class Statistic(ABC):
     null."""
 
     score: Score
-    observed: Array
-    expected: Array
+    observed: Counts
+    expected: Means
     """The observed and the expected amount of each node, as a cluster reports them."""
     rates = False
     """Whether observed over expected is a relative risk."""
@@ -93,6 +93,6 @@ class Statistic(ABC):
         order."""
         return value
 
-    def on_gumbel_scale(self, scores: Array) -> Array:
+    def on_gumbel_scale(self, scores: Scores) -> Array:
         """Rescale best scores so that their tail under the null is no heavier than Gumbel's."""
         return scores

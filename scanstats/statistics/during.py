@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.intervals import Interval
 from graphvigil.scanstats.scores import Guide
 from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
@@ -60,5 +60,5 @@ class _OverNodes(Box):
     def planes(self) -> Iterable[Plane]:
         return [replace(plane, weights=plane.weights[: self.nodes]) for plane in self.box.planes()]
 
-    def split(self, nodes: Array) -> list[Box]:
+    def split(self, nodes: NodeNumbers) -> list[Box]:
         return [_OverNodes(part, self.nodes) for part in self.box.split(nodes)]

@@ -9,7 +9,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.laws import CURVED, FAR, NORMAL, POISSON, fit, peak, ratio, slope
 from graphvigil.scanstats.nodes import Redraw
 from graphvigil.scanstats.scores import Curve, Guide, Score
@@ -44,7 +45,7 @@ class Test:
         return self.low in (0, -math.inf) and self.high in (0, math.inf)
 
 
-def positive_means(counts: Array, means: Array) -> Array:
+def positive_means(counts: Counts, means: Means) -> Array:
     """Replace each zero mean that has a count, which would score infinitely. It takes the smallest
     positive mean of any node, but no more than 1."""
     if means.min(initial=1) > 0:
@@ -73,8 +74,8 @@ class CountRatio(_Ratio):
     def __init__(
         self,
         test: Test,
-        counts: Array,
-        means: Array,
+        counts: Counts,
+        means: Means,
         sizes: Array | None = None,
         redraw: Redraw | None = None,
     ) -> None:
@@ -142,7 +143,7 @@ class NormalRatio(_Ratio):
     set."""
 
     def __init__(
-        self, test: Test, values: Array, means: Array, deviations: Array, steps: Array
+        self, test: Test, values: Array, means: Means, deviations: Array, steps: Array
     ) -> None:
         self.test, self._deviations, self._steps = test, deviations, steps
         information = (steps / deviations) ** 2
@@ -216,7 +217,7 @@ class RatioBox(Box):
         outside = _tangents(self.score, *map(float, self.outside))
         return [Plane(own - other, float(other.sum())) for own, other in product(inside, outside)]
 
-    def split(self, nodes: Array) -> list[Box]:
+    def split(self, nodes: NodeNumbers) -> list[Box]:
         within = float(self.score.m[nodes].sum())
         sides = [(self._error(self.inside, within), "inside", self.inside)]
         if self.outside:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers, Scores
 from graphvigil.scanstats.laws import CURVED
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import (
@@ -33,7 +33,7 @@ TINY = 1e-300
 _GUIDES = 5
 
 
-def poisson_tail(counts: Array, means: Array) -> Array:
+def poisson_tail(counts: Counts, means: Means) -> Array:
     """Return the chance that a Poisson count with each mean is at least the given count."""
     tail = scipy.special.gammainc(np.where(counts > 0, counts, 1), means)
     return np.where(counts > 0, np.maximum(tail, TINY), 1.0)
@@ -108,7 +108,7 @@ class HigherCriticism(_AtLevels):
         for level in self._levels:
             yield MeanBox(partial(self._values, level), 1, most)
 
-    def on_gumbel_scale(self, scores: Array) -> Array:
+    def on_gumbel_scale(self, scores: Scores) -> Array:
         return np.asarray(np.arcsinh(scores))  # the tail falls as 1 / score²
 
 
@@ -139,7 +139,7 @@ class _SmallestBox(Box):
         weights[self.node] = tippett(self.p[self.node], self.least)
         return [Plane(weights, 0.0, self.least, self.most)]
 
-    def split(self, nodes: Array) -> list[Box]:
+    def split(self, nodes: NodeNumbers) -> list[Box]:
         return [replace(self, most=self.least), replace(self, least=self.least + 1)] * (
             self.least < self.most
         )

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.laws import POISSON
 from graphvigil.scanstats.nodes import Nodes, Redraw
@@ -162,6 +162,6 @@ class MeanBox(Box):
         values, sizes = self.values(), sorted({self.least, self.most})
         return [Plane(values / math.sqrt(size), 0.0, self.least, self.most) for size in sizes]
 
-    def split(self, nodes: Array) -> list[Box]:
+    def split(self, nodes: NodeNumbers) -> list[Box]:
         middle = math.isqrt(self.least * self.most)
         return [replace(self, most=middle), replace(self, least=middle + 1)] * (middle < self.most)

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array, Counts, Mask, Means
+from graphvigil.runtime.kernels import kernel, tight
 
 
-def sizes_of(means: Array, dispersion: Array) -> Array:
+def sizes_of(means: Means, dispersion: Array) -> Array:
     """Return the negative binomial's size r for these means and variance-to-mean ratios."""
     return np.asarray((means + 1e-12) / np.maximum(dispersion - 1, 1e-6))
 
 
-def ceiling(means: Array, dispersion: Array, deviations: float) -> Array:
+def ceiling(means: Means, dispersion: Array, deviations: float) -> Array:
     """Estimate the count that is as rare as a Normal value so many standard deviations up."""
     return np.asarray(means + deviations * (np.sqrt(dispersion * means) + dispersion / 2))
 
@@ -25,7 +26,7 @@ def _deviance(count: float, mean: float, size: float) -> float:
 
 
 @kernel
-def deviance(counts: Array, means: Array, sizes: Array) -> Array:
+def deviance(counts: Counts, means: Means, sizes: Array) -> Array:
     """Return each count's negative binomial log-likelihood ratio: itself as mean, against
     `means`."""
     result = np.empty(len(counts))
@@ -43,7 +44,7 @@ def _stirling(x: float) -> float:
 
 
 @kernel
-def as_poisson(counts: Array, means: Array, dispersion: Array, wild: float) -> tuple[Array, Array]:
+def as_poisson(counts: Counts, means: Means, dispersion: Array, wild: float) -> tuple[Array, Array]:
     """Rescale overdispersed counts and means to Poisson ones that are just as surprising.
 
     Both are divided by the dispersion. A high count is then moved until its Poisson likelihood
@@ -81,14 +82,14 @@ class Ratio(NamedTuple):
     """The effective number of nodes behind the estimate, were they of equal weight."""
 
 
-def common_ratio(counts: Array, means: Array, dispersion: Array) -> Ratio:
+def common_ratio(counts: Counts, means: Means, dispersion: Array) -> Ratio:
     """Estimate the ratio of counts to means that the nodes share, leaving out outlying nodes. A
     node with a mean of 0 has no say."""
     return Ratio(*_common_ratio(np.maximum(counts, 0.0), means, dispersion))
 
 
 @kernel
-def has_fallen(counts: Array, means: Array, dispersion: Array) -> Array:
+def has_fallen(counts: Counts, means: Means, dispersion: Array) -> Mask:
     """Return whether each count is over four standard deviations below its mean."""
     fallen = np.empty(len(counts), np.bool_)
     for i in range(len(counts)):
@@ -97,7 +98,7 @@ def has_fallen(counts: Array, means: Array, dispersion: Array) -> Array:
 
 
 @kernel
-def _common_ratio(counts: Array, means: Array, dispersion: Array) -> tuple[float, float, float]:
+def _common_ratio(counts: Counts, means: Means, dispersion: Array) -> tuple[float, float, float]:
     information, squares, ratio = 0.0, 0.0, math.inf
     for step in range(5):
         # Until the high ones are out, all the rest look low beside them.

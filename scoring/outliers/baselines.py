@@ -7,12 +7,23 @@ an unlinked one.
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
-from graphvigil.scoring.outliers.lp.levels import budget, excesses
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
+from graphvigil.scoring.adjacency import ListPool, ListRows
+from graphvigil.scoring.outliers.lp.levels import Weights, budget, excesses
 from graphvigil.scoring.outliers.lp.margin import Glop
-from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, Lists, gather, identify, members
+from graphvigil.scoring.outliers.lp.neighbourhoods import (
+    Graph,
+    Lists,
+    NodeScratch,
+    ScaledValues,
+    gather,
+    identify,
+    members,
+)
 from graphvigil.scoring.outliers.lp.pairs import classes_of, completed, linked_pairs, shortlist
 from graphvigil.scoring.outliers.lp.solving import EXACTLY, Solutions, unsolved
+from graphvigil.scoring.outliers.matches import MatchNodes
 from graphvigil.scoring.outliers.scorer import Scorer
 
 METHODS = ("local", "uniform", "global", "partition")
@@ -42,7 +53,7 @@ def score_with(method: str, graph: Graph, scorer: Scorer) -> None:
     scorer.known.cutoffs[slots] = identify(lists, arrays[-1])[2]
 
 
-def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> Array:
+def _global_weights(graph: Graph, scorer: Scorer, matches: MatchNodes, weights: Weights) -> Array:
     """Learn one set of attribute weights for all matches, by an LP over some random matches'
     nodes."""
     nodes = np.array(list(dict.fromkeys(matches[graph.complete[matches]].tolist())), np.int32)
@@ -54,7 +65,9 @@ def _global_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array
     return weights
 
 
-def _set_partition_weights(graph: Graph, scorer: Scorer, matches: Array, weights: Array) -> None:
+def _set_partition_weights(
+    graph: Graph, scorer: Scorer, matches: MatchNodes, weights: Weights
+) -> None:
     """Partition the graph, and give each match the attribute weights that are learnt for its part.
 
     Each part takes the weights of its first random match with a positive margin, or else of the
@@ -88,7 +101,12 @@ def _parts(graph: Graph) -> Array:
 
 @kernel
 def _set_extremes(
-    rows: Array, pool: Array, values: Array, place: Array, lists: Lists, found: Solutions
+    rows: ListRows,
+    pool: ListPool,
+    values: ScaledValues,
+    place: NodeScratch,
+    lists: Lists,
+    found: Solutions,
 ) -> None:
     for row, weights in enumerate(found.weights):
         classes = classes_of(rows, pool, values, members(lists, row, place)[0], place)

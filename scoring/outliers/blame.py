@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scoring.outliers.changes import Recent
 from graphvigil.scoring.outliers.explanation import CLOSE, differences, neighbourhood, strain
 from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
@@ -257,7 +257,7 @@ class Blame:
                 self.assign(slot, [*others, node])
 
 
-def _at_least(nodes: Array, amounts: Array, least: float) -> dict[int, float]:
+def _at_least(nodes: NodeNumbers, amounts: Array, least: float) -> dict[int, float]:
     """Sum the amounts by node, and return the sums that reach `least`."""
     if not amounts.any():
         return {}

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, NodeNumbers
+from graphvigil.scoring.adjacency import EdgeChanges
 
 _MOST = 200_000
 """The most changes of each kind that are remembered for a detector that is behind."""
@@ -15,9 +16,9 @@ _MOST = 200_000
 class Recent:
     """The changes of edges and of nodes' values since scores were last up to date, oldest first."""
 
-    edges: Array = field(default_factory=lambda: np.empty((0, 3), np.int32))
+    edges: EdgeChanges = field(default_factory=lambda: np.empty((0, 3), np.int32))
     """The changed edges, as rows of (u, v, 1 if added or 0 if removed)."""
-    nodes: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    nodes: NodeNumbers = field(default_factory=lambda: np.empty(0, np.int32))
     moves: Array = field(default_factory=lambda: np.empty((0, 0)))
     """For each of `nodes`, what was added to each scaled value. NaN if it had no values before."""
 
@@ -30,7 +31,7 @@ class Recent:
         nodes = np.concatenate([self.nodes[-_MOST:], later.nodes])
         return Recent(edges, nodes, np.concatenate([self.moves[-_MOST:], later.moves]))
 
-    def moves_of(self, nodes: Array, attributes: int) -> Array:
+    def moves_of(self, nodes: NodeNumbers, attributes: int) -> Array:
         """Return the net recent change in each scaled value of `nodes`, a row each; NaN for a
         newcomer."""
         moved, moves = self._by_node
@@ -41,7 +42,7 @@ class Recent:
             sums[found] = moves[at[found]]
         return sums
 
-    def are_new(self, first: Array | int, second: Array) -> Array:
+    def are_new(self, first: Array | int, second: Array) -> Mask:
         """Return whether each of these edges, which must be in the graph, was added recently."""
         keys = np.minimum(first, second).astype(np.int64) << 32 | np.maximum(first, second)
         return np.asarray(self._added[self._added.searchsorted(keys)] == keys)

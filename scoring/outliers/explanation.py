@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
-from graphvigil.scoring.adjacency import SIZE, START
-from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, gather, members
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel
+from graphvigil.scoring.adjacency import SIZE, START, ListPool, ListRows
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, NodeScratch, gather, members
 from graphvigil.scoring.outliers.scorer import Scored, Scorer
 
 CLOSE = 1e-9
@@ -18,7 +19,7 @@ class Explanation:
     """Why a match is an outlier: the linked pairs of nodes that are too unlike, the unlinked pairs
     that are too alike, and the node most likely to blame."""
 
-    members: Array
+    members: NodeNumbers
     unexpected: Array
     """The linked pairs that are too unlike: at least H apart, and further than L. Furthest
     first."""
@@ -28,7 +29,7 @@ class Explanation:
     """The end of an unexpected edge that differs most from its own neighbours."""
 
 
-def neighbourhood(graph: Graph, scorer: Scorer, match: Array) -> tuple[Array, Array]:
+def neighbourhood(graph: Graph, scorer: Scorer, match: NodeNumbers) -> tuple[Array, Array]:
     """Return the nodes that a match is scored on, its own and their neighbours, in the order of
     their ids' hashes. Also returns the edges among them, as pairs of indices."""
     place, adjacency = scorer.solver.scratch(graph), graph.adjacency
@@ -73,7 +74,7 @@ def explain(graph: Graph, scorer: Scorer, match: Scored) -> Explanation:
 
 
 @kernel
-def _edges_among(rows: Array, pool: Array, nodes: Array, place: Array) -> Array:
+def _edges_among(rows: ListRows, pool: ListPool, nodes: NodeNumbers, place: NodeScratch) -> Array:
     most, count = 1, 0
     for i, node in enumerate(nodes):
         place[node], most = i, most + min(rows[node, SIZE], len(nodes))

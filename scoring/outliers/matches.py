@@ -5,15 +5,26 @@ the previous *entry* with the same node, and the next slot in its hash chain or 
 An entry is slot << 3 | column, so a link can be rewritten without first reading its row.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scoring.arrays import extended, mix
 
 FREE, NEW, DIRTY, SCORED, BOUNDED = range(5)
 """A slot's `status`. Of a `BOUNDED` match, only an upper bound on the score is known."""
 COUNT, FIRST_FREE = 0, 1
 """The indices in `tally` of the number of matches, and of the first free slot."""
+Slots: TypeAlias = Array
+"""Matches, each as its row in the table of matches."""
+MatchNodes: TypeAlias = Array
+"""Matches, each as a row of node numbers."""
+SlotTable: TypeAlias = Array
+"""By slot, a match's nodes and its links to other matches."""
+Statuses: TypeAlias = Array
+"""By slot, `FREE`, or how much is known of the match's score."""
 
 Store = tuple[Array, Array, Array, Array, Array]
 """The arrays of `Matches` for kernels: `table`, `status`, `heads`, `buckets` and `tally`. `heads`
@@ -25,8 +36,8 @@ class Matches:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.table: Array = np.empty((0, 3 * size + 1), np.int32)
-        self.status: Array = np.empty(0, np.int8)
+        self.table: SlotTable = np.empty((0, 3 * size + 1), np.int32)
+        self.status: Statuses = np.empty(0, np.int8)
         self.heads: Array = np.empty(0, np.int32)
         self._tally = np.array([0, -1], np.int64)
         self.grow()
@@ -35,23 +46,23 @@ class Matches:
         return int(self._tally[COUNT])
 
     @property
-    def nodes(self) -> Array:
+    def nodes(self) -> MatchNodes:
         """The nodes of the match in each slot. The row of a free slot means nothing."""
         return self.table[:, : self.size]
 
     @property
-    def slots(self) -> Array:
+    def slots(self) -> Slots:
         return np.flatnonzero(self.status)
 
     @property
     def store(self) -> Store:
         return self.table, self.status, self.heads, self._buckets, self._tally
 
-    def slots_of(self, nodes: Array) -> Array:
+    def slots_of(self, nodes: MatchNodes) -> Slots:
         """Look up matches, given as rows of sorted nodes. Returns each one's slot, or -1."""
         return _slots_of(self.table, self._buckets, np.ascontiguousarray(nodes, np.int32))
 
-    def insert(self, nodes: Array) -> Array:
+    def insert(self, nodes: MatchNodes) -> Slots:
         """Add new matches, given as rows of sorted nodes, and return their slots."""
         while len(self.status) <= len(self) + len(nodes):
             self.grow()
@@ -70,7 +81,7 @@ class Matches:
 
 
 @inlined
-def _bucket(buckets: Array, nodes: Array, size: int) -> int:
+def _bucket(buckets: Array, nodes: MatchNodes, size: int) -> int:
     digest = 0
     for i in range(size):
         digest = digest * 0x9E3779B1 + nodes[i]
@@ -78,7 +89,7 @@ def _bucket(buckets: Array, nodes: Array, size: int) -> int:
 
 
 @kernel
-def _rechain(table: Array, status: Array, buckets: Array, tally: Array) -> None:
+def _rechain(table: SlotTable, status: Statuses, buckets: Array, tally: Array) -> None:
     size = table.shape[1] // 3
     tally[FIRST_FREE] = -1
     for slot in range(len(status) - 1, -1, -1):
@@ -90,7 +101,7 @@ def _rechain(table: Array, status: Array, buckets: Array, tally: Array) -> None:
 
 
 @inlined
-def holds(table: Array, slot: int, node: int) -> bool:
+def holds(table: SlotTable, slot: int, node: int) -> bool:
     found = False
     for column in range(table.shape[1] // 3):
         found |= table[slot, column] == node
@@ -98,13 +109,13 @@ def holds(table: Array, slot: int, node: int) -> bool:
 
 
 @inlined
-def following(table: Array, entry: int) -> int:
+def following(table: SlotTable, entry: int) -> int:
     """Return the next entry in the list of the matches that hold a node, or -1 at its end."""
     return int(table[entry >> 3, table.shape[1] // 3 + (entry & 7)])
 
 
 @inlined
-def find(table: Array, buckets: Array, nodes: Array) -> int:
+def find(table: SlotTable, buckets: Array, nodes: MatchNodes) -> int:
     """Return the slot of the match with these sorted nodes, or -1."""
     size = len(nodes)
     slot = np.int64(buckets[_bucket(buckets, nodes, size)])
@@ -119,7 +130,7 @@ def find(table: Array, buckets: Array, nodes: Array) -> int:
 
 
 @kernel
-def _slots_of(table: Array, buckets: Array, nodes: Array) -> Array:
+def _slots_of(table: SlotTable, buckets: Array, nodes: MatchNodes) -> Array:
     slots = np.empty(len(nodes), np.int64)
     for i in range(len(nodes)):
         slots[i] = find(table, buckets, nodes[i])
@@ -128,7 +139,12 @@ def _slots_of(table: Array, buckets: Array, nodes: Array) -> Array:
 
 @inlined
 def add(
-    table: Array, status: Array, heads: Array, buckets: Array, tally: Array, nodes: Array
+    table: SlotTable,
+    status: Statuses,
+    heads: Array,
+    buckets: Array,
+    tally: Array,
+    nodes: MatchNodes,
 ) -> None:
     """Store a new match, given as sorted nodes, in a free slot, of which there must be one."""
     size, slot = len(nodes), tally[FIRST_FREE]
@@ -146,7 +162,7 @@ def add(
 
 
 @kernel
-def _insert(store: Store, nodes: Array) -> None:
+def _insert(store: Store, nodes: MatchNodes) -> None:
     table, status, heads, buckets, tally = store
     for i in range(len(nodes)):
         add(table, status, heads, buckets, tally, nodes[i])
@@ -154,7 +170,7 @@ def _insert(store: Store, nodes: Array) -> None:
 
 @inlined
 def drop(
-    table: Array, status: Array, heads: Array, buckets: Array, tally: Array, slot: int
+    table: SlotTable, status: Statuses, heads: Array, buckets: Array, tally: Array, slot: int
 ) -> None:
     size = table.shape[1] // 3
     for i in range(size):

@@ -4,11 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.adjacency import (
     SIZE,
     START,
     Adjacency,
+    EdgeChanges,
+    ListPool,
+    ListRows,
     can_link,
     has_edge,
     link,
@@ -19,6 +23,7 @@ from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.outliers.matches import (
     FIRST_FREE,
     Matches,
+    MatchNodes,
     Store,
     add,
     drop,
@@ -68,7 +73,7 @@ class Matcher:
         last checked."""
         return self._roles
 
-    def restore(self, graph: Adjacency, roles: Array, matches: Array) -> Array:
+    def restore(self, graph: Adjacency, roles: Array, matches: MatchNodes) -> Array:
         """Load saved `matches` into the matcher without a search, and return their indices in its
         table. `roles` has each node's bit mask of the template nodes that it can stand for."""
         self._prepare(graph)
@@ -80,7 +85,7 @@ class Matcher:
         return self.matches.insert(matches)
 
     def recast(
-        self, graph: Adjacency, nodes: Array, roles: Array, pause: Pause = lambda: None
+        self, graph: Adjacency, nodes: NodeNumbers, roles: Array, pause: Pause = lambda: None
     ) -> None:
         """Update the matches after a change in which template nodes each of `nodes` can stand for.
         `roles` has their new bit masks, from `Template.playable`."""
@@ -95,7 +100,7 @@ class Matcher:
             self._make_room()
             pause()
 
-    def follow(self, graph: Adjacency, changes: Array, pause: Pause = lambda: None) -> None:
+    def follow(self, graph: Adjacency, changes: EdgeChanges, pause: Pause = lambda: None) -> None:
         """Apply edge `changes` to the graph one by one, as `Adjacency.apply` does, and add or drop
         the matches that each makes or breaks.
 
@@ -141,7 +146,7 @@ class Matcher:
 
 @inlined
 def _can_play(
-    rows: Array, needs: Array, roles: Array, support: Array, node: int, role: int
+    rows: ListRows, needs: Array, roles: Array, support: Array, node: int, role: int
 ) -> bool:
     """Whether a node may stand for a template node, by its conditions, degree and neighbours."""
     fit = (roles[node] >> role) & 1 != 0 and rows[node, SIZE] >= needs[role, len(needs)]
@@ -158,7 +163,7 @@ def _count_support(roles: Array, support: Array, node: int, neighbour: int, step
 
 @tight
 def _is_match(
-    rows: Array, pool: Array, shapes: Array, roles: Array, nodes: Array, u: int, v: int
+    rows: ListRows, pool: ListPool, shapes: Array, roles: Array, nodes: NodeNumbers, u: int, v: int
 ) -> bool:
     """Whether the template would map onto the sorted `nodes` if the edge (u, v) were toggled: added
     if it is absent, or removed if present."""
@@ -177,7 +182,7 @@ def _is_match(
 
 @inlined
 def _list_candidates(
-    rows: Array, pool: Array, steps: Array, plan: int, depth: int, found: Array, path: Array
+    rows: ListRows, pool: ListPool, steps: Array, plan: int, depth: int, found: Array, path: Array
 ) -> int:
     """List in `found[depth]` the graph nodes that can extend a partial match, by being linked to
     all the chosen nodes that the template requires. Returns how many there are."""
@@ -216,8 +221,8 @@ def _list_candidates(
 
 @tight
 def _search(
-    rows: Array,
-    pool: Array,
+    rows: ListRows,
+    pool: ListPool,
     pattern: Pattern,
     store: Store,
     scratch: Scratch,
@@ -285,14 +290,14 @@ def _search(
 
 @tight
 def _follow(
-    rows: Array,
-    pool: Array,
+    rows: ListRows,
+    pool: ListPool,
     pattern: Pattern,
     store: Store,
     scratch: Scratch,
     edge_plans: Array,
     gap_plans: Array,
-    changes: Array,
+    changes: EdgeChanges,
     first: int,
 ) -> int:
     """Apply and match edge changes from `first` on. Returns where to resume if room ran out."""
@@ -321,7 +326,12 @@ def _follow(
 
 @tight
 def _set_roles(
-    rows: Array, pool: Array, pattern: Pattern, store: Store, nodes: Array, new_roles: Array
+    rows: ListRows,
+    pool: ListPool,
+    pattern: Pattern,
+    store: Store,
+    nodes: NodeNumbers,
+    new_roles: Array,
 ) -> None:
     """Record which template nodes each of `nodes` can now stand for, and drop the matches that this
     no longer allows."""
@@ -342,13 +352,13 @@ def _set_roles(
 
 @tight
 def _search_nodes(
-    rows: Array,
-    pool: Array,
+    rows: ListRows,
+    pool: ListPool,
     pattern: Pattern,
     store: Store,
     scratch: Scratch,
     steps: Array,
-    nodes: Array,
+    nodes: NodeNumbers,
     first: int,
 ) -> int:
     for i in range(first, len(nodes)):

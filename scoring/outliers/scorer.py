@@ -6,21 +6,24 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Mask, NodeNumbers, Scores
+from graphvigil.runtime.kernels import kernel
 from graphvigil.runtime.progress import Progress, quietly
-from graphvigil.scoring.adjacency import SIZE
+from graphvigil.scoring.adjacency import SIZE, EdgeChanges, ListRows
 from graphvigil.scoring.arrays import extended, mix
 from graphvigil.scoring.outliers.lp.bounds import TERMS
 from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES
+from graphvigil.scoring.outliers.lp.levels import Weights
 from graphvigil.scoring.outliers.lp.neighbourhoods import (
     MAX_NEIGHBOURHOOD,
     UNSAMPLED,
     Graph,
+    Ranks,
     gather,
     identify,
 )
 from graphvigil.scoring.outliers.lp.solving import EXACTLY, Solutions, Solver
-from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, NEW, SCORED
+from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, NEW, SCORED, Slots, SlotTable
 from graphvigil.scoring.outliers.matching import MAX_MATCHES, Matcher
 from graphvigil.scoring.outliers.staleness import Known, Scene, Visits, mark_relinked, mark_revalued
 from graphvigil.scoring.patterns.templates import Template
@@ -34,9 +37,9 @@ PIECE = 5e8
 class Scored(NamedTuple):
     """A match with its exact score, and the attribute weights and margin behind that."""
 
-    nodes: Array
+    nodes: NodeNumbers
     score: float
-    weights: Array
+    weights: Weights
     """The weight of each attribute. Empty if there is no linked or no unlinked pair, and so no
     LP."""
     high: float
@@ -79,7 +82,7 @@ class Scorer:
         self.matcher = Matcher(template, max_matches)
         self.matches = self.matcher.matches
         self.known = unknown(0, 0)
-        self.shared: Array = np.empty(0, bool)
+        self.shared: Mask = np.empty(0, bool)
         self._clique = 2 * len(template.edges) == template.size * (template.size - 1)
         self._seen: Array = np.empty((0, 2), np.int64)
         self._reach: Array = np.empty((0, 2), np.int64)
@@ -87,7 +90,7 @@ class Scorer:
         self._reserve()
 
     @property
-    def scores(self) -> Array:
+    def scores(self) -> Scores:
         return self.known.scores
 
     def scored(self, slot: int) -> Scored:
@@ -100,7 +103,7 @@ class Scorer:
         score = float(known.scores[slot])
         return Scored(self.matches.nodes[slot], score, weights, high, -low, sampled)
 
-    def twin(self, slots: Array, *, whole: bool = False) -> Self:
+    def twin(self, slots: Slots, *, whole: bool = False) -> Self:
         """Return a copy of the scorer with only the matches in `slots`, numbered from 0, to score
         without changing this one. With `whole`, the copy also takes in the hub nodes that are
         otherwise left out as shared."""
@@ -126,14 +129,14 @@ class Scorer:
             return graph
         return replace(graph, complete=graph.complete[:nodes] & ~self.shared[:nodes])
 
-    def revalue(self, graph: Graph, nodes: Array, work: float = np.inf) -> int:
+    def revalue(self, graph: Graph, nodes: NodeNumbers, work: float = np.inf) -> int:
         """Mark as stale the scores that depend on `nodes`, whose attribute values have changed, for
         about `work` nanoseconds. Returns how many nodes are done. All must be done before any other
         call."""
         scene = self._scene(graph)
         return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
 
-    def relink(self, graph: Graph, edges: Array, work: float = np.inf) -> int:
+    def relink(self, graph: Graph, edges: EdgeChanges, work: float = np.inf) -> int:
         """Adjust, or mark as stale, the scores that changed `edges` affect, for about `work`
         nanoseconds.
 
@@ -148,7 +151,7 @@ class Scorer:
                 return done
             graph.adjacency.repack()
 
-    def admit(self) -> Array:
+    def admit(self) -> Slots:
         """Mark the matches found since the last call as needing a score, and return their slots."""
         self._reserve()
         new = np.flatnonzero(self.matches.status == NEW)
@@ -161,7 +164,7 @@ class Scorer:
         slots = np.flatnonzero((status == DIRTY) | (status == BOUNDED))
         return self.settle(graph, self.in_order(graph, slots), EXACTLY, progress)
 
-    def in_order(self, graph: Graph, slots: Array, urgency: Array | None = None) -> Array:
+    def in_order(self, graph: Graph, slots: Slots, urgency: Array | None = None) -> Array:
         """Sort match slots by `urgency` (0 to 63, lowest first), and then so similar ones adjoin.
         The order does not depend on how slots or nodes are numbered."""
         keys = _sort_keys(graph.adjacency.rows, graph.ranks, self.matches.table, slots)
@@ -169,7 +172,7 @@ class Scorer:
             keys |= urgency.astype(np.int64) << 57
         return np.asarray(slots[np.argsort(keys)])
 
-    def piece(self, graph: Graph, slots: Array, work: float = PIECE) -> int:
+    def piece(self, graph: Graph, slots: Slots, work: float = PIECE) -> int:
         """Estimate how many of the matches in `slots`, from the first, can be scored within `work`
         ns."""
         size, nodes = graph.values.shape[1], self.matches.nodes[slots[: int(work // 3e4) + 1]]
@@ -181,7 +184,7 @@ class Scorer:
         return min(len(slots), int(np.searchsorted(costs.cumsum(), work)) + 1)
 
     def settle(
-        self, graph: Graph, slots: Array, bars: Array | float, progress: Progress = quietly
+        self, graph: Graph, slots: Slots, bars: Array | float, progress: Progress = quietly
     ) -> Work:
         """Score the matches in `slots`, or just bound a score where that shows it to be at most its
         threshold in `bars`. Matches with equal neighbourhoods share one linear program."""
@@ -202,7 +205,7 @@ class Scorer:
         self.record(slots, Solutions(*(part[lp_of] for part in solutions)))
         return Work(len(first), solved)
 
-    def record(self, slots: Array, found: Solutions) -> None:
+    def record(self, slots: Slots, found: Solutions) -> None:
         """Store the solutions or bounds that were `found` for the matches in `slots`."""
         known, solved = self.known, np.isnan(found.ceilings)
         known.weights[slots], known.levels[slots] = found.weights, found.levels
@@ -242,7 +245,7 @@ def unknown(matches: int, attributes: int) -> Known:
 
 
 @kernel
-def _sort_keys(rows: Array, ranks: Array, table: Array, slots: Array) -> Array:
+def _sort_keys(rows: ListRows, ranks: Ranks, table: SlotTable, slots: Slots) -> Array:
     """Give each match a 57-bit key that sorts similar neighbourhoods together. It has hashes of the
     two best-connected nodes, which bring most of a neighbourhood, and of all the nodes."""
     keys = np.empty(len(slots), np.int64)
@@ -261,7 +264,7 @@ def _sort_keys(rows: Array, ranks: Array, table: Array, slots: Array) -> Array:
 
 
 @kernel
-def _by_lp(leaders: Array, weights: Array, bars: Array) -> tuple[Array, Array, Array, Array]:
+def _by_lp(leaders: Array, weights: Weights, bars: Array) -> tuple[Array, Array, Array, Array]:
     """Group matches by their shared LP. Returns each LP's first row, each row's LP, and each LP's
     guess of weights and lowest bar."""
     first, lp_of, count = np.empty_like(leaders), np.empty_like(leaders), 0
@@ -276,7 +279,7 @@ def _by_lp(leaders: Array, weights: Array, bars: Array) -> tuple[Array, Array, A
     return first[:count], lp_of, guesses[:count], lowest[:count]
 
 
-def outlier_threshold(scores: Array, deviations: float) -> float:
+def outlier_threshold(scores: Scores, deviations: float) -> float:
     return threshold_from(scores.mean(), scores.std(), deviations) if len(scores) else 0.0
 
 

@@ -7,8 +7,9 @@ lift most scores and the threshold with them, and so hide everything else.
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
-from graphvigil.scoring.adjacency import SIZE, Adjacency
+from graphvigil.runtime.arrays import Array, Mask
+from graphvigil.runtime.kernels import tight
+from graphvigil.scoring.adjacency import SIZE, Adjacency, ListRows
 
 FEWEST = 50
 """The fewest neighbours that a shared node has."""
@@ -20,7 +21,7 @@ _STAYS = 0.75
 """A node stays shared until its degree falls below this share of what it takes to become so."""
 
 
-def turning(adjacency: Adjacency, shared: Array) -> Array:
+def turning(adjacency: Adjacency, shared: Mask) -> Array:
     """Return the nodes whose degree now makes them `shared`, or makes them so no longer."""
     linked, ends, most = _count(adjacency.rows)
     bar, degrees = max(FEWEST, SHARE * linked, TIMES * ends / max(linked, 1)), adjacency.degrees
@@ -32,7 +33,7 @@ def turning(adjacency: Adjacency, shared: Array) -> Array:
 
 
 @tight
-def _count(rows: Array) -> tuple[int, int, int]:
+def _count(rows: ListRows) -> tuple[int, int, int]:
     """Return the number of nodes that have an edge, the sum of their degrees, and the highest."""
     linked = ends = most = 0
     for node in range(len(rows)):

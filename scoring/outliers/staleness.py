@@ -7,13 +7,36 @@ Every other match that a change touches goes `DIRTY`.
 
 from typing import NamedTuple
 
-from graphvigil.runtime.kernels import Array, inlined, kernel, tight
-from graphvigil.scoring.adjacency import SIZE, START, can_link, has_edge, link, unlink
+from graphvigil.runtime.arrays import Array, Mask, NodeNumbers, Scores
+from graphvigil.runtime.kernels import inlined, kernel, tight
+from graphvigil.scoring.adjacency import (
+    SIZE,
+    START,
+    EdgeChanges,
+    ListPool,
+    ListRows,
+    can_link,
+    has_edge,
+    link,
+    unlink,
+)
 from graphvigil.scoring.outliers.lp.bounds import DEPTH, account, ceiling
-from graphvigil.scoring.outliers.lp.levels import TOLERANCE, budget
-from graphvigil.scoring.outliers.lp.neighbourhoods import UNSAMPLED
+from graphvigil.scoring.outliers.lp.levels import TOLERANCE, MarginLevels, Weights, budget
+from graphvigil.scoring.outliers.lp.neighbourhoods import (
+    UNSAMPLED,
+    NodeScratch,
+    Ranks,
+    ScaledValues,
+)
 from graphvigil.scoring.outliers.lp.pairs import distance
-from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, following, holds
+from graphvigil.scoring.outliers.matches import (
+    BOUNDED,
+    DIRTY,
+    SlotTable,
+    Statuses,
+    following,
+    holds,
+)
 
 _STAMP, _VALUE = 0, 1
 _WEAR = 12
@@ -25,10 +48,10 @@ class Known(NamedTuple):
     """Each match's score or upper bound, with the weights and margin behind it, in arrays with a
     row for each match."""
 
-    scores: Array
+    scores: Scores
     """Each match's score: exact if it is `SCORED`, and an upper bound if it is `BOUNDED`."""
-    weights: Array
-    levels: Array
+    weights: Weights
+    levels: MarginLevels
     """The two levels of each match's margin, H and -L."""
     sizes: Array
     """The numbers of linked and of unlinked pairs in each match's neighbourhood."""
@@ -41,14 +64,14 @@ class Known(NamedTuple):
 class Scene(NamedTuple):
     """The graph and its matches, as the kernels here read them."""
 
-    rows: Array
-    pool: Array
-    values: Array
-    complete: Array
-    ranks: Array
-    shared: Array
-    table: Array
-    status: Array
+    rows: ListRows
+    pool: ListPool
+    values: ScaledValues
+    complete: Mask
+    ranks: Ranks
+    shared: Mask
+    table: SlotTable
+    status: Statuses
     heads: Array
     c: float
     limit: int
@@ -58,7 +81,7 @@ class Visits(NamedTuple):
     """Scratch arrays for finding the matches that a change touches. An entry of `seen` or `reach`
     counts only if its stamp is from the present call."""
 
-    place: Array
+    place: NodeScratch
     """Scratch space by node, which is all -1 between uses."""
     found: Array
     """Room for the nodes of a neighbourhood."""
@@ -77,7 +100,9 @@ def _beyond(reach: Array, stamp: int, node: int, rank: int) -> bool:
 
 
 @tight
-def mark_revalued(scene: Scene, cutoffs: Array, scratch: Visits, nodes: Array, work: float) -> int:
+def mark_revalued(
+    scene: Scene, cutoffs: Array, scratch: Visits, nodes: NodeNumbers, work: float
+) -> int:
     """Mark as stale the scores of the matches that have one of `nodes` in their neighbourhood.
     Stops after about `work` nanoseconds, and returns how many nodes are done."""
     rows, pool, table, status, heads = (
@@ -111,7 +136,9 @@ def mark_revalued(scene: Scene, cutoffs: Array, scratch: Visits, nodes: Array, w
 
 
 @tight
-def _flip(values: Array, known: Known, c: float, slot: int, u: int, v: int, step: int) -> bool:
+def _flip(
+    values: ScaledValues, known: Known, c: float, slot: int, u: int, v: int, step: int
+) -> bool:
     """Update a match as its pair (u, v) is linked (step 1) or unlinked (-1). Returns whether its
     optimal weights, if it has them, are still optimal."""
     sizes, levels = known.sizes[slot], known.levels[slot]
@@ -128,7 +155,13 @@ def _flip(values: Array, known: Known, c: float, slot: int, u: int, v: int, step
 
 @tight
 def _count_pairs(
-    scene: Scene, known: Known, place: Array, others: Array, slot: int, node: int, step: int
+    scene: Scene,
+    known: Known,
+    place: NodeScratch,
+    others: NodeNumbers,
+    slot: int,
+    node: int,
+    step: int,
 ) -> None:
     """Update the upper bound on a match's score as the pairs of `node` with `others` join its
     neighbourhood (`step` 1) or leave it (-1)."""
@@ -202,7 +235,7 @@ def _come_or_go(
 
 
 @inlined
-def _conclude(known: Known, status: Array, c: float, slot: int, stands: bool) -> None:
+def _conclude(known: Known, status: Statuses, c: float, slot: int, stands: bool) -> None:
     if status[slot] == BOUNDED:
         k = budget(known.sizes[slot, 0], known.sizes[slot, 1], c)
         known.scores[slot] = ceiling(known.levels[slot], known.terms[slot], k)
@@ -283,7 +316,7 @@ def _mark_beside(
 
 @kernel
 def mark_relinked(
-    scene: Scene, known: Known, scratch: Visits, changes: Array, clique: bool, work: float
+    scene: Scene, known: Known, scratch: Visits, changes: EdgeChanges, clique: bool, work: float
 ) -> int:
     """Adjust or mark as stale the scores that edge `changes` touch, and return how many are done.
 

@@ -17,8 +17,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from graphvigil.runtime.arrays import Array, Codes
 from graphvigil.runtime.dates import WallTime, is_seconds, parse_time
-from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import LABEL, TEXT, identity, numeral, raw_value, text_code
 from graphvigil.scoring.patterns.functions import CALENDAR, calendar, local, matches_regex
 from graphvigil.scoring.patterns.lists import WatchList
@@ -60,7 +60,7 @@ class Values(NamedTuple):
 
     raw: Array
     """Each value encoded as one float by `raw_value`."""
-    codes: Array
+    codes: Codes
     """For a value that was sent as text, its place in `texts`. Otherwise -1."""
     texts: Sequence[str]
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, Times
 
 CALENDAR = {"hour": range(24), "weekday": range(1, 8)}
 """The functions of a time, and the values that they give. Monday is 1, as in ISO 8601."""
@@ -16,7 +16,7 @@ _DATED = -6.2e10, 2.5e11
 """The Unix times that have a date, which is from about the year 1 to 9999."""
 
 
-def local(times: Array, zone: ZoneInfo | None) -> Array:
+def local(times: Times, zone: ZoneInfo | None) -> Array:
     """Return what the clocks of a zone show at some Unix times, as seconds since 1970. It is NaN
     for a number that is no time.
 
@@ -36,7 +36,7 @@ def calendar(function: str, clocks: Array) -> Array:
     return np.asarray(clocks // _HOUR % 24 if function == "hour" else (clocks // _DAY + 3) % 7 + 1)
 
 
-def _offsets(times: Array, zone: ZoneInfo) -> Array:
+def _offsets(times: Times, zone: ZoneInfo) -> Array:
     distinct, places = np.unique(times, return_inverse=True)
     found = [datetime.fromtimestamp(time, zone).utcoffset() for time in distinct.tolist()]
     return np.array([offset.total_seconds() if offset else 0.0 for offset in found])[places]
@@ -50,7 +50,7 @@ def check_regex(pattern: str) -> None:
     matches_regex(pattern, [""])
 
 
-def matches_regex(pattern: str, texts: Sequence[str]) -> Array:
+def matches_regex(pattern: str, texts: Sequence[str]) -> Mask:
     """Return whether the whole of each text matches a regular expression.
 
     Arrow does it with RE2, which never backtracks, so the time is linear in a text's length.

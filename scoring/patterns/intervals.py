@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 from graphvigil.scoring.patterns.programs import CONSTANT, OF_EDGE, OF_NODE, OPERATORS
 
 _NOT, _AND, _OR, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ABS = (
@@ -19,7 +20,7 @@ def possible(
     start: int,
     end: int,
     node_values: Array,
-    nodes: Array,
+    nodes: NodeNumbers,
     edge_values: Array,
     edges: Array,
     stack: Array,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask
 from graphvigil.scoring.attributes import EXACT, digest, raw_value
 from graphvigil.scoring.patterns.networks import bounds, packed
 
@@ -73,7 +73,7 @@ class WatchList:
         """Return, for each of `numbers`, whether it is on the watch list."""
         return _among(numbers, self.numbers)
 
-    def has_texts(self, texts: Sequence[str]) -> Array:
+    def has_texts(self, texts: Sequence[str]) -> Mask:
         """Return whether each text is an entry, or an address in one of the networks.
 
         An address is in a network if more networks begin at or before it than end before it.

@@ -10,7 +10,7 @@ from itertools import permutations
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.patterns.templates import Template
 
 ROLE, LINKED, UNLINKED, ABOVE, REFINES = range(5)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, tight
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import tight
 
 CONSTANT, OF_NODE, OF_EDGE, _NOT, _AND, _OR, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(10)
 _EQUAL, _LESS, _AT_MOST, _MORE, _AT_LEAST, _REMAINDER, _ABS, _ROUND = range(10, 18)
@@ -22,7 +23,7 @@ def truth(
     start: int,
     end: int,
     node_values: Array,
-    nodes: Array,
+    nodes: NodeNumbers,
     edge_values: Array,
     edges: Array,
     stack: Array,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import lark
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.patterns.condition_reader import ConditionReader
 from graphvigil.scoring.patterns.conditions import (
     COMPARISONS,

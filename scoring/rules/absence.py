@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Digests, Mask, Times
 from graphvigil.scoring.patterns.conditions import Read, evaluated
 from graphvigil.scoring.rules.plan import ROUNDING
 from graphvigil.scoring.rules.recording import BORN, KNOWN, NEWS, REFUTED
@@ -110,7 +110,7 @@ class Answers:
                 size = max(1, min(2 * size, 1_000_000 // len(rows)))
         return found
 
-    def _fit(self, matches: MatchFacts, owners: Array, answers: MatchFacts, rows: Array) -> Array:
+    def _fit(self, matches: MatchFacts, owners: Array, answers: MatchFacts, rows: Array) -> Mask:
         """Whether each match of the absent template, in `rows`, cancels the rule's match in
         `owners`: the two meet the conditions between them, and share no edge."""
 
@@ -202,7 +202,7 @@ def spans_for(absence: Absence, matches: MatchFacts) -> tuple[Array, Array]:
     return matches.first - absence.within - ROUNDING, np.nextafter(matches.first, -math.inf)
 
 
-def news_of(rows: Array, times: Array, kind: int) -> Array:
+def news_of(rows: Array, times: Times, kind: int) -> Array:
     """Build change records of one `kind`, such as `BORN` for a new match, for the matches in `rows`
     at their `times`."""
     news = np.zeros(len(rows), NEWS)
@@ -306,7 +306,7 @@ class MatchSource(Protocol):
         """Return each match's first and last times, the serial numbers of its edges, and the
         attribute values that are kept with it."""
 
-    def digests(self, matches: Array) -> Array:
+    def digests(self, matches: Array) -> Digests:
         """Return a hash of each match's group and edges."""
 
     def sift(self, news: Array) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.occurrences import (
     EdgeIndex,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Digests, NodeNumbers
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.patterns.conditions import ID, ITSELF
 from graphvigil.scoring.patterns.programs import STACK
@@ -284,7 +284,7 @@ class RuleMatcher:
             self._found.values[matches, len(self.rule.terms) :],
         )
 
-    def cast(self, matches: Array) -> Array:
+    def cast(self, matches: Array) -> NodeNumbers:
         """The numbers of the nodes of some matches, a row each, padded with -1."""
         return np.asarray(self._found.nodes[matches])
 
@@ -298,7 +298,7 @@ class RuleMatcher:
         the rule has one."""
         return np.asarray(self._found.matches["time"][matches])
 
-    def digests(self, matches: Array) -> Array:
+    def digests(self, matches: Array) -> Digests:
         """Return a hash of each match's group and edges, for a rule with a window. Any matcher of
         the rule gives a match the same hash."""
         digests, rows = np.empty(len(matches), np.int64), np.ascontiguousarray(matches, np.int32)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel, tight
+from graphvigil.runtime.arrays import Array, Times
+from graphvigil.runtime.kernels import inlined, kernel, tight
 from graphvigil.scoring.rules.plan import BY_RANGE, BY_VALUE
 from graphvigil.scoring.rules.tables import (
     claim,
@@ -75,7 +76,7 @@ class EdgeIndex(NamedTuple):
     tally: Array
     nodes: Array
     node_values: Array
-    node_times: Array
+    node_times: Times
     """When each value was set."""
     occurrences: Array
     edge_values: Array

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 MAX_WORK = 100_000
 """The steps that one event's search may take. A step is one occurrence looked at."""

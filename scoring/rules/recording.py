@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array, Digests
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import COUNT, DISTINCT, MATCHES, MAX, MIN, Plan
 from graphvigil.scoring.rules.tables import claim, hashed, hashed_value, slot_of
@@ -254,7 +255,7 @@ def _append(
 
 
 @tight
-def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Array) -> None:
+def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Digests) -> None:
     """Write to `digests` a hash of each match in `rows`, made from its group's key and its edges'
     serial numbers."""
     for at, row in enumerate(rows):

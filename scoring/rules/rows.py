@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 _Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.lookups import look_up, narrowed_times
 from graphvigil.scoring.rules.occurrences import EdgeIndex, during, pair_key

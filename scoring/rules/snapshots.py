@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.patterns.programs import STACK
 from graphvigil.scoring.rules import occurrences as stored
@@ -39,7 +39,7 @@ class MatcherSnapshot:
     ids: list[str]
     nodes: Array
     node_values: Array
-    node_times: Array
+    node_times: Times
     occurrences: Array
     edge_values: Array
     removals: Array

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.arrays import mix
 
 

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.rules.rows import joined, picked
 
 

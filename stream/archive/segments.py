@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import zstandard
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, TEXT_COLUMNS, Batch
 
 _TEXTS = tuple(name for name in TEXT_COLUMNS if name not in ("event_id", "fault"))

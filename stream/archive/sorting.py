@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.archive.segments import Segment, packed, unpacked
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.events.batch import EDGE, NODE, REMOVE_EDGE, REMOVE_NODE, Batch

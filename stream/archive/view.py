@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, Times
 from graphvigil.stream.archive.segments import Segment, times_and_ops, unpacked
 from graphvigil.stream.archive.shelf import Shelf
 from graphvigil.stream.events.batch import Batch
@@ -43,7 +43,7 @@ class Stretch(NamedTuple):
         overlaps = self.low <= segment.latest and segment.earliest < self.high
         return overlaps and bool(self.ops & segment.ops)
 
-    def holds(self, times: Array, ops: Array) -> Array:
+    def holds(self, times: Times, ops: Array) -> Mask:
         """Return a mask of the events, given by their times and ops, that lie in this stretch."""
         kinds = (self.ops >> np.arange(8) & 1).astype(bool)
         return np.asarray((times >= self.low) & (times < self.high) & kinds[ops])

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Scores
 
 _BINS = 40
 
 
 def histogram(
-    scores: Array, weights: Array | None = None, threshold: float | None = None
+    scores: Scores, weights: Array | None = None, threshold: float | None = None
 ) -> dict[str, list[float]]:
     """Return a histogram of scores, optionally weighted, as the `edges` of even bins and their
     `counts`.

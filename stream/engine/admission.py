@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Digests, Indices, Mask
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Clock
 from graphvigil.stream.engine.detectors import Detectors
@@ -39,9 +39,9 @@ class Admitted:
     """The batch's events with node numbers. One that is not to be applied has the op `NOTHING`."""
     ops: Array
     outcomes: Array
-    id_rows: Array
+    id_rows: Indices
     """The rows whose event ids are new, in the order of those ids' `digests`."""
-    digests: Array
+    digests: Digests
 
 
 class Admission:
@@ -107,7 +107,7 @@ class Admission:
         """The event ids, as they are stored."""
         return AdmissionRecord(list(self.event_ids.runs))
 
-    def _unread_counts(self, batch: Batch, streams: list[str]) -> Array:
+    def _unread_counts(self, batch: Batch, streams: list[str]) -> Mask:
         """Return a mask of the count events that no detector reads. A count without a stream gets
         the scanned stream, if there is only one."""
         counts, codes = batch["op"] == COUNT, batch["stream"]

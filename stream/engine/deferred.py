@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.dates import parse_time
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import in_zone
 

@@ -6,7 +6,8 @@ once. Among 100 million ids, a new event is taken for a repeat once in 10¹¹ ti
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Digests, Mask
+from graphvigil.runtime.kernels import kernel
 from graphvigil.stream.records import Record, frozen
 
 _LONGEST = 1 << 22
@@ -18,7 +19,7 @@ class Run(Record):
     """A sorted array of hashes of event ids, for detecting duplicates. All of its events arrived no
     later than `until`."""
 
-    digests: Array
+    digests: Digests
     until: float
 
 
@@ -31,14 +32,14 @@ class EventIds:
     def __len__(self) -> int:
         return sum(len(run.digests) for run in self.runs)
 
-    def known(self, digests: Array) -> Array:
+    def known(self, digests: Digests) -> Mask:
         """Return a mask of the digests that are in the set. It is quickest if they are sorted."""
         found = np.zeros(len(digests), bool)
         for run in self.runs:
             _look_up(run.digests, digests, found)
         return found
 
-    def add(self, digests: Array, until: float) -> None:
+    def add(self, digests: Digests, until: float) -> None:
         """Remember the sorted hashes of new event ids that arrived no later than `until`. Hashes
         that share `until` are forgotten together."""
         runs = self.runs
@@ -57,7 +58,7 @@ class EventIds:
 
 
 @kernel
-def _look_up(run: Array, digests: Array, found: Array) -> None:
+def _look_up(run: Array, digests: Digests, found: Array) -> None:
     """Find digests in a sorted run by interpolation search, which is quick because digests are
     spread evenly."""
     density, last = len(run) / 2.0**64, len(run) - 1

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes, Mask
 
 NODE, EDGE, COUNT, REMOVE_NODE, REMOVE_EDGE, HEARTBEAT, NOTHING, SKIP = range(8)
 """The values of `op`. `NOTHING` stands for a record that holds no event, and `SKIP` for a move of
@@ -160,7 +160,7 @@ class Batch:
             seen[codes] = True
         return np.flatnonzero(seen[:-1])
 
-    def texts_of(self, codes: Array) -> list[str]:
+    def texts_of(self, codes: Codes) -> list[str]:
         """Return the text of each code. No code may be `ABSENT`."""
         return list(map(self.texts.__getitem__, codes.tolist()))
 
@@ -168,7 +168,7 @@ class Batch:
         """Return a text column as strings, with None where the field is absent."""
         return [None if code == ABSENT else self.texts[code] for code in self[column].tolist()]
 
-    def mapped(self, codes: Array, function: Callable[[str], Any], absent: Any) -> Array:
+    def mapped(self, codes: Codes, function: Callable[[str], Any], absent: Any) -> Array:
         """Return `function` of each code's text, or `absent`. It is called once for each distinct
         code."""
         used = self.used(codes)
@@ -176,7 +176,7 @@ class Batch:
         results[used] = list(map(function, self.texts_of(used)))
         return np.asarray(results[codes])
 
-    def among(self, codes: Array, texts: Collection[str]) -> Array:
+    def among(self, codes: Codes, texts: Collection[str]) -> Mask:
         """Return a mask of the codes whose text is one of `texts`."""
         return self.mapped(codes, texts.__contains__, False)
 

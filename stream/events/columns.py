@@ -14,8 +14,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
+from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.runtime.dates import parse_time, seconds_of
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events import batch as ops
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, Batch
 from graphvigil.stream.events.checks import MAX_NUMBER
@@ -127,7 +127,7 @@ def events_of(batch: Batch) -> Iterator[Event]:
     return (event for event in events if event is not None)
 
 
-def _given(batch: Batch, column: str, rows: Array) -> list[Any]:
+def _given(batch: Batch, column: str, rows: Indices) -> list[Any]:
     """Some rows of a column, with None for what is absent."""
     values = batch[column][rows].tolist()
     if column in NUMBER_COLUMNS:
@@ -166,7 +166,7 @@ def _other_times(times: list[Any], events: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _times(given: list[Any], zone: ZoneInfo | None, rows: Array, faults: dict[int, str]) -> Array:
+def _times(given: list[Any], zone: ZoneInfo | None, rows: Indices, faults: dict[int, str]) -> Array:
     kinds = set(map(type, given))
     if kinds <= {float, type(None)}:
         return np.array(given, np.float64)
@@ -192,7 +192,7 @@ def _times(given: list[Any], zone: ZoneInfo | None, rows: Array, faults: dict[in
 
 
 def _default_values(
-    batch: Batch, counts: Sequence[Count], rows: Array, faults: dict[int, str]
+    batch: Batch, counts: Sequence[Count], rows: Indices, faults: dict[int, str]
 ) -> None:
     """Give the value 1 to each count that states no number, unless the count says that it is
     missing."""
@@ -205,7 +205,9 @@ def _default_values(
             batch["value"][rows[i]] = np.nan
 
 
-def _attributes(given: list[dict[str, Any] | None], rows: Array, codes: CodeBook, op: int) -> Array:
+def _attributes(
+    given: list[dict[str, Any] | None], rows: Indices, codes: CodeBook, op: int
+) -> Array:
     if not any(given):
         return np.empty(0, ATTRIBUTE)
     mappings = [mapping or {} for mapping in given]

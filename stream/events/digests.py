@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Digests
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.arrays import mix
 
 
-def digests(texts: Sequence[str]) -> Array:
+def digests(texts: Sequence[str]) -> Digests:
     """A digest of each text, as a signed integer that is never 0.
 
     >>> digests(["a", "b", "a"]).tolist() == [*digests(["a", "b"]), *digests(["a"])]

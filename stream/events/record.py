@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, NUMBER_COLUMNS, TEXT_COLUMNS, Batch
 from graphvigil.stream.records import Record
 

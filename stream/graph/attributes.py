@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Codes, Mask, NodeNumbers, Times
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.events.batch import ABSENT
 from graphvigil.stream.records import Record
@@ -20,10 +21,10 @@ class ColumnRecord(Record):
     """A stored attribute. Its arrays have an entry for each of `nodes`, or without those for each
     node number."""
 
-    nodes: Array | None
+    nodes: NodeNumbers | None
     values: Array
-    times: Array
-    codes: Array | None
+    times: Times
+    codes: Codes | None
     texts: list[str]
 
 
@@ -32,8 +33,8 @@ class AttributeColumn:
 
     def __init__(self) -> None:
         self.values: Array = np.empty(0)
-        self.times: Array = np.empty(0)
-        self.codes: Array | None = None
+        self.times: Times = np.empty(0)
+        self.codes: Codes | None = None
         """By node, the index of its text in `texts`. None until the attribute has had a text."""
         self.texts: list[str] = []
         self._places: dict[str, int] = {}
@@ -72,7 +73,9 @@ class AttributeColumn:
             self.texts.append(text)
         return code
 
-    def set(self, nodes: Array, values: Array, codes: Array, times: Array, capacity: int) -> None:
+    def set(
+        self, nodes: NodeNumbers, values: Array, codes: Codes, times: Times, capacity: int
+    ) -> None:
         """Set the values of some nodes, in order. NaN with no text removes a value."""
         if self._slots is not None and (len(self._slots) + len(nodes)) * _SPARSE > capacity:
             self.dense(capacity)
@@ -84,13 +87,13 @@ class AttributeColumn:
         held = self.values, self.times, codes[:0] if self.codes is None else self.codes
         _set(*held, nodes, values, codes, times)
 
-    def holds(self, nodes: Array) -> Array:
+    def holds(self, nodes: NodeNumbers) -> Mask:
         """Return a mask of the nodes that may have a value in this column."""
         if self._slots is None:
             return np.ones(len(nodes), bool)
         return np.fromiter(map(self._slots.__contains__, nodes.tolist()), bool, len(nodes))
 
-    def blank(self, nodes: Array) -> None:
+    def blank(self, nodes: NodeNumbers) -> None:
         """Reset the update times of some deleted nodes in this attribute column, since their
         numbers will be reused."""
         if self._slots is not None:
@@ -155,7 +158,13 @@ class RawValues(Mapping[str, Array]):
 
 @kernel
 def _set(
-    held: Array, since: Array, spelt: Array, nodes: Array, values: Array, codes: Array, times: Array
+    held: Array,
+    since: Array,
+    spelt: Array,
+    nodes: NodeNumbers,
+    values: Array,
+    codes: Codes,
+    times: Times,
 ) -> None:
     for i, node in enumerate(nodes):
         if times[i] >= since[node]:

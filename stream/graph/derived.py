@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.events.batch import EDGE, Batch
 from graphvigil.stream.events.times import Periods

@@ -14,8 +14,18 @@ import numba
 import numpy as np
 from numba.typed import Dict, List
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
-from graphvigil.scoring.adjacency import SIZE, START, Adjacency, can_link, link, unlink
+from graphvigil.runtime.arrays import Array, Digests, Times
+from graphvigil.runtime.kernels import inlined, kernel
+from graphvigil.scoring.adjacency import (
+    SIZE,
+    START,
+    Adjacency,
+    ListPool,
+    ListRows,
+    can_link,
+    link,
+    unlink,
+)
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.graph import occurrences
 from graphvigil.stream.graph.occurrences import (
@@ -56,7 +66,7 @@ class EdgesRecord(Record):
 
     added: tuple[Array, Array]
     removed: tuple[Array, Array]
-    removed_at: Array
+    removed_at: Times
     keyed: tuple[Array, Array, Array]
     """For the occurrences with a key: each key's digest, its pair of nodes and its time."""
 
@@ -67,7 +77,7 @@ class EdgeTable:
     def __init__(self, ttl: float | None) -> None:
         self.adjacency = Adjacency()
         self.ttl = ttl or math.inf
-        self.removed_at: Array = np.empty(0)
+        self.removed_at: Times = np.empty(0)
         """By node, the time of its last removal."""
         self._tables = _new_tables()
         self._flat = *self._tables[:3], *self._tables[3]
@@ -86,7 +96,7 @@ class EdgeTable:
         self.removed_at = extended(self.removed_at, nodes, STARTING)
         self.adjacency.reserve(nodes)
 
-    def apply(self, events: Array, keys: Array) -> EdgeJournal:
+    def apply(self, events: Array, keys: Digests) -> EdgeJournal:
         """Apply rows of (u, v, operation, time), in which u < v unless a node is removed.
 
         `keys` has the digest of each event's key or 0, and may be empty if none has one.
@@ -145,7 +155,7 @@ class EdgeTable:
             occurrences.fill(self._tables[3], *(column[order] for column in record.keyed))
 
 
-def _events(pairs: Array, times: Array, operation: int) -> Array:
+def _events(pairs: Array, times: Times, operation: int) -> Array:
     return np.column_stack([pairs >> 32, pairs & 0xFFFFFFFF, np.full(len(pairs), operation), times])
 
 
@@ -180,7 +190,13 @@ def _rows(notes: Notes) -> Array:
 
 @kernel
 def _cut(
-    rows: Array, pool: Array, tables: Any, pair: int, time: float, flips: Notes, retired: Notes
+    rows: ListRows,
+    pool: ListPool,
+    tables: Any,
+    pair: int,
+    time: float,
+    flips: Notes,
+    retired: Notes,
 ) -> None:
     unlink(rows, pool, pair >> 32, pair & 0xFFFFFFFF)
     _note(flips, pair, REMOVE, time)
@@ -190,7 +206,13 @@ def _cut(
 
 @kernel
 def _remove(
-    rows: Array, pool: Array, tables: Any, pair: int, time: float, flips: Notes, retired: Notes
+    rows: ListRows,
+    pool: ListPool,
+    tables: Any,
+    pair: int,
+    time: float,
+    flips: Notes,
+    retired: Notes,
 ) -> None:
     """Remove the edge between a pair of nodes as of `time`: drop its edge events up to then, and
     unlink the nodes unless there is a later one."""
@@ -202,8 +224,8 @@ def _remove(
 
 @kernel
 def _withdraw(
-    rows: Array,
-    pool: Array,
+    rows: ListRows,
+    pool: ListPool,
     tables: Any,
     heaped: float,
     key: int,
@@ -243,12 +265,12 @@ def _list(tables: Any, pair: int, key: int, time: float) -> None:
 
 @kernel
 def _apply(
-    rows: Array,
-    pool: Array,
-    removed_at: Array,
+    rows: ListRows,
+    pool: ListPool,
+    removed_at: Times,
     heaped: float,
     events: Array,
-    keys: Array,
+    keys: Digests,
     first: int,
     added: Any,
     removed: Any,
@@ -303,8 +325,8 @@ def _apply(
 
 @kernel
 def _expire(
-    rows: Array,
-    pool: Array,
+    rows: ListRows,
+    pool: ListPool,
     heaped: float,
     wanted: float,
     limit: float,

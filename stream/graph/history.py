@@ -7,7 +7,7 @@ still shows, and those that it has retired since the last period closed.
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.graph.edges import ADD, REMOVE_NODE, STALE_ADD, STARTING, EdgeJournal
 from graphvigil.stream.graph.live import LiveGraph

@@ -7,7 +7,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Indices, Mask, NodeNumbers, Times
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.stream.errors import EventError, UnknownError
@@ -39,8 +40,8 @@ class GraphRecord(Record):
     attributes: dict[str, ColumnRecord]
     declared: ColumnRecord
     names: ColumnRecord
-    counted_at: Array
-    named_at: Array
+    counted_at: Times
+    named_at: Times
     counts_since: float
     changed_at: float
     edges: EdgesRecord
@@ -63,8 +64,8 @@ class LiveGraph:
         self.node_listeners: list[Callable[[Array], None]] = []
         """Functions that are told which nodes are new, or may have a new label or attribute."""
         self._declared = AttributeColumn().dense(0)
-        self._counted_at: Array = np.empty(0)
-        self._named_at: Array = np.empty(0)
+        self._counted_at: Times = np.empty(0)
+        self._named_at: Times = np.empty(0)
         """By node, the time of the last event that named it, or NaN until one has been applied."""
         self._spare: list[int] = []
         self._counts_since = _NEVER
@@ -96,7 +97,7 @@ class LiveGraph:
             raise UnknownError(f"there is no node `{name}`")
         return self.ids[number]
 
-    def present(self) -> Array:
+    def present(self) -> Mask:
         """Return a mask, by node number, of the nodes that were declared, or have an edge or a
         remembered count."""
         counted_at = self._counted_at
@@ -208,7 +209,7 @@ class LiveGraph:
         self._counts_since, self.changed_at = record.counts_since, record.changed_at
         self.edges.restore(record.edges)
 
-    def _set_nodes(self, batch: Batch, times: Array) -> None:
+    def _set_nodes(self, batch: Batch, times: Times) -> None:
         """Apply the node events of a batch to the attributes. A removal is a value of NaN in every
         column, so one rule settles all conflicts."""
         nodes, removals = batch["node_number"], np.flatnonzero(batch["op"] == ops.REMOVE_NODE)
@@ -252,7 +253,7 @@ class LiveGraph:
     def _column(self, name: str) -> AttributeColumn:
         return self.attributes.get(name) or self.attributes.setdefault(name, AttributeColumn())
 
-    def _tell_of_nodes(self, nodes: Array) -> None:
+    def _tell_of_nodes(self, nodes: NodeNumbers) -> None:
         nodes = distinct(nodes)
         for listener in self.node_listeners:
             listener(nodes)
@@ -274,7 +275,7 @@ class LiveGraph:
         self.ids += fresh
         return list(map(self.numbers.__getitem__, ids))
 
-    def _free(self, nodes: Array) -> None:
+    def _free(self, nodes: NodeNumbers) -> None:
         for node in nodes.tolist():
             for form in {self.ids[node], *composed([self.ids[node]])}:
                 if self.numbers.get(form) == node:
@@ -302,7 +303,7 @@ def as_starting(batch: Batch) -> Batch:
     return batch
 
 
-def _keys(batch: Batch, rows: Array) -> Array:
+def _keys(batch: Batch, rows: Indices) -> Array:
     """The digest of each row's `key`, or 0."""
     codes, keys = batch["key"][rows], np.zeros(len(rows), np.int64)
     keys[codes != ABSENT] = digests(batch.texts_of(codes[codes != ABSENT]))
@@ -311,7 +312,7 @@ def _keys(batch: Batch, rows: Array) -> Array:
 
 @kernel
 def _note(
-    events: Array, named_at: Array, counted_at: Array, now: float
+    events: Array, named_at: Times, counted_at: Times, now: float
 ) -> tuple[Array, Array, Array, float, bool, bool]:
     """Note when each node was last named and counted.
 
@@ -351,7 +352,7 @@ def _note(
 
 
 @kernel
-def _note_flips(flips: Array, named_at: Array) -> None:
+def _note_flips(flips: Array, named_at: Times) -> None:
     for flip in flips:
         for node in (int(flip[0]), int(flip[1])):
             named_at[node] = max(named_at[node], flip[3])

@@ -12,7 +12,8 @@ import numba
 import numpy as np
 from numba.typed import Dict
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
+from graphvigil.runtime.arrays import Array, Digests, Times
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scoring.arrays import mix
 
 GONE = -1
@@ -104,7 +105,7 @@ def listed(occurrences: Any) -> tuple[Array, Array, Array]:
 
 
 @kernel
-def fill(occurrences: Any, keys: Array, pairs: Array, times: Array) -> None:
+def fill(occurrences: Any, keys: Digests, pairs: Array, times: Times) -> None:
     """Rebuild the tables of keyed edge events from arrays of their keys, node pairs and times. It
     is quick if the times rise."""
     for i, key in enumerate(keys):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.nodes import coordinates_among
 from graphvigil.scoring.attributes import LABEL, TEXT
@@ -48,8 +48,8 @@ def of_cluster(
     graph: Map,
     ids: Sequence[str],
     inside: list[int],
-    observed: Array,
-    expected: Array,
+    observed: Counts,
+    expected: Means,
     facts: Callable[[int], dict[str, Any]],
 ) -> Picture:
     """Return the picture of a cluster and the nodes near it. A map has room for more of its

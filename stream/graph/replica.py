@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.graph.attributes import AttributeColumn, ColumnRecord
 from graphvigil.stream.graph.edges import EdgesRecord
@@ -51,7 +51,7 @@ class Replica(LiveGraph):
         return cls(live, record)
 
     @property
-    def nodes(self) -> Array:
+    def nodes(self) -> NodeNumbers:
         """Return the numbers of the nodes that the replica holds any fact about."""
         return np.flatnonzero(~np.isnan(self._named_at))
 
@@ -73,5 +73,5 @@ class Replica(LiveGraph):
         """The replica as it is stored, without the ids."""
         return replace(super().record(), ids=[])
 
-    def _free(self, nodes: Array) -> None:
+    def _free(self, nodes: NodeNumbers) -> None:
         """Free no node numbers, since only the live graph may."""

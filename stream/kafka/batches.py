@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 
 ORDER_HEADER = "graphvigil-order"
 """The header in which `send` gives a record's place among all that it published, packed as

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.decoding import MAX_EVENT_BYTES
 from graphvigil.stream.sources.base import Source

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Indices
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, SKIP, Batch
 from graphvigil.stream.sources.partitions.partition import Partition, RecordPartition, Records
@@ -45,7 +45,7 @@ class Retried(Partition):
             self.unapplied += len(batch)
             self.waiting.append(batch)
 
-    def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
+    def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
         """Report the records behind some applied rows as retried, so that their old entries are
         removed."""
         super().applied(batch, rows, now, result)

@@ -14,7 +14,7 @@ from zlib import crc32
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.state import encoding
 from graphvigil.stream.state.store import Store, Transaction
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from graphvigil.files.formats.column import Column
 from graphvigil.files.formats.numerals import ADDRESS, DECIMAL_COMMA, PLAIN, TWO_WAYS
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 _SAMPLED, _MARKED = 10_000, 200
 """A decimal mark is judged by so many rows, and in each column by so many cells that have it."""

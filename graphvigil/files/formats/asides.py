@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from graphvigil.files.formats.column import Column
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices
 
 _FOOTER = 500
 """The most rows in a footer."""
@@ -38,7 +38,7 @@ def asides_of(columns: list[Column], ragged: Array, *, is_text: bool) -> tuple[A
     return aside | notes, np.flatnonzero(notes)
 
 
-def _footer(columns: list[Column], rows: Array, filled: Array, ragged: Array) -> Array:
+def _footer(columns: list[Column], rows: Indices, filled: Array, ragged: Array) -> Array:
     """Return those of a table's last `rows` that are its footer.
 
     A footer starts with a note, or with a lone word that heads a summary, and has no row that looks

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphvigil.files.formats import numerals
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes, Mask
 
 MISSING = r"(?i)(|na|n/a|#n/a|nan|null|-|\?)"
 """A pattern for the cells that mean no value, such as `NA` and `null`."""
@@ -25,7 +25,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 class Coded(NamedTuple):
     """A column of texts, stored as the distinct `names` and each row's index among them."""
 
-    codes: Array
+    codes: Codes
     names: list[str]
 
     def at(self, row: int) -> str:
@@ -98,17 +98,17 @@ class Column:
         distinct = pa.chunked_array([chunk.dictionary for chunk in chunks[-1:]], pa.string())
         return codes, Column(self.name, distinct)
 
-    def matches(self, pattern: str) -> Array:
+    def matches(self, pattern: str) -> Mask:
         """Return whether each cell's whole text matches a regular expression, in RE2's syntax."""
         return to_numpy(pc.match_substring_regex(self.texts, f"^(?:{pattern})$"))
 
-    def starts_with(self, text: str) -> Array:
+    def starts_with(self, text: str) -> Mask:
         """Return whether each cell starts with `text`."""
         if not self._may_have(text):
             return np.zeros(len(self), bool)
         return to_numpy(pc.starts_with(self.texts, text))
 
-    def contains(self, text: str) -> Array:
+    def contains(self, text: str) -> Mask:
         """Return whether each cell contains `text`."""
         if not self._may_have(text):
             return np.zeros(len(self), bool)
@@ -155,7 +155,7 @@ class Column:
         return to_numpy(pc.utf8_length(self.texts))
 
     @property
-    def empty(self) -> Array:
+    def empty(self) -> Mask:
         """Whether each cell holds nothing at all."""
         if self.is_text:
             return np.asarray(to_numpy(pc.binary_length(self.texts)) == 0)

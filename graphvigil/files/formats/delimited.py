@@ -17,8 +17,8 @@ from pyarrow import csv as arrow_csv
 from graphvigil.files.formats.column import Column, column_of, joined, to_numpy
 from graphvigil.files.formats.header import ALIASES, EDGES, ChosenNames, Header, Layouts, tidy_name
 from graphvigil.files.formats.numerals import ADDRESS
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.dates import is_date
-from graphvigil.runtime.kernels import Array
 
 _HEADER_WITHIN = 20
 _SAMPLED = 1000

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from graphvigil.files.formats.text import open_bytes, read_utf8
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.errors import EventError, InputError
 from graphvigil.stream.sources.decoding.decoders import items_of
 from graphvigil.stream.sources.file import filled_lines

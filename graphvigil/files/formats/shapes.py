@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from graphvigil.files.formats.frames import as_text
 from graphvigil.files.formats.text import read_bytes, sheet_of
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.errors import InputError
 
 BOUNDARIES = (".shp", ".geojson", ".gpkg")

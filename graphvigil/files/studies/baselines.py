@@ -15,7 +15,7 @@ from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
 from graphvigil.files.tables.table import listed
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, Means
 from graphvigil.scanstats.expected import Labelled, Permuted
 from graphvigil.scanstats.nodes import Redraw
 
@@ -26,7 +26,7 @@ class Baselines(NamedTuple):
     """Expected counts by period and node, a phrase that says how they were derived, and perhaps a
     function that simulates counts under the null hypothesis."""
 
-    expected: Array
+    expected: Means
     basis: str
     redraw: Redraw | None = None
 
@@ -47,7 +47,7 @@ class Expectations:
     timeline: Timeline
     settings: OneScan
     controls: Controls | None = None
-    left_out: Array = field(init=False)
+    left_out: Mask = field(init=False)
     """Marks the cells that take no part: with only suppressed counts, or with cases but no
     population."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, grouped
 from graphvigil.files.tables.counts import amounts_in
 from graphvigil.files.tables.table import Table
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATES
 from graphvigil.scoring.attributes import raw_value
 

@@ -9,7 +9,7 @@ from graphvigil.files.formats.column import Coded
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.timeline import Timeline, in_periods
 from graphvigil.files.tables.counts import CountTable
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask
 from graphvigil.scanstats.expected import Labelled
 from graphvigil.stream.detectors.scan.population import stratum_key
 
@@ -22,7 +22,7 @@ class Controls(NamedTuple):
     rows: PlacedRows
     amounts: Array
 
-    def labelled(self, cases: CountTable, rows: PlacedRows, left_out: Array) -> Labelled:
+    def labelled(self, cases: CountTable, rows: PlacedRows, left_out: Mask) -> Labelled:
         """Fit the Bernoulli null model to the cases and these controls: within a stratum, everyone
         is equally likely to be a case. `left_out` marks the periods and nodes to exclude."""
         if bool(cases.strata) != bool(self.counts.strata):

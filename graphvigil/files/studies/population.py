@@ -20,7 +20,7 @@ from graphvigil.files.tables.counts import (
 from graphvigil.files.tables.table import Table, listed, option, read_table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, Times
 from graphvigil.scanstats.expected import Standardised
 from graphvigil.stream.detectors.scan.population import PopulationTable, stratum_key
 from graphvigil.stream.settings.tables import TableSettings
@@ -64,7 +64,7 @@ class People:
         spans = np.maximum(self.weights.sum(axis=1, keepdims=True), 1e-300)
         return np.asarray(self.weights / spans @ people)
 
-    def _hidden(self, rows: PlacedRows, counts: CountTable) -> Array:
+    def _hidden(self, rows: PlacedRows, counts: CountTable) -> Mask:
         """Return a mask by stratum, period and node, true where the table has counts but all are
         withheld or missing."""
         _check_size(counts.table, len(self.numbers) * (cells := np.prod(rows.shape)))
@@ -73,7 +73,7 @@ class People:
         hidden[self.strata[~gaps], rows.cells[~gaps]] = False
         return hidden.reshape(len(hidden), -1, rows.shape[-1])
 
-    def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Array) -> Standardised:
+    def standardised(self, rows: PlacedRows, counts: CountTable, left_out: Mask) -> Standardised:
         """Compute expected counts by indirect standardisation: share each stratum's cases among
         periods and nodes by its population. Those marked in `left_out`, or whose count is withheld,
         get no share."""
@@ -214,7 +214,7 @@ def from_denominators(rows: PlacedRows, counts: CountTable, timeline: Timeline) 
 def _people(
     rows: PlacedRows,
     amounts: Array,
-    times: Array,
+    times: Times,
     counts: CountTable,
     timeline: Timeline,
     layers: list[Column],
@@ -233,7 +233,7 @@ def _by_census(
     table: Table,
     amounts: Array,
     strata: Array,
-    times: Array,
+    times: Times,
     places: Array,
     *,
     sizes: tuple[int, int],
@@ -255,7 +255,7 @@ def _by_census(
     return censuses, _filled(people, readings > 0, censuses)
 
 
-def _filled(numbers: Array, given: Array, times: Array) -> Array:
+def _filled(numbers: Array, given: Array, times: Times) -> Array:
     """Fill in, by linear interpolation, the censuses that a node's stratum lacks."""
     for stratum, node in np.argwhere(given.any(axis=1) & ~given.all(axis=1)).tolist():
         own, series = given[stratum, :, node], numbers[stratum, :, node]
@@ -275,7 +275,7 @@ def _matched(counts: Table, people: Table, layers: list[Column]) -> tuple[Array,
     return strata[: len(counts)], strata[len(counts) :]
 
 
-def _refuse_doubtful_sums(table: Table, times: Array, parts: list[Column], amounts: Array) -> None:
+def _refuse_doubtful_sums(table: Table, times: Times, parts: list[Column], amounts: Array) -> None:
     """Refuse a population table that repeats a row, or has a row that is the sum of others."""
     moments = grouped(table["node"].coded.codes, times)
     first = first_rows(moments)

@@ -37,7 +37,7 @@ from graphvigil.files.tables.table import (
 )
 from graphvigil.files.tables.times import time_like
 from graphvigil.files.tables.wide import long_or_wide
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import COORDINATES, NEIGHBOURS, coordinates_among
 from graphvigil.scoring.attributes import raw_value
@@ -337,7 +337,7 @@ def _names(tables: list[PlacedRows], ids: list[str]) -> dict[str, str]:
 
 
 def _cases(
-    counts: CountTable, rows: PlacedRows, timeline: Timeline, left_out: Array
+    counts: CountTable, rows: PlacedRows, timeline: Timeline, left_out: Mask
 ) -> CaseIds | None:
     """Return the id, period and node of each case that has an id, in order of time, or None if the
     table has no ids. Cases in the periods and nodes marked in `left_out` are skipped."""

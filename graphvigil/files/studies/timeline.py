@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from graphvigil.files.tables.counts import CountTable
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.scanstats.expected import interpolation
 from graphvigil.stream.events.times import (
     DAY,
@@ -152,14 +152,14 @@ def on_the_wall(seconds: Array, zone: ZoneInfo | None) -> Array:
     return np.asarray(np.array([*map(Periods(DAY, zone=zone).on_the_wall, distinct)])[places])
 
 
-def calendar_unit(times: Array) -> float | None:
+def calendar_unit(times: Times) -> float | None:
     """Return `YEAR` or `MONTH` if each of the times is the start of one, and otherwise None."""
     moments = times.astype("datetime64[s]")
     units = ((YEAR, "datetime64[Y]"), (MONTH, "datetime64[M]"))
     return next((unit for unit, kind in units if (moments == moments.astype(kind)).all()), None)
 
 
-def _months(times: Array) -> Array:
+def _months(times: Times) -> Array:
     return times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
 
 
@@ -207,7 +207,7 @@ def _reported(counts: CountTable, seconds: Array, steps: Array) -> Array:
     return np.asarray(~gaps)
 
 
-def _step_of(times: Array) -> float:
+def _step_of(times: Times) -> float:
     """Infer the data's reporting interval in seconds: a unit of the calendar, or the greatest
     common divisor of the gaps between `times`."""
     if unit := calendar_unit(times):
@@ -216,7 +216,7 @@ def _step_of(times: Array) -> float:
     return float(np.gcd.reduce(np.diff(times).round().astype(np.int64))) or DAY
 
 
-def _steps(times: Array, step: float, coarse: Array) -> Array:
+def _steps(times: Times, step: float, coarse: Array) -> Array:
     """Return the boundaries of intervals of `step` seconds that span the `times`. If they would be
     too many, use the `coarse` boundaries instead."""
     if np.ptp(times) / step > _STEPS:
@@ -225,7 +225,7 @@ def _steps(times: Array, step: float, coarse: Array) -> Array:
     return np.asarray(own.start(np.arange(own.holding(float(times[-1])) + 2.0)))
 
 
-def _refuse_a_stray_date(counts: CountTable, seconds: Array, times: Array) -> None:
+def _refuse_a_stray_date(counts: CountTable, seconds: Array, times: Times) -> None:
     """Refuse a date far from all others. A mistyped year would add years of zeros to the study."""
     gaps = np.diff(times)
     if len(times) > 8 and 2 * gaps.max() > np.ptp(times):

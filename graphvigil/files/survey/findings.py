@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from graphvigil.files.survey.traffic import Traffic
 from graphvigil.files.tables.table import Table
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.scanstats.nodes import COORDINATES, coordinates_among
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.errors import InputError
@@ -93,7 +93,7 @@ class Survey:
             self.report_delays.append(delays)
         self.attributes.update(n for n in names if n.lower() not in (*COORDINATES, "population"))
 
-    def _note_edges(self, batch: Batch, rows: Array) -> None:
+    def _note_edges(self, batch: Batch, rows: Indices) -> None:
         codes, places = np.unique([batch["node"][rows], batch["target"][rows]], return_inverse=True)
         numbers = [self._numbers.setdefault(n, len(self._numbers)) for n in batch.texts_of(codes)]
         ends = np.array(numbers, np.int64)[places].reshape(2, -1)

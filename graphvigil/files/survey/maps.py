@@ -14,7 +14,7 @@ from graphvigil.files.logs import first_records, records_table
 from graphvigil.files.survey.roles import guessed_roles, guessed_time, named_ends, said, unit_of
 from graphvigil.files.tables.table import LayoutError, Table, advice, listed
 from graphvigil.files.tables.times import refuse_a_time_passed_over
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.settings.tables import TableSettings
 
 log = logging.getLogger(__name__)

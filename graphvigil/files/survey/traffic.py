@@ -8,7 +8,7 @@ import numpy as np
 
 from graphvigil.files.formats.amounts import CURRENCY_CODES
 from graphvigil.files.formats.header import key_of
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.stream.events.batch import ABSENT, Batch
 
 MOST_EDGES = 5_000_000
@@ -29,7 +29,7 @@ class TimedEdges(NamedTuple):
 
     sources: Array
     targets: Array
-    times: Array
+    times: Times
 
 
 class Traffic:
@@ -50,7 +50,7 @@ class Traffic:
         """All the edges that were kept, of which there must be one."""
         return TimedEdges(*map(np.concatenate, zip(*self._parts, strict=True)))
 
-    def note(self, batch: Batch, rows: Array, ends: Array) -> None:
+    def note(self, batch: Batch, rows: Indices, ends: Array) -> None:
         """Store the edges at these `rows` of a batch that have times, with any amounts, ports or
         bytes, up to `MOST_EDGES`. `ends` has their sources and targets."""
         timed = np.flatnonzero(~np.isnan(batch["time"][rows]))[: MOST_EDGES - self.count]

@@ -12,7 +12,7 @@ from graphvigil.files.formats.column import MISSING, Column
 from graphvigil.files.formats.header import key_of
 from graphvigil.files.tables.batches import Attribute, Texts
 from graphvigil.files.tables.table import Table
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes
 from graphvigil.scoring.attributes import EXACT, text_code
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ATTRS, MAX_ID_LENGTH, MAX_NUMBER
@@ -87,7 +87,7 @@ def _holds_codes(column: Column) -> bool:
     return bool(5 * others.sum() > len(top) and column.among(dotted, r"\d+\.\d*0").any())
 
 
-def _stray(distinct: Column, words: Array, codes: Array, numbers: int) -> int | None:
+def _stray(distinct: Column, words: Array, codes: Codes, numbers: int) -> int | None:
     """Find the first row that has a number such as `5%`, or a word in a column of mostly numbers.
 
     One such typo would make a category of the whole column.

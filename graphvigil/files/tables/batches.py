@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphvigil.files.formats.column import Coded, Column
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes, Indices
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, Batch
 
@@ -20,7 +20,7 @@ _CELLS = 2**19
 class Texts(NamedTuple):
     """The text fields of a table's rows, as codes that become Python strings a batch at a time."""
 
-    codes: Array
+    codes: Codes
     """By field and row, the code of the text, or `ABSENT`. The fields share their codes."""
     spell: Callable[[Array], list[str]]
 
@@ -35,13 +35,13 @@ class Texts(NamedTuple):
         return cls(codes.reshape(fields, -1), lambda used: names[used].tolist())
 
     @classmethod
-    def among(cls, codes: Array, distinct: Column, kept: Array) -> "Texts":
+    def among(cls, codes: Codes, distinct: Column, kept: Array) -> "Texts":
         """Build `Texts` from each row's index, `codes`, into a column of `distinct` texts. A text
         not marked in `kept` gets the code `ABSENT`."""
         codes = np.where(kept[codes], codes, ABSENT)
         return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
 
-    def into(self, texts: list[str], rows: Array | slice) -> Array:
+    def into(self, texts: list[str], rows: Indices | slice) -> Array:
         """Append the distinct strings that these `rows` use to the list `texts`, and return each
         field's and row's index in that list."""
         codes = self.codes[:, rows].astype(np.intp)
@@ -116,7 +116,7 @@ class Events:
             rows = slice(start, start + step)
             yield self._batch(rows if order is None else order[rows])
 
-    def _batch(self, rows: Array | slice) -> Batch:
+    def _batch(self, rows: Indices | slice) -> Batch:
         batch = Batch.blank(len(self.lines[rows]))
         batch["op"][:], batch["offset"][:] = self.ops[rows], self.lines[rows]
         for name, numbers in self.numbers.items():

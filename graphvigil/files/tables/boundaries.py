@@ -13,7 +13,7 @@ from graphvigil.files.formats.frames import arrow_table
 from graphvigil.files.formats.header import EDGES, NODES
 from graphvigil.files.formats.shapes import Layer, chosen_layer
 from graphvigil.files.tables.table import Table, listed, name_of, table_among
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATES, Places
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.tables import TableSettings

@@ -12,8 +12,8 @@ from graphvigil.files.formats.header import key_of
 from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.tables.table import TOTALS, Table, listed, option
 from graphvigil.files.tables.times import TimeColumn, read_times, refuse_a_time_passed_over
+from graphvigil.runtime.arrays import Array, Means, Times
 from graphvigil.runtime.dates import is_date
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.times import DAY
 
 AMOUNTS = ("count", "value", "total", "p")
@@ -52,7 +52,7 @@ class CountTable:
     """Each row's stratum: its cells in the columns of the strata, joined by `|`."""
     amounts: Array
     """Each row's new count, never a running total. NaN where it is suppressed or unknown."""
-    baselines: Array | None
+    baselines: Means | None
     """Each row's expected count, or NaN where none is stated."""
     denominators: Array | None
     unread: list[str]
@@ -289,7 +289,7 @@ def _numbers_the_rows(distinct: Column, rows: int) -> bool:
     return bool(_ROW_NUMBER.fullmatch(name)) or (rows > 2 and bool((np.diff(numbers) == 1).all()))
 
 
-def _refuse_two_baselines(table: Table, cells: Array, baselines: Array | None) -> None:
+def _refuse_two_baselines(table: Table, cells: Array, baselines: Means | None) -> None:
     """Raise `InputError` if two rows of one node, time, stream and stratum both state an expected
     count: counts add up, but baselines do not."""
     if baselines is not None:
@@ -320,7 +320,7 @@ def refuse_a_stratum_of_sums(table: Table, layer: Column, wholes: Array, amounts
 
 
 def _refuse_running_totals(
-    table: Table, role: str, amounts: Array, series: Array, times: Array
+    table: Table, role: str, amounts: Array, series: Array, times: Times
 ) -> None:
     """Refuse counts that nearly always rise, as running totals do. Published ones fall at times.
     The arrays must be in order of series and time."""
@@ -336,7 +336,7 @@ def _refuse_running_totals(
         )
 
 
-def _increments(table: Table, totals: Array, series: Array, times: Array, order: Array) -> Array:
+def _increments(table: Table, totals: Array, series: Array, times: Times, order: Array) -> Array:
     """Turn running totals into new counts. A series that begins after the others starts from 0.
 
     What the totals at the table's first time were gathered over is unknown, so they give no count.

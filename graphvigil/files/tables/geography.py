@@ -13,7 +13,7 @@ import shapely
 import shapely.affinity
 from pyproj import CRS, Transformer
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import wrapped
 
 _TOUCH = 1e-4

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphvigil.files.tables.table import Table, read_table
 from graphvigil.files.tables.times import times_in
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.detectors.labels import EventLabel
 from graphvigil.stream.settings.tables import TableSettings
 from graphvigil.stream.spreadsheets import unguarded

@@ -27,8 +27,8 @@ from graphvigil.files.tables.times import (
     time_columns,
     times_in,
 )
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.runtime.dates import is_date
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH
 from graphvigil.stream.settings.tables import TableSettings
@@ -232,7 +232,7 @@ def _refuse_two_cases_with_one_id(table: Table, keys: Column) -> None:
     )
 
 
-def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets: Array) -> None:
+def _refuse_ids_of_many_cases(table: Table, keys: Column, places: Array, onsets: Times) -> None:
     """Refuse a column of case ids that seem to be reused: rows of one id differ in place and
     date."""
     first = first_rows(keys.coded.codes)

@@ -15,7 +15,7 @@ from graphvigil.files.tables.counts import AMOUNTS
 from graphvigil.files.tables.line_lists import CASE_ID
 from graphvigil.files.tables.table import LayoutError, Table, option, read_table
 from graphvigil.files.tables.times import is_dated, time_columns
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATE_PAIRS, coordinates_among
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.settings.tables import TableSettings

@@ -20,7 +20,7 @@ from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_
 from graphvigil.files.formats.numerals import TWO_WAYS
 from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
 from graphvigil.files.tables.ids import DRESSED, twins_among
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
 from graphvigil.stream.settings.tables import RowFilter, TableSettings
@@ -125,7 +125,7 @@ class Table:
             raise self.error(f"no row meets --where {', '.join(map(str, self.options.where))}")
         return self.take(kept)
 
-    def meeting(self, where: Sequence[RowFilter]) -> Array:
+    def meeting(self, where: Sequence[RowFilter]) -> Mask:
         """Return a mask of the rows that pass the `where` filters, ignoring those on columns that
         the table lacks. Several values for one column are alternatives."""
         kept = np.ones(len(self), bool)
@@ -148,7 +148,7 @@ class Table:
             return f"{self.name}, at {' to '.join(map(repr, ids))}"
         return f"{self.name}, {self.unit} {self.lines[row]}"
 
-    def refuse(self, faulty: Array, cause: str | Callable[[int], str]) -> None:
+    def refuse(self, faulty: Mask, cause: str | Callable[[int], str]) -> None:
         """Raise an error for the first row where `faulty` is true."""
         if faulty.any():
             row = int(faulty.argmax())
@@ -199,7 +199,7 @@ class Table:
             self.warn(doubt)
         return Coded(codes, names)
 
-    def no_ids(self, column: Column) -> Array:
+    def no_ids(self, column: Column) -> Mask:
         """Return a mask of the column's cells that hold no node id, such as `-`. In a table made
         from a graph, only empty cells do."""
         codes = {*NO_ID, *(code for code in self.options.missing if not code.isdecimal())}

@@ -19,8 +19,8 @@ from graphvigil.files.formats.header import EDGES, key_of
 from graphvigil.files.formats.numerals import DECIMAL_COMMA, PLAIN
 from graphvigil.files.tables.table import Table, option
 from graphvigil.runtime import dates
+from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.runtime.dates import CLOCK, COMPACT, WEEKS, DateError, WallTime, Weeks, seconds_of
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.events.times import DAY, WEEK, in_zone
@@ -126,7 +126,7 @@ def _format_of(table: Table, column: Column) -> str | None:
     return None if re.fullmatch(rf"\d{{4}}-\d\d.*|{PLAIN}", column.at(0)) else pattern
 
 
-def times_in(table: Table, column: Column, rows: Array) -> Array:
+def times_in(table: Table, column: Column, rows: Indices) -> Array:
     """Read some rows of any column as times, by the rules that hold for the table's `time`."""
     alone = replace(table, columns=[column]).with_roles(time=column.name)
     return read_times(alone.take(rows)).seconds
@@ -210,7 +210,7 @@ def _doubt(table: Table, name: str, numbers: Array) -> str:
     return f"step numbers, {low:g} to {high:g}; {remedy}" * are_steps(numbers)
 
 
-def are_steps(times: Array) -> bool:
+def are_steps(times: Times) -> bool:
     """Whether times look like the numbers of steps, 1, 2, 3 and so on, and not like seconds."""
     is_small = times.max() < 10_000 and (times % 1 == 0).all()
     return bool(is_small and len(np.unique(times)) >= max(_STEPS, np.ptp(times) / 2))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
 from graphvigil.scanstats.surveillance.baseline.levels import Lesson, Levels
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control

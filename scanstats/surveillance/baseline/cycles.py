@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
@@ -81,7 +81,7 @@ class Cycle:
         )
 
     def learn(
-        self, control: Control, calendar: Calendar, counts: Array, exposure: Array, noise: Array
+        self, control: Control, calendar: Calendar, counts: Counts, exposure: Array, noise: Array
     ) -> None:
         """Update the seasonal factors with a period's counts. `exposure` holds the other cycles'
         factors, and `noise` is the counts' dispersion."""
@@ -125,7 +125,7 @@ def teach(
     cycles: list[Cycle],
     control: Control,
     calendar: Calendar,
-    counts: Array,
+    counts: Counts,
     exposure: Array,
     noise: Array,
     claimed: tuple[Array | float, Array | float] = (0.0, 0.0),

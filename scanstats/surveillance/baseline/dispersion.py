@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
@@ -38,12 +38,12 @@ class Dispersion:
         the variance-to-mean ratio at a mean of 0."""
         return float(1 + self.terms[0])
 
-    def of(self, control: Control, means: Array) -> Array:
+    def of(self, control: Control, means: Means) -> Array:
         """Return each node's variance-to-mean ratio for a count with the given mean."""
         factor = (self.own[0] + control.spread_credit) / (self.own[1] + control.spread_credit)
         return np.asarray(np.maximum(1.0, self.shared(means) * factor))
 
-    def learn(self, control: Control, counts: Array, means: Array, pace: float) -> None:
+    def learn(self, control: Control, counts: Counts, means: Means, pace: float) -> None:
         """Update the dispersion with one period's counts. A node with a mean of 0 is passed over.
         The first periods, whose means were poor, fade faster."""
         if not means.any():
@@ -67,7 +67,7 @@ class Dispersion:
         self.moments, factors = moments, (1 + excess) / self.shared(means)
         self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
 
-    def shared(self, means: Array) -> Array:
+    def shared(self, means: Means) -> Array:
         """Return the variance-to-mean ratio that all nodes share, without their own factors."""
         a, b, c = self.terms
         return np.asarray(1 + a + b * np.sqrt(means) + c * means)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
@@ -82,7 +82,7 @@ def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
     return np.where(stopped, np.nan, np.minimum(counts, most)).astype(np.float32)
 
 
-def silent(control: Control, row: Row, means: Array, noise: Array) -> Array:
+def silent(control: Control, row: Row, means: Means, noise: Array) -> Array:
     """Mark the nodes whose count of zero is so unlikely that they have probably stopped
     reporting."""
     surprise = sizes_of(means, noise) * np.log(np.maximum(noise, 1 + 1e-6))
@@ -180,7 +180,7 @@ def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Arra
     return np.asarray(shares * learnt / (shares @ row.base + TINY))
 
 
-def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Array, base: Array) -> None:
+def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Counts, base: Array) -> None:
     """Move the forecast of the common level toward the counts, as far as is ordinary.
 
     Once an incident has reported a rise of all nodes, the level is whatever the counts show.

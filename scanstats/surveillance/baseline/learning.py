@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.surveillance.baseline.cycles import teach
 from graphvigil.scanstats.surveillance.baseline.expecting import fit_total, silent
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass

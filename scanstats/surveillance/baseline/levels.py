@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, deviance
@@ -16,7 +16,7 @@ from graphvigil.scanstats.surveillance.counts import ceiling, deviance
 class Lesson(NamedTuple):
     """One period's counts and exposures by series, in the form that moving averages learn them."""
 
-    counts: Array
+    counts: Counts
     exposures: Array
     """What each count is in proportion to; 0 where nothing is to be learnt."""
     pace: float
@@ -52,7 +52,7 @@ class Levels:
     def learn(self, lesson: Lesson) -> None:
         self._add(self.sums, lesson)
 
-    def revise(self, counts: Array, exposures: Array, age: int) -> None:
+    def revise(self, counts: Counts, exposures: Array, age: int) -> None:
         """Correct the moving averages for late data, by adding `counts` and `exposures` to the
         period that was learnt `age` periods before the last."""
         self.sums += np.array([counts, exposures])[:, None] * (1 - self.rates[:, None]) ** age

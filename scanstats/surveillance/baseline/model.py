@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
@@ -160,7 +160,7 @@ class Baseline:
         reported."""
         return np.asarray(row.means(reference) * self.now.share(row))
 
-    def dispersion(self, control: Control, reference: int, means: Array) -> Array:
+    def dispersion(self, control: Control, reference: int, means: Means) -> Array:
         """Return the variance-to-mean ratio of counts with these means, with the levels' own
         error."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
@@ -172,7 +172,7 @@ class Baseline:
         sampling = self.spreads[FAST].batch / (self.levels.sums[0, -1] + credit)
         return np.asarray(sampling + control.widening * youth)
 
-    def learn_claimed(self, nodes: Array) -> None:
+    def learn_claimed(self, nodes: NodeNumbers) -> None:
         """Learn these nodes' recent counts after all, which were left out as part of an incident.
         Their rise has turned out to be everywhere, so they are learnt as shares of each period's
         total."""
@@ -199,14 +199,14 @@ class Baseline:
         doubt *= np.isnan(newest.stated) if len(newest.stated) else 1
         self.now = Pass(newest.period, self.lateness.arrived(control), doubt)
 
-    def accept(self, nodes: Array, levels: Array) -> None:
+    def accept(self, nodes: NodeNumbers, levels: Array) -> None:
         """Make `levels` the normal levels of these nodes from now on."""
         sums = self.levels.sums
         sums[0][:, nodes] = sums[1][:, nodes] * levels
         self.rows[-1].reported[nodes] = True  # No window holds them to a level from before.
 
     def row(
-        self, control: Control, calendar: Calendar, outlook: Outlook, counts: Array, levels: Array
+        self, control: Control, calendar: Calendar, outlook: Outlook, counts: Counts, levels: Array
     ) -> Row:
         """Build the record of one period, from its `counts` (NaN if missing) and the nodes'
         `levels`. Its expected counts are not yet fitted to those counts."""

@@ -4,21 +4,21 @@ from collections.abc import Collection
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Mask, NodeNumbers
 from graphvigil.scanstats.surveillance.baseline.expecting import fit
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST
 
 
-def incomplete(total: Row, parts: Collection[Row]) -> Array:
+def incomplete(total: Row, parts: Collection[Row]) -> Mask:
     """Return a mask of the nodes whose count in a period is missing, in the total or in any of the
     strata or streams, `parts`, that make it up."""
     return np.asarray(np.any([total.unknown, *(part.unknown for part in parts)], axis=0))
 
 
 def from_known_parts(
-    design: Design, baseline: Baseline, total: Row, parts: Collection[Row], nodes: Array
+    design: Design, baseline: Baseline, total: Row, parts: Collection[Row], nodes: NodeNumbers
 ) -> None:
     """For the nodes in the mask `nodes`, set a period's total count and expected count to the sums
     over the strata or streams, `parts`, that did report. A node with no such part stays missing."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts
 from graphvigil.scanstats.arrays import taken
 
 
@@ -48,7 +48,9 @@ class Precedents:
             for earlier, (nodes, counts) in self.cells.items():
                 self.cells[earlier] = nodes[~ended[nodes]], counts[~ended[nodes]]
 
-    def note(self, period: int, far: Array, running: Array, counts: Array, lags: list[int]) -> None:
+    def note(
+        self, period: int, far: Array, running: Array, counts: Counts, lags: list[int]
+    ) -> None:
         """Record a period's counts at the nodes marked as `far` from their forecasts, and drop
         records older than the longest lag. A node's run of unusual counts goes on while it is `far`
         or `running`."""

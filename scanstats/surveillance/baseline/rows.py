@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
@@ -19,14 +19,14 @@ class Observed(NamedTuple):
     given."""
 
     calendar: Calendar
-    counts: Array
+    counts: Counts
     heard: int
     """The number of nodes that reported in the period, if only a zero."""
     vouched: bool
     """Whether the feed is known to have been running."""
     wide: bool
     """Whether an open incident reports a rise of all nodes."""
-    baselines: Array
+    baselines: Means
     denominators: Array
     population: Array
 
@@ -35,11 +35,11 @@ class Late(NamedTuple):
     """The changes that late events have made to some nodes' counts in a closed period."""
 
     calendar: Calendar
-    nodes: Array
+    nodes: NodeNumbers
     before: Array
     """The counts before the change. Where one is NaN, for unknown, `after` is what was added."""
     after: Array
-    baselines: Array
+    baselines: Means
     denominators: Array
 
 
@@ -50,7 +50,7 @@ class Row:
 
     calendar: Calendar
     outlook: Outlook
-    counts: Array
+    counts: Counts
     denominators: Array
     """Each node's denominator in the period. Empty if the stream has none."""
     base: Array
@@ -123,7 +123,7 @@ class Row:
         a rise of all nodes. Otherwise return it unchanged."""
         return replace(self, common=np.full(2, self.outlook.usual)) if self.wide else self
 
-    def state(self, means: Array) -> None:
+    def state(self, means: Means) -> None:
         """Replace the period's learnt expected counts by `means`, wherever those are not NaN."""
         if not np.isnan(means).all():
             self.stated = (

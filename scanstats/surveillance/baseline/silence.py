@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.scanstats.surveillance.control import Control
 
 
-def is_thin(control: Control, counts: Array, heard: int, means: Array, dispersion: Array) -> bool:
+def is_thin(control: Control, counts: Counts, heard: int, means: Means, dispersion: Array) -> bool:
     """Whether a period in which `heard` nodes reported is empty, or as good as empty."""
     reporting = -np.expm1(-means / dispersion).sum()
     few = heard < control.thin * reporting - 1 and counts.sum() < control.thin * means.sum()

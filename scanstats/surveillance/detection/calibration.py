@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Scores
 from graphvigil.scanstats.surveillance.control import Control
 
 
@@ -47,7 +47,7 @@ class Calibration:
             kinds = np.arange(shapes) * (np.arange(shapes) < self.seen.shape[3])
             self.seen = self.seen[:, :, lengths][..., kinds]
 
-    def add_replicates(self, control: Control, scores: Array) -> None:
+    def add_replicates(self, control: Control, scores: Scores) -> None:
         self.simulated = _appended(self.simulated, scores, control.history)
 
     def learn(self, control: Control, relative: Array) -> None:
@@ -118,12 +118,12 @@ class Bar:
         """Return how many times higher than simulated ones the rare scores of a single node run."""
         return float(self._inflation[reference, 0, 0]) * max(1.0, self._tail.scale)
 
-    def relative(self, scores: Array) -> Array:
+    def relative(self, scores: Scores) -> Array:
         """Express scores as multiples of where the simulated tail begins, for
         `Calibration.learn`."""
         return np.asarray(scores / self._edges)
 
-    def surprises(self, scores: Array) -> Array:
+    def surprises(self, scores: Scores) -> Array:
         """Standardise the best scores of every reference, window and cluster shape, so that with no
         outbreak the highest follows a standard exponential law."""
         return self._tamed(self._standardised(scores))
@@ -141,7 +141,7 @@ class Bar:
         plain = self._edges + self._scales * (needed - self._shift)
         return np.asarray(np.maximum(plain, 1e-9) * self._inflation)
 
-    def _standardised(self, scores: Array) -> Array:
+    def _standardised(self, scores: Scores) -> Array:
         slopes = 1 / (self._inflation * self._scales)
         return np.asarray(scores * slopes + (self._shift - self._edges / self._scales))
 

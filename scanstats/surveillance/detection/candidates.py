@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.arrays import Map
 
 _STEM, _STEMS = 4, 5
@@ -86,7 +87,7 @@ def discs_of(graph: Map, size: int) -> Array:
 
 
 @tight
-def _note(best: Best, shape: int, value: float, nodes: Array, size: int) -> None:
+def _note(best: Best, shape: int, value: float, nodes: NodeNumbers, size: int) -> None:
     if value > best.values[shape] * (1 + 1e-11):
         best.values[shape] = value
         for i in range(best.sets.shape[1]):
@@ -96,11 +97,11 @@ def _note(best: Best, shape: int, value: float, nodes: Array, size: int) -> None
 @tight
 def _grow(
     graph: Map,
-    counts: Array,
-    means: Array,
+    counts: Counts,
+    means: Means,
     total: float,
     closed: Array,
-    nodes: Array,
+    nodes: NodeNumbers,
     size: int,
     most: int,
     sizes: Array,
@@ -158,7 +159,7 @@ def _grow(
 
 @kernel
 def group_of(
-    graph: Map, hub: int, counts: Array, means: Array, banned: Array
+    graph: Map, hub: int, counts: Counts, means: Means, banned: Array
 ) -> tuple[float, Array]:
     """Return the score and the nodes of the best group of a hub's neighbours that are high
     together.
@@ -186,8 +187,8 @@ def group_of(
 @kernel
 def best_sets(
     layout: Layout,
-    counts: Array,
-    means: Array,
+    counts: Counts,
+    means: Means,
     total: float,
     banned: Array,
     sizes: Array,

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers, Scores
 from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.significance import p_value, replicated, simulate
 from graphvigil.scanstats.surveillance.control import Control
@@ -23,7 +23,7 @@ Trace = dict[int, tuple[float, float | None]]
 class Found:
     """A cluster that a live scan found, in the window of `length` periods, against `reference`."""
 
-    nodes: Array
+    nodes: NodeNumbers
     reference: int
     length: int
     p_value: float | None
@@ -54,7 +54,7 @@ class Judge:
     ) -> None:
         self._control, self._testing, self._calibration = control, testing, calibration
         self._windows, self._seed = windows, windows.period % 2**32
-        self._null: Array | None = None
+        self._null: Scores | None = None
         self._highest: Array | float = 0.0
 
     def simulate(self) -> None:
@@ -146,7 +146,7 @@ class Judge:
             relative = self.bar.relative(np.asarray(self._highest))
             self._calibration.learn(self._control, relative)
 
-    def _tested(self, scores: Array) -> tuple[float, Array]:
+    def _tested(self, scores: Scores) -> tuple[float, Array]:
         """Return the p-value of the highest score, and how far each score is above its
         threshold."""
         if bar := self.bar:

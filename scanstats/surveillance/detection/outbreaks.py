@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, NodeNumbers
 from graphvigil.scanstats.arrays import Map, taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
@@ -45,7 +45,7 @@ def followed(
     control: Control,
     windows: Windows,
     judge: Judge,
-    nodes: Array,
+    nodes: NodeNumbers,
     pace: Pace,
     *,
     alone: bool = True,
@@ -88,7 +88,7 @@ def is_high(control: Control, windows: Windows, observed: float, expected: float
     return bool(windows.of_rates and observed > expected and ratio > control.going_on)
 
 
-def beside(graph: Map, nodes: Array) -> Array:
+def beside(graph: Map, nodes: NodeNumbers) -> Array:
     """Return the distinct neighbours of some nodes."""
     return np.unique(np.concatenate([graph.beside(node) for node in nodes.tolist()]))
 
@@ -126,7 +126,7 @@ class Stays:
         self.periods, self.sums = taken(self.periods, sources), taken(self.sums, sources)
 
     def settled(
-        self, control: Control, counts: Array, exposures: Array, watched: Array, high: Array
+        self, control: Control, counts: Counts, exposures: Array, watched: Array, high: Array
     ) -> tuple[Array, Array]:
         """Add a period's counts, and find the nodes whose rise has become their new normal:
         `watched` by an incident, long steady, and still `high`. Returns those nodes and their new

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
@@ -22,10 +22,10 @@ class Cells(NamedTuple):
     """A series' recent periods, as arrays by period and node. `means`, `levels` and `units` go by
     reference first."""
 
-    counts: Array
+    counts: Counts
     claimed: Array
     """Marks the counts that an incident accounts for."""
-    means: Array
+    means: Means
     """The counts that should have been reported by now."""
     levels: Array
     units: Array
@@ -85,7 +85,7 @@ class Series:
             sums += row.counts, row.means(reference) * self._now.share(row)
         return sums[0], sums[1]
 
-    def claim(self, nodes: Array, length: int) -> None:
+    def claim(self, nodes: NodeNumbers, length: int) -> None:
         """Mark some nodes' counts in a window as accounted for by an incident."""
         for row in self._rows[self._first(length) :]:
             row.reported[nodes] = True
@@ -154,7 +154,7 @@ class Series:
         held = cells.levels[:, first + inside.argmax(axis=0), np.arange(self._nodes)].max(axis=0)
         return np.where(inside & (units > 0), units * held, means), inside
 
-    def _noise(self, reference: int, first: int, means: Array) -> Array:
+    def _noise(self, reference: int, first: int, means: Means) -> Array:
         """Return the variance-to-mean ratio of each count, by period and node, from the period at
         index `first` on.
 
@@ -217,7 +217,7 @@ class Series:
         return Cells(counts, claimed, positive_means(counts, means), levels, units)
 
 
-def drift(counts: Array, means: Array, noise: Array, fewest: int) -> float:
+def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:
     """Estimate the relative variance by which the nodes have drifted from their `means` in a
     window, beyond their `noise`: the variance that leaves two thirds of them within one deviation.
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.apdl.algebra import Polynomial
 from graphvigil.scanstats.apdl.fields import BASELINES
 from graphvigil.scanstats.apdl.model import Model
@@ -137,7 +137,7 @@ class Windows:
         and without the excess that incidents account for."""
         return (self.series.adjusted if self.of_rates else self.sums)(reference, length)
 
-    def claim(self, nodes: Array, length: int) -> None:
+    def claim(self, nodes: NodeNumbers, length: int) -> None:
         """Mark some nodes' counts in the last `length` periods as accounted for by an incident, in
         the total and in every stream or stratum."""
         for series in (self._total, *self.parts.values()):
@@ -253,7 +253,7 @@ class Windows:
         edges = len(self.layout(self.lengths[-1]).links.neighbours)
         return [edges, float(active.sum()), *[1.0] * len(self.parts)]
 
-    def strength(self, reference: int, length: int, nodes: Array) -> float:
+    def strength(self, reference: int, length: int, nodes: NodeNumbers) -> float:
         """Score one given set in a window: by the Poisson likelihood ratio, for any model of
         rates."""
         counts, means = sums = self.adjusted(reference, length)
@@ -263,7 +263,7 @@ class Windows:
             self.ratios(counts[nodes].sum(keepdims=True), means[nodes].sum(keepdims=True))[0]
         )
 
-    def lone_chance(self, reference: int, length: int, nodes: Array) -> float:
+    def lone_chance(self, reference: int, length: int, nodes: NodeNumbers) -> float:
         """Return a floor for the p-value of a cluster with just one case, and 0 for any other
         cluster.
 
@@ -276,7 +276,7 @@ class Windows:
         alike = means <= self._design.control.surge * means[nodes].sum()
         return float(-np.expm1(-means[alike].sum()))
 
-    def ratios(self, counts: Array, means: Array) -> Array:
+    def ratios(self, counts: Counts, means: Means) -> Array:
         """Return each count's Poisson log-likelihood ratio, or 0 if it lies on a side that is not
         sought."""
         sought = np.where(counts > means, self._test.high > 0, self._test.low < 0)
@@ -284,7 +284,7 @@ class Windows:
             sought * (counts * np.log((counts + TINY) / (means + TINY)) + means - counts)
         )
 
-    def score(self, reference: int, length: int, nodes: Array) -> float:
+    def score(self, reference: int, length: int, nodes: NodeNumbers) -> float:
         """Compute the score that an alert shows for a set: the model's own statistic in the
         window."""
         ranked = self._question.model.reads == "p"
@@ -333,7 +333,7 @@ class Windows:
         return self._scans[key]
 
 
-def _pruned(graph: Map, nodes: Array, excess: Array) -> Array:
+def _pruned(graph: Map, nodes: NodeNumbers, excess: Array) -> Array:
     """Drop nodes without an excess, lowest first, for as long as the rest stay connected."""
     while True:
         low = nodes[excess[nodes] <= 0]
@@ -343,5 +343,5 @@ def _pruned(graph: Map, nodes: Array, excess: Array) -> Array:
         nodes = rest
 
 
-def _connected(graph: Map, nodes: Array) -> bool:
+def _connected(graph: Map, nodes: NodeNumbers) -> bool:
     return len(nodes) > 0 and len(graph.walk(nodes[0], nodes)) == len(nodes)

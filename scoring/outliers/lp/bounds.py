@@ -16,8 +16,16 @@ slack is a sum over pairs, so `account` can follow a change of a few without a p
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
-from graphvigil.scoring.outliers.lp.levels import TOLERANCE, Pairs, excesses, worst_sum
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, kernel
+from graphvigil.scoring.outliers.lp.levels import (
+    TOLERANCE,
+    MarginLevels,
+    Pairs,
+    Weights,
+    excesses,
+    worst_sum,
+)
 
 SLACK, DEPTH, DEEP = 0, 1, 2
 """The columns of a bound's `terms`: its slack, its depth j, and two levels of the j worst pairs."""
@@ -28,7 +36,7 @@ _ROUNDING = 1e-9
 
 
 @inlined
-def ceiling(levels: Array, terms: Array, k: float) -> float:
+def ceiling(levels: MarginLevels, terms: Array, k: float) -> float:
     """Compute an upper bound on a match's outlier score, from the stored `levels` of its margin and
     the slack and depth in `terms`. `k` is how many pairs of each kind may violate the margin."""
     if k <= terms[DEPTH]:
@@ -37,7 +45,7 @@ def ceiling(levels: Array, terms: Array, k: float) -> float:
 
 
 @inlined
-def account(levels: Array, terms: Array, distance: float, linked: bool, step: int) -> None:
+def account(levels: MarginLevels, terms: Array, distance: float, linked: bool, step: int) -> None:
     """Update the stored upper bound on a match's score as a pair of nodes joins its linear program
     (`step` 1) or leaves it (-1).
 
@@ -61,7 +69,9 @@ def _dot(a: Array, b: Array) -> float:
 
 
 @kernel
-def bound(pairs: Pairs, k: float, weights: Array, bar: float, levels: Array, terms: Array) -> float:
+def bound(
+    pairs: Pairs, k: float, weights: Weights, bar: float, levels: MarginLevels, terms: Array
+) -> float:
     """Return an upper bound on a match's score from these weights, and fill `levels` and `terms`.
 
     The search ends once the bound is well under `bar`. `pairs` must have the k worst of each side,
@@ -104,7 +114,7 @@ def project(point: Array) -> None:
 
 
 @kernel
-def descend(pairs: Pairs, k: float, weights: Array, steps: int, goal: float) -> float:
+def descend(pairs: Pairs, k: float, weights: Weights, steps: int, goal: float) -> float:
     """Improve `weights` by projected subgradient steps, and return their objective.
 
     It stops early when the steps have become too short to reorder many pairs. Given a `goal`

@@ -11,8 +11,17 @@ which a sort produces on demand. It never changes w, and a failure only costs a 
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
-from graphvigil.scoring.outliers.lp.levels import TOLERANCE, Pairs, excesses, largest, set_levels
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
+from graphvigil.scoring.outliers.lp.levels import (
+    TOLERANCE,
+    MarginLevels,
+    Pairs,
+    Weights,
+    excesses,
+    largest,
+    set_levels,
+)
 
 MAX_ATTRIBUTES = 32
 """The most attributes for which optimality is tested. With more, a solve costs about the same."""
@@ -22,7 +31,7 @@ _RESIDUAL = 2e-13
 
 @kernel
 def _free_pairs(
-    pairs: Pairs, excess: Array, k: float, levels: Array
+    pairs: Pairs, excess: Array, k: float, levels: MarginLevels
 ) -> tuple[Array, Array, Array, int, Array]:
     """Split the pairs of nodes into those whose dual variables, or shares, are fixed, and those on
     the margin, whose shares are free.
@@ -135,7 +144,7 @@ def _refit(columns: Array, amounts: Array, count: int) -> int:
 
 
 @kernel
-def is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
+def is_optimal(pairs: Pairs, k: float, weights: Weights, levels: MarginLevels) -> bool:
     """Whether these attribute `weights` provably solve a match's max-margin linear program. Either
     way, it writes the margin's two levels for them, H and -L, to `levels`."""
     excess = excesses(pairs.x, weights)

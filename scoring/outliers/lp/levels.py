@@ -5,17 +5,22 @@ Both sides are handled alike through a pair's *excess*: its distance w·x if it 
 if not. A pair violates the margin when its excess is above its side's *level*, H or -L.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, kernel, tight
 
 TIE_BREAK = 1 + 1e-6
 """Enlarging k by this factor selects the smallest H - L among tied optima."""
 TOLERANCE = 1e-11
 """The difference below which two weighted distances count as equal."""
 _BUCKETS = 128
+Weights: TypeAlias = Array
+"""The weight of each attribute in a distance. They sum to 1. Several LPs have a row each."""
+MarginLevels: TypeAlias = Array
+"""A margin's two levels, H and -L. Several LPs have a row each."""
 
 
 class Pairs(NamedTuple):
@@ -35,7 +40,7 @@ def budget(linked: int, unlinked: int, c: float) -> float:
 
 
 @kernel
-def excesses(x: Array, weights: Array) -> Array:
+def excesses(x: Array, weights: Weights) -> Array:
     """Return the weighted distance w·x of each pair, given their differences as columns of `x`."""
     excess = np.zeros(x.shape[1])
     for d in range(len(weights)):
@@ -80,7 +85,7 @@ def level(excess: Array, mass: Array, k: float) -> float:
 
 
 @kernel
-def set_levels(pairs: Pairs, excess: Array, k: float, levels: Array) -> None:
+def set_levels(pairs: Pairs, excess: Array, k: float, levels: MarginLevels) -> None:
     """Write the margin's best levels to `levels`: the k-th largest distance of a linked pair (H),
     and minus the k-th smallest of an unlinked pair (-L). Without unlinked pairs, L is 0."""
     split = pairs.split
@@ -110,7 +115,7 @@ def _list_worst(
 
 
 @kernel
-def worst_sum(pairs: Pairs, excess: Array, k: float, levels: Array) -> Array:
+def worst_sum(pairs: Pairs, excess: Array, k: float, levels: MarginLevels) -> Array:
     """Sum the differences x of the k worst linked and unlinked pairs. Writes their `levels` too.
 
     Its product with the weights is k times their objective, of which it is a subgradient.

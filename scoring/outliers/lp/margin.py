@@ -17,12 +17,15 @@ import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
 from scipy.sparse import csr_matrix
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.arrays import mix
 from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES
 from graphvigil.scoring.outliers.lp.levels import (
     TOLERANCE,
+    MarginLevels,
     Pairs,
+    Weights,
     excesses,
     largest,
     level,
@@ -58,7 +61,7 @@ class Glop:
         self.calls = 0
 
     def solve(
-        self, classes: Classes, short: Shortlist, k: float, weights: Array, levels: Array
+        self, classes: Classes, short: Shortlist, k: float, weights: Weights, levels: MarginLevels
     ) -> None:
         """Find the attribute weights that best separate a neighbourhood's linked pairs of nodes
         from its unlinked ones.
@@ -107,7 +110,7 @@ class Glop:
 
 
 @kernel
-def _first_working_set(pairs: Pairs, k: float, guess: Array, band: int) -> Array:
+def _first_working_set(pairs: Pairs, k: float, guess: Weights, band: int) -> Array:
     """Choose the LP's first columns: the pairs nearest the margin under the weights `guess`. The
     guess is blurred, so that ties go to pairs that are extreme on every attribute."""
     blurred, mass = np.empty(len(guess)), pairs.mass
@@ -214,8 +217,8 @@ def _add_columns(
     places: Array,
     attributes: Array,
     multipliers: Array,
-    weights: Array,
-    levels: Array,
+    weights: Weights,
+    levels: MarginLevels,
 ) -> bool:
     """Read the weights from a solution, and make columns of the pairs that contradict it most.
     Returns whether there were any."""

@@ -6,14 +6,23 @@ depends on the graph alone.
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
-from graphvigil.scoring.adjacency import SIZE, START, Adjacency
+from graphvigil.runtime.arrays import Array, Mask, NodeNumbers
+from graphvigil.runtime.kernels import kernel
+from graphvigil.scoring.adjacency import SIZE, START, Adjacency, ListPool, ListRows
 from graphvigil.scoring.arrays import distinct, mix
+from graphvigil.scoring.outliers.matches import MatchNodes
 
 MAX_NEIGHBOURHOOD = 500
+ScaledValues: TypeAlias = Array
+"""The nodes' scaled attributes, a row for each node."""
+Ranks: TypeAlias = Array
+"""By node, a hash of its id, which decides whether a sampled neighbourhood keeps it."""
+NodeScratch: TypeAlias = Array
+"""Working space by node, which is all -1 before and after each use."""
 UNSAMPLED = np.iinfo(np.int64).max
 """The cutoff of a neighbourhood kept whole. A sample's is the rank of the first node left out."""
 
@@ -23,11 +32,11 @@ class Graph:
     """The graph as scoring reads it: its edges, and arrays by node."""
 
     adjacency: Adjacency
-    values: Array
+    values: ScaledValues
     """The nodes' scaled attributes, a row for each node."""
-    complete: Array
+    complete: Mask
     """Whether each node has every attribute, without which it takes no part in an LP."""
-    ranks: Array
+    ranks: Ranks
 
 
 Lists = tuple[Array, Array, Array, Array, Array, Array, int]
@@ -35,7 +44,7 @@ Lists = tuple[Array, Array, Array, Array, Array, Array, int]
 in the list of eligible neighbours; that list; `complete`; `ranks`; the size limit."""
 
 
-def gather(graph: Graph, matches: Array, limit: int) -> Lists:
+def gather(graph: Graph, matches: MatchNodes, limit: int) -> Lists:
     """Collect the neighbour lists of the nodes in `matches`, each once, for `members` to read."""
     nodes, adjacency = distinct(matches), graph.adjacency
     spans, near = _eligible(
@@ -45,7 +54,7 @@ def gather(graph: Graph, matches: Array, limit: int) -> Lists:
 
 
 @kernel
-def _keep_lowest(nodes: Array, ranks: Array, count: int) -> None:
+def _keep_lowest(nodes: NodeNumbers, ranks: Ranks, count: int) -> None:
     """Move the `count` lowest-ranked of `nodes` to its front, by quickselect."""
     low, high = 0, len(nodes) - 1
     while low < high:
@@ -63,7 +72,7 @@ def _keep_lowest(nodes: Array, ranks: Array, count: int) -> None:
 
 @kernel
 def _eligible(
-    rows: Array, pool: Array, complete: Array, ranks: Array, nodes: Array, limit: int
+    rows: ListRows, pool: ListPool, complete: Mask, ranks: Ranks, nodes: NodeNumbers, limit: int
 ) -> tuple[Array, Array]:
     spans, total = np.zeros(len(nodes) + 1, np.int64), 0
     for node in nodes:
@@ -82,7 +91,7 @@ def _eligible(
 
 
 @kernel
-def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
+def members(lists: Lists, row: int, place: NodeScratch) -> tuple[Array, int]:
     """Return the nodes that one match is scored on: its own and their neighbours. Past the size
     limit the neighbours are sampled by rank, a hash of the id, and the second result is the first
     rank left out. `place` is scratch space, all -1, by node."""
@@ -110,7 +119,7 @@ def members(lists: Lists, row: int, place: Array) -> tuple[Array, int]:
 
 
 @kernel
-def identify(lists: Lists, place: Array) -> tuple[Array, Array, Array]:
+def identify(lists: Lists, place: NodeScratch) -> tuple[Array, Array, Array]:
     """Find the matches that share a neighbourhood, and so an LP. Returns for each match the first
     row with the same members, their number, and its cutoff."""
     total, mask = len(lists[0]), 15

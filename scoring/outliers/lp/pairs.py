@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, kernel, tight
-from graphvigil.scoring.adjacency import SIZE, START, has_edge
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import inlined, kernel, tight
+from graphvigil.scoring.adjacency import SIZE, START, ListPool, ListRows, has_edge
 from graphvigil.scoring.arrays import mix
-from graphvigil.scoring.outliers.lp.levels import TOLERANCE, Pairs, excesses, level
+from graphvigil.scoring.outliers.lp.levels import TOLERANCE, Pairs, Weights, excesses, level
+from graphvigil.scoring.outliers.lp.neighbourhoods import NodeScratch
 
 FIRST, SECOND, MASS = 0, 1, 2
 _LANES = 32
@@ -53,7 +55,7 @@ def difference(a: float, b: float) -> float:
 
 
 @inlined
-def distance(values: Array, weights: Array, u: int, v: int) -> float:
+def distance(values: Array, weights: Weights, u: int, v: int) -> float:
     """Return the weighted distance w·x between nodes u and v. `values` has a row for each node."""
     total = 0.0
     for d in range(len(weights)):
@@ -70,7 +72,7 @@ def _same_values(values: Array, u: int, v: int) -> bool:
 
 
 @kernel
-def _chain_equals(values: Array, members: Array, place: Array) -> tuple[Array, Array]:
+def _chain_equals(values: Array, members: NodeNumbers, place: NodeScratch) -> tuple[Array, Array]:
     """Group `members` into classes of equal attributes, and write each one's class to `place`.
     Returns each class's last member, and for each member the one before it in its class, or -1."""
     mask = 15
@@ -95,7 +97,13 @@ def _chain_equals(values: Array, members: Array, place: Array) -> tuple[Array, A
 
 @inlined
 def _list_lower(
-    rows: Array, pool: Array, members: Array, place: Array, u: int, a: int, into: Array
+    rows: ListRows,
+    pool: ListPool,
+    members: NodeNumbers,
+    place: NodeScratch,
+    u: int,
+    a: int,
+    into: Array,
 ) -> int:
     """For each of `members` that node u is linked to, write the number of its class of equal nodes
     to `into`, if that is no higher than u's own, `a`. Returns how many were written."""
@@ -113,7 +121,9 @@ def _list_lower(
 
 
 @kernel
-def classes_of(rows: Array, pool: Array, values: Array, members: Array, place: Array) -> Classes:
+def classes_of(
+    rows: ListRows, pool: ListPool, values: Array, members: NodeNumbers, place: NodeScratch
+) -> Classes:
     """Merge a neighbourhood's equal nodes into classes, and count the edges between the classes.
     `place` is scratch space, all -1, by node."""
     last, before = _chain_equals(values, members, place)
@@ -205,7 +215,7 @@ def _list_near(
 
 
 @kernel
-def _unlisted_within(classes: Classes, weights: Array, radius: float, listed: Array) -> Array:
+def _unlisted_within(classes: Classes, weights: Weights, radius: float, listed: Array) -> Array:
     """Return the unlinked pairs closer than `radius` that are not yet `listed`, and mark them so.
 
     Single precision sifts them, erring towards too many, and double precision decides.
@@ -243,7 +253,7 @@ def _unlisted_within(classes: Classes, weights: Array, radius: float, listed: Ar
 
 
 @kernel
-def _radius_for(classes: Classes, weights: Array, mass: float) -> float:
+def _radius_for(classes: Classes, weights: Weights, mass: float) -> float:
     """Estimate, from a sample, the distance within which `mass` unlinked pairs lie."""
     count, sizes = len(classes.sizes), classes.sizes
     drawn = min(count * count // 16, 1024)
@@ -261,7 +271,7 @@ def _radius_for(classes: Classes, weights: Array, mass: float) -> float:
 
 
 @kernel
-def shortlist(classes: Classes, linked: Pairs, weights: Array, k: float) -> Shortlist:
+def shortlist(classes: Classes, linked: Pairs, weights: Weights, k: float) -> Shortlist:
     """Add to `linked` the closest unlinked pairs under about these weights: well over k of them.
 
     The weights are blurred, so that ties go to the pairs that are close on every attribute.
@@ -280,7 +290,7 @@ def shortlist(classes: Classes, linked: Pairs, weights: Array, k: float) -> Shor
 
 
 @kernel
-def widen(classes: Classes, short: Shortlist, weights: Array, low: float) -> Shortlist:
+def widen(classes: Classes, short: Shortlist, weights: Weights, low: float) -> Shortlist:
     """Extend a shortlist to hold every unlinked pair closer than `low` under these weights.
 
     For any r, a pair that is not listed has w·x ≥ r·radius - Σ max(0, r·centre - w). Often that
@@ -300,7 +310,7 @@ def widen(classes: Classes, short: Shortlist, weights: Array, low: float) -> Sho
 
 
 @kernel
-def completed(classes: Classes, short: Shortlist, weights: Array, k: float) -> Shortlist:
+def completed(classes: Classes, short: Shortlist, weights: Weights, k: float) -> Shortlist:
     """Extend a shortlist to hold the k closest unlinked pairs under these weights."""
     pairs = short.pairs
     if short.radius == np.inf:

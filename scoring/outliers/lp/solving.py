@@ -10,13 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 from graphvigil.runtime.progress import Progress, quietly
+from graphvigil.scoring.adjacency import ListPool, ListRows
 from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.outliers.lp.bounds import TERMS, bound, descend
 from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES, is_optimal
-from graphvigil.scoring.outliers.lp.levels import Pairs, budget
-from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, Lists, members
+from graphvigil.scoring.outliers.lp.levels import MarginLevels, Pairs, Weights, budget
+from graphvigil.scoring.outliers.lp.neighbourhoods import (
+    Graph,
+    Lists,
+    NodeScratch,
+    ScaledValues,
+    members,
+)
 from graphvigil.scoring.outliers.lp.pairs import (
     Classes,
     Shortlist,
@@ -39,8 +47,8 @@ _PARCELS = 64
 class Solutions(NamedTuple):
     """The solutions of some margin LPs, or bounds on their scores, a row for each LP."""
 
-    weights: Array
-    levels: Array
+    weights: Weights
+    levels: MarginLevels
     """The two levels of each LP's margin, H and -L."""
     sizes: Array
     """The numbers of linked and of unlinked pairs in each LP."""
@@ -50,7 +58,7 @@ class Solutions(NamedTuple):
     """The upper bound on each LP's score, or NaN if the LP is solved."""
 
 
-def unsolved(guesses: Array) -> Solutions:
+def unsolved(guesses: Weights) -> Solutions:
     """Allocate the results of some LPs, with `guesses` as their starting weights."""
     total = len(guesses)
     levels, terms = np.zeros((total, 2)), np.zeros((total, TERMS))
@@ -94,7 +102,7 @@ class Solver:
         self,
         graph: Graph,
         lists: Lists,
-        guesses: Array,
+        guesses: Weights,
         bars: Array,
         c: float,
         progress: Progress = quietly,
@@ -166,7 +174,7 @@ def _solve_parcel(parcel: _Batch) -> tuple[Solutions, int]:
 
 
 @kernel
-def _single_is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) -> bool:
+def _single_is_optimal(pairs: Pairs, k: float, weights: Weights, levels: MarginLevels) -> bool:
     """Try all weight on each single attribute, and keep it if that is proven optimal."""
     for attribute in range(len(weights)):
         single = np.zeros(len(weights))
@@ -180,7 +188,7 @@ def _single_is_optimal(pairs: Pairs, k: float, weights: Array, levels: Array) ->
 
 @kernel
 def _bound_by_links(
-    linked: Pairs, k: float, weights: Array, bar: float, levels: Array, terms: Array
+    linked: Pairs, k: float, weights: Weights, bar: float, levels: MarginLevels, terms: Array
 ) -> float:
     """Try to show from the linked pairs alone that a match's score is under `bar`. Returns an upper
     bound on the score and updates `weights`, or returns infinity on failure."""
@@ -194,10 +202,10 @@ def _bound_by_links(
 
 @kernel
 def _next_unproven(
-    rows: Array,
-    pool: Array,
-    values: Array,
-    place: Array,
+    rows: ListRows,
+    pool: ListPool,
+    values: ScaledValues,
+    place: NodeScratch,
     lists: Lists,
     solutions: Solutions,
     bars: Array,

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
-from graphvigil.scoring.adjacency import SIZE, START, Adjacency
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
+from graphvigil.scoring.adjacency import SIZE, START, Adjacency, ListPool, ListRows
 from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, Lists
 
 
@@ -33,7 +34,7 @@ def cut_out(graph: Graph, lists: Lists, start: int, stop: int) -> tuple[Graph, L
 
 
 @kernel
-def _induced(rows: Array, pool: Array, kept: Array) -> tuple[Array, Array]:
+def _induced(rows: ListRows, pool: ListPool, kept: Array) -> tuple[Array, Array]:
     total = 1
     for node in kept:
         total += min(rows[node, SIZE], len(kept))

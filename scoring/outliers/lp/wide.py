@@ -7,9 +7,10 @@ carry weight and which pairs lie near the margin. No score depends on their accu
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scoring.outliers.lp.bounds import project
-from graphvigil.scoring.outliers.lp.levels import Pairs, excesses, largest
+from graphvigil.scoring.outliers.lp.levels import Pairs, Weights, excesses, largest
 from graphvigil.scoring.outliers.lp.pairs import Classes, Shortlist, completed
 
 _STAGES = 7
@@ -18,7 +19,7 @@ _STEPS = 200
 
 
 def narrowed(
-    classes: Classes, short: Shortlist, k: float, weights: Array
+    classes: Classes, short: Shortlist, k: float, weights: Weights
 ) -> tuple[Shortlist, Array]:
     """Roughly solve a linear program that has many attributes, improving `weights` in place.
     Returns the pairs of nodes that matter under the new weights, and a mask of the attributes worth
@@ -106,7 +107,7 @@ def _norm(matrix: Array, transposed: Array) -> float:
 
 
 @kernel
-def _stage(pairs: Pairs, k: float, weights: Array, all_shares: Array) -> Array:
+def _stage(pairs: Pairs, k: float, weights: Weights, all_shares: Array) -> Array:
     """Run one round of primal-dual steps on the pairs of nodes that violate the margin most,
     improving `weights` and the dual variables `all_shares` in place. Returns the objective's slope
     along each weight."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.rules.grouping import groups, streaks
 from graphvigil.scoring.rules.grouping.layout import ENDED, SEEN, Groups
 from graphvigil.scoring.rules.occurrences import EdgeIndex

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 
 EXAMPLE, MEMBER, TOLD, SEEN, ENDED, ANSWERED = range(6)
 """The kinds of notice: a match to show; one that is among the first, or brings a new node; the end

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined, tight
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.rules.grouping.layout import ENDED, EXAMPLE, MEMBER, TOLD, Groups
 from graphvigil.scoring.rules.occurrences import EdgeIndex
 from graphvigil.scoring.rules.plan import Plan

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes
 from graphvigil.scoring.attributes import EXACT, TEXT, identity
 from graphvigil.scoring.patterns.conditions import Values
 from graphvigil.scoring.rules.rows import joined, padded, ranges
@@ -126,7 +126,7 @@ class Details:
         self._sorted = True
         self._codes = {text: code for code, text in enumerate(texts)}
 
-    def _coded(self, codes: Array, texts: list[str]) -> Array:
+    def _coded(self, codes: Codes, texts: list[str]) -> Array:
         """Translate codes into `texts` to codes into this store's own texts. Negative codes
         stay."""
         if not len(codes):

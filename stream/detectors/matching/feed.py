@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.patterns.conditions import ID, ITSELF, holds
 from graphvigil.scoring.rules import following

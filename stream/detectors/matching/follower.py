@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.rules.matcher import CROWD, RuleMatcher, Step
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.scoring.rules.rule import Rule

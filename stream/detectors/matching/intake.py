@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Codes
 from graphvigil.scoring.attributes import LABEL, raw_value, text_code
 from graphvigil.scoring.patterns.conditions import TIME, TYPE, Reader, Values
 from graphvigil.scoring.rules import following
@@ -164,7 +164,7 @@ class IndexedBatch:
             self._by_row[attribute] = places
         return np.asarray(self._by_row[attribute][rows])
 
-    def _grouped(self, codes: Array, items: Array) -> dict[str, Array]:
+    def _grouped(self, codes: Codes, items: Array) -> dict[str, Array]:
         order = np.argsort(codes, kind="stable")
         starts = np.flatnonzero(np.diff(codes[order], prepend=ABSENT))
         parts = defaultdict(list)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.outliers.matches import Matches, Store, drop
 from graphvigil.scoring.outliers.matching import TooManyMatches
 from graphvigil.scoring.rules import recording

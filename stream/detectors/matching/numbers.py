@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.patterns.conditions import number_in, reads
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.matching.intake import IndexedBatch

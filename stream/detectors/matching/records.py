@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.scoring.rules import following, occurrences, recording
 from graphvigil.scoring.rules.grouping import layout
 from graphvigil.scoring.rules.snapshots import MatcherSnapshot
@@ -21,9 +21,9 @@ class NodesRecord(Record):
 
     hash: Array
     removed: Array
-    busy_until: Array
-    flooded_until: Array
-    spent_until: Array
+    busy_until: Times
+    flooded_until: Times
+    spent_until: Times
 
 
 class OccurrencesRecord(Record):
@@ -114,7 +114,7 @@ class MatcherRecord(Record):
     ids: list[str]
     nodes: NodesRecord
     node_values: Array
-    node_times: Array
+    node_times: Times
     occurrences: OccurrencesRecord
     edge_values: Array
     removals: RemovalsRecord

@@ -3,7 +3,7 @@ after the archive has dropped the real events."""
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.attributes import LABEL
 from graphvigil.scoring.patterns.conditions import ID
 from graphvigil.scoring.rules.rule import Rule

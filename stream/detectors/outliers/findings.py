@@ -9,10 +9,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.outliers.blame import Blame, Cause, Change, odd_edges
-from graphvigil.scoring.outliers.matches import SCORED
+from graphvigil.scoring.outliers.matches import SCORED, Slots
 from graphvigil.scoring.outliers.scorer import PIECE
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Finding, Incident, Incidents
@@ -69,7 +69,7 @@ class CulpritFindings:
         self._blamed, self._stale = extended(self._blamed, room), extended(self._stale, room)
         self._drop(new[self._blamed[new]])
 
-    def rescored(self, slots: Array) -> None:
+    def rescored(self, slots: Slots) -> None:
         """Note that the matches in these slots have new scores, so that their culprits are named
         again."""
         for slot in slots[self._blamed[slots]].tolist():
@@ -134,7 +134,7 @@ class CulpritFindings:
         incidents, self._reported = incidents.copy(), done and not shared
         return incidents, incidents.step(every, time)
 
-    def record(self, slots: Array) -> BlameRecord:
+    def record(self, slots: Slots) -> BlameRecord:
         """Return the nodes blamed for each outlying match, as a record for a checkpoint. Matches
         are numbered by their positions in the sorted `slots`."""
         blame = self._blame
@@ -148,7 +148,7 @@ class CulpritFindings:
         ]
         return BlameRecord(causes, culprits, self._stale[slots])
 
-    def restore(self, record: BlameRecord, slots: Array) -> None:
+    def restore(self, record: BlameRecord, slots: Slots) -> None:
         """Load the saved nodes to blame for each outlying match. `slots` has each saved match's
         present index, for which `admit` must have been called."""
         blame = self._blame
@@ -160,7 +160,7 @@ class CulpritFindings:
         blame.changed.update(blame.causes)
         self._blamed[list(blame.culprits)], self._stale[slots] = True, record.stale
 
-    def _drop(self, slots: Array) -> None:
+    def _drop(self, slots: Slots) -> None:
         for slot in slots.tolist():
             self._blame.drop(slot)
         self._blamed[slots] = False
@@ -199,7 +199,7 @@ class CulpritFindings:
         return Finding(frozenset(nodes), score, describe, draw=self._draw, keys=keys)
 
     def _describe(
-        self, listing: Listing, slots: Array, culprit: int, cause: Cause | None, _: float
+        self, listing: Listing, slots: Slots, culprit: int, cause: Cause | None, _: float
     ) -> tuple[str, dict[str, Any]]:
         """Return the summary and the evidence of an alert on a culprit. One without a `cause` is a
         node that is linked to much of the graph."""

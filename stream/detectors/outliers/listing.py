@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.outliers.explanation import explain
-from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, SCORED
+from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, SCORED, Slots
 from graphvigil.scoring.outliers.scorer import PIECE, Scorer, outlier_threshold
 from graphvigil.stream.detectors.matching.settings import ScoreSettings
 from graphvigil.stream.detectors.outliers.values import ScaledValues
@@ -32,7 +32,7 @@ class Listing:
     settings: ScoreSettings
     scorer: Scorer
 
-    def solved(self, slots: Array, progress: Progress = quietly) -> Self:
+    def solved(self, slots: Slots, progress: Progress = quietly) -> Self:
         """Score the matches at the indices `slots` exactly, in the whole graph, and return a new
         `Listing` of only those, numbered from 0. The detector's own scorer is left unchanged."""
         twin = self.scorer.twin(slots, whole=True)
@@ -70,11 +70,11 @@ class Listing:
         listing = self.solved(own[np.argsort(-self.scorer.scores[own], kind="stable")[:LISTED]])
         return len(own), listing.describe(listing.ranked(listing.scorer.matches.slots)[0])
 
-    def ids(self, nodes: Array) -> list[str]:
+    def ids(self, nodes: NodeNumbers) -> list[str]:
         """Return the sorted ids of some node numbers."""
         return sorted(self.live.ids[node] for node in nodes.tolist())
 
-    def ranked(self, slots: Array, top: int | None = None) -> list[int]:
+    def ranked(self, slots: Slots, top: int | None = None) -> list[int]:
         """Sort the slots of matches by score, the highest first. Ties go by node ids, so that the
         order of events does not show."""
         scores, nodes = self.scorer.scores, self.scorer.matches.nodes
@@ -153,7 +153,7 @@ class Listing:
             yield entry | self.explain(slot) if entry["outlier"] else entry
 
 
-def _nth_highest(scorer: Scorer, slots: Array, top: int) -> tuple[Array, float]:
+def _nth_highest(scorer: Scorer, slots: Slots, top: int) -> tuple[Array, float]:
     """Return a mask of the `slots` that have an exact score, and the `top`-th highest such score,
     or -inf if there are fewer."""
     exact = (scorer.matches.status[slots] == SCORED) & (scorer.known.cutoffs[slots] >= 0)

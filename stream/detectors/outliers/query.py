@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.kernels import kernel
 from graphvigil.runtime.progress import Progress, quietly
 from graphvigil.scoring.arrays import distinct
 from graphvigil.scoring.outliers.changes import Recent
 from graphvigil.scoring.outliers.lp.solving import Solver
+from graphvigil.scoring.outliers.matches import Slots
 from graphvigil.scoring.outliers.scorer import Scorer
 from graphvigil.scoring.outliers.shared_nodes import turning
 from graphvigil.scoring.outliers.staleness import Known
@@ -29,7 +31,7 @@ class PendingChanges(NamedTuple):
     """The changes of the live graph that have yet to be applied to the copy, in the order of these
     fields."""
 
-    revalued: Array = _NO_NODES
+    revalued: NodeNumbers = _NO_NODES
     """Nodes whose scaled values changed."""
     recast: Array = _NO_NODES
     """Nodes that may now fit other roles of the template. `roles` has those, as a bit mask for
@@ -106,7 +108,7 @@ class StandingQuery:
             self.recent = self.recent.then(Recent(self._backlog.edges, refresh.moved, moves))
         return refresh.refitted
 
-    def follow(self, work: float = np.inf, progress: Progress = quietly) -> Array:
+    def follow(self, work: float = np.inf, progress: Progress = quietly) -> Slots:
         """Apply the gathered changes to the copy of the graph, with about that much `work` for each
         kind of change. Return the slots of the new matches. After `TooManyMatches` the query is of
         no more use."""
@@ -155,7 +157,7 @@ class StandingQuery:
                 why = f"each holds a node that is linked to much of the graph, such as {node}"
         return why and f"No match can stand out, because {why}."
 
-    def record(self, slots: Array) -> QueryRecord:
+    def record(self, slots: Slots) -> QueryRecord:
         """Return the detector's copy of the graph, its pending changes, and its matches and scores,
         as a record for a checkpoint. The matches are in the order of the indices `slots`."""
         scorer, recent = self.scorer, self.recent
@@ -199,7 +201,7 @@ class StandingQuery:
             self._witness = int(np.argmax((scores != 0) & (status != 0)))
         return bool(scores[self._witness] and status[self._witness])
 
-    def _note_nodes(self, nodes: Array) -> None:
+    def _note_nodes(self, nodes: NodeNumbers) -> None:
         if self.settings.template.selective:
             self._touched.append(nodes)
 

@@ -1,7 +1,10 @@
 """The stored form of an outlier detector. An array with a row for each match has the order of
 `QueryRecord.nodes`."""
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask
+from graphvigil.scoring.outliers.lp.levels import MarginLevels, Weights
+from graphvigil.scoring.outliers.lp.neighbourhoods import Ranks
+from graphvigil.scoring.outliers.matches import Statuses
 from graphvigil.stream.detectors.matching.records import HealthRecord, NarrowingRecord
 from graphvigil.stream.records import Record
 
@@ -33,8 +36,8 @@ class ValuesRecord(Record):
     since."""
 
     values: Array
-    complete: Array
-    ranks: Array
+    complete: Mask
+    ranks: Ranks
     touched: Array
     unchecked: int
     blindness: str | None
@@ -54,7 +57,7 @@ class QueryRecord(Record):
     backlog: dict[str, Array]
     recent: dict[str, Array]
     nodes: Array
-    status: Array
+    status: Statuses
     known: dict[str, Array]
 
 
@@ -143,8 +146,8 @@ class InheritedRecord(Record):
     nodes: Array
     rule: ThresholdRecord
     scored: Array
-    weights: Array
-    levels: Array
+    weights: Weights
+    levels: MarginLevels
     sizes: Array
     cutoffs: Array
 

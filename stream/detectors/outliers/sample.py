@@ -6,10 +6,12 @@ in the threshold.
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Mask, Scores
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.adjacency import SIZE
 from graphvigil.scoring.arrays import extended, mix
-from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, Ranks
+from graphvigil.scoring.outliers.matches import Slots, SlotTable
 from graphvigil.scoring.outliers.scorer import Scorer
 
 FEW = 1000
@@ -38,18 +40,18 @@ class Sample:
         """For each match's slot, its hash times its size. The match is sampled if this is below
         `rate`."""
 
-    def draw(self, graph: Graph, scorer: Scorer, slots: Array) -> None:
+    def draw(self, graph: Graph, scorer: Scorer, slots: Slots) -> None:
         """Compute the sizes and hashes that decide whether the matches in `slots` are sampled."""
         room = len(scorer.scores)
         self.sizes, self.draws = extended(self.sizes, room), extended(self.draws, room)
         nodes = graph.adjacency.rows, graph.ranks, scorer.shared
         _draw(*nodes, scorer.matches.table, scorer.max_neighbourhood, slots, self.sizes, self.draws)
 
-    def among(self, slots: Array) -> Array:
+    def among(self, slots: Slots) -> Mask:
         """Return a mask of the `slots` whose matches are in the sample."""
         return np.asarray(self.draws[slots] < self.rate)
 
-    def weights(self, slots: Array) -> Array:
+    def weights(self, slots: Slots) -> Array:
         """Return how many matches each of these sampled matches stands for."""
         return np.asarray(np.maximum(1, self.sizes[slots].astype(float) / self.rate))
 
@@ -57,7 +59,7 @@ class Sample:
         """Return whether `count` matches are few enough for the sample to hold them all."""
         return count <= max(FEW, self.target)
 
-    def plan(self, slots: Array) -> None:
+    def plan(self, slots: Slots) -> None:
         """Set the sampling rate so that about `target` of the matches in `slots` are sampled, or
         all of them if they are few."""
         sizes = self.sizes[slots]
@@ -69,7 +71,7 @@ class Sample:
         # In the precision of the draws, so that NumPy and the kernels compare them alike.
         self.rate = np.inf if self.takes_all(counts.sum()) else float(np.float32(rates[enough]))
 
-    def needed(self, scores: Array, weights: Array, deviations: float) -> int:
+    def needed(self, scores: Scores, weights: Array, deviations: float) -> int:
         """Return the sample size that would give the threshold, the mean plus so many `deviations`,
         precisely enough, to judge by the scores sampled so far."""
         mean, deviation = moments(scores, weights)
@@ -83,7 +85,7 @@ class Sample:
 
 
 @kernel
-def moments(scores: Array, weights: Array) -> tuple[float, float]:
+def moments(scores: Scores, weights: Array) -> tuple[float, float]:
     """The weighted mean and deviation of some scores."""
     total, first, second = 1e-300, 0.0, 0.0
     origin = scores[0] if len(scores) else 0.0  # so that equal scores deviate by exactly 0
@@ -96,11 +98,11 @@ def moments(scores: Array, weights: Array) -> tuple[float, float]:
 @kernel
 def _draw(
     rows: Array,
-    ranks: Array,
+    ranks: Ranks,
     shared: Array,
-    table: Array,
+    table: SlotTable,
     limit: int,
-    slots: Array,
+    slots: Slots,
     sizes: Array,
     draws: Array,
 ) -> None:

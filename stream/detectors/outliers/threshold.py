@@ -3,11 +3,12 @@ are outliers."""
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Mask, Scores
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
 from graphvigil.scoring.outliers.lp.solving import EXACTLY
-from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, FREE, SCORED
+from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, FREE, SCORED, Slots, Statuses
 from graphvigil.scoring.outliers.scorer import Scorer, threshold_from
 from graphvigil.stream.detectors.outliers.records import ThresholdRecord
 from graphvigil.stream.detectors.outliers.sample import Sample, moments
@@ -59,7 +60,7 @@ class Thresholding:
         self.waits: Array = np.empty(0, np.int8)
         """For each match's slot, the number of ticks for which it has waited to be scored again."""
 
-    def record(self, slots: Array) -> ThresholdRecord:
+    def record(self, slots: Slots) -> ThresholdRecord:
         """Return the threshold and the sample in their stored form, with a row for each of
         `slots`."""
         sample = self.sample
@@ -70,7 +71,7 @@ class Thresholding:
             self.threshold, self._normal, *counts, *states, *(column[slots] for column in by_slot)
         )
 
-    def restore(self, record: ThresholdRecord, slots: Array) -> None:
+    def restore(self, record: ThresholdRecord, slots: Slots) -> None:
         """Load a saved outlier threshold and its sample of matches. `slots` has each saved match's
         present index, for which `admit` must have been called, or -1 for a match that is gone."""
         sample, kept = self.sample, slots >= 0
@@ -122,7 +123,7 @@ class Thresholding:
             self.threshold = threshold_from(mean, deviation, self._deviations)
             self.sampling = normal < _FEWEST or count > _GROWTH * self._set_from
 
-    def open(self, graph: Graph) -> Array:
+    def open(self, graph: Graph) -> Slots:
         """Return the slots of the matches that need a new bound or an exact score, the most urgent
         first: the new, and then those that were near the threshold. Each tick that a match waits
         through moves it up."""
@@ -136,14 +137,14 @@ class Thresholding:
         urgency = LONGEST_WAIT - self.waits[slots] + 3 * (scores < np.inf) + 6 * far
         return scorer.in_order(graph, slots, urgency)
 
-    def bars(self, slots: Array) -> Array:
+    def bars(self, slots: Slots) -> Array:
         """Return, for each of these matches, the score up to which an upper bound will do in place
         of the exact score."""
         self.waits[slots] = 0
         exact = self.sample.among(slots) | ~np.isnan(self._peaks[slots])
         return np.where(exact, EXACTLY, self.threshold)
 
-    def members(self) -> Array:
+    def members(self) -> Slots:
         """Return the slots of the sampled matches whose exact scores are known."""
         drawn = (self.sample.draws < self.sample.rate).nonzero()[0]
         return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
@@ -180,15 +181,15 @@ class Thresholding:
         members, self._anew = self.members(), False
         self._note_normal(members[np.isnan(self._peaks[members])])
 
-    def _note_normal(self, slots: Array) -> None:
+    def _note_normal(self, slots: Slots) -> None:
         mean, deviation = moments(self._scorer.scores[slots], self.sample.weights(slots))
         self._normal = len(slots), mean, deviation
 
 
 @kernel
 def _open(
-    status: Array, scores: Array, draws: Array, rate: float, threshold: float, sampling: bool
-) -> Array:
+    status: Statuses, scores: Scores, draws: Array, rate: float, threshold: float, sampling: bool
+) -> Mask:
     """Return a mask of the matches that need work: those whose neighbourhood has changed, and those
     with only a bound that are sampled or may pass the threshold. While `sampling`, only sampled
     ones count."""
@@ -202,8 +203,8 @@ def _open(
 
 @kernel
 def _judge(
-    scores: Array,
-    status: Array,
+    scores: Scores,
+    status: Statuses,
     cutoffs: Array,
     peaks: Array,
     flagged: Array,

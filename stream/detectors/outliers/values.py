@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.arrays import distinct, extended
 from graphvigil.scoring.attributes import (
@@ -47,9 +47,9 @@ _CELLS = 200_000
 class Refresh(NamedTuple):
     """The changes that `ScaledValues.refresh` has made to the scaled attributes."""
 
-    revalued: Array = _NONE
+    revalued: NodeNumbers = _NONE
     """The nodes whose scaled values have changed, by an event or by new scales."""
-    moved: Array = _NONE
+    moved: NodeNumbers = _NONE
     """The nodes whose values an event has changed."""
     moves: Array = np.empty((0, 0))
     """For each of `moved`, what was added to its scaled values, or NaN if it had none."""
@@ -237,7 +237,7 @@ class ScaledValues:
         self._unchecked += sum(map(len, changed))
         return np.concatenate(changed), np.concatenate(moves)
 
-    def _raw(self, nodes: Array) -> dict[str, Array]:
+    def _raw(self, nodes: NodeNumbers) -> dict[str, Array]:
         """Return some nodes' unscaled values, by column. A category's numbers go by their spelling,
         so "1.10" is not "1.1"."""
         read, columns = node_reader(self._live, nodes), {}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.progress import Progress
 from graphvigil.scoring.outliers.changes import Recent
 from graphvigil.scoring.outliers.lp.solving import Solver, unsolved

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.grouping.streaks import EXAMPLES
 from graphvigil.scoring.rules.matcher import Step

@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.dates import parse_time
-from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.rule import Rule
 from graphvigil.stream.detectors.matching.details import Details

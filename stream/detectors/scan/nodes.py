@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Mask, NodePairs
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading
@@ -17,7 +17,7 @@ _SPARE = 1.75
 """Nodes that seem gone are kept until the scan holds this many times those that are present."""
 
 
-def needed(counting: Array, edges: Array) -> Array:
+def needed(counting: Mask, edges: Array) -> Mask:
     """Return a mask of the nodes with `edges` that a scan must keep. That is all of them, unless
     the graph is large and few have reported counts (the mask `counting`); then it is those few, and
     the nodes adjacent to two or more of them."""
@@ -117,7 +117,7 @@ class ScannedNodes:
             self.counted = np.pad(self.counted, ((0, 0), (0, len(fresh))), constant_values=np.nan)
         return self.places_of(nodes)
 
-    def _link(self, period: int, pairs: Array, window: int) -> None:
+    def _link(self, period: int, pairs: NodePairs, window: int) -> None:
         keys = np.minimum(*pairs.T) << 32 | np.maximum(*pairs.T)
         edges = distinct(keys[keys >= 0])
         if self.spans and np.array_equal(edges, self.spans[-1].edges):

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.scanstats.expected import interpolation
 
 
@@ -29,7 +29,7 @@ class PopulationTable:
     """Each is its cells' keys, joined by `|`."""
     layers: list[int]
     """The positions of those cells among the cells of a count's stratum."""
-    times: Array
+    times: Times
     people: Array
 
     def at(self, time: float) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import NodePairs
 
 _APART = "|\x1f"
 """Begins as a further cell of the stratum, which a table of populations passes over."""
@@ -32,7 +32,7 @@ class Reading:
     counts: Mapping[str, float]
     baselines: Mapping[str, float]
     linked: list[str]
-    edges: Array
+    edges: NodePairs
     """Rows of two places in `linked`."""
     vouched: bool = False
     """Whether the feed is known to have been running, even if it counted nothing."""

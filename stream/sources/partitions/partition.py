@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Indices
+from graphvigil.runtime.kernels import kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
 from graphvigil.stream.sources.partitions.memory import MemoryNote
@@ -98,7 +99,7 @@ class Partition:
                 break
         return taken
 
-    def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
+    def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
         """Note that some rows of a merged batch, which came from here, have been applied."""
         self.unapplied -= len(rows)
         before = len(result.rejected)
@@ -110,7 +111,7 @@ class Partition:
         usage, self._usage = self._usage, Usage()
         return usage
 
-    def _set_aside(self, batch: Batch, rows: Array, result: Applied) -> None:
+    def _set_aside(self, batch: Batch, rows: Indices, result: Applied) -> None:
         faults = batch["fault"][rows]
         if not len(refused := np.flatnonzero(faults != ABSENT)):
             return
@@ -232,7 +233,7 @@ class RecordPartition(Partition):
         turn."""
         self.push(Records([b""], lambda _: position, 0.0), now, Batch.blank(1, SKIP))
 
-    def applied(self, batch: Batch, rows: Array, now: float, result: Applied) -> None:
+    def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
         """Record that some rows of a merged batch were applied: add the partition's new position,
         its rejected records and its decoder's state writes to `result`, for the next commit."""
         super().applied(batch, rows, now, result)

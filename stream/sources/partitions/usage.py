@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.stream.events.batch import ABSENT, COUNT, HEARTBEAT, NOTHING, SKIP, Batch
 from graphvigil.stream.sources.partitions.positions import Rejected
 
@@ -80,7 +80,7 @@ class Usage:
     streams: set[str] = field(default_factory=set)
     """The streams of the used counts, and `GRAPH` if there were nodes or edges."""
 
-    def count(self, batch: Batch, rows: Array, rejected: Sequence[Rejected]) -> None:
+    def count(self, batch: Batch, rows: Indices, rejected: Sequence[Rejected]) -> None:
         """Count the records at some rows of a batch, of which the `rejected` were set aside."""
         ops, offsets = batch["op"][rows], batch["offset"][rows]
         sound = batch["fault"][rows] == ABSENT

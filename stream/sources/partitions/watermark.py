@@ -12,7 +12,8 @@ import math
 import numpy as np
 from msgspec.structs import astuple
 
-from graphvigil.runtime.kernels import Array, kernel
+from graphvigil.runtime.arrays import Array, Digests, Mask, Times
+from graphvigil.runtime.kernels import kernel
 from graphvigil.stream.events.batch import ABSENT, HEARTBEAT, Batch
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.times import DAY
@@ -66,7 +67,7 @@ class WatermarkRecord(Record):
     steps: list[float]
 
 
-def claims_of(batch: Batch, untimed: Array, silent: Array, now: float) -> Array:
+def claims_of(batch: Batch, untimed: Mask, silent: Mask, now: float) -> Array:
     """Return the evidence that each event gives the watermark: its time capped at `now`, its
     sender, and whether that time is a date, a current date, an arrival or a heartbeat.
 
@@ -116,8 +117,8 @@ class Watermark:
 @kernel
 def _advance(
     states: Array,
-    times: Array,
-    senders: Array,
+    times: Times,
+    senders: Digests,
     steps: Array,
     claims: Array,
     grace: float,
@@ -168,7 +169,7 @@ def _usual(steps: Array, pace: float, grace: float) -> float:
 
 
 @kernel
-def _pace_ahead(times: Array, events: int, time: float) -> float:
+def _pace_ahead(times: Times, events: int, time: float) -> float:
     """The shorter gap between the last three events, if they lie in order beyond `time`: the
     stream has then become sparser. Otherwise it is at most 0."""
     first, second = times[(events - 3) % _EVENTS], times[(events - 2) % _EVENTS]
@@ -177,7 +178,7 @@ def _pace_ahead(times: Array, events: int, time: float) -> float:
 
 
 @kernel
-def _agreed(times: Array, senders: Array, events: int, time: float, usual: float) -> float:
+def _agreed(times: Times, senders: Digests, events: int, time: float, usual: float) -> float:
     """Return the watermark after a suspiciously long leap: the lower median of the recent senders'
     last event times, raised through each later one within `usual` seconds, and at least `time`. A
     lone sender's last two events are used instead."""

@@ -8,8 +8,8 @@ from zlib import crc32
 import msgspec
 import numpy as np
 
+from graphvigil.runtime.arrays import Array, Times
 from graphvigil.runtime.dates import parse_time
-from graphvigil.runtime.kernels import Array
 from graphvigil.stream.events.columns import batch_of
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.record import record_of
@@ -198,7 +198,7 @@ def _graph(old: Plain, changed_at: float) -> Plain:
     }
 
 
-def _column(values: Array, times: Array, texts: dict[float, str]) -> Plain:
+def _column(values: Array, times: Times, texts: dict[float, str]) -> Plain:
     """Convert a node attribute's column from format 1 to format 2. Format 1 kept every text's code,
     but only the first thousand texts, so the others become an ellipsis."""
     column: Plain = {"nodes": None, "values": values, "times": times, "codes": None, "texts": []}

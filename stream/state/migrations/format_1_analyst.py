@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.detectors.scan.calendar import calendar_of, rhythm_of
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 

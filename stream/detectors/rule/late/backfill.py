@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.patterns.conditions import ID, reads
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import Step

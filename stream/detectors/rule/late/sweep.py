@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Mask, Times
 from graphvigil.scoring.rules import recording
 from graphvigil.scoring.rules.matcher import RuleMatcher, Step
 from graphvigil.scoring.rules.rows import joined, picked
@@ -80,7 +80,7 @@ class Sweep:
         self._streaks, self._born = Streaks(follower, record.streaks), dict(record.born)
         return self
 
-    def wants(self, times: Array) -> Array:
+    def wants(self, times: Times) -> Mask:
         """Return a mask of the `times` that lie in the time ranges for which this pass over the
         archive reports matches."""
         return np.asarray(

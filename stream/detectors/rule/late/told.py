@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.rules.rows import joined, keyed_times, padded, picked
 from graphvigil.stream.detectors.matching import records
 from graphvigil.stream.detectors.matching.records import ToldRecord

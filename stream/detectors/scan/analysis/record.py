@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
 from graphvigil.stream.records import Record, converted
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.progress import Progress
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.errors import ScanError

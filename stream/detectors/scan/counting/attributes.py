@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scoring.attributes import LABEL
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import frozen

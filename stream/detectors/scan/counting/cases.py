@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.runtime.dates import parse_time
-from graphvigil.runtime.kernels import Array
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
@@ -78,7 +78,7 @@ class Cases:
         """The fingerprints of the cases that are too old to be revised, the oldest first."""
 
     def add(
-        self, events: Batch, entries: Array, rows: Array, complete: float
+        self, events: Batch, entries: Array, rows: Indices, complete: float
     ) -> tuple[Array, Array]:
         """Add counts to their periods, where one with a key replaces the last with that key. `rows`
         has the row in `events` of each count in `entries`. Return the rows that came late, and for
@@ -143,7 +143,7 @@ class Cases:
         self._told = {incident: set(keys) for incident, keys in record.told.items()}
 
     def _revised(
-        self, events: Batch, entries: Array, rows: Array
+        self, events: Batch, entries: Array, rows: Indices
     ) -> tuple[Array, Array, dict[int, str]]:
         """Apply the keys of cases to new counts: drop unchanged repeats, and add negative counts
         that cancel the former version of each revised case.
@@ -175,7 +175,7 @@ class Cases:
         keys = events.texts_of(events["key"][rows[counts]])
         return entries, rows, dict(zip(counts.tolist(), keys, strict=True))
 
-    def _are_retired(self, cases: list[tuple[str, Case]], places: Array) -> list[bool]:
+    def _are_retired(self, cases: list[tuple[str, Case]], places: Times) -> list[bool]:
         """Mark the cases that repeat, unchanged, one that is too old to be revised."""
         old = np.flatnonzero([case.time for _, case in cases] < places - self._horizon)
         known = np.zeros(len(cases), bool)
@@ -204,7 +204,7 @@ class Cases:
         )
 
 
-def _cases_in(events: Batch, rows: Array, parts: Array) -> list[tuple[str, Case]]:
+def _cases_in(events: Batch, rows: Indices, parts: Array) -> list[tuple[str, Case]]:
     keys, nodes = (events.texts_of(events[name][rows]) for name in ("key", "node"))
     times, values = events["time"][rows].tolist(), events["value"][rows].tolist()
     denominators = np.nan_to_num(events["denominator"][rows]).tolist()

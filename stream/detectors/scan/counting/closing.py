@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import astuple
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
+from graphvigil.runtime.arrays import Array, Times
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.detectors.scan.counting import reporters as reports
 from graphvigil.stream.detectors.scan.counting.reporters import (
@@ -75,7 +76,7 @@ class StreamProgress:
         """How long after a period's end its counts have lately come, if past the grace time."""
         return float(max(self._state[_LATENESS], self._habit[WAIT] / MARGIN))
 
-    def follow(self, counts: Array, places: Array, complete: float) -> tuple[Array, Array]:
+    def follow(self, counts: Array, places: Times, complete: float) -> tuple[Array, Array]:
         """Advance a stream's watermark over a batch of events. `places` has the input's event time
         at each event's arrival, and `counts` the count events as `COUNTED` rows. Other events move
         time only up to `complete`. Return two arrays of the time up to which periods could close:
@@ -158,7 +159,7 @@ def _follow(
     length: float,
     grace: float,
     counts: Array,
-    places: Array,
+    places: Times,
     complete: float,
 ) -> tuple[Array, Array]:
     by_count, by_event, row = np.empty(len(counts)), np.empty(len(places)), 0

@@ -8,7 +8,8 @@ import numba
 import numpy as np
 from numba.typed import Dict
 
-from graphvigil.runtime.kernels import Array, inlined, kernel
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.stream.records import Record, frozen
 
 COUNT, DENOMINATOR, BASELINE = range(3)

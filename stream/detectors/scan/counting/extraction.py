@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.detectors.scan.counting.entries import BASELINE, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.detectors.scan.reading import part_name
@@ -71,7 +71,7 @@ def _field_of(events: Batch, name: str) -> Array:
     return np.where(texts == ABSENT, numbers, events.mapped(texts, raw_value, np.nan))
 
 
-def _entries(events: Batch, rows: Array, node: str) -> Array:
+def _entries(events: Batch, rows: Indices, node: str) -> Array:
     entries = np.zeros(len(rows), ENTRY)
     entries["node"], entries["time"] = events[node][rows], events["time"][rows]
     return entries

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers, Times
 from graphvigil.stream.detectors.base import Clock, Setup
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.counting.attributes import ColumnHistory, Snapshot
@@ -89,7 +89,7 @@ class Intake:
         edges = events["op"] == EDGE
         self.know(events["node_number"][edges], events["target_number"][edges])
 
-    def know(self, nodes: Array, peers: Array) -> None:
+    def know(self, nodes: NodeNumbers, peers: NodeNumbers) -> None:
         """Record each pair from `nodes` and `peers` as already linked, so that a scan of
         `new-peers` never counts it as new."""
         if self._settings.count == "new-peers":
@@ -162,7 +162,7 @@ class Intake:
         self.closable, self.complete = record.closable, record.complete
         self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
 
-    def _passed(self, places: Array) -> Array:
+    def _passed(self, places: Times) -> Array:
         """For each stream time in `places`, return the latest time up to which periods could be
         ready to close: the stream time less the grace time, or later if a heartbeat allows."""
         vouched = np.minimum(places, self.counts.progress.heartbeat)

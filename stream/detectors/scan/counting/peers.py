@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.records import Record
 

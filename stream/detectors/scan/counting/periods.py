@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, Indices, NodeNumbers, Times
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.detectors.scan.counting.closing import (
@@ -84,7 +84,7 @@ class Added(NamedTuple):
     """By entry, its own period."""
     seen: Array
     """By entry, the period that it is handed over with, which is later if the entry is late."""
-    closable: Array
+    closable: Times
     """By event, the time up to which periods could close once it had come."""
 
 
@@ -167,7 +167,7 @@ class PeriodCounts:
         for pieces in (*self._open_entries.values(), *self._late.values()):
             yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
-    def add(self, entries: Array, rows: Array, places: Array, complete: float) -> Added:
+    def add(self, entries: Array, rows: Indices, places: Times, complete: float) -> Added:
         """Put counts into their periods, on time or as late ones, and return which periods they
         went to. `rows` has the index of each count's event, and `places` the stream's time at each
         event's arrival. All input has come up to the time `complete`."""
@@ -323,7 +323,7 @@ class PeriodCounts:
             self._closed[period] = packed(logged if len(logged) <= _DETAILED else entries)
             self._note_kept(period, entries["node"])
 
-    def _note_kept(self, period: int, nodes: Array) -> None:
+    def _note_kept(self, period: int, nodes: NodeNumbers) -> None:
         if (size := int(nodes.max(initial=-1)) + 1) > len(self._last_kept):
             self._last_kept = extended(self._last_kept, size, -math.inf)
         self._last_kept[nodes] = np.maximum(self._last_kept[nodes], period)
@@ -337,7 +337,7 @@ class PeriodCounts:
                 log.warning("Too many counts wait for their time. Those of %s on are lost.", start)
 
 
-def _by_value(values: Array, rows: Array) -> Iterator[tuple[int, Array]]:
+def _by_value(values: Array, rows: Indices) -> Iterator[tuple[int, Array]]:
     """Splits some rows by their whole-numbered values, keeping their order."""
     own = values[rows]
     if len(own) and own.min() < own.max():

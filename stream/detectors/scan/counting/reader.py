@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.counting.entries import BASELINE, COUNT, DENOMINATOR, sums
 from graphvigil.stream.detectors.scan.counting.intake import Intake
@@ -138,7 +138,7 @@ class Reader:
             return self._by_id(*self._peers.count(ids, entries["node"], entries["part"], period))
         return self._by_id(*sums(entries, COUNT))
 
-    def _by_id(self, nodes: Array, values: Array) -> dict[str, float]:
+    def _by_id(self, nodes: NodeNumbers, values: Array) -> dict[str, float]:
         if self._ignore:
             seen = ~among_ignored(self._ignore, self._edges.graph, nodes)
             nodes, values = nodes[seen], values[seen]

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array, inlined
+from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import inlined
 from graphvigil.stream.records import Record
 
 REGULAR = 4

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.stream.detectors.scan.counting.entries import COUNT, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.detectors.scan.counting.periods import Closed
 from graphvigil.stream.detectors.scan.reading import Reading

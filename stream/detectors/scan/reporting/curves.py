@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.model import Baseline
 from graphvigil.scanstats.surveillance.baseline.rows import Row

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.surveillance.control import TINY
 from graphvigil.scanstats.surveillance.detection.judge import Found
 from graphvigil.scanstats.surveillance.detection.windows import Windows

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from graphvigil.runtime.kernels import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.surveillance.detection import outbreaks
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.windows import Windows
@@ -226,5 +226,5 @@ class Findings:
             keys=WIDE if wide else None,
         )
 
-    def _named(self, nodes: Array) -> frozenset[str]:
+    def _named(self, nodes: NodeNumbers) -> frozenset[str]:
         return frozenset(map(self._nodes.ids.__getitem__, nodes.tolist()))
