@@ -19,9 +19,9 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     ledger |= {"handed": math.inf, "too_late": {}}
     reporters = {"ends": np.empty(0), "streaks": np.empty(0, np.int64), "delays": np.zeros(46)}
     ledger["progress"] |= {"front_place": math.inf, "reporters": reporters}
+    scan["edges"]["pins"] = []
     counted = "ledger", "cases", "peers", "edges", "columns", "closable", "strata"
     intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
-    intake["edges"] = intake["edges"] | {"pins": []}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
     _migrate_courses(scan["analyst"], scan["chronicle"]["slow"])

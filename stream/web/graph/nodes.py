@@ -117,7 +117,7 @@ def _neighbours(live: LiveGraph, name: str) -> list[str]:
 def _node(engine: Engine, name: str, hops: int, most: int) -> dict[str, Any]:
     live = engine.graph
     number = _number(live, name)
-    counts = ((detector.name, detector.about(name)) for detector in engine.detectors)
+    counts = ((detector.name, detector.about(live.ids[number])) for detector in engine.detectors)
     return {
         "id": name,
         **pictures.facts_of(live, number, live.attributes),
