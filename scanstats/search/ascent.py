@@ -18,8 +18,12 @@ from graphvigil.scanstats.arrays import Map
 
 @kernel
 def ascend(graph: Map, weights: Array, root: int, budget: int) -> tuple[float, Array]:
-    """Bound the weight of any connected set with `root`. Also returns each node's unpaid cost. Both
-    results are valid even if `budget`, a number of edge visits, ends the work early."""
+    """Return an upper bound on the total weight of any connected set of nodes that holds `root`,
+    and a penalty for each node: such a set weighs at most the bound less its nodes' penalties.
+
+    A penalty is the part of a node's negative weight that the bound has not yet subtracted. Both
+    results hold even if the work stops early, after about `budget` edge visits.
+    """
     starts, neighbours = graph
     unpaid, left = np.maximum(-weights, 0.0), np.maximum(weights, 0.0)
     unpaid[root] = left[root] = 0.0

@@ -97,7 +97,8 @@ class BorrowedShelf(Shelf):
 
 
 class _Contents(Sequence[Segment]):
-    """The list of a shelf's segments, which is long, and so is fetched only if it is read."""
+    """The list of the runs of stored events in another process's archive. It is long, so it is
+    asked of that process only when first used."""
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf

@@ -54,7 +54,8 @@ class BatchSource(Source):
         return all(partition.ended and not partition.waiting for partition in self.partitions)
 
     def read(self, *, only_empty: bool = True) -> bool:
-        """Read the next batch of each input that has no unmerged events left."""
+        """Read one more batch from each unfinished input that has no events waiting to be merged,
+        whatever `only_empty` says. Return whether there was such an input."""
         empty = [i for i, p in enumerate(self.partitions) if not (p.waiting or p.ended)]
         for order in empty:
             self._read(order)

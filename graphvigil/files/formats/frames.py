@@ -71,7 +71,9 @@ def as_counts(counts: Any) -> Any:
 
 
 def has_event_rows(frame: Any) -> bool:
-    """Whether a data frame's rows are events with an `op`, and cannot be a table of edges."""
+    """Whether a data frame must be read as events, and not as a table of edges. It has an `op`
+    column, and also an `attrs` or `event_id` column, or an op other than blank, `edge` or
+    `remove_edge`."""
     names = list(getattr(frame, "column_names", frame.columns))
     if "op" not in names:
         return False

@@ -65,8 +65,8 @@ class People:
         return np.asarray(self.weights / spans @ people)
 
     def _hidden(self, rows: PlacedRows, counts: CountTable) -> Mask:
-        """Return a mask by stratum, period and node, true where the table has counts but all are
-        withheld or missing."""
+        """Return a mask by stratum, period and node, true where the table of case counts has rows,
+        but the count in every one is withheld or missing."""
         _check_size(counts.table, len(self.numbers) * (cells := np.prod(rows.shape)))
         hidden, gaps = np.zeros((len(self.numbers), cells), bool), np.isnan(counts.amounts)
         hidden[self.strata[gaps], rows.cells[gaps]] = True

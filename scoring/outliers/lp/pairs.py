@@ -291,10 +291,12 @@ def shortlist(classes: Classes, linked: Pairs, weights: Weights, k: float) -> Sh
 
 @kernel
 def widen(classes: Classes, short: Shortlist, weights: Weights, low: float) -> Shortlist:
-    """Extend a shortlist to hold every unlinked pair closer than `low` under these weights.
+    """Extend the list of node pairs that can affect a match's score, so that it holds every pair
+    with no edge whose distance under `weights` is below `low`.
 
-    For any r, a pair that is not listed has w·x ≥ r·radius - Σ max(0, r·centre - w). Often that
-    spares the search.
+    The list holds those closer than `short.radius` under the earlier weights `short.centre`. So for
+    any factor r, an unlisted pair's distance is at least r·radius - Σ max(0, r·centre - weights).
+    Often that spares the search.
     """
     sure = 0.0
     for r in (1.0, 0.9, 0.8, 0.65):

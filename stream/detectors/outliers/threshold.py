@@ -61,8 +61,8 @@ class Thresholding:
         """For each match's slot, the number of ticks for which it has waited to be scored again."""
 
     def record(self, slots: Slots) -> ThresholdRecord:
-        """Return the threshold and the sample in their stored form, with a row for each of
-        `slots`."""
+        """Return, for a checkpoint, the outlier threshold and the sample of matches from which it
+        is set. `slots` are the matches to store, as rows of the table of matches."""
         sample = self.sample
         by_slot = self._peaks, self.flagged, self.waits, sample.sizes, sample.draws
         counts = self._set_from, self._planned_for, sample.target

@@ -32,7 +32,9 @@ class Told:
         return self._count
 
     def add(self, keys: Any, firsts: Any, lasts: Any, position: int) -> None:
-        """Remember that some keys have been reported, each for a span of time."""
+        """Remember that a rule has reported some matches or groups, so that it does not report them
+        again. Each has an integer in `keys`, and lasted from its time in `firsts` to that in
+        `lasts`. `position` is how far the rule has read in the archive."""
         self._rows = padded(self._rows, self._count + len(keys))
         new = self._rows[self._count : self._count + len(keys)]
         new["key"], new["first"], new["last"], new["position"] = keys, firsts, lasts, position
