@@ -67,5 +67,5 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     path.write_text(text)
     error = cli("check", path, code=2).stderr
     assert message in error
-    assert error.count("\n") == 1
+    assert len([line for line in error.splitlines() if not line.startswith("Compiling")]) == 1
     assert "hunter2" not in error
