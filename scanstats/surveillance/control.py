@@ -116,6 +116,8 @@ class Control:
     heavy: float = 1e12
     """The surprise past which the tail of best scores is taken as a power law, and not
     exponential."""
+    steered: bool = False
+    """Whether the threshold rises while marginal incidents open more often than was asked for."""
 
     # Outbreaks
     quiet: int = 3
@@ -151,9 +153,11 @@ FLOWS = Control(
     outbreaks=0,
     plausible=3,
     heavy=3,
+    steered=True,
 )
 """The parameters for counts of edge events, whose bursts are far wilder than their usual noise.
 
 Bursts teach the levels and the dispersion more, hosts differ more in that and change sooner, and it
-is whole scores that go on a log scale.
+is whole scores that go on a log scale. No fitted tail keeps up with such bursts, so the threshold
+also follows the rate of alarms.
 """

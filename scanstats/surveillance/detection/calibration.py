@@ -10,6 +10,11 @@ import numpy as np
 from graphvigil.runtime.arrays import Array, Scores
 from graphvigil.scanstats.surveillance.control import Control
 
+_ALARM_MEMORY = 1.2
+"""How long an alarm is remembered, as a multiple of the scan's recurrence."""
+_CLEAR = 10
+"""An alarm that is so many times rarer than it need be is no longer marginal."""
+
 
 @dataclass
 class Calibration:
@@ -23,6 +28,17 @@ class Calibration:
     began."""
     extent: list[float] = field(default_factory=list)
     """The graph's size and activity when the replicates were last all replaced."""
+    alarms: float = 0.0
+    due: float = 0.0
+    """Fading counts of the recent marginal incidents, and of those that chance should have opened.
+    Only a scan that is `steered` goes by them."""
+
+    def count(self, alpha: float, p_value: float | None) -> None:
+        """Count a period toward the recent rate of alarms, with the p-value of any incident that it
+        opened. One far past the threshold is a clear outbreak, and must not hide the next."""
+        kept = 1 - alpha / _ALARM_MEMORY
+        alarm = p_value is not None and p_value > alpha / _CLEAR
+        self.alarms, self.due = kept * self.alarms + alarm, kept * self.due + alpha
 
     def replicates_wanted(
         self, control: Control, channels: tuple[int, int], extent: list[float], period: int
@@ -88,11 +104,13 @@ class Bar:
     2. A channel whose real scores run higher than simulated ones is deflated by that factor, as in
        genomic control (Devlin and Roeder, 1999).
     3. The highest channel is held to the peaks over a threshold of the real periods (Davison and
-       Smith, 1990), with simulation as the prior.
+       Smith, 1990), with simulation as the prior. If the scan is `steered` and incidents still open
+       too often, the threshold rises until they do not.
     """
 
     def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
         self._control, self._alpha = control, alpha
+        self._steer = max(1.0, control.steered * (past.alarms + 1) / (past.due + 1)) ** 2
         scores = np.sort(past.simulated, axis=0).astype(float)
         top = max(2, int(control.edge * len(scores)))
         edges, beyond = scores[-top - 1], scores[-top:] - scores[-top - 1]
@@ -166,5 +184,5 @@ class Bar:
         peaks = peaks[:-1] if len(peaks) and seen[-1] > start else peaks  # It may be an outbreak.
         peaks = peaks[peaks < control.plausible + max(0.0, -math.log(share) - start)]
         count = len(peaks) + credit
-        share = count / (len(seen) + credit / share)
+        share = self._steer * count / (len(seen) + credit / share)
         return Tail(start, share, float(peaks.sum() + credit) / count, count)

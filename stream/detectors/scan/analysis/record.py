@@ -159,6 +159,8 @@ class CalibrationRecord(Record):
     simulated: Array
     seen: Array
     extent: list[float]
+    alarms: float
+    due: float
 
 
 class StaysRecord(Record):

@@ -353,7 +353,11 @@ class Scanner:
         if newest.wide:
             rows = {name: [row.as_usual() for row in own] for name, own in self.rows.items()}
             findings.follow_wave(usual := self.windows(settings, rows), judge)
-        return findings.alerts(windows, usual, amendments)
+        alerts = findings.alerts(windows, usual, amendments)
+        if self.ready and design.control.steered:
+            opened = (each.evidence["p_value"] for each in alerts if each.status == "firing")
+            self.calibration.count(testing.alpha, min((p for p in opened if p), default=None))
+        return alerts
 
     def _follow_wave(self, design: Design, row: Row) -> None:
         """Reclassify an incident that has spread over most of the graph as a rise of all nodes, and
