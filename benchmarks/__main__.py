@@ -7,6 +7,7 @@ from pathlib import Path
 
 BENCHMARKS = {
     "compiling": "compiling.compiling",
+    "small": "compiling.small",
     "matching": "matching.matching",
     "scoring": "speed.scoring",
     "dense": "speed.dense",

@@ -10,6 +10,8 @@ from tests.support.programs.jars import REGISTRY
 from tests.support.programs.postgres import Postgres, programs
 from tests.support.programs.registry import Registry
 
+pytest.register_assert_rewrite("tests.support.crashes")  # so that a failed soak shows its values
+
 # Seeded by default. EXAMPLES=2000 searches further, with fresh seeds.
 settings.register_profile(
     "project",
