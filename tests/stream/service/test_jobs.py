@@ -130,7 +130,8 @@ def test_a_batch_waits_half_a_second_in_all_and_not_for_a_detector_that_is_behin
     gate, monkeypatch
 ):
     def start(name, lag=0.0):
-        detector = SimpleNamespace(name=name, waiting_since=now - lag)
+        setup = SimpleNamespace(cluster=None)
+        detector = SimpleNamespace(name=name, waiting_since=now - lag, setup=setup)
         running.start(detector, lambda _: gate.wait() and list)
 
     now = 100.0
