@@ -87,9 +87,11 @@ class Feed:
     def keep_past(self, events: Batch, clock: Clock) -> None:
         """Preserve the graph as it is now for the ended periods that have yet to be scanned, before
         these events change it."""
-        if not self._backlog and self._relabels(events):
+        if self._backlog:  # observing the earlier events has just put the scan behind
+            return
+        if self._relabels(events):
             self._fall_behind(clock)
-        elif not self._backlog:
+        else:
             self.intake.keep_past(events)
 
     def read(self, stop: int | None) -> bool:
