@@ -5,14 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphvigil.stream.archive import archive, view
 from graphvigil.stream.archive.archive import Archive
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.resident import Cluster
-from graphvigil.stream.detectors.rule.late import backfill
 from graphvigil.stream.driver import Jobs
 from graphvigil.stream.service.dask import host
 from graphvigil.stream.service.dask.residents import Hosts, RemoteResident
+from tests.support.archives import read_in_small_pieces
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.oracles import rules
 
@@ -37,10 +36,7 @@ class Hosted(Cluster):
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr(archive, "SEGMENT", 8)
-    monkeypatch.setattr(view, "_SAMPLED", 2)
-    monkeypatch.setattr(view, "_SLICE", 8)
-    monkeypatch.setattr(backfill, "_SETUP", 0)
+    read_in_small_pieces(monkeypatch)
     monkeypatch.setattr(host, "MOST_LOGGED", 4000)
 
 

@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from graphvigil.runtime.dates import parse_time
-from graphvigil.stream.archive import archive, view
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.matching import follower
-from graphvigil.stream.detectors.rule.late import backfill
+from tests.support.archives import read_in_small_pieces
 from tests.support.durable import NOW, Durable, SlowJobs
 from tests.support.engines import edges_of
 from tests.support.oracles import rules
@@ -18,11 +17,8 @@ from tests.support.oracles import rules
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr(archive, "SEGMENT", 8)
-    monkeypatch.setattr(view, "_SAMPLED", 2)
-    monkeypatch.setattr(view, "_SLICE", 8)
+    read_in_small_pieces(monkeypatch)
     monkeypatch.setattr(follower, "READ", 11)
-    monkeypatch.setattr(backfill, "_SETUP", 0)
 
 
 def arrivals(draw, events):
