@@ -19,10 +19,10 @@ from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.surveillance.baseline.amending import amend
 from graphvigil.scanstats.surveillance.baseline.expecting import expect
 from graphvigil.scanstats.surveillance.baseline.learning import learn
-from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
+from graphvigil.scanstats.surveillance.baseline.model import Baseline
 from graphvigil.scanstats.surveillance.baseline.partial import from_known_parts, incomplete
 from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
-from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
+from graphvigil.scanstats.surveillance.control import FAST, Control
 from graphvigil.scanstats.surveillance.detection.calibration import Calibration
 from graphvigil.scanstats.surveillance.detection.candidates import Layout
 from graphvigil.scanstats.surveillance.detection.judge import Judge, Testing, Trace
@@ -31,11 +31,12 @@ from graphvigil.scanstats.surveillance.detection.windows import Question, Window
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
+from graphvigil.stream.detectors.scan.analysis.lasting import accept_levels, follow_wave
 from graphvigil.stream.detectors.scan.calendar import calendar_of
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Reading, part_name, stratum_and_stream
 from graphvigil.stream.detectors.scan.reporting.course import Course
-from graphvigil.stream.detectors.scan.reporting.incidents import WIDE, Findings, is_wide
+from graphvigil.stream.detectors.scan.reporting.incidents import Findings, is_wide
 from graphvigil.stream.detectors.scan.reporting.picture import Facts
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import WEEK
@@ -130,12 +131,12 @@ class Scanner:
                 problems["model"] = f"Nothing is scanned: {error}"
         deque(amended, 0)  # Late counts are learnt even where nothing is scanned.
         if design.learns_levels and not (settings.count or row.missing):
-            self._follow_wave(design, row)
+            follow_wave(self, design, row)
         watched = self.members(self.incidents.open)
         for name, part in self.models.items():
             learn(design, part.baseline, watched)
             if settings.baseline != "population" and not part.baseline.rows[-1].missing:
-                self._accept(control, name, part, watched)
+                accept_levels(self, control, name, watched)
         newest = (self.nodes.spans[-1].first,)
         self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
@@ -358,53 +359,6 @@ class Scanner:
             opened = (each.evidence["p_value"] for each in alerts if each.status == "firing")
             self.calibration.count(testing.alpha, min((p for p in opened if p), default=None))
         return alerts
-
-    def _follow_wave(self, design: Design, row: Row) -> None:
-        """Reclassify an incident that has spread over most of the graph as a rise of all nodes, and
-        accept such a rise as the new normal once it has long been steady.
-
-        The incident's counts are then no longer set aside. They are learnt again, and scanned
-        against the present level common to all nodes, so a local outbreak within the rise is still
-        found.
-        """
-        control, means = design.control, row.as_usual().means(SLOW)
-        for incident in self.incidents.open if row.everywhere else ():
-            nodes = self.nodes.places_of(incident.nodes)
-            high = nodes[row.counts[nodes] > means[nodes]]
-            if len(high) >= control.crowd and 2 * means[high].sum() > means.sum():
-                incident.keys = WIDE
-                for part in self.models.values():
-                    part.baseline.learn_claimed(nodes)
-        wave = next(filter(is_wide, self.incidents.open), None)
-        observed, expected, watched = row.counts.sum(), means.sum(), np.array([wave is not None])
-        high = watched & (row.common[SLOW] > control.raised * row.outlook.usual)
-        done, levels = self.wave.settled(control, observed, expected, watched, high)
-        if wave and len(done):
-            olds = means[self.nodes.places_of(wave.nodes)].tolist()
-            rises = ((float(levels[0]) * old, old) for old in olds)
-            self.courses[wave.name].accepted |= zip(wave.nodes, rises, strict=True)
-            for part in self.models.values():
-                part.baseline.accept_everywhere(control)
-
-    def _accept(self, control: Control, name: str | None, part: Part, watched: Array) -> None:
-        """Accept as normal the level of each node that has long been steady in an incident: move
-        its baseline in the stream or stratum `part` to that level, and note the change for the
-        incident's `resolved` alert."""
-        row = part.baseline.rows[-1]
-        watched = watched & np.isnan(row.stated) if len(row.stated) else watched
-        if not (watched.any() or part.stays.periods.any()):
-            return
-        high = row.reported | (row.counts > control.raised * row.means(SLOW))
-        exposures = row.base * row.turned_out
-        nodes, levels = part.stays.settled(control, row.counts, exposures, watched, high)
-        part.baseline.accept(nodes, levels)
-        for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
-            local = filterfalse(is_wide, self.incidents.open)
-            owner = next(i.name for i in local if self.nodes.ids[node] in i.nodes)
-            if (course := self.courses.get(owner)) and (name is None or name in course.parts):
-                old = float(self.baseline.rows[-1].means(SLOW)[node])
-                rise = (level - row.levels[SLOW, node]) * row.base[node] * row.turned_out
-                course.accepted.setdefault(self.nodes.ids[node], (old + float(rise), old))
 
 
 def testing_of(settings: ScanSettings, progress: Progress, pool: Executor | None) -> Testing:
