@@ -19,7 +19,7 @@ from graphvigil.stream.web import requests
 from tests.support import team
 from tests.support.running import eventually
 from tests.support.triage import of_node
-from tests.support.web import browsing, charted, chromium, drawn, fits, token_of
+from tests.support.web import browsing, charted, drawn, fits, token_of
 
 pytestmark = pytest.mark.xdist_group("on_call")
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
@@ -33,12 +33,6 @@ _numbers = count()
 def api(tmp_path_factory):
     with team.bank(tmp_path_factory.mktemp("bank")) as served:
         yield served
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(params=DEVICES)

@@ -11,7 +11,7 @@ from graphvigil.stream.settings.tables import TableSettings
 from tests.support import triage
 from tests.support.inputs.events import LOOPS, triangle
 from tests.support.triage import LONG, RING, calls, of_node, opened
-from tests.support.web import TOKEN, browsing, charted, chromium, drawn, fits, serving
+from tests.support.web import TOKEN, browsing, charted, drawn, fits, serving
 
 pytestmark = pytest.mark.xdist_group("triage")
 PHONE = {"width": 360, "height": 740}
@@ -25,12 +25,6 @@ BROKEN = """[...document.querySelectorAll('td .numeral, td time')].some(
 def api(tmp_path_factory):
     with triage.paris(tmp_path_factory.mktemp("paris")) as served:
         yield served
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

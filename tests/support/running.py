@@ -69,10 +69,12 @@ def get(url):
 
 
 def eventually(check, seconds=120):
-    deadline = time.time() + seconds
+    """Waits until `check` gives something true, asking often at first."""
+    deadline, pause = time.time() + seconds, 0.001
     while not (result := check()):
         assert time.time() < deadline, "it did not happen"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
     return result
 
 
