@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphvigil.api.match import MatchSettings, listed
+from graphvigil.files.formats.messages import listed as quoted
+from graphvigil.files.formats.messages import option
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.traffic import TimedEdges
-from graphvigil.files.tables.table import listed as quoted
-from graphvigil.files.tables.table import option
 from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, ATTRIBUTE, EDGE, Batch

@@ -14,12 +14,12 @@ import numpy as np
 
 from graphvigil.commands import options
 from graphvigil.commands.first_rules import first_rules
+from graphvigil.files.formats.messages import listed
 from graphvigil.files.studies.timeline import SLACK
 from graphvigil.files.survey.findings import Survey
 from graphvigil.files.survey.periods import period_for
 from graphvigil.files.survey.recognition import survey
 from graphvigil.files.tables.line_lists import read_counted
-from graphvigil.files.tables.table import listed
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphvigil.files.formats.messages import listed
 from graphvigil.files.studies import population
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.controls import Controls
 from graphvigil.files.studies.settings import OneScan
 from graphvigil.files.studies.timeline import Timeline
 from graphvigil.files.tables.counts import CountTable, amounts_in, strata_columns
-from graphvigil.files.tables.table import listed
 from graphvigil.runtime.arrays import Array, Mask, Means
 from graphvigil.scanstats.expected import Labelled, Permuted
 from graphvigil.scanstats.nodes import Redraw

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphvigil.files.formats.column import Column, first_rows, grouped, joined
+from graphvigil.files.formats.messages import listed, option
 from graphvigil.files.studies.cells import PlacedRows
 from graphvigil.files.studies.timeline import Timeline, calendar_unit, on_the_wall
 from graphvigil.files.tables.counts import (
@@ -17,7 +18,7 @@ from graphvigil.files.tables.counts import (
     strata_columns,
     strata_of,
 )
-from graphvigil.files.tables.table import Table, listed, option, read_table
+from graphvigil.files.tables.table import Table, read_table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
 from graphvigil.runtime.arrays import Array, Mask, Times

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphvigil.files.formats.column import first_rows
 from graphvigil.files.formats.header import EDGES
+from graphvigil.files.formats.messages import listed
 from graphvigil.files.formats.satscan import is_cas
 from graphvigil.files.studies.baselines import Expectations
 from graphvigil.files.studies.cells import LazyColumns, PlacedRows
@@ -30,7 +31,6 @@ from graphvigil.files.tables.points import has_only_points, located, read_points
 from graphvigil.files.tables.table import (
     DEFAULTS,
     Table,
-    listed,
     read_table,
     refuse_unknown_columns,
     with_roles,

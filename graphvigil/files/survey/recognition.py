@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graphvigil.files.formats.header import ANY, COUNTS, EDGES, NODES
+from graphvigil.files.formats.messages import advice
 from graphvigil.files.formats.shapes import BOUNDARIES
 from graphvigil.files.formats.sheets import FormatError, has_sheets, sheets_in
 from graphvigil.files.formats.text import sheet_of
@@ -23,7 +24,7 @@ from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, stra
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events
 from graphvigil.files.tables.kinds import any_table, kind_of
 from graphvigil.files.tables.line_lists import is_line_list, place_column
-from graphvigil.files.tables.table import LayoutError, Table, advice, read_table
+from graphvigil.files.tables.table import LayoutError, Table, read_table
 from graphvigil.files.tables.times import is_dated, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
 from graphvigil.stream.config import Settings

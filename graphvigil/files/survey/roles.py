@@ -10,9 +10,10 @@ import numpy as np
 
 from graphvigil.files.formats.column import Column
 from graphvigil.files.formats.header import EDGES
+from graphvigil.files.formats.messages import option
 from graphvigil.files.formats.numerals import ADDRESS
 from graphvigil.files.tables.counts import AMOUNTS
-from graphvigil.files.tables.table import Table, option
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import are_steps, looks_like_times, time_columns
 from graphvigil.runtime.dates import is_date
 

@@ -11,8 +11,9 @@ import numpy as np
 from graphvigil.files.formats.column import Column, column_of, first_rows
 from graphvigil.files.formats.frames import arrow_table
 from graphvigil.files.formats.header import EDGES, NODES
+from graphvigil.files.formats.messages import listed
 from graphvigil.files.formats.shapes import Layer, chosen_layer
-from graphvigil.files.tables.table import Table, listed, name_of, table_among
+from graphvigil.files.tables.table import Table, name_of, table_among
 from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATES, Places
 from graphvigil.stream.errors import InputError

@@ -9,8 +9,9 @@ import numpy as np
 
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import key_of
+from graphvigil.files.formats.messages import listed, option
 from graphvigil.files.formats.satscan import is_cas
-from graphvigil.files.tables.table import TOTALS, Table, listed, option
+from graphvigil.files.tables.table import TOTALS, Table
 from graphvigil.files.tables.times import TimeColumn, read_times, refuse_a_time_passed_over
 from graphvigil.runtime.arrays import Array, Means, Times
 from graphvigil.runtime.dates import is_date

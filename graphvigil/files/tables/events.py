@@ -11,6 +11,7 @@ import numpy as np
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.frames import has_plain_index, with_index_as
 from graphvigil.files.formats.header import EDGES, NODES
+from graphvigil.files.formats.messages import option
 from graphvigil.files.tables.attributes import attributes_of, warn_of_near_twins
 from graphvigil.files.tables.batches import Events, Texts
 from graphvigil.files.tables.counts import CountTable
@@ -20,7 +21,6 @@ from graphvigil.files.tables.table import (
     TOTALS,
     LayoutError,
     Table,
-    option,
     read_table,
     refuse_unknown_columns,
 )

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from graphvigil.files.formats.header import COUNTS, EDGES, NODES
+from graphvigil.files.formats.messages import advice
 from graphvigil.files.tables import points
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, refuse_a_node_of_sums
 from graphvigil.files.tables.events import count_events, edge_events, node_events
 from graphvigil.files.tables.line_lists import is_line_list, read_counted, warn_of_unread
-from graphvigil.files.tables.table import LayoutError, Table, advice
+from graphvigil.files.tables.table import LayoutError, Table
 from graphvigil.files.tables.times import is_dated
 from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.stream.config import Settings

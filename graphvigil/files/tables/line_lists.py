@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from graphvigil.files.formats.column import MISSING, Coded, Column, first_rows, grouped
 from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.formats.messages import listed, option
 from graphvigil.files.tables.counts import (
     AMOUNTS,
     CountTable,
@@ -18,7 +19,7 @@ from graphvigil.files.tables.counts import (
     strata_columns,
     strata_of,
 )
-from graphvigil.files.tables.table import Table, listed, option, read_table
+from graphvigil.files.tables.table import Table, read_table
 from graphvigil.files.tables.times import (
     TimeColumn,
     is_dated,

@@ -10,10 +10,11 @@ import numpy as np
 
 from graphvigil.files.formats.column import Column, column_of, first_rows
 from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.formats.messages import option
 from graphvigil.files.tables.boundaries import Boundaries
 from graphvigil.files.tables.counts import AMOUNTS
 from graphvigil.files.tables.line_lists import CASE_ID
-from graphvigil.files.tables.table import LayoutError, Table, option, read_table
+from graphvigil.files.tables.table import LayoutError, Table, read_table
 from graphvigil.files.tables.times import is_dated, time_columns
 from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATE_PAIRS, coordinates_among

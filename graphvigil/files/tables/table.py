@@ -17,6 +17,7 @@ from graphvigil.files.formats.column import MISSING, Coded, Column, joined
 from graphvigil.files.formats.delimited import SplitError, SplitRows, TableStart, Text
 from graphvigil.files.formats.frames import INDEX, OF_GRAPH, columns_of
 from graphvigil.files.formats.header import COUNTS, EDGES, Header, Layouts, key_of
+from graphvigil.files.formats.messages import advice, listed, option
 from graphvigil.files.formats.numerals import TWO_WAYS
 from graphvigil.files.formats.sheets import Sheets, not_read, sheets_of
 from graphvigil.files.tables.ids import DRESSED, twins_among
@@ -387,26 +388,6 @@ def _no_header(sheet: Any, layouts: Layouts, name: str) -> InputError:
         found, has_index = advice(layouts, names), INDEX in sheet.column_names
     found += ". If an index without a name holds the ids or times, name it" * has_index
     return LayoutError(f"{name}: found no header with {wanted}; {found}")
-
-
-def advice(layouts: Layouts, names: Sequence[str] = ()) -> str:
-    """Return a hint for an error message that lists a table's column `names`, and the `--column
-    ROLE=NAME` options that would supply one of the required sets of columns, `layouts`."""
-    ways = (" ".join(f"--column {role}=NAME" for role in layout) for layout in layouts)
-    has = f"Its columns are {listed([name for name in names if name], 20)}. " * any(names)
-    return f"{has}For columns of other names, give {', or '.join(ways)}"
-
-
-def option(name: str, value: str) -> str:
-    """Write a command-line option with its value, quoted if a shell needs that."""
-    plain = re.fullmatch(r"[\w@%+=:,./-]*(!=[\w@%+=:,./-]*)?", value)
-    return f"--{name} {value if plain else repr(value)}"
-
-
-def listed(texts: Sequence[str], most: int = 6) -> str:
-    """Quote the first few texts for a message, and say how many more there are."""
-    more = f" and {len(texts) - most:,} more" * (len(texts) > most)
-    return ", ".join(repr(text[:40]) for text in texts[:most]) + more
 
 
 def refuse_unknown_columns(headers: Mapping[str, Sequence[str]], options: TableSettings) -> None:

@@ -16,8 +16,9 @@ import pyarrow as pa
 from graphvigil.files.formats.column import Column, column_of, grouped
 from graphvigil.files.formats.frames import as_text
 from graphvigil.files.formats.header import EDGES, key_of
+from graphvigil.files.formats.messages import option
 from graphvigil.files.formats.numerals import DECIMAL_COMMA, PLAIN
-from graphvigil.files.tables.table import Table, option
+from graphvigil.files.tables.table import Table
 from graphvigil.runtime import dates
 from graphvigil.runtime.arrays import Array, Indices, Times
 from graphvigil.runtime.dates import CLOCK, COMPACT, WEEKS, DateError, WallTime, Weeks, seconds_of

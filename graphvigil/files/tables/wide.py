@@ -9,11 +9,12 @@ import numpy as np
 
 from graphvigil.files.formats.column import Column, column_of, grouped, joined
 from graphvigil.files.formats.header import COUNTS, EDGES
+from graphvigil.files.formats.messages import advice, listed
 from graphvigil.files.formats.sheets import sheets_of
 from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.tables.line_lists import is_line_list
 from graphvigil.files.tables.points import describes_cases, has_only_points
-from graphvigil.files.tables.table import LayoutError, Table, advice, listed, name_of, table_among
+from graphvigil.files.tables.table import LayoutError, Table, name_of, table_among
 from graphvigil.files.tables.times import time_columns
 from graphvigil.runtime.dates import is_date
 from graphvigil.scanstats.nodes import coordinates_among
