@@ -71,6 +71,8 @@ class _Connections:
     sources: list[Source]
     routes: Routes
     stack: ExitStack
+    loads: loaded.LoadedSource | None = None
+    """The one of the `sources` that reads what `graphvigil load` has stored."""
 
 
 def _no_trials(*_: object) -> NoReturn:
@@ -326,7 +328,8 @@ class Service:
             self._requests.serve(loop.driver)
             if exit_when_idle and loop.idle:
                 loop.finish(partial(self._pause, loop))
-                self._loads.settle()
+                assert self._connections.loads
+                self._connections.loads.settle()
                 return self._dispatch.drain(self._check_stop)
         self._pause(loop)
 
@@ -416,11 +419,11 @@ class Service:
                 self._check_stop()
             stored = lambda: stored_positions(self._store).get(loaded.KEY)  # noqa: E731
             waiting = PendingLoad(self._store)
-            self._loads = loaded.LoadedSource(settings, waiting, memory, stored, self._busy)
-            sources.append(self._loads)
+            loads = loaded.LoadedSource(settings, waiting, memory, stored, self._busy)
+            sources.append(loads)
             requests, last = partial(inbox.requests, self._store), positions.get(posted.KEY)
             api = posted.PostedSource(requests, last, settings, sources, reached)
-            return _Connections([*sources, api], routes, stack.pop_all())
+            return _Connections([*sources, api], routes, stack.pop_all(), loads)
 
     def _cluster_for(self, settings: Settings) -> DaskExecutor | None:
         if (address := settings.compute.dask) not in self._clusters and address:
