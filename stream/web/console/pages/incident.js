@@ -194,7 +194,7 @@ const lastingTotal = ({ course, status, merged_into }) =>
   status === "resolved" &&
   merged_into == null &&
   aside(
-    "“While it lasted” counts each node only from the period in which it joined. ",
+    "“While it lasted” counts a node that joined late only as far back as the scan's window then reached. ",
     `“Observed in all”, ${number(course.total_observed)}, counts every node from the cluster's beginning.`,
   );
 
