@@ -87,20 +87,16 @@ def _stored(settings: Settings) -> Engine:
     click.get_current_context().call_on_close(store.close)
     with store.snapshot():
         recovered = recover(store, None) if store.format == FORMAT else None
-    if recovered is None:
-        raise InputError(
-            f"this version has stored nothing in {store.name}; give the files to replay"
-        )
-    for job in recovered.started.values():
-        job(quietly)()
+        if recovered is None:
+            raise InputError(
+                f"this version has stored nothing in {store.name}; give the files to replay"
+            )
+        for job in recovered.started.values():
+            job(quietly)()
     return recovered.engine
 
 
 def _cell(value: object) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{round(value, 2):.10g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{round(value, 2):.10g}"
+    return "-" if value is None else str(value)

@@ -94,7 +94,8 @@ class Store(ABC):
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:
-        """Within the block, all queries of the calling thread see the same commit."""
+        """Within the block, all queries of the calling thread see the same commit. A block within
+        another sees the outer one's."""
 
     @property
     @abstractmethod

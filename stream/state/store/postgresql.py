@@ -98,6 +98,9 @@ class PostgresStore(Store):
     def snapshot(self) -> Iterator[None]:
         """Within the block, all queries of the calling thread see the same commit."""
         with (connection := self._snapshots).lock:
+            if connection.thread:
+                yield
+                return
             begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
             _afresh(connection, lambda: connection.script(begin))
             with connection.transaction():

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,8 @@ class SqliteStore(Store):
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         """Within the block, all queries of the calling thread see the same commit."""
-        with self._explained(), self._snapshots.transaction("BEGIN"):
+        nested = self._snapshots.thread == threading.get_ident()
+        with self._explained(), nullcontext() if nested else self._snapshots.transaction("BEGIN"):
             yield
 
     @property

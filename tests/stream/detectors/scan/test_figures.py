@@ -4,10 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from scipy import stats
 
-from graphvigil.cli import main
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.detectors.scan.analysis.explaining import Review
 from graphvigil.stream.detectors.scan.analysis.record import record_of
@@ -16,6 +14,7 @@ from graphvigil.stream.events.times import DAY
 from graphvigil.stream.state import encoding
 from tests.support.inputs.cases import PATH, noisy
 from tests.support.inputs.streams import PATCH, steady, watch
+from tests.support.running import cli, until_idle, write_lines
 
 
 def day_of(time):
@@ -74,20 +73,25 @@ def test_why_says_how_many_more_would_have_alerted_and_changes_nothing():
     assert 5 <= listed["recurrence_periods"] < 100
 
 
-def test_the_command_explains_a_past_period_for_every_kind_of_detector(tmp_path):
+def test_the_command_explains_a_past_period_from_files_and_from_a_state(tmp_path, location):
     events = PATH + noisy(range(26))
     detectors = [
         {"name": "cases", "scan": {"stream": "cases"}},
         {"name": "pairs", "subgraph": {"template": "(a)--(b)", "alert": "any-match"}},
         {"name": "odd", "subgraph": {"template": "(a)--(b)"}},
     ]
-    (config := tmp_path / "c.yaml").write_text(json.dumps({"detectors": detectors}))
-    (file := tmp_path / "e.jsonl").write_text("\n".join(map(json.dumps, events)))
-    options = ["why", str(config), str(file), "--format=json", "--time=1970-01-24"]
-    result = CliRunner().invoke(main, [*options, "--node=c"], catch_exceptions=False)
-    scan, rule, outliers = json.loads(result.stdout)["detectors"]
+    file = write_lines(tmp_path / "e.jsonl", events)
+    until_idle(tmp_path, state=location, sources=[{"file": file}], detectors=detectors)
+    why = "why", tmp_path / "graphvigil.yaml", "--time=1970-01-24"
+    answer = json.loads(cli(*why, file, "--node=c", "--format=json").stdout)
+    scan, rule, outliers = answer["detectors"]
     own = (e for e in events if e.get("node") == "c" and e["time"] // DAY == 23)
     assert scan["observed"] == sum(event["value"] for event in own)
     assert rule["matches"] == outliers["matches"] == 2
     assert rule["detector"] == "pairs"
-    assert CliRunner().invoke(main, [*options, "--node=nobody"]).exit_code == 2
+    stored, *others = json.loads(cli(*why, "--node=c", "--format=json").stdout)["detectors"]
+    assert others == [rule, outliers]
+    for figure in ("period_start", "observed", "expected", "score"):  # the thresholds have moved
+        assert stored[figure] == scan[figure]
+    assert f"cases: {stored['summary']}" in cli(*why, "--node=c").stdout
+    cli(*why, file, "--node=nobody", code=2)
