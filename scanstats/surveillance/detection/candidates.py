@@ -9,29 +9,18 @@ each window of each replicate, and so has a growth of its own, which serves only
 gives every size in one pass, and is faster.
 """
 
-import heapq
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
-from graphvigil.runtime.kernels import kernel, tight
+from graphvigil.runtime.kernels import inlined, kernel, tight
 from graphvigil.scanstats.arrays import Map
+from graphvigil.scanstats.surveillance.detection.layout import SMALLEST_DISC, Layout
 
 _STEM, _STEMS = 4, 5
 """Every seed grows to the first number of nodes, and the second number of the best grow on."""
-
-
-class Layout(NamedTuple):
-    """A graph prepared for a live scan's search, with its hubs set apart and its discs listed."""
-
-    links: Map
-    """The graph without the edges of its hubs."""
-    whole: Map
-    hubs: Array
-    discs: Array
-    """By centre, nodes in the order in which its disc takes them, and then -1."""
 
 
 class Best(NamedTuple):
@@ -60,30 +49,33 @@ def _score(count: float, mean: float, total: float) -> float:
 @kernel
 def _highest(values: Array, most: int) -> Array:
     """Return the indices of the `most` highest values, highest first, and the earlier of equal
-    ones."""
-    heap = [(-values[i], i) for i in range(len(values))]
-    heapq.heapify(heap)
-    places = np.empty(min(most, len(values)), np.int64)
+    ones. They are taken from a binary heap, so the rest are never sorted."""
+    size = len(values)
+    heap, places = np.arange(size), np.empty(min(most, size), np.int64)
+    for at in range(size // 2 - 1, -1, -1):
+        _sift(heap, at, size, values)
     for i in range(len(places)):
-        places[i] = heapq.heappop(heap)[1]
+        size -= 1
+        places[i], heap[0] = heap[0], heap[size]
+        _sift(heap, 0, size, values)
     return places
 
 
-@kernel
-def discs_of(graph: Map, size: int) -> Array:
-    """List, for each centre, the `size` nodes that are fewest hops from it, nearest first."""
-    starts, neighbours = graph
-    discs = np.full((len(starts) - 1, size), -1, np.int32)
-    seen = np.full(len(discs), -1, np.int32)
-    for centre in range(len(discs)):
-        discs[centre, 0], seen[centre], count, done = centre, centre, 1, 0
-        while done < count < size:
-            node, done = discs[centre, done], done + 1
-            for at in range(starts[node], min(starts[node + 1], starts[node] + size)):
-                other = neighbours[at]
-                if seen[other] != centre and count < size:
-                    seen[other], discs[centre, count], count = centre, other, count + 1
-    return discs
+@inlined
+def _precedes(values: Array, one: int, other: int) -> bool:
+    return bool((values[one] > values[other]) | ((values[one] == values[other]) & (one < other)))
+
+
+@inlined
+def _sift(heap: Array, at: int, size: int, values: Array) -> None:
+    """Move the index at a place of `heap[:size]` down, until it precedes both of its children."""
+    sinking, child = heap[at], 2 * at + 1
+    while child < size:
+        child += child + 1 < size and _precedes(values, heap[child + 1], heap[child])
+        if _precedes(values, sinking, heap[child]):
+            break
+        heap[at], at, child = heap[child], child, 2 * child + 1
+    heap[at] = sinking
 
 
 @tight
@@ -168,20 +160,55 @@ def group_of(
     the number of such choices. So a hub joins many nodes, but not any two that happen to be hot.
     """
     near = graph.neighbours[graph.starts[hub] : graph.starts[hub + 1]]
-    near = near[~banned[near] & (means[near] > 0)]
-    levels = means[near]
-    capped = np.minimum(counts[near], levels + 3 * np.sqrt(levels) + 1.5)
-    high = np.flatnonzero(capped > levels)
-    high = high[_highest((capped[high] - levels[high]) / np.sqrt(levels[high]), len(high))]
-    best, size = max(0.0, _score(capped.sum(), levels.sum(), 0.0)), len(high)
-    count, mean, choices = 0.0, 0.0, 0.0
-    for k in range(len(high)):
-        count, mean = count + capped[high[k]], mean + levels[high[k]]
-        choices += math.log((len(near) - k) / (k + 1))
+    high, size, free, count, mean = np.empty(len(near), np.int32), 0, 0, 0.0, 0.0
+    for node in near:
+        if means[node] > 0 and not banned[node]:
+            free, mean = free + 1, mean + means[node]
+            if counts[node] > means[node]:
+                high[size], size = node, size + 1
+            else:
+                count += counts[node]
+    capped, deviations = np.empty(size), np.empty(size)
+    for i in range(size):
+        level = means[high[i]]
+        capped[i] = min(counts[high[i]], level + 3 * math.sqrt(level) + 1.5)
+        count, deviations[i] = count + capped[i], (capped[i] - level) / math.sqrt(level)
+    best, order = max(0.0, _score(count, mean, 0.0)), _highest(deviations, size)
+    group, count, mean, choices = np.empty(size, np.int32), 0.0, 0.0, 0.0
+    for k, i in enumerate(order):
+        group[k], count, mean = high[i], count + capped[i], mean + means[high[i]]
+        choices += math.log((free - k) / (k + 1))
         value = _score(count, mean, 0.0) - choices
         if k >= 2 and value > best:
             best, size = value, k + 1
-    return (best if size > 2 else 0.0), near[high[:size]]
+    return (best if size > 2 else 0.0), group[:size]
+
+
+@tight
+def _group_bound(
+    graph: Map, hub: int, counts: Counts, means: Means, banned: Array, alone: Array
+) -> float:
+    """Return a score that no group of a hub's neighbours exceeds, given each high node's `alone`.
+
+    A set scores no more than the sum of its members. The price of choosing k of the neighbours is
+    concave in k, and so at least on the straight line between the fewest and all the high ones.
+    """
+    first, last = graph.starts[hub], graph.starts[hub + 1]
+    free, high, count, mean = 0, 0, 0.0, 0.0
+    for at in range(first, last):
+        node = np.uint32(graph.neighbours[at])
+        counted = (means[node] > 0) & (not banned[node])
+        free, high = free + counted, high + (counted & (counts[node] > means[node]))
+        count, mean = count + counted * counts[node], mean + counted * means[node]
+    if high < 3:
+        return 0.0
+    least = math.log(free * (free - 1.0) * (free - 2.0) / 6)
+    most = math.lgamma(free + 1.0) - math.lgamma(high + 1.0) - math.lgamma(free - high + 1.0)
+    each = (most - least) / max(1, high - 3)
+    gains = 3 * each - least - high * min(each, 0.0)
+    for at in range(first, last):
+        gains += max(0.0, alone[np.uint32(graph.neighbours[at])] - max(each, 0.0))
+    return max(gains, _score(count, mean, 0.0)) + 1e-9
 
 
 @kernel
@@ -200,15 +227,22 @@ def best_sets(
     """
     most, shapes = sizes[-1], len(sizes)
     best = Best(np.zeros(shapes + 2), np.full((shapes + 2, most), -1, np.int32))
-    high = np.flatnonzero((counts > means) & ~banned).astype(np.int32)
-    alone = np.array([_score(counts[node], means[node], total) for node in high])
-    chosen = _highest(alone, seeds)
+    high, alone, size = np.empty(len(counts), np.int32), np.zeros(len(counts)), 0
+    for node in range(len(counts)):
+        if counts[node] > means[node] and not banned[node]:
+            high[size], alone[node], size = node, _score(counts[node], means[node], total), size + 1
+    if not size:
+        return best
+    scores = np.empty(size)
+    for i in range(size):
+        scores[i] = alone[high[i]]
+    chosen = _highest(scores, seeds)
     stems, closed = np.empty((len(chosen), most), np.int32), banned.copy()
     values, reached = np.empty(len(chosen)), np.empty(len(chosen), np.int64)
     for i in range(len(chosen)):
         stems[i, 0] = high[chosen[i]]
         for shape in range(shapes):
-            _note(best, shape, alone[chosen[i]], stems[i], 1)
+            _note(best, shape, scores[chosen[i]], stems[i], 1)
     for i in range(len(chosen)):
         values[i], reached[i] = _grow(
             layout.links, counts, means, total, closed, stems[i], 1, min(most, _STEM), sizes, best
@@ -227,9 +261,11 @@ def best_sets(
                 break
             count, mean = count + counts[disc[i]], mean + means[disc[i]]
             # Pearson's statistic is above the score, and spares most of the logarithms.
-            if i >= _STEM and count > mean and (count - mean) ** 2 > mean * best.values[shapes]:
+            promising = count > mean and (count - mean) ** 2 > mean * best.values[shapes]
+            if promising and i + 1 >= SMALLEST_DISC:
                 _note(best, shapes, _score(count, mean, total), disc, i + 1)
-    for i in range(len(layout.hubs)):
-        value = group_of(layout.whole, layout.hubs[i], counts, means, banned)[0]
-        _note(best, shapes + 1, value, layout.hubs[i:], 1)
+    for i, hub in enumerate(layout.hubs):
+        if _group_bound(layout.whole, hub, counts, means, banned, alone) > best.values[shapes + 1]:
+            value = group_of(layout.whole, hub, counts, means, banned)[0]
+            _note(best, shapes + 1, value, layout.hubs[i:], 1)
     return best

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.apdl.algebra import Polynomial
 from graphvigil.scanstats.apdl.fields import BASELINES
 from graphvigil.scanstats.apdl.model import Model
-from graphvigil.scanstats.arrays import Map, map_from
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.clusters import Scan
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.scanstats.scores import value_of
@@ -21,13 +22,10 @@ from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
-from graphvigil.scanstats.surveillance.detection.candidates import (
-    Layout,
-    best_sets,
-    discs_of,
-    group_of,
-)
+from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
+from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
+from graphvigil.scanstats.surveillance.detection.drawing import PoissonCells
+from graphvigil.scanstats.surveillance.detection.layout import Layout
 from graphvigil.scanstats.surveillance.detection.sums import Pool, Series, Sums
 
 History = tuple[Baseline, Sequence[Row]]
@@ -37,23 +35,6 @@ _CARRIES = 1.0
 also a tenth of the highest."""
 _PRUNED = 100
 """The largest set that is pruned. Larger ones come from spanning trees, with no needless leaves."""
-
-
-def layout_of(
-    control: Control, edges: Array, nodes: int, hubs: int | str | None, limit: int | None
-) -> Layout:
-    """Prepare the graph of some edges for the search. A node with more neighbours than `hubs` is a
-    hub, where any text stands for the usual number."""
-    links = whole = map_from(edges, nodes)
-    degrees, is_hub = np.diff(whole.starts), np.zeros(nodes, bool)
-    if hubs is not None and degrees.any():
-        least, times = control.hub_degree
-        usual = max(least, times * np.median(degrees[degrees > 0]))
-        is_hub = degrees > (usual if isinstance(hubs, str) else hubs)
-    if is_hub.any():
-        links = map_from(edges[~is_hub[edges].any(axis=1)], nodes)
-    size = min(limit or control.sizes[-1], control.sizes[-1])
-    return Layout(links, whole, np.flatnonzero(is_hub).astype(np.int32), discs_of(links, size))
 
 
 @dataclass(frozen=True)
@@ -220,23 +201,28 @@ class Windows:
             best = max(0.0, scan.search.best(drawn, scan.marks)[0])
             return self.on_gumbel_scale(np.array([[best]]))
         steps, means = self._null_means
-        counts = random.poisson(steps).cumsum(axis=0, dtype=float)
+        counts = steps.draw(random)
+        for shorter, longer in pairwise(counts):
+            longer += shorter
         if model.relative or self._design.source != "learnt":
             means = means * (counts.sum(axis=2) / (means.sum(axis=2) + TINY))[..., None]
-        values = []
-        for length, *sums in zip(self.lengths, counts, means, strict=True):
-            whole, *parts = zip(*sums, strict=True)
-            values.append(self._search(length, whole, parts, nobody)[0])
-        return np.array(values)
+        values = np.empty((len(self.lengths), self.shapes))
+        for at, length in enumerate(self.lengths):
+            whole, *parts = ((counts[at, i], means[at, i]) for i in range(1 + len(self.parts)))
+            values[at] = self._search(length, whole, parts, nobody)[0]
+        return values
 
     @cached_property
-    def _null_means(self) -> tuple[Array, Array]:
-        """The means for simulating counts with no cluster, as two arrays by window, series and
+    def _null_means(self) -> tuple[PoissonCells, Array]:
+        """The means for simulating counts with no cluster, by window, series and
         node: each window's increase over the next shorter one, and its whole means."""
         series: list[Series | Pool] = [self.series, *self.parts.values()]
-        means = [[one.adjusted(FAST, length)[1] for one in series] for length in self.lengths]
-        whole = np.maximum.accumulate(means)
-        return np.minimum(np.diff(whole, axis=0, prepend=0), 1e18), whole
+        whole = np.array([[one.adjusted(FAST, n)[1] for one in series] for n in self.lengths])
+        for shorter, longer in pairwise(whole):
+            np.maximum(shorter, longer, out=longer)
+        steps = whole.copy()
+        steps[1:] -= whole[:-1]
+        return PoissonCells(np.minimum(steps, 1e18)), whole
 
     def on_gumbel_scale(self, values: Array) -> Array:
         return self._scan(1).statistic.on_gumbel_scale(values) if self._general else values

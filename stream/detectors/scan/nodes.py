@@ -8,6 +8,7 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Mask, NodePairs
 from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.detection.layout import edge_keys
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading
 
@@ -118,8 +119,7 @@ class ScannedNodes:
         return self.places_of(nodes)
 
     def _link(self, period: int, pairs: NodePairs, window: int) -> None:
-        keys = np.minimum(*pairs.T) << 32 | np.maximum(*pairs.T)
-        edges = distinct(keys[keys >= 0])
+        edges = edge_keys(pairs)
         if self.spans and np.array_equal(edges, self.spans[-1].edges):
             self.spans[-1].last = period
         else:

@@ -24,10 +24,10 @@ from graphvigil.scanstats.surveillance.baseline.partial import from_known_parts,
 from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.control import FAST, Control
 from graphvigil.scanstats.surveillance.detection.calibration import Calibration
-from graphvigil.scanstats.surveillance.detection.candidates import Layout
 from graphvigil.scanstats.surveillance.detection.judge import Judge, Testing, Trace
+from graphvigil.scanstats.surveillance.detection.layout import Layout, layout_of, merged
 from graphvigil.scanstats.surveillance.detection.outbreaks import Stays
-from graphvigil.scanstats.surveillance.detection.windows import Question, Windows, layout_of
+from graphvigil.scanstats.surveillance.detection.windows import Question, Windows
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
@@ -184,8 +184,7 @@ class Scanner:
         """Return the graph of all edges alive in the `length` periods up to `last`."""
         spans = self.nodes.within(last, length)
         if (key := tuple(span.first for span in spans)) not in self._layouts:
-            keys = np.concatenate([span.edges for span in spans])
-            edges = np.column_stack([keys >> 32, keys & 0xFFFFFFFF])
+            edges = merged([span.edges for span in spans]) if spans[1:] else spans[0].edges
             control, nodes = settings.design.control, len(self.nodes.ids)
             self._layouts[key] = layout_of(control, edges, nodes, settings.hubs, settings.limit)
         return self._layouts[key]
