@@ -67,6 +67,7 @@ BENCHMARKS = {
     "feeding": "feeding.feeding",
     "replay": "feeding.replay",
     "ingest": "sources.ingest",
+    "debezium": "sources.debezium",
     "latency": "service.latency",
     "busy": "resilience.busy",
     "killed": "resilience.killed",

@@ -4,6 +4,7 @@ import gc
 import json
 import tempfile
 import threading
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -11,7 +12,7 @@ from unittest import mock
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from benchmarks.common import timed
+from benchmarks.common import peak_megabytes, timed
 from graphvigil.stream.config import Settings
 from graphvigil.stream.service.lifecycle import Service
 from graphvigil.stream.service.warmup import warm_up
@@ -36,10 +37,16 @@ def _counts(number):
         yield count | {"value": 1.0, "time": 1.6e9 + i / 2}
 
 
-def _inserts(number):
+def _changes(number, key_of=int, rows=None):
+    """Debezium's records of a table that grows to so many `rows`, which are then updated."""
     for i, row in enumerate(_counts(number)):
+        op, key = "u" if i >= (rows or number) else "c", {"id": key_of(i % (rows or number))}
         source = {"table": "cases", "ts_ms": row["time"] * 1000, "lsn": i + 1}
-        yield {"id": i}, {"op": "c", "before": None, "after": row | {"id": i}, "source": source}
+        yield key, {"op": op, "before": None, "after": row | key, "source": source}
+
+
+def _uuid(number):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, str(number)))
 
 
 def _json(value):
@@ -73,17 +80,17 @@ def _rate(folder, source, events, state=None, clock="cpu"):
     return (events - before) / getattr(spent, clock)
 
 
-def _bare_loop(kafka):
+def _bare_loop(kafka, events=_EVENTS):
     address, (topic,), count = kafka["bootstrap_servers"], kafka["topics"], 0
     options = {"auto_offset_reset": "earliest", "max_poll_records": 5000}
     with KafkaConsumer(bootstrap_servers=address, **options) as consumer, timed() as spent:
         consumer.assign([TopicPartition(topic, number) for number in range(3)])
-        while count < _EVENTS:
+        while count < events:
             for records in consumer.poll(1000).values():
                 for record in records:
                     json.loads(record.value)
                 count += len(records)
-    return _EVENTS / spent.cpu
+    return events / spent.cpu
 
 
 def _without_commits(folder, source):
@@ -95,7 +102,7 @@ def _without_commits(folder, source):
 
 
 def ingest():
-    """The same counts as JSON, as Avro, and as Debezium's inserts, over 3 partitions."""
+    """The same counts as JSON and as Avro, over 3 partitions."""
     warm_up(Settings(detectors=_DETECTORS))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -105,15 +112,12 @@ def ingest():
             _published(broker, ((c["node"].encode(), encode(c)) for c in _counts(_EVENTS)))
             for encode in (_json, registry.register("counts", _SCHEMA))
         )
-        rows = _published(broker, (map(_json, record) for record in _inserts(_ROWS)))
         framed = {"kafka": avro, "schema_registry": registry.url}
-        changes = {"kafka": rows, "debezium": True, "map": [_RULE]}
         runs = {
             "The bare loop": lambda: _bare_loop(plain),
             "JSON": lambda: _rate(folder, {"kafka": plain}, _EVENTS),
             "JSON, with no commits": lambda: _without_commits(folder, {"kafka": plain}),
             "Avro": lambda: _rate(folder, framed, _EVENTS),
-            "Debezium": lambda: _rate(folder, changes, _ROWS),
         }
         gc.freeze()  # as the service does, so that the bare loop has the same advantage
         gc.set_threshold(50_000)
@@ -123,6 +127,30 @@ def ingest():
             f"{name}: {rate:,.0f} events a second of CPU, {rate / rates[0]:.2f} of the bare loop "
             f"and {rate / rates[1]:.2f} of JSON"
         )
+
+
+def debezium():
+    """Debezium's changes of a table of counts, against a loop that only reads and parses them."""
+    warm_up(Settings(detectors=_DETECTORS))
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback((broker := Broker(folder).start()).stop)
+        for name, records, changes, events in (
+            ("Inserts with serial keys", _ROWS, _changes(_ROWS), _ROWS),
+            ("Inserts with random keys", _ROWS, _changes(_ROWS, _uuid), _ROWS),
+            ("Nine updates to an insert", _ROWS, _changes(_ROWS, rows=_ROWS // 10), 1.9 * _ROWS),
+            ("Ten times the serial inserts", 10 * _ROWS, _changes(10 * _ROWS), 10 * _ROWS),
+        ):
+            topic = _published(broker, (map(_json, change) for change in changes))
+            source = {"kafka": topic, "debezium": True, "map": [_RULE]}
+            bare, rate = _bare_loop(topic, _ROWS), _rate(folder, source, events) * records / events
+            print(
+                f"{name}: {rate:,.0f} rows a second of CPU, {rate / bare:.2f} of the bare loop; "
+                f"{peak_megabytes():.0f} MB so far",
+                flush=True,
+            )
 
 
 def postgresql():

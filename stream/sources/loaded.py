@@ -5,7 +5,6 @@ among them is committed like any other, so a load that is interrupted goes on wh
 """
 
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
@@ -134,10 +133,10 @@ class LoadedSource(Source):
         records = Records(events, lambda i: Position(first + i + 1, first + i + 1, name), now)
         if not events:
             records.values, places, batch = [b""], [load.until], Batch.blank(1, SKIP)
-            records.notes = deque(
+            records.notes = [
                 (0, self._memory.note(EXPORTS, part, data, None if data else 0.0))
                 for part, data in load.remembered.items()
-            )
+            ]
         records.sent = np.array(places), np.zeros(len(places), np.int64)
         self.partitions, self._next, self._active_at = [self._partition], first + len(places), now
         self._partition.push(records, now, batch, stamps=False)

@@ -6,17 +6,19 @@ once, but which is stored only in the commit that stores that record's position.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
+
+import msgspec
 
 Stored = Callable[[Sequence[bytes]], Iterable[tuple[bytes, str, bytes]]]
 StoredPart = Callable[[str], Iterable[tuple[bytes, bytes]]]
 INHERITED = b"inherited"
 """The key whose parts name the partitions that version 0.1.0 read, before rows were remembered."""
+UNORDERED = b"unordered"
+"""The key that marks a state in which version 0.2.0 has stored rows under their bare digests."""
 
 
-@dataclass(slots=True, eq=False)
-class MemoryNote:
+class MemoryNote(msgspec.Struct, eq=False):
     """An uncommitted write to the decoders' key-value store: new `data` under a key and a subkey
     (`part`)."""
 
@@ -43,27 +45,35 @@ class Memory:
     ) -> None:
         self._stored, self._stored_part = stored, stored_part
         self._notes = dict[bytes, dict[str, MemoryNote]]()
-        self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes]]()
+        self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes] | None]()
+        self.ordered = not self.recall(UNORDERED)
+        """Whether the keys of database rows sort as their primary keys do."""
 
     @contextmanager
     def loading(self, keys: Sequence[bytes]) -> Iterator[None]:
         """Read some keys from the state in one query, and serve them from that within the context.
         Nothing may be committed meanwhile."""
-        self._loaded = {key: {} for key in keys}
+        self._loaded = loaded = dict.fromkeys(keys)
         try:
             for key, part, data in self._stored(keys):
-                self._loaded[key][part] = data
+                loaded[key] = (loaded[key] or {}) | {part: data}
             yield
         finally:
             self._loaded = {}
 
     def recall(self, key: bytes) -> dict[str, bytes]:
         """Return the values under a key, by subkey, including writes that are not yet committed."""
-        if (parts := self._loaded.get(key)) is None:
+        if key in self._loaded:
+            parts = self._loaded[key] or {}
+        else:
             parts = {part: data for _, part, data in self._stored([key])}
         if notes := self._notes.get(key):
             return parts | {part: note.data for part, note in notes.items()}
         return parts
+
+    def holds_any(self, keys: Sequence[bytes]) -> bool:
+        """Whether there is a value under any of these keys, committed or not."""
+        return not self._notes.keys().isdisjoint(keys) or any(self._stored(keys))
 
     def recall_part(self, part: str) -> dict[bytes, bytes]:
         """Return, by key, every value under the subkey `part`, including uncommitted writes. This
@@ -77,6 +87,13 @@ class Memory:
         note = MemoryNote(self, next(self._numbers), key, part, data, expires)
         self._notes.setdefault(key, {})[part] = note
         return note
+
+    def note_new(self, keys: Sequence[bytes], part: str, data: Iterable[bytes]) -> list[MemoryNote]:
+        """Write lasting values, as `note` does, under distinct keys that hold nothing yet."""
+        columns = repeat(self), self._numbers, keys, repeat(part), data, repeat(None)
+        notes = list(map(MemoryNote, *columns))
+        self._notes.update(zip(keys, [{part: note} for note in notes], strict=True))
+        return notes
 
     def release(self, note: MemoryNote) -> None:
         """Drop a write from the in-memory buffer once it is committed. Its value is from now on

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -150,7 +151,7 @@ class Records:
     """The reason for each record that could not be read at all, by index."""
     retried: Rejected | None = None
     """The set-aside record that this is a retry of, or None."""
-    notes: deque[tuple[int, MemoryNote]] = field(default_factory=deque)
+    notes: list[tuple[int, MemoryNote]] = field(default_factory=list)
     """The memory notes that the decoder made, by record index, to be committed with that record."""
     memos: list[Any] = field(default_factory=list)
     """For each record, any data that the decoder wants stored with it if it is set aside."""
@@ -249,8 +250,10 @@ class RecordPartition(Partition):
         )
         while self._records:
             first, records = self._records[0]
-            while records.notes and first + records.notes[0][0] <= last:
-                result.notes.append(records.notes.popleft()[1])
+            notes = records.notes
+            due = bisect_right(notes, last - first, key=itemgetter(0))
+            result.notes += map(itemgetter(1), notes[:due])
+            del notes[:due]
             if first + len(records.values) > last + 1:
                 break
             self._records.popleft()

@@ -69,6 +69,8 @@ def migrate(store: Store, db: Transaction) -> None:
     for plain in subscriptions.of_format_2(store.folder) if store.folder else ():
         row = plain["name"], *db.numbers("subscriptions"), msgspec.json.encode(plain)
         db.execute("INSERT INTO subscriptions VALUES (?, ?, ?)", row)
+    if db.execute("SELECT 1 FROM memory WHERE length(key) = 16 LIMIT 1"):  # Debezium's rows
+        db.execute("INSERT INTO memory VALUES (?, '', x'', NULL)", (b"unordered",))
     _migrate_positions(db)
     _add_episodes(db)
     if (engine := Checkpoints(store).read()) is not None:

@@ -1,18 +1,21 @@
 """Reads a record of Debezium's, in any of its forms, as the change of one row."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Literal
 
 import msgspec
 
 from graphvigil.stream.errors import EventError
-from graphvigil.stream.events.decoding import parsed
+from graphvigil.stream.events.decoding import MAX_EVENT_BYTES, MAX_NESTING, parsed
 from graphvigil.stream.sources.decoding.debezium.columns import ColumnType, typed, types_in
 from graphvigil.stream.sources.decoding.mappings import Outcome, Row, field, real
 
+ColumnTypes = dict[str, list[ColumnType]]
+"""The result of `types_in` for a record's schema, or nothing if no value needs converting."""
 _OF_THE_LOG = ("lsn", "pos", "scn", "change_lsn")
-_OF_THE_TABLE = ("db", "schema", "table")
 _NO_TYPES = types_in(None)
 
 
@@ -49,7 +52,7 @@ class Change(msgspec.Struct, gc=False):
     key: Row | None = None
     """The columns that tell the row from others. This and what follows, the decoder fills in."""
     identity: bytes = b""
-    """The digest under which the row is stored, or nothing if it has no `key`."""
+    """The key under which the row is stored, or nothing if it has no `key`."""
     made: list[Outcome] | None = None
     """The events that the row stands for after the change."""
     long_values: Row | None = None
@@ -62,30 +65,44 @@ class Change(msgspec.Struct, gc=False):
         return self.op != "r" and any(field(self.source, key) for key in _OF_THE_LOG)
 
 
-def key_of(raw: bytes | None) -> Row | None:
-    """Return the columns of a record's key, or None if it has none, as in a table without a primary
-    key."""
-    if not raw:
-        return None
-    try:
-        key, types = parsed(raw, _unwrapped)
-    except EventError:  # another converter's: it still tells one row from another
-        return {"": raw.hex()}
-    return typed(key, types[""]) if type(key) is dict else None if key is None else {"": key}
+def keys_of(raws: Sequence[bytes | None]) -> list[Row | None]:
+    """Return the columns of each record's key, or None if it has none, as in a table without a
+    primary key."""
+    keys: list[Row | None] = []
+    for raw, key, types in zip(raws, *_parsed(raws), strict=True):
+        if type(key) is dict:
+            keys.append(typed(key, types[""]) if types else key)
+        elif raw and type(key) is EventError:  # another converter's: it still tells rows apart
+            keys.append({"": raw.hex()})
+        else:
+            keys.append(None if key is None else {"": key})
+    return keys
 
 
-def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
-    """Parse a record's value into a change, or None if it is about no row. `times` names the
-    columns from which events take their time."""
-    value, types = parsed(raw, _unwrapped) if raw else (None, _NO_TYPES)
+def changes_of(
+    raws: Sequence[bytes | None], times: Collection[str]
+) -> list[Change | EventError | None]:
+    """Parse each record's value into a change, an error, or None if it is about no row. `times`
+    names the columns from which events take their time."""
+    changes: list[Change | EventError | None] = []
+    for value, types in zip(*_parsed(raws), strict=True):
+        try:
+            changes.append(value if type(value) is EventError else _change(value, types, times))
+        except EventError as error:
+            changes.append(error.with_traceback(None))
+    return changes
+
+
+def _change(value: Any, types: ColumnTypes, times: Collection[str]) -> Change | None:
     if value is None:
         return Change("tombstone")
     if type(value) is not dict:
         raise EventError("the record is not a JSON object")
+    has_schema = bool(types) and types is not _NO_TYPES
     if not ("op" in value and type(source := value.get("source")) is dict):
         if _is_no_row(value):
             return None
-        return _flattened(typed(value, types[""], times), types is not _NO_TYPES)
+        return _flattened(typed(value, types[""], times) if types else value, has_schema)
     if (op := value["op"]) == "m":
         return None
     if op not in ("c", "r", "u", "d", "t"):
@@ -96,13 +113,16 @@ def change_of(raw: bytes | None, times: Collection[str]) -> Change | None:
             "`ExtractNewDocumentState` to the connector"
         )
     before, after = value.get("before"), value.get("after")
-    before = typed(before, types["before"], times) if type(before) is dict else None
-    after = typed(after, types["after"], times) if type(after) is dict and op != "d" else None
+    before = before if type(before) is dict else None
+    after = after if type(after) is dict and op != "d" else None
+    if types:
+        typed(before or {}, types["before"], times)
+        typed(after or {}, types["after"], times)
     if after is None and op not in ("d", "t"):
         raise EventError("the change has no row")
-    table = _table_name(*map(source.get, _OF_THE_TABLE))
+    table = _table_name(source.get("db"), source.get("schema"), source.get("table"))
     time, place = real(source.get("ts_ms")) / 1000, None if op == "r" else _log_place(source)
-    return Change(op, table, time, before, after, source, types is not _NO_TYPES, place)
+    return Change(op, table, time, before, after, source, has_schema, place)
 
 
 def _table_name(db: object, schema: object, table: object) -> str | None:
@@ -140,7 +160,34 @@ def _flattened(row: Row, has_schema: bool) -> Change:
     return Change(op if op in ("c", "u") else "r", table, time, None, row, has_schema=has_schema)
 
 
-def _unwrapped(raw: bytes) -> tuple[Any, dict[str, list[ColumnType]]]:
+def _parsed(raws: Sequence[bytes | None]) -> tuple[list[Any], list[ColumnTypes]]:
+    """Parse records into their values, and the types that their schemas declare. An empty record
+    gives None, and one that cannot be read its `EventError`."""
+    texts = [raw or b"null" for raw in raws]
+    if b'"payload"' not in (joined := b"".join(texts)) and _are_small(texts, joined):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            may_have_decimals = b"scale" in joined or b"\\u00" in joined
+            return list(map(_json, texts)), [_NO_TYPES if may_have_decimals else {}] * len(texts)
+    values, types = [], []
+    for text in texts:
+        try:
+            value, own = parsed(text, _unwrapped)
+        except EventError as error:
+            value, own = error.with_traceback(None), _NO_TYPES
+        values.append(value)
+        types.append(own)
+    return values, types
+
+
+def _are_small(texts: list[bytes], joined: bytes) -> bool:
+    """Whether no record is too long, or has enough brackets to be nested too deeply."""
+    if (longest := max(map(len, texts), default=0)) <= MAX_NESTING:
+        return True
+    counts = (map(bytes.count, texts, repeat(mark)) for mark in b"{[" if mark in joined)
+    return longest <= MAX_EVENT_BYTES and sum(map(max, counts)) <= MAX_NESTING
+
+
+def _unwrapped(raw: bytes) -> tuple[Any, ColumnTypes]:
     """Parse a record into its value and the types that its schema, if it has one, declares."""
     if raw.find(b'"payload"') >= 0:
         try:
@@ -152,5 +199,5 @@ def _unwrapped(raw: bytes) -> tuple[Any, dict[str, list[ColumnType]]]:
 
 
 @lru_cache(256)
-def _types_in(text: bytes) -> dict[str, list[ColumnType]]:
+def _types_in(text: bytes) -> ColumnTypes:
     return _NO_TYPES if (schema := _json(text)) is None else types_in(schema)

@@ -2,18 +2,19 @@
 that update the graph and the counts accordingly."""
 
 import math
-from hashlib import blake2b
 
 import msgspec
 
 from graphvigil.stream.events.checks import fault_of_time
 from graphvigil.stream.records import Record
+from graphvigil.stream.settings.connections import EventMapping
 from graphvigil.stream.sources.decoding.debezium.drafts import NAMING
+from graphvigil.stream.sources.decoding.debezium.keys import subject_key
 from graphvigil.stream.sources.decoding.mappings import Draft, Outcome, real
 from graphvigil.stream.sources.partitions.memory import Memory, MemoryNote
 
 Subject = tuple[str, ...]
-encode = msgspec.json.Encoder(order="sorted").encode
+encode = msgspec.json.Encoder().encode
 
 
 class ShareRecord(Record, array_like=True):
@@ -63,7 +64,7 @@ class Step(msgspec.Struct, gc=False):
     """The facts about one row's change that decide the times and the keys of its events."""
 
     name: str
-    """The row's digest in hexadecimal, with which the keys of its edges start."""
+    """The row's name, with which the keys of its edges start."""
     time: float
     updated: bool
     remembered: bool
@@ -100,11 +101,33 @@ def add_difference(
             effect.events.append(event)
 
 
-def share_key(subject: Subject | None, name: str) -> bytes | None:
+def is_unshared(rule: EventMapping) -> bool:
+    """Whether a mapping makes events that no other row can replace: counts that only add, or edges
+    whose key is their row's."""
+    given = rule.fields.keys() | rule.set.keys()
+    return (rule.op == "count" and "total" not in given) or (
+        rule.op == "edge" and "key" not in given
+    )
+
+
+def first_events(made: list[Draft], time: float) -> list[Draft]:
+    """Return what `add_difference` gives for a new row whose mappings are all `is_unshared`."""
+    counts, edges = [], []
+    for draft in made:
+        if draft["op"] == "edge":
+            draft.setdefault("time", time)
+            edges.append(dict(draft))
+        else:
+            counts.append(draft)
+    return counts + edges
+
+
+def share_key(subject: Subject | None, name: str, memory: Memory) -> bytes | None:
     """Return the storage key for the count of database rows that map to one node, total or edge
     (the `subject`), or None if only the row called `name` can map to it."""
-    is_own = not subject or subject[0] == "pair" or subject[1].startswith(name)
-    return None if is_own else digest(*subject or ())
+    if not subject or subject[0] == "pair" or subject[1].startswith(name):
+        return None
+    return subject_key(subject, ordered=memory.ordered)
 
 
 def _share(
@@ -116,7 +139,7 @@ def _share(
     Several rows can map to one node, which is removed only with the last. They may be in several
     partitions, so the event is given a time after that of the one decoded before it.
     """
-    if not (identity := share_key(subject, step.name)):
+    if not (identity := share_key(subject, step.name, memory)):
         return 0
     own = effect.partition
     shares = {part: _read_share(data) for part, data in memory.recall(identity).items()}
@@ -184,8 +207,3 @@ def undoing(draft: Draft, time: float) -> Draft | None:
             kept = {name: value for name, value in draft.items() if name != "baseline"}
             return kept | {name: factor * real(draft.get(name, 1)) for name in names}
     return None
-
-
-def digest(*parts: object) -> bytes:
-    """Return the key in the memory that stands for some JSON values."""
-    return blake2b(encode(parts), digest_size=16).digest()

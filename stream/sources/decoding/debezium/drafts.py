@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,7 @@ from graphvigil.stream.sources.decoding.debezium.columns import (
     is_unavailable,
     may_be_decimal,
 )
+from graphvigil.stream.sources.decoding.debezium.keys import name_of
 from graphvigil.stream.sources.decoding.mappings import (
     AMOUNTS,
     IDS,
@@ -35,7 +37,8 @@ from graphvigil.stream.sources.decoding.mappings import (
 NAMING = {"edge": ("source", "target"), "node": ("id",)}
 UNDOABLE = ("node", "edge", "count")
 WHOLE_ROWS = "have the database log whole rows, as with REPLICA IDENTITY FULL"
-_TABLES = 1000
+TABLES = 1000
+"""The number of tables whose mappings are kept at hand."""
 _SHORT = 16
 """A value of so few characters is never left out of an update."""
 
@@ -52,8 +55,8 @@ class Drafter:
         paths = (p for r in rules for p in (*r.fields.values(), *r.attrs.values(), *r.when))
         self._columns = {column for path in paths for column in (path, path.partition(".")[0])}
         self.times = {rule.fields["time"] for rule in rules if "time" in rule.fields}
-        self.rules_for = lru_cache(_TABLES)(self._rules_for)
-        self.primary_key = lru_cache(_TABLES)(self._primary_key)
+        self.rules_for = lru_cache(TABLES)(self._rules_for)
+        self.primary_key = lru_cache(TABLES)(self._primary_key)
 
     def _rules_for(self, table: str | None) -> dict[int, EventMapping]:
         """Return the mappings that read a table, by their index in the `map`."""
@@ -85,7 +88,7 @@ class Drafter:
                 made[chosen[place]].append(fault)
             for at, outcome in zip(chosen, outcomes, strict=True):
                 if keyed and changes[at].identity and not isinstance(outcome, str):
-                    outcome.setdefault("key", f"{changes[at].identity.hex()}/{number}")
+                    outcome.setdefault("key", f"{name_of(changes[at].identity)}/{number}")
                 made[at].append(outcome)
         for change, own, long in zip(changes, made, _long_values(rows, self._columns), strict=True):
             change.made, change.long_values = own, long
@@ -182,7 +185,7 @@ class Drafter:
 
 def _left_out(values: list[Any]) -> list[int]:
     """Return the indices of Debezium's placeholders for unchanged long values."""
-    if not (list in map(type, values) or _longest(values) >= len(UNAVAILABLE)):
+    if not _may_be_long(values, len(UNAVAILABLE) - 1):
         return []
     return [at for at, value in enumerate(values) if is_unavailable(value)]
 
@@ -191,13 +194,16 @@ def _long_values(rows: list[Row], columns: Collection[str]) -> list[Row]:
     """Return each row's values, in these columns, that a database may store apart from the row."""
     long: list[Row] = [{} for _ in rows]
     for column in columns:
-        values = [row.get(column) for row in rows]
-        if {list, dict} & {*map(type, values)} or _longest(values) > _SHORT:
+        values = list(map(dict.get, rows, repeat(column)))
+        if _may_be_long(values, _SHORT):
             for own, value in zip(long, values, strict=True):
                 if type(value) in (list, dict) or (type(value) is str and len(value) > _SHORT):
                     own[column] = value
     return long
 
 
-def _longest(values: list[Any]) -> int:
-    return max(map(len, texts_among(values)), default=0)
+def _may_be_long(values: list[Any], short: int) -> bool:
+    """Whether any value is a list, an object, or a text of more than `short` characters."""
+    kinds = set(map(type, values))
+    texts = values if kinds == {str} else texts_among(values) if str in kinds else ()
+    return list in kinds or dict in kinds or max(map(len, texts), default=0) > short

@@ -5,7 +5,7 @@ repeated snapshot gives no sign of being one. So a change emits the difference b
 and new events.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -21,13 +21,15 @@ from graphvigil.stream.sources.decoding.debezium.differences import (
     Effect,
     Step,
     add_difference,
-    digest,
     encode,
+    first_events,
+    is_unshared,
     pair_of,
     share_key,
     subject_of,
 )
 from graphvigil.stream.sources.decoding.debezium.drafts import Drafter
+from graphvigil.stream.sources.decoding.debezium.keys import DIGEST_SIZE, digest, name_of, row_keys
 from graphvigil.stream.sources.decoding.debezium.truncations import TruncationRecord, Truncations
 from graphvigil.stream.sources.decoding.debezium.unremembered import (
     follow_unkeyed,
@@ -48,7 +50,7 @@ _UNKNOWN_ROWS = (
 )
 
 
-class TableRowRecord(Record, array_like=True):
+class TableRowRecord(Record, array_like=True, gc=False):
     """The stored state of one database row: whether it exists, the events that it has `made`, and
     when it last changed."""
 
@@ -87,8 +89,8 @@ class Rows:
         self._first, self._last = 0, -1
         """The latest offsets with no gap, in which compaction cannot have removed a delete."""
         self.truncations = Truncations(memory, topic, partition)
-        self.identity = partial(digest, topic)
-        """Returns the digest under which the row with some key columns is stored."""
+        self.identities = partial(row_keys, topic, ordered=memory.ordered)
+        """Returns the keys under which the rows with some key columns are stored."""
 
     def loading(self, changes: list[Change]) -> AbstractContextManager[None]:
         """Return a context manager that prefetches, in one go, the stored rows and reference counts
@@ -97,7 +99,8 @@ class Rows:
         for change in changes:
             for draft in change.made or ():
                 if not isinstance(draft, str) and (subject := subject_of(draft)):
-                    keys += filter(None, [share_key(subject, change.identity.hex())])
+                    name = name_of(change.identity)
+                    keys += filter(None, [share_key(subject, name, self._memory)])
         return self._memory.loading(keys)
 
     def follow(self, change: Change, offset: int, time: float, effect: Effect) -> None:
@@ -125,6 +128,60 @@ class Rows:
         elif part is not None and part != own:  # as when the topic has been given more partitions
             effect.notes.append(self._memory.note(change.identity, part, b"", effect.now))
         self._store(change.identity, own, row, effect)
+
+    def insert(
+        self,
+        changes: list[Change],
+        offsets: Sequence[int],
+        times: list[float],
+        effects: list[Effect],
+    ) -> bool:
+        """Do for all these changes at once what `follow` does for each, if they are new rows of one
+        table with only sound counts and edges of their own. Otherwise do nothing, and return
+        False. The `offsets` have no gap."""
+        if not (self._are_plain(changes, times, effects[0].now) and self._are_new(changes, times)):
+            return False
+        rules = self._drafter.rules_for(table := changes[0].table).values()
+        only_counts = all(rule.op == "count" for rule in rules)
+        rows = []
+        for change, offset, time, effect in zip(changes, offsets, times, effects, strict=True):
+            made: Any = change.made
+            effect.events = made if only_counts else first_events(made, time)
+            if self._inherited:
+                name_counts(effect.events, change)
+            long = change.long_values or {}
+            rows.append(TableRowRecord(True, made, long, time, offset, change.log_place, False))
+        identities = [change.identity for change in changes]
+        notes = self._memory.note_new(identities, self._part(table), map(encode, rows))
+        for effect, note in zip(effects, notes, strict=True):
+            effect.notes.append(note)
+        self._first = self._first if offsets[0] == self._last + 1 else offsets[0]
+        self._last = offsets[-1]
+        return True
+
+    def _are_plain(self, changes: list[Change], times: list[float], now: float) -> bool:
+        """Whether changes add rows to one table, whose events are sound and shared with no row."""
+        if len({change.table for change in changes}) > 1 or not all(
+            change.op in ("c", "r") and change.identity and not change.before for change in changes
+        ):
+            return False
+        rules = self._drafter.rules_for(changes[0].table).values()
+        if not all(map(is_unshared, rules)):
+            return False
+        made: list[Any] = [outcome for change in changes for outcome in change.made or ()]
+        long = (value for c in changes if c.long_values for value in c.long_values.values())
+        if str in map(type, made) or any(map(is_unavailable, long)):
+            return False
+        every = times + [draft.get("time", now) for draft in made]
+        return not (fault_of_time(min(every), now) or fault_of_time(max(every), now))
+
+    def _are_new(self, changes: list[Change], times: list[float]) -> bool:
+        """Whether changes are about distinct rows that are neither remembered nor truncated."""
+        last = self.truncations.applied.get(str(changes[0].table))
+        if last and any(map(last.follows, times, (change.log_place for change in changes))):
+            return False
+        identities = [change.identity for change in changes]
+        return len(set(identities)) == len(changes) and not self._memory.holds_any(identities)
 
     def catch_up(self, effect: Effect) -> None:
         """Apply each TRUNCATE that another partition has read: add to `effect` the events that undo
@@ -159,9 +216,15 @@ class Rows:
             not self._topic
             or ops.intersection(self._inherited)
             or self._memory.recall(digest("unkeyed", self._topic, table))
-            or any(data and _read_row(data).alive for data in self._memory.recall_part("").values())
+            or self._has_rows_of_no_table()
         ):
             effect.faults.append(_UNKNOWN_ROWS)
+
+    def _has_rows_of_no_table(self) -> bool:
+        """Whether a live row was last stored by version 0.2.0, which did not note its table."""
+        stored = {} if self._memory.ordered else self._memory.recall_part("")
+        rows = (data for key, data in stored.items() if data and len(key) == DIGEST_SIZE)
+        return any(_read_row(data).alive for data in rows)
 
     def _take_back(
         self, table: str, truncation: TruncationRecord, offset: int, effect: Effect
@@ -174,7 +237,7 @@ class Rows:
             if not (data and (row := _read_row(data)).alive):
                 continue
             if row.offset < offset or truncation.follows(row.time, row.log_place):
-                step = Step(identity.hex(), max(truncation.time, row.time), False, True, False)
+                step = Step(name_of(identity), max(truncation.time, row.time), False, True, False)
                 add_difference(row.made, [], step, self._memory, effect)
                 gone = TableRowRecord(False, [], {}, step.time, row.offset, row.log_place, False)
                 self._store(identity, part, gone, effect)
@@ -210,7 +273,7 @@ class Rows:
             place, again = row.log_place if row else None, True
         else:
             again = bool(row and place and place == row.log_place)
-        step = Step(change.identity.hex(), time, change.op == "u", row is not None, again)
+        step = Step(name_of(change.identity), time, change.op == "u", row is not None, again)
         known = len(effect.events)
         add_difference(old, new, step, self._memory, effect)
         if row and len(effect.events) > known and self._is_another_row(change, row):
