@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from graphvigil.stream.state.migrations.format_2_cases import migrate_cases
+
 Plain = dict[str, Any]
 
 
@@ -20,10 +22,12 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     reporters = {"ends": np.empty(0), "streaks": np.empty(0, np.int64), "delays": np.zeros(46)}
     ledger["progress"] |= {"front_place": math.inf, "reporters": reporters}
     scan["edges"]["pins"] = []
+    migrate_cases(scan["cases"])
     counted = "ledger", "cases", "peers", "edges", "columns", "closable", "strata"
     intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
-    scan |= {"attendance": {"reporters": {}, "usual": 1.0}, "withheld": None}
+    attendance = {"reporters": [], "latest": np.empty((3, 0)), "usual": 1.0}
+    scan |= {"attendance": attendance, "withheld": None}
     _migrate_courses(scan["analyst"], scan["chronicle"]["slow"])
     _migrate_model(scan["analyst"])
 

@@ -1,18 +1,20 @@
 """Counts that have a `key`, such as a case's id. Each counts once, and alerts list their own."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection
+from itertools import repeat
+from operator import eq
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Indices, Times
+from graphvigil.runtime.arrays import Array, Indices, Mask, Times
 from graphvigil.runtime.dates import parse_time
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
+from graphvigil.stream.detectors.scan.counting.case_table import CaseTable
 from graphvigil.stream.detectors.scan.counting.entries import COUNT, DENOMINATOR, ENTRY, joined
-from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts
+from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts, by_value
 from graphvigil.stream.events.batch import ABSENT, Batch
 from graphvigil.stream.graph.live import LiveGraph
 from graphvigil.stream.records import Record, frozen
@@ -21,36 +23,18 @@ MAX_CASES = 1000
 """The most cases that an alert lists. Of more, it lists the latest."""
 _RETIRED = 2_000_000
 """The most cases, too old to be revised, whose repeats are still recognised."""
-
-
-class Case(NamedTuple):
-    """The latest version of a case, which is a count that has a key."""
-
-    time: float
-    node: str
-    part: int
-    value: float
-    denominator: float
-
-
-class Mention(NamedTuple):
-    """A log entry saying that a case (a count with a key) was added to a period, or with a negative
-    `value` taken out again. Alerts list their cases from this log."""
-
-    seen: int
-    """The first period whose scan knows of it."""
-    key: str
-    time: float
-    node: str
-    value: float
+_TIME, _PART, _VALUE, _DENOMINATOR = range(4)
+"""The numbers of a case. Those of a mention are its time, its value, and the first period whose
+scan knows of it."""
 
 
 class CasesRecord(Record):
-    """The saved cases of a scan, which are counts that have a key. `told` has, for each open
-    incident, the keys that its alerts have listed."""
+    """The saved cases of a scan, which are counts that have a key. `latest` has the last version of
+    each. `mentions` logs by period each case that was added to it, or with a negative value taken
+    out again. `told` has, for each open incident, the keys that its alerts have listed."""
 
-    latest: dict[str, Case]
-    mentions: dict[int, list[Mention]]
+    latest: CaseTable
+    mentions: dict[int, CaseTable]
     told: dict[str, list[str]]
     retired: Array
 
@@ -71,8 +55,9 @@ class Cases:
         self._by_stream = by_stream
         self._counts, self._graph, self._horizon = counts, graph, horizon
         self._span = counts.reach * counts.periods.length
-        self._latest: dict[str, Case] = {}
-        self._mentions: dict[int, list[Mention]] = defaultdict(list)
+        self._latest, self._rows = CaseTable.empty(4), dict[str, int]()
+        """The last version of each case, and its row there by key."""
+        self._mentions: dict[int, CaseTable] = defaultdict(lambda: CaseTable.empty(3))
         self._told: dict[str, set[str]] = {}
         self._retired = frozen(np.empty(0, np.uint64))
         """The fingerprints of the cases that are too old to be revised, the oldest first."""
@@ -83,14 +68,14 @@ class Cases:
         """Add counts to their periods, where one with a key replaces the last with that key. `rows`
         has the row in `events` of each count in `entries`. Return the rows that came late, and for
         each event the time up to which periods could close."""
-        keys: dict[int, str] = {}
-        if (events["key"][rows] != ABSENT).any():
-            entries, rows, keys = self._revised(events, entries, rows)
+        if any_keyed := (events["key"][rows] != ABSENT).any():
+            entries, rows = self._revised(events, entries, rows)
         own, seen, closable = self._counts.add(entries, rows, events["place"].copy(), complete)
-        ids, chosen = self._graph.ids, list(keys)
-        columns = (entries[name][chosen].tolist() for name in ("time", "node", "amount"))
-        for at, key, time, node, value in zip(chosen, keys.values(), *columns, strict=True):
-            self._mentions[int(own[at])].append(Mention(int(seen[at]), key, time, ids[node], value))
+        for period, some in by_value(own, _cases_among(events, entries, rows)) if any_keyed else ():
+            keys = events.texts_of(events["key"][rows[some]])
+            nodes = list(map(self._graph.ids.__getitem__, entries["node"][some].tolist()))
+            numbers = np.column_stack([entries["time"][some], entries["amount"][some], seen[some]])
+            self._mentions[period].extend(CaseTable(keys, nodes, numbers))
         return rows[seen > own], closable
 
     def list_in(self, alerts: list[Alert], period: int, former: Incidents) -> None:
@@ -121,10 +106,10 @@ class Cases:
         `before`, and keep only hashes to detect repeats. Cases stay listable for the open
         `incidents`, and for `window` periods before any period whose counts are kept."""
         before -= self._span - self._horizon
-        if gone := [(key, case) for key, case in self._latest.items() if case.time < before]:
-            self._retired = frozen(np.append(self._retired, _fingerprints(gone))[-_RETIRED:])
-            for key, _ in gone:
-                del self._latest[key]
+        if (old := self._latest.column(_TIME) < before).any():
+            gone = _fingerprints(self._latest[np.flatnonzero(old)])
+            self._retired = frozen(np.append(self._retired, gone)[-_RETIRED:])
+            self._hold(self._latest[np.flatnonzero(~old)])
         counts, periods = self._counts, self._counts.periods
         since = min([before, counts.oldest, counts.due, *(i.began for i in incidents.open)])
         for period in [p for p in self._mentions if periods.start(p + window + 2) < since]:
@@ -132,85 +117,105 @@ class Cases:
 
     def record(self) -> CasesRecord:
         """Return the cases in their stored form."""
-        mentions = {period: list(own) for period, own in self._mentions.items()}
+        mentions = {period: own.copy() for period, own in self._mentions.items()}
         told = {incident: sorted(keys) for incident, keys in self._told.items()}
-        return CasesRecord(dict(self._latest), mentions, told, self._retired)
+        return CasesRecord(self._latest.copy(), mentions, told, self._retired)
 
     def restore(self, record: CasesRecord) -> None:
         """Take over stored cases."""
-        self._latest, self._retired = record.latest, frozen(record.retired)
+        self._hold(record.latest)
+        self._retired = frozen(record.retired)
         self._mentions |= record.mentions
         self._told = {incident: set(keys) for incident, keys in record.told.items()}
 
-    def _revised(
-        self, events: Batch, entries: Array, rows: Indices
-    ) -> tuple[Array, Array, dict[int, str]]:
+    def _hold(self, latest: CaseTable) -> None:
+        self._latest, self._rows = latest, dict(zip(latest.keys, range(len(latest)), strict=True))
+
+    def _revised(self, events: Batch, entries: Array, rows: Indices) -> tuple[Array, Array]:
         """Apply the keys of cases to new counts: drop unchanged repeats, and add negative counts
-        that cancel the former version of each revised case.
+        that cancel the former version of each revised case. Return the resulting counts, and their
+        rows in `events`."""
+        counts = _cases_among(events, entries, rows)
+        own, places = rows[counts], events["place"][rows[counts]]
+        cases = self._cases_in(events, own, entries["part"][counts])
+        repeats = self._are_retired(cases, places)
+        again, former = self._store(cases)
+        if not (len(again) or repeats.any()):
+            return entries, rows
+        latest = cases[again]
+        same = np.fromiter(map(eq, former.nodes, latest.nodes), bool)
+        repeats[again] = same = same & (former.numbers == latest.numbers).all(axis=1)
+        since = np.minimum(latest.column(_TIME), places[again] - self._span)
+        revised = np.flatnonzero(~same & (former.column(_TIME) >= since))
+        undone, sources = self._taken_back(former[revised], own[again[revised]])
+        fresh = ~np.isin(rows, own[repeats])
+        order = np.argsort(rows := np.append(sources, rows[fresh]), kind="stable")
+        return joined([undone, entries[fresh]])[order], rows[order]
 
-        Return the resulting counts, their rows in `events`, and each case's key by its index among
-        those counts.
-        """
-        keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
-        counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
-        repeats, undone, sources = [], [], []
-        cases = _cases_in(events, rows[counts], entries["part"][counts])
+    def _cases_in(self, events: Batch, rows: Indices, parts: Array) -> CaseTable:
+        keys, nodes = (events.texts_of(events[name][rows]) for name in ("key", "node"))
         if self._by_stream:
-            streams = events[rows[counts]].spelt("stream")
-            cases = [(repr((s, key)), case) for s, (key, case) in zip(streams, cases, strict=True)]
-        retired = self._are_retired(cases, events["place"][rows[counts]])
-        for row, (key, case), old in zip(rows[counts].tolist(), cases, retired, strict=True):
-            former, self._latest[key] = self._latest.get(key), case
-            if former == case or (old and not former):
-                repeats.append(row)
-            elif former and former.time >= min(case.time, events["place"][row] - self._span):
-                own = self._taken_back(former)
-                undone += own
-                sources += [row] * len(own)
-        fresh = ~np.isin(rows, repeats)
-        order = np.argsort(rows := np.r_[sources, rows[fresh]].astype(int), kind="stable")
-        entries, rows = joined([np.array(undone, ENTRY), entries[fresh]])[order], rows[order]
-        keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
-        counts = np.flatnonzero(keyed & (entries["field"] == COUNT))
-        keys = events.texts_of(events["key"][rows[counts]])
-        return entries, rows, dict(zip(counts.tolist(), keys, strict=True))
+            keys = list(map(repr, zip(events[rows].spelt("stream"), keys, strict=True)))
+        times, values, people = (events[name][rows] for name in ("time", "value", "denominator"))
+        return CaseTable(
+            keys, nodes, np.column_stack([times, parts, values, np.nan_to_num(people)])
+        )
 
-    def _are_retired(self, cases: list[tuple[str, Case]], places: Times) -> list[bool]:
+    def _store(self, cases: CaseTable) -> tuple[Indices, CaseTable]:
+        """Make each of some cases, in turn, the last version of its key. Return the indices of the
+        cases whose key had a version before, and those versions."""
+        latest = self._latest
+        next_row = map(len, repeat(self._rows))
+        rows = np.fromiter(map(self._rows.setdefault, cases.keys, next_row), np.int64, len(cases))
+        new = rows > np.maximum.accumulate(np.append(len(latest) - 1, rows))[:-1]
+        latest.extend(cases[np.flatnonzero(new)])
+        again = np.flatnonzero(~new)
+        again = again[np.argsort(rows[again], kind="stable")]
+        former, followed = latest[rows[again]], np.diff(rows[again], append=-1) == 0
+        former[np.flatnonzero(followed) + 1] = cases[again[followed]]
+        latest[rows[again[~followed]]] = cases[again[~followed]]
+        return again, former
+
+    def _are_retired(self, cases: CaseTable, places: Times) -> Mask:
         """Mark the cases that repeat, unchanged, one that is too old to be revised."""
-        old = np.flatnonzero([case.time for _, case in cases] < places - self._horizon)
+        old = np.flatnonzero(cases.column(_TIME) < places - self._horizon)
         known = np.zeros(len(cases), bool)
         if len(old) and len(self._retired):
-            known[old] = np.isin(_fingerprints(cases[i] for i in old), self._retired)
-        return list(known)
+            known[old] = np.isin(_fingerprints(cases[old]), self._retired)
+        return known
 
-    def _taken_back(self, case: Case) -> list[tuple[float, float, int, int, int, bool]]:
-        node = self._graph.numbers.get(case.node)
-        amounts = {COUNT: case.value} | (
-            {DENOMINATOR: case.denominator} if case.denominator else {}
-        )
-        if node is None:
-            return []
-        return [(case.time, -n, node, case.part, field, False) for field, n in amounts.items()]
+    def _taken_back(self, cases: CaseTable, rows: Indices) -> tuple[Array, Array]:
+        """Return the counts and denominators that cancel some cases, and for each of them its
+        case's element of `rows`."""
+        undone = np.zeros((len(cases), 2), ENTRY)
+        undone["time"], undone["part"] = cases.numbers[:, [_TIME]], cases.numbers[:, [_PART]]
+        undone["field"] = COUNT, DENOMINATOR
+        undone["amount"] = -cases.numbers[:, [_VALUE, _DENOMINATOR]]
+        nodes = np.fromiter(map(self._graph.numbers.get, cases.nodes, repeat(ABSENT)), int)
+        undone["node"] = nodes[:, None]
+        kept = (undone["node"] != ABSENT) & ((undone["field"] == COUNT) | (undone["amount"] != 0))
+        return undone[kept], rows.repeat(2)[kept.ravel()]
 
     def _within(self, nodes: Collection[str], periods: range, now: int) -> list[str]:
         """List by time the keys of some nodes' cases in `periods`, as known in period `now`."""
         values: dict[tuple[float, str], float] = defaultdict(float)
-        for period in (period for period in self._mentions if period in periods):
-            for mention in self._mentions[period]:
-                if mention.seen <= now and mention.node in nodes:
-                    values[mention.time, mention.key] += mention.value
+        for mentions in (own for period, own in self._mentions.items() if period in periods):
+            chosen = np.flatnonzero(np.fromiter(map(nodes.__contains__, mentions.nodes), bool))
+            for key, _, (time, value, seen) in mentions[chosen].rows():
+                if seen <= now:
+                    values[time, key] += value
         return list(
             dict.fromkeys(key for (_, key), value in sorted(values.items()) if value > 1e-9)
         )
 
 
-def _cases_in(events: Batch, rows: Indices, parts: Array) -> list[tuple[str, Case]]:
-    keys, nodes = (events.texts_of(events[name][rows]) for name in ("key", "node"))
-    times, values = events["time"][rows].tolist(), events["value"][rows].tolist()
-    denominators = np.nan_to_num(events["denominator"][rows]).tolist()
-    cases = map(Case, times, nodes, parts.tolist(), values, denominators)
-    return list(zip(keys, cases, strict=True))
+def _cases_among(events: Batch, entries: Array, rows: Indices) -> Indices:
+    """Return the indices of the entries that are the counts of cases."""
+    keyed = (events["key"][rows] != ABSENT) & ~np.isnan(events["value"][rows])
+    return np.flatnonzero(keyed & (entries["field"] == COUNT))
 
 
-def _fingerprints(cases: Iterable[tuple[str, Case]]) -> Array:
-    return np.array([digest(repr((key, *case))) for key, case in cases], np.uint64)
+def _fingerprints(cases: CaseTable) -> Array:
+    """Return a hash of each case. They are stored, so their text can never change."""
+    rows = ((key, time, node, int(part), *rest) for key, node, (time, part, *rest) in cases.rows())
+    return np.array([digest(repr(row)) for row in rows], np.uint64)

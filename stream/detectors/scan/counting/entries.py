@@ -4,12 +4,11 @@ that replaces the entries dated before it."""
 import zlib
 from typing import Any
 
-import numba
 import numpy as np
-from numba.typed import Dict
 
-from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.arrays import Array, Indices, NodeNumbers
 from graphvigil.runtime.kernels import inlined, kernel
+from graphvigil.scoring.arrays import distinct, mix
 from graphvigil.stream.records import Record, frozen
 
 COUNT, DENOMINATOR, BASELINE = range(3)
@@ -41,6 +40,11 @@ def joined(pieces: list[Array]) -> Array:
     return np.concatenate([piece.view(_BYTES) for piece in (NO_ENTRIES, *pieces)]).view(ENTRY)
 
 
+def taken(entries: Array, rows: Indices) -> Array:
+    """Copy some count entries, many times faster than by indexing."""
+    return entries.view(_BYTES).take(rows).view(ENTRY)
+
+
 def packed(entries: Array) -> Packed:
     """Compress an array of count records (`ENTRY` rows) column by column, to a tenth of its size or
     less."""
@@ -65,9 +69,20 @@ def unpacked(record: Packed) -> Array:
 def sums(entries: Array, field: int) -> tuple[Array, Array]:
     """Sum a period's count records of one `field` (count, denominator or baseline) by node, across
     strata. Return the sorted numbers of the nodes that have any, and their sums."""
-    own = entries[entries["field"] == field]
-    nodes, places = np.unique(own["node"], return_inverse=True)
-    return nodes, np.bincount(places, own["amount"], len(nodes))
+    own = np.flatnonzero(entries["field"] == field)
+    nodes, places = compacted(entries["node"][own])
+    return nodes, np.bincount(places, entries["amount"][own], len(nodes))
+
+
+def compacted(nodes: NodeNumbers) -> tuple[NodeNumbers, Indices]:
+    """Return the distinct numbers in an array of any shape, sorted, and the array with the place
+    of each number among those."""
+    if not nodes.size:
+        return nodes.ravel(), nodes
+    places = np.empty(int(nodes.max()) + 1, np.int64)
+    numbers = distinct(nodes)
+    places[numbers] = np.arange(len(numbers))
+    return numbers, places[nodes]
 
 
 @inlined
@@ -75,34 +90,50 @@ def _cell(entry: Any) -> int:
     return int(np.int64(entry["node"]) << 33 | np.int64(entry["part"]) << 2 | entry["field"])
 
 
+@inlined
+def _slot(table: Array, entries: Array, i: int) -> int:
+    """Return the place of an entry's cell in a hash table, which holds for each cell the index of
+    its first entry, or -1. Its length is a power of two, and it is never full."""
+    cell, last = _cell(entries[i]), len(table) - 1
+    at = np.int64(mix(cell)) & last
+    while table[at] >= 0 and _cell(entries[table[at]]) != cell:
+        at = (at + 1) & last
+    return int(at)
+
+
+@kernel
 def settled(entries: Array) -> Array:
     """Compact a period's log of counts: for each node, stratum or peer, and field, keep the last
     total and the sum of the increments after it. At equal times, the order in the log decides.
+    The totals come first.
 
     The sum has the time of its last increment, so a total that comes afterwards but is dated among
     those increments has them all added to it.
     """
-    kept = _standing(entries)
-    return np.asarray(kept.view(_BYTES)[np.argsort(~kept["replaces"], kind="stable")].view(ENTRY))
-
-
-@kernel
-def _standing(entries: Array) -> Array:
-    winners = Dict.empty(numba.int64, numba.int64)
+    size = 2
+    while size < 2 * len(entries):
+        size *= 2
+    table, firsts = np.full(size, -1, np.int32), np.empty(len(entries), np.int32)
+    totals, places = np.full(len(entries), -1, np.int32), np.full(len(entries), -1, np.int32)
     for i, entry in enumerate(entries):
-        if entry["replaces"] and entry["time"] >= entries[winners.get(_cell(entry), i) + 0]["time"]:
-            winners[_cell(entry)] = i
-    results, places, count = np.empty_like(entries), Dict.empty(numba.int64, numba.int64), 0
+        at = _slot(table, entries, i)
+        first = firsts[i] = table[at] = i if table[at] < 0 else table[at]
+        total = totals[first]
+        if entry["replaces"] and (total < 0 or entry["time"] >= entries[total]["time"]):
+            totals[first] = i
+    results, count = np.empty_like(entries), 0
     for i, entry in enumerate(entries):
-        winner = winners.get(_cell(entry), -1) + 0 if len(winners) else -1
-        if entry["replaces"]:
-            if winner == i:
-                results[count], count = entry, count + 1
-        elif winner < 0 or (entry["time"], i) > (entries[winner]["time"], winner):
-            place = places.get(_cell(entry), count) + 0
-            if place == count:
-                results[count], places[_cell(entry)], count = entry, count, count + 1
-            else:
-                results[place]["amount"] += entry["amount"]
-                results[place]["time"] = max(results[place]["time"], entry["time"])
+        if totals[firsts[i]] == i:
+            results[count], count = entry, count + 1
+    for i, entry in enumerate(entries):
+        total, place = np.int64(totals[firsts[i]]), places[firsts[i]]
+        if entry["replaces"] or (
+            total >= 0 and (entry["time"], i) < (entries[total]["time"], total)
+        ):
+            continue
+        if place < 0:
+            results[count], places[firsts[i]], count = entry, count, count + 1
+        else:
+            results[place]["amount"] += entry["amount"]
+            results[place]["time"] = max(results[place]["time"], entry["time"])
     return results[:count]

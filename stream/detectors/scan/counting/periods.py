@@ -25,6 +25,7 @@ from graphvigil.stream.detectors.scan.counting.entries import (
     packed,
     settled,
     sums,
+    taken,
     unpacked,
 )
 from graphvigil.stream.events.times import DAY, Periods, format_time
@@ -174,13 +175,13 @@ class PeriodCounts:
         counts = np.empty(len(entries), COUNTED)
         counts["time"], counts["row"] = entries["time"], rows
         counts["node"] = entries["node"] if self._reported else -1
-        periods = self.periods.holding(entries["time"].copy()) if len(rows) else np.empty(0)
-        ends = counts["end"] = self.periods.start(periods + 1)
+        periods, counts["end"] = self._holding(entries["time"].copy())
+        ends = counts["end"]
         closed, closable = self.progress.follow(counts, places, complete)
         first = self.open if self._counted[0] and self.open is not None else -math.inf
         late = (ends <= closed) | (periods < first)
-        for period, some in _by_value(periods, np.flatnonzero(~late)):
-            self._append(self._open_entries[period], entries[some])
+        for period, some in by_value(periods, np.flatnonzero(~late)):
+            self._append(self._open_entries[period], taken(entries, some))
             self.open = period if self.open is None else min(self.open, period)
         then_open = np.where(late, first, periods)
         if late.any():
@@ -189,9 +190,9 @@ class PeriodCounts:
             too_late = late & (periods < then_open - self.reach)
             self._too_late.update(map(int, then_open[too_late].tolist()))
             late &= ~too_late
-            for then, some in _by_value(then_open, np.flatnonzero(late)):
-                for period, own in _by_value(periods, some):
-                    self._append(self._late[then, period], entries[own])
+            for then, some in by_value(then_open, np.flatnonzero(late)):
+                for period, own in by_value(periods, some):
+                    self._append(self._late[then, period], taken(entries, own))
         if len(self._open_entries) > _EARLY and len(rows):
             self._drop_farthest(max(float(places[-1]), self.due))
         return Added(periods, then_open, closable)
@@ -301,6 +302,15 @@ class PeriodCounts:
             self._note_kept(period, unpacked(kept)["node"])
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
 
+    def _holding(self, times: Times) -> tuple[Array, Times | float]:
+        """Return the period of each time, and its end. Mostly they all have the same."""
+        if not len(times):
+            return times, times
+        first = self.periods.holding(float(times.min()))
+        if times.max() < (end := self.periods.start(first + 1)):
+            return np.full(len(times), first, float), end
+        return (periods := self.periods.holding(times)), self.periods.start(periods + 1)
+
     def _append(self, pieces: list[Array], entries: Array) -> None:
         """Append counts to a period's log, which is the list of arrays `pieces`. Small arrays are
         joined, and a very long one is compacted into sums."""
@@ -337,8 +347,8 @@ class PeriodCounts:
                 log.warning("Too many counts wait for their time. Those of %s on are lost.", start)
 
 
-def _by_value(values: Array, rows: Indices) -> Iterator[tuple[int, Array]]:
-    """Splits some rows by their whole-numbered values, keeping their order."""
+def by_value(values: Array, rows: Indices) -> Iterator[tuple[int, Array]]:
+    """Split some rows by their whole-numbered values, keeping their order."""
     own = values[rows]
     if len(own) and own.min() < own.max():
         order = np.argsort(own, kind="stable")

@@ -1,5 +1,6 @@
 import json
 import random
+from collections import Counter
 
 import pytest
 
@@ -36,6 +37,23 @@ def test_a_case_counts_once_where_and_when_it_was_last_said_to_be():
     monitor.feed([case("k1", "a", 1), case("k2", "b", 2), case("k3", "a", 1, value=0)])
     monitor.feed([case("k4", "b", 3), case("k4", "b", 3), *expecting(3)])
     assert held(monitor) == {(1, "a"): 1, (2, "b"): 1, (3, "b"): 1}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_counts_are_those_of_each_keys_last_version_in_any_batches(seed):
+    draw, monitor, last = random.Random(seed), Monitor(CONFIG), {}
+    for _ in range(12):
+        events = []
+        for key in draw.choices(range(25), k=draw.choice([1, 5, 60])):
+            last[key] = draw.choice([1, 2]), draw.choice("ab"), draw.choice([0, 1, 1, 2])
+            day, node, value = last[key]
+            events.append(case(f"k{key}", node, day, value=value))
+        monitor.feed(events)
+    monitor.feed([*expecting(2), *expecting(3)])
+    wanted = Counter()
+    for day, node, value in last.values():
+        wanted[day, node] += value
+    assert held(monitor) == +wanted
 
 
 def test_alerts_list_their_cases_and_say_which_are_new():
