@@ -5,13 +5,16 @@ any order. So the answer is worked out from the events themselves: the additions
 still shows, and those that it has retired since the last period closed.
 """
 
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.arrays import Array, NodePairs
 from graphvigil.stream.events.times import Periods
 from graphvigil.stream.graph.edges import ADD, REMOVE_NODE, STALE_ADD, STARTING, EdgeJournal
 from graphvigil.stream.graph.live import LiveGraph
-from graphvigil.stream.records import Record
+from graphvigil.stream.records import Record, frozen
 
 _MOST_PINS = 8
 """More periods wait only while a source is cut off. They then see late edges too."""
@@ -33,6 +36,18 @@ class HistoryRecord(Record):
     pins: list[PinRecord]
 
 
+class _Lasting(NamedTuple):
+    """A graph's edges, of which none expires under this `ttl`, and the time of the last one."""
+
+    edges: NodePairs
+    ttl: float
+    latest: float
+
+
+_lasting = WeakKeyDictionary[LiveGraph, _Lasting]()
+"""Until a graph changes, all of its histories share one list of its edges."""
+
+
 class EdgeHistory:
     """Records the edges that leave a graph, so that it can list the edges of a past period. It
     listens to the graph until it is closed."""
@@ -43,27 +58,30 @@ class EdgeHistory:
         self._size, self._allowed = 0, 100_000
         self.start = STARTING
         self.pins: list[PinRecord] = []
-        self.edition: object | None = None
-        """A token that stays the same object while later periods have the edges that `alive` last
-        gave."""
         graph.edge_listeners.append(self._note)
 
-    def alive(self, start: float, end: float) -> Array:
+    def alive(self, start: float, end: float) -> NodePairs:
         """Return the edges that were alive at some time from `start` up to but not including `end`,
-        as rows of (u, v), perhaps repeated."""
+        as rows of (u, v), perhaps repeated. While they last unchanged, the answer is the same
+        read-only array."""
         self.forget(start)
         self._compact()
         pin = next((pin for pin in self.pins if pin.until >= end), None)
         self.pins = [pin for pin in self.pins if pin.until > end]
-        if pin:
-            events = np.concatenate([self._compacted(pin.retired), pin.additions])
-        else:
-            events = np.concatenate([self._retired[0], self.graph.edges.additions()])
-        chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
-        lasting = self.graph.edges.ttl == np.inf or (events[:, 3] == STARTING).all()
-        steady = lasting and chosen.all() and not (pin or len(self._retired[0]))
-        self.edition = object() if steady else None
-        return events[chosen, :2].astype(np.int64)
+        retired, ttl = (
+            self._compacted(pin.retired) if pin else self._retired[0],
+            self.graph.edges.ttl,
+        )
+        plain, known = not (pin or len(retired)), _lasting.get(self.graph)
+        if plain and known and known.ttl == ttl and known.latest < end:
+            return known.edges
+        additions = pin.additions if pin else self.graph.edges.additions()
+        edges = np.concatenate([self._added_before(end, own) for own in (retired, additions)])
+        if plain and len(edges) == len(additions):
+            latest = float(additions[:, 3].max(initial=STARTING))
+            if ttl == np.inf or latest == STARTING:
+                _lasting[self.graph] = _Lasting(frozen(edges), ttl, latest)
+        return edges
 
     def pin(self, until: float) -> None:
         """Take a copy of the graph's edge events, so that periods that end by `until` keep their
@@ -72,7 +90,6 @@ class EdgeHistory:
             self.pins.append(
                 PinRecord(until, np.concatenate(self._retired), self.graph.edges.additions())
             )
-            self.edition = None
 
     def unpin(self, after: float) -> None:
         """Drop the frozen copies of the edges for periods that end after a time, so that those
@@ -88,7 +105,7 @@ class EdgeHistory:
     def follow(self, graph: LiveGraph) -> None:
         """Listen to another graph, which has the same node numbers."""
         self.close()
-        self.graph, self.edition = graph, None
+        self.graph = graph
         graph.edge_listeners.append(self._note)
 
     def rejoin(self, graph: LiveGraph) -> None:
@@ -101,6 +118,7 @@ class EdgeHistory:
     def close(self) -> None:
         """Stop recording the graph's changes."""
         self.graph.edge_listeners.remove(self._note)
+        _lasting.pop(self.graph, None)
 
     def record(self) -> HistoryRecord:
         """Return the past edge events and the frozen copies of the edges, for a checkpoint."""
@@ -117,7 +135,7 @@ class EdgeHistory:
         self.start = max(self.start, before)
 
     def _note(self, journal: EdgeJournal) -> None:
-        self.edition = None
+        _lasting.pop(self.graph, None)
         if len(journal.retired):
             rows = journal.retired
             # The removal that outdid an addition this old may have been dropped already.
@@ -127,6 +145,10 @@ class EdgeHistory:
             self._size += len(journal.retired) + 10
             if self._size > self._allowed:
                 self._compact()
+
+    def _added_before(self, end: float, events: Array) -> NodePairs:
+        chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
+        return events[:, :2].astype(np.int32).compress(chosen, axis=0)
 
     def _unexpired(self, events: Array) -> Array:
         times = events[:, 3]
@@ -140,31 +162,28 @@ class EdgeHistory:
     def _compacted(self, events: Array) -> Array:
         """Return those of some retired edge events that can matter from `start` on: little more
         than a row for each edge and period."""
-        u, v = events[:, :2].astype(np.int64).T
-        kinds, times, keys = events[:, 2], events[:, 3], _pairs(events)
-        rank = np.argsort(np.argsort(times, kind="stable"))
-        past = times <= self.start
+        if not len(events):
+            return events
+        events = events.take(np.argsort(events[:, 3], kind="stable"), axis=0)
+        past = int(events[:, 3].searchsorted(self.start, "right"))
+        kinds, times, rank = events[:, 2], events[:, 3], np.arange(len(events))
 
         # Of a pair's events up to `start` only the last counts, unless the removal of an end
-        # came later still. After `start`, so does the last of each kind in each period.
-        ended = np.full(self.graph.capacity, -1)
-        removals = past & (kinds == REMOVE_NODE)
-        np.maximum.at(ended, u[removals], rank[removals])
-        slots = np.where(past, -np.inf, self._periods.holding(np.where(past, 0, times)))
-        # On a period's first instant a removal differs from one inside it.
-        first_instant = times == self._periods.start(slots)
-        groups = np.where(past, -1, kinds + 3 * first_instant)
-        order = np.lexsort((rank, groups, slots, keys))
-        same = np.ones(max(0, len(order) - 1), bool)
-        for column in (keys, slots, groups):
-            same &= column[order][1:] == column[order][:-1]
-        keep = np.ones(len(order), bool)
-        keep[order[:-1][same]] = False
-        outlived = (
-            (kinds == ADD) & (rank > np.maximum(ended[u], ended[v])) & self._unexpired(events)
-        )
-        keep &= ~past | outlived
-        return np.asarray(events[keep])
+        # came later still. After `start`, so does the last of each kind in each period, where a
+        # removal on a period's first instant differs from one inside it.
+        periods, groups = self._periods.holding(times[past:]), np.zeros(len(events))
+        first_instant = times[past:] == self._periods.start(periods)
+        groups[past:] = 6 * (periods - periods[:1]) + kinds[past:] + 3 * first_instant + 1
+        keys = _pairs(events)
+        order = np.lexsort((groups, keys))
+        keys, groups, keep = keys[order], groups[order], np.ones(len(events), bool)
+        keep[order[:-1]] = (keys[1:] != keys[:-1]) | (groups[1:] != groups[:-1])
+        keep[:past] &= (kinds[:past] == ADD) & self._unexpired(events[:past])
+        if len(removals := np.flatnonzero(kinds[:past] == REMOVE_NODE)):
+            ended, (u, v) = np.full(self.graph.capacity, -1), events[:past, :2].astype(np.int64).T
+            np.maximum.at(ended, u[removals], removals)
+            keep[:past] &= rank[:past] > np.maximum(ended[u], ended[v])
+        return events.compress(keep, axis=0)
 
 
 def _pairs(events: Array) -> Array:

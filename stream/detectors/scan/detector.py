@@ -27,6 +27,7 @@ from graphvigil.stream.detectors.scan.counting.missing_reports import (
     MissingReports,
     MissingReportsRecord,
 )
+from graphvigil.stream.detectors.scan.counting.periods import Closed
 from graphvigil.stream.detectors.scan.counting.reader import Reader
 from graphvigil.stream.detectors.scan.counting.standardisation import (
     Standardisation,
@@ -165,10 +166,11 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def next_job(self) -> Job | None:
         """Return the job that scans the next period to close. It may first read the archive."""
         intake, self.waiting_since = self._intake, self._feed.since
-        read = self._feed.read(self._withheld.until if self._withheld else None)
+        self._reader.release()
+        behind = self._feed.read(self._withheld.until if self._withheld else None)
         self.due = self._feed.due
         if not intake.waiting:
-            return (lambda _: partial(self._tell, [])) if read else None
+            return (lambda _: partial(self._tell, [])) if behind else None
         incidents = (self._withheld or self).incidents
         inherited = self.incidents.last_opened if self._withheld else None  # from a namesake
         young = incidents.last_opened == inherited and not self.divert
@@ -177,18 +179,18 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         cause = intake.closing(self.counts.periods.start(closed.period + 1)).cause
         if again or (young and closed.first):
             self._unlearn()
-        parts = self._standard.with_people(self._reader.parts(closed, list(intake.strata)))
-        closed = self._standard.weighed(closed, list(intake.strata))
+        self._standard.forget_departed()
+        weighed = self._standard.weighed(closed, strata := list(intake.strata))
+        self._reader.take(closed, weighed)
         self.scanner.incidents = incidents.copy()
-        reading = self._reader.reading(closed, None if self.divert else self.scanner.nodes.counting)
-        if self.streams:
-            reading = self._missing.checked(replace(reading, parts=parts))
-        return partial(self._analyse, self._standard.as_population(reading), closed.late, cause)
+        read = partial(self._reading, closed, weighed, strata)
+        return lambda progress: self._analyse(read(), closed.late, cause, progress)
 
     def forget(self, before: float) -> float:
         """Drop the counts and edges dated before a time, and have the graph keep the nodes that the
         rest refer to. Return the time from which the graph must keep the numbers of removed
         nodes."""
+        self.graph.keep(self._reader.held)
         return self._feed.forget(before, (self._withheld or self).incidents)
 
     def forget_removals(self, before: float) -> None:
@@ -307,6 +309,14 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         design, known = self.settings.design, np.zeros(1, bool)
         rows = (row for row in scanner.baseline.rows if self.ready or design.scans(row))
         self._rows = [replace(row, unknown=known) for row in rows]
+
+    def _reading(self, closed: Closed, weighed: Closed, strata: list[str]) -> Reading:
+        """Return a closed period by node id. `weighed` is that period with its strata weighed."""
+        reading = self._reader.reading(weighed, None if self.divert else self.scanner.nodes)
+        if self.streams:
+            parts = self._standard.with_people(self._reader.parts(closed, strata))
+            reading = self._missing.checked(replace(reading, parts=parts))
+        return self._standard.as_population(reading)
 
     def _analyse(self, reading: Reading, late: int, cause: float, progress: Progress) -> Finish:
         if self.divert:

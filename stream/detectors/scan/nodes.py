@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import compress, count, repeat
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Mask, NodePairs
-from graphvigil.scanstats.arrays import taken
+from graphvigil.runtime.arrays import Array, Mask
 from graphvigil.scanstats.surveillance.detection.layout import edge_keys
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading
@@ -18,12 +17,17 @@ _SPARE = 1.75
 """Nodes that seem gone are kept until the scan holds this many times those that are present."""
 
 
+def is_large(linked: int, counting: int) -> bool:
+    """Whether a graph with so many linked nodes is too large to hold for so few that count."""
+    return linked > max(_FEW, 4 * counting)
+
+
 def needed(counting: Mask, edges: Array) -> Mask:
     """Return a mask of the nodes with `edges` that a scan must keep. That is all of them, unless
     the graph is large and few have reported counts (the mask `counting`); then it is those few, and
     the nodes adjacent to two or more of them."""
     linked = np.bincount(edges.ravel(), minlength=len(counting)) > 0
-    if linked.sum() <= max(_FEW, 4 * counting.sum()):
+    if not is_large(int(linked.sum()), int(counting.sum())):
         return np.asarray(linked)
     near = edges[counting[edges].any(axis=1)]
     ends = near[counting[near][:, ::-1]], near[:, ::-1][counting[near][:, ::-1]]
@@ -57,12 +61,12 @@ class ScannedNodes:
     spans: list[Span] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.places = {node: i for i, node in enumerate(self.ids)}
+        self.places = dict(zip(self.ids, range(len(self.ids)), strict=True))
 
     @property
     def counting(self) -> list[str]:
         """The ids of the scan's nodes that have ever reported a count."""
-        return [self.ids[i] for i in np.flatnonzero(~np.isnan(self.counted[0])).tolist()]
+        return list(compress(self.ids, (~np.isnan(self.counted[0])).tolist()))
 
     def admit(
         self, reading: Reading, pinned: Collection[str], window: int, memory: float, whole: bool
@@ -78,13 +82,9 @@ class ScannedNodes:
         heard = self._enrolled([*reading.counts, *(late.node for late in reading.amendments)])
         self.counted[0, heard] = np.fmin(self.counted[0, heard], period)
         self.counted[1, heard] = period
-        linked = self.places_of(reading.linked)
-        counting = np.append(~np.isnan(self.counted[0]), False)[linked]
-        wanted = np.ones(len(linked), bool) if whole else needed(counting, reading.edges)
-        if len(fresh := np.flatnonzero(wanted & (linked < 0))):
-            linked[fresh] = self._enrolled([reading.linked[i] for i in fresh.tolist()])
-        present = np.concatenate([heard, linked[wanted], self._enrolled(pinned)])
-        self._link(period, np.where(wanted, linked, -1)[reading.edges], window)
+        linked, edges = self._linked(reading, whole)
+        present = np.concatenate([heard, linked, self._enrolled(list(pinned))])
+        self._link(period, edges, window)
         kept = self._kept(present, period, window, memory)
         if len(kept) == len(self.ids) == before:
             return None
@@ -102,7 +102,8 @@ class ScannedNodes:
         """Turn values by node id into an array in the order of the scan's nodes, with `absent` for
         the nodes that have no value."""
         column = np.full(len(self.ids) + 1, absent)
-        column[self.places_of(values)] = np.fromiter(values.values(), float)
+        if values:
+            column[self.places_of(values)] = np.fromiter(values.values(), float)
         return column[:-1]
 
     def within(self, last: int, length: int) -> list[Span]:
@@ -111,15 +112,30 @@ class ScannedNodes:
         met = [span for span in self.spans if span.first <= last and span.last > last - length]
         return met or self.spans[:1]
 
-    def _enrolled(self, nodes: Collection[str]) -> Array:
-        if fresh := sorted({node for node in nodes if node not in self.places}):
-            self.places.update((node, i) for i, node in enumerate(fresh, len(self.ids)))
+    def _enrolled(self, nodes: list[str]) -> Array:
+        """Return the places of some nodes, after adding those that had none."""
+        places = self.places_of(nodes)
+        if len(lacking := np.flatnonzero(places < 0)):
+            named = list(map(nodes.__getitem__, lacking.tolist()))
+            fresh = sorted(set(named))
+            self.places.update(zip(fresh, count(len(self.ids))))
             self.ids += fresh
-            self.counted = np.pad(self.counted, ((0, 0), (0, len(fresh))), constant_values=np.nan)
-        return self.places_of(nodes)
+            self.counted = np.hstack([self.counted, np.full((2, len(fresh)), np.nan)])
+            places[lacking] = self.places_of(named)
+        return places
 
-    def _link(self, period: int, pairs: NodePairs, window: int) -> None:
-        edges = edge_keys(pairs)
+    def _linked(self, reading: Reading, whole: bool) -> tuple[Array, Array]:
+        """Add the linked nodes that the scan needs. Return their places, and their edges' keys."""
+        if not reading.linked:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        linked = self.places_of(reading.linked)
+        counting = np.append(~np.isnan(self.counted[0]), False)[linked]
+        wanted = np.ones(len(linked), bool) if whole else needed(counting, reading.edges)
+        if len(fresh := np.flatnonzero(wanted & (linked < 0))):
+            linked[fresh] = self._enrolled([reading.linked[i] for i in fresh.tolist()])
+        return linked[wanted], edge_keys(np.where(wanted, linked, -1)[reading.edges])
+
+    def _link(self, period: int, edges: Array, window: int) -> None:
         if self.spans and np.array_equal(edges, self.spans[-1].edges):
             self.spans[-1].last = period
         else:
@@ -130,19 +146,24 @@ class ScannedNodes:
         (first, last), kept = self.counted, np.zeros(len(self.ids), bool)
         kept[present] = True
         self.present = max(self.present * (1 - 1 / memory), float(kept.sum()))
+        if kept.all():
+            return np.arange(len(kept))
         kept |= period - last < np.clip((last - first) / 2, window, max(window, memory))
         gone = np.flatnonzero(~kept)
         # Without a graph, nothing tells a node that has gone from one that rarely counts.
         least = 0 if len(self.spans[-1].edges) else _FEW
         room = max(0, int(max(least, _SPARE * self.present)) - int(kept.sum()))
         if len(gone) > room:  # Those with the longest record are the likeliest to come back.
-            worth = np.nan_to_num(2 * last[gone] - first[gone], nan=-np.inf)
+            worth = np.fmax(2 * last[gone] - first[gone], -np.inf)
             gone = gone[np.argsort(-worth, kind="stable")[:room]]
         kept[gone] = True
         return np.flatnonzero(kept)
 
     def _drop(self, kept: Array, targets: Array) -> None:
-        self.ids, self.counted = [self.ids[i] for i in kept.tolist()], taken(self.counted, kept)
+        self.ids, self.counted = (
+            list(map(self.ids.__getitem__, kept.tolist())),
+            self.counted.take(kept, 1),
+        )
         self.__post_init__()
         for span in self.spans:
             keys = targets[span.edges >> 32] << 32 | targets[span.edges & 0xFFFFFFFF]

@@ -189,3 +189,16 @@ def test_a_stored_id_that_is_not_composed_still_takes_its_events():
     apply(restored, RemoveNode(stored, time=3))
     restored.forget(9, 9, 9)
     assert restored.numbers == {}
+
+
+def test_histories_share_the_edges_of_a_graph_until_it_changes():
+    graph = LiveGraph()
+    one, other = (EdgeHistory(graph, Periods(10)) for _ in range(2))
+    apply(graph, Edge("a", "b", time=15.0))
+    assert one.alive(10, 20) is one.alive(20, 30)
+    assert not len(other.alive(0, 10))
+    assert other.alive(10, 20) is one.alive(30, 40)
+    apply(graph, Edge("b", "c", time=25.0))
+    assert named(graph, other.alive(20, 30)) == {frozenset("ab"), frozenset("bc")}
+    graph.edges.ttl = 20
+    assert named(graph, one.alive(40, 50)) == {frozenset("bc")}

@@ -83,7 +83,14 @@ class StreamProgress:
         as each count came, and after each event."""
         if (nodes := int(counts["node"].max(initial=-1)) + 1) > len(self._reporters):
             self._reporters = extended(self._reporters, nodes, NEW)
-        return _follow(*self._arguments, counts, places, complete)
+        by_count, by_event = _follow(*self._arguments, counts, places, complete)
+        passed = self.passed(places[counts["row"]]), self.passed(np.minimum(places, complete))
+        return np.minimum(by_count, passed[0]), np.minimum(by_event, passed[1])
+
+    def passed(self, places: Any) -> Any:
+        """Return the latest time up to which periods could close once the input is at each of some
+        times: that time less the grace time, or later if a heartbeat allows."""
+        return np.maximum(places - self._rule[1], np.minimum(places, self.heartbeat))
 
     def begin(self, end: float) -> None:
         """Set the end of a stream's first period, before any count has come."""
@@ -96,14 +103,14 @@ class StreamProgress:
     def closable(self, complete: float) -> float:
         """Return the time up to which the stream's periods may close, now that all input has come
         up to the time `complete`."""
-        return float(_closable(*self._arguments, complete))
+        return float(min(_closable(*self._arguments, complete), self.passed(complete)))
 
     def would_close(self, complete: float) -> float:
         """Return the time up to which the stream's periods could close if all input had come up to
         the time `complete`. It changes nothing."""
         state, reporters, delays, habit, length, grace = self._arguments
         copies = state.copy(), reporters, delays, habit.copy()
-        return float(_closable(*copies, length, grace, complete))
+        return float(min(_closable(*copies, length, grace, complete), self.passed(complete)))
 
     def record(self) -> ProgressRecord:
         """Return the stream's watermark and its learnt reporting delays, as a record for a
@@ -133,14 +140,13 @@ class StreamProgress:
 def _closed(
     state: Array, reporters: Array, habit: Array, length: float, grace: float, place: float
 ) -> float:
-    vouched = min(state[_HEARTBEAT], place)
     waited = place - max(grace, MARGIN * state[_LATENESS])
     own = max(state[_FRONT] - grace, min(waited, state[_FRONT_END]), waited - length)
     own = min(own, reports.awaited(reporters, habit, state[_FRONT_END], place, length))
-    own = max(own, vouched)
+    own = max(own, min(state[_HEARTBEAT], place))
     if own >= state[_FIRST_END]:  # until the first period can close, an earlier one may still open
         state[_CLOSABLE] = max(state[_CLOSABLE], own)
-    return float(min(state[_CLOSABLE], max(place - grace, vouched)))
+    return float(state[_CLOSABLE])
 
 
 @kernel

@@ -4,7 +4,13 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.scoring.attributes import raw_value
-from graphvigil.stream.detectors.scan.counting.entries import BASELINE, DENOMINATOR, ENTRY, joined
+from graphvigil.stream.detectors.scan.counting.entries import (
+    BASELINE,
+    DENOMINATOR,
+    ENTRY,
+    joined,
+    taken,
+)
 from graphvigil.stream.detectors.scan.reading import part_name
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, Batch
@@ -81,4 +87,4 @@ def _in_order(pieces: list[Array], sources: list[Array]) -> tuple[Array, Array]:
     if len(pieces) == 1:
         return pieces[0], sources[0]
     order = np.argsort(rows := np.concatenate(sources), kind="stable")
-    return joined(pieces).take(order), rows[order]
+    return taken(joined(pieces), order), rows[order]

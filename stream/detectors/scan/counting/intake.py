@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, NodeNumbers, Times
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.stream.detectors.base import Clock, Setup
 from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.counting.attributes import ColumnHistory, Snapshot
@@ -162,20 +162,14 @@ class Intake:
         self.closable, self.complete = record.closable, record.complete
         self.strata = {stratum: number for number, stratum in enumerate(record.strata, 1)}
 
-    def _passed(self, places: Times) -> Array:
-        """For each stream time in `places`, return the latest time up to which periods could be
-        ready to close: the stream time less the grace time, or later if a heartbeat allows."""
-        vouched = np.minimum(places, self.counts.progress.heartbeat)
-        return np.asarray(np.maximum(places - self.counts.grace, vouched))
-
     def _late_change(self, events: Batch) -> float:
         """Return the stream time at the arrival of the first event that is late enough to change
         the edges of a period that is ready but not yet closed, or -inf if there is no such
         event."""
         places, ops = events["place"], events["op"]
-        if not len(events) or self._passed(places[-1:])[0] < self.counts.due:
+        if not len(events) or self.counts.progress.passed(places[-1]) < self.counts.due:
             return -math.inf
-        passed = self._passed(places)
+        passed = self.counts.progress.passed(places)
         late = (ops == EDGE) | (ops == REMOVE_EDGE) | (ops == REMOVE_NODE)
         late &= (events["time"] < passed) & (passed >= self.counts.due)
         return float(places[late.argmax()]) if late.any() else -math.inf

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphvigil.runtime.arrays import Array
+from graphvigil.stream.detectors.scan.counting.entries import compacted
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.records import Record
 
@@ -47,7 +48,7 @@ class Peers:
         peers each has gained."""
         held, ends = self._held, _ends(ids, nodes, peers)
         counted = held.counted.get(period, ends[0][:0])
-        new = ~np.isin(directed(*ends), counted)
+        new = ~np.isin(directed(*ends), counted) if len(counted) else np.ones(len(nodes), bool)
         recent = held.counted | {period: np.append(counted, directed(*ends)[new])}
         held.counted = {p: pairs for p, pairs in recent.items() if p > max(recent) - _REVISED}
         if self._only_new:
@@ -56,7 +57,7 @@ class Peers:
                 at = np.searchsorted(held.pairs, pairs) % len(held.pairs)
                 new &= (held.pairs[at] != pairs) | (held.last_met[at] < period - self._memory)
             self._meet(pairs, period, period - self._memory)
-        own, places = np.unique(nodes, return_inverse=True)
+        own, places = compacted(nodes)
         return own, np.bincount(places, new, len(own))
 
     def record(self) -> PeersRecord:
@@ -91,6 +92,6 @@ def undirected(nodes: Array, peers: Array) -> Array:
 
 
 def _ends(ids: list[str], nodes: Array, peers: Array) -> tuple[Array, Array]:
-    numbers, places = np.unique(np.append(nodes, peers), return_inverse=True)
+    numbers, places = compacted(np.append(nodes, peers))
     both = digests([ids[number] for number in numbers.tolist()])[places]
     return both[: len(nodes)], both[len(nodes) :]

@@ -3,15 +3,23 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.runtime.arrays import Array, NodeNumbers, NodePairs
 from graphvigil.scoring.arrays import distinct
-from graphvigil.stream.detectors.scan.counting.entries import BASELINE, COUNT, DENOMINATOR, sums
+from graphvigil.stream.detectors.scan.counting.entries import (
+    BASELINE,
+    COUNT,
+    DENOMINATOR,
+    compacted,
+    sums,
+    taken,
+)
 from graphvigil.stream.detectors.scan.counting.intake import Intake
 from graphvigil.stream.detectors.scan.counting.periods import Amended, Closed
-from graphvigil.stream.detectors.scan.nodes import needed
+from graphvigil.stream.detectors.scan.nodes import ScannedNodes, is_large, needed
 from graphvigil.stream.detectors.scan.reading import (
     Amendment,
     Reading,
@@ -20,42 +28,105 @@ from graphvigil.stream.detectors.scan.reading import (
 )
 from graphvigil.stream.detectors.scan.settings import MAX_PARTS, ScanSettings
 from graphvigil.stream.graph.reading import among_ignored
+from graphvigil.stream.records import frozen
 from graphvigil.stream.settings.ignoring import Ignored
+
+
+class Surroundings(NamedTuple):
+    """A copy of what a closed period needs of the graph, by node number."""
+
+    edges: NodePairs
+    columns: dict[str, tuple[NodeNumbers, Array]]
+    """For each attribute that the scan reads, the nodes that have it and their values."""
+    ignored: NodeNumbers
+    nodes: list[NodeNumbers]
+    """The nodes of the counts and the attributes."""
+
+
+class _Linked(NamedTuple):
+    """A period's graph by node id, which serves later periods while its source is the same."""
+
+    source: NodePairs
+    whole: int
+    """The number of linked nodes, before any were left out."""
+    named: set[str] | None
+    """The nodes that it was cut down to, with their bridges."""
+    ids: list[str]
+    edges: NodePairs
+
+
+_NOTHING = Surroundings(np.empty((0, 2), int), {}, np.empty(0, int), [])
 
 
 class Reader:
     """Builds the input of a scan's analysis from each closed period: counts by node id, and the
-    period's graph. It reads the live graph, so it runs on the graph's thread."""
+    period's graph.
+
+    `take` runs on the graph's thread, and only copies arrays. The rest runs in the scan's job, and
+    reads nothing of the graph but its list of ids. So until `release`, the graph must not give the
+    numbers in `held` to other nodes.
+    """
 
     def __init__(self, settings: ScanSettings, intake: Intake, ignore: Ignored) -> None:
         self._settings, self._ignore = settings, ignore
         self._edges, self._columns, self._peers = intake.edges, intake.columns, intake.peers
-        self._last: tuple[object, list[str], Array] | None = None
-        """A cache: what the last period's graph depended on, and its nodes and edges."""
+        self._ids, self._around = intake.edges.graph.ids, _NOTHING
+        self._unignored = _NOTHING.edges, _NOTHING.edges
+        """The last lasting edges, and those of them that have no ignored end."""
+        self._last: _Linked | None = None
 
-    def reading(self, closed: Closed, counting: list[str] | None) -> Reading:
-        """Build the analysis's input for a closed period: counts, attributes and late corrections
-        by node id, and the period's edges. Given the ids of the nodes that have ever had counts
-        (`counting`), it omits the parts of a large graph that are far from them."""
-        period, periods = closed.period, self._settings.periods
-        start, end = periods.start(period), periods.start(period + 1)
-        amendments = [each for amended in closed.amended for each in self._amendments(amended)]
-        counts = self._counts(period, closed.entries)
-        named = None
-        if counting is not None and not self._settings.needs_whole_graph:
-            named = {*counting, *counts, *(amendment.node for amendment in amendments)}
+    @property
+    def held(self) -> list[NodeNumbers]:
+        """The numbers of the nodes whose ids the job may still look up."""
+        return [self._around.edges, *self._around.nodes]
+
+    def take(self, closed: Closed, weighed: Closed) -> None:
+        """Copy what the graph has of a period that has just closed. `weighed` is the same period
+        with standardised denominators, which may be of further nodes."""
+        graph, start = self._edges.graph, self._settings.periods.start
         columns = {
-            name: self._by_id(known := np.flatnonzero(column == column), column[known])
-            for name, column in self._columns.at(self._edges.graph, end).items()
+            name: (known := np.flatnonzero(column == column), column[known])
+            for name, column in self._columns.at(graph, start(closed.period + 1)).items()
         }
+        logs = [log for late in closed.amended for log in (late.before, late.after)]
+        logs += closed.entries, None if weighed is closed else weighed.entries
+        ends = ("node", "part")[: 1 + self._settings.of_peers]
+        nodes = [log[end] for log in logs if log is not None for end in ends]
+        nodes += (known for known, _ in columns.values())
+        edges, ignored = (
+            self._edges.alive(start(closed.period), start(closed.period + 1)),
+            _NOTHING.ignored,
+        )
+        if self._ignore:
+            ignored = (some := distinct(*nodes))[among_ignored(self._ignore, graph, some)]
+            edges = self._without_ignored(edges)
+        self._ids, self._around = graph.ids, Surroundings(edges, columns, ignored, nodes)
+
+    def release(self) -> None:
+        """Drop the copies of `take`, once the job has ended."""
+        self._around = _NOTHING
+
+    def reading(self, closed: Closed, scanned: ScannedNodes | None) -> Reading:
+        """Build the analysis's input for the period that was taken: counts, attributes and late
+        corrections by node id, and the period's edges. Given the nodes that are `scanned`, it omits
+        the parts of a large graph that are far from those that have ever had counts."""
+        amendments = [each for amended in closed.amended for each in self._amendments(amended)]
+        counts = self._counts(closed.period, closed.entries)
+
+        def named(linked: int) -> set[str] | None:
+            if not scanned or self._settings.needs_whole_graph or not is_large(linked, len(counts)):
+                return None
+            every = {*scanned.counting, *counts, *(amendment.node for amendment in amendments)}
+            return every if is_large(linked, len(every)) else None
+
         return Reading(
-            period,
+            closed.period,
             counts,
             self._by_id(*sums(closed.entries, BASELINE)),
-            *self._linked(start, end, named),
+            *self._linked(named),
             closed.vouched,
             amendments,
-            columns,
+            {name: self._by_id(*column) for name, column in self._around.columns.items()},
             self._by_id(*sums(closed.entries, DENOMINATOR)),
         )
 
@@ -76,7 +147,7 @@ class Reader:
 
     def _part(self, closed: Closed, numbers: list[int]) -> Reading:
         def own(entries: Array) -> Array:
-            return np.asarray(entries[np.isin(entries["part"], numbers)])
+            return taken(entries, np.flatnonzero(np.isin(entries["part"], numbers)))
 
         amendments, entries = list[Amendment](), own(closed.entries)
         for late in closed.amended:
@@ -90,25 +161,30 @@ class Reader:
             closed.period, counts, baselines, [], no_edges, closed.vouched, amendments, {}, people
         )
 
-    def _linked(self, start: float, end: float, named: set[str] | None) -> tuple[list[str], Array]:
-        """Return a period's linked nodes and edges. A large graph that is unchanged is cached."""
-        if self._last and self._last[0] == (self._edges.edition, named):
-            self._edges.forget(start)
-            return self._last[1:]
-        graph, edges = self._edges.graph, self._edges.alive(start, end)
-        if self._ignore:
-            edges = edges[~among_ignored(self._ignore, graph, edges).any(axis=1)]
-        whole = len(edges)
-        if named is not None and 4 * len(named) < graph.capacity:
-            counting = np.zeros(graph.capacity, bool)
-            counting[[graph.numbers[node] for node in named if node in graph.numbers]] = True
-            edges = edges[needed(counting, edges)[edges].all(axis=1)]
-        numbers = distinct(edges)
-        linked = [graph.ids[number] for number in numbers.tolist()], np.searchsorted(numbers, edges)
-        steady = self._edges.edition is not None and 2 * len(edges) < whole
-        steady = steady and not self._ignore.reads_labels
-        self._last = ((self._edges.edition, named), *linked) if steady else None
-        return linked
+    def _without_ignored(self, edges: NodePairs) -> NodePairs:
+        if edges is self._unignored[0]:
+            return self._unignored[1]
+        gone = among_ignored(self._ignore, self._edges.graph, edges).any(axis=1)
+        kept = edges[~gone] if gone.any() else edges
+        if not (edges.flags.writeable or self._ignore.reads_labels):
+            self._unignored = edges, frozen(kept)
+        return kept
+
+    def _linked(self, named: Callable[[int], set[str] | None]) -> tuple[list[str], NodePairs]:
+        """Return the period's linked nodes and edges. Given how many nodes are linked, `named`
+        tells the ids of those to cut the graph down to, if it is to be."""
+        source, last = self._around.edges, self._last
+        if last and last.source is source and last.named == named(last.whole):
+            return last.ids, last.edges
+        numbers, edges = compacted(source)
+        ids = list(map(self._ids.__getitem__, numbers.tolist()))
+        if (kept := named(len(ids))) is not None:
+            counting = np.fromiter(map(kept.__contains__, ids), bool, len(ids))
+            places, edges = compacted(edges[needed(counting, edges)[edges].all(axis=1)])
+            ids = list(map(ids.__getitem__, places.tolist()))
+        lasting = not source.flags.writeable
+        self._last = _Linked(source, len(numbers), kept, ids, edges) if lasting else None
+        return ids, edges
 
     def _amendments(self, amended: Amended) -> Iterator[Amendment]:
         period, after = amended.period, self._counts(amended.period, amended.after)
@@ -134,13 +210,13 @@ class Reader:
 
     def _counts(self, period: int, entries: Array) -> dict[str, float]:
         if self._settings.of_peers:
-            ids = self._edges.graph.ids
-            return self._by_id(*self._peers.count(ids, entries["node"], entries["part"], period))
+            pairs = entries["node"], entries["part"]
+            return self._by_id(*self._peers.count(self._ids, *pairs, period))
         return self._by_id(*sums(entries, COUNT))
 
     def _by_id(self, nodes: NodeNumbers, values: Array) -> dict[str, float]:
-        if self._ignore:
-            seen = ~among_ignored(self._ignore, self._edges.graph, nodes)
+        if len(self._around.ignored):
+            seen = ~np.isin(nodes, self._around.ignored)
             nodes, values = nodes[seen], values[seen]
-        ids = map(self._edges.graph.ids.__getitem__, nodes.tolist())
+        ids = map(self._ids.__getitem__, nodes.tolist())
         return dict(zip(ids, values.tolist(), strict=True))

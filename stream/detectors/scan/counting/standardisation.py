@@ -40,6 +40,11 @@ class Standardisation:
         self._strata: dict[str, tuple[float, float]] = {}
         self._people: dict[str, float] = {}
 
+    def forget_departed(self) -> None:
+        """Drop the populations of the nodes that have left the graph."""
+        known = self._graph.numbers
+        self._people = {node: n for node, n in self._people.items() if node in known}
+
     def weighed(self, closed: Closed, parts: list[str]) -> Closed:
         """Return a closed period with each stratum's denominators multiplied by that stratum's
         relative rate, which is also learnt from the period. `parts` has the names of the strata
@@ -99,10 +104,7 @@ class Standardisation:
         with no strata or table of populations, return the data unchanged."""
         if self._settings.baseline != "population" or not (self._population or self._strata):
             return reading
-        known = self._graph.numbers
-        self._people = {n: p for n, p in self._people.items() if n in known} | {
-            **reading.denominators
-        }
+        self._people = {**self._people, **reading.denominators}
         columns = {**reading.columns, "population": self._people}
         amendments = [late._replace(denominator=np.nan) for late in reading.amendments]
         return replace(reading, columns=columns, denominators={}, amendments=amendments)
