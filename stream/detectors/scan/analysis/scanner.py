@@ -31,7 +31,7 @@ from graphvigil.scanstats.surveillance.detection.windows import Question, Window
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Incidents
-from graphvigil.stream.detectors.scan.analysis.lasting import accept_levels, follow_wave
+from graphvigil.stream.detectors.scan.analysis.lasting import LastingRises, Part
 from graphvigil.stream.detectors.scan.calendar import calendar_of
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Reading, part_name, stratum_and_stream
@@ -44,14 +44,6 @@ from graphvigil.stream.events.times import WEEK
 WARM_UP, QUIET_PERIODS = Control.warm_up, Control.quiet
 _TRACED = 200
 _NO_MAP = Map(np.zeros(1, np.int64), np.empty(0, np.int32))
-
-
-@dataclass
-class Part:
-    """The model of one stream or stratum among a scan's counts, or of their total."""
-
-    baseline: Baseline
-    stays: Stays = field(default_factory=Stays)
 
 
 @dataclass
@@ -130,13 +122,14 @@ class Scanner:
             except ScanError as error:
                 problems["model"] = f"Nothing is scanned: {error}"
         deque(amended, 0)  # Late counts are learnt even where nothing is scanned.
+        rises = LastingRises(self.nodes, self.incidents, self.courses, self.models)
         if design.learns_levels and not (settings.count or row.missing):
-            follow_wave(self, design, row)
+            rises.follow_wave(design, row, self.wave)
         watched = self.members(self.incidents.open)
         for name, part in self.models.items():
             learn(design, part.baseline, watched)
             if settings.baseline != "population" and not part.baseline.rows[-1].missing:
-                accept_levels(self, control, name, watched)
+                rises.accept_levels(control, name, watched)
         newest = (self.nodes.spans[-1].first,)
         self._layouts = {key: layout for key, layout in self._layouts.items() if key == newest}
         return alerts, problems
