@@ -1,8 +1,8 @@
 """Runs each detector's jobs on a thread of its own, so that no detector holds up another.
 
 A batch of events waits for jobs for half a second in all, and not for a detector that is already so
-far behind. So a detector that keeps up sees the events just as it would in a replay, and any other
-works on behind them.
+far behind, or whose jobs take longer anyway. So a detector that keeps up sees the events just as it
+would in a replay, and any other works on behind them.
 """
 
 import math
@@ -24,6 +24,9 @@ _TURN = 0.2
 """The longest that one turn of the service waits for jobs."""
 _WAIT = 0.5
 """The longest that a batch of events waits for jobs."""
+_HOPELESS = 2
+"""After so many jobs in a row that outlast that wait, events do not wait for the next. One alone
+may only have compiled its kernels."""
 _MOMENT = 1.0
 
 
@@ -41,6 +44,8 @@ class _Worker:
     result: Future[Finish] | None = None
     started: float = 0.0
     awaited_until: float = 0.0
+    overruns: int = 0
+    """The number of its latest jobs that each took longer than events wait."""
     abandoned: bool = False
     on_cluster: bool = False
 
@@ -93,6 +98,8 @@ class BackgroundJobs(Jobs):
             threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True).start()
         worker.started, lag = time.monotonic(), time.time() - detector.waiting_since
         worker.awaited_until = min(self._held_since, worker.started - lag) + _WAIT
+        if worker.overruns >= _HOPELESS:
+            worker.awaited_until = 0.0
         worker.on_cluster = detector.setup.cluster is not None
         watch = (self._watch if timed else unwatched)(detector)
         if isinstance(job, RemoteJob):
@@ -150,6 +157,7 @@ class BackgroundJobs(Jobs):
         since = max(started, self._last_return) if worker.on_cluster else started
         self._last_return = now = time.monotonic()
         self.seconds += now - since
+        worker.overruns = worker.overruns + 1 if now - started > _WAIT else 0
 
     def _serve(self, worker: _Worker) -> None:
         while work := worker.queue.get():

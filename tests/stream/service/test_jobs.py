@@ -158,6 +158,29 @@ def test_a_batch_waits_half_a_second_in_all_and_not_for_a_detector_that_is_behin
     running.keep_only(())
 
 
+def test_events_do_not_wait_for_a_detector_whose_last_two_jobs_outlasted_the_wait(monkeypatch):
+    clock, go = SimpleNamespace(now=100.0), threading.Semaphore(0)
+    fake = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
+    monkeypatch.setattr(jobs, "time", fake)
+    running, awaited = jobs.BackgroundJobs(unwatched, patient=False), []
+    detector = SimpleNamespace(name="d", setup=SimpleNamespace(cluster=None))
+    for seconds in (9, 9, 0.1, 9, 0.1):
+
+        def job(_, seconds=seconds):
+            go.acquire()
+            clock.now += seconds
+            return list
+
+        detector.waiting_since = clock.now
+        running.begin_turn(backlogged=False)
+        running.start(detector, job)
+        awaited.append(running.awaited)
+        go.release()
+        eventually(lambda: running.result("d"))
+    running.keep_only(())
+    assert awaited == [True, True, False, True, True]
+
+
 def test_rejected_records_are_held_to_a_size_and_that_is_said(tmp_path, monkeypatch):
     monkeypatch.setattr(rejects, "MOST_BYTES", 20_000)
     file = write_lines(tmp_path / "events.jsonl", ["x" * 1000] * 100)
