@@ -3,6 +3,7 @@
 Run as a program, it does the rehearsals that its arguments name.
 """
 
+import gc
 import random
 import subprocess
 import sys
@@ -16,9 +17,10 @@ from numba.core import event
 
 from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.outliers.lp.certificate import MAX_ATTRIBUTES
-from graphvigil.scoring.outliers.lp.neighbourhoods import MAX_NEIGHBOURHOOD, Graph, gather
-from graphvigil.scoring.outliers.lp.solving import EXACTLY, Solver, cores
+from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
+from graphvigil.scoring.outliers.lp.solving import Solver, cores
 from graphvigil.scoring.outliers.shared_nodes import turning
+from graphvigil.scoring.patterns.templates import template_from
 from graphvigil.scoring.rules.matcher import RuleMatcher
 from graphvigil.scoring.rules.plan import Limits
 from graphvigil.stream.config import Settings
@@ -135,16 +137,23 @@ def rehearse_engine(
 
 
 def _margins(attributes: int, nodes: int = 200) -> None:
-    """Compile the outlier score's kernels by solving its linear programme on a made-up graph with a
-    hub."""
+    """Compile the outlier score's kernels by scoring an edge of a made-up graph with a hub. That is
+    about half of the compiling that an outlier waits for, and the engine's kernels are the rest."""
+    from graphvigil.scoring.outliers.explanation import neighbourhood  # which rules never need
+    from graphvigil.scoring.outliers.scorer import Scorer
+
     draw, adjacency = np.random.default_rng(0), Adjacency(nodes)
     pairs = (pair for n in range(2, nodes) for pair in ((0, n), (n - 1, n)))
     adjacency.apply(np.array([(*pair, 1) for pair in pairs]))
     turning(adjacency, np.zeros(nodes, bool))
     values = draw.random((nodes, attributes))
     graph = Graph(adjacency, values, np.ones(nodes, bool), np.arange(nodes))
-    lists = gather(graph, np.array([[0, 2]], np.int32), MAX_NEIGHBOURHOOD)
-    Solver(1).solve(graph, lists, np.zeros((1, attributes)), np.full(1, EXACTLY), 100.0)
+    scorer, edge = Scorer(template_from("a-b"), solver=Solver(1)), np.array([0, 2], np.int32)
+    scorer.view(graph)
+    scorer.matches.insert(edge[None])
+    scorer.admit()
+    scorer.score(graph)
+    neighbourhood(graph, scorer, edge)
 
 
 def _rules() -> None:
@@ -160,5 +169,6 @@ REHEARSALS: dict[str, Callable[[], None]] = {
 """By name, functions that compile the slowest kernels without needing the engine's."""
 
 if __name__ == "__main__":
+    gc.disable()  # compiling makes many objects, and this process is short
     for name in sys.argv[1:]:
         REHEARSALS[name]()
