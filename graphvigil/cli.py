@@ -32,6 +32,7 @@ COMMANDS = {
     "scan": "Find the connected regions with too many events, once.",
 }
 _OFFLINE = {"why", "init", "replay", "test", "backtest", "match", "score", "scan"}
+_COMPUTING = _OFFLINE | {"demo", "run", "load", "check", "compile"}
 
 
 class _Commands(click.Group):
@@ -72,6 +73,8 @@ def main(ctx: click.Context, verbose: bool) -> None:
     """Watch a changing graph, and learn which part of it has turned strange, and why."""
     from graphvigil.terminal import start_logging
 
+    if ctx.obj:  # the program's entry has passed it, so the process is ours alone
+        ctx.obj(computes=ctx.invoked_subcommand in _COMPUTING)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Whatever the locale, as JSON is.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

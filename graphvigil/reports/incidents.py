@@ -3,16 +3,18 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import ZoneInfo
 
 from graphvigil.reports.printing import print_csv, print_table
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import course_of
-from graphvigil.stream.detectors.scan.detector import ScanDetector
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.events.times import format_last, format_local
+
+if TYPE_CHECKING:
+    from graphvigil.stream.detectors.scan.detector import ScanDetector
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +82,9 @@ class RunIncidents:
         detector = self._engine.detectors[alert.detector]
         points = sorted(detector.courses.get(alert.incident, {}).values(), key=lambda p: p.start)
         starts = [point.start for point in points if point.raised]
-        if not (starts and isinstance(detector, ScanDetector)):
+        if not starts:  # only a scan has any
             return {}
-        course, periods = course_of(points), detector.periods
+        course, periods = course_of(points), cast("ScanDetector", detector).periods
         return {
             "course": course,
             "observed": course["total_observed"],

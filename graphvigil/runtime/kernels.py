@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from zlib import crc32
@@ -37,13 +37,36 @@ def inlined(function: _F) -> _F:
 
 def _cached(function: Callable[..., Any], *, counts: bool, inline: bool) -> Any:
     # Numba's cache goes by name, and would miss a change in a file that the kernel calls into.
-    function.__qualname__ += f"_{_edition(Path(function.__code__.co_filename)):x}"
+    function.__qualname__ += _suffix(function.__code__.co_filename)
     if not TESTED[0] <= numba.version_info.short <= TESTED[1]:
-        dispatcher = numba.njit(function, nogil=True, error_model="numpy")
-    else:
-        from graphvigil.runtime.compiler import Kernel  # which another version may fail to import
+        return _caching(numba.njit(function, nogil=True, error_model="numpy"))
+    from graphvigil.runtime.compiler import Kernel  # which another version may fail to import
 
-        dispatcher = Kernel(function, counts=counts, inline=inline)
+    return _Deferred(lambda: _caching(Kernel(function, counts=counts, inline=inline)))
+
+
+class _Deferred:
+    """A stand-in for a kernel, which `make` sets up at its first use. A command imports hundreds of
+    kernels and calls a few."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    @cached_property
+    def _kernel(self) -> Any:
+        return self._make()
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._kernel(*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernel, name)
+
+    def __reduce__(self) -> Any:
+        return self._kernel.__reduce__()
+
+
+def _caching(dispatcher: Any) -> Any:
     try:
         dispatcher.enable_caching()
     except RuntimeError:  # neither the installation nor the user's cache can be written to
@@ -60,14 +83,15 @@ def _warn_of_no_cache() -> None:
 
 
 @cache
-def _edition(path: Path) -> int:
-    """Return a checksum of a module and of all our modules that it imports, directly or not."""
-    found, waiting = {path, Path(__file__).with_name("compiler.py")}, [path]
+def _suffix(file: str) -> str:
+    """Return what the names of a module's kernels end with: a checksum of the module, and of all
+    our modules that it imports, directly or not."""
+    found, waiting = {Path(file), Path(__file__).with_name("compiler.py")}, [Path(file)]
     while waiting:
         new = _read(waiting.pop())[1] - found
         found |= new
         waiting += new
-    return crc32(repr(sorted(_read(module)[0] for module in found)).encode())
+    return f"_{crc32(repr(sorted(_read(module)[0] for module in found)).encode()):x}"
 
 
 @cache
@@ -80,3 +104,6 @@ def _read(path: Path) -> tuple[int, set[Path]]:
         if stem.is_dir():
             files += (stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
     return crc32(source), set(filter(Path.is_file, files))
+
+
+# Filler that keeps compiled code valid; delete at will: bcbccbccccccbbcbbcbbcbbcbbcccbbbbbbb

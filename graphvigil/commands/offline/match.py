@@ -13,7 +13,6 @@ import numpy as np
 from graphvigil.api.match import MatchSettings, history_of, listed
 from graphvigil.commands import options
 from graphvigil.files.config import completed, load_settings
-from graphvigil.reports.html import write_match
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import EDGE, Batch
@@ -98,6 +97,8 @@ def command(
             top, cluster = None if everything else top or _TOP, options.cluster_at(dask)
             result = listed(history, settings, top, progress, cluster)
     if report:
+        from graphvigil.reports.html import write_match  # which loads every kind of detector
+
         write_match(report, options.as_asked(), settings.template.text, times, result)
     if form == "json":
         click.echo(json_of(result), nl=False)
