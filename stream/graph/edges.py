@@ -129,17 +129,17 @@ class EdgeTable:
 
     def remembered(self) -> Array:
         """The nodes of the pairs whose removal is remembered."""
-        pairs = _entries(self._tables, False)[0]
+        pairs = _entries(self._tables[1])[0]
         return np.concatenate([pairs >> 32, pairs & 0xFFFFFFFF])
 
     def additions(self) -> Array:
         """The event that added each live edge, as rows like those of a journal."""
-        return _events(*_entries(self._tables, True), ADD)
+        return _events(*_entries(self._tables[0]), ADD)
 
     def record(self) -> EdgesRecord:
         """Return the live edges, the remembered removals and the keyed edge events, for a
         checkpoint."""
-        added, removed = _entries(self._tables, True), _entries(self._tables, False)
+        added, removed = _entries(self._tables[0]), _entries(self._tables[1])
         keyed = occurrences.listed(self._tables[3])
         return EdgesRecord(added, removed, self.removed_at.copy(), keyed)
 
@@ -369,8 +369,7 @@ def _count(tables: Any) -> int:
 
 
 @kernel
-def _entries(tables: Any, added: bool) -> tuple[Array, Array]:
-    table = tables[0] if added else tables[1]
+def _entries(table: Any) -> tuple[Array, Array]:
     keys, times = np.empty(len(table), np.int64), np.empty(len(table))
     for i, (key, time) in enumerate(table.items()):
         keys[i], times[i] = key, time

@@ -68,9 +68,10 @@ class Judge:
             calibration.extend(*channels)
         count = calibration.replicates_wanted(self._control, channels, windows.extent, self._seed)
         # One at a time, so that a large graph holds no more than one replicate.
-        for at in range(0, count, count if pool else 1) if count else ():
-            numbers = range(at, count if pool else at + 1)
-            scores = replicated(windows.replicate, numbers, self._seed, pool)
+        rounds = [range(count)] if pool else [range(at, at + 1) for at in range(count)]
+        if scores := [
+            s for own in rounds for s in replicated(windows.replicate, own, self._seed, pool)
+        ]:
             calibration.add_replicates(self._control, np.array(scores))
 
     @cached_property

@@ -12,6 +12,7 @@ from graphvigil.scanstats.surveillance.control import Control
 
 SMALLEST_DISC = 5
 """A smaller set of nodes is left to the search by growth."""
+_LAST = 2**63 - 1
 
 
 class Layout(NamedTuple):
@@ -30,16 +31,18 @@ def edge_keys(pairs: NodePairs) -> Array:
     """Return undirected edges as sorted, distinct keys u << 32 | v, where u < v. A pair with a
     negative end is left out."""
     low, high = np.minimum(*pairs.T).astype(np.int64), np.maximum(*pairs.T)
-    return merged([(low << 32 | high)[(low >= 0) & (low < high)]])
+    keys = np.sort((low << 32 | high)[(low >= 0) & (low < high)])
+    return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 
 
-def merged(keys: list[Array]) -> Array:
-    """Return the union of some arrays of edge keys, sorted."""
-    every = np.concatenate(keys)
-    every.sort()
-    first = np.ones(len(every), bool)
-    np.not_equal(every[1:], every[:-1], first[1:])
-    return every[first]
+@kernel
+def union(one: Array, other: Array) -> Array:
+    """Merge two arrays of `edge_keys`."""
+    both, i, j, size = np.empty(len(one) + len(other), np.int64), 0, 0, 0
+    while i < len(one) or j < len(other):
+        a, b = one[i] if i < len(one) else _LAST, other[j] if j < len(other) else _LAST
+        both[size], size, i, j = min(a, b), size + 1, i + (a <= b), j + (b <= a)
+    return both[:size]
 
 
 def layout_of(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
@@ -114,10 +115,7 @@ class Series:
             noise = self._noise(reference, first, means) + means * self._now.doubt
             scaled = as_poisson(counts.ravel(), means.ravel(), noise.ravel(), control.wild)
             counts, means = (part.reshape(noise.shape) for part in scaled)
-        counts, means, plain = np.array([counts, means, plain])[:, ::-1].cumsum(axis=1)
-        earlier = np.arange(len(counts))[:, None]
-        lasting = 1 + earlier * control.persistence * (1 - means / (plain + TINY))
-        return counts / lasting, means / lasting
+        return _summed(counts, means, plain, control.persistence)
 
     def _adjusted_long(self, reference: int, first: int) -> Sums:
         """Return each node's observed and expected counts over a long window, from index `first`
@@ -215,6 +213,23 @@ class Series:
                 units[:, place, stated] = 0
         claimed = np.array([row.reported for row in rows])
         return Cells(counts, claimed, positive_means(counts, means), levels, units)
+
+
+@kernel
+def _summed(counts: Counts, means: Means, plain: Means, persistence: float) -> Sums:
+    """Sum rescaled counts and means over the last period, the last two, and so on. Each further
+    period divides the sums by `persistence` times the share that rescaling took off `plain`."""
+    periods, nodes = counts.shape
+    observed, expected, sums = np.empty_like(counts), np.empty_like(means), np.zeros((3, nodes))
+    for age in range(periods):
+        row = periods - 1 - age
+        for node in range(nodes):
+            count = sums[0, node] = sums[0, node] + counts[row, node]
+            mean = sums[1, node] = sums[1, node] + means[row, node]
+            whole = sums[2, node] = sums[2, node] + plain[row, node]
+            lasting = 1 + age * persistence * (1 - mean / (whole + TINY))
+            observed[age, node], expected[age, node] = count / lasting, mean / lasting
+    return observed, expected
 
 
 def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:

@@ -35,6 +35,7 @@ _CARRIES = 1.0
 also a tenth of the highest."""
 _PRUNED = 100
 """The largest set that is pruned. Larger ones come from spanning trees, with no needless leaves."""
+_NO_SCORES = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Windows:
         plain = design.adjusted and not (model.source or question.radius)
         self._plain = plain and model.name in ("poisson", "kulldorff")
         self._sizes = np.array(sorted({min(size, limit or size) for size in control.sizes}))
+        self._seeds = max(control.seeds, len(rows[-1].counts) // control.seeds)
         self._general = not self._plain or not limit or limit > control.sizes[-1]
         self.hub_shape = len(self._sizes) + 1 if self._plain else -1
         self.shapes = self.hub_shape + 1 + self._general + (len(parts) > 1)
@@ -161,14 +163,13 @@ class Windows:
         return np.append(values, scores.max()), [*sets, candidates[int(scores.argmax())]]
 
     def _best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
-        values, sets, (counts, means) = np.empty(0), [], sums
+        values, sets, (counts, means) = _NO_SCORES, [], sums
         if self._plain:
             total = float(counts.sum()) if self._design.relative else 0.0
             means = means * (total / (means.sum() + TINY)) if total else means
-            seeds = max(self._design.control.seeds, len(counts) // self._design.control.seeds)
             layout = self.layout(length)
-            found = best_sets(layout, counts, means, total, banned, self._sizes, seeds)
-            values, sets = found.values, list(found.sets)
+            values, rows = best_sets(layout, counts, means, total, banned, self._sizes, self._seeds)
+            sets = [rows[shape] for shape in range(len(rows))]
         if self._general:
             scan, statistic = self._scan(length), self._statistic(length, sums)
             marks = np.where(banned, BANNED, scan.marks).astype(np.int8)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import partial, reduce
 from itertools import filterfalse, groupby
 from typing import Self
 
@@ -25,7 +25,7 @@ from graphvigil.scanstats.surveillance.baseline.rows import Late, Observed, Row
 from graphvigil.scanstats.surveillance.control import FAST, Control
 from graphvigil.scanstats.surveillance.detection.calibration import Calibration
 from graphvigil.scanstats.surveillance.detection.judge import Judge, Testing, Trace
-from graphvigil.scanstats.surveillance.detection.layout import Layout, layout_of, merged
+from graphvigil.scanstats.surveillance.detection.layout import Layout, layout_of, union
 from graphvigil.scanstats.surveillance.detection.outbreaks import Stays
 from graphvigil.scanstats.surveillance.detection.windows import Question, Windows
 from graphvigil.scoring.attributes import raw_value
@@ -177,9 +177,15 @@ class Scanner:
         """Return the graph of all edges alive in the `length` periods up to `last`."""
         spans = self.nodes.within(last, length)
         if (key := tuple(span.first for span in spans)) not in self._layouts:
-            edges = merged([span.edges for span in spans]) if spans[1:] else spans[0].edges
+            edges = reduce(union, (span.edges for span in spans))
             control, nodes = settings.design.control, len(self.nodes.ids)
-            self._layouts[key] = layout_of(control, edges, nodes, settings.hubs, settings.limit)
+            within = (layout for own, layout in self._layouts.items() if {*own} < {*key})
+            same = next(
+                (own for own in within if len(own.whole.neighbours) == 2 * len(edges)), None
+            )
+            self._layouts[key] = same or layout_of(
+                control, edges, nodes, settings.hubs, settings.limit
+            )
         return self._layouts[key]
 
     def _learn_lull(self, settings: ScanSettings, first: Reading, progress: Progress) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
-from graphvigil.scanstats.surveillance.detection.layout import edge_keys, layout_of
+from graphvigil.scanstats.surveillance.detection.layout import edge_keys, layout_of, union
 
 SIZES = np.array([1, 2, 4])
 
@@ -127,3 +127,10 @@ def test_no_hub_that_the_search_passes_over_has_a_better_group(relative):
         assert best.values[-1] == pytest.approx(most)
         groups += most > 0
     assert groups > 50
+
+
+def test_the_union_of_edge_keys_is_that_of_numpy():
+    random = np.random.default_rng(0)
+    for sizes in random.integers(12, size=(50, 2)):
+        one, other = (edge_keys(random.integers(-1, 5, size=(size, 2))) for size in sizes)
+        assert union(one, other).tolist() == np.union1d(one, other).tolist()
