@@ -32,7 +32,7 @@ def edge_keys(pairs: NodePairs) -> Array:
     negative end is left out."""
     low, high = np.minimum(*pairs.T).astype(np.int64), np.maximum(*pairs.T)
     keys = np.sort((low << 32 | high)[(low >= 0) & (low < high)])
-    return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
+    return keys.compress(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
 
 
 @kernel
