@@ -8,6 +8,7 @@ from pathlib import Path
 BENCHMARKS = {
     "compiling": "compiling.compiling",
     "small": "compiling.small",
+    "interfaces": "interfaces.interfaces",
     "matching": "matching.matching",
     "scoring": "speed.scoring",
     "dense": "speed.dense",
