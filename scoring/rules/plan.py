@@ -37,7 +37,9 @@ ANCHOR = np.dtype(
     [(name, "i8") for name in ("variant", "step", "link", "first", "second", "needs")]
 )
 """`needs` has bits for the lists that must not be empty: what leaves and what enters the first
-node, and the same for the second. Its next four are for those that must reach the edge's time."""
+node, and the same for the second. Its next four are for those that must reach the edge's time, and
+`WAY_BACK` is set if the step lies on a directed cycle."""
+WAY_BACK = 1 << 8
 TERM = np.dtype([(name, "i8") for name in ("function", "is_edge", "part", "column", "of_gaps")])
 
 
@@ -102,6 +104,8 @@ class Scalars(NamedTuple):
     """As bits, the roles that any node can play."""
     named: int
     """The number of template nodes, which is also the role of a node inside a path."""
+    way_back: int
+    """The most steps that it takes from an edge's target back to its source, on a cycle."""
     gap_anchors: int
     node_anchors: int
     """Where those begin in `anchors`. The anchors at required steps come first."""

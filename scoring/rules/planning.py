@@ -57,6 +57,7 @@ from graphvigil.scoring.rules.plan import (
     SUM,
     TERM,
     VARIANT,
+    WAY_BACK,
     Limits,
     Plan,
     Scalars,
@@ -202,6 +203,7 @@ def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bo
         uniform=len({(k.conditions, k.bare, k.forbidden) for k in links}) == 1,
         unselective=sum((not role) << number for number, role in enumerate(rule.roles)),
         named=rule.template.size,
+        way_back=max(_way_back(rule, each, step) for each in layouts for step in each),
         gap_anchors=0,
         node_anchors=0,
         having_start=0,
@@ -302,13 +304,25 @@ def _anchors(
 
 def _needs(rule: Rule, steps: list[_Step], start: int, ends: tuple[int, ...]) -> int:
     """Return a bit mask of the incoming and outgoing edges that the two ends of template edge
-    `start` must have, for the template's other edges to match."""
-    needs = 0
+    `start` must have, for the template's other edges to match, and whether it closes a cycle."""
+    needs = WAY_BACK * bool(_way_back(rule, steps, steps[start]))
     for number, step in enumerate(steps):
         if number != start and not (step.undirected or rule.template.links[step.link].forbidden):
             for bit, (end, side) in enumerate(product(ends, step[:2])):
                 needs |= (end == side) << (bit + 4 * (rule.in_order and number > start))
     return needs
+
+
+def _way_back(rule: Rule, steps: list[_Step], start: _Step) -> int:
+    """Return the fewest required, directed edges of a template that lead from the target of such an
+    edge back to its source, or 0 if none do."""
+    links, reached = rule.template.links, {start.target}
+    directed = [step for step in steps if not (step.undirected or links[step.link].forbidden)]
+    for length in range(1, len(directed)) if start in directed else ():
+        reached = {step.target for step in directed if step.source in reached}
+        if start.source in reached:
+            return length
+    return 0
 
 
 def _colours(rule: Rule, steps: list[_Step]) -> list[int]:

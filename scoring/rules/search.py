@@ -17,7 +17,7 @@ from graphvigil.runtime.kernels import inlined, tight
 from graphvigil.scoring.patterns.programs import truth
 from graphvigil.scoring.rules.lookups import look_up, narrowed_times
 from graphvigil.scoring.rules.occurrences import EdgeIndex, during, pair_key
-from graphvigil.scoring.rules.plan import MATCH_WORK, Plan
+from graphvigil.scoring.rules.plan import MATCH_WORK, WAY_BACK, Plan, Scalars
 from graphvigil.scoring.rules.recording import (
     BUSY_FOR,
     HUB,
@@ -30,6 +30,8 @@ from graphvigil.scoring.rules.recording import (
 from graphvigil.scoring.rules.tables import slot_of
 
 _SHORT = 24
+_NEARBY = 48
+"""The most nodes, on each side of an edge, among which a way back is first looked for."""
 GLANCE = 8
 """Of a list that is too long, so many of the latest are still tried."""
 
@@ -99,7 +101,7 @@ def _visit(
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
-    lacking = 0
+    lacking, looked_back = 0, False
     for bit in range(4 if edge >= 0 else 0):
         listed = store.around[2 * (v if bit > 1 else u) + (bit & 1)]
         if not listed.size:
@@ -117,6 +119,11 @@ def _visit(
             and (v < 0 or store.nodes[v].roles >> min(anchor.second, rule.named) & 1)
         ):
             continue
+        if anchor.needs & WAY_BACK and not looked_back:
+            looked_back = True
+            if not _may_lead_back(rule, store, scratch.candidates, edge):
+                lacking |= WAY_BACK
+                continue
         for i in range(variant.edges):
             nodes[i] = nodes[i + 1] = edges[i] = -1
         nodes[anchor.second], edges[anchor.step] = v, edge  # -1 is a spare place
@@ -151,6 +158,44 @@ def _visit(
             else:
                 edges[level.step] = nodes[level.node] = -1
                 depth -= 1
+
+
+@tight
+def _may_lead_back(rule: Scalars, store: EdgeIndex, reached: Array, edge: int) -> bool:
+    """Whether a short walk within the window may lead from an edge's target back to its source.
+
+    Most edges close no cycle. This shows it once, by a breadth-first search from both ends that
+    heeds no condition, where the full search would for each length and position. It answers True
+    if either end reaches many nodes. `reached` is working space, whose halves go to the two ends.
+    """
+    start, room = store.occurrences[edge], min(_NEARBY, len(reached) // 2)
+    if start.source == start.target or not room:
+        return True
+    width = np.inf if rule.copies else rule.within
+    low, high = (start.time - width, start.time + width) if width < np.inf else (-width, width)
+    reached[0].other, reached[room].other = start.target, start.source
+    first, last, other_first, other_last, side = 0, 1, room, room + 1, 0
+    edges = store.around[2 * start.target].size + 0
+    other_edges = store.around[2 * start.source + 1].size + 0
+    for _ in range(rule.way_back):
+        if edges > other_edges:  # go on from the side that has fewer
+            first, last, other_first, other_last = other_first, other_last, first, last
+            edges, other_edges, side = other_edges, edges, side ^ 1
+        end, edges = last, 0
+        for at in range(first, last):
+            begin, stop = during(store.pool, store.around[2 * reached[at].other + side], low, high)
+            if end + stop - begin > room * (1 + side):
+                return True
+            for entry in range(begin, stop):
+                reached[end].other = node = store.pool[entry].other
+                end, edges = end + 1, edges + store.around[2 * node + side].size
+                for met in range(other_first, other_last):
+                    if reached[met].other == node:
+                        return True
+        if end == last:
+            return False
+        first, last = last, end
+    return False
 
 
 @inlined
