@@ -24,7 +24,8 @@ class Precedents:
     def reindex(self, sources: Array, targets: Array) -> None:
         self.since = taken(self.since, sources, np.inf)
         for period, (nodes, counts) in self.cells.items():
-            self.cells[period] = targets[nodes][targets[nodes] >= 0], counts[targets[nodes] >= 0]
+            kept = (nodes := targets[nodes]) >= 0
+            self.cells[period] = nodes[kept], counts[kept]
 
     def highest(self, period: int, lags: list[int]) -> Array:
         """Return each node's two highest unusual counts at this time of earlier days, `lags`

@@ -156,10 +156,13 @@ class Windows:
         if len(parts) < 2:
             return values, sets
         each = [sets, *(self._best(length, part, banned)[1] for part in parts)]
-        candidates = [s[s >= 0] for own in each for i, s in enumerate(own) if i != self.hub_shape]
-        cells: Array = np.array(parts)
-        totals = np.array([cells[..., nodes].sum(axis=-1) for nodes in candidates])
-        scores = self.ratios(totals[..., 0], totals[..., 1]).sum(axis=1)
+        found = (s[s >= 0] for own in each for i, s in enumerate(own) if i != self.hub_shape)
+        if not (candidates := [nodes for nodes in found if len(nodes)]):
+            return np.append(values, 0.0), [*sets, sets[0]]
+        nodes, starts = np.concatenate(candidates), np.cumsum([0, *map(len, candidates[:-1])])
+        cells = np.array([(counts[nodes], means[nodes]) for counts, means in parts])
+        totals = np.add.reduceat(cells, starts, axis=-1)
+        scores = self.ratios(totals[:, 0], totals[:, 1]).sum(axis=0)
         return np.append(values, scores.max()), [*sets, candidates[int(scores.argmax())]]
 
     def _best(self, length: int, sums: Sums, banned: Array) -> tuple[Array, list[Array]]:
