@@ -166,7 +166,6 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
     def next_job(self) -> Job | None:
         """Return the job that scans the next period to close. It may first read the archive."""
         intake, self.waiting_since = self._intake, self._feed.since
-        self._reader.release()
         behind = self._feed.read(self._withheld.until if self._withheld else None)
         self.due = self._feed.due
         if not intake.waiting:
@@ -183,8 +182,12 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         weighed = self._standard.weighed(closed, strata := list(intake.strata))
         self._reader.take(closed, weighed)
         self.scanner.incidents = incidents.copy()
-        read = partial(self._reading, closed, weighed, strata)
-        return lambda progress: self._analyse(read(), closed.late, cause, progress)
+
+        def job(progress: Progress) -> Finish:
+            reading = self._reading(closed, weighed, strata)
+            return partial(self._end, self._analyse(reading, closed.late, cause, progress))
+
+        return job
 
     def forget(self, before: float) -> float:
         """Drop the counts and edges dated before a time, and have the graph keep the nodes that the
@@ -355,6 +358,10 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
             return self._tell(alerts)
 
         return finish
+
+    def _end(self, finish: Finish) -> list[Alert]:
+        self._reader.release()
+        return finish()
 
     def _tell(self, alerts: list[Alert]) -> list[Alert]:
         """Return the alerts to send now. A newly added scan holds all back while it works through

@@ -157,9 +157,8 @@ class Cases:
         if self._by_stream:
             keys = list(map(repr, zip(events[rows].spelt("stream"), keys, strict=True)))
         times, values, people = (events[name][rows] for name in ("time", "value", "denominator"))
-        return CaseTable(
-            keys, nodes, np.column_stack([times, parts, values, np.nan_to_num(people)])
-        )
+        numbers = np.column_stack([times, parts, values, np.nan_to_num(people)])
+        return CaseTable(keys, nodes, numbers)
 
     def _store(self, cases: CaseTable) -> tuple[Indices, CaseTable]:
         """Make each of some cases, in turn, the last version of its key. Return the indices of the

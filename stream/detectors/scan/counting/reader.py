@@ -93,10 +93,8 @@ class Reader:
         ends = ("node", "part")[: 1 + self._settings.of_peers]
         nodes = [log[end] for log in logs if log is not None for end in ends]
         nodes += (known for known, _ in columns.values())
-        edges, ignored = (
-            self._edges.alive(start(closed.period), start(closed.period + 1)),
-            _NOTHING.ignored,
-        )
+        edges = self._edges.alive(start(closed.period), start(closed.period + 1))
+        ignored = _NOTHING.ignored
         if self._ignore:
             ignored = (some := distinct(*nodes))[among_ignored(self._ignore, graph, some)]
             edges = self._without_ignored(edges)
