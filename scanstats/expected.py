@@ -8,7 +8,62 @@ from collections.abc import Callable
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, NodeNumbers, Times
+from graphvigil.runtime.kernels import tight
 from graphvigil.scanstats.errors import ScanError
+
+_FEW = 5000
+"""So many cases are dealt one by one in the time that NumPy's calls for a bulk of them take."""
+
+
+class _Dealer:
+    """Deals cases out to cells at random. A row of `chances` that gets any must sum to 1."""
+
+    def __init__(self, chances: Array) -> None:
+        self._chances, self._below = chances, np.ascontiguousarray(chances.cumsum(axis=1))
+        self._below /= np.maximum(self._below[:, -1:], 1e-300)
+        steps = np.arange(chances.shape[1]) / chances.shape[1]
+        hints = [row.searchsorted(steps, "right") for row in self._below]
+        self._hints = np.array(hints, np.uint32).reshape(chances.shape)
+
+    def deal(self, cases: Counts, random: np.random.Generator) -> Counts:
+        """Deal whole `cases`, by row of chances and group. Returns the counts by cell and group.
+
+        A few go one by one. Many first go as Poisson counts with a slightly lower total, which
+        costs as much as there are cells, and given that total is the same multinomial law.
+        """
+        counts = np.zeros((self._chances.shape[1], cases.shape[1]))
+        if (total := cases.sum()) > _FEW:
+            cases = cases.copy()
+            for left, chances in zip(cases, self._chances, strict=True):
+                cells = np.flatnonzero(chances)
+                while left.sum() > _FEW + 4 * (len(cells) + 4) * len(left):
+                    means = np.maximum(0, left - 3 * np.sqrt(left))
+                    bulk = random.poisson(np.outer(chances[cells], means))
+                    bulk *= bulk.sum(axis=0) <= left
+                    counts[cells] += bulk
+                    left -= bulk.sum(axis=0)
+            total = cases.sum()
+        _deal_singly(self._below, self._hints, cases, random.random(int(total)), counts)
+        return counts
+
+
+@tight
+def _deal_singly(below: Array, hints: Array, cases: Counts, luck: Array, counts: Counts) -> None:
+    """Add each of `cases`, by row and group, to the `counts` of the first cell whose cumulative
+    chance in that row of `below` passes the case's random number in `luck`.
+
+    Of n cells, `hints` has that cell for each multiple of 1 / n (Chen and Asau, 1974).
+    """
+    done = 0
+    for row in range(len(cases)):
+        for group in range(cases.shape[1]):
+            for drawn in luck[done : done + int(cases[row, group])]:
+                at = np.uint64(hints[row, np.uint32(drawn * below.shape[1])])
+                at += np.uint64(below[row, at] <= drawn)  # a first step that needs no branch
+                while below[row, at] <= drawn:
+                    at += np.uint64(1)
+                counts[at, group] += 1
+            done += int(cases[row, group])
 
 
 class Standardised:
@@ -28,6 +83,8 @@ class Standardised:
         self._spans = None
         if weights is not None:
             self._spans = weights / np.maximum(weights.sum(axis=0), 1e-300)
+        self._whole, self._to_censuses = np.rint(self._cases, dtype=float), _Dealer(self._shares)
+        self._to_periods = None if self._spans is None else _Dealer(self._spans.T)
 
     @property
     def baselines(self) -> Array:
@@ -37,15 +94,8 @@ class Standardised:
 
     def draw(self, random: np.random.Generator) -> Array:
         """Simulate counts by period and node with no cluster, keeping each stratum's total."""
-        cases = np.rint(self._cases).astype(np.int64)
-        by_census = random.multinomial(cases, self._shares).sum(axis=0).reshape(self._shape)
-        if self._spans is None:
-            return np.asarray(by_census)
-        counts = np.zeros((len(self._spans), self._shape[1]))
-        for own, span in zip(by_census, self._spans.T, strict=True):
-            if len(periods := np.flatnonzero(span)):
-                counts[periods] += random.multinomial(own, span[periods]).T
-        return counts
+        by_census = self._to_censuses.deal(self._whole[:, None], random).reshape(self._shape)
+        return self._to_periods.deal(by_census, random) if self._to_periods else by_census
 
 
 def interpolation(censuses: Array, times: Times) -> Array:

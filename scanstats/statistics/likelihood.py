@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Literal, Self
 
@@ -62,7 +63,8 @@ class _Ratio(Statistic):
         return [Flat(Plane(np.zeros(len(self.score.y)))), *ratio_boxes(self.score)]
 
     def summable(self) -> list[Guide]:
-        return [g._replace(exact=self.score.pooled and self.test.unbounded) for g in self.guides()]
+        exact = self.score.pooled and self.test.unbounded
+        return [Guide(curve, a, b, exact) for curve, a, b, _ in self.guides()]
 
 
 class CountRatio(_Ratio):
@@ -116,7 +118,7 @@ class CountRatio(_Ratio):
 
     def drawn(self, random: np.random.Generator) -> Self:
         test, means, sizes = self.test, self.expected, self._sizes
-        total = round(self.observed.sum())
+        total = self._total
         if self._redraw:
             counts = self._redraw.draw(random).ravel()
         elif sizes is None and test.against_outside and means.any():
@@ -131,7 +133,23 @@ class CountRatio(_Ratio):
             )
         else:
             counts = random.binomial(sizes.astype(int), means / np.maximum(sizes, 1))
-        return type(self)(test, counts.astype(np.float64), means, sizes)
+        counts = np.asarray(counts, np.float64)
+        if not self._keeps_means or (test.against_outside and counts.sum() != total):
+            return type(self)(test, counts, means, sizes)
+        twin = object.__new__(type(self))  # far quicker than a new fit, or than `copy`
+        vars(twin).update(vars(self), observed=counts)
+        twin.score = Score(POISSON, counts, *self.score[2:])
+        return twin
+
+    @cached_property
+    def _total(self) -> int:
+        return round(float(self.observed.sum()))
+
+    @cached_property
+    def _keeps_means(self) -> bool:
+        """Whether simulated counts with the same total would be fitted the very same means."""
+        whole = not self.test.against_outside or self._total == self.observed.sum()
+        return bool(self._sizes is None and whole and self.expected.min(initial=1) > 0)
 
     def merged(self, summed: Summing) -> Statistic:
         sizes = None if self._sizes is None else summed(abs(self.score.r))

@@ -40,3 +40,18 @@ def test_permutation_keeps_the_totals_of_each_period_and_node(scale):
 def test_permutation_needs_whole_cases():
     with pytest.raises(ScanError, match="whole numbers"):
         Permuted(*np.zeros((3, 1), int), np.array([0.5]), (1, 1))
+
+
+@pytest.mark.parametrize("cases", [40, 300_000], ids=["one by one", "in bulk"])
+def test_standardised_cases_are_redrawn_as_a_multinomial(cases):
+    people = np.array([[[5.0, 0, 1], [9, 2, 0]], [[0, 0, 3], [0, 1, 8]]])
+    weights, totals = interpolation(np.array([0, 2]), np.arange(4)), np.array([cases, cases // 2])
+    exposure = (weights @ people).reshape(2, -1)
+    shares = exposure / exposure.sum(axis=1, keepdims=True)
+    covariance = sum(n * (np.diag(p) - np.outer(p, p)) for n, p in zip(totals, shares, strict=True))
+    fit, random = Standardised(totals, people, weights), np.random.default_rng(0)
+    drawn = np.array([fit.draw(random).ravel() for _ in range(1500)])
+    assert (drawn.sum(axis=1) == totals.sum()).all()
+    spread = np.sqrt(covariance.diagonal())
+    assert (abs(drawn.mean(axis=0) - totals @ shares) <= 0.12 * spread).all()
+    assert (abs(np.cov(drawn.T) - covariance) <= 0.15 * np.outer(spread, spread)).all()

@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from graphvigil.files.formats.delimited import TableStart, Text
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _SHORT_YEAR = re.compile(r"(?m)^([ \t]*[^\s,]+[ \t,]+)(\d\d)(?=[ \t,/])")
 _MONTH = re.compile(r"(?<=[ \t,])(\d{4}/\d\d?)(?![\d/])")
+_FIELD = re.compile(r'"[^"]*"|[^\s,]+')
 _PLAIN = re.compile(PLAIN)
 _NUMBER = re.compile(r"[-+]?[\d.][-+\d./eE]*")
 
@@ -35,8 +38,10 @@ class _Headless(Text):
 def cases(path: Path) -> dict[str, Text]:
     """Read a SaTScan `.cas` or `.ctl` file, whose columns are a place, its cases or controls,
     perhaps a time, and strata."""
-    text = _MONTH.sub(r"\1/1", _read(path))
-    is_timed = all(_NUMBER.fullmatch(row[2]) for row in _rows(text[:1000])[:1] if len(row) > 2)
+    text = _with_days(_read(path))
+    is_timed = all(
+        _NUMBER.fullmatch(row[2]) for row in islice(_rows(text[:1000]), 1) if len(row) > 2
+    )
     return _sheet(text, "node", "count", *[_time_name(text, 2)] * is_timed)
 
 
@@ -50,7 +55,7 @@ def population(path: Path) -> dict[str, Text]:
     """Read a SaTScan `.pop` file: a place, a time, its people, and strata. The year 50 is 1950."""
     text = _read(path)
     text = _SHORT_YEAR.sub(lambda m: f"{m[1]}{19 if m[2] >= '50' else 20}{m[2]}", text)
-    text = _MONTH.sub(r"\1/1", text)
+    text = _with_days(text)
     return _sheet(text, "node", _time_name(text, 1), "population")
 
 
@@ -68,10 +73,15 @@ def _read(path: Path) -> str:
     return "\n".join([*read_utf8(path).decode().splitlines(), ""])
 
 
+def _with_days(text: str) -> str:
+    """Write each month, such as 2020/3, as its first day."""
+    return _MONTH.sub(r"\1/1", text) if "/" in text else text
+
+
 def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
     """Return a SaTScan file's text with `names` for its columns, unless it has a header of its
     own."""
-    first = next(iter(_rows(text[:10_000])), [])
+    first = next(_rows(text[:10_000]), [])
     if len(first) < 2 or not _NUMBER.fullmatch(first[1]):
         return {"": Text(text.encode())}
     further = (f"{more}{n}" for n in range(1, len(first) - len(names) + 1))
@@ -79,9 +89,9 @@ def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
 
 
 def _time_name(text: str, at: int) -> str:
-    times = (row[at] for row in _rows(text[:10_000])[:-1] or _rows(text) if len(row) > at)
+    times = {row[at] for row in [*_rows(text[:10_000])][:-1] or _rows(text) if len(row) > at}
     return "year" if all(re.fullmatch(r"(1[7-9]|20)\d\d", time) for time in times) else "time"
 
 
-def _rows(text: str) -> list[list[str]]:
-    return [row for line in text.splitlines() if (row := re.findall(r'"[^"]*"|[^\s,]+', line))]
+def _rows(text: str) -> Iterator[list[str]]:
+    return filter(None, map(_FIELD.findall, text.splitlines()))
