@@ -35,14 +35,17 @@ class Map(NamedTuple):
 
 def map_from(edges: Array, nodes: int) -> Map:
     """Build a graph of so many nodes from rows of (u, v). Repeats and self-loops are dropped."""
-    u, v = edges[edges[:, 0] != edges[:, 1]].T
-    both = np.concatenate([u, v]), np.concatenate([v, u])
-    matrix = scipy.sparse.coo_array((np.ones(2 * len(u), bool), both), shape=(nodes, nodes)).tocsr()
-    return Map(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32))
+    u, v = edges[edges[:, 0] != edges[:, 1]].astype(np.int64).T
+    keys = np.concatenate([u << 32 | v, v << 32 | u])
+    keys.sort()
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    return Map(keys.searchsorted(np.arange(nodes + 1) << 32), (keys & 0xFFFFFFFF).astype(np.int32))
 
 
 def taken(array: Array, sources: Array, fill: float = 0) -> Array:
     """Reorder an array's last axis by the indices `sources`, with `fill` where an index is -1."""
-    padded = np.concatenate([array, np.full((*array.shape[:-1], 1), fill, array.dtype)], -1)
-    # In the layout that it has after a restart, or sums would differ in their last bits.
-    return np.ascontiguousarray(padded[..., sources])
+    if not array.shape[-1]:
+        return np.full((*array.shape[:-1], len(sources)), fill, array.dtype)
+    result = array.take(sources, -1, mode="clip")
+    result[..., np.flatnonzero(sources < 0)] = fill
+    return result

@@ -19,6 +19,8 @@ _PLANE = ("x", "y")
 _GLOBE = (("lon", "lat"), ("longitude", "latitude"), ("lng", "lat"), ("long", "lat"))
 COORDINATE_PAIRS = (_PLANE, *_GLOBE)
 COORDINATES = frozenset(name for pair in COORDINATE_PAIRS for name in pair)
+_FEW_PLACES = 300
+"""Up to so many places, sorting all distances takes far less time than loading SciPy's tree."""
 
 
 def coordinates_among(columns: Iterable[str]) -> tuple[list[str], bool]:
@@ -58,15 +60,25 @@ class Places:
             distance = 2 * EARTH_KM * math.sin(min(math.pi, distance / EARTH_KM) / 2)
         return distance * (1 + 1e-12)
 
+    def nearest(self, count: int) -> tuple[Array, Array]:
+        """Return, by place, the `straight` distances to its `count` nearest places, itself among
+        them, and their numbers. Past the last place, distances are infinite."""
+        points = self.straight
+        if len(points) > _FEW_PLACES:
+            distances, nearest = scipy.spatial.KDTree(points).query(points, [*range(1, count + 1)])
+            return np.asarray(distances), np.asarray(nearest)
+        apart = np.full((len(points), max(count, len(points))), np.inf)
+        apart[:, : len(points)] = np.sqrt(((points[:, None] - points) ** 2).sum(axis=2))
+        nearest = np.argsort(apart, kind="stable")[:, :count]
+        return np.take_along_axis(apart, nearest, 1), nearest
+
     def neighbours(self) -> NodePairs:
         """Return the pairs (u, v) that link each place to its `NEIGHBOURS` nearest, and to any as
         near."""
-        points = self.straight
-        if len(points) < 2:
+        if (count := len(self.points)) < 2:
             return np.empty((0, 2), np.int64)
-        ranks = list(range(1, min(len(points), 2 * NEIGHBOURS + 1) + 1))
-        distances, nearest = map(np.asarray, scipy.spatial.KDTree(points).query(points, ranks))
-        near = distances <= distances[:, [min(NEIGHBOURS, len(points) - 1)]] * (1 + 1e-9)
+        distances, nearest = self.nearest(min(count, 2 * NEIGHBOURS + 1))
+        near = distances <= distances[:, [min(NEIGHBOURS, count - 1)]] * (1 + 1e-9)
         return np.column_stack([np.nonzero(near)[0], nearest[near]])
 
     def true_distance(self, straight: Array) -> Array:

@@ -9,7 +9,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from graphvigil.files.studies.nodes import ScanData
 from graphvigil.files.studies.settings import OneScan
@@ -134,7 +133,7 @@ def _check_radius(nodes: Nodes, radius: float | None) -> None:
     units = "`x` and `y` are read as kilometres; for degrees, name them `lon` and `lat`"
     if radius > np.hypot(*np.ptp(places.points, axis=0)):
         log.warning("--max-radius takes in the whole map. Its %s.", units)
-    elif np.median(scipy.spatial.KDTree(places.points).query(places.points, [2])[0]) > 10 * radius:
+    elif np.median(places.nearest(2)[0][:, 1]) > 10 * radius:
         raise InputError(f"--max-radius leaves nearly every node alone. The map's {units}")
 
 
