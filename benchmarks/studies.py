@@ -34,7 +34,8 @@ def circles():
     def run(plainly):
         with timed() as spent:
             scan = model.scan(nodes)
-            scan.search = _OneByOne(**vars(scan.search)) if plainly else scan.search
+            if plainly:
+                scan.search = _OneByOne(scan.search.space, scan.search.terms, scan.search.shapes)
             scores = [next(scan.clusters()).score, *scan.null_scores(np.inf, 999, 0, quietly)]
         return spent.cpu, scores
 

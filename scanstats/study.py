@@ -12,9 +12,9 @@ from graphvigil.scanstats.exact.budget import TimeLimit
 from graphvigil.scanstats.intervals import Interval, Intervals, accumulated
 from graphvigil.scanstats.scores import Guide, Score
 from graphvigil.scanstats.search import Search
-from graphvigil.scanstats.search.growth import Task, work_for
 from graphvigil.scanstats.search.screening import best_interval, screen
 from graphvigil.scanstats.search.sweep import BestSet
+from graphvigil.scanstats.search.task import Task
 from graphvigil.scanstats.space import BANNED, Marks
 from graphvigil.scanstats.statistics.base import Statistic
 from graphvigil.scanstats.statistics.during import During
@@ -142,10 +142,10 @@ class Study(Scan):
             Guide(guide.curve, own_a, own_b, True),
         )
         task = Task(score, own, space, self.search.terms)
-        chosen = self._sparse
+        chosen, work = self._sparse, self.search.work(score, self.marks)
         for seeds, kept in _SCREENS:
             if len(chosen) > kept:
-                values = screen(task, work_for(space, self.marks), a, b, barred, chosen, seeds)
+                values = screen(task, work, a, b, barred, chosen, seeds)
                 chosen = chosen[np.argsort(-values, kind="stable")[:kept]]
         return [Interval(*row) for row in chosen.tolist()]
 

@@ -22,7 +22,7 @@ from graphvigil.scanstats.exact.budget import Budget
 from graphvigil.scanstats.scores import value_of
 from graphvigil.scanstats.search import Search
 from graphvigil.scanstats.search.ascent import ascend, within
-from graphvigil.scanstats.search.growth import Task
+from graphvigil.scanstats.search.task import Task
 from graphvigil.scanstats.space import BANNED, OUTSIDE, Marks
 from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 

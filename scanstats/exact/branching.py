@@ -11,7 +11,7 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.kernels import kernel, tight
-from graphvigil.scanstats.search.growth import Task, Workspace
+from graphvigil.scanstats.search.task import Task, Workspace
 from graphvigil.scanstats.space import (
     FRONTIER,
     INSIDE,

@@ -9,16 +9,17 @@ risk. Circles and rectangles are all tried (`shapes`).
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.scores import Score
-from graphvigil.scanstats.search.growth import Task, Workspace, better, work_for
-from graphvigil.scanstats.search.seeded import TOLLS, promise, search
+from graphvigil.scanstats.search.seeded import TOLLS, promises, search
 from graphvigil.scanstats.search.shapes import Circles, Rectangles
 from graphvigil.scanstats.search.sweep import BestSet, best_circles
+from graphvigil.scanstats.search.task import Task, Workspace, better, workspace
 from graphvigil.scanstats.search.wide import wide_sets
 from graphvigil.scanstats.space import Marks, Space, Terms, has_compactness, objective
 from graphvigil.scanstats.statistics.base import Statistic
@@ -53,7 +54,7 @@ class Search:
         time."""
         return replace(self, polished=False) if self.wide and self.polished else self
 
-    @property
+    @cached_property
     def demanding(self) -> bool:
         """Whether the constraints may rule out a single node, by required nodes or lower limits."""
         space = self.space
@@ -114,10 +115,7 @@ class Search:
     def work(self, score: Score, marks: Marks) -> Workspace:
         """Allocate the kernels' scratch arrays, for a score that may have more observations than
         nodes."""
-        work = work_for(self.space, marks)
-        if len(score.y) > len(work.spare):
-            return work._replace(spare=np.empty(len(score.y), np.int32))
-        return work
+        return workspace(marks, len(self.space.lows), len(score.y))
 
     def _guided(self, task: Task, marks: Marks) -> tuple[float, Array]:
         space, work = self.space, self.work(task.score, marks)
@@ -143,7 +141,7 @@ class Search:
     def _seeds(self, task: Task, marks: Marks) -> Array:
         """Choose the nodes to grow sets from. A larger map gets more, if each takes a bounded
         time."""
-        space, worth = self.space, promise(task, marks)
+        space, worth = self.space, promises(task, marks)
         local = space.connected and not self.demanding
         count = max(_SEEDS, len(marks) // 50) if local else _SEEDS
         if not (space.connected or len(space.windows) or has_compactness(self.terms)):

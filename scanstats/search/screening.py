@@ -8,15 +8,43 @@ import math
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.scores import Curve, height
-from graphvigil.scanstats.search.growth import Task, Workspace, grow
+from graphvigil.scanstats.search.growth import grow
 from graphvigil.scanstats.search.seeded import TOLLS, promise, set_window
 from graphvigil.scanstats.search.sweep import level, spread
-from graphvigil.scanstats.space import BANNED
+from graphvigil.scanstats.search.task import Task, Workspace
+from graphvigil.scanstats.space import BANNED, Marks
 
 _CAP = 30
+
+
+@kernel
+def best_seeds(task: Task, marks: Marks, count: int) -> NodeNumbers:
+    """Return up to `count` nodes with the highest `promise` as starting points for growth, the best
+    first, and the lowest-numbered among equals.
+
+    A promise is at most twice the node's own score, so a cheap test passes over most nodes.
+    """
+    (curve, own_a, own_b, _), prior = task.guide, task.terms.prior
+    excess, known = np.empty(len(marks)), np.full(len(marks), np.nan)
+    for node in range(len(marks)):
+        mean, scale = spread(curve, own_b[node])
+        excess[node] = curve.sign * (own_a[node] - mean) / scale
+    seeds, worth = np.empty(count + 1, np.int32), np.full(count + 1, -math.inf)
+    found, needed, likeliest = 0, -math.inf, int(excess.argmax())
+    for i in range(len(marks)):
+        node = likeliest if i == 0 else i - (i <= likeliest)
+        if excess[node] < needed and prior[node] <= 0:
+            continue
+        value, at = promise(task, marks, node, known), found
+        while at and (worth[at - 1], -seeds[at - 1]) < (value, -node):
+            seeds[at], worth[at], at = seeds[at - 1], worth[at - 1], at - 1
+        seeds[at], worth[at], found = node, value, min(count, found + (value > -math.inf))
+        if worth[count - 1] > 0 and not len(task.space.windows):
+            needed = level(curve, worth[count - 1] / 2)
+    return seeds[:found]
 
 
 @kernel
@@ -33,24 +61,21 @@ def screen(
     values, windowed = np.full(len(intervals), -math.inf), len(space.windows) > 0
     for i in range(len(intervals)):
         first, end = intervals[i, 0], intervals[i, 1]
-        for node in range(len(marks)):
-            guide.a[node], guide.b[node] = (
-                a[end, node] - a[first, node],
-                b[end, node] - b[first, node],
-            )
+        for sums, into in ((a, guide.a), (b, guide.b)):
+            earlier, later = sums[first], sums[end]
+            for node in range(len(marks)):
+                into[node] = later[node] - earlier[node]
+        for node in range(len(marks) if len(taken) or i == 0 else 0):
             barred = len(taken) > 0 and taken[end, node] > taken[first, node]
             given[node] = BANNED if barred else always[node]
             marks[node] = BANNED if windowed else given[node]
         work.trodden[:], work.leaders[:] = 0, 0.0
-        worth = promise(task, given)
-        for _ in range(seeds):
-            seed = worth.argmax()
-            if worth[seed] == -math.inf:
-                break
-            worth[seed], work.chosen[0] = -math.inf, seed
-            set_window(space, marks, given, np.int32(seed), True)  # type: ignore[arg-type]
+        for seed in best_seeds(task, given, seeds):
+            work.chosen[0] = seed
+            set_window(space, marks, given, seed, True)
             values[i] = max(values[i], grow(task, work, 1, _CAP, TOLLS[0], False, not windowed)[0])
-            set_window(space, marks, given, np.int32(seed), False)  # type: ignore[arg-type]
+            set_window(space, marks, given, seed, False)
+    marks[:] = always
     return values
 
 

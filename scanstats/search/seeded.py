@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, NodeNumbers
-from graphvigil.runtime.kernels import kernel, tight
+from graphvigil.runtime.kernels import inlined, kernel, tight
 from graphvigil.scanstats.scores import height
-from graphvigil.scanstats.search.growth import Task, Workspace, better, grow
+from graphvigil.scanstats.search.growth import grow
+from graphvigil.scanstats.search.task import Task, Workspace, better
 from graphvigil.scanstats.space import BANNED, INSIDE, OUTSIDE, Marks, Space
 
 SMALL = 40
@@ -19,35 +20,49 @@ _VISITS = 400_000
 """A large set may grow by this many nodes over its size, as each step reads its whole frontier."""
 
 
-@kernel
-def promise(task: Task, marks: Marks) -> Array:
-    """Rate each node as a starting point for growing a cluster: its own score, plus some of its
-    score together with its high neighbours.
+@inlined
+def _alone(task: Task, node: int, known: Array) -> float:
+    if math.isnan(known[node]):
+        curve, own_a, own_b, _ = task.guide
+        known[node] = height(curve, own_a[node], own_b[node]) + task.terms.prior[node]
+    return float(known[node])
+
+
+@inlined
+def promise(task: Task, marks: Marks, node: int, known: Array) -> float:
+    """Rate a node as a starting point for growing a cluster: its own score, plus up to as much
+    again for its score together with its high neighbours.
 
     Where a set must lie within a radius of one node, that node is rated with all the nodes in
-    reach. A banned node gets minus infinity.
+    reach. A banned node gets minus infinity. `known` remembers the nodes' own scores, or has NaN.
     """
     curve, own_a, own_b, _ = task.guide
-    space, prior = task.space, task.terms.prior
+    space, prior, windowed = task.space, task.terms.prior, len(task.space.windows) > 0
     starts, near = space.starts, space.neighbours
-    if len(space.windows):
+    if windowed:
         starts, near = space.window_starts, space.windows
-    alone, promise = np.full(len(marks), -math.inf), np.full(len(marks), -math.inf)
+    if marks[node] != OUTSIDE:
+        return -math.inf
+    alone = _alone(task, node, known)
+    if alone <= 0 and not windowed:
+        return alone
+    a, b, gained = own_a[node], own_b[node], prior[node]
+    for at in range(starts[node], starts[node + 1]):
+        other = near[at]
+        high = (_alone(task, other, known) > 0) & (marks[other] == OUTSIDE) & (other != node)
+        a, b = a + high * own_a[other], b + high * own_b[other]
+        gained += high * prior[other]
+    around = height(curve, a, b) + gained
+    return float(around if windowed else alone + min(alone, around / 2))
+
+
+@kernel
+def promises(task: Task, marks: Marks) -> Array:
+    """Return every node's `promise` as a starting point for growing a cluster."""
+    known, worth = np.full(len(marks), np.nan), np.empty(len(marks))
     for node in range(len(marks)):
-        if marks[node] == OUTSIDE:
-            alone[node] = height(curve, own_a[node], own_b[node]) + prior[node]
-    for node in range(len(marks)):
-        if marks[node] != OUTSIDE or (alone[node] <= 0 and not len(space.windows)):
-            promise[node] = alone[node]
-            continue
-        a, b, gained = own_a[node], own_b[node], prior[node]
-        for at in range(starts[node], starts[node + 1]):
-            other = near[at]
-            if alone[other] > 0 and other != node:
-                a, b, gained = a + own_a[other], b + own_b[other], gained + prior[other]
-        around = height(curve, a, b) + gained
-        promise[node] = around if len(space.windows) else alone[node] + min(alone[node], around / 2)
-    return promise
+        worth[node] = promise(task, marks, node, known)
+    return worth
 
 
 @tight
@@ -84,16 +99,27 @@ def _take_part(space: Space, marks: Marks, left: Array, chosen: NodeNumbers) -> 
     return size
 
 
+@tight
+def _same_nodes(one: NodeNumbers, other: NodeNumbers) -> bool:
+    shared = 0
+    for node in one:
+        for rival in other[: SMALL + 1]:
+            shared += node == rival
+    return shared == len(one) == len(other)
+
+
 @kernel
 def _polish(
-    task: Task, work: Workspace, nodes: NodeNumbers, best: float, tolls: Array
+    task: Task, work: Workspace, nodes: NodeNumbers, best: float, tolls: Array, leader: NodeNumbers
 ) -> tuple[float, Array]:
     """Improve a set by leaving out each node in turn, and regrowing the parts that remain. A
-    window's centre stays first."""
+    window's centre stays first. It stops at the set `leader`, which has been polished before."""
     space, marks, chosen = task.space, work.marks, work.chosen
     careful, windowed = not task.guide.exact, len(space.windows) > 0
     i, unhelpful = 0, 0
     while unhelpful < len(nodes) <= SMALL:
+        if not (unhelpful or windowed) and _same_nodes(nodes, leader):
+            break
         i, unhelpful = (i + 1) % len(nodes), unhelpful + 1
         if windowed and i == 0:
             continue
@@ -153,7 +179,7 @@ def search(
             more = 2 * SMALL if careful else len(nodes) + min(10 * SMALL, _VISITS // len(nodes))
             value, size = grow(task, work, len(nodes), more, tolls[0], careful, False)
             nodes = chosen[:size].copy()
-        value, nodes = _polish(task, work, nodes, value, tolls)
+        value, nodes = _polish(task, work, nodes, value, tolls, best_nodes)
         set_window(space, marks, given, nodes[0], False)
         if better(value, len(nodes), best, len(best_nodes)):
             best, best_nodes = value, nodes

@@ -14,7 +14,7 @@ from graphvigil.runtime.kernels import kernel, tight
 from graphvigil.scanstats.errors import ScanError
 from graphvigil.scanstats.nodes import Places
 from graphvigil.scanstats.scores import MEAN, SUM, height
-from graphvigil.scanstats.search.growth import Task, Workspace, better
+from graphvigil.scanstats.search.task import Task, Workspace, better
 from graphvigil.scanstats.space import (
     BANNED,
     INSIDE,
@@ -47,11 +47,11 @@ class Circles:
     def on(cls, places: Places, most: int, radius: float | None = None) -> "Circles":
         """List the circles of up to `most` nodes, and up to `radius`, around each of the places."""
         points, reach = places.straight, math.inf if radius is None else places.chord(radius)
-        tree = scipy.spatial.KDTree(points)
         if radius is not None:
+            tree = scipy.spatial.KDTree(points)
             most = min(most, int(tree.query_ball_point(points, reach, return_length=True).max()))
         _check(len(points) * most * 4, cls.name)
-        distances, nearest = map(np.asarray, tree.query(points, list(range(1, most + 2))))
+        distances, nearest = places.nearest(most + 1)
         ends = distances[:, 1:] > distances[:, :-1] * (1 + 1e-12)
         return cls(np.where(distances <= reach, nearest, -1)[:, :most].astype(np.int32), ends)
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.runtime.kernels import kernel, tight
-from graphvigil.scanstats.intervals import ONLY, Interval, Intervals, accumulated
+from graphvigil.scanstats.intervals import ONLY, Interval, Intervals
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import MEAN, Curve, Guide, height
-from graphvigil.scanstats.search.growth import Workspace, better, work_for
 from graphvigil.scanstats.search.shapes import Circles, is_connected
+from graphvigil.scanstats.search.task import Workspace, better, workspace
 from graphvigil.scanstats.space import BANNED, Marks, Space, falls_short, fits, spend
 
 
@@ -57,18 +57,20 @@ def best_circles(
     """
     skipped = intervals.periods - intervals.longest if intervals.prospective else 0
 
-    def by_node(cells: Array) -> Array:
-        grid = cells.reshape(intervals.periods, len(marks), *cells.shape[1:])[skipped:]
-        return np.ascontiguousarray(accumulated(grid).swapaxes(0, 1))
+    def by_node(cells: Sequence[Array]) -> Array:
+        grids = np.array(cells, float).reshape(len(cells), intervals.periods, len(marks))
+        return _by_node(grids, skipped)
 
-    barred = np.empty((0, 0)) if taken is None else by_node(taken.ravel())
-    results, work = [BestSet()] * len(data), work_for(space, marks)
+    barred = np.empty((0, 0)) if taken is None else by_node([taken])[..., 0].copy()
+    results, work = [BestSet()] * len(data), workspace(marks, len(space.lows), 0)
     for guides in zip(*data, strict=True):
         first = guides[0]
-        alike = all(g.curve == first.curve and (g.b == first.b).all() for g in guides[1:])
+        alike = all(
+            g.curve == first.curve and (g.b is first.b or (g.b == first.b).all()) for g in guides
+        )
         for group in [range(len(data))] if alike else [[i] for i in range(len(data))]:
             curve, _, b, _ = guides[group[0]]
-            sums = Sums(by_node(np.array([guides[i].a for i in group]).T), by_node(b), barred)
+            sums = Sums(by_node([guides[i].a for i in group]), by_node([b])[..., 0].copy(), barred)
             chains, ends, longest = circles.chains, circles.ends, intervals.longest
             swept = _sweep(curve, sums, space, work, chains, ends, longest, intervals.prospective)
             for i, value, (centre, size, start, end) in zip(
@@ -79,6 +81,19 @@ def best_circles(
                 )
                 results[i] = found if found.beats(results[i]) else results[i]
     return results
+
+
+@kernel
+def _by_node(grids: Array, skipped: int) -> Array:
+    """Turn amounts by data set, period and node into cumulative sums by node, period and data set.
+    They start from 0 after the `skipped` periods."""
+    count, periods, nodes = grids.shape
+    sums = np.zeros((nodes, periods - skipped + 1, count))
+    for t in range(periods - skipped):
+        for node in range(nodes):
+            for r in range(count):
+                sums[node, t + 1, r] = sums[node, t, r] + grids[r, skipped + t, node]
+    return sums
 
 
 @tight

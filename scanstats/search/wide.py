@@ -7,8 +7,9 @@ from graphvigil.runtime.arrays import Array, NodeNumbers
 from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.laws import NORMAL
 from graphvigil.scanstats.scores import SUM, height
-from graphvigil.scanstats.search.growth import Task, tangent
 from graphvigil.scanstats.search.spanning import heaviest
+from graphvigil.scanstats.search.steps import tangent
+from graphvigil.scanstats.search.task import Task
 from graphvigil.scanstats.space import BANNED, Marks
 
 _WORK = 5_000_000

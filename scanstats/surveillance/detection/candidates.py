@@ -3,10 +3,6 @@
 There are far more large connected sets than small ones, so the best of them scores higher by chance
 alone. Each size is therefore sought and calibrated apart. Discs are few, and so
 find a large, faint cluster that growth would lose among irregular ones.
-
-`search.growth` grows sets by like steps, for any statistic and constraints. A live scan searches
-each window of each replicate, and so has a growth of its own, which serves only the Poisson ratio,
-gives every size in one pass, and is faster.
 """
 
 import math
@@ -17,6 +13,11 @@ import numpy as np
 from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.runtime.kernels import inlined, kernel, tight
 from graphvigil.scanstats.arrays import Map
+from graphvigil.scanstats.laws import POISSON
+from graphvigil.scanstats.scores import Curve, Guide, height
+from graphvigil.scanstats.search.growth import grow_from
+from graphvigil.scanstats.search.task import PlainTask, workspace
+from graphvigil.scanstats.space import BANNED
 from graphvigil.scanstats.surveillance.detection.layout import SMALLEST_DISC, Layout
 
 _STEM, _STEMS = 4, 5
@@ -37,13 +38,7 @@ class Best(NamedTuple):
 def _score(count: float, mean: float, total: float) -> float:
     """Return a set's Poisson log-likelihood ratio, or a negative number for a deficit. If the
     `total` of all nodes is given, the set is compared with the nodes outside it."""
-    if count <= mean * (1 + 1e-12) or mean <= 0:
-        return -((mean - count) ** 2) / (2 * mean + 1e-300)
-    value = count * math.log(count / mean)
-    if total <= 0:
-        return value + mean - count
-    rest = total - count
-    return value + (rest * math.log(rest / (total - mean)) if rest > 0 else 0.0)
+    return height(Curve(POISSON, 1.0, 0.0, total), count, mean)
 
 
 @kernel
@@ -86,67 +81,30 @@ def _note(best: Best, shape: int, value: float, nodes: NodeNumbers, size: int) -
             best.sets[shape, i] = nodes[i] if i < size else -1
 
 
-@tight
-def _grow(
-    graph: Map,
-    counts: Counts,
-    means: Means,
-    total: float,
-    closed: Array,
-    nodes: NodeNumbers,
-    size: int,
-    most: int,
-    sizes: Array,
-    best: Best,
-) -> tuple[float, int]:
-    """Extend `nodes[:size]` to `most`, by a neighbour or by a neighbour and one beyond it,
-    whichever gains more per node. Returns its highest score, and the size that it reached."""
-    starts, neighbours = graph
-    count, mean = 0.0, 0.0
-    for i in range(size):
-        count, mean, closed[nodes[i]] = count + counts[nodes[i]], mean + means[nodes[i]], True
-    here = top = _score(count, mean, total)
-    while size < most and count > mean:
-        by_count, by_mean = math.log(count / mean), count / mean - 1
-        alone, paired, one, first, second = -math.inf, -math.inf, -1, -1, -1
-        for i in range(size):
-            for at in range(starts[nodes[i]], starts[nodes[i] + 1]):
-                node = neighbours[at]
-                if closed[node]:
-                    continue
-                c, m = count + counts[node], mean + means[node]
-                value = _score(c, m, total)
-                if value > alone:
-                    alone, one = value, node
-                partner, worth = -1, -math.inf
-                for beyond in range(starts[node], starts[node + 1] if size + 2 <= most else 0):
-                    other = neighbours[beyond]
-                    offer = by_count * counts[other] - by_mean * means[other]
-                    if offer > worth and counts[other] > means[other] and not closed[other]:
-                        partner, worth = other, offer
-                if partner >= 0:
-                    value = _score(c + counts[partner], m + means[partner], total)
-                    if value > paired:
-                        paired, first, second = value, node, partner
-        if one < 0:
-            break
-        nodes[size] = one
-        for shape in range(len(sizes)):
-            if size < sizes[shape]:
-                _note(best, shape, alone, nodes, size + 1)
-        added = 2 if (paired - here) / 2 > alone - here else 1
-        if added == 2:
-            nodes[size], nodes[size + 1] = first, second
-        for i in range(size, size + added):
-            count, mean, closed[nodes[i]] = count + counts[nodes[i]], mean + means[nodes[i]], True
-        here, size = paired if added == 2 else alone, size + added
-        top = max(top, here)
-        for shape in range(len(sizes)):
-            if size <= sizes[shape]:
-                _note(best, shape, here, nodes, size)
-    for i in range(size):
-        closed[nodes[i]] = False
-    return top, size
+@kernel
+def _grow_sets(
+    graph: Map, guide: Guide, banned: Array, seeds: NodeNumbers, sizes: Array, best: Best
+) -> None:
+    """Note in `best` the best connected set that grows from `seeds` under each size limit."""
+    work, prior = workspace(banned * np.int8(BANNED), 0, 0), np.zeros(len(banned))
+    stems, lengths = np.empty((len(seeds), _STEM), np.int32), np.empty(len(seeds), np.int64)
+    values = np.empty(len(seeds))
+    for shape, most in enumerate(sizes):
+        task = PlainTask(graph, guide, prior, min(most, _STEM))
+        for i in range(len(seeds) if most > 1 else 1):
+            work.chosen[0] = seeds[i]
+            values[i], lengths[i] = grow_from(task, work, 1, most, False, None, 0.0, False)
+            _note(best, shape, values[i], work.chosen, lengths[i])
+            for at in range(lengths[i]):
+                stems[i, at] = work.chosen[at]
+        task, grown, last = PlainTask(graph, guide, prior, most), 0, -1.0
+        for i in _highest(values, len(seeds) if most > _STEM else 0):
+            if grown < _STEMS and abs(values[i] - last) > 1e-9 * last:
+                grown, last = grown + 1, values[i]
+                for at in range(lengths[i]):
+                    work.chosen[at] = stems[i, at]
+                value, size = grow_from(task, work, lengths[i], most, False, None, 0.0, False)
+                _note(best, shape, value, work.chosen, size)
 
 
 @kernel
@@ -237,23 +195,10 @@ def best_sets(
     for i in range(size):
         scores[i] = alone[high[i]]
     chosen = _highest(scores, seeds)
-    stems, closed = np.empty((len(chosen), most), np.int32), banned.copy()
-    values, reached = np.empty(len(chosen)), np.empty(len(chosen), np.int64)
     for i in range(len(chosen)):
-        stems[i, 0] = high[chosen[i]]
-        for shape in range(shapes):
-            _note(best, shape, scores[chosen[i]], stems[i], 1)
-    for i in range(len(chosen)):
-        values[i], reached[i] = _grow(
-            layout.links, counts, means, total, closed, stems[i], 1, min(most, _STEM), sizes, best
-        )
-    grown, last = 0, -1.0
-    for i in _highest(values, len(values)):
-        if grown < _STEMS and abs(values[i] - last) > 1e-9 * last:
-            grown, last = grown + 1, values[i]
-            _grow(
-                layout.links, counts, means, total, closed, stems[i], reached[i], most, sizes, best
-            )
+        chosen[i] = high[chosen[i]]
+    guide = Guide(Curve(POISSON, 1.0, 0.0, total), counts, means, True)
+    _grow_sets(layout.links, guide, banned, chosen, sizes, best)
     for disc in layout.discs:
         count, mean = 0.0, 0.0
         for i in range(len(disc)):
