@@ -66,7 +66,10 @@ def _longest_pause(running, name, **labels):
 
 def busy():
     """A scan, the API and a reload, beside the first pass over the triangles of `yeast`."""
-    with _service(graph=_graph("yeast"), detectors=[_LP, _SCAN]) as (running, _, settings):
+    # A scan that went by its own history would soon take a burst in every period for normal.
+    exact = {"calibration": "monte-carlo", "replicates": 99, "recurrence": "20m", "window": 1}
+    scan = _SCAN | {"scan": _SCAN["scan"] | exact}
+    with _service(graph=_graph("yeast"), detectors=[_LP, scan]) as (running, file, settings):
         api, times = Api(f"http://{running.address}"), {}
         eventually(lambda: running.metric("detector_lag_seconds", detector="lp") > 2)
 
@@ -82,22 +85,32 @@ def busy():
                 measure("/node", lambda: api.get("node", id="a"))
 
         def clusters():
-            return sum(alert["kind"] == "cluster" for alert in running.alerts)
+            return sum((a["kind"], a["status"]) == ("cluster", "firing") for a in running.alerts)
 
-        def burst(minute):
+        def burst(minute, *, idle=False):
+            """Unless the file is `idle`, it too says that the minute is over."""
             before, start = clusters(), 1.6e9 + 20 + 60 * minute
             high = count | {"node": f"b{minute}", "time": start, "value": 500}
-            api.post([high, {"op": "heartbeat", "time": start + 60}])
-            eventually(lambda: clusters() > before)
+            heartbeat = {"op": "heartbeat", "time": start + 60}
+            with timed() as spent:
+                api.post([high, heartbeat])
+                write_lines(file, [] if idle else [heartbeat])
+                eventually(lambda: clusters() > before, 40)
+            return spent.wall
 
-        for minute in range(3):
-            measure("a scan's alert", lambda minute=minute: burst(minute))
+        idle = max(burst(minute, idle=True) for minute in range(3))
+        beside = list(map(burst, range(3, 103)))
         lag = running.metric("detector_lag_seconds", detector="lp")
-        running.reload(**settings | {"detectors": [_SCAN]})
+        running.reload(**settings | {"detectors": [scan]})
         measure("a reload", lambda: eventually(lambda: len(api.get("detectors")["detectors"]) == 1))
+        alone = list(map(burst, range(103, 203)))
     print(f"With the LP detector {lag:.0f} s behind, at the worst:")
     print(", ".join(f"{name} {spent:.2f} s" for name, spent in times.items()))
     print(f"Between two commits: {pause[0]:.2f} s")
+    for name, waits in ("beside it", beside), ("without it", alone):
+        median, most = np.percentile(waits, [50, 99])
+        print(f"A scan's alert {name}: median {median:.2f} s, 99% within {most:.2f} s")
+    print(f"A scan's alert beside it and an idle source: {idle:.2f} s at the worst")
 
 
 def killed():
