@@ -19,6 +19,7 @@ _GROWTH = 1.1
 _SHRUNK = 0.7
 """The sample's rate is set anew when the number of matches has fallen to this share of what it was
 set for."""
+_FORESEEN = 2
 LONGEST_WAIT = 50
 """The most ticks that are counted for a match that waits for its score."""
 
@@ -142,7 +143,17 @@ class Thresholding:
         of the exact score."""
         self.waits[slots] = 0
         exact = self.sample.among(slots) | ~np.isnan(self._peaks[slots])
-        return np.where(exact, EXACTLY, self.threshold)
+        return np.where(exact, EXACTLY, self._settling() if self._anew else self.threshold)
+
+    def _settling(self) -> float:
+        """Foresee how far a threshold that is set from all scores will fall in the next ticks, as
+        they leave out its outliers. Bounds above that would have to be found all over again."""
+        members, lowest = self.members(), self.threshold
+        scores, weights = self._scorer.scores[members], self.sample.weights(members)
+        for _ in range(_FORESEEN):
+            normal = moments(scores[scores <= lowest], weights[scores <= lowest])
+            lowest = min(lowest, threshold_from(*normal, self._deviations))
+        return lowest
 
     def members(self) -> Slots:
         """Return the slots of the sampled matches whose exact scores are known."""

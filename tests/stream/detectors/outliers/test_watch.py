@@ -129,3 +129,16 @@ def test_the_sampled_threshold_is_near_the_exact_one_and_ignores_the_order_of_ev
     assert one.work.solved < one.matches / 2
     assert one.threshold == pytest.approx(two.threshold, abs=1e-9)
     assert one.threshold == pytest.approx(monitors[0].scores(top=1)["threshold"], rel=0.03)
+
+
+@pytest.mark.slow
+def test_bounds_outlast_the_fall_of_a_new_threshold():
+    graph, random = nx.powerlaw_cluster_graph(3000, 3, 0.8, seed=0), np.random.default_rng(0)
+    events = [node(str(n), x=random.normal(), y=random.normal()) for n in graph]
+    monitor = subgraph_monitor(max_neighbourhood=60, deviations=1.5)
+    after(monitor, *events, *edges(*((str(u), str(v)) for u, v in graph.edges)))
+    detector = detector_of(monitor)
+    threshold, work = detector.threshold, detector.work
+    after(monitor, *edges(("far", "away")))
+    assert detector.threshold < 0.98 * threshold
+    assert detector.work == work
