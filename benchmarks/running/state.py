@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import Executor, Future
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,10 +15,13 @@ import msgspec
 import numpy as np
 
 from benchmarks.common import DATA, files_of, scored, timed
+from benchmarks.graphs.ticks import warm
 from graphvigil.files.inputs import Input
 from graphvigil.files.studies.reading import read_scan_data
 from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.apdl.model import Model
+from graphvigil.scoring.outliers.lp.solving import Solver
+from graphvigil.scoring.outliers.matches import DIRTY
 from graphvigil.stream.archive.occurrences import Mark, edges_of
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.columns import events_of
@@ -146,37 +150,47 @@ class _Weighing(Executor):
         return future
 
 
+def _rescoring(name):
+    """A function that scores all triangles of a data set anew on a cluster, and its tasks."""
+    with timed() as spent:
+        listing = scored(*files_of(name), cluster=(weighed := _Weighing()))
+    tasks = sum(seconds for _, _, seconds in weighed.tasks)
+    print(
+        f"{name}: {tasks:.1f} s in tasks, and {spent.cpu - tasks:.1f} s to read, match and cut out"
+    )
+    scorer = listing.scorer
+
+    def work(pool):
+        scorer.solver, scorer.known.weights[:] = Solver(cluster=pool), 0
+        scorer.matches.status[scorer.matches.slots] = DIRTY
+        scorer.score(listing.values.graph)
+
+    return work, weighed
+
+
 def dask():
     """The service's own CPU time for a task bounds the workers that it can keep busy."""
-    files, folder = files_of("four_area"), DATA / "ny_leukemia"
+    folder = DATA / "ny_leukemia"
     scan = Model.named("kulldorff").scan(
         read_scan_data(folder / "edges.csv", folder / "counts.csv"), 15
     )
-    with timed() as alone:
-        scored(*files, cluster=(weighed := _Weighing()))
-    serial = alone.cpu - sum(seconds for _, _, seconds in weighed.tasks)
-    works = {
-        "four_area triangles": lambda pool: scored(*files, cluster=pool),
-        "9,999 replicates": lambda pool: scan.null_scores(np.inf, 9999, 0, quietly, pool),
-    }
-    print(f"Building the graph, matching and cutting out parcels: {serial:.1f} s of CPU")
+    warm()
+    works = {f"{name} triangles": _rescoring(name) for name in ("four_area", "uci_messages")}
+    replicates = partial(scan.null_scores, np.inf, 9999, 0, quietly)
+    replicates(weighed := _Weighing())
+    works["9,999 replicates"] = replicates, weighed
     with (
         tempfile.TemporaryDirectory() as name,
         dask_cluster(name) as workers,
         DaskExecutor(workers.address) as cluster,
     ):
-        for what, work in works.items():
-            work(weighed := _Weighing())
+        for what, (work, weighed) in works.items():
             sent, back, seconds = np.mean(weighed.tasks, axis=0)
-            work(cluster)  # so that the workers have loaded their kernels
             with timed() as remote:
                 work(cluster)
-            with timed() as local:
-                work(None)
             own = remote.cpu / len(weighed.tasks)
             print(
                 f"{what}: {len(weighed.tasks)} tasks of {seconds * 1e3:.0f} ms, "
                 f"{sent / 1e3:.0f} kB out and {back / 1e3:.1f} kB back; "
-                f"the service spends {own * 1e3:.1f} ms on each, "
-                f"1/{seconds / own:.0f}; {remote.wall:.1f} s against {local.wall:.1f} s locally"
+                f"the service spends {own * 1e3:.1f} ms on each, 1/{seconds / own:.0f}"
             )

@@ -11,7 +11,7 @@ from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.kernels import kernel
 from graphvigil.scoring.adjacency import ListPool, ListRows
 from graphvigil.scoring.outliers.lp.levels import Weights, budget, excesses
-from graphvigil.scoring.outliers.lp.margin import Glop
+from graphvigil.scoring.outliers.lp.margin import Glop, solving
 from graphvigil.scoring.outliers.lp.neighbourhoods import (
     Graph,
     Lists,
@@ -61,7 +61,7 @@ def _global_weights(graph: Graph, scorer: Scorer, matches: MatchNodes, weights: 
     classes = classes_of(*arrays, nodes[:_SAMPLED_NODES], scorer.solver.scratch(graph))
     if k := budget(classes.linked, classes.unlinked, scorer.c):
         short = shortlist(classes, linked_pairs(classes), weights, k)
-        Glop().solve(classes, short, k, weights, np.zeros(2))
+        Glop().serve([solving(classes, short, k, weights, np.zeros(2))])
     return weights
 
 

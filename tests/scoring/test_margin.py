@@ -10,7 +10,7 @@ from graphvigil.scoring.adjacency import Adjacency
 from graphvigil.scoring.outliers.lp.bounds import TERMS, bound, descend
 from graphvigil.scoring.outliers.lp.certificate import is_optimal
 from graphvigil.scoring.outliers.lp.levels import budget, excesses, level
-from graphvigil.scoring.outliers.lp.margin import Glop
+from graphvigil.scoring.outliers.lp.margin import Glop, solving
 from graphvigil.scoring.outliers.lp.pairs import classes_of, completed, linked_pairs, shortlist
 from tests.support.engines import linking
 from tests.support.oracles import reference
@@ -59,7 +59,7 @@ def test_solutions_certificates_and_bounds_agree_with_the_printed_lp(seed, nodes
             assert bound(pairs, k, guess, expected + 1e-3, levels, terms) >= expected
         if is_optimal(short.pairs, k, guess, levels):
             assert levels.sum() == pytest.approx(expected, abs=1e-7)
-        Glop().solve(classes, short, k, guess, levels)
+        Glop().serve([solving(classes, short, k, guess, levels)])
         assert levels.sum() == pytest.approx(expected, abs=1e-7)
         assert guess.sum() == pytest.approx(1)
     pairs = listed_for(classes, guess, k).pairs
@@ -91,7 +91,7 @@ def test_a_large_neighbourhood_is_bounded_closely_without_a_solve():
     classes, sides = neighbourhood(np.random.default_rng(3), 120, 2, 10**6)
     k, weights, levels = budget(*map(len, sides), 100.0), np.full(2, 0.5), np.zeros(2)
     best = weights.copy()
-    Glop().solve(classes, listed_for(classes, best, k), k, best, levels)
+    Glop().serve([solving(classes, listed_for(classes, best, k), k, best, levels)])
     score = levels.sum()
     descend(listed_for(classes, weights, k).pairs, k, weights, 12, -np.inf)
     pairs = listed_for(classes, weights, k).pairs

@@ -1,5 +1,6 @@
 """What the scorer knows stays true while edges come and go."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import networkx as nx
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.outliers.lp import solving
 from graphvigil.scoring.outliers.lp.neighbourhoods import Graph
 from graphvigil.scoring.outliers.lp.solving import Solver
 from graphvigil.scoring.outliers.matches import BOUNDED, DIRTY, SCORED
@@ -95,3 +97,27 @@ def test_a_star_is_matched_and_scored_in_many_pieces():
     assert follow(scorer, graph, edges, PIECE / 10) > 5
     assert len(scorer.matches) == 19_999
     assert 100 < scorer.piece(graph, scorer.matches.slots) < 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "attributes", "grid"), [(0, 2, 1000), (1, 4, 3), (2, 6, 1000)])
+def test_lps_score_the_same_alone_together_and_in_parcels(seed, attributes, grid, monkeypatch):
+    monkeypatch.setattr(solving, "_PARCELS", 3)
+    random, edges = np.random.default_rng(seed), nx.powerlaw_cluster_graph(200, 3, 0.7, seed).edges
+    graph = empty_graph(random, 200)
+    graph.values = random.integers(0, grid + 1, (200, attributes)) / grid
+    scorer = Scorer(template_from("triangle"), 20, 40, solver=SOLVER)
+    follow(scorer, graph, [(*edge, 1) for edge in edges])
+    slots = scorer.matches.slots
+    together, sent, alone = (scorer.twin(slots) for _ in range(3))
+    with ThreadPoolExecutor(2) as cluster:
+        sent.solver = Solver(1, cluster)
+        work = together.score(graph)
+        assert sent.score(graph) == work
+    assert work.dirtied > 200
+    assert work.solved > 32
+    for ours, theirs in zip(sent.known, together.known, strict=True):
+        assert (ours == theirs).all()
+    for slot in range(len(slots)):
+        alone.settle(graph, np.array([slot]), solving.EXACTLY)
+    assert together.scores == pytest.approx(alone.scores, abs=1e-9)

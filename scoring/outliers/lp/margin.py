@@ -9,9 +9,14 @@ Only pairs near the margin are columns. One far on the right side has share 0, a
 the wrong side has its full share. A pair that the solution contradicts becomes a column, until
 there is none: the solution is then optimal for all pairs. Of many attributes, likewise, only the
 promising are rows, until the shares break no other's constraint.
+
+A call of GLOP costs about as much as solving one such small LP. So several LPs, which share no
+variable, go to it as one.
 """
 
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 from ortools.linear_solver.python import model_builder_helper as glop
@@ -47,6 +52,44 @@ _SETTINGS = (
 """GLOP's settings, the fastest first. The others take over where it meets numerical trouble."""
 _BAND = 20
 """The pairs of each side that become columns of the LP at a time; more if it has many rows."""
+_Model = tuple[Array, Array, Array, Array, Array, Array]
+"""An LP: its columns' bounds and costs, its rows' bounds, its matrix's entries by row, their
+columns, the number of entries in each row, and the pair of nodes that each column stands for."""
+
+
+@dataclass
+class Request:
+    """An LP that waits for GLOP, which fills in its rows' multipliers and its columns' shares."""
+
+    model: _Model
+    multipliers: Array = field(init=False)
+    shares: Array = field(init=False)
+
+
+def solving(
+    classes: Classes, short: Shortlist, k: float, weights: Weights, levels: MarginLevels
+) -> Iterator[Request]:
+    """Find the attribute weights that best separate a neighbourhood's linked pairs of nodes from
+    its unlinked ones. It yields each LP that `Glop` must solve before it can go on.
+
+    `weights` holds a guess, and gets the optimum. `levels` gets H and -L: linked pairs should lie
+    within the distance H, and unlinked ones beyond L.
+    """
+    rows, band = np.empty(len(weights), np.int8), _BAND // 2 + len(weights)
+    rows.fill(_ROW)
+    if wide := len(weights) > MAX_ATTRIBUTES:
+        short, rows[:] = narrowed(classes, short, k, weights)
+        band = _BAND + int(rows.sum()) * 3 // 4
+    places, model = _first_model(short.pairs, k, weights, band, rows)
+    while True:
+        yield (request := Request(model))
+        joining = wide and _add_rows(short.pairs, k, places, model[-1], request.shares, rows)
+        working = places, rows, joining
+        if not (
+            revised := _revised(classes, short, k, working, request.multipliers, weights, levels)
+        ):
+            return
+        short, places, model = revised
 
 
 class Glop:
@@ -56,57 +99,72 @@ class Glop:
         self._solvers = [glop.ModelSolverHelper("glop") for _ in _SETTINGS]
         for solver, settings in zip(self._solvers, _SETTINGS, strict=True):
             solver.set_solver_specific_parameters(settings)
-        # SciPy's constructor would check the arrays for about as long as GLOP takes to solve.
-        self._matrix = lru_cache(512)(csr_matrix)
-        self.calls = 0
 
-    def solve(
-        self, classes: Classes, short: Shortlist, k: float, weights: Weights, levels: MarginLevels
-    ) -> None:
-        """Find the attribute weights that best separate a neighbourhood's linked pairs of nodes
-        from its unlinked ones.
+    def serve(self, askers: Iterable[Iterator[Request]]) -> None:
+        """Run some iterators of requests to their ends, solving one request of each at a time."""
+        while waiting := {asker: request for asker in askers if (request := next(asker, None))}:
+            self._answer(list(waiting.values()))
+            askers = waiting
 
-        `weights` holds a guess, and gets the optimum. `levels` gets H and -L: linked pairs should
-        lie within the distance H, and unlinked ones beyond L.
-        """
-        rows = np.full(len(weights), _ROW, np.int8)
-        if len(weights) > MAX_ATTRIBUTES:
-            short, rows[:] = narrowed(classes, short, k, weights)
-        places = _first_working_set(short.pairs, k, weights, _BAND + int(rows.sum()) * 3 // 4)
-        while True:
-            *model, columns = _model(short.pairs, k, places, rows)
-            solver = self._solved(*model)
-            multipliers = solver.dual_values()
-            grown = len(weights) + 2 > len(multipliers) and _add_rows(
-                short.pairs, k, places, columns, solver.variable_values(), rows
-            )
-            grown |= _add_columns(short.pairs, k, places, rows, multipliers, weights, levels)
-            if not grown and short.radius < np.inf:
-                short = widen(classes, short, weights, -levels[1])
-                if more := len(short.pairs.mass) - len(places):
-                    places = np.append(places, np.full(more, _RIGHT, np.int8))
-                    grown = _add_columns(short.pairs, k, places, rows, multipliers, weights, levels)
-            if not grown:
-                return
-            rows[rows == _JOINING] = _ROW
-
-    def _solved(
-        self, columns: Array, rows: Array, entries: Array, indices: Array, starts: Array
-    ) -> glop.ModelSolverHelper:
-        matrix = self._matrix((rows.shape[1], columns.shape[1]))
-        unused = matrix.data, matrix.indices
-        matrix.data, matrix.indices, matrix.indptr = entries, indices, starts
-        model = glop.ModelBuilderHelper()
+    def _answer(self, requests: list[Request]) -> None:
+        parts = list(zip(*(request.model for request in requests), strict=True))
+        columns, rows, entries, indices, lengths = (np.concatenate(p, -1) for p in parts[:5])
+        lefts, tops = ([0, *accumulate(map(len, parts[i]))] for i in (5, 4))
+        indices += np.array(lefts[:-1], np.int32).repeat([len(own) for own in parts[3]])
+        starts = np.zeros(len(lengths) + 1, np.int32)
+        lengths.cumsum(out=starts[1:])
+        model, matrix = glop.ModelBuilderHelper(), (entries, indices, starts)
         model.fill_model_from_sparse_data(
-            columns[0], columns[1], columns[2], rows[0], rows[1], matrix
+            *columns, *rows, csr_matrix(matrix, shape=(tops[-1], lefts[-1]))
         )
-        matrix.data, matrix.indices = unused
         for solver in self._solvers:
-            self.calls += 1
             solver.solve(model)
             if solver.status() == glop.SolveStatus.OPTIMAL:
-                return solver
-        raise ArithmeticError(f"GLOP did not solve a margin LP: {solver.status()}")
+                break
+        else:
+            raise ArithmeticError(f"GLOP did not solve a margin LP: {solver.status()}")
+        multipliers, shares = solver.dual_values(), solver.variable_values()
+        for i, request in enumerate(requests):
+            request.multipliers = multipliers[tops[i] : tops[i + 1]]
+            request.shares = shares[lefts[i] : lefts[i + 1]]
+
+
+@kernel
+def _first_model(
+    pairs: Pairs, k: float, guess: Weights, band: int, attributes: Array
+) -> tuple[Array, _Model]:
+    """Return each pair's state in the first working set, and the LP of that."""
+    places = _first_working_set(pairs, k, guess, band)
+    return places, _model(pairs, k, places, attributes)
+
+
+@kernel
+def _revised(
+    classes: Classes,
+    short: Shortlist,
+    k: float,
+    working: tuple[Array, Array, bool],
+    multipliers: Array,
+    weights: Weights,
+    levels: MarginLevels,
+) -> tuple[Shortlist, Array, _Model] | None:
+    """Read the weights and levels from a solution, and return None if they are optimal for all
+    pairs. Otherwise return the shortlist, its pairs' new states, and the next LP. `working` has the
+    states of the pairs and of the attributes, and whether some attribute is about to join."""
+    places, attributes, grown = working
+    while not (
+        _add_columns(short.pairs, k, places, attributes, multipliers, weights, levels) or grown
+    ):
+        if short.radius < np.inf:
+            short = widen(classes, short, weights, -levels[1])
+        if len(short.pairs.mass) == len(places):
+            return None
+        known, places = places, np.zeros(len(short.pairs.mass), np.int8)
+        for i in range(len(known)):
+            places[i] = known[i]
+    for d in range(len(attributes)):
+        attributes[d] = min(attributes[d], _ROW)
+    return short, places, _model(short.pairs, k, places, attributes)
 
 
 @kernel
@@ -134,13 +192,8 @@ def _first_working_set(pairs: Pairs, k: float, guess: Weights, band: int) -> Arr
 
 
 @kernel
-def _model(
-    pairs: Pairs, k: float, places: Array, attributes: Array
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    """Build the LP for GLOP: column bounds and costs, row bounds, a CSR matrix, each column's pair.
-
-    Column 0 is z. Equal pairs share a column.
-    """
+def _model(pairs: Pairs, k: float, places: Array, attributes: Array) -> _Model:
+    """Build the LP of a working set for GLOP. Column 0 is z. Equal pairs share a column."""
     x, mass, split = pairs
     used = np.flatnonzero(attributes)
     size, chosen = len(used), 1
@@ -175,7 +228,7 @@ def _model(
         columns[1, j] = min(caps[j], 2.0)
     columns[0, 0], columns[1, 0], columns[2, 0] = -2.0, 2.0, 1.0
     entries, indices = np.empty(count * (size + 2)), np.empty(count * (size + 2), np.int32)
-    starts, filled = np.zeros(size + 3, np.int32), 0
+    lengths, filled = np.zeros(size + 2, np.int32), 0
     for row in range(size + 2):
         rows[0, row] = -np.inf if row < size else rows[1, row]
         for j in range(count):
@@ -185,9 +238,8 @@ def _model(
                 entry = 1.0 * (j > 0 and row - size == (pair_of[j] >= split))
             if entry:
                 entries[filled], indices[filled] = entry, j
-                filled += 1
-        starts[row + 1] = filled
-    return columns, rows, entries[:filled], indices[:filled], starts, pair_of[:count]
+                filled, lengths[row] = filled + 1, lengths[row] + 1
+    return columns, rows, entries[:filled], indices[:filled], lengths, pair_of[:count]
 
 
 @kernel

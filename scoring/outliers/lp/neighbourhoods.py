@@ -96,7 +96,7 @@ def members(lists: Lists, row: int, place: NodeScratch) -> tuple[Array, int]:
     limit the neighbours are sampled by rank, a hash of the id, and the second result is the first
     rank left out. `place` is scratch space, all -1, by node."""
     positions, nodes, spans, near, complete, ranks, limit = lists
-    most = 0
+    most = 1
     for i in positions[row]:
         most += spans[i + 1] - spans[i] + 1
     found, own = np.empty(most, np.int32), 0
@@ -106,12 +106,11 @@ def members(lists: Lists, row: int, place: NodeScratch) -> tuple[Array, int]:
             own += 1
     count = own
     for i in positions[row]:
-        for at in range(spans[i], spans[i + 1]):
-            if place[near[at]] < 0:
-                found[count], place[near[at]] = near[at], 0
-                count += 1
+        for at in range(np.uint64(spans[i]), np.uint64(spans[i + 1])):
+            found[np.uint64(count)] = node = np.uint32(near[at])
+            count, place[node] = count + (place[node] < 0), 0
     for i in range(count):
-        place[found[i]] = -1
+        place[np.uint32(found[i])] = -1
     if count <= limit:
         return found[:count], UNSAMPLED
     _keep_lowest(found[own:count], ranks, limit - own)
@@ -129,8 +128,10 @@ def identify(lists: Lists, place: NodeScratch) -> tuple[Array, Array, Array]:
     leaders, counts, cutoffs = np.empty(total, np.intp), np.empty(total, np.intp), np.full(total, 0)
     for row in range(total):
         found, cutoffs[row] = members(lists, row + 0, place)
+        key = np.uint64(0)
         for node in found:
-            keys[row] += mix(node)
+            key += mix(node)
+        keys[row] = key
         at = np.int64(keys[row] >> np.uint64(1)) & mask
         while table[at] >= 0 and keys[table[at]] != keys[row]:
             at = (at + 1) & mask

@@ -1,8 +1,10 @@
 """Works through a batch of LPs on every core, proving what it can and solving the rest."""
 
 import copy
+import math
 import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
@@ -39,9 +41,18 @@ EXACTLY = -np.inf
 """The bar to give for a match whose exact score is wanted, since no bound is below it."""
 _SMALL = 1000
 _STEPS = 12
+_MISSED = 30
+"""A descent was misled if so many pairs that matter at its end were not on its shortlist."""
+_DESCENTS = 4
+"""The most times that a guess of weights is improved, and its shortlist completed, before GLOP."""
+_LANES = 16
+"""The most LPs of a chunk that go to GLOP together."""
 _WORTH_SENDING = 200
-_PARCELS = 64
-"""The most chunks of LPs that are out on a cluster at once."""
+_PARCELS, _PARCEL_CHUNKS = 32, 16
+"""A cluster gets a batch in about so many parcels, each of up to so many chunks. Sending one costs
+this process some milliseconds, whatever its size."""
+_UNDER_WAY = 64
+"""The most parcels that are out on a cluster at once."""
 
 
 class Solutions(NamedTuple):
@@ -76,6 +87,8 @@ class _Batch:
     solutions: Solutions
     bars: Array
     c: float
+    chunk: int
+    """The number of LPs that are worked through together, and may share their weights."""
     abandoned: bool = False
 
 
@@ -89,7 +102,7 @@ class Solver:
     def __init__(self, workers: int | None = None, cluster: Executor | None = None) -> None:
         self._cluster = cluster
         self._pool = ThreadPoolExecutor(workers or cores(), "solver")
-        self._senders = ThreadPoolExecutor(_PARCELS, "sender")
+        self._senders = ThreadPoolExecutor(_UNDER_WAY, "sender")
         self._local = threading.local()
 
     def scratch(self, graph: Graph) -> Array:
@@ -114,19 +127,21 @@ class Solver:
         for the weights of the match before, so similar matches should adjoin.
         """
         total, solutions = len(guesses), unsolved(guesses)
-        chunk = min(256, max(8 if guesses.shape[1] <= MAX_ATTRIBUTES else 1, total // 16))
-        batch = _Batch(graph, lists, solutions, bars, c)
+        least, most = (2 * _LANES, 512) if guesses.shape[1] <= MAX_ATTRIBUTES else (1, 256)
+        chunk = min(most, max(least, total // 16))
+        batch = _Batch(graph, lists, solutions, bars, c, chunk)
         if total <= chunk:
             return solutions, self._work(batch, 0, total)
-        pool, work = self._pool, self._work
+        pool, work, step = self._pool, self._work, chunk
         if self._cluster and total >= _WORTH_SENDING:
             pool, work = self._senders, self._send
+            step *= min(_PARCEL_CHUNKS, math.ceil(total / chunk / _PARCELS))
         futures = [
-            pool.submit(work, batch, at, min(total, at + chunk)) for at in range(0, total, chunk)
+            pool.submit(work, batch, at, min(total, at + step)) for at in range(0, total, step)
         ]
         try:
             while waiting := wait(futures, timeout=0.2).not_done:
-                progress(min(total, (len(futures) - len(waiting)) * chunk), total)
+                progress(min(total, (len(futures) - len(waiting)) * step), total)
         finally:
             batch.abandoned = True
         return solutions, sum(future.result() for future in futures)
@@ -134,29 +149,41 @@ class Solver:
     def _send(self, batch: _Batch, start: int, stop: int) -> int:
         if batch.abandoned or not self._cluster:
             return 0
-        graph, lists = cut_out(batch.graph, batch.lists, start, stop)
-        own = Solutions(*(part[start:stop].copy() for part in batch.solutions))
-        parcel = _Batch(graph, lists, own, batch.bars[start:stop], batch.c)
-        solutions, solved = self._cluster.submit(_solve_parcel, parcel).result()
+        graph, lists = cut_out(batch.graph, batch.lists, start, stop, self.scratch(batch.graph))
+        parcel = graph, lists, batch.solutions.weights[start:stop], batch.bars[start:stop]
+        solutions, solved = self._cluster.submit(
+            _solve_parcel, parcel, batch.c, batch.chunk
+        ).result()
         for part, found in zip(batch.solutions, solutions, strict=True):
             part[start:stop] = found
         return int(solved)
 
     def _work(self, batch: _Batch, start: int, stop: int) -> int:
-        if not hasattr(self._local, "glop"):
-            from graphvigil.scoring.outliers.lp.margin import (
-                Glop,  # slow to load, where nothing is scored
-            )
+        from graphvigil.scoring.outliers.lp import margin  # slow to load, where nothing is scored
 
-            self._local.glop = Glop()
-        graph, solutions = batch.graph, batch.solutions
+        if not hasattr(self._local, "glop"):
+            self._local.glop = margin.Glop()
+        graph, solutions, solved = batch.graph, batch.solutions, 0
         arrays = graph.adjacency.rows, graph.adjacency.pool, graph.values, self.scratch(graph)
-        problems = *arrays, batch.lists, solutions, batch.bars, batch.c
-        row, solved = start, 0
-        while not batch.abandoned and (unproven := _next_unproven(*problems, start, row, stop)):
-            row, classes, short, k = unproven
-            self._local.glop.solve(classes, short, k, solutions.weights[row], solutions.levels[row])
-            row, solved = row + 1, solved + 1
+        problems = *arrays, batch.lists, tuple(solutions), batch.bars, batch.c
+        lanes = _LANES if graph.values.shape[1] <= MAX_ATTRIBUTES else 1
+        run, unclaimed = max(1, (stop - start) // (2 * lanes)), (-1, start)
+
+        def lane() -> Iterator[margin.Request]:
+            """Go through the unclaimed LPs up to one that needs GLOP, and claim a `run` from there,
+            for which its optimum may serve too. Other lanes go on beyond, while this one waits."""
+            nonlocal solved, unclaimed
+            while unclaimed[1] < stop and not batch.abandoned:
+                found = _next_unproven(*problems, *unclaimed, stop)
+                unclaimed = _, end = (found[0], min(stop, found[0] + run)) if found else (-1, stop)
+                while found and not batch.abandoned:
+                    row, classes, short, k = found
+                    weights, levels = solutions.weights[row], solutions.levels[row]
+                    yield from margin.solving(classes, short, k, weights, levels)
+                    found = _next_unproven(*problems, row, row + 1, end) if row + 1 < end else None
+                    solved += 1
+
+        self._local.glop.serve(lane() for _ in range(lanes))
         return solved
 
 
@@ -165,12 +192,17 @@ def _own_solver() -> Solver:
     return Solver(1)
 
 
-def _solve_parcel(parcel: _Batch) -> tuple[Solutions, int]:
-    """Solve a chunk of LPs on a cluster's worker. It is copied first: arrays can arrive read-only,
-    for which every kernel would compile again."""
-    parcel = copy.deepcopy(parcel)
-    solved = _own_solver()._work(parcel, 0, len(parcel.solutions[0]))
-    return parcel.solutions, solved
+def _solve_parcel(
+    parcel: tuple[Graph, Lists, Weights, Array], c: float, chunk: int
+) -> tuple[Solutions, int]:
+    """Solve some chunks of LPs on a cluster's worker. They are copied first: arrays can arrive
+    read-only, for which every kernel would compile again."""
+    graph, lists, guesses, bars = copy.deepcopy(parcel)
+    batch, total = _Batch(graph, lists, unsolved(guesses), bars, c, chunk), len(bars)
+    counts = [
+        _own_solver()._work(batch, at, min(total, at + chunk)) for at in range(0, total, chunk)
+    ]
+    return batch.solutions, sum(counts)
 
 
 @kernel
@@ -207,45 +239,51 @@ def _next_unproven(
     values: ScaledValues,
     place: NodeScratch,
     lists: Lists,
-    solutions: Solutions,
+    solutions: tuple[Array, ...],
     bars: Array,
     c: float,
-    start: int,
+    like: int,
     first: int,
     stop: int,
 ) -> tuple[int, Classes, Shortlist, float] | None:
     """Work through the matches from row `first` on, settling each by a bound on its score or a
     proof that its weights are optimal. Returns the first linear program that needs the GLOP solver,
-    or None."""
-    size = values.shape[1]
+    or None. `solutions` has the arrays of `Solutions`.
+
+    A match with no guess takes the weights of the one before it, which for the first is row `like`,
+    or none if that is -1.
+    """
+    size, (all_weights, all_levels, sizes, all_terms, ceilings) = values.shape[1], solutions
     for row in range(first, stop):
-        weights, levels, terms = solutions.weights[row], solutions.levels[row], solutions.terms[row]
+        weights, levels, terms = all_weights[row], all_levels[row], all_terms[row]
         if weights.sum() == 0:
             for d in range(size):
-                weights[d] = solutions.weights[row - 1, d] if row > start else 1 / size
+                weights[d] = all_weights[like, d] if like >= 0 else 1 / size
+        like = row
         classes = classes_of(rows, pool, values, members(lists, row, place)[0], place)
-        solutions.sizes[row, 0], solutions.sizes[row, 1] = classes.linked, classes.unlinked
+        sizes[row, 0], sizes[row, 1] = classes.linked, classes.unlinked
         k = budget(classes.linked, classes.unlinked, c)
         if k == 0:
             continue
         pairs, bar = linked_pairs(classes), bars[row]
         found = _bound_by_links(pairs, k, weights, bar, levels, terms)
         if found <= bar:
-            solutions.ceilings[row] = found
+            ceilings[row] = found
             continue
         short = shortlist(classes, pairs, weights, k)
         small = short.pairs.x.size <= _SMALL and short.radius == np.inf
-        for attempt in range(2):
-            short = completed(classes, short, weights, k)
+        for attempt in range(_DESCENTS + 1):
+            listed, short = len(short.pairs.mass), completed(classes, short, weights, k)
             found = bound(short.pairs, k, weights, bar, levels, terms) if bar > EXACTLY else np.inf
             if found <= bar:
-                solutions.ceilings[row] = found
+                ceilings[row] = found
                 break
             if is_optimal(short.pairs, k, weights, levels) or (
                 small and attempt == 0 and _single_is_optimal(short.pairs, k, weights, levels)
             ):
                 break
-            if attempt == 1 or size > MAX_ATTRIBUTES:
+            settled = attempt > 0 and len(short.pairs.mass) < listed + _MISSED
+            if settled or attempt == _DESCENTS or size > MAX_ATTRIBUTES:
                 return row, classes, short, k
             descend(short.pairs, k, weights, _STEPS, EXACTLY)
     return None
