@@ -163,7 +163,8 @@ class Scan:
         )
 
     def reported(self, statistic: Statistic, value: float) -> float:
-        return self._weight * statistic.reported(value) + self._offset
+        """Convert a value of the search to the score that users see, as a plain float."""
+        return float(self._weight * statistic.reported(value) + self._offset)
 
     def _feasible_set(self) -> Array:
         """Find any set that meets the constraints. It ignores the data, so replicates can use it

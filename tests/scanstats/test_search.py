@@ -1,3 +1,4 @@
+import json
 import os
 
 import networkx as nx
@@ -7,6 +8,8 @@ import pytest
 import graphvigil
 from graphvigil.scanstats import exact
 from tests.support.oracles.scans import Case, Problem, problems, program
+from tests.support.programs.broker import ROOT
+from tests.support.running import cli
 
 COUNT = int(os.environ.get("EXAMPLES", "105"))
 
@@ -63,6 +66,14 @@ def test_a_proof_that_runs_out_of_time_gives_a_true_gap():
     hurried, proven = problem.found(exact=True, time_limit="0.001ms"), problem.found(exact=True)
     assert not hurried["optimal"]
     assert hurried["score"] <= proven["score"] + 1e-9 < hurried["score"] + hurried["gap"] < 1e3
+
+
+def test_the_command_prints_a_proof_that_was_cut_short():
+    tables = [f"--{name}={ROOT}/configs/ny_leukemia/{name}.csv" for name in ("edges", "counts")]
+    options = "--exact", "--time-limit=0.001ms", "--replicates=0", "--top=1", "--format=json"
+    (cluster,) = json.loads(cli("scan", *tables, *options).stdout)["clusters"]
+    assert cluster["optimal"] is False
+    assert cluster["gap"] > 0
 
 
 def test_a_quiet_node_is_crossed_to_join_two_hot_ones():
