@@ -40,6 +40,7 @@ BENCHMARKS = {
     "maps": "scans.maps",
     "uniform": "scans.uniform",
     "circles": "studies.circles",
+    "new-mexico": "studies.new_mexico",
     "over-time": "studies.over_time",
     "line-lists": "studies.line_lists",
     "screening": "studies.screening",

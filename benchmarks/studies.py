@@ -1,6 +1,7 @@
 """Circles, and scans over time: their speed, and whether their p-values hold."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +18,7 @@ from graphvigil.scanstats.intervals import Intervals
 from graphvigil.scanstats.search import Search
 from tests.support.oracles import studies
 from tests.support.oracles.scans import Case
+from tests.support.programs.broker import ROOT
 from tests.support.running import cli
 
 
@@ -61,14 +63,38 @@ def over_time():
     searches = {"connected": {}, "circles to 100 km": {"model": studies.CIRCLES, "max_radius": 100}}
     for name, search in searches.items():
         seconds = []
-        for tables, replicates in (tenth, 20), (tenth, 999), (whole, 999):
+        for tables, replicates in (tenth, 20), (tenth, 0), (tenth, 999), (whole, 999):
             with timed() as spent:
                 graphvigil.scan(
                     **tables, **search, over_time=True, period="1w", replicates=replicates
                 )
             seconds.append(spent.cpu)
-        _, small, large = seconds
-        print(f"{name}: a tenth {small:.1f} s, all {large:.1f} s, ratio {large / small:.1f}")
+        _, plain, small, large = seconds
+        print(
+            f"{name}: a tenth {small:.1f} s, which is {small / plain:.1f} times the {plain:.2f} s "
+            f"with no replicates; all {large:.1f} s, or {large / small:.1f} times the tenth"
+        )
+
+
+def new_mexico():
+    """SaTScan's study in a process that has done it before. The baseline only draws the replicates'
+    cases by census and county, with NumPy's multinomial."""
+    folder, model = DATA / "new_mexico", (ROOT / "configs/circles.apdl").read_text()
+    files = {"counts": "nm.cas", "nodes": "nm.geo", "population": "nm.pop"}
+    study = {name: folder / file for name, file in files.items()}
+    strata, read = ["age", "sex"], partial(pd.read_csv, sep=r"\s+")
+    people = read(study["population"], names=["county", "year", "people", *strata])
+    people = people.pivot_table("people", strata, ["county", "year"], "sum", 0)
+    cases = read(study["counts"], names=["county", "cases", "year", *strata])
+    cases = cases.groupby(strata).cases.sum().reindex(people.index, fill_value=0).to_numpy()
+    shares, times = people.div(people.sum(axis=1), axis=0).to_numpy(), []
+    for _ in range(8):
+        with timed() as ours:
+            graphvigil.scan(**study, model=model, over_time=True, period="1y")
+        with timed() as theirs:
+            np.random.default_rng(0).multinomial(cases, shares, (999, len(cases)))
+        times.append((ours.cpu, theirs.cpu, ours.cpu / theirs.cpu))
+    print("{:.3f} s, NumPy's draws {:.3f} s, ratio {:.2f}".format(*np.median(times[1:], 0)))
 
 
 def screening():

@@ -65,7 +65,7 @@ class Case:
     def as_graph(self):
         graph = nx.Graph(self.graph)
         for name, column in vars(self).items():
-            if isinstance(column, np.ndarray):
+            if isinstance(column, np.ndarray) and column.ndim == 1:
                 nx.set_node_attributes(graph, dict(enumerate(column)), name)
         return graph
 
