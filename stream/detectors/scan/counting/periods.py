@@ -145,6 +145,11 @@ class PeriodCounts:
         """The end of the first open period."""
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
+    @property
+    def all_kept(self) -> bool:
+        """Whether the counts of every closed period are still held."""
+        return len(self._closed) >= self._counted[0]
+
     def ending(self, reached: float) -> tuple[float, list[float]]:
         """For an input that has ended at the time `reached`, return the end of the last period that
         has counts left to scan, and the starts of the periods dated too far ahead to be
