@@ -1,10 +1,10 @@
 """Compares exports with those that were loaded before, and gives the events that differ.
 
-The state remembers the loaded rows in *series*. An export continues each series with which it
-shares a row, whatever its file is called. A row is known again by its key, or else by its node,
-stratum and time. A count that the export lacks is withdrawn only if it lies within the export's
-dates, and the export repeats more such counts than it lacks. So neither a rolling window nor a list
-of corrections takes anything away.
+A row is known again by its key, or else by its node, stratum and time, whatever its file is called.
+The state remembers the loaded rows in *series*, one for each file, and an export continues each
+series with which it shares a row. A count of those that the export lacks is withdrawn only if it
+lies within the export's dates, and the export repeats more such counts than it lacks. So neither a
+rolling window nor a list of corrections takes anything away.
 """
 
 import logging
@@ -12,7 +12,7 @@ import math
 import uuid
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,13 +23,17 @@ from msgspec.structs import replace
 from graphvigil.files.inputs import Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.schema import Count, Event, encode
-from graphvigil.stream.events.times import DAY, Periods
+from graphvigil.stream.events.digests import digests
+from graphvigil.stream.events.schema import Count, Edge, Event, encode
+from graphvigil.stream.events.times import DAY, Periods, format_time
 from graphvigil.stream.sources.loaded import Load
+from graphvigil.stream.sources.partitions.watermark import CLAIM, Watermark
 
 log = logging.getLogger(__name__)
 
 _SUMMARY = "%s: %d new rows, %d revised, %d withdrawn and %d unchanged."
+_STEP = 1.5
+"""A date is always believed if it is within so many periods of the one before."""
 
 
 class ExportedEvent(NamedTuple):
@@ -54,26 +58,25 @@ class _Export:
     stream: str | None
     versions: dict[bytes, list[ExportedEvent]] = field(default_factory=lambda: defaultdict(list))
     """By identity, its row. A case has several if the file lists each of its revisions."""
-    continued: dict[str, Series] = field(default_factory=dict)
+    former: Series = field(default_factory=dict)
+    """The rows that were loaded before, and that this file now answers for."""
     _seen: Counter[bytes] = field(default_factory=Counter)
 
     def add(self, row: ExportedEvent) -> None:
         """File a row under its identity: its key, or else its node, stratum and time. Keyless rows
         that look the same, such as two cases on one day, are numbered."""
         event = row.event
-        if isinstance(event, Count) and event.key is not None:
-            identity = encode((self.stream, event.key))
+        if (key := _key(row)) is not None:
+            identity = encode((self.stream, key))
         else:
             cell = isinstance(event, Count) and (self.stream, event.node, event.stratum, event.time)
             self._seen[identity := encode(cell or event)] += 1
             identity += b"%d" % self._seen[identity]
         self.versions[identity].append(row)
 
-    def overlap(self, series: Series) -> tuple[int, int]:
-        """Compare this file with previously loaded rows, `series`. Return how many it repeats
-        unchanged, and how many it has, changed or not."""
-        shared = self.versions.keys() & series.keys()
-        return sum(self.versions[i][-1].event == series[i].event for i in shared), len(shared)
+    def overlap(self, series: Series) -> int:
+        """Return how many of some previously loaded rows this file has too, changed or not."""
+        return len(self.versions.keys() & series.keys())
 
     @property
     def rows(self) -> Series:
@@ -93,25 +96,31 @@ def changes(
     """Compare input files with the `stored` rows of earlier loads, log a summary, and return a
     `Load` of the events for new, revised and withdrawn rows. `after` is the id of the previous
     load."""
-    exports = _exports_in(inputs, now)
+    exports = _scanned(_exports_in(inputs, now), settings)
+    owners, remembered, others = _owners(exports), dict[str, bytes](), Series()
     for part, data in stored.items():
         series = msgspec.msgpack.decode(zlib.decompress(data), type=Series)
-        best = max(exports, key=lambda export: export.overlap(series), default=None)
-        if best and any(best.overlap(series)):
-            best.continued[part] = series
-    sent, remembered = list[ExportedEvent](), dict[str, bytes]()
+        for export in exports:
+            _refuse_if_disguised(export, series)
+        heir = max(exports, key=lambda export: export.overlap(series), default=None)
+        if heir and heir.overlap(series):
+            remembered[part] = b""
+            for identity, row in series.items():
+                owners.get(identity, heir).former[identity] = row
+        else:
+            others |= series
+    sent, exports = list[ExportedEvent](), [export for export in exports if export.versions]
     for export in exports:
-        former = {i: row for series in export.continued.values() for i, row in series.items()}
-        withdrawn = _withdrawn(export, former)
-        # A case that has moved to another file of this load is that file's to count.
-        moved = {i for i in withdrawn if _key(former[i]) and any(i in e.versions for e in exports)}
-        current = {i: row for i, row in former.items() if i not in withdrawn} | export.rows
-        sent += _differences(export, former, withdrawn - moved, current, settings)
-        remembered |= dict.fromkeys(export.continued, b"")
+        withdrawn = _withdrawn(export)
+        current = {i: row for i, row in export.former.items() if i not in withdrawn} | export.rows
+        sent += _differences(export, withdrawn, current, settings)
         remembered[uuid.uuid4().hex] = zlib.compress(msgspec.msgpack.encode(current), 1)
+        others |= current
+    reached = _reached(others.values(), settings)
+    sent = [row._replace(place=min(row.place, reached.get(_stream(row), math.inf))) for row in sent]
     sent.sort(key=lambda row: row[:2])
-    until = min((_complete_until(e, settings, now) for e in exports if e.stream), default=-math.inf)
     events, places = [encode(row.event) for row in sent], [row.place for row in sent]
+    until = _complete_until(exports, reached, settings, now)
     return Load(uuid.uuid4().hex, after, events, places, until, remembered)
 
 
@@ -127,7 +136,68 @@ def _exports_in(inputs: Inputs, now: float) -> list[_Export]:
     return list(exports.values())
 
 
-def _withdrawn(export: _Export, former: Series) -> set[bytes]:
+def _scanned(exports: list[_Export], settings: Settings) -> list[_Export]:
+    """Leave out the counts of streams that no scan reads, so that they are still new once one does.
+    Refuse files that have nothing else."""
+    unread = [e for e in exports if e.stream and e.stream not in settings.streams]
+    for export in unread:
+        cause = f"{export.name}: no scan reads the stream {export.stream!r}"
+        if len(unread) == len(exports):
+            raise InputError(cause)
+        log.warning("%s, so its counts are not loaded.", cause)
+    return [e for e in exports if not e.stream or e.stream in settings.streams]
+
+
+def _owners(exports: list[_Export]) -> dict[bytes, _Export]:
+    """Return the file that has each row, by identity. A row that several have is left to the last
+    alone, but a count without an id is refused, since it may as well be meant to add up."""
+    owners = dict[bytes, _Export]()
+    for export in exports:
+        for identity in sorted(export.versions.keys() & owners.keys()):
+            row = owners[identity].versions.pop(identity)[-1]
+            if isinstance(row.event, Count) and row.event.key is None:
+                raise InputError(
+                    f"{owners[identity].name} and {export.name} both count {row.event.node!r} at "
+                    f"{format_time(_time(row))}. If one revises the other, load them one after "
+                    "another. If they add up, put them in one table, or give them ids or strata"
+                )
+        owners |= dict.fromkeys(export.versions, export)
+    return owners
+
+
+def _refuse_if_disguised(export: _Export, series: Series) -> None:
+    """Refuse a file that repeats previously loaded rows in a form in which none is known again, as
+    when it has lost its ids or is read in another time zone. All would then count twice."""
+    if export.overlap(series):
+        return
+    loaded, own = (
+        [row for row in rows.values() if _stream(row) == export.stream and _place_and_day(row)]
+        for rows in (series, export.rows)
+    )
+    if not (loaded and own):
+        return
+    for label in ("key", "stratum"):
+        if all(getattr(row.event, label, None) is not None for row in (*loaded, *own)):
+            return
+    first, last = min(map(_time, loaded)), max(map(_time, loaded))
+    meanwhile = {_place_and_day(row) for row in own if first <= _time(row) <= last}
+    if 2 * len(meanwhile.intersection(map(_place_and_day, loaded))) > len(meanwhile):
+        raise InputError(
+            f"{export.name}: its nodes and dates are loaded already, but none of its rows is known "
+            "again, so they would count twice. Give it the columns, ids, --strata and --timezone "
+            "of the earlier load, or start a new state"
+        )
+
+
+def _place_and_day(row: ExportedEvent) -> object:
+    """Return what stays of a count or an edge however its table is read, or None for other rows."""
+    event = row.event
+    if isinstance(event, Count):
+        return event.node, round(_time(row) / DAY)
+    return (event.source, event.target, event.time) if isinstance(event, Edge) else None
+
+
+def _withdrawn(export: _Export) -> set[bytes]:
     """Return the identities of previously loaded counts that a new export deletes by omitting them
     within its dates. If it omits half or more, it deletes none, and a list of cases without ids is
     refused."""
@@ -135,7 +205,7 @@ def _withdrawn(export: _Export, former: Series) -> set[bytes]:
         return set()
     times = [_time(row) for row in export.rows.values()]
     first, last = min(times), max(times)
-    covered = {i for i, row in former.items() if first <= _time(row) <= last}
+    covered = {i for i, row in export.former.items() if first <= _time(row) <= last}
     lacking = covered - export.versions.keys()
     if 2 * len(lacking) < len(covered) or not lacking:
         return lacking
@@ -150,10 +220,11 @@ def _withdrawn(export: _Export, former: Series) -> set[bytes]:
 
 
 def _differences(
-    export: _Export, former: Series, withdrawn: set[bytes], current: Series, settings: Settings
+    export: _Export, withdrawn: set[bytes], current: Series, settings: Settings
 ) -> Iterator[ExportedEvent]:
-    """Yield the events that turn the `former` rows into the `current` ones."""
+    """Yield the events that turn an export's previously loaded rows into the `current` ones."""
     outcomes, totals = Counter[str](), _PeriodTotals(export, current, settings)
+    former = export.former
     for identity, versions in export.versions.items():
         row, old = versions[-1], former.get(identity)
         if old is None:
@@ -178,17 +249,15 @@ def _differences(
 
 
 def _revision(old: Event, row: ExportedEvent, totals: "_PeriodTotals") -> ExportedEvent:
-    """Return the row to send so that a count that was loaded as `old` is corrected to its new
-    value.
+    """Return the row to send so that one that was loaded as `old` is corrected.
 
-    A keyed count and a total replace the old one by themselves. Other counts add up, so their
+    A row with a key and a total replace the old one by themselves. Other counts add up, so their
     difference is sent, or the period's total where no difference can say it.
     """
     new = row.event
-    assert isinstance(old, Count)
-    assert isinstance(new, Count)
-    if new.key is not None or new.total is not None or new.missing:
+    if not isinstance(new, Count) or new.key is not None or new.total is not None or new.missing:
         return row
+    assert isinstance(old, Count)
     people = (new.denominator or 0) - (old.denominator or 0)
     if old.value is None or people < 0:
         return ExportedEvent(row.place, 2**62, totals.up_to(new))  # after the values that it sums
@@ -229,12 +298,43 @@ class _PeriodTotals:
         return replace(count, value=None, total=total, denominator=stated)
 
 
-def _complete_until(export: _Export, settings: Settings, now: float) -> float:
+def _reached(rows: Iterable[ExportedEvent], settings: Settings) -> dict[str | None, float]:
+    """Return how far each stream's counts have come in time. As in a source, a few that lie far
+    beyond the others do not move it, or one mistyped date would close periods before their time."""
+    by_stream, reached = defaultdict(list), dict[str | None, float]()
+    for row in rows:
+        if isinstance(row.event, Count):
+            by_stream[row.event.stream].append((_known(row), row.event.node))
+    usual = max([settings.grace, *(_STEP * scan.period for scan in settings.scans)])
+    for stream, counts in by_stream.items():
+        times, nodes = zip(*sorted(counts), strict=True)
+        claims = np.zeros(len(times), CLAIM)
+        claims["time"], claims["sender"] = times, digests(nodes)
+        watermark = float(Watermark(usual, settings.horizon).advance(claims)[-1])
+        reached[stream] = max(times[0], watermark)
+    return reached
+
+
+def _complete_until(
+    exports: list[_Export], reached: Mapping[str | None, float], settings: Settings, now: float
+) -> float:
+    """Return the time to which a load brings the scans: the furthest up to which all the files of
+    one scan are complete."""
+    ends = [(e.stream, _end_of(e, reached[e.stream], settings, now)) for e in exports if e.stream]
+    by_scan = (
+        min((end for stream, end in ends if stream in scan.counted_streams), default=-math.inf)
+        for scan in settings.scans
+    )
+    return max(by_scan, default=-math.inf)
+
+
+def _end_of(export: _Export, reached: float, settings: Settings, now: float) -> float:
     """Return the time up to which a file of counts is complete, so that a period which it fills is
     scanned at once: the end of its last day, week or month, plus `grace`. Return -inf if that is
-    still to come."""
-    rows, scanned = export.rows.values(), _periods_of(export, settings)
-    times = np.unique([max(row.place, _time(row)) for row in rows])
+    still to come. Rows past the time `reached` are not believed."""
+    times, scanned = np.unique([*map(_known, export.rows.values())]), _periods_of(export, settings)
+    if not len(times := times[times <= reached]):
+        return -math.inf
     longest = min([periods.length for periods in scanned] + [DAY] * export.lists_cases, default=0)
     step = float(np.diff(times).min(initial=longest))
     until = times[-1] + step
@@ -245,12 +345,20 @@ def _complete_until(export: _Export, settings: Settings, now: float) -> float:
 
 
 def _periods_of(export: _Export, settings: Settings) -> list[Periods]:
-    return [scan.periods for scan in settings.scans if export.stream == scan.stream]
+    return [scan.periods for scan in settings.scans if export.stream in scan.counted_streams]
 
 
 def _time(row: ExportedEvent) -> float:
     return float(row.event.time or 0)
 
 
+def _known(row: ExportedEvent) -> float:
+    return max(row.place, _time(row))
+
+
+def _stream(row: ExportedEvent) -> str | None:
+    return row.event.stream if isinstance(row.event, Count) else None
+
+
 def _key(row: ExportedEvent) -> object:
-    return isinstance(row.event, Count) and row.event.key
+    return getattr(row.event, "key", None)

@@ -123,3 +123,32 @@ def test_an_interrupted_load_goes_on_and_counts_nothing_twice(tmp_path, monkeypa
     done = cli("load", config, counts)
     assert "Finishing an earlier load" in done.stderr
     assert told(lines(done.stdout)) == told(lines(cli("replay", config, counts).stdout)) != []
+
+
+def daily_counts(folder, nodes, days, *more):
+    rows = [
+        (node, f"{day:%F}", 4 + (day.day + ord(node)) % 3)
+        for day in pd.date_range(MONDAYS[0], periods=days)
+        for node in nodes
+    ]
+    table = pd.DataFrame([*rows, *more], columns=["node", "date", "count"])
+    table.to_csv(path := folder / "export.csv", index=False)
+    return path
+
+
+DAILY = [{"name": "flu", "scan": {"stream": "cases"}}]
+
+
+def test_an_outbreak_is_found_after_an_export_with_a_mistyped_year(tmp_path):
+    config = write_config(tmp_path, **settings(tmp_path, detectors=DAILY))
+    slip, outbreak = ("a", "2025-01-30", 1), ("c", "2024-02-05", 60)
+    assert cli("load", config, daily_counts(tmp_path, "abcdef", 30, slip)).stdout == ""
+    (alert,) = lines(cli("load", config, daily_counts(tmp_path, "abcdef", 35, outbreak)).stdout)
+    assert (alert["status"], alert["nodes"]) == ("firing", ["c"])
+
+
+def test_a_region_whose_history_comes_later_is_learnt(tmp_path):
+    config, alerts = write_config(tmp_path, **settings(tmp_path, detectors=DAILY)), []
+    for nodes, days in (("abcd", 30), ("ef", 30), ("abcd", 37), ("ef", 37), ("abcdef", 40)):
+        alerts += lines(cli("load", config, daily_counts(tmp_path, nodes, days)).stdout)
+    assert [alert for alert in alerts if alert["kind"] != "health"] == []

@@ -17,16 +17,17 @@ DAY, NOW = 86400, 2e9
 class State:
     """Remembers as a state does, and counts by week as the manual says a scan does."""
 
-    def __init__(self, folder, period="1w"):
-        scan = {"name": "s", "scan": {"stream": "s", "period": period}}
-        self.settings, self.folder = Settings(detectors=[scan]), folder
+    def __init__(self, folder, period="1w", scans=({"stream": "s"},)):
+        named = [{"name": f"s{n}", "scan": s | {"period": period}} for n, s in enumerate(scans)]
+        self.settings, self.folder = Settings(detectors=named), folder
         self.stored, self.log, self.cases = {}, [], {}
 
     def load(self, *frames, now=NOW):
         paths = [self.folder / f"{number}.csv" for number in range(len(frames))]
         for frame, path in zip(frames, paths, strict=True):
             frame.to_csv(path, index=False)
-        self.last = changes(Inputs(paths, self.settings), self.stored, "", self.settings, now)
+        load = changes(Inputs(paths, self.settings), self.stored, "", self.settings, now)
+        self.last = msgspec.msgpack.decode(msgspec.msgpack.encode(load), type=type(load))
         self.stored = {k: v for k, v in (self.stored | self.last.remembered).items() if v}
         events = list(map(msgspec.json.decode, self.last.events))
         self.log += [event for event in events if "key" not in event]
@@ -148,3 +149,103 @@ def test_an_export_is_complete_to_the_end_of_its_last_step(tmp_path, period, dat
     assert state.last.until == parse_time(until) + state.settings.grace
     state.load(table, now=parse_time(until) - 1)
     assert state.last.until == -np.inf
+
+
+def table_of(nodes, span, **columns):
+    rows = [(node, date) for date in days(span) for node in nodes]
+    return pd.DataFrame(rows, columns=["node", "date"]).assign(count=5, **columns)
+
+
+def test_an_export_may_be_split_into_files_and_joined_again(tmp_path):
+    state = State(tmp_path)
+    state.load(table_of("abcdef", range(14)))
+    assert len(state.load(table_of("abcd", range(21)), table_of("ef", range(21)))) == 6 * 7
+    assert state.load(table_of("abcd", range(21))) == []
+    assert state.load(whole := table_of("abcdef", range(21))) == []
+    assert state.counts() == recount(whole)
+
+
+def test_files_of_one_load_that_share_rows(tmp_path):
+    state, whole = State(tmp_path), cases("ABCD", "aabb", range(4))
+    sent = state.load(whole[:3], whole[1:].assign(node="c"))
+    assert [(e["key"], e["node"]) for e in sent] == [*zip("ABCD", "accc", strict=True)]
+    with pytest.raises(InputError, match=r"0\.csv and .*1\.csv both count 'x' at 2024-01-01"):
+        state.load(table_of("x", range(3)), table_of("x", range(4)))
+
+
+@pytest.mark.parametrize("change", ["ids", "strata", "timezone", "column of edges"])
+def test_loaded_rows_in_another_form_are_refused(tmp_path, change):
+    state, before, after = State(tmp_path), table_of("ab", range(9)), table_of("ab", range(12))
+    if change == "ids":
+        before = (after := cases("ABCDEF", "aabbcc", range(6)))[:5]
+        after = after.drop(columns="case_id")
+    elif change == "strata":
+        before = before.assign(stratum="old")
+    elif change == "column of edges":
+        before = pd.DataFrame({"source": "a", "target": "b", "time": days(range(5))})
+        after = before.assign(amount=7)
+    state.load(before)
+    if change == "timezone":
+        state.settings = Settings(**state.settings.recorded() | {"timezone": "Asia/Tokyo"})
+    with pytest.raises(InputError, match="would count twice"):
+        state.load(after)
+
+
+def test_other_strata_and_other_cases_of_the_same_days_are_new(tmp_path):
+    state = State(tmp_path)
+    for stratum in ("young", "old"):
+        assert len(state.load(table_of("ab", range(9), stratum=stratum))) == 18
+    for ids in ("ABC", "XYZ"):
+        assert len(state.load(cases(ids, "ccc", range(3)))) == 3
+
+
+def test_an_edge_with_a_key_is_revised_and_may_change_back(tmp_path):
+    state, edge = State(tmp_path), {"source": "a", "target": "b", "time": days([0]), "key": "t1"}
+    for amount in (100, 200, 100):
+        (sent,) = state.load(pd.DataFrame(edge | {"amount": amount}))
+        assert sent["attrs"] == {"amount": amount}
+    assert state.load(pd.DataFrame(edge | {"amount": 100})) == []
+
+
+@pytest.mark.parametrize("ahead", [25, 365])
+@pytest.mark.parametrize("column", ["date", "reported"])
+@pytest.mark.parametrize("alone", [False, True])
+def test_one_mistyped_date_does_not_move_time(tmp_path, ahead, column, alone):
+    state, end = State(tmp_path, "1d"), parse_time(*days([30]))
+    whole = cases(map(str, range(180)), "abcdef" * 30, np.arange(180) // 6)
+    whole, slip = (t.assign(reported=t["date"]) for t in (whole, cases("X", "a", [29])))
+    slip[column] = days([29 + ahead])
+    if alone:
+        state.load(whole)
+    sent = state.load(slip if alone else pd.concat([whole, slip]))
+    assert "X" in {event["key"] for event in sent}
+    assert max(state.last.places) < end
+    assert state.last.until == (-np.inf if alone else end + state.settings.grace)
+
+
+def test_a_scan_of_several_streams_is_loaded_as_one_of_a_single_stream(tmp_path):
+    state = State(tmp_path, scans=[{"streams": ["x", "y"]}])
+    table = pd.concat([table_of("a", range(7), stream=s, denominator=50) for s in "xy"])
+    state.load(table)
+    assert state.last.until == parse_time(*days([7])) + state.settings.grace
+    table.iloc[6, -1] = 49
+    (event,) = state.load(table)
+    assert (event["total"], event["denominator"]) == (35, 349)
+
+
+@pytest.mark.parametrize(
+    ("scans", "day"), [([{"stream": "x"}, {"stream": "y"}], 10), ([{"streams": ["x", "y"]}], 7)]
+)
+def test_a_stream_that_lags_holds_back_only_the_scans_that_read_it(tmp_path, scans, day):
+    state = State(tmp_path, "1d", scans)
+    state.load(table_of("a", range(7), stream="x"), table_of("a", range(10), stream="y"))
+    assert state.last.until == parse_time(*days([day])) + state.settings.grace
+
+
+def test_a_stream_is_not_taken_for_loaded_before_a_scan_reads_it(tmp_path):
+    state, (x, y) = State(tmp_path), (table_of("a", range(7), stream=name) for name in "sy")
+    with pytest.raises(InputError, match="no scan reads the stream 'y'"):
+        state.load(y)
+    assert len(state.load(x, y)) == 7
+    state.settings = State(tmp_path, scans=[{"streams": ["s", "y"]}]).settings
+    assert {event["stream"] for event in state.load(x, y)} == {"y"}
