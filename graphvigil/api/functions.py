@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,8 +82,6 @@ def match(
     """
     reading = _table_settings(settings)
     nodes, edges = _graph_or_tables(graph, nodes, edges, needs_nodes=False)
-    if isinstance(within := settings.get("within"), timedelta):
-        settings["within"] = within.total_seconds()
     lists = checked(ListsSettings, {"lists": settings.pop("lists", None)})
     options = checked(MatchSettings, {"template": template, **settings})
     options = completed(options, reading.timezone, lists)

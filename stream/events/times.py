@@ -111,7 +111,8 @@ def format_last(end: float, periods: Periods) -> str:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, or text such as `10s` or `1h30m`."""
+    """Return the seconds of a duration: a number, a `timedelta`, or text such as `1h30m`."""
+    value = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(value, float) and value >= 0:
         return value
     text = str(value).replace(" ", "")
