@@ -48,6 +48,8 @@ def command(
 
     It replays FILES, or without any reads the configuration's state. It changes no state.
     """
+    if not files and (tables or totals):
+        raise click.UsageError("the options for tables need FILES; the state is read as it is")
     settings = load_settings(config, tables)
     try:
         when = None if time is None else parse_time(time)

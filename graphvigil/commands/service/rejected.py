@@ -28,11 +28,13 @@ log = logging.getLogger(__name__)
 )
 def command(config: Path, after: int, raw: bool, retry: bool) -> None:
     """List the records that the service has set aside, as JSON lines."""
+    if raw and retry:
+        raise click.UsageError("give --raw or --retry, not both")
     with closing(open_store(load_settings(config, read_lists=False).state, owner=False)) as store:
         if retry:
             count, last = rejects.count_after(store, after), rejects.last_number(store)
             requests.submit(store, requests.Request("retry rejected", after, last))
-            return log.info("%d records will be fed in again.", count)
+            return log.info("%d records will be fed in again, once the service runs.", count)
         while page := rejects.page(store, after):
             for rejected in page:
                 line = (
