@@ -210,10 +210,10 @@ def _discs(places: Places, radius: float) -> "scipy.sparse.csr_array[np.bool_]":
 
 def _nearest(nodes: Nodes, most: int) -> "scipy.sparse.csr_array[np.bool_]":
     """Return a matrix that marks each node's `most` nearest nodes, always including itself."""
-    count = len(nodes.ids)
+    count, points = len(nodes.ids), nodes.places.straight
     if count * (most := min(most, count)) > MAX_WINDOWS:
         raise ScanError("this reaches too many nodes")
-    nearest = nodes.places.nearest(most)[1]
+    nearest = np.asarray(scipy.spatial.KDTree(points).query(points, list(range(1, most + 1)))[1])
     absent = np.flatnonzero((nearest != np.arange(count)[:, None]).all(axis=1))
     nearest[absent, -1] = absent
     rows = np.ones(nearest.size, bool), nearest.ravel(), np.arange(count + 1) * most
