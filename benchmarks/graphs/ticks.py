@@ -95,7 +95,7 @@ def hub(count=20):
     print(
         f"First pass {full:.2f} s of CPU; a new edge at degree {graph.degree[largest]} "
         f"{times.mean() * 1000:.0f} ms (1/{full / times.mean():.0f}), "
-        f"at most {times.max() * 1000:.0f} ms"
+        f"median {np.median(times) * 1000:.0f} ms, at most {times.max() * 1000:.0f} ms"
     )
 
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphvigil.scoring.adjacency import Adjacency
+from graphvigil.scoring.outliers.lp import margin
 from graphvigil.scoring.outliers.lp.bounds import TERMS, bound, descend
 from graphvigil.scoring.outliers.lp.certificate import is_optimal
 from graphvigil.scoring.outliers.lp.levels import budget, excesses, level
@@ -96,3 +97,17 @@ def test_a_large_neighbourhood_is_bounded_closely_without_a_solve():
     descend(listed_for(classes, weights, k).pairs, k, weights, 12, -np.inf)
     pairs = listed_for(classes, weights, k).pairs
     assert score <= bound(pairs, k, weights, score + 0.06, levels, np.zeros(TERMS)) < score + 0.06
+
+
+@pytest.mark.parametrize("first", ["", "use_preprocessing: false max_number_of_iterations: 0"])
+def test_lps_of_any_sizes_are_solved_together_or_else_each_alone(first, monkeypatch):
+    if first:
+        monkeypatch.setattr(margin, "_SETTINGS", (first, *margin._SETTINGS))
+    random, askers, expected, levels = np.random.default_rng(0), [], [], np.zeros((6, 2))
+    for i, own in enumerate(levels):
+        classes, sides = neighbourhood(random, 9 + 5 * i, 2 + i % 3, 10**6)
+        k, guess = budget(*map(len, sides), 10.0), random.dirichlet(np.ones(2 + i % 3))
+        askers.append(solving(classes, listed_for(classes, guess, k), k, guess, own))
+        expected.append(reference.margin_score(*sides, 10.0))
+    Glop().serve(askers)
+    assert levels.sum(axis=1) == pytest.approx(expected, abs=1e-7)

@@ -75,8 +75,7 @@ def solving(
     `weights` holds a guess, and gets the optimum. `levels` gets H and -L: linked pairs should lie
     within the distance H, and unlinked ones beyond L.
     """
-    rows, band = np.empty(len(weights), np.int8), _BAND // 2 + len(weights)
-    rows.fill(_ROW)
+    rows, band = np.full(len(weights), _ROW, np.int8), _BAND // 2 + len(weights)
     if wide := len(weights) > MAX_ATTRIBUTES:
         short, rows[:] = narrowed(classes, short, k, weights)
         band = _BAND + int(rows.sum()) * 3 // 4
@@ -85,9 +84,8 @@ def solving(
         yield (request := Request(model))
         joining = wide and _add_rows(short.pairs, k, places, model[-1], request.shares, rows)
         working = places, rows, joining
-        if not (
-            revised := _revised(classes, short, k, working, request.multipliers, weights, levels)
-        ):
+        revised = _revised(classes, short, k, working, request.multipliers, weights, levels)
+        if not revised:
             return
         short, places, model = revised
 
@@ -107,26 +105,38 @@ class Glop:
             askers = waiting
 
     def _answer(self, requests: list[Request]) -> None:
-        parts = list(zip(*(request.model for request in requests), strict=True))
-        columns, rows, entries, indices, lengths = (np.concatenate(p, -1) for p in parts[:5])
-        lefts, tops = ([0, *accumulate(map(len, parts[i]))] for i in (5, 4))
-        indices += np.array(lefts[:-1], np.int32).repeat([len(own) for own in parts[3]])
-        starts = np.zeros(len(lengths) + 1, np.int32)
-        lengths.cumsum(out=starts[1:])
-        model, matrix = glop.ModelBuilderHelper(), (entries, indices, starts)
-        model.fill_model_from_sparse_data(
-            *columns, *rows, csr_matrix(matrix, shape=(tops[-1], lefts[-1]))
-        )
+        model, tops, lefts = _stacked([request.model for request in requests])
         for solver in self._solvers:
             solver.solve(model)
             if solver.status() == glop.SolveStatus.OPTIMAL:
                 break
+            if len(requests) > 1:  # one LP's trouble must not loosen the others' tolerances
+                for request in requests:
+                    self._answer([request])
+                return
         else:
             raise ArithmeticError(f"GLOP did not solve a margin LP: {solver.status()}")
         multipliers, shares = solver.dual_values(), solver.variable_values()
         for i, request in enumerate(requests):
             request.multipliers = multipliers[tops[i] : tops[i + 1]]
             request.shares = shares[lefts[i] : lefts[i + 1]]
+
+
+def _stacked(models: list[_Model]) -> tuple[glop.ModelBuilderHelper, list[int], list[int]]:
+    """Join some LPs into one with a block-diagonal matrix. Also returns the rows and the columns at
+    which the blocks begin, and the last one ends."""
+    columns, rows, entries, indices, lengths, pairs = zip(*models, strict=True)
+    tops, lefts = [0, *accumulate(map(len, lengths))], [0, *accumulate(map(len, pairs))]
+    shifts = np.array(lefts[:-1], np.int32).repeat([*map(len, indices)])
+    starts = np.concatenate([[0], *lengths]).cumsum(dtype=np.int32)
+    matrix = np.concatenate(entries), np.concatenate(indices) + shifts, starts
+    model = glop.ModelBuilderHelper()
+    model.fill_model_from_sparse_data(
+        *np.concatenate(columns, 1),
+        *np.concatenate(rows, 1),
+        csr_matrix(matrix, shape=(tops[-1], lefts[-1])),
+    )
+    return model, tops, lefts
 
 
 @kernel

@@ -45,6 +45,8 @@ _MISSED = 30
 """A descent was misled if so many pairs that matter at its end were not on its shortlist."""
 _DESCENTS = 4
 """The most times that a guess of weights is improved, and its shortlist completed, before GLOP."""
+_CHUNK = 512
+"""The most LPs that one thread works through in one go."""
 _LANES = 16
 """The most LPs of a chunk that go to GLOP together."""
 _WORTH_SENDING = 200
@@ -127,8 +129,8 @@ class Solver:
         for the weights of the match before, so similar matches should adjoin.
         """
         total, solutions = len(guesses), unsolved(guesses)
-        least, most = (2 * _LANES, 512) if guesses.shape[1] <= MAX_ATTRIBUTES else (1, 256)
-        chunk = min(most, max(least, total // 16))
+        least = 2 * _LANES if guesses.shape[1] <= MAX_ATTRIBUTES else 1
+        chunk = min(_CHUNK, max(least, total // 16))
         batch = _Batch(graph, lists, solutions, bars, c, chunk)
         if total <= chunk:
             return solutions, self._work(batch, 0, total)
@@ -151,14 +153,14 @@ class Solver:
             return 0
         graph, lists = cut_out(batch.graph, batch.lists, start, stop, self.scratch(batch.graph))
         parcel = graph, lists, batch.solutions.weights[start:stop], batch.bars[start:stop]
-        solutions, solved = self._cluster.submit(
-            _solve_parcel, parcel, batch.c, batch.chunk
-        ).result()
+        future = self._cluster.submit(_solve_parcel, parcel, batch.c, batch.chunk)
+        solutions, solved = future.result()
         for part, found in zip(batch.solutions, solutions, strict=True):
             part[start:stop] = found
         return int(solved)
 
     def _work(self, batch: _Batch, start: int, stop: int) -> int:
+        """Settle one chunk of LPs, and return how many of them GLOP solved."""
         from graphvigil.scoring.outliers.lp import margin  # slow to load, where nothing is scored
 
         if not hasattr(self._local, "glop"):

@@ -20,6 +20,7 @@ _SHRUNK = 0.7
 """The sample's rate is set anew when the number of matches has fallen to this share of what it was
 set for."""
 _FORESEEN = 2
+"""The number of ticks over which the fall of a new threshold is foreseen."""
 LONGEST_WAIT = 50
 """The most ticks that are counted for a match that waits for its score."""
 
