@@ -71,9 +71,13 @@ def _rate(folder, source, events, state=None, clock="cpu"):
     try:
         eventually(lambda: service.ready)
         outcomes = service.engine.admission.outcomes
+
+        def counted():
+            return outcomes["count", "applied"] + outcomes["count", "late"]
+
         with timed() as spent:
-            before = outcomes["count", "applied"]
-            eventually(lambda: outcomes["count", "applied"] == events, 600)
+            before = counted()
+            eventually(lambda: counted() == events, 600)
     finally:
         service.stop()
         thread.join()
@@ -140,7 +144,12 @@ def debezium():
         for name, records, changes, events in (
             ("Inserts with serial keys", _ROWS, _changes(_ROWS), _ROWS),
             ("Inserts with random keys", _ROWS, _changes(_ROWS, _uuid), _ROWS),
-            ("Nine updates to an insert", _ROWS, _changes(_ROWS, rows=_ROWS // 10), 1.9 * _ROWS),
+            (
+                "Nine updates to an insert",
+                _ROWS,
+                _changes(_ROWS, rows=_ROWS // 10),
+                _ROWS * 19 // 10,
+            ),
             ("Ten times the serial inserts", 10 * _ROWS, _changes(10 * _ROWS), 10 * _ROWS),
         ):
             topic = _published(broker, (map(_json, change) for change in changes))

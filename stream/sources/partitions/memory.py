@@ -32,6 +32,19 @@ class MemoryNote(msgspec.Struct, eq=False):
     """The wall-clock time after which the value may be deleted, or None to keep it."""
 
 
+class MemoryRun(msgspec.Struct, eq=False):
+    """An uncommitted write of lasting values under keys that held nothing, one for each of some
+    consecutive records."""
+
+    memory: "Memory"
+    keys: list[bytes]
+    part: str
+    data: list[bytes]
+
+    def __getitem__(self, some: slice) -> "MemoryRun":
+        return MemoryRun(self.memory, self.keys[some], self.part, self.data[some])
+
+
 class Memory:
     """The decoders' durable key-value store, by key and subkey (`part`). Reads also see writes that
     are not yet committed.
@@ -45,6 +58,8 @@ class Memory:
     ) -> None:
         self._stored, self._stored_part = stored, stored_part
         self._notes = dict[bytes, dict[str, MemoryNote]]()
+        self._new = dict[bytes, tuple[str, bytes]]()
+        """The part and the value under each key of the uncommitted runs."""
         self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes] | None]()
         self.ordered = not self.recall(UNORDERED)
         """Whether the keys of database rows sort as their primary keys do."""
@@ -67,19 +82,23 @@ class Memory:
             parts = self._loaded[key] or {}
         else:
             parts = {part: data for _, part, data in self._stored([key])}
+        if new := self._new.get(key):
+            parts = parts | {new[0]: new[1]}
         if notes := self._notes.get(key):
             return parts | {part: note.data for part, note in notes.items()}
         return parts
 
     def holds_any(self, keys: Sequence[bytes]) -> bool:
         """Whether there is a value under any of these keys, committed or not."""
-        return not self._notes.keys().isdisjoint(keys) or any(self._stored(keys))
+        unwritten = self._notes.keys().isdisjoint(keys) and self._new.keys().isdisjoint(keys)
+        return not unwritten or any(self._stored(keys))
 
     def recall_part(self, part: str) -> dict[bytes, bytes]:
         """Return, by key, every value under the subkey `part`, including uncommitted writes. This
         scans the whole store."""
         noted = {key: notes[part].data for key, notes in self._notes.items() if part in notes}
-        return dict(self._stored_part(part)) | noted
+        new = {key: data for key, (own, data) in self._new.items() if own == part}
+        return dict(self._stored_part(part)) | new | noted
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> MemoryNote:
         """Write `data` under a key and the subkey `part`. Reads see it at once; the returned write
@@ -88,16 +107,18 @@ class Memory:
         self._notes.setdefault(key, {})[part] = note
         return note
 
-    def note_new(self, keys: Sequence[bytes], part: str, data: Iterable[bytes]) -> list[MemoryNote]:
+    def note_new(self, keys: list[bytes], part: str, data: list[bytes]) -> MemoryRun:
         """Write lasting values, as `note` does, under distinct keys that hold nothing yet."""
-        columns = repeat(self), self._numbers, keys, repeat(part), data, repeat(None)
-        notes = list(map(MemoryNote, *columns))
-        self._notes.update(zip(keys, [{part: note} for note in notes], strict=True))
-        return notes
+        self._new.update(zip(keys, zip(repeat(part), data), strict=True))
+        return MemoryRun(self, keys, part, data)
 
-    def release(self, note: MemoryNote) -> None:
+    def release(self, note: MemoryNote | MemoryRun) -> None:
         """Drop a write from the in-memory buffer once it is committed. Its value is from now on
         read from the database."""
+        if isinstance(note, MemoryRun):
+            for key in note.keys:
+                del self._new[key]
+            return
         notes = self._notes.get(note.key, {})
         if note.part in notes and notes[note.part].number <= note.number:
             del notes[note.part]

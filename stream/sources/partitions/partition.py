@@ -1,7 +1,7 @@
 """One ordered input, such as a Kafka partition or a file, on its way to being merged."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from graphvigil.runtime.arrays import Array, Indices
 from graphvigil.runtime.kernels import kernel
 from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import ABSENT, NODE, NOTHING, REMOVE_NODE, SKIP, Batch
-from graphvigil.stream.sources.partitions.memory import MemoryNote
+from graphvigil.stream.sources.partitions.memory import MemoryNote, MemoryRun
 from graphvigil.stream.sources.partitions.positions import (
     Applied,
     Committed,
@@ -151,8 +151,9 @@ class Records:
     """The reason for each record that could not be read at all, by index."""
     retried: Rejected | None = None
     """The set-aside record that this is a retry of, or None."""
-    notes: list[tuple[int, MemoryNote]] = field(default_factory=list)
-    """The memory notes that the decoder made, by record index, to be committed with that record."""
+    notes: list[tuple[int, MemoryNote | MemoryRun]] = field(default_factory=list)
+    """The memory notes that the decoder made, by record index, to be committed with that record. A
+    run has the index of its first record."""
     memos: list[Any] = field(default_factory=list)
     """For each record, any data that the decoder wants stored with it if it is set aside."""
 
@@ -166,6 +167,16 @@ class Records:
             batch["fault"][unread] = ABSENT
             batch.refuse(unread, lambda row: self.faults[indexes[row]])
         return batch
+
+    def take_notes(self, count: int) -> list[MemoryNote | MemoryRun]:
+        """Remove and return the memory notes of the first `count` records."""
+        due = bisect_left(self.notes, count, key=itemgetter(0))
+        taken = [note for _, note in self.notes[:due]]
+        start, rest = self.notes[due - 1][0] if due else 0, []
+        if taken and isinstance(run := taken[-1], MemoryRun) and start + len(run.keys) > count:
+            taken[-1], rest = run[: count - start], [(count, run[count - start :])]
+        self.notes[:due] = rest
+        return taken
 
     def memo(self, index: int) -> bytes | None:
         """Return, as JSON, the data that the decoder needs to retry the record at an index if it is
@@ -250,10 +261,7 @@ class RecordPartition(Partition):
         )
         while self._records:
             first, records = self._records[0]
-            notes = records.notes
-            due = bisect_right(notes, last - first, key=itemgetter(0))
-            result.notes += map(itemgetter(1), notes[:due])
-            del notes[:due]
+            result.notes += records.take_notes(last + 1 - first)
             if first + len(records.values) > last + 1:
                 break
             self._records.popleft()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from graphvigil.stream.events.times import format_time
 from graphvigil.stream.records import Record
-from graphvigil.stream.sources.partitions.memory import MemoryNote
+from graphvigil.stream.sources.partitions.memory import MemoryNote, MemoryRun
 from graphvigil.stream.sources.partitions.watermark import WatermarkRecord
 
 
@@ -80,5 +80,5 @@ class Applied:
     rejected: list[Rejected] = field(default_factory=list)
     retried: list[int] = field(default_factory=list)
     """The numbers of the rejected records that were fed in again."""
-    notes: list[MemoryNote] = field(default_factory=list)
+    notes: list[MemoryNote | MemoryRun] = field(default_factory=list)
     """The decoders' writes to their memory for the applied records."""

@@ -3,14 +3,15 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from itertools import chain
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import chain, repeat
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from graphvigil.runtime.arrays import Times
 from graphvigil.stream.errors import EventError
 from graphvigil.stream.events.batch import NODE, Batch
 from graphvigil.stream.events.checks import check
@@ -38,7 +39,7 @@ from graphvigil.stream.sources.partitions.usage import mark_unmapped
 log = logging.getLogger(__name__)
 
 _WARNED = 20
-_AT_A_TIME = 256
+_AT_A_TIME = 1024
 """So many records' objects stay in the processor's cache from one step to the next."""
 _NO_TABLE = (
     "the row names no table, and no rule is for the one that ends its topic's name; add `table` to "
@@ -48,6 +49,9 @@ _LONE_TOMBSTONE = (
     "a tombstone came without its delete, and its key lacks the `primary_key`, so the row is not "
     "known; do not compact a topic whose keys `message.key.columns` has chosen, or drop its deletes"
 )
+
+Effects = defaultdict[int, Effect]
+"""By a record's index. New rows that are applied at once mostly have none."""
 
 
 class MemoRecord(Record, gc=False):
@@ -84,72 +88,59 @@ class DebeziumDecoder:
 
     def __call__(self, records: Records, now: float) -> Batch:
         """Decode some records into a batch, with a row for each event and for each fault. One bad
-        event does not refuse the others of its record."""
-        effects = list(chain.from_iterable(self._effects(records, now)))
-        rows: list[Sequence[Draft | None]] = [effect.events for effect in effects]
-        odd = [i for i, effect in enumerate(effects) if effect.faults or not effect.events]
-        for index in odd:
-            rows[index] = [*rows[index], *[None] * max(len(effects[index].faults), 1)]
-        sizes = list(map(len, rows))
-        ends = np.cumsum(sizes)
-        faults, unmapped = dict[int, str](), dict[int, str]()
-        for index in odd:
-            effect = effects[index]
-            faults |= dict(enumerate(effect.faults, int(ends[index]) - len(effect.faults)))
-            if effect.unmapped and not effect.faults:
-                unmapped[index] = effect.unmapped
-        records.notes += [(i, note) for i, effect in enumerate(effects) for note in effect.notes]
-        records.memos += [MemoRecord(effect.events, len(effect.faults)) for effect in effects]
-        snapshots = [effect.snapshot for effect in effects]
-        batch = batch_of(msgspec.convert(list(chain.from_iterable(rows)), list[Event | None]))
-        batch["offset"][:] = np.repeat(np.arange(len(sizes)), sizes)
-        # A snapshot says when it read a row, and not since when its node has been so.
-        read = np.repeat(np.array(snapshots, float), sizes)
-        batch["undated"][:] = (batch["op"] == NODE) & (batch["time"] == read)
-        batch.refuse(faults, faults.__getitem__)
-        return mark_unmapped(check(batch, now), unmapped)
+        event does not refuse the others of its record.
+
+        A few hundred records at a time are parsed, mapped to events table by table, and applied in
+        order; or all at once if they only bring new rows, as in a snapshot.
+        """
+        count = len(records.values)
+        # A retry is committed apart from the partition, so its shares are apart too.
+        part = "retried" if records.retried else self._partition
+        effects: Effects = defaultdict(partial(Effect, part, now, now + self._horizon))
+        if count and not records.retried:
+            self._rows.catch_up(effects[0])
+        self._latest = max(self._latest, self._reached())
+        arrivals, offsets = np.broadcast_to(records.arrivals, count).tolist(), _offsets(records)
+        events, snapshots = list[list[Draft]](), np.full(count, np.nan)
+        for start in range(0, count, _AT_A_TIME):
+            some = range(start, min(start + _AT_A_TIME, count))
+            changes = self._drafted(self._identified(records, some, effects), effects)
+            times = [arrivals[i] if c.time is None else c.time for i, c in changes.items()]
+            read = {i: t for (i, c), t in zip(changes.items(), times, strict=True) if c.op == "r"}
+            snapshots[list(read)] = list(read.values())
+            own = offsets[start : some.stop]
+            gapless = len(changes) == len(own) == own[-1] - own[0] + 1
+            is_plain = gapless and not (records.retried or (not start and effects[0].notes))
+            if is_plain and (new := self._rows.insert(list(changes.values()), own, times, now)):
+                events += new[0]
+                records.notes.append((start, new[1]))
+                reached = np.minimum(times, arrivals[start : some.stop]).max()
+                self._latest = max(self._latest, float(reached))
+                for index in [index for index, change in changes.items() if not change.made]:
+                    self._explain(changes[index], effects[index])
+                continue
+            with self._rows.loading(list(changes.values())):
+                if records.retried and records.retried.memo:
+                    self._retry(records, changes.pop(0, None), arrivals[0], effects[0])
+                for index, change in changes.items():
+                    self._follow(change, offsets[index], arrivals[index], effects[index])
+            events += [effects[index].events for index in some]
+            records.notes += [(index, note) for index in some for note in effects[index].notes]
+        return _batch_of(records, events, effects, snapshots, now)
 
     def has_pending_events(self) -> bool:
         """Whether another partition has read a TRUNCATE that this one has yet to apply."""
         return bool(self._rows.truncations.pending())
 
-    def _effects(self, records: Records, now: float) -> Iterator[list[Effect]]:
-        """Yield the events, faults and state changes of each Debezium record, for a few hundred at
-        a time. These are parsed, mapped to events table by table, and then applied in order."""
-        count = len(records.values)
-        arrivals = np.broadcast_to(records.arrivals, count).tolist()
-        keys, offsets = list(records.keys or [None] * count), _offsets(records)
-        # A retry is committed apart from the partition, so its shares are apart too.
-        part, expires = "retried" if records.retried else self._partition, now + self._horizon
-        self._latest = max(self._latest, self._reached())
-        for start in range(0, count, _AT_A_TIME):
-            some = slice(start, start + _AT_A_TIME)
-            effects = [Effect(part, now, expires) for _ in offsets[some]]
-            if not (start or records.retried):
-                self._rows.catch_up(effects[0])
-            read = changes_of(records.values[some], self._drafter.times)
-            for index, fault in records.faults.items():
-                if start <= index < some.stop:
-                    read[index - start] = EventError(fault)
-            changes = self._drafted(self._identified(read, keys[some], effects), effects)
-            if records.retried or not self._insert(changes, offsets[some], arrivals[some], effects):
-                with self._rows.loading(list(changes.values())):
-                    if records.retried and records.retried.memo:
-                        self._retry(records, changes.pop(0, None), arrivals[0], effects[0])
-                    for at, change in changes.items():
-                        self._follow(change, offsets[start + at], arrivals[start + at], effects[at])
-            yield effects
-
-    def _identified(
-        self,
-        read: list[Change | EventError | None],
-        keys: list[bytes | None],
-        effects: list[Effect],
-    ) -> dict[int, Change]:
-        """Return, by index, the changes of the tables that some mapping reads, each with its row's
-        key and identity. Why any other record is left out goes into its entry in `effects`."""
+    def _identified(self, records: Records, some: range, effects: Effects) -> dict[int, Change]:
+        """Parse some records, and return by index the changes of the tables that a mapping reads,
+        each with its row's key and identity. Why any other is left out goes into `effects`."""
+        read = changes_of(records.values[some.start : some.stop], self._drafter.times)
+        keys = keys_of(records.keys[some.start : some.stop]) if records.keys else [None] * len(some)
+        for index in records.faults.keys() & some if records.faults else ():
+            read[index - some.start] = EventError(records.faults[index])
         changes: dict[int, Change] = {}
-        for at, (change, key) in enumerate(zip(read, keys_of(keys), strict=True)):
+        for at, change, key in zip(some, read, keys, strict=True):
             if not isinstance(change, Change):
                 effects[at].faults += [str(change)] if change else []
                 continue
@@ -198,7 +189,7 @@ class DebeziumDecoder:
         change.key = {column: row.get(column) for column in primary} | key
         return True
 
-    def _drafted(self, changes: dict[int, Change], effects: list[Effect]) -> dict[int, Change]:
+    def _drafted(self, changes: dict[int, Change], effects: Effects) -> dict[int, Change]:
         """Map the changed rows to events, which are stored on the changes. A change with unreadable
         ids is left out of the result, and the reason goes into its entry in `effects`."""
         by_table = defaultdict[str | None, dict[int, Change]](dict)
@@ -214,40 +205,17 @@ class DebeziumDecoder:
             self._drafter.draft(table, list(own.values()))
         return changes
 
-    def _insert(
-        self,
-        by_index: dict[int, Change],
-        offsets: Sequence[int],
-        arrivals: list[float],
-        effects: list[Effect],
-    ) -> bool:
-        """Do at once what `_follow` does for each record, if all bring new rows, as in a snapshot
-        or a table that only grows. Otherwise do nothing, and return False."""
-        changes = list(by_index.values())
-        if not len(changes) == len(offsets) == offsets[-1] - offsets[0] + 1 or effects[0].events:
-            return False
-        pairs = zip(changes, arrivals, strict=True)
-        times = [arrival if change.time is None else change.time for change, arrival in pairs]
-        if not self._rows.insert(changes, offsets, times, effects):
-            return False
-        for change, time, effect in zip(changes, times, effects, strict=True):
-            if change.op == "r" or not change.made:
-                self._describe(change, time, effect)
-        self._latest = max(self._latest, float(np.minimum(times, arrivals).max()))
-        return True
-
-    def _describe(self, change: Change, time: float, effect: Effect) -> None:
-        """Note in `effect` whether a snapshot has read the row, and why no mapping applies."""
+    def _explain(self, change: Change, effect: Effect) -> None:
+        """Note in `effect` why no mapping applies to a row, if none does."""
         if change.after and not change.made:
             rules = self._drafter.rules_for(change.table).values()
             effect.unmapped = why_unmapped(tested_by(rules), change.after)
-        effect.snapshot = time if change.op == "r" else None
 
     def _follow(self, change: Change, offset: int, arrival: float, effect: Effect) -> None:
         time = arrival if change.time is None else change.time
         if change.op == "tombstone" and self._latest > -math.inf:
             time = min(time, self._latest)
-        self._describe(change, time, effect)
+        self._explain(change, effect)
         try:
             if change.before and change.after and (deletion := self._of_former_key(change)):
                 self._rows.follow(deletion, offset, time, effect)
@@ -286,6 +254,32 @@ class DebeziumDecoder:
         if key is None and effect.events:  # then they were all made anew
             effect.events = [e for e in effect.events if e not in memo.events]
         effect.events[:0] = [e for n, e in enumerate(memo.events) if not parts or n in parts]
+
+
+def _batch_of(
+    records: Records, events: list[list[Draft]], effects: Effects, snapshots: Times, now: float
+) -> Batch:
+    """Build the batch of each record's `events` and faults, and give the `records` their memos.
+    `snapshots` has the time at which a snapshot read each row, or NaN."""
+    records.memos += map(MemoRecord, events, repeat(0))
+    odd = {i: effect for i, effect in effects.items() if effect.faults or not events[i]}
+    rows: list[Sequence[Draft | None]] = list(events)
+    for index, effect in odd.items():
+        rows[index] = [*events[index], *[None] * max(len(effect.faults), 1)]
+        records.memos[index].faults = len(effect.faults)
+    sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+    ends, faults = sizes.cumsum(), dict[int, str]()
+    for index, effect in sorted(odd.items()):
+        faults |= dict(enumerate(effect.faults, int(ends[index]) - len(effect.faults)))
+    batch = batch_of(msgspec.convert(list(chain.from_iterable(rows)), list[Event | None]))
+    batch["offset"][:] = np.repeat(np.arange(len(rows)), sizes)
+    # A snapshot says when it read a row, and not since when its node has been so.
+    batch["undated"][:] = (batch["op"] == NODE) & (batch["time"] == np.repeat(snapshots, sizes))
+    batch.refuse(faults, faults.__getitem__)
+    unmapped = {
+        i: each.unmapped for i, each in sorted(odd.items()) if each.unmapped and not each.faults
+    }
+    return mark_unmapped(check(batch, now), unmapped)
 
 
 def _offsets(records: Records) -> Sequence[int]:

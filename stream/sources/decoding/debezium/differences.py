@@ -43,8 +43,6 @@ class Effect(msgspec.Struct, gc=False):
     notes: list[MemoryNote] = msgspec.field(default_factory=list)
     unmapped: str | None = None
     """The reason why no mapping applies to the row, or None."""
-    snapshot: float | None = None
-    """The time at which a snapshot read the row, or None if the change is no snapshot."""
 
     def sound(self, outcomes: list[Outcome] | None) -> list[Draft]:
         """Return the usable events among some outcomes, and add the rest to `faults`. An event far

@@ -8,6 +8,7 @@ and new events.
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -37,7 +38,7 @@ from graphvigil.stream.sources.decoding.debezium.unremembered import (
     name_counts,
 )
 from graphvigil.stream.sources.decoding.mappings import Draft, Row
-from graphvigil.stream.sources.partitions.memory import Memory
+from graphvigil.stream.sources.partitions.memory import Memory, MemoryRun
 
 _SHARED_KEY = (
     "a new row came under the key of a live one, and has taken its place. Give the mapping its "
@@ -130,49 +131,43 @@ class Rows:
         self._store(change.identity, own, row, effect)
 
     def insert(
-        self,
-        changes: list[Change],
-        offsets: Sequence[int],
-        times: list[float],
-        effects: list[Effect],
-    ) -> bool:
-        """Do for all these changes at once what `follow` does for each, if they are new rows of one
-        table with only sound counts and edges of their own. Otherwise do nothing, and return
-        False. The `offsets` have no gap."""
-        if not (self._are_plain(changes, times, effects[0].now) and self._are_new(changes, times)):
-            return False
+        self, changes: list[Change], offsets: Sequence[int], times: list[float], now: float
+    ) -> tuple[list[list[Draft]], MemoryRun] | None:
+        """Do for all these changes at once what `follow` does for each, and return each one's
+        events and the write of their rows. The `offsets` have no gap. Unless all are new rows of
+        one table, with only sound counts and edges of their own, do nothing and return None."""
+        made: list[Any] = [change.made for change in changes]
+        if not (self._are_plain(changes, made, times, now) and self._are_new(changes, times)):
+            return None
         rules = self._drafter.rules_for(table := changes[0].table).values()
         only_counts = all(rule.op == "count" for rule in rules)
-        rows = []
-        for change, offset, time, effect in zip(changes, offsets, times, effects, strict=True):
-            made: Any = change.made
-            effect.events = made if only_counts else first_events(made, time)
-            if self._inherited:
-                name_counts(effect.events, change)
-            long = change.long_values or {}
-            rows.append(TableRowRecord(True, made, long, time, offset, change.log_place, False))
-        identities = [change.identity for change in changes]
-        notes = self._memory.note_new(identities, self._part(table), map(encode, rows))
-        for effect, note in zip(effects, notes, strict=True):
-            effect.notes.append(note)
+        events = made if only_counts else list(map(first_events, made, times))
+        for change, own in zip(changes, events, strict=True) if self._inherited else ():
+            name_counts(own, change)
+        rows = [
+            encode(TableRowRecord(True, own, c.long_values or {}, time, offset, c.log_place, False))
+            for c, own, time, offset in zip(changes, made, times, offsets, strict=True)
+        ]
         self._first = self._first if offsets[0] == self._last + 1 else offsets[0]
-        self._last = offsets[-1]
-        return True
+        self._last, identities = offsets[-1], [change.identity for change in changes]
+        return events, self._memory.note_new(identities, self._part(table), rows)
 
-    def _are_plain(self, changes: list[Change], times: list[float], now: float) -> bool:
+    def _are_plain(
+        self, changes: list[Change], made: list[Any], times: list[float], now: float
+    ) -> bool:
         """Whether changes add rows to one table, whose events are sound and shared with no row."""
-        if len({change.table for change in changes}) > 1 or not all(
-            change.op in ("c", "r") and change.identity and not change.before for change in changes
-        ):
+        table = changes[0].table
+        if [
+            c for c in changes if c.op not in "cr" or c.table != table or c.before or not c.identity
+        ]:
             return False
-        rules = self._drafter.rules_for(changes[0].table).values()
-        if not all(map(is_unshared, rules)):
+        if not all(map(is_unshared, self._drafter.rules_for(table).values())):
             return False
-        made: list[Any] = [outcome for change in changes for outcome in change.made or ()]
-        long = (value for c in changes if c.long_values for value in c.long_values.values())
-        if str in map(type, made) or any(map(is_unavailable, long)):
+        drafts = list(chain.from_iterable(made))
+        long = [value for c in changes if c.long_values for value in c.long_values.values()]
+        if str in map(type, drafts) or any(map(is_unavailable, long)):
             return False
-        every = times + [draft.get("time", now) for draft in made]
+        every = times + list(map(dict.get, drafts, repeat("time"), repeat(now)))
         return not (fault_of_time(min(every), now) or fault_of_time(max(every), now))
 
     def _are_new(self, changes: list[Change], times: list[float]) -> bool:
@@ -233,7 +228,7 @@ class Rows:
         by `offset`, and mark those rows as deleted."""
         if not self.truncations.is_new(table, truncation):
             return
-        for identity, data in self._memory.recall_part(part := self._part(table)).items():
+        for identity, data in sorted(self._memory.recall_part(part := self._part(table)).items()):
             if not (data and (row := _read_row(data)).alive):
                 continue
             if row.offset < offset or truncation.follows(row.time, row.log_place):

@@ -15,6 +15,7 @@ from graphvigil.stream.sources.decoding.debezium import changes
 from graphvigil.stream.sources.decoding.debezium.keys import row_keys
 from graphvigil.stream.sources.decoding.debezium.rows import Rows
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
+from graphvigil.stream.sources.partitions.memory import MemoryRun
 from graphvigil.stream.sources.partitions.partition import Records
 from graphvigil.stream.sources.partitions.positions import Position
 from graphvigil.stream.state import memory
@@ -74,12 +75,19 @@ def drawn_record(draw, number, oddity):
     return key and json.dumps(key).encode(), raw
 
 
+def written(note):
+    if isinstance(note, MemoryRun):
+        (key,), (data,) = note.keys, note.data
+        return key, note.part, json.loads(data), None
+    return note.key, note.part, json.loads(note.data or "0"), note.expires
+
+
 def decoded(decoder, records, offsets):
     keys, values = zip(*records, strict=True)
     given = Records(values, lambda index: Position(0, offsets[index], ""), START + 30, keys)
     batch = decoder(given, NOW)
     columns = [batch[name].tolist() for name in ("offset", "undated", "op")]
-    notes = [(at, n.key, n.part, json.loads(n.data or "0"), n.expires) for at, n in given.notes]
+    notes = [[written(n) for n in given.take_notes(at + 1)] for at in range(len(records))]
     return list(events_of(batch)), batch.faults(), columns, notes, given.memos, set(batch.texts)
 
 
@@ -107,30 +115,50 @@ def test_new_rows_in_bulk_equal_each_row_alone():
             with mock.patch.object(Rows, "insert", counted):
                 found = decoded(fast, records, offsets)
             with (
-                mock.patch.object(Rows, "insert", return_value=False),
+                mock.patch.object(Rows, "insert", return_value=None),
                 mock.patch.object(changes, "_are_small", return_value=False),
             ):
                 assert found == decoded(slow, records, offsets), seed
-    assert min(inserted.count(True), inserted.count(False)) > 300
+    assert 300 < inserted.count(None) < len(inserted) - 300
 
 
-def test_the_memory_stores_the_last_note_of_each_key_and_part(location):
-    draw, expected = random.Random(0), {}
+@pytest.mark.parametrize(
+    ("ordered", "key_of"), [(True, int), (True, "{:030}".format), (False, int)]
+)
+def test_the_memory_holds_what_a_dictionary_would(location, ordered, key_of, monkeypatch):
+    monkeypatch.setattr(memory, "_MOST", 40)
+    draw, pending, expected = random.Random(0), [], {}
+    keys = row_keys("t", [{"id": key_of(n)} for n in range(1000, 4000)], ordered=ordered)
     with closing(open_store(located(location), owner=True)) as store:
         assert store.lead()
-        for count in (1, 7, 1500):
-            held, notes = memory.open_memory(store), []
-            for _ in range(count):
-                key, part = b"%d" % draw.randrange(900), draw.choice("ab")
+        held = memory.open_memory(store)
+        for _ in range(60):
+            start, part = draw.randrange(len(keys)), draw.choice("ab")
+            some = keys[start : start + draw.choice([1, 9, 200, 600]) : draw.choice([1, 3])]
+            assert held.holds_any(some) == any(key in expected for key in some)
+            if draw.random() < 0.6:
+                new = [key for key in some if key not in expected]
+                pending.append(held.note_new(new, part, data := [draw.randbytes(2) for _ in new]))
+                expected |= {key: {part: own} for key, own in zip(new, data, strict=True)}
+            for key in draw.choices(some, k=draw.choice([0, 0, 0, 1, 5])):
                 data, expires = draw.randbytes(draw.randrange(3)), draw.choice([None, 0.0, 1e12])
-                notes.append(held.note(key, part, data, expires))
-                expected[key, part] = None if expires == 0 else data
-            with store.transaction() as db:
-                memory.add(db, draw.sample(notes, count))
-        keys, held = [b"%d" % n for n in range(900)], memory.open_memory(store)
-        with held.loading(keys):
-            found = {(key, part): data for key in keys for part, data in held.recall(key).items()}
-    assert found == {place: data for place, data in expected.items() if data is not None}
+                pending.append(held.note(key, part, data, expires))
+                expected.setdefault(key, {})[part] = data
+            with held.loading(some):
+                assert [held.recall(key) for key in some] == [expected.get(k, {}) for k in some]
+            if draw.random() < 0.5:
+                with store.transaction() as db:
+                    memory.add(db, pending)
+                last = {(n.key, n.part): n for n in pending if not isinstance(n, MemoryRun)}
+                for note in (note for note in last.values() if note.expires == 0):
+                    del expected[note.key][note.part]
+                expected = {key: parts for key, parts in expected.items() if parts}
+                while pending:
+                    held.release(pending.pop(0))
+                held = draw.choice([held, memory.open_memory(store)])
+            assert held.recall_part(part) == {k: v[part] for k, v in expected.items() if part in v}
+        rows = store.rows("SELECT count(*) FROM memory")[0][0]
+    assert key_of is not int or not ordered or rows < len(expected)
 
 
 def test_rows_are_stored_in_the_order_of_their_primary_keys():

@@ -24,10 +24,11 @@ from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.decoding.decoders import Origin, decoder_for
 from graphvigil.stream.sources.partitions.partition import RecordPartition, Records
 from graphvigil.stream.sources.partitions.positions import Position, Rejected
+from graphvigil.stream.state import memory
 from graphvigil.stream.state.commit import Committer, stored_positions
-from graphvigil.stream.state.memory import open_memory
 from graphvigil.stream.state.recovery import recover
 from graphvigil.stream.state.store import open_store
+from tests.support.durable import located
 from tests.support.engines import counts_held, edges_of
 
 NOW, START = 1.7e9, 18_000 * DAY
@@ -92,8 +93,9 @@ def history(draw, whole_rows, truncating):
 class Following:
     """A service by hand. It decodes ahead of what it applies, and can be killed at any time."""
 
-    def __init__(self, folder, partitions):
-        self.store, self._logs = open_store(folder, owner=True), partitions
+    def __init__(self, state, partitions, rules):
+        self.store, self._logs, self._rules = open_store(state, owner=True), partitions, rules
+        assert self.store.lead()
         ops = {value["op"] for log in partitions for _, value, _ in log if value}
         self._racing = "t" in ops and len(partitions) > 1
         """Whether a row can be read before the TRUNCATE that has freed its key."""
@@ -102,12 +104,12 @@ class Following:
     def restart(self):
         recovered, positions = recover(self.store, None), stored_positions(self.store)
         self._committer = Committer(self.store, recovered and recovered.shelf)
-        memory = open_memory(self.store)
+        held = memory.open_memory(self.store)
         self.engine = recovered.engine if recovered else self._committer.new_engine(SETTINGS, None)
         self._driver, self._partitions, self._read = Driver(self.engine, journalled=True), [], []
-        source = SourceSettings(file="f", debezium=True, map=RULES)
+        source = SourceSettings(file="f", debezium=True, map=self._rules)
         for key in map(str, range(len(self._logs))):
-            origin = Origin("t", "t", key, memory, (), 1e10, lambda: self.engine.clock.reached)
+            origin = Origin("t", "t", key, held, (), 1e10, lambda: self.engine.clock.reached)
             decoder = decoder_for(source, None, origin)
             self._partitions.append(RecordPartition(key, key, SETTINGS, decoder, lambda _: {}))
             self._read.append(positions[key].position.offset if key in positions else 0)
@@ -149,6 +151,20 @@ class Following:
 @settings(max_examples=2 * settings.default.max_examples)
 @given(st.integers(0, 2**32), st.integers(1, 4), st.booleans(), st.booleans())
 def test_the_graph_and_the_counts_equal_the_table(seed, partitions, whole_rows, compacted):
+    with tempfile.TemporaryDirectory() as folder:
+        follow(Path(folder), seed, partitions, whole_rows, compacted, RULES)
+
+
+@pytest.mark.slow
+def test_so_they_do_where_new_rows_are_stored_in_blocks(postgres, tmp_path, monkeypatch):
+    """Without nodes, which rows share, new rows are applied at once."""
+    monkeypatch.setattr(memory, "_FEWEST", 1)
+    for seed in range(60):
+        state = tmp_path / str(seed) if seed % 6 else located(postgres.state())
+        follow(state, seed, 1 + seed % 4, seed % 3 == 0, seed % 5 == 0, RULES[:2])
+
+
+def follow(state, seed, partitions, whole_rows, compacted, rules):
     table, log = history(draw := random.Random(seed), whole_rows, truncating=not compacted)
     offsets = [itertools.count() for _ in range(partitions)]
     log = [(key, value, next(offsets[key % partitions])) for key, value in log]
@@ -158,30 +174,29 @@ def test_the_graph_and_the_counts_equal_the_table(seed, partitions, whole_rows, 
         kept = draw.randint(0, cleaned)  # what had been read before
         log = [r for at, r in enumerate(log) if not kept <= at < cleaned or last[r[0]] == at]
     logs = [[record for record in log if record[0] % partitions == n] for n in range(partitions)]
-    with tempfile.TemporaryDirectory() as folder:
-        service = Following(Path(folder), logs)
-        for _ in range(draw.randrange(25)):
-            service.read(draw.randrange(partitions), draw.randint(1, 9))
-            steps = [
-                service.push_pending,
-                service.apply,
-                lambda: service.apply(ended=True),
-                service.commit,
-            ]
-            for step in draw.sample(steps, draw.randrange(4)):
-                step()
-            if draw.random() < 0.15:
-                service.restart()
-        for number in draw.sample(range(partitions), partitions):
-            service.read(number, len(log))
-        service.push_pending()
-        service.apply(ended=True)
-        service.commit()
-        service.store.close()
+    service = Following(state, logs, rules)
+    for _ in range(draw.randrange(25)):
+        service.read(draw.randrange(partitions), draw.randint(1, 9))
+        steps = [
+            service.push_pending,
+            service.apply,
+            lambda: service.apply(ended=True),
+            service.commit,
+        ]
+        for step in draw.sample(steps, draw.randrange(4)):
+            step()
+        if draw.random() < 0.15:
+            service.restart()
+    for number in draw.sample(range(partitions), partitions):
+        service.read(number, len(log))
+    service.push_pending()
+    service.apply(ended=True)
+    service.commit()
+    service.store.close()
     graph, rows, counts = service.engine.graph, table.values(), Counter()
     assert edges_of(graph) == {(row["a"], row["b"]) for row in rows if row["n"] < 4}
     owners = {graph.ids[n] for n in np.flatnonzero(graph.present())} & set("PQRS")
-    assert owners == {row["owner"] for row in rows}
+    assert owners == {row["owner"] for row in rows if NODE in rules}
     for row in rows:
         counts[row["day"], row["a"]] += row["n"]
     scan = service.engine.detectors["d"]
