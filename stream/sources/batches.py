@@ -10,7 +10,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partitions.merge import Merger, Release
-from graphvigil.stream.sources.partitions.partition import Partition
+from graphvigil.stream.sources.partitions.partition import Partition, place_of
 
 
 class Finite(NamedTuple):
@@ -47,6 +47,11 @@ class BatchSource(Source):
             times = np.concatenate([[math.inf], *(batch["time"] for batch in partition.waiting)])
             earliest = times[times >= self._first_place(partition) - settings.horizon].min()
             self._start = min(self._start, float(earliest))
+        # A file's first event has no place yet, and would go before the inputs without times.
+        for partition in () if all(one.is_timed for one in inputs) else self.partitions:
+            for batch in partition.waiting:
+                np.maximum(batch["place"], min(self._start, now), out=batch["place"])
+                partition.front = place_of(batch, -1)
 
     @property
     def ended(self) -> bool:
