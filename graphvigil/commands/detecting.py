@@ -11,8 +11,10 @@ from graphvigil.reports.printing import json_of
 from graphvigil.runtime.progress import Progress
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector
+from graphvigil.stream.detectors.rule.detector import RuleDetector
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_time
 from graphvigil.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,17 @@ def fail_if(failure: str | None) -> None:
     if failure:
         log.error("%s", failure)
         sys.exit(1)
+
+
+def warn_of_open_waits(engine: Engine) -> None:
+    """Warn if the last events of an input leap so far that they have ended no rule's wait."""
+    for rule in engine.detectors.of(RuleDetector):
+        if rule.holds_back:
+            log.warning(
+                "%s has ended no wait after %s: the events after that are too few to bear out "
+                "their leap in time. `graphvigil match` believes every date.",
+                *(rule.name, format_time(max(0.0, engine.clock.reached))),
+            )
 
 
 def scores_writer(path: Path | None, settings: Settings, *inputs: Path) -> Callable[[Engine], None]:

@@ -8,7 +8,7 @@ import click
 
 from graphvigil.api import loading
 from graphvigil.commands import options
-from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer
+from graphvigil.commands.detecting import detector_bar, fail_if, scores_writer, warn_of_open_waits
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
 from graphvigil.files.logs import NoUsableEventError
@@ -74,6 +74,7 @@ def command(
             log.warning(
                 "%s was still warming up at the end, and so may have missed much.", detector.name
             )
+    warn_of_open_waits(engine)
     entries = incidents.entries()
     if form != "json":
         print_incidents(entries, form)

@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from graphvigil.commands import options
-from graphvigil.commands.detecting import detector_bar, fail_if
+from graphvigil.commands.detecting import detector_bar, fail_if, warn_of_open_waits
 from graphvigil.commands.service.serving import serve
 from graphvigil.files.config import load_settings
 from graphvigil.files.exports import changes
@@ -133,6 +133,7 @@ def _have_applied(pending: PendingLoad, settings: Settings, show: _Show) -> None
             log.warning("The load is unfinished. The next `load` or `run` goes on with it.")
             sys.exit(1)
         _say_how_far(service.engine)
+        warn_of_open_waits(service.engine)
 
 
 def _is_served(settings: Settings) -> bool:

@@ -109,6 +109,11 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         if self._pending:
             self.waiting_since = min(self.waiting_since, clock.now)
 
+    @property
+    def holds_back(self) -> bool:
+        """Whether it waits for absences, and has events that time has not yet reached."""
+        return self._waits and self._stock.soonest < math.inf
+
     def flush(self, clock: Clock, *, ended: bool) -> None:
         """Ask for a job that matches all events so far, without waiting for their round to end."""
         if self._began == -math.inf:
