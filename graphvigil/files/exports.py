@@ -3,8 +3,8 @@
 A row is known again by its key, or else by its node, stratum and time, whatever its file is called.
 The state remembers the loaded rows in *series*, one for each file, and an export continues each
 series with which it shares a row. A count of those that the export lacks is withdrawn only if it
-lies within the export's dates, and the export repeats more such counts than it lacks. So neither a
-rolling window nor a list of corrections takes anything away.
+lies within the export's dates, nodes and strata, and the export repeats more such counts than it
+lacks. So no rolling window, region or list of corrections takes anything away.
 """
 
 import logging
@@ -14,6 +14,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,7 +25,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.digests import digests
-from graphvigil.stream.events.schema import Count, Edge, Event, encode
+from graphvigil.stream.events.schema import Count, Edge, Event, Node, RemoveEdge, encode
 from graphvigil.stream.events.times import DAY, Periods, format_time
 from graphvigil.stream.sources.loaded import Load
 from graphvigil.stream.sources.partitions.watermark import CLAIM, Watermark
@@ -32,6 +33,8 @@ from graphvigil.stream.sources.partitions.watermark import CLAIM, Watermark
 log = logging.getLogger(__name__)
 
 _SUMMARY = "%s: %d new rows, %d revised, %d withdrawn and %d unchanged."
+_FEW = 3
+"""So many counts may be withdrawn at nodes or in strata that an export no longer has at all."""
 _STEP = 1.5
 """A date is always believed if it is within so many periods of the one before."""
 
@@ -43,6 +46,8 @@ class ExportedEvent(NamedTuple):
     place: float
     number: int
     event: Event
+    moves: int = 0
+    """How often its edge has been corrected to an earlier time."""
 
 
 Series = dict[bytes, ExportedEvent]
@@ -98,10 +103,11 @@ def changes(
     load."""
     exports = _scanned(_exports_in(inputs, now), settings)
     owners, remembered, others = _owners(exports), dict[str, bytes](), Series()
+    zone = str(settings.timezone or "UTC")
     for part, data in stored.items():
-        series = msgspec.msgpack.decode(zlib.decompress(data), type=Series)
+        read_in, series = msgspec.msgpack.decode(zlib.decompress(data), type=tuple[str, Series])
         for export in exports:
-            _refuse_if_disguised(export, series)
+            _refuse_if_disguised(export, series, same_zone=read_in == zone)
         heir = max(exports, key=lambda export: export.overlap(series), default=None)
         if heir and heir.overlap(series):
             remembered[part] = b""
@@ -112,28 +118,39 @@ def changes(
     sent, exports = list[ExportedEvent](), [export for export in exports if export.versions]
     for export in exports:
         withdrawn = _withdrawn(export)
+        sent += _moved_back(export)
         current = {i: row for i, row in export.former.items() if i not in withdrawn} | export.rows
         sent += _differences(export, withdrawn, current, settings)
-        remembered[uuid.uuid4().hex] = zlib.compress(msgspec.msgpack.encode(current), 1)
+        remembered[uuid.uuid4().hex] = zlib.compress(msgspec.msgpack.encode((zone, current)), 1)
         others |= current
     reached = _reached(others.values(), settings)
     sent = [row._replace(place=min(row.place, reached.get(_stream(row), math.inf))) for row in sent]
-    sent.sort(key=lambda row: row[:2])
-    events, places = [encode(row.event) for row in sent], [row.place for row in sent]
+    sent.sort(key=_order)
+    events, places = [encode(_as_sent(row)) for row in sent], [row.place for row in sent]
     until = _complete_until(exports, reached, settings, now)
     return Load(uuid.uuid4().hex, after, events, places, until, remembered)
 
 
 def _exports_in(inputs: Inputs, now: float) -> list[_Export]:
     exports = dict[tuple[str, str | None], _Export]()
+    blanks = {one.name: one.blank_node for one in inputs.each if one.blank_node}
     for number, (name, place, event) in enumerate(inputs.events(now, named=False)):
         key = name, event.stream if isinstance(event, Count) else None
         if isinstance(event, Count) and event.time is None:
             raise InputError(f"{name}: its counts have no times; give --column time=NAME")
+        if isinstance(event, Node) and (blank := blanks.get(name)):
+            place, event = -math.inf, _as_of_now(event, blank)
         if key not in exports:
             exports[key] = _Export(*key)
         exports[key].add(ExportedEvent(place, number, event))
     return list(exports.values())
+
+
+def _as_of_now(node: Node, blank: Node) -> Node:
+    """Return the event for a row of a node table without times. It has no time, so that it
+    overrides earlier loads, and it takes away what is empty in the row, which `blank` names."""
+    label = blank.label if node.label is msgspec.UNSET else node.label
+    return replace(node, time=None, label=label, attrs=blank.attrs | node.attrs)
 
 
 def _scanned(exports: list[_Export], settings: Settings) -> list[_Export]:
@@ -149,52 +166,69 @@ def _scanned(exports: list[_Export], settings: Settings) -> list[_Export]:
 
 
 def _owners(exports: list[_Export]) -> dict[bytes, _Export]:
-    """Return the file that has each row, by identity. A row that several have is left to the last
-    alone, but a count without an id is refused, since it may as well be meant to add up."""
+    """Return the file that has each row, by identity. The last of several takes the others'
+    versions of other times. A count or an edge without a key is then refused, as it may be one
+    thing or two."""
     owners = dict[bytes, _Export]()
     for export in exports:
         for identity in sorted(export.versions.keys() & owners.keys()):
-            row = owners[identity].versions.pop(identity)[-1]
-            if isinstance(row.event, Count) and row.event.key is None:
+            rows = owners[identity].versions.pop(identity)
+            if isinstance(event := rows[-1].event, Count | Edge) and event.key is None:
+                what = f"a count of {event.node!r}" if isinstance(event, Count) else "an edge"
                 raise InputError(
-                    f"{owners[identity].name} and {export.name} both count {row.event.node!r} at "
-                    f"{format_time(_time(row))}. If one revises the other, load them one after "
-                    "another. If they add up, put them in one table, or give them ids or strata"
+                    f"{owners[identity].name} and {export.name} both have {what} at "
+                    f"{format_time(_time(rows[-1]))}. If one repeats the other, load them one "
+                    "after another. If they add up, put them in one table, or give the rows ids"
                 )
+            times = {*map(_known, own := export.versions[identity])}
+            own[:] = sorted([*(row for row in rows if _known(row) not in times), *own], key=_known)
         owners |= dict.fromkeys(export.versions, export)
     return owners
 
 
-def _refuse_if_disguised(export: _Export, series: Series) -> None:
-    """Refuse a file that repeats previously loaded rows in a form in which none is known again, as
-    when it has lost its ids or is read in another time zone. All would then count twice."""
-    if export.overlap(series):
+def _refuse_if_disguised(export: _Export, series: Series, *, same_zone: bool) -> None:
+    """Refuse a file that repeats previously loaded rows in a form in which most are not known
+    again, as when it has lost its ids or is read in another time zone. They would count twice."""
+    own = {i: row for i, row in export.rows.items() if isinstance(row.event, Count | Edge)}
+    known = {i for i in own.keys() & series.keys() if same_zone or own[i].event == series[i].event}
+    lacking = [r for i, r in series.items() if i not in known and _stream(r) == export.stream]
+    unknown = [row for i, row in own.items() if i not in known]
+    if not (lacking and unknown):
         return
-    loaded, own = (
-        [row for row in rows.values() if _stream(row) == export.stream and _place_and_day(row)]
-        for rows in (series, export.rows)
-    )
-    if not (loaded and own):
-        return
-    for label in ("key", "stratum"):
-        if all(getattr(row.event, label, None) is not None for row in (*loaded, *own)):
+    for label in ("key", "stratum") if same_zone else ("key",):
+        if all(getattr(row.event, label, None) is not None for row in (*lacking, *unknown)):
             return
-    first, last = min(map(_time, loaded)), max(map(_time, loaded))
-    meanwhile = {_place_and_day(row) for row in own if first <= _time(row) <= last}
-    if 2 * len(meanwhile.intersection(map(_place_and_day, loaded))) > len(meanwhile):
+    first, last = min(map(_time, series.values())), max(map(_time, series.values()))
+    cell = partial(_cell, exactly=same_zone)
+    meanwhile = {cell(row) for row in own.values() if first <= _time(row) <= last}
+    if 2 * len(meanwhile & {*map(cell, unknown)} & {*map(cell, lacking)}) > len(meanwhile):
         raise InputError(
-            f"{export.name}: its nodes and dates are loaded already, but none of its rows is known "
-            "again, so they would count twice. Give it the columns, ids, --strata and --timezone "
-            "of the earlier load, or start a new state"
+            f"{export.name}: its nodes and dates are loaded already, but most of its rows are not "
+            "known again, so they would count twice. Give it the columns, ids, --strata and "
+            "--timezone of the earlier load, or start a new state"
         )
 
 
-def _place_and_day(row: ExportedEvent) -> object:
-    """Return what stays of a count or an edge however its table is read, or None for other rows."""
-    event = row.event
-    if isinstance(event, Count):
-        return event.node, round(_time(row) / DAY)
-    return (event.source, event.target, event.time) if isinstance(event, Edge) else None
+def _cell(row: ExportedEvent, *, exactly: bool) -> object:
+    """Return a row's nodes, with its time or else the nearest midnight."""
+    nodes = (getattr(row.event, field, None) for field in ("node", "source", "target"))
+    return *nodes, _time(row) if exactly else round(_time(row) / DAY)
+
+
+def _moved_back(export: _Export) -> Iterator[ExportedEvent]:
+    """Yield the removal of each edge with a key that is now dated earlier, and count that in its
+    `moves`. Under one key the later time would win, so the edge goes on under a new one."""
+    for identity, old in export.former.items() if not export.stream else ():
+        if _key(old) is not None and (versions := export.versions.get(identity)):
+            moved = isinstance(old.event, Edge) and isinstance(versions[-1].event, Edge)
+            if moved := moved and _time(versions[-1]) < _time(old):
+                removal = RemoveEdge(time=old.event.time, key=_key(old))
+                yield ExportedEvent(-math.inf, -1, removal, old.moves)
+            versions[:] = (row._replace(moves=old.moves + moved) for row in versions)
+
+
+def _as_sent(row: ExportedEvent) -> Event:
+    return replace(row.event, key=f"{_key(row)} ({row.moves + 1})") if row.moves else row.event
 
 
 def _withdrawn(export: _Export) -> set[bytes]:
@@ -205,8 +239,12 @@ def _withdrawn(export: _Export) -> set[bytes]:
         return set()
     times = [_time(row) for row in export.rows.values()]
     first, last = min(times), max(times)
-    covered = {i for i, row in export.former.items() if first <= _time(row) <= last}
-    lacking = covered - export.versions.keys()
+    covered = {i: _place(row) for i, row in export.former.items() if first <= _time(row) <= last}
+    nodes, strata = map(set, zip(*map(_place, export.rows.values()), strict=True))
+    elsewhere = {i for i, (node, own) in covered.items() if node not in nodes or own not in strata}
+    if len(elsewhere) > _FEW:
+        covered = {i: place for i, place in covered.items() if i not in elsewhere}
+    lacking = covered.keys() - export.versions.keys()
     if 2 * len(lacking) < len(covered) or not lacking:
         return lacking
     if export.lists_cases and not any(map(_key, export.rows.values())):
@@ -234,8 +272,8 @@ def _differences(
             outcomes["revised"] += 1
             yield from (earlier for earlier in versions[:-1] if earlier.place > old.place)
             yield _revision(old.event, row, totals)
-        elif row.event.time is None:  # A later table may have overridden this node's attributes.
-            yield row
+        elif isinstance(row.event, Node) and row.event.time is None:
+            yield row  # A later table may have overridden its attributes.
     for event in (former[identity].event for identity in sorted(withdrawn)):
         assert isinstance(event, Count)
         amount = "value" if event.total is None else "total"
@@ -277,7 +315,8 @@ class _PeriodTotals:
     def up_to(self, count: Count) -> Count:
         """Convert a count event to a `total`: the sum of its node's and stratum's counts from the
         start of its scan period up to its own time."""
-        for _, _, event in () if self._by_node else self._series.values():
+        for row in () if self._by_node else self._series.values():
+            event = row.event
             assert isinstance(event, Count)
             self._by_node[event.node, event.stratum].append(event)
         time, own = float(count.time or 0), self._by_node[count.node, count.stratum]
@@ -352,6 +391,15 @@ def _time(row: ExportedEvent) -> float:
     return float(row.event.time or 0)
 
 
+def _order(row: ExportedEvent) -> tuple[float, int]:
+    return row.place, row.number
+
+
+def _place(row: ExportedEvent) -> tuple[object, object]:
+    assert isinstance(row.event, Count)
+    return row.event.node, row.event.stratum
+
+
 def _known(row: ExportedEvent) -> float:
     return max(row.place, _time(row))
 
@@ -360,5 +408,5 @@ def _stream(row: ExportedEvent) -> str | None:
     return row.event.stream if isinstance(row.event, Count) else None
 
 
-def _key(row: ExportedEvent) -> object:
+def _key(row: ExportedEvent) -> Any:
     return getattr(row.event, "key", None)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from graphvigil.files.formats.parts import parts_of
 from graphvigil.files.formats.text import open_bytes, sheet_of
@@ -26,7 +27,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, COUNT, EDGE, NOTHING, Batch
 from graphvigil.stream.events.columns import events_of
-from graphvigil.stream.events.schema import Event
+from graphvigil.stream.events.schema import Event, Node
 from graphvigil.stream.sources.batches import BatchSource, Finite
 from graphvigil.stream.sources.partitions.positions import Applied, Rejected
 
@@ -44,6 +45,8 @@ class Input:
         self._counted = [COUNT, *[EDGE] * any(scan.count for scan in settings.scans)]
         self.selectable: list[str] = []
         """The columns that `where` and `strata` may name."""
+        self.blank_node: Node | None = None
+        """For a node table without times, an event that takes away all that its columns hold."""
         if path and path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path}: it is read more than once, so it must be a regular file")
         self.events: Events | EventFile
@@ -56,6 +59,10 @@ class Input:
             self._is_wide = table.is_wide
             if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
                 self.selectable = table.header.names
+            if self.events.kind == "nodes" and not self.is_timed:
+                columns = table.others(*map(table.get, ("id", "label", "name")))
+                label = None if table.has("label") else UNSET
+                self.blank_node = Node("", label, dict.fromkeys(c.name for c in columns))
         self.name = self.events.name
 
     def __len__(self) -> int:

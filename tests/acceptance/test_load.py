@@ -152,3 +152,54 @@ def test_a_region_whose_history_comes_later_is_learnt(tmp_path):
     for nodes, days in (("abcd", 30), ("ef", 30), ("abcd", 37), ("ef", 37), ("abcdef", 40)):
         alerts += lines(cli("load", config, daily_counts(tmp_path, nodes, days)).stdout)
     assert [alert for alert in alerts if alert["kind"] != "health"] == []
+
+
+def rule(folder, template, **options):
+    subgraph = {"template": template, "alert": "any-match", "within": "1d", **options}
+    return write_config(folder, detectors=[{"name": "r", "subgraph": subgraph}])
+
+
+def files(folder, **texts):
+    for name, text in texts.items():
+        (folder / f"{name}.csv").write_text(text.replace(" ", "\n") + "\n")
+    return [folder / f"{name}.csv" for name in texts]
+
+
+def fired(*arguments):
+    return [a["nodes"] for a in lines(cli(*arguments).stdout) if a["status"] == "firing"]
+
+
+def test_the_latest_node_table_holds_from_the_first_edge_on(tmp_path):
+    config = rule(tmp_path, "(a)-->(b:mule) where b.approved is null")
+    first = files(tmp_path, old="id,label,approved a,,no b,mule,yes c,mule, d,mule,")
+    week = files(
+        tmp_path,
+        nodes="id,label,approved a,,no b,mule, c,, d,mule,yes",
+        edges="source,target,time a,b,2024-03-04T01:00 a,c,2024-03-04T02:00 a,d,2024-03-04T03:00",
+    )
+    assert fired("load", config, *first) == []
+    assert fired("load", config, *week) == fired("replay", config, *week) == [["a", "b"]]
+    assert fired(
+        "replay", rule(tmp_path, "(a)-->(b) where b.approved is null"), *first, week[1]
+    ) == [*(["a", "c"], ["a", "d"])]
+
+
+@pytest.mark.parametrize(("before", "after", "groups"), [(100, 900, 1), (900, 100, 0)])
+def test_an_edge_that_is_corrected_to_an_earlier_time_is_replaced(tmp_path, before, after, groups):
+    config = rule(tmp_path, "(a)-[p]->(b)", group_by=["a"], having="sum(p.amount) > 1000")
+    head, later = "source,target,time,amount,key a,b,2024-03-04T", "a,c,2024-03-04T12:00,200,t2"
+    assert fired("load", config, *files(tmp_path, e=f"{head}10:00,{before},t1")) == []
+    assert fired("load", config, *files(tmp_path, e=f"{head}09:00,{before},t1")) == []
+    assert (
+        len(fired("load", config, *files(tmp_path, e=f"{head}08:00,{after},t1 {later}"))) == groups
+    )
+
+
+@pytest.mark.parametrize("how", ["replay", "load"])
+def test_waits_that_sparse_events_cannot_end_are_named(tmp_path, how):
+    config = rule(tmp_path, "(a)-->(b)", not_followed_by={"template": "(b)-->(a)", "within": "2h"})
+    rows = "source,target,time a,b,2024-03-04T01:00 b,a,2024-03-04T02:00 c,d,2024-03-04T03:00"
+    done = cli(how, config, *files(tmp_path, e=f"{rows} e,f,2024-03-20T04:00"))
+    assert "r has ended no wait after 2024-03-04T03:00" in done.stderr
+    done = cli("replay", config, *files(tmp_path, e=f"{rows} e,f,2024-03-04T06:00"))
+    assert ("has ended no wait" in done.stderr, len(lines(done.stdout))) == (False, 2)

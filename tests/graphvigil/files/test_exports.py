@@ -132,6 +132,8 @@ def test_only_new_edges_are_sent(tmp_path):
     edges = pd.DataFrame({"source": "a", "target": [*"bbc"], "time": days([0, 0, 1])})
     assert len(state.load(edges[1:])) == 2
     assert [event["target"] for event in state.load(edges)] == ["b"]
+    assert len(state.load(untimed := edges.drop(columns="time"))) == 3
+    assert state.load(untimed) == []
 
 
 @pytest.mark.parametrize(
@@ -168,12 +170,32 @@ def test_an_export_may_be_split_into_files_and_joined_again(tmp_path):
 def test_files_of_one_load_that_share_rows(tmp_path):
     state, whole = State(tmp_path), cases("ABCD", "aabb", range(4))
     sent = state.load(whole[:3], whole[1:].assign(node="c"))
-    assert [(e["key"], e["node"]) for e in sent] == [*zip("ABCD", "accc", strict=True)]
-    with pytest.raises(InputError, match=r"0\.csv and .*1\.csv both count 'x' at 2024-01-01"):
+    assert {e["key"]: e["node"] for e in sent} == dict(zip("ABCD", "accc", strict=True))
+    with pytest.raises(InputError, match=r"1\.csv both have a count of 'x' at 2024-01-01"):
         state.load(table_of("x", range(3)), table_of("x", range(4)))
+    edge = pd.DataFrame({"source": "a", "target": "b", "time": days([0])})
+    with pytest.raises(InputError, match="both have an edge"):
+        state.load(edge, edge)
+    removal = edge.assign(key="k", op="remove_edge", time=days([1]))
+    assert [e["op"] for e in state.load(edge.assign(key="k"), removal)] == ["edge", "remove_edge"]
 
 
-@pytest.mark.parametrize("change", ["ids", "strata", "timezone", "column of edges"])
+@pytest.mark.parametrize("part", [{"node": ["a", "b", "c"]}, {"stratum": ["old", "young"]}])
+def test_the_larger_part_of_an_export_withdraws_nothing_of_the_rest(tmp_path, part):
+    state, ((column, values),) = State(tmp_path), part.items()
+    whole = pd.concat([table_of("abcd", range(9), stratum=s) for s in ("old", "young", "adult")])
+    state.load(whole)
+    assert state.load(whole[whole[column].isin(values)]) == []
+    assert state.load(whole) == []
+
+
+def test_the_only_case_of_a_node_can_be_withdrawn(tmp_path):
+    state, whole = State(tmp_path), cases("ABCD", "abaa", range(4))
+    state.load(whole)
+    assert [(e["key"], e["value"]) for e in state.load(whole.drop(1))] == [("B", 0)]
+
+
+@pytest.mark.parametrize("change", ["ids", "strata", "timezone", "hours", "edges", "column"])
 def test_loaded_rows_in_another_form_are_refused(tmp_path, change):
     state, before, after = State(tmp_path), table_of("ab", range(9)), table_of("ab", range(12))
     if change == "ids":
@@ -181,11 +203,14 @@ def test_loaded_rows_in_another_form_are_refused(tmp_path, change):
         after = after.drop(columns="case_id")
     elif change == "strata":
         before = before.assign(stratum="old")
-    elif change == "column of edges":
+    elif change == "hours":
+        hours = pd.date_range("2024-01-01", periods=99, freq="h")
+        before = after = pd.DataFrame({"node": "a", "date": hours, "count": np.arange(99) % 7})
+    elif change in ("edges", "column"):
         before = pd.DataFrame({"source": "a", "target": "b", "time": days(range(5))})
-        after = before.assign(amount=7)
+        after = before.assign(memo=[None, *"wxyz"]) if change == "column" else before
     state.load(before)
-    if change == "timezone":
+    if change in ("timezone", "hours", "edges"):
         state.settings = Settings(**state.settings.recorded() | {"timezone": "Asia/Tokyo"})
     with pytest.raises(InputError, match="would count twice"):
         state.load(after)
