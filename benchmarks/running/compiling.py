@@ -6,8 +6,7 @@ import sys
 import tempfile
 import time
 
-import graphvigil
-from benchmarks.common import DATA, files_of, timed
+from benchmarks.common import DATA, files_of
 from tests.support.programs.broker import ROOT
 from tests.support.running import COMMAND
 
@@ -72,7 +71,3 @@ def small():
     ):
         spent = _least_cpu([*COMMAND, *arguments])
         print(f"{arguments[0]}: {spent:.2f} s, ratio {spent / floor:.1f}", flush=True)
-    for _ in range(2):
-        with timed() as spent:
-            graphvigil.scan(**study, model=circles.read_text(), over_time=True, period="1y")
-    print(f"That scan, of New Mexico, in a process that has done it before: {spent.cpu:.2f} s")

@@ -119,7 +119,8 @@ class Drafter:
         for number, rule in self.rules_for(table).items():
             if rule.op not in UNDOABLE:
                 continue
-            naming = NAMING.get(rule.op, rule.fields)
+            by_key = rule.op == "edge" and "key" in rule.fields  # whatever its ends were
+            naming = ("key",) if by_key else NAMING.get(rule.op, rule.fields)
             fields = {name: path for name, path in rule.fields.items() if name in naming}
             needed = {*fields.values(), *(rule.when if rule.op == "count" else ())} - key.keys()
             if key:
@@ -136,9 +137,11 @@ class Drafter:
             if needed and not whole:
                 unknown.append(rule)
             elif rule.op != "count" or applying(rule, [row]):
-                bare = rule.model_copy(update={"fields": fields, "attrs": {}})
+                op = "remove_edge" if by_key else rule.op
+                bare = rule.model_copy(update={"op": op, "fields": fields, "attrs": {}})
                 (outcome,), _ = self._drafts(number, bare, [row])
-                drafts += [] if isinstance(outcome, str) else [outcome]  # it stood for nothing
+                if not isinstance(outcome, str):  # or else it stood for nothing
+                    drafts.append(outcome | {"op": rule.op})
         return drafts, unknown
 
     def _drafts(

@@ -308,6 +308,23 @@ def test_a_row_from_before_the_memory_goes_by_its_old_values_or_is_reported(
         assert (topic(None), topic.faults) == ([], [])
 
 
+@pytest.mark.parametrize("key", [None, 1])
+@pytest.mark.parametrize(
+    ("record", "events"),
+    [
+        (change("d", ROW, None), [("remove_edge", 1)]),
+        (change("d", BLANK, None), [("remove_edge", 1)]),
+        (change("u", ROW, ROW | {"n": 3}), [("edge", 1)]),
+        (change("u", ROW, ROW | {"b": "c"}), [("edge", 1)]),
+        (change("u", ROW, ROW | {"id": 2}), [("remove_edge", 1), ("edge", 2)]),
+    ],
+)
+def test_with_a_mapped_key_it_leaves_the_other_edges_of_its_pair_alone(key, record, events):
+    topic = Topic(EDGE | {"fields": EDGE["fields"] | {"key": "id"}}, inherited=["edge"])
+    assert [(event["op"], int(event["key"])) for event in topic.events(record, key)] == events
+    assert not topic.faults
+
+
 def test_a_row_that_was_never_read_takes_nothing_back_but_the_node_of_its_key():
     topic = Topic(EDGE, COUNT, {"op": "node", "fields": {"id": "id"}})
     assert (topic(change("d", ROW, None)), topic.faults) == (["remove_node 1"], [])
