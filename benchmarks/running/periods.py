@@ -45,7 +45,7 @@ def flow_scans():
             print(f"{name}: {cpu:.1f} s, {FLOW_COUNT / cpu:,.0f} flows a second")
 
 
-def small_scans(sizes=(100, 1000), weeks=12):
+def small_scans(sizes=(100, 1000), weeks=10):
     """The analysis of a week of one node after five years, beside one addition of two NumPy arrays
     of that size. Then a week of many such scans, each of its own stream, from events to alerts."""
     settings, random = ScanSettings(stream="s", period="1w"), np.random.default_rng(0)

@@ -24,7 +24,6 @@ from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
 from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
-from graphvigil.scanstats.surveillance.detection.drawing import PoissonCells
 from graphvigil.scanstats.surveillance.detection.layout import Layout
 from graphvigil.scanstats.surveillance.detection.sums import Pool, Series, Sums
 
@@ -205,7 +204,7 @@ class Windows:
             best = max(0.0, scan.search.best(drawn, scan.marks)[0])
             return self.on_gumbel_scale(np.array([[best]]))
         steps, means = self._null_means
-        counts = steps.draw(random)
+        counts = random.poisson(steps).astype(float)
         for shorter, longer in pairwise(counts):
             longer += shorter
         if model.relative or self._design.source != "learnt":
@@ -217,7 +216,7 @@ class Windows:
         return values
 
     @cached_property
-    def _null_means(self) -> tuple[PoissonCells, Array]:
+    def _null_means(self) -> tuple[Array, Array]:
         """The means for simulating counts with no cluster, by window, series and
         node: each window's increase over the next shorter one, and its whole means."""
         series: list[Series | Pool] = [self.series, *self.parts.values()]
@@ -226,7 +225,7 @@ class Windows:
             np.maximum(shorter, longer, out=longer)
         steps = whole.copy()
         steps[1:] -= whole[:-1]
-        return PoissonCells(np.minimum(steps, 1e18)), whole
+        return np.minimum(steps, 1e18), whole
 
     def on_gumbel_scale(self, values: Array) -> Array:
         return self._scan(1).statistic.on_gumbel_scale(values) if self._general else values
