@@ -146,9 +146,12 @@ class PeriodCounts:
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
     @property
-    def all_kept(self) -> bool:
-        """Whether the counts of every closed period are still held."""
-        return len(self._closed) >= self._counted[0]
+    def history_came(self) -> bool:
+        """Whether late counts wait for most of the closed periods, and all of those are still held.
+        A further region's past looks like that, and an outbreak that is reported late does not."""
+        assert self.open is not None
+        amended = {period for then, period in self._late if then <= self.open}
+        return self._counted[0] <= len(self._closed) < 2 * len(amended)
 
     def ending(self, reached: float) -> tuple[float, list[float]]:
         """For an input that has ended at the time `reached`, return the end of the last period that
