@@ -98,7 +98,8 @@ def busy():
                 eventually(lambda: clusters() > before, 40)
             return spent.wall
 
-        idle = max(burst(minute, idle=True) for minute in range(3))
+        burst(0)  # which loads the scan's kernels
+        idle = max(burst(minute, idle=True) for minute in (1, 2))
         beside = list(map(burst, range(3, 103)))
         lag = running.metric("detector_lag_seconds", detector="lp")
         running.reload(**settings | {"detectors": [scan]})
