@@ -15,7 +15,7 @@ from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.detectors.scan.analysis.scanner import Scanner, testing_of
 from graphvigil.stream.detectors.scan.reporting.evidence import describe, score_of, where
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import format_duration, format_time, in_zone
+from graphvigil.stream.events.times import format_duration, format_local, format_time, in_zone
 
 _UNUSUAL, _COMMON = 20, 0.25
 """The watch list takes sets that chance brings up to this many times as often as an alert, but
@@ -49,7 +49,8 @@ class Review:
         windows = self._scanner.windows(self._settings, self._rows)
         judge, row = self._judge(windows), windows.rows[-1]
         observed, expected = (float(cells[-1, place]) for cells in windows.cells(FAST, 1))
-        start = format_time(self._settings.periods.start(self._period))
+        began = self._settings.periods.start(self._period)
+        start = format_local(began, self._settings.timezone)
         facts = f"{observed:.10g} counted in the period from {start}, {where(expected)}."
         more = None
         if row.reported[place]:
@@ -64,7 +65,7 @@ class Review:
         tested = [self._tested(windows, judge, place, length) for length in windows.lengths]
         return {
             "summary": f"{facts} {verdict}",
-            "period_start": start,
+            "period_start": format_time(began),
             "observed": observed,
             "expected": round(expected, 6),
             "score": tested[0]["score"],
@@ -88,10 +89,12 @@ class Review:
     def _obstacle(self) -> str | None:
         """Return the reason why the period cannot be looked at, if there is one."""
         kept, rows, settings = self._scanner.baseline.rows, self._rows[None], self._settings
-        if not kept or self._period > kept[-1].period:
+        if not kept:
+            return "No period had closed by then, so none had been scanned."
+        if self._period > kept[-1].period:
             return "That period has not closed yet, so it has not been scanned."
         if not rows or rows[-1].period != self._period:
-            first = format_time(settings.periods.start(kept[0].period))
+            first = format_local(settings.periods.start(kept[0].period), settings.timezone)
             return f"That period is not kept. The earliest that is begins at {first}."
         if not (self._scanner.can_alert(settings) and settings.design.scans(rows[-1])):
             return "The scan had only just begun, and could raise no alert."
