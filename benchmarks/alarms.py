@@ -1,4 +1,4 @@
-"""How often a scan cries wolf, what it finds in simulations, and what it costs."""
+"""How often a scan cries wolf, and what it costs."""
 
 import tracemalloc
 
@@ -6,17 +6,15 @@ import numpy as np
 
 from benchmarks.common import peak_megabytes, timed
 from benchmarks.histories import history
-from graphvigil import Monitor
 from graphvigil.runtime.progress import quietly
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP, Scanner
 from graphvigil.stream.detectors.scan.reading import Reading
 from graphvigil.stream.detectors.scan.settings import ScanSettings
-from graphvigil.stream.events.times import DAY
 from tests.support.inputs import streams
 
 
-def alarms(seeds=4, statistics=("poisson", "kulldorff")):
+def alarms(seeds=2, statistics=("poisson",)):
     """The share of periods in which an incident opens, where 1% is asked for."""
     for kind in streams.KINDS:
         shares = []
@@ -28,46 +26,6 @@ def alarms(seeds=4, statistics=("poisson", "kulldorff")):
             opened = sum(alert.status == "firing" for alerts, _, _ in runs for alert in alerts)
             shares.append(f"{statistic} {opened / seeds / (1000 - WARM_UP):.2%}")
         print(f"{kind}: {', '.join(shares)}", flush=True)
-
-
-def outbreaks():
-    lasting, rare, patch = [], [], [14, 15, 20]
-    for seed in range(50):
-        random, counts = np.random.default_rng(seed), streams.calm("weekly", 80, seed)
-        counts[60:70, patch] += random.poisson(2 * counts[:60, patch].mean(axis=0) + 3, (10, 3))
-        own = [
-            a
-            for a in streams.watch(counts)[0]
-            if a.time >= "1970-03-03" and set(a.nodes) & {"14", "15", "20"}
-        ]
-        ended = own and own[-1].status == "resolved" and own[-1].time <= "1970-03-17T00:00:00Z"
-        lasting.append(bool(ended) and len({alert.incident for alert in own}) == 1)
-
-        counts = streams.calm("0.1 cases a day", 207, seed)
-        np.add.at(counts, (random.integers(200, 207, 5), [*patch, *random.choice(patch, 2)]), 1)
-        alerts, problems, _ = streams.watch(counts)
-        hit = any(a.time > "1970-07-20T1" and set(a.nodes) & {"14", "15", "20"} for a in alerts)
-        rare.append((hit, len(problems)))
-    print(f"10 periods: one incident, resolved within 5 of the end, in {np.mean(lasting):.0%}")
-    print("rare disease: found in {:.0%}, {:g} health alerts a run".format(*np.mean(rare, axis=0)))
-    for count in ("edges", "peers", "new-peers"):
-        lateral = []
-        for seed in range(10):
-            events, chain = streams.flows(seed)
-            monitor = Monitor(
-                {"detectors": [{"name": "d", "scan": {"count": count, "period": "1h"}}]}
-            )
-            found = {
-                n
-                for a in monitor.feed(events) + monitor.finish()
-                if chain & set(a["nodes"])
-                for n in a["nodes"]
-            }
-            lateral.append((len(found & chain), len(found - chain)))
-        print(
-            f"lateral movement, {count}:",
-            "{:.1f} of 6 hosts, {:.1f} others".format(*np.mean(lateral, 0)),
-        )
 
 
 def covid():
@@ -94,20 +52,6 @@ def _textbook(scanner, settings):
     with timed() as spent:
         settings.compiled.scan(nodes, settings.limit).null_scores(np.inf, 999, 0, quietly)
     return spent.cpu
-
-
-def lasting():
-    """What Python and NumPy hold, on flows among hosts that come and go."""
-    scan = {"count": "new-peers", "period": "1d"}
-    monitor = Monitor({"graph": {"edge_ttl": "7d"}, "detectors": [{"name": "d", "scan": scan}]})
-    random = np.random.default_rng(0)
-    for day in range(4001):
-        pairs = (day + random.integers(60, size=(100, 2))).tolist()
-        monitor.feed({"op": "edge", "time": day * DAY, "source": a, "target": b} for a, b in pairs)
-        if day == 30:
-            tracemalloc.start()
-        if day in (400, 1000, 4000):
-            print(f"after {day} periods: {tracemalloc.get_traced_memory()[0] / 1e6:.2f} MB")
 
 
 def crowd(nodes=20_000, periods=70):

@@ -1,6 +1,6 @@
 """The real streams as a scan reads them, and outbreaks planted into them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import filterfalse
 
 import numpy as np
@@ -46,13 +46,6 @@ def history(name, **scan):
     return readings_of(settings, files)["d"]
 
 
-def varied(settings, **choices):
-    """The same settings, with other choices in the model's `Control`."""
-    settings, design = settings.model_copy(), settings.design
-    vars(settings)["design"] = design._replace(control=replace(design.control, **choices))
-    return settings
-
-
 @dataclass
 class Run:
     alerts: list = field(default_factory=list)
@@ -72,16 +65,10 @@ class Run:
         """The share of periods in which an incident opened."""
         return len({alert.time for alert in self.opened}) / len(self.firing)
 
-    def first(self, node, since=""):
-        return next(
-            (day for day, nodes in self.firing.items() if day >= since and node in nodes), None
-        )
-
-    def until(self, node, since):
-        """The last date of the node's unbroken stay from then on."""
-        days = [day for day in self.firing if day >= since]
-        gone = next((i for i, day in enumerate(days) if node not in self.firing[day]), len(days))
-        return days[gone - 1] if gone else None
+    @property
+    def open(self):
+        """The share of periods in which an incident was open."""
+        return np.mean(list(map(bool, self.firing.values())))
 
 
 def run(settings, readings, outbreaks=None, trials=0, start=0):

@@ -34,7 +34,7 @@ def planted(trials=30, periods=100):
         settings, readings = history(name, recurrence=f"{periods}{'d' if 'covid' in name else 'w'}")
         outbreaks = {"ramp": ramp(settings, readings), "step": step(settings, readings, 2)}
         result = run(settings, readings, outbreaks, trials)
-        print(f"{name}: {shares(result)}; {len(result.opened)} incidents", flush=True)
+        print(f"{name}: {shares(result)}; {len(result.opened)} incidents, open {result.open:.0%}")
         found, incidents = (
             [*found, *map(np.mean, result.found.values())],
             incidents + len(result.opened),
