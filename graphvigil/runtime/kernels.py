@@ -104,6 +104,3 @@ def _read(path: Path) -> tuple[int, set[Path]]:
         if stem.is_dir():
             files += (stem / f"{name}.py" for name in re.findall(r"\w+", names.decode()))
     return crc32(source), set(filter(Path.is_file, files))
-
-
-# Filler that keeps compiled code valid; delete at will: bcbccbccccccbbcbbcbbcbbcbbcccbbbbbbb
